@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test check chaos bench redis
+
+demo: .venv/.runtime  ## Run the example on the embedded store.
+	$(BIN)/headrace run -A examples/complexity.py survey
+
+test: check redis  ## Run every check and every quick test.
+	$(BIN)/pytest -n 3 --dist worksteal -q
+
+check: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/.dev redis  ## Run the fault tests, the slow ones too.
+	$(BIN)/pytest -m '' tests/faults
+
+bench: .venv/.bench redis  ## Measure Headrace beside its peers.
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+redis:
+	@command -v redis-server >/dev/null || scripts/install-packages redis-server redis

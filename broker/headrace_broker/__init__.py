@@ -1,0 +1,1 @@
+"""The store: one narrow protocol, on Redis and on SQLite."""

@@ -1,0 +1,102 @@
+"""What goes into a store, and what comes out of it."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+ORIGIN = "o"
+"""The field that a `Creation` writes."""
+
+
+class Creation(Struct, gc=False):
+    """A record that only its first creator gets to write.
+
+    If `record` has no `ORIGIN` field: `data` becomes that field, is appended to `inbox`, and `record` joins
+    `index`, scored by the store's time. Otherwise nothing happens.
+    """
+
+    record: str
+    data: bytes
+    inbox: str
+    index: str
+
+
+class Entry(Struct, gc=False):
+    """A task in a lane. Higher priorities are claimed first, and equal ones in the byte order of their ids."""
+
+    id: bytes
+    priority: int
+    data: bytes
+
+
+class Recall(Struct, gc=False):
+    """Takes a task back. If it is still in its lane, it is removed and `receipt` is appended to `inbox`.
+
+    If a worker has claimed it, the claim stands. With `abort`, the task then shows in `Store.aborted` until the
+    claim ends. Recalling a task that is gone does nothing.
+    """
+
+    lane: str
+    id: bytes
+    inbox: str
+    receipt: bytes
+    abort: bool = False
+
+
+class Report(Struct, gc=False):
+    """A message about a claimed task. A `final` one ends the claim and deletes the task."""
+
+    id: bytes
+    inbox: str
+    data: bytes
+    final: bool = True
+
+
+class Batch(Struct):
+    """Writes that take effect together or not at all, in the order of these fields."""
+
+    drops: set[str] = field(default_factory=set)
+    """Records to delete whole."""
+    creations: list[Creation] = field(default_factory=list)
+    puts: defaultdict[str, dict[str, bytes | None]] = field(default_factory=lambda: defaultdict(dict))
+    """Record, field, value. `None` deletes the field, and a record without fields doesn't exist."""
+    scores: defaultdict[str, dict[str, float | None]] = field(default_factory=lambda: defaultdict(dict))
+    """Index, member, score. `None` removes the member."""
+    tasks: defaultdict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
+    """By lane."""
+    recalls: list[Recall] = field(default_factory=list)
+    sends: defaultdict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+    """By inbox, in order."""
+    releases: set[str] = field(default_factory=set)
+    """Owners that let go of all their blobs."""
+    holds: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """Owner, and the digests of the blobs that it needs. A digest that names no blob is harmless."""
+    notices: dict[str, bytes] = field(default_factory=dict)
+    """By channel. Only a subscriber that is connected now gets one."""
+
+
+class Delivery(NamedTuple):
+    """The oldest messages of a tenure's inboxes, in order within each inbox, and the store's time on reading them."""
+
+    messages: list[bytes]
+    now: float
+
+
+class Member(NamedTuple):
+    """A process with a lease. It stays listed, no longer `alive`, until someone calls `Store.leave` for it."""
+
+    id: str
+    advert: bytes
+    alive: bool
+
+
+class Health(NamedTuple):
+    """What a store says of itself. A figure that the server won't give is `None`."""
+
+    server: str
+    """Kind and version."""
+    used_bytes: int | None
+    max_bytes: int | None
+    hazards: tuple[str, ...]
+    """Each setting that may lose data, with its one-line fix."""

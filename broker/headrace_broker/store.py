@@ -1,0 +1,184 @@
+"""The store protocol. A store keeps bytes under names, and knows nothing of flows.
+
+One store object serves one app. It is safe to share between threads, and to keep using after a fork.
+
+A call that can't reach the server raises `store_unavailable`. It may have taken effect all the same, so each
+operation says what repeating it does. The store never repeats one by itself, except over a pooled connection
+that turns out to have been closed.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Protocol
+
+from headrace_broker.batch import Batch, Creation, Delivery, Health, Member, Report
+
+FORMAT = 1
+"""Recorded on first use. A store with a higher one is refused with `store_too_new`."""
+
+CHUNK_BYTES = 1 << 20
+"""No single write to a blob is larger, so that none stalls the server."""
+
+Holds = Mapping[str, Collection[str]]
+"""As `Batch.holds`."""
+
+
+class Deposed(Exception):
+    """The tenure is over: another member took its inboxes, or the store lost one of its commits."""
+
+
+class Tenure(Protocol):
+    """One member's exclusive right to consume some inboxes. It belongs to one thread, except for `wake`.
+
+    Each write names the random id of the write before it. So a write that is sent again is recognised and
+    skipped, and a write after a take-over or a failover that rewound the store raises `Deposed`.
+    """
+
+    @property
+    def inboxes(self) -> frozenset[str]: ...
+
+    def rebalance(self, candidates: Sequence[str], share: int) -> None:
+        """Hold `share` of `candidates`: give up the surplus, or take those that are free or whose holder is dead.
+
+        Taking an inbox from a dead member ends that member's whole tenure. The last delivery must have been committed.
+        After `store_unavailable`, call again.
+        """
+
+    def exchange(self, batch: Batch | None, limit: int, timeout: float) -> Delivery:
+        """Commit `batch` together with the removal of the last delivery, then wait for the next delivery.
+
+        `None` commits nothing, and is for when the last delivery was empty. About `limit` messages come back, shared
+        fairly between inboxes, as soon as there is one. An empty delivery comes within a few milliseconds of
+        `timeout` (0: at once). After `store_unavailable`, call again with the same batch: it takes effect once.
+        """
+
+    def wake(self) -> None:
+        """Make the current or the next `exchange` return without waiting."""
+
+    def close(self) -> None:
+        """Free the inboxes. A delivery that wasn't committed goes to their next holder."""
+
+
+class Claimer(Protocol):
+    """One worker's view of the lanes that it serves. It belongs to one thread, except for `wake`."""
+
+    def claim(self, limit: int, timeout: float) -> list[bytes]:
+        """Take the data of up to `limit` tasks, best first across all lanes, waiting up to `timeout` for the first.
+
+        A member without a live lease gets none. It may come back early and empty. After `store_unavailable`,
+        `Store.claims` tells what was taken.
+        """
+
+    def wake(self) -> None:
+        """Make the current or the next `claim` return without waiting."""
+
+    def close(self) -> None: ...
+
+
+class Subscription(Protocol):
+    """Gets every notice committed to its channel since `Store.subscribe` returned, or raises `store_unavailable`."""
+
+    def receive(self, timeout: float) -> list[bytes]:
+        """The notices that have arrived, waiting up to `timeout` for the first."""
+
+    def close(self) -> None:
+        """May be called from any thread, and makes a waiting `receive` return or raise at once."""
+
+
+class Store(Protocol):
+    @property
+    def address(self) -> str:
+        """Where the store is, without any password."""
+
+    def now(self) -> float:
+        """The store's clock, in seconds since the epoch. It is the only clock that Headrace trusts."""
+
+    def health(self) -> Health: ...
+
+    def close(self) -> None: ...
+
+    # Records and indexes
+
+    def create(self, creations: Sequence[Creation], holds: Holds | None = None) -> list[bytes | None]:
+        """Admit new records. For each, gives the `ORIGIN` that it already had, or `None` if this call wrote it.
+
+        `holds` are taken in the same step. Raises `store_full`, having written nothing, when the store has no
+        memory left. Safe to repeat.
+        """
+
+    def write(self, batch: Batch) -> None:
+        """Apply a batch without a fence. Repeating it repeats its messages and notices."""
+
+    def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
+        """One field of many records."""
+
+    def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
+        """All the fields of many records, each record as of one moment."""
+
+    def scan(
+        self, index: str, low: float, high: float, limit: int, *, reverse: bool = False, offset: int = 0
+    ) -> list[tuple[str, float]]:
+        """Members with `low <= score <= high`, by score and then by name. The bounds may be infinite."""
+
+    def count(self, indexes: Sequence[str]) -> list[int]: ...
+
+    # Leases
+
+    def renew(self, member: str, ttl: float, advert: bytes | None = None) -> bool:
+        """Keep a member alive for `ttl` more seconds; 0 ends its lease now. Tells whether the member was listed.
+
+        With an `advert`, this also lists the member, or replaces what it had advertised. Without, it does nothing
+        for a member that isn't listed.
+        """
+
+    def members(self) -> list[Member]: ...
+
+    def leave(self, member: str) -> None:
+        """Unlist a member whose lease has ended. Does nothing while it is alive or has claims."""
+
+    def tenure(self, member: str) -> Tenure:
+        """Begin a tenure, with no inboxes yet. It ends any earlier tenure of this member."""
+
+    # Queues
+
+    def claimer(self, member: str, lanes: Sequence[str]) -> Claimer: ...
+
+    def report(
+        self, member: str, reports: Sequence[Report], holds: Holds | None = None, *, confirm: bool = False
+    ) -> list[bool]:
+        """Append each report to its inbox, in order, if `member` still has that claim. Tells which were.
+
+        `holds` are taken only if some report was. Anyone may report for a dead member, which is how its tasks are
+        recovered. Repeating a final report does nothing. With `confirm`, the call also waits until the replicas,
+        and the disk where the server can tell, have the write, and raises `store_unavailable` if they don't.
+        """
+
+    def claims(self, member: str) -> dict[bytes, bytes]:
+        """The id and data of each task that `member` has claimed and not finally reported."""
+
+    def aborted(self, member: str, ids: Sequence[bytes]) -> list[bytes]:
+        """Those of `ids` that `member` should stop working on: recalled with `abort`, or no longer its claims."""
+
+    def lanes(self) -> dict[str, tuple[int, bytes]]:
+        """For each lane that has unclaimed tasks: how many, and the id of the one that is next."""
+
+    def subscribe(self, channel: str) -> Subscription: ...
+
+    # Blobs
+
+    def pin_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
+        """Protect blobs, present or to come, from `sweep_blobs` for `ttl`; then tell which are already whole."""
+
+    def put_blob(self, digest: str, chunks: Iterable[bytes]) -> None:
+        """Store a pinned blob. It appears whole or not at all, even if others store it at once. May be `store_full`."""
+
+    def get_blob(self, digest: str) -> Iterator[bytes]:
+        """The chunks of a blob, fetched as they are asked for. Raises `blob_missing`."""
+
+    def drop_blob(self, digest: str) -> None:
+        """Delete the contents of a damaged blob, so that it can be stored again. Its holds stay."""
+
+    def sweep_blobs(self, grace: float, limit: int) -> list[str]:
+        """Delete up to `limit` blobs, whole or not, that have no pin and that no owner has held for `grace`.
+
+        Gives their digests. The work is proportional to `limit`, not to the number of blobs.
+        """

@@ -1,0 +1,1 @@
+"""Durable Python workflows on Redis."""

@@ -1,0 +1,1 @@
+"""The run state machine, and the service that feeds it."""

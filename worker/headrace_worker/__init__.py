@@ -1,0 +1,1 @@
+"""Executes actions, and supervises service processes."""
