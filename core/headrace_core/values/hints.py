@@ -1,0 +1,161 @@
+"""Reading annotations: aliases, generics, and the declared fields of classes."""
+
+import dataclasses
+import functools
+import inspect
+import operator
+import sys
+import typing
+from collections.abc import Mapping
+from types import UnionType
+from typing import Annotated, Any, ForwardRef, NewType, TypeVar, Union, get_args, get_origin
+
+from headrace_core.values.wire import Kind
+
+_QUALIFIERS = (typing.Required, typing.NotRequired, typing.Final)
+
+
+def is_model(cls: type) -> bool:
+    """No class can be a model before pydantic has been imported, so this needn't import it."""
+    base = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
+    return base is not None and base in cls.__mro__
+
+
+def is_typed_dict(cls: type) -> bool:
+    """Unlike `typing.is_typeddict`, this knows those of typing_extensions too."""
+    return issubclass(cls, dict) and hasattr(cls, "__required_keys__")
+
+
+def record_kind(cls: type) -> Kind | None:
+    """Which kind of class with named fields this is, if any."""
+    if issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_field_defaults"):
+        return Kind.NAMED_TUPLE
+    if dataclasses.is_dataclass(cls):
+        return Kind.DATACLASS
+    return Kind.MODEL if is_model(cls) else None
+
+
+def field_names(cls: Any) -> tuple[str, ...]:
+    match record_kind(cls):
+        case Kind.NAMED_TUPLE:
+            return tuple(cls._fields)
+        case Kind.DATACLASS:
+            return tuple(field.name for field in dataclasses.fields(cls))
+        case Kind.MODEL:
+            return tuple(cls.model_fields)
+    return tuple(cls.__annotations__)
+
+
+def required_fields(cls: Any) -> set[str]:
+    """The fields without which a dataclass, a named tuple or a typed dict can't be made."""
+    if is_typed_dict(cls):
+        # Under postponed annotations, `__required_keys__` overlooks these two qualifiers.
+        marks = {name: get_origin(_declared(cls, name)) for name in field_names(cls)}
+        required = {name for name, mark in marks.items() if mark is typing.Required} | cls.__required_keys__
+        return {name for name in required if marks[name] is not typing.NotRequired}
+    if issubclass(cls, tuple):
+        return set(field_names(cls)) - set(getattr(cls, "_field_defaults", ()))
+    absent = dataclasses.MISSING
+    return {f.name for f in dataclasses.fields(cls) if f.init and f.default is absent and f.default_factory is absent}
+
+
+def is_union(annotation: Any) -> bool:
+    return get_origin(annotation) in (Union, UnionType)
+
+
+def union(members: list[Any]) -> Any:
+    return Any if Any in members else functools.reduce(operator.or_, members)
+
+
+def unalias(annotation: Any) -> Any:
+    """The annotation behind any aliases and qualifiers, or `Any` where it says nothing. `Annotated` stays."""
+    origin = get_origin(annotation)
+    if annotation is None:
+        return type(None)
+    if annotation is object or isinstance(annotation, str | ForwardRef) or annotation is inspect.Parameter.empty:
+        return Any
+    if isinstance(annotation, NewType):
+        return unalias(annotation.__supertype__)
+    if isinstance(annotation, TypeVar):
+        return unalias(annotation.__bound__ or union(list(annotation.__constraints__) or [Any]))
+    if isinstance(annotation, dataclasses.InitVar):
+        return unalias(annotation.type)
+    if origin in _QUALIFIERS or getattr(origin, "_name", None) == "ReadOnly":
+        return unalias(get_args(annotation)[0])
+    if type(alias := origin or annotation).__name__ == "TypeAliasType":
+        return unalias(
+            _substitute(alias.__value__, dict(zip(alias.__type_params__, get_args(annotation), strict=False)))
+        )
+    return annotation
+
+
+def bare(annotation: Any) -> Any:
+    """`unalias`, less `Annotated` too."""
+    annotation = unalias(annotation)
+    return bare(get_args(annotation)[0]) if get_origin(annotation) is Annotated else annotation
+
+
+def class_of(annotation: Any) -> type | None:
+    cls = get_origin(annotation) or annotation
+    return cls if isinstance(cls, type) and cls is not Any and not is_union(annotation) else None
+
+
+def declared_fields(annotation: Any) -> dict[str, Any] | None:
+    """Each field's annotation, with a generic's arguments put in; None unless it is a record or a typed dict."""
+    cls: Any = class_of(annotation)
+    if cls is None or not (record_kind(cls) or is_typed_dict(cls)):
+        return None
+    if is_model(cls):
+        return {name: field.annotation for name, field in cls.model_fields.items()}
+    bindings = _bindings(annotation)
+    return {name: _substitute(_declared(cls, name), bindings.get(_owner(cls, name), {})) for name in field_names(cls)}
+
+
+def _owner(cls: type, name: str) -> type:
+    return next((base for base in cls.__mro__ if name in getattr(base, "__annotations__", ())), cls)
+
+
+def _declared(cls: type, name: str) -> Any:
+    """Fields are resolved one by one, so that a name imported only for type checkers costs one field its type."""
+    owner = _owner(cls, name)
+    written = getattr(owner, "__annotations__", {}).get(name, Any)
+    holder = type("Holder", (), {"__annotations__": {name: written}})
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    nearby = {key: value for key, value in vars(owner).items() if isinstance(value, type)}
+    nearby |= {parameter.__name__: parameter for parameter in getattr(owner, "__type_params__", ())}
+    try:
+        return typing.get_type_hints(holder, module, {owner.__name__: owner, **nearby}, include_extras=True)[name]
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return Any
+
+
+def _bindings(annotation: Any) -> dict[type, dict[Any, Any]]:
+    """What each type variable stands for, in the class and in each of its generic bases."""
+    cls = get_origin(annotation) or annotation
+    own = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
+    found = {cls: own}
+    for base in getattr(cls, "__dict__", {}).get("__orig_bases__", getattr(cls, "__bases__", ())):
+        if get_origin(base) not in (typing.Generic, typing.Protocol):
+            found = _bindings(_substitute(base, own)) | found
+    return found
+
+
+def _substitute(annotation: Any, bindings: Mapping[Any, Any]) -> Any:
+    if isinstance(annotation, TypeVar):
+        return bindings.get(annotation, annotation)
+    parameters = getattr(annotation, "__parameters__", ()) if get_origin(annotation) else ()
+    return annotation[tuple(bindings.get(p, p) for p in parameters)] if parameters and bindings else annotation
+
+
+def describe(annotation: Any) -> str:
+    """An annotation as its author would write it."""
+    if annotation is None or annotation is type(None):
+        return "None"
+    if is_union(annotation):
+        return " | ".join(map(describe, get_args(annotation)))
+    if get_origin(annotation) is Annotated:
+        return describe(get_args(annotation)[0])
+    if (cls := class_of(annotation)) is not None:
+        arguments = ", ".join(map(describe, get_args(annotation)))
+        return f"{cls.__name__}[{arguments}]" if arguments else cls.__name__
+    return "..." if annotation is Ellipsis else repr(annotation).replace("typing.", "")

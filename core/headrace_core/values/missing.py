@@ -1,0 +1,22 @@
+"""What a path that leads nowhere gives."""
+
+from typing import Final, final
+
+
+@final
+class Missing:
+    """The type of `MISSING`. A parameter accepts an absent field by naming it: `int | Missing`."""
+
+    __slots__ = ()
+
+    def __new__(cls) -> "Missing":
+        return MISSING
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return "MISSING"
+
+
+MISSING: Final[Missing] = object.__new__(Missing)

@@ -1,0 +1,97 @@
+"""Values as JSON, for people and for other programs to read. Types are not kept."""
+
+import base64
+import json
+import math
+from collections import deque
+from collections.abc import Mapping
+from datetime import date, time, timedelta, tzinfo
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from headrace_core.values.hints import field_names, is_model, record_kind
+from headrace_core.values.missing import MISSING
+from headrace_core.values.places import brief
+from headrace_core.values.projection import project
+from headrace_core.values.wire import MAX_DEPTH
+
+# Python refuses to print an int of more than 4,300 digits in decimal.
+_DECIMAL_BITS = 14_000
+
+
+def to_json(value: Any) -> Any:
+    """Data that `json.dumps(..., allow_nan=False)` accepts and that encodes as UTF-8. It never raises."""
+    return _convert(value, set())
+
+
+def _convert(value: Any, around: set[int]) -> Any:
+    if value is None or type(value) is bool:
+        return value
+    if id(value) in around or len(around) > MAX_DEPTH:
+        return "..."
+    around.add(id(value))
+    try:
+        parts = _parts(value)
+        if type(parts) is list:
+            return [_convert(item, around) for item in parts]
+        if type(parts) is not dict:
+            return parts
+        converted = {}
+        for key, item in parts.items():
+            name = _convert(key, around)
+            name = name if isinstance(name, str) else json.dumps(name)
+            while name in converted:  # 1 and "1" are two keys.
+                name += "'"
+            converted[name] = _convert(item, around)
+        return converted
+    except Exception:
+        return brief(value)
+    finally:
+        around.discard(id(value))
+
+
+def _parts(value: Any) -> Any:
+    """A JSON scalar, or a list or dict whose members are still to be converted."""
+    cls = type(value)
+    if isinstance(value, Enum):
+        return _parts(value.value) if isinstance(value.value, str | int | float | tuple) else value.name
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, int):
+        return int(value) if value.bit_length() < _DECIMAL_BITS else hex(value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else json.dumps(value)
+    if is_model(cls):
+        if value.__pydantic_root_model__:
+            return _parts(value.root)
+        return _fields(value) | (value.__pydantic_extra__ or {})
+    if record_kind(cls):
+        return _fields(value)
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    if isinstance(value, list | tuple | deque):
+        return list(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value) if {type(member) for member in value} in ({int}, {str}) else sorted(value, key=repr)
+    return _parts(_text(value)) if value is not None and value is not MISSING else None
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {name: project(value, [name]) for name in field_names(type(value))}
+
+
+def _text(value: Any) -> str | float:
+    if isinstance(value, bytes | bytearray):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return f"base64:{base64.b64encode(value).decode()}"
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return str(value) if isinstance(value, Decimal | UUID | PurePath | Fraction | complex | tzinfo) else repr(value)

@@ -1,0 +1,60 @@
+"""Reading a part of a value without running any of its code."""
+
+from collections import deque
+from collections.abc import Sequence
+from types import MemberDescriptorType
+from typing import Any
+
+from headrace_core.values.hints import is_model, record_kind
+from headrace_core.values.missing import MISSING
+from headrace_core.values.wire import Kind
+
+
+def project(value: Any, path: Sequence[Any]) -> Any:
+    """Follow fields, keys and indices. A path that leads nowhere gives `MISSING`."""
+    for segment in path:
+        cls = type(value)
+        if issubclass(cls, dict):
+            try:
+                value = dict.get(value, segment, MISSING)
+            except TypeError:
+                return MISSING
+        elif type(segment) is int:
+            value = _item(value, cls, segment)
+        elif isinstance(segment, str):
+            value = _field(value, cls, segment)
+        else:
+            return MISSING
+    return value
+
+
+def _item(value: Any, cls: type, index: int) -> Any:
+    base: Any
+    for base in (list, tuple, deque):
+        if issubclass(cls, base):
+            return base.__getitem__(value, index) if -base.__len__(value) <= index < base.__len__(value) else MISSING
+    return MISSING
+
+
+def _field(value: Any, cls: Any, name: str) -> Any:
+    if name in getattr(cls, "__dataclass_fields__", ()):
+        return _stored(value, cls, name)
+    if is_model(cls):
+        if name in cls.__pydantic_fields__:
+            return object.__getattribute__(value, "__dict__").get(name, MISSING)
+        return (object.__getattribute__(value, "__pydantic_extra__") or {}).get(name, MISSING)
+    if record_kind(cls) is Kind.NAMED_TUPLE and name in cls._fields:
+        return tuple.__getitem__(value, cls._fields.index(name))
+    return MISSING
+
+
+def _stored(value: Any, cls: type, name: str) -> Any:
+    if cls.__dictoffset__ and name in (state := object.__getattribute__(value, "__dict__")):
+        return state[name]
+    member: Any = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+    if type(member) is not MemberDescriptorType:
+        return MISSING if hasattr(type(member), "__get__") else member
+    try:
+        return member.__get__(value)
+    except AttributeError:
+        return MISSING

@@ -1,0 +1,127 @@
+"""Decoding one value."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgpack
+
+from headrace_core.errors import HeadraceError
+from headrace_core.values.records import Record
+from headrace_core.values.registry import Registry
+from headrace_core.values.standard import STANDARD
+from headrace_core.values.wire import Kind, blob_digest, damaged, scanner, tag
+
+Load = Callable[[str], bytes]
+
+# msgpack allocates an array before it reads the items, trusting any count up to the length of the data.
+# Above this length the counts are verified first.
+_TRUSTED_BYTES = 1024
+# Each blob within a blob takes tens of kilobytes of the C stack.
+_MAX_BLOB_DEPTH = 32
+
+
+class _Tag:
+    __slots__ = ("build",)
+
+    def __init__(self, build: Callable[[Any], Any]) -> None:
+        self.build = build
+
+
+class _Tagged(Exception):
+    """The data is not plain."""
+
+
+class _LoadFailed(Exception):
+    """Carries the store's own error past the handler that calls everything else damage."""
+
+
+_STANDARD_TAGS = {(0, entry.number.to_bytes()): _Tag(entry.build) for entry in STANDARD}
+
+
+def _stop(code: int, data: bytes) -> None:
+    raise _Tagged
+
+
+def read(data: bytes, registry: Registry, lenient: bool, load: Load | None, depth: int = 0) -> Any:
+    try:
+        if len(data) > _TRUSTED_BYTES:
+            scanner(data).skip()
+        # Plain data is built without a call into Python for each list. The first tag ends the attempt.
+        try:
+            return msgpack.unpackb(data, ext_hook=_stop, strict_map_key=False, unicode_errors="surrogatepass")
+        except _Tagged:
+            pass
+        return _Reader(registry, lenient, load, depth).read(data)
+    except HeadraceError:
+        raise
+    except _LoadFailed as carrier:
+        if depth:
+            raise
+        failure = carrier.args[0]
+    except Exception as error:
+        raise damaged(error) from error
+    raise failure
+
+
+class _Reader:
+    __slots__ = ("_depth", "_lenient", "_load", "_registry", "_tags", "_unused")
+
+    def __init__(self, registry: Registry, lenient: bool, load: Load | None, depth: int) -> None:
+        self._registry = registry
+        self._lenient = lenient
+        self._load = load
+        self._depth = depth
+        self._tags: dict[tuple[int, bytes], _Tag] = {}
+        self._unused = 0
+
+    def read(self, data: bytes) -> Any:
+        value = msgpack.unpackb(
+            data, ext_hook=self._extension, list_hook=self._array, strict_map_key=False, unicode_errors="surrogatepass"
+        )
+        if self._unused:
+            raise damaged("a tag without a payload")
+        return value
+
+    def _extension(self, code: int, data: bytes) -> Any:
+        key = (code, data)
+        found = _STANDARD_TAGS.get(key) or self._tags.get(key)
+        if found is None:
+            if code == Kind.BLOB:
+                return self._blob(blob_digest(data))
+            found = self._tags[key] = _Tag(self._builder(Kind(code), data))
+        self._unused += 1
+        return found
+
+    def _array(self, items: list[Any]) -> Any:
+        if len(items) == 2 and type(items[0]) is _Tag:
+            self._unused -= 1
+            return items[0].build(items[1])
+        return items
+
+    def _builder(self, kind: Kind, data: bytes) -> Callable[[Any], Any]:
+        if kind is Kind.STANDARD:
+            raise damaged(f"the unknown tag {data.hex()}")
+        name = data.decode()
+        if (shape := self._registry.find(kind, name)) is not None:
+            return shape.build
+        if not self._lenient:
+            fix = (
+                "Give it to `app.codec`" if kind is Kind.REGISTERED else "Import its module, or use it in an annotation"
+            )
+            message = f"A stored value is a {name!r}, a class that this process doesn't know. {fix}."
+            raise HeadraceError("unknown_type", message, {"type": name})
+        if kind is Kind.ENUM:
+            return lambda payload: payload[0] if payload[1] is None else payload[1]
+        return (lambda payload: payload) if kind is Kind.REGISTERED else partial(Record.of, tag(kind, data))
+
+    def _blob(self, digest: str) -> Any:
+        if self._load is None:
+            raise damaged(f"it refers to the blob {digest}, and there is no blob store to read")
+        if self._depth >= _MAX_BLOB_DEPTH:
+            raise damaged(f"blobs nested more than {_MAX_BLOB_DEPTH} deep")
+        try:
+            data = self._load(digest)
+        except Exception as error:
+            raise _LoadFailed(error) from None
+        return read(data, self._registry, self._lenient, self._load, self._depth + 1)

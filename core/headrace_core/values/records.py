@@ -1,0 +1,252 @@
+"""Taking instances of the user's classes apart and putting them together, without running the user's code.
+
+The payload of a record is a dict of its fields by name. What else the instance holds goes under the int keys below.
+"""
+
+import dataclasses
+from enum import Enum, Flag
+from functools import cached_property
+from types import MemberDescriptorType
+from typing import Any, ClassVar
+
+from headrace_core.errors import HeadraceError
+from headrace_core.values.hints import field_names, record_kind, required_fields
+from headrace_core.values.names import class_name
+from headrace_core.values.wire import Kind, tag
+
+EXTRA, UNSET, PRIVATE = 0, 1, 2
+_HEAP_TYPE = 1 << 9
+
+
+class Record(dict[str, Any]):
+    """An instance of a class that this process lacks. It encodes as that class again.
+
+    Fields are also attributes, except those named like a method of `dict`.
+    """
+
+    __slots__ = ("__rest__", "__tag__")
+    __rest__: dict[int, Any]
+    __tag__: bytes
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"no field {name!r}; the fields are {', '.join(self)}") from None
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        """The original may have been a member of a set, or a key."""
+        return hash(frozenset(item for item in self.items() if type(item[1]).__hash__))
+
+    @classmethod
+    def of(cls, start: bytes, payload: dict[Any, Any]) -> "Record":
+        record = cls({name: value for name, value in payload.items() if type(name) is str})
+        record.update(payload.get(EXTRA, ()))
+        record.__tag__ = start
+        record.__rest__ = {key: value for key, value in payload.items() if type(key) is int}
+        return record
+
+
+def lower_record(record: Record) -> dict[Any, Any]:
+    extra = record.__rest__.get(EXTRA, ())
+    payload: dict[Any, Any] = {name: value for name, value in record.items() if name not in extra} | record.__rest__
+    if extra:
+        payload[EXTRA] = {name: record[name] for name in extra if name in record}
+    return payload
+
+
+class Shape:
+    """How the instances of one class are stored."""
+
+    kind: ClassVar[Kind]
+
+    def __init__(self, cls: Any) -> None:
+        self.cls = cls
+        self.name = class_name(cls)
+        self.tag = tag(self.kind, self.name.encode())
+
+    def lower(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def build(self, payload: Any) -> Any:
+        raise NotImplementedError
+
+    def changed(self, what: str, fix: str) -> HeadraceError:
+        message = f"A stored {self.name} {what}: the class has changed since it was stored. {fix}."
+        return HeadraceError("changed_type", message, {"type": self.name})
+
+    def lacks(self, field: str) -> HeadraceError:
+        return self.changed(f"has no field {field!r}", "Give the field a default")
+
+
+class EnumShape(Shape):
+    kind = Kind.ENUM
+
+    def lower(self, value: Enum) -> list[Any]:
+        return [None if isinstance(value, Flag) else value._name_, value._value_]
+
+    def build(self, payload: list[Any]) -> Any:
+        name, value = payload
+        if name in self.cls.__members__:
+            return self.cls.__members__[name]
+        try:
+            return self.cls(value)
+        except ValueError:
+            raise self.changed(f"is {name or value!r}, which is no member", "Put the member back") from None
+
+
+class _Fields(Shape):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.names = field_names(cls)
+        members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+        self.slots = {name: member for name, member in members.items() if type(member) is MemberDescriptorType}
+        # A cached property is left out, or reading it would change the value's bytes.
+        derived = [name for name, member in members.items() if isinstance(member, cached_property)]
+        self.not_extra = {*self.names, *derived, "__orig_class__"}
+
+    def with_extra(self, payload: dict[Any, Any], state: dict[str, Any]) -> dict[Any, Any]:
+        """Add the attributes that are no fields, such as those that `__post_init__` sets."""
+        if extra := state.keys() - self.not_extra:
+            payload[EXTRA] = {name: state[name] for name in sorted(extra)}
+        return payload
+
+
+class NamedTupleShape(_Fields):
+    kind = Kind.NAMED_TUPLE
+
+    def lower(self, value: Any) -> dict[Any, Any]:
+        payload = dict(zip(self.names, tuple.__iter__(value), strict=True))
+        return self.with_extra(payload, vars(value)) if self.cls.__dictoffset__ else payload
+
+    def build(self, payload: dict[Any, Any]) -> Any:
+        known = self.cls._field_defaults | payload
+        try:
+            value = tuple.__new__(self.cls, [known[name] for name in self.names])
+        except KeyError as error:
+            raise self.lacks(error.args[0]) from None
+        if EXTRA in payload and self.cls.__dictoffset__:
+            vars(value).update(payload[EXTRA])
+        return value
+
+
+class DataclassShape(_Fields):
+    kind = Kind.DATACLASS
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.fields = dataclasses.fields(cls)
+        self.required = required_fields(cls)
+        self.has_dict = bool(cls.__dictoffset__)
+        self.only_dict = self.has_dict and not self.slots
+        # `__init__` leaves the default of an `init=False` field on the class.
+        self.shared = {f.name: f.default for f in self.fields if not f.init and f.default is not dataclasses.MISSING}
+
+    def lower(self, value: Any) -> dict[Any, Any]:
+        state: dict[str, Any] = value.__dict__ if self.has_dict else {}
+        if self.only_dict and tuple(state) == self.names:
+            return state
+        state = self.shared | state
+        for name, slot in self.slots.items():
+            try:
+                state[name] = slot.__get__(value)
+            except AttributeError:
+                continue
+        return self.with_extra({name: state[name] for name in self.names if name in state}, state)
+
+    def build(self, payload: dict[Any, Any]) -> Any:
+        value = object.__new__(self.cls)
+        if tuple(payload) != self.names:
+            payload = self._adapt(payload)
+        if self.only_dict:
+            value.__dict__.update(payload)
+            return value
+        for name, item in payload.items():
+            if name in self.slots:
+                self.slots[name].__set__(value, item)
+            elif self.has_dict:
+                value.__dict__[name] = item
+        return value
+
+    def _adapt(self, payload: dict[Any, Any]) -> dict[str, Any]:
+        state = {}
+        for field in self.fields:
+            if field.name in payload:
+                state[field.name] = payload[field.name]
+            elif hasattr(type(vars(self.cls).get(field.name)), "__set__") and field.name not in self.slots:
+                continue  # A descriptor keeps the field under another name, among the extras.
+            elif field.name in self.required:
+                raise self.lacks(field.name)
+            elif field.default is not dataclasses.MISSING:
+                state[field.name] = field.default
+            elif field.default_factory is not dataclasses.MISSING:
+                state[field.name] = field.default_factory()
+        return state | dict(payload.get(EXTRA, ()))
+
+
+class ModelShape(_Fields):
+    kind = Kind.MODEL
+
+    def lower(self, value: Any) -> dict[Any, Any]:
+        state, given = value.__dict__, value.__pydantic_fields_set__
+        payload: dict[Any, Any] = {name: state[name] for name in self.names if name in state}
+        if value.__pydantic_extra__:
+            payload[EXTRA] = value.__pydantic_extra__
+        if unset := [name for name in self.names if name not in given]:
+            payload[UNSET] = unset
+        if value.__pydantic_private__:
+            payload[PRIVATE] = dict(sorted(value.__pydantic_private__.items()))
+        return payload
+
+    def build(self, payload: dict[Any, Any]) -> Any:
+        cls, unset = self.cls, payload.get(UNSET, ())
+        state: dict[str, Any] = {}
+        for name in self.names:
+            if name in payload:
+                state[name] = payload[name]
+            elif not (field := cls.model_fields[name]).is_required():
+                state[name] = field.get_default(call_default_factory=True, validated_data=state)
+            elif name not in unset:
+                raise self.lacks(name)
+        extra = dict(payload.get(EXTRA, ())) if cls.model_config.get("extra") == "allow" else None
+        given = {name for name in self.names if name in payload}.difference(unset).union(extra or ())
+        value = object.__new__(cls)
+        object.__setattr__(value, "__dict__", state)
+        object.__setattr__(value, "__pydantic_fields_set__", given)
+        # A root model has these two as class attributes, and setting them would add to its fields.
+        if not cls.__pydantic_root_model__:
+            object.__setattr__(value, "__pydantic_extra__", extra)
+        if cls.__private_attributes__ or not cls.__pydantic_root_model__:
+            object.__setattr__(value, "__pydantic_private__", self._private(payload.get(PRIVATE, {}), state))
+        return value
+
+    def _private(self, stored: dict[str, Any], state: dict[str, Any]) -> dict[str, Any] | None:
+        if not self.cls.__private_attributes__:
+            return None
+        from pydantic_core import PydanticUndefined
+
+        private = dict(stored)
+        for name, attribute in self.cls.__private_attributes__.items():
+            if name in private:
+                continue
+            if factory := attribute.default_factory:
+                takes_data = getattr(attribute, "default_factory_takes_validated_data", False)
+                private[name] = factory(state | private) if takes_data else factory()
+            elif attribute.default is not PydanticUndefined:
+                private[name] = attribute.get_default()
+        return private
+
+
+def shape_of(cls: type) -> Shape | None:
+    """None for a class that can't be stored by its fields."""
+    if issubclass(cls, Enum):
+        return EnumShape(cls)
+    match record_kind(cls):
+        case Kind.NAMED_TUPLE:
+            return NamedTupleShape(cls)
+        case Kind.MODEL:
+            return ModelShape(cls)
+        # A base written in C, such as list or Exception, holds state that no field shows.
+        case Kind.DATACLASS if all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1]):
+            return DataclassShape(cls)
+    return None

@@ -1,0 +1,367 @@
+"""An annotation as a tree of rules, each of which can check a value or read one from outside.
+
+Containers and records are walked here, and pydantic is asked only about leaves. It can't check a dataclass's
+fields without making the instance anew, which would run `__post_init__` a second time.
+"""
+
+import inspect
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping, Set
+from datetime import date, datetime, timedelta
+from enum import Enum
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
+
+from headrace_core.values import hints
+from headrace_core.values.missing import MISSING
+from headrace_core.values.places import Fault, Field, brief
+from headrace_core.values.projection import project
+from headrace_core.values.wire import SCALARS
+
+if TYPE_CHECKING:
+    from headrace_core.values.adapters import Constraints, JsonReader
+
+_LISTS = (list, tuple, set, frozenset, deque)
+_WIDER: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
+# Subclasses to Python, but not what the annotation means.
+_IMPOSTORS: dict[type, type] = {int: bool, float: bool, complex: bool, date: datetime}
+
+
+class Rule:
+    """The base accepts anything. Both methods raise `Fault`."""
+
+    exact: frozenset[type] = frozenset()
+    """Types whose every instance passes."""
+
+    def __init__(self, annotation: Any, rules: "Rules") -> None:
+        self.annotation = annotation
+        self.rules = rules
+        self.cls: Any = hints.class_of(annotation)
+        self.arguments = get_args(annotation)
+
+    def check(self, value: Any) -> None:
+        pass
+
+    def convert(self, value: Any) -> Any:
+        """Read a value that has failed `check`."""
+        raise self.mismatch(value)
+
+    def coerce(self, value: Any) -> Any:
+        try:
+            self.check(value)
+        except Fault:
+            return self.convert(value)
+        return value
+
+    def mismatch(self, value: Any) -> Fault:
+        found = brief(value) if value is None or value is MISSING else f"{brief(value)} ({type(value).__name__})"
+        return Fault(f"must be {hints.describe(self.annotation)}, but is {found}.")
+
+
+def _check_at(step: Any, rule: Rule, value: Any) -> None:
+    try:
+        rule.check(value)
+    except Fault as fault:
+        raise fault.at(step) from None
+
+
+def _coerce_at(step: Any, rule: Rule, value: Any) -> Any:
+    try:
+        return rule.coerce(value)
+    except Fault as fault:
+        raise fault.at(step) from None
+
+
+class Instance(Rule):
+    def __init__(self, annotation: Any, rules: "Rules") -> None:
+        super().__init__(annotation, rules)
+        self.accepted = _WIDER.get(self.cls, (self.cls,))
+        self.exact = frozenset(self.accepted)
+
+    def check(self, value: Any) -> None:
+        if not isinstance(value, self.accepted) or type(value) is _IMPOSTORS.get(self.cls):
+            raise self.mismatch(value)
+
+    @cached_property
+    def _reader(self) -> "JsonReader":
+        from headrace_core.values.adapters import JsonReader
+
+        return JsonReader(self.cls)
+
+    def convert(self, value: Any) -> Any:
+        if self.cls is bytes and type(value) is str:
+            return value.encode(errors="surrogatepass")
+        if self.cls in SCALARS or value is MISSING or (type(value) is bool and not hints.is_model(self.cls)):
+            raise self.mismatch(value)
+        if self.cls is timedelta and type(value) in (int, float) and abs(value) < timedelta.max.total_seconds():
+            return timedelta(seconds=value)
+        return self._reader.read(value, self.mismatch(value))
+
+
+class OneOf(Rule):
+    def check(self, value: Any) -> None:
+        if not any(type(value) is type(option) and value == option for option in self.arguments):
+            raise self.mismatch(value)
+
+    def convert(self, value: Any) -> Any:
+        for option in self.arguments:
+            if isinstance(option, Enum) and type(value) is type(option.value) and value == option.value:
+                return option
+        raise self.mismatch(value)
+
+
+class Either(Rule):
+    @cached_property
+    def members(self) -> list[Rule]:
+        return [self.rules.of(member) for member in self.arguments]
+
+    def check(self, value: Any) -> None:
+        faults = []
+        for member in self.members:
+            if type(value) in member.exact:
+                return
+        for member in self.members:
+            try:
+                return member.check(value)
+            except Fault as fault:
+                faults.append(fault)
+        raise self._likeliest(faults, value)
+
+    def convert(self, value: Any) -> Any:
+        faults = []
+        for member in self.members:
+            try:
+                return member.convert(value)
+            except Fault as fault:
+                faults.append(fault)
+        raise self._likeliest(faults, value)
+
+    def _likeliest(self, faults: list[Fault], value: Any) -> Fault:
+        """The member that got furthest into the value is the one that was meant."""
+        best = max(faults, key=lambda fault: (len(fault.steps), not fault.problem.startswith("must be")))
+        return best if best.steps or not best.problem.startswith("must be") else self.mismatch(value)
+
+
+class Constrained(Rule):
+    @cached_property
+    def base(self) -> Rule:
+        return self.rules.of(self.arguments[0])
+
+    @cached_property
+    def _constraints(self) -> "Constraints":
+        from headrace_core.values.adapters import Constraints
+
+        return Constraints(self.annotation)
+
+    def check(self, value: Any) -> None:
+        self.base.check(value)
+        self._constraints.check(value)
+
+    def convert(self, value: Any) -> Any:
+        value = self.base.coerce(value)
+        self._constraints.check(value)
+        return value
+
+
+class Items(Rule):
+    """A collection of one type of item, or a tuple with a type for each place."""
+
+    @cached_property
+    def places(self) -> list[Rule] | None:
+        fixed = self.cls is tuple and hasattr(self.annotation, "__args__") and Ellipsis not in self.arguments
+        return [self.rules.of(argument) for argument in self.arguments] if fixed else None
+
+    @cached_property
+    def item(self) -> Rule:
+        return self.rules.of(self.arguments[0] if self.arguments else Any)
+
+    def _with_rules(self, value: Collection[Any]) -> Iterable[tuple[Any, Rule]]:
+        if self.places is None:
+            return ((item, self.item) for item in value)
+        if len(value) != len(self.places):
+            raise Fault(f"has {len(value)} items, but {hints.describe(self.annotation)} has {len(self.places)}.")
+        return zip(value, self.places, strict=True)
+
+    def check(self, value: Any) -> None:
+        if not isinstance(value, self.cls):
+            raise self.mismatch(value)
+        if not isinstance(value, Collection):
+            return  # Looking into an iterator would use it up.
+        if self.places is None and (type(self.item) is Rule or self.item.exact.issuperset(map(type, value))):
+            return
+        for index, (item, rule) in enumerate(self._with_rules(value)):
+            _check_at(index, rule, item)
+
+    def convert(self, value: Any) -> Any:
+        if not isinstance(value, _LISTS):
+            raise self.mismatch(value)
+        items = [_coerce_at(index, rule, item) for index, (item, rule) in enumerate(self._with_rules(value))]
+        make = self.cls if self.cls in _LISTS else set if issubclass(self.cls, Set) else list
+        try:
+            return make(items)
+        except TypeError:
+            raise self.mismatch(value) from None
+
+
+class Entries(Rule):
+    @cached_property
+    def parts(self) -> tuple[Rule, Rule]:
+        key, item = (*self.arguments, Any, Any)[:2]
+        return self.rules.of(key), self.rules.of(int if self.cls is Counter else item)
+
+    def check(self, value: Any) -> None:
+        if not isinstance(value, self.cls):
+            raise self.mismatch(value)
+        keys, items = self.parts
+        if type(keys) is not Rule and not keys.exact.issuperset(map(type, value)):
+            for key in value:
+                try:
+                    keys.check(key)
+                except Fault as fault:
+                    raise Fault(f"has a key that {fault.problem}") from None
+        if type(items) is not Rule and not items.exact.issuperset(map(type, value.values())):
+            for key, item in value.items():
+                _check_at(key, items, item)
+
+    def convert(self, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            raise self.mismatch(value)
+        entries = {self._key(key): _coerce_at(key, self.parts[1], item) for key, item in value.items()}
+        if len(entries) != len(value):
+            raise Fault("has two keys that stand for the same one.")
+        if self.cls is defaultdict:
+            return defaultdict(None, entries)
+        return entries if isinstance(entries, self.cls) else self.cls(entries)
+
+    def _key(self, key: Any) -> Any:
+        try:
+            # JSON has only text for keys, so here "5" does stand for 5.
+            return read_text(self.parts[0], key) if type(key) is str else self.parts[0].coerce(key)
+        except Fault as fault:
+            raise Fault(f"has a key that {fault.problem}") from None
+
+
+class Fields(Rule):
+    """A dataclass or a named tuple."""
+
+    @cached_property
+    def fields(self) -> dict[str, Rule]:
+        declared = hints.declared_fields(self.annotation) or {}
+        return {Field(name): self.rules.of(hint) for name, hint in declared.items()}
+
+    @cached_property
+    def required(self) -> set[str]:
+        return hints.required_fields(self.cls)
+
+    def check(self, value: Any) -> None:
+        if not isinstance(value, self.cls):
+            raise self.mismatch(value)
+        state = getattr(value, "__dict__", ())
+        for name, rule in self.fields.items():
+            item = state[name] if name in state else project(value, (name,))  # type: ignore[call-overload]
+            if type(item) not in rule.exact and (item is not MISSING or name in state):
+                _check_at(name, rule, item)
+
+    def convert(self, value: Any) -> Any:
+        if issubclass(self.cls, tuple) and isinstance(value, list | tuple) and len(value) <= len(self.fields):
+            value = dict(zip(self.fields, value, strict=False))
+        if isinstance(value, self.cls):
+            self.check(value)
+        if not isinstance(value, Mapping):
+            raise self.mismatch(value)
+        parameters = inspect.signature(self.cls).parameters
+        self.check_names(value, parameters)
+        anything = self.rules.of(Any)
+        given = {str(name): _coerce_at(Field(name), self.fields.get(name, anything), v) for name, v in value.items()}
+        try:
+            return self.cls(**{name: item for name, item in given.items() if name in parameters})
+        except Exception as error:
+            raise Fault(f"was refused by {self.cls.__name__}: {type(error).__name__}: {error}") from error
+
+    def check_names(self, value: Mapping[Any, Any], others: Collection[str] = ()) -> None:
+        for name in value:
+            if name not in self.fields and name not in others:
+                raise Fault(f"has {brief(name)}, but the fields of {self.cls.__name__} are: {', '.join(self.fields)}.")
+        for name in self.fields:
+            if name in self.required and name not in value:
+                raise Fault("is required, but absent.").at(name)
+
+
+class Keys(Fields):
+    """A typed dict. As for a type checker, a value may have more keys than it declares."""
+
+    def check(self, value: Any) -> None:
+        if not isinstance(value, dict):
+            raise self.mismatch(value)
+        self.check_names(value, value)
+        for name, rule in self.fields.items():
+            if name in value:
+                _check_at(str(name), rule, value[name])
+
+    def convert(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise self.mismatch(value)
+        self.check_names(value, value)
+        return {k: _coerce_at(k, self.fields[k], item) if k in self.fields else item for k, item in value.items()}
+
+
+def read_text(rule: Rule, text: str) -> Any:
+    """The text itself if that will do; else the JSON that it holds; else what it spells, such as a date."""
+    import json
+
+    try:
+        rule.check(text)
+    except Fault:
+        pass
+    else:
+        return text
+    try:
+        data = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return rule.convert(text)
+    if type(data) in (int, float):
+        try:
+            rule.check(data)
+        except Fault:
+            try:
+                return rule.convert(text)  # A Decimal keeps its digits, and a path may be all digits.
+            except Fault:
+                pass
+    return rule.coerce(data)
+
+
+class Rules:
+    """Makes one rule for each annotation. A rule asks for its parts on first use, so a type may contain itself."""
+
+    def __init__(self) -> None:
+        self._made: dict[int, tuple[Any, Rule]] = {}
+
+    def of(self, written: Any) -> Rule:
+        if id(written) not in self._made:
+            annotation = hints.unalias(written)
+            while get_origin(annotation) is Annotated and all(type(m) is str for m in get_args(annotation)[1:]):
+                annotation = hints.unalias(get_args(annotation)[0])
+            self._made[id(written)] = (written, _rule_class(annotation)(annotation, self))
+        return self._made[id(written)][1]
+
+
+def _rule_class(annotation: Any) -> type[Rule]:
+    origin, cls = get_origin(annotation), hints.class_of(annotation)
+    if origin is Annotated:
+        return Constrained
+    if origin is Literal:
+        return OneOf
+    if hints.is_union(annotation):
+        return Either
+    if cls is None or (getattr(cls, "_is_protocol", False) and not getattr(cls, "_is_runtime_protocol", False)):
+        return Rule
+    if hints.is_typed_dict(cls):
+        return Keys
+    if hints.record_kind(cls) and not hints.is_model(cls):
+        return Fields
+    if cls.__module__ in ("builtins", "collections", "collections.abc"):
+        if issubclass(cls, Mapping):
+            return Entries
+        if cls in _LISTS or (cls.__module__ == "collections.abc" and issubclass(list, cls)) or issubclass(cls, Set):
+            return Items
+    return Instance

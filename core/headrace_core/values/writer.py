@@ -1,0 +1,281 @@
+"""Encoding one value. Plain data goes to msgpack whole; everything else is walked."""
+
+import os
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable
+from itertools import chain
+from operator import length_hint
+from typing import Any
+
+from headrace_core.errors import HeadraceError
+from headrace_core.values.places import Fault, Field
+from headrace_core.values.records import Record, Shape, lower_record
+from headrace_core.values.registry import Registry
+from headrace_core.values.standard import LOWERINGS
+from headrace_core.values.wire import (
+    INLINE_BYTES,
+    MAX_DEPTH,
+    MAX_VALUE_BYTES,
+    PLAIN,
+    SCALARS,
+    Kind,
+    array_header,
+    map_header,
+    packers,
+)
+
+HOLE = b"\xc1" + os.urandom(23)
+"""Holds a hole's place until the bytes are cut into fragments. It never leaves the process, so no data has it."""
+
+_FEW = 16
+_SCAN_LEVELS = 6
+_SCAN_ITEMS = 4_000_000
+_UNSIZED = SCALARS - {str, bytes}
+_all_scalars = SCALARS.issuperset
+
+
+def too_large() -> Fault:
+    return Fault(
+        f"takes more than {MAX_VALUE_BYTES >> 20} MiB, the limit for one value. Write it to a file and pass the path.",
+        "value_too_large",
+    )
+
+
+def too_deep() -> Fault:
+    return Fault(f"is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it.", "payload_too_deep")
+
+
+def _unencodable(cls: type, why: str = "") -> Fault:
+    name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+    return Fault(
+        f"is a {name}, which can't be stored{why and f' ({why})'}. Use plain data, a dataclass or a model, or "
+        f"teach the app the type with `app.codec({cls.__name__}, encode, decode)`.",
+        "unencodable_value",
+    )
+
+
+def _is_plain(container: Any, depth: int) -> bool:
+    """Whether msgpack can be given all of a list or dict, judged a level at a time to keep the loops in C.
+
+    msgpack can't be left to judge: it takes a bytearray for bytes, passes a user's ExtType through, and has no
+    limit on size. The bounds on levels and items keep shared or circular containers from multiplying.
+    """
+    lists, dicts = ([container], []) if type(container) is list else ([], [container])
+    size = 0
+    for below in range(min(_SCAN_LEVELS, MAX_DEPTH - depth)):
+        if below and sum(map(len, lists)) + sum(map(len, dicts)) > _SCAN_ITEMS:
+            return False
+        level = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
+        types = set(map(type, level))
+        if not types <= PLAIN or not _all_scalars(map(type, chain.from_iterable(dicts))):
+            return False
+        size += len(level) if types <= _UNSIZED else sum(map(length_hint, level))
+        if size > MAX_VALUE_BYTES:
+            return False
+        if types <= SCALARS:
+            return True
+        lists, dicts = (_only(list, level, types), _only(dict, level, types))
+    return False
+
+
+def _only(cls: type, level: list[Any], types: set[type]) -> list[Any]:
+    if cls not in types:
+        return []
+    return level if len(types) == 1 else [item for item in level if type(item) is cls]
+
+
+class Writer:
+    """Used once. A depth is the number of containers around a value."""
+
+    __slots__ = ("_hole", "_open", "_registry", "_repeats", "holes", "pack")
+
+    def __init__(self, registry: Registry, hole: type | None = None) -> None:
+        self._registry = registry
+        self._hole = hole
+        self.holes: list[Any] = []
+        self.pack = packers.pack
+        self._open: set[int] = set()
+        self._repeats: dict[tuple[int, int], tuple[Any, bytes] | None] = {}
+
+    def encode(self, value: Any) -> bytes:
+        """Raises `Fault`."""
+        try:
+            data = self.write(value, 0)
+        except RecursionError:
+            raise too_deep() from None
+        except Fault:
+            packers.renew()
+            raise
+        if len(data) > INLINE_BYTES:
+            packers.renew()
+            if len(data) > MAX_VALUE_BYTES:
+                raise too_large()
+        return data
+
+    def write(self, value: Any, depth: int) -> bytes:
+        cls = type(value)
+        if cls in SCALARS:
+            return self.scalar(value)
+        if cls is self._hole:
+            self.holes.append(value)
+            return HOLE
+        # A large part that appears again and again is encoded twice at most, so the size limit is met quickly.
+        if self._repeats and (repeat := self._repeats.get((id(value), depth))):
+            return repeat[1]
+        if watched := depth > 4:
+            if id(value) in self._open:
+                raise too_deep()
+            self._open.add(id(value))
+        holes = len(self.holes)
+        if cls is list:
+            data = self.sequence(value, depth)
+        elif cls is dict:
+            data = self.mapping(value, depth)
+        else:
+            start, payload, write = self._lower(value, cls)
+            data = start + write(payload, depth)
+        if watched:
+            self._open.discard(id(value))
+        if len(data) > 1024 and holes == len(self.holes):
+            key = (id(value), depth)
+            self._repeats[key] = (value, data) if key in self._repeats else None
+        return data
+
+    def scalar(self, value: Any) -> bytes:
+        if length_hint(value) > MAX_VALUE_BYTES:
+            raise too_large()
+        try:
+            return self.pack(value)
+        except OverflowError:
+            start, lower = LOWERINGS[int]
+            return start + self.pack(lower(value))
+
+    def _lower(self, value: Any, cls: type) -> tuple[bytes, Any, Callable[[Any, int], bytes]]:
+        """The tag, the payload, and what writes the payload."""
+        shape = self._registry.shapes.get(cls)
+        if shape is None:
+            if cls in LOWERINGS:
+                start, lower = LOWERINGS[cls]
+                try:
+                    return start, lower(value), self._standard(cls)
+                except ValueError as error:
+                    raise _unencodable(cls, str(error)) from None
+            if cls is Record:
+                return value.__tag__, lower_record(value), self.fields
+            shape = self._registry.shape(cls)
+            if shape is None:
+                raise _unencodable(cls)
+        if shape.kind is Kind.REGISTERED:
+            return shape.tag, self._convert(shape, value), self._converted
+        return shape.tag, shape.lower(value), self._member if shape.kind is Kind.ENUM else self.fields
+
+    def _standard(self, cls: type) -> Callable[[Any, int], bytes]:
+        if cls is tuple:
+            return self.sequence
+        if cls is set or cls is frozenset:
+            return self._set
+        if cls is OrderedDict:
+            return self.entries
+        return self.mapping if cls is Counter else self._parts
+
+    def _parts(self, payload: Any, depth: int) -> bytes:
+        """The list that holds a datetime's parts, say, is no container of the user's: it adds no depth or step."""
+        if type(payload) is not list:
+            return self.scalar(payload)
+        return array_header(len(payload)) + b"".join([self.write(part, depth) for part in payload])
+
+    def _member(self, payload: list[Any], depth: int) -> bytes:
+        """A member is found by its name, so a value that can't be stored is left out."""
+        try:
+            return self._parts(payload, min(depth, MAX_DEPTH - _SCAN_LEVELS))
+        except Fault:
+            self._open.clear()
+            return self._parts([payload[0], None], depth)
+
+    def _convert(self, shape: Shape, value: Any) -> Any:
+        try:
+            return shape.lower(value)
+        except (HeadraceError, RecursionError):
+            raise
+        except Exception as error:
+            raise _unencodable(shape.cls, f"its `encode` raised {type(error).__name__}: {error}") from error
+
+    def _converted(self, payload: Any, depth: int) -> bytes:
+        if depth >= MAX_DEPTH:
+            raise too_deep()
+        return self.write(payload, depth + 1)
+
+    def whole(self, container: Any, items: Iterable[Any], depth: int) -> bytes | None:
+        """A list or dict in one call to msgpack, if it is plain."""
+        if len(container) > _FEW:
+            plain = _is_plain(container, depth)
+        else:
+            plain = _all_scalars(map(type, items)) and (items is container or _all_scalars(map(type, container)))
+        try:
+            return self.pack(container) if plain else None
+        except OverflowError:
+            return None
+
+    def sequence(self, items: list[Any], depth: int) -> bytes:
+        if depth >= MAX_DEPTH:
+            raise too_deep()
+        if data := self.whole(items, items, depth):
+            return data
+        parts: list[bytes] = []
+        size = 0
+        for item in items:
+            try:
+                data = self.write(item, depth + 1)
+            except Fault as fault:
+                raise fault.at(len(parts)) from fault.__cause__
+            parts.append(data)
+            if (size := size + len(data)) > MAX_VALUE_BYTES:
+                raise too_large()
+        return array_header(len(parts)) + b"".join(parts)
+
+    def _set(self, members: list[Any], depth: int) -> bytes:
+        if depth >= MAX_DEPTH:
+            raise too_deep()
+        return array_header(len(members)) + b"".join(sorted([self.key(member, depth + 1) for member in members]))
+
+    def key(self, key: Any, depth: int) -> bytes:
+        """A dict's key or a set's member."""
+        holes = len(self.holes)
+        try:
+            data = self.write(key, depth)
+            if len(self.holes) != holes:
+                raise Fault("is planned, and so can't be hashed yet. Build it in `hr.apply`.", "planned_value_computed")
+        except Fault as fault:
+            fault.steps = []
+            fault.problem = f"has a key or member that {fault.problem}"
+            raise
+        return data
+
+    def entries(self, entries: dict[Any, Any], depth: int, attributes: bool = False) -> bytes:
+        """A dict in its own order."""
+        if depth >= MAX_DEPTH:
+            raise too_deep()
+        if data := self.whole(entries, entries.values(), depth):
+            return data
+        parts: list[bytes] = []
+        size = 0
+        for key, item in entries.items():
+            name = self.scalar(key) if type(key) is str else self.key(key, depth + 1)
+            try:
+                if attributes and type(key) is int and type(item) is dict:
+                    data = self.entries(item, depth, True)
+                else:
+                    data = self.write(item, depth + (not attributes or type(key) is str))
+            except Fault as fault:
+                if not attributes or type(key) is str:
+                    fault.at(Field(key) if attributes else key)
+                raise
+            parts += (name, data)
+            if (size := size + len(name) + len(data)) > MAX_VALUE_BYTES:
+                raise too_large()
+        return map_header(len(parts) // 2) + b"".join(parts)
+
+    mapping = entries
+
+    def fields(self, payload: dict[Any, Any], depth: int) -> bytes:
+        return self.entries(payload, depth, True)
