@@ -1,0 +1,107 @@
+"""Annotations, written as objects or as text. A value of the annotated type may be of any subclass."""
+
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Annotated, Any, ForwardRef, Literal, get_args, get_origin
+
+from headrace_core.fingerprint.code import summarise
+from headrace_core.fingerprint.graph import Node
+from headrace_core.fingerprint.names import Scope
+from headrace_core.fingerprint.origin import find, namespace_of, place
+from headrace_core.fingerprint.walk import Walk, defining_namespace
+
+_HOLDERS = {
+    "NewType": ("__supertype__",),
+    "TypeVar": ("__bound__", "__constraints__"),
+    "TypeAliasType": ("__value__",),
+    "ParamSpec": (),
+    "TypeVarTuple": (),
+}
+
+
+def typing_parts(value: Any) -> list[Any] | None:
+    """What a typing construct is made of, leaving out its caches and the module that made it."""
+    kind = type(value)
+    if kind.__module__ not in ("typing", "types", "typing_extensions", "collections.abc"):
+        return None
+    if kind is ForwardRef:
+        return [value.__forward_arg__]
+    if kind.__name__ in _HOLDERS:
+        try:
+            return [value.__name__.encode(), *(getattr(value, name) for name in _HOLDERS[kind.__name__])]
+        except NameError:  # A lazy alias of a type that only the type checker imports.
+            return [value.__name__.encode()]
+    return None if (origin := get_origin(value)) is None else [origin, *get_args(value)]
+
+
+def link_annotations(walk: Walk, node: Node, annotations: Mapping[str, Any], namespace: Mapping[str, Any]) -> None:
+    scope = Scope(walk, node, namespace, "")
+    pending = []
+    for name, annotation in annotations.items():
+        node.say(name)
+        walk.link_as(None, node, annotation)
+        pending.append((annotation, scope))
+    seen: dict[object, object] = {}
+    while pending:
+        value, scope = pending.pop()
+        key = (value, id(scope.namespace)) if type(value) is str else id(value)
+        if key in seen:
+            continue
+        seen[key] = value
+        if type(value) is str:
+            pending += _read_text(scope, value)
+        elif type(value) in (list, tuple):
+            pending += [(item, scope) for item in value]
+        elif (parts := typing_parts(value)) is not None and parts[0] is not Literal:
+            pending += [(part, scope) for part in (parts[1:2] if parts[0] is Annotated else parts)]
+        elif isinstance(value, type) and walk.library_defining(value) is None:
+            link_subclasses(walk, node, value)
+
+
+def _read_text(scope: Scope, text: str) -> Iterator[tuple[Any, Scope]]:
+    """Link the names in an annotation without evaluating it, and give the types and texts that it mentions."""
+    try:
+        code = compile(text.strip().removeprefix("*"), "<annotation>", "eval")
+    except (SyntaxError, ValueError):
+        return
+    for read in summarise(code).globals:
+        scope.read_global(read)
+        namespace = scope.namespace
+        value = namespace.get(read.name)
+        for name in read.path:
+            if isinstance(value, ModuleType):
+                namespace = namespace_of(value)
+            value = vars(value).get(name) if isinstance(value, ModuleType | type) else None
+        yield value, scope._replace(namespace=namespace)
+    if "Literal" not in code.co_names:
+        yield [constant for constant in code.co_consts if type(constant) in (str, tuple)], scope
+
+
+def link_subclasses(walk: Walk, parent: Node, base: type) -> None:
+    def fill(node: Node) -> None:
+        every = type.__subclasses__(base)
+        found = _subclasses(base)
+        walk.watch.probe(lambda: type.__subclasses__(base) == every or _subclasses(base) == found)
+        for subclass in found:
+            walk.link(node, subclass)
+            link_subclasses(walk, node, subclass)
+
+    parent.add(walk.node((base, "subclasses"), fill))
+
+
+def _subclasses(base: type) -> list[type]:
+    """Without parametrised generics, which appear on use, and replaced classes, which linger until collected."""
+    found = [
+        subclass
+        for subclass in type.__subclasses__(base)
+        if "[" not in subclass.__name__ and not _is_replaced(subclass)
+    ]
+    return sorted(found, key=lambda subclass: (subclass.__qualname__, place(defining_namespace(subclass))))
+
+
+def _is_replaced(cls: type) -> bool:
+    """`dataclass(slots=True)` replaces a class with one that shares its annotations."""
+    successor = find(cls.__module__, cls.__qualname__)
+    if not isinstance(successor, type) or successor is cls:
+        return False
+    return "__slots__" in vars(successor) and "__slots__" not in vars(cls)

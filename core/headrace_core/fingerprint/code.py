@@ -1,0 +1,154 @@
+"""What a code object says, and which outside names it reaches for, nested functions and classes included."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import pairwise
+from types import CodeType
+from typing import NamedTuple, TypeVar
+
+from headrace_core.fingerprint.atoms import atom, pack
+from headrace_core.fingerprint.bytecode import Op, canonical, decode, drop
+
+_GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+_LOCAL_LOADS = {"LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_CALLING_FLAGS = (
+    inspect.CO_VARARGS
+    | inspect.CO_VARKEYWORDS
+    | inspect.CO_GENERATOR
+    | inspect.CO_COROUTINE
+    | inspect.CO_ITERABLE_COROUTINE
+    | inspect.CO_ASYNC_GENERATOR
+)
+_REMEMBERED = 20_000
+_Found = TypeVar("_Found")
+
+
+class Read(NamedTuple):
+    """One use of a variable: `os.environ.get("HOME")` has name `os`, path `environ`, `get` and key `HOME`."""
+
+    name: str
+    path: tuple[str, ...] = ()
+    key: str | None = None
+    """The whole of its subscript or first argument, if that is a literal."""
+    key_global: str | None = None
+    """The same, if it is a global."""
+
+
+class Import(NamedTuple):
+    module: str
+    level: int
+    member: str | None
+    """What `from` takes."""
+    variable: str
+    binds_top: bool
+    """`import a.b` binds `a`, where `import a.b as c` binds `a.b`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    digest: bytes
+    globals: tuple[Read, ...]
+    locals: tuple[Read, ...]
+    imports: tuple[Import, ...]
+    names: frozenset[str]
+    """Every global, attribute and string that it mentions."""
+    docs: tuple[str, ...]
+    """The docstrings of what it defines, which `digest` leaves out."""
+
+
+_summaries: dict[int, tuple[CodeType, Summary]] = {}
+
+
+def summarise(code: CodeType) -> Summary:
+    # Keyed by address, because hashing a code object reads all of it. The entry keeps the address taken.
+    entry = _summaries.get(id(code))
+    if entry is None:
+        if len(_summaries) >= _REMEMBERED:
+            _summaries.clear()
+        entry = _summaries[id(code)] = code, _summarise(code)
+    return entry[1]
+
+
+def _summarise(code: CodeType) -> Summary:
+    ops = decode(code)
+    outer = [_read(ops, at) for at, op in enumerate(ops) if op.name in _GLOBAL_LOADS]
+    inner = [_read(ops, at) for at, op in enumerate(ops) if op.name in _LOCAL_LOADS]
+    imports = [found for at, op in enumerate(ops) if op.name == "IMPORT_NAME" for found in _imports(ops, at)]
+    docs = _drop_class_notes(ops)
+    names = {op.arg for op in ops if type(op.arg) is str and op.name.startswith("LOAD_")}
+    for op in ops:
+        if isinstance(nested := op.arg, CodeType):
+            summary = summarise(nested)
+            outer += summary.globals
+            inner += summary.locals
+            imports += summary.imports
+            names |= summary.names
+            docs += [*(text for text in nested.co_consts[:1] if type(text) is str), *summary.docs]
+            op.arg = nested.co_name, summary.digest
+        elif op.name in ("LOAD_CONST", "KW_NAMES"):
+            op.arg = atom(op.arg, {}) or repr(op.arg)
+    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+    header = parameters, code.co_argcount, code.co_posonlyargcount, code.co_flags & _CALLING_FLAGS, code.co_freevars
+    digest = sha256(pack((header, canonical(ops)))).digest()
+    return Summary(digest, _in_order(outer), _in_order(inner), _in_order(imports), frozenset(names), tuple(docs))
+
+
+def _in_order(found: list[_Found]) -> tuple[_Found, ...]:
+    return tuple(sorted(set(found), key=repr))
+
+
+def _drop_class_notes(ops: list[Op]) -> list[str]:
+    """Drop a class body's line number and docstring. One with fields may be a schema, and keeps its docstring."""
+    has_fields = any(op.name == "SETUP_ANNOTATIONS" for op in ops)
+    notes = ("__firstlineno__",) if has_fields else ("__firstlineno__", "__doc__")
+    docs = []
+    for load, store in pairwise(ops):
+        if store.name == "STORE_NAME" and store.arg in notes and load.name == "LOAD_CONST":
+            if store.arg == "__doc__":
+                docs.append(str(load.arg))
+            drop(load)
+            drop(store)
+    return docs
+
+
+def _read(ops: list[Op], start: int) -> Read:
+    at = start + 1
+    while ops[at].name in ("LOAD_ATTR", "LOAD_METHOD"):
+        at += 1
+    name, path = ops[start].arg, tuple(op.arg for op in ops[start + 1 : at])
+    at += ops[at].name == "PUSH_NULL"
+    # After a jump, the instruction before is only one of the ways to get here.
+    if ops[at].name == "CONTAINS_OP" and not any(op.jump is ops[start] for op in ops):
+        key = ops[start - 1]
+    elif ops[at].name in ("LOAD_CONST", "LOAD_GLOBAL") and _is_whole_argument(ops[at]):
+        key = ops[at]
+    else:
+        return Read(name, path)
+    literal = key.arg if key.name == "LOAD_CONST" and type(key.arg) is str else None
+    return Read(name, path, literal, key.arg if key.name == "LOAD_GLOBAL" else None)
+
+
+def _is_whole_argument(load: Op) -> bool:
+    """Whether a value reaches a subscript or a call untouched, rather than being the start of an expression."""
+    depth, op = load.effect, load.next
+    if op is not None and op.name in ("BINARY_SUBSCR", "STORE_SUBSCR"):
+        return True
+    for _ in range(50):
+        if op is None or op.jump is not None:
+            break
+        if op.name in ("CALL", "CALL_KW") and depth == op.arg + (op.name == "CALL_KW"):
+            return True
+        depth, op = depth + op.effect, op.next
+        if depth <= 1:
+            break
+    return False
+
+
+def _imports(ops: list[Op], start: int) -> Iterator[Import]:
+    module, level, members = ops[start].arg, ops[start - 2].arg, ops[start - 1].arg
+    stores = (ops[at].arg for at in range(start, len(ops)) if ops[at].name.startswith("STORE_"))
+    for member, variable in zip(members or [None], stores, strict=False):
+        yield Import(module, level, member, variable, ops[start + 1].name != "IMPORT_FROM")

@@ -1,0 +1,157 @@
+"""Functions, and the wrappers that the standard library puts around them."""
+
+import enum
+import functools
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CellType, DynamicClassAttribute, FunctionType, MethodType, MethodWrapperType
+from typing import Any
+
+from headrace_core.fingerprint.annotations import link_annotations
+from headrace_core.fingerprint.code import Read, summarise
+from headrace_core.fingerprint.graph import Blame, Node
+from headrace_core.fingerprint.names import LRU_WRAPPER, Scope
+from headrace_core.fingerprint.origin import Library, find, place
+from headrace_core.fingerprint.walk import Walk
+from headrace_core.fingerprint.watch import ABSENT
+
+_ACCESSORS = "fget", "fset", "fdel"
+WRAPPERS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"),
+    MethodWrapperType: ("__name__", "__self__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: _ACCESSORS,
+    DynamicClassAttribute: _ACCESSORS,
+    enum.property: _ACCESSORS,
+    LRU_WRAPPER: ("__wrapped__",),
+    functools.cached_property: ("func",),
+    functools.partial: ("func", "args", "keywords"),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.singledispatchmethod: ("dispatcher",),
+}
+"""The attributes that make up each. The rest are locks, caches and copies of the docstring."""
+
+
+def captures(fn: object) -> Iterator[tuple[str, object]]:
+    """The name and value of all that a callable carries: cells, defaults, a partial's arguments, a method's self."""
+    if type(fn) is FunctionType:
+        for name, cell in _cells(fn):
+            with suppress(ValueError):
+                yield name, cell.cell_contents
+        yield from _defaults(fn)
+    elif isinstance(fn, functools.partial):
+        yield from ((f"args[{index}]", value) for index, value in enumerate(fn.args))
+        yield from fn.keywords.items()
+        yield from captures(fn.func)
+    elif isinstance(fn, MethodType):
+        yield "self", fn.__self__
+        yield from captures(fn.__func__)
+
+
+def _cells(fn: FunctionType) -> Iterator[tuple[str, CellType]]:
+    return zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)
+
+
+def _defaults(fn: FunctionType) -> list[tuple[str, object]]:
+    code = fn.__code__
+    positional = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False)
+    return [*positional, *(fn.__kwdefaults__ or {}).items()]
+
+
+def needed_place(fn: FunctionType) -> str:
+    """Where a function lives, if that decides what its names mean."""
+    summary = summarise(fn.__code__)
+    local = any(read.name in fn.__globals__ for read in summary.globals) or any(at.level for at in summary.imports)
+    return place(fn.__globals__) if local else ""
+
+
+def describe_function(walk: Walk, node: Node, fn: FunctionType) -> None:
+    if (library := walk.library(fn.__globals__)) is not None:
+        _describe_foreign(walk, node, fn, library)
+    elif walk.shallow:
+        node.say("function", summarise(fn.__code__).digest, needed_place(fn))
+        for name, value in captures(fn):
+            walk.link(node, name, value)
+    else:
+        _describe_own(walk, node, fn)
+
+
+def _describe_own(walk: Walk, node: Node, fn: FunctionType) -> None:
+    watch, namespace = walk.watch, fn.__globals__
+    summary = summarise(watch.attribute(fn, "__code__"))
+    title = _title(walk, fn)
+    # What a dataclass or a named tuple generates counts as part of the class.
+    generated = fn.__code__.co_filename.startswith("<") and fn.__name__.startswith("__") and fn.__name__ != "__call__"
+    node.name = "" if generated else title
+    node.say("function", fn.__name__, summary.digest)
+    node.blame = Blame("function", fn.__name__, title)
+    walk.mentions |= summary.names
+    walk.documented[node] = fn.__doc__, summary.docs
+    scope = Scope(walk, node, namespace, title)
+    for read in summary.globals:
+        scope.read_global(read)
+    for statement in summary.imports:
+        scope.read_import(statement, (*summary.locals, *summary.globals))
+    for name, cell in _cells(fn):
+        if not walk.ignores(name, namespace):
+            _link_cell(scope, name, cell, [read for read in summary.locals if read.name == name])
+    watch.attribute(fn, "__defaults__")
+    if keywords := watch.attribute(fn, "__kwdefaults__"):
+        watch.items(keywords.values())
+    for name, value in _defaults(fn):
+        node.say(name)
+        if not walk.ignores(name, namespace):
+            walk.link_as(None if generated else Blame("default", name, title), node, value)
+    for name, value in watch.namespace(vars(fn), lambda key: f"{fn.__name__}.{key}" not in walk.ignore).items():
+        node.say(name)
+        walk.link_as(Blame("attribute", f"{fn.__name__}.{name}", title), node, value)
+    if "__wrapped__" not in vars(fn):
+        link_annotations(walk, node, watch.attribute(fn, "__annotations__"), namespace)
+
+
+def _title(walk: Walk, fn: FunctionType) -> str:
+    # The code's name, because a wrapper takes over the name of what it wraps.
+    *outer, _ = path = fn.__code__.co_qualname.split(".")
+    kind = "action" if fn is walk.action else "method" if outer and outer[-1] != "<locals>" else "helper"
+    return f"{kind} `{'.'.join(part for part in path if part != '<locals>')}` in {place(fn.__globals__)}"
+
+
+def _link_cell(scope: Scope, name: str, cell: CellType, reads: list[Read]) -> None:
+    walk = scope.walk
+    value = _contents(walk, cell)
+    followed = [scope.follow(value, read) for read in reads]
+    if any(followed):
+        return
+    blame = Blame("closure variable", name, scope.user)
+    if callable(value) or not scope.node.name:
+        walk.link_as(blame, scope.node, value)
+    else:
+        title = f"closure variable `{name}` in {place(scope.namespace)}"
+        scope.node.add(walk.node((id(cell), "cell"), lambda node: walk.link(node, value), blame, title))
+
+
+def _contents(walk: Walk, cell: CellType) -> Any:
+    try:
+        return walk.watch.attribute(cell, "cell_contents")
+    except ValueError:
+        walk.watch.probe(lambda: cell == CellType())
+        return ABSENT
+
+
+def _describe_foreign(walk: Walk, node: Node, fn: FunctionType, library: Library) -> None:
+    """A library's function counts by name. One that it made for the user also counts by what it was made from."""
+    node.say("function", fn.__globals__["__name__"], fn.__code__.co_qualname)
+    walk.link_library(node, library)
+    if (owner := walk.library_defining(fn)) and find(fn.__module__, fn.__qualname__) is fn:
+        node.say(fn.__module__, fn.__qualname__)
+        walk.link_library(node, owner)
+    elif fn.__code__.co_qualname == "singledispatch.<locals>.wrapper":
+        walk.link(node, vars(fn)["registry"])
+    else:
+        if "__wrapped__" in vars(fn):
+            walk.link(node, walk.watch.key(vars(fn), "__wrapped__"))
+        # A decorator's locks and connections are its own business. `repr_running` holds the calls under way.
+        cells = [_contents(walk, cell) for name, cell in _cells(fn) if name != "repr_running"]
+        for value in (*cells, *_defaults(fn)):
+            walk.link_as(None, node, value)

@@ -1,0 +1,220 @@
+"""Following a name that code reads to what it means: a global, a module's attribute, an import, the environment."""
+
+import builtins
+import importlib
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from hashlib import sha256
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import resolve_name
+from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from headrace_core.errors import HeadraceError
+from headrace_core.fingerprint.code import Import, Read
+from headrace_core.fingerprint.graph import Blame, Node
+from headrace_core.fingerprint.origin import STDLIB, library_to_import, module_name, namespace_of, place
+from headrace_core.fingerprint.walk import Walk
+from headrace_core.fingerprint.watch import ABSENT
+
+LRU_WRAPPER: type = type(lru_cache(print))
+_MODULE_NOTES = {
+    *("__name__", "__doc__", "__package__", "__loader__", "__spec__", "__file__", "__cached__", "__path__"),
+    *("__builtins__", "__annotations__", "__warningregistry__", "@py_builtins", "@pytest_ar"),
+}
+_OPEN_DOORS = "os", "sys", "importlib", "builtins"
+"""The standard modules through which code reaches things that count."""
+_SEES_ALL_GLOBALS = {id(builtins.globals), id(builtins.eval), id(builtins.exec)}
+_ENVIRONMENT = {id(os.environ), id(os.getenv)}
+_IMPORTERS = {id(importlib.import_module), id(builtins.__import__)}
+
+
+class Scope(NamedTuple):
+    """Where names are being read."""
+
+    walk: Walk
+    node: Node
+    namespace: Mapping[str, Any]
+    user: str
+    """Empty in an annotation, where nothing is refused."""
+
+    def read_global(self, read: Read) -> None:
+        self._read_from(self.namespace, read)
+
+    def read_import(self, statement: Import, reads: Iterable[Read]) -> None:
+        """Imports the user's own modules, so that the digest is the same before and after the function has run."""
+        if self.walk.ignores(statement.variable, self.namespace):
+            return
+        name = self._absolute("." * statement.level + statement.module)
+        full = f"{name}.{statement.member}" if statement.member else name
+        if (module := self._import(name, full)) is None:
+            return
+        if statement.member and statement.member not in vars(module) and "__path__" in vars(module):
+            self._import(full, full)
+        if statement.binds_top:
+            module = sys.modules[name.partition(".")[0]]
+        prefix = (statement.member,) if statement.member else ()
+        for read in reads:
+            if read.name == statement.variable:
+                self.follow(module, read._replace(path=prefix + read.path))
+
+    def follow(self, value: Any, read: Read) -> bool:
+        """Handle what counts by how it is used, rather than by its value. False if this is no such thing."""
+        if issubclass(type(value), ModuleType):
+            self._read_module(value, read)
+        elif id(value) in _ENVIRONMENT:
+            self._read_environment(read)
+        elif id(value) in _SEES_ALL_GLOBALS:
+            self._link_whole(self.namespace)
+        elif id(value) in _IMPORTERS or value is sys.modules:
+            self._read_computed_module(read)
+        else:
+            self._read_setting(value, read)
+            return False
+        return True
+
+    def _read_from(self, namespace: Mapping[str, Any], read: Read) -> None:
+        walk, name = self.walk, read.name
+        if walk.ignores(name, namespace) or name == "__annotations__":
+            return
+        if name == "__name__":
+            self.node.say(module_name(namespace).rpartition(".")[2])
+            return
+        value = walk.watch.key(namespace, name)
+        if value is ABSENT and namespace is not self.namespace:
+            # `__getattr__`, `__dict__` and the like can give anything.
+            self._link_whole(namespace)
+        elif value is ABSENT:
+            value = walk.watch.key(vars(builtins), name)
+        if not self.follow(value, read):
+            link_global(walk, self.node, namespace, name, value, self.user)
+
+    def _read_module(self, module: ModuleType, read: Read) -> None:
+        walk, namespace = self.walk, namespace_of(module)
+        library = walk.library(namespace)
+        rest = read._replace(name=read.path[0], path=read.path[1:]) if read.path else None
+        if rest is None or (library is None and _is_compiled(namespace)):
+            walk.link(self.node, module)
+        elif library is None:
+            self._read_from(namespace, rest)
+        else:
+            self.node.say(namespace["__name__"])
+            walk.link_library(self.node, library)
+            self._read_library(namespace, rest)
+
+    def _read_library(self, namespace: Mapping[str, Any], read: Read) -> None:
+        """A library's attribute counts by name, unless the user has patched it or given it a codec."""
+        walk, value = self.walk, namespace.get(read.name, ABSENT)
+        if value is ABSENT or walk.ignores(read.name, namespace):
+            return
+        if issubclass(type(value), ModuleType):
+            # Which submodules are loaded varies, so they leave no mark of their own.
+            if read.path and walk.library(inner := namespace_of(value)):
+                self._read_library(inner, read._replace(name=read.path[0], path=read.path[1:]))
+        elif not self.follow(value, read) and callable(value):
+            walk.watch.key(namespace, read.name)
+            patched = type(value) is FunctionType and "__file__" in value.__globals__
+            if (patched and not walk.library(value.__globals__)) or (isinstance(value, type) and value in walk.codecs):
+                walk.link(self.node, value)
+
+    def _read_setting(self, value: Any, read: Read) -> None:
+        """Frameworks hand out the user's settings as upper-case attributes of an object of their own."""
+        if read.path and read.path[0].isupper() and self.walk.library_defining(type(value)) not in (None, STDLIB):
+            name = read.path[0]
+            if not isinstance(value, type) and name != "T" and name not in self.walk.ignore:
+                self.walk.link(self.node, self.walk.watch.result(lambda: getattr(value, name, None)))
+
+    def _key(self, read: Read) -> str | None:
+        if read.path not in ((), ("get",), ("setdefault",), ("pop",)):
+            return None
+        key = read.key if read.key_global is None else self.namespace.get(read.key_global)
+        return key if type(key) is str else None
+
+    def _read_environment(self, read: Read) -> None:
+        walk, key = self.walk, self._key(read)
+        if "os.environ" in walk.ignore or key in walk.ignore:
+            return
+
+        def fill(node: Node) -> None:
+            value = walk.watch.result(lambda: sorted(os.environ.items()) if key is None else os.environ.get(key))
+            node.say(key, value)
+
+        name = "the whole of `os.environ`" if key is None else f"environment variable `{key}`"
+        self.node.add(walk.node(("environment", key), fill, name=name))
+
+    def _read_computed_module(self, read: Read) -> None:
+        if read.key_global == "__name__":
+            self._link_whole(self.namespace)
+        elif (key := self._key(read)) is not None:
+            name = self._absolute(key)
+            self.walk.link(self.node, self._import(name, name))
+        elif self.user:
+            raise HeadraceError(
+                "unfingerprintable",
+                f"{self.user} uses `{read.name}` to load a module whose name is computed, so the cache can't tell "
+                "which code it runs. Import the modules by name. If they don't affect the result, declare the "
+                f'action with `cache=hr.Cache(ignore=["{read.name}"])`.',
+                {"name": read.name, "function": self.user, "type": "module"},
+            )
+
+    def _absolute(self, name: str) -> str:
+        try:
+            return resolve_name(name, self.namespace.get("__package__"))
+        except ImportError:
+            return name
+
+    def _import(self, name: str, wanted: str) -> ModuleType | None:
+        """The module, if it is the user's and loads. A library is only named."""
+        walk, top = self.walk, name.partition(".")[0]
+        library = library_to_import(wanted) if top and top != walk.home else None
+        if library is not None and name not in _OPEN_DOORS:
+            walk.link_library(self.node, library)
+            return None
+        fresh = name not in sys.modules
+        try:
+            module = importlib.import_module(name)
+        except (Exception, SystemExit) as error:  # The function may catch this, or never get to the import.
+            self.node.say("not importable", type(error).__name__)
+            walk.watch.key(sys.modules, name)
+            return None
+        walk.imported |= fresh
+        walk.watch.key(sys.modules, name)
+        return module
+
+    def _link_whole(self, namespace: Mapping[str, Any]) -> None:
+        link_module(self.walk, self.node, namespace, self.user)
+
+
+def link_global(walk: Walk, parent: Node, namespace: Mapping[str, Any], name: str, value: Any, user: str) -> None:
+    blame = Blame("global", name, user) if user else None
+    defined = issubclass(type(value), type | FunctionType | ModuleType | BuiltinFunctionType | LRU_WRAPPER)
+    if defined or value is ABSENT:
+        walk.link_as(blame, parent, value)
+    else:
+        key, title = (id(namespace), name, not user), f"constant `{name}` in {place(namespace)}"
+        parent.add(walk.node(key, lambda node: walk.link(node, value), blame, title))
+
+
+def link_module(walk: Walk, parent: Node, namespace: Mapping[str, Any], user: str) -> None:
+    """Depend on everything in a module."""
+
+    def fill(node: Node) -> None:
+        if _is_compiled(namespace):
+            node.say(sha256(Path(namespace["__file__"]).read_bytes()).digest())
+            return
+        found = walk.watch.namespace(
+            namespace, lambda key: key not in _MODULE_NOTES and not walk.ignores(key, namespace)
+        )
+        for name in sorted(found):
+            node.say(name)
+            link_global(walk, node, namespace, name, found[name], user)
+        walk.documented[node] = namespace.get("__doc__")
+
+    parent.add(walk.node((id(namespace), "whole", "module"), fill, name=f"module {place(namespace)}"))
+
+
+def _is_compiled(namespace: Mapping[str, Any]) -> bool:
+    return str(namespace.get("__file__")).endswith(tuple(EXTENSION_SUFFIXES))

@@ -1,0 +1,145 @@
+"""Whose code a module is: the user's, an installed library's, or the standard library's."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from functools import cache
+from hashlib import sha256
+from importlib.machinery import all_suffixes
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+
+class Library(NamedTuple):
+    name: str
+    version: str
+
+
+STDLIB = Library("", "")
+_STDLIB_FOLDER = os.path.dirname(os.__file__) + os.sep
+_HEADRACE = {"headrace", "headrace_core", "headrace_broker", "headrace_scheduler", "headrace_worker"}
+
+
+def namespace_of(module: object) -> dict[str, Any]:
+    """A module's globals, without waking one that loads itself on first use."""
+    found: dict[str, Any] = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+    return found
+
+
+def module_name(namespace: Mapping[str, Any]) -> str:
+    """The name that a module would be imported by, even if it runs as the script."""
+    name = str(namespace.get("__name__"))
+    if name in ("__main__", "__mp_main__") and namespace.get("__file__"):
+        return place(namespace).removesuffix(".py").replace("/", ".")
+    return name
+
+
+def place(namespace: Mapping[str, Any]) -> str:
+    """A module's file, from its top package down."""
+    file = namespace.get("__file__")
+    return _place(file) if isinstance(file, str) else str(namespace.get("__name__"))
+
+
+@cache
+def _place(file: str) -> str:
+    path = Path(file).absolute()
+    root = next((folder for folder in path.parents if not (folder / "__init__.py").exists()), path.parent)
+    return path.relative_to(root).as_posix()
+
+
+def library_of(namespace: Mapping[str, Any]) -> Library | None:
+    """None for the user's own code, which is whatever no installer has a record of."""
+    return _library(str(namespace.get("__name__")), namespace.get("__file__"))
+
+
+def library_to_import(name: str) -> Library | None:
+    """The same for a module that may not be loaded, without loading it. One that can't be found gives None."""
+    top, *rest = name.split(".")
+    if loaded := namespace_of(sys.modules.get(top)):
+        file, folders = loaded.get("__file__"), loaded.get("__path__")
+    elif spec := find_spec(top):
+        file, folders = spec.origin if spec.has_location else None, spec.submodule_search_locations
+    else:
+        return None
+    if file or not folders:
+        return _library(top, file)
+    # A namespace package is shared, so the first real module under it decides.
+    for folder in folders:
+        path = Path(folder)
+        for part in rest:
+            path /= part
+            for candidate in (path / "__init__.py", *(path.with_name(part + suffix) for suffix in all_suffixes())):
+                if candidate.exists():
+                    return _library(name, str(candidate))
+    return None
+
+
+@cache
+def _library(name: str, file: str | None) -> Library | None:
+    top = name.partition(".")[0]
+    if top in _HEADRACE:
+        from importlib.metadata import version
+
+        return Library("headrace", version("headrace"))
+    if top in sys.stdlib_module_names and (not file or file.startswith(_STDLIB_FOLDER) or not file.endswith(".py")):
+        return STDLIB
+    if not file:
+        # Extension modules make submodules that have no file.
+        parent = namespace_of(sys.modules.get(top)) if top != name else None
+        return library_of(parent) if parent else None
+    path = Path(file)
+    for folder in path.parents:
+        if records := _records(folder):
+            return _owner(records, path.relative_to(folder).as_posix())
+    return None
+
+
+@cache
+def _records(folder: Path) -> list[Path]:
+    """An egg-info anywhere but among installed packages belongs to a checkout."""
+    kinds = (".dist-info", ".egg-info") if folder.name in ("site-packages", "dist-packages") else ".dist-info"
+    try:
+        return sorted(folder / name for name in os.listdir(folder) if name.endswith(kinds))
+    except OSError:
+        return []
+
+
+def _owner(records: list[Path], file: str) -> Library | None:
+    top = re.split(r"[/.]", file)[0]
+    for record in sorted(records, key=lambda record: top.lower().strip("_") not in record.name.lower()):
+        files = _text(record / "RECORD")
+        if f"\n{file}," in f"\n{files}" if files else top in _text(record / "top_level.txt").split():
+            return _describe(record)
+    return None
+
+
+@cache
+def _describe(record: Path) -> Library:
+    metadata = _text(record / "METADATA") or _text(record / "PKG-INFO")
+    headers = dict(reversed(re.findall(r"^(Name|Version): *(\S+)", metadata, re.MULTILINE)))
+    version = headers.get("Version", record.name)
+    if (record / "direct_url.json").exists():
+        # Installed from a folder or a repository, where code changes without a new version.
+        lines = _text(record / "RECORD").splitlines()
+        content = sorted(line for line in lines if "sha256=" in line and not line.startswith(("..", record.name)))
+        version += "+" + sha256("\n".join(content).encode()).hexdigest()
+    return Library(headers.get("Name", record.name), version)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8", "replace")
+    except OSError:
+        return ""
+
+
+def find(module: object, qualname: str) -> object:
+    """What a loaded module holds under a dotted name, or None."""
+    first, *rest = qualname.split(".")
+    found = namespace_of(sys.modules.get(module) if isinstance(module, str) else None).get(first)
+    for name in rest:
+        found = vars(found).get(name) if isinstance(found, type) else None
+    return found

@@ -1,0 +1,117 @@
+"""The state of one traversal: what has been met, what is still to be described, and what is being watched."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, get_origin
+
+from headrace_core.errors import HeadraceError
+from headrace_core.fingerprint.atoms import atom
+from headrace_core.fingerprint.graph import Blame, Node
+from headrace_core.fingerprint.origin import Library, library_of, module_name, namespace_of
+from headrace_core.fingerprint.watch import ABSENT, Watch
+
+Codecs = Mapping[type, tuple[Callable[..., Any], Callable[..., Any]]]
+
+
+@dataclass
+class Walk:
+    describe: Callable[["Walk", Node, Any], None]
+    action: object = None
+    home: str = ""
+    """The action's top package, which is the user's own even when installed."""
+    ignore: Collection[str] = ()
+    codecs: Codecs = field(default_factory=dict)
+    shallow: bool = False
+    """Stop at globals, classes and modules."""
+    watch: Watch = field(default_factory=Watch)
+    mentions: set[str] = field(default_factory=set)
+    """The names that the user's code mentions anywhere."""
+    documented: dict[Node, Any] = field(default_factory=dict)
+    classes: dict[Node, type] = field(default_factory=dict)
+    schemas: list[Node] = field(default_factory=list)
+    imported: bool = False
+    """Whether it ran a module, which may have changed what had been described by then."""
+    _nodes: dict[Hashable, Node] = field(default_factory=dict)
+    _pending: deque[Callable[[], None]] = field(default_factory=deque)
+    _atoms: dict[int, tuple[object, bytes | None]] = field(default_factory=dict)
+    _exports: dict[str, dict[int, str]] = field(default_factory=dict)
+    _alive: list[object] = field(default_factory=list)
+
+    def node(self, key: Hashable, fill: Callable[[Node], None], blame: Blame | None = None, name: str = "") -> Node:
+        """The node for a key, to be filled in later if it is new."""
+        if key not in self._nodes:
+            self._nodes[key] = Node(blame, name)
+            self._pending.append(partial(fill, self._nodes[key]))
+        return self._nodes[key]
+
+    def atom(self, value: object) -> bytes | None:
+        return b"?" if value is ABSENT else atom(value, self._atoms)
+
+    def link(self, parent: Node, *values: object) -> None:
+        for value in values:
+            self.link_as(parent.blame, parent, value)
+
+    def link_as(self, blame: Blame | None, parent: Node, value: object) -> None:
+        if (packed := self.atom(value)) is not None:
+            parent.content.append(packed)
+            return
+        self._alive.append(value)
+        # Whether two equal aliases are one object depends on what else has been through typing's cache.
+        alias = type(value).__module__ == "typing" and get_origin(value) is not None
+        key = object() if alias else (id(value), blame is None)
+        parent.add(self.node(key, lambda node: self.describe(self, node, value), blame))
+
+    def finish(self) -> None:
+        while self._pending:
+            self._pending.popleft()()
+
+    def library(self, namespace: Mapping[str, Any]) -> Library | None:
+        return None if str(namespace.get("__name__")).partition(".")[0] == self.home else library_of(namespace)
+
+    def library_defining(self, thing: object) -> Library | None:
+        return self.library(defining_namespace(thing))
+
+    def link_library(self, parent: Node, library: Library | None) -> None:
+        if library and library.name and not self.shallow:
+            parent.add(self.node(library, lambda node: node.say(*library), name=f"library `{library.name}`"))
+
+    def exports(self, namespace: Mapping[str, Any]) -> dict[int, str]:
+        """The first name of each object in a library's module, by address."""
+        module = namespace["__name__"]
+        if module not in self._exports:
+            entries = sorted(namespace.items(), key=lambda entry: (entry[0].startswith("_"), entry[0]), reverse=True)
+            self._alive.append(entries)
+            self._exports[module] = {id(value): name for name, value in entries if name != "_"}
+        return self._exports[module]
+
+    def ignores(self, name: str, namespace: Mapping[str, Any]) -> bool:
+        if not self.ignore:
+            return False
+        module = module_name(namespace)
+        prefixes = "", f"{module}.", f"{module.rpartition('.')[2]}.", f"{namespace.get('__name__')}."
+        return any(prefix + name in self.ignore for prefix in prefixes)
+
+    def refuse(self, node: Node, value: object) -> None:
+        kind = type(value)
+        if (blame := node.blame) is None:
+            node.say("no identity")
+            self.link(node, kind)
+            return
+        what = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+        narrower = f' (or only "{blame.attribute}", where it sits)' if blame.attribute else ""
+        raise HeadraceError(
+            "unfingerprintable",
+            f"{blame.user} uses the {blame.kind} `{blame.name}`, which is or holds a `{what}`. That has no identity, "
+            "so the cache can't tell when it changes. If it doesn't affect the result, declare the action with "
+            f'`cache=hr.Cache(ignore=["{blame.name}"])`{narrower}. Otherwise pass what matters as an argument, '
+            "or teach the app its type with `app.codec`.",
+            {"name": blame.name, "function": blame.user, "type": what},
+        )
+
+
+def defining_namespace(thing: object) -> Mapping[str, Any]:
+    name = getattr(thing, "__module__", None)
+    return namespace_of(sys.modules.get(name) if isinstance(name, str) else None) or {"__name__": name}
