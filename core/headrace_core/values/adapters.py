@@ -7,7 +7,14 @@ import dataclasses
 import json
 from typing import Annotated, Any, Literal, NotRequired, get_args, get_origin
 
-from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    ConfigDict,
+    PydanticUndefinedAnnotation,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError, to_jsonable_python
 from typing_extensions import TypedDict
@@ -81,6 +88,14 @@ class JsonReader:
         except _UNSUPPORTED:
             self._adapter = None
 
+    def check(self, value: Any, otherwise: Fault) -> None:
+        """Pass only a value that validation would leave as it is."""
+        try:
+            if self._adapter is None or type(self._adapter.validate_python(value, strict=True)) is not type(value):
+                raise otherwise
+        except ValidationError as error:
+            raise _fault(error) from None
+
     def read(self, value: Any, otherwise: Fault) -> Any:
         if self._adapter is None:
             raise otherwise
@@ -105,9 +120,9 @@ class _Tolerant(GenerateJsonSchema):
 
 
 def json_schema(annotation: Any) -> dict[str, Any]:
-    for attempt in (lambda: annotation, lambda: _mirror(annotation, ())):
+    for mirrored in (False, True):
         try:
-            return _adapter(attempt()).json_schema(schema_generator=_Tolerant)
+            return _adapter(_mirror(annotation, ()) if mirrored else annotation).json_schema(schema_generator=_Tolerant)
         except _UNSUPPORTED:
             continue
     return {}
@@ -129,9 +144,7 @@ def _mirror(annotation: Any, around: tuple[Any, ...]) -> Any:
         required = required_fields(cls)
         fields = {name: _mirror(hint, around) for name, hint in (declared_fields(annotation) or {}).items()}
         marked = {name: hint if name in required else NotRequired[hint] for name, hint in fields.items()}
-        mirror: Any = TypedDict(cls.__name__, marked)  # type: ignore[misc]
-        mirror.__pydantic_config__ = _CONFIG
-        return mirror
+        return with_config(_CONFIG)(TypedDict(cls.__name__, marked))  # type: ignore[operator]
     if not arguments or get_origin(annotation) is Literal or (cls is not None and is_model(cls)):
         return annotation
     members = [argument if argument is Ellipsis else _mirror(argument, around) for argument in arguments]

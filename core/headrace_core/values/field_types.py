@@ -20,24 +20,25 @@ from headrace_core.values.hints import (
 from headrace_core.values.places import brief
 
 
-def field_type(annotation: Any, segment: Any) -> Any:
+def field_type(annotation: Any, segment: Any, item: bool = False) -> Any:
     """The declared type of one field or item, or `Any` where it can't be known.
 
     Raises `unknown_field` if no value of the type has it, and `planned_value_computed` if it is a method.
+    `item` says that the read was `x[segment]`, so that a dict's key may be named like one of its methods.
     """
     try:
         hash((annotation, segment))
     except TypeError:
-        return _field_type(annotation, segment)
-    return _cached(annotation, segment)
+        return _field_type(annotation, segment, item)
+    return _cached(annotation, segment, item)
 
 
-def _field_type(annotation: Any, segment: Any) -> Any:
+def _field_type(annotation: Any, segment: Any, item: bool) -> Any:
     annotation = bare(annotation)
     if is_union(annotation):
-        return _of_any(get_args(annotation), segment)
+        return _of_any(get_args(annotation), segment, item)
     if get_origin(annotation) is Literal:
-        return _of_any([type(member) for member in get_args(annotation)], segment)
+        return _of_any([type(member) for member in get_args(annotation)], segment, item)
     cls = class_of(annotation)
     if cls is None:
         return Any
@@ -45,8 +46,8 @@ def _field_type(annotation: Any, segment: Any) -> Any:
         return _of_record(annotation, cls, fields, segment)
     arguments = get_args(annotation)
     if issubclass(cls, Mapping):
-        # `d.get` and `d["get"]` arrive alike. The method is the likelier, and the message gives the way to the key.
-        _refuse_code(annotation, cls, segment)
+        if not item:
+            _refuse_code(annotation, cls, segment)
         return int if cls is Counter else arguments[1] if len(arguments) == 2 else Any
     if type(segment) is int and issubclass(cls, Sequence) and not issubclass(cls, str | bytes | bytearray | range):
         if cls is tuple and arguments and arguments[-1] is not Ellipsis:
@@ -65,14 +66,15 @@ _cached = lru_cache(maxsize=4096, typed=True)(_field_type)
 
 
 def _has_records(cls: type) -> bool:
-    return cls.__module__ != "builtins" and any(declared_fields(sub) is not None for sub in type.__subclasses__(cls))
+    subclasses: list[type] = [] if cls.__module__ == "builtins" else type.__subclasses__(cls)
+    return any(declared_fields(subclass) is not None for subclass in subclasses)
 
 
-def _of_any(members: Sequence[Any], segment: Any) -> Any:
+def _of_any(members: Sequence[Any], segment: Any, item: bool) -> Any:
     found, refusals = [], []
     for member in sorted(members, key=lambda member: member is type(None)):
         try:
-            found.append(field_type(member, segment))
+            found.append(field_type(member, segment, item))
         except HeadraceError as refusal:
             refusals.append(refusal)
     if not found:
@@ -114,8 +116,6 @@ def _refuse_code(annotation: Any, cls: type, name: Any) -> None:
         message = (
             f"{shown} is a method, and a planned value has no value yet. Use `hr.apply(lambda x: x.{name}(...), x)`."
         )
-        if issubclass(cls, Mapping):
-            message += f" For the key of that name, use `hr.apply(lambda x: x[{name!r}], x)`."
         raise HeadraceError("planned_value_computed", message, {"field": name})
 
 

@@ -21,6 +21,11 @@ def is_model(cls: type) -> bool:
     return base is not None and base in cls.__mro__
 
 
+def is_url(cls: type) -> bool:
+    """Whether this is one of pydantic's URL classes, which are common in models."""
+    return any(base.__module__ == "pydantic.networks" and hasattr(base, "unicode_string") for base in cls.__mro__)
+
+
 def is_typed_dict(cls: type) -> bool:
     """Unlike `typing.is_typeddict`, this knows those of typing_extensions too."""
     return issubclass(cls, dict) and hasattr(cls, "__required_keys__")

@@ -13,7 +13,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from headrace_core.values.hints import field_names, is_model, record_kind
+from headrace_core.values.hints import field_names, is_model, is_url, record_kind
 from headrace_core.values.missing import MISSING
 from headrace_core.values.places import brief
 from headrace_core.values.projection import project
@@ -94,4 +94,5 @@ def _text(value: Any) -> str | float:
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
-    return str(value) if isinstance(value, Decimal | UUID | PurePath | Fraction | complex | tzinfo) else repr(value)
+    spelled = isinstance(value, Decimal | UUID | PurePath | Fraction | complex | tzinfo) or is_url(type(value))
+    return str(value) if spelled else repr(value)

@@ -113,7 +113,9 @@ class _Reader:
             raise HeadraceError("unknown_type", message, {"type": name})
         if kind is Kind.ENUM:
             return lambda payload: payload[0] if payload[1] is None else payload[1]
-        return (lambda payload: payload) if kind is Kind.REGISTERED else partial(Record.of, tag(kind, data))
+        if kind in (Kind.REGISTERED, Kind.URL):
+            return lambda payload: payload
+        return partial(Record.of, tag(kind, data))
 
     def _blob(self, digest: str) -> Any:
         if self._load is None:

@@ -10,9 +10,9 @@ from types import MemberDescriptorType
 from typing import Any, ClassVar
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.hints import field_names, record_kind, required_fields
+from headrace_core.values.hints import field_names, is_url, record_kind, required_fields
 from headrace_core.values.names import class_name
-from headrace_core.values.wire import Kind, tag
+from headrace_core.values.wire import SCALARS, Kind, tag
 
 EXTRA, UNSET, PRIVATE = 0, 1, 2
 _HEAP_TYPE = 1 << 9
@@ -36,7 +36,7 @@ class Record(dict[str, Any]):
 
     def __hash__(self) -> int:  # type: ignore[override]
         """The original may have been a member of a set, or a key."""
-        return hash(frozenset(item for item in self.items() if type(item[1]).__hash__))
+        return hash(frozenset(item for item in self.items() if type(item[1]) in SCALARS))
 
     @classmethod
     def of(cls, start: bytes, payload: dict[Any, Any]) -> "Record":
@@ -93,6 +93,16 @@ class EnumShape(Shape):
             return self.cls(value)
         except ValueError:
             raise self.changed(f"is {name or value!r}, which is no member", "Put the member back") from None
+
+
+class UrlShape(Shape):
+    kind = Kind.URL
+
+    def lower(self, value: Any) -> str:
+        return str(value)
+
+    def build(self, payload: str) -> Any:
+        return self.cls(payload)
 
 
 class _Fields(Shape):
@@ -241,6 +251,8 @@ def shape_of(cls: type) -> Shape | None:
     """None for a class that can't be stored by its fields."""
     if issubclass(cls, Enum):
         return EnumShape(cls)
+    if is_url(cls):
+        return UrlShape(cls)
     match record_kind(cls):
         case Kind.NAMED_TUPLE:
             return NamedTupleShape(cls)

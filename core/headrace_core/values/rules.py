@@ -5,8 +5,10 @@ fields without making the instance anew, which would run `__post_init__` a secon
 """
 
 import inspect
+import json
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Set
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from enum import Enum
 from functools import cached_property
@@ -98,6 +100,14 @@ class Instance(Rule):
         return self._reader.read(value, self.mismatch(value))
 
 
+class Marker(Instance):
+    """One of pydantic's classes that stand for a constraint on another, such as `AwareDatetime`."""
+
+    def check(self, value: Any) -> None:
+        if not isinstance(value, self.cls):
+            self._reader.check(value, self.mismatch(value))
+
+
 class OneOf(Rule):
     def check(self, value: Any) -> None:
         if not any(type(value) is type(option) and value == option for option in self.arguments):
@@ -115,16 +125,21 @@ class Either(Rule):
     def members(self) -> list[Rule]:
         return [self.rules.of(member) for member in self.arguments]
 
+    @cached_property
+    def _exact_members(self) -> set[type]:
+        return {cls for member in self.members for cls in member.exact}
+
     def check(self, value: Any) -> None:
+        if type(value) in self._exact_members:
+            return
         faults = []
         for member in self.members:
-            if type(value) in member.exact:
-                return
-        for member in self.members:
             try:
-                return member.check(value)
+                member.check(value)
             except Fault as fault:
                 faults.append(fault)
+            else:
+                return
         raise self._likeliest(faults, value)
 
     def convert(self, value: Any) -> Any:
@@ -307,27 +322,31 @@ class Keys(Fields):
 
 def read_text(rule: Rule, text: str) -> Any:
     """The text itself if that will do; else the JSON that it holds; else what it spells, such as a date."""
-    import json
-
-    try:
-        rule.check(text)
-    except Fault:
-        pass
-    else:
+    if _passes(rule, text):
         return text
     try:
-        data = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        data = _json_or_number(text)
     except ValueError:
         return rule.convert(text)
-    if type(data) in (int, float):
-        try:
-            rule.check(data)
-        except Fault:
-            try:
-                return rule.convert(text)  # A Decimal keeps its digits, and a path may be all digits.
-            except Fault:
-                pass
+    if not isinstance(data, list | dict) and not _passes(rule, data):
+        with suppress(Fault):
+            return rule.convert(text)  # A Decimal keeps its digits, and a path may be all digits.
     return rule.coerce(data)
+
+
+def _passes(rule: Rule, value: Any) -> bool:
+    try:
+        rule.check(value)
+    except Fault:
+        return False
+    return True
+
+
+def _json_or_number(text: str) -> Any:
+    for read in (json.loads, int):
+        with suppress(ValueError):
+            return read({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    return float(text)
 
 
 class Rules:
@@ -364,4 +383,4 @@ def _rule_class(annotation: Any) -> type[Rule]:
             return Entries
         if cls in _LISTS or (cls.__module__ == "collections.abc" and issubclass(list, cls)) or issubclass(cls, Set):
             return Items
-    return Instance
+    return Marker if cls.__module__ in ("pydantic.types", "pydantic.networks") else Instance

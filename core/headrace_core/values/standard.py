@@ -85,8 +85,7 @@ STANDARD = (
     Standard(20, Counter, dict, Counter),
     Standard(21, defaultdict, _lower_defaultdict, lambda p: defaultdict(_FACTORIES[p[0]], p[1])),
     Standard(22, deque, lambda queue: [list(queue), queue.maxlen], lambda parts: deque(*parts)),
-    Standard(23, range, lambda span: [span.start, span.stop, span.step], lambda parts: range(*parts)),
-    Standard(24, Fraction, lambda ratio: [ratio.numerator, ratio.denominator], lambda p: Fraction(p[0], p[1])),
+    Standard(23, Fraction, lambda ratio: [ratio.numerator, ratio.denominator], lambda p: Fraction(p[0], p[1])),
 )
 
 LOWERINGS = {entry.cls: (tag(Kind.STANDARD, entry.number.to_bytes()), entry.lower) for entry in STANDARD}

@@ -33,6 +33,7 @@ class Kind(IntEnum):
     ENUM = 4
     REGISTERED = 5
     BLOB = 6
+    URL = 7
 
 
 class _Packers(threading.local):

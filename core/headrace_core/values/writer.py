@@ -27,6 +27,7 @@ from headrace_core.values.wire import (
 HOLE = b"\xc1" + os.urandom(23)
 """Holds a hole's place until the bytes are cut into fragments. It never leaves the process, so no data has it."""
 
+_CONVERTED = (Kind.REGISTERED, Kind.URL)
 _FEW = 16
 _SCAN_LEVELS = 6
 _SCAN_ITEMS = 4_000_000
@@ -165,7 +166,7 @@ class Writer:
             shape = self._registry.shape(cls)
             if shape is None:
                 raise _unencodable(cls)
-        if shape.kind is Kind.REGISTERED:
+        if shape.kind in _CONVERTED:
             return shape.tag, self._convert(shape, value), self._converted
         return shape.tag, shape.lower(value), self._member if shape.kind is Kind.ENUM else self.fields
 
