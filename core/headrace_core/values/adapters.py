@@ -15,11 +15,14 @@ from pydantic import (
     ValidationError,
     with_config,
 )
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic.types import Discriminator, Strict
 from pydantic_core import SchemaError, to_jsonable_python
 from typing_extensions import TypedDict
 
 from headrace_core.values.hints import (
+    bare,
     class_of,
     declared_fields,
     is_model,
@@ -56,13 +59,17 @@ class Constraints:
     """The metadata of an `Annotated`, applied to a value whose type has already been checked."""
 
     def __init__(self, annotation: Any) -> None:
-        base, *metadata = get_args(annotation)
-        cls = class_of(unalias(base))
+        base, *written = get_args(annotation)
+        expanded = [item for mark in written for item in (mark.metadata if isinstance(mark, FieldInfo) else [mark])]
+        metadata = [item for item in expanded if not _about_types(item)]
+        base = unalias(base)
+        members = [member for member in get_args(base) if member is not type(None)] if is_union(base) else [base]
+        cls = class_of(bare(members[0])) if len(members) == 1 else None
         # Items were checked already, and pydantic would run their validators or consume an iterator.
         outer: Any = cls if cls in SCALARS or cls in (list, dict, set, frozenset, tuple) else Any
         if cls is not None and cls.__module__ in ("decimal", "datetime", "uuid"):
             outer = cls
-        self._adapter = _adapter(Annotated[(outer, *metadata)]) if not _tags_union(metadata) else None
+        self._adapter = _adapter(Annotated[(outer, *metadata)]) if metadata else None
 
     def check(self, value: Any) -> None:
         if self._adapter is None or value is None:
@@ -75,8 +82,9 @@ class Constraints:
             raise Fault(f"is {brief(value)}: {error}.") from None
 
 
-def _tags_union(metadata: list[Any]) -> bool:
-    return any(getattr(item, "discriminator", None) is not None for item in metadata)
+def _about_types(item: Any) -> bool:
+    """Whether metadata says how to match a type, which has been done before constraints apply."""
+    return isinstance(item, Strict | Discriminator) or hasattr(item, "union_mode")
 
 
 class JsonReader:

@@ -79,6 +79,10 @@ def unalias(annotation: Any) -> Any:
         return type(None)
     if annotation is object or isinstance(annotation, str | ForwardRef) or annotation is inspect.Parameter.empty:
         return Any
+    if annotation is typing.LiteralString:
+        return str
+    if any(annotation is form for form in (typing.NoReturn, typing.Never, typing.Self)):
+        return Any
     if isinstance(annotation, NewType):
         return unalias(annotation.__supertype__)
     if isinstance(annotation, TypeVar):

@@ -97,6 +97,8 @@ DAY = date(2024, 1, 2)
         (Options, {"size": 1}, {}, ".size"),
         (Order, Order(count=1), {"count": 1}, ""),
         (threading.Event, threading.Event(), 1, ""),
+        (Annotated[int | None, Field(gt=0, strict=True)], None, 0, ""),
+        (Annotated[int | float, Field(gt=0, union_mode="smart")], 0.5, 0, ""),
         (list[PositiveInt], [1], [1, 0], "[1]"),
         (Annotated[list[Tree], Field(min_length=1)], [Tree(1)], [], ""),
         (Annotated[str | None, Field(pattern="^a")], "ab", "b", ""),
