@@ -1,0 +1,75 @@
+"""The plan compiler: file declarations, keys, conflicts, diffs and drawings. It does no I/O and reads no clock."""
+
+from headrace_core.plan.compiler import MAX_NODES
+from headrace_core.plan.conflicts import Conflict
+from headrace_core.plan.diagnostics import Diagnostic
+from headrace_core.plan.diff import Changed, PlanDiff, Rekeyed, Rewired
+from headrace_core.plan.drafts import Draft, Literal, Material, Pending, Ref
+from headrace_core.plan.filesets import (
+    Effects,
+    Filegroup,
+    Glob,
+    Tree,
+    checked_effects,
+    covers,
+    expand,
+    literal_prefixes,
+    matches,
+)
+from headrace_core.plan.hashing import FORMAT_VERSION, tagged_hash
+from headrace_core.plan.keys import (
+    DigestMemo,
+    Environment,
+    content_key,
+    dispatch_base,
+    dispatch_from,
+    dispatch_key,
+    ordinal_key,
+    plan_key,
+)
+from headrace_core.plan.node import Node
+from headrace_core.plan.overlap import overlaps
+from headrace_core.plan.paths import canonical_path
+from headrace_core.plan.plan import Plan, compile_plan
+from headrace_core.values import MISSING, project
+
+__all__ = [
+    "FORMAT_VERSION",
+    "MAX_NODES",
+    "MISSING",
+    "Changed",
+    "Conflict",
+    "Diagnostic",
+    "DigestMemo",
+    "Draft",
+    "Effects",
+    "Environment",
+    "Filegroup",
+    "Glob",
+    "Literal",
+    "Material",
+    "Node",
+    "Pending",
+    "Plan",
+    "PlanDiff",
+    "Ref",
+    "Rekeyed",
+    "Rewired",
+    "Tree",
+    "canonical_path",
+    "checked_effects",
+    "compile_plan",
+    "content_key",
+    "covers",
+    "dispatch_base",
+    "dispatch_from",
+    "dispatch_key",
+    "expand",
+    "literal_prefixes",
+    "matches",
+    "ordinal_key",
+    "overlaps",
+    "plan_key",
+    "project",
+    "tagged_hash",
+]

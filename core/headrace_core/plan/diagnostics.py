@@ -1,0 +1,36 @@
+"""Notes on a plan that compiled."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from headrace_core.plan.node import Node
+from headrace_core.plan.text import printable, some
+
+_CODES = {"serialize": "serialized_writers", "lane": "laned_writers"}
+_OUTCOMES = {"serialize": "they take turns, in plan order", "lane": "they may run at once, in lanes"}
+
+
+class Diagnostic(Struct, frozen=True):
+    code: str
+    """`serialized_writers` or `laned_writers`."""
+    message: str
+    path: str
+    nodes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def diagnose(nodes: Iterable[Node]) -> tuple[Diagnostic, ...]:
+    """One note for each contested declaration and verdict."""
+    contests: dict[tuple[str, str], dict[str, str]] = {}
+    for node in nodes:
+        for conflict in node.conflicts:
+            contests.setdefault((conflict.path, conflict.verdict), {})[node.id] = conflict.rival
+    notes = []
+    for (path, verdict), rivals in contests.items():
+        ids = tuple(dict.fromkeys([*rivals, *rivals.values()]))
+        message = f"{some(ids)} overlap in writing {printable(path)}: {_OUTCOMES[verdict]}"
+        notes.append(Diagnostic(_CODES[verdict], message, path, ids))
+    return tuple(notes)

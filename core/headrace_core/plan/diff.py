@@ -1,0 +1,168 @@
+"""What changed between two plans, node by node."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headrace_core.plan.node import Node
+from headrace_core.plan.saved import SavedInput, SavedLiteral, SavedNode, SavedPending, saved_node
+from headrace_core.plan.text import printable, some
+
+if TYPE_CHECKING:
+    from headrace_core.plan.plan import Plan
+
+_KEYED_FIELDS = ("tier", "nondeterministic", "layers", "capabilities", "effects", "placement")
+_SETTINGS = ("kind", "conflict", "runtime", "arms")
+_LINES_A_SECTION = 50
+
+
+class Rekeyed(Struct, frozen=True):
+    """A node whose key changed. With no `fields`, the node is as it was and only inherits a change."""
+
+    id: str
+    old_key: str
+    new_key: str
+    fields: tuple[str, ...]
+    """What differs in its own material: `body`, `tier`, `effects`, `inputs[2]`, or "argument `rate`"."""
+    upstream: tuple[str, ...]
+    """Its dependencies whose keys changed."""
+    body_fields: tuple[str, ...] = ()
+    """Where both bodies are dicts, the items that differ."""
+
+    @property
+    def own(self) -> bool:
+        return bool(self.fields)
+
+    def __str__(self) -> str:
+        body = f"body ({some(self.body_fields)})" if self.body_fields else "body"
+        fields = [body if field == "body" else field for field in self.fields]
+        reasons = [f"{some(fields, 6)} changed"] if fields else []
+        reasons += [f"follows {some(self.upstream)}"] if self.upstream else []
+        return f"{printable(self.id)}: {'; '.join(reasons)}"
+
+
+class Changed(Struct, frozen=True):
+    """A change to a node outside its key."""
+
+    id: str
+    field: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        return f"{printable(self.id)}: {self.field} {printable(str(self.old))} -> {printable(str(self.new))}"
+
+
+class Rewired(Struct, frozen=True):
+    """The edges that a node gained and lost, declared or inferred."""
+
+    id: str
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+
+    def __str__(self) -> str:
+        changes = (("now waits for", self.added), ("no longer waits for", self.removed))
+        return f"{printable(self.id)}: " + "; ".join(f"{words} {some(ids)}" for words, ids in changes if ids)
+
+
+class PlanDiff(Struct, frozen=True):
+    """From an old plan to a new one, matched by id. It is true when their digests differ."""
+
+    old_digest: str
+    new_digest: str
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    rekeyed: tuple[Rekeyed, ...]
+    unchanged: tuple[str, ...]
+    """Nodes that kept their key. They may still appear in the three fields below."""
+    priorities: tuple[Changed, ...]
+    edges: tuple[Rewired, ...]
+    settings: tuple[Changed, ...]
+    """Changes of `kind`, `conflict`, `runtime` and `arms`."""
+
+    def __bool__(self) -> bool:
+        return self.old_digest != self.new_digest
+
+    def __str__(self) -> str:
+        if not self:
+            return f"No changes: both plans have the digest {self.new_digest[:12]}."
+        lines = [
+            f"{self.old_digest[:12]} -> {self.new_digest[:12]}: {len(self.added):,} added, {len(self.removed):,} "
+            f"removed, {len(self.rekeyed):,} rekeyed, {len(self.unchanged):,} unchanged"
+        ]
+        own_first = sorted(self.rekeyed, key=lambda node: not node.own)
+        others = (*self.priorities, *self.edges, *self.settings)
+        for sign, items in (("+", self.added), ("-", self.removed), ("~", own_first), ("*", others)):
+            lines += [f"{sign} {printable(str(item), 600)}" for item in items[:_LINES_A_SECTION]]
+            if len(items) > _LINES_A_SECTION:
+                lines.append(f"{sign} and {len(items) - _LINES_A_SECTION:,} more")
+        if len(lines) == 1:
+            lines.append("* the flow's name, the order of nodes, their conflicts or their generations differ")
+        return "\n".join(lines)
+
+
+def diff_nodes(old: "Plan", new: "Plan") -> PlanDiff:
+    before = {node.id: node for node in old.nodes}
+    kept = [(before[node.id], node) for node in new.nodes if node.id in before]
+    kept_ids = {node.id for node, _ in kept}
+    return PlanDiff(
+        old_digest=old.digest,
+        new_digest=new.digest,
+        added=tuple(node.id for node in new.nodes if node.id not in before),
+        removed=tuple(node.id for node in old.nodes if node.id not in kept_ids),
+        rekeyed=tuple(
+            _blame(saved_node(was, old.codec), saved_node(now, new.codec), old, new)
+            for was, now in kept
+            if was.key != now.key
+        ),
+        unchanged=tuple(now.id for was, now in kept if was.key == now.key),
+        priorities=tuple(_changes(kept, ("priority",))),
+        edges=tuple(_rewirings(kept)),
+        settings=tuple(_changes(kept, _SETTINGS)),
+    )
+
+
+def _changes(kept: list[tuple[Node, Node]], fields: tuple[str, ...]) -> Iterator[Changed]:
+    for was, now in kept:
+        for field in fields:
+            if getattr(was, field) != getattr(now, field):
+                yield Changed(now.id, field, getattr(was, field), getattr(now, field))
+
+
+def _rewirings(kept: list[tuple[Node, Node]]) -> Iterator[Rewired]:
+    for was, now in kept:
+        if moved := set(was.depends_on) ^ set(now.depends_on):
+            added, removed = (tuple(filter(moved.__contains__, node.depends_on)) for node in (now, was))
+            yield Rewired(now.id, added, removed)
+
+
+def _blame(was: SavedNode, now: SavedNode, old: "Plan", new: "Plan") -> Rekeyed:
+    fields = [field for field in ("body", *_KEYED_FIELDS) if getattr(was, field) != getattr(now, field)]
+    upstream: dict[str, None] = {}
+    for index, (left, right) in enumerate(zip_longest(was.inputs, now.inputs)):
+        if left is None or right is None or _own_part(left) != _own_part(right):
+            fields.append(_input_name(right or left, index))
+        elif isinstance(left, SavedLiteral) or isinstance(right, SavedLiteral):
+            continue
+        elif old.node(left.node).key != new.node(right.node).key:
+            if left.node == right.node:
+                upstream[right.node] = None
+            else:
+                fields.append(_input_name(right, index))
+    names = sorted(was.body_fields | now.body_fields) if was.body_fields and now.body_fields else []
+    body_fields = tuple(name for name in names if was.body_fields.get(name) != now.body_fields.get(name))
+    return Rekeyed(now.id, was.key, now.key, tuple(dict.fromkeys(fields)), tuple(upstream), body_fields)
+
+
+def _own_part(item: SavedInput) -> object:
+    """The input less what doesn't enter a key: its name, and the id of the node it refers to."""
+    if isinstance(item, SavedPending):
+        return SavedPending
+    return item.digest if isinstance(item, SavedLiteral) else replace(item, node="", name="")
+
+
+def _input_name(item: SavedInput, index: int) -> str:
+    return f"inputs[{index}]" if isinstance(item, SavedPending) or not item.name else f"argument `{item.name}`"

@@ -1,0 +1,1 @@
+"""Drawings of a plan. `sketch` decides what to show; the other modules render it."""

@@ -1,0 +1,118 @@
+"""The compiled plan."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from headrace_core.errors import HeadraceError
+from headrace_core.plan.compiler import compile_nodes, generation_digest
+from headrace_core.plan.diagnostics import Diagnostic, diagnose
+from headrace_core.plan.diff import PlanDiff, diff_nodes
+from headrace_core.plan.drafts import Draft
+from headrace_core.plan.material import PLAIN_CODEC, invalid_field, is_text
+from headrace_core.plan.node import Node
+from headrace_core.plan.saved import damaged, load, save
+from headrace_core.values import Codec
+
+Marks = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Keyed nodes and their edges, under a digest that covers what an approver agrees to, and never the plan's id."""
+
+    id: str
+    flow: str
+    digest: str
+    base_digest: str
+    """The digest of generation 0, which `append` keeps."""
+    generation: int
+    nodes: tuple[Node, ...] = field(repr=False, compare=False)
+    """In order of their declared edges. An inferred edge may name a later node, so schedule by `depends_on`."""
+    codec: Codec = field(default=PLAIN_CODEC, repr=False, compare=False)
+
+    @cached_property
+    def _by_id(self) -> dict[str, Node]:
+        return {node.id: node for node in self.nodes}
+
+    def node(self, node_id: str) -> Node:
+        if node_id not in self._by_id:
+            raise HeadraceError(
+                "unknown_node",
+                f"The plan of {self.flow!r} has no node {node_id!r}. Take an id from plan.nodes.",
+                {"node": node_id},
+            )
+        return self._by_id[node_id]
+
+    @property
+    def drafts(self) -> tuple[Draft, ...]:
+        """Copies of the drafts, as checked and in plan order."""
+        return tuple(node.draft for node in self.nodes)
+
+    @cached_property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """What a reviewer should know and the compiler doesn't refuse."""
+        return diagnose(self.nodes)
+
+    def append(self, drafts: Iterable[Draft]) -> "Plan":
+        """This plan with one more generation. Old nodes stay as they are, so they never wait for new ones."""
+        nodes = compile_nodes(self.nodes, drafts, self.generation + 1, self.codec)
+        digest = generation_digest(self.digest, self.flow, nodes)
+        return replace(self, digest=digest, generation=self.generation + 1, nodes=(*self.nodes, *nodes))
+
+    def diff(self, other: "Plan") -> PlanDiff:
+        """What changes from this plan, the old one, to `other`, the new one: `old.diff(new)`."""
+        return diff_nodes(self, other)
+
+    def to_json(self) -> str:
+        """The plan with its bodies and literals replaced by their digests: enough to draw, diff and append to."""
+        return save(self)
+
+    @staticmethod
+    def from_json(text: str | bytes, *, codec: Codec = PLAIN_CODEC) -> "Plan":
+        """Compiles a saved plan again, and refuses it (`invalid_plan`) unless every key and edge comes out as saved."""
+        saved = load(text)
+        try:
+            first, *later = saved.generations(codec)
+            plan = compile_plan(saved.id, saved.flow, first, codec=codec)
+            for drafts in later:
+                plan = plan.append(drafts)
+        except HeadraceError as error:
+            raise damaged(error.message) from None
+        saved.verify(plan)
+        return plan
+
+    # Drawing is imported on first use: schedulers and workers never draw.
+
+    def tree(self, marks: Marks | None = None) -> str:
+        """For a terminal. `marks` maps node ids to states, such as `cached` or `failed`."""
+        from headrace_core.plan.draw.tree import draw_tree
+
+        return draw_tree(self, marks or {})
+
+    def mermaid(self, marks: Marks | None = None) -> str:
+        from headrace_core.plan.draw.mermaid import draw_mermaid
+
+        return draw_mermaid(self, marks or {})
+
+    def svg(self, marks: Marks | None = None) -> str:
+        """Self-contained, light and dark. Each box has `data-node`, and the class `hr-<mark>`."""
+        from headrace_core.plan.draw.svg import draw_svg
+
+        return draw_svg(self, marks or {})
+
+    def __str__(self) -> str:
+        return self.tree()
+
+
+def compile_plan(plan_id: str, flow: str, drafts: Iterable[Draft], *, codec: Codec = PLAIN_CODEC) -> Plan:
+    """Keys and orders the drafts. It keeps copies of them, and touches no file, clock or network.
+
+    Pass a `codec` if literals hold types that only it knows.
+    """
+    for name, value in (("plan's id", plan_id), ("flow's name", flow)):
+        if not value or not is_text(value):
+            raise invalid_field(name, value, "a non-empty str")
+    nodes = tuple(compile_nodes((), drafts, 0, codec))
+    digest = generation_digest("", flow, nodes)
+    return Plan(plan_id, flow, digest, digest, 0, nodes, codec)
