@@ -38,7 +38,8 @@ from headrace_core.values.printing import to_json
 from headrace_core.values.wire import SCALARS
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True)
-_UNSUPPORTED = (PydanticUserError, PydanticUndefinedAnnotation, SchemaError)
+# RuntimeError is what pydantic raises for a constraint that it cannot apply.
+_UNSUPPORTED = (PydanticUserError, RuntimeError, PydanticUndefinedAnnotation, SchemaError)
 
 
 def _adapter(annotation: Any) -> TypeAdapter[Any]:
