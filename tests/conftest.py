@@ -1,0 +1,29 @@
+import uuid
+
+import pytest
+
+from tests.support.redis_server import RedisServer
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    """Shared by all tests, which `app_name` keeps apart. A test that disturbs the server starts its own."""
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return redis_server.url
+
+
+@pytest.fixture
+def app_name():
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(params=["redis", "sqlite"])
+def store_url(request, tmp_path_factory):
+    if request.param == "redis":
+        return request.getfixturevalue("redis_url")
+    return f"sqlite:///{tmp_path_factory.mktemp('sqlite') / 'store.db'}"
