@@ -1,0 +1,124 @@
+"""Large values and files, by digest: in the store itself, or at an fsspec URL."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from headrace_broker.store import CHUNK_BYTES, Store
+from headrace_core.errors import HeadraceError
+from headrace_core.values import INLINE_BYTES, blob_ref
+
+PIN_SECONDS = 3600.0
+"""How long the writer of a blob has to get it held."""
+GRACE_SECONDS = 300.0
+"""How long a blob outlasts its last holder, which is how long a reader of the cache has to become the next."""
+
+_ELSEWHERE = b"\xc1headrace blob at "
+"""Begins what the store has in place of a blob that is kept at the URL."""
+
+Chunks = Callable[[], Iterable[bytes]]
+
+
+class Blobs:
+    """The store always tracks who needs a blob, wherever its contents are."""
+
+    def __init__(self, store: Store, url: str | None = None) -> None:
+        self._store = store
+        self._url = url
+
+    def keep(self, data: bytes) -> bytes:
+        """An encoded value, or a reference to it if it is large. The caller must then hold the blob."""
+        if len(data) <= INLINE_BYTES:
+            return data
+        digest = hashlib.sha256(data).hexdigest()
+        self.put({digest: lambda: (data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES))})
+        return blob_ref(digest, len(data))
+
+    def put(self, contents: Mapping[str, Chunks]) -> list[str]:
+        """Pin blobs, and store those that aren't there. Gives the digests of those."""
+        digests = list(contents)
+        present = self._store.pin_blobs(digests, PIN_SECONDS)
+        missing = [digest for digest, there in zip(digests, present, strict=True) if not there]
+        for digest in missing:
+            chunks = _verified(digest, contents[digest](), "file_changed", "changed while it was being stored")
+            self._store.put_blob(digest, [self._put_elsewhere(digest, chunks)] if self._url else chunks)
+        return missing
+
+    def present(self, digests: list[str]) -> bool:
+        return all(self._store.pin_blobs(digests, GRACE_SECONDS))
+
+    def load(self, digest: str) -> bytes:
+        return b"".join(self.stream(digest))
+
+    def stream(self, digest: str) -> Iterator[bytes]:
+        """The contents. If they aren't what was stored, the last step raises, and the blob is dropped."""
+        chunks = iter(self._store.get_blob(digest))
+        first = next(chunks, b"")
+        elsewhere = first.startswith(_ELSEWHERE + digest.encode())
+        contents = self._get_elsewhere(first.removeprefix(_ELSEWHERE).decode()) if elsewhere else chain([first], chunks)
+        try:
+            yield from _verified(digest, contents, "blob_damaged", "is damaged. Run the step that made it again")
+        except HeadraceError as error:
+            if error.code in ("blob_damaged", "blob_missing"):
+                self._store.drop_blob(digest)
+            raise
+
+    def sweep(self, limit: int, grace: float = GRACE_SECONDS) -> int:
+        """Delete some of the blobs that nothing needs, and tell how many."""
+        began = self._store.now()
+        digests = self._store.sweep_blobs(grace, limit)
+        for digest in digests if self._url else ():
+            with suppress(FileNotFoundError):
+                for path in self._remote.ls(digest, detail=False):
+                    # A copy made since the sweep began belongs to someone who has stored the blob anew.
+                    if float(path.rpartition("/")[2].partition("-")[0]) < began:
+                        self._remote.rm(path)
+                with suppress(OSError):
+                    self._remote.rmdir(digest)
+        return len(digests)
+
+    @cached_property
+    def _remote(self) -> Any:
+        if not self._url:
+            raise HeadraceError("blobs_unavailable", "This app keeps its blobs at a URL. Give that as `blobs=`.")
+        try:
+            from fsspec import url_to_fs
+            from fsspec.implementations.dirfs import DirFileSystem
+        except ImportError:
+            raise HeadraceError("blobs_unavailable", "`blobs=` needs fsspec. Install the `blobs` extra.") from None
+        filesystem, root = url_to_fs(self._url)
+        return DirFileSystem(root, filesystem)
+
+    def _put_elsewhere(self, digest: str, chunks: Iterable[bytes]) -> bytes:
+        path = f"{digest}/{self._store.now():.6f}-{os.urandom(6).hex()}"
+        self._remote.makedirs(digest, exist_ok=True)
+        with self._remote.open(path, "wb") as file:
+            for chunk in chunks:
+                file.write(chunk)
+        return _ELSEWHERE + path.encode()
+
+    def _get_elsewhere(self, path: str) -> Iterator[bytes]:
+        try:
+            with self._remote.open(path, "rb") as file:
+                yield from iter(partial(file.read, CHUNK_BYTES), b"")
+        except FileNotFoundError:
+            raise HeadraceError("blob_missing", f"Blob {path[:12]} is gone from the app's `blobs` URL.") from None
+
+
+def file_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+def _verified(digest: str, chunks: Iterable[bytes], code: str, complaint: str) -> Iterator[bytes]:
+    seen = hashlib.sha256()
+    for chunk in chunks:
+        seen.update(chunk)
+        yield chunk
+    if seen.hexdigest() != digest:
+        raise HeadraceError(code, f"Blob {digest[:12]} {complaint}.", {"digest": digest})

@@ -1,0 +1,83 @@
+"""Who is alive, and what becomes of a dead worker's tasks."""
+
+import os
+import socket
+import threading
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any, Literal, Self
+
+from headrace_broker.batch import Report
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.messages import Lost
+from headrace_core.packing import pack
+from headrace_core.records import Advert, unpack_advert
+
+LEASE_SECONDS = 6.0
+"""A process that goes unheard for this long is taken for dead."""
+RENEW_SECONDS = 1.0
+
+Role = Literal["scheduler", "worker"]
+
+
+def new_member(role: Role) -> str:
+    return f"{role}-{os.urandom(6).hex()}"
+
+
+def advertise(role: Role, **fields: Any) -> bytes:
+    return pack(Advert(role, socket.gethostname(), os.getpid(), version("headrace"), **fields))
+
+
+class Lease:
+    """Keeps a member listed and alive from a thread, and lists it again if it was ever taken for dead."""
+
+    def __init__(self, store: Store, member: str, advert: bytes) -> None:
+        self._store = store
+        self._member = member
+        self._advert = advert
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="headrace-lease", daemon=True)
+
+    def __enter__(self) -> Self:
+        self.advertise(self._advert)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._thread.join()
+        with suppress(HeadraceError):  # the lease will run out by itself
+            self._store.renew(self._member, 0)
+            bury(self._store, self._member)
+
+    def advertise(self, advert: bytes) -> None:
+        self._advert = advert
+        self._store.renew(self._member, LEASE_SECONDS, advert)
+
+    def _keep(self) -> None:
+        while not self._ended.wait(RENEW_SECONDS):
+            with suppress(HeadraceError):  # the member's own loop reports an outage
+                if not self._store.renew(self._member, LEASE_SECONDS):
+                    self.advertise(self._advert)
+
+
+def live_members(store: Store) -> dict[str, Advert]:
+    return {member.id: unpack_advert(member.advert) for member in store.members() if member.alive}
+
+
+def bury(store: Store, member: str) -> int:
+    """Report each task of a member whose lease has ended as lost, and unlist it. Tells how many there were."""
+    lost = [Lost(names.task_run(task), task) for task in store.claims(member)]
+    if lost:
+        store.report(member, [Report(event.task, names.partition(event.run), pack(event)) for event in lost])
+    store.leave(member)
+    return len(lost)
+
+
+def check_durable(store: Store) -> None:
+    """Refuse to serve from a store that may forget runs."""
+    if hazards := store.health().hazards:
+        message = f"{store.address} may lose runs. {' '.join(hazards)} To go on anyway, pass --allow-volatile."
+        raise HeadraceError("store_unsafe", message)

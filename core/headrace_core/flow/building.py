@@ -1,0 +1,156 @@
+"""Running a body to get its graph, with every refusal pointing at the user's line."""
+
+import sysconfig
+import traceback
+from collections.abc import Callable
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_own
+from headrace_core.flow.action import Action
+from headrace_core.flow.builder import Builder, current_builder, too_deep
+from headrace_core.flow.file_order import order_by_files
+from headrace_core.flow.graph import Each, Graph, Join, Node, Poll, Result, Wait
+from headrace_core.flow.review import review
+from headrace_core.flow.waits import assign_slots
+from headrace_core.plan import Glob, Plan
+from headrace_core.values import blob_ref
+
+if TYPE_CHECKING:
+    from headrace_core.flow.flow import Flow
+
+    Runnable = Flow[..., Any] | Action[..., Any]
+
+Keep = Callable[[bytes], bytes]
+Find = Callable[[Glob], list[str]]
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
+
+
+class Built(NamedTuple):
+    graph: Graph
+    code: dict[str, dict[str, Any]]
+    """As `Builder.code`."""
+
+
+def reference_only(data: bytes) -> bytes:
+    """A `Keep` for plans that will be looked at, and not run."""
+    return blob_ref(sha256(data).hexdigest(), len(data))
+
+
+def plan_of(flow: "Runnable", arguments: dict[str, Any], glob: Find | None = None) -> Plan:
+    """The plan that a scheduler would make. The arguments go through the codec, as they would on their way there."""
+    flow.signature.check(arguments)
+    codec = flow.app.values
+    received = {name: codec.decode(codec.encode(value, f"argument {name!r}")) for name, value in arguments.items()}
+    return review(flow.name, build(flow, received, reference_only, glob).graph)
+
+
+def build(flow: "Runnable", arguments: dict[str, Any], keep: Keep, glob: Find | None = None) -> Built:
+    builder, result = _run(flow, arguments, keep, glob)
+    graph = Graph(builder.nodes, result, not isinstance(flow, Action) and flow.keep_going, builder.has_files)
+    try:
+        _check(flow.name, builder, graph)
+    except HeadraceError as error:
+        # Noting the line of every call would slow every plan, so only a refused one is built again to find it.
+        culprits = [index for index, node in enumerate(graph.nodes) if node.id == error.data.get("node")]
+        if culprits:
+            _run(flow, arguments, reference_only, glob, (culprits[-1], error))
+        raise
+    return Built(graph, builder.code)
+
+
+def _run(
+    flow: "Runnable",
+    arguments: dict[str, Any],
+    keep: Keep,
+    glob: Find | None,
+    trap: tuple[int, HeadraceError] | None = None,
+) -> tuple[Builder, int]:
+    builder = Builder(flow.app.values, keep, None if isinstance(flow, Action) else flow.placement)
+    builder.trap = trap
+    if glob:
+        builder.glob = glob
+    outer = current_builder.set(builder)
+    try:
+        if isinstance(flow, Action):
+            value = flow.record(builder, flow.usage, arguments)
+        else:
+            value = flow.run_body(builder, arguments)
+        if builder.refusal:
+            raise builder.refusal
+        (parts, uses), _ = builder.returned(value)
+        if parts == (b"", b"") and not uses[0].path:
+            return builder, uses[0].node
+        return builder, builder.add(Node("root:result", Result(), parts, uses))
+    except Exception as error:
+        refusal = builder.refusal or error
+        if isinstance(refusal, RecursionError) and builder.deepest > 20:
+            refusal = too_deep().with_traceback(refusal.__traceback__)
+        if isinstance(refusal, HeadraceError):
+            _point_at_user(refusal, flow)
+            raise refusal from None
+        raise
+    finally:
+        builder.building = False
+        current_builder.reset(outer)
+
+
+def _point_at_user(error: HeadraceError, flow: "Runnable") -> None:
+    if "line" in error.data:
+        return
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [(frame.f_code, line) for frame, line in frames if not is_own(frame)]
+    body = getattr(getattr(flow, "__wrapped__", None), "__code__", None)
+    if body and not places:
+        places = [(body, body.co_firstlineno)]
+    # The deepest frame may be a library's, such as `json.dumps`: the user's own are sorted after those.
+    places.sort(key=lambda place: not place[0].co_filename.startswith(_LIBRARIES))
+    if places:
+        code, line = places[-1]
+        error.data |= {"file": code.co_filename, "line": line}
+        error.message = f"{code.co_filename}:{line}: {error.message}"
+
+
+def _check(flow: str, builder: Builder, graph: Graph) -> None:
+    nodes = graph.nodes
+    if len({node.id for node in nodes}) < len(nodes):
+        seen: set[str] = set()
+        id = next(node.id for node in nodes if node.id in seen or seen.add(node.id))  # type: ignore[func-returns-value]
+        message = f"Two nodes have the id {id!r}. Give each `options(id=...)` in one scope a different one."
+        raise HeadraceError("duplicate_node", message, {"node": id})
+    if builder.named:
+        assign_slots(builder)
+    if graph.has_files:
+        order_by_files(flow, graph)
+        for node in nodes:
+            for earlier in node.behind:
+                builder.loose.pop(earlier, None)
+    for index in builder.loose:
+        raise HeadraceError(
+            "unused_node",
+            f"Nothing uses or waits for `{nodes[index].id}`, so it has no place in the order. Return its result, "
+            "pass it on, wait for it with `with hr.after(...)`, or put the calls in a `with hr.in_order()` block.",
+            {"node": nodes[index].id},
+        )
+    if builder.code:
+        _check_answers_are_used(graph)
+
+
+def _check_answers_are_used(graph: Graph) -> None:
+    """Results and joins only pass a value on, so they use it only if something uses theirs."""
+    results = {index: node.op.last for index, node in enumerate(graph.nodes) if isinstance(node.op, Each)}
+    used = {node.op.last for node in graph.nodes if isinstance(node.op, Poll)}
+    used.add(results.get(graph.result, graph.result))
+    for index in reversed(range(len(graph.nodes))):
+        node = graph.nodes[index]
+        if isinstance(node.op, Wait) and node.op.schema and index not in used:
+            raise HeadraceError(
+                "unused_node",
+                f"Nothing uses the answer to `{node.id}`, so any answer would do, even a no. Decide on it with "
+                "hr.branch, or pass it on. If any signal will do, use hr.wait_for without a type.",
+                {"node": node.id},
+            )
+        if index in used or type(node.op) not in (Result, Join):
+            used.update(results.get(use.node, use.node) for use in node.uses)

@@ -1,0 +1,211 @@
+"""The node format: what a body builds, a store keeps, the state machine executes and a plan is keyed from.
+
+Nodes are in build order, so each comes after those that it names, and every block is a contiguous range.
+Control flow is spelled with nodes too:
+
+    branch:  Arm(True) … Result   Arm(False) … Result   Join
+    catch:   Guard … Result       Rescue … Result       Join
+    each:    Each  Item … Result      (the range after the head is a template, repeated for each leg)
+    poll:    Poll  Item … Result
+"""
+
+from typing import Literal
+
+from headrace_core.packing import Packed
+from headrace_core.plan import Effects
+
+DEFAULT_QUEUE = "default"
+
+Tier = Literal["sealed", "compensable", "irreversible"]
+
+
+class Backoff(Packed):
+    """A `Retry`, as plain data. Classes go by qualified name."""
+
+    attempts: int
+    initial: float
+    factor: float
+    max_delay: float
+    jitter: float
+    expires: float | None = None
+    on: tuple[str, ...] = ()
+    never: tuple[str, ...] = ()
+
+
+class Reuse(Packed):
+    """A `Cache`, as plain data."""
+
+    ttl: float
+    scope: str
+
+
+class Pool(Packed):
+    """A `Limit`, as plain data."""
+
+    name: str
+    concurrency: int | None = None
+    rate: int | None = None
+    per: float = 1.0
+    keyed: bool = False
+
+
+class Call(Packed, tag=0):
+    action: str
+    tier: Tier = "sealed"
+    queue: str = DEFAULT_QUEUE
+    retry: Backoff | None = None
+    timeout: float | None = None
+    cache: Reuse | None = None
+    key: Literal["none", "node", "arguments"] = "none"
+    """Where its idempotency key comes from."""
+    pools: tuple[Pool, ...] = ()
+    kind: str = "step"
+    version: str = ""
+    capabilities: tuple[str, ...] = ()
+    nondeterministic: bool = False
+
+    @property
+    def repeatable(self) -> bool:
+        return self.tier != "irreversible" or self.key != "none"
+
+
+class Apply(Packed, tag=1):
+    code: str
+    name: str
+
+
+class Result(Packed, tag=2):
+    """Gives its input back, once everything in its block has succeeded."""
+
+
+class Arm(Packed, tag=3):
+    """Succeeds if the truth of its input is `when`. Otherwise it is skipped, and so is everything behind it."""
+
+    when: bool
+
+
+class Join(Packed, tag=4):
+    """Gives the one input that succeeded."""
+
+
+class Guard(Packed, tag=5):
+    """Opens the scope of a `catch`, which ends at node `rescue`. No `errors` means any that can be caught."""
+
+    rescue: int
+    errors: tuple[str, ...] = ()
+
+
+class Rescue(Packed, tag=6):
+    """Gives the failure that its scope caught, once that scope has drained and been undone."""
+
+
+class Each(Packed, tag=7):
+    """Repeats the nodes up to `last` for each item of its input."""
+
+    last: int
+    concurrency: int | None = None
+
+
+class Poll(Packed, tag=8):
+    """Repeats the nodes up to `last`, one leg at a time, until one gives `(reading, True)`."""
+
+    last: int
+    every: float
+    attempts: int
+    backoff: str
+    return_last: bool
+
+
+class Item(Packed, tag=9):
+    """What a leg is given."""
+
+
+class Sleep(Packed, tag=10):
+    until: bool = False
+
+
+class Wait(Packed, tag=11):
+    """Waits for a signal or, if it has `attempts`, for the answer to the prompt that is its input."""
+
+    name: str
+    slot: str
+    """Where its signal is kept. Empty if its input is a token that says so."""
+    schema: str = ""
+    """The JSON Schema of its value. Empty for a gate."""
+    timeout: float | None = None
+    attempts: int = 0
+
+
+class Token(Packed, tag=12):
+    name: str
+    slot: str
+    depth: int = 0
+    """How many of the legs around it are around its wait too."""
+
+
+class Child(Packed, tag=13):
+    flow: str
+    keyed: bool = False
+
+
+class Next(Packed, tag=14):
+    """As a round's result, starts the next round."""
+
+    flow: str
+
+
+Op = Call | Apply | Result | Arm | Join | Guard | Rescue | Each | Poll | Item | Sleep | Wait | Token | Child | Next
+
+GLUE = frozenset({Result, Arm, Join, Guard, Rescue, Item, Token, Next})
+"""Ops that users didn't write as steps: they aren't listed, and don't count toward `MAX_NODES`."""
+
+
+class Use(Packed):
+    """The result of another node, read along an encoded path (empty for all of it)."""
+
+    node: int
+    path: bytes = b""
+    optional: bool = False
+    """Whether `MISSING` will do, if the path leads nowhere."""
+
+
+class Files(Packed):
+    effects: Effects
+    conflict: str = "serialize"
+    runtime: str = "delay-rebase"
+    laned: bool = False
+    """Whether another writer of its files may run at the same time."""
+
+
+class Node(Packed):
+    id: str
+    op: Op
+    parts: tuple[bytes, ...] = ()
+    """Its encoded input, cut where the values of `uses` go."""
+    uses: tuple[Use, ...] = ()
+    after: tuple[int, ...] = ()
+    """Nodes that must succeed first."""
+    priority: int | None = None
+    files: Files | None = None
+    behind: tuple[int, ...] = ()
+    """Nodes that files put before it. These edges only order."""
+
+
+class Graph(Packed):
+    nodes: list[Node]
+    result: int
+    keep_going: bool = False
+    has_files: bool = False
+
+
+def subject(op: Op) -> str:
+    """The name of what a node calls or waits for."""
+    match op:
+        case Call():
+            return op.action
+        case Child() | Next():
+            return op.flow
+        case Apply() | Wait() | Token():
+            return op.name
+        case _:
+            return type(op).__name__.lower()

@@ -1,0 +1,166 @@
+"""An app's declarations and settings. It holds no connection, and nothing about it is process-wide."""
+
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import policies
+from headrace_core.flow.action import Action
+from headrace_core.flow.builder import Builder
+from headrace_core.flow.durable_queue import DurableQueue
+from headrace_core.flow.flow import Flow
+from headrace_core.flow.options import ActionOptions, FlowOptions, simple_name
+from headrace_core.identity import keyed_run_id
+from headrace_core.values import Codec, canonical
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+Hook = TypeVar("Hook", bound=Callable[[], object])
+
+Runnable = Flow[..., Any] | Action[..., Any]
+"""An action starts as a flow of one node."""
+
+
+class ActionDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Action[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Action[P, R]: ...
+
+
+class _Actions:
+    """Gives `action` and `declare` one set of overloads."""
+
+    def __init__(self, app: "Registry", *, implemented: bool) -> None:
+        self._app = app
+        self._implemented = implemented
+
+    @overload
+    def __call__(
+        self, fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[ActionOptions]
+    ) -> Action[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /, **options: Unpack[ActionOptions]) -> Action[P, R]: ...
+    @overload
+    def __call__(self, /, **options: Unpack[ActionOptions]) -> ActionDecorator: ...
+    def __call__(self, fn: Any = None, /, **options: Unpack[ActionOptions]) -> Any:
+        if fn is None:
+            return lambda fn: self(fn, **options)
+        return self._app.register(Action(self._app, fn, options, implemented=self._implemented))
+
+
+class Registry:
+    def __init__(
+        self,
+        name: str,
+        *,
+        environment: Mapping[str, object] | None = None,
+        middleware: Sequence[Any] = (),
+        retention: policies.Duration = timedelta(days=7),
+        blobs: str | None = None,
+        cache_bytes: int = 256 * 2**20,
+        max_agents: int = 32,
+    ) -> None:
+        """
+        Args:
+            name: The namespace in the store.
+            environment: What else cached results depend on, such as a compiler's version.
+            middleware: Dramatiq's, run around each attempt.
+            retention: How long a finished run stays.
+            blobs: An fsspec URL for files and for values over 64 KiB. By default they go in the store.
+            cache_bytes: Beyond this, the least recently used results are dropped.
+            max_agents: How many `kind="agent"` nodes may be queued or running at once, across the fleet.
+        """
+        self.name = simple_name("name", name)
+        self.values = Codec()
+        if not isinstance(environment, Mapping | None):
+            raise policies.invalid("environment", environment, 'a dict, such as {"cc": version}')
+        self.environment = dict(environment or {})
+        canonical(self.environment, "`environment`")
+        self.middleware = tuple(middleware)
+        self.retention = policies.seconds("retention", retention)
+        self.blobs = blobs
+        self.cache_bytes = policies.count("cache_bytes", cache_bytes)
+        self.max_agents = policies.count("max_agents", max_agents)
+        self.actions: dict[str, Action[..., Any]] = {}
+        self.flows: dict[str, Flow[..., Any]] = {}
+        self.start_hooks: list[Callable[[], object]] = []
+        self.stop_hooks: list[Callable[[], object]] = []
+        self.action = _Actions(self, implemented=True)
+        """Declare a function, plain or async, as an action."""
+        self.declare = _Actions(self, implemented=False)
+        """Declare an action by its signature alone. Only workers need its `@action.implement`."""
+
+    @overload
+    def flow(self, fn: Callable[P, R], /, **options: Unpack[FlowOptions]) -> Flow[P, R]: ...
+    @overload
+    def flow(self, /, **options: Unpack[FlowOptions]) -> Callable[[Callable[P, R]], Flow[P, R]]: ...
+    def flow(self, fn: Any = None, /, **options: Unpack[FlowOptions]) -> Any:
+        if fn is None:
+            return lambda fn: self.flow(fn, **options)
+        return self.register(Flow(self, fn, options))
+
+    def queue(
+        self, name: str, /, payload: type[T] | Any = Any, result: type[R] | Any = Any, **options: Unpack[ActionOptions]
+    ) -> DurableQueue[T, R]:
+        """Declare a queue of `payload` items. It takes an action's options; `idempotency_key` is given the item."""
+        queue: DurableQueue[T, R] = DurableQueue(self, payload, result, {**options, "name": name})
+        self.register(queue.action)
+        return queue
+
+    def codec(self, type: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:
+        """Let values of `type` travel, as whatever supported value `encode` gives."""
+        self.values.register(type, encode, decode)
+
+    def on_worker_start(self, hook: Hook) -> Hook:
+        """Run a function, plain or async, in each worker process before it takes any task."""
+        self.start_hooks.append(policies.function("hook", hook))
+        return hook
+
+    def on_worker_stop(self, hook: Hook) -> Hook:
+        """Run a function, plain or async, in each worker process after its last task."""
+        self.stop_hooks.append(policies.function("hook", hook))
+        return hook
+
+    def register(self, declared: Runnable) -> Runnable:
+        if self.find(declared.name):
+            raise HeadraceError(
+                "duplicate_implementation",
+                f"App {self.name!r} already has a flow, action or queue called {declared.name!r}. "
+                "Rename one, or give it `name=`.",
+            )
+        if isinstance(declared, Flow):
+            self.flows[declared.name] = declared
+        else:
+            self.actions[declared.name] = declared
+        return declared
+
+    def find(self, name: str) -> Runnable | None:
+        return self.flows.get(name) or self.actions.get(name)
+
+    def runnables(self) -> list[Runnable]:
+        return [*self.flows.values(), *self.actions.values()]
+
+    def prepare(self) -> None:
+        """Resolve all annotations, so that the codec knows every class that they name."""
+        for declared in self.runnables():
+            _ = declared.signature.hints
+
+    def keyed_run_id(self, declared: Runnable, arguments: dict[str, Any]) -> str | None:
+        """The run id that a flow's or a queue's idempotency key gives, if it has one."""
+        if declared.key_function is None or (isinstance(declared, Action) and not declared.keys_runs):
+            return None
+        return keyed_run_id(declared.name, declared.signature.call(declared.key_function, arguments), self.values)
+
+    def check_building(self, builder: Builder, name: str) -> None:
+        if builder.codec is not self.values:
+            message = f"{name!r} belongs to app {self.name!r}, and the flow that calls it to another. Use one App."
+            raise HeadraceError("unresolved_action", message)
+
+    def __fingerprint__(self) -> object:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<app {self.name}>"

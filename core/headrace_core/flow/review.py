@@ -1,0 +1,122 @@
+"""A graph as the compiler's drafts. Keys cost a hash for each node, so they are derived only when someone looks."""
+
+import reprlib
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import graph as ops
+from headrace_core.flow.graph import GLUE, Graph, Node, Op, subject
+from headrace_core.flow.planned import describe
+from headrace_core.plan import Draft, Literal, Material, Pending, Plan, Ref, compile_plan
+from headrace_core.plan.drafts import Input
+from headrace_core.plan.filesets import NO_EFFECTS
+from headrace_core.values import Codec, fill, split_arguments
+
+_HOLE = b"\xd8\x7fa planned value."
+"""A MessagePack extension that no value uses."""
+_POSITIONS = ("last", "rescue", "slot", "depth")
+"""Fields of ops that say where things are, which a key must not depend on."""
+_GATES = (ops.Arm, ops.Guard, ops.Rescue, ops.Item)
+
+_codec = Codec(lenient=True)
+
+
+def review(flow: str, graph: Graph) -> Plan:
+    return compile_plan(flow, flow, list(drafts(graph)))
+
+
+def drafts(graph: Graph) -> Iterator[Draft]:
+    nodes = graph.nodes
+    ids = [node.id for node in nodes]
+    blocks: list[int] = []
+    group: tuple[str, ...] = ()
+    arms: tuple[tuple[str, int], ...] = ()
+    outer: list[tuple[tuple[str, ...], tuple[tuple[str, int], ...]]] = []
+    for index, node in enumerate(nodes):
+        op = node.op
+        if isinstance(op, _GATES):
+            blocks.append(index)
+            outer.append((group, arms))
+            owner = node.id.rpartition(".")[0]
+            group += (nodes[index - 1].id,) if isinstance(op, ops.Item) else (owner, node.id)
+            arms += ((owner, int(not op.when)),) if isinstance(op, ops.Arm) else ()
+        inputs, shown = _inputs(node, ids)
+        waits = (index - 1,) if isinstance(op, ops.Item) else node.after
+        inputs += [Pending(ids[earlier]) for earlier in waits]
+        files = node.files or ops.Files(NO_EFFECTS)
+        yield Draft(
+            node.id,
+            _material(op, inputs),
+            files.effects,
+            kind="control" if type(op) in GLUE else op.kind if isinstance(op, ops.Call) else "step",
+            priority=node.priority or 0,
+            conflict=files.conflict,
+            runtime=files.runtime,
+            arms=arms,
+            label=_label(op, shown),
+            group=group,
+        )
+        if blocks and node.id == ids[blocks[-1]].removesuffix(":item") + ":result":
+            gate = blocks.pop()
+            group, arms = outer.pop()
+            if isinstance(nodes[gate].op, ops.Item):
+                ids[gate - 1] = node.id  # what uses an `each` depends on all of its leg
+
+
+def _material(op: Op, inputs: list[Input]) -> Material:
+    if isinstance(op, ops.Call):
+        body: dict[str, Any] = {"action": op.action, "version": op.version}
+        return Material(body, inputs, op.tier, op.nondeterministic, capabilities=op.capabilities, placement=op.queue)
+    body = {name: value for name, value in asdict(op).items() if name not in _POSITIONS}
+    return Material({"op": type(op).__name__.lower(), **body}, inputs)
+
+
+def _inputs(node: Node, ids: list[str]) -> tuple[list[Input], list[str]]:
+    """A node's inputs, argument by argument, and how to show each argument."""
+    uses = [(ids[use.node], _codec.decode(use.path) if use.path else ()) for use in node.uses]
+    if not node.parts:
+        return [Ref(*use) for use in uses], []
+    whole = fill(node.parts, [_HOLE] * len(uses))
+    arguments = split_arguments(whole) if isinstance(node.op, ops.Call | ops.Child | ops.Next) else {"": whole}
+    inputs: list[Input] = []
+    shown = []
+    taken = 0
+    for name, data in arguments.items():
+        own = uses[taken : taken + data.count(_HOLE)]
+        taken += len(own)
+        if own:
+            sources = ", ".join(describe(id.removeprefix("root."), path) for id, path in own[:2])
+            text = f"<{sources}{', …' * (len(own) > 2)}>"
+            inputs += [Literal(data, name)] * (data != _HOLE) + [Ref(*use, name) for use in own]
+        else:
+            value, text = _literal(data)
+            inputs.append(Literal(value, name))
+        shown.append(f"{name}={text}" if name else text)
+    return inputs, shown
+
+
+def _literal(data: bytes) -> tuple[object, str]:
+    """Only scalars are keyed as themselves: other values would need the user's classes to be encoded again."""
+    try:
+        value = _codec.decode(data) if len(data) <= 4096 else data
+    except HeadraceError:  # it is, or holds, a reference to a blob
+        value = data
+    scalar = value is None or type(value) in (bool, int, float, str)
+    return value if scalar else data, "…" if value is data else reprlib.repr(value)
+
+
+def _label(op: Op, shown: list[str]) -> str:
+    match op:
+        case ops.Arm():
+            return f"{'if' if op.when else 'unless'} {shown[0]}"
+        case ops.Wait():
+            return " ".join(["ask" if op.attempts else "wait for", op.name, *shown])
+        case ops.Apply():
+            return f"{op.name}({shown[0].removeprefix('(').removesuffix(')').removesuffix(',')})"
+        case ops.Child() | ops.Next():
+            return f"{op.flow}.{'child' if isinstance(op, ops.Child) else 'to'}({', '.join(shown)})"
+        case _:
+            return subject(op) if type(op) in GLUE else f"{subject(op)}({', '.join(shown)})"

@@ -1,0 +1,110 @@
+"""A function's parameters: binding arguments to their names, and checking them against their annotations."""
+
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_own
+from headrace_core.values import Checker, Codec
+
+_Kind = inspect.Parameter
+
+
+class Signature:
+    """Arguments are kept by name, in the order of the parameters, however they were passed.
+
+    Annotations are resolved on first use, so they may name classes that are defined further down.
+    """
+
+    def __init__(self, name: str, fn: Callable[..., Any], codec: Codec) -> None:
+        self.name = name
+        self._fn = fn
+        self._codec = codec
+        self._locals = _declaring_locals()
+        self.inspected = inspect.signature(fn)
+        self.parameters = self.inspected.parameters
+        self._names = tuple(self.parameters)
+        self._plain = all(p.kind is _Kind.POSITIONAL_OR_KEYWORD for p in self.parameters.values())
+        self.named = self._names if self._plain else ()
+        """The parameters, if `call` passes them all by name."""
+        self.defaults = {name: p.default for name, p in self.parameters.items() if p.default is not p.empty}
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        if self._plain:
+            if not kwargs and len(args) == len(self._names):
+                return dict(zip(self._names, args, strict=False))
+            if not args and tuple(kwargs) == self._names:
+                return dict(kwargs)
+        try:
+            return self.inspected.bind(*args, **dict(sorted(kwargs.items()))).arguments
+        except TypeError as error:
+            message = f"{self.name}: {error}. It takes ({', '.join(self._names)})."
+            raise HeadraceError("invalid_payload", message) from None
+
+    def call(self, fn: Callable[..., Any], arguments: dict[str, Any], *first: object) -> Any:
+        """Call a function that has these parameters, after any `first` ones of its own."""
+        if self.defaults:
+            arguments = self.defaults | arguments
+        if self._plain:
+            return fn(*first, **arguments)
+        bound = inspect.BoundArguments(self.inspected, arguments)  # type: ignore[arg-type]
+        return fn(*first, *bound.args, **bound.kwargs)
+
+    def check(self, arguments: Mapping[str, Any]) -> None:
+        checkers = self.checkers
+        for name, value in arguments.items():
+            checker, where = checkers[name]
+            checker.check(value, where)
+
+    def coerce(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Read arguments that may come from a client without the app's types."""
+        checkers = self.checkers
+        if self._plain:
+            arguments = self.bind((), arguments)
+        return {name: checkers[name][0].coerce(value, checkers[name][1]) for name, value in arguments.items()}
+
+    @cached_property
+    def checkers(self) -> dict[str, tuple[Checker, str]]:
+        """For each parameter, its checker, and what to call it in a refusal."""
+        return {name: (Checker(self.hints[name]), f"argument {name!r} of {self.name}") for name in self._names}
+
+    @cached_property
+    def result(self) -> Checker:
+        return Checker(self.hints["return"])
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        hints = {"return": self._resolve(self.inspected.return_annotation)}
+        for name, parameter in self.parameters.items():
+            hint = self._resolve(parameter.annotation)
+            if parameter.kind is _Kind.VAR_POSITIONAL:
+                hint = tuple[hint, ...]  # type: ignore[valid-type]
+            elif parameter.kind is _Kind.VAR_KEYWORD:
+                hint = dict[str, hint]  # type: ignore[valid-type]
+            hints[name] = hint
+        for hint in hints.values():
+            self._codec.learn(hint)
+        return hints
+
+    def _resolve(self, annotation: object) -> Any:
+        if annotation is _Kind.empty:
+            return Any
+        module = getattr(inspect.unwrap(self._fn), "__globals__", {})
+        holder = SimpleNamespace(__annotations__={"hint": annotation})
+        try:
+            return typing.get_type_hints(holder, module, self._locals, include_extras=True)["hint"]
+        except NameError:  # imported under TYPE_CHECKING only
+            return Any
+
+
+def _declaring_locals() -> dict[str, Any]:
+    """The names of a function in which an app is declared: postponed annotations can't reach them later."""
+    frame: FrameType | None = sys._getframe()
+    while frame and is_own(frame):
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame and frame.f_locals is not frame.f_globals else {}

@@ -1,0 +1,34 @@
+"""How long sleeps, polls and retries wait."""
+
+import math
+from datetime import datetime
+
+from headrace_core.flow import policies
+from headrace_core.flow.graph import Backoff, Poll
+
+
+def wake_time(value: object, until: bool, now: float) -> float:
+    if not until:
+        return now + policies.seconds("duration", value, zero=True, code="invalid_deadline")
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise policies.invalid("until", value, "a datetime with a time zone", "invalid_deadline")
+    return value.timestamp()
+
+
+def poll_wait(poll: Poll, attempt: int) -> float:
+    """The wait after an attempt, counted from 1."""
+    if poll.backoff == "exponential":
+        return _grown(poll.every, 2, attempt - 1)
+    return poll.every * (attempt if poll.backoff == "linear" else 1)
+
+
+def retry_wait(policy: Backoff, attempt: int, chance: float) -> float:
+    """The wait after an attempt, counted from 1. `chance` is from 0 to 1."""
+    return min(_grown(policy.initial, policy.factor, attempt - 1), policy.max_delay) * (1 - policy.jitter * chance)
+
+
+def _grown(first: float, factor: float, times: int) -> float:
+    try:
+        return first * math.pow(factor, times)
+    except OverflowError:
+        return math.inf if first else 0

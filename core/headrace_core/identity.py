@@ -1,0 +1,94 @@
+"""Run ids, idempotency keys and tokens. Processes that didn't make them read them, so each is a fixed format."""
+
+import hmac
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Mapping
+
+import msgspec
+
+from headrace_core.errors import HeadraceError
+from headrace_core.packing import Packed, pack
+from headrace_core.plan.hashing import tagged_hash
+from headrace_core.values import Codec, canonical
+
+_ID_LENGTH = 32
+_MAC_BYTES = 16
+
+
+def keyed_run_id(flow: str, key: object, codec: Codec) -> str:
+    return tagged_hash("keyed-run", flow.encode(), _canonical_key(key, codec))[:_ID_LENGTH]
+
+
+def derived_run_id(flow: str, arguments: Mapping[str, object], codec: Codec) -> str:
+    try:
+        form = canonical(dict(arguments), "the payload", codec)
+    except HeadraceError as error:
+        message = f"No run id can be derived from this payload. {error.message} Or give an explicit run_id."
+        raise HeadraceError("run_id_required", message, error.data) from None
+    return tagged_hash("derived-run", flow.encode(), form)[:_ID_LENGTH]
+
+
+def payload_digest(arguments: Mapping[str, object], codec: Codec) -> str:
+    """Tells whether two starts under one id asked for the same thing."""
+    try:
+        form = canonical(dict(arguments), "the payload", codec)
+    except HeadraceError:
+        form = codec.encode(dict(arguments))
+    return tagged_hash("payload", form)[:_ID_LENGTH]
+
+
+def holder(secret: bytes, round: int) -> str:
+    """Names one round of one run, for all time."""
+    return f"{secret.hex()}/{round}"
+
+
+def node_key(holder: str, node: str) -> str:
+    return tagged_hash("node-key", holder.encode(), node.encode())[:_ID_LENGTH]
+
+
+def idempotency_key(key: object, codec: Codec) -> str:
+    """Printable text stays as the user wrote it, since an outside system may know it already."""
+    if type(key) is str and key and key.isprintable():
+        return key
+    return tagged_hash("idempotency-key", _canonical_key(key, codec))[:_ID_LENGTH]
+
+
+def _canonical_key(key: object, codec: Codec) -> bytes:
+    if key is None or (type(key) is str and not key):
+        raise HeadraceError(
+            "uncanonical_idempotency_key",
+            f"The idempotency key is {key!r}, which would make unrelated work one. Give a value that identifies it.",
+            {"path": "the idempotency key"},
+        )
+    try:
+        return canonical(key, "the idempotency key", codec)
+    except HeadraceError as error:
+        raise HeadraceError("uncanonical_idempotency_key", error.message, error.data) from None
+
+
+class Address(Packed):
+    """What a token stands for."""
+
+    run: str
+    round: int
+    slot: str
+    attempt: int = 1
+
+
+def make_token(address: Address, secret: bytes) -> str:
+    body = pack(address)
+    return urlsafe_b64encode(body + hmac.digest(secret, body, "sha256")[:_MAC_BYTES]).decode().rstrip("=")
+
+
+def read_token(token: object, secret: bytes | None = None) -> Address:
+    """Where a token points. Only with the run's `secret` does this prove that the run issued it."""
+    if isinstance(token, str):
+        try:
+            address = msgspec.msgpack.decode(urlsafe_b64decode(token + "==")[:-_MAC_BYTES], type=Address)
+            if secret is None or hmac.compare_digest(make_token(address, secret), token):
+                return address
+        except (ValueError, TypeError, RecursionError, msgspec.DecodeError):
+            pass
+    raise HeadraceError(
+        "token_invalid", "That is not a token of any current run. Copy it whole from hr.token() or run.status()."
+    )

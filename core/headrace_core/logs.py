@@ -1,0 +1,55 @@
+"""Logging for services: readable on a terminal, JSON anywhere else."""
+
+import logging
+import sys
+from typing import TYPE_CHECKING, Any, cast
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+
+def logger(**context: object) -> "FilteringBoundLogger":
+    """Where the program has configured structlog, that applies. Otherwise events go to the `headrace` logger.
+
+    So a program that embeds Headrace keeps its standard output, and by default sees only warnings.
+    """
+    import structlog
+
+    if structlog.is_configured():
+        return cast("FilteringBoundLogger", structlog.get_logger("headrace", **context))
+    processors: list[Any] = [
+        structlog.stdlib.filter_by_level,
+        structlog.processors.format_exc_info,
+        structlog.processors.KeyValueRenderer(key_order=["event"]),
+    ]
+    wrapped = structlog.wrap_logger(logging.getLogger("headrace"), processors, structlog.stdlib.BoundLogger)
+    return cast("FilteringBoundLogger", wrapped.bind(**context))
+
+
+def configure_logging(level: str = "info") -> None:
+    """For a process that Headrace's command line owns. Everything goes to standard error, libraries' records too."""
+    import structlog
+
+    threshold = logging.getLevelNamesMapping()[level.upper()]
+    terminal = sys.stderr.isatty()
+    stamps: list[Any] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
+    ]
+    # Plain tracebacks, because the rich ones print local variables, and those may hold a password.
+    renderers: list[Any] = (
+        [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, repr_native_str=True)]
+        if terminal
+        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    )
+    structlog.configure(
+        processors=[*stamps, *renderers],
+        wrapper_class=structlog.make_filtering_bound_logger(threshold),
+        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    handler = logging.StreamHandler()
+    formatter = structlog.stdlib.ProcessorFormatter
+    handler.setFormatter(formatter(processors=[formatter.remove_processors_meta, *renderers], foreign_pre_chain=stamps))
+    logging.basicConfig(level=threshold, handlers=[handler])

@@ -1,0 +1,268 @@
+"""Everything that travels through inboxes, queues and channels. Values in them are encoded, and stay so."""
+
+from typing import Literal
+
+import msgspec
+
+from headrace_core.errors import Failure
+from headrace_core.flow.graph import Pool
+from headrace_core.packing import Packed
+from headrace_core.plan import Effects
+
+RunState = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
+FINISHED: tuple[RunState, ...] = ("succeeded", "failed", "cancelled")
+
+
+class ToRun(Packed):
+    run: str
+
+
+class Submission(ToRun, tag=0):
+    """Starts a run, and stays with it as its origin."""
+
+    secret: bytes
+    """Random. Tokens and per-node keys derive from it, so a reused run id shares none with its predecessor."""
+    flow: str
+    arguments: bytes
+    channel: str = ""
+    """Where the outcome is pushed."""
+    priority: int = 0
+    payload: str = ""
+    """If the run's id was chosen or derived: the digest by which a second start is joined or refused."""
+    parent: str = ""
+    untyped: bool = False
+    """Sent by a client without the app's code, so its arguments have yet to be read as the flow's types."""
+    delay: float = 0
+    deadline: float | None = None
+    approval: bool = False
+    tags: tuple[str, ...] = ()
+    workspace: bytes = b""
+    """A packed `Manifest`, or a reference to one."""
+    trace: dict[str, str] | None = None
+
+
+# From workers
+
+
+class AboutTask(ToRun):
+    task: bytes
+
+
+class Done(AboutTask, tag=1):
+    value: bytes
+    seconds: float
+    cacheable: bool = False
+    """Whether the code that ran had the task's fingerprint, before and after, and kept to its declared files."""
+    changes: bytes = b""
+    """Packed `Changes`, or a reference to them."""
+    notes: tuple[str, ...] = ()
+    """How it strayed from an `expected` boundary."""
+
+
+class Failed(AboutTask, tag=2):
+    failure: Failure
+    seconds: float = 0
+    delay: float | None = None
+    """What `Retry.delay` asked for."""
+
+
+class Started(AboutTask, tag=3):
+    """Sent before a `marked` task starts, and for any other once it has lasted a while. Again with each progress."""
+
+    worker: str
+    seconds: float = 0
+    progress: tuple[float, float | None] | None = None
+
+
+class Returned(AboutTask, tag=4):
+    """The task never started: a worker handed it back, or it was recalled from its lane."""
+
+
+class Lost(AboutTask, tag=5):
+    """The worker that had claimed it is dead."""
+
+
+# From clients
+
+
+class Request(ToRun):
+    """Gets a `Reply` on `channel`. It may arrive twice."""
+
+    channel: str
+    id: str
+
+
+class Cancel(Request, tag=6):
+    parent: str = ""
+    """From a parent, it only applies to a run that this parent started."""
+
+
+class Pause(Request, tag=7):
+    paused: bool
+
+
+class Approve(Request, tag=8):
+    digest: str
+
+
+class Signal(Request, tag=9):
+    """Settles a wait, found by `token` if there is one and else by `name`."""
+
+    name: str
+    token: str
+    value: bytes
+    failure: Failure | None = None
+
+
+class Rerun(Request, tag=10):
+    replan: bool = False
+    parent: str = ""
+
+
+class Settle(Request, tag=11):
+    node: str
+    value: bytes
+    failure: Failure | None = None
+
+
+class Watch(ToRun, tag=12):
+    """Asks for the outcome on one more channel."""
+
+    channel: str
+
+
+# Between schedulers
+
+
+class Follow(ToRun, tag=13):
+    """A parent's node asks for a `ChildEnded`."""
+
+    parent: str
+    task: bytes
+    flow: str
+    payload: str
+
+
+class ChildEnded(AboutTask, tag=14):
+    state: RunState
+    value: bytes = b""
+    failure: Failure | None = None
+    changes: bytes = b""
+
+
+class Probe(ToRun, tag=15):
+    """Passed down from each run to the children that it waits for. If it comes back, they wait on each other."""
+
+    path: tuple[str, ...]
+    task: bytes
+
+
+class Granted(AboutTask, tag=16):
+    """A gate's answer to the ticket in `task`. Not `held` means: look again, what you waited for is there."""
+
+    held: bool = True
+
+
+class Expire(ToRun, tag=17):
+    """Delete the run, if it finished no later than `before`."""
+
+    before: float
+    tombstone: bool = False
+
+
+class Continue(ToRun, tag=18):
+    """The run has more to do than one commit may carry, or a timer is due."""
+
+
+class ToGate(Packed):
+    gate: str
+
+
+class Acquire(ToGate, tag=19):
+    ticket: bytes
+    pool: Pool
+    priority: int = 0
+
+
+class Release(ToGate, tag=20):
+    ticket: bytes
+    published: bool = False
+    """A memo lock's result is now in the cache, so all waiters may look again."""
+
+
+class Refill(ToGate, tag=21):
+    """A rate's window has moved on."""
+
+
+Event = (
+    Submission | Done | Failed | Started | Returned | Lost | Cancel | Pause | Approve | Signal | Rerun | Settle | Watch
+    | Follow | ChildEnded | Probe | Granted | Expire | Continue | Acquire | Release | Refill
+)  # fmt: skip
+
+
+# To workers
+
+
+class TaskFiles(Packed):
+    effects: Effects
+    reads: bytes
+    """A packed `Manifest` of the files to lay out, or a reference to one."""
+
+
+class Task(Packed, tag=32):
+    id: bytes
+    run: str
+    node: str
+    action: str
+    arguments: bytes
+    holder: str
+    """The owner that holds the blobs of its result. With `node`, it identifies the node for all time."""
+    attempt: int = 1
+    fingerprint: str = ""
+    """Set if the result is to be cached."""
+    key: str = ""
+    """The idempotency key, where it isn't the node's own."""
+    timeout: float | None = None
+    marked: bool = False
+    """Irreversible: the store must confirm its `Started` before it starts."""
+    alone: bool = False
+    """It was there when two workers died, so nothing else may share its process."""
+    role: Literal["call", "undo", "merge"] = "call"
+    result: bytes = b""
+    """For an undo: the encoded result to undo."""
+    files: TaskFiles | None = None
+    trace: dict[str, str] | None = None
+
+
+# To clients
+
+
+class Outcome(Packed, tag=33):
+    run: str
+    state: RunState
+    value: bytes = b""
+    failure: Failure | None = None
+
+
+class Reply(Packed, tag=34):
+    request: str
+    verdict: str
+    """A word such as "accepted" or, with a `refusal`, its code."""
+    refusal: str = ""
+
+
+unpack_event = msgspec.msgpack.Decoder(Event).decode
+unpack_task = msgspec.msgpack.Decoder(Task).decode
+unpack_submission = msgspec.msgpack.Decoder(Submission).decode
+unpack_notices = msgspec.msgpack.Decoder(list[Outcome | Reply]).decode
+
+_NEWEST_TAG = 34
+
+
+def is_newer(data: bytes) -> bool:
+    """Whether a message that can't be unpacked is of a kind that a later release added, rather than damaged."""
+    try:
+        tag = msgspec.msgpack.decode(data, type=list[object])[0]
+    except (msgspec.DecodeError, IndexError):
+        return False
+    return type(tag) is int and tag > _NEWEST_TAG

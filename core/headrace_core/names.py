@@ -1,0 +1,75 @@
+"""What things are called in the store."""
+
+from zlib import crc32
+
+from headrace_core.messages import RunState
+
+PARTITIONS = tuple(f"p{number}" for number in range(16))
+"""Each is an inbox, with an index of timers. Their number is part of the store's format."""
+
+FLOWS = "flows"
+"""An index of every flow that has had a run."""
+STUCK = "stuck"
+"""An index of the runs whose own code made a scheduler hang or die."""
+PARKED = "parked"
+"""A record of the messages that wait for a newer scheduler."""
+
+_TASK_PREFIX = 14
+
+
+def partition(name: str) -> str:
+    """Where the messages for a run or a gate go."""
+    return PARTITIONS[crc32(name.encode()) % len(PARTITIONS)]
+
+
+def run_record(run: str) -> str:
+    return "run:" + run
+
+
+def run_of(record: str) -> str:
+    return record.removeprefix("run:")
+
+
+def gate_record(gate: str) -> str:
+    return "gate:" + gate
+
+
+def timers(partition: str) -> str:
+    """An index of run and gate records, by when they wake."""
+    return "timers:" + partition
+
+
+def runs_index(flow: str, state: RunState) -> str:
+    """An index of run records. Queued and running ones share one, which saves every run a move."""
+    return f"runs:{'running' if state == 'queued' else state}:{flow}"
+
+
+def tag_index(tag: str) -> str:
+    return "tag:" + tag
+
+
+def code_record(fingerprint: str) -> str:
+    return "code:" + fingerprint
+
+
+def lane(queue: str, action: str, tier: str) -> str:
+    """A worker serves only the lanes of the actions that it has, under the tier that it has them."""
+    return f"{queue}/{action}/{tier}"
+
+
+def queue_of(lane: str) -> str:
+    return lane.partition("/")[0]
+
+
+def task_id(order: bytes, salt: bytes, run: str) -> bytes:
+    """Eight bytes of time, six random ones, and the run: enough to recover a task whose data is damaged."""
+    return order + salt + run.encode()
+
+
+def task_run(task: bytes) -> str:
+    return task[_TASK_PREFIX:].decode()
+
+
+def task_time(task: bytes) -> float:
+    """When the task first joined its lane."""
+    return int.from_bytes(task[:8]) / 1e6

@@ -1,0 +1,164 @@
+"""What the store keeps of runs, cached results and live processes."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from headrace_core.errors import Failure
+from headrace_core.flow.graph import Graph
+from headrace_core.messages import Follow, RunState
+from headrace_core.packing import Packed
+
+# The fields of a run's record, beside the submission that it began with.
+HEADER = "h"
+GRAPH = "g"
+"""A packed `Graph`, or a reference to one."""
+NODE = "n"
+"""Followed by the node's address: its index, after the index and leg number of each `each` or `poll` around it."""
+SIGNAL = "s"
+"""Followed by the slot."""
+HALT = "x"
+"""Written by `cancel` itself, so that no irreversible attempt starts while the request waits for a scheduler."""
+
+NodeState = Literal["pending", "queued", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
+SETTLED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
+
+
+class Header(Packed):
+    state: RunState
+    created: float
+    ended: float | None = None
+    value: bytes = b""
+    failure: Failure | None = None
+    round: int = 0
+    flow: str = ""
+    """With `arguments` and `workspace`: what this round was started with. In round 0 the submission says."""
+    arguments: bytes = b""
+    workspace: bytes = b""
+    hold: Literal["", "timer", "approval", "flow"] = ""
+    """What keeps the round from beginning."""
+    due: float | None = None
+    """When to look at `hold` again."""
+    paused: bool = False
+    digest: str = ""
+    """Of the plan that needs, or got, approval."""
+    deadline: float | None = None
+    stop: Failure | None = None
+    """Why the run as a whole must end: it was cancelled, or ran out of time."""
+    timer: float | None = None
+    """When the run is listed to wake."""
+    channels: tuple[str, ...] = ()
+    followers: tuple[Follow, ...] = ()
+    changes: bytes = b""
+    """What its rounds have done to the workspace so far: packed `Changes`, or a reference to them."""
+    request: str = ""
+    """The last retry or settlement, so that a repeat of it is recognised."""
+    expired: bool = False
+    """All but this header is gone."""
+
+
+class Basis(Packed):
+    """What a dispatch key was made from, in short digests, so that a miss can be explained."""
+
+    fingerprint: str
+    arguments: dict[str, bytes]
+    files: dict[str, str]
+
+
+class NodeRecord(Packed):
+    state: NodeState = "pending"
+    attempts: int = 0
+    ready: float | None = None
+    task: bytes = b""
+    """The task, ticket or child that it has out."""
+    started: float | None = None
+    ended: float | None = None
+    value: bytes = b""
+    cached: bool = False
+    dispatch: str = ""
+    """Its key in the cache."""
+    failure: Failure | None = None
+    """Why it failed, or why its last attempt did."""
+    reason: str = ""
+    """What it waits for: timer, retry, signal, person, child, limit, lock or plan_drift."""
+    name: str = ""
+    """The slot, gate or child run behind `reason`."""
+    due: float | None = None
+    legs: int = 0
+    """How many an `each` or a `poll` has opened."""
+    basis: Basis | None = None
+    gates: tuple[tuple[str, bytes], ...] = ()
+    """The gates that it holds, each with its ticket."""
+    worker: str = ""
+    progress: tuple[float, float | None] | None = None
+    losses: int = 0
+    key: str = ""
+    prompt: str = ""
+    undo: Literal["", "running", "done", "failed"] = ""
+    undo_attempts: int = 0
+    life: int = 0
+    """How many times it was undone and then run anew."""
+    spent: int = 0
+    """The attempts from before the run was last retried, which its retry policy doesn't count."""
+    evidence: bytes = b""
+    """The result that arrived after the outcome had been declared unknown."""
+    changes: bytes = b""
+    version: int = 0
+    """Of the workspace: as its attempt saw it and, once it has succeeded, as it left it."""
+    rebases: int = 0
+    notes: tuple[str, ...] = ()
+
+
+class Kept(Packed):
+    """A signal, from its arrival until its round ends."""
+
+    request: str
+    value: bytes
+    failure: Failure | None = None
+    checked: bool = False
+    carried: bool = False
+    """Sent by name and not yet used, so it outlives the round."""
+
+
+class CacheEntry(Packed):
+    value: bytes
+    changes: bytes
+    action: str
+    run: str
+    created: float
+    expires: float
+
+
+class Code(Packed):
+    """The identity of a cached action in one process."""
+
+    fingerprint: str
+    parts: dict[str, str]
+
+
+class FlowAdvert(Packed):
+    """What a client without the app's code needs to start a flow."""
+
+    parameters: dict[str, dict[str, Any]]
+    """The JSON Schema of each, in order."""
+    required: tuple[str, ...]
+    keyed: bool = False
+
+
+class Advert(Packed):
+    role: Literal["scheduler", "worker"]
+    host: str
+    pid: int
+    version: str
+    lanes: tuple[str, ...] = ()
+    slots: int = 0
+    code: dict[str, Code] = {}  # noqa: RUF012  (msgspec copies an empty default)
+    flows: dict[str, FlowAdvert] = {}  # noqa: RUF012
+
+
+unpack_header = msgspec.msgpack.Decoder(Header).decode
+unpack_graph = msgspec.msgpack.Decoder(Graph).decode
+unpack_node = msgspec.msgpack.Decoder(NodeRecord).decode
+unpack_kept = msgspec.msgpack.Decoder(Kept).decode
+unpack_code = msgspec.msgpack.Decoder(Code).decode
+unpack_advert = msgspec.msgpack.Decoder(Advert).decode

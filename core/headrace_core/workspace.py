@@ -1,0 +1,64 @@
+"""A run's files: a map from path to content digest, which nodes read from and change."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable, Mapping
+
+import msgspec
+
+from headrace_core.packing import Packed, stow, unstow
+from headrace_core.plan.filesets import Declared, covers, expand, literal_prefixes
+
+
+class File(Packed):
+    digest: str
+    size: int
+    executable: bool = False
+
+
+Manifest = dict[str, File]
+Changes = dict[str, File | None]
+"""`None` removes the file."""
+
+_unpack = msgspec.msgpack.Decoder(Changes).decode
+
+
+def stow_files(files: Mapping[str, File | None], keep: Callable[[bytes], bytes]) -> bytes:
+    return stow(dict(sorted(files.items())), keep) if files else b""
+
+
+def unstow_files(data: bytes, load: Callable[[str], bytes]) -> Changes:
+    return _unpack(unstow(data, load)) if data else {}
+
+
+class Workspace:
+    """Finding files costs as much as the folders searched, not as the whole workspace."""
+
+    def __init__(self, files: Mapping[str, File | None]) -> None:
+        self.files: Manifest = {path: file for path, file in files.items() if file}
+        self._paths = sorted(self.files)
+
+    def select(self, entries: Iterable[Declared]) -> Manifest:
+        """The files that checked entries cover, in sorted order."""
+        found: set[str] = set()
+        for entry in expand(entries):
+            if isinstance(entry, str):
+                found.update([entry] if entry in self.files else [])
+            else:
+                for folder in literal_prefixes(entry):
+                    found.update(path for path in self._under(folder) if covers(entry, path))
+        return {path: self.files[path] for path in sorted(found)}
+
+    def change(self, changes: Mapping[str, File | None]) -> None:
+        for path, file in changes.items():
+            if file:
+                if path not in self.files:
+                    insort(self._paths, path)
+                self.files[path] = file
+            elif self.files.pop(path, None):
+                del self._paths[bisect_left(self._paths, path)]
+
+    def _under(self, folder: str) -> list[str]:
+        if not folder:
+            return self._paths
+        # "0" is the character after "/".
+        return self._paths[bisect_left(self._paths, folder) : bisect_left(self._paths, folder + "0")]
