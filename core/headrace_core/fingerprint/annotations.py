@@ -7,8 +7,9 @@ from typing import Annotated, Any, ForwardRef, Literal, get_args, get_origin
 from headrace_core.fingerprint.code import summarise
 from headrace_core.fingerprint.graph import Node
 from headrace_core.fingerprint.names import Scope
-from headrace_core.fingerprint.origin import find, namespace_of, place
-from headrace_core.fingerprint.walk import Walk, defining_namespace
+from headrace_core.fingerprint.origin import namespace_of
+from headrace_core.fingerprint.subclasses import link_subclasses
+from headrace_core.fingerprint.walk import Walk
 
 _HOLDERS = {
     "NewType": ("__supertype__",),
@@ -75,33 +76,3 @@ def _read_text(scope: Scope, text: str) -> Iterator[tuple[Any, Scope]]:
         yield value, scope._replace(namespace=namespace)
     if "Literal" not in code.co_names:
         yield [constant for constant in code.co_consts if type(constant) in (str, tuple)], scope
-
-
-def link_subclasses(walk: Walk, parent: Node, base: type) -> None:
-    def fill(node: Node) -> None:
-        every = type.__subclasses__(base)
-        found = _subclasses(base)
-        walk.watch.probe(lambda: type.__subclasses__(base) == every or _subclasses(base) == found)
-        for subclass in found:
-            walk.link(node, subclass)
-            link_subclasses(walk, node, subclass)
-
-    parent.add(walk.node((base, "subclasses"), fill))
-
-
-def _subclasses(base: type) -> list[type]:
-    """Without parametrised generics, which appear on use, and replaced classes, which linger until collected."""
-    found = [
-        subclass
-        for subclass in type.__subclasses__(base)
-        if "[" not in subclass.__name__ and not _is_replaced(subclass)
-    ]
-    return sorted(found, key=lambda subclass: (subclass.__qualname__, place(defining_namespace(subclass))))
-
-
-def _is_replaced(cls: type) -> bool:
-    """`dataclass(slots=True)` replaces a class with one that shares its annotations."""
-    successor = find(cls.__module__, cls.__qualname__)
-    if not isinstance(successor, type) or successor is cls:
-        return False
-    return "__slots__" in vars(successor) and "__slots__" not in vars(cls)

@@ -7,10 +7,10 @@ from functools import partial
 from types import MappingProxyType, MethodType
 from typing import Any
 
-from headrace_core.fingerprint.annotations import link_subclasses
 from headrace_core.fingerprint.graph import Blame, Node, digests
 from headrace_core.fingerprint.objects import describe
 from headrace_core.fingerprint.origin import STDLIB, library_of
+from headrace_core.fingerprint.subclasses import link_subclasses
 from headrace_core.fingerprint.walk import Codecs, Walk
 from headrace_core.fingerprint.watch import Watch
 

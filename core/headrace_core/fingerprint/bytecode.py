@@ -92,6 +92,9 @@ def drop(op: Op) -> None:
 
 def canonical(ops: list[Op]) -> list[tuple[object, ...]]:
     """The reachable instructions, numbered in the order that a walk meets them. Each `arg` must be packable."""
+    for op, following in pairwise(ops):
+        if op.name == following.name == "STORE_FAST" and op.arg == following.arg:
+            op.name, op.arg = "POP_TOP", None
     live = [made for op in ops if op.name not in _GOTOS for made in _unswap(op)]
     for op in live:
         op.next, op.jump, op.handler = _land(op.next), _land(op.jump), _land(op.handler)

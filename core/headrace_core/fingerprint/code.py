@@ -44,6 +44,8 @@ class Import(NamedTuple):
     variable: str
     binds_top: bool
     """`import a.b` binds `a`, where `import a.b as c` binds `a.b`."""
+    escapes: bool
+    """The variable is `global` or `nonlocal`, so other code may use it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +76,8 @@ def summarise(code: CodeType) -> Summary:
 def _summarise(code: CodeType) -> Summary:
     ops = decode(code)
     outer = [_read(ops, at) for at, op in enumerate(ops) if op.name in _GLOBAL_LOADS]
-    inner = [_read(ops, at) for at, op in enumerate(ops) if op.name in _LOCAL_LOADS]
-    imports = [found for at, op in enumerate(ops) if op.name == "IMPORT_NAME" for found in _imports(ops, at)]
+    inner = [_read(ops, at) for at, op in enumerate(ops) if _reads_local(op, code)]
+    imports = [found for at, op in enumerate(ops) if op.name == "IMPORT_NAME" for found in _imports(ops, at, code)]
     docs = _drop_class_notes(ops)
     names = {op.arg for op in ops if type(op.arg) is str and op.name.startswith("LOAD_")}
     for op in ops:
@@ -94,6 +96,11 @@ def _summarise(code: CodeType) -> Summary:
     header = parameters, code.co_argcount, code.co_posonlyargcount, code.co_flags & _CALLING_FLAGS, code.co_freevars
     digest = sha256(pack((header, canonical(ops)))).digest()
     return Summary(digest, _in_order(outer), _in_order(inner), _in_order(imports), frozenset(names), tuple(docs))
+
+
+def _reads_local(op: Op, code: CodeType) -> bool:
+    """From 3.13, `LOAD_FAST` also hands a cell to a nested function, which isn't a use of its value."""
+    return op.name in _LOCAL_LOADS and not (op.name == "LOAD_FAST" and op.arg in code.co_cellvars + code.co_freevars)
 
 
 def _in_order(found: list[_Found]) -> tuple[_Found, ...]:
@@ -147,8 +154,9 @@ def _is_whole_argument(load: Op) -> bool:
     return False
 
 
-def _imports(ops: list[Op], start: int) -> Iterator[Import]:
+def _imports(ops: list[Op], start: int, code: CodeType) -> Iterator[Import]:
     module, level, members = ops[start].arg, ops[start - 2].arg, ops[start - 1].arg
-    stores = (ops[at].arg for at in range(start, len(ops)) if ops[at].name.startswith("STORE_"))
-    for member, variable in zip(members or [None], stores, strict=False):
-        yield Import(module, level, member, variable, ops[start + 1].name != "IMPORT_FROM")
+    stores = (ops[at] for at in range(start, len(ops)) if ops[at].name.startswith("STORE_"))
+    for member, store in zip(members or [None], stores, strict=False):
+        escapes = store.name in ("STORE_GLOBAL", "STORE_NAME") or store.arg in code.co_freevars
+        yield Import(module, level, member, store.arg, ops[start + 1].name != "IMPORT_FROM", escapes)

@@ -67,7 +67,9 @@ def needed_place(fn: FunctionType) -> str:
 
 
 def describe_function(walk: Walk, node: Node, fn: FunctionType) -> None:
-    if (library := walk.library(fn.__globals__)) is not None:
+    if fn.__code__.co_filename.startswith("<attrs generated") and fn.__name__ == "__hash__":
+        node.say("hash of the fields")  # Its code holds a number that depends on the hash seed.
+    elif (library := walk.library(fn.__globals__)) is not None:
         _describe_foreign(walk, node, fn, library)
     elif walk.shallow:
         node.say("function", summarise(fn.__code__).digest, needed_place(fn))
@@ -149,8 +151,11 @@ def _describe_foreign(walk: Walk, node: Node, fn: FunctionType, library: Library
     elif fn.__code__.co_qualname == "singledispatch.<locals>.wrapper":
         walk.link(node, vars(fn)["registry"])
     else:
-        if "__wrapped__" in vars(fn):
-            walk.link(node, walk.watch.key(vars(fn), "__wrapped__"))
+        # It may be generated. Of its attributes, mutable ones are taken for the decorator's statistics.
+        node.say(summarise(fn.__code__).digest)
+        for name, value in list(vars(fn).items()):
+            if name == "__wrapped__" or walk.atom(value) is not None:
+                walk.link(node, name, walk.watch.key(vars(fn), name))
         # A decorator's locks and connections are its own business. `repr_running` holds the calls under way.
         cells = [_contents(walk, cell) for name, cell in _cells(fn) if name != "repr_running"]
         for value in (*cells, *_defaults(fn)):

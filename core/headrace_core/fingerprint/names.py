@@ -28,7 +28,7 @@ _MODULE_NOTES = {
 _OPEN_DOORS = "os", "sys", "importlib", "builtins"
 """The standard modules through which code reaches things that count."""
 _SEES_ALL_GLOBALS = {id(builtins.globals), id(builtins.eval), id(builtins.exec)}
-_ENVIRONMENT = {id(os.environ), id(os.getenv)}
+ENVIRONMENT = {id(vars(os)[name]) for name in ("environ", "environb", "getenv", "getenvb") if name in vars(os)}
 _IMPORTERS = {id(importlib.import_module), id(builtins.__import__)}
 
 
@@ -57,7 +57,7 @@ class Scope(NamedTuple):
         if statement.binds_top:
             module = sys.modules[name.partition(".")[0]]
         prefix = (statement.member,) if statement.member else ()
-        for read in reads:
+        for read in [Read(statement.variable)] if statement.escapes else reads:
             if read.name == statement.variable:
                 self.follow(module, read._replace(path=prefix + read.path))
 
@@ -65,7 +65,7 @@ class Scope(NamedTuple):
         """Handle what counts by how it is used, rather than by its value. False if this is no such thing."""
         if issubclass(type(value), ModuleType):
             self._read_module(value, read)
-        elif id(value) in _ENVIRONMENT:
+        elif id(value) in ENVIRONMENT:
             self._read_environment(read)
         elif id(value) in _SEES_ALL_GLOBALS:
             self._link_whole(self.namespace)
@@ -96,7 +96,7 @@ class Scope(NamedTuple):
         walk, namespace = self.walk, namespace_of(module)
         library = walk.library(namespace)
         rest = read._replace(name=read.path[0], path=read.path[1:]) if read.path else None
-        if rest is None or (library is None and _is_compiled(namespace)):
+        if rest is None or (library is None and is_compiled(namespace)):
             walk.link(self.node, module)
         elif library is None:
             self._read_from(namespace, rest)
@@ -148,9 +148,11 @@ class Scope(NamedTuple):
     def _read_computed_module(self, read: Read) -> None:
         if read.key_global == "__name__":
             self._link_whole(self.namespace)
-        elif (key := self._key(read)) is not None:
-            name = self._absolute(key)
+        elif (key := self._key(read)) is not None and not (name := self._absolute(key)).startswith("."):
             self.walk.link(self.node, self._import(name, name))
+            if read.name == "__import__":
+                top = name.partition(".")[0]
+                self.walk.link(self.node, self._import(top, top))
         elif self.user:
             raise HeadraceError(
                 "unfingerprintable",
@@ -170,7 +172,7 @@ class Scope(NamedTuple):
         """The module, if it is the user's and loads. A library is only named."""
         walk, top = self.walk, name.partition(".")[0]
         library = library_to_import(wanted) if top and top != walk.home else None
-        if library is not None and name not in _OPEN_DOORS:
+        if library is not None and top not in _OPEN_DOORS:
             walk.link_library(self.node, library)
             return None
         fresh = name not in sys.modules
@@ -190,8 +192,8 @@ class Scope(NamedTuple):
 
 def link_global(walk: Walk, parent: Node, namespace: Mapping[str, Any], name: str, value: Any, user: str) -> None:
     blame = Blame("global", name, user) if user else None
-    defined = issubclass(type(value), type | FunctionType | ModuleType | BuiltinFunctionType | LRU_WRAPPER)
-    if defined or value is ABSENT:
+    builtin = type(value) is BuiltinFunctionType and isinstance(value.__self__, ModuleType | None)
+    if builtin or value is ABSENT or issubclass(type(value), (type, FunctionType, ModuleType, LRU_WRAPPER)):
         walk.link_as(blame, parent, value)
     else:
         key, title = (id(namespace), name, not user), f"constant `{name}` in {place(namespace)}"
@@ -202,7 +204,7 @@ def link_module(walk: Walk, parent: Node, namespace: Mapping[str, Any], user: st
     """Depend on everything in a module."""
 
     def fill(node: Node) -> None:
-        if _is_compiled(namespace):
+        if is_compiled(namespace):
             node.say(sha256(Path(namespace["__file__"]).read_bytes()).digest())
             return
         found = walk.watch.namespace(
@@ -216,5 +218,5 @@ def link_module(walk: Walk, parent: Node, namespace: Mapping[str, Any], user: st
     parent.add(walk.node((id(namespace), "whole", "module"), fill, name=f"module {place(namespace)}"))
 
 
-def _is_compiled(namespace: Mapping[str, Any]) -> bool:
+def is_compiled(namespace: Mapping[str, Any]) -> bool:
     return str(namespace.get("__file__")).endswith(tuple(EXTENSION_SUFFIXES))

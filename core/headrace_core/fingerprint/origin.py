@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from importlib.machinery import all_suffixes
 from importlib.util import find_spec
@@ -20,7 +20,9 @@ class Library(NamedTuple):
 
 STDLIB = Library("", "")
 _STDLIB_FOLDER = os.path.dirname(os.__file__) + os.sep
+_SITES = "site-packages", "dist-packages"
 _HEADRACE = {"headrace", "headrace_core", "headrace_broker", "headrace_scheduler", "headrace_worker"}
+_exports: dict[str, tuple[int, dict[int, str]]] = {}
 
 
 def namespace_of(module: object) -> dict[str, Any]:
@@ -100,7 +102,7 @@ def _library(name: str, file: str | None) -> Library | None:
 @cache
 def _records(folder: Path) -> list[Path]:
     """An egg-info anywhere but among installed packages belongs to a checkout."""
-    kinds = (".dist-info", ".egg-info") if folder.name in ("site-packages", "dist-packages") else ".dist-info"
+    kinds = (".dist-info", ".egg-info") if folder.name in _SITES else ".dist-info"
     try:
         return sorted(folder / name for name in os.listdir(folder) if name.endswith(kinds))
     except OSError:
@@ -111,7 +113,9 @@ def _owner(records: list[Path], file: str) -> Library | None:
     top = re.split(r"[/.]", file)[0]
     for record in sorted(records, key=lambda record: top.lower().strip("_") not in record.name.lower()):
         files = _text(record / "RECORD")
-        if f"\n{file}," in f"\n{files}" if files else top in _text(record / "top_level.txt").split():
+        # System packages come without a list of their files.
+        unlisted = not files and record.parent.name in _SITES and top in _text(record / "top_level.txt").split()
+        if unlisted or f"\n{file}," in f"\n{files}":
             return _describe(record)
     return None
 
@@ -129,11 +133,23 @@ def _describe(record: Path) -> Library:
     return Library(headers.get("Name", record.name), version)
 
 
+@lru_cache(maxsize=256)
 def _text(path: Path) -> str:
     try:
         return path.read_text("utf-8", "replace")
     except OSError:
         return ""
+
+
+def exported_name(namespace: Mapping[str, Any], value: object) -> str | None:
+    """The name under which a library's module holds an object, a public one if there is one."""
+    size, names = _exports.get(namespace["__name__"], (0, {}))
+    if size != len(namespace):
+        ordered = sorted(namespace.items(), key=lambda entry: (entry[0].startswith("_"), entry[0]), reverse=True)
+        names = {id(held): name for name, held in ordered if name != "_"}
+        _exports[namespace["__name__"]] = len(namespace), names
+    name = names.get(id(value))
+    return name if name and namespace.get(name) is value else None
 
 
 def find(module: object, qualname: str) -> object:

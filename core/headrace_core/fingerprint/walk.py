@@ -37,7 +37,6 @@ class Walk:
     _nodes: dict[Hashable, Node] = field(default_factory=dict)
     _pending: deque[Callable[[], None]] = field(default_factory=deque)
     _atoms: dict[int, tuple[object, bytes | None]] = field(default_factory=dict)
-    _exports: dict[str, dict[int, str]] = field(default_factory=dict)
     _alive: list[object] = field(default_factory=list)
 
     def node(self, key: Hashable, fill: Callable[[Node], None], blame: Blame | None = None, name: str = "") -> Node:
@@ -78,15 +77,6 @@ class Walk:
         if library and library.name and not self.shallow:
             parent.add(self.node(library, lambda node: node.say(*library), name=f"library `{library.name}`"))
 
-    def exports(self, namespace: Mapping[str, Any]) -> dict[int, str]:
-        """The first name of each object in a library's module, by address."""
-        module = namespace["__name__"]
-        if module not in self._exports:
-            entries = sorted(namespace.items(), key=lambda entry: (entry[0].startswith("_"), entry[0]), reverse=True)
-            self._alive.append(entries)
-            self._exports[module] = {id(value): name for name, value in entries if name != "_"}
-        return self._exports[module]
-
     def ignores(self, name: str, namespace: Mapping[str, Any]) -> bool:
         if not self.ignore:
             return False
@@ -95,6 +85,7 @@ class Walk:
         return any(prefix + name in self.ignore for prefix in prefixes)
 
     def refuse(self, node: Node, value: object) -> None:
+        """Raise, or let the value count by its type where that is allowed."""
         kind = type(value)
         if (blame := node.blame) is None:
             node.say("no identity")

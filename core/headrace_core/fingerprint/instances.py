@@ -1,0 +1,156 @@
+"""The state of collections, buffers and instances."""
+
+import io
+import random
+import re
+import sys
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from hashlib import sha256
+from types import (
+    BuiltinFunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+)
+from typing import Any, cast
+
+from headrace_core.fingerprint.atoms import SCALARS, pack
+from headrace_core.fingerprint.classes import IMMUTABLE_TYPE
+from headrace_core.fingerprint.graph import Node
+from headrace_core.fingerprint.names import is_compiled
+from headrace_core.fingerprint.origin import namespace_of
+from headrace_core.fingerprint.walk import Walk
+from headrace_core.fingerprint.watch import reduction
+
+MAPPINGS = {dict, OrderedDict, defaultdict, MappingProxyType}
+_FROZEN = {"datetime", "fractions", "uuid", "zoneinfo"}
+"""Standard modules whose objects can't change, and need no watching."""
+_LARGEST_COPY = 64 << 20
+"""A bigger buffer is hashed again to see whether it has changed, rather than compared with a copy."""
+
+
+def describe_collection(walk: Walk, node: Node, value: Any, kind: Any) -> None:
+    node.say(kind.__name__)
+    if kind in MAPPINGS:
+        _link_all(walk, node, walk.watch.items(kind.keys(value)))
+        _link_all(walk, node, walk.watch.items(kind.values(value)))
+        if kind is defaultdict:
+            walk.link(node, walk.watch.attribute(value, "default_factory"))
+    elif kind is deque:
+        _link_all(walk, node, [value.maxlen, *walk.watch.items(value)])
+    elif kind in (set, frozenset):
+        node.unordered = True
+        walk.link(node, *walk.watch.items(value))
+        node.content.sort()
+    else:
+        _link_all(walk, node, list(tuple.__iter__(value)) if kind is tuple else walk.watch.items(value))
+
+
+def _link_all(walk: Walk, node: Node, items: list[object]) -> None:
+    node.say(len(items))
+    if SCALARS.issuperset(map(type, items)):
+        node.content.append(pack(items))
+    else:
+        walk.link(node, *items)
+
+
+def describe_instance(walk: Walk, node: Node, value: Any) -> None:
+    kind = type(value)
+    walk.link(node, "instance", kind)
+    native, slots = _layout(cast(Hashable, kind))
+    own = walk.library_defining(kind) is None
+    codec = next((walk.codecs[base] for base in kind.__mro__ if base in walk.codecs), ())
+    walk.link(node, *codec)
+    if _describe_buffer(walk, node, value):
+        pass
+    elif codec:
+        walk.link(node, walk.watch.result(lambda: codec[0](value)))
+        return
+    elif issubclass(kind, random.Random | io.IOBase) or (native is not object and issubclass(kind, Iterator)):
+        walk.refuse(node, value)
+        return
+    elif native in (list, tuple, set, frozenset, deque) or native in MAPPINGS:
+        node.add(content := Node(node.blame))
+        describe_collection(walk, content, value, OrderedDict if issubclass(kind, OrderedDict) else native)
+    elif native is not object or not (own or _is_plain(kind)):
+        state = reduction(value) if kind.__module__ in _FROZEN else walk.watch.result(lambda: reduction(value))
+        walk.link(node, state, *(_extensions_exporting(value, state) if isinstance(state, str) else ()))
+        if not own:
+            return
+    if own:
+        walk.watch.attribute(value, "__class__")
+    link_attributes(walk, node, value, slots, set())
+
+
+def _extensions_exporting(value: object, name: str) -> list[object]:
+    """A compiled function, such as a ufunc, may give its name but not its module."""
+    holders = [module for _, module in sorted(sys.modules.items()) if namespace_of(module).get(name) is value]
+    return [module for module in holders if is_compiled(namespace_of(module))]
+
+
+def _is_plain(kind: type) -> bool:
+    """Whether a library's class leaves it to Python to say what its state is."""
+    return all(getattr(kind, name) is getattr(object, name) for name in ("__reduce_ex__", "__reduce__", "__getstate__"))
+
+
+@lru_cache(maxsize=1024)
+def _layout(kind: Any) -> tuple[type, tuple[Any, ...]]:
+    """The base written in C that holds state of its own, and the slots on top of it."""
+    native = next(base for base in kind.__mro__ if _is_native(base))
+    members = (member for base in kind.__mro__ if not _is_native(base) for member in vars(base).values())
+    slots = [member for member in members if type(member) is MemberDescriptorType and member.__name__ != "__dict__"]
+    return native, tuple(slots)
+
+
+def _is_native(base: type) -> bool:
+    made_in_c = base.__flags__ & IMMUTABLE_TYPE or type(vars(base).get("__new__")) is BuiltinFunctionType
+    return base is object or bool(made_in_c and base.__basicsize__ > object.__basicsize__)
+
+
+def link_attributes(walk: Walk, node: Node, value: Any, slots: tuple[Any, ...], skipped: set[str]) -> None:
+    kind = type(value)
+    attributes = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
+    skipped |= {name.rpartition(".")[2] for name in walk.ignore if name.startswith(f"{kind.__name__}.")}
+    if "__wrapped__" in attributes:
+        skipped |= {"__module__", "__doc__"}
+    if skipped:
+        state = walk.watch.namespace(attributes, lambda name: name not in skipped)
+    else:
+        state = dict(zip(walk.watch.items(attributes.keys()), walk.watch.items(attributes.values()), strict=True))
+    if kind.__dictoffset__:
+        walk.watch.attribute(value, "__dict__")
+    state |= {slot.__name__: walk.watch.slot(slot, value) for slot in slots if slot.__name__ not in skipped}
+    for name, held in state.items():
+        walk.link(node, name)
+        blame = node.blame
+        if blame and type(held) not in SCALARS and walk.library_defining(kind) is None:
+            blame = blame._replace(attribute=f"{kind.__name__}.{name}")
+        walk.link_as(blame, node, held)
+
+
+def _describe_buffer(walk: Walk, node: Node, value: Any) -> bool:
+    """No view is kept, since that would stop the buffer from being resized."""
+    try:
+        view = memoryview(value)
+    except (TypeError, ValueError, BufferError):
+        return False
+    if "O" in re.sub(":[^:]*:", "", view.format):
+        return False
+    layout, size = (view.format, view.shape), view.nbytes
+    digest = sha256(_flat(view)).digest()
+    copy = bytearray(_flat(view)) if size <= _LARGEST_COPY else None
+    node.say("buffer", layout, str(getattr(value, "dtype", "")), digest)
+
+    def unchanged() -> bool:
+        now = memoryview(value)
+        if (now.format, now.shape) != layout:
+            return False
+        return sha256(_flat(now)).digest() == digest if copy is None else copy.__eq__(_flat(now))
+
+    walk.watch.probe(unchanged)
+    return True
+
+
+def _flat(view: memoryview) -> memoryview | bytes:
+    return view if view.c_contiguous else view.tobytes()
