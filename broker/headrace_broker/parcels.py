@@ -1,0 +1,71 @@
+"""An inbox keeps its messages in parcels, so that the store pays once for many."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import TypeVar
+
+import msgpack
+
+from headrace_broker.store import CHUNK_BYTES
+
+PARCEL_MESSAGES = 64
+PARCEL_BYTES = 1 << 16
+"""A parcel is closed once it reaches either size. `shared/inboxes.lua` has the same figures."""
+
+DELIVERY_BYTES = 4 << 20
+_MAX_DEPTH = 512
+
+Id = TypeVar("Id")
+
+pack = partial(msgpack.packb, use_bin_type=False, buf_size=1024)
+"""Packs bytes as msgpack strings, because Redis's Lua can't read the binary type."""
+
+
+def wrap(messages: Sequence[bytes]) -> Iterator[bytes]:
+    start = size = 0
+    for end, message in enumerate(messages, 1):
+        size += len(message)
+        if size >= PARCEL_BYTES or end - start == PARCEL_MESSAGES or end == len(messages):
+            yield pack(messages[start:end])
+            start, size = end, 0
+
+
+def split(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, in pieces that are neither empty nor over `CHUNK_BYTES`."""
+    for chunk in chunks:
+        for start in range(0, len(chunk), CHUNK_BYTES):
+            yield chunk[start : start + CHUNK_BYTES]
+
+
+class Dealer:
+    """Makes deliveries of the wanted size from parcels whose sizes aren't known until they are read.
+
+    What it leaves is read again next time, so it learns how deep into each inbox it is worth reading.
+    """
+
+    def __init__(self) -> None:
+        self.depth = 64
+        """How many parcels to read from each inbox."""
+        self._turn = 0
+
+    def deal(self, inboxes: list[list[tuple[Id, bytes]]], limit: int) -> tuple[list[bytes], list[Id]]:
+        """Open one parcel of each inbox in turn, until there is enough. Gives the messages and the parcels' ids."""
+        messages: list[bytes] = []
+        opened: list[Id] = []
+        size = depth = 0
+        first = self._turn % len(inboxes) if inboxes else 0
+        for layer in zip_longest(*inboxes[first:], *inboxes[:first]):
+            depth += 1
+            for parcel_id, parcel in filter(None, layer):
+                messages += msgpack.unpackb(parcel, raw=True)
+                opened.append(parcel_id)
+                size += len(parcel)
+                if len(messages) >= limit or size >= DELIVERY_BYTES:
+                    self._turn += len(opened)
+                    self.depth = depth + depth // 4
+                    return messages, opened
+        if depth >= self.depth:
+            room = min(limit // len(messages), DELIVERY_BYTES // size)
+            self.depth = min(depth * max(room, 2), _MAX_DEPTH)
+        return messages, opened

@@ -1,0 +1,65 @@
+"""Waiting for tasks and taking them, in one round trip."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import hiredis
+
+from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
+from headrace_broker.redis.wire import Wire
+
+_MAX_TASKS = 2000
+_LAPSED_PAUSE = 0.02
+
+
+class RedisClaimer:
+    def __init__(self, server: Server, member: str, lanes: Sequence[str]) -> None:
+        self._server = server
+        self._member = member
+        # UTF-8 never has this byte. Lua searches the one string, and so builds nothing for the lanes that are empty.
+        self._lanes = b"\xff".join([b"", *(lane.encode() for lane in lanes), b""])
+        self._wake_key = f"{server.prefix}wake:{secrets.token_hex(12)}"
+        self._listen = (b"BZPOPMIN", self._wake_key, *(f"{server.prefix}bell:{lane}".encode() for lane in lanes))
+        self._woken = self._waiting = False
+        self._rang = False
+        self._unsure = False
+        """The last request may have silenced a bell without claiming, so the next must not wait for one."""
+
+    def claim(self, limit: int, timeout: float) -> list[bytes]:
+        if limit <= 0:
+            return []
+        request = self._server.invocation("claim", self._member, min(limit, _MAX_TASKS), self._lanes)
+        self._waiting = True
+        try:
+            timeout = 0 if self._woken else min(timeout, MAX_BLOCK_SECONDS)
+            tasks: list[bytes] | None = self._server.talk(self._converse, request, timeout, script="claim")
+        finally:
+            self._waiting = False
+        self._woken = False
+        if tasks is None and timeout > 0:  # The bells keep ringing for a member without a lease, which would spin.
+            time.sleep(min(timeout, _LAPSED_PAUSE))
+        return tasks or []
+
+    def wake(self) -> None:
+        self._woken = True
+        if self._waiting:
+            self._rang = True
+            self._server.wake(self._wake_key, "bell")
+
+    def close(self) -> None:
+        if self._rang:
+            self._server.wake(self._wake_key, "none")
+
+    def _converse(self, wire: Wire, request: bytes, timeout: float) -> Any:
+        if timeout > 0 and not self._unsure:
+            self._unsure = True
+            # Redis rounds down to milliseconds, and 0 would mean for ever.
+            wire.send(hiredis.pack_command((*self._listen, b"%.4f" % max(timeout, 0.0011))) + request)
+            self._server.await_blocked(wire, timeout)
+        else:
+            wire.send(request)
+        tasks = wire.read()
+        self._unsure = False
+        return tasks

@@ -1,0 +1,120 @@
+"""What a Redis URL means, and how to reach the primary that it names."""
+
+import inspect
+import re
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+import hiredis
+import redis
+from redis.connection import Connection, SSLConnection, parse_url
+
+from headrace_broker.redis.wire import Wire, command
+from headrace_broker.refusals import invalid_url
+
+_TIMEOUTS = {"socket_timeout": 5.0, "socket_connect_timeout": 3.0}
+_COMMON_OPTIONS = {"db", "username", "password", "client_name", *_TIMEOUTS}
+_SCHEME_OPTIONS = {
+    "rediss": {name for name in inspect.signature(SSLConnection.__init__).parameters if name.startswith("ssl_")},
+    "redis+sentinel": {"sentinel_username", "sentinel_password"},
+}
+_SENTINEL_SECONDS = 1.0
+_ESCAPING = "Percent-encode any / ? # @ [ or ] in a password"
+
+FAILURES = (OSError, hiredis.HiredisError, redis.RedisError)
+"""All that talking to a server may raise."""
+
+
+class Endpoint:
+    def __init__(self, url: str) -> None:
+        self._sentinels: list[tuple[str, int]] = []
+        self._service = ""
+        try:
+            self._parse(urlsplit(url))
+        except (ValueError, TypeError, redis.RedisError):
+            raise invalid_url(f"its host, port, database or an option's value is malformed. {_ESCAPING}") from None
+
+    def connect(self) -> Wire:
+        if self._sentinels:
+            return self._connect_to_primary()
+        return Wire.open(self._kind(**self._options))
+
+    def redact(self, text: str) -> str:
+        """A server that doesn't know AUTH quotes its arguments back."""
+        for password in (self._options.get("password"), self._sentinel_login["password"]):
+            if password:
+                text = text.replace(f"'{password}'", "'***'").replace(f"`{password}`", "`***`")
+        return text
+
+    def _parse(self, url: SplitResult) -> None:
+        allowed = _COMMON_OPTIONS | _SCHEME_OPTIONS.get(url.scheme, set())
+        if url.fragment or any(name not in allowed for name, _ in parse_qsl(url.query, keep_blank_values=True)):
+            raise invalid_url(f"{url.scheme}:// takes only the options {', '.join(sorted(allowed))}. {_ESCAPING}")
+        scheme = url.scheme
+        login, at, hosts = url.netloc.rpartition("@")
+        place = hosts + url.path
+        if scheme == "redis+sentinel":
+            service, _, db = url.path[1:].partition("/")
+            if not service or "@" in service:
+                raise invalid_url(f"write redis+sentinel://host:port[,host:port]/service[/db]. {_ESCAPING}")
+            self._service = unquote(service)
+            self._sentinels = [_sentinel_address(host) for host in hosts.split(",")]
+            url = url._replace(scheme="redis", netloc=f"{login}{at}primary", path=f"/{db}")
+        if scheme == "unix":
+            if hosts or not url.path:
+                raise invalid_url("write unix:///absolute/path/to/redis.sock")
+        elif not url.hostname or not re.fullmatch(r"/?|/[0-9]+/?", url.path):
+            raise invalid_url(f"it needs a host, and its database must be a number. {_ESCAPING}")
+
+        options: dict[str, Any] = parse_url(f"{url.scheme}://{url.netloc}{url.path}?{url.query}")  # type: ignore[no-untyped-call]
+        self._kind = options.pop("connection_class", Connection)
+        self._sentinel_login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
+        self._options = {**_TIMEOUTS, **options, "protocol": 2, "driver_info": None}
+        if not all(0 < self._options[name] <= 86400 for name in _TIMEOUTS):
+            raise invalid_url("a timeout must be above 0 and at most 86400 seconds")
+        # Both only check: the resolver raises UnicodeError for some names, and redis-py refuses bad TLS options.
+        options.get("host", "").encode("idna")
+        self._kind(**self._options)
+        self.db: int = options.get("db", 0)
+        self.address = f"{scheme}://{place}" + (f"?db={self.db}" if self.db and "db=" in url.query else "")
+
+    def _connect_to_primary(self) -> Wire:
+        problem = ""
+        for sentinel in self._sentinels:
+            try:
+                wire = self._follow(*sentinel)
+            except redis.AuthenticationError:
+                raise
+            except FAILURES as error:
+                problem = str(error)
+            else:
+                self._sentinels = [sentinel, *(other for other in self._sentinels if other != sentinel)]
+                return wire
+        raise ConnectionError(f"no sentinel leads to a primary ({problem})")
+
+    def _follow(self, host: str, port: int) -> Wire:
+        options: dict[str, Any] = {**dict.fromkeys(_TIMEOUTS, _SENTINEL_SECONDS), **self._sentinel_login}
+        sentinel = Wire.open(Connection(host, port, protocol=2, driver_info=None, **options))  # type: ignore[no-untyped-call]
+        sentinel.send(command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service))
+        primary = sentinel.read()
+        sentinel.close()
+        if primary is None:
+            raise ConnectionError(f"{host}:{port} monitors no service named {self._service!r}")
+        wire = Wire.open(self._kind(**{**self._options, "host": primary[0].decode(), "port": int(primary[1])}))
+        if hello(wire)["role"] != b"master":
+            raise ConnectionError("a failover is under way")
+        return wire
+
+
+def hello(wire: Wire) -> dict[str, Any]:
+    """The server's kind, version and role. Unlike INFO, this needs no ACL right."""
+    wire.send(command("HELLO", 2))
+    reply = wire.read()
+    return dict(zip(map(bytes.decode, reply[::2]), reply[1::2], strict=True))
+
+
+def _sentinel_address(text: str) -> tuple[str, int]:
+    parts = urlsplit(f"//{text}")
+    if not parts.hostname:
+        raise ValueError("no host")
+    return parts.hostname.encode("idna").decode(), parts.port or 26379

@@ -1,0 +1,29 @@
+#!lua flags=allow-oom
+-- Applies a batch and trims the messages that it consumed, if the tenure's last write is still `previous`.
+-- Without a batch it only checks the fence. Gives 'ok', 'repeated' or 'deposed'.
+-- uses: inboxes, records, holds, bells, steps
+local member, previous, this, batch = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+
+local head = call('HGET', prefix .. 'heads', member)
+if head ~= previous then
+  return batch and head == this and 'repeated' or 'deposed'
+elseif not batch then
+  return 'ok'
+end
+
+-- A failover may have lost messages after they were read, while it kept our last write.
+local consumed, steps = unpack(cmsgpack.unpack(batch))
+for _, stream in ipairs(consumed) do
+  local key, last = stream[1], stream[2]
+  if #call('XRANGE', key, last, last) == 0 then
+    return 'deposed'
+  end
+end
+
+call('HSET', prefix .. 'heads', member, this)
+for _, stream in ipairs(consumed) do
+  local key, first_kept = stream[1], stream[3]
+  call('XTRIM', key, 'MINID', first_kept)
+end
+take(steps)
+return 'ok'

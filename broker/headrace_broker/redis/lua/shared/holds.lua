@@ -1,0 +1,27 @@
+local function hold(digests_by_owner)
+  for owner, digests in pairs(digests_by_owner) do
+    for _, digest in ipairs(digests) do
+      if call('SADD', prefix .. 'holds:' .. owner, digest) == 1 then
+        call('HINCRBY', prefix .. 'refs', digest, '1')
+        call('ZREM', prefix .. 'unheld', digest)
+      end
+    end
+  end
+end
+
+local function release(owners)
+  local time = now()
+  for _, owner in ipairs(owners) do
+    local key = prefix .. 'holds:' .. owner
+    local digests = call('SMEMBERS', key)
+    for _, digest in ipairs(digests) do
+      if call('HINCRBY', prefix .. 'refs', digest, '-1') <= 0 then
+        call('HDEL', prefix .. 'refs', digest)
+        call('ZADD', prefix .. 'unheld', time, digest)
+      end
+    end
+    if #digests > 0 then
+      call('UNLINK', key)
+    end
+  end
+end

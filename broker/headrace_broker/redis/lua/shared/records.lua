@@ -1,0 +1,24 @@
+-- `words` has four for each creation: record, data, inbox, index. Gives each record's earlier origin, or false.
+local function create(words)
+  local origins, joining = {}, {}
+  local time = string.format('%.6f', now())
+  for i = 1, #words, 4 do
+    local record, data, inbox, index = words[i], words[i + 1], words[i + 2], words[i + 3]
+    local key, origin = prefix .. 'r:' .. record, false
+    if call('HSETNX', key, 'o', data) == 1 then
+      post(inbox, data)
+      local scores = joining[index] or {}
+      joining[index] = scores
+      local n = #scores
+      scores[n + 1], scores[n + 2] = time, record
+    else
+      origin = call('HGET', key, 'o')
+    end
+    origins[(i + 3) / 4] = origin
+  end
+  for index, scores in pairs(joining) do
+    call_each('ZADD', prefix .. 'i:' .. index, scores)
+  end
+  send_posted()
+  return origins
+end

@@ -1,0 +1,51 @@
+-- A task whose id is in use stays as it is, whether it waits or is claimed.
+local function enqueue(lane, ids, data, ranks)
+  local known = call('HMGET', prefix .. 'tasks', unpack(ids))
+  local fields, scores, seen, n = {}, {}, {}, 0
+  for i = 1, #ids do
+    local id = ids[i]
+    if not (known[i] or seen[id]) then
+      seen[id] = true
+      fields[n + 1], fields[n + 2] = id, data[i]
+      scores[n + 1], scores[n + 2] = ranks[i], id
+      n = n + 2
+    end
+  end
+  if n > 0 then
+    call('HSET', prefix .. 'tasks', unpack(fields))
+    call('ZADD', prefix .. 'lane:' .. lane, unpack(scores))
+    call('SADD', prefix .. 'lanes', lane)
+    ring(lane)
+  end
+end
+
+local function recall(recalls)
+  for _, wanted in ipairs(recalls) do
+    local lane, id, inbox, receipt, abort = unpack(wanted)
+    local key = prefix .. 'lane:' .. lane
+    if call('ZREM', key, id) == 1 then
+      call('HDEL', prefix .. 'tasks', id)
+      post(inbox, receipt)
+      if call('EXISTS', key) == 0 then
+        retire(lane)
+      end
+    elseif abort and call('HEXISTS', prefix .. 'tasks', id) == 1 then
+      call('SADD', prefix .. 'aborts', id)
+    end
+  end
+  send_posted()
+end
+
+-- Each step is a Redis command, or one of these functions, and its arguments. `steps.py` writes them.
+local function take(steps)
+  local functions = {create = create, enqueue = enqueue, recall = recall, release = release, hold = hold}
+  for i = 1, #steps do
+    local step = steps[i]
+    local compound = functions[step[1]]
+    if compound then
+      compound(unpack(step, 2))
+    else
+      call(unpack(step))
+    end
+  end
+end

@@ -1,0 +1,10 @@
+#!lua
+-- Stores one chunk of an upload. Gives 'staged', or 'whole' if another upload has finished. Refused at maxmemory.
+local digest, field, chunk = ARGV[1], ARGV[2], ARGV[3]
+
+if call('HEXISTS', prefix .. 'blobs', digest) == 1 then
+  return 'whole'
+end
+call('ZADD', prefix .. 'pins', 'NX', '0', digest) -- The sweep finds blobs by their pins, and this one's may be gone.
+call('HSET', prefix .. 'chunks:' .. digest, field, chunk)
+return 'staged'

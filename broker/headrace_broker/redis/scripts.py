@@ -1,0 +1,20 @@
+"""Loads the Lua files. Each names its flags on the first line, and the shared files it needs on a `-- uses:` line."""
+
+import hashlib
+import re
+from functools import cache
+from importlib.resources import files
+
+
+@cache
+def source(name: str) -> str:
+    folder = files("headrace_broker.redis") / "lua"
+    flags, _, body = (folder / f"{name}.lua").read_text("utf-8").partition("\n")
+    uses = re.search(r"^-- uses: (.+)$", body, re.MULTILINE)
+    shared = ["base", *(uses[1].split(", ") if uses else ())]
+    return "\n".join([flags, *((folder / "shared" / f"{part}.lua").read_text("utf-8") for part in shared), body])
+
+
+@cache
+def sha(name: str) -> bytes:
+    return hashlib.sha1(source(name).encode(), usedforsecurity=False).hexdigest().encode()

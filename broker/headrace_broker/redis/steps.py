@@ -1,0 +1,89 @@
+"""Spells a batch as steps for `shared/steps.lua`: plain Redis commands where it can, since those cost least."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace_broker.batch import Batch, Creation
+from headrace_broker.parcels import wrap
+from headrace_broker.store import Holds
+
+Step = Sequence[Any]
+
+_MAX_WORDS = 4000
+"""Lua's `unpack` fails at 8,000. Even, so that pairs stay together."""
+
+
+def spell(batch: Batch, prefix: str, channels: str) -> list[Step]:
+    steps: list[Step] = [("UNLINK", f"{prefix}r:{record}") for record in batch.drops]
+    if batch.creations:
+        steps.append(("create", spell_creations(batch.creations)))
+    for record, fields in batch.puts.items():
+        _put(steps, f"{prefix}r:{record}", fields)
+    for index, scores in batch.scores.items():
+        _score(steps, f"{prefix}i:{index}", scores)
+    for lane, entries in batch.tasks.items():
+        for start in range(0, len(entries), _MAX_WORDS // 2):
+            ids, data, ranks = [], [], []
+            for entry in entries[start : start + _MAX_WORDS // 2]:
+                ids.append(entry.id)
+                data.append(entry.data)
+                ranks.append(str(-entry.priority))
+            steps.append(("enqueue", lane, ids, data, ranks))
+    if batch.recalls:
+        steps.append(("recall", [(r.lane, r.id, r.inbox, r.receipt, r.abort) for r in batch.recalls]))
+    for inbox, messages in batch.sends.items():
+        steps += [("XADD", f"{prefix}inbox:{inbox}", "*", "", parcel) for parcel in wrap(messages)]
+    if batch.releases:
+        steps.append(("release", list(batch.releases)))
+    if batch.holds:
+        steps.append(("hold", spell_holds(batch.holds)))
+    for channel, notice in batch.notices.items():
+        steps.append(("PUBLISH", channels + channel, notice))
+    return steps
+
+
+def spell_creations(creations: Sequence[Creation]) -> list[str | bytes]:
+    words: list[str | bytes] = []
+    for creation in creations:
+        words += (creation.record, creation.data, creation.inbox, creation.index)
+    return words
+
+
+def spell_holds(holds: Holds | None) -> dict[str, list[str]]:
+    return {owner: list(digests) for owner, digests in holds.items()} if holds else {}
+
+
+def _put(steps: list[Step], key: str, fields: Mapping[str, bytes | None]) -> None:
+    written: list[Any] = ["HSET", key]
+    deleted = ["HDEL", key]
+    for pair in fields.items():
+        if pair[1] is None:
+            deleted.append(pair[0])
+        else:
+            written += pair
+    if len(written) > 2:
+        _add(steps, written)
+    if len(deleted) > 2:
+        _add(steps, deleted)
+
+
+def _score(steps: list[Step], key: str, scores: Mapping[str, float | None]) -> None:
+    written: list[Any] = ["ZADD", key]
+    deleted = ["ZREM", key]
+    for member, score in scores.items():
+        if score is None:
+            deleted.append(member)
+        elif score != score:  # Redis would refuse it halfway through the batch, and can't roll back.
+            raise ValueError(f"The score of {member!r} is NaN.")
+        else:
+            written += (score, member)
+    _add(steps, written)
+    _add(steps, deleted)
+
+
+def _add(steps: list[Step], words: list[Any]) -> None:
+    """Add a command with its key and any number of arguments."""
+    if 2 < len(words) <= _MAX_WORDS:
+        steps.append(words)
+    else:
+        steps += [words[:2] + words[start : start + _MAX_WORDS] for start in range(2, len(words), _MAX_WORDS)]

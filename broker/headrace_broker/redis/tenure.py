@@ -1,0 +1,125 @@
+"""Reading inboxes, and committing behind a fence."""
+
+import math
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import hiredis
+
+from headrace_broker.batch import Batch, Delivery
+from headrace_broker.parcels import Dealer, pack
+from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
+from headrace_broker.redis.steps import spell
+from headrace_broker.redis.wire import Wire, command
+from headrace_broker.store import Deposed
+
+_TIME = command("TIME")
+
+
+class RedisTenure:
+    """A write's id is the tenure's random token and a count. The count moves on only when a call returns, so a call
+    that is made again sends the same id."""
+
+    def __init__(self, server: Server, member: str) -> None:
+        self._server = server
+        self._member = member
+        self._token = secrets.token_hex(12)
+        self._writes = 0
+        self._wake_key = f"{server.prefix}wake:{self._token}"
+        self._woken = self._waiting = False
+        self._dealer = Dealer()
+        self._delivered: dict[bytes, bytes] = {}
+        """For each stream, the last entry of the last delivery."""
+        self._unsure_commit = False
+        self._unsure_rebalance: tuple[Sequence[str], int] | None = None
+        self._hold([])
+        server.run("begin_tenure", member, self._write_id(0))
+
+    @property
+    def inboxes(self) -> frozenset[str]:
+        return self._inboxes
+
+    def rebalance(self, candidates: Sequence[str], share: int) -> None:
+        if self._delivered or self._unsure_commit:
+            raise RuntimeError("Commit the last delivery before rebalancing: exchange(batch, 0, 0) fetches no other.")
+        self._unsure_rebalance = (candidates, share)
+        held = self._server.run("rebalance", *self._fence(), pack(list(candidates)), share)
+        if held == b"deposed":
+            raise Deposed(self._member)
+        self._unsure_rebalance = None
+        self._writes += 1
+        self._hold([inbox.decode() for inbox in held])
+
+    def exchange(self, batch: Batch | None, limit: int, timeout: float) -> Delivery:
+        if self._unsure_rebalance:  # Its id may be taken, and the commit would pass for a repeat.
+            self.rebalance(*self._unsure_rebalance)
+        server = self._server
+        steps = [] if batch is None else spell(batch, server.prefix, server.channels)
+        writing = batch is not None and bool(steps or self._delivered)
+        if writing:
+            consumed = [(key, last, _successor(last)) for key, last in self._delivered.items()]
+            request = server.invocation("commit", *self._fence(), pack((consumed, steps)))
+            self._unsure_commit = True
+        else:
+            request = server.invocation("commit", *self._fence())
+        self._waiting = True
+        try:
+            timeout = 0 if self._woken or limit <= 0 else min(timeout, MAX_BLOCK_SECONDS)
+            streams, (seconds, micros) = server.talk(self._converse, request, limit, timeout, script="commit")
+        finally:
+            self._waiting = False
+        messages = self._open(streams or (), limit)
+        self._writes += writing
+        self._woken = self._unsure_commit = False
+        return Delivery(messages, int(seconds) + int(micros) / 1e6)
+
+    def wake(self) -> None:
+        self._woken = True
+        if self._waiting:
+            self._server.wake(self._wake_key, "stream")
+
+    def close(self) -> None:
+        self._hold([])
+        self._server.run("end_tenure", self._member, self._token)
+
+    def _converse(self, wire: Wire, commit: bytes, limit: int, timeout: float) -> tuple[Any, Any]:
+        read = b""
+        if limit > 0:
+            block = (b"BLOCK", math.ceil(timeout * 1000)) if timeout > 0 else ()
+            read = hiredis.pack_command((b"XREAD", b"COUNT", min(self._dealer.depth, limit), *block, *self._streams))
+        wire.send(commit + read + _TIME)
+        if wire.read() == b"deposed":
+            raise Deposed(self._member)
+        streams = None
+        if read:
+            streams = self._server.await_blocked(wire, timeout) if timeout > 0 else wire.read()
+        now = wire.read()
+        if streams and streams[-1][0] == self._wake_stream:
+            wire.send(command("DEL", streams.pop()[0]))
+            wire.read()
+        return streams, now
+
+    def _open(self, streams: Sequence[Any], limit: int) -> list[bytes]:
+        inboxes = [[((key, entry), fields[1]) for entry, fields in entries] for key, entries in streams]
+        messages, opened = self._dealer.deal(inboxes, limit)
+        self._delivered = dict(opened)
+        return messages
+
+    def _hold(self, inboxes: list[str]) -> None:
+        self._inboxes = frozenset(inboxes)
+        self._wake_stream = self._wake_key.encode()
+        keys = [*(f"{self._server.prefix}inbox:{inbox}".encode() for inbox in inboxes), self._wake_stream]
+        # Always from the start: a commit trims what was consumed, so there is no position to lose.
+        self._streams = (b"STREAMS", *keys, *[b"0"] * len(keys))
+
+    def _fence(self) -> tuple[str, str, str]:
+        return self._member, self._write_id(0), self._write_id(1)
+
+    def _write_id(self, ahead: int) -> str:
+        return f"{self._token}:{self._writes + ahead}"
+
+
+def _successor(entry: bytes) -> bytes:
+    millis, _, sequence = entry.partition(b"-")
+    return b"%b-%d" % (millis, int(sequence) + 1)

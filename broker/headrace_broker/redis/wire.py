@@ -1,0 +1,95 @@
+"""One connection, with nothing between the socket and hiredis."""
+
+import os
+import socket
+import ssl
+import time
+from contextlib import suppress
+from typing import Any
+
+import hiredis
+from redis.connection import AbstractConnection
+
+_FRESH_SECONDS = 0.005
+
+
+def command(*words: str | bytes | int | float) -> bytes:
+    return hiredis.pack_command(words)
+
+
+class Wire:
+    """redis-py connects, negotiates TLS and logs in. Its per-command layers cost more than our commands do."""
+
+    def __init__(self, sock: socket.socket, patience: float) -> None:
+        self._socket = sock
+        self._reader = hiredis.Reader()
+        self._patience = self._timeout = patience
+        self._pid = os.getpid()
+        self.last_heard = time.monotonic()
+
+    @classmethod
+    def open(cls, connection: AbstractConnection) -> "Wire":
+        connection.connect()  # type: ignore[no-untyped-call]
+        sock, connection._sock = connection._sock, None
+        assert sock is not None
+        assert connection.socket_timeout is not None
+        return cls(sock, connection.socket_timeout)
+
+    def send(self, commands: bytes) -> None:
+        self._allow(self._patience)
+        self._socket.sendall(commands)
+
+    def read(self) -> Any:
+        """The next reply. Raises `hiredis.ReplyError` if it is an error, and `OSError` if none comes in time."""
+        reply = self.poll(self._patience)
+        if reply is False:
+            raise TimeoutError(f"no reply in {self._patience:g} s")
+        return reply
+
+    def poll(self, timeout: float) -> Any:
+        """As `read`, but `False` if the server stays silent for `timeout`."""
+        while (reply := self._reader.gets()) is False:
+            self._allow(timeout)
+            try:
+                data = self._socket.recv(65536)
+            except (TimeoutError, BlockingIOError, ssl.SSLWantReadError):
+                return False
+            if not data:
+                raise ConnectionError("the connection was closed")
+            self._reader.feed(data)
+            self.last_heard = time.monotonic()
+        if type(reply) is hiredis.ReplyError:
+            raise reply
+        return reply
+
+    def buffered(self) -> Any:
+        """A reply that has been received already, or `False`."""
+        return self._reader.gets()
+
+    def usable(self) -> bool:
+        """Whether an idle wire is this process's own and still open. Finding out first spares us any resending."""
+        if self._pid != os.getpid():
+            return False
+        try:
+            return time.monotonic() - self.last_heard < _FRESH_SECONDS or self.poll(0) is False
+        except (OSError, hiredis.HiredisError):
+            return False
+
+    def interrupt(self) -> None:
+        """Make a read in another thread fail now."""
+        if self._pid == os.getpid():
+            with suppress(OSError):
+                # SSLSocket's own method would discard the TLS state under the reader.
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        # A forked child may hold a copy of the socket, which would keep a blocked claim alive on the server.
+        self.interrupt()
+        self._socket.close()
+
+    __del__ = close
+
+    def _allow(self, timeout: float) -> None:
+        if timeout != self._timeout:
+            self._socket.settimeout(timeout)
+            self._timeout = timeout

@@ -1,0 +1,95 @@
+"""Blobs, and the pins and holds that keep them."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from headrace_broker import refusals
+from headrace_broker.parcels import split
+from headrace_broker.sqlite.tables import Sql, Tables, singly
+from headrace_broker.store import Holds
+
+
+def hold(sql: Sql, holds: Holds | None) -> None:
+    if holds:
+        rows = [(owner, digest) for owner, digests in holds.items() for digest in digests]
+        sql.run_over("INSERT OR IGNORE INTO $holds @rows", rows)
+        sql.run_over(
+            "INSERT INTO $blobs (digest, unheld_since) @rows ON CONFLICT (digest) DO UPDATE SET unheld_since = NULL",
+            [(digest, None) for _, digest in rows],
+        )
+
+
+def release(sql: Sql, owners: set[str]) -> None:
+    if held := sql.gather_over("digest", "$holds WHERE owner IN (@rows)", singly(owners)):
+        sql.run_over("DELETE FROM $holds WHERE owner IN (@rows)", singly(owners))
+        sql.run_over(
+            "UPDATE $blobs SET unheld_since = ? WHERE digest IN (@rows)"
+            " AND NOT EXISTS (SELECT 1 FROM $holds WHERE $holds.digest = $blobs.digest)",
+            [(digest.decode(),) for (digest,) in held],
+            sql.now,
+        )
+
+
+def pin(sql: Sql, digests: Sequence[str], ttl: float) -> list[bool]:
+    sql.run_over(
+        "INSERT INTO $blobs (digest, pin_ends) @rows"
+        " ON CONFLICT (digest) DO UPDATE SET pin_ends = max(coalesce(pin_ends, 0), excluded.pin_ends)",
+        [(digest, sql.now + ttl) for digest in digests],
+    )
+    whole = set(sql.gather_over("digest", "$blobs WHERE upload IS NOT NULL AND digest IN (@rows)", singly(digests)))
+    return [(digest.encode(),) in whole for digest in digests]
+
+
+def put(tables: Tables, digest: str, chunks: Iterable[bytes]) -> None:
+    """Each chunk has its own transaction, so that a large blob keeps no one else waiting."""
+    upload, count = secrets.token_hex(8), 0
+    for chunk in split(chunks):
+        with tables.transaction("write") as sql:
+            if _enlist(sql, digest):
+                return
+            sql.run("INSERT INTO $chunks VALUES (?, ?, ?, ?)", digest, upload, count, chunk)
+        count += 1
+    with tables.transaction("write") as sql:
+        if _enlist(sql, digest):
+            return
+        if sql.value("SELECT count(*) FROM $chunks WHERE digest = ? AND upload = ?", digest, upload) != count:
+            raise refusals.blob_missing(tables.database.address, digest)
+        sql.run("DELETE FROM $chunks WHERE digest = ? AND upload != ?", digest, upload)
+        sql.run("UPDATE $blobs SET upload = ?, chunks = ? WHERE digest = ?", upload, count, digest)
+
+
+def get(tables: Tables, digest: str) -> Iterator[bytes]:
+    def fetch(query: str, *values: object) -> tuple[Any, ...]:
+        with tables.transaction("read") as sql:
+            if rows := sql.rows(query, digest, *values):
+                return tuple(rows[0])
+        raise refusals.blob_missing(tables.database.address, digest)
+
+    upload, count = fetch("SELECT upload, chunks FROM $blobs WHERE digest = ? AND upload IS NOT NULL")
+    query = "SELECT data FROM $chunks WHERE digest = ? AND upload = ? AND number = ?"
+    return (fetch(query, upload, number)[0] for number in range(count))
+
+
+def drop(sql: Sql, digest: str) -> None:
+    sql.run("DELETE FROM $chunks WHERE digest = ?", digest)
+    sql.run("UPDATE $blobs SET upload = NULL, chunks = NULL WHERE digest = ?", digest)
+
+
+def sweep(sql: Sql, grace: float, limit: int) -> list[str]:
+    sql.run(
+        "UPDATE $blobs SET pin_ends = NULL WHERE digest IN (SELECT digest FROM $blobs WHERE pin_ends <= ? LIMIT ?)",
+        sql.now,
+        limit,
+    )
+    loose = "(SELECT digest FROM $blobs WHERE pin_ends IS NULL AND unheld_since <= ? LIMIT ?)"
+    digests = [digest.decode() for (digest,) in sql.gather("digest", loose, sql.now - grace, limit)]
+    sql.run_over("DELETE FROM $chunks WHERE digest IN (@rows)", singly(digests))
+    sql.run_over("DELETE FROM $blobs WHERE digest IN (@rows)", singly(digests))
+    return digests
+
+
+def _enlist(sql: Sql, digest: str) -> bool:
+    """Make sure that the sweep will find the blob, even if its pin is gone. Tells whether it is whole already."""
+    sql.run("INSERT OR IGNORE INTO $blobs (digest) VALUES (?)", digest)
+    return sql.value("SELECT upload FROM $blobs WHERE digest = ?", digest) is not None

@@ -1,0 +1,177 @@
+"""One connection to a file for the whole process: its transactions, and waiting for others to write."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, TypeVar
+from weakref import WeakValueDictionary
+
+from headrace_broker import refusals
+
+T = TypeVar("T")
+Topic = Literal["inboxes", "lanes", "notices"]
+Mode = Literal["read", "write", "sync"]
+"""A `write` survives the death of the process. A `sync` also survives a power cut, and makes all before it do so."""
+
+MEMORY = ":memory:"
+_BUSY_SECONDS = 10.0
+_FIRST_POLL, _LAST_POLL = 0.001, 0.05
+
+
+class Database:
+    """Threads take turns on a lock, which is far quicker than SQLite's sleeping between tries."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.address = f"sqlite:///{path}"
+        self.stirred: set[Topic] = set()
+        """What the current transaction has added to. Their waiters wake when it commits."""
+        self._connection: sqlite3.Connection | None = None
+        self._openings = 0
+        self._syncing = True
+        self._news: Counter[Topic] = Counter()
+        self._make_locks()
+
+    @contextmanager
+    def transaction(self, mode: Mode) -> Iterator[sqlite3.Connection]:
+        """In `read` mode, each statement stands alone."""
+        try:
+            with self._lock:
+                connection = self._connection or self._connect()
+                if mode == "read":
+                    yield connection
+                    return
+                if self._syncing != (mode == "sync"):
+                    connection.execute(f"PRAGMA synchronous = {'FULL' if mode == 'sync' else 'NORMAL'}")
+                    self._syncing = mode == "sync"
+                self.stirred = stirred = set()
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    yield connection
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise
+        except (sqlite3.DatabaseError, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                raise refusals.full(self.address, "Free some space on its disk") from error
+            raise refusals.unavailable(self.address, str(error)) from error
+        for topic in stirred:
+            self.stir(topic)
+
+    def stir(self, topic: Topic) -> None:
+        with self._conditions[topic]:
+            self._news[topic] += 1
+            self._conditions[topic].notify_all()
+
+    def wait_for(self, topic: Topic, attempt: Callable[[], T], timeout: float, woken: Callable[[], bool]) -> T:
+        """Repeat `attempt` after each write that may matter, until it gives something, or `woken`, or the timeout."""
+        if timeout <= 0:
+            return attempt()
+        deadline = time.monotonic() + timeout
+        while True:
+            news, version = self._news[topic], self._version()
+            if (result := attempt()) or woken() or not self._await_change(topic, news, version, deadline):
+                return result
+
+    def disconnect(self) -> None:
+        """The next transaction connects again."""
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    def _await_change(self, topic: Topic, news: int, version: tuple[int, int], deadline: float) -> bool:
+        pause, condition = _FIRST_POLL, self._conditions[topic]
+        while (left := deadline - time.monotonic()) > 0:
+            with condition:
+                if self._news[topic] != news or condition.wait(min(pause, left)):
+                    return True
+            if self._version() != version:
+                return True
+            pause = min(pause * 1.5, _LAST_POLL)
+        return False
+
+    def _version(self) -> tuple[int, int]:
+        """Changes whenever another process commits."""
+        with self.transaction("read") as connection:
+            return self._openings, connection.execute("PRAGMA data_version").fetchone()[0]
+
+    def _connect(self) -> sqlite3.Connection:
+        if self.path != MEMORY:
+            Path(self.path).parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(
+            self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=512
+        )
+        try:
+            _enter_wal(connection)
+            connection.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -32000;"
+                "PRAGMA journal_size_limit = 33554432"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        self._connection, self._syncing = connection, True
+        self._openings += 1
+        return connection
+
+    def _make_locks(self) -> None:
+        self._lock = threading.RLock()
+        self._conditions = {topic: threading.Condition() for topic in ("inboxes", "lanes", "notices")}
+
+    def __del__(self) -> None:
+        self.disconnect()
+
+
+def _enter_wal(connection: sqlite3.Connection) -> None:
+    """When processes race to convert a new file, SQLite fails the losers at once, ignoring the busy timeout."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+_files: WeakValueDictionary[str, Database] = WeakValueDictionary()
+_files_lock = threading.RLock()
+_forking: list[Database] = []
+
+
+def database_at(path: str | os.PathLike[str]) -> Database:
+    if path == MEMORY:
+        return Database(MEMORY)
+    real = os.path.realpath(path)
+    with _files_lock:
+        database = _files.setdefault(real, Database(real))
+    database.disconnect()  # The file may have been replaced since this process last opened it.
+    return database
+
+
+def _before_fork() -> None:
+    """A child that inherits a connection believes that it has its parent's file locks, and may corrupt the file."""
+    _files_lock.acquire()
+    for database in list(_files.values()):
+        database._lock.acquire()
+        _forking.append(database)
+        database.disconnect()
+
+
+def _after_fork(finish: Callable[[Database], None]) -> None:
+    while _forking:
+        finish(_forking.pop())
+    _files_lock.release()
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _after_fork(lambda database: database._lock.release()),
+    after_in_child=lambda: _after_fork(Database._make_locks),
+)

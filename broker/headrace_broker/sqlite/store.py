@@ -1,0 +1,172 @@
+"""Each operation of the store, as one transaction."""
+
+import os
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from headrace_broker.batch import Batch, Creation, Health, Member, Report
+from headrace_broker.sqlite import blobs, writes
+from headrace_broker.sqlite.claimer import SqliteClaimer
+from headrace_broker.sqlite.database import MEMORY, database_at
+from headrace_broker.sqlite.notices import SqliteSubscription
+from headrace_broker.sqlite.tables import Tables, singly
+from headrace_broker.sqlite.tenure import SqliteTenure, end_tenure
+from headrace_broker.store import Holds
+
+# The plus keeps SQLite from walking all of a member's claims instead of looking the ids up.
+_CLAIMED = "$tasks WHERE +member = ? AND id IN (@rows)"
+
+
+class SqliteStore:
+    """See `headrace_broker.store.Store` for the contract.
+
+    Creations, commits, writes and confirmed reports reach the disk before they return. The rest reach it with the
+    next of those, so a power cut can only undo work that nobody has been told about.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], app: str, clock: Callable[[], float] = time.time) -> None:
+        self._database = database_at(path)
+        self._tables = Tables(self._database, app, clock)
+        self._transaction = self._tables.transaction
+
+    @property
+    def address(self) -> str:
+        return self._database.address
+
+    def now(self) -> float:
+        return self._tables.clock()
+
+    def health(self) -> Health:
+        with self._transaction("read") as sql:
+            pages = sql.value("PRAGMA page_count") - sql.value("PRAGMA freelist_count")
+            used = pages * sql.value("PRAGMA page_size")
+        volatile = "The store is in memory, and ends with this process. Fix: give it a file, as in sqlite:///runs.db"
+        hazards = (volatile,) if self._database.path == MEMORY else ()
+        return Health(f"SQLite {sqlite3.sqlite_version}", used, None, hazards)
+
+    def close(self) -> None:
+        if self._database.path != MEMORY:  # There the connection is the data, so it lasts as long as this object.
+            self._database.disconnect()
+
+    def create(self, creations: Sequence[Creation], holds: Holds | None = None) -> list[bytes | None]:
+        with self._transaction("sync") as sql:
+            blobs.hold(sql, holds)
+            return writes.create(sql, creations)
+
+    def write(self, batch: Batch) -> None:
+        with self._transaction("sync") as sql:
+            writes.apply(sql, batch)
+
+    def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
+        with self._transaction("read") as sql:
+            return list(map(writes.read(sql, records, field).get, records))
+
+    def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
+        with self._transaction("read") as sql:
+            found = sql.gather_over("record, field, value", "$fields WHERE record IN (@rows)", singly(set(records)))
+        loaded: defaultdict[bytes, dict[str, bytes]] = defaultdict(dict)
+        for record, field, value in found:
+            loaded[record][field.decode()] = value
+        return [dict(loaded[record.encode()]) for record in records]
+
+    def scan(
+        self, index: str, low: float, high: float, limit: int, *, reverse: bool = False, offset: int = 0
+    ) -> list[tuple[str, float]]:
+        order = "score DESC, member DESC" if reverse else "score, member"
+        query = f"SELECT member, score FROM $scores WHERE name = ? AND score BETWEEN ? AND ? ORDER BY {order}"
+        with self._transaction("read") as sql:
+            return sql.rows(f"{query} LIMIT ? OFFSET ?", index, low, high, limit, offset)
+
+    def count(self, indexes: Sequence[str]) -> list[int]:
+        with self._transaction("read") as sql:
+            return [sql.value("SELECT count(*) FROM $scores WHERE name = ?", index) for index in indexes]
+
+    def renew(self, member: str, ttl: float, advert: bytes | None = None) -> bool:
+        with self._transaction("write") as sql:
+            before = sql.value("SELECT lease_ends FROM $members WHERE member = ?", member)
+            ends = sql.now + ttl if ttl > 0 else float("-inf")
+            if advert is None:
+                sql.run("UPDATE $members SET lease_ends = ? WHERE member = ?", ends, member)
+            else:
+                sql.run("INSERT OR REPLACE INTO $members VALUES (?, ?, ?)", member, ends, advert)
+            if before is None or before <= sql.now:  # Its claimer may be waiting beside tasks it couldn't take.
+                sql.stir("lanes")
+            return before is not None
+
+    def members(self) -> list[Member]:
+        with self._transaction("read") as sql:
+            rows = sql.rows("SELECT member, advert, lease_ends FROM $members ORDER BY member")
+            return [Member(member, advert, ends > sql.now) for member, advert, ends in rows]
+
+    def leave(self, member: str) -> None:
+        with self._transaction("write") as sql:
+            alive = sql.value("SELECT lease_ends > ? FROM $members WHERE member = ?", sql.now, member)
+            if not alive and not sql.value("SELECT 1 FROM $tasks WHERE member = ? LIMIT 1", member):
+                sql.run("DELETE FROM $members WHERE member = ?", member)
+                end_tenure(sql, member)
+
+    def tenure(self, member: str) -> SqliteTenure:
+        return SqliteTenure(self._tables, member)
+
+    def claimer(self, member: str, lanes: Sequence[str]) -> SqliteClaimer:
+        return SqliteClaimer(self._tables, member, lanes)
+
+    def report(
+        self, member: str, reports: Sequence[Report], holds: Holds | None = None, *, confirm: bool = False
+    ) -> list[bool]:
+        accepted, ended = [], []
+        messages = defaultdict(list)
+        with self._transaction("sync" if confirm else "write") as sql:
+            claimed = set(sql.gather_over("id", _CLAIMED, [(report.id,) for report in reports], member))
+            for report in reports:
+                task = (report.id,)
+                accepted.append(task in claimed)
+                if accepted[-1]:
+                    messages[report.inbox].append(report.data)
+                    if report.final:
+                        claimed.remove(task)
+                        ended.append(task)
+            sql.run_over("DELETE FROM $tasks WHERE id IN (@rows)", ended)
+            if messages:
+                writes.send(sql, messages)
+                blobs.hold(sql, holds)
+        return accepted
+
+    def claims(self, member: str) -> dict[bytes, bytes]:
+        with self._transaction("read") as sql:
+            return dict[Any, Any](sql.gather("id, data", "$tasks WHERE member = ?", member))
+
+    def aborted(self, member: str, ids: Sequence[bytes]) -> list[bytes]:
+        with self._transaction("read") as sql:
+            wanted = set(sql.gather_over("id", f"{_CLAIMED} AND aborted IS NULL", singly(ids), member))
+        return [task for task in ids if (task,) not in wanted]
+
+    def lanes(self) -> dict[str, tuple[int, bytes]]:
+        first = "SELECT id FROM $tasks WHERE lane = t.lane AND member IS NULL ORDER BY rank, id LIMIT 1"
+        with self._transaction("read") as sql:
+            rows = sql.rows(f"SELECT lane, count(*), ({first}) FROM $tasks t WHERE member IS NULL GROUP BY lane")
+        return {lane: (waiting, task) for lane, waiting, task in rows}
+
+    def subscribe(self, channel: str) -> SqliteSubscription:
+        return SqliteSubscription(self._tables, channel)
+
+    def pin_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
+        with self._transaction("write") as sql:
+            return blobs.pin(sql, digests, ttl)
+
+    def put_blob(self, digest: str, chunks: Iterable[bytes]) -> None:
+        blobs.put(self._tables, digest, chunks)
+
+    def get_blob(self, digest: str) -> Iterator[bytes]:
+        return blobs.get(self._tables, digest)
+
+    def drop_blob(self, digest: str) -> None:
+        with self._transaction("write") as sql:
+            blobs.drop(sql, digest)
+
+    def sweep_blobs(self, grace: float, limit: int) -> list[str]:
+        with self._transaction("write") as sql:
+            return blobs.sweep(sql, grace, limit)

@@ -1,0 +1,97 @@
+"""Reading inboxes, and committing behind a fence."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Sequence
+
+from headrace_broker.batch import Batch, Delivery
+from headrace_broker.parcels import Dealer
+from headrace_broker.sqlite.tables import Sql, Tables, singly
+from headrace_broker.sqlite.writes import apply
+from headrace_broker.store import Deposed
+
+_OLDEST = """$holders h CROSS JOIN $parcels p
+    ON p.seq IN (SELECT seq FROM $parcels WHERE inbox = h.inbox ORDER BY seq LIMIT ?) WHERE h.member = ?"""
+
+
+def end_tenure(sql: Sql, member: str) -> None:
+    sql.run("DELETE FROM $tenures WHERE member = ?", member)
+    sql.run("DELETE FROM $holders WHERE member = ?", member)
+
+
+class SqliteTenure:
+    """A file never loses a synced commit and always tells whether one was made, so one token is fence enough."""
+
+    def __init__(self, tables: Tables, member: str) -> None:
+        self._tables = tables
+        self._member = member
+        self._token = secrets.token_hex(12)
+        self._inboxes: frozenset[str] = frozenset()
+        self._dealer = Dealer()
+        self._delivered: list[int] = []
+        self._committed: Batch | None = None
+        """The batch of an exchange that failed after its commit."""
+        self._woken = False
+        with tables.transaction("write") as sql:
+            end_tenure(sql, member)
+            sql.run("INSERT INTO $tenures VALUES (?, ?)", member, self._token)
+
+    @property
+    def inboxes(self) -> frozenset[str]:
+        return self._inboxes
+
+    def rebalance(self, candidates: Sequence[str], share: int) -> None:
+        if self._delivered:
+            raise RuntimeError("Commit the last delivery before rebalancing: exchange(batch, 0, 0) fetches no other.")
+        with self._tables.transaction("write") as sql:
+            self._check(sql)
+            holders = {inbox.decode(): member.decode() for inbox, member in sql.gather("inbox, member", "$holders")}
+            alive = {member for (member,) in sql.rows("SELECT member FROM $members WHERE lease_ends > ?", sql.now)}
+            alive.add(self._member)
+            kept = [inbox for inbox in candidates if holders.get(inbox) == self._member][:share]
+            taken = [inbox for inbox in candidates if holders.get(inbox) not in alive][: share - len(kept)]
+            for dead in {holders[inbox] for inbox in taken if inbox in holders}:
+                end_tenure(sql, dead)
+            sql.run_over("DELETE FROM $holders WHERE inbox IN (@rows)", singly(set(self._inboxes).difference(kept)))
+            sql.run_over("INSERT INTO $holders @rows", [(inbox, self._member) for inbox in taken])
+        self._inboxes = frozenset(kept + taken)
+
+    def exchange(self, batch: Batch | None, limit: int, timeout: float) -> Delivery:
+        if batch is not None and batch != self._committed:
+            with self._tables.transaction("sync") as sql:
+                self._check(sql)
+                sql.run_over("DELETE FROM $parcels WHERE seq IN (@rows)", singly(self._delivered))
+                apply(sql, batch)
+            self._committed = batch
+        self._delivered = []
+        database = self._tables.database
+        messages = database.wait_for("inboxes", lambda: self._read(limit), timeout, lambda: self._woken or limit <= 0)
+        self._committed, self._woken = None, False
+        return Delivery(messages, self._tables.clock())
+
+    def wake(self) -> None:
+        self._woken = True
+        self._tables.database.stir("inboxes")
+
+    def close(self) -> None:
+        self._inboxes = frozenset()
+        with self._tables.transaction("write") as sql:
+            if self._stands(sql):
+                end_tenure(sql, self._member)
+
+    def _read(self, limit: int) -> list[bytes]:
+        with self._tables.transaction("read") as sql:
+            found = sql.gather("p.inbox, seq, parcel", _OLDEST, max(min(self._dealer.depth, limit), 0), self._member)
+            self._check(sql)
+        inboxes = defaultdict(list)
+        for inbox, seq, parcel in found:
+            inboxes[inbox].append((int(seq), parcel))
+        messages, self._delivered = self._dealer.deal(sorted(map(sorted, inboxes.values())), limit)
+        return messages
+
+    def _stands(self, sql: Sql) -> bool:
+        return bool(sql.value("SELECT token FROM $tenures WHERE member = ?", self._member) == self._token)
+
+    def _check(self, sql: Sql) -> None:
+        if not self._stands(sql):
+            raise Deposed(self._member)

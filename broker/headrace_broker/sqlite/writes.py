@@ -1,0 +1,91 @@
+"""Applying a batch."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace_broker.batch import ORIGIN, Batch, Creation, Recall
+from headrace_broker.parcels import wrap
+from headrace_broker.sqlite import blobs
+from headrace_broker.sqlite.notices import publish
+from headrace_broker.sqlite.tables import Row, Sql, singly
+
+
+def apply(sql: Sql, batch: Batch) -> None:
+    sql.run_over("DELETE FROM $fields WHERE record IN (@rows)", singly(batch.drops))
+    if batch.creations:
+        create(sql, batch.creations)
+    _update(sql, "$fields", "record, field", batch.puts)
+    _update(sql, "$scores", "name, member", batch.scores)
+    if tasks := [(task.id, lane, -task.priority, task.data) for lane, tasks in batch.tasks.items() for task in tasks]:
+        sql.run_over("INSERT OR IGNORE INTO $tasks (id, lane, rank, data) @rows", tasks)
+        sql.stir("lanes")
+    if batch.recalls:
+        _recall(sql, batch.recalls)
+    send(sql, batch.sends)
+    blobs.release(sql, batch.releases)
+    blobs.hold(sql, batch.holds)
+    if batch.notices:
+        publish(sql, batch.notices)
+
+
+def read(sql: Sql, records: Sequence[str], field: str) -> dict[str, bytes]:
+    found = sql.gather_over("record, value", "$fields WHERE field = ? AND record IN (@rows)", singly(records), field)
+    return {record.decode(): value for record, value in found}
+
+
+def create(sql: Sql, creations: Sequence[Creation]) -> list[bytes | None]:
+    origins = read(sql, [creation.record for creation in creations], ORIGIN)
+    earlier: list[bytes | None] = []
+    fields, scores = [], []
+    messages = defaultdict(list)
+    for creation in creations:
+        earlier.append(origins.get(creation.record))
+        if earlier[-1] is None:
+            origins[creation.record] = creation.data
+            fields.append((creation.record, ORIGIN, creation.data))
+            scores.append((creation.index, creation.record, sql.now))
+            messages[creation.inbox].append(creation.data)
+    sql.run_over("INSERT INTO $fields @rows", fields)
+    sql.run_over("INSERT OR REPLACE INTO $scores @rows", scores)
+    send(sql, messages)
+    return earlier
+
+
+def send(sql: Sql, messages: Mapping[str, Sequence[bytes]]) -> None:
+    if parcels := [(inbox, parcel) for inbox, queued in messages.items() for parcel in wrap(queued)]:
+        sql.run_over("INSERT INTO $parcels (inbox, parcel) @rows", parcels)
+        sql.stir("inboxes")
+
+
+def _update(sql: Sql, table: str, key: str, changes: Mapping[str, Mapping[str, Any]]) -> None:
+    written: list[Row] = []
+    deleted: list[Row] = []
+    for name, values in changes.items():
+        for part, value in values.items():
+            if value is None:
+                deleted.append((name, part))
+            elif value != value:
+                raise ValueError(f"The score of {part!r} is NaN.")
+            else:
+                written.append((name, part, value))
+    sql.run_over(f"INSERT OR REPLACE INTO {table} @rows", written)
+    # Without the inner SELECT, SQLite scans the table instead of using its key.
+    sql.run_over(f"DELETE FROM {table} WHERE ({key}) IN (SELECT column1, column2 FROM (@rows))", deleted)
+
+
+def _recall(sql: Sql, recalls: Sequence[Recall]) -> None:
+    ids = [(recall.id,) for recall in recalls]
+    waiting = dict[Any, Any](sql.gather_over("id, lane", "$tasks WHERE +member IS NULL AND id IN (@rows)", ids))
+    removed, aborted = [], []
+    receipts = defaultdict(list)
+    for recall in recalls:
+        if waiting.get(recall.id) == recall.lane.encode():
+            del waiting[recall.id]
+            removed.append((recall.id,))
+            receipts[recall.inbox].append(recall.receipt)
+        elif recall.abort:
+            aborted.append((recall.id,))
+    sql.run_over("DELETE FROM $tasks WHERE id IN (@rows)", removed)
+    sql.run_over("UPDATE $tasks SET aborted = 1 WHERE id IN (@rows)", aborted)
+    send(sql, receipts)
