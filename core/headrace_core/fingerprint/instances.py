@@ -10,6 +10,7 @@ from functools import lru_cache
 from hashlib import sha256
 from types import (
     BuiltinFunctionType,
+    FunctionType,
     MappingProxyType,
     MemberDescriptorType,
 )
@@ -19,7 +20,7 @@ from headrace_core.fingerprint.atoms import SCALARS, pack
 from headrace_core.fingerprint.classes import IMMUTABLE_TYPE
 from headrace_core.fingerprint.graph import Node
 from headrace_core.fingerprint.names import is_compiled
-from headrace_core.fingerprint.origin import namespace_of
+from headrace_core.fingerprint.origin import find, namespace_of
 from headrace_core.fingerprint.walk import Walk
 from headrace_core.fingerprint.watch import reduction
 
@@ -60,6 +61,8 @@ def describe_instance(walk: Walk, node: Node, value: Any) -> None:
     walk.link(node, "instance", kind)
     native, slots = _layout(cast(Hashable, kind))
     own = walk.library_defining(kind) is None
+    if not own and "__wrapped__" in _attributes(value):
+        node.blame = None  # A decorator's locks and connections are its own business.
     codec = next((walk.codecs[base] for base in kind.__mro__ if base in walk.codecs), ())
     walk.link(node, *codec)
     if _describe_buffer(walk, node, value):
@@ -75,18 +78,36 @@ def describe_instance(walk: Walk, node: Node, value: Any) -> None:
         describe_collection(walk, content, value, OrderedDict if issubclass(kind, OrderedDict) else native)
     elif native is not object or not (own or _is_plain(kind)):
         state = reduction(value) if kind.__module__ in _FROZEN else walk.watch.result(lambda: reduction(value))
-        walk.link(node, state, *(_extensions_exporting(value, state) if isinstance(state, str) else ()))
-        if not own:
+        walk.link(node, state)
+        if isinstance(state, str):
+            _link_exporters(walk, node, value, state)
+        elif not own:
+            _link_wrapped(walk, node, value)
             return
     if own:
         walk.watch.attribute(value, "__class__")
     link_attributes(walk, node, value, slots, set())
 
 
-def _extensions_exporting(value: object, name: str) -> list[object]:
-    """A compiled function, such as a ufunc, may give its name but not its module."""
-    holders = [module for _, module in sorted(sys.modules.items()) if namespace_of(module).get(name) is value]
-    return [module for module in holders if is_compiled(namespace_of(module))]
+def _attributes(value: object) -> dict[str, Any]:
+    found: dict[str, Any] = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
+    return found
+
+
+def _link_wrapped(walk: Walk, node: Node, value: object) -> None:
+    """The state that a library's wrapper gives may only name the user's function."""
+    attributes = _attributes(value)
+    for name, held in list(attributes.items()):
+        if name == "__wrapped__" or (type(held) is FunctionType and walk.library(held.__globals__) is None):
+            walk.link(node, walk.watch.key(attributes, name))
+
+
+def _link_exporters(walk: Walk, node: Node, value: object, name: str) -> None:
+    """An object that gives only a name, as a ufunc does, is identified by the module that holds it, if any does."""
+    holders = [module for key, module in sorted(sys.modules.items()) if find(key, name) is value]
+    walk.link(node, *(module for module in holders if is_compiled(namespace_of(module))))
+    if not holders and "__wrapped__" not in _attributes(value):
+        walk.refuse(node, value)
 
 
 def _is_plain(kind: type) -> bool:
@@ -110,7 +131,7 @@ def _is_native(base: type) -> bool:
 
 def link_attributes(walk: Walk, node: Node, value: Any, slots: tuple[Any, ...], skipped: set[str]) -> None:
     kind = type(value)
-    attributes = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
+    attributes = _attributes(value)
     skipped |= {name.rpartition(".")[2] for name in walk.ignore if name.startswith(f"{kind.__name__}.")}
     if "__wrapped__" in attributes:
         skipped |= {"__module__", "__doc__"}

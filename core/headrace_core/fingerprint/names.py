@@ -4,7 +4,7 @@ import builtins
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from hashlib import sha256
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -134,16 +134,10 @@ class Scope(NamedTuple):
         return key if type(key) is str else None
 
     def _read_environment(self, read: Read) -> None:
-        walk, key = self.walk, self._key(read)
-        if "os.environ" in walk.ignore or key in walk.ignore:
-            return
-
-        def fill(node: Node) -> None:
-            value = walk.watch.result(lambda: sorted(os.environ.items()) if key is None else os.environ.get(key))
-            node.say(key, value)
-
-        name = "the whole of `os.environ`" if key is None else f"environment variable `{key}`"
-        self.node.add(walk.node(("environment", key), fill, name=name))
+        if (key := self._key(read)) is None:
+            link_environment(self.walk, self.node, "the whole of `os.environ`", lambda: sorted(os.environ.items()))
+        elif key not in self.walk.ignore:
+            link_environment(self.walk, self.node, f"environment variable `{key}`", lambda: os.environ.get(key))
 
     def _read_computed_module(self, read: Read) -> None:
         if read.key_global == "__name__":
@@ -182,7 +176,7 @@ class Scope(NamedTuple):
             self.node.say("not importable", type(error).__name__)
             walk.watch.key(sys.modules, name)
             return None
-        walk.imported |= fresh
+        walk.imported |= fresh and name in sys.modules
         walk.watch.key(sys.modules, name)
         return module
 
@@ -198,6 +192,11 @@ def link_global(walk: Walk, parent: Node, namespace: Mapping[str, Any], name: st
     else:
         key, title = (id(namespace), name, not user), f"constant `{name}` in {place(namespace)}"
         parent.add(walk.node(key, lambda node: walk.link(node, value), blame, title))
+
+
+def link_environment(walk: Walk, parent: Node, name: str, read: Callable[[], object]) -> None:
+    if "os.environ" not in walk.ignore:
+        parent.add(walk.node(name, lambda node: node.say(name, walk.watch.result(read)), name=name))
 
 
 def link_module(walk: Walk, parent: Node, namespace: Mapping[str, Any], user: str) -> None:

@@ -1,11 +1,12 @@
 """Telling which kind of thing a value is, and describing the kinds that are neither code nor data."""
 
 import enum
+import gc
 import random
 import sys
 import weakref
 from collections.abc import Mapping
-from functools import WRAPPER_ASSIGNMENTS
+from functools import WRAPPER_ASSIGNMENTS, cmp_to_key
 from types import (
     BuiltinFunctionType,
     ClassMethodDescriptorType,
@@ -39,6 +40,7 @@ _DESCRIPTORS = {
     WrapperDescriptorType,
 }
 _VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
+_SORT_KEY: type = type(cmp_to_key(max))
 _LOGGING = {"logging", "structlog", "loguru"}
 _WRAPPER_NOTES = {*WRAPPER_ASSIGNMENTS, "lock", "cache_parameters", "_method_cache"}
 
@@ -124,6 +126,8 @@ def _describe_machinery(walk: Walk, node: Node, value: Any) -> bool:
         walk.link(node, "descriptor", value.__name__, value.__objclass__)
     elif kind.__name__ == "_tuplegetter":
         node.say("field", value.__reduce__()[1][0])
+    elif kind is _SORT_KEY:
+        walk.link(node, "sort key", *(held for held in gc.get_referents(value) if held is not kind))
     elif kind in _VIEWS:
         walk.link(node, kind, value.mapping)
     elif kind is CodeType:

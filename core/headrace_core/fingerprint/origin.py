@@ -54,7 +54,11 @@ def _place(file: str) -> str:
 
 def library_of(namespace: Mapping[str, Any]) -> Library | None:
     """None for the user's own code, which is whatever no installer has a record of."""
-    return _library(str(namespace.get("__name__")), namespace.get("__file__"))
+    name, file = str(namespace.get("__name__")), namespace.get("__file__")
+    made_by_hand = not file and namespace.get("__spec__", True) is None
+    if made_by_hand and namespace_of(sys.modules.get(name)) is not namespace:
+        return None
+    return _library(name, file)
 
 
 def library_to_import(name: str) -> Library | None:

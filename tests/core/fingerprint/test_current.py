@@ -120,3 +120,19 @@ def test_a_computed_key_depends_on_the_whole_environment(projects, read):
     os.environ["SHOP_ANY"] = "1"
     assert (watched.current(), ignoring.current()) == (False, True)
     assert "the whole of `os.environ`" in watched.parts
+
+
+@pytest.mark.parametrize(
+    ("variable", "counts"), [("SHOP_RATE", True), ("SHOP_TAX", True), ("SHOP_DB__HOST", True), ("SHOP_RATES", False)]
+)
+def test_a_settings_model_depends_on_the_variables_it_reads(projects, variable, counts):
+    before = projects.fingerprint("""
+        import pydantic
+        class Settings(pydantic.BaseModel):
+            model_config = {"env_prefix": "shop_", "env_nested_delimiter": "__"}
+            rate: int = 1
+            db: dict = pydantic.Field({}, validation_alias=pydantic.AliasChoices("SHOP_TAX"))
+        def total(): return Settings().rate
+    """)
+    os.environ[variable] = "2"
+    assert before.current() is not counts

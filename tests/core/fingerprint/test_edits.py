@@ -12,7 +12,7 @@ ACTION, TAX, RATE, CART, ADD = (
 )
 IMPORTS = """
 import abc, array, collections, contextlib, dataclasses, datetime, decimal, enum, functools, importlib, operator
-import pathlib, re, struct, sys, types, typing, uuid, zoneinfo, pydantic
+import pathlib, re, struct, sys, types, typing, uuid, zoneinfo, msgspec, pydantic
 """
 RATES = "\n#: rates.py\ndef tax(x): return x * «1|2»"
 FAR_TAX = "helper `tax` in rates.py"
@@ -131,6 +131,10 @@ EDITS = {
     ),
     "named tuple": ("class Cart(typing.NamedTuple): size: int = «1|2»" + USES_CART, CART),
     "typed dict": ("class Cart(typing.TypedDict): size: «int|str»" + USES_CART, CART),
+    "struct default": ("class Cart(msgspec.Struct): size: int = «1|2»" + USES_CART, CART),
+    "struct factory": ("class Cart(msgspec.Struct): size: object = «[]|{}»" + USES_CART, CART),
+    "struct option": ("class Cart(msgspec.Struct, omit_defaults=«True|False»): pass" + USES_CART, CART),
+    "sort key": ("def tax(a, b): return «1|2»\nKEY = functools.cmp_to_key(tax)\ndef total(x): return KEY", TAX),
     "model default": (MODEL + " size: int = «1|2»" + USES_CART, CART),
     "model constraint": (MODEL + " size: int = pydantic.Field(gt=«1|2»)" + USES_CART, CART),
     "model config": (MODEL + " model_config = {'strict': «True|False»}" + USES_CART, CART),
@@ -172,6 +176,20 @@ EDITS = {
     "library": ("from acme import tax" + USES_TAX + LIBRARY, "library `acme-tools`"),
     "library module": ("import acme\ndef total(x): return acme.tax(x)" + LIBRARY, "library `acme-tools`"),
     "lazy library": ("def total(x):\n import acme\n return acme.tax(x)" + LIBRARY, "library `acme-tools`"),
+    **{
+        f"library's decorator, copied as {state}": (
+            "import acme\n@acme.Wrap\ndef tax(x): return «1|2»"
+            + USES_TAX
+            + LIBRARY.replace("«1.0|1.1»", "1").replace(
+                "def tax(x): return x",
+                "import functools, threading\nclass Wrap:\n def __init__(self, f):\n"
+                "  functools.update_wrapper(self, f).lock = threading.Lock()\n"
+                f" def __reduce__(self): return {state}",
+            ),
+            TAX,
+        )
+        for state in ("'tax'", "getattr, ('tax',)")
+    },
     "library from a folder": (
         "from acme import tax"
         + USES_TAX
