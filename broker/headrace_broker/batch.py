@@ -64,7 +64,7 @@ class Batch(Struct):
     scores: defaultdict[str, dict[str, float | None]] = field(default_factory=lambda: defaultdict(dict))
     """Index, member, score. `None` removes the member."""
     tasks: defaultdict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
-    """By lane."""
+    """By lane. An id is unique across lanes: adding one that is still waiting or claimed does nothing."""
     recalls: list[Recall] = field(default_factory=list)
     sends: defaultdict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
     """By inbox, in order."""

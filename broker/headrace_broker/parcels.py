@@ -18,7 +18,7 @@ _MAX_DEPTH = 512
 
 Id = TypeVar("Id")
 
-pack = partial(msgpack.packb, use_bin_type=False, buf_size=1024)
+pack = partial(msgpack.packb, use_bin_type=False, buf_size=1024)  # type: ignore[call-arg]
 """Packs bytes as msgpack strings, because Redis's Lua can't read the binary type."""
 
 

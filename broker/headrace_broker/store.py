@@ -3,8 +3,7 @@
 One store object serves one app. It is safe to share between threads, and to keep using after a fork.
 
 A call that can't reach the server raises `store_unavailable`. It may have taken effect all the same, so each
-operation says what repeating it does. The store never repeats one by itself, except over a pooled connection
-that turns out to have been closed.
+operation says what repeating it does. The store never repeats one by itself.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -39,8 +38,9 @@ class Tenure(Protocol):
     def rebalance(self, candidates: Sequence[str], share: int) -> None:
         """Hold `share` of `candidates`: give up the surplus, or take those that are free or whose holder is dead.
 
-        Taking an inbox from a dead member ends that member's whole tenure. The last delivery must have been committed.
-        After `store_unavailable`, call again.
+        Taking an inbox from a dead member ends that member's whole tenure. The last delivery must have been committed,
+        or this raises `RuntimeError`: `exchange` with a `limit` of 0 commits it and fetches no other. After
+        `store_unavailable`, call again.
         """
 
     def exchange(self, batch: Batch | None, limit: int, timeout: float) -> Delivery:
@@ -55,7 +55,10 @@ class Tenure(Protocol):
         """Make the current or the next `exchange` return without waiting."""
 
     def close(self) -> None:
-        """Free the inboxes. A delivery that wasn't committed goes to their next holder."""
+        """Free the inboxes. A delivery that wasn't committed goes to their next holder.
+
+        After `store_unavailable`, they come free when the lease ends.
+        """
 
 
 class Claimer(Protocol):
@@ -133,7 +136,7 @@ class Store(Protocol):
     def members(self) -> list[Member]: ...
 
     def leave(self, member: str) -> None:
-        """Unlist a member whose lease has ended. Does nothing while it is alive or has claims."""
+        """Unlist a member whose lease has ended, and end its tenure. Does nothing while it is alive or has claims."""
 
     def tenure(self, member: str) -> Tenure:
         """Begin a tenure, with no inboxes yet. It ends any earlier tenure of this member."""

@@ -5,10 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import hiredis
-
 from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
-from headrace_broker.redis.wire import Wire
+from headrace_broker.redis.wire import Wire, command
 
 _MAX_TASKS = 2000
 _LAPSED_PAUSE = 0.02
@@ -21,7 +19,7 @@ class RedisClaimer:
         # UTF-8 never has this byte. Lua searches the one string, and so builds nothing for the lanes that are empty.
         self._lanes = b"\xff".join([b"", *(lane.encode() for lane in lanes), b""])
         self._wake_key = f"{server.prefix}wake:{secrets.token_hex(12)}"
-        self._listen = (b"BZPOPMIN", self._wake_key, *(f"{server.prefix}bell:{lane}".encode() for lane in lanes))
+        self._bells = [self._wake_key.encode(), *(f"{server.prefix}bell:{lane}".encode() for lane in lanes)]
         self._woken = self._waiting = False
         self._rang = False
         self._unsure = False
@@ -56,7 +54,7 @@ class RedisClaimer:
         if timeout > 0 and not self._unsure:
             self._unsure = True
             # Redis rounds down to milliseconds, and 0 would mean for ever.
-            wire.send(hiredis.pack_command((*self._listen, b"%.4f" % max(timeout, 0.0011))) + request)
+            wire.send(command(b"BZPOPMIN", *self._bells, b"%.4f" % max(timeout, 0.0011)) + request)
             self._server.await_blocked(wire, timeout)
         else:
             wire.send(request)

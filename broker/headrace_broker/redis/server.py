@@ -11,11 +11,10 @@ import redis
 from headrace_broker import refusals
 from headrace_broker.redis import scripts
 from headrace_broker.redis.endpoint import FAILURES, Endpoint
-from headrace_broker.redis.wire import Wire, command
+from headrace_broker.redis.wire import Wire, Word, command
 from headrace_core.errors import HeadraceError
 
 T = TypeVar("T")
-Word = str | bytes | int | float
 
 MAX_BLOCK_SECONDS = 86400.0
 _PING = command("PING")
@@ -55,13 +54,13 @@ class Server:
         return self.talk(conversation, *args)
 
     def call(self, *words: Word) -> Any:
-        return self.talk(_ask, hiredis.pack_command(words))
+        return self.talk(_ask, command(*words))
 
     def pipeline(self, commands: Sequence[bytes]) -> list[Any]:
         return self.talk(_ask_all, commands) if commands else []
 
     def invocation(self, script: str, *args: Word) -> bytes:
-        return hiredis.pack_command((b"EVALSHA", scripts.sha(script), b"1", self.prefix, *args))
+        return command(b"EVALSHA", scripts.sha(script), b"1", self.prefix, *args)
 
     def run(self, script: str, *args: Word) -> Any:
         return self.talk(_ask, self.invocation(script, *args), script=script)

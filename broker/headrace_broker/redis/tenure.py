@@ -5,13 +5,11 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-import hiredis
-
 from headrace_broker.batch import Batch, Delivery
 from headrace_broker.parcels import Dealer, pack
 from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
 from headrace_broker.redis.steps import spell
-from headrace_broker.redis.wire import Wire, command
+from headrace_broker.redis.wire import Wire, Word, command
 from headrace_broker.store import Deposed
 
 _TIME = command("TIME")
@@ -86,8 +84,8 @@ class RedisTenure:
     def _converse(self, wire: Wire, commit: bytes, limit: int, timeout: float) -> tuple[Any, Any]:
         read = b""
         if limit > 0:
-            block = (b"BLOCK", math.ceil(timeout * 1000)) if timeout > 0 else ()
-            read = hiredis.pack_command((b"XREAD", b"COUNT", min(self._dealer.depth, limit), *block, *self._streams))
+            block: tuple[Word, ...] = (b"BLOCK", math.ceil(timeout * 1000)) if timeout > 0 else ()
+            read = command(b"XREAD", b"COUNT", min(self._dealer.depth, limit), *block, *self._streams)
         wire.send(commit + read + _TIME)
         if wire.read() == b"deposed":
             raise Deposed(self._member)

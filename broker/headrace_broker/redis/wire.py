@@ -13,8 +13,11 @@ from redis.connection import AbstractConnection
 _FRESH_SECONDS = 0.005
 
 
-def command(*words: str | bytes | int | float) -> bytes:
-    return hiredis.pack_command(words)
+Word = str | bytes | int | float
+
+
+def command(*words: Word) -> bytes:
+    return hiredis.pack_command(words)  # type: ignore[arg-type, no-any-return]
 
 
 class Wire:

@@ -49,7 +49,8 @@ class Database:
                 if self._syncing != (mode == "sync"):
                     connection.execute(f"PRAGMA synchronous = {'FULL' if mode == 'sync' else 'NORMAL'}")
                     self._syncing = mode == "sync"
-                self.stirred = stirred = set()
+                stirred: set[Topic] = set()
+                self.stirred = stirred
                 with connection:
                     connection.execute("BEGIN IMMEDIATE")
                     yield connection

@@ -5,7 +5,6 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 from headrace_broker.batch import Batch, Creation, Health, Member, Report
 from headrace_broker.sqlite import blobs, writes
@@ -137,7 +136,7 @@ class SqliteStore:
 
     def claims(self, member: str) -> dict[bytes, bytes]:
         with self._transaction("read") as sql:
-            return dict[Any, Any](sql.gather("id, data", "$tasks WHERE member = ?", member))
+            return dict(sql.gather("id, data", "$tasks WHERE member = ?", member))
 
     def aborted(self, member: str, ids: Sequence[bytes]) -> list[bytes]:
         with self._transaction("read") as sql:

@@ -48,11 +48,11 @@ class Sql:
         for count, flat in _slices(rows):
             self._connection.execute(_render(statement, self._prefix, count, len(rows[0])), (*values, *flat))
 
-    def gather(self, columns: str, source: str, *values: Any) -> list[tuple[bytes, ...]]:
-        """`SELECT columns FROM source` in no set order, with every value as bytes: a number's are its digits."""
+    def gather(self, columns: str, source: str, *values: Any) -> list[Any]:
+        """`SELECT columns FROM source` in no set order, as tuples of bytes: a number gives its digits."""
         return _parse(self.value(_gathering(columns, source), *values), columns)
 
-    def gather_over(self, columns: str, source: str, rows: Sequence[Row], *values: Any) -> list[tuple[bytes, ...]]:
+    def gather_over(self, columns: str, source: str, rows: Sequence[Row], *values: Any) -> list[Any]:
         found = []
         for count, flat in _slices(rows):
             query = _render(_gathering(columns, source), self._prefix, count, len(rows[0]))
@@ -98,7 +98,7 @@ def _gathering(columns: str, source: str) -> str:
     return f"SELECT group_concat({row}, ' ') || ' ' FROM {source}"
 
 
-def _parse(text: str | None, columns: str) -> list[tuple[bytes, ...]]:
+def _parse(text: str | None, columns: str) -> list[Any]:
     values = map(bytes.fromhex, text[:-1].split(" ") if text else ())
     return list(zip(*[values] * (columns.count(",") + 1), strict=True))
 

@@ -76,7 +76,7 @@ def _update(sql: Sql, table: str, key: str, changes: Mapping[str, Mapping[str, A
 
 def _recall(sql: Sql, recalls: Sequence[Recall]) -> None:
     ids = [(recall.id,) for recall in recalls]
-    waiting = dict[Any, Any](sql.gather_over("id, lane", "$tasks WHERE +member IS NULL AND id IN (@rows)", ids))
+    waiting = dict(sql.gather_over("id, lane", "$tasks WHERE +member IS NULL AND id IN (@rows)", ids))
     removed, aborted = [], []
     receipts = defaultdict(list)
     for recall in recalls:

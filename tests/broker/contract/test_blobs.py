@@ -1,0 +1,118 @@
+import pytest
+
+from headrace_broker.batch import Batch, Creation, Report
+from headrace_broker.store import CHUNK_BYTES
+from tests.broker.stores import BINARY, LONG, refused, serving, tasks
+
+
+def stored(store, *digests, ttl=0):
+    store.pin_blobs(digests, ttl)
+    for digest in digests:
+        store.put_blob(digest, [digest.encode()])
+
+
+def contents(store, digest):
+    return b"".join(store.get_blob(digest))
+
+
+@pytest.mark.parametrize("chunks", [[], [b""], [BINARY, b"", b"end"], [BINARY * 10_000]], ids=len)
+def test_a_blob_comes_back_as_it_went_in(store, chunks):
+    assert store.pin_blobs(["d"], LONG) == [False]
+    store.put_blob("d", chunks)
+    assert store.pin_blobs(["other", "d"], LONG) == [False, True]
+    assert contents(store, "d") == b"".join(chunks)
+    assert all(len(chunk) <= CHUNK_BYTES for chunk in store.get_blob("d"))
+
+
+def test_a_half_written_blob_is_invisible_and_gets_swept(store):
+    def broken():
+        yield b"half"
+        raise OSError("the file went away")
+
+    with pytest.raises(OSError, match="went away"):
+        store.put_blob("d", broken())
+    with refused("blob_missing"):
+        contents(store, "d")
+    assert store.sweep_blobs(LONG, 10) == ["d"]
+
+
+def test_rival_uploads_never_mix(store):
+    def overtaken():
+        yield b"ab"
+        store.put_blob("d", [b"a", b"bc", b"d"])
+        yield b"cd"
+
+    store.pin_blobs(["d"], LONG)
+    store.put_blob("d", overtaken())
+    assert list(store.get_blob("d")) == [b"a", b"bc", b"d"]
+
+
+def test_an_upload_that_outlives_its_pin_fails_rather_than_leaving_a_hole(store):
+    def slow():
+        yield b"first"
+        store.sweep_blobs(0, 10)
+        yield b"second"
+
+    with refused("blob_missing"):
+        store.put_blob("d", slow())
+    assert store.pin_blobs(["d"], 0) == [False]
+
+
+def test_a_blob_that_goes_while_it_is_read_is_missing_not_short(store):
+    store.put_blob("d", [b"1", b"2"])
+    chunks = store.get_blob("d")
+    assert next(chunks) == b"1"
+    store.drop_blob("d")
+    with refused("blob_missing"):
+        next(chunks)
+
+
+def test_a_pin_protects_and_is_never_shortened(store):
+    stored(store, "d", ttl=LONG)
+    store.pin_blobs(["d"], 0)
+    store.write(Batch(holds={"a": {"d"}}))
+    store.write(Batch(releases={"a"}))
+    assert store.sweep_blobs(0, 10) == []
+    assert contents(store, "d") == b"d"
+
+
+def test_a_blob_goes_a_grace_after_its_last_owner_lets_go(store):
+    stored(store, "d")
+    store.create([Creation("a", b"", "0", "runs")], {"a": ["d", "d"]})
+    store.write(Batch(holds={"a": {"d"}, "b": {"d"}}))
+    store.write(Batch(releases={"a", "stranger"}))
+    assert store.sweep_blobs(0, 10) == []
+    store.write(Batch(releases={"b"}, holds={"c": {"d"}}))
+    assert store.sweep_blobs(0, 10) == []
+    store.write(Batch(releases={"c"}))
+    store.pin_blobs(["d"], 0)
+    assert store.sweep_blobs(LONG, 10) == []
+    assert store.sweep_blobs(0, 10) == ["d"]
+    with refused("blob_missing"):
+        contents(store, "d")
+
+
+def test_only_an_accepted_report_takes_holds(store):
+    stored(store, "kept", "lost")
+    store.write(tasks(b"1"))
+    serving(store, "lane").claim(1, 0)
+    store.report("worker", [Report(b"1", "0", b"")], {"a": ["kept"]})
+    store.report("worker", [Report(b"1", "0", b"")], {"a": ["lost"]})
+    assert store.sweep_blobs(0, 10) == ["lost"]
+
+
+def test_a_dropped_blob_can_be_stored_again_and_keeps_its_holds(store):
+    stored(store, "d")
+    store.write(Batch(holds={"a": {"d"}}))
+    store.drop_blob("d")
+    assert store.pin_blobs(["d"], 0) == [False]
+    store.put_blob("d", [b"mended"])
+    assert store.sweep_blobs(0, 10) == []
+    assert contents(store, "d") == b"mended"
+
+
+def test_a_sweep_stops_at_its_limit(store):
+    stored(store, *"abcde")
+    sweeps = [store.sweep_blobs(0, 2) for _ in range(4)]
+    assert [len(swept) for swept in sweeps] == [2, 2, 1, 0]
+    assert sorted(digest for swept in sweeps for digest in swept) == list("abcde")

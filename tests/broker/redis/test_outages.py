@@ -1,0 +1,187 @@
+import signal
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from headrace_broker.batch import Batch, Creation, Report
+from headrace_broker.opening import open_store
+from headrace_broker.redis.wire import Wire
+from headrace_broker.store import Deposed
+from headrace_core.errors import HeadraceError
+from tests.broker.stores import LONG, drain, holding, refused, serving, tasks, waiting
+from tests.support.redis_server import RedisServer
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def store(server):
+    return open_store(server.url, "app")
+
+
+@contextmanager
+def losing_reply(number=1):
+    """The connection breaks just as its nth reply arrives, when the server has done the work."""
+    poll, replies = Wire.poll, []
+
+    def lossy(wire, timeout):
+        if (reply := poll(wire, timeout)) is not False:
+            replies.append(reply)
+            if len(replies) == number:
+                raise ConnectionResetError("lost")
+        return reply
+
+    with pytest.MonkeyPatch.context() as patch, refused("store_unavailable", "lost"):
+        patch.setattr(Wire, "poll", lossy)
+        yield
+
+
+@contextmanager
+def replica_of(server, directory):
+    with RedisServer(directory / "replica", "--replicaof", "127.0.0.1", server.port) as replica:
+        primary = server.client()
+        eventually(lambda: primary.set("probe", 1) and primary.wait(1, 50))
+        yield replica
+
+
+class Sentinel(RedisServer):
+    def __init__(self, directory, primary):
+        super().__init__(directory)
+        self.primary = primary
+
+    def command(self):
+        config = self.directory / "sentinel.conf"
+        config.write_text(f"bind 127.0.0.1\nport {self.port}\nsentinel monitor runs 127.0.0.1 {self.primary.port} 1\n")
+        return ["redis-server", config, "--sentinel"]
+
+
+@pytest.mark.parametrize("reply", [1, 2, 3])
+def test_a_commit_whose_reply_is_lost_takes_effect_once(store, reply):
+    tenure = holding(store, "0")
+    assert tenure.exchange(Batch(sends={"0": [b"first"]}), 10, 0).messages == [b"first"]
+    batch = Batch(sends={"0": [b"second"]})
+    with losing_reply(reply):
+        tenure.exchange(batch, 10, LONG)
+    assert tenure.exchange(batch, 10, LONG).messages == [b"second"]
+    assert tenure.exchange(Batch(), 10, 0).messages == []
+
+
+def test_a_commit_after_a_rebalance_whose_reply_was_lost_is_not_taken_for_a_repeat(store):
+    tenure = holding(store, "0")
+    with losing_reply():
+        tenure.rebalance(["0", "1"], 2)
+    assert tenure.exchange(Batch(sends={"1": [b"m"]}), 10, 0).messages == [b"m"]
+    assert tenure.inboxes == {"0", "1"}
+
+
+def test_a_claim_whose_reply_is_lost_shows_in_the_members_claims(store):
+    claimer = serving(store, "lane")
+    claimer.claim(1, 0)
+    store.write(tasks(b"1", b"2"))
+    with losing_reply(2):
+        claimer.claim(1, LONG)
+    assert store.claims("worker") == {b"1": b"1"}
+    assert claimer.claim(1, LONG) == [b"2"]
+
+
+def test_a_commit_is_refused_when_the_store_has_lost_the_one_before(server, store):
+    tenure, redis = holding(store, "0"), server.client()
+    earlier = redis.dump("headrace:{app}:heads")
+    tenure.exchange(Batch(puts={"a": {"x": b"1"}}), 10, 0)
+    redis.restore("headrace:{app}:heads", 0, earlier, replace=True)
+    with pytest.raises(Deposed):
+        tenure.exchange(Batch(puts={"b": {"x": b"2"}}), 10, 0)
+    assert store.load(["b"]) == [{}]
+
+
+def test_a_commit_is_refused_when_the_store_has_lost_the_messages_it_consumed(server, store):
+    tenure = holding(store, "0")
+    store.write(Batch(sends={"0": [b"m"]}))
+    tenure.exchange(None, 10, 0)
+    server.client().delete("headrace:{app}:inbox:0")
+    with pytest.raises(Deposed):
+        tenure.exchange(Batch(puts={"a": {"x": b"1"}}), 10, 0)
+    assert store.load(["a"]) == [{}]
+
+
+def test_flushed_scripts_are_loaded_again_unnoticed(server, store):
+    tenure, claimer, flush = holding(store, "0"), serving(store, "lane"), server.client().script_flush
+    claim = waiting(claimer.claim, 1, LONG)
+    flush()
+    assert tenure.exchange(tasks(b"1"), 10, 0.001).messages == []
+    assert claim.result() == [b"1"]
+    flush()
+    assert store.report("worker", [Report(b"1", "0", b"done")], confirm=True) == [True]
+    assert drain(tenure) == [b"done"]
+
+
+def test_everything_carries_on_after_a_restart(server, store):
+    tenure, claimer, subscription = holding(store, "0"), serving(store, "lane"), store.subscribe("c")
+    batch = Batch(sends={"1": [b"once"]})
+    waits = [waiting(tenure.exchange, batch, 10, LONG), waiting(claimer.claim, 1, LONG)]
+    store.write(tasks(b"1", lane="other"))
+    server.restart()
+    assert [wait.exception().code for wait in waits] == ["store_unavailable"] * 2
+    for _ in range(2):
+        with refused("store_unavailable"):
+            subscription.receive(0)
+    store.write(Batch(sends={"0": [b"m"]}, tasks=tasks(b"2").tasks))
+    assert tenure.exchange(batch, 10, LONG).messages == [b"m"]
+    assert claimer.claim(1, LONG) == [b"2"]
+    assert store.lanes() == {"other": (1, b"1")}
+    assert drain(holding(store, "1", member="b")) == [b"once"]
+
+
+def test_blocked_reads_notice_a_server_that_has_gone_silent(server):
+    store = open_store(f"{server.url}?socket_timeout=0.5", "app")
+    waits = [waiting(holding(store, "0").exchange, None, 10, 0.5), waiting(serving(store, "lane").claim, 1, 0.5)]
+    server.process.send_signal(signal.SIGSTOP)
+    assert [wait.exception(20).code for wait in waits] == ["store_unavailable"] * 2
+
+
+def test_a_full_server_admits_nothing_but_lets_work_finish(server, store):
+    store.create([Creation("old", b"m", "0", "runs")])
+    server.client().config_set("maxmemory", 1)
+    server.client().script_flush()
+    store = open_store(server.url, "app")
+    with refused("store_full", "maxmemory"):
+        store.create([Creation("new", b"m", "0", "runs")], {"new": ["d"]})
+    store.pin_blobs(["d"], 0)
+    with refused("store_full"):
+        store.put_blob("d", [b"data"])
+    tenure = holding(store, "0")
+    assert tenure.exchange(None, 10, LONG).messages == [b"m"]
+    tenure.exchange(tasks(b"1"), 10, 0)
+    assert serving(store, "lane").claim(1, LONG) == [b"1"]
+    assert store.report("worker", [Report(b"1", "0", b"done")]) == [True]
+    store.write(Batch(drops={"old"}))
+    assert (store.load(["old", "new"]), store.sweep_blobs(0, 9), store.lanes()) == ([{}, {}], ["d"], {})
+
+
+def test_a_confirmed_report_waits_for_the_replica(server, store, tmp_path, monkeypatch):
+    store.write(tasks(b"1"))
+    serving(store, "lane").claim(1, 0)
+    mark = [Report(b"1", "0", b"started", final=False)]
+    with replica_of(server, tmp_path) as replica:
+        assert store.report("worker", mark, confirm=True) == [True]
+        assert replica.client().xlen("headrace:{app}:inbox:0") == 1
+        with refused("store_unavailable", "read-only replica"):
+            open_store(replica.url, "app")
+        replica.process.send_signal(signal.SIGSTOP)
+        monkeypatch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 20)
+        with refused("store_unavailable", "0 of its 1 replicas"):
+            store.report("worker", mark, confirm=True)
+
+
+def test_a_tenure_follows_a_sentinel_failover(server, tmp_path):
+    def exchange():
+        with suppress(HeadraceError):
+            return tenure.exchange(Batch(sends={"0": [b"after"]}), 10, 0).messages
+
+    with replica_of(server, tmp_path) as replica, Sentinel(tmp_path / "sentinel", server) as sentinel:
+        store = open_store(f"redis+sentinel://127.0.0.1:{sentinel.port},127.0.0.1:{sentinel.port}/runs/1", "app")
+        tenure = holding(store, "0")
+        eventually(lambda: replica.client(db=1).exists("headrace:{app}:holders"))
+        eventually(lambda: any(r["master-link-status"] == "ok" for r in sentinel.client().sentinel_slaves("runs")))
+        sentinel.client().execute_command("SENTINEL", "FAILOVER", "runs")
+        server.kill()
+        assert eventually(exchange) == [b"after"]

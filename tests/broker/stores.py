@@ -1,0 +1,59 @@
+"""Short ways to set a store up."""
+
+import threading
+from concurrent.futures import Future
+
+import pytest
+
+from headrace_broker.batch import Batch, Entry
+from headrace_core.errors import HeadraceError
+
+INF = float("inf")
+LONG = 600
+"""Seconds. A call that waits this out fails its test by the suite's timeout."""
+BINARY = bytes(range(256))
+
+
+def refused(code, match=None):
+    return pytest.raises(HeadraceError, match=match, check=lambda error: error.code == code)
+
+
+def holding(store, *inboxes, member="scheduler"):
+    store.renew(member, LONG, b"")
+    tenure = store.tenure(member)
+    tenure.rebalance(inboxes, len(inboxes))
+    return tenure
+
+
+def serving(store, *lanes, member="worker"):
+    store.renew(member, LONG, b"")
+    return store.claimer(member, lanes)
+
+
+def tasks(*ids, lane="lane", priority=0):
+    """A batch of tasks whose data is their id."""
+    return Batch(tasks={lane: [Entry(task, priority, task) for task in ids]})
+
+
+def drain(tenure, limit=1000):
+    messages, batch = [], None
+    while delivered := tenure.exchange(batch, limit, 0).messages:
+        messages += delivered
+        batch = Batch()
+    return messages
+
+
+def waiting(call, *args):
+    """Start a call in a thread, and check that it blocks."""
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(call(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    with pytest.raises(TimeoutError):
+        future.result(0.03)
+    return future
