@@ -5,7 +5,7 @@ from typing import Any
 import hiredis
 
 from headrace_broker.batch import Health
-from headrace_broker.redis.endpoint import hello
+from headrace_broker.redis.endpoint import Endpoint, hello
 from headrace_broker.redis.wire import Wire, command
 from headrace_core.errors import HeadraceError
 
@@ -47,7 +47,7 @@ def health(wire: Wire) -> Health:
     return Health(server, used, ceiling, tuple(hazards))
 
 
-def confirmed(wire: Wire, request: bytes) -> Any:
+def confirmed(wire: Wire, request: bytes, endpoint: Endpoint) -> Any:
     """Make a write and wait until it is safe. Redis tracks that by connection, so it must all be on one."""
     wire.send(request)
     reply = wire.read()
@@ -60,6 +60,7 @@ def confirmed(wire: Wire, request: bytes) -> Any:
         wire.send(command("WAITAOF", 1, 0, _CONFIRM_MILLIS))
         if not wire.read()[0]:
             raise hiredis.ReplyError("its disk didn't confirm a write in time. Set appendfsync to always or everysec")
+    endpoint.check_primary(wire)
     return reply
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from contextlib import closing
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -35,9 +36,19 @@ class Endpoint:
             raise invalid_url(f"its host, port, database or an option's value is malformed. {_ESCAPING}") from None
 
     def connect(self) -> Wire:
-        if self._sentinels:
-            return self._connect_to_primary()
-        return Wire.open(self._kind(**self._options))
+        if not self._sentinels:
+            return Wire.open(self._kind(**self._options))
+        (host, port), _ = self._ask_sentinels()
+        wire = Wire.open(self._kind(**{**self._options, "host": host, "port": port}))
+        wire.peer = (host, port)
+        if hello(wire)["role"] != b"master":
+            raise ConnectionError("a failover is under way")
+        return wire
+
+    def check_primary(self, wire: Wire) -> None:
+        """A replaced primary goes on taking writes for some seconds, and then discards them."""
+        if self._sentinels and self._ask_sentinels() != (wire.peer, False):
+            raise hiredis.ReplyError("a failover is under way, and may lose this write")
 
     def redact(self, text: str) -> str:
         """A server that doesn't know AUTH quotes its arguments back."""
@@ -78,38 +89,39 @@ class Endpoint:
         self.db: int = options.get("db", 0)
         self.address = f"{scheme}://{place}" + (f"?db={self.db}" if self.db and "db=" in url.query else "")
 
-    def _connect_to_primary(self) -> Wire:
+    def _ask_sentinels(self) -> tuple[tuple[str, int], bool]:
+        """The primary's address, and whether a replica is being promoted in its place."""
         problem = ""
         for sentinel in self._sentinels:
             try:
-                wire = self._follow(*sentinel)
-            except redis.AuthenticationError:
-                raise
+                answer = self._ask_sentinel(*sentinel)
             except FAILURES as error:
                 problem = str(error)
             else:
                 self._sentinels = [sentinel, *(other for other in self._sentinels if other != sentinel)]
-                return wire
-        raise ConnectionError(f"no sentinel leads to a primary ({problem})")
+                return answer
+        raise ConnectionError(f"no sentinel names a primary for {self._service!r} ({problem})")
 
-    def _follow(self, host: str, port: int) -> Wire:
+    def _ask_sentinel(self, host: str, port: int) -> tuple[tuple[str, int], bool]:
         options: dict[str, Any] = {**dict.fromkeys(_TIMEOUTS, _SENTINEL_SECONDS), **self._sentinel_login}
-        sentinel = Wire.open(Connection(host, port, protocol=2, driver_info=None, **options))  # type: ignore[no-untyped-call]
-        sentinel.send(command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service))
-        primary = sentinel.read()
-        sentinel.close()
-        if primary is None:
-            raise ConnectionError(f"{host}:{port} monitors no service named {self._service!r}")
-        wire = Wire.open(self._kind(**{**self._options, "host": primary[0].decode(), "port": int(primary[1])}))
-        if hello(wire)["role"] != b"master":
-            raise ConnectionError("a failover is under way")
-        return wire
+        connection = Connection(host, port, protocol=2, driver_info=None, **options)  # type: ignore[no-untyped-call]
+        with closing(Wire.open(connection)) as wire:
+            wire.send(
+                b"".join(command("SENTINEL", ask, self._service) for ask in ("MASTER", "GET-MASTER-ADDR-BY-NAME"))
+            )
+            # The second answer changes once a replica is promoted; the first only when all the others follow it.
+            watched, primary = _fields(wire.read()), wire.read()
+        promoting = b"failover_in_progress" in watched["flags"] and primary == [watched["ip"], watched["port"]]
+        return (primary[0].decode(), int(primary[1])), promoting
 
 
 def hello(wire: Wire) -> dict[str, Any]:
     """The server's kind, version and role. Unlike INFO, this needs no ACL right."""
     wire.send(command("HELLO", 2))
-    reply = wire.read()
+    return _fields(wire.read())
+
+
+def _fields(reply: list[Any]) -> dict[str, Any]:
     return dict(zip(map(bytes.decode, reply[::2]), reply[1::2], strict=True))
 
 

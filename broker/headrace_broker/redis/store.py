@@ -94,7 +94,8 @@ class RedisStore:
             details += (report.inbox, report.data, report.final)
         server, packed = self._server, pack((ids, details, spell_holds(holds)))
         if confirm:
-            accepted = server.talk(durability.confirmed, server.invocation("report", member, packed), script="report")
+            request = server.invocation("report", member, packed)
+            accepted = server.talk(durability.confirmed, request, server.endpoint, script="report")
         else:
             accepted = server.run("report", member, packed)
         return list(map(bool, accepted))

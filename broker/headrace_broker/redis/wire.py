@@ -29,6 +29,8 @@ class Wire:
         self._patience = self._timeout = patience
         self._pid = os.getpid()
         self.last_heard = time.monotonic()
+        self.peer: tuple[str, int] | None = None
+        """The server's address, if a sentinel gave it."""
 
     @classmethod
     def open(cls, connection: AbstractConnection) -> "Wire":

@@ -172,7 +172,7 @@ def test_a_confirmed_report_waits_for_the_replica(server, store, tmp_path, monke
             store.report("worker", mark, confirm=True)
 
 
-def test_a_tenure_follows_a_sentinel_failover(server, tmp_path):
+def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(server, tmp_path):
     def exchange():
         with suppress(HeadraceError):
             return tenure.exchange(Batch(sends={"0": [b"after"]}), 10, 0).messages
@@ -180,8 +180,31 @@ def test_a_tenure_follows_a_sentinel_failover(server, tmp_path):
     with replica_of(server, tmp_path) as replica, Sentinel(tmp_path / "sentinel", server) as sentinel:
         store = open_store(f"redis+sentinel://127.0.0.1:{sentinel.port},127.0.0.1:{sentinel.port}/runs/1", "app")
         tenure = holding(store, "0")
-        eventually(lambda: replica.client(db=1).exists("headrace:{app}:holders"))
+        store.write(tasks(b"1"))
+        serving(store, "lane").claim(1, 0)
+        mark = [Report(b"1", "marks", b"started", final=False)]
+        assert store.report("worker", mark, confirm=True) == [True]
         eventually(lambda: any(r["master-link-status"] == "ok" for r in sentinel.client().sentinel_slaves("runs")))
         sentinel.client().execute_command("SENTINEL", "FAILOVER", "runs")
+        eventually(lambda: replica.client().role()[0] == b"master")
+        with refused("store_unavailable", "failover|replicas"):
+            store.report("worker", mark, confirm=True)
         server.kill()
         assert eventually(exchange) == [b"after"]
+        assert store.report("worker", mark, confirm=True) == [True]
+
+
+def test_a_server_busy_with_a_script_is_unavailable_until_it_ends(server, store):
+    def busy():
+        try:
+            store.now()
+        except HeadraceError as error:
+            return error.code == "store_unavailable" and "BUSY" in error.message
+
+    redis = server.client()
+    redis.config_set("busy-reply-threshold", 1)
+    waiting(server.client().eval, "for _ = 1, 1e9 do end", 0)
+    eventually(busy)
+    redis.script_kill()
+    eventually(lambda: not busy())
+    assert store.create([Creation("a", b"m", "0", "runs")]) == [None]

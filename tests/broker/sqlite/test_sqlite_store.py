@@ -84,6 +84,16 @@ def test_a_subscriber_that_stops_reading_is_dropped_and_told(path, monkeypatch):
         stalled.receive(0)
 
 
+def test_a_subscriber_that_died_on_a_quiet_channel_is_dropped(path, monkeypatch):
+    assert process(path, 'store.subscribe("quiet"); os._exit(0)').wait() == 0
+    monkeypatch.setattr(notices, "UNREAD_SECONDS", 0)
+    monkeypatch.setattr(notices, "_PROBE_SECONDS", 0)
+    store = SqliteStore(path, "app")
+    for _ in range(2):
+        store.subscribe("c").close()
+    assert rows(path, "notices") == rows(path, "subscribers") == 0
+
+
 def test_a_newer_format_is_refused(path):
     SqliteStore(path, "app").close()
     with closing(sqlite3.connect(path)) as connection, connection:
