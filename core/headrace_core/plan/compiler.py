@@ -25,6 +25,8 @@ MAX_PRIORITY = 2**53 - 1
 def compile_nodes(old: Sequence[Node], drafts: Iterable[Draft], generation: int, codec: Codec) -> list[Node]:
     """The nodes that the drafts add to `old`, in plan order."""
     declared = _within_limits(old, drafts)
+    if not declared:
+        return []
     effects = list(map(_checked, declared))
     names = [draft.material.dependencies for draft in declared]
     order = _ordered(old, declared, names)

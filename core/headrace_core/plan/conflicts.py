@@ -4,17 +4,17 @@ Neither compares nodes in pairs. Writers are pooled by what they write, so that 
 and the passes work on pools and on pairs of pools that overlap.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.crowds import Arms, Crowd, Line
+from headrace_core.plan.crowds import Arms, Crowd, Line, exclusive
 from headrace_core.plan.filesets import Entry
 from headrace_core.plan.order import refuse_cycles
 from headrace_core.plan.pools import Footprint, Pool, Pools
 from headrace_core.plan.reach import Reach
+from headrace_core.plan.sources import Source
 
 MAX_INFERRED_EDGES = 2_000_000
 
@@ -47,10 +47,15 @@ class Passes:
         for members, guests in pools.contests():
             self._judge(members, guests)
             self._serialize(members, guests)
-        sources: dict[tuple[Pool, ...], _Source] = {}
+        sources: dict[tuple[Pool, ...], Source] = {}
         for readers, writers in pools.readings(frozen):
+            if len(writers) == 1 and len(writers[0].writers) == 1:  # By far the commonest case needs no index.
+                (writer,) = writers[0].writers
+                for reader, entry in readers:
+                    self._wait(reader, (writer,) if self._side_by_side(reader, writer) else (), entry)
+                continue
             if writers not in sources:
-                sources[writers] = _Source(writers, self._laned, self._reach, self._arms)
+                sources[writers] = Source(writers, self._laned, self._reach, self._arms)
             source = sources[writers]
             for reader, entry in readers:
                 self._wait(reader, source.awaited_by(reader), entry)
@@ -59,6 +64,10 @@ class Passes:
     def conflicts_of(self, node: int) -> tuple[Conflict, ...]:
         found = self.conflicts.get(node, {}).items()
         return tuple(Conflict(str(entry), verdict, self._nodes[rival].id) for (entry, verdict), rival in found)
+
+    def _side_by_side(self, one: int, other: int) -> bool:
+        ordered = one == other or self._reach.leads(min(one, other), max(one, other))
+        return not ordered and not exclusive(self._arms[one], self._arms[other])
 
     def _laned(self, node: int) -> bool:
         return self._nodes[node].conflict == "lane"
@@ -137,37 +146,3 @@ class Passes:
             "nothing to order the two. Make one depend on the other, separate their writes, or use 'serialize'.",
             {"nodes": ids, "path": str(entry)},
         )
-
-
-class _Source:
-    """The writers of what some readers read."""
-
-    def __init__(self, pools: Sequence[Pool], laned: Callable[[int], bool], reach: Reach, arms: Sequence[Arms]) -> None:
-        self._reach, self._arms = reach, arms
-        self._writers = sorted({node for pool in pools for node in pool.writers})
-        self._branches = {branch for node in self._writers for branch, _ in arms[node]}
-        self._unordered = [node for node in self._writers if laned(node)]
-        self._lines = []
-        for pool in pools:
-            if len(pool.writers) == 1:
-                self._unordered += pool.writers
-            else:
-                self._lines.append(Line(arms, (node for node in pool.writers if not laned(node))))
-        self._crowds: dict[Arms | None, Crowd] = {}
-
-    def awaited_by(self, reader: int) -> Iterator[int]:
-        """Waiting for the end of a line is waiting for all of it, unless the reader is declared to precede that end."""
-        arms = tuple(arm for arm in self._arms[reader] if arm[0] in self._branches)
-        if arms not in self._crowds:
-            ends = {*self._unordered, *(node for line in self._lines for node in line.last(arms))}
-            self._crowds[arms] = Crowd(sorted(ends), self._reach, self._arms)
-        crowd = self._crowds[arms]
-        if self._lines and self._precedes_any(reader, crowd.nodes):
-            if None not in self._crowds:
-                self._crowds[None] = Crowd(self._writers, self._reach, self._arms)
-            crowd = self._crowds[None]
-        return crowd.beside(reader)
-
-    def _precedes_any(self, reader: int, nodes: Sequence[int]) -> bool:
-        later = takewhile(lambda node: node > reader, reversed(nodes))
-        return any(self._reach.leads(reader, node) for node in later)

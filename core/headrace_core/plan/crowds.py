@@ -1,6 +1,7 @@
 """Two views of a set of nodes that answer, without visiting each, "which of these must that node wait for?"."""
 
 from bisect import bisect_left, bisect_right
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
@@ -8,6 +9,9 @@ from operator import itemgetter
 from headrace_core.plan.reach import Reach
 
 Arms = tuple[tuple[str, int], ...]
+
+_Position = tuple[int | None, int | None, Arms]
+"""A node that comes before, a node that comes after, and the arms: what the nodes of one fan have in common."""
 
 _FEW_RUNS = 4
 
@@ -23,19 +27,24 @@ def exclusive(left: Arms, right: Arms) -> bool:
 class Crowd:
     """Nodes in plan order, cut into runs in which each leads to the next. One bisection then answers for a run."""
 
-    __slots__ = ("_arms", "_depths", "_narrowed", "_reach", "_runs", "_skips", "nodes")
+    __slots__ = ("_arms", "_depths", "_misses", "_narrowed", "_reach", "_runs", "_skips", "nodes")
 
     def __init__(self, nodes: Sequence[int], reach: Reach, arms: Sequence[Arms]) -> None:
         self.nodes, self._reach, self._arms = nodes, reach, arms
         self._depths: tuple[int, int] | None = None
-        self._narrowed: dict[tuple[int | None, int | None], list[list[int]]] = {}
+        self._misses: dict[_Position, int] = {}
+        self._narrowed: dict[_Position, list[list[int]]] = {}
         self._skips: dict[tuple[int, Arms], int] = {}
         self._runs: list[list[int]] = []
-        by_tail: dict[int, list[int]] = {}
+        by_tail: OrderedDict[int, list[int]] = OrderedDict()
         for at, node in enumerate(nodes):
-            parents = reach.parents[node]
-            likely = chain(parents, nodes[max(at - _FEW_RUNS, 0) : at]) if parents else ()
-            tail = next((other for other in likely if other in by_tail and reach.leads(other, node)), None)
+            tail = None
+            if by_tail and reach.parents[node]:
+                # The run that has gone longest untried is how a stage of a pipeline continues the one before it.
+                oldest = next(iter(by_tail))
+                by_tail.move_to_end(oldest)
+                likely = chain(reach.parents[node], nodes[max(at - _FEW_RUNS, 0) : at], (oldest,))
+                tail = next((other for other in likely if other in by_tail and reach.leads(other, node)), None)
             run = by_tail[node] = [] if tail is None else by_tail.pop(tail)
             if not run:
                 self._runs.append(run)
@@ -46,12 +55,15 @@ class Crowd:
 
         Any other such member leads to one of those given. `earlier` leaves out members after the node in plan order.
         """
-        runs = self._runs if len(self._runs) <= _FEW_RUNS else self._narrow(node)
+        position = self._position(node) if len(self._runs) > _FEW_RUNS else None
+        runs = self._runs if position is None else self._narrow(position)
         split = bisect_right(runs, node, key=itemgetter(0))
         for index in chain(range(split - 1, -1, -1), () if earlier else range(split, len(runs))):
             other = self._last_beside(runs[index], node, earlier)
             if other is not None:
                 yield other
+            elif position is not None:
+                self._misses[position] = self._misses.get(position, 0) + 1
 
     def _last_beside(self, run: list[int], node: int, earlier: bool) -> int | None:
         leads = self._reach.leads
@@ -70,21 +82,23 @@ class Crowd:
             at = self._skips[skip]
         return None if at < 0 or leads(run[at], node) else run[at]
 
-    def _narrow(self, node: int) -> list[list[int]]:
-        """The runs, less those behind a join that the node follows or precedes. All nodes past one join share this."""
-        reach = self._reach
+    def _position(self, node: int) -> _Position:
+        down, up = self._reach.down, self._reach.up
         if self._depths is None:
-            down, up = (max(map(forest.level.__getitem__, self.nodes)) for forest in (reach.down, reach.up))
-            self._depths = down + 1, up + 1
-        joins = above, below = reach.down.ancestor(node, self._depths[0]), reach.up.ancestor(node, self._depths[1])
-        if joins not in self._narrowed:
-            self._narrowed[joins] = [
-                run
-                for run in self._runs
-                if not (above is not None and reach.leads(run[-1], above))
-                and not (below is not None and reach.leads(below, run[0]))
-            ]
-        return self._narrowed[joins]
+            self._depths = max(down.level[each] for each in self.nodes), max(up.level[each] for each in self.nodes)
+        return down.landmark(node, self._depths[0] + 1), up.landmark(node, self._depths[1] + 1), self._arms[node]
+
+    def _narrow(self, position: _Position) -> list[list[int]]:
+        """The runs that matter to nodes in this position. They are sifted once misses have cost as much as sifting."""
+        if position not in self._narrowed and self._misses.get(position, 0) > len(self._runs):
+            self._narrowed[position] = [run for run in self._runs if self._passes_by(run, *position)]
+        return self._narrowed.get(position, self._runs)
+
+    def _passes_by(self, run: list[int], above: int | None, below: int | None, arms: Arms) -> bool:
+        leads = self._reach.leads
+        start = 0 if above is None else bisect_left(run, True, key=lambda other: not leads(other, above))
+        end = len(run) if below is None else bisect_left(run, True, key=lambda other: leads(below, other))
+        return any(not exclusive(arms, self._arms[run[at]]) for at in range(start, end))
 
 
 class Line:

@@ -120,8 +120,7 @@ def checked_effects(effects: Effects) -> Effects:
                 f"{entry!r} is among the reads, but a tree is an output. Read Glob([{entry.path + '/**'!r}])."
             )
     removes = _checked_removals(effects.removes, writes) if effects.removes else ()
-    checked = Effects(reads, writes, removes, effects.boundary)
-    return effects if checked == effects else checked
+    return Effects(reads, writes, removes, effects.boundary)
 
 
 def _checked_entries(entries: Sequence[Declared]) -> tuple[Entry, ...]:

@@ -1,5 +1,6 @@
 """Key material as digests: the parts that every key derivation shares."""
 
+from enum import Enum
 from typing import Any
 
 from msgspec import Struct
@@ -76,8 +77,10 @@ def _entry_form(entry: Declared) -> object:
 
 
 def is_text(value: object) -> bool:
-    """A str that can be stored: one with no lone surrogate."""
-    return isinstance(value, str) and (value.isascii() or not any("\ud800" <= char <= "\udfff" for char in value))
+    """A str that can be stored: plain or an enum's member, with no lone surrogate."""
+    if type(value) is str or (isinstance(value, str) and isinstance(value, Enum)):
+        return value.isascii() or not any("\ud800" <= char <= "\udfff" for char in value)
+    return False
 
 
 def check_material(material: Material) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headrace_core.errors import HeadraceError
 from headrace_core.plan.conflicts import Conflict
 from headrace_core.plan.drafts import Draft, Input, Literal, Material
 from headrace_core.plan.filesets import Effects
@@ -46,7 +47,9 @@ class Node(Struct, frozen=True):
     @property
     def verdict(self) -> str | None:
         """`lane` if a rival may write at the same time, `serialize` if all take turns, `None` with no rival."""
-        return min((conflict.verdict for conflict in self.conflicts), key="serialize".__eq__, default=None)
+        if not self.conflicts:
+            return None
+        return "lane" if any(conflict.verdict == "lane" for conflict in self.conflicts) else "serialize"
 
     @property
     def draft(self) -> Draft:
@@ -66,10 +69,12 @@ class Node(Struct, frozen=True):
 
 def copy_material(material: Material, effects: Effects) -> Material:
     """Shares nothing mutable with the original. Call it on material that has been hashed, which bounds its depth."""
-    inputs = tuple(map(_copy_input, material.inputs))
-    return replace(
-        material, body=_copy(material.body), inputs=inputs, placement=_copy(material.placement), effects=effects
-    )
+    try:
+        inputs = tuple(map(_copy_input, material.inputs))
+        body, placement = _copy(material.body), _copy(material.placement)
+    except RecursionError:
+        raise HeadraceError("payload_too_deep", "A body or literal is nested too deeply to copy. Flatten it.") from None
+    return replace(material, body=body, inputs=inputs, placement=placement, effects=effects)
 
 
 def _copy_input(item: Input) -> Input:

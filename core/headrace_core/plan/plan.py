@@ -58,7 +58,7 @@ class Plan:
         """This plan with one more generation. Old nodes stay as they are, so they never wait for new ones."""
         nodes = compile_nodes(self.nodes, drafts, self.generation + 1, self.codec)
         digest = generation_digest(self.digest, self.flow, nodes)
-        return replace(self, digest=digest, generation=self.generation + 1, nodes=(*self.nodes, *nodes))
+        return replace(self, digest=digest, generation=self.generation + 1, nodes=self.nodes + tuple(nodes))
 
     def diff(self, other: "Plan") -> PlanDiff:
         """What changes from this plan, the old one, to `other`, the new one: `old.diff(new)`."""

@@ -1,6 +1,6 @@
 """A plan's writers, indexed by what they write."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeAlias, cast
 
 from msgspec import Struct
@@ -108,13 +108,16 @@ class Pools:
     def readings(self, first: int) -> Iterator[tuple[Readers, tuple[Pool, ...]]]:
         """Readers from position `first` on, with the pools of the writers that they have to wait for."""
         for atom, pools in self._pools_read().items():
-            by_writes: dict[tuple[Atom, ...], Readers] = {}
+            regions = [pool for pool in pools if pool.updaters and isinstance(pool.atom, Region)]
+            by_peers: dict[frozenset[Pool], Readers] = {}
             for reader in self._reads[atom]:
                 if reader[0] >= first:
-                    by_writes.setdefault(tuple(self._updates.get((reader[0], atom), ())), []).append(reader)
-            for writes, readers in by_writes.items():
-                self._count(len(pools) if writes else 0)
-                yield readers, tuple(self._awaited(pool, writes) for pool in pools)
+                    writes = self._updates.get((reader[0], atom))
+                    peers = frozenset(self._peers(reader[0], writes, pools, regions) if writes else ())
+                    by_peers.setdefault(peers, []).append(reader)
+            for peers, readers in by_peers.items():
+                self._count(len(pools) if peers else 0)
+                yield readers, tuple(self._without_updaters(pool) if pool in peers else pool for pool in pools)
 
     def _pools_read(self) -> dict[Atom, dict[Pool, None]]:
         paths = [atom for atom in self._reads if isinstance(atom, str)]
@@ -140,13 +143,22 @@ class Pools:
                 note(region, self._outlines[written])
         return found
 
-    def _awaited(self, pool: Pool, own_writes: Sequence[Atom]) -> Pool:
-        """Two nodes that both read and write one file are ordered as writers, so such a reader skips its like."""
-        if not pool.updaters or not any(self._contests(write, pool) for write in own_writes):
-            return pool
+    def _peers(
+        self, reader: int, writes: Sequence[Atom], pools: Collection[Pool], regions: Sequence[Pool]
+    ) -> Iterator[Pool]:
+        """The pools in which others read and write what the reader does. Those are ordered with it as writers."""
+        for write in writes:
+            candidates = (self._spellings[write], *regions) if isinstance(write, str) else pools
+            self._count(len(candidates))
+            for pool in candidates:
+                others = pool.updaters and (len(pool.updaters) > 1 or reader not in pool.updaters)
+                if others and pool in pools and self._contests(write, pool):
+                    yield pool
+
+    def _without_updaters(self, pool: Pool) -> Pool:
         if pool not in self._blind:
             self._blind[pool] = blind = Pool(pool.atom)
-            blind.writers = {node: entry for node, entry in pool.writers.items() if node not in pool.updaters}
+            blind.writers = {node: entry for node, entry in pool.writers.items() if node not in (pool.updaters or ())}
         return self._blind[pool]
 
     def _contests(self, write: Atom, pool: Pool) -> bool:

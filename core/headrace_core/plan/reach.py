@@ -18,11 +18,14 @@ class Forest:
         self.level = level = [0] * len(parents)
         self.size = size = [1] * len(parents)
         self.start = start = [0] * len(parents)
+        self.join: list[int | None] = [None] * len(parents)
+        """Each node's nearest ancestor at which edges meet."""
         parent = [-1] * len(parents)
         for node in order:
             if parents[node]:
                 parent[node] = deepest = max(parents[node], key=level.__getitem__)
                 level[node] = level[deepest] + 1
+                self.join[node] = deepest if len(parents[deepest]) > 1 else self.join[deepest]
         for node in reversed(order):
             if parent[node] >= 0:
                 size[parent[node]] += size[node]
@@ -40,10 +43,10 @@ class Forest:
             rows.setdefault(self.level[node], []).append(node)
         return rows
 
-    def ancestor(self, node: int, level: int) -> int | None:
-        """The node's ancestor at that level, if it lies deeper."""
+    def landmark(self, node: int, level: int) -> int | None:
+        """An ancestor that the node is likely to share with many: the one at `level`, or else its nearest join."""
         if self.level[node] <= level:
-            return None
+            return self.join[node]
         row = self._rows[level]
         return row[bisect_right(row, self.start[node], key=self.start.__getitem__) - 1]
 

@@ -71,7 +71,7 @@ class SavedNode(_Record):
 
 
 _SHARED_WITH_DRAFT = ("id", "kind", "priority", "conflict", "runtime", "effects", "arms", "label", "group")
-_DERIVED = ("key", "generation", "depends_on", "inferred", "conflicts")
+_DERIVED = ("key", "generation", "depends_on", "inferred")
 
 
 class _Format(Struct):
@@ -98,6 +98,8 @@ class SavedPlan(_Record):
             for field in ("id", *_DERIVED):
                 if getattr(saved, field) != getattr(node, field):
                     raise damaged(f"Node {saved.id!r} has a `{field}` that doesn't follow from the rest.")
+            if [each.verdict for each in saved.conflicts] != [each.verdict for each in node.conflicts]:
+                raise damaged(f"Node {saved.id!r} has conflicts that don't follow from the rest.")
         if (self.digest, self.base_digest) != (plan.digest, plan.base_digest):
             raise damaged("Its digest doesn't match its nodes.")
 
@@ -130,6 +132,7 @@ def saved_node(node: Node, codec: Codec) -> SavedNode:
     return SavedNode(
         **{field: getattr(node, field) for field in (*_SHARED_WITH_DRAFT, *_DERIVED)},
         tier=node.tier,
+        conflicts=node.conflicts,
         body=declaration_digest(material.body, "body").hex(),
         body_fields=_field_digests(material.body),
         inputs=tuple(_saved_input(item, codec) for item in material.inputs),

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from headrace_core.plan.plan import Plan
 
 # Mermaid reads quotes, HTML, Markdown, maths, icons and directives inside labels, so only these go in unescaped.
-_UNSAFE = re.compile(r"[^\w ,./()…-]|(?<![^\W_])_|_(?![^\W_])")
+_UNSAFE = re.compile(r"[^\w ,./():…-]|:(?! )|(?<=direction) |(?<![^\W_])_|_(?![^\W_])")
 
 
 def draw_mermaid(plan: "Plan", marks: Mapping[str, str]) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from headrace_core.errors import HeadraceError
@@ -108,7 +108,7 @@ def _shared_scopes(nodes: Sequence[Node]) -> Sequence[str]:
     paths = set(map(scopes, nodes))
     if len(paths) > 1:
         paths = {tuple(map(stem, path)) for path in paths}
-    return commonprefix(list(paths))
+    return [level[0] for level in takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))]
 
 
 def _box(number: int, nodes: Sequence[Node], marks: Mapping[str, str]) -> Box:

@@ -52,6 +52,7 @@ def draw_svg(plan: "Plan", marks: Mapping[str, str]) -> str:
     for frame in frames.values():
         frame.x += (width - 2 * GAP - whole.width) / 2
     boxes = {box: frames[box] for box in drawing.boxes}
+    groups = {item: frame for item, frame in frames.items() if isinstance(item, Group)}
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" class="hr-plan" role="img" width="{width}" height="{height}" '
@@ -59,8 +60,8 @@ def draw_svg(plan: "Plan", marks: Mapping[str, str]) -> str:
             f"<title>{escape(drawing.title)}</title><style>{_STYLE}</style>",
             f'<rect class="hr-paper" width="{width}" height="{height}"/>',
             _text(drawing.title, GAP, 26, "hr-name") + _text(digest, GAP, 26 + _LINE),
-            *(_group(item, frame) for item, frame in frames.items() if isinstance(item, Group)),
-            *_edges(boxes),
+            *(_group(group, frame) for group, frame in groups.items()),
+            *_edges(boxes, [(set(item.boxes()), frame) for item, frame in groups.items()]),
             *(_box(box, frame) for box, frame in boxes.items()),
             "</svg>",
         ]
@@ -119,12 +120,13 @@ def _box(box: Box, frame: Frame) -> str:
     )
 
 
-def _edges(frames: dict[Box, Frame]) -> Iterator[str]:
+def _edges(frames: dict[Box, Frame], groups: list[tuple[set[Box], Frame]]) -> Iterator[str]:
     for box, target in frames.items():
         for other, inferred in box.after.items():
             source = frames[other]
             if source.bottom < target.y:
-                *points, (x, y) = route(source, target, frames.values())
+                foreign = [frame for inside, frame in groups if box not in inside and other not in inside]
+                *points, (x, y) = route(source, target, [*foreign, *frames.values()])
                 line = "M{:.0f} {:.0f}".format(*points[0]) + "".join(
                     f"C{x0:.0f} {(y0 + y1) / 2:.0f} {x1:.0f} {(y0 + y1) / 2:.0f} {x1:.0f} {y1:.0f}"
                     for (x0, y0), (x1, y1) in pairwise([*points, (x, y - 7)])
