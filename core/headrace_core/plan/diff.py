@@ -1,7 +1,7 @@
 """What changed between two plans, node by node."""
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -142,16 +142,20 @@ def _rewirings(kept: list[tuple[Node, Node]]) -> Iterator[Rewired]:
 def _blame(was: SavedNode, now: SavedNode, old: "Plan", new: "Plan") -> Rekeyed:
     fields = [field for field in ("body", *_KEYED_FIELDS) if getattr(was, field) != getattr(now, field)]
     upstream: dict[str, None] = {}
-    for index, (left, right) in enumerate(zip_longest(was.inputs, now.inputs)):
+    before, after = _by_name(was), _by_name(now)
+    for slot in after | before:
+        left, right = before.get(slot), after.get(slot)
         if left is None or right is None or _own_part(left) != _own_part(right):
-            fields.append(_input_name(right or left, index))
+            fields.append(slot[0])
         elif isinstance(left, SavedLiteral) or isinstance(right, SavedLiteral):
             continue
         elif old.node(left.node).key != new.node(right.node).key:
             if left.node == right.node:
                 upstream[right.node] = None
             else:
-                fields.append(_input_name(right, index))
+                fields.append(slot[0])
+    if [slot for slot in before if slot in after] != [slot for slot in after if slot in before]:
+        fields.append("the order of inputs")
     names = sorted(was.body_fields | now.body_fields) if was.body_fields and now.body_fields else []
     body_fields = tuple(name for name in names if was.body_fields.get(name) != now.body_fields.get(name))
     return Rekeyed(now.id, was.key, now.key, tuple(dict.fromkeys(fields)), tuple(upstream), body_fields)
@@ -164,5 +168,12 @@ def _own_part(item: SavedInput) -> object:
     return item.digest if isinstance(item, SavedLiteral) else replace(item, node="", name="")
 
 
-def _input_name(item: SavedInput, index: int) -> str:
-    return f"inputs[{index}]" if isinstance(item, SavedPending) or not item.name else f"argument `{item.name}`"
+def _by_name(node: SavedNode) -> dict[tuple[str, int], SavedInput]:
+    """Named inputs are matched by name, so that adding one doesn't put the blame on all those after it."""
+    slots: dict[tuple[str, int], SavedInput] = {}
+    uses: Counter[str] = Counter()
+    for index, item in enumerate(node.inputs):
+        name = f"inputs[{index}]" if isinstance(item, SavedPending) or not item.name else f"argument `{item.name}`"
+        uses[name] += 1
+        slots[name, uses[name]] = item
+    return slots

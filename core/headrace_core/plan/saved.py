@@ -1,4 +1,4 @@
-"""A plan as JSON. Bodies and literals are saved as digests, so the file holds no argument's value."""
+"""A plan as JSON. Bodies and literals are saved as digests; labels are saved as they are."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 

@@ -52,6 +52,13 @@ def test_tiers_effects_and_inputs_are_blamed_by_name():
         assert old.diff(plan_of(*sources, step("c", inputs=inputs))).rekeyed[0].fields == (f"inputs[{blamed}]",)
 
 
+def test_named_inputs_are_matched_by_name():
+    x, y = Literal(1, "x"), Literal(2, "y")
+    old = plan_of(step("a", inputs=[x, y]))
+    assert old.diff(plan_of(step("a", inputs=[Literal(0, "w"), x, y]))).rekeyed[0].fields == ("argument `w`",)
+    assert old.diff(plan_of(step("a", inputs=[y, x]))).rekeyed[0].fields == ("the order of inputs",)
+
+
 def test_changes_outside_keys_are_reported_too():
     old = plan_of(step("a", reads="f"))
     diff = old.diff(plan_of(step("a", reads="f", priority=5, conflict="lane"), step("w", writes="f")))

@@ -41,7 +41,7 @@ def test_the_tree_nests_scopes_and_looks_through_control_nodes():
         "│    conflict on log with build: serialize",
         "└─ if:",
         "   ├─ then:",
-        "   │  └─ ship  (wait ship, irreversible)",
+        "   │  └─ ship  wait ship  (irreversible)",
         "   │       after build",
         "   └─ otherwise:",
         "      └─ skip  (sealed)",
@@ -74,6 +74,7 @@ def test_svg_boxes_carry_ids_and_marks_and_lie_apart_below_what_they_wait_for():
 
 SHAPES = {
     "fan": lambda i: step(f"leaf#{i}", writes=f"out/{i}"),
+    "calls": lambda i: step(f"get#{i}", label=f"get(key={chr(0x4E00 + i)!r})"),
     "chain": lambda i: step(f"link#{i}", *[f"link#{i - 1}"][:i]),
     "alternating": lambda i: step(f"n{i}", *[f"n{i - 1}"][:i], label="ab"[i % 2]),
     "branches": lambda i: step(f"n{i}", arms=[(f"if#{i // 2}", i % 2)]),

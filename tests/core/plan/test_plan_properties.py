@@ -173,3 +173,36 @@ def test_matching_agrees_with_a_regular_expression():
         parts = ["([^/]+/)*" if part == "**" else part.replace("*", "[^/]*") + "/" for part in pattern.split("/")]
         expression = re.compile("".join(parts) + ("[^/]+/" if pattern.endswith("**") else ""))
         assert all(matches(pattern, path) == bool(expression.fullmatch(path + "/")) for path in UNIVERSE)
+
+
+def test_with_any_mix_of_reads_and_writes_each_pair_that_shares_a_file_is_ordered_or_in_a_lane():
+    compiled = 0
+    for seed in range(600):
+        rng = random.Random(seed)
+        entries = rng.sample(PATHS + REGIONS + LOOKALIKES[:2], 5)
+        drafts = [
+            step(
+                f"n{index}",
+                *(f"n{other}" for other in range(index) if rng.random() < 0.3),
+                reads=rng.sample(entries, rng.randint(0, 2)),
+                writes=rng.sample(entries, rng.randint(0, 2)),
+                conflict=rng.choice(["serialize", "serialize", "lane"]),
+            )
+            for index in range(5)
+        ]
+        try:
+            plan = plan_of(*drafts)
+        except HeadraceError as error:
+            if error.code != "cycle":
+                raise
+            continue
+        compiled += 1
+        order = closure({node.id: node.depends_on for node in plan.nodes})
+        for a, b in permutations(plan.nodes, 2):
+            if a.id in order[b.id] or b.id in order[a.id]:
+                continue
+            if touch(a.effects.writes, b.effects.writes):
+                assert a.verdict == b.verdict == "lane"
+            else:
+                assert not touch(a.effects.reads, b.effects.writes)
+    assert compiled > 200

@@ -17,6 +17,11 @@ def stem(name: str) -> str:
     return _COUNTER.sub(lambda match: "" if match[0][0] == "#" else "*", name)
 
 
+def callee(node: Node) -> str:
+    """The label without its arguments, in which the nodes of one fan differ."""
+    return node.label.partition("(")[0]
+
+
 def scopes(node: Node) -> tuple[str, ...]:
     return (node.group or tuple(f"{branch} arm {arm}" for branch, arm in node.arms))[:_DEEPEST_GROUP]
 
@@ -24,7 +29,7 @@ def scopes(node: Node) -> tuple[str, ...]:
 def fold_nodes(nodes: Sequence[Node]) -> list[list[Node]]:
     """At most `MAX_BOXES` lists, in plan order. Each step folds more boldly, and is taken only if still needed."""
     stem_of = lru_cache(maxsize=None)(stem)
-    looks = [(stem_of(node.label or node.id), node.kind, node.tier, node.priority, node.verdict) for node in nodes]
+    looks = [(stem_of(callee(node) or node.id), node.kind, node.tier, node.priority, node.verdict) for node in nodes]
     folds = _folds(nodes, _fans_and_runs(nodes, looks))
     if len(folds) > MAX_BOXES:
         alike = ((look, *map(stem_of, scopes(node))) for node, look in zip(nodes, looks, strict=True))

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.draw.folding import fold_nodes, scopes, stem
+from headrace_core.plan.draw.folding import callee, fold_nodes, scopes, stem
 from headrace_core.plan.node import Node
 from headrace_core.plan.text import printable, some
 
@@ -35,8 +35,9 @@ class Box:
     number: int
     nodes: Sequence[Node]
     title: str
+    label: str
     traits: str
-    """The label, tier, kind and priority."""
+    """The tier, kind and priority."""
     notes: list[str]
     """Files and conflicts."""
     state: str
@@ -61,7 +62,7 @@ class Box:
 
     @property
     def lines(self) -> list[str]:
-        return [line for line in (self.title, self.traits, *self.notes, self.state) if line]
+        return [line for line in (self.title, self.label, self.traits, *self.notes, self.state) if line]
 
 
 @dataclass(eq=False)
@@ -120,16 +121,22 @@ def _box(number: int, nodes: Sequence[Node], marks: Mapping[str, str]) -> Box:
     counts = Counter(marks.get(node.id) for node in nodes)
     present = [mark for mark in MARKS if counts[mark]]
     state = ", ".join(mark if len(nodes) == 1 else f"{counts[mark]:,} {mark}" for mark in present)
-    return Box(number, nodes, title, _traits(nodes), list(_notes(nodes)), state, present[0] if present else None)
+    mark = present[0] if present else None
+    return Box(number, nodes, title, _label(nodes), _traits(nodes), list(_notes(nodes)), state, mark)
+
+
+def _label(nodes: Sequence[Node]) -> str:
+    """What the nodes do, unless their ids already say so."""
+    labels = list({node.label: None for node in nodes if node.label})
+    if len(labels) > 1:
+        labels = list({f"{callee(node)}(…)" if "(" in node.label else node.label: None for node in nodes if node.label})
+    redundant = len(labels) == 1 and stem(nodes[0].id).rpartition(".")[2] == stem(labels[0]).removesuffix("()")
+    return "" if redundant else some(labels, 2)
 
 
 def _traits(nodes: Sequence[Node]) -> str:
-    labels = list({node.label: None for node in nodes if node.label})
-    if len(labels) == 1 and stem(nodes[0].id).rpartition(".")[2] == stem(labels[0]):
-        labels = []
     low, high = min(node.priority for node in nodes), max(node.priority for node in nodes)
     traits = [
-        some(labels, 2),
         *sorted({node.tier for node in nodes}),
         *sorted({node.kind for node in nodes} - {"step"}),
         f"priority {low} to {high}" if low != high else f"priority {low}" if low else "",

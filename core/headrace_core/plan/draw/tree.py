@@ -23,7 +23,8 @@ def _branches(group: Group, indent: str) -> Iterator[str]:
             yield f"{indent}{fork}{child.title}:"
             yield from _branches(child, indent + below)
             continue
-        yield f"{indent}{fork}{child.title}  ({child.traits})" + (f"  [{child.state}]" if child.state else "")
+        parts = (child.title, child.label, f"({child.traits})", child.state and f"[{child.state}]")
+        yield indent + fork + "  ".join(filter(None, parts))
         yield from (f"{indent}{below}  {note}" for note in (*_waits(child), *child.notes))
 
 
