@@ -1,0 +1,217 @@
+"""Running one attempt, from its task to its report."""
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import replace
+from functools import cached_property, partial
+from inspect import iscoroutinefunction
+from time import monotonic
+from types import CoroutineType
+from typing import Any, cast
+
+from headrace_broker.blobs import Blobs
+from headrace_core import names
+from headrace_core.action_code import ActionCode, cached_code
+from headrace_core.context import current_context
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import failure_of
+from headrace_core.flow import policies
+from headrace_core.flow.action import Action
+from headrace_core.flow.graph import DEFAULT_QUEUE
+from headrace_core.flow.registry import Registry
+from headrace_core.messages import Done, Failed, Returned, Task
+from headrace_core.records import Code
+from headrace_core.values import INLINE_BYTES, blobs_in
+from headrace_core.workspace import Changes, stow_files, unstow_files
+from headrace_worker.attempt import Admit, Attempt, Ending, Offload, Wait
+from headrace_worker.merging import merge
+from headrace_worker.workspaces import Folder
+
+Final = Done | Failed | Returned
+
+
+class Executor:
+    """It may be shared between threads."""
+
+    def __init__(self, app: Registry, blobs: Blobs) -> None:
+        app.prepare()
+        self._app = app
+        self._blobs = blobs
+        self.overrides: dict[str, Callable[..., Any]] = {}
+        """Fakes, by action. Their results are never cached."""
+
+    @property
+    def code(self) -> dict[str, Code]:
+        """Taken on first use, so read it once the start hooks have run. Raises `unfingerprintable`."""
+        return {name: identity.code for name, identity in self._identities.items()}
+
+    @property
+    def actions(self) -> list[Action[..., Any]]:
+        """Those that this process can run."""
+        return [each for each in self._app.actions.values() if each.implementation or each.name in self.overrides]
+
+    def lanes(self, queues: Collection[str] | None) -> list[str]:
+        """`None` stands for every queue that an action or a flow declares."""
+        return [lane for action in self.actions for lane in self.lanes_of(action, queues)]
+
+    def lanes_of(self, action: Action[..., Any], queues: Collection[str] | None) -> list[str]:
+        op = action.usage.op
+        if queues is None:
+            queues = {op.queue, *(flow.placement or DEFAULT_QUEUE for flow in self._app.flows.values())}
+        return [names.lane(queue, action.name, op.tier) for queue in sorted(set(queues))]
+
+    def run(self, task: Task) -> tuple[Done | Failed, set[str]]:
+        """Run an attempt to its end. Gives its report, and the blobs that `task.holder` must hold."""
+        attempt = Attempt(task)
+        report = self.perform(attempt, lambda _: True, _wait_alone)
+        return cast(Done | Failed, report), set(attempt.holds)
+
+    def perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
+        """Never raises."""
+        task = attempt.task
+        attempt.began = monotonic()
+        token = current_context.set(attempt)
+        try:
+            call = self._prepare(attempt)
+            if (task.marked or task.timeout) and not admit(attempt):
+                return Returned(task.run, task.id)
+            value = attempt.interruptibly(call) if task.timeout else call()
+            if type(value) is CoroutineType:
+                value = _result(wait(attempt.awaited(value)))
+            return self._done(attempt, self._encode(attempt, value))
+        except BaseException as error:
+            return self._failed(attempt, error)
+        finally:
+            current_context.reset(token)
+            if attempt.folder:
+                attempt.folder.remove()
+
+    def is_async(self, task: Task) -> bool:
+        action = self._app.actions.get(task.action)
+        if action is None or task.role == "merge":
+            return False
+        return iscoroutinefunction(action.compensation if task.role == "undo" else action.implementation)
+
+    async def perform_async(self, attempt: Attempt, admit: Admit, offload: Offload) -> Final:
+        """`perform` for a task that `is_async`, in an asyncio task of its own."""
+        task = attempt.task
+        attempt.began = monotonic()
+        current_context.set(attempt)
+        try:
+            loads = task.files or blobs_in(task.arguments + task.result)
+            call = await offload(self._prepare, attempt) if loads else self._prepare(attempt)
+            if (task.marked or task.timeout) and not await offload(admit, attempt):
+                return Returned(task.run, task.id)
+            data = self._encode(attempt, _result(await attempt.awaited(call())))
+            stores = task.files or len(data) > INLINE_BYTES
+            return cast(Final, await offload(self._done, attempt, data) if stores else self._done(attempt, data))
+        except BaseException as error:
+            return self._failed(attempt, error)
+        finally:
+            if attempt.folder:
+                await offload(attempt.folder.remove)
+
+    @cached_property
+    def _identities(self) -> dict[str, ActionCode]:
+        return cached_code(self._app)
+
+    def _prepare(self, attempt: Attempt) -> Callable[[], Any]:
+        task = attempt.task
+        action = self._app.actions.get(task.action)
+        if action is None:
+            message = f"App {self._app.name!r} has no action {task.action!r}. Import the module that declares it."
+            raise HeadraceError("unresolved_action", message)
+        load = partial(attempt.patiently, self._blobs.load)
+        if task.role == "merge":
+            return partial(self._merge, attempt, action, load)
+        if task.role == "undo" and action.compensation is None:
+            return lambda: None
+        decode = self._app.values.decode
+        arguments = decode(task.arguments, load)
+        if task.files:
+            attempt.folder = folder = Folder()
+            attempt.patiently(folder.lay_out, task.files.effects, unstow_files(task.files.reads, load), self._blobs)
+        if task.role == "undo" and action.compensation:
+            result = decode(task.result, load) if task.result else None
+            return partial(action.signature.call, action.compensation, arguments, result)
+        fake = self.overrides.get(task.action)
+        if task.fingerprint and fake is None and (identity := self._identities.get(task.action)):
+            attempt.cacheable = identity.code.fingerprint == task.fingerprint and identity.current()
+        return partial(action.signature.call, action.fn if fake is None else fake, arguments)
+
+    def _merge(self, attempt: Attempt, action: Action[..., Any], load: Callable[[str], bytes]) -> None:
+        self._record(attempt, merge(action, attempt.task.arguments, load, partial(attempt.patiently, self._blobs.put)))
+
+    def _encode(self, attempt: Attempt, value: object) -> bytes:
+        task = attempt.task
+        if task.role != "call":
+            return self._app.values.encode(None)
+        where = f"the result of {task.action}"
+        self._app.actions[task.action].signature.result.check(value, where, "invalid_result")
+        return self._app.values.encode(value, where)
+
+    def _done(self, attempt: Attempt, data: bytes) -> Done | Failed:
+        if attempt.interrupted:
+            return attempt.timed_out()
+        task = attempt.task
+        notes: tuple[str, ...] = ()
+        if task.files and attempt.folder and task.role == "call":
+            changes, notes = attempt.patiently(attempt.folder.capture, task.files.effects, self._blobs)
+            self._record(attempt, changes)
+        if len(data) > INLINE_BYTES:
+            data = self._keep(attempt, data)
+        # An action that was told to stop may have returned part of its answer.
+        cacheable = attempt.cacheable and not (notes or attempt.cancelled) and self._identities[task.action].current()
+        return Done(task.run, task.id, data, monotonic() - attempt.began, cacheable, attempt.changes, notes)
+
+    def _record(self, attempt: Attempt, changes: Changes) -> None:
+        attempt.holds |= {file.digest for file in changes.values() if file}
+        attempt.changes = stow_files(changes, partial(self._keep, attempt))
+
+    def _keep(self, attempt: Attempt, data: bytes) -> bytes:
+        reference = attempt.patiently(self._blobs.keep, data)
+        attempt.holds |= {digest for digest, _ in blobs_in(reference)}
+        return reference
+
+    def _failed(self, attempt: Attempt, error: BaseException) -> Failed:
+        task = attempt.task
+        attempt.error, attempt.holds = error, frozenset()
+        stopped = attempt.cancelled and isinstance(error, asyncio.CancelledError)
+        why = failure_of(error, "cancelled" if stopped else "action_failed")
+        if attempt.interrupted:
+            report = attempt.timed_out()
+            report.failure = replace(report.failure, traceback=why.traceback)
+            return report
+        return Failed(task.run, task.id, why, monotonic() - attempt.began, self._delay(attempt, error))
+
+    def _delay(self, attempt: Attempt, error: BaseException) -> float | None:
+        action = self._app.actions.get(attempt.task.action)
+        if not (action and action.retry and action.retry.delay):
+            return None
+        try:
+            asked = action.retry.delay(error)
+            return None if asked is None else policies.seconds("delay", asked, zero=True)
+        except BaseException as fault:
+            attempt.log.warning("Retry.delay failed, so the usual wait applies", error=str(failure_of(fault)))
+            return None
+
+
+def _result(ending: Ending) -> Any:
+    value, error = ending
+    if error is not None:
+        raise error
+    return value
+
+
+def _wait_alone(coroutine: Coroutine[Any, Any, Ending]) -> Ending:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # The caller is an async test, and a thread can't run two loops.
+        with ThreadPoolExecutor(1) as helper:
+            return helper.submit(copy_context().run, _wait_alone, coroutine).result()
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(coroutine)

@@ -1,0 +1,176 @@
+"""Claiming tasks for one set of slots: the threads, the event loop, or one `DurableQueue`'s own."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Collection
+
+import msgspec
+
+from headrace_broker.store import Claimer
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import failure
+from headrace_core.messages import Failed, Task, is_newer, unpack_task
+from headrace_worker.attempt import Attempt
+from headrace_worker.claims import Claims
+from headrace_worker.outbox import BATCH
+
+_IDLE_SECONDS = 3.0
+"""One wait for tasks. After it, the claims that the store has for this worker are checked."""
+_STALE_SECONDS = 0.05
+"""A task that hasn't started this long after its claim is behind a slow one, and goes back."""
+_NEWER_SECONDS = 1.0
+_UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+
+
+class Intake(ABC):
+    """One thread at a time claims: the one that set `claiming`."""
+
+    def __init__(self, claims: Claims, actions: Collection[str], lanes: list[str], slots: int) -> None:
+        self.claims = claims
+        self.actions = actions
+        self.lanes = lanes
+        """Replace it, then `rouse`."""
+        self.slots = slots
+        self.held: deque[Attempt] = deque()
+        """Claimed and not started. Whoever pops one owns it."""
+        self.claiming = False
+        self._turn = threading.Condition(threading.Lock())
+        self._claimer: Claimer = claims.store.claimer(claims.member, lanes)
+        self._claimed_lanes = lanes
+        self._claimed_at = self._checked_at = time.monotonic()
+        self._reach = 1
+        """Claims start small and grow, so that the first worker to wake doesn't take a whole burst."""
+        self._pause = 0.0
+        self._newer: deque[tuple[float, Attempt]] = deque()
+
+    def rouse(self) -> None:
+        with self._turn:
+            self._turn.notify_all()
+        self._claimer.wake()
+
+    def tend(self, now: float) -> None:
+        """Called every few milliseconds while there is work."""
+        if self.held and now - self._claimed_at > _STALE_SECONDS:
+            self.claims.hand_back_held(self.held)
+        while self._newer and (now > self._newer[0][0] or not self.claims.open):
+            self.claims.hand_back([self._newer.popleft()[1]])
+
+    def close(self) -> None:
+        self._claimer.close()
+
+    @abstractmethod
+    def replace_slot(self, stuck: Attempt) -> None: ...
+
+    @abstractmethod
+    def _select(self, attempts: list[Attempt]) -> list[Attempt]:
+        """Those to keep of what was just claimed. It hands back the others."""
+
+    def _claim(self, limit: int) -> None:
+        """Wait for tasks, and put them in `held`."""
+        claims = self.claims
+        attempts = self._fetch(int(min(limit, self._reach, claims.allowance)))
+        if not attempts:
+            return
+        claims.attempts.update(attempts)
+        claims.allowance -= len(attempts)
+        claims.served = True
+        if not claims.stirred.is_set():
+            claims.stirred.set()
+        self._reach = min(4 * len(attempts), BATCH)
+        if claims.draining or claims.alone:
+            claims.hand_back(attempts)
+            return
+        for attempt in attempts:
+            if attempt.task.alone:
+                self._reach = 1
+                attempts = self._clear_for(attempt, attempts)
+                break
+        else:
+            attempts = self._select(attempts)
+        self._claimed_at = time.monotonic()
+        self.held.extend(attempts)
+
+    def _fetch(self, limit: int) -> list[Attempt]:
+        claims = self.claims
+        try:
+            if self._claimed_lanes is not self.lanes:
+                self._claimer.close()
+                self._claimed_lanes = self.lanes
+                self._claimer = claims.store.claimer(claims.member, self._claimed_lanes)
+            if self._pause or time.monotonic() - self._checked_at > _IDLE_SECONDS:
+                self._reconcile()
+            found = self._claimer.claim(limit, _IDLE_SECONDS) if claims.open else []
+            if self._pause:
+                self._pause = 0.0
+                claims.log.info("the store is back")
+            return self._unpack(found)
+        except HeadraceError as error:
+            if not self._pause:
+                claims.log.warning("waiting for the store", error=str(error))
+            self._pause = min(self._pause * 2 or 0.02, 0.5)
+            with self._turn:
+                self._turn.wait_for(lambda: claims.draining, self._pause)
+            return []
+
+    def _unpack(self, found: list[bytes]) -> list[Attempt]:
+        attempts = []
+        for data in found:
+            try:
+                attempts.append(Attempt(unpack_task(data)))
+            except _UNREADABLE:
+                self._checked_at = 0.0  # Only the store can tell its id.
+        return attempts
+
+    def _reconcile(self) -> None:
+        """Deal with the claims that nothing here stands for: their reply was lost, or can't be read."""
+        claims = self.claims
+        # Taken first, or a task that is reported in between would look like a stray.
+        known = {attempt.task.id for attempt in claims.attempts.copy()}
+        for id, data in claims.store.claims(claims.member).items():
+            if id in known:
+                continue
+            try:
+                task = unpack_task(data)
+            except _UNREADABLE as error:
+                self._refuse(Attempt(Task(id, names.task_run(id), "", "", b"", "")), data, error)
+                continue
+            if task.action in self.actions:  # Another intake's may be on its way from the store right now.
+                claims.allowance -= 1
+                claims.attempts.add(stray := Attempt(task))
+                claims.hand_back([stray])
+        self._checked_at = time.monotonic()
+
+    def _refuse(self, attempt: Attempt, data: bytes, error: Exception) -> None:
+        claims, task = self.claims, attempt.task
+        claims.attempts.add(attempt)
+        claims.stirred.set()
+        if is_newer(data):
+            claims.log.warning("leaving a task for a newer worker", run=task.run)
+            claims.allowance -= 1
+            self._newer.append((time.monotonic() + _NEWER_SECONDS, attempt))
+        else:
+            message = f"The task was damaged in the store ({error}). Retry the run."
+            claims.settle(attempt, Failed(task.run, task.id, failure("damaged_message", message)))
+            claims.outbox.flush()
+
+    def _clear_for(self, suspect: Attempt, claimed: list[Attempt]) -> list[Attempt]:
+        """Empty the process for a task that may kill it."""
+        claims = self.claims
+        if not claims.seclude(suspect):
+            claims.hand_back(claimed)
+            return []
+        claims.hand_back(attempt for attempt in claimed if attempt is not suspect)
+        others = [intake for intake in claims.intakes if intake is not self]
+        for intake in others:
+            intake.rouse()
+        for intake in claims.intakes:
+            claims.hand_back_held(intake.held)
+        while any(intake.claiming for intake in others) or len(claims.attempts) > 1:
+            if claims.draining:
+                claims.hand_back([suspect])
+                return []
+            time.sleep(0.002)
+        return [suspect]

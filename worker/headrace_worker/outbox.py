@@ -1,0 +1,88 @@
+"""Final reports on their way to the store. They leave in batches, and outlast an outage."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from headrace_broker.batch import Batch, Report
+from headrace_broker.store import CHUNK_BYTES, Store
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.messages import AboutTask, Returned
+from headrace_core.packing import pack
+from headrace_worker.attempt import Attempt
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+BATCH = 256
+"""The most tasks in one claim, and the most reports in one write."""
+
+
+def addressed(event: AboutTask, *, final: bool = True) -> Report:
+    return Report(event.task, names.partition(event.run), pack(event), final)
+
+
+class Outbox:
+    def __init__(
+        self, store: Store, member: str, log: "FilteringBoundLogger", sent: Callable[[list[Attempt]], None]
+    ) -> None:
+        self._store = store
+        self._member = member
+        self._log = log
+        self._sent = sent
+        self.waiting: deque[tuple[Attempt, Report, bool]] = deque()
+        """With each, whether it is evidence of an irreversible effect."""
+        self._sending = threading.Lock()
+        self._retry_at = 0.0
+        self.pause = 0.0
+        """Between tries, while the store is away."""
+        self.closed = False
+
+    def add(self, attempt: Attempt, event: AboutTask) -> None:
+        self.waiting.append((attempt, addressed(event), attempt.task.marked and type(event) is not Returned))
+
+    def flush(self) -> None:
+        """Send what waits. If another thread is at it, that one sends these too."""
+        while self.waiting and not self.closed and monotonic() >= self._retry_at and self._sending.acquire(False):
+            try:
+                self._send_batch()
+            finally:
+                self._sending.release()
+
+    def _send_batch(self) -> None:
+        waiting = self.waiting
+        batch: list[tuple[Attempt, Report, bool]] = []
+        room = CHUNK_BYTES
+        # A report with blobs goes alone, since the store takes a write's holds if it accepts any of its reports.
+        while waiting and room > 0 and len(batch) < BATCH and not (batch and waiting[0][0].holds):
+            batch.append(item := waiting.popleft())
+            room -= CHUNK_BYTES if item[0].holds else len(item[1].data)
+        if not batch:
+            return
+        first = batch[0][0]
+        try:
+            holds = {first.task.holder: first.holds} if first.holds else None
+            accepted = self._store.report(self._member, [report for _, report, _ in batch], holds)
+            if not all(accepted):
+                self._testify(
+                    [report for (_, report, kept), ok in zip(batch, accepted, strict=True) if kept and not ok]
+                )
+        except HeadraceError as error:
+            if not self.pause:
+                self._log.warning("keeping results until the store is back", error=str(error))
+            waiting.extendleft(reversed(batch))
+            self.pause = min(self.pause * 2 or 0.02, 0.5)
+            self._retry_at = monotonic() + self.pause
+        else:
+            self.pause = 0.0
+            self._sent([attempt for attempt, _, _ in batch])
+
+    def _testify(self, late: list[Report]) -> None:
+        if late:
+            evidence = Batch()
+            for report in late:
+                evidence.sends[report.inbox].append(report.data)
+            self._store.write(evidence)

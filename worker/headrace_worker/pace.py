@@ -1,0 +1,62 @@
+"""What each action has been taking, and so how many tasks are worth holding."""
+
+from collections import defaultdict
+
+from headrace_worker.attempt import Attempt
+
+_BUDGET = 0.005
+"""Seconds of work to hold beyond the free slots."""
+TINY = 0.00025
+"""Below this many seconds, waking another thread costs more than it saves."""
+_WEIGHT = 0.25
+_LONGEST = 4 * _BUDGET
+"""Anything longer counts as this, so that one slow attempt is soon forgotten."""
+
+
+class Cost:
+    """Moving averages, in seconds. An action that has never run is taken to compute for long."""
+
+    __slots__ = ("cpu", "known", "wall")
+
+    def __init__(self) -> None:
+        self.wall = self.cpu = _BUDGET
+        self.known = False
+
+    def note(self, wall: float, cpu: float) -> None:
+        if wall > _LONGEST:
+            wall, cpu = _LONGEST, min(cpu, _LONGEST)
+        weight = _WEIGHT if self.known else 1.0
+        self.known = True
+        self.wall += (wall - self.wall) * weight
+        self.cpu += (cpu - self.cpu) * weight
+
+
+class Pace:
+    """Threads that compute only take turns, so such tasks are claimed singly and other processes get their share."""
+
+    def __init__(self) -> None:
+        self.costs: defaultdict[str, Cost] = defaultdict(Cost)
+        self._recent = [Cost()]
+        """Of the tasks of the last claim, which are the best guess at the next."""
+
+    def worth_claiming(self, free: int) -> int:
+        recent = self._recent
+        wall = max(sum([cost.wall for cost in recent]) / len(recent), 1e-6)
+        cpu = max(sum([cost.cpu for cost in recent]) / len(recent), 1e-6)
+        return max(1, int(min(free + _BUDGET / wall, _BUDGET / cpu)))
+
+    def split(self, attempts: list[Attempt], free: int) -> tuple[list[Attempt], list[Attempt]]:
+        """Those to keep, and those that are more work than the guess allowed for."""
+        self._recent = costs = [self.costs[attempt.task.action] for attempt in attempts]
+        kept, surplus = [], []
+        cpu = queued = 0.0
+        for attempt, cost in zip(attempts, costs, strict=True):
+            if cost.wall > TINY:
+                if cpu >= _BUDGET or (free <= 0 and queued + cost.wall > 2 * _BUDGET):
+                    surplus.append(attempt)
+                    continue
+                cpu += cost.cpu
+                queued += cost.wall if free <= 0 else 0
+                free -= 1
+            kept.append(attempt)
+        return kept, surplus

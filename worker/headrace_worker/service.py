@@ -1,0 +1,187 @@
+"""A worker process, from its start hooks to its stop hooks."""
+
+import resource
+import sys
+import threading
+import time
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+from inspect import iscoroutinefunction
+from queue import Empty, SimpleQueue
+
+from headrace_broker import fleet
+from headrace_broker.blobs import Blobs
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import DEFAULT_QUEUE
+from headrace_core.flow.registry import Registry
+from headrace_worker.attempt import Attempt
+from headrace_worker.claims import Claims
+from headrace_worker.coroutines import Coroutines
+from headrace_worker.dramatiq_host import DramatiqHost
+from headrace_worker.event_loop import EventLoop
+from headrace_worker.execution import Executor
+from headrace_worker.housekeeping import Housekeeper
+from headrace_worker.settings import EVERY_QUEUE, WorkerSettings
+from headrace_worker.tether import Tether
+from headrace_worker.threads import Threads
+
+__all__ = ["Worker", "WorkerSettings"]
+
+_DEFAULTS = WorkerSettings()
+_LOOK_SECONDS = 0.25
+_ABANDON_SECONDS = 0.2
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Worker:
+    """It runs once."""
+
+    def __init__(
+        self, app: Registry, store: Store, settings: WorkerSettings = _DEFAULTS, member: str | None = None
+    ) -> None:
+        self.member = member or fleet.new_member("worker")
+        self.ready = threading.Event()
+        """Set once it is listed in the store and takes tasks."""
+        self.executor = Executor(app, Blobs(store, app.blobs))
+        self._app = app
+        self._store = store
+        self._settings = settings
+        self._claims = Claims(store, self.member, settings.max_tasks)
+        self._stops: SimpleQueue[None] = SimpleQueue()
+        """Unlike an event, it may be used by a signal handler that interrupts its reader."""
+        self._abandon_at = float("inf")
+
+    def attach(self, tether: Tether) -> None:
+        """Called by a supervisor, before `run`."""
+        self._claims.tether = tether
+
+    def run(self) -> None:
+        """Serve until `stop`, or until `max_tasks` or `max_memory` is reached."""
+        claims = self._claims
+        host = DramatiqHost(self._app.middleware, [action.name for action in self.executor.actions])
+        with ExitStack() as stack:
+            events = stack.enter_context(EventLoop())
+            for hook in self._app.start_hooks:
+                events.run_hook(hook)
+            stack.callback(self._run_stop_hooks, events)
+            self._open_intakes(host, events)
+            for intake in claims.intakes:
+                stack.callback(intake.close)
+            lease = stack.enter_context(fleet.Lease(self._store, self.member, self._advert()))
+            stack.enter_context(Housekeeper(claims, self._review, self._give_up))
+            stack.callback(host.stop)
+            stack.callback(self._drain)
+            host.start(intake for intake in claims.intakes if isinstance(intake, Threads))
+            for intake in claims.intakes:
+                if isinstance(intake, Coroutines):
+                    intake.thread.start()
+            claims.log.info("worker ready", queues=list(self._settings.queues or [DEFAULT_QUEUE]))
+            self.ready.set()
+            while not claims.draining:
+                if EVERY_QUEUE in self._settings.queues:
+                    with suppress(HeadraceError):  # The intakes log an outage.
+                        self._discover_lanes(lease)
+                with suppress(Empty):
+                    self._stops.get(timeout=_LOOK_SECONDS)
+        claims.log.info("worker stopped")
+
+    def stop(self, *, abandon: bool = False) -> None:
+        """Claim nothing new, finish what has started, and make `run` return. Safe in any thread or signal handler.
+
+        With `abandon`, attempts that are still running a moment later are reported as lost.
+        """
+        if abandon:
+            self._abandon_at = min(self._abandon_at, time.monotonic() + _ABANDON_SECONDS)
+        self._claims.draining = True
+        self._stops.put(None)
+
+    def _open_intakes(self, host: DramatiqHost, events: EventLoop) -> None:
+        settings, claims, executor = self._settings, self._claims, self.executor
+        queues = None if EVERY_QUEUE in settings.queues else settings.queues or [DEFAULT_QUEUE]
+        groups = defaultdict(list)
+        for action in executor.actions:
+            groups[iscoroutinefunction(action.implementation), action.concurrency and action.name].append(action)
+        for (awaits, _), actions in groups.items():
+            served = {action.name for action in actions}
+            lanes = [lane for action in actions for lane in executor.lanes_of(action, queues)]
+            slots = actions[0].concurrency or (settings.coroutines if awaits else settings.threads)
+            claims.intakes.append(
+                Coroutines(claims, served, lanes, slots, executor, events, host.around)
+                if awaits
+                else Threads(claims, served, lanes, slots, executor, events.wait, host.add_thread)
+            )
+
+    def _advert(self) -> bytes:
+        intakes = self._claims.intakes
+        lanes = tuple(lane for intake in intakes for lane in intake.lanes)
+        slots = sum(intake.slots for intake in intakes)
+        return fleet.advertise("worker", lanes=lanes, slots=slots, code=self.executor.code)
+
+    def _discover_lanes(self, lease: fleet.Lease) -> None:
+        """A call may name any queue while its flow is planned, so the store is the only one to know them all."""
+        waiting = self._store.lanes()
+        queues = set(map(names.queue_of, waiting))
+        grown = False
+        for intake in self._claims.intakes:
+            actions = [self._app.actions[name] for name in intake.actions] if waiting else []
+            fitting = {lane for action in actions for lane in self.executor.lanes_of(action, queues)}
+            if new := fitting.intersection(waiting).difference(intake.lanes):
+                intake.lanes = [*intake.lanes, *sorted(new)]
+                intake.rouse()
+                grown = True
+        if grown:
+            lease.advertise(self._advert())
+
+    def _review(self) -> None:
+        claims, limit = self._claims, self._settings.max_memory
+        if claims.draining:
+            return
+        if claims.allowance <= 0 and not any(intake.held or intake.claiming for intake in claims.intakes):
+            self._retire("max_tasks")
+        # A process that starts out over the limit must still get some work done.
+        elif limit and claims.served and resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT > limit:
+            self._retire("max_memory")
+
+    def _give_up(self, attempt: Attempt) -> None:
+        claims = self._claims
+        attempt.stuck = True
+        claims.settle(attempt, attempt.timed_out())
+        if claims.tether:
+            self._retire("an attempt ignores its timeout")
+        else:
+            for intake in claims.intakes:
+                if attempt.task.action in intake.actions:
+                    intake.replace_slot(attempt)
+
+    def _retire(self, reason: str) -> None:
+        claims = self._claims
+        claims.log.info("worker retiring", reason=reason)
+        if claims.tether:
+            claims.tether.retire()
+        self.stop()
+
+    def _drain(self) -> None:
+        claims = self._claims
+        claims.draining = True
+        claims.rouse()
+        while time.monotonic() < self._abandon_at:
+            claiming = any(intake.claiming for intake in claims.intakes)
+            for intake in claims.intakes:
+                if intake.held:
+                    claims.hand_back_held(intake.held)
+            if not (claiming or claims.attempts):
+                break
+            time.sleep(0.002)
+        # Closed first, so that what an abandoned attempt does on being told is not taken for its outcome.
+        claims.outbox.closed = True
+        for attempt in claims.attempts.copy():
+            attempt.cancel()
+
+    def _run_stop_hooks(self, events: EventLoop) -> None:
+        for hook in self._app.stop_hooks:
+            try:
+                events.run_hook(hook)
+            except Exception:
+                self._claims.log.exception("stop hook failed")

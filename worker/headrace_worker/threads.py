@@ -1,0 +1,109 @@
+"""Slots for plain actions.
+
+The thread that claims a task also runs it, so a chain of steps crosses no thread. Tiny tasks stay on that one thread,
+since several would only fight over the GIL. Another is woken before a task that isn't known to be tiny, and by
+housekeeping when one turns out not to be.
+"""
+
+from collections.abc import Callable, Collection
+from time import monotonic, thread_time
+
+from headrace_worker.attempt import Attempt, Wait
+from headrace_worker.claims import Claims
+from headrace_worker.execution import Executor, Final
+from headrace_worker.intake import Intake
+from headrace_worker.pace import TINY, Pace
+
+_SLOW_SECONDS = 0.002
+_SURELY_SLOW_SECONDS = 0.02
+"""Longer than a tiny task takes even when it loses the processor."""
+
+
+class Threads(Intake):
+    def __init__(
+        self,
+        claims: Claims,
+        actions: Collection[str],
+        lanes: list[str],
+        slots: int,
+        executor: Executor,
+        wait: Wait,
+        add_thread: Callable[["Threads"], None],
+    ) -> None:
+        super().__init__(claims, actions, lanes, slots)
+        self._executor = executor
+        self._wait = wait
+        self._add_thread = add_thread
+        self._pace = Pace()
+        self._running: set[Attempt] = set()
+
+    def take(self) -> Attempt | None:
+        """Wait for the calling thread's next attempt. `None` once the worker drains."""
+        claims = self.claims
+        while not claims.draining:
+            if attempt := self.take_held():
+                return attempt
+            with self._turn:
+                if self.held or claims.draining:
+                    continue
+                if self.claiming or not claims.open:
+                    self._turn.wait()
+                    continue
+                self.claiming = True
+            try:
+                self._claim(self._pace.worth_claiming(self._free))
+            finally:
+                self.claiming = False
+        return None
+
+    def take_held(self) -> Attempt | None:
+        try:
+            attempt = self.held.popleft()
+        except IndexError:
+            self.claims.outbox.flush()
+            return None
+        self._running.add(attempt)
+        if self._pace.costs[attempt.task.action].wall > TINY:
+            self._summon()
+            self.claims.outbox.flush()
+        return attempt
+
+    def perform(self, attempt: Attempt) -> Final:
+        cost = self._pace.costs[attempt.task.action]
+        cpu = thread_time() if cost.wall > TINY else None  # It is a system call, which a tiny task would notice.
+        report = self._executor.perform(attempt, self.claims.admit, self._wait)
+        wall = monotonic() - attempt.began
+        cost.note(wall, wall if cpu is None else thread_time() - cpu)
+        return report
+
+    def settle(self, attempt: Attempt, report: Final) -> None:
+        self._running.discard(attempt)
+        self.claims.settle(attempt, report)
+
+    def tend(self, now: float) -> None:
+        ages = [(now - attempt.began, attempt) for attempt in self._running.copy() if attempt.began]
+        for age, attempt in ages:
+            cost = self._pace.costs[attempt.task.action]
+            if age > _SURELY_SLOW_SECONDS and cost.wall <= TINY:
+                cost.wall = age
+        if all(age > _SLOW_SECONDS for age, _ in ages) and (self.held or not self.claiming) and self.claims.open:
+            self._summon()
+        super().tend(now)
+
+    def replace_slot(self, stuck: Attempt) -> None:
+        self._running.discard(stuck)
+        self._add_thread(self)
+
+    @property
+    def _free(self) -> int:
+        return max(1, self.slots - len(self._running))
+
+    def _select(self, attempts: list[Attempt]) -> list[Attempt]:
+        kept, surplus = self._pace.split(attempts, self._free)
+        if surplus:
+            self.claims.hand_back(surplus)
+        return kept
+
+    def _summon(self) -> None:
+        with self._turn:
+            self._turn.notify()

@@ -1,0 +1,87 @@
+"""An attempt's folder: laid out from its declared reads, and afterwards compared with its declared writes."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from headrace_broker import folders
+from headrace_broker.blobs import Blobs
+from headrace_core.errors import HeadraceError
+from headrace_core.plan.filesets import Effects, covers, expand, literal_prefixes
+from headrace_core.plan.paths import canonical_path
+from headrace_core.workspace import Changes, Manifest
+from headrace_worker import scratch
+from headrace_worker.contents import contents_in
+
+_MAX_NOTES = 20
+_STRAYS = {
+    "wrote": ("undeclared_write", "The action wrote {!r}, which it doesn't declare. Add it to `writes`."),
+    "deleted": ("undeclared_write", "The action deleted its input {!r}. Add it to `removes`, or leave it."),
+    "missing": ("missing_output", "The action declares that it writes {!r}, but didn't. Write it in its workspace."),
+    "survived": ("surviving_removal", "The action declares that it removes {!r}, but it is still there. Delete it."),
+}
+
+
+class Folder:
+    def __init__(self) -> None:
+        self._home = scratch.home()
+        self.path = Path(tempfile.mkdtemp(prefix="attempt-", dir=self._home))
+        self._inputs: Manifest = {}
+
+    def lay_out(self, effects: Effects, reads: Changes, blobs: Blobs) -> None:
+        """It may be called again after an outage, and carries on."""
+        contents = contents_in(self._home)
+        outputs = [folder for entry in expand(effects.writes) for folder in literal_prefixes(entry)]
+        for folder in {*outputs, *(path.rpartition("/")[0] for path in reads)} - {""}:
+            folders.make_folders(self.path / canonical_path(folder))
+        for path, file in reads.items():
+            if file and path not in self._inputs:
+                target = self.path / canonical_path(path)
+                if os.path.lexists(target):
+                    raise HeadraceError(
+                        "invalid_path",
+                        f"The input {path!r} clashes with a folder, or on this worker's disk with a name that differs "
+                        "only in case. Rename one of them.",
+                        {"path": path},
+                    )
+                contents.copy(file, target, blobs)
+                self._inputs[path] = file
+
+    def capture(self, effects: Effects, blobs: Blobs) -> tuple[Changes, tuple[str, ...]]:
+        """Store the declared writes. Gives the changes, and how the attempt strayed from an `expected` boundary."""
+        writes = expand(effects.writes)
+        literals = {entry for entry in writes if isinstance(entry, str)}
+        patterns = [entry for entry in writes if not isinstance(entry, str)]
+
+        def declared(path: str) -> bool:
+            return path in literals or any(covers(entry, path) for entry in patterns)
+
+        found = dict(folders.walk(self.path))
+        written = {path: file for path, file in found.items() if declared(path)}
+        deleted = self._inputs.keys() - found.keys() - set(effects.removes)
+
+        def strays() -> Iterator[tuple[str, str]]:
+            for path in sorted(found.keys() - written.keys() - set(effects.removes)):
+                if path not in self._inputs or folders.measure(found[path], path) != self._inputs[path]:
+                    yield "wrote", path
+            yield from (("deleted", path) for path in sorted(deleted) if not declared(path))
+            yield from (("missing", path) for path in sorted(literals - found.keys()))
+            yield from (("survived", path) for path in effects.removes if path in found)
+
+        notes = []
+        for kind, path in strays():
+            code, message = _STRAYS[kind]
+            if effects.boundary == "hard":
+                raise HeadraceError(code, message.format(path), {"path": path})
+            notes.append(f"{code}: {path}")
+        if len(notes) > _MAX_NOTES:
+            notes[_MAX_NOTES:] = [f"and {len(notes) - _MAX_NOTES} more"]
+
+        files = {path: folders.measure(file, path) for path, file in written.items()}
+        folders.upload(blobs, {file.digest: written[path] for path, file in files.items()})
+        removed = [*filter(declared, deleted), *(path for path in effects.removes if path not in found)]
+        return {**dict.fromkeys(removed), **files}, tuple(notes)
+
+    def remove(self) -> None:
+        scratch.remove_tree(self.path)
