@@ -20,7 +20,7 @@ _PIN_BATCH = 1000
 _Found = tuple[str, Path]
 
 
-def walk(root: Path, wanted: Callable[[str], bool] = lambda _: True, under: Iterable[str] = ("",)) -> Iterator[_Found]:
+def walk(root: Path, wanted: Callable[[str], bool], under: Iterable[str] = ("",)) -> Iterator[_Found]:
     """The workspace path, in NFC, and the place on disk of each `wanted` file in the folders `under`.
 
     A link that stays inside `root` counts as what it leads to. A wanted path is refused with `invalid_path` if it is
@@ -42,13 +42,10 @@ def walk(root: Path, wanted: Callable[[str], bool] = lambda _: True, under: Iter
                 continue
             if entry.is_dir(follow_symlinks=False):
                 stack.append((f"{path}/", entry.path, followed))
+            elif entry.is_symlink() and _is_inner_folder(root, entry.path, (*followed, directory)):
+                stack.append((f"{path}/", os.path.realpath(entry.path), (*followed, directory)))
             elif entry.is_symlink() and os.path.isdir(entry.path):
-                target = Path(entry.path).resolve()
-                if target.is_relative_to(root) and not any(
-                    Path(at).is_relative_to(target) for at in (*followed, directory)
-                ):
-                    stack.append((f"{path}/", str(target), (*followed, directory)))
-                elif not inside or wanted(path) or f"{path}/" in folders:
+                if wanted(path) or any(folder.startswith(f"{path}/") for folder in folders):
                     raise _refusal(path, "is a link to a folder outside the workspace, or to one around itself")
             elif wanted(path):
                 if path in seen:
@@ -113,6 +110,13 @@ def make_folders(folder: Path) -> None:
         folder = folder.parent
     for each in reversed(missing):
         each.mkdir(exist_ok=True)
+
+
+def _is_inner_folder(root: Path, link: str, around: Iterable[str]) -> bool:
+    target = Path(os.path.realpath(link))
+    return (
+        os.path.isdir(link) and target.is_relative_to(root) and not any(Path(f).is_relative_to(target) for f in around)
+    )
 
 
 def _checked(root: Path, path: str, entry: os.DirEntry[str]) -> Path:

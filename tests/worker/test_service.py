@@ -257,9 +257,13 @@ def test_damage_fails_one_task_and_a_newer_format_goes_back(gate, serve, schedul
     assert scheduler.hear(newer, Returned).run == "run"
 
 
-def test_max_tasks_ends_the_worker_after_that_many(gate, serve, scheduler, store):
+def test_max_tasks_ends_the_worker_after_that_many(app, gate, serve, scheduler, store):
+    @app.action
+    async def idle() -> None: ...
+
     scheduler.put([make_task("step") for _ in range(10)])
-    serve(max_tasks=4).thread.join()
+    worker = serve(max_tasks=4)
+    eventually(lambda: not worker.thread.is_alive())
     eventually(lambda: scheduler.listen() or store.lanes()["default/step/sealed"][0] == 6)
 
 
@@ -284,3 +288,24 @@ def test_an_unfingerprintable_action_keeps_the_worker_from_starting(app, store):
 def test_impossible_settings_are_refused(settings):
     with pytest.raises(HeadraceError, match="invalid_declaration"):
         WorkerSettings(**settings)
+
+
+def test_a_claim_whose_reply_was_lost_goes_back(gate, serve, scheduler, store, monkeypatch):
+    make_claimer = store.claimer
+
+    def forgetful(member, lanes):
+        claimer = make_claimer(member, lanes)
+
+        def lose_reply(limit, timeout):
+            del claimer.claim
+            claimer.claim(limit, timeout)
+            raise HeadraceError("store_unavailable", "The reply was lost.")
+
+        claimer.claim = lose_reply
+        return claimer
+
+    monkeypatch.setattr(store, "claimer", forgetful)
+    task = scheduler.send("step")
+    serve()
+    scheduler.hear(task)
+    assert [type(event) for event in scheduler.events[task.id]] == [Returned, Done]

@@ -54,7 +54,7 @@ class Claims:
         if task.timeout:
             attempt.deadline = monotonic() + task.timeout
             if self.tether:
-                self.tether.expect_sooner(attempt.deadline)
+                self.tether.set_deadline(attempt, attempt.deadline)
         started = addressed(Started(task.run, task.id, self.member), final=False)
         try:
             if not store.report(self.member, [started], confirm=task.marked)[0]:
@@ -72,6 +72,8 @@ class Claims:
     def settle(self, attempt: Attempt, report: Final) -> None:
         attempt.ended = True
         self.outbox.add(attempt, report)
+        if attempt.deadline and self.tether:
+            self.tether.set_deadline(attempt, None)
         if type(report) is Failed:
             attempt.error = None  # Its frames would keep the action's locals until a collection.
             task, why = attempt.task, report.failure
@@ -95,7 +97,6 @@ class Claims:
 
     def hand_back(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
-            self.allowance += 1
             self.settle(attempt, Returned(attempt.task.run, attempt.task.id))
         self.outbox.flush()
 
@@ -104,6 +105,7 @@ class Claims:
         with suppress(IndexError):
             while True:
                 taken.append(held.popleft())
+        self.allowance += len(taken)
         self.hand_back(taken)
 
     def seclude(self, attempt: Attempt) -> bool:

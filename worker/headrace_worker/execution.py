@@ -16,7 +16,7 @@ from headrace_core import names
 from headrace_core.action_code import ActionCode, cached_code
 from headrace_core.context import current_context
 from headrace_core.errors import HeadraceError
-from headrace_core.failures import failure_of
+from headrace_core.failures import failure, failure_of
 from headrace_core.flow import policies
 from headrace_core.flow.action import Action
 from headrace_core.flow.graph import DEFAULT_QUEUE
@@ -179,7 +179,10 @@ class Executor:
         task = attempt.task
         attempt.error, attempt.holds = error, frozenset()
         stopped = attempt.cancelled and isinstance(error, asyncio.CancelledError)
-        why = failure_of(error, "cancelled" if stopped else "action_failed")
+        try:
+            why = failure_of(error, "cancelled" if stopped else "action_failed")
+        except BaseException:  # Describing it runs the exception's own code, and the attempt must end all the same.
+            why = failure("action_failed", f"{task.action} raised a {type(error).__name__} that can't be described.")
         if attempt.interrupted:
             report = attempt.timed_out()
             report.failure = replace(report.failure, traceback=why.traceback)
@@ -194,7 +197,9 @@ class Executor:
             asked = action.retry.delay(error)
             return None if asked is None else policies.seconds("delay", asked, zero=True)
         except BaseException as fault:
-            attempt.log.warning("Retry.delay failed, so the usual wait applies", error=str(failure_of(fault)))
+            attempt.log.warning(
+                "Retry.delay failed, so the usual wait applies", error=type(fault).__name__, exc_info=True
+            )
             return None
 
 

@@ -60,8 +60,6 @@ class Housekeeper:
         claims = self._claims
         self._watched_at = now
         running = [attempt for attempt in claims.attempts.copy() if attempt.began and not attempt.ended]
-        if claims.tether:
-            claims.tether.expect(min((max(each.deadline, now) for each in running if each.deadline), default=0.0))
         lasting = [attempt for attempt in running if now - attempt.began >= _ANNOUNCE_SECONDS]
         polling = bool(lasting) and now - self._polled_at >= _POLL_SECONDS
         with suppress(HeadraceError):  # The intakes log an outage, and all of this is tried again.

@@ -75,7 +75,6 @@ class Intake(ABC):
         if not attempts:
             return
         claims.attempts.update(attempts)
-        claims.allowance -= len(attempts)
         claims.served = True
         if not claims.stirred.is_set():
             claims.stirred.set()
@@ -92,6 +91,7 @@ class Intake(ABC):
             attempts = self._select(attempts)
         self._claimed_at = time.monotonic()
         self.held.extend(attempts)
+        claims.allowance -= len(attempts)
 
     def _fetch(self, limit: int) -> list[Attempt]:
         claims = self.claims
@@ -138,7 +138,6 @@ class Intake(ABC):
                 self._refuse(Attempt(Task(id, names.task_run(id), "", "", b"", "")), data, error)
                 continue
             if task.action in self.actions:  # Another intake's may be on its way from the store right now.
-                claims.allowance -= 1
                 claims.attempts.add(stray := Attempt(task))
                 claims.hand_back([stray])
         self._checked_at = time.monotonic()
@@ -149,7 +148,6 @@ class Intake(ABC):
         claims.stirred.set()
         if is_newer(data):
             claims.log.warning("leaving a task for a newer worker", run=task.run)
-            claims.allowance -= 1
             self._newer.append((time.monotonic() + _NEWER_SECONDS, attempt))
         else:
             message = f"The task was damaged in the store ({error}). Retry the run."

@@ -73,6 +73,8 @@ class Worker:
             stack.enter_context(Housekeeper(claims, self._review, self._give_up))
             stack.callback(host.stop)
             stack.callback(self._drain)
+            if claims.tether:  # Before any task, which may kill the process, and that is no failure to start.
+                claims.tether.set_ready()
             host.start(intake for intake in claims.intakes if isinstance(intake, Threads))
             for intake in claims.intakes:
                 if isinstance(intake, Coroutines):
@@ -80,6 +82,7 @@ class Worker:
             claims.log.info("worker ready", queues=list(self._settings.queues or [DEFAULT_QUEUE]))
             self.ready.set()
             while not claims.draining:
+                self._beat()
                 if EVERY_QUEUE in self._settings.queues:
                     with suppress(HeadraceError):  # The intakes log an outage.
                         self._discover_lanes(lease)
@@ -134,11 +137,15 @@ class Worker:
         if grown:
             lease.advertise(self._advert())
 
+    def _beat(self) -> None:
+        if self._claims.tether:
+            self._claims.tether.beat()
+
     def _review(self) -> None:
         claims, limit = self._claims, self._settings.max_memory
         if claims.draining:
             return
-        if claims.allowance <= 0 and not any(intake.held or intake.claiming for intake in claims.intakes):
+        if claims.allowance <= 0 and not any(intake.held for intake in claims.intakes):
             self._retire("max_tasks")
         # A process that starts out over the limit must still get some work done.
         elif limit and claims.served and resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT > limit:
@@ -166,14 +173,17 @@ class Worker:
         claims = self._claims
         claims.draining = True
         claims.rouse()
+        pause = 0.001
         while time.monotonic() < self._abandon_at:
+            self._beat()
             claiming = any(intake.claiming for intake in claims.intakes)
             for intake in claims.intakes:
                 if intake.held:
                     claims.hand_back_held(intake.held)
             if not (claiming or claims.attempts):
                 break
-            time.sleep(0.002)
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.02)
         # Closed first, so that what an abandoned attempt does on being told is not taken for its outcome.
         claims.outbox.closed = True
         for attempt in claims.attempts.copy():

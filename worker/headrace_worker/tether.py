@@ -2,52 +2,81 @@
 
 import mmap
 import struct
+import threading
+import time
 
-_DUE = struct.Struct("d")
-_READY, _RETIRING, _COMPLAINT = 8, 9, 16
-_BYTES = 32_768
+_TIME = struct.Struct("d")
+_DEADLINE, _BEAT, _READY, _RETIRING = 0, 8, 16, 17
+_APP, _COMPLAINT = slice(32, 4096), slice(4096, 32_768)
 
 
 class Tether:
     """Made before the fork. The child writes and the supervisor reads, so neither ever waits for the other."""
 
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _BYTES)
+        self._memory = mmap.mmap(-1, _COMPLAINT.stop)
+        self._deadlines: dict[object, float] = {}
+        self._lock = threading.Lock()
 
-    @property
-    def ready(self) -> bool:
-        return bool(self._memory[_READY])
+    # In the child
+
+    def name_app(self, name: str) -> None:
+        self._write(_APP, name)
 
     def set_ready(self) -> None:
         self._memory[_READY] = 1
-
-    @property
-    def retiring(self) -> bool:
-        return bool(self._memory[_RETIRING])
 
     def retire(self) -> None:
         """Ask for a replacement now. This process exits when it has drained."""
         self._memory[_RETIRING] = 1
 
+    def complain(self, text: str) -> None:
+        """Say why the process can't go on."""
+        self._write(_COMPLAINT, text)
+
+    def beat(self) -> None:
+        """Show that no action is keeping the GIL to itself."""
+        self._write_time(_BEAT, time.monotonic())
+
+    def set_deadline(self, attempt: object, deadline: float | None) -> None:
+        with self._lock:
+            if deadline is None:
+                self._deadlines.pop(attempt, None)
+            else:
+                self._deadlines[attempt] = deadline
+            self._write_time(_DEADLINE, min(self._deadlines.values(), default=0.0))
+
+    # In the supervisor
+
     @property
-    def due(self) -> float:
-        """When, on the monotonic clock, the process has an attempt to interrupt; 0 for never.
+    def app_name(self) -> str:
+        return self._read(_APP)
 
-        A process that can run its own housekeeping keeps moving this on. One whose action holds the GIL can't.
-        """
-        return float(_DUE.unpack_from(self._memory)[0])
+    @property
+    def ready(self) -> bool:
+        return bool(self._memory[_READY])
 
-    def expect(self, due: float) -> None:
-        self._memory[: _DUE.size] = _DUE.pack(due)
-
-    def expect_sooner(self, due: float) -> None:
-        self.expect(min(self.due or due, due))
+    @property
+    def retiring(self) -> bool:
+        return bool(self._memory[_RETIRING])
 
     @property
     def complaint(self) -> str:
-        """Why the process couldn't go on."""
-        return self._memory[_COMPLAINT:].rstrip(b"\0").decode(errors="replace")
+        return self._read(_COMPLAINT)
 
-    def complain(self, text: str) -> None:
-        data = text.encode(errors="backslashreplace")[_COMPLAINT - _BYTES :]
-        self._memory[_COMPLAINT : _COMPLAINT + len(data)] = data
+    @property
+    def overdue(self) -> float:
+        """For how many seconds an attempt has been past its timeout while the process couldn't interrupt it."""
+        (deadline,), (beat,) = _TIME.unpack_from(self._memory, _DEADLINE), _TIME.unpack_from(self._memory, _BEAT)
+        return time.monotonic() - float(max(deadline, beat)) if deadline else 0.0
+
+    def _write_time(self, at: int, when: float) -> None:
+        # `pack_into` would clear the field first, which the reader might see.
+        self._memory[at : at + _TIME.size] = _TIME.pack(when)
+
+    def _write(self, field: slice, text: str) -> None:
+        room = field.stop - field.start
+        self._memory[field] = text.encode(errors="backslashreplace")[-room:].ljust(room, b"\0")
+
+    def _read(self, field: slice) -> str:
+        return self._memory[field].rstrip(b"\0").decode(errors="replace")

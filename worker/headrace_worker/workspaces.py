@@ -57,17 +57,27 @@ class Folder:
         def declared(path: str) -> bool:
             return path in literals or any(covers(entry, path) for entry in patterns)
 
-        found = dict(folders.walk(self.path))
+        undeclared: set[str] = set()
+
+        def wanted(path: str) -> bool:
+            """What isn't captured is not refused for its kind either: a tool may leave a socket or a link behind."""
+            if path in self._inputs or declared(path):
+                return True
+            undeclared.add(path)
+            return False
+
+        found: dict[str, Path] = dict(folders.walk(self.path, wanted))
         written = {path: file for path, file in found.items() if declared(path)}
+        present = found.keys() | undeclared
         deleted = self._inputs.keys() - found.keys() - set(effects.removes)
 
         def strays() -> Iterator[tuple[str, str]]:
-            for path in sorted(found.keys() - written.keys() - set(effects.removes)):
+            for path in sorted(present - written.keys() - set(effects.removes)):
                 if path not in self._inputs or folders.measure(found[path], path) != self._inputs[path]:
                     yield "wrote", path
             yield from (("deleted", path) for path in sorted(deleted) if not declared(path))
             yield from (("missing", path) for path in sorted(literals - found.keys()))
-            yield from (("survived", path) for path in effects.removes if path in found)
+            yield from (("survived", path) for path in effects.removes if path in present)
 
         notes = []
         for kind, path in strays():
@@ -80,7 +90,7 @@ class Folder:
 
         files = {path: folders.measure(file, path) for path, file in written.items()}
         folders.upload(blobs, {file.digest: written[path] for path, file in files.items()})
-        removed = [*filter(declared, deleted), *(path for path in effects.removes if path not in found)]
+        removed = [*filter(declared, deleted), *(path for path in effects.removes if path not in present)]
         return {**dict.fromkeys(removed), **files}, tuple(notes)
 
     def remove(self) -> None:

@@ -1,0 +1,81 @@
+"""A supervisor in a process of its own, over a worker or a stand-in for a scheduler: ROLE URL APP HEALTH [SETTINGS]."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+
+from headrace_broker import fleet
+from headrace_broker.opening import open_store
+from headrace_core.context import context
+from headrace_core.flow.registry import Registry
+from headrace_worker import child
+from headrace_worker.service import Worker, WorkerSettings
+from headrace_worker.supervisor import supervise
+
+
+def make_app(name):
+    app = Registry(name)
+
+    @app.action
+    def pid(seconds: float = 0) -> int:
+        time.sleep(seconds)
+        return os.getpid()
+
+    @app.action
+    def compute() -> int:
+        began = time.thread_time()
+        while time.thread_time() - began < 0.1:
+            sum(range(10_000))
+        return os.getpid()
+
+    @app.action
+    def crash(note: str) -> None:
+        helper = subprocess.Popen(["sleep", "60"])
+        with open(note, "w") as file:
+            json.dump([str(context().workspace), helper.pid], file)
+        os._exit(3)
+
+    @app.action
+    def hold_gil(seconds: int) -> int:
+        ctypes.PyDLL(None).sleep(seconds)
+        return os.getpid()
+
+    return app
+
+
+class Stuck:
+    """A scheduler that is for ever in one run's code."""
+
+    def __init__(self, store, member, beacon):
+        self.lease = fleet.Lease(store, member, fleet.advertise("scheduler"))
+        self.stopping = threading.Event()
+        self.stop = self.stopping.set
+        beacon.enter("culprit")
+
+    def run(self):
+        with self.lease:
+            self.stopping.wait(60)
+
+
+def main(role, url, name, health, settings):
+    settings = json.loads(settings)
+    processes = settings.pop("processes", 1)
+    child.HANG_SECONDS = settings.pop("hang", 60)
+    child.OVERDUE_SECONDS = 0.6
+    fleet.LEASE_SECONDS, fleet.RENEW_SECONDS = 0.9, 0.1
+
+    def make_service(member, beacon):
+        store = open_store(url, name)
+        if role == "scheduler":
+            return Stuck(store, member, beacon)
+        return Worker(make_app(name), store, WorkerSettings(**settings), member)
+
+    return supervise(role, make_service, url=url, app_name=lambda: name, processes=processes, health_file=health)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,218 @@
+"""Keeps a service's processes running, and speaks for them in the store when they can't.
+
+It has one thread and never imports the app, so forking is safe and each new process loads the current code.
+"""
+
+import math
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from headrace_broker import fleet
+from headrace_broker.batch import Batch
+from headrace_broker.opening import open_store
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.beacon import STRIKES
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import policies
+from headrace_core.logs import logger
+from headrace_worker import scratch
+from headrace_worker.child import STOP_SIGNALS, Child, MakeService
+
+_LOOK_SECONDS = 0.2
+_SETTLED_SECONDS = 5.0
+"""A process that lived this long is restarted at once."""
+_MOST_STUCK = 10_000
+
+
+def supervise(
+    role: fleet.Role,
+    make_service: MakeService,
+    *,
+    url: str,
+    app_name: str | Callable[[], str],
+    processes: int,
+    health_file: Path | str | None = None,
+) -> int:
+    """Run `processes` copies of a service until SIGTERM or SIGINT. Call it in the main thread, before any other starts.
+
+    Args:
+        make_service: Called in each new process, with its member id and its beacon.
+        app_name: A function is called in each new process too, so it may import the app.
+        health_file: Touched each second while all the processes serve and the store answers.
+
+    Returns:
+        The exit code: 0 after a drain, 1 if the service couldn't start (its message is then on standard error), and
+        128 plus the signal's number if a second signal cut the drain short.
+    """
+    name = app_name if callable(app_name) else lambda: app_name
+    health = Path(health_file) if health_file else None
+    return _Supervisor(role, make_service, url, name, policies.count("processes", processes), health).run()
+
+
+@dataclass
+class _Burial:
+    member: str
+    run: str | None
+    """Whose code the process was in."""
+    strikes: float | None
+    """That run's new score. Worked out once, so that writing it again doesn't count twice."""
+
+
+class _Supervisor:
+    def __init__(
+        self,
+        role: fleet.Role,
+        make_service: MakeService,
+        url: str,
+        app_name: Callable[[], str],
+        processes: int,
+        health_file: Path | None,
+    ) -> None:
+        self._role = role
+        self._spawn: Callable[[], Child] = lambda: Child(fleet.new_member(role), make_service, app_name)
+        self._url = url
+        self._processes = processes
+        self._health_file = health_file
+        self._log = logger(supervisor=role)
+        self._children: list[Child] = []
+        self._hangs: dict[Child, str] = {}
+        self._burials: deque[_Burial] = deque()
+        self._store: Store | None = None
+        self._app_name = ""
+        """Known once some process has started."""
+        self._wakes: SimpleQueue[None] = SimpleQueue()
+        self._draining = self._killing = self._outage = False
+        self._code = 0
+        self._pause = self._spawn_at = self._renew_at = 0.0
+
+    def run(self) -> int:
+        with ExitStack() as stack:
+            stack.callback(self._disconnect)
+            for number in (*STOP_SIGNALS, signal.SIGCHLD):
+                stack.callback(signal.signal, number, signal.signal(number, self._on_signal))
+            while self._children or not self._draining:
+                for child in list(self._children):
+                    self._watch(child)
+                self._speak()
+                self._replenish()
+                if self._children or not self._draining:
+                    with suppress(Empty):
+                        self._wakes.get(timeout=_LOOK_SECONDS)
+        return self._code
+
+    def _on_signal(self, number: int, _: object) -> None:
+        """It acts here, since the loop may be waiting for a store that is away."""
+        if number != signal.SIGCHLD:
+            if self._draining:
+                self._killing, self._code = True, self._code or 128 + number
+            self._drain()
+        self._wakes.put(None)
+
+    def _drain(self) -> None:
+        self._draining = True
+        for child in self._children:
+            child.send(signal.SIGKILL if self._killing else signal.SIGTERM)
+
+    def _replenish(self) -> None:
+        missing = self._processes - sum(not child.tether.retiring for child in self._children)
+        if missing <= 0 or time.monotonic() < self._spawn_at:
+            return
+        self._disconnect()  # An open SQLite file must not cross a fork.
+        # Blocked, so that no child misses a drain, or runs the supervisor's handler.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            for _ in range(0 if self._draining else missing):
+                self._children.append(self._spawn())
+        except OSError as error:
+            self._log.error("can't start a process", error=str(error))
+            self._spawn_at = time.monotonic() + 1
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def _watch(self, child: Child) -> None:
+        child.poll()
+        if not self._app_name and (child.tether.ready or child.beacon.read()):
+            self._app_name = child.tether.app_name
+        if child.exit_code is not None:
+            self._mourn(child)
+        elif run := child.hung_in():
+            self._log.error("killing a scheduler that hangs in a run's code", pid=child.pid, run=run)
+            self._hangs[child] = run
+            child.send(signal.SIGKILL)
+        elif child.wedged:
+            self._log.error("killing a worker whose attempt holds the GIL past its timeout", pid=child.pid)
+            child.send(signal.SIGKILL)
+
+    def _mourn(self, child: Child) -> None:
+        self._children.remove(child)
+        if self._app_name:
+            hung, visit = self._hangs.pop(child, None), None if self._killing else child.beacon.read()
+            self._burials.append(_Burial(child.member, hung or (visit and visit[1]), STRIKES if hung else None))
+        if self._draining:
+            return
+        if not self._app_name and -(child.exit_code or 0) not in (signal.SIGKILL, *STOP_SIGNALS):
+            print(f"The {self._role} could not start. {child.ending}", file=sys.stderr)
+            self._code = 1
+            self._drain()
+        elif child.exit_code or not child.tether.retiring:
+            now = time.monotonic()
+            # A task that kills its process is soon failed, whereas an app that won't load waits for a person.
+            longest = 0.5 if child.tether.ready else 10.0
+            settled = child.tether.ready and now - child.born > _SETTLED_SECONDS
+            self._pause = 0.0 if settled else min(self._pause * 2 or 0.05, longest)
+            self._spawn_at = now + self._pause
+            self._log.warning("restarting a process", pid=child.pid, ending=child.ending, after=self._pause)
+
+    def _speak(self) -> None:
+        """All that is said to the store. What an outage prevents is said later."""
+        due = time.monotonic() >= self._renew_at
+        if not self._app_name or not (due or self._burials):
+            return
+        try:
+            store = self._store = self._store or open_store(self._url, self._app_name)
+            while self._burials:
+                _bury(store, self._burials[0])
+                self._burials.popleft()
+                scratch.sweep()
+            if due:
+                self._renew_at = time.monotonic() + fleet.RENEW_SECONDS
+                self._renew(store)
+            self._outage = False
+        except HeadraceError as error:
+            if not self._outage:
+                self._log.warning("waiting for the store", error=str(error))
+            self._outage = True
+
+    def _renew(self, store: Store) -> None:
+        serving = [child for child in self._children if child.tether.ready and not child.stopped]
+        for child in serving:
+            store.renew(child.member, fleet.LEASE_SECONDS)
+        if self._health_file and len(serving) >= self._processes:
+            try:
+                self._health_file.touch()
+            except OSError as error:
+                self._log.error("can't touch the health file", error=str(error))
+
+    def _disconnect(self) -> None:
+        if self._store:
+            self._store.close()
+            self._store = None
+
+
+def _bury(store: Store, burial: _Burial) -> None:
+    if burial.run:  # First, so that the scheduler that takes the run over knows.
+        if burial.strikes is None:
+            burial.strikes = dict(store.scan(names.STUCK, -math.inf, math.inf, _MOST_STUCK)).get(burial.run, 0) + 1
+        batch = Batch()
+        batch.scores[names.STUCK][burial.run] = burial.strikes
+        store.write(batch)
+    store.renew(burial.member, 0)
+    fleet.bury(store, burial.member)
