@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
@@ -49,7 +49,7 @@ class Blobs:
             self._store.put_blob(digest, [self._put_elsewhere(digest, chunks)] if self._url else chunks)
         return missing
 
-    def present(self, digests: list[str]) -> bool:
+    def present(self, digests: Sequence[str]) -> bool:
         return all(self._store.pin_blobs(digests, GRACE_SECONDS))
 
     def load(self, digest: str) -> bytes:

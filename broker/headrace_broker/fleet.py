@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 from contextlib import suppress
-from importlib.metadata import version
+from functools import cache
 from typing import Any, Literal, Self
 
 from headrace_broker.batch import Report
@@ -26,8 +26,15 @@ def new_member(role: Role) -> str:
     return f"{role}-{os.urandom(6).hex()}"
 
 
+@cache
+def _version() -> str:
+    from importlib.metadata import version  # slow to import, and only services need it
+
+    return version("headrace")
+
+
 def advertise(role: Role, **fields: Any) -> bytes:
-    return pack(Advert(role, socket.gethostname(), os.getpid(), version("headrace"), **fields))
+    return pack(Advert(role, socket.gethostname(), os.getpid(), _version(), **fields))
 
 
 class Lease:

@@ -1,1 +1,79 @@
 """Durable Python workflows on Redis."""
+
+from typing import TYPE_CHECKING
+
+from headrace.app import App, aconnect, connect
+from headrace.client import Client
+from headrace.errors import ResultTimeout, RunCancelled, RunFailed
+from headrace.run import Run
+from headrace.starting import DERIVED
+from headrace.views import NodeStatus, Status, Waiting
+from headrace_core.context import Context, context
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.flow.action import Action
+from headrace_core.flow.control import after, apply, branch, catch, each, glob, in_order, poll, priority
+from headrace_core.flow.durable_queue import DurableQueue
+from headrace_core.flow.flow import Flow
+from headrace_core.flow.policies import Cache, Limit, Retry
+from headrace_core.flow.waits import ask, sleep, token, wait_for
+from headrace_core.plan import Filegroup, Glob, Plan, Tree
+from headrace_core.values import MISSING, Missing
+
+if TYPE_CHECKING:
+    from headrace.aio import AsyncClient, AsyncRun
+
+__all__ = [
+    "DERIVED",
+    "MISSING",
+    "Action",
+    "App",
+    "AsyncClient",
+    "AsyncRun",
+    "Cache",
+    "Client",
+    "Context",
+    "DurableQueue",
+    "Failure",
+    "Filegroup",
+    "Flow",
+    "Glob",
+    "HeadraceError",
+    "Limit",
+    "Missing",
+    "NodeStatus",
+    "Plan",
+    "ResultTimeout",
+    "Retry",
+    "Run",
+    "RunCancelled",
+    "RunFailed",
+    "Status",
+    "Tree",
+    "Waiting",
+    "aconnect",
+    "after",
+    "apply",
+    "ask",
+    "branch",
+    "catch",
+    "connect",
+    "context",
+    "each",
+    "glob",
+    "in_order",
+    "poll",
+    "priority",
+    "sleep",
+    "token",
+    "wait_for",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Programs that don't use asyncio needn't pay for importing it."""
+        if name not in ("AsyncClient", "AsyncRun"):
+            raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+        from headrace import aio
+
+        return getattr(aio, name)

@@ -28,6 +28,11 @@ def derived_run_id(flow: str, arguments: Mapping[str, object], codec: Codec) -> 
     return tagged_hash("derived-run", flow.encode(), form)[:_ID_LENGTH]
 
 
+def needs_run_id(flow: str) -> HeadraceError:
+    message = f"{flow!r} has an idempotency key, which only its code can compute. Use app.connect, or give a run id."
+    return HeadraceError("run_id_required", message)
+
+
 def payload_digest(arguments: Mapping[str, object], codec: Codec) -> str:
     """Tells whether two starts under one id asked for the same thing."""
     try:

@@ -5,7 +5,6 @@ from typing import Literal
 import msgspec
 
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import Pool
 from headrace_core.packing import Packed
 from headrace_core.plan import Effects
 
@@ -57,6 +56,8 @@ class Done(AboutTask, tag=1):
     """Packed `Changes`, or a reference to them."""
     notes: tuple[str, ...] = ()
     """How it strayed from an `expected` boundary."""
+    classes: dict[str, str] | None = None
+    """The fingerprint of each of the user's classes that came in its arguments without an annotation to name it."""
 
 
 class Failed(AboutTask, tag=2):
@@ -141,6 +142,7 @@ class Follow(ToRun, tag=13):
     task: bytes
     flow: str
     payload: str
+    holder: str
 
 
 class ChildEnded(AboutTask, tag=14):
@@ -148,6 +150,7 @@ class ChildEnded(AboutTask, tag=14):
     value: bytes = b""
     failure: Failure | None = None
     changes: bytes = b""
+    irreversible: bool = False
 
 
 class Probe(ToRun, tag=15):
@@ -163,15 +166,13 @@ class Granted(AboutTask, tag=16):
     held: bool = True
 
 
-class Expire(ToRun, tag=17):
-    """Delete the run, if it finished no later than `before`."""
-
-    before: float
-    tombstone: bool = False
-
-
 class Continue(ToRun, tag=18):
-    """The run has more to do than one commit may carry, or a timer is due."""
+    """The run has more to do than one commit may carry, or its timers up to `until` are due.
+
+    Timers go through the inbox, so that a report or a signal that came in time is seen before its timeout.
+    """
+
+    until: float = 0
 
 
 class ToGate(Packed):
@@ -180,7 +181,9 @@ class ToGate(Packed):
 
 class Acquire(ToGate, tag=19):
     ticket: bytes
-    pool: Pool
+    capacity: int
+    cooldown: float = 0
+    """How long a place stays taken after its release. This is what makes a rate."""
     priority: int = 0
 
 
@@ -191,12 +194,12 @@ class Release(ToGate, tag=20):
 
 
 class Refill(ToGate, tag=21):
-    """A rate's window has moved on."""
+    """A place has cooled down."""
 
 
 Event = (
     Submission | Done | Failed | Started | Returned | Lost | Cancel | Pause | Approve | Signal | Rerun | Settle | Watch
-    | Follow | ChildEnded | Probe | Granted | Expire | Continue | Acquire | Release | Refill
+    | Follow | ChildEnded | Probe | Granted | Continue | Acquire | Release | Refill
 )  # fmt: skip
 
 

@@ -11,6 +11,8 @@ FLOWS = "flows"
 """An index of every flow that has had a run."""
 STUCK = "stuck"
 """An index of the runs whose own code made a scheduler hang or die."""
+SCHEDULES = "schedules"
+"""A record with a field for each schedule."""
 PARKED = "parked"
 """A record of the messages that wait for a newer scheduler."""
 
@@ -28,6 +30,10 @@ def run_record(run: str) -> str:
 
 def run_of(record: str) -> str:
     return record.removeprefix("run:")
+
+
+def gate_of(record: str) -> str | None:
+    return record.removeprefix("gate:") if record.startswith("gate:") else None
 
 
 def gate_record(gate: str) -> str:
@@ -59,6 +65,10 @@ def lane(queue: str, action: str, tier: str) -> str:
 
 def queue_of(lane: str) -> str:
     return lane.partition("/")[0]
+
+
+def action_of(lane: str) -> str:
+    return lane.partition("/")[2].rpartition("/")[0]
 
 
 def task_id(order: bytes, salt: bytes, run: str) -> bytes:

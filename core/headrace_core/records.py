@@ -14,11 +14,15 @@ HEADER = "h"
 GRAPH = "g"
 """A packed `Graph`, or a reference to one."""
 NODE = "n"
-"""Followed by the node's address: its index, after the index and leg number of each `each` or `poll` around it."""
+"""Followed by the node's address: its index, after the index and leg number of each `each` or `poll` around it.
+A node's undo or merge has the node's address, then `:undo` or `:merge`."""
 SIGNAL = "s"
 """Followed by the slot."""
 HALT = "x"
 """Written by `cancel` itself, so that no irreversible attempt starts while the request waits for a scheduler."""
+
+CODE = "c"
+"""The one field of the record that says what a fingerprint was made of."""
 
 NodeState = Literal["pending", "queued", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
 SETTLED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
@@ -32,9 +36,8 @@ class Header(Packed):
     failure: Failure | None = None
     round: int = 0
     flow: str = ""
-    """With `arguments` and `workspace`: what this round was started with. In round 0 the submission says."""
+    """With `arguments`: what this round was started with. In round 0 the submission says."""
     arguments: bytes = b""
-    workspace: bytes = b""
     hold: Literal["", "timer", "approval", "flow"] = ""
     """What keeps the round from beginning."""
     due: float | None = None
@@ -45,14 +48,14 @@ class Header(Packed):
     deadline: float | None = None
     stop: Failure | None = None
     """Why the run as a whole must end: it was cancelled, or ran out of time."""
-    timer: float | None = None
-    """When the run is listed to wake."""
     channels: tuple[str, ...] = ()
     followers: tuple[Follow, ...] = ()
     changes: bytes = b""
-    """What its rounds have done to the workspace so far: packed `Changes`, or a reference to them."""
+    """What its earlier rounds did to the workspace: packed `Changes`, or a reference to them."""
     request: str = ""
     """The last retry or settlement, so that a repeat of it is recognised."""
+    irreversible: bool = False
+    """Whether an irreversible node has finished in it, or in a child of it."""
     expired: bool = False
     """All but this header is gone."""
 
@@ -80,12 +83,14 @@ class NodeRecord(Packed):
     failure: Failure | None = None
     """Why it failed, or why its last attempt did."""
     reason: str = ""
-    """What it waits for: timer, retry, signal, person, child, limit, lock or plan_drift."""
+    """What it waits for: timer, signal, person, child, limit, lock or plan_drift."""
     name: str = ""
     """The slot, gate or child run behind `reason`."""
     due: float | None = None
     legs: int = 0
     """How many an `each` or a `poll` has opened."""
+    width: int = 0
+    """How many nodes an `each` stands for, with all its legs."""
     basis: Basis | None = None
     gates: tuple[tuple[str, bytes], ...] = ()
     """The gates that it holds, each with its ticket."""
@@ -94,8 +99,10 @@ class NodeRecord(Packed):
     losses: int = 0
     key: str = ""
     prompt: str = ""
-    undo: Literal["", "running", "done", "failed"] = ""
-    undo_attempts: int = 0
+    doubt: bool = False
+    """Some attempt may have had its effect without reporting it."""
+    irreversible: bool = False
+    """It has done, or may have done, what can't be undone."""
     life: int = 0
     """How many times it was undone and then run anew."""
     spent: int = 0
@@ -120,19 +127,11 @@ class Kept(Packed):
     """Sent by name and not yet used, so it outlives the round."""
 
 
-class CacheEntry(Packed):
-    value: bytes
-    changes: bytes
-    action: str
-    run: str
-    created: float
-    expires: float
-
-
 class Code(Packed):
     """The identity of a cached action in one process."""
 
     fingerprint: str
+    """Empty if the process can't vouch for its code, so that the cache must be bypassed."""
     parts: dict[str, str]
 
 
@@ -154,8 +153,24 @@ class Advert(Packed):
     slots: int = 0
     code: dict[str, Code] = {}  # noqa: RUF012  (msgspec copies an empty default)
     flows: dict[str, FlowAdvert] = {}  # noqa: RUF012
+    classes: dict[str, str] = {}  # noqa: RUF012
+    """As `Done.classes`, for all those that this process knows."""
 
 
+class ScheduleRecord(Packed):
+    flow: str
+    cron: str
+    timezone: str
+    seen: float
+    """No tick up to this time is still to fire."""
+    next: float | None = None
+    run: str = ""
+    """The latest that it started."""
+    note: str = ""
+    """Why its latest tick started none."""
+
+
+unpack_schedule = msgspec.msgpack.Decoder(ScheduleRecord).decode
 unpack_header = msgspec.msgpack.Decoder(Header).decode
 unpack_graph = msgspec.msgpack.Decoder(Graph).decode
 unpack_node = msgspec.msgpack.Decoder(NodeRecord).decode

@@ -10,7 +10,7 @@ from headrace_core.fingerprint import captures, code_identity
 from headrace_core.flow import policies
 from headrace_core.flow.builder import Builder, active_builder
 from headrace_core.flow.graph import Apply, Arm, Each, Guard, Item, Join, Node, Poll, Rescue, Use
-from headrace_core.flow.planned import Planned, Source, refuse
+from headrace_core.flow.planned import Planned, Source, is_planned, refuse
 from headrace_core.flow.timing import poll_wait
 from headrace_core.plan.filesets import Glob, checked_entry
 from headrace_core.values import field_type
@@ -64,7 +64,7 @@ def each(items: Iterable[T], leg: Callable[[T], U], *, concurrency: int | None =
     """Run `leg` for each of `items`, at most `concurrency` at a time, and give the results in order."""
     builder = active_builder("hr.each")
     item_type: object = Any
-    if type(items) is Planned:
+    if is_planned(items):
         with suppress(HeadraceError):
             annotation = items.__source__.annotation
             item_type = field_type(annotation, 0) if getattr(annotation, "__origin__", None) is list else Any
@@ -104,7 +104,7 @@ def poll(
 
     def leg(attempt: int) -> tuple[T, object]:
         reading = _function("check", check)(attempt)
-        if type(reading) is Planned:
+        if is_planned(reading):
             result.__source__.annotation = reading.__source__.annotation
         return reading, apply(until, reading)
 
@@ -172,7 +172,7 @@ def _leg(builder: Builder, head: Planned, op: Each | Poll, body: Callable[[Any],
 
 
 def _function(option: str, body: T) -> T:
-    if type(body) is Planned:
+    if is_planned(body):
         refuse(body, f"given as `{option}`", f"`{option}` takes a function, so put `lambda` before the call.")
     return policies.function(option, body)
 

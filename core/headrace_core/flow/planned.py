@@ -1,7 +1,7 @@
 """The stand-in for a result that doesn't exist yet."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 
 from headrace_core.errors import HeadraceError
 from headrace_core.values import field_type
@@ -69,6 +69,11 @@ _COMPUTE = "Compute with it in an action, or with hr.apply(lambda value: ..., va
 _DECIDE = "Decide with hr.branch(condition, then=..., otherwise=...), and compute the condition with hr.apply."
 _FORMAT = 'Pass it on as it is, or format it with hr.apply(lambda value: f"...{value}...", value).'
 _ITERATE = "Fan out over it with hr.each(items, lambda item: ...), or read single items, as in value[0]."
+
+
+def is_planned(value: object) -> TypeGuard[Planned]:
+    """Narrows a value that type checkers take for the result itself."""
+    return type(value) is Planned
 
 
 def _read(value: Planned, step: object, *, item: bool) -> Planned:

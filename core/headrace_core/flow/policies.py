@@ -75,7 +75,7 @@ def checked_priority(value: object) -> int:
 
 def error_names(option: str, errors: Errors) -> tuple[str, ...]:
     """Exception classes by qualified name, and failure codes as they are."""
-    listed = errors if isinstance(errors, list | tuple) else [errors]
+    listed: Sequence[Any] = errors if isinstance(errors, list | tuple) else [errors]
     if not all(isinstance(e, str) or (isinstance(e, type) and issubclass(e, BaseException)) for e in listed):
         raise invalid(option, errors, "an exception class, a failure's code, or a tuple of them")
     return tuple(e if isinstance(e, str) else class_name(e) for e in listed)

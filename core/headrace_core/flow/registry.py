@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import policies
@@ -11,6 +11,7 @@ from headrace_core.flow.builder import Builder
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.flow.flow import Flow
 from headrace_core.flow.options import ActionOptions, FlowOptions, simple_name
+from headrace_core.flow.schedule import Keywords, Schedule
 from headrace_core.identity import keyed_run_id
 from headrace_core.values import Codec, canonical
 
@@ -86,6 +87,7 @@ class Registry:
         self.max_agents = policies.count("max_agents", max_agents)
         self.actions: dict[str, Action[..., Any]] = {}
         self.flows: dict[str, Flow[..., Any]] = {}
+        self.schedules: dict[str, Schedule] = {}
         self.start_hooks: list[Callable[[], object]] = []
         self.stop_hooks: list[Callable[[], object]] = []
         self.action = _Actions(self, implemented=True)
@@ -109,6 +111,26 @@ class Registry:
         queue: DurableQueue[T, R] = DurableQueue(self, payload, result, {**options, "name": name})
         self.register(queue.action)
         return queue
+
+    def schedule(
+        self,
+        name: str,
+        flow: Runnable,
+        *,
+        cron: str,
+        timezone: str = "UTC",
+        kwargs: Keywords = None,
+        overlap: Literal["skip", "allow"] = "skip",
+    ) -> None:
+        """Start a flow at each tick of a cron line. After downtime, only the latest missed tick fires.
+
+        `kwargs` may be a function of the tick's time. With "skip", a tick is dropped while the last run is unfinished.
+        """
+        if self.find(getattr(flow, "name", "")) is not flow:
+            raise policies.invalid("flow", flow, f"a flow or an action of app {self.name!r}")
+        if name in self.schedules:
+            raise HeadraceError("duplicate_implementation", f"There is a schedule called {name!r} already. Rename one.")
+        self.schedules[name] = Schedule(name, flow, cron, timezone, kwargs, overlap)
 
     def codec(self, type: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:
         """Let values of `type` travel, as whatever supported value `encode` gives."""

@@ -1,5 +1,6 @@
 """A graph as the compiler's drafts. Keys cost a hash for each node, so they are derived only when someone looks."""
 
+import re
 import reprlib
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +22,14 @@ _POSITIONS = ("last", "rescue", "slot", "depth")
 """Fields of ops that say where things are, which a key must not depend on."""
 _GATES = (ops.Arm, ops.Guard, ops.Rescue, ops.Item)
 
+_SECRET = re.compile(r"passw|passphrase|secret|token$|credential|(api|private|access)_?key|dsn", re.IGNORECASE)
+
 _codec = Codec(lenient=True)
+
+
+def is_secret(name: str) -> bool:
+    """Whether an argument's name says that its value must stay out of plans and listings, which end up in logs."""
+    return bool(_SECRET.search(name))
 
 
 def review(flow: str, graph: Graph) -> Plan:
@@ -67,11 +75,12 @@ def drafts(graph: Graph) -> Iterator[Draft]:
 
 
 def _material(op: Op, inputs: list[Input]) -> Material:
+    names = [item.name for item in inputs if not isinstance(item, Pending)]
     if isinstance(op, ops.Call):
-        body: dict[str, Any] = {"action": op.action, "version": op.version}
+        body: dict[str, Any] = {"action": op.action, "version": op.version, "parameters": names}
         return Material(body, inputs, op.tier, op.nondeterministic, capabilities=op.capabilities, placement=op.queue)
     body = {name: value for name, value in asdict(op).items() if name not in _POSITIONS}
-    return Material({"op": type(op).__name__.lower(), **body}, inputs)
+    return Material({"op": type(op).__name__.lower(), "parameters": names, **body}, inputs)
 
 
 def _inputs(node: Node, ids: list[str]) -> tuple[list[Input], list[str]]:
@@ -94,6 +103,7 @@ def _inputs(node: Node, ids: list[str]) -> tuple[list[Input], list[str]]:
         else:
             value, text = _literal(data)
             inputs.append(Literal(value, name))
+            text = "…" if is_secret(name) else text
         shown.append(f"{name}={text}" if name else text)
     return inputs, shown
 

@@ -52,7 +52,7 @@ class Signature:
             arguments = self.defaults | arguments
         if self._plain:
             return fn(*first, **arguments)
-        bound = inspect.BoundArguments(self.inspected, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.inspected, arguments)
         return fn(*first, *bound.args, **bound.kwargs)
 
     def check(self, arguments: Mapping[str, Any]) -> None:

@@ -1,10 +1,10 @@
 """What a body waits with: timers, signals and people."""
 
 import json
-import os.path
 from collections import defaultdict
 from datetime import datetime
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, TypeVar, cast, overload
 
 from headrace_core.errors import HeadraceError
@@ -29,7 +29,7 @@ def sleep(duration: policies.Duration | None = None, *, until: datetime | None =
         raise HeadraceError("missing_deadline", "hr.sleep needs a duration, or until= with a datetime.")
     if duration is not None and until is not None:
         raise HeadraceError("ambiguous_deadline", "hr.sleep got both a duration and until=. Give one of them.")
-    value = duration if until is None else until
+    value: object = duration if until is None else until
     if type(value) is not Planned:
         wake_time(value, until is not None, 0)
     given = builder.value(value, "the time of hr.sleep")
@@ -98,8 +98,9 @@ def _nearest(token: Node, scope: Scope, waits: list[tuple[Node, Scope]]) -> tupl
     by_closeness = defaultdict(list)
     for wait, place in waits:
         if legs[: len(place.block.legs)] == place.block.legs:
-            shared = os.path.commonprefix([scope.id.split("."), place.id.split(".")])
-            by_closeness[len(shared), place is scope].append((wait, place))
+            pairs = zip(scope.id.split("."), place.id.split("."), strict=False)
+            shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+            by_closeness[shared, place is scope].append((wait, place))
     if by_closeness and len(nearest := by_closeness[max(by_closeness)]) == 1:
         return nearest[0]
     raise HeadraceError(

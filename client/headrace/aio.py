@@ -1,0 +1,186 @@
+"""The asyncio client. Calls to the store are the sync client's, in a thread; waiting for a result takes none."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from copy import copy
+from functools import partial, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
+
+from headrace.client import Client
+from headrace.errors import ResultTimeout
+from headrace.listener import Slot
+from headrace.run import Run, patience, slot_of
+from headrace.starting import StartOptions
+from headrace_core.flow.durable_queue import DurableQueue
+from headrace_core.flow.policies import Duration
+from headrace_core.messages import Outcome, RunState
+from headrace_core.values import blobs_in
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+_THREADS = 16
+
+
+def _in_thread(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """The same method of the sync object that an async one wraps."""
+
+    @wraps(method)
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return cast(T, await self._client._call(method, self._sync, *args, **kwargs))
+
+    return call
+
+
+class AsyncRun(Generic[R]):
+    """As `Run`, with every method a coroutine."""
+
+    def __init__(self, client: "AsyncClient", run: Run[R]) -> None:
+        self._client = client
+        self._sync = run
+        self.id = run.id
+
+    async def result(self, timeout: Duration | None = None) -> R:
+        return (await self._client.results([self], timeout))[0]
+
+    done = _in_thread(Run.done)
+    status = _in_thread(Run.status)
+    nodes = _in_thread(Run.nodes)
+    plan = _in_thread(Run.plan)
+    why = _in_thread(Run.why)
+    token = _in_thread(Run.token)
+    signal = _in_thread(Run.signal)
+    approve = _in_thread(Run.approve)
+    cancel = _in_thread(Run.cancel)
+    pause = _in_thread(Run.pause)
+    resume = _in_thread(Run.resume)
+    retry = _in_thread(Run.retry)
+    settle = _in_thread(Run.settle)
+    download = _in_thread(Run.download)
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+
+class AsyncClient:
+    """As `Client`. Use it in `async with`, or `await` it, to connect."""
+
+    def __init__(self, connect: Callable[[], Client]) -> None:
+        self._connect = connect
+        self._connected: Client | None = None
+        self._threads = ThreadPoolExecutor(_THREADS, "headrace-client")
+
+    @property
+    def _client(self) -> Self:
+        return self
+
+    @property
+    def _sync(self) -> Client:
+        if self._connected is None:
+            self._connected = self._connect()
+        return self._connected
+
+    async def __aenter__(self) -> Self:
+        await self._call(lambda: self._sync.link.listener)
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._connected:
+            await asyncio.to_thread(self._connected.close)
+        self._threads.shutdown(wait=False)
+
+    def with_options(self, **options: Unpack[StartOptions]) -> Self:
+        other = copy(self)
+        other._connected = self._sync.with_options(**options)
+        return other
+
+    @overload
+    async def start(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[R]: ...
+    @overload
+    async def start(self, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
+    async def start(self, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
+        return AsyncRun(self, await self._call(self._sync.start, flow, *args, **kwargs))
+
+    @overload
+    async def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    async def execute(self, flow: str, /, *args: Any, **kwargs: Any) -> Any: ...
+    async def execute(self, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await (await self.start(flow, *args, **kwargs)).result()
+
+    @overload
+    async def ensure(self, key: object, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[R]: ...
+    @overload
+    async def ensure(self, key: object, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
+    async def ensure(self, key: object, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
+        return AsyncRun(self, await self._call(self._sync.ensure, key, flow, *args, **kwargs))
+
+    @overload
+    async def start_many(self, flow: Callable[..., R], payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[R]]: ...
+    @overload
+    async def start_many(self, flow: str, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]: ...
+    async def start_many(self, flow: Any, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]:
+        return [AsyncRun(self, run) for run in await self._call(self._sync.start_many, flow, payloads)]
+
+    async def offer(self, queue: DurableQueue[T, R] | str, item: T) -> AsyncRun[R]:
+        return AsyncRun(self, await self._call(self._sync.offer, queue, item))
+
+    async def get(self, run_id: str) -> AsyncRun[Any]:
+        return AsyncRun(self, await self._call(self._sync.get, run_id))
+
+    async def runs(
+        self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
+    ) -> list[AsyncRun[Any]]:
+        return [AsyncRun(self, run) for run in await self._call(self._sync.runs, flow, state, tag, limit)]
+
+    complete = _in_thread(Client.complete)
+    fail = _in_thread(Client.fail)
+
+    async def results(self, runs: Iterable[AsyncRun[R]], timeout: Duration | None = None) -> list[R]:
+        link, values = self._sync.link, []
+        slots, limit = [slot_of(run._sync, link) for run in runs], patience(timeout)
+        deadline = None if limit is None else asyncio.get_running_loop().time() + limit
+        for position, slot in enumerate(slots):
+            while not _succeeded(slot) and not (slot.notice is not None and await self._call(link.settled, slot)):
+                if slot.epoch is not link.listener.epoch:
+                    await self._call(link.refresh, slots[position:])
+                await self._arrival(slot, deadline)
+            small = isinstance(slot.notice, Outcome) and not blobs_in(slot.notice.value)
+            values.append(link.value(slot) if small else await self._call(link.value, slot))
+        return values
+
+    async def _arrival(self, slot: Slot, deadline: float | None) -> None:
+        listener, loop, arrived = self._sync.link.listener, asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(arrived.set)
+
+        try:
+            if listener.enlist(slot, wake):
+                async with asyncio.timeout_at(deadline):
+                    await arrived.wait()
+        except TimeoutError:
+            raise ResultTimeout(slot.id) from None
+        finally:
+            listener.delist(slot, wake)
+
+    def _call(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
+        if self._connected:
+            self._connected.link.check_open()
+        call = partial(copy_context().run, fn, *args, **kwargs)
+        return asyncio.get_running_loop().run_in_executor(self._threads, call)
+
+
+def _succeeded(slot: Slot) -> bool:
+    return isinstance(slot.notice, Outcome) and slot.notice.state == "succeeded"

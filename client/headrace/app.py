@@ -1,0 +1,65 @@
+"""`App`: the declarations, with the ways to connect to them."""
+
+import os
+from functools import partial
+from typing import TYPE_CHECKING
+
+from headrace.client import Client
+from headrace.link import Link
+from headrace_broker.opening import open_store
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.options import simple_name
+from headrace_core.flow.registry import Registry
+
+if TYPE_CHECKING:
+    from headrace.aio import AsyncClient
+
+EMBEDDED_URL = "sqlite:///.headrace/store.db"
+
+
+class App(Registry):
+    """Flows, actions and settings, under a name that is their namespace in the store."""
+
+    def connect(self, url: str | None = None) -> Client:
+        """A client of the fleet at `url`, or at `HEADRACE_URL`."""
+        return Client(Link(open_store(store_url(url), self.name), self))
+
+    def serve(self, url: str | None = None, *, threads: int = 8, allow_volatile: bool = False) -> Client:
+        """A client, with a scheduler and a worker in this process. With no URL, on the store in `.headrace/`.
+
+        There is no supervisor here: an action that crashes or holds the interpreter takes the services with it.
+        """
+        from headrace.serving import serve
+
+        return Client(serve(self, store_url(url, EMBEDDED_URL), threads, allow_volatile))
+
+    def aconnect(self, url: str | None = None) -> "AsyncClient":
+        from headrace.aio import AsyncClient
+
+        return AsyncClient(partial(self.connect, store_url(url)))
+
+    def aserve(self, url: str | None = None, *, threads: int = 8, allow_volatile: bool = False) -> "AsyncClient":
+        from headrace.aio import AsyncClient
+
+        return AsyncClient(partial(self.serve, url, threads=threads, allow_volatile=allow_volatile))
+
+
+def connect(url: str | None = None, *, app: str, blobs: str | None = None) -> Client:
+    """A client without the app's code. Flows go by name, and the app's own classes come back as plain data."""
+    return Client(Link(open_store(store_url(url), simple_name("app", app)), None, blobs))
+
+
+def aconnect(url: str | None = None, *, app: str, blobs: str | None = None) -> "AsyncClient":
+    from headrace.aio import AsyncClient
+
+    return AsyncClient(partial(connect, store_url(url), app=app, blobs=blobs))
+
+
+def store_url(url: str | None, default: str | None = None) -> str:
+    if found := url or os.environ.get("HEADRACE_URL") or default:
+        return found
+    raise HeadraceError(
+        "invalid_url",
+        "No store was named. Pass a URL such as redis://localhost:6379, or set HEADRACE_URL. "
+        "To run everything in this process, use app.serve().",
+    )

@@ -1,0 +1,124 @@
+"""The sync client."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from itertools import islice
+from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
+
+from headrace.errors import not_found
+from headrace.link import Link
+from headrace.listing import find_runs
+from headrace.run import Error, Run, as_failure, patience, send_signal, slot_of
+from headrace.starting import Options, Starter, StartOptions
+from headrace_broker.batch import ORIGIN
+from headrace_core import names
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.flow import policies
+from headrace_core.flow.durable_queue import DurableQueue
+from headrace_core.identity import read_token
+from headrace_core.messages import RunState, unpack_submission
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+class Client:
+    """Safe to share between threads, and to keep using after a fork."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self._starter = Starter(link)
+        self._options = Options()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Runs go on without the client. Under `app.serve()` they stop where they are, until it is served again."""
+        self.link.close()
+
+    def with_options(self, **options: Unpack[StartOptions]) -> Self:
+        """A client on the same connection, whose starts use these options."""
+        other = copy(self)
+        other._options = self._options.updated(options)
+        return other
+
+    @overload
+    def start(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]: ...
+    @overload
+    def start(self, flow: str, /, *args: Any, **kwargs: Any) -> Run[Any]: ...
+    def start(self, flow: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
+        """Returns once the store holds the run. An action starts as a flow of one node."""
+        return Run(self.link, self._starter.start(flow, [(args, kwargs)], self._options)[0])
+
+    @overload
+    def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def execute(self, flow: str, /, *args: Any, **kwargs: Any) -> Any: ...
+    def execute(self, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Start a run, and wait for its result."""
+        return self.link.results(self._starter.start(flow, [(args, kwargs)], self._options), None)[0]
+
+    @overload
+    def ensure(self, key: object, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]: ...
+    @overload
+    def ensure(self, key: object, flow: str, /, *args: Any, **kwargs: Any) -> Run[Any]: ...
+    def ensure(self, key: object, flow: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
+        """Start the flow's run for `key`, or join it if it exists."""
+        return Run(self.link, self._starter.start(flow, [(args, kwargs)], self._options, key)[0])
+
+    @overload
+    def start_many(self, flow: Callable[..., R], payloads: Iterable[Mapping[str, Any]]) -> list[Run[R]]: ...
+    @overload
+    def start_many(self, flow: str, payloads: Iterable[Mapping[str, Any]]) -> list[Run[Any]]: ...
+    def start_many(self, flow: Any, payloads: Iterable[Mapping[str, Any]]) -> list[Run[Any]]:
+        """Start a run for each dict of keyword arguments. If one is refused for its arguments, none starts."""
+        slots = self._starter.start(flow, (((), _keywords(each)) for each in payloads), self._options)
+        return [Run(self.link, slot) for slot in slots]
+
+    def offer(self, queue: DurableQueue[T, R] | str, item: T) -> Run[R]:
+        """Put an item on a queue. Offers with one idempotency key share one run."""
+        return Run(self.link, self._starter.start(queue, [((), {"item": item})], self._options)[0])
+
+    def results(self, runs: Iterable[Run[R]], timeout: policies.Duration | None = None) -> list[R]:
+        """In order. The first run that has failed raises; `timeout` is for all of them together."""
+        return self.link.results([slot_of(run, self.link) for run in runs], patience(timeout))
+
+    def get(self, run_id: str) -> Run[Any]:
+        record = names.run_record(policies.label("run_id", run_id, "run_not_found"))
+        if self.link.patiently(self.link.store.read, [record], ORIGIN) == [None]:
+            raise not_found(run_id)
+        return Run(self.link, self.link.listener.slot(run_id))
+
+    def runs(
+        self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
+    ) -> list[Run[Any]]:
+        """Newest first. `flow` is a flow, an action, a queue or a name."""
+        found = find_runs(self.link, getattr(flow, "name", flow), state, tag)
+        return [Run(self.link, self.link.listener.slot(run.id)) for run in islice(found, limit)]
+
+    def complete(self, token: str, value: object = None, *, name: str | None = None) -> str:
+        """Settle a wait, or answer a question. With `name`, the token must be that wait's. See `Run` for verdicts."""
+        return self._settle(token, name, value, None)
+
+    def fail(self, token: str, error: Error, *, name: str | None = None) -> str:
+        """Make a wait fail, which `catch` sees."""
+        return self._settle(token, name, None, as_failure(error, "wait_failed"))
+
+    def _settle(self, token: str, name: str | None, value: object, cause: Failure | None) -> str:
+        run = read_token(token).run
+        (origin,) = self.link.patiently(self.link.store.read, [names.run_record(run)], ORIGIN)
+        read_token(token, unpack_submission(origin).secret if origin else os.urandom(16))
+        return send_signal(self.link, run, name or "", token, value, cause)
+
+
+def _keywords(payload: object) -> Mapping[str, Any]:
+    if type(payload) is not dict and not isinstance(payload, Mapping):
+        message = f"start_many takes a dict of keyword arguments for each run, and got a {type(payload).__name__}."
+        raise HeadraceError("invalid_payload", message)
+    return payload

@@ -1,0 +1,39 @@
+"""What waiting for a result can raise."""
+
+from headrace_core.errors import Failure, HeadraceError
+
+
+class RunFailed(HeadraceError):
+    """Its `code` is the failure's."""
+
+    def __init__(self, run_id: str, failure: Failure) -> None:
+        message = f"Run {run_id} failed{' at ' if failure.node else ': '}{failure}"
+        if "child" in failure.data:
+            message += f" (in child run {failure.data['child']}, at {failure.data.get('child_node') or 'its start'})"
+        super().__init__(failure.code, message, failure.data)
+        self.args = (run_id, failure)
+        self.run_id = run_id
+        self.failure = failure
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n\n{self.failure.traceback}".rstrip()
+
+
+class RunCancelled(HeadraceError):
+    def __init__(self, run_id: str) -> None:
+        super().__init__("cancelled", f"Run {run_id} was cancelled.")
+        self.args = (run_id,)
+        self.run_id = run_id
+
+
+class ResultTimeout(HeadraceError, TimeoutError):
+    """The caller gave up. The run goes on."""
+
+    def __init__(self, run_id: str, why: str = "It goes on, and run.status() says what it waits for.") -> None:
+        super().__init__("result_timed_out", f"Run {run_id} hasn't finished. {why}")
+        self.args = (run_id, why)
+        self.run_id = run_id
+
+
+def not_found(run_id: str) -> HeadraceError:
+    return HeadraceError("run_not_found", f"There is no run {run_id!r}. Check the app's name, and its retention.")

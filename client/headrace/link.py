@@ -1,0 +1,178 @@
+"""A client's connection: the store, the codec, and the waiting for outcomes and replies."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, TypeVar
+
+from headrace.errors import ResultTimeout, RunCancelled, RunFailed, not_found
+from headrace.listener import REQUEST, Listener, Slot
+from headrace_broker.batch import Batch
+from headrace_broker.blobs import Blobs
+from headrace_broker.fleet import live_members
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.action import Action
+from headrace_core.flow.registry import Registry
+from headrace_core.messages import Outcome, Reply, Request
+from headrace_core.packing import pack
+from headrace_core.values import Codec
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 5.0
+"""How long a call keeps trying through an outage, such as a restart of the store."""
+_REPLY_SECONDS = 15.0
+"""Longer than it takes for one scheduler to replace another."""
+
+
+class Link:
+    """The sync client, the async client and the test engine all work through one of these."""
+
+    def __init__(self, store: Store, app: Registry | None, blobs: str | None = None) -> None:
+        self.store = store
+        self.app = app
+        self.codec = app.values if app else Codec(lenient=True)
+        self.blobs = Blobs(store, app.blobs if app else blobs)
+        self.serving = False
+        """Whether this process is the app's worker."""
+        self.resources = ExitStack()
+        self.resources.callback(store.close)
+        self._listener: Listener | None = None
+        self._lock = threading.Lock()
+        self._closed = False
+        self._pid = os.getpid()
+        if app:
+            app.prepare()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._listener and self._listener.pid == os.getpid():
+            self._listener.close()
+        if self._pid == os.getpid():
+            self.resources.close()
+
+    @property
+    def listener(self) -> Listener:
+        self.check_open()
+        if self._listener is None or self._listener.pid != os.getpid():
+            if self._pid != os.getpid():  # another thread may have held it at the fork
+                self._lock, self._pid, self.resources = threading.Lock(), os.getpid(), ExitStack()
+            with self._lock:
+                if self._listener is None or self._listener.pid != os.getpid():
+                    self._listener = self.listen()
+        return self._listener
+
+    def listen(self) -> Listener:
+        listener = self.patiently(Listener, self.store)
+        listener.start()
+        return listener
+
+    def unimplemented(self) -> dict[str, Action[..., Any]]:
+        return (
+            {name: action for name, action in self.app.actions.items() if not action.implementation} if self.app else {}
+        )
+
+    def wrote(self) -> None:
+        """Called after each write, for the test engine to act on it."""
+
+    def patiently(self, operation: Callable[..., T], *arguments: Any) -> T:
+        """Call something that is safe to repeat."""
+        pause, waited = 0.0, 0.0
+        while True:
+            self.check_open()
+            try:
+                return operation(*arguments)
+            except HeadraceError as error:
+                if error.code != "store_unavailable" or waited > PATIENCE_SECONDS:
+                    raise
+            began = time.monotonic()
+            time.sleep(pause)
+            pause, waited = min(2 * pause + 0.02, 0.5), waited + time.monotonic() - began
+
+    def decode(self, value: bytes) -> Any:
+        return self.codec.decode(value, lambda digest: self.patiently(self.blobs.load, digest))
+
+    def refresh(self, slots: Sequence[Slot]) -> None:
+        """Make sure that these runs' outcomes are here or will come. In an outage that is left to the listener."""
+        listener = self.listener
+        with suppress(HeadraceError):
+            listener.catch_up([slot for slot in slots if slot.notice is None and slot.epoch is not listener.epoch])
+
+    def settled(self, slot: Slot) -> bool:
+        """Whether `value` can be taken. Anything but success is read again first: the run may have been retried."""
+        if isinstance(outcome := slot.notice, Outcome) and outcome.state != "succeeded":
+            slot.notice = slot.epoch = None
+            try:
+                self.listener.catch_up([slot])
+            except HeadraceError:
+                slot.notice = outcome
+        return slot.notice is not None
+
+    def results(self, slots: Sequence[Slot], timeout: float | None) -> list[Any]:
+        listener, values = self.listener, []
+        deadline = None if timeout is None else self.clock() + timeout
+        for position, slot in enumerate(slots):
+            while not self.settled(slot):
+                if slot.epoch is not listener.epoch:
+                    self.refresh(slots[position:])
+                self.wait(slot, None if deadline is None else deadline - self.clock())
+                if slot.notice is None:
+                    self.check_open()
+                    if deadline is not None and self.clock() >= deadline:
+                        raise ResultTimeout(slot.id)
+            values.append(self.value(slot))
+        return values
+
+    def clock(self) -> float:
+        return time.monotonic()
+
+    def wait(self, slot: Slot, timeout: float | None) -> None:
+        self.listener.wait(slot, timeout)
+
+    def value(self, slot: Slot) -> Any:
+        outcome = slot.notice
+        if not isinstance(outcome, Outcome):  # another thread has found the run retried
+            return self.results([slot], None)[0]
+        if outcome.state == "succeeded":
+            return self.decode(outcome.value)
+        if outcome.state == "cancelled" or outcome.failure is None:
+            raise RunCancelled(slot.id)
+        if outcome.failure.code == "run_not_found" and not outcome.failure.node:
+            raise not_found(slot.id)
+        if outcome.failure.code == "run_expired" and not outcome.failure.node:
+            raise HeadraceError("run_expired", f"Run {slot.id} finished, but its result was dropped to free memory.")
+        raise RunFailed(slot.id, outcome.failure)
+
+    def request(self, make: Callable[[str, str], Request], batch: Batch | None = None) -> str:
+        """Send a request (made from a channel and an id) with any other writes, and give the scheduler's verdict.
+
+        With no scheduler to answer, that is "queued": the store holds the request, and the next one will act on it.
+        """
+        listener, batch = self.listener, batch or Batch()
+        slot = listener.slot(os.urandom(12).hex())
+        slot.epoch = REQUEST
+        event = make(listener.channel, slot.id)
+        batch.sends[names.partition(event.run)].append(pack(event))
+        sent, deadline = None, time.monotonic() + _REPLY_SECONDS
+        while not isinstance(reply := slot.notice, Reply):
+            if sent is not listener.epoch:
+                sent = listener.epoch
+                self.patiently(self.store.write, batch)
+                self.wrote()
+            elif time.monotonic() > deadline or not self._has_scheduler():
+                return "queued"
+            listener.wait(slot, 0.1)
+        if reply.refusal:
+            raise HeadraceError(reply.verdict, reply.refusal)
+        return reply.verdict
+
+    def _has_scheduler(self) -> bool:
+        return any(advert.role == "scheduler" for advert in self.patiently(live_members, self.store).values())
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise HeadraceError("client_closed", "The client has been closed. Use it inside its `with` block.")

@@ -1,0 +1,60 @@
+"""Finding runs by flow, state and tag."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import get_args
+
+from headrace.link import Link
+from headrace.snapshot import summary
+from headrace.views import Summary
+from headrace_broker.batch import ORIGIN
+from headrace_core import names
+from headrace_core.flow import policies
+from headrace_core.messages import RunState, unpack_submission
+from headrace_core.records import HEADER, unpack_header
+
+STATES: tuple[RunState, ...] = get_args(RunState)
+_PAGE = 200
+
+
+def flow_names(link: Link) -> list[str]:
+    """Those that have had a run, and the app's own: no scheduler may have seen a flow's first run yet."""
+    seen = link.patiently(link.store.scan, names.FLOWS, -math.inf, math.inf, 100_000)
+    return sorted({*(flow for flow, _ in seen), *(flow.name for flow in (link.app.runnables() if link.app else ()))})
+
+
+def find_runs(link: Link, flow: str | None, state: RunState | None, tag: str | None) -> Iterator[Summary]:
+    """Newest first: by their end if they have finished, and else by their start. Read page by page, as asked for."""
+    states = [policies.choice("state", state, STATES)] if state else STATES
+    flows = [flow] if flow else flow_names(link)
+    indexes = list({names.runs_index(name, each) for name in flows for each in states})
+    tagged = [names.tag_index(tag)] if tag else []
+    counts = dict(zip(indexes + tagged, link.patiently(link.store.count, indexes + tagged), strict=True))
+    if tagged and counts[tagged[0]] <= sum(counts[index] for index in indexes):
+        indexes = tagged
+    merged = heapq.merge(*(_newest(link, index) for index in indexes if counts[index]), reverse=True)
+    seen: set[str] = set()
+    while page := [record for _, record in islice(merged, _PAGE)]:
+        origins, headers = (link.patiently(link.store.read, page, field) for field in (ORIGIN, HEADER))
+        for origin, header in zip(origins, headers, strict=True):
+            run = origin and summary(unpack_submission(origin), unpack_header(header) if header else None)
+            if (
+                run
+                and run.id not in seen
+                and run.state in states
+                and flow in (None, run.flow)
+                and tag in (None, *run.tags)
+            ):
+                seen.add(run.id)
+                yield run
+
+
+def _newest(link: Link, index: str) -> Iterator[tuple[float, str]]:
+    """Paged by score, so that runs that come and go meanwhile don't shift the pages."""
+    high, ties = math.inf, 0
+    while page := link.patiently(lambda: link.store.scan(index, -math.inf, high, _PAGE, reverse=True, offset=ties)):  # noqa: B023
+        for record, score in page:
+            high, ties = score, ties + 1 if score == high else 1
+            yield score, record

@@ -1,0 +1,154 @@
+"""A handle on one run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+from headrace.downloading import download
+from headrace.explaining import explain
+from headrace.link import Link
+from headrace.listener import Slot
+from headrace.snapshot import Snapshot
+from headrace.views import NodeStatus, Status
+from headrace_broker.batch import Batch
+from headrace_core import names
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.failures import failure, failure_of
+from headrace_core.flow import policies
+from headrace_core.flow.review import review
+from headrace_core.messages import Approve, Cancel, Pause, Request, Rerun, Settle, Signal
+from headrace_core.plan import Plan
+from headrace_core.records import HALT
+from headrace_core.values import blobs_in
+
+R = TypeVar("R")
+
+Error = BaseException | Failure | str
+_UNSET: Any = object()
+
+
+class Run(Generic[R]):
+    """Steering gives a verdict: "accepted", "duplicate" (it had been done), or "closed" (it is too late).
+
+    With no scheduler up it is "queued": the store holds the request, and the next scheduler acts on it.
+    """
+
+    __slots__ = ("_link", "_slot", "id")
+
+    def __init__(self, link: Link, slot: Slot) -> None:
+        self._link = link
+        self._slot = slot
+        self.id = slot.id
+
+    def result(self, timeout: policies.Duration | None = None) -> R:
+        """Wait for the run. Raises `RunFailed`, `RunCancelled`, or a `TimeoutError`, which leaves the run alone."""
+        return cast(R, self._link.results([slot_of(self, self._link)], patience(timeout))[0])
+
+    def done(self) -> bool:
+        slot = slot_of(self, self._link)
+        if slot.notice is None:
+            self._link.patiently(self._link.listener.catch_up, [slot])
+        return self._link.settled(slot)
+
+    def status(self) -> Status:
+        return Snapshot(self._link, self.id).status()
+
+    def nodes(self) -> list[NodeStatus]:
+        """Those of the current round, in plan order."""
+        return Snapshot(self._link, self.id).nodes()
+
+    def plan(self) -> Plan | None:
+        """The plan of the current round, or `None` if no scheduler has made it yet."""
+        snapshot = Snapshot(self._link, self.id)
+        flow = (snapshot.header and snapshot.header.flow) or snapshot.origin.flow
+        return review(flow, snapshot.graph) if snapshot.graph else None
+
+    def why(self, node: str) -> list[str]:
+        """Why a node ran, or didn't, in sentences."""
+        return explain(self._link, self.id, node)
+
+    def token(self, name: str) -> str:
+        """The address of a wait in the current round, for `client.complete`."""
+        return Snapshot(self._link, self.id).token(policies.label("name", name, "invalid_signal"))
+
+    def signal(self, name: str, value: object = None) -> str:
+        """Settle the wait called `name`, now or when the run reaches it. The first signal wins."""
+        return send_signal(self._link, self.id, policies.label("name", name, "invalid_signal"), "", value, None)
+
+    def approve(self, digest: str) -> str:
+        return self._link.request(
+            lambda channel, id: Approve(self.id, channel, id, policies.label("digest", digest, "digest_mismatch"))
+        )
+
+    def cancel(self) -> str:
+        """Stop the run and its children. Once this has returned, none of its irreversible attempts will start."""
+        batch = Batch()
+        batch.puts[names.run_record(self.id)][HALT] = b"1"
+        try:
+            return self._link.request(lambda channel, id: Cancel(self.id, channel, id), batch)
+        except HeadraceError as error:
+            if error.code != "store_unavailable":
+                raise
+            message = f"Run {self.id} may still be going, so cancel it again. {error.message}"
+            raise HeadraceError("cancel_request_failed", message) from None
+
+    def pause(self) -> str:
+        """Start nothing new. Attempts under way finish, and timers and signals still count."""
+        return self._link.request(lambda channel, id: Pause(self.id, channel, id, True))
+
+    def resume(self) -> str:
+        return self._link.request(lambda channel, id: Pause(self.id, channel, id, False))
+
+    def retry(self, replan: bool = False) -> str:
+        """Go on from what failed. With `replan`, on the plan that today's code makes, keeping what still matches."""
+        verdict = self._link.request(lambda channel, id: Rerun(self.id, channel, id, bool(replan)))
+        self._slot.notice = self._slot.epoch = None
+        return verdict
+
+    def settle(self, node: str, result: object = _UNSET, *, error: Error | None = None) -> str:
+        """Record what an unknown outcome was: its `result` if it took effect, or an `error` if not. Then `retry`."""
+        if (result is _UNSET) == (error is None):
+            raise HeadraceError("not_settleable", "Give the node's result, or error= if it did not take effect.")
+        full = Snapshot(self._link, self.id).row(node).id
+        cause = None if error is None else replace(as_failure(error, "action_failed"), node=full)
+        value = None if result is _UNSET else result
+        return _send(
+            self._link, self.id, value, lambda data, channel, id: Settle(self.id, channel, id, full, data, cause)
+        )
+
+    def download(self, folder: str | PathLike[str]) -> list[str]:
+        """Write out the files that the run has produced, and give the paths of those that changed."""
+        return download(self._link, Snapshot(self._link, self.id), Path(folder))
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}>"
+
+
+def slot_of(run: Run[Any], link: Link) -> Slot:
+    """A handle's own slot won't do for another client, nor after a fork."""
+    listener = link.listener
+    return run._slot if listener.slots.get(run.id) is run._slot else listener.slot(run.id)
+
+
+def patience(timeout: policies.Duration | None) -> float | None:
+    return None if timeout is None else policies.seconds("timeout", timeout, zero=True)
+
+
+def as_failure(error: Error, code: str) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    return failure_of(error, code) if isinstance(error, BaseException) else failure(code, str(error))
+
+
+def send_signal(link: Link, run: str, name: str, token: str, value: object, cause: Failure | None) -> str:
+    return _send(link, run, value, lambda data, channel, id: Signal(run, channel, id, name, token, data, cause))
+
+
+def _send(link: Link, run: str, value: object, make: Callable[[bytes, str, str], Request]) -> str:
+    data = link.patiently(link.blobs.keep, link.codec.encode(value))
+    batch = Batch()
+    for digest, _ in blobs_in(data):
+        batch.holds[names.run_record(run)].add(digest)
+    return link.request(lambda channel, id: make(data, channel, id), batch)

@@ -1,0 +1,83 @@
+"""A scheduler and a worker as threads of the client's own process."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from headrace.link import Link
+from headrace_broker import fleet
+from headrace_broker.opening import open_store
+from headrace_broker.store import Store
+from headrace_core.flow.registry import Registry
+from headrace_core.logs import logger
+from headrace_scheduler.service import Scheduler
+from headrace_worker.service import Worker, WorkerSettings
+from headrace_worker.settings import EVERY_QUEUE
+
+_DRAIN_SECONDS = 5.0
+"""How long closing waits for running attempts. Those that take longer are lost, and run again when next served."""
+
+
+def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Link:
+    link = Link(open_store(url, app.name), app)
+    link.serving = True
+    try:
+        if not allow_volatile:
+            fleet.check_durable(link.store)
+        if url.startswith("sqlite:"):
+            _end_dead_leases(link.store)
+        worker = Worker(app, link.store, WorkerSettings(threads=threads, queues=[EVERY_QUEUE]))
+        working = _launch(worker.run, worker.ready, "headrace-worker")
+
+        def stop_worker() -> None:
+            worker.stop()
+            working.join(_DRAIN_SECONDS)
+            worker.stop(abandon=True)
+            working.join()
+
+        link.resources.callback(stop_worker)
+        # After the worker, so that both see the globals that its start hooks have set.
+        scheduler = Scheduler(app, link.store)
+        scheduling = _launch(scheduler.run, scheduler.ready, "headrace-scheduler")
+        link.resources.callback(scheduling.join)
+        link.resources.callback(scheduler.stop)
+    except BaseException:
+        link.close()
+        raise
+    return link
+
+
+def _launch(run: Callable[[], None], ready: threading.Event, name: str) -> threading.Thread:
+    """Start a service, and raise here whatever keeps it from becoming ready."""
+    ended: Future[None] = Future()
+
+    def main() -> None:
+        try:
+            run()
+        except BaseException as error:
+            if ready.is_set():
+                logger().exception("service failed", service=name)
+            ended.set_exception(error)
+        finally:
+            ready.set()
+
+    thread = threading.Thread(target=main, name=name, daemon=True)
+    thread.start()
+    ready.wait()
+    if ended.done():
+        ended.result()
+    return thread
+
+
+def _end_dead_leases(store: Store) -> None:
+    """An embedded store's users share a machine, so there is no need to wait out the lease of one that was killed."""
+    for member, advert in fleet.live_members(store).items():
+        if advert.host == socket.gethostname():
+            try:
+                os.kill(advert.pid, 0)
+            except ProcessLookupError:
+                store.renew(member, 0)
+            except PermissionError:  # alive, and another user's
+                continue

@@ -1,0 +1,231 @@
+"""Turning a flow and its arguments into runs that the store holds."""
+
+import enum
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from headrace.link import Link
+from headrace.listener import Slot
+from headrace.remote_flow import RemoteFlow
+from headrace.uploading import Upload
+from headrace_broker.batch import Creation
+from headrace_broker.fleet import live_members
+from headrace_broker.store import CHUNK_BYTES
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import policies
+from headrace_core.flow.action import Action
+from headrace_core.flow.building import build, reference_only
+from headrace_core.flow.durable_queue import DurableQueue
+from headrace_core.flow.flow import Flow
+from headrace_core.flow.graph import Call, Child
+from headrace_core.flow.options import check_names
+from headrace_core.flow.planned import Planned
+from headrace_core.flow.registry import Runnable
+from headrace_core.identity import derived_run_id, keyed_run_id, needs_run_id, payload_digest
+from headrace_core.messages import Submission, unpack_submission
+from headrace_core.packing import pack
+from headrace_core.records import FlowAdvert
+from headrace_core.values import blobs_in
+
+
+class _RunId(enum.Enum):
+    DERIVED = "derived"
+
+
+DERIVED: Literal[_RunId.DERIVED] = _RunId.DERIVED
+"""As a `run_id`: hash the flow and its payload, so that the same start joins the same run."""
+NO_KEY = object()
+
+Startable = Runnable | DurableQueue[Any, Any] | str
+Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
+
+_PAGE = 500
+_ADVERT_SECONDS = 5.0
+
+
+class StartOptions(TypedDict, total=False):
+    run_id: str | _RunId | None
+    priority: int
+    delay: policies.Duration
+    deadline: policies.Duration | None
+    approval: bool
+    workspace: str | os.PathLike[str] | None
+    tags: str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    run_id: str | _RunId | None = None
+    priority: int = 0
+    delay: float = 0
+    deadline: float | None = None
+    approval: bool = False
+    workspace: Path | None = None
+    tags: tuple[str, ...] = ()
+
+    def updated(self, changes: StartOptions) -> "Options":
+        check_names(changes, StartOptions)
+        new = replace(self, **changes)  # type: ignore[arg-type]
+        return Options(
+            new.run_id if new.run_id in (None, DERIVED) else policies.label("run_id", new.run_id),
+            policies.checked_priority(new.priority),
+            policies.seconds("delay", new.delay or 0, zero=True),
+            policies.optional_seconds("deadline", new.deadline),
+            bool(new.approval),
+            None if new.workspace is None else Path(new.workspace).absolute(),
+            policies.labels("tags", new.tags or ()),
+        )
+
+
+class Starter:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._adverts: dict[str, FlowAdvert] | None = None
+        """Of the live schedulers, or `None` if there are none."""
+        self._read_at = -_ADVERT_SECONDS
+        self._remote: dict[str, RemoteFlow] = {}
+
+    def start(
+        self, target: Startable, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
+    ) -> list[Slot]:
+        """All are checked before any is sent. Each run is then whole or absent."""
+        listener = self._link.listener
+        submissions, holds = self.prepare(self.resolve(target), calls, options, key)
+        if len(submissions) > 1 and isinstance(options.run_id, str):
+            raise policies.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
+        slots, page, size = [], [], 0
+        for submission in submissions:
+            submission.channel = listener.channel
+            slot = listener.slot(submission.run) if submission.payload else Slot(submission.run)
+            slot.notice, slot.epoch = None, listener.epoch
+            listener.slots[slot.id] = slot
+            slots.append(slot)
+            page.append((submission, slot))
+            size += len(submission.arguments) + len(submission.workspace)
+            if len(page) == _PAGE or size > CHUNK_BYTES or submission is submissions[-1]:
+                self._create(page, holds)
+                page, size = [], 0
+        self._link.wrote()
+        return slots
+
+    def resolve(self, target: Startable) -> Runnable | RemoteFlow:
+        app = self._link.app
+        if isinstance(target, DurableQueue):
+            target = target.action
+        if not isinstance(target, Flow | Action | str):
+            message = f"{target!r} is not a flow. Pass the @app.flow or @app.action itself, and then its arguments."
+            raise HeadraceError("unknown_flow", message)
+        name = target if isinstance(target, str) else target.name
+        if not isinstance(target, str) and app and target.app is not app:
+            raise HeadraceError("unknown_flow", f"{name!r} belongs to {target.app!r}, and this client to {app!r}.")
+        if declared := app and app.find(name):
+            if not self._link.serving:
+                self._advert(name)
+            return declared
+        advert = self._advert(name)
+        if name not in self._remote or (advert and self._remote[name].advert != advert):
+            self._remote[name] = RemoteFlow(policies.label("flow", name, "unknown_flow"), advert)
+        return self._remote[name]
+
+    def prepare(
+        self, flow: Runnable | RemoteFlow, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
+    ) -> tuple[list[Submission], dict[str, set[str]]]:
+        """The submissions, and by run record the blobs that each needs."""
+        link, remote = self._link, isinstance(flow, RemoteFlow)
+        signature = flow if isinstance(flow, RemoteFlow) else flow.signature
+        upload = Upload(link, options.workspace) if options.workspace else None
+        named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
+        submissions = []
+        holds: defaultdict[str, set[str]] = defaultdict(set)
+        for args, kwargs in calls:
+            arguments = signature.bind(args, kwargs)
+            (data, *_), _ = link.codec.arguments(arguments, Planned, self._keep)
+            signature.check(arguments)
+            random = os.urandom(28)
+            chosen = self._chosen_id(flow, arguments, options, key) if named else None
+            submission = Submission(
+                chosen or random[16:].hex(),
+                random[:16],
+                flow.name,
+                data,
+                priority=options.priority,
+                payload=payload_digest(arguments, link.codec) if chosen else "",
+                untyped=remote,
+                delay=options.delay,
+                deadline=options.deadline,
+                approval=options.approval,
+                tags=options.tags,
+            )
+            if link.serving and not isinstance(flow, RemoteFlow):
+                self._check_implemented(flow, data)
+            if upload:
+                submission.workspace, files = upload.for_run(None if isinstance(flow, RemoteFlow) else flow, data)
+                holds[names.run_record(submission.run)].update(files)
+            if references := blobs_in(data + submission.workspace):
+                holds[names.run_record(submission.run)].update(digest for digest, _ in references)
+            submissions.append(submission)
+        return submissions, holds
+
+    def _keep(self, data: bytes) -> bytes:
+        return self._link.patiently(self._link.blobs.keep, data)
+
+    def _chosen_id(
+        self, flow: Runnable | RemoteFlow, arguments: dict[str, Any], options: Options, key: object
+    ) -> str | None:
+        if isinstance(options.run_id, str):
+            return options.run_id
+        if key is not NO_KEY:
+            return keyed_run_id(flow.name, key, self._link.codec)
+        if options.run_id is DERIVED:
+            return derived_run_id(flow.name, arguments, self._link.codec)
+        if isinstance(flow, RemoteFlow):
+            raise needs_run_id(flow.name)
+        return flow.app.keyed_run_id(flow, arguments)
+
+    def _create(self, page: Sequence[tuple[Submission, Slot]], holds: dict[str, set[str]]) -> None:
+        index = names.runs_index(page[0][0].flow, "queued")
+        creations = [Creation(names.run_record(new.run), pack(new), names.partition(new.run), index) for new, _ in page]
+        needed = {each.record: holds[each.record] for each in creations if each.record in holds} if holds else None
+        existing = self._link.patiently(self._link.store.create, creations, needed)
+        for (new, slot), creation, data in zip(page, creations, existing, strict=True):
+            if data is not None and data != creation.data:
+                slot.epoch = None
+                old = unpack_submission(data)
+                if (old.flow, old.payload) != (new.flow, new.payload):
+                    what = "other arguments" if old.flow == new.flow else f"the flow {old.flow!r}"
+                    message = f"Run {new.run!r} was started with {what}. Use another id or key, or the same payload."
+                    raise HeadraceError("run_id_conflict", message, {"run_id": new.run})
+
+    def _advert(self, name: str) -> FlowAdvert | None:
+        unknown = self._adverts is not None and name not in self._adverts
+        if unknown or time.monotonic() > self._read_at + _ADVERT_SECONDS:
+            members = self._link.patiently(live_members, self._link.store).values()
+            schedulers = [advert.flows for advert in members if advert.role == "scheduler"]
+            self._adverts = {name: flow for flows in schedulers for name, flow in flows.items()} if schedulers else None
+            self._read_at = time.monotonic()
+        if self._adverts is not None and name not in self._adverts:
+            known = ", ".join(sorted(self._adverts)[:20]) or "none"
+            message = f"No running scheduler has a flow called {name!r}. Deploy it first. They have: {known}."
+            raise HeadraceError("unknown_flow", message)
+        return self._adverts[name] if self._adverts else None
+
+    def _check_implemented(self, flow: Runnable, arguments: bytes) -> None:
+        """A fleet's run waits for a worker. Here none is coming, unless one is connected already."""
+        missing = self._link.unimplemented()
+        if not missing:
+            return
+        try:
+            nodes = build(flow, self._link.decode(arguments), reference_only).graph.nodes
+        except Exception:  # the run will fail with this, and say why
+            return
+        for op in (node.op for node in nodes if isinstance(node.op, Call | Child)):
+            if action := missing.get(op.action if isinstance(op, Call) else op.flow):
+                lanes = (lane for advert in live_members(self._link.store).values() for lane in advert.lanes)
+                if not any(names.action_of(lane) == action.name for lane in lanes):
+                    _ = action.fn  # raises `unresolved_action`

@@ -1,0 +1,188 @@
+"""Test flows with the real scheduler and codec, in one thread, in memory, on a virtual clock."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from headrace.client import Client
+from headrace.errors import ResultTimeout
+from headrace.link import Link
+from headrace.listener import Listener, Slot
+from headrace.snapshot import Snapshot
+from headrace_broker import fleet
+from headrace_broker.batch import Report
+from headrace_broker.sqlite import SqliteStore
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import policies
+from headrace_core.flow.action import Action
+from headrace_core.flow.durable_queue import DurableQueue
+from headrace_core.flow.registry import Registry
+from headrace_core.messages import Started, Task, unpack_task
+from headrace_core.packing import pack
+from headrace_core.records import Code
+from headrace_scheduler.service import Scheduler, SchedulerSettings
+from headrace_worker.execution import Executor
+
+__all__ = ["Engine"]
+
+Target = Action[..., Any] | DurableQueue[Any, Any] | str
+
+_FOR_EVER = 10.0 * policies.MAX_SECONDS
+_WORKER = "worker-engine"
+
+
+class Engine(Client):
+    """A client whose every call returns once all that can happen has happened.
+
+    Time passes only in `advance`, and in waiting for a result: that skips from timer to timer, as far as its
+    `timeout`. Attempts take no time, one runs at a time, and finished runs never expire.
+    """
+
+    link: "_Simulation"
+
+    def __init__(self, app: Registry, *, now: datetime | None = None) -> None:
+        super().__init__(_Simulation(app, time.time() if now is None else now.timestamp()))
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self.link.time, UTC)
+
+    def advance(self, duration: policies.Duration) -> None:
+        """Let time pass, stopping at each timer on the way."""
+        self.link.pass_time(self.link.time + policies.seconds("duration", duration, zero=True), lambda: False)
+
+    @contextmanager
+    def override(self, action: Target, fake: Callable[..., Any]) -> Iterator[None]:
+        """Run `fake` in place of an action, which need not be implemented. Its results are checked, and not cached."""
+        link, name = self.link, self.link.name_of(action)
+        outer = link.executor.overrides
+        link.executor.overrides = {**outer, name: policies.function("fake", fake)}
+        try:
+            link.wrote()
+            yield
+        finally:
+            link.executor.overrides = outer
+
+    def calls(self, action: Target) -> "Calls":
+        """The arguments of each attempt of an action so far, oldest first. A cache hit is no attempt."""
+        return Calls(map(self.link.decode, self.link.attempts[self.link.name_of(action)]))
+
+    def restart(self) -> None:
+        """Replace the scheduler with one that knows only what the store has."""
+        self.link.restart()
+
+
+class Calls(list[dict[str, Any]]):
+    """A list of arguments by name. It also equals its length, so that `engine.calls(charge) == 1` reads well."""
+
+    def __eq__(self, other: object) -> bool:
+        return len(self) == other if isinstance(other, int) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+class _Simulation(Link):
+    def __init__(self, app: Registry, now: float) -> None:
+        self.time = now
+        super().__init__(SqliteStore(":memory:", app.name, lambda: self.time), app)
+        self.serving = True
+        self._registry = app
+        self.executor = Executor(app, self.blobs)
+        self.attempts: defaultdict[str, list[bytes]] = defaultdict(list)
+        self._scheduler: Scheduler | None = None
+        self._advert = b""
+        self._busy = False
+        self.restart()
+
+    def restart(self) -> None:
+        if self._scheduler:
+            self.store.renew(self._scheduler.member, 0)
+        self._scheduler = Scheduler(self._registry, self.store, SchedulerSettings(retention=_FOR_EVER))
+        self.store.renew(self._scheduler.member, _FOR_EVER, self._scheduler.advert())
+        self.wrote()
+
+    def name_of(self, action: Target) -> str:
+        name = action if isinstance(action, str) else getattr(action, "name", None)
+        if name not in self._registry.actions:
+            raise HeadraceError("unresolved_action", f"{action!r} is not an action of {self._registry!r}.")
+        return str(name)
+
+    def unimplemented(self) -> dict[str, Action[..., Any]]:
+        return {name: action for name, action in super().unimplemented().items() if name not in self.executor.overrides}
+
+    def listen(self) -> Listener:
+        return Listener(self.store)
+
+    def clock(self) -> float:
+        return self.time
+
+    def wrote(self) -> None:
+        if self._busy or self._scheduler is None:  # an action is using the engine, and its write will be seen
+            return
+        self._busy = True
+        try:
+            self._advertise([])
+            while True:
+                while self._scheduler.turn(wait=False):
+                    pass
+                self.listener.receive(0)
+                if not self._work():
+                    break
+        finally:
+            self._busy = False
+
+    def wait(self, slot: Slot, timeout: float | None) -> None:
+        self.pass_time(math.inf if timeout is None else self.time + timeout, lambda: slot.notice is not None)
+        if slot.notice is None and timeout is None:
+            waits = ", ".join(f"{wait.reason} {wait.name!r}" for wait in Snapshot(self, slot.id).status().waiting)
+            raise ResultTimeout(slot.id, f"No timer is set, and it waits for: {waits}.")
+
+    def pass_time(self, until: float, arrived: Callable[[], bool]) -> None:
+        self.wrote()
+        while self._scheduler and not arrived():
+            due = self._scheduler.stepper.soonest
+            if min(self._scheduler.stepper.timers.soonest, until) == math.inf:
+                return
+            self.time = max(self.time, min(due, until))
+            self.wrote()
+            if due > until:
+                return
+
+    def _advertise(self, queues: list[str]) -> list[str]:
+        """Overridden actions advertise no fingerprint, so the cache neither serves nor keeps them."""
+        executor = self.executor
+        lanes = [*executor.lanes(None), *executor.lanes(queues)]
+        code = {name: Code("", {}) if name in executor.overrides else own for name, own in executor.code.items()}
+        advert = fleet.advertise("worker", lanes=tuple(lanes), code=code)
+        if advert != self._advert:
+            self._advert = advert
+            self.store.renew(_WORKER, _FOR_EVER, advert)
+        return lanes
+
+    def _work(self) -> bool:
+        """Run the best task, if there is one. One at a time keeps to priority, and lets a failure stop the rest."""
+        waiting = self.store.lanes()
+        lanes = (
+            [lane for lane in self._advertise([*map(names.queue_of, waiting)]) if lane in waiting] if waiting else []
+        )
+        if not lanes:
+            return False
+        with closing(self.store.claimer(_WORKER, sorted(set(lanes)))) as claimer:
+            tasks = [unpack_task(data) for data in claimer.claim(1, 0)]
+        for task in tasks:
+            self._attempt(task)
+        return bool(tasks)
+
+    def _attempt(self, task: Task) -> None:
+        if task.role == "call":
+            self.attempts[task.action].append(task.arguments)
+        inbox = names.partition(task.run)
+        report, holds = self.executor.run(task)
+        started = Report(task.id, inbox, pack(Started(task.run, task.id, _WORKER)), final=False)
+        self.store.report(_WORKER, [started, Report(task.id, inbox, pack(report))], {task.holder: holds})

@@ -1,0 +1,74 @@
+"""What a client can see of a run."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from headrace_core.errors import Failure
+from headrace_core.messages import RunState
+from headrace_core.records import NodeState
+
+
+@dataclass(frozen=True)
+class Waiting:
+    reason: str
+    """`timer`, `signal`, `person`, `child`, `limit`, `lock`, `approval`, `paused`, `plan_drift`, or an `action` or a
+    `flow` that no live process has."""
+    name: str = ""
+    """Of the wait, the child run, the limit, the action or the flow. For `approval`, the plan's digest."""
+    prompt: str | None = None
+    token: str | None = None
+    node: str = ""
+    until: datetime | None = None
+    """When the timer fires, or the wait times out."""
+    schema: dict[str, object] | None = None
+    """Of the value that a signal or an answer must have."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    id: str
+    flow: str
+    state: RunState
+    created: datetime | None
+    """When a scheduler first saw it."""
+    ended: datetime | None
+    round: int
+    """From 1."""
+    priority: int
+    tags: tuple[str, ...]
+    parent: str | None
+    failure: Failure | None
+
+
+@dataclass(frozen=True)
+class Status(Summary):
+    waiting: list[Waiting]
+    """A running run may have waits too, beside the nodes that are at work."""
+    digest: str | None
+    """Of its plan, if it was started with `approval=True`."""
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    id: str
+    action: str
+    """Or the function, wait or child flow."""
+    kind: str
+    """`call`, `apply`, `each`, `poll`, `sleep`, `wait`, `child`, `undo` or `merge`."""
+    state: NodeState
+    cached: bool
+    attempts: int
+    queued: datetime | None
+    started: datetime | None
+    ended: datetime | None
+    failure: Failure | None
+    """Why it failed or, while it waits to retry, why its last attempt did."""
+    progress: tuple[float, float | None] | None
+    worker: str | None
+    """Known for attempts that lasted long enough to say that they had started."""
+    child: str | None
+    notes: tuple[str, ...]
+
+
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(min(seconds, 253402214400), UTC)

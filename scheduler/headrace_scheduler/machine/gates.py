@@ -1,0 +1,81 @@
+"""The one keyed semaphore behind memo locks, limits, rates and the cap on agents."""
+
+import heapq
+from collections.abc import Mapping
+
+import msgspec
+
+from headrace_core import names
+from headrace_core.messages import Acquire, Granted, Release, ToGate
+from headrace_core.packing import Packed, pack
+from headrace_scheduler.machine.step import Step
+
+
+class Place(Packed):
+    """One ticket's standing. The gate's record has a field for each, and so is gone when the last has left."""
+
+    request: Acquire
+    held: bool = False
+    free_at: float | None = None
+
+
+_unpack = msgspec.msgpack.Decoder(Place).decode
+
+
+class Gate:
+    def __init__(self, name: str, fields: Mapping[str, bytes]) -> None:
+        self._name = name
+        self._record = names.gate_record(name)
+        self.places = {place.request.ticket: place for place in map(_unpack, fields.values())}
+        self._taken = sum(place.held for place in self.places.values())
+        self._line = sorted((-p.request.priority, ticket) for ticket, p in self.places.items() if not p.held)
+        self._cooling = sorted((p.free_at, ticket) for ticket, p in self.places.items() if p.free_at is not None)
+
+    @property
+    def crowded(self) -> bool:
+        """Whether it is worth keeping in memory, rather than loading for each commit."""
+        return len(self.places) > 1
+
+    def handle(self, event: ToGate, step: Step) -> None:
+        if isinstance(event, Acquire):
+            self._write(Place(event), step)
+            heapq.heappush(self._line, (-event.priority, event.ticket))
+        elif isinstance(event, Release) and (place := self.places.get(event.ticket)):
+            self._release(place, event.published, step)
+        while self._cooling and self._cooling[0][0] <= step.now:
+            self._remove(heapq.heappop(self._cooling)[1], step)
+        self._admit(step)
+        if self._cooling:
+            step.batch.scores[names.timers(names.partition(self._name))][self._record] = self._cooling[0][0]
+
+    def _release(self, place: Place, published: bool, step: Step) -> None:
+        request = place.request
+        if place.held and request.cooldown:
+            place.free_at = step.now + request.cooldown
+            heapq.heappush(self._cooling, (place.free_at, request.ticket))
+            return self._write(place, step)
+        self._remove(request.ticket, step)
+        for ticket in list(self.places) if published else ():
+            self._remove(ticket, step)
+            step.send(Granted(names.task_run(ticket), ticket, held=False))
+        return None
+
+    def _admit(self, step: Step) -> None:
+        while self._line:
+            ticket = self._line[0][1]
+            if place := self.places.get(ticket):
+                if self._taken >= place.request.capacity:
+                    return
+                place.held = True
+                self._taken += 1
+                self._write(place, step)
+                step.send(Granted(names.task_run(ticket), ticket))
+            heapq.heappop(self._line)
+
+    def _write(self, place: Place, step: Step) -> None:
+        self.places[place.request.ticket] = place
+        step.batch.puts[self._record][place.request.ticket.hex()] = pack(place)
+
+    def _remove(self, ticket: bytes, step: Step) -> None:
+        self._taken -= self.places.pop(ticket).held
+        step.batch.puts[self._record][ticket.hex()] = None

@@ -1,0 +1,129 @@
+"""`each` and `poll`: heads that repeat the template after them."""
+
+from typing import cast
+
+from headrace_core.failures import failure
+from headrace_core.flow.graph import GLUE, Each, Poll
+from headrace_core.flow.timing import poll_wait
+from headrace_core.packing import pack
+from headrace_core.plan import MAX_NODES
+from headrace_core.values.wire import array_header
+from headrace_scheduler.machine.cells import Cell, Frame, Scope
+from headrace_scheduler.machine.run import Run, joined
+from headrace_scheduler.machine.step import NodeError, Step
+
+_LEGS_AT_A_TIME = 64
+"""Then the head goes to the back of the agenda, so that the first legs start before the last are made."""
+
+
+def start_each(run: Run, cell: Cell, step: Step) -> None:
+    op = cast(Each, cell.node.op)
+    legs = len(_items(run, cell, step))
+    if run.expanded is None:
+        run.expanded = _steps(run, 0, len(run.graph.nodes) - 1) + sum(_width(head) for head in run.root.walk())
+    cell.record.width = legs * max(1, _steps(run, cell.index + 1, op.last))
+    run.expanded += cell.record.width - 1
+    if run.expanded > MAX_NODES:
+        message = (
+            f"With its {legs:,} legs the round would have {run.expanded:,} nodes, and the limit is {MAX_NODES:,}. "
+            "Give each leg a batch of items, or split the work with `child` or `to`."
+        )
+        raise NodeError(failure("graph_too_large", message))
+    _begin(run, cell, step)
+
+
+def start_poll(run: Run, cell: Cell, step: Step) -> None:
+    _begin(run, cell, step)
+    open_leg(run, cell)
+
+
+def continue_each(run: Run, cell: Cell, step: Step) -> None:
+    op, record = cast(Each, cell.node.op), cell.record
+    total = len(_items(run, cell, step))
+    for _ in range(_LEGS_AT_A_TIME):
+        if record.legs == total or cell.missing == op.concurrency:
+            break
+        open_leg(run, cell)
+    else:
+        run.agenda.append(cell)
+    if record.legs == total and not cell.missing:
+        results = [leg.cells[-1].record for leg in cell.inner]
+        if any(result.state != "succeeded" for result in results):
+            return close(run, cell, step)
+        value = joined((array_header(total), *[b""] * total), [result.value for result in results])
+        cell.items = None
+        run.succeed(cell, step.keep(run.holder, value), step)
+    return None
+
+
+def continue_poll(run: Run, cell: Cell, step: Step) -> None:
+    op, record = cast(Poll, cell.node.op), cell.record
+    if cell.missing or record.state == "waiting":
+        return None
+    result = cell.inner[-1].cells[-1].record  # type: ignore[misc]
+    if result.state != "succeeded":
+        return close(run, cell, step)
+    reading, verdict = step.host.split(run, result.value)
+    if step.host.truth(run, verdict) or (record.legs == op.attempts and op.return_last):
+        return run.succeed(cell, step.keep(run.holder, reading), step)
+    if record.legs < op.attempts:
+        record.name = "poll"
+        return run.update(cell, "waiting", "timer", step.now + poll_wait(op, record.legs))
+    message = (
+        f"The check wasn't satisfied in {op.attempts} attempts. Raise `attempts`, or use on_timeout='return-last'."
+    )
+    raise NodeError(failure("poll_exhausted", message))
+
+
+def start_item(run: Run, cell: Cell, step: Step) -> None:
+    head, leg = cell.frame[cell.index - 1], cell.frame.legs[-1][1]
+    value = _items(run, head, step)[leg] if isinstance(head.node.op, Each) else pack(leg + 1)
+    run.succeed(cell, step.keep(run.holder, value), step)
+
+
+def close(run: Run, cell: Cell, step: Step) -> None:
+    """A failure in a leg has been routed already, so the head only follows suit."""
+    if not cell.missing:
+        failed = any(inner.record.state == "failed" for leg in cell.inner for inner in leg.cells)
+        run.settle(cell, "failed" if failed else "cancelled", step)
+
+
+def open_leg(run: Run, cell: Cell) -> None:
+    run.update(cell, "running")
+    cell.record.legs += 1
+    attach_leg(run, cell)
+
+
+def attach_leg(run: Run, cell: Cell) -> None:
+    leg = Scope(cell.scope, owner=cell)
+    cell.inner = cell.inner or []
+    legs = (*cell.frame.legs, (cell.index, len(cell.inner)))
+    cell.inner.append(leg)
+    run.open(Frame(cell.index + 1, cast(Each, cell.node.op).last, cell.frame, legs), leg)
+    cell.missing += leg.left > 0
+
+
+def _begin(run: Run, cell: Cell, step: Step) -> None:
+    cell.record.ready = cell.record.started = step.now
+    run.update(cell, "running")
+    run.agenda.append(cell)
+
+
+def _items(run: Run, cell: Cell, step: Step) -> list[bytes]:
+    if cell.items is None:
+        cell.items = step.host.split(run, run.input(cell, step))
+    return cell.items
+
+
+def _steps(run: Run, first: int, last: int) -> int:
+    """The nodes in a range that count toward the limit. Until it is expanded, an `each` counts as one."""
+    nodes, total = run.graph.nodes, 0
+    while first <= last:
+        op = nodes[first].op
+        total += type(op) not in GLUE
+        first = (op.last if isinstance(op, Each) else first) + 1
+    return total
+
+
+def _width(cell: Cell) -> int:
+    return cell.record.width - 1 if cell.record.legs and isinstance(cell.node.op, Each) else 0

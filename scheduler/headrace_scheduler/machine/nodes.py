@@ -1,0 +1,183 @@
+"""Moves one cell on, by its kind and its state."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.failures import failure_of
+from headrace_core.flow import graph as ops
+from headrace_core.packing import pack
+from headrace_core.records import SETTLED
+from headrace_core.values import Codec
+from headrace_scheduler.machine import attempts, calls, children, files, legs, undo, waits
+from headrace_scheduler.machine.cells import Cell
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Drift, NodeError, Step
+
+HANDOVER = b"\xc1"
+"""Begins the result that `to` gives. MessagePack never uses this byte, so no value begins with it."""
+DRIFT_SECONDS = 5.0
+"""How often a node whose code is gone looks for it again, in case it has been deployed."""
+OUTAGES = frozenset({"store_unavailable", "store_full"})
+
+_codec = Codec()
+
+
+def guarded(move: Callable[[Run, Cell, Step], None], run: Run, cell: Cell, step: Step) -> None:
+    """Whatever goes wrong in a move is that node's failure, unless it is the store's."""
+    try:
+        move(run, cell, step)
+    except NodeError as error:
+        calls.release(run, cell, step)
+        run.fail(cell, error.failure, step)
+    except Drift:
+        calls.release(run, cell, step)
+        run.update(cell, "waiting", "plan_drift", step.now + DRIFT_SECONDS)
+    except HeadraceError as error:
+        if error.code in OUTAGES:
+            raise
+        calls.release(run, cell, step)
+        run.fail(cell, failure_of(error), step)
+
+
+def move(run: Run, cell: Cell, step: Step) -> None:
+    state, kind = cell.record.state, type(cell.node.op)
+    if state == "pending":
+        if cell.blocked or cell.scope.closed:
+            _skip(run, cell, step)
+        elif cell.missing:
+            return
+        elif run.header.hold or run.header.paused:
+            run.parked.append(cell)
+        elif cell.node.behind and _writer_failed(cell):
+            cell.blocked = True
+            _skip(run, cell, step)
+        else:
+            _STARTS[kind](run, cell, step)
+    elif state in SETTLED:
+        return
+    elif kind is ops.Rescue:
+        _rescue(run, cell, step)
+    elif cell.record.reason == "merge":
+        files.merged(run, cell, step)
+    elif cell.scope.closed:
+        _close(run, cell, step)
+    elif kind is ops.Each:
+        legs.continue_each(run, cell, step)
+    elif kind is ops.Poll:
+        legs.continue_poll(run, cell, step)
+
+
+def wake(run: Run, cell: Cell, step: Step) -> None:
+    """The time that a cell was waiting for has come."""
+    kind, reason = type(cell.node.op), cell.record.reason
+    if reason == "plan_drift" or (kind is ops.Call and reason == "timer"):
+        run.start_over(cell)
+    elif kind is ops.Call:
+        attempts.timed_out(run, cell, step)
+    elif cell.scope.closed:
+        _close(run, cell, step)
+    elif kind is ops.Wait:
+        waits.timed_out(run, cell, step)
+    elif kind is ops.Poll:
+        legs.open_leg(run, cell)
+    else:
+        run.succeed(cell, waits.NOTHING, step)
+
+
+def _skip(run: Run, cell: Cell, step: Step) -> None:
+    # Files order nodes through chains of edges, so a skipped link must still wait its turn.
+    if cell.missing and (run.graph.has_files or (cell.inner and cell.inner[0].left)):
+        return
+    calls.release(run, cell, step)
+    if run.graph.keep_going and any(map(_spoiled, [*cell.needs(), *map(cell.frame.__getitem__, cell.node.behind)])):
+        cell.record.name = "failure"
+    stopped = cell.scope.closed and (run.header.stop or cell.record.ready)
+    run.settle(cell, "cancelled" if stopped else "skipped", step)
+
+
+def _spoiled(cell: Cell) -> bool:
+    return cell.record.state == "failed" or (cell.record.state == "skipped" and cell.record.name == "failure")
+
+
+def _writer_failed(cell: Cell) -> bool:
+    """Only with `keep_going` does a reader get this far. A failure that a `catch` has dealt with doesn't stop it."""
+    if not (cell.node.files and cell.node.files.effects.reads):
+        return False
+    spoiled = any(_spoiled(cell.frame[index]) for index in cell.node.behind)
+    return spoiled and any(scope.failure for scope in cell.scope.outwards())
+
+
+def _close(run: Run, cell: Cell, step: Step) -> None:
+    record = cell.record
+    if isinstance(cell.node.op, ops.Each | ops.Poll):
+        legs.close(run, cell, step)
+    elif record.state != "waiting":
+        attempts.close(run, cell, step)
+    elif record.reason == "child":
+        children.close(run, cell, step)
+    else:
+        calls.withdraw(run, cell, step)
+        run.settle(cell, "cancelled", step)
+
+
+def _rescue(run: Run, cell: Cell, step: Step) -> None:
+    body = cell.inner[0]  # type: ignore[misc]
+    if not body.failure:
+        return run.settle(cell, "skipped", step)
+    progress = undo.pursue(run, body)
+    if isinstance(progress, Failure):
+        return run.fail(cell, progress, step)
+    if progress == "busy":
+        return run.update(cell, "running")
+    return run.succeed(cell, _codec.encode(body.failure), step)
+
+
+def _apply(run: Run, cell: Cell, step: Step) -> None:
+    value = step.host.apply(run, cell.node, cast(ops.Apply, cell.node.op), run.input(cell, step))
+    cell.record.ready = cell.record.started = step.now
+    cell.record.attempts += 1
+    run.succeed(cell, step.keep(run.holder, value), step)
+
+
+def _result(run: Run, cell: Cell, step: Step) -> None:
+    value = run.input(cell, step)
+    run.succeed(cell, value if value.startswith(HANDOVER) else step.keep(run.holder, value), step)
+
+
+def _arm(run: Run, cell: Cell, step: Step) -> None:
+    if step.host.truth(run, run.input(cell, step)) == cast(ops.Arm, cell.node.op).when:
+        run.succeed(cell, waits.NOTHING, step)
+    else:
+        run.settle(cell, "skipped", step)
+
+
+def _join(run: Run, cell: Cell, step: Step) -> None:
+    for result in cell.needs():
+        if result.record.state == "succeeded":
+            return run.succeed(cell, result.record.value, step)
+    return _skip(run, cell, step)
+
+
+def _next(run: Run, cell: Cell, step: Step) -> None:
+    arguments = step.keep_arguments(run.holder, run.input(cell, step))
+    run.succeed(cell, HANDOVER + pack((cast(ops.Next, cell.node.op).flow, arguments)), step)
+
+
+_STARTS: dict[Any, Callable[[Run, Cell, Step], None]] = {
+    ops.Call: calls.start,
+    ops.Apply: _apply,
+    ops.Result: _result,
+    ops.Arm: _arm,
+    ops.Join: _join,
+    ops.Guard: lambda run, cell, step: run.succeed(cell, waits.NOTHING, step),
+    ops.Rescue: _rescue,
+    ops.Each: legs.start_each,
+    ops.Poll: legs.start_poll,
+    ops.Item: legs.start_item,
+    ops.Sleep: waits.start_sleep,
+    ops.Wait: waits.start_wait,
+    ops.Token: waits.start_token,
+    ops.Child: children.start,
+    ops.Next: _next,
+}

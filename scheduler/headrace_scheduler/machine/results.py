@@ -1,0 +1,17 @@
+"""A finished attempt as an entry for the cache."""
+
+from headrace_broker.cache import Entry
+from headrace_core.flow.graph import Call
+from headrace_core.messages import Done
+from headrace_core.values import blobs_in
+from headrace_core.workspace import unstow_files
+from headrace_scheduler.machine.step import Step
+
+
+def cache_entry(op: Call, event: Done, expires: float, step: Step) -> Entry:
+    blobs = dict(blobs_in(event.value))
+    if event.changes:
+        blobs.update(blobs_in(event.changes))
+        blobs.update((file.digest, file.size) for file in unstow_files(event.changes, step.host.load).values() if file)
+    size = len(event.value) + len(event.changes) + sum(blobs.values())
+    return Entry(op.action, event.value, event.changes, tuple(blobs), size, expires, op.nondeterministic)

@@ -1,0 +1,193 @@
+"""A run from its submission to its outcome: planning each round, moving it on, and ending it."""
+
+from functools import partial
+
+import msgspec
+
+from headrace_core import names
+from headrace_core.errors import Failure
+from headrace_core.failures import failure
+from headrace_core.flow.graph import Graph
+from headrace_core.flow.review import review
+from headrace_core.identity import holder
+from headrace_core.messages import FINISHED, Continue, Outcome, RunState, Submission
+from headrace_core.packing import stow
+from headrace_core.records import GRAPH, NODE, Header
+from headrace_scheduler.machine import children, files, nodes, undo, waits
+from headrace_scheduler.machine.cells import Frame
+from headrace_scheduler.machine.run import NO_GRAPH, Run
+from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
+
+_BUSY_STEP = 4096
+"""Past this much work in one commit, each run makes only a few moves and is continued in the next."""
+
+
+def submitted(submission: Submission, step: Step) -> Run:
+    run = Run(submission, Header("queued", step.now))
+    for tag in submission.tags:
+        step.batch.scores[names.tag_index(tag)][run.record] = step.now
+    step.batch.scores[names.FLOWS][submission.flow] = step.now
+    if submission.deadline is not None:
+        run.header.deadline = step.now + submission.delay + submission.deadline
+    return run
+
+
+def advance(run: Run, step: Step) -> None:
+    """Make every move that can be made now, as far as this commit has room."""
+    header = run.header
+    if header.state in FINISHED or (run.graph is NO_GRAPH and not _planned(run, step)):
+        return
+    agenda = run.agenda
+    if step.work > _BUSY_STEP:
+        run.allowance = min(run.allowance, 8)
+    while agenda and run.allowance > 0:
+        run.allowance -= 1
+        step.work += 1
+        nodes.guarded(nodes.move, run, agenda.popleft(), step)
+    if not run.root.left:
+        _conclude(run, step)
+    if run.agenda and header.state not in FINISHED:
+        carry_on(run, step)
+
+
+def carry_on(run: Run, step: Step) -> None:
+    if not run.continuing:
+        run.continuing = True
+        step.send(Continue(run.id))
+
+
+def continued(run: Run, event: Continue, step: Step) -> None:
+    header, until = run.header, event.until
+    if not until:
+        run.continuing = False
+        return
+    run.timer_fired = True
+    if header.state in FINISHED:
+        return
+    if header.deadline is not None and header.deadline <= until:
+        stop(run, failure("deadline_exceeded", "The run did not finish by its deadline."))
+    if header.due is not None and header.due <= until:
+        release(run)
+    while (next_due := run.next_due()) and next_due[0] <= until:
+        nodes.wake(run, next_due[1], step)
+
+
+def stop(run: Run, why: Failure) -> None:
+    run.header.stop = run.header.stop or why
+    run.header.deadline, run.header.paused = None, False
+    release(run)
+    run.close(run.root)
+
+
+def release(run: Run) -> None:
+    run.header.hold, run.header.due = "", None
+    unpark(run)
+
+
+def unpark(run: Run) -> None:
+    run.agenda.extend(run.parked)
+    run.parked.clear()
+
+
+def await_start(run: Run, step: Step) -> None:
+    """Hold a run whose start is delayed."""
+    start = run.header.created + run.origin.delay
+    if start > step.now and run.origin.delay:
+        run.header.hold, run.header.due = "timer", start
+
+
+def open_round(run: Run, graph: Graph) -> None:
+    run.graph = graph
+    run.open(Frame(0, len(graph.nodes) - 1), run.root)
+
+
+def adopt(run: Run, graph: Graph, step: Step) -> None:
+    """Store a round's new graph, and hold the round if that must first be approved."""
+    header = run.header
+    step.batch.puts[run.record][GRAPH] = stow(graph, partial(step.stash, run.holder))
+    if run.origin.approval and not header.round and (digest := review(run.flow, graph).digest) != header.digest:
+        header.hold, header.digest = "approval", digest
+    elif not header.hold:
+        await_start(run, step)
+
+
+def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: Step) -> None:
+    header = run.header
+    header.state, header.value, header.failure, header.ended = state, value, why, step.now
+    header.hold, header.due, header.paused = "", None, False
+    notice = outcome(run)
+    for channel in (run.origin.channel, *header.channels):
+        step.notify(channel, notice)
+    for follower in header.followers:
+        children.tell(run, follower, step)
+    header.channels, header.followers = (), ()
+    if state == "failed" and why:
+        step.log.append(("run failed", {"run": run.id, "flow": run.flow, "node": why.node, "code": why.code}))
+
+
+def outcome(run: Run) -> Outcome:
+    return Outcome(run.id, run.header.state, run.header.value, run.header.failure)
+
+
+def erase_round(run: Run, step: Step) -> None:
+    fields = step.batch.puts[run.record]
+    for cell in run.root.walk():
+        for each in (cell, *(cell.aides or {}).values()):
+            fields[NODE + each.address] = None
+    fields.update(dict.fromkeys([GRAPH, *(NODE + address for address in run.stored)]))
+
+
+def _planned(run: Run, step: Step) -> bool:
+    header = run.header
+    if header.stop:
+        _end_badly(run, header.stop, step)
+    if header.stop or header.hold or run.continuing:
+        return False
+    try:
+        planning: Planning | None = step.host.plan(run, step)
+    except NodeError as error:
+        finish(run, "failed", b"", error.failure, step)
+        return False
+    except Drift:
+        header.hold, header.due = "flow", step.now + nodes.DRIFT_SECONDS
+        return False
+    if planning is None:
+        return False
+    if header.deadline is None and planning.deadline is not None:
+        header.deadline = step.now + run.origin.delay + planning.deadline
+    adopt(run, planning.graph, step)
+    open_round(run, planning.graph)
+    return True
+
+
+def _conclude(run: Run, step: Step) -> None:
+    why = run.header.stop or run.root.failure
+    if why:
+        progress = undo.pursue(run, run.root)
+        if progress != "busy":
+            _end_badly(run, progress if isinstance(progress, Failure) else why, step)
+        return
+    value = run.root.cells[0].frame[run.graph.result].record.value
+    if value.startswith(nodes.HANDOVER):
+        _next_round(run, *msgspec.msgpack.decode(value[1:], type=tuple[str, bytes]), step)
+    else:
+        finish(run, "succeeded", value, None, step)
+
+
+def _end_badly(run: Run, why: Failure, step: Step) -> None:
+    finish(run, "cancelled" if why is run.header.stop and why.code == "cancelled" else "failed", b"", why, step)
+
+
+def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:
+    """The new round is planned in the next commit, so a loop that never waits can't hold up other runs."""
+    header = run.header
+    next_holder = holder(run.origin.secret, header.round + 1)
+    header.changes = files.produced(run, next_holder, step)
+    step.hold(next_holder, arguments)
+    waits.end_round(run, next_holder, step)
+    erase_round(run, step)
+    step.batch.holds.pop(run.holder, None)
+    step.batch.releases.add(run.holder)
+    header.round, header.flow, header.arguments = header.round + 1, flow, arguments
+    run.reset()
+    carry_on(run, step)

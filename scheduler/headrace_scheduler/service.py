@@ -1,0 +1,185 @@
+"""The scheduler: read a delivery, apply it, commit, and again."""
+
+import math
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from headrace_broker import fleet
+from headrace_broker.batch import Batch
+from headrace_broker.store import Deposed, Store, Tenure
+from headrace_core import names
+from headrace_core.beacon import STRIKES, Beacon
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.registry import Registry
+from headrace_core.logs import logger
+from headrace_core.messages import unpack_event
+from headrace_scheduler import retention
+from headrace_scheduler.adverts import flow_adverts
+from headrace_scheduler.machine.nodes import OUTAGES
+from headrace_scheduler.machine.step import Step
+from headrace_scheduler.stepper import Stepper
+from headrace_scheduler.watchdog import Hung, watched
+
+_MUSTER_SECONDS = 1.0
+"""How often to look at who is alive."""
+_SWEEP_PAGE = 200
+_NO_WRITES = Batch()
+
+
+@dataclass(frozen=True)
+class SchedulerSettings:
+    batch: int = 512
+    """Events in one commit. More saves round trips under load, and makes each event wait longer for its commit."""
+    linger: float = 0.002
+    """Seconds to let events gather while many runs are active. A lone run never waits."""
+    retention: float | None = None
+    """Seconds to keep finished runs, in place of the app's own setting."""
+
+
+class Scheduler:
+    def __init__(
+        self,
+        app: Registry,
+        store: Store,
+        settings: SchedulerSettings | None = None,
+        member: str | None = None,
+        beacon: Beacon | None = None,
+    ) -> None:
+        app.prepare()
+        self._app = app
+        self._store = store
+        self._settings = settings or SchedulerSettings()
+        self.member = member or fleet.new_member("scheduler")
+        self._beacon = beacon or Beacon()
+        self._log = logger(member=self.member)
+        self.stepper = Stepper(app, store, self._beacon)
+        self.ready = threading.Event()
+        self._stopping = False
+        self._tenure: Tenure | None = None
+        self._batch: Batch | None = None
+        """Still to be committed."""
+        self._now = self._muster_at = self._tidy_at = 0.0
+        self._read_at = time.monotonic()
+
+    def advert(self) -> bytes:
+        return fleet.advertise("scheduler", flows=flow_adverts(self._app))
+
+    def run(self) -> None:
+        with fleet.Lease(self._store, self.member, self.advert()), watched(self._beacon):
+            self._log.info("scheduler started", app=self._app.name, store=self._store.address)
+            pause = 0.0
+            while not self._stopping:
+                try:
+                    self.turn()
+                    pause = 0
+                except HeadraceError as error:
+                    if error.code not in OUTAGES:
+                        raise
+                    if not pause:
+                        self._log.warning("waiting for the store", error=error.message)
+                    time.sleep(pause := min(2 * pause + 0.02, 0.5))
+            self.close()
+        self._log.info("scheduler stopped")
+
+    def stop(self) -> None:
+        """Safe from a signal handler, or from another thread."""
+        self._stopping = True
+        if tenure := self._tenure:
+            threading.Thread(target=tenure.wake, daemon=True).start()
+
+    def close(self) -> None:
+        if tenure := self._tenure:
+            with suppress(HeadraceError, Deposed):  # the next holder will get the same delivery
+                self._commit(tenure)
+                tenure.close()
+
+    def turn(self, wait: bool = True) -> bool:
+        """One commit and one delivery. Tells whether there is anything to commit next."""
+        try:
+            tenure = self._tenure = self._tenure or self._store.tenure(self.member)
+            if self._now >= self._muster_at:
+                self._muster(tenure)
+            delivery = tenure.exchange(self._batch, self._settings.batch, self._patience() if wait else 0)
+            self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
+            try:
+                step = self.stepper.step(delivery)
+                self._tidy(tenure, step)
+            except BaseException:
+                self._start_afresh()
+                raise
+            self._batch = step.batch if delivery.messages or step.batch != _NO_WRITES else None
+            for event, details in step.log:
+                self._log.warning(event, **details)
+            if wait and 0 < len(delivery.messages) < self._settings.batch // 8 and len(self.stepper.memory.runs) > 16:
+                self._commit(tenure)
+                time.sleep(self._settings.linger)
+        except Deposed:
+            self._log.warning("partitions lost, rejoining")
+            self._start_afresh()
+        except Hung:  # it arrived just after the function had returned
+            self._start_afresh()
+        return self._batch is not None or self._now >= self._muster_at
+
+    def _commit(self, tenure: Tenure) -> None:
+        if self._batch is not None:
+            tenure.exchange(self._batch, 0, 0)
+            self._batch = None
+
+    def _start_afresh(self) -> None:
+        """Memory may be ahead of the store, so go on from the store alone, under a new tenure."""
+        tenure, self._tenure, self._batch, self._muster_at = self._tenure, None, None, 0
+        self.stepper.forget()
+        if tenure:
+            with suppress(HeadraceError):
+                tenure.close()
+
+    def _patience(self) -> float:
+        wake = min(self.stepper.soonest, self._muster_at, self._tidy_at)
+        return min(max(wake - self._now - (time.monotonic() - self._read_at), 0), _MUSTER_SECONDS)
+
+    def _muster(self, tenure: Tenure) -> None:
+        """Recover what dead members held, and take a fair share of the partitions."""
+        self._commit(tenure)
+        members = self._store.members()
+        for member in members:
+            if not member.alive and member.id != self.member:
+                self._log.info("member is gone", gone=member.id, tasks=fleet.bury(self._store, member.id))
+        peers = sorted({self.member, *(m.id for m in members if m.alive and m.id.startswith("scheduler"))})
+        each, spare = divmod(len(names.PARTITIONS), len(peers))
+        share, held = each + (peers.index(self.member) < spare), tenure.inboxes
+        if len(held) != share:
+            tenure.rebalance(names.PARTITIONS, share)
+        if held - tenure.inboxes:
+            self.stepper.memory.keep_only(tenure.inboxes)
+        self.stepper.keep_only(tenure.inboxes)
+        self.stepper.code.stuck = {run for run, _ in self._store.scan(names.STUCK, STRIKES, math.inf, 10_000)}
+        if tenure.inboxes != held:
+            self._log.info("partitions changed", held=len(tenure.inboxes), of=len(names.PARTITIONS))
+        self._now, self._read_at = self._store.now(), time.monotonic()
+        self._muster_at = self._now + (_MUSTER_SECONDS if len(tenure.inboxes) == share else _MUSTER_SECONDS / 10)
+        self.ready.set()
+
+    def _tidy(self, tenure: Tenure, step: Step) -> None:
+        """Drop what has had its time. One scheduler, the holder of the first partition, does so for what all share."""
+        if step.now < self._tidy_at:
+            return
+        stepper, app = self.stepper, self._app
+        stepper.memory.age(step.now)
+        keep = self._settings.retention or app.retention
+        more = retention.expire(self._store, tenure.inboxes, stepper.touched, step.now - keep, step)
+        if names.PARTITIONS[0] in tenure.inboxes:
+            more |= stepper.cache.trim(app.cache_bytes)
+            more |= stepper.blobs.sweep(_SWEEP_PAGE) == _SWEEP_PAGE
+            self._unpark(step)
+        self._tidy_at = step.now + (0.02 if more else min(5, keep / 2))
+
+    def _unpark(self, step: Step) -> None:
+        """Put back the messages that an older scheduler couldn't read, and this one can."""
+        for field, data in self._store.load([names.PARKED])[0].items():
+            with suppress(msgspec.DecodeError):
+                step.send(unpack_event(data))
+                step.batch.puts[names.PARKED][field] = None

@@ -1,0 +1,152 @@
+"""Feeds one delivery to the machine, and gathers the commit that follows from it."""
+
+import random
+from hashlib import sha256
+
+import msgspec
+
+from headrace_broker.batch import Delivery
+from headrace_broker.blobs import Blobs
+from headrace_broker.cache import ResultCache
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.beacon import Beacon
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import failure, failure_of
+from headrace_core.flow.registry import Registry
+from headrace_core.messages import FINISHED, AboutTask, Event, Failed, Submission, ToGate, ToRun, is_newer, unpack_event
+from headrace_core.packing import pack
+from headrace_scheduler.lookups import Lookups
+from headrace_scheduler.machine import events, rounds, storage
+from headrace_scheduler.machine.nodes import OUTAGES
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step, Tickets
+from headrace_scheduler.memory import Memory
+from headrace_scheduler.schedules import Schedules
+from headrace_scheduler.timers import Timers
+from headrace_scheduler.user_code import UserCode
+
+MOVES_PER_RUN = 512
+"""In one commit, beside those that its events bring. The rest waits for the next, so a wide plan holds no one up."""
+_MOVES_PER_EVENT = 8
+
+
+class Stepper:
+    def __init__(self, app: Registry, store: Store, beacon: Beacon) -> None:
+        self._app = app
+        self._store = store
+        self.blobs = Blobs(store, app.blobs)
+        self.cache = ResultCache(store, self.blobs)
+        self.code = UserCode(app, self.blobs, beacon)
+        self.lookups = Lookups(app, store, self.cache)
+        self._tickets = Tickets(random.SystemRandom().getrandbits(48))
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop all that is in memory, for when it may be ahead of the store."""
+        self.memory = Memory(self._store)
+        self.timers = Timers(self._store)
+        self.schedules = Schedules(self._app, self._store, self.code)
+        self.touched: dict[str, Run] = {}
+
+    def keep_only(self, partitions: frozenset[str]) -> None:
+        self.timers.keep_only(partitions)
+        self.schedules.keep_only(partitions)
+
+    @property
+    def soonest(self) -> float:
+        """When there is next something to do, even if no message comes."""
+        return min(self.timers.soonest, self.schedules.soonest)
+
+    def begin(self, now: float) -> Step:
+        self.touched = {}
+        return Step(now, self.code, self._tickets)
+
+    def step(self, delivery: Delivery) -> Step:
+        step = self.begin(delivery.now)
+        if self.timers.soonest <= step.now:
+            self.timers.fire(step)
+        if self.schedules.soonest <= step.now:
+            self.schedules.fire(step)
+        if delivery.messages:
+            self._apply(self._unpack(delivery.messages, step), step)
+            self.lookups.answer(step)
+            self.lookups.publish(step)
+            for run in self.touched.values():
+                storage.save(run, step)
+                self.memory.file(run, step.now)
+            self.timers.note(step)
+            self.code.forget()
+            step.batch.notices.update({channel: pack(notices) for channel, notices in step.notices.items()})
+        return step
+
+    def _apply(self, delivered: list[Event], step: Step) -> None:
+        self._load(delivered, step)
+        runs, gates, touched = self.memory.runs, self.memory.gates, self.touched
+        for event in delivered:
+            if isinstance(event, ToGate):
+                gates[event.gate].handle(event, step)
+                continue
+            if type(event) is Submission:
+                runs[event.run] = rounds.submitted(event, step)
+            if (run := runs.get(event.run)) is None:
+                events.handle_absent(event, step)
+                continue
+            if run.id not in touched:
+                touched[run.id], run.allowance = run, MOVES_PER_RUN
+            run.allowance += _MOVES_PER_EVENT
+            try:
+                events.handle(run, event, step)
+            except Exception as error:
+                _give_up(run, error, step)
+        for name in [name for name, gate in gates.items() if not gate.crowded] if gates else ():
+            del gates[name]
+
+    def _load(self, delivered: list[Event], step: Step) -> None:
+        runs: dict[str, None] = {}
+        gates: dict[str, None] = {}
+        new = set()
+        for event in delivered:
+            if not isinstance(event, ToRun):
+                if event.gate not in self.memory.gates:
+                    gates[event.gate] = None
+            elif type(event) is Submission:
+                new.add(event.run)
+            elif event.run not in self.memory.runs and event.run not in new:
+                runs[event.run] = None
+        if runs or gates:
+            self.memory.load(runs, gates, step)
+
+    def _unpack(self, messages: list[bytes], step: Step) -> list[Event]:
+        delivered = []
+        for data in messages:
+            try:
+                delivered.append(unpack_event(data))
+            except (msgspec.DecodeError, ValueError):
+                if is_newer(data):
+                    step.batch.puts[names.PARKED][sha256(data).hexdigest()] = data
+                    step.log.append(("message parked for a newer scheduler", {}))
+                else:
+                    step.log.append(("damaged message", {"start": data[:64].hex()}))
+                    delivered += _salvaged(data)
+        return delivered
+
+
+def _salvaged(data: bytes) -> list[Event]:
+    """A damaged report fails its node, if it still says which task it is about."""
+    try:
+        _, run, task, *_ = msgspec.msgpack.decode(data, type=list[msgspec.Raw])
+        about = AboutTask(msgspec.msgpack.decode(run, type=str), msgspec.msgpack.decode(task, type=bytes))
+    except (msgspec.DecodeError, ValueError):
+        return []
+    return [Failed(about.run, about.task, failure("damaged_message", "The worker's report was damaged in the store."))]
+
+
+def _give_up(run: Run, error: Exception, step: Step) -> None:
+    """An error that no node answers for would come back with every delivery, so it ends its run instead."""
+    if isinstance(error, HeadraceError) and error.code in OUTAGES:
+        raise error
+    why = failure_of(error, "internal_error")
+    step.log.append(("run abandoned", {"run": run.id, "exc_info": error}))
+    if run.header.state not in FINISHED:
+        rounds.finish(run, "failed", b"", why, step)

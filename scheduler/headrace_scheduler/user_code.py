@@ -1,0 +1,209 @@
+"""Runs bodies, `apply` functions and key functions for the machine. Whatever they do fails only their own run."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from headrace_broker.blobs import Blobs
+from headrace_core.beacon import HANG_SECONDS, Beacon
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import failure, failure_of
+from headrace_core.flow.action import Action
+from headrace_core.flow.building import Built, Keep, build, reference_only
+from headrace_core.flow.graph import Apply, Call, Child, Graph, Node, Use, Wait
+from headrace_core.flow.planned import describe
+from headrace_core.flow.registry import Registry, Runnable
+from headrace_core.flow.schedule import Schedule
+from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
+from headrace_core.packing import pack
+from headrace_core.values import MISSING, project
+from headrace_core.workspace import Workspace, unstow_files
+from headrace_scheduler.machine.nodes import OUTAGES
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
+from headrace_scheduler.watchdog import Hung
+
+T = TypeVar("T")
+
+_TRUTHS = {pack(True): True, pack(False): False, pack(None): False}
+_STUCK = failure(
+    "user_code_stuck",
+    f"A body, an `apply` function or a key function ran for over {HANG_SECONDS:g} s, or kept killing the scheduler. "
+    "They must be quick and pure: move the work into an action.",
+)
+
+
+class UserCode:
+    def __init__(self, app: Registry, blobs: Blobs, beacon: Beacon) -> None:
+        self._app = app
+        self._codec = app.values
+        self._beacon = beacon
+        self.keep = blobs.keep
+        self.load = blobs.load
+        self.stuck: set[str] = set()
+        """Runs whose code must not be entered again."""
+        self._projected: tuple[bytes, object] | None = None
+
+    def forget(self) -> None:
+        self._projected = None
+
+    def plan(self, run: Run, step: Step) -> Planning | None:
+        return self.plan_now(run, step)
+
+    def plan_now(self, run: Run, step: Step) -> Planning:
+        flow = self._find(run.flow)
+        if isinstance(flow, Action) and not run.origin.untyped and not flow.usage.files:
+            # The submission's arguments are the node's as they stand, so nothing need be decoded.
+            node = Node("root." + flow.name, flow.usage.op, (run.arguments,), (), (), flow.usage.priority)
+            return Planning(Graph([node], 0), None)
+        if run.header.round:
+            self._check_rounds(run)
+        graph, run.code = self._guarded(run.id, "flow_failed", self._build, run, flow, partial(step.keep, run.holder))
+        return Planning(graph, None if isinstance(flow, Action) else flow.deadline)
+
+    def apply(self, run: Run, node: Node, op: Apply, arguments: bytes) -> bytes:
+        fn = self._code(run, op.code, node.id)
+        return self._guarded(
+            run.id, "apply_failed", lambda: self._codec.encode(fn(*self._decode(arguments)), f"the result of {op.name}")
+        )
+
+    def project(self, run: Run, value: bytes, use: Use, source: str) -> bytes:
+        def read() -> bytes:
+            if self._projected is None or self._projected[0] is not value:  # a fan reads one result many times
+                self._projected = value, self._decode(value)
+            path = self._decode(use.path)
+            found = project(self._projected[1], path)
+            if found is MISSING and not use.optional:
+                message = f"`{describe(source, path)}` leads nowhere: the result has no such field or item."
+                raise NodeError(failure("missing_dependency", message, path=describe(source, path)))
+            return self._codec.encode(found)
+
+        return self._guarded(run.id, "invalid_payload", read)
+
+    def split(self, run: Run, value: bytes) -> list[bytes]:
+        def items() -> list[bytes]:
+            whole = self._decode(value)
+            if not isinstance(whole, list | tuple | set | frozenset):
+                raise HeadraceError("invalid_payload", f"hr.each needs a list, and got a {type(whole).__name__}.")
+            encoded = [self._codec.encode(item) for item in whole]
+            return encoded if isinstance(whole, list | tuple) else sorted(encoded)
+
+        return self._guarded(run.id, "invalid_payload", items)
+
+    def decode(self, run: Run, value: bytes) -> Any:
+        return self._guarded(run.id, "invalid_payload", self._decode, value)
+
+    def truth(self, run: Run, value: bytes) -> bool:
+        if len(value) == 1 and value in _TRUTHS:
+            return _TRUTHS[value]
+        return self._guarded(run.id, "invalid_payload", lambda: bool(self._decode(value)))
+
+    def coerce(self, run: Run, node: Node, op: Wait, value: bytes) -> bytes:
+        checker, where = self._code(run, op.schema, node.id), f"the value for {op.name!r}"
+        return self._guarded(
+            run.id, "invalid_signal", lambda: self._codec.encode(checker.coerce(self._decode(value), where))
+        )
+
+    def checked_result(self, run: Run, action: str, value: bytes) -> bytes:
+        if not (declared := self._app.actions.get(action)):
+            return value
+        coerce, where = declared.signature.result.coerce, f"the result of {action}"
+        return self._guarded(run.id, "invalid_payload", lambda: self._codec.encode(coerce(self._decode(value), where)))
+
+    def idempotency_key(self, run: Run, op: Call, arguments: bytes) -> str:
+        action = self._app.actions.get(op.action)
+        return self._key(run, action, action.key_function if action else None, arguments)
+
+    def pool_key(self, run: Run, op: Call, pool: str, arguments: bytes) -> str:
+        action = self._app.actions.get(op.action)
+        functions = [limit.key for limit in action.limits if limit.name == pool] if action else []
+        if not functions or not (function := functions[0]):
+            raise Drift
+        # Any value may pick a pool, even one that would be too vague for an idempotency key.
+        return self._key(run, action, lambda *args, **kwargs: function(*args, **kwargs) or [], arguments)
+
+    def child_identity(self, run: Run, op: Child, arguments: bytes) -> tuple[str, str]:
+        flow = self._find(op.flow)
+
+        def identify() -> tuple[str, str]:
+            decoded = self._decode(arguments)
+            if (id := self._app.keyed_run_id(flow, decoded)) is None:
+                raise Drift
+            return id, payload_digest(decoded, self._codec)
+
+        return self._guarded(run.id, "uncanonical_idempotency_key", identify)
+
+    def tick_arguments(self, run: str, schedule: Schedule, tick: float) -> bytes:
+        return self._guarded(run, "invalid_payload", lambda: self._codec.encode(schedule.arguments(tick)))
+
+    def _key(self, run: Run, action: Runnable | None, function: Callable[..., object] | None, arguments: bytes) -> str:
+        if action is None or function is None:
+            raise Drift
+        return self._guarded(
+            run.id,
+            "uncanonical_idempotency_key",
+            lambda: idempotency_key(action.signature.call(function, self._decode(arguments)), self._codec),
+        )
+
+    def _find(self, name: str) -> Runnable:
+        if (flow := self._app.find(name)) is None:
+            raise Drift
+        return flow
+
+    def _check_rounds(self, run: Run) -> None:
+        for name in (run.origin.flow, run.flow):
+            flow = self._app.flows.get(name)
+            if flow and flow.max_rounds is not None and run.header.round >= flow.max_rounds:
+                message = f"Flow {name!r} has had its {flow.max_rounds} rounds. Raise `max_rounds`, or fix its way out."
+                raise NodeError(failure("max_rounds_exceeded", message))
+
+    def _build(self, run: Run, flow: Runnable, keep: Keep) -> Built:
+        arguments = self._decode(run.arguments)
+        if run.origin.untyped and not run.header.round:
+            arguments = flow.signature.coerce(arguments)
+            if not run.origin.payload and self._app.keyed_run_id(flow, arguments):
+                raise needs_run_id(flow.name)
+        if not run.origin.workspace and not run.header.changes:
+            return build(flow, arguments, keep)
+
+        @cache
+        def files() -> Workspace:
+            return Workspace(
+                unstow_files(run.origin.workspace, self.load) | unstow_files(run.header.changes, self.load)
+            )
+
+        return build(flow, arguments, keep, lambda glob: list(files().select([glob])))
+
+    def _code(self, run: Run, identity: str, node: str) -> Any:
+        """What a body captured can't be stored, so after a restart the body is built again to find it."""
+        if run.code is None:
+            try:
+                run.code = self._guarded(run.id, "", self._build, run, self._find(run.flow), reference_only).code
+            except NodeError as error:
+                if error.failure is _STUCK:
+                    raise
+                run.code = {}
+        found = run.code.get(identity, {})
+        if node not in found and len(found) != 1:
+            raise Drift
+        return found[node] if node in found else next(iter(found.values()))
+
+    def _decode(self, data: bytes) -> Any:
+        return self._codec.decode(data, self.load)
+
+    def _guarded(self, run: str, code: str, fn: Callable[..., T], *arguments: object) -> T:
+        if run in self.stuck:
+            raise NodeError(_STUCK)
+        self._beacon.enter(run)
+        try:
+            return fn(*arguments)
+        except (NodeError, Drift):
+            raise
+        except Hung:
+            raise NodeError(_STUCK) from None
+        except BaseException as error:
+            if isinstance(error, HeadraceError) and error.code in OUTAGES:
+                raise
+            raise NodeError(failure_of(error, code)) from None
+        finally:
+            self._beacon.leave()
