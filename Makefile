@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check chaos bench redis
+.PHONY: demo test check chaos bench redis browser
 
 demo: .venv/.runtime  ## Run the example on the embedded store.
 	$(BIN)/headrace run -A examples/complexity.py survey
 
-test: check redis  ## Run every check and every quick test.
+test: check redis browser  ## Run every check and every quick test.
 	$(BIN)/pytest -n 3 --dist worksteal -q
 
 check: .venv/.dev
@@ -34,3 +34,6 @@ $(BIN)/python:
 
 redis:
 	@command -v redis-server >/dev/null || scripts/install-packages redis-server redis
+
+browser:
+	@command -v chromedriver >/dev/null || scripts/install-packages 'chromium chromium-driver' 'chromium chromedriver'

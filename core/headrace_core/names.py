@@ -13,6 +13,8 @@ STUCK = "stuck"
 """An index of the runs whose own code made a scheduler hang or die."""
 SCHEDULES = "schedules"
 """A record with a field for each schedule."""
+ATTENTION = "attention"
+"""An index of the run records that wait for a person or an approval, by since when."""
 PARKED = "parked"
 """A record of the messages that wait for a newer scheduler."""
 

@@ -19,6 +19,7 @@ from headrace_core.logs import logger
 from headrace_core.messages import unpack_event
 from headrace_scheduler import retention
 from headrace_scheduler.adverts import flow_adverts
+from headrace_scheduler.attention import note_attention
 from headrace_scheduler.machine.nodes import OUTAGES
 from headrace_scheduler.machine.step import Step
 from headrace_scheduler.stepper import Stepper
@@ -107,6 +108,7 @@ class Scheduler:
             self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
             try:
                 step = self.stepper.step(delivery)
+                note_attention(self.stepper.touched.values(), step)
                 self._tidy(tenure, step)
             except BaseException:
                 self._start_afresh()
