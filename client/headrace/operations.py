@@ -1,0 +1,98 @@
+"""What an operator can see of the fleet: its processes, its queues and its schedules."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from headrace.link import Link
+from headrace.views import moment
+from headrace_broker.fleet import Role, live_members
+from headrace_core import names
+from headrace_core.records import unpack_schedule
+
+
+@dataclass(frozen=True)
+class Process:
+    id: str
+    role: Role
+    host: str
+    pid: int
+    version: str
+    slots: int
+    """How many attempts a worker can run at once."""
+    claims: int
+    """The tasks that a worker holds. It takes a few more than it has slots when they are short."""
+    queues: tuple[str, ...]
+    actions: tuple[str, ...]
+    flows: tuple[str, ...]
+    """Those that a scheduler can plan."""
+
+
+@dataclass(frozen=True)
+class Backlog:
+    queue: str
+    action: str
+    tier: str
+    depth: int
+    """Tasks that no worker has claimed."""
+    age: float | None
+    """Seconds since the next task was queued. An older one of lower priority may be behind it."""
+    workers: int
+    """The live ones that have this action, under this tier, on this queue."""
+    served: bool
+
+
+@dataclass(frozen=True)
+class ScheduleStatus:
+    name: str
+    flow: str
+    cron: str
+    timezone: str
+    next: datetime | None
+    run: str | None
+    """The latest that it started."""
+    note: str
+    """Why its latest tick started none."""
+
+
+def workers(link: Link) -> list[Process]:
+    """The live schedulers, then the live workers."""
+    processes = [
+        Process(
+            id=id,
+            role=advert.role,
+            host=advert.host,
+            pid=advert.pid,
+            version=advert.version,
+            slots=advert.slots,
+            claims=len(link.patiently(link.store.claims, id)) if advert.role == "worker" else 0,
+            queues=tuple(sorted(set(map(names.queue_of, advert.lanes)))),
+            actions=tuple(sorted(set(map(names.action_of, advert.lanes)))),
+            flows=tuple(sorted(advert.flows)),
+        )
+        for id, advert in link.patiently(live_members, link.store).items()
+    ]
+    return sorted(processes, key=lambda process: (process.role, process.host, process.pid))
+
+
+def queues(link: Link) -> list[Backlog]:
+    """Each action of each queue that has tasks or a live worker, by queue and then by action."""
+    waiting, now = link.patiently(link.store.lanes), link.patiently(link.store.now)
+    offers = [set(advert.lanes) for advert in link.patiently(live_members, link.store).values()]
+    backlogs = []
+    for lane in sorted(set(waiting).union(*offers)):
+        depth, task = waiting.get(lane, (0, b""))
+        age = max(now - names.task_time(task), 0.0) if depth else None
+        count = sum(lane in offer for offer in offers)
+        tier = lane.rpartition("/")[2]
+        backlogs.append(Backlog(names.queue_of(lane), names.action_of(lane), tier, depth, age, count, count > 0))
+    return backlogs
+
+
+def schedules(link: Link) -> list[ScheduleStatus]:
+    """Those that a scheduler has seen, by name."""
+    (fields,) = link.patiently(link.store.load, [names.SCHEDULES])
+    records = {name: unpack_schedule(data) for name, data in sorted(fields.items())}
+    return [
+        ScheduleStatus(name, each.flow, each.cron, each.timezone, moment(each.next), each.run or None, each.note)
+        for name, each in records.items()
+    ]
