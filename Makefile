@@ -18,8 +18,8 @@ check: .venv/.dev
 chaos: .venv/.dev redis  ## Run the fault tests, the slow ones too.
 	$(BIN)/pytest -m '' tests/faults
 
-bench: .venv/.bench redis  ## Measure Headrace beside its peers.
-	$(BIN)/python -m benchmarks
+bench: .venv/peers/.ready redis  ## Measure Headrace beside its peers, as in: make bench ONLY="dramatiq huey"
+	.venv/peers/bin/python -m benchmarks $(ONLY)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -28,8 +28,13 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/peers/.ready: pyproject.toml benchmarks/requirements.txt | $(BIN)/python
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
 	touch $@
 
 redis:

@@ -1,0 +1,48 @@
+"""The app that the side-by-side benchmark runs."""
+
+import headrace as hr
+
+app = hr.App("bench")
+
+
+@app.action
+def inc(x: int) -> int:
+    return x + 1
+
+
+@app.action
+def total(values: list[int]) -> int:
+    return sum(values)
+
+
+@app.action(cache=True)
+def cached_inc(x: int) -> int:
+    return x + 1
+
+
+@app.action(cache=True)
+def cached_total(values: list[int]) -> int:
+    return sum(values)
+
+
+@app.flow
+def chain(n: int, x: int) -> int:
+    for _ in range(n):
+        x = inc(x)
+    return x
+
+
+@app.flow
+def fan(n: int, x: int) -> int:
+    return total([inc(x + i) for i in range(n)])
+
+
+@app.flow
+def cached_fan(n: int, x: int) -> int:
+    return cached_total([cached_inc(x + i) for i in range(n)])
+
+
+@app.flow
+def diamond(x: int) -> int:
+    first = inc(x)
+    return total([inc(first), inc(first)])
