@@ -1,0 +1,104 @@
+"""From the value of `-A` to an app."""
+
+import importlib
+import os
+import sys
+import traceback
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from headrace.app import App
+from headrace_core.errors import HeadraceError
+
+_PACKAGES = ("headrace", "headrace_core", "importlib")
+
+
+def load_app(path: str) -> App:
+    """`path` is a file or a module, with an optional `:attribute`."""
+    target, _, attribute = path.rpartition(":")
+    if not target or not attribute.isidentifier():
+        target, attribute = path, ""
+    module = _load(target)
+    apps = {name: value for name, value in vars(module).items() if isinstance(value, App)}
+    if attribute in apps:
+        return apps[attribute]
+    if not attribute and len(set(apps.values())) == 1:
+        return next(iter(apps.values()))
+    if not apps:
+        raise _refusal(f'{target} has no app. Make one at its top level: app = headrace.App("name")')
+    problem = f"no app called {attribute!r}" if attribute else "several apps"
+    raise _refusal(f"{target} has {problem}. Use {' or '.join(f'-A {target}:{name}' for name in apps)}")
+
+
+def _load(target: str) -> ModuleType:
+    is_file = target.endswith(".py") or os.sep in target
+    if is_file and not os.path.isfile(target):
+        raise _refusal(f"There is no file {target!r}. -A takes a Python file or a module, as in -A app.py")
+    if not is_file and not all(part.isidentifier() for part in target.split(".")):
+        raise _refusal(f"{target!r} is neither a file nor a module. Write -A app.py or -A package.module:app")
+    try:
+        return _import_file(Path(target).resolve()) if is_file else _import_from(Path.cwd(), target)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{target}.".startswith(f"{error.name}."):
+            raise _refusal(f"There is no module {target!r}, installed or in {Path.cwd()}. Check -A.") from None
+        code = error.code if isinstance(error, HeadraceError) else "invalid_app"
+        raise HeadraceError(code, f"Can't load {target}:\n{their_lines(error)}") from None
+
+
+def their_lines(error: BaseException) -> str:
+    """An exception with only the frames that its author can edit."""
+    lines = traceback.StackSummary.extract(
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _PACKAGES
+    ).format()
+    ending = [error.message] if isinstance(error, HeadraceError) else traceback.format_exception_only(error)
+    return "".join([*lines, *ending]).rstrip()
+
+
+def _import_from(folder: Path, name: str) -> ModuleType:
+    _search_first(folder)
+    return importlib.import_module(name)
+
+
+def _search_first(folder: Path) -> None:
+    if sys.path[:1] != [str(folder)]:
+        sys.path.insert(0, str(folder))
+
+
+def _import_file(file: Path) -> ModuleType:
+    """Under the name that `import` would give it, since stored values name their classes by module."""
+    folder, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (folder / "__init__.py").is_file() and folder.name.isidentifier():
+        folder, parts = folder.parent, [folder.name, *parts]
+    name = ".".join(parts)
+    if folder != file.parent:
+        return _import_from(folder, name)
+    if loaded := sys.modules.get(name):
+        if getattr(loaded, "__file__", None) != str(file):
+            raise _refusal(f"Python already has a module called {name!r}. Give the file another name.")
+        return loaded
+    _search_first(folder)
+    loader = _FromSource(name, str(file))
+    spec = spec_from_file_location(name, file, loader=loader)
+    assert spec
+    module = sys.modules[name] = module_from_spec(spec)
+    try:
+        loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+class _FromSource(SourceFileLoader):
+    """Cached bytecode misses an edit that keeps the file's size and falls within the same second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def _refusal(message: str) -> HeadraceError:
+    return HeadraceError("invalid_app", message)

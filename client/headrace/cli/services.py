@@ -1,0 +1,137 @@
+"""`scheduler` and `worker`. The supervisor never imports the app: each of its processes does."""
+
+import gc
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from headrace.app import EMBEDDED_URL, App, store_url
+from headrace.cli.loading import load_app
+from headrace.cli.options import AllowVolatile, AppPath, LogLevel, Threads, Url
+from headrace_broker import fleet
+from headrace_broker.opening import open_store
+from headrace_broker.store import Store
+from headrace_core.beacon import Beacon
+from headrace_core.logs import configure_logging
+
+if TYPE_CHECKING:
+    from headrace_worker.child import Service
+
+WORKER_PROCESSES = min(os.cpu_count() or 1, 8)
+"""Capped, because a container sees all of its host's cores, and each process holds a copy of the app."""
+
+_YOUNG_OBJECTS = {"scheduler": 100_000, "worker": 10_000}
+"""Allocations between collections. A worker's is lower, since actions may leave cycles that hold large buffers."""
+
+HealthFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Touched each second while every process serves and the store answers.")
+]
+
+
+def scheduler(
+    app: AppPath,
+    url: Url = None,
+    processes: Annotated[int, Option(min=1, metavar="N", help="Schedulers to run. They share the runs.")] = 1,
+    allow_volatile: AllowVolatile = False,
+    health_file: HealthFile = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Plan runs and queue their tasks, until stopped.
+
+    \b
+      headrace scheduler -A app.py --url redis://localhost:6379
+    """
+    from headrace_scheduler.service import Scheduler
+
+    def make(app: App, store: Store, member: str, beacon: Beacon) -> Scheduler:
+        return Scheduler(app, store, member=member, beacon=beacon)
+
+    _supervise("scheduler", make, app, url, processes, allow_volatile, health_file, log_level)
+
+
+def worker(
+    app: AppPath,
+    url: Url = None,
+    processes: Annotated[
+        int, Option(min=1, metavar="N", help="Processes to run. By default one for each core, up to 8.")
+    ] = WORKER_PROCESSES,
+    threads: Threads = 8,
+    queue: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A queue to serve, in place of 'default'. Repeat it, or give '*' for all."),
+    ] = None,
+    coroutines: Annotated[int, Option(min=1, metavar="N", help="Async actions that each process runs at once.")] = 2000,
+    max_tasks: Annotated[
+        int | None, Option(min=1, metavar="N", help="Replace a process after this many tasks.")
+    ] = None,
+    max_memory: Annotated[
+        str | None, Option(metavar="SIZE", help="Replace a process that has grown past this, such as 512MiB or 2GB.")
+    ] = None,
+    allow_volatile: AllowVolatile = False,
+    health_file: HealthFile = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Run actions, until stopped.
+
+    SIGTERM or Ctrl-C lets running attempts finish. A second one stops at once, and they run elsewhere.
+
+    \b
+      headrace worker -A app.py --url redis://localhost:6379
+      headrace worker -A app.py --processes 2 --threads 8 --queue gpu
+    """
+    from headrace_worker.service import Worker, WorkerSettings
+
+    settings = WorkerSettings(threads, queue or (), coroutines, max_tasks, _size(max_memory) if max_memory else None)
+
+    def make(app: App, store: Store, member: str, _: Beacon) -> Worker:
+        return Worker(app, store, settings, member)
+
+    _supervise("worker", make, app, url, processes, allow_volatile, health_file, log_level)
+
+
+def _size(text: str) -> int:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        size = 0
+    if size < 2**20:
+        raise typer.BadParameter(f"{text!r} is not a size of 1MiB or more, such as 512MiB.", param_hint="--max-memory")
+    return size
+
+
+def _supervise(
+    role: fleet.Role,
+    make: Callable[[App, Store, str, Beacon], "Service"],
+    path: str,
+    url: str | None,
+    processes: int,
+    allow_volatile: bool,
+    health_file: Path | None,
+    log_level: str,
+) -> None:
+    from headrace_worker.supervisor import supervise
+
+    address, app = store_url(url, EMBEDDED_URL), cache(partial(load_app, path))
+
+    def make_service(member: str, beacon: Beacon) -> "Service":
+        store = open_store(address, app().name)
+        if not allow_volatile:
+            fleet.check_durable(store)
+        service = make(app(), store, member, beacon)
+        gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS[role])
+        return service
+
+    configure_logging(log_level)
+    raise typer.Exit(
+        supervise(
+            role, make_service, url=address, app_name=lambda: app().name, processes=processes, health_file=health_file
+        )
+    )
