@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from headrace_broker.store import CHUNK_BYTES, Store
@@ -17,6 +18,11 @@ PIN_SECONDS = 3600.0
 """How long the writer of a blob has to get it held."""
 GRACE_SECONDS = 300.0
 """How long a blob outlasts its last holder, which is how long a reader of the cache has to become the next."""
+
+# Reading a blob back to check it holds up its reader, so a check that was slow is trusted in proportion.
+_SLOW_CHECK_SECONDS = 0.01
+_TRUST_FACTOR = 1000
+_TRUSTED_BLOBS = 100_000
 
 _ELSEWHERE = b"\xc1headrace blob at "
 """Begins what the store has in place of a blob that is kept at the URL."""
@@ -30,6 +36,7 @@ class Blobs:
     def __init__(self, store: Store, url: str | None = None) -> None:
         self._store = store
         self._url = url
+        self._trusted_until: dict[str, float] = {}
 
     def keep(self, data: bytes) -> bytes:
         """An encoded value, or a reference to it if it is large. The caller must then hold the blob."""
@@ -51,6 +58,15 @@ class Blobs:
 
     def present(self, digests: Sequence[str]) -> bool:
         return all(self._store.pin_blobs(digests, GRACE_SECONDS))
+
+    def intact(self, digests: Sequence[str]) -> bool:
+        """Whether blobs are there and read back as they were stored. Each that is damaged is dropped."""
+        if not digests:
+            return True
+        there = self._store.pin_blobs(digests, GRACE_SECONDS)
+        # None is skipped: a damaged one that stayed would keep its recomputed contents from being stored.
+        sound = [present and self._reads_back(digest) for digest, present in zip(digests, there, strict=True)]
+        return all(sound)
 
     def load(self, digest: str) -> bytes:
         return b"".join(self.stream(digest))
@@ -81,6 +97,25 @@ class Blobs:
                 with suppress(OSError):
                     self._remote.rmdir(digest)
         return len(digests)
+
+    def _reads_back(self, digest: str) -> bool:
+        began = monotonic()
+        if began < self._trusted_until.get(digest, 0):
+            return True
+        try:
+            for _ in self.stream(digest):
+                pass
+        except HeadraceError as error:
+            if not error.code.startswith("blob"):
+                raise
+            return False
+        except Exception:  # Each of fsspec's file systems has its own way of being unreachable.
+            return False
+        if (took := monotonic() - began) > _SLOW_CHECK_SECONDS:
+            if len(self._trusted_until) >= _TRUSTED_BLOBS:
+                self._trusted_until.clear()
+            self._trusted_until[digest] = began + took * _TRUST_FACTOR
+        return True
 
     @cached_property
     def _remote(self) -> Any:

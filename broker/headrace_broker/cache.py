@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from zlib import crc32
 
@@ -12,17 +12,29 @@ import msgspec
 from headrace_broker.batch import Batch
 from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
+from headrace_core import names
 from headrace_core.packing import Packed, pack
+from headrace_core.records import CODE, HEADER, Code, unpack_header
+from headrace_core.values import INLINE_BYTES
 
 _FIELD = "e"
 _OVERHEAD = 400
 """Roughly what the store spends on an entry, beyond its contents."""
 _PAGE = 1000
+_AUDIT_BYTES = 1 << 20
 
 # Entries are listed by last use, in one index for each size class. The classes' lengths then give the total size,
 # which can't drift as a counter would when several schedulers write and evict at once.
 _STEPS_PER_DOUBLING = 2
 _CLASSES = range(8 * _STEPS_PER_DOUBLING, 40 * _STEPS_PER_DOUBLING)
+_INDEXES = {size_class: f"cached:{size_class}" for size_class in _CLASSES}
+
+# Two more indexes by last use: the records that say what a fingerprint was made of, and the labels of the classes
+# that entries depend on. Losing a member of either costs an explanation or a hit, and never gives a wrong result.
+_CODES = "cached:codes"
+_LABELS = "cached:labels"
+_NOTES_KEPT = 5000
+_NOTE_SECONDS = 30 * 86400.0
 
 
 class Entry(Packed):
@@ -32,8 +44,21 @@ class Entry(Packed):
     blobs: tuple[str, ...]
     size: int
     """With its blobs."""
+    created: float
     expires: float
+    run: str
+    """The one that computed it."""
+    classes: dict[str, str]
+    """As `Done.classes`. It holds only for code that has the same."""
     nondeterministic: bool = False
+    private: bool = False
+    """No other run can ask for it."""
+    outdated: tuple[str, ...] = ()
+    """The classes whose change made it replace another."""
+
+    def is_fresh(self, now: float, ttl: float = math.inf) -> bool:
+        """The asker's `ttl` counts too, since it may have been shortened."""
+        return now < self.expires and now < self.created + ttl
 
 
 class Usage(NamedTuple):
@@ -49,44 +74,43 @@ class ResultCache:
     def __init__(self, store: Store, blobs: Blobs) -> None:
         self._store = store
         self._blobs = blobs
+        self._audited = (0, 0)
+        """The size class, and the place in it, that the audit has reached."""
 
-    def fetch(self, keys: Sequence[str], now: float) -> list[Entry | None]:
-        """An entry that is damaged, has expired or has lost a blob is a miss."""
-        entries = [_open(data) for data in self._store.read([_record(key) for key in keys], _FIELD)]
-        return [
-            entry if entry and now < entry.expires and (not entry.blobs or self._blobs.present(entry.blobs)) else None
-            for entry in entries
-        ]
+    def read(self, keys: Iterable[str]) -> dict[str, Entry]:
+        """The entries that are there and undamaged, fresh or not."""
+        wanted = list(dict.fromkeys(keys))
+        found = self._store.read([_record(key) for key in wanted], _FIELD) if wanted else []
+        return {key: entry for key, data in zip(wanted, found, strict=True) if data and (entry := _open(data))}
 
-    def put(self, batch: Batch, key: str, entry: Entry, now: float) -> None:
+    def is_whole(self, entry: Entry) -> bool:
+        return self._blobs.intact(entry.blobs)
+
+    def put(self, batch: Batch, key: str, entry: Entry, replaced: Entry | None = None) -> None:
+        if replaced:
+            batch.releases.add(_record(key))
+            batch.scores[_INDEXES[_size_class(replaced)]][f"{key} {replaced.action}"] = None
         data = pack(entry)
         batch.puts[_record(key)][_FIELD] = crc32(data).to_bytes(4) + data
         if entry.blobs:
             batch.holds[_record(key)].update(entry.blobs)
-        self.touch(batch, key, entry, now)
+        self.touch(batch, key, entry, entry.created)
 
     def touch(self, batch: Batch, key: str, entry: Entry, now: float) -> None:
-        size_class = math.ceil(math.log2(entry.size + _OVERHEAD) * _STEPS_PER_DOUBLING)
-        batch.scores[_index(min(size_class, _CLASSES[-1]))][f"{key} {entry.action}"] = now
+        batch.scores[_INDEXES[_size_class(entry)]][f"{key} {entry.action}"] = now
+        for label in entry.classes:
+            batch.scores[_LABELS][label] = now
 
     def trim(self, budget: int) -> bool:
-        """Drop a page of the least recently used entries, if over budget. Tells whether it still is."""
-        counts = self._counts()
-        excess = sum(count * _size(size_class) for size_class, count in counts.items()) - budget
-        if excess <= 0:
-            return False
-        oldest = [
-            [(used, size_class, member) for member, used in self._store.scan(_index(size_class), 0, math.inf, _PAGE)]
-            for size_class in counts
-        ]
-        batch = Batch()
-        for _, size_class, member in heapq.merge(*oldest):
-            if excess <= 0 or len(batch.drops) >= _PAGE:
-                break
-            _drop(batch, size_class, member)
-            excess -= _size(size_class)
-        self._store.write(batch)
-        return excess > 0
+        """Drop a page of what is of no more use, and one of the least recently used if over budget.
+
+        Tells whether another call would find much to do.
+        """
+        now = self._store.now()
+        more = self._audit(now)
+        for index in (_CODES, _LABELS):
+            more |= self._forget_notes(index, now)
+        return self._evict(budget) or more
 
     def usage(self) -> dict[str, Usage]:
         """By action."""
@@ -105,38 +129,137 @@ class ResultCache:
             self._store.write(batch)
         return len(doomed)
 
+    def _evict(self, budget: int) -> bool:
+        counts = self._counts()
+        excess = sum(count * _size(size_class) for size_class, count in counts.items()) - budget
+        if excess <= 0:
+            return False
+        # An entry that can't fit goes first, or it would take all the others with it.
+        oldest = [
+            [(_size(size_class) <= budget, used, size_class, member) for member, used in self._page(size_class, _PAGE)]
+            for size_class in counts
+        ]
+        batch = Batch()
+        for _, _, size_class, member in heapq.merge(*oldest):
+            if excess <= 0 or len(batch.drops) >= _PAGE:
+                break
+            _drop(batch, size_class, member)
+            excess -= _size(size_class)
+        self._store.write(batch)
+        return excess > 0
+
+    def _audit(self, now: float) -> bool:
+        """Go on round the indexes, dropping what has expired, is damaged, or was for a run that is over."""
+        listed = self._next_listed()
+        entries = self.read(_key(member) for _, member in listed)
+        over = self._over({entry.run for entry in entries.values() if entry.private})
+        batch, gone = Batch(), Counter[int]()
+        for size_class, member in listed:
+            entry = entries.get(_key(member))
+            if entry is None or not entry.is_fresh(now) or (entry.private and entry.run in over):
+                _drop(batch, size_class, member)
+            elif _size_class(entry) != size_class:  # a damaged entry of another size was here before it
+                batch.scores[_INDEXES[size_class]][member] = None
+            else:
+                continue
+            gone[size_class] += 1
+        if gone:
+            self._store.write(batch)
+        reached, place = self._audited
+        self._audited = (reached, max(place - gone[reached], 0))
+        return reached > 0 and 4 * gone.total() > len(listed)
+
+    def _next_listed(self) -> list[tuple[int, str]]:
+        (first, offset), room = self._audited, _AUDIT_BYTES
+        listed: list[tuple[int, str]] = []
+        self._audited = (0, 0)
+        for size_class in (each for each in self._counts() if each >= first):
+            each = min(_size(size_class), INLINE_BYTES)
+            limit, start = room // each + 1, offset if size_class == first else 0
+            page = self._page(size_class, limit, start)
+            listed += [(size_class, member) for member, _ in page]
+            if (room := room - len(page) * each) < 0:
+                self._audited = (size_class, start + len(page))
+                break
+        return listed
+
+    def _over(self, runs: set[str]) -> set[str]:
+        """A run that didn't succeed may be retried, and so is over only once it has expired."""
+        ordered = list(runs)
+        headers = self._store.read([names.run_record(run) for run in ordered], HEADER) if runs else []
+        states = (unpack_header(header).state if header else "expired" for header in headers)
+        return {run for run, state in zip(ordered, states, strict=True) if state in ("succeeded", "expired")}
+
+    def _forget_notes(self, index: str, now: float) -> bool:
+        if not (count := self._store.count([index])[0]):
+            return False
+        surplus = min(count - _NOTES_KEPT, _PAGE)
+        before, limit = (math.inf, surplus) if surplus > 0 else (now - _NOTE_SECONDS, _PAGE)
+        doomed = [member for member, _ in self._store.scan(index, -math.inf, before, limit)]
+        if doomed:
+            batch = Batch(drops=set(doomed) if index == _CODES else set())
+            batch.scores[index].update(dict.fromkeys(doomed))
+            self._store.write(batch)
+        return len(doomed) == _PAGE
+
     def _counts(self) -> dict[int, int]:
-        counts = self._store.count([_index(size_class) for size_class in _CLASSES])
+        counts = self._store.count(list(_INDEXES.values()))
         return {size_class: count for size_class, count in zip(_CLASSES, counts, strict=True) if count}
+
+    def _page(self, size_class: int, limit: int, offset: int = 0) -> list[tuple[str, float]]:
+        return self._store.scan(_INDEXES[size_class], -math.inf, math.inf, limit, offset=offset)
 
     def _members(self) -> Iterator[tuple[int, str]]:
         for size_class, count in self._counts().items():
             for offset in range(0, count, 10 * _PAGE):
-                for member, _ in self._store.scan(_index(size_class), 0, math.inf, 10 * _PAGE, offset=offset):
+                for member, _ in self._page(size_class, 10 * _PAGE, offset):
                     yield size_class, member
 
 
-def _open(data: bytes | None) -> Entry | None:
-    return _unpack(data[4:]) if data and crc32(data[4:]).to_bytes(4) == data[:4] else None
+def describe(batch: Batch, codes: Iterable[Code], now: float) -> None:
+    """Keep what fingerprints were made of, for `why`. One that comes without its parts is kept for longer."""
+    for code in codes:
+        if code.fingerprint:
+            record = names.code_record(code.fingerprint)
+            batch.scores[_CODES][record] = now
+            if code.parts:
+                batch.puts[record][CODE] = pack(code)
+
+
+def class_labels(store: Store) -> list[str]:
+    """The classes that entries depend on. Workers advertise their own fingerprints of them."""
+    return [label for label, _ in store.scan(_LABELS, -math.inf, math.inf, _NOTES_KEPT, reverse=True)]
+
+
+def _open(data: bytes) -> Entry | None:
+    body = data[4:]
+    try:
+        return _unpack(body) if crc32(body).to_bytes(4) == data[:4] else None
+    except msgspec.DecodeError:
+        return None
 
 
 def _drop(batch: Batch, size_class: int, member: str) -> None:
-    record = _record(member.partition(" ")[0])
+    record = _record(_key(member))
     batch.drops.add(record)
     batch.releases.add(record)
-    batch.scores[_index(size_class)][member] = None
+    batch.scores[_INDEXES[size_class]][member] = None
 
 
 def _record(key: str) -> str:
     return "cache:" + key
 
 
-def _index(size_class: int) -> str:
-    return f"cached:{size_class}"
+def _size_class(entry: Entry) -> int:
+    return min(math.ceil(math.log2(entry.size + _OVERHEAD) * _STEPS_PER_DOUBLING), _CLASSES[-1])
 
 
 def _size(size_class: int) -> int:
     return int(2 ** (size_class / _STEPS_PER_DOUBLING))
+
+
+def _key(member: str) -> str:
+    return member.partition(" ")[0]
 
 
 def _action(member: str) -> str:

@@ -1,6 +1,6 @@
 """Why a node ran: what differs between its dispatch key and the nearest one that earlier runs computed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
@@ -8,7 +8,9 @@ from itertools import islice
 from headrace.link import Link
 from headrace.listing import find_runs
 from headrace.snapshot import Row, Snapshot
+from headrace_broker.cache import Entry, ResultCache
 from headrace_core import names
+from headrace_core.action_code import class_title
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import changed_parts
 from headrace_core.flow.graph import Call, subject
@@ -32,7 +34,10 @@ def explain(link: Link, run: str, node: str) -> list[str]:
         why = "has no `cache=True`" if op.tier == "sealed" else f"is {op.tier}, and so is never cached"
         return [f"It ran because `{op.action}` {why}."]
     if not record.dispatch or not record.basis:
-        return ["It ran because the cache was bypassed: its workers had different code, or a global had changed."]
+        return ["It ran because the cache was bypassed: its workers had different code, or couldn't vouch for it."]
+    if (entry := _entries(link, [record.dispatch]).get(record.dispatch)) and entry.run == run and entry.outdated:
+        changes = (f"{class_title(label)}, or something that it uses, changed" for label in entry.outdated[:_MOST])
+        return ["It ran because, since its result was last cached:", *changes]
     code_changes = cache(partial(_code_changes, link, record.basis.fingerprint))
     comparisons = [
         (code_changes(earlier.fingerprint) + _input_changes(earlier, record.basis), earlier_row != row.id, id)
@@ -64,11 +69,20 @@ def _earlier_executions(link: Link, snapshot: Snapshot, row: Row) -> Iterator[tu
     earlier = (
         run for run in runs if run.created and run.created.timestamp() <= began and run.id != snapshot.origin.run
     )
-    for run in islice(earlier, _RUNS_BACK):
-        with suppress(HeadraceError):  # it has just expired
-            for other in Snapshot(link, run.id).rows:
-                if other.record.basis and other.record.state == "succeeded" and subject(other.node.op) == action:
-                    yield run.id, other.id, other.record.basis
+    pending = [run.id for run in islice(earlier, _RUNS_BACK)]
+    for id in islice(pending, 2 * _RUNS_BACK):
+        with suppress(HeadraceError):  # it has expired
+            rows = [other for other in Snapshot(link, id).rows if subject(other.node.op) == action]
+            for other in rows:
+                if other.record.basis and other.record.state == "succeeded":
+                    yield id, other.id, other.record.basis
+            # A hit doesn't record what its key was made of. The run that computed it did, however long ago.
+            served = _entries(link, [other.record.dispatch for other in rows if other.record.cached])
+            pending += sorted({entry.run for entry in served.values()} - {*pending, snapshot.origin.run})
+
+
+def _entries(link: Link, keys: Iterable[str]) -> dict[str, Entry]:
+    return link.patiently(ResultCache(link.store, link.blobs).read, keys)
 
 
 def _code_changes(link: Link, new: str, old: str) -> list[str]:

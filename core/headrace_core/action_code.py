@@ -1,45 +1,126 @@
-"""The identity of a cached action in this process: everything in its dispatch keys but its arguments and files."""
+"""The identity of cached actions in this process: everything in their dispatch keys but arguments and files."""
 
 import sys
-from typing import Any
+from collections.abc import Iterable
+from copy import deepcopy
+from functools import partial
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
+from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import fingerprint
+from headrace_core.fingerprint.tracking import UNKNOWN, Taken, Tracked, not_cached
 from headrace_core.flow.action import Action
 from headrace_core.flow.registry import Registry
 from headrace_core.plan import Environment, Material, dispatch_base, tagged_hash
 from headrace_core.records import Code
 from headrace_core.values import CODEC_VERSION, canonical
+from headrace_core.values.records import Shape
+
+__all__ = ["UNKNOWN", "ActionCode", "AppCode", "class_title"]
 
 
-class ActionCode:
+class ActionCode(Tracked):
+    """A class can reach an action in its values alone, with no annotation to name it. Each of those is tracked by
+    itself, under a label that means the same in every process."""
+
     def __init__(self, action: Action[..., Any]) -> None:
-        """Raises `unfingerprintable` if the action uses a global that has no identity."""
-        app, op = action.app, action.usage.op
+        self._declared = action
+        self._classes: dict[type, Tracked] = {}
         ignore = action.cache.ignore if action.cache else ()
+        super().__init__(action.name, self._take_action, ignore, action.app.values.registered)
+
+    def beyond(self, met: Iterable[Shape]) -> dict[str, Tracked]:
+        """By label, those of the classes in some values that the action's own fingerprint doesn't cover."""
+        prints = self.taken.prints
+        return {
+            f"{self._action}\n{shape.kind:d}\n{shape.name}": self.tracked(shape.cls)
+            for shape in met
+            if not any(shape.cls in each.classes for each in prints)
+        }
+
+    def tracked(self, cls: type) -> Tracked:
+        if cls not in self._classes:
+            with self._lock:
+                tracked = Tracked(self._action, partial(self._take_class, cls), self._ignore, self._codecs)
+                if self._classes.setdefault(cls, tracked) is tracked and tracked.refusal:
+                    not_cached(self._action, str(tracked.refusal))
+        return self._classes[cls]
+
+    def _take_class(self, cls: type) -> Taken:
+        taken = fingerprint(cls, ignore=self._ignore, codecs=self._codecs)
+        return Taken(Code(taken.digest[:32], taken.parts), [taken], taken.current)
+
+    def _take_action(self) -> Taken:
+        action, codecs = self._declared, self._codecs
+        app, op, known = action.app, action.usage.op, len(codecs)
+        declared = deepcopy(app.environment)
         # A declaration has the defaults and the annotations; an implementation may repeat neither.
         functions = dict.fromkeys([action.declaration, action.fn])
-        self._prints = [fingerprint(fn, ignore=ignore, codecs=app.values.registered) for fn in functions]
+        prints = [fingerprint(fn, ignore=self._ignore, codecs=codecs) for fn in functions]
         python = f"{sys.version_info.major}.{sys.version_info.minor}"
-        body = {"action": op.action, "version": op.version, "code": [each.digest for each in self._prints]}
+        body = {"action": op.action, "version": op.version, "code": [each.digest for each in prints]}
         material = Material(body, nondeterministic=op.nondeterministic, capabilities=op.capabilities)
-        environment = Environment({"python": python, "codec": CODEC_VERSION, "app": app.environment})
+        environment = Environment({"python": python, "codec": CODEC_VERSION, "app": declared})
         settings = {
             "`version`": op.version,
             "`capabilities`": op.capabilities,
             "`nondeterministic`": op.nondeterministic,
             "the Python version": python,
-            **{f"environment `{name}`": value for name, value in app.environment.items()},
+            **{f"environment `{name}`": value for name, value in declared.items()},
         }
         parts = {name: tagged_hash("part", canonical(value))[:12] for name, value in settings.items()}
-        for each in self._prints:
+        for each in prints:
             parts |= {name: parts.get(name, "") + digest for name, digest in each.parts.items()}
-        self.code = Code(dispatch_base(material, environment).hex(), parts)
+        first, last = prints[0].current, prints[-1].current
 
-    def current(self) -> bool:
-        """Whether all that the action can reach is still as it was."""
-        return all(each.current() for each in self._prints)
+        def holds() -> bool:
+            return first() and (len(prints) == 1 or last()) and len(codecs) == known and app.environment == declared
+
+        return Taken(Code(dispatch_base(material, environment).hex(), parts), prints, holds)
 
 
-def cached_code(app: Registry) -> dict[str, ActionCode]:
-    """The identities of the cached actions that this process implements."""
-    return {name: ActionCode(action) for name, action in app.actions.items() if action.cache and action.implementation}
+class AppCode:
+    """The identities of an app's cached actions, each taken when first asked for."""
+
+    _latest: ClassVar[WeakValueDictionary[int, "AppCode"]] = WeakValueDictionary()
+
+    def __init__(self, app: Registry) -> None:
+        self._app = app
+        self._actions: dict[str, ActionCode] = {}
+        self._latest[id(app)] = self
+
+    @classmethod
+    def shared(cls, app: Registry) -> "AppCode":
+        """Those of the worker in this process, if there is one."""
+        return cls._latest.get(id(app)) or cls(app)
+
+    def get(self, name: str) -> ActionCode | None:
+        """`None` unless this process implements the action, and caches it."""
+        if (found := self._actions.get(name)) is not None:
+            return found
+        action = self._app.actions.get(name)
+        if action and action.cache and action.implementation:
+            return self._actions.setdefault(name, ActionCode(action))
+        return None
+
+    def take_all(self) -> dict[str, ActionCode]:
+        return {name: found for name in list(self._app.actions) if (found := self.get(name))}
+
+    def code(self, action: str) -> Code:
+        return found.now() if (found := self.get(action)) else UNKNOWN
+
+    def class_digest(self, label: str) -> str | None:
+        """`None` if this process doesn't know the class, and empty if it can't vouch for it."""
+        action, kind, name = label.rsplit("\n", 2)
+        found = self.get(action)
+        try:
+            shape = found and self._app.values.registry.find(int(kind), name)
+        except HeadraceError:  # two classes have the name
+            return ""
+        return found.tracked(shape.cls).now().fingerprint if found and shape else None
+
+
+def class_title(label: str) -> str:
+    module, _, name = label.rpartition("\n")[2].partition(":")
+    return f"class `{name}` of module `{module}`"

@@ -1,95 +1,87 @@
-"""Answers the machine's cache look-ups, under the code that the workers agree on."""
+"""Answers the machine's cache look-ups, under the code that the workers agree on, and publishes its results."""
 
-from collections import defaultdict
-from contextlib import suppress
 from functools import partial
 
-from headrace_broker.cache import ResultCache
-from headrace_broker.fleet import live_members
+from msgspec.structs import replace
+
+from headrace_broker.cache import Entry, ResultCache, describe
 from headrace_broker.store import Store
-from headrace_core import names
-from headrace_core.action_code import ActionCode
-from headrace_core.errors import HeadraceError
 from headrace_core.flow.registry import Registry
 from headrace_core.packing import pack
 from headrace_core.plan import dispatch_from
-from headrace_core.records import CODE, Code
+from headrace_core.records import Code
+from headrace_scheduler.agreement import Agreement, Poll
 from headrace_scheduler.machine import calls, nodes, rounds
 from headrace_scheduler.machine.calls import call_of
 from headrace_scheduler.machine.step import Answer, Lookup, Step
 
+_PLAIN = pack((None, None))
+
 
 class Lookups:
     def __init__(self, app: Registry, store: Store, cache: ResultCache) -> None:
-        self._store = store
         self._cache = cache
-        self._own: dict[str, ActionCode] = {}
-        for name, action in app.actions.items():
-            if action.cache and action.implementation:
-                with suppress(HeadraceError):  # a worker refuses to start on this, and says why
-                    self._own[name] = ActionCode(action)
+        self.poll = Poll(app, store)
 
     def answer(self, step: Step) -> None:
         """A hit lets further nodes ask, so this goes on until none does."""
         if not step.lookups:
             return
-        # Read for each commit: a worker with new code may have joined a moment ago.
-        codes = self._agreed()
+        self.poll.refresh()
+        missed: dict[str, Code] = {}
         while lookups := step.lookups:
             step.lookups = []
-            found = [codes.get(call_of(lookup.cell).action) for lookup in lookups]
-            keys = [_key(lookup, code) if code else "" for lookup, code in zip(lookups, found, strict=True)]
-            wanted = list(dict.fromkeys(filter(None, keys)))
-            hits = dict(zip(wanted, self._cache.fetch(wanted, step.now), strict=True))
-            for lookup, code, key in zip(lookups, found, keys, strict=True):
-                if hit := hits.get(key):
+            agreements = [self.poll.on(call_of(lookup.cell)) for lookup in lookups]
+            keys = [_key(lookup, each.code.fingerprint) for lookup, each in zip(lookups, agreements, strict=True)]
+            entries = self._cache.read(filter(None, keys))
+            for lookup, agreement, key in zip(lookups, agreements, keys, strict=True):
+                code, hit = agreement.code, entries.get(key)
+                if hit and self._serves(hit, lookup, agreement, step.now):
                     self._cache.touch(step.batch, key, hit, step.now)
-                elif code:
-                    self._describe(code, step)
-                answer = Answer(lookup, code.fingerprint if code else "", key, hit)
+                else:
+                    hit, missed[code.fingerprint] = None, code
+                answer = Answer(lookup, code.fingerprint, key, hit)
                 nodes.guarded(partial(calls.looked_up, answer), lookup.run, lookup.cell, step)
             for run in dict.fromkeys(lookup.run for lookup in lookups):
                 rounds.advance(run, step)
+        describe(step.batch, missed.values(), step.now)
 
     def publish(self, step: Step) -> None:
-        """The first result under a key stays."""
+        """The first result under a key stays, for as long as it could be served in the second one's place."""
         if not step.results:
             return
-        keys = list(step.results)
-        for key, old in zip(keys, self._cache.fetch(keys, step.now), strict=True):
-            entry = step.results[key]
-            if old is None:
-                self._cache.put(step.batch, key, entry, step.now)
-            elif (old.value, old.changes) != (entry.value, entry.changes) and not entry.nondeterministic:
-                details: dict[str, object] = {"action": entry.action, "key": key, "code": "nondeterministic_result"}
-                step.log.append(("a second, different result for one cache key", details))
+        earlier = self._cache.read(step.results)
+        for key, entry in step.results.items():
+            old = earlier.get(key)
+            if old and old.classes != entry.classes:
+                changed = [label for label, digest in entry.classes.items() if old.classes.get(label) != digest]
+                entry = replace(entry, outdated=tuple(changed))
+            elif old and old.is_fresh(step.now, entry.expires - entry.created):
+                if (old.value, old.changes) != (entry.value, entry.changes) and not entry.nondeterministic:
+                    details: dict[str, object] = {"action": entry.action, "key": key, "code": "nondeterministic_result"}
+                    step.log.append(("a second, different result for one cache key", details))
+                if self._cache.is_whole(old):
+                    continue
+            self._cache.put(step.batch, key, entry, old)
 
-    def _agreed(self) -> dict[str, Code]:
-        """An action is left out, and so bypasses the cache, while its workers disagree."""
-        advertised: defaultdict[str, dict[str, Code]] = defaultdict(dict)
-        for advert in live_members(self._store).values():
-            for action, code in advert.code.items():
-                advertised[action][code.fingerprint] = code
-        agreed = {action: next(iter(codes.values())) for action, codes in advertised.items() if len(codes) == 1}
-        for action, own in self._own.items():
-            if action not in advertised:
-                agreed[action] = own.code
-            if agreed.get(action) == own.code and not own.current():
-                del agreed[action]
-        return {action: code for action, code in agreed.items() if code.fingerprint}
-
-    @staticmethod
-    def _describe(code: Code, step: Step) -> None:
-        """Keep what a fingerprint was made of, for `why`."""
-        record = names.code_record(code.fingerprint)
-        if record not in step.batch.puts:
-            step.batch.puts[record][CODE] = pack(code)
+    def _serves(self, entry: Entry, lookup: Lookup, agreement: Agreement, now: float) -> bool:
+        reuse = call_of(lookup.cell).cache
+        return (
+            reuse is not None
+            and entry.is_fresh(now, reuse.ttl)
+            and (not entry.classes or agreement.accepts(entry.classes))
+            and (not entry.blobs or self._cache.is_whole(entry))
+        )
 
 
-def _key(lookup: Lookup, code: Code) -> str:
+def _key(lookup: Lookup, fingerprint: str) -> str:
+    if not fingerprint:
+        return ""
     run, cell, arguments, reads = lookup
     reuse, files = call_of(cell).cache, cell.node.files
+    if not files and reuse and reuse.scope == "app":
+        return dispatch_from(bytes.fromhex(fingerprint), (_PLAIN, arguments))
     scope = {"flow": run.origin.flow, "run": run.origin.secret}.get(reuse.scope) if reuse else None
     setting = pack((scope, files and files.effects))
     digests = {path: f"{file.digest}{'x' * file.executable}" for path, file in reads.items()}
-    return dispatch_from(bytes.fromhex(code.fingerprint), (setting, arguments), digests)
+    return dispatch_from(bytes.fromhex(fingerprint), (setting, arguments), digests)

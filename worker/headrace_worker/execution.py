@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from headrace_broker.blobs import Blobs
 from headrace_core import names
-from headrace_core.action_code import ActionCode, cached_code
+from headrace_core.action_code import AppCode
 from headrace_core.context import current_context
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure, failure_of
@@ -24,9 +24,11 @@ from headrace_core.flow.registry import Registry
 from headrace_core.messages import Done, Failed, Returned, Task
 from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
+from headrace_core.values.records import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempt import Admit, Attempt, Ending, Offload, Wait
 from headrace_worker.merging import merge
+from headrace_worker.vouching import Voucher
 from headrace_worker.workspaces import Folder
 
 Final = Done | Failed | Returned
@@ -41,11 +43,23 @@ class Executor:
         self._blobs = blobs
         self.overrides: dict[str, Callable[..., Any]] = {}
         """Fakes, by action. Their results are never cached."""
+        self.labels: set[str] = set()
+        """Of the classes that its results depend on, beyond the fingerprints of their actions."""
+        self._vouchers: dict[Attempt, Voucher] = {}
+
+    @cached_property
+    def identities(self) -> AppCode:
+        """Taken on first use, so read it once the start hooks have run."""
+        return AppCode(self._app)
 
     @property
     def code(self) -> dict[str, Code]:
-        """Taken on first use, so read it once the start hooks have run. Raises `unfingerprintable`."""
-        return {name: identity.code for name, identity in self._identities.items()}
+        """As it is now. Raises `unfingerprintable` for an action that never had an identity."""
+        identities = self.identities.take_all()
+        for identity in identities.values():
+            if identity.refusal:
+                raise identity.refusal
+        return {name: identity.now() for name, identity in identities.items()}
 
     @property
     def actions(self) -> list[Action[..., Any]]:
@@ -85,6 +99,8 @@ class Executor:
             return self._failed(attempt, error)
         finally:
             current_context.reset(token)
+            if task.fingerprint:
+                self._vouchers.pop(attempt, None)
             if attempt.folder:
                 attempt.folder.remove()
 
@@ -110,12 +126,10 @@ class Executor:
         except BaseException as error:
             return self._failed(attempt, error)
         finally:
+            if task.fingerprint:
+                self._vouchers.pop(attempt, None)
             if attempt.folder:
                 await offload(attempt.folder.remove)
-
-    @cached_property
-    def _identities(self) -> dict[str, ActionCode]:
-        return cached_code(self._app)
 
     def _prepare(self, attempt: Attempt) -> Callable[[], Any]:
         task = attempt.task
@@ -129,7 +143,7 @@ class Executor:
         if task.role == "undo" and action.compensation is None:
             return lambda: None
         decode = self._app.values.decode
-        arguments = decode(task.arguments, load)
+        arguments = self._vouched_arguments(attempt, load) if task.fingerprint else decode(task.arguments, load)
         if task.files:
             attempt.folder = folder = Folder()
             attempt.patiently(folder.lay_out, task.files.effects, unstow_files(task.files.reads, load), self._blobs)
@@ -137,9 +151,17 @@ class Executor:
             result = decode(task.result, load) if task.result else None
             return partial(action.signature.call, action.compensation, arguments, result)
         fake = self.overrides.get(task.action)
-        if task.fingerprint and fake is None and (identity := self._identities.get(task.action)):
-            attempt.cacheable = identity.code.fingerprint == task.fingerprint and identity.current()
         return partial(action.signature.call, action.fn if fake is None else fake, arguments)
+
+    def _vouched_arguments(self, attempt: Attempt, load: Callable[[str], bytes]) -> Any:
+        task, met = attempt.task, set[Shape]()
+        identity = None if task.action in self.overrides else self.identities.get(task.action)
+        code = identity and identity.now()
+        arguments = self._app.values.decode(task.arguments, load, met)
+        if identity and code and code.fingerprint == task.fingerprint:
+            voucher = self._vouchers[attempt] = Voucher(identity, code)
+            voucher.note(met)
+        return arguments
 
     def _merge(self, attempt: Attempt, action: Action[..., Any], load: Callable[[str], bytes]) -> None:
         self._record(attempt, merge(action, attempt.task.arguments, load, partial(attempt.patiently, self._blobs.put)))
@@ -150,7 +172,13 @@ class Executor:
             return self._app.values.encode(None)
         where = f"the result of {task.action}"
         self._app.actions[task.action].signature.result.check(value, where, "invalid_result")
-        return self._app.values.encode(value, where)
+        if not task.fingerprint or (voucher := self._vouchers.get(attempt)) is None:
+            return self._app.values.encode(value, where)
+        # A library may have made the result, so that nothing else ties the action to its type's codec.
+        met = set[Shape]()
+        data = self._app.values.encode(value, where, met)
+        voucher.note(met)
+        return data
 
     def _done(self, attempt: Attempt, data: bytes) -> Done | Failed:
         if attempt.interrupted:
@@ -163,8 +191,12 @@ class Executor:
         if len(data) > INLINE_BYTES:
             data = self._keep(attempt, data)
         # An action that was told to stop may have returned part of its answer.
-        cacheable = attempt.cacheable and not (notes or attempt.cancelled) and self._identities[task.action].current()
-        return Done(task.run, task.id, data, monotonic() - attempt.began, cacheable, attempt.changes, notes)
+        voucher = self._vouchers.get(attempt) if task.fingerprint and not (notes or attempt.cancelled) else None
+        classes = voucher.classes() if voucher else None
+        if classes:
+            self.labels.update(classes)
+        seconds = monotonic() - attempt.began
+        return Done(task.run, task.id, data, seconds, classes is not None, attempt.changes, notes, classes or None)
 
     def _record(self, attempt: Attempt, changes: Changes) -> None:
         attempt.holds |= {file.digest for file in changes.values() if file}

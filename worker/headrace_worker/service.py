@@ -8,6 +8,7 @@ from collections import defaultdict
 from contextlib import ExitStack, suppress
 from inspect import iscoroutinefunction
 from queue import Empty, SimpleQueue
+from typing import cast
 
 from headrace_broker import fleet
 from headrace_broker.blobs import Blobs
@@ -26,6 +27,7 @@ from headrace_worker.housekeeping import Housekeeper
 from headrace_worker.settings import EVERY_QUEUE, WorkerSettings
 from headrace_worker.tether import Tether
 from headrace_worker.threads import Threads
+from headrace_worker.vouching import Herald, ReviewingStore
 
 __all__ = ["Worker", "WorkerSettings"]
 
@@ -48,7 +50,10 @@ class Worker:
         self._app = app
         self._store = store
         self._settings = settings
-        self._claims = Claims(store, self.member, settings.max_tasks)
+        self._herald: Herald | None = None
+        self._lease: fleet.Lease | None = None
+        self._advertising = threading.Lock()
+        self._claims = Claims(cast(Store, ReviewingStore(store, self._review_code)), self.member, settings.max_tasks)
         self._stops: SimpleQueue[None] = SimpleQueue()
         """Unlike an event, it may be used by a signal handler that interrupts its reader."""
         self._abandon_at = float("inf")
@@ -69,7 +74,9 @@ class Worker:
             self._open_intakes(host, events)
             for intake in claims.intakes:
                 stack.callback(intake.close)
-            lease = stack.enter_context(fleet.Lease(self._store, self.member, self._advert()))
+            herald = self._take_code()
+            self._lease = stack.enter_context(fleet.Lease(self._store, self.member, self._advert()))
+            stack.callback(self._stop_advertising)
             stack.enter_context(Housekeeper(claims, self._review, self._give_up))
             stack.callback(host.stop)
             stack.callback(self._drain)
@@ -83,9 +90,10 @@ class Worker:
             self.ready.set()
             while not claims.draining:
                 self._beat()
-                if EVERY_QUEUE in self._settings.queues:
-                    with suppress(HeadraceError):  # The intakes log an outage.
-                        self._discover_lanes(lease)
+                with suppress(HeadraceError):  # The intakes log an outage.
+                    herald.learn()
+                    if EVERY_QUEUE in self._settings.queues:
+                        self._discover_lanes()
                 with suppress(Empty):
                     self._stops.get(timeout=_LOOK_SECONDS)
         claims.log.info("worker stopped")
@@ -120,9 +128,31 @@ class Worker:
         intakes = self._claims.intakes
         lanes = tuple(lane for intake in intakes for lane in intake.lanes)
         slots = sum(intake.slots for intake in intakes)
-        return fleet.advertise("worker", lanes=lanes, slots=slots, code=self.executor.code)
+        code, classes = (self._herald.code, self._herald.classes) if self._herald else ({}, {})
+        return fleet.advertise("worker", lanes=lanes, slots=slots, code=code, classes=classes)
 
-    def _discover_lanes(self, lease: fleet.Lease) -> None:
+    def _advertise(self) -> None:
+        with self._advertising:
+            if self._lease:
+                self._lease.advertise(self._advert())
+
+    def _stop_advertising(self) -> None:
+        """An advert that came after the end of the lease would start another."""
+        with self._advertising:
+            self._lease = None
+
+    def _take_code(self) -> Herald:
+        executor = self.executor
+        _ = executor.code  # refuses an action that has no identity
+        self._herald = Herald(self._store, executor.identities, executor.labels, self._advertise)
+        self._herald.learn()
+        return self._herald
+
+    def _review_code(self) -> None:
+        if self._herald:
+            self._herald.review()
+
+    def _discover_lanes(self) -> None:
         """A call may name any queue while its flow is planned, so the store is the only one to know them all."""
         waiting = self._store.lanes()
         queues = set(map(names.queue_of, waiting))
@@ -135,7 +165,7 @@ class Worker:
                 intake.rouse()
                 grown = True
         if grown:
-            lease.advertise(self._advert())
+            self._advertise()
 
     def _beat(self) -> None:
         if self._claims.tether:

@@ -8,6 +8,7 @@ from types import MappingProxyType, MethodType
 from typing import Any
 
 from headrace_core.fingerprint.graph import Blame, Node, digests
+from headrace_core.fingerprint.names import LRU_WRAPPER
 from headrace_core.fingerprint.objects import describe
 from headrace_core.fingerprint.origin import STDLIB, library_of
 from headrace_core.fingerprint.subclasses import link_subclasses
@@ -22,6 +23,10 @@ class Fingerprint:
     digest: str
     parts: dict[str, str]
     """For each helper, class, constant and library, a short digest of its own content."""
+    classes: frozenset[type] = field(repr=False, compare=False)
+    """Those that the digest covers."""
+    memos: tuple[Any, ...] = field(repr=False, compare=False)
+    """The `lru_cache` wrappers that it covers, whose contents it doesn't."""
     _watch: Watch = field(repr=False, compare=False)
 
     def current(self) -> bool:
@@ -49,7 +54,8 @@ def fingerprint(
         _add_subclasses(walk)
         if not walk.imported:
             _add_docstrings(walk)
-            return Fingerprint(*digests(root), walk.watch)
+            classes = frozenset(walk.met(type))
+            return Fingerprint(*digests(root), classes, tuple(walk.met(LRU_WRAPPER)), walk.watch)
 
 
 def changed_parts(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

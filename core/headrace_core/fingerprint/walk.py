@@ -63,6 +63,9 @@ class Walk:
         key = object() if alias else (id(value), blame is None)
         parent.add(self.node(key, lambda node: self.describe(self, node, value), blame))
 
+    def met(self, kind: type) -> list[Any]:
+        return list({id(value): value for value in self._alive if issubclass(type(value), kind)}.values())
+
     def finish(self) -> None:
         while self._pending:
             self._pending.popleft()()

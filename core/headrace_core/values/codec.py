@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from headrace_core.values.places import Fault
 from headrace_core.values.reader import Load, read
+from headrace_core.values.records import Shape
 from headrace_core.values.registry import Convert, Registry
 from headrace_core.values.wire import INLINE_BYTES, map_header, packers
 from headrace_core.values.writer import HOLE, Writer
@@ -46,18 +47,18 @@ class Codec:
         """Note the classes that an annotation can reach, so that they can be decoded wherever they were defined."""
         self.registry.learn(annotation)
 
-    def encode(self, value: Any, where: str = "the value") -> bytes:
-        """`where` starts the message of a refusal."""
+    def encode(self, value: Any, where: str = "the value", met: set[Shape] | None = None) -> bytes:
+        """`where` starts the message of a refusal. `met` gathers the classes that are stored by name."""
         if _quick(value):
             return packers.pack(value)
         try:
-            return Writer(self.registry).encode(value)
+            return Writer(self.registry, None, met).encode(value)
         except Fault as fault:
             raise fault.refusal(where) from fault.__cause__
 
-    def decode(self, data: bytes, load: Load | None = None) -> Any:
+    def decode(self, data: bytes, load: Load | None = None, met: set[Shape] | None = None) -> Any:
         """`load` gives the bytes stored under a digest. Whatever it raises passes through."""
-        return read(data, self.registry, self.lenient, load)
+        return read(data, self.registry, self.lenient, load, met)
 
     def template(self, value: Any, hole: type[H], where: str = "the value") -> tuple[tuple[bytes, ...], list[H]]:
         """Encode around the instances of `hole`: gives n + 1 fragments for `fill`, and the n holes in order."""

@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.records import Record
+from headrace_core.values.records import Record, Shape
 from headrace_core.values.registry import Registry
 from headrace_core.values.standard import STANDARD
 from headrace_core.values.wire import Kind, blob_digest, damaged, scanner, tag
@@ -43,7 +43,9 @@ def _stop(code: int, data: bytes) -> None:
     raise _Tagged
 
 
-def read(data: bytes, registry: Registry, lenient: bool, load: Load | None, depth: int = 0) -> Any:
+def read(
+    data: bytes, registry: Registry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int = 0
+) -> Any:
     try:
         if len(data) > _TRUSTED_BYTES:
             scanner(data).skip()
@@ -52,7 +54,7 @@ def read(data: bytes, registry: Registry, lenient: bool, load: Load | None, dept
             return msgpack.unpackb(data, ext_hook=_stop, strict_map_key=False, unicode_errors="surrogatepass")
         except _Tagged:
             pass
-        return _Reader(registry, lenient, load, depth).read(data)
+        return _Reader(registry, lenient, load, met, depth).read(data)
     except HeadraceError:
         raise
     except _LoadFailed as carrier:
@@ -65,12 +67,15 @@ def read(data: bytes, registry: Registry, lenient: bool, load: Load | None, dept
 
 
 class _Reader:
-    __slots__ = ("_depth", "_lenient", "_load", "_registry", "_tags", "_unused")
+    __slots__ = ("_depth", "_lenient", "_load", "_met", "_registry", "_tags", "_unused")
 
-    def __init__(self, registry: Registry, lenient: bool, load: Load | None, depth: int) -> None:
+    def __init__(
+        self, registry: Registry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int
+    ) -> None:
         self._registry = registry
         self._lenient = lenient
         self._load = load
+        self._met = met
         self._depth = depth
         self._tags: dict[tuple[int, bytes], _Tag] = {}
         self._unused = 0
@@ -104,6 +109,8 @@ class _Reader:
             raise damaged(f"the unknown tag {data.hex()}")
         name = data.decode()
         if (shape := self._registry.find(kind, name)) is not None:
+            if self._met is not None:
+                self._met.add(shape)
             return shape.build
         if not self._lenient:
             fix = (
@@ -126,4 +133,4 @@ class _Reader:
             data = self._load(digest)
         except Exception as error:
             raise _LoadFailed(error) from None
-        return read(data, self._registry, self._lenient, self._load, self._depth + 1)
+        return read(data, self._registry, self._lenient, self._load, self._met, self._depth + 1)

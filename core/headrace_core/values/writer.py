@@ -88,11 +88,12 @@ def _only(cls: type, level: list[Any], types: set[type]) -> list[Any]:
 class Writer:
     """Used once. A depth is the number of containers around a value."""
 
-    __slots__ = ("_hole", "_open", "_registry", "_repeats", "holes", "pack")
+    __slots__ = ("_hole", "_met", "_open", "_registry", "_repeats", "holes", "pack")
 
-    def __init__(self, registry: Registry, hole: type | None = None) -> None:
+    def __init__(self, registry: Registry, hole: type | None = None, met: set[Shape] | None = None) -> None:
         self._registry = registry
         self._hole = hole
+        self._met = met
         self.holes: list[Any] = []
         self.pack = packers.pack
         self._open: set[int] = set()
@@ -166,6 +167,8 @@ class Writer:
             shape = self._registry.shape(cls)
             if shape is None:
                 raise _unencodable(cls)
+        if self._met is not None:
+            self._met.add(shape)
         if shape.kind in _CONVERTED:
             return shape.tag, self._convert(shape, value), self._converted
         return shape.tag, shape.lower(value), self._member if shape.kind is Kind.ENUM else self.fields

@@ -14,4 +14,16 @@ def cache_entry(op: Call, event: Done, expires: float, step: Step) -> Entry:
         blobs.update(blobs_in(event.changes))
         blobs.update((file.digest, file.size) for file in unstow_files(event.changes, step.host.load).values() if file)
     size = len(event.value) + len(event.changes) + sum(blobs.values())
-    return Entry(op.action, event.value, event.changes, tuple(blobs), size, expires, op.nondeterministic)
+    return Entry(
+        op.action,
+        event.value,
+        event.changes,
+        tuple(blobs),
+        size,
+        created=step.now,
+        expires=expires,
+        run=event.run,
+        classes=event.classes or {},
+        nondeterministic=op.nondeterministic,
+        private=op.cache is not None and op.cache.scope == "run",
+    )

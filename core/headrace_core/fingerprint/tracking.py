@@ -1,0 +1,115 @@
+"""An identity that stays true while the process changes around it."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from time import monotonic
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from headrace_core.fingerprint.api import Fingerprint, changed_parts, fingerprint
+from headrace_core.fingerprint.walk import Codecs
+from headrace_core.logs import logger
+from headrace_core.records import Code
+
+UNKNOWN = Code("", {})
+"""Stands for code that can't be vouched for."""
+
+# Taking a fingerprint costs far more than checking one, and results under so short-lived a key would never be hit.
+_RESTLESS_CHANGES = 16
+_RESTLESS_SECONDS = 60.0
+
+_filled_under: WeakKeyDictionary[Any, dict[frozenset[str], str]] = WeakKeyDictionary()
+"""For each `lru_cache`, the fingerprint that its contents were computed under: empty if there were several."""
+
+
+class Taken(NamedTuple):
+    code: Code
+    prints: Sequence[Fingerprint]
+    holds: Callable[[], bool]
+    """Whether taking it again would be sure to give the same."""
+
+
+class Tracked:
+    """It may be shared between threads."""
+
+    def __init__(self, action: str, take: Callable[[], Taken], ignore: Collection[str], codecs: Codecs) -> None:
+        self._action = action
+        self._take = take
+        self._ignore = frozenset(ignore)
+        self._codecs = codecs
+        self._lock = threading.RLock()
+        self._changes: deque[float] = deque(maxlen=_RESTLESS_CHANGES)
+        self._complaint = ""
+        self.history: deque[str] = deque(maxlen=4 * _RESTLESS_CHANGES)
+        """The latest fingerprints that it has had."""
+        self.refusal: Exception | None = None
+        """Why it never had one."""
+        try:
+            self.taken = self._vetted(take())
+        except Exception as error:
+            self.refusal, self.taken = error, Taken(UNKNOWN, (), lambda: True)
+
+    def now(self) -> Code:
+        """The same object for as long as the fingerprint is the same."""
+        taken = self.taken
+        if taken.holds():
+            return taken.code
+        with self._lock:
+            if self.taken is taken or not self.taken.holds():
+                self.taken = self._again(self.taken)
+            return self.taken.code
+
+    def _again(self, old: Taken) -> Taken:
+        try:
+            new = self._take()
+            if new.code.fingerprint == old.code.fingerprint:
+                return self._vetted(new._replace(code=old.code))
+            changes = "; ".join(changed_parts(old.code.parts, new.code.parts)[:5]) if old.code.parts else "it changed"
+            self._changes.append(now := monotonic())
+            if self._ignore and old.code.fingerprint:
+                why = f"{changes}, and what it ignores may hold results from before. Restart the process."
+                return self._lost(old, why)
+            if len(self._changes) == _RESTLESS_CHANGES and now - self._changes[0] < _RESTLESS_SECONDS:
+                why = f"it keeps changing ({changes}). If that doesn't affect its result, use `Cache(ignore=...)`."
+                return self._lost(old, why)
+            return self._vetted(new)
+        except Exception as error:  # Besides a refusal: another thread may be changing what is being read.
+            lost = self._lost(old, str(error))
+            # What a mock has replaced is soon put back.
+            return lost._replace(holds=lambda: not old.holds()) if old.code.fingerprint and not self._ignore else lost
+
+    def _lost(self, old: Taken, why: str) -> Taken:
+        """From here on, nothing is known of what the action's `lru_cache` helpers are filled under."""
+        for each in old.prints:
+            for memo in each.memos:
+                _filled_under.setdefault(memo, {})[self._ignore] = ""
+        return self._suspended(why, lambda: True)
+
+    def _vetted(self, taken: Taken) -> Taken:
+        """A result computed from what an `lru_cache` kept of older code would be wrong for every other process."""
+        if stale := [memo for each in taken.prints for memo in each.memos if self._is_stale(memo)]:
+            name = getattr(stale[0], "__name__", "a helper")
+            why = f"`{name}` remembers results from before something that it uses changed. Call its `cache_clear()`."
+            return self._suspended(why, lambda: taken.holds() and all(memo.cache_info().currsize for memo in stale))
+        if taken.code.fingerprint not in self.history:
+            self.history.append(taken.code.fingerprint)
+        self._complaint = ""
+        return taken
+
+    def _is_stale(self, memo: Any) -> bool:
+        digest = fingerprint(memo, ignore=self._ignore, codecs=self._codecs).digest
+        known = _filled_under.setdefault(memo, {})
+        stale = known.get(self._ignore, digest) != digest and memo.cache_info().currsize > 0
+        known[self._ignore] = "" if stale else digest
+        return stale
+
+    def _suspended(self, why: str, lasts: Callable[[], bool]) -> Taken:
+        if why != self._complaint:
+            self._complaint = why
+            not_cached(self._action, why)
+        return Taken(UNKNOWN, (), lasts)
+
+
+def not_cached(action: str, why: str) -> None:
+    logger().warning("action is not being cached", action=action, reason=why)

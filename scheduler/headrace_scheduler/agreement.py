@@ -1,0 +1,97 @@
+"""Which code would run an action now, going by what the live workers advertise."""
+
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import NamedTuple
+
+from headrace_broker.fleet import LEASE_SECONDS
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.action_code import UNKNOWN, AppCode
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import Call
+from headrace_core.flow.registry import Registry
+from headrace_core.records import Code, unpack_advert
+
+
+class _Worker:
+    def __init__(self, member: str, data: bytes) -> None:
+        self.member = member
+        self.data = data
+        self._advert = advert = unpack_advert(data)
+        self.lanes = frozenset(advert.lanes)
+        self.actions = frozenset(map(names.action_of, advert.lanes))
+        self.is_here = (advert.pid, advert.host) == (os.getpid(), socket.gethostname())
+
+    def code(self, action: str) -> Code:
+        return self._advert.code.get(action, UNKNOWN)
+
+    def class_digest(self, label: str) -> str | None:
+        return self._advert.classes.get(label)
+
+
+class Agreement(NamedTuple):
+    code: Code
+    """`UNKNOWN` while the witnesses disagree, which bypasses the cache."""
+    witnesses: list[_Worker | AppCode]
+    classes: dict[str, str]
+
+    def accepts(self, classes: Mapping[str, str]) -> bool:
+        """Whether some witness has each of these classes as given, and none has it otherwise."""
+        for label in classes.keys() - self.classes.keys():
+            digests = {witness.class_digest(label) for witness in self.witnesses} - {None}
+            self.classes[label] = (digests.pop() if len(digests) == 1 else None) or ""
+        return classes.items() <= self.classes.items()
+
+
+class Poll:
+    def __init__(self, app: Registry, store: Store) -> None:
+        self._app = app
+        self._store = store
+        self._own = AppCode.shared(app)
+        self._workers: dict[str, _Worker] = {}
+        self._agreed: dict[tuple[str, str], Agreement] = {}
+        self._doubt_ends = monotonic() + LEASE_SECONDS
+        self.doubted: set[str] = set()
+        """The workers that were listed when this process started. The deploy that started it may have killed them,
+        so until their leases would have run out, their word counts only where it matches this process's own."""
+        self._own.take_all()  # now, before an installer can change what the disk says of the libraries loaded
+        with suppress(HeadraceError):  # the scheduler's own loop reports an outage
+            self.doubted = {member.id for member in store.members()}
+
+    def refresh(self) -> None:
+        """Call for each commit: a worker with new code may have joined a moment ago."""
+        known, self._workers, self._agreed = self._workers, {}, {}
+        for member, data, alive in self._store.members():
+            if alive and not member.startswith("scheduler"):
+                worker = known.get(member)
+                self._workers[member] = worker if worker and worker.data == data else _Worker(member, data)
+        self._own = AppCode.shared(self._app)
+        if self.doubted and monotonic() > self._doubt_ends:
+            self.doubted = set()
+
+    def on(self, op: Call) -> Agreement:
+        if (agreement := self._agreed.get((op.action, op.queue))) is None:
+            witnesses = self._witnesses(op)
+            first, *others = (witness.code(op.action) for witness in witnesses)
+            agreed = all(other.fingerprint == first.fingerprint for other in others)
+            agreement = self._agreed[op.action, op.queue] = Agreement(first if agreed else UNKNOWN, witnesses, {})
+        return agreement
+
+    def _witnesses(self, op: Call) -> list[_Worker | AppCode]:
+        """The workers that could get the task; failing those, any that have the action; failing those, this process."""
+        lane, own = names.lane(op.queue, op.action, op.tier), self._own.get(op.action)
+        able = [worker for worker in self._workers.values() if op.action in worker.actions]
+        workers = [worker for worker in able if lane in worker.lanes] or able
+        if not workers:
+            return [self._own]
+        declared = self._app.actions.get(op.action)
+        suspect = any(w.is_here for w in workers) or all(w.member in self.doubted for w in workers)
+        if not (suspect and declared and declared.implementation):
+            return [*workers]
+        # The advert of a worker in this process lags behind the globals, which can be read directly.
+        past = own.history if own else ()
+        return [self._own, *(w for w in workers if not (w.is_here and w.code(op.action).fingerprint in past))]

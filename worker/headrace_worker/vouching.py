@@ -1,0 +1,102 @@
+"""A worker's word on its code: what it says of one attempt's result, and what it advertises."""
+
+import threading
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any
+
+from headrace_broker.batch import Batch, Report
+from headrace_broker.cache import class_labels, describe
+from headrace_broker.store import Holds, Store
+from headrace_core.action_code import ActionCode, AppCode
+from headrace_core.fingerprint.tracking import Tracked
+from headrace_core.records import Code
+from headrace_core.values.records import Shape
+
+_LEARN_SECONDS = 2.0
+_DESCRIBE_SECONDS = 3600.0
+
+
+class Voucher:
+    """Follows one attempt whose result is to be cached."""
+
+    def __init__(self, identity: ActionCode, code: Code) -> None:
+        self._identity = identity
+        self._code = code
+        self._classes: dict[str, tuple[Tracked, Code]] = {}
+
+    def note(self, met: set[Shape]) -> None:
+        for label, tracked in self._identity.beyond(met).items() if met else ():
+            self._classes.setdefault(label, (tracked, tracked.now()))
+
+    def classes(self) -> dict[str, str] | None:
+        """The fingerprints of the classes noted, or `None` if any of the code that ran is in doubt."""
+        watched = [(self._identity, self._code), *self._classes.values()]
+        if all(code.fingerprint and tracked.now() is code for tracked, code in watched):
+            return {label: code.fingerprint for label, (_, code) in self._classes.items()}
+        return None
+
+
+class Herald:
+    """Keeps the code in a worker's advert true. It may be shared between threads."""
+
+    def __init__(self, store: Store, identities: AppCode, labels: set[str], advertise: Callable[[], None]) -> None:
+        """`labels` are those of the classes to advertise, and others may add to them."""
+        self._store = store
+        self._identities = identities
+        self._actions = identities.take_all()
+        self._labels = labels
+        self._advertise = advertise
+        self._lock = threading.Lock()
+        self._codes: list[Code] = []
+        self._described = self._codes
+        self._learn_at = self._describe_at = 0.0
+        self._told = True
+        self.code: dict[str, Code] = {}
+        """Without the parts, since schedulers read every advert at each commit that asks the cache."""
+        self.classes: dict[str, str] = {}
+
+    def learn(self) -> None:
+        """`review`, after hearing which classes matter to the results that other workers have computed."""
+        if self._actions and monotonic() >= self._learn_at:
+            self._labels.update(class_labels(self._store))
+            self._learn_at = monotonic() + _LEARN_SECONDS
+        self.review()
+        if (codes := self._codes) and (codes is not self._described or monotonic() >= self._describe_at):
+            describe(batch := Batch(), codes, self._store.now())
+            self._store.write(batch)
+            self._described, self._describe_at = codes, monotonic() + _DESCRIBE_SECONDS
+
+    def review(self) -> None:
+        if not self._actions:
+            return
+        with self._lock:
+            codes = [identity.now() for identity in self._actions.values()]
+            digests = ((label, self._identities.class_digest(label)) for label in self._labels.copy())
+            classes = {label: digest for label, digest in digests if digest is not None}
+            if codes != self._codes or classes != self.classes:
+                self._codes, self.classes, self._told = codes, classes, False
+                self.code = {name: Code(code.fingerprint, {}) for name, code in zip(self._actions, codes, strict=True)}
+            if not self._told:
+                self._advertise()
+                self._told = True
+
+
+class ReviewingStore:
+    """A store that calls `review` before each write of reports.
+
+    Any attempt may have changed a global, and its report may start a cached node. So the advert must change first.
+    """
+
+    def __init__(self, store: Store, review: Callable[[], None]) -> None:
+        self._store = store
+        self._review = review
+
+    def report(
+        self, member: str, reports: Sequence[Report], holds: Holds | None = None, *, confirm: bool = False
+    ) -> list[bool]:
+        self._review()
+        return self._store.report(member, reports, holds, confirm=confirm)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
