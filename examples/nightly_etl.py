@@ -15,7 +15,7 @@ import pandas as pd
 
 import headrace as hr
 
-app = hr.App(os.environ.get("EXAMPLE_APP", "etl"))
+app = hr.App("etl")
 app.codec(pd.DataFrame, lambda frame: frame.to_dict("tight"), lambda data: pd.DataFrame.from_dict(data, "tight"))
 
 

@@ -7,13 +7,14 @@ and prints the shop's ledger. With HEADRACE_URL set it uses your fleet.
 import os
 from dataclasses import dataclass, field
 from queue import SimpleQueue
+from urllib.error import HTTPError
 
 from loopback import Refused, post, service
 
 import headrace as hr
 
-app = hr.App(os.environ.get("EXAMPLE_APP", "orders"))
-patient = hr.Retry(attempts=5, on=OSError)
+app = hr.App("orders")
+patient = hr.Retry(attempts=5, on=OSError, never=HTTPError)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from loopback import post, service
 
 import headrace as hr
 
-app = hr.App(os.environ.get("EXAMPLE_APP", "release"))
+app = hr.App("release")
 
 
 @app.action(retry=hr.Retry())
