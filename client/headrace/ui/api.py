@@ -1,0 +1,109 @@
+"""The JSON API, and the webhooks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from starlette.responses import Response
+
+from headrace import operations
+from headrace.snapshot import node_status
+from headrace.ui import reading
+from headrace.ui.rendering import data
+from headrace.ui.visit import Visit, invalid
+from headrace_core.errors import HeadraceError
+
+
+def _nodes(visit: Visit) -> object:
+    rows = reading.page(visit, reading.in_state(visit, reading.steps(visit.snapshot())))
+    return vars(rows) | {"items": [node_status(row) for row in rows.items]}
+
+
+def _result(visit: Visit) -> object:
+    """Whole and unmasked, unlike a preview."""
+    snapshot = visit.snapshot()
+    source = snapshot.row(visit.query("node")).record if visit.query("node") else snapshot.header
+    if source and source.state == "succeeded" and source.value:
+        return visit.link.decode(source.value)
+    raise HeadraceError("no_result", "There is no result: it has not succeeded, or its result has expired.")
+
+
+def _required(options: dict[str, Any], name: str) -> Any:
+    if name not in options:
+        raise invalid(f"The body lacks `{name}`. Send it as a field of a JSON object.")
+    return options[name]
+
+
+def _steer(visit: Visit) -> str:
+    match verb := visit.request.path_params["verb"]:
+        case "cancel" | "pause" | "resume":
+            visit.options()
+            return str(getattr(visit.run(), verb)())
+        case "retry":
+            return visit.run().retry(**visit.options(replan=bool))
+        case "approve":
+            return visit.run().approve(_required(visit.options(digest=str), "digest"))
+        case "signal":
+            options = visit.options(name=str, value=object)
+            return visit.run().signal(_required(options, "name"), options.get("value"))
+        case "settle":
+            options = visit.options(node=str, result=object, error=str)
+            _required(options, "node")
+            return visit.run().settle(**options)
+    message = f"A run can't {verb!r:.40}. Use cancel, pause, resume, retry, approve, signal or settle."
+    raise HeadraceError("page_not_found", message)
+
+
+def _token(visit: Visit) -> str:
+    try:
+        _ = visit.link
+    except HeadraceError as error:  # the caller has no access token, so it isn't told where the store is
+        raise HeadraceError(error.code, "The store can't be reached. Try again shortly.") from None
+    return str(visit.request.path_params["token"])
+
+
+def _complete(visit: Visit) -> str:
+    return visit.client.complete(_token(visit), visit.json(), name=visit.query("name") or None)
+
+
+def _fail(visit: Visit) -> str:
+    error = _required(visit.options(error=str), "error")
+    return visit.client.fail(_token(visit), error, name=visit.query("name") or None)
+
+
+def _health(visit: Visit) -> Response:
+    try:
+        _ = visit.link
+    except HeadraceError as error:
+        return data({"status": error.code}, 503)
+    return data({"status": "ok"})
+
+
+def _json(read: Callable[[Visit], object]) -> Callable[[Visit], Response]:
+    return lambda visit: data(read(visit))
+
+
+def _verdict(act: Callable[[Visit], str]) -> Callable[[Visit], Response]:
+    def respond(visit: Visit) -> Response:
+        verdict = act(visit)
+        return data({"verdict": verdict}, {"queued": 202, "closed": 409}.get(verdict, 200))
+
+    return respond
+
+
+ROUTES = [
+    ("GET", "/healthz", _health),
+    ("GET", "/api/runs", _json(reading.runs)),
+    ("GET", "/api/run", _json(lambda visit: reading.run_detail(visit, visit.snapshot()))),
+    ("GET", "/api/run/nodes", _json(_nodes)),
+    ("GET", "/api/run/node", _json(lambda visit: reading.node_detail(visit, visit.snapshot()))),
+    ("GET", "/api/run/result", _json(_result)),
+    ("POST", "/api/run/{verb}", _verdict(_steer)),
+    ("GET", "/api/inbox", _json(reading.inbox)),
+    ("GET", "/api/workers", _json(lambda visit: operations.workers(visit.link))),
+    ("GET", "/api/queues", _json(lambda visit: operations.queues(visit.link))),
+    ("GET", "/api/schedules", _json(lambda visit: operations.schedules(visit.link))),
+    ("GET", "/api/cache", _json(lambda visit: reading.cache(visit).usage())),
+    ("POST", "/api/cache/clear", _json(lambda v: {"cleared": reading.cache(v).clear(**v.options(action=str))})),
+    ("POST", "/hooks/{token}", _verdict(_complete)),
+    ("POST", "/hooks/{token}/fail", _verdict(_fail)),
+]

@@ -1,0 +1,126 @@
+"""A run's graph, left to right. The plan's layout goes top to bottom, so its frames are read with x and y swapped."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from unicodedata import east_asian_width
+
+from headrace.snapshot import Row
+from headrace.ui.outline import Fold, outline
+from headrace.ui.reading import mark
+from headrace.ui.timeline import span
+from headrace.ui.units import duration
+from headrace_core.flow.graph import Call, Each, Node, Poll, Wait, subject
+from headrace_core.plan.draw.layout import Frame, Item, lay_out, route
+from headrace_core.plan.draw.sketch import MARKS, Box, Group
+from headrace_core.plan.text import printable
+
+_HEIGHT = 50
+_MARGIN = 20
+
+
+@dataclass
+class Tile:
+    fold: Fold
+    rows: list[Row]
+    title: str
+    caption: str
+    tier: str
+    counts: dict[str, int]
+    """By mark, the most urgent first."""
+    x: float = 0
+    y: float = 0
+    height: float = _HEIGHT
+
+    @property
+    def mark(self) -> str:
+        return next(iter(self.counts), "pending")
+
+    @property
+    def width(self) -> float:
+        return max(104, 7.9 * _columns(self.title) + 46, 6.3 * _columns(self.caption) + 26)
+
+
+@dataclass
+class Diagram:
+    width: float
+    height: float
+    tiles: list[Tile]
+    edges: list[tuple[str, str]]
+    """The path of each, and the mark of the tile that it leads to."""
+
+
+def tally(rows: Sequence[Row]) -> dict[str, int]:
+    counts = Counter(map(mark, rows))
+    return {name: counts[name] for name in MARKS if counts[name]}
+
+
+def draw(nodes: Sequence[Node], rows: Sequence[Row], now: float) -> Diagram:
+    by_index: dict[int, list[Row]] = {}
+    for row in rows:
+        by_index.setdefault(row.index, []).append(row)
+    tiles = [_tile(fold, nodes, by_index, now) for fold in outline(nodes)]
+    for head, node in enumerate(nodes):  # a leg that was never opened shares the fate of its head
+        if isinstance(node.op, Each | Poll) and all(row.record.ended for row in by_index.get(head, ())):
+            for tile in tiles:
+                if not tile.rows and head in by_index and head < tile.fold.indexes[0] <= node.op.last:
+                    tile.counts, tile.caption = {"skipped": 0}, "no legs"
+    boxes = [Box(tile.fold.number, (), "", "", "", [], "", None) for tile in tiles]
+    for box, tile in zip(boxes, tiles, strict=True):
+        box.after = {boxes[other]: False for other in sorted(tile.fold.after)}
+
+    def measure(item: Item) -> Frame:
+        return Frame(_HEIGHT - 8, tiles[item.number].width) if isinstance(item, Box) else Frame(0, 0)
+
+    root = Group("", {box.number: box for box in boxes})
+    frames = lay_out(root, measure, _MARGIN + 4, _MARGIN)
+    whole = frames.pop(root)
+    edges = []
+    for box, tile in zip(boxes, tiles, strict=True):
+        tile.x, tile.y = frames[box].y, frames[box].x - 4
+        forward = [frames[other] for other in box.after if frames[other].bottom < frames[box].y]
+        edges += [(_path(source, frames[box], list(frames.values())), tile.mark) for source in forward]
+    return Diagram(whole.bottom + _MARGIN, whole.x + whole.width + _MARGIN + 4, tiles, edges)
+
+
+def _path(source: Frame, target: Frame, obstacles: list[Frame]) -> str:
+    *points, (y, x) = route(source, target, obstacles)
+    curves = (
+        f"C{(x0 + x1) / 2:.0f} {y0:.0f} {(x0 + x1) / 2:.0f} {y1:.0f} {x1:.0f} {y1:.0f}"
+        for (y0, x0), (y1, x1) in pairwise([*points, (y, x - 7)])
+    )
+    return f"M{points[0][1]:.0f} {points[0][0]:.0f}{''.join(curves)}h5m-4 -4l4 4l-4 4"
+
+
+def _tile(fold: Fold, nodes: Sequence[Node], by_index: dict[int, list[Row]], now: float) -> Tile:
+    rows = [row for index in fold.indexes for row in by_index.get(index, ())]
+    own = [row for row in rows if not row.role]
+    first, counts = nodes[fold.indexes[0]], tally(own)
+    subjects = {subject(nodes[index].op) for index in fold.indexes}
+    tiers = {op.tier for index in fold.indexes if isinstance(op := nodes[index].op, Call)} - {"sealed"}
+    if len(own) > 1:
+        name = printable(subject(first.op), 22) if len(subjects) == 1 else "others"
+        title = f"{name} \N{MULTIPLICATION SIGN}{len(own):,}"
+        caption = ", ".join(f"{count:,} {state}" for state, count in list(counts.items())[:2])
+    else:
+        title = printable(first.id.rpartition(".")[2], 26)
+        caption = _caption(own[0], now) if own else "pending"
+    if undos := [row for row in rows if row.role == "undo"]:
+        caption = "undone" if set(tally(undos)) == {"succeeded"} else f"undo {next(iter(tally(undos)))}"
+    return Tile(fold, rows, title, caption, max(tiers, default=""), counts)
+
+
+def _caption(row: Row, now: float) -> str:
+    record, op = row.record, row.node.op
+    if record.state == "waiting":
+        return "needs an answer" if isinstance(op, Wait) and op.attempts else record.reason.replace("_", " ")
+    if record.state == "running" and record.progress and record.progress[1]:
+        return f"running, {record.progress[0] / record.progress[1]:.0%}"
+    if record.state == "succeeded" and not record.cached:
+        return duration(span(row, now).running) or "done"
+    return f"{mark(row)}, attempt {record.attempts}" if record.attempts > 1 else mark(row)
+
+
+def _columns(text: str) -> int:
+    return len(text) + sum(east_asian_width(char) in "WF" for char in text)

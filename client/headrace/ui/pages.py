@@ -1,0 +1,190 @@
+"""The pages, and the forms that they post."""
+
+from collections.abc import Callable
+from typing import Any
+
+from starlette.responses import Response
+
+from headrace import operations
+from headrace.listing import flow_names
+from headrace.snapshot import Row
+from headrace.ui import reading
+from headrace.ui.approvals import proposal
+from headrace.ui.diagram import draw, tally
+from headrace.ui.forms import form_for
+from headrace.ui.rendering import html, redirect, status_of, url
+from headrace.ui.timeline import Axis, span
+from headrace.ui.visit import Visit, invalid, read_json
+from headrace_broker.fleet import live_members
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import Child
+
+_MOST_WAITS = 8
+_URGENCY = ("approval", "paused", "plan_drift", "flow", "person", "action", "signal")
+_VERDICTS = {
+    "accepted": "Done.",
+    "duplicate": "That had been done already, so nothing changed.",
+    "closed": "It was too late for that, so nothing changed.",
+    "queued": "No scheduler answered. The store holds the request, and the next scheduler will act on it.",
+}
+
+
+def _page(visit: Visit, template: str, /, error: HeadraceError | None = None, **context: Any) -> Response:
+    link, query = visit.link, {name: value for name, value in visit.request.query_params.items() if name != "verdict"}
+    return html(
+        template,
+        status_of(error) if error else 200,
+        now=visit.now,
+        query=query,
+        path="/run" if error else visit.request.scope["path"],
+        app=link.app.name if link.app else "",
+        store=link.store.address,
+        attention=link.store.count([names.ATTENTION])[0],
+        scheduled=any(advert.role == "scheduler" for advert in live_members(link.store).values()),
+        signed_in=visit.access.required,
+        verdict=visit.query("verdict"),
+        notice=_VERDICTS.get(visit.query("verdict")),
+        error=error,
+        draft=visit.form if error else {},
+        form_for=form_for,
+        **context,
+    )
+
+
+def _runs(visit: Visit) -> Response:
+    flows = flow_names(visit.link)
+    return _page(visit, "runs", runs=reading.runs(visit), counts=reading.run_counts(visit), flows=flows)
+
+
+def _find(visit: Visit) -> Response:
+    return redirect(url("/run", id=visit.needed("id").strip()))
+
+
+def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
+    snapshot = visit.snapshot()
+    run, rows, graph = reading.run_detail(visit, snapshot), reading.steps(snapshot), snapshot.graph
+    diagram = draw(graph.nodes, rows, visit.now) if graph and rows else None
+    box = visit.number("box", 0, most=len(diagram.tiles)) if diagram else 0
+    tile = diagram.tiles[box - 1] if diagram and box else None
+    listed = tile.rows if tile else rows
+    waits = sorted(run.waiting, key=lambda wait: (*_URGENCY, wait.reason).index(wait.reason))
+    return _page(
+        visit,
+        "run",
+        error,
+        run=run,
+        waits=waits[:_MOST_WAITS],
+        plan=proposal(snapshot),
+        child=next((row.record.name for row in rows if run.failure and _is_failed_child(row, run.failure.node)), None),
+        diagram=diagram,
+        tile=tile,
+        counts=tally(listed),
+        nodes=reading.page(visit, reading.in_state(visit, listed)),
+        axis=Axis(rows, visit.now),
+        span=span,
+        mark=reading.mark,
+    )
+
+
+def _is_failed_child(row: Row, node: str) -> bool:
+    return isinstance(row.node.op, Child) and row.id == node and bool(row.record.name)
+
+
+def _node(visit: Visit) -> Response:
+    snapshot = visit.snapshot()
+    node, run = reading.node_detail(visit, snapshot), reading.run_detail(visit, snapshot)
+    waits = [wait for wait in run.waiting if wait.node == node.id]
+    return _page(visit, "node", run=run, node=node, waits=waits, times=span(snapshot.row(node.id), visit.now))
+
+
+def _inbox(visit: Visit) -> Response:
+    return _page(visit, "inbox", inbox=reading.inbox(visit))
+
+
+def _fleet(visit: Visit) -> Response:
+    link = visit.link
+    queues = sorted(operations.queues(link), key=lambda backlog: (backlog.served, -backlog.depth))
+    processes, health = operations.workers(link), link.store.health()
+    return _page(visit, "fleet", processes=processes, queues=reading.page(visit, queues), health=health)
+
+
+def _schedules(visit: Visit) -> Response:
+    return _page(visit, "schedules", schedules=reading.page(visit, operations.schedules(visit.link)))
+
+
+def _cache(visit: Visit) -> Response:
+    usage = sorted(reading.cache(visit).usage().items(), key=lambda each: -each[1].bytes)
+    entries, size = sum(each.entries for _, each in usage), sum(each.bytes for _, each in usage)
+    return _page(visit, "cache", usage=reading.page(visit, usage), entries=entries, size=size)
+
+
+def _clear_cache(visit: Visit) -> Response:
+    reading.cache(visit).clear(visit.form.get("action") or None)
+    return redirect(url("/cache", verdict="accepted"))
+
+
+def _steer(visit: Visit) -> Response:
+    """A refusal comes back on the run's page, with what was typed."""
+    try:
+        verdict = _act(visit)
+    except HeadraceError as error:
+        return _run(visit, error)
+    if visit.form.get("from") == "inbox":
+        return redirect(url("/inbox", verdict=verdict))
+    return redirect(url("/run", id=visit.query("id"), verdict=verdict))
+
+
+def _act(visit: Visit) -> str:
+    run, form = visit.run(), visit.form
+    match verb := visit.request.path_params["verb"]:
+        case "cancel" | "pause" | "resume" | "retry":
+            return str(getattr(run, verb)())
+        case "replan":
+            return run.retry(replan=True)
+        case "approve":
+            return run.approve(form.get("digest", ""))
+        case "settle" if "error" in form:
+            return run.settle(form.get("node", ""), error=form["error"] or "A person found that it had no effect.")
+        case "settle":
+            return run.settle(form.get("node", ""), read_json(form.get("result") or "null", "The result"))
+        case "answer":
+            for wait in run.status().waiting:
+                if wait.token and wait.token == form.get("token"):
+                    value = None if wait.schema is None else form_for(wait.schema, wait.name).read(form)
+                    return visit.client.complete(wait.token, value)
+            return "closed"
+    raise invalid(f"A run can't {verb!r:.40}. Use the buttons on its page.")
+
+
+def _login(visit: Visit) -> Response:
+    back = visit.form.get("back", "")
+    if not visit.access.accepts(visit.form.get("token", "").strip()):
+        return html("login", 401, back=back, wrong=True)
+    # Only to one of our own pages, so that a crafted link can't send a person elsewhere.
+    ours = back.partition("?")[0] in {path for method, path, _ in ROUTES if method == "GET"}
+    response = redirect(back if ours else "/")
+    visit.access.sign_in(visit.request, response)
+    return response
+
+
+def _logout(visit: Visit) -> Response:
+    response = redirect("/")
+    visit.access.sign_out(visit.request, response)
+    return response
+
+
+ROUTES: list[tuple[str, str, Callable[[Visit], Response]]] = [
+    ("GET", "/", _runs),
+    ("GET", "/find", _find),
+    ("GET", "/run", _run),
+    ("GET", "/run/node", _node),
+    ("POST", "/run/{verb}", _steer),
+    ("GET", "/inbox", _inbox),
+    ("GET", "/fleet", _fleet),
+    ("GET", "/schedules", _schedules),
+    ("GET", "/cache", _cache),
+    ("POST", "/cache/clear", _clear_cache),
+    ("POST", "/login", _login),
+    ("POST", "/logout", _logout),
+]

@@ -1,0 +1,118 @@
+"""A run's stored values as JSON, with secrets masked and large ones left in the store."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from headrace.link import Link
+from headrace.snapshot import Row, Snapshot
+from headrace.ui.units import size
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import Call, Child, Use
+from headrace_core.flow.planned import describe
+from headrace_core.flow.review import is_secret
+from headrace_core.values import Codec, blobs_in, fill, project, split_arguments, to_json
+
+MASK = "••••••"
+_BUDGET_BYTES = 256 * 1024
+"""The most that one page loads from blobs, and the largest value that it decodes."""
+_SHORTEST_SECRET = 6
+"""Shorter ones are masked by name only, since they would match innocent text."""
+
+_codec = Codec(lenient=True)
+"""Not the app's: a preview runs none of the user's code, and is the same with or without that code."""
+
+
+class _TooLarge(Exception):
+    """Its argument is the size in bytes."""
+
+
+class Previews:
+    def __init__(self, link: Link, snapshot: Snapshot) -> None:
+        self._link = link
+        self._snapshot = snapshot
+        self._blobs: dict[str, bytes] = {}
+        self._sizes: dict[str, int] = {}
+
+    def value(self, data: bytes) -> Any:
+        return self.masked(self._read(data))
+
+    def masked(self, value: Any) -> Any:
+        """By name at any depth, and wherever the text of one of the run's own secret arguments turns up."""
+        if isinstance(value, dict):
+            return {name: MASK if is_secret(name) else self.masked(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.masked, value))
+        for secret in self._secrets if isinstance(value, str) else ():
+            value = value.replace(secret, MASK)
+        return value
+
+    def arguments(self) -> dict[str, Any]:
+        """Those that the current round was started with."""
+        return dict(self.masked(self._arguments))
+
+    def inputs(self, row: Row) -> dict[str, Any]:
+        if not row.node.parts:
+            return {}
+        sources = zip(row.node.uses, self.sources(row), strict=True)
+        data = fill(row.node.parts, [self._used(use, source) for use, source in sources])
+        named = isinstance(row.node.op, Call | Child)
+        return dict(self.masked(self._named(data) if named else {"input": self._read(data)}))
+
+    def sources(self, row: Row) -> list[Row]:
+        """The row behind each of a node's uses: in its own leg, or in one around it."""
+        around = [row.legs[:depth] for depth in range(len(row.legs) + 1)]
+        visible = {other.index: other for other in self._snapshot.rows if other.legs in around and not other.role}
+        return [visible[use.node] for use in row.node.uses]
+
+    @cached_property
+    def _arguments(self) -> dict[str, Any]:
+        header = self._snapshot.header
+        return self._named((header and header.arguments) or self._snapshot.origin.arguments)
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        named = (value for name, value in self._arguments.items() if is_secret(name))
+        return [value for value in named if isinstance(value, str) and len(value) >= _SHORTEST_SECRET]
+
+    def _used(self, use: Use, source: Row) -> bytes:
+        path = _codec.decode(use.path) if use.path else ()
+        name = describe(source.id.removeprefix("root."), path)
+        if source.record.state != "succeeded":
+            return _codec.encode(f"<{name}: {source.record.state}>")
+        if not path:
+            return source.record.value
+        if any(isinstance(part, str) and is_secret(part) for part in path):
+            return _codec.encode(MASK)
+        with suppress(_TooLarge, HeadraceError):
+            return _codec.encode(to_json(project(self._decode(source.record.value), path)))
+        return _codec.encode(f"<{name}: not loaded>")
+
+    def _named(self, data: bytes) -> dict[str, Any]:
+        try:
+            return {name: self._read(part) for name, part in split_arguments(data).items()}
+        except HeadraceError:  # together they are one blob, or they have expired
+            whole = self._read(data) if data else {}
+            return whole if isinstance(whole, dict) else {"arguments": whole}
+
+    def _read(self, data: bytes) -> Any:
+        try:
+            return to_json(self._decode(data))
+        except _TooLarge as large:
+            return f"<{size(large.args[0])}: too large to preview>"
+        except HeadraceError as error:
+            return f"<unreadable: {error.message}>"
+
+    def _decode(self, data: bytes) -> Any:
+        if len(data) > _BUDGET_BYTES:
+            raise _TooLarge(len(data))
+        self._sizes.update(blobs_in(data))
+        return _codec.decode(data, self._load)
+
+    def _load(self, digest: str) -> bytes:
+        if digest not in self._blobs:
+            if self._sizes[digest] + sum(map(len, self._blobs.values())) > _BUDGET_BYTES:
+                raise _TooLarge(self._sizes[digest])
+            self._blobs[digest] = self._link.blobs.load(digest)
+            self._sizes.update(blobs_in(self._blobs[digest]))
+        return self._blobs[digest]

@@ -1,0 +1,159 @@
+"""What the pages and the API both show."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+from headrace.explaining import explain
+from headrace.listing import STATES, find_runs, flow_names
+from headrace.snapshot import Row, Snapshot, node_status
+from headrace.ui.previews import MASK, Previews
+from headrace.ui.visit import Visit, invalid
+from headrace.views import NodeStatus, Status, Summary, Waiting, moment
+from headrace_broker.cache import ResultCache
+from headrace_core import names
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.flow.graph import GLUE, Call, Wait
+from headrace_core.flow.review import is_secret
+from headrace_core.values import to_json
+
+T = TypeVar("T")
+
+_DEEPEST_RUN = 10_000
+"""A page of runs costs as much as all those before it."""
+_WAITS_A_RUN = 10
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    offset: int
+    limit: int
+    next: int | None
+    """The offset of the page after this one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunDetail(Status):
+    arguments: dict[str, Any]
+    result: Any
+    paused: bool
+    expired: bool
+    unsettled: list[str]
+    """The nodes whose outcome a person must record before the run can be retried."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeDetail(NodeStatus):
+    tier: str | None
+    queue: str | None
+    inputs: dict[str, Any]
+    uses: list[str]
+    result: Any
+    why: list[str]
+
+
+@dataclass(frozen=True)
+class Attention:
+    run: str
+    flow: str
+    since: datetime | None
+    waiting: list[Waiting]
+    more: int
+    """How many more of the run's questions are open."""
+
+
+def page(visit: Visit, items: Iterable[T], deepest: int = 10**9) -> Page[T]:
+    offset, limit = visit.number("offset", 0, most=deepest), visit.number("limit", 50, 1, 1000)
+    found = list(islice(items, offset, offset + limit + 1))
+    return Page(found[:limit], offset, limit, offset + limit if len(found) > limit else None)
+
+
+def runs(visit: Visit) -> Page[Summary]:
+    flow, state, tag = (visit.query(name) or None for name in ("flow", "state", "tag"))
+    known = next((each for each in STATES if each == state), None)
+    if state and not known:
+        raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
+    return page(visit, find_runs(visit.link, flow, known, tag), _DEEPEST_RUN)
+
+
+def run_counts(visit: Visit) -> dict[str, int]:
+    """By state, for the flow that was asked for or for all. Queued runs count as running."""
+    link = visit.link
+    flows = [visit.query("flow")] if visit.query("flow") else flow_names(link)
+    states = [state for state in STATES if state != "queued"]
+    return {state: sum(link.store.count([names.runs_index(flow, state) for flow in flows])) for state in states}
+
+
+def mark(row: Row) -> str:
+    return "cached" if row.record.cached else row.record.state
+
+
+def steps(snapshot: Snapshot) -> list[Row]:
+    return [row for row in snapshot.rows if type(row.node.op) not in GLUE]
+
+
+def in_state(visit: Visit, rows: Iterable[Row]) -> Iterable[Row]:
+    state = visit.query("state")
+    return (row for row in rows if mark(row) == state) if state else rows
+
+
+def run_detail(visit: Visit, snapshot: Snapshot) -> RunDetail:
+    status, header, previews = snapshot.status(), snapshot.header, Previews(visit.link, snapshot)
+    unknown = (row for row in snapshot.rows if row.record.failure and row.record.failure.code == "outcome_unknown")
+    return RunDetail(
+        **vars(replace(status, failure=_masked(status.failure, previews))),
+        arguments=previews.arguments(),
+        result=previews.value(header.value) if header and header.value else None,
+        paused=bool(header and header.paused),
+        expired=bool(header and header.expired),
+        unsettled=[row.id for row in unknown if isinstance(row.node.op, Call)],
+    )
+
+
+def node_detail(visit: Visit, snapshot: Snapshot) -> NodeDetail:
+    row, previews = snapshot.row(visit.needed("node")), Previews(visit.link, snapshot)
+    record, op = row.record, row.node.op
+    result = previews.value(record.value) if record.value else None
+    evidence = (previews.value(record.evidence),) if record.evidence else None
+    return NodeDetail(
+        **vars(replace(node_status(row), failure=_masked(record.failure, previews), evidence=evidence)),
+        tier=op.tier if isinstance(op, Call) else None,
+        queue=op.queue if isinstance(op, Call) else None,
+        inputs=previews.inputs(row),
+        uses=list({source.id: None for source in previews.sources(row) if type(source.node.op) not in GLUE}),
+        result=MASK if record.value and isinstance(op, Wait) and is_secret(op.name) else result,
+        why=explain(visit.link, snapshot.origin.run, row.id),
+    )
+
+
+def _masked(failure: Failure | None, previews: Previews) -> Failure | None:
+    if failure is None:
+        return None
+    parts = {"message": failure.message, "traceback": failure.traceback, "data": to_json(failure.data)}
+    return replace(failure, **previews.masked(parts))
+
+
+def inbox(visit: Visit) -> Page[Attention]:
+    """The runs that wait for a person, longest first."""
+    offset, limit = visit.number("offset", 0), visit.number("limit", 20, 1, 200)
+    found = visit.link.store.scan(names.ATTENTION, -math.inf, math.inf, limit + 1, offset=offset)
+    items = []
+    for record, since in found[:limit]:
+        try:
+            status = Snapshot(visit.link, names.run_of(record)).status()
+        except HeadraceError as error:
+            if error.code != "run_not_found":
+                raise
+            continue
+        if waits := [wait for wait in status.waiting if wait.reason in ("person", "approval")]:
+            more = max(len(waits) - _WAITS_A_RUN, 0)
+            items.append(Attention(status.id, status.flow, moment(since), waits[:_WAITS_A_RUN], more))
+    return Page(items, offset, limit, offset + limit if len(found) > limit else None)
+
+
+def cache(visit: Visit) -> ResultCache:
+    return ResultCache(visit.link.store, visit.link.blobs)

@@ -1,0 +1,92 @@
+"""The ASGI app, and a server for it."""
+
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from headrace.client import Client
+from headrace.ui import api, pages
+from headrace.ui.access import Access, Guard, is_loopback
+from headrace.ui.rendering import refusal
+from headrace.ui.visit import Visit, read_body
+from headrace_core.errors import HeadraceError
+
+
+def create_app(client: Client, token: str | None = None) -> Starlette:
+    """Without an access token, it answers only requests that were made to a loopback address by a loopback name."""
+    access = Access(token)
+
+    def endpoint(handler: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
+        async def respond(request: Request) -> Response:
+            return await run_in_threadpool(handler, Visit(client, access, request, await read_body(request)))
+
+        return respond
+
+    table = [*pages.ROUTES, *api.ROUTES]
+    routes = [Route(path, endpoint(handler), methods=[method]) for method, path, handler in table]
+    return Starlette(
+        routes=[*routes, Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))],
+        middleware=[Middleware(Guard, access)],
+        exception_handlers=dict.fromkeys((HeadraceError, HTTPException, ClientDisconnect, Exception), _refuse),
+    )
+
+
+def serve(client: Client, host: str = "127.0.0.1", port: int = 8642, token: str | None = None) -> None:
+    """Serve until SIGINT or SIGTERM."""
+    server = http_server(client, token)
+    with listen(host, port, token) as listener:
+        server.run([listener])
+
+
+def http_server(client: Client, token: str | None) -> uvicorn.Server:
+    # There is no access log, since a webhook's address is its token.
+    config = uvicorn.Config(
+        create_app(client, token),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=2,
+    )
+    return uvicorn.Server(config)
+
+
+def listen(host: str, port: int, token: str | None) -> socket.socket:
+    if token is None and not is_loopback(host):
+        raise HeadraceError(
+            "access_token_required",
+            f"On {host!r}, other machines could read and steer every run. Give an access token, or bind 127.0.0.1.",
+        )
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        message = f"The dashboard can't listen on {host}:{port}: {error}. Choose another port or address."
+        raise HeadraceError("address_unavailable", message) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small reply waits 40 ms behind its headers
+    return listener
+
+
+def _refuse(request: Request, error: Exception) -> Response:
+    match error:
+        case HeadraceError():
+            return refusal(request, error)
+        case HTTPException(status_code=405):
+            cause = HeadraceError("method_not_allowed", f"This address does not take {request.method}.")
+        case HTTPException():
+            cause = HeadraceError("page_not_found", "There is nothing at this address.")
+        case ClientDisconnect():
+            cause = HeadraceError("invalid_request", "The request ended before its body did. Send it again.")
+        case _:
+            cause = HeadraceError("internal_error", "The dashboard hit a bug. Its log has the traceback.")
+    return refusal(request, cause)

@@ -1,0 +1,101 @@
+"""One request, with its body read and its input checked."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl
+
+from starlette.requests import Request
+
+from headrace.client import Client
+from headrace.link import Link
+from headrace.run import Run
+from headrace.snapshot import Snapshot
+from headrace.ui.access import Access
+from headrace_core.errors import HeadraceError
+
+MAX_BODY_BYTES = 1 << 20
+
+
+@dataclass
+class Visit:
+    client: Client
+    access: Access
+    request: Request
+    body: bytes
+
+    @cached_property
+    def now(self) -> float:
+        return self.client.link.store.now()
+
+    @property
+    def link(self) -> Link:
+        """Refused at once in an outage, which the link's own calls would spend seconds waiting out."""
+        _ = self.now
+        return self.client.link
+
+    def query(self, name: str) -> str:
+        return self.request.query_params.get(name, "")
+
+    def needed(self, name: str) -> str:
+        if not (value := self.query(name)):
+            raise invalid(f"The address lacks `{name}`. Add it as ?{name}=…, percent-encoded.")
+        return value
+
+    def number(self, name: str, default: int, least: int = 0, most: int = 10**9) -> int:
+        text = self.query(name) or str(default)
+        if not (text.isdecimal() and len(text) < 12 and least <= int(text) <= most):
+            raise invalid(f"`{name}` is {text!r:.40}. Give a whole number from {least:,} to {most:,}.")
+        return int(text)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.link, self.needed("id"))
+
+    def run(self) -> Run[Any]:
+        _ = self.link
+        return self.client.get(self.needed("id"))
+
+    @cached_property
+    def form(self) -> dict[str, str]:
+        try:
+            fields = parse_qsl(self.body.decode(), keep_blank_values=True, max_num_fields=2000)
+        except ValueError:
+            raise invalid("The body is not a form. Send it from the dashboard's page, or use the API.") from None
+        return {name: value.replace("\r\n", "\n") for name, value in fields}
+
+    def json(self) -> Any:
+        return read_json(self.body, "The body") if self.body.strip() else None
+
+    def options(self, **kinds: type) -> dict[str, Any]:
+        """The body, as an object of these fields and no others: a misspelt one must not be taken for an absent one."""
+        given = {} if (body := self.json()) is None else body
+        if not isinstance(given, dict):
+            raise invalid(f"The body is a JSON {type(given).__name__}. Send an object.")
+        for name, value in given.items():
+            if name not in kinds:
+                raise invalid(f"The body has a field {name!r:.80}. This call takes: {', '.join(kinds) or 'none'}.")
+            if not isinstance(value, kinds[name]):
+                raise invalid(f"`{name}` is {value!r:.80}. Give a {kinds[name].__name__}.")
+        return given
+
+
+def invalid(message: str) -> HeadraceError:
+    return HeadraceError("invalid_request", message)
+
+
+def read_json(text: str | bytes, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise invalid(f"{what} is not JSON ({error}). Text needs double quotes around it.") from None
+
+
+async def read_body(request: Request) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            message = f"The body is over {MAX_BODY_BYTES:,} bytes. Send a larger value with the Python client."
+            raise HeadraceError("body_too_large", message)
+    return bytes(body)
