@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ class Snapshot:
         raise HeadraceError("unknown_node", f"Run {self.origin.run} has no node {node!r}. Its nodes include: {known}.")
 
     def nodes(self) -> list[NodeStatus]:
-        return [node_status(row) for row in self.rows if type(row.node.op) not in GLUE]
+        return [self._node(row) for row in self.rows if type(row.node.op) not in GLUE]
 
     def status(self) -> Status:
         facts, header = vars(summary(self.origin, self.header)), self.header
@@ -105,6 +106,10 @@ class Snapshot:
             raise HeadraceError("ambiguous_signal", message)
         slot = addresses.slot(BY_NAME + name, ())
         return self._token(slot, max([1, *(row.record.attempts for row in self.rows if row.record.name == slot)]))
+
+    def _node(self, row: Row) -> NodeStatus:
+        late = row.record.evidence
+        return replace(node_status(row), evidence=(self._link.decode(late),)) if late else node_status(row)
 
     def _token(self, slot: str, attempt: int) -> str:
         address = Address(self.origin.run, self.header.round if self.header else 0, slot, attempt)
@@ -185,7 +190,7 @@ def node_status(row: Row) -> NodeStatus:
         failure=record.failure,
         progress=record.progress,
         worker=record.worker or None,
-        child=record.name if isinstance(op, Child) and record.attempts else None,
+        child=record.name if isinstance(op, Child) and record.task else None,
         notes=record.notes,
     )
 

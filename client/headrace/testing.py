@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any
 
 from headrace.client import Client
@@ -40,13 +41,14 @@ class Engine(Client):
     """A client whose every call returns once all that can happen has happened.
 
     Time passes only in `advance`, and in waiting for a result: that skips from timer to timer, as far as its
-    `timeout`. Attempts take no time, one runs at a time, and finished runs never expire.
+    `timeout`. One attempt runs at a time, and takes no time unless it calls `advance` itself. Finished runs never
+    expire. With `forgetful`, the scheduler loses its memory after every commit.
     """
 
     link: "_Simulation"
 
-    def __init__(self, app: Registry, *, now: datetime | None = None) -> None:
-        super().__init__(_Simulation(app, time.time() if now is None else now.timestamp()))
+    def __init__(self, app: Registry, *, now: datetime | None = None, forgetful: bool = False) -> None:
+        super().__init__(_Simulation(app, time.time() if now is None else now.timestamp(), forgetful))
 
     @property
     def now(self) -> datetime:
@@ -88,7 +90,8 @@ class Calls(list[dict[str, Any]]):
 
 
 class _Simulation(Link):
-    def __init__(self, app: Registry, now: float) -> None:
+    def __init__(self, app: Registry, now: float, forgetful: bool) -> None:
+        self._forgetful = forgetful
         self.time = now
         super().__init__(SqliteStore(":memory:", app.name, lambda: self.time), app)
         self.serving = True
@@ -97,7 +100,7 @@ class _Simulation(Link):
         self.attempts: defaultdict[str, list[bytes]] = defaultdict(list)
         self._scheduler: Scheduler | None = None
         self._advert = b""
-        self._busy = False
+        self._turning = self._attempting = False
         self.restart()
 
     def restart(self) -> None:
@@ -123,29 +126,34 @@ class _Simulation(Link):
         return self.time
 
     def wrote(self) -> None:
-        if self._busy or self._scheduler is None:  # an action is using the engine, and its write will be seen
+        """During an attempt only the scheduler acts, so that attempts that use the engine don't nest without end."""
+        if self._turning or self._scheduler is None:
             return
-        self._busy = True
-        try:
-            self._advertise([])
-            while True:
-                while self._scheduler.turn(wait=False):
-                    pass
-                self.listener.receive(0)
-                if not self._work():
-                    break
-        finally:
-            self._busy = False
+        self._advertise([])
+        while True:
+            self._schedule(self._scheduler)
+            self.listener.receive(0)
+            if self._attempting or not self._work():
+                return
 
     def wait(self, slot: Slot, timeout: float | None) -> None:
-        self.pass_time(math.inf if timeout is None else self.time + timeout, lambda: slot.notice is not None)
+        hops = count(1)
+
+        def over() -> bool:
+            return slot.notice is not None or (timeout is None and not next(hops) % 64 and self._lacks_code(slot.id))
+
+        attempting, self._attempting = self._attempting, False  # an attempt that waits for a run needs a worker
+        try:
+            self.pass_time(math.inf if timeout is None else self.time + timeout, over)
+        finally:
+            self._attempting = attempting
         if slot.notice is None and timeout is None:
             waits = ", ".join(f"{wait.reason} {wait.name!r}" for wait in Snapshot(self, slot.id).status().waiting)
-            raise ResultTimeout(slot.id, f"No timer is set, and it waits for: {waits}.")
+            raise ResultTimeout(slot.id, f"No timer will move it on, and it waits for: {waits}.")
 
     def pass_time(self, until: float, arrived: Callable[[], bool]) -> None:
         self.wrote()
-        while self._scheduler and not arrived():
+        while self._scheduler and not self._turning and not arrived():
             due = self._scheduler.stepper.soonest
             if min(self._scheduler.stepper.timers.soonest, until) == math.inf:
                 return
@@ -153,6 +161,20 @@ class _Simulation(Link):
             self.wrote()
             if due > until:
                 return
+
+    def _lacks_code(self, run: str) -> bool:
+        """Such a run looks for its code again and again, so its timers never run out."""
+        return any(wait.reason in ("plan_drift", "flow") for wait in Snapshot(self, run).status().waiting)
+
+    def _schedule(self, scheduler: Scheduler) -> None:
+        self._turning = True
+        try:
+            while scheduler.turn(wait=False):
+                if self._forgetful:
+                    scheduler.stepper.forget()
+                    scheduler.stepper.keep_only(frozenset(names.PARTITIONS))
+        finally:
+            self._turning = False
 
     def _advertise(self, queues: list[str]) -> list[str]:
         """Overridden actions advertise no fingerprint, so the cache neither serves nor keeps them."""
@@ -182,7 +204,12 @@ class _Simulation(Link):
     def _attempt(self, task: Task) -> None:
         if task.role == "call":
             self.attempts[task.action].append(task.arguments)
-        inbox = names.partition(task.run)
-        report, holds = self.executor.run(task)
-        started = Report(task.id, inbox, pack(Started(task.run, task.id, _WORKER)), final=False)
-        self.store.report(_WORKER, [started, Report(task.id, inbox, pack(report))], {task.holder: holds})
+        inbox, began = names.partition(task.run), self.time
+        self.store.report(_WORKER, [Report(task.id, inbox, pack(Started(task.run, task.id, _WORKER)), final=False)])
+        self._attempting = True
+        try:
+            report, holds = self.executor.run(task)
+        finally:
+            self._attempting = False
+        report.seconds = self.time - began
+        self.store.report(_WORKER, [Report(task.id, inbox, pack(report))], {task.holder: holds})

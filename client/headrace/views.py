@@ -68,6 +68,8 @@ class NodeStatus:
     """Known for attempts that lasted long enough to say that they had started."""
     child: str | None
     notes: tuple[str, ...]
+    evidence: tuple[object] | None = None
+    """The result, in a tuple, if it was reported after the outcome had been declared unknown."""
 
 
 def moment(seconds: float | None) -> datetime | None:

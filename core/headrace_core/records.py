@@ -58,6 +58,10 @@ class Header(Packed):
     """Whether an irreversible node has finished in it, or in a child of it."""
     expired: bool = False
     """All but this header is gone."""
+    heard: tuple[str, ...] = ()
+    """The latest signals that earlier rounds used, so that one sent twice doesn't settle a later round's wait too."""
+    abandoned: bool = False
+    """It was ended without its nodes, whose records may say anything."""
 
 
 class Basis(Packed):
@@ -114,6 +118,8 @@ class NodeRecord(Packed):
     """Of the workspace: as its attempt saw it and, once it has succeeded, as it left it."""
     rebases: int = 0
     notes: tuple[str, ...] = ()
+    later: bool = False
+    """Another failure had reached its scope first."""
 
 
 class Kept(Packed):
@@ -125,6 +131,8 @@ class Kept(Packed):
     checked: bool = False
     carried: bool = False
     """Sent by name and not yet used, so it outlives the round."""
+    answer: bool = False
+    """It came while its question was open."""
 
 
 class Code(Packed):

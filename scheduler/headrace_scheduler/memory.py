@@ -44,9 +44,9 @@ class Memory:
                 step.log.append(("damaged run", {"run": id, "error": str(error)}))
                 if run:
                     run.reset()
-                    if run.header.state not in FINISHED:
-                        why = failure("damaged_record", f"What the store has of this run can't be read: {error}")
-                        rounds.finish(run, "failed", b"", why, step)
+                    run.timer_fired = True
+                    why = failure("damaged_record", f"What the store has of this run can't be read: {error}")
+                    rounds.abandon(run, why, storage.readable(fields), step)
         for gate, fields in zip(gates, loaded[len(runs) :], strict=True):
             self.gates[gate] = Gate(gate, fields)
 

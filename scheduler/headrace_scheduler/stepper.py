@@ -1,24 +1,35 @@
 """Feeds one delivery to the machine, and gathers the commit that follows from it."""
 
 import random
+from contextlib import suppress
 from hashlib import sha256
+from typing import Any
 
 import msgspec
 
-from headrace_broker.batch import Delivery
+from headrace_broker.batch import ORIGIN, Delivery
 from headrace_broker.blobs import Blobs
 from headrace_broker.cache import ResultCache
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.beacon import Beacon
-from headrace_core.errors import HeadraceError
-from headrace_core.failures import failure, failure_of
 from headrace_core.flow.registry import Registry
-from headrace_core.messages import FINISHED, AboutTask, Event, Failed, Submission, ToGate, ToRun, is_newer, unpack_event
+from headrace_core.messages import (
+    ChildEnded,
+    Continue,
+    Event,
+    Failed,
+    Submission,
+    ToGate,
+    ToRun,
+    is_newer,
+    unpack_event,
+)
 from headrace_core.packing import pack
+from headrace_core.records import HEADER
 from headrace_scheduler.lookups import Lookups
 from headrace_scheduler.machine import events, rounds, storage
-from headrace_scheduler.machine.nodes import OUTAGES
+from headrace_scheduler.machine.attempts import DAMAGED_REPORT
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step, Tickets
 from headrace_scheduler.memory import Memory
@@ -98,7 +109,7 @@ class Stepper:
             try:
                 events.handle(run, event, step)
             except Exception as error:
-                _give_up(run, error, step)
+                rounds.give_up(run, error, step)
         for name in [name for name, gate in gates.items() if not gate.crowded] if gates else ():
             del gates[name]
 
@@ -128,25 +139,23 @@ class Stepper:
                     step.log.append(("message parked for a newer scheduler", {}))
                 else:
                     step.log.append(("damaged message", {"start": data[:64].hex()}))
-                    delivered += _salvaged(data)
+                    delivered += self._salvaged(data)
         return delivered
 
-
-def _salvaged(data: bytes) -> list[Event]:
-    """A damaged report fails its node, if it still says which task it is about."""
-    try:
-        _, run, task, *_ = msgspec.msgpack.decode(data, type=list[msgspec.Raw])
-        about = AboutTask(msgspec.msgpack.decode(run, type=str), msgspec.msgpack.decode(task, type=bytes))
-    except (msgspec.DecodeError, ValueError):
-        return []
-    return [Failed(about.run, about.task, failure("damaged_message", "The worker's report was damaged in the store."))]
-
-
-def _give_up(run: Run, error: Exception, step: Step) -> None:
-    """An error that no node answers for would come back with every delivery, so it ends its run instead."""
-    if isinstance(error, HeadraceError) and error.code in OUTAGES:
-        raise error
-    why = failure_of(error, "internal_error")
-    step.log.append(("run abandoned", {"run": run.id, "exc_info": error}))
-    if run.header.state not in FINISHED:
-        rounds.finish(run, "failed", b"", why, step)
+    def _salvaged(self, data: bytes) -> list[Event]:
+        """What stands in for a damaged message, if it still says which run or task it is about."""
+        try:
+            tag, run, task, *_ = msgspec.msgpack.decode(data, type=list[Any])
+        except (msgspec.DecodeError, ValueError):
+            return []
+        if type(run) is not str:
+            return []
+        if tag == Submission.__struct_config__.tag:
+            (fields,) = self._store.load([names.run_record(run)])
+            with suppress(msgspec.DecodeError, ValueError):
+                return [] if HEADER in fields else [unpack_event(fields.get(ORIGIN, b""))]
+        if type(task) is not bytes:
+            return [Continue(run)]
+        if tag == ChildEnded.__struct_config__.tag:
+            return [ChildEnded(run, task, "failed", failure=DAMAGED_REPORT)]
+        return [Failed(run, task, DAMAGED_REPORT)]

@@ -19,7 +19,7 @@ class Timers:
         self.soonest = math.inf
 
     def keep_only(self, partitions: Collection[str]) -> None:
-        self._next = {index: self._next.get(index, 0) for index in map(names.timers, partitions)}
+        self._next = {index: self._next.get(index, 0) for index in map(names.timers, sorted(partitions))}
         self.soonest = min(self._next.values(), default=math.inf)
 
     def fire(self, step: Step) -> None:

@@ -40,6 +40,7 @@ class UserCode:
         self._beacon = beacon
         self.keep = blobs.keep
         self.load = blobs.load
+        self.present = blobs.present
         self.stuck: set[str] = set()
         """Runs whose code must not be entered again."""
         self._projected: tuple[bytes, object] | None = None

@@ -6,7 +6,7 @@ from zlib import crc32
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, matches
 from headrace_core.flow.timing import retry_wait
-from headrace_core.messages import AboutTask, Done, Failed, Lost, Returned, Started
+from headrace_core.messages import AboutTask, Done, Failed, Lost, Release, Returned, Started
 from headrace_scheduler.machine import calls, files
 from headrace_scheduler.machine.calls import call_of
 from headrace_scheduler.machine.cells import Cell
@@ -15,6 +15,8 @@ from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
 MAX_LOSSES = 3
+DAMAGED_REPORT = failure("damaged_message", "The report of this attempt was damaged in the store. Retry the run.")
+_ENDINGS = {"cancelled": "It was cancelled", "attempt_timed_out": "It timed out", "worker_lost": "Its worker was lost"}
 
 
 def started(run: Run, event: Started, step: Step) -> None:
@@ -47,19 +49,20 @@ def done(run: Run, event: Done, step: Step) -> None:
 def failed(run: Run, event: Failed, step: Step) -> None:
     if cell := _ended(run, event):
         cell.record.started = step.now - event.seconds
-        if event.failure.code in ("attempt_timed_out", "cancelled"):
+        if cell.record.state == "waiting":  # what was damaged is a gate's answer
+            step.send(Release(cell.record.name, event.task))
+            _retry_or_fail(run, cell, event.failure, None, step)
+        elif event.failure.code in ("attempt_timed_out", "cancelled") or event.failure == DAMAGED_REPORT:
             _cut_short(run, cell, event.failure, step)
         else:
             # An attempt that was told to stop may have stopped anywhere.
-            cell.record.doubt |= run.header.stop is not None
+            cell.record.doubt |= run.header.stop is not None and call_of(cell).tier == "compensable"
             _retry_or_fail(run, cell, event.failure, event.delay, step)
 
 
 def returned(run: Run, event: Returned, step: Step) -> None:
     if cell := run.tasks.pop(event.task, None):
         cell.record.attempts -= 1
-        if run.header.paused:
-            calls.release(run, cell, step)
         run.start_over(cell)
 
 
@@ -71,15 +74,14 @@ def lost(run: Run, event: Lost, step: Step) -> None:
         return returned(run, Returned(event.run, event.task), step)
     del run.tasks[event.task]
     record.losses += 1
-    record.doubt = True
+    _doubt(run, cell)
     calls.release(run, cell, step)
     step.log.append(("attempt lost with its worker", {"run": run.id, "node": run.node_id(cell)}))
     if not op.repeatable:
-        return _unknown(run, cell, "Its worker was lost", step)
+        return _unknown(run, cell, "worker_lost", step)
     if record.losses < MAX_LOSSES:
         record.spent += 1
         return run.start_over(cell)
-    record.irreversible = op.tier == "irreversible"
     message = (
         f"Its worker died {MAX_LOSSES} times, the last with nothing else running. "
         "Look for a crash, os._exit or too much memory in the action."
@@ -95,10 +97,11 @@ def timed_out(run: Run, cell: Cell, step: Step) -> None:
 
 
 def close(run: Run, cell: Cell, step: Step) -> None:
-    """A task that has started is left to finish, unless the run is stopping and the action changes nothing."""
+    """A task that has started is left to finish, unless the run is stopping and no action or limit needs it to."""
     stopping = run.header.stop is not None
     calls.recall(run, cell, step, abort=stopping)
-    if stopping and call_of(cell).tier == "sealed":
+    limited = any(gate.startswith(calls.LIMIT) for gate, _ in cell.record.gates)
+    if stopping and call_of(cell).tier == "sealed" and not limited:
         calls.withdraw(run, cell, step)
         run.settle(cell, "cancelled", step)
 
@@ -118,17 +121,23 @@ def _late(run: Run, event: Done) -> None:
             run.changed[cell] = None
 
 
-def _cut_short(run: Run, cell: Cell, cause: Failure, step: Step) -> None:
+def _doubt(run: Run, cell: Cell) -> None:
     cell.record.doubt = True
+    if call_of(cell).tier == "irreversible":
+        cell.record.irreversible = run.header.irreversible = True
+
+
+def _cut_short(run: Run, cell: Cell, cause: Failure, step: Step) -> None:
+    _doubt(run, cell)
     if call_of(cell).repeatable:
         _retry_or_fail(run, cell, cause, None, step)
     else:
         calls.release(run, cell, step)
-        _unknown(run, cell, "It was cancelled" if cause.code == "cancelled" else "It timed out", step)
+        _unknown(run, cell, cause.code, step)
 
 
-def _unknown(run: Run, cell: Cell, what: str, step: Step) -> None:
-    cell.record.irreversible = run.header.irreversible = True
+def _unknown(run: Run, cell: Cell, code: str, step: Step) -> None:
+    what = _ENDINGS.get(code, "Its report was damaged")
     message = (
         f"{what} after it had started, and it is irreversible, so it won't be run again. Find out whether it took "
         "effect, record that with `settle`, then retry the run. An `idempotency_key` lets Headrace do this itself."
@@ -148,7 +157,6 @@ def _retry_or_fail(run: Run, cell: Cell, cause: Failure, asked: float | None, st
         if wanted and (policy.expires is None or due <= (record.ready or due) + policy.expires):
             record.failure, record.name = replace(cause, node=run.node_id(cell)), "retry"
             return run.update(cell, "waiting", "timer", due)
-    record.irreversible = record.doubt and op.tier == "irreversible"
     if run.header.stop and cell.scope.closed:
         return run.settle(cell, "cancelled", step)
     return run.fail(cell, cause, step)

@@ -20,6 +20,7 @@ from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Answer, Lookup, Step
 
 MEMO = "memo:"
+LIMIT = "limit:"
 RATE = "rate:"
 LOSSES_BEFORE_ALONE = 2
 """One loss is usually a dead host, and running all of its tasks one at a time would take too long."""
@@ -55,6 +56,8 @@ def looked_up(answer: Answer, run: Run, cell: Cell, step: Step) -> None:
         record.cached = True
         step.hold(run.holder, b"", hit.blobs)
         files.succeed(run, cell, hit.value, hit.changes, step)
+    elif run.header.paused:
+        run.start_over(cell)
     elif not key or _passed(run, cell, MEMO + key, 1, 0, step):
         digests = {name: sha256(value).digest()[:8] for name, value in split_arguments(arguments).items()}
         record.basis = Basis(fingerprint, digests, {path: file.digest[:16] for path, file in reads.items()})
@@ -121,7 +124,8 @@ def _dispatch(run: Run, cell: Cell, arguments: bytes, reads: Manifest, fingerpri
 def _key(run: Run, cell: Cell) -> str:
     main = cell.frame[cell.index]
     key = main.record.key or node_key(run.holder, run.node_id(main))
-    if main.record.life:
+    # What is irreversible was never undone, so a key that the user chose for it must go on meaning the same effect.
+    if main.record.life and not (main.record.key and call_of(main).tier == "irreversible"):
         key = f"{key}:{main.record.life + 1}"
     return key if main is cell else f"{key}:{cell.role}"
 
@@ -130,7 +134,7 @@ def _within_limits(run: Run, cell: Cell, arguments: bytes, step: Step) -> bool:
     """Rates come last, so that a place in one isn't spent on waiting at another gate."""
     op = call_of(cell)
     pools = [(pool, step.host.pool_key(run, op, pool.name, arguments) if pool.keyed else "") for pool in op.pools]
-    gates = [(f"limit:{pool.name}\n{key}", pool.concurrency, 0.0) for pool, key in pools if pool.concurrency]
+    gates = [(f"{LIMIT}{pool.name}\n{key}", pool.concurrency, 0.0) for pool, key in pools if pool.concurrency]
     gates += [(f"{RATE}{pool.name}\n{key}", pool.rate, pool.per) for pool, key in pools if pool.rate]
     return all(_passed(run, cell, *gate, step) for gate in gates)
 

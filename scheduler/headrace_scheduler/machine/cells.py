@@ -31,7 +31,7 @@ class Frame:
 class Scope:
     """Cells that end together: a round, the body of a `catch`, a leg, or a lone undo or merge."""
 
-    __slots__ = ("cells", "closed", "failure", "guard", "left", "owner", "parent", "undoing")
+    __slots__ = ("breached", "cells", "closed", "deferred", "failure", "guard", "left", "owner", "parent", "undoing")
 
     def __init__(self, parent: "Scope | None" = None, owner: "Cell | None" = None, guard: Guard | None = None) -> None:
         self.parent = parent
@@ -42,6 +42,10 @@ class Scope:
         self.left = 0
         self.failure: Failure | None = None
         """The first that stopped here."""
+        self.breached = False
+        """A failure has passed through it, so its `catch` takes no other either."""
+        self.deferred: list[Cell] | None = None
+        """Its ready cells, while it is a leg that waits for its turn."""
         self.closed: bool = parent.closed if parent else False
         """Nothing new may start."""
         self.undoing: list[Cell] | None = None
@@ -73,6 +77,7 @@ class Cell:
         "items",
         "missing",
         "node",
+        "open",
         "record",
         "role",
         "scope",
@@ -87,7 +92,9 @@ class Cell:
         self.address = address
         self.record = record
         self.missing = 0
-        """Its unsettled predecessors or, once an `each` or a `poll` has started, its open legs."""
+        """Its unsettled predecessors."""
+        self.open = 0
+        """How many of its `inner` scopes have unsettled cells."""
         self.blocked = False
         """Something that it needs did not succeed."""
         self.waiters: list[Cell] = []
@@ -109,6 +116,15 @@ class Cell:
 
     def aide(self, role: str) -> "Cell | None":
         return self.aides.get(role) if self.aides else None
+
+    def with_aides(self) -> list["Cell"]:
+        return [self, *self.aides.values()] if self.aides else [self]
+
+    @property
+    def spoiled(self) -> bool:
+        """Whether it failed or, with `keep_going`, was skipped because of a failure."""
+        record = self.record
+        return record.state == "failed" or (record.state == "skipped" and record.name == "failure")
 
     @property
     def undone(self) -> bool:

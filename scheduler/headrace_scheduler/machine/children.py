@@ -5,7 +5,8 @@ from typing import cast
 
 from headrace_broker.batch import Creation
 from headrace_core import names
-from headrace_core.failures import failure
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import failure, failure_of
 from headrace_core.flow.graph import Child
 from headrace_core.identity import node_key
 from headrace_core.messages import FINISHED, Cancel, ChildEnded, Follow, Probe, Rerun, Submission
@@ -13,8 +14,11 @@ from headrace_core.packing import pack
 from headrace_core.workspace import unstow_files
 from headrace_scheduler.machine import files
 from headrace_scheduler.machine.cells import Cell
-from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import Step
+from headrace_scheduler.machine.run import Run, is_unknown
+from headrace_scheduler.machine.step import OUTAGES, Step
+
+REPLAN = "replan"
+"""As the `name` of a pending child's record: its run is to be replanned too."""
 
 
 def start(run: Run, cell: Cell, step: Step) -> None:
@@ -36,7 +40,7 @@ def start(run: Run, cell: Cell, step: Step) -> None:
     inbox, index = names.partition(id), names.runs_index(op.flow, "queued")
     step.batch.creations.append(Creation(own, pack(submission), inbox, index))
     if record.attempts:
-        step.send(Rerun(id, "", "", parent=run.id))
+        step.send(Rerun(id, "", "", record.name == REPLAN, run.id))
     record.attempts += 1
     record.ready = record.started = step.now
     record.name, record.task = id, step.tickets.issue(run.id, step.now)
@@ -55,13 +59,13 @@ def ended(run: Run, event: ChildEnded, step: Step) -> None:
     if not (cell := run.children.pop(event.task, None)):
         return None
     record, child = cell.record, cell.record.name
-    record.irreversible = event.irreversible
+    record.irreversible |= event.irreversible
     run.header.irreversible |= event.irreversible
     if event.state == "succeeded":
         return _succeeded(run, cell, event, step)
-    if event.state == "cancelled" and cell.scope.closed:
+    cause = event.failure if event.state == "failed" or is_unknown(event.failure) else None
+    if cause is None and cell.scope.closed:
         return run.settle(cell, "cancelled", step)
-    cause = event.failure if event.state == "failed" else None
     cause = cause or failure("cancelled", f"Its child run {child} was cancelled.")
     return run.fail(cell, replace(cause, data={**cause.data, "child": child, "child_node": cause.node}), step)
 
@@ -70,6 +74,9 @@ def followed(run: Run, event: Follow, step: Step) -> None:
     if (event.flow, event.payload) != (run.origin.flow, run.origin.payload):
         message = f"Run {run.id} has this idempotency key, but another payload. Make the key tell the two apart."
         step.send(ChildEnded(event.parent, event.task, "failed", failure=failure("run_id_conflict", message)))
+    elif run.header.expired:
+        message = f"Run {run.id} has this idempotency key, but its result was dropped to free memory."
+        step.send(ChildEnded(event.parent, event.task, "failed", failure=failure("run_expired", message)))
     elif run.header.state in FINISHED:
         tell(run, event, step)
     else:
@@ -79,18 +86,21 @@ def followed(run: Run, event: Follow, step: Step) -> None:
 def tell(run: Run, follower: Follow, step: Step) -> None:
     header = run.header
     step.hold(follower.holder, header.value)
-    changes = files.produced(run, follower.holder, step) if header.state == "succeeded" else b""
-    step.send(
-        ChildEnded(
-            follower.parent, follower.task, header.state, header.value, header.failure, changes, header.irreversible
-        )
-    )
+    news = ChildEnded(follower.parent, follower.task, header.state, header.value, header.failure)
+    news.irreversible = header.irreversible
+    try:
+        news.changes = files.produced(run, follower.holder, step) if header.state == "succeeded" else b""
+    except HeadraceError as error:
+        if error.code in OUTAGES:
+            raise
+        news.state, news.failure = "failed", failure_of(error)
+    step.send(news)
 
 
 def detached(run: Run, event: Cancel, step: Step) -> bool:
-    """Let a parent go without cancelling the run, unless the run is that parent's alone."""
+    """Let a parent go without cancelling the run, unless it is the last parent of a run that no client started."""
     leaving = [follower for follower in run.header.followers if follower.task.hex() == event.id]
-    if leaving and event.parent == run.origin.parent and len(run.header.followers) == 1:
+    if leaving and run.origin.parent and len(run.header.followers) == 1:
         return False
     run.header.followers = tuple(follower for follower in run.header.followers if follower not in leaving)
     for follower in leaving:
@@ -100,7 +110,7 @@ def detached(run: Run, event: Cancel, step: Step) -> bool:
 
 def probed(run: Run, event: Probe, step: Step) -> None:
     if run.id not in event.path:
-        for child in {cell.record.name for cell in run.children.values()}:
+        for child in dict.fromkeys(cell.record.name for cell in run.children.values()):
             step.send(Probe(child, (*event.path, run.id), event.task))
     elif run.id == event.path[0] and (cell := run.children.pop(event.task, None)):
         path = [*event.path[1:], run.id, cell.record.name]

@@ -7,19 +7,33 @@ from headrace_core import messages, names
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Child
-from headrace_core.messages import FINISHED, Approve, Cancel, ChildEnded, Follow, Pause, Reply, Request, ToRun, Watch
+from headrace_core.messages import (
+    FINISHED,
+    AboutTask,
+    Approve,
+    Cancel,
+    ChildEnded,
+    Follow,
+    Pause,
+    Reply,
+    Request,
+    ToRun,
+    Watch,
+)
 from headrace_core.records import HALT
 from headrace_scheduler.machine import attempts, calls, children, nodes, reruns, rounds, waits
 from headrace_scheduler.machine.run import NO_GRAPH, Run
-from headrace_scheduler.machine.step import NodeError, Step
+from headrace_scheduler.machine.step import Step
 
 
 def handle(run: Run, event: ToRun, step: Step) -> None:
     handler = _HANDLERS[type(event)]
-    if isinstance(event, Request):
+    if isinstance(event, AboutTask) and (cell := run.tasks.get(event.task) or run.children.get(event.task)):
+        nodes.guarded(lambda run, _, step: handler(run, event, step), run, cell, step)
+    elif isinstance(event, Request):
         if run.graph is NO_GRAPH:
             run.continuing = False
-            rounds.advance(run, step)
+        rounds.advance(run, step)
         step.notify(event.channel, _reply(handler, run, event, step))
     else:
         handler(run, event, step)
@@ -42,12 +56,9 @@ def handle_absent(event: ToRun, step: Step) -> None:
 def _reply(handler: Callable[..., str], run: Run, event: Request, step: Step) -> Reply:
     try:
         return Reply(event.id, handler(run, event, step))
-    except NodeError as error:
-        return Reply(event.id, error.failure.code, error.failure.message)
-    except HeadraceError as error:
-        if error.code in nodes.OUTAGES:
-            raise
-        return Reply(event.id, error.code, error.message)
+    except Exception as error:
+        why = nodes.blame(error)
+        return Reply(event.id, why.code, why.message)
 
 
 def _cancel(run: Run, event: Cancel, step: Step) -> str:

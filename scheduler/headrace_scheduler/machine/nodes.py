@@ -7,18 +7,19 @@ from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure_of
 from headrace_core.flow import graph as ops
 from headrace_core.packing import pack
+from headrace_core.plan import overlaps
 from headrace_core.records import SETTLED
 from headrace_core.values import Codec
 from headrace_scheduler.machine import attempts, calls, children, files, legs, undo, waits
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import OUTAGES as OUTAGES
 from headrace_scheduler.machine.step import Drift, NodeError, Step
 
 HANDOVER = b"\xc1"
 """Begins the result that `to` gives. MessagePack never uses this byte, so no value begins with it."""
 DRIFT_SECONDS = 5.0
 """How often a node whose code is gone looks for it again, in case it has been deployed."""
-OUTAGES = frozenset({"store_unavailable", "store_full"})
 
 _codec = Codec()
 
@@ -27,17 +28,23 @@ def guarded(move: Callable[[Run, Cell, Step], None], run: Run, cell: Cell, step:
     """Whatever goes wrong in a move is that node's failure, unless it is the store's."""
     try:
         move(run, cell, step)
-    except NodeError as error:
-        calls.release(run, cell, step)
-        run.fail(cell, error.failure, step)
     except Drift:
         calls.release(run, cell, step)
         run.update(cell, "waiting", "plan_drift", step.now + DRIFT_SECONDS)
-    except HeadraceError as error:
-        if error.code in OUTAGES:
+    except Exception as error:
+        why = blame(error)
+        if cell.record.state in SETTLED:
             raise
-        calls.release(run, cell, step)
-        run.fail(cell, failure_of(error), step)
+        if not cell.open:  # otherwise it moves again when its legs have ended, and fails then
+            calls.release(run, cell, step)
+            run.fail(cell, why, step)
+
+
+def blame(error: Exception) -> Failure:
+    """An outage of the store is nobody's failure, so it is raised again."""
+    if isinstance(error, HeadraceError) and error.code in OUTAGES:
+        raise error
+    return error.failure if isinstance(error, NodeError) else failure_of(error, "internal_error")
 
 
 def move(run: Run, cell: Cell, step: Step) -> None:
@@ -45,11 +52,12 @@ def move(run: Run, cell: Cell, step: Step) -> None:
     if state == "pending":
         if cell.blocked or cell.scope.closed:
             _skip(run, cell, step)
-        elif cell.missing:
+        elif cell.missing or (kind is ops.Rescue and cell.open) or (run.deferred and legs.defer(run, cell)):
             return
         elif run.header.hold or run.header.paused:
-            run.parked.append(cell)
-        elif cell.node.behind and _writer_failed(cell):
+            _park(run, cell, step)
+        elif run.unwritten and _writer_failed(run, cell):
+            cell.record.name = "failure"
             cell.blocked = True
             _skip(run, cell, step)
         else:
@@ -85,27 +93,55 @@ def wake(run: Run, cell: Cell, step: Step) -> None:
         run.succeed(cell, waits.NOTHING, step)
 
 
+def _park(run: Run, cell: Cell, step: Step) -> None:
+    """A run that stands still keeps no place at a gate from the others."""
+    if cell.record.gates:
+        calls.release(run, cell, step)
+        run.changed[cell] = None
+    run.allowance += 1
+    run.parked.append(cell)
+
+
 def _skip(run: Run, cell: Cell, step: Step) -> None:
     # Files order nodes through chains of edges, so a skipped link must still wait its turn.
-    if cell.missing and (run.graph.has_files or (cell.inner and cell.inner[0].left)):
+    if cell.missing and run.graph.has_files:
+        return
+    if cell.open:
+        for inner in cell.inner:
+            if not inner.closed:
+                run.close(inner)
         return
     calls.release(run, cell, step)
-    if run.graph.keep_going and any(map(_spoiled, [*cell.needs(), *map(cell.frame.__getitem__, cell.node.behind)])):
+    if run.graph.keep_going and _lost_to_failure(cell):
         cell.record.name = "failure"
     stopped = cell.scope.closed and (run.header.stop or cell.record.ready)
     run.settle(cell, "cancelled" if stopped else "skipped", step)
 
 
-def _spoiled(cell: Cell) -> bool:
-    return cell.record.state == "failed" or (cell.record.state == "skipped" and cell.record.name == "failure")
+def _lost_to_failure(cell: Cell) -> bool:
+    """Whether it would have run but for a failure, unlike a node in an arm that wasn't taken."""
+    needs = cell.needs()
+    if type(cell.node.op) is ops.Join:
+        return any(need.spoiled for need in needs)
+    unmet = [need.spoiled for need in needs if need.record.state in ("failed", "skipped")]
+    return bool(unmet) and all(unmet)
 
 
-def _writer_failed(cell: Cell) -> bool:
-    """Only with `keep_going` does a reader get this far. A failure that a `catch` has dealt with doesn't stop it."""
-    if not (cell.node.files and cell.node.files.effects.reads):
+def _writer_failed(run: Run, reader: Cell) -> bool:
+    """A reader has an edge only to the last writer, which may have succeeded after an earlier one failed.
+
+    A failure that a `catch` has dealt with doesn't stop it, nor does one in another leg.
+    """
+    if not reader.node.files or reader.role != "call":
         return False
-    spoiled = any(_spoiled(cell.frame[index]) for index in cell.node.behind)
-    return spoiled and any(scope.failure for scope in cell.scope.outwards())
+    reads, ours, place = reader.node.files.effects.reads, set(reader.scope.outwards()), dict(reader.frame.legs)
+    return any(
+        next((scope for scope in writer.scope.outwards() if scope.failure), None) in ours
+        and all(place.get(head, leg) == leg for head, leg in writer.frame.legs)
+        for entry, writers in run.unwritten.items()
+        if any(read == entry if type(read) is type(entry) is str else overlaps(read, entry) for read in reads)
+        for writer in writers
+    )
 
 
 def _close(run: Run, cell: Cell, step: Step) -> None:
@@ -123,7 +159,7 @@ def _close(run: Run, cell: Cell, step: Step) -> None:
 
 def _rescue(run: Run, cell: Cell, step: Step) -> None:
     body = cell.inner[0]  # type: ignore[misc]
-    if not body.failure:
+    if cell.record.state == "pending" and (body.breached or not body.failure):
         return run.settle(cell, "skipped", step)
     progress = undo.pursue(run, body)
     if isinstance(progress, Failure):
@@ -173,7 +209,7 @@ _STARTS: dict[Any, Callable[[Run, Cell, Step], None]] = {
     ops.Guard: lambda run, cell, step: run.succeed(cell, waits.NOTHING, step),
     ops.Rescue: _rescue,
     ops.Each: legs.start_each,
-    ops.Poll: legs.start_poll,
+    ops.Poll: legs.begin,
     ops.Item: legs.start_item,
     ops.Sleep: waits.start_sleep,
     ops.Wait: waits.start_wait,

@@ -1,5 +1,6 @@
 """A run from its submission to its outcome: planning each round, moving it on, and ending it."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import msgspec
@@ -10,12 +11,12 @@ from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
 from headrace_core.flow.review import review
 from headrace_core.identity import holder
-from headrace_core.messages import FINISHED, Continue, Outcome, RunState, Submission
+from headrace_core.messages import FINISHED, Cancel, Continue, Outcome, Release, RunState, Submission
 from headrace_core.packing import stow
-from headrace_core.records import GRAPH, NODE, Header
+from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord
 from headrace_scheduler.machine import children, files, nodes, undo, waits
 from headrace_scheduler.machine.cells import Frame
-from headrace_scheduler.machine.run import NO_GRAPH, Run
+from headrace_scheduler.machine.run import NO_GRAPH, Run, is_unknown
 from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
 
 _BUSY_STEP = 4096
@@ -34,6 +35,37 @@ def submitted(submission: Submission, step: Step) -> Run:
 
 def advance(run: Run, step: Step) -> None:
     """Make every move that can be made now, as far as this commit has room."""
+    try:
+        _advance(run, step)
+    except Exception as error:
+        give_up(run, error, step)
+
+
+def give_up(run: Run, error: Exception, step: Step) -> None:
+    """An error that no node answers for would come back with every delivery, so it ends its run instead."""
+    why = nodes.blame(error)
+    step.log.append(("run abandoned", {"run": run.id, "exc_info": error}))
+    abandon(run, why, (each.record for cell in run.root.walk() for each in cell.with_aides()), step)
+
+
+def abandon(run: Run, why: Failure, records: Iterable[NodeRecord], step: Step) -> None:
+    """End a run that can't be driven any further, and let go of what others may be waiting for."""
+    run.header.abandoned = True
+    if run.header.state in FINISHED:
+        return
+    step.batch.puts[run.record][HALT] = b"1"
+    for record in (record for record in records if record.state not in SETTLED):
+        awaited = [(record.name, record.task)] if record.reason in ("lock", "limit") else []
+        for gate, ticket in (*record.gates, *awaited):
+            step.send(Release(gate, ticket))
+        if record.reason == "child":
+            step.send(Cancel(record.name, "", record.task.hex(), parent=run.id))
+    run.tasks.clear()
+    run.children.clear()
+    finish(run, "failed", b"", why, step)
+
+
+def _advance(run: Run, step: Step) -> None:
     header = run.header
     if header.state in FINISHED or (run.graph is NO_GRAPH and not _planned(run, step)):
         return
@@ -69,7 +101,7 @@ def continued(run: Run, event: Continue, step: Step) -> None:
     if header.due is not None and header.due <= until:
         release(run)
     while (next_due := run.next_due()) and next_due[0] <= until:
-        nodes.wake(run, next_due[1], step)
+        nodes.guarded(nodes.wake, run, next_due[1], step)
 
 
 def stop(run: Run, why: Failure) -> None:
@@ -132,7 +164,7 @@ def outcome(run: Run) -> Outcome:
 def erase_round(run: Run, step: Step) -> None:
     fields = step.batch.puts[run.record]
     for cell in run.root.walk():
-        for each in (cell, *(cell.aides or {}).values()):
+        for each in cell.with_aides():
             fields[NODE + each.address] = None
     fields.update(dict.fromkeys([GRAPH, *(NODE + address for address in run.stored)]))
 
@@ -161,7 +193,7 @@ def _planned(run: Run, step: Step) -> bool:
 
 
 def _conclude(run: Run, step: Step) -> None:
-    why = run.header.stop or run.root.failure
+    why = run.root.failure if is_unknown(run.root.failure) else run.header.stop or run.root.failure
     if why:
         progress = undo.pursue(run, run.root)
         if progress != "busy":
@@ -175,7 +207,9 @@ def _conclude(run: Run, step: Step) -> None:
 
 
 def _end_badly(run: Run, why: Failure, step: Step) -> None:
-    finish(run, "cancelled" if why is run.header.stop and why.code == "cancelled" else "failed", b"", why, step)
+    stop = run.header.stop
+    cancelled = stop and stop.code == "cancelled" and (why is stop or is_unknown(why))
+    finish(run, "cancelled" if cancelled else "failed", b"", why, step)
 
 
 def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:

@@ -12,6 +12,7 @@ from headrace_core.failures import UNCATCHABLE, failure, matches
 from headrace_core.flow.graph import Each, Graph, Guard, Join, Poll, Rescue, Wait
 from headrace_core.identity import holder
 from headrace_core.messages import Submission
+from headrace_core.plan.filesets import Declared
 from headrace_core.records import SETTLED, Header, Kept, NodeRecord, NodeState
 from headrace_core.values import MAX_VALUE_BYTES, fill
 from headrace_scheduler.machine.cells import Cell, Frame, Scope
@@ -57,6 +58,10 @@ class Run:
         """Cells that may be able to move. One may be listed twice, or for nothing."""
         self.parked: list[Cell] = []
         """Ready, but the run is paused or hasn't been let go."""
+        self.deferred: dict[Cell, deque[Scope]] = {}
+        """After a retry, the unfinished legs that each head has yet to let go on."""
+        self.unwritten: dict[Declared, list[Cell]] = {}
+        """With `keep_going`: the spoiled writers, by what they would have written."""
         self.tasks: dict[bytes, Cell] = {}
         """By the task or the gate's ticket that each has out."""
         self.children: dict[bytes, Cell] = {}
@@ -108,10 +113,13 @@ class Run:
             cell = Cell(node, index, frame, scope, address, record)
             frame.cells[index - frame.first] = cell
             made.append(cell)
+            for role in ("undo", "merge") if stored else ():
+                if kept := stored.pop(f"{address}:{role}", None):
+                    self.assist(cell, role, cell if role == "merge" else None, kept)
             if type(op) is Guard:
                 scope = Scope(scope, guard=op)
             elif type(op) is Rescue:
-                guarded.owner, cell.inner, cell.missing = cell, [guarded], min(guarded.left, 1)
+                guarded.owner, cell.inner, cell.open = cell, [guarded], min(guarded.left, 1)
             elif type(op) is Wait and op.slot:
                 self.waits.setdefault(addresses.slot(op.slot, frame.legs), []).append(cell)
             elif type(op) is Each or type(op) is Poll:
@@ -135,7 +143,7 @@ class Run:
                 earlier.followers = earlier.followers or []
                 earlier.followers.append(cell)
                 cell.missing += 1
-        if cell.blocked or not cell.missing or cell.scope.closed:
+        if pending and (cell.blocked or not cell.missing or cell.scope.closed):
             self.agenda.append(cell)
 
     def assist(self, cell: Cell, role: str, owner: Cell | None, record: NodeRecord | None = None) -> Cell:
@@ -144,7 +152,8 @@ class Run:
         aide = Cell(cell.node, cell.index, cell.frame, scope, f"{cell.address}:{role}", record or NodeRecord())
         aide.role = role
         cell.aides = {**(cell.aides or {}), role: aide}
-        self.agenda.append(aide)
+        if aide.record.state == "pending":
+            self.agenda.append(aide)
         return aide
 
     def input(self, cell: Cell, step: Step) -> bytes:
@@ -189,13 +198,15 @@ class Run:
 
     def fail(self, cell: Cell, failure: Failure, step: Step) -> None:
         cell.record.failure = failure = replace(failure, node=self.node_id(cell))
-        self.route(cell, failure)
+        cell.record.later = not self.route(cell, failure)
         self.settle(cell, "failed", step)
 
     def settle(self, cell: Cell, state: NodeState, step: Step) -> None:
         self.update(cell, state)
         cell.record.ended = step.now
         agenda, spoiled = self.agenda, state != "succeeded"
+        if spoiled:
+            self.note_unwritten(cell)
         for waiter in cell.waiters:
             if waiter.record.state == "pending":
                 waiter.missing -= 1
@@ -209,18 +220,27 @@ class Run:
         scope = cell.scope
         scope.left -= 1
         if not scope.left and scope.owner:
-            scope.owner.missing -= scope.parent is not None
+            scope.owner.open -= scope.parent is not None
             agenda.append(scope.owner)
 
-    def route(self, cell: Cell, failure: Failure) -> None:
-        """Hand a failure to the nearest `catch` that takes it, or else to the round."""
+    def note_unwritten(self, cell: Cell) -> None:
+        if self.graph.keep_going and (files := cell.node.files) and cell.role == "call" and cell.spoiled:
+            for entry in (*files.effects.writes, *files.effects.removes):
+                self.unwritten.setdefault(entry, []).append(cell)
+
+    def route(self, cell: Cell, failure: Failure) -> bool:
+        """Hand a failure to the nearest `catch` that takes it, or else to the round. Tells if it is the first there."""
         for scope in cell.scope.outwards():
             guard = scope.guard
             if guard and failure.code not in UNCATCHABLE and (not guard.errors or matches(failure, guard.errors)):
                 break
-        scope.failure = scope.failure or failure
+            scope.breached = True
+        # An unknown outcome needs a person, so no other failure may hide it, least of all from a parent's `catch`.
+        if not scope.failure or (is_unknown(failure) and not is_unknown(scope.failure)):
+            scope.failure = failure
         if not scope.closed and not self.graph.keep_going:
             self.close(scope)
+        return scope.failure is failure
 
     def close(self, scope: Scope) -> None:
         scope.closed = True
@@ -229,6 +249,10 @@ class Run:
                 self.agenda.append(cell)
                 for inner in cell.inner:
                     self.close(inner)
+
+
+def is_unknown(why: Failure | None) -> bool:
+    return why is not None and why.code == "outcome_unknown"
 
 
 def joined(parts: tuple[bytes, ...], values: list[bytes]) -> bytes:

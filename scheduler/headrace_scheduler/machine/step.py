@@ -1,7 +1,7 @@
 """What the machine is given for one commit, and the instructions that it leaves there."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from headrace_broker.batch import Batch
@@ -18,6 +18,8 @@ from headrace_core.workspace import Manifest
 if TYPE_CHECKING:
     from headrace_scheduler.machine.cells import Cell
     from headrace_scheduler.machine.run import Run
+
+OUTAGES = frozenset({"store_unavailable", "store_full"})
 
 
 class NodeError(Exception):
@@ -69,6 +71,8 @@ class Host(Protocol):
     def keep(self, data: bytes) -> bytes: ...
 
     def load(self, digest: str) -> bytes: ...
+
+    def present(self, digests: Sequence[str]) -> bool: ...
 
 
 class Lookup(NamedTuple):

@@ -1,6 +1,9 @@
 """A run as fields in the store: writing what changed, and loading it back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import msgspec
 
 from headrace_broker.batch import ORIGIN
 from headrace_core import names
@@ -71,6 +74,14 @@ def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
     run.saved_timer = None if run.header.state in FINISHED else _timer(run)
 
 
+def readable(fields: Mapping[str, bytes]) -> Iterator[NodeRecord]:
+    """What can be saved of a damaged run."""
+    for name, data in fields.items():
+        if name.startswith(NODE):
+            with suppress(msgspec.DecodeError, ValueError):
+                yield unpack_node(data)
+
+
 def resume(run: Run, graph: Graph, records: dict[str, NodeRecord]) -> None:
     """Make a round's cells from their records. Nothing is replayed, so the order of past events doesn't matter."""
     run.reset()
@@ -80,18 +91,15 @@ def resume(run: Run, graph: Graph, records: dict[str, NodeRecord]) -> None:
     pending = run.root.cells[::-1]
     while pending:
         cell = pending.pop()
-        for _ in range(cell.record.legs):
-            legs.attach_leg(run, cell)
+        if cell.record.legs:
+            legs.reattach(run, cell)
         for scope in reversed(cell.inner):
             pending += reversed(scope.cells)
-        _take_up(run, cell)
-        for role in ("undo", "merge") if records else ():
-            if record := records.pop(f"{cell.address}:{role}", None):
-                owner = cell if role == "merge" else None
-                _take_up(run, run.assist(cell, role, owner, record))
+        for each in cell.with_aides():
+            _take_up(run, each)
         if cell.record.state == "failed":
             failed.append(cell)
-    for cell in sorted(failed, key=lambda cell: cell.record.ended or 0):
+    for cell in sorted(failed, key=lambda cell: cell.record.later):
         if cell.record.failure:
             run.route(cell, cell.record.failure)
     if run.header.stop:
@@ -102,8 +110,11 @@ def _take_up(run: Run, cell: Cell) -> None:
     record, op = cell.record, cell.node.op
     if isinstance(op, Wait) and not op.slot and record.name:
         run.waits.setdefault(record.name, []).append(cell)
+    run.note_unwritten(cell)
     if record.state in SETTLED or record.state == "pending":
         return
+    if record.state == "running":
+        run.agenda.append(cell)
     if record.due is not None:
         run.watch_clock(cell, record.due)
     if record.reason == "child":

@@ -14,9 +14,10 @@ from headrace_core.packing import pack
 from headrace_core.records import SETTLED, SIGNAL, Kept
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import NO_GRAPH, Run
-from headrace_scheduler.machine.step import Drift, NodeError, Step
+from headrace_scheduler.machine.step import OUTAGES, Drift, NodeError, Step
 
 NOTHING = pack(None)
+_REMEMBERED = 8
 
 
 def start_sleep(run: Run, cell: Cell, step: Step) -> None:
@@ -44,12 +45,14 @@ def start_wait(run: Run, cell: Cell, step: Step) -> None:
     record.attempts = record.spent + 1
     if kept := run.signals.get(record.name):
         try:
-            if op.attempts and not kept.checked:
+            if op.attempts and not kept.answer:
                 raise HeadraceError("answer_not_open", "It came before its question.")
             if not kept.checked:
                 kept.value, kept.checked = _read(run, cell.index, kept, step), True
             return _deliver(run, cell, kept, step)
         except HeadraceError as error:
+            if error.code in OUTAGES:
+                raise
             step.log.append(("early signal dropped", {"run": run.id, "node": run.node_id(cell), "why": error.message}))
             forget(run, record.name, step)
     due = None if op.timeout is None else step.now + op.timeout
@@ -63,6 +66,8 @@ def timed_out(run: Run, cell: Cell, step: Step) -> None:
 
 def signal(run: Run, event: Signal, step: Step) -> str:
     """Gives the verdict for the sender, or raises the refusal."""
+    if event.id in run.header.heard:
+        return "accepted"
     address = _addressed(run, event)
     if address.round != run.header.round:
         return "closed"
@@ -78,7 +83,7 @@ def signal(run: Run, event: Signal, step: Step) -> str:
         return "closed"
     if op and op.attempts and not (question and question.record.reason == "person"):
         raise _not_open(op)
-    kept = Kept(event.id, event.value, event.failure, carried=not event.token)
+    kept = Kept(event.id, event.value, event.failure, carried=not event.token, answer=bool(question))
     try:
         if index is not None:
             kept.value, kept.checked = _read(run, index, kept, step), True
@@ -107,6 +112,7 @@ def end_round(run: Run, next_holder: str, step: Step) -> None:
             _keep(run, slot, Kept(kept.request, kept.value, kept.failure, carried=True), step)
             step.hold(next_holder, kept.value)
         else:
+            run.header.heard = (*run.header.heard, kept.request)[-_REMEMBERED:]
             forget(run, slot, step)
 
 

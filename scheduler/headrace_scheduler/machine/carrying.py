@@ -1,0 +1,129 @@
+"""Which of a round's records a retry keeps, and what the others begin again with."""
+
+from collections.abc import Iterable
+
+from headrace_core.flow.graph import Call, Child, Each, Poll, Rescue, Wait
+from headrace_core.records import SETTLED, NodeRecord
+from headrace_core.values import blobs_in
+from headrace_scheduler.machine import waits
+from headrace_scheduler.machine.cells import Cell
+from headrace_scheduler.machine.children import REPLAN
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+Stale = dict[Cell, bool]
+"""Cells whose results no longer stand. `False` marks a head that keeps its legs, since only some of them are stale."""
+
+
+def for_retry(run: Run, cells: list[Cell], changed: set[str], replan: bool, step: Step) -> dict[str, NodeRecord]:
+    stale = dependents(cell for cell in cells if cell.node.id in changed)
+    undone = [cell for cell in cells if cell.undone]
+    # What a `catch` undid stays undone, unless that `catch` itself must be run again.
+    while seeds := [cell for cell in undone if cell not in stale and not _rescued(cell, stale)]:
+        dependents(seeds, stale)
+    lost = _lost(cells, step)
+    records: dict[str, NodeRecord] = {}
+    for cell in cells:
+        record, op = cell.record, cell.node.op
+        if _stands(cell, stale, lost):
+            records.update((each.address, each.record) for each in cell.with_aides())
+            continue
+        if isinstance(op, Wait) and record.state in ("succeeded", "failed"):
+            waits.forget(run, record.name, step)
+        anew = stale.get(cell, False) or (cell in lost and isinstance(op, Child))
+        records[cell.address] = fresh = _afresh(cell, anew)
+        if replan and isinstance(op, Child):
+            fresh.name = REPLAN
+    return records
+
+
+def for_undo(cells: list[Cell], stopped: bool) -> dict[str, NodeRecord]:
+    """Only the undo goes on. After it, the run ends as it would have, or goes to its handler."""
+    records = {}
+    for cell in cells:
+        record = cell.record
+        records.update((each.address, each.record) for each in cell.with_aides())
+        if (undo := cell.aide("undo")) and undo.record.state == "failed":
+            records[undo.address] = _afresh(undo, False)
+        interrupted = record.state in ("skipped", "cancelled") or (record.state == "failed" and not record.failure)
+        if (interrupted and not stopped and not _rescued(cell, {})) or (_is_rescue(cell) and record.state == "failed"):
+            records[cell.address] = _afresh(cell, False)
+    return records
+
+
+def dependents(seeds: Iterable[Cell], stale: Stale | None = None) -> Stale:
+    """Add the seeds, and all that depends on them, to `stale`."""
+    stale = {} if stale is None else stale
+    pending = [(cell, True) for cell in seeds]
+    while pending:
+        cell, wholly = pending.pop()
+        if cell in stale and stale[cell] >= wholly:
+            continue
+        stale[cell] = wholly
+        pending += [(waiter, True) for waiter in cell.waiters]
+        if owner := cell.scope.owner:
+            pending.append((owner, _is_rescue(owner)))
+        if wholly and not _is_rescue(cell):
+            pending += [(inner, True) for leg in cell.inner for inner in leg.cells]
+    return stale
+
+
+def _is_rescue(cell: Cell) -> bool:
+    return isinstance(cell.node.op, Rescue)
+
+
+def _owners(cell: Cell) -> list[Cell]:
+    return [scope.owner for scope in cell.scope.outwards() if scope.owner]
+
+
+def _rescued(cell: Cell, stale: Stale) -> bool:
+    """Whether a cell is in the body of a `catch` that has taken a failure."""
+    taken = ("running", "succeeded", "failed")
+    return any(_is_rescue(owner) and owner.record.state in taken and owner not in stale for owner in _owners(cell))
+
+
+def _stands(cell: Cell, stale: Stale, lost: set[Cell]) -> bool:
+    record = cell.record
+    if record.state == "succeeded" and record.irreversible and cell not in lost:
+        return True
+    if cell in stale:
+        return False
+    if _rescued(cell, stale):
+        return True
+    if any(owner.record.state == "succeeded" and owner not in stale and owner not in lost for owner in _owners(cell)):
+        return True
+    if record.state == "succeeded":
+        return cell not in lost
+    return record.state not in SETTLED and record.reason != "plan_drift"
+
+
+def _lost(cells: list[Cell], step: Step) -> set[Cell]:
+    """Those whose results have gone from the blob store, and can be made again. Reading a damaged blob drops it."""
+    results = {cell: [digest for digest, _ in blobs_in(cell.record.value)] for cell in cells if _can_repeat(cell)}
+    results = {cell: digests for cell, digests in results.items() if digests}
+    if not results or step.host.present(list({digest for digests in results.values() for digest in digests})):
+        return set()
+    return {cell for cell, digests in results.items() if not step.host.present(digests)}
+
+
+def _can_repeat(cell: Cell) -> bool:
+    op, record = cell.node.op, cell.record
+    if isinstance(op, Child):
+        return not op.keyed and not record.irreversible
+    return op.repeatable if isinstance(op, Call) else not isinstance(op, Wait)
+
+
+def _afresh(cell: Cell, anew: bool) -> NodeRecord:
+    """A node that only failed keeps its key, and any doubt about what it did. One that is run anew gets a new key."""
+    record = cell.record
+    fresh = NodeRecord(attempts=record.attempts, spent=record.attempts, life=record.life)
+    if isinstance(cell.node.op, Each | Poll):
+        if not anew:
+            exhausted = record.failure is not None and record.failure.code == "poll_exhausted"
+            fresh.legs, fresh.width, fresh.spent = record.legs, record.width, record.legs if exhausted else record.spent
+    elif anew and not record.irreversible:
+        fresh.life += record.attempts > 0
+    else:
+        fresh.key, fresh.irreversible = record.key, record.irreversible
+        fresh.doubt = record.doubt or (isinstance(cell.node.op, Call) and record.state == "succeeded")
+    return fresh
