@@ -1,6 +1,7 @@
 """The asyncio client. Calls to the store are the sync client's, in a thread; waiting for a result takes none."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,10 +11,11 @@ from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from headrace.client import Client
-from headrace.errors import ResultTimeout
+from headrace.errors import ResultTimeout, closed
+from headrace.link import Link
 from headrace.listener import Slot
 from headrace.run import Run, patience, slot_of
-from headrace.starting import StartOptions
+from headrace.starting import Options, StartOptions
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.flow.policies import Duration
 from headrace_core.messages import Outcome, RunState
@@ -31,7 +33,7 @@ def _in_thread(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate
 
     @wraps(method)
     async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return cast(T, await self._client._call(method, self._sync, *args, **kwargs))
+        return cast(T, await self._call(method, *args, **kwargs))
 
     return call
 
@@ -62,30 +64,59 @@ class AsyncRun(Generic[R]):
     settle = _in_thread(Run.settle)
     download = _in_thread(Run.download)
 
+    def _call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
+        return self._client._run(method, self._sync, *args, **kwargs)
+
     def __repr__(self) -> str:
         return repr(self._sync)
 
 
-class AsyncClient:
-    """As `Client`. Use it in `async with`, or `await` it, to connect."""
+class _Connection:
+    """What an async client shares with its `with_options` copies."""
 
     def __init__(self, connect: Callable[[], Client]) -> None:
         self._connect = connect
-        self._connected: Client | None = None
-        self._threads = ThreadPoolExecutor(_THREADS, "headrace-client")
+        self._client: Client | None = None
+        self._lock = threading.Lock()
+        self.closed = False
+        self.threads = ThreadPoolExecutor(_THREADS, "headrace-client")
 
     @property
-    def _client(self) -> Self:
-        return self
+    def link(self) -> Link | None:
+        return self._client.link if self._client else None
+
+    def client(self) -> Client:
+        with self._lock:
+            if self.closed:
+                raise closed()
+            if self._client is None:
+                self._client = self._connect()
+            return self._client
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            if self._client:
+                self._client.close()
+        self.threads.shutdown(wait=False)
+
+
+class AsyncClient:
+    """As `Client`. It connects in `async with`, when awaited, or else on its first call."""
+
+    def __init__(self, connect: Callable[[], Client]) -> None:
+        self._connection = _Connection(connect)
+        self._options = Options()
 
     @property
     def _sync(self) -> Client:
-        if self._connected is None:
-            self._connected = self._connect()
-        return self._connected
+        """It may have to connect, so it is for the threads only."""
+        client = copy(self._connection.client())
+        client._options = self._options
+        return client
 
     async def __aenter__(self) -> Self:
-        await self._call(lambda: self._sync.link.listener)
+        await self._run(lambda: self._sync.link.listener)
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -95,13 +126,11 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        if self._connected:
-            await asyncio.to_thread(self._connected.close)
-        self._threads.shutdown(wait=False)
+        await asyncio.to_thread(self._connection.close)
 
     def with_options(self, **options: Unpack[StartOptions]) -> Self:
         other = copy(self)
-        other._connected = self._sync.with_options(**options)
+        other._options = self._options.updated(options)
         return other
 
     @overload
@@ -109,7 +138,7 @@ class AsyncClient:
     @overload
     async def start(self, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
     async def start(self, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
-        return AsyncRun(self, await self._call(self._sync.start, flow, *args, **kwargs))
+        return AsyncRun(self, await self._call(Client.start, flow, *args, **kwargs))
 
     @overload
     async def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -123,64 +152,70 @@ class AsyncClient:
     @overload
     async def ensure(self, key: object, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
     async def ensure(self, key: object, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
-        return AsyncRun(self, await self._call(self._sync.ensure, key, flow, *args, **kwargs))
+        return AsyncRun(self, await self._call(Client.ensure, key, flow, *args, **kwargs))
 
     @overload
     async def start_many(self, flow: Callable[..., R], payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[R]]: ...
     @overload
     async def start_many(self, flow: str, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]: ...
     async def start_many(self, flow: Any, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]:
-        return [AsyncRun(self, run) for run in await self._call(self._sync.start_many, flow, payloads)]
+        return [AsyncRun(self, run) for run in await self._call(Client.start_many, flow, payloads)]
 
     async def offer(self, queue: DurableQueue[T, R] | str, item: T) -> AsyncRun[R]:
-        return AsyncRun(self, await self._call(self._sync.offer, queue, item))
+        return AsyncRun(self, await self._call(Client.offer, queue, item))
 
     async def get(self, run_id: str) -> AsyncRun[Any]:
-        return AsyncRun(self, await self._call(self._sync.get, run_id))
+        return AsyncRun(self, await self._call(Client.get, run_id))
 
     async def runs(
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
     ) -> list[AsyncRun[Any]]:
-        return [AsyncRun(self, run) for run in await self._call(self._sync.runs, flow, state, tag, limit)]
+        return [AsyncRun(self, run) for run in await self._call(Client.runs, flow, state, tag, limit)]
 
     complete = _in_thread(Client.complete)
     fail = _in_thread(Client.fail)
 
     async def results(self, runs: Iterable[AsyncRun[R]], timeout: Duration | None = None) -> list[R]:
-        link, values = self._sync.link, []
-        slots, limit = [slot_of(run._sync, link) for run in runs], patience(timeout)
+        handles, limit = [run._sync for run in runs], patience(timeout)
         deadline = None if limit is None else asyncio.get_running_loop().time() + limit
+        link = self._connection.link or (await self)._sync.link
+        slots, values = [slot_of(run, link) for run in handles], []
         for position, slot in enumerate(slots):
-            while not _succeeded(slot) and not (slot.notice is not None and await self._call(link.settled, slot)):
+            while (outcome := await self._settled(link, slot)) is None:
                 if slot.epoch is not link.listener.epoch:
-                    await self._call(link.refresh, slots[position:])
-                await self._arrival(slot, deadline)
-            small = isinstance(slot.notice, Outcome) and not blobs_in(slot.notice.value)
-            values.append(link.value(slot) if small else await self._call(link.value, slot))
+                    await self._run(link.refresh, slots[position:])
+                await _arrival(link, slot, deadline)
+            values.append(await self._run(link.value, outcome) if blobs_in(outcome.value) else link.value(outcome))
         return values
 
-    async def _arrival(self, slot: Slot, deadline: float | None) -> None:
-        listener, loop, arrived = self._sync.link.listener, asyncio.get_running_loop(), asyncio.Event()
+    async def _settled(self, link: Link, slot: Slot) -> Outcome | None:
+        notice = slot.notice
+        if notice is None or (isinstance(notice, Outcome) and notice.state == "succeeded"):
+            return notice
+        return await self._run(link.settled, slot)
 
-        def wake() -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(arrived.set)
+    def _call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
+        return self._run(lambda: method(self._sync, *args, **kwargs))
 
-        try:
-            if listener.enlist(slot, wake):
-                async with asyncio.timeout_at(deadline):
-                    await arrived.wait()
-        except TimeoutError:
-            raise ResultTimeout(slot.id) from None
-        finally:
-            listener.delist(slot, wake)
-
-    def _call(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
-        if self._connected:
-            self._connected.link.check_open()
+    def _run(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
+        if self._connection.closed:
+            raise closed()
         call = partial(copy_context().run, fn, *args, **kwargs)
-        return asyncio.get_running_loop().run_in_executor(self._threads, call)
+        return asyncio.get_running_loop().run_in_executor(self._connection.threads, call)
 
 
-def _succeeded(slot: Slot) -> bool:
-    return isinstance(slot.notice, Outcome) and slot.notice.state == "succeeded"
+async def _arrival(link: Link, slot: Slot, deadline: float | None) -> None:
+    listener, loop, arrived = link.listener, asyncio.get_running_loop(), asyncio.Event()
+
+    def wake() -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(arrived.set)
+
+    try:
+        if listener.enlist(slot, wake):
+            async with asyncio.timeout_at(deadline):
+                await arrived.wait()
+    except TimeoutError:
+        raise ResultTimeout(slot.id) from None
+    finally:
+        listener.delist(slot, wake)

@@ -1,12 +1,13 @@
 """`App`: the declarations, with the ways to connect to them."""
 
 import os
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headrace.client import Client
 from headrace.link import Link
-from headrace_broker.opening import open_store
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.options import simple_name
 from headrace_core.flow.registry import Registry
@@ -22,7 +23,7 @@ class App(Registry):
 
     def connect(self, url: str | None = None) -> Client:
         """A client of the fleet at `url`, or at `HEADRACE_URL`."""
-        return Client(Link(open_store(store_url(url), self.name), self))
+        return Client(Link.open(store_url(url), self.name, self))
 
     def serve(self, url: str | None = None, *, threads: int = 8, allow_volatile: bool = False) -> Client:
         """A client, with a scheduler and a worker in this process. With no URL, on the store in `.headrace/`.
@@ -46,7 +47,7 @@ class App(Registry):
 
 def connect(url: str | None = None, *, app: str, blobs: str | None = None) -> Client:
     """A client without the app's code. Flows go by name, and the app's own classes come back as plain data."""
-    return Client(Link(open_store(store_url(url), simple_name("app", app)), None, blobs))
+    return Client(Link.open(store_url(url), simple_name("app", app), None, blobs))
 
 
 def aconnect(url: str | None = None, *, app: str, blobs: str | None = None) -> "AsyncClient":
@@ -57,6 +58,10 @@ def aconnect(url: str | None = None, *, app: str, blobs: str | None = None) -> "
 
 def store_url(url: str | None, default: str | None = None) -> str:
     if found := url or os.environ.get("HEADRACE_URL") or default:
+        if found == EMBEDDED_URL and not (ignore := Path(".headrace/.gitignore")).exists():
+            with suppress(OSError):  # opening the store will say what is wrong with the folder
+                ignore.parent.mkdir(exist_ok=True)
+                ignore.write_text("*\n")
         return found
     raise HeadraceError(
         "invalid_url",

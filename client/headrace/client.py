@@ -99,8 +99,9 @@ class Client:
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
     ) -> list[Run[Any]]:
         """Newest first. `flow` is a flow, an action, a queue or a name."""
-        found = find_runs(self.link, getattr(flow, "name", flow), state, tag)
-        return [Run(self.link, self.link.listener.slot(run.id)) for run in islice(found, limit)]
+        name = None if flow is None else policies.label("flow", getattr(flow, "name", flow), "unknown_flow")
+        found = islice(find_runs(self.link, name, state, tag), policies.optional_count("limit", limit))
+        return [Run(self.link, self.link.listener.slot(run.id)) for run in found]
 
     def complete(self, token: str, value: object = None, *, name: str | None = None) -> str:
         """Settle a wait, or answer a question. With `name`, the token must be that wait's. See `Run` for verdicts."""

@@ -32,7 +32,12 @@ class ResultTimeout(HeadraceError, TimeoutError):
     def __init__(self, run_id: str, why: str = "It goes on, and run.status() says what it waits for.") -> None:
         super().__init__("result_timed_out", f"Run {run_id} hasn't finished. {why}")
         self.args = (run_id, why)
+        self.errno = self.strerror = None  # `OSError` took the code and the message for these
         self.run_id = run_id
+
+
+def closed() -> HeadraceError:
+    return HeadraceError("client_closed", "The client has been closed. Use it inside its `with` block.")
 
 
 def not_found(run_id: str) -> HeadraceError:

@@ -4,14 +4,15 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any, TypeVar
 
-from headrace.errors import ResultTimeout, RunCancelled, RunFailed, not_found
+from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, not_found
 from headrace.listener import REQUEST, Listener, Slot
 from headrace_broker.batch import Batch
 from headrace_broker.blobs import Blobs
 from headrace_broker.fleet import live_members
+from headrace_broker.opening import open_store
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
@@ -47,6 +48,13 @@ class Link:
         self._pid = os.getpid()
         if app:
             app.prepare()
+
+    @staticmethod
+    def open(url: str, name: str, app: Registry | None, blobs: str | None = None) -> "Link":
+        with ExitStack() as on_error:
+            link = Link(on_error.enter_context(closing(open_store(url, name))), app, blobs)
+            on_error.pop_all()
+        return link
 
     def close(self) -> None:
         self._closed = True
@@ -102,21 +110,28 @@ class Link:
         with suppress(HeadraceError):
             listener.catch_up([slot for slot in slots if slot.notice is None and slot.epoch is not listener.epoch])
 
-    def settled(self, slot: Slot) -> bool:
-        """Whether `value` can be taken. Anything but success is read again first: the run may have been retried."""
-        if isinstance(outcome := slot.notice, Outcome) and outcome.state != "succeeded":
+    def reread(self, slot: Slot) -> None:
+        """Drop an outcome that may no longer be the run's. Those who wait get the new one."""
+        slot.notice = slot.epoch = None
+        self.refresh([slot])
+
+    def settled(self, slot: Slot) -> Outcome | None:
+        """The outcome, if it is here. Anything but success is read again first: the run may have been retried."""
+        outcome = slot.notice
+        if isinstance(outcome, Outcome) and outcome.state != "succeeded":
             slot.notice = slot.epoch = None
             try:
                 self.listener.catch_up([slot])
+                outcome = slot.notice
             except HeadraceError:
                 slot.notice = outcome
-        return slot.notice is not None
+        return outcome if isinstance(outcome, Outcome) else None
 
     def results(self, slots: Sequence[Slot], timeout: float | None) -> list[Any]:
         listener, values = self.listener, []
         deadline = None if timeout is None else self.clock() + timeout
         for position, slot in enumerate(slots):
-            while not self.settled(slot):
+            while (outcome := self.settled(slot)) is None:
                 if slot.epoch is not listener.epoch:
                     self.refresh(slots[position:])
                 self.wait(slot, None if deadline is None else deadline - self.clock())
@@ -124,7 +139,7 @@ class Link:
                     self.check_open()
                     if deadline is not None and self.clock() >= deadline:
                         raise ResultTimeout(slot.id)
-            values.append(self.value(slot))
+            values.append(self.value(outcome))
         return values
 
     def clock(self) -> float:
@@ -133,19 +148,17 @@ class Link:
     def wait(self, slot: Slot, timeout: float | None) -> None:
         self.listener.wait(slot, timeout)
 
-    def value(self, slot: Slot) -> Any:
-        outcome = slot.notice
-        if not isinstance(outcome, Outcome):  # another thread has found the run retried
-            return self.results([slot], None)[0]
+    def value(self, outcome: Outcome) -> Any:
         if outcome.state == "succeeded":
             return self.decode(outcome.value)
         if outcome.state == "cancelled" or outcome.failure is None:
-            raise RunCancelled(slot.id)
+            raise RunCancelled(outcome.run)
         if outcome.failure.code == "run_not_found" and not outcome.failure.node:
-            raise not_found(slot.id)
+            raise not_found(outcome.run)
         if outcome.failure.code == "run_expired" and not outcome.failure.node:
-            raise HeadraceError("run_expired", f"Run {slot.id} finished, but its result was dropped to free memory.")
-        raise RunFailed(slot.id, outcome.failure)
+            message = f"Run {outcome.run} finished, but its result was dropped to free memory."
+            raise HeadraceError("run_expired", message)
+        raise RunFailed(outcome.run, outcome.failure)
 
     def request(self, make: Callable[[str, str], Request], batch: Batch | None = None) -> str:
         """Send a request (made from a channel and an id) with any other writes, and give the scheduler's verdict.
@@ -175,4 +188,4 @@ class Link:
 
     def check_open(self) -> None:
         if self._closed:
-            raise HeadraceError("client_closed", "The client has been closed. Use it inside its `with` block.")
+            raise closed()

@@ -50,7 +50,7 @@ class Run(Generic[R]):
         slot = slot_of(self, self._link)
         if slot.notice is None:
             self._link.patiently(self._link.listener.catch_up, [slot])
-        return self._link.settled(slot)
+        return self._link.settled(slot) is not None
 
     def status(self) -> Status:
         return Snapshot(self._link, self.id).status()
@@ -104,7 +104,7 @@ class Run(Generic[R]):
     def retry(self, replan: bool = False) -> str:
         """Go on from what failed. With `replan`, on the plan that today's code makes, keeping what still matches."""
         verdict = self._link.request(lambda channel, id: Rerun(self.id, channel, id, bool(replan)))
-        self._slot.notice = self._slot.epoch = None
+        self._link.reread(slot_of(self, self._link))
         return verdict
 
     def settle(self, node: str, result: object = _UNSET, *, error: Error | None = None) -> str:

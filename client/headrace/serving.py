@@ -8,8 +8,8 @@ from concurrent.futures import Future
 
 from headrace.link import Link
 from headrace_broker import fleet
-from headrace_broker.opening import open_store
 from headrace_broker.store import Store
+from headrace_core.errors import HeadraceError
 from headrace_core.flow.registry import Registry
 from headrace_core.logs import logger
 from headrace_scheduler.service import Scheduler
@@ -21,11 +21,11 @@ _DRAIN_SECONDS = 5.0
 
 
 def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Link:
-    link = Link(open_store(url, app.name), app)
+    link = Link.open(url, app.name, app)
     link.serving = True
     try:
         if not allow_volatile:
-            fleet.check_durable(link.store)
+            _check_durable(link.store)
         if url.startswith("sqlite:"):
             _end_dead_leases(link.store)
         worker = Worker(app, link.store, WorkerSettings(threads=threads, queues=[EVERY_QUEUE]))
@@ -47,6 +47,14 @@ def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Link:
         link.close()
         raise
     return link
+
+
+def _check_durable(store: Store) -> None:
+    try:
+        fleet.check_durable(store)
+    except HeadraceError as error:
+        message = error.message.replace("--allow-volatile", "allow_volatile=True (--allow-volatile on a command line)")
+        raise HeadraceError(error.code, message, error.data) from None
 
 
 def _launch(run: Callable[[], None], ready: threading.Event, name: str) -> threading.Thread:

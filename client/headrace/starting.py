@@ -4,7 +4,7 @@ import enum
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -23,9 +23,9 @@ from headrace_core.flow.action import Action
 from headrace_core.flow.building import build, reference_only
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.flow.flow import Flow
-from headrace_core.flow.graph import Call, Child
+from headrace_core.flow.graph import Call, Child, Next, subject
 from headrace_core.flow.options import check_names
-from headrace_core.flow.planned import Planned
+from headrace_core.flow.planned import Planned, refuse
 from headrace_core.flow.registry import Runnable
 from headrace_core.identity import derived_run_id, keyed_run_id, needs_run_id, payload_digest
 from headrace_core.messages import Submission, unpack_submission
@@ -99,17 +99,14 @@ class Starter:
         submissions, holds = self.prepare(self.resolve(target), calls, options, key)
         if len(submissions) > 1 and isinstance(options.run_id, str):
             raise policies.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
-        slots, page, size = [], [], 0
+        slots: list[Slot] = []
+        page, size = [], 0
         for submission in submissions:
             submission.channel = listener.channel
-            slot = listener.slot(submission.run) if submission.payload else Slot(submission.run)
-            slot.notice, slot.epoch = None, listener.epoch
-            listener.slots[slot.id] = slot
-            slots.append(slot)
-            page.append((submission, slot))
+            page.append(submission)
             size += len(submission.arguments) + len(submission.workspace)
             if len(page) == _PAGE or size > CHUNK_BYTES or submission is submissions[-1]:
-                self._create(page, holds)
+                slots += self._create(page, holds)
                 page, size = [], 0
         self._link.wrote()
         return slots
@@ -145,7 +142,9 @@ class Starter:
         holds: defaultdict[str, set[str]] = defaultdict(set)
         for args, kwargs in calls:
             arguments = signature.bind(args, kwargs)
-            (data, *_), _ = link.codec.arguments(arguments, Planned, self._keep)
+            (data, *_), planned = link.codec.arguments(arguments, Planned, self._keep)
+            if planned:
+                refuse(planned[0], "given to a client", "In a body, start another run with `flow.child(...)`.")
             signature.check(arguments)
             random = os.urandom(28)
             chosen = self._chosen_id(flow, arguments, options, key) if named else None
@@ -188,19 +187,26 @@ class Starter:
             raise needs_run_id(flow.name)
         return flow.app.keyed_run_id(flow, arguments)
 
-    def _create(self, page: Sequence[tuple[Submission, Slot]], holds: dict[str, set[str]]) -> None:
-        index = names.runs_index(page[0][0].flow, "queued")
-        creations = [Creation(names.run_record(new.run), pack(new), names.partition(new.run), index) for new, _ in page]
+    def _create(self, page: Sequence[Submission], holds: dict[str, set[str]]) -> list[Slot]:
+        """The slots come first, as an outcome may be pushed before the store has answered."""
+        link, index = self._link, names.runs_index(page[0].flow, "queued")
+        listener = link.listener
+        epoch, slots = listener.epoch, [listener.slot(new.run) for new in page]
+        # A chosen id's slot may be shared with waiting threads, or hold the outcome of an expired run of that id.
+        outdated = [slot for slot in slots if slot.notice is not None]
+        creations = [Creation(names.run_record(new.run), pack(new), names.partition(new.run), index) for new in page]
         needed = {each.record: holds[each.record] for each in creations if each.record in holds} if holds else None
-        existing = self._link.patiently(self._link.store.create, creations, needed)
-        for (new, slot), creation, data in zip(page, creations, existing, strict=True):
-            if data is not None and data != creation.data:
-                slot.epoch = None
-                old = unpack_submission(data)
-                if (old.flow, old.payload) != (new.flow, new.payload):
-                    what = "other arguments" if old.flow == new.flow else f"the flow {old.flow!r}"
-                    message = f"Run {new.run!r} was started with {what}. Use another id or key, or the same payload."
-                    raise HeadraceError("run_id_conflict", message, {"run_id": new.run})
+        existing = link.patiently(link.store.create, creations, needed)
+        for new, slot, creation, data in zip(page, slots, creations, existing, strict=True):
+            if data is None or data == creation.data:
+                slot.epoch = epoch
+            elif ((old := unpack_submission(data)).flow, old.payload) != (new.flow, new.payload):
+                what = "other arguments" if old.flow == new.flow else f"the flow {old.flow!r}"
+                message = f"Run {new.run!r} was started with {what}. Use another id or key, or the same payload."
+                raise HeadraceError("run_id_conflict", message, {"run_id": new.run})
+        for slot in outdated:
+            link.reread(slot)
+        return slots
 
     def _advert(self, name: str) -> FlowAdvert | None:
         unknown = self._adverts is not None and name not in self._adverts
@@ -220,12 +226,22 @@ class Starter:
         missing = self._link.unimplemented()
         if not missing:
             return
-        try:
-            nodes = build(flow, self._link.decode(arguments), reference_only).graph.nodes
-        except Exception:  # the run will fail with this, and say why
-            return
-        for op in (node.op for node in nodes if isinstance(node.op, Call | Child)):
-            if action := missing.get(op.action if isinstance(op, Call) else op.flow):
+        for name in _called(self._link, flow, arguments, {flow.name}):
+            if action := missing.get(name):
                 lanes = (lane for advert in live_members(self._link.store).values() for lane in advert.lanes)
-                if not any(names.action_of(lane) == action.name for lane in lanes):
+                if not any(names.action_of(lane) == name for lane in lanes):
                     _ = action.fn  # raises `unresolved_action`
+
+
+def _called(link: Link, flow: Runnable, arguments: bytes, seen: set[str]) -> Iterator[str]:
+    """The actions and queues in a plan, and in one plan of each flow that it starts with arguments known by now."""
+    try:
+        nodes = build(flow, link.decode(arguments), reference_only).graph.nodes
+    except Exception:  # the run will fail with this, and say why
+        return
+    for node in nodes:
+        if isinstance(node.op, Call | Child | Next):
+            yield (name := subject(node.op))
+            if name in flow.app.flows and name not in seen and not node.uses:
+                seen.add(name)
+                yield from _called(link, flow.app.flows[name], node.parts[0], seen)

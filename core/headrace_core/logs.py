@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import MutableMapping
 from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
@@ -20,10 +21,18 @@ def logger(**context: object) -> "FilteringBoundLogger":
     processors: list[Any] = [
         structlog.stdlib.filter_by_level,
         structlog.processors.format_exc_info,
-        structlog.processors.KeyValueRenderer(key_order=["event"]),
+        _as_sentence,
     ]
     wrapped = structlog.wrap_logger(logging.getLogger("headrace"), processors, structlog.stdlib.BoundLogger)
     return cast("FilteringBoundLogger", wrapped.bind(**context))
+
+
+def _as_sentence(_: object, __: str, event: MutableMapping[str, Any]) -> str:
+    """With no logging configured this is all that gets printed, so it says who is speaking."""
+    what, trace = event.pop("event"), event.pop("exception", None)
+    details = ", ".join(f"{name}={value!r}" for name, value in event.items())
+    line = f"headrace: {what} ({details})" if details else f"headrace: {what}"
+    return f"{line}\n{trace}" if trace else line
 
 
 def configure_logging(level: str = "info") -> None:

@@ -20,6 +20,7 @@ from headrace_core.flow.options import (
     simple_name,
     stated_priority,
 )
+from headrace_core.flow.places import declaring
 from headrace_core.flow.policies import Cache, Limit, Retry
 from headrace_core.flow.signature import Signature
 from headrace_core.plan.drafts import TIERS
@@ -85,6 +86,7 @@ class Action(Generic[P, R]):
             return cast(R, self.fn(*args, **kwargs))
         return cast(R, self.record(builder, self.usage, self.signature.bind(args, kwargs)))
 
+    @declaring
     def options(self, **options: Unpack[CallOptions]) -> Callable[P, R]:
         """The same action, with other options for the calls made through the result."""
         check_names(options, CallOptions)
@@ -96,15 +98,18 @@ class Action(Generic[P, R]):
 
         return call
 
+    @declaring
     def implement(self, fn: F) -> F:
         """Give a declared action its code."""
         self._only_once(self.implementation, "an implementation")
-        declared, given = list(self.signature.parameters), list(inspect.signature(fn).parameters)
+        declared = list(self.signature.parameters)
+        given = list(inspect.signature(policies.function("fn", fn)).parameters)
         if given != declared:
             raise policies.invalid(f"{self.name}.implement", given, f"a function of the declared {declared}")
         self.implementation = self._runnable(fn)
         return fn
 
+    @declaring
     def undo(self, fn: F) -> F:
         """Compensate for this action. `fn` takes its result (`None` if that is unknown), then its arguments."""
         if self.usage.op.tier != "compensable":
@@ -116,13 +121,14 @@ class Action(Generic[P, R]):
         except TypeError:
             wanted = ", ".join(["result", *self.signature.parameters])
             raise policies.invalid(f"{self.name}.undo", fn, f"a function of ({wanted})") from None
-        self.compensation = fn
+        self.compensation = policies.function("fn", fn)
         return fn
 
+    @declaring
     def merge(self, fn: F) -> F:
         """For `stop-merge`. `fn` takes a path and its base, first and second contents, and returns the merged ones."""
         self._only_once(self.merger, "a merge function")
-        self.merger = fn
+        self.merger = policies.function("fn", fn)
         return fn
 
     def record(self, builder: Builder, usage: Usage, arguments: dict[str, Any]) -> Any:

@@ -1,9 +1,10 @@
 """Collects the nodes that a body records, and the order between them."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import DEFAULT_QUEUE, GLUE, Files, Node, Op, Result, Use
@@ -15,12 +16,16 @@ from headrace_core.values import MAX_DEPTH, Codec
 if TYPE_CHECKING:
     from headrace_core.flow.flow import Flow
 
+E = TypeVar("E", bound=Exception)
 Input = tuple[tuple[bytes, ...], tuple[Use, ...]]
 """The `parts` and `uses` of a node."""
 
 NO_INPUT: Input = ((), ())
 _FEW = 4
 """Nodes that wait for more than this many share one node that does, so edges grow with n + m, not n * m."""
+_SHALLOW = 32
+_FRAMES = 20 * MAX_DEPTH
+"""A level takes six frames or more, so bodies that nest deeper than `_SHALLOW` outgrow Python's default limit."""
 
 
 class Block:
@@ -75,11 +80,20 @@ class Builder:
         """Waits and tokens, which are matched by name once all are known."""
         self.has_files = False
         self.building = True
-        self.refusal: HeadraceError | None = None
+        self.refusal: Exception | None = None
+        self.planned_splices: set[str] = set()
+        """The flows that gave a planned value, and not a real one, when they were spliced in."""
+        self.hands_over = False
+        """Whether it has a `to`."""
         self.trap: tuple[int, HeadraceError] | None = None
         """A refusal to raise on reaching a node, so that its traceback shows the user's line."""
         self.deepest = 0
         self._steps = 0
+
+    def remember(self, error: E) -> E:
+        """Fail the build with the first of these, so that no `except` can turn one into a wrong plan."""
+        self.refusal = self.refusal or error
+        return error
 
     def new_id(self, name: str, explicit: str | None = None) -> str:
         scope = self.scope
@@ -103,7 +117,7 @@ class Builder:
             self._steps += 1
             if self._steps > MAX_NODES:
                 message = f"The plan has more than {MAX_NODES:,} nodes. Split it with `child` or `to`."
-                raise HeadraceError("graph_too_large", message)
+                raise self.remember(HeadraceError("graph_too_large", message))
         if files is not None:
             self.has_files = True
         if after is None:
@@ -115,7 +129,7 @@ class Builder:
     def add(self, node: Node) -> int:
         index = len(self.nodes)
         if self.trap and self.trap[0] == index:
-            raise self.trap[1]
+            raise self.remember(self.trap[1])
         self.nodes.append(node)
         sinks = self.scope.sinks
         for use in node.uses:
@@ -170,12 +184,13 @@ class Builder:
             signature.check(arguments)
             return parts, ()
         optional = set()
+        nested = len(holes) > sum(type(value) is Planned for value in arguments.values())
         for name, value in arguments.items():
             checker, where = checkers[name]
             if type(value) is Planned:
                 if value.__source__.path and checker.accepts_missing:
                     optional.add(id(value))
-            elif value is None or type(value) in (bool, int, float, str, bytes):
+            elif not nested or not self.planned_in(value):
                 checker.check(value, where)
         return parts, tuple([self.use(hole, id(hole) in optional) for hole in holes])
 
@@ -201,11 +216,17 @@ class Builder:
     def nested(self, id: str, block: Block, waits: tuple[int, ...]) -> Iterator[Scope]:
         outer = self.scope
         if outer.depth >= MAX_DEPTH:
-            raise too_deep()
+            raise self.remember(too_deep())
+        if outer.depth == _SHALLOW and sys.getrecursionlimit() < _FRAMES:
+            sys.setrecursionlimit(_FRAMES)
         self.scope = Scope(id, block, waits, outer.depth + 1)
         self.deepest = max(self.deepest, self.scope.depth)
         try:
             yield self.scope
+        except Exception as error:
+            if self.scope.sinks or block is not outer.block:  # half of it has been recorded
+                self.remember(error)
+            raise
         finally:
             self.scope = outer
 

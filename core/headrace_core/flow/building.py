@@ -1,17 +1,17 @@
 """Running a body to get its graph, with every refusal pointing at the user's line."""
 
-import sysconfig
 import traceback
 from collections.abc import Callable
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace_core.errors import HeadraceError
-from headrace_core.failures import is_own
 from headrace_core.flow.action import Action
 from headrace_core.flow.builder import Builder, current_builder, too_deep
 from headrace_core.flow.file_order import order_by_files
-from headrace_core.flow.graph import Each, Graph, Join, Node, Poll, Result, Wait
+from headrace_core.flow.graph import Each, Graph, Join, Next, Node, Poll, Result, Wait
+from headrace_core.flow.places import point_at, point_at_user
+from headrace_core.flow.planned import untrapped
 from headrace_core.flow.review import review
 from headrace_core.flow.waits import assign_slots
 from headrace_core.plan import Glob, Plan
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 Keep = Callable[[bytes], bytes]
 Find = Callable[[Glob], list[str]]
-
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
 
 
 class Built(NamedTuple):
@@ -85,32 +83,22 @@ def _run(
             return builder, uses[0].node
         return builder, builder.add(Node("root:result", Result(), parts, uses))
     except Exception as error:
-        refusal = builder.refusal or error
-        if isinstance(refusal, RecursionError) and builder.deepest > 20:
-            refusal = too_deep().with_traceback(refusal.__traceback__)
-        if isinstance(refusal, HeadraceError):
-            _point_at_user(refusal, flow)
-            raise refusal from None
-        raise
+        builder.building = False
+        cause = builder.refusal or error
+        if isinstance(cause, RecursionError) and builder.deepest > 20:
+            cause = too_deep().with_traceback(cause.__traceback__)
+        refusal = cause if isinstance(cause, HeadraceError) else untrapped(cause)
+        if refusal is None:
+            if cause is error:
+                raise
+            raise cause from None
+        point_at_user(refusal, reversed(list(traceback.walk_tb(refusal.__traceback__))))
+        if body := getattr(getattr(flow, "__wrapped__", None), "__code__", None):
+            point_at(refusal, body.co_filename, body.co_firstlineno)
+        raise refusal from None
     finally:
         builder.building = False
         current_builder.reset(outer)
-
-
-def _point_at_user(error: HeadraceError, flow: "Runnable") -> None:
-    if "line" in error.data:
-        return
-    frames = traceback.walk_tb(error.__traceback__)
-    places = [(frame.f_code, line) for frame, line in frames if not is_own(frame)]
-    body = getattr(getattr(flow, "__wrapped__", None), "__code__", None)
-    if body and not places:
-        places = [(body, body.co_firstlineno)]
-    # The deepest frame may be a library's, such as `json.dumps`: the user's own are sorted after those.
-    places.sort(key=lambda place: not place[0].co_filename.startswith(_LIBRARIES))
-    if places:
-        code, line = places[-1]
-        error.data |= {"file": code.co_filename, "line": line}
-        error.message = f"{code.co_filename}:{line}: {error.message}"
 
 
 def _check(flow: str, builder: Builder, graph: Graph) -> None:
@@ -134,12 +122,12 @@ def _check(flow: str, builder: Builder, graph: Graph) -> None:
             "pass it on, wait for it with `with hr.after(...)`, or put the calls in a `with hr.in_order()` block.",
             {"node": nodes[index].id},
         )
-    if builder.code:
-        _check_answers_are_used(graph)
+    if builder.code or builder.hands_over:
+        _check_values_are_used(graph)
 
 
-def _check_answers_are_used(graph: Graph) -> None:
-    """Results and joins only pass a value on, so they use it only if something uses theirs."""
+def _check_values_are_used(graph: Graph) -> None:
+    """Waiting for an answer or a `to` is not enough. Results and joins use a value only if something uses theirs."""
     results = {index: node.op.last for index, node in enumerate(graph.nodes) if isinstance(node.op, Each)}
     used = {node.op.last for node in graph.nodes if isinstance(node.op, Poll)}
     used.add(results.get(graph.result, graph.result))
@@ -152,5 +140,8 @@ def _check_answers_are_used(graph: Graph) -> None:
                 "hr.branch, or pass it on. If any signal will do, use hr.wait_for without a type.",
                 {"node": node.id},
             )
+        if isinstance(node.op, Next) and index not in used:
+            message = f"`{node.id}` is not returned, so its round would never start. Write `return flow.to(...)`."
+            raise HeadraceError("unused_node", message, {"node": node.id})
         if index in used or type(node.op) not in (Result, Join):
             used.update(results.get(use.node, use.node) for use in node.uses)

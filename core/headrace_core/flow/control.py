@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import CellType, FunctionType
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast, overload
 
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.fingerprint import captures, code_identity
 from headrace_core.flow import policies
 from headrace_core.flow.builder import Builder, active_builder
 from headrace_core.flow.graph import Apply, Arm, Each, Guard, Item, Join, Node, Poll, Rescue, Use
-from headrace_core.flow.planned import Planned, Source, is_planned, refuse
+from headrace_core.flow.planned import Planned, Source, is_planned, refuse, refuse_capture
 from headrace_core.flow.timing import poll_wait
 from headrace_core.plan.filesets import Glob, checked_entry
 from headrace_core.values import field_type
@@ -24,11 +24,10 @@ MAX_POLL_ATTEMPTS = 10_000
 def apply(fn: Callable[..., T], *values: object) -> T:
     """Compute with planned values. `fn` runs in the scheduler, maybe more than once: keep it small and pure."""
     builder = active_builder("hr.apply")
-    fn = _as_of_now(policies.function("fn", fn))
-    for name, captured in captures(fn):
+    fn = _as_of_now(_function("fn", fn))
+    for _, captured in captures(fn):
         if type(captured) is Planned:
-            fix = f"Pass it as an argument: hr.apply(lambda {name}: ..., {name})."
-            refuse(captured, "captured by a function for hr.apply", fix)
+            refuse_capture(captured)
     name = getattr(fn, "__name__", "")
     op = Apply(code_identity(fn), name if name.isidentifier() else "apply")
     given = builder.value(values, f"the arguments of {op.name}", optional=True)
@@ -37,7 +36,11 @@ def apply(fn: Callable[..., T], *values: object) -> T:
     return cast(T, builder.step(id, op, given))
 
 
-def branch(condition: object, *, then: Callable[[], T], otherwise: Callable[[], U] | None = None) -> T | U:
+@overload
+def branch(condition: object, *, then: Callable[[], T], otherwise: None = ...) -> T | None: ...
+@overload
+def branch(condition: object, *, then: Callable[[], T], otherwise: Callable[[], U]) -> T | U: ...
+def branch(condition: object, *, then: Callable[[], object], otherwise: Callable[[], object] | None = None) -> Any:
     """Plan both arms, and run the one that `condition` picks. Without `otherwise`, that arm gives `None`."""
     builder = active_builder("hr.branch")
     given = builder.value(condition, "the condition of hr.branch")
@@ -46,7 +49,7 @@ def branch(condition: object, *, then: Callable[[], T], otherwise: Callable[[], 
         builder.block(Node(f"{id}.{name}", Arm(name == "then"), *given, after), _thunk(name, body))
         for name, body in [("then", then), ("otherwise", (lambda: None) if otherwise is None else otherwise)]
     ]
-    return cast(T | U, _join(builder, id, *arms))
+    return _join(builder, id, *arms)
 
 
 def catch(body: Callable[[], T], handler: Callable[[Failure], U], *, errors: policies.Errors = ()) -> T | U:
@@ -57,7 +60,7 @@ def catch(body: Callable[[], T], handler: Callable[[Failure], U], *, errors: pol
     tried = builder.block(Node(f"{id}.try", guard, after=builder.predecessors()), _thunk("body", body))
     guard.rescue = len(builder.nodes)
     rescue = Node(f"{id}.except", Rescue(), after=(tried.node,))
-    return cast(T | U, _join(builder, id, tried, builder.block(rescue, _function("handler", handler), Failure)))
+    return cast("T | U", _join(builder, id, tried, builder.block(rescue, _function("handler", handler), Failure)))
 
 
 def each(items: Iterable[T], leg: Callable[[T], U], *, concurrency: int | None = None) -> list[U]:
@@ -75,7 +78,7 @@ def each(items: Iterable[T], leg: Callable[[T], U], *, concurrency: int | None =
     op = Each(0, policies.optional_count("concurrency", concurrency))
     results = builder.step(builder.new_id("each"), op, builder.value(items, "the items of hr.each"))
     results.__source__.annotation = list[_leg(builder, results, op, leg, item_type)]  # type: ignore[misc]
-    return cast(list[U], results)
+    return cast("list[U]", results)
 
 
 def poll(
@@ -106,7 +109,7 @@ def poll(
         reading = _function("check", check)(attempt)
         if is_planned(reading):
             result.__source__.annotation = reading.__source__.annotation
-        return reading, apply(until, reading)
+        return reading, apply(_function("until", until), reading)
 
     _leg(builder, result, op, leg, int)
     return cast(T, result)

@@ -9,6 +9,7 @@ from headrace_core.flow.action import Action
 from headrace_core.flow.builder import active_builder
 from headrace_core.flow.graph import Child
 from headrace_core.flow.options import ActionOptions
+from headrace_core.flow.places import declaring
 
 if TYPE_CHECKING:
     from headrace_core.flow.registry import Registry
@@ -44,6 +45,7 @@ class DurableQueue(Generic[T, R]):
     def worker(self, fn: F, /) -> F: ...
     @overload
     def worker(self, /, *, concurrency: int = ...) -> Callable[[F], F]: ...
+    @declaring
     def worker(self, fn: Any = None, /, *, concurrency: int = 1) -> Any:
         """Consume the queue with a function of one item, at most `concurrency` at a time in each worker process."""
         slots = policies.count("concurrency", concurrency)

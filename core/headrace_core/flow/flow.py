@@ -52,9 +52,13 @@ class FlowCall(Generic[P, R]):
             builder.priority = inherited if self._priority is None else self._priority
             with builder.nested(id, outer.block, builder.predecessors()) as scope:
                 value = flow.run_body(builder, arguments)
-                returned = builder.planned_in(value)
-                if scope.sinks.keys() <= returned:
+                for earlier in scope.waits if scope.sinks else ():
+                    outer.sinks.pop(earlier, None)
+                if not scope.sinks or scope.sinks.keys() <= builder.planned_in(value):
                     outer.sinks.update(scope.sinks)
+                    builder.loose.update(scope.sinks)  # its own `in_order` gives them no place in the caller's order
+                    if type(value) is Planned:
+                        builder.planned_splices.add(f"{flow.name}()")
                     return cast(R, value)
                 # It has work that its result doesn't depend on, and whatever follows it must wait for that too.
                 given, hands_over = builder.returned(value)
@@ -63,6 +67,7 @@ class FlowCall(Generic[P, R]):
             builder.priority = inherited
         result = builder.step(f"{id}:result", Result(), given, flow.signature.hints["return"], after=last)
         result.__source__.hands_over = hands_over
+        builder.planned_splices.add(f"{flow.name}()")
         return cast(R, result)
 
     def child(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -73,7 +78,7 @@ class FlowCall(Generic[P, R]):
     def to(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Returned from a body, ends this round and makes the flow the next. The run keeps its id."""
         planned = self._record(Next(self._flow.name), args, kwargs)
-        planned.__source__.hands_over = True
+        planned.__source__.hands_over = planned.__source__.block.builder.hands_over = True
         return cast(R, planned)
 
     def _record(self, op: Child | Next, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -133,13 +138,17 @@ class Flow(FlowCall[P, R]):
         return plan_of(self, self.signature.bind(args, kwargs))
 
     def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any:
-        if self._identity_tests.found:
-            self._identity_tests.check({name for name, value in arguments.items() if type(value) is Planned})
+        tests = self._identity_tests
+        if tests.found:
+            tests.check(builder, {"", *(name for name, value in arguments.items() if type(value) is Planned)})
         builder.flows.append(self)
         try:
-            return self.signature.call(self.fn, arguments)
+            value = self.signature.call(self.fn, arguments)
         finally:
             builder.flows.pop()
+        if tests.found:
+            tests.check(builder, builder.planned_splices)
+        return value
 
     @cached_property
     def _identity_tests(self) -> IdentityTests:

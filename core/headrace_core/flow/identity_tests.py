@@ -8,13 +8,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.builder import Builder
+from headrace_core.flow.places import point_at
 
 _PLANNERS = frozenset({"apply", "ask", "branch", "catch", "each", "poll", "sleep", "token", "wait_for"})
 _GIVE_PLANNED = frozenset({"catch", "each", "poll"})
 """These call their functions with a planned value."""
 
 Origins = dict[str, str]
-"""For each variable that surely holds a planned value, "". For one that holds a parameter, that parameter."""
+"""For each variable that surely holds a planned value, "". For one that may, its parameter or `flow()`."""
 
 
 class IdentityTests:
@@ -37,15 +39,15 @@ class IdentityTests:
             self._visit_all(body.body, {name: name for name in inspect.signature(fn).parameters})
             break
 
-    def check(self, planned_parameters: set[str]) -> None:
+    def check(self, builder: Builder, planned_origins: set[str]) -> None:
         for origin, line, source in self.found:
-            if not origin or origin in planned_parameters:
-                raise HeadraceError(
-                    "planned_value_computed",
-                    f"{self._file}:{line}: `{source}` tests a planned value, which has no value while the flow is "
-                    "being planned. Decide with hr.branch(hr.apply(lambda value: value is None, value), ...).",
-                    {"file": self._file, "line": line, "operation": source},
+            if origin in planned_origins:
+                message = (
+                    f"`{source}` tests a planned value, which has no value while the flow is being planned. "
+                    "Decide with hr.branch(hr.apply(lambda value: value is None, value), ...)."
                 )
+                error = HeadraceError("planned_value_computed", message, {"operation": source})
+                raise builder.remember(point_at(error, self._file, line))
 
     def _visit_all(self, nodes: list[Any], origins: Origins) -> Origins:
         for node in nodes:
@@ -76,10 +78,11 @@ class IdentityTests:
             case ast.Lambda() | ast.FunctionDef():
                 self._visit_function(node, origins, planned=False)
             case ast.Call() if self._planner(node.func) in _GIVE_PLANNED:
-                for part in node.args:
+                for name, part in [*((None, part) for part in node.args), *((k.arg, k.value) for k in node.keywords)]:
                     if isinstance(part, ast.Lambda):
-                        self._visit_function(part, origins, planned=True)
-                self._visit_all([*(a for a in node.args if not isinstance(a, ast.Lambda)), *node.keywords], origins)
+                        self._visit_function(part, origins, planned=name != "until")
+                    else:
+                        self._visit(part, origins)
             case _:
                 self._visit_all(list(ast.iter_child_nodes(node)), origins)
                 if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):
@@ -100,21 +103,26 @@ class IdentityTests:
         while isinstance(node, ast.Attribute | ast.Subscript | ast.NamedExpr):
             node = node.value
         if isinstance(node, ast.Call):
-            return "" if self._planner(node.func) else None
+            planner = self._planner(node.func)
+            return planner if planner.endswith("()") else "" if planner else None
         return origins.get(node.id) if isinstance(node, ast.Name) else None
 
     def _planner(self, callee: ast.expr) -> str:
-        """What a call of this gives a planned value as, if it surely does. A spliced flow may give a real one."""
+        """What a call of this gives a planned value as, if it does. For a splice, which only may, `flow()`."""
         match callee:
             case ast.Call(func=ast.Attribute(attr="options", value=owner)):
                 return self._planner(owner)
-            case ast.Attribute(attr="child" | "to" | "process", value=owner) if _is_ours(self._resolve(owner)):
+            case ast.Attribute(attr="child" | "to", value=owner) if self._planner(owner):
+                return callee.attr
+            case ast.Attribute(attr="process", value=owner) if _is_ours(self._resolve(owner)):
                 return callee.attr
         found = self._resolve(callee)
         if not _is_ours(found):
             return ""
         if inspect.isfunction(found):
             return found.__name__ if found.__name__ in _PLANNERS else ""
+        if hasattr(found, "run_body"):
+            return f"{found.name}()"  # type: ignore[attr-defined]
         return "action" if hasattr(found, "usage") else ""
 
     def _resolve(self, node: ast.expr) -> object:
@@ -124,7 +132,7 @@ class IdentityTests:
 
 
 def _is_ours(found: object) -> bool:
-    return (found.__module__ if inspect.isfunction(found) else type(found).__module__).startswith("headrace_core.")
+    return str((found if inspect.isfunction(found) else type(found)).__module__).startswith("headrace_core.")
 
 
 def _keep_common(origins: Origins, ways: list[Origins]) -> None:

@@ -1,9 +1,12 @@
 """The stand-in for a result that doesn't exist yet."""
 
+import re
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 
 from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_own
 from headrace_core.values import field_type
 
 if TYPE_CHECKING:
@@ -54,12 +57,12 @@ class Planned:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         if self.__source__.block.builder.building:
-            refuse(self, "given to `isinstance` or `match`", _DECIDE)
+            _misused(self, "inspected, by `isinstance`, `match` or a function such as `json.dumps`", _INSPECT)
         return Planned
 
     def __repr__(self) -> str:
         if self.__source__.block.builder.building:
-            refuse(self, "turned into text", _FORMAT)
+            _misused(self, "turned into text", _FORMAT)
         return f"<planned {self.__source__}>"
 
 
@@ -67,8 +70,12 @@ _set_source = vars(Planned)["__source__"].__set__
 
 _COMPUTE = "Compute with it in an action, or with hr.apply(lambda value: ..., value)."
 _DECIDE = "Decide with hr.branch(condition, then=..., otherwise=...), and compute the condition with hr.apply."
+_INSPECT = "Compute with it in hr.apply(lambda value: ..., value), and decide on that with hr.branch."
 _FORMAT = 'Pass it on as it is, or format it with hr.apply(lambda value: f"...{value}...", value).'
 _ITERATE = "Fan out over it with hr.each(items, lambda item: ...), or read single items, as in value[0]."
+_REAL = "Options, names and file declarations are part of the plan: take them from the flow's own arguments."
+_CAPTURED = "Pass it as an argument instead: hr.apply(lambda value: ..., value)."
+_VALIDATED = "Build the model with Model.model_construct(...), or validate it later with hr.apply."
 
 
 def is_planned(value: object) -> TypeGuard[Planned]:
@@ -83,7 +90,8 @@ def _read(value: Planned, step: object, *, item: bool) -> Planned:
     try:
         annotation = field_type(source.annotation, step, item=item)
     except HeadraceError as error:
-        raise HeadraceError(error.code, f"`{source}`: {error.message}", {"node": source.id}) from None
+        data = {"node": source.id, "path": [*source.path, step], "operation": "read"}
+        raise source.block.builder.remember(HeadraceError(error.code, f"`{source}`: {error.message}", data)) from None
     return Planned(Source(source.block, source.node, source.id, annotation, (*source.path, step)))
 
 
@@ -94,13 +102,41 @@ def refuse(value: Planned, operation: str, fix: str) -> NoReturn:
         f"`{source}` was {operation}, but it has no value while the flow is being planned. {fix}",
         {"node": source.id, "path": list(source.path), "operation": operation},
     )
-    # Remembered, so that an `except` in the body or in a library can't turn the refusal into a wrong plan.
-    source.block.builder.refusal = error
-    raise error
+    raise source.block.builder.remember(error)
+
+
+def refuse_capture(value: Planned) -> NoReturn:
+    refuse(value, "captured by a function for hr.apply", _CAPTURED)
+
+
+def untrapped(error: Exception) -> HeadraceError | None:
+    """C code, such as `str.join`, rejects a planned value without touching it, and can only be known by its words."""
+    if not isinstance(error, TypeError | ValueError) or not re.search(r"(?<![\w.])Planned\b", str(error)):
+        return None
+    validating = type(error).__module__.startswith("pydantic")
+    operation = "validated by pydantic" if validating else f"given to code that needs a real one ({error})"
+    message = f"A planned value was {operation}, but it has no value while the flow is being planned. "
+    refusal = HeadraceError(
+        "planned_value_computed", message + (_VALIDATED if validating else _COMPUTE), {"operation": operation}
+    )
+    return refusal.with_traceback(error.__traceback__)
+
+
+def _misused(value: Planned, operation: str, fix: str) -> NoReturn:
+    """For special methods. Where the user didn't write the operation, say what they did write."""
+    caller = sys._getframe(2)
+    module = str(caller.f_globals.get("__name__"))
+    if module.startswith("headrace_core.fingerprint"):
+        refuse_capture(value)
+    if module.startswith("pydantic"):
+        refuse(value, "validated by pydantic", _VALIDATED)
+    if is_own(caller):
+        refuse(value, "given as an option", _REAL)
+    refuse(value, operation, fix)
 
 
 def _trap(operation: str, fix: str) -> Callable[..., NoReturn]:
-    return lambda self, *_, **__: refuse(self, operation, fix)
+    return lambda self, *_, **__: _misused(self, operation, fix)
 
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"

@@ -1,13 +1,14 @@
 """`Retry`, `Cache` and `Limit`, and the range checks that all options share."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Backoff, Pool, Reuse
+from headrace_core.flow.places import declaring
 from headrace_core.values.names import class_name
 
 T = TypeVar("T")
@@ -57,8 +58,9 @@ def label(option: str, value: object, code: str = "invalid_declaration") -> str:
     return value
 
 
-def labels(option: str, value: str | Collection[str]) -> tuple[str, ...]:
-    return tuple(label(option, each) for each in ([value] if isinstance(value, str) else value))
+def labels(option: str, value: str | Iterable[str]) -> tuple[str, ...]:
+    listed = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
+    return tuple(label(option, each) for each in listed)
 
 
 def function(option: str, value: T) -> T:
@@ -107,6 +109,7 @@ class Retry:
     delay: Callable[[Any], Duration | None] | None = None
     """Given the exception, the wait that it asks for (as in `Retry-After`), or `None` for the usual one."""
 
+    @declaring
     def __post_init__(self) -> None:
         self.packed()
 
@@ -140,6 +143,7 @@ class Cache:
     ignore: Collection[str] = ()
     """Globals that the action uses but that don't affect its result, such as a connection pool."""
 
+    @declaring
     def __post_init__(self) -> None:
         object.__setattr__(self, "ignore", labels("ignore", self.ignore))
         self.packed()
@@ -161,6 +165,7 @@ class Limit:
     key: Callable[..., object] | None = None
     """A function of the action's arguments. Each value that it gives has a bound of its own."""
 
+    @declaring
     def __post_init__(self) -> None:
         self.packed()
 

@@ -11,6 +11,7 @@ from headrace_core.flow.builder import Builder
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.flow.flow import Flow
 from headrace_core.flow.options import ActionOptions, FlowOptions, simple_name
+from headrace_core.flow.places import declaring
 from headrace_core.flow.schedule import Keywords, Schedule
 from headrace_core.identity import keyed_run_id
 from headrace_core.values import Codec, canonical
@@ -46,6 +47,7 @@ class _Actions:
     def __call__(self, fn: Callable[P, R], /, **options: Unpack[ActionOptions]) -> Action[P, R]: ...
     @overload
     def __call__(self, /, **options: Unpack[ActionOptions]) -> ActionDecorator: ...
+    @declaring
     def __call__(self, fn: Any = None, /, **options: Unpack[ActionOptions]) -> Any:
         if fn is None:
             return lambda fn: self(fn, **options)
@@ -53,6 +55,7 @@ class _Actions:
 
 
 class Registry:
+    @declaring
     def __init__(
         self,
         name: str,
@@ -99,19 +102,34 @@ class Registry:
     def flow(self, fn: Callable[P, R], /, **options: Unpack[FlowOptions]) -> Flow[P, R]: ...
     @overload
     def flow(self, /, **options: Unpack[FlowOptions]) -> Callable[[Callable[P, R]], Flow[P, R]]: ...
+    @declaring
     def flow(self, fn: Any = None, /, **options: Unpack[FlowOptions]) -> Any:
         if fn is None:
             return lambda fn: self.flow(fn, **options)
         return self.register(Flow(self, fn, options))
 
+    @overload
     def queue(
-        self, name: str, /, payload: type[T] | Any = Any, result: type[R] | Any = Any, **options: Unpack[ActionOptions]
-    ) -> DurableQueue[T, R]:
+        self, name: str, /, payload: type[T], result: type[R], **options: Unpack[ActionOptions]
+    ) -> DurableQueue[T, R]: ...
+    @overload
+    def queue(
+        self, name: str, /, payload: type[T], result: Any = ..., **options: Unpack[ActionOptions]
+    ) -> DurableQueue[T, Any]: ...
+    @overload
+    def queue(
+        self, name: str, /, payload: Any = ..., result: Any = ..., **options: Unpack[ActionOptions]
+    ) -> DurableQueue[Any, Any]: ...
+    @declaring
+    def queue(
+        self, name: str, /, payload: Any = Any, result: Any = Any, **options: Unpack[ActionOptions]
+    ) -> DurableQueue[Any, Any]:
         """Declare a queue of `payload` items. It takes an action's options; `idempotency_key` is given the item."""
-        queue: DurableQueue[T, R] = DurableQueue(self, payload, result, {**options, "name": name})
+        queue: DurableQueue[Any, Any] = DurableQueue(self, payload, result, {**options, "name": name})
         self.register(queue.action)
         return queue
 
+    @declaring
     def schedule(
         self,
         name: str,

@@ -1,7 +1,6 @@
 """A graph as the compiler's drafts. Keys cost a hash for each node, so they are derived only when someone looks."""
 
 import re
-import reprlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,11 +9,14 @@ from msgspec.structs import asdict
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import graph as ops
 from headrace_core.flow.graph import GLUE, Graph, Node, Op, subject
+from headrace_core.flow.masking import is_secret, masked
 from headrace_core.flow.planned import describe
 from headrace_core.plan import Draft, Literal, Material, Pending, Plan, Ref, compile_plan
 from headrace_core.plan.drafts import Input
 from headrace_core.plan.filesets import NO_EFFECTS
 from headrace_core.values import Codec, fill, split_arguments
+
+__all__ = ["drafts", "is_secret", "review"]
 
 _HOLE = b"\xd8\x7fa planned value."
 """A MessagePack extension that no value uses."""
@@ -22,14 +24,7 @@ _POSITIONS = ("last", "rescue", "slot", "depth")
 """Fields of ops that say where things are, which a key must not depend on."""
 _GATES = (ops.Arm, ops.Guard, ops.Rescue, ops.Item)
 
-_SECRET = re.compile(r"passw|passphrase|secret|token$|credential|(api|private|access)_?key|dsn", re.IGNORECASE)
-
 _codec = Codec(lenient=True)
-
-
-def is_secret(name: str) -> bool:
-    """Whether an argument's name says that its value must stay out of plans and listings, which end up in logs."""
-    return bool(_SECRET.search(name))
 
 
 def review(flow: str, graph: Graph) -> Plan:
@@ -45,13 +40,18 @@ def drafts(graph: Graph) -> Iterator[Draft]:
     outer: list[tuple[tuple[str, ...], tuple[tuple[str, int], ...]]] = []
     for index, node in enumerate(nodes):
         op = node.op
+        inputs, shown = _inputs(node, ids)
         if isinstance(op, _GATES):
             blocks.append(index)
             outer.append((group, arms))
             owner = node.id.rpartition(".")[0]
-            group += (nodes[index - 1].id,) if isinstance(op, ops.Item) else (owner, node.id)
+            if isinstance(op, ops.Item):
+                group += (
+                    f"{nodes[index - 1].id}, each {'leg' if type(nodes[index - 1].op) is ops.Each else 'attempt'}",
+                )
+            else:
+                group += (owner, f"{owner}.{_heading(node, nodes[index + 1], shown, ids)}")
             arms += ((owner, int(not op.when)),) if isinstance(op, ops.Arm) else ()
-        inputs, shown = _inputs(node, ids)
         waits = (index - 1,) if isinstance(op, ops.Item) else node.after
         inputs += [Pending(ids[earlier]) for earlier in waits]
         files = node.files or ops.Files(NO_EFFECTS)
@@ -72,6 +72,16 @@ def drafts(graph: Graph) -> Iterator[Draft]:
             group, arms = outer.pop()
             if isinstance(nodes[gate].op, ops.Item):
                 ids[gate - 1] = node.id  # what uses an `each` depends on all of its leg
+
+
+def _heading(gate: Node, first: Node, shown: list[str], ids: list[str]) -> str:
+    """What a block is drawn under. The tree leaves out control nodes, so this says all that they would."""
+    heading = gate.id.rpartition(".")[2]
+    if isinstance(gate.op, ops.Arm) and gate.op.when:
+        heading = f"if {shown[0]}"
+    elif isinstance(gate.op, ops.Guard) and gate.op.errors:
+        heading = f"try, catching {', '.join(re.split('[.:]', name)[-1] for name in gate.op.errors)}"
+    return f"{heading} → {_inputs(first, ids)[1][0]}" if first.id == f"{gate.id}:result" else heading
 
 
 def _material(op: Op, inputs: list[Input]) -> Material:
@@ -115,7 +125,7 @@ def _literal(data: bytes) -> tuple[object, str]:
     except HeadraceError:  # it is, or holds, a reference to a blob
         value = data
     scalar = value is None or type(value) in (bool, int, float, str)
-    return value if scalar else data, "…" if value is data else reprlib.repr(value)
+    return value if scalar else data, "…" if value is data else masked(value)
 
 
 def _label(op: Op, shown: list[str]) -> str:
@@ -124,6 +134,10 @@ def _label(op: Op, shown: list[str]) -> str:
             return f"{'if' if op.when else 'unless'} {shown[0]}"
         case ops.Wait():
             return " ".join(["ask" if op.attempts else "wait for", op.name, *shown])
+        case ops.Each(concurrency=int(most)):
+            return f"each({shown[0]}, concurrency={most})"
+        case ops.Poll():
+            return f"poll(every={op.every:g}, attempts={op.attempts}, backoff={op.backoff})"
         case ops.Apply():
             return f"{op.name}({shown[0].removeprefix('(').removesuffix(')').removesuffix(',')})"
         case ops.Child() | ops.Next():

@@ -1,0 +1,46 @@
+"""Pointing a refusal at the user's file and line."""
+
+import inspect
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable
+from functools import wraps
+from types import FrameType
+from typing import Any, TypeVar, cast
+
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_own
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
+
+
+def point_at(error: HeadraceError, file: str, line: int) -> HeadraceError:
+    """The first place given stays, as it is the nearest to the cause."""
+    if "line" not in error.data:
+        error.data |= {"file": file, "line": line}
+        error.message = f"{file}:{line}: {error.message}"
+    return error
+
+
+def point_at_user(error: HeadraceError, innermost_first: Iterable[tuple[FrameType, int]]) -> None:
+    """A library's frame, such as that of `json.dumps`, counts only if there is no other: the app may be installed."""
+    places = [(frame.f_code.co_filename, line) for frame, line in innermost_first if not is_own(frame)]
+    if places:
+        point_at(error, *min(places, key=lambda place: place[0].startswith(_LIBRARIES)))
+
+
+def declaring(fn: F) -> F:
+    """Make the refusals of `fn` name the line that called it."""
+
+    @wraps(fn)
+    def declare(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return fn(*args, **kwargs)
+        except HeadraceError as error:
+            callers = traceback.walk_stack(inspect.currentframe())
+            point_at_user(error, [place for place in callers if not is_own(place[0])][:1])
+            raise
+
+    return cast(F, declare)
