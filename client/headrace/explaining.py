@@ -44,12 +44,12 @@ def explain(link: Link, run: str, node: str) -> list[str]:
         for id, earlier_row, earlier in _earlier_executions(link, snapshot, row)
     ]
     if not comparisons:
-        return [f"It ran because no recent run of this flow had computed `{op.action}`."]
+        return [f"It ran because no recent run of this flow had cached `{op.action}`."]
     # The same node of another run says most, unless another node came closer, as when a list has shifted.
     differences, _, id = min(comparisons, key=lambda each: (len(each[0]), each[1]))
     more = [f"and {len(differences) - _MOST} more"] if len(differences) > _MOST else []
     if not differences:
-        return [f"It ran because the result that run {id} computed had expired, been dropped, or was out of scope."]
+        return [f"It ran because the result of run {id} wasn't kept, had expired or been dropped, or was out of scope."]
     return [f"It ran because, since run {id}:", *differences[:_MOST], *more]
 
 
@@ -74,7 +74,7 @@ def _earlier_executions(link: Link, snapshot: Snapshot, row: Row) -> Iterator[tu
         with suppress(HeadraceError):  # it has expired
             rows = [other for other in Snapshot(link, id).rows if subject(other.node.op) == action]
             for other in rows:
-                if other.record.basis and other.record.state == "succeeded":
+                if other.record.dispatch and other.record.basis and other.record.state == "succeeded":
                     yield id, other.id, other.record.basis
             # A hit doesn't record what its key was made of. The run that computed it did, however long ago.
             served = _entries(link, [other.record.dispatch for other in rows if other.record.cached])

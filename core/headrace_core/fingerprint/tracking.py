@@ -76,7 +76,7 @@ class Tracked:
             return self._vetted(new)
         except Exception as error:  # Besides a refusal: another thread may be changing what is being read.
             lost = self._lost(old, str(error))
-            # What a mock has replaced is soon put back.
+            # What a test has patched is soon put back.
             return lost._replace(holds=lambda: not old.holds()) if old.code.fingerprint and not self._ignore else lost
 
     def _lost(self, old: Taken, why: str) -> Taken:

@@ -1,0 +1,219 @@
+import math
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+import headrace as hr
+from headrace.snapshot import Snapshot
+from headrace_broker.batch import Batch
+from headrace_core import names
+from headrace_core.messages import Submission
+from headrace_core.records import CODE
+from headrace_scheduler.preview import cache_hits
+from tests.support.caching import cache_of, computed, finish, outcome, versions, why
+
+
+@dataclass
+class Receipt:
+    lines: tuple[Decimal, ...]
+    when: datetime
+
+
+def echo(value):
+    return value
+
+
+def entry_record(client, run):
+    return "cache:" + Snapshot(client.link, run.id).rows[0].record.dispatch
+
+
+def held(client):
+    return sum(usage.entries for usage in cache_of(client).usage().values())
+
+
+def test_values_that_python_calls_equal_have_keys_of_their_own(app, serve):
+    show = app.action(lambda value: repr(value), name="show", cache=True)
+    values = [1, 1.0, True, 0.0, -0.0, (1,), [1], {"a": 1, "b": 2}, {"b": 2, "a": 1}]
+    with serve(app) as client:
+        for state in ("ran", "hit"):
+            assert [outcome(client, show, value) for value in values] == [(repr(value), state) for value in values]
+
+
+def test_the_spelling_of_a_call_and_the_order_of_a_set_do_not_matter(app, engine):
+    @app.action(cache=True)
+    def add(a, b, tags=frozenset()):
+        return a + b
+
+    @app.flow
+    def planned():
+        return add(tags={8, 0}, b=2, a=hr.apply(abs, -1))
+
+    finish(engine, add, 1, 2, {0, 8})
+    assert outcome(engine, add, b=2, tags={8, 0}, a=1) == outcome(engine, planned) == (3, "hit")
+
+
+def test_types_survive_a_hit(app, serve):
+    action = app.action(echo, cache=True)
+    value = [Receipt((Decimal("1.10"),), datetime(2020, 1, 1, tzinfo=UTC)), {1: b"x"}, 2**80, math.nan, frozenset([1])]
+    with serve(app) as client:
+        finish(client, action, value)
+        assert repr(outcome(client, action, value)) == repr((value, "hit"))
+
+
+def test_why_names_the_argument_however_long_ago_the_result_was_computed(app, engine):
+    @app.action(cache=True)
+    def tax(amount, rate):
+        return amount * rate
+
+    for _ in range(30):
+        finish(engine, tax, 10, 1)
+        engine.advance(1)
+    assert why(finish(engine, tax, 10, 2)).splitlines()[1:] == ["argument `rate` differs"]
+
+
+def test_failures_are_not_cached(app, serve, tmp_path):
+    @app.action(cache=True)
+    def read(path):
+        return path.read_text()
+
+    with serve(app) as client:
+        with pytest.raises(hr.RunFailed):
+            client.execute(read, tmp_path / "late")
+        (tmp_path / "late").write_text("here")
+        assert outcome(client, read, tmp_path / "late") == ("here", "ran")
+
+
+def test_an_entry_expires_and_is_then_removed(app, engine):
+    action = app.action(echo, cache=hr.Cache(ttl=60))
+    finish(engine, action, 1)
+    engine.advance(59)
+    assert outcome(engine, action, 1) == (1, "hit")
+    engine.advance(2)
+    run = finish(engine, action, 1)
+    assert computed(run)
+    assert "expired" in why(run)
+    assert outcome(engine, action, 1) == (1, "hit")
+    engine.advance(70)
+    assert held(engine) == 0
+    assert engine.link.store.load([entry_record(engine, run)]) == [{}]
+
+
+def test_a_shortened_ttl_applies_to_what_is_already_cached(deploy):
+    sources = versions("@app.action(cache=hr.Cache(ttl=«3600|0.001»))\ndef one(): return 1")
+    for source in sources:
+        with deploy(source) as (shop, client):
+            assert outcome(client, shop.one) == (1, "ran")
+
+
+@pytest.mark.parametrize(("scope", "executions"), [("app", 1), ("flow", 2), ("run", 3)])
+def test_scope_bounds_who_shares_a_result(app, serve, scope, executions):
+    action = app.action(echo, cache=hr.Cache(scope=scope))
+    first, second = (app.flow(lambda: action(action(1)), name=name) for name in ("first", "second"))
+    with serve(app) as client:
+        assert sum(len(computed(finish(client, flow))) for flow in (first, first, second)) == executions
+
+
+def test_an_entry_of_one_run_lasts_as_long_as_that_run(app, engine):
+    action = app.action(echo, cache=hr.Cache(scope="run"))
+    run = engine.start(app.flow(lambda: [action(1), action(hr.wait_for("go", int))], name="twice"))
+    engine.advance(3600)
+    run.signal("go", 1)
+    assert (run.result(), computed(run)) == ([1, 1], ["echo"])
+    engine.advance(10)
+    assert held(engine) == 0
+
+
+def test_the_record_of_a_fingerprint_goes_once_nothing_has_used_it_for_long(app, engine):
+    action = app.action(echo, cache=True)
+    finish(engine, action, 1)
+    record = names.code_record(engine.link.executor.code["echo"].fingerprint)
+    assert engine.link.store.read([record], CODE) != [None]
+    engine.link.time += timedelta(days=31).total_seconds()
+    engine.advance(10)
+    assert engine.link.store.read([record], CODE) == [None]
+
+
+@pytest.mark.parametrize("harm", [lambda data: data[:-1] + b"?", lambda data: data[:3], lambda data: None])
+def test_a_damaged_entry_is_a_miss_and_is_replaced(app, serve, harm):
+    action = app.action(echo, cache=True)
+    with serve(app) as client:
+        record, store, batch = entry_record(client, finish(client, action, 1)), client.link.store, Batch()
+        batch.puts[record].update({field: harm(data) for field, data in store.load([record])[0].items()})
+        store.write(batch)
+        assert [outcome(client, action, 1) for _ in range(2)] == [(1, "ran"), (1, "hit")]
+
+
+def test_an_index_member_without_an_entry_is_removed(app, engine):
+    run = finish(engine, app.action(echo, cache=True), 1)
+    engine.link.store.write(Batch(drops={entry_record(engine, run)}))
+    engine.advance(10)
+    assert held(engine) == 0
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_second_different_result_is_reported_unless_declared(app, serve, logs, declared):
+    @app.action(cache=True, nondeterministic=declared)
+    def noise():
+        return os.urandom(70_000)
+
+    with serve(app) as client:
+        key = entry_record(client, finish(client, noise)).removeprefix("cache:")
+        client.link.store.drop_blob(cache_of(client).read([key])[key].blobs[0])
+        second, state = outcome(client, noise)
+        assert (state, outcome(client, noise)) == ("ran", (second, "hit"))
+    assert [entry["code"] for entry in logs if "code" in entry] == ([] if declared else ["nondeterministic_result"])
+
+
+def test_the_budget_drops_the_least_recently_used_and_harms_no_run(app, serve):
+    @app.action(cache=True)
+    def page(n, size=100_000):
+        return bytes([n]) * size
+
+    with serve(app) as client:
+        runs = [finish(client, page, n) for n in (0, 1, 2, 3, 0)]
+        finish(client, page, 9, 1_000_000)
+        cache_of(client).trim(300_000)
+        client.link.blobs.sweep(100, grace=0)
+        assert [client.get(run.id).result()[0] for run in runs] == [0, 1, 2, 3, 0]
+        assert [outcome(client, page, n)[1] for n in (0, 3, 1, 2)] == ["hit", "hit", "ran", "ran"]
+
+
+def test_the_scheduler_keeps_to_the_apps_budget(app, engine):
+    app.cache_bytes = 10_000
+    action = app.action(echo, cache=True)
+    assert engine.execute(app.flow(lambda: [action(n) for n in range(100)], name="fan")) == list(range(100))
+    engine.advance(10)
+    assert 0 < cache_of(engine).usage()["echo"].bytes <= 10_000
+
+
+def test_clearing_one_action_leaves_the_others(app, serve):
+    one, other = (app.action(echo, name=name, cache=True) for name in ("one", "other"))
+    with serve(app) as client:
+        for action, value in ((one, 1), (one, 2), (other, 1)):
+            finish(client, action, value)
+        assert cache_of(client).clear("one") == 2
+        assert [outcome(client, action, 1)[1] for action in (one, other)] == ["ran", "hit"]
+        assert cache_of(client).clear() == 2
+
+
+def test_a_preview_lists_the_hits_up_to_the_first_miss_and_runs_nothing(app, serve):
+    @app.action(cache=True)
+    def inc(x):
+        return x + 1
+
+    @app.flow
+    def both(a, b):
+        return [inc(inc(a)), inc(inc(b))]
+
+    def preview(client):
+        return cache_hits(app, client.link.store, Submission("r", bytes(16), "both", app.values.encode(arguments)))
+
+    arguments = {"a": 0, "b": 10}
+    with serve(app) as client:
+        assert preview(client) == []
+        finish(client, both, 0, 11)
+        assert preview(client) == ["root.inc", "root.inc#2"]
+        assert len(client.runs()) == 1
