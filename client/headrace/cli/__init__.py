@@ -2,21 +2,62 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Annotated, NoReturn
 
 import typer
 
-from headrace.cli import services
+from headrace.cli import caching, dev, doctor, inspecting, operating, planning, running, services, steering
+from headrace.cli.options import spread
 from headrace.cli.output import complain
 from headrace_core.errors import HeadraceError
 
+_COMMANDS = (
+    *(running.run, running.start, running.result, planning.plan),
+    *(inspecting.runs, inspecting.status, inspecting.why),
+    *(steering.signal, steering.answer, steering.approve, steering.cancel),
+    *(steering.pause, steering.resume, steering.retry, steering.settle),
+    *(services.scheduler, services.worker, dev.dev, operating.ui),
+    *(operating.queues, operating.workers, operating.schedules, doctor.doctor, caching.cache),
+)
+_NOT_USAGE = ("store_", "result_timed_out", "cancel_request_failed", "download_failed", "run_expired", "dev_failed")
+"""The refusals that no change to the command would mend. They exit with 1."""
+
 cli = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (services.scheduler, services.worker):
-    cli.command()(_command)
+for _command in _COMMANDS:
+    cli.command()(spread(_command))
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+@cli.callback(invoke_without_command=True)
+def _headrace(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """Durable Python workflows on Redis.
+
+    With no --url or HEADRACE_URL, commands use the embedded store in .headrace/.
+
+    \b
+      headrace run -A app.py article topic=plans
+      headrace plan -A app.py article topic=plans
+      headrace status -A app.py last
+    """
+    if version:
+        from importlib import metadata
+
+        print("headrace", metadata.version("headrace"))
+        raise typer.Exit
+    if not context.invoked_subcommand:
+        print(context.get_help())
+        raise typer.Exit(2)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
-        cli(arguments, prog_name="headrace")
+        code = cli(arguments, prog_name="headrace", standalone_mode=False)
     except HeadraceError as error:
         complain(str(error))
-        sys.exit(2)
+        code = 1 if error.code.startswith(_NOT_USAGE) else 2
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        complain(f"{error.format_message()}\nSee `{context.command_path if context else 'headrace'} --help`.")
+        code = 2
+    sys.exit(code or 0)

@@ -15,12 +15,17 @@ from headrace_core.errors import HeadraceError
 _PACKAGES = ("headrace", "headrace_core", "importlib")
 
 
-def load_app(path: str) -> App:
-    """`path` is a file or a module, with an optional `:attribute`."""
+def split_path(path: str) -> tuple[str, str, bool]:
+    """The file or module, the attribute after any colon, and whether it is a file."""
     target, _, attribute = path.rpartition(":")
     if not target or not attribute.isidentifier():
         target, attribute = path, ""
-    module = _load(target)
+    return target, attribute, target.endswith(".py") or os.sep in target
+
+
+def load_app(path: str) -> App:
+    target, attribute, is_file = split_path(path)
+    module = _load(target, is_file)
     apps = {name: value for name, value in vars(module).items() if isinstance(value, App)}
     if attribute in apps:
         return apps[attribute]
@@ -32,8 +37,7 @@ def load_app(path: str) -> App:
     raise _refusal(f"{target} has {problem}. Use {' or '.join(f'-A {target}:{name}' for name in apps)}")
 
 
-def _load(target: str) -> ModuleType:
-    is_file = target.endswith(".py") or os.sep in target
+def _load(target: str, is_file: bool) -> ModuleType:
     if is_file and not os.path.isfile(target):
         raise _refusal(f"There is no file {target!r}. -A takes a Python file or a module, as in -A app.py")
     if not is_file and not all(part.isidentifier() for part in target.split(".")):

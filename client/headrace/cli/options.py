@@ -1,8 +1,44 @@
 """The options that several commands share."""
 
-from typing import Annotated, Literal
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+_UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def spread(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a group of options as one dataclass. Typer sees each field as a parameter."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {n: p.annotation for n, p in parameters.items() if dataclasses.is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def gathering(**given: Any) -> None:
+        gathered = {name: groups[name](**{field: given.pop(field) for field in fields[name]}) for name in groups}
+        command(**gathered, **given)
+
+    flat = [p for name, own in parameters.items() for p in fields.get(name, {name: own}).values()]
+    gathering.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    gathering.__annotations__ = {p.name: p.annotation for p in flat}
+    return gathering
+
+
+def duration(help: str) -> Any:
+    return Option(parser=_seconds, metavar="TIME", help=help)
+
+
+def _seconds(text: str) -> float:
+    if found := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(ms|[smhd]?)", text):
+        return float(found[1]) * _UNITS[found[2]]
+    raise BadParameter(f"{text!r} is not a length of time. Write 90, 90s, 15m, 2h or 7d.")
+
 
 _APP = Option(
     "--app", "-A", envvar="HEADRACE_APP", metavar="APP", help="A file or a module, with an optional :attribute."
@@ -28,3 +64,23 @@ LogLevel = Annotated[
     Option(envvar="HEADRACE_LOG_LEVEL", case_sensitive=False, help="The least that is logged."),
 ]
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id.")]
+RunIdOrLast = Annotated[str, Argument(metavar="RUN", help="A run's id, or 'last' for the newest.")]
+FlowName = Annotated[str, Argument(metavar="FLOW", help="A flow, or an action to run alone.")]
+Pairs = Annotated[
+    list[str] | None,
+    Argument(metavar="NAME=VALUE", help="Its arguments, read by their annotations. Lists and records are JSON."),
+]
+Workspace = Annotated[
+    Path | None, Option(exists=True, file_okay=False, metavar="FOLDER", help="The files that the run may read.")
+]
+Out = Annotated[Path | None, Option(file_okay=False, metavar="FOLDER", help="Write the files that it produced here.")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Filter:
+    flow: Annotated[str | None, Option(metavar="NAME", help="Only runs of this flow.")] = None
+    state: Annotated[
+        Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"] | None,
+        Option(help="Only runs in this state."),
+    ] = None
+    tag: Annotated[str | None, Option(metavar="TEXT", help="Only runs with this tag.")] = None

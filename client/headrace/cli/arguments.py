@@ -1,0 +1,84 @@
+"""A flow's arguments, and other values, from text and from JSON."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+from headrace.client import Client
+from headrace.remote_flow import RemoteFlow
+from headrace.starting import Starter
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.registry import Registry, Runnable
+from headrace_core.plan.text import some
+from headrace_core.values import Checker
+
+_YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+
+
+def declared_flow(app: Registry, name: str) -> Runnable:
+    if flow := app.find(name):
+        return flow
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, [flow.name for flow in app.runnables()], 1)
+    advice = f"Did you mean {close[0]!r}?" if close else f"It has: {some([*app.flows, *app.actions], 20) or 'none'}."
+    raise HeadraceError("unknown_flow", f"App {app.name!r} has no flow or action called {name!r}. {advice}")
+
+
+def remote_flow(client: Client, name: str) -> Runnable | RemoteFlow:
+    return Starter(client.link).resolve(name)
+
+
+def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict[str, Any]:
+    arguments = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals or not name:
+            raise HeadraceError("invalid_payload", f"{pair!r} is not an argument. Write each one as name=value.")
+        if name in arguments:
+            raise HeadraceError("invalid_payload", f"The argument {name!r} is given twice. A list is JSON: '[1, 2]'.")
+        if isinstance(flow, RemoteFlow):
+            arguments[name] = from_text(text, flow.advert and flow.advert.parameters.get(name))
+        else:
+            checker, where = _checker(flow, name)
+            arguments[name] = checker.parse(text, where)
+    return arguments
+
+
+def from_json(flow: Runnable | RemoteFlow, payload: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(flow, RemoteFlow):
+        return dict(payload)
+    checkers = {name: _checker(flow, name) for name in payload}
+    return {name: checker.coerce(payload[name], where) for name, (checker, where) in checkers.items()}
+
+
+def check(flow: Runnable | RemoteFlow, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments by parameter, unless one is missing, unknown or of the wrong type."""
+    signature = flow if isinstance(flow, RemoteFlow) else flow.signature
+    bound = signature.bind((), arguments)
+    signature.check(bound)
+    return bound
+
+
+def from_text(text: str, schema: Mapping[str, Any] | None) -> Any:
+    """Where only a JSON Schema is known: the text itself if that fits, and else the JSON that it holds."""
+    if schema:
+        from jsonschema import Draft202012Validator
+        from referencing import Registry
+
+        validator = Draft202012Validator(schema, registry=Registry())
+        if validator.is_valid(text):
+            return text
+        if text.lower() in _YES_OR_NO and validator.is_valid(_YES_OR_NO[text.lower()]):
+            return _YES_OR_NO[text.lower()]
+    return Checker().parse(text)
+
+
+def _checker(flow: Runnable, name: str) -> tuple[Checker, str]:
+    signature = flow.signature
+    rest = next((each.name for each in signature.parameters.values() if each.kind is each.VAR_KEYWORD), None)
+    if name in signature.checkers and name != rest:
+        return signature.checkers[name]
+    if rest is None:
+        message = f"{flow.name} has no parameter {name!r}. It takes ({', '.join(signature.parameters)})."
+        raise HeadraceError("invalid_payload", message)
+    return Checker(get_args(signature.hints[rest])[1]), f"argument {name!r} of {flow.name}"

@@ -1,0 +1,162 @@
+"""Waiting for a run, with its progress on standard error, and reporting how it ended."""
+
+import math
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import typer
+
+from headrace.cli.describing import View
+from headrace.cli.output import counted, note, show_value
+from headrace.cli.target import Target
+from headrace.client import Client
+from headrace.errors import ResultTimeout, RunCancelled, RunFailed
+from headrace.run import Run
+from headrace_core.errors import HeadraceError
+
+_LOOK_SECONDS = 0.15
+_LOOKING_SHARE = 0.05
+"""Of the time, at most, goes on reading the run: a large one is slow to read, and its worker may share this process."""
+_LINE_SECONDS = 5.0
+_GRACE_SECONDS = 0.5
+"""A wait that is over sooner isn't worth a line."""
+
+
+class Display(Protocol):
+    def update(self, view: View) -> None: ...
+
+    def close(self, view: View | None) -> None:
+        """`view` is the run as it ended, if it has."""
+
+
+class PlainDisplay:
+    """A line when an action's nodes have ended or a wait begins, and now and then one for those under way."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._said: set[str] = set()
+        self._began = self._spoke = time.monotonic()
+
+    def update(self, view: View) -> None:
+        now = time.monotonic()
+        due = now - self._spoke > _LINE_SECONDS
+        self._spoke = now if due else self._spoke
+        self._say([f"Run {view.status.id} of {view.status.flow}", *self._tallies(view, due)])
+        if now - self._began > _GRACE_SECONDS:
+            self._say(view.waits(self._target))
+
+    def close(self, view: View | None) -> None:
+        if view and self._said:
+            self._say(self._tallies(view, under_way=False))
+
+    def _tallies(self, view: View, under_way: bool) -> list[str]:
+        states = ("succeeded", "cached", "failed", *("running", "queued") * under_way)
+        return [
+            f"  {tally.name}: {tally.done:,}/{tally.total:,}" + (f" ({tally.detail})" if tally.detail else "")
+            for tally in view.tallies()
+            if tally.state in states
+        ]
+
+    def _say(self, lines: list[str]) -> None:
+        for line in lines:
+            if line not in self._said:
+                self._said.add(line)
+                note(line)
+
+
+@dataclass(frozen=True)
+class Ending:
+    view: View
+    value: Any
+    files: str | None
+
+    def report(self, target: Target, as_json: bool) -> None:
+        """Call it once nothing is being served, when standard output is the command's own again."""
+        succeeded = self.view.status.state == "succeeded"
+        if succeeded:
+            show_value(self.value, as_json)
+        for line in (*self.view.failure(target), *filter(None, [self.files]), self.view.summary()):
+            note(line)
+        if not succeeded:
+            raise typer.Exit(1)
+
+
+def follow(target: Target, client: Client, run: Run[Any], timeout: float | None = None, quiet: bool = False) -> View:
+    """The run as it ended."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    display, pause, view = None if quiet else _display(target), _LOOK_SECONDS, None
+    try:
+        while not _ended(run, max(min(pause, deadline - time.monotonic()), 0)):
+            if (began := time.monotonic()) >= deadline:
+                raise ResultTimeout(run.id, f"To see what it waits for: {target.command('status', run.id)}")
+            if display:
+                _look(client, run, display)
+                pause = max(_LOOK_SECONDS, (time.monotonic() - began) / _LOOKING_SHARE)
+        view = View.of(client.link, run.id)
+        return view
+    finally:
+        if display:
+            display.close(view)
+
+
+def await_ending(
+    target: Target,
+    client: Client,
+    run: Run[Any],
+    out: Path | None = None,
+    timeout: float | None = None,
+    quiet: bool = False,
+) -> Ending:
+    try:
+        view = follow(target, client, run, timeout, quiet)
+    except KeyboardInterrupt:
+        _leave(target, client, run)
+        raise
+    if view.status.state != "succeeded":
+        return Ending(view, None, None)
+    files = f"{counted(len(run.download(out)), 'file')} changed in {out}." if out else None
+    return Ending(view, run.result(), files)
+
+
+def _leave(target: Target, client: Client, run: Run[Any]) -> None:
+    """An embedded run is paused, or else the next command to serve the store would carry it on unasked."""
+    if not client.link.serving:
+        note(f"\nStopped watching. Run {run.id} goes on.\n  Watch it:  {target.command('result', run.id)}")
+    elif run.pause() == "closed":
+        note(f"\nRun {run.id} had just ended: {target.command('result', run.id)}")
+        return
+    else:
+        note(f"\nRun {run.id} is paused, and what it has done is kept. Running attempts get a few seconds to finish.")
+        note(f"  Carry on:  {target.command('resume', run.id, '--wait')}")
+    note(f"  Cancel it: {target.command('cancel', run.id)}")
+
+
+def _display(target: Target) -> Display:
+    if not sys.stderr.isatty():
+        return PlainDisplay(target)
+    from headrace.cli.display import LiveDisplay
+
+    return LiveDisplay(target)
+
+
+def _look(client: Client, run: Run[Any], display: Display) -> None:
+    """The run outlasts an outage, so its watcher does too."""
+    try:
+        display.update(View.of(client.link, run.id))
+    except HeadraceError as error:
+        if error.code != "store_unavailable":
+            raise
+        note(f"Waiting for the store. {error.message}")
+
+
+def _ended(run: Run[Any], seconds: float) -> bool:
+    try:
+        with suppress(RunFailed, RunCancelled):
+            run.result(seconds)
+    except ResultTimeout:
+        return False
+    return True

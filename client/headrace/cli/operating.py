@@ -1,0 +1,84 @@
+"""`queues`, `workers`, `schedules` and `ui`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from headrace import operations
+from headrace.cli.options import AsJson
+from headrace.cli.output import elapsed, note, show_listing
+from headrace.cli.target import Target
+from headrace_core.errors import HeadraceError
+
+UI_PORT = 8642
+Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The dashboard's port.")]
+
+
+def queues(*, target: Target, as_json: AsJson = False) -> None:
+    """List the queues: their depth, age and workers.
+
+    \b
+      headrace queues -A app.py
+      headrace queues --app-name docs --url redis://localhost --json
+    """
+    with target.look() as client:
+        found = operations.queues(client.link)
+    rows = [(q.queue, q.action, q.depth, None if q.age is None else elapsed(q.age), q.workers) for q in found]
+    headings = ("queue", "action", "tasks", "age", "workers")
+    show_listing(found, as_json, headings, rows, "No task is queued, and no worker is up.")
+
+
+def workers(*, target: Target, as_json: AsJson = False) -> None:
+    """List the live schedulers and workers.
+
+    \b
+      headrace workers -A app.py
+      headrace workers --app-name docs --url redis://localhost --json
+    """
+    with target.look() as client:
+        found = operations.workers(client.link)
+    rows = [(p.id, p.host, p.pid, p.version, p.claims if p.slots else None, ", ".join(p.queues)) for p in found]
+    headings = ("process", "host", "pid", "version", "claims", "queues")
+    show_listing(found, as_json, headings, rows, "No scheduler or worker is up.")
+
+
+def schedules(*, target: Target, as_json: AsJson = False) -> None:
+    """List the schedules, and when each fires next.
+
+    \b
+      headrace schedules -A app.py
+    """
+    with target.look() as client:
+        found = operations.schedules(client.link)
+    rows = [(s.name, s.flow, s.cron, s.timezone, s.next, s.run, s.note) for s in found]
+    headings = ("schedule", "flow", "cron", "timezone", "next", "last run", "note")
+    show_listing(found, as_json, headings, rows, "No scheduler has seen a schedule.")
+
+
+def ui(
+    *,
+    target: Target,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Port = UI_PORT,
+    token: Annotated[
+        str | None, Option(envvar="HEADRACE_UI_TOKEN", metavar="SECRET", help="What visitors must give to get in.")
+    ] = None,
+) -> None:
+    """Serve the dashboard.
+
+    On the embedded store, with -A, runs also go on for as long as it is up.
+
+    \b
+      headrace ui -A app.py
+      HEADRACE_UI_TOKEN=... headrace ui --app-name docs --host 0.0.0.0
+    """
+    try:
+        from headrace.ui import serve
+    except ModuleNotFoundError as error:
+        message = f"The dashboard needs {error.name}. Install Headrace with its `ui` extra."
+        raise HeadraceError("missing_extra", message) from None
+
+    with target.serve() if target.servable else target.connect() as client:
+        if target.servable:
+            note("Serving the embedded store: its unfinished runs go on.")
+        serve(client, host=host, port=port, token=token)

@@ -1,0 +1,129 @@
+"""`plan`."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from typer import Argument, Option
+
+from headrace.cli import arguments
+from headrace.cli.loading import their_lines
+from headrace.cli.options import AsJson, Pairs, Workspace
+from headrace.cli.output import counted, note, show, show_json, stdout_reserved
+from headrace.cli.target import Target, run_id
+from headrace.starting import Options, Starter
+from headrace.uploading import Folder
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.building import plan_of
+from headrace_core.flow.registry import Runnable
+from headrace_core.plan import Plan
+
+Marks = dict[str, str]
+
+
+def plan(
+    flow: Annotated[str | None, Argument(metavar="FLOW", help="A flow, unless --run is given.")] = None,
+    pairs: Pairs = None,
+    *,
+    target: Target,
+    workspace: Workspace = None,
+    run: Annotated[str | None, Option("--run", metavar="RUN", help="Show a run's own plan, with its states.")] = None,
+    diff: Annotated[
+        str | None, Option(metavar="FILE|RUN", help="Show what changed since a plan saved by --json, or a run's.")
+    ] = None,
+    as_json: AsJson = False,
+    mermaid: Annotated[bool, Option("--mermaid", help="Print a Mermaid diagram.")] = False,
+    svg: Annotated[bool, Option("--svg", help="Print an SVG image.")] = False,
+) -> None:
+    """Show what would run, and what the cache would serve.
+
+    No action runs. The digest is the one that `approve` takes.
+
+    \b
+      headrace plan -A app.py article topic=plans
+      headrace plan -A app.py article topic=plans --json > plan.json
+      headrace plan -A app.py article topic=caches --diff plan.json
+      headrace plan -A app.py --run last --svg > run.svg
+    """
+    if as_json + mermaid + svg > 1 or (diff and (mermaid or svg)):
+        raise HeadraceError("invalid_usage", "Give one of --json, --mermaid and --svg. --diff goes only with --json.")
+    if flow and not run:
+        declared = arguments.declared_flow(target.code, flow)
+        given = arguments.from_pairs(declared, pairs)
+        new = _compiled(declared, given, workspace)
+        marks = {} if diff else _cached(target, declared, given, workspace)
+    elif run and not flow:
+        new, marks = _of_run(target, run)
+    else:
+        raise HeadraceError("invalid_usage", "Name a flow, or give --run with a run's id, but not both.")
+
+    if diff:
+        changes = (_saved(Path(diff)) if _is_file(diff) else _of_run(target, diff)[0]).diff(new)
+        show_json(msgspec.to_builtins(changes)) if as_json else show(str(changes))
+        return
+    cached = [id for id, mark in marks.items() if mark == "cached"]
+    drawn = {node.id: marks[node.id] for node in new.nodes if node.id in marks}
+    if as_json:
+        show_json(json.loads(new.to_json()) | {"cached": cached})
+    else:
+        show((new.mermaid if mermaid else new.svg if svg else new.tree)(drawn))
+    for diagnostic in new.diagnostics:
+        note(f"Note: {diagnostic}")
+    if cached and not run:
+        note(f"The cache would serve {counted(len(cached), 'node')} before any action runs.")
+
+
+def _compiled(flow: Runnable, given: dict[str, Any], workspace: Path | None) -> Plan:
+    bound = arguments.check(flow, given)
+    try:
+        with stdout_reserved():
+            return plan_of(flow, bound, Folder(workspace).glob if workspace else None)
+    except HeadraceError:
+        raise
+    except Exception as error:
+        raise HeadraceError("plan_failed", f"The body of {flow.name} raised:\n{their_lines(error)}") from None
+
+
+def _cached(target: Target, flow: Runnable, given: dict[str, Any], workspace: Path | None) -> Marks:
+    if target.absent:
+        return {}
+    from headrace_scheduler.preview import cache_hits
+
+    try:
+        with target.connect() as client, stdout_reserved():
+            options = Options().updated({"workspace": workspace})
+            (submission,), _ = Starter(client.link).prepare(flow, [((), given)], options)
+            return dict.fromkeys(cache_hits(target.code, client.link.store, submission), "cached")
+    except HeadraceError as error:
+        if error.code != "store_unavailable":
+            raise
+        note(f"What the cache would serve isn't shown. {error.message}")
+        return {}
+
+
+def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:
+    with target.look() as client:
+        run = client.get(run_id(client, given))
+        if (found := run.plan()) is None:
+            raise HeadraceError("invalid_plan", f"Run {run.id} has no plan: {target.command('status', run.id)}")
+        return found, {node.id: "cached" if node.cached else node.state for node in run.nodes()}
+
+
+def _is_file(name: str) -> bool:
+    with suppress(OSError):
+        return name.endswith(".json") or Path(name).exists()
+    return False
+
+
+def _saved(file: Path) -> Plan:
+    try:
+        saved = json.loads(file.read_bytes())
+    except OSError as error:
+        raise HeadraceError("invalid_plan", f"Can't read {str(file)!r}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise HeadraceError("invalid_plan", f"{file} is not JSON ({error}). Save a plan with `plan --json`.") from None
+    if isinstance(saved, dict):
+        saved.pop("cached", None)
+    return Plan.from_json(json.dumps(saved))

@@ -1,0 +1,139 @@
+"""Which app and which store a command is about, and the ways to reach them."""
+
+import logging
+import os
+import shlex
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from headrace.app import EMBEDDED_URL, App, connect, store_url
+from headrace.cli.loading import load_app
+from headrace.cli.options import AppName, OptionalAppPath, Url
+from headrace.cli.output import stdout_reserved, without_passwords
+from headrace.client import Client
+from headrace.listing import find_runs
+from headrace_core.errors import HeadraceError
+
+_SQLITE = "sqlite:///"
+
+
+@dataclass(frozen=True)
+class Target:
+    app_path: OptionalAppPath = None
+    app_name: AppName = None
+    url: Url = None
+
+    @cached_property
+    def app(self) -> App | None:
+        if not self.app_path:
+            return None
+        with stdout_reserved():
+            app = load_app(self.app_path)
+        if self.app_name not in (None, app.name):
+            message = f"{self.app_path} holds the app {app.name!r}, not {self.app_name!r}. Give -A or --app-name."
+            raise HeadraceError("invalid_app", message)
+        return app
+
+    @property
+    def code(self) -> App:
+        if self.app is None:
+            raise HeadraceError("invalid_app", "This needs the app's code. Add -A app.py, or set HEADRACE_APP.")
+        return self.app
+
+    @property
+    def address(self) -> str:
+        return store_url(self.url, EMBEDDED_URL)
+
+    @property
+    def embedded(self) -> bool:
+        return self.address.lower().startswith(_SQLITE)
+
+    @property
+    def servable(self) -> bool:
+        """Whether it falls to this process to move runs on."""
+        return self.embedded and self.app is not None
+
+    @property
+    def absent(self) -> bool:
+        return self.embedded and not os.path.exists(self.address[len(_SQLITE) :])
+
+    def connect(self) -> Client:
+        return self._client(self.address)
+
+    def look(self) -> Client:
+        """An embedded store that doesn't exist yet reads as an empty one, and isn't created."""
+        return self._client(f"{_SQLITE}:memory:" if self.absent else self.address)
+
+    @contextmanager
+    def serve(self, threads: int = 8) -> Iterator[Client]:
+        """A client whose runs move: by the fleet, or by this process."""
+        with ExitStack() as stack:
+            if self.embedded:
+                app = self.code
+                stack.enter_context(_backstage())
+            yield stack.enter_context(app.serve(self.address, threads=threads) if self.embedded else self.connect())
+
+    @contextmanager
+    def steer(self) -> Iterator[Client]:
+        """A client whose requests get a verdict. An embedded store has a scheduler meanwhile, but no worker."""
+        with self.look() as client, ExitStack() as stack:
+            if self.servable:
+                from headrace_scheduler.service import Scheduler
+
+                stack.enter_context(_backstage())
+                scheduler = Scheduler(self.code, client.link.store)
+                thread = threading.Thread(target=scheduler.run, name="headrace-scheduler", daemon=True)
+                thread.start()
+                stack.callback(thread.join)
+                stack.callback(scheduler.stop)
+                scheduler.ready.wait(5)
+            yield client
+
+    def command(self, name: str, *words: str) -> str:
+        """A command about the same app and store, to paste into a shell. It never holds a password."""
+        flags = []
+        for flag, value, variable in (
+            ("-A", self.app_path, "HEADRACE_APP"),
+            ("--app-name", self.app_name, "HEADRACE_APP_NAME"),
+            ("--url", self.url, "HEADRACE_URL"),
+        ):
+            if value and value != os.environ.get(variable):
+                flags += [flag, value if without_passwords(value) == value else "URL"]
+        return shlex.join(["headrace", name, *flags, *words])
+
+    def _client(self, url: str) -> Client:
+        if self.app:
+            return self.app.connect(url)
+        if not self.app_name:
+            message = "No app was named. Add -A app.py (or set HEADRACE_APP), or --app-name NAME without its code."
+            raise HeadraceError("invalid_app", message)
+        return connect(url, app=self.app_name)
+
+
+def run_id(client: Client, given: str) -> str:
+    """The id of a run that exists. "last" is the newest that is no child, unless a run has that very id."""
+    try:
+        return client.get(given).id
+    except HeadraceError as error:
+        if error.code != "run_not_found" or given != "last":
+            raise
+        for newest in find_runs(client.link, None, None, None):
+            if not newest.parent:
+                return newest.id
+        raise
+
+
+@contextmanager
+def _backstage() -> Iterator[None]:
+    """Unless logs were asked for, the services' warnings are left out: the command reports failures itself."""
+    log = logging.getLogger("headrace")
+    level = log.level
+    log.setLevel(level if log.hasHandlers() else logging.ERROR)
+    try:
+        with stdout_reserved():
+            yield
+    finally:
+        log.setLevel(level)
