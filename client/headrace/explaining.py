@@ -8,6 +8,7 @@ from itertools import islice
 from headrace.link import Link
 from headrace.listing import find_runs
 from headrace.snapshot import Row, Snapshot
+from headrace.views import moment
 from headrace_broker.cache import Entry, ResultCache
 from headrace_core import names
 from headrace_core.action_code import class_title
@@ -64,11 +65,9 @@ def _why_not(row: Row, snapshot: Snapshot) -> str:
 
 
 def _earlier_executions(link: Link, snapshot: Snapshot, row: Row) -> Iterator[tuple[str, str, Basis]]:
-    began, action = row.record.ready or 0, subject(row.node.op)
+    began, action = moment(row.record.ready), subject(row.node.op)  # rounded as the runs' times are
     runs = find_runs(link, snapshot.origin.flow, None, None)
-    earlier = (
-        run for run in runs if run.created and run.created.timestamp() <= began and run.id != snapshot.origin.run
-    )
+    earlier = (run for run in runs if run.created and began and run.created <= began and run.id != snapshot.origin.run)
     pending = [run.id for run in islice(earlier, _RUNS_BACK)]
     for id in islice(pending, 2 * _RUNS_BACK):
         with suppress(HeadraceError):  # it has expired
