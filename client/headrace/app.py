@@ -46,7 +46,7 @@ class App(Registry):
 
 
 def connect(url: str | None = None, *, app: str, blobs: str | None = None) -> Client:
-    """A client without the app's code. Flows go by name, and the app's own classes come back as plain data."""
+    """A client without the app's code. Flows go by name, and classes that aren't loaded come back as dicts."""
     return Client(Link.open(store_url(url), simple_name("app", app), None, blobs))
 
 

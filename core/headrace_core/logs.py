@@ -2,11 +2,15 @@
 
 import logging
 import sys
+import time
 from collections.abc import MutableMapping
 from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
+
+_QUIET_SECONDS = 60.0
+_quiet_until: dict[str, float] = {}
 
 
 def logger(**context: object) -> "FilteringBoundLogger":
@@ -20,6 +24,7 @@ def logger(**context: object) -> "FilteringBoundLogger":
         return cast("FilteringBoundLogger", structlog.get_logger("headrace", **context))
     processors: list[Any] = [
         structlog.stdlib.filter_by_level,
+        _sparingly,
         structlog.processors.format_exc_info,
         _as_sentence,
     ]
@@ -27,12 +32,26 @@ def logger(**context: object) -> "FilteringBoundLogger":
     return cast("FilteringBoundLogger", wrapped.bind(**context))
 
 
+def _sparingly(log: logging.Logger, _: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
+    """A program that never asked for logs is told of each kind of trouble, but not of every case of it."""
+    import structlog
+
+    if not log.hasHandlers():
+        now = time.monotonic()
+        if now < _quiet_until.get(event["event"], now):
+            raise structlog.DropEvent
+        _quiet_until[event["event"]] = now + _QUIET_SECONDS
+        for detail in ("worker", "member", "traceback"):  # an action's traceback comes with `RunFailed`
+            event.pop(detail, None)
+    return event
+
+
 def _as_sentence(_: object, __: str, event: MutableMapping[str, Any]) -> str:
     """With no logging configured this is all that gets printed, so it says who is speaking."""
-    what, trace = event.pop("event"), event.pop("exception", None)
+    what, traces = event.pop("event"), [event.pop(name, None) for name in ("exception", "traceback")]
     details = ", ".join(f"{name}={value!r}" for name, value in event.items())
     line = f"headrace: {what} ({details})" if details else f"headrace: {what}"
-    return f"{line}\n{trace}" if trace else line
+    return "\n".join([line, *filter(None, traces)]).rstrip()
 
 
 def configure_logging(level: str = "info") -> None:

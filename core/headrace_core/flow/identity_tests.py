@@ -12,8 +12,7 @@ from headrace_core.flow.builder import Builder
 from headrace_core.flow.places import point_at
 
 _PLANNERS = frozenset({"apply", "ask", "branch", "catch", "each", "poll", "sleep", "token", "wait_for"})
-_GIVE_PLANNED = frozenset({"catch", "each", "poll"})
-"""These call their functions with a planned value."""
+_TAKE_FUNCTIONS = frozenset({"apply", "catch", "each", "poll"})
 
 Origins = dict[str, str]
 """For each variable that surely holds a planned value, "". For one that may, its parameter or `flow()`."""
@@ -77,12 +76,12 @@ class IdentityTests:
                 self._visit_all([*node.generators, *results], dict(origins))
             case ast.Lambda() | ast.FunctionDef():
                 self._visit_function(node, origins, planned=False)
-            case ast.Call() if self._planner(node.func) in _GIVE_PLANNED:
+            case ast.Call() if (planner := self._planner(node.func)) in _TAKE_FUNCTIONS:
                 for name, part in [*((None, part) for part in node.args), *((k.arg, k.value) for k in node.keywords)]:
-                    if isinstance(part, ast.Lambda):
-                        self._visit_function(part, origins, planned=name != "until")
-                    else:
+                    if not isinstance(part, ast.Lambda):
                         self._visit(part, origins)
+                    elif planner != "apply" and name != "until":  # those run later, when every value is real
+                        self._visit_function(part, origins, planned=True)
             case _:
                 self._visit_all(list(ast.iter_child_nodes(node)), origins)
                 if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):

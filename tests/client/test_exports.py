@@ -1,0 +1,21 @@
+import subprocess
+import sys
+
+import headrace as hr
+
+EXPORTS = """
+    DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Context DurableQueue Failure Filegroup Flow Glob
+    HeadraceError Limit Missing NodeStatus Plan ResultTimeout Retry Run RunCancelled RunFailed Status Tree Waiting
+    aconnect after apply ask branch catch connect context each glob in_order poll priority sleep token wait_for
+"""
+HEAVY = "headrace_scheduler headrace_worker headrace.cli headrace.ui redis pydantic structlog asyncio dramatiq rich"
+
+
+def test_the_exports_are_deliberate():
+    assert [name for name in hr.__all__ if hasattr(hr, name)] == EXPORTS.split()
+
+
+def test_importing_and_declaring_load_nothing_heavy():
+    program = "import sys, headrace as hr; hr.App('a').action(len, retry=hr.Retry()); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert not set(loaded.split()) & set(HEAVY.split())

@@ -1,0 +1,100 @@
+"""Type-checked, never run. Each `type: ignore` marks a mistake that must be caught: strict mypy reports unused ones."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal, assert_type
+
+import headrace as hr
+from headrace.testing import Engine
+
+app = hr.App("typed")
+thumbnails = app.queue("thumbnails", payload=str, result=bytes, idempotency_key=lambda path: path)
+
+
+@dataclass
+class Draft:
+    text: str
+    long: bool
+    links: list[int]
+
+
+@app.action(cache=hr.Cache(ttl=timedelta(days=1)), retry=hr.Retry(attempts=3, on=OSError))
+def draft(topic: str) -> Draft:
+    return Draft(topic, hr.context().attempt > 1, [])
+
+
+@app.action
+async def fetch(link: int) -> bytes:
+    return b""
+
+
+@app.declare(tier="compensable", limit=hr.Limit("mail", rate=5))
+def publish(text: str, *, urgent: bool = False) -> str:
+    raise NotImplementedError
+
+
+@publish.implement
+def send(text: str, *, urgent: bool = False) -> str:
+    return text
+
+
+@publish.undo
+def retract(result: str | None, text: str, *, urgent: bool = False) -> None: ...
+
+
+@thumbnails.worker(concurrency=2)
+def shrink(path: str) -> bytes:
+    return b""
+
+
+@app.flow(max_rounds=3)
+def article(topic: str) -> str:
+    d = assert_type(draft.options(id="first", priority=1)(topic), Draft)
+    assert_type(fetch(1), bytes)
+    assert_type(hr.each(d.links, lambda link: fetch(link), concurrency=2), list[bytes])
+    assert_type(hr.apply(len, d.links), int)
+    assert_type(hr.branch(d.long, then=lambda: publish(d.text)), str | None)
+    assert_type(hr.branch(d.long, then=lambda: publish(d.text), otherwise=lambda: fetch(1)), str | bytes)
+    assert_type(hr.catch(lambda: fetch(1), lambda failure: failure.message, errors=OSError), bytes | str)
+    assert_type(hr.poll(lambda attempt: draft(topic), until=lambda reading: reading.long), Draft)
+    assert_type(hr.ask("ok", "Publish?", bool), bool)
+    assert_type(hr.ask("how", "How?", Literal["now", "later"]), Any)
+    assert_type(hr.wait_for("edit", Draft, timeout=5), Draft)
+    assert_type(thumbnails.process(hr.token("edit")), bytes)
+    assert_type(article.child(topic), str)
+    with hr.after(d), hr.in_order(), hr.priority(1):
+        hr.wait_for("ship")
+        hr.sleep(timedelta(days=1))
+    draft(1)  # type: ignore[arg-type]
+    draft.options(timeout=1)(1)  # type: ignore[arg-type]
+    draft.options(retries=1)  # type: ignore[call-arg]
+    publish(d.txet)  # type: ignore[attr-defined]
+    article(d)  # type: ignore[arg-type]
+    article.child()  # type: ignore[call-arg]
+    thumbnails.process(1)  # type: ignore[arg-type]
+    return article.to(topic)
+
+
+def blocking() -> None:
+    assert_type(article.plan("a"), hr.Plan)
+    assert_type(Engine(app).execute(article, "a"), str)
+    with app.serve() as client:
+        assert_type(client.start(article, "a"), hr.Run[str])
+        assert_type(client.with_options(run_id=hr.DERIVED).execute(fetch, link=1), bytes)
+        assert_type(client.ensure("key", draft, "a").result(timeout=1), Draft)
+        assert_type(client.results(client.start_many(article, [{"topic": "a"}])), list[str])
+        assert_type(client.offer(thumbnails, "a").result(), bytes)
+        assert_type(client.execute("article", 1), Any)
+        client.start(article, 1)  # type: ignore[call-overload]
+        client.execute(article, subject="a")  # type: ignore[call-overload]
+
+
+async def awaiting() -> None:
+    async with app.aconnect() as client:
+        run = assert_type(await client.start(article, "a"), hr.AsyncRun[str])
+        assert_type(await run.result(), str)
+        assert_type(await run.status(), hr.Status)
+        assert_type(await client.execute(fetch, 1), bytes)
+        assert_type(await client.complete("token", 1, name="ok"), str)
+        await client.start(article, 1)  # type: ignore[call-overload]
+        await run.signal(1)  # type: ignore[arg-type]
