@@ -56,7 +56,8 @@ def list_sources(root: str | None) -> list[Source]:
     ]
 
 
-@app.action(cache=True)
+# Before Python 3.11.8 and 3.12.2, threads that parse at the same moment can get a spurious SystemError.
+@app.action(cache=True, retry=hr.Retry(attempts=3, initial=0.01, on=SystemError))
 def measure(root: str, path: str, digest: str) -> list[Function]:
     """A file's functions. The digest puts its content in the cache key, so it must be what is read."""
     content = Path(root, path).read_bytes()

@@ -37,7 +37,7 @@ def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict
         if name in arguments:
             raise HeadraceError("invalid_payload", f"The argument {name!r} is given twice. A list is JSON: '[1, 2]'.")
         if isinstance(flow, RemoteFlow):
-            arguments[name] = from_text(text, flow.advert and flow.advert.parameters.get(name))
+            arguments[name] = from_text(text, flow.advert.parameters.get(name) if flow.advert else None)
         else:
             checker, where = _checker(flow, name)
             arguments[name] = checker.parse(text, where)

@@ -11,7 +11,7 @@ from headrace_broker.cache import ResultCache
 
 
 def cache(
-    what: Annotated[Literal["show", "clear"], Argument(metavar="show|clear", help="What to do.")] = "show",
+    what: Annotated[Literal["show", "clear"], Argument(help="What to do.")] = "show",
     *,
     target: Target,
     action: Annotated[str | None, Option(metavar="NAME", help="Only this action's results.")] = None,

@@ -11,7 +11,7 @@ from headrace.cli.target import Target
 from headrace_core.errors import HeadraceError
 
 UI_PORT = 8642
-Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The dashboard's port.")]
+Port = Annotated[int, Option(min=1, max=65535, metavar="N", help="The dashboard's port.")]
 
 
 def queues(*, target: Target, as_json: AsJson = False) -> None:
@@ -81,4 +81,5 @@ def ui(
     with target.serve() if target.servable else target.connect() as client:
         if target.servable:
             note("Serving the embedded store: its unfinished runs go on.")
+        note(f"Starting the dashboard at http://{f'[{host}]' if ':' in host else host}:{port}")
         serve(client, host=host, port=port, token=token)

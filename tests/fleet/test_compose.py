@@ -1,0 +1,96 @@
+"""No Docker engine is needed: the file's own commands run as processes, on loopback and on free ports."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tomllib
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import yaml
+
+import headrace as hr
+from tests.support.fleet import Process, environment
+from tests.support.redis_server import free_port
+from tests.support.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+SECRETS = {"REDIS_PASSWORD": "9f" * 24, "HEADRACE_UI_TOKEN": "7c" * 24}
+
+
+def services():
+    text = (ROOT / "compose.yaml").read_text()
+    filled = re.sub(r"\$\{(\w+)(?::[-?]([^}]*))?\}", lambda found: SECRETS.get(found[1], found[2]), text)
+    return yaml.safe_load(filled)["services"]
+
+
+def test_secrets_have_no_default_and_only_loopback_is_published():
+    text = (ROOT / "compose.yaml").read_text()
+    for name in SECRETS:
+        assert f"${{{name}:?" in text
+        assert f"${{{name}:-" not in text
+    assert [port.split(":")[0] for each in services().values() for port in each.get("ports", [])] == ["127.0.0.1"] * 2
+    assert not services()["worker"].keys() & {"ports", "container_name"}, "either would prevent --scale"
+
+
+def test_the_image_gets_every_package_and_the_default_app():
+    copies = re.findall(r"^COPY (?!--)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    copied = {name for names in copies for name in names.split()}
+    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    needed = [*packages["packages"], services()["worker"]["environment"]["HEADRACE_APP"]]
+    assert copied >= {path.split("/")[0] for path in needed}
+    assert copied == set(re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
+
+
+class Container:
+    def __init__(self, service, folder, ports):
+        folder.mkdir()
+        (folder / "examples").symlink_to(ROOT / "examples")
+        swaps = {"@redis:": "@127.0.0.1:", "0.0.0.0": "127.0.0.1", "/tmp/": f"{folder}/", **ports}
+
+        def local(text):
+            return re.sub("|".join(map(re.escape, swaps)), lambda found: str(swaps[found[0]]), text)
+
+        self.env = {name: local(value) for name, value in service["environment"].items()}
+        self.env |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "no_proxy": "*"}
+        command = [*map(local, service["command"])]
+        if command[0] == "redis-server":
+            command += ["--bind", "127.0.0.1", "--port", ports["6379"]]
+        kind, *check = map(local, service["healthcheck"]["test"])
+        self._check = ["sh", "-c", *check] if kind == "CMD-SHELL" else check
+        self.process = Process(command, folder, folder / "log", self.env)
+
+    def healthy(self):
+        return subprocess.run(self._check, env=environment(self.env), capture_output=True).returncode == 0
+
+
+def test_its_commands_make_a_healthy_fleet_that_runs_the_example(tmp_path):
+    ports = {"6379": free_port(), "8642": free_port()}
+    with ExitStack() as stack:
+
+        def up(*names):
+            started = []
+            for name in names:
+                started.append(Container(services()[name], tmp_path / f"{name}-{len(started)}", ports))
+                stack.enter_context(started[-1].process)
+            for container in started:
+                eventually(container.healthy, 60)
+            return started
+
+        (redis,) = up("redis")
+        scheduler, worker, _, dashboard = up("scheduler", "worker", "worker", "dashboard")
+        with hr.connect(scheduler.env["HEADRACE_URL"], app="complexity") as client:
+            assert len(client.execute("survey", f"{sysconfig.get_path('stdlib')}/json")) == 10
+        runs, token = f"http://127.0.0.1:{ports['8642']}/api/runs", SECRETS["HEADRACE_UI_TOKEN"]
+        assert httpx.get(runs, trust_env=False).status_code == 401
+        assert "survey" in httpx.get(runs, headers={"Authorization": f"Bearer {token}"}, trust_env=False).text
+
+        for container in (worker, dashboard, redis):
+            container.process.kill()
+        os.utime(tmp_path / "worker-1" / "healthy", (0, 0))
+        assert not any(container.healthy() for container in (worker, dashboard, redis))
+        logs = "".join(container.process.log for container in (scheduler, worker, dashboard))
+        assert not any(secret in logs for secret in SECRETS.values())
