@@ -3,12 +3,12 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial, reduce
 from pathlib import Path
 from unicodedata import normalize
 
-from headrace_broker.blobs import Blobs, file_chunks
 from headrace_broker.store import CHUNK_BYTES
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.paths import canonical_path
@@ -16,36 +16,35 @@ from headrace_core.workspace import File
 
 MAX_FILE_BYTES = 16 * 2**30
 
-_PIN_BATCH = 1000
+DRAFT_PREFIX = ".headrace-"
+"""Begins the name of a file that is still being written."""
+
 _Found = tuple[str, Path]
 
 
-def walk(root: Path, wanted: Callable[[str], bool], under: Iterable[str] = ("",)) -> Iterator[_Found]:
-    """The workspace path, in NFC, and the place on disk of each `wanted` file in the folders `under`.
+def walk(root: Path, wanted: Callable[[str], bool], needed: Callable[[str], bool] | None = None) -> Iterator[_Found]:
+    """The workspace path, in NFC, and the place on disk of each `wanted` file in the `needed` folders, or in all.
 
-    A link that stays inside `root` counts as what it leads to. A wanted path is refused with `invalid_path` if it is
-    a link that leads outside or nowhere, a special file, or a name that a workspace can't have.
+    A link that stays inside `root` counts as what it leads to. A wanted or needed path is refused with `invalid_path`
+    if it is a link that leads outside or nowhere, a special file, or a name that a workspace can't have.
     """
     root = root.resolve()
-    folders = tuple(f"{folder}/" if folder else "" for folder in under)
     seen: set[str] = set()
     stack: list[tuple[str, str, tuple[str, ...]]] = [("", str(root), ())]
     while stack:
         prefix, directory, followed = stack.pop()
-        inside = prefix.startswith(folders)
         with os.scandir(directory) as listing:
             entries = list(listing)
         for entry in entries:
             path = prefix + normalize("NFC", entry.name)
-            leads_on = inside or f"{path}/".startswith(folders) or any(f.startswith(f"{path}/") for f in folders)
-            if not leads_on:
-                continue
             if entry.is_dir(follow_symlinks=False):
-                stack.append((f"{path}/", entry.path, followed))
+                if needed is None or needed(path):
+                    stack.append((f"{path}/", entry.path, followed))
             elif entry.is_symlink() and _is_inner_folder(root, entry.path, (*followed, directory)):
-                stack.append((f"{path}/", os.path.realpath(entry.path), (*followed, directory)))
+                if needed is None or needed(path):
+                    stack.append((f"{path}/", os.path.realpath(entry.path), (*followed, directory)))
             elif entry.is_symlink() and os.path.isdir(entry.path):
-                if wanted(path) or any(folder.startswith(f"{path}/") for folder in folders):
+                if needed(path) if needed else wanted(path):
                     raise _refusal(path, "is a link to a folder outside the workspace, or to one around itself")
             elif wanted(path):
                 if path in seen:
@@ -71,29 +70,44 @@ def measure(file: Path, path: str) -> File:
     return File(digest.hexdigest(), size, bool(status.st_mode & stat.S_IXUSR))
 
 
-def upload(blobs: Blobs, sources: Mapping[str, Path]) -> list[str]:
-    """Pin files by digest, and store those that the store lacks. Gives the digests of those."""
-    digests = list(sources)
-    stored = []
-    for at in range(0, len(digests), _PIN_BATCH):
-        stored += blobs.put({digest: partial(file_chunks, sources[digest]) for digest in digests[at : at + _PIN_BATCH]})
-    return stored
+class Places:
+    """Where to write or remove workspace paths in a folder that may have links, and names in any Unicode form."""
 
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+        self._folders = {"": self._root}
+        self._spellings: dict[Path, dict[str, str]] = {}
 
-def locate(root: Path, path: str) -> Path:
-    """Where to write or remove `path`. Refuses one that a link in `root` would lead outside it."""
-    target = root / canonical_path(path)
-    if not target.parent.resolve().is_relative_to(root.resolve()):
-        raise _refusal(path, "is behind a link that leads outside the folder")
-    return target
+    def of(self, path: str) -> Path:
+        """Refuses a path that a link would lead outside the folder."""
+        folder, _, name = canonical_path(path).rpartition("/")
+        if folder not in self._folders:
+            place = reduce(self._entry, folder.split("/"), self._root)
+            if not Path(os.path.realpath(place)).is_relative_to(self._root):
+                raise _refusal(path, "is behind a link that leads outside the folder")
+            self._folders[folder] = place
+        return self._entry(self._folders[folder], name)
+
+    def _entry(self, folder: Path, name: str) -> Path:
+        if name.isascii() or os.path.lexists(folder / name) or not folder.is_dir():
+            return folder / name
+        if folder not in self._spellings:
+            self._spellings[folder] = {normalize("NFC", found): found for found in os.listdir(folder)}
+        return folder / self._spellings[folder].get(name, name)
 
 
 def write_atomically(target: Path, chunks: Iterable[bytes], *, executable: bool = False) -> None:
-    """The file appears whole or not at all. A link at `target` is replaced, not followed."""
+    """The file appears whole or not at all. A link at `target` is replaced, not followed.
+
+    A file that it replaces passes on its permissions, so that a private one stays private.
+    """
     make_folders(target.parent)
-    draft = target.with_name(f".headrace-{os.urandom(8).hex()}")
+    draft = target.with_name(DRAFT_PREFIX + os.urandom(8).hex())
     try:
         with open(draft, "xb", opener=partial(os.open, mode=0o777 if executable else 0o666)) as stream:
+            with suppress(FileNotFoundError):
+                if stat.S_ISREG(old := target.lstat().st_mode):
+                    os.fchmod(stream.fileno(), old & 0o666 | (stat.S_IXUSR | (old & 0o044) >> 2 if executable else 0))
             for chunk in chunks:
                 stream.write(chunk)
         draft.replace(target)

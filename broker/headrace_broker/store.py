@@ -177,6 +177,12 @@ class Store(Protocol):
     def get_blob(self, digest: str) -> Iterator[bytes]:
         """The chunks of a blob, fetched as they are asked for. Raises `blob_missing`."""
 
+    def put_blobs(self, contents: Mapping[str, bytes]) -> None:
+        """`put_blob` for many in one write. Together they must be no larger than `CHUNK_BYTES`."""
+
+    def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:
+        """Many small blobs in one read. Gives `None` for one that is missing, or was stored in several chunks."""
+
     def drop_blob(self, digest: str) -> None:
         """Delete the contents of a damaged blob, so that it can be stored again. Its holds stay."""
 

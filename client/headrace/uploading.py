@@ -1,20 +1,25 @@
 """A folder as a run's workspace: only the files that its plan needs, and only the contents that the store lacks."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from headrace.link import Link
-from headrace_broker import folders
+from headrace_broker import bulk, folders
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.building import build, reference_only
 from headrace_core.flow.graph import Next
 from headrace_core.flow.registry import Runnable
-from headrace_core.plan import Glob, covers, literal_prefixes
-from headrace_core.plan.filesets import Declared
+from headrace_core.plan.filesets import Declared, Glob, expand, matches, reaches
+from headrace_core.plan.paths import parents
 from headrace_core.workspace import Manifest, stow_files
 
-_EVERYTHING = Glob(["**"], exclude=[".git/**", ".headrace/**", ".venv/**"])
+_EVERYTHING = Glob(["**"], exclude=[".git/**", ".venv/**"])
 """For a run whose reads can't be known here: one that goes on to other rounds, or whose code the client lacks."""
+_DRAFT = re.compile(re.escape(folders.DRAFT_PREFIX) + "[0-9a-f]{16}$")
 
 
 class Folder:
@@ -31,16 +36,28 @@ class Folder:
 
     def find(self, entries: Iterable[Declared]) -> dict[str, Path]:
         """All literal paths share one walk, since a plan may name thousands."""
-        wanted = dict.fromkeys(entries)
+        wanted = dict.fromkeys(expand(entries))
         literals = {entry for entry in wanted if isinstance(entry, str)}
-        under = {folder for entry in literals for folder in literal_prefixes(entry)}
-        found = dict(folders.walk(self._root, literals.__contains__, under)) if literals else {}
-        for entry in wanted.keys() - literals:
-            if entry not in self._found:
-                paths = folders.walk(self._root, lambda path: _covered(entry, path), literal_prefixes(entry))  # noqa: B023
-                self._found[entry] = dict(paths)
-            found |= self._found[entry]
+        around = {folder for path in literals for folder in parents(path)}
+        found = self._walk(literals.__contains__, around.__contains__) if literals else {}
+        for glob in (entry for entry in wanted if isinstance(entry, Glob)):
+            if glob not in self._found:
+                self._found[glob] = self._walk(partial(matches, glob), partial(reaches, glob))
+            found |= self._found[glob]
         return found
+
+    def refuse_folders(self, literals: Iterable[str]) -> None:
+        """A literal that isn't there is simply absent, but one that names a folder was meant as a glob."""
+        for path in literals:
+            if os.path.isdir(self._root / path):
+                message = f"A node reads {path!r}, which is a folder. Read Glob([{path + '/**'!r}])."
+                raise HeadraceError("invalid_path", message, {"path": path})
+
+    def _walk(self, wanted: Callable[[str], bool], needed: Callable[[str], bool]) -> dict[str, Path]:
+        """The embedded store is never part of a workspace, nor is what a killed download left."""
+        with _readable():
+            found = folders.walk(self._root, wanted, lambda folder: folder != ".headrace" and needed(folder))
+            return {path: place for path, place in found if not _DRAFT.search(path)}
 
 
 class Upload:
@@ -54,8 +71,9 @@ class Upload:
     def for_run(self, flow: Runnable | None, arguments: bytes) -> tuple[bytes, set[str]]:
         """The packed manifest, and the digests of its files."""
         link, paths = self._link, self._folder.find(self._needs(flow, arguments))
-        new = {path: folders.measure(place, path) for path, place in paths.items() if path not in self._stored}
-        link.patiently(folders.upload, link.blobs, {file.digest: paths[path] for path, file in new.items()})
+        with _readable():
+            new = {path: folders.measure(place, path) for path, place in paths.items() if path not in self._stored}
+            link.patiently(bulk.upload, link.blobs, {paths[path]: file for path, file in new.items()})
         self._stored |= new
         manifest = {path: self._stored[path] for path in paths}
         return link.patiently(stow_files, manifest, link.blobs.keep), {file.digest for file in manifest.values()}
@@ -65,10 +83,17 @@ class Upload:
             return [_EVERYTHING]
         self._folder.globbed.clear()
         nodes = build(flow, self._link.decode(arguments), reference_only, self._folder.glob).graph.nodes
-        reads = [entry for node in nodes if node.files for entry in node.files.effects.reads]
+        effects = [node.files.effects for node in nodes if node.files]
+        reads = dict.fromkeys(entry for each in effects for entry in each.reads)
+        written = {entry for each in effects for entry in each.writes}
+        self._folder.refuse_folders(entry for entry in reads if isinstance(entry, str) and entry not in written)
         return [*self._folder.globbed, *reads, *[_EVERYTHING] * any(isinstance(node.op, Next) for node in nodes)]
 
 
-def _covered(entry: Declared, path: str) -> bool:
-    """The embedded store is never part of a workspace, even of one that it lies in."""
-    return covers(entry, path) and not path.startswith(".headrace/")
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Can't read {error.filename!r}: {error.strerror}. Make it readable, or exclude it from the reads."
+        raise HeadraceError("upload_failed", message, {"path": str(error.filename)}) from None

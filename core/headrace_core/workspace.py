@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 import msgspec
 
 from headrace_core.packing import Packed, stow, unstow
-from headrace_core.plan.filesets import Declared, covers, expand, literal_prefixes
+from headrace_core.plan.filesets import Declared, Tree, covers, expand, literal_prefixes
+from headrace_core.plan.paths import parents
 
 
 class File(Packed):
@@ -18,6 +19,9 @@ class File(Packed):
 Manifest = dict[str, File]
 Changes = dict[str, File | None]
 """`None` removes the file."""
+
+_FEW = 500
+"""Past this many new or removed paths, sorting them all again costs less than placing each."""
 
 _unpack = msgspec.msgpack.Decoder(Changes).decode
 
@@ -43,22 +47,38 @@ class Workspace:
         for entry in expand(entries):
             if isinstance(entry, str):
                 found.update([entry] if entry in self.files else [])
+            elif isinstance(entry, Tree):
+                found.update(self._under(entry.path), [entry.path] if entry.path in self.files else [])
             else:
                 for folder in literal_prefixes(entry):
                     found.update(path for path in self._under(folder) if covers(entry, path))
         return {path: self.files[path] for path in sorted(found)}
 
     def change(self, changes: Mapping[str, File | None]) -> None:
+        added = [path for path, file in changes.items() if file and path not in self.files]
+        removed = [path for path, file in changes.items() if not file and path in self.files]
+        self.files.update((path, file) for path, file in changes.items() if file)
+        for path in removed:
+            del self.files[path]
+        if len(added) + len(removed) > _FEW:
+            self._paths = sorted([*filter(self.files.__contains__, self._paths), *added])
+            return
+        for path in removed:
+            del self._paths[bisect_left(self._paths, path)]
+        for path in added:
+            insort(self._paths, path)
+
+    def obstacle(self, changes: Mapping[str, File | None]) -> tuple[str, str] | None:
+        """A path to be written and a file that would stay, of which one lies inside the other."""
         for path, file in changes.items():
-            if file:
-                if path not in self.files:
-                    insort(self._paths, path)
-                self.files[path] = file
-            elif self.files.pop(path, None):
-                del self._paths[bisect_left(self._paths, path)]
+            if file and path not in self.files:
+                for other in (*parents(path), *self._under(path)):
+                    if changes.get(other, self.files.get(other)):
+                        return path, other
+        return None
 
     def _under(self, folder: str) -> list[str]:
         if not folder:
             return self._paths
         # "0" is the character after "/".
-        return self._paths[bisect_left(self._paths, folder) : bisect_left(self._paths, folder + "0")]
+        return self._paths[bisect_left(self._paths, folder + "/") : bisect_left(self._paths, folder + "0")]

@@ -130,7 +130,8 @@ def test_a_walk_looks_only_where_it_is_asked_to(tmp_path):
     for path in ("a/b/in.c", "a/b/skip.h", "a/other.c", "elsewhere/x.c"):
         folders.write_atomically(tmp_path / path, [])
     (tmp_path / "elsewhere/link.c").symlink_to(tmp_path.parent)
-    assert [path for path, _ in folders.walk(tmp_path, lambda path: path.endswith(".c"), ["a/b"])] == ["a/b/in.c"]
+    found = folders.walk(tmp_path, lambda path: path.endswith(".c"), {"a", "a/b"}.__contains__)
+    assert sorted(path for path, _ in found) == ["a/b/in.c", "a/other.c"]
 
 
 def test_a_download_is_whole_or_absent_and_stays_in_its_folder(tmp_path):
@@ -143,4 +144,4 @@ def test_a_download_is_whole_or_absent_and_stays_in_its_folder(tmp_path):
     assert list((tmp_path / "out").iterdir()) == []
     (tmp_path / "out/link").symlink_to(tmp_path)
     with pytest.raises(HeadraceError, match="link/file"):
-        folders.locate(tmp_path / "out", "link/file")
+        folders.Places(tmp_path / "out").of("link/file")

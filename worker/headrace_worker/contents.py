@@ -4,11 +4,13 @@ import os
 import shutil
 import threading
 from collections import OrderedDict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from headrace_broker.blobs import Blobs
+from headrace_broker.bulk import fetch_small
 from headrace_broker.folders import write_atomically
 from headrace_core.workspace import File
 
@@ -26,13 +28,18 @@ class Contents:
         self._used = 0
         self._lock = threading.Lock()
 
+    def prefetch(self, batch: Iterable[File], blobs: Blobs) -> None:
+        """Get the small files of a batch in one round trip, for `copy` to find."""
+        for digest, data in fetch_small(blobs, [file for file in batch if file.digest not in self._sizes]).items():
+            self._keep(File(digest, len(data)), partial(Path.write_bytes, data=data))
+
     def copy(self, file: File, target: Path, blobs: Blobs) -> None:
         """`target`'s folder must exist."""
         if not self._copy_kept(file, target):
             write_atomically(target, blobs.stream(file.digest))
             # One file must not push out most of the others.
             if file.size <= self._budget // 4:
-                self._keep(file, target)
+                self._keep(file, partial(shutil.copyfile, target))
         if file.executable:
             target.chmod(0o755)
 
@@ -47,10 +54,10 @@ class Contents:
             return False
         return True
 
-    def _keep(self, file: File, source: Path) -> None:
+    def _keep(self, file: File, write: Callable[[Path], object]) -> None:
         draft = self._folder / f"draft-{threading.get_ident()}"
         self._folder.mkdir(exist_ok=True)
-        shutil.copyfile(source, draft)
+        write(draft)
         with self._lock:
             draft.replace(self._folder / file.digest)
             self._used += file.size + _BLOCK_BYTES - self._sizes.pop(file.digest, 0)

@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from headrace_broker import folders
+from headrace_broker import bulk, folders
 from headrace_broker.blobs import Blobs
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.filesets import Effects, covers, expand, literal_prefixes
-from headrace_core.plan.paths import canonical_path
+from headrace_core.plan.filesets import Effects, coverage, expand, literal_prefixes
+from headrace_core.plan.paths import canonical_path, parents
 from headrace_core.workspace import Changes, Manifest
 from headrace_worker import scratch
 from headrace_worker.contents import contents_in
@@ -32,31 +32,21 @@ class Folder:
     def lay_out(self, effects: Effects, reads: Changes, blobs: Blobs) -> None:
         """It may be called again after an outage, and carries on."""
         contents = contents_in(self._home)
-        outputs = [folder for entry in expand(effects.writes) for folder in literal_prefixes(entry)]
-        for folder in {*outputs, *(path.rpartition("/")[0] for path in reads)} - {""}:
+        outputs = {folder for entry in expand(effects.writes) for folder in literal_prefixes(entry)}
+        # An input may be a file that the action is to replace with a folder.
+        free = {folder for folder in outputs if reads.keys().isdisjoint((folder, *parents(folder)))}
+        for folder in {*free, *(path.rpartition("/")[0] for path in reads)} - {""}:
             folders.make_folders(self.path / canonical_path(folder))
-        for path, file in reads.items():
-            if file and path not in self._inputs:
-                target = self.path / canonical_path(path)
-                if os.path.lexists(target):
-                    raise HeadraceError(
-                        "invalid_path",
-                        f"The input {path!r} clashes with a folder, or on this worker's disk with a name that differs "
-                        "only in case. Rename one of them.",
-                        {"path": path},
-                    )
-                contents.copy(file, target, blobs)
+        for batch in bulk.batches((path, file) for path, file in reads.items() if file and path not in self._inputs):
+            contents.prefetch([file for _, file in batch], blobs)
+            for path, file in batch:
+                contents.copy(file, self._vacant(path), blobs)
                 self._inputs[path] = file
 
     def capture(self, effects: Effects, blobs: Blobs) -> tuple[Changes, tuple[str, ...]]:
         """Store the declared writes. Gives the changes, and how the attempt strayed from an `expected` boundary."""
-        writes = expand(effects.writes)
-        literals = {entry for entry in writes if isinstance(entry, str)}
-        patterns = [entry for entry in writes if not isinstance(entry, str)]
-
-        def declared(path: str) -> bool:
-            return path in literals or any(covers(entry, path) for entry in patterns)
-
+        literals = {entry for entry in expand(effects.writes) if isinstance(entry, str)}
+        declared = coverage(effects.writes)
         undeclared: set[str] = set()
 
         def wanted(path: str) -> bool:
@@ -89,9 +79,20 @@ class Folder:
             notes[_MAX_NOTES:] = [f"and {len(notes) - _MAX_NOTES} more"]
 
         files = {path: folders.measure(file, path) for path, file in written.items()}
-        folders.upload(blobs, {file.digest: written[path] for path, file in files.items()})
+        bulk.upload(blobs, {written[path]: file for path, file in files.items()})
         removed = [*filter(declared, deleted), *(path for path in effects.removes if path not in present)]
         return {**dict.fromkeys(removed), **files}, tuple(notes)
 
     def remove(self) -> None:
         scratch.remove_tree(self.path)
+
+    def _vacant(self, path: str) -> Path:
+        target = self.path / canonical_path(path)
+        if os.path.lexists(target):
+            raise HeadraceError(
+                "invalid_path",
+                f"The input {path!r} clashes with a folder, or on this worker's disk with a name that differs "
+                "only in case. Rename one of them.",
+                {"path": path},
+            )
+        return target

@@ -1,7 +1,7 @@
 """Each operation of the store, as one round trip."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from headrace_broker import refusals
 from headrace_broker.batch import Batch, Creation, Health, Member, Report
@@ -127,6 +127,12 @@ class RedisStore:
     def get_blob(self, digest: str) -> Iterator[bytes]:
         upload, count = self._blob_part(digest, "blobs", digest).decode().split(":")
         return (self._blob_part(digest, f"chunks:{digest}", f"{upload}:{n}") for n in range(int(count)))
+
+    def put_blobs(self, contents: Mapping[str, bytes]) -> None:
+        self._server.run("put_blobs", secrets.token_hex(8), pack(list(contents.items())))
+
+    def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:
+        return list(self._server.run("get_blobs", pack(list(digests))))
 
     def drop_blob(self, digest: str) -> None:
         self._server.run("drop_blob", digest)

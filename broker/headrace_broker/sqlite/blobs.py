@@ -1,7 +1,7 @@
 """Blobs, and the pins and holds that keep them."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from headrace_broker import refusals
@@ -55,8 +55,7 @@ def put(tables: Tables, digest: str, chunks: Iterable[bytes]) -> None:
             return
         if sql.value("SELECT count(*) FROM $chunks WHERE digest = ? AND upload = ?", digest, upload) != count:
             raise refusals.blob_missing(tables.database.address, digest)
-        sql.run("DELETE FROM $chunks WHERE digest = ? AND upload != ?", digest, upload)
-        sql.run("UPDATE $blobs SET upload = ?, chunks = ? WHERE digest = ?", upload, count, digest)
+        _link(sql, digest, upload, count)
 
 
 def get(tables: Tables, digest: str) -> Iterator[bytes]:
@@ -69,6 +68,21 @@ def get(tables: Tables, digest: str) -> Iterator[bytes]:
     upload, count = fetch("SELECT upload, chunks FROM $blobs WHERE digest = ? AND upload IS NOT NULL")
     query = "SELECT data FROM $chunks WHERE digest = ? AND upload = ? AND number = ?"
     return (fetch(query, upload, number)[0] for number in range(count))
+
+
+def put_small(sql: Sql, contents: Mapping[str, bytes]) -> None:
+    upload = secrets.token_hex(8)
+    for digest, data in contents.items():
+        if not _enlist(sql, digest):
+            sql.run("INSERT INTO $chunks VALUES (?, ?, 0, ?)", digest, upload, data)
+            _link(sql, digest, upload, 1)
+
+
+def get_small(sql: Sql, digest: str) -> bytes | None:
+    count = sql.value("SELECT max(chunks) FROM $blobs WHERE digest = ?", digest)
+    if count == 1:
+        return bytes(sql.value("SELECT data FROM $chunks WHERE digest = ?", digest))
+    return b"" if count == 0 else None
 
 
 def drop(sql: Sql, digest: str) -> None:
@@ -87,6 +101,11 @@ def sweep(sql: Sql, grace: float, limit: int) -> list[str]:
     sql.run_over("DELETE FROM $chunks WHERE digest IN (@rows)", singly(digests))
     sql.run_over("DELETE FROM $blobs WHERE digest IN (@rows)", singly(digests))
     return digests
+
+
+def _link(sql: Sql, digest: str, upload: str, count: int) -> None:
+    sql.run("DELETE FROM $chunks WHERE digest = ? AND upload != ?", digest, upload)
+    sql.run("UPDATE $blobs SET upload = ?, chunks = ? WHERE digest = ?", upload, count, digest)
 
 
 def _enlist(sql: Sql, digest: str) -> bool:

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from headrace_broker.batch import Batch, Creation, Health, Member, Report
 from headrace_broker.sqlite import blobs, writes
@@ -161,6 +161,14 @@ class SqliteStore:
 
     def get_blob(self, digest: str) -> Iterator[bytes]:
         return blobs.get(self._tables, digest)
+
+    def put_blobs(self, contents: Mapping[str, bytes]) -> None:
+        with self._transaction("write") as sql:
+            blobs.put_small(sql, contents)
+
+    def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:
+        with self._transaction("read") as sql:
+            return [blobs.get_small(sql, digest) for digest in digests]
 
     def drop_blob(self, digest: str) -> None:
         with self._transaction("write") as sql:

@@ -21,13 +21,15 @@ def order_by_files(flow: str, graph: Graph) -> None:
         if node.files:
             node.files = replace(node.files, laned=compiled.verdict == "lane")
             _order_legs(node, [nodes[head] for head in around[index]])
-        earlier = [positions[id] for id in compiled.inferred]
-        if around[index]:
-            earlier += [*node.after, *(use.node for use in node.uses)]
-        for other in earlier:
+        inferred = dict.fromkeys(positions[id] for id in compiled.inferred)
+        # The compiler leaves out edges that a leg's own inputs imply, but an `each` may turn out to have no legs.
+        stated = [*node.after, *(use.node for use in node.uses)] if around[index] else []
+        for other in (*inferred, *stated):
             first, second = _as_siblings((*around[other], other), (*around[index], index))
-            if first != second and (second != index or nodes[other].id in compiled.inferred):
+            if first != second and second != index:
                 behind[second][first] = None
+            if first != second and other in inferred:  # in a leg too, so that a reader sees that its writer failed
+                behind[index][first] = None
     for node, edges in zip(nodes, behind, strict=True):
         node.behind = tuple(edges)
     if any(around):

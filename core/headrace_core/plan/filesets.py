@@ -1,13 +1,13 @@
 """How a node declares the files that it reads, writes and removes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.paths import canonical_path, fold, matches_pattern
+from headrace_core.plan.paths import canonical_path, fold, matches_below, matches_pattern
 
 BOUNDARIES = ("hard", "expected")
 
@@ -162,6 +162,22 @@ def covers(entry: Declared, path: str) -> bool:
     if isinstance(entry, Glob):
         return matches(entry, path)
     return any(covers(member, path) for member in expand(entry))
+
+
+def coverage(entries: Iterable[Declared]) -> Callable[[str], bool]:
+    """`covers` for many entries and many paths. Literal paths cost nothing, however many there are."""
+    flat = expand(entries)
+    literals = {entry for entry in flat if isinstance(entry, str)}
+    patterns = [entry for entry in flat if not isinstance(entry, str)]
+    return lambda path: path in literals or any(covers(entry, path) for entry in patterns)
+
+
+def reaches(glob: Glob, folder: str) -> bool:
+    """Whether a search for a glob must look inside a folder."""
+    wholly = (pattern.removesuffix("/**") for pattern in glob.exclude if pattern.endswith("/**"))
+    return any(matches_below(pattern, folder) for pattern in glob.include) and not any(
+        matches_pattern(pattern, folder) for pattern in wholly
+    )
 
 
 def literal_prefixes(entry: Declared) -> tuple[str, ...]:

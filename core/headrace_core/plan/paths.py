@@ -1,7 +1,7 @@
 """Workspace paths: their one spelling, and how patterns match them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from unicodedata import combining, normalize
 
 from headrace_core.errors import HeadraceError
@@ -70,6 +70,23 @@ def matches_pattern(pattern: str, path: str) -> bool:
     if wanted[-1] == "**":
         wanted.append("*")
     return _matches_segments(wanted, path.split("/"))
+
+
+def matches_below(pattern: str, folder: str) -> bool:
+    """Whether a pattern can match some path inside a folder."""
+    wanted, segments = pattern.split("/"), folder.split("/")
+    for want, segment in zip(wanted, segments, strict=False):
+        if want == "**":
+            return True
+        if not _matches_segment(want, segment):
+            return False
+    return len(wanted) > len(segments)
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders around a path, innermost first."""
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def _matches_segments(wanted: Sequence[str], segments: Sequence[str]) -> bool:

@@ -15,8 +15,9 @@ class Versions(Workspace):
 
     def commit(self, changes: Changes, version: int | None = None) -> int:
         self.version = self.version + 1 if version is None else version
-        for path in changes:
-            self._replaced.setdefault(path, []).append((self.version, self.files.get(path)))
+        for path, file in changes.items():
+            if file != (before := self.files.get(path)):
+                self._replaced.setdefault(path, []).append((self.version, before))
         self.change(changes)
         self.produced.update(changes)
         return self.version
@@ -26,5 +27,5 @@ class Versions(Workspace):
         return next(later, self.files.get(path))
 
     def clashes(self, changes: Mapping[str, File | None], since: int) -> list[str]:
-        """The paths that someone else has written since a version."""
+        """The paths that someone else has changed since a version."""
         return [path for path in changes if path in self._replaced and self._replaced[path][-1][0] > since]

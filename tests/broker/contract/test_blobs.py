@@ -36,6 +36,27 @@ def test_a_half_written_blob_is_invisible_and_gets_swept(store):
     assert store.sweep_blobs(LONG, 10) == ["d"]
 
 
+def test_small_blobs_go_in_and_come_out_together(store):
+    store.put_blob("none", [])
+    store.put_blob("long", [b"two", b"chunks"])
+    store.put_blob("first", [b"stays"])
+    store.put_blobs({"binary": BINARY, "empty": b"", "first": b"loses"})
+    wanted = ["absent", "binary", "long", "empty", "none", "first"]
+    assert store.get_blobs(wanted) == [None, BINARY, None, b"", b"", b"stays"]
+    assert (contents(store, "binary"), contents(store, "empty")) == (BINARY, b"")
+    assert sorted(store.sweep_blobs(0, 10)) == sorted(wanted[1:])
+
+
+def test_a_batch_overtakes_an_upload_under_way(store):
+    def overtaken():
+        yield b"slow"
+        store.put_blobs({"d": b"quick"})
+        yield b"slower"
+
+    store.put_blob("d", overtaken())
+    assert store.get_blobs(["d"]) == [b"quick"]
+
+
 def test_rival_uploads_never_mix(store):
     def overtaken():
         yield b"ab"

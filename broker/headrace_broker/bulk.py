@@ -1,0 +1,63 @@
+"""Many files to or from blobs. Small ones share a round trip, and large ones stream."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import TypeVar
+
+from headrace_broker.blobs import PIN_SECONDS, Blobs, file_chunks
+from headrace_broker.store import CHUNK_BYTES
+from headrace_core.errors import HeadraceError
+from headrace_core.workspace import File
+
+T = TypeVar("T")
+
+_SMALL_BYTES = CHUNK_BYTES // 4
+_BATCH_FILES = 500
+
+
+def batches(files: Iterable[tuple[T, File]]) -> Iterator[list[tuple[T, File]]]:
+    """In order, in groups whose small files fit in one write."""
+    batch: list[tuple[T, File]] = []
+    room = CHUNK_BYTES
+    for name, file in files:
+        size = file.size if file.size <= _SMALL_BYTES else 0
+        if size > room or len(batch) == _BATCH_FILES:
+            yield batch
+            batch, room = [], CHUNK_BYTES
+        batch.append((name, file))
+        room -= size
+    if batch:
+        yield batch
+
+
+def upload(blobs: Blobs, files: Mapping[Path, File]) -> None:
+    """Pin measured files, and store those that the store lacks."""
+    for batch in batches(files.items()):
+        small = {file.digest: (place, file) for place, file in batch if _is_small(blobs, file)}
+        present = zip(small, blobs._store.pin_blobs(list(small), PIN_SECONDS), strict=True)
+        if contents := {digest: _unchanged(*small[digest]) for digest, there in present if not there}:
+            blobs._store.put_blobs(contents)
+        if large := {file.digest: partial(file_chunks, place) for place, file in batch if file.digest not in small}:
+            blobs.put(large)
+
+
+def fetch_small(blobs: Blobs, files: Iterable[File]) -> dict[str, bytes]:
+    """By digest, the small files of a batch. One that is lost or damaged is left out, for `Blobs.stream` to report."""
+    digests = list({file.digest for file in files if _is_small(blobs, file)})
+    found = zip(digests, blobs._store.get_blobs(digests) if digests else [], strict=True)
+    return {digest: data for digest, data in found if data is not None and sha256(data).hexdigest() == digest}
+
+
+def _is_small(blobs: Blobs, file: File) -> bool:
+    return file.size <= _SMALL_BYTES and not blobs._url
+
+
+def _unchanged(place: Path, file: File) -> bytes:
+    with open(place, "rb") as stream:
+        data = stream.read(file.size + 1)
+    if sha256(data).hexdigest() != file.digest:
+        message = f"{str(place)!r} changed while it was being stored. Let whatever writes it finish first."
+        raise HeadraceError("file_changed", message, {"path": str(place)})
+    return data
