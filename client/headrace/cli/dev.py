@@ -125,6 +125,7 @@ def _start_redis(port: int, url: str, stack: ExitStack, stopping: threading.Even
         message = "There is no redis-server on PATH. Install Redis 7 or later, or use `headrace run`, which needs none."
         raise HeadraceError("dev_failed", message)
     _FOLDER.mkdir(parents=True, exist_ok=True)
+    (_FOLDER / ".gitignore").write_text("*\n")
     log = stack.enter_context((_FOLDER / "redis.log").open("ab"))
     try:
         fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from headrace.app import EMBEDDED_URL, App, connect, store_url
+from headrace.app import EMBEDDED_URL, App, connect
 from headrace.cli.loading import load_app
 from headrace.cli.options import AppName, OptionalAppPath, Url
 from headrace.cli.output import stdout_reserved, without_passwords
@@ -45,7 +45,7 @@ class Target:
 
     @property
     def address(self) -> str:
-        return store_url(self.url, EMBEDDED_URL)
+        return self.url or EMBEDDED_URL
 
     @property
     def embedded(self) -> bool:

@@ -1,0 +1,67 @@
+from tests.support.fleet import load_app
+from tests.support.redis_server import RedisServer
+
+
+def test_runs_are_listed_newest_first_and_by_filter(headrace, either_store):
+    headrace("run", "total", "n=1", "--run-id", "good", "--tag", "t")
+    headrace("run", "fragile", "needs=x", "--run-id", "bad")
+
+    def listed(*words):
+        return [line.split()[0] for line in headrace("runs", *words).out.splitlines()[1:]]
+
+    assert listed() == ["bad", "good"]
+    assert listed("--state", "failed") == listed("--limit", "1") == ["bad"]
+    assert listed("--tag", "t") == listed("--flow", "total") == ["good"]
+
+
+def test_status_shows_nodes_and_the_failure(headrace, shop):
+    headrace("run", "brittle", "needs=glue")
+    shown = headrace("status", "last")
+    assert (shown.code, "root.double" in shown.out, "ValueError: no glue" in shown.out) == (0, True, True)
+    assert headrace("status", "last", "--json").json["failure"]["node"] == "root.fragile"
+    assert headrace("status", "last", "--watch").code == 1
+
+
+def test_watch_follows_a_run_to_its_end(headrace, served):
+    run = served.with_options(delay=0.3).start("total", 1)
+    watched = headrace("status", run.id, "--watch", "--json")
+    assert watched.json["state"] == "succeeded"
+
+
+def test_why_names_the_argument_that_differs(headrace, either_store):
+    headrace("run", "total", "n=1")
+    headrace("run", "total", "n=2", "--run-id", "second")
+    assert "argument `n` differs" in headrace("why", "second", "double").out
+    assert list(headrace("why", "last", "--json").json) == ["root.double", "root.add"]
+    assert "unknown_node" in headrace("why", "second", "nothing").err
+
+
+def test_the_cache_is_shown_and_cleared_by_action(headrace, either_store):
+    headrace("run", "total", "n=1")
+    assert [(each["action"], each["entries"]) for each in headrace("cache", "--json").json] == [("double", 1)]
+    assert headrace("cache", "clear", "--action", "shout", "--json").json == {"cleared": 0}
+    assert "double" in headrace("cache", "show").out
+    assert headrace("cache", "clear").out == "Cleared 1 result.\n"
+    assert "2 computed, 0 cached" in headrace("run", "total", "n=1").err
+
+
+def test_a_healthy_fleet_is_listed_and_passes_the_doctor(headrace, served):
+    assert [process["role"] for process in headrace("workers", "--json").json] == ["scheduler", "worker"]
+    assert "scheduler-" in headrace("workers").out
+    assert "double" in headrace("queues").out
+    assert headrace("doctor", "--json").json["healthy"]
+
+
+def test_the_doctor_names_actions_that_no_worker_has(headrace, served, shop):
+    shop.write_text(shop.read_text() + "\n@app.action\ndef novel() -> None: ...\n")
+    load_app(shop)
+    outcome = headrace("doctor")
+    assert (outcome.code, "No worker has novel" in outcome.out) == (1, True)
+
+
+def test_the_doctor_finds_a_volatile_redis_no_services_and_an_outage(headrace, tmp_path):
+    with RedisServer(tmp_path / "redis", "--appendonly", "no") as server:
+        sick = headrace("doctor", "--app-name", "shop", "--url", server.url)
+    assert (sick.code, "appendonly yes" in sick.out, sick.out.count("None is up")) == (1, True, 2)
+    away = headrace("doctor", "--app-name", "shop", "--url", server.url)
+    assert (away.code, away.out.split()[:2]) == (1, ["problem", "store"])

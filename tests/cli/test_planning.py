@@ -1,0 +1,50 @@
+from xml.etree import ElementTree
+
+from tests.support.redis_server import free_port
+
+
+def test_looking_makes_no_store(headrace, shop, tmp_path):
+    assert "double(n=2)" in headrace("plan", "total", "n=2").out
+    assert "-->" in headrace("plan", "total", "n=2", "--mermaid").out
+    assert ElementTree.fromstring(headrace("plan", "total", "n=2", "--svg").out).tag.endswith("svg")
+    for command in ("runs", "cache", "queues", "workers", "schedules", "doctor"):
+        assert headrace(command).code == 0
+    assert headrace("status", "last").code == headrace("cancel", "x").code == 2
+    assert not (tmp_path / ".headrace").exists()
+
+
+def test_the_plan_marks_what_the_cache_would_serve_and_starts_nothing(headrace, either_store):
+    headrace("run", "total", "n=2")
+    assert headrace("plan", "total", "n=2", "--json").json["cached"] == ["root.double"]
+    assert headrace("plan", "total", "n=3", "--json").json["cached"] == []
+    assert headrace("plan", "total", "n=2").out.count("[cached]") == 1
+    assert len(headrace("runs", "--json").json) == 1
+
+
+def test_the_digest_shown_is_the_one_that_approves(headrace, either_store):
+    digest = headrace("plan", "total", "n=2", "--json").json["digest"]
+    assert digest in headrace("plan", "total", "n=2").out
+    id = headrace("start", "total", "n=2", "--approval").out.strip()
+    assert "digest_mismatch" in headrace("approve", id, "0" * 64).err
+    assert headrace("plan", "--run", id, "--json").json["digest"] == digest
+    assert headrace("approve", id, digest, "--wait").out == "5\n"
+
+
+def test_a_diff_is_against_a_saved_plan_or_a_run(headrace, shop, tmp_path):
+    (tmp_path / "saved.json").write_text(headrace("plan", "total", "n=2", "--json").out, "utf-16")
+    headrace("run", "total", "n=2", "--run-id", "before")
+    for old in ("saved.json", "before"):
+        assert "No changes" in headrace("plan", "total", "n=2", "--diff", old).out
+        assert "root.double: argument `n` changed" in headrace("plan", "total", "n=3", "--diff", old).out
+    assert headrace("plan", "total", "n=3", "--diff", "before", "--json").json["rekeyed"][0]["id"] == "root.double"
+    assert headrace("plan", "total", "n=3", "--diff", "absent.json").code == 2
+
+
+def test_a_body_that_raises_shows_its_line(headrace, shop):
+    outcome = headrace("plan", "careless", "n=0")
+    assert (outcome.code, "add(1 // n)" in outcome.err, "builder.py" in outcome.err) == (2, True, False)
+
+
+def test_the_plan_is_shown_even_if_the_store_is_away(headrace, shop):
+    outcome = headrace("plan", "total", "n=2", "--url", f"redis://127.0.0.1:{free_port()}")
+    assert (outcome.code, "root.double" in outcome.out, "isn't shown" in outcome.err) == (0, True, True)
