@@ -69,6 +69,7 @@ class Engine(Client):
             yield
         finally:
             link.executor.overrides = outer
+            link.wrote()
 
     def calls(self, action: Target) -> "Calls":
         """The arguments of each attempt of an action so far, oldest first. A cache hit is no attempt."""

@@ -25,7 +25,10 @@ _codec = Codec()
 
 
 def guarded(move: Callable[[Run, Cell, Step], None], run: Run, cell: Cell, step: Step) -> None:
-    """Whatever goes wrong in a move is that node's failure, unless it is the store's."""
+    """Whatever goes wrong in a move is that node's failure, unless it is the store's.
+
+    A head with open legs can't settle yet. It moves again when they have ended, and fails then.
+    """
     try:
         move(run, cell, step)
     except Drift:
@@ -35,9 +38,11 @@ def guarded(move: Callable[[Run, Cell, Step], None], run: Run, cell: Cell, step:
         why = blame(error)
         if cell.record.state in SETTLED:
             raise
-        if not cell.open:  # otherwise it moves again when its legs have ended, and fails then
+        if not cell.open:
             calls.release(run, cell, step)
             run.fail(cell, why, step)
+        elif cell.record.state == "pending":
+            _close_legs(run, cell)
 
 
 def blame(error: Exception) -> Failure:
@@ -107,15 +112,19 @@ def _skip(run: Run, cell: Cell, step: Step) -> None:
     if cell.missing and run.graph.has_files:
         return
     if cell.open:
-        for inner in cell.inner:
-            if not inner.closed:
-                run.close(inner)
+        _close_legs(run, cell)
         return
     calls.release(run, cell, step)
     if run.graph.keep_going and _lost_to_failure(cell):
         cell.record.name = "failure"
     stopped = cell.scope.closed and (run.header.stop or cell.record.ready)
     run.settle(cell, "cancelled" if stopped else "skipped", step)
+
+
+def _close_legs(run: Run, cell: Cell) -> None:
+    for inner in cell.inner:
+        if not inner.closed:
+            run.close(inner)
 
 
 def _lost_to_failure(cell: Cell) -> bool:

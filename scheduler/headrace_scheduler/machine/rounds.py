@@ -68,18 +68,21 @@ def abandon(run: Run, why: Failure, records: Iterable[NodeRecord], step: Step) -
 def _advance(run: Run, step: Step) -> None:
     header = run.header
     if header.state in FINISHED or (run.graph is NO_GRAPH and not _planned(run, step)):
-        return
+        return None
     agenda = run.agenda
     if step.work > _BUSY_STEP:
         run.allowance = min(run.allowance, 8)
-    while agenda and run.allowance > 0:
-        run.allowance -= 1
-        step.work += 1
-        nodes.guarded(nodes.move, run, agenda.popleft(), step)
-    if not run.root.left:
-        _conclude(run, step)
-    if run.agenda and header.state not in FINISHED:
-        carry_on(run, step)
+    while True:
+        while agenda and run.allowance > 0:
+            run.allowance -= 1
+            step.work += 1
+            nodes.guarded(nodes.move, run, agenda.popleft(), step)
+        if not run.root.left:
+            _conclude(run, step)  # which may put an undo on the agenda
+        if not run.agenda or header.state in FINISHED:
+            return None
+        if run.allowance <= 0:
+            return carry_on(run, step)
 
 
 def carry_on(run: Run, step: Step) -> None:

@@ -1,0 +1,26 @@
+"""`python -m tests.simulation START COUNT` plays COUNT seeds, and lists those that fail."""
+
+import logging
+import sys
+import time
+import traceback
+
+from tests.simulation.world import simulate
+
+
+def main(start, count):
+    logging.disable(logging.WARNING)
+    began, failed, checksum = time.process_time(), [], 0
+    for seed in range(start, start + count):
+        try:
+            checksum ^= simulate(seed)
+        except Exception as error:
+            failed.append(seed)
+            print(f"seed {seed}: {traceback.format_exc() if count == 1 else repr(error)[:300]}", flush=True)
+    print(f"{count} seeds, {len(failed)} failed, checksum {checksum:08x}")
+    print(f"{(time.process_time() - began) / count * 1000:.0f} ms of CPU a seed", file=sys.stderr)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), int(sys.argv[2])))

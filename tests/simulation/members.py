@@ -1,0 +1,141 @@
+"""The processes of a simulated fleet. Each `act` is one small step, and tells whether there was anything to do."""
+
+from headrace_broker import fleet
+from headrace_broker.batch import Batch, Report
+from headrace_broker.store import Deposed
+from headrace_core import names
+from headrace_core.failures import failure_of
+from headrace_core.messages import Done, Failed, Returned, Started, unpack_task
+from headrace_core.packing import pack
+from headrace_core.records import HALT
+from headrace_core.values import blobs_in
+from headrace_scheduler.machine.step import Tickets
+from headrace_scheduler.service import Scheduler, SchedulerSettings
+from tests.simulation.programs import ACTIONS, Boom, Outage, app
+
+FOR_EVER = 1e12
+LANES = [names.lane("default", name, action.usage.op.tier) for name, action in ACTIONS.items()]
+ADVERTS = {role: fleet.advertise(role) for role in ("scheduler", "worker")}
+
+
+class SchedulerProcess:
+    """The real scheduler."""
+
+    def __init__(self, world):
+        self._world = world
+        self._start()
+
+    def act(self):
+        if self._paused:
+            self._world.store.renew(self._member, FOR_EVER, ADVERTS["scheduler"])
+        self._paused = False
+        return self.scheduler.turn(wait=False)
+
+    def fault(self):
+        world, scheduler = self._world, self.scheduler
+        kind = world.chance.choice(["crash before commit", "crash after commit", "evict", "evict", "lose lease"])
+        if kind in ("crash after commit", "evict") and scheduler._tenure:
+            try:
+                scheduler._commit(scheduler._tenure)
+            except Deposed:
+                return
+        if kind == "evict":
+            scheduler.stepper.memory.keep_only(())
+            return
+        world.store.renew(self._member, 0)
+        if kind == "lose lease":  # it stands still while its peer takes over, and then goes on as if nothing happened
+            self._paused = True
+            world.time += 1.1
+            for peer in world.schedulers * 2:
+                if peer is not self:
+                    peer.act()
+        else:
+            self._start()
+
+    def _start(self):
+        world = self._world
+        self._member, self._paused = f"scheduler-{next(world.numbers)}", True
+        self.scheduler = Scheduler(app, world.store, SchedulerSettings(world.chance.choice([1, 4, 512])), self._member)
+        self.scheduler.stepper._tickets = Tickets(world.chance.getrandbits(48))
+
+
+class WorkerProcess:
+    """Follows the worker's protocol, with the ledger in place of the actions."""
+
+    def __init__(self, world):
+        self._world = world
+        self._start()
+
+    @property
+    def running(self):
+        return [task for task, _, _ in self._running]
+
+    def act(self):
+        world = self._world
+        if len(self._claimed) + len(self._running) < 4:
+            self._claimed += map(unpack_task, self._claimer.claim(world.chance.randint(1, 3), 0))
+        if not self._claimed and not self._running:
+            return False
+        position = world.chance.randrange(len(self._claimed) + len(self._running))
+        if position < len(self._claimed):
+            self._begin(self._claimed.pop(position))
+        else:
+            self._end(*self._running.pop(position - len(self._claimed)))
+        return True
+
+    def fault(self):
+        world = self._world
+        kind = world.chance.choice(["hand back", "die", "die after a mark"])
+        if kind == "hand back":
+            while self._claimed:
+                task = self._claimed.pop()
+                self._report(task, Returned(task.run, task.id))
+            return
+        if kind == "die after a mark" and self._claimed:
+            self._admitted(self._claimed[0])
+        world.store.renew(self._member, 0)
+        self._start()
+
+    def _start(self):
+        self._member = f"worker-{next(self._world.numbers)}"
+        self._world.store.renew(self._member, FOR_EVER, ADVERTS["worker"])
+        self._claimer = self._world.store.claimer(self._member, LANES)
+        self._claimed, self._running = [], []
+
+    def _admitted(self, task):
+        world, store = self._world, self._world.store
+        if task.marked or task.timeout or world.chance.random() < 0.2:
+            self._report(task, Started(task.run, task.id, self._member), final=False)
+        halted = task.marked and store.read([names.run_record(task.run)], HALT) != [None]
+        return not halted and not store.aborted(self._member, [task.id])
+
+    def _begin(self, task):
+        world = self._world
+        if not self._admitted(task):
+            return self._report(task, Returned(task.run, task.id))
+        arguments = app.values.decode(task.arguments, world.link.blobs.load)
+        try:
+            result = world.ledger.attempt(task, arguments)
+        except (Boom, Outage) as error:
+            result = error.with_traceback(None)
+        self._running.append((task, arguments, result))
+        return world.ledger.check_limits(task, [t for worker in world.workers for t in worker.running], world.time)
+
+    def _end(self, task, arguments, result):
+        if isinstance(result, Exception):
+            return self._report(task, Failed(task.run, task.id, failure_of(result)))
+        if task.role == "call":
+            self._world.ledger.finish(arguments)
+        if self._world.store.aborted(self._member, [task.id]) and task.action == "bulky":
+            return self._report(task, Failed(task.run, task.id, failure_of(Outage(), "cancelled")))
+        value = self._world.link.blobs.keep(app.values.encode(result))
+        holds = {task.holder: [digest for digest, _ in blobs_in(value)]}
+        return self._report(task, Done(task.run, task.id, value, 0, bool(task.fingerprint)), holds)
+
+    def _report(self, task, event, holds=None, final=True):
+        world, inbox = self._world, names.partition(task.run)
+        world.store.report(self._member, [Report(task.id, inbox, pack(event), final)], holds)
+        if world.chance.random() < 0.1:
+            again = Batch()
+            again.sends[inbox].append(pack(event))
+            world.echoes.append(again)

@@ -1,0 +1,96 @@
+import logging
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from headrace_core.flow.graph import Call
+from headrace_scheduler.machine import gates, rounds, storage, undo
+from headrace_scheduler.machine.cells import Cell
+from headrace_scheduler.machine.run import Run
+from tests.simulation.world import simulate
+
+SEEDS = 300
+ONCE_FAILED = [232, 269, 282, 556, 584, 618, 774, 941]
+"""A seed's story changes with the generator, so each fault that one finds also gets a test in `tests/flows`."""
+
+
+@pytest.fixture(autouse=True)
+def _quiet(caplog):
+    caplog.set_level(logging.ERROR, "headrace")
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 50) for start in range(0, SEEDS, 50)] + [ONCE_FAILED], ids=str)
+def test_every_invariant_holds_under_faults(seeds):
+    assert {seed: breach for seed in seeds if (breach := breach_of(seed))} == {}
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    def checksum(hash_seed):
+        command = [sys.executable, "-m", "tests.simulation", "0", "10"]
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, check=True)
+
+    assert checksum("1").stdout == checksum("2").stdout
+
+
+def breach_of(seed):
+    try:
+        simulate(seed)
+    except AssertionError as error:
+        return str(error)
+    return None
+
+
+def _ignore_order(cell):
+    return [cell.frame[use.node] for use in cell.node.uses] + [cell.frame[index] for index in cell.node.after[:1]]
+
+
+def _let_everyone_in(handle):
+    def planted(gate, event, step):
+        gate._taken = -9
+        handle(gate, event, step)
+
+    return planted
+
+
+def _lose_timers(take_up):
+    def planted(run, cell):
+        take_up(run, cell)
+        run.dues.clear()
+
+    return planted
+
+
+def _keep_blobs(next_round):
+    def planted(run, flow, arguments, step):
+        next_round(run, flow, arguments, step)
+        step.batch.releases.clear()
+
+    return planted
+
+
+def _garble(succeed):
+    return lambda run, cell, value, step: succeed(run, cell, b"\x01" if cell.record.losses else value, step)
+
+
+BUGS = {
+    "started twice": (Call, "repeatable", lambda _: True),
+    "too early|should never have": (Cell, "needs", lambda _: _ignore_order),
+    "was exceeded": (gates.Gate, "handle", _let_everyone_in),
+    "stranded": (storage, "_take_up", _lose_timers),
+    "left after retention": (rounds, "_next_round", _keep_blobs),
+    "before its dependents": (undo, "_to_undo", lambda to_undo: lambda scope: to_undo(scope)[::-1]),
+    "under an irreversible": (undo, "_beneath", lambda _: lambda cells: set()),
+    "wrong result": (Run, "succeed", _garble),
+}
+
+
+@pytest.mark.parametrize("symptom", BUGS)
+def test_a_planted_bug_is_caught(symptom, monkeypatch):
+    owner, name, plant = BUGS[symptom]
+    monkeypatch.setattr(owner, name, plant(getattr(owner, name)))
+    breaches = (breach_of(seed) or "" for seed in range(SEEDS))
+    assert any(words in breach for breach in breaches for words in symptom.split("|"))

@@ -1,0 +1,58 @@
+"""What a store must not be left with once its runs have finished."""
+
+import math
+
+from headrace_core import names
+from headrace_core.messages import FINISHED
+from headrace_core.records import HEADER, NODE, SETTLED, unpack_header, unpack_node
+from tests.support.waiting import eventually
+
+UNFINISHED = ("running", "waiting")
+
+
+def indexed(store, index):
+    return [member for member, _ in store.scan(index, -math.inf, math.inf, 1_000_000)]
+
+
+def run_ids(store, states=(*UNFINISHED, *FINISHED)):
+    indexes = [names.runs_index(flow, state) for flow in indexed(store, names.FLOWS) for state in states]
+    used = [index for index, count in zip(indexes, store.count(indexes), strict=True) if count]
+    return [names.run_of(record) for index in used for record in indexed(store, index)]
+
+
+def gate_records(store):
+    """The protocol has no way to list records, so this looks into each kind of store."""
+    if hasattr(store, "_tables"):
+        with store._tables.transaction("read") as sql:
+            return [record for (record,) in sql.rows("SELECT DISTINCT record FROM $fields WHERE record LIKE 'gate:%'")]
+    import redis
+
+    prefix = store._server.prefix + "r:"
+    with redis.Redis.from_url(store.address) as client:
+        return [key.decode().removeprefix(prefix) for key in client.scan_iter(prefix + "gate:*", 10_000)]
+
+
+def strays(store):
+    """Describes each unfinished run or node, and each task, claim, gate and timer."""
+    found = [f"unfinished run {run}" for run in run_ids(store, UNFINISHED)]
+    found += [f"task in {lane}" for lane in store.lanes()]
+    found += [f"claim of {member.id}" for member in store.members() if store.claims(member.id)]
+    found += gate_records(store)
+    indexes = [*map(names.timers, names.PARTITIONS), names.ATTENTION]
+    found += [f"entry in {index}" for index, count in zip(indexes, store.count(indexes), strict=True) if count]
+    runs = run_ids(store, FINISHED)
+    for run, fields in zip(runs, store.load([*map(names.run_record, runs)]), strict=True):
+        if HEADER in fields and not unpack_header(fields[HEADER]).abandoned:
+            nodes = {field: unpack_node(data) for field, data in fields.items() if field.startswith(NODE)}
+            # A retry leaves pending records for legs that may never open again.
+            active = [field for field, node in nodes.items() if node.state not in (*SETTLED, "pending") or node.gates]
+            found += [f"active node {field} of {run}" for field in active]
+    return found
+
+
+def audit(store, timeout=10):
+    """Fails unless the store comes clean within `timeout` seconds."""
+    try:
+        eventually(lambda: not strays(store), timeout)
+    except AssertionError:
+        raise AssertionError(f"The store was left with: {strays(store)}") from None
