@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from headrace.admission import Admission
 from headrace.link import Link
 from headrace.listener import Slot
 from headrace.remote_flow import RemoteFlow
@@ -16,7 +17,7 @@ from headrace.uploading import Upload
 from headrace_broker.batch import Creation
 from headrace_broker.fleet import live_members
 from headrace_broker.store import CHUNK_BYTES
-from headrace_core import names
+from headrace_core import names, tracing
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import policies
 from headrace_core.flow.action import Action
@@ -86,6 +87,7 @@ class Options:
 class Starter:
     def __init__(self, link: Link) -> None:
         self._link = link
+        self._admission = Admission(link)
         self._adverts: dict[str, FlowAdvert] | None = None
         """Of the live schedulers, or `None` if there are none."""
         self._read_at = -_ADVERT_SECONDS
@@ -95,7 +97,8 @@ class Starter:
         self, target: Startable, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
     ) -> list[Slot]:
         """All are checked before any is sent. Each run is then whole or absent."""
-        listener = self._link.listener
+        listener, traced = self._link.listener, tracing.is_on()
+        self._admission.check()
         submissions, holds = self.prepare(self.resolve(target), calls, options, key)
         if len(submissions) > 1 and isinstance(options.run_id, str):
             raise policies.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
@@ -103,6 +106,8 @@ class Starter:
         page, size = [], 0
         for submission in submissions:
             submission.channel = listener.channel
+            if traced:
+                submission.trace = tracing.begin(submission.flow, submission.run)
             page.append(submission)
             size += len(submission.arguments) + len(submission.workspace)
             if len(page) == _PAGE or size > CHUNK_BYTES or submission is submissions[-1]:

@@ -15,6 +15,8 @@ SCHEDULES = "schedules"
 """A record with a field for each schedule."""
 ATTENTION = "attention"
 """An index of the run records that wait for a person or an approval, by since when."""
+TOMBSTONES = "tombstones"
+"""An index of the run records that were cut down to keep within a budget, by when the run ended."""
 PARKED = "parked"
 """A record of the messages that wait for a newer scheduler."""
 

@@ -1,50 +1,54 @@
-"""Deletes finished runs that have passed their retention."""
+"""Deletes finished runs: when they pass their retention, or sooner to keep the store within a budget."""
 
+import heapq
 import math
 from collections.abc import Collection
+from itertools import islice
 
 from headrace_broker.batch import ORIGIN
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.identity import holder
-from headrace_core.messages import FINISHED, unpack_submission
-from headrace_core.records import HEADER, unpack_header
+from headrace_core.messages import FINISHED, Submission, unpack_submission
+from headrace_core.packing import pack
+from headrace_core.records import HEADER, Header, unpack_header
 from headrace_scheduler.machine.step import Step
 
 _PAGE = 1000
+_UNREAD_SECONDS = 5.0
+"""Even over budget, a result stays long enough for whoever was waiting to fetch it."""
 
 
-def expire(store: Store, partitions: Collection[str], busy: Collection[str], before: float, step: Step) -> bool:
-    """Delete a page of this scheduler's runs that ended `before`, except those that this step has touched.
-
-    Tells whether there may be more.
-    """
+def expire(
+    store: Store, partitions: Collection[str], busy: Collection[str], keep: float, over_budget: bool, step: Step
+) -> bool:
+    """Delete a page of this scheduler's oldest runs, except the `busy` ones. Tells whether there may be more."""
     flows = [flow for flow, _ in store.scan(names.FLOWS, -math.inf, math.inf, 100_000)]
-    indexes = [names.runs_index(flow, state) for flow in flows for state in FINISHED]
-    doomed: dict[str, str] = {}
-    more = False
-    for index in (index for index, count in zip(indexes, store.count(indexes), strict=True) if count):
-        page = store.scan(index, -math.inf, before, _PAGE)
-        more |= len(page) == _PAGE
-        for record, _ in page:
-            if names.partition(run := names.run_of(record)) in partitions and run not in busy:
-                doomed[record] = index
-        if len(doomed) >= _PAGE:
-            more = True
-            break
+    expired = step.now - keep
+    bound = max(expired, step.now - _UNREAD_SECONDS) if over_budget else expired
+    bounds = {names.runs_index(flow, state): bound for flow in flows for state in FINISHED}
+    bounds[names.TOMBSTONES] = expired
+    pages = [
+        [(ended, record, index) for record, ended in store.scan(index, -math.inf, bounds[index], _PAGE)]
+        for index, count in zip(bounds, store.count(list(bounds)), strict=True)
+        if count
+    ]
+    oldest = list(islice(heapq.merge(*pages), _PAGE))
+    doomed = {
+        record: index
+        for _, record, index in oldest
+        if names.partition(run := names.run_of(record)) in partitions and run not in busy
+    }
     if doomed:
-        _delete(store, doomed, step)
-    return more and bool(doomed)
+        _delete(store, doomed, expired, step)
+    return len(oldest) == _PAGE and bool(doomed)
 
 
-def _delete(store: Store, doomed: dict[str, str], step: Step) -> None:
+def _delete(store: Store, doomed: dict[str, str], expired: float, step: Step) -> None:
     records, batch = list(doomed), step.batch
     stored = zip(records, store.read(records, ORIGIN), store.read(records, HEADER), strict=True)
     runs = {record: (unpack_submission(o), unpack_header(h)) for record, o, h in stored if o and h}
-    # A parent that is retried takes up its failed children where they were. Without them it would start them anew.
-    wards = {record: origin.parent for record, (origin, header) in runs.items() if origin.parent and header.failure}
-    parents = store.read([names.run_record(parent) for parent in wards.values()], HEADER) if wards else []
-    needed = {record for record, parent in zip(wards, parents, strict=True) if parent}
+    needed = _needed_by_parents(store, runs)
     for record, index in doomed.items():
         batch.scores[index][record] = step.now if record in needed else None
         if record in needed:
@@ -58,3 +62,22 @@ def _delete(store: Store, doomed: dict[str, str], step: Step) -> None:
                 batch.scores[names.STUCK][origin.run] = None
             for tag in origin.tags:
                 batch.scores[names.tag_index(tag)][record] = None
+            if origin.payload and header.ended and header.ended > expired:
+                _leave_tombstone(record, origin, header, step)
+
+
+def _needed_by_parents(store: Store, runs: dict[str, tuple[Submission, Header]]) -> set[str]:
+    """A parent that is retried takes up its failed children where they were. Without them it would start anew."""
+    wards = {record: origin.parent for record, (origin, header) in runs.items() if origin.parent and header.failure}
+    parents = store.read([names.run_record(parent) for parent in wards.values()], HEADER) if wards else []
+    headers = zip(wards, (parent and unpack_header(parent) for parent in parents), strict=True)
+    return {record for record, header in headers if header and not header.expired and header.state != "succeeded"}
+
+
+def _leave_tombstone(record: str, origin: Submission, header: Header, step: Step) -> None:
+    """Enough for a second start under the run's id to be joined or refused, until its retention has passed."""
+    step.batch.puts[record] = {
+        ORIGIN: pack(Submission(origin.run, origin.secret, origin.flow, b"", payload=origin.payload)),
+        HEADER: pack(Header(header.state, header.created, header.ended, expired=True)),
+    }
+    step.batch.scores[names.TOMBSTONES][record] = header.ended

@@ -6,8 +6,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-import msgspec
-
 from headrace_broker import fleet
 from headrace_broker.batch import Batch
 from headrace_broker.store import Deposed, Store, Tenure
@@ -16,18 +14,15 @@ from headrace_core.beacon import STRIKES, Beacon
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.registry import Registry
 from headrace_core.logs import logger
-from headrace_core.messages import unpack_event
-from headrace_scheduler import retention
 from headrace_scheduler.adverts import flow_adverts
 from headrace_scheduler.attention import note_attention
 from headrace_scheduler.machine.nodes import OUTAGES
-from headrace_scheduler.machine.step import Step
 from headrace_scheduler.stepper import Stepper
+from headrace_scheduler.upkeep import Upkeep
 from headrace_scheduler.watchdog import Hung, watched
 
 _MUSTER_SECONDS = 1.0
 """How often to look at who is alive."""
-_SWEEP_PAGE = 200
 _NO_WRITES = Batch()
 
 
@@ -58,12 +53,13 @@ class Scheduler:
         self._beacon = beacon or Beacon()
         self._log = logger(member=self.member)
         self.stepper = Stepper(app, store, self._beacon)
+        self._upkeep = Upkeep(app, store, self.stepper, self._settings.retention or app.retention)
         self.ready = threading.Event()
         self._stopping = False
         self._tenure: Tenure | None = None
         self._batch: Batch | None = None
         """Still to be committed."""
-        self._now = self._muster_at = self._tidy_at = 0.0
+        self._now = self._muster_at = 0.0
         self._read_at = time.monotonic()
 
     def advert(self) -> bytes:
@@ -109,7 +105,8 @@ class Scheduler:
             try:
                 step = self.stepper.step(delivery)
                 note_attention(self.stepper.touched.values(), step)
-                self._tidy(tenure, step)
+                if step.now >= self._upkeep.due:
+                    self._upkeep.run(tenure.inboxes, step)
             except BaseException:
                 self._start_afresh()
                 raise
@@ -140,7 +137,7 @@ class Scheduler:
                 tenure.close()
 
     def _patience(self) -> float:
-        wake = min(self.stepper.soonest, self._muster_at, self._tidy_at)
+        wake = min(self.stepper.soonest, self._muster_at, self._upkeep.due)
         return min(max(wake - self._now - (time.monotonic() - self._read_at), 0), _MUSTER_SECONDS)
 
     def _muster(self, tenure: Tenure) -> None:
@@ -164,24 +161,3 @@ class Scheduler:
         self._now, self._read_at = self._store.now(), time.monotonic()
         self._muster_at = self._now + (_MUSTER_SECONDS if len(tenure.inboxes) == share else _MUSTER_SECONDS / 10)
         self.ready.set()
-
-    def _tidy(self, tenure: Tenure, step: Step) -> None:
-        """Drop what has had its time. One scheduler, the holder of the first partition, does so for what all share."""
-        if step.now < self._tidy_at:
-            return
-        stepper, app = self.stepper, self._app
-        stepper.memory.age(step.now)
-        keep = self._settings.retention or app.retention
-        more = retention.expire(self._store, tenure.inboxes, stepper.touched, step.now - keep, step)
-        if names.PARTITIONS[0] in tenure.inboxes:
-            more |= stepper.cache.trim(app.cache_bytes)
-            more |= stepper.blobs.sweep(_SWEEP_PAGE) == _SWEEP_PAGE
-            self._unpark(step)
-        self._tidy_at = step.now + (0.02 if more else min(5, keep / 2))
-
-    def _unpark(self, step: Step) -> None:
-        """Put back the messages that an older scheduler couldn't read, and this one can."""
-        for field, data in self._store.load([names.PARKED])[0].items():
-            with suppress(msgspec.DecodeError):
-                step.send(unpack_event(data))
-                step.batch.puts[names.PARKED][field] = None

@@ -41,7 +41,6 @@ class Attempt:
     """When it was interrupted for its timeout."""
     stuck = False
     """It outlasted its interruption, and has been given up on."""
-    cacheable = False
     error: BaseException | None = None
     latest: tuple[float, float | None] | None = None
     """Its progress."""

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -26,12 +26,12 @@ if TYPE_CHECKING:
 class Claims:
     """Threads share it without a lock: each change is one operation on a set, a deque or an attribute."""
 
-    def __init__(self, store: Store, member: str, max_tasks: int | None) -> None:
+    def __init__(self, store: Store, member: str, max_tasks: int | None, before_reports: Callable[[], None]) -> None:
         self.store = store
         self.member = member
         self.log = logger(worker=member)
         self.attempts: set[Attempt] = set()
-        self.outbox = Outbox(store, member, self.log, self.attempts.difference_update)
+        self.outbox = Outbox(store, member, self.log, before_reports, self.attempts.difference_update)
         self.intakes: list[Intake] = []
         self.tether: Tether | None = None
         self.stirred = threading.Event()

@@ -1,8 +1,9 @@
 """Running one attempt, from its task to its report."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,7 +13,7 @@ from types import CoroutineType
 from typing import Any, cast
 
 from headrace_broker.blobs import Blobs
-from headrace_core import names
+from headrace_core import names, tracing
 from headrace_core.action_code import AppCode
 from headrace_core.context import current_context
 from headrace_core.errors import HeadraceError
@@ -84,6 +85,19 @@ class Executor:
 
     def perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
         """Never raises."""
+        if not attempt.task.trace or not tracing.is_on():
+            return self._perform(attempt, admit, wait)
+        with _traced(attempt):
+            return self._perform(attempt, admit, wait)
+
+    async def perform_async(self, attempt: Attempt, admit: Admit, offload: Offload) -> Final:
+        """`perform` for a task that `is_async`, in an asyncio task of its own."""
+        if not attempt.task.trace or not tracing.is_on():
+            return await self._perform_async(attempt, admit, offload)
+        with _traced(attempt):
+            return await self._perform_async(attempt, admit, offload)
+
+    def _perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
         task = attempt.task
         attempt.began = monotonic()
         token = current_context.set(attempt)
@@ -110,8 +124,7 @@ class Executor:
             return False
         return iscoroutinefunction(action.compensation if task.role == "undo" else action.implementation)
 
-    async def perform_async(self, attempt: Attempt, admit: Admit, offload: Offload) -> Final:
-        """`perform` for a task that `is_async`, in an asyncio task of its own."""
+    async def _perform_async(self, attempt: Attempt, admit: Admit, offload: Offload) -> Final:
         task = attempt.task
         attempt.began = monotonic()
         current_context.set(attempt)
@@ -233,6 +246,16 @@ class Executor:
                 "Retry.delay failed, so the usual wait applies", error=type(fault).__name__, exc_info=True
             )
             return None
+
+
+@contextmanager
+def _traced(attempt: Attempt) -> Iterator[None]:
+    task = attempt.task
+    attributes = {"headrace.run": task.run, "headrace.node": task.node, "headrace.attempt": task.attempt}
+    with tracing.attempt(task.trace or {}, task.action, attributes) as span:
+        yield
+        if attempt.error is not None:
+            tracing.mark_failed(span, type(attempt.error).__name__)
 
 
 def _result(ending: Ending) -> Any:

@@ -27,8 +27,15 @@ def addressed(event: AboutTask, *, final: bool = True) -> Report:
 
 class Outbox:
     def __init__(
-        self, store: Store, member: str, log: "FilteringBoundLogger", sent: Callable[[list[Attempt]], None]
+        self,
+        store: Store,
+        member: str,
+        log: "FilteringBoundLogger",
+        before: Callable[[], None],
+        sent: Callable[[list[Attempt]], None],
     ) -> None:
+        """`before` precedes each write: an attempt may have changed a global, which must be advertised first."""
+        self._before = before
         self._store = store
         self._member = member
         self._log = log
@@ -64,6 +71,7 @@ class Outbox:
             return
         first = batch[0][0]
         try:
+            self._before()
             holds = {first.task.holder: first.holds} if first.holds else None
             accepted = self._store.report(self._member, [report for _, report, _ in batch], holds)
             if not all(accepted):

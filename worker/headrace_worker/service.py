@@ -8,7 +8,6 @@ from collections import defaultdict
 from contextlib import ExitStack, suppress
 from inspect import iscoroutinefunction
 from queue import Empty, SimpleQueue
-from typing import cast
 
 from headrace_broker import fleet
 from headrace_broker.blobs import Blobs
@@ -27,7 +26,7 @@ from headrace_worker.housekeeping import Housekeeper
 from headrace_worker.settings import EVERY_QUEUE, WorkerSettings
 from headrace_worker.tether import Tether
 from headrace_worker.threads import Threads
-from headrace_worker.vouching import Herald, ReviewingStore
+from headrace_worker.vouching import Herald
 
 __all__ = ["Worker", "WorkerSettings"]
 
@@ -53,7 +52,7 @@ class Worker:
         self._herald: Herald | None = None
         self._lease: fleet.Lease | None = None
         self._advertising = threading.Lock()
-        self._claims = Claims(cast(Store, ReviewingStore(store, self._review_code)), self.member, settings.max_tasks)
+        self._claims = Claims(store, self.member, settings.max_tasks, self._review_code)
         self._stops: SimpleQueue[None] = SimpleQueue()
         """Unlike an event, it may be used by a signal handler that interrupts its reader."""
         self._abandon_at = float("inf")

@@ -1,13 +1,12 @@
 """A worker's word on its code: what it says of one attempt's result, and what it advertises."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from time import monotonic
-from typing import Any
 
-from headrace_broker.batch import Batch, Report
+from headrace_broker.batch import Batch
 from headrace_broker.cache import class_labels, describe
-from headrace_broker.store import Holds, Store
+from headrace_broker.store import Store
 from headrace_core.action_code import ActionCode, AppCode
 from headrace_core.fingerprint.tracking import Tracked
 from headrace_core.records import Code
@@ -80,23 +79,3 @@ class Herald:
             if not self._told:
                 self._advertise()
                 self._told = True
-
-
-class ReviewingStore:
-    """A store that calls `review` before each write of reports.
-
-    Any attempt may have changed a global, and its report may start a cached node. So the advert must change first.
-    """
-
-    def __init__(self, store: Store, review: Callable[[], None]) -> None:
-        self._store = store
-        self._review = review
-
-    def report(
-        self, member: str, reports: Sequence[Report], holds: Holds | None = None, *, confirm: bool = False
-    ) -> list[bool]:
-        self._review()
-        return self._store.report(member, reports, holds, confirm=confirm)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)

@@ -65,6 +65,7 @@ class Registry:
         retention: policies.Duration = timedelta(days=7),
         blobs: str | None = None,
         cache_bytes: int = 256 * 2**20,
+        store_bytes: int | None = None,
         max_agents: int = 32,
     ) -> None:
         """
@@ -75,6 +76,7 @@ class Registry:
             retention: How long a finished run stays.
             blobs: An fsspec URL for files and for values over 64 KiB. By default they go in the store.
             cache_bytes: Beyond this, the least recently used results are dropped.
+            store_bytes: While the whole store uses more than this, the oldest finished runs go before their time.
             max_agents: How many `kind="agent"` nodes may be queued or running at once, across the fleet.
         """
         self.name = simple_name("name", name)
@@ -87,6 +89,7 @@ class Registry:
         self.retention = policies.seconds("retention", retention)
         self.blobs = blobs
         self.cache_bytes = policies.count("cache_bytes", cache_bytes)
+        self.store_bytes = policies.optional_count("store_bytes", store_bytes)
         self.max_agents = policies.count("max_agents", max_agents)
         self.actions: dict[str, Action[..., Any]] = {}
         self.flows: dict[str, Flow[..., Any]] = {}

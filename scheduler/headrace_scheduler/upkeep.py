@@ -1,0 +1,59 @@
+"""Drops what has had its time, a page in each commit."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+import msgspec
+
+from headrace_broker import room
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.flow.registry import Registry
+from headrace_core.messages import unpack_event
+from headrace_scheduler import retention
+from headrace_scheduler.machine.step import Step
+from headrace_scheduler.stepper import Stepper
+
+_SWEEP_PAGE = 200
+_REST_SECONDS = 5.0
+_WATCHFUL_SECONDS = 0.25
+"""Between looks at a store whose memory is limited."""
+_PAGE_SECONDS = 0.02
+
+
+class Upkeep:
+    def __init__(self, app: Registry, store: Store, stepper: Stepper, keep: float) -> None:
+        self._app = app
+        self._store = store
+        self._stepper = stepper
+        self._keep = keep
+        self._tidy_at = 0.0
+        self.due = 0.0
+
+    def run(self, partitions: Collection[str], step: Step) -> None:
+        health, budget = self._store.health(), self._app.store_bytes
+        share = room.share_used(health)
+        over_budget = budget is not None and (health.used_bytes or 0) > budget
+        self._stepper.code.short_of_room = share > room.INTAKE_SHARE
+        if step.now >= self._tidy_at or over_budget or share > room.CACHE_SHARE:
+            more = self._tidy(partitions, over_budget, share > room.CACHE_SHARE, step)
+            self._tidy_at = step.now + (_PAGE_SECONDS if more else min(_REST_SECONDS, self._keep / 2))
+        self.due = min(self._tidy_at, step.now + _WATCHFUL_SECONDS) if health.max_bytes or budget else self._tidy_at
+
+    def _tidy(self, partitions: Collection[str], over_budget: bool, cramped: bool, step: Step) -> bool:
+        """One scheduler, the holder of the first partition, also tidies what all of them share."""
+        stepper = self._stepper
+        stepper.memory.age(step.now)
+        more = retention.expire(self._store, partitions, stepper.touched, self._keep, over_budget, step)
+        if names.PARTITIONS[0] in partitions:
+            more |= stepper.cache.trim(0 if cramped else self._app.cache_bytes)
+            more |= stepper.blobs.sweep(_SWEEP_PAGE) == _SWEEP_PAGE
+            self._unpark(step)
+        return more
+
+    def _unpark(self, step: Step) -> None:
+        """Put back the messages that an older scheduler couldn't read, and this one can."""
+        for field, data in self._store.load([names.PARKED])[0].items():
+            with suppress(msgspec.DecodeError):
+                step.send(unpack_event(data))
+                step.batch.puts[names.PARKED][field] = None
