@@ -22,20 +22,29 @@ DRAFT_PREFIX = ".headrace-"
 _Found = tuple[str, Path]
 
 
-def walk(root: Path, wanted: Callable[[str], bool], needed: Callable[[str], bool] | None = None) -> Iterator[_Found]:
+def entries_of(directory: str) -> list[os.DirEntry[str]]:
+    with os.scandir(directory) as listing:
+        return list(listing)
+
+
+def walk(
+    root: Path,
+    wanted: Callable[[str], bool],
+    needed: Callable[[str], bool] | None = None,
+    candidates: Callable[[str, str], Iterable[os.DirEntry[str]]] = lambda _, directory: entries_of(directory),
+) -> Iterator[_Found]:
     """The workspace path, in NFC, and the place on disk of each `wanted` file in the `needed` folders, or in all.
 
     A link that stays inside `root` counts as what it leads to. A wanted or needed path is refused with `invalid_path`
     if it is a link that leads outside or nowhere, a special file, or a name that a workspace can't have.
+    `candidates` is given a folder's path, ending in `/`, and its place on disk, and may narrow what is looked at.
     """
     root = root.resolve()
     seen: set[str] = set()
     stack: list[tuple[str, str, tuple[str, ...]]] = [("", str(root), ())]
     while stack:
         prefix, directory, followed = stack.pop()
-        with os.scandir(directory) as listing:
-            entries = list(listing)
-        for entry in entries:
+        for entry in candidates(prefix, directory):
             path = prefix + normalize("NFC", entry.name)
             if entry.is_dir(follow_symlinks=False):
                 if needed is None or needed(path):

@@ -2,10 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from unicodedata import normalize
 
 from headrace.link import Link
 from headrace_broker import bulk, folders
@@ -19,7 +22,8 @@ from headrace_core.workspace import Manifest, stow_files
 
 _EVERYTHING = Glob(["**"], exclude=[".git/**", ".venv/**"])
 """For a run whose reads can't be known here: one that goes on to other rounds, or whose code the client lacks."""
-_DRAFT = re.compile(re.escape(folders.DRAFT_PREFIX) + "[0-9a-f]{16}$")
+_OWN = re.compile(rf"\.headrace|{re.escape(folders.DRAFT_PREFIX)}[0-9a-f]{{16}}")
+"""The embedded store is never part of a workspace, nor is what a killed download left."""
 
 
 class Folder:
@@ -28,6 +32,7 @@ class Folder:
             raise HeadraceError("invalid_path", f"The workspace {str(root)!r} is not a folder.", {"path": str(root)})
         self._root = root
         self._found: dict[Declared, dict[str, Path]] = {}
+        self._listings: dict[str, dict[str, list[os.DirEntry[str]]]] = {}
         self.globbed: dict[Declared, None] = {}
 
     def glob(self, glob: Glob) -> list[str]:
@@ -38,11 +43,10 @@ class Folder:
         """All literal paths share one walk, since a plan may name thousands."""
         wanted = dict.fromkeys(expand(entries))
         literals = {entry for entry in wanted if isinstance(entry, str)}
-        around = {folder for path in literals for folder in parents(path)}
-        found = self._walk(literals.__contains__, around.__contains__) if literals else {}
+        found = self._find_literals(literals) if literals else {}
         for glob in (entry for entry in wanted if isinstance(entry, Glob)):
             if glob not in self._found:
-                self._found[glob] = self._walk(partial(matches, glob), partial(reaches, glob))
+                self._found[glob] = self._find_matches(glob)
             found |= self._found[glob]
         return found
 
@@ -53,11 +57,37 @@ class Folder:
                 message = f"A node reads {path!r}, which is a folder. Read Glob([{path + '/**'!r}])."
                 raise HeadraceError("invalid_path", message, {"path": path})
 
-    def _walk(self, wanted: Callable[[str], bool], needed: Callable[[str], bool]) -> dict[str, Path]:
-        """The embedded store is never part of a workspace, nor is what a killed download left."""
+    def _find_literals(self, literals: set[str]) -> dict[str, Path]:
+        """Costs as much as the paths, not as their folders: each run of a `start_many` may read one file of many."""
+        around = {folder for path in literals for folder in parents(path)}
+        names = defaultdict(list)
+        for path in literals | around:
+            folder, slash, name = path.rpartition("/")
+            names[folder + slash].append(name)
+
+        def candidates(folder: str, directory: str) -> list[os.DirEntry[str]]:
+            listing = self._listing(directory)
+            return [entry for name in names[folder] for entry in listing.get(name, ())]
+
         with _readable():
-            found = folders.walk(self._root, wanted, lambda folder: folder != ".headrace" and needed(folder))
-            return {path: place for path, place in found if not _DRAFT.search(path)}
+            return dict(folders.walk(self._root, literals.__contains__, around.__contains__, candidates))
+
+    def _find_matches(self, glob: Glob) -> dict[str, Path]:
+        def candidates(_: str, directory: str) -> Iterable[os.DirEntry[str]]:
+            return chain.from_iterable(self._listing(directory).values())
+
+        with _readable():
+            return dict(folders.walk(self._root, partial(matches, glob), partial(reaches, glob), candidates))
+
+    def _listing(self, directory: str) -> dict[str, list[os.DirEntry[str]]]:
+        """By name in NFC. Each folder is read once, so a glob and a literal can't disagree on what is there."""
+        if directory not in self._listings:
+            listing = defaultdict(list)
+            for entry in folders.entries_of(directory):
+                if not _OWN.fullmatch(entry.name):
+                    listing[normalize("NFC", entry.name)].append(entry)
+            self._listings[directory] = listing
+        return self._listings[directory]
 
 
 class Upload:

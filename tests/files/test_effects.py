@@ -168,6 +168,21 @@ def test_a_hit_replays_outputs_and_only_what_an_edit_reaches_runs_again(make_ben
     assert bench.output(bench.start(main)) == {"mid": "same!"}
 
 
+def test_a_new_scheduler_carries_on_with_the_files_so_far(steady):
+    def body():
+        with hr.in_order():
+            steady.add("1")
+            steady.remove("old")
+            hr.wait_for("go")
+            steady.add("2")
+            return steady.read()
+
+    run = steady.run(body, {"log": "0", "old": ""})
+    steady.engine.restart()
+    run.signal("go")
+    assert run.result() == {"log": "012"}
+
+
 def test_a_retried_run_keeps_the_files_of_what_had_succeeded(bench):
     def body():
         with hr.in_order():

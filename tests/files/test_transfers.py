@@ -7,6 +7,7 @@ from unicodedata import normalize
 import pytest
 
 import headrace as hr
+from headrace.testing import Engine
 from headrace_broker import folders
 from tests.support.files import failure_of, fill, listing, refused
 
@@ -52,6 +53,21 @@ def test_a_decomposed_name_is_updated_in_place(steady):
     decomposed = normalize("NFD", composed)
     steady.run(lambda: steady.add("2", composed), {decomposed: "1"}).download(steady.folder)
     assert listing(steady.folder) == {decomposed: "12"}
+
+
+def test_one_name_in_two_unicode_forms_is_refused(steady):
+    with refused("invalid_path", "two Unicode forms"):
+        steady.run(lambda: steady.read("\u00e9"), {"\u00e9": "1", "e\u0301": "2"})
+
+
+def test_each_run_of_a_bulk_start_gets_its_own_files(steady):
+    @steady.app.flow
+    def one(name: str):
+        return [hr.glob(f"d/{name}*"), steady.read(f"d/{name}")]
+
+    client = Engine(steady.app).with_options(workspace=fill(steady.folder, {"d/a": "1", "d/b": "2"}))
+    runs = client.start_many(one, [{"name": "a"}, {"name": "b"}])
+    assert client.results(runs) == [[["d/a"], {"d/a": "1"}], [["d/b"], {"d/b": "2"}]]
 
 
 def test_reading_a_folder_as_a_literal_is_refused(steady):
