@@ -34,8 +34,8 @@ class Blobs:
     """The store always tracks who needs a blob, wherever its contents are."""
 
     def __init__(self, store: Store, url: str | None = None) -> None:
-        self._store = store
-        self._url = url
+        self.store = store
+        self.url = url
         self._trusted_until: dict[str, float] = {}
 
     def keep(self, data: bytes) -> bytes:
@@ -49,21 +49,21 @@ class Blobs:
     def put(self, contents: Mapping[str, Chunks]) -> list[str]:
         """Pin blobs, and store those that aren't there. Gives the digests of those."""
         digests = list(contents)
-        present = self._store.pin_blobs(digests, PIN_SECONDS)
+        present = self.store.pin_blobs(digests, PIN_SECONDS)
         missing = [digest for digest, there in zip(digests, present, strict=True) if not there]
         for digest in missing:
             chunks = _verified(digest, contents[digest](), "file_changed", "changed while it was being stored")
-            self._store.put_blob(digest, [self._put_elsewhere(digest, chunks)] if self._url else chunks)
+            self.store.put_blob(digest, [self._put_elsewhere(digest, chunks)] if self.url else chunks)
         return missing
 
     def present(self, digests: Sequence[str]) -> bool:
-        return all(self._store.pin_blobs(digests, GRACE_SECONDS))
+        return all(self.store.pin_blobs(digests, GRACE_SECONDS))
 
     def intact(self, digests: Sequence[str]) -> bool:
         """Whether blobs are there and read back as they were stored. Each that is damaged is dropped."""
         if not digests:
             return True
-        there = self._store.pin_blobs(digests, GRACE_SECONDS)
+        there = self.store.pin_blobs(digests, GRACE_SECONDS)
         # None is skipped: a damaged one that stayed would keep its recomputed contents from being stored.
         sound = [present and self._reads_back(digest) for digest, present in zip(digests, there, strict=True)]
         return all(sound)
@@ -73,7 +73,7 @@ class Blobs:
 
     def stream(self, digest: str) -> Iterator[bytes]:
         """The contents. If they aren't what was stored, the last step raises, and the blob is dropped."""
-        chunks = iter(self._store.get_blob(digest))
+        chunks = iter(self.store.get_blob(digest))
         first = next(chunks, b"")
         elsewhere = first.startswith(_ELSEWHERE + digest.encode())
         contents = self._get_elsewhere(first.removeprefix(_ELSEWHERE).decode()) if elsewhere else chain([first], chunks)
@@ -81,14 +81,14 @@ class Blobs:
             yield from _verified(digest, contents, "blob_damaged", "is damaged. Run the step that made it again")
         except HeadraceError as error:
             if error.code in ("blob_damaged", "blob_missing"):
-                self._store.drop_blob(digest)
+                self.store.drop_blob(digest)
             raise
 
     def sweep(self, limit: int, grace: float = GRACE_SECONDS) -> int:
         """Delete some of the blobs that nothing needs, and tell how many."""
-        began = self._store.now()
-        digests = self._store.sweep_blobs(grace, limit)
-        for digest in digests if self._url else ():
+        began = self.store.now()
+        digests = self.store.sweep_blobs(grace, limit)
+        for digest in digests if self.url else ():
             with suppress(FileNotFoundError):
                 for path in self._remote.ls(digest, detail=False):
                     # A copy made since the sweep began belongs to someone who has stored the blob anew.
@@ -119,18 +119,18 @@ class Blobs:
 
     @cached_property
     def _remote(self) -> Any:
-        if not self._url:
+        if not self.url:
             raise HeadraceError("blobs_unavailable", "This app keeps its blobs at a URL. Give that as `blobs=`.")
         try:
             from fsspec import url_to_fs
             from fsspec.implementations.dirfs import DirFileSystem
         except ImportError:
             raise HeadraceError("blobs_unavailable", "`blobs=` needs fsspec. Install the `blobs` extra.") from None
-        filesystem, root = url_to_fs(self._url)
+        filesystem, root = url_to_fs(self.url)
         return DirFileSystem(root, filesystem)
 
     def _put_elsewhere(self, digest: str, chunks: Iterable[bytes]) -> bytes:
-        path = f"{digest}/{self._store.now():.6f}-{os.urandom(6).hex()}"
+        path = f"{digest}/{self.store.now():.6f}-{os.urandom(6).hex()}"
         self._remote.makedirs(digest, exist_ok=True)
         with self._remote.open(path, "wb") as file:
             for chunk in chunks:

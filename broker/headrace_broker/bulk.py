@@ -36,9 +36,9 @@ def upload(blobs: Blobs, files: Mapping[Path, File]) -> None:
     """Pin measured files, and store those that the store lacks."""
     for batch in batches(files.items()):
         small = {file.digest: (place, file) for place, file in batch if _is_small(blobs, file)}
-        present = zip(small, blobs._store.pin_blobs(list(small), PIN_SECONDS), strict=True)
+        present = zip(small, blobs.store.pin_blobs(list(small), PIN_SECONDS), strict=True)
         if contents := {digest: _unchanged(*small[digest]) for digest, there in present if not there}:
-            blobs._store.put_blobs(contents)
+            blobs.store.put_blobs(contents)
         if large := {file.digest: partial(file_chunks, place) for place, file in batch if file.digest not in small}:
             blobs.put(large)
 
@@ -46,12 +46,12 @@ def upload(blobs: Blobs, files: Mapping[Path, File]) -> None:
 def fetch_small(blobs: Blobs, files: Iterable[File]) -> dict[str, bytes]:
     """By digest, the small files of a batch. One that is lost or damaged is left out, for `Blobs.stream` to report."""
     digests = list({file.digest for file in files if _is_small(blobs, file)})
-    found = zip(digests, blobs._store.get_blobs(digests) if digests else [], strict=True)
+    found = zip(digests, blobs.store.get_blobs(digests) if digests else [], strict=True)
     return {digest: data for digest, data in found if data is not None and sha256(data).hexdigest() == digest}
 
 
 def _is_small(blobs: Blobs, file: File) -> bool:
-    return file.size <= _SMALL_BYTES and not blobs._url
+    return file.size <= _SMALL_BYTES and not blobs.url
 
 
 def _unchanged(place: Path, file: File) -> bytes:

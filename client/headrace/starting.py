@@ -28,7 +28,7 @@ from headrace_core.flow.graph import Call, Child, Next, subject
 from headrace_core.flow.options import check_names
 from headrace_core.flow.planned import Planned, refuse
 from headrace_core.flow.registry import Runnable
-from headrace_core.identity import derived_run_id, keyed_run_id, needs_run_id, payload_digest
+from headrace_core.identity import derived_run_id, keyed_run_id, needs_run_id, payload_digest, with_workspace
 from headrace_core.messages import Submission, unpack_submission
 from headrace_core.packing import pack
 from headrace_core.records import FlowAdvert
@@ -170,6 +170,10 @@ class Starter:
                 self._check_implemented(flow, data)
             if upload:
                 submission.workspace, files = upload.for_run(None if isinstance(flow, RemoteFlow) else flow, data)
+                if chosen:
+                    submission.payload = with_workspace(submission.payload, submission.workspace)
+                if options.run_id is DERIVED and key is NO_KEY:
+                    submission.run = with_workspace(submission.run, submission.workspace)
                 holds[names.run_record(submission.run)].update(files)
             if references := blobs_in(data + submission.workspace):
                 holds[names.run_record(submission.run)].update(digest for digest, _ in references)
@@ -206,7 +210,7 @@ class Starter:
             if data is None or data == creation.data:
                 slot.epoch = epoch
             elif ((old := unpack_submission(data)).flow, old.payload) != (new.flow, new.payload):
-                what = "other arguments" if old.flow == new.flow else f"the flow {old.flow!r}"
+                what = "other arguments or files" if old.flow == new.flow else f"the flow {old.flow!r}"
                 message = f"Run {new.run!r} was started with {what}. Use another id or key, or the same payload."
                 raise HeadraceError("run_id_conflict", message, {"run_id": new.run})
         for slot in outdated:

@@ -42,6 +42,11 @@ def payload_digest(arguments: Mapping[str, object], codec: Codec) -> str:
     return tagged_hash("payload", form)[:_ID_LENGTH]
 
 
+def with_workspace(digest: str, manifest: bytes) -> str:
+    """A run's files are part of its payload, and so of an id that is derived from that."""
+    return tagged_hash("with-workspace", digest.encode(), manifest)[:_ID_LENGTH] if manifest else digest
+
+
 def holder(secret: bytes, round: int) -> str:
     """Names one round of one run, for all time."""
     return f"{secret.hex()}/{round}"

@@ -1,0 +1,32 @@
+import pytest
+
+import headrace as hr
+from headrace.testing import Engine
+from tests.support.files import Tools, fill
+
+
+@pytest.fixture
+def reading():
+    tools = Tools()
+    return tools.app, tools.app.flow(name="reading")(lambda: tools.read("a"))
+
+
+def test_a_derived_id_follows_the_files(reading, tmp_path):
+    app, flow = reading
+    client = Engine(app).with_options(workspace=tmp_path, run_id=hr.DERIVED)
+    runs = []
+    for text in "121":
+        fill(tmp_path, {"a": text})
+        runs.append(client.start(flow))
+    assert client.results(runs) == ["1", "2", "1"]
+    assert runs[0].id == runs[2].id
+
+
+def test_a_key_with_other_files_is_a_conflict(reading, tmp_path):
+    app, flow = reading
+    client = Engine(app).with_options(workspace=tmp_path)
+    fill(tmp_path, {"a": "1"})
+    assert client.ensure("key", flow).id == client.ensure("key", flow).id
+    fill(tmp_path, {"a": "2"})
+    with pytest.raises(hr.HeadraceError, match="run_id_conflict"):
+        client.ensure("key", flow)
