@@ -9,9 +9,8 @@ from headrace_core.failures import failure
 from headrace_core.messages import FINISHED
 from headrace_scheduler.machine import rounds, storage
 from headrace_scheduler.machine.gates import Gate
-from headrace_scheduler.machine.nodes import OUTAGES
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import Step
+from headrace_scheduler.machine.step import OUTAGES, Step
 
 MAX_CELLS = 400_000
 """With each run counted as a few more. Past it, those touched longest ago are dropped."""

@@ -18,9 +18,8 @@ from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
 from headrace_core.packing import pack
 from headrace_core.values import MISSING, project
 from headrace_core.workspace import Workspace, unstow_files
-from headrace_scheduler.machine.nodes import OUTAGES
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
+from headrace_scheduler.machine.step import OUTAGES, Drift, NodeError, Planning, Step
 from headrace_scheduler.watchdog import Hung
 
 T = TypeVar("T")

@@ -92,7 +92,7 @@ def test_parents_share_a_keyed_child_which_outlives_one_of_them(stage, sharer):
     assert (second.result(20), stage.execute(sharer, 0), stage.log) == ("work", "work", ["work"])
 
 
-def test_a_shared_child_is_cancelled_with_its_last_parent(stage, sharer):
+def test_a_shared_child_is_cancelled_with_its_last_parent_and_taken_up_by_the_next(stage, sharer):
     parents = []
     for _ in range(2):
         parents.append(stage.start(sharer, 0))
@@ -101,6 +101,10 @@ def test_a_shared_child_is_cancelled_with_its_last_parent(stage, sharer):
         parent.cancel()
         stage.cancelled(parent)
     assert stage.cancelled(child)
+    latecomer = stage.start(sharer, 0)
+    stage.waits(child, "signal")
+    child.signal("go")
+    assert latecomer.result(20) == "work"
 
 
 @pytest.mark.parametrize("length", [1, 3])

@@ -126,8 +126,6 @@ class WorkerProcess:
             return self._report(task, Failed(task.run, task.id, failure_of(result)))
         if task.role == "call":
             self._world.ledger.finish(arguments)
-        if self._world.store.aborted(self._member, [task.id]) and task.action == "bulky":
-            return self._report(task, Failed(task.run, task.id, failure_of(Outage(), "cancelled")))
         value = self._world.link.blobs.keep(app.values.encode(result))
         holds = {task.holder: [digest for digest, _ in blobs_in(value)]}
         return self._report(task, Done(task.run, task.id, value, 0, bool(task.fingerprint)), holds)

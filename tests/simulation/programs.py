@@ -31,7 +31,7 @@ def _step(tag: int, salt: int, mood: str, x: int):
 
 OPTIONS = {
     "plain": {},
-    "bulky": {},
+    "bulky": {"timeout": 2, "retry": RETRY},
     "retried": {"retry": RETRY},
     "timed": {"retry": RETRY, "timeout": 2},
     "cached": {"cache": True},

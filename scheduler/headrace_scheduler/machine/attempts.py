@@ -6,7 +6,9 @@ from zlib import crc32
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, matches
 from headrace_core.flow.timing import retry_wait
+from headrace_core.identity import holder
 from headrace_core.messages import AboutTask, Done, Failed, Lost, Release, Returned, Started
+from headrace_core.values import blobs_in
 from headrace_scheduler.machine import calls, files
 from headrace_scheduler.machine.calls import call_of
 from headrace_scheduler.machine.cells import Cell
@@ -15,6 +17,7 @@ from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
 MAX_LOSSES = 3
+_LATE_ROUNDS = 10_000
 DAMAGED_REPORT = failure("damaged_message", "The report of this attempt was damaged in the store. Retry the run.")
 _ENDINGS = {"cancelled": "It was cancelled", "attempt_timed_out": "It timed out", "worker_lost": "Its worker was lost"}
 
@@ -33,7 +36,7 @@ def started(run: Run, event: Started, step: Step) -> None:
 
 def done(run: Run, event: Done, step: Step) -> None:
     if not (cell := _ended(run, event)):
-        return _late(run, event)
+        return _late(run, event, step)
     op, record = call_of(cell), cell.record
     record.started, record.notes = step.now - event.seconds, event.notes
     if op.tier == "irreversible":
@@ -112,7 +115,10 @@ def _ended(run: Run, event: AboutTask) -> Cell | None:
     return cell
 
 
-def _late(run: Run, event: Done) -> None:
+def _late(run: Run, event: Done, step: Step) -> None:
+    if event.changes or blobs_in(event.value):  # its worker took holds for a round that may have let go of its own
+        rounds = range(run.header.round)[-_LATE_ROUNDS:]
+        step.batch.releases.update(holder(run.origin.secret, round) for round in rounds)
     if not run.header.irreversible:
         return
     for cell in run.root.walk():

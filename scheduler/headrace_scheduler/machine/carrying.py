@@ -39,7 +39,7 @@ def for_retry(run: Run, cells: list[Cell], changed: set[str], replan: bool, step
 
 def for_undo(cells: list[Cell], stopped: bool) -> dict[str, NodeRecord]:
     """Only the undo goes on. After it, the run ends as it would have, or goes to its handler."""
-    records = {}
+    records: dict[str, NodeRecord] = {}
     for cell in cells:
         record = cell.record
         records.update((each.address, each.record) for each in cell.with_aides())

@@ -17,6 +17,7 @@ from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import Run, is_unknown
 from headrace_scheduler.machine.step import OUTAGES, Step
 
+_REVIVALS = 3
 REPLAN = "replan"
 """As the `name` of a pending child's record: its run is to be replanned too."""
 
@@ -66,6 +67,9 @@ def ended(run: Run, event: ChildEnded, step: Step) -> None:
     cause = event.failure if event.state == "failed" or is_unknown(event.failure) else None
     if cause is None and cell.scope.closed:
         return run.settle(cell, "cancelled", step)
+    forsaken = cause is None and event.failure and "parent" in event.failure.data
+    if forsaken and record.attempts - record.spent < _REVIVALS:  # its other parents left before this one came
+        return run.start_over(cell)
     cause = cause or failure("cancelled", f"Its child run {child} was cancelled.")
     return run.fail(cell, replace(cause, data={**cause.data, "child": child, "child_node": cause.node}), step)
 

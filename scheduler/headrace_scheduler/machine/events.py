@@ -66,7 +66,8 @@ def _cancel(run: Run, event: Cancel, step: Step) -> str:
         return "duplicate" if run.header.state == "cancelled" else "closed"
     if not (event.parent and children.detached(run, event, step)):
         step.batch.puts[run.record][HALT] = b"1"
-        rounds.stop(run, failure("cancelled", "The run was cancelled."))
+        by = {"parent": event.parent} if event.parent else {}
+        rounds.stop(run, failure("cancelled", "The run was cancelled.", **by))
     return "accepted"
 
 

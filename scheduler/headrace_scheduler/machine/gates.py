@@ -1,7 +1,8 @@
 """The one keyed semaphore behind memo locks, limits, rates and the cap on agents."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import msgspec
 
@@ -22,11 +23,18 @@ class Place(Packed):
 _unpack = msgspec.msgpack.Decoder(Place).decode
 
 
+def _readable(fields: Mapping[str, bytes]) -> Iterator[Place]:
+    """One damaged place must not stop the scheduler, and with it every run of the partition."""
+    for data in fields.values():
+        with suppress(msgspec.DecodeError, ValueError):
+            yield _unpack(data)
+
+
 class Gate:
     def __init__(self, name: str, fields: Mapping[str, bytes]) -> None:
         self._name = name
         self._record = names.gate_record(name)
-        self.places = {place.request.ticket: place for place in map(_unpack, fields.values())}
+        self.places = {place.request.ticket: place for place in _readable(fields)}
         self._taken = sum(place.held for place in self.places.values())
         self._line = sorted((-p.request.priority, ticket) for ticket, p in self.places.items() if not p.held)
         self._cooling = sorted((p.free_at, ticket) for ticket, p in self.places.items() if p.free_at is not None)

@@ -147,9 +147,10 @@ def _writer_failed(run: Run, reader: Cell) -> bool:
     return any(
         next((scope for scope in writer.scope.outwards() if scope.failure), None) in ours
         and all(place.get(head, leg) == leg for head, leg in writer.frame.legs)
-        for entry, writers in run.unwritten.items()
-        if any(read == entry if type(read) is type(entry) is str else overlaps(read, entry) for read in reads)
-        for writer in writers
+        for read in reads
+        for path in ((read, "") if isinstance(read, str) else run.unwritten)
+        for entry, writer in run.unwritten.get(path, ())
+        if overlaps(read, entry)
     )
 
 

@@ -60,8 +60,8 @@ class Run:
         """Ready, but the run is paused or hasn't been let go."""
         self.deferred: dict[Cell, deque[Scope]] = {}
         """After a retry, the unfinished legs that each head has yet to let go on."""
-        self.unwritten: dict[Declared, list[Cell]] = {}
-        """With `keep_going`: the spoiled writers, by what they would have written."""
+        self.unwritten: dict[str, list[tuple[Declared, Cell]]] = {}
+        """With `keep_going`: the spoiled writers, by the path that they would have written, or "" if not literal."""
         self.tasks: dict[bytes, Cell] = {}
         """By the task or the gate's ticket that each has out."""
         self.children: dict[bytes, Cell] = {}
@@ -226,7 +226,7 @@ class Run:
     def note_unwritten(self, cell: Cell) -> None:
         if self.graph.keep_going and (files := cell.node.files) and cell.role == "call" and cell.spoiled:
             for entry in (*files.effects.writes, *files.effects.removes):
-                self.unwritten.setdefault(entry, []).append(cell)
+                self.unwritten.setdefault(entry if isinstance(entry, str) else "", []).append((entry, cell))
 
     def route(self, cell: Cell, failure: Failure) -> bool:
         """Hand a failure to the nearest `catch` that takes it, or else to the round. Tells if it is the first there."""
