@@ -11,7 +11,7 @@ from headrace.ui.outline import Fold, outline
 from headrace.ui.reading import mark
 from headrace.ui.timeline import span
 from headrace.ui.units import duration
-from headrace_core.flow.graph import Call, Each, Node, Poll, Wait, subject
+from headrace_core.flow.graph import Arm, Call, Each, Node, Poll, Wait, subject
 from headrace_core.plan.draw.layout import Frame, Item, lay_out, route
 from headrace_core.plan.draw.sketch import MARKS, Box, Group
 from headrace_core.plan.text import printable
@@ -27,19 +27,19 @@ class Tile:
     title: str
     caption: str
     tier: str
-    counts: dict[str, int]
-    """By mark, the most urgent first."""
+    gate: str
+    mark: str
+    """The most urgent of its rows'."""
+    stacked: bool
     x: float = 0
     y: float = 0
     height: float = _HEIGHT
 
     @property
-    def mark(self) -> str:
-        return next(iter(self.counts), "pending")
-
-    @property
     def width(self) -> float:
-        return max(104, 7.9 * _columns(self.title) + 46, 6.3 * _columns(self.caption) + 26)
+        return max(
+            150 if self.tier and self.gate else 104, 7.9 * _columns(self.title) + 46, 6.3 * _columns(self.caption) + 26
+        )
 
 
 @dataclass
@@ -52,6 +52,7 @@ class Diagram:
 
 
 def tally(rows: Sequence[Row]) -> dict[str, int]:
+    """By mark, the most urgent first."""
     counts = Counter(map(mark, rows))
     return {name: counts[name] for name in MARKS if counts[name]}
 
@@ -65,7 +66,7 @@ def draw(nodes: Sequence[Node], rows: Sequence[Row], now: float) -> Diagram:
         if isinstance(node.op, Each | Poll) and all(row.record.ended for row in by_index.get(head, ())):
             for tile in tiles:
                 if not tile.rows and head in by_index and head < tile.fold.indexes[0] <= node.op.last:
-                    tile.counts, tile.caption = {"skipped": 0}, "no legs"
+                    tile.mark, tile.caption = "skipped", "no legs"
     boxes = [Box(tile.fold.number, (), "", "", "", [], "", None) for tile in tiles]
     for box, tile in zip(boxes, tiles, strict=True):
         box.after = {boxes[other]: False for other in sorted(tile.fold.after)}
@@ -97,18 +98,25 @@ def _tile(fold: Fold, nodes: Sequence[Node], by_index: dict[int, list[Row]], now
     rows = [row for index in fold.indexes for row in by_index.get(index, ())]
     own = [row for row in rows if not row.role]
     first, counts = nodes[fold.indexes[0]], tally(own)
+    state = next(iter(counts), "pending")
     subjects = {subject(nodes[index].op) for index in fold.indexes}
     tiers = {op.tier for index in fold.indexes if isinstance(op := nodes[index].op, Call)} - {"sealed"}
     if len(own) > 1:
         name = printable(subject(first.op), 22) if len(subjects) == 1 else "others"
         title = f"{name} \N{MULTIPLICATION SIGN}{len(own):,}"
-        caption = ", ".join(f"{count:,} {state}" for state, count in list(counts.items())[:2])
+        caption = ", ".join(f"{count:,} {each}" for each, count in list(counts.items())[:2])
     else:
         title = printable(first.id.rpartition(".")[2], 26)
         caption = _caption(own[0], now) if own else "pending"
     if undos := [row for row in rows if row.role == "undo"]:
-        caption = "undone" if set(tally(undos)) == {"succeeded"} else f"undo {next(iter(tally(undos)))}"
-    return Tile(fold, rows, title, caption, max(tiers, default=""), counts)
+        state = next(iter(tally(undos)))
+        caption, state = ("undone", "cancelled") if state == "succeeded" else (f"undo {state}", state)
+    gate = "" if fold.gate is None else _condition(nodes[fold.gate])
+    return Tile(fold, rows, title, caption, max(tiers, default=""), gate, state, len(own) > 1)
+
+
+def _condition(gate: Node) -> str:
+    return f"if {str(gate.op.when).lower()}" if isinstance(gate.op, Arm) else "on failure"
 
 
 def _caption(row: Row, now: float) -> str:

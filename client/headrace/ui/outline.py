@@ -18,8 +18,8 @@ class Fold:
     indexes: list[int]
     after: set[int] = field(default_factory=set)
     """The numbers of the folds that it directly waits for."""
-    gate: str = ""
-    """The condition on which it runs, if it begins an arm or a handler."""
+    gate: int | None = None
+    """The index of the arm or the handler that it begins."""
 
 
 def outline(nodes: Sequence[Node]) -> list[Fold]:
@@ -33,7 +33,7 @@ def outline(nodes: Sequence[Node]) -> list[Fold]:
             before |= {home[other].number} if other in home else behind_glue.get(other, set())
         if fold := home.get(index):
             fold.after |= before - {fold.number}
-            fold.gate = fold.gate or next(filter(None, (_gate(nodes[other]) for other in node.after)), "")
+            fold.gate = next((other for other in node.after if type(nodes[other].op) in (Arm, Rescue)), fold.gate)
         else:
             behind_glue[index] = before
     ancestors: dict[int, set[int]] = {}
@@ -41,13 +41,10 @@ def outline(nodes: Sequence[Node]) -> list[Fold]:
         implied = set().union(*(ancestors.get(other, ()) for other in fold.after))
         ancestors[fold.number] = implied | {other for other in fold.after if other < fold.number}
         fold.after -= implied
+    for fold in reversed(folds):  # every node of an arm waits for its gate, and only the first need say so
+        if fold.gate in {folds[other].gate for other in ancestors[fold.number]}:
+            fold.gate = None
     return folds
-
-
-def _gate(node: Node) -> str:
-    if isinstance(node.op, Arm):
-        return "if true" if node.op.when else "if false"
-    return "on failure" if isinstance(node.op, Rescue) else ""
 
 
 def _needs(nodes: Sequence[Node]) -> list[list[int]]:

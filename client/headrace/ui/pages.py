@@ -53,8 +53,9 @@ def _page(visit: Visit, template: str, /, error: HeadraceError | None = None, **
 
 
 def _runs(visit: Visit) -> Response:
-    flows = flow_names(visit.link)
-    return _page(visit, "runs", runs=reading.runs(visit), counts=reading.run_counts(visit), flows=flows)
+    runs, counts, flows = reading.runs(visit), reading.run_counts(visit), flow_names(visit.link)
+    unserved = [backlog for backlog in operations.queues(visit.link) if not backlog.served]
+    return _page(visit, "runs", runs=runs, counts=counts, flows=flows, unserved=unserved)
 
 
 def _find(visit: Visit) -> Response:

@@ -1,21 +1,21 @@
 """A run's stored values as JSON, with secrets masked and large ones left in the store."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from headrace.link import Link
 from headrace.snapshot import Row, Snapshot
 from headrace.ui.units import size
-from headrace_core.errors import HeadraceError
+from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow.graph import Call, Child, Use
+from headrace_core.flow.masking import is_secret
 from headrace_core.flow.planned import describe
-from headrace_core.flow.review import is_secret
 from headrace_core.values import Codec, blobs_in, fill, project, split_arguments, to_json
 
 MASK = "••••••"
 _BUDGET_BYTES = 256 * 1024
-"""The most that one page loads from blobs, and the largest value that it decodes."""
 _SHORTEST_SECRET = 6
 """Shorter ones are masked by name only, since they would match innocent text."""
 
@@ -23,16 +23,29 @@ _codec = Codec(lenient=True)
 """Not the app's: a preview runs none of the user's code, and is the same with or without that code."""
 
 
+def sources_of(row: Row, snapshot: Snapshot) -> list[Row]:
+    """The row behind each of a node's uses: in its own leg, or in one around it."""
+    around = [row.legs[:depth] for depth in range(len(row.legs) + 1)]
+    visible = {other.index: other for other in snapshot.rows if other.legs in around and not other.role}
+    return [visible[use.node] for use in row.node.uses]
+
+
 class _TooLarge(Exception):
     """Its argument is the size in bytes."""
 
 
 class Previews:
-    def __init__(self, link: Link, snapshot: Snapshot) -> None:
+    def __init__(self, link: Link, arguments: bytes, budget: int = _BUDGET_BYTES) -> None:
+        """`arguments` are the run's, and `budget` bounds both the bytes loaded from blobs and any one value."""
         self._link = link
-        self._snapshot = snapshot
+        self._encoded = arguments
+        self._budget = budget
         self._blobs: dict[str, bytes] = {}
         self._sizes: dict[str, int] = {}
+
+    @classmethod
+    def of(cls, link: Link, snapshot: Snapshot) -> "Previews":
+        return cls(link, (snapshot.header and snapshot.header.arguments) or snapshot.origin.arguments)
 
     def value(self, data: bytes) -> Any:
         return self.masked(self._read(data))
@@ -48,27 +61,24 @@ class Previews:
         return value
 
     def arguments(self) -> dict[str, Any]:
-        """Those that the current round was started with."""
         return dict(self.masked(self._arguments))
 
-    def inputs(self, row: Row) -> dict[str, Any]:
+    def failure(self, failure: Failure | None) -> Failure | None:
+        if failure is None:
+            return None
+        parts = {"message": failure.message, "traceback": failure.traceback, "data": to_json(failure.data)}
+        return replace(failure, **self.masked(parts))
+
+    def inputs(self, row: Row, sources: list[Row]) -> dict[str, Any]:
         if not row.node.parts:
             return {}
-        sources = zip(row.node.uses, self.sources(row), strict=True)
-        data = fill(row.node.parts, [self._used(use, source) for use, source in sources])
+        data = fill(row.node.parts, [self._used(*each) for each in zip(row.node.uses, sources, strict=True)])
         named = isinstance(row.node.op, Call | Child)
         return dict(self.masked(self._named(data) if named else {"input": self._read(data)}))
 
-    def sources(self, row: Row) -> list[Row]:
-        """The row behind each of a node's uses: in its own leg, or in one around it."""
-        around = [row.legs[:depth] for depth in range(len(row.legs) + 1)]
-        visible = {other.index: other for other in self._snapshot.rows if other.legs in around and not other.role}
-        return [visible[use.node] for use in row.node.uses]
-
     @cached_property
     def _arguments(self) -> dict[str, Any]:
-        header = self._snapshot.header
-        return self._named((header and header.arguments) or self._snapshot.origin.arguments)
+        return self._named(self._encoded)
 
     @cached_property
     def _secrets(self) -> list[str]:
@@ -104,14 +114,14 @@ class Previews:
             return f"<unreadable: {error.message}>"
 
     def _decode(self, data: bytes) -> Any:
-        if len(data) > _BUDGET_BYTES:
+        if len(data) > self._budget:
             raise _TooLarge(len(data))
         self._sizes.update(blobs_in(data))
         return _codec.decode(data, self._load)
 
     def _load(self, digest: str) -> bytes:
         if digest not in self._blobs:
-            if self._sizes[digest] + sum(map(len, self._blobs.values())) > _BUDGET_BYTES:
+            if self._sizes[digest] + sum(map(len, self._blobs.values())) > self._budget:
                 raise _TooLarge(self._sizes[digest])
             self._blobs[digest] = self._link.blobs.load(digest)
             self._sizes.update(blobs_in(self._blobs[digest]))

@@ -10,21 +10,23 @@ from typing import Any, Generic, TypeVar
 from headrace.explaining import explain
 from headrace.listing import STATES, find_runs, flow_names
 from headrace.snapshot import Row, Snapshot, node_status
-from headrace.ui.previews import MASK, Previews
+from headrace.ui.previews import MASK, Previews, sources_of
 from headrace.ui.visit import Visit, invalid
 from headrace.views import NodeStatus, Status, Summary, Waiting, moment
+from headrace_broker.batch import ORIGIN
 from headrace_broker.cache import ResultCache
 from headrace_core import names
-from headrace_core.errors import Failure, HeadraceError
+from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Wait
-from headrace_core.flow.review import is_secret
-from headrace_core.values import to_json
+from headrace_core.flow.masking import is_secret
+from headrace_core.messages import unpack_submission
 
 T = TypeVar("T")
 
 _DEEPEST_RUN = 10_000
 """A page of runs costs as much as all those before it."""
 _WAITS_A_RUN = 10
+_LISTED_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Page(Generic[T]):
     limit: int
     next: int | None
     """The offset of the page after this one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedRun(Summary):
+    arguments: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,12 +79,19 @@ def page(visit: Visit, items: Iterable[T], deepest: int = 10**9) -> Page[T]:
     return Page(found[:limit], offset, limit, offset + limit if len(found) > limit else None)
 
 
-def runs(visit: Visit) -> Page[Summary]:
+def runs(visit: Visit) -> Page[ListedRun]:
     flow, state, tag = (visit.query(name) or None for name in ("flow", "state", "tag"))
     known = next((each for each in STATES if each == state), None)
     if state and not known:
         raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
-    return page(visit, find_runs(visit.link, flow, known, tag), _DEEPEST_RUN)
+    found = page(visit, find_runs(visit.link, flow, known, tag), _DEEPEST_RUN)
+    origins = visit.link.store.read([names.run_record(run.id) for run in found.items], ORIGIN)
+    listed = []
+    for run, origin in zip(found.items, origins, strict=True):
+        previews = Previews(visit.link, unpack_submission(origin).arguments if origin else b"", _LISTED_BYTES)
+        facts = vars(replace(run, failure=previews.failure(run.failure)))
+        listed.append(ListedRun(**facts, arguments=previews.arguments()))
+    return Page(listed, found.offset, found.limit, found.next if (found.next or 0) <= _DEEPEST_RUN else None)
 
 
 def run_counts(visit: Visit) -> dict[str, int]:
@@ -102,10 +116,10 @@ def in_state(visit: Visit, rows: Iterable[Row]) -> Iterable[Row]:
 
 
 def run_detail(visit: Visit, snapshot: Snapshot) -> RunDetail:
-    status, header, previews = snapshot.status(), snapshot.header, Previews(visit.link, snapshot)
+    status, header, previews = snapshot.status(), snapshot.header, Previews.of(visit.link, snapshot)
     unknown = (row for row in snapshot.rows if row.record.failure and row.record.failure.code == "outcome_unknown")
     return RunDetail(
-        **vars(replace(status, failure=_masked(status.failure, previews))),
+        **vars(replace(status, failure=previews.failure(status.failure))),
         arguments=previews.arguments(),
         result=previews.value(header.value) if header and header.value else None,
         paused=bool(header and header.paused),
@@ -115,26 +129,19 @@ def run_detail(visit: Visit, snapshot: Snapshot) -> RunDetail:
 
 
 def node_detail(visit: Visit, snapshot: Snapshot) -> NodeDetail:
-    row, previews = snapshot.row(visit.needed("node")), Previews(visit.link, snapshot)
-    record, op = row.record, row.node.op
+    row, previews = snapshot.row(visit.needed("node")), Previews.of(visit.link, snapshot)
+    record, op, sources = row.record, row.node.op, sources_of(row, snapshot)
     result = previews.value(record.value) if record.value else None
     evidence = (previews.value(record.evidence),) if record.evidence else None
     return NodeDetail(
-        **vars(replace(node_status(row), failure=_masked(record.failure, previews), evidence=evidence)),
+        **vars(replace(node_status(row), failure=previews.failure(record.failure), evidence=evidence)),
         tier=op.tier if isinstance(op, Call) else None,
         queue=op.queue if isinstance(op, Call) else None,
-        inputs=previews.inputs(row),
-        uses=list({source.id: None for source in previews.sources(row) if type(source.node.op) not in GLUE}),
+        inputs=previews.inputs(row, sources),
+        uses=list({source.id: None for source in sources if type(source.node.op) not in GLUE}),
         result=MASK if record.value and isinstance(op, Wait) and is_secret(op.name) else result,
         why=explain(visit.link, snapshot.origin.run, row.id),
     )
-
-
-def _masked(failure: Failure | None, previews: Previews) -> Failure | None:
-    if failure is None:
-        return None
-    parts = {"message": failure.message, "traceback": failure.traceback, "data": to_json(failure.data)}
-    return replace(failure, **previews.masked(parts))
 
 
 def inbox(visit: Visit) -> Page[Attention]:

@@ -100,6 +100,10 @@ def _pretty(value: object) -> str:
     return text if more <= 0 else f"{text[:_LONGEST_VALUE]}\n… and {more:,} more characters"
 
 
+def _inline(arguments: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())[:200]
+
+
 def _utc(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S} UTC"
 
@@ -116,6 +120,7 @@ _templates = Environment(
 _templates.globals["url"] = url
 _templates.filters |= {
     "pretty": _pretty,
+    "inline": _inline,
     "utc": _utc,
     "count": "{:,}".format,
     "duration": units.duration,

@@ -1,5 +1,6 @@
 """The ASGI app, and a server for it."""
 
+import logging
 import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -25,6 +26,7 @@ from headrace_core.errors import HeadraceError
 def create_app(client: Client, token: str | None = None) -> Starlette:
     """Without an access token, it answers only requests that were made to a loopback address by a loopback name."""
     access = Access(token)
+    logging.getLogger("uvicorn.access").addFilter(_is_loggable)
 
     def endpoint(handler: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
         async def respond(request: Request) -> Response:
@@ -49,7 +51,6 @@ def serve(client: Client, host: str = "127.0.0.1", port: int = 8642, token: str 
 
 
 def http_server(client: Client, token: str | None) -> uvicorn.Server:
-    # There is no access log, since a webhook's address is its token.
     config = uvicorn.Config(
         create_app(client, token),
         log_config=None,
@@ -75,6 +76,11 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
         raise HeadraceError("address_unavailable", message) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small reply waits 40 ms behind its headers
     return listener
+
+
+def _is_loggable(record: logging.LogRecord) -> bool:
+    """A webhook's address is its token, so it stays out of the access log of any uvicorn that serves this app."""
+    return "/hooks/" not in record.getMessage()
 
 
 def _refuse(request: Request, error: Exception) -> Response:

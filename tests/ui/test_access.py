@@ -1,0 +1,118 @@
+import logging
+
+import pytest
+
+import headrace as hr
+from headrace import ui
+from headrace.ui.access import is_loopback
+from tests.support.dashboard import Page, dashboard, reached
+
+TOKEN = "correct-horse-battery"
+
+
+@pytest.fixture(scope="module")
+def locked_site(site):
+    with dashboard(site.client, TOKEN) as http:
+        yield http
+
+
+@pytest.fixture
+def locked(locked_site):
+    locked_site.cookies.clear()
+    return locked_site
+
+
+def test_only_loopback_goes_without_a_token(client):
+    assert all(map(is_loopback, ["127.0.0.1", "127.8.0.1", "::1", "LocalHost"]))
+    assert not any(map(is_loopback, ["", "0.0.0.0", "::", "192.0.2.1", "localhost.example", "127.0.0.1.example"]))
+    with pytest.raises(hr.HeadraceError, match="access_token_required"):
+        ui.serve(client, host="127.1")  # loopback to the system, but not spelt as such
+
+
+@pytest.mark.parametrize("token", ["", "short", "long enough but spaced"])
+def test_a_weak_access_token_is_refused(client, token):
+    with pytest.raises(hr.HeadraceError, match="invalid_access_token"):
+        ui.create_app(client, token)
+
+
+def test_a_port_in_use_is_refused_clearly(site):
+    with pytest.raises(hr.HeadraceError, match="address_unavailable"):
+        ui.serve(site.client, port=site.http.base_url.port)
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:1", 200), ("[::1]:1", 200), ("rebound.example", 403), ("localhost.example", 403), ("", 403)],
+)
+def test_a_name_that_was_rebound_to_loopback_is_refused(site, host, status):
+    assert site.http.get("/api/runs", headers={"Host": host}).status_code == status
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://other.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"},
+        {"Sec-Fetch-Site": "same-site"},
+    ],
+)
+def test_another_site_cannot_steer(site, locked, headers):
+    run = reached(site.client.start("paid"), "waiting")
+    locked.post("/login", data={"token": TOKEN})
+    for http in (site.http, locked):
+        for path in ("/run/cancel", "/api/run/cancel", f"/hooks/{run.token('payment')}"):
+            assert http.post(path, params={"id": run.id}, headers=headers, content="1").status_code == 403
+    assert run.status().state == "waiting"
+
+
+def test_another_site_may_link_to_a_page_but_not_embed_it(site):
+    def status(destination):
+        return site.http.get("/", headers={"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": destination}).status_code
+
+    assert [status(each) for each in ("document", "iframe", "script", "empty")] == [200, 403, 403, 403]
+
+
+@pytest.mark.parametrize("path", ["/", "/api/runs", "/nothing"])
+def test_every_response_forbids_framing_and_foreign_content(site, path):
+    headers = site.http.get(path).headers
+    policy = headers["content-security-policy"]
+    assert {"default-src 'none'", "frame-ancestors 'none'", "script-src 'self'"} <= set(policy.split("; "))
+    assert "unsafe" not in policy
+    assert "access-control-allow-origin" not in headers
+
+
+@pytest.mark.parametrize("path", ["/", "/inbox", "/api/runs", "/api/inbox", "/metrics", "/hooks/%2e%2e/api/runs"])
+def test_nothing_is_shown_without_the_token(locked, path):
+    for headers in ({}, {"Authorization": f"Bearer {TOKEN}x"}, {"Authorization": b"Bearer \xe9"}):
+        assert locked.get(path, headers=headers).status_code == (404 if path.startswith("/hooks") else 401)
+
+
+def test_the_token_opens_the_api_under_any_name(locked):
+    assert locked.get("/api/runs", headers={"Authorization": f"Bearer {TOKEN}", "Host": "ops.example"}).is_success
+
+
+def test_signing_in_sets_a_cookie_that_scripts_cannot_read(locked):
+    form = Page(locked.get("/inbox?offset=20")).hidden()
+    assert locked.post("/login", data=form | {"token": "wrong"}).status_code == 401
+    response = locked.post("/login", data=form | {"token": TOKEN})
+    cookie = response.headers["set-cookie"]
+    assert ("HttpOnly" in cookie, "SameSite=lax" in cookie, TOKEN in cookie) == (True, True, False)
+    assert response.headers["location"] == "/inbox?offset=20"
+    assert locked.get("/inbox").is_success
+    locked.post("/logout")
+    assert locked.get("/inbox").status_code == 401
+
+
+def test_signing_in_never_leads_to_another_site(locked):
+    assert locked.post("/login", data={"token": TOKEN, "back": "//other.example"}).headers["location"] == "/"
+
+
+def test_a_webhook_and_the_health_check_need_no_access_token_and_no_token_is_logged(client, locked, caplog):
+    caplog.set_level(logging.DEBUG, "uvicorn")
+    run = reached(client.start("paid"), "waiting")
+    token = run.token("payment")
+    assert locked.post(f"/hooks/{token}", json=3).json() == {"verdict": "accepted"}
+    assert locked.get("/healthz").is_success
+    assert token not in caplog.text

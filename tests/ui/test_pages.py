@@ -1,0 +1,115 @@
+import pytest
+
+import headrace as hr
+from tests.support.dashboard import Page, Refund, dashboard, reached, shop
+from tests.support.redis_server import RedisServer
+from tests.support.waiting import eventually
+
+MARKUP = "\"'><script>alert(1)</script><img src=x>{{7*7}}"
+
+
+def show(http, run, **query):
+    return Page(http.get("/run", params={"id": run.id, **query}))
+
+
+def submit(http, run, verb, fields=None):
+    return http.post(f"/run/{verb}", params={"id": run.id}, data=fields, follow_redirects=True)
+
+
+@pytest.mark.parametrize("path", ["/", "/inbox", "/fleet", "/schedules", "/cache"])
+def test_each_section_loads_only_its_own_files(http, path):
+    page = Page(http.get(path).raise_for_status())
+    files = [each["src"] for each in page.all("script") + page.all("img")] + [each["href"] for each in page.all("link")]
+    assert all(file.startswith("/static/") and http.get(file).is_success for file in files)
+
+
+def test_users_text_stays_text(site, http, app_name):
+    marked = site.client.with_options(run_id=f"../{app_name}/?a=b&c#%2F é{MARKUP}", tags=[MARKUP])
+    asking = reached(marked.start("confirm", MARKUP + "\u202e"), "waiting")
+    site.broken.add(MARKUP)
+    failed = reached(site.client.start("say", MARKUP), "failed")
+    responses = [
+        *(http.get(path, params={"tag": MARKUP}) for path in ("/", "/inbox")),
+        *(http.get("/run", params={"id": id}) for id in (asking.id, failed.id, MARKUP)),
+        http.get("/run/node", params={"id": failed.id, "node": "echo"}),
+    ]
+    for page in map(Page, responses):
+        assert MARKUP in page.text.replace("\\'", "'")
+        assert (len(page.all("script")), len(page.all("img"))) == (1, 1)
+        assert "\u202e" not in page.text
+    link = next(each["href"] for each in Page(responses[0]).all("a") if each["href"].startswith("/run?"))
+    assert asking.id in Page(http.get(link)).text
+
+
+def test_the_graph_shows_the_arm_that_was_not_taken(client, http):
+    run = reached(client.start("confirm", "Sure?"), "waiting")
+    page = show(http, run)
+    assert [tile["class"] for tile in page.tiles()] == ["tile waiting", "tile pending", "tile pending"]
+    submit(http, run, "answer", page.hidden() | {"value": "true"})
+    assert run.result(20) == "yes"
+    assert [tile["class"] for tile in show(http, run).tiles()] == ["tile succeeded", "tile succeeded", "tile skipped"]
+    assert "too late" in Page(submit(http, run, "answer", page.hidden() | {"value": "false"})).text
+
+
+@pytest.mark.parametrize(("flow", "tiles"), [("fan", 1), ("spread", 3)])
+def test_a_wide_fan_folds_into_a_box_whose_nodes_are_paged(site, flow, tiles):
+    site.client.execute(flow, 120)
+    run = reached(site.client.start(flow, 120), "succeeded")
+    page = show(site.http, run)
+    assert (len(page.tiles()), page.tiles()[-1]["class"]) == (tiles, "tile cached")
+    assert "120 cached" in page.text
+    last = Page(site.http.get(page.tiles()[-1]["href"].partition("#")[0] + "&offset=100"))
+    assert last.all("tr").count({"class": "cached"}) == 20
+
+
+def test_a_model_is_answered_field_by_field_and_a_refusal_keeps_what_was_typed(client, http):
+    run = reached(client.start("refund"), "waiting")
+    typed = {"value.0": "0", "value.1": '"late"', "value.2": "false", "value.3": "two\r\nlines"}
+    refused = submit(http, run, "answer", show(http, run).hidden() | typed)
+    page = Page(refused)
+    assert (refused.status_code, "amount" in page.text, "two lines" in page.text) == (422, True, True)
+    submit(http, run, "answer", page.hidden() | typed | {"value.0": "250"})
+    assert run.result(20) == Refund(amount=250, reason="late", notify=False, note="two\nlines")
+
+
+def test_an_approval_shows_the_plan_and_binds_its_digest(client, http):
+    run = reached(client.with_options(approval=True).start("say", "hello"), "waiting")
+    page = show(http, run)
+    assert "echo(text='hello')" in page.text
+    assert page.hidden()["digest"] == run.plan().digest
+    assert submit(http, run, "approve", {"digest": "0" * 64}).status_code == 409
+    submit(http, run, "approve", page.hidden())
+    assert run.result(20) == "hello"
+
+
+def test_an_unknown_outcome_offers_settling_before_retrying(client, http):
+    run = reached(client.start("bill"), "failed")
+    page = show(http, run)
+    assert ("It took effect" in page.text, "Retry on" in page.text) == (True, False)
+    assert "Retry on" in Page(submit(http, run, "settle", page.hidden() | {"result": '"receipt"'})).text
+    submit(http, run, "retry")
+    assert reached(run, "succeeded").result() == "receipt"
+
+
+def test_a_run_that_no_scheduler_has_seen_says_so(store_url, app_name):
+    with shop(app_name)[0].connect(store_url) as client, dashboard(client) as http:
+        run = client.start("say", "hello")
+        assert "No live scheduler has the flow say" in show(http, run).text
+        assert "The store holds the request" in Page(submit(http, run, "cancel")).text
+
+
+def test_an_outage_gives_a_clear_page_and_ends_with_the_outage(tmp_path):
+    with (
+        RedisServer(tmp_path, "--requirepass", "swordfish") as redis,
+        hr.connect(redis.url.replace("//", "//:swordfish@"), app="shop") as client,
+        dashboard(client) as http,
+    ):
+        assert http.get("/healthz").json() == {"status": "ok"}
+        redis.kill()
+        responses = [http.get(path) for path in ("/", "/api/runs", "/healthz")] + [http.post("/hooks/any")]
+        assert {response.status_code for response in responses} == {503}
+        assert "The store is not available" in Page(responses[0]).text
+        assert not any("swordfish" in response.text or "Traceback" in response.text for response in responses)
+        assert not any(str(redis.port) in response.text for response in responses[2:])
+        redis.start()
+        assert eventually(lambda: http.get("/").is_success)
