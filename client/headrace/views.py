@@ -11,8 +11,8 @@ from headrace_core.records import NodeState
 @dataclass(frozen=True)
 class Waiting:
     reason: str
-    """`timer`, `signal`, `person`, `child`, `limit`, `lock`, `approval`, `paused`, `plan_drift`, or an `action` or a
-    `flow` that no live process has."""
+    """`timer`, `signal`, `person`, `child`, `limit`, `lock`, `approval`, `paused`, `plan_drift`, `room` in the
+    store, or an `action` or a `flow` that no live process has."""
     name: str = ""
     """Of the wait, the child run, the limit, the action or the flow. For `approval`, the plan's digest."""
     prompt: str | None = None

@@ -40,6 +40,7 @@ class UserCode:
         self.keep = blobs.keep
         self.load = blobs.load
         self.present = blobs.present
+        self.short_of_room = False
         self.stuck: set[str] = set()
         """Runs whose code must not be entered again."""
         self._projected: tuple[bytes, object] | None = None

@@ -12,6 +12,7 @@ from headrace_core.messages import Started, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import GRAPH
 from headrace_core.values import blobs_in
+from headrace_scheduler.machine import files, rounds
 from tests.support.stage import refusal
 
 BULK = "x" * 70_000
@@ -130,3 +131,12 @@ def test_a_retry_makes_a_lost_result_again_if_it_may(app, stage, tier):
         assert (stage.failure(run).code, stage.log) == ("blob_missing", ["make", "done"])
     else:
         assert (run.result(20), stage.log) == ([70_000, 1], ["make", "done", "make"])
+
+
+@pytest.mark.parametrize(("module", "name"), [(files, "succeed"), (rounds, "_conclude")])
+def test_a_fault_of_the_schedulers_own_ends_one_run_and_frees_its_limit(virtual, monkeypatch, module, name):
+    work = virtual.step("work", limit=hr.Limit("api", concurrency=1))
+    with monkeypatch.context() as patch:
+        patch.setattr(module, name, lambda *_: 1 / 0)
+        run = virtual.start(work)
+    assert (virtual.failure(run).code, virtual.execute(work)) == ("internal_error", "work")

@@ -3,7 +3,8 @@
 import pytest
 
 import headrace as hr
-from tests.support.stage import refusal
+from tests.support.stage import Stage, refusal
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -119,3 +120,25 @@ def test_a_body_that_raised_is_planned_again_by_a_retry(stage, code, deployed):
     code["body"] = lambda: "mended"
     run.retry()
     assert run.result(20) == "mended"
+
+
+def test_waits_of_every_kind_outlast_the_services(app, store_url):
+    inner = app.flow(lambda: hr.ask("sure", "Sure?", bool), name="inner")
+    flow = app.flow(lambda: [inner.child(), hr.wait_for("go", int), hr.sleep(0.05)], name="outer")
+    with app.serve(store_url, allow_volatile=True) as client:
+        run = client.start(flow)
+        (child,) = eventually(lambda: [wait.name for wait in run.status().waiting if wait.reason == "child"])
+    with Stage(app, store_url) as stage:
+        stage.client.complete(stage.waits(stage.client.get(child), "person")[0].token, True)
+        stage.client.get(run.id).signal("go", 1)
+        assert stage.client.get(run.id).result(20) == [True, 1, None]
+
+
+def test_a_run_says_which_action_no_live_worker_has(app, threaded, redis_url):
+    @app.declare
+    def elsewhere() -> None: ...
+
+    with app.connect(redis_url) as client:
+        run = threaded.client.get(client.start(elsewhere).id)
+    assert threaded.waits(run, "action")[0].name == "elsewhere"
+    run.cancel()

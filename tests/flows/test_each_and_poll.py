@@ -103,6 +103,16 @@ def test_a_fan_that_is_too_wide_or_has_no_list_fails_before_any_leg(app, virtual
     assert (virtual.failure(virtual.start(fan)).code, virtual.log) == (code, [])
 
 
+def test_a_wide_fan_waits_while_the_store_is_nearly_full_and_a_narrow_one_goes_on(app, virtual, monkeypatch):
+    fan = app.flow(lambda width: hr.each(range(width), lambda x: x), name="fan")
+    with monkeypatch.context() as patch:
+        run, narrow = virtual.start(fan, 100, delay=10), virtual.start(fan, 2, delay=10)
+        patch.setattr("headrace_broker.room.INTAKE_SHARE", -1)
+        virtual.client.advance(20)
+        assert (narrow.done(), virtual.waits(run, "room")[0].node) == (True, "root.each")
+    assert run.result(20) == list(range(100))
+
+
 def test_a_poll_gives_the_first_reading_that_satisfies_it(app, stage):
     @app.action
     def check(attempt: int) -> int:

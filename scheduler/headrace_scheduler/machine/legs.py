@@ -15,11 +15,17 @@ from headrace_scheduler.machine.step import NodeError, Step
 
 _LEGS_AT_A_TIME = 64
 """Then the head goes to the back of the agenda, so that the first legs start before the last are made."""
+_ROOM_SECONDS = 1.0
+"""How often a wide `each` that waits for room in the store looks again."""
 
 
 def start_each(run: Run, cell: Cell, step: Step) -> None:
     op = cast(Each, cell.node.op)
     legs = len(_items(run, cell, step))
+    if step.host.short_of_room and legs > _LEGS_AT_A_TIME and not cell.record.legs:
+        cell.items = None
+        run.update(cell, "waiting", "room", step.now + _ROOM_SECONDS)
+        return
     if run.expanded is None:
         run.expanded = _steps(run, 0, len(run.graph.nodes) - 1) + sum(_width(head) for head in run.root.walk())
     run.expanded -= _width(cell)
@@ -36,7 +42,7 @@ def start_each(run: Run, cell: Cell, step: Step) -> None:
 
 def continue_each(run: Run, cell: Cell, step: Step) -> None:
     op, record = cast(Each, cell.node.op), cell.record
-    if run.deferred and not _let_go_on(run, cell):
+    if record.state == "waiting" or (run.deferred and not _let_go_on(run, cell)):
         return None
     total = len(_items(run, cell, step))
     for _ in range(_LEGS_AT_A_TIME):

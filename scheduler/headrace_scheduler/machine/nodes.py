@@ -84,7 +84,7 @@ def move(run: Run, cell: Cell, step: Step) -> None:
 def wake(run: Run, cell: Cell, step: Step) -> None:
     """The time that a cell was waiting for has come."""
     kind, reason = type(cell.node.op), cell.record.reason
-    if reason == "plan_drift" or (kind is ops.Call and reason == "timer"):
+    if reason in ("plan_drift", "room") or (kind is ops.Call and reason == "timer"):
         run.start_over(cell)
     elif kind is ops.Call:
         attempts.timed_out(run, cell, step)

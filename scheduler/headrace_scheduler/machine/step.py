@@ -41,6 +41,9 @@ class Planning(NamedTuple):
 class Host(Protocol):
     """Runs the user's pure functions on encoded values. Any of these may raise `NodeError` or `Drift`."""
 
+    short_of_room: bool
+    """Whether the store is too full to take new work."""
+
     def plan(self, run: "Run", step: "Step") -> Planning | None:
         """`None` if it takes a while: the run will be continued when the plan is ready."""
 
