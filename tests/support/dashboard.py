@@ -109,6 +109,14 @@ def shop(name):
         return echo(text)
 
     @app.flow
+    def insist(text: str) -> str:
+        return echo.options(retry=hr.Retry(initial=60))(text)
+
+    @app.flow
+    def delegate(text: str) -> str:
+        return say.child(text)
+
+    @app.flow
     def ship(name: str, password: str) -> str:
         return echo(pack(name, password).name)
 

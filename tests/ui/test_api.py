@@ -42,6 +42,11 @@ def test_a_node_shows_the_inputs_that_it_got_with_secrets_masked(client, http):
         assert "hunter2" not in http.get(path, params={"id": run.id, "node": "pack"}).text
 
 
+def test_credentials_in_a_url_are_masked(client, http):
+    run = reached(client.start("say", "postgres://me:hunter2@db/shop"), "succeeded")
+    assert node(http, run, "echo")["result"] == f"postgres://{MASK}@db/shop"
+
+
 def test_a_leg_shows_its_own_item(client, http):
     run = reached(client.start("spread", 3), "succeeded")
     legs = http.get("/api/run/nodes", params={"id": run.id, "offset": 2}).json()["items"]

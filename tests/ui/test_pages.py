@@ -82,6 +82,18 @@ def test_an_approval_shows_the_plan_and_binds_its_digest(client, http):
     assert run.result(20) == "hello"
 
 
+def test_a_run_between_attempts_shows_the_last_error(site):
+    site.broken.add("again")
+    page = show(site.http, reached(site.client.start("insist", "again"), "waiting"))
+    assert ("Waiting to retry" in page.text, "ValueError: can't say again" in page.text) == (True, True)
+
+
+def test_a_failure_in_a_child_leads_to_that_child(site):
+    site.broken.add("below")
+    run = reached(site.client.start("delegate", "below"), "failed")
+    assert f"It failed in the child run {run.nodes()[0].child}" in show(site.http, run).text
+
+
 def test_an_unknown_outcome_offers_settling_before_retrying(client, http):
     run = reached(client.start("bill"), "failed")
     page = show(http, run)

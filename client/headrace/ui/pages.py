@@ -7,18 +7,18 @@ from starlette.responses import Response
 
 from headrace import operations
 from headrace.listing import flow_names
-from headrace.snapshot import Row
+from headrace.snapshot import node_status
 from headrace.ui import reading
 from headrace.ui.approvals import proposal
 from headrace.ui.diagram import draw, tally
 from headrace.ui.forms import form_for
+from headrace.ui.previews import Previews
 from headrace.ui.rendering import html, redirect, status_of, url
 from headrace.ui.timeline import Axis, span
 from headrace.ui.visit import Visit, invalid, read_json
 from headrace_broker.fleet import live_members
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.graph import Child
 
 _MOST_WAITS = 8
 _URGENCY = ("approval", "paused", "plan_drift", "flow", "person", "action", "signal")
@@ -69,15 +69,17 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
     box = visit.number("box", 0, most=len(diagram.tiles)) if diagram else 0
     tile = diagram.tiles[box - 1] if diagram and box else None
     listed = tile.rows if tile else rows
-    waits = sorted(run.waiting, key=lambda wait: (*_URGENCY, wait.reason).index(wait.reason))
+    waits = sorted(run.waiting, key=lambda wait: (*_URGENCY, wait.reason).index(wait.reason))[:_MOST_WAITS]
+    timers, previews = {wait.node for wait in waits if wait.reason == "timer"}, Previews.of(visit.link, snapshot)
     return _page(
         visit,
         "run",
         error,
         run=run,
-        waits=waits[:_MOST_WAITS],
+        waits=waits,
+        setbacks={row.id: previews.failure(row.record.failure) for row in rows if row.id in timers},
         plan=proposal(snapshot),
-        child=next((row.record.name for row in rows if run.failure and _is_failed_child(row, run.failure.node)), None),
+        child=next((node_status(row).child for row in rows if run.failure and row.id == run.failure.node), None),
         diagram=diagram,
         tile=tile,
         counts=tally(listed),
@@ -86,10 +88,6 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
         span=span,
         mark=reading.mark,
     )
-
-
-def _is_failed_child(row: Row, node: str) -> bool:
-    return isinstance(row.node.op, Child) and row.id == node and bool(row.record.name)
 
 
 def _node(visit: Visit) -> Response:

@@ -1,5 +1,6 @@
 """A run's stored values as JSON, with secrets masked and large ones left in the store."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,6 +19,8 @@ MASK = "••••••"
 _BUDGET_BYTES = 256 * 1024
 _SHORTEST_SECRET = 6
 """Shorter ones are masked by name only, since they would match innocent text."""
+
+_URL_USER = re.compile(r"://[^/\s]*@")
 
 _codec = Codec(lenient=True)
 """Not the app's: a preview runs none of the user's code, and is the same with or without that code."""
@@ -51,14 +54,16 @@ class Previews:
         return self.masked(self._read(data))
 
     def masked(self, value: Any) -> Any:
-        """By name at any depth, and wherever the text of one of the run's own secret arguments turns up."""
+        """By name at any depth, in URLs, and wherever the text of one of the run's own secret arguments turns up."""
         if isinstance(value, dict):
             return {name: MASK if is_secret(name) else self.masked(item) for name, item in value.items()}
         if isinstance(value, list):
             return list(map(self.masked, value))
-        for secret in self._secrets if isinstance(value, str) else ():
+        if not isinstance(value, str):
+            return value
+        for secret in self._secrets:
             value = value.replace(secret, MASK)
-        return value
+        return _URL_USER.sub(f"://{MASK}@", value)
 
     def arguments(self) -> dict[str, Any]:
         return dict(self.masked(self._arguments))
