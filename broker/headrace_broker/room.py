@@ -5,7 +5,7 @@ from headrace_broker.batch import Health
 CACHE_SHARE = 0.7
 """Past this share of the limit, the cache is dropped."""
 INTAKE_SHARE = 0.85
-"""Past this, starts are refused, and runs and rounds that have yet to be planned wait."""
+"""Past this, starts are refused, and large plans and wide fans wait."""
 
 
 def share_used(health: Health) -> float:

@@ -139,8 +139,8 @@ class Snapshot:
             return
         if header.paused:
             yield Waiting("paused")
-        if header.hold:
-            name = {"approval": header.digest, "flow": header.flow or self.origin.flow, "timer": "delay"}[header.hold]
+        if header.hold and header.hold != "plan":
+            name = {"approval": header.digest, "timer": "delay"}.get(header.hold, header.flow or self.origin.flow)
             yield Waiting(header.hold, name, until=moment(header.due) if header.hold == "timer" else None)
 
     def _wait(self, row: Row) -> Waiting | None:

@@ -38,7 +38,7 @@ class Header(Packed):
     flow: str = ""
     """With `arguments`: what this round was started with. In round 0 the submission says."""
     arguments: bytes = b""
-    hold: Literal["", "timer", "approval", "flow"] = ""
+    hold: Literal["", "timer", "approval", "flow", "room", "plan"] = ""
     """What keeps the round from beginning."""
     due: float | None = None
     """When to look at `hold` again."""

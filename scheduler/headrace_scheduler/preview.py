@@ -14,6 +14,7 @@ def cache_hits(app: Registry, store: Store, submission: Submission) -> list[str]
     app.prepare()
     stepper = Stepper(app, store, Beacon())
     stepper.lookups.poll.doubted.clear()  # this process is no part of a deploy
+    stepper.observers = []
     step = stepper.begin(store.now())
     run = rounds.submitted(submission, step)
     rounds.advance(run, step)  # with no allowance, this only plans

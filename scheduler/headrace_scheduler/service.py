@@ -15,8 +15,8 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.registry import Registry
 from headrace_core.logs import logger
 from headrace_scheduler.adverts import flow_adverts
-from headrace_scheduler.attention import note_attention
-from headrace_scheduler.machine.nodes import OUTAGES
+from headrace_scheduler.machine.step import OUTAGES
+from headrace_scheduler.planner import Planner
 from headrace_scheduler.stepper import Stepper
 from headrace_scheduler.upkeep import Upkeep
 from headrace_scheduler.watchdog import Hung, watched
@@ -66,6 +66,7 @@ class Scheduler:
         return fleet.advertise("scheduler", flows=flow_adverts(self._app))
 
     def run(self) -> None:
+        self.stepper.code.planner = Planner()
         with fleet.Lease(self._store, self.member, self.advert()), watched(self._beacon):
             self._log.info("scheduler started", app=self._app.name, store=self._store.address)
             pause = 0.0
@@ -104,7 +105,6 @@ class Scheduler:
             self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
             try:
                 step = self.stepper.step(delivery)
-                note_attention(self.stepper.touched.values(), step)
                 if step.now >= self._upkeep.due:
                     self._upkeep.run(tenure.inboxes, step)
             except BaseException:

@@ -11,7 +11,7 @@ from headrace_broker.batch import ORIGIN, Delivery
 from headrace_broker.blobs import Blobs
 from headrace_broker.cache import ResultCache
 from headrace_broker.store import Store
-from headrace_core import names
+from headrace_core import names, tracing
 from headrace_core.beacon import Beacon
 from headrace_core.flow.registry import Registry
 from headrace_core.messages import (
@@ -31,10 +31,11 @@ from headrace_scheduler.lookups import Lookups
 from headrace_scheduler.machine import events, rounds, storage
 from headrace_scheduler.machine.attempts import DAMAGED_REPORT
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import Step, Tickets
+from headrace_scheduler.machine.step import Observer, Step, Tickets
 from headrace_scheduler.memory import Memory
 from headrace_scheduler.schedules import Schedules
 from headrace_scheduler.timers import Timers
+from headrace_scheduler.traces import Traces
 from headrace_scheduler.user_code import UserCode
 
 MOVES_PER_RUN = 512
@@ -50,6 +51,7 @@ class Stepper:
         self.cache = ResultCache(store, self.blobs)
         self.code = UserCode(app, self.blobs, beacon)
         self.lookups = Lookups(app, store, self.cache)
+        self.observers: list[Observer] = [Traces()] if tracing.is_on() else []
         self._tickets = Tickets(random.SystemRandom().getrandbits(48))
         self.forget()
 
@@ -71,7 +73,7 @@ class Stepper:
 
     def begin(self, now: float) -> Step:
         self.touched = {}
-        return Step(now, self.code, self._tickets)
+        return Step(now, self.code, self._tickets, self.observers)
 
     def step(self, delivery: Delivery) -> Step:
         step = self.begin(delivery.now)

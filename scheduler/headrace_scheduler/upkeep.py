@@ -44,6 +44,8 @@ class Upkeep:
         """One scheduler, the holder of the first partition, also tidies what all of them share."""
         stepper = self._stepper
         stepper.memory.age(step.now)
+        if stepper.code.planner:
+            stepper.code.planner.tidy()
         more = retention.expire(self._store, partitions, stepper.touched, self._keep, over_budget, step)
         if names.PARTITIONS[0] in partitions:
             more |= stepper.cache.trim(0 if cramped else self._app.cache_bytes)

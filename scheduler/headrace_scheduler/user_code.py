@@ -1,14 +1,16 @@
 """Runs bodies, `apply` functions and key functions for the machine. Whatever they do fails only their own run."""
 
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, TypeVar
+from copy import copy
+from functools import cache
+from typing import Any, TypeVar, cast
 
 from headrace_broker.blobs import Blobs
 from headrace_core.beacon import HANG_SECONDS, Beacon
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow.action import Action
+from headrace_core.flow.builder import OverBudget
 from headrace_core.flow.building import Built, Keep, build, reference_only
 from headrace_core.flow.graph import Apply, Call, Child, Graph, Node, Use, Wait
 from headrace_core.flow.planned import describe
@@ -16,14 +18,19 @@ from headrace_core.flow.registry import Registry, Runnable
 from headrace_core.flow.schedule import Schedule
 from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
 from headrace_core.packing import pack
+from headrace_core.plan import MAX_NODES
 from headrace_core.values import MISSING, project
 from headrace_core.workspace import Workspace, unstow_files
+from headrace_scheduler.machine.rounds import prepare
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import OUTAGES, Drift, NodeError, Planning, Step
+from headrace_scheduler.machine.step import OUTAGES, Drift, NodeError, Planning
+from headrace_scheduler.planner import Planner
 from headrace_scheduler.watchdog import Hung
 
 T = TypeVar("T")
 
+_INLINE_NODES = 2500
+"""A plan of this size takes some 15 ms. A larger one goes to the planner's thread."""
 _TRUTHS = {pack(True): True, pack(False): False, pack(None): False}
 _STUCK = failure(
     "user_code_stuck",
@@ -37,7 +44,9 @@ class UserCode:
         self._app = app
         self._codec = app.values
         self._beacon = beacon
-        self.keep = blobs.keep
+        self._blobs = blobs
+        self.planner: Planner | None = None
+        """Without one, even large plans are made in the calling thread."""
         self.load = blobs.load
         self.present = blobs.present
         self.short_of_room = False
@@ -48,19 +57,33 @@ class UserCode:
     def forget(self) -> None:
         self._projected = None
 
-    def plan(self, run: Run, step: Step) -> Planning | None:
-        return self.plan_now(run, step)
-
-    def plan_now(self, run: Run, step: Step) -> Planning:
-        flow = self._find(run.flow)
+    def plan(self, run: Run, *, wait: bool) -> Planning | None:
+        flow, planner = self._find(run.flow), self.planner
         if isinstance(flow, Action) and not run.origin.untyped and not flow.usage.files:
             # The submission's arguments are the node's as they stand, so nothing need be decoded.
             node = Node("root." + flow.name, flow.usage.op, (run.arguments,), (), (), flow.usage.priority)
-            return Planning(Graph([node], 0), None)
+            return Planning(Graph([node], 0))
         if run.header.round:
             self._check_rounds(run)
-        graph, run.code = self._guarded(run.id, "flow_failed", self._build, run, flow, partial(step.keep, run.holder))
-        return Planning(graph, None if isinstance(flow, Action) else flow.deadline)
+        if planner and run.holder in planner:
+            return planner.collect(run.holder, wait)
+        try:
+            return self._plan(run, flow, MAX_NODES if wait or not planner else _INLINE_NODES, self._beacon)
+        except OverBudget:
+            origin, header = run.origin, copy(run.header)
+            cast(Planner, planner).begin(
+                run.holder, lambda beacon: prepare(origin, header, self._plan(run, flow, MAX_NODES, beacon), self.keep)
+            )
+            return None
+
+    def keep(self, data: bytes) -> bytes:
+        """A full store takes no blobs but still takes commits, so then the value stays inline and its run can end."""
+        try:
+            return self._blobs.keep(data)
+        except HeadraceError as error:
+            if error.code != "store_full":
+                raise
+            return data
 
     def apply(self, run: Run, node: Node, op: Apply, arguments: bytes) -> bytes:
         fn = self._code(run, op.code, node.id)
@@ -158,14 +181,24 @@ class UserCode:
                 message = f"Flow {name!r} has had its {flow.max_rounds} rounds. Raise `max_rounds`, or fix its way out."
                 raise NodeError(failure("max_rounds_exceeded", message))
 
-    def _build(self, run: Run, flow: Runnable, keep: Keep) -> Built:
+    def _plan(self, run: Run, flow: Runnable, budget: int, beacon: Beacon) -> Planning:
+        kept: list[bytes] = []
+
+        def keep(data: bytes) -> bytes:
+            kept.append(self.keep(data))
+            return kept[-1]
+
+        graph, code = self._guarded(run.id, "flow_failed", self._build, run, flow, keep, budget, beacon=beacon)
+        return Planning(graph, None if isinstance(flow, Action) else flow.deadline, code, kept)
+
+    def _build(self, run: Run, flow: Runnable, keep: Keep, budget: int = MAX_NODES) -> Built:
         arguments = self._decode(run.arguments)
         if run.origin.untyped and not run.header.round:
             arguments = flow.signature.coerce(arguments)
             if not run.origin.payload and self._app.keyed_run_id(flow, arguments):
                 raise needs_run_id(flow.name)
         if not run.origin.workspace and not run.header.changes:
-            return build(flow, arguments, keep)
+            return build(flow, arguments, keep, budget=budget)
 
         @cache
         def files() -> Workspace:
@@ -173,7 +206,7 @@ class UserCode:
                 unstow_files(run.origin.workspace, self.load) | unstow_files(run.header.changes, self.load)
             )
 
-        return build(flow, arguments, keep, lambda glob: list(files().select([glob])))
+        return build(flow, arguments, keep, lambda glob: list(files().select([glob])), budget)
 
     def _code(self, run: Run, identity: str, node: str) -> Any:
         """What a body captured can't be stored, so after a restart the body is built again to find it."""
@@ -192,13 +225,16 @@ class UserCode:
     def _decode(self, data: bytes) -> Any:
         return self._codec.decode(data, self.load)
 
-    def _guarded(self, run: str, code: str, fn: Callable[..., T], *arguments: object) -> T:
+    def _guarded(
+        self, run: str, code: str, fn: Callable[..., T], *arguments: object, beacon: Beacon | None = None
+    ) -> T:
         if run in self.stuck:
             raise NodeError(_STUCK)
-        self._beacon.enter(run)
+        beacon = beacon or self._beacon
+        beacon.enter(run)
         try:
             return fn(*arguments)
-        except (NodeError, Drift):
+        except (NodeError, Drift, OverBudget):
             raise
         except Hung:
             raise NodeError(_STUCK) from None
@@ -207,4 +243,4 @@ class UserCode:
                 raise
             raise NodeError(failure_of(error, code)) from None
         finally:
-            self._beacon.leave()
+            beacon.leave()

@@ -18,7 +18,7 @@ def test_a_derived_id_follows_the_files(reading, tmp_path):
     for text in "121":
         fill(tmp_path, {"a": text})
         runs.append(client.start(flow))
-    assert client.results(runs) == ["1", "2", "1"]
+    assert client.results(runs) == [{"a": text} for text in "121"]
     assert runs[0].id == runs[2].id
 
 

@@ -1,6 +1,5 @@
 """A run's stored values as JSON, with secrets masked and large ones left in the store."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +10,7 @@ from headrace.snapshot import Row, Snapshot
 from headrace.ui.units import size
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow.graph import Call, Child, Use
-from headrace_core.flow.masking import is_secret
+from headrace_core.flow.masking import URL_USER, is_secret
 from headrace_core.flow.planned import describe
 from headrace_core.values import Codec, blobs_in, fill, project, split_arguments, to_json
 
@@ -20,7 +19,6 @@ _BUDGET_BYTES = 256 * 1024
 _SHORTEST_SECRET = 6
 """Shorter ones are masked by name only, since they would match innocent text."""
 
-_URL_USER = re.compile(r"://[^/\s]*@")
 
 _codec = Codec(lenient=True)
 """Not the app's: a preview runs none of the user's code, and is the same with or without that code."""
@@ -63,7 +61,7 @@ class Previews:
             return value
         for secret in self._secrets:
             value = value.replace(secret, MASK)
-        return _URL_USER.sub(f"://{MASK}@", value)
+        return URL_USER.sub(f"://{MASK}@", value)
 
     def arguments(self) -> dict[str, Any]:
         return dict(self.masked(self._arguments))

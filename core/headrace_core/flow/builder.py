@@ -28,6 +28,10 @@ _FRAMES = 20 * MAX_DEPTH
 """A level takes six frames or more, so bodies that nest deeper than `_SHALLOW` outgrow Python's default limit."""
 
 
+class OverBudget(BaseException):
+    """The plan is larger than its builder was told to make. Not an `Exception`, so that the body lets it through."""
+
+
 class Block:
     """The whole body, an arm or a leg. Its planned values can be used only while it is open."""
 
@@ -88,6 +92,7 @@ class Builder:
         self.trap: tuple[int, HeadraceError] | None = None
         """A refusal to raise on reaching a node, so that its traceback shows the user's line."""
         self.deepest = 0
+        self.budget = MAX_NODES
         self._steps = 0
 
     def remember(self, error: E) -> E:
@@ -115,7 +120,9 @@ class Builder:
         """Record a call of the user's, which something must then use or wait for. Gives its planned value."""
         if type(op) not in GLUE:
             self._steps += 1
-            if self._steps > MAX_NODES:
+            if self._steps > self.budget:
+                if self.budget < MAX_NODES:
+                    raise OverBudget
                 message = f"The plan has more than {MAX_NODES:,} nodes. Split it with `child` or `to`."
                 raise self.remember(HeadraceError("graph_too_large", message))
         if files is not None:

@@ -14,7 +14,7 @@ from headrace_core.flow.places import point_at, point_at_user
 from headrace_core.flow.planned import untrapped
 from headrace_core.flow.review import review
 from headrace_core.flow.waits import assign_slots
-from headrace_core.plan import Glob, Plan
+from headrace_core.plan import MAX_NODES, Glob, Plan
 from headrace_core.values import blob_ref
 
 if TYPE_CHECKING:
@@ -45,8 +45,10 @@ def plan_of(flow: "Runnable", arguments: dict[str, Any], glob: Find | None = Non
     return review(flow.name, build(flow, received, reference_only, glob).graph)
 
 
-def build(flow: "Runnable", arguments: dict[str, Any], keep: Keep, glob: Find | None = None) -> Built:
-    builder, result = _run(flow, arguments, keep, glob)
+def build(
+    flow: "Runnable", arguments: dict[str, Any], keep: Keep, glob: Find | None = None, budget: int = MAX_NODES
+) -> Built:
+    builder, result = _run(flow, arguments, keep, glob, budget=budget)
     graph = Graph(builder.nodes, result, not isinstance(flow, Action) and flow.keep_going, builder.has_files)
     try:
         _check(flow.name, builder, graph)
@@ -65,9 +67,10 @@ def _run(
     keep: Keep,
     glob: Find | None,
     trap: tuple[int, HeadraceError] | None = None,
+    budget: int = MAX_NODES,
 ) -> tuple[Builder, int]:
     builder = Builder(flow.app.values, keep, None if isinstance(flow, Action) else flow.placement)
-    builder.trap = trap
+    builder.trap, builder.budget = trap, budget
     if glob:
         builder.glob = glob
     outer = current_builder.set(builder)

@@ -5,7 +5,7 @@ import reprlib
 from itertools import islice
 
 _SECRET = re.compile(r"passw|passphrase|secret|token$|credential|authorization|(api|private|access)[_-]?key|dsn", re.I)
-_URL_USER = re.compile(r"://[^/\s]*@")
+URL_USER = re.compile(r"://[^/\s]*@")
 
 
 def is_secret(name: object) -> bool:
@@ -23,7 +23,7 @@ class _Masking(reprlib.Repr):
                 for key, value in islice(x.items(), self.maxdict)
             ]
             return "{" + ", ".join([*shown, "…"] if len(x) > self.maxdict else shown) + "}"
-        return super().repr1(_URL_USER.sub("://…@", x) if isinstance(x, str) else x, level)
+        return super().repr1(URL_USER.sub("://…@", x) if isinstance(x, str) else x, level)
 
 
 masked = _Masking().repr

@@ -162,6 +162,8 @@ def _retry_or_fail(run: Run, cell: Cell, cause: Failure, asked: float | None, st
         wanted = (not policy.on or matches(cause, policy.on)) and not matches(cause, policy.never)
         if wanted and (policy.expires is None or due <= (record.ready or due) + policy.expires):
             record.failure, record.name = replace(cause, node=run.node_id(cell)), "retry"
+            for observer in step.observers:
+                observer.retrying(run, cell)
             return run.update(cell, "waiting", "timer", due)
     if run.header.stop and cell.scope.closed:
         return run.settle(cell, "cancelled", step)

@@ -1,10 +1,11 @@
 """Which of a round's records a retry keeps, and what the others begin again with."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from headrace_core.flow.graph import Call, Child, Each, Poll, Rescue, Wait
 from headrace_core.records import SETTLED, NodeRecord
 from headrace_core.values import blobs_in
+from headrace_core.workspace import unstow_files
 from headrace_scheduler.machine import waits
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.children import REPLAN
@@ -16,11 +17,11 @@ Stale = dict[Cell, bool]
 
 
 def for_retry(run: Run, cells: list[Cell], changed: set[str], replan: bool, step: Step) -> dict[str, NodeRecord]:
-    stale = dependents(cell for cell in cells if cell.node.id in changed)
+    stale, readers = outdated(cells, changed), _readers(cells)
     undone = [cell for cell in cells if cell.undone]
     # What a `catch` undid stays undone, unless that `catch` itself must be run again.
     while seeds := [cell for cell in undone if cell not in stale and not _rescued(cell, stale)]:
-        dependents(seeds, stale)
+        _spread(seeds, readers, stale)
     lost = _lost(cells, step)
     records: dict[str, NodeRecord] = {}
     for cell in cells:
@@ -51,21 +52,34 @@ def for_undo(cells: list[Cell], stopped: bool) -> dict[str, NodeRecord]:
     return records
 
 
-def dependents(seeds: Iterable[Cell], stale: Stale | None = None) -> Stale:
+def outdated(cells: list[Cell], changed: set[str]) -> Stale:
+    """The cells of the nodes that a new plan has changed, and all that depends on them."""
+    return _spread((cell for cell in cells if cell.node.id in changed), _readers(cells), {})
+
+
+def _spread(seeds: Iterable[Cell], readers: Mapping[Cell, list[Cell]], stale: Stale) -> Stale:
     """Add the seeds, and all that depends on them, to `stale`."""
-    stale = {} if stale is None else stale
     pending = [(cell, True) for cell in seeds]
     while pending:
         cell, wholly = pending.pop()
         if cell in stale and stale[cell] >= wholly:
             continue
         stale[cell] = wholly
-        pending += [(waiter, True) for waiter in cell.waiters]
+        pending += [(waiter, True) for waiter in (*cell.waiters, *readers.get(cell, ()))]
         if owner := cell.scope.owner:
             pending.append((owner, _is_rescue(owner)))
         if wholly and not _is_rescue(cell):
             pending += [(inner, True) for leg in cell.inner for inner in leg.cells]
     return stale
+
+
+def _readers(cells: list[Cell]) -> dict[Cell, list[Cell]]:
+    """For each cell, those that files put behind it. They saw what it wrote, or wrote over it."""
+    readers: dict[Cell, list[Cell]] = {}
+    for cell in cells:
+        for index in cell.node.behind:
+            readers.setdefault(cell.frame[index], []).append(cell)
+    return readers
 
 
 def _is_rescue(cell: Cell) -> bool:
@@ -99,11 +113,18 @@ def _stands(cell: Cell, stale: Stale, lost: set[Cell]) -> bool:
 
 def _lost(cells: list[Cell], step: Step) -> set[Cell]:
     """Those whose results have gone from the blob store, and can be made again. Reading a damaged blob drops it."""
-    results = {cell: [digest for digest, _ in blobs_in(cell.record.value)] for cell in cells if _can_repeat(cell)}
+    results = {cell: _blobs_of(cell.record, step) for cell in cells if _can_repeat(cell)}
     results = {cell: digests for cell, digests in results.items() if digests}
     if not results or step.host.present(list({digest for digests in results.values() for digest in digests})):
         return set()
     return {cell for cell, digests in results.items() if not step.host.present(digests)}
+
+
+def _blobs_of(record: NodeRecord, step: Step) -> list[str]:
+    digests = [digest for digest, _ in blobs_in(record.value + record.changes)]
+    if record.changes and step.host.present(digests):
+        digests += [file.digest for file in unstow_files(record.changes, step.host.load).values() if file]
+    return digests
 
 
 def _can_repeat(cell: Cell) -> bool:

@@ -8,7 +8,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow.graph import Child
-from headrace_core.identity import node_key
+from headrace_core.identity import node_key, with_workspace
 from headrace_core.messages import FINISHED, Cancel, ChildEnded, Follow, Probe, Rerun, Submission
 from headrace_core.packing import pack
 from headrace_core.workspace import unstow_files
@@ -27,6 +27,8 @@ def start(run: Run, cell: Cell, step: Step) -> None:
     arguments, place = run.input(cell, step), f"{run.node_id(cell)}\n{record.life}"
     id, payload = step.host.child_identity(run, op, arguments) if op.keyed else (node_key(run.holder, place), "")
     own = names.run_record(id)
+    workspace = files.packed(files.reads(run, cell, step), own, step)
+    payload = payload and with_workspace(payload, workspace)
     submission = Submission(
         run=id,
         secret=bytes.fromhex(node_key(run.holder, place + "\nsecret")),
@@ -35,7 +37,7 @@ def start(run: Run, cell: Cell, step: Step) -> None:
         priority=run.priority(cell),
         payload=payload,
         parent=run.id,
-        workspace=files.packed(files.reads(run, cell, step), own, step),
+        workspace=workspace,
         trace=run.origin.trace,
     )
     inbox, index = names.partition(id), names.runs_index(op.flow, "queued")

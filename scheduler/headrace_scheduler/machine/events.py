@@ -31,8 +31,8 @@ def handle(run: Run, event: ToRun, step: Step) -> None:
     if isinstance(event, AboutTask) and (cell := run.tasks.get(event.task) or run.children.get(event.task)):
         nodes.guarded(lambda run, _, step: handler(run, event, step), run, cell, step)
     elif isinstance(event, Request):
-        if run.graph is NO_GRAPH:
-            run.continuing = False
+        if run.graph is NO_GRAPH and not isinstance(event, Cancel):
+            rounds.hurry(run, step)
         rounds.advance(run, step)
         step.notify(event.channel, _reply(handler, run, event, step))
     else:

@@ -13,8 +13,7 @@ from headrace_core.values import Codec
 from headrace_scheduler.machine import attempts, calls, children, files, legs, undo, waits
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import OUTAGES as OUTAGES
-from headrace_scheduler.machine.step import Drift, NodeError, Step
+from headrace_scheduler.machine.step import OUTAGES, Drift, NodeError, Step
 
 HANDOVER = b"\xc1"
 """Begins the result that `to` gives. MessagePack never uses this byte, so no value begins with it."""

@@ -1,5 +1,7 @@
 """Taking a run up again: from what failed, on a new plan, or after a person has settled an unknown outcome."""
 
+from typing import cast
+
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Call, Child, Graph, subject
@@ -10,7 +12,7 @@ from headrace_core.records import HALT, NODE, NodeRecord
 from headrace_scheduler.machine import carrying, rounds, storage, undo
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import NO_GRAPH, Run, is_unknown
-from headrace_scheduler.machine.step import Drift, NodeError, Step
+from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
 
 
 def rerun(run: Run, event: Rerun, step: Step) -> str:
@@ -24,12 +26,13 @@ def rerun(run: Run, event: Rerun, step: Step) -> str:
         return _revive(run, event, step)
     _check_known(run, cells)
     if run.graph is not NO_GRAPH:
-        graph = _replanned(run, step) if event.replan else run.graph
+        planning = _replanned(run, step) if event.replan else Planning(run.graph, code=run.code)
+        graph = planning.graph
         changed = _changed_nodes(run, graph) if event.replan else set()
-        _check_nothing_repeats(run, graph, carrying.dependents(cell for cell in cells if cell.node.id in changed))
+        _check_nothing_repeats(run, graph, carrying.outdated(cells, changed))
         records = run.stored | carrying.for_retry(run, cells, changed, event.replan, step)
         rounds.erase_round(run, step)
-        rounds.adopt(run, graph, step)
+        rounds.adopt(run, planning, step)
         header.stop = None
         _reopen(run, graph, _moved(records, run.graph, graph) if event.replan else records, step)
     header.stop = None
@@ -84,9 +87,9 @@ def _is_unknown(cell: Cell) -> bool:
     return isinstance(cell.node.op, Call) and cell.record.doubt and is_unknown(cell.record.failure)
 
 
-def _replanned(run: Run, step: Step) -> Graph:
+def _replanned(run: Run, step: Step) -> Planning:
     try:
-        return step.host.plan_now(run, step).graph
+        return cast(Planning, step.host.plan(run, wait=True))
     except NodeError as error:
         raise HeadraceError(error.failure.code, f"The flow can't be planned: {error.failure}") from None
     except Drift:

@@ -1,6 +1,6 @@
 """A run from its submission to its outcome: planning each round, moving it on, and ending it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import msgspec
@@ -21,6 +21,10 @@ from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
 
 _BUSY_STEP = 4096
 """Past this much work in one commit, each run makes only a few moves and is continued in the next."""
+_PLAN_SECONDS = 0.02
+"""Between looks at a plan that is being made elsewhere. It is a timer, so that the run outlives this scheduler."""
+_SMALL_PLAN = 64
+"""Plans up to this size go ahead in a store that is short of room, or a backlog that had filled it could never end."""
 
 
 def submitted(submission: Submission, step: Step) -> Run:
@@ -136,11 +140,22 @@ def open_round(run: Run, graph: Graph) -> None:
     run.open(Frame(0, len(graph.nodes) - 1), run.root)
 
 
-def adopt(run: Run, graph: Graph, step: Step) -> None:
+def prepare(origin: Submission, header: Header, planning: Planning, keep: Callable[[bytes], bytes]) -> Planning:
+    """Do ahead what `adopt` and `open_round` would. It touches no run, so another thread may call it."""
+    run = Run(origin, header)
+    open_round(run, planning.graph)
+    digest = review(run.flow, run.graph).digest if _needs_approval(run) else ""
+    return planning._replace(stowed=stow(run.graph, keep), digest=digest, opened=run)
+
+
+def adopt(run: Run, planning: Planning, step: Step) -> None:
     """Store a round's new graph, and hold the round if that must first be approved."""
-    header = run.header
-    step.batch.puts[run.record][GRAPH] = stow(graph, partial(step.stash, run.holder))
-    if run.origin.approval and not header.round and (digest := review(run.flow, graph).digest) != header.digest:
+    header, graph = run.header, planning.graph
+    step.batch.puts[run.record][GRAPH] = planning.stowed or stow(graph, partial(step.stash, run.holder))
+    for reference in (*planning.kept, planning.stowed) if planning.kept or planning.stowed else ():
+        step.hold(run.holder, reference)
+    run.code = planning.code
+    if _needs_approval(run) and (digest := planning.digest or review(run.flow, graph).digest) != header.digest:
         header.hold, header.digest = "approval", digest
     elif not header.hold:
         await_start(run, step)
@@ -150,6 +165,8 @@ def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: S
     header = run.header
     header.state, header.value, header.failure, header.ended = state, value, why, step.now
     header.hold, header.due, header.paused = "", None, False
+    for observer in step.observers:
+        observer.finished(run)
     notice = outcome(run)
     for channel in (run.origin.channel, *header.channels):
         step.notify(channel, notice)
@@ -172,14 +189,27 @@ def erase_round(run: Run, step: Step) -> None:
     fields.update(dict.fromkeys([GRAPH, *(NODE + address for address in run.stored)]))
 
 
-def _planned(run: Run, step: Step) -> bool:
+def hurry(run: Run, step: Step) -> None:
+    """Someone is waiting for an answer that depends on the round's plan."""
+    run.continuing = False
+    if run.header.hold == "plan":
+        release(run)
+    if run.header.state not in FINISHED:
+        _planned(run, step, wait=True)
+
+
+def _needs_approval(run: Run) -> bool:
+    return run.origin.approval and not run.header.round
+
+
+def _planned(run: Run, step: Step, *, wait: bool = False) -> bool:
     header = run.header
     if header.stop:
         _end_badly(run, header.stop, step)
     if header.stop or header.hold or run.continuing:
         return False
     try:
-        planning: Planning | None = step.host.plan(run, step)
+        planning = step.host.plan(run, wait=wait)
     except NodeError as error:
         finish(run, "failed", b"", error.failure, step)
         return False
@@ -187,11 +217,18 @@ def _planned(run: Run, step: Step) -> bool:
         header.hold, header.due = "flow", step.now + nodes.DRIFT_SECONDS
         return False
     if planning is None:
+        header.hold, header.due = "plan", step.now + _PLAN_SECONDS
+        return False
+    if step.host.short_of_room and len(planning.graph.nodes) > _SMALL_PLAN:
+        header.hold, header.due = "room", step.now + nodes.DRIFT_SECONDS
         return False
     if header.deadline is None and planning.deadline is not None:
         header.deadline = step.now + run.origin.delay + planning.deadline
-    adopt(run, planning.graph, step)
-    open_round(run, planning.graph)
+    adopt(run, planning, step)
+    if planning.opened:
+        run.take_cells(planning.opened)
+    else:
+        open_round(run, planning.graph)
     return True
 
 

@@ -67,6 +67,8 @@ class Run:
         self.children: dict[bytes, Cell] = {}
         self.waits: dict[str, list[Cell]] = {}
         """By slot."""
+        self.questions: list[Cell] = []
+        """Those that have been put to a person, among them all that are still open."""
         self.dues: list[tuple[float, int, Cell]] = []
         self.size = 0
         self.expanded: int | None = None
@@ -75,6 +77,16 @@ class Run:
         self.code: dict[str, dict[str, Any]] | None = None
         self.named: dict[str, list[int]] | None = None
         self.changed.clear()
+
+    def take_cells(self, other: "Run") -> None:
+        """Have the round that another object for this run has opened, and not yet moved."""
+        self.graph, self.root, self.agenda, self.waits, self.size = (
+            other.graph,
+            other.root,
+            other.agenda,
+            other.waits,
+            other.size,
+        )
 
     def dissolve(self) -> None:
         """Break the cycles between cells, frames and scopes, so that a small run is freed without the collector."""
@@ -174,6 +186,8 @@ class Run:
         record = cell.record
         record.state, record.reason, record.due = state, reason, due
         self.changed[cell] = None
+        if reason == "person":
+            self.questions.append(cell)
         if due is not None:
             self.watch_clock(cell, due)
 
@@ -204,6 +218,8 @@ class Run:
     def settle(self, cell: Cell, state: NodeState, step: Step) -> None:
         self.update(cell, state)
         cell.record.ended = step.now
+        for observer in step.observers:
+            observer.settled(self, cell)
         agenda, spoiled = self.agenda, state != "succeeded"
         if spoiled:
             self.note_unwritten(cell)

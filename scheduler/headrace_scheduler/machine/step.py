@@ -35,7 +35,24 @@ class Drift(Exception):
 
 class Planning(NamedTuple):
     graph: Graph
-    deadline: float | None
+    deadline: float | None = None
+    code: dict[str, dict[str, Any]] | None = None
+    kept: Sequence[bytes] = ()
+    """References to the blobs that it needs."""
+    # For a large plan, the work that has been done ahead:
+    stowed: bytes = b""
+    digest: str = ""
+    opened: "Run | None" = None
+
+
+class Observer(Protocol):
+    """Told of things as they are decided, so a commit that is lost and made again tells of them twice."""
+
+    def settled(self, run: "Run", cell: "Cell") -> None: ...
+
+    def retrying(self, run: "Run", cell: "Cell") -> None: ...
+
+    def finished(self, run: "Run") -> None: ...
 
 
 class Host(Protocol):
@@ -44,10 +61,8 @@ class Host(Protocol):
     short_of_room: bool
     """Whether the store is too full to take new work."""
 
-    def plan(self, run: "Run", step: "Step") -> Planning | None:
-        """`None` if it takes a while: the run will be continued when the plan is ready."""
-
-    def plan_now(self, run: "Run", step: "Step") -> Planning: ...
+    def plan(self, run: "Run", *, wait: bool) -> Planning | None:
+        """Unless told to `wait`, `None` means that it takes a while: ask again."""
 
     def checked_result(self, run: "Run", action: str, value: bytes) -> bytes: ...
 
@@ -110,8 +125,9 @@ class Tickets:
 
 
 class Step:
-    def __init__(self, now: float, host: Host, tickets: Tickets) -> None:
+    def __init__(self, now: float, host: Host, tickets: Tickets, observers: Sequence[Observer] = ()) -> None:
         self.now = now
+        self.observers = observers
         self.host = host
         self.tickets = tickets
         self.batch = Batch()

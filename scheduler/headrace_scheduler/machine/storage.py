@@ -36,7 +36,7 @@ def save(run: Run, step: Step) -> None:
     run.changed.clear()
     finished = header.state in FINISHED
     if not finished:
-        unplanned = run.graph is NO_GRAPH and not header.hold
+        unplanned = run.graph is NO_GRAPH and header.hold in ("", "plan")
         header.state = "running" if run.tasks or run.continuing or unplanned else "waiting"
     if (packed := pack(header)) != run.saved_header:
         fields[HEADER] = run.saved_header = packed
@@ -48,6 +48,8 @@ def save(run: Run, step: Step) -> None:
             batch.scores[was][run.record] = None
             batch.scores[now][run.record] = header.ended if finished else header.created
         run.saved_state = header.state
+    if run.waits or run.origin.approval or header.round:
+        batch.scores[names.ATTENTION][run.record] = _wants_person_since(run)
     if (timer := None if finished else _timer(run)) != run.saved_timer or run.timer_fired:
         batch.scores[names.timers(names.partition(run.id))][run.record] = run.saved_timer = timer
         run.timer_fired = False
@@ -115,12 +117,22 @@ def _take_up(run: Run, cell: Cell) -> None:
         return
     if record.state == "running":
         run.agenda.append(cell)
+    if record.reason == "person":
+        run.questions.append(cell)
     if record.due is not None:
         run.watch_clock(cell, record.due)
     if record.reason == "child":
         run.children[record.task] = cell
     elif record.task and record.reason in ("", "lock", "limit"):
         run.tasks[record.task] = cell
+
+
+def _wants_person_since(run: Run) -> float | None:
+    if run.header.hold == "approval":
+        return run.header.created
+    while run.questions and run.questions[-1].record.reason != "person":
+        run.questions.pop()
+    return run.questions[-1].record.ready if run.questions else None
 
 
 def _timer(run: Run) -> float | None:

@@ -1,0 +1,100 @@
+"""Prometheus metrics. Counters are this scheduler's own; gauges are the whole app's, read at each scrape."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import Call
+from headrace_core.records import unpack_advert
+from headrace_scheduler.machine.cells import Cell
+from headrace_scheduler.machine.run import Run
+
+_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600, 6 * 3600, 86400)
+
+
+class Metrics:
+    def __init__(self, store: Store) -> None:
+        self.registry = registry = CollectorRegistry()
+        registry.register(_Fleet(store))
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, "headrace", registry=registry)
+
+        def histogram(name: str, meaning: str, label: str) -> Histogram:
+            return Histogram(name, meaning, [label], "headrace", registry=registry, buckets=_SECONDS)
+
+        self._runs = counter("runs", "Runs that have finished.", "flow", "state")
+        self._nodes = counter("nodes", "Nodes of actions that have settled.", "action", "state")
+        self._retries = counter("retries", "Attempts that failed and will be made again.", "action")
+        self._lookups = counter("cache_lookups", "Nodes of cached actions that succeeded.", "action", "result")
+        self._run_seconds = histogram("run_seconds", "From a run's start to its end.", "flow")
+        self._attempt_seconds = histogram("attempt_seconds", "How long a node's last attempt ran.", "action")
+        self._queued_seconds = histogram("queued_seconds", "From a node's being ready to its only attempt.", "action")
+
+    def serve(self, host: str, port: int) -> None:
+        try:
+            start_http_server(port, host, self.registry)
+        except OSError as error:
+            message = f"Can't serve metrics on {host}:{port} ({error.strerror}). Choose another port."
+            raise HeadraceError("address_unavailable", message) from None
+
+    def settled(self, run: Run, cell: Cell) -> None:
+        op, record = cell.node.op, cell.record
+        if type(op) is not Call or cell.role != "call":
+            return
+        self._nodes.labels(op.action, record.state).inc()
+        if op.cache and record.state == "succeeded":
+            self._lookups.labels(op.action, "hit" if record.cached else "miss").inc()
+        if record.started and record.ended and record.ready:
+            self._attempt_seconds.labels(op.action).observe(max(record.ended - record.started, 0))
+            if record.attempts == 1:
+                self._queued_seconds.labels(op.action).observe(max(record.started - record.ready, 0))
+
+    def retrying(self, run: Run, cell: Cell) -> None:
+        if isinstance(op := cell.node.op, Call):
+            self._retries.labels(op.action).inc()
+
+    def finished(self, run: Run) -> None:
+        header = run.header
+        self._runs.labels(run.origin.flow, header.state).inc()
+        self._run_seconds.labels(run.origin.flow).observe(max((header.ended or 0) - header.created, 0))
+
+
+class _Fleet(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            lanes, members, now = self._store.lanes(), self._store.members(), self._store.now()
+            live = {member.id: unpack_advert(member.advert) for member in members if member.alive}
+            claimed = {id: len(self._store.claims(id)) for id, advert in live.items() if advert.role == "worker"}
+        except HeadraceError:
+            yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 0)
+            return
+        yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 1)
+        depth, slots, busy, age = Tally[str](), Tally[str](), Tally[str](), dict[str, float]()
+        for id, tasks in claimed.items():
+            for queue in set(map(names.queue_of, live[id].lanes)):
+                slots[queue] += live[id].slots
+                busy[queue] += tasks
+        for lane, (waiting, first) in lanes.items():
+            depth[queue := names.queue_of(lane)] += waiting
+            age[queue] = max(age.get(queue, 0), now - names.task_time(first))
+        gauges: list[tuple[str, str, Mapping[str, float]]] = [
+            ("queue_depth", "Tasks that no worker has claimed.", depth),
+            ("queue_age_seconds", "The longest that a task at the head of its lane has waited.", age),
+            ("queue_slots", "Attempts that the queue's live workers can run at once.", slots),
+            ("queue_claimed", "Tasks that the queue's live workers hold.", busy),
+        ]
+        for name, meaning, values in gauges:
+            family = GaugeMetricFamily(f"headrace_{name}", meaning, labels=["queue"])
+            for queue in sorted({*slots, *depth}):  # an autoscaler must see an empty queue as 0, not as no data
+                family.add_metric([queue], values.get(queue, 0))
+            yield family
