@@ -2,7 +2,6 @@
 #
 #   printf 'REDIS_PASSWORD=%s\nHEADRACE_UI_TOKEN=%s\n' $(openssl rand -hex 24) $(openssl rand -hex 24) > .env
 #   docker compose up --scale worker=4
-name: headrace
 
 x-environment: &environment
   HEADRACE_APP: ${HEADRACE_APP:-examples/complexity.py}

@@ -36,6 +36,7 @@ def test_payloads_are_read_however_they_were_saved(data):
         (b'[\n{"a": 1}\n{"a": 2}\n]', 3),
         (b'{"a": 1}\n{"a": {"b": 1, "b": 2}}', 2),
         (b'{"a": 1}\n{"a": "\xe9"}', 2),
+        (b"\r\n", 1),
         pytest.param(b"\n" + b"[" * 100_000, 2, id="deep"),
     ],
 )

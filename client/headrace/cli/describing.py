@@ -73,12 +73,14 @@ class View:
 
     def tallies(self) -> list[Tally]:
         found: dict[str, Tally] = {}
+        held = {wait.node for wait in self.status.waiting}
         for node in self.nodes:
             if node.kind in ("apply", "each", "poll") and node.state != "failed":
                 continue
             name = f"{node.kind} {node.action}" if node.kind in ("undo", "merge") else node.action
             tally = found.get(name) or found.setdefault(name, Tally(one_line(name)))
-            tally.states["cached" if node.cached else node.state] += 1
+            passing = node.state == "waiting" and node.id not in held  # such as a cache miss on its way to a queue
+            tally.states["cached" if node.cached else "queued" if passing else node.state] += 1
             if node.state == "running" and node.progress and node.progress[1]:
                 tally.partly += min(node.progress[0] / node.progress[1], 1)
             if node.failure and node.state in ("queued", "running", "waiting"):

@@ -91,11 +91,12 @@ def follow(target: Target, client: Client, run: Run[Any], timeout: float | None 
     display, pause, view = None if quiet else _display(target), _LOOK_SECONDS, None
     try:
         while not _ended(run, max(min(pause, deadline - time.monotonic()), 0)):
-            if (began := time.monotonic()) >= deadline:
+            if time.monotonic() >= deadline:
                 raise ResultTimeout(run.id, f"To see what it waits for: {target.command('status', run.id)}")
             if display:
+                began = time.thread_time()
                 _look(client, run, display)
-                pause = max(_LOOK_SECONDS, (time.monotonic() - began) / _LOOKING_SHARE)
+                pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
         view = View.of(client.link, run.id)
         return view
     finally:

@@ -18,6 +18,8 @@ _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 def read_payloads(data: bytes, source: str, convert: Callable[[Payload], Payload]) -> list[Payload]:
     """Every refusal, those of `convert` too, names the line at fault."""
     text = _decode(data, source)
+    if _BLANK.fullmatch(text):
+        raise _refusal(source, 1, "it is empty. To start nothing on purpose, write [].")
     payloads = []
     for start, value in _values(text, source):
         try:
