@@ -60,6 +60,8 @@ class Scheduler:
         self._batch: Batch | None = None
         """Still to be committed."""
         self._now = self._muster_at = 0.0
+        self._spare_until = 0.0
+        """No one could renew a lease during an outage, so for a moment after it no one is taken for dead."""
         self._read_at = time.monotonic()
 
     def advert(self) -> bytes:
@@ -77,6 +79,7 @@ class Scheduler:
                 except HeadraceError as error:
                     if error.code not in OUTAGES:
                         raise
+                    self._spare_until = math.inf
                     if not pause:
                         self._log.warning("waiting for the store", error=error.message)
                     time.sleep(pause := min(2 * pause + 0.02, 0.5))
@@ -144,8 +147,9 @@ class Scheduler:
         """Recover what dead members held, and take a fair share of the partitions."""
         self._commit(tenure)
         members = self._store.members()
+        self._spare_until = min(self._spare_until, time.monotonic() + 2 * fleet.RENEW_SECONDS)
         for member in members:
-            if not member.alive and member.id != self.member:
+            if not member.alive and member.id != self.member and time.monotonic() > self._spare_until:
                 self._log.info("member is gone", gone=member.id, tasks=fleet.bury(self._store, member.id))
         peers = sorted({self.member, *(m.id for m in members if m.alive and m.id.startswith("scheduler"))})
         each, spare = divmod(len(names.PARTITIONS), len(peers))
