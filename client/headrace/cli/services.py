@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Callable
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +18,7 @@ from headrace_broker import fleet
 from headrace_broker.opening import open_store
 from headrace_broker.store import Store
 from headrace_core.beacon import Beacon
+from headrace_core.errors import HeadraceError
 from headrace_core.logs import configure_logging
 
 if TYPE_CHECKING:
@@ -37,6 +39,11 @@ def scheduler(
     app: AppPath,
     url: Url = None,
     processes: Annotated[int, Option(min=1, metavar="N", help="Schedulers to run. They share the runs.")] = 1,
+    metrics_port: Annotated[
+        int | None,
+        Option(min=1, max=65535, metavar="PORT", help="Serve Prometheus metrics. Needs the `metrics` extra."),
+    ] = None,
+    metrics_host: Annotated[str, Option(metavar="ADDRESS", help="Where to serve them.")] = "127.0.0.1",
     allow_volatile: AllowVolatile = False,
     health_file: HealthFile = None,
     log_level: LogLevel = "info",
@@ -48,8 +55,21 @@ def scheduler(
     """
     from headrace_scheduler.service import Scheduler
 
+    if metrics_port and processes > 1:
+        message = "Each scheduler needs a port of its own, so run the command once for each, without --processes."
+        raise HeadraceError("invalid_usage", message)
+    if metrics_port and not find_spec("prometheus_client"):
+        raise HeadraceError("missing_extra", "--metrics-port needs prometheus-client. Install the `metrics` extra.")
+
     def make(app: App, store: Store, member: str, beacon: Beacon) -> Scheduler:
-        return Scheduler(app, store, member=member, beacon=beacon)
+        service = Scheduler(app, store, member=member, beacon=beacon)
+        if metrics_port:
+            from headrace_scheduler.metrics import Metrics
+
+            metrics = Metrics(store)
+            metrics.serve(metrics_host, metrics_port)
+            service.stepper.observers.append(metrics)
+        return service
 
     _supervise("scheduler", make, app, url, processes, allow_volatile, health_file, log_level)
 

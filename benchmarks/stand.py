@@ -1,0 +1,56 @@
+"""A Redis and a fleet for the benchmarks that measure Headrace alone."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+
+from benchmarks import wide_flows
+from tests.support.fleet import Fleet
+from tests.support.redis_server import RedisServer
+
+PATIENCE = 600
+
+
+@contextmanager
+def stand(workers: int = 2, *options: object, fsync: str = "everysec") -> Iterator[SimpleNamespace]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        RedisServer(Path(folder), "--appendfsync", fsync) as redis,
+        Fleet(wide_flows.__file__, redis.url, folder, wide_flows.app.name) as fleet,
+        wide_flows.app.connect(redis.url) as client,
+    ):
+        quiet = ("--log-level", "error")
+        scheduler = fleet.scheduler(*quiet)
+        worker = fleet.worker(*quiet, "--processes", workers, *options) if workers else None
+        if worker:
+            client.execute(wide_flows.inc, 0)
+        yield SimpleNamespace(
+            client=client,
+            fleet=fleet,
+            url=redis.url,
+            redis_bytes=lambda: redis.client().info("memory")["used_memory"],
+            redis=psutil.Process(redis.client().info("server")["process_id"]),
+            scheduler=psutil.Process(scheduler.children()[0]),
+            workers=[psutil.Process(pid) for pid in worker.children()] if worker else [],
+        )
+
+
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
+
+
+def cpu_seconds(*processes: psutil.Process) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def chosen(cases: dict[str, Callable]) -> dict[str, Callable]:
+    """Those that the command line names a part of, or all."""
+    return {name: case for name, case in cases.items() if any(word in name for word in sys.argv[1:] or [""])}
