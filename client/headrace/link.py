@@ -44,7 +44,7 @@ class Link:
         self.resources.callback(store.close)
         self._listener: Listener | None = None
         self._lock = threading.Lock()
-        self._closed = False
+        self._refusal: Callable[[], HeadraceError] | None = None
         self._pid = os.getpid()
         if app:
             app.prepare()
@@ -56,10 +56,14 @@ class Link:
             on_error.pop_all()
         return link
 
-    def close(self) -> None:
-        self._closed = True
+    def refuse(self, why: Callable[[], HeadraceError]) -> None:
+        """Make every call raise from now on, those that are waiting too."""
+        self._refusal = why
         if self._listener and self._listener.pid == os.getpid():
             self._listener.close()
+
+    def close(self) -> None:
+        self.refuse(closed)
         if self._pid == os.getpid():
             self.resources.close()
 
@@ -187,5 +191,5 @@ class Link:
         return any(advert.role == "scheduler" for advert in self.patiently(live_members, self.store).values())
 
     def check_open(self) -> None:
-        if self._closed:
-            raise closed()
+        if self._refusal:
+            raise self._refusal()

@@ -18,6 +18,8 @@ from headrace_core.records import HEADER, unpack_header
 
 _AUDIT_SECONDS = 5.0
 """How often runs that someone is waiting for are read anyway. A failover can lose a push without a disconnection."""
+_LOOK_SECONDS = 0.2
+"""Even with no one waiting, notices are taken this often, so that they don't pile up in the store."""
 _PAGE = 2000
 
 
@@ -46,6 +48,8 @@ class Listener:
         self.closed = threading.Event()
         self._awaited: set[Slot] = set()
         self._lock = threading.Lock()
+        self._receiving = threading.Lock()
+        self._needed = threading.Event()
         self._subscription: Subscription | None = store.subscribe(self.channel)
 
     def start(self) -> None:
@@ -53,6 +57,7 @@ class Listener:
 
     def close(self) -> None:
         self.closed.set()
+        self._needed.set()
         if subscription := self._subscription:
             subscription.close()
         with self._lock:
@@ -72,14 +77,25 @@ class Listener:
             with suppress(RuntimeError):  # woken twice
                 gate.release()
 
+        deadline = time.monotonic() + (threading.TIMEOUT_MAX if timeout is None else timeout)
         try:
-            if self.enlist(slot, wake):
-                gate.acquire(timeout=-1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
+            if self._enlist(slot, wake):
+                self._lead(slot, deadline)
+                if slot.notice is None:
+                    self._needed.set()
+                    gate.acquire(timeout=min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
         finally:
             self.delist(slot, wake)
+            if self._awaited:
+                self._needed.set()
 
     def enlist(self, slot: Slot, wake: Callable[[], object]) -> bool:
         """Have `wake` called when the slot is filled. `False` if there is nothing to wait for."""
+        waiting = self._enlist(slot, wake)
+        self._needed.set()
+        return waiting
+
+    def _enlist(self, slot: Slot, wake: Callable[[], object]) -> bool:
         with self._lock:
             slot.wakers += (wake,)
             self._awaited.add(slot)
@@ -129,20 +145,50 @@ class Listener:
                         wake()
         return len(notices)
 
-    def _listen(self) -> None:
-        pause, audit_at = 0.0, time.monotonic() + _AUDIT_SECONDS
-        while not self.closed.wait(pause) if pause else not self.closed.is_set():
+    def _lead(self, slot: Slot, deadline: float) -> None:
+        """Receive in the waiting thread itself, which saves a lone caller the hand-over from another."""
+        if self._receiving.acquire(blocking=False):
             try:
+                left = 1.0
+                while slot.notice is None and self._subscription and left > 0:
+                    left = max(deadline - time.monotonic(), 0)  # with none left, it still takes what has arrived
+                    self._pump(min(left, _LOOK_SECONDS))
+            finally:
+                self._receiving.release()
+
+    def _pump(self, timeout: float) -> None:
+        try:
+            self.receive(timeout)
+        except BaseException as error:  # Even after Ctrl-C, some notices may have been read and not filed.
+            subscription, self._subscription = self._subscription, None
+            if subscription:
+                subscription.close()
+            if not isinstance(error, HeadraceError):
+                raise
+
+    def _unserved(self) -> bool:
+        with self._lock:
+            return any(slot.notice is None for slot in self._awaited)
+
+    def _listen(self) -> None:
+        """Reconnect, audit, and receive for those who can't: async callers, and all but one of many threads."""
+        audit_at = time.monotonic() + _AUDIT_SECONDS
+        while not self.closed.is_set():
+            self._needed.clear()
+            with suppress(HeadraceError):
                 if self._subscription is None:
                     self._subscription, self.epoch, audit_at = self._store.subscribe(self.channel), object(), 0
                 if time.monotonic() >= audit_at:
                     self._audit()
-                    pause, audit_at = 0, time.monotonic() + _AUDIT_SECONDS
-                self.receive(1)
-            except HeadraceError:
-                if subscription := self._subscription:
-                    subscription.close()
-                self._subscription, pause = None, min(2 * pause + 0.02, 0.5)
+                    audit_at = time.monotonic() + _AUDIT_SECONDS
+            if self._subscription and self._receiving.acquire(blocking=False):
+                try:
+                    self._pump(_LOOK_SECONDS if self._unserved() else 0)
+                finally:
+                    self._receiving.release()
+                if self._subscription and self._unserved():
+                    continue
+            self._needed.wait(_LOOK_SECONDS)
         if subscription := self._subscription:
             subscription.close()
 

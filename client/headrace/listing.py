@@ -30,9 +30,9 @@ def find_runs(link: Link, flow: str | None, state: RunState | None, tag: str | N
     states = [policies.choice("state", state, STATES)] if state else STATES
     flows = [flow] if flow else flow_names(link)
     indexes = list({names.runs_index(name, each) for name in flows for each in states})
-    tagged = [names.tag_index(tag)] if tag else []
+    tagged = list({names.tag_index(tag, each) for each in states}) if tag else []
     counts = dict(zip(indexes + tagged, link.patiently(link.store.count, indexes + tagged), strict=True))
-    if tagged and counts[tagged[0]] <= sum(counts[index] for index in indexes):
+    if tagged and sum(counts[index] for index in tagged) <= sum(counts[index] for index in indexes):
         indexes = tagged
     merged = heapq.merge(*(_newest(link, index) for index in indexes if counts[index]), reverse=True)
     seen: set[str] = set()

@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 
 from headrace.link import Link
 from headrace_broker import fleet
@@ -29,7 +30,7 @@ def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Link:
         if url.startswith("sqlite:"):
             _end_dead_leases(link.store)
         worker = Worker(app, link.store, WorkerSettings(threads=threads, queues=[EVERY_QUEUE]))
-        working = _launch(worker.run, worker.ready, "headrace-worker")
+        working = _launch(link, worker.run, worker.ready, "headrace-worker")
 
         def stop_worker() -> None:
             worker.stop()
@@ -40,7 +41,7 @@ def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Link:
         link.resources.callback(stop_worker)
         # After the worker, so that both see the globals that its start hooks have set.
         scheduler = Scheduler(app, link.store)
-        scheduling = _launch(scheduler.run, scheduler.ready, "headrace-scheduler")
+        scheduling = _launch(link, scheduler.run, scheduler.ready, "headrace-scheduler")
         link.resources.callback(scheduling.join)
         link.resources.callback(scheduler.stop)
     except BaseException:
@@ -57,7 +58,7 @@ def _check_durable(store: Store) -> None:
         raise HeadraceError(error.code, message, error.data) from None
 
 
-def _launch(run: Callable[[], None], ready: threading.Event, name: str) -> threading.Thread:
+def _launch(link: Link, run: Callable[[], None], ready: threading.Event, name: str) -> threading.Thread:
     """Start a service, and raise here whatever keeps it from becoming ready."""
     ended: Future[None] = Future()
 
@@ -67,6 +68,8 @@ def _launch(run: Callable[[], None], ready: threading.Event, name: str) -> threa
         except BaseException as error:
             if ready.is_set():
                 logger().exception("service failed", service=name)
+                message = f"The {name} thread has failed ({error!r}), so no run can finish here. Serve the app again."
+                link.refuse(partial(HeadraceError, "internal_error", message))
             ended.set_exception(error)
         finally:
             ready.set()

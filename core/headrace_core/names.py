@@ -51,11 +51,15 @@ def timers(partition: str) -> str:
 
 def runs_index(flow: str, state: RunState) -> str:
     """An index of run records. Queued and running ones share one, which saves every run a move."""
-    return f"runs:{'running' if state == 'queued' else state}:{flow}"
+    return f"runs:{_listed_as(state)}:{flow}"
 
 
-def tag_index(tag: str) -> str:
-    return "tag:" + tag
+def tag_index(tag: str, state: RunState) -> str:
+    return f"tag:{_listed_as(state)}:{tag}"
+
+
+def _listed_as(state: RunState) -> RunState:
+    return "running" if state == "queued" else state
 
 
 def code_record(fingerprint: str) -> str:

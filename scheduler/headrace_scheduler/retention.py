@@ -15,6 +15,8 @@ from headrace_core.records import HEADER, Header, unpack_header
 from headrace_scheduler.machine.step import Step
 
 _PAGE = 1000
+_EARLY_SHARE = 0.05
+"""Of the finished runs, how many may go early before the store is measured again."""
 _UNREAD_SECONDS = 5.0
 """Even over budget, a result stays long enough for whoever was waiting to fetch it."""
 
@@ -28,12 +30,16 @@ def expire(
     bound = max(expired, step.now - _UNREAD_SECONDS) if over_budget else expired
     bounds = {names.runs_index(flow, state): bound for flow in flows for state in FINISHED}
     bounds[names.TOMBSTONES] = expired
+    counts = dict(zip(bounds, store.count(list(bounds)), strict=True))
+    size = _PAGE
+    if over_budget:
+        size = min(size, 1 + int(_EARLY_SHARE * (sum(counts.values()) - counts[names.TOMBSTONES])))
     pages = [
-        [(ended, record, index) for record, ended in store.scan(index, -math.inf, bounds[index], _PAGE)]
-        for index, count in zip(bounds, store.count(list(bounds)), strict=True)
+        [(ended, record, index) for record, ended in store.scan(index, -math.inf, bounds[index], size)]
+        for index, count in counts.items()
         if count
     ]
-    oldest = list(islice(heapq.merge(*pages), _PAGE))
+    oldest = list(islice(heapq.merge(*pages), size))
     doomed = {
         record: index
         for _, record, index in oldest
@@ -41,7 +47,7 @@ def expire(
     }
     if doomed:
         _delete(store, doomed, expired, step)
-    return len(oldest) == _PAGE and bool(doomed)
+    return len(oldest) == size and bool(doomed)
 
 
 def _delete(store: Store, doomed: dict[str, str], expired: float, step: Step) -> None:
@@ -61,7 +67,7 @@ def _delete(store: Store, doomed: dict[str, str], expired: float, step: Step) ->
             if header.failure:
                 batch.scores[names.STUCK][origin.run] = None
             for tag in origin.tags:
-                batch.scores[names.tag_index(tag)][record] = None
+                batch.scores[names.tag_index(tag, header.state)][record] = None
             if origin.payload and header.ended and header.ended > expired:
                 _leave_tombstone(record, origin, header, step)
 

@@ -15,6 +15,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.registry import Registry
 from headrace_core.logs import logger
 from headrace_scheduler.adverts import flow_adverts
+from headrace_scheduler.linger import Linger
 from headrace_scheduler.machine.step import OUTAGES
 from headrace_scheduler.planner import Planner
 from headrace_scheduler.stepper import Stepper
@@ -30,8 +31,8 @@ _NO_WRITES = Batch()
 class SchedulerSettings:
     batch: int = 512
     """Events in one commit. More saves round trips under load, and makes each event wait longer for its commit."""
-    linger: float = 0.002
-    """Seconds to let events gather while many runs are active. A lone run never waits."""
+    linger: float = 0.004
+    """The most seconds to let events gather while many runs are moving at once. A lone run never waits."""
     retention: float | None = None
     """Seconds to keep finished runs, in place of the app's own setting."""
 
@@ -54,6 +55,7 @@ class Scheduler:
         self._log = logger(member=self.member)
         self.stepper = Stepper(app, store, self._beacon)
         self._upkeep = Upkeep(app, store, self.stepper, self._settings.retention or app.retention)
+        self._linger = Linger(self._settings.linger, self._settings.batch)
         self.ready = threading.Event()
         self._stopping = False
         self._tenure: Tenure | None = None
@@ -116,9 +118,9 @@ class Scheduler:
             self._batch = step.batch if delivery.messages or step.batch != _NO_WRITES else None
             for event, details in step.log:
                 self._log.warning(event, **details)
-            if wait and 0 < len(delivery.messages) < self._settings.batch // 8 and len(self.stepper.memory.runs) > 16:
+            if wait and delivery.messages and (pause := self._linger.after(self.stepper, delivery)):
                 self._commit(tenure)
-                time.sleep(self._settings.linger)
+                time.sleep(pause)
         except Deposed:
             self._log.warning("partitions lost, rejoining")
             self._start_afresh()

@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from headrace_broker import room
+from headrace_broker.blobs import GRACE_SECONDS
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.flow.registry import Registry
@@ -49,7 +50,8 @@ class Upkeep:
         more = retention.expire(self._store, partitions, stepper.touched, self._keep, over_budget, step)
         if names.PARTITIONS[0] in partitions:
             more |= stepper.cache.trim(0 if cramped else self._app.cache_bytes)
-            more |= stepper.blobs.sweep(_SWEEP_PAGE) == _SWEEP_PAGE
+            grace = 0 if cramped or over_budget else min(GRACE_SECONDS, self._keep)
+            more |= stepper.blobs.sweep(_SWEEP_PAGE, grace) == _SWEEP_PAGE
             self._unpark(step)
         return more
 

@@ -21,6 +21,8 @@ from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
 
 _BUSY_STEP = 4096
 """Past this much work in one commit, each run makes only a few moves and is continued in the next."""
+_MOVES_PER_ROUND = 64
+"""What planning a round counts as, so that a loop that never waits can't hold up other runs."""
 _PLAN_SECONDS = 0.02
 """Between looks at a plan that is being made elsewhere. It is a timer, so that the run outlives this scheduler."""
 _SMALL_PLAN = 64
@@ -30,7 +32,7 @@ _SMALL_PLAN = 64
 def submitted(submission: Submission, step: Step) -> Run:
     run = Run(submission, Header("queued", step.now))
     for tag in submission.tags:
-        step.batch.scores[names.tag_index(tag)][run.record] = step.now
+        step.batch.scores[names.tag_index(tag, "queued")][run.record] = step.now
     step.batch.scores[names.FLOWS][submission.flow] = step.now
     if submission.deadline is not None:
         run.header.deadline = step.now + submission.delay + submission.deadline
@@ -73,16 +75,16 @@ def _advance(run: Run, step: Step) -> None:
     header = run.header
     if header.state in FINISHED or (run.graph is NO_GRAPH and not _planned(run, step)):
         return None
-    agenda = run.agenda
     if step.work > _BUSY_STEP:
         run.allowance = min(run.allowance, 8)
     while True:
+        agenda = run.agenda
         while agenda and run.allowance > 0:
             run.allowance -= 1
             step.work += 1
             nodes.guarded(nodes.move, run, agenda.popleft(), step)
         if not run.root.left:
-            _conclude(run, step)  # which may put an undo on the agenda
+            _conclude(run, step)  # which may put an undo, or the next round, on the agenda
         if not run.agenda or header.state in FINISHED:
             return None
         if run.allowance <= 0:
@@ -253,7 +255,6 @@ def _end_badly(run: Run, why: Failure, step: Step) -> None:
 
 
 def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:
-    """The new round is planned in the next commit, so a loop that never waits can't hold up other runs."""
     header = run.header
     next_holder = holder(run.origin.secret, header.round + 1)
     header.changes = files.produced(run, next_holder, step)
@@ -264,4 +265,8 @@ def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:
     step.batch.releases.add(run.holder)
     header.round, header.flow, header.arguments = header.round + 1, flow, arguments
     run.reset()
-    carry_on(run, step)
+    run.allowance -= _MOVES_PER_ROUND
+    if run.allowance > 0:
+        _planned(run, step)
+    else:
+        carry_on(run, step)

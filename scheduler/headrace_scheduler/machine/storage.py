@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from headrace_broker.batch import ORIGIN
+from headrace_broker.batch import ORIGIN, Batch
 from headrace_core import names
 from headrace_core.flow.graph import Graph, Wait
 from headrace_core.messages import FINISHED, unpack_submission
@@ -43,10 +43,8 @@ def save(run: Run, step: Step) -> None:
     if not fields:
         del batch.puts[run.record]
     if header.state != run.saved_state:
-        was, now = (names.runs_index(run.origin.flow, state) for state in (run.saved_state, header.state))
-        if was != now:
-            batch.scores[was][run.record] = None
-            batch.scores[now][run.record] = header.ended if finished else header.created
+        if (run.saved_state, header.state) != ("queued", "running"):
+            _relist(run, header.ended if finished else header.created, batch)
         run.saved_state = header.state
     if run.waits or run.origin.approval or header.round:
         batch.scores[names.ATTENTION][run.record] = _wants_person_since(run)
@@ -125,6 +123,15 @@ def _take_up(run: Run, cell: Cell) -> None:
         run.children[record.task] = cell
     elif record.task and record.reason in ("", "lock", "limit"):
         run.tasks[record.task] = cell
+
+
+def _relist(run: Run, score: float | None, batch: Batch) -> None:
+    was, now, scores = run.saved_state, run.header.state, batch.scores
+    scores[names.runs_index(run.origin.flow, was)][run.record] = None
+    scores[names.runs_index(run.origin.flow, now)][run.record] = score
+    for tag in run.origin.tags:
+        scores[names.tag_index(tag, was)][run.record] = None
+        scores[names.tag_index(tag, now)][run.record] = score
 
 
 def _wants_person_since(run: Run) -> float | None:

@@ -1,0 +1,57 @@
+"""A store that an earlier release wrote opens whole, and its runs finish."""
+
+import gzip
+from pathlib import Path
+
+import pytest
+
+import headrace as hr
+from headrace_broker.store import FORMAT
+from tests.formats import flows
+from tests.support.redis_server import RedisServer
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=[f"format-{number}.{kind}" for number in range(1, FORMAT + 1) for kind in ("rdb", "db")])
+def sample_url(request, tmp_path):
+    file = tmp_path / f"dump{Path(request.param).suffix}"
+    file.write_bytes(gzip.decompress((HERE / f"{request.param}.gz").read_bytes()))
+    if file.suffix == ".db":
+        yield f"sqlite:///{file}"
+    else:
+        with RedisServer(tmp_path, "--appendonly", "no") as redis:
+            yield redis.url
+
+
+def test_runs_in_every_state_can_be_read_and_finished(sample_url, tmp_path):
+    with flows.app.connect(sample_url) as client:
+        states = {run.id: run.status().state for run in client.runs(tag="sample")}
+        assert states == dict.fromkeys(states, "waiting") | {id: id for id in ("succeeded", "failed", "cancelled")}
+        assert (len(states), client.get("queued").status().state) == (12, "queued")
+        assert client.get("failed").status().failure.code == "invalid_result"
+        assert client.get("succeeded").result() == flows.Parcel("fragile", bytes(100_000))
+        client.get("succeeded").download(tmp_path)
+        assert (tmp_path / "label.txt").read_text() == "fragile"
+
+    flows.refunds.clear()
+    with flows.app.serve(sample_url, allow_volatile=True) as client:
+
+        def wait_of(id):
+            return client.get(id).status().waiting[0]
+
+        client.get("failed").retry()
+        client.get("signal").signal("number", 40)
+        client.get("loop").signal("number", 41)
+        client.get(wait_of("parent").name).signal("number", 42)
+        client.complete(wait_of("person").token, True)
+        client.get("approval").approve(wait_of("approval").name)
+        client.get("paused").resume()
+        client.get("undo").cancel()
+        expected = {"failed": 2, "running": 11, "signal": [4, 40], "person": 12, "approval": 14, "parent": [8, 42]}
+        expected |= {"loop": [0, 41], "paused": 18, "timer": 20, "queued": 22}
+        assert {id: client.get(id).result(20) for id in expected} == expected
+        with pytest.raises(hr.RunCancelled):
+            client.get("undo").result(20)
+        assert flows.refunds == [5]
+        assert client.with_options(run_id="signal").start(flows.signalled, 4).result(20) == [4, 40]
