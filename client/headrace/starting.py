@@ -144,6 +144,8 @@ class Starter:
         upload = Upload(link, options.workspace) if options.workspace else None
         named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
         submissions = []
+        # Fresh ids begin with the time, so that a store's indexes grow at one end.
+        moment = f"{time.time_ns() // 1_000_000 % 2**40:010x}"
         holds: defaultdict[str, set[str]] = defaultdict(set)
         for args, kwargs in calls:
             arguments = signature.bind(args, kwargs)
@@ -151,10 +153,10 @@ class Starter:
             if planned:
                 refuse(planned[0], "given to a client", "In a body, start another run with `flow.child(...)`.")
             signature.check(arguments)
-            random = os.urandom(28)
+            random = os.urandom(24)
             chosen = self._chosen_id(flow, arguments, options, key) if named else None
             submission = Submission(
-                chosen or random[16:].hex(),
+                chosen or moment + random[16:].hex(),
                 random[:16],
                 flow.name,
                 data,

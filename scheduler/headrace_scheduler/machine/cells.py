@@ -112,7 +112,8 @@ class Cell:
 
     def needs(self) -> list["Cell"]:
         node, frame = self.node, self.frame
-        return [*(frame[use.node] for use in node.uses), *(frame[index] for index in node.after)]
+        needs = [frame[use.node] for use in node.uses]
+        return needs + [frame[index] for index in node.after] if node.after else needs
 
     def aide(self, role: str) -> "Cell | None":
         return self.aides.get(role) if self.aides else None

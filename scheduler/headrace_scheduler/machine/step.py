@@ -120,7 +120,8 @@ class Tickets:
     def issue(self, run: str, now: float, earlier: bytes = b"") -> bytes:
         """With an `earlier` id, the new one keeps its place in line."""
         self._salt = (self._salt + 1) % 2**48
-        self._last = max(self._last + 1, int(now * 1e6))
+        micros = int(now * 1e6)
+        self._last = micros if micros > self._last else self._last + 1
         return names.task_id(earlier[:8] or self._last.to_bytes(8), self._salt.to_bytes(6), run)
 
 
