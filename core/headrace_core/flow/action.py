@@ -1,5 +1,6 @@
 """An action: a function that workers run, and the rules that it runs under."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from functools import update_wrapper
@@ -63,9 +64,9 @@ class Action(Generic[P, R]):
         """For a `DurableQueue`: its idempotency key names the item's run too."""
         self.retry = options.get("retry")
         self.cache = _cache(options.get("cache", False))
-        self.limits = _limits(options.get("limit"))
+        self.limits = _limits(options.get("limit"), self.signature)
         key = options.get("idempotency_key")
-        self.key_function = policies.function("idempotency_key", key) if key and key is not True else None
+        self.key_function = self.signature.adapted("idempotency_key", key) if key and key is not True else None
         self._options = options
         self.usage = self._usage(options)
 
@@ -80,7 +81,7 @@ class Action(Generic[P, R]):
             )
         return self.implementation
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         builder = current_builder.get()
         if builder is None:
             return cast(R, self.fn(*args, **kwargs))
@@ -115,13 +116,7 @@ class Action(Generic[P, R]):
         if self.usage.op.tier != "compensable":
             raise policies.invalid("tier", self.usage.op.tier, f"'compensable' for {self.name} to have an undo")
         self._only_once(self.compensation, "an undo")
-        try:
-            if self.signature.named:
-                inspect.signature(fn).bind(None, **dict.fromkeys(self.signature.named))
-        except TypeError:
-            wanted = ", ".join(["result", *self.signature.parameters])
-            raise policies.invalid(f"{self.name}.undo", fn, f"a function of ({wanted})") from None
-        self.compensation = policies.function("fn", fn)
+        self.compensation = self.signature.adapted(f"{self.name}.undo", fn, "result")
         return fn
 
     @declaring
@@ -209,9 +204,10 @@ def _cache(option: object) -> Cache | None:
     return Cache() if option else None
 
 
-def _limits(option: Any) -> tuple[Limit, ...]:
+def _limits(option: Any, signature: Signature) -> tuple[Limit, ...]:
     """In order of name, so that two actions can't each hold a limit that the other waits for."""
     limits = [] if option is None else option if isinstance(option, list | tuple) else [option]
     if not all(isinstance(limit, Limit) for limit in limits):
         raise policies.invalid("limit", option, "an hr.Limit, or a list of them")
+    limits = [dataclasses.replace(each, key=each.key and signature.adapted("key", each.key)) for each in limits]
     return tuple(sorted(limits, key=lambda limit: limit.name))

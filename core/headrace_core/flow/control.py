@@ -87,7 +87,7 @@ def poll(
     until: Callable[[T], object] = bool,
     every: policies.Duration = 1,
     attempts: int = 60,
-    backoff: Literal["fixed", "linear", "exponential"] = "fixed",
+    backoff: Literal["fixed", "linear", "exponential"] | float = "fixed",
     on_timeout: Literal["fail", "return-last"] = "fail",
 ) -> T:
     """Run `check` (given the attempt, from 1) until `until` likes its result, with durable waits in between."""
@@ -96,7 +96,11 @@ def poll(
         last=0,
         every=policies.seconds("every", every, zero=True),
         attempts=policies.count("attempts", attempts),
-        backoff=policies.choice("backoff", backoff, ("fixed", "linear", "exponential")),
+        backoff=(
+            policies.choice("backoff", backoff, ("fixed", "linear", "exponential"))
+            if isinstance(backoff, str)
+            else policies.growth("backoff", backoff)
+        ),
         return_last=policies.choice("on_timeout", on_timeout, ("fail", "return-last")) == "return-last",
     )
     if attempts > MAX_POLL_ATTEMPTS:

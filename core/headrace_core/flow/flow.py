@@ -41,7 +41,7 @@ class FlowCall(Generic[P, R]):
         self._priority = stated_priority(options)
         self._files = declared_files(options)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Splice the flow's nodes into this plan."""
         flow = self._flow
         builder = self._builder()
@@ -70,12 +70,12 @@ class FlowCall(Generic[P, R]):
         builder.planned_splices.add(f"{flow.name}()")
         return cast(R, result)
 
-    def child(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def child(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run the flow as a run of its own, and give its result."""
         flow = self._flow
         return cast(R, self._record(Child(flow.name, flow.key_function is not None), args, kwargs))
 
-    def to(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def to(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Returned from a body, ends this round and makes the flow the next. The run keeps its id."""
         planned = self._record(Next(self._flow.name), args, kwargs)
         planned.__source__.hands_over = planned.__source__.block.builder.hands_over = True
@@ -124,7 +124,7 @@ class Flow(FlowCall[P, R]):
             raise HeadraceError("invalid_declaration", message)
         self.signature = Signature(self.name, fn, app.values)
         key, placement = options.get("idempotency_key"), options.get("placement")
-        self.key_function = None if key is None else policies.function("idempotency_key", key)
+        self.key_function = None if key is None else self.signature.adapted("idempotency_key", key)
         self.max_rounds = policies.optional_count("max_rounds", options.get("max_rounds"))
         self.deadline = policies.optional_seconds("deadline", options.get("deadline"))
         self.placement = None if placement is None else simple_name("placement", placement)
@@ -133,7 +133,7 @@ class Flow(FlowCall[P, R]):
     def options(self, **options: Unpack[FlowCallOptions]) -> FlowCall[P, R]:
         return FlowCall(self, options)
 
-    def plan(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
+    def plan(self, /, *args: P.args, **kwargs: P.kwargs) -> Plan:
         """Compile the flow for these arguments. Nothing runs, and no store is needed."""
         return plan_of(self, self.signature.bind(args, kwargs))
 

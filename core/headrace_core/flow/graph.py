@@ -112,7 +112,8 @@ class Poll(Packed, tag=8):
     last: int
     every: float
     attempts: int
-    backoff: str
+    backoff: str | float
+    """A name, or the factor by which each wait exceeds the one before."""
     return_last: bool
 
 

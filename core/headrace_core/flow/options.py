@@ -38,8 +38,7 @@ class FlowCallOptions(FileOptions, total=False):
     priority: int
 
 
-class ActionOptions(_AttemptOptions, total=False):
-    name: str
+class QueueOptions(_AttemptOptions, total=False):
     version: str | int
     tier: Tier
     cache: Cache | bool
@@ -48,6 +47,10 @@ class ActionOptions(_AttemptOptions, total=False):
     limit: Limit | Sequence[Limit] | None
     kind: Literal["step", "agent"]
     capabilities: Collection[str]
+
+
+class ActionOptions(QueueOptions, total=False):
+    name: str
 
 
 class FlowOptions(TypedDict, total=False):

@@ -45,6 +45,12 @@ def optional_count(option: str, value: object) -> int | None:
     return None if value is None else count(option, value)
 
 
+def growth(option: str, value: float) -> float:
+    if not _is_number(value) or not 1 <= value <= MAX_PRIORITY:
+        raise invalid(option, value, "a number, 1 or more")
+    return float(value)
+
+
 def choice(option: str, value: T, choices: Collection[str]) -> T:
     if not isinstance(value, str) or value not in choices:
         raise invalid(option, value, "one of " + ", ".join(map(repr, choices)))
@@ -116,8 +122,6 @@ class Retry:
     def packed(self) -> Backoff:
         initial = seconds("initial", self.initial, zero=True)
         longest = max(initial, 300) if self.max_delay is None else seconds("max_delay", self.max_delay, zero=True)
-        if not _is_number(self.factor) or self.factor < 1:
-            raise invalid("factor", self.factor, "a number, 1 or more")
         if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
             raise invalid("jitter", self.jitter, "a fraction from 0 to 1")
         if self.delay is not None:
@@ -125,7 +129,7 @@ class Retry:
         return Backoff(
             attempts=count("attempts", self.attempts),
             initial=initial,
-            factor=float(self.factor),
+            factor=growth("factor", self.factor),
             max_delay=longest,
             jitter=float(self.jitter),
             expires=optional_seconds("expires", self.expires),

@@ -1,8 +1,9 @@
 """An app's declarations and settings. It holds no connection, and nothing about it is process-wide."""
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import policies
@@ -10,7 +11,7 @@ from headrace_core.flow.action import Action
 from headrace_core.flow.builder import Builder
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.flow.flow import Flow
-from headrace_core.flow.options import ActionOptions, FlowOptions, simple_name
+from headrace_core.flow.options import ActionOptions, FlowOptions, QueueOptions, simple_name
 from headrace_core.flow.places import declaring
 from headrace_core.flow.schedule import Keywords, Schedule
 from headrace_core.identity import keyed_run_id
@@ -85,6 +86,8 @@ class Registry:
             raise policies.invalid("environment", environment, 'a dict, such as {"cc": version}')
         self.environment = dict(environment or {})
         canonical(self.environment, "`environment`")
+        if not isinstance(middleware, Iterable):
+            raise policies.invalid("middleware", middleware, "a list of Dramatiq middleware")
         self.middleware = tuple(middleware)
         self.retention = policies.seconds("retention", retention)
         self.blobs = blobs
@@ -113,19 +116,19 @@ class Registry:
 
     @overload
     def queue(
-        self, name: str, /, payload: type[T], result: type[R], **options: Unpack[ActionOptions]
+        self, name: str, payload: type[T], result: type[R], **options: Unpack[QueueOptions]
     ) -> DurableQueue[T, R]: ...
     @overload
     def queue(
-        self, name: str, /, payload: type[T], result: Any = ..., **options: Unpack[ActionOptions]
+        self, name: str, payload: type[T], result: Any = ..., **options: Unpack[QueueOptions]
     ) -> DurableQueue[T, Any]: ...
     @overload
     def queue(
-        self, name: str, /, payload: Any = ..., result: Any = ..., **options: Unpack[ActionOptions]
+        self, name: str, payload: Any = ..., result: Any = ..., **options: Unpack[QueueOptions]
     ) -> DurableQueue[Any, Any]: ...
     @declaring
     def queue(
-        self, name: str, /, payload: Any = Any, result: Any = Any, **options: Unpack[ActionOptions]
+        self, name: str, payload: Any = Any, result: Any = Any, **options: Unpack[QueueOptions]
     ) -> DurableQueue[Any, Any]:
         """Declare a queue of `payload` items. It takes an action's options; `idempotency_key` is given the item."""
         queue: DurableQueue[Any, Any] = DurableQueue(self, payload, result, {**options, "name": name})
@@ -139,7 +142,7 @@ class Registry:
         flow: Runnable,
         *,
         cron: str,
-        timezone: str = "UTC",
+        timezone: str | ZoneInfo = "UTC",
         kwargs: Keywords = None,
         overlap: Literal["skip", "allow"] = "skip",
     ) -> None:

@@ -16,7 +16,13 @@ Keywords = Mapping[str, Any] | Callable[[datetime], Mapping[str, Any]] | None
 
 class Schedule:
     def __init__(
-        self, name: str, flow: "Runnable", cron: str, timezone: str, kwargs: Keywords, overlap: Literal["skip", "allow"]
+        self,
+        name: str,
+        flow: "Runnable",
+        cron: str,
+        timezone: str | ZoneInfo,
+        kwargs: Keywords,
+        overlap: Literal["skip", "allow"],
     ) -> None:
         from cronsim import CronSimError
 
@@ -26,7 +32,7 @@ class Schedule:
         self.kwargs = kwargs
         self.overlap = policies.choice("overlap", overlap, ("skip", "allow"))
         try:
-            self.zone = ZoneInfo(timezone)
+            self.zone = timezone if isinstance(timezone, ZoneInfo) else ZoneInfo(timezone)
         except (KeyError, ValueError, TypeError, OSError):
             raise policies.invalid("timezone", timezone, "an IANA name, such as 'Europe/Paris'") from None
         try:

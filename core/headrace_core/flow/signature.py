@@ -4,12 +4,14 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from types import FrameType, SimpleNamespace
 from typing import Any
 
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_own
+from headrace_core.flow import policies
 from headrace_core.values import Checker, Codec
 
 _Kind = inspect.Parameter
@@ -30,8 +32,6 @@ class Signature:
         self.parameters = self.inspected.parameters
         self._names = tuple(self.parameters)
         self._plain = all(p.kind is _Kind.POSITIONAL_OR_KEYWORD for p in self.parameters.values())
-        self.named = self._names if self._plain else ()
-        """The parameters, if `call` passes them all by name."""
         self.defaults = {name: p.default for name, p in self.parameters.items() if p.default is not p.empty}
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,6 +54,29 @@ class Signature:
             return fn(*first, **arguments)
         bound = inspect.BoundArguments(self.inspected, arguments)
         return fn(*first, *bound.args, **bound.kwargs)
+
+    def adapted(self, option: str, fn: Callable[..., Any], *first: str) -> Callable[..., Any]:
+        """Fit a function of the arguments to `call`. It may name those that it wants, or take them all in order."""
+        policies.function(option, fn)
+        if not self._plain:
+            return fn
+        try:
+            own = inspect.signature(fn)
+        except ValueError:  # a builtin, such as `str`
+            return _passing(fn, self._names, ())
+        declared = tuple(own.parameters)
+        leading, wanted = declared[: len(first)], declared[len(first) :]
+        # An undo that forgot its result must not get it in place of the first argument.
+        picks = wanted and set(wanted) < set(self._names) and set(leading).isdisjoint(self._names)
+        for names in (self._names, wanted) if picks else (self._names,):
+            with suppress(TypeError):
+                own.bind(*first, **dict.fromkeys(names))
+                return fn if names is self._names else _passing(fn, (), names)
+        with suppress(TypeError):
+            given = own.bind(*first, *self._names).arguments
+            if all(given[name] == name for name in self._names if isinstance(given.get(name), str)):
+                return _passing(fn, self._names, ())
+        raise policies.invalid(option, fn, f"a function of ({', '.join([*first, *self._names])})")
 
     def check(self, arguments: Mapping[str, Any]) -> None:
         checkers = self.checkers
@@ -100,6 +123,16 @@ class Signature:
             return typing.get_type_hints(holder, module, self._locals, include_extras=True)["hint"]
         except NameError:  # imported under TYPE_CHECKING only
             return Any
+
+
+def _passing(fn: Callable[..., Any], in_order: tuple[str, ...], by_name: tuple[str, ...]) -> Callable[..., Any]:
+    def call(*first: object, **given: object) -> Any:
+        return fn(*first, *(given[name] for name in in_order), **{name: given[name] for name in by_name})
+
+    async def call_async(*first: object, **given: object) -> Any:
+        return await call(*first, **given)
+
+    return call_async if inspect.iscoroutinefunction(fn) else call
 
 
 def _declaring_locals() -> dict[str, Any]:

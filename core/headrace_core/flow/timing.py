@@ -17,6 +17,8 @@ def wake_time(value: object, until: bool, now: float) -> float:
 
 def poll_wait(poll: Poll, attempt: int) -> float:
     """The wait after an attempt, counted from 1."""
+    if not isinstance(poll.backoff, str):
+        return _grown(poll.every, poll.backoff, attempt - 1)
     if poll.backoff == "exponential":
         return _grown(poll.every, 2, attempt - 1)
     return poll.every * (attempt if poll.backoff == "linear" else 1)
