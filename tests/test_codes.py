@@ -63,7 +63,9 @@ def codes_in_the_source():
     shared = code_positions(node for nodes in modules for node in nodes)
     codes = set()
     for nodes in modules:
-        private = {node.name: () for node in nodes if isinstance(node, ast.FunctionDef) and node.name.startswith("_")}
+        private = {
+            node.name: () for node in nodes if isinstance(node, ast.FunctionDef) and re.match("_[a-z]", node.name)
+        }
         positions = shared | private | code_positions(nodes)
         codes.update(text for node in nodes for value in given_as_code(node, positions) for text in texts(value))
     return codes - {""}
