@@ -108,7 +108,8 @@ def canonical(ops: list[Op]) -> list[tuple[object, ...]]:
     numbers: dict[Op | None, int] = {None: -1, order[0]: 0}
     rows: list[tuple[object, ...]] = []
     for step in order:
-        assert step is not None
+        if step is None:  # the whole function is an empty endless loop
+            break
         targets = twin[step.next], twin[step.jump], twin[step.handler]
         for target in targets:
             if target not in numbers:
