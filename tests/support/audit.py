@@ -25,11 +25,8 @@ def gate_records(store):
     if hasattr(store, "_tables"):
         with store._tables.transaction("read") as sql:
             return [record for (record,) in sql.rows("SELECT DISTINCT record FROM $fields WHERE record LIKE 'gate:%'")]
-    import redis
-
     prefix = store._server.prefix + "r:"
-    with redis.Redis.from_url(store.address) as client:
-        return [key.decode().removeprefix(prefix) for key in client.scan_iter(prefix + "gate:*", 10_000)]
+    return [key.decode().removeprefix(prefix) for key in store._server.call("KEYS", prefix + "gate:*")]
 
 
 def strays(store):

@@ -2,6 +2,8 @@
 
 import socket
 import subprocess
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import redis
@@ -85,3 +87,49 @@ class RedisServer:
             return True
         except redis.ConnectionError:
             return False
+
+
+class Sentinel(RedisServer):
+    """Watches `primary` as the service "runs". Each of `settings` is a name and a value."""
+
+    def __init__(self, directory, primary, *settings):
+        super().__init__(directory)
+        self._lines = [f"sentinel monitor runs 127.0.0.1 {primary.port} 1"]
+        self._lines += [f"sentinel {name} runs {value}" for name, value in settings]
+        self.url = f"redis+sentinel://127.0.0.1:{self.port}/runs"
+
+    def command(self):
+        config = self.directory / "sentinel.conf"
+        config.write_text("\n".join(["bind 127.0.0.1", f"port {self.port}", *self._lines, ""]))
+        return ["redis-server", config, "--sentinel"]
+
+
+@contextmanager
+def replica_of(server, directory):
+    settings = ["--replicaof", "127.0.0.1", server.port, "--repl-diskless-sync-delay", 0]
+    with RedisServer(directory, *settings) as replica, server.client() as primary:
+        count = primary.info("replication")["connected_slaves"]
+        eventually(lambda: replica.client().info("replication")["master_link_status"] == "up")
+        eventually(lambda: primary.set("probe", 1) and primary.wait(count or 1, 50) >= (count or 1))
+        yield replica
+
+
+@contextmanager
+def watched_group(directory, replicas):
+    """A sentinel that takes a second's silence for death, a primary, and its replicas."""
+    with ExitStack() as stack:
+        primary = stack.enter_context(RedisServer(directory / "primary", "--repl-diskless-sync-delay", 0))
+        copies = [stack.enter_context(replica_of(primary, directory / f"replica-{n}")) for n in range(replicas)]
+        haste = ("down-after-milliseconds", 1000), ("failover-timeout", 3000)
+        sentinel = stack.enter_context(Sentinel(directory / "sentinel", primary, *haste))
+        known = partial(sentinel.client().sentinel_slaves, "runs")
+        eventually(lambda: sum(replica["master-link-status"] == "ok" for replica in known()) == replicas)
+        yield sentinel, primary, copies
+
+
+def tls_settings(directory, port):
+    """A server's arguments for TLS on `port`, and its self-signed certificate."""
+    key, cert = directory / "key.pem", directory / "cert.pem"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test -addext"
+    subprocess.run([*request.split(), "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert], check=True)
+    return ["--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"], cert

@@ -13,7 +13,7 @@ from headrace_broker.store import Store
 from headrace_core import names, records
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import logger
-from headrace_core.messages import Done, Failed, Returned, Started
+from headrace_core.messages import Done, Failed, Lost, Returned, Started
 from headrace_worker.attempt import Attempt
 from headrace_worker.execution import Final
 from headrace_worker.outbox import Outbox, addressed
@@ -69,7 +69,7 @@ class Claims:
         attempt.announced = True
         return True
 
-    def settle(self, attempt: Attempt, report: Final) -> None:
+    def settle(self, attempt: Attempt, report: Final | Lost) -> None:
         attempt.ended = True
         self.outbox.add(attempt, report)
         if attempt.deadline and self.tether:

@@ -12,7 +12,7 @@ from headrace_broker.store import Claimer
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
-from headrace_core.messages import Failed, Task, is_newer, unpack_task
+from headrace_core.messages import Failed, Lost, Task, is_newer, unpack_task
 from headrace_worker.attempt import Attempt
 from headrace_worker.claims import Claims
 from headrace_worker.outbox import BATCH
@@ -116,12 +116,16 @@ class Intake(ABC):
             return []
 
     def _unpack(self, found: list[bytes]) -> list[Attempt]:
-        attempts = []
+        attempts, marked = [], False
         for data in found:
             try:
-                attempts.append(Attempt(unpack_task(data)))
+                attempts.append(Attempt(task := unpack_task(data)))
+                marked = marked or task.marked
             except _UNREADABLE:
                 self._checked_at = 0.0  # Only the store can tell its id.
+        if marked:  # A failover that loses a claim offers the task again, and both copies would pass for claimed.
+            known = {attempt.task.id for attempt in self.claims.attempts.copy()}
+            return [attempt for attempt in attempts if attempt.task.id not in known]
         return attempts
 
     def _reconcile(self) -> None:
@@ -139,7 +143,11 @@ class Intake(ABC):
                 continue
             if task.action in self.actions:  # Another intake's may be on its way from the store right now.
                 claims.attempts.add(stray := Attempt(task))
-                claims.hand_back([stray])
+                if task.marked:  # It may have run, and a failover lost its report. The scheduler goes by its mark.
+                    claims.settle(stray, Lost(task.run, task.id))
+                    claims.outbox.flush()
+                else:
+                    claims.hand_back([stray])
         self._checked_at = time.monotonic()
 
     def _refuse(self, attempt: Attempt, data: bytes, error: Exception) -> None:

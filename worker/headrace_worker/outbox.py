@@ -10,7 +10,7 @@ from headrace_broker.batch import Batch, Report
 from headrace_broker.store import CHUNK_BYTES, Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.messages import AboutTask, Returned
+from headrace_core.messages import AboutTask, Done, Failed
 from headrace_core.packing import pack
 from headrace_worker.attempt import Attempt
 
@@ -49,7 +49,7 @@ class Outbox:
         self.closed = False
 
     def add(self, attempt: Attempt, event: AboutTask) -> None:
-        self.waiting.append((attempt, addressed(event), attempt.task.marked and type(event) is not Returned))
+        self.waiting.append((attempt, addressed(event), attempt.task.marked and type(event) in (Done, Failed)))
 
     def flush(self) -> None:
         """Send what waits. If another thread is at it, that one sends these too."""

@@ -60,7 +60,13 @@ def confirmed(wire: Wire, request: bytes, endpoint: Endpoint) -> Any:
         wire.send(command("WAITAOF", 1, 0, _CONFIRM_MILLIS))
         if not wire.read()[0]:
             raise hiredis.ReplyError("its disk didn't confirm a write in time. Set appendfsync to always or everysec")
-    endpoint.check_primary(wire)
+    if endpoint.check_primary(wire) and not replicas:
+        wire.send(command("WAIT", 1, _CONFIRM_MILLIS))
+        if not wire.read():
+            raise hiredis.ReplyError(
+                "none of its replicas is connected, so a failover would lose this write. "
+                "Bring one back, or have Sentinel forget them with SENTINEL RESET"
+            )
     return reply
 
 

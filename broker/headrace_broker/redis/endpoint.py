@@ -3,7 +3,7 @@
 import inspect
 import re
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import hiredis
@@ -26,6 +26,16 @@ FAILURES = (OSError, hiredis.HiredisError, redis.RedisError)
 """All that talking to a server may raise."""
 
 
+class _View(NamedTuple):
+    """What a sentinel says of its service."""
+
+    primary: tuple[str, int]
+    promoting: bool
+    """Whether a replica is being promoted in the primary's place."""
+    replicas: int
+    """With those that are down, which may come back with old data and be promoted."""
+
+
 class Endpoint:
     def __init__(self, url: str) -> None:
         self._sentinels: list[tuple[str, int]] = []
@@ -38,17 +48,24 @@ class Endpoint:
     def connect(self) -> Wire:
         if not self._sentinels:
             return Wire.open(self._kind(**self._options))
-        (host, port), _ = self._ask_sentinels()
+        host, port = self._ask_sentinels().primary
         wire = Wire.open(self._kind(**{**self._options, "host": host, "port": port}))
         wire.peer = (host, port)
         if hello(wire)["role"] != b"master":
             raise ConnectionError("a failover is under way")
         return wire
 
-    def check_primary(self, wire: Wire) -> None:
-        """A replaced primary goes on taking writes for some seconds, and then discards them."""
-        if self._sentinels and self._ask_sentinels() != (wire.peer, False):
+    def check_primary(self, wire: Wire) -> int:
+        """Tells how many replicas the sentinels could put in its place.
+
+        A replaced primary goes on taking writes for some seconds, and then discards them.
+        """
+        if not self._sentinels:
+            return 0
+        view = self._ask_sentinels()
+        if view.primary != wire.peer or view.promoting:
             raise hiredis.ReplyError("a failover is under way, and may lose this write")
+        return view.replicas
 
     def redact(self, text: str) -> str:
         """A server that doesn't know AUTH quotes its arguments back."""
@@ -89,8 +106,7 @@ class Endpoint:
         self.db: int = options.get("db", 0)
         self.address = f"{scheme}://{place}" + (f"?db={self.db}" if self.db and "db=" in url.query else "")
 
-    def _ask_sentinels(self) -> tuple[tuple[str, int], bool]:
-        """The primary's address, and whether a replica is being promoted in its place."""
+    def _ask_sentinels(self) -> _View:
         problem = ""
         for sentinel in self._sentinels:
             try:
@@ -102,7 +118,7 @@ class Endpoint:
                 return answer
         raise ConnectionError(f"no sentinel names a primary for {self._service!r} ({problem})")
 
-    def _ask_sentinel(self, host: str, port: int) -> tuple[tuple[str, int], bool]:
+    def _ask_sentinel(self, host: str, port: int) -> _View:
         options: dict[str, Any] = {**dict.fromkeys(_TIMEOUTS, _SENTINEL_SECONDS), **self._sentinel_login}
         connection = Connection(host, port, protocol=2, driver_info=None, **options)  # type: ignore[no-untyped-call]
         with closing(Wire.open(connection)) as wire:
@@ -112,7 +128,7 @@ class Endpoint:
             # The second answer changes once a replica is promoted; the first only when all the others follow it.
             watched, primary = _fields(wire.read()), wire.read()
         promoting = b"failover_in_progress" in watched["flags"] and primary == [watched["ip"], watched["port"]]
-        return (primary[0].decode(), int(primary[1])), promoting
+        return _View((primary[0].decode(), int(primary[1])), promoting, int(watched["num-slaves"]))
 
 
 def hello(wire: Wire) -> dict[str, Any]:

@@ -1,5 +1,4 @@
 import socket
-import subprocess
 import tempfile
 import threading
 
@@ -8,7 +7,7 @@ import pytest
 from headrace_broker.batch import Batch, Creation, Recall, Report
 from headrace_broker.opening import open_store
 from tests.broker.stores import LONG, drain, holding, refused, serving, tasks, waiting
-from tests.support.redis_server import RedisServer, free_port
+from tests.support.redis_server import RedisServer, free_port, tls_settings
 from tests.support.waiting import eventually
 
 OWN_PREFIX = ["~headrace:{app}:*", "&headrace:{app}:*"]
@@ -85,10 +84,7 @@ def test_it_works_over_a_unix_socket(tmp_path):
 
 
 def test_it_works_over_tls_and_checks_the_certificate(tmp_path):
-    key, cert, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test -addext"
-    subprocess.run([*request.split(), "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert], check=True)
-    tls = ["--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    tls, cert = tls_settings(tmp_path, port := free_port())
     with RedisServer(tmp_path, *tls):
         use_and_delete_everything(open_store(f"rediss://127.0.0.1:{port}?ssl_ca_certs={cert}", "app"))
         with refused("store_unavailable", "certificate"):

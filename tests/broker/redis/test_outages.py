@@ -9,7 +9,7 @@ from headrace_broker.redis.wire import Wire
 from headrace_broker.store import Deposed
 from headrace_core.errors import HeadraceError
 from tests.broker.stores import LONG, drain, holding, refused, serving, tasks, waiting
-from tests.support.redis_server import RedisServer
+from tests.support.redis_server import Sentinel, replica_of
 from tests.support.waiting import eventually
 
 
@@ -33,25 +33,6 @@ def losing_reply(number=1):
     with pytest.MonkeyPatch.context() as patch, refused("store_unavailable", "lost"):
         patch.setattr(Wire, "poll", lossy)
         yield
-
-
-@contextmanager
-def replica_of(server, directory):
-    with RedisServer(directory / "replica", "--replicaof", "127.0.0.1", server.port) as replica:
-        primary = server.client()
-        eventually(lambda: primary.set("probe", 1) and primary.wait(1, 50))
-        yield replica
-
-
-class Sentinel(RedisServer):
-    def __init__(self, directory, primary):
-        super().__init__(directory)
-        self.primary = primary
-
-    def command(self):
-        config = self.directory / "sentinel.conf"
-        config.write_text(f"bind 127.0.0.1\nport {self.port}\nsentinel monitor runs 127.0.0.1 {self.primary.port} 1\n")
-        return ["redis-server", config, "--sentinel"]
 
 
 @pytest.mark.parametrize("reply", [1, 2, 3])
@@ -161,7 +142,7 @@ def test_a_confirmed_report_waits_for_the_replica(server, store, tmp_path, monke
     store.write(tasks(b"1"))
     serving(store, "lane").claim(1, 0)
     mark = [Report(b"1", "0", b"started", final=False)]
-    with replica_of(server, tmp_path) as replica:
+    with replica_of(server, tmp_path / "replica") as replica:
         assert store.report("worker", mark, confirm=True) == [True]
         assert replica.client().xlen("headrace:{app}:inbox:0") == 1
         with refused("store_unavailable", "read-only replica"):
@@ -177,7 +158,7 @@ def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(se
         with suppress(HeadraceError):
             return tenure.exchange(Batch(sends={"0": [b"after"]}), 10, 0).messages
 
-    with replica_of(server, tmp_path) as replica, Sentinel(tmp_path / "sentinel", server) as sentinel:
+    with replica_of(server, tmp_path / "replica") as replica, Sentinel(tmp_path / "sentinel", server) as sentinel:
         store = open_store(f"redis+sentinel://127.0.0.1:{sentinel.port},127.0.0.1:{sentinel.port}/runs/1", "app")
         tenure = holding(store, "0")
         store.write(tasks(b"1"))
@@ -191,6 +172,9 @@ def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(se
             store.report("worker", mark, confirm=True)
         server.kill()
         assert eventually(exchange) == [b"after"]
+        with refused("store_unavailable", "none of its replicas is connected"):
+            store.report("worker", mark, confirm=True)
+        sentinel.client().execute_command("SENTINEL", "RESET", "runs")
         assert store.report("worker", mark, confirm=True) == [True]
 
 
