@@ -33,9 +33,11 @@ Chunks = Callable[[], Iterable[bytes]]
 class Blobs:
     """The store always tracks who needs a blob, wherever its contents are."""
 
-    def __init__(self, store: Store, url: str | None = None) -> None:
+    def __init__(self, store: Store, url: str | None = None, *, settling: bool = False) -> None:
+        """A worker is `settling`: what it stores ends an attempt, so even a full store takes it."""
         self.store = store
         self.url = url
+        self.settling = settling
         self._trusted_until: dict[str, float] = {}
 
     def keep(self, data: bytes) -> bytes:
@@ -53,7 +55,7 @@ class Blobs:
         missing = [digest for digest, there in zip(digests, present, strict=True) if not there]
         for digest in missing:
             chunks = _verified(digest, contents[digest](), "file_changed", "changed while it was being stored")
-            self.store.put_blob(digest, [self._put_elsewhere(digest, chunks)] if self.url else chunks)
+            self.store.put_blob(digest, [self._put_elsewhere(digest, chunks)] if self.url else chunks, self.settling)
         return missing
 
     def present(self, digests: Sequence[str]) -> bool:

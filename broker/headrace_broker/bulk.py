@@ -38,7 +38,7 @@ def upload(blobs: Blobs, files: Mapping[Path, File]) -> None:
         small = {file.digest: (place, file) for place, file in batch if _is_small(blobs, file)}
         present = zip(small, blobs.store.pin_blobs(list(small), PIN_SECONDS), strict=True)
         if contents := {digest: _unchanged(*small[digest]) for digest, there in present if not there}:
-            blobs.store.put_blobs(contents)
+            blobs.store.put_blobs(contents, blobs.settling)
         if large := {file.digest: partial(file_chunks, place) for place, file in batch if file.digest not in small}:
             blobs.put(large)
 

@@ -169,15 +169,21 @@ class Store(Protocol):
     # Blobs
 
     def pin_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
-        """Protect blobs, present or to come, from `sweep_blobs` for `ttl`; then tell which are already whole."""
+        """Protect blobs, present or to come, from `sweep_blobs` for `ttl`; then tell which are already whole.
 
-    def put_blob(self, digest: str, chunks: Iterable[bytes]) -> None:
-        """Store a pinned blob. It appears whole or not at all, even if others store it at once. May be `store_full`."""
+        The pin of a blob that is new to the store ends with its first hold, unless it was pinned again meanwhile.
+        """
+
+    def put_blob(self, digest: str, chunks: Iterable[bytes], settling: bool = False) -> None:
+        """Store a pinned blob. It appears whole or not at all, even if others store it at once.
+
+        Past its memory limit a store takes it only if it is `settling` an attempt, and else raises `store_full`.
+        """
 
     def get_blob(self, digest: str) -> Iterator[bytes]:
         """The chunks of a blob, fetched as they are asked for. Raises `blob_missing`."""
 
-    def put_blobs(self, contents: Mapping[str, bytes]) -> None:
+    def put_blobs(self, contents: Mapping[str, bytes], settling: bool = False) -> None:
         """`put_blob` for many in one write. Together they must be no larger than `CHUNK_BYTES`."""
 
     def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:

@@ -35,7 +35,11 @@ class Upkeep:
         health, budget = self._store.health(), self._app.store_bytes
         share = room.share_used(health)
         over_budget = budget is not None and (health.used_bytes or 0) > budget
-        self._stepper.code.short_of_room = share > room.INTAKE_SHARE
+        code = self._stepper.code
+        if (short := share > room.INTAKE_SHARE) != code.short_of_room:
+            code.short_of_room = short
+            news = "the store is nearly full, so new work waits" if short else "the store has room again"
+            step.log.append((news, {"used_bytes": health.used_bytes, "max_bytes": health.max_bytes}))
         if step.now >= self._tidy_at or over_budget or share > room.CACHE_SHARE:
             more = self._tidy(partitions, over_budget, share > room.CACHE_SHARE, step)
             self._tidy_at = step.now + (_PAGE_SECONDS if more else min(_REST_SECONDS, self._keep / 2))

@@ -24,7 +24,7 @@ def test_only_what_the_plan_reads_and_the_store_lacks_is_sent(steady, monkeypatc
     assert [text for text in "ABCD" if stored(steady, text)] == ["A", "C"]
     store, sent = steady.engine.link.store, []
     put = store.put_blobs
-    monkeypatch.setattr(store, "put_blobs", lambda contents: (sent.extend(contents.values()), put(contents)))
+    monkeypatch.setattr(store, "put_blobs", lambda contents, _: (sent.extend(contents.values()), put(contents)))
     steady.start(flow, {"src/copy": "A", "src/new": "N", "src/twin": "N"})
     assert sent == [b"N"]
 

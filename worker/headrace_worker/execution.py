@@ -157,6 +157,8 @@ class Executor:
             return lambda: None
         decode = self._app.values.decode
         arguments = self._vouched_arguments(attempt, load) if task.fingerprint else decode(task.arguments, load)
+        if task.role == "call":
+            action.signature.check(arguments)  # those that were planned values could not be checked until now
         if task.files:
             attempt.folder = folder = Folder()
             attempt.patiently(folder.lay_out, task.files.effects, unstow_files(task.files.reads, load), self._blobs)

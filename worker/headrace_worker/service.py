@@ -45,7 +45,7 @@ class Worker:
         self.member = member or fleet.new_member("worker")
         self.ready = threading.Event()
         """Set once it is listed in the store and takes tasks."""
-        self.executor = Executor(app, Blobs(store, app.blobs))
+        self.executor = Executor(app, Blobs(store, app.blobs, settling=True))
         self._app = app
         self._store = store
         self._settings = settings

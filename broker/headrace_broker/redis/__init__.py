@@ -21,6 +21,7 @@ Every key of an app starts with `headrace:{app}:`, braces included. After that:
     holds:OWNER        set      digests
     refs               hash     digest -> number of owners
     pins, unheld       zset     digest, scored by the end of its pin; by when its last owner let go
+    new                set      digests that were pinned once, before they were stored, and never held
 
 Notices are published to `notice:DB:CHANNEL` under the same prefix.
 """

@@ -8,8 +8,12 @@ from importlib.resources import files
 
 @cache
 def source(name: str) -> str:
+    """A script that has no flags may be given one, after its name and a space."""
+    name, _, flag = name.partition(" ")
     folder = files("headrace_broker.redis") / "lua"
     flags, _, body = (folder / f"{name}.lua").read_text("utf-8").partition("\n")
+    if flag:
+        flags += f" flags={flag}"
     uses = re.search(r"^-- uses: (.+)$", body, re.MULTILINE)
     shared = ["base", *(uses[1].split(", ") if uses else ())]
     return "\n".join([flags, *((folder / "shared" / f"{part}.lua").read_text("utf-8") for part in shared), body])

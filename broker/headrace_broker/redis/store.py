@@ -115,10 +115,10 @@ class RedisStore:
     def pin_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
         return list(map(bool, self._server.run("pin_blobs", pack(list(digests)), ttl))) if digests else []
 
-    def put_blob(self, digest: str, chunks: Iterable[bytes]) -> None:
-        upload, count = secrets.token_hex(8), 0
+    def put_blob(self, digest: str, chunks: Iterable[bytes], settling: bool = False) -> None:
+        upload, count, script = secrets.token_hex(8), 0, "stage_chunk allow-oom" if settling else "stage_chunk"
         for chunk in split(chunks):
-            if self._server.run("stage_chunk", digest, f"{upload}:{count}", chunk) == b"whole":
+            if self._server.run(script, digest, f"{upload}:{count}", chunk) == b"whole":
                 return
             count += 1
         if self._server.run("link_blob", digest, upload, count) != b"whole":
@@ -128,8 +128,9 @@ class RedisStore:
         upload, count = self._blob_part(digest, "blobs", digest).decode().split(":")
         return (self._blob_part(digest, f"chunks:{digest}", f"{upload}:{n}") for n in range(int(count)))
 
-    def put_blobs(self, contents: Mapping[str, bytes]) -> None:
-        self._server.run("put_blobs", secrets.token_hex(8), pack(list(contents.items())))
+    def put_blobs(self, contents: Mapping[str, bytes], settling: bool = False) -> None:
+        script = "put_blobs allow-oom" if settling else "put_blobs"
+        self._server.run(script, secrets.token_hex(8), pack(list(contents.items())))
 
     def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:
         return list(self._server.run("get_blobs", pack(list(digests))))

@@ -1,4 +1,7 @@
-"""Blobs, and the pins and holds that keep them."""
+"""Blobs, and the pins and holds that keep them.
+
+For a blob that was never held, `unheld_since` is minus infinity while only its writer has pinned it, and then 0.
+"""
 
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,7 +18,8 @@ def hold(sql: Sql, holds: Holds | None) -> None:
         rows = [(owner, digest) for owner, digests in holds.items() for digest in digests]
         sql.run_over("INSERT OR IGNORE INTO $holds @rows", rows)
         sql.run_over(
-            "INSERT INTO $blobs (digest, unheld_since) @rows ON CONFLICT (digest) DO UPDATE SET unheld_since = NULL",
+            "INSERT INTO $blobs (digest, unheld_since) @rows ON CONFLICT (digest) DO UPDATE"
+            " SET unheld_since = NULL, pin_ends = CASE unheld_since WHEN -9e999 THEN NULL ELSE pin_ends END",
             [(digest, None) for _, digest in rows],
         )
 
@@ -34,7 +38,8 @@ def release(sql: Sql, owners: set[str]) -> None:
 def pin(sql: Sql, digests: Sequence[str], ttl: float) -> list[bool]:
     sql.run_over(
         "INSERT INTO $blobs (digest, pin_ends) @rows"
-        " ON CONFLICT (digest) DO UPDATE SET pin_ends = max(coalesce(pin_ends, 0), excluded.pin_ends)",
+        " ON CONFLICT (digest) DO UPDATE SET pin_ends = max(coalesce(pin_ends, 0), excluded.pin_ends),"
+        " unheld_since = max(unheld_since, 0)",
         [(digest, sql.now + ttl) for digest in digests],
     )
     whole = set(sql.gather_over("digest", "$blobs WHERE upload IS NOT NULL AND digest IN (@rows)", singly(digests)))

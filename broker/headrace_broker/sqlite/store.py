@@ -156,13 +156,13 @@ class SqliteStore:
         with self._transaction("write") as sql:
             return blobs.pin(sql, digests, ttl)
 
-    def put_blob(self, digest: str, chunks: Iterable[bytes]) -> None:
+    def put_blob(self, digest: str, chunks: Iterable[bytes], settling: bool = False) -> None:
         blobs.put(self._tables, digest, chunks)
 
     def get_blob(self, digest: str) -> Iterator[bytes]:
         return blobs.get(self._tables, digest)
 
-    def put_blobs(self, contents: Mapping[str, bytes]) -> None:
+    def put_blobs(self, contents: Mapping[str, bytes], settling: bool = False) -> None:
         with self._transaction("write") as sql:
             blobs.put_small(sql, contents)
 

@@ -97,6 +97,15 @@ def test_a_pin_protects_and_is_never_shortened(store):
     assert contents(store, "d") == b"d"
 
 
+def test_a_hold_ends_the_pin_of_a_new_blob_unless_another_writer_relies_on_it(store):
+    stored(store, "alone", "shared", ttl=LONG)
+    store.pin_blobs(["shared"], LONG)
+    store.write(Batch(holds={"a": {"alone", "shared"}}))
+    assert store.sweep_blobs(0, 10) == []
+    store.write(Batch(releases={"a"}))
+    assert store.sweep_blobs(0, 10) == ["alone"]
+
+
 def test_a_blob_goes_a_grace_after_its_last_owner_lets_go(store):
     stored(store, "d")
     store.create([Creation("a", b"", "0", "runs")], {"a": ["d", "d"]})

@@ -4,7 +4,9 @@ local digests, ends = cmsgpack.unpack(ARGV[1]), now() + ARGV[2]
 
 local whole = {}
 for i, digest in ipairs(digests) do
-  call('ZADD', prefix .. 'pins', 'GT', ends, digest)
+  local first = call('ZADD', prefix .. 'pins', 'GT', ends, digest) == 1
   whole[i] = call('HEXISTS', prefix .. 'blobs', digest)
+  local new = first and whole[i] == 0 and call('HEXISTS', prefix .. 'refs', digest) == 0
+  call(new and 'SADD' or 'SREM', prefix .. 'new', digest)
 end
 return whole

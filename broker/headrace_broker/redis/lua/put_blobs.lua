@@ -1,5 +1,6 @@
 #!lua
--- Stores blobs of one chunk each, and deletes any unfinished uploads of them. Refused at maxmemory.
+-- Stores blobs of one chunk each, and deletes any unfinished uploads of them.
+-- Refused at maxmemory, unless it is loaded with allow-oom.
 local upload = ARGV[1]
 
 for _, blob in ipairs(cmsgpack.unpack(ARGV[2])) do

@@ -1,5 +1,6 @@
 #!lua
--- Stores one chunk of an upload. Gives 'staged', or 'whole' if another upload has finished. Refused at maxmemory.
+-- Stores one chunk of an upload. Gives 'staged', or 'whole' if another upload has finished.
+-- Refused at maxmemory, unless it is loaded with allow-oom.
 local digest, field, chunk = ARGV[1], ARGV[2], ARGV[3]
 
 if call('HEXISTS', prefix .. 'blobs', digest) == 1 then

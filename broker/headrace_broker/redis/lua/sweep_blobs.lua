@@ -7,6 +7,7 @@ local pins, unheld, time = prefix .. 'pins', prefix .. 'unheld', now()
 
 for _, digest in ipairs(call('ZRANGE', pins, '-inf', time, 'BYSCORE', 'LIMIT', '0', limit)) do
   call('ZREM', pins, digest)
+  call('SREM', prefix .. 'new', digest)
   if call('HEXISTS', prefix .. 'refs', digest) == 0 then
     call('ZADD', unheld, 'NX', '-inf', digest)
   end

@@ -4,6 +4,9 @@ local function hold(digests_by_owner)
       if call('SADD', prefix .. 'holds:' .. owner, digest) == 1 then
         call('HINCRBY', prefix .. 'refs', digest, '1')
         call('ZREM', prefix .. 'unheld', digest)
+        if call('SREM', prefix .. 'new', digest) == 1 then -- No one but its writer relies on the pin.
+          call('ZREM', prefix .. 'pins', digest)
+        end
       end
     end
   end
