@@ -1,0 +1,216 @@
+"""Mixed runs while workers, schedulers and Redis are killed and paused, checked against a ledger outside Redis.
+
+python -m benchmarks.chaos [RUNS]      # 100,000 by default; exits 1 if a guarantee was broken
+"""
+
+import json
+import random
+import re
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+import headrace as hr
+from tests.support import mixed
+from tests.support.audit import audit
+from tests.support.fleet import Fleet, own_app
+from tests.support.redis_server import RedisServer
+from tests.support.waiting import eventually
+
+ROLES = ("worker", "scheduler")
+SWIFT_FAULTS = [(fault, role) for fault in ("kill_process", "terminate") for role in ROLES]
+"""Those that are mended without waiting for a lease to end."""
+ALL_FAULTS = [
+    *SWIFT_FAULTS,
+    *((fault, role) for fault in ("kill_host", "pause") for role in (*ROLES, "redis")),
+]
+PATIENCE = 180
+"""Seconds after which a run counts as lost."""
+
+_PAUSES = (1, 8)
+"""Within a lease, and past one."""
+_WAVES_AT_ONCE = 16
+_WEIGHTS = {flow: 1 if flow == "signalled" else 5 for flow in mixed.EXPECTED}
+
+
+class Saboteur:
+    """Keeps two services of each role going, as an init system would, and strikes them."""
+
+    def __init__(self, fleet, server):
+        self._fleet, self._server = fleet, server
+        self._random = random.Random(0)
+        self._services = {role: [self._start(role) for _ in range(2)] for role in ROLES}
+        self._paused = {}
+        self.struck = Counter()
+        self.harmed = set()
+        """The workers that were killed or paused."""
+        self.harmed_at = []
+
+    def strike(self, fault, role):
+        if role == "redis":
+            processes = [self._server.process.pid]
+        else:
+            service = self._random.choice(self._services[role])
+            if not (children := service.children()):
+                return
+            processes = [service.pid, *children]
+        if self._paused.keys() & processes:
+            return
+        self.struck[f"{fault} {role}"] += 1
+        if fault == "pause":
+            _send(processes, signal.SIGSTOP)
+            self._paused |= dict.fromkeys(processes, time.monotonic() + self._random.choice(_PAUSES))
+        elif role == "redis":
+            self._server.kill()
+            self._server.start()
+        elif fault == "kill_process":
+            _send(children, signal.SIGKILL)
+        elif fault == "kill_host":
+            service.kill()
+        else:
+            service.terminate()
+            self._services[role].remove(service)
+            self._services[role].append(self._start(role))
+        if role == "worker" and fault != "terminate":
+            self.harmed.update(re.findall(r"worker-[0-9a-f]{12}", service.log))
+            self.harmed_at.append(time.time())
+
+    def mend(self, *, everything=False):
+        for pid in [pid for pid, due in self._paused.items() if everything or due < time.monotonic()]:
+            _send([pid], signal.SIGCONT)
+            del self._paused[pid]
+        for role, services in self._services.items():
+            services[:] = [service if service.running else self._start(role) for service in services]
+
+    def _start(self, role):
+        return getattr(self._fleet, role)(wait=False)
+
+
+def _send(pids, number):
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(pid).send_signal(number)
+
+
+def _insist(call, *args):
+    """What a careful caller does in an outage. The flows have keys, so a second start joins the first."""
+
+    def attempt():
+        try:
+            return [call(*args)]
+        except hr.HeadraceError as error:
+            if error.code != "store_unavailable":
+                raise
+
+    return eventually(attempt, PATIENCE)[0]
+
+
+def run_wave(client, numbers):
+    """For each number: its flow, its run, and how that ended."""
+    flows = defaultdict(list)
+    for n in numbers:
+        flows[random.Random(n).choices(list(_WEIGHTS), list(_WEIGHTS.values()))[0]].append(n)
+    started = [
+        (n, flow, run)
+        for flow, ns in flows.items()
+        for n, run in zip(ns, _insist(client.start_many, flow, [{"n": n} for n in ns]), strict=True)
+    ]
+    for n, flow, run in started:
+        if flow == "signalled":
+            _insist(run.signal, "go", n)
+    deadline = time.monotonic() + PATIENCE
+    return [(n, flow, run, _ending(run, mixed.EXPECTED[flow](n), deadline)) for n, flow, run in started]
+
+
+def _ending(run, expected, deadline):
+    try:
+        return "right" if run.result(max(deadline - time.monotonic(), 0)) == expected else "wrong"
+    except hr.RunFailed as error:
+        return error.failure.code
+    except (TimeoutError, hr.HeadraceError):
+        return "lost"
+
+
+def read_ledger(folder):
+    """By number, the effects in their order."""
+    effects = defaultdict(list)
+    for effect, n, detail in map(str.split, (folder / "ledger").read_text().splitlines()):
+        effects[int(n)].append((effect, detail))
+    return effects
+
+
+def breach(flow, run, ending, effects, saboteur):
+    """Which guarantee a run broke, if any."""
+    if flow == "keyless" and len(effects) > 1:
+        return "effect repeated"
+    if flow == "keyed" and len(set(effects)) > 1:
+        return "key changed"
+    if ending == "outcome_unknown":
+        explained = flow == "keyless" and run.nodes()[0].worker in saboteur.harmed
+        return None if explained else "unexplained outcome_unknown"
+    if ending == "worker_lost":
+        status = run.status()
+        began, ended = status.created.timestamp(), status.ended.timestamp()
+        return (
+            None if sum(began - 1 <= at <= ended + 1 for at in saboteur.harmed_at) >= 3 else "unexplained worker_lost"
+        )
+    if ending != "right":
+        return ending
+    if flow in ("keyless", "keyed") and not effects:
+        return "effect missing"
+    if flow == "saga" and {effect for effect, _ in effects} != {"reserve", "release"}:
+        return "not undone"
+    return None
+
+
+def chaos(folder, runs, faults=ALL_FAULTS, every=3.0, wave=500, at_once=_WAVES_AT_ONCE):
+    file = own_app(Path(mixed.__file__), folder, "chaos")
+    with (
+        RedisServer(folder / "redis", "--appendfsync", "always") as server,
+        Fleet(file, server.url, folder) as fleet,
+        fleet.app.connect(server.url) as client,
+        ThreadPoolExecutor(at_once) as pool,
+    ):
+        saboteur, order = Saboteur(fleet, server), random.Random(1)
+        fleet.ready()
+        began = time.monotonic()
+        waves = [pool.submit(run_wave, client, range(at, min(at + wave, runs))) for at in range(0, runs, wave)]
+        deck, strike_at = [], began + every / 2
+        while wait(waves, 0.05).not_done:
+            saboteur.mend()
+            if time.monotonic() >= strike_at:
+                deck = deck or order.sample(faults, len(faults))
+                saboteur.strike(*deck.pop())
+                strike_at = time.monotonic() + every
+        seconds = time.monotonic() - began
+        saboteur.mend(everything=True)
+        audit(client.link.store, 60)
+        ledger, breaches = read_ledger(folder), defaultdict(list)
+        ended = [each for future in waves for each in future.result()]
+        for n, flow, run, ending in ended:
+            if broken := breach(flow, run, ending, ledger[n], saboteur):
+                breaches[broken].append(f"{flow}({n})")
+    return {
+        "seconds": round(seconds, 1),
+        "faults": dict(sorted(saboteur.struck.items())),
+        "endings": dict(Counter(ending for *_, ending in ended)),
+        "keyless runs": sum(flow == "keyless" for _, flow, *_ in ended),
+        "keyed runs that paid again under their key": sum(
+            flow == "keyed" and len(ledger[n]) > 1 for n, flow, *_ in ended
+        ),
+        "breaches": dict(breaches),
+    }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="chaos-") as scratch:
+        report = chaos(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 100_000)
+    print(json.dumps(report, indent=2))
+    sys.exit(bool(report["breaches"]))

@@ -1,0 +1,80 @@
+"""A primary that dies under Sentinel."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from benchmarks.chaos import read_ledger, run_wave
+from tests.support import mixed
+from tests.support.audit import audit
+from tests.support.fleet import Fleet, own_app
+from tests.support.redis_server import watched_group
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.chaos
+
+
+def cut_off(primary, replica):
+    replica.process.send_signal(signal.SIGSTOP)
+    primary.client().client_kill_filter(_type="replica")
+
+
+def promote(primary, replica):
+    primary.kill()
+    replica.process.send_signal(signal.SIGCONT)
+    eventually(lambda: replica.client().role()[0] == b"master", 60)
+
+
+def test_everything_reconnects_and_no_run_is_stranded(tmp_path, app_name):
+    file, numbers = own_app(Path(mixed.__file__), tmp_path, app_name), range(3000)
+    with (
+        watched_group(tmp_path, 2) as (sentinel, primary, _),
+        Fleet(file, sentinel.url, tmp_path) as fleet,
+        fleet.app.connect(sentinel.url) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        fleet.scheduler()
+        fleet.worker()
+        first = pool.submit(run_wave, client, numbers)
+        eventually((tmp_path / "ledger").exists)
+        primary.kill()
+        assert {ending for *_, ending in first.result()} <= {"right", "outcome_unknown", "lost"}
+        # A start that the failover lost is made again, and the others are joined.
+        endings = {(flow, ending) for _, flow, _, ending in run_wave(client, numbers) if ending != "right"}
+        assert endings <= {("keyless", "outcome_unknown")}
+        audit(client.link.store, 30)
+    assert all(effects.count(("charge", "-")) <= 1 for effects in read_ledger(tmp_path).values())
+
+
+def test_an_irreversible_action_waits_while_the_primary_has_no_replica_left(deploy, tmp_path, notes):
+    with watched_group(tmp_path, 1) as (sentinel, primary, (replica,)):
+        fleet, client = deploy(sentinel.url, bare=True)
+        fleet.scheduler()
+        run = client.start("charge", "card")
+        eventually(lambda: replica.client().exists(f"headrace:{{{fleet.app.name}}}:tasks"))
+        cut_off(primary, replica)
+        worker = fleet.worker()
+        assert client.start("inc", 1).result(30) == 2
+        eventually(lambda: "none of its replicas is connected" in worker.log or notes("card"))
+        assert notes("card") == []
+        promote(primary, replica)
+        primary.extra_args += ["--replicaof", "127.0.0.1", str(replica.port)]
+        primary.start()
+        assert (run.result(60), len(notes("card"))) == ("card", 1)
+        audit(client.link.store)
+
+
+def test_a_replica_that_is_behind_loses_the_result_and_keeps_the_mark(deploy, tmp_path, notes, release):
+    with watched_group(tmp_path, 1) as (sentinel, primary, (replica,)):
+        _, client = deploy(sentinel.url)
+        run = client.start("charge", "card", True)
+        eventually(lambda: notes("card"))
+        cut_off(primary, replica)
+        release("card")
+        assert run.result(30) == "card"
+        promote(primary, replica)
+        eventually(lambda: run.status().state == "failed", 60)
+        assert (run.status().failure.code, len(notes("card"))) == ("outcome_unknown", 1)
+        audit(client.link.store)

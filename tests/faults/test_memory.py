@@ -1,0 +1,122 @@
+"""A Redis that fills up, and what gives its memory back."""
+
+import json
+
+import psutil
+import pytest
+
+import headrace as hr
+from tests.broker.stores import refused
+from tests.support.audit import audit, run_ids
+from tests.support.caching import cache_of
+from tests.support.waiting import eventually
+
+MIB = 2**20
+
+
+def used(server):
+    return server.client().info("memory")["used_memory"]
+
+
+def fill(server, share):
+    """Someone else's data brings the server to this share of its limit."""
+    server.client().setrange("ballast", 32 * MIB, "x")
+    server.client().config_set("maxmemory", int(used(server) / share))
+
+
+def settings(**app):
+    return {"TROUBLES": json.dumps(app)}
+
+
+def refuses_starts(client):
+    try:
+        client.start("inc", 1)
+    except hr.HeadraceError as error:
+        return error.code == "store_full" and "maxmemory" in error.message
+
+
+def waits_for_room(run):
+    return [wait.reason for wait in run.status().waiting] == ["room"]
+
+
+def test_at_the_limit_starts_are_refused_and_work_with_large_results_ends(deploy, server, tmp_path, notes, release):
+    _, client = deploy(server.url)
+    run = client.start("bulky", "gate", 3 * MIB)
+    eventually(lambda: notes("gate"))
+    fill(server, 1.2)
+    with refused("store_full"):
+        client.start("length", bytes(MIB))
+    with refused("store_full"):
+        client.start("inc", 1)
+    release("gate")
+    assert run.result(30) == (3 * MIB, 6 * MIB, None)
+    assert sorted(run.download(tmp_path / "out")) == ["large", "small"]
+    audit(client.link.store)
+    assert run_ids(client.link.store) == [run.id]
+    assert len(server.client().keys("*:r:run:*")) == 1
+
+
+def test_near_the_limit_the_cache_goes_and_then_new_work_waits(deploy, server, notes, release):
+    server.client().config_set("maxmemory", 1024 * MIB)
+    fleet, client = deploy(server.url, env=settings(retention=0.5))
+    client.results(client.start_many("cached_noise", [{"seed": n, "size": MIB} for n in range(4)]), 30)
+    fan, parent = client.start("fan", "gate", 100), client.start("wide_child", "gate", 100)
+    eventually(lambda: len(notes("gate")) == 2 and not client.runs(flow="cached_noise"))
+    assert cache_of(client).usage()["cached_noise"].entries == 4
+
+    fill(server, 0.78)
+    eventually(lambda: not cache_of(client).usage() and not server.client().keys("*:chunks:*"))
+    assert client.start("inc", 1).result(30) == 2
+
+    fill(server, 0.93)
+    eventually(lambda: refuses_starts(client))
+    eventually(lambda: "nearly full" in fleet.services[0].log)
+    release("gate")
+    (plan,) = eventually(lambda: client.runs(flow="wide"))
+    eventually(lambda: waits_for_room(fan) and waits_for_room(plan))
+    server.client().delete("ballast")
+    assert client.results([fan, parent], 30) == [5050, 5050]
+    audit(client.link.store, 30)
+
+
+def test_over_its_budget_a_store_drops_the_oldest_results_and_remembers_their_ids(deploy, server, notes):
+    _, client = deploy(server.url, env=settings(store_bytes=14 * MIB))
+    once = client.with_options(run_id="order-1")
+    assert once.execute("charge", "card") == "card"
+    ids = [run.id for seed in range(24) if (run := client.start("measured", seed, 600_000)).result(30)]
+    eventually(lambda: not server.client().exists(f"headrace:{{{client.link.app.name}}}:r:run:{ids[0]}"), 30)
+    eventually(lambda: used(server) < 14 * MIB, 30)
+    assert client.get(ids[-1]).result(30) == 600_000
+    with refused("run_not_found"):
+        client.get(ids[0])
+    with refused("run_expired"):
+        once.start("charge", "card").result(30)
+    with refused("run_id_conflict"):
+        once.start("charge", "another card")
+    assert len(notes("card")) == 1
+
+
+@pytest.mark.chaos
+@pytest.mark.timeout(400)
+def test_memory_comes_back_once_100_000_runs_have_passed_their_retention(deploy, server):
+    def finish(count):
+        for at in range(0, count, 5000):
+            runs = client.start_many("inc", [{"n": n} for n in range(at, at + 4990)])
+            runs += client.start_many("measured", [{"seed": at + n, "size": 200_000} for n in range(10)])
+            client.results(runs, 60)
+
+    def sizes():
+        eventually(lambda: server.client().dbsize() < 40 and not server.client().keys("*:chunks:*"), 60)
+        pids = [
+            psutil.Process().pid,
+            *(pid for service in fleet.services for pid in (service.pid, *service.children())),
+        ]
+        return [used(server), *(psutil.Process(pid).memory_info().rss for pid in pids)]
+
+    fleet, client = deploy(server.url, env=settings(retention=10))
+    finish(5000)
+    before = sizes()
+    finish(100_000)
+    redis, *processes = [(after - first) / MIB for first, after in zip(before, sizes(), strict=True)]
+    assert redis < 3
+    assert max(processes) < 25

@@ -1,0 +1,82 @@
+"""A Redis that restarts, forgets, or whose replies don't arrive."""
+
+import os
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+from headrace_broker.batch import Batch, Entry
+from headrace_core import names
+from tests.support.audit import audit, run_ids
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+
+def test_work_timers_and_results_outlast_restarts_during_a_recovery(deploy, server, notes, release):
+    fleet, client = deploy(server.url)
+    runs = [client.start("fan", "gate", 10), client.start("nap", 1)]
+    eventually(lambda: notes("gate"))
+    with ThreadPoolExecutor(1) as pool:
+        blocked = pool.submit(client.results, runs, 60)
+        os.kill(*fleet.services[1].children(), signal.SIGKILL)
+        for _ in range(3):
+            server.kill()
+            server.start()
+            eventually(lambda: server.client().info("clients")["connected_clients"] > 2)
+        eventually(lambda: len(notes("gate")) == 2)
+        server.client().script_flush()
+        release("gate")
+        assert blocked.result() == [55, 1]
+    audit(client.link.store)
+
+
+def test_a_lost_reply_to_any_write_loses_doubles_and_strands_nothing(deploy, redis_server, notes):
+    with Proxy(redis_server.port) as proxy:
+        _, client = deploy(proxy.url)
+        labels = (f"card-{n}" for n in count())
+        sent = []
+        for script in ("create", "claim", "report", "commit"):
+            proxy.lose_replies_to(script)
+            while proxy.lost < 10:
+                sent.append(next(labels))
+                runs = [client.start("charge", sent[-1]), client.start("wide", 2)]
+                assert client.results(runs, 30) == [sent[-1], 3]
+        proxy.lose_replies_to(None)
+        audit(client.link.store)
+        assert {len(notes(label)) for label in sent} == {1}
+        assert len(run_ids(client.link.store)) == 2 * len(sent)
+
+
+def test_an_irreversible_action_whose_report_the_store_forgets_is_not_repeated(
+    deploy, server, tmp_path, notes, release
+):
+    _, client = deploy(server.url)
+    server.client().config_set("appendfsync", "always")
+    run = client.start("charge", "card", True)
+    eventually(lambda: notes("card") and run.nodes()[0].state == "running")
+    shutil.copytree(server.directory, tmp_path / "earlier")
+    release("card")
+    assert run.result(30) == "card"
+    server.kill()
+    server.directory = tmp_path / "earlier"
+    server.start()
+    audit(client.link.store, 30)
+    assert (run.status().failure.code, len(notes("card"))) == ("outcome_unknown", 1)
+
+
+def test_a_worker_that_is_offered_its_own_irreversible_task_again_runs_it_once(deploy, server, notes, release):
+    _, client = deploy(server.url)
+    store, redis = client.link.store, server.client()
+    run = client.start("charge", "card", True)
+    eventually(lambda: notes("card"))
+    (worker,) = (member.id for member in store.members() if member.id.startswith("worker"))
+    ((task, data),) = store.claims(worker).items()
+    # As after a failover that lost the claim.
+    redis.delete(*redis.keys("*:tasks"))
+    store.write(Batch(tasks={names.lane("default", "charge", "irreversible"): [Entry(task, 0, data)]}))
+    assert client.start("inc", 1).result(30) == 2
+    release("card")
+    assert run.result(30) == "card"
+    audit(store)
+    assert len(notes("card")) == 1

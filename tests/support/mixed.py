@@ -1,0 +1,138 @@
+"""An app with a flow of each kind. Its actions write their effects to a ledger, a file in the working folder."""
+
+import os
+import time
+
+import headrace as hr
+
+app = hr.App("mixed")
+keyed_flow = app.flow(idempotency_key=lambda n: n)
+
+
+def enter(effect, n, detail="-"):
+    ledger = os.open("ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.write(ledger, f"{effect} {n} {detail}\n".encode())
+    os.close(ledger)
+    time.sleep(0.002)  # so that some faults fall between an effect and its report
+
+
+@app.action
+def inc(n: int) -> int:
+    return n + 1
+
+
+@app.action
+async def spread(n: int) -> list[int]:
+    return [n, 2 * n, 3 * n]
+
+
+@app.action
+def is_even(n: int) -> bool:
+    return n % 2 == 0
+
+
+@app.action(retry=hr.Retry(attempts=3, initial=0.01))
+def flaky(n: int) -> int:
+    if hr.context().attempt == 1:
+        raise ConnectionError("the first attempt always fails")
+    return -n
+
+
+@app.action(cache=True)
+def square(n: int) -> int:
+    return n * n
+
+
+@app.action(tier="compensable")
+def reserve(n: int) -> int:
+    enter("reserve", n)
+    return n
+
+
+@reserve.undo
+def release(result: int | None, n: int) -> None:
+    enter("release", n)
+
+
+@app.action
+def decline(n: int) -> int:
+    raise ValueError("declined")
+
+
+@app.action(tier="irreversible", idempotency_key=True)
+def pay(n: int) -> int:
+    enter("pay", n, hr.context().idempotency_key)
+    return n
+
+
+@app.action(tier="irreversible")
+def charge(n: int) -> int:
+    enter("charge", n)
+    return n
+
+
+@keyed_flow
+def chain(n: int) -> int:
+    return inc(inc(inc(n)))
+
+
+@keyed_flow
+def fan(n: int) -> int:
+    return hr.apply(sum, hr.each(spread(n), lambda item: inc(item)))
+
+
+@keyed_flow
+def branch(n: int) -> int:
+    return hr.branch(is_even(n), then=lambda: inc(n), otherwise=lambda: 0)
+
+
+@keyed_flow
+def retried(n: int) -> int:
+    return flaky(n)
+
+
+@keyed_flow
+def cached(n: int) -> int:
+    return square(n % 997)
+
+
+@keyed_flow
+def parent(n: int) -> int:
+    return inc(branch.child(n))
+
+
+@keyed_flow
+def signalled(n: int) -> int:
+    return inc(hr.wait_for("go", int))
+
+
+@keyed_flow
+def timer(n: int) -> int:
+    with hr.after(hr.sleep(0.2)):
+        return inc(n)
+
+
+@keyed_flow
+def saga(n: int) -> int:
+    return hr.catch(lambda: decline(reserve(n)), lambda failure: inc(n), errors=ValueError)
+
+
+@keyed_flow
+def keyed(n: int) -> int:
+    return inc(pay(n))
+
+
+@keyed_flow
+def keyless(n: int) -> int:
+    return inc(charge(n))
+
+
+EXPECTED = {
+    "chain": lambda n: n + 3,
+    "fan": lambda n: 6 * n + 3,
+    "branch": lambda n: 0 if n % 2 else n + 1,
+    "retried": lambda n: -n,
+    "cached": lambda n: (n % 997) ** 2,
+    "parent": lambda n: 1 if n % 2 else n + 2,
+    **dict.fromkeys(["signalled", "timer", "saga", "keyed", "keyless"], lambda n: n + 1),
+}
