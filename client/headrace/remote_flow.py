@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from headrace.schema import Schema
 from headrace_core.errors import HeadraceError
 from headrace_core.records import FlowAdvert
-from headrace_core.values import to_json
 
 
 class RemoteFlow:
@@ -33,22 +33,12 @@ class RemoteFlow:
         return {name: given[name] for name in parameters if name in given}
 
     def check(self, arguments: Mapping[str, Any]) -> None:
-        from jsonschema.exceptions import best_match
-
         for name, value in arguments.items() if self.advert else ():
-            if error := best_match(self._validators[name].iter_errors(to_json(value))):
-                place = error.json_path.removeprefix("$")
-                rule = error.message if error.validator == "required" else f"it must fit {error.schema!r:.200}"
-                raise self._refusal(f"argument {name!r}{place} is wrong: {rule}")
+            self._schemas[name].check(value, f"{self.name}: argument {name!r}", "invalid_payload")
 
     @cached_property
-    def _validators(self) -> dict[str, Any]:
-        from jsonschema import Draft202012Validator
-        from referencing import Registry
-
-        schemas = self.advert.parameters if self.advert else {}
-        # With a registry of its own, a validator never fetches a `$ref` over the network.
-        return {name: Draft202012Validator(schema, registry=Registry()) for name, schema in schemas.items()}
+    def _schemas(self) -> dict[str, Schema]:
+        return {name: Schema(schema) for name, schema in self.advert.parameters.items()} if self.advert else {}
 
     def _refusal(self, what: str) -> HeadraceError:
         return HeadraceError("invalid_payload", f"{self.name}: {what}.")

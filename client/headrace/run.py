@@ -1,5 +1,6 @@
 """A handle on one run."""
 
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
@@ -10,14 +11,18 @@ from headrace.downloading import download
 from headrace.explaining import explain
 from headrace.link import Link
 from headrace.listener import Slot
+from headrace.schema import Schema
 from headrace.snapshot import Snapshot
 from headrace.views import NodeStatus, Status
 from headrace_broker.batch import Batch
-from headrace_core import names
+from headrace_core import addresses, names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow import policies
+from headrace_core.flow.graph import Wait
 from headrace_core.flow.review import review
+from headrace_core.flow.waits import BY_NAME
+from headrace_core.identity import read_token
 from headrace_core.messages import Approve, Cancel, Pause, Request, Rerun, Settle, Signal
 from headrace_core.plan import Plan
 from headrace_core.records import HALT
@@ -143,7 +148,14 @@ def as_failure(error: Error, code: str) -> Failure:
 
 
 def send_signal(link: Link, run: str, name: str, token: str, value: object, cause: Failure | None) -> str:
-    return _send(link, run, value, lambda data, channel, id: Signal(run, channel, id, name, token, data, cause))
+    verdict = _send(link, run, value, lambda data, channel, id: Signal(run, channel, id, name, token, data, cause))
+    if verdict == "queued" and cause is None:  # the next scheduler would refuse a wrong value to no one
+        slot = addresses.slot_base(read_token(token).slot) if token else BY_NAME + name
+        graph = Snapshot(link, run).graph
+        for op in (node.op for node in (graph.nodes if graph else ())):
+            if isinstance(op, Wait) and op.slot == slot and op.schema:
+                Schema(json.loads(op.schema)).check(value, f"the value for {op.name!r}", "invalid_signal")
+    return verdict
 
 
 def _send(link: Link, run: str, value: object, make: Callable[[bytes, str, str], Request]) -> str:

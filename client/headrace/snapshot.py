@@ -58,9 +58,29 @@ def summary(origin: Submission, header: Header | None) -> Summary:
     )
 
 
-class Snapshot:
-    def __init__(self, link: Link, run: str) -> None:
+class Fleet:
+    """The live processes, read when first needed. Snapshots that are taken together may share one."""
+
+    def __init__(self, link: Link) -> None:
         self._link = link
+
+    @cached_property
+    def now(self) -> float:
+        return self._link.patiently(self._link.store.now)
+
+    @cached_property
+    def adverts(self) -> list[Advert]:
+        return list(self._link.patiently(live_members, self._link.store).values())
+
+    @cached_property
+    def lanes(self) -> set[str]:
+        return {lane for advert in self.adverts for lane in advert.lanes}
+
+
+class Snapshot:
+    def __init__(self, link: Link, run: str, fleet: Fleet | None = None) -> None:
+        self._link = link
+        self._fleet = fleet or Fleet(link)
         (self._fields,) = link.patiently(link.store.load, [names.run_record(run)])
         if ORIGIN not in self._fields:
             raise not_found(run)
@@ -99,20 +119,28 @@ class Snapshot:
                 facts = facts | {"state": "waiting"}
         return Status(**facts, waiting=waiting, digest=header.digest or None if header else None)
 
+    def unsettled(self) -> list[str]:
+        """The nodes whose outcome a person must record before the run can be retried."""
+        unknown = (row for row in self.rows if row.record.failure and row.record.failure.code == "outcome_unknown")
+        return [row.id for row in unknown if isinstance(row.node.op, Call)]
+
     def token(self, name: str) -> str:
         ops = [node.op for node in self.graph.nodes] if self.graph else []
         if any(isinstance(op, Wait | Token) and op.name == name and op.slot != BY_NAME + name for op in ops):
             message = f"Several waits of this run are called {name!r}. Take their tokens from run.status().waiting."
             raise HeadraceError("ambiguous_signal", message)
         slot = addresses.slot(BY_NAME + name, ())
-        return self._token(slot, max([1, *(row.record.attempts for row in self.rows if row.record.name == slot)]))
+        asks = (row for row in self.rows if isinstance(op := row.node.op, Wait) and op.attempts and op.name == name)
+        return self._token(slot, next((max(row.record.attempts, row.record.spent + 1) for row in asks), None))
 
     def _node(self, row: Row) -> NodeStatus:
         late = row.record.evidence
         return replace(node_status(row), evidence=(self._link.decode(late),)) if late else node_status(row)
 
-    def _token(self, slot: str, attempt: int) -> str:
-        address = Address(self.origin.run, self.header.round if self.header else 0, slot, attempt)
+    def _token(self, slot: str, attempt: int | None) -> str:
+        """`attempt` is a question's."""
+        header = self.header or Header("queued", 0)
+        address = Address(self.origin.run, header.round, slot, attempt or 1 + header.reissued.get(slot, 0))
         return make_token(address, self.origin.secret)
 
     def _rows(self, nodes: list[Node], index: int, last: int, legs: addresses.Legs) -> Iterator[Row]:
@@ -134,7 +162,7 @@ class Snapshot:
     def _holds(self) -> Iterator[Waiting]:
         header = self.header
         if header is None:
-            if not any(self.origin.flow in advert.flows for advert in self._fleet):
+            if not any(self.origin.flow in advert.flows for advert in self._fleet.adverts):
                 yield Waiting("flow", self.origin.flow)
             return
         if header.paused:
@@ -146,12 +174,13 @@ class Snapshot:
     def _wait(self, row: Row) -> Waiting | None:
         record, op = row.record, row.node.op
         if record.state == "queued" and isinstance(op, Call):
-            served = names.lane(op.queue, op.action, op.tier) in self._lanes
-            return None if served or self._is_recent(record) else Waiting("action", op.action, node=row.id)
+            served = names.lane(op.queue, op.action, op.tier) in self._fleet.lanes
+            unserved = not served and not self._is_recent(record)
+            return Waiting("action", op.action, node=row.id, queue=op.queue) if unserved else None
         if record.state != "waiting" or (record.reason == "lock" and self._is_recent(record)):
             return None
         if isinstance(op, Wait) and record.reason != "plan_drift":
-            token = self._token(record.name, record.attempts if op.attempts else 1)
+            token = self._token(record.name, record.attempts if op.attempts else None)
             prompt, schema = record.prompt if op.attempts else None, json.loads(op.schema) if op.schema else None
             return Waiting(record.reason, op.name, prompt, token, row.id, moment(record.due), schema)
         if record.reason == "limit":
@@ -160,19 +189,7 @@ class Snapshot:
         return Waiting(record.reason, name, node=row.id, until=moment(record.due) if record.reason == "timer" else None)
 
     def _is_recent(self, record: NodeRecord) -> bool:
-        return self._now - (record.ready or 0) < _SETTLING_SECONDS
-
-    @cached_property
-    def _now(self) -> float:
-        return self._link.patiently(self._link.store.now)
-
-    @cached_property
-    def _fleet(self) -> list[Advert]:
-        return list(self._link.patiently(live_members, self._link.store).values())
-
-    @cached_property
-    def _lanes(self) -> set[str]:
-        return {lane for advert in self._fleet for lane in advert.lanes}
+        return self._fleet.now - (record.ready or 0) < _SETTLING_SECONDS
 
 
 def node_status(row: Row) -> NodeStatus:

@@ -16,6 +16,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.building import build, reference_only
 from headrace_core.flow.graph import Next
 from headrace_core.flow.registry import Runnable
+from headrace_core.packing import pack
 from headrace_core.plan.filesets import Declared, Glob, expand, matches, reaches
 from headrace_core.plan.paths import parents
 from headrace_core.workspace import Manifest, stow_files
@@ -106,7 +107,9 @@ class Upload:
             link.patiently(bulk.upload, link.blobs, {paths[path]: file for path, file in new.items()})
         self._stored |= new
         manifest = {path: self._stored[path] for path in paths}
-        return link.patiently(stow_files, manifest, link.blobs.keep), {file.digest for file in manifest.values()}
+        # Even with no files it isn't empty bytes, which mean that the run was given no workspace.
+        packed = link.patiently(stow_files, manifest, link.blobs.keep) or pack({})
+        return packed, {file.digest for file in manifest.values()}
 
     def _needs(self, flow: Runnable | None, arguments: bytes) -> list[Declared]:
         if flow is None:

@@ -30,14 +30,19 @@ def failure(code: str, message: str, **data: object) -> Failure:
 
 
 def failure_of(error: BaseException, code: str = "action_failed") -> Failure:
-    """Describe any exception, however badly it behaves. A `HeadraceError` keeps its own code."""
-    if isinstance(error, HeadraceError):
+    """Describe any exception, however badly it behaves. A `HeadraceError` keeps its code, unless it's another run's."""
+    if isinstance(error, HeadraceError) and not hasattr(error, "run_id"):
         code, message, attributes = error.code, error.message, error.data
     else:
         message, attributes = "<its __str__ raised>", vars(error)
         with suppress(Exception):
             message = str(error)
-    lines = traceback.format_exception(type(error), error, _from_users_code(error.__traceback__))
+    described = traceback.TracebackException(type(error), error, _from_users_code(error.__traceback__))
+    if isinstance(error, HeadraceError):  # a refusal: where Headrace noticed it is no help
+        described.stack = traceback.StackSummary.extract(
+            (frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_own(frame)
+        )
+    lines = described.format()
     return Failure(
         code,
         printable(message),

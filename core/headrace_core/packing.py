@@ -7,7 +7,7 @@ import msgspec
 from headrace_core.values import INLINE_BYTES, blob_ref, blobs_in
 
 
-class Packed(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class Packed(msgspec.Struct, array_like=True, gc=False):
     """Stored as an array, so a field may only be added at the end, with a default."""
 
 

@@ -62,6 +62,8 @@ class Header(Packed):
     """The latest signals that earlier rounds used, so that one sent twice doesn't settle a later round's wait too."""
     abandoned: bool = False
     """It was ended without its nodes, whose records may say anything."""
+    reissued: dict[str, int] = {}  # noqa: RUF012  (msgspec copies an empty default)
+    """By slot: how many times a retry has made its earlier tokens void."""
 
 
 class Basis(Packed):

@@ -11,7 +11,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow.action import Action
 from headrace_core.flow.builder import OverBudget
-from headrace_core.flow.building import Built, Keep, build, reference_only
+from headrace_core.flow.building import Built, Keep, build, build_without_files, reference_only
 from headrace_core.flow.graph import Apply, Call, Child, Graph, Node, Use, Wait
 from headrace_core.flow.planned import describe
 from headrace_core.flow.registry import Registry, Runnable
@@ -197,8 +197,10 @@ class UserCode:
             arguments = flow.signature.coerce(arguments)
             if not run.origin.payload and self._app.keyed_run_id(flow, arguments):
                 raise needs_run_id(flow.name)
+        elif run.origin.parent or run.header.round:
+            flow.signature.check(arguments)
         if not run.origin.workspace and not run.header.changes:
-            return build(flow, arguments, keep, budget=budget)
+            return (build if run.origin.parent else build_without_files)(flow, arguments, keep, budget=budget)
 
         @cache
         def files() -> Workspace:

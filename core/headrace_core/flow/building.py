@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.action import Action
@@ -14,7 +14,7 @@ from headrace_core.flow.places import point_at, point_at_user
 from headrace_core.flow.planned import untrapped
 from headrace_core.flow.review import review
 from headrace_core.flow.waits import assign_slots
-from headrace_core.plan import MAX_NODES, Glob, Plan
+from headrace_core.plan import MAX_NODES, Glob, Plan, overlaps
 from headrace_core.values import blob_ref
 
 if TYPE_CHECKING:
@@ -59,6 +59,26 @@ def build(
             _run(flow, arguments, reference_only, glob, (culprits[-1], error))
         raise
     return Built(graph, builder.code)
+
+
+def build_without_files(flow: "Runnable", arguments: dict[str, Any], keep: Keep, budget: int) -> Built:
+    """For a run that was given no workspace. One that expects input files would quietly go on without them."""
+
+    def refuse(wanted: object) -> NoReturn:
+        raise HeadraceError(
+            "workspace_required",
+            f"Flow {flow.name!r} reads {str(wanted)!r}, but its run has no workspace. "
+            "Give it a folder, with client.with_options(workspace=...) or --workspace.",
+        )
+
+    built = build(flow, arguments, keep, refuse, budget)
+    if built.graph.has_files:
+        effects = [node.files.effects for node in built.graph.nodes if node.files]
+        writes = dict.fromkeys(entry for each in effects for entry in each.writes)
+        for entry in dict.fromkeys(entry for each in effects for entry in each.reads):
+            if entry not in writes and not any(overlaps(entry, write) for write in writes):
+                refuse(entry)
+    return built
 
 
 def _run(

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import CellType, FunctionType
-from typing import Any, Literal, TypeVar, cast, overload
+from typing import Any, Literal, TypeVar, cast, get_origin, overload
 
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.fingerprint import captures, code_identity
 from headrace_core.flow import policies
 from headrace_core.flow.builder import Builder, active_builder
-from headrace_core.flow.graph import Apply, Arm, Each, Guard, Item, Join, Node, Poll, Rescue, Use
+from headrace_core.flow.graph import Apply, Arm, Each, Guard, Item, Join, Node, Poll, Rescue, Use, Wait
 from headrace_core.flow.planned import Planned, Source, is_planned, refuse, refuse_capture
 from headrace_core.flow.timing import poll_wait
 from headrace_core.plan.filesets import Glob, checked_entry
@@ -44,6 +44,8 @@ def branch(condition: object, *, then: Callable[[], object], otherwise: Callable
     """Plan both arms, and run the one that `condition` picks. Without `otherwise`, that arm gives `None`."""
     builder = active_builder("hr.branch")
     given = builder.value(condition, "the condition of hr.branch")
+    if is_planned(condition):
+        _check_is_yes_or_no(builder, condition.__source__)
     id, after = builder.new_id("branch"), builder.predecessors()
     arms = [
         builder.block(Node(f"{id}.{name}", Arm(name == "then"), *given, after), _thunk(name, body))
@@ -160,6 +162,18 @@ def priority(level: int) -> Iterator[None]:
         yield
     finally:
         builder.priority = outer
+
+
+def _check_is_yes_or_no(builder: Builder, source: Source) -> None:
+    """The text "no" is true, and so is any record, whatever it says."""
+    kind = source.annotation
+    always_true = get_origin(kind) is Literal or (isinstance(kind, type) and kind not in (Any, bool, int, float))
+    if always_true and isinstance(builder.nodes[source.node].op, Wait):
+        raise HeadraceError(
+            "invalid_payload",
+            f"`{source}` is an answer that isn't a bool, so even a no would count as true. Ask for a bool, or say what "
+            'counts as yes, as in hr.apply(lambda answer: answer == "yes", answer).',
+        )
 
 
 def _join(builder: Builder, id: str, first: Source, second: Source) -> Any:

@@ -148,6 +148,10 @@ class Flow(FlowCall[P, R]):
             builder.flows.pop()
         if tests.found:
             tests.check(builder, builder.planned_splices)
+        if value is None and not builder.loose:  # with a loose node, `unused_node` says more
+            self.signature.result.check(
+                None, f"the result of flow {self.name} (is a `return` missing?)", "invalid_result"
+            )
         return value
 
     @cached_property

@@ -65,7 +65,7 @@ def label(option: str, value: object, code: str = "invalid_declaration") -> str:
 
 
 def labels(option: str, value: str | Iterable[str]) -> tuple[str, ...]:
-    listed = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
+    listed = [value] if isinstance(value, str | dict) or not isinstance(value, Iterable) else value
     return tuple(label(option, each) for each in listed)
 
 

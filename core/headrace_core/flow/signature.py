@@ -43,8 +43,8 @@ class Signature:
         try:
             return self.inspected.bind(*args, **dict(sorted(kwargs.items()))).arguments
         except TypeError as error:
-            message = f"{self.name}: {error}. It takes ({', '.join(self._names)})."
-            raise HeadraceError("invalid_payload", message) from None
+            unknown = kwargs.keys() - set(self._names) if self._plain else ()
+            raise self._refusal(f"it has no parameter {min(unknown)!r}" if unknown else str(error)) from None
 
     def call(self, fn: Callable[..., Any], arguments: dict[str, Any], *first: object) -> Any:
         """Call a function that has these parameters, after any `first` ones of its own."""
@@ -81,6 +81,8 @@ class Signature:
     def check(self, arguments: Mapping[str, Any]) -> None:
         checkers = self.checkers
         for name, value in arguments.items():
+            if name not in checkers:  # they were stored before a deploy
+                raise self._refusal(f"it has no parameter {name!r}")
             checker, where = checkers[name]
             checker.check(value, where)
 
@@ -113,6 +115,9 @@ class Signature:
         for hint in hints.values():
             self._codec.learn(hint)
         return hints
+
+    def _refusal(self, what: str) -> HeadraceError:
+        return HeadraceError("invalid_payload", f"{self.name}: {what}. It takes ({', '.join(self._names)}).")
 
     def _resolve(self, annotation: object) -> Any:
         if annotation is _Kind.empty:

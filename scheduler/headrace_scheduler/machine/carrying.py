@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from headrace_core.flow.graph import Call, Child, Each, Poll, Rescue, Wait
+from headrace_core.flow.graph import Call, Child, Each, Poll, Rescue, Token, Wait
 from headrace_core.records import SETTLED, NodeRecord
 from headrace_core.values import blobs_in
 from headrace_core.workspace import unstow_files
@@ -22,6 +22,7 @@ def for_retry(run: Run, cells: list[Cell], changed: set[str], replan: bool, step
     # What a `catch` undid stays undone, unless that `catch` itself must be run again.
     while seeds := [cell for cell in undone if cell not in stale and not _rescued(cell, stale)]:
         _spread(seeds, readers, stale)
+    _renew_tokens(run, cells, readers, stale, step)
     lost = _lost(cells, step)
     records: dict[str, NodeRecord] = {}
     for cell in cells:
@@ -71,6 +72,34 @@ def _spread(seeds: Iterable[Cell], readers: Mapping[Cell, list[Cell]], stale: St
         if wholly and not _is_rescue(cell):
             pending += [(inner, True) for leg in cell.inner for inner in leg.cells]
     return stale
+
+
+def _renew_tokens(run: Run, cells: list[Cell], readers: Mapping[Cell, list[Cell]], stale: Stale, step: Step) -> None:
+    """A webhook for a charge that was refunded must not settle the wait for the next charge.
+
+    So a wait that begins anew gets a new token, and those that were given the old one run again. If one of them led to
+    something irreversible they can't, and the token stays.
+    """
+    tokens: dict[str, list[Cell]] = {slot: [] for slot in run.waits}
+    for cell in cells:
+        if isinstance(cell.node.op, Token):
+            tokens.setdefault(waits.token_slot(cell), []).append(cell)
+    for slot, issuers in tokens.items():
+        holders, waiting = _given(issuers), run.waits.get(slot, [])
+        asked_again = any(cell.record.prompt and cell.record.state in ("failed", "cancelled") for cell in waiting)
+        if asked_again or any(cell in stale for cell in (*holders, *waiting)):
+            affected = _spread((cell for cell in (*holders, *waiting) if cell not in stale), readers, {})
+            if not any(cell.record.irreversible for cell in (*holders, *affected)):
+                stale.update({cell: wholly or stale.get(cell, False) for cell, wholly in affected.items()})
+                stale.update(dict.fromkeys(issuers, True))
+                waits.reissue(run, slot, step)
+
+
+def _given(sources: list[Cell]) -> list[Cell]:
+    """The cells that take these cells' results as input, rather than only wait for them."""
+    return [
+        waiter for cell in sources for waiter in cell.waiters if any(use.node == cell.index for use in waiter.node.uses)
+    ]
 
 
 def _readers(cells: list[Cell]) -> dict[Cell, list[Cell]]:

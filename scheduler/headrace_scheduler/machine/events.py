@@ -58,6 +58,8 @@ def _reply(handler: Callable[..., str], run: Run, event: Request, step: Step) ->
         return Reply(event.id, handler(run, event, step))
     except Exception as error:
         why = nodes.blame(error)
+        if event.channel:  # its sender may have been told "queued", and be gone
+            step.log.append(("request refused", {"run": run.id, "request": type(event).__name__, "code": why.code}))
         return Reply(event.id, why.code, why.message)
 
 

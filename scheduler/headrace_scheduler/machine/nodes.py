@@ -32,6 +32,9 @@ def guarded(move: Callable[[Run, Cell, Step], None], run: Run, cell: Cell, step:
         move(run, cell, step)
     except Drift:
         calls.release(run, cell, step)
+        if "its code was gone" not in cell.record.notes:
+            cell.record.notes += ("its code was gone",)
+            step.log.append(("plan drifted", {"run": run.id, "node": run.node_id(cell), "code": "plan_drift"}))
         run.update(cell, "waiting", "plan_drift", step.now + DRIFT_SECONDS)
     except Exception as error:
         why = blame(error)

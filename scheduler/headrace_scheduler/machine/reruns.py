@@ -64,11 +64,13 @@ def settle(run: Run, event: Settle, step: Step) -> str:
 def _check_retryable(run: Run, event: Rerun, cells: list[Cell]) -> None:
     header, reasons = run.header, {cell.record.reason for cell in cells}
     if header.state != "failed" and not (header.state == "cancelled" and event.parent):
-        if header.state in FINISHED or not event.replan or "plan_drift" not in reasons:
-            message = "Only a failed run can be retried, or with replan=True one whose plan drifted."
+        if header.state in FINISHED or not event.replan or header.stop:
+            message = "Only a failed run can be retried. One that is waiting can be replanned."
             raise HeadraceError("not_retryable", f"The run is {header.state}. {message}")
         if run.tasks or run.children or "cache" in reasons:
-            raise HeadraceError("not_retryable", "The run still has work under way. Replan it once that has finished.")
+            raise HeadraceError(
+                "not_retryable", "The run has work under way. Pause it, and replan it once that has ended."
+            )
     if header.expired:
         raise HeadraceError("run_expired", "The run's details were dropped to free memory, so it can't be retried.")
     if header.abandoned:

@@ -27,9 +27,21 @@ def start_sleep(run: Run, cell: Cell, step: Step) -> None:
 
 
 def start_token(run: Run, cell: Cell, step: Step) -> None:
+    slot = token_slot(cell)
+    question = next((wait for wait in run.waits.get(slot, ()) if cast(Wait, wait.node.op).attempts), None)
+    attempt = 1 + (question.record.spent if question else run.header.reissued.get(slot, 0))
+    run.succeed(cell, pack(make_token(Address(run.id, run.header.round, slot, attempt), run.origin.secret)), step)
+
+
+def token_slot(cell: Cell) -> str:
     op = cast(Token, cell.node.op)
-    address = Address(run.id, run.header.round, addresses.slot(op.slot, cell.frame.legs[: op.depth]))
-    run.succeed(cell, pack(make_token(address, run.origin.secret)), step)
+    return addresses.slot(op.slot, cell.frame.legs[: op.depth])
+
+
+def reissue(run: Run, slot: str, step: Step) -> None:
+    """Void a slot's tokens, and whatever was sent with them."""
+    run.header.reissued[slot] = run.header.reissued.get(slot, 0) + 1
+    forget(run, slot, step)
 
 
 def start_wait(run: Run, cell: Cell, step: Step) -> None:
@@ -77,6 +89,8 @@ def signal(run: Run, event: Signal, step: Step) -> str:
     question = cells[0] if cells and op and op.attempts else None
     if event.token and question and address.attempt != max(question.record.attempts, 1):
         raise _not_open(op)
+    if event.token and not (op and op.attempts) and address.attempt != 1 + run.header.reissued.get(slot, 0):
+        return "closed"
     if kept := run.signals.get(slot):
         return "accepted" if kept.request == event.id else "duplicate"
     if run.header.state in FINISHED or (cells and all(c.record.state in SETTLED or c.scope.closed for c in cells)):
@@ -107,6 +121,7 @@ def forget(run: Run, slot: str, step: Step) -> None:
 
 def end_round(run: Run, next_holder: str, step: Step) -> None:
     """A signal that was sent by name and not used waits for the next round."""
+    run.header.reissued = {}
     for slot, kept in list(run.signals.items()):
         if kept.carried:
             _keep(run, slot, Kept(kept.request, kept.value, kept.failure, carried=True), step)

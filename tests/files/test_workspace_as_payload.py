@@ -30,3 +30,13 @@ def test_a_key_with_other_files_is_a_conflict(reading, tmp_path):
     fill(tmp_path, {"a": "2"})
     with pytest.raises(hr.HeadraceError, match="run_id_conflict"):
         client.ensure("key", flow)
+
+
+@pytest.mark.parametrize("wants", ["glob", "read"])
+def test_a_run_that_expects_files_needs_a_workspace_though_it_may_be_empty(wants, tmp_path):
+    tools = Tools()
+    flow = tools.app.flow(name="flow")(lambda: hr.glob("*.txt") if wants == "glob" else tools.read("a.txt"))
+    engine = Engine(tools.app)
+    with pytest.raises(hr.RunFailed, match="workspace_required"):
+        engine.execute(flow)
+    assert not engine.with_options(workspace=tmp_path).execute(flow)
