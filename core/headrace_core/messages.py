@@ -38,6 +38,8 @@ class Submission(ToRun, tag=0):
     workspace: bytes = b""
     """A packed `Manifest`, or a reference to one."""
     trace: dict[str, str] | None = None
+    retried: bool = False
+    """It is a child that a retry has started anew, so it retries the failed runs that it joins by key."""
 
 
 # From workers

@@ -39,10 +39,11 @@ def start(run: Run, cell: Cell, step: Step) -> None:
         parent=run.id,
         workspace=workspace,
         trace=run.origin.trace,
+        retried=bool(record.attempts) or run.origin.retried,
     )
     inbox, index = names.partition(id), names.runs_index(op.flow, "queued")
     step.batch.creations.append(Creation(own, pack(submission), inbox, index))
-    if record.attempts:
+    if record.attempts or (op.keyed and run.origin.retried):
         step.send(Rerun(id, "", "", record.name == REPLAN, run.id))
     record.attempts += 1
     record.ready = record.started = step.now
