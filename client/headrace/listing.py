@@ -25,8 +25,30 @@ def flow_names(link: Link) -> list[str]:
     return sorted({*(flow for flow, _ in seen), *(flow.name for flow in (link.app.runnables() if link.app else ()))})
 
 
-def find_runs(link: Link, flow: str | None, state: RunState | None, tag: str | None) -> Iterator[Summary]:
-    """Newest first: by their end if they have finished, and else by their start. Read page by page, as asked for."""
+def find_runs(
+    link: Link, flow: str | None, state: RunState | None, tag: str | None, within: int | None = None
+) -> Iterator[Summary]:
+    """Newest first: by their end if they have finished, and else by their start. Read page by page, as asked for.
+
+    `within` bounds how many runs are read to find them.
+    """
+    return (run for _, run in _timed_runs(link, flow, state, tag, within))
+
+
+def last_started(link: Link) -> str | None:
+    """Of the runs that are no children. Those that a scheduler saw together go by id, as fresh ids tell the time."""
+    latest = (-math.inf, "")
+    for count, (time, run) in enumerate(_timed_runs(link, None, None, None, None), 1):
+        if not run.parent:
+            latest = max(latest, (run.created.timestamp() if run.created else time, run.id))
+        if count >= _PAGE and time < latest[0]:  # no run starts after it has ended
+            break
+    return latest[1] or None
+
+
+def _timed_runs(
+    link: Link, flow: str | None, state: RunState | None, tag: str | None, within: int | None
+) -> Iterator[tuple[float, Summary]]:
     states = [policies.choice("state", state, STATES)] if state else STATES
     flows = [flow] if flow else flow_names(link)
     indexes = list({names.runs_index(name, each) for name in flows for each in states})
@@ -34,11 +56,12 @@ def find_runs(link: Link, flow: str | None, state: RunState | None, tag: str | N
     counts = dict(zip(indexes + tagged, link.patiently(link.store.count, indexes + tagged), strict=True))
     if tagged and sum(counts[index] for index in tagged) <= sum(counts[index] for index in indexes):
         indexes = tagged
-    merged = heapq.merge(*(_newest(link, index) for index in indexes if counts[index]), reverse=True)
+    merged = islice(heapq.merge(*(_newest(link, index) for index in indexes if counts[index]), reverse=True), within)
     seen: set[str] = set()
-    while page := [record for _, record in islice(merged, _PAGE)]:
-        origins, headers = (link.patiently(link.store.read, page, field) for field in (ORIGIN, HEADER))
-        for origin, header in zip(origins, headers, strict=True):
+    while page := list(islice(merged, _PAGE)):
+        records = [record for _, record in page]
+        origins, headers = (link.patiently(link.store.read, records, field) for field in (ORIGIN, HEADER))
+        for (time, _), origin, header in zip(page, origins, headers, strict=True):
             run = origin and summary(unpack_submission(origin), unpack_header(header) if header else None)
             if (
                 run
@@ -48,7 +71,7 @@ def find_runs(link: Link, flow: str | None, state: RunState | None, tag: str | N
                 and tag in (None, *run.tags)
             ):
                 seen.add(run.id)
-                yield run
+                yield time, run
 
 
 def _newest(link: Link, index: str) -> Iterator[tuple[float, str]]:

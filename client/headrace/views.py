@@ -14,7 +14,8 @@ class Waiting:
     """`timer`, `signal`, `person`, `child`, `limit`, `lock`, `approval`, `paused`, `plan_drift`, `room` in the
     store, or an `action` or a `flow` that no live process has."""
     name: str = ""
-    """Of the wait, the child run, the limit, the action or the flow. For `approval`, the plan's digest."""
+    """Of the wait, the child run, the limit, the action or the flow. For `approval`, the plan's digest.
+    For the `timer` between two attempts, `retry`."""
     prompt: str | None = None
     token: str | None = None
     node: str = ""
@@ -22,6 +23,8 @@ class Waiting:
     """When the timer fires, or the wait times out."""
     schema: dict[str, object] | None = None
     """Of the value that a signal or an answer must have."""
+    queue: str = ""
+    """The one on which no worker has the `action`."""
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,21 @@ def charge() -> str:
     return "late"
 
 
+@app.action(tier="irreversible")
+def pay(until: str) -> str:
+    return hold.fn(until)
+
+
+@app.action(queue="gpu")
+def render() -> int:
+    return 1
+
+
+@app.action(retry=hr.Retry(attempts=3, initial=200))
+def vendor() -> int:
+    raise ConnectionError("503 " * 40)
+
+
 @app.action(cache=True, reads=["in.txt"], writes=["out.txt"])
 def shout(path: str) -> None:
     folder = hr.context().workspace
@@ -115,6 +130,41 @@ def polling_two() -> list[int]:
 @app.flow
 def loud() -> list[None]:
     return [shout(path) for path in hr.glob("*.txt")]
+
+
+@app.flow
+def iffy() -> int:
+    return 1 if add(1) else 0
+
+
+@app.flow
+def paid() -> int:
+    return add(hr.wait_for("paid", int))
+
+
+@app.flow
+def reviewed() -> str:
+    return hr.ask("verdict", echo("Well?"), str)
+
+
+@app.flow
+def parent() -> str:
+    return asking.child()
+
+
+@app.flow
+def charging() -> str:
+    return charge()
+
+
+@app.flow
+def billing() -> str:
+    return charging.child()
+
+
+@app.flow
+def mended(needs: str) -> str:
+    return hr.apply(lambda text: text + "!", fragile(needs))
 
 
 @app.flow

@@ -1,5 +1,6 @@
-from tests.support.fleet import load_app
+from tests.support.fleet import HEADRACE, Process, load_app
 from tests.support.redis_server import RedisServer
+from tests.support.waiting import eventually
 
 
 def test_runs_are_listed_newest_first_and_by_filter(headrace, either_store):
@@ -65,3 +66,45 @@ def test_the_doctor_finds_a_volatile_redis_no_services_and_an_outage(headrace, t
     assert (sick.code, "appendonly yes" in sick.out, sick.out.count("None is up")) == (1, True, 2)
     away = headrace("doctor", "--app-name", "shop", "--url", server.url)
     assert (away.code, away.out.split()[:2]) == (1, ["problem", "store"])
+
+
+def test_last_is_the_run_that_started_last_whenever_it_ended(headrace, either_store, waiting_run):
+    first = waiting_run("gated")
+    headrace("run", "total", "n=1", "--run-id", "second")
+    headrace("signal", first, "word", "x", "--wait")
+    assert headrace("status", "last", "--json").json["id"] == "second"
+    assert headrace("cancel", "last", first, "--dry-run").out.split() == ["second", first]
+
+
+def test_last_stays_the_same_when_runs_are_first_served_together(headrace, shop):
+    ids = [headrace("start", "total", f"n={n}").out.strip() for n in range(4)]
+    assert headrace("result", "last").out == "7\n"
+    assert headrace("status", "last", "--json").json["id"] == ids[-1]
+
+
+def test_a_run_on_an_unserved_queue_is_waiting_everywhere(headrace, shop, redis_url, monkeypatch):
+    monkeypatch.setenv("HEADRACE_URL", redis_url)
+    headrace("start", "render", "--run-id", "r")
+    with Process([*HEADRACE, "scheduler", "-A", shop, "--url", redis_url], shop.parent, shop.parent / "log"):
+        eventually(lambda: "headrace worker --queue gpu" in headrace("status", "r").out)
+    for words in ([], ["--state", "waiting"]):
+        (listed,) = headrace("runs", "--json", *words).json
+        assert (listed["state"], listed["waits"]) == ("waiting", "for a worker that has render on the queue gpu")
+    assert headrace("runs", "--state", "running", "--json").json == []
+    assert headrace("cancel", "--state", "waiting", "--dry-run").out == "r\n"
+
+
+def test_waits_are_told_in_words(headrace, shop, waiting_run):
+    shown = headrace("status", waiting_run("vendor")).out
+    assert ("Waiting to retry vendor, until" in shown, "503…" in shown) == (True, True)
+    assert "to retry vendor" in headrace("runs").out
+    id = waiting_run("parent")
+    headrace("result", id, "--timeout", "50ms")
+    child = headrace("status", id, "--json").json["waiting"][0]["name"]
+    assert f"is waiting for an answer to ship: Ship it?\n  headrace answer {child} ship" in headrace("status", id).out
+
+
+def test_a_misspelt_filter_is_refused(headrace, shop):
+    for words in (["cache", "clear", "--action"], ["cache", "--action"], ["runs", "--flow"], ["cancel", "--flow"]):
+        outcome = headrace(*words, "doubel")
+        assert (outcome.code, "Did you mean 'double'?" in outcome.err) == (2, True)

@@ -1,5 +1,8 @@
+import sqlite3
+from contextlib import closing
 from xml.etree import ElementTree
 
+import headrace as hr
 from tests.support.redis_server import free_port
 
 
@@ -15,8 +18,8 @@ def test_looking_makes_no_store(headrace, shop, tmp_path):
 
 def test_the_plan_marks_what_the_cache_would_serve_and_starts_nothing(headrace, either_store):
     headrace("run", "total", "n=2")
-    assert headrace("plan", "total", "n=2", "--json").json["cached"] == ["root.double"]
-    assert headrace("plan", "total", "n=3", "--json").json["cached"] == []
+    assert headrace("plan", "total", "n=2", "--cached", "--json").json == ["root.double"]
+    assert headrace("plan", "total", "n=3", "--cached", "--json").json == []
     assert headrace("plan", "total", "n=2").out.count("[cached]") == 1
     assert len(headrace("runs", "--json").json) == 1
 
@@ -48,3 +51,18 @@ def test_a_body_that_raises_shows_its_line(headrace, shop):
 def test_the_plan_is_shown_even_if_the_store_is_away(headrace, shop):
     outcome = headrace("plan", "total", "n=2", "--url", f"redis://127.0.0.1:{free_port()}")
     assert (outcome.code, "root.double" in outcome.out, "isn't shown" in outcome.err) == (0, True, True)
+
+
+def test_an_embedded_run_is_planned_when_its_plan_is_asked_for(headrace, shop):
+    headrace("start", "total", "n=2", "--approval")
+    plan = hr.Plan.from_json(headrace("plan", "--run", "last", "--json").out)
+    assert headrace("approve", "last", plan.digest, "--wait").out == "5\n"
+
+
+def test_looking_uploads_no_files(headrace, shop, tmp_path):
+    headrace("run", "total", "n=1")
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source" / "in.txt").write_text("private")
+    assert "shout" in headrace("plan", "loud", "--workspace", "source").out
+    with closing(sqlite3.connect(next((tmp_path / ".headrace").glob("*.db")))) as store:
+        assert b"private".hex() not in "".join(store.iterdump()).lower()

@@ -76,7 +76,7 @@ def test_files_go_in_by_workspace_and_come_back_by_out(headrace, shop, tmp_path)
     (tmp_path / "source" / "in.txt").write_text("quiet")
     assert "1 file changed in built" in headrace("run", "loud", "--workspace", "source", "--out", "built").err
     assert (tmp_path / "built" / "out.txt").read_text() == "QUIET"
-    assert headrace("plan", "loud", "--workspace", "source", "--json").json["cached"] == ["root.shout"]
+    assert headrace("plan", "loud", "--workspace", "source", "--cached", "--json").json == ["root.shout"]
 
 
 def test_result_carries_a_started_run_to_its_end(headrace, either_store):
@@ -129,6 +129,46 @@ def test_ctrl_c_pauses_an_embedded_run_until_it_is_asked_for(headrace, interrupt
     headrace("run", "total", "n=1")
     assert [node["state"] for node in headrace("status", "s", "--json").json["nodes"]][-1] != "succeeded"
     assert headrace("resume", "s", "--wait").out == "held\n"
+
+
+@pytest.fixture
+def paying(shop, tmp_path):
+    """A process that Ctrl-C has reached during an irreversible attempt."""
+    command = [*HEADRACE, "run", "-A", shop, "pay", "until=go", "--run-id", "p"]
+    with Process(command, tmp_path, tmp_path / "log") as process:
+        eventually(lambda: (tmp_path / "go.began").exists() and "Run p of pay" in process.log)
+        process.send(signal.SIGINT)
+        eventually(lambda: "outcome of pay would then be unknown" in process.log)
+        assert "Waiting for 1 running attempt to finish: pay." in process.log
+        yield process
+
+
+def test_ctrl_c_waits_for_a_running_attempt_and_its_result_is_kept(headrace, paying, tmp_path):
+    (tmp_path / "go").touch()
+    assert paying.wait() == 130
+    resumed = headrace("resume", "last", "--wait")
+    assert (resumed.code, resumed.out) == (0, "held\n")
+
+
+def test_a_second_ctrl_c_abandons_the_attempt(headrace, paying):
+    paying.send(signal.SIGINT)
+    assert (paying.wait(), "abandoned" in paying.log, "Traceback" in paying.log) == (130, True, False)
+    resumed = headrace("resume", "p", "--wait")
+    assert (resumed.code, "headrace settle p root.pay" in resumed.err) == (1, True)
+
+
+def test_a_refusal_in_a_body_is_shown_alone(headrace, shop):
+    outcome = headrace("run", "iffy")
+    assert (outcome.code, "hr.branch" in outcome.err, "Traceback" in outcome.err) == (1, True, False)
+    assert "with_options" not in headrace("run", "loud").err
+
+
+def test_the_app_may_come_before_the_command(headrace, shop, monkeypatch):
+    monkeypatch.delenv("HEADRACE_APP")
+    for before in (["-A", shop], [f"--app={shop}", "--url", "sqlite:///other.db"], [f"-A{shop}"]):
+        assert headrace(*before, "run", "total", "n=1", "--priority", "-1").out == "3\n"
+    assert headrace("-A", shop).code == headrace("-A").code == headrace("runs", "-A").code == 2
+    assert "No such command" in headrace("-A", shop, "rnu").err
 
 
 def test_ctrl_c_leaves_a_fleets_run_going(served, redis_url, interrupted):

@@ -1,3 +1,6 @@
+import sys
+
+
 def states(headrace, *words):
     return sorted(run["state"] for run in headrace("runs", "--json", *words).json)
 
@@ -72,5 +75,63 @@ def test_retry_by_filter_goes_on_from_what_failed(headrace, either_store, tmp_pa
 def test_an_unknown_outcome_is_settled_and_then_retried(headrace, shop):
     assert "headrace settle c root.charge" in headrace("run", "charge", "--run-id", "c").err
     assert headrace("settle", "c", "charge").code == 2
-    assert headrace("settle", "c", "charge", "--result", "81").out == "accepted\n"
+    settled = headrace("settle", "last", "charge", "--result", "81")
+    assert (settled.out, "headrace retry c --wait" in settled.err) == ("accepted\n", True)
+    shown = headrace("status", "c").out
+    assert ("headrace retry c --wait" in shown, "headrace settle" in shown) == (True, False)
     assert headrace("retry", "c", "--wait", "--json").json == "81"
+
+
+def test_a_childs_unknown_outcome_is_settled_in_the_child_and_retried_in_the_parent(headrace, shop):
+    words = headrace("run", "billing", "--run-id", "b").err.partition("headrace settle ")[2].split()[:2]
+    assert "headrace retry b --wait" in headrace("settle", *words, "--result", "81").err
+    assert headrace("retry", "b", "--wait", "--json").json == "81"
+
+
+def test_an_embedded_run_is_first_carried_to_its_question(headrace, shop):
+    headrace("start", "asking")
+    assert headrace("answer", "last", "yes").out == "accepted\n"
+    headrace("start", "reviewed")
+    assert "add --wait" in headrace("answer", "last", "fine").err
+    assert headrace("answer", "last", "fine", "--wait").out == "fine\n"
+    headrace("start", "gated")
+    assert "It is waiting for the signal word" in headrace("answer", "last", "fine", "--wait").err
+    headrace("start", "gated")
+    assert headrace("signal", "last", "word", "12", "--wait", "--json").json == "12"
+
+
+def test_a_negative_number_is_a_value_and_a_misspelt_option_is_not(headrace, shop):
+    headrace("start", "paid")
+    assert "No such option" in headrace("signal", "last", "paid", "--wiat").err
+    assert headrace("signal", "last", "paid", "-5", "--wait").json == -4
+    headrace("start", "gated")
+    assert headrace("signal", "--wait", "last", "word", "--", "--x").out == "--x\n"
+
+
+def test_waiting_on_a_run_that_has_ended_shows_how(headrace, shop):
+    headrace("run", "fragile", "needs=glue")
+    resumed = headrace("resume", "last", "--wait")
+    assert (resumed.code, "ValueError: no glue" in resumed.err) == (1, True)
+    headrace("run", "total", "n=1")
+    retried = headrace("retry", "last", "--wait")
+    assert (retried.code, retried.out) == (2, "3\n")
+    assert ("with --replan" in retried.err, "=True" in retried.err) == (True, False)
+
+
+def test_a_retry_that_drifts_exits_and_says_to_replan(headrace, shop, tmp_path):
+    assert "add --replan" in headrace("run", "mended", "needs=glue", "--run-id", "m").err
+    (tmp_path / "glue").touch()
+    shop.write_text(
+        shop.read_text().replace('hr.apply(lambda text: text + "!", fragile(needs))', "echo(fragile(needs))")
+    )
+    del sys.modules[shop.stem]
+    drifted = headrace("retry", "m", "--wait")
+    assert (drifted.code, "headrace retry m --replan --wait" in drifted.err) == (1, True)
+    assert headrace("retry", "m", "--replan", "--wait").out == "mended\n"
+
+
+def test_a_paused_embedded_run_is_only_ever_told_to_resume(headrace, shop):
+    headrace("start", "total", "n=1", "--run-id", "p")
+    for outcome in (headrace("pause", "last"), shown := headrace("status", "last")):
+        assert "headrace result" not in outcome.err
+    assert "headrace resume p --wait" in shown.out

@@ -106,7 +106,7 @@ def test_an_unknown_outcome_offers_settling_before_retrying(client, http):
 def test_a_run_that_no_scheduler_has_seen_says_so(store_url, app_name):
     with shop(app_name)[0].connect(store_url) as client, dashboard(client) as http:
         run = client.start("say", "hello")
-        assert "No live scheduler has the flow say" in show(http, run).text
+        assert "Waiting for a scheduler that has the flow say" in show(http, run).text
         assert "The store holds the request" in Page(submit(http, run, "cancel")).text
 
 

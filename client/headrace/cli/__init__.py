@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from headrace.cli import caching, dev, doctor, inspecting, operating, planning, running, services, steering
 from headrace.cli.options import spread
 from headrace.cli.output import complain
+from headrace.cli.words import arranged
 from headrace_core.errors import HeadraceError
 
 _COMMANDS = (
@@ -51,8 +52,14 @@ def _headrace(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    group: Any = typer.main.get_command(cli)
+    valued = {
+        name: [flag for each in command.params if not getattr(each, "is_flag", True) for flag in each.opts]
+        for name, command in group.commands.items()
+    }
+    words = arranged(sys.argv[1:] if arguments is None else arguments, valued)
     try:
-        code = cli(arguments, prog_name="headrace", standalone_mode=False)
+        code = group(words, prog_name="headrace", standalone_mode=False)
     except HeadraceError as error:
         complain(str(error))
         code = 1 if error.code.startswith(_NOT_USAGE) else 2

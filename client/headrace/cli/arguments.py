@@ -17,11 +17,15 @@ _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "fa
 def declared_flow(app: Registry, name: str) -> Runnable:
     if flow := app.find(name):
         return flow
+    raise unknown(app, "flow or action", name, [flow.name for flow in app.runnables()])
+
+
+def unknown(app: Registry, kind: str, name: str, known: list[str]) -> HeadraceError:
     from difflib import get_close_matches
 
-    close = get_close_matches(name, [flow.name for flow in app.runnables()], 1)
-    advice = f"Did you mean {close[0]!r}?" if close else f"It has: {some([*app.flows, *app.actions], 20) or 'none'}."
-    raise HeadraceError("unknown_flow", f"App {app.name!r} has no flow or action called {name!r}. {advice}")
+    close = get_close_matches(name, known, 1)
+    advice = f"Did you mean {close[0]!r}?" if close else f"It has: {some(known, 20) or 'none'}."
+    return HeadraceError("unknown_flow", f"App {app.name!r} has no {kind} called {name!r}. {advice}")
 
 
 def remote_flow(client: Client, name: str) -> Runnable | RemoteFlow:

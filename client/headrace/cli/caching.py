@@ -4,10 +4,12 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from headrace.cli.arguments import unknown
 from headrace.cli.options import AsJson
-from headrace.cli.output import counted, show, show_json, show_listing
+from headrace.cli.output import counted, note, show, show_json, show_listing
 from headrace.cli.target import Target
 from headrace_broker.cache import ResultCache
+from headrace_core.plan.text import some
 
 
 def cache(
@@ -29,6 +31,11 @@ def cache(
 
     with target.look() as client:
         results = ResultCache(client.link.store, client.link.blobs)
+        if action is not None and action not in (cached := list(results.usage())):
+            if target.app and action not in target.app.actions:
+                raise unknown(target.app, "action", action, sorted({*target.app.actions, *cached}))
+            if cached:
+                note(f"No result of {action!r} is cached. Actions that have some: {some(cached, 20)}.")
         if what == "clear":
             cleared = results.clear(action)
             show_json({"cleared": cleared}) if as_json else show(f"Cleared {counted(cleared, 'result')}.")

@@ -2,31 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from headrace import waiting
 from headrace.cli.output import between, local_time, one_line
 from headrace.cli.target import Target
+from headrace.cli.words import for_commands
 from headrace.link import Link
 from headrace.snapshot import Snapshot
-from headrace.views import NodeStatus, Status, Waiting
-from headrace_core.errors import Failure
+from headrace.views import NodeStatus, Status
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.messages import FINISHED
 
 _MOST_WAITS = 5
 _WORK = ("call", "undo", "merge")
 _URGENCY = ("failed", "running", "queued", "waiting", "pending", "cancelled", "succeeded", "cached", "skipped")
-_WAITS = {
-    "action": "a worker that has the action {}",
-    "flow": "a scheduler that has the flow {}",
-    "child": "the child run {}",
-    "limit": "the limit {}",
-    "lock": "another run that is computing the same {}",
-    "signal": "the signal {}",
-    "person": "an answer to {}",
-    "approval": "approval of its plan",
-    "paused": "someone to resume it",
-    "plan_drift": "the code that it was planned with",
-    "timer": "a timer",
-}
 
 
 @dataclass
@@ -65,11 +56,28 @@ class Tally:
 class View:
     status: Status
     nodes: list[NodeStatus]
+    children: list[Status]
+    unsettled: list[tuple[str, str]]
+    """Each node whose outcome is unknown, after the id of its run: this one, or the child that failed it."""
 
     @staticmethod
     def of(link: Link, run: str) -> "View":
         snapshot = Snapshot(link, run)
-        return View(snapshot.status(), snapshot.nodes())
+        status = snapshot.status()
+        unsettled = [(run, node) for node in snapshot.unsettled()]
+        if status.failure and (child := status.failure.data.get("child")):
+            with suppress(HeadraceError):  # it has expired
+                unsettled += [(str(child), node) for node in Snapshot(link, str(child)).unsettled()]
+        return View(status, snapshot.nodes(), list(waiting.children(link, status)), unsettled)
+
+    def waits_for(self, *reasons: str) -> bool:
+        return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
+
+    def serving_hint(self, target: Target) -> str | None:
+        """For a run that nothing moves. A paused one needs more than to be served."""
+        if not target.embedded or self.status.state in FINISHED or self.waits_for("paused"):
+            return None
+        return f"Embedded runs move only while their store is served: {target.command('result', self.status.id)}"
 
     def tallies(self) -> list[Tally]:
         found: dict[str, Tally] = {}
@@ -100,7 +108,10 @@ class View:
 
     def waits(self, target: Target) -> list[str]:
         """A line for each, and under it the command that ends it. The legs of a fan that wait alike share one."""
-        lines = list(dict.fromkeys(self._wait(wait, target) for wait in self._distinct_waits()[: _MOST_WAITS + 1]))
+        waits = waiting.held([self.status, *self.children])
+        if target.embedded:  # whatever serves the store is its worker and its scheduler
+            waits = [each for each in waits if not _only_unserved(each, target)]
+        lines = list(dict.fromkeys(self._wait(each, target) for each in waits[: _MOST_WAITS + 1]))
         return [*lines[:_MOST_WAITS], "Waiting for more: `status --json` lists all."] if lines[_MOST_WAITS:] else lines
 
     def failure(self, target: Target) -> Iterator[str]:
@@ -110,34 +121,39 @@ class View:
         yield f"Failed at {failure.node} [{failure.code}]" if failure.node else f"Failed [{failure.code}]"
         if "child" in failure.data:
             yield f"in child run {failure.data['child']}, at {failure.data.get('child_node') or 'its start'}"
-        if failure.traceback:
-            yield failure.traceback.rstrip()
-        if not failure.traceback or failure.message not in failure.traceback:
-            yield f"{failure.type}: {failure.message}" if failure.type else failure.message
-        if failure.code == "outcome_unknown":
-            settle = target.command("settle", status.id, failure.node)
-            yield f"\nFind out what happened, then record it: {settle} --result VALUE (or --error TEXT)"
-        elif failure.node:
-            yield f"\nTo go on from there: {target.command('retry', status.id, '--wait')}"
+        if failure.type == "HeadraceError" and not failure.node:
+            yield for_commands(failure.message)
+        else:
+            if failure.traceback:
+                yield failure.traceback.rstrip()
+            if not failure.traceback or failure.message not in failure.traceback:
+                yield f"{failure.type}: {failure.message}" if failure.type else for_commands(failure.message)
+        if failure.node or self.unsettled:
+            yield "\n" + self.way_on(target)
 
-    def _distinct_waits(self) -> list[Waiting]:
-        """Those that need a person come first."""
-        distinct = {(wait.reason, wait.name, wait.token): wait for wait in self.status.waiting}
-        return sorted(distinct.values(), key=lambda wait: wait.reason in ("timer", "lock", "limit", "child"))
+    def way_on(self, target: Target) -> str:
+        """What to do about a failed run."""
+        if self.unsettled:
+            settle = target.command("settle", *self.unsettled[0])
+            return f"Find out what happened, then record it: {settle} --result VALUE (or --error TEXT)"
+        retry = target.command("retry", self.status.id, "--wait")
+        return f"To go on from there: {retry}\nIf you have edited the flow itself, add --replan."
 
-    def _wait(self, wait: Waiting, target: Target) -> str:
-        run = self.status.id
-        text = "Waiting for " + _WAITS.get(wait.reason, wait.reason).format(wait.name)
+    def _wait(self, held: waiting.Held, target: Target) -> str:
+        run, wait = held
+        text = ("Waiting " if run is self.status else f"Child run {run.id} is waiting ") + waiting.phrase(wait)
         text += f", until {local_time(wait.until)}" if wait.until else ""
         text += f": {wait.prompt}" if wait.prompt else ""
-        shared = sum(other.name == wait.name for other in self.status.waiting) > 1
-        address = wait.node if shared else wait.name
-        value = ["yes|no" if (wait.schema or {}).get("type") == "boolean" else "VALUE"] * (wait.schema is not None)
-        remedy = {
-            "person": " ".join([target.command("answer", run, address), *value]),
-            "signal": " ".join([target.command("signal", run, address), *value]),
-            "approval": target.command("approve", run, wait.name),
-            "paused": target.command("resume", run),
-            "plan_drift": target.command("retry", run, "--replan"),
-        }.get(wait.reason)
-        return one_line(text) + (f"\n  {one_line(remedy)}" if remedy else "")
+        if not (words := waiting.remedy(run, wait)):
+            return one_line(text)
+        command = target.command(*words, *["--wait"] * (target.embedded and words[0] in ("resume", "retry")))
+        if wait.schema is not None:
+            command += " yes|no" if wait.schema.get("type") == "boolean" else " VALUE"
+        return f"{one_line(text)}\n  {one_line(command)}"
+
+
+def _only_unserved(held: waiting.Held, target: Target) -> bool:
+    app, wait = target.app, held.wait
+    if wait.reason == "action":
+        return not app or bool((action := app.actions.get(wait.name)) and action.implementation)
+    return wait.reason == "flow" and (not app or bool(app.find(wait.name)))

@@ -3,7 +3,8 @@
 import math
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,6 +18,7 @@ from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
 from headrace_core.errors import HeadraceError
+from headrace_core.messages import FINISHED
 
 _LOOK_SECONDS = 0.15
 _LOOKING_SHARE = 0.05
@@ -24,6 +26,8 @@ _LOOKING_SHARE = 0.05
 _LINE_SECONDS = 5.0
 _GRACE_SECONDS = 0.5
 """A wait that is over sooner isn't worth a line."""
+_DRIFT_SECONDS = 6.0
+"""A node whose code was gone looks for it again sooner than this."""
 
 
 class Display(Protocol):
@@ -76,6 +80,10 @@ class Ending:
 
     def report(self, target: Target, as_json: bool) -> None:
         """Call it once nothing is being served, when standard output is the command's own again."""
+        if self.view.status.state not in FINISHED:
+            for line in (f"Run {self.view.status.id} can't go on with today's code.", *self.view.waits(target)):
+                note(line)
+            raise typer.Exit(1)
         succeeded = self.view.status.state == "succeeded"
         if succeeded:
             show_value(self.value, as_json)
@@ -85,17 +93,31 @@ class Ending:
             raise typer.Exit(1)
 
 
-def follow(target: Target, client: Client, run: Run[Any], timeout: float | None = None, quiet: bool = False) -> View:
-    """The run as it ended."""
+def follow(
+    target: Target,
+    client: Client,
+    run: Run[Any],
+    timeout: float | None = None,
+    quiet: bool = False,
+    drift: float = math.inf,
+) -> View:
+    """The run as it ended, or as it is once it has waited `drift` seconds for the code that it was planned with."""
+    give_up = math.inf
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     display, pause, view = None if quiet else _display(target), _LOOK_SECONDS, None
     try:
         while not _ended(run, max(min(pause, deadline - time.monotonic()), 0)):
             if time.monotonic() >= deadline:
                 raise ResultTimeout(run.id, f"To see what it waits for: {target.command('status', run.id)}")
-            if display:
+            if display or drift < math.inf:
                 began = time.thread_time()
-                _look(client, run, display)
+                seen = _look(client, run)
+                drifted = seen and seen.status.state == "waiting" and seen.waits_for("plan_drift")
+                give_up = min(give_up, time.monotonic() + drift) if drifted else math.inf
+                if seen and time.monotonic() >= give_up:
+                    return seen
+                if seen and display:
+                    display.update(seen)
                 pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
         view = View.of(client.link, run.id)
         return view
@@ -111,16 +133,25 @@ def await_ending(
     out: Path | None = None,
     timeout: float | None = None,
     quiet: bool = False,
+    retried: bool = False,
 ) -> Ending:
-    try:
-        view = follow(target, client, run, timeout, quiet)
-    except KeyboardInterrupt:
-        _leave(target, client, run)
-        raise
+    """No deploy can bring an embedded run's code back, and one who has just `retried` a run is better told at once."""
+    drift = 0 if retried else _DRIFT_SECONDS if client.link.serving else math.inf
+    with interruptible(target, client, run):
+        view = follow(target, client, run, timeout, quiet, drift)
     if view.status.state != "succeeded":
         return Ending(view, None, None)
     files = f"{counted(len(run.download(out)), 'file')} changed in {out}." if out else None
     return Ending(view, run.result(), files)
+
+
+@contextmanager
+def interruptible(target: Target, client: Client, run: Run[Any]) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        _leave(target, client, run)
+        raise
 
 
 def _leave(target: Target, client: Client, run: Run[Any]) -> None:
@@ -131,7 +162,7 @@ def _leave(target: Target, client: Client, run: Run[Any]) -> None:
         note(f"\nRun {run.id} had just ended: {target.command('result', run.id)}")
         return
     else:
-        note(f"\nRun {run.id} is paused, and what it has done is kept. Running attempts get a few seconds to finish.")
+        note(f"\nRun {run.id} is paused, and what it has done is kept.")
         note(f"  Carry on:  {target.command('resume', run.id, '--wait')}")
     note(f"  Cancel it: {target.command('cancel', run.id)}")
 
@@ -144,14 +175,15 @@ def _display(target: Target) -> Display:
     return LiveDisplay(target)
 
 
-def _look(client: Client, run: Run[Any], display: Display) -> None:
+def _look(client: Client, run: Run[Any]) -> View | None:
     """The run outlasts an outage, so its watcher does too."""
     try:
-        display.update(View.of(client.link, run.id))
+        return View.of(client.link, run.id)
     except HeadraceError as error:
         if error.code != "store_unavailable":
             raise
         note(f"Waiting for the store. {error.message}")
+        return None
 
 
 def _ended(run: Run[Any], seconds: float) -> bool:

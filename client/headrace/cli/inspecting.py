@@ -9,10 +9,10 @@ from typer import Argument, Option
 
 from headrace.cli.describing import View
 from headrace.cli.following import follow
-from headrace.cli.options import AsJson, Filter, RunIdOrLast
-from headrace.cli.output import between, note, one_line, show, show_json, show_listing, table
-from headrace.cli.target import Target, run_id
-from headrace.listing import find_runs
+from headrace.cli.options import AsJson, Filter, RunId
+from headrace.cli.output import between, note, one_line, shortened, show, show_json, show_listing, table
+from headrace.cli.target import Target, check_flow, run_id
+from headrace.survey import Survey
 from headrace.views import NodeStatus
 from headrace_core.messages import FINISHED
 
@@ -27,25 +27,29 @@ def runs(
     limit: Annotated[int, Option("--limit", "-n", min=1, metavar="N", help="How many to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, newest first.
+    """List runs, newest first: by their end, or until then by their start.
 
     \b
       headrace runs -A app.py
       headrace runs -A app.py --flow article --state failed --json
     """
     with target.look() as client:
-        found = list(islice(find_runs(client.link, only.flow, only.state, only.tag), min(limit, 2**31) + 1))
+        check_flow(client, only.flow)
+        survey = Survey(client.link)
+        found = list(islice(survey.find(only.flow, only.state, only.tag), min(limit, 2**31) + 1))
+        listed = survey.describe(found[:limit])
+    headings = ["run", "flow", "state", "started/ended", "took", "tags", *["waiting"] * any(r.waits for r in listed)]
     rows = [
-        (run.id, run.flow, run.state, run.created, between(run.created, run.ended), ", ".join(run.tags))
-        for run in found[:limit]
+        (r.id, r.flow, r.state, r.ended or r.created, between(r.created, r.ended), ", ".join(r.tags), r.waits)
+        for r in listed
     ]
-    show_listing(found[:limit], as_json, ("run", "flow", "state", "started", "took", "tags"), rows, "No runs.")
+    show_listing(listed, as_json, headings, [row[: len(headings)] for row in rows], "No runs.")
     if found[limit:]:
         note(f"There are more than these {limit:,}. Raise --limit to see them.")
 
 
 def status(
-    run: RunIdOrLast,
+    run: RunId,
     *,
     target: Target,
     watch: Annotated[
@@ -63,8 +67,8 @@ def status(
     with target.look() as client:
         id = run_id(client, run)
         view = View.of(client.link, id)
-        if target.embedded and view.status.state not in FINISHED:
-            note(f"Embedded runs move only while their store is served: {target.command('result', id)}")
+        if hint := view.serving_hint(target):
+            note(hint)
         if watch and view.status.state not in FINISHED:
             view = follow(target, client, client.get(id))
     if as_json:
@@ -76,7 +80,7 @@ def status(
 
 
 def why(
-    run: RunIdOrLast,
+    run: RunId,
     node: Annotated[str | None, Argument(metavar="NODE", help="By default, the first few actions that ran.")] = None,
     *,
     target: Target,
@@ -128,7 +132,7 @@ def _sections(view: View, target: Target, every_node: bool) -> Iterator[str]:
 def _node_row(node: NodeStatus) -> tuple[object, ...]:
     notes = [*node.notes]
     if node.failure:
-        notes.append(f"{node.failure.type or node.failure.code}: {node.failure.message:.80}")
+        notes.append(f"{node.failure.type or node.failure.code}: {shortened(node.failure.message, 80)}")
     if node.child:
         notes.append(f"run {node.child}")
     if node.progress and node.state == "running":

@@ -63,8 +63,7 @@ LogLevel = Annotated[
     Literal["debug", "info", "warning", "error"],
     Option(envvar="HEADRACE_LOG_LEVEL", case_sensitive=False, help="The least that is logged."),
 ]
-RunId = Annotated[str, Argument(metavar="RUN", help="A run's id.")]
-RunIdOrLast = Annotated[str, Argument(metavar="RUN", help="A run's id, or 'last' for the newest.")]
+RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or 'last' for the one started last.")]
 FlowName = Annotated[str, Argument(metavar="FLOW", help="A flow, or an action to run alone.")]
 Pairs = Annotated[
     list[str] | None,

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 
+from headrace.cli.words import for_commands
 from headrace_core.values import to_json
 
 _UNSEEN = "\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff"
@@ -56,7 +57,7 @@ def note(text: str) -> None:
 
 def complain(text: str) -> None:
     """A refusal may quote a misplaced argument, and that may be a URL."""
-    note("Error: " + without_passwords(text))
+    note("Error: " + without_passwords(for_commands(text)))
 
 
 def without_passwords(text: str) -> str:
@@ -81,6 +82,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def one_line(text: str) -> str:
     return harmless(text).translate({9: "\\t", 10: "\\n", 13: "\\r"})
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def counted(number: int, noun: str) -> str:

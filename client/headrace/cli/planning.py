@@ -9,16 +9,19 @@ import msgspec
 from typer import Argument, Option
 
 from headrace.cli import arguments
+from headrace.cli.embedded import carry
 from headrace.cli.loading import their_lines
 from headrace.cli.options import AsJson, Pairs, Workspace
 from headrace.cli.output import counted, note, show, show_json, stdout_reserved
 from headrace.cli.target import Target, run_id
 from headrace.starting import Options, Starter
 from headrace.uploading import Folder
+from headrace_broker.folders import measure
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.building import plan_of
 from headrace_core.flow.registry import Runnable
 from headrace_core.plan import Plan
+from headrace_core.workspace import Manifest, stow_files
 
 Marks = dict[str, str]
 
@@ -33,6 +36,7 @@ def plan(
     diff: Annotated[
         str | None, Option(metavar="FILE|RUN", help="Show what changed since a plan saved by --json, or a run's.")
     ] = None,
+    only_cached: Annotated[bool, Option("--cached", help="List only the nodes that the cache would serve.")] = False,
     as_json: AsJson = False,
     mermaid: Annotated[bool, Option("--mermaid", help="Print a Mermaid diagram.")] = False,
     svg: Annotated[bool, Option("--svg", help="Print an SVG image.")] = False,
@@ -47,13 +51,15 @@ def plan(
       headrace plan -A app.py article topic=caches --diff plan.json
       headrace plan -A app.py --run last --svg > run.svg
     """
-    if as_json + mermaid + svg > 1 or (diff and (mermaid or svg)):
-        raise HeadraceError("invalid_usage", "Give one of --json, --mermaid and --svg. --diff goes only with --json.")
+    if as_json + mermaid + svg > 1 or bool(diff) + only_cached + (mermaid or svg) > 1:
+        message = "Give one of --json, --mermaid and --svg. --diff or --cached goes only with --json."
+        raise HeadraceError("invalid_usage", message)
     if flow and not run:
         declared = arguments.declared_flow(target.code, flow)
         given = arguments.from_pairs(declared, pairs)
-        new = _compiled(declared, given, workspace)
-        marks = {} if diff else _cached(target, declared, given, workspace)
+        folder = Folder(workspace) if workspace else None
+        new = _compiled(declared, given, folder)
+        marks = {} if diff else _cached(target, declared, given, _files(new, folder))
     elif run and not flow:
         new, marks = _of_run(target, run)
     else:
@@ -65,8 +71,10 @@ def plan(
         return
     cached = [id for id, mark in marks.items() if mark == "cached"]
     drawn = {node.id: marks[node.id] for node in new.nodes if node.id in marks}
-    if as_json:
-        show_json(json.loads(new.to_json()) | {"cached": cached})
+    if only_cached:
+        show_json(cached) if as_json else show("\n".join(cached))
+    elif as_json:
+        show_json(json.loads(new.to_json()))
     else:
         show((new.mermaid if mermaid else new.svg if svg else new.tree)(drawn))
     for diagnostic in new.diagnostics:
@@ -75,26 +83,37 @@ def plan(
         note(f"The cache would serve {counted(len(cached), 'node')} before any action runs.")
 
 
-def _compiled(flow: Runnable, given: dict[str, Any], workspace: Path | None) -> Plan:
+def _compiled(flow: Runnable, given: dict[str, Any], folder: Folder | None) -> Plan:
     bound = arguments.check(flow, given)
     try:
         with stdout_reserved():
-            return plan_of(flow, bound, Folder(workspace).glob if workspace else None)
+            return plan_of(flow, bound, folder.glob if folder else None)
     except HeadraceError:
         raise
     except Exception as error:
         raise HeadraceError("plan_failed", f"The body of {flow.name} raised:\n{their_lines(error)}") from None
 
 
-def _cached(target: Target, flow: Runnable, given: dict[str, Any], workspace: Path | None) -> Marks:
+def _files(plan: Plan, folder: Folder | None) -> Manifest:
+    """The cache goes by digests, so nothing need be uploaded to ask it."""
+    if folder is None:
+        return {}
+    reads = [entry for node in plan.nodes for entry in node.effects.reads]
+    try:
+        return {path: measure(place, path) for path, place in folder.find([*folder.globbed, *reads]).items()}
+    except OSError as error:
+        raise HeadraceError("invalid_path", f"Can't read {error.filename!r}: {error.strerror}.") from None
+
+
+def _cached(target: Target, flow: Runnable, given: dict[str, Any], files: Manifest) -> Marks:
     if target.absent:
         return {}
     from headrace_scheduler.preview import cache_hits
 
     try:
         with target.connect() as client, stdout_reserved():
-            options = Options().updated({"workspace": workspace})
-            (submission,), _ = Starter(client.link).prepare(flow, [((), given)], options)
+            (submission,), _ = Starter(client.link).prepare(flow, [((), given)], Options())
+            submission.workspace = stow_files(files, lambda inline: inline)
             return dict.fromkeys(cache_hits(target.code, client.link.store, submission), "cached")
     except HeadraceError as error:
         if error.code != "store_unavailable":
@@ -106,6 +125,9 @@ def _cached(target: Target, flow: Runnable, given: dict[str, Any], workspace: Pa
 def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:
     with target.look() as client:
         run = client.get(run_id(client, given))
+        if target.servable and run.plan() is None:
+            with target.steer() as scheduled:
+                carry(scheduled.link, run.id, lambda snapshot: snapshot.graph)
         if (found := run.plan()) is None:
             raise HeadraceError("invalid_plan", f"Run {run.id} has no plan: {target.command('status', run.id)}")
         return found, {node.id: "cached" if node.cached else node.state for node in run.nodes()}
@@ -124,6 +146,4 @@ def _saved(file: Path) -> Plan:
         raise HeadraceError("invalid_plan", f"Can't read {str(file)!r}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise HeadraceError("invalid_plan", f"{file} is not JSON ({error}). Save a plan with `plan --json`.") from None
-    if isinstance(saved, dict):
-        saved.pop("cached", None)
     return Plan.from_json(json.dumps(saved))

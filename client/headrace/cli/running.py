@@ -7,7 +7,7 @@ from typer import FileBinaryRead, Option
 
 from headrace.cli import arguments
 from headrace.cli.following import await_ending
-from headrace.cli.options import AsJson, FlowName, Out, Pairs, RunIdOrLast, Threads, Workspace, duration
+from headrace.cli.options import AsJson, FlowName, Out, Pairs, RunId, Threads, Workspace, duration
 from headrace.cli.output import counted, note, show, show_json
 from headrace.cli.payloads import Payload, read_payloads
 from headrace.cli.target import Target, run_id
@@ -67,7 +67,7 @@ def run(
     """Start a flow, show its progress and print its result.
 
     With a URL the fleet runs it, and Ctrl-C only stops watching. With none it runs in this process, and Ctrl-C
-    pauses it.
+    pauses it and waits for its running attempts.
 
     \b
       headrace run -A app.py article topic=plans
@@ -131,7 +131,7 @@ def start(
 
 
 def result(
-    run: RunIdOrLast,
+    run: RunId,
     *,
     target: Target,
     out: Out = None,

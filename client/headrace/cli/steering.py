@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -9,23 +10,29 @@ import typer
 from typer import Argument, Option
 
 from headrace.cli.arguments import from_text
-from headrace.cli.following import await_ending
+from headrace.cli.describing import View
+from headrace.cli.embedded import carry
+from headrace.cli.following import await_ending, interruptible
 from headrace.cli.options import AsJson, Filter, RunId
 from headrace.cli.output import complain, counted, note, show, show_json
-from headrace.cli.target import Target
+from headrace.cli.target import Target, check_flow, run_id
 from headrace.client import Client
 from headrace.listing import find_runs
 from headrace.run import Run
 from headrace.snapshot import Snapshot
+from headrace.survey import Survey
+from headrace.views import Waiting
+from headrace.waiting import in_brief
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Wait, subject
 from headrace_core.messages import RunState
 from headrace_core.plan.text import some
 
 Request = Callable[[Client, Run[Any]], str]
-RunIds = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs' ids. Or choose them by filter.")]
+RunIds = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs' ids, or 'last'. Or choose them by filter.")]
 
 _UNFINISHED: tuple[RunState, ...] = ("queued", "running", "waiting")
+_RETRYABLE: tuple[RunState, ...] = ("failed",)
 _MEANINGS = {
     "duplicate": "That had been done already.",
     "closed": "It is too late for that, or the run is in no state for it. Nothing changed.",
@@ -71,7 +78,13 @@ def signal(
         schemas = (json.loads(op.schema) for op in ops if isinstance(op, Wait) and op.name == name and op.schema)
         return run.signal(name, None if value is None else from_text(value, next(schemas, None)))
 
-    _steer_one(target, run, send, then)
+    def has_wait(snapshot: Snapshot) -> bool:
+        """By name, a signal is kept until the run gets there. A node has an address only once it waits."""
+        if name.startswith("root."):
+            return any(wait.node == name for wait in snapshot.status().waiting)
+        return snapshot.graph is not None
+
+    _steer_one(target, run, send, then, has_wait)
 
 
 def answer(
@@ -94,11 +107,18 @@ def answer(
     if len(names) > 1:
         raise HeadraceError("invalid_usage", "Give the answer as one word. Put quotes around text that has spaces.")
 
+    def matching(waits: list[Waiting]) -> list[Waiting]:
+        return [w for w in waits if w.reason == "person" and (not names or names[0] in (w.name, w.node))]
+
     def send(client: Client, run: Run[Any]) -> str:
-        questions = [wait for wait in run.status().waiting if wait.reason == "person"]
-        meant = [wait for wait in questions if not names or names[0] in (wait.name, wait.node)]
-        if not meant:
-            others = f"It asks: {some([wait.name for wait in questions])}." if questions else "See its `status`."
+        status = run.status()
+        if not (meant := matching(status.waiting)):
+            if questions := [wait.name for wait in status.waiting if wait.reason == "person"]:
+                others = f"It asks: {some(questions)}."
+            elif target.servable and not then.wait and status.state in _UNFINISHED:
+                others = "If actions come before it, add --wait to run them here."
+            else:
+                others = f"It is {status.state} {in_brief(status.waiting)}".rstrip() + ". See its `status`."
             called = f" called {names[0]!r}" if names else ""
             raise HeadraceError("answer_not_open", f"Run {run.id} has no open question{called}. {others}")
         if len(meant) > 1:
@@ -108,7 +128,7 @@ def answer(
             raise HeadraceError("invalid_usage", f"{value!r} is the question's name. Give the answer after it.")
         return client.complete(meant[0].token or "", from_text(value, meant[0].schema))
 
-    _steer_one(target, run, send, then)
+    _steer_one(target, run, send, then, lambda snapshot: matching(snapshot.status().waiting))
 
 
 def approve(
@@ -124,7 +144,7 @@ def approve(
       headrace plan -A app.py --run release-12
       headrace approve -A app.py release-12 DIGEST
     """
-    _steer_one(target, run, lambda _, run: run.approve(digest), then)
+    _steer_one(target, run, lambda _, run: run.approve(digest), then, lambda snapshot: snapshot.graph)
 
 
 def settle(
@@ -155,7 +175,14 @@ def settle(
             node, action.signature.result.parse(result, "--result") if action else from_text(result, None)
         )
 
-    _steer_one(target, run, send, Then(as_json=as_json))
+    id = _steer_one(target, run, send, Then(as_json=as_json))
+    with target.look() as client:
+        view = View.of(client.link, id)
+        with suppress(HeadraceError):  # a parent has expired
+            while view.status.parent and not view.unsettled:
+                view = View.of(client.link, view.status.parent)
+    if view.status.state == "failed":
+        note(view.way_on(target))
 
 
 def cancel(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson = False) -> None:
@@ -185,7 +212,7 @@ def resume(runs: RunIds = None, *, target: Target, bulk: Bulk, then: Then) -> No
       headrace resume -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace resume -A app.py --all
     """
-    _steer(target, runs, bulk, _UNFINISHED, lambda _, run: run.resume(), then)
+    _steer(target, runs, bulk, _UNFINISHED, _resume, then)
 
 
 def retry(
@@ -202,32 +229,59 @@ def retry(
       headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace retry -A app.py --flow article --state failed --replan
     """
-    _steer(target, runs, bulk, ("failed",), lambda _, run: run.retry(replan), then)
+    _steer(target, runs, bulk, _RETRYABLE, lambda _, run: run.retry(replan), then)
 
 
-def _steer_one(target: Target, id: str, request: Request, then: Then) -> None:
+def _steer_one(
+    target: Target,
+    given: str,
+    request: Request,
+    then: Then,
+    ready: Callable[[Snapshot], object] | None = None,
+    retried: bool = False,
+) -> str:
+    """Gives the run's id. An embedded run is first carried on until it is `ready` for the request."""
     with target.look() as client:  # so that a wrong id serves nothing
-        client.get(id)
+        id = run_id(client, given)
     with target.serve() if then.wait else target.steer() as client:
         run = client.get(id)
-        verdict = request(client, run)
+        if ready and target.servable:
+            with interruptible(target, client, run) if then.wait else nullcontext():
+                carry(client.link, id, ready)
+        verdict = _verdict(client, run, request, then)
         if verdict in _MEANINGS:
             note(_MEANINGS[verdict])
-        ending = await_ending(target, client, run) if then.wait and verdict != "closed" else None
-        idle = target.embedded and verdict == "accepted" and not ending and _can_move(run)
+        follows = then.wait and (verdict not in ("closed", "refused") or run.done())
+        ending = await_ending(target, client, run, retried=retried) if follows else None
+        idle = target.embedded and verdict == "accepted" and not ending
+        hint = View.of(client.link, id).serving_hint(target) if idle else None
     if ending:
         ending.report(target, then.as_json)
-        return
-    show_json({"id": id, "verdict": verdict}) if then.as_json else show(verdict)
-    if idle:
-        note(f"Embedded runs move only while their store is served: {target.command('result', id)}")
-    if verdict == "closed":
+    else:
+        show_json({"id": id, "verdict": verdict}) if then.as_json else show(verdict)
+    if hint:
+        note(hint)
+    if verdict == "refused":
+        raise typer.Exit(2)
+    if verdict == "closed" and not (ending and request is _resume):
         raise typer.Exit(1)
+    return id
 
 
-def _can_move(run: Run[Any]) -> bool:
-    status = run.status()
-    return status.state in _UNFINISHED and all(wait.reason != "paused" for wait in status.waiting)
+def _verdict(client: Client, run: Run[Any], request: Request, then: Then) -> str:
+    """A refusal doesn't keep one who came to wait from learning how the run ended."""
+    try:
+        return request(client, run)
+    except HeadraceError as error:
+        if not then.wait or error.code.startswith("store_") or not run.done():
+            raise
+        complain(str(error))
+        return "refused"
+
+
+def _resume(_: Client, run: Run[Any]) -> str:
+    """With --wait, it is no failure that the run has succeeded meanwhile: nothing that was asked for is lost."""
+    return run.resume()
 
 
 def _steer(
@@ -236,12 +290,12 @@ def _steer(
     if bool(ids) == bool(bulk.all or bulk.flow or bulk.state or bulk.tag):
         raise HeadraceError("invalid_usage", "Give runs' ids, or else choose them by --flow, --state, --tag or --all.")
     if ids and len(ids) == 1 and not bulk.dry_run:
-        _steer_one(target, ids[0], request, then)
+        _steer_one(target, ids[0], request, then, retried=states == _RETRYABLE)
         return
     if then.wait:
         raise HeadraceError("invalid_usage", "--wait is for one run, given by its id.")
     with target.look() as client:
-        chosen = [client.get(id).id for id in ids] if ids else _matching(client, bulk, states)
+        chosen = list(dict.fromkeys(run_id(client, id) for id in ids)) if ids else _matching(client, bulk, states)
     verdicts = dict.fromkeys(chosen, "untouched") if bulk.dry_run else _ask_each(target, chosen, request)
     if then.as_json:
         show_json([{"id": id, "verdict": verdict} for id, verdict in verdicts.items()])
@@ -254,7 +308,11 @@ def _steer(
 
 def _matching(client: Client, bulk: Bulk, states: Sequence[RunState]) -> list[str]:
     """Listed in full first, since steering moves runs between the indexes that are being read."""
-    found = (find_runs(client.link, bulk.flow, state, bulk.tag) for state in ([bulk.state] if bulk.state else states))
+    check_flow(client, bulk.flow)
+    if bulk.state:
+        found = [Survey(client.link).find(bulk.flow, bulk.state, bulk.tag)]
+    else:
+        found = [find_runs(client.link, bulk.flow, state, bulk.tag) for state in states]
     return list(dict.fromkeys(run.id for runs in found for run in runs))
 
 

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from headrace.app import EMBEDDED_URL, App, connect
+from headrace.cli.arguments import unknown
+from headrace.cli.embedded import finishing_attempts
 from headrace.cli.loading import load_app
 from headrace.cli.options import AppName, OptionalAppPath, Url
 from headrace.cli.output import stdout_reserved, without_passwords
 from headrace.client import Client
-from headrace.listing import find_runs
+from headrace.listing import flow_names, last_started
 from headrace_core.errors import HeadraceError
 
 _SQLITE = "sqlite:///"
@@ -70,11 +72,13 @@ class Target:
     @contextmanager
     def serve(self, threads: int = 8) -> Iterator[Client]:
         """A client whose runs move: by the fleet, or by this process."""
-        with ExitStack() as stack:
-            if self.embedded:
-                app = self.code
-                stack.enter_context(_backstage())
-            yield stack.enter_context(app.serve(self.address, threads=threads) if self.embedded else self.connect())
+        if not self.embedded:
+            with self.connect() as client:
+                yield client
+            return
+        app = self.code
+        with _backstage(), app.serve(self.address, threads=threads) as client, finishing_attempts(client.link):
+            yield client
 
     @contextmanager
     def steer(self) -> Iterator[Client]:
@@ -114,16 +118,19 @@ class Target:
 
 
 def run_id(client: Client, given: str) -> str:
-    """The id of a run that exists. "last" is the newest that is no child, unless a run has that very id."""
+    """The id of a run that exists. "last" is the latest started that is no child, unless a run has that very id."""
     try:
         return client.get(given).id
     except HeadraceError as error:
-        if error.code != "run_not_found" or given != "last":
-            raise
-        for newest in find_runs(client.link, None, None, None):
-            if not newest.parent:
-                return newest.id
+        if error.code == "run_not_found" and given == "last" and (last := last_started(client.link)):
+            return last
         raise
+
+
+def check_flow(client: Client, name: str | None) -> None:
+    """A misspelt filter would match nothing, and say nothing. Only the app's code can tell it from a new flow."""
+    if name and client.link.app and name not in (known := flow_names(client.link)):
+        raise unknown(client.link.app, "flow or action", name, known)
 
 
 @contextmanager

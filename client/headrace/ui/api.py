@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from headrace import operations
 from headrace.snapshot import node_status
+from headrace.survey import Survey
 from headrace.ui import reading
 from headrace.ui.rendering import data
 from headrace.ui.visit import Visit, invalid
@@ -92,7 +93,7 @@ def _verdict(act: Callable[[Visit], str]) -> Callable[[Visit], Response]:
 
 ROUTES = [
     ("GET", "/healthz", _health),
-    ("GET", "/api/runs", _json(reading.runs)),
+    ("GET", "/api/runs", _json(lambda visit: reading.runs(visit, Survey(visit.link)))),
     ("GET", "/api/run", _json(lambda visit: reading.run_detail(visit, visit.snapshot()))),
     ("GET", "/api/run/nodes", _json(_nodes)),
     ("GET", "/api/run/node", _json(lambda visit: reading.node_detail(visit, visit.snapshot()))),

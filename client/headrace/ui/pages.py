@@ -5,9 +5,10 @@ from typing import Any
 
 from starlette.responses import Response
 
-from headrace import operations
+from headrace import operations, waiting
 from headrace.listing import flow_names
 from headrace.snapshot import node_status
+from headrace.survey import Survey
 from headrace.ui import reading
 from headrace.ui.approvals import proposal
 from headrace.ui.diagram import draw, tally
@@ -21,7 +22,6 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 
 _MOST_WAITS = 8
-_URGENCY = ("approval", "paused", "plan_drift", "flow", "person", "action", "signal")
 _VERDICTS = {
     "accepted": "Done.",
     "duplicate": "That had been done already, so nothing changed.",
@@ -53,7 +53,8 @@ def _page(visit: Visit, template: str, /, error: HeadraceError | None = None, **
 
 
 def _runs(visit: Visit) -> Response:
-    runs, counts, flows = reading.runs(visit), reading.run_counts(visit), flow_names(visit.link)
+    survey = Survey(visit.link)
+    runs, counts, flows = reading.runs(visit, survey), reading.run_counts(visit, survey), flow_names(visit.link)
     unserved = [backlog for backlog in operations.queues(visit.link) if not backlog.served]
     return _page(visit, "runs", runs=runs, counts=counts, flows=flows, unserved=unserved)
 
@@ -69,7 +70,7 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
     box = visit.number("box", 0, most=len(diagram.tiles)) if diagram else 0
     tile = diagram.tiles[box - 1] if diagram and box else None
     listed = tile.rows if tile else rows
-    waits = sorted(run.waiting, key=lambda wait: (*_URGENCY, wait.reason).index(wait.reason))[:_MOST_WAITS]
+    waits = waiting.by_urgency(run.waiting)[:_MOST_WAITS]
     timers, previews = {wait.node for wait in waits if wait.reason == "timer"}, Previews.of(visit.link, snapshot)
     return _page(
         visit,
@@ -77,6 +78,7 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
         error,
         run=run,
         waits=waits,
+        beneath=waiting.held(waiting.children(visit.link, run))[:_MOST_WAITS],
         setbacks={row.id: previews.failure(row.record.failure) for row in rows if row.id in timers},
         plan=proposal(snapshot),
         child=next((node_status(row).child for row in rows if run.failure and row.id == run.failure.node), None),

@@ -8,11 +8,12 @@ from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from headrace.explaining import explain
-from headrace.listing import STATES, find_runs, flow_names
+from headrace.listing import STATES, flow_names
 from headrace.snapshot import Row, Snapshot, node_status
+from headrace.survey import Listed, Survey
 from headrace.ui.previews import MASK, Previews, sources_of
 from headrace.ui.visit import Visit, invalid
-from headrace.views import NodeStatus, Status, Summary, Waiting, moment
+from headrace.views import NodeStatus, Status, Waiting, moment
 from headrace_broker.batch import ORIGIN
 from headrace_broker.cache import ResultCache
 from headrace_core import names
@@ -39,7 +40,7 @@ class Page(Generic[T]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ListedRun(Summary):
+class ListedRun(Listed):
     arguments: dict[str, Any]
 
 
@@ -79,27 +80,31 @@ def page(visit: Visit, items: Iterable[T], deepest: int = 10**9) -> Page[T]:
     return Page(found[:limit], offset, limit, offset + limit if len(found) > limit else None)
 
 
-def runs(visit: Visit) -> Page[ListedRun]:
+def runs(visit: Visit, survey: Survey) -> Page[ListedRun]:
     flow, state, tag = (visit.query(name) or None for name in ("flow", "state", "tag"))
     known = next((each for each in STATES if each == state), None)
     if state and not known:
         raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
-    found = page(visit, find_runs(visit.link, flow, known, tag), _DEEPEST_RUN)
+    found = page(visit, survey.find(flow, known, tag), _DEEPEST_RUN)
     origins = visit.link.store.read([names.run_record(run.id) for run in found.items], ORIGIN)
     listed = []
-    for run, origin in zip(found.items, origins, strict=True):
+    for run, origin in zip(survey.describe(found.items), origins, strict=True):
         previews = Previews(visit.link, unpack_submission(origin).arguments if origin else b"", _LISTED_BYTES)
         facts = vars(replace(run, failure=previews.failure(run.failure)))
         listed.append(ListedRun(**facts, arguments=previews.arguments()))
     return Page(listed, found.offset, found.limit, found.next if (found.next or 0) <= _DEEPEST_RUN else None)
 
 
-def run_counts(visit: Visit) -> dict[str, int]:
+def run_counts(visit: Visit, survey: Survey) -> dict[str, int]:
     """By state, for the flow that was asked for or for all. Queued runs count as running."""
     link = visit.link
     flows = [visit.query("flow")] if visit.query("flow") else flow_names(link)
     states = [state for state in STATES if state != "queued"]
-    return {state: sum(link.store.count([names.runs_index(flow, state) for flow in flows])) for state in states}
+    counts: dict[str, int] = {
+        state: sum(link.store.count([names.runs_index(flow, state) for flow in flows])) for state in states
+    }
+    stalled = min(len(survey.stalled(visit.query("flow") or None, None)), counts["running"])
+    return counts | {"running": counts["running"] - stalled, "waiting": counts["waiting"] + stalled}
 
 
 def mark(row: Row) -> str:
@@ -117,14 +122,13 @@ def in_state(visit: Visit, rows: Iterable[Row]) -> Iterable[Row]:
 
 def run_detail(visit: Visit, snapshot: Snapshot) -> RunDetail:
     status, header, previews = snapshot.status(), snapshot.header, Previews.of(visit.link, snapshot)
-    unknown = (row for row in snapshot.rows if row.record.failure and row.record.failure.code == "outcome_unknown")
     return RunDetail(
         **vars(replace(status, failure=previews.failure(status.failure))),
         arguments=previews.arguments(),
         result=previews.value(header.value) if header and header.value else None,
         paused=bool(header and header.paused),
         expired=bool(header and header.expired),
-        unsettled=[row.id for row in unknown if isinstance(row.node.op, Call)],
+        unsettled=snapshot.unsettled(),
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -11,6 +12,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from headrace import waiting
 from headrace.ui import units
 from headrace_core.errors import HeadraceError
 from headrace_core.values import to_json
@@ -119,6 +121,8 @@ _templates = Environment(
 )
 _templates.globals["url"] = url
 _templates.filters |= {
+    "phrase": waiting.phrase,
+    "service": lambda wait: shlex.join(["headrace", *waiting.service(wait)]),
     "pretty": _pretty,
     "inline": _inline,
     "utc": _utc,

@@ -1,0 +1,99 @@
+"""Serving the embedded store for the length of one command: how far to carry a run, and when it is safe to stop."""
+
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+from headrace import operations, waiting
+from headrace.cli.output import counted, note
+from headrace.link import Link
+from headrace.snapshot import Snapshot
+from headrace.views import Waiting
+from headrace_core.messages import FINISHED, Task, unpack_task
+from headrace_core.plan.text import some
+
+_LOOK_SECONDS = 0.02
+_GRACE_SECONDS = 0.3
+"""A wait that is over sooner isn't worth a line."""
+_SCHEDULER_SECONDS = 15.0
+"""Enough to take over from one that was killed."""
+_SOON = timedelta(seconds=5)
+
+
+def carry(link: Link, run: str, far_enough: Callable[[Snapshot], object]) -> None:
+    """Wait until a run has got `far_enough`, or as far as this process's services can take it."""
+    deadline = time.monotonic() + _SCHEDULER_SECONDS
+    while True:
+        began = time.monotonic()
+        snapshot = Snapshot(link, run)
+        if far_enough(snapshot) or (
+            _at_rest(link, snapshot) if link.serving else _scheduled(snapshot) or began > deadline
+        ):
+            return
+        time.sleep(max(_LOOK_SECONDS, 5 * (time.monotonic() - began)))
+
+
+def _scheduled(snapshot: Snapshot) -> bool:
+    """Whether all that is left needs a worker, or something from outside."""
+    header = snapshot.header
+    return bool(header and (header.state != "running" or any(row.record.task for row in snapshot.rows)))
+
+
+def _at_rest(link: Link, snapshot: Snapshot) -> bool:
+    status = snapshot.status()
+    if status.state != "waiting":
+        return status.state in FINISHED
+    family = [status, *waiting.children(link, status)]
+    return all(run.state == "waiting" and not any(_passes(link, wait) for wait in run.waiting) for run in family)
+
+
+def _passes(link: Link, wait: Waiting) -> bool:
+    if wait.reason == "action":  # the worker here takes a moment to notice a new queue
+        return bool(link.app and wait.name in link.app.actions and wait.name not in link.unimplemented())
+    if wait.reason == "timer":
+        return bool(wait.until and wait.until < datetime.now(UTC) + _SOON)
+    return wait.reason in ("lock", "limit")
+
+
+@contextmanager
+def finishing_attempts(link: Link) -> Iterator[None]:
+    """Outlast every irreversible attempt of this process and, after Ctrl-C, any other that had begun."""
+    interrupted = False
+    try:
+        yield
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
+    finally:
+        here = ("worker", socket.gethostname(), os.getpid())
+        for process in operations.workers(link):
+            if (process.role, process.host, process.pid) == here:
+                _outlast(link, process.id, interrupted)
+
+
+def _outlast(link: Link, worker: str, every: bool) -> None:
+    begun = set(link.store.claims(worker)) if every else set()
+    speak_at: float | None = time.monotonic() + _GRACE_SECONDS
+    try:
+        while True:
+            claimed = map(unpack_task, link.store.claims(worker).values())
+            if not (tasks := [task for task in claimed if task.id in begun or task.marked]):
+                return
+            if speak_at and time.monotonic() > speak_at:
+                speak_at = None
+                actions = some(sorted({task.action for task in tasks}))
+                note(f"Waiting for {counted(len(tasks), 'running attempt')} to finish: {actions}.")
+                note(f"Ctrl-C {'again ' * every}stops waiting. {_cost(tasks)}")
+            time.sleep(_LOOK_SECONDS)
+    except KeyboardInterrupt:
+        note("\nStopped waiting. Any attempt still running in a few seconds is abandoned.")
+        raise
+
+
+def _cost(tasks: list[Task]) -> str:
+    if lasting := sorted({task.action for task in tasks if task.marked}):
+        return f"The outcome of {some(lasting)} would then be unknown, and the run would fail until you `settle` it."
+    return "An abandoned attempt runs again from its start."

@@ -1,0 +1,87 @@
+"""Lists of runs that agree with each run's own status.
+
+The store files a run as running while it has a task out, though the task may be held by a limit, by another node's
+lock or by a queue that no worker serves. Only its nodes tell, and reading those is what a survey rations.
+"""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from headrace.link import Link
+from headrace.listing import find_runs
+from headrace.snapshot import Fleet, Snapshot
+from headrace.views import Summary
+from headrace.waiting import in_brief
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import Each
+from headrace_core.messages import RunState
+from headrace_core.records import GRAPH, unpack_graph
+from headrace_core.values import blobs_in
+
+_NEWEST_RUNNING = 100
+_MOST_NODES = 15_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed(Summary):
+    waits: str
+    """What follows the word "waiting", if it is."""
+
+
+class Survey:
+    """For one listing. Once its allowance of nodes is spent, runs keep the state that they are filed under."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._fleet = Fleet(link)
+        self._allowance = _MOST_NODES
+        self._seen: dict[str, Listed] = {}
+
+    def find(self, flow: str | None, state: RunState | None, tag: str | None) -> Iterator[Summary]:
+        filed = find_runs(self._link, flow, state, tag)
+        if state not in ("running", "waiting"):
+            return filed
+        stalled = {run.id: run for run in self.stalled(flow, tag)}
+        others = (run for run in filed if run.id not in stalled)
+        if state == "running":
+            return others
+        return heapq.merge(others, stalled.values(), key=lambda run: run.created or 0, reverse=True)
+
+    def stalled(self, flow: str | None, tag: str | None) -> list[Listed]:
+        """Those of the newest runs filed as running that are in fact waiting."""
+        running = list(find_runs(self._link, flow, "running", tag, within=_NEWEST_RUNNING))
+        return [run for run in self.describe(running) if run.state == "waiting"]
+
+    def describe(self, runs: list[Summary]) -> list[Listed]:
+        new = [run for run in runs if run.id not in self._seen]
+        suspects = self._suspects([run.id for run in new if run.state == "running"])
+        for run in new:
+            plain = Listed(**vars(run), waits="")
+            worth_it = self._allowance > 0 and (run.state == "waiting" or run.id in suspects)
+            self._seen[run.id] = self._look(plain) if worth_it else plain
+        return [self._seen[run.id] for run in runs]
+
+    def _suspects(self, running: list[str]) -> set[str]:
+        """All of them if some task has no worker. Otherwise, only those that are sure to be quick to read."""
+        link = self._link
+        if not running or not self._fleet.lanes.issuperset(link.patiently(link.store.lanes)):
+            return set(running)
+        graphs = link.patiently(link.store.read, [names.run_record(id) for id in running], GRAPH)
+        return {id for id, graph in zip(running, graphs, strict=True) if graph and _is_small(graph)}
+
+    def _look(self, run: Listed) -> Listed:
+        try:
+            snapshot = Snapshot(self._link, run.id, self._fleet)
+            status = snapshot.status()
+        except HeadraceError as error:
+            if error.code not in ("run_not_found", "blob_missing", "blob_damaged"):
+                raise
+            return run
+        self._allowance -= len(snapshot.rows)
+        return replace(run, state="waiting", waits=in_brief(status.waiting)) if status.state == "waiting" else run
+
+
+def _is_small(graph: bytes) -> bool:
+    return not blobs_in(graph) and not any(isinstance(node.op, Each) for node in unpack_graph(graph).nodes)
