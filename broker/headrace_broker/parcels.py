@@ -1,6 +1,7 @@
 """An inbox keeps its messages in parcels, so that the store pays once for many."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
 from typing import TypeVar
@@ -15,6 +16,7 @@ PARCEL_BYTES = 1 << 16
 
 DELIVERY_BYTES = 4 << 20
 _MAX_DEPTH = 512
+_DAMAGE = (ValueError, TypeError, msgpack.UnpackException)
 
 Id = TypeVar("Id")
 
@@ -29,6 +31,25 @@ def wrap(messages: Sequence[bytes]) -> Iterator[bytes]:
         if size >= PARCEL_BYTES or end - start == PARCEL_MESSAGES or end == len(messages):
             yield pack(messages[start:end])
             start, size = end, 0
+
+
+def unwrap(parcel: bytes) -> list[bytes]:
+    """A damaged parcel gives the messages before the damage, and then its rest as one, for its reader to refuse."""
+    try:
+        messages = msgpack.unpackb(parcel, raw=True)
+        if type(messages) is list and set(map(type, messages)) == {bytes}:
+            return messages
+    except _DAMAGE:
+        pass
+    reader = msgpack.Unpacker(raw=True, max_buffer_size=len(parcel) + 1)
+    reader.feed(parcel)
+    messages, end = [], 0
+    with suppress(*_DAMAGE):
+        reader.read_array_header()
+        while type(message := reader.unpack()) is bytes:
+            messages.append(message)
+            end = reader.tell()
+    return [*messages, parcel[end:]]
 
 
 def split(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -58,7 +79,7 @@ class Dealer:
         for layer in zip_longest(*inboxes[first:], *inboxes[:first]):
             depth += 1
             for parcel_id, parcel in filter(None, layer):
-                messages += msgpack.unpackb(parcel, raw=True)
+                messages += unwrap(parcel)
                 opened.append(parcel_id)
                 size += len(parcel)
                 if len(messages) >= limit or size >= DELIVERY_BYTES:
@@ -66,6 +87,6 @@ class Dealer:
                     self.depth = depth + depth // 4
                     return messages, opened
         if depth >= self.depth:
-            room = min(limit // len(messages), DELIVERY_BYTES // size)
+            room = min(limit // len(messages), DELIVERY_BYTES // max(size, 1))
             self.depth = min(depth * max(room, 2), _MAX_DEPTH)
         return messages, opened

@@ -79,6 +79,7 @@ def test_near_the_limit_the_cache_goes_and_then_new_work_waits(deploy, server, n
     audit(client.link.store, 30)
 
 
+@pytest.mark.chaos
 def test_over_its_budget_a_store_drops_the_oldest_results_and_remembers_their_ids(deploy, server, notes):
     _, client = deploy(server.url, env=settings(store_bytes=14 * MIB))
     once = client.with_options(run_id="order-1")

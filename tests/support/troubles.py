@@ -146,6 +146,17 @@ def fan(label: str, width: int) -> int:
     return hr.apply(sum, hr.each(items, lambda n: inc(n)))
 
 
+@app.action
+def join(rows: list[list[int]]) -> list[list[int]]:
+    note("join")
+    return rows
+
+
+@app.flow
+def grid(rows: list[list[int]]) -> list[list[int]]:
+    return join(hr.each(rows, lambda row: hr.each(row, lambda n: inc(n))))
+
+
 @app.flow
 def wide(width: int) -> int:
     return hr.apply(sum, [inc(n) for n in range(width)])

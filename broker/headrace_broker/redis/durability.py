@@ -60,12 +60,13 @@ def confirmed(wire: Wire, request: bytes, endpoint: Endpoint) -> Any:
         wire.send(command("WAITAOF", 1, 0, _CONFIRM_MILLIS))
         if not wire.read()[0]:
             raise hiredis.ReplyError("its disk didn't confirm a write in time. Set appendfsync to always or everysec")
-    if endpoint.check_primary(wire) and not replicas:
+    # INFO has this field only under min-replicas-to-write, which a replica that has just left had satisfied.
+    if (endpoint.check_primary(wire) or "min_slaves_good_slaves" in info) and not replicas:
         wire.send(command("WAIT", 1, _CONFIRM_MILLIS))
         if not wire.read():
             raise hiredis.ReplyError(
                 "none of its replicas is connected, so a failover would lose this write. "
-                "Bring one back, or have Sentinel forget them with SENTINEL RESET"
+                "Bring one back. If they are gone for good, SENTINEL RESET makes Sentinel forget them"
             )
     return reply
 

@@ -151,9 +151,12 @@ def test_a_confirmed_report_waits_for_the_replica(server, store, tmp_path, monke
         monkeypatch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 20)
         with refused("store_unavailable", "0 of its 1 replicas"):
             store.report("worker", mark, confirm=True)
+    server.client().config_set("min-replicas-to-write", 1)
+    with refused("store_unavailable", "replicas"):
+        store.report("worker", mark, confirm=True)
 
 
-def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(server, tmp_path):
+def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(server, tmp_path, monkeypatch):
     def exchange():
         with suppress(HeadraceError):
             return tenure.exchange(Batch(sends={"0": [b"after"]}), 10, 0).messages
@@ -168,6 +171,7 @@ def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(se
         eventually(lambda: any(r["master-link-status"] == "ok" for r in sentinel.client().sentinel_slaves("runs")))
         sentinel.client().execute_command("SENTINEL", "FAILOVER", "runs")
         eventually(lambda: replica.client().role()[0] == b"master")
+        monkeypatch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 20)
         with refused("store_unavailable", "failover|replicas"):
             store.report("worker", mark, confirm=True)
         server.kill()
