@@ -87,9 +87,13 @@ class UserCode:
 
     def apply(self, run: Run, node: Node, op: Apply, arguments: bytes) -> bytes:
         fn = self._code(run, op.code, node.id)
-        return self._guarded(
-            run.id, "apply_failed", lambda: self._codec.encode(fn(*self._decode(arguments)), f"the result of {op.name}")
-        )
+
+        def call() -> bytes:
+            values = self._decode(arguments)
+            result = fn(*values[:-1], **values[-1]) if op.keywords else fn(*values)
+            return self._codec.encode(result, f"the result of {op.name}")
+
+        return self._guarded(run.id, "apply_failed", call)
 
     def project(self, run: Run, value: bytes, use: Use, source: str) -> bytes:
         def read() -> bytes:

@@ -148,3 +148,40 @@ def test_an_override_is_neither_served_nor_kept(load):
         with engine.override(shop.total, lambda x: 0):
             assert [engine.execute(shop.total, x) for x in (10, 20)] == [0, 0]
         assert [outcome(engine, shop.total, x) for x in (10, 20)] == [(11, "hit"), (21, "ran")]
+
+
+COUNTING = """
+import headrace as hr
+
+app = hr.App("counting")
+
+
+class Fake:
+    calls = 0
+
+
+model, seen, count = Fake(), [], 0
+
+
+@app.action(cache=hr.Cache(ignore=IGNORED))
+def ask(n: int) -> int:
+    global count
+    CHANGE
+    return n
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "name"), [("model.calls += 1", "model"), ("seen.append(n)", "seen"), ("count += 1", "count")]
+)
+def test_an_action_that_changes_a_global_is_told_once_what_to_ignore(open_shop, logs, change, name):
+    shop, client = open_shop(COUNTING.replace("CHANGE", change).replace("IGNORED", "[]"))
+    assert [outcome(client, shop.ask, 1) for _ in range(20)] == [(1, "ran")] * 20
+    (warning,) = [entry for entry in logs if entry["log_level"] == "warning"]
+    assert warning["action"] == "ask"
+    assert f"`Cache(ignore={[name]})`" in warning["reason"]
+
+
+def test_ignoring_the_global_that_an_action_changes_lets_it_be_cached(open_shop):
+    shop, client = open_shop(COUNTING.replace("CHANGE", "model.calls += 1").replace("IGNORED", "['model']"))
+    assert [outcome(client, shop.ask, 1) for _ in range(2)] == [(1, "ran"), (1, "hit")]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, assert_type
 
+from pydantic import BaseModel
+
 import headrace as hr
 from headrace.testing import Engine
 
@@ -16,6 +18,23 @@ class Draft:
     text: str
     long: bool
     links: list[int]
+
+
+class Payment(BaseModel):
+    cents: int
+
+
+def by_length(text: str) -> int:
+    return len(text)
+
+
+assert_type(app.queue("drafts", Draft, int, idempotency_key=lambda item: item.text), hr.DurableQueue[Draft, int])
+app.queue("either", payload=str | None, idempotency_key=lambda item: item)
+app.queue("choice", payload=Literal["a", "b"], idempotency_key=lambda item: item)
+app.queue("anything", idempotency_key=lambda item: item)
+app.queue("lists", list[str], idempotency_key=lambda item: item[0])
+app.queue("misfit", Draft, int, idempotency_key=by_length)  # type: ignore[arg-type]
+app.queue("typo", Draft, int, idempotency_key=lambda item: item.txet)  # type: ignore[attr-defined]
 
 
 @app.action(cache=hr.Cache(ttl=timedelta(days=1)), retry=hr.Retry(attempts=3, on=OSError))
@@ -38,6 +57,21 @@ def send(text: str, *, urgent: bool = False) -> str:
     return text
 
 
+@publish.implement
+async def send_later(text: str, *, urgent: bool = False) -> str:
+    return text
+
+
+@publish.implement  # type: ignore[arg-type]
+def send_a_number(text: int, *, urgent: bool = False) -> str:
+    return ""
+
+
+@publish.implement  # type: ignore[arg-type]
+def give_a_number(text: str, *, urgent: bool = False) -> int:
+    return 0
+
+
 @publish.undo
 def retract(result: str | None, text: str, *, urgent: bool = False) -> None: ...
 
@@ -53,6 +87,26 @@ def article(topic: str) -> str:
     assert_type(fetch(1), bytes)
     assert_type(hr.each(d.links, lambda link: fetch(link), concurrency=2), list[bytes])
     assert_type(hr.apply(len, d.links), int)
+    assert_type(hr.apply(sum, d.links), int)
+    assert_type(hr.apply(sum, [1.5, 2.5]) + 1.0, float)
+    assert_type(hr.apply(max, d.links), int)
+    assert_type(hr.apply(sorted, d.links), list[int])
+    assert_type(hr.apply(sorted, d.links, reverse=True), list[int])
+    assert_type(hr.apply(list, d.links), list[int])
+    assert_type(hr.apply(dict, a=d.text), dict[str, str])
+    assert_type(hr.apply(str, d.long), str)
+    assert_type(hr.apply(round, 1.5, ndigits=1), float)
+    assert_type(hr.apply(", ".join, [d.text]), str)
+    assert_type(hr.apply("{} {}".format, d.text, d.long), str)
+    assert_type(hr.apply("{a}".format, a=d.links), str)
+    assert_type(hr.apply(lambda text: text.upper(), d.text), str)
+    assert_type(hr.apply(lambda text, links: len(text) + links[0], d.text, d.links), int)
+    assert_type(hr.apply(Draft, d.text, True, links=[]), Draft)
+    assert_type(hr.apply(Payment, cents=d.links[0]), Payment)
+    hr.apply(len, 3)  # type: ignore[arg-type]
+    hr.apply(lambda text: text.uper(), d.text)  # type: ignore[attr-defined]
+    hr.apply(Payment, cents=d.text)  # type: ignore[call-overload]
+    draft.delay(topic)  # type: ignore[attr-defined]
     assert_type(hr.branch(d.long, then=lambda: publish(d.text)), str | None)
     assert_type(hr.branch(d.long, then=lambda: publish(d.text), otherwise=lambda: fetch(1)), str | bytes)
     assert_type(hr.catch(lambda: fetch(1), lambda failure: failure.message, errors=OSError), bytes | str)
@@ -90,6 +144,8 @@ def blocking() -> None:
 
 
 async def awaiting() -> None:
+    assert_type(await fetch.acall(1), bytes)
+    await fetch.acall("a")  # type: ignore[arg-type]
     async with app.aconnect() as client:
         run = assert_type(await client.start(article, "a"), hr.AsyncRun[str])
         assert_type(await run.result(), str)

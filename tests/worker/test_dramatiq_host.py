@@ -18,7 +18,7 @@ class Recorder(dramatiq.Middleware):
             message.fail()
 
     def after_process_message(self, broker, message, *, result=None, exception=None):
-        self.seen.append((message.actor_name, type(exception)))
+        self.seen.append((message.actor_name, result, type(exception)))
 
 
 @pytest.mark.parametrize("name", ["plain", "awaiting"])
@@ -36,7 +36,7 @@ def test_hooks_see_each_attempt_and_every_ending_is_reported(app, serve, schedul
     serve()
     assert scheduler.result(scheduler.send(name, {"n": 1})) == name
     assert scheduler.hear(scheduler.send(name, {"n": 0})).failure.type == "ZeroDivisionError"
-    eventually(lambda: recorder.seen == [(name, type(None)), (name, ZeroDivisionError)])
+    eventually(lambda: recorder.seen == [(name, name, type(None)), (name, None, ZeroDivisionError)])
     for run in ("skipped", "failed"):
         assert scheduler.hear(scheduler.send(name, {"n": 1}, run=run)).failure.code == "attempt_skipped"
 

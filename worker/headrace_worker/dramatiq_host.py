@@ -17,7 +17,7 @@ from headrace_core.failures import failure
 from headrace_core.flow import policies
 from headrace_core.messages import Failed
 from headrace_worker.attempt import Attempt
-from headrace_worker.execution import Final
+from headrace_worker.execution import Final, last_result
 from headrace_worker.threads import Threads
 
 _QUEUE = "headrace"
@@ -64,6 +64,14 @@ class _Broker(dramatiq.Broker):
             self.emit_before("declare_queue", queue_name)
             self.queues[queue_name] = None
             self.emit_after("declare_queue", queue_name)
+
+    def emit_after(self, signal: str, *args: Any, **kwargs: Any) -> None:
+        """The result is put in here, because Dramatiq warns of every actor that returns one."""
+        if signal == "process_message":
+            if kwargs.get("exception") is None:
+                kwargs["result"] = last_result.get()
+            last_result.set(None)
+        super().emit_after(signal, *args, **kwargs)
 
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30000) -> dramatiq.Consumer:
         return self.consumer

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from functools import cached_property, partial
 from inspect import iscoroutinefunction
@@ -33,6 +33,9 @@ from headrace_worker.vouching import Voucher
 from headrace_worker.workspaces import Folder
 
 Final = Done | Failed | Returned
+
+last_result: ContextVar[object] = ContextVar("headrace_result", default=None)
+"""What an action returned in this thread or asyncio task. It is set only for an app that has middleware to show it."""
 
 
 class Executor:
@@ -185,6 +188,8 @@ class Executor:
         task = attempt.task
         if task.role != "call":
             return self._app.values.encode(None)
+        if self._app.middleware:
+            last_result.set(value)
         where = f"the result of {task.action}"
         self._app.actions[task.action].signature.result.check(value, where, "invalid_result")
         if not task.fingerprint or (voucher := self._vouchers.get(attempt)) is None:

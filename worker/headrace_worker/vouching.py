@@ -33,6 +33,8 @@ class Voucher:
         watched = [(self._identity, self._code), *self._classes.values()]
         if all(code.fingerprint and tracked.now() is code for tracked, code in watched):
             return {label: code.fingerprint for label, (_, code) in self._classes.items()}
+        for tracked, code in watched:
+            tracked.warn_if_changed_under_attempt(code)
         return None
 
 

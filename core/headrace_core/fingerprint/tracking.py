@@ -1,5 +1,6 @@
 """An identity that stays true while the process changes around it."""
 
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
@@ -41,6 +42,8 @@ class Tracked:
         self._lock = threading.RLock()
         self._changes: deque[float] = deque(maxlen=_RESTLESS_CHANGES)
         self._complaint = ""
+        self._reported: set[str] = set()
+        """The changes that have been said to happen during attempts."""
         self.history: deque[str] = deque(maxlen=4 * _RESTLESS_CHANGES)
         """The latest fingerprints that it has had."""
         self.refusal: Exception | None = None
@@ -60,18 +63,33 @@ class Tracked:
                 self.taken = self._again(self.taken)
             return self.taken.code
 
+    def warn_if_changed_under_attempt(self, before: Code) -> None:
+        """An action that changes what it uses is never cached, and would otherwise not say so."""
+        with self._lock:
+            after = self.now()
+            if not before.fingerprint or not after.fingerprint:  # the reason for that has been logged
+                return
+            changes = changed_parts(before.parts, after.parts)[:5]
+            if self._reported.issuperset(changes):
+                return
+            self._reported.update(changes)
+        not_cached(self._action, f"{'; '.join(changes)} while it ran, so that result isn't kept. {_advice(changes)}")
+
     def _again(self, old: Taken) -> Taken:
         try:
             new = self._take()
             if new.code.fingerprint == old.code.fingerprint:
                 return self._vetted(new._replace(code=old.code))
-            changes = "; ".join(changed_parts(old.code.parts, new.code.parts)[:5]) if old.code.parts else "it changed"
+            parts = changed_parts(old.code.parts, new.code.parts)[:5] if old.code.parts else ["it changed"]
+            changes = "; ".join(parts)
             self._changes.append(now := monotonic())
             if self._ignore and old.code.fingerprint:
                 why = f"{changes}, and what it ignores may hold results from before. Restart the process."
-                return self._lost(old, why)
+                return self._lost(old, f"{why} {_advice(parts)}")
             if len(self._changes) == _RESTLESS_CHANGES and now - self._changes[0] < _RESTLESS_SECONDS:
-                why = f"it keeps changing ({changes}). If that doesn't affect its result, use `Cache(ignore=...)`."
+                why = f"it keeps changing ({changes}). {_advice(parts)}"
+                if self._reported.issuperset(parts):
+                    self._complaint = why  # once is enough
                 return self._lost(old, why)
             return self._vetted(new)
         except Exception as error:  # Besides a refusal: another thread may be changing what is being read.
@@ -109,6 +127,12 @@ class Tracked:
             self._complaint = why
             not_cached(self._action, why)
         return Taken(UNKNOWN, (), lasts)
+
+
+def _advice(changes: Sequence[str]) -> str:
+    """Each change quotes the name of what changed."""
+    names = [found[1] for change in changes if (found := re.search(r"`([^`]+)`", change))]
+    return f"If that doesn't affect the result, use `Cache(ignore={names or '...'})`."
 
 
 def not_cached(action: str, why: str) -> None:

@@ -2,9 +2,9 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import update_wrapper
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, Unpack, cast, overload
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow import policies
 from headrace_core.flow.builder import Builder, active_builder, current_builder
 from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Files, Pool
+from headrace_core.flow.habits import started_by_a_client
 from headrace_core.flow.options import (
     ActionOptions,
     CallOptions,
@@ -45,6 +46,7 @@ class Usage(NamedTuple):
     id: str | None
 
 
+@started_by_a_client
 class Action(Generic[P, R]):
     """In a flow's body, calling it records a node. Anywhere else, it calls the function."""
 
@@ -87,6 +89,11 @@ class Action(Generic[P, R]):
             return cast(R, self.fn(*args, **kwargs))
         return cast(R, self.record(builder, self.usage, self.signature.bind(args, kwargs)))
 
+    async def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Await the function here and now. Type checkers take a plain call for one in a body, with nothing to await."""
+        result = self.fn(*args, **kwargs)
+        return cast(R, await result if inspect.iscoroutine(result) else result)
+
     @declaring
     def options(self, **options: Unpack[CallOptions]) -> Callable[P, R]:
         """The same action, with other options for the calls made through the result."""
@@ -99,8 +106,12 @@ class Action(Generic[P, R]):
 
         return call
 
+    @overload
+    def implement(self, fn: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    @overload
+    def implement(self, fn: Callable[P, R]) -> Callable[P, R]: ...
     @declaring
-    def implement(self, fn: F) -> F:
+    def implement(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """Give a declared action its code."""
         self._only_once(self.implementation, "an implementation")
         declared = list(self.signature.parameters)

@@ -115,7 +115,7 @@ def _run(
             if cause is error:
                 raise
             raise cause from None
-        point_at_user(refusal, reversed(list(traceback.walk_tb(refusal.__traceback__))))
+        point_at_user(refusal, reversed(list(traceback.walk_tb(refusal.__traceback__ or error.__traceback__))))
         if body := getattr(getattr(flow, "__wrapped__", None), "__code__", None):
             point_at(refusal, body.co_filename, body.co_firstlineno)
         raise refusal from None

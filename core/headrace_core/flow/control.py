@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from types import CellType, FunctionType
-from typing import Any, Literal, TypeVar, cast, get_origin, overload
+from types import CellType, FunctionType, MethodType
+from typing import Any, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, get_origin, overload
 
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.fingerprint import captures, code_identity
@@ -11,29 +11,38 @@ from headrace_core.flow import policies
 from headrace_core.flow.builder import Builder, active_builder
 from headrace_core.flow.graph import Apply, Arm, Each, Guard, Item, Join, Node, Poll, Rescue, Use, Wait
 from headrace_core.flow.planned import Planned, Source, is_planned, refuse, refuse_capture
+from headrace_core.flow.signature import resolved
 from headrace_core.flow.timing import poll_wait
 from headrace_core.plan.filesets import Glob, checked_entry
 from headrace_core.values import field_type
 
 T = TypeVar("T")
 U = TypeVar("U")
+P = ParamSpec("P")
+Ts = TypeVarTuple("Ts")
 
 MAX_POLL_ATTEMPTS = 10_000
 
 
-def apply(fn: Callable[..., T], *values: object) -> T:
+# The first form infers a lambda's parameters, and picks among the overloads of a function such as `sum`.
+@overload
+def apply(fn: Callable[[*Ts], T], /, *values: *Ts) -> T: ...
+@overload
+def apply(fn: Callable[P, T], /, *values: P.args, **keywords: P.kwargs) -> T: ...
+def apply(fn: Callable[..., object], /, *values: object, **keywords: object) -> Any:
     """Compute with planned values. `fn` runs in the scheduler, maybe more than once: keep it small and pure."""
     builder = active_builder("hr.apply")
-    fn = _as_of_now(_function("fn", fn))
+    gives = _result_type(_function("fn", fn))
+    fn = _as_of_now(fn)
     for _, captured in captures(fn):
         if type(captured) is Planned:
             refuse_capture(captured)
     name = getattr(fn, "__name__", "")
-    op = Apply(code_identity(fn), name if name.isidentifier() else "apply")
-    given = builder.value(values, f"the arguments of {op.name}", optional=True)
+    op = Apply(code_identity(fn), name if name.isidentifier() else "apply", bool(keywords))
+    given = builder.value((*values, keywords) if keywords else values, f"the arguments of {op.name}", optional=True)
     id = builder.new_id(op.name)
     builder.code.setdefault(op.code, {})[id] = fn
-    return cast(T, builder.step(id, op, given))
+    return builder.step(id, op, given, gives)
 
 
 @overload
@@ -162,6 +171,17 @@ def priority(level: int) -> Iterator[None]:
         yield
     finally:
         builder.priority = outer
+
+
+def _result_type(fn: object) -> object:
+    if isinstance(fn, type):
+        return fn
+    # A decorator's wrapper has the annotations of what it wraps, and may return something else.
+    if type(fn) not in (FunctionType, MethodType) or hasattr(fn, "__wrapped__"):
+        return Any
+    written = fn.__annotations__.get("return", Any)
+    hint = resolved(written, cast(FunctionType, fn), {}) if isinstance(written, str) else written
+    return Any if isinstance(hint, TypeVar) else hint
 
 
 def _check_is_yes_or_no(builder: Builder, source: Source) -> None:

@@ -10,6 +10,7 @@ from headrace_core.flow import policies
 from headrace_core.flow.builder import Builder, active_builder
 from headrace_core.flow.building import plan_of
 from headrace_core.flow.graph import Child, Next, Result
+from headrace_core.flow.habits import started_by_a_client
 from headrace_core.flow.identity_tests import IdentityTests
 from headrace_core.flow.options import (
     FlowCallOptions,
@@ -111,6 +112,7 @@ class FlowCall(Generic[P, R]):
             raise HeadraceError("invalid_declaration", f"Only `{flow.name}.options(...).child(...)` declares files.")
 
 
+@started_by_a_client
 class Flow(FlowCall[P, R]):
     def __init__(self, app: "Registry", fn: Callable[P, R], options: FlowOptions) -> None:
         check_names(options, FlowOptions)

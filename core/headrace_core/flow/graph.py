@@ -72,6 +72,8 @@ class Call(Packed, tag=0):
 class Apply(Packed, tag=1):
     code: str
     name: str
+    keywords: bool = False
+    """Whether the last of its values is a dict of keyword arguments. As a dict, its secrets are masked by name."""
 
 
 class Result(Packed, tag=2):

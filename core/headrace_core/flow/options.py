@@ -43,7 +43,6 @@ class QueueOptions(_AttemptOptions, total=False):
     tier: Tier
     cache: Cache | bool
     nondeterministic: bool
-    idempotency_key: Callable[..., object] | bool | None
     limit: Limit | Sequence[Limit] | None
     kind: Literal["step", "agent"]
     capabilities: Collection[str]
@@ -51,6 +50,7 @@ class QueueOptions(_AttemptOptions, total=False):
 
 class ActionOptions(QueueOptions, total=False):
     name: str
+    idempotency_key: Callable[..., object] | bool | None
 
 
 class FlowOptions(TypedDict, total=False):

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 
 from headrace_core.errors import HeadraceError
@@ -56,7 +57,12 @@ class Planned:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if self.__source__.block.builder.building:
+        if not self.__source__.block.builder.building:
+            return Planned
+        if _module(sys._getframe(1)).startswith("pydantic"):
+            # Its compiled core would print an exception from here as "ignored". The build fails all the same.
+            _refusal(self, "validated by pydantic", _VALIDATED)
+        else:
             _misused(self, "inspected, by `isinstance`, `match` or a function such as `json.dumps`", _INSPECT)
         return Planned
 
@@ -75,7 +81,7 @@ _FORMAT = 'Pass it on as it is, or format it with hr.apply(lambda value: f"...{v
 _ITERATE = "Fan out over it with hr.each(items, lambda item: ...), or read single items, as in value[0]."
 _REAL = "Options, names and file declarations are part of the plan: take them from the flow's own arguments."
 _CAPTURED = "Pass it as an argument instead: hr.apply(lambda value: ..., value)."
-_VALIDATED = "Build the model with Model.model_construct(...), or validate it later with hr.apply."
+_VALIDATED = "Build the model once the value is real, with hr.apply(Model, field=value)."
 
 
 def is_planned(value: object) -> TypeGuard[Planned]:
@@ -96,13 +102,17 @@ def _read(value: Planned, step: object, *, item: bool) -> Planned:
 
 
 def refuse(value: Planned, operation: str, fix: str) -> NoReturn:
+    raise _refusal(value, operation, fix)
+
+
+def _refusal(value: Planned, operation: str, fix: str) -> HeadraceError:
     source = value.__source__
     error = HeadraceError(
         "planned_value_computed",
         f"`{source}` was {operation}, but it has no value while the flow is being planned. {fix}",
         {"node": source.id, "path": list(source.path), "operation": operation},
     )
-    raise source.block.builder.remember(error)
+    return source.block.builder.remember(error)
 
 
 def refuse_capture(value: Planned) -> NoReturn:
@@ -125,7 +135,7 @@ def untrapped(error: Exception) -> HeadraceError | None:
 def _misused(value: Planned, operation: str, fix: str) -> NoReturn:
     """For special methods. Where the user didn't write the operation, say what they did write."""
     caller = sys._getframe(2)
-    module = str(caller.f_globals.get("__name__"))
+    module = _module(caller)
     if module.startswith("headrace_core.fingerprint"):
         refuse_capture(value)
     if module.startswith("pydantic"):
@@ -133,6 +143,12 @@ def _misused(value: Planned, operation: str, fix: str) -> NoReturn:
     if is_own(caller):
         refuse(value, "given as an option", _REAL)
     refuse(value, operation, fix)
+
+
+def _module(frame: FrameType) -> str:
+    """Whose code this is. `isinstance` with an abstract class passes through a frame of `abc`."""
+    name = str(frame.f_globals.get("__name__"))
+    return _module(frame.f_back) if name == "abc" and frame.f_back else name
 
 
 def _trap(operation: str, fix: str) -> Callable[..., NoReturn]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from types import UnionType
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, _SpecialForm, cast, overload
 from zoneinfo import ZoneInfo
 
 from headrace_core.errors import HeadraceError
@@ -21,6 +22,10 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 Hook = TypeVar("Hook", bound=Callable[[], object])
+
+_ItemKey = Callable[[T], object] | bool | None
+_NoClass = UnionType | _SpecialForm | None
+"""A payload such as a union or a `Literal`. `Any` here would excuse a key function that doesn't fit a class."""
 
 Runnable = Flow[..., Any] | Action[..., Any]
 """An action starts as a flow of one node."""
@@ -116,22 +121,50 @@ class Registry:
 
     @overload
     def queue(
-        self, name: str, payload: type[T], result: type[R], **options: Unpack[QueueOptions]
+        self,
+        name: str,
+        payload: type[T],
+        result: type[R],
+        *,
+        idempotency_key: _ItemKey[T] = ...,
+        **options: Unpack[QueueOptions],
     ) -> DurableQueue[T, R]: ...
     @overload
     def queue(
-        self, name: str, payload: type[T], result: Any = ..., **options: Unpack[QueueOptions]
+        self,
+        name: str,
+        payload: type[T],
+        result: Any = ...,
+        *,
+        idempotency_key: _ItemKey[T] = ...,
+        **options: Unpack[QueueOptions],
     ) -> DurableQueue[T, Any]: ...
     @overload
     def queue(
-        self, name: str, payload: Any = ..., result: Any = ..., **options: Unpack[QueueOptions]
+        self,
+        name: str,
+        payload: _NoClass = ...,
+        result: Any = ...,
+        *,
+        idempotency_key: _ItemKey[Any] = ...,
+        **options: Unpack[QueueOptions],
+    ) -> DurableQueue[Any, Any]: ...
+    @overload
+    def queue(
+        self,
+        name: str,
+        payload: Any,
+        result: Any = ...,
+        *,
+        idempotency_key: bool | None = ...,
+        **options: Unpack[QueueOptions],
     ) -> DurableQueue[Any, Any]: ...
     @declaring
-    def queue(
-        self, name: str, payload: Any = Any, result: Any = Any, **options: Unpack[QueueOptions]
-    ) -> DurableQueue[Any, Any]:
+    def queue(self, name: str, payload: Any = Any, result: Any = Any, **options: Any) -> DurableQueue[Any, Any]:
         """Declare a queue of `payload` items. It takes an action's options; `idempotency_key` is given the item."""
-        queue: DurableQueue[Any, Any] = DurableQueue(self, payload, result, {**options, "name": name})
+        queue: DurableQueue[Any, Any] = DurableQueue(
+            self, payload, result, cast(ActionOptions, options | {"name": name})
+        )
         self.register(queue.action)
         return queue
 

@@ -90,6 +90,8 @@ def _material(op: Op, inputs: list[Input]) -> Material:
         body: dict[str, Any] = {"action": op.action, "version": op.version, "parameters": names}
         return Material(body, inputs, op.tier, op.nondeterministic, capabilities=op.capabilities, placement=op.queue)
     body = {name: value for name, value in asdict(op).items() if name not in _POSITIONS}
+    if isinstance(op, ops.Apply) and not op.keywords:
+        del body["keywords"]  # A field at its default must not change the keys of saved plans.
     return Material({"op": type(op).__name__.lower(), "parameters": names, **body}, inputs)
 
 

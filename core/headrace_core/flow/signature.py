@@ -120,14 +120,17 @@ class Signature:
         return HeadraceError("invalid_payload", f"{self.name}: {what}. It takes ({', '.join(self._names)}).")
 
     def _resolve(self, annotation: object) -> Any:
-        if annotation is _Kind.empty:
-            return Any
-        module = getattr(inspect.unwrap(self._fn), "__globals__", {})
-        holder = SimpleNamespace(__annotations__={"hint": annotation})
-        try:
-            return typing.get_type_hints(holder, module, self._locals, include_extras=True)["hint"]
-        except NameError:  # imported under TYPE_CHECKING only
-            return Any
+        return Any if annotation is _Kind.empty else resolved(annotation, self._fn, self._locals)
+
+
+def resolved(annotation: object, fn: Callable[..., Any], local_names: dict[str, Any]) -> Any:
+    """One of a function's annotations, with any text in it evaluated."""
+    module = getattr(inspect.unwrap(fn), "__globals__", {})
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
+    try:
+        return typing.get_type_hints(holder, module, local_names, include_extras=True)["hint"]
+    except NameError:  # imported under TYPE_CHECKING only
+        return Any
 
 
 def _passing(fn: Callable[..., Any], in_order: tuple[str, ...], by_name: tuple[str, ...]) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ Importing this module imports pydantic, so it is imported when first needed.
 
 import dataclasses
 import json
+from collections import deque
 from typing import Annotated, Any, Literal, NotRequired, get_args, get_origin
 
 from pydantic import (
@@ -26,8 +27,10 @@ from headrace_core.values.hints import (
     class_of,
     declared_fields,
     is_model,
+    is_secret_type,
     is_typed_dict,
     is_union,
+    record_kind,
     required_fields,
     unalias,
     union,
@@ -38,6 +41,7 @@ from headrace_core.values.printing import to_json
 from headrace_core.values.wire import SCALARS
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True)
+_STARS = "*" * 10
 # RuntimeError is what pydantic raises for a constraint that it cannot apply.
 _UNSUPPORTED = (PydanticUserError, RuntimeError, PydanticUndefinedAnnotation, SchemaError)
 
@@ -117,7 +121,15 @@ class JsonReader:
 
 
 def _jsonable(value: Any) -> Any:
-    return to_jsonable_python(value, fallback=to_json)
+    """pydantic writes a secret as stars, which would be read back as its value. So those are opened one by one."""
+    if is_secret_type(type(value)):
+        return value.get_secret_value()
+    if isinstance(value, set | frozenset | deque):
+        return list(value)
+    data = to_jsonable_python(value, fallback=to_json)
+    if record_kind(type(value)) and _STARS in repr(data):
+        return _adapter(Any).dump_python(value, by_alias=True)
+    return data
 
 
 class _Tolerant(GenerateJsonSchema):

@@ -26,6 +26,11 @@ def is_url(cls: type) -> bool:
     return any(base.__module__ == "pydantic.networks" and hasattr(base, "unicode_string") for base in cls.__mro__)
 
 
+def is_secret_type(cls: type) -> bool:
+    """Whether this is `SecretStr`, `SecretBytes` or another of pydantic's wrappers that print as stars."""
+    return any(base.__module__ == "pydantic.types" and hasattr(base, "get_secret_value") for base in cls.__mro__)
+
+
 def is_typed_dict(cls: type) -> bool:
     """Unlike `typing.is_typeddict`, this knows those of typing_extensions too."""
     return issubclass(cls, dict) and hasattr(cls, "__required_keys__")

@@ -13,10 +13,11 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from headrace_core.values.hints import field_names, is_model, is_url, record_kind
+from headrace_core.values.hints import field_names, is_model, is_secret_type, is_url, record_kind
 from headrace_core.values.missing import MISSING
 from headrace_core.values.places import brief
 from headrace_core.values.projection import project
+from headrace_core.values.standard import IP_TYPES
 from headrace_core.values.wire import MAX_DEPTH
 
 # Python refuses to print an int of more than 4,300 digits in decimal.
@@ -94,5 +95,5 @@ def _text(value: Any) -> str | float:
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
-    spelled = isinstance(value, Decimal | UUID | PurePath | Fraction | complex | tzinfo) or is_url(type(value))
-    return str(value) if spelled else repr(value)
+    spelled = isinstance(value, (Decimal, UUID, PurePath, Fraction, complex, tzinfo, *IP_TYPES))
+    return str(value) if spelled or is_url(type(value)) or is_secret_type(type(value)) else repr(value)

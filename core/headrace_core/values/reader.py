@@ -108,6 +108,9 @@ class _Reader:
         if kind is Kind.STANDARD:
             raise damaged(f"the unknown tag {data.hex()}")
         name = data.decode()
+        if kind is Kind.SECRET:
+            # Even a reader that has none of the app's code must get a wrapper, or it would show the secret.
+            from pydantic.types import Secret
         if (shape := self._registry.find(kind, name)) is not None:
             if self._met is not None:
                 self._met.add(shape)
@@ -120,6 +123,8 @@ class _Reader:
             raise HeadraceError("unknown_type", message, {"type": name})
         if kind is Kind.ENUM:
             return lambda payload: payload[0] if payload[1] is None else payload[1]
+        if kind is Kind.SECRET:
+            return Secret
         if kind in (Kind.REGISTERED, Kind.URL):
             return lambda payload: payload
         return partial(Record.of, tag(kind, data))

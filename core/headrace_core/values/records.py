@@ -10,7 +10,7 @@ from types import MemberDescriptorType
 from typing import Any, ClassVar
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.hints import field_names, is_url, record_kind, required_fields
+from headrace_core.values.hints import field_names, is_secret_type, is_url, record_kind, required_fields
 from headrace_core.values.names import class_name
 from headrace_core.values.wire import SCALARS, Kind, tag
 
@@ -102,6 +102,16 @@ class UrlShape(Shape):
         return str(value)
 
     def build(self, payload: str) -> Any:
+        return self.cls(payload)
+
+
+class SecretShape(Shape):
+    kind = Kind.SECRET
+
+    def lower(self, value: Any) -> Any:
+        return value.get_secret_value()
+
+    def build(self, payload: Any) -> Any:
         return self.cls(payload)
 
 
@@ -253,6 +263,8 @@ def shape_of(cls: type) -> Shape | None:
         return EnumShape(cls)
     if is_url(cls):
         return UrlShape(cls)
+    if is_secret_type(cls):
+        return SecretShape(cls)
     match record_kind(cls):
         case Kind.NAMED_TUPLE:
             return NamedTupleShape(cls)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -60,6 +61,8 @@ def _lower_int(value: int) -> bytes:
     return value.to_bytes(value.bit_length() // 8 + 1, signed=True)
 
 
+IP_TYPES = (IPv4Address, IPv6Address, IPv4Network, IPv6Network, IPv4Interface, IPv6Interface)
+
 STANDARD = (
     Standard(0, Missing, lambda _: None, lambda _: MISSING),
     Standard(1, tuple, list, tuple),
@@ -86,6 +89,12 @@ STANDARD = (
     Standard(21, defaultdict, _lower_defaultdict, lambda p: defaultdict(_FACTORIES[p[0]], p[1])),
     Standard(22, deque, lambda queue: [list(queue), queue.maxlen], lambda parts: deque(*parts)),
     Standard(23, Fraction, lambda ratio: [ratio.numerator, ratio.denominator], lambda p: Fraction(p[0], p[1])),
+    Standard(24, IPv4Address, str, IPv4Address),
+    Standard(25, IPv6Address, str, IPv6Address),
+    Standard(26, IPv4Network, str, IPv4Network),
+    Standard(27, IPv6Network, str, IPv6Network),
+    Standard(28, IPv4Interface, str, IPv4Interface),
+    Standard(29, IPv6Interface, str, IPv6Interface),
 )
 
 LOWERINGS = {entry.cls: (tag(Kind.STANDARD, entry.number.to_bytes()), entry.lower) for entry in STANDARD}

@@ -34,6 +34,7 @@ class Kind(IntEnum):
     REGISTERED = 5
     BLOB = 6
     URL = 7
+    SECRET = 8
 
 
 class _Packers(threading.local):

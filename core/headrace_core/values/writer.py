@@ -8,6 +8,7 @@ from operator import length_hint
 from typing import Any
 
 from headrace_core.errors import HeadraceError
+from headrace_core.values.hints import is_model
 from headrace_core.values.places import Fault, Field
 from headrace_core.values.records import Record, Shape, lower_record
 from headrace_core.values.registry import Registry
@@ -27,7 +28,7 @@ from headrace_core.values.wire import (
 HOLE = b"\xc1" + os.urandom(23)
 """Holds a hole's place until the bytes are cut into fragments. It never leaves the process, so no data has it."""
 
-_CONVERTED = (Kind.REGISTERED, Kind.URL)
+_CONVERTED = (Kind.REGISTERED, Kind.URL, Kind.SECRET)
 _FEW = 16
 _SCAN_LEVELS = 6
 _SCAN_ITEMS = 4_000_000
@@ -48,10 +49,22 @@ def too_deep() -> Fault:
 
 def _unencodable(cls: type, why: str = "") -> Fault:
     name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+    if any(base.__module__ == "numpy" and base.__name__ == "generic" for base in cls.__mro__):
+        instead = "Make it a Python value with `x.item()` or `float(x)`"
+    else:
+        instead = "Use plain data, a dataclass or a model"
     return Fault(
-        f"is a {name}, which can't be stored{why and f' ({why})'}. Use plain data, a dataclass or a model, or "
+        f"is a {name}, which can't be stored{why and f' ({why})'}. {instead}, or "
         f"teach the app the type with `app.codec({cls.__name__}, encode, decode)`.",
         "unencodable_value",
+    )
+
+
+def _unvalidated(cls: type) -> Fault:
+    return Fault(
+        f"is a {cls.__name__} that holds a planned value, which pydantic would never validate. "
+        f"Build the model once the value is real, with hr.apply({cls.__name__}, field=value).",
+        "planned_value_computed",
     )
 
 
@@ -136,6 +149,8 @@ class Writer:
         else:
             start, payload, write = self._lower(value, cls)
             data = start + write(payload, depth)
+            if holes != len(self.holes) and is_model(cls):
+                raise _unvalidated(cls)
         if watched:
             self._open.discard(id(value))
         if len(data) > 1024 and holes == len(self.holes):

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import headrace as hr
@@ -115,3 +117,19 @@ def test_flows_and_their_words_work_only_in_a_body(app):
     for call in (lambda: app.flow(work)(1), lambda: hr.sleep(1), lambda: hr.apply(len, [])):
         with pytest.raises(hr.HeadraceError, match=r"client.execute.*\[outside_flow\]"):
             call()
+
+
+@pytest.mark.parametrize("habit", ["delay", "apply_async", "send", "send_with_options"])
+@pytest.mark.parametrize("kind", ["action", "flow"])
+def test_the_habits_of_task_queues_point_to_a_client(app, kind, habit):
+    with pytest.raises(AttributeError, match=r"client\.start\(work, \.\.\.\)"):
+        getattr(getattr(app, kind)(work), habit)(1)
+
+
+def test_acall_awaits_an_action_of_either_kind(app):
+    @app.action
+    async def double(x: int) -> int:
+        return 2 * x
+
+    assert asyncio.run(double.acall(2)) == 4
+    assert asyncio.run(app.action(work).acall(x=2)) == work(2)

@@ -25,6 +25,11 @@ class Order(pydantic.BaseModel):
     note: str = ""
 
 
+class Shipment(pydantic.BaseModel):
+    order: Order
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
     ("body", "fix"),
     [
@@ -54,8 +59,11 @@ class Order(pydantic.BaseModel):
         (lambda: echo().upper(), "hr.apply"),
         (lambda: isinstance(echo(), int), "hr.branch"),
         (lambda: {text(): 1}, "hr.apply"),
-        (lambda: Order(count=number()), "model_construct"),
-        (lambda: Order(note=text()), "model_construct"),
+        (lambda: Order(count=number()), "hr.apply(Model, field=value)"),
+        (lambda: Order(note=text()), "hr.apply(Model, field=value)"),
+        (lambda: Shipment(order=echo()), "hr.apply(Model, field=value)"),
+        (lambda: echo(Order.model_construct(count=number())), "hr.apply(Order, field=value)"),
+        (lambda: echo([Order().model_copy(update={"count": [number()]})]), "hr.apply(Order, field=value)"),
         (lambda: number.options(priority=number())(), "flow's own arguments"),
         (lambda: number.options(timeout=number())(), "flow's own arguments"),
         (lambda: number.options(reads=[text()])(), "flow's own arguments"),
@@ -203,7 +211,7 @@ def test_a_value_stays_in_its_arm_and_its_plan():
 def test_planned_values_travel_inside_containers_and_records():
     def body():
         one = number()
-        records = Page(text(), True, [one]), Pair(one, 2), Order.model_construct(count=one)
+        records = Page(text(), True, [one]), Pair(one, 2), hr.apply(Order, count=one)
         return echo({"records": records, "link": page().links[-1]})
 
     body = flow(body)

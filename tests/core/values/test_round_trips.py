@@ -273,12 +273,12 @@ def test_shared_parts_that_add_up_past_the_size_limit_are_refused():
 
 def test_holes_are_found_in_every_container_without_being_touched():
     def make(item):
-        return [item, (item,), {"k": item}, Point(item), Pair(item), Box.model_construct(item=item), [0] * 30 + [item]]
+        return [item, (item,), {"k": item}, Point(item), Pair(item), [0] * 30 + [item]]
 
     codec = Codec()
     fragments, holes = codec.template(make(Hole()), Hole)
-    assert len(holes) == 7
-    assert fill(fragments, [codec.encode({1})] * 7) == codec.encode(make({1}))
+    assert len(holes) == 6
+    assert fill(fragments, [codec.encode({1})] * 6) == codec.encode(make({1}))
     assert codec.template(Hole(), Hole)[0] == (b"", b"")
 
 

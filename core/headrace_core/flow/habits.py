@@ -1,0 +1,22 @@
+"""Answers to the ways in which Celery and Dramatiq start a task."""
+
+from typing import Any, NoReturn, TypeVar
+
+C = TypeVar("C", bound=type)
+
+
+def started_by_a_client(cls: C) -> C:
+    """Properties, since a `__getattr__` would slow every other attribute and hide typos from type checkers."""
+    for name in ("delay", "apply_async", "send", "send_with_options"):
+        setattr(cls, name, _pointer(name))
+    return cls
+
+
+def _pointer(name: str) -> property:
+    def refuse(self: Any) -> NoReturn:
+        raise AttributeError(
+            f"`{self.name}` has no `{name}`. Start it with client.start({self.name}, ...), on a client from "
+            f"app.connect() or app.serve(). In a flow's body, call it: {self.name}(...)."
+        )
+
+    return property(refuse)
