@@ -4,6 +4,7 @@ python -m benchmarks.chaos [RUNS]      # 100,000 by default; exits 1 if a guaran
 """
 
 import json
+import os
 import random
 import re
 import signal
@@ -171,7 +172,7 @@ def breach(flow, run, ending, effects, saboteur):
 
 
 def chaos(folder, runs, faults=ALL_FAULTS, every=3.0, wave=500, at_once=_WAVES_AT_ONCE):
-    file = own_app(Path(mixed.__file__), folder, "chaos")
+    file = own_app(Path(mixed.__file__), folder, f"chaos-{os.urandom(4).hex()}")
     with (
         RedisServer(folder / "redis", "--appendfsync", "always") as server,
         Fleet(file, server.url, folder) as fleet,
