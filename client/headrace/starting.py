@@ -87,6 +87,7 @@ class Options:
 class Starter:
     def __init__(self, link: Link) -> None:
         self._link = link
+        self._next_order = 0
         self._admission = Admission(link)
         self._adverts: dict[str, FlowAdvert] | None = None
         """Of the live schedulers, or `None` if there are none."""
@@ -104,8 +105,10 @@ class Starter:
             raise policies.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
         slots: list[Slot] = []
         page, size = [], 0
-        for submission in submissions:
-            submission.channel = listener.channel
+        first = max(time.time_ns() // 1000, self._next_order)
+        self._next_order = first + len(submissions)
+        for order, submission in enumerate(submissions, first):
+            submission.channel, submission.order = listener.channel, order
             if traced:
                 submission.trace = tracing.begin(submission.flow, submission.run)
             page.append(submission)

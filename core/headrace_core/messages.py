@@ -40,6 +40,8 @@ class Submission(ToRun, tag=0):
     trace: dict[str, str] | None = None
     retried: bool = False
     """It is a child that a retry has started anew, so it retries the failed runs that it joins by key."""
+    order: int = 0
+    """Its sender's time in microseconds, made unique. It orders runs that arrive together in several inboxes."""
 
 
 # From workers

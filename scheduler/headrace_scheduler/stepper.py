@@ -3,6 +3,7 @@
 import random
 from contextlib import suppress
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -82,7 +83,7 @@ class Stepper:
         if self.schedules.soonest <= step.now:
             self.schedules.fire(step)
         if delivery.messages:
-            self._apply(self._unpack(delivery.messages, step), step)
+            self._apply(_in_order(self._unpack(delivery.messages, step)), step)
             self.lookups.answer(step)
             self.lookups.publish(step)
             for run in self.touched.values():
@@ -161,3 +162,17 @@ class Stepper:
         if tag == ChildEnded.__struct_config__.tag:
             return [ChildEnded(run, task, "failed", failure=DAMAGED_REPORT)]
         return [Failed(run, task, DAMAGED_REPORT)]
+
+
+def _in_order(delivered: list[Event]) -> list[Event]:
+    """New runs first, as they were started. One stays in place behind a message for an earlier run with its id."""
+    starts: list[Submission] = []
+    others: list[Event] = []
+    addressed = set()
+    for event in delivered:
+        if type(event) is Submission and event.run not in addressed:
+            starts.append(event)
+        else:
+            others.append(event)
+            addressed.add(event.run if isinstance(event, ToRun) else "")
+    return [*sorted(starts, key=attrgetter("order")), *others] if starts else delivered

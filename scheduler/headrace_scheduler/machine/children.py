@@ -26,7 +26,7 @@ def start(run: Run, cell: Cell, step: Step) -> None:
     op, record = cast(Child, cell.node.op), cell.record
     arguments, place = run.input(cell, step), f"{run.node_id(cell)}\n{record.life}"
     id, payload = step.host.child_identity(run, op, arguments) if op.keyed else (node_key(run.holder, place), "")
-    own = names.run_record(id)
+    own, ticket = names.run_record(id), step.tickets.issue(run.id, step.now)
     workspace = files.packed(files.reads(run, cell, step), own, step)
     payload = payload and with_workspace(payload, workspace)
     submission = Submission(
@@ -40,6 +40,7 @@ def start(run: Run, cell: Cell, step: Step) -> None:
         workspace=workspace,
         trace=run.origin.trace,
         retried=bool(record.attempts) or run.origin.retried,
+        order=int.from_bytes(ticket[:8]),
     )
     inbox, index = names.partition(id), names.runs_index(op.flow, "queued")
     step.batch.creations.append(Creation(own, pack(submission), inbox, index))
@@ -47,7 +48,7 @@ def start(run: Run, cell: Cell, step: Step) -> None:
         step.send(Rerun(id, "", "", record.name == REPLAN, run.id))
     record.attempts += 1
     record.ready = record.started = step.now
-    record.name, record.task = id, step.tickets.issue(run.id, step.now)
+    record.name, record.task = id, ticket
     run.children[record.task] = cell
     run.update(cell, "waiting", "child")
     step.send(Follow(id, run.id, record.task, op.flow, payload, run.holder))
