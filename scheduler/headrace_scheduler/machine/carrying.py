@@ -48,7 +48,10 @@ def for_undo(cells: list[Cell], stopped: bool) -> dict[str, NodeRecord]:
         if (undo := cell.aide("undo")) and undo.record.state == "failed":
             records[undo.address] = _afresh(undo, False)
         interrupted = record.state in ("skipped", "cancelled") or (record.state == "failed" and not record.failure)
-        if (interrupted and not stopped and not _rescued(cell, {})) or (_is_rescue(cell) and record.state == "failed"):
+        # In a run that has been stopped no handler may run, so the round's own undo takes over from any `catch`.
+        if not stopped and (
+            (interrupted and not _rescued(cell, {})) or (_is_rescue(cell) and record.state == "failed")
+        ):
             records[cell.address] = _afresh(cell, False)
     return records
 
