@@ -93,17 +93,17 @@ class Link:
 
     def patiently(self, operation: Callable[..., T], *arguments: Any) -> T:
         """Call something that is safe to repeat."""
-        pause, waited = 0.0, 0.0
+        pause, deadline = 0.0, None
         while True:
             self.check_open()
             try:
                 return operation(*arguments)
             except HeadraceError as error:
-                if error.code != "store_unavailable" or waited > PATIENCE_SECONDS:
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+                if error.code != "store_unavailable" or time.monotonic() >= deadline:
                     raise
-            began = time.monotonic()
             time.sleep(pause)
-            pause, waited = min(2 * pause + 0.02, 0.5), waited + time.monotonic() - began
+            pause = min(2 * pause + 0.02, 0.5)
 
     def decode(self, value: bytes) -> Any:
         return self.codec.decode(value, lambda digest: self.patiently(self.blobs.load, digest))
