@@ -87,7 +87,7 @@ def coroutines():
 
 def large_plans():
     """Small runs arrive every 10 ms whether or not the last has ended, so a stall counts for all that it delays."""
-    for flow, priority in [(flows.chain, 0), (flows.fan, 1)]:
+    for flow, priority in [(flows.fan, 1), (flows.chain, 0)]:
         with stand() as on, ThreadPoolExecutor(64) as threads:
             small = on.client.with_options(priority=priority)
 

@@ -29,9 +29,9 @@ _NO_WRITES = Batch()
 
 @dataclass(frozen=True)
 class SchedulerSettings:
-    batch: int = 512
+    batch: int = 2048
     """Events in one commit. More saves round trips under load, and makes each event wait longer for its commit."""
-    linger: float = 0.004
+    linger: float = 0.008
     """The most seconds to let events gather while many runs are moving at once. A lone run never waits."""
     retention: float | None = None
     """Seconds to keep finished runs, in place of the app's own setting."""
@@ -55,7 +55,7 @@ class Scheduler:
         self._log = logger(member=self.member)
         self.stepper = Stepper(app, store, self._beacon)
         self._upkeep = Upkeep(app, store, self.stepper, self._settings.retention or app.retention)
-        self._linger = Linger(self._settings.linger, self._settings.batch)
+        self._linger = Linger(self._settings.linger)
         self.ready = threading.Event()
         self._stopping = False
         self._tenure: Tenure | None = None

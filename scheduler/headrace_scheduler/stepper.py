@@ -40,8 +40,7 @@ from headrace_scheduler.traces import Traces
 from headrace_scheduler.user_code import UserCode
 
 MOVES_PER_RUN = 512
-"""In one commit, beside those that its events bring. The rest waits for the next, so a wide plan holds no one up."""
-_MOVES_PER_EVENT = 8
+"""In one commit. It is less than a delivery, so a wide plan's reports never pile up ahead of other runs' messages."""
 
 
 class Stepper:
@@ -108,7 +107,6 @@ class Stepper:
                 continue
             if run.id not in touched:
                 touched[run.id], run.allowance = run, MOVES_PER_RUN
-            run.allowance += _MOVES_PER_EVENT
             try:
                 events.handle(run, event, step)
             except Exception as error:

@@ -9,7 +9,7 @@ from headrace_broker.batch import Batch, Delivery
 from headrace_broker.parcels import Dealer, pack
 from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
 from headrace_broker.redis.steps import spell
-from headrace_broker.redis.wire import Wire, Word, command
+from headrace_broker.redis.wire import Ending, Wire, Word, command
 from headrace_broker.store import Deposed
 
 _TIME = command("TIME")
@@ -85,7 +85,7 @@ class RedisTenure:
         read = b""
         if limit > 0:
             block: tuple[Word, ...] = (b"BLOCK", math.ceil(timeout * 1000)) if timeout > 0 else ()
-            read = command(b"XREAD", b"COUNT", min(self._dealer.depth, limit), *block, *self._streams)
+            read = self._streams.after(b"XREAD", b"COUNT", min(self._dealer.depth, limit), *block)
         wire.send(commit + read + _TIME)
         if wire.read() == b"deposed":
             raise Deposed(self._member)
@@ -109,7 +109,7 @@ class RedisTenure:
         self._wake_stream = self._wake_key.encode()
         keys = [*(f"{self._server.prefix}inbox:{inbox}".encode() for inbox in inboxes), self._wake_stream]
         # Always from the start: a commit trims what was consumed, so there is no position to lose.
-        self._streams = (b"STREAMS", *keys, *[b"0"] * len(keys))
+        self._streams = Ending(b"STREAMS", *keys, *[b"0"] * len(keys))
 
     def _fence(self) -> tuple[str, str, str]:
         return self._member, self._write_id(0), self._write_id(1)

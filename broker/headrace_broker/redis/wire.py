@@ -20,6 +20,17 @@ def command(*words: Word) -> bytes:
     return hiredis.pack_command(words)  # type: ignore[arg-type, no-any-return]
 
 
+class Ending:
+    """The many last words of a command that is sent again and again, packed once."""
+
+    def __init__(self, *words: Word) -> None:
+        self._count = len(words)
+        self._packed = command(*words).partition(b"\r\n")[2]
+
+    def after(self, *words: Word) -> bytes:
+        return b"*%d\r\n%b%b" % (len(words) + self._count, command(*words).partition(b"\r\n")[2], self._packed)
+
+
 class Wire:
     """redis-py connects, negotiates TLS and logs in. Its per-command layers cost more than our commands do."""
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
@@ -62,6 +63,7 @@ def scheduler(
         raise HeadraceError("missing_extra", "--metrics-port needs prometheus-client. Install the `metrics` extra.")
 
     def make(app: App, store: Store, member: str, beacon: Beacon) -> Scheduler:
+        sys.setswitchinterval(0.0005)  # so that the thread that makes large plans gives way to the loop
         service = Scheduler(app, store, member=member, beacon=beacon)
         if metrics_port:
             from headrace_scheduler.metrics import Metrics
