@@ -42,7 +42,7 @@ class Housekeeper:
     def _keep(self) -> None:
         claims = self._claims
         while True:
-            idle = not claims.attempts
+            idle, busy = not claims.attempts, claims.stirred.is_set()
             claims.stirred.clear()
             if self._stopping:
                 return
@@ -52,7 +52,8 @@ class Housekeeper:
                 intake.tend(now)
             if idle or now - self._watched_at >= _WATCH_SECONDS:
                 self._watch(now)
-            if not any(intake.held for intake in claims.intakes):
+            # While claims keep coming it only ticks, since waking it would delay the very task that did.
+            if not busy and not any(intake.held for intake in claims.intakes):
                 claims.stirred.wait(None if idle and not claims.attempts else _WATCH_SECONDS)
             time.sleep(_TICK_SECONDS)
 
