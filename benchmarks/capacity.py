@@ -135,9 +135,10 @@ def crowded_store():
             "fan": lambda client: client.execute(flows.fan, 2000),
             "one run at a time": lambda client: [client.execute(flows.inc, x) for x in range(300)],
         }
-        for name, work in works.items():
-            ratios = [timed(work, full.client) / timed(work, empty.client) for _ in range(11)]
-            yield f"{name}: {statistics.median(ratios) - 1:+.1%} time with a million stored runs"
+        turns = [[timed(work, full.client) / timed(work, empty.client) for work in works.values()] for _ in range(15)]
+        for name, ratios in zip(works, zip(*turns, strict=True), strict=True):
+            median, least, most = (pick(ratios) - 1 for pick in (statistics.median, min, max))
+            yield f"{name}: {median:+.1%} time with a million stored runs ({least:+.0%} to {most:+.0%})"
         for filters in ({}, {"state": "succeeded"}, {"state": "failed"}):
             listing = partial(full.client.runs, limit=50, **filters)
             yield f"a list of 50, {filters}: {1000 * timed(listing):.0f} ms"

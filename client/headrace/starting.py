@@ -147,7 +147,6 @@ class Starter:
         upload = Upload(link, options.workspace) if options.workspace else None
         named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
         submissions = []
-        # Fresh ids begin with the time, so that a store's indexes grow at one end.
         moment = f"{time.time_ns() // 1_000_000 % 2**40:010x}"
         holds: defaultdict[str, set[str]] = defaultdict(set)
         for args, kwargs in calls:
@@ -156,11 +155,10 @@ class Starter:
             if planned:
                 refuse(planned[0], "given to a client", "In a body, start another run with `flow.child(...)`.")
             signature.check(arguments)
-            random = os.urandom(24)
             chosen = self._chosen_id(flow, arguments, options, key) if named else None
             submission = Submission(
-                chosen or moment + random[16:].hex(),
-                random[:16],
+                chosen or _fresh_id(moment, options.priority > 0),
+                os.urandom(16),
                 flow.name,
                 data,
                 priority=options.priority,
@@ -245,6 +243,13 @@ class Starter:
                 lanes = (lane for advert in live_members(self._link.store).values() for lane in advert.lanes)
                 if not any(names.action_of(lane) == name for lane in lanes):
                     _ = action.fn  # raises `unresolved_action`
+
+
+def _fresh_id(moment: str, urgent: bool) -> str:
+    """It begins with the time, so that a store's indexes grow at one end."""
+    while names.is_express(id := moment + os.urandom(8).hex()) != urgent:
+        pass
+    return id
 
 
 def _called(link: Link, flow: Runnable, arguments: bytes, seen: set[str]) -> Iterator[str]:

@@ -20,12 +20,21 @@ TOMBSTONES = "tombstones"
 PARKED = "parked"
 """A record of the messages that wait for a newer scheduler."""
 
+_EXPRESS = frozenset(PARTITIONS[::4])
 _TASK_PREFIX = 14
 
 
 def partition(name: str) -> str:
     """Where the messages for a run or a gate go."""
     return PARTITIONS[crc32(name.encode()) % len(PARTITIONS)]
+
+
+def is_express(run: str) -> bool:
+    """A quarter of the partitions are kept for urgent runs, as far as their ids are Headrace's to choose.
+
+    An inbox is read in order, so this is what lets them pass a backlog of other runs' starts and reports.
+    """
+    return partition(run) in _EXPRESS
 
 
 def run_record(run: str) -> str:

@@ -12,7 +12,7 @@ from headrace_scheduler.machine.gates import Gate
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import OUTAGES, Step
 
-MAX_CELLS = 400_000
+MAX_CELLS = 250_000
 """With each run counted as a few more. Past it, those touched longest ago are dropped."""
 IDLE_SECONDS = 30.0
 _RUN_WEIGHT = 8
@@ -59,8 +59,16 @@ class Memory:
         run.weight, run.touched = run.size + _RUN_WEIGHT, now
         self._cells += run.weight
         self.runs[run.id] = run
-        while self._cells > MAX_CELLS and (oldest := next(iter(self.runs.values()))) is not run:
-            self._drop(oldest)
+
+    def trim(self) -> None:
+        """Call when all runs have been saved. It drops a tenth at a time, since finding a dict's oldest is slow."""
+        if self._cells <= MAX_CELLS:
+            return
+        for run in list(self.runs.values())[:-1]:
+            if self._cells <= MAX_CELLS * 0.9:
+                break
+            self._drop(run)
+            run.dissolve()
 
     def age(self, now: float) -> None:
         for run in [run for run in self.runs.values() if run.touched < now - IDLE_SECONDS]:

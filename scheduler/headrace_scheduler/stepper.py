@@ -88,6 +88,7 @@ class Stepper:
             for run in self.touched.values():
                 storage.save(run, step)
                 self.memory.file(run, step.now)
+            self.memory.trim()
             self.timers.note(step)
             self.code.forget()
             step.batch.notices.update({channel: pack(notices) for channel, notices in step.notices.items()})

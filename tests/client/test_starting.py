@@ -6,6 +6,8 @@ import pytest
 
 import headrace as hr
 from headrace import listing
+from headrace.testing import Engine
+from headrace_core import names
 from tests.support.shop import Item
 from tests.support.waiting import eventually
 
@@ -155,3 +157,11 @@ def test_connecting_needs_a_url(shop, store_url, monkeypatch):
     monkeypatch.setenv("HEADRACE_URL", store_url)
     with shop.app.connect() as client:
         assert client.runs() == []
+
+
+def test_urgent_runs_share_no_inbox_with_a_backlog():
+    app = hr.App("express")
+    note = app.action(name="note")(lambda: None)
+    engine = Engine(app)
+    backlog, urgent = (engine.with_options(priority=level).start_many(note, [{}] * 60) for level in (0, 1))
+    assert {names.partition(run.id) for run in backlog}.isdisjoint(names.partition(run.id) for run in urgent)
