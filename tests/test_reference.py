@@ -9,7 +9,7 @@ import pytest
 
 import headrace as hr
 from headrace import plan, testing
-from headrace.starting import StartOptions
+from headrace.start_options import StartOptions
 from headrace_core.flow.options import ActionOptions, CallOptions, FlowOptions
 
 PAGE = (Path(__file__).parent.parent / "docs/api.md").read_text()

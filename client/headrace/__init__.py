@@ -6,7 +6,7 @@ from headrace.app import App, aconnect, connect
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
-from headrace.starting import DERIVED
+from headrace.start_options import DERIVED
 from headrace.views import NodeStatus, Status, Waiting
 from headrace_core.context import Context, context
 from headrace_core.errors import Failure, HeadraceError

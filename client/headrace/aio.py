@@ -14,8 +14,8 @@ from headrace.client import Client
 from headrace.errors import ResultTimeout, closed
 from headrace.link import Link
 from headrace.listener import Slot
-from headrace.run import Run, patience, slot_of
-from headrace.starting import Options, StartOptions
+from headrace.run import Run, checked_timeout, slot_of
+from headrace.start_options import Options, StartOptions
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.flow.policies import Duration
 from headrace_core.messages import Outcome, RunState
@@ -176,7 +176,7 @@ class AsyncClient:
     fail = _in_thread(Client.fail)
 
     async def results(self, runs: Iterable[AsyncRun[R]], timeout: Duration | None = None) -> list[R]:
-        handles, limit = [run._sync for run in runs], patience(timeout)
+        handles, limit = [run._sync for run in runs], checked_timeout(timeout)
         deadline = None if limit is None else asyncio.get_running_loop().time() + limit
         link = self._connection.link or (await self)._sync.link
         slots, values = [slot_of(run, link) for run in handles], []

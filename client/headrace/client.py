@@ -9,8 +9,9 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 from headrace.errors import not_found
 from headrace.link import Link
 from headrace.listing import find_runs
-from headrace.run import Error, Run, as_failure, patience, send_signal, slot_of
-from headrace.starting import Options, Starter, StartOptions
+from headrace.run import Error, Run, as_failure, checked_timeout, send_signal, slot_of
+from headrace.start_options import Options, StartOptions
+from headrace.starting import Starter
 from headrace_broker.batch import ORIGIN
 from headrace_core import names
 from headrace_core.errors import Failure, HeadraceError
@@ -87,7 +88,7 @@ class Client:
 
     def results(self, runs: Iterable[Run[R]], timeout: policies.Duration | None = None) -> list[R]:
         """In order. The first run that has failed raises; `timeout` is for all of them together."""
-        return self.link.results([slot_of(run, self.link) for run in runs], patience(timeout))
+        return self.link.results([slot_of(run, self.link) for run in runs], checked_timeout(timeout))
 
     def get(self, run_id: str) -> Run[Any]:
         record = names.run_record(policies.label("run_id", run_id, "run_not_found"))

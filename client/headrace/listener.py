@@ -21,6 +21,8 @@ _AUDIT_SECONDS = 5.0
 _LOOK_SECONDS = 0.2
 """Even with no one waiting, notices are taken this often, so that they don't pile up in the store."""
 _PAGE = 2000
+REQUEST = object()
+"""The epoch of a slot that waits for a reply, which can't be read from the store."""
 
 
 class Slot:
@@ -45,6 +47,7 @@ class Listener:
         self.channel = os.urandom(8).hex()
         self.slots: WeakValueDictionary[str, Slot] = WeakValueDictionary()
         self.epoch = object()
+        """Replaced whenever a push may have been lost. A slot with another epoch must `catch_up`."""
         self.closed = threading.Event()
         self._awaited: set[Slot] = set()
         self._lock = threading.Lock()
@@ -197,10 +200,6 @@ class Listener:
             waited = [slot for slot in self._awaited if slot.notice is None and slot.epoch is not REQUEST]
         if self.catch_up(waited):
             self.epoch = object()  # one push was lost, so others may have been
-
-
-REQUEST = object()
-"""The epoch of a slot that waits for a reply, which can't be read from the store."""
 
 
 def _outcome(run: str, data: bytes | None, gone: bool) -> Outcome | None:

@@ -15,6 +15,7 @@ class RemoteFlow:
         self.name = name
         self.advert = advert
         self.key_function = True if advert and advert.keyed else None
+        """Only whether there is one is known here."""
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self.advert is None:

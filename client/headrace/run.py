@@ -49,7 +49,7 @@ class Run(Generic[R]):
 
     def result(self, timeout: policies.Duration | None = None) -> R:
         """Wait for the run. Raises `RunFailed`, `RunCancelled`, or a `TimeoutError`, which leaves the run alone."""
-        return cast(R, self._link.results([slot_of(self, self._link)], patience(timeout))[0])
+        return cast(R, self._link.results([slot_of(self, self._link)], checked_timeout(timeout))[0])
 
     def done(self) -> bool:
         slot = slot_of(self, self._link)
@@ -67,8 +67,7 @@ class Run(Generic[R]):
     def plan(self) -> Plan | None:
         """The plan of the current round, or `None` if no scheduler has made it yet."""
         snapshot = Snapshot(self._link, self.id)
-        flow = (snapshot.header and snapshot.header.flow) or snapshot.origin.flow
-        return review(flow, snapshot.graph) if snapshot.graph else None
+        return review(snapshot.flow, snapshot.graph) if snapshot.graph else None
 
     def why(self, node: str) -> list[str]:
         """Why a node ran, or didn't, in sentences."""
@@ -137,7 +136,7 @@ def slot_of(run: Run[Any], link: Link) -> Slot:
     return run._slot if listener.slots.get(run.id) is run._slot else listener.slot(run.id)
 
 
-def patience(timeout: policies.Duration | None) -> float | None:
+def checked_timeout(timeout: policies.Duration | None) -> float | None:
     return None if timeout is None else policies.seconds("timeout", timeout, zero=True)
 
 

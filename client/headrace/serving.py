@@ -26,7 +26,7 @@ def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Link:
     link.serving = True
     try:
         if not allow_volatile:
-            _check_durable(link.store)
+            fleet.check_durable(link.store)
         if url.startswith("sqlite:"):
             _end_dead_leases(link.store)
         worker = Worker(app, link.store, WorkerSettings(threads=threads, queues=[EVERY_QUEUE]))
@@ -48,14 +48,6 @@ def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Link:
         link.close()
         raise
     return link
-
-
-def _check_durable(store: Store) -> None:
-    try:
-        fleet.check_durable(store)
-    except HeadraceError as error:
-        message = error.message.replace("--allow-volatile", "allow_volatile=True (--allow-volatile on a command line)")
-        raise HeadraceError(error.code, message, error.data) from None
 
 
 def _launch(link: Link, run: Callable[[], None], ready: threading.Event, name: str) -> threading.Thread:

@@ -87,6 +87,11 @@ class Snapshot:
         self.origin = unpack_submission(self._fields[ORIGIN])
         self.header = unpack_header(self._fields[HEADER]) if HEADER in self._fields else None
 
+    @property
+    def flow(self) -> str:
+        """Of the current round, which after a `to` is not the one that the run began with."""
+        return (self.header and self.header.flow) or self.origin.flow
+
     @cached_property
     def graph(self) -> Graph | None:
         """Of the current round, once it has been planned."""
@@ -97,16 +102,21 @@ class Snapshot:
         """Every node of the current round, glue too, with legs, undos and merges in their places."""
         return list(self._rows(self.graph.nodes, 0, len(self.graph.nodes) - 1, ())) if self.graph else []
 
+    @cached_property
+    def steps(self) -> list[Row]:
+        """The rows without the glue: those that people are shown."""
+        return [row for row in self.rows if type(row.node.op) not in GLUE]
+
     def row(self, node: str) -> Row:
         """By its id, with or without the leading `root.`."""
         for row in self.rows:
             if node in (row.id, row.id.removeprefix("root.")):
                 return row
-        known = ", ".join([row.id for row in self.rows if type(row.node.op) not in GLUE][:10]) or "none yet"
+        known = ", ".join(row.id for row in self.steps[:10]) or "none yet"
         raise HeadraceError("unknown_node", f"Run {self.origin.run} has no node {node!r}. Its nodes include: {known}.")
 
     def nodes(self) -> list[NodeStatus]:
-        return [self._node(row) for row in self.rows if type(row.node.op) not in GLUE]
+        return [self._node(row) for row in self.steps]
 
     def status(self) -> Status:
         facts, header = vars(summary(self.origin, self.header)), self.header
@@ -168,7 +178,7 @@ class Snapshot:
         if header.paused:
             yield Waiting("paused")
         if header.hold and header.hold != "plan":
-            name = {"approval": header.digest, "timer": "delay"}.get(header.hold, header.flow or self.origin.flow)
+            name = {"approval": header.digest, "timer": "delay"}.get(header.hold, self.flow)
             yield Waiting(header.hold, name, until=moment(header.due) if header.hold == "timer" else None)
 
     def _wait(self, row: Row) -> Waiting | None:

@@ -1,18 +1,16 @@
 """Turning a flow and its arguments into runs that the store holds."""
 
-import enum
 import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 from headrace.admission import Admission
 from headrace.link import Link
 from headrace.listener import Slot
 from headrace.remote_flow import RemoteFlow
+from headrace.start_options import DERIVED, Options
 from headrace.uploading import Upload
 from headrace_broker.batch import Creation
 from headrace_broker.fleet import live_members
@@ -25,7 +23,6 @@ from headrace_core.flow.building import build, reference_only
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.flow.flow import Flow
 from headrace_core.flow.graph import Call, Child, Next, subject
-from headrace_core.flow.options import check_names
 from headrace_core.flow.planned import Planned, refuse
 from headrace_core.flow.registry import Runnable
 from headrace_core.identity import derived_run_id, keyed_run_id, needs_run_id, payload_digest, with_workspace
@@ -34,13 +31,6 @@ from headrace_core.packing import pack
 from headrace_core.records import FlowAdvert
 from headrace_core.values import blobs_in
 
-
-class _RunId(enum.Enum):
-    DERIVED = "derived"
-
-
-DERIVED: Literal[_RunId.DERIVED] = _RunId.DERIVED
-"""As a `run_id`: hash the flow and its payload, so that the same start joins the same run."""
 NO_KEY = object()
 
 Startable = Runnable | DurableQueue[Any, Any] | str
@@ -48,40 +38,6 @@ Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
 
 _PAGE = 500
 _ADVERT_SECONDS = 5.0
-
-
-class StartOptions(TypedDict, total=False):
-    run_id: str | _RunId | None
-    priority: int
-    delay: policies.Duration
-    deadline: policies.Duration | None
-    approval: bool
-    workspace: str | os.PathLike[str] | None
-    tags: str | Iterable[str]
-
-
-@dataclass(frozen=True)
-class Options:
-    run_id: str | _RunId | None = None
-    priority: int = 0
-    delay: float = 0
-    deadline: float | None = None
-    approval: bool = False
-    workspace: Path | None = None
-    tags: tuple[str, ...] = ()
-
-    def updated(self, changes: StartOptions) -> "Options":
-        check_names(changes, StartOptions)
-        new = replace(self, **changes)  # type: ignore[arg-type]
-        return Options(
-            new.run_id if new.run_id in (None, DERIVED) else policies.label("run_id", new.run_id),
-            policies.checked_priority(new.priority),
-            policies.seconds("delay", new.delay or 0, zero=True),
-            policies.optional_seconds("deadline", new.deadline),
-            bool(new.approval),
-            None if new.workspace is None else Path(new.workspace).absolute(),
-            policies.labels("tags", new.tags or ()),
-        )
 
 
 class Starter:

@@ -27,7 +27,7 @@ _OWN = re.compile(rf"\.headrace|{re.escape(folders.DRAFT_PREFIX)}[0-9a-f]{{16}}"
 """The embedded store is never part of a workspace, nor is what a killed download left."""
 
 
-class Folder:
+class SourceFolder:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
             raise HeadraceError("invalid_path", f"The workspace {str(root)!r} is not a folder.", {"path": str(root)})
@@ -96,7 +96,7 @@ class Upload:
 
     def __init__(self, link: Link, root: Path) -> None:
         self._link = link
-        self._folder = Folder(root)
+        self._folder = SourceFolder(root)
         self._stored: Manifest = {}
 
     def for_run(self, flow: Runnable | None, arguments: bytes) -> tuple[bytes, set[str]]:

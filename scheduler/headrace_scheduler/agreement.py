@@ -47,7 +47,7 @@ class Agreement(NamedTuple):
         return classes.items() <= self.classes.items()
 
 
-class Poll:
+class Census:
     def __init__(self, app: Registry, store: Store) -> None:
         self._app = app
         self._store = store
@@ -73,7 +73,7 @@ class Poll:
         if self.doubted and monotonic() > self._doubt_ends:
             self.doubted = set()
 
-    def on(self, op: Call) -> Agreement:
+    def agreement_on(self, op: Call) -> Agreement:
         if (agreement := self._agreed.get((op.action, op.queue))) is None:
             witnesses = self._witnesses(op)
             first, *others = (witness.code(op.action) for witness in witnesses)

@@ -10,7 +10,7 @@ from headrace_core.flow.registry import Registry
 from headrace_core.packing import pack
 from headrace_core.plan import dispatch_from
 from headrace_core.records import Code
-from headrace_scheduler.agreement import Agreement, Poll
+from headrace_scheduler.agreement import Agreement, Census
 from headrace_scheduler.machine import calls, nodes, rounds
 from headrace_scheduler.machine.calls import call_of
 from headrace_scheduler.machine.step import Answer, Lookup, Step
@@ -21,17 +21,17 @@ _PLAIN = pack((None, None))
 class Lookups:
     def __init__(self, app: Registry, store: Store, cache: ResultCache) -> None:
         self._cache = cache
-        self.poll = Poll(app, store)
+        self.census = Census(app, store)
 
     def answer(self, step: Step) -> None:
         """A hit lets further nodes ask, so this goes on until none does."""
         if not step.lookups:
             return
-        self.poll.refresh()
+        self.census.refresh()
         missed: dict[str, Code] = {}
         while lookups := step.lookups:
             step.lookups = []
-            agreements = [self.poll.on(call_of(lookup.cell)) for lookup in lookups]
+            agreements = [self.census.agreement_on(call_of(lookup.cell)) for lookup in lookups]
             keys = [_key(lookup, each.code.fingerprint) for lookup, each in zip(lookups, agreements, strict=True)]
             entries = self._cache.read(filter(None, keys))
             for lookup, agreement, key in zip(lookups, agreements, keys, strict=True):

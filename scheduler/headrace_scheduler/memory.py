@@ -49,7 +49,7 @@ class Memory:
         for gate, fields in zip(gates, loaded[len(runs) :], strict=True):
             self.gates[gate] = Gate(gate, fields)
 
-    def file(self, run: Run, now: float) -> None:
+    def keep_or_drop(self, run: Run, now: float) -> None:
         """Keep a run that has just been saved, or let it go. It is not loaded again before the commit."""
         self._drop(run)
         state = run.header.state

@@ -13,6 +13,8 @@ _UNCLAIMED_SECONDS = 60.0
 
 
 class Planner:
+    """Jobs go by the holder of the round that they plan. The thread exists only while there are some."""
+
     def __init__(self) -> None:
         self._thread: ThreadPoolExecutor | None = None
         self._jobs: dict[str, tuple[Future[Planning], float]] = {}

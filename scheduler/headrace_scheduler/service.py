@@ -106,7 +106,7 @@ class Scheduler:
             tenure = self._tenure = self._tenure or self._store.tenure(self.member)
             if self._now >= self._muster_at:
                 self._muster(tenure)
-            delivery = tenure.exchange(self._batch, self._settings.batch, self._patience() if wait else 0)
+            delivery = tenure.exchange(self._batch, self._settings.batch, self._until_next_duty() if wait else 0)
             self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
             try:
                 step = self.stepper.step(delivery)
@@ -141,7 +141,7 @@ class Scheduler:
             with suppress(HeadraceError):
                 tenure.close()
 
-    def _patience(self) -> float:
+    def _until_next_duty(self) -> float:
         wake = min(self.stepper.soonest, self._muster_at, self._upkeep.due)
         return min(max(wake - self._now - (time.monotonic() - self._read_at), 0), _MUSTER_SECONDS)
 

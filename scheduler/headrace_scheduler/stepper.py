@@ -61,6 +61,7 @@ class Stepper:
         self.timers = Timers(self._store)
         self.schedules = Schedules(self._app, self._store, self.code)
         self.touched: dict[str, Run] = {}
+        """The runs that the latest step had events for."""
 
     def keep_only(self, partitions: frozenset[str]) -> None:
         self.timers.keep_only(partitions)
@@ -87,7 +88,7 @@ class Stepper:
             self.lookups.publish(step)
             for run in self.touched.values():
                 storage.save(run, step)
-                self.memory.file(run, step.now)
+                self.memory.keep_or_drop(run, step.now)
             self.memory.trim()
             self.timers.note(step)
             self.code.forget()

@@ -1,4 +1,4 @@
-"""Drops what has had its time, a page in each commit."""
+"""Watches the store's memory, and drops what has had its time, a page in each commit."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -23,13 +23,14 @@ _PAGE_SECONDS = 0.02
 
 
 class Upkeep:
-    def __init__(self, app: Registry, store: Store, stepper: Stepper, keep: float) -> None:
+    def __init__(self, app: Registry, store: Store, stepper: Stepper, retention_seconds: float) -> None:
         self._app = app
         self._store = store
         self._stepper = stepper
-        self._keep = keep
+        self._retention = retention_seconds
         self._tidy_at = 0.0
         self.due = 0.0
+        """When `run` is next wanted, on the store's clock."""
 
     def run(self, partitions: Collection[str], step: Step) -> None:
         health, budget = self._store.health(), self._app.store_bytes
@@ -42,7 +43,7 @@ class Upkeep:
             step.log.append((news, {"used_bytes": health.used_bytes, "max_bytes": health.max_bytes}))
         if step.now >= self._tidy_at or over_budget or share > room.CACHE_SHARE:
             more = self._tidy(partitions, over_budget, share > room.CACHE_SHARE, step)
-            self._tidy_at = step.now + (_PAGE_SECONDS if more else min(_REST_SECONDS, self._keep / 2))
+            self._tidy_at = step.now + (_PAGE_SECONDS if more else min(_REST_SECONDS, self._retention / 2))
         self.due = min(self._tidy_at, step.now + _WATCHFUL_SECONDS) if health.max_bytes or budget else self._tidy_at
 
     def _tidy(self, partitions: Collection[str], over_budget: bool, cramped: bool, step: Step) -> bool:
@@ -51,10 +52,10 @@ class Upkeep:
         stepper.memory.age(step.now)
         if stepper.code.planner:
             stepper.code.planner.tidy()
-        more = retention.expire(self._store, partitions, stepper.touched, self._keep, over_budget, step)
+        more = retention.expire(self._store, partitions, stepper.touched, self._retention, over_budget, step)
         if names.PARTITIONS[0] in partitions:
             more |= stepper.cache.trim(0 if cramped else self._app.cache_bytes)
-            grace = 0 if cramped or over_budget else min(GRACE_SECONDS, self._keep)
+            grace = 0 if cramped or over_budget else min(GRACE_SECONDS, self._retention)
             more |= stepper.blobs.sweep(_SWEEP_PAGE, grace) == _SWEEP_PAGE
             self._unpark(step)
         return more

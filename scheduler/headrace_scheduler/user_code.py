@@ -11,7 +11,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow.action import Action
 from headrace_core.flow.builder import OverBudget
-from headrace_core.flow.building import Built, Keep, build, build_without_files, reference_only
+from headrace_core.flow.building import Built, build, build_without_files, reference_only
 from headrace_core.flow.graph import Apply, Call, Child, Graph, Node, Use, Wait
 from headrace_core.flow.planned import describe
 from headrace_core.flow.registry import Registry, Runnable
@@ -19,7 +19,7 @@ from headrace_core.flow.schedule import Schedule
 from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
 from headrace_core.packing import pack
 from headrace_core.plan import MAX_NODES
-from headrace_core.values import MISSING, project
+from headrace_core.values import MISSING, Keep, project
 from headrace_core.workspace import Workspace, unstow_files
 from headrace_scheduler.machine.rounds import prepare
 from headrace_scheduler.machine.run import Run
@@ -40,6 +40,8 @@ _STUCK = failure(
 
 
 class UserCode:
+    """The machine's `Host`. Each call into the user's code shows on the beacon, so that a hang has a culprit."""
+
     def __init__(self, app: Registry, blobs: Blobs, beacon: Beacon) -> None:
         self._app = app
         self._codec = app.values
@@ -55,6 +57,7 @@ class UserCode:
         self._projected: tuple[bytes, object] | None = None
 
     def forget(self) -> None:
+        """Call after each step, to let go of the value that `project` has kept decoded."""
         self._projected = None
 
     def plan(self, run: Run, *, wait: bool) -> Planning | None:

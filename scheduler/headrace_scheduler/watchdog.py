@@ -7,23 +7,25 @@ from contextlib import contextmanager
 
 from headrace_core.beacon import HANG_SECONDS, Beacon
 
+_LOOK_SECONDS = HANG_SECONDS / 20
+
 
 class Hung(BaseException):
     """Not an `Exception`, so that the function's own handlers let it through."""
 
 
 @contextmanager
-def watched(beacon: Beacon, limit: float = HANG_SECONDS) -> Iterator[None]:
+def watched(beacon: Beacon) -> Iterator[None]:
     """Watch the calling thread. Code that is stuck outside the interpreter is left to the supervisor."""
     thread, ended = threading.get_ident(), threading.Event()
 
     def watch() -> None:
         last, since = None, 0.0
-        while not ended.wait(limit / 20):
+        while not ended.wait(_LOOK_SECONDS):
             visit = beacon.read()
             # Time is counted in looks, so a process that was paused or starved isn't blamed on the function.
-            last, since = visit, since + limit / 20 if visit and visit == last else 0
-            if since >= limit:
+            last, since = visit, since + _LOOK_SECONDS if visit and visit == last else 0
+            if since >= HANG_SECONDS:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Hung))
 
     watcher = threading.Thread(target=watch, name="headrace-watchdog", daemon=True)

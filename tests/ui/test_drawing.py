@@ -4,7 +4,6 @@ import headrace as hr
 from headrace.snapshot import Snapshot
 from headrace.testing import Engine
 from headrace.ui.diagram import draw
-from headrace.ui.reading import steps
 from headrace.ui.timeline import Axis
 
 app = hr.App("drawing")
@@ -64,7 +63,7 @@ def drawn(flow, *arguments):
     with Engine(app) as engine:
         run = engine.start(flow, *arguments)
         snapshot = Snapshot(engine.link, run.id)
-        return draw(snapshot.graph.nodes, steps(snapshot), engine.link.store.now()).tiles
+        return draw(snapshot.graph.nodes, snapshot.steps, engine.link.store.now()).tiles
 
 
 @pytest.mark.parametrize(("alternate", "sizes"), [(False, [200]), (True, [100, 100])])
@@ -92,7 +91,7 @@ def test_a_long_wait_does_not_flatten_the_timeline():
     with Engine(app) as engine:
         run = engine.start(nap)
         engine.advance(86400)
-        rows = steps(Snapshot(engine.link, run.id))
+        rows = Snapshot(engine.link, run.id).steps
     start = rows[1].record.started
     rows[0].record.ready, rows[2].record.ended = start - 2, start + 86402
     axis = Axis(rows, start + 90000)

@@ -12,7 +12,7 @@ from headrace_core.failures import failure
 from headrace_core.identity import node_key
 from headrace_core.logs import logger
 from headrace_core.messages import Failed, Task
-from headrace_worker.workspaces import Folder
+from headrace_worker.workspaces import AttemptFolder
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -42,12 +42,11 @@ class Attempt:
     stuck = False
     """It outlasted its interruption, and has been given up on."""
     error: BaseException | None = None
-    latest: tuple[float, float | None] | None = None
-    """Its progress."""
-    told: tuple[float, float | None] | None = None
+    last_progress: tuple[float, float | None] | None = None
+    reported_progress: tuple[float, float | None] | None = None
     holds: frozenset[str] = frozenset()
     changes = b""
-    folder: Folder | None = None
+    folder: AttemptFolder | None = None
     _waiter: "asyncio.Task[Any] | None" = None
     _thread: int | None = None
     _guard: "threading.Lock | None" = None
@@ -74,7 +73,7 @@ class Attempt:
     @property
     def workspace(self) -> Path:
         if self.folder is None:
-            self.folder = Folder()
+            self.folder = AttemptFolder()
         return self.folder.path
 
     @property
@@ -82,7 +81,7 @@ class Attempt:
         return logger(run=self.task.run, node=self.task.node, attempt=self.task.attempt)
 
     def progress(self, done: float, total: float | None = None) -> None:
-        self.latest = (float(done), None if total is None else float(total))
+        self.last_progress = (float(done), None if total is None else float(total))
 
     def patiently(self, operation: Callable[..., T], *args: Any) -> T:
         """Outlast an outage of the store, which is no fault of the action's, for as long as the result is wanted."""

@@ -36,11 +36,13 @@ class Claims:
         self.tether: Tether | None = None
         self.stirred = threading.Event()
         """Set by each claim, so that housekeeping can sleep while there is none."""
-        self.served = False
+        self.has_claimed = False
+        """Whether any task has come yet."""
         self.draining = False
         self.allowance: float = max_tasks or math.inf
         """How many more tasks the process may take in its life."""
         self.alone: Attempt | None = None
+        """The attempt that has the process to itself, because it is suspected of killing workers."""
         self._solitude = threading.Lock()
         self._verbose = self.log.is_enabled_for(logging.DEBUG)
 

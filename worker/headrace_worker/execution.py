@@ -30,7 +30,7 @@ from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempt import Admit, Attempt, Ending, Offload, Wait
 from headrace_worker.merging import merge
 from headrace_worker.vouching import Voucher
-from headrace_worker.workspaces import Folder
+from headrace_worker.workspaces import AttemptFolder
 
 Final = Done | Failed | Returned
 
@@ -39,7 +39,7 @@ last_result: ContextVar[object] = ContextVar("headrace_result", default=None)
 
 
 class Executor:
-    """It may be shared between threads."""
+    """It neither claims nor reports, so the test engine uses it too. Threads may share it."""
 
     def __init__(self, app: Registry, blobs: Blobs) -> None:
         app.prepare()
@@ -163,7 +163,7 @@ class Executor:
         if task.role == "call":
             action.signature.check(arguments)  # those that were planned values could not be checked until now
         if task.files:
-            attempt.folder = folder = Folder()
+            attempt.folder = folder = AttemptFolder()
             attempt.patiently(folder.lay_out, task.files.effects, unstow_files(task.files.reads, load), self._blobs)
         if task.role == "undo" and action.compensation:
             result = decode(task.result, load) if task.result else None

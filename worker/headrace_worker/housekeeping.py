@@ -79,17 +79,21 @@ class Housekeeper:
     def _announce(self, lasting: list[Attempt], now: float, *, progress: bool) -> None:
         claims = self._claims
         news = [
-            (attempt, attempt.latest)
+            (attempt, attempt.last_progress)
             for attempt in lasting
             # For a task with a mark or a timeout, the first `Started` is that mark, or starts that clock.
-            if (progress and attempt.latest != attempt.told if attempt.announced else not _gated(attempt))
+            if (
+                progress and attempt.last_progress != attempt.reported_progress
+                if attempt.announced
+                else not _announces_itself(attempt)
+            )
         ]
         for at in range(0, len(news), BATCH):
             batch = news[at : at + BATCH]
             events = [Started(a.task.run, a.task.id, claims.member, now - a.began, latest) for a, latest in batch]
             claims.store.report(claims.member, [addressed(event, final=False) for event in events])
             for attempt, latest in batch:
-                attempt.announced, attempt.told = True, latest
+                attempt.announced, attempt.reported_progress = True, latest
 
     def _cancel_aborted(self, lasting: list[Attempt]) -> None:
         claims = self._claims
@@ -105,5 +109,6 @@ class Housekeeper:
                     attempt.cancel()
 
 
-def _gated(attempt: Attempt) -> bool:
+def _announces_itself(attempt: Attempt) -> bool:
+    """As `Claims.admit` does for these, just before they start."""
     return bool(attempt.task.marked or attempt.task.timeout)

@@ -75,7 +75,7 @@ class Intake(ABC):
         if not attempts:
             return
         claims.attempts.update(attempts)
-        claims.served = True
+        claims.has_claimed = True
         if not claims.stirred.is_set():
             claims.stirred.set()
         self._reach = min(4 * len(attempts), BATCH)

@@ -75,7 +75,7 @@ class Outbox:
             holds = {first.task.holder: first.holds} if first.holds else None
             accepted = self._store.report(self._member, [report for _, report, _ in batch], holds)
             if not all(accepted):
-                self._testify(
+                self._send_evidence(
                     [report for (_, report, kept), ok in zip(batch, accepted, strict=True) if kept and not ok]
                 )
         except HeadraceError as error:
@@ -88,7 +88,8 @@ class Outbox:
             self.pause = 0.0
             self._sent([attempt for attempt, _, _ in batch])
 
-    def _testify(self, late: list[Report]) -> None:
+    def _send_evidence(self, late: list[Report]) -> None:
+        """Their claims are gone, but a person who must settle an unknown outcome needs to see them."""
         if late:
             evidence = Batch()
             for report in late:

@@ -16,6 +16,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import DEFAULT_QUEUE
 from headrace_core.flow.registry import Registry
+from headrace_worker.advertising import CodeAdvertiser
 from headrace_worker.attempt import Attempt
 from headrace_worker.claims import Claims
 from headrace_worker.coroutines import Coroutines
@@ -26,7 +27,6 @@ from headrace_worker.housekeeping import Housekeeper
 from headrace_worker.settings import EVERY_QUEUE, WorkerSettings
 from headrace_worker.tether import Tether
 from headrace_worker.threads import Threads
-from headrace_worker.vouching import Herald
 
 __all__ = ["Worker", "WorkerSettings"]
 
@@ -37,7 +37,7 @@ _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Worker:
-    """It runs once."""
+    """It joins intakes, which claim tasks, to the executor and the outbox. `run` may be called only once."""
 
     def __init__(
         self, app: Registry, store: Store, settings: WorkerSettings = _DEFAULTS, member: str | None = None
@@ -49,7 +49,7 @@ class Worker:
         self._app = app
         self._store = store
         self._settings = settings
-        self._herald: Herald | None = None
+        self._code_advertiser: CodeAdvertiser | None = None
         self._lease: fleet.Lease | None = None
         self._advertising = threading.Lock()
         self._claims = Claims(store, self.member, settings.max_tasks, self._review_code)
@@ -73,7 +73,7 @@ class Worker:
             self._open_intakes(host, events)
             for intake in claims.intakes:
                 stack.callback(intake.close)
-            herald = self._take_code()
+            code_advertiser = self._take_code()
             self._lease = stack.enter_context(fleet.Lease(self._store, self.member, self._advert()))
             stack.callback(self._stop_advertising)
             stack.enter_context(Housekeeper(claims, self._review, self._give_up))
@@ -90,7 +90,7 @@ class Worker:
             while not claims.draining:
                 self._beat()
                 with suppress(HeadraceError):  # The intakes log an outage.
-                    herald.learn()
+                    code_advertiser.learn()
                     if EVERY_QUEUE in self._settings.queues:
                         self._discover_lanes()
                 with suppress(Empty):
@@ -127,7 +127,9 @@ class Worker:
         intakes = self._claims.intakes
         lanes = tuple(lane for intake in intakes for lane in intake.lanes)
         slots = sum(intake.slots for intake in intakes)
-        code, classes = (self._herald.code, self._herald.classes) if self._herald else ({}, {})
+        code, classes = (
+            (self._code_advertiser.code, self._code_advertiser.classes) if self._code_advertiser else ({}, {})
+        )
         return fleet.advertise("worker", lanes=lanes, slots=slots, code=code, classes=classes)
 
     def _advertise(self) -> None:
@@ -140,16 +142,16 @@ class Worker:
         with self._advertising:
             self._lease = None
 
-    def _take_code(self) -> Herald:
+    def _take_code(self) -> CodeAdvertiser:
         executor = self.executor
         _ = executor.code  # refuses an action that has no identity
-        self._herald = Herald(self._store, executor.identities, executor.labels, self._advertise)
-        self._herald.learn()
-        return self._herald
+        self._code_advertiser = CodeAdvertiser(self._store, executor.identities, executor.labels, self._advertise)
+        self._code_advertiser.learn()
+        return self._code_advertiser
 
     def _review_code(self) -> None:
-        if self._herald:
-            self._herald.review()
+        if self._code_advertiser:
+            self._code_advertiser.review()
 
     def _discover_lanes(self) -> None:
         """A call may name any queue while its flow is planned, so the store is the only one to know them all."""
@@ -177,7 +179,7 @@ class Worker:
         if claims.allowance <= 0 and not any(intake.held for intake in claims.intakes):
             self._retire("max_tasks")
         # A process that starts out over the limit must still get some work done.
-        elif limit and claims.served and resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT > limit:
+        elif limit and claims.has_claimed and resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT > limit:
             self._retire("max_memory")
 
     def _give_up(self, attempt: Attempt) -> None:

@@ -37,7 +37,7 @@ def supervise(
     make_service: MakeService,
     *,
     url: str,
-    app_name: str | Callable[[], str],
+    app_name: Callable[[], str],
     processes: int,
     health_file: Path | str | None = None,
 ) -> int:
@@ -45,16 +45,15 @@ def supervise(
 
     Args:
         make_service: Called in each new process, with its member id and its beacon.
-        app_name: A function is called in each new process too, so it may import the app.
+        app_name: Called in each new process too, so it may import the app.
         health_file: Touched each second while all the processes serve and the store answers.
 
     Returns:
         The exit code: 0 after a drain, 1 if the service couldn't start (its message is then on standard error), and
         128 plus the signal's number if a second signal cut the drain short.
     """
-    name = app_name if callable(app_name) else lambda: app_name
     health = Path(health_file) if health_file else None
-    return _Supervisor(role, make_service, url, name, policies.count("processes", processes), health).run()
+    return _Supervisor(role, make_service, url, app_name, policies.count("processes", processes), health).run()
 
 
 @dataclass

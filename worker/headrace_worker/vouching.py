@@ -1,19 +1,9 @@
-"""A worker's word on its code: what it says of one attempt's result, and what it advertises."""
+"""A worker's word that the code which made a result is the code that it will be cached under."""
 
-import threading
-from collections.abc import Callable
-from time import monotonic
-
-from headrace_broker.batch import Batch
-from headrace_broker.cache import class_labels, describe
-from headrace_broker.store import Store
-from headrace_core.action_code import ActionCode, AppCode
+from headrace_core.action_code import ActionCode
 from headrace_core.fingerprint.tracking import Tracked
 from headrace_core.records import Code
 from headrace_core.values.records import Shape
-
-_LEARN_SECONDS = 2.0
-_DESCRIBE_SECONDS = 3600.0
 
 
 class Voucher:
@@ -36,48 +26,3 @@ class Voucher:
         for tracked, code in watched:
             tracked.warn_if_changed_under_attempt(code)
         return None
-
-
-class Herald:
-    """Keeps the code in a worker's advert true. It may be shared between threads."""
-
-    def __init__(self, store: Store, identities: AppCode, labels: set[str], advertise: Callable[[], None]) -> None:
-        """`labels` are those of the classes to advertise, and others may add to them."""
-        self._store = store
-        self._identities = identities
-        self._actions = identities.take_all()
-        self._labels = labels
-        self._advertise = advertise
-        self._lock = threading.Lock()
-        self._codes: list[Code] = []
-        self._described = self._codes
-        self._learn_at = self._describe_at = 0.0
-        self._told = True
-        self.code: dict[str, Code] = {}
-        """Without the parts, since schedulers read every advert at each commit that asks the cache."""
-        self.classes: dict[str, str] = {}
-
-    def learn(self) -> None:
-        """`review`, after hearing which classes matter to the results that other workers have computed."""
-        if self._actions and monotonic() >= self._learn_at:
-            self._labels.update(class_labels(self._store))
-            self._learn_at = monotonic() + _LEARN_SECONDS
-        self.review()
-        if (codes := self._codes) and (codes is not self._described or monotonic() >= self._describe_at):
-            describe(batch := Batch(), codes, self._store.now())
-            self._store.write(batch)
-            self._described, self._describe_at = codes, monotonic() + _DESCRIBE_SECONDS
-
-    def review(self) -> None:
-        if not self._actions:
-            return
-        with self._lock:
-            codes = [identity.now() for identity in self._actions.values()]
-            digests = ((label, self._identities.class_digest(label)) for label in self._labels.copy())
-            classes = {label: digest for label, digest in digests if digest is not None}
-            if codes != self._codes or classes != self.classes:
-                self._codes, self.classes, self._told = codes, classes, False
-                self.code = {name: Code(code.fingerprint, {}) for name, code in zip(self._actions, codes, strict=True)}
-            if not self._told:
-                self._advertise()
-                self._told = True

@@ -23,7 +23,7 @@ _STRAYS = {
 }
 
 
-class Folder:
+class AttemptFolder:
     def __init__(self) -> None:
         self._home = scratch.home()
         self.path = Path(tempfile.mkdtemp(prefix="attempt-", dir=self._home))

@@ -7,9 +7,9 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from headrace.cli import caching, dev, doctor, inspecting, operating, planning, running, services, steering
+from headrace.cli.argv import arranged
 from headrace.cli.options import spread
 from headrace.cli.output import complain
-from headrace.cli.words import arranged
 from headrace_core.errors import HeadraceError
 
 _COMMANDS = (

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from headrace.client import Client
 from headrace.remote_flow import RemoteFlow
+from headrace.schema import Schema
 from headrace.starting import Starter
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.registry import Registry, Runnable
@@ -28,7 +29,8 @@ def unknown(app: Registry, kind: str, name: str, known: list[str]) -> HeadraceEr
     return HeadraceError("unknown_flow", f"App {app.name!r} has no {kind} called {name!r}. {advice}")
 
 
-def remote_flow(client: Client, name: str) -> Runnable | RemoteFlow:
+def resolved_flow(client: Client, name: str) -> Runnable | RemoteFlow:
+    """From the app if its code is here, and else as the schedulers describe it."""
     return Starter(client.link).resolve(name)
 
 
@@ -66,13 +68,10 @@ def check(flow: Runnable | RemoteFlow, arguments: Mapping[str, Any]) -> dict[str
 def from_text(text: str, schema: Mapping[str, Any] | None) -> Any:
     """Where only a JSON Schema is known: the text itself if that fits, and else the JSON that it holds."""
     if schema:
-        from jsonschema import Draft202012Validator
-        from referencing import Registry
-
-        validator = Draft202012Validator(schema, registry=Registry())
-        if validator.is_valid(text):
+        fits = Schema(schema).fits
+        if fits(text):
             return text
-        if text.lower() in _YES_OR_NO and validator.is_valid(_YES_OR_NO[text.lower()]):
+        if text.lower() in _YES_OR_NO and fits(_YES_OR_NO[text.lower()]):
             return _YES_OR_NO[text.lower()]
     return Checker().parse(text)
 

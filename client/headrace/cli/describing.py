@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from headrace import waiting
 from headrace.cli.output import between, local_time, one_line
 from headrace.cli.target import Target
-from headrace.cli.words import for_commands
 from headrace.link import Link
 from headrace.snapshot import Snapshot
 from headrace.views import NodeStatus, Status
@@ -77,7 +76,7 @@ class View:
         """For a run that nothing moves. A paused one needs more than to be served."""
         if not target.embedded or self.status.state in FINISHED or self.waits_for("paused"):
             return None
-        return f"Embedded runs move only while their store is served: {target.command('result', self.status.id)}"
+        return target.serving_hint(self.status.id)
 
     def tallies(self) -> list[Tally]:
         found: dict[str, Tally] = {}
@@ -96,7 +95,7 @@ class View:
         return list(found.values())
 
     def counts(self) -> str:
-        work = Counter("cached" if node.cached else node.state for node in self.nodes if node.kind in _WORK)
+        work = Counter(mark(node) for node in self.nodes if node.kind in _WORK)
         text = f"{work['succeeded']:,} computed, {work['cached']:,} cached"
         text += f", {work['failed']:,} failed" if work["failed"] else ""
         return text + (f" in round {self.status.round:,}" if self.status.round > 1 else "")
@@ -122,12 +121,12 @@ class View:
         if "child" in failure.data:
             yield f"in child run {failure.data['child']}, at {failure.data.get('child_node') or 'its start'}"
         if failure.type == "HeadraceError" and not failure.node:
-            yield for_commands(failure.message)
+            yield failure.message
         else:
             if failure.traceback:
                 yield failure.traceback.rstrip()
             if not failure.traceback or failure.message not in failure.traceback:
-                yield f"{failure.type}: {failure.message}" if failure.type else for_commands(failure.message)
+                yield f"{failure.type}: {failure.message}" if failure.type else failure.message
         if failure.node or self.unsettled:
             yield "\n" + self.way_on(target)
 
@@ -150,6 +149,11 @@ class View:
         if wait.schema is not None:
             command += " yes|no" if wait.schema.get("type") == "boolean" else " VALUE"
         return f"{one_line(text)}\n  {one_line(command)}"
+
+
+def mark(node: NodeStatus) -> str:
+    """Its state, with "cached" apart from "succeeded"."""
+    return "cached" if node.cached else node.state
 
 
 def _only_unserved(held: waiting.Held, target: Target) -> bool:

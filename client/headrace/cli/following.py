@@ -13,6 +13,7 @@ import typer
 
 from headrace.cli.describing import View
 from headrace.cli.output import counted, note, show_value
+from headrace.cli.plain_display import PlainDisplay
 from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
@@ -23,9 +24,6 @@ from headrace_core.messages import FINISHED
 _LOOK_SECONDS = 0.15
 _LOOKING_SHARE = 0.05
 """Of the time, at most, goes on reading the run: a large one is slow to read, and its worker may share this process."""
-_LINE_SECONDS = 5.0
-_GRACE_SECONDS = 0.5
-"""A wait that is over sooner isn't worth a line."""
 _DRIFT_SECONDS = 6.0
 """A node whose code was gone looks for it again sooner than this."""
 
@@ -35,41 +33,6 @@ class Display(Protocol):
 
     def close(self, view: View | None) -> None:
         """`view` is the run as it ended, if it has."""
-
-
-class PlainDisplay:
-    """A line when an action's nodes have ended or a wait begins, and now and then one for those under way."""
-
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._said: set[str] = set()
-        self._began = self._spoke = time.monotonic()
-
-    def update(self, view: View) -> None:
-        now = time.monotonic()
-        due = now - self._spoke > _LINE_SECONDS
-        self._spoke = now if due else self._spoke
-        self._say([f"Run {view.status.id} of {view.status.flow}", *self._tallies(view, due)])
-        if now - self._began > _GRACE_SECONDS:
-            self._say(view.waits(self._target))
-
-    def close(self, view: View | None) -> None:
-        if view and self._said:
-            self._say(self._tallies(view, under_way=False))
-
-    def _tallies(self, view: View, under_way: bool) -> list[str]:
-        states = ("succeeded", "cached", "failed", *("running", "queued") * under_way)
-        return [
-            f"  {tally.name}: {tally.done:,}/{tally.total:,}" + (f" ({tally.detail})" if tally.detail else "")
-            for tally in view.tallies()
-            if tally.state in states
-        ]
-
-    def _say(self, lines: list[str]) -> None:
-        for line in lines:
-            if line not in self._said:
-                self._said.add(line)
-                note(line)
 
 
 @dataclass(frozen=True)
@@ -170,7 +133,7 @@ def _leave(target: Target, client: Client, run: Run[Any]) -> None:
 def _display(target: Target) -> Display:
     if not sys.stderr.isatty():
         return PlainDisplay(target)
-    from headrace.cli.display import LiveDisplay
+    from headrace.cli.live_display import LiveDisplay
 
     return LiveDisplay(target)
 

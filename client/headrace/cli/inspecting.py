@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from headrace.cli.describing import View
+from headrace.cli.describing import View, mark
 from headrace.cli.following import follow
 from headrace.cli.options import AsJson, Filter, RunId
 from headrace.cli.output import between, note, one_line, shortened, show, show_json, show_listing, table
@@ -137,5 +137,4 @@ def _node_row(node: NodeStatus) -> tuple[object, ...]:
         notes.append(f"run {node.child}")
     if node.progress and node.state == "running":
         notes.append("/".join(f"{figure:g}" for figure in node.progress if figure is not None))
-    state = "cached" if node.cached else node.state
-    return node.id, state, node.attempts, between(node.started, node.ended), "; ".join(notes)
+    return node.id, mark(node), node.attempts, between(node.started, node.ended), "; ".join(notes)

@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
+from headrace_core.messages import RunState
+
 _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -78,8 +80,5 @@ Out = Annotated[Path | None, Option(file_okay=False, metavar="FOLDER", help="Wri
 @dataclasses.dataclass(frozen=True)
 class Filter:
     flow: Annotated[str | None, Option(metavar="NAME", help="Only runs of this flow.")] = None
-    state: Annotated[
-        Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"] | None,
-        Option(help="Only runs in this state."),
-    ] = None
+    state: Annotated[RunState | None, Option(help="Only runs in this state.")] = None
     tag: Annotated[str | None, Option(metavar="TEXT", help="Only runs with this tag.")] = None

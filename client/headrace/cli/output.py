@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 
-from headrace.cli.words import for_commands
 from headrace_core.values import to_json
 
 _UNSEEN = "\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff"
@@ -57,7 +56,7 @@ def note(text: str) -> None:
 
 def complain(text: str) -> None:
     """A refusal may quote a misplaced argument, and that may be a URL."""
-    note("Error: " + without_passwords(for_commands(text)))
+    note("Error: " + without_passwords(text))
 
 
 def without_passwords(text: str) -> str:

@@ -9,13 +9,15 @@ import msgspec
 from typer import Argument, Option
 
 from headrace.cli import arguments
+from headrace.cli.describing import mark
 from headrace.cli.embedded import carry
 from headrace.cli.loading import their_lines
 from headrace.cli.options import AsJson, Pairs, Workspace
 from headrace.cli.output import counted, note, show, show_json, stdout_reserved
 from headrace.cli.target import Target, run_id
-from headrace.starting import Options, Starter
-from headrace.uploading import Folder
+from headrace.start_options import Options
+from headrace.starting import Starter
+from headrace.uploading import SourceFolder
 from headrace_broker.folders import measure
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.building import plan_of
@@ -57,7 +59,7 @@ def plan(
     if flow and not run:
         declared = arguments.declared_flow(target.code, flow)
         given = arguments.from_pairs(declared, pairs)
-        folder = Folder(workspace) if workspace else None
+        folder = SourceFolder(workspace) if workspace else None
         new = _compiled(declared, given, folder)
         marks = {} if diff else _cached(target, declared, given, _files(new, folder))
     elif run and not flow:
@@ -69,7 +71,7 @@ def plan(
         changes = (_saved(Path(diff)) if _is_file(diff) else _of_run(target, diff)[0]).diff(new)
         show_json(msgspec.to_builtins(changes)) if as_json else show(str(changes))
         return
-    cached = [id for id, mark in marks.items() if mark == "cached"]
+    cached = [id for id, state in marks.items() if state == "cached"]
     drawn = {node.id: marks[node.id] for node in new.nodes if node.id in marks}
     if only_cached:
         show_json(cached) if as_json else show("\n".join(cached))
@@ -83,7 +85,7 @@ def plan(
         note(f"The cache would serve {counted(len(cached), 'node')} before any action runs.")
 
 
-def _compiled(flow: Runnable, given: dict[str, Any], folder: Folder | None) -> Plan:
+def _compiled(flow: Runnable, given: dict[str, Any], folder: SourceFolder | None) -> Plan:
     bound = arguments.check(flow, given)
     try:
         with stdout_reserved():
@@ -94,7 +96,7 @@ def _compiled(flow: Runnable, given: dict[str, Any], folder: Folder | None) -> P
         raise HeadraceError("plan_failed", f"The body of {flow.name} raised:\n{their_lines(error)}") from None
 
 
-def _files(plan: Plan, folder: Folder | None) -> Manifest:
+def _files(plan: Plan, folder: SourceFolder | None) -> Manifest:
     """The cache goes by digests, so nothing need be uploaded to ask it."""
     if folder is None:
         return {}
@@ -130,7 +132,7 @@ def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:
                 carry(scheduled.link, run.id, lambda snapshot: snapshot.graph)
         if (found := run.plan()) is None:
             raise HeadraceError("invalid_plan", f"Run {run.id} has no plan: {target.command('status', run.id)}")
-        return found, {node.id: "cached" if node.cached else node.state for node in run.nodes()}
+        return found, {node.id: mark(node) for node in run.nodes()}
 
 
 def _is_file(name: str) -> bool:

@@ -12,7 +12,7 @@ from headrace.cli.output import counted, note, show, show_json
 from headrace.cli.payloads import Payload, read_payloads
 from headrace.cli.target import Target, run_id
 from headrace.client import Client
-from headrace.starting import DERIVED
+from headrace.start_options import DERIVED
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import configure_logging
 
@@ -79,7 +79,7 @@ def run(
         configure_logging(log_level)
     with target.serve(threads) as client:
         if given is None:
-            given = arguments.from_pairs(arguments.remote_flow(client, flow), pairs)
+            given = arguments.from_pairs(arguments.resolved_flow(client, flow), pairs)
         started = start.on(client).start(flow, **given)
         if target.embedded and any(wait.reason == "paused" for wait in started.status().waiting):
             started.resume()
@@ -110,7 +110,7 @@ def start(
     """
     _given(target, flow, pairs, whole=source is None)
     with target.connect() as client:
-        found = arguments.remote_flow(client, flow)
+        found = arguments.resolved_flow(client, flow)
         shared = arguments.from_pairs(found, pairs)
 
         def convert(payload: Payload) -> Payload:
@@ -127,7 +127,7 @@ def start(
     if source:
         note(f"Started {counted(len(set(ids)), 'run')}.")
     if target.embedded and ids:
-        note(f"Embedded runs move only while their store is served: {target.command('result', ids[-1])}")
+        note(target.serving_hint(ids[-1]))
 
 
 def result(

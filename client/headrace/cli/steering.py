@@ -1,57 +1,27 @@
-"""The commands that ask something of a run, and print the scheduler's verdict."""
+"""The commands that ask something of a run."""
 
 import json
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from headrace.cli.arguments import from_text
 from headrace.cli.describing import View
-from headrace.cli.embedded import carry
-from headrace.cli.following import await_ending, interruptible
-from headrace.cli.options import AsJson, Filter, RunId
-from headrace.cli.output import complain, counted, note, show, show_json
-from headrace.cli.target import Target, check_flow, run_id
+from headrace.cli.options import AsJson, RunId
+from headrace.cli.output import note
+from headrace.cli.requesting import RETRYABLE, UNFINISHED, Bulk, Then, resume_run, steer, steer_one
+from headrace.cli.target import Target
 from headrace.client import Client
-from headrace.listing import find_runs
 from headrace.run import Run
 from headrace.snapshot import Snapshot
-from headrace.survey import Survey
 from headrace.views import Waiting
 from headrace.waiting import in_brief
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Wait, subject
-from headrace_core.messages import RunState
 from headrace_core.plan.text import some
 
-Request = Callable[[Client, Run[Any]], str]
 RunIds = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs' ids, or 'last'. Or choose them by filter.")]
-
-_UNFINISHED: tuple[RunState, ...] = ("queued", "running", "waiting")
-_RETRYABLE: tuple[RunState, ...] = ("failed",)
-_MEANINGS = {
-    "duplicate": "That had been done already.",
-    "closed": "It is too late for that, or the run is in no state for it. Nothing changed.",
-    "queued": "No scheduler answered. The store holds the request, and the next scheduler will act on it.",
-}
-
-
-@dataclass(frozen=True)
-class Then:
-    wait: Annotated[
-        bool, Option("--wait", help="Then wait for the run and print its result. An embedded run is carried on here.")
-    ] = False
-    as_json: AsJson = False
-
-
-@dataclass(frozen=True)
-class Bulk(Filter):
-    all: Annotated[bool, Option("--all", help="Every run that it could apply to.")] = False
-    dry_run: Annotated[bool, Option("--dry-run", help="Only list the runs.")] = False
 
 
 def signal(
@@ -84,7 +54,7 @@ def signal(
             return any(wait.node == name for wait in snapshot.status().waiting)
         return snapshot.graph is not None
 
-    _steer_one(target, run, send, then, has_wait)
+    steer_one(target, run, send, then, has_wait)
 
 
 def answer(
@@ -115,7 +85,7 @@ def answer(
         if not (meant := matching(status.waiting)):
             if questions := [wait.name for wait in status.waiting if wait.reason == "person"]:
                 others = f"It asks: {some(questions)}."
-            elif target.servable and not then.wait and status.state in _UNFINISHED:
+            elif target.servable and not then.wait and status.state in UNFINISHED:
                 others = "If actions come before it, add --wait to run them here."
             else:
                 others = f"It is {status.state} {in_brief(status.waiting)}".rstrip() + ". See its `status`."
@@ -128,7 +98,7 @@ def answer(
             raise HeadraceError("invalid_usage", f"{value!r} is the question's name. Give the answer after it.")
         return client.complete(meant[0].token or "", from_text(value, meant[0].schema))
 
-    _steer_one(target, run, send, then, lambda snapshot: matching(snapshot.status().waiting))
+    steer_one(target, run, send, then, lambda snapshot: matching(snapshot.status().waiting))
 
 
 def approve(
@@ -144,7 +114,7 @@ def approve(
       headrace plan -A app.py --run release-12
       headrace approve -A app.py release-12 DIGEST
     """
-    _steer_one(target, run, lambda _, run: run.approve(digest), then, lambda snapshot: snapshot.graph)
+    steer_one(target, run, lambda _, run: run.approve(digest), then, lambda snapshot: snapshot.graph)
 
 
 def settle(
@@ -175,7 +145,7 @@ def settle(
             node, action.signature.result.parse(result, "--result") if action else from_text(result, None)
         )
 
-    id = _steer_one(target, run, send, Then(as_json=as_json))
+    id = steer_one(target, run, send, Then(as_json=as_json))
     with target.look() as client:
         view = View.of(client.link, id)
         with suppress(HeadraceError):  # a parent has expired
@@ -192,7 +162,7 @@ def cancel(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson =
       headrace cancel -A app.py 4f2c9a17e0b3d85c6a1f7e24
       headrace cancel -A app.py --flow article --tag backfill --dry-run
     """
-    _steer(target, runs, bulk, _UNFINISHED, lambda _, run: run.cancel(), Then(as_json=as_json))
+    steer(target, runs, bulk, UNFINISHED, lambda _, run: run.cancel(), Then(as_json=as_json))
 
 
 def pause(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson = False) -> None:
@@ -202,7 +172,7 @@ def pause(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson = 
       headrace pause -A app.py 4f2c9a17e0b3d85c6a1f7e24
       headrace pause -A app.py --flow article
     """
-    _steer(target, runs, bulk, _UNFINISHED, lambda _, run: run.pause(), Then(as_json=as_json))
+    steer(target, runs, bulk, UNFINISHED, lambda _, run: run.pause(), Then(as_json=as_json))
 
 
 def resume(runs: RunIds = None, *, target: Target, bulk: Bulk, then: Then) -> None:
@@ -212,7 +182,7 @@ def resume(runs: RunIds = None, *, target: Target, bulk: Bulk, then: Then) -> No
       headrace resume -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace resume -A app.py --all
     """
-    _steer(target, runs, bulk, _UNFINISHED, _resume, then)
+    steer(target, runs, bulk, UNFINISHED, resume_run, then)
 
 
 def retry(
@@ -229,103 +199,4 @@ def retry(
       headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace retry -A app.py --flow article --state failed --replan
     """
-    _steer(target, runs, bulk, _RETRYABLE, lambda _, run: run.retry(replan), then)
-
-
-def _steer_one(
-    target: Target,
-    given: str,
-    request: Request,
-    then: Then,
-    ready: Callable[[Snapshot], object] | None = None,
-    retried: bool = False,
-) -> str:
-    """Gives the run's id. An embedded run is first carried on until it is `ready` for the request."""
-    with target.look() as client:  # so that a wrong id serves nothing
-        id = run_id(client, given)
-    with target.serve() if then.wait else target.steer() as client:
-        run = client.get(id)
-        if ready and target.servable:
-            with interruptible(target, client, run) if then.wait else nullcontext():
-                carry(client.link, id, ready)
-        verdict = _verdict(client, run, request, then)
-        if verdict in _MEANINGS:
-            note(_MEANINGS[verdict])
-        follows = then.wait and (verdict not in ("closed", "refused") or run.done())
-        ending = await_ending(target, client, run, retried=retried) if follows else None
-        idle = target.embedded and verdict == "accepted" and not ending
-        hint = View.of(client.link, id).serving_hint(target) if idle else None
-    if ending:
-        ending.report(target, then.as_json)
-    else:
-        show_json({"id": id, "verdict": verdict}) if then.as_json else show(verdict)
-    if hint:
-        note(hint)
-    if verdict == "refused":
-        raise typer.Exit(2)
-    if verdict == "closed" and not (ending and request is _resume):
-        raise typer.Exit(1)
-    return id
-
-
-def _verdict(client: Client, run: Run[Any], request: Request, then: Then) -> str:
-    """A refusal doesn't keep one who came to wait from learning how the run ended."""
-    try:
-        return request(client, run)
-    except HeadraceError as error:
-        if not then.wait or error.code.startswith("store_") or not run.done():
-            raise
-        complain(str(error))
-        return "refused"
-
-
-def _resume(_: Client, run: Run[Any]) -> str:
-    """With --wait, it is no failure that the run has succeeded meanwhile: nothing that was asked for is lost."""
-    return run.resume()
-
-
-def _steer(
-    target: Target, ids: list[str] | None, bulk: Bulk, states: Sequence[RunState], request: Request, then: Then
-) -> None:
-    if bool(ids) == bool(bulk.all or bulk.flow or bulk.state or bulk.tag):
-        raise HeadraceError("invalid_usage", "Give runs' ids, or else choose them by --flow, --state, --tag or --all.")
-    if ids and len(ids) == 1 and not bulk.dry_run:
-        _steer_one(target, ids[0], request, then, retried=states == _RETRYABLE)
-        return
-    if then.wait:
-        raise HeadraceError("invalid_usage", "--wait is for one run, given by its id.")
-    with target.look() as client:
-        chosen = list(dict.fromkeys(run_id(client, id) for id in ids)) if ids else _matching(client, bulk, states)
-    verdicts = dict.fromkeys(chosen, "untouched") if bulk.dry_run else _ask_each(target, chosen, request)
-    if then.as_json:
-        show_json([{"id": id, "verdict": verdict} for id, verdict in verdicts.items()])
-    elif verdicts:
-        show("\n".join(id if bulk.dry_run else f"{id}  {verdict}" for id, verdict in verdicts.items()))
-    note(f"{counted(len(verdicts), 'run')} matched.")
-    if "refused" in verdicts.values() or (ids and "closed" in verdicts.values()):
-        raise typer.Exit(1)
-
-
-def _matching(client: Client, bulk: Bulk, states: Sequence[RunState]) -> list[str]:
-    """Listed in full first, since steering moves runs between the indexes that are being read."""
-    check_flow(client, bulk.flow)
-    if bulk.state:
-        found = [Survey(client.link).find(bulk.flow, bulk.state, bulk.tag)]
-    else:
-        found = [find_runs(client.link, bulk.flow, state, bulk.tag) for state in states]
-    return list(dict.fromkeys(run.id for runs in found for run in runs))
-
-
-def _ask_each(target: Target, ids: list[str], request: Request) -> dict[str, str]:
-    """One run's refusal doesn't hold up the others."""
-    verdicts = {}
-    with target.steer() as client:
-        for id in ids:
-            try:
-                verdicts[id] = request(client, client.get(id))
-            except HeadraceError as error:
-                if error.code in ("store_unavailable", "cancel_request_failed"):
-                    raise
-                complain(f"{id}: {error}")
-                verdicts[id] = "refused"
-    return verdicts
+    steer(target, runs, bulk, RETRYABLE, lambda _, run: run.retry(replan), then)

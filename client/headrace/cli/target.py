@@ -108,6 +108,9 @@ class Target:
                 flags += [flag, value if without_passwords(value) == value else "URL"]
         return shlex.join(["headrace", name, *flags, *words])
 
+    def serving_hint(self, run: str) -> str:
+        return f"Embedded runs move only while their store is served: {self.command('result', run)}"
+
     def _client(self, url: str) -> Client:
         if self.app:
             return self.app.connect(url)

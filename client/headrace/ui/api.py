@@ -15,7 +15,7 @@ from headrace_core.errors import HeadraceError
 
 
 def _nodes(visit: Visit) -> object:
-    rows = reading.page(visit, reading.in_state(visit, reading.steps(visit.snapshot())))
+    rows = reading.page(visit, reading.in_state(visit, visit.snapshot().steps))
     return vars(rows) | {"items": [node_status(row) for row in rows.items]}
 
 

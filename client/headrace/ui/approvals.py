@@ -31,7 +31,7 @@ def proposal(snapshot: Snapshot) -> Proposal | None:
     header = snapshot.header
     if not (header and header.hold == "approval" and snapshot.graph):
         return None
-    return _compiled(_Source(header.digest, header.flow or snapshot.origin.flow, snapshot.graph))
+    return _compiled(_Source(header.digest, snapshot.flow, snapshot.graph))
 
 
 @lru_cache(maxsize=8)

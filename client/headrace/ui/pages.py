@@ -65,7 +65,7 @@ def _find(visit: Visit) -> Response:
 
 def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
     snapshot = visit.snapshot()
-    run, rows, graph = reading.run_detail(visit, snapshot), reading.steps(snapshot), snapshot.graph
+    run, rows, graph = reading.run_detail(visit, snapshot), snapshot.steps, snapshot.graph
     diagram = draw(graph.nodes, rows, visit.now) if graph and rows else None
     box = visit.number("box", 0, most=len(diagram.tiles)) if diagram else 0
     tile = diagram.tiles[box - 1] if diagram and box else None

@@ -111,10 +111,6 @@ def mark(row: Row) -> str:
     return "cached" if row.record.cached else row.record.state
 
 
-def steps(snapshot: Snapshot) -> list[Row]:
-    return [row for row in snapshot.rows if type(row.node.op) not in GLUE]
-
-
 def in_state(visit: Visit, rows: Iterable[Row]) -> Iterable[Row]:
     state = visit.query("state")
     return (row for row in rows if mark(row) == state) if state else rows

@@ -36,14 +36,21 @@ _CODES = {
     403: ("foreign_host", "foreign_origin"),
     404: ("page_not_found", "run_not_found", "unknown_node", "token_invalid"),
     405: ("method_not_allowed",),
-    409: ("not_retryable", "not_settleable", "outcome_unknown", "replan_refused", "digest_mismatch"),
+    409: (
+        "not_retryable",
+        "not_settleable",
+        "outcome_unknown",
+        "replan_refused",
+        "digest_mismatch",
+        "answer_not_open",
+        "no_result",
+    ),
     410: ("run_expired",),
     413: ("body_too_large",),
     500: ("internal_error",),
     503: ("store_unavailable", "store_full", "cancel_request_failed", "client_closed"),
 }
 _STATUS = {code: status for status, codes in _CODES.items() for code in codes}
-_STATUS |= {"answer_not_open": 409, "no_result": 409}
 
 _HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control characters, those that reorder the text around them, and those that UTF-8 can't hold."""

@@ -65,11 +65,16 @@ def _check_retryable(run: Run, event: Rerun, cells: list[Cell]) -> None:
     header, reasons = run.header, {cell.record.reason for cell in cells}
     if header.state != "failed" and not (header.state == "cancelled" and event.parent):
         if header.state in FINISHED or not event.replan or header.stop:
-            message = "Only a failed run can be retried. One that is waiting can be replanned."
+            message = (
+                "Only a failed run can be retried. One that is waiting can be replanned, "
+                "by a retry with `replan` (on a command line, with --replan)."
+            )
             raise HeadraceError("not_retryable", f"The run is {header.state}. {message}")
         if run.tasks or run.children or "cache" in reasons:
             raise HeadraceError(
-                "not_retryable", "The run has work under way. Pause it, and replan it once that has ended."
+                "not_retryable",
+                "The run has work under way. Pause it, and once that has ended, "
+                "retry it with `replan` (on a command line, with --replan).",
             )
     if header.expired:
         raise HeadraceError("run_expired", "The run's details were dropped to free memory, so it can't be retried.")
@@ -110,7 +115,7 @@ def _check_nothing_repeats(run: Run, graph: Graph, cells: dict[Cell, bool]) -> N
             raise HeadraceError(
                 "replan_refused",
                 f"{run.node_id(cell)} has done what can't be undone, and it differs in the new plan, which might "
-                "repeat it. Retry without replan, or keep that node and all before it as they were.",
+                "repeat it. Retry without replanning, or keep that node and all before it as they were.",
                 {"node": run.node_id(cell)},
             )
 

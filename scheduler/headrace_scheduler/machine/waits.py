@@ -201,7 +201,10 @@ def _addressed(run: Run, event: Signal) -> Address:
         return address
     slot = addresses.slot(BY_NAME + event.name, ())
     if event.name in named and slot not in named:
-        message = f"Several waits of this run are called {event.name!r}. Complete one by its token, from run.status()."
+        message = (
+            f"Several waits of this run are called {event.name!r}. Complete one by its token, from the run's status "
+            "(on a command line, signal it by its node's id, from `headrace status`)."
+        )
         raise HeadraceError("ambiguous_signal", message)
     if event.name not in named and "" not in named and run.graph is not NO_GRAPH:
         known = ", ".join(repr(name) for name in named if name.isprintable()) or "none"
@@ -221,5 +224,5 @@ def _not_open(op: Wait | None) -> HeadraceError:
     return HeadraceError(
         "answer_not_open",
         f"The question {op.name if op else ''!r} isn't open to this answer: it hasn't been asked yet, or the token is "
-        "for another attempt. Take the current token from run.status().",
+        "for another attempt. Take the current token from the run's status (on a command line, `status --json`).",
     )

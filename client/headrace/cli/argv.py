@@ -1,19 +1,10 @@
-"""Between how people write commands and read refusals, and how the parser and the Python API do."""
+"""Puts a command line, as people write it, in the order that the parser needs."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 _SHARED = ("-A", "--app", "--app-name", "--url")
 _NEGATIVE = re.compile(r"-\.?\d")
-_IN_COMMANDS = {
-    "can be replanned.": "can be replanned, with --replan.",
-    "and replan it once": "and `retry --replan` it once",
-    "Retry without replan": "Retry without --replan",
-    "allow_volatile=True (--allow-volatile on a command line)": "--allow-volatile",
-    "client.with_options(workspace=...) or --workspace": "--workspace",
-    "by its token, from run.status()": "by its node's id, from `headrace status`",
-    "token from run.status()": "token from `headrace status --json`",
-}
 
 
 def arranged(words: Sequence[str], valued: Mapping[str, Iterable[str]]) -> list[str]:
@@ -43,9 +34,3 @@ def arranged(words: Sequence[str], valued: Mapping[str, Iterable[str]]) -> list[
         else:
             options += [word, value]
     return [command, *options, "--", *arguments]
-
-
-def for_commands(refusal: str) -> str:
-    for python, command in _IN_COMMANDS.items():
-        refusal = refusal.replace(python, command)
-    return refusal

@@ -1,0 +1,53 @@
+"""What `with_options` takes, and the checked form in which a client keeps it."""
+
+import enum
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from headrace_core.flow import policies
+from headrace_core.flow.options import check_names
+
+
+class _RunId(enum.Enum):
+    DERIVED = "derived"
+
+
+DERIVED: Literal[_RunId.DERIVED] = _RunId.DERIVED
+"""As a `run_id`: hash the flow and its payload, so that the same start joins the same run."""
+
+
+class StartOptions(TypedDict, total=False):
+    run_id: str | _RunId | None
+    priority: int
+    delay: policies.Duration
+    deadline: policies.Duration | None
+    approval: bool
+    workspace: str | os.PathLike[str] | None
+    tags: str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    run_id: str | _RunId | None = None
+    priority: int = 0
+    delay: float = 0
+    deadline: float | None = None
+    approval: bool = False
+    workspace: Path | None = None
+    tags: tuple[str, ...] = ()
+
+    def updated(self, changes: StartOptions) -> "Options":
+        check_names(changes, StartOptions)
+        new = replace(self, **changes)  # type: ignore[arg-type]
+        return Options(
+            new.run_id if new.run_id in (None, DERIVED) else policies.label("run_id", new.run_id),
+            policies.checked_priority(new.priority),
+            policies.seconds("delay", new.delay or 0, zero=True),
+            policies.optional_seconds("deadline", new.deadline),
+            bool(new.approval),
+            None if new.workspace is None else Path(new.workspace).absolute(),
+            policies.labels("tags", new.tags or ()),
+        )
