@@ -14,7 +14,7 @@ from headrace_core.failures import is_own
 from headrace_core.flow import policies
 from headrace_core.values import Checker, Codec
 
-_Kind = inspect.Parameter
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class Signature:
@@ -28,11 +28,14 @@ class Signature:
         self._fn = fn
         self._codec = codec
         self._locals = _declaring_locals()
-        self.inspected = inspect.signature(fn)
-        self.parameters = self.inspected.parameters
+        self._inspected = inspect.signature(fn)
+        self.parameters = self._inspected.parameters
         self._names = tuple(self.parameters)
-        self._plain = all(p.kind is _Kind.POSITIONAL_OR_KEYWORD for p in self.parameters.values())
+        self._plain = all(p.kind is inspect.Parameter.POSITIONAL_OR_KEYWORD for p in self.parameters.values())
         self.defaults = {name: p.default for name, p in self.parameters.items() if p.default is not p.empty}
+        self.required = tuple(
+            name for name, p in self.parameters.items() if p.default is p.empty and p.kind not in _VARIADIC
+        )
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self._plain:
@@ -41,7 +44,7 @@ class Signature:
             if not args and tuple(kwargs) == self._names:
                 return dict(kwargs)
         try:
-            return self.inspected.bind(*args, **dict(sorted(kwargs.items()))).arguments
+            return self._inspected.bind(*args, **dict(sorted(kwargs.items()))).arguments
         except TypeError as error:
             unknown = kwargs.keys() - set(self._names) if self._plain else ()
             raise self._refusal(f"it has no parameter {min(unknown)!r}" if unknown else str(error)) from None
@@ -52,7 +55,7 @@ class Signature:
             arguments = self.defaults | arguments
         if self._plain:
             return fn(*first, **arguments)
-        bound = inspect.BoundArguments(self.inspected, arguments)
+        bound = inspect.BoundArguments(self._inspected, arguments)
         return fn(*first, *bound.args, **bound.kwargs)
 
     def adapted(self, option: str, fn: Callable[..., Any], *first: str) -> Callable[..., Any]:
@@ -91,6 +94,10 @@ class Signature:
         checkers = self.checkers
         if self._plain:
             arguments = self.bind((), arguments)
+        elif unknown := arguments.keys() - checkers.keys():
+            raise self._refusal(f"it has no parameter {min(unknown)!r}")
+        elif missing := [name for name in self.required if name not in arguments]:
+            raise self._refusal(f"missing a required argument: {missing[0]!r}")
         return {name: checkers[name][0].coerce(value, checkers[name][1]) for name, value in arguments.items()}
 
     @cached_property
@@ -104,12 +111,12 @@ class Signature:
 
     @cached_property
     def hints(self) -> dict[str, Any]:
-        hints = {"return": self._resolve(self.inspected.return_annotation)}
+        hints = {"return": self._resolve(self._inspected.return_annotation)}
         for name, parameter in self.parameters.items():
             hint = self._resolve(parameter.annotation)
-            if parameter.kind is _Kind.VAR_POSITIONAL:
+            if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
                 hint = tuple[hint, ...]  # type: ignore[valid-type]
-            elif parameter.kind is _Kind.VAR_KEYWORD:
+            elif parameter.kind is inspect.Parameter.VAR_KEYWORD:
                 hint = dict[str, hint]  # type: ignore[valid-type]
             hints[name] = hint
         for hint in hints.values():
@@ -120,7 +127,7 @@ class Signature:
         return HeadraceError("invalid_payload", f"{self.name}: {what}. It takes ({', '.join(self._names)}).")
 
     def _resolve(self, annotation: object) -> Any:
-        return Any if annotation is _Kind.empty else resolved(annotation, self._fn, self._locals)
+        return Any if annotation is inspect.Parameter.empty else resolved(annotation, self._fn, self._locals)
 
 
 def resolved(annotation: object, fn: Callable[..., Any], local_names: dict[str, Any]) -> Any:

@@ -55,3 +55,18 @@ def test_postponed_annotations_may_name_local_classes_and_names_for_type_checker
         assert engine.execute(move, Point(1)) == Point(2)
     with refused("unknown_field", "Point", ").y"):
         app.flow(lambda: move(Point(1)).y, name="f").plan()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [({"size": 1, "sise": 2}, "no parameter 'sise'"), ({"deep": True}, "required argument: 'size'")],
+)
+def test_untyped_arguments_must_fit_keyword_only_parameters(app, arguments, problem):
+    @app.flow
+    def scan(*rest: int, size: int, deep: bool = False):
+        return size
+
+    assert scan.signature.coerce({"size": 1}) == {"size": 1}
+    with pytest.raises(hr.HeadraceError, match=problem) as caught:
+        scan.signature.coerce(arguments)
+    assert caught.value.code == "invalid_payload"
