@@ -178,6 +178,8 @@ def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(se
         assert eventually(exchange) == [b"after"]
         with refused("store_unavailable", "none of its replicas is connected"):
             store.report("worker", mark, confirm=True)
+        # A reset before the failover has ended would turn the sentinel back to the dead primary.
+        eventually(lambda: sentinel.client().sentinel_master("runs")["port"] == replica.port)
         sentinel.client().execute_command("SENTINEL", "RESET", "runs")
         assert store.report("worker", mark, confirm=True) == [True]
 
