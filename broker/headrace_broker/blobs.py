@@ -4,13 +4,14 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from headrace_broker.store import CHUNK_BYTES, Store
+from headrace_broker.chunks import read_chunks, split
+from headrace_broker.store import Store
 from headrace_core.errors import HeadraceError
 from headrace_core.values import INLINE_BYTES, blob_ref
 
@@ -45,7 +46,7 @@ class Blobs:
         if len(data) <= INLINE_BYTES:
             return data
         digest = hashlib.sha256(data).hexdigest()
-        self.put({digest: lambda: (data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES))})
+        self.put({digest: lambda: split([data])})
         return blob_ref(digest, len(data))
 
     def put(self, contents: Mapping[str, Chunks]) -> list[str]:
@@ -59,6 +60,7 @@ class Blobs:
         return missing
 
     def present(self, digests: Sequence[str]) -> bool:
+        """Whether all are there. Asking pins them for `GRACE_SECONDS`, so that the asker has time to hold them."""
         return all(self.store.pin_blobs(digests, GRACE_SECONDS))
 
     def intact(self, digests: Sequence[str]) -> bool:
@@ -142,14 +144,14 @@ class Blobs:
     def _get_elsewhere(self, path: str) -> Iterator[bytes]:
         try:
             with self._remote.open(path, "rb") as file:
-                yield from iter(partial(file.read, CHUNK_BYTES), b"")
+                yield from read_chunks(file)
         except FileNotFoundError:
             raise HeadraceError("blob_missing", f"Blob {path[:12]} is gone from the app's `blobs` URL.") from None
 
 
 def file_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        yield from iter(partial(file.read, CHUNK_BYTES), b"")
+        yield from read_chunks(file)
 
 
 def _verified(digest: str, chunks: Iterable[bytes], code: str, complaint: str) -> Iterator[bytes]:

@@ -47,9 +47,9 @@ class Entry(Packed):
     created: float
     expires: float
     run: str
-    """The one that computed it."""
+    """The run that computed it."""
     classes: dict[str, str]
-    """As `Done.classes`. It holds only for code that has the same."""
+    """As `Done.classes`. The entry is a hit only for workers that have the same fingerprints of them."""
     nondeterministic: bool = False
     private: bool = False
     """No other run can ask for it."""
@@ -81,7 +81,7 @@ class ResultCache:
         """The entries that are there and undamaged, fresh or not."""
         wanted = list(dict.fromkeys(keys))
         found = self._store.read([_record(key) for key in wanted], _FIELD) if wanted else []
-        return {key: entry for key, data in zip(wanted, found, strict=True) if data and (entry := _open(data))}
+        return {key: entry for key, data in zip(wanted, found, strict=True) if data and (entry := _checked_entry(data))}
 
     def is_whole(self, entry: Entry) -> bool:
         return self._blobs.intact(entry.blobs)
@@ -89,7 +89,7 @@ class ResultCache:
     def put(self, batch: Batch, key: str, entry: Entry, replaced: Entry | None = None) -> None:
         if replaced:
             batch.releases.add(_record(key))
-            batch.scores[_INDEXES[_size_class(replaced)]][f"{key} {replaced.action}"] = None
+            batch.scores[_INDEXES[_size_class(replaced)]][_member(key, replaced)] = None
         data = pack(entry)
         batch.puts[_record(key)][_FIELD] = crc32(data).to_bytes(4) + data
         if entry.blobs:
@@ -97,7 +97,7 @@ class ResultCache:
         self.touch(batch, key, entry, entry.created)
 
     def touch(self, batch: Batch, key: str, entry: Entry, now: float) -> None:
-        batch.scores[_INDEXES[_size_class(entry)]][f"{key} {entry.action}"] = now
+        batch.scores[_INDEXES[_size_class(entry)]][_member(key, entry)] = now
         for label in entry.classes:
             batch.scores[_LABELS][label] = now
 
@@ -152,7 +152,7 @@ class ResultCache:
         """Go on round the indexes, dropping what has expired, is damaged, or was for a run that is over."""
         listed = self._next_listed()
         entries = self.read(_key(member) for _, member in listed)
-        over = self._over({entry.run for entry in entries.values() if entry.private})
+        over = self._runs_over({entry.run for entry in entries.values() if entry.private})
         batch, gone = Batch(), Counter[int]()
         for size_class, member in listed:
             entry = entries.get(_key(member))
@@ -174,16 +174,16 @@ class ResultCache:
         listed: list[tuple[int, str]] = []
         self._audited = (0, 0)
         for size_class in (each for each in self._counts() if each >= first):
-            each = min(_size(size_class), INLINE_BYTES)
-            limit, start = room // each + 1, offset if size_class == first else 0
+            cost = min(_size(size_class), INLINE_BYTES)
+            limit, start = room // cost + 1, offset if size_class == first else 0
             page = self._page(size_class, limit, start)
             listed += [(size_class, member) for member, _ in page]
-            if (room := room - len(page) * each) < 0:
+            if (room := room - len(page) * cost) < 0:
                 self._audited = (size_class, start + len(page))
                 break
         return listed
 
-    def _over(self, runs: set[str]) -> set[str]:
+    def _runs_over(self, runs: set[str]) -> set[str]:
         """A run that didn't succeed may be retried, and so is over only once it has expired."""
         ordered = list(runs)
         headers = self._store.read([names.run_record(run) for run in ordered], HEADER) if runs else []
@@ -217,7 +217,7 @@ class ResultCache:
 
 
 def describe(batch: Batch, codes: Iterable[Code], now: float) -> None:
-    """Keep what fingerprints were made of, for `why`. One that comes without its parts is kept for longer."""
+    """Keep what fingerprints were made of, for `why`. One without its parts only renews what is kept."""
     for code in codes:
         if code.fingerprint:
             record = names.code_record(code.fingerprint)
@@ -231,7 +231,7 @@ def class_labels(store: Store) -> list[str]:
     return [label for label, _ in store.scan(_LABELS, -math.inf, math.inf, _NOTES_KEPT, reverse=True)]
 
 
-def _open(data: bytes) -> Entry | None:
+def _checked_entry(data: bytes) -> Entry | None:
     body = data[4:]
     try:
         return _unpack(body) if crc32(body).to_bytes(4) == data[:4] else None
@@ -256,6 +256,11 @@ def _size_class(entry: Entry) -> int:
 
 def _size(size_class: int) -> int:
     return int(2 ** (size_class / _STEPS_PER_DOUBLING))
+
+
+def _member(key: str, entry: Entry) -> str:
+    """The action is in the index too, so that `usage` and `clear` read no entry."""
+    return f"{key} {entry.action}"
 
 
 def _key(member: str) -> str:

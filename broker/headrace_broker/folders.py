@@ -19,8 +19,6 @@ MAX_FILE_BYTES = 16 * 2**30
 DRAFT_PREFIX = ".headrace-"
 """Begins the name of a file that is still being written."""
 
-_Found = tuple[str, Path]
-
 
 def entries_of(directory: str) -> list[os.DirEntry[str]]:
     with os.scandir(directory) as listing:
@@ -32,7 +30,7 @@ def walk(
     wanted: Callable[[str], bool],
     needed: Callable[[str], bool] | None = None,
     candidates: Callable[[str, str], Iterable[os.DirEntry[str]]] = lambda _, directory: entries_of(directory),
-) -> Iterator[_Found]:
+) -> Iterator[tuple[str, Path]]:
     """The workspace path, in NFC, and the place on disk of each `wanted` file in the `needed` folders, or in all.
 
     A link that stays inside `root` counts as what it leads to. A wanted or needed path is refused with `invalid_path`

@@ -1,14 +1,12 @@
 """An inbox keeps its messages in parcels, so that the store pays once for many."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
 from typing import TypeVar
 
 import msgpack
-
-from headrace_broker.store import CHUNK_BYTES
 
 PARCEL_MESSAGES = 64
 PARCEL_BYTES = 1 << 16
@@ -50,13 +48,6 @@ def unwrap(parcel: bytes) -> list[bytes]:
             messages.append(message)
             end = reader.tell()
     return [*messages, parcel[end:]]
-
-
-def split(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The same bytes, in pieces that are neither empty nor over `CHUNK_BYTES`."""
-    for chunk in chunks:
-        for start in range(0, len(chunk), CHUNK_BYTES):
-            yield chunk[start : start + CHUNK_BYTES]
 
 
 class Dealer:

@@ -33,3 +33,11 @@ def blob_missing(address: str, digest: str) -> HeadraceError:
         f"The store at {address} has no blob {digest}. A blob is kept only while it is pinned or held; store it again.",
         {"address": address, "digest": digest},
     )
+
+
+def uncommitted_delivery() -> RuntimeError:
+    return RuntimeError("Commit the last delivery before rebalancing: exchange(batch, 0, 0) fetches no other.")
+
+
+def nan_score(member: str) -> ValueError:
+    return ValueError(f"The score of {member!r} is NaN.")

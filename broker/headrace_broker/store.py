@@ -28,8 +28,8 @@ class Deposed(Exception):
 class Tenure(Protocol):
     """One member's exclusive right to consume some inboxes. It belongs to one thread, except for `wake`.
 
-    Each write names the random id of the write before it. So a write that is sent again is recognised and
-    skipped, and a write after a take-over or a failover that rewound the store raises `Deposed`.
+    Its writes are fenced: one that is sent again takes effect once, and one after a take-over, or after a failover
+    that rewound the store, raises `Deposed`.
     """
 
     @property

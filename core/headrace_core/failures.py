@@ -14,12 +14,12 @@ UNCATCHABLE = frozenset(
 )
 
 _TIMEOUTS = frozenset({"attempt_timed_out", "wait_timed_out", "poll_exhausted"})
-_OWN_PACKAGES = frozenset({"headrace", "headrace_core", "headrace_broker", "headrace_scheduler", "headrace_worker"})
+OWN_PACKAGES = frozenset({"headrace", "headrace_core", "headrace_broker", "headrace_scheduler", "headrace_worker"})
 _TEXT_LIMIT = 16_000
 
 
 def is_own(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OWN_PACKAGES
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in OWN_PACKAGES
 
 
 def failure(code: str, message: str, **data: object) -> Failure:

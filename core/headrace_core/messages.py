@@ -61,7 +61,7 @@ class Done(AboutTask, tag=1):
     notes: tuple[str, ...] = ()
     """How it strayed from an `expected` boundary."""
     classes: dict[str, str] | None = None
-    """The fingerprint of each of the user's classes that came in its arguments without an annotation to name it."""
+    """By label, the fingerprint of each class in its arguments or its result that the action's own doesn't cover."""
 
 
 class Failed(AboutTask, tag=2):

@@ -1,10 +1,8 @@
 """How Headrace's own records become bytes. Users' values go through `values` instead."""
 
-from collections.abc import Callable
-
 import msgspec
 
-from headrace_core.values import INLINE_BYTES, blob_ref, blobs_in
+from headrace_core.values import INLINE_BYTES, Keep, Load, blob_ref, blobs_in
 
 
 class Packed(msgspec.Struct, array_like=True, gc=False):
@@ -14,13 +12,13 @@ class Packed(msgspec.Struct, array_like=True, gc=False):
 pack = msgspec.msgpack.Encoder().encode
 
 
-def stow(record: object, keep: Callable[[bytes], bytes]) -> bytes:
+def stow(record: object, keep: Keep) -> bytes:
     """Pack a record that may be large. If it is, `keep` stores it as a blob, and the reference stands for it."""
     data = pack(record)
     return data if len(data) <= INLINE_BYTES else keep(data)
 
 
-def unstow(data: bytes, load: Callable[[str], bytes]) -> bytes:
+def unstow(data: bytes, load: Load) -> bytes:
     """The bytes that a reference stands for. Anything else stays as it is."""
     references = blobs_in(data[:64])
     return load(references[0][0]) if references and blob_ref(*references[0]) == data else data

@@ -1,4 +1,4 @@
-"""What the store keeps of runs, cached results and live processes."""
+"""What the store keeps of runs, schedules, fingerprints and live processes."""
 
 from typing import Any, Literal
 
@@ -89,7 +89,7 @@ class NodeRecord(Packed):
     failure: Failure | None = None
     """Why it failed, or why its last attempt did."""
     reason: str = ""
-    """What it waits for: timer, signal, person, child, limit, lock or plan_drift."""
+    """What it waits for: timer, signal, person, child, limit, lock, cache, merge, room or plan_drift."""
     name: str = ""
     """The slot, gate or child run behind `reason`."""
     due: float | None = None
@@ -164,7 +164,7 @@ class Advert(Packed):
     code: dict[str, Code] = {}  # noqa: RUF012  (msgspec copies an empty default)
     flows: dict[str, FlowAdvert] = {}  # noqa: RUF012
     classes: dict[str, str] = {}  # noqa: RUF012
-    """As `Done.classes`, for all those that this process knows."""
+    """As `Done.classes`, for the classes that cache entries depend on and this process knows."""
 
 
 class ScheduleRecord(Packed):

@@ -1,13 +1,14 @@
 """A run's files: a map from path to content digest, which nodes read from and change."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
 from headrace_core.packing import Packed, stow, unstow
 from headrace_core.plan.filesets import Declared, Tree, covers, expand, literal_prefixes
 from headrace_core.plan.paths import parents
+from headrace_core.values import Keep, Load
 
 
 class File(Packed):
@@ -26,11 +27,11 @@ _FEW = 500
 _unpack = msgspec.msgpack.Decoder(Changes).decode
 
 
-def stow_files(files: Mapping[str, File | None], keep: Callable[[bytes], bytes]) -> bytes:
+def stow_files(files: Mapping[str, File | None], keep: Keep) -> bytes:
     return stow(dict(sorted(files.items())), keep) if files else b""
 
 
-def unstow_files(data: bytes, load: Callable[[str], bytes]) -> Changes:
+def unstow_files(data: bytes, load: Load) -> Changes:
     return _unpack(unstow(data, load)) if data else {}
 
 

@@ -21,7 +21,7 @@ class RedisClaimer:
         self._wake_key = f"{server.prefix}wake:{secrets.token_hex(12)}"
         self._bells = [self._wake_key.encode(), *(f"{server.prefix}bell:{lane}".encode() for lane in lanes)]
         self._woken = self._waiting = False
-        self._rang = False
+        self._wake_key_used = False
         self._unsure = False
         """The last request may have silenced a bell without claiming, so the next must not wait for one."""
 
@@ -43,11 +43,11 @@ class RedisClaimer:
     def wake(self) -> None:
         self._woken = True
         if self._waiting:
-            self._rang = True
+            self._wake_key_used = True
             self._server.wake(self._wake_key, "bell")
 
     def close(self) -> None:
-        if self._rang:
+        if self._wake_key_used:
             self._server.wake(self._wake_key, "none")
 
     def _converse(self, wire: Wire, request: bytes, timeout: float) -> Any:

@@ -10,7 +10,7 @@ import hiredis
 import redis
 from redis.connection import Connection, SSLConnection, parse_url
 
-from headrace_broker.redis.wire import Wire, command
+from headrace_broker.redis.wire import Wire, command, fields_of
 from headrace_broker.refusals import invalid_url
 
 _TIMEOUTS = {"socket_timeout": 5.0, "socket_connect_timeout": 3.0}
@@ -126,7 +126,7 @@ class Endpoint:
                 b"".join(command("SENTINEL", ask, self._service) for ask in ("MASTER", "GET-MASTER-ADDR-BY-NAME"))
             )
             # The second answer changes once a replica is promoted; the first only when all the others follow it.
-            watched, primary = _fields(wire.read()), wire.read()
+            watched, primary = fields_of(wire.read()), wire.read()
         promoting = b"failover_in_progress" in watched["flags"] and primary == [watched["ip"], watched["port"]]
         return _View((primary[0].decode(), int(primary[1])), promoting, int(watched["num-slaves"]))
 
@@ -134,11 +134,7 @@ class Endpoint:
 def hello(wire: Wire) -> dict[str, Any]:
     """The server's kind, version and role. Unlike INFO, this needs no ACL right."""
     wire.send(command("HELLO", 2))
-    return _fields(wire.read())
-
-
-def _fields(reply: list[Any]) -> dict[str, Any]:
-    return dict(zip(map(bytes.decode, reply[::2]), reply[1::2], strict=True))
+    return fields_of(wire.read())
 
 
 def _sentinel_address(text: str) -> tuple[str, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from headrace_broker import refusals
 from headrace_broker.batch import Batch, Creation
 from headrace_broker.parcels import wrap
 from headrace_broker.store import Holds
@@ -74,7 +75,7 @@ def _score(steps: list[Step], key: str, scores: Mapping[str, float | None]) -> N
         if score is None:
             deleted.append(member)
         elif score != score:  # Redis would refuse it halfway through the batch, and can't roll back.
-            raise ValueError(f"The score of {member!r} is NaN.")
+            raise refusals.nan_score(member)
         else:
             written += (score, member)
     _add(steps, written)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from headrace_broker import refusals
 from headrace_broker.batch import Batch, Creation, Health, Member, Report
-from headrace_broker.parcels import pack, split
+from headrace_broker.chunks import split
+from headrace_broker.parcels import pack
 from headrace_broker.redis import durability
 from headrace_broker.redis.claimer import RedisClaimer
 from headrace_broker.redis.endpoint import Endpoint
@@ -13,7 +14,7 @@ from headrace_broker.redis.server import Server
 from headrace_broker.redis.steps import spell, spell_creations, spell_holds
 from headrace_broker.redis.subscription import RedisSubscription
 from headrace_broker.redis.tenure import RedisTenure
-from headrace_broker.redis.wire import command
+from headrace_broker.redis.wire import command, fields_of, time_of
 from headrace_broker.store import FORMAT, Holds
 
 
@@ -33,8 +34,7 @@ class RedisStore:
         return self._server.address
 
     def now(self) -> float:
-        seconds, micros = self._server.call("TIME")
-        return int(seconds) + int(micros) / 1e6
+        return time_of(self._server.call("TIME"))
 
     def health(self) -> Health:
         return self._server.talk(durability.health)
@@ -55,7 +55,7 @@ class RedisStore:
 
     def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
         replies = self._server.pipeline([command("HGETALL", f"{self._prefix}r:{record}") for record in records])
-        return [dict(zip(map(bytes.decode, reply[::2]), reply[1::2], strict=True)) for reply in replies]
+        return list(map(fields_of, replies))
 
     def scan(
         self, index: str, low: float, high: float, limit: int, *, reverse: bool = False, offset: int = 0

@@ -5,19 +5,23 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
+from headrace_broker import refusals
 from headrace_broker.batch import Batch, Delivery
 from headrace_broker.parcels import Dealer, pack
 from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
 from headrace_broker.redis.steps import spell
-from headrace_broker.redis.wire import Ending, Wire, Word, command
+from headrace_broker.redis.wire import CommandTail, Wire, Word, command, time_of
 from headrace_broker.store import Deposed
 
 _TIME = command("TIME")
 
 
 class RedisTenure:
-    """A write's id is the tenure's random token and a count. The count moves on only when a call returns, so a call
-    that is made again sends the same id."""
+    """Each write names the id of the write before it, which is the fence.
+
+    An id is the tenure's random token and a count. The count moves on only when a call returns, so a call that is
+    made again sends the same id.
+    """
 
     def __init__(self, server: Server, member: str) -> None:
         self._server = server
@@ -25,12 +29,15 @@ class RedisTenure:
         self._token = secrets.token_hex(12)
         self._writes = 0
         self._wake_key = f"{server.prefix}wake:{self._token}"
+        self._wake_stream = self._wake_key.encode()
         self._woken = self._waiting = False
         self._dealer = Dealer()
         self._delivered: dict[bytes, bytes] = {}
         """For each stream, the last entry of the last delivery."""
         self._unsure_commit = False
+        """The last commit got no answer, so the store may or may not have it."""
         self._unsure_rebalance: tuple[Sequence[str], int] | None = None
+        """The arguments of a rebalance that got no answer."""
         self._hold([])
         server.run("begin_tenure", member, self._write_id(0))
 
@@ -40,7 +47,7 @@ class RedisTenure:
 
     def rebalance(self, candidates: Sequence[str], share: int) -> None:
         if self._delivered or self._unsure_commit:
-            raise RuntimeError("Commit the last delivery before rebalancing: exchange(batch, 0, 0) fetches no other.")
+            raise refusals.uncommitted_delivery()
         self._unsure_rebalance = (candidates, share)
         held = self._server.run("rebalance", *self._fence(), pack(list(candidates)), share)
         if held == b"deposed":
@@ -64,13 +71,13 @@ class RedisTenure:
         self._waiting = True
         try:
             timeout = 0 if self._woken or limit <= 0 else min(timeout, MAX_BLOCK_SECONDS)
-            streams, (seconds, micros) = server.talk(self._converse, request, limit, timeout, script="commit")
+            streams, now = server.talk(self._converse, request, limit, timeout, script="commit")
         finally:
             self._waiting = False
         messages = self._open(streams or (), limit)
         self._writes += writing
         self._woken = self._unsure_commit = False
-        return Delivery(messages, int(seconds) + int(micros) / 1e6)
+        return Delivery(messages, time_of(now))
 
     def wake(self) -> None:
         self._woken = True
@@ -106,10 +113,9 @@ class RedisTenure:
 
     def _hold(self, inboxes: list[str]) -> None:
         self._inboxes = frozenset(inboxes)
-        self._wake_stream = self._wake_key.encode()
         keys = [*(f"{self._server.prefix}inbox:{inbox}".encode() for inbox in inboxes), self._wake_stream]
         # Always from the start: a commit trims what was consumed, so there is no position to lose.
-        self._streams = Ending(b"STREAMS", *keys, *[b"0"] * len(keys))
+        self._streams = CommandTail(b"STREAMS", *keys, *[b"0"] * len(keys))
 
     def _fence(self) -> tuple[str, str, str]:
         return self._member, self._write_id(0), self._write_id(1)

@@ -20,7 +20,18 @@ def command(*words: Word) -> bytes:
     return hiredis.pack_command(words)  # type: ignore[arg-type, no-any-return]
 
 
-class Ending:
+def fields_of(reply: list[Any]) -> dict[str, Any]:
+    """A reply in which names and values alternate."""
+    return dict(zip(map(bytes.decode, reply[::2]), reply[1::2], strict=True))
+
+
+def time_of(reply: list[bytes]) -> float:
+    """The reply to TIME, in seconds since the epoch."""
+    seconds, micros = reply
+    return int(seconds) + int(micros) / 1e6
+
+
+class CommandTail:
     """The many last words of a command that is sent again and again, packed once."""
 
     def __init__(self, *words: Word) -> None:

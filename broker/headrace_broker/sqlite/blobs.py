@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from headrace_broker import refusals
-from headrace_broker.parcels import split
+from headrace_broker.chunks import split
 from headrace_broker.sqlite.tables import Sql, Tables, singly
 from headrace_broker.store import Holds
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 from weakref import WeakValueDictionary
 
 from headrace_broker import refusals
@@ -122,7 +122,7 @@ class Database:
 
     def _make_locks(self) -> None:
         self._lock = threading.RLock()
-        self._conditions = {topic: threading.Condition() for topic in ("inboxes", "lanes", "notices")}
+        self._conditions = {topic: threading.Condition() for topic in get_args(Topic)}
 
     def __del__(self) -> None:
         self.disconnect()

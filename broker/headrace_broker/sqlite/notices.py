@@ -54,7 +54,7 @@ class SqliteSubscription:
             if not self._has_unread(sql):
                 return []
         with self._tables.transaction("write") as sql:
-            self._has_unread(sql)
+            self._has_unread(sql)  # raises if the subscriber was dropped between the two transactions
             unread = sql.gather("seq, data", "$notices WHERE token = ? AND data IS NOT NULL", self._token)
             sql.run("DELETE FROM $notices WHERE token = ?", self._token)
         return [data for _, data in sorted(unread, key=lambda notice: int(notice[0]))]

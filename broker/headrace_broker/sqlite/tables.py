@@ -53,6 +53,7 @@ class Sql:
         return _parse(self.value(_gathering(columns, source), *values), columns)
 
     def gather_over(self, columns: str, source: str, rows: Sequence[Row], *values: Any) -> list[Any]:
+        """`gather`, with `@rows` in the source as in `run_over`."""
         found = []
         for count, flat in _slices(rows):
             query = _render(_gathering(columns, source), self._prefix, count, len(rows[0]))
@@ -60,6 +61,7 @@ class Sql:
         return found
 
     def stir(self, topic: Topic) -> None:
+        """Wake the waiters on a topic once this transaction commits."""
         self._database.stirred.add(topic)
 
 
@@ -83,6 +85,7 @@ class Tables:
 
 
 def singly(values: Sequence[Any] | set[Any]) -> list[Row]:
+    """Rows of one column."""
     return [(value,) for value in values]
 
 

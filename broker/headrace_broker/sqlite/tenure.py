@@ -4,6 +4,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 
+from headrace_broker import refusals
 from headrace_broker.batch import Batch, Delivery
 from headrace_broker.parcels import Dealer
 from headrace_broker.sqlite.tables import Sql, Tables, singly
@@ -42,7 +43,7 @@ class SqliteTenure:
 
     def rebalance(self, candidates: Sequence[str], share: int) -> None:
         if self._delivered:
-            raise RuntimeError("Commit the last delivery before rebalancing: exchange(batch, 0, 0) fetches no other.")
+            raise refusals.uncommitted_delivery()
         with self._tables.transaction("write") as sql:
             self._check(sql)
             holders = {inbox.decode(): member.decode() for inbox, member in sql.gather("inbox, member", "$holders")}

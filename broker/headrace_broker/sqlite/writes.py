@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from headrace_broker import refusals
 from headrace_broker.batch import ORIGIN, Batch, Creation, Recall
 from headrace_broker.parcels import wrap
 from headrace_broker.sqlite import blobs
@@ -66,7 +67,7 @@ def _update(sql: Sql, table: str, key: str, changes: Mapping[str, Mapping[str, A
             if value is None:
                 deleted.append((name, part))
             elif value != value:
-                raise ValueError(f"The score of {part!r} is NaN.")
+                raise refusals.nan_score(part)
             else:
                 written.append((name, part, value))
     sql.run_over(f"INSERT OR REPLACE INTO {table} @rows", written)

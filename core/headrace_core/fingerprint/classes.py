@@ -41,7 +41,7 @@ def describe_class(walk: Walk, node: Node, cls: type) -> None:
     title = node.name = f"class `{cls.__qualname__.replace('<locals>.', '')}` in {place(namespace)}"
     node.blame = None
     walk.classes[node] = cls
-    if is_schema(cls):
+    if _is_schema(cls):
         walk.schemas.append(node)
         _complete(cls)
         _link_settings(walk, node, cls)
@@ -68,7 +68,7 @@ def _struct_declarations(struct: Any) -> object:
     return struct.__struct_fields__, struct.__struct_encode_fields__, defaults, options
 
 
-def is_schema(cls: type) -> bool:
+def _is_schema(cls: type) -> bool:
     return "__pydantic_fields__" in vars(cls)
 
 

@@ -12,8 +12,6 @@ from headrace_core.fingerprint.graph import Node, own_digest
 from headrace_core.fingerprint.objects import describe
 from headrace_core.fingerprint.walk import Walk
 
-__all__ = ["captures", "code_identity"]
-
 _REMEMBERED = 4096
 _FIXED = {type, type(len), type(str.upper), type(int.__add__)}
 _known: dict[int, tuple[object, object, bytes]] = {}

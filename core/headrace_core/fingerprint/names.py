@@ -90,7 +90,7 @@ class Scope(NamedTuple):
         elif value is ABSENT:
             value = walk.watch.key(vars(builtins), name)
         if not self.follow(value, read):
-            link_global(walk, self.node, namespace, name, value, self.user)
+            _link_global(walk, self.node, namespace, name, value, self.user)
 
     def _read_module(self, module: ModuleType, read: Read) -> None:
         walk, namespace = self.walk, namespace_of(module)
@@ -184,7 +184,7 @@ class Scope(NamedTuple):
         link_module(self.walk, self.node, namespace, self.user)
 
 
-def link_global(walk: Walk, parent: Node, namespace: Mapping[str, Any], name: str, value: Any, user: str) -> None:
+def _link_global(walk: Walk, parent: Node, namespace: Mapping[str, Any], name: str, value: Any, user: str) -> None:
     blame = Blame("global", name, user) if user else None
     builtin = type(value) is BuiltinFunctionType and isinstance(value.__self__, ModuleType | None)
     if builtin or value is ABSENT or issubclass(type(value), (type, FunctionType, ModuleType, LRU_WRAPPER)):
@@ -211,7 +211,7 @@ def link_module(walk: Walk, parent: Node, namespace: Mapping[str, Any], user: st
         )
         for name in sorted(found):
             node.say(name)
-            link_global(walk, node, namespace, name, found[name], user)
+            _link_global(walk, node, namespace, name, found[name], user)
         walk.documented[node] = namespace.get("__doc__")
 
     parent.add(walk.node((id(namespace), "whole", "module"), fill, name=f"module {place(namespace)}"))

@@ -12,6 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from headrace_core.failures import OWN_PACKAGES
+
 
 class Library(NamedTuple):
     name: str
@@ -21,7 +23,6 @@ class Library(NamedTuple):
 STDLIB = Library("", "")
 _STDLIB_FOLDER = os.path.dirname(os.__file__) + os.sep
 _SITES = "site-packages", "dist-packages"
-_HEADRACE = {"headrace", "headrace_core", "headrace_broker", "headrace_scheduler", "headrace_worker"}
 _exports: dict[str, tuple[int, dict[int, str]]] = {}
 
 
@@ -86,7 +87,7 @@ def library_to_import(name: str) -> Library | None:
 @cache
 def _library(name: str, file: str | None) -> Library | None:
     top = name.partition(".")[0]
-    if top in _HEADRACE:
+    if top in OWN_PACKAGES:
         from importlib.metadata import version
 
         return Library("headrace", version("headrace"))

@@ -20,6 +20,8 @@ UNKNOWN = Code("", {})
 _RESTLESS_CHANGES = 16
 _RESTLESS_SECONDS = 60.0
 
+_SHOWN_CHANGES = 5
+
 _filled_under: WeakKeyDictionary[Any, dict[frozenset[str], str]] = WeakKeyDictionary()
 """For each `lru_cache`, the fingerprint that its contents were computed under: empty if there were several."""
 
@@ -69,7 +71,7 @@ class Tracked:
             after = self.now()
             if not before.fingerprint or not after.fingerprint:  # the reason for that has been logged
                 return
-            changes = changed_parts(before.parts, after.parts)[:5]
+            changes = changed_parts(before.parts, after.parts)[:_SHOWN_CHANGES]
             if self._reported.issuperset(changes):
                 return
             self._reported.update(changes)
@@ -80,7 +82,7 @@ class Tracked:
             new = self._take()
             if new.code.fingerprint == old.code.fingerprint:
                 return self._vetted(new._replace(code=old.code))
-            parts = changed_parts(old.code.parts, new.code.parts)[:5] if old.code.parts else ["it changed"]
+            parts = changed_parts(old.code.parts, new.code.parts)[:_SHOWN_CHANGES] if old.code.parts else ["it changed"]
             changes = "; ".join(parts)
             self._changes.append(now := monotonic())
             if self._ignore and old.code.fingerprint:

@@ -11,7 +11,7 @@ from headrace_core.flow.graph import DEFAULT_QUEUE, GLUE, Files, Node, Op, Resul
 from headrace_core.flow.planned import Planned, Source, refuse
 from headrace_core.flow.signature import Signature
 from headrace_core.plan import MAX_NODES, Glob
-from headrace_core.values import MAX_DEPTH, Codec
+from headrace_core.values import MAX_DEPTH, Codec, Keep
 
 if TYPE_CHECKING:
     from headrace_core.flow.flow import Flow
@@ -64,10 +64,9 @@ class Scope:
 
 
 class Builder:
-    def __init__(self, codec: Codec, keep: Callable[[bytes], bytes], placement: str | None = None) -> None:
+    def __init__(self, codec: Codec, keep: Keep, placement: str | None = None) -> None:
         self.codec = codec
         self.keep = keep
-        """Stores a large encoded value, and gives a reference to it."""
         self.placement = placement or DEFAULT_QUEUE
         self.glob: Callable[[Glob], list[str]] = lambda _: []
         """Finds files in the run's workspace."""

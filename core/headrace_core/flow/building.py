@@ -15,15 +15,16 @@ from headrace_core.flow.planned import untrapped
 from headrace_core.flow.review import review
 from headrace_core.flow.waits import assign_slots
 from headrace_core.plan import MAX_NODES, Glob, Plan, overlaps
-from headrace_core.values import blob_ref
+from headrace_core.values import Keep, blob_ref
 
 if TYPE_CHECKING:
-    from headrace_core.flow.flow import Flow
+    from headrace_core.flow.registry import Runnable
 
-    Runnable = Flow[..., Any] | Action[..., Any]
 
-Keep = Callable[[bytes], bytes]
 Find = Callable[[Glob], list[str]]
+
+_DEEP = 20
+"""Past this much nesting, a `RecursionError` is put down to the flow and not to the code that it calls."""
 
 
 class Built(NamedTuple):
@@ -68,7 +69,7 @@ def build_without_files(flow: "Runnable", arguments: dict[str, Any], keep: Keep,
         raise HeadraceError(
             "workspace_required",
             f"Flow {flow.name!r} reads {str(wanted)!r}, but its run has no workspace. "
-            "Give it a folder, with client.with_options(workspace=...) or --workspace.",
+            "Start it with a folder as its `workspace` option (--workspace on a command line).",
         )
 
     built = build(flow, arguments, keep, refuse, budget)
@@ -108,7 +109,7 @@ def _run(
     except Exception as error:
         builder.building = False
         cause = builder.refusal or error
-        if isinstance(cause, RecursionError) and builder.deepest > 20:
+        if isinstance(cause, RecursionError) and builder.deepest > _DEEP:
             cause = too_deep().with_traceback(cause.__traceback__)
         refusal = cause if isinstance(cause, HeadraceError) else untrapped(cause)
         if refusal is None:
@@ -127,10 +128,7 @@ def _run(
 def _check(flow: str, builder: Builder, graph: Graph) -> None:
     nodes = graph.nodes
     if len({node.id for node in nodes}) < len(nodes):
-        seen: set[str] = set()
-        id = next(node.id for node in nodes if node.id in seen or seen.add(node.id))  # type: ignore[func-returns-value]
-        message = f"Two nodes have the id {id!r}. Give each `options(id=...)` in one scope a different one."
-        raise HeadraceError("duplicate_node", message, {"node": id})
+        _refuse_repeated_id(nodes)
     if builder.named:
         assign_slots(builder)
     if graph.has_files:
@@ -138,15 +136,25 @@ def _check(flow: str, builder: Builder, graph: Graph) -> None:
         for node in nodes:
             for earlier in node.behind:
                 builder.loose.pop(earlier, None)
-    for index in builder.loose:
+    if builder.loose:
+        unused = nodes[next(iter(builder.loose))].id
         raise HeadraceError(
             "unused_node",
-            f"Nothing uses or waits for `{nodes[index].id}`, so it has no place in the order. Return its result, "
+            f"Nothing uses or waits for `{unused}`, so it has no place in the order. Return its result, "
             "pass it on, wait for it with `with hr.after(...)`, or put the calls in a `with hr.in_order()` block.",
-            {"node": nodes[index].id},
+            {"node": unused},
         )
     if builder.code or builder.hands_over:
         _check_values_are_used(graph)
+
+
+def _refuse_repeated_id(nodes: list[Node]) -> None:
+    seen: set[str] = set()
+    for node in nodes:
+        if node.id in seen:
+            message = f"Two nodes have the id {node.id!r}. Give each `options(id=...)` in one scope a different one."
+            raise HeadraceError("duplicate_node", message, {"node": node.id})
+        seen.add(node.id)
 
 
 def _check_values_are_used(graph: Graph) -> None:

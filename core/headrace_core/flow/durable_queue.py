@@ -27,6 +27,7 @@ class DurableQueue(Generic[T, R]):
 
         declaration.__annotations__ = {"item": payload, "return": result}
         key = options.get("idempotency_key")
+        # The action passes its argument as `item`, whatever the user's functions call it.
         if callable(key):
             options = {**options, "idempotency_key": lambda item: key(item)}
         self.action: Action[[T], R] = Action(app, declaration, options, implemented=False)

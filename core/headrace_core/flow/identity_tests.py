@@ -91,7 +91,8 @@ class IdentityTests:
     def _visit_function(self, node: ast.Lambda | ast.FunctionDef, origins: Origins, *, planned: bool) -> None:
         own = [parameter.arg for parameter in ast.walk(node.args) if isinstance(parameter, ast.arg)]
         inner = {name: origin for name, origin in origins.items() if name not in own}
-        inner.update(dict.fromkeys(own[:planned], ""))
+        if planned and own:
+            inner[own[0]] = ""
         self._visit_all(node.body if isinstance(node.body, list) else [node.body], inner)
 
     def _note(self, value: ast.expr, source: str, origins: Origins) -> None:

@@ -9,13 +9,14 @@ from typing import Any, Literal, TypeVar
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Backoff, Pool, Reuse
 from headrace_core.flow.places import declaring
+from headrace_core.plan.drafts import MAX_PRIORITY
 from headrace_core.values.names import class_name
 
 T = TypeVar("T")
 Duration = float | timedelta
 Errors = type[BaseException] | str | Sequence[type[BaseException] | str]
 
-MAX_PRIORITY = 2**53 - 1
+_MAX_COUNT = 2**53 - 1
 MAX_SECONDS = 1000 * 365 * 86400
 
 
@@ -36,7 +37,7 @@ def optional_seconds(option: str, value: object) -> float | None:
 
 
 def count(option: str, value: object) -> int:
-    if type(value) is not int or not 1 <= value <= MAX_PRIORITY:
+    if type(value) is not int or not 1 <= value <= _MAX_COUNT:
         raise invalid(option, value, "a whole number, 1 or more")
     return value
 
@@ -46,7 +47,7 @@ def optional_count(option: str, value: object) -> int | None:
 
 
 def growth(option: str, value: float) -> float:
-    if not _is_number(value) or not 1 <= value <= MAX_PRIORITY:
+    if not _is_number(value) or not 1 <= value <= _MAX_COUNT:
         raise invalid(option, value, "a number, 1 or more")
     return float(value)
 

@@ -16,13 +16,13 @@ from headrace_core.plan.drafts import Input
 from headrace_core.plan.filesets import NO_EFFECTS
 from headrace_core.values import Codec, fill, split_arguments
 
-__all__ = ["drafts", "is_secret", "review"]
-
 _HOLE = b"\xd8\x7fa planned value."
 """A MessagePack extension that no value uses."""
 _POSITIONS = ("last", "rescue", "slot", "depth")
 """Fields of ops that say where things are, which a key must not depend on."""
 _GATES = (ops.Arm, ops.Guard, ops.Rescue, ops.Item)
+_DECODED_BYTES = 4096
+"""A longer literal is keyed by its bytes, and not shown."""
 
 _codec = Codec(lenient=True)
 
@@ -111,7 +111,9 @@ def _inputs(node: Node, ids: list[str]) -> tuple[list[Input], list[str]]:
         if own:
             sources = ", ".join(describe(id.removeprefix("root."), path) for id, path in own[:2])
             text = f"<{sources}{', …' * (len(own) > 2)}>"
-            inputs += [Literal(data, name)] * (data != _HOLE) + [Ref(*use, name) for use in own]
+            if data != _HOLE:  # the planned values sit inside a literal
+                inputs.append(Literal(data, name))
+            inputs += [Ref(*use, name) for use in own]
         else:
             value, text = _literal(data)
             inputs.append(Literal(value, name))
@@ -123,7 +125,7 @@ def _inputs(node: Node, ids: list[str]) -> tuple[list[Input], list[str]]:
 def _literal(data: bytes) -> tuple[object, str]:
     """Only scalars are keyed as themselves: other values would need the user's classes to be encoded again."""
     try:
-        value = _codec.decode(data) if len(data) <= 4096 else data
+        value = _codec.decode(data) if len(data) <= _DECODED_BYTES else data
     except HeadraceError:  # it is, or holds, a reference to a blob
         value = data
     scalar = value is None or type(value) in (bool, int, float, str)

@@ -47,7 +47,7 @@ def wait_for(name: str | None = None, type: Any = None, *, timeout: Timeout = No
     builder = active_builder("hr.wait_for")
     if (name is None) == (token is None):
         raise HeadraceError("invalid_declaration", "hr.wait_for needs either a name or token=, and not both.")
-    op = Wait("token", "", timeout=policies.optional_seconds("timeout", timeout))
+    op = Wait(name="token", slot="", timeout=policies.optional_seconds("timeout", timeout))
     given = NO_INPUT if token is None else builder.value(token, "the token of hr.wait_for")
     if len(given[1]) == 1 and isinstance(issuer := builder.nodes[given[1][0].node].op, Token):
         name, given = issuer.name, NO_INPUT
@@ -61,7 +61,8 @@ def ask(name: str, prompt: str, type: Any = ..., *, attempts: int = ..., timeout
 def ask(name: str, prompt: str, type: Any = str, *, attempts: int = 3, timeout: Timeout = None) -> Any:
     """Put a question to a person. An answer that isn't of `type` is refused, and spends one of `attempts`."""
     builder = active_builder("hr.ask")
-    op = Wait("", "", "", policies.optional_seconds("timeout", timeout), policies.count("attempts", attempts))
+    seconds = policies.optional_seconds("timeout", timeout)
+    op = Wait(name="", slot="", timeout=seconds, attempts=policies.count("attempts", attempts))
     return _wait(builder, policies.label("name", name), op, builder.value(prompt, "the prompt of hr.ask"), type)
 
 

@@ -7,7 +7,7 @@ from msgspec.msgpack import encode as pack
 
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.conflicts import Passes
-from headrace_core.plan.drafts import CONFLICT_STRATEGIES, KINDS, RUNTIME_STRATEGIES, Draft
+from headrace_core.plan.drafts import CONFLICT_STRATEGIES, KINDS, MAX_PRIORITY, RUNTIME_STRATEGIES, Draft
 from headrace_core.plan.filesets import Effects, checked_effects
 from headrace_core.plan.hashing import tagged_hash
 from headrace_core.plan.keys import key_over_keys
@@ -19,7 +19,6 @@ from headrace_core.values import Codec
 
 MAX_NODES = 100_000
 MAX_NODES_WITH_CONTROL = 5 * MAX_NODES
-MAX_PRIORITY = 2**53 - 1
 
 
 def compile_nodes(old: Sequence[Node], drafts: Iterable[Draft], generation: int, codec: Codec) -> list[Node]:

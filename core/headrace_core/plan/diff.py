@@ -14,7 +14,7 @@ from headrace_core.plan.text import printable, some
 if TYPE_CHECKING:
     from headrace_core.plan.plan import Plan
 
-_KEYED_FIELDS = ("tier", "nondeterministic", "layers", "capabilities", "effects", "placement")
+_KEYED_FIELDS = ("body", "tier", "nondeterministic", "layers", "capabilities", "effects", "placement")
 _SETTINGS = ("kind", "conflict", "runtime", "arms")
 _LINES_A_SECTION = 50
 
@@ -104,7 +104,7 @@ class PlanDiff(Struct, frozen=True):
         return "\n".join(lines)
 
 
-def diff_nodes(old: "Plan", new: "Plan") -> PlanDiff:
+def diff_plans(old: "Plan", new: "Plan") -> PlanDiff:
     before = {node.id: node for node in old.nodes}
     kept = [(before[node.id], node) for node in new.nodes if node.id in before]
     kept_ids = {node.id for node, _ in kept}
@@ -140,7 +140,7 @@ def _rewirings(kept: list[tuple[Node, Node]]) -> Iterator[Rewired]:
 
 
 def _blame(was: SavedNode, now: SavedNode, old: "Plan", new: "Plan") -> Rekeyed:
-    fields = [field for field in ("body", *_KEYED_FIELDS) if getattr(was, field) != getattr(now, field)]
+    fields = [field for field in _KEYED_FIELDS if getattr(was, field) != getattr(now, field)]
     upstream: dict[str, None] = {}
     before, after = _by_name(was), _by_name(now)
     for slot in after | before:

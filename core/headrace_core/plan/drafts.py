@@ -12,6 +12,8 @@ TIERS = ("sealed", "compensable", "irreversible")
 KINDS = ("step", "agent", "merge", "control")
 CONFLICT_STRATEGIES = ("serialize", "lane", "fail")
 RUNTIME_STRATEGIES = ("delay-rebase", "stop-merge")
+MAX_PRIORITY = 2**53 - 1
+"""A store ranks tasks by a float, which holds every int up to this."""
 
 
 class Literal(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""The one hash behind keys, digests, run ids and tokens. `docs/plan-format.md` specifies it."""
+"""The one hash behind keys, plan digests and run ids. `docs/plan-format.md` specifies it."""
 
 from collections.abc import Iterable
 from hashlib import sha256

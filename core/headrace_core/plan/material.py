@@ -60,12 +60,12 @@ def material_digest(material: Material, effects: Effects | None = None) -> bytes
     if effects is None:
         files = b"O" + declaration_digest(material.effects, "effects")
     else:
-        files = b"" if effects is NO_EFFECTS else b"F" + effects_bytes(effects)
+        files = b"" if effects is NO_EFFECTS else b"F" + _effects_bytes(effects)
     placement = b"" if material.placement is None else declaration_digest(material.placement, "placement")
     return tagged_digest("material", (pack(header), declaration_digest(material.body, "body"), files, placement))
 
 
-def effects_bytes(effects: Effects) -> bytes:
+def _effects_bytes(effects: Effects) -> bytes:
     reads, writes = list(map(_entry_form, effects.reads)), list(map(_entry_form, effects.writes))
     return pack((reads, writes, effects.removes, effects.boundary))
 

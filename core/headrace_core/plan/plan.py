@@ -7,7 +7,7 @@ from functools import cached_property
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.compiler import compile_nodes, generation_digest
 from headrace_core.plan.diagnostics import Diagnostic, diagnose
-from headrace_core.plan.diff import PlanDiff, diff_nodes
+from headrace_core.plan.diff import PlanDiff, diff_plans
 from headrace_core.plan.drafts import Draft
 from headrace_core.plan.material import PLAIN_CODEC, invalid_field, is_text
 from headrace_core.plan.node import Node
@@ -62,7 +62,7 @@ class Plan:
 
     def diff(self, other: "Plan") -> PlanDiff:
         """What changes from this plan, the old one, to `other`, the new one: `old.diff(new)`."""
-        return diff_nodes(self, other)
+        return diff_plans(self, other)
 
     def to_json(self) -> str:
         """The plan with its bodies and literals replaced by their digests: enough to draw, diff and append to."""

@@ -182,7 +182,7 @@ def _atoms(entries: Iterable[Declared]) -> dict[Atom, Entry]:
     return {atom: entry for entry in cast(Iterable[Entry], entries) for atom in atoms(entry)}
 
 
-def _own_overlaps(reads: Iterable[Atom], writes: Iterable[Atom]) -> Iterator[tuple[Atom, Atom]]:
+def _own_overlaps(reads: Iterable[Atom], writes: Collection[Atom]) -> Iterator[tuple[Atom, Atom]]:
     """Pairs of one node's reads and writes that overlap. Paths go by look-up, since a node may list thousands."""
     paths = {fold(write): write for write in writes if isinstance(write, str)}
     regions = [write for write in writes if isinstance(write, Region)]

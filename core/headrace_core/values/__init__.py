@@ -2,11 +2,12 @@
 
 from headrace_core.values.canonical_form import canonical
 from headrace_core.values.checker import Checker
-from headrace_core.values.codec import Codec
+from headrace_core.values.codec import Codec, Keep
 from headrace_core.values.field_types import field_type
 from headrace_core.values.missing import MISSING, Missing
 from headrace_core.values.printing import to_json
 from headrace_core.values.projection import project
+from headrace_core.values.reader import Load
 from headrace_core.values.records import Record
 from headrace_core.values.wire import (
     CODEC_VERSION,
@@ -27,6 +28,8 @@ __all__ = [
     "MISSING",
     "Checker",
     "Codec",
+    "Keep",
+    "Load",
     "Missing",
     "Record",
     "blob_ref",

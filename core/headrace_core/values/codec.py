@@ -7,9 +7,12 @@ from typing import Any, TypeVar
 from headrace_core.values.places import Fault
 from headrace_core.values.reader import Load, read
 from headrace_core.values.records import Shape
-from headrace_core.values.registry import Convert, Registry
+from headrace_core.values.registry import Convert, TypeRegistry
 from headrace_core.values.wire import INLINE_BYTES, map_header, packers
 from headrace_core.values.writer import HOLE, Writer
+
+Keep = Callable[[bytes], bytes]
+"""Stores a large encoded value as a blob, and gives the reference that stands for it."""
 
 H = TypeVar("H")
 T = TypeVar("T")
@@ -33,7 +36,7 @@ class Codec:
 
     def __init__(self, lenient: bool = False) -> None:
         self.lenient = lenient
-        self.registry = Registry()
+        self.registry = TypeRegistry()
 
     @property
     def registered(self) -> Mapping[type, tuple[Convert, Convert]]:
@@ -71,9 +74,7 @@ class Codec:
             raise fault.refusal(where) from fault.__cause__
         return tuple(data.split(HOLE)) if writer.holes else (data,), writer.holes
 
-    def arguments(
-        self, arguments: dict[str, Any], hole: type[H], keep: Callable[[bytes], bytes]
-    ) -> tuple[tuple[bytes, ...], list[H]]:
+    def arguments(self, arguments: dict[str, Any], hole: type[H], keep: Keep) -> tuple[tuple[bytes, ...], list[H]]:
         """`template` for named arguments. One without holes that is over `INLINE_BYTES` becomes `keep(encoded)`."""
         pack = packers.pack
         fragments: list[bytes] = []

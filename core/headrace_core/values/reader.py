@@ -8,11 +8,12 @@ import msgpack
 
 from headrace_core.errors import HeadraceError
 from headrace_core.values.records import Record, Shape
-from headrace_core.values.registry import Registry
+from headrace_core.values.registry import TypeRegistry
 from headrace_core.values.standard import STANDARD
 from headrace_core.values.wire import Kind, blob_digest, damaged, scanner, tag
 
 Load = Callable[[str], bytes]
+"""Gives the contents of the blob that has a digest."""
 
 # msgpack allocates an array before it reads the items, trusting any count up to the length of the data.
 # Above this length the counts are verified first.
@@ -44,7 +45,7 @@ def _stop(code: int, data: bytes) -> None:
 
 
 def read(
-    data: bytes, registry: Registry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int = 0
+    data: bytes, registry: TypeRegistry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int = 0
 ) -> Any:
     try:
         if len(data) > _TRUSTED_BYTES:
@@ -70,7 +71,7 @@ class _Reader:
     __slots__ = ("_depth", "_lenient", "_load", "_met", "_registry", "_tags", "_unused")
 
     def __init__(
-        self, registry: Registry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int
+        self, registry: TypeRegistry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int
     ) -> None:
         self._registry = registry
         self._lenient = lenient

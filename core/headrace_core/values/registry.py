@@ -33,7 +33,7 @@ class RegisteredShape(Shape):
             raise self.changed(what, "Make `decode` accept what `encode` gave") from error
 
 
-class Registry:
+class TypeRegistry:
     """Reads take no lock: each table changes by single assignments, made under the lock."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.values.hints import is_model
 from headrace_core.values.places import Fault, Field
 from headrace_core.values.records import Record, Shape, lower_record
-from headrace_core.values.registry import Registry
+from headrace_core.values.registry import TypeRegistry
 from headrace_core.values.standard import LOWERINGS
 from headrace_core.values.wire import (
     INLINE_BYTES,
@@ -36,7 +36,7 @@ _UNSIZED = SCALARS - {str, bytes}
 _all_scalars = SCALARS.issuperset
 
 
-def too_large() -> Fault:
+def _too_large() -> Fault:
     return Fault(
         f"takes more than {MAX_VALUE_BYTES >> 20} MiB, the limit for one value. Write it to a file and pass the path.",
         "value_too_large",
@@ -103,7 +103,7 @@ class Writer:
 
     __slots__ = ("_hole", "_met", "_open", "_registry", "_repeats", "holes", "pack")
 
-    def __init__(self, registry: Registry, hole: type | None = None, met: set[Shape] | None = None) -> None:
+    def __init__(self, registry: TypeRegistry, hole: type | None = None, met: set[Shape] | None = None) -> None:
         self._registry = registry
         self._hole = hole
         self._met = met
@@ -124,7 +124,7 @@ class Writer:
         if len(data) > INLINE_BYTES:
             packers.renew()
             if len(data) > MAX_VALUE_BYTES:
-                raise too_large()
+                raise _too_large()
         return data
 
     def write(self, value: Any, depth: int) -> bytes:
@@ -160,7 +160,7 @@ class Writer:
 
     def scalar(self, value: Any) -> bytes:
         if length_hint(value) > MAX_VALUE_BYTES:
-            raise too_large()
+            raise _too_large()
         try:
             return self.pack(value)
         except OverflowError:
@@ -249,7 +249,7 @@ class Writer:
                 raise fault.at(len(parts)) from fault.__cause__
             parts.append(data)
             if (size := size + len(data)) > MAX_VALUE_BYTES:
-                raise too_large()
+                raise _too_large()
         return array_header(len(parts)) + b"".join(parts)
 
     def _set(self, members: list[Any], depth: int) -> bytes:
@@ -291,7 +291,7 @@ class Writer:
                 raise
             parts += (name, data)
             if (size := size + len(name) + len(data)) > MAX_VALUE_BYTES:
-                raise too_large()
+                raise _too_large()
         return map_header(len(parts) // 2) + b"".join(parts)
 
     mapping = entries
