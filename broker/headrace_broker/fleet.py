@@ -86,5 +86,6 @@ def bury(store: Store, member: str) -> int:
 def check_durable(store: Store) -> None:
     """Refuse to serve from a store that may forget runs."""
     if hazards := store.health().hazards:
-        message = f"{store.address} may lose runs. {' '.join(hazards)} To go on anyway, pass --allow-volatile."
+        way_on = "To go on anyway, pass allow_volatile=True (--allow-volatile on a command line)."
+        message = f"{store.address} may lose runs. {' '.join(hazards)} {way_on}"
         raise HeadraceError("store_unsafe", message)
