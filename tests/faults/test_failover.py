@@ -2,9 +2,11 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import redis
 
 from benchmarks.chaos import read_ledger, run_wave
 from tests.support import mixed
@@ -24,7 +26,12 @@ def cut_off(primary, replica):
 def promote(primary, replica):
     primary.kill()
     replica.process.send_signal(signal.SIGCONT)
-    eventually(lambda: replica.client().role()[0] == b"master", 60)
+    eventually(lambda: is_primary(replica), 60)
+
+
+def is_primary(server):
+    with suppress(redis.ConnectionError):  # Sentinel disconnects all clients as it promotes one
+        return server.client().role()[0] == b"master"
 
 
 def test_everything_reconnects_and_no_run_is_stranded(tmp_path, app_name):
