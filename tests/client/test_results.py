@@ -42,7 +42,7 @@ def test_a_failure_shows_the_node_and_the_actions_traceback(shop, client):
         hr.ResultTimeout("run"),
     ],
 )
-def test_errors_survive_copying_and_process_pools(error):
+def test_errors_survive_copying(error):
     for twin in (copy.copy(error), copy.deepcopy(error)):
         assert (type(twin), str(twin), vars(twin)) == (type(error), str(error), vars(error))
 
