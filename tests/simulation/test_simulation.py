@@ -13,7 +13,7 @@ from headrace_scheduler.machine.run import Run
 from tests.simulation.world import simulate
 
 SEEDS = 300
-ONCE_FAILED = [232, 269, 282, 556, 584, 618, 774, 941, 7280, 9873, 53920, 71218, 72174]
+ONCE_FAILED = [232, 269, 282, 556, 584, 618, 774, 941, 7280, 9873, 41447, 43473, 53920, 71218, 72174]
 """A seed's story changes with the generator, so each fault that one finds also gets a test in `tests/flows`."""
 
 
