@@ -25,7 +25,7 @@ def freeze_lists(record: Struct, *fields: str) -> None:
         force_setattr(record, field, tuple(value))
 
 
-class Glob(Struct, frozen=True, tag="glob"):
+class Glob(Struct, frozen=True, gc=False, tag="glob"):
     """The paths that match a pattern of `include` and none of `exclude`."""
 
     include: Sequence[str]
@@ -38,7 +38,7 @@ class Glob(Struct, frozen=True, tag="glob"):
         return " ".join([*self.include, *(f"!{pattern}" for pattern in self.exclude)])
 
 
-class Tree(Struct, frozen=True, tag="tree"):
+class Tree(Struct, frozen=True, gc=False, tag="tree"):
     """A folder with everything in it, as one output."""
 
     path: str
@@ -62,7 +62,7 @@ Entry: TypeAlias = str | Glob | Tree
 Declared: TypeAlias = str | Glob | Tree | Filegroup
 
 
-class Effects(Struct, frozen=True, tag="effects", omit_defaults=True):
+class Effects(Struct, frozen=True, gc=False, tag="effects", omit_defaults=True):
     """A node's files. `boundary` says whether straying from them fails the node (`hard`) or is noted (`expected`)."""
 
     reads: Sequence[Declared] = ()

@@ -1,7 +1,7 @@
 """Whether file entries may share a path: for two entries, and by index for many."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -73,10 +73,10 @@ def overlaps(left: Declared, right: Declared) -> bool:
     return any(atoms_overlap(one, other) for one in lefts for other in rights)
 
 
-def paths_in_regions(paths: Iterable[str], regions: Iterable[Region]) -> Iterator[tuple[str, Region]]:
+def paths_in_regions(paths: Collection[str], regions: Iterable[Region]) -> Iterator[tuple[str, Region]]:
     """Each path with each region that holds it. A path is tried only on regions that begin and end as it does."""
     by_head: dict[str, dict[int, dict[str, list[Region]]]] = {}
-    for region in regions:
+    for region in regions if paths else ():
         ending = region.outline.ending
         by_head.setdefault(region.head, {}).setdefault(len(ending), {}).setdefault(ending, []).append(region)
     head_lengths = sorted({len(head) for head in by_head})
@@ -104,15 +104,15 @@ def meeting_outlines(lefts: Iterable[Outline], rights: Iterable[Outline]) -> Ite
                 yield from ((left, right) for right, left in endings.pairs(left_folders[outer]))
 
 
-class _Endings:
-    """The outlines of one folder, by their endings written backwards, which makes a suffix a prefix."""
+class _Endings(Struct, frozen=True, gc=False):
+    """The outlines of one folder, by their endings written backwards, which makes a suffix a prefix.
 
-    __slots__ = ("backwards", "lengths", "outlines")
+    A plan may have a folder for each node, so nothing here is of a kind that the garbage collector keeps visiting.
+    """
 
-    def __init__(self, outlines: list[Outline]) -> None:
-        self.outlines = {outline.ending[::-1]: outline for outline in outlines}
-        self.backwards = sorted(self.outlines)
-        self.lengths = sorted(set(map(len, self.backwards)))
+    outlines: dict[str, Outline]
+    backwards: tuple[str, ...]
+    lengths: tuple[int, ...]
 
     def pairs(self, other: "_Endings") -> Iterator[tuple[Outline, Outline]]:
         for text, outline in self.outlines.items():
@@ -126,10 +126,13 @@ class _Endings:
 
 
 def _by_folder(outlines: Iterable[Outline]) -> dict[str, _Endings]:
-    folders: dict[str, list[Outline]] = {}
+    folders: dict[str, dict[str, Outline]] = {}
     for outline in outlines:
-        folders.setdefault(outline.folder, []).append(outline)
-    return {folder: _Endings(members) for folder, members in folders.items()}
+        folders.setdefault(outline.folder, {})[outline.ending[::-1]] = outline
+    return {
+        folder: _Endings(members, tuple(sorted(members)), tuple(sorted(set(map(len, members)))))
+        for folder, members in folders.items()
+    }
 
 
 def _enclosing(folder: str) -> list[str]:
