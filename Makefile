@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+STDLIB = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('stdlib'))")
 
 .PHONY: demo test check chaos bench redis browser
 
 demo: .venv/.runtime  ## Run the example on the embedded store.
-	$(BIN)/headrace run -A examples/complexity.py survey
+	$(BIN)/headrace run -A examples/complexity.py survey --workspace "$(STDLIB)"
 
 test: check redis browser  ## Run every check and every quick test.
 	$(BIN)/pytest -n 3 --dist worksteal -q

@@ -1,34 +1,23 @@
-"""Rank the most complex functions of the Python standard library, or of any folder of sources.
+"""Rank the most complex functions in a folder of Python sources. `make demo` does so for the standard library.
 
-    headrace run -A examples/complexity.py survey
-    headrace run -A examples/complexity.py survey root=src top=5
+    headrace run -A examples/complexity.py survey --workspace src top=5
 
-Run it again, and only the listing is computed: it has to look at the disk to know that nothing changed. Edit one
-file, and only that file is parsed again. `headrace why -A examples/complexity.py last` then says so.
+Run it again, and nothing is computed. Edit one file, and only that file is parsed again.
+`headrace why -A examples/complexity.py last` then says so.
 """
 
 import ast
-import hashlib
-import os
-import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import headrace as hr
 
 app = hr.App("complexity")
 
-SKIPPED = ("__pycache__", "dist-packages", "idle_test", "site-packages", "test", "tests")
+SKIPPED = [f"**/{folder}/**" for folder in (".*", "dist-packages", "idle_test", "site-packages", "test", "tests")]
+SKIPPED += ["sitecustomize.py"]  # in Debian's standard library, a link that leads out of the folder
 DECISIONS = (ast.If, ast.IfExp, ast.For, ast.AsyncFor, ast.While, ast.ExceptHandler, ast.match_case, ast.comprehension)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-
-
-@dataclass(frozen=True)
-class Source:
-    root: str
-    path: str
-    digest: str
 
 
 @dataclass(frozen=True)
@@ -39,32 +28,11 @@ class Function:
     line: int
 
 
-@app.action
-def list_sources(root: str | None) -> list[Source]:
-    """Not cached, since its answer depends on the disk. Its digests are what let the later steps be."""
-    top = Path(root or sysconfig.get_path("stdlib")).resolve(strict=True)
-    if not top.is_dir():
-        raise NotADirectoryError(top)
-    files = []
-    for folder, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if name not in SKIPPED and not name.startswith(".")]
-        files += [Path(folder, name) for name in names if name.endswith(".py")]
-    return [
-        Source(str(top), file.relative_to(top).as_posix(), hashlib.sha256(file.read_bytes()).hexdigest())
-        for file in sorted(files)
-        if file.is_file()
-    ]
-
-
 # Before Python 3.11.8 and 3.12.2, threads that parse at the same moment can get a spurious SystemError.
 @app.action(cache=True, retry=hr.Retry(attempts=3, initial=0.01, on=SystemError))
-def measure(root: str, path: str, digest: str) -> list[Function]:
-    """A file's functions. The digest puts its content in the cache key, so it must be what is read."""
-    content = Path(root, path).read_bytes()
-    if hashlib.sha256(content).hexdigest() != digest:
-        raise RuntimeError(f"{path} changed during the survey. Start another.")
+def measure(path: str) -> list[Function]:
     try:
-        module = ast.parse(content)
+        module = ast.parse((hr.context().workspace / path).read_bytes())
     except (SyntaxError, ValueError):  # a template, or another version of Python
         return []
     return [Function(complexity(node), name, path, node.lineno) for name, node in functions(module)]
@@ -77,9 +45,10 @@ def rank(files: list[list[Function]], top: int) -> list[Function]:
 
 
 @app.flow
-def survey(root: str | None = None, top: int = 10) -> list[Function]:
-    sources = list_sources(root)
-    return rank(hr.each(sources, lambda source: measure(source.root, source.path, source.digest)), top)
+def survey(top: int = 10) -> list[Function]:
+    """Each call declares the file that it reads, which puts that file's contents in its cache key."""
+    paths = hr.glob("**/*.py", exclude=SKIPPED)
+    return rank([measure.options(id=path, reads=path)(path) for path in paths], top)
 
 
 def functions(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:

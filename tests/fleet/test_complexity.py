@@ -37,7 +37,7 @@ def test_complexity_counts_each_decision():
 
 def test_the_embedded_answer_is_a_plain_loops(example, tmp_path):
     with load_app(example).serve(f"sqlite:///{tmp_path / 'store.db'}") as client:
-        ranked = client.execute("survey", str(STDLIB / "email"), 1000)
+        ranked = client.with_options(workspace=STDLIB / "email").execute("survey", 1000)
     assert list(map(astuple, ranked)) == plain_loop(STDLIB / "email", 1000)
 
 
@@ -49,10 +49,12 @@ def test_a_fleets_answer_is_a_plain_loops_even_if_half_of_it_is_killed_midway(ex
         workers = [fleet.worker("--threads", 2, wait=False) for _ in range(2)]
         fleet.ready()
         eventually(lambda: all('"held": 8' in scheduler.log for scheduler in schedulers))
-        assert list(map(astuple, client.execute("survey", str(STDLIB / "json")))) == plain_loop(STDLIB / "json", 10)
+        ranked = client.with_options(workspace=STDLIB / "json").execute("survey")
+        assert list(map(astuple, ranked)) == plain_loop(STDLIB / "json", 10)
 
         # Several runs, so that each scheduler is all but sure to have some.
-        runs = [client.start("survey", str(tmp_path / "sources"), top) for top in range(1000, 1012)]
+        copies = client.with_options(workspace=tmp_path / "sources")
+        runs = copies.start_many("survey", [{"top": top} for top in range(1000, 1012)])
         eventually(lambda: any(node.state == "succeeded" and node.action == "measure" for node in runs[0].nodes()))
         schedulers[0].kill()
         workers[0].kill()
@@ -71,16 +73,16 @@ def test_only_what_an_edit_touches_is_computed_again_and_why_says_so(example, tm
         return json.loads(capfd.readouterr().out)
 
     def computed():
-        headrace("run", "survey", f"root={sources}")
+        headrace("run", "survey", "--workspace", str(sources))
         return [n["action"] for n in headrace("status", "last")["nodes"] if n["kind"] == "call" and not n["cached"]]
 
     assert computed().count("measure") == len(list(sources.glob("*.py")))
-    assert computed() == ["list_sources"]
+    assert computed() == []
     with (sources / "tool.py").open("a") as file:
         file.write("# a comment changes the file, and none of its functions\n")
-    assert computed() == ["list_sources", "measure"]
+    assert computed() == ["measure"]
     with (sources / "tool.py").open("a") as file:
         file.write("def added(): pass\n")
-    assert computed() == ["list_sources", "measure", "rank"]
-    _, measure, rank = headrace("why", "last").values()
-    assert (measure[1:], rank[1:]) == (["argument `digest` differs"], ["argument `files` differs"])
+    assert computed() == ["measure", "rank"]
+    measure, rank = headrace("why", "last").values()
+    assert (measure[1:], rank[1:]) == (["file `tool.py` differs"], ["argument `files` differs"])

@@ -83,7 +83,8 @@ def test_its_commands_make_a_healthy_fleet_that_runs_the_example(tmp_path):
         (redis,) = up("redis")
         scheduler, worker, _, dashboard = up("scheduler", "worker", "worker", "dashboard")
         with hr.connect(scheduler.env["HEADRACE_URL"], app="complexity") as client:
-            assert len(client.execute("survey", f"{sysconfig.get_path('stdlib')}/json")) == 10
+            sources = Path(sysconfig.get_path("stdlib"), "json")
+            assert len(client.with_options(workspace=sources).execute("survey")) == 10
         runs, token = f"http://127.0.0.1:{ports['8642']}/api/runs", SECRETS["HEADRACE_UI_TOKEN"]
         assert httpx.get(runs, trust_env=False).status_code == 401
         assert "survey" in httpx.get(runs, headers={"Authorization": f"Bearer {token}"}, trust_env=False).text
