@@ -16,8 +16,8 @@ from headrace.link import Link
 from headrace.listener import Slot
 from headrace.run import Run, checked_timeout, slot_of
 from headrace.start_options import Options, StartOptions
+from headrace_core.flow.checks import Duration
 from headrace_core.flow.durable_queue import DurableQueue
-from headrace_core.flow.policies import Duration
 from headrace_core.messages import Outcome, RunState
 from headrace_core.values import blobs_in
 

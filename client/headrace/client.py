@@ -15,7 +15,7 @@ from headrace.starting import Starter
 from headrace_broker.batch import ORIGIN
 from headrace_core import names
 from headrace_core.errors import Failure, HeadraceError
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.identity import read_token
 from headrace_core.messages import RunState, unpack_submission
@@ -86,12 +86,12 @@ class Client:
         """Put an item on a queue. Offers with one idempotency key share one run."""
         return Run(self.link, self._starter.start(queue, [((), {"item": item})], self._options)[0])
 
-    def results(self, runs: Iterable[Run[R]], timeout: policies.Duration | None = None) -> list[R]:
+    def results(self, runs: Iterable[Run[R]], timeout: checks.Duration | None = None) -> list[R]:
         """In order. The first run that has failed raises; `timeout` is for all of them together."""
         return self.link.results([slot_of(run, self.link) for run in runs], checked_timeout(timeout))
 
     def get(self, run_id: str) -> Run[Any]:
-        record = names.run_record(policies.label("run_id", run_id, "run_not_found"))
+        record = names.run_record(checks.label("run_id", run_id, "run_not_found"))
         if self.link.patiently(self.link.store.read, [record], ORIGIN) == [None]:
             raise not_found(run_id)
         return Run(self.link, self.link.listener.slot(run_id))
@@ -100,8 +100,8 @@ class Client:
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
     ) -> list[Run[Any]]:
         """Newest first. `flow` is a flow, an action, a queue or a name."""
-        name = None if flow is None else policies.label("flow", getattr(flow, "name", flow), "unknown_flow")
-        found = islice(find_runs(self.link, name, state, tag), policies.optional_count("limit", limit))
+        name = None if flow is None else checks.label("flow", getattr(flow, "name", flow), "unknown_flow")
+        found = islice(find_runs(self.link, name, state, tag), checks.optional_count("limit", limit))
         return [Run(self.link, self.link.listener.slot(run.id)) for run in found]
 
     def complete(self, token: str, value: object = None, *, name: str | None = None) -> str:

@@ -11,7 +11,7 @@ from headrace.snapshot import summary
 from headrace.views import Summary
 from headrace_broker.batch import ORIGIN
 from headrace_core import names
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.messages import RunState, unpack_submission
 from headrace_core.records import HEADER, unpack_header
 
@@ -49,7 +49,7 @@ def last_started(link: Link) -> str | None:
 def _timed_runs(
     link: Link, flow: str | None, state: RunState | None, tag: str | None, within: int | None
 ) -> Iterator[tuple[float, Summary]]:
-    states = [policies.choice("state", state, STATES)] if state else STATES
+    states = [checks.choice("state", state, STATES)] if state else STATES
     flows = [flow] if flow else flow_names(link)
     indexes = list({names.runs_index(name, each) for name in flows for each in states})
     tagged = list({names.tag_index(tag, each) for each in states}) if tag else []

@@ -18,7 +18,7 @@ from headrace_broker.batch import Batch
 from headrace_core import addresses, names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, failure_of
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.graph import Wait
 from headrace_core.flow.review import review
 from headrace_core.flow.waits import BY_NAME
@@ -47,7 +47,7 @@ class Run(Generic[R]):
         self._slot = slot
         self.id = slot.id
 
-    def result(self, timeout: policies.Duration | None = None) -> R:
+    def result(self, timeout: checks.Duration | None = None) -> R:
         """Wait for the run. Raises `RunFailed`, `RunCancelled`, or a `TimeoutError`, which leaves the run alone."""
         return cast(R, self._link.results([slot_of(self, self._link)], checked_timeout(timeout))[0])
 
@@ -75,15 +75,15 @@ class Run(Generic[R]):
 
     def token(self, name: str) -> str:
         """The address of a wait in the current round, for `client.complete`."""
-        return Snapshot(self._link, self.id).token(policies.label("name", name, "invalid_signal"))
+        return Snapshot(self._link, self.id).token(checks.label("name", name, "invalid_signal"))
 
     def signal(self, name: str, value: object = None) -> str:
         """Settle the wait called `name`, now or when the run reaches it. The first signal wins."""
-        return send_signal(self._link, self.id, policies.label("name", name, "invalid_signal"), "", value, None)
+        return send_signal(self._link, self.id, checks.label("name", name, "invalid_signal"), "", value, None)
 
     def approve(self, digest: str) -> str:
         return self._link.request(
-            lambda channel, id: Approve(self.id, channel, id, policies.label("digest", digest, "digest_mismatch"))
+            lambda channel, id: Approve(self.id, channel, id, checks.label("digest", digest, "digest_mismatch"))
         )
 
     def cancel(self) -> str:
@@ -136,8 +136,8 @@ def slot_of(run: Run[Any], link: Link) -> Slot:
     return run._slot if listener.slots.get(run.id) is run._slot else listener.slot(run.id)
 
 
-def checked_timeout(timeout: policies.Duration | None) -> float | None:
-    return None if timeout is None else policies.seconds("timeout", timeout, zero=True)
+def checked_timeout(timeout: checks.Duration | None) -> float | None:
+    return None if timeout is None else checks.seconds("timeout", timeout, zero=True)
 
 
 def as_failure(error: Error, code: str) -> Failure:

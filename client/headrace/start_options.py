@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.options import check_names
 
 
@@ -22,8 +22,8 @@ DERIVED: Literal[_RunId.DERIVED] = _RunId.DERIVED
 class StartOptions(TypedDict, total=False):
     run_id: str | _RunId | None
     priority: int
-    delay: policies.Duration
-    deadline: policies.Duration | None
+    delay: checks.Duration
+    deadline: checks.Duration | None
     approval: bool
     workspace: str | os.PathLike[str] | None
     tags: str | Iterable[str]
@@ -43,11 +43,11 @@ class Options:
         check_names(changes, StartOptions)
         new = replace(self, **changes)  # type: ignore[arg-type]
         return Options(
-            new.run_id if new.run_id in (None, DERIVED) else policies.label("run_id", new.run_id),
-            policies.checked_priority(new.priority),
-            policies.seconds("delay", new.delay or 0, zero=True),
-            policies.optional_seconds("deadline", new.deadline),
+            new.run_id if new.run_id in (None, DERIVED) else checks.label("run_id", new.run_id),
+            checks.checked_priority(new.priority),
+            checks.seconds("delay", new.delay or 0, zero=True),
+            checks.optional_seconds("deadline", new.deadline),
             bool(new.approval),
             None if new.workspace is None else Path(new.workspace).absolute(),
-            policies.labels("tags", new.tags or ()),
+            checks.labels("tags", new.tags or ()),
         )

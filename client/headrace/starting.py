@@ -17,7 +17,7 @@ from headrace_broker.fleet import live_members
 from headrace_broker.store import CHUNK_BYTES
 from headrace_core import names, tracing
 from headrace_core.errors import HeadraceError
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.action import Action
 from headrace_core.flow.building import build, reference_only
 from headrace_core.flow.durable_queue import DurableQueue
@@ -58,7 +58,7 @@ class Starter:
         self._admission.check()
         submissions, holds = self.prepare(self.resolve(target), calls, options, key)
         if len(submissions) > 1 and isinstance(options.run_id, str):
-            raise policies.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
+            raise checks.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
         slots: list[Slot] = []
         page, size = [], 0
         first = max(time.time_ns() // 1000, self._next_order)
@@ -91,7 +91,7 @@ class Starter:
             return declared
         advert = self._advert(name)
         if name not in self._remote or (advert and self._remote[name].advert != advert):
-            self._remote[name] = RemoteFlow(policies.label("flow", name, "unknown_flow"), advert)
+            self._remote[name] = RemoteFlow(checks.label("flow", name, "unknown_flow"), advert)
         return self._remote[name]
 
     def prepare(

@@ -19,7 +19,7 @@ from headrace_broker.batch import Report
 from headrace_broker.sqlite import SqliteStore
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.action import Action
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.flow.registry import Registry
@@ -33,7 +33,7 @@ __all__ = ["Engine"]
 
 Target = Action[..., Any] | DurableQueue[Any, Any] | str
 
-_FOR_EVER = 10.0 * policies.MAX_SECONDS
+_FOR_EVER = 10.0 * checks.MAX_SECONDS
 _WORKER = "worker-engine"
 
 
@@ -54,16 +54,16 @@ class Engine(Client):
     def now(self) -> datetime:
         return datetime.fromtimestamp(self.link.time, UTC)
 
-    def advance(self, duration: policies.Duration) -> None:
+    def advance(self, duration: checks.Duration) -> None:
         """Let time pass, stopping at each timer on the way."""
-        self.link.pass_time(self.link.time + policies.seconds("duration", duration, zero=True), lambda: False)
+        self.link.pass_time(self.link.time + checks.seconds("duration", duration, zero=True), lambda: False)
 
     @contextmanager
     def override(self, action: Target, fake: Callable[..., Any]) -> Iterator[None]:
         """Run `fake` in place of an action, which need not be implemented. Its results are checked, and not cached."""
         link, name = self.link, self.link.name_of(action)
         outer = link.executor.overrides
-        link.executor.overrides = {**outer, name: policies.function("fake", fake)}
+        link.executor.overrides = {**outer, name: checks.function("fake", fake)}
         try:
             link.wrote()
             yield

@@ -17,6 +17,11 @@ class HeadraceError(Exception):
         return f"{self.message} [{self.code}]"
 
 
+def is_outage(error: BaseException) -> bool:
+    """Whether the store is away or full. That is nobody's failure, and passes."""
+    return isinstance(error, HeadraceError) and error.code in ("store_unavailable", "store_full")
+
+
 @dataclass(frozen=True)
 class Failure:
     """Why a node or a run failed. It is a value like any other, so a `catch` handler can pass it on."""

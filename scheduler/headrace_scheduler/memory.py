@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.errors import HeadraceError
+from headrace_core.errors import is_outage
 from headrace_core.failures import failure
 from headrace_core.messages import FINISHED
 from headrace_scheduler.machine import rounds, storage
 from headrace_scheduler.machine.gates import Gate
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import OUTAGES, Step
+from headrace_scheduler.machine.step import Step
 
 MAX_CELLS = 250_000
 """With each run counted as a few more. Past it, those touched longest ago are dropped."""
@@ -38,7 +38,7 @@ class Memory:
                     self.runs[id] = run
                     storage.restore(run, fields, step)
             except Exception as error:
-                if isinstance(error, HeadraceError) and error.code in OUTAGES:
+                if is_outage(error):
                     raise
                 step.log.append(("damaged run", {"run": id, "error": str(error)}))
                 if run:

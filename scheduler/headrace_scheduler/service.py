@@ -11,12 +11,11 @@ from headrace_broker.batch import Batch
 from headrace_broker.store import Deposed, Store, Tenure
 from headrace_core import names
 from headrace_core.beacon import STRIKES, Beacon
-from headrace_core.errors import HeadraceError
+from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.registry import Registry
 from headrace_core.logs import logger
 from headrace_scheduler.adverts import flow_adverts
 from headrace_scheduler.linger import Linger
-from headrace_scheduler.machine.step import OUTAGES
 from headrace_scheduler.planner import Planner
 from headrace_scheduler.stepper import Stepper
 from headrace_scheduler.upkeep import Upkeep
@@ -79,7 +78,7 @@ class Scheduler:
                     self.turn()
                     pause = 0
                 except HeadraceError as error:
-                    if error.code not in OUTAGES:
+                    if not is_outage(error):
                         raise
                     self._spare_until = math.inf
                     if not pause:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from headrace_broker.blobs import Blobs
 from headrace_core.beacon import HANG_SECONDS, Beacon
-from headrace_core.errors import HeadraceError
+from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow.action import Action
 from headrace_core.flow.builder import OverBudget
@@ -23,7 +23,7 @@ from headrace_core.values import MISSING, Keep, project
 from headrace_core.workspace import Workspace, unstow_files
 from headrace_scheduler.machine.rounds import prepare
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import OUTAGES, Drift, NodeError, Planning
+from headrace_scheduler.machine.step import Drift, NodeError, Planning
 from headrace_scheduler.planner import Planner
 from headrace_scheduler.watchdog import Hung
 
@@ -248,7 +248,7 @@ class UserCode:
         except Hung:
             raise NodeError(_STUCK) from None
         except BaseException as error:
-            if isinstance(error, HeadraceError) and error.code in OUTAGES:
+            if is_outage(error):
                 raise
             raise NodeError(failure_of(error, code)) from None
         finally:

@@ -4,7 +4,7 @@ from headrace.snapshot import Snapshot
 from headrace_broker.batch import Batch, Creation
 from headrace_core import names
 from headrace_core.failures import failure, failure_of, matches
-from headrace_core.flow.policies import error_names
+from headrace_core.flow.checks import error_names
 from headrace_core.identity import holder
 from headrace_core.messages import FINISHED, Cancel, Pause, Rerun, Settle, Signal, Submission
 from headrace_core.packing import pack

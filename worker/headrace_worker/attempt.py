@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace_core.errors import HeadraceError
+from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure
 from headrace_core.identity import node_key
 from headrace_core.logs import logger
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Ending = tuple[Any, BaseException | None]
 """What a coroutine returned, or raised."""
-
-_OUTAGES = ("store_unavailable", "store_full")
 
 
 class AttemptTimedOut(BaseException):
@@ -90,7 +88,7 @@ class Attempt:
             try:
                 return operation(*args)
             except HeadraceError as error:
-                if error.code not in _OUTAGES or self.cancelled:
+                if not is_outage(error) or self.cancelled:
                     raise
             time.sleep(pause)
             pause = min(pause * 2, 0.5)

@@ -14,7 +14,7 @@ from dramatiq.worker import ConsumerThread, WorkerThread
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.messages import Failed
 from headrace_worker.attempt import Attempt
 from headrace_worker.execution import Final, last_result
@@ -89,10 +89,10 @@ class DramatiqHost:
     def __init__(self, middleware: Sequence[Any], actions: Iterable[str]) -> None:
         for each in middleware:
             if not isinstance(each, dramatiq.Middleware):
-                raise policies.invalid("middleware", each, "instances of dramatiq.Middleware")
+                raise checks.invalid("middleware", each, "instances of dramatiq.Middleware")
             if isinstance(each, Retries | Pipelines):
                 rule = "without Retries and Pipelines: use `retry=hr.Retry(...)` and flows, which are durable"
-                raise policies.invalid("middleware", type(each).__name__, rule)
+                raise checks.invalid("middleware", type(each).__name__, rule)
         self._hooked = bool(middleware)
         self._broker = _Broker(middleware)
         self._seat = _Seat()

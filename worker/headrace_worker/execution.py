@@ -18,7 +18,7 @@ from headrace_core.action_code import AppCode
 from headrace_core.context import current_context
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure, failure_of
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.action import Action
 from headrace_core.flow.graph import DEFAULT_QUEUE
 from headrace_core.flow.registry import Registry
@@ -247,7 +247,7 @@ class Executor:
             return None
         try:
             asked = action.retry.delay(error)
-            return None if asked is None else policies.seconds("delay", asked, zero=True)
+            return None if asked is None else checks.seconds("delay", asked, zero=True)
         except BaseException as fault:
             attempt.log.warning(
                 "Retry.delay failed, so the usual wait applies", error=type(fault).__name__, exc_info=True

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.options import simple_name
 
 EVERY_QUEUE = "*"
@@ -23,12 +23,12 @@ class WorkerSettings:
     """Bytes of peak resident memory past which the process retires; by default none. Running attempts finish first."""
 
     def __post_init__(self) -> None:
-        policies.count("threads", self.threads)
-        policies.count("coroutines", self.coroutines)
-        policies.optional_count("max_tasks", self.max_tasks)
-        policies.optional_count("max_memory", self.max_memory)
+        checks.count("threads", self.threads)
+        checks.count("coroutines", self.coroutines)
+        checks.optional_count("max_tasks", self.max_tasks)
+        checks.optional_count("max_memory", self.max_memory)
         if isinstance(self.queues, str):
-            raise policies.invalid("queues", self.queues, f"a list of names, such as [{self.queues!r}]")
+            raise checks.invalid("queues", self.queues, f"a list of names, such as [{self.queues!r}]")
         for queue in self.queues:
             if queue != EVERY_QUEUE:
                 simple_name("queue", queue)

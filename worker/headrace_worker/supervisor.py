@@ -21,7 +21,7 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.beacon import STRIKES
 from headrace_core.errors import HeadraceError
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.logs import logger
 from headrace_worker import scratch
 from headrace_worker.child import STOP_SIGNALS, Child, MakeService
@@ -53,7 +53,7 @@ def supervise(
         128 plus the signal's number if a second signal cut the drain short.
     """
     health = Path(health_file) if health_file else None
-    return _Supervisor(role, make_service, url, app_name, policies.count("processes", processes), health).run()
+    return _Supervisor(role, make_service, url, app_name, checks.count("processes", processes), health).run()
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, 
 from msgspec.structs import replace
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.builder import Builder, active_builder, current_builder
 from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Files, Pool
 from headrace_core.flow.habits import started_by_a_client
@@ -52,9 +52,9 @@ class Action(Generic[P, R]):
 
     def __init__(self, app: "Registry", fn: Callable[..., Any], options: ActionOptions, *, implemented: bool) -> None:
         check_names(options, ActionOptions)
-        update_wrapper(self, policies.function("fn", fn), updated=())
+        update_wrapper(self, checks.function("fn", fn), updated=())
         self.app = app
-        self.name = policies.label("name", options.get("name", getattr(fn, "__name__", None)))
+        self.name = checks.label("name", options.get("name", getattr(fn, "__name__", None)))
         self.signature = Signature(self.name, fn, app.values)
         self.declaration = fn
         self.implementation = self._runnable(fn) if implemented else None
@@ -115,9 +115,9 @@ class Action(Generic[P, R]):
         """Give a declared action its code."""
         self._only_once(self.implementation, "an implementation")
         declared = list(self.signature.parameters)
-        given = list(inspect.signature(policies.function("fn", fn)).parameters)
+        given = list(inspect.signature(checks.function("fn", fn)).parameters)
         if given != declared:
-            raise policies.invalid(f"{self.name}.implement", given, f"a function of the declared {declared}")
+            raise checks.invalid(f"{self.name}.implement", given, f"a function of the declared {declared}")
         self.implementation = self._runnable(fn)
         return fn
 
@@ -125,7 +125,7 @@ class Action(Generic[P, R]):
     def undo(self, fn: F) -> F:
         """Compensate for this action. `fn` takes its result (`None` if that is unknown), then its arguments."""
         if self.usage.op.tier != "compensable":
-            raise policies.invalid("tier", self.usage.op.tier, f"'compensable' for {self.name} to have an undo")
+            raise checks.invalid("tier", self.usage.op.tier, f"'compensable' for {self.name} to have an undo")
         self._only_once(self.compensation, "an undo")
         self.compensation = self.signature.adapted(f"{self.name}.undo", fn, "result")
         return fn
@@ -134,7 +134,7 @@ class Action(Generic[P, R]):
     def merge(self, fn: F) -> F:
         """For `stop-merge`. `fn` takes a path and its base, first and second contents, and returns the merged ones."""
         self._only_once(self.merger, "a merge function")
-        self.merger = policies.function("fn", fn)
+        self.merger = checks.function("fn", fn)
         return fn
 
     def record(self, builder: Builder, usage: Usage, arguments: dict[str, Any]) -> Any:
@@ -154,24 +154,24 @@ class Action(Generic[P, R]):
         return f"<action {self.name}>"
 
     def _usage(self, options: Mapping[str, Any]) -> Usage:
-        retry, kind = options.get("retry"), policies.choice("kind", options.get("kind", "step"), ("step", "agent"))
+        retry, kind = options.get("retry"), checks.choice("kind", options.get("kind", "step"), ("step", "agent"))
         if retry is not None and not isinstance(retry, Retry):
-            raise policies.invalid("retry", retry, "an hr.Retry, such as hr.Retry(attempts=3)")
+            raise checks.invalid("retry", retry, "an hr.Retry, such as hr.Retry(attempts=3)")
         if retry and retry.delay and retry.delay is not (self.retry and self.retry.delay):
-            raise policies.invalid("delay", retry.delay, "declared on the action: workers don't see a call's functions")
+            raise checks.invalid("delay", retry.delay, "declared on the action: workers don't see a call's functions")
         pools = [limit.packed() for limit in self.limits]
         op = Call(
             action=self.name,
-            tier=policies.choice("tier", options.get("tier", "sealed"), TIERS),
+            tier=checks.choice("tier", options.get("tier", "sealed"), TIERS),
             queue=simple_name("queue", options.get("queue", DEFAULT_QUEUE)),
             retry=retry.packed() if retry else None,
-            timeout=policies.optional_seconds("timeout", options.get("timeout")),
+            timeout=checks.optional_seconds("timeout", options.get("timeout")),
             cache=self.cache.packed() if self.cache else None,
             key="arguments" if self.key_function else "node" if options.get("idempotency_key") else "none",
             pools=(*pools, Pool(":agents", self.app.max_agents)) if kind == "agent" else tuple(pools),
             kind=kind,
             version=str(options.get("version", "")),
-            capabilities=tuple(sorted(set(policies.labels("capabilities", options.get("capabilities", ()))))),
+            capabilities=tuple(sorted(set(checks.labels("capabilities", options.get("capabilities", ()))))),
             nondeterministic=bool(options.get("nondeterministic")),
         )
         files = declared_files(options)
@@ -192,7 +192,7 @@ class Action(Generic[P, R]):
                 "hand hr.context().idempotency_key to the system that it changes, or remove `retry`.",
             )
         if files and files.conflict == "lane" and op.tier == "irreversible":
-            raise policies.invalid("conflict", "lane", "'serialize' or 'fail' for an irreversible action")
+            raise checks.invalid("conflict", "lane", "'serialize' or 'fail' for an irreversible action")
 
     def _runnable(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
@@ -211,7 +211,7 @@ def _cache(option: object) -> Cache | None:
     if isinstance(option, Cache):
         return option
     if option is not None and not isinstance(option, bool):
-        raise policies.invalid("cache", option, "True, False or an hr.Cache")
+        raise checks.invalid("cache", option, "True, False or an hr.Cache")
     return Cache() if option else None
 
 
@@ -219,6 +219,6 @@ def _limits(option: Any, signature: Signature) -> tuple[Limit, ...]:
     """In order of name, so that two actions can't each hold a limit that the other waits for."""
     limits = [] if option is None else option if isinstance(option, list | tuple) else [option]
     if not all(isinstance(limit, Limit) for limit in limits):
-        raise policies.invalid("limit", option, "an hr.Limit, or a list of them")
+        raise checks.invalid("limit", option, "an hr.Limit, or a list of them")
     limits = [dataclasses.replace(each, key=each.key and signature.adapted("key", each.key)) for each in limits]
     return tuple(sorted(limits, key=lambda limit: limit.name))

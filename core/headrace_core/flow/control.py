@@ -7,7 +7,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, get_ori
 
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.fingerprint import captures, code_identity
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.builder import Builder, active_builder
 from headrace_core.flow.graph import Apply, Arm, Each, Guard, Item, Join, Node, Poll, Rescue, Use, Wait
 from headrace_core.flow.planned import Planned, Source, is_planned, refuse, refuse_capture
@@ -63,10 +63,10 @@ def branch(condition: object, *, then: Callable[[], object], otherwise: Callable
     return _join(builder, id, *arms)
 
 
-def catch(body: Callable[[], T], handler: Callable[[Failure], U], *, errors: policies.Errors = ()) -> T | U:
+def catch(body: Callable[[], T], handler: Callable[[Failure], U], *, errors: checks.Errors = ()) -> T | U:
     """Give the result of `body` or, if a call made inside it fails with one of `errors`, that of `handler`."""
     builder = active_builder("hr.catch")
-    guard = Guard(0, policies.error_names("errors", errors))
+    guard = Guard(0, checks.error_names("errors", errors))
     id = builder.new_id("catch")
     tried = builder.block(Node(f"{id}.try", guard, after=builder.predecessors()), _thunk("body", body))
     guard.rescue = len(builder.nodes)
@@ -83,10 +83,10 @@ def each(items: Iterable[T], leg: Callable[[T], U], *, concurrency: int | None =
             annotation = items.__source__.annotation
             item_type = field_type(annotation, 0) if getattr(annotation, "__origin__", None) is list else Any
     elif isinstance(items, str | bytes | dict) or not isinstance(items, Iterable):
-        raise policies.invalid("items", items, "a list, or a planned one", "invalid_payload")
+        raise checks.invalid("items", items, "a list, or a planned one", "invalid_payload")
     elif not isinstance(items, set | frozenset):
         items = list(items)
-    op = Each(0, policies.optional_count("concurrency", concurrency))
+    op = Each(0, checks.optional_count("concurrency", concurrency))
     results = builder.step(builder.new_id("each"), op, builder.value(items, "the items of hr.each"))
     results.__source__.annotation = list[_leg(builder, results, op, leg, item_type)]  # type: ignore[misc]
     return cast("list[U]", results)
@@ -96,7 +96,7 @@ def poll(
     check: Callable[[int], T],
     *,
     until: Callable[[T], object] = bool,
-    every: policies.Duration = 1,
+    every: checks.Duration = 1,
     attempts: int = 60,
     backoff: Literal["fixed", "linear", "exponential"] | float = "fixed",
     on_timeout: Literal["fail", "return-last"] = "fail",
@@ -105,19 +105,19 @@ def poll(
     builder = active_builder("hr.poll")
     op = Poll(
         last=0,
-        every=policies.seconds("every", every, zero=True),
-        attempts=policies.count("attempts", attempts),
+        every=checks.seconds("every", every, zero=True),
+        attempts=checks.count("attempts", attempts),
         backoff=(
-            policies.choice("backoff", backoff, ("fixed", "linear", "exponential"))
+            checks.choice("backoff", backoff, ("fixed", "linear", "exponential"))
             if isinstance(backoff, str)
-            else policies.growth("backoff", backoff)
+            else checks.growth("backoff", backoff)
         ),
-        return_last=policies.choice("on_timeout", on_timeout, ("fail", "return-last")) == "return-last",
+        return_last=checks.choice("on_timeout", on_timeout, ("fail", "return-last")) == "return-last",
     )
     if attempts > MAX_POLL_ATTEMPTS:
-        raise policies.invalid("attempts", attempts, f"{MAX_POLL_ATTEMPTS:,} at most; loop with `to` to poll for ever")
-    if poll_wait(op, attempts - 1) > policies.MAX_SECONDS:
-        raise policies.invalid("backoff", backoff, f"slower, or the last of {attempts} attempts waits over 1,000 years")
+        raise checks.invalid("attempts", attempts, f"{MAX_POLL_ATTEMPTS:,} at most; loop with `to` to poll for ever")
+    if poll_wait(op, attempts - 1) > checks.MAX_SECONDS:
+        raise checks.invalid("backoff", backoff, f"slower, or the last of {attempts} attempts waits over 1,000 years")
     result = builder.step(builder.new_id("poll"), op)
 
     def leg(attempt: int) -> tuple[T, object]:
@@ -166,7 +166,7 @@ def in_order() -> Iterator[None]:
 def priority(level: int) -> Iterator[None]:
     """Give a priority to the calls in the block that state none. Higher runs first."""
     builder = active_builder("hr.priority")
-    outer, builder.priority = builder.priority, policies.checked_priority(level)
+    outer, builder.priority = builder.priority, checks.checked_priority(level)
     try:
         yield
     finally:
@@ -215,7 +215,7 @@ def _leg(builder: Builder, head: Planned, op: Each | Poll, body: Callable[[Any],
 def _function(option: str, body: T) -> T:
     if is_planned(body):
         refuse(body, f"given as `{option}`", f"`{option}` takes a function, so put `lambda` before the call.")
-    return policies.function(option, body)
+    return checks.function(option, body)
 
 
 def _thunk(option: str, body: Callable[[], object]) -> Callable[[object], object]:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.action import Action
 from headrace_core.flow.builder import active_builder
 from headrace_core.flow.graph import Child
@@ -49,7 +49,7 @@ class DurableQueue(Generic[T, R]):
     @declaring
     def worker(self, fn: Any = None, /, *, concurrency: int = 1) -> Any:
         """Consume the queue with a function of one item, at most `concurrency` at a time in each worker process."""
-        slots = policies.count("concurrency", concurrency)
+        slots = checks.count("concurrency", concurrency)
 
         def consume(fn: F) -> F:
             async def handle_async(item: T) -> Any:

@@ -6,7 +6,7 @@ from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.builder import Builder, active_builder
 from headrace_core.flow.building import plan_of
 from headrace_core.flow.graph import Child, Next, Result
@@ -117,18 +117,18 @@ class Flow(FlowCall[P, R]):
     def __init__(self, app: "Registry", fn: Callable[P, R], options: FlowOptions) -> None:
         check_names(options, FlowOptions)
         super().__init__(self, {})
-        update_wrapper(self, policies.function("fn", fn), updated=())
+        update_wrapper(self, checks.function("fn", fn), updated=())
         self.app = app
         self.fn = fn
-        self.name = policies.label("name", options.get("name", getattr(fn, "__name__", None)))
+        self.name = checks.label("name", options.get("name", getattr(fn, "__name__", None)))
         if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             message = f"Flow {self.name!r} must be a plain `def`: it only plans, so it needn't await its actions."
             raise HeadraceError("invalid_declaration", message)
         self.signature = Signature(self.name, fn, app.values)
         key, placement = options.get("idempotency_key"), options.get("placement")
         self.key_function = None if key is None else self.signature.adapted("idempotency_key", key)
-        self.max_rounds = policies.optional_count("max_rounds", options.get("max_rounds"))
-        self.deadline = policies.optional_seconds("deadline", options.get("deadline"))
+        self.max_rounds = checks.optional_count("max_rounds", options.get("max_rounds"))
+        self.deadline = checks.optional_seconds("deadline", options.get("deadline"))
         self.placement = None if placement is None else simple_name("placement", placement)
         self.keep_going = bool(options.get("keep_going"))
 

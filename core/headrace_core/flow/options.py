@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow import policies
+from headrace_core.flow import checks
+from headrace_core.flow.checks import Duration
 from headrace_core.flow.graph import Files, Tier
-from headrace_core.flow.policies import Cache, Duration, Limit, Retry
+from headrace_core.flow.policies import Cache, Limit, Retry
 from headrace_core.plan import Effects
 from headrace_core.plan.drafts import CONFLICT_STRATEGIES, RUNTIME_STRATEGIES
 from headrace_core.plan.filesets import NO_EFFECTS, Declared, checked_effects
@@ -74,7 +75,7 @@ def check_names(options: Mapping[str, object], known: type) -> None:
 def simple_name(option: str, value: object) -> str:
     """Check the name of an app or a queue, which becomes part of the store's own names."""
     if not isinstance(value, str) or not re.fullmatch(r"[\w.-]{1,100}", value):
-        raise policies.invalid(option, value, "1 to 100 letters, digits, dots, dashes or underscores")
+        raise checks.invalid(option, value, "1 to 100 letters, digits, dots, dashes or underscores")
     return value
 
 
@@ -84,15 +85,15 @@ def declared_files(options: Mapping[str, Any]) -> Files | None:
     lists = (options.get(name, ()) for name in ("reads", "writes", "removes"))
     files = Files(
         checked_effects(Effects(*lists, options.get("boundary", "hard"))),  # type: ignore[call-arg]
-        policies.choice("conflict", options.get("conflict", "serialize"), CONFLICT_STRATEGIES),
-        policies.choice("runtime", options.get("runtime", "delay-rebase"), RUNTIME_STRATEGIES),
+        checks.choice("conflict", options.get("conflict", "serialize"), CONFLICT_STRATEGIES),
+        checks.choice("runtime", options.get("runtime", "delay-rebase"), RUNTIME_STRATEGIES),
     )
     return None if files.effects == NO_EFFECTS else files
 
 
 def explicit_id(options: Mapping[str, Any]) -> str | None:
-    return policies.label("id", options["id"]) if "id" in options else None
+    return checks.label("id", options["id"]) if "id" in options else None
 
 
 def stated_priority(options: Mapping[str, Any]) -> int | None:
-    return policies.checked_priority(options["priority"]) if "priority" in options else None
+    return checks.checked_priority(options["priority"]) if "priority" in options else None

@@ -7,7 +7,7 @@ from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, _SpecialF
 from zoneinfo import ZoneInfo
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.action import Action
 from headrace_core.flow.builder import Builder
 from headrace_core.flow.durable_queue import DurableQueue
@@ -68,7 +68,7 @@ class Registry:
         *,
         environment: Mapping[str, object] | None = None,
         middleware: Sequence[Any] = (),
-        retention: policies.Duration = timedelta(days=7),
+        retention: checks.Duration = timedelta(days=7),
         blobs: str | None = None,
         cache_bytes: int = 256 * 2**20,
         store_bytes: int | None = None,
@@ -88,17 +88,17 @@ class Registry:
         self.name = simple_name("name", name)
         self.values = Codec()
         if not isinstance(environment, Mapping | None):
-            raise policies.invalid("environment", environment, 'a dict, such as {"cc": version}')
+            raise checks.invalid("environment", environment, 'a dict, such as {"cc": version}')
         self.environment = dict(environment or {})
         canonical(self.environment, "`environment`")
         if not isinstance(middleware, Iterable):
-            raise policies.invalid("middleware", middleware, "a list of Dramatiq middleware")
+            raise checks.invalid("middleware", middleware, "a list of Dramatiq middleware")
         self.middleware = tuple(middleware)
-        self.retention = policies.seconds("retention", retention)
+        self.retention = checks.seconds("retention", retention)
         self.blobs = blobs
-        self.cache_bytes = policies.count("cache_bytes", cache_bytes)
-        self.store_bytes = policies.optional_count("store_bytes", store_bytes)
-        self.max_agents = policies.count("max_agents", max_agents)
+        self.cache_bytes = checks.count("cache_bytes", cache_bytes)
+        self.store_bytes = checks.optional_count("store_bytes", store_bytes)
+        self.max_agents = checks.count("max_agents", max_agents)
         self.actions: dict[str, Action[..., Any]] = {}
         self.flows: dict[str, Flow[..., Any]] = {}
         self.schedules: dict[str, Schedule] = {}
@@ -184,7 +184,7 @@ class Registry:
         `kwargs` may be a function of the tick's time. With "skip", a tick is dropped while the last run is unfinished.
         """
         if self.find(getattr(flow, "name", "")) is not flow:
-            raise policies.invalid("flow", flow, f"a flow or an action of app {self.name!r}")
+            raise checks.invalid("flow", flow, f"a flow or an action of app {self.name!r}")
         if name in self.schedules:
             raise HeadraceError("duplicate_implementation", f"There is a schedule called {name!r} already. Rename one.")
         self.schedules[name] = Schedule(name, flow, cron, timezone, kwargs, overlap)
@@ -195,12 +195,12 @@ class Registry:
 
     def on_worker_start(self, hook: Hook) -> Hook:
         """Run a function, plain or async, in each worker process before it takes any task."""
-        self.start_hooks.append(policies.function("hook", hook))
+        self.start_hooks.append(checks.function("hook", hook))
         return hook
 
     def on_worker_stop(self, hook: Hook) -> Hook:
         """Run a function, plain or async, in each worker process after its last task."""
-        self.stop_hooks.append(policies.function("hook", hook))
+        self.stop_hooks.append(checks.function("hook", hook))
         return hook
 
     def register(self, declared: Runnable) -> Runnable:

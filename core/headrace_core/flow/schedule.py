@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 from zoneinfo import ZoneInfo
 
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 
 if TYPE_CHECKING:
     from headrace_core.flow.registry import Runnable
@@ -26,19 +26,19 @@ class Schedule:
     ) -> None:
         from cronsim import CronSimError
 
-        self.name = policies.label("name", name)
+        self.name = checks.label("name", name)
         self.flow = flow
-        self.cron = policies.label("cron", cron)
+        self.cron = checks.label("cron", cron)
         self.kwargs = kwargs
-        self.overlap = policies.choice("overlap", overlap, ("skip", "allow"))
+        self.overlap = checks.choice("overlap", overlap, ("skip", "allow"))
         try:
             self.zone = timezone if isinstance(timezone, ZoneInfo) else ZoneInfo(timezone)
         except (KeyError, ValueError, TypeError, OSError):
-            raise policies.invalid("timezone", timezone, "an IANA name, such as 'Europe/Paris'") from None
+            raise checks.invalid("timezone", timezone, "an IANA name, such as 'Europe/Paris'") from None
         try:
             self._ticks(0)
         except CronSimError as error:
-            raise policies.invalid("cron", cron, f"a cron line, such as '30 2 * * *' ({error})") from None
+            raise checks.invalid("cron", cron, f"a cron line, such as '30 2 * * *' ({error})") from None
         if not callable(kwargs):
             flow.signature.check(flow.signature.bind((), kwargs or {}))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_own
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.values import Checker, Codec
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -60,7 +60,7 @@ class Signature:
 
     def adapted(self, option: str, fn: Callable[..., Any], *first: str) -> Callable[..., Any]:
         """Fit a function of the arguments to `call`. It may name those that it wants, or take them all in order."""
-        policies.function(option, fn)
+        checks.function(option, fn)
         if not self._plain:
             return fn
         try:
@@ -79,7 +79,7 @@ class Signature:
             given = own.bind(*first, *self._names).arguments
             if all(given[name] == name for name in self._names if isinstance(given.get(name), str)):
                 return _passing(fn, self._names, ())
-        raise policies.invalid(option, fn, f"a function of ({', '.join([*first, *self._names])})")
+        raise checks.invalid(option, fn, f"a function of ({', '.join([*first, *self._names])})")
 
     def check(self, arguments: Mapping[str, Any]) -> None:
         checkers = self.checkers

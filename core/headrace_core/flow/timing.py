@@ -3,15 +3,15 @@
 import math
 from datetime import datetime
 
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.graph import Backoff, Poll
 
 
 def wake_time(value: object, until: bool, now: float) -> float:
     if not until:
-        return now + policies.seconds("duration", value, zero=True, code="invalid_deadline")
+        return now + checks.seconds("duration", value, zero=True, code="invalid_deadline")
     if not isinstance(value, datetime) or value.utcoffset() is None:
-        raise policies.invalid("until", value, "a datetime with a time zone", "invalid_deadline")
+        raise checks.invalid("until", value, "a datetime with a time zone", "invalid_deadline")
     return value.timestamp()
 
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any, TypeVar, cast, overload
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow import policies
+from headrace_core.flow import checks
 from headrace_core.flow.builder import NO_INPUT, Builder, Input, Scope, active_builder
 from headrace_core.flow.graph import Node, Sleep, Token, Wait
 from headrace_core.flow.planned import Planned
@@ -16,13 +16,13 @@ from headrace_core.flow.timing import wake_time
 from headrace_core.values import Checker
 
 T = TypeVar("T")
-Timeout = policies.Duration | None
+Timeout = checks.Duration | None
 
 BY_NAME = "@"
 """Begins the slot of a wait that `signal` can find by its name. Any other slot begins with a node's id."""
 
 
-def sleep(duration: policies.Duration | None = None, *, until: datetime | None = None) -> None:
+def sleep(duration: checks.Duration | None = None, *, until: datetime | None = None) -> None:
     """A timer in the store: the run holds no worker, and outlives any restart."""
     builder = active_builder("hr.sleep")
     if duration is None and until is None:
@@ -47,7 +47,7 @@ def wait_for(name: str | None = None, type: Any = None, *, timeout: Timeout = No
     builder = active_builder("hr.wait_for")
     if (name is None) == (token is None):
         raise HeadraceError("invalid_declaration", "hr.wait_for needs either a name or token=, and not both.")
-    op = Wait(name="token", slot="", timeout=policies.optional_seconds("timeout", timeout))
+    op = Wait(name="token", slot="", timeout=checks.optional_seconds("timeout", timeout))
     given = NO_INPUT if token is None else builder.value(token, "the token of hr.wait_for")
     if len(given[1]) == 1 and isinstance(issuer := builder.nodes[given[1][0].node].op, Token):
         name, given = issuer.name, NO_INPUT
@@ -61,15 +61,15 @@ def ask(name: str, prompt: str, type: Any = ..., *, attempts: int = ..., timeout
 def ask(name: str, prompt: str, type: Any = str, *, attempts: int = 3, timeout: Timeout = None) -> Any:
     """Put a question to a person. An answer that isn't of `type` is refused, and spends one of `attempts`."""
     builder = active_builder("hr.ask")
-    seconds = policies.optional_seconds("timeout", timeout)
-    op = Wait(name="", slot="", timeout=seconds, attempts=policies.count("attempts", attempts))
-    return _wait(builder, policies.label("name", name), op, builder.value(prompt, "the prompt of hr.ask"), type)
+    seconds = checks.optional_seconds("timeout", timeout)
+    op = Wait(name="", slot="", timeout=seconds, attempts=checks.count("attempts", attempts))
+    return _wait(builder, checks.label("name", name), op, builder.value(prompt, "the prompt of hr.ask"), type)
 
 
 def token(name: str) -> str:
     """The address of the wait called `name`, to hand to whoever will complete it. It can't be guessed."""
     builder = active_builder("hr.token")
-    planned = builder.step(builder.new_id("token"), Token(policies.label("name", name), ""), NO_INPUT, str)
+    planned = builder.step(builder.new_id("token"), Token(checks.label("name", name), ""), NO_INPUT, str)
     builder.named.append((planned.__source__.node, builder.scope))
     return cast(str, planned)
 
@@ -114,7 +114,7 @@ def _nearest(token: Node, scope: Scope, waits: list[tuple[Node, Scope]]) -> tupl
 
 def _wait(builder: Builder, name: str | None, op: Wait, given: Input, annotation: Any) -> Any:
     if name is not None:
-        op.name = policies.label("name", name)
+        op.name = checks.label("name", name)
     id = builder.new_id(op.name)
     if annotation is not None:
         builder.codec.learn(annotation)

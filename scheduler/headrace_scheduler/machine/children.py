@@ -5,7 +5,7 @@ from typing import cast
 
 from headrace_broker.batch import Creation
 from headrace_core import names
-from headrace_core.errors import HeadraceError
+from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow.graph import Child
 from headrace_core.identity import node_key, with_workspace
@@ -15,7 +15,7 @@ from headrace_core.workspace import unstow_files
 from headrace_scheduler.machine import files
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import Run, is_unknown
-from headrace_scheduler.machine.step import OUTAGES, Step
+from headrace_scheduler.machine.step import Step
 
 _REVIVALS = 3
 REPLAN = "replan"
@@ -99,7 +99,7 @@ def tell(run: Run, follower: Follow, step: Step) -> None:
     try:
         news.changes = files.produced(run, follower.holder, step) if header.state == "succeeded" else b""
     except HeadraceError as error:
-        if error.code in OUTAGES:
+        if is_outage(error):
             raise
         news.state, news.failure = "failed", failure_of(error)
     step.send(news)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from headrace_core.errors import Failure, HeadraceError
+from headrace_core.errors import Failure, is_outage
 from headrace_core.failures import failure_of
 from headrace_core.flow import graph as ops
 from headrace_core.packing import pack
@@ -13,7 +13,7 @@ from headrace_core.values import Codec
 from headrace_scheduler.machine import attempts, calls, children, files, legs, undo, waits
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import OUTAGES, Drift, NodeError, Step
+from headrace_scheduler.machine.step import Drift, NodeError, Step
 
 HANDOVER = b"\xc1"
 """Begins the result that `to` gives. MessagePack never uses this byte, so no value begins with it."""
@@ -49,7 +49,7 @@ def guarded(move: Callable[[Run, Cell, Step], None], run: Run, cell: Cell, step:
 
 def blame(error: Exception) -> Failure:
     """An outage of the store is nobody's failure, so it is raised again."""
-    if isinstance(error, HeadraceError) and error.code in OUTAGES:
+    if is_outage(error):
         raise error
     return error.failure if isinstance(error, NodeError) else failure_of(error, "internal_error")
 

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from headrace_scheduler.machine.cells import Cell
     from headrace_scheduler.machine.run import Run
 
-OUTAGES = frozenset({"store_unavailable", "store_full"})
-
 
 class NodeError(Exception):
     """The node that is being started, or the run that is being planned, fails."""

@@ -3,7 +3,7 @@
 from typing import cast
 
 from headrace_core import addresses
-from headrace_core.errors import HeadraceError
+from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, printable
 from headrace_core.flow.graph import Next, Sleep, Token, Wait
 from headrace_core.flow.timing import wake_time
@@ -14,7 +14,7 @@ from headrace_core.packing import pack
 from headrace_core.records import SETTLED, SIGNAL, Kept
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import NO_GRAPH, Run
-from headrace_scheduler.machine.step import OUTAGES, Drift, NodeError, Step
+from headrace_scheduler.machine.step import Drift, NodeError, Step
 
 NOTHING = pack(None)
 _REMEMBERED = 8
@@ -63,7 +63,7 @@ def start_wait(run: Run, cell: Cell, step: Step) -> None:
                 kept.value, kept.checked = _read(run, cell.index, kept, step), True
             return _deliver(run, cell, kept, step)
         except HeadraceError as error:
-            if error.code in OUTAGES:
+            if is_outage(error):
                 raise
             step.log.append(("early signal dropped", {"run": run.id, "node": run.node_id(cell), "why": error.message}))
             forget(run, record.name, step)
