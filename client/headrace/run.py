@@ -20,7 +20,6 @@ from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow import checks
 from headrace_core.flow.graph import Wait
-from headrace_core.flow.review import review
 from headrace_core.flow.waits import BY_NAME
 from headrace_core.identity import read_token
 from headrace_core.messages import Approve, Cancel, Pause, Request, Rerun, Settle, Signal
@@ -66,8 +65,7 @@ class Run(Generic[R]):
 
     def plan(self) -> Plan | None:
         """The plan of the current round, or `None` if no scheduler has made it yet."""
-        snapshot = Snapshot(self._link, self.id)
-        return review(snapshot.flow, snapshot.graph) if snapshot.graph else None
+        return Snapshot(self._link, self.id).plan()
 
     def why(self, node: str) -> list[str]:
         """Why a node ran, or didn't, in sentences."""

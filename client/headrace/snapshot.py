@@ -14,10 +14,12 @@ from headrace_broker.fleet import live_members
 from headrace_core import addresses, names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Child, Each, Graph, Node, Poll, Token, Wait, subject
+from headrace_core.flow.pinning import whole_plan
 from headrace_core.flow.waits import BY_NAME
 from headrace_core.identity import Address, make_token
 from headrace_core.messages import FINISHED, Submission, unpack_submission
 from headrace_core.packing import unstow
+from headrace_core.plan import Plan
 from headrace_core.records import (
     GRAPH,
     HEADER,
@@ -29,6 +31,7 @@ from headrace_core.records import (
     unpack_header,
     unpack_node,
 )
+from headrace_core.workspace import unstow_files
 
 _SETTLING_SECONDS = 0.25
 """Every cache miss passes through a lock, and a new queue takes a moment to be noticed. Neither is a wait yet."""
@@ -106,6 +109,14 @@ class Snapshot:
     def steps(self) -> list[Row]:
         """The rows without the glue: those that people are shown."""
         return [row for row in self.rows if type(row.node.op) not in GLUE]
+
+    def plan(self) -> Plan | None:
+        """Of the current round, with the files that it began with."""
+        if not (self.graph and self.header):
+            return None
+        load = self._link.blobs.load
+        files = unstow_files(self.origin.workspace, load) | unstow_files(self.header.changes, load)
+        return whole_plan(self.flow, self.graph, files)
 
     def row(self, node: str) -> Row:
         """By its id, with or without the leading `root.`."""

@@ -13,6 +13,7 @@ from headrace_core.flow.action import Action
 from headrace_core.flow.builder import OverBudget
 from headrace_core.flow.building import Built, build, build_without_files, reference_only
 from headrace_core.flow.graph import Apply, Call, Child, Graph, Node, Use, Wait
+from headrace_core.flow.pinning import Pinner, pin_functions
 from headrace_core.flow.planned import describe
 from headrace_core.flow.registry import Registry, Runnable
 from headrace_core.flow.schedule import Schedule
@@ -21,7 +22,7 @@ from headrace_core.packing import pack
 from headrace_core.plan import MAX_NODES
 from headrace_core.values import MISSING, Keep, project
 from headrace_core.workspace import Workspace, unstow_files
-from headrace_scheduler.machine.rounds import prepare
+from headrace_scheduler.machine.rounds import needs_approval, prepare
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Drift, NodeError, Planning
 from headrace_scheduler.planner import Planner
@@ -55,10 +56,12 @@ class UserCode:
         self.stuck: set[str] = set()
         """Runs whose code must not be entered again."""
         self._projected: tuple[bytes, object] | None = None
+        self._pinner = Pinner(app.values)
 
     def forget(self) -> None:
-        """Call after each step, to let go of the value that `project` has kept decoded."""
+        """Call after each step, to let go of the value that `project` has kept decoded, and of pinned functions."""
         self._projected = None
+        self._pinner.taken.clear()
 
     def plan(self, run: Run, *, wait: bool) -> Planning | None:
         flow, planner = self._find(run.flow), self.planner
@@ -75,7 +78,8 @@ class UserCode:
         except OverBudget:
             origin, header = run.origin, copy(run.header)
             cast(Planner, planner).begin(
-                run.holder, lambda beacon: prepare(origin, header, self._plan(run, flow, MAX_NODES, beacon), self.keep)
+                run.holder,
+                lambda beacon: prepare(origin, header, self._plan(run, flow, MAX_NODES, beacon), self.keep, self.load),
             )
             return None
 
@@ -90,8 +94,11 @@ class UserCode:
 
     def apply(self, run: Run, node: Node, op: Apply, arguments: bytes) -> bytes:
         fn = self._code(run, op.code, node.id)
+        approved = run.graph.pins[node.id].digest if run.graph.pins else ""
 
         def call() -> bytes:
+            if approved and self._pinner.pin(fn).digest != approved:
+                raise Drift
             values = self._decode(arguments)
             result = fn(*values[:-1], **values[-1]) if op.keywords else fn(*values)
             return self._codec.encode(result, f"the result of {op.name}")
@@ -196,6 +203,8 @@ class UserCode:
             return kept[-1]
 
         graph, code = self._guarded(run.id, "flow_failed", self._build, run, flow, keep, budget, beacon=beacon)
+        if needs_approval(run):
+            self._guarded(run.id, "flow_failed", pin_functions, graph, code, self._codec, beacon=beacon)
         return Planning(graph, None if isinstance(flow, Action) else flow.deadline, code, kept)
 
     def _build(self, run: Run, flow: Runnable, keep: Keep, budget: int = MAX_NODES) -> Built:

@@ -1,9 +1,14 @@
+import re
 import sqlite3
+import sys
 from contextlib import closing
 from xml.etree import ElementTree
 
+import pytest
+
 import headrace as hr
 from tests.support.redis_server import free_port
+from tests.support.waiting import eventually
 
 
 def test_looking_makes_no_store(headrace, shop, tmp_path):
@@ -66,3 +71,69 @@ def test_looking_uploads_no_files(headrace, shop, tmp_path):
     assert "shout" in headrace("plan", "loud", "--workspace", "source").out
     with closing(sqlite3.connect(next((tmp_path / ".headrace").glob("*.db")))) as store:
         assert b"private".hex() not in "".join(store.iterdump()).lower()
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source" / "in.txt").write_text("reviewed")
+    return tmp_path / "source"
+
+
+@pytest.mark.parametrize("edit", [lambda file: file.write_text("unreviewed"), lambda file: file.chmod(0o755)])
+def test_an_approval_covers_the_input_files(headrace, either_store, source, edit):
+    def digest():
+        return headrace("plan", "loud", "--workspace", source, "--json").json["digest"]
+
+    old = digest()
+    (source / "unread.md").write_text("no node reads this")
+    assert digest() == old
+    edit(source / "in.txt")
+    id = headrace("start", "loud", "--workspace", source, "--approval").out.strip()
+    assert "digest_mismatch" in headrace("approve", id, old).err
+    assert f"digest {digest()}\ninput files: in.txt" in headrace("plan", "--run", id).out
+    assert headrace("approve", id, digest(), "--wait").code == 0
+
+
+def test_a_client_without_the_code_gets_the_same_digest(headrace, served, app_name, source, monkeypatch):
+    (source / "unread.md").write_text("uploaded all the same")
+    digest = headrace("plan", "loud", "--workspace", source, "--json").json["digest"]
+    monkeypatch.delenv("HEADRACE_APP")
+    id = headrace("start", "--app-name", app_name, "loud", "--workspace", source, "--approval").out.strip()
+    eventually(served.get(id).plan)
+    assert served.get(id).approve(digest) == "accepted"
+
+
+def test_an_approval_covers_the_files_that_a_later_round_may_read(headrace, shop, source):
+    shop.write_text(shop.read_text() + "\n@app.flow\ndef later() -> list[None]:\n    return loud.to()\n")
+    plan = headrace("plan", "later", "--workspace", source, "--json").json
+    assert list(plan["grounds"]["files"]) == ["in.txt"]
+    headrace("start", "later", "--workspace", source, "--approval")
+    assert headrace("approve", "last", plan["digest"], "--wait").code == 0
+
+
+def test_a_diff_names_the_input_files_that_differ(headrace, shop, source, tmp_path):
+    loud = ("loud", "--workspace", source)
+    (tmp_path / "saved.json").write_text(headrace("plan", *loud, "--json").out)
+    headrace("run", *loud, "--run-id", "before")
+    assert headrace("plan", *loud, "--diff", "before").out.startswith("No changes: both plans have")
+    (source / "in.txt").write_text("edited")
+    for old in ("saved.json", "before"):
+        assert headrace("plan", *loud, "--diff", old).out.splitlines()[1:] == ["! input file in.txt: changed"]
+    without = headrace("plan", "loud", "--diff", "before")
+    assert ("in.txt: removed" in without.out, "Give --workspace" in without.err) == (True, True)
+
+
+def test_a_diff_names_the_actions_whose_code_differs_or_is_unknown(headrace, shop, tmp_path):
+    def diff(old):
+        return headrace("plan", "total", "n=2", "--diff", old)
+
+    (tmp_path / "saved.json").write_text(headrace("plan", "total", "n=2", "--json").out)
+    for id in ("computed", "served"):
+        headrace("run", "total", "n=2", "--run-id", id)
+        assert re.match("No changes.* Not compared: the code of add; the plans of children", diff(id).out)
+    shop.write_text(shop.read_text().replace("2 * n", "30 * n").replace("a + b", "a - b"))
+    del sys.modules[shop.stem]
+    assert re.findall(r"! code of (\w+): ", diff("saved.json").out) == ["double", "add"]
+    for id in ("computed", "served"):
+        assert re.search("! code of double: .*`double`.* changed\nNot compared: the code of add.", diff(id).out)

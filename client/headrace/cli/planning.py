@@ -15,12 +15,15 @@ from headrace.cli.loading import their_lines
 from headrace.cli.options import AsJson, Pairs, Workspace
 from headrace.cli.output import counted, note, show, show_json, stdout_reserved
 from headrace.cli.target import Target, run_id
+from headrace.plan_code import with_loaded_code, with_recorded_code
 from headrace.start_options import Options
 from headrace.starting import Starter
-from headrace.uploading import SourceFolder
+from headrace.uploading import _EVERYTHING, SourceFolder
 from headrace_broker.folders import measure
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.building import plan_of
+from headrace_core.flow.building import graph_to_review
+from headrace_core.flow.graph import Graph
+from headrace_core.flow.pinning import hands_over, reads_of, whole_plan
 from headrace_core.flow.registry import Runnable
 from headrace_core.plan import Plan
 from headrace_core.workspace import Manifest, stow_files
@@ -45,7 +48,7 @@ def plan(
 ) -> None:
     """Show what would run, and what the cache would serve.
 
-    No action runs. The digest is the one that `approve` takes.
+    No action runs. The digest is the one that `approve` takes, for a run with the same --workspace.
 
     \b
       headrace plan -A app.py article topic=plans
@@ -60,16 +63,24 @@ def plan(
         declared = arguments.declared_flow(target.code, flow)
         given = arguments.from_pairs(declared, pairs)
         folder = SourceFolder(workspace) if workspace else None
-        new = _compiled(declared, given, folder)
-        marks = {} if diff else _cached(target, declared, given, _files(new, folder))
+        graph = _built(declared, given, folder)
+        files = _files(graph, folder)
+        new = whole_plan(declared.name, graph, files)
+        marks = {} if diff else _cached(target, declared, given, files)
+        if diff or (as_json and not only_cached):
+            with stdout_reserved():
+                new = with_loaded_code(new, target.code)
     elif run and not flow:
         new, marks = _of_run(target, run)
     else:
         raise HeadraceError("invalid_usage", "Name a flow, or give --run with a run's id, but not both.")
 
     if diff:
-        changes = (_saved(Path(diff)) if _is_file(diff) else _of_run(target, diff)[0]).diff(new)
+        old = _saved(Path(diff)) if _is_file(diff) else _of_run(target, diff)[0]
+        changes = old.diff(new)
         show_json(msgspec.to_builtins(changes)) if as_json else show(str(changes))
+        if flow and old.grounds.files and not workspace:
+            note("Note: the earlier plan has input files. Give --workspace to compare them with today's.")
         return
     cached = [id for id, state in marks.items() if state == "cached"]
     drawn = {node.id: marks[node.id] for node in new.nodes if node.id in marks}
@@ -85,24 +96,24 @@ def plan(
         note(f"The cache would serve {counted(len(cached), 'node')} before any action runs.")
 
 
-def _compiled(flow: Runnable, given: dict[str, Any], folder: SourceFolder | None) -> Plan:
+def _built(flow: Runnable, given: dict[str, Any], folder: SourceFolder | None) -> Graph:
     bound = arguments.check(flow, given)
     try:
         with stdout_reserved():
-            return plan_of(flow, bound, folder.glob if folder else None)
+            return graph_to_review(flow, bound, folder.glob if folder else None)
     except HeadraceError:
         raise
     except Exception as error:
         raise HeadraceError("plan_failed", f"The body of {flow.name} raised:\n{their_lines(error)}") from None
 
 
-def _files(plan: Plan, folder: SourceFolder | None) -> Manifest:
-    """The cache goes by digests, so nothing need be uploaded to ask it."""
+def _files(graph: Graph, folder: SourceFolder | None) -> Manifest:
+    """Those that a start would upload. The digest and the cache go by their digests, so nothing need be uploaded."""
     if folder is None:
         return {}
-    reads = [entry for node in plan.nodes for entry in node.effects.reads]
+    needs = [*folder.globbed, *reads_of(graph), *[_EVERYTHING] * hands_over(graph)]
     try:
-        return {path: measure(place, path) for path, place in folder.find([*folder.globbed, *reads]).items()}
+        return {path: measure(place, path) for path, place in folder.find(needs).items()}
     except OSError as error:
         raise HeadraceError("invalid_path", f"Can't read {error.filename!r}: {error.strerror}.") from None
 
@@ -132,7 +143,7 @@ def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:
                 carry(scheduled.link, run.id, lambda snapshot: snapshot.graph)
         if (found := run.plan()) is None:
             raise HeadraceError("invalid_plan", f"Run {run.id} has no plan: {target.command('status', run.id)}")
-        return found, {node.id: mark(node) for node in run.nodes()}
+        return with_recorded_code(found, client.link, run.id), {node.id: mark(node) for node in run.nodes()}
 
 
 def _is_file(name: str) -> bool:

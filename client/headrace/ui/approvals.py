@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import cast
 
 from headrace.snapshot import Snapshot
-from headrace_core.flow.graph import Graph
-from headrace_core.flow.review import review
+from headrace_core.plan import Plan
 
 _MOST_REMARKS = 10
 
@@ -23,18 +23,17 @@ class _Source:
     """Equal by digest, since compiling a large plan takes too long to repeat at every refresh."""
 
     digest: str
-    flow: str
-    graph: Graph = field(compare=False)
+    snapshot: Snapshot = field(compare=False)
 
 
 def proposal(snapshot: Snapshot) -> Proposal | None:
     header = snapshot.header
     if not (header and header.hold == "approval" and snapshot.graph):
         return None
-    return _compiled(_Source(header.digest, snapshot.flow, snapshot.graph))
+    return _compiled(_Source(header.digest, snapshot))
 
 
 @lru_cache(maxsize=8)
 def _compiled(source: _Source) -> Proposal:
-    plan = review(source.flow, source.graph)
+    plan = cast(Plan, source.snapshot.plan())
     return Proposal(plan.base_digest, plan.tree(), tuple(map(str, plan.diagnostics[:_MOST_REMARKS])))

@@ -10,11 +10,11 @@ from headrace_core.flow.action import Action
 from headrace_core.flow.builder import Builder, current_builder, too_deep
 from headrace_core.flow.file_order import order_by_files
 from headrace_core.flow.graph import Each, Graph, Join, Next, Node, Poll, Result, Wait
+from headrace_core.flow.pinning import pin_functions
 from headrace_core.flow.places import point_at, point_at_user
 from headrace_core.flow.planned import untrapped
-from headrace_core.flow.review import review
 from headrace_core.flow.waits import assign_slots
-from headrace_core.plan import MAX_NODES, Glob, Plan, overlaps
+from headrace_core.plan import MAX_NODES, Glob, overlaps
 from headrace_core.values import Keep, blob_ref
 
 if TYPE_CHECKING:
@@ -38,12 +38,14 @@ def reference_only(data: bytes) -> bytes:
     return blob_ref(sha256(data).hexdigest(), len(data))
 
 
-def plan_of(flow: "Runnable", arguments: dict[str, Any], glob: Find | None = None) -> Plan:
-    """The plan that a scheduler would make. The arguments go through the codec, as they would on their way there."""
+def graph_to_review(flow: "Runnable", arguments: dict[str, Any], glob: Find | None = None) -> Graph:
+    """What a scheduler would make for approval. The arguments go through the codec, as on their way there."""
     flow.signature.check(arguments)
     codec = flow.app.values
     received = {name: codec.decode(codec.encode(value, f"argument {name!r}")) for name, value in arguments.items()}
-    return review(flow.name, build(flow, received, reference_only, glob).graph)
+    graph, code = build(flow, received, reference_only, glob)
+    pin_functions(graph, code, codec)
+    return graph
 
 
 def build(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.builder import Builder, active_builder
-from headrace_core.flow.building import plan_of
+from headrace_core.flow.building import graph_to_review
 from headrace_core.flow.graph import Child, Next, Result
 from headrace_core.flow.habits import started_by_a_client
 from headrace_core.flow.identity_tests import IdentityTests
@@ -21,6 +21,7 @@ from headrace_core.flow.options import (
     simple_name,
     stated_priority,
 )
+from headrace_core.flow.pinning import whole_plan
 from headrace_core.flow.planned import Planned
 from headrace_core.flow.signature import Signature
 from headrace_core.plan import Plan
@@ -137,7 +138,7 @@ class Flow(FlowCall[P, R]):
 
     def plan(self, /, *args: P.args, **kwargs: P.kwargs) -> Plan:
         """Compile the flow for these arguments. Nothing runs, and no store is needed."""
-        return plan_of(self, self.signature.bind(args, kwargs))
+        return whole_plan(self.name, graph_to_review(self, self.signature.bind(args, kwargs)), {})
 
     def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any:
         tests = self._identity_tests

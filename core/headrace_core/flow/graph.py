@@ -12,7 +12,7 @@ Control flow is spelled with nodes too:
 from typing import Literal
 
 from headrace_core.packing import Packed
-from headrace_core.plan import Effects
+from headrace_core.plan import Effects, Pin
 
 DEFAULT_QUEUE = "default"
 
@@ -199,6 +199,8 @@ class Graph(Packed):
     result: int
     keep_going: bool = False
     has_files: bool = False
+    pins: dict[str, Pin] | None = None
+    """By node id, what each `apply` function used when a plan was made for review or approval."""
 
 
 def subject(op: Op) -> str:

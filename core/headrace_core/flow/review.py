@@ -28,6 +28,7 @@ _codec = Codec(lenient=True)
 
 
 def review(flow: str, graph: Graph) -> Plan:
+    """The nodes alone. What is shown and approved is `pinning.whole_plan`."""
     return compile_plan(flow, flow, list(drafts(graph)))
 
 

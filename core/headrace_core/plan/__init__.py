@@ -16,6 +16,7 @@ from headrace_core.plan.filesets import (
     literal_prefixes,
     matches,
 )
+from headrace_core.plan.grounds import CodeChange, FileChange, Grounds, Pin
 from headrace_core.plan.hashing import FORMAT_VERSION, tagged_hash
 from headrace_core.plan.keys import (
     DigestMemo,
@@ -38,18 +39,22 @@ __all__ = [
     "MAX_NODES",
     "MISSING",
     "Changed",
+    "CodeChange",
     "Conflict",
     "Diagnostic",
     "DigestMemo",
     "Draft",
     "Effects",
     "Environment",
+    "FileChange",
     "Filegroup",
     "Glob",
+    "Grounds",
     "Literal",
     "Material",
     "Node",
     "Pending",
+    "Pin",
     "Plan",
     "PlanDiff",
     "Ref",

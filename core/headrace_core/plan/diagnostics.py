@@ -1,9 +1,10 @@
 """Notes on a plan that compiled."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from headrace_core.plan.grounds import Grounds
 from headrace_core.plan.node import Node
 from headrace_core.plan.text import printable, some
 
@@ -13,13 +14,25 @@ _OUTCOMES = {"serialize": "they take turns, in plan order", "lane": "they may ru
 
 class Diagnostic(Struct, frozen=True):
     code: str
-    """`serialized_writers` or `laned_writers`."""
+    """`serialized_writers`, `laned_writers` or `unpinned_code`."""
     message: str
     path: str
+    """The contested files, or the name that has no fingerprint."""
     nodes: tuple[str, ...]
 
     def __str__(self) -> str:
         return self.message
+
+
+def unpinned(grounds: Grounds) -> Iterator[Diagnostic]:
+    """One note for each name that functions use and the digest leaves out."""
+    users: dict[str, list[str]] = {}
+    for id, pin in grounds.functions.items():
+        for name in pin.skipped:
+            users.setdefault(name, []).append(id)
+    for name, ids in users.items():
+        message = f"`{printable(name)}` can't be fingerprinted, so the digest doesn't cover what it gives {some(ids)}"
+        yield Diagnostic("unpinned_code", message, name, tuple(ids))
 
 
 def diagnose(nodes: Iterable[Node]) -> tuple[Diagnostic, ...]:

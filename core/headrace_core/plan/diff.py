@@ -1,12 +1,14 @@
 """What changed between two plans, node by node."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headrace_core.plan.compiler import generation_digest
+from headrace_core.plan.grounds import CodeChange, FileChange, code_changes, file_changes, uncompared
 from headrace_core.plan.node import Node
 from headrace_core.plan.saved import SavedInput, SavedLiteral, SavedNode, SavedPending, saved_node
 from headrace_core.plan.text import printable, some
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 _KEYED_FIELDS = ("body", "tier", "nondeterministic", "layers", "capabilities", "effects", "placement")
 _SETTINGS = ("kind", "conflict", "runtime", "arms")
 _LINES_A_SECTION = 50
+_NEVER_COMPARED = "the plans of children and later rounds, and whatever actions read outside the workspace"
 
 
 class Rekeyed(Struct, frozen=True):
@@ -69,7 +72,7 @@ class Rewired(Struct, frozen=True):
 
 
 class PlanDiff(Struct, frozen=True):
-    """From an old plan to a new one, matched by id. It is true when their digests differ."""
+    """From an old plan to a new one, matched by id. It is true when they are known to differ."""
 
     old_digest: str
     new_digest: str
@@ -82,32 +85,52 @@ class PlanDiff(Struct, frozen=True):
     edges: tuple[Rewired, ...]
     settings: tuple[Changed, ...]
     """Changes of `kind`, `conflict`, `runtime` and `arms`."""
+    files: tuple[FileChange, ...]
+    functions: tuple[CodeChange, ...]
+    """The `apply` nodes whose function, or something that it uses, differs."""
+    actions: tuple[CodeChange, ...]
+    uncompared: tuple[str, ...]
+    """The actions, and the nodes of functions, whose code one of the plans doesn't wholly know."""
+    same_nodes: bool
 
     def __bool__(self) -> bool:
-        return self.old_digest != self.new_digest
+        return not self.same_nodes or bool(self.files or self.functions or self.actions)
 
     def __str__(self) -> str:
+        old, new = self.old_digest[:12], self.new_digest[:12]
+        unknown = f"the code of {some(self.uncompared, 6)}" if self.uncompared else ""
         if not self:
-            return f"No changes: both plans have the digest {self.new_digest[:12]}."
-        lines = [
-            f"{self.old_digest[:12]} -> {self.new_digest[:12]}: {len(self.added):,} added, {len(self.removed):,} "
-            f"removed, {len(self.rekeyed):,} rekeyed, {len(self.unchanged):,} unchanged"
-        ]
+            digests = f"both plans have the digest {new}"
+            if old != new:
+                digests = f"the digests {old} and {new} differ only in how much code they cover"
+            return f"No changes: {digests}. Not compared: {unknown and f'{unknown}; '}{_NEVER_COMPARED}."
+        counts = (
+            f"{len(self.added):,} added, {len(self.removed):,} removed, "
+            f"{len(self.rekeyed):,} rekeyed, {len(self.unchanged):,} unchanged"
+        )
+        lines = [f"{old} -> {new}: {'the same nodes, with other files or code' if self.same_nodes else counts}"]
         own_first = sorted(self.rekeyed, key=lambda node: not node.own)
         others = (*self.priorities, *self.edges, *self.settings)
         for sign, items in (("+", self.added), ("-", self.removed), ("~", own_first), ("*", others)):
-            lines += [f"{sign} {printable(str(item), 600)}" for item in items[:_LINES_A_SECTION]]
-            if len(items) > _LINES_A_SECTION:
-                lines.append(f"{sign} and {len(items) - _LINES_A_SECTION:,} more")
-        if len(lines) == 1:
+            lines += _section(sign, items)
+        if len(lines) == 1 and not self.same_nodes:
             lines.append("* the flow's name, the order of nodes, their conflicts or their generations differ")
-        return "\n".join(lines)
+        for changes in (self.files, self.functions, self.actions):
+            lines += _section("!", changes)
+        return "\n".join([*lines, f"Not compared: {unknown}."] if unknown else lines)
+
+
+def _section(sign: str, items: Sequence[object]) -> Iterator[str]:
+    yield from (f"{sign} {printable(str(item), 600)}" for item in items[:_LINES_A_SECTION])
+    if len(items) > _LINES_A_SECTION:
+        yield f"{sign} and {len(items) - _LINES_A_SECTION:,} more"
 
 
 def diff_plans(old: "Plan", new: "Plan") -> PlanDiff:
     before = {node.id: node for node in old.nodes}
     kept = [(before[node.id], node) for node in new.nodes if node.id in before]
     kept_ids = {node.id for node, _ in kept}
+    left, right = old.grounds, new.grounds
     return PlanDiff(
         old_digest=old.digest,
         new_digest=new.digest,
@@ -122,7 +145,16 @@ def diff_plans(old: "Plan", new: "Plan") -> PlanDiff:
         priorities=tuple(_changes(kept, ("priority",))),
         edges=tuple(_rewirings(kept)),
         settings=tuple(_changes(kept, _SETTINGS)),
+        files=tuple(file_changes(left.files, right.files)),
+        functions=tuple(code_changes(left.functions, right.functions)),
+        actions=tuple(code_changes(left.actions, right.actions)),
+        uncompared=(*uncompared(left.functions, right.functions), *uncompared(left.actions, right.actions)),
+        same_nodes=old.digest == new.digest or _without_grounds(old) == _without_grounds(new),
     )
+
+
+def _without_grounds(plan: "Plan") -> object:
+    return generation_digest("", plan.flow, plan.nodes), plan.generation, [node.generation for node in plan.nodes]
 
 
 def _changes(kept: list[tuple[Node, Node]], fields: tuple[str, ...]) -> Iterator[Changed]:

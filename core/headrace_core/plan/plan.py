@@ -6,9 +6,10 @@ from functools import cached_property
 
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.compiler import compile_nodes, generation_digest
-from headrace_core.plan.diagnostics import Diagnostic, diagnose
+from headrace_core.plan.diagnostics import Diagnostic, diagnose, unpinned
 from headrace_core.plan.diff import PlanDiff, diff_plans
 from headrace_core.plan.drafts import Draft
+from headrace_core.plan.grounds import NO_GROUNDS, Grounds
 from headrace_core.plan.material import PLAIN_CODEC, invalid_field, is_text
 from headrace_core.plan.node import Node
 from headrace_core.plan.saved import damaged, load, save
@@ -30,6 +31,7 @@ class Plan:
     nodes: tuple[Node, ...] = field(repr=False, compare=False)
     """In order of their declared edges. An inferred edge may name a later node, so schedule by `depends_on`."""
     codec: Codec = field(default=PLAIN_CODEC, repr=False, compare=False)
+    grounds: Grounds = field(default=NO_GROUNDS, repr=False, compare=False)
 
     @cached_property
     def _by_id(self) -> dict[str, Node]:
@@ -52,7 +54,7 @@ class Plan:
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
         """What a reviewer should know and the compiler doesn't refuse."""
-        return diagnose(self.nodes)
+        return (*unpinned(self.grounds), *diagnose(self.nodes))
 
     def append(self, drafts: Iterable[Draft]) -> "Plan":
         """This plan with one more generation. Old nodes stay as they are, so they never wait for new ones."""
@@ -74,7 +76,7 @@ class Plan:
         saved = load(text)
         try:
             first, *later = saved.generations(codec)
-            plan = compile_plan(saved.id, saved.flow, first, codec=codec)
+            plan = compile_plan(saved.id, saved.flow, first, codec=codec, grounds=saved.grounds)
             for drafts in later:
                 plan = plan.append(drafts)
         except HeadraceError as error:
@@ -105,7 +107,9 @@ class Plan:
         return self.tree()
 
 
-def compile_plan(plan_id: str, flow: str, drafts: Iterable[Draft], *, codec: Codec = PLAIN_CODEC) -> Plan:
+def compile_plan(
+    plan_id: str, flow: str, drafts: Iterable[Draft], *, codec: Codec = PLAIN_CODEC, grounds: Grounds = NO_GROUNDS
+) -> Plan:
     """Keys and orders the drafts. It keeps copies of them, and touches no file, clock or network.
 
     Pass a `codec` if literals hold types that only it knows.
@@ -114,5 +118,5 @@ def compile_plan(plan_id: str, flow: str, drafts: Iterable[Draft], *, codec: Cod
         if not value or not is_text(value):
             raise invalid_field(name, value, "a non-empty str")
     nodes = tuple(compile_nodes((), drafts, 0, codec))
-    digest = generation_digest("", flow, nodes)
-    return Plan(plan_id, flow, digest, digest, 0, nodes, codec)
+    digest = grounds.sealed(generation_digest("", flow, nodes))
+    return Plan(plan_id, flow, digest, digest, 0, nodes, codec, grounds)

@@ -9,6 +9,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.plan.conflicts import Conflict
 from headrace_core.plan.drafts import Draft, Input, Literal, Material, Pending, Ref
 from headrace_core.plan.filesets import NO_EFFECTS, Effects
+from headrace_core.plan.grounds import NO_GROUNDS, Grounds
 from headrace_core.plan.hashing import FORMAT_VERSION
 from headrace_core.plan.material import Digested, declaration_digest, is_text, value_digest
 from headrace_core.plan.node import Node
@@ -86,6 +87,7 @@ class SavedPlan(_Record):
     base_digest: Hex
     generation: Annotated[int, Meta(ge=0, le=100_000)]
     nodes: list[SavedNode]
+    grounds: Grounds = NO_GROUNDS
 
     def generations(self, codec: Codec) -> list[list[Draft]]:
         drafts: list[list[Draft]] = [[] for _ in range(self.generation + 1)]
@@ -101,12 +103,14 @@ class SavedPlan(_Record):
             if [each.verdict for each in saved.conflicts] != [each.verdict for each in node.conflicts]:
                 raise damaged(f"Node {saved.id!r} has conflicts that don't follow from the rest.")
         if (self.digest, self.base_digest) != (plan.digest, plan.base_digest):
-            raise damaged("Its digest doesn't match its nodes.")
+            raise damaged("Its digest doesn't match its nodes, files and functions.")
 
 
 def save(plan: "Plan") -> str:
     nodes = [saved_node(node, plan.codec) for node in plan.nodes]
-    saved = SavedPlan(FORMAT_VERSION, plan.id, plan.flow, plan.digest, plan.base_digest, plan.generation, nodes)
+    saved = SavedPlan(
+        FORMAT_VERSION, plan.id, plan.flow, plan.digest, plan.base_digest, plan.generation, nodes, plan.grounds
+    )
     return msgspec.json.encode(saved).decode()
 
 

@@ -8,6 +8,7 @@ from headrace_core.flow.graph import Call, Child, Graph, subject
 from headrace_core.flow.review import review
 from headrace_core.messages import FINISHED, Rerun, Settle
 from headrace_core.packing import pack
+from headrace_core.plan.grounds import code_changes
 from headrace_core.records import HALT, NODE, NodeRecord
 from headrace_scheduler.machine import carrying, rounds, storage, undo
 from headrace_scheduler.machine.cells import Cell
@@ -105,7 +106,8 @@ def _replanned(run: Run, step: Step) -> Planning:
 
 def _changed_nodes(run: Run, graph: Graph) -> set[str]:
     keys = {node.id: node.key for node in review(run.flow, graph).nodes}
-    return {node.id for node in review(run.flow, run.graph).nodes if keys.get(node.id) != node.key}
+    rekeyed = {node.id for node in review(run.flow, run.graph).nodes if keys.get(node.id) != node.key}
+    return rekeyed | {change.name for change in code_changes(run.graph.pins or {}, graph.pins or {})}
 
 
 def _check_nothing_repeats(run: Run, graph: Graph, cells: dict[Cell, bool]) -> None:

@@ -1,6 +1,6 @@
 """A run from its submission to its outcome: planning each round, moving it on, and ending it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 
 import msgspec
@@ -9,11 +9,13 @@ from headrace_core import names
 from headrace_core.errors import Failure
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
-from headrace_core.flow.review import review
+from headrace_core.flow.pinning import whole_plan
 from headrace_core.identity import holder
 from headrace_core.messages import FINISHED, Cancel, Continue, Outcome, Release, RunState, Submission
 from headrace_core.packing import stow
 from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord
+from headrace_core.values import Keep, Load
+from headrace_core.workspace import unstow_files
 from headrace_scheduler.machine import children, files, nodes, undo, waits
 from headrace_scheduler.machine.cells import Frame
 from headrace_scheduler.machine.run import NO_GRAPH, Run, is_unknown
@@ -142,11 +144,11 @@ def open_round(run: Run, graph: Graph) -> None:
     run.open(Frame(0, len(graph.nodes) - 1), run.root)
 
 
-def prepare(origin: Submission, header: Header, planning: Planning, keep: Callable[[bytes], bytes]) -> Planning:
+def prepare(origin: Submission, header: Header, planning: Planning, keep: Keep, load: Load) -> Planning:
     """Do ahead what `adopt` and `open_round` would. It touches no run, so another thread may call it."""
     run = Run(origin, header)
     open_round(run, planning.graph)
-    digest = review(run.flow, run.graph).digest if _needs_approval(run) else ""
+    digest = _digest(run, run.graph, load) if needs_approval(run) else ""
     return planning._replace(stowed=stow(run.graph, keep), digest=digest, opened=run)
 
 
@@ -157,7 +159,7 @@ def adopt(run: Run, planning: Planning, step: Step) -> None:
     for reference in (*planning.kept, planning.stowed) if planning.kept or planning.stowed else ():
         step.hold(run.holder, reference)
     run.code = planning.code
-    if _needs_approval(run) and (digest := planning.digest or review(run.flow, graph).digest) != header.digest:
+    if needs_approval(run) and (digest := planning.digest or _digest(run, graph, step.host.load)) != header.digest:
         header.hold, header.digest = "approval", digest
     elif not header.hold:
         await_start(run, step)
@@ -200,8 +202,12 @@ def hurry(run: Run, step: Step) -> None:
         _planned(run, step, wait=True)
 
 
-def _needs_approval(run: Run) -> bool:
+def needs_approval(run: Run) -> bool:
     return run.origin.approval and not run.header.round
+
+
+def _digest(run: Run, graph: Graph, load: Load) -> str:
+    return whole_plan(run.flow, graph, unstow_files(run.origin.workspace, load)).digest
 
 
 def _planned(run: Run, step: Step, *, wait: bool = False) -> bool:

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 def draw_tree(plan: "Plan", marks: Mapping[str, str]) -> str:
     drawing = sketch(plan, marks)
-    return "\n".join([drawing.title, f"digest {drawing.digest}", *_branches(drawing.root, "")])
+    inputs = [f"input files: {some(list(plan.grounds.files), 5)}"] if plan.grounds.files else []
+    return "\n".join([drawing.title, f"digest {drawing.digest}", *inputs, *_branches(drawing.root, "")])
 
 
 def _branches(group: Group, indent: str) -> Iterator[str]:
