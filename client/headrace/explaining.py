@@ -11,7 +11,7 @@ from headrace.snapshot import Row, Snapshot
 from headrace.views import moment
 from headrace_broker.cache import Entry, ResultCache
 from headrace_core import names
-from headrace_core.action_code import class_title
+from headrace_core.action_code import NOT_KEPT, class_title
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import changed_parts
 from headrace_core.flow.graph import Call, subject
@@ -24,6 +24,12 @@ _MOST = 10
 def explain(link: Link, run: str, node: str) -> list[str]:
     snapshot = Snapshot(link, run)
     row = snapshot.row(node)
+    unkept = _unkept(row)
+    return [*_why(link, snapshot, row), *([f"Its result wasn't kept: {unkept}"] if unkept else [])]
+
+
+def _why(link: Link, snapshot: Snapshot, row: Row) -> list[str]:
+    run = snapshot.origin.run
     op, record = row.node.op, row.record
     if record.cached:
         return ["It did not run: the cache had its result for the same code and inputs."]
@@ -41,17 +47,45 @@ def explain(link: Link, run: str, node: str) -> list[str]:
         return ["It ran because, since its result was last cached:", *changes]
     code_changes = cache(partial(_code_changes, link, record.basis.fingerprint))
     comparisons = [
-        (code_changes(earlier.fingerprint) + _input_changes(earlier, record.basis), earlier_row != row.id, id)
-        for id, earlier_row, earlier in _earlier_executions(link, snapshot, row)
+        (code_changes(earlier.fingerprint) + _input_changes(earlier, record.basis), other, id)
+        for id, other, earlier in _earlier_executions(link, snapshot, row)
     ]
     if not comparisons:
         return [f"It ran because no recent run of this flow had cached `{op.action}`."]
     # The same node of another run says most, unless another node came closer, as when a list has shifted.
-    differences, _, id = min(comparisons, key=lambda each: (len(each[0]), each[1]))
+    differences, other, id = min(comparisons, key=lambda each: (len(each[0]), each[1].id != row.id))
     more = [f"and {len(differences) - _MOST} more"] if len(differences) > _MOST else []
     if not differences:
-        return [f"It ran because the result of run {id} wasn't kept, had expired or been dropped, or was out of scope."]
+        return [f"It ran because the result of run {id} {_fate(other, row)}"]
     return [f"It ran because, since run {id}:", *differences[:_MOST], *more]
+
+
+def _unkept(row: Row) -> str:
+    """A cached action's node is noted either with the reason, or with each way that it strayed from its files."""
+    op, notes = row.node.op, row.record.notes
+    if not (notes and isinstance(op, Call) and op.cache and row.record.state == "succeeded"):
+        return ""
+    if notes[0].startswith(NOT_KEPT):
+        return notes[0].removeprefix(NOT_KEPT)
+    return f"it didn't keep to its declared files ({notes[0]})."
+
+
+def _fate(earlier: Row, row: Row) -> str:
+    """Why a result for the same code and inputs wasn't served."""
+    if unkept := _unkept(earlier):
+        return f"wasn't kept: {unkept}"
+    policies = [op.cache for op in (earlier.node.op, row.node.op) if isinstance(op, Call) and op.cache]
+    if earlier.record.dispatch != row.record.dispatch:
+        if len(scopes := {policy.scope for policy in policies}) > 1:
+            return "was cached under another `scope`."
+        if scopes == {"run"}:
+            return 'was out of scope: with `scope="run"`, no other run shares it.'
+        return "was cached for another flow, or under other file declarations."
+    ttl = min(policy.ttl for policy in policies)
+    made, asked = earlier.record.ended or 0, row.record.ready or 0
+    if asked >= made + ttl:
+        return f"had expired: it was {asked - made:,.1f} s old, and the `ttl` is {ttl:,.10g} s."
+    return "had been dropped: the cache was cleared or short of room, or the entry was damaged."
 
 
 def _why_not(row: Row, snapshot: Snapshot) -> str:
@@ -64,7 +98,7 @@ def _why_not(row: Row, snapshot: Snapshot) -> str:
     )
 
 
-def _earlier_executions(link: Link, snapshot: Snapshot, row: Row) -> Iterator[tuple[str, str, Basis]]:
+def _earlier_executions(link: Link, snapshot: Snapshot, row: Row) -> Iterator[tuple[str, Row, Basis]]:
     began, action = moment(row.record.ready), subject(row.node.op)  # rounded as the runs' times are
     runs = find_runs(link, snapshot.origin.flow, None, None)
     earlier = (run for run in runs if run.created and began and run.created <= began and run.id != snapshot.origin.run)
@@ -74,7 +108,7 @@ def _earlier_executions(link: Link, snapshot: Snapshot, row: Row) -> Iterator[tu
             rows = [other for other in Snapshot(link, id).rows if subject(other.node.op) == action]
             for other in rows:
                 if other.record.dispatch and other.record.basis and other.record.state == "succeeded":
-                    yield id, other.id, other.record.basis
+                    yield id, other, other.record.basis
             # A hit doesn't record what its key was made of. The run that computed it did, however long ago.
             served = _entries(link, [other.record.dispatch for other in rows if other.record.cached])
             pending += sorted({entry.run for entry in served.values()} - {*pending, snapshot.origin.run})

@@ -1,7 +1,8 @@
 """The identity of cached actions in this process: everything in their dispatch keys but arguments and files."""
 
 import sys
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from copy import deepcopy
 from functools import partial
 from typing import Any, ClassVar
@@ -9,6 +10,8 @@ from weakref import WeakValueDictionary
 
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import fingerprint
+from headrace_core.fingerprint.origin import is_users
+from headrace_core.fingerprint.references import references
 from headrace_core.fingerprint.tracking import UNKNOWN, Taken, Tracked, not_cached
 from headrace_core.flow.action import Action
 from headrace_core.flow.registry import Registry
@@ -17,7 +20,10 @@ from headrace_core.records import Code
 from headrace_core.values import CODEC_VERSION, canonical
 from headrace_core.values.records import Shape
 
-__all__ = ["UNKNOWN", "ActionCode", "AppCode", "class_title"]
+__all__ = ["NOT_KEPT", "UNKNOWN", "ActionCode", "AppCode", "class_title"]
+
+NOT_KEPT = "result not cached: "
+"""Starts the note on a node that gives the reason."""
 
 
 class ActionCode(Tracked):
@@ -27,6 +33,11 @@ class ActionCode(Tracked):
     def __init__(self, action: Action[..., Any]) -> None:
         self._declared = action
         self._classes: dict[type, Tracked] = {}
+        self.imported: defaultdict[str, set[str]] = defaultdict(set)
+        """By fingerprint, the modules that attempts were the first to ask for. Attempts beside and after those find
+        them loaded and leave no trace, so the doubt is shared, and lasts."""
+        self._strayed = ""
+        self._warned = False
         ignore = action.cache.ignore if action.cache else ()
         super().__init__(action.name, self._take_action, ignore, action.app.values.registered)
 
@@ -39,6 +50,28 @@ class ActionCode(Tracked):
             if not any(shape.cls in each.classes for each in prints)
         }
 
+    def outside(self, code: Code, texts: Collection[str], classes: Iterable[Tracked]) -> str:
+        """Why an attempt may have run code that no fingerprint covers, or nothing. `texts` are from its arguments."""
+        imported = self.imported[code.fingerprint]
+        if not (imported or texts or self._strayed):
+            return ""
+        prints = [taken for each in (self, *classes) for taken in each.taken.prints]
+        loaded = [name for name in sorted(imported) if name in sys.modules]
+        strays = [name for name in loaded if is_users(sys.modules.get(name)) and name not in self._ignore]
+        if strays and not any(each.loads_freely for each in prints):
+            self._strayed = f"a library loaded your module `{strays[0]}` for it, which the cache can't follow."
+        imported.difference_update(loaded)
+        found = [each for each in references(set(texts) - self._ignore) if each.is_sound]
+        named = [each.text for each in found if not any(taken.covers(each) for taken in prints)]
+        if not (self._strayed or named):
+            return ""
+        why = self._strayed or f"an argument names `{named[0]}`, which is code of yours outside its fingerprint."
+        why += " Import that code and refer to it in the action."
+        if not self._warned:
+            self._warned = True
+            not_cached(self._action, why)
+        return why
+
     def tracked(self, cls: type) -> Tracked:
         if cls not in self._classes:
             with self._lock:
@@ -48,8 +81,13 @@ class ActionCode(Tracked):
         return self._classes[cls]
 
     def _take_class(self, cls: type) -> Taken:
-        taken = fingerprint(cls, ignore=self._ignore, codecs=self._codecs)
-        return Taken(Code(taken.digest[:32], taken.parts), [taken], taken.current)
+        docs = self._reads_docs()
+        taken = fingerprint(cls, ignore=self._ignore, codecs=self._codecs, docs=docs)
+        code = Code(taken.digest[:32], taken.parts)
+        return Taken(code, [taken], lambda: taken.current() and self._reads_docs() == docs)
+
+    def _reads_docs(self) -> bool:
+        return any(each.reads_docs for each in self.taken.prints)
 
     def _take_action(self) -> Taken:
         action, codecs = self._declared, self._codecs

@@ -136,3 +136,17 @@ def test_a_plan_that_says_cached_bypasses_the_cache_once_the_code_does_not(deplo
         run.resume()
         run.signal("go", 0)
         assert run.result(30) == 2
+
+
+def test_the_docstring_of_an_unannotated_argument_counts_if_a_schema_is_made(deploy):
+    source = """
+        import pydantic
+        @dataclasses.dataclass
+        class Order:
+            "«a|b»"
+        @app.action(cache=True)
+        def describe(order): return pydantic.TypeAdapter(type(order)).json_schema()["description"]
+    """
+    for text, expected in zip(versions(source), "ab", strict=True):
+        with deploy(text) as (shop, client):
+            assert outcome(client, shop.describe, shop.Order()) == (expected, "ran")

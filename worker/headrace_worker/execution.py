@@ -9,12 +9,13 @@ from dataclasses import replace
 from functools import cached_property, partial
 from inspect import iscoroutinefunction
 from time import monotonic
+from traceback import format_tb
 from types import CoroutineType
 from typing import Any, cast
 
 from headrace_broker.blobs import Blobs
 from headrace_core import names, tracing
-from headrace_core.action_code import AppCode
+from headrace_core.action_code import NOT_KEPT, AppCode
 from headrace_core.context import current_context
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure, failure_of
@@ -29,7 +30,7 @@ from headrace_core.values.records import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempt import Admit, Attempt, Ending, Offload, Wait
 from headrace_worker.merging import merge
-from headrace_worker.vouching import Voucher
+from headrace_worker.vouching import Voucher, follow, vouchers
 from headrace_worker.workspaces import AttemptFolder
 
 Final = Done | Failed | Returned
@@ -49,7 +50,6 @@ class Executor:
         """Fakes, by action. Their results are never cached."""
         self.labels: set[str] = set()
         """Of the classes that its results depend on, beyond the fingerprints of their actions."""
-        self._vouchers: dict[Attempt, Voucher] = {}
 
     @cached_property
     def identities(self) -> AppCode:
@@ -117,7 +117,7 @@ class Executor:
         finally:
             current_context.reset(token)
             if task.fingerprint:
-                self._vouchers.pop(attempt, None)
+                vouchers.pop(attempt, None)
             if attempt.folder:
                 attempt.folder.remove()
 
@@ -143,7 +143,7 @@ class Executor:
             return self._failed(attempt, error)
         finally:
             if task.fingerprint:
-                self._vouchers.pop(attempt, None)
+                vouchers.pop(attempt, None)
             if attempt.folder:
                 await offload(attempt.folder.remove)
 
@@ -177,8 +177,7 @@ class Executor:
         code = identity and identity.now()
         arguments = self._app.values.decode(task.arguments, load, met)
         if identity and code and code.fingerprint == task.fingerprint:
-            voucher = self._vouchers[attempt] = Voucher(identity, code)
-            voucher.note(met)
+            follow(attempt, Voucher(identity, code, arguments, met))
         return arguments
 
     def _merge(self, attempt: Attempt, action: Action[..., Any], load: Callable[[str], bytes]) -> None:
@@ -192,7 +191,7 @@ class Executor:
             last_result.set(value)
         where = f"the result of {task.action}"
         self._app.actions[task.action].signature.result.check(value, where, "invalid_result")
-        if not task.fingerprint or (voucher := self._vouchers.get(attempt)) is None:
+        if not task.fingerprint or (voucher := vouchers.get(attempt)) is None:
             return self._app.values.encode(value, where)
         # A library may have made the result, so that nothing else ties the action to its type's codec.
         met = set[Shape]()
@@ -210,13 +209,28 @@ class Executor:
             self._record(attempt, changes)
         if len(data) > INLINE_BYTES:
             data = self._keep(attempt, data)
-        # An action that was told to stop may have returned part of its answer.
-        voucher = self._vouchers.get(attempt) if task.fingerprint and not (notes or attempt.cancelled) else None
-        classes = voucher.classes() if voucher else None
-        if classes:
-            self.labels.update(classes)
+        classes = None
+        if task.role == "call" and not notes and self._app.actions[task.action].cache:
+            if doubt := self._doubt(attempt):
+                notes = (NOT_KEPT + doubt,)
+            elif task.fingerprint:
+                classes = vouchers[attempt].classes()
+                self.labels.update(classes)
         seconds = monotonic() - attempt.began
         return Done(task.run, task.id, data, seconds, classes is not None, attempt.changes, notes, classes or None)
+
+    def _doubt(self, attempt: Attempt) -> str:
+        """Why a cached action's result must not be kept, if this worker knows of a reason."""
+        task = attempt.task
+        if task.action in self.overrides:
+            return "a fake ran in its place."
+        if (voucher := vouchers.get(attempt)) is None:
+            identity = self.identities.get(task.action)
+            other = "its worker's code had changed since the key was made." if task.fingerprint else ""
+            return (identity and identity.doubt) or other
+        if attempt.cancelled:
+            return "it was told to stop, and may have returned part of its answer."
+        return voucher.doubt()
 
     def _record(self, attempt: Attempt, changes: Changes) -> None:
         attempt.holds |= {file.digest for file in changes.values() if file}
@@ -249,8 +263,10 @@ class Executor:
             asked = action.retry.delay(error)
             return None if asked is None else checks.seconds("delay", asked, zero=True)
         except BaseException as fault:
+            # Without any message, since the action's own is chained to it and may hold a password.
+            stack = "".join(format_tb(fault.__traceback__))
             attempt.log.warning(
-                "Retry.delay failed, so the usual wait applies", error=type(fault).__name__, exc_info=True
+                "Retry.delay failed, so the usual wait applies", error=type(fault).__name__, traceback=stack
             )
             return None
 

@@ -1,21 +1,27 @@
 """Taking a fingerprint, and comparing two."""
 
 import inspect
+import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from types import MappingProxyType, MethodType
+from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
+from headrace_core.fingerprint.code import Read
 from headrace_core.fingerprint.graph import Blame, Node, digests
-from headrace_core.fingerprint.names import LRU_WRAPPER
+from headrace_core.fingerprint.loaders import LOADER_NAMES
+from headrace_core.fingerprint.names import LRU_WRAPPER, Scope, link_arguments
 from headrace_core.fingerprint.objects import describe
-from headrace_core.fingerprint.origin import STDLIB, library_of
+from headrace_core.fingerprint.origin import STDLIB, library_of, namespace_of
+from headrace_core.fingerprint.patches import link_patches, link_registered
+from headrace_core.fingerprint.references import Reference, references
 from headrace_core.fingerprint.subclasses import link_subclasses
 from headrace_core.fingerprint.walk import Codecs, Walk
 from headrace_core.fingerprint.watch import Watch
 
 _DOC_READERS = {"__doc__", "getdoc"}
+_ARGV_READERS = {"parse_args", "parse_known_args", "parse_intermixed_args"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,14 @@ class Fingerprint:
     memos: tuple[Any, ...] = field(repr=False, compare=False)
     """The `lru_cache` wrappers that it covers, whose contents it doesn't."""
     _watch: Watch = field(repr=False, compare=False)
+    _code: frozenset[int] = field(repr=False, compare=False)
+    """The addresses of the functions and classes that it covers."""
+    loads_freely: bool = field(repr=False, compare=False)
+    """Whether `ignore` lets it load modules that it doesn't cover."""
+    reads_docs: bool = field(repr=False, compare=False)
+
+    def covers(self, reference: Reference) -> bool:
+        return id(reference.value) in self._code or self._watch.has(namespace_of(reference.module), reference.path[0])
 
     def current(self) -> bool:
         """False if anything that went into the digest has been rebound or mutated since."""
@@ -35,12 +49,13 @@ class Fingerprint:
 
 
 def fingerprint(
-    fn: Callable[..., Any], *, ignore: Collection[str] = (), codecs: Codecs = MappingProxyType({})
+    fn: Callable[..., Any], *, ignore: Collection[str] = (), codecs: Codecs = MappingProxyType({}), docs: bool = False
 ) -> Fingerprint:
     """Identify a callable by all of the user's loaded code and data that it can reach.
 
     The user's own modules that it imports in its body are imported now. `ignore` takes globals, closure variables
     and defaults (`name` or `module.name`), attributes (`Class.name`), environment variables and `os.environ`.
+    `docs` makes docstrings count, for a class that is handed to code which reads them.
     Raises `unfingerprintable` for anything else that has no identity.
     """
     action = _innermost(fn)
@@ -51,11 +66,14 @@ def fingerprint(
         root = Node(Blame("object", name, f"action `{name}`"))
         walk.link(root, fn)
         walk.finish()
-        _add_subclasses(walk)
+        _add_indirect(walk, root)
         if not walk.imported:
-            _add_docstrings(walk)
+            reads_docs = _add_docstrings(walk, docs)
             classes = frozenset(walk.met(type))
-            return Fingerprint(*digests(root), classes, tuple(walk.met(LRU_WRAPPER)), walk.watch)
+            memos = tuple(walk.met(LRU_WRAPPER))
+            code = frozenset(map(id, [*classes, *memos, *walk.met(FunctionType)]))
+            free = walk.waived or any(name.rpartition(".")[2] in LOADER_NAMES for name in ignored)
+            return Fingerprint(*digests(root), classes, memos, walk.watch, code, free, reads_docs)
 
 
 def changed_parts(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
@@ -80,6 +98,35 @@ def _home(action: object) -> str:
     return str(namespace["__name__"]).partition(".")[0] if installed else ""
 
 
+def _add_indirect(walk: Walk, root: Node) -> None:
+    """What is reached through a library, and not by any name in the code. Each find can lead to more."""
+    texts: set[str] = set()
+    packages: set[str] = set()
+    while True:
+        _add_subclasses(walk)
+        new_texts, new_packages = walk.all_dotted() - texts - set(walk.ignore), walk.packages - packages
+        if not (new_texts or new_packages):
+            break
+        texts |= new_texts
+        packages |= new_packages
+        _add_references(walk, root, new_texts)
+        link_patches(walk, root, new_packages)
+        walk.finish()
+    link_registered(walk, root)
+    if walk.mentions & _ARGV_READERS:
+        link_arguments(walk, root)
+        walk.finish()
+
+
+def _add_references(walk: Walk, root: Node, texts: set[str]) -> None:
+    find = partial(references, texts, walk.home)
+    for found in walk.watch.gated(sys.modules.__len__, find) if texts else ():
+        walk.watch.key(namespace_of(found.module), found.path[0])  # another thread may still be loading it
+        if found.is_sound:
+            root.add(node := Node(None, f"what the text `{found.text}` names"))
+            Scope(walk, node, {}, "").follow(found.module, Read(found.text, found.path))
+
+
 def _add_subclasses(walk: Walk) -> None:
     done = 0
     while "__subclasses__" in walk.mentions and done < len(walk.classes):
@@ -89,9 +136,15 @@ def _add_subclasses(walk: Walk) -> None:
         walk.finish()
 
 
-def _add_docstrings(walk: Walk) -> None:
-    """All of them if any is read. Otherwise those of models and of their fields' types, which schemas quote."""
-    quoted = dict.fromkeys(walk.documented if walk.mentions & _DOC_READERS else walk.schemas)
+def _add_docstrings(walk: Walk, wanted: bool) -> bool:
+    """All of them if any is read. Otherwise those that schemas quote. Tells whether the code may read any class's."""
+    wanted = wanted or bool(walk.mentions & _DOC_READERS)
+    quoted = dict.fromkeys(walk.documented if wanted else walk.schemas)
+    # Any class can be made into a schema, by a function that nearly always says so in its name.
+    called = {*walk.mentions, *(fn.__name__ for fn in walk.met(FunctionType) if walk.library(fn.__globals__))}
+    if any("schema" in name.lower() and name.isidentifier() and not name.startswith("_") for name in called):
+        quoted |= dict.fromkeys(walk.classes)
+        wanted = True
     pending = list(walk.schemas)
     seen = set(pending)
     for node in pending:
@@ -103,3 +156,4 @@ def _add_docstrings(walk: Walk) -> None:
                     quoted[child] = None
     for node in quoted:
         node.content.append(walk.atom(walk.documented[node]) or b"")
+    return wanted

@@ -11,9 +11,8 @@ from headrace_core.fingerprint.functions import WRAPPERS
 from headrace_core.fingerprint.graph import Blame, Node
 from headrace_core.fingerprint.names import link_environment, link_module
 from headrace_core.fingerprint.origin import find, place
-from headrace_core.fingerprint.walk import Walk, defining_namespace
+from headrace_core.fingerprint.walk import IMMUTABLE_TYPE, Walk, defining_namespace
 
-IMMUTABLE_TYPE = 1 << 8
 _NOTES = {
     *("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__static_attributes__"),
     *("__slotnames__", "__annotations__", "__signature__", "_abc_impl", "__abstractmethods__"),
@@ -30,6 +29,7 @@ def describe_class(walk: Walk, node: Node, cls: type) -> None:
     if library and (compiled or walk.shallow or find(cls.__module__, cls.__qualname__) is cls):
         node.say("class", cls.__module__, cls.__qualname__)
         walk.link_library(node, library)
+        walk.uses_class(cls)
         return
     node.say("class", cls.__qualname__, place(namespace).rpartition("/")[2])
     if walk.shallow:

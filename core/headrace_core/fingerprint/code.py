@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from headrace_core.fingerprint.atoms import atom, pack
 from headrace_core.fingerprint.bytecode import Op, canonical, decode, drop
+from headrace_core.fingerprint.references import dotted_names
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _LOCAL_LOADS = {"LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
@@ -56,6 +57,8 @@ class Summary:
     imports: tuple[Import, ...]
     names: frozenset[str]
     """Every global, attribute and string that it mentions."""
+    dotted: frozenset[str]
+    """The strings in it that could name code."""
     docs: tuple[str, ...]
     """The docstrings of what it defines, which `digest` leaves out."""
 
@@ -80,6 +83,10 @@ def _summarise(code: CodeType) -> Summary:
     imports = [found for at, op in enumerate(ops) if op.name == "IMPORT_NAME" for found in _imports(ops, at, code)]
     docs = _drop_class_notes(ops)
     names = {op.arg for op in ops if type(op.arg) is str and op.name.startswith("LOAD_")}
+    constants = [op.arg for op in ops if op.name == "LOAD_CONST"]
+    for constant in constants:
+        constants += constant if type(constant) in (tuple, frozenset) else ()
+    dotted = set(dotted_names(constants))
     for op in ops:
         if isinstance(nested := op.arg, CodeType):
             summary = summarise(nested)
@@ -87,6 +94,7 @@ def _summarise(code: CodeType) -> Summary:
             inner += summary.locals
             imports += summary.imports
             names |= summary.names
+            dotted |= summary.dotted
             docs += [*(text for text in nested.co_consts[:1] if type(text) is str), *summary.docs]
             op.arg = nested.co_name, summary.digest
         elif op.name in ("LOAD_CONST", "KW_NAMES"):
@@ -95,7 +103,8 @@ def _summarise(code: CodeType) -> Summary:
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
     header = parameters, code.co_argcount, code.co_posonlyargcount, code.co_flags & _CALLING_FLAGS, code.co_freevars
     digest = sha256(pack((header, canonical(ops)))).digest()
-    return Summary(digest, _in_order(outer), _in_order(inner), _in_order(imports), frozenset(names), tuple(docs))
+    reads = _in_order(outer), _in_order(inner), _in_order(imports)
+    return Summary(digest, *reads, frozenset(names), frozenset(dotted), tuple(docs))
 
 
 def _reads_local(op: Op, code: CodeType) -> bool:

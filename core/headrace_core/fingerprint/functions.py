@@ -89,6 +89,7 @@ def _describe_own(walk: Walk, node: Node, fn: FunctionType) -> None:
     node.say("function", fn.__name__, summary.digest)
     node.blame = Blame("function", fn.__name__, title)
     walk.mentions |= summary.names
+    walk.dotted |= summary.dotted
     walk.documented[node] = fn.__doc__, summary.docs
     scope = Scope(walk, node, namespace, title)
     for read in summary.globals:
@@ -145,6 +146,7 @@ def _describe_foreign(walk: Walk, node: Node, fn: FunctionType, library: Library
     """A library's function counts by name. One that it made for the user also counts by what it was made from."""
     node.say("function", fn.__globals__["__name__"], fn.__code__.co_qualname)
     walk.link_library(node, library)
+    walk.uses(fn.__globals__["__name__"])
     if (owner := walk.library_defining(fn)) and find(fn.__module__, fn.__qualname__) is fn:
         node.say(fn.__module__, fn.__qualname__)
         walk.link_library(node, owner)

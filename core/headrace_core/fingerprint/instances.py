@@ -17,11 +17,11 @@ from types import (
 from typing import Any, cast
 
 from headrace_core.fingerprint.atoms import SCALARS, pack
-from headrace_core.fingerprint.classes import IMMUTABLE_TYPE
 from headrace_core.fingerprint.graph import Node
 from headrace_core.fingerprint.names import is_compiled
 from headrace_core.fingerprint.origin import find, namespace_of
-from headrace_core.fingerprint.walk import Walk
+from headrace_core.fingerprint.references import dotted_names
+from headrace_core.fingerprint.walk import IMMUTABLE_TYPE, Walk
 from headrace_core.fingerprint.watch import reduction
 
 MAPPINGS = {dict, OrderedDict, defaultdict, MappingProxyType}
@@ -52,6 +52,7 @@ def _link_all(walk: Walk, node: Node, items: list[object]) -> None:
     node.say(len(items))
     if SCALARS.issuperset(map(type, items)):
         node.content.append(pack(items))
+        walk.dotted.update(dotted_names(items))
     else:
         walk.link(node, *items)
 

@@ -13,10 +13,11 @@ from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.code import Import, Read
 from headrace_core.fingerprint.graph import Blame, Node
+from headrace_core.fingerprint.loaders import BY_NAME, LOADERS, as_loader, refusal
 from headrace_core.fingerprint.origin import STDLIB, library_to_import, module_name, namespace_of, place
+from headrace_core.fingerprint.references import dotted_names, pieces
 from headrace_core.fingerprint.walk import Walk
 from headrace_core.fingerprint.watch import ABSENT
 
@@ -47,10 +48,12 @@ class Scope(NamedTuple):
     def read_import(self, statement: Import, reads: Iterable[Read]) -> None:
         """Imports the user's own modules, so that the digest is the same before and after the function has run."""
         if self.walk.ignores(statement.variable, self.namespace):
+            self.walk.waived = True
             return
         name = self._absolute("." * statement.level + statement.module)
         full = f"{name}.{statement.member}" if statement.member else name
         if (module := self._import(name, full)) is None:
+            self._read_unloaded(statement, reads)
             return
         if statement.member and statement.member not in vars(module) and "__path__" in vars(module):
             self._import(full, full)
@@ -71,10 +74,43 @@ class Scope(NamedTuple):
             self._link_whole(self.namespace)
         elif id(value) in _IMPORTERS or value is sys.modules:
             self._read_computed_module(read)
+        elif loader := as_loader(value):
+            self._read_loader(loader, read)
+        elif value is sys.argv:
+            link_arguments(self.walk, self.node)
         else:
             self._read_setting(value, read)
             return False
         return True
+
+    def _read_unloaded(self, statement: Import, reads: Iterable[Read]) -> None:
+        """Of a library that is imported in the body, only names are known."""
+        for read in reads:
+            if read.name == statement.variable:
+                name = read.path[-1] if read.path else statement.member or ""
+                if (loader := (statement.module.partition(".")[0], name)) in LOADERS:
+                    self._read_loader(loader, read._replace(path=()))
+
+    def _read_loader(self, loader: tuple[str, str], read: Read) -> None:
+        self.node.say(*loader)
+        if loader in BY_NAME and (key := self._key(read)) and not key.startswith("."):
+            self._read_dotted(key)
+        elif self.user and loader[1] not in self.walk.ignore:
+            raise refusal(self.user, loader[1])
+
+    def _read_dotted(self, text: str) -> None:
+        name, *path = pieces(text)
+        module = self._import(name, ".".join([name, *path]))
+        while module is not None and path and "__path__" in vars(module):
+            # Whether the package has it yet depends on what else has been imported.
+            if not issubclass(type(vars(module).get(path[0], module)), ModuleType):
+                break
+            name = f"{name}.{path[0]}"
+            if (inner := self._import(name, name)) is None:
+                break
+            module, path = inner, path[1:]
+        if module is not None:
+            self.follow(module, Read(text, tuple(path)))
 
     def _read_from(self, namespace: Mapping[str, Any], read: Read) -> None:
         walk, name = self.walk, read.name
@@ -102,6 +138,7 @@ class Scope(NamedTuple):
             self._read_from(namespace, rest)
         else:
             self.node.say(namespace["__name__"])
+            walk.uses(namespace["__name__"])
             walk.link_library(self.node, library)
             self._read_library(namespace, rest)
 
@@ -114,8 +151,12 @@ class Scope(NamedTuple):
             # Which submodules are loaded varies, so they leave no mark of their own.
             if read.path and walk.library(inner := namespace_of(value)):
                 self._read_library(inner, read._replace(name=read.path[0], path=read.path[1:]))
+        elif value is sys.orig_argv:
+            walk.link(self.node, value)
         elif not self.follow(value, read) and callable(value):
             walk.watch.key(namespace, read.name)
+            if issubclass(type(value), type):
+                walk.uses_class(value)
             patched = type(value) is FunctionType and "__file__" in value.__globals__
             if (patched and not walk.library(value.__globals__)) or (isinstance(value, type) and value in walk.codecs):
                 walk.link(self.node, value)
@@ -148,13 +189,7 @@ class Scope(NamedTuple):
                 top = name.partition(".")[0]
                 self.walk.link(self.node, self._import(top, top))
         elif self.user:
-            raise HeadraceError(
-                "unfingerprintable",
-                f"{self.user} uses `{read.name}` to load a module whose name is computed, so the cache can't tell "
-                "which code it runs. Import the modules by name. If they don't affect the result, declare the "
-                f'action with `cache=hr.Cache(ignore=["{read.name}"])`.',
-                {"name": read.name, "function": self.user, "type": "module"},
-            )
+            raise refusal(self.user, read.name)
 
     def _absolute(self, name: str) -> str:
         try:
@@ -168,6 +203,7 @@ class Scope(NamedTuple):
         library = library_to_import(wanted) if top and top != walk.home else None
         if library is not None and top not in _OPEN_DOORS:
             walk.link_library(self.node, library)
+            walk.uses(top)
             return None
         fresh = name not in sys.modules
         try:
@@ -195,8 +231,20 @@ def _link_global(walk: Walk, parent: Node, namespace: Mapping[str, Any], name: s
 
 
 def link_environment(walk: Walk, parent: Node, name: str, read: Callable[[], object]) -> None:
+    def fill(node: Node) -> None:
+        node.say(name, value := walk.watch.result(read))
+        walk.dotted.update(dotted_names([value]))
+
     if "os.environ" not in walk.ignore:
-        parent.add(walk.node(name, lambda node: node.say(name, walk.watch.result(read)), name=name))
+        parent.add(walk.node(name, fill, name=name))
+
+
+def link_arguments(walk: Walk, parent: Node) -> None:
+    def fill(node: Node) -> None:
+        walk.link(node, *walk.watch.result(lambda: list(sys.argv)))
+
+    if not walk.ignores("argv", vars(sys)):
+        parent.add(walk.node("sys.argv", fill, name="`sys.argv`"))
 
 
 def link_module(walk: Walk, parent: Node, namespace: Mapping[str, Any], user: str) -> None:
@@ -211,7 +259,8 @@ def link_module(walk: Walk, parent: Node, namespace: Mapping[str, Any], user: st
         )
         for name in sorted(found):
             node.say(name)
-            _link_global(walk, node, namespace, name, found[name], user)
+            # A loader is judged where it is called.
+            _link_global(walk, node, namespace, name, found[name], "" if as_loader(found[name]) else user)
         walk.documented[node] = namespace.get("__doc__")
 
     parent.add(walk.node((id(namespace), "whole", "module"), fill, name=f"module {place(namespace)}"))

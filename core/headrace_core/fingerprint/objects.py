@@ -28,7 +28,8 @@ from headrace_core.fingerprint.code import Read, summarise
 from headrace_core.fingerprint.functions import WRAPPERS, describe_function
 from headrace_core.fingerprint.graph import Node
 from headrace_core.fingerprint.instances import MAPPINGS, describe_collection, describe_instance, link_attributes
-from headrace_core.fingerprint.names import ENVIRONMENT, Scope, link_module
+from headrace_core.fingerprint.loaders import as_loader, refusal
+from headrace_core.fingerprint.names import ENVIRONMENT, LRU_WRAPPER, Scope, link_module
 from headrace_core.fingerprint.origin import STDLIB, exported_name, module_name, namespace_of
 from headrace_core.fingerprint.walk import Walk, defining_namespace
 
@@ -48,6 +49,8 @@ _WRAPPER_NOTES = {*WRAPPER_ASSIGNMENTS, "lock", "cache_parameters", "_method_cac
 def describe(walk: Walk, node: Node, value: Any) -> None:
     # By `type`, because `isinstance` asks a proxy for its class, which may wake it.
     kind = type(value)
+    if node.blame and (loader := as_loader(value)) and loader[1] not in walk.ignore:
+        raise refusal(node.blame.user, loader[1])
     if id(value) in ENVIRONMENT and not walk.shallow:
         Scope(walk, node, {}, "").follow(value, Read(""))
     elif kind in (list, tuple, set, frozenset) or kind in MAPPINGS:
@@ -86,6 +89,7 @@ def _describe_module(walk: Walk, node: Node, namespace: Mapping[str, Any]) -> No
     library = walk.library(namespace)
     if library or walk.shallow:
         node.say("module", module_name(namespace))
+        walk.uses(module_name(namespace))
         walk.link_library(node, library)
     else:
         link_module(walk, node, namespace, node.blame.user if node.blame else "")
@@ -107,6 +111,7 @@ def _describe_by_name(walk: Walk, node: Node, value: Any) -> bool:
         # Under a private name a library may keep the object that the user configured last.
         if name and (library is STDLIB or not name.startswith("_")):
             node.say("named", home["__name__"], name)
+            walk.uses(home["__name__"])
             walk.link_library(node, library)
             return True
     return False
@@ -119,6 +124,8 @@ def _describe_machinery(walk: Walk, node: Node, value: Any) -> bool:
         read = walk.watch.attribute if kind.__dictoffset__ else getattr
         walk.link(node, kind, *(read(value, name) for name in WRAPPERS[wrapper]))
         link_attributes(walk, node, value, (), {*_WRAPPER_NOTES, *WRAPPERS[wrapper]})
+        if wrapper is LRU_WRAPPER:  # They decide which calls share a result.
+            node.say(*value.cache_parameters().values())
     elif kind is BuiltinFunctionType:
         walk.link(node, "builtin", value.__qualname__, value.__self__)
         walk.link_library(node, walk.library_defining(value))
@@ -137,6 +144,9 @@ def _describe_machinery(walk: Walk, node: Node, value: Any) -> bool:
     elif (kind.__module__, kind.__name__) == ("pydantic.type_adapter", "TypeAdapter"):
         walk.link(node, kind, value._config)
         link_annotations(walk, node, {"type": value._type}, namespace_of(sys.modules.get(value._module_name)))
+    elif (kind.__module__, kind.__name__) == ("pydantic.fields", "ModelPrivateAttr"):
+        # Its other slot is filled in on first use.
+        walk.link(node, kind, *(walk.watch.attribute(value, name) for name in ("default", "default_factory")))
     elif kind.__name__ == "ValidateCallWrapper" and kind.__module__.startswith("pydantic."):
         walk.link(node, kind, value.function, value.validate_return, value.config_wrapper.config_dict)
     else:

@@ -62,6 +62,12 @@ def library_of(namespace: Mapping[str, Any]) -> Library | None:
     return _library(name, file)
 
 
+def is_users(module: object) -> bool:
+    """Whether it was loaded from a file of the user's. Python's own folder holds some that it doesn't list."""
+    file = namespace_of(module).get("__file__")
+    return isinstance(file, str) and not file.startswith(_STDLIB_FOLDER) and library_of(namespace_of(module)) is None
+
+
 def library_to_import(name: str) -> Library | None:
     """The same for a module that may not be loaded, without loading it. One that can't be found gives None."""
     top, *rest = name.split(".")

@@ -29,8 +29,26 @@ def link_subclasses(walk: Walk, parent: Node, base: type) -> None:
 
 
 def _declared(base: type) -> list[type]:
+    return _lasting([*_children(base), *_registry(base)])
+
+
+def registered(base: type) -> list[type]:
+    """With an abstract class, or with any that inherits from it."""
+    return [cls for each in _family(base) for cls in _registry(each)]
+
+
+def _registry(base: type) -> list[type]:
     registry = vars(abc)["_get_dump"](base)[0] if isinstance(base, abc.ABCMeta) else ()
-    return _lasting([*_children(base), *filter(None, (reference() for reference in registry))])
+    return [cls for reference in registry if (cls := reference()) is not None]
+
+
+def _family(base: type) -> list[type]:
+    family, seen = [base], {id(base)}
+    for cls in family:
+        fresh = [child for child in _children(cls) if id(child) not in seen]
+        seen.update(map(id, fresh))
+        family += fresh
+    return family
 
 
 def _implementers(walk: Walk, protocol: type) -> list[type]:
@@ -38,13 +56,7 @@ def _implementers(walk: Walk, protocol: type) -> list[type]:
         return []
     layers = [base for base in protocol.__mro__ if walk.library_defining(base) is None]
     wanted = {name for name in _members(layers) if name == "__call__" or not name.startswith("_")}
-    everything: list[type] = [object]
-    seen = {id(object)}
-    for cls in everything:
-        fresh = [child for child in _children(cls) if id(child) not in seen]
-        seen.update(map(id, fresh))
-        everything += fresh
-    named = (cls for cls in everything if find(cls.__module__, cls.__qualname__) is cls)
+    named = (cls for cls in _family(object) if find(cls.__module__, cls.__qualname__) is cls)
     own = (cls for cls in named if walk.library_defining(cls) is None and not vars(cls).get("_is_protocol"))
     return _lasting(cls for cls in own if wanted and wanted <= _members(cls.__mro__))
 

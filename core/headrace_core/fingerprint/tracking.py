@@ -21,6 +21,7 @@ _RESTLESS_CHANGES = 16
 _RESTLESS_SECONDS = 60.0
 
 _SHOWN_CHANGES = 5
+_CHANGED_DATA = re.compile(r"(?:constant|closure variable|environment variable) `([^`]+)`.* changed")
 
 _filled_under: WeakKeyDictionary[Any, dict[frozenset[str], str]] = WeakKeyDictionary()
 """For each `lru_cache`, the fingerprint that its contents were computed under: empty if there were several."""
@@ -65,17 +66,23 @@ class Tracked:
                 self.taken = self._again(self.taken)
             return self.taken.code
 
-    def warn_if_changed_under_attempt(self, before: Code) -> None:
-        """An action that changes what it uses is never cached, and would otherwise not say so."""
+    @property
+    def doubt(self) -> str:
+        """Why it can't be vouched for at present, if so."""
+        return str(self.refusal or self._complaint)
+
+    def report_change(self, before: Code) -> str:
+        """Why an attempt's result isn't kept. It is logged once: an action that changes what it uses always will."""
         with self._lock:
             after = self.now()
             if not before.fingerprint or not after.fingerprint:  # the reason for that has been logged
-                return
+                return self.doubt or "its code changed while it ran."
             changes = changed_parts(before.parts, after.parts)[:_SHOWN_CHANGES]
-            if self._reported.issuperset(changes):
-                return
-            self._reported.update(changes)
-        not_cached(self._action, f"{'; '.join(changes)} while it ran, so that result isn't kept. {_advice(changes)}")
+            why = f"while it ran, {'; '.join(changes) or 'its code changed and was put back'}. {_advice(changes)}"
+            if not self._reported.issuperset(changes):
+                self._reported.update(changes)
+                not_cached(self._action, why)
+            return why
 
     def _again(self, old: Taken) -> Taken:
         try:
@@ -132,9 +139,10 @@ class Tracked:
 
 
 def _advice(changes: Sequence[str]) -> str:
-    """Each change quotes the name of what changed."""
-    names = [found[1] for change in changes if (found := re.search(r"`([^`]+)`", change))]
-    return f"If that doesn't affect the result, use `Cache(ignore={names or '...'})`."
+    """Only data may be ignored: ignoring code would hide its edits."""
+    if names := [found[1] for change in changes if (found := _CHANGED_DATA.fullmatch(change))]:
+        return f"If that, and any code reached only through it, can't affect the result, use `Cache(ignore={names})`."
+    return "Import and patch when the module loads, and keep what changes in a global of its own."
 
 
 def not_cached(action: str, why: str) -> None:

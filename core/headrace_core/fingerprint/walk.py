@@ -5,14 +5,17 @@ from collections import deque
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from types import MethodType
 from typing import Any, get_origin
 
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.atoms import atom
 from headrace_core.fingerprint.graph import Blame, Node
 from headrace_core.fingerprint.origin import Library, library_of, module_name, namespace_of
+from headrace_core.fingerprint.references import dotted_names
 from headrace_core.fingerprint.watch import ABSENT, Watch
 
+IMMUTABLE_TYPE = 1 << 8
 Codecs = Mapping[type, tuple[Callable[..., Any], Callable[..., Any]]]
 
 
@@ -29,6 +32,14 @@ class Walk:
     watch: Watch = field(default_factory=Watch)
     mentions: set[str] = field(default_factory=set)
     """The names that the user's code mentions anywhere."""
+    dotted: set[str] = field(default_factory=set)
+    """The strings in code and data that could name code."""
+    packages: set[str] = field(default_factory=set)
+    """The top packages of the libraries that are used, standard ones included."""
+    foreign: dict[int, type] = field(default_factory=dict)
+    """The libraries' classes that are used, and their bases."""
+    waived: bool = False
+    """Whether an import was ignored, so that the action may load modules that aren't followed."""
     documented: dict[Node, Any] = field(default_factory=dict)
     classes: dict[Node, type] = field(default_factory=dict)
     schemas: list[Node] = field(default_factory=list)
@@ -36,7 +47,8 @@ class Walk:
     """Whether it ran a module, which may have changed what had been described by then."""
     _nodes: dict[Hashable, Node] = field(default_factory=dict)
     _pending: deque[Callable[[], None]] = field(default_factory=deque)
-    _atoms: dict[int, tuple[object, bytes | None]] = field(default_factory=dict)
+    _atoms: dict[int, tuple[Any, bytes | None]] = field(default_factory=dict)
+    _blamed: dict[tuple[str, ...], object] = field(default_factory=dict)
     _alive: list[object] = field(default_factory=list)
 
     def node(self, key: Hashable, fill: Callable[[Node], None], blame: Blame | None = None, name: str = "") -> Node:
@@ -56,8 +68,12 @@ class Walk:
     def link_as(self, blame: Blame | None, parent: Node, value: object) -> None:
         if (packed := self.atom(value)) is not None:
             parent.content.append(packed)
+            if type(value) is str:
+                self.dotted.update(dotted_names([value]))
             return
         self._alive.append(value)
+        if blame and blame[:3] not in self._blamed:  # the first value under a blame is the one that it names
+            self._blamed[blame[:3]] = value
         # Whether two equal aliases are one object depends on what else has been through typing's cache.
         alias = type(value).__module__ == "typing" and get_origin(value) is not None
         key = object() if alias else (id(value), blame is None)
@@ -65,6 +81,20 @@ class Walk:
 
     def met(self, kind: type) -> list[Any]:
         return list({id(value): value for value in self._alive if issubclass(type(value), kind)}.values())
+
+    def all_dotted(self) -> set[str]:
+        return self.dotted.union(*(dotted_names(items) for items, _ in self._atoms.values()))
+
+    def uses(self, module: object) -> None:
+        self.packages.add(str(module).partition(".")[0])
+
+    def uses_class(self, cls: type) -> None:
+        for base in () if self.shallow else cls.__mro__:
+            if id(base) not in self.foreign:
+                self.foreign[id(base)] = base
+                self.uses(base.__module__)
+                if not base.__flags__ & IMMUTABLE_TYPE:
+                    self.watch.items(vars(base).values())  # for a patch that comes later
 
     def finish(self) -> None:
         while self._pending:
@@ -87,6 +117,10 @@ class Walk:
         prefixes = "", f"{module}.", f"{module.rpartition('.')[2]}.", f"{namespace.get('__name__')}."
         return any(prefix + name in self.ignore for prefix in prefixes)
 
+    def _is_own_code(self, value: Any) -> bool:
+        inner = value.func if type(value) is partial else value.__func__ if type(value) is MethodType else None
+        return inner is not None and self.library_defining(inner) is None
+
     def refuse(self, node: Node, value: object) -> None:
         """Raise, or let the value count by its type where that is allowed."""
         kind = type(value)
@@ -96,11 +130,21 @@ class Walk:
             return
         what = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
         narrower = f' (or only "{blame.attribute}", where it sits)' if blame.attribute else ""
+        if blame.kind in ("function", "object") or self._is_own_code(self._blamed.get(blame[:3])):
+            # Ignoring code would hide its edits too.
+            target, narrower = blame.attribute, ""
+        else:
+            target = blame.name
+        ignoring = (
+            "If it doesn't affect the result, declare the action with "
+            f'`cache=hr.Cache(ignore=["{target}"])`{narrower}. Otherwise pass'
+            if target
+            else "Keep it in a global of its own, which can be ignored. Or pass"
+        )
         raise HeadraceError(
             "unfingerprintable",
             f"{blame.user} uses the {blame.kind} `{blame.name}`, which is or holds a `{what}`. That has no identity, "
-            "so the cache can't tell when it changes. If it doesn't affect the result, declare the action with "
-            f'`cache=hr.Cache(ignore=["{blame.name}"])`{narrower}. Otherwise pass what matters as an argument, '
+            f"so the cache can't tell when it changes. {ignoring} what matters as an argument, "
             "or teach the app its type with `app.codec`.",
             {"name": blame.name, "function": blame.user, "type": what},
         )

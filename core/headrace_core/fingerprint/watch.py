@@ -83,6 +83,23 @@ class Watch:
         self.probe(lambda: _alike(value, compute()))
         return value
 
+    def gated(self, gate: Callable[[], object], compute: Callable[[], Any]) -> Any:
+        """The same for a costly result, which is compared by equality and can only change when `gate()` does."""
+        passed, value = gate(), compute()
+
+        def holds() -> bool:
+            nonlocal passed
+            if (now := gate()) != passed and compute() != value:
+                return False
+            passed = now
+            return True
+
+        self.probe(holds)
+        return value
+
+    def has(self, mapping: Mapping[str, Any], key: str) -> bool:
+        return (id(mapping), key) in self._known
+
     def probe(self, holds: Callable[[], bool]) -> None:
         self._probes.append(holds)
 

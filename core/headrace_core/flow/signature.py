@@ -18,7 +18,8 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class Signature:
-    """Arguments are kept by name, in the order of the parameters, however they were passed.
+    """Arguments are kept by name, in the order of the parameters, however they were passed. `**kwargs` are sorted:
+    the order of keywords is in no key, and a function must receive exactly what was hashed.
 
     Annotations are resolved on first use, so they may name classes that are defined further down.
     """

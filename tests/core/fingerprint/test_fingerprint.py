@@ -33,7 +33,6 @@ def test_a_global_without_identity_is_refused_with_a_fix_that_works(projects, th
         ("def total(lock=Lock()): pass", "lock"),
         ("class A: lock = Lock()\ndef total(): return A", "A.lock"),
         ("class A: pass\nthing = A()\nthing.lock = Lock()" + USES_IT, "A.lock"),
-        ("import importlib\ndef total(x): return importlib.import_module(x)", "import_module"),
     ],
 )
 def test_each_refusal_names_something_that_can_be_ignored(projects, source, name):
@@ -41,6 +40,19 @@ def test_each_refusal_names_something_that_can_be_ignored(projects, source, name
     with pytest.raises(HeadraceError, match=f'"{name}"'):
         fingerprint(shop.total)
     assert fingerprint(shop.total, ignore=[name]).current()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def tax(lock): pass\nthing = partial(tax, Lock())\ndef total(): return thing()",
+        "def tax(lock): pass\ntotal = partial(tax, Lock())",
+    ],
+)
+def test_a_refusal_never_advises_ignoring_code(projects, source):
+    with pytest.raises(HeadraceError, match="global of its own") as caught:
+        projects.fingerprint("from functools import partial\nfrom threading import Lock\n" + source)
+    assert "ignore=" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
