@@ -22,6 +22,7 @@ from pydantic.types import Discriminator, Strict
 from pydantic_core import SchemaError, to_jsonable_python
 from typing_extensions import TypedDict
 
+from headrace_core.values.decimals import Decimals
 from headrace_core.values.hints import (
     bare,
     class_of,
@@ -96,6 +97,7 @@ class JsonReader:
     """Reads data as an instance of one class, as pydantic's strict mode reads JSON."""
 
     def __init__(self, cls: type) -> None:
+        self._cls = cls
         try:
             self._adapter: TypeAdapter[Any] | None = _adapter(cls)
         except _UNSUPPORTED:
@@ -112,8 +114,11 @@ class JsonReader:
     def read(self, value: Any, otherwise: Fault) -> Any:
         if self._adapter is None:
             raise otherwise
+        decimals = Decimals()
+        value = decimals.placed([self._cls], value)
         try:
-            return self._adapter.validate_json(json.dumps(value, default=_jsonable), strict=True)
+            made = self._adapter.validate_json(json.dumps(value, default=_jsonable), strict=True)
+            return self._adapter.validate_python(value, strict=False) if decimals.beside_text else made
         except ValidationError as error:
             raise (otherwise if error.errors()[0]["type"] == "needs_python_object" else _fault(error)) from None
         except (TypeError, ValueError, NotImplementedError, *_UNSUPPORTED):
@@ -135,6 +140,21 @@ def _jsonable(value: Any) -> Any:
 class _Tolerant(GenerateJsonSchema):
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
         return {}
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """Otherwise it reads like `float | str`, and a form would take any text for it."""
+        made = super().decimal_schema(schema)
+        for option in made.get("anyOf", ()):
+            if option.get("type") == "string":
+                option["format"] = "decimal"
+        return made
+
+    def enum_schema(self, schema: Any) -> dict[str, Any]:
+        """Values that aren't text mean nothing to a person, so their names go with them."""
+        made = super().enum_schema(schema)
+        if made.get("type") != "string":
+            made["x-enum-varnames"] = [member.name for member in schema["members"]]
+        return made
 
     def emit_warning(self, kind: Any, detail: str) -> None:
         """A default that JSON can't hold is left out of the schema, which is no news to the user."""

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from headrace_core.values.codec import Codec
+from headrace_core.values.numerals import Numeral
 from headrace_core.values.places import Fault, brief
 from headrace_core.values.records import UNSET
 from headrace_core.values.wire import INLINE_BYTES, packers
@@ -76,6 +77,8 @@ class _CanonicalWriter(Writer):
     def write(self, value: Any, depth: int) -> bytes:
         if type(value) is Decimal and not value.is_finite():
             raise _uncanonical(f"is {value!r}")
+        if type(value) is Numeral and not value.is_rounded:  # as a client with the app's code would send it
+            return self.scalar(float(value))
         return super().write(value, depth)
 
     def scalar(self, value: Any) -> bytes:

@@ -39,7 +39,10 @@ class Checker:
             _refusing(self._rule.check, value, where, code)
 
     def coerce(self, value: Any, where: str = "the value", code: str = "invalid_payload") -> Any:
-        """Read data from outside as JSON would be read. A value that passes `check` comes back untouched."""
+        """Read data from outside as JSON would be read. A value that passes `check` comes back as it is.
+
+        The exception is a `Numeral`, which becomes a `Decimal` where only that will do, and else a float.
+        """
         return _refusing(self._rule.coerce, value, where, code)
 
     def parse(self, text: str, where: str = "the value") -> Any:

@@ -25,7 +25,10 @@ _DECIMAL_BITS = 14_000
 
 
 def to_json(value: Any) -> Any:
-    """Data that `json.dumps(..., allow_nan=False)` accepts and that encodes as UTF-8. It never raises."""
+    """Data that `json.dumps(..., allow_nan=False)` accepts. It never raises.
+
+    Text is unchanged, so whoever writes it as UTF-8 must escape lone surrogates.
+    """
     return _convert(value, set())
 
 
@@ -61,7 +64,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, Enum):
         return _parts(value.value) if isinstance(value.value, str | int | float | tuple) else value.name
     if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
+        return str.__str__(value)
     if isinstance(value, int):
         return int(value) if value.bit_length() < _DECIMAL_BITS else hex(value)
     if isinstance(value, float):

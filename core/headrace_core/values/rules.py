@@ -5,7 +5,6 @@ fields without making the instance anew, which would run `__post_init__` a secon
 """
 
 import inspect
-import json
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Set
 from contextlib import suppress
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 from headrace_core.values import hints
 from headrace_core.values.missing import MISSING
+from headrace_core.values.numerals import as_floats, load_json
 from headrace_core.values.places import Fault, Field, brief
 from headrace_core.values.projection import project
 from headrace_core.values.wire import SCALARS
@@ -53,9 +53,10 @@ class Rule:
             self.check(value)
         except Fault:
             return self.convert(value)
-        return value
+        return as_floats(value)
 
     def mismatch(self, value: Any) -> Fault:
+        value = as_floats(value) if isinstance(value, float) else value
         found = brief(value) if value is None or value is MISSING else f"{brief(value)} ({type(value).__name__})"
         return Fault(f"must be {hints.describe(self.annotation)}, but is {found}.")
 
@@ -95,7 +96,7 @@ class Instance(Rule):
             return value.encode(errors="surrogatepass")
         if self.cls in SCALARS or value is MISSING or (type(value) is bool and not hints.is_model(self.cls)):
             raise self.mismatch(value)
-        if self.cls is timedelta and type(value) in (int, float) and abs(value) < timedelta.max.total_seconds():
+        if self.cls is timedelta and isinstance(value, int | float) and abs(value) < timedelta.max.total_seconds():
             return timedelta(seconds=value)
         return self._reader.read(value, self.mismatch(value))
 
@@ -114,6 +115,7 @@ class OneOf(Rule):
             raise self.mismatch(value)
 
     def convert(self, value: Any) -> Any:
+        value = as_floats(value)
         for option in self.arguments:
             if isinstance(option, Enum) and type(value) is type(option.value) and value == option.value:
                 return option
@@ -317,7 +319,8 @@ class Keys(Fields):
         if not isinstance(value, dict):
             raise self.mismatch(value)
         self.check_names(value, value)
-        return {k: _coerce_at(k, self.fields[k], item) if k in self.fields else item for k, item in value.items()}
+        anything = self.rules.of(Any)
+        return {key: _coerce_at(key, self.fields.get(key, anything), item) for key, item in value.items()}
 
 
 def read_text(rule: Rule, text: str) -> Any:
@@ -343,7 +346,7 @@ def _passes(rule: Rule, value: Any) -> bool:
 
 
 def _json_or_number(text: str) -> Any:
-    for read in (json.loads, int):
+    for read in (load_json, int):
         with suppress(ValueError):
             return read({"True": "true", "False": "false", "None": "null"}.get(text, text))
     return float(text)

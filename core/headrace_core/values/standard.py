@@ -12,6 +12,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from headrace_core.values.missing import MISSING, Missing
+from headrace_core.values.numerals import Numeral, digits
 from headrace_core.values.wire import Kind, tag
 
 
@@ -95,6 +96,7 @@ STANDARD = (
     Standard(27, IPv6Network, str, IPv6Network),
     Standard(28, IPv4Interface, str, IPv4Interface),
     Standard(29, IPv6Interface, str, IPv6Interface),
+    Standard(30, Numeral, digits, Numeral),
 )
 
 LOWERINGS = {entry.cls: (tag(Kind.STANDARD, entry.number.to_bytes()), entry.lower) for entry in STANDARD}

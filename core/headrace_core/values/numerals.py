@@ -1,0 +1,50 @@
+"""JSON numbers that keep their digits until an annotation says whether they are floats or decimals."""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+
+class Numeral(float):
+    """A number that a float would spell differently. `Checker.coerce` leaves none behind."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @property
+    def is_rounded(self) -> bool:
+        try:
+            return Decimal(self.text) != Decimal(repr(self))
+        except ArithmeticError:  # an exponent too large even for a Decimal
+            return True
+
+
+def numeral(text: str) -> float:
+    number = float(text)
+    return number if repr(number) == text else Numeral(text)
+
+
+def digits(number: float) -> str:
+    return number.text if isinstance(number, Numeral) else repr(number)
+
+
+def load_json(text: str | bytes, **options: Any) -> Any:
+    """For JSON from outside, on its way to `Checker.coerce` in this process or in a scheduler."""
+    return json.loads(text, parse_float=numeral, **options)
+
+
+def as_floats(value: Any) -> Any:
+    """The value itself, if it holds no `Numeral`."""
+    if type(value) is Numeral:
+        return float(value)
+    if type(value) is not list and type(value) is not dict:
+        return value
+    old = value.values() if isinstance(value, dict) else value
+    if {Numeral, list, dict}.isdisjoint(map(type, old)):
+        return value
+    new = list(map(as_floats, old))
+    if all(item is was for item, was in zip(new, old, strict=True)):
+        return value
+    return new if type(value) is list else dict(zip(value, new, strict=True))
