@@ -44,6 +44,8 @@ class Lease:
         self._store = store
         self._member = member
         self._advert = advert
+        self._told = False
+        self._telling = threading.Lock()
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="headrace-lease", daemon=True)
 
@@ -60,14 +62,21 @@ class Lease:
             bury(self._store, self._member)
 
     def advertise(self, advert: bytes) -> None:
+        """If the store is away this raises, and the advert goes with a later renewal."""
         self._advert = advert
-        self._store.renew(self._member, LEASE_SECONDS, advert)
+        self._tell()
+
+    def _tell(self) -> None:
+        with self._telling:
+            self._told = False
+            self._store.renew(self._member, LEASE_SECONDS, self._advert)
+            self._told = True
 
     def _keep(self) -> None:
         while not self._ended.wait(RENEW_SECONDS):
             with suppress(HeadraceError):  # the member's own loop reports an outage
-                if not self._store.renew(self._member, LEASE_SECONDS):
-                    self.advertise(self._advert)
+                if not (self._told and self._store.renew(self._member, LEASE_SECONDS)):
+                    self._tell()
 
 
 def live_members(store: Store) -> dict[str, Advert]:

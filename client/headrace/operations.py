@@ -7,6 +7,7 @@ from headrace.link import Link
 from headrace.views import moment
 from headrace_broker.fleet import Role, live_members
 from headrace_core import names
+from headrace_core.flow.masking import without_credentials
 from headrace_core.records import unpack_schedule
 
 
@@ -25,6 +26,8 @@ class Process:
     actions: tuple[str, ...]
     flows: tuple[str, ...]
     """Those that a scheduler can plan."""
+    draining: bool
+    """It is finishing what it has, and takes nothing new."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ def workers(link: Link) -> list[Process]:
             queues=tuple(sorted(set(map(names.queue_of, advert.lanes)))),
             actions=tuple(sorted(set(map(names.action_of, advert.lanes)))),
             flows=tuple(sorted(advert.flows)),
+            draining=advert.draining,
         )
         for id, advert in link.patiently(live_members, link.store).items()
     ]
@@ -93,6 +97,14 @@ def schedules(link: Link) -> list[ScheduleStatus]:
     (fields,) = link.patiently(link.store.load, [names.SCHEDULES])
     records = {name: unpack_schedule(data) for name, data in sorted(fields.items())}
     return [
-        ScheduleStatus(name, each.flow, each.cron, each.timezone, moment(each.next), each.run or None, each.note)
+        ScheduleStatus(
+            name,
+            each.flow,
+            each.cron,
+            each.timezone,
+            moment(each.next),
+            each.run or None,
+            without_credentials(each.note),
+        )
         for name, each in records.items()
     ]

@@ -203,9 +203,12 @@ class Snapshot:
         if isinstance(op, Wait) and record.reason != "plan_drift":
             token = self._token(record.name, record.attempts if op.attempts else None)
             prompt, schema = record.prompt if op.attempts else None, json.loads(op.schema) if op.schema else None
-            return Waiting(record.reason, op.name, prompt, token, row.id, moment(record.due), schema)
+            left = op.attempts - (record.attempts - record.spent) + 1 if op.attempts else None
+            return Waiting(
+                record.reason, op.name, prompt, token, row.id, moment(record.due), schema, attempts_left=left
+            )
         if record.reason == "limit":
-            return Waiting("limit", record.name.partition(":")[2].replace("\n", " ").strip(" :"), node=row.id)
+            return _at_limit(row)
         name = record.name if record.reason in ("child", "timer") and record.name else subject(op)
         return Waiting(record.reason, name, node=row.id, until=moment(record.due) if record.reason == "timer" else None)
 
@@ -231,6 +234,16 @@ def node_status(row: Row) -> NodeStatus:
         child=record.name if isinstance(op, Child) and record.task else None,
         notes=record.notes,
     )
+
+
+def _at_limit(row: Row) -> Waiting:
+    kind, _, gate = row.record.name.partition(":")
+    name, _, key = gate.partition("\n")
+    bound = ""
+    for pool in row.node.op.pools if isinstance(row.node.op, Call) else ():
+        if pool.name == name:
+            bound = f"{pool.rate} in {pool.per:g} s" if kind == "rate" else f"{pool.concurrency} at a time"
+    return Waiting("limit", name.strip(":"), node=row.id, key=key, bound=bound)
 
 
 def _is_head(row: Row) -> bool:

@@ -10,12 +10,15 @@ from dataclasses import dataclass, replace
 
 from headrace.link import Link
 from headrace.listing import find_runs
+from headrace.showing import Shown
 from headrace.snapshot import Fleet, Snapshot
 from headrace.views import Summary
 from headrace.waiting import in_brief
+from headrace_broker.lineage import Lineage
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Each
+from headrace_core.flow.masking import STARS, Masker
 from headrace_core.messages import RunState
 from headrace_core.records import GRAPH, unpack_graph
 from headrace_core.values import blobs_in
@@ -33,8 +36,11 @@ class Listed(Summary):
 class Survey:
     """For one listing. Once its allowance of nodes is spent, runs keep the state that they are filed under."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, mark: str = STARS) -> None:
         self._link = link
+        self._mark = mark
+        self._lineage = Lineage(link.store, link.blobs)
+        self._maskers: dict[str, Masker] = {}
         self._fleet = Fleet(link)
         self._allowance = _MOST_NODES
         self._seen: dict[str, Listed] = {}
@@ -57,11 +63,18 @@ class Survey:
     def describe(self, runs: list[Summary]) -> list[Listed]:
         new = [run for run in runs if run.id not in self._seen]
         suspects = self._suspects([run.id for run in new if run.state == "running"])
+        self._link.patiently(self._lineage.fetch, [run.id for run in new])
         for run in new:
             plain = Listed(**vars(run), waits="")
-            worth_it = self._allowance > 0 and (run.state == "waiting" or run.id in suspects)
-            self._seen[run.id] = self._look(plain) if worth_it else plain
+            if run.failure:
+                plain = replace(plain, failure=self.masker(run.id).failure(run.failure))
+            worth_it = run.state in ("waiting", "failed") or run.id in suspects
+            self._seen[run.id] = self._look(plain) if worth_it and self._allowance > 0 else plain
         return [self._seen[run.id] for run in runs]
+
+    def masker(self, run: str) -> Masker:
+        """It knows the secrets of the run's nodes too, if those have been read."""
+        return self._maskers.get(run) or Masker(lambda: self._link.patiently(self._lineage.secrets, run), self._mark)
 
     def _suspects(self, running: list[str]) -> set[str]:
         """All of them if some task has no worker. Otherwise, only those that are sure to be quick to read."""
@@ -74,12 +87,16 @@ class Survey:
     def _look(self, run: Listed) -> Listed:
         try:
             snapshot = Snapshot(self._link, run.id, self._fleet)
-            status = snapshot.status()
+            shown = Shown(self._link, snapshot, self._mark, self._lineage)
+            status = shown.status()
         except HeadraceError as error:
             if error.code not in ("run_not_found", "blob_missing", "blob_damaged"):
                 raise
             return run
         self._allowance -= len(snapshot.rows)
+        self._maskers[run.id] = shown.masker
+        if run.failure and status.failure:
+            return replace(run, failure=status.failure)
         return replace(run, state="waiting", waits=in_brief(status.waiting)) if status.state == "waiting" else run
 
 

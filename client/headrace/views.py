@@ -25,6 +25,12 @@ class Waiting:
     """Of the value that a signal or an answer must have."""
     queue: str = ""
     """The one on which no worker has the `action`."""
+    key: str = ""
+    """Which of a keyed `limit`'s pools."""
+    bound: str = ""
+    """What the `limit` allows, in words."""
+    attempts_left: int | None = None
+    """How many more answers a question will look at."""
 
 
 @dataclass(frozen=True)

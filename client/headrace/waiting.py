@@ -6,6 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from headrace.link import Link
+from headrace.showing import Shown
 from headrace.snapshot import Snapshot
 from headrace.views import Status, Waiting
 from headrace_core.errors import HeadraceError
@@ -42,7 +43,8 @@ def phrase(wait: Waiting) -> str:
     """What follows the word "waiting"."""
     if (wait.reason, wait.name) == ("timer", "retry"):
         return f"to retry {wait.node.removeprefix('root.')}"
-    return _PHRASES.get(wait.reason, "for {0.reason}").format(wait)
+    detail = " ".join(filter(None, [wait.bound, wait.key and f"for the key {wait.key!r}"]))
+    return _PHRASES.get(wait.reason, "for {0.reason}").format(wait) + (detail and f" ({detail})")
 
 
 def by_urgency(waits: Iterable[Waiting]) -> list[Waiting]:
@@ -81,7 +83,7 @@ def children(link: Link, run: Status, depth: int = _DEEPEST) -> Iterator[Status]
     """The first few runs that a run waits for, each followed by those that it waits for in turn."""
     for wait in islice((wait for wait in run.waiting if wait.reason == "child"), _MOST_CHILDREN if depth else 0):
         with suppress(HeadraceError):  # it has expired, or the store is away: the parent's own wait is still shown
-            yield (child := Snapshot(link, wait.name).status())
+            yield (child := Shown(link, Snapshot(link, wait.name)).status())
             yield from children(link, child, depth - 1)
 
 
@@ -91,6 +93,6 @@ def held(runs: Iterable[Status]) -> list[Held]:
         Held(run, wait)
         for run in runs
         for wait in by_urgency(
-            {(wait.reason, wait.name, wait.queue, wait.token): wait for wait in run.waiting}.values()
+            {(wait.reason, wait.name, wait.key, wait.queue, wait.token): wait for wait in run.waiting}.values()
         )
     ]

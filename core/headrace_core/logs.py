@@ -6,6 +6,8 @@ import time
 from collections.abc import MutableMapping
 from typing import TYPE_CHECKING, Any, cast
 
+from headrace_core.flow.masking import Masker
+
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
@@ -26,6 +28,7 @@ def logger(**context: object) -> "FilteringBoundLogger":
         structlog.stdlib.filter_by_level,
         _sparingly,
         structlog.processors.format_exc_info,
+        _masked,
         _as_sentence,
     ]
     wrapped = structlog.wrap_logger(logging.getLogger("headrace"), processors, structlog.stdlib.BoundLogger)
@@ -44,6 +47,11 @@ def _sparingly(log: logging.Logger, _: str, event: MutableMapping[str, Any]) -> 
         for detail in ("worker", "member", "traceback"):  # an action's traceback comes with `RunFailed`
             event.pop(detail, None)
     return event
+
+
+def _masked(_: object, __: str, event: MutableMapping[str, Any]) -> Any:
+    """By name and in URLs. Whoever logs a run's text masks that run's own secrets first."""
+    return Masker().data(dict(event))
 
 
 def _as_sentence(_: object, __: str, event: MutableMapping[str, Any]) -> str:
@@ -66,11 +74,13 @@ def configure_logging(level: str = "info") -> None:
         structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
     ]
     # Plain tracebacks, because the rich ones print local variables, and those may hold a password.
-    renderers: list[Any] = (
-        [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, repr_native_str=True)]
+    renderers: list[Any] = [
+        structlog.processors.format_exc_info,
+        _masked,
+        structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, repr_native_str=True)
         if terminal
-        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    )
+        else structlog.processors.JSONRenderer(),
+    ]
     structlog.configure(
         processors=[*stamps, *renderers],
         wrapper_class=structlog.make_filtering_bound_logger(threshold),

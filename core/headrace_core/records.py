@@ -165,6 +165,8 @@ class Advert(Packed):
     flows: dict[str, FlowAdvert] = {}  # noqa: RUF012
     classes: dict[str, str] = {}  # noqa: RUF012
     """As `Done.classes`, for the classes that cache entries depend on and this process knows."""
+    draining: bool = False
+    """It finishes what it has and claims nothing more, so it offers no lanes and no slots."""
 
 
 class ScheduleRecord(Packed):

@@ -38,6 +38,8 @@ def test_dev_serves_reloads_outlasts_a_mistake_and_stops_everything(headrace, tm
             eventually(lambda starts=starts: dev.log.count("Serving") == starts)
             assert headrace(*run).out == f"{word}\n"
         eventually(lambda: answers(port))
+        file.write_text(source + "def broken(:\n")
+        eventually(lambda: dev.log.count("Waiting for an edit") == 2)
         assert "version" in httpx.get(f"http://127.0.0.1:{port}", trust_env=False).text
         family = psutil.Process(dev.pid).children(recursive=True)
         dev.send(signal.SIGINT)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
 from headrace_core import names, records
 from headrace_core.errors import HeadraceError
@@ -16,6 +17,7 @@ from headrace_core.logs import logger
 from headrace_core.messages import Done, Failed, Lost, Returned, Started
 from headrace_worker.attempt import Attempt
 from headrace_worker.execution import Final
+from headrace_worker.failure_log import FailureLog
 from headrace_worker.outbox import Outbox, addressed
 from headrace_worker.tether import Tether
 
@@ -26,12 +28,16 @@ if TYPE_CHECKING:
 class Claims:
     """Threads share it without a lock: each change is one operation on a set, a deque or an attribute."""
 
-    def __init__(self, store: Store, member: str, max_tasks: int | None, before_reports: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, blobs: Blobs, member: str, max_tasks: int | None, review_code: Callable[[], None]
+    ) -> None:
         self.store = store
         self.member = member
         self.log = logger(worker=member)
         self.attempts: set[Attempt] = set()
-        self.outbox = Outbox(store, member, self.log, before_reports, self.attempts.difference_update)
+        self.failures = FailureLog(store, blobs, self.log)
+        self._review_code = review_code
+        self.outbox = Outbox(store, member, self.log, self._before_reports, self.attempts.difference_update)
         self.intakes: list[Intake] = []
         self.tether: Tether | None = None
         self.stirred = threading.Event()
@@ -73,22 +79,13 @@ class Claims:
 
     def settle(self, attempt: Attempt, report: Final | Lost) -> None:
         attempt.ended = True
+        if type(report) is Failed:
+            self.failures.add(attempt.task, report.failure)
         self.outbox.add(attempt, report)
         if attempt.deadline and self.tether:
             self.tether.set_deadline(attempt, None)
         if type(report) is Failed:
             attempt.error = None  # Its frames would keep the action's locals until a collection.
-            task, why = attempt.task, report.failure
-            details = {"traceback": why.traceback} if why.traceback else {}
-            self.log.warning(
-                "attempt failed",
-                run=task.run,
-                node=task.node,
-                attempt=task.attempt,
-                code=why.code,
-                error=str(why),
-                **details,
-            )
         elif self._verbose and type(report) is Done:
             self.log.debug("attempt succeeded", run=report.run, node=attempt.task.node, seconds=report.seconds)
         if attempt is self.alone:
@@ -121,3 +118,7 @@ class Claims:
         """Make each intake look again at whether it may claim."""
         for intake in self.intakes:
             intake.rouse()
+
+    def _before_reports(self) -> None:
+        self.failures.flush()
+        self._review_code()

@@ -45,14 +45,15 @@ class Worker:
         self.member = member or fleet.new_member("worker")
         self.ready = threading.Event()
         """Set once it is listed in the store and takes tasks."""
-        self.executor = Executor(app, Blobs(store, app.blobs, settling=True))
+        blobs = Blobs(store, app.blobs, settling=True)
+        self.executor = Executor(app, blobs)
         self._app = app
         self._store = store
         self._settings = settings
         self._code_advertiser: CodeAdvertiser | None = None
         self._lease: fleet.Lease | None = None
         self._advertising = threading.Lock()
-        self._claims = Claims(store, self.member, settings.max_tasks, self._review_code)
+        self._claims = Claims(store, blobs, self.member, settings.max_tasks, self._review_code)
         self._stops: SimpleQueue[None] = SimpleQueue()
         """Unlike an event, it may be used by a signal handler that interrupts its reader."""
         self._abandon_at = float("inf")
@@ -124,13 +125,14 @@ class Worker:
             )
 
     def _advert(self) -> bytes:
-        intakes = self._claims.intakes
+        draining = self._claims.draining
+        intakes = [] if draining else self._claims.intakes
         lanes = tuple(lane for intake in intakes for lane in intake.lanes)
         slots = sum(intake.slots for intake in intakes)
         code, classes = (
             (self._code_advertiser.code, self._code_advertiser.classes) if self._code_advertiser else ({}, {})
         )
-        return fleet.advertise("worker", lanes=lanes, slots=slots, code=code, classes=classes)
+        return fleet.advertise("worker", lanes=lanes, slots=slots, code=code, classes=classes, draining=draining)
 
     def _advertise(self) -> None:
         with self._advertising:
@@ -204,6 +206,8 @@ class Worker:
         claims = self._claims
         claims.draining = True
         claims.rouse()
+        with suppress(HeadraceError):  # The lease tells it once the store is back.
+            self._advertise()
         pause = 0.001
         while time.monotonic() < self._abandon_at:
             self._beat()
@@ -219,6 +223,7 @@ class Worker:
         claims.outbox.closed = True
         for attempt in claims.attempts.copy():
             attempt.cancel()
+        claims.failures.flush()
 
     def _run_stop_hooks(self, events: EventLoop) -> None:
         for hook in self._app.stop_hooks:

@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from headrace.client import Client
+from headrace.entered import check_fields, from_text, has_objects, parsed
 from headrace.remote_flow import RemoteFlow
-from headrace.schema import Schema
 from headrace.starting import Starter
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.registry import Registry, Runnable
 from headrace_core.plan.text import some
 from headrace_core.values import Checker
-
-_YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
 def declared_flow(app: Registry, name: str) -> Runnable:
@@ -35,7 +33,7 @@ def resolved_flow(client: Client, name: str) -> Runnable | RemoteFlow:
 
 
 def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict[str, Any]:
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for pair in pairs or ():
         name, equals, text = pair.partition("=")
         if not equals or not name:
@@ -43,17 +41,25 @@ def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict
         if name in arguments:
             raise HeadraceError("invalid_payload", f"The argument {name!r} is given twice. A list is JSON: '[1, 2]'.")
         if isinstance(flow, RemoteFlow):
-            arguments[name] = from_text(text, flow.advert.parameters.get(name) if flow.advert else None)
+            value = from_text(text, flow.advert.parameters.get(name) if flow.advert else None)
+            arguments |= from_json(flow, {name: value})
         else:
             checker, where = _checker(flow, name)
-            arguments[name] = checker.parse(text, where)
+            arguments[name] = parsed(checker, text, where)
     return arguments
 
 
 def from_json(flow: Runnable | RemoteFlow, payload: Mapping[str, Any]) -> dict[str, Any]:
+    nested = [name for name, value in payload.items() if has_objects(value)]
     if isinstance(flow, RemoteFlow):
+        for name in nested:
+            schema = flow.advert.parameters.get(name, {}) if flow.advert else {}
+            check_fields(payload[name], schema, f"argument {name!r} of {flow.name}")
         return dict(payload)
     checkers = {name: _checker(flow, name) for name in payload}
+    for name in nested:
+        checker, where = checkers[name]
+        check_fields(payload[name], checker.schema(), where)
     return {name: checker.coerce(payload[name], where) for name, (checker, where) in checkers.items()}
 
 
@@ -63,17 +69,6 @@ def check(flow: Runnable | RemoteFlow, arguments: Mapping[str, Any]) -> dict[str
     bound = signature.bind((), arguments)
     signature.check(bound)
     return bound
-
-
-def from_text(text: str, schema: Mapping[str, Any] | None) -> Any:
-    """Where only a JSON Schema is known: the text itself if that fits, and else the JSON that it holds."""
-    if schema:
-        fits = Schema(schema).fits
-        if fits(text):
-            return text
-        if text.lower() in _YES_OR_NO and fits(_YES_OR_NO[text.lower()]):
-            return _YES_OR_NO[text.lower()]
-    return Checker().parse(text)
 
 
 def _checker(flow: Runnable, name: str) -> tuple[Checker, str]:

@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from headrace import waiting
 from headrace.cli.output import between, local_time, one_line
 from headrace.cli.target import Target
 from headrace.link import Link
+from headrace.showing import Shown
 from headrace.snapshot import Snapshot
 from headrace.views import NodeStatus, Status
-from headrace_core.errors import Failure, HeadraceError
+from headrace_core.errors import Failure
 from headrace_core.messages import FINISHED
 
 _MOST_WAITS = 5
@@ -62,12 +62,9 @@ class View:
     @staticmethod
     def of(link: Link, run: str) -> "View":
         snapshot = Snapshot(link, run)
-        status = snapshot.status()
-        unsettled = [(run, node) for node in snapshot.unsettled()]
-        if status.failure and (child := status.failure.data.get("child")):
-            with suppress(HeadraceError):  # it has expired
-                unsettled += [(str(child), node) for node in Snapshot(link, str(child)).unsettled()]
-        return View(status, snapshot.nodes(), list(waiting.children(link, status)), unsettled)
+        shown = Shown(link, snapshot)
+        status, nodes = shown.status(), list(map(shown.node, snapshot.nodes()))
+        return View(status, nodes, list(waiting.children(link, status)), shown.unsettled)
 
     def waits_for(self, *reasons: str) -> bool:
         return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
@@ -142,6 +139,7 @@ class View:
         run, wait = held
         text = ("Waiting " if run is self.status else f"Child run {run.id} is waiting ") + waiting.phrase(wait)
         text += f", until {local_time(wait.until)}" if wait.until else ""
+        text += " (the last attempt)" if wait.attempts_left == 1 else ""
         text += f": {wait.prompt}" if wait.prompt else ""
         if not (words := waiting.remedy(run, wait)):
             return one_line(text)

@@ -59,7 +59,7 @@ def dev(
     url, stopping = f"redis://{_HOST}:{redis_port}", threading.Event()
     settings = {"HEADRACE_APP": app, "HEADRACE_URL": url, "HEADRACE_LOG_LEVEL": log_level}
     worker = ["worker", "--processes", str(processes), "--threads", str(threads), "--queue", "*"]
-    services = _Services(settings, [worker, ["ui", "--port", str(port)]], stopping)
+    services = _Services(settings, worker, ["ui", "--port", str(port)], stopping)
 
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -88,34 +88,37 @@ def dev(
 
 
 class _Services:
-    def __init__(self, settings: Mapping[str, str], others: list[list[str]], stopping: threading.Event) -> None:
+    def __init__(
+        self, settings: Mapping[str, str], worker: list[str], ui: list[str], stopping: threading.Event
+    ) -> None:
         # Cached bytecode misses an edit that keeps a file's size and falls within the same second.
         self._environment = {**os.environ, **settings, "PYTHONDONTWRITEBYTECODE": "1"}
-        self._others = others
+        self._worker = worker
+        self._ui = ui
         self._stopping = stopping
         self._running: list[Process] = []
+        self._dashboards: list[Process] = []
 
     def restart(self) -> None:
-        """The scheduler goes first, so that a mistake in the app is reported once."""
-        self.stop()
+        """The scheduler goes first, so that a mistake in the app is reported once. The dashboard outlasts one."""
+        _end(self._running)
         health = _FOLDER / "healthy"
         health.unlink(missing_ok=True)
-        if _comes_up(self._start("scheduler", "--health-file", str(health)), health.exists, self._stopping):
-            for command in self._others:
-                self._start(*command)
+        self._running = [self._start("scheduler", "--health-file", str(health))]
+        if _comes_up(self._running[0], health.exists, self._stopping):
+            self._running.append(self._start(*self._worker))
+            _end(self._dashboards)
+            self._dashboards = [self._start(*self._ui)]
             note(f"Serving {self._environment['HEADRACE_APP']}. Ctrl-C stops it all.")
         elif not self._stopping.is_set():
             note("Waiting for an edit.")
 
     def stop(self) -> None:
-        _end(self._running)
-        self._running.clear()
+        _end([*self._running, *self._dashboards])
 
     def _start(self, *words: str) -> Process:
         command = [sys.executable, "-P", "-m", "headrace.cli", *words]
-        process = subprocess.Popen(command, env=self._environment, stdin=subprocess.DEVNULL, start_new_session=True)
-        self._running.append(process)
-        return process
+        return subprocess.Popen(command, env=self._environment, stdin=subprocess.DEVNULL, start_new_session=True)
 
 
 def _start_redis(port: int, url: str, stack: ExitStack, stopping: threading.Event) -> Process:

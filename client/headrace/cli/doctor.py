@@ -79,8 +79,12 @@ def _services(processes: list[operations.Process]) -> Iterator[Finding]:
 
     roles: tuple[Role, ...] = ("scheduler", "worker")
     for role in roles:
-        if count := sum(process.role == role for process in processes):
-            yield Finding("ok", f"{role}s", f"{count:,} live")
+        draining = sum(process.role == role and process.draining for process in processes)
+        if count := sum(process.role == role for process in processes) - draining:
+            yield Finding("ok", f"{role}s", f"{count:,} live" + (f", {draining:,} draining" if draining else ""))
+        elif draining:
+            detail = f"{draining:,} draining, and none takes new tasks. Start one with `headrace {role}`."
+            yield Finding("problem", f"{role}s", detail)
         else:
             yield Finding("problem", f"{role}s", f"None is up. Start one with `headrace {role}`.")
     own = version("headrace")

@@ -12,6 +12,8 @@ from headrace.cli.following import follow
 from headrace.cli.options import AsJson, Filter, RunId
 from headrace.cli.output import between, note, one_line, shortened, show, show_json, show_listing, table
 from headrace.cli.target import Target, check_flow, run_id
+from headrace.showing import Shown
+from headrace.snapshot import Snapshot
 from headrace.survey import Survey
 from headrace.views import NodeStatus
 from headrace_core.messages import FINISHED
@@ -95,7 +97,8 @@ def why(
     with target.look() as client:
         found = client.get(run_id(client, run))
         ran = [node] if node else [n.id for n in found.nodes() if n.kind == "call" and n.attempts and not n.cached]
-        reasons = {id: found.why(id) for id in ran[:_MOST_EXPLAINED]}
+        masker = Shown(client.link, Snapshot(client.link, found.id)).masker
+        reasons = {id: list(map(masker.text, found.why(id))) for id in ran[:_MOST_EXPLAINED]}
     if as_json:
         show_json(reasons)
     for id, lines in () if as_json else reasons.items():

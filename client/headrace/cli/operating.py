@@ -1,6 +1,7 @@
 """`queues`, `workers`, `schedules` and `ui`."""
 
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from typer import Option
 
@@ -37,7 +38,17 @@ def workers(*, target: Target, as_json: AsJson = False) -> None:
     """
     with target.look() as client:
         found = operations.workers(client.link)
-    rows = [(p.id, p.host, p.pid, p.version, p.claims if p.slots else None, ", ".join(p.queues)) for p in found]
+    rows = [
+        (
+            p.id,
+            p.host,
+            p.pid,
+            p.version,
+            p.claims if p.role == "worker" else None,
+            "(draining)" if p.draining else ", ".join(p.queues),
+        )
+        for p in found
+    ]
     headings = ("process", "host", "pid", "version", "claims", "queues")
     show_listing(found, as_json, headings, rows, "No scheduler or worker is up.")
 
@@ -50,9 +61,14 @@ def schedules(*, target: Target, as_json: AsJson = False) -> None:
     """
     with target.look() as client:
         found = operations.schedules(client.link)
-    rows = [(s.name, s.flow, s.cron, s.timezone, s.next, s.run, s.note) for s in found]
+    rows = [(s.name, s.flow, s.cron, s.timezone, _next(s), s.run, s.note) for s in found]
     headings = ("schedule", "flow", "cron", "timezone", "next", "last run", "note")
     show_listing(found, as_json, headings, rows, "No scheduler has seen a schedule.")
+
+
+def _next(schedule: operations.ScheduleStatus) -> str | None:
+    """In the schedule's own zone, so that it can be read against its cron line."""
+    return f"{schedule.next.astimezone(ZoneInfo(schedule.timezone)):%Y-%m-%d %H:%M:%S %Z}" if schedule.next else None
 
 
 def ui(

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 
+from headrace_core.flow.masking import without_credentials
 from headrace_core.values import to_json
 
 _UNSEEN = "\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff"
 _CONTROLS = f"[\x00-\x08\x0b\x0c\x0e-\x1f{_UNSEEN}]|\r(?!\n)"
-_CREDENTIALS = r"(?<=://)\S*@|(?<=password=)[^\s&'\"]+"
 
 
 def harmless(text: str) -> str:
@@ -56,11 +56,7 @@ def note(text: str) -> None:
 
 def complain(text: str) -> None:
     """A refusal may quote a misplaced argument, and that may be a URL."""
-    note("Error: " + without_passwords(text))
-
-
-def without_passwords(text: str) -> str:
-    return re.sub(_CREDENTIALS, lambda found: "***@" if found[0].endswith("@") else "***", text)
+    note("Error: " + without_credentials(text))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

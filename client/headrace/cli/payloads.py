@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace_core.errors import HeadraceError
+from headrace_core.values.numerals import numeral
 
 Payload = dict[str, Any]
 
@@ -83,7 +84,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return repeating
 
 
-_decoder = json.JSONDecoder(object_pairs_hook=_object)
+_decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=numeral)
 
 
 def _refuse_repeats(payload: Payload) -> None:

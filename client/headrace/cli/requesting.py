@@ -1,7 +1,7 @@
 """Sends a steering command's request to one run or to many, and prints the verdicts."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -17,8 +17,9 @@ from headrace.cli.target import Target, check_flow, run_id
 from headrace.client import Client
 from headrace.listing import find_runs
 from headrace.run import Run
-from headrace.snapshot import Snapshot
+from headrace.snapshot import Snapshot, summary
 from headrace.survey import Survey
+from headrace.views import Summary
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import RunState
 
@@ -111,7 +112,9 @@ def steer(
         raise HeadraceError("invalid_usage", "--wait is for one run, given by its id.")
     with target.look() as client:
         chosen = list(dict.fromkeys(run_id(client, id) for id in ids)) if ids else _matching(client, bulk, states)
-    verdicts = dict.fromkeys(chosen, "untouched") if bulk.dry_run else _ask_each(target, chosen, request)
+    verdicts = (
+        dict.fromkeys(chosen, "untouched") if bulk.dry_run else _ask_each(target, chosen, request, states == RETRYABLE)
+    )
     if then.as_json:
         show_json([{"id": id, "verdict": verdict} for id, verdict in verdicts.items()])
     elif verdicts:
@@ -131,16 +134,41 @@ def _matching(client: Client, bulk: Bulk, states: Sequence[RunState]) -> list[st
     return list(dict.fromkeys(run.id for runs in found for run in runs))
 
 
-def _ask_each(target: Target, ids: list[str], request: Request) -> dict[str, str]:
-    """One run's refusal doesn't hold up the others."""
-    verdicts = {}
+def _ask_each(target: Target, ids: list[str], request: Request, retrying: bool) -> dict[str, str]:
+    """One run's refusal doesn't hold up the others. A retry reaches a run's failed children, so parents go first."""
+    verdicts = dict.fromkeys(ids, "")
     with target.steer() as client:
-        for id in ids:
+        runs = _summaries(client, ids) if retrying else {}
+        for id in sorted(ids, key=lambda id: len(_ancestors(id, runs))):
+            retried = [run for run in _ancestors(id, runs) if verdicts[run.id] in ("accepted", "queued")]
+            if retried and retried[0].failure and retried[0].failure.data.get("child") == id:
+                verdicts[id] = verdicts[retried[0].id]
+                continue
             try:
                 verdicts[id] = request(client, client.get(id))
             except HeadraceError as error:
                 if error.code in ("store_unavailable", "cancel_request_failed"):
                     raise
+                if retried and error.code == "not_retryable" and runs[id].state == "failed":
+                    verdicts[id] = "accepted"  # its parent's retry got there first
+                    continue
                 complain(f"{id}: {error}")
                 verdicts[id] = "refused"
     return verdicts
+
+
+def _summaries(client: Client, ids: list[str]) -> dict[str, Summary]:
+    found = {}
+    for id in ids:
+        with suppress(HeadraceError):  # its own request will say what is wrong
+            snapshot = Snapshot(client.link, id)
+            found[id] = summary(snapshot.origin, snapshot.header)
+    return found
+
+
+def _ancestors(id: str, runs: dict[str, Summary]) -> list[Summary]:
+    """Nearest first, for as long as they are among `runs`."""
+    line: dict[str, Summary] = {}
+    while id in runs and (id := runs[id].parent or "") in runs and id not in line:
+        line[id] = runs[id]
+    return list(line.values())

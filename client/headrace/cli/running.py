@@ -119,6 +119,9 @@ def start(
             return merged
 
         payloads = read_payloads(source.read(), source.name, convert) if source else [shared]
+        if len(payloads) > 1 and start.run_id is not None:
+            message = f"--run-id names one run, and there are {len(payloads):,} payloads. Use --derive-id, or neither."
+            raise HeadraceError("invalid_usage", message)
         ids = [run.id for run in start.on(client).start_many(flow, payloads)]
     if as_json:
         show_json([{"id": id} for id in ids] if source else {"id": ids[0]})

@@ -6,19 +6,20 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from headrace.cli.arguments import from_text
+from headrace import outcomes
 from headrace.cli.describing import View
 from headrace.cli.options import AsJson, RunId
 from headrace.cli.output import note
 from headrace.cli.requesting import RETRYABLE, UNFINISHED, Bulk, Then, resume_run, steer, steer_one
 from headrace.cli.target import Target
 from headrace.client import Client
+from headrace.entered import checked, from_text, result_from
 from headrace.run import Run
 from headrace.snapshot import Snapshot
 from headrace.views import Waiting
 from headrace.waiting import in_brief
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.graph import Wait, subject
+from headrace_core.flow.graph import Wait
 from headrace_core.plan.text import some
 
 RunIds = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs' ids, or 'last'. Or choose them by filter.")]
@@ -43,10 +44,11 @@ def signal(
         snapshot = Snapshot(client.link, run.id)
         for wait in snapshot.status().waiting:
             if wait.token and wait.node == name:
-                return client.complete(wait.token, None if value is None else from_text(value, wait.schema))
+                return client.complete(wait.token, _value(value, wait))
         ops = [node.op for node in snapshot.graph.nodes] if snapshot.graph else []
-        schemas = (json.loads(op.schema) for op in ops if isinstance(op, Wait) and op.name == name and op.schema)
-        return run.signal(name, None if value is None else from_text(value, next(schemas, None)))
+        typed = (op for op in ops if isinstance(op, Wait) and op.name == name and op.schema)
+        waits = (Waiting("person" if op.attempts else "signal", name, schema=json.loads(op.schema)) for op in typed)
+        return run.signal(name, _value(value, next(waits, Waiting("signal", name))))
 
     def has_wait(snapshot: Snapshot) -> bool:
         """By name, a signal is kept until the run gets there. A node has an address only once it waits."""
@@ -96,7 +98,7 @@ def answer(
             raise HeadraceError("ambiguous_signal", f"Several questions are open. Name one before the answer: {nodes}.")
         if not names and value in (meant[0].name, meant[0].node):
             raise HeadraceError("invalid_usage", f"{value!r} is the question's name. Give the answer after it.")
-        return client.complete(meant[0].token or "", from_text(value, meant[0].schema))
+        return client.complete(meant[0].token or "", _value(value, meant[0]))
 
     steer_one(target, run, send, then, lambda snapshot: matching(snapshot.status().waiting))
 
@@ -140,10 +142,7 @@ def settle(
     def send(client: Client, run: Run[Any]) -> str:
         if result is None:
             return run.settle(node, error=error)
-        action = target.app and target.app.find(subject(Snapshot(client.link, run.id).row(node).node.op))
-        return run.settle(
-            node, action.signature.result.parse(result, "--result") if action else from_text(result, None)
-        )
+        return run.settle(node, result_from(client.link, run.id, node, result))
 
     id = steer_one(target, run, send, Then(as_json=as_json))
     with target.look() as client:
@@ -199,4 +198,8 @@ def retry(
       headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace retry -A app.py --flow article --state failed --replan
     """
-    steer(target, runs, bulk, RETRYABLE, lambda _, run: run.retry(replan), then)
+    steer(target, runs, bulk, RETRYABLE, lambda client, run: outcomes.retry(client.link, run, replan), then)
+
+
+def _value(text: str | None, wait: Waiting) -> Any:
+    return checked(None if text is None else from_text(text, wait.schema), wait)

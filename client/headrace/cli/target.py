@@ -14,10 +14,11 @@ from headrace.cli.arguments import unknown
 from headrace.cli.embedded import finishing_attempts
 from headrace.cli.loading import load_app
 from headrace.cli.options import AppName, OptionalAppPath, Url
-from headrace.cli.output import stdout_reserved, without_passwords
+from headrace.cli.output import stdout_reserved
 from headrace.client import Client
 from headrace.listing import flow_names, last_started
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.masking import without_credentials
 
 _SQLITE = "sqlite:///"
 
@@ -105,7 +106,7 @@ class Target:
             ("--url", self.url, "HEADRACE_URL"),
         ):
             if value and value != os.environ.get(variable):
-                flags += [flag, value if without_passwords(value) == value else "URL"]
+                flags += [flag, value if without_credentials(value) == value else "URL"]
         return shlex.join(["headrace", name, *flags, *words])
 
     def serving_hint(self, run: str) -> str:

@@ -5,23 +5,24 @@ from typing import Any
 
 from starlette.responses import Response
 
-from headrace import operations
+from headrace import operations, outcomes
 from headrace.snapshot import node_status
 from headrace.survey import Survey
 from headrace.ui import reading
+from headrace.ui.previews import MASK
 from headrace.ui.rendering import data
 from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import HeadraceError
 
 
 def _nodes(visit: Visit) -> object:
-    rows = reading.page(visit, reading.in_state(visit, visit.snapshot().steps))
-    return vars(rows) | {"items": [node_status(row) for row in rows.items]}
+    rows = reading.page(visit, reading.in_state(visit, visit.snapshot.steps))
+    return vars(rows) | {"items": [visit.shown.node(node_status(row)) for row in rows.items]}
 
 
 def _result(visit: Visit) -> object:
     """Whole and unmasked, unlike a preview."""
-    snapshot = visit.snapshot()
+    snapshot = visit.snapshot
     source = snapshot.row(visit.query("node")).record if visit.query("node") else snapshot.header
     if source and source.state == "succeeded" and source.value:
         return visit.link.decode(source.value)
@@ -40,7 +41,7 @@ def _steer(visit: Visit) -> str:
             visit.options()
             return str(getattr(visit.run(), verb)())
         case "retry":
-            return visit.run().retry(**visit.options(replan=bool))
+            return outcomes.retry(visit.link, visit.run(), **visit.options(replan=bool))
         case "approve":
             return visit.run().approve(_required(visit.options(digest=str), "digest"))
         case "signal":
@@ -93,10 +94,10 @@ def _verdict(act: Callable[[Visit], str]) -> Callable[[Visit], Response]:
 
 ROUTES = [
     ("GET", "/healthz", _health),
-    ("GET", "/api/runs", _json(lambda visit: reading.runs(visit, Survey(visit.link)))),
-    ("GET", "/api/run", _json(lambda visit: reading.run_detail(visit, visit.snapshot()))),
+    ("GET", "/api/runs", _json(lambda visit: reading.runs(visit, Survey(visit.link, MASK)))),
+    ("GET", "/api/run", _json(reading.run_detail)),
     ("GET", "/api/run/nodes", _json(_nodes)),
-    ("GET", "/api/run/node", _json(lambda visit: reading.node_detail(visit, visit.snapshot()))),
+    ("GET", "/api/run/node", _json(reading.node_detail)),
     ("GET", "/api/run/result", _json(_result)),
     ("POST", "/api/run/{verb}", _verdict(_steer)),
     ("GET", "/api/inbox", _json(reading.inbox)),

@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace.ui.visit import invalid, read_json
 from headrace_core.flow.masking import is_secret
+from headrace_core.values.numerals import numeral
 
 Schema = Mapping[str, Any]
 
@@ -55,7 +56,7 @@ class Field:
 
     def _number(self, text: str) -> float:
         try:
-            return int(text) if text.strip().lstrip("+-").isdigit() else float(text)
+            return int(text) if text.strip().lstrip("+-").isdigit() else numeral(text.strip())
         except ValueError:
             raise invalid(f"{self.label} is {text!r:.40}. Give a number.") from None
 
@@ -78,7 +79,11 @@ def _field(schema: Any, definitions: Schema, name: str, key: str, label: str, re
         made.attributes["placeholder"] = example
     if "enum" in schema or "const" in schema or kind == "boolean":
         values = schema.get("enum") or ([schema["const"]] if "const" in schema else [True, False])
-        made.control, made.choices = "choice", {json.dumps(value): _caption(value) for value in values}
+        captions = schema.get("x-enum-varnames") or map(_caption, values)
+        made.control, made.choices = "choice", dict(zip(map(json.dumps, values), captions, strict=True))
+    elif len(real) == 2 and real[1].get("format") == "decimal":
+        made.control, made.attributes["step"] = "number", "any"
+        made.default = "" if default is None else str(default)
     elif kind in ("integer", "number"):
         made.control, made.attributes["step"] = "number", 1 if kind == "integer" else "any"
     elif kind == "string":

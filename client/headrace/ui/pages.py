@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from headrace import operations, waiting
+from headrace import entered, operations, outcomes, waiting
 from headrace.listing import flow_names
 from headrace.snapshot import node_status
 from headrace.survey import Survey
@@ -13,7 +13,7 @@ from headrace.ui import reading
 from headrace.ui.approvals import proposal
 from headrace.ui.diagram import draw, tally
 from headrace.ui.forms import form_for
-from headrace.ui.previews import Previews
+from headrace.ui.previews import MASK
 from headrace.ui.rendering import html, redirect, status_of, url
 from headrace.ui.timeline import Axis, span
 from headrace.ui.visit import Visit, invalid, read_json
@@ -53,7 +53,7 @@ def _page(visit: Visit, template: str, /, error: HeadraceError | None = None, **
 
 
 def _runs(visit: Visit) -> Response:
-    survey = Survey(visit.link)
+    survey = Survey(visit.link, MASK)
     runs, counts, flows = reading.runs(visit, survey), reading.run_counts(visit, survey), flow_names(visit.link)
     unserved = [backlog for backlog in operations.queues(visit.link) if not backlog.served]
     return _page(visit, "runs", runs=runs, counts=counts, flows=flows, unserved=unserved)
@@ -64,14 +64,14 @@ def _find(visit: Visit) -> Response:
 
 
 def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
-    snapshot = visit.snapshot()
-    run, rows, graph = reading.run_detail(visit, snapshot), snapshot.steps, snapshot.graph
+    snapshot = visit.snapshot
+    run, rows, graph = reading.run_detail(visit), snapshot.steps, snapshot.graph
     diagram = draw(graph.nodes, rows, visit.now) if graph and rows else None
     box = visit.number("box", 0, most=len(diagram.tiles)) if diagram else 0
     tile = diagram.tiles[box - 1] if diagram and box else None
     listed = tile.rows if tile else rows
     waits = waiting.by_urgency(run.waiting)[:_MOST_WAITS]
-    timers, previews = {wait.node for wait in waits if wait.reason == "timer"}, Previews.of(visit.link, snapshot)
+    timers = {wait.node for wait in waits if wait.reason == "timer"}
     return _page(
         visit,
         "run",
@@ -79,7 +79,7 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
         run=run,
         waits=waits,
         beneath=waiting.held(waiting.children(visit.link, run))[:_MOST_WAITS],
-        setbacks={row.id: previews.failure(row.record.failure) for row in rows if row.id in timers},
+        setbacks={row.id: visit.shown.node(node_status(row)).failure for row in rows if row.id in timers},
         plan=proposal(snapshot),
         child=next((node_status(row).child for row in rows if run.failure and row.id == run.failure.node), None),
         diagram=diagram,
@@ -93,8 +93,8 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
 
 
 def _node(visit: Visit) -> Response:
-    snapshot = visit.snapshot()
-    node, run = reading.node_detail(visit, snapshot), reading.run_detail(visit, snapshot)
+    snapshot = visit.snapshot
+    node, run = reading.node_detail(visit), reading.run_detail(visit)
     waits = [wait for wait in run.waiting if wait.node == node.id]
     return _page(visit, "node", run=run, node=node, waits=waits, times=span(snapshot.row(node.id), visit.now))
 
@@ -139,23 +139,31 @@ def _steer(visit: Visit) -> Response:
 def _act(visit: Visit) -> str:
     run, form = visit.run(), visit.form
     match verb := visit.request.path_params["verb"]:
-        case "cancel" | "pause" | "resume" | "retry":
+        case "cancel" | "pause" | "resume":
             return str(getattr(run, verb)())
-        case "replan":
-            return run.retry(replan=True)
+        case "retry" | "replan":
+            return outcomes.retry(visit.link, run, verb == "replan")
         case "approve":
             return run.approve(form.get("digest", ""))
         case "settle" if "error" in form:
             return run.settle(form.get("node", ""), error=form["error"] or "A person found that it had no effect.")
         case "settle":
-            return run.settle(form.get("node", ""), read_json(form.get("result") or "null", "The result"))
+            return run.settle(form.get("node", ""), _settled_result(visit))
         case "answer":
             for wait in run.status().waiting:
                 if wait.token and wait.token == form.get("token"):
                     value = None if wait.schema is None else form_for(wait.schema, wait.name).read(form)
-                    return visit.client.complete(wait.token, value)
+                    return visit.client.complete(wait.token, entered.checked(value, wait))
             return "closed"
     raise invalid(f"A run can't {verb!r:.40}. Use the buttons on its page.")
+
+
+def _settled_result(visit: Visit) -> Any:
+    """As on the command line, except that nothing stands for `None`, and no shell has taken the quotes off text."""
+    text = visit.form.get("result", "").strip()
+    if not text or text.startswith('"'):
+        return read_json(text or "null", "The result")
+    return entered.result_from(visit.link, visit.needed("id"), visit.form.get("node", ""), text)
 
 
 def _login(visit: Visit) -> Response:

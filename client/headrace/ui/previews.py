@@ -1,34 +1,23 @@
 """A run's stored values as JSON, with secrets masked and large ones left in the store."""
 
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from headrace.link import Link
-from headrace.snapshot import Row, Snapshot
+from headrace.snapshot import Row
 from headrace.ui.units import size
-from headrace_core.errors import Failure, HeadraceError
+from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Call, Child, Use
-from headrace_core.flow.masking import URL_USER, is_secret
+from headrace_core.flow.masking import Masker, is_secret
 from headrace_core.flow.planned import describe
 from headrace_core.values import Codec, blobs_in, fill, project, split_arguments, to_json
 
 MASK = "••••••"
 _BUDGET_BYTES = 256 * 1024
-_SHORTEST_SECRET = 6
-"""Shorter ones are masked by name only, since they would match innocent text."""
 
 
 _codec = Codec(lenient=True)
 """Not the app's: a preview runs none of the user's code, and is the same with or without that code."""
-
-
-def sources_of(row: Row, snapshot: Snapshot) -> list[Row]:
-    """The row behind each of a node's uses: in its own leg, or in one around it."""
-    around = [row.legs[:depth] for depth in range(len(row.legs) + 1)]
-    visible = {other.index: other for other in snapshot.rows if other.legs in around and not other.role}
-    return [visible[use.node] for use in row.node.uses]
 
 
 class _TooLarge(Exception):
@@ -36,57 +25,26 @@ class _TooLarge(Exception):
 
 
 class Previews:
-    def __init__(self, link: Link, arguments: bytes, budget: int = _BUDGET_BYTES) -> None:
-        """`arguments` are the run's, and `budget` bounds both the bytes loaded from blobs and any one value."""
+    def __init__(self, link: Link, masker: Masker, budget: int = _BUDGET_BYTES) -> None:
+        """`budget` bounds both the bytes loaded from blobs and any one value."""
         self._link = link
-        self._encoded = arguments
+        self._masked = masker.data
         self._budget = budget
         self._blobs: dict[str, bytes] = {}
         self._sizes: dict[str, int] = {}
 
-    @classmethod
-    def of(cls, link: Link, snapshot: Snapshot) -> "Previews":
-        return cls(link, (snapshot.header and snapshot.header.arguments) or snapshot.origin.arguments)
-
     def value(self, data: bytes) -> Any:
-        return self.masked(self._read(data))
+        return self._masked(self._read(data))
 
-    def masked(self, value: Any) -> Any:
-        """By name at any depth, in URLs, and wherever the text of one of the run's own secret arguments turns up."""
-        if isinstance(value, dict):
-            return {name: MASK if is_secret(name) else self.masked(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self.masked, value))
-        if not isinstance(value, str):
-            return value
-        for secret in self._secrets:
-            value = value.replace(secret, MASK)
-        return URL_USER.sub(f"://{MASK}@", value)
-
-    def arguments(self) -> dict[str, Any]:
-        return dict(self.masked(self._arguments))
-
-    def failure(self, failure: Failure | None) -> Failure | None:
-        if failure is None:
-            return None
-        parts = {"message": failure.message, "traceback": failure.traceback, "data": to_json(failure.data)}
-        return replace(failure, **self.masked(parts))
+    def arguments(self, data: bytes) -> dict[str, Any]:
+        return dict(self._masked(self._named(data)))
 
     def inputs(self, row: Row, sources: list[Row]) -> dict[str, Any]:
         if not row.node.parts:
             return {}
         data = fill(row.node.parts, [self._used(*each) for each in zip(row.node.uses, sources, strict=True)])
         named = isinstance(row.node.op, Call | Child)
-        return dict(self.masked(self._named(data) if named else {"input": self._read(data)}))
-
-    @cached_property
-    def _arguments(self) -> dict[str, Any]:
-        return self._named(self._encoded)
-
-    @cached_property
-    def _secrets(self) -> list[str]:
-        named = (value for name, value in self._arguments.items() if is_secret(name))
-        return [value for value in named if isinstance(value, str) and len(value) >= _SHORTEST_SECRET]
+        return dict(self._masked(self._named(data) if named else {"input": self._read(data)}))
 
     def _used(self, use: Use, source: Row) -> bytes:
         path = _codec.decode(use.path) if use.path else ()

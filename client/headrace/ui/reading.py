@@ -9,9 +9,10 @@ from typing import Any, Generic, TypeVar
 
 from headrace.explaining import explain
 from headrace.listing import STATES, flow_names
+from headrace.showing import Shown, sources_of
 from headrace.snapshot import Row, Snapshot, node_status
 from headrace.survey import Listed, Survey
-from headrace.ui.previews import MASK, Previews, sources_of
+from headrace.ui.previews import MASK, Previews
 from headrace.ui.visit import Visit, invalid
 from headrace.views import NodeStatus, Status, Waiting, moment
 from headrace_broker.batch import ORIGIN
@@ -52,6 +53,8 @@ class RunDetail(Status):
     expired: bool
     unsettled: list[str]
     """The nodes whose outcome a person must record before the run can be retried."""
+    unsettled_beneath: list[dict[str, str]]
+    """The same in its children, each with its `run` and `node`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,9 +92,9 @@ def runs(visit: Visit, survey: Survey) -> Page[ListedRun]:
     origins = visit.link.store.read([names.run_record(run.id) for run in found.items], ORIGIN)
     listed = []
     for run, origin in zip(survey.describe(found.items), origins, strict=True):
-        previews = Previews(visit.link, unpack_submission(origin).arguments if origin else b"", _LISTED_BYTES)
-        facts = vars(replace(run, failure=previews.failure(run.failure)))
-        listed.append(ListedRun(**facts, arguments=previews.arguments()))
+        previews = Previews(visit.link, survey.masker(run.id), _LISTED_BYTES)
+        arguments = previews.arguments(unpack_submission(origin).arguments if origin else b"")
+        listed.append(ListedRun(**vars(run), arguments=arguments))
     return Page(listed, found.offset, found.limit, found.next if (found.next or 0) <= _DEEPEST_RUN else None)
 
 
@@ -116,31 +119,35 @@ def in_state(visit: Visit, rows: Iterable[Row]) -> Iterable[Row]:
     return (row for row in rows if mark(row) == state) if state else rows
 
 
-def run_detail(visit: Visit, snapshot: Snapshot) -> RunDetail:
-    status, header, previews = snapshot.status(), snapshot.header, Previews.of(visit.link, snapshot)
+def run_detail(visit: Visit) -> RunDetail:
+    snapshot = visit.snapshot
+    header, shown = snapshot.header, visit.shown
+    previews = Previews(visit.link, shown.masker)
     return RunDetail(
-        **vars(replace(status, failure=previews.failure(status.failure))),
-        arguments=previews.arguments(),
+        **vars(shown.status()),
+        arguments=previews.arguments((header and header.arguments) or snapshot.origin.arguments),
         result=previews.value(header.value) if header and header.value else None,
         paused=bool(header and header.paused),
         expired=bool(header and header.expired),
         unsettled=snapshot.unsettled(),
+        unsettled_beneath=[{"run": run, "node": node} for run, node in shown.unsettled if run != snapshot.origin.run],
     )
 
 
-def node_detail(visit: Visit, snapshot: Snapshot) -> NodeDetail:
-    row, previews = snapshot.row(visit.needed("node")), Previews.of(visit.link, snapshot)
+def node_detail(visit: Visit) -> NodeDetail:
+    snapshot = visit.snapshot
+    row, previews = snapshot.row(visit.needed("node")), Previews(visit.link, visit.shown.masker)
     record, op, sources = row.record, row.node.op, sources_of(row, snapshot)
     result = previews.value(record.value) if record.value else None
     evidence = (previews.value(record.evidence),) if record.evidence else None
     return NodeDetail(
-        **vars(replace(node_status(row), failure=previews.failure(record.failure), evidence=evidence)),
+        **vars(replace(visit.shown.node(node_status(row)), evidence=evidence)),
         tier=op.tier if isinstance(op, Call) else None,
         queue=op.queue if isinstance(op, Call) else None,
         inputs=previews.inputs(row, sources),
         uses=list({source.id: None for source in sources if type(source.node.op) not in GLUE}),
         result=MASK if record.value and isinstance(op, Wait) and is_secret(op.name) else result,
-        why=explain(visit.link, snapshot.origin.run, row.id),
+        why=list(map(visit.shown.masker.text, explain(visit.link, snapshot.origin.run, row.id))),
     )
 
 
@@ -151,7 +158,7 @@ def inbox(visit: Visit) -> Page[Attention]:
     items = []
     for record, since in found[:limit]:
         try:
-            status = Snapshot(visit.link, names.run_of(record)).status()
+            status = Shown(visit.link, Snapshot(visit.link, names.run_of(record)), MASK).status()
         except HeadraceError as error:
             if error.code != "run_not_found":
                 raise

@@ -1,6 +1,5 @@
 """One request, with its body read and its input checked."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,9 +10,12 @@ from starlette.requests import Request
 from headrace.client import Client
 from headrace.link import Link
 from headrace.run import Run
+from headrace.showing import Shown
 from headrace.snapshot import Snapshot
 from headrace.ui.access import Access
+from headrace.ui.previews import MASK
 from headrace_core.errors import HeadraceError
+from headrace_core.values.numerals import load_json
 
 MAX_BODY_BYTES = 1 << 20
 
@@ -49,8 +51,13 @@ class Visit:
             raise invalid(f"`{name}` is {text!r:.40}. Give a whole number from {least:,} to {most:,}.")
         return int(text)
 
+    @cached_property
     def snapshot(self) -> Snapshot:
         return Snapshot(self.link, self.needed("id"))
+
+    @cached_property
+    def shown(self) -> Shown:
+        return Shown(self.link, self.snapshot, MASK)
 
     def run(self) -> Run[Any]:
         _ = self.link
@@ -86,7 +93,7 @@ def invalid(message: str) -> HeadraceError:
 
 def read_json(text: str | bytes, what: str) -> Any:
     try:
-        return json.loads(text)
+        return load_json(text)
     except (ValueError, RecursionError) as error:
         raise invalid(f"{what} is not JSON ({error}). Text needs double quotes around it.") from None
 

@@ -1,23 +1,87 @@
-"""Showing arguments in plans and listings, which end up in logs, without their secrets."""
+"""Keeping secrets out of what is shown: plans, logs, the terminal and pages."""
 
 import dataclasses
+import json
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
-from headrace_core.values import project
-from headrace_core.values.hints import field_names, is_model, record_kind
+from headrace_core.errors import Failure
+from headrace_core.values import project, to_json
+from headrace_core.values.hints import field_names, is_model, is_secret_type, record_kind
 
 _SECRET = re.compile(r"passw|passphrase|secret|token$|credential|authorization|(api|private|access)[_-]?key|dsn", re.I)
-URL_USER = re.compile(r"://[^/\s]*@")
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:]*:(?:(?!://)\S)*|[^/\s]*)(?=@)|(?<=password=)[^\s&'\"]+", re.I)
+"""In a URL, whose password may have a slash or an @ that nobody escaped, or in a connection string."""
+_SHORTEST_SECRET = 6
+"""Shorter ones are masked by name only, since they would match innocent text."""
+STARS = "***"
 _LONGEST = 60
 
 
 def is_secret(name: object) -> bool:
     """Whether the name of an argument, a field or a key says that its value must not be shown."""
     return isinstance(name, str) and bool(_SECRET.search(name))
+
+
+def without_credentials(text: str, mark: str = STARS) -> str:
+    return _CREDENTIALS.sub(mark, text)
+
+
+def secrets_in(value: object, named: bool = False) -> Iterator[str]:
+    """Of a value that a lenient codec decoded: the text under a secret's name or in its type, and URLs' passwords."""
+    if isinstance(value, str):
+        yield from [value] if named else ()
+        for found in _CREDENTIALS.finditer(value):
+            password = found[0].partition(":")[2] if value.startswith("@", found.end()) else found[0]
+            yield from (password, unquote(password))
+    elif isinstance(value, bytes) and named:
+        yield value.decode(errors="replace")
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from secrets_in(item, named or is_secret(name))
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from secrets_in(item, named)
+    elif is_secret_type(type(value)):
+        yield from secrets_in(value.get_secret_value(), True)  # type: ignore[attr-defined]
+
+
+class Masker:
+    """Masks by name at any depth, in URLs, and wherever the text of a known secret turns up."""
+
+    def __init__(self, secrets: Callable[[], Iterable[str]] = tuple, mark: str = STARS) -> None:
+        """`secrets` may read the store, so it is called only once there is text to mask."""
+        self._secrets = secrets
+        self._mark = mark
+
+    def text(self, text: str) -> str:
+        for spelling in self._spellings if text else ():
+            text = text.replace(spelling, self._mark)
+        return without_credentials(text, self._mark)
+
+    def data(self, value: Any) -> Any:
+        """For what `to_json` gives."""
+        if isinstance(value, dict):
+            return {name: self._mark if is_secret(name) else self.data(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.data, value))
+        return self.text(value) if isinstance(value, str) else value
+
+    def failure(self, failure: Failure) -> Failure:
+        parts = {"message": failure.message, "traceback": failure.traceback, "data": to_json(failure.data)}
+        return dataclasses.replace(failure, **self.data(parts))
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        """As they are, and as messages quote them. The longest go first, since one may hold another."""
+        secrets = {secret for secret in self._secrets() if len(secret) >= _SHORTEST_SECRET}
+        quoted = {quote(secret)[1:-1] for secret in secrets for quote in (repr, ascii, json.dumps, reprlib.repr)}
+        return sorted(secrets | quoted, key=lambda spelling: (-len(spelling), spelling))
 
 
 class _Masking(reprlib.Repr):
@@ -29,12 +93,12 @@ class _Masking(reprlib.Repr):
             names, hidden = field_names(cls), _unprinted(cls)
             fields = ((f"{name}=", is_secret(name) or name in hidden, project(x, [name])) for name in names)
             return f"{cls.__name__}({self._listed(fields, len(names), level)})"
-        return super().repr1(URL_USER.sub("://…@", x) if isinstance(x, str) else x, level)
+        return super().repr1(without_credentials(x, "…") if isinstance(x, str) else x, level)
 
     def repr_instance(self, x: object, level: int) -> str:
         """The base class cuts out the middle, which leaves brackets and quotes that don't match."""
         try:
-            text = URL_USER.sub("://…@", repr(x))
+            text = without_credentials(repr(x), "…")
         except Exception:
             text = ""
         return text if 0 < len(text) <= _LONGEST else f"{type(x).__name__}(…)"

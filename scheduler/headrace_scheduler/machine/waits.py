@@ -65,7 +65,9 @@ def start_wait(run: Run, cell: Cell, step: Step) -> None:
         except HeadraceError as error:
             if is_outage(error):
                 raise
-            step.log.append(("early signal dropped", {"run": run.id, "node": run.node_id(cell), "why": error.message}))
+            # A refusal quotes the value, which may be a secret.
+            why = error.message if error.code == "answer_not_open" else "Its value is not of the wait's type."
+            step.log.append(("early signal dropped", {"run": run.id, "node": run.node_id(cell), "why": why}))
             forget(run, record.name, step)
     due = None if op.timeout is None else step.now + op.timeout
     return run.update(cell, "waiting", "person" if op.attempts else "signal", due)
@@ -103,10 +105,11 @@ def signal(run: Run, event: Signal, step: Step) -> str:
             kept.value, kept.checked = _read(run, index, kept, step), True
     except Drift:
         pass  # it is kept as it came, and its wait says `plan_drift`
-    except HeadraceError:
-        if question:
-            _spend_attempt(run, question, event.id, step)
-        raise
+    except HeadraceError as error:
+        if not question or is_outage(error):
+            raise
+        _spend_attempt(run, question, event.id, step)
+        raise HeadraceError(error.code, f"{error.message} {_cost(question)}") from None
     _keep(run, slot, kept, step)
     for cell in cells:
         if cell.record.reason in ("signal", "person"):
@@ -166,6 +169,18 @@ def _spend_attempt(run: Run, cell: Cell, request: str, step: Step) -> None:
         record.attempts += 1
     else:
         run.fail(cell, failure("ask_rejected", f"{op.name!r} got no valid answer in {op.attempts} attempts."), step)
+
+
+def _cost(cell: Cell) -> str:
+    """What the sender of a refused answer is told."""
+    op, record = cast(Wait, cell.node.op), cell.record
+    if record.state == "failed":
+        return (
+            f"That spent attempt {op.attempts} of {op.attempts}, so the question has failed with ask_rejected. "
+            "Unless the flow catches that, the run has failed too: retry it to be asked again."
+        )
+    spent = record.attempts - record.spent - 1
+    return f"That spent attempt {spent} of {op.attempts}: {op.attempts - spent} left, under a new token."
 
 
 def _named(run: Run) -> dict[str, list[int]]:

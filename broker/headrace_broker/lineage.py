@@ -1,0 +1,86 @@
+"""The secrets that runs were given. A child may get one under any name, so its ancestors' arguments count too."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from msgspec import DecodeError
+
+from headrace_broker.batch import ORIGIN
+from headrace_broker.blobs import Blobs
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.flow.masking import secrets_in
+from headrace_core.messages import unpack_submission
+from headrace_core.records import HEADER, unpack_header
+from headrace_core.values import Codec, blobs_in, split_arguments
+
+_LARGEST_BYTES = 256 * 1024
+"""Of the blobs that are loaded to search one value for secrets."""
+
+_codec = Codec(lenient=True)
+
+
+class Lineage:
+    """It remembers what it has read, so make one for each page, command or batch."""
+
+    def __init__(self, store: Store, blobs: Blobs) -> None:
+        self._store = store
+        self._blobs = blobs
+        self._runs: dict[str, tuple[str, set[str]]] = {}
+        """The parent of each, and the secrets in its own arguments."""
+
+    def fetch(self, runs: Iterable[str]) -> None:
+        """Read many runs and their ancestors, a generation at a time."""
+        while new := [run for run in set(runs) if run and run not in self._runs]:
+            records = [names.run_record(run) for run in new]
+            origins, headers = (self._store.read(records, field) for field in (ORIGIN, HEADER))
+            for run, origin, header in zip(new, origins, headers, strict=True):
+                self._runs[run] = self._read(origin, header)
+            runs = [self._runs[run][0] for run in new]
+
+    def secrets(self, run: str) -> set[str]:
+        found: dict[str, set[str]] = {}
+        while run and run not in found:
+            self.fetch([run])
+            found[run], run = self._runs[run][1], self._runs[run][0]
+        return set().union(*found.values())
+
+    def in_arguments(self, data: bytes) -> set[str]:
+        try:
+            arguments = {name: self.peek(part) for name, part in split_arguments(data).items()}
+        except HeadraceError as error:
+            if is_outage(error):
+                raise
+            arguments = self.peek(data)  # together they are one blob
+        return set(secrets_in(arguments))
+
+    def peek(self, data: bytes) -> Any:
+        """Decoded without the app's code, with `None` for what is large or unreadable."""
+        allowance, sizes = _LARGEST_BYTES, dict(blobs_in(data))
+
+        def load(digest: str) -> bytes:
+            nonlocal allowance
+            if sizes[digest] > allowance:
+                return _codec.encode(None)
+            allowance -= sizes[digest]
+            sizes.update(blobs_in(blob := self._blobs.load(digest)))
+            return blob
+
+        try:
+            return _codec.decode(data, load)
+        except HeadraceError as error:
+            if is_outage(error):
+                raise
+            return None
+
+    def _read(self, origin: bytes | None, header: bytes | None) -> tuple[str, set[str]]:
+        parent, secrets = "", set[str]()
+        with suppress(ValueError, DecodeError):  # a damaged record
+            if origin:
+                submission = unpack_submission(origin)
+                parent, secrets = submission.parent, self.in_arguments(submission.arguments)
+            if header:
+                secrets |= self.in_arguments(unpack_header(header).arguments)
+        return parent, secrets

@@ -1,0 +1,61 @@
+"""The unknown outcomes that keep a run from being retried, in it or in its children, and what people made of them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from headrace.link import Link
+from headrace.run import Run
+from headrace.snapshot import Row, Snapshot, node_status
+from headrace_core.errors import Failure, HeadraceError
+
+_SETTLED = "settled by a person"
+_MOST_RUNS = 20
+
+
+class Doubt(NamedTuple):
+    run: str
+    row: Row
+    settled: bool
+
+
+def is_unknown(failure: Failure | None) -> bool:
+    return failure is not None and failure.code == "outcome_unknown"
+
+
+def failed_family(link: Link, snapshot: Snapshot, only_unknown: bool = False) -> Iterator[Snapshot]:
+    """A run, then the first few children whose failures reached it, however deep. None has damaged records."""
+    family, seen = [snapshot], {snapshot.origin.run}
+    for member in family:
+        if member.header and member.header.abandoned:
+            continue
+        yield member
+        for row in member.rows:
+            wanted = is_unknown(row.record.failure) if only_unknown else row.record.failure
+            if wanted and (child := node_status(row).child) and child not in seen and len(seen) < _MOST_RUNS:
+                seen.add(child)
+                try:
+                    family.append(Snapshot(link, child))
+                except HeadraceError as error:
+                    if error.code != "run_not_found":
+                        raise
+
+
+def doubts(link: Link, snapshot: Snapshot) -> list[Doubt]:
+    found = []
+    for member in failed_family(link, snapshot, only_unknown=True):
+        unsettled = set(member.unsettled())
+        rows = (row for row in member.rows if row.id in unsettled or _SETTLED in row.record.notes)
+        found += [Doubt(member.origin.run, row, row.id not in unsettled) for row in rows]
+    return found
+
+
+def retry(link: Link, run: Run[Any], replan: bool = False) -> str:
+    """A scheduler can't see into a run's children: it would accept the retry, and the run would fail again at once."""
+    snapshot = Snapshot(link, run.id)
+    if snapshot.header and snapshot.header.state == "failed" and not snapshot.header.abandoned:
+        undoing = any(row.role == "undo" and row.record.state == "failed" for row in snapshot.rows)
+        for child, row, settled in () if undoing else doubts(link, snapshot):
+            if not settled and child != run.id:
+                message = f"The outcome of {row.id} in the child run {child} is unknown. Settle it there, then retry."
+                raise HeadraceError("outcome_unknown", message, {"run": child, "node": row.id})
+    return run.retry(replan)

@@ -1,0 +1,101 @@
+"""A run as the terminal and the pages show it: without its secrets, and with what people have settled."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+from headrace.link import Link
+from headrace.outcomes import Doubt, doubts, failed_family, is_unknown
+from headrace.snapshot import Row, Snapshot
+from headrace.views import NodeStatus, Status, Waiting
+from headrace_broker.lineage import Lineage
+from headrace_core.errors import Failure
+from headrace_core.flow.graph import Call, Child, Wait
+from headrace_core.flow.masking import STARS, Masker, is_secret, secrets_in
+from headrace_core.values import Codec, fill, project, to_json
+
+_MOST_FAILURES = 30
+_MOST_RECORDED = 5
+
+_codec = Codec(lenient=True)
+
+
+def sources_of(row: Row, snapshot: Snapshot) -> list[Row]:
+    """The row behind each of a node's uses: in its own leg, or in one around it."""
+    around = [row.legs[:depth] for depth in range(len(row.legs) + 1)]
+    rows = snapshot.rows if row.node.uses else ()
+    visible = {other.index: other for other in rows if other.legs in around and not other.role}
+    return [visible[use.node] for use in row.node.uses]
+
+
+class Shown:
+    def __init__(self, link: Link, snapshot: Snapshot, mark: str = STARS, lineage: Lineage | None = None) -> None:
+        self._link = link
+        self._snapshot = snapshot
+        self._lineage = lineage or Lineage(link.store, link.blobs)
+        self.masker = Masker(lambda: link.patiently(lambda: set(self._secrets())), mark)
+
+    def status(self) -> Status:
+        status = self._snapshot.status()
+        return replace(status, failure=self.failure(status.failure), waiting=list(map(self._wait, status.waiting)))
+
+    def node(self, node: NodeStatus) -> NodeStatus:
+        if not (node.failure or node.evidence):
+            return node
+        evidence = node.evidence and (self.masker.data(to_json(node.evidence[0])),)
+        failure = self.failure(node.failure) if node.child else node.failure and self.masker.failure(node.failure)
+        return replace(node, failure=failure, evidence=evidence)
+
+    def failure(self, failure: Failure | None) -> Failure | None:
+        """The run's own, or a child's. As stored, it goes on asking for a settlement that has been made."""
+        if failure is None:
+            return None
+        if is_unknown(failure) and (settled := [doubt for doubt in self._doubts if doubt.settled]):
+            recorded = " ".join(map(self._recorded, settled[-_MOST_RECORDED:]))
+            rest = f"The outcome of {self.unsettled[0][1]} is still unknown." if self.unsettled else "Retry to go on."
+            failure = replace(failure, message=f"{recorded} {rest}", traceback="")
+        return self.masker.failure(failure)
+
+    @property
+    def unsettled(self) -> list[tuple[str, str]]:
+        """Each node whose outcome is unknown, after the id of its run: this one, or a child that failed it."""
+        return [(doubt.run, doubt.row.id) for doubt in self._doubts if not doubt.settled]
+
+    @cached_property
+    def _doubts(self) -> list[Doubt]:
+        header = self._snapshot.header
+        return doubts(self._link, self._snapshot) if header and header.ended else []
+
+    def _recorded(self, doubt: Doubt) -> str:
+        record = doubt.row.record
+        if record.failure:
+            return f"A person recorded that {doubt.row.id} did not take effect ({record.failure.message})."
+        result = json.dumps(self.masker.data(to_json(self._lineage.peek(record.value))), ensure_ascii=False)
+        return f"A person recorded that {doubt.row.id} took effect, with the result {result:.200}."
+
+    def _wait(self, wait: Waiting) -> Waiting:
+        if not (wait.prompt or wait.key):
+            return wait
+        return replace(wait, prompt=wait.prompt and self.masker.text(wait.prompt), key=self.masker.text(wait.key))
+
+    def _secrets(self) -> Iterator[str]:
+        """A value may be named as a secret only further up or down: by a parent, a child or the action that failed."""
+        lineage = self._lineage
+        yield from lineage.secrets(self._snapshot.origin.run)
+        for member in failed_family(self._link, self._snapshot):
+            yield from lineage.secrets(member.origin.run)
+            calls = (row for row in member.rows if isinstance(row.node.op, Call | Child))
+            troubled = (row for row in calls if row.record.failure or row.record.reason == "limit")
+            for row in islice(troubled, _MOST_FAILURES):
+                yield from lineage.in_arguments(self._input(row, member))
+            for row in member.rows:
+                if isinstance(op := row.node.op, Wait) and row.record.value:
+                    yield from secrets_in(lineage.peek(row.record.value), is_secret(op.name))
+
+    def _input(self, row: Row, snapshot: Snapshot) -> bytes:
+        peek, values = self._lineage.peek, []
+        for use, source in zip(row.node.uses, sources_of(row, snapshot), strict=True):
+            values.append(_codec.encode(project(peek(source.record.value), peek(use.path) or ())))
+        return fill(row.node.parts, values) if row.node.parts else b""

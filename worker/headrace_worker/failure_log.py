@@ -1,0 +1,53 @@
+"""Logs failed attempts without their runs' secrets."""
+
+import logging
+from collections import deque
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from headrace_broker.blobs import Blobs
+from headrace_broker.lineage import Lineage
+from headrace_broker.store import Store
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.flow.masking import Masker
+from headrace_core.messages import Task
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+
+class FailureLog:
+    """Only the store knows a run's secrets. So `add` never blocks, and the thread that sends reports does the rest."""
+
+    def __init__(self, store: Store, blobs: Blobs, log: "FilteringBoundLogger") -> None:
+        self._store = store
+        self._blobs = blobs
+        self._log = log
+        self._pending: deque[tuple[Task, Failure]] = deque()
+
+    def add(self, task: Task, why: Failure) -> None:
+        if self._log.is_enabled_for(logging.WARNING):
+            self._pending.append((task, why))
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        failed = []
+        with suppress(IndexError):
+            while True:
+                failed.append(self._pending.popleft())
+        lineage = Lineage(self._store, self._blobs)
+        try:
+            lineage.fetch(task.run for task, _ in failed)
+            details = [_details(lineage, task, why) for task, why in failed]
+        except HeadraceError:  # With the store away, no message is known to be safe.
+            details = [{"error": why.type} for _, why in failed]
+        for (task, why), more in zip(failed, details, strict=True):
+            self._log.warning(
+                "attempt failed", run=task.run, node=task.node, attempt=task.attempt, code=why.code, **more
+            )
+
+
+def _details(lineage: Lineage, task: Task, why: Failure) -> dict[str, str]:
+    masker = Masker(lambda: lineage.secrets(task.run) | lineage.in_arguments(task.arguments))
+    return {name: masker.text(text) for name, text in (("error", str(why)), ("traceback", why.traceback)) if text}
