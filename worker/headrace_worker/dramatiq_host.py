@@ -83,7 +83,7 @@ class _Broker(dramatiq.Broker):
 class DramatiqHost:
     """It stands in for the work queue of Dramatiq's `Worker`, so each idle thread claims for itself.
 
-    With middleware, each attempt is a message. Without, one message covers all the tasks that are held.
+    With middleware, each attempt is a message. Without, one message lasts as long as its thread.
     """
 
     def __init__(self, middleware: Sequence[Any], actions: Iterable[str]) -> None:
@@ -207,7 +207,7 @@ class DramatiqHost:
             if attempt.stuck:
                 seat.attempt = attempt
                 return
-            attempt = slots.take_held()
+            attempt = slots.take()
 
 
 def _skipped(attempt: Attempt) -> Failed:

@@ -41,7 +41,7 @@ class Threads(Intake):
         """Wait for the calling thread's next attempt. `None` once the worker drains."""
         claims = self.claims
         while not claims.draining:
-            if attempt := self.take_held():
+            if attempt := self._take_held():
                 return attempt
             with self._turn:
                 if self.held or claims.draining:
@@ -56,7 +56,7 @@ class Threads(Intake):
                 self.claiming = False
         return None
 
-    def take_held(self) -> Attempt | None:
+    def _take_held(self) -> Attempt | None:
         try:
             attempt = self.held.popleft()
         except IndexError:
@@ -86,7 +86,9 @@ class Threads(Intake):
             cost = self._pace.costs[attempt.task.action]
             if age > _SURELY_SLOW_SECONDS and cost.wall <= TINY:
                 cost.wall = age
-        if all(age > _SLOW_SECONDS for age, _ in ages) and (self.held or not self.claiming) and self.claims.open:
+        # With nothing running, the thread that claimed last is most likely reporting, and about to claim again.
+        stalled = min([age for age, _ in ages], default=now - self._claimed_at) > _SLOW_SECONDS
+        if stalled and (self.held or not self.claiming) and self.claims.open:
             self._summon()
         super().tend(now)
 
