@@ -4,7 +4,6 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import copy_context
 from copy import copy
 from functools import partial, wraps
@@ -12,10 +11,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 
 from headrace.client import Client
 from headrace.errors import ResultTimeout, closed
+from headrace.gathering import Gatherer, Start
 from headrace.link import Link
 from headrace.listener import Slot
 from headrace.run import Run, checked_timeout, slot_of
 from headrace.start_options import Options, StartOptions
+from headrace.starting import NO_KEY, Arguments, Startable
 from headrace_core.flow.checks import Duration
 from headrace_core.flow.durable_queue import DurableQueue
 from headrace_core.messages import Outcome, RunState
@@ -80,6 +81,15 @@ class _Connection:
         self._lock = threading.Lock()
         self.closed = False
         self.threads = ThreadPoolExecutor(_THREADS, "headrace-client")
+        self._local = threading.local()
+
+    @property
+    def gatherer(self) -> Gatherer:
+        """That of the running loop. A client may serve several, at once or one after another."""
+        loop, gatherer = asyncio.get_running_loop(), getattr(self._local, "gatherer", None)
+        if gatherer is None or gatherer.loop is not loop:
+            gatherer = self._local.gatherer = Gatherer(loop, self.threads, self.client)
+        return cast(Gatherer, gatherer)
 
     @property
     def link(self) -> Link | None:
@@ -138,7 +148,7 @@ class AsyncClient:
     @overload
     async def start(self, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
     async def start(self, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
-        return AsyncRun(self, await self._call(Client.start, flow, *args, **kwargs))
+        return await self._start(flow, (args, kwargs))
 
     @overload
     async def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -152,7 +162,7 @@ class AsyncClient:
     @overload
     async def ensure(self, key: object, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
     async def ensure(self, key: object, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
-        return AsyncRun(self, await self._call(Client.ensure, key, flow, *args, **kwargs))
+        return await self._start(flow, (args, kwargs), key)
 
     @overload
     async def start_many(self, flow: Callable[..., R], payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[R]]: ...
@@ -162,7 +172,7 @@ class AsyncClient:
         return [AsyncRun(self, run) for run in await self._call(Client.start_many, flow, payloads)]
 
     async def offer(self, queue: DurableQueue[T, R] | str, item: T) -> AsyncRun[R]:
-        return AsyncRun(self, await self._call(Client.offer, queue, item))
+        return await self._start(queue, ((), {"item": item}))
 
     async def get(self, run_id: str) -> AsyncRun[Any]:
         return AsyncRun(self, await self._call(Client.get, run_id))
@@ -184,9 +194,13 @@ class AsyncClient:
             while (outcome := await self._settled(link, slot)) is None:
                 if slot.epoch is not link.listener.epoch:
                     await self._run(link.refresh, slots[position:])
-                await _arrival(link, slot, deadline)
+                await _arrival(link, slot, deadline, self._connection.gatherer)
             values.append(await self._run(link.value, outcome) if blobs_in(outcome.value) else link.value(outcome))
         return values
+
+    async def _start(self, flow: Startable, arguments: Arguments, key: object = NO_KEY) -> AsyncRun[Any]:
+        slot = await self._connection.gatherer.start(Start(flow, arguments, self._options, key))
+        return AsyncRun(self, Run(cast(Link, self._connection.link), slot))
 
     async def _settled(self, link: Link, slot: Slot) -> Outcome | None:
         notice = slot.notice
@@ -204,18 +218,15 @@ class AsyncClient:
         return asyncio.get_running_loop().run_in_executor(self._connection.threads, call)
 
 
-async def _arrival(link: Link, slot: Slot, deadline: float | None) -> None:
-    listener, loop, arrived = link.listener, asyncio.get_running_loop(), asyncio.Event()
-
-    def wake() -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(arrived.set)
-
+async def _arrival(link: Link, slot: Slot, deadline: float | None, gatherer: Gatherer) -> None:
+    listener, loop = link.listener, gatherer.loop
+    arrived = loop.create_future()
+    wake = partial(gatherer.answer, arrived)
+    timer = None if deadline is None else loop.call_at(deadline, wake, ResultTimeout(slot.id))
     try:
         if listener.enlist(slot, wake):
-            async with asyncio.timeout_at(deadline):
-                await arrived.wait()
-    except TimeoutError:
-        raise ResultTimeout(slot.id) from None
+            await arrived
     finally:
         listener.delist(slot, wake)
+        if timer:
+            timer.cancel()

@@ -30,7 +30,7 @@ class Client:
 
     def __init__(self, link: Link) -> None:
         self.link = link
-        self._starter = Starter(link)
+        self.starter = Starter(link)
         self._options = Options()
 
     def __enter__(self) -> Self:
@@ -55,7 +55,7 @@ class Client:
     def start(self, flow: str, /, *args: Any, **kwargs: Any) -> Run[Any]: ...
     def start(self, flow: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Returns once the store holds the run. An action starts as a flow of one node."""
-        return Run(self.link, self._starter.start(flow, [(args, kwargs)], self._options)[0])
+        return Run(self.link, self.starter.start(flow, [(args, kwargs)], self._options)[0])
 
     @overload
     def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -63,7 +63,7 @@ class Client:
     def execute(self, flow: str, /, *args: Any, **kwargs: Any) -> Any: ...
     def execute(self, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Start a run, and wait for its result."""
-        return self.link.results(self._starter.start(flow, [(args, kwargs)], self._options), None)[0]
+        return self.link.results(self.starter.start(flow, [(args, kwargs)], self._options), None)[0]
 
     @overload
     def ensure(self, key: object, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]: ...
@@ -71,7 +71,7 @@ class Client:
     def ensure(self, key: object, flow: str, /, *args: Any, **kwargs: Any) -> Run[Any]: ...
     def ensure(self, key: object, flow: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Start the flow's run for `key`, or join it if it exists."""
-        return Run(self.link, self._starter.start(flow, [(args, kwargs)], self._options, key)[0])
+        return Run(self.link, self.starter.start(flow, [(args, kwargs)], self._options, key)[0])
 
     @overload
     def start_many(self, flow: Callable[..., R], payloads: Iterable[Mapping[str, Any]]) -> list[Run[R]]: ...
@@ -79,12 +79,12 @@ class Client:
     def start_many(self, flow: str, payloads: Iterable[Mapping[str, Any]]) -> list[Run[Any]]: ...
     def start_many(self, flow: Any, payloads: Iterable[Mapping[str, Any]]) -> list[Run[Any]]:
         """Start a run for each dict of keyword arguments. If one is refused for its arguments, none starts."""
-        slots = self._starter.start(flow, (((), _keywords(each)) for each in payloads), self._options)
+        slots = self.starter.start(flow, (((), _keywords(each)) for each in payloads), self._options)
         return [Run(self.link, slot) for slot in slots]
 
     def offer(self, queue: DurableQueue[T, R] | str, item: T) -> Run[R]:
         """Put an item on a queue. Offers with one idempotency key share one run."""
-        return Run(self.link, self._starter.start(queue, [((), {"item": item})], self._options)[0])
+        return Run(self.link, self.starter.start(queue, [((), {"item": item})], self._options)[0])
 
     def results(self, runs: Iterable[Run[R]], timeout: checks.Duration | None = None) -> list[R]:
         """In order. The first run that has failed raises; `timeout` is for all of them together."""

@@ -50,6 +50,7 @@ class Listener:
         """Replaced whenever a push may have been lost. A slot with another epoch must `catch_up`."""
         self.closed = threading.Event()
         self._awaited: set[Slot] = set()
+        self._waited = False
         self._lock = threading.Lock()
         self._receiving = threading.Lock()
         self._needed = threading.Event()
@@ -71,6 +72,11 @@ class Listener:
     def slot(self, id: str) -> Slot:
         with self._lock:
             return self.slots.setdefault(id, Slot(id))
+
+    def has_waited(self) -> bool:
+        """Whether anyone has been waiting since this was last asked."""
+        waited, self._waited = self._waited, False
+        return waited or bool(self._awaited)
 
     def wait(self, slot: Slot, timeout: float | None) -> None:
         gate = threading.Lock()
@@ -95,7 +101,8 @@ class Listener:
     def enlist(self, slot: Slot, wake: Callable[[], object]) -> bool:
         """Have `wake` called when the slot is filled. `False` if there is nothing to wait for."""
         waiting = self._enlist(slot, wake)
-        self._needed.set()
+        if not self._needed.is_set():
+            self._needed.set()
         return waiting
 
     def _enlist(self, slot: Slot, wake: Callable[[], object]) -> bool:
@@ -106,6 +113,7 @@ class Listener:
 
     def delist(self, slot: Slot, wake: Callable[[], object]) -> None:
         with self._lock:
+            self._waited = True
             slot.wakers = tuple(other for other in slot.wakers if other is not wake)
             if not slot.wakers:
                 self._awaited.discard(slot)

@@ -3,18 +3,17 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from headrace.admission import Admission
 from headrace.link import Link
 from headrace.listener import Slot
 from headrace.remote_flow import RemoteFlow
+from headrace.sending import Holds, Sender
 from headrace.start_options import DERIVED, Options
 from headrace.uploading import Upload
-from headrace_broker.batch import Creation
 from headrace_broker.fleet import live_members
-from headrace_broker.store import CHUNK_BYTES
 from headrace_core import names, tracing
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
@@ -26,8 +25,7 @@ from headrace_core.flow.graph import Call, Child, Next, subject
 from headrace_core.flow.planned import Planned, refuse
 from headrace_core.flow.registry import Runnable
 from headrace_core.identity import derived_run_id, keyed_run_id, needs_run_id, payload_digest, with_workspace
-from headrace_core.messages import Submission, unpack_submission
-from headrace_core.packing import pack
+from headrace_core.messages import Submission
 from headrace_core.records import FlowAdvert
 from headrace_core.values import blobs_in
 
@@ -36,14 +34,13 @@ NO_KEY = object()
 Startable = Runnable | DurableQueue[Any, Any] | str
 Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
 
-_PAGE = 500
 _ADVERT_SECONDS = 5.0
 
 
 class Starter:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._next_order = 0
+        self.sender = Sender(link)
         self._admission = Admission(link)
         self._adverts: dict[str, FlowAdvert] | None = None
         """Of the live schedulers, or `None` if there are none."""
@@ -54,26 +51,25 @@ class Starter:
         self, target: Startable, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
     ) -> list[Slot]:
         """All are checked before any is sent. Each run is then whole or absent."""
-        listener, traced = self._link.listener, tracing.is_on()
+        slots = []
+        for slot in self.sender.send(*self.admit(target, calls, options, key)):
+            if isinstance(slot, HeadraceError):
+                raise slot
+            slots.append(slot)
+        return slots
+
+    def admit(
+        self, target: Startable, calls: Iterable[Arguments], options: Options, key: object
+    ) -> tuple[list[Submission], Holds]:
+        """All that comes before sending, which is done in the caller's context."""
+        self._link.check_open()
         self._admission.check()
         submissions, holds = self.prepare(self.resolve(target), calls, options, key)
         if len(submissions) > 1 and isinstance(options.run_id, str):
             raise checks.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
-        slots: list[Slot] = []
-        page, size = [], 0
-        first = max(time.time_ns() // 1000, self._next_order)
-        self._next_order = first + len(submissions)
-        for order, submission in enumerate(submissions, first):
-            submission.channel, submission.order = listener.channel, order
-            if traced:
-                submission.trace = tracing.begin(submission.flow, submission.run)
-            page.append(submission)
-            size += len(submission.arguments) + len(submission.workspace)
-            if len(page) == _PAGE or size > CHUNK_BYTES or submission is submissions[-1]:
-                slots += self._create(page, holds)
-                page, size = [], 0
-        self._link.wrote()
-        return slots
+        for submission in submissions if tracing.is_on() else ():
+            submission.trace = tracing.begin(submission.flow, submission.run)
+        return submissions, holds
 
     def resolve(self, target: Startable) -> Runnable | RemoteFlow:
         app = self._link.app
@@ -96,8 +92,7 @@ class Starter:
 
     def prepare(
         self, flow: Runnable | RemoteFlow, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
-    ) -> tuple[list[Submission], dict[str, set[str]]]:
-        """The submissions, and by run record the blobs that each needs."""
+    ) -> tuple[list[Submission], Holds]:
         link, remote = self._link, isinstance(flow, RemoteFlow)
         signature = flow if isinstance(flow, RemoteFlow) else flow.signature
         upload = Upload(link, options.workspace) if options.workspace else None
@@ -154,27 +149,6 @@ class Starter:
         if isinstance(flow, RemoteFlow):
             raise needs_run_id(flow.name)
         return flow.app.keyed_run_id(flow, arguments)
-
-    def _create(self, page: Sequence[Submission], holds: dict[str, set[str]]) -> list[Slot]:
-        """The slots come first, as an outcome may be pushed before the store has answered."""
-        link, index = self._link, names.runs_index(page[0].flow, "queued")
-        listener = link.listener
-        epoch, slots = listener.epoch, [listener.slot(new.run) for new in page]
-        # A chosen id's slot may be shared with waiting threads, or hold the outcome of an expired run of that id.
-        outdated = [slot for slot in slots if slot.notice is not None]
-        creations = [Creation(names.run_record(new.run), pack(new), names.partition(new.run), index) for new in page]
-        needed = {each.record: holds[each.record] for each in creations if each.record in holds} if holds else None
-        existing = link.patiently(link.store.create, creations, needed)
-        for new, slot, creation, data in zip(page, slots, creations, existing, strict=True):
-            if data is None or data == creation.data:
-                slot.epoch = epoch
-            elif ((old := unpack_submission(data)).flow, old.payload) != (new.flow, new.payload):
-                what = "other arguments or files" if old.flow == new.flow else f"the flow {old.flow!r}"
-                message = f"Run {new.run!r} was started with {what}. Use another id or key, or the same payload."
-                raise HeadraceError("run_id_conflict", message, {"run_id": new.run})
-        for slot in outdated:
-            link.reread(slot)
-        return slots
 
     def _advert(self, name: str) -> FlowAdvert | None:
         unknown = self._adverts is not None and name not in self._adverts

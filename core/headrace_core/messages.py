@@ -42,6 +42,8 @@ class Submission(ToRun, tag=0):
     """It is a child that a retry has started anew, so it retries the failed runs that it joins by key."""
     order: int = 0
     """Its sender's time in microseconds, made unique. It orders runs that arrive together in several inboxes."""
+    streak: int = 0
+    """How many starts its sender had just made, one after another, without waiting for any run."""
 
 
 # From workers

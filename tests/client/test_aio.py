@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -73,3 +74,46 @@ def test_cancelling_a_task_or_closing_the_client_leaves_the_run_alone(shop, clie
     run = client.get(asyncio.run(main()))
     run.signal("go", 1)
     assert run.result(20) == 2
+
+
+def test_starts_that_are_made_together_succeed_or_fail_each_by_itself(shop, client, store_url):
+    async def main():
+        async with shop.app.aconnect(store_url) as other:
+            named = other.with_options(run_id="one")
+            return await asyncio.gather(
+                other.execute(shop.double, 1),
+                other.execute(shop.double, "two"),
+                named.execute(shop.double, 3),
+                named.execute(shop.double, 4),
+                named.execute(shop.double, 3),
+                other.execute(shop.anything, "x" * 100_000),
+                other.execute("missing"),
+                *(other.execute(shop.double, x) for x in range(600)),
+                return_exceptions=True,
+            )
+
+    outcomes = [getattr(outcome, "code", outcome) for outcome in asyncio.run(main())]
+    assert outcomes[:7] == [2, "invalid_payload", 6, "run_id_conflict", 6, "x" * 100_000, "unknown_flow"]
+    assert outcomes[7:] == [2 * x for x in range(600)]
+
+
+def test_one_client_serves_loops_in_turn_and_at_once(shop, client, store_url):
+    other = shop.app.aconnect(store_url)
+
+    def doubled(x):
+        return asyncio.run(other.execute(shop.double, x))
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(doubled, range(12))) == [2 * x for x in range(12)]
+    asyncio.run(other.close())
+
+
+def test_starts_that_are_made_together_wait_out_an_outage_together(shop, own_redis, monkeypatch):
+    monkeypatch.setattr("headrace.link.PATIENCE_SECONDS", 0.05)
+
+    async def main():
+        async with shop.app.aconnect(own_redis.url) as other:
+            own_redis.kill()
+            return await asyncio.gather(*(other.start(shop.double, x) for x in range(1000)), return_exceptions=True)
+
+    assert {error.code for error in asyncio.run(main())} == {"store_unavailable"}

@@ -6,7 +6,6 @@ from typing import Any, get_args
 from headrace.client import Client
 from headrace.entered import check_fields, from_text, has_objects, parsed
 from headrace.remote_flow import RemoteFlow
-from headrace.starting import Starter
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.registry import Registry, Runnable
 from headrace_core.plan.text import some
@@ -29,7 +28,7 @@ def unknown(app: Registry, kind: str, name: str, known: list[str]) -> HeadraceEr
 
 def resolved_flow(client: Client, name: str) -> Runnable | RemoteFlow:
     """From the app if its code is here, and else as the schedulers describe it."""
-    return Starter(client.link).resolve(name)
+    return client.starter.resolve(name)
 
 
 def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from headrace.cli.output import counted, note, show, show_json, stdout_reserved
 from headrace.cli.target import Target, run_id
 from headrace.plan_code import with_loaded_code, with_recorded_code
 from headrace.start_options import Options
-from headrace.starting import Starter
 from headrace.uploading import _EVERYTHING, SourceFolder
 from headrace_broker.folders import measure
 from headrace_core.errors import HeadraceError
@@ -125,7 +124,7 @@ def _cached(target: Target, flow: Runnable, given: dict[str, Any], files: Manife
 
     try:
         with target.connect() as client, stdout_reserved():
-            (submission,), _ = Starter(client.link).prepare(flow, [((), given)], Options())
+            (submission,), _ = client.starter.prepare(flow, [((), given)], Options())
             submission.workspace = stow_files(files, lambda inline: inline)
             return dict.fromkeys(cache_hits(target.code, client.link.store, submission), "cached")
     except HeadraceError as error:
