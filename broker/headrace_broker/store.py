@@ -43,12 +43,15 @@ class Tenure(Protocol):
         `store_unavailable`, call again.
         """
 
-    def exchange(self, batch: Batch | None, limit: int, timeout: float) -> Delivery:
+    def exchange(self, batch: Batch | None, limit: int, timeout: float, *, ahead: bool = False) -> Delivery:
         """Commit `batch` together with the removal of the last delivery, then wait for the next delivery.
 
         `None` commits nothing, and is for when the last delivery was empty. About `limit` messages come back, shared
         fairly between inboxes, as soon as there is one. An empty delivery comes within a few milliseconds of
         `timeout` (0: at once). After `store_unavailable`, call again with the same batch: it takes effect once.
+
+        With `ahead`, messages that are waiting already may come back while the commit is still under way. The calling
+        thread's next use of the store waits for it. If it failed, that raises, and the tenure is over.
         """
 
     def wake(self) -> None:

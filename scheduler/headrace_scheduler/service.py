@@ -23,6 +23,8 @@ from headrace_scheduler.watchdog import Hung, watched
 
 _MUSTER_SECONDS = 1.0
 """How often to look at who is alive."""
+_LONG_COMMIT = 128
+"""Events and moves. The store takes long enough over such a commit that the next step should begin meanwhile."""
 _NO_WRITES = Batch()
 
 
@@ -60,6 +62,7 @@ class Scheduler:
         self._tenure: Tenure | None = None
         self._batch: Batch | None = None
         """Still to be committed."""
+        self._long_commit = False
         self._now = self._muster_at = 0.0
         self._spare_until = 0.0
         """No one could renew a lease during an outage, so for a moment after it no one is taken for dead."""
@@ -105,7 +108,8 @@ class Scheduler:
             tenure = self._tenure = self._tenure or self._store.tenure(self.member)
             if self._now >= self._muster_at:
                 self._muster(tenure)
-            delivery = tenure.exchange(self._batch, self._settings.batch, self._until_next_duty() if wait else 0)
+            timeout = self._until_next_duty() if wait else 0
+            delivery = tenure.exchange(self._batch, self._settings.batch, timeout, ahead=self._long_commit)
             self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
             try:
                 step = self.stepper.step(delivery)
@@ -115,6 +119,7 @@ class Scheduler:
                 self._start_afresh()
                 raise
             self._batch = step.batch if delivery.messages or step.batch != _NO_WRITES else None
+            self._long_commit = step.work + len(delivery.messages) >= _LONG_COMMIT
             for event, details in step.log:
                 self._log.warning(event, **details)
             if wait and delivery.messages and (pause := self._linger.after(self.stepper, delivery)):

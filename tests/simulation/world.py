@@ -29,8 +29,8 @@ class WatchedStore(SqliteStore):
         tenure = super().tenure(member)
         exchange = tenure.exchange
 
-        def watched(batch, limit, timeout):
-            delivery = exchange(batch, limit, timeout)
+        def watched(batch, limit, timeout, **options):
+            delivery = exchange(batch, limit, timeout, **options)
             if batch:
                 self.on_commit(batch)
             return delivery

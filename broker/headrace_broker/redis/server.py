@@ -1,5 +1,6 @@
 """A pool of wires to one server, and what its failures mean."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -21,6 +22,20 @@ _PING = command("PING")
 _LOGIN = "it refused the user name or password. Put the right ones in the URL, as in redis://user:password@host"
 
 
+class Errand:
+    """A command whose sender has gone on without its reply."""
+
+    def __init__(self, wire: Wire, refusal: bytes) -> None:
+        self.wire = wire
+        self.refusal = refusal
+        """The reply that means failure."""
+        self.succeeded = False
+
+
+class _Outstanding(threading.local):
+    errand: Errand | None = None
+
+
 class Server:
     def __init__(self, endpoint: Endpoint, app: str) -> None:
         self.endpoint = endpoint
@@ -31,12 +46,15 @@ class Server:
         self.channels = f"{self.prefix}notice:{endpoint.db}:"
         self._idle: list[Wire] = []
         """`pop` and `append` are atomic, so there is no lock for a fork or a signal handler to find held."""
+        self._outstanding = _Outstanding()
 
     def talk(self, conversation: Callable[..., T], *args: Any, script: str = "") -> T:
         """Lend a wire to `conversation`, which must read every reply that it asks for, or raise.
 
         If the server has forgotten `script`, which therefore didn't run, this loads it and starts again.
         """
+        if self._outstanding.errand:
+            self.await_errand()
         try:
             wire = self._borrow()
             try:
@@ -52,6 +70,28 @@ class Server:
             return result
         self.call("SCRIPT", "LOAD", scripts.source(script))
         return self.talk(conversation, *args)
+
+    def send_errand(self, request: bytes, refusal: bytes) -> Errand:
+        """Send a command now. This thread reads its reply before it next talks, so it never sees the state before."""
+        try:
+            errand = Errand(self._borrow(), refusal)
+            errand.wire.send(request)
+        except FAILURES as error:
+            raise self.refusal(error) from None
+        self._outstanding.errand = errand
+        return errand
+
+    def await_errand(self) -> None:
+        errand, self._outstanding.errand = self._outstanding.errand, None
+        if errand:
+            try:
+                errand.succeeded = errand.wire.read() != errand.refusal
+            except FAILURES as error:
+                errand.wire.close()
+                raise self.refusal(error) from None
+            self._idle.append(errand.wire)
+            if not errand.succeeded:
+                raise refusals.unavailable(self.address, "it refused an earlier write")
 
     def call(self, *words: Word) -> Any:
         return self.talk(_ask, command(*words))

@@ -56,28 +56,27 @@ def spell_holds(holds: Holds | None) -> dict[str, list[str]]:
 
 def _put(steps: list[Step], key: str, fields: Mapping[str, bytes | None]) -> None:
     written: list[Any] = ["HSET", key]
-    deleted = ["HDEL", key]
     for pair in fields.items():
-        if pair[1] is None:
-            deleted.append(pair[0])
-        else:
+        if pair[1] is not None:
             written += pair
-    if len(written) > 2:
-        _add(steps, written)
-    if len(deleted) > 2:
-        _add(steps, deleted)
+    _add(steps, written)
+    if len(written) - 2 < 2 * len(fields):
+        _add(steps, ["HDEL", key, *(field for field, value in fields.items() if value is None)])
 
 
 def _score(steps: list[Step], key: str, scores: Mapping[str, float | None]) -> None:
     written: list[Any] = ["ZADD", key]
     deleted = ["ZREM", key]
+    spelled, text = None, ""
     for member, score in scores.items():
         if score is None:
             deleted.append(member)
         elif score != score:  # Redis would refuse it halfway through the batch, and can't roll back.
             raise refusals.nan_score(member)
         else:
-            written += (score, member)
+            if score != spelled:  # Many share one, and Redis is slow to make text of a Lua number.
+                spelled, text = score, repr(score)
+            written += (text, member)
     _add(steps, written)
     _add(steps, deleted)
 
@@ -86,5 +85,5 @@ def _add(steps: list[Step], words: list[Any]) -> None:
     """Add a command with its key and any number of arguments."""
     if 2 < len(words) <= _MAX_WORDS:
         steps.append(words)
-    else:
+    elif len(words) > 2:
         steps += [words[:2] + words[start : start + _MAX_WORDS] for start in range(2, len(words), _MAX_WORDS)]

@@ -3,15 +3,17 @@
 import math
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from headrace_broker import refusals
 from headrace_broker.batch import Batch, Delivery
 from headrace_broker.parcels import Dealer, pack
-from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
+from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Errand, Server
 from headrace_broker.redis.steps import spell
 from headrace_broker.redis.wire import CommandTail, Wire, Word, command, time_of
 from headrace_broker.store import Deposed
+from headrace_core.errors import HeadraceError
 
 _TIME = command("TIME")
 
@@ -38,6 +40,8 @@ class RedisTenure:
         """The last commit got no answer, so the store may or may not have it."""
         self._unsure_rebalance: tuple[Sequence[str], int] | None = None
         """The arguments of a rebalance that got no answer."""
+        self._under_way: Errand | None = None
+        """The last commit, if `exchange` returned ahead of it."""
         self._hold([])
         server.run("begin_tenure", member, self._write_id(0))
 
@@ -56,7 +60,8 @@ class RedisTenure:
         self._writes += 1
         self._hold([inbox.decode() for inbox in held])
 
-    def exchange(self, batch: Batch | None, limit: int, timeout: float) -> Delivery:
+    def exchange(self, batch: Batch | None, limit: int, timeout: float, *, ahead: bool = False) -> Delivery:
+        self._confirm()
         if self._unsure_rebalance:  # Its id may be taken, and the commit would pass for a repeat.
             self.rebalance(*self._unsure_rebalance)
         server = self._server
@@ -65,6 +70,9 @@ class RedisTenure:
         if writing:
             consumed = [(key, last, _successor(last)) for key, last in self._delivered.items()]
             request = server.invocation("commit", *self._fence(), pack((consumed, steps)))
+            ahead = ahead and limit > 0 and bool(self._keys) and not self._unsure_commit
+            if ahead and (delivery := self._overtake(request, limit)):
+                return delivery
             self._unsure_commit = True
         else:
             request = server.invocation("commit", *self._fence())
@@ -74,10 +82,8 @@ class RedisTenure:
             streams, now = server.talk(self._converse, request, limit, timeout, script="commit")
         finally:
             self._waiting = False
-        messages = self._open(streams or (), limit)
         self._writes += writing
-        self._woken = self._unsure_commit = False
-        return Delivery(messages, time_of(now))
+        return self._deliver(streams or (), limit, now)
 
     def wake(self) -> None:
         self._woken = True
@@ -87,6 +93,27 @@ class RedisTenure:
     def close(self) -> None:
         self._hold([])
         self._server.run("end_tenure", self._member, self._token)
+
+    def _overtake(self, commit: bytes, limit: int) -> Delivery | None:
+        """If more messages wait, let the caller work on them while the server works on the commit."""
+        starts = [self._delivered.get(key, b"0") for key in self._keys]
+        read = command(b"XREAD", b"COUNT", min(self._dealer.depth, limit), b"STREAMS", *self._keys, *starts)
+        streams, now = self._server.pipeline([read, _TIME])
+        if not streams:
+            return None
+        self._unsure_commit = True
+        self._under_way = self._server.send_errand(commit, b"deposed")
+        self._writes += 1
+        return self._deliver(streams, limit, now)
+
+    def _confirm(self) -> None:
+        """The caller has built on the commit under way, so it can't be repeated: any doubt ends the tenure."""
+        if self._under_way:
+            with suppress(HeadraceError):
+                self._server.await_errand()
+            if not self._under_way.succeeded:
+                raise Deposed(self._member)
+            self._under_way = None
 
     def _converse(self, wire: Wire, commit: bytes, limit: int, timeout: float) -> tuple[Any, Any]:
         read = b""
@@ -105,15 +132,17 @@ class RedisTenure:
             wire.read()
         return streams, now
 
-    def _open(self, streams: Sequence[Any], limit: int) -> list[bytes]:
+    def _deliver(self, streams: Sequence[Any], limit: int, now: list[bytes]) -> Delivery:
         inboxes = [[((key, entry), fields[1]) for entry, fields in entries] for key, entries in streams]
         messages, opened = self._dealer.deal(inboxes, limit)
         self._delivered = dict(opened)
-        return messages
+        self._woken = self._unsure_commit = False
+        return Delivery(messages, time_of(now))
 
     def _hold(self, inboxes: list[str]) -> None:
         self._inboxes = frozenset(inboxes)
-        keys = [*(f"{self._server.prefix}inbox:{inbox}".encode() for inbox in inboxes), self._wake_stream]
+        self._keys = [f"{self._server.prefix}inbox:{inbox}".encode() for inbox in inboxes]
+        keys = [*self._keys, self._wake_stream]
         # Always from the start: a commit trims what was consumed, so there is no position to lose.
         self._streams = CommandTail(b"STREAMS", *keys, *[b"0"] * len(keys))
 

@@ -114,7 +114,8 @@ class Wire:
         self.interrupt()
         self._socket.close()
 
-    __del__ = close
+    def __del__(self) -> None:
+        self._socket.close()
 
     def _allow(self, timeout: float) -> None:
         if timeout != self._timeout:

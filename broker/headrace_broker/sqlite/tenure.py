@@ -57,7 +57,7 @@ class SqliteTenure:
             sql.run_over("INSERT INTO $holders @rows", [(inbox, self._member) for inbox in taken])
         self._inboxes = frozenset(kept + taken)
 
-    def exchange(self, batch: Batch | None, limit: int, timeout: float) -> Delivery:
+    def exchange(self, batch: Batch | None, limit: int, timeout: float, *, ahead: bool = False) -> Delivery:
         if batch is not None and batch != self._committed:
             with self._tables.transaction("sync") as sql:
                 self._check(sql)

@@ -27,7 +27,7 @@ LOSSES_BEFORE_ALONE = 2
 
 
 def call_of(cell: Cell) -> Call:
-    return cast(Call, cell.node.op)
+    return cell.node.op  # type: ignore[return-value]  # `cast` would double the cost of a call made for every move
 
 
 def start(run: Run, cell: Cell, step: Step) -> None:

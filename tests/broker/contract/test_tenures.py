@@ -161,3 +161,15 @@ def test_wake_ends_the_current_or_the_next_wait_only(store):
         delivery = waiting(tenure.exchange, None, 10, LONG)
         tenure.wake()
         assert delivery.result().messages == []
+
+
+def test_going_ahead_of_commits_delivers_each_message_once_and_reads_see_them(store):
+    tenure, batch, seen = holding(store, "0", "1"), None, []
+    for number in range(6):
+        store.write(Batch(sends={str(number % 2): [b"%d" % number]}))
+    while messages := tenure.exchange(batch, 1, 0, ahead=True).messages:
+        assert store.read(["progress"], "last") == [seen[-1] if seen else None]
+        seen += messages
+        batch = Batch(puts={"progress": {"last": seen[-1]}})
+    assert sorted(seen) == [b"0", b"1", b"2", b"3", b"4", b"5"]
+    assert holding(store, "0", "1").exchange(None, 10, 0).messages == []

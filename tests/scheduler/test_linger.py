@@ -1,0 +1,43 @@
+"""Whom a scheduler may keep waiting, to fill its batches."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from headrace_broker.batch import ORIGIN, Delivery
+from headrace_core import names
+from headrace_core.messages import Submission, unpack_submission
+from headrace_core.records import Header
+from headrace_scheduler.linger import Linger
+from headrace_scheduler.machine.run import Run
+from tests.support.shop import make_shop
+
+NOW, LONGEST = 100.0, 0.008
+
+
+def pause(*streaks, created=NOW):
+    origins = [Submission(str(id), b"", "f", b"", streak=streak) for id, streak in enumerate(streaks)]
+    runs = {origin.run: Run(origin, Header("running", created)) for origin in origins}
+    stepper = SimpleNamespace(touched=runs, memory=SimpleNamespace(runs=runs))
+    return Linger(LONGEST).after(stepper, Delivery([b""] * len(runs), NOW))
+
+
+def test_only_a_long_streak_of_starts_that_no_one_waits_for_gets_the_longest_pause():
+    assert pause(*[1000] * 10) == LONGEST
+    assert pause(*[1000] * 9, 0) == pause(*range(1, 11)) == pause(*[0] * 10) < LONGEST / 4
+
+
+def test_a_lone_run_and_reports_never_wait():
+    assert pause(1000) == pause(*[1000] * 10, created=NOW - 1) == 0
+
+
+def test_waiting_for_a_result_ends_a_clients_streak(app_name, store_url, monkeypatch):
+    monkeypatch.setattr("headrace.sending._STREAK_MICROS", 60e6)
+    shop = make_shop(app_name)
+    with shop.app.serve(store_url) as client:
+        runs = [client.start(shop.gated) for _ in range(3)]
+        with pytest.raises(TimeoutError):
+            runs[0].result(0.001)
+        runs += [client.start(shop.gated) for _ in range(2)]
+        origins = client.link.store.read([names.run_record(run.id) for run in runs], ORIGIN)
+    assert [unpack_submission(origin).streak for origin in origins] == [0, 1, 2, 0, 1]
