@@ -123,27 +123,6 @@ def backlog():
             )
 
 
-def crowded_store():
-    """Two fleets take turns, so that the machine's moods fall on both."""
-    with stand() as empty, stand() as full:
-        for _ in range(20):
-            full.client.results(start(full.client, flows.inc, 50_000), PATIENCE)
-        eventually(lambda: not full.redis.children(), PATIENCE)  # its log is being rewritten
-        works = {
-            "one-step runs": lambda client: client.results(start(client, flows.inc, 5000), PATIENCE),
-            "chain": lambda client: client.execute(flows.chain, 500),
-            "fan": lambda client: client.execute(flows.fan, 2000),
-            "one run at a time": lambda client: [client.execute(flows.inc, x) for x in range(300)],
-        }
-        turns = [[timed(work, full.client) / timed(work, empty.client) for work in works.values()] for _ in range(15)]
-        for name, ratios in zip(works, zip(*turns, strict=True), strict=True):
-            median, least, most = (pick(ratios) - 1 for pick in (statistics.median, min, max))
-            yield f"{name}: {median:+.1%} time with a million stored runs ({least:+.0%} to {most:+.0%})"
-        for filters in ({}, {"state": "succeeded"}, {"state": "failed"}):
-            listing = partial(full.client.runs, limit=50, **filters)
-            yield f"a list of 50, {filters}: {1000 * timed(listing):.0f} ms"
-
-
 def scaling_out():
     alone = None
     for processes in (1, 2, 4, 8, 16):
@@ -171,7 +150,7 @@ def cpu():
 
 
 def main() -> None:
-    cases = [start_up, memory, waiting_runs, timers, coroutines, large_plans, backlog, crowded_store, scaling_out, cpu]
+    cases = [start_up, memory, waiting_runs, timers, coroutines, large_plans, backlog, scaling_out, cpu]
     for name, case in chosen({case.__name__: case for case in cases}).items():
         for line in case():
             print(f"{name}: {line}", flush=True)

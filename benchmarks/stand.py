@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import psutil
 
@@ -18,18 +18,20 @@ PATIENCE = 600
 
 
 @contextmanager
-def stand(workers: int = 2, *options: object, fsync: str = "everysec") -> Iterator[SimpleNamespace]:
+def stand(
+    workers: int = 2, *options: object, fsync: str = "everysec", module: ModuleType = wide_flows
+) -> Iterator[SimpleNamespace]:
     with (
         tempfile.TemporaryDirectory() as folder,
         RedisServer(Path(folder), "--appendfsync", fsync) as redis,
-        Fleet(wide_flows.__file__, redis.url, folder, wide_flows.app.name) as fleet,
-        wide_flows.app.connect(redis.url) as client,
+        Fleet(module.__file__, redis.url, folder, module.app.name) as fleet,
+        module.app.connect(redis.url) as client,
     ):
         quiet = ("--log-level", "error")
         scheduler = fleet.scheduler(*quiet)
         worker = fleet.worker(*quiet, "--processes", workers, *options) if workers else None
         if worker:
-            client.execute(wide_flows.inc, 0)
+            client.execute(module.inc, 0)
         yield SimpleNamespace(
             client=client,
             fleet=fleet,
