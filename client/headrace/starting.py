@@ -98,7 +98,6 @@ class Starter:
         upload = Upload(link, options.workspace) if options.workspace else None
         named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
         submissions = []
-        moment = f"{time.time_ns() // 1_000_000 % 2**40:010x}"
         holds: defaultdict[str, set[str]] = defaultdict(set)
         for args, kwargs in calls:
             arguments = signature.bind(args, kwargs)
@@ -108,7 +107,7 @@ class Starter:
             signature.check(arguments)
             chosen = self._chosen_id(flow, arguments, options, key) if named else None
             submission = Submission(
-                chosen or _fresh_id(moment, options.priority > 0),
+                chosen or _fresh_id(options.priority > 0),
                 os.urandom(16),
                 flow.name,
                 data,
@@ -175,9 +174,10 @@ class Starter:
                     _ = action.fn  # raises `unresolved_action`
 
 
-def _fresh_id(moment: str, urgent: bool) -> str:
-    """It begins with the time, so that a store's indexes grow at one end."""
-    while names.is_express(id := moment + os.urandom(8).hex()) != urgent:
+def _fresh_id(urgent: bool) -> str:
+    """It begins with the time, so that a store's indexes grow at one end, even within one large `start_many`."""
+    moment = (time.time_ns() // 1_000_000 % 2**40).to_bytes(5)
+    while names.is_express(id := (moment + os.urandom(8)).hex()) != urgent:
         pass
     return id
 
