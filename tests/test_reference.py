@@ -67,6 +67,7 @@ def test_every_method_is_there(owner):
         ("Actions", [*ActionOptions.__annotations__, *CallOptions.__annotations__]),
         ("Actions", [name for name in vars(hr.Context) if not name.startswith("_")]),
         ("Flows", FlowOptions.__annotations__),
+        ("Plans", [field.name for field in dataclasses.fields(hr.Plan) if field.name != "codec"]),
         ("Client", StartOptions.__annotations__),
         *(("Run", [f.name for f in dataclasses.fields(r)]) for r in (hr.Status, hr.Waiting, hr.NodeStatus, hr.Failure)),
     ],

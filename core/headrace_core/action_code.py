@@ -15,7 +15,9 @@ from headrace_core.fingerprint.references import references
 from headrace_core.fingerprint.tracking import UNKNOWN, Taken, Tracked, not_cached
 from headrace_core.flow.action import Action
 from headrace_core.flow.registry import Registry
-from headrace_core.plan import Environment, Material, dispatch_base, tagged_hash
+from headrace_core.plan import Environment, Material
+from headrace_core.plan.hashing import tagged_hash
+from headrace_core.plan.keys import dispatch_base
 from headrace_core.records import Code
 from headrace_core.values import CODEC_VERSION, canonical
 from headrace_core.values.records import Shape

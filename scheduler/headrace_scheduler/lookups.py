@@ -8,7 +8,7 @@ from headrace_broker.cache import Entry, ResultCache, describe
 from headrace_broker.store import Store
 from headrace_core.flow.registry import Registry
 from headrace_core.packing import pack
-from headrace_core.plan import dispatch_from
+from headrace_core.plan.keys import dispatch_from
 from headrace_core.records import Code
 from headrace_scheduler.agreement import Agreement, Census
 from headrace_scheduler.machine import calls, nodes, rounds

@@ -15,8 +15,8 @@ from headrace_core.plan import (
     dispatch_key,
     ordinal_key,
     plan_key,
-    tagged_hash,
 )
+from headrace_core.plan.hashing import tagged_hash
 
 
 def vectors():

@@ -1,4 +1,7 @@
-"""The plan compiler: file declarations, keys, conflicts, diffs and drawings. It does no I/O and reads no clock."""
+"""The plan compiler: file declarations, keys, conflicts, diffs and drawings. It does no I/O and reads no clock.
+
+What is exported here is public, as `headrace.plan`.
+"""
 
 from headrace_core.plan.compiler import MAX_NODES
 from headrace_core.plan.conflicts import Conflict
@@ -10,20 +13,15 @@ from headrace_core.plan.filesets import (
     Filegroup,
     Glob,
     Tree,
-    checked_effects,
-    covers,
     expand,
-    literal_prefixes,
     matches,
 )
 from headrace_core.plan.grounds import CodeChange, FileChange, Grounds, Pin
-from headrace_core.plan.hashing import FORMAT_VERSION, tagged_hash
+from headrace_core.plan.hashing import FORMAT_VERSION
 from headrace_core.plan.keys import (
     DigestMemo,
     Environment,
     content_key,
-    dispatch_base,
-    dispatch_from,
     dispatch_key,
     ordinal_key,
     plan_key,
@@ -62,19 +60,13 @@ __all__ = [
     "Rewired",
     "Tree",
     "canonical_path",
-    "checked_effects",
     "compile_plan",
     "content_key",
-    "covers",
-    "dispatch_base",
-    "dispatch_from",
     "dispatch_key",
     "expand",
-    "literal_prefixes",
     "matches",
     "ordinal_key",
     "overlaps",
     "plan_key",
     "project",
-    "tagged_hash",
 ]

@@ -18,13 +18,12 @@ from headrace_core.plan import (
     Pending,
     Ref,
     content_key,
-    dispatch_base,
-    dispatch_from,
     dispatch_key,
     ordinal_key,
     plan_key,
-    tagged_hash,
 )
+from headrace_core.plan.hashing import tagged_hash
+from headrace_core.plan.keys import dispatch_base, dispatch_from
 from headrace_core.values import Codec
 from tests.support.plan_vectors import vectors
 from tests.support.plans import refused

@@ -9,7 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan import Glob, Ref, Tree, covers, literal_prefixes, matches, overlaps
+from headrace_core.plan import Glob, Ref, Tree, matches, overlaps
+from headrace_core.plan.filesets import covers, literal_prefixes
 from headrace_core.plan.paths import fold
 from headrace_core.plan.reach import Reach
 from tests.support.plans import plan_of, step
