@@ -15,6 +15,7 @@ from headrace.listener import Slot
 from headrace.sending import PAGE
 from headrace.start_options import Options
 from headrace.starting import Arguments, Startable
+from headrace_core.errors import HeadraceError
 from headrace_core.messages import Submission
 
 
@@ -106,5 +107,6 @@ class Gatherer:
                 del unanswered[slot]
                 self.answer(slot, outcome)
         except BaseException as error:
+            # Each gets a traceback of its own. Copying any other class might raise, and leave them all waiting.
             for slot in unanswered:
-                self.answer(slot, copy(error) if len(unanswered) > 1 else error)
+                self.answer(slot, copy(error) if type(error) is HeadraceError else error)

@@ -117,3 +117,18 @@ def test_starts_that_are_made_together_wait_out_an_outage_together(shop, own_red
             return await asyncio.gather(*(other.start(shop.double, x) for x in range(1000)), return_exceptions=True)
 
     assert {error.code for error in asyncio.run(main())} == {"store_unavailable"}
+
+
+def test_starts_that_are_made_together_all_hear_of_an_error_that_cannot_be_copied():
+    class Odd(Exception):
+        def __init__(self, *, why):
+            super().__init__(why)
+
+    def connect():
+        raise Odd(why="no")
+
+    async def main():
+        starts = [client.start("add", n) for client in [hr.AsyncClient(connect)] for n in range(3)]
+        return await asyncio.wait_for(asyncio.gather(*starts, return_exceptions=True), 20)
+
+    assert list(map(type, asyncio.run(main()))) == [Odd] * 3
