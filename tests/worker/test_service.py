@@ -267,6 +267,21 @@ def test_max_tasks_ends_the_worker_after_that_many(app, gate, serve, scheduler, 
     eventually(lambda: scheduler.listen() or store.lanes()["default/step/sealed"][0] == 6)
 
 
+def test_a_worker_at_max_tasks_offers_no_slots_while_it_finishes(gate, serve, scheduler, store):
+    def advert():
+        (found,) = (each for each in fleet.live_members(store).values() if each.role == "worker")
+        return found
+
+    worker = serve(max_tasks=1, threads=2)
+    assert (advert().draining, advert().slots) == (False, 2)
+    last = scheduler.send("step", {"n": 1, "slow": True})
+    eventually(lambda: advert().draining)
+    assert (advert().slots, advert().lanes) == (0, ())
+    gate.set()
+    assert scheduler.result(last) == 1
+    eventually(lambda: not worker.thread.is_alive())
+
+
 def test_max_memory_ends_the_worker_after_some_work(gate, serve, scheduler):
     worker = serve(max_memory=1)
     assert scheduler.result(scheduler.send("step", {"n": 1})) == 1
