@@ -67,7 +67,7 @@ class Checker:
         annotation = unalias(self.annotation)
         if isinstance(annotation, type) and annotation in _SCHEMAS:
             return _SCHEMAS[annotation]
-        from headrace_core.values.adapters import json_schema
+        from headrace_core.values.schemas import json_schema
 
         return json_schema(annotation)
 

@@ -15,6 +15,7 @@ from uuid import UUID
 
 from headrace_core.values.hints import field_names, is_model, is_secret_type, is_url, record_kind
 from headrace_core.values.missing import MISSING
+from headrace_core.values.numerals import Numeral
 from headrace_core.values.places import brief
 from headrace_core.values.projection import project
 from headrace_core.values.standard import IP_TYPES
@@ -67,6 +68,8 @@ def _parts(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, int):
         return int(value) if value.bit_length() < _DECIMAL_BITS else hex(value)
+    if isinstance(value, Numeral) and value.is_rounded:  # as the Decimal that it may be meant for
+        return value.text
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else json.dumps(value)
     if is_model(cls):
