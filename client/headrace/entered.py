@@ -10,15 +10,16 @@ from typing import Any
 from uuid import UUID
 
 from headrace.link import Link
-from headrace.schema import Schema
+from headrace.schema import Schema, validator_class
 from headrace.snapshot import Snapshot
 from headrace.views import Waiting
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import subject
-from headrace_core.flow.masking import is_secret, masked
+from headrace_core.flow.masking import BY_NAME_ONLY, is_secret
 from headrace_core.plan.text import some
 from headrace_core.values import Checker
 from headrace_core.values.numerals import load_json
+from headrace_core.values.spellings import respelled
 
 JsonSchema = Mapping[str, Any]
 
@@ -133,8 +134,9 @@ def _problem(error: Any, where: str, secret: bool = False) -> str:
     if error.validator == "properties":
         return f"{place} {error.message}"
     if error.validator == "required":
-        return f"{place}.{next(name for name in error.validator_value if name not in error.instance)} is required."
-    shown = "wrong" if secret or any(map(is_secret, error.absolute_path)) else masked(error.instance)
+        given = respelled(error.instance, error.schema)
+        return f"{place}.{next(name for name in error.validator_value if name not in given)} is required."
+    shown = "wrong" if secret or any(map(is_secret, error.absolute_path)) else BY_NAME_ONLY.brief(error.instance)
     return f"{place} is {shown}, but must be {_wanted(error.schema, error.validator)}."
 
 
@@ -157,7 +159,7 @@ def _wanted(schema: JsonSchema, rule: str = "type") -> str:
 
 @cache
 def _validator() -> Any:
-    from jsonschema import Draft202012Validator, ValidationError, validators
+    from jsonschema import Draft202012Validator, ValidationError
 
     usual = Draft202012Validator.VALIDATORS
     checkers = {name: Checker(cls) for name, (cls, _) in _FORMATS.items()}
@@ -182,5 +184,4 @@ def _validator() -> Any:
             yield from usual["type"](validator, kind, instance, schema)
 
     rules = {"properties": properties, "format": formatted, "type": typed, "oneOf": usual["anyOf"]}
-    extend: Any = validators.extend
-    return extend(Draft202012Validator, rules | dict.fromkeys(_LEFT_TO_THE_TYPE, lambda *_: ()))
+    return validator_class(rules | dict.fromkeys(_LEFT_TO_THE_TYPE, lambda *_: ()))

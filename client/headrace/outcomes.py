@@ -1,10 +1,9 @@
 """The unknown outcomes that keep a run from being retried, in it or in its children, and what people made of them."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headrace.link import Link
-from headrace.run import Run
 from headrace.snapshot import Row, Snapshot, node_status
 from headrace_core.errors import Failure, HeadraceError
 
@@ -49,13 +48,12 @@ def doubts(link: Link, snapshot: Snapshot) -> list[Doubt]:
     return found
 
 
-def retry(link: Link, run: Run[Any], replan: bool = False) -> str:
-    """A scheduler can't see into a run's children: it would accept the retry, and the run would fail again at once."""
-    snapshot = Snapshot(link, run.id)
+def check_children_settled(link: Link, run: str) -> None:
+    """A scheduler can't see into a run's children: it would accept a retry, and the run would fail again at once."""
+    snapshot = Snapshot(link, run)
     if snapshot.header and snapshot.header.state == "failed" and not snapshot.header.abandoned:
         undoing = any(row.role == "undo" and row.record.state == "failed" for row in snapshot.rows)
         for child, row, settled in () if undoing else doubts(link, snapshot):
-            if not settled and child != run.id:
+            if not settled and child != run:
                 message = f"The outcome of {row.id} in the child run {child} is unknown. Settle it there, then retry."
                 raise HeadraceError("outcome_unknown", message, {"run": child, "node": row.id})
-    return run.retry(replan)

@@ -11,6 +11,7 @@ from headrace.downloading import download
 from headrace.explaining import explain
 from headrace.link import Link
 from headrace.listener import Slot
+from headrace.outcomes import check_children_settled
 from headrace.schema import Schema
 from headrace.snapshot import Snapshot
 from headrace.views import NodeStatus, Status
@@ -105,6 +106,7 @@ class Run(Generic[R]):
 
     def retry(self, replan: bool = False) -> str:
         """Go on from what failed. With `replan`, on the plan that today's code makes, keeping what still matches."""
+        check_children_settled(self._link, self.id)
         verdict = self._link.request(lambda channel, id: Rerun(self.id, channel, id, bool(replan)))
         self._link.reread(slot_of(self, self._link))
         return verdict

@@ -14,6 +14,7 @@ from headrace_broker.lineage import Lineage
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Call, Child, Wait
 from headrace_core.flow.masking import STARS, Masker, is_secret, secrets_in
+from headrace_core.plan import Plan
 from headrace_core.values import Codec, fill, project, to_json
 
 _MOST_FAILURES = 30
@@ -40,6 +41,9 @@ class Shown:
     def status(self) -> Status:
         status = self._snapshot.status()
         return replace(status, failure=self.failure(status.failure), waiting=list(map(self._wait, status.waiting)))
+
+    def plan(self) -> Plan | None:
+        return self._snapshot.plan(self.masker)
 
     def node(self, node: NodeStatus) -> NodeStatus:
         if not (node.failure or node.evidence):

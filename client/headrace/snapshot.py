@@ -14,6 +14,7 @@ from headrace_broker.fleet import live_members
 from headrace_core import addresses, names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Child, Each, Graph, Node, Poll, Token, Wait, subject
+from headrace_core.flow.masking import BY_NAME_ONLY, Masker
 from headrace_core.flow.pinning import whole_plan
 from headrace_core.flow.waits import BY_NAME
 from headrace_core.identity import Address, make_token
@@ -110,13 +111,13 @@ class Snapshot:
         """The rows without the glue: those that people are shown."""
         return [row for row in self.rows if type(row.node.op) not in GLUE]
 
-    def plan(self) -> Plan | None:
+    def plan(self, masker: Masker = BY_NAME_ONLY) -> Plan | None:
         """Of the current round, with the files that it began with."""
         if not (self.graph and self.header):
             return None
         load = self._link.blobs.load
         files = unstow_files(self.origin.workspace, load) | unstow_files(self.header.changes, load)
-        return whole_plan(self.flow, self.graph, files)
+        return whole_plan(self.flow, self.graph, files, masker)
 
     def row(self, node: str) -> Row:
         """By its id, with or without the leading `root.`."""

@@ -14,7 +14,8 @@ from headrace.link import Link
 from headrace_broker import bulk, folders
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.building import build, reference_only
-from headrace_core.flow.graph import Next
+from headrace_core.flow.graph import Graph
+from headrace_core.flow.pinning import hands_over, reads_of
 from headrace_core.flow.registry import Runnable
 from headrace_core.packing import pack
 from headrace_core.plan.filesets import Declared, Glob, expand, matches, reaches
@@ -34,11 +35,19 @@ class SourceFolder:
         self._root = root
         self._found: dict[Declared, dict[str, Path]] = {}
         self._listings: dict[str, dict[str, list[os.DirEntry[str]]]] = {}
-        self.globbed: dict[Declared, None] = {}
+        self._globbed: dict[Declared, None] = {}
 
     def glob(self, glob: Glob) -> list[str]:
-        self.globbed[glob] = None
+        self._globbed[glob] = None
         return sorted(self.find([glob]))
+
+    def needed_by(self, graph: Graph) -> dict[str, Path]:
+        """What the graph reads, and what `glob` was asked while it was built."""
+        globbed, self._globbed = self._globbed, {}
+        reads = reads_of(graph)
+        written = {entry for node in graph.nodes if node.files for entry in node.files.effects.writes}
+        self._refuse_folders(entry for entry in reads if isinstance(entry, str) and entry not in written)
+        return self.find([*globbed, *reads, *[_EVERYTHING] * hands_over(graph)])
 
     def find(self, entries: Iterable[Declared]) -> dict[str, Path]:
         """All literal paths share one walk, since a plan may name thousands."""
@@ -51,7 +60,7 @@ class SourceFolder:
             found |= self._found[glob]
         return found
 
-    def refuse_folders(self, literals: Iterable[str]) -> None:
+    def _refuse_folders(self, literals: Iterable[str]) -> None:
         """A literal that isn't there is simply absent, but one that names a folder was meant as a glob."""
         for path in literals:
             if os.path.isdir(self._root / path):
@@ -101,7 +110,7 @@ class Upload:
 
     def for_run(self, flow: Runnable | None, arguments: bytes) -> tuple[bytes, set[str]]:
         """The packed manifest, and the digests of its files."""
-        link, paths = self._link, self._folder.find(self._needs(flow, arguments))
+        link, paths = self._link, self._needs(flow, arguments)
         with _readable():
             new = {path: folders.measure(place, path) for path, place in paths.items() if path not in self._stored}
             link.patiently(bulk.upload, link.blobs, {paths[path]: file for path, file in new.items()})
@@ -111,16 +120,11 @@ class Upload:
         packed = link.patiently(stow_files, manifest, link.blobs.keep) or pack({})
         return packed, {file.digest for file in manifest.values()}
 
-    def _needs(self, flow: Runnable | None, arguments: bytes) -> list[Declared]:
+    def _needs(self, flow: Runnable | None, arguments: bytes) -> dict[str, Path]:
+        folder = self._folder
         if flow is None:
-            return [_EVERYTHING]
-        self._folder.globbed.clear()
-        nodes = build(flow, self._link.decode(arguments), reference_only, self._folder.glob).graph.nodes
-        effects = [node.files.effects for node in nodes if node.files]
-        reads = dict.fromkeys(entry for each in effects for entry in each.reads)
-        written = {entry for each in effects for entry in each.writes}
-        self._folder.refuse_folders(entry for entry in reads if isinstance(entry, str) and entry not in written)
-        return [*self._folder.globbed, *reads, *[_EVERYTHING] * any(isinstance(node.op, Next) for node in nodes)]
+            return folder.find([_EVERYTHING])
+        return folder.needed_by(build(flow, self._link.decode(arguments), reference_only, folder.glob).graph)
 
 
 @contextmanager

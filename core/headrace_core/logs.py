@@ -6,7 +6,7 @@ import time
 from collections.abc import MutableMapping
 from typing import TYPE_CHECKING, Any, cast
 
-from headrace_core.flow.masking import Masker
+from headrace_core.flow.masking import BY_NAME_ONLY
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -51,7 +51,7 @@ def _sparingly(log: logging.Logger, _: str, event: MutableMapping[str, Any]) -> 
 
 def _masked(_: object, __: str, event: MutableMapping[str, Any]) -> Any:
     """By name and in URLs. Whoever logs a run's text masks that run's own secrets first."""
-    return Masker().data(dict(event))
+    return BY_NAME_ONLY.data(dict(event))
 
 
 def _as_sentence(_: object, __: str, event: MutableMapping[str, Any]) -> str:

@@ -86,6 +86,49 @@ def test_a_password_is_in_no_log_command_or_page(headrace, client, caplog, monke
     assert [text for text in shown if "ter2" in text or "Pass77" in text] == []
 
 
+def test_a_rounded_number_is_shown_with_its_digits(headrace, client, http):
+    id = headrace("start", "kinds", f"amount={LONG}", "ratio=0.50", "rest=[1]").out.strip()
+    client.get(id).result(20)
+    assert http.get("/api/run", params={"id": id}).json()["arguments"] == {"amount": LONG, "ratio": 0.5, "rest": [1]}
+    for path in ("/", "/run", "/run/node"):
+        assert LONG in http.get(path, params={"id": id, "node": "kinds"}).text
+
+
+@pytest.mark.parametrize("password", ["hun\\ter2'22", "ter2" * 20])
+def test_a_password_under_another_name_is_in_no_plan(headrace, client, tmp_path, password):
+    given = ("spreading", f"password={password}")
+    top = reached(client.get(headrace("start", *given).out.strip()), "failed")
+    (child,) = client.runs("spread")
+    assert "ter2" in child.plan().tree()
+    shown = [headrace("why", child.id), headrace("plan", "--run", child.id, "--diff", top.id)]
+    for form in ([], ["--mermaid"], ["--svg"], ["--json"]):
+        shown += [headrace("plan", "handed_down", given[1], *form), headrace("plan", "--run", child.id, *form)]
+    assert [each for each in shown if each.code or "ter2" in each.out + each.err] == []
+    assert hr.Plan.from_json(shown[-1].out).digest == child.plan().digest
+    (tmp_path / "saved.json").write_text(shown[-1].out)
+    assert "No changes" in headrace("plan", "--run", child.id, "--diff", "saved.json").out
+
+    held = reached(client.with_options(approval=True).start("handed_down", password), "waiting")
+    with dashboard(client) as http:
+        assert "middle.child(y='…')" in page(http, held).text
+        assert "ter2" not in page(http, held).text + page(http, child).text
+        assert page(http, held).hidden()["digest"] == held.plan().digest
+
+
+def test_each_spelling_that_a_model_reads_is_taken(headrace, client, http):
+    for weight in ({"weight": 5}, {"mass": 5}, {"grams": 5}, {"scale": [5]}):
+        text, run = json.dumps({"post_code": "N1", "old": {"width": 2}} | weight), asked(client, "posting")
+        assert headrace("run", "post", f"parcel={text}").out == "N1 5 2\n"
+        assert headrace("answer", run.id, text, "--wait").out == "N1 5 2\n"
+    run = asked(client, "posting")
+    for slip, why in (
+        ({"mas": 5}, "has no field 'mas'"),
+        ({"mass": "x"}, "a whole number"),
+        ({}, "weight is required"),
+    ):
+        assert why in headrace("answer", run.id, json.dumps({"post_code": "N1"} | slip)).err
+
+
 def test_a_slip_is_refused_unsent_and_a_spent_attempt_is_told(headrace, client, http):
     for flow, slip in (("sure", "maybe"), ("dated", "tomorrow")):
         run = asked(client, flow)
@@ -124,6 +167,9 @@ def test_an_unknown_outcome_far_below_is_settled_there_and_then_shown(headrace, 
     refused = headrace("retry", "--all")
     assert (refused.code, refused.out.count("refused"), f"child run {child.id}" in refused.err) == (1, 3, True)
     assert http.post("/api/run/retry", params={"id": run.id}).status_code == 409
+    with pytest.raises(hr.HeadraceError) as raised:
+        run.retry()
+    assert (raised.value.code, raised.value.data) == ("outcome_unknown", {"run": child.id, "node": "root.charge"})
     submit(http, child, "settle", {"result": "ch_81"})
     for each in (run, child):
         for text in (headrace("status", each.id).out, page(http, each).text):

@@ -95,6 +95,14 @@ def test_an_approval_covers_the_input_files(headrace, either_store, source, edit
     assert headrace("approve", id, digest(), "--wait").code == 0
 
 
+def test_a_plan_refuses_the_workspace_that_a_start_would(headrace, shop, source):
+    (source / "in.txt").unlink()
+    (source / "in.txt").mkdir()
+    for command in ("plan", "start"):
+        refused = headrace(command, "shout", "path=x", "--workspace", source)
+        assert "reads 'in.txt', which is a folder" in refused.err
+
+
 def test_a_client_without_the_code_gets_the_same_digest(headrace, served, app_name, source, monkeypatch):
     (source / "unread.md").write_text("uploaded all the same")
     digest = headrace("plan", "loud", "--workspace", source, "--json").json["digest"]

@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 from decimal import Decimal
 
-from pydantic import BaseModel, ConfigDict, SecretStr, field_validator
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 import headrace as hr
 
@@ -34,6 +34,32 @@ class Review(BaseModel):
 class Open(BaseModel):
     model_config = ConfigDict(extra="allow")
     ok: bool
+
+
+class Old(BaseModel):
+    size: int
+
+    @model_validator(mode="before")
+    @classmethod
+    def from_width(cls, given):
+        return {"size": given["width"]} if "width" in given else given
+
+
+class Parcel(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+    post_code: str = Field(alias="postCode")
+    grams: int = Field(validation_alias=AliasChoices("weight", "mass", AliasPath("scale", 0)))
+    old: Old | None = None
+
+
+@app.action
+def post(parcel: Parcel) -> str:
+    return f"{parcel.post_code} {parcel.grams} {parcel.old.size}"
+
+
+@app.flow
+def posting() -> str:
+    return post(hr.ask("parcel", "Which?", Parcel, attempts=1))
 
 
 @app.action
@@ -89,6 +115,16 @@ def middle(y: str) -> str:
 @app.flow
 def handed_down(password: str) -> str:
     return middle.child(password)
+
+
+@app.flow
+def spread(x: str) -> str:
+    return hr.branch(use(f"Bearer {x}"), then=lambda: x, otherwise=lambda: kid.child(x))
+
+
+@app.flow
+def spreading(password: str) -> str:
+    return spread.child(password)
 
 
 @app.flow

@@ -16,15 +16,19 @@ from headrace.cli.options import AsJson, Pairs, Workspace
 from headrace.cli.output import counted, note, show, show_json, stdout_reserved
 from headrace.cli.target import Target, run_id
 from headrace.plan_code import with_loaded_code, with_recorded_code
+from headrace.showing import Shown
+from headrace.snapshot import Snapshot
 from headrace.start_options import Options
-from headrace.uploading import _EVERYTHING, SourceFolder
+from headrace.uploading import SourceFolder
 from headrace_broker.folders import measure
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.building import graph_to_review
 from headrace_core.flow.graph import Graph
-from headrace_core.flow.pinning import hands_over, reads_of, whole_plan
+from headrace_core.flow.masking import Masker, secrets_in
+from headrace_core.flow.pinning import whole_plan
 from headrace_core.flow.registry import Runnable
 from headrace_core.plan import Plan
+from headrace_core.values import Codec
 from headrace_core.workspace import Manifest, stow_files
 
 Marks = dict[str, str]
@@ -64,7 +68,7 @@ def plan(
         folder = SourceFolder(workspace) if workspace else None
         graph = _built(declared, given, folder)
         files = _files(graph, folder)
-        new = whole_plan(declared.name, graph, files)
+        new = whole_plan(declared.name, graph, files, _masker(declared, given))
         marks = {} if diff else _cached(target, declared, given, files)
         if diff or (as_json and not only_cached):
             with stdout_reserved():
@@ -106,13 +110,17 @@ def _built(flow: Runnable, given: dict[str, Any], folder: SourceFolder | None) -
         raise HeadraceError("plan_failed", f"The body of {flow.name} raised:\n{their_lines(error)}") from None
 
 
+def _masker(flow: Runnable, given: dict[str, Any]) -> Masker:
+    """As for a run with these arguments. Decoded without the app's classes, a record is searched as a dict is."""
+    return Masker(lambda: secrets_in(Codec(lenient=True).decode(flow.app.values.encode(given))))
+
+
 def _files(graph: Graph, folder: SourceFolder | None) -> Manifest:
     """Those that a start would upload. The digest and the cache go by their digests, so nothing need be uploaded."""
     if folder is None:
         return {}
-    needs = [*folder.globbed, *reads_of(graph), *[_EVERYTHING] * hands_over(graph)]
     try:
-        return {path: measure(place, path) for path, place in folder.find(needs).items()}
+        return {path: measure(place, path) for path, place in folder.needed_by(graph).items()}
     except OSError as error:
         raise HeadraceError("invalid_path", f"Can't read {error.filename!r}: {error.strerror}.") from None
 
@@ -140,7 +148,7 @@ def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:
         if target.servable and run.plan() is None:
             with target.steer() as scheduled:
                 carry(scheduled.link, run.id, lambda snapshot: snapshot.graph)
-        if (found := run.plan()) is None:
+        if (found := Shown(client.link, Snapshot(client.link, run.id)).plan()) is None:
             raise HeadraceError("invalid_plan", f"Run {run.id} has no plan: {target.command('status', run.id)}")
         return with_recorded_code(found, client.link, run.id), {node.id: mark(node) for node in run.nodes()}
 

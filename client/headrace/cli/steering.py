@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from headrace import outcomes
 from headrace.cli.describing import View
 from headrace.cli.options import AsJson, RunId
 from headrace.cli.output import note
@@ -198,7 +197,7 @@ def retry(
       headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace retry -A app.py --flow article --state failed --replan
     """
-    steer(target, runs, bulk, RETRYABLE, lambda client, run: outcomes.retry(client.link, run, replan), then)
+    steer(target, runs, bulk, RETRYABLE, lambda _, run: run.retry(replan), then)
 
 
 def _value(text: str | None, wait: Waiting) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from headrace import operations, outcomes
+from headrace import operations
 from headrace.snapshot import node_status
 from headrace.survey import Survey
 from headrace.ui import reading
@@ -41,7 +41,7 @@ def _steer(visit: Visit) -> str:
             visit.options()
             return str(getattr(visit.run(), verb)())
         case "retry":
-            return outcomes.retry(visit.link, visit.run(), **visit.options(replan=bool))
+            return visit.run().retry(**visit.options(replan=bool))
         case "approve":
             return visit.run().approve(_required(visit.options(digest=str), "digest"))
         case "signal":

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import cast
 
+from headrace.showing import Shown
 from headrace.snapshot import Snapshot
 from headrace_core.plan import Plan
 
@@ -20,20 +21,22 @@ class Proposal:
 
 @dataclass(frozen=True)
 class _Source:
-    """Equal by digest, since compiling a large plan takes too long to repeat at every refresh."""
+    """The key of a cache, since compiling a large plan takes too long to repeat at every refresh."""
 
     digest: str
-    snapshot: Snapshot = field(compare=False)
+    run: str
+    """Two runs may have one plan and different secrets."""
+    shown: Shown = field(compare=False)
 
 
-def proposal(snapshot: Snapshot) -> Proposal | None:
+def proposal(snapshot: Snapshot, shown: Shown) -> Proposal | None:
     header = snapshot.header
     if not (header and header.hold == "approval" and snapshot.graph):
         return None
-    return _compiled(_Source(header.digest, snapshot))
+    return _compiled(_Source(header.digest, snapshot.origin.run, shown))
 
 
 @lru_cache(maxsize=8)
 def _compiled(source: _Source) -> Proposal:
-    plan = cast(Plan, source.snapshot.plan())
+    plan = cast(Plan, source.shown.plan())
     return Proposal(plan.base_digest, plan.tree(), tuple(map(str, plan.diagnostics[:_MOST_REMARKS])))

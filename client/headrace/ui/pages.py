@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from headrace import entered, operations, outcomes, waiting
+from headrace import entered, operations, waiting
 from headrace.listing import flow_names
 from headrace.snapshot import node_status
 from headrace.survey import Survey
@@ -80,7 +80,7 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
         waits=waits,
         beneath=waiting.held(waiting.children(visit.link, run))[:_MOST_WAITS],
         setbacks={row.id: visit.shown.node(node_status(row)).failure for row in rows if row.id in timers},
-        plan=proposal(snapshot),
+        plan=proposal(snapshot, visit.shown),
         child=next((node_status(row).child for row in rows if run.failure and row.id == run.failure.node), None),
         diagram=diagram,
         tile=tile,
@@ -142,7 +142,7 @@ def _act(visit: Visit) -> str:
         case "cancel" | "pause" | "resume":
             return str(getattr(run, verb)())
         case "retry" | "replan":
-            return outcomes.retry(visit.link, run, verb == "replan")
+            return run.retry(verb == "replan")
         case "approve":
             return run.approve(form.get("digest", ""))
         case "settle" if "error" in form:

@@ -59,10 +59,15 @@ class Masker:
         self._secrets = secrets
         self._mark = mark
 
-    def text(self, text: str) -> str:
+    def text(self, text: str, mark: str = "") -> str:
+        mark = mark or self._mark
         for spelling in self._spellings if text else ():
-            text = text.replace(spelling, self._mark)
-        return without_credentials(text, self._mark)
+            text = text.replace(spelling, mark)
+        return without_credentials(text, mark)
+
+    def brief(self, value: object) -> str:
+        """A short `repr`. It masks before it cuts, since a piece of a secret could no longer be recognised."""
+        return _Masking(self).repr(value)
 
     def data(self, value: Any) -> Any:
         """For what `to_json` gives."""
@@ -85,6 +90,10 @@ class Masker:
 
 
 class _Masking(reprlib.Repr):
+    def __init__(self, masker: Masker) -> None:
+        super().__init__()
+        self._masker = masker
+
     def repr1(self, x: object, level: int) -> str:
         if isinstance(x, dict):  # instances of unknown classes too
             entries = ((f"{self.repr1(key, level - 1)}: ", is_secret(key), value) for key, value in x.items())
@@ -93,14 +102,15 @@ class _Masking(reprlib.Repr):
             names, hidden = field_names(cls), _unprinted(cls)
             fields = ((f"{name}=", is_secret(name) or name in hidden, project(x, [name])) for name in names)
             return f"{cls.__name__}({self._listed(fields, len(names), level)})"
-        return super().repr1(without_credentials(x, "…") if isinstance(x, str) else x, level)
+        return super().repr1(self._masker.text(x, "…") if isinstance(x, str) else x, level)
 
     def repr_instance(self, x: object, level: int) -> str:
         """The base class cuts out the middle, which leaves brackets and quotes that don't match."""
         try:
-            text = without_credentials(repr(x), "…")
+            text = repr(x)
         except Exception:
             text = ""
+        text = self._masker.text(text, "…")
         return text if 0 < len(text) <= _LONGEST else f"{type(x).__name__}(…)"
 
     def _listed(self, entries: Iterable[tuple[str, bool, object]], count: int, level: int) -> str:
@@ -120,5 +130,5 @@ def _unprinted(cls: Any) -> set[str]:
     )
 
 
-masked = _Masking().repr
-"""A short `repr`, less what is under a secret's name and the credentials in URLs."""
+BY_NAME_ONLY = Masker()
+"""It knows no secret's text."""

@@ -12,6 +12,7 @@ from typing import Any
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import Fingerprint, captures, fingerprint
 from headrace_core.flow.graph import Apply, Call, Graph, Next
+from headrace_core.flow.masking import BY_NAME_ONLY, Masker
 from headrace_core.flow.review import drafts
 from headrace_core.plan import Grounds, Pin, Plan, compile_plan
 from headrace_core.plan.filesets import Declared
@@ -67,7 +68,7 @@ def hands_over(graph: Graph) -> bool:
     return any(isinstance(node.op, Next) for node in graph.nodes)
 
 
-def whole_plan(flow: str, graph: Graph, files: Mapping[str, File | None]) -> Plan:
+def whole_plan(flow: str, graph: Graph, files: Mapping[str, File | None], masker: Masker = BY_NAME_ONLY) -> Plan:
     """The plan that people see and approve. Of `files`, only those that can be read count: a client that lacks the
     flow's code uploads more, and must get the same digest."""
     workspace, pins = Workspace(files), graph.pins or {}
@@ -77,4 +78,4 @@ def whole_plan(flow: str, graph: Graph, files: Mapping[str, File | None]) -> Pla
         {node.id: pins.get(node.id, Pin()) for node in graph.nodes if isinstance(node.op, Apply)},
         {node.op.action: Pin() for node in graph.nodes if isinstance(node.op, Call)},
     )
-    return compile_plan(flow, flow, list(drafts(graph)), grounds=grounds)
+    return compile_plan(flow, flow, list(drafts(graph, masker)), grounds=grounds)

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import graph as ops
 from headrace_core.flow.graph import GLUE, Graph, Node, Op, subject
-from headrace_core.flow.masking import is_secret, masked
+from headrace_core.flow.masking import BY_NAME_ONLY, Masker, is_secret
 from headrace_core.flow.planned import describe
 from headrace_core.plan import Draft, Literal, Material, Pending, Plan, Ref, compile_plan
 from headrace_core.plan.drafts import Input
@@ -32,7 +32,8 @@ def review(flow: str, graph: Graph) -> Plan:
     return compile_plan(flow, flow, list(drafts(graph)))
 
 
-def drafts(graph: Graph) -> Iterator[Draft]:
+def drafts(graph: Graph, masker: Masker = BY_NAME_ONLY) -> Iterator[Draft]:
+    """`masker` reaches only labels and groups, which are in no key or digest."""
     nodes = graph.nodes
     ids = [node.id for node in nodes]
     blocks: list[int] = []
@@ -41,7 +42,7 @@ def drafts(graph: Graph) -> Iterator[Draft]:
     outer: list[tuple[tuple[str, ...], tuple[tuple[str, int], ...]]] = []
     for index, node in enumerate(nodes):
         op = node.op
-        inputs, shown = _inputs(node, ids)
+        inputs, shown = _inputs(node, ids, masker)
         if isinstance(op, _GATES):
             blocks.append(index)
             outer.append((group, arms))
@@ -51,7 +52,7 @@ def drafts(graph: Graph) -> Iterator[Draft]:
                     f"{nodes[index - 1].id}, each {'leg' if type(nodes[index - 1].op) is ops.Each else 'attempt'}",
                 )
             else:
-                group += (owner, f"{owner}.{_heading(node, nodes[index + 1], shown, ids)}")
+                group += (owner, f"{owner}.{_heading(node, nodes[index + 1], shown, ids, masker)}")
             arms += ((owner, int(not op.when)),) if isinstance(op, ops.Arm) else ()
         waits = (index - 1,) if isinstance(op, ops.Item) else node.after
         inputs += [Pending(ids[earlier]) for earlier in waits]
@@ -75,14 +76,14 @@ def drafts(graph: Graph) -> Iterator[Draft]:
                 ids[gate - 1] = node.id  # what uses an `each` depends on all of its leg
 
 
-def _heading(gate: Node, first: Node, shown: list[str], ids: list[str]) -> str:
+def _heading(gate: Node, first: Node, shown: list[str], ids: list[str], masker: Masker) -> str:
     """What a block is drawn under. The tree leaves out control nodes, so this says all that they would."""
     heading = gate.id.rpartition(".")[2]
     if isinstance(gate.op, ops.Arm) and gate.op.when:
         heading = f"if {shown[0]}"
     elif isinstance(gate.op, ops.Guard) and gate.op.errors:
         heading = f"try, catching {', '.join(re.split('[.:]', name)[-1] for name in gate.op.errors)}"
-    return f"{heading} → {_inputs(first, ids)[1][0]}" if first.id == f"{gate.id}:result" else heading
+    return f"{heading} → {_inputs(first, ids, masker)[1][0]}" if first.id == f"{gate.id}:result" else heading
 
 
 def _material(op: Op, inputs: list[Input]) -> Material:
@@ -96,7 +97,7 @@ def _material(op: Op, inputs: list[Input]) -> Material:
     return Material({"op": type(op).__name__.lower(), "parameters": names, **body}, inputs)
 
 
-def _inputs(node: Node, ids: list[str]) -> tuple[list[Input], list[str]]:
+def _inputs(node: Node, ids: list[str], masker: Masker) -> tuple[list[Input], list[str]]:
     """A node's inputs, argument by argument, and how to show each argument."""
     uses = [(ids[use.node], _codec.decode(use.path) if use.path else ()) for use in node.uses]
     if not node.parts:
@@ -111,26 +112,26 @@ def _inputs(node: Node, ids: list[str]) -> tuple[list[Input], list[str]]:
         taken += len(own)
         if own:
             sources = ", ".join(describe(id.removeprefix("root."), path) for id, path in own[:2])
-            text = f"<{sources}{', …' * (len(own) > 2)}>"
+            text = f"<{masker.text(sources, '…')}{', …' * (len(own) > 2)}>"
             if data != _HOLE:  # the planned values sit inside a literal
                 inputs.append(Literal(data, name))
             inputs += [Ref(*use, name) for use in own]
         else:
-            value, text = _literal(data)
+            value, text = _literal(data, masker)
             inputs.append(Literal(value, name))
             text = "…" if is_secret(name) else text
         shown.append(f"{name}={text}" if name else text)
     return inputs, shown
 
 
-def _literal(data: bytes) -> tuple[object, str]:
+def _literal(data: bytes, masker: Masker) -> tuple[object, str]:
     """Only scalars are keyed as themselves: other values would need the user's classes to be encoded again."""
     try:
         value = _codec.decode(data) if len(data) <= _DECODED_BYTES else data
     except HeadraceError:  # it is, or holds, a reference to a blob
         value = data
     scalar = value is None or type(value) in (bool, int, float, str)
-    return value if scalar else data, "…" if value is data else masked(value)
+    return value if scalar else data, "…" if value is data else masker.brief(value)
 
 
 def _label(op: Op, shown: list[str]) -> str:
