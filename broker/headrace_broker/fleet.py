@@ -1,19 +1,24 @@
-"""Who is alive, and what becomes of a dead worker's tasks."""
+"""Who is alive, how busy they are, and what becomes of a dead worker's tasks."""
 
 import os
 import socket
 import threading
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, Self
+
+from msgspec import DecodeError
 
 from headrace_broker.batch import Report
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.messages import Lost
+from headrace_core.messages import Lost, unpack_task
 from headrace_core.packing import pack
-from headrace_core.records import Advert, unpack_advert
+from headrace_core.records import Advert, Pool, unpack_advert
 
 LEASE_SECONDS = 6.0
 """A process that goes unheard for this long is taken for dead."""
@@ -98,3 +103,56 @@ def check_durable(store: Store) -> None:
         way_on = "To go on anyway, pass allow_volatile=True (--allow-volatile on a command line)."
         message = f"{store.address} may lose runs. {' '.join(hazards)} {way_on}"
         raise HeadraceError("store_unsafe", message)
+
+
+@dataclass(frozen=True)
+class Load:
+    """Of one pool of slots: in one worker, or in all those that serve a queue."""
+
+    pool: str
+    slots: int
+    claimed: int
+
+
+@dataclass(frozen=True)
+class QueueLoad:
+    pools: list[Load]
+    needed: float
+    """How many worker processes would have a slot for each of its tasks. The fullest pool decides."""
+
+
+def loads(store: Store, member: str, advert: Advert) -> list[Load]:
+    held = Counter[str]()
+    for data in store.claims(member).values() if advert.pools else ():
+        with suppress(DecodeError, ValueError):  # the worker reports a damaged task
+            held[unpack_task(data).action] += 1
+    return [Load(pool.name, pool.slots, sum(held[action] for action in pool.actions)) for pool in advert.pools]
+
+
+def lane_pools(advert: Advert) -> dict[str, Pool]:
+    """The slots that each of a worker's lanes may use."""
+    pools = {action: pool for pool in advert.pools for action in pool.actions}
+    return {lane: pools[action] for lane in advert.lanes if (action := names.action_of(lane)) in pools}
+
+
+def queue_loads(store: Store, live: Mapping[str, Advert], depths: Mapping[str, int]) -> dict[str, QueueLoad]:
+    """`depths` are by lane. Slots that serve several queues count for each, as do the tasks in them."""
+    offers: defaultdict[str, defaultdict[str, list[Load]]] = defaultdict(lambda: defaultdict(list))
+    pool_of: dict[str, str] = {}
+    for member, advert in live.items():
+        own = {load.pool: load for load in loads(store, member, advert)}
+        served = {lane: pool.name for lane, pool in lane_pools(advert).items()}
+        pool_of |= served
+        for queue, pool in {(names.queue_of(lane), pool) for lane, pool in served.items()}:
+            offers[queue][pool].append(own[pool])
+    waiting = Counter[tuple[str, str | None]]()
+    for lane, depth in depths.items():
+        waiting[names.queue_of(lane), pool_of.get(lane)] += depth
+    found = {}
+    for queue in {*offers, *(queue for queue, _ in waiting)}:
+        pools, needed = [], float(waiting[queue, None] > 0)  # Until a worker is up, nobody knows its slots.
+        for pool, workers in sorted(offers[queue].items()):
+            pools.append(total := Load(pool, sum(w.slots for w in workers), sum(w.claimed for w in workers)))
+            needed = max(needed, (waiting[queue, pool] + total.claimed) * len(workers) / total.slots)
+        found[queue] = QueueLoad(pools, needed)
+    return found

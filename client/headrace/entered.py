@@ -10,15 +10,16 @@ from typing import Any
 from uuid import UUID
 
 from headrace.link import Link
-from headrace.schema import Schema, validator_class
+from headrace.schema import Schema, of_type, validator_class
 from headrace.snapshot import Snapshot
 from headrace.views import Waiting
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import subject
-from headrace_core.flow.masking import BY_NAME_ONLY, is_secret
+from headrace_core.flow.masking import BY_NAME_ONLY
 from headrace_core.plan.text import some
 from headrace_core.values import Checker
 from headrace_core.values.numerals import load_json
+from headrace_core.values.places import names_secret, placed
 from headrace_core.values.spellings import respelled
 
 JsonSchema = Mapping[str, Any]
@@ -89,7 +90,7 @@ def checked(value: Any, wait: Waiting) -> Any:
     """Refuse what the wait's schema shows to be wrong. A model's own validators are left to the scheduler."""
     if wait.schema and (errors := _errors(value, wait.schema)):
         spared = "Nothing was sent" + (", so no attempt was spent." if wait.reason == "person" else ".")
-        problem = _problem(errors[0], f"the value for {wait.name!r}", is_secret(wait.name))
+        problem = _problem(errors[0], f"the value for {wait.name!r}")
         raise HeadraceError("invalid_signal", f"{problem} {spared}")
     return value
 
@@ -129,14 +130,16 @@ def _meant(errors: Iterable[Any]) -> Iterator[Any]:
         yield from _meant(near[0]) if near else [error]
 
 
-def _problem(error: Any, where: str, secret: bool = False) -> str:
-    place = where + error.json_path.removeprefix("$")
+def _problem(error: Any, where: str) -> str:
+    place = placed(where, error.json_path.removeprefix("$"))
     if error.validator == "properties":
         return f"{place} {error.message}"
     if error.validator == "required":
         given = respelled(error.instance, error.schema)
-        return f"{place}.{next(name for name in error.validator_value if name not in given)} is required."
-    shown = "wrong" if secret or any(map(is_secret, error.absolute_path)) else BY_NAME_ONLY.brief(error.instance)
+        absent = next(name for name in error.validator_value if name not in given)
+        return f"{placed(where, f'{error.json_path[1:]}.{absent}')} is required."
+    secret = names_secret(where, error.absolute_path) or '"writeOnly": true' in json.dumps(error.schema)
+    shown = "wrong" if secret else BY_NAME_ONLY.brief(error.instance)
     return f"{place} is {shown}, but must be {_wanted(error.schema, error.validator)}."
 
 
@@ -180,8 +183,8 @@ def _validator() -> Any:
     def typed(validator: Any, kind: Any, instance: Any, schema: Any) -> Iterator[Any]:
         if kind == "integer" and isinstance(instance, float):
             yield ValidationError("2.0 is no int")
-        elif not (schema.get("format") == "duration" and validator.is_type(instance, "number")):
-            yield from usual["type"](validator, kind, instance, schema)
+        else:
+            yield from of_type(validator, kind, instance, schema)
 
     rules = {"properties": properties, "format": formatted, "type": typed, "oneOf": usual["anyOf"]}
     return validator_class(rules | dict.fromkeys(_LEFT_TO_THE_TYPE, lambda *_: ()))

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from headrace.link import Link
 from headrace.views import moment
-from headrace_broker.fleet import Role, live_members
+from headrace_broker.fleet import Load, Role, lane_pools, live_members, loads
 from headrace_core import names
 from headrace_core.flow.masking import without_credentials
 from headrace_core.records import unpack_schedule
@@ -18,8 +18,8 @@ class Process:
     host: str
     pid: int
     version: str
-    slots: int
-    """How many attempts a worker can run at once."""
+    pools: tuple[Load, ...]
+    """A worker's slots. An action uses those of one pool only, so their sum says nothing of how busy it is."""
     claims: int
     """The tasks that a worker holds. It takes a few more than it has slots when they are short."""
     queues: tuple[str, ...]
@@ -42,6 +42,10 @@ class Backlog:
     workers: int
     """The live ones that have this action, under this tier, on this queue."""
     served: bool
+    pool: str | None
+    """Which of a worker's slots it uses, along with the other actions of that pool."""
+    slots: int
+    """Of that pool, in all those workers."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ def workers(link: Link) -> list[Process]:
             host=advert.host,
             pid=advert.pid,
             version=advert.version,
-            slots=advert.slots,
+            pools=tuple(link.patiently(loads, link.store, id, advert)),
             claims=len(link.patiently(link.store.claims, id)) if advert.role == "worker" else 0,
             queues=tuple(sorted(set(map(names.queue_of, advert.lanes)))),
             actions=tuple(sorted(set(map(names.action_of, advert.lanes)))),
@@ -81,14 +85,18 @@ def workers(link: Link) -> list[Process]:
 def queues(link: Link) -> list[Backlog]:
     """Each action of each queue that has tasks or a live worker, by queue and then by action."""
     waiting, now = link.patiently(link.store.lanes), link.patiently(link.store.now)
-    offers = [set(advert.lanes) for advert in link.patiently(live_members, link.store).values()]
+    adverts = link.patiently(live_members, link.store).values()
+    offers, pools = [set(advert.lanes) for advert in adverts], list(map(lane_pools, adverts))
     backlogs = []
     for lane in sorted(set(waiting).union(*offers)):
         depth, task = waiting.get(lane, (0, b""))
         age = max(now - names.task_time(task), 0.0) if depth else None
         count = sum(lane in offer for offer in offers)
         tier = lane.rpartition("/")[2]
-        backlogs.append(Backlog(names.queue_of(lane), names.action_of(lane), tier, depth, age, count, count > 0))
+        used = [each[lane] for each in pools if lane in each]
+        pool, slots = used[0].name if used else None, sum(each.slots for each in used)
+        queue, action = names.queue_of(lane), names.action_of(lane)
+        backlogs.append(Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots))
     return backlogs
 
 

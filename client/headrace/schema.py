@@ -7,6 +7,7 @@ from typing import Any
 from headrace_core.errors import HeadraceError
 from headrace_core.values import to_json
 from headrace_core.values.numerals import as_floats
+from headrace_core.values.places import placed
 from headrace_core.values.spellings import FREE_FORM, respelled
 
 Keyword = Callable[[Any, Any, Any, Any], Any]
@@ -30,7 +31,7 @@ class Schema:
 
         if error := best_match(self._validator.iter_errors(to_json(as_floats(value)))):
             rule = error.message if error.validator == "required" else f"it must fit {error.schema!r:.200}"
-            raise HeadraceError(code, f"{where}{error.json_path.removeprefix('$')} is wrong: {rule}.")
+            raise HeadraceError(code, f"{placed(where, error.json_path.removeprefix('$'))} is wrong: {rule}.")
 
 
 def validator_class(keywords: Mapping[str, Keyword]) -> Any:
@@ -42,9 +43,17 @@ def validator_class(keywords: Mapping[str, Keyword]) -> Any:
     return extend(Draft202012Validator, {name: partial(_in_any_spelling, rule) for name, rule in rules.items()})
 
 
+def of_type(validator: Any, kind: Any, instance: Any, schema: Any) -> Iterator[Any]:
+    """A duration may be given in seconds too."""
+    from jsonschema import Draft202012Validator
+
+    if not (schema.get("format") == "duration" and validator.is_type(instance, "number")):
+        yield from Draft202012Validator.VALIDATORS["type"](validator, kind, instance, schema)
+
+
 @cache
 def _usual() -> Any:
-    return validator_class({})
+    return validator_class({"type": of_type})
 
 
 def _in_any_spelling(rule: Keyword, validator: Any, wanted: Any, instance: Any, schema: Any) -> Iterator[Any]:

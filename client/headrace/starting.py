@@ -4,7 +4,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headrace.admission import Admission
 from headrace.link import Link
@@ -28,6 +28,9 @@ from headrace_core.identity import derived_run_id, keyed_run_id, needs_run_id, p
 from headrace_core.messages import Submission
 from headrace_core.records import FlowAdvert
 from headrace_core.values import blobs_in
+
+if TYPE_CHECKING:
+    from headrace_core.values.payloads import Payload
 
 NO_KEY = object()
 
@@ -105,14 +108,14 @@ class Starter:
             if planned:
                 refuse(planned[0], "given to a client", "In a body, start another run with `flow.child(...)`.")
             signature.check(arguments)
-            chosen = self._chosen_id(flow, arguments, options, key) if named else None
+            chosen, digest = self._identity(flow, arguments, options, key) if named else (None, "")
             submission = Submission(
                 chosen or _fresh_id(options.priority > 0),
                 os.urandom(16),
                 flow.name,
                 data,
                 priority=options.priority,
-                payload=payload_digest(arguments, link.codec) if chosen else "",
+                payload=digest,
                 untyped=remote,
                 delay=options.delay,
                 deadline=options.deadline,
@@ -136,18 +139,36 @@ class Starter:
     def _keep(self, data: bytes) -> bytes:
         return self._link.patiently(self._link.blobs.keep, data)
 
-    def _chosen_id(
+    def _identity(
         self, flow: Runnable | RemoteFlow, arguments: dict[str, Any], options: Options, key: object
-    ) -> str | None:
-        if isinstance(options.run_id, str):
-            return options.run_id
-        if key is not NO_KEY:
-            return keyed_run_id(flow.name, key, self._link.codec)
-        if options.run_id is DERIVED:
-            return derived_run_id(flow.name, arguments, self._link.codec)
+    ) -> tuple[str | None, str]:
+        """The run's id, and the digest by which a second start is joined or refused."""
+        codec, id = self._link.codec, options.run_id
+        if id is DERIVED and key is NO_KEY:
+            payload = _payload(flow, arguments)
+            return derived_run_id(flow.name, payload.chosen, payload.codec), payload_digest(
+                payload.whole, payload.codec
+            )
+        if not isinstance(id, str):
+            if (keyed := self._keyed_id(flow, arguments, key)) is None:
+                return None, ""
+            id = keyed
+            if flow.keys_runs if isinstance(flow, Action) else flow.key_function is not None:
+                return id, payload_digest(arguments, codec)  # as a parent that joins it by key computes it
+        try:
+            payload = _payload(flow, arguments)
+        except HeadraceError:  # With the id settled, the worst that can come of this is `run_id_conflict`.
+            return id, payload_digest(arguments, codec)
+        return id, payload_digest(payload.whole, payload.codec)
+
+    def _keyed_id(self, flow: Runnable | RemoteFlow, arguments: dict[str, Any], key: object) -> str | None:
         if isinstance(flow, RemoteFlow):
-            raise needs_run_id(flow.name)
-        return flow.app.keyed_run_id(flow, arguments)
+            if key is NO_KEY:
+                raise needs_run_id(flow.name)
+            flow.check_key(key)
+        elif key is NO_KEY:
+            return flow.app.keyed_run_id(flow, arguments)
+        return keyed_run_id(flow.name, key, self._link.codec)
 
     def _advert(self, name: str) -> FlowAdvert | None:
         unknown = self._adverts is not None and name not in self._adverts
@@ -172,6 +193,10 @@ class Starter:
                 lanes = (lane for advert in live_members(self._link.store).values() for lane in advert.lanes)
                 if not any(names.action_of(lane) == name for lane in lanes):
                     _ = action.fn  # raises `unresolved_action`
+
+
+def _payload(flow: Runnable | RemoteFlow, arguments: dict[str, Any]) -> "Payload":
+    return (flow if isinstance(flow, RemoteFlow) else flow.signature.sameness).payload(arguments)
 
 
 def _fresh_id(urgent: bool) -> str:

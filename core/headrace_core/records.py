@@ -152,6 +152,17 @@ class FlowAdvert(Packed):
     """The JSON Schema of each, in order."""
     required: tuple[str, ...]
     keyed: bool = False
+    types: bytes = b""
+    """What `Parameters.published` gives, by which it derives the same run ids as a client with the code."""
+
+
+class Pool(Packed):
+    """Some of a worker's slots, and the actions that share them."""
+
+    name: str
+    """`threads`, `coroutines`, or `queue:` and the name of a `DurableQueue`."""
+    slots: int
+    actions: tuple[str, ...]
 
 
 class Advert(Packed):
@@ -167,6 +178,7 @@ class Advert(Packed):
     """As `Done.classes`, for the classes that cache entries depend on and this process knows."""
     draining: bool = False
     """It finishes what it has and claims nothing more, so it offers no lanes and no slots."""
+    pools: tuple[Pool, ...] = ()
 
 
 class ScheduleRecord(Packed):

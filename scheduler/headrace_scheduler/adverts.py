@@ -15,4 +15,5 @@ def _advert(flow: Runnable) -> FlowAdvert:
         parameters={name: checker.schema() for name, (checker, _) in signature.checkers.items()},
         required=signature.required,
         keyed=flow.keys_runs if isinstance(flow, Action) else flow.key_function is not None,
+        types=signature.sameness.published(),
     )

@@ -7,11 +7,11 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from headrace_broker.fleet import live_members, queue_loads
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Call
-from headrace_core.records import unpack_advert
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import Run
 
@@ -72,29 +72,32 @@ class _Fleet(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            lanes, members, now = self._store.lanes(), self._store.members(), self._store.now()
-            live = {member.id: unpack_advert(member.advert) for member in members if member.alive}
-            claimed = {id: len(self._store.claims(id)) for id, advert in live.items() if advert.role == "worker"}
+            lanes, now = self._store.lanes(), self._store.now()
+            depths = {lane: waiting for lane, (waiting, _) in lanes.items()}
+            queues = queue_loads(self._store, live_members(self._store), depths)
         except HeadraceError:
             yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 0)
             return
         yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 1)
-        depth, slots, busy, age = Tally[str](), Tally[str](), Tally[str](), dict[str, float]()
-        for id, tasks in claimed.items():
-            for queue in set(map(names.queue_of, live[id].lanes)):
-                slots[queue] += live[id].slots
-                busy[queue] += tasks
+        depth, age = Tally[str](), dict[str, float]()
         for lane, (waiting, first) in lanes.items():
             depth[queue := names.queue_of(lane)] += waiting
             age[queue] = max(age.get(queue, 0), now - names.task_time(first))
+        needed = {queue: load.needed for queue, load in queues.items()}
         gauges: list[tuple[str, str, Mapping[str, float]]] = [
             ("queue_depth", "Tasks that no worker has claimed.", depth),
             ("queue_age_seconds", "The longest that a task at the head of its lane has waited.", age),
-            ("queue_slots", "Attempts that the queue's live workers can run at once.", slots),
-            ("queue_claimed", "Tasks that the queue's live workers hold.", busy),
+            ("queue_workers_needed", "Worker processes that would have a slot for each task of the queue.", needed),
         ]
         for name, meaning, values in gauges:
             family = GaugeMetricFamily(f"headrace_{name}", meaning, labels=["queue"])
-            for queue in sorted({*slots, *depth}):  # an autoscaler must see an empty queue as 0, not as no data
+            for queue in sorted(queues):  # an autoscaler must see an empty queue as 0, not as no data
                 family.add_metric([queue], values.get(queue, 0))
+            yield family
+        for name, meaning in (("slots", "can run at once"), ("claimed", "hold")):
+            meaning = f"Tasks that the queue's live workers {meaning}, in one pool of slots."
+            family = GaugeMetricFamily(f"headrace_queue_{name}", meaning, labels=["queue", "pool"])
+            for queue in sorted(queues):
+                for load in queues[queue].pools:
+                    family.add_metric([queue, load.pool], getattr(load, name))
             yield family

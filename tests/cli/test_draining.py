@@ -25,6 +25,8 @@ def test_a_draining_worker_is_no_capacity(headrace, shop, redis_url, tmp_path, m
         assert [queue["workers"] for queue in headrace("queues", "--json").json] == [0]
         doctor = headrace("doctor", "--allow-volatile")
         assert (doctor.code, "1 draining" in doctor.out) == (1, True)
-        assert Metrics(client.link.store).registry.get_sample_value("headrace_queue_slots", {"queue": "default"}) == 0
+        sample = Metrics(client.link.store).registry.get_sample_value
+        assert sample("headrace_queue_slots", {"queue": "default", "pool": "threads"}) is None
+        assert sample("headrace_queue_workers_needed", {"queue": "default"}) == 1
         (tmp_path / "go").touch()
         assert (slow.result(20), worker.wait()) == ("held", 0)

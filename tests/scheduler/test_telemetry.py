@@ -96,7 +96,7 @@ def test_metrics_tell_of_queues_retries_and_the_cache(redis_url, app_name, tmp_p
         client.start_many("train", [{}, {}])
         found = eventually(lambda: (samples := scrape()).get(("queue_depth", "gpu")) == 2 and samples)
     assert found["queue_age_seconds", "gpu"] > 0
-    assert (found["queue_depth", "default"], found["queue_slots", "gpu"]) == (0, 0)
+    assert (found["queue_depth", "default"], found["queue_workers_needed", "gpu"]) == (0, 1)
     assert found["runs_total", "outer", "succeeded"] == found["retries_total", "flaky"] == 1
     assert found["cache_lookups_total", "double", "hit"] == found["cache_lookups_total", "double", "miss"] == 1
     assert found["attempt_seconds_count", "double"] == 1

@@ -21,6 +21,6 @@ def test_claims_and_backlogs_are_reported_with_who_serves_them(store_url, app_na
         eventually(lambda: [each.depth for each in operations.queues(client.link)] == [2, 0])
         (scheduler, worker), (gpu, slow) = operations.workers(client.link), operations.queues(client.link)
         released.set()
-    assert (scheduler.role, worker.claims, worker.slots, worker.actions) == ("scheduler", 1, 2, ("hold",))
+    assert (scheduler.role, worker.claims, worker.pools[0].slots, worker.actions) == ("scheduler", 1, 2, ("hold",))
     assert (gpu.queue, gpu.action, gpu.served, 0 <= gpu.age < 60) == ("gpu", "embed", False, True)
     assert (slow.served, slow.workers, slow.age) == (True, 1, None)

@@ -16,6 +16,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import DEFAULT_QUEUE
 from headrace_core.flow.registry import Registry
+from headrace_core.records import Pool
 from headrace_worker.advertising import CodeAdvertiser
 from headrace_worker.attempt import Attempt
 from headrace_worker.claims import Claims
@@ -52,6 +53,7 @@ class Worker:
         self._settings = settings
         self._code_advertiser: CodeAdvertiser | None = None
         self._lease: fleet.Lease | None = None
+        self._pools: list[Pool] = []
         self._advertising = threading.Lock()
         self._claims = Claims(store, blobs, self.member, settings.max_tasks, self._review_code)
         self._stops: SimpleQueue[None] = SimpleQueue()
@@ -114,10 +116,12 @@ class Worker:
         groups = defaultdict(list)
         for action in executor.actions:
             groups[iscoroutinefunction(action.implementation), action.concurrency and action.name].append(action)
-        for (awaits, _), actions in groups.items():
+        for (awaits, own), actions in groups.items():
             served = {action.name for action in actions}
             lanes = [lane for action in actions for lane in executor.lanes_of(action, queues)]
             slots = actions[0].concurrency or (settings.coroutines if awaits else settings.threads)
+            pool = f"queue:{own}" if own else "coroutines" if awaits else "threads"
+            self._pools.append(Pool(pool, slots, tuple(sorted(served))))
             claims.intakes.append(
                 Coroutines(claims, served, lanes, slots, executor, events, host.around)
                 if awaits
@@ -128,11 +132,14 @@ class Worker:
         draining = self._claims.draining
         intakes = [] if draining else self._claims.intakes
         lanes = tuple(lane for intake in intakes for lane in intake.lanes)
-        slots = sum(intake.slots for intake in intakes)
+        pools = () if draining else tuple(self._pools)
+        slots = sum(pool.slots for pool in pools)
         code, classes = (
             (self._code_advertiser.code, self._code_advertiser.classes) if self._code_advertiser else ({}, {})
         )
-        return fleet.advertise("worker", lanes=lanes, slots=slots, code=code, classes=classes, draining=draining)
+        return fleet.advertise(
+            "worker", lanes=lanes, slots=slots, code=code, classes=classes, draining=draining, pools=pools
+        )
 
     def _advertise(self) -> None:
         with self._advertising:

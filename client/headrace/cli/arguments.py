@@ -7,9 +7,11 @@ from headrace.client import Client
 from headrace.entered import check_fields, from_text, has_objects, parsed
 from headrace.remote_flow import RemoteFlow
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.masking import is_secret, without_credentials
 from headrace_core.flow.registry import Registry, Runnable
 from headrace_core.plan.text import some
 from headrace_core.values import Checker
+from headrace_core.values.rules import JSON_WORDS
 
 
 def declared_flow(app: Registry, name: str) -> Runnable:
@@ -36,12 +38,15 @@ def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict
     for pair in pairs or ():
         name, equals, text = pair.partition("=")
         if not equals or not name:
-            raise HeadraceError("invalid_payload", f"{pair!r} is not an argument. Write each one as name=value.")
+            after_secret = is_secret(pair.partition(":")[0]) or any(map(is_secret, list(arguments)[-1:]))
+            shown = "A word at a secret's name" if after_secret else repr(without_credentials(pair))
+            raise HeadraceError("invalid_payload", f"{shown} is not an argument. Write each one as name=value.")
         if name in arguments:
             raise HeadraceError("invalid_payload", f"The argument {name!r} is given twice. A list is JSON: '[1, 2]'.")
         if isinstance(flow, RemoteFlow):
             value = from_text(text, flow.advert.parameters.get(name) if flow.advert else None)
-            arguments |= from_json(flow, {name: value})
+            readings = [value, text, from_text(JSON_WORDS.get(text, text), None)]
+            arguments |= from_json(flow, {name: flow.meant(name, text, readings)})
         else:
             checker, where = _checker(flow, name)
             arguments[name] = parsed(checker, text, where)

@@ -16,7 +16,7 @@ Port = Annotated[int, Option(min=1, max=65535, metavar="N", help="The dashboard'
 
 
 def queues(*, target: Target, as_json: AsJson = False) -> None:
-    """List the queues: their depth, age and workers.
+    """List the queues: their depth, age, workers and slots.
 
     \b
       headrace queues -A app.py
@@ -24,8 +24,11 @@ def queues(*, target: Target, as_json: AsJson = False) -> None:
     """
     with target.look() as client:
         found = operations.queues(client.link)
-    rows = [(q.queue, q.action, q.depth, None if q.age is None else elapsed(q.age), q.workers) for q in found]
-    headings = ("queue", "action", "tasks", "age", "workers")
+    rows = [
+        (q.queue, q.action, q.depth, None if q.age is None else elapsed(q.age), q.workers, q.slots, q.pool)
+        for q in found
+    ]
+    headings = ("queue", "action", "tasks", "age", "workers", "slots", "pool")
     show_listing(found, as_json, headings, rows, "No task is queued, and no worker is up.")
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.masking import BY_NAME_ONLY
+from headrace_core.values import to_json
 from headrace_core.values.numerals import numeral
 
 Payload = dict[str, Any]
@@ -25,7 +27,8 @@ def read_payloads(data: bytes, source: str, convert: Callable[[Payload], Payload
     for start, value in _values(text, source):
         try:
             if not isinstance(value, dict):
-                message = f'{json.dumps(value):.40} is not an object of arguments, such as {{"name": 1}}.'
+                shown = json.dumps(BY_NAME_ONLY.data(to_json(value)))
+                message = f'{shown:.40} is not an object of arguments, such as {{"name": 1}}.'
                 raise HeadraceError("invalid_payload", message)
             _refuse_repeats(value)
             payloads.append(convert(value))

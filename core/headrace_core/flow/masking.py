@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 import reprlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
@@ -12,11 +13,18 @@ from urllib.parse import unquote
 
 from headrace_core.errors import Failure
 from headrace_core.values import project, to_json
-from headrace_core.values.hints import field_names, is_model, is_secret_type, record_kind
+from headrace_core.values.hints import field_names, is_model, is_secret_type, is_url, record_kind
 
-_SECRET = re.compile(r"passw|passphrase|secret|token$|credential|authorization|(api|private|access)[_-]?key|dsn", re.I)
+_WORDS = r"passw|passphrase|secret|credential|authorization|(?:api|private|access)[_-]?key|dsn"
+_SECRET = re.compile(rf"{_WORDS}|token$", re.I)
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:]*:(?:(?!://)\S)*|[^/\s]*)(?=@)|(?<=password=)[^\s&'\"]+", re.I)
 """In a URL, whose password may have a slash or an @ that nobody escaped, or in a connection string."""
+_ASSIGNED = re.compile(
+    rf"""(?P<name>(?:(?:{_WORDS})[\w-]{{0,40}}|token)(?:\\{{0,3}}['"])?[ ]?[=:][ ]?b?(?P<quote>\\{{0,3}}['"]))"""
+    r"(?P<value>(?:(?!(?P=quote))(?:\\.|.))+)",
+    re.I,
+)
+"""In quotes after a secret's name, as reprs and JSON have it, even within another string. It may be cut short."""
 _SHORTEST_SECRET = 6
 """Shorter ones are masked by name only, since they would match innocent text."""
 STARS = "***"
@@ -29,25 +37,32 @@ def is_secret(name: object) -> bool:
 
 
 def without_credentials(text: str, mark: str = STARS) -> str:
-    return _CREDENTIALS.sub(mark, text)
+    return _CREDENTIALS.sub(mark, _ASSIGNED.sub(lambda found: found["name"] + mark, text))
 
 
 def secrets_in(value: object, named: bool = False) -> Iterator[str]:
-    """Of a value that a lenient codec decoded: the text under a secret's name or in its type, and URLs' passwords."""
+    """The text under a secret's name or in its type, and URLs' passwords."""
     if isinstance(value, str):
         yield from [value] if named else ()
         for found in _CREDENTIALS.finditer(value):
             password = found[0].partition(":")[2] if value.startswith("@", found.end()) else found[0]
             yield from (password, unquote(password))
+        yield from (found["value"] for found in _ASSIGNED.finditer(value))
     elif isinstance(value, bytes) and named:
         yield value.decode(errors="replace")
+    elif is_url(cls := type(value)):
+        yield from secrets_in(str(value), named)
+    elif record_kind(cls):
+        fields = {name: project(value, [name]) for name in field_names(cls)}
+        others = getattr(value, "__dict__", {}) | (getattr(value, "__pydantic_extra__", None) or {})
+        yield from secrets_in(others | (getattr(value, "__pydantic_private__", None) or {}) | fields, named)
     elif isinstance(value, dict):
         for name, item in value.items():
             yield from secrets_in(item, named or is_secret(name))
-    elif isinstance(value, list | tuple | set | frozenset):
+    elif isinstance(value, list | tuple | set | frozenset | deque):
         for item in value:
             yield from secrets_in(item, named)
-    elif is_secret_type(type(value)):
+    elif is_secret_type(cls):
         yield from secrets_in(value.get_secret_value(), True)  # type: ignore[attr-defined]
 
 

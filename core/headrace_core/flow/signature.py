@@ -7,12 +7,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from types import FrameType, SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_own
 from headrace_core.flow import checks
 from headrace_core.values import Checker, Codec
+
+if TYPE_CHECKING:
+    from headrace_core.values.payloads import Parameters
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -105,6 +108,13 @@ class Signature:
     def checkers(self) -> dict[str, tuple[Checker, str]]:
         """For each parameter, its checker, and what to call it in a refusal."""
         return {name: (Checker(self.hints[name]), f"argument {name!r} of {self.name}") for name in self._names}
+
+    @cached_property
+    def sameness(self) -> "Parameters":
+        """Tells which arguments are the same, for runs whose ids are chosen."""
+        from headrace_core.values.payloads import Parameters
+
+        return Parameters({name: each for name, (each, _) in self.checkers.items()}, self._codec, self.defaults)
 
     @cached_property
     def result(self) -> Checker:

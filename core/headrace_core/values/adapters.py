@@ -23,17 +23,20 @@ from headrace_core.values.hints import (
     bare,
     class_of,
     declared_fields,
+    holds_secret,
     is_secret_type,
     is_union,
     record_kind,
     unalias,
 )
-from headrace_core.values.places import Fault, Field, brief
+from headrace_core.values.places import Fault, Field, quoted, scrubbed
 from headrace_core.values.printing import to_json
 from headrace_core.values.wire import SCALARS
 
 CONFIG = ConfigDict(arbitrary_types_allowed=True)
 _STARS = "*" * 10
+_MOST_TYPES = 1000
+"""A generic class can lead to new types without end."""
 # RuntimeError is what pydantic raises for a constraint that it cannot apply.
 UNSUPPORTED = (PydanticUserError, RuntimeError, PydanticUndefinedAnnotation, SchemaError)
 
@@ -44,12 +47,32 @@ def adapter_for(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(annotation, config=None if declared_fields(inner) is not None else CONFIG)
 
 
-def _fault(error: ValidationError) -> Fault:
+def _fault(error: ValidationError, value: Any, annotation: Any) -> Fault:
     first = error.errors(include_url=False)[0]
-    absent = first["type"] == "missing"
-    fault = Fault("is required, but absent." if absent else f"is {brief(first['input'])}: {first['msg']}.")
+    # A validator's message may quote the input, as may a parser's.
+    quotes = first["type"].endswith(("_error", "_parsing", "_invalid"))
+    discreet = "is not valid." if quotes else f"is wrong: {first['msg']}."
+    if first["type"] == "missing":
+        fault = Fault("is required, but absent.")
+    elif holds_secret(annotation) or not _secret_fields(annotation).isdisjoint(first["loc"]):
+        fault = Fault(discreet)
+    else:
+        fault = Fault(scrubbed(f"is {quoted(first['input'])}: {first['msg']}.", value), discreet=discreet)
     fault.steps = [Field(step) if isinstance(step, str) else step for step in reversed(first["loc"])]
     return fault
+
+
+def _secret_fields(annotation: Any) -> set[Any]:
+    """The names and aliases of the fields that have a secret type, at any depth."""
+    found, pending = set(), [annotation]
+    for each in pending:
+        fields = declared_fields(bare(each)) or {}
+        for name in (name for name, hint in fields.items() if holds_secret(hint)):
+            found |= {name, getattr(getattr(bare(each), "__pydantic_fields__", {}).get(name), "alias", name)}
+        pending += [inner for inner in (*get_args(bare(each)), *fields.values()) if inner not in pending]
+        if len(pending) > _MOST_TYPES:
+            break
+    return found
 
 
 class Constraints:
@@ -59,7 +82,7 @@ class Constraints:
         base, *written = get_args(annotation)
         expanded = [item for mark in written for item in (mark.metadata if isinstance(mark, FieldInfo) else [mark])]
         metadata = [item for item in expanded if not _about_types(item)]
-        base = unalias(base)
+        self._base = base = unalias(base)
         members = [member for member in get_args(base) if member is not type(None)] if is_union(base) else [base]
         cls = class_of(bare(members[0])) if len(members) == 1 else None
         # Items were checked already, and pydantic would run their validators or consume an iterator.
@@ -74,9 +97,9 @@ class Constraints:
         try:
             self._adapter.validate_python(value.copy() if type(value) in (list, dict, set) else value)
         except ValidationError as error:
-            raise _fault(error) from None
+            raise _fault(error, value, self._base) from None
         except TypeError as error:
-            raise Fault(f"is {brief(value)}: {error}.") from None
+            raise Fault(scrubbed(f"is {quoted(value)}: {error}.", value), discreet="is not valid.") from None
 
 
 def _about_types(item: Any) -> bool:
@@ -100,7 +123,7 @@ class JsonReader:
             if self._adapter is None or type(self._adapter.validate_python(value, strict=True)) is not type(value):
                 raise otherwise
         except ValidationError as error:
-            raise _fault(error) from None
+            raise _fault(error, value, self._cls) from None
 
     def read(self, value: Any, otherwise: Fault) -> Any:
         if self._adapter is None:
@@ -111,7 +134,8 @@ class JsonReader:
             made = self._adapter.validate_json(json.dumps(value, default=_jsonable), strict=True)
             return self._adapter.validate_python(value, strict=False) if decimals.beside_text else made
         except ValidationError as error:
-            raise (otherwise if error.errors()[0]["type"] == "needs_python_object" else _fault(error)) from None
+            unreadable = error.errors()[0]["type"] == "needs_python_object"
+            raise (otherwise if unreadable else _fault(error, value, self._cls)) from None
         except (TypeError, ValueError, NotImplementedError, *UNSUPPORTED):
             raise otherwise from None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace_core.values.codec import Codec
 from headrace_core.values.numerals import Numeral
-from headrace_core.values.places import Fault, brief
+from headrace_core.values.places import Fault
 from headrace_core.values.records import UNSET
 from headrace_core.values.wire import INLINE_BYTES, packers
 from headrace_core.values.writer import Writer
@@ -87,7 +87,7 @@ class _CanonicalWriter(Writer):
                 raise _uncanonical(f"is {value}")
             value += 0.0  # Turns -0.0 into the 0.0 that it equals.
         elif type(value) is str and not _is_text(value):
-            raise _uncanonical(f"holds a lone surrogate ({brief(value)})")
+            raise _uncanonical("holds a lone surrogate")
         return super().scalar(value)
 
     def _in_order(self, entries: dict[Any, Any], depth: int) -> dict[Any, Any]:

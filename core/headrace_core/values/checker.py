@@ -29,21 +29,21 @@ class Checker:
 
     def __init__(self, annotation: Any = Any) -> None:
         self.annotation = annotation
-        self._rule = Rules().of(annotation)
-        self._exact = self._rule.exact
-        self._anything = type(self._rule) is Rule
+        self.rule = Rules().of(annotation)
+        self._exact = self.rule.exact
+        self._anything = type(self.rule) is Rule
 
     def check(self, value: Any, where: str = "the value", code: str = "invalid_payload") -> None:
         """Refuse a value that isn't already of the type. The value is neither changed nor consumed."""
         if not self._anything and type(value) not in self._exact:
-            _refusing(self._rule.check, value, where, code)
+            _refusing(self.rule.check, value, where, code)
 
     def coerce(self, value: Any, where: str = "the value", code: str = "invalid_payload") -> Any:
         """Read data from outside as JSON would be read. A value that passes `check` comes back as it is.
 
         The exception is a `Numeral`, which becomes a `Decimal` where only that will do, and else a float.
         """
-        return _refusing(self._rule.coerce, value, where, code)
+        return _refusing(self.rule.coerce, value, where, code)
 
     def parse(self, text: str, where: str = "the value") -> Any:
         """Read a command-line argument."""
@@ -51,7 +51,7 @@ class Checker:
 
     def _parse(self, text: str) -> Any:
         if not self._anything:
-            return read_text(self._rule, text)
+            return read_text(self.rule, text)
         try:
             # NaN and Infinity are not JSON, and `int` refuses them.
             return json.loads(text, parse_constant=int)

@@ -31,6 +31,12 @@ def is_secret_type(cls: type) -> bool:
     return any(base.__module__ == "pydantic.types" and hasattr(base, "get_secret_value") for base in cls.__mro__)
 
 
+def holds_secret(annotation: Any) -> bool:
+    """Whether it is a secret type, or a union or a container of one."""
+    cls = class_of(annotation)
+    return bool(cls and is_secret_type(cls)) or any(map(holds_secret, get_args(annotation)))
+
+
 def is_typed_dict(cls: type) -> bool:
     """Unlike `typing.is_typeddict`, this knows those of typing_extensions too."""
     return issubclass(cls, dict) and hasattr(cls, "__required_keys__")

@@ -1,6 +1,8 @@
 """Naming the place in a value at which something is wrong."""
 
+import re
 import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 from headrace_core.errors import HeadraceError
@@ -13,8 +15,10 @@ class Field(str):
 class Fault(Exception):
     """Something wrong inside a value. Each container adds its step as this passes, so success pays for no paths."""
 
-    def __init__(self, problem: str, code: str = "") -> None:
+    def __init__(self, problem: str, code: str = "", discreet: str = "") -> None:
+        """`discreet` says the same without quoting the value, in case the path to it turns out to name a secret."""
         self.problem = problem
+        self.discreet = discreet
         self.code = code
         self.steps: list[Any] = []
 
@@ -22,12 +26,48 @@ class Fault(Exception):
         self.steps.append(step)
         return self
 
+    def of_key(self) -> "Fault":
+        return Fault(f"has a key that {self.problem}", discreet=f"has a key that {self.discreet or self.problem}")
+
     def refusal(self, where: str, code: str = "") -> HeadraceError:
         steps = self.steps[::-1]
         shown = [f".{step}" if type(step) is Field else f"[{brief(step)}]" for step in steps]
-        place = where + "".join(shown if len(shown) <= 12 else [*shown[:8], "...", *shown[-3:]])
+        place = placed(where, "".join(shown if len(shown) <= 12 else [*shown[:8], "...", *shown[-3:]]))
+        problem = self.discreet if self.discreet and names_secret(where, steps) else self.problem
         path = [step if type(step) is int else str(step) if isinstance(step, str) else brief(step) for step in steps]
-        return HeadraceError(code or self.code, f"{place} {self.problem}", {"where": where, "path": path})
+        return HeadraceError(code or self.code, f"{place} {problem}", {"where": where, "path": path})
+
+
+def placed(where: str, path: str) -> str:
+    """The path must not seem to be the owner's: "argument 'db' of connect, at db.host, is ..."."""
+    if not path or " of " not in where:
+        return where + path
+    named = re.match(r"argument '(\w+)'", where)
+    return f"{where}, at {named[1] + path if named else path.removeprefix('.')},"
+
+
+def names_secret(where: str, steps: Iterable[Any]) -> bool:
+    """Whether a step does, or the argument or signal that `where` quotes."""
+    from headrace_core.flow.masking import is_secret  # which imports this package
+
+    return any(map(is_secret, [*re.findall(r"'([^']*)'", where), *steps]))
+
+
+def quoted(value: Any) -> str:
+    """`brief`, without the secrets inside the value."""
+    from headrace_core.flow.masking import BY_NAME_ONLY
+
+    try:
+        return BY_NAME_ONLY.brief(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def scrubbed(message: str, value: Any) -> str:
+    """What the user's code said of a value, without the secrets inside that."""
+    from headrace_core.flow.masking import Masker, secrets_in
+
+    return Masker(lambda: secrets_in(value)).text(message)
 
 
 def brief(value: Any) -> str:

@@ -10,7 +10,7 @@ from headrace_core.errors import Failure, HeadraceError
 from headrace_core.values.hints import bare, class_of, declared_fields
 from headrace_core.values.names import class_name, generic_origin, imported_class, lookup, same_file
 from headrace_core.values.records import Shape, shape_of
-from headrace_core.values.wire import MAX_DEPTH, PLAIN, Kind
+from headrace_core.values.wire import MAX_DEPTH, PLAIN, Kind, tag
 
 Convert = Callable[[Any], Any]
 
@@ -65,6 +65,12 @@ class TypeRegistry:
             if cls not in self.shapes and (shape := shape_of(cls)) is not None:
                 self._add(shape)
             return self.shapes.get(cls)
+
+    def stand_in(self, cls: type, name: str) -> None:
+        """Store `cls` as the class of that name, which this process may lack."""
+        if (shape := shape_of(cls)) is not None:
+            shape.name, shape.tag = name, tag(shape.kind, name.encode())
+            self.shapes[cls] = self._named[shape.kind, name] = shape
 
     def _add(self, shape: Shape) -> None:
         key = (shape.kind, shape.name)

@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 from headrace_core.values import hints
 from headrace_core.values.missing import MISSING
 from headrace_core.values.numerals import as_floats, load_json
-from headrace_core.values.places import Fault, Field, brief
+from headrace_core.values.places import Fault, Field, brief, quoted, scrubbed
 from headrace_core.values.projection import project
 from headrace_core.values.wire import SCALARS
 
 if TYPE_CHECKING:
     from headrace_core.values.adapters import Constraints, JsonReader
 
+JSON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _LISTS = (list, tuple, set, frozenset, deque)
 _WIDER: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
 # Subclasses to Python, but not what the annotation means.
@@ -57,8 +58,13 @@ class Rule:
 
     def mismatch(self, value: Any) -> Fault:
         value = as_floats(value) if isinstance(value, float) else value
-        found = brief(value) if value is None or value is MISSING else f"{brief(value)} ({type(value).__name__})"
-        return Fault(f"must be {hints.describe(self.annotation)}, but is {found}.")
+        start = f"must be {hints.describe(self.annotation)}, but is"
+        if value is None or value is MISSING:
+            return Fault(f"{start} {value!r}.")
+        discreet = f"{start} another value ({type(value).__name__})."
+        if hints.holds_secret(self.annotation):
+            return Fault(discreet)
+        return Fault(f"{start} {quoted(value)} ({type(value).__name__}).", discreet=discreet)
 
 
 def _check_at(step: Any, rule: Rule, value: Any) -> None:
@@ -235,7 +241,7 @@ class Entries(Rule):
                 try:
                     keys.check(key)
                 except Fault as fault:
-                    raise Fault(f"has a key that {fault.problem}") from None
+                    raise fault.of_key() from None
         if type(items) is not Rule and not items.exact.issuperset(map(type, value.values())):
             for key, item in value.items():
                 _check_at(key, items, item)
@@ -255,7 +261,7 @@ class Entries(Rule):
             # JSON has only text for keys, so here "5" does stand for 5.
             return read_text(self.parts[0], key) if type(key) is str else self.parts[0].coerce(key)
         except Fault as fault:
-            raise Fault(f"has a key that {fault.problem}") from None
+            raise fault.of_key() from None
 
 
 class Fields(Rule):
@@ -293,7 +299,8 @@ class Fields(Rule):
         try:
             return self.cls(**{name: item for name, item in given.items() if name in parameters})
         except Exception as error:
-            raise Fault(f"was refused by {self.cls.__name__}: {type(error).__name__}: {error}") from error
+            refused = f"was refused by {self.cls.__name__}: {type(error).__name__}"
+            raise Fault(f"{refused}: {scrubbed(str(error), given)}", discreet=f"{refused}.") from error
 
     def check_names(self, value: Mapping[Any, Any], others: Collection[str] = ()) -> None:
         for name in value:
@@ -325,19 +332,19 @@ class Keys(Fields):
 
 def read_text(rule: Rule, text: str) -> Any:
     """The text itself if that will do; else the JSON that it holds; else what it spells, such as a date."""
-    if _passes(rule, text):
+    if passes(rule, text):
         return text
     try:
         data = _json_or_number(text)
     except ValueError:
         return rule.convert(text)
-    if not isinstance(data, list | dict) and not _passes(rule, data):
+    if not isinstance(data, list | dict) and not passes(rule, data):
         with suppress(Fault):
             return rule.convert(text)  # A Decimal keeps its digits, and a path may be all digits.
     return rule.coerce(data)
 
 
-def _passes(rule: Rule, value: Any) -> bool:
+def passes(rule: Rule, value: Any) -> bool:
     try:
         rule.check(value)
     except Fault:
@@ -348,7 +355,7 @@ def _passes(rule: Rule, value: Any) -> bool:
 def _json_or_number(text: str) -> Any:
     for read in (load_json, int):
         with suppress(ValueError):
-            return read({"True": "true", "False": "false", "None": "null"}.get(text, text))
+            return read(JSON_WORDS.get(text, text))
     return float(text)
 
 
