@@ -33,6 +33,8 @@ def _why(link: Link, snapshot: Snapshot, row: Row) -> list[str]:
     op, record = row.node.op, row.record
     if record.cached:
         return ["It did not run: the cache had its result for the same code and inputs."]
+    if row.drift:
+        return [f"It waits for the code that it was planned with: {row.drift}.", "Put that back, or replan the run."]
     if not record.attempts and record.state != "succeeded":
         return [_why_not(row, snapshot)]
     if not isinstance(op, Call) or row.role:

@@ -15,7 +15,7 @@ from headrace_core import addresses, names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Child, Each, Graph, Node, Poll, Token, Wait, subject
 from headrace_core.flow.masking import BY_NAME_ONLY, Masker
-from headrace_core.flow.pinning import whole_plan
+from headrace_core.flow.pinning import DRIFT_NOTES, whole_plan
 from headrace_core.flow.waits import BY_NAME
 from headrace_core.identity import Address, make_token
 from headrace_core.messages import FINISHED, Submission, unpack_submission
@@ -45,6 +45,12 @@ class Row(NamedTuple):
     index: int  # type: ignore[assignment]
     legs: addresses.Legs
     role: str = ""
+
+    @property
+    def drift(self) -> str:
+        """Why it waits for the code that it was planned with, if it does."""
+        drifted = self.record.state == "waiting" and self.record.reason == "plan_drift"
+        return next((note for note in self.record.notes if drifted and note.startswith(DRIFT_NOTES)), "")
 
 
 def summary(origin: Submission, header: Header | None) -> Summary:

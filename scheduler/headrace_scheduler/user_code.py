@@ -13,7 +13,7 @@ from headrace_core.flow.action import Action
 from headrace_core.flow.builder import OverBudget
 from headrace_core.flow.building import Built, build, build_without_files, reference_only
 from headrace_core.flow.graph import Apply, Call, Child, Graph, Node, Use, Wait
-from headrace_core.flow.pinning import Pinner, pin_functions
+from headrace_core.flow.pinning import Pinner, departure, pin_functions
 from headrace_core.flow.planned import describe
 from headrace_core.flow.registry import Registry, Runnable
 from headrace_core.flow.schedule import Schedule
@@ -94,11 +94,11 @@ class UserCode:
 
     def apply(self, run: Run, node: Node, op: Apply, arguments: bytes) -> bytes:
         fn = self._code(run, op.code, node.id)
-        approved = run.graph.pins[node.id].digest if run.graph.pins else ""
+        approved = run.graph.pins[node.id] if run.graph.pins else None
 
         def call() -> bytes:
-            if approved and self._pinner.pin(fn).digest != approved:
-                raise Drift
+            if approved and approved.digest and (now := self._pinner.pin(fn)).digest != approved.digest:
+                raise Drift(departure(approved, now))
             values = self._decode(arguments)
             result = fn(*values[:-1], **values[-1]) if op.keywords else fn(*values)
             return self._codec.encode(result, f"the result of {op.name}")

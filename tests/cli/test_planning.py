@@ -1,3 +1,4 @@
+import logging
 import re
 import sqlite3
 import sys
@@ -145,3 +146,57 @@ def test_a_diff_names_the_actions_whose_code_differs_or_is_unknown(headrace, sho
     assert re.findall(r"! code of (\w+): ", diff("saved.json").out) == ["double", "add"]
     for id in ("computed", "served"):
         assert re.search("! code of double: .*`double`.* changed\nNot compared: the code of add.", diff(id).out)
+
+
+COUNTING = """
+SEEN = []
+
+def count() -> int:
+    SEEN.append(1)
+    return len(SEEN)
+
+@app.action(cache=True)
+def tally() -> int:
+    return count()
+
+@app.flow
+def counting() -> int:
+    return hr.apply(lambda _: count(), hr.apply(count))
+
+@app.flow
+def doubling(items: list[int]) -> list[int]:
+    return hr.each(items, double)
+"""
+
+
+@pytest.fixture
+def counting(shop):
+    shop.write_text(shop.read_text() + COUNTING)
+
+
+def test_a_run_that_drifted_with_no_edit_names_the_cause(headrace, shop, counting):
+    headrace("start", "counting", "--approval", "--run-id", "a")
+    headrace("plan", "--run", "a")
+    digest = re.search(r"digest (\w+)", headrace("plan", "counting", "--diff", "a").out)[1]
+    headrace("approve", "a", digest, "--wait")
+    (wait,) = headrace("status", "a", "--json").json["waiting"]
+    del sys.modules[shop.stem]
+    for command in (("status", "a"), ("why", "a", wait["node"]), ("plan", "counting", "--diff", "a")):
+        outcome = headrace(*command)
+        assert "`SEEN`" in outcome.out + outcome.err
+
+
+def test_an_embedded_run_says_that_an_action_is_not_being_cached(headrace, counting, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("headrace"), "handlers", [])  # without those of pytest
+    assert re.search("not being cached: `tally`.*`SEEN`", headrace("run", "tally").err)
+
+
+def test_the_legs_that_the_cache_would_serve_are_marked(headrace, counting):
+    headrace("run", "doubling", "items=[1, 2]")
+    assert re.search(r"double.*\[2 cached\]", headrace("plan", "doubling", "items=[1, 2, 3]").out)
+
+
+def test_clearing_a_misspelt_action_is_a_usage_error(headrace, shop):
+    assert re.search(
+        "(?s)(?=.*invalid_usage).*Did you mean 'double'", headrace("cache", "clear", "--action", "doble").err
+    )

@@ -74,7 +74,10 @@ def test_another_amount_needs_another_approval(stage, paying, deploy, fn, name, 
     (change,) = run.plan().diff(flow.plan()).functions
     assert name in str(change)
     run.approve(old)
-    stage.waits(run, "plan_drift")
+    (wait,) = stage.waits(run, "plan_drift")
+    (note,) = next(node.notes for node in run.nodes() if node.id == wait.node)
+    assert f"`{name}`" in note
+    assert note in run.why(wait.node)[0]
     run.retry(replan=True)
     assert (refusal(run.approve, old), stage.log) == ("digest_mismatch", [])
     run.approve(flow.plan().digest)

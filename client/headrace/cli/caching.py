@@ -9,6 +9,7 @@ from headrace.cli.options import AsJson
 from headrace.cli.output import counted, note, show, show_json, show_listing
 from headrace.cli.target import Target
 from headrace_broker.cache import ResultCache
+from headrace_core.errors import HeadraceError
 from headrace_core.plan.text import some
 
 
@@ -33,7 +34,8 @@ def cache(
         results = ResultCache(client.link.store, client.link.blobs)
         if action is not None and action not in (cached := list(results.usage())):
             if target.app and action not in target.app.actions:
-                raise unknown(target.app, "action", action, sorted({*target.app.actions, *cached}))
+                known = sorted({*target.app.actions, *cached})
+                raise HeadraceError("invalid_usage", unknown(target.app, "action", action, known).message)
             if cached:
                 note(f"No result of {action!r} is cached. Actions that have some: {some(cached, 20)}.")
         if what == "clear":

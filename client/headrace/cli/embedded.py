@@ -1,5 +1,6 @@
 """Serving the embedded store for the length of one command: how far to carry a run, and when it is safe to stop."""
 
+import logging
 import os
 import socket
 import time
@@ -12,6 +13,7 @@ from headrace.cli.output import counted, note
 from headrace.link import Link
 from headrace.snapshot import Snapshot
 from headrace.views import Waiting
+from headrace_core.fingerprint import tracking
 from headrace_core.messages import FINISHED, Task, unpack_task
 from headrace_core.plan.text import some
 
@@ -63,7 +65,8 @@ def finishing_attempts(link: Link) -> Iterator[None]:
     """Outlast every irreversible attempt of this process and, after Ctrl-C, any other that had begun."""
     interrupted = False
     try:
-        yield
+        with _telling_of_uncached():
+            yield
     except KeyboardInterrupt:
         interrupted = True
         raise
@@ -72,6 +75,21 @@ def finishing_attempts(link: Link) -> Iterator[None]:
         for process in operations.workers(link):
             if (process.role, process.host, process.pid) == here:
                 _outlast(link, process.id, interrupted)
+
+
+@contextmanager
+def _telling_of_uncached() -> Iterator[None]:
+    """The services' warnings are hidden unless logs were asked for, and nothing else would report this one."""
+
+    def tell(action: str, why: str) -> None:
+        if not logging.getLogger("headrace").hasHandlers():
+            note(f"Warning: action is not being cached: `{action}`: {why}")
+
+    tracking.listeners.append(tell)
+    try:
+        yield
+    finally:
+        tracking.listeners.remove(tell)
 
 
 def _outlast(link: Link, worker: str, every: bool) -> None:

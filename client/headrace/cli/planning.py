@@ -82,17 +82,18 @@ def plan(
         old = _saved(Path(diff)) if _is_file(diff) else _of_run(target, diff)[0]
         changes = old.diff(new)
         show_json(msgspec.to_builtins(changes)) if as_json else show(str(changes))
+        for given_run in filter(None, [run, None if _is_file(diff) else diff]):
+            _note_drift(target, given_run)
         if flow and old.grounds.files and not workspace:
             note("Note: the earlier plan has input files. Give --workspace to compare them with today's.")
         return
     cached = [id for id, state in marks.items() if state == "cached"]
-    drawn = {node.id: marks[node.id] for node in new.nodes if node.id in marks}
     if only_cached:
         show_json(cached) if as_json else show("\n".join(cached))
     elif as_json:
         show_json(json.loads(new.to_json()))
     else:
-        show((new.mermaid if mermaid else new.svg if svg else new.tree)(drawn))
+        show((new.mermaid if mermaid else new.svg if svg else new.tree)(marks))
     for diagnostic in new.diagnostics:
         note(f"Note: {diagnostic}")
     if cached and not run:
@@ -151,6 +152,14 @@ def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:
         if (found := Shown(client.link, Snapshot(client.link, run.id)).plan()) is None:
             raise HeadraceError("invalid_plan", f"Run {run.id} has no plan: {target.command('status', run.id)}")
         return with_recorded_code(found, client.link, run.id), {node.id: mark(node) for node in run.nodes()}
+
+
+def _note_drift(target: Target, given: str) -> None:
+    """A global that changed inside the scheduler shows in no plan that is made here."""
+    with target.look() as client:
+        snapshot = Snapshot(client.link, run_id(client, given))
+        for drift, node in {row.drift: row.id for row in reversed(snapshot.rows) if row.drift}.items():
+            note(f"Note: run {snapshot.origin.run} has drifted at {node}. In the scheduler, {drift}.")
 
 
 def _is_file(name: str) -> bool:

@@ -9,6 +9,7 @@ from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from headrace_core.fingerprint.code import Read
+from headrace_core.fingerprint.expressions import Spelled, spelled_in
 from headrace_core.fingerprint.graph import Blame, Node, digests
 from headrace_core.fingerprint.loaders import LOADER_NAMES
 from headrace_core.fingerprint.names import LRU_WRAPPER, Scope, link_arguments
@@ -102,8 +103,11 @@ def _add_indirect(walk: Walk, root: Node) -> None:
     """What is reached through a library, and not by any name in the code. Each find can lead to more."""
     texts: set[str] = set()
     packages: set[str] = set()
+    spelled: dict[Node, set[Spelled]] = {}
     while True:
         _add_subclasses(walk)
+        if _add_evaluated(walk, spelled):
+            continue
         new_texts, new_packages = walk.all_dotted() - texts - set(walk.ignore), walk.packages - packages
         if not (new_texts or new_packages):
             break
@@ -113,9 +117,27 @@ def _add_indirect(walk: Walk, root: Node) -> None:
         link_patches(walk, root, new_packages)
         walk.finish()
     link_registered(walk, root)
+    for name, link in walk.if_mentioned:
+        if name in walk.mentions:
+            link()
+    walk.finish()
     if walk.mentions & _ARGV_READERS:
         link_arguments(walk, root)
         walk.finish()
+
+
+def _add_evaluated(walk: Walk, done: dict[Node, set[Spelled]]) -> bool:
+    """Wherever text was written, its names are looked up where it is evaluated. Tells whether any were new."""
+    if not walk.frames:
+        return False
+    walk.spelled |= spelled_in(walk.new_texts())
+    names = set(walk.spelled)
+    fresh = {node: new for node in walk.frames if (new := names - done.get(node, set()))}
+    for node, new in fresh.items():
+        done[node] = names
+        Scope(walk, node, walk.frames[node], node.name).read_spelled(new)
+    walk.finish()
+    return bool(fresh)
 
 
 def _add_references(walk: Walk, root: Node, texts: set[str]) -> None:

@@ -1,7 +1,6 @@
 """Classes: their bases, methods, attributes and fields, without what Python and pydantic fill in as they run."""
 
 import enum
-import os
 from collections.abc import Mapping
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 from headrace_core.fingerprint.annotations import link_annotations
 from headrace_core.fingerprint.functions import WRAPPERS
 from headrace_core.fingerprint.graph import Blame, Node
-from headrace_core.fingerprint.names import link_environment, link_module
+from headrace_core.fingerprint.names import link_module
 from headrace_core.fingerprint.origin import find, place
+from headrace_core.fingerprint.settings import link_settings
 from headrace_core.fingerprint.walk import IMMUTABLE_TYPE, Walk, defining_namespace
 
 _NOTES = {
@@ -44,7 +44,7 @@ def describe_class(walk: Walk, node: Node, cls: type) -> None:
     if _is_schema(cls):
         walk.schemas.append(node)
         _complete(cls)
-        _link_settings(walk, node, cls)
+        link_settings(walk, node, cls)
     # A dataclass without a docstring is given its signature, addresses and all.
     doc = vars(cls).get("__doc__")
     walk.documented[node] = None if str(doc).startswith(f"{cls.__name__}(") else doc
@@ -82,26 +82,6 @@ def _complete(model: Any) -> None:
     """Resolve a model's forward references now, as its first use would."""
     if not getattr(model, "__pydantic_complete__", True) and hasattr(model, "model_rebuild"):
         model.model_rebuild(raise_errors=False, _parent_namespace_depth=0)
-
-
-def _link_settings(walk: Walk, node: Node, model: Any) -> None:
-    """A settings model, which is one with an `env_prefix`, fills its fields from the environment."""
-    config = getattr(model, "model_config", {})
-    if "env_prefix" not in config:
-        return
-    names = set()
-    for name, field in model.__pydantic_fields__.items():
-        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
-        for spelling in (name, *(getattr(alias, "path", [alias])[0] for alias in aliases if alias)):
-            names |= {spelling.lower(), f"{config['env_prefix']}{spelling}".lower()}
-    delimiter = config.get("env_nested_delimiter")
-    nested = tuple(name + delimiter.lower() for name in names) if delimiter else ()
-
-    def read() -> object:
-        keys = (key for key in os.environ if key.lower() in names or key.lower().startswith(nested))
-        return [(key, os.environ[key]) for key in sorted(keys) if key not in walk.ignore]
-
-    link_environment(walk, node, f"the environment of {node.name}", read)
 
 
 def _counts(walk: Walk, cls: type, name: str) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from headrace_core.fingerprint.atoms import atom, pack
 from headrace_core.fingerprint.bytecode import Op, canonical, decode, drop
+from headrace_core.fingerprint.expressions import Spelled, spelled_in
 from headrace_core.fingerprint.references import dotted_names
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
@@ -22,6 +23,8 @@ _CALLING_FLAGS = (
     | inspect.CO_ITERABLE_COROUTINE
     | inspect.CO_ASYNC_GENERATOR
 )
+_OPERANDS = {"LOAD_CONST", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF"}
+_OPERATIONS = {"LOAD_ATTR", "LOAD_METHOD", "CALL", "BINARY_SUBSCR", "BINARY_OP", "BUILD_TUPLE"}
 _REMEMBERED = 20_000
 _Found = TypeVar("_Found")
 
@@ -35,6 +38,8 @@ class Read(NamedTuple):
     """The whole of its subscript or first argument, if that is a literal."""
     key_global: str | None = None
     """The same, if it is a global."""
+    indexed: bool = False
+    """Whether all that is done with it is to read `value[key]`."""
 
 
 class Import(NamedTuple):
@@ -59,6 +64,8 @@ class Summary:
     """Every global, attribute and string that it mentions."""
     dotted: frozenset[str]
     """The strings in it that could name code."""
+    spelled: frozenset[Spelled]
+    """The names inside its strings that a library could evaluate."""
     docs: tuple[str, ...]
     """The docstrings of what it defines, which `digest` leaves out."""
 
@@ -87,6 +94,7 @@ def _summarise(code: CodeType) -> Summary:
     for constant in constants:
         constants += constant if type(constant) in (tuple, frozenset) else ()
     dotted = set(dotted_names(constants))
+    spelled = spelled_in(constants, names)
     for op in ops:
         if isinstance(nested := op.arg, CodeType):
             summary = summarise(nested)
@@ -95,6 +103,7 @@ def _summarise(code: CodeType) -> Summary:
             imports += summary.imports
             names |= summary.names
             dotted |= summary.dotted
+            spelled |= summary.spelled
             docs += [*(text for text in nested.co_consts[:1] if type(text) is str), *summary.docs]
             op.arg = nested.co_name, summary.digest
         elif op.name in ("LOAD_CONST", "KW_NAMES"):
@@ -104,7 +113,7 @@ def _summarise(code: CodeType) -> Summary:
     header = parameters, code.co_argcount, code.co_posonlyargcount, code.co_flags & _CALLING_FLAGS, code.co_freevars
     digest = sha256(pack((header, canonical(ops)))).digest()
     reads = _in_order(outer), _in_order(inner), _in_order(imports)
-    return Summary(digest, *reads, frozenset(names), frozenset(dotted), tuple(docs))
+    return Summary(digest, *reads, frozenset(names), frozenset(dotted), frozenset(spelled), tuple(docs))
 
 
 def _reads_local(op: Op, code: CodeType) -> bool:
@@ -135,6 +144,7 @@ def _read(ops: list[Op], start: int) -> Read:
     while ops[at].name in ("LOAD_ATTR", "LOAD_METHOD"):
         at += 1
     name, path = ops[start].arg, tuple(op.arg for op in ops[start + 1 : at])
+    indexed = _is_indexed(ops[at - 1])
     at += ops[at].name == "PUSH_NULL"
     # After a jump, the instruction before is only one of the ways to get here.
     if ops[at].name == "CONTAINS_OP" and not any(op.jump is ops[start] for op in ops):
@@ -142,9 +152,21 @@ def _read(ops: list[Op], start: int) -> Read:
     elif ops[at].name in ("LOAD_CONST", "LOAD_GLOBAL") and _is_whole_argument(ops[at]):
         key = ops[at]
     else:
-        return Read(name, path)
+        return Read(name, path, indexed=indexed)
     literal = key.arg if key.name == "LOAD_CONST" and type(key.arg) is str else None
-    return Read(name, path, literal, key.arg if key.name == "LOAD_GLOBAL" else None)
+    return Read(name, path, literal, key.arg if key.name == "LOAD_GLOBAL" else None, indexed)
+
+
+def _is_indexed(load: Op) -> bool:
+    above, op = 0, load.next
+    while op is not None and (op.name in _OPERANDS or (above > 0 and op.name in _OPERATIONS)):
+        if op.name == "BINARY_SUBSCR" and above == 1:
+            return True
+        above += op.effect
+        if above <= 0:
+            break
+        op = op.next
+    return False
 
 
 def _is_whole_argument(load: Op) -> bool:

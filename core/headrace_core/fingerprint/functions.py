@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace_core.fingerprint.annotations import link_annotations
 from headrace_core.fingerprint.code import Read, summarise
+from headrace_core.fingerprint.expressions import READERS
 from headrace_core.fingerprint.graph import Blame, Node
 from headrace_core.fingerprint.names import LRU_WRAPPER, Scope
 from headrace_core.fingerprint.origin import Library, find, place
@@ -94,8 +95,14 @@ def _describe_own(walk: Walk, node: Node, fn: FunctionType) -> None:
     scope = Scope(walk, node, namespace, title)
     for read in summary.globals:
         scope.read_global(read)
+    walk.spelled |= summary.spelled
+    if summary.names & READERS:
+        walk.frames[node] = namespace
+    else:  # The text is less sure to be evaluated, so it is no ground for a refusal.
+        scope._replace(user="").read_spelled(summary.spelled)
+    spelled = [Read(path[0], path[1:]) for path, _ in sorted(summary.spelled)]
     for statement in summary.imports:
-        scope.read_import(statement, (*summary.locals, *summary.globals))
+        scope.read_import(statement, (*summary.locals, *summary.globals, *spelled))
     for name, cell in _cells(fn):
         if not walk.ignores(name, namespace):
             _link_cell(scope, name, cell, [read for read in summary.locals if read.name == name])

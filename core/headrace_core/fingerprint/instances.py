@@ -5,7 +5,7 @@ import random
 import re
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Set
 from functools import lru_cache
 from hashlib import sha256
 from types import (
@@ -17,6 +17,7 @@ from types import (
 from typing import Any, cast
 
 from headrace_core.fingerprint.atoms import SCALARS, pack
+from headrace_core.fingerprint.derived import derived_names
 from headrace_core.fingerprint.graph import Node
 from headrace_core.fingerprint.names import is_compiled
 from headrace_core.fingerprint.origin import find, namespace_of
@@ -27,6 +28,8 @@ from headrace_core.fingerprint.watch import reduction
 MAPPINGS = {dict, OrderedDict, defaultdict, MappingProxyType}
 _FROZEN = {"datetime", "fractions", "uuid", "zoneinfo"}
 """Standard modules whose objects can't change, and need no watching."""
+_HASH_ORDERED = {"rpds", "immutables", "pyrsistent"}
+"""Packages whose maps and sets can't change, and list their items in an order that differs between processes."""
 _LARGEST_COPY = 64 << 20
 """A bigger buffer is hashed again to see whether it has changed, rather than compared with a copy."""
 
@@ -53,6 +56,7 @@ def _link_all(walk: Walk, node: Node, items: list[object]) -> None:
     if SCALARS.issuperset(map(type, items)):
         node.content.append(pack(items))
         walk.dotted.update(dotted_names(items))
+        walk.texts.append(items)
     else:
         walk.link(node, *items)
 
@@ -77,6 +81,9 @@ def describe_instance(walk: Walk, node: Node, value: Any) -> None:
     elif native in (list, tuple, set, frozenset, deque) or native in MAPPINGS:
         node.add(content := Node(node.blame))
         describe_collection(walk, content, value, OrderedDict if issubclass(kind, OrderedDict) else native)
+    elif kind.__module__.partition(".")[0] in _HASH_ORDERED and issubclass(kind, Mapping | Set):
+        _link_unordered(walk, node, value)
+        return
     elif native is not object or not (own or _is_plain(kind)):
         state = reduction(value) if kind.__module__ in _FROZEN else walk.watch.result(lambda: reduction(value))
         walk.link(node, state)
@@ -87,7 +94,18 @@ def describe_instance(walk: Walk, node: Node, value: Any) -> None:
             return
     if own:
         walk.watch.attribute(value, "__class__")
-    link_attributes(walk, node, value, slots, set())
+    link_attributes(walk, node, value, slots, derived_names(walk, value, _attributes(value)) if own else set())
+
+
+def _link_unordered(walk: Walk, node: Node, value: Any) -> None:
+    node.add(content := Node(node.blame))
+    pairs = list(value.items()) if isinstance(value, Mapping) else [(member, None) for member in value]
+    if all(walk.atom(key) for key, _ in pairs):
+        walk.link(
+            content, *(part for pair in sorted(pairs, key=lambda pair: walk.atom(pair[0]) or b"") for part in pair)
+        )
+    else:
+        describe_collection(walk, content, pairs, set)
 
 
 def _attributes(value: object) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import resolve_name
@@ -14,6 +14,8 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from headrace_core.fingerprint.code import Import, Read
+from headrace_core.fingerprint.derived import fixed_default, link_lookups
+from headrace_core.fingerprint.expressions import Spelled
 from headrace_core.fingerprint.graph import Blame, Node
 from headrace_core.fingerprint.loaders import BY_NAME, LOADERS, as_loader, refusal
 from headrace_core.fingerprint.origin import STDLIB, library_to_import, module_name, namespace_of, place
@@ -44,6 +46,17 @@ class Scope(NamedTuple):
 
     def read_global(self, read: Read) -> None:
         self._read_from(self.namespace, read)
+
+    def read_spelled(self, names: Iterable[Spelled]) -> None:
+        """Text may spell a global by chance, so one that isn't there leaves no mark."""
+        for (name, *path), kind in sorted(names):
+            if name.startswith("__") or self.walk.ignores(name, self.namespace):
+                continue
+            value = self.walk.watch.key(self.namespace, name)
+            # SQL takes only data from the frame, and a table often shares its name with a function.
+            if value is ABSENT or (kind == "table" and (callable(value) or issubclass(type(value), ModuleType))):
+                continue
+            (self._replace(user="") if kind == "bare" else self).read_global(Read(name, tuple(path)))
 
     def read_import(self, statement: Import, reads: Iterable[Read]) -> None:
         """Imports the user's own modules, so that the digest is the same before and after the function has run."""
@@ -125,7 +138,11 @@ class Scope(NamedTuple):
             self._link_whole(namespace)
         elif value is ABSENT:
             value = walk.watch.key(vars(builtins), name)
-        if not self.follow(value, read):
+        if read.indexed and not read.path and fixed_default(value) is not ABSENT:
+            blame = Blame("global", name, self.user) if self.user else None
+            fill, title = partial(link_lookups, walk, table=value), _constant(name, namespace)
+            self.node.add(walk.node((id(namespace), name, not self.user, "lookups"), fill, blame, title))
+        elif not self.follow(value, read):
             _link_global(walk, self.node, namespace, name, value, self.user)
 
     def _read_module(self, module: ModuleType, read: Read) -> None:
@@ -226,14 +243,19 @@ def _link_global(walk: Walk, parent: Node, namespace: Mapping[str, Any], name: s
     if builtin or value is ABSENT or issubclass(type(value), (type, FunctionType, ModuleType, LRU_WRAPPER)):
         walk.link_as(blame, parent, value)
     else:
-        key, title = (id(namespace), name, not user), f"constant `{name}` in {place(namespace)}"
+        key, title = (id(namespace), name, not user), _constant(name, namespace)
         parent.add(walk.node(key, lambda node: walk.link(node, value), blame, title))
+
+
+def _constant(name: str, namespace: Mapping[str, Any]) -> str:
+    return f"constant `{name}` in {place(namespace)}"
 
 
 def link_environment(walk: Walk, parent: Node, name: str, read: Callable[[], object]) -> None:
     def fill(node: Node) -> None:
         node.say(name, value := walk.watch.result(read))
         walk.dotted.update(dotted_names([value]))
+        walk.texts.append([value])
 
     if "os.environ" not in walk.ignore:
         parent.add(walk.node(name, fill, name=name))

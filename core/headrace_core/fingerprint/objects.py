@@ -1,12 +1,13 @@
 """Telling which kind of thing a value is, and describing the kinds that are neither code nor data."""
 
+import decimal
 import enum
 import gc
 import random
 import sys
 import weakref
 from collections.abc import Mapping
-from functools import WRAPPER_ASSIGNMENTS, cmp_to_key
+from functools import WRAPPER_ASSIGNMENTS, cached_property, cmp_to_key
 from types import (
     BuiltinFunctionType,
     ClassMethodDescriptorType,
@@ -25,6 +26,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.annotations import link_annotations, typing_parts
 from headrace_core.fingerprint.classes import describe_class, describe_member
 from headrace_core.fingerprint.code import Read, summarise
+from headrace_core.fingerprint.derived import getter
 from headrace_core.fingerprint.functions import WRAPPERS, describe_function
 from headrace_core.fingerprint.graph import Node
 from headrace_core.fingerprint.instances import MAPPINGS, describe_collection, describe_instance, link_attributes
@@ -117,12 +119,29 @@ def _describe_by_name(walk: Walk, node: Node, value: Any) -> bool:
     return False
 
 
+def _describe_context(walk: Walk, node: Node, context: decimal.Context) -> None:
+    """Arithmetic raises its flags, and never reads them."""
+
+    def raised(signals: Mapping[Any, bool]) -> list[str]:
+        return sorted(signal.__name__ for signal, on in signals.items() if on)
+
+    def settings() -> object:
+        limits = context.prec, context.Emin, context.Emax, context.clamp
+        return *limits, context.rounding, context.capitals, raised(context.traps)
+
+    node.say("decimal context", walk.watch.result(settings))
+    walk.if_mentioned.append(("flags", lambda: node.say(walk.watch.result(lambda: raised(context.flags)))))
+
+
 def _describe_machinery(walk: Walk, node: Node, value: Any) -> bool:
     kind = type(value)
     if wrapper := next((base for base in kind.__mro__ if base in WRAPPERS), None):
         # A method makes its attributes afresh, but can't be changed.
         read = walk.watch.attribute if kind.__dictoffset__ else getattr
-        walk.link(node, kind, *(read(value, name) for name in WRAPPERS[wrapper]))
+        if wrapper is cached_property:
+            walk.link(node, kind, *walk.watch.same(lambda: [getter(value)]))
+        else:
+            walk.link(node, kind, *(read(value, name) for name in WRAPPERS[wrapper]))
         link_attributes(walk, node, value, (), {*_WRAPPER_NOTES, *WRAPPERS[wrapper]})
         if wrapper is LRU_WRAPPER:  # They decide which calls share a result.
             node.say(*value.cache_parameters().values())
@@ -137,6 +156,8 @@ def _describe_machinery(walk: Walk, node: Node, value: Any) -> bool:
         walk.link(node, "sort key", *(held for held in gc.get_referents(value) if held is not kind))
     elif kind in _VIEWS:
         walk.link(node, kind, value.mapping)
+    elif kind is decimal.Context:
+        _describe_context(walk, node, value)
     elif kind is CodeType:
         node.say("code", summarise(value).digest)
     elif issubclass(kind, weakref.ref):

@@ -1,38 +1,50 @@
-"""What the user's program has put into libraries: its own functions, and classes registered with an ABC."""
+"""What the user's program has put into libraries: patches, entries in their registries, subclasses of their ABCs."""
 
 import abc
 import sys
 from collections.abc import Iterator, Mapping
-from types import FunctionType
 from typing import Any
 
-from headrace_core.failures import OWN_PACKAGES
-from headrace_core.fingerprint.functions import WRAPPERS
 from headrace_core.fingerprint.graph import Blame, Node
 from headrace_core.fingerprint.origin import module_name, namespace_of
+from headrace_core.fingerprint.registries import HOOKED, Entry, Search, link_dialects
 from headrace_core.fingerprint.subclasses import registered
 from headrace_core.fingerprint.walk import Walk, defining_namespace
 
-_HOOKED = {"sys", "builtins", "threading", "warnings", "logging", *OWN_PACKAGES}
-"""These hold the user's functions by design, to report errors with. What the action calls in them counts anyway."""
-_CALLABLES = {FunctionType, *WRAPPERS}
+_KEPT_IN = {"pickle": "copyreg", "_pickle": "copyreg", "_csv": "csv"}
+"""The packages whose registries are another's."""
 
 
 def link_patches(walk: Walk, root: Node, packages: set[str]) -> None:
     """A library calls its own classes and functions, so a patch counts wherever in the package it sits."""
-    wanted = packages - _HOOKED
-    found = {}
-    for name, module in list(sys.modules.items()) if wanted else ():
+    wanted = (packages | {_KEPT_IN[name] for name in packages & _KEPT_IN.keys()}) - HOOKED
+    search = Search(walk)
+    found: dict[tuple[str, str], tuple[Mapping[str, Any], str, list[Entry]]] = {}
+    for name, module in sorted(sys.modules.copy().items()) if wanted else ():
         if name.partition(".")[0] in wanted and walk.library(namespace := namespace_of(module)):
             for owner, members in _namespaces(name, namespace):
                 for key, value in list(members.items()):
-                    if type(value) in _CALLABLES and _is_own(walk, value):
-                        found[name, f"{owner}.{key}"] = members, key
-    for (module_path, label), (members, key) in sorted(found.items()):
+                    if search.is_own(value):
+                        found[name, f"{owner}.{key}"] = members, key, []
+                    elif entries := search.entries(name, str(key), value):
+                        found[name, f"{owner}.{key}"] = members, key, entries
+    for (module_path, label), (members, key, entries) in sorted(found.items()):
         if label not in walk.ignore:
-            title = f"patched `{label}`"
+            title = f"what is registered in `{label}`" if entries else f"patched `{label}`"
             root.add(node := Node(Blame("function", label, title), title))
-            walk.link(node, module_path, label, walk.watch.key(members, key))
+            value = walk.watch.key(members, key)
+            walk.link(node, module_path, label, *([] if entries else [value]))
+            _link_entries(walk, node, entries)
+    if "csv" in wanted:
+        link_dialects(walk, root)
+
+
+def _link_entries(walk: Walk, node: Node, entries: list[Entry]) -> None:
+    for entry in entries:
+        walk.link_as(None, node, entry.keys)
+        walk.link(node, entry.value)
+    for holder in {id(holder): holder for entry in entries for holder in entry.holders}.values():
+        walk.watch.items(holder)
 
 
 def _namespaces(name: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -40,12 +52,6 @@ def _namespaces(name: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, 
     for value in list(namespace.values()):
         if issubclass(type(value), type) and vars(value).get("__module__") == name:
             yield value.__name__, vars(value)
-
-
-def _is_own(walk: Walk, value: Any) -> bool:
-    while type(value) in WRAPPERS:
-        value = getattr(value, WRAPPERS[type(value)][0], None)
-    return type(value) is FunctionType and "__file__" in value.__globals__ and not walk.library(value.__globals__)
 
 
 def link_registered(walk: Walk, root: Node) -> None:

@@ -21,10 +21,13 @@ _RESTLESS_CHANGES = 16
 _RESTLESS_SECONDS = 60.0
 
 _SHOWN_CHANGES = 5
-_CHANGED_DATA = re.compile(r"(?:constant|closure variable|environment variable) `([^`]+)`.* changed")
+_CHANGED_DATA = re.compile(r"(?:constant|closure variable|environment variable|settings file) `([^`]+)`.* changed")
 
 _filled_under: WeakKeyDictionary[Any, dict[frozenset[str], str]] = WeakKeyDictionary()
 """For each `lru_cache`, the fingerprint that its contents were computed under: empty if there were several."""
+
+listeners: list[Callable[[str, str], None]] = []
+"""Each is given the action and the reason of every warning, for a command that hides the log."""
 
 
 class Taken(NamedTuple):
@@ -147,3 +150,5 @@ def _advice(changes: Sequence[str]) -> str:
 
 def not_cached(action: str, why: str) -> None:
     logger().warning("action is not being cached", action=action, reason=why)
+    for listener in listeners:
+        listener(action, why)

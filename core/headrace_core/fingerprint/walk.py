@@ -2,14 +2,16 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from types import MethodType
 from typing import Any, get_origin
 
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.atoms import atom
+from headrace_core.fingerprint.expressions import Spelled
 from headrace_core.fingerprint.graph import Blame, Node
 from headrace_core.fingerprint.origin import Library, library_of, module_name, namespace_of
 from headrace_core.fingerprint.references import dotted_names
@@ -29,11 +31,23 @@ class Walk:
     codecs: Codecs = field(default_factory=dict)
     shallow: bool = False
     """Stop at globals, classes and modules."""
+    only_watching: bool = False
+    """No digest will be taken, so nothing need be refused."""
     watch: Watch = field(default_factory=Watch)
     mentions: set[str] = field(default_factory=set)
     """The names that the user's code mentions anywhere."""
     dotted: set[str] = field(default_factory=set)
     """The strings in code and data that could name code."""
+    texts: list[Iterable[object]] = field(default_factory=list)
+    """Groups of values, among which is every string in the data."""
+    spelled: set[Spelled] = field(default_factory=set)
+    """The names inside the strings of the code."""
+    frames: dict[Node, Mapping[str, Any]] = field(default_factory=dict)
+    """The globals of each function that may have a library evaluate text."""
+    if_mentioned: list[tuple[str, Callable[[], None]]] = field(default_factory=list)
+    """Links state that counts only if the code reads an attribute of that name."""
+    properties: dict[type, dict[str, Any]] = field(default_factory=dict)
+    """The cached properties of each class whose instances were met."""
     packages: set[str] = field(default_factory=set)
     """The top packages of the libraries that are used, standard ones included."""
     foreign: dict[int, type] = field(default_factory=dict)
@@ -48,6 +62,7 @@ class Walk:
     _nodes: dict[Hashable, Node] = field(default_factory=dict)
     _pending: deque[Callable[[], None]] = field(default_factory=deque)
     _atoms: dict[int, tuple[Any, bytes | None]] = field(default_factory=dict)
+    _atoms_read: int = 0
     _blamed: dict[tuple[str, ...], object] = field(default_factory=dict)
     _alive: list[object] = field(default_factory=list)
 
@@ -70,6 +85,7 @@ class Walk:
             parent.content.append(packed)
             if type(value) is str:
                 self.dotted.update(dotted_names([value]))
+                self.texts.append([value])
             return
         self._alive.append(value)
         if blame and blame[:3] not in self._blamed:  # the first value under a blame is the one that it names
@@ -84,6 +100,12 @@ class Walk:
 
     def all_dotted(self) -> set[str]:
         return self.dotted.union(*(dotted_names(items) for items, _ in self._atoms.values()))
+
+    def new_texts(self) -> set[str]:
+        """The strings in the data that has been met since the last call."""
+        groups = (*self.texts, *(items for items, _ in islice(self._atoms.values(), self._atoms_read, None)))
+        self.texts, self._atoms_read = [], len(self._atoms)
+        return {each for group in groups for each in group if type(each) is str}
 
     def uses(self, module: object) -> None:
         self.packages.add(str(module).partition(".")[0])
@@ -124,7 +146,7 @@ class Walk:
     def refuse(self, node: Node, value: object) -> None:
         """Raise, or let the value count by its type where that is allowed."""
         kind = type(value)
-        if (blame := node.blame) is None:
+        if (blame := node.blame) is None or self.only_watching:
             node.say("no identity")
             self.link(node, kind)
             return

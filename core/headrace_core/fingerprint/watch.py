@@ -74,7 +74,8 @@ class Watch:
         """The same for the entries that count. Others may come and go."""
         size = len(mapping)
         found = {key: self.key(mapping, key) for key in list(mapping) if counts(key)}
-        self.probe(lambda: len(mapping) == size or sum(map(counts, list(mapping))) == len(found))
+        counted = len(found)
+        self.probe(lambda: len(mapping) == size or sum(map(counts, list(mapping))) == counted)
         return found
 
     def result(self, compute: Callable[[], Any]) -> Any:
@@ -82,6 +83,12 @@ class Watch:
         value = compute()
         self.probe(lambda: _alike(value, compute()))
         return value
+
+    def same(self, compute: Callable[[], list[Any]]) -> list[Any]:
+        """The same for a selection of live objects."""
+        items = compute()
+        self.probe(lambda: len(now := compute()) == len(items) and all(map(is_, now, items)))
+        return items
 
     def gated(self, gate: Callable[[], object], compute: Callable[[], Any]) -> Any:
         """The same for a costly result, which is compared by equality and can only change when `gate()` does."""

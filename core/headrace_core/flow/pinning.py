@@ -10,14 +10,20 @@ from types import FunctionType
 from typing import Any
 
 from headrace_core.errors import HeadraceError
-from headrace_core.fingerprint import Fingerprint, captures, fingerprint
+from headrace_core.fingerprint import Fingerprint, captures, changed_parts, fingerprint
 from headrace_core.flow.graph import Apply, Call, Graph, Next
 from headrace_core.flow.masking import BY_NAME_ONLY, Masker
 from headrace_core.flow.review import drafts
 from headrace_core.plan import Grounds, Pin, Plan, compile_plan
 from headrace_core.plan.filesets import Declared
+from headrace_core.plan.text import some
 from headrace_core.values import Codec
 from headrace_core.workspace import File, Workspace
+
+CODE_GONE = "its code was gone"
+NOT_AS_APPROVED = "since its plan was made, "
+DRIFT_NOTES = CODE_GONE, NOT_AS_APPROVED
+"""How the note of a node that drifted begins."""
 
 
 class Pinner:
@@ -52,6 +58,13 @@ class Pinner:
                 # A fingerprint takes whatever it starts from for an action.
                 parts = {re.sub("^action ", "function ", name): digest for name, digest in taken.parts.items()}
                 return taken, Pin(taken.digest, parts, tuple(skipped))
+
+
+def departure(approved: Pin, now: Pin) -> str:
+    """The note for a function that would use something other than what was approved."""
+    if not now.digest:
+        return f"{NOT_AS_APPROVED}its function can no longer be fingerprinted"
+    return NOT_AS_APPROVED + (some(changed_parts(approved.parts, now.parts), 5) or "something that it uses changed")
 
 
 def pin_functions(graph: Graph, code: Mapping[str, Mapping[str, Any]], codec: Codec) -> None:

@@ -97,7 +97,7 @@ class PlanDiff(Struct, frozen=True):
         return not self.same_nodes or bool(self.files or self.functions or self.actions)
 
     def __str__(self) -> str:
-        old, new = self.old_digest[:12], self.new_digest[:12]
+        old, new = self.old_digest, self.new_digest
         unknown = f"the code of {some(self.uncompared, 6)}" if self.uncompared else ""
         if not self:
             digests = f"both plans have the digest {new}"

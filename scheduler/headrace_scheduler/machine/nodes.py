@@ -6,6 +6,7 @@ from typing import Any, cast
 from headrace_core.errors import Failure, is_outage
 from headrace_core.failures import failure_of
 from headrace_core.flow import graph as ops
+from headrace_core.flow.pinning import CODE_GONE, DRIFT_NOTES
 from headrace_core.packing import pack
 from headrace_core.plan import overlaps
 from headrace_core.records import SETTLED
@@ -30,11 +31,13 @@ def guarded(move: Callable[[Run, Cell, Step], None], run: Run, cell: Cell, step:
     """
     try:
         move(run, cell, step)
-    except Drift:
+    except Drift as drift:
         calls.release(run, cell, step)
-        if "its code was gone" not in cell.record.notes:
-            cell.record.notes += ("its code was gone",)
-            step.log.append(("plan drifted", {"run": run.id, "node": run.node_id(cell), "code": "plan_drift"}))
+        if (note := str(drift) or CODE_GONE) not in cell.record.notes:
+            cell.record.notes = (*(old for old in cell.record.notes if not old.startswith(DRIFT_NOTES)), note)
+            step.log.append(
+                ("plan drifted", {"run": run.id, "node": run.node_id(cell), "code": "plan_drift", "reason": note})
+            )
         run.update(cell, "waiting", "plan_drift", step.now + DRIFT_SECONDS)
     except Exception as error:
         why = blame(error)

@@ -1,5 +1,8 @@
 """What only a library leads to. In each program `«old|new»` marks an edit, and `total` is the cached action."""
 
+import copyreg
+import csv
+import sqlite3
 import sys
 import textwrap
 
@@ -20,7 +23,13 @@ REGISTERED = "what is registered with abstract classes is new"
 ACME = """
 #: site-packages/acme/__init__.py
 from acme.inner import Till
+import functools
 def ring(): return Till().add()
+@functools.singledispatch
+def show(value): pass
+class Accessor:
+    def __init__(self, cls): self.cls = cls
+hooks, by_kind, _cache = [], {"text": {}}, {}
 #: site-packages/acme/inner.py
 class Till:
     def add(self): return 0
@@ -53,6 +62,28 @@ EDITS = {
     "patched method": (PATCH + "acme.Till.add = add" + ACME, ADD),
     "patched property": (PATCH + "acme.Till.add = property(add)" + ACME, ADD),
     "patched inner global": (PATCH + "acme.inner.helper = add" + ACME, ADD),
+    "adapter": (
+        "import sqlite3\nclass Cart: pass\ndef add(_): return «1|2»\nsqlite3.register_adapter(Cart, add)\n"
+        "def total(): return sqlite3.connect(':memory:')",
+        ADD,
+    ),
+    "reducer": (
+        "import copyreg\nfrom pickle import dumps\nclass Cart: pass\ndef add(_): return «1|2»\n"
+        "copyreg.pickle(Cart, add)\ndef total(x): return dumps(x)",
+        ADD,
+    ),
+    "dialect": (
+        "import csv\ncsv.register_dialect('excel-shop', delimiter='«;|:»')\ndef total(x): return csv.reader(x)",
+        "what is registered in `csv.list_dialects` changed",
+    ),
+    "accessor": (PATCH + "class Cart: add = add\nacme.Till.cart = acme.Accessor(Cart)" + ACME, ADD),
+    "overload": (PATCH + "acme.show.register(int, add)" + ACME, ADD),
+    "hook in a list": (PATCH + "acme.hooks.append(functools.partial(add, 1))" + ACME, ADD),
+    "object in a table": (PATCH + "class Cart: add = add\nacme.by_kind['text']['a'] = Cart()" + ACME, ADD),
+    "library's function for a class": (
+        "import acme\nclass Cart: pass\nacme.by_kind[Cart] = «str|repr»\ndef total(): return acme.ring()" + ACME,
+        "what is registered in `acme.by_kind` changed",
+    ),
     "private attribute": ("class Cart(pydantic.BaseModel): _k: int = «1|2»\ndef total(): return Cart()._k", CART),
     "dataclass schema": (DATACLASS + "def total(): return pydantic.TypeAdapter(Cart).json_schema()", CART),
     "aliased schema": (DATACLASS + "from msgspec.json import schema as s\ndef total(): return s(Cart)", CART),
@@ -75,11 +106,30 @@ EDITS = {
 }
 
 
+@pytest.fixture
+def load(projects):
+    """Each program starts with the standard library's registries as a new process has them."""
+    saved = [(table, dict(table)) for table in (sqlite3.adapters, copyreg.dispatch_table)]
+
+    def restore():
+        for table, entries in saved:
+            for key in [key for key in table if key not in entries and key_module(key) == "shop"]:
+                del table[key]
+        if "excel-shop" in csv.list_dialects():
+            csv.unregister_dialect("excel-shop")
+
+    def key_module(key):
+        return (key[0] if type(key) is tuple else key).__module__
+
+    yield lambda source: restore() or projects.fingerprint(source)
+    restore()
+
+
 @pytest.mark.parametrize("edit", EDITS)
-def test_an_edit_changes_the_digest_and_is_named(projects, edit):
+def test_an_edit_changes_the_digest_and_is_named(load, edit):
     source, change = EDITS[edit]
     before, after = versions(IMPORTS + source)
-    old, again, new = map(projects.fingerprint, (before, before, after))
+    old, again, new = map(load, (before, before, after))
     assert new.current()
     assert old.digest == again.digest != new.digest
     assert change in changed_parts(old.parts, new.parts)
@@ -113,6 +163,20 @@ def test_text_imports_nothing_and_counts_once_its_module_is_loaded(projects):
     __import__("rates")
     assert not before.current()
     assert "helper `tax` in rates.py" in fingerprint(shop.total).parts
+
+
+def test_what_a_library_has_merely_cached_does_not_count(projects):
+    shop = projects.load(versions(PATCH + ACME)[0])
+    before = fingerprint(shop.total)
+    shop.acme._cache["add"] = shop.add
+    assert fingerprint(shop.total).digest == before.digest
+
+
+def test_a_registration_that_is_replaced_is_noticed(projects):
+    shop = projects.load(versions(PATCH + "acme.show.register(int, add)" + ACME)[0])
+    before = fingerprint(shop.total)
+    shop.acme.show.register(int, shop.total)
+    assert not before.current()
 
 
 def test_the_command_line_counts(projects, monkeypatch):

@@ -1,6 +1,7 @@
 """What every drawing shows: boxes in nested groups, and the edges between them. All its text is printable."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -28,6 +29,7 @@ MARKS = {
 """Each state with its colour. A folded box takes the first that any of its nodes has."""
 
 _MAX_EDGES = 400
+_LEG = re.compile(r"\[\d+\](?=\.)")
 
 
 @dataclass(eq=False)
@@ -89,9 +91,9 @@ def sketch(plan: "Plan", marks: Mapping[str, str]) -> Sketch:
             raise HeadraceError(
                 "invalid_mark", f"Node {node_id!r} is marked {mark!r:.80}. Use one of: {', '.join(MARKS)}."
             )
-    root, boxes = Group(""), []
+    root, boxes, by_node = Group(""), [], _by_node(plan, marks)
     for number, nodes in enumerate(fold_nodes(plan.nodes)):
-        box = _box(number, nodes, marks)
+        box = _box(number, nodes, by_node)
         boxes.append(box)
         group, outer = root, ""
         for scope in _shared_scopes(nodes):
@@ -105,6 +107,14 @@ def sketch(plan: "Plan", marks: Mapping[str, str]) -> Sketch:
     return Sketch(title + (f", generation {plan.generation}" if plan.generation else ""), plan.digest, root, boxes)
 
 
+def _by_node(plan: "Plan", marks: Mapping[str, str]) -> Mapping[str, list[str]]:
+    """A node inside an `each` has a mark for each leg: `root.each[3].fetch` is one of `root.each.fetch`."""
+    ids, found = {node.id for node in plan.nodes}, defaultdict(list)
+    for id, mark in marks.items():
+        found[id if id in ids else _LEG.sub("", id)].append(mark)
+    return found
+
+
 def _shared_scopes(nodes: Sequence[Node]) -> Sequence[str]:
     paths = set(map(scopes, nodes))
     if len(paths) > 1:
@@ -112,15 +122,15 @@ def _shared_scopes(nodes: Sequence[Node]) -> Sequence[str]:
     return [level[0] for level in takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))]
 
 
-def _box(number: int, nodes: Sequence[Node], marks: Mapping[str, str]) -> Box:
+def _box(number: int, nodes: Sequence[Node], marks: Mapping[str, list[str]]) -> Box:
     first = nodes[0]
     if len(nodes) == 1:
         title = printable(first.id, 80)
     else:
         title = f"{len(nodes):,} nodes: {printable(first.id, 40)} … {printable(nodes[-1].id, 40)}"
-    counts = Counter(marks.get(node.id) for node in nodes)
+    counts = Counter(mark for node in nodes for mark in marks.get(node.id, ()))
     present = [mark for mark in MARKS if counts[mark]]
-    state = ", ".join(mark if len(nodes) == 1 else f"{counts[mark]:,} {mark}" for mark in present)
+    state = ", ".join(mark if len(nodes) == counts.total() == 1 else f"{counts[mark]:,} {mark}" for mark in present)
     mark = present[0] if present else None
     return Box(number, nodes, title, _label(nodes), _traits(nodes), list(_notes(nodes)), state, mark)
 

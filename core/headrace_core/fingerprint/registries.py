@@ -1,0 +1,122 @@
+"""The user's code that a library holds on to: adapters, accessors, representers, `singledispatch` overloads."""
+
+import csv
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from types import FunctionType, GetSetDescriptorType, MappingProxyType, ModuleType
+from typing import Any, NamedTuple
+
+from headrace_core.failures import OWN_PACKAGES
+from headrace_core.fingerprint.atoms import SCALARS
+from headrace_core.fingerprint.derived import getter
+from headrace_core.fingerprint.functions import WRAPPERS
+from headrace_core.fingerprint.graph import Node
+from headrace_core.fingerprint.walk import Walk, defining_namespace
+
+HOOKED = {"sys", "builtins", "threading", "warnings", "logging", *OWN_PACKAGES}
+"""These hold the user's functions by design, to report errors with. What the action calls in them counts anyway."""
+_BYSTANDERS = {*HOOKED, "typing", "typing_extensions", "structlog", "loguru", "weakref", "_weakrefset", "asyncio"}
+"""What these hold is a log's format, a type checker's stub, or whatever happens to be alive."""
+_TABLES = {dict, OrderedDict, defaultdict, MappingProxyType}
+_LISTS = {list, tuple, set, frozenset}
+_DEEPEST = 3
+_DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict".split()  # noqa: SIM905
+
+
+class Entry(NamedTuple):
+    keys: tuple[object, ...]
+    value: object
+    holders: tuple[Any, ...]
+    """The collections on the way to it."""
+
+
+class Search:
+    """Looks inside each of a library's objects once, under the first of its names."""
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        self._seen: dict[int, object] = {}
+        self._own: dict[int, bool] = {}
+
+    def is_own(self, value: Any) -> bool:
+        """Whether it is a function or a class of the user's."""
+        while type(value) in WRAPPERS:
+            first = WRAPPERS[type(value)][0]
+            value = getter(value) if first == "func" else getattr(value, first, None)
+        if type(value) is FunctionType:
+            return "__file__" in value.__globals__ and not self._walk.library(value.__globals__)
+        if not issubclass(type(value), type):
+            return False
+        if id(value) not in self._own:
+            namespace = defining_namespace(value)
+            self._own[id(value)] = "__file__" in namespace and not self._walk.library(namespace)
+        return self._own[id(value)]
+
+    def entries(self, module: str, name: str, value: object) -> list[Entry]:
+        if type(value) in SCALARS or module.partition(".")[0] in _BYSTANDERS or not _is_lasting(name):
+            return []
+        return list(self._within(value, (), ()))
+
+    def _within(self, value: Any, keys: tuple[object, ...], holders: tuple[Any, ...]) -> Iterator[Entry]:
+        kind = type(value)
+        if len(keys) == _DEEPEST or id(value) in self._seen:
+            return
+        self._seen[id(value)] = value
+        items: list[tuple[object, object]]
+        if kind in _LISTS:
+            held, items = value, [(None, item) for item in list(value) if type(item) not in SCALARS]
+            if kind in (set, frozenset):
+                items = sorted((item for item in items if self.is_own(item[1])), key=lambda item: _title(item[1]))
+        else:
+            table = value if kind in _TABLES else _attributes(value)
+            held = table.values()
+            items = [] if SCALARS.issuperset(map(type, held)) else list(table.items())
+        for key, item in items:
+            if type(item) in SCALARS or (kind not in _TABLES and type(key) is str and not _is_lasting(key)):
+                continue
+            # Any other key may be an address.
+            named = issubclass(type(key), str | type | tuple)
+            path = (*keys, key if named else None)
+            if self.is_own(item) or (named and kind in _TABLES and self._is_for_own(key, item)):
+                yield Entry(path, item, (*holders, held))
+            else:
+                yield from self._within(item, path, (*holders, held))
+
+    def _is_for_own(self, key: Any, item: object) -> bool:
+        """An object of the user's, or a library's function that was chosen for a class of theirs."""
+        classes = key if type(key) is tuple else (key,)
+        return self.is_own(type(item)) or (callable(item) and any(map(self.is_own, classes)))
+
+
+def _title(value: object) -> tuple[str, str]:
+    return str(getattr(value, "__module__", "")), getattr(value, "__qualname__", "")
+
+
+def _is_lasting(name: str) -> bool:
+    """What a cache holds depends on what the process has done so far."""
+    lower = name.lower()
+    return name == "__wrapped__" or not (name.startswith("__") or "cache" in lower or "memo" in lower)
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    """Without running any of the library's code, which might wake a proxy."""
+    kind = type(value)
+    if not kind.__dictoffset__ or issubclass(kind, type | ModuleType):
+        return {}
+    if kind is FunctionType:
+        return vars(value)
+    slot = next((vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base)), None)
+    if type(slot) is not GetSetDescriptorType or str(kind.__module__).partition(".")[0] in _BYSTANDERS:
+        return {}
+    found: dict[str, Any] = slot.__get__(value)
+    return found
+
+
+def link_dialects(walk: Walk, root: Node) -> None:
+    def read() -> object:
+        dialects = {name: csv.get_dialect(name) for name in sorted(csv.list_dialects())}
+        return [(name, *(getattr(dialect, option) for option in _DIALECT)) for name, dialect in dialects.items()]
+
+    if "csv.list_dialects" not in walk.ignore:
+        root.add(node := Node(None, "what is registered in `csv.list_dialects`"))
+        node.say(walk.watch.result(read))
