@@ -9,6 +9,7 @@ from headrace_broker.batch import Creation
 from headrace_broker.store import CHUNK_BYTES
 from headrace_core import names
 from headrace_core.errors import HeadraceError
+from headrace_core.identity import same_payload
 from headrace_core.messages import Submission, unpack_submission
 from headrace_core.packing import pack
 
@@ -65,7 +66,7 @@ class Sender:
 
 
 def _conflict(old: Submission, new: Submission) -> HeadraceError | None:
-    if (old.flow, old.payload) == (new.flow, new.payload):
+    if old.flow == new.flow and same_payload(old.payload, new.payload):
         return None
     what = "other arguments or files" if old.flow == new.flow else f"the flow {old.flow!r}"
     message = f"Run {new.run!r} was started with {what}. Use another id or key, or the same payload."

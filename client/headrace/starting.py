@@ -146,20 +146,17 @@ class Starter:
         codec, id = self._link.codec, options.run_id
         if id is DERIVED and key is NO_KEY:
             payload = _payload(flow, arguments)
-            return derived_run_id(flow.name, payload.chosen, payload.codec), payload_digest(
-                payload.whole, payload.codec
-            )
+            id = derived_run_id(flow.name, payload.chosen, payload.codec)
+            return id, payload_digest(payload.whole, payload.given, payload.codec)
         if not isinstance(id, str):
             if (keyed := self._keyed_id(flow, arguments, key)) is None:
                 return None, ""
             id = keyed
-            if flow.keys_runs if isinstance(flow, Action) else flow.key_function is not None:
-                return id, payload_digest(arguments, codec)  # as a parent that joins it by key computes it
         try:
             payload = _payload(flow, arguments)
         except HeadraceError:  # With the id settled, the worst that can come of this is `run_id_conflict`.
-            return id, payload_digest(arguments, codec)
-        return id, payload_digest(payload.whole, payload.codec)
+            return id, payload_digest(arguments, arguments, codec)
+        return id, payload_digest(payload.whole, payload.given, payload.codec)
 
     def _keyed_id(self, flow: Runnable | RemoteFlow, arguments: dict[str, Any], key: object) -> str | None:
         if isinstance(flow, RemoteFlow):

@@ -33,8 +33,18 @@ def needs_run_id(flow: str) -> HeadraceError:
     return HeadraceError("run_id_required", message)
 
 
-def payload_digest(arguments: Mapping[str, object], codec: Codec) -> str:
-    """Tells whether two starts under one id asked for the same thing."""
+def payload_digest(meant: Mapping[str, object], given: Mapping[str, object], codec: Codec) -> str:
+    """For `same_payload`: of the arguments with their defaults and then, if that differs, as they were given."""
+    return " ".join(dict.fromkeys(_digest(arguments, codec) for arguments in (meant, given)))
+
+
+def same_payload(one: str, other: str) -> bool:
+    """Whether two starts under one id mean the same, or are the same call from either side of a change of defaults."""
+    ours, theirs = one.split(" "), other.split(" ")
+    return ours[0] == theirs[0] or ours[-1] == theirs[-1]
+
+
+def _digest(arguments: Mapping[str, object], codec: Codec) -> str:
     try:
         form = canonical(dict(arguments), "the payload", codec)
     except HeadraceError:
@@ -44,7 +54,9 @@ def payload_digest(arguments: Mapping[str, object], codec: Codec) -> str:
 
 def with_workspace(digest: str, manifest: bytes) -> str:
     """A run's files are part of its payload, and so of an id that is derived from that."""
-    return tagged_hash("with-workspace", digest.encode(), manifest)[:_ID_LENGTH] if manifest else digest
+    if not manifest:
+        return digest
+    return " ".join(tagged_hash("with-workspace", each.encode(), manifest)[:_ID_LENGTH] for each in digest.split(" "))
 
 
 def holder(secret: bytes, round: int) -> str:

@@ -167,7 +167,8 @@ class UserCode:
             decoded = self._decode(arguments)
             if (id := self._app.keyed_run_id(flow, decoded)) is None:
                 raise Drift
-            return id, payload_digest(decoded, self._codec)
+            payload = flow.signature.sameness.payload(decoded)
+            return id, payload_digest(payload.whole, payload.given, payload.codec)
 
         return self._guarded(run.id, "uncanonical_idempotency_key", identify)
 

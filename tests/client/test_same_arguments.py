@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 import headrace as hr
 from headrace.cli.arguments import from_json, from_pairs
 from headrace.remote_flow import RemoteFlow
+from headrace.testing import Engine
 from headrace_core.identity import derived_run_id, payload_digest
 from headrace_core.values.numerals import load_json
 from headrace_scheduler.adverts import flow_adverts
@@ -117,8 +118,8 @@ def flows(annotation):
 
 
 def identity(flow, arguments):
-    chosen, whole, codec = (flow if isinstance(flow, RemoteFlow) else flow.signature.sameness).payload(arguments)
-    return derived_run_id("take", chosen, codec), payload_digest(whole, codec)
+    chosen, whole, _, codec = (flow if isinstance(flow, RemoteFlow) else flow.signature.sameness).payload(arguments)
+    return derived_run_id("take", chosen, codec), payload_digest(whole, whole, codec)
 
 
 ORDER = Order(lines=[Line(Decimal("1.10"))], dueOn=date(2031, 1, 1), parts=[Order(lines=[])], password="abc")
@@ -223,3 +224,38 @@ def test_an_int_for_a_float_makes_the_same_idempotency_key():
 def test_a_value_that_the_code_would_refuse_is_refused_as_such():
     with pytest.raises(hr.HeadraceError, match=r"valid date.*\[invalid_payload\]"):
         identity(flows(date)[1], {"a": "soon"})
+
+
+@pytest.mark.parametrize("run_id", ["named", hr.DERIVED])
+def test_a_change_of_defaults_joins_the_same_call_and_no_other(app_name, store_url, run_id):
+    def serve(default):
+        app = hr.App(app_name)
+
+        @app.action
+        def ship(order: int, speed: str = default) -> str:
+            return speed
+
+        return app.serve(store_url)
+
+    with serve("slow") as client:
+        assert client.with_options(run_id=run_id).execute("ship", 1) == "slow"
+    with serve("fast") as client:
+        assert client.with_options(run_id=run_id).execute("ship", 1) == "slow"
+        with pytest.raises(hr.HeadraceError, match="run_id_conflict"):
+            client.with_options(run_id=run_id).execute("ship", 1, "fast")
+
+
+def test_a_parent_joins_a_keyed_run_that_a_client_started_with_other_spelling(app_name):
+    app = hr.App(app_name)
+
+    @app.flow(idempotency_key=lambda order: order)
+    def charge(order: int, amount: float, note: str = "none") -> float:
+        return amount
+
+    @app.flow
+    def parent() -> float:
+        return charge.child(1, 2, "none")
+
+    engine = Engine(app)
+    assert engine.execute(charge, 1, 2.0) == engine.execute(parent) == 2.0
+    assert len(engine.runs(charge)) == 1

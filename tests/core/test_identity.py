@@ -20,7 +20,7 @@ def test_run_ids_are_pinned():
     assert identity.keyed_run_id("order", "42", CODEC) == "525aac41a22975626e10c92f16770d48"
     assert identity.keyed_run_id("order", {"b": 2, "a": 1}, CODEC) == "05d173178fda5b77a9e6c43773ab618c"
     assert identity.derived_run_id("order", {"b": [1.5, None], "a": "é"}, CODEC) == "cbe76599add6af1535458b94d019fba5"
-    assert identity.payload_digest({"a": 1}, CODEC) == "e525dc7b49236d0736fd0d1d8027f91f"
+    assert identity.payload_digest({"a": 1}, {"a": 1}, CODEC) == "e525dc7b49236d0736fd0d1d8027f91f"
 
 
 def test_keys_and_tokens_are_pinned():

@@ -23,6 +23,7 @@ class Payload(NamedTuple):
     """The arguments that differ from their defaults. Ids come from these, so a new parameter changes none."""
     whole: dict[str, Any]
     """With the defaults too, so that a default which has changed can't make two payloads one."""
+    given: dict[str, Any]
     codec: Codec
 
 
@@ -41,13 +42,13 @@ class Parameters:
             return value
 
     def payload(self, arguments: Mapping[str, Any]) -> Payload:
-        chosen, defaults = {}, self._defaults
+        chosen, given, defaults = {}, {}, self._defaults
         for name, value in arguments.items():
-            normal = self.normal(name, value)
+            normal = given[name] = self.normal(name, value)
             if name not in defaults or defaults[name] != self._digest(normal):
                 chosen[name] = normal
         taken = {f"{name}=": digest for name, digest in defaults.items() if name not in chosen and digest != _NONE}
-        return Payload(chosen, chosen | taken, self._codec)
+        return Payload(chosen, chosen | taken, given, self._codec)
 
     def published(self) -> bytes:
         """For `RemoteParameters`."""

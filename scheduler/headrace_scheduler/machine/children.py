@@ -8,7 +8,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow.graph import Child
-from headrace_core.identity import node_key, with_workspace
+from headrace_core.identity import node_key, same_payload, with_workspace
 from headrace_core.messages import FINISHED, Cancel, ChildEnded, Follow, Probe, Rerun, Submission
 from headrace_core.packing import pack
 from headrace_core.workspace import unstow_files
@@ -79,7 +79,7 @@ def ended(run: Run, event: ChildEnded, step: Step) -> None:
 
 
 def followed(run: Run, event: Follow, step: Step) -> None:
-    if (event.flow, event.payload) != (run.origin.flow, run.origin.payload):
+    if event.flow != run.origin.flow or not same_payload(event.payload, run.origin.payload):
         message = f"Run {run.id} has this idempotency key, but another payload. Make the key tell the two apart."
         step.send(ChildEnded(event.parent, event.task, "failed", failure=failure("run_id_conflict", message)))
     elif run.header.expired:
