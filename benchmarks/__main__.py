@@ -63,7 +63,7 @@ def measure(name: str) -> dict[str, float]:
         with socket.create_server((harness.HOST, 0)) as probe:
             environment = os.environ | settings | {"BENCH_PORT": str(probe.getsockname()[1])}
         command = [sys.executable, "-m", f"benchmarks.peers.{name}", *workloads.split()]
-        ran = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+        ran = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1800)
         if ran.returncode:
             sys.exit(f"{name} failed:\n{ran.stderr[-4000:]}")
         for line in filter(lambda line: line.startswith('{"peer"'), ran.stdout.splitlines()):

@@ -28,6 +28,9 @@ HOST = "127.0.0.1"
 PORT = int(os.environ.get("BENCH_PORT", "17001"))
 REDIS_URL = f"redis://{HOST}:{PORT}/0"
 TIMEOUT = 40
+MAX_STOLEN = 0.03
+"""In cores. A run from which a virtual machine's host took more is made again, whoever's it is and whatever it gave."""
+MAX_TRIES = 5
 SIZES = {"W1": 5000, "W1s": 5000, "W2": 500, "W3": 2000, "W4": 500, "W5": 300, "W6": 2000}
 UNITS = {
     "W1": "runs/s", "W1s": "runs/s", "W2": "ms/step", "W3": "nodes/s", "W4": "runs/s", "W5": "ms", "W6": "nodes/s",
@@ -107,6 +110,10 @@ def _cpu() -> tuple[float, float, float, float]:
     return own, time.process_time(), store, machine.user + machine.nice + machine.system + machine.softirq
 
 
+def _stolen() -> float:
+    return getattr(psutil.cpu_times(), "steal", 0)
+
+
 def _require_loopback() -> None:
     pids = {process.pid for process in _tree()}
     for conn in psutil.net_connections():
@@ -136,21 +143,23 @@ def schedule(peer: str, supported: Collection[str]) -> Iterator[tuple[str, int, 
             raise SystemExit(f"{peer} has no workload {name}")
         n = int(size or SIZES[name])
         runs: list[dict[str, float]] = []
-        for _ in range(int(os.environ.get("RUNS", "3"))):
+        wanted = int(os.environ.get("RUNS", "3"))
+        while sum(run["stolen"] <= MAX_STOLEN for run in runs) < wanted and len(runs) < wanted * MAX_TRIES:
             x = next(fresh)
             if name == "W6":
                 yield shape, n, x
             _settle()
             yield shape, 4, next(fresh)  # wakes workers that back off while idle
             laps = []
-            before = _cpu()
+            before, stolen = _cpu(), _stolen()
             for step in [(shape, 1, x + i) for i in range(n)] if name == "W5" else [(shape, n, x)]:
                 start = time.perf_counter()
                 yield step
                 laps.append(time.perf_counter() - start)
+            stolen = _stolen() - stolen
             own, client, store, machine = (b - a for a, b in zip(before, _cpu(), strict=True))
             seconds = sum(laps)
-            run = {"seconds": seconds, "value": (n + (name in ("W3", "W6"))) / seconds}
+            run = {"seconds": seconds, "stolen": stolen / seconds, "value": (n + (name in ("W3", "W6"))) / seconds}
             if name == "W2":
                 run["value"] = 1000 * seconds / n
             if name == "W5":
@@ -159,7 +168,8 @@ def schedule(peer: str, supported: Collection[str]) -> Iterator[tuple[str, int, 
             for key, used in {"cpu": own, "client_cpu": client, "store_cpu": store}.items():
                 run[f"{key}_ms_per_n"] = 1000 * used / n
             runs.append(run | {"foreign_cores": max(0, machine - own) / seconds})
-        runs.sort(key=lambda run: run["value"])
+        calmest = sorted(runs, key=lambda run: run["stolen"])[:wanted]
+        spoilt, runs = len(runs) - wanted, sorted(calmest, key=lambda run: run["value"])
         median = {key: round(value, 3) for key, value in runs[len(runs) // 2].items()}
-        extra = {"runs": [round(run["value"], 2) for run in runs], "settings": _settings}
+        extra = {"runs": [round(run["value"], 2) for run in runs], "spoilt": spoilt, "settings": _settings}
         print(json.dumps({"peer": peer, "workload": name, "n": n, **median, "unit": UNITS[name], **extra}), flush=True)
