@@ -17,7 +17,8 @@ from headrace_core.packing import Packed, pack
 from headrace_core.records import CODE, HEADER, Code, unpack_header
 from headrace_core.values import INLINE_BYTES
 
-_FIELD = "e"
+ENTRIES = "cache"
+"""One record, with a field for each key, so that a page of look-ups is one read however many runs the store has."""
 _OVERHEAD = 400
 """Roughly what the store spends on an entry, beyond its contents."""
 _PAGE = 1000
@@ -80,7 +81,7 @@ class ResultCache:
     def read(self, keys: Iterable[str]) -> dict[str, Entry]:
         """The entries that are there and undamaged, fresh or not."""
         wanted = list(dict.fromkeys(keys))
-        found = self._store.read([_record(key) for key in wanted], _FIELD) if wanted else []
+        found = self._store.pick(ENTRIES, wanted) if wanted else []
         return {key: entry for key, data in zip(wanted, found, strict=True) if data and (entry := _checked_entry(data))}
 
     def is_whole(self, entry: Entry) -> bool:
@@ -88,12 +89,12 @@ class ResultCache:
 
     def put(self, batch: Batch, key: str, entry: Entry, replaced: Entry | None = None) -> None:
         if replaced:
-            batch.releases.add(_record(key))
+            batch.releases.add(_owner(key))
             batch.scores[_INDEXES[_size_class(replaced)]][_member(key, replaced)] = None
         data = pack(entry)
-        batch.puts[_record(key)][_FIELD] = crc32(data).to_bytes(4) + data
+        batch.puts[ENTRIES][key] = crc32(data).to_bytes(4) + data
         if entry.blobs:
-            batch.holds[_record(key)].update(entry.blobs)
+            batch.holds[_owner(key)].update(entry.blobs)
         self.touch(batch, key, entry, entry.created)
 
     def touch(self, batch: Batch, key: str, entry: Entry, now: float) -> None:
@@ -141,7 +142,7 @@ class ResultCache:
         ]
         batch = Batch()
         for _, _, size_class, member in heapq.merge(*oldest):
-            if excess <= 0 or len(batch.drops) >= _PAGE:
+            if excess <= 0 or len(batch.releases) >= _PAGE:
                 break
             _drop(batch, size_class, member)
             excess -= _size(size_class)
@@ -240,13 +241,13 @@ def _checked_entry(data: bytes) -> Entry | None:
 
 
 def _drop(batch: Batch, size_class: int, member: str) -> None:
-    record = _record(_key(member))
-    batch.drops.add(record)
-    batch.releases.add(record)
+    batch.puts[ENTRIES][_key(member)] = None
+    batch.releases.add(_owner(_key(member)))
     batch.scores[_INDEXES[size_class]][member] = None
 
 
-def _record(key: str) -> str:
+def _owner(key: str) -> str:
+    """Of an entry's blobs."""
     return "cache:" + key
 
 

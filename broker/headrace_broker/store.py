@@ -117,6 +117,9 @@ class Store(Protocol):
     def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
         """One field of many records."""
 
+    def pick(self, record: str, fields: Sequence[str]) -> list[bytes | None]:
+        """Many fields of one record."""
+
     def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
         """All the fields of many records, each record as of one moment."""
 

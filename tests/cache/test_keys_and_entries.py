@@ -9,6 +9,7 @@ import pytest
 import headrace as hr
 from headrace.snapshot import Snapshot
 from headrace_broker.batch import Batch
+from headrace_broker.cache import ENTRIES
 from headrace_core import names
 from headrace_core.messages import Submission
 from headrace_core.records import CODE
@@ -26,8 +27,8 @@ def echo(value):
     return value
 
 
-def entry_record(client, run):
-    return "cache:" + Snapshot(client.link, run.id).rows[0].record.dispatch
+def key_of(client, run):
+    return Snapshot(client.link, run.id).rows[0].record.dispatch
 
 
 def held(client):
@@ -98,7 +99,7 @@ def test_an_entry_expires_and_is_then_removed(app, engine):
     assert outcome(engine, action, 1) == (1, "hit")
     engine.advance(70)
     assert held(engine) == 0
-    assert engine.link.store.load([entry_record(engine, run)]) == [{}]
+    assert engine.link.store.pick(ENTRIES, [key_of(engine, run)]) == [None]
 
 
 def test_a_shortened_ttl_applies_to_what_is_already_cached(deploy):
@@ -140,15 +141,14 @@ def test_the_record_of_a_fingerprint_goes_once_nothing_has_used_it_for_long(app,
 def test_a_damaged_entry_is_a_miss_and_is_replaced(app, serve, harm):
     action = app.action(echo, cache=True)
     with serve(app) as client:
-        record, store, batch = entry_record(client, finish(client, action, 1)), client.link.store, Batch()
-        batch.puts[record].update({field: harm(data) for field, data in store.load([record])[0].items()})
-        store.write(batch)
+        key, store = key_of(client, finish(client, action, 1)), client.link.store
+        store.write(Batch(puts={ENTRIES: {key: harm(*store.pick(ENTRIES, [key]))}}))
         assert [outcome(client, action, 1) for _ in range(2)] == [(1, "ran"), (1, "hit")]
 
 
 def test_an_index_member_without_an_entry_is_removed(app, engine):
     run = finish(engine, app.action(echo, cache=True), 1)
-    engine.link.store.write(Batch(drops={entry_record(engine, run)}))
+    engine.link.store.write(Batch(puts={ENTRIES: {key_of(engine, run): None}}))
     engine.advance(10)
     assert held(engine) == 0
 
@@ -160,7 +160,7 @@ def test_a_second_different_result_is_reported_unless_declared(app, serve, logs,
         return os.urandom(70_000)
 
     with serve(app) as client:
-        key = entry_record(client, finish(client, noise)).removeprefix("cache:")
+        key = key_of(client, finish(client, noise))
         client.link.store.drop_blob(cache_of(client).read([key])[key].blobs[0])
         second, state = outcome(client, noise)
         assert (state, outcome(client, noise)) == ("ran", (second, "hit"))

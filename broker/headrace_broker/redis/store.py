@@ -53,6 +53,9 @@ class RedisStore:
     def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
         return self._server.pipeline([command("HGET", f"{self._prefix}r:{record}", field) for record in records])
 
+    def pick(self, record: str, fields: Sequence[str]) -> list[bytes | None]:
+        return list(self._server.call("HMGET", f"{self._prefix}r:{record}", *fields)) if fields else []
+
     def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
         replies = self._server.pipeline([command("HGETALL", f"{self._prefix}r:{record}") for record in records])
         return list(map(fields_of, replies))

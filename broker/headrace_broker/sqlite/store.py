@@ -63,6 +63,12 @@ class SqliteStore:
         with self._transaction("read") as sql:
             return list(map(writes.read(sql, records, field).get, records))
 
+    def pick(self, record: str, fields: Sequence[str]) -> list[bytes | None]:
+        with self._transaction("read") as sql:
+            wanted = "$fields WHERE record = ? AND field IN (@rows)"
+            found = dict(sql.gather_over("field, value", wanted, singly(fields), record))
+        return [found.get(field.encode()) for field in fields]
+
     def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
         with self._transaction("read") as sql:
             found = sql.gather_over("record, field, value", "$fields WHERE record IN (@rows)", singly(set(records)))

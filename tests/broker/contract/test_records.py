@@ -134,3 +134,10 @@ def test_health_names_the_server_and_finds_no_hazard(store):
     assert health.server.startswith(("Redis", "Valkey", "SQLite"))
     assert health.used_bytes > 0
     assert health.hazards == ()
+
+
+def test_many_fields_of_one_record_are_picked_in_order(store):
+    fields = {f"é{n}": b"%d" % n for n in range(5000)}
+    store.write(Batch(puts={"r": {**fields, "empty": b""}, "other": {"absent": b"1"}}))
+    assert store.pick("r", [*fields, "absent", "empty", "é1"]) == [*fields.values(), None, b"", b"1"]
+    assert (store.pick("r", []), store.pick("none", ["a"])) == ([], [None])
