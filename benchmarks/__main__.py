@@ -57,13 +57,16 @@ TARGETS = {
 }
 
 
-def measure(name: str) -> dict[str, float]:
+def measure(name: str, second_chance: bool) -> dict[str, float]:
     figures = {}
     for workloads, settings in CONTENDERS[name].runs:
         with socket.create_server((harness.HOST, 0)) as probe:
             environment = os.environ | settings | {"BENCH_PORT": str(probe.getsockname()[1])}
         command = [sys.executable, "-m", f"benchmarks.peers.{name}", *workloads.split()]
         ran = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1800)
+        if ran.returncode and second_chance:
+            print(f"{name} failed, and is measured again:\n{ran.stderr[-1000:]}", file=sys.stderr)
+            return measure(name, False)
         if ran.returncode:
             sys.exit(f"{name} failed:\n{ran.stderr[-4000:]}")
         for line in filter(lambda line: line.startswith('{"peer"'), ran.stdout.splitlines()):
@@ -86,7 +89,7 @@ def main() -> int:
     parser.add_argument("peers", nargs="*", default=list(CONTENDERS))
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
-    results = {name: measure(name) for name in dict.fromkeys(["headrace", *options.peers])}
+    results = {name: measure(name, name != "headrace") for name in dict.fromkeys(["headrace", *options.peers])}
 
     print("| |", " | ".join(f"{workload}, {harness.UNITS[workload]}" for workload in TARGETS), "|")
     print("| --- |", "---: | " * len(TARGETS))
