@@ -121,9 +121,9 @@ class QueueLoad:
     """How many worker processes would have a slot for each of its tasks. The fullest pool decides."""
 
 
-def loads(store: Store, member: str, advert: Advert) -> list[Load]:
+def loads(advert: Advert, claims: Mapping[bytes, bytes]) -> list[Load]:
     held = Counter[str]()
-    for data in store.claims(member).values() if advert.pools else ():
+    for data in claims.values():
         with suppress(DecodeError, ValueError):  # the worker reports a damaged task
             held[unpack_task(data).action] += 1
     return [Load(pool.name, pool.slots, sum(held[action] for action in pool.actions)) for pool in advert.pools]
@@ -140,7 +140,7 @@ def queue_loads(store: Store, live: Mapping[str, Advert], depths: Mapping[str, i
     offers: defaultdict[str, defaultdict[str, list[Load]]] = defaultdict(lambda: defaultdict(list))
     pool_of: dict[str, str] = {}
     for member, advert in live.items():
-        own = {load.pool: load for load in loads(store, member, advert)}
+        own = {load.pool: load for load in loads(advert, store.claims(member) if advert.pools else {})}
         served = {lane: pool.name for lane, pool in lane_pools(advert).items()}
         pool_of |= served
         for queue, pool in {(names.queue_of(lane), pool) for lane, pool in served.items()}:

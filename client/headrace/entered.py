@@ -76,7 +76,8 @@ def from_text(text: str, schema: JsonSchema | None) -> Any:
 
 def parsed(checker: Checker, text: str, where: str) -> Any:
     if "{" in text:
-        check_fields(from_text(text, checker.schema()), checker.schema(), where)
+        schema = checker.schema()
+        check_fields(from_text(text, schema), schema, where)
     return checker.parse(text, where)
 
 

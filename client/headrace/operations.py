@@ -63,6 +63,8 @@ class ScheduleStatus:
 
 def workers(link: Link) -> list[Process]:
     """The live schedulers, then the live workers."""
+    live = link.patiently(live_members, link.store)
+    claims = {id: link.patiently(link.store.claims, id) if live[id].role == "worker" else {} for id in live}
     processes = [
         Process(
             id=id,
@@ -70,14 +72,14 @@ def workers(link: Link) -> list[Process]:
             host=advert.host,
             pid=advert.pid,
             version=advert.version,
-            pools=tuple(link.patiently(loads, link.store, id, advert)),
-            claims=len(link.patiently(link.store.claims, id)) if advert.role == "worker" else 0,
+            pools=tuple(loads(advert, claims[id])),
+            claims=len(claims[id]),
             queues=tuple(sorted(set(map(names.queue_of, advert.lanes)))),
             actions=tuple(sorted(set(map(names.action_of, advert.lanes)))),
             flows=tuple(sorted(advert.flows)),
             draining=advert.draining,
         )
-        for id, advert in link.patiently(live_members, link.store).items()
+        for id, advert in live.items()
     ]
     return sorted(processes, key=lambda process: (process.role, process.host, process.pid))
 

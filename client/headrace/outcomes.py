@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from headrace.link import Link
 from headrace.snapshot import Row, Snapshot, node_status
-from headrace_core.errors import Failure, HeadraceError
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_unknown
+from headrace_core.records import SETTLED_NOTE
 
-_SETTLED = "settled by a person"
 _MOST_RUNS = 20
 
 
@@ -15,10 +16,6 @@ class Doubt(NamedTuple):
     run: str
     row: Row
     settled: bool
-
-
-def is_unknown(failure: Failure | None) -> bool:
-    return failure is not None and failure.code == "outcome_unknown"
 
 
 def failed_family(link: Link, snapshot: Snapshot, only_unknown: bool = False) -> Iterator[Snapshot]:
@@ -43,7 +40,7 @@ def doubts(link: Link, snapshot: Snapshot) -> list[Doubt]:
     found = []
     for member in failed_family(link, snapshot, only_unknown=True):
         unsettled = set(member.unsettled())
-        rows = (row for row in member.rows if row.id in unsettled or _SETTLED in row.record.notes)
+        rows = (row for row in member.rows if row.id in unsettled or SETTLED_NOTE in row.record.notes)
         found += [Doubt(member.origin.run, row, row.id not in unsettled) for row in rows]
     return found
 

@@ -7,11 +7,12 @@ from functools import cached_property
 from itertools import islice
 
 from headrace.link import Link
-from headrace.outcomes import Doubt, doubts, failed_family, is_unknown
+from headrace.outcomes import Doubt, doubts, failed_family
 from headrace.snapshot import Row, Snapshot
 from headrace.views import NodeStatus, Status, Waiting
 from headrace_broker.lineage import Lineage
 from headrace_core.errors import Failure
+from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Wait
 from headrace_core.flow.masking import STARS, Masker, is_secret, secrets_in
 from headrace_core.plan import Plan

@@ -18,6 +18,10 @@ OWN_PACKAGES = frozenset({"headrace", "headrace_core", "headrace_broker", "headr
 _TEXT_LIMIT = 16_000
 
 
+def is_unknown(why: Failure | None) -> bool:
+    return why is not None and why.code == "outcome_unknown"
+
+
 def is_own(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] in OWN_PACKAGES
 

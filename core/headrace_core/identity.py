@@ -35,7 +35,8 @@ def needs_run_id(flow: str) -> HeadraceError:
 
 def payload_digest(meant: Mapping[str, object], given: Mapping[str, object], codec: Codec) -> str:
     """For `same_payload`: of the arguments with their defaults and then, if that differs, as they were given."""
-    return " ".join(dict.fromkeys(_digest(arguments, codec) for arguments in (meant, given)))
+    spellings = (meant,) if given is meant else (meant, given)
+    return " ".join(dict.fromkeys(_digest(arguments, codec) for arguments in spellings))
 
 
 def same_payload(one: str, other: str) -> bool:

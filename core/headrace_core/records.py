@@ -26,6 +26,8 @@ CODE = "c"
 
 NodeState = Literal["pending", "queued", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
 SETTLED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
+SETTLED_NOTE = "settled by a person"
+"""On a node whose unknown outcome someone has recorded."""
 
 
 class Header(Packed):

@@ -16,6 +16,11 @@ class File(Packed):
     size: int
     executable: bool = False
 
+    @property
+    def identity(self) -> str:
+        """What stands for it in cache keys and plan digests."""
+        return self.digest + "x" * self.executable
+
 
 Manifest = dict[str, File]
 Changes = dict[str, File | None]

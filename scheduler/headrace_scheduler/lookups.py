@@ -83,5 +83,5 @@ def _key(lookup: Lookup, fingerprint: str) -> str:
         return dispatch_from(bytes.fromhex(fingerprint), (_PLAIN, arguments))
     scope = {"flow": run.origin.flow, "run": run.origin.secret}.get(reuse.scope) if reuse else None
     setting = pack((scope, files and files.effects))
-    digests = {path: f"{file.digest}{'x' * file.executable}" for path, file in reads.items()}
+    digests = {path: file.identity for path, file in reads.items()}
     return dispatch_from(bytes.fromhex(fingerprint), (setting, arguments), digests)

@@ -56,12 +56,14 @@ def spell_holds(holds: Holds | None) -> dict[str, list[str]]:
 
 def _put(steps: list[Step], key: str, fields: Mapping[str, bytes | None]) -> None:
     written: list[Any] = ["HSET", key]
+    deleted = ["HDEL", key]
     for pair in fields.items():
-        if pair[1] is not None:
+        if pair[1] is None:
+            deleted.append(pair[0])
+        else:
             written += pair
     _add(steps, written)
-    if len(written) - 2 < 2 * len(fields):
-        _add(steps, ["HDEL", key, *(field for field, value in fields.items() if value is None)])
+    _add(steps, deleted)
 
 
 def _score(steps: list[Step], key: str, scores: Mapping[str, float | None]) -> None:

@@ -1,9 +1,8 @@
 """The user's code that a library holds on to: adapters, accessors, representers, `singledispatch` overloads."""
 
 import csv
-from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
-from types import FunctionType, GetSetDescriptorType, MappingProxyType, ModuleType
+from types import FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 from headrace_core.failures import OWN_PACKAGES
@@ -11,13 +10,13 @@ from headrace_core.fingerprint.atoms import SCALARS
 from headrace_core.fingerprint.derived import getter
 from headrace_core.fingerprint.functions import WRAPPERS
 from headrace_core.fingerprint.graph import Node
+from headrace_core.fingerprint.instances import MAPPINGS
 from headrace_core.fingerprint.walk import Walk, defining_namespace
 
 HOOKED = {"sys", "builtins", "threading", "warnings", "logging", *OWN_PACKAGES}
 """These hold the user's functions by design, to report errors with. What the action calls in them counts anyway."""
 _BYSTANDERS = {*HOOKED, "typing", "typing_extensions", "structlog", "loguru", "weakref", "_weakrefset", "asyncio"}
 """What these hold is a log's format, a type checker's stub, or whatever happens to be alive."""
-_TABLES = {dict, OrderedDict, defaultdict, MappingProxyType}
 _LISTS = {list, tuple, set, frozenset}
 _DEEPEST = 3
 _DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict".split()  # noqa: SIM905
@@ -68,16 +67,16 @@ class Search:
             if kind in (set, frozenset):
                 items = sorted((item for item in items if self.is_own(item[1])), key=lambda item: _title(item[1]))
         else:
-            table = value if kind in _TABLES else _attributes(value)
+            table = value if kind in MAPPINGS else _attributes(value)
             held = table.values()
             items = [] if SCALARS.issuperset(map(type, held)) else list(table.items())
         for key, item in items:
-            if type(item) in SCALARS or (kind not in _TABLES and type(key) is str and not _is_lasting(key)):
+            if type(item) in SCALARS or (kind not in MAPPINGS and type(key) is str and not _is_lasting(key)):
                 continue
             # Any other key may be an address.
             named = issubclass(type(key), str | type | tuple)
             path = (*keys, key if named else None)
-            if self.is_own(item) or (named and kind in _TABLES and self._is_for_own(key, item)):
+            if self.is_own(item) or (named and kind in MAPPINGS and self._is_for_own(key, item)):
                 yield Entry(path, item, (*holders, held))
             else:
                 yield from self._within(item, path, (*holders, held))

@@ -11,6 +11,7 @@ from typing import Any
 from headrace_core.fingerprint.graph import Node
 from headrace_core.fingerprint.names import link_environment
 from headrace_core.fingerprint.walk import Walk
+from headrace_core.values.hints import alias_paths
 
 _FILES = "env_file", "json_file", "toml_file", "yaml_file"
 _EXPANDED = re.compile(rb"\$\{([^}:\0]+)")
@@ -23,8 +24,7 @@ def link_settings(walk: Walk, node: Node, model: Any) -> None:
         return
     names = set()
     for name, field in model.__pydantic_fields__.items():
-        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
-        for spelling in (name, *(getattr(alias, "path", [alias])[0] for alias in aliases if alias)):
+        for spelling in (name, *(path[0] for path in alias_paths(field.validation_alias))):
             names |= {spelling.lower(), f"{config['env_prefix']}{spelling}".lower()}
     delimiter = config.get("env_nested_delimiter")
     nested = tuple(name + delimiter.lower() for name in names) if delimiter else ()

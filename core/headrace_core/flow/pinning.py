@@ -87,7 +87,7 @@ def whole_plan(flow: str, graph: Graph, files: Mapping[str, File | None], masker
     workspace, pins = Workspace(files), graph.pins or {}
     inputs = workspace.files if hands_over(graph) else workspace.select(reads_of(graph))
     grounds = Grounds(
-        {path: file.digest + "x" * file.executable for path, file in sorted(inputs.items())},
+        {path: file.identity for path, file in sorted(inputs.items())},
         {node.id: pins.get(node.id, Pin()) for node in graph.nodes if isinstance(node.op, Apply)},
         {node.op.action: Pin() for node in graph.nodes if isinstance(node.op, Call)},
     )

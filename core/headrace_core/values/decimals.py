@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
-from headrace_core.values.hints import bare, class_of, declared_fields, is_model, is_secret_type, is_union
+from headrace_core.values.hints import alias_paths, bare, class_of, declared_fields, is_model, is_secret_type, is_union
 from headrace_core.values.numerals import digits
 
 Path = tuple[Any, ...]
@@ -98,7 +98,7 @@ def _fields(annotation: Any) -> list[_At]:
     places = []
     for position, (name, hint) in enumerate((declared_fields(annotation) or {}).items()):
         alias = getattr(getattr(cls, "__pydantic_fields__", {}).get(name), "validation_alias", None)
-        paths = {tuple(getattr(each, "path", [each])) for each in getattr(alias, "choices", [alias or name])}
+        paths = set(map(tuple, alias_paths(alias)))
         paths |= {(name,), (position,)} if issubclass(cls, tuple) else {(name,)}
         places += [_At(path, hint) for path in paths]
     return places

@@ -37,6 +37,11 @@ def holds_secret(annotation: Any) -> bool:
     return bool(cls and is_secret_type(cls)) or any(map(holds_secret, get_args(annotation)))
 
 
+def alias_paths(alias: Any) -> list[list[Any]]:
+    """The places that a pydantic field's `validation_alias` names: a string, an `AliasPath` or a choice of them."""
+    return [list(getattr(each, "path", [each])) for each in getattr(alias, "choices", [alias]) if each]
+
+
 def is_typed_dict(cls: type) -> bool:
     """Unlike `typing.is_typeddict`, this knows those of typing_extensions too."""
     return issubclass(cls, dict) and hasattr(cls, "__required_keys__")

@@ -103,7 +103,9 @@ class Outliner:
             "kind": "root" if cls.__pydantic_root_model__ else "model",
             "fields": {name: self.of(Annotated[field.annotation, field]) for name, field in fields.items()},
             "defaults": {name: self._default(field) for name, field in fields.items() if not field.is_required()},
-            "aliases": {name: _paths(f.validation_alias) for name, f in fields.items() if f.validation_alias},
+            "aliases": {
+                name: hints.alias_paths(f.validation_alias) for name, f in fields.items() if f.validation_alias
+            },
             "config": {name: value for name, value in cls.model_config.items() if type(value) in (bool, int, str)},
         }
 
@@ -140,10 +142,6 @@ def _options(mark: Any) -> abc.Iterator[tuple[str, Any]]:
         if not names:  # such as `Json` or `SkipValidation`
             raise _Opaque
         yield from ((name, getattr(mark, name)) for name in names)
-
-
-def _paths(alias: Any) -> list[list[Any]]:
-    return [list(getattr(each, "path", [each])) for each in getattr(alias, "choices", [alias])]
 
 
 def _is_made_plainly(cls: Any) -> bool:

@@ -48,7 +48,8 @@ class Parameters:
             if name not in defaults or defaults[name] != self._digest(normal):
                 chosen[name] = normal
         taken = {f"{name}=": digest for name, digest in defaults.items() if name not in chosen and digest != _NONE}
-        return Payload(chosen, chosen | taken, given, self._codec)
+        whole = chosen | taken if taken or len(chosen) < len(given) else given
+        return Payload(chosen, whole, given, self._codec)
 
     def published(self) -> bytes:
         """For `RemoteParameters`."""

@@ -6,7 +6,7 @@ from typing import cast
 from headrace_broker.batch import Creation
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
-from headrace_core.failures import failure, failure_of
+from headrace_core.failures import failure, failure_of, is_unknown
 from headrace_core.flow.graph import Child
 from headrace_core.identity import node_key, same_payload, with_workspace
 from headrace_core.messages import FINISHED, Cancel, ChildEnded, Follow, Probe, Rerun, Submission
@@ -14,7 +14,7 @@ from headrace_core.packing import pack
 from headrace_core.workspace import unstow_files
 from headrace_scheduler.machine import files
 from headrace_scheduler.machine.cells import Cell
-from headrace_scheduler.machine.run import Run, is_unknown
+from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
 _REVIVALS = 3

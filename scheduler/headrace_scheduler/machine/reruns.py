@@ -4,15 +4,16 @@ from typing import cast
 
 from headrace_core import names
 from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Graph, subject
 from headrace_core.flow.review import review
 from headrace_core.messages import FINISHED, Rerun, Settle
 from headrace_core.packing import pack
 from headrace_core.plan.grounds import code_changes
-from headrace_core.records import HALT, NODE, NodeRecord
+from headrace_core.records import HALT, NODE, SETTLED_NOTE, NodeRecord
 from headrace_scheduler.machine import carrying, rounds, storage, undo
 from headrace_scheduler.machine.cells import Cell
-from headrace_scheduler.machine.run import NO_GRAPH, Run, is_unknown
+from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
 
 
@@ -56,7 +57,7 @@ def settle(run: Run, event: Settle, step: Step) -> str:
     else:
         value = step.host.checked_result(run, subject(cell.node.op), event.value)
         record.state, record.failure, record.value = "succeeded", None, step.keep(run.holder, value)
-    record.notes += ("settled by a person",)
+    record.notes += (SETTLED_NOTE,)
     run.changed[cell] = None
     run.header.request = event.id
     return "accepted"

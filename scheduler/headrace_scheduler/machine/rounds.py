@@ -7,7 +7,7 @@ import msgspec
 
 from headrace_core import names
 from headrace_core.errors import Failure
-from headrace_core.failures import failure
+from headrace_core.failures import failure, is_unknown
 from headrace_core.flow.graph import Graph
 from headrace_core.flow.pinning import whole_plan
 from headrace_core.identity import holder
@@ -18,7 +18,7 @@ from headrace_core.values import Keep, Load
 from headrace_core.workspace import unstow_files
 from headrace_scheduler.machine import children, files, nodes, undo, waits
 from headrace_scheduler.machine.cells import Frame
-from headrace_scheduler.machine.run import NO_GRAPH, Run, is_unknown
+from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
 
 _BUSY_STEP = 4096

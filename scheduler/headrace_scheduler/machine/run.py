@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace_core import addresses, names
 from headrace_core.errors import Failure
-from headrace_core.failures import UNCATCHABLE, failure, matches
+from headrace_core.failures import UNCATCHABLE, failure, is_unknown, matches
 from headrace_core.flow.graph import Each, Graph, Guard, Join, Poll, Rescue, Wait
 from headrace_core.identity import holder
 from headrace_core.messages import Submission
@@ -301,10 +301,6 @@ class Run:
                 self.agenda.append(cell)
                 for inner in cell.inner:
                     self.close(inner)
-
-
-def is_unknown(why: Failure | None) -> bool:
-    return why is not None and why.code == "outcome_unknown"
 
 
 def joined(parts: tuple[bytes, ...], values: list[bytes]) -> bytes:

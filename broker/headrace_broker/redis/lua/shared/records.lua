@@ -1,8 +1,7 @@
 -- `words` has four for each creation: record, data, inbox, index. Gives each record's earlier origin, or false.
 local function create(words)
   local origins, joining = {}, {}
-  local clock = call('TIME')
-  local time = clock[1] .. '.' .. string.sub('00000' .. clock[2], -6)
+  local time = string.format('%.6f', now())
   for i = 1, #words, 4 do
     local record, data, inbox, index = words[i], words[i + 1], words[i + 2], words[i + 3]
     local key, origin = prefix .. 'r:' .. record, false
