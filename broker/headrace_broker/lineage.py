@@ -11,10 +11,10 @@ from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
-from headrace_core.flow.masking import secrets_in
 from headrace_core.messages import unpack_submission
 from headrace_core.records import HEADER, unpack_header
 from headrace_core.values import Codec, blobs_in, split_arguments
+from headrace_core.values.display.masking import secrets_in
 
 _LARGEST_BYTES = 256 * 1024
 """Of the blobs that are loaded to search one value for secrets."""

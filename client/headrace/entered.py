@@ -15,12 +15,12 @@ from headrace.snapshot import Snapshot
 from headrace.views import Waiting
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import subject
-from headrace_core.flow.masking import BY_NAME_ONLY
 from headrace_core.plan.text import some
 from headrace_core.values import Checker
+from headrace_core.values.checking.schema_keywords import respelled
+from headrace_core.values.display.masking import BY_NAME_ONLY
+from headrace_core.values.faults import names_secret, placed
 from headrace_core.values.numerals import load_json
-from headrace_core.values.places import names_secret, placed
-from headrace_core.values.spellings import respelled
 
 JsonSchema = Mapping[str, Any]
 

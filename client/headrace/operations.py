@@ -7,8 +7,8 @@ from headrace.link import Link
 from headrace.views import moment
 from headrace_broker.fleet import Load, Role, lane_pools, live_members, loads
 from headrace_core import names
-from headrace_core.flow.masking import without_credentials
 from headrace_core.records import unpack_schedule
+from headrace_core.values.display.masking import without_credentials
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from headrace_core.records import FlowAdvert
 from headrace_core.values import Codec
 
 if TYPE_CHECKING:
-    from headrace_core.values.payloads import Payload, RemoteParameters
+    from headrace_core.values.arguments.parameters import Payload, RemoteParameters
 
 
 class RemoteFlow:
@@ -64,7 +64,7 @@ class RemoteFlow:
 
     @contextmanager
     def _lacking_code(self) -> Iterator["RemoteParameters"]:
-        from headrace_core.values.stand_ins import NeedsCode
+        from headrace_core.values.arguments.stand_ins import NeedsCode
 
         why = "No scheduler is up to say what types it takes."
         try:
@@ -78,7 +78,7 @@ class RemoteFlow:
 
     @cached_property
     def _parameters(self) -> "RemoteParameters | None":
-        from headrace_core.values.payloads import RemoteParameters
+        from headrace_core.values.arguments.parameters import RemoteParameters
 
         return RemoteParameters(self.advert.types) if self.advert and self.advert.types else None
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from headrace_core.errors import HeadraceError
 from headrace_core.values import to_json
+from headrace_core.values.checking.schema_keywords import FREE_FORM, respelled
+from headrace_core.values.faults import placed
 from headrace_core.values.numerals import as_floats
-from headrace_core.values.places import placed
-from headrace_core.values.spellings import FREE_FORM, respelled
 
 Keyword = Callable[[Any, Any, Any, Any], Any]
 

@@ -14,9 +14,9 @@ from headrace_broker.lineage import Lineage
 from headrace_core.errors import Failure
 from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Wait
-from headrace_core.flow.masking import STARS, Masker, is_secret, secrets_in
 from headrace_core.plan import Plan
 from headrace_core.values import Codec, fill, project, to_json
+from headrace_core.values.display.masking import STARS, Masker, is_secret, secrets_in
 
 _MOST_FAILURES = 30
 _MOST_RECORDED = 5

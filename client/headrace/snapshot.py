@@ -14,7 +14,6 @@ from headrace_broker.fleet import live_members
 from headrace_core import addresses, names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Child, Each, Graph, Node, Poll, Token, Wait, subject
-from headrace_core.flow.masking import BY_NAME_ONLY, Masker
 from headrace_core.flow.pinning import DRIFT_NOTES, whole_plan
 from headrace_core.flow.waits import BY_NAME
 from headrace_core.identity import Address, make_token
@@ -32,6 +31,7 @@ from headrace_core.records import (
     unpack_header,
     unpack_node,
 )
+from headrace_core.values.display.masking import BY_NAME_ONLY, Masker
 from headrace_core.workspace import unstow_files
 
 _SETTLING_SECONDS = 0.25

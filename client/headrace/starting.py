@@ -30,7 +30,7 @@ from headrace_core.records import FlowAdvert
 from headrace_core.values import blobs_in
 
 if TYPE_CHECKING:
-    from headrace_core.values.payloads import Payload
+    from headrace_core.values.arguments.parameters import Payload
 
 NO_KEY = object()
 

@@ -18,10 +18,10 @@ from headrace_broker.lineage import Lineage
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Each
-from headrace_core.flow.masking import STARS, Masker
 from headrace_core.messages import RunState
 from headrace_core.records import GRAPH, unpack_graph
 from headrace_core.values import blobs_in
+from headrace_core.values.display.masking import STARS, Masker
 
 _NEWEST_RUNNING = 100
 _MOST_NODES = 15_000

@@ -20,7 +20,7 @@ from headrace_core.plan.hashing import tagged_hash
 from headrace_core.plan.keys import dispatch_base
 from headrace_core.records import Code
 from headrace_core.values import CODEC_VERSION, canonical
-from headrace_core.values.records import Shape
+from headrace_core.values.encoding.shapes import Shape
 
 __all__ = ["NOT_KEPT", "UNKNOWN", "ActionCode", "AppCode", "class_title"]
 

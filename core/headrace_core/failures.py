@@ -6,7 +6,7 @@ from contextlib import suppress
 from types import FrameType, TracebackType
 
 from headrace_core.errors import Failure, HeadraceError
-from headrace_core.values.names import class_name
+from headrace_core.values.introspection.class_names import class_name
 
 UNCATCHABLE = frozenset(
     {"cancelled", "deadline_exceeded", "max_rounds_exceeded", "outcome_unknown", "undo_failed"}

@@ -6,7 +6,7 @@ import time
 from collections.abc import MutableMapping
 from typing import TYPE_CHECKING, Any, cast
 
-from headrace_core.flow.masking import BY_NAME_ONLY
+from headrace_core.values.display.masking import BY_NAME_ONLY
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger

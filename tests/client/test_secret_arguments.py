@@ -9,8 +9,8 @@ from headrace.cli.payloads import read_payloads
 from headrace.entered import parsed
 from headrace.showing import Shown
 from headrace.snapshot import Snapshot
-from headrace_core.flow.masking import BY_NAME_ONLY
 from headrace_core.values import Checker
+from headrace_core.values.display.masking import BY_NAME_ONLY
 
 
 class Model(BaseModel):

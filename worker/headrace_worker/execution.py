@@ -26,7 +26,7 @@ from headrace_core.flow.registry import Registry
 from headrace_core.messages import Done, Failed, Returned, Task
 from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
-from headrace_core.values.records import Shape
+from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempt import Admit, Attempt, Ending, Offload, Wait
 from headrace_worker.merging import merge

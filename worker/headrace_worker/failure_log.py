@@ -9,8 +9,8 @@ from headrace_broker.blobs import Blobs
 from headrace_broker.lineage import Lineage
 from headrace_broker.store import Store
 from headrace_core.errors import Failure, HeadraceError
-from headrace_core.flow.masking import Masker
 from headrace_core.messages import Task
+from headrace_core.values.display.masking import Masker
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger

@@ -9,7 +9,7 @@ from headrace_core.context import current_context
 from headrace_core.fingerprint.references import dotted_names
 from headrace_core.fingerprint.tracking import Tracked
 from headrace_core.records import Code
-from headrace_core.values.records import Shape
+from headrace_core.values.encoding.shapes import Shape
 
 _CONTAINERS = {dict, list, tuple, set, frozenset}
 

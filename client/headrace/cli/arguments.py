@@ -7,11 +7,11 @@ from headrace.client import Client
 from headrace.entered import check_fields, from_text, has_objects, parsed
 from headrace.remote_flow import RemoteFlow
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.masking import is_secret, without_credentials
 from headrace_core.flow.registry import Registry, Runnable
 from headrace_core.plan.text import some
 from headrace_core.values import Checker
-from headrace_core.values.rules import JSON_WORDS
+from headrace_core.values.checking.rules import JSON_WORDS
+from headrace_core.values.display.masking import is_secret, without_credentials
 
 
 def declared_flow(app: Registry, name: str) -> Runnable:

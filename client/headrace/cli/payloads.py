@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.masking import BY_NAME_ONLY
 from headrace_core.values import to_json
+from headrace_core.values.display.masking import BY_NAME_ONLY
 from headrace_core.values.numerals import numeral
 
 Payload = dict[str, Any]

@@ -18,7 +18,7 @@ from headrace.cli.output import stdout_reserved
 from headrace.client import Client
 from headrace.listing import flow_names, last_started
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.masking import without_credentials
+from headrace_core.values.display.masking import without_credentials
 
 _SQLITE = "sqlite:///"
 

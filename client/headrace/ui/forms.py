@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.ui.visit import invalid, read_json
-from headrace_core.flow.masking import is_secret
+from headrace_core.values.display.masking import is_secret
 from headrace_core.values.numerals import numeral
 
 Schema = Mapping[str, Any]

@@ -8,9 +8,9 @@ from headrace.snapshot import Row
 from headrace.ui.units import size
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Call, Child, Use
-from headrace_core.flow.masking import Masker, is_secret
 from headrace_core.flow.planned import describe
 from headrace_core.values import Codec, blobs_in, fill, project, split_arguments, to_json
+from headrace_core.values.display.masking import Masker, is_secret
 
 MASK = "••••••"
 _BUDGET_BYTES = 256 * 1024

@@ -20,8 +20,8 @@ from headrace_broker.cache import ResultCache
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Wait
-from headrace_core.flow.masking import is_secret
 from headrace_core.messages import unpack_submission
+from headrace_core.values.display.masking import is_secret
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from typing import Any
 from headrace_core.fingerprint.graph import Node
 from headrace_core.fingerprint.names import link_environment
 from headrace_core.fingerprint.walk import Walk
-from headrace_core.values.hints import alias_paths
+from headrace_core.values.introspection.hints import alias_paths
 
 _FILES = "env_file", "json_file", "toml_file", "yaml_file"
 _EXPANDED = re.compile(rb"\$\{([^}:\0]+)")

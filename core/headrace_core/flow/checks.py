@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.drafts import MAX_PRIORITY
-from headrace_core.values.names import class_name
+from headrace_core.values.introspection.class_names import class_name
 
 T = TypeVar("T")
 Duration = float | timedelta

@@ -12,12 +12,12 @@ from typing import Any
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import Fingerprint, captures, changed_parts, fingerprint
 from headrace_core.flow.graph import Apply, Call, Graph, Next
-from headrace_core.flow.masking import BY_NAME_ONLY, Masker
 from headrace_core.flow.review import drafts
 from headrace_core.plan import Grounds, Pin, Plan, compile_plan
 from headrace_core.plan.filesets import Declared
 from headrace_core.plan.text import some
 from headrace_core.values import Codec
+from headrace_core.values.display.masking import BY_NAME_ONLY, Masker
 from headrace_core.workspace import File, Workspace
 
 CODE_GONE = "its code was gone"

@@ -9,12 +9,12 @@ from msgspec.structs import asdict
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import graph as ops
 from headrace_core.flow.graph import GLUE, Graph, Node, Op, subject
-from headrace_core.flow.masking import BY_NAME_ONLY, Masker, is_secret
 from headrace_core.flow.planned import describe
 from headrace_core.plan import Draft, Literal, Material, Pending, Plan, Ref, compile_plan
 from headrace_core.plan.drafts import Input
 from headrace_core.plan.filesets import NO_EFFECTS
 from headrace_core.values import Codec, fill, split_arguments
+from headrace_core.values.display.masking import BY_NAME_ONLY, Masker, is_secret
 
 _HOLE = b"\xd8\x7fa planned value."
 """A MessagePack extension that no value uses."""

@@ -15,7 +15,7 @@ from headrace_core.flow import checks
 from headrace_core.values import Checker, Codec
 
 if TYPE_CHECKING:
-    from headrace_core.values.payloads import Parameters
+    from headrace_core.values.arguments.parameters import Parameters
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -112,7 +112,7 @@ class Signature:
     @cached_property
     def sameness(self) -> "Parameters":
         """Tells which arguments are the same, for runs whose ids are chosen."""
-        from headrace_core.values.payloads import Parameters
+        from headrace_core.values.arguments.parameters import Parameters
 
         return Parameters({name: each for name, (each, _) in self.checkers.items()}, self._codec, self.defaults)
 

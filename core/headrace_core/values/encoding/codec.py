@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-from headrace_core.values.places import Fault
-from headrace_core.values.reader import Load, read
-from headrace_core.values.records import Shape
-from headrace_core.values.registry import Convert, TypeRegistry
+from headrace_core.values.encoding.reader import Load, read
+from headrace_core.values.encoding.registry import Convert, TypeRegistry
+from headrace_core.values.encoding.shapes import Shape
+from headrace_core.values.encoding.writer import HOLE, Writer
+from headrace_core.values.faults import Fault
 from headrace_core.values.wire import INLINE_BYTES, map_header, packers
-from headrace_core.values.writer import HOLE, Writer
 
 Keep = Callable[[bytes], bytes]
 """Stores a large encoded value as a blob, and gives the reference that stands for it."""

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, get_args
 
-from headrace_core.values.hints import bare, is_union, unalias
+from headrace_core.values.checking.rules import Rule, Rules, read_text
+from headrace_core.values.faults import Fault, too_deep
+from headrace_core.values.introspection.hints import bare, is_union, unalias
 from headrace_core.values.missing import Missing
-from headrace_core.values.places import Fault
-from headrace_core.values.rules import Rule, Rules, read_text
-from headrace_core.values.writer import too_deep
 
 _SCHEMAS: dict[Any, dict[str, Any]] = {
     Any: {},
@@ -67,7 +66,7 @@ class Checker:
         annotation = unalias(self.annotation)
         if isinstance(annotation, type) and annotation in _SCHEMAS:
             return _SCHEMAS[annotation]
-        from headrace_core.values.schemas import json_schema
+        from headrace_core.values.checking.json_schema import json_schema
 
         return json_schema(annotation)
 

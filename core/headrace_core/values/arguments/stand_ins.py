@@ -9,9 +9,9 @@ from functools import partial
 from typing import Annotated, Any, Literal, NoReturn, NotRequired, Union
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.codec import Codec
-from headrace_core.values.outlines import KNOWN, PYDANTIC, Outline
-from headrace_core.values.records import Shape
+from headrace_core.values.arguments.outlines import KNOWN, PYDANTIC, Outline
+from headrace_core.values.encoding.codec import Codec
+from headrace_core.values.encoding.shapes import Shape
 from headrace_core.values.wire import Kind
 
 

@@ -8,11 +8,11 @@ from operator import length_hint
 from typing import Any
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.hints import is_model
-from headrace_core.values.places import Fault, Field
-from headrace_core.values.records import Record, Shape, lower_record
-from headrace_core.values.registry import TypeRegistry
-from headrace_core.values.standard import LOWERINGS
+from headrace_core.values.encoding.registry import TypeRegistry
+from headrace_core.values.encoding.shapes import Record, Shape, lower_record
+from headrace_core.values.encoding.standard import LOWERINGS
+from headrace_core.values.faults import Fault, Field, too_deep
+from headrace_core.values.introspection.hints import is_model
 from headrace_core.values.wire import (
     INLINE_BYTES,
     MAX_DEPTH,
@@ -41,10 +41,6 @@ def _too_large() -> Fault:
         f"takes more than {MAX_VALUE_BYTES >> 20} MiB, the limit for one value. Write it to a file and pass the path.",
         "value_too_large",
     )
-
-
-def too_deep() -> Fault:
-    return Fault(f"is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it.", "payload_too_deep")
 
 
 def _unencodable(cls: type, why: str = "") -> Fault:

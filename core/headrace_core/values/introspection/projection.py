@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from types import MemberDescriptorType
 from typing import Any
 
-from headrace_core.values.hints import is_model, record_kind
+from headrace_core.values.introspection.hints import is_model, record_kind
 from headrace_core.values.missing import MISSING
 from headrace_core.values.wire import Kind
 

@@ -3,26 +3,27 @@
 import base64
 import json
 import math
+import reprlib
 from collections import deque
 from collections.abc import Mapping
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from headrace_core.values.hints import field_names, is_model, is_secret_type, is_url, record_kind
+from headrace_core.values.introspection.hints import field_names, is_model, is_secret_type, is_url, record_kind
+from headrace_core.values.introspection.projection import project
 from headrace_core.values.missing import MISSING
 from headrace_core.values.numerals import Numeral
-from headrace_core.values.places import brief
-from headrace_core.values.projection import project
-from headrace_core.values.standard import IP_TYPES
 from headrace_core.values.wire import MAX_DEPTH
 
 # Python refuses to print an int of more than 4,300 digits in decimal.
 _DECIMAL_BITS = 14_000
+_ADDRESSES = (IPv4Address, IPv6Address, IPv4Network, IPv6Network)
 
 
 def to_json(value: Any) -> Any:
@@ -31,6 +32,14 @@ def to_json(value: Any) -> Any:
     Text is unchanged, so whoever writes it as UTF-8 must escape lone surrogates.
     """
     return _convert(value, set())
+
+
+def brief(value: Any) -> str:
+    """A repr that is short, and never raises."""
+    try:
+        return reprlib.repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
 
 
 def _convert(value: Any, around: set[int]) -> Any:
@@ -101,5 +110,5 @@ def _text(value: Any) -> str | float:
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
-    spelled = isinstance(value, (Decimal, UUID, PurePath, Fraction, complex, tzinfo, *IP_TYPES))
+    spelled = isinstance(value, (Decimal, UUID, PurePath, Fraction, complex, tzinfo, *_ADDRESSES))
     return str(value) if spelled or is_url(type(value)) or is_secret_type(type(value)) else repr(value)

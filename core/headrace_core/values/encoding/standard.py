@@ -62,8 +62,6 @@ def _lower_int(value: int) -> bytes:
     return value.to_bytes(value.bit_length() // 8 + 1, signed=True)
 
 
-IP_TYPES = (IPv4Address, IPv6Address, IPv4Network, IPv6Network, IPv4Interface, IPv6Interface)
-
 STANDARD = (
     Standard(0, Missing, lambda _: None, lambda _: MISSING),
     Standard(1, tuple, list, tuple),

@@ -13,15 +13,16 @@ from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
-from headrace_core.values import hints
+from headrace_core.values.display.printing import brief
+from headrace_core.values.faults import Fault, Field, quoted, scrubbed
+from headrace_core.values.introspection import hints
+from headrace_core.values.introspection.projection import project
 from headrace_core.values.missing import MISSING
 from headrace_core.values.numerals import as_floats, load_json
-from headrace_core.values.places import Fault, Field, brief, quoted, scrubbed
-from headrace_core.values.projection import project
 from headrace_core.values.wire import SCALARS
 
 if TYPE_CHECKING:
-    from headrace_core.values.adapters import Constraints, JsonReader
+    from headrace_core.values.checking.pydantic_adapters import Constraints, JsonReader
 
 JSON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _LISTS = (list, tuple, set, frozenset, deque)
@@ -93,7 +94,7 @@ class Instance(Rule):
 
     @cached_property
     def _reader(self) -> "JsonReader":
-        from headrace_core.values.adapters import JsonReader
+        from headrace_core.values.checking.pydantic_adapters import JsonReader
 
         return JsonReader(self.cls)
 
@@ -172,7 +173,7 @@ class Constrained(Rule):
 
     @cached_property
     def _constraints(self) -> "Constraints":
-        from headrace_core.values.adapters import Constraints
+        from headrace_core.values.checking.pydantic_adapters import Constraints
 
         return Constraints(self.annotation)
 

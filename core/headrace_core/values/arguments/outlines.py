@@ -11,10 +11,10 @@ from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values import hints
-from headrace_core.values.codec import Codec
-from headrace_core.values.names import class_name
-from headrace_core.values.standard import LOWERINGS
+from headrace_core.values.encoding.codec import Codec
+from headrace_core.values.encoding.standard import LOWERINGS
+from headrace_core.values.introspection import hints
+from headrace_core.values.introspection.class_names import class_name
 from headrace_core.values.wire import PLAIN
 
 Outline = list[Any]

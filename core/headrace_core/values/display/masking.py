@@ -12,8 +12,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from headrace_core.errors import Failure
-from headrace_core.values import project, to_json
-from headrace_core.values.hints import field_names, is_model, is_secret_type, is_url, record_kind
+from headrace_core.values.display.printing import to_json
+from headrace_core.values.introspection.hints import field_names, is_model, is_secret_type, is_url, record_kind
+from headrace_core.values.introspection.projection import project
 
 _WORDS = r"passw|passphrase|secret|credential|authorization|(?:api|private|access)[_-]?key|dsn"
 _SECRET = re.compile(rf"{_WORDS}|token$", re.I)

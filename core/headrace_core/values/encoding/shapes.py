@@ -10,8 +10,8 @@ from types import MemberDescriptorType
 from typing import Any, ClassVar
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.hints import field_names, is_secret_type, is_url, record_kind, required_fields
-from headrace_core.values.names import class_name
+from headrace_core.values.introspection.class_names import class_name
+from headrace_core.values.introspection.hints import field_names, is_secret_type, is_url, record_kind, required_fields
 from headrace_core.values.wire import SCALARS, Kind, tag
 
 EXTRA, UNSET, PRIVATE = 0, 1, 2

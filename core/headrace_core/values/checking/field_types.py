@@ -7,7 +7,8 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal, get_args, get_origin
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.hints import (
+from headrace_core.values.display.printing import brief
+from headrace_core.values.introspection.hints import (
     bare,
     class_of,
     declared_fields,
@@ -17,7 +18,6 @@ from headrace_core.values.hints import (
     is_union,
     union,
 )
-from headrace_core.values.places import brief
 
 
 def field_type(annotation: Any, segment: Any, item: bool = False) -> Any:

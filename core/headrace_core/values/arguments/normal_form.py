@@ -6,10 +6,10 @@ from enum import Enum
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from headrace_core.values.hints import declared_fields
-from headrace_core.values.records import Record
-from headrace_core.values.registry import TypeRegistry
-from headrace_core.values.rules import Constrained, Either, Entries, Instance, Items, Keys, OneOf, Rule, passes
+from headrace_core.values.checking.rules import Constrained, Either, Entries, Instance, Items, Keys, OneOf, Rule, passes
+from headrace_core.values.encoding.registry import TypeRegistry
+from headrace_core.values.encoding.shapes import Record
+from headrace_core.values.introspection.hints import declared_fields
 from headrace_core.values.wire import SCALARS, Kind, tag
 
 _RECORDS = (Kind.DATACLASS, Kind.MODEL, Kind.NAMED_TUPLE)

@@ -6,8 +6,8 @@ They go with the schema, so that a process without the app's code refuses nothin
 from collections.abc import Mapping
 from typing import Any
 
+from headrace_core.values.introspection.projection import project
 from headrace_core.values.missing import MISSING
-from headrace_core.values.projection import project
 
 ALIASES = "x-aliases"
 """By property, the other paths at which it may be given."""

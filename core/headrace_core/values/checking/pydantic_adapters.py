@@ -18,8 +18,10 @@ from pydantic.fields import FieldInfo
 from pydantic.types import Discriminator, Strict
 from pydantic_core import SchemaError, to_jsonable_python
 
-from headrace_core.values.decimals import Decimals
-from headrace_core.values.hints import (
+from headrace_core.values.checking.decimals import Decimals
+from headrace_core.values.display.printing import to_json
+from headrace_core.values.faults import Fault, Field, quoted, scrubbed
+from headrace_core.values.introspection.hints import (
     bare,
     class_of,
     declared_fields,
@@ -29,8 +31,6 @@ from headrace_core.values.hints import (
     record_kind,
     unalias,
 )
-from headrace_core.values.places import Fault, Field, quoted, scrubbed
-from headrace_core.values.printing import to_json
 from headrace_core.values.wire import SCALARS
 
 CONFIG = ConfigDict(arbitrary_types_allowed=True)

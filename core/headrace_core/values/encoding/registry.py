@@ -7,9 +7,9 @@ from enum import Enum
 from typing import Any, Literal, get_args, get_origin
 
 from headrace_core.errors import Failure, HeadraceError
-from headrace_core.values.hints import bare, class_of, declared_fields
-from headrace_core.values.names import class_name, generic_origin, imported_class, lookup, same_file
-from headrace_core.values.records import Shape, shape_of
+from headrace_core.values.encoding.shapes import Shape, shape_of
+from headrace_core.values.introspection.class_names import class_name, generic_origin, imported_class, lookup, same_file
+from headrace_core.values.introspection.hints import bare, class_of, declared_fields
 from headrace_core.values.wire import MAX_DEPTH, PLAIN, Kind, tag
 
 Convert = Callable[[Any], Any]

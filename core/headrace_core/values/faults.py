@@ -1,11 +1,13 @@
 """Naming the place in a value at which something is wrong."""
 
 import re
-import reprlib
 from collections.abc import Iterable
 from typing import Any
 
 from headrace_core.errors import HeadraceError
+from headrace_core.values.display.masking import BY_NAME_ONLY, Masker, is_secret, secrets_in
+from headrace_core.values.display.printing import brief
+from headrace_core.values.wire import MAX_DEPTH
 
 
 class Field(str):
@@ -48,15 +50,11 @@ def placed(where: str, path: str) -> str:
 
 def names_secret(where: str, steps: Iterable[Any]) -> bool:
     """Whether a step does, or the argument or signal that `where` quotes."""
-    from headrace_core.flow.masking import is_secret  # which imports this package
-
     return any(map(is_secret, [*re.findall(r"'([^']*)'", where), *steps]))
 
 
 def quoted(value: Any) -> str:
     """`brief`, without the secrets inside the value."""
-    from headrace_core.flow.masking import BY_NAME_ONLY
-
     try:
         return BY_NAME_ONLY.brief(value)
     except Exception:
@@ -65,14 +63,8 @@ def quoted(value: Any) -> str:
 
 def scrubbed(message: str, value: Any) -> str:
     """What the user's code said of a value, without the secrets inside that."""
-    from headrace_core.flow.masking import Masker, secrets_in
-
     return Masker(lambda: secrets_in(value)).text(message)
 
 
-def brief(value: Any) -> str:
-    """A repr that is short, and never raises."""
-    try:
-        return reprlib.repr(value)
-    except Exception:
-        return f"<{type(value).__name__}>"
+def too_deep() -> Fault:
+    return Fault(f"is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it.", "payload_too_deep")

@@ -4,12 +4,12 @@ import math
 from decimal import Decimal
 from typing import Any
 
-from headrace_core.values.codec import Codec
+from headrace_core.values.encoding.codec import Codec
+from headrace_core.values.encoding.shapes import UNSET
+from headrace_core.values.encoding.writer import Writer
+from headrace_core.values.faults import Fault
 from headrace_core.values.numerals import Numeral
-from headrace_core.values.places import Fault
-from headrace_core.values.records import UNSET
 from headrace_core.values.wire import INLINE_BYTES, packers
-from headrace_core.values.writer import Writer
 
 _AS_IS = frozenset({type(None), bool, int, bytes})
 _QUICK_DEPTH = 8

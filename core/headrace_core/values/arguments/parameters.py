@@ -6,14 +6,14 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.canonical_form import canonical
-from headrace_core.values.checker import Checker
-from headrace_core.values.codec import Codec
-from headrace_core.values.normal_form import Normalizer
-from headrace_core.values.outlines import Outliner
-from headrace_core.values.records import Shape
-from headrace_core.values.stand_ins import NeedsCode, StandIns
-from headrace_core.values.standard import LOWERINGS
+from headrace_core.values.arguments.normal_form import Normalizer
+from headrace_core.values.arguments.outlines import Outliner
+from headrace_core.values.arguments.stand_ins import NeedsCode, StandIns
+from headrace_core.values.checking.checker import Checker
+from headrace_core.values.encoding.canonical_form import canonical
+from headrace_core.values.encoding.codec import Codec
+from headrace_core.values.encoding.shapes import Shape
+from headrace_core.values.encoding.standard import LOWERINGS
 
 _NONE = sha256(canonical(None)).digest()
 

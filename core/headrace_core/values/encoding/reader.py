@@ -7,9 +7,9 @@ from typing import Any
 import msgpack
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.records import Record, Shape
-from headrace_core.values.registry import TypeRegistry
-from headrace_core.values.standard import STANDARD
+from headrace_core.values.encoding.registry import TypeRegistry
+from headrace_core.values.encoding.shapes import Record, Shape
+from headrace_core.values.encoding.standard import STANDARD
 from headrace_core.values.wire import Kind, blob_digest, damaged, scanner, tag
 
 Load = Callable[[str], bytes]

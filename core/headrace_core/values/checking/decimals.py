@@ -5,7 +5,15 @@ from decimal import Decimal
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
-from headrace_core.values.hints import alias_paths, bare, class_of, declared_fields, is_model, is_secret_type, is_union
+from headrace_core.values.introspection.hints import (
+    alias_paths,
+    bare,
+    class_of,
+    declared_fields,
+    is_model,
+    is_secret_type,
+    is_union,
+)
 from headrace_core.values.numerals import digits
 
 Path = tuple[Any, ...]

@@ -9,8 +9,9 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
-from headrace_core.values.adapters import CONFIG, UNSUPPORTED, adapter_for
-from headrace_core.values.hints import (
+from headrace_core.values.checking.pydantic_adapters import CONFIG, UNSUPPORTED, adapter_for
+from headrace_core.values.checking.schema_keywords import ALIASES, FREE_FORM, aliases
+from headrace_core.values.introspection.hints import (
     class_of,
     declared_fields,
     is_model,
@@ -21,7 +22,6 @@ from headrace_core.values.hints import (
     union,
 )
 from headrace_core.values.missing import Missing
-from headrace_core.values.spellings import ALIASES, FREE_FORM, aliases
 
 
 class _Tolerant(GenerateJsonSchema):

@@ -1,0 +1,1 @@
+"""Checking values against annotations, and reading JSON into the types that they name."""

@@ -1,0 +1,1 @@
+"""Values as they are shown to people and to other programs, with secrets masked."""

@@ -1,0 +1,1 @@
+"""Turning values into bytes and back, with their exact types."""

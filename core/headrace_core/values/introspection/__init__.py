@@ -1,0 +1,1 @@
+"""Reading classes, annotations and instances without running the user's code."""
