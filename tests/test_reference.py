@@ -10,7 +10,7 @@ import pytest
 import headrace as hr
 from headrace import plan, testing
 from headrace.start_options import StartOptions
-from headrace_core.flow.options import ActionOptions, CallOptions, FlowOptions
+from headrace_core.flow.declarations.options import ActionOptions, CallOptions, FlowOptions
 
 PAGE = (Path(__file__).parent.parent / "docs/api.md").read_text()
 SECTIONS = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | re.DOTALL))

@@ -11,7 +11,7 @@ from unicodedata import normalize
 
 from headrace_broker.store import CHUNK_BYTES
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.paths import canonical_path
+from headrace_core.plan.files.paths import canonical_path
 from headrace_core.workspace import File
 
 MAX_FILE_BYTES = 16 * 2**30

@@ -10,12 +10,12 @@ from headrace.start_options import DERIVED
 from headrace.views import NodeStatus, Status, Waiting
 from headrace_core.context import Context, context
 from headrace_core.errors import Failure, HeadraceError
-from headrace_core.flow.action import Action
-from headrace_core.flow.control import after, apply, branch, catch, each, glob, in_order, poll, priority
-from headrace_core.flow.durable_queue import DurableQueue
-from headrace_core.flow.flow import Flow
-from headrace_core.flow.policies import Cache, Limit, Retry
-from headrace_core.flow.waits import ask, sleep, token, wait_for
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.durable_queue import DurableQueue
+from headrace_core.flow.declarations.flow import Flow
+from headrace_core.flow.declarations.policies import Cache, Limit, Retry
+from headrace_core.flow.kinds.control import after, apply, branch, catch, each, glob, in_order, poll, priority
+from headrace_core.flow.kinds.waits import ask, sleep, token, wait_for
 from headrace_core.plan import Filegroup, Glob, Plan, Tree
 from headrace_core.values import MISSING, Missing
 

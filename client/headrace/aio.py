@@ -18,7 +18,7 @@ from headrace.run import Run, checked_timeout, slot_of
 from headrace.start_options import Options, StartOptions
 from headrace.starting import NO_KEY, Arguments, Startable
 from headrace_core.flow.checks import Duration
-from headrace_core.flow.durable_queue import DurableQueue
+from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.messages import Outcome, RunState
 from headrace_core.values import blobs_in
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from headrace.client import Client
 from headrace.link import Link
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.options import simple_name
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.options import simple_name
+from headrace_core.flow.declarations.registry import Registry
 
 if TYPE_CHECKING:
     from headrace.aio import AsyncClient

@@ -16,7 +16,7 @@ from headrace_broker.batch import ORIGIN
 from headrace_core import names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow import checks
-from headrace_core.flow.durable_queue import DurableQueue
+from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.identity import read_token
 from headrace_core.messages import RunState, unpack_submission
 

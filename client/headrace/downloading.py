@@ -9,8 +9,8 @@ from headrace.link import Link
 from headrace.snapshot import Snapshot
 from headrace_broker import bulk, folders
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.filesets import coverage
-from headrace_core.plan.paths import fold
+from headrace_core.plan.files.filesets import coverage
+from headrace_core.plan.files.paths import fold
 from headrace_core.workspace import Changes, File, unstow_files
 
 

@@ -16,8 +16,8 @@ from headrace_broker.opening import open_store
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.action import Action
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Outcome, Reply, Request
 from headrace_core.packing import pack
 from headrace_core.values import Codec

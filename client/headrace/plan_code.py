@@ -12,8 +12,8 @@ from headrace_broker.cache import ResultCache
 from headrace_core import names
 from headrace_core.action_code import ActionCode
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import subject
-from headrace_core.flow.registry import Registry
 from headrace_core.plan import Pin, Plan
 from headrace_core.records import CODE, unpack_code
 

@@ -20,8 +20,7 @@ from headrace_core import addresses, names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow import checks
-from headrace_core.flow.graph import Wait
-from headrace_core.flow.waits import BY_NAME
+from headrace_core.flow.graph import BY_NAME, Wait
 from headrace_core.identity import read_token
 from headrace_core.messages import Approve, Cancel, Pause, Request, Rerun, Settle, Signal
 from headrace_core.plan import Plan

@@ -11,7 +11,7 @@ from headrace.link import Link
 from headrace_broker import fleet
 from headrace_broker.store import Store
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.logs import logger
 from headrace_scheduler.service import Scheduler
 from headrace_worker.service import Worker, WorkerSettings

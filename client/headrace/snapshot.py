@@ -13,9 +13,8 @@ from headrace_broker.batch import ORIGIN
 from headrace_broker.fleet import live_members
 from headrace_core import addresses, names
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.graph import GLUE, Call, Child, Each, Graph, Node, Poll, Token, Wait, subject
-from headrace_core.flow.pinning import DRIFT_NOTES, whole_plan
-from headrace_core.flow.waits import BY_NAME
+from headrace_core.flow.graph import BY_NAME, GLUE, Call, Child, Each, Graph, GraphNode, Poll, Token, Wait, subject
+from headrace_core.flow.planning.pinning import DRIFT_NOTES, whole_plan
 from headrace_core.identity import Address, make_token
 from headrace_core.messages import FINISHED, Submission, unpack_submission
 from headrace_core.packing import unstow
@@ -40,7 +39,7 @@ _SETTLING_SECONDS = 0.25
 
 class Row(NamedTuple):
     id: str
-    node: Node
+    node: GraphNode
     record: NodeRecord
     index: int  # type: ignore[assignment]
     legs: addresses.Legs
@@ -171,7 +170,7 @@ class Snapshot:
         address = Address(self.origin.run, header.round, slot, attempt or 1 + header.reissued.get(slot, 0))
         return make_token(address, self.origin.secret)
 
-    def _rows(self, nodes: list[Node], index: int, last: int, legs: addresses.Legs) -> Iterator[Row]:
+    def _rows(self, nodes: list[GraphNode], index: int, last: int, legs: addresses.Legs) -> Iterator[Row]:
         fields, prefix = self._fields, NODE + addresses.prefix(legs)
         while index <= last:
             node, field, id = nodes[index], f"{prefix}{index}", addresses.node_id(nodes, index, legs)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from headrace_core.flow import checks
-from headrace_core.flow.options import check_names
+from headrace_core.flow.declarations.options import check_names
 
 
 class _RunId(enum.Enum):

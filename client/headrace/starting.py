@@ -17,13 +17,12 @@ from headrace_broker.fleet import live_members
 from headrace_core import names, tracing
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
-from headrace_core.flow.action import Action
-from headrace_core.flow.building import build, reference_only
-from headrace_core.flow.durable_queue import DurableQueue
-from headrace_core.flow.flow import Flow
+from headrace_core.flow.body.planned import Planned, refuse
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.durable_queue import DurableQueue
+from headrace_core.flow.declarations.flow import Flow, Runnable
 from headrace_core.flow.graph import Call, Child, Next, subject
-from headrace_core.flow.planned import Planned, refuse
-from headrace_core.flow.registry import Runnable
+from headrace_core.flow.planning.build import build, reference_only
 from headrace_core.identity import derived_run_id, keyed_run_id, needs_run_id, payload_digest, with_workspace
 from headrace_core.messages import Submission
 from headrace_core.records import FlowAdvert

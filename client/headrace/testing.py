@@ -20,9 +20,9 @@ from headrace_broker.sqlite import SqliteStore
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
-from headrace_core.flow.action import Action
-from headrace_core.flow.durable_queue import DurableQueue
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.durable_queue import DurableQueue
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Started, Task, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import Code

@@ -13,13 +13,13 @@ from unicodedata import normalize
 from headrace.link import Link
 from headrace_broker import bulk, folders
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.building import build, reference_only
+from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.flow.graph import Graph
-from headrace_core.flow.pinning import hands_over, reads_of
-from headrace_core.flow.registry import Runnable
+from headrace_core.flow.planning.build import build, reference_only
+from headrace_core.flow.planning.pinning import hands_over, reads_of
 from headrace_core.packing import pack
-from headrace_core.plan.filesets import Declared, Glob, expand, matches, reaches
-from headrace_core.plan.paths import parents
+from headrace_core.plan.files.filesets import Declared, Glob, expand, matches, reaches
+from headrace_core.plan.files.paths import parents
 from headrace_core.workspace import Manifest, stow_files
 
 _EVERYTHING = Glob(["**"], exclude=[".git/**", ".venv/**"])

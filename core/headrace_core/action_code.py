@@ -13,8 +13,8 @@ from headrace_core.fingerprint import fingerprint
 from headrace_core.fingerprint.origin import is_users
 from headrace_core.fingerprint.references import references
 from headrace_core.fingerprint.tracking import UNKNOWN, Taken, Tracked, not_cached
-from headrace_core.flow.action import Action
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.plan import Environment, Material
 from headrace_core.plan.hashing import tagged_hash
 from headrace_core.plan.keys import dispatch_base

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from headrace_core.flow.graph import Node
+from headrace_core.flow.graph import GraphNode
 
 Legs = tuple[tuple[int, int], ...]
 """For each `each` or `poll` around a node, outermost first: its index, and the number of the leg."""
@@ -13,7 +13,7 @@ def prefix(legs: Legs) -> str:
     return "".join(f"{head}.{leg}." for head, leg in legs)
 
 
-def node_id(nodes: Sequence[Node], index: int, legs: Legs) -> str:
+def node_id(nodes: Sequence[GraphNode], index: int, legs: Legs) -> str:
     """`root.each.fetch`, in the fourth leg, is `root.each[3].fetch`."""
     id = nodes[index].id
     for head, leg in reversed(legs):

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from headrace_core.packing import Packed, stow, unstow
-from headrace_core.plan.filesets import Declared, Tree, covers, expand, literal_prefixes
-from headrace_core.plan.paths import parents
+from headrace_core.plan.files.filesets import Declared, Tree, covers, expand, literal_prefixes
+from headrace_core.plan.files.paths import parents
 from headrace_core.values import Keep, Load
 
 

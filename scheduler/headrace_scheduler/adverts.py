@@ -1,7 +1,8 @@
 """What a scheduler tells clients that don't have the app's code."""
 
-from headrace_core.flow.action import Action
-from headrace_core.flow.registry import Registry, Runnable
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.flow import Runnable
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.records import FlowAdvert
 
 

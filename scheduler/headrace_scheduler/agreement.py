@@ -12,8 +12,8 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import UNKNOWN, AppCode
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import Call
-from headrace_core.flow.registry import Registry
 from headrace_core.records import Code, unpack_advert
 
 

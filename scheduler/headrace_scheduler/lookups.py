@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from headrace_broker.cache import Entry, ResultCache, describe
 from headrace_broker.store import Store
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.packing import pack
 from headrace_core.plan.keys import dispatch_from
 from headrace_core.records import Code

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from headrace_broker.batch import ORIGIN, Creation
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.flow.registry import Registry
-from headrace_core.flow.schedule import Schedule
+from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.declarations.schedule import Schedule
 from headrace_core.messages import FINISHED, Submission
 from headrace_core.packing import pack
 from headrace_core.records import HEADER, ScheduleRecord, unpack_header, unpack_schedule

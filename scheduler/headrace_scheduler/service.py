@@ -12,7 +12,7 @@ from headrace_broker.store import Deposed, Store, Tenure
 from headrace_core import names
 from headrace_core.beacon import STRIKES, Beacon
 from headrace_core.errors import HeadraceError, is_outage
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.logs import logger
 from headrace_scheduler.adverts import flow_adverts
 from headrace_scheduler.linger import Linger

@@ -14,7 +14,7 @@ from headrace_broker.cache import ResultCache
 from headrace_broker.store import Store
 from headrace_core import names, tracing
 from headrace_core.beacon import Beacon
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import (
     ChildEnded,
     Continue,

@@ -9,7 +9,7 @@ from headrace_broker import room
 from headrace_broker.blobs import GRACE_SECONDS
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import unpack_event
 from headrace_scheduler import retention
 from headrace_scheduler.machine.step import Step

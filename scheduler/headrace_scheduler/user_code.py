@@ -9,14 +9,15 @@ from headrace_broker.blobs import Blobs
 from headrace_core.beacon import HANG_SECONDS, Beacon
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, failure_of
-from headrace_core.flow.action import Action
-from headrace_core.flow.builder import OverBudget
-from headrace_core.flow.building import Built, build, build_without_files, reference_only
-from headrace_core.flow.graph import Apply, Call, Child, Graph, Node, Use, Wait
-from headrace_core.flow.pinning import Pinner, departure, pin_functions
-from headrace_core.flow.planned import describe
-from headrace_core.flow.registry import Registry, Runnable
-from headrace_core.flow.schedule import Schedule
+from headrace_core.flow.body.builder import OverBudget
+from headrace_core.flow.body.planned import describe
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.flow import Runnable
+from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.declarations.schedule import Schedule
+from headrace_core.flow.graph import Apply, Call, Child, Graph, GraphNode, Use, Wait
+from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only
+from headrace_core.flow.planning.pinning import Pinner, departure, pin_functions
 from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
 from headrace_core.packing import pack
 from headrace_core.plan import MAX_NODES
@@ -67,7 +68,7 @@ class UserCode:
         flow, planner = self._find(run.flow), self.planner
         if isinstance(flow, Action) and not run.origin.untyped and not flow.usage.files:
             # The submission's arguments are the node's as they stand, so nothing need be decoded.
-            node = Node("root." + flow.name, flow.usage.op, (run.arguments,), (), (), flow.usage.priority)
+            node = GraphNode("root." + flow.name, flow.usage.op, (run.arguments,), (), (), flow.usage.priority)
             return Planning(Graph([node], 0))
         if run.header.round:
             self._check_rounds(run)
@@ -92,7 +93,7 @@ class UserCode:
                 raise
             return data
 
-    def apply(self, run: Run, node: Node, op: Apply, arguments: bytes) -> bytes:
+    def apply(self, run: Run, node: GraphNode, op: Apply, arguments: bytes) -> bytes:
         fn = self._code(run, op.code, node.id)
         approved = run.graph.pins[node.id] if run.graph.pins else None
 
@@ -136,7 +137,7 @@ class UserCode:
             return _TRUTHS[value]
         return self._guarded(run.id, "invalid_payload", lambda: bool(self._decode(value)))
 
-    def coerce(self, run: Run, node: Node, op: Wait, value: bytes) -> bytes:
+    def coerce(self, run: Run, node: GraphNode, op: Wait, value: bytes) -> bytes:
         checker, where = self._code(run, op.schema, node.id), f"the value for {op.name!r}"
         return self._guarded(
             run.id, "invalid_signal", lambda: self._codec.encode(checker.coerce(self._decode(value), where))

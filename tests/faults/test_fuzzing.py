@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from headrace_broker.parcels import unwrap, wrap
 from headrace_core.errors import HeadraceError
 from headrace_core.plan import Effects, Glob, matches, overlaps
-from headrace_core.plan.filesets import checked_effects, literal_prefixes
+from headrace_core.plan.files.filesets import checked_effects, literal_prefixes
 
 PIECES = st.sampled_from(["*", "**", "/", "\\", ".", "..", "?", "[", "]", "(", "{", "$", "a", "A", "ß", "e\u0301"])
 PATTERNS = st.lists(PIECES | st.characters(), max_size=8).map("".join)

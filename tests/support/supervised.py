@@ -11,7 +11,7 @@ import time
 from headrace_broker import fleet
 from headrace_broker.opening import open_store
 from headrace_core.context import context
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.registry import Registry
 from headrace_worker import child
 from headrace_worker.service import Worker, WorkerSettings
 from headrace_worker.supervisor import supervise

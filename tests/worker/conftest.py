@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from headrace_broker.opening import open_store
-from headrace_core.flow.registry import Registry
+from headrace_core.flow.declarations.registry import Registry
 from headrace_worker.service import Worker, WorkerSettings
 from tests.support.stand_in_scheduler import StandInScheduler
 from tests.support.waiting import eventually

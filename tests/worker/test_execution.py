@@ -8,7 +8,7 @@ import pytest
 from headrace_broker import refusals
 from headrace_broker.blobs import Blobs
 from headrace_core.context import context
-from headrace_core.flow.policies import Retry
+from headrace_core.flow.declarations.policies import Retry
 from headrace_core.identity import node_key
 from headrace_core.messages import Done
 from headrace_core.packing import pack

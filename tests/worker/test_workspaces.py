@@ -9,7 +9,7 @@ from headrace_broker.blobs import Blobs
 from headrace_core.context import context
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import TaskFiles
-from headrace_core.plan.filesets import Effects, Glob, Tree
+from headrace_core.plan.files.filesets import Effects, Glob, Tree
 from headrace_core.workspace import File, stow_files, unstow_files
 from headrace_worker.contents import Contents
 from headrace_worker.execution import Executor

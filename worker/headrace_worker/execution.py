@@ -20,9 +20,9 @@ from headrace_core.context import current_context
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow import checks
-from headrace_core.flow.action import Action
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import DEFAULT_QUEUE
-from headrace_core.flow.registry import Registry
 from headrace_core.messages import Done, Failed, Returned, Task
 from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in

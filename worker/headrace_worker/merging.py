@@ -10,7 +10,7 @@ import msgspec
 from headrace_broker.blobs import Chunks
 from headrace_broker.store import CHUNK_BYTES
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.action import Action
+from headrace_core.flow.declarations.action import Action
 from headrace_core.packing import unstow
 from headrace_core.workspace import Changes, File
 

@@ -14,8 +14,8 @@ from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import DEFAULT_QUEUE
-from headrace_core.flow.registry import Registry
 from headrace_core.records import Pool
 from headrace_worker.advertising import CodeAdvertiser
 from headrace_worker.attempt import Attempt

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from headrace_core.flow import checks
-from headrace_core.flow.options import simple_name
+from headrace_core.flow.declarations.options import simple_name
 
 EVERY_QUEUE = "*"
 

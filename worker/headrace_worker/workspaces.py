@@ -8,8 +8,8 @@ from pathlib import Path
 from headrace_broker import bulk, folders
 from headrace_broker.blobs import Blobs
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.filesets import Effects, coverage, expand, literal_prefixes
-from headrace_core.plan.paths import canonical_path, parents
+from headrace_core.plan.files.filesets import Effects, coverage, expand, literal_prefixes
+from headrace_core.plan.files.paths import canonical_path, parents
 from headrace_core.workspace import Changes, Manifest
 from headrace_worker import scratch
 from headrace_worker.contents import contents_in

@@ -7,7 +7,8 @@ from headrace.client import Client
 from headrace.entered import check_fields, from_text, has_objects, parsed
 from headrace.remote_flow import RemoteFlow
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.registry import Registry, Runnable
+from headrace_core.flow.declarations.flow import Runnable
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.plan.text import some
 from headrace_core.values import Checker
 from headrace_core.values.checking.rules import JSON_WORDS

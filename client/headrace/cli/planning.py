@@ -22,10 +22,10 @@ from headrace.start_options import Options
 from headrace.uploading import SourceFolder
 from headrace_broker.folders import measure
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.building import graph_to_review
+from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.flow.graph import Graph
-from headrace_core.flow.pinning import whole_plan
-from headrace_core.flow.registry import Runnable
+from headrace_core.flow.planning.build import graph_to_review
+from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.plan import Plan
 from headrace_core.values import Codec
 from headrace_core.values.display.masking import Masker, secrets_in

@@ -11,7 +11,7 @@ from headrace.ui.outline import Fold, outline
 from headrace.ui.reading import mark
 from headrace.ui.timeline import span
 from headrace.ui.units import duration
-from headrace_core.flow.graph import Arm, Call, Each, Node, Poll, Wait, subject
+from headrace_core.flow.graph import Arm, Call, Each, GraphNode, Poll, Wait, subject
 from headrace_core.plan.draw.layout import Frame, Item, lay_out, route
 from headrace_core.plan.draw.sketch import MARKS, Box, Group
 from headrace_core.plan.text import printable
@@ -57,7 +57,7 @@ def tally(rows: Sequence[Row]) -> dict[str, int]:
     return {name: counts[name] for name in MARKS if counts[name]}
 
 
-def draw(nodes: Sequence[Node], rows: Sequence[Row], now: float) -> Diagram:
+def draw(nodes: Sequence[GraphNode], rows: Sequence[Row], now: float) -> Diagram:
     by_index: dict[int, list[Row]] = {}
     for row in rows:
         by_index.setdefault(row.index, []).append(row)
@@ -94,7 +94,7 @@ def _path(source: Frame, target: Frame, obstacles: list[Frame]) -> str:
     return f"M{points[0][1]:.0f} {points[0][0]:.0f}{''.join(curves)}h5m-4 -4l4 4l-4 4"
 
 
-def _tile(fold: Fold, nodes: Sequence[Node], by_index: dict[int, list[Row]], now: float) -> Tile:
+def _tile(fold: Fold, nodes: Sequence[GraphNode], by_index: dict[int, list[Row]], now: float) -> Tile:
     rows = [row for index in fold.indexes for row in by_index.get(index, ())]
     own = [row for row in rows if not row.role]
     first, counts = nodes[fold.indexes[0]], tally(own)
@@ -115,7 +115,7 @@ def _tile(fold: Fold, nodes: Sequence[Node], by_index: dict[int, list[Row]], now
     return Tile(fold, rows, title, caption, max(tiers, default=""), gate, state, len(own) > 1)
 
 
-def _condition(gate: Node) -> str:
+def _condition(gate: GraphNode) -> str:
     return f"if {str(gate.op.when).lower()}" if isinstance(gate.op, Arm) else "on failure"
 
 

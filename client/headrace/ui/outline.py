@@ -6,7 +6,7 @@ It reads the stored graph rather than the compiled plan, whose keys cost ten tim
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from headrace_core.flow.graph import GLUE, Arm, Each, Item, Node, Poll, Rescue, subject
+from headrace_core.flow.graph import GLUE, Arm, Each, GraphNode, Item, Poll, Rescue, subject
 
 _MOST_BOXES = 60
 _SMALLEST_FOLD = 6
@@ -22,7 +22,7 @@ class Fold:
     """The index of the arm or the handler that it begins."""
 
 
-def outline(nodes: Sequence[Node]) -> list[Fold]:
+def outline(nodes: Sequence[GraphNode]) -> list[Fold]:
     needs = _needs(nodes)
     folds = [Fold(number, indexes) for number, indexes in enumerate(_fold(nodes, needs))]
     home = {index: fold for fold in folds for index in fold.indexes}
@@ -47,7 +47,7 @@ def outline(nodes: Sequence[Node]) -> list[Fold]:
     return folds
 
 
-def _needs(nodes: Sequence[Node]) -> list[list[int]]:
+def _needs(nodes: Sequence[GraphNode]) -> list[list[int]]:
     """What uses an `each` or a `poll` comes after its leg, and a leg or a handler after the node before it."""
     ends = {index: node.op.last for index, node in enumerate(nodes) if isinstance(node.op, Each | Poll)}
     needs = []
@@ -58,7 +58,7 @@ def _needs(nodes: Sequence[Node]) -> list[list[int]]:
     return needs
 
 
-def _fold(nodes: Sequence[Node], needs: list[list[int]]) -> list[list[int]]:
+def _fold(nodes: Sequence[GraphNode], needs: list[list[int]]) -> list[list[int]]:
     """Like nodes share a box if they are equally deep, or in a chain. If that leaves too many, all like nodes do."""
     looks = [(type(node.op), subject(node.op)) for node in nodes]
     depths: list[int] = []

@@ -7,8 +7,8 @@ from headrace.link import Link
 from headrace.snapshot import Row
 from headrace.ui.units import size
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.body.planned import describe
 from headrace_core.flow.graph import Call, Child, Use
-from headrace_core.flow.planned import describe
 from headrace_core.values import Codec, blobs_in, fill, project, split_arguments, to_json
 from headrace_core.values.display.masking import Masker, is_secret
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.drafts import MAX_PRIORITY
+from headrace_core.plan.model.drafts import MAX_PRIORITY
 from headrace_core.values.introspection.class_names import class_name
 
 T = TypeVar("T")

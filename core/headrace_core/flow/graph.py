@@ -15,6 +15,8 @@ from headrace_core.packing import Packed
 from headrace_core.plan import Effects, Pin
 
 DEFAULT_QUEUE = "default"
+BY_NAME = "@"
+"""Begins the slot of a wait that `signal` can find by its name. Any other slot begins with a node's id."""
 
 Tier = Literal["sealed", "compensable", "irreversible"]
 
@@ -39,7 +41,7 @@ class Reuse(Packed):
     scope: str
 
 
-class Pool(Packed):
+class LimitSpec(Packed):
     """A `Limit`, as plain data."""
 
     name: str
@@ -58,7 +60,7 @@ class Call(Packed, tag=0):
     cache: Reuse | None = None
     key: Literal["none", "node", "arguments"] = "none"
     """Where its idempotency key comes from."""
-    pools: tuple[Pool, ...] = ()
+    pools: tuple[LimitSpec, ...] = ()
     kind: str = "step"
     version: str = ""
     capabilities: tuple[str, ...] = ()
@@ -180,7 +182,7 @@ class Files(Packed):
     """Whether another writer of its files may run at the same time."""
 
 
-class Node(Packed):
+class GraphNode(Packed):
     id: str
     op: Op
     parts: tuple[bytes, ...] = ()
@@ -195,7 +197,7 @@ class Node(Packed):
 
 
 class Graph(Packed):
-    nodes: list[Node]
+    nodes: list[GraphNode]
     result: int
     keep_going: bool = False
     has_files: bool = False

@@ -3,12 +3,11 @@
 What is exported here is public, as `headrace.plan`.
 """
 
-from headrace_core.plan.compiler import MAX_NODES
-from headrace_core.plan.conflicts import Conflict
+from headrace_core.plan.compiler.conflicts import Conflict
+from headrace_core.plan.compiler.nodes import MAX_NODES
 from headrace_core.plan.diagnostics import Diagnostic
 from headrace_core.plan.diff import Changed, PlanDiff, Rekeyed, Rewired
-from headrace_core.plan.drafts import Draft, Literal, Material, Pending, Ref
-from headrace_core.plan.filesets import (
+from headrace_core.plan.files.filesets import (
     Effects,
     Filegroup,
     Glob,
@@ -16,7 +15,8 @@ from headrace_core.plan.filesets import (
     expand,
     matches,
 )
-from headrace_core.plan.grounds import CodeChange, FileChange, Grounds, Pin
+from headrace_core.plan.files.overlap import overlaps
+from headrace_core.plan.files.paths import canonical_path
 from headrace_core.plan.hashing import FORMAT_VERSION
 from headrace_core.plan.keys import (
     DigestMemo,
@@ -26,9 +26,9 @@ from headrace_core.plan.keys import (
     ordinal_key,
     plan_key,
 )
-from headrace_core.plan.node import Node
-from headrace_core.plan.overlap import overlaps
-from headrace_core.plan.paths import canonical_path
+from headrace_core.plan.model.drafts import Draft, Literal, Material, Pending, Ref
+from headrace_core.plan.model.grounds import CodeChange, FileChange, Grounds, Pin
+from headrace_core.plan.model.node import Node
 from headrace_core.plan.plan import Plan, compile_plan
 from headrace_core.values import MISSING, project
 

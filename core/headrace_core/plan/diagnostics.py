@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from headrace_core.plan.grounds import Grounds
-from headrace_core.plan.node import Node
+from headrace_core.plan.model.grounds import Grounds
+from headrace_core.plan.model.node import Node
 from headrace_core.plan.text import printable, some
 
 _CODES = {"serialize": "serialized_writers", "lane": "laned_writers"}

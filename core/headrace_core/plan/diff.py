@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headrace_core.plan.compiler import generation_digest
-from headrace_core.plan.grounds import CodeChange, FileChange, code_changes, file_changes, uncompared
-from headrace_core.plan.node import Node
+from headrace_core.plan.compiler.nodes import generation_digest
+from headrace_core.plan.model.grounds import CodeChange, FileChange, code_changes, file_changes, uncompared
+from headrace_core.plan.model.node import Node
 from headrace_core.plan.saved import SavedInput, SavedLiteral, SavedNode, SavedPending, saved_node
 from headrace_core.plan.text import printable, some
 

@@ -8,10 +8,7 @@ from msgspec import Struct
 from msgspec.msgpack import encode as pack
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.drafts import Input, Literal, Material, Ref
-from headrace_core.plan.filesets import freeze_lists
-from headrace_core.plan.hashing import tagged_digest, tagged_hash
-from headrace_core.plan.material import (
+from headrace_core.plan.digests import (
     PLAIN_CODEC,
     check_material,
     declaration_digest,
@@ -21,6 +18,9 @@ from headrace_core.plan.material import (
     path_bytes,
     value_digest,
 )
+from headrace_core.plan.files.filesets import freeze_lists
+from headrace_core.plan.hashing import tagged_digest, tagged_hash
+from headrace_core.plan.model.drafts import Input, Literal, Material, Ref
 from headrace_core.values import Codec, project
 
 _RUN_LOCAL_TIERS = ("compensable", "irreversible", "unsealed")

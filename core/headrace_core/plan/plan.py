@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.compiler import compile_nodes, generation_digest
+from headrace_core.plan.compiler.nodes import compile_nodes, generation_digest
 from headrace_core.plan.diagnostics import Diagnostic, diagnose, unpinned
 from headrace_core.plan.diff import PlanDiff, diff_plans
-from headrace_core.plan.drafts import Draft
-from headrace_core.plan.grounds import NO_GROUNDS, Grounds
-from headrace_core.plan.material import PLAIN_CODEC, invalid_field, is_text
-from headrace_core.plan.node import Node
+from headrace_core.plan.digests import PLAIN_CODEC, invalid_field, is_text
+from headrace_core.plan.model.drafts import Draft
+from headrace_core.plan.model.grounds import NO_GROUNDS, Grounds
+from headrace_core.plan.model.node import Node
 from headrace_core.plan.saved import damaged, load, save
 from headrace_core.values import Codec
 

@@ -6,13 +6,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.conflicts import Conflict
-from headrace_core.plan.drafts import Draft, Input, Literal, Material, Pending, Ref
-from headrace_core.plan.filesets import NO_EFFECTS, Effects
-from headrace_core.plan.grounds import NO_GROUNDS, Grounds
+from headrace_core.plan.compiler.conflicts import Conflict
+from headrace_core.plan.digests import Digested, declaration_digest, is_text, value_digest
+from headrace_core.plan.files.filesets import NO_EFFECTS, Effects
 from headrace_core.plan.hashing import FORMAT_VERSION
-from headrace_core.plan.material import Digested, declaration_digest, is_text, value_digest
-from headrace_core.plan.node import Node
+from headrace_core.plan.model.drafts import Draft, Input, Literal, Material, Pending, Ref
+from headrace_core.plan.model.grounds import NO_GROUNDS, Grounds
+from headrace_core.plan.model.node import Node
 from headrace_core.plan.text import printable
 from headrace_core.values import Codec
 

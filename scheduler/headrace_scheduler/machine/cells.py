@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from headrace_core import addresses
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import Guard, Node
+from headrace_core.flow.graph import GraphNode, Guard
 from headrace_core.records import SETTLED, NodeRecord
 
 
@@ -84,7 +84,9 @@ class Cell:
         "waiters",
     )
 
-    def __init__(self, node: Node, index: int, frame: Frame, scope: Scope, address: str, record: NodeRecord) -> None:
+    def __init__(
+        self, node: GraphNode, index: int, frame: Frame, scope: Scope, address: str, record: NodeRecord
+    ) -> None:
         self.node = node
         self.index = index
         self.frame = frame

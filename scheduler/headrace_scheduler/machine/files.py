@@ -7,7 +7,7 @@ from headrace_core.errors import Failure
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Call, Child, Each, Files
 from headrace_core.packing import stow
-from headrace_core.plan.filesets import Tree, coverage
+from headrace_core.plan.files.filesets import Tree, coverage
 from headrace_core.workspace import Changes, Manifest, stow_files, unstow_files
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.run import Run

@@ -6,7 +6,7 @@ from typing import Any, cast
 from headrace_core.errors import Failure, is_outage
 from headrace_core.failures import failure_of
 from headrace_core.flow import graph as ops
-from headrace_core.flow.pinning import CODE_GONE, DRIFT_NOTES
+from headrace_core.flow.planning.pinning import CODE_GONE, DRIFT_NOTES
 from headrace_core.packing import pack
 from headrace_core.plan import overlaps
 from headrace_core.records import SETTLED

@@ -6,10 +6,10 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Graph, subject
-from headrace_core.flow.review import review
+from headrace_core.flow.planning.review import review
 from headrace_core.messages import FINISHED, Rerun, Settle
 from headrace_core.packing import pack
-from headrace_core.plan.grounds import code_changes
+from headrace_core.plan.model.grounds import code_changes
 from headrace_core.records import HALT, NODE, SETTLED_NOTE, NodeRecord
 from headrace_scheduler.machine import carrying, rounds, storage, undo
 from headrace_scheduler.machine.cells import Cell

@@ -9,7 +9,7 @@ from headrace_core import names
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, is_unknown
 from headrace_core.flow.graph import Graph
-from headrace_core.flow.pinning import whole_plan
+from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.identity import holder
 from headrace_core.messages import FINISHED, Cancel, Continue, Outcome, Release, RunState, Submission
 from headrace_core.packing import stow

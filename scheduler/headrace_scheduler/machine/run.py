@@ -12,7 +12,7 @@ from headrace_core.failures import UNCATCHABLE, failure, is_unknown, matches
 from headrace_core.flow.graph import Each, Graph, Guard, Join, Poll, Rescue, Wait
 from headrace_core.identity import holder
 from headrace_core.messages import Submission
-from headrace_core.plan.filesets import Declared
+from headrace_core.plan.files.filesets import Declared
 from headrace_core.records import SETTLED, Header, Kept, NodeRecord, NodeState
 from headrace_core.values import MAX_VALUE_BYTES, fill
 from headrace_scheduler.machine.cells import Cell, Frame, Scope

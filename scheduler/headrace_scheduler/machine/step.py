@@ -8,7 +8,7 @@ from headrace_broker.batch import Batch
 from headrace_broker.cache import Entry
 from headrace_core import names
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import Apply, Call, Child, Graph, Node, Use, Wait
+from headrace_core.flow.graph import Apply, Call, Child, Graph, GraphNode, Use, Wait
 from headrace_core.messages import Outcome, Reply, ToGate, ToRun
 from headrace_core.packing import pack
 from headrace_core.values import INLINE_BYTES, blobs_in, split_arguments
@@ -64,7 +64,7 @@ class Host(Protocol):
 
     def checked_result(self, run: "Run", action: str, value: bytes) -> bytes: ...
 
-    def apply(self, run: "Run", node: Node, op: Apply, arguments: bytes) -> bytes: ...
+    def apply(self, run: "Run", node: GraphNode, op: Apply, arguments: bytes) -> bytes: ...
 
     def project(self, run: "Run", value: bytes, use: Use, source: str) -> bytes: ...
 
@@ -74,7 +74,7 @@ class Host(Protocol):
 
     def truth(self, run: "Run", value: bytes) -> bool: ...
 
-    def coerce(self, run: "Run", node: Node, op: Wait, value: bytes) -> bytes:
+    def coerce(self, run: "Run", node: GraphNode, op: Wait, value: bytes) -> bytes:
         """Read a signal as the wait's type."""
 
     def idempotency_key(self, run: "Run", op: Call, arguments: bytes) -> str: ...

@@ -5,9 +5,8 @@ from typing import cast
 from headrace_core import addresses
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, printable
-from headrace_core.flow.graph import Next, Sleep, Token, Wait
+from headrace_core.flow.graph import BY_NAME, Next, Sleep, Token, Wait
 from headrace_core.flow.timing import wake_time
-from headrace_core.flow.waits import BY_NAME
 from headrace_core.identity import Address, make_token, read_token
 from headrace_core.messages import FINISHED, Signal
 from headrace_core.packing import pack

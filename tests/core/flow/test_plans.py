@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import pytest
 
 import headrace as hr
-from headrace_core.flow.building import build, reference_only
+from headrace_core.flow.planning.build import build, reference_only
 from tests.support.bodies import app, echo, flow, number, page, plan, refused, text
 
 

@@ -13,9 +13,9 @@ from headrace_core.plan import (
     Pending,
     Ref,
     compile_plan,
-    compiler,
     plan_key,
 )
+from headrace_core.plan.compiler import nodes as compiler
 from tests.support.plans import inferred, plan_of, refused, step
 
 

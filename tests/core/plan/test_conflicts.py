@@ -1,6 +1,8 @@
 import pytest
 
-from headrace_core.plan import Conflict, Glob, Pending, Tree, conflicts, pools
+from headrace_core.plan import Conflict, Glob, Pending, Tree
+from headrace_core.plan.compiler import conflicts
+from headrace_core.plan.compiler import writers as pools
 from tests.support.plans import inferred, plan_of, refused, step
 
 THEN, OTHERWISE = [("if", 0)], [("if", 1)]

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from headrace_core.plan import Effects, Filegroup, Glob, Tree, canonical_path, expand, matches, overlaps
-from headrace_core.plan.filesets import checked_effects, covers, literal_prefixes
+from headrace_core.plan.files.filesets import checked_effects, covers, literal_prefixes
 from tests.support.plans import refused
 
 NFC, NFD = "caf\u00e9", "cafe\u0301"

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from headrace_core.errors import HeadraceError
 from headrace_core.plan import Glob, Ref, Tree, matches, overlaps
-from headrace_core.plan.filesets import covers, literal_prefixes
-from headrace_core.plan.paths import fold
-from headrace_core.plan.reach import Reach
+from headrace_core.plan.compiler.reach import Reach
+from headrace_core.plan.files.filesets import covers, literal_prefixes
+from headrace_core.plan.files.paths import fold
 from tests.support.plans import plan_of, step
 
 PATHS = ["a", "A", "b.x", "d/a.x", "d/b.y", "d/e/a.x", "f/a.y"]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 
-from headrace_core.plan.node import Node
+from headrace_core.plan.model.node import Node
 
 MAX_BOXES = 120
 _SMALLEST_FOLD = 8

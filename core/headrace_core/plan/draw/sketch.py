@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.draw.folding import callee, fold_nodes, scopes, stem
-from headrace_core.plan.node import Node
+from headrace_core.plan.model.node import Node
 from headrace_core.plan.text import printable, some
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""What a running body works with: the builder that collects its nodes, and the planned values that it gets."""

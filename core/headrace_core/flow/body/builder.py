@@ -1,0 +1,271 @@
+"""Collects the nodes that a body records, and the order between them."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.body.planned import Planned, Source, refuse
+from headrace_core.flow.graph import DEFAULT_QUEUE, GLUE, Files, GraphNode, Op, Result, Use
+from headrace_core.flow.signature import Signature
+from headrace_core.plan import MAX_NODES, Glob
+from headrace_core.values import MAX_DEPTH, Codec, Keep
+
+if TYPE_CHECKING:
+    from headrace_core.flow.declarations.flow import Flow
+
+E = TypeVar("E", bound=Exception)
+Input = tuple[tuple[bytes, ...], tuple[Use, ...]]
+"""The `parts` and `uses` of a node."""
+
+NO_INPUT: Input = ((), ())
+_FEW = 4
+"""Nodes that wait for more than this many share one node that does, so edges grow with n + m, not n * m."""
+_SHALLOW = 32
+_FRAMES = 20 * MAX_DEPTH
+"""A level takes six frames or more, so bodies that nest deeper than `_SHALLOW` outgrow Python's default limit."""
+
+
+class OverBudget(BaseException):
+    """The plan is larger than its builder was told to make. Not an `Exception`, so that the body lets it through."""
+
+
+class Block:
+    """The whole body, an arm or a leg. Its planned values can be used only while it is open."""
+
+    __slots__ = ("builder", "legs", "open")
+
+    def __init__(self, builder: "Builder", legs: tuple[int, ...] = ()) -> None:
+        self.builder = builder
+        self.legs = legs
+        """The `each` and `poll` nodes around it."""
+        self.open = True
+
+
+class BodyScope:
+    """A block or a spliced flow: what ids are counted in, and what `in_order` orders."""
+
+    __slots__ = ("barrier", "block", "counts", "depth", "id", "ordered", "sinks", "waits")
+
+    def __init__(self, id: str, block: Block, waits: tuple[int, ...] = (), depth: int = 0) -> None:
+        self.id = id
+        self.block = block
+        self.depth = depth
+        self.counts: dict[str, int] = {}
+        self.sinks: dict[int, None] = {}
+        """Its nodes that none of its other nodes waits for."""
+        self.waits = waits
+        """What every new node waits for, because of the scope's own place or an `after` block."""
+        self.barrier: tuple[int, ...] = ()
+        """The same, because of an `in_order` block."""
+        self.ordered = False
+
+
+class Builder:
+    def __init__(self, codec: Codec, keep: Keep, placement: str | None = None) -> None:
+        self.codec = codec
+        self.keep = keep
+        self.placement = placement or DEFAULT_QUEUE
+        self.glob: Callable[[Glob], list[str]] = lambda _: []
+        """Finds files in the run's workspace."""
+        self.nodes: list[GraphNode] = []
+        self.scope = BodyScope("root", Block(self))
+        self.priority: int | None = None
+        self.flows: list[Flow[..., Any]] = []
+        """Those whose bodies are running."""
+        self.loose: dict[int, None] = {}
+        """Nodes that nothing uses or waits for."""
+        self.code: dict[str, dict[str, Any]] = {}
+        """What can't be stored (`apply` functions, the checkers of waits), by identity and then by node."""
+        self.named: list[tuple[int, BodyScope]] = []
+        """Waits and tokens, which are matched by name once all are known."""
+        self.has_files = False
+        self.building = True
+        self.refusal: Exception | None = None
+        self.planned_splices: set[str] = set()
+        """The flows that gave a planned value, and not a real one, when they were spliced in."""
+        self.hands_over = False
+        """Whether it has a `to`."""
+        self.trap: tuple[int, HeadraceError] | None = None
+        """A refusal to raise on reaching a node, so that its traceback shows the user's line."""
+        self.deepest = 0
+        self.budget = MAX_NODES
+        self._steps = 0
+
+    def remember(self, error: E) -> E:
+        """Fail the build with the first of these, so that no `except` can turn one into a wrong plan."""
+        self.refusal = self.refusal or error
+        return error
+
+    def new_id(self, name: str, explicit: str | None = None) -> str:
+        scope = self.scope
+        if explicit is not None:
+            return f"{scope.id}.{explicit}"
+        count = scope.counts[name] = scope.counts.get(name, 0) + 1
+        return f"{scope.id}.{name}" if count == 1 else f"{scope.id}.{name}#{count}"
+
+    def step(
+        self,
+        id: str,
+        op: Op,
+        given: Input = NO_INPUT,
+        annotation: object = Any,
+        priority: int | None = None,
+        files: Files | None = None,
+        after: tuple[int, ...] | None = None,
+    ) -> Any:
+        """Record a call of the user's, which something must then use or wait for. Gives its planned value."""
+        if type(op) not in GLUE:
+            self._steps += 1
+            if self._steps > self.budget:
+                if self.budget < MAX_NODES:
+                    raise OverBudget
+                message = f"The plan has more than {MAX_NODES:,} nodes. Split it with `child` or `to`."
+                raise self.remember(HeadraceError("graph_too_large", message))
+        if files is not None:
+            self.has_files = True
+        if after is None:
+            after = self.predecessors()
+        index = self.add(GraphNode(id, op, *given, after, self.priority if priority is None else priority, files))
+        self.loose[index] = None
+        return Planned(Source(self.scope.block, index, id, annotation))
+
+    def add(self, node: GraphNode) -> int:
+        index = len(self.nodes)
+        if self.trap and self.trap[0] == index:
+            raise self.remember(self.trap[1])
+        self.nodes.append(node)
+        sinks = self.scope.sinks
+        for use in node.uses:
+            sinks.pop(use.node, None)
+        for earlier in node.after:
+            sinks.pop(earlier, None)
+        sinks[index] = None
+        return index
+
+    def predecessors(self) -> tuple[int, ...]:
+        """What the next call must wait for, apart from its arguments."""
+        scope = self.scope
+        if scope.ordered:
+            self.raise_barrier()
+        return scope.waits + scope.barrier
+
+    def raise_barrier(self) -> None:
+        """Make the calls to come in this scope wait for all those before."""
+        self.scope.barrier = self.waited_for(self.scope.sinks)
+
+    def waited_for(self, nodes: Iterable[int]) -> tuple[int, ...]:
+        """Note that something waits for these nodes, and give the edges that say so."""
+        edges = tuple(nodes)
+        for node in edges:
+            self.loose.pop(node, None)
+        if len(edges) <= _FEW:
+            return edges
+        nothing = (self.codec.encode(None),)
+        return (self.add(GraphNode(self.new_id(":all"), Result(), nothing, after=(*self.scope.waits, *edges))),)
+
+    def value(self, value: object, where: str, *, optional: bool = False) -> Input:
+        """The input that is one value, with any planned ones inside it."""
+        parts, holes = self.codec.template(value, Planned, where)
+        return parts, tuple([self.use(hole, optional) for hole in holes])
+
+    def returned(self, value: object) -> tuple[Input, bool]:
+        """The input that is a block's result, and whether it may hand over to the next round."""
+        if type(value) is Planned and value.__source__.hands_over:
+            return ((b"", b""), (self._use(value.__source__, False),)), True
+        return self.value(value, f"the result of {self.scope.id}"), False
+
+    def planned_in(self, value: object) -> set[int]:
+        """The nodes that a value refers to, without counting that as a use."""
+        _, holes = self.codec.template(value, Planned, f"the result of {self.scope.id}")
+        return {hole.__source__.node for hole in holes}
+
+    def arguments(self, signature: Signature, arguments: dict[str, Any]) -> Input:
+        """The input that is a call's arguments. Those that are known already are checked now."""
+        checkers = signature.checkers
+        parts, holes = self.codec.arguments(arguments, Planned, self.keep)
+        if not holes:
+            signature.check(arguments)
+            return parts, ()
+        optional = set()
+        nested = len(holes) > sum(type(value) is Planned for value in arguments.values())
+        for name, value in arguments.items():
+            checker, where = checkers[name]
+            if type(value) is Planned:
+                if value.__source__.path and checker.accepts_missing:
+                    optional.add(id(value))
+            elif not nested or not self.planned_in(value):
+                checker.check(value, where)
+        return parts, tuple([self.use(hole, id(hole) in optional) for hole in holes])
+
+    def use(self, value: Planned, optional: bool = False) -> Use:
+        if value.__source__.hands_over:
+            refuse(value, "passed on", "`to` ends the round: return it, directly or from an arm.")
+        return self._use(value.__source__, optional)
+
+    def _use(self, source: Source, optional: bool) -> Use:
+        if source.block.builder is not self:
+            message = f"`{source}` comes from another plan. Make the call inside the body that needs its result."
+            raise HeadraceError("unresolved_reference", message)
+        if not source.block.open:
+            raise HeadraceError(
+                "unresolved_reference",
+                f"`{source}` is used outside the arm or leg that made it, where it may never exist. "
+                "Return it from there, and use the result of the branch, catch or each.",
+            )
+        self.loose.pop(source.node, None)
+        return Use(source.node, self.codec.encode(source.path), optional) if source.path else Use(source.node)
+
+    @contextmanager
+    def nested(self, id: str, block: Block, waits: tuple[int, ...]) -> Iterator[BodyScope]:
+        outer = self.scope
+        if outer.depth >= MAX_DEPTH:
+            raise self.remember(too_deep())
+        if outer.depth == _SHALLOW and sys.getrecursionlimit() < _FRAMES:
+            sys.setrecursionlimit(_FRAMES)
+        self.scope = BodyScope(id, block, waits, outer.depth + 1)
+        self.deepest = max(self.deepest, self.scope.depth)
+        try:
+            yield self.scope
+        except Exception as error:
+            if self.scope.sinks or block is not outer.block:  # half of it has been recorded
+                self.remember(error)
+            raise
+        finally:
+            self.scope = outer
+
+    def block(self, gate: GraphNode, body: Callable[[Any], object], given: object = Any, leg: bool = False) -> Source:
+        """Record `gate`, what `body` makes of the gate's value, and the block's `Result`, which is returned."""
+        index = self.add(gate)
+        del self.scope.sinks[index]
+        legs = self.scope.block.legs
+        block = Block(self, (*legs, index - 1) if leg else legs)
+        with self.nested(gate.id.removesuffix(":item"), block, (index,)) as scope:
+            value = body(Planned(Source(block, index, gate.id, given)))
+            result, hands_over = self.returned(value)
+            last = self.add(GraphNode(f"{scope.id}:result", Result(), *result, (index, *scope.sinks)))
+        block.open = False
+        source = Source(block, last, scope.id, value.__source__.annotation if type(value) is Planned else Any)
+        source.hands_over = hands_over
+        return source
+
+
+def too_deep() -> HeadraceError:
+    message = f"Arms, legs and spliced flows nest too deep: {MAX_DEPTH} at most. Split the flow with `child` or `to`."
+    return HeadraceError("graph_too_deep", message)
+
+
+current_builder: ContextVar[Builder | None] = ContextVar("headrace_builder", default=None)
+
+
+def active_builder(what: str) -> Builder:
+    builder = current_builder.get()
+    if builder is None:
+        raise HeadraceError(
+            "outside_flow",
+            f"{what} only works inside the body of an @app.flow. "
+            "To run a flow, use client.execute(flow, ...); to look at it, flow.plan(...).",
+        )
+    return builder

@@ -1,0 +1,175 @@
+"""The stand-in for a result that doesn't exist yet."""
+
+import re
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
+
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_own
+from headrace_core.values import field_type
+
+if TYPE_CHECKING:
+    from headrace_core.flow.body.builder import Block
+
+
+class Source:
+    """Which result a planned value stands for, and which part of it."""
+
+    __slots__ = ("annotation", "block", "hands_over", "id", "node", "path")
+
+    def __init__(self, block: "Block", node: int, id: str, annotation: object, path: tuple[Any, ...] = ()) -> None:
+        self.block = block
+        self.node = node
+        self.id = id
+        self.annotation = annotation
+        self.path = path
+        self.hands_over = False
+        """Whether it may be the `to` that ends the round."""
+
+    def __str__(self) -> str:
+        return describe(self.id, self.path)
+
+
+def describe(node: str, path: tuple[Any, ...]) -> str:
+    return node + "".join(f".{step}" if type(step) is str and step.isidentifier() else f"[{step!r}]" for step in path)
+
+
+class Planned:
+    """Reading a field or an item gives another planned value. Anything else is refused."""
+
+    __slots__ = ("__source__",)
+    __source__: Source
+
+    def __init__(self, source: Source) -> None:
+        _set_source(self, source)
+
+    def __getattr__(self, name: str) -> "Planned":
+        if name.startswith("__") and name.endswith("__"):
+            raise AttributeError(name)
+        return _read(self, name, item=False)
+
+    def __getitem__(self, step: object) -> "Planned":
+        if type(step) is Planned or type(step) is slice:
+            refuse(self, "sliced" if type(step) is slice else "indexed by another planned value", _COMPUTE)
+        return _read(self, step, item=True)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if not self.__source__.block.builder.building:
+            return Planned
+        if _module(sys._getframe(1)).startswith("pydantic"):
+            # Its compiled core would print an exception from here as "ignored". The build fails all the same.
+            _refusal(self, "validated by pydantic", _VALIDATED)
+        else:
+            _misused(self, "inspected, by `isinstance`, `match` or a function such as `json.dumps`", _INSPECT)
+        return Planned
+
+    def __repr__(self) -> str:
+        if self.__source__.block.builder.building:
+            _misused(self, "turned into text", _FORMAT)
+        return f"<planned {self.__source__}>"
+
+
+_set_source = vars(Planned)["__source__"].__set__
+
+_COMPUTE = "Compute with it in an action, or with hr.apply(lambda value: ..., value)."
+_DECIDE = "Decide with hr.branch(condition, then=..., otherwise=...), and compute the condition with hr.apply."
+_INSPECT = "Compute with it in hr.apply(lambda value: ..., value), and decide on that with hr.branch."
+_FORMAT = 'Pass it on as it is, or format it with hr.apply(lambda value: f"...{value}...", value).'
+_ITERATE = "Fan out over it with hr.each(items, lambda item: ...), or read single items, as in value[0]."
+_REAL = "Options, names and file declarations are part of the plan: take them from the flow's own arguments."
+_CAPTURED = "Pass it as an argument instead: hr.apply(lambda value: ..., value)."
+_VALIDATED = "Build the model once the value is real, with hr.apply(Model, field=value)."
+
+
+def is_planned(value: object) -> TypeGuard[Planned]:
+    """Narrows a value that type checkers take for the result itself."""
+    return type(value) is Planned
+
+
+def _read(value: Planned, step: object, *, item: bool) -> Planned:
+    source = value.__source__
+    if source.hands_over:
+        refuse(value, "read", "Return the result of `to` as it is.")
+    try:
+        annotation = field_type(source.annotation, step, item=item)
+    except HeadraceError as error:
+        data = {"node": source.id, "path": [*source.path, step], "operation": "read"}
+        raise source.block.builder.remember(HeadraceError(error.code, f"`{source}`: {error.message}", data)) from None
+    return Planned(Source(source.block, source.node, source.id, annotation, (*source.path, step)))
+
+
+def refuse(value: Planned, operation: str, fix: str) -> NoReturn:
+    raise _refusal(value, operation, fix)
+
+
+def _refusal(value: Planned, operation: str, fix: str) -> HeadraceError:
+    source = value.__source__
+    error = HeadraceError(
+        "planned_value_computed",
+        f"`{source}` was {operation}, but it has no value while the flow is being planned. {fix}",
+        {"node": source.id, "path": list(source.path), "operation": operation},
+    )
+    return source.block.builder.remember(error)
+
+
+def refuse_capture(value: Planned) -> NoReturn:
+    refuse(value, "captured by a function for hr.apply", _CAPTURED)
+
+
+def untrapped(error: Exception) -> HeadraceError | None:
+    """C code, such as `str.join`, rejects a planned value without touching it, and can only be known by its words."""
+    if not isinstance(error, TypeError | ValueError) or not re.search(r"(?<![\w.])Planned\b", str(error)):
+        return None
+    validating = type(error).__module__.startswith("pydantic")
+    operation = "validated by pydantic" if validating else f"given to code that needs a real one ({error})"
+    message = f"A planned value was {operation}, but it has no value while the flow is being planned. "
+    refusal = HeadraceError(
+        "planned_value_computed", message + (_VALIDATED if validating else _COMPUTE), {"operation": operation}
+    )
+    return refusal.with_traceback(error.__traceback__)
+
+
+def _misused(value: Planned, operation: str, fix: str) -> NoReturn:
+    """For special methods. Where the user didn't write the operation, say what they did write."""
+    caller = sys._getframe(2)
+    module = _module(caller)
+    if module.startswith("headrace_core.fingerprint"):
+        refuse_capture(value)
+    if module.startswith("pydantic"):
+        refuse(value, "validated by pydantic", _VALIDATED)
+    if is_own(caller):
+        refuse(value, "given as an option", _REAL)
+    refuse(value, operation, fix)
+
+
+def _module(frame: FrameType) -> str:
+    """Whose code this is. `isinstance` with an abstract class passes through a frame of `abc`."""
+    name = str(frame.f_globals.get("__name__"))
+    return _module(frame.f_back) if name == "abc" and frame.f_back else name
+
+
+def _trap(operation: str, fix: str) -> Callable[..., NoReturn]:
+    return lambda self, *_, **__: _misused(self, operation, fix)
+
+
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
+for _names, _operation, _fix in [
+    ("bool", "used as a condition (`if`, `and`, `or`, `not`)", _DECIDE),
+    ("eq ne lt le gt ge", "compared", _DECIDE),
+    ("contains", "searched with `in`", _DECIDE),
+    ("len", "given to `len`", _COMPUTE),
+    ("iter reversed next", "iterated or unpacked", _ITERATE),
+    ("str format bytes fspath", "turned into text", _FORMAT),
+    ("int float complex index round trunc floor ceil", "used as a number", _COMPUTE),
+    ("hash", "used as a dict key or in a set", _COMPUTE),
+    ("call", "called", _COMPUTE),
+    ("await enter exit", "awaited or entered", _COMPUTE),
+    ("setattr delattr setitem delitem", "changed", _COMPUTE),
+    ("reduce_ex", "copied", "Pass it on as it is."),
+    (f"neg pos abs invert {_ARITHMETIC} r{_ARITHMETIC.replace(' ', ' r')}", "used in arithmetic", _COMPUTE),
+]:
+    for _name in _names.split():
+        setattr(Planned, f"__{_name}__", _trap(_operation, _fix))

@@ -1,0 +1,1 @@
+"""What an app declares: actions, flows, queues and schedules, with their options."""

@@ -1,0 +1,224 @@
+"""An action: a function that workers run, and the rules that it runs under."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Coroutine, Mapping
+from functools import update_wrapper
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, Unpack, cast, overload
+
+from msgspec.structs import replace
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
+from headrace_core.flow.body.builder import Builder, active_builder, current_builder
+from headrace_core.flow.declarations.options import (
+    ActionOptions,
+    CallOptions,
+    check_names,
+    declared_files,
+    explicit_id,
+    simple_name,
+    stated_priority,
+)
+from headrace_core.flow.declarations.policies import Cache, Limit, Retry
+from headrace_core.flow.declarations.task_queue_hints import started_by_a_client
+from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Files, LimitSpec
+from headrace_core.flow.locations import declaring
+from headrace_core.flow.signature import Signature
+from headrace_core.plan.model.drafts import TIERS
+
+if TYPE_CHECKING:
+    from headrace_core.flow.declarations.registry import Registry
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Usage(NamedTuple):
+    """An action's options, as declared or as one call overrides them."""
+
+    op: Call
+    placed: bool
+    """Whether it names its queue, rather than take the flow's."""
+    priority: int | None
+    files: Files | None
+    id: str | None
+
+
+@started_by_a_client
+class Action(Generic[P, R]):
+    """In a flow's body, calling it records a node. Anywhere else, it calls the function."""
+
+    def __init__(self, app: "Registry", fn: Callable[..., Any], options: ActionOptions, *, implemented: bool) -> None:
+        check_names(options, ActionOptions)
+        update_wrapper(self, checks.function("fn", fn), updated=())
+        self.app = app
+        self.name = checks.label("name", options.get("name", getattr(fn, "__name__", None)))
+        self.signature = Signature(self.name, fn, app.values)
+        self.declaration = fn
+        self.implementation = self._runnable(fn) if implemented else None
+        self.compensation: Callable[..., Any] | None = None
+        self.merger: Callable[..., Any] | None = None
+        self.concurrency: int | None = None
+        """For the worker of a `DurableQueue`: how many items one process takes at once."""
+        self.keys_runs = False
+        """For a `DurableQueue`: its idempotency key names the item's run too."""
+        self.retry = options.get("retry")
+        self.cache = _cache(options.get("cache", False))
+        self.limits = _limits(options.get("limit"), self.signature)
+        key = options.get("idempotency_key")
+        self.key_function = self.signature.adapted("idempotency_key", key) if key and key is not True else None
+        self._options = options
+        self.usage = self._usage(options)
+
+    @property
+    def fn(self) -> Callable[P, Any]:
+        """The plain function."""
+        if self.implementation is None:
+            raise HeadraceError(
+                "unresolved_action",
+                f"Action {self.name!r} is declared, but not implemented in this process. "
+                f"Import the module that has its @{self.name}.implement.",
+            )
+        return self.implementation
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        builder = current_builder.get()
+        if builder is None:
+            return cast(R, self.fn(*args, **kwargs))
+        return cast(R, self.record(builder, self.usage, self.signature.bind(args, kwargs)))
+
+    async def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Await the function here and now. Type checkers take a plain call for one in a body, with nothing to await."""
+        result = self.fn(*args, **kwargs)
+        return cast(R, await result if inspect.iscoroutine(result) else result)
+
+    @declaring
+    def options(self, **options: Unpack[CallOptions]) -> Callable[P, R]:
+        """The same action, with other options for the calls made through the result."""
+        check_names(options, CallOptions)
+        usage = self._usage({**self._options, **options})
+
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            builder = active_builder(f"{self.name}.options(...)")
+            return cast(R, self.record(builder, usage, self.signature.bind(args, kwargs)))
+
+        return call
+
+    @overload
+    def implement(self, fn: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    @overload
+    def implement(self, fn: Callable[P, R]) -> Callable[P, R]: ...
+    @declaring
+    def implement(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """Give a declared action its code."""
+        self._only_once(self.implementation, "an implementation")
+        declared = list(self.signature.parameters)
+        given = list(inspect.signature(checks.function("fn", fn)).parameters)
+        if given != declared:
+            raise checks.invalid(f"{self.name}.implement", given, f"a function of the declared {declared}")
+        self.implementation = self._runnable(fn)
+        return fn
+
+    @declaring
+    def undo(self, fn: F) -> F:
+        """Compensate for this action. `fn` takes its result (`None` if that is unknown), then its arguments."""
+        if self.usage.op.tier != "compensable":
+            raise checks.invalid("tier", self.usage.op.tier, f"'compensable' for {self.name} to have an undo")
+        self._only_once(self.compensation, "an undo")
+        self.compensation = self.signature.adapted(f"{self.name}.undo", fn, "result")
+        return fn
+
+    @declaring
+    def merge(self, fn: F) -> F:
+        """For `stop-merge`. `fn` takes a path and its base, first and second contents, and returns the merged ones."""
+        self._only_once(self.merger, "a merge function")
+        self.merger = checks.function("fn", fn)
+        return fn
+
+    def record(self, builder: Builder, usage: Usage, arguments: dict[str, Any]) -> Any:
+        self.app.check_building(builder, self.name)
+        op, signature = usage.op, self.signature
+        if not usage.placed and builder.placement != DEFAULT_QUEUE:
+            op = replace(op, queue=builder.placement)
+        given = builder.arguments(signature, arguments)
+        id = builder.new_id(self.name, usage.id)
+        return builder.step(id, op, given, signature.hints["return"], usage.priority, usage.files)
+
+    def __fingerprint__(self) -> object:
+        """An action that calls this one runs its plain function."""
+        return self.implementation, self.usage.op.version
+
+    def __repr__(self) -> str:
+        return f"<action {self.name}>"
+
+    def _usage(self, options: Mapping[str, Any]) -> Usage:
+        retry, kind = options.get("retry"), checks.choice("kind", options.get("kind", "step"), ("step", "agent"))
+        if retry is not None and not isinstance(retry, Retry):
+            raise checks.invalid("retry", retry, "an hr.Retry, such as hr.Retry(attempts=3)")
+        if retry and retry.delay and retry.delay is not (self.retry and self.retry.delay):
+            raise checks.invalid("delay", retry.delay, "declared on the action: workers don't see a call's functions")
+        pools = [limit.packed() for limit in self.limits]
+        op = Call(
+            action=self.name,
+            tier=checks.choice("tier", options.get("tier", "sealed"), TIERS),
+            queue=simple_name("queue", options.get("queue", DEFAULT_QUEUE)),
+            retry=retry.packed() if retry else None,
+            timeout=checks.optional_seconds("timeout", options.get("timeout")),
+            cache=self.cache.packed() if self.cache else None,
+            key="arguments" if self.key_function else "node" if options.get("idempotency_key") else "none",
+            pools=(*pools, LimitSpec(":agents", self.app.max_agents)) if kind == "agent" else tuple(pools),
+            kind=kind,
+            version=str(options.get("version", "")),
+            capabilities=tuple(sorted(set(checks.labels("capabilities", options.get("capabilities", ()))))),
+            nondeterministic=bool(options.get("nondeterministic")),
+        )
+        files = declared_files(options)
+        self._check_tier(op, files)
+        return Usage(op, "queue" in options, stated_priority(options), files, explicit_id(options))
+
+    def _check_tier(self, op: Call, files: Files | None) -> None:
+        if op.cache and op.tier != "sealed":
+            raise HeadraceError(
+                "non_content_material",
+                f"Action {self.name!r} is {op.tier}, so it changes the world and can't be served from a cache. "
+                "Remove `cache`, or make it sealed.",
+            )
+        if op.retry and not op.repeatable:
+            raise HeadraceError(
+                "irreversible_retry_requires_idempotency_key",
+                f"Action {self.name!r} is irreversible, so a retry could do it twice. Declare `idempotency_key` and "
+                "hand hr.context().idempotency_key to the system that it changes, or remove `retry`.",
+            )
+        if files and files.conflict == "lane" and op.tier == "irreversible":
+            raise checks.invalid("conflict", "lane", "'serialize' or 'fail' for an irreversible action")
+
+    def _runnable(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            raise HeadraceError("invalid_declaration", f"Action {self.name!r} yields. Return a list instead.")
+        return fn
+
+    def _only_once(self, existing: object, what: str) -> None:
+        if existing is not None:
+            raise HeadraceError(
+                "duplicate_implementation",
+                f"Action {self.name!r} already has {what}. Remove one; in a test, use engine.override.",
+            )
+
+
+def _cache(option: object) -> Cache | None:
+    if isinstance(option, Cache):
+        return option
+    if option is not None and not isinstance(option, bool):
+        raise checks.invalid("cache", option, "True, False or an hr.Cache")
+    return Cache() if option else None
+
+
+def _limits(option: Any, signature: Signature) -> tuple[Limit, ...]:
+    """In order of name, so that two actions can't each hold a limit that the other waits for."""
+    limits = [] if option is None else option if isinstance(option, list | tuple) else [option]
+    if not all(isinstance(limit, Limit) for limit in limits):
+        raise checks.invalid("limit", option, "an hr.Limit, or a list of them")
+    limits = [dataclasses.replace(each, key=each.key and signature.adapted("key", each.key)) for each in limits]
+    return tuple(sorted(limits, key=lambda limit: limit.name))

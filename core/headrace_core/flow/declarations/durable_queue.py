@@ -1,0 +1,68 @@
+"""A queue of typed items: a declared action, each of whose calls is a run of its own."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
+
+from headrace_core.flow import checks
+from headrace_core.flow.body.builder import active_builder
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.options import ActionOptions
+from headrace_core.flow.graph import Child
+from headrace_core.flow.locations import declaring
+
+if TYPE_CHECKING:
+    from headrace_core.flow.declarations.registry import Registry
+
+T = TypeVar("T")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class DurableQueue(Generic[T, R]):
+    """An item is delivered at least once and settled once. Items with one idempotency key are one item."""
+
+    def __init__(self, app: "Registry", payload: object, result: object, options: ActionOptions) -> None:
+        def declaration(item: Any) -> None: ...
+
+        declaration.__annotations__ = {"item": payload, "return": result}
+        key = options.get("idempotency_key")
+        # The action passes its argument as `item`, whatever the user's functions call it.
+        if callable(key):
+            options = {**options, "idempotency_key": lambda item: key(item)}
+        self.action: Action[[T], R] = Action(app, declaration, options, implemented=False)
+        self.action.keys_runs = callable(key)
+        self.name = self.action.name
+
+    def process(self, item: T) -> R:
+        """In a body: offer an item, and give its result."""
+        builder, action = active_builder(f"{self.name}.process"), self.action
+        action.app.check_building(builder, self.name)
+        given = builder.arguments(action.signature, {"item": item})
+        op = Child(self.name, keyed=action.keys_runs)
+        return cast(R, builder.step(builder.new_id(self.name), op, given, action.signature.hints["return"]))
+
+    @overload
+    def worker(self, fn: F, /) -> F: ...
+    @overload
+    def worker(self, /, *, concurrency: int = ...) -> Callable[[F], F]: ...
+    @declaring
+    def worker(self, fn: Any = None, /, *, concurrency: int = 1) -> Any:
+        """Consume the queue with a function of one item, at most `concurrency` at a time in each worker process."""
+        slots = checks.count("concurrency", concurrency)
+
+        def consume(fn: F) -> F:
+            async def handle_async(item: T) -> Any:
+                return await fn(item)
+
+            self.action.implement(handle_async if inspect.iscoroutinefunction(fn) else lambda item: fn(item))
+            self.action.concurrency = slots
+            return fn
+
+        return consume if fn is None else consume(fn)
+
+    def __fingerprint__(self) -> object:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<queue {self.name}>"

@@ -1,0 +1,173 @@
+"""A flow: a function whose body is run to make a plan."""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
+from headrace_core.flow.body.builder import Builder, active_builder
+from headrace_core.flow.body.identity_tests import IdentityTests
+from headrace_core.flow.body.planned import Planned
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.options import (
+    FlowCallOptions,
+    FlowOptions,
+    check_names,
+    declared_files,
+    explicit_id,
+    simple_name,
+    stated_priority,
+)
+from headrace_core.flow.declarations.task_queue_hints import started_by_a_client
+from headrace_core.flow.graph import Child, Next, Result
+from headrace_core.flow.planning.build import graph_to_review
+from headrace_core.flow.planning.pinning import whole_plan
+from headrace_core.flow.signature import Signature
+from headrace_core.plan import Plan
+
+if TYPE_CHECKING:
+    from headrace_core.flow.declarations.registry import Registry
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class FlowCall(Generic[P, R]):
+    """The ways to call a flow from a body."""
+
+    def __init__(self, flow: "Flow[P, R]", options: FlowCallOptions) -> None:
+        check_names(options, FlowCallOptions)
+        self._flow: Flow[P, R] = flow
+        self._id = explicit_id(options)
+        self._priority = stated_priority(options)
+        self._files = declared_files(options)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Splice the flow's nodes into this plan."""
+        flow = self._flow
+        builder = self._builder()
+        self._check_splice(builder)
+        id, arguments = builder.new_id(flow.name, self._id), flow.signature.bind(args, kwargs)
+        outer, inherited = builder.scope, builder.priority
+        try:
+            builder.priority = inherited if self._priority is None else self._priority
+            with builder.nested(id, outer.block, builder.predecessors()) as scope:
+                value = flow.run_body(builder, arguments)
+                for earlier in scope.waits if scope.sinks else ():
+                    outer.sinks.pop(earlier, None)
+                if not scope.sinks or scope.sinks.keys() <= builder.planned_in(value):
+                    outer.sinks.update(scope.sinks)
+                    builder.loose.update(scope.sinks)  # its own `in_order` gives them no place in the caller's order
+                    if type(value) is Planned:
+                        builder.planned_splices.add(f"{flow.name}()")
+                    return cast(R, value)
+                # It has work that its result doesn't depend on, and whatever follows it must wait for that too.
+                given, hands_over = builder.returned(value)
+                last = tuple(scope.sinks)
+        finally:
+            builder.priority = inherited
+        result = builder.step(f"{id}:result", Result(), given, flow.signature.hints["return"], after=last)
+        result.__source__.hands_over = hands_over
+        builder.planned_splices.add(f"{flow.name}()")
+        return cast(R, result)
+
+    def child(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run the flow as a run of its own, and give its result."""
+        flow = self._flow
+        return cast(R, self._record(Child(flow.name, flow.key_function is not None), args, kwargs))
+
+    def to(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Returned from a body, ends this round and makes the flow the next. The run keeps its id."""
+        planned = self._record(Next(self._flow.name), args, kwargs)
+        planned.__source__.hands_over = planned.__source__.block.builder.hands_over = True
+        return cast(R, planned)
+
+    def _record(self, op: Child | Next, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        builder, signature = self._builder(), self._flow.signature
+        given = builder.arguments(signature, signature.bind(args, kwargs))
+        id = builder.new_id(op.flow, self._id)
+        return builder.step(id, op, given, signature.hints["return"], self._priority, self._files)
+
+    def _builder(self) -> Builder:
+        builder = active_builder(f"Calling flow {self._flow.name!r}")
+        self._flow.app.check_building(builder, self._flow.name)
+        return builder
+
+    def _check_splice(self, builder: Builder) -> None:
+        flow = self._flow
+        if flow in builder.flows:
+            path = " -> ".join([*(caller.name for caller in builder.flows), flow.name])
+            raise HeadraceError(
+                "recursion_requires_boundary",
+                f"Flow {flow.name!r} splices itself in ({path}), so its plan would never end. "
+                f"Loop with `return {flow.name}.to(...)`, or nest with `{flow.name}.child(...)`.",
+            )
+        if flow.placement not in (None, builder.placement):
+            raise HeadraceError(
+                "placement_requires_boundary",
+                f"Flow {flow.name!r} is placed on queue {flow.placement!r}, but is spliced into a run on "
+                f"{builder.placement!r}. Give it a run of its own with `{flow.name}.child(...)`.",
+            )
+        if self._files:
+            raise HeadraceError("invalid_declaration", f"Only `{flow.name}.options(...).child(...)` declares files.")
+
+
+@started_by_a_client
+class Flow(FlowCall[P, R]):
+    def __init__(self, app: "Registry", fn: Callable[P, R], options: FlowOptions) -> None:
+        check_names(options, FlowOptions)
+        super().__init__(self, {})
+        update_wrapper(self, checks.function("fn", fn), updated=())
+        self.app = app
+        self.fn = fn
+        self.name = checks.label("name", options.get("name", getattr(fn, "__name__", None)))
+        if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            message = f"Flow {self.name!r} must be a plain `def`: it only plans, so it needn't await its actions."
+            raise HeadraceError("invalid_declaration", message)
+        self.signature = Signature(self.name, fn, app.values)
+        key, placement = options.get("idempotency_key"), options.get("placement")
+        self.key_function = None if key is None else self.signature.adapted("idempotency_key", key)
+        self.max_rounds = checks.optional_count("max_rounds", options.get("max_rounds"))
+        self.deadline = checks.optional_seconds("deadline", options.get("deadline"))
+        self.placement = None if placement is None else simple_name("placement", placement)
+        self.keep_going = bool(options.get("keep_going"))
+
+    def options(self, **options: Unpack[FlowCallOptions]) -> FlowCall[P, R]:
+        return FlowCall(self, options)
+
+    def plan(self, /, *args: P.args, **kwargs: P.kwargs) -> Plan:
+        """Compile the flow for these arguments. Nothing runs, and no store is needed."""
+        return whole_plan(self.name, graph_to_review(self, self.signature.bind(args, kwargs)), {})
+
+    def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any:
+        tests = self._identity_tests
+        if tests.found:
+            tests.check(builder, {"", *(name for name, value in arguments.items() if type(value) is Planned)})
+        builder.flows.append(self)
+        try:
+            value = self.signature.call(self.fn, arguments)
+        finally:
+            builder.flows.pop()
+        if tests.found:
+            tests.check(builder, builder.planned_splices)
+        if value is None and not builder.loose:  # with a loose node, `unused_node` says more
+            self.signature.result.check(
+                None, f"the result of flow {self.name} (is a `return` missing?)", "invalid_result"
+            )
+        return value
+
+    @cached_property
+    def _identity_tests(self) -> IdentityTests:
+        return IdentityTests(self.fn)
+
+    def __fingerprint__(self) -> object:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<flow {self.name}>"
+
+
+Runnable = Flow[..., Any] | Action[..., Any]
+"""An action starts as a flow of one node."""

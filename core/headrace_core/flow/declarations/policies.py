@@ -1,0 +1,116 @@
+"""`Retry`, `Cache` and `Limit`."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal
+
+from headrace_core.flow.checks import (
+    Duration,
+    Errors,
+    choice,
+    count,
+    error_names,
+    function,
+    growth,
+    invalid,
+    label,
+    labels,
+    optional_count,
+    optional_seconds,
+    seconds,
+)
+from headrace_core.flow.graph import Backoff, LimitSpec, Reuse
+from headrace_core.flow.locations import declaring
+
+
+@dataclass(frozen=True)
+class Retry:
+    """When a failed attempt is tried again. The wait is a timer in the store, so it holds no worker."""
+
+    attempts: int = 3
+    """Counting the first."""
+    initial: Duration = 0.2
+    """The wait before the second attempt."""
+    factor: float = 2.0
+    """Each wait is this many times the one before."""
+    max_delay: Duration | None = None
+    """The longest wait. By default five minutes, or `initial` if that is longer."""
+    expires: Duration | None = None
+    """No attempt starts later than this after the first."""
+    jitter: float = 0.0
+    """Each wait is shortened at random by up to this fraction, so that runs that failed together spread out."""
+    on: Errors = ()
+    """Retry only these. By default, anything."""
+    never: Errors = ()
+    delay: Callable[[Any], Duration | None] | None = None
+    """Given the exception, the wait that it asks for (as in `Retry-After`), or `None` for the usual one."""
+
+    @declaring
+    def __post_init__(self) -> None:
+        self.packed()
+
+    def packed(self) -> Backoff:
+        initial = seconds("initial", self.initial, zero=True)
+        longest = max(initial, 300) if self.max_delay is None else seconds("max_delay", self.max_delay, zero=True)
+        if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
+            raise invalid("jitter", self.jitter, "a fraction from 0 to 1")
+        if self.delay is not None:
+            function("delay", self.delay)
+        return Backoff(
+            attempts=count("attempts", self.attempts),
+            initial=initial,
+            factor=growth("factor", self.factor),
+            max_delay=longest,
+            jitter=float(self.jitter),
+            expires=optional_seconds("expires", self.expires),
+            on=error_names("on", self.on),
+            never=error_names("never", self.never),
+        )
+
+
+@dataclass(frozen=True)
+class Cache:
+    """How long, and how widely, an action's results are reused."""
+
+    ttl: Duration = timedelta(days=30)
+    scope: Literal["app", "flow", "run"] = "app"
+    ignore: Collection[str] = ()
+    """Globals that the action uses but that don't affect its result, such as a connection pool."""
+
+    @declaring
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ignore", labels("ignore", self.ignore))
+        self.packed()
+
+    def packed(self) -> Reuse:
+        return Reuse(seconds("ttl", self.ttl), choice("scope", self.scope, ("app", "flow", "run")))
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A bound on attempts across the whole fleet. Actions that give the same name share it."""
+
+    name: str
+    concurrency: int | None = None
+    """How many may be queued or running at once."""
+    rate: int | None = None
+    """How many may be let through in any span of `per`."""
+    per: Duration = 1.0
+    key: Callable[..., object] | None = None
+    """A function of the action's arguments. Each value that it gives has a bound of its own."""
+
+    @declaring
+    def __post_init__(self) -> None:
+        self.packed()
+
+    def packed(self) -> LimitSpec:
+        if self.concurrency is None and self.rate is None:
+            raise invalid("concurrency", None, "given when `rate` is not")
+        return LimitSpec(
+            label("name", self.name),
+            optional_count("concurrency", self.concurrency),
+            optional_count("rate", self.rate),
+            seconds("per", self.per),
+            keyed=self.key is not None and bool(function("key", self.key)),
+        )

@@ -1,0 +1,132 @@
+"""What a body waits with: timers, signals and people."""
+
+import json
+from collections import defaultdict
+from datetime import datetime
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any, TypeVar, cast, overload
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
+from headrace_core.flow.body.builder import NO_INPUT, BodyScope, Builder, Input, active_builder
+from headrace_core.flow.body.planned import Planned
+from headrace_core.flow.graph import BY_NAME, GraphNode, Sleep, Token, Wait
+from headrace_core.flow.timing import wake_time
+from headrace_core.values import Checker
+
+T = TypeVar("T")
+Timeout = checks.Duration | None
+
+
+def sleep(duration: checks.Duration | None = None, *, until: datetime | None = None) -> None:
+    """A timer in the store: the run holds no worker, and outlives any restart."""
+    builder = active_builder("hr.sleep")
+    if duration is None and until is None:
+        raise HeadraceError("missing_deadline", "hr.sleep needs a duration, or until= with a datetime.")
+    if duration is not None and until is not None:
+        raise HeadraceError("ambiguous_deadline", "hr.sleep got both a duration and until=. Give one of them.")
+    value: object = duration if until is None else until
+    if type(value) is not Planned:
+        wake_time(value, until is not None, 0)
+    given = builder.value(value, "the time of hr.sleep")
+    return cast(None, builder.step(builder.new_id("sleep"), Sleep(until is not None), given, None))
+
+
+@overload
+def wait_for(name: str | None = ..., *, timeout: Timeout = ..., token: str | None = ...) -> None: ...
+@overload
+def wait_for(name: str | None = ..., type: type[T] = ..., *, timeout: Timeout = ..., token: str | None = ...) -> T: ...
+@overload
+def wait_for(name: str | None = ..., type: Any = ..., *, timeout: Timeout = ..., token: str | None = ...) -> Any: ...
+def wait_for(name: str | None = None, type: Any = None, *, timeout: Timeout = None, token: str | None = None) -> Any:
+    """Wait for `run.signal(name)`, or for `client.complete(token)`. With a `type`, give the value that was sent."""
+    builder = active_builder("hr.wait_for")
+    if (name is None) == (token is None):
+        raise HeadraceError("invalid_declaration", "hr.wait_for needs either a name or token=, and not both.")
+    op = Wait(name="token", slot="", timeout=checks.optional_seconds("timeout", timeout))
+    given = NO_INPUT if token is None else builder.value(token, "the token of hr.wait_for")
+    if len(given[1]) == 1 and isinstance(issuer := builder.nodes[given[1][0].node].op, Token):
+        name, given = issuer.name, NO_INPUT
+    return _wait(builder, name, op, given, type)
+
+
+@overload
+def ask(name: str, prompt: str, type: type[T], *, attempts: int = ..., timeout: Timeout = ...) -> T: ...
+@overload
+def ask(name: str, prompt: str, type: Any = ..., *, attempts: int = ..., timeout: Timeout = ...) -> Any: ...
+def ask(name: str, prompt: str, type: Any = str, *, attempts: int = 3, timeout: Timeout = None) -> Any:
+    """Put a question to a person. An answer that isn't of `type` is refused, and spends one of `attempts`."""
+    builder = active_builder("hr.ask")
+    seconds = checks.optional_seconds("timeout", timeout)
+    op = Wait(name="", slot="", timeout=seconds, attempts=checks.count("attempts", attempts))
+    return _wait(builder, checks.label("name", name), op, builder.value(prompt, "the prompt of hr.ask"), type)
+
+
+def token(name: str) -> str:
+    """The address of the wait called `name`, to hand to whoever will complete it. It can't be guessed."""
+    builder = active_builder("hr.token")
+    planned = builder.step(builder.new_id("token"), Token(checks.label("name", name), ""), NO_INPUT, str)
+    builder.named.append((planned.__source__.node, builder.scope))
+    return cast(str, planned)
+
+
+def assign_slots(builder: Builder) -> None:
+    """Say where each named wait's signal is kept, and point each token at its wait."""
+    waits: defaultdict[str, list[tuple[GraphNode, BodyScope]]] = defaultdict(list)
+    for index, scope in builder.named:
+        if isinstance(op := builder.nodes[index].op, Wait):
+            waits[op.name].append((builder.nodes[index], scope))
+    for name, sharing in waits.items():
+        for node, scope in sharing:
+            cast(Wait, node.op).slot = node.id if len(sharing) > 1 or scope.block.legs else BY_NAME + name
+    for index, scope in builder.named:
+        node = builder.nodes[index]
+        if not isinstance(op := node.op, Token):
+            continue
+        if op.name in waits:
+            wait, place = _nearest(node, scope, waits[op.name])
+            op.slot, op.depth = cast(Wait, wait.op).slot, len(place.block.legs)
+        else:
+            op.slot, op.depth = node.id if scope.block.legs else BY_NAME + op.name, len(scope.block.legs)
+
+
+def _nearest(
+    token: GraphNode, scope: BodyScope, waits: list[tuple[GraphNode, BodyScope]]
+) -> tuple[GraphNode, BodyScope]:
+    legs = scope.block.legs
+    by_closeness = defaultdict(list)
+    for wait, place in waits:
+        if legs[: len(place.block.legs)] == place.block.legs:
+            pairs = zip(scope.id.split("."), place.id.split("."), strict=False)
+            shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+            by_closeness[shared, place is scope].append((wait, place))
+    if by_closeness and len(nearest := by_closeness[max(by_closeness)]) == 1:
+        return nearest[0]
+    raise HeadraceError(
+        "ambiguous_signal",
+        f"Several waits are called {cast(Token, token.op).name!r}, so this token could be for any of them. "
+        "Give each a name of its own, or call hr.token in the same arm or leg as its wait.",
+        {"node": token.id},
+    )
+
+
+def _wait(builder: Builder, name: str | None, op: Wait, given: Input, annotation: Any) -> Any:
+    if name is not None:
+        op.name = checks.label("name", name)
+    id = builder.new_id(op.name)
+    if annotation is not None:
+        builder.codec.learn(annotation)
+        checker, op.schema = _typed(annotation, repr(annotation))
+        builder.code.setdefault(op.schema, {})[id] = checker
+    planned = builder.step(id, op, given, annotation)
+    if name is not None:
+        builder.named.append((planned.__source__.node, builder.scope))
+    return planned
+
+
+@lru_cache(maxsize=256)
+def _typed(annotation: Any, spelling: str) -> tuple[Checker, str]:
+    """`spelling` keeps apart annotations that are equal but list their choices in another order."""
+    checker = Checker(annotation)
+    return checker, json.dumps(checker.schema(), separators=(",", ":"))

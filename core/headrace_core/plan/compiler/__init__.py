@@ -1,0 +1,1 @@
+"""Turns drafts into keyed nodes, and orders the nodes that touch the same files."""

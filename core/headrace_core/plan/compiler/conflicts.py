@@ -1,0 +1,148 @@
+"""The two passes over file effects: writers take turns or lanes, and readers wait for writers.
+
+Neither compares nodes in pairs. Writers are pooled by what they write, so that all of a pool overlap one another,
+and the passes work on pools and on pairs of pools that overlap.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from headrace_core.errors import HeadraceError
+from headrace_core.plan.compiler.order import refuse_cycles
+from headrace_core.plan.compiler.reach import Reach
+from headrace_core.plan.compiler.readers import Source
+from headrace_core.plan.compiler.rivals import Arms, Crowd, Line, exclusive
+from headrace_core.plan.compiler.writers import Footprint, Pool, Pools
+from headrace_core.plan.files.filesets import Entry
+
+MAX_INFERRED_EDGES = 2_000_000
+
+
+class Conflict(Struct, frozen=True, gc=False):
+    """A node's write that other writers overlap, with no `Ref` or `Pending` path to order them.
+
+    There is one for each declared entry and verdict, however many the rivals: `rival` names one of them.
+    """
+
+    path: str
+    verdict: str
+    rival: str
+
+
+class Passes:
+    """Runs both passes over nodes in plan order. The first `frozen` belong to earlier generations and gain no edge."""
+
+    def __init__(self, nodes: Sequence[Footprint], parents: Sequence[Sequence[int]], frozen: int) -> None:
+        self.inferred: dict[int, dict[int, Entry]] = {}
+        """For each node, those it has to wait for, each with the entry of its own that is the reason."""
+        self.conflicts: dict[int, dict[tuple[Entry, str], int]] = {}
+        self._nodes, self._frozen = nodes, frozen
+        self._reach = Reach(parents)
+        self._arms: list[Arms] = [node.arms for node in nodes]
+        self._edges = 0
+        self._points_forward = False
+
+        pools = Pools(nodes)
+        for members, guests in pools.contests():
+            self._judge(members, guests)
+            self._serialize(members, guests)
+        sources: dict[tuple[Pool, ...], Source] = {}
+        for readers, writers in pools.readings(frozen):
+            if len(writers) == 1 and len(writers[0].writers) == 1:  # By far the commonest case needs no index.
+                (writer,) = writers[0].writers
+                for reader, entry in readers:
+                    self._wait(reader, (writer,) if self._side_by_side(reader, writer) else (), entry)
+                continue
+            if writers not in sources:
+                sources[writers] = Source(writers, self._laned, self._reach, self._arms)
+            source = sources[writers]
+            for reader, entry in readers:
+                self._wait(reader, source.awaited_by(reader), entry)
+        self._refuse_cycles()
+
+    def conflicts_of(self, node: int) -> tuple[Conflict, ...]:
+        found = self.conflicts.get(node, {}).items()
+        return tuple(Conflict(str(entry), verdict, self._nodes[rival].id) for (entry, verdict), rival in found)
+
+    def _side_by_side(self, one: int, other: int) -> bool:
+        ordered = one == other or self._reach.leads(min(one, other), max(one, other))
+        return not ordered and not exclusive(self._arms[one], self._arms[other])
+
+    def _laned(self, node: int) -> bool:
+        return self._nodes[node].conflict == "lane"
+
+    def _manner(self, node: int) -> str:
+        if self._nodes[node].tier == "irreversible":
+            return "irreversible"
+        return "lane" if self._laned(node) else "serialize"
+
+    def _crowds(self, nodes: Iterable[int]) -> list[tuple[str, Crowd]]:
+        manners: dict[str, list[int]] = {}
+        for node in sorted(nodes):
+            manners.setdefault(self._manner(node), []).append(node)
+        return [(manner, Crowd(members, self._reach, self._arms)) for manner, members in manners.items()]
+
+    def _judge(self, members: dict[int, Entry], guests: dict[int, Entry]) -> None:
+        inner = self._crowds(members)
+        for nodes, crowds in ((members, inner + self._crowds(guests)), (guests, inner)):
+            for node, entry in nodes.items():
+                own = self._manner(node)
+                for manner, crowd in crowds:
+                    rival = next(crowd.beside(node), None)
+                    if rival is None:
+                        continue
+                    if self._nodes[node].conflict == "fail":
+                        raise self._forbidden(node, rival, entry)
+                    verdict = "lane" if own == "lane" or manner == "lane" else "serialize"
+                    if verdict == "lane" and "irreversible" in (own, manner):
+                        # The line leaves out nodes that want a lane, so this pair needs an edge of its own.
+                        verdict = "serialize"
+                        self._wait(node, crowd.beside(node, earlier=True), entry)
+                    self.conflicts.setdefault(node, {}).setdefault((entry, verdict), rival)
+
+    def _serialize(self, members: dict[int, Entry], guests: dict[int, Entry]) -> None:
+        everyone = Line(self._arms)
+        members_only = Line(self._arms) if guests else None
+        leads = self._reach.leads
+        for node in sorted([*members, *guests]):
+            if self._laned(node):
+                continue
+            if members_only is not None and node in guests:
+                entry, waits = guests[node], members_only.last(self._arms[node])
+                everyone.attach(node, waits)
+            else:
+                entry, waits = members[node], everyone.join(node)
+                if members_only is not None:
+                    members_only.join(node)
+            self._wait(node, [other for other in waits if not leads(other, node)], entry)
+
+    def _wait(self, node: int, others: Iterable[int], entry: Entry) -> None:
+        for other in others if node >= self._frozen else ():
+            edges = self.inferred.setdefault(node, {})
+            if other not in edges:
+                edges[other] = entry
+                self._edges += 1
+                self._points_forward |= other > node
+        if self._edges > MAX_INFERRED_EDGES:
+            self._refuse_cycles()
+            raise HeadraceError(
+                "graph_too_large",
+                f"File effects need more than {MAX_INFERRED_EDGES:,} ordering edges, the last for {str(entry)!r} in "
+                f"node {self._nodes[node].id!r}. Where many nodes wait for many others, put one node between the "
+                "two sets that depends on all of the first, or narrow the globs.",
+                {"limit": MAX_INFERRED_EDGES, "node": self._nodes[node].id},
+            )
+
+    def _refuse_cycles(self) -> None:
+        if self._points_forward:
+            refuse_cycles([node.id for node in self._nodes], self._reach.parents, self.inferred)
+
+    def _forbidden(self, node: int, rival: int, entry: Entry) -> HeadraceError:
+        ids = [self._nodes[node].id, self._nodes[rival].id]
+        return HeadraceError(
+            "overlap_forbidden",
+            f"Node {ids[0]!r} writes {str(entry)!r} with conflict='fail', and {ids[1]!r} may write there too, with "
+            "nothing to order the two. Make one depend on the other, separate their writes, or use 'serialize'.",
+            {"nodes": ids, "path": str(entry)},
+        )

@@ -1,0 +1,1 @@
+"""File declarations: how paths are spelled, what a declaration covers, and when two overlap."""

@@ -1,0 +1,1 @@
+"""The data of a plan: the drafts that go in, and the nodes and grounds that come out."""

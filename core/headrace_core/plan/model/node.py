@@ -1,0 +1,93 @@
+"""A compiled node."""
+
+from copy import deepcopy
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headrace_core.errors import HeadraceError
+from headrace_core.plan.compiler.conflicts import Conflict
+from headrace_core.plan.digests import Digested
+from headrace_core.plan.files.filesets import Effects
+from headrace_core.plan.model.drafts import Draft, Input, Literal, Material
+from headrace_core.values import MISSING
+
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Digested, type(MISSING)})
+
+
+class Node(Struct, frozen=True):
+    id: str
+    key: str
+    kind: str
+    tier: str
+    effects: Effects
+    priority: int
+    conflict: str
+    runtime: str
+    depends_on: tuple[str, ...]
+    """Every edge: those that the material names, then the inferred ones."""
+    inferred: tuple[str, ...]
+    """The edges that file effects added. They only order, and may name a node later in the plan."""
+    conflicts: tuple[Conflict, ...]
+    generation: int
+    arms: tuple[tuple[str, int], ...]
+    label: str
+    group: tuple[str, ...]
+    _material: Material
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.key))
+
+    @property
+    def material(self) -> Material:
+        """A fresh copy at each read, so that nothing done to it can make the plan disagree with its keys."""
+        return copy_material(self._material, self.effects)
+
+    @property
+    def verdict(self) -> str | None:
+        """`lane` if a rival may write at the same time, `serialize` if all take turns, `None` with no rival."""
+        if not self.conflicts:
+            return None
+        return "lane" if any(conflict.verdict == "lane" for conflict in self.conflicts) else "serialize"
+
+    @property
+    def draft(self) -> Draft:
+        return Draft(
+            id=self.id,
+            material=self.material,
+            effects=self.effects,
+            kind=self.kind,
+            priority=self.priority,
+            conflict=self.conflict,
+            runtime=self.runtime,
+            arms=self.arms,
+            label=self.label,
+            group=self.group,
+        )
+
+
+def copy_material(material: Material, effects: Effects) -> Material:
+    """Shares nothing mutable with the original. Call it on material that has been hashed, which bounds its depth."""
+    try:
+        inputs = tuple(map(_copy_input, material.inputs))
+        body, placement = _copy(material.body), _copy(material.placement)
+    except RecursionError:
+        raise HeadraceError("payload_too_deep", "A body or literal is nested too deeply to copy. Flatten it.") from None
+    return replace(material, body=body, inputs=inputs, placement=placement, effects=effects)
+
+
+def _copy_input(item: Input) -> Input:
+    if isinstance(item, Literal) and type(item.value) not in _IMMUTABLE:
+        return Literal(_copy(item.value), item.name)
+    return item
+
+
+def _copy(value: Any) -> Any:
+    # Several times quicker than deepcopy on plain data, which is nearly all there is.
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if kind is dict:
+        return {key: item if type(item) in _IMMUTABLE else _copy(item) for key, item in value.items()}
+    return kind(map(_copy, value)) if kind is list or kind is tuple else deepcopy(value)
