@@ -27,7 +27,7 @@ from headrace_core.messages import Started, Task, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import Code
 from headrace_scheduler.service import Scheduler, SchedulerSettings
-from headrace_worker.execution import Executor
+from headrace_worker.attempts.executor import Executor
 
 __all__ = ["Engine"]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 
-from headrace_core.beacon import Beacon
+from headrace_core.current_run import CurrentRun
 from headrace_scheduler.machine.step import Planning
 from headrace_scheduler.watchdog import watched
 
@@ -22,9 +22,9 @@ class Planner:
     def __contains__(self, round: str) -> bool:
         return round in self._jobs
 
-    def begin(self, round: str, make: Callable[[Beacon], Planning]) -> None:
+    def begin(self, round: str, make: Callable[[CurrentRun], Planning]) -> None:
         def job() -> Planning:
-            with watched(beacon := Beacon()):
+            with watched(beacon := CurrentRun()):
                 return make(beacon)
 
         self._thread = self._thread or ThreadPoolExecutor(1, "headrace-planner")

@@ -2,7 +2,7 @@
 
 from headrace_broker.store import Store
 from headrace_core.addresses import node_id
-from headrace_core.beacon import Beacon
+from headrace_core.current_run import CurrentRun
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Submission
 from headrace_scheduler.machine import rounds
@@ -12,7 +12,7 @@ from headrace_scheduler.stepper import Stepper
 def cache_hits(app: Registry, store: Store, submission: Submission) -> list[str]:
     """The ids of the nodes that would be served before any action has to run."""
     app.prepare()
-    stepper = Stepper(app, store, Beacon())
+    stepper = Stepper(app, store, CurrentRun())
     stepper.lookups.census.doubted.clear()  # this process is no part of a deploy
     stepper.observers = []
     step = stepper.begin(store.now())

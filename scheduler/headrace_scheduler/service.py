@@ -10,7 +10,7 @@ from headrace_broker import fleet
 from headrace_broker.batch import Batch
 from headrace_broker.store import Deposed, Store, Tenure
 from headrace_core import names
-from headrace_core.beacon import STRIKES, Beacon
+from headrace_core.current_run import STRIKES, CurrentRun
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.logs import logger
@@ -45,14 +45,14 @@ class Scheduler:
         store: Store,
         settings: SchedulerSettings | None = None,
         member: str | None = None,
-        beacon: Beacon | None = None,
+        beacon: CurrentRun | None = None,
     ) -> None:
         app.prepare()
         self._app = app
         self._store = store
         self._settings = settings or SchedulerSettings()
         self.member = member or fleet.new_member("scheduler")
-        self._beacon = beacon or Beacon()
+        self._beacon = beacon or CurrentRun()
         self._log = logger(member=self.member)
         self.stepper = Stepper(app, store, self._beacon)
         self._upkeep = Upkeep(app, store, self.stepper, self._settings.retention or app.retention)

@@ -13,7 +13,7 @@ from headrace_broker.blobs import Blobs
 from headrace_broker.cache import ResultCache
 from headrace_broker.store import Store
 from headrace_core import names, tracing
-from headrace_core.beacon import Beacon
+from headrace_core.current_run import CurrentRun
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import (
     ChildEnded,
@@ -44,7 +44,7 @@ MOVES_PER_RUN = 512
 
 
 class Stepper:
-    def __init__(self, app: Registry, store: Store, beacon: Beacon) -> None:
+    def __init__(self, app: Registry, store: Store, beacon: CurrentRun) -> None:
         self._app = app
         self._store = store
         self.blobs = Blobs(store, app.blobs)

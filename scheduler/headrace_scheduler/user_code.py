@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from headrace_broker.blobs import Blobs
-from headrace_core.beacon import HANG_SECONDS, Beacon
+from headrace_core.current_run import HANG_SECONDS, CurrentRun
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow.body.builder import OverBudget
@@ -44,7 +44,7 @@ _STUCK = failure(
 class UserCode:
     """The machine's `Host`. Each call into the user's code shows on the beacon, so that a hang has a culprit."""
 
-    def __init__(self, app: Registry, blobs: Blobs, beacon: Beacon) -> None:
+    def __init__(self, app: Registry, blobs: Blobs, beacon: CurrentRun) -> None:
         self._app = app
         self._codec = app.values
         self._beacon = beacon
@@ -197,7 +197,7 @@ class UserCode:
                 message = f"Flow {name!r} has had its {flow.max_rounds} rounds. Raise `max_rounds`, or fix its way out."
                 raise NodeError(failure("max_rounds_exceeded", message))
 
-    def _plan(self, run: Run, flow: Runnable, budget: int, beacon: Beacon) -> Planning:
+    def _plan(self, run: Run, flow: Runnable, budget: int, beacon: CurrentRun) -> Planning:
         kept: list[bytes] = []
 
         def keep(data: bytes) -> bytes:
@@ -246,7 +246,7 @@ class UserCode:
         return self._codec.decode(data, self.load)
 
     def _guarded(
-        self, run: str, code: str, fn: Callable[..., T], *arguments: object, beacon: Beacon | None = None
+        self, run: str, code: str, fn: Callable[..., T], *arguments: object, beacon: CurrentRun | None = None
     ) -> T:
         if run in self.stuck:
             raise NodeError(_STUCK)

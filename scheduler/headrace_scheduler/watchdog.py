@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from headrace_core.beacon import HANG_SECONDS, Beacon
+from headrace_core.current_run import HANG_SECONDS, CurrentRun
 
 _LOOK_SECONDS = HANG_SECONDS / 20
 
@@ -15,7 +15,7 @@ class Hung(BaseException):
 
 
 @contextmanager
-def watched(beacon: Beacon) -> Iterator[None]:
+def watched(beacon: CurrentRun) -> Iterator[None]:
     """Watch the calling thread. Code that is stuck outside the interpreter is left to the supervisor."""
     thread, ended = threading.get_ident(), threading.Event()
 

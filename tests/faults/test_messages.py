@@ -4,8 +4,8 @@ from headrace_broker import fleet as leases
 from headrace_broker.batch import Batch
 from headrace_core import names
 from headrace_core.messages import unpack_task
-from headrace_worker.execution import Executor
-from headrace_worker.outbox import addressed
+from headrace_worker.attempts.executor import Executor
+from headrace_worker.tasks.outbox import addressed
 from tests.support.audit import audit
 from tests.support.files import failure_of
 from tests.support.waiting import eventually

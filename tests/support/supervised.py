@@ -12,9 +12,9 @@ from headrace_broker import fleet
 from headrace_broker.opening import open_store
 from headrace_core.context import context
 from headrace_core.flow.declarations.registry import Registry
-from headrace_worker import child
 from headrace_worker.service import Worker, WorkerSettings
-from headrace_worker.supervisor import supervise
+from headrace_worker.supervision import child
+from headrace_worker.supervision.supervisor import supervise
 
 
 def make_app(name):
@@ -50,11 +50,11 @@ def make_app(name):
 class Stuck:
     """A scheduler that is for ever in one run's code."""
 
-    def __init__(self, store, member, beacon):
+    def __init__(self, store, member, current_run):
         self.lease = fleet.Lease(store, member, fleet.advertise("scheduler"))
         self.stopping = threading.Event()
         self.stop = self.stopping.set
-        beacon.enter("culprit")
+        current_run.enter("culprit")
 
     def run(self):
         with self.lease:
@@ -68,10 +68,10 @@ def main(role, url, name, health, settings):
     child.OVERDUE_SECONDS = 0.6
     fleet.LEASE_SECONDS, fleet.RENEW_SECONDS = 0.9, 0.1
 
-    def make_service(member, beacon):
+    def make_service(member, current_run):
         store = open_store(url, name)
         if role == "scheduler":
-            return Stuck(store, member, beacon)
+            return Stuck(store, member, current_run)
         return Worker(make_app(name), store, WorkerSettings(**settings), member)
 
     return supervise(role, make_service, url=url, app_name=lambda: name, processes=processes, health_file=health)

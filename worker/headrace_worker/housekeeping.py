@@ -7,10 +7,11 @@ from contextlib import suppress
 
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import Started
-from headrace_worker.attempt import Attempt
-from headrace_worker.claims import Claims
-from headrace_worker.dramatiq_host import raise_in_thread
-from headrace_worker.outbox import BATCH, addressed
+from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.slots.dramatiq_host import raise_in_thread
+from headrace_worker.slots.pool import SlotPool
+from headrace_worker.tasks.claims import Claims
+from headrace_worker.tasks.outbox import BATCH, addressed
 
 _TICK_SECONDS = 0.005
 _WATCH_SECONDS = 0.025
@@ -22,9 +23,12 @@ _STUCK_SECONDS = 2.0
 class Housekeeper:
     """It ticks fast while tasks are being claimed, slowly while long ones run, and not at all when idle."""
 
-    def __init__(self, claims: Claims, review: Callable[[], None], give_up: Callable[[Attempt], None]) -> None:
+    def __init__(
+        self, claims: Claims, pools: list[SlotPool], review: Callable[[], None], give_up: Callable[[Attempt], None]
+    ) -> None:
         """`review` is called after each stretch of work, and `give_up` with an attempt that won't stop."""
         self._claims = claims
+        self._pools = pools
         self._review = review
         self._give_up = give_up
         self._watched_at = self._polled_at = 0.0
@@ -36,25 +40,25 @@ class Housekeeper:
 
     def __exit__(self, *_: object) -> None:
         self._stopping = True
-        self._claims.stirred.set()
+        self._claims.activity.set()
         self._thread.join(_POLL_SECONDS)
 
     def _keep(self) -> None:
         claims = self._claims
         while True:
-            idle, busy = not claims.attempts, claims.stirred.is_set()
-            claims.stirred.clear()
+            idle, busy = not claims.attempts, claims.activity.is_set()
+            claims.activity.clear()
             if self._stopping:
                 return
             now = time.monotonic()
             claims.outbox.flush()
-            for intake in claims.intakes:
-                intake.tend(now)
+            for pool in self._pools:
+                pool.tick(now)
             if idle or now - self._watched_at >= _WATCH_SECONDS:
                 self._watch(now)
             # While claims keep coming it only ticks, since waking it would delay the very task that did.
-            if not busy and not any(intake.held for intake in claims.intakes):
-                claims.stirred.wait(None if idle and not claims.attempts else _WATCH_SECONDS)
+            if not busy and not any(pool.prefetched for pool in self._pools):
+                claims.activity.wait(None if idle and not claims.attempts else _WATCH_SECONDS)
             time.sleep(_TICK_SECONDS)
 
     def _watch(self, now: float) -> None:
@@ -63,7 +67,7 @@ class Housekeeper:
         running = [attempt for attempt in claims.attempts.copy() if attempt.began and not attempt.ended]
         lasting = [attempt for attempt in running if now - attempt.began >= _ANNOUNCE_SECONDS]
         polling = bool(lasting) and now - self._polled_at >= _POLL_SECONDS
-        with suppress(HeadraceError):  # The intakes log an outage, and all of this is tried again.
+        with suppress(HeadraceError):  # The pools log an outage, and all of this is tried again.
             self._announce(lasting, now, progress=polling)
             if polling:
                 self._polled_at = now

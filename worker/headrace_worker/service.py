@@ -17,17 +17,18 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import DEFAULT_QUEUE
 from headrace_core.records import Pool
-from headrace_worker.advertising import CodeAdvertiser
-from headrace_worker.attempt import Attempt
-from headrace_worker.claims import Claims
-from headrace_worker.coroutines import Coroutines
-from headrace_worker.dramatiq_host import DramatiqHost
-from headrace_worker.event_loop import EventLoop
-from headrace_worker.execution import Executor
+from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.attempts.executor import Executor
+from headrace_worker.caching.advertising import CodeAdvertiser
 from headrace_worker.housekeeping import Housekeeper
 from headrace_worker.settings import EVERY_QUEUE, WorkerSettings
-from headrace_worker.tether import Tether
-from headrace_worker.threads import Threads
+from headrace_worker.slots.coroutines import CoroutinePool
+from headrace_worker.slots.dramatiq_host import DramatiqHost
+from headrace_worker.slots.event_loop import EventLoop
+from headrace_worker.slots.pool import SlotPool
+from headrace_worker.slots.threads import ThreadPool
+from headrace_worker.supervision.status import ProcessStatus
+from headrace_worker.tasks.claims import Claims
 
 __all__ = ["Worker", "WorkerSettings"]
 
@@ -38,7 +39,7 @@ _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Worker:
-    """It joins intakes, which claim tasks, to the executor and the outbox. `run` may be called only once."""
+    """It joins pools, which claim tasks, to the executor and the outbox. `run` may be called only once."""
 
     def __init__(
         self, app: Registry, store: Store, settings: WorkerSettings = _DEFAULTS, member: str | None = None
@@ -53,16 +54,17 @@ class Worker:
         self._settings = settings
         self._code_advertiser: CodeAdvertiser | None = None
         self._lease: fleet.Lease | None = None
-        self._pools: list[Pool] = []
+        self._advertised_pools: list[Pool] = []
+        self._pools: list[SlotPool] = []
         self._advertising = threading.Lock()
         self._claims = Claims(store, blobs, self.member, settings.max_tasks, self._review_code)
         self._stops: SimpleQueue[None] = SimpleQueue()
         """Unlike an event, it may be used by a signal handler that interrupts its reader."""
         self._abandon_at = float("inf")
 
-    def attach(self, tether: Tether) -> None:
+    def attach(self, status: ProcessStatus) -> None:
         """Called by a supervisor, before `run`."""
-        self._claims.tether = tether
+        self._claims.status = status
 
     def run(self) -> None:
         """Serve until `stop`, or until `max_tasks` or `max_memory` is reached."""
@@ -73,26 +75,27 @@ class Worker:
             for hook in self._app.start_hooks:
                 events.run_hook(hook)
             stack.callback(self._run_stop_hooks, events)
-            self._open_intakes(host, events)
-            for intake in claims.intakes:
-                stack.callback(intake.close)
+            self._open_pools(host, events)
+            for pool in self._pools:
+                pool.siblings = self._pools
+                stack.callback(pool.close)
             code_advertiser = self._take_code()
             self._lease = stack.enter_context(fleet.Lease(self._store, self.member, self._advert()))
             stack.callback(self._stop_advertising)
-            stack.enter_context(Housekeeper(claims, self._review, self._give_up))
+            stack.enter_context(Housekeeper(claims, self._pools, self._review, self._give_up))
             stack.callback(host.stop)
             stack.callback(self._drain)
-            if claims.tether:  # Before any task, which may kill the process, and that is no failure to start.
-                claims.tether.set_ready()
-            host.start(intake for intake in claims.intakes if isinstance(intake, Threads))
-            for intake in claims.intakes:
-                if isinstance(intake, Coroutines):
-                    intake.thread.start()
+            if claims.status:  # Before any task, which may kill the process, and that is no failure to start.
+                claims.status.set_ready()
+            host.start(pool for pool in self._pools if isinstance(pool, ThreadPool))
+            for pool in self._pools:
+                if isinstance(pool, CoroutinePool):
+                    pool.thread.start()
             claims.log.info("worker ready", queues=list(self._settings.queues or [DEFAULT_QUEUE]))
             self.ready.set()
             while not claims.draining:
                 self._beat()
-                with suppress(HeadraceError):  # The intakes log an outage.
+                with suppress(HeadraceError):  # The pools log an outage.
                     code_advertiser.learn()
                     if EVERY_QUEUE in self._settings.queues:
                         self._discover_lanes()
@@ -110,7 +113,7 @@ class Worker:
         self._claims.draining = True
         self._stops.put(None)
 
-    def _open_intakes(self, host: DramatiqHost, events: EventLoop) -> None:
+    def _open_pools(self, host: DramatiqHost, events: EventLoop) -> None:
         settings, claims, executor = self._settings, self._claims, self.executor
         queues = None if EVERY_QUEUE in settings.queues else settings.queues or [DEFAULT_QUEUE]
         groups = defaultdict(list)
@@ -121,18 +124,17 @@ class Worker:
             lanes = [lane for action in actions for lane in executor.lanes_of(action, queues)]
             slots = actions[0].concurrency or (settings.coroutines if awaits else settings.threads)
             pool = f"queue:{own}" if own else "coroutines" if awaits else "threads"
-            self._pools.append(Pool(pool, slots, tuple(sorted(served))))
-            claims.intakes.append(
-                Coroutines(claims, served, lanes, slots, executor, events, host.around)
+            self._advertised_pools.append(Pool(pool, slots, tuple(sorted(served))))
+            self._pools.append(
+                CoroutinePool(claims, served, lanes, slots, executor, events, host.around)
                 if awaits
-                else Threads(claims, served, lanes, slots, executor, events.wait, host.add_thread)
+                else ThreadPool(claims, served, lanes, slots, executor, events.wait, host.add_thread)
             )
 
     def _advert(self) -> bytes:
         draining = self._claims.draining
-        intakes = [] if draining else self._claims.intakes
-        lanes = tuple(lane for intake in intakes for lane in intake.lanes)
-        pools = () if draining else tuple(self._pools)
+        lanes = () if draining else tuple(lane for pool in self._pools for lane in pool.lanes)
+        pools = () if draining else tuple(self._advertised_pools)
         slots = sum(pool.slots for pool in pools)
         code, classes = (
             (self._code_advertiser.code, self._code_advertiser.classes) if self._code_advertiser else ({}, {})
@@ -167,25 +169,25 @@ class Worker:
         waiting = self._store.lanes()
         queues = set(map(names.queue_of, waiting))
         grown = False
-        for intake in self._claims.intakes:
-            actions = [self._app.actions[name] for name in intake.actions] if waiting else []
+        for pool in self._pools:
+            actions = [self._app.actions[name] for name in pool.actions] if waiting else []
             fitting = {lane for action in actions for lane in self.executor.lanes_of(action, queues)}
-            if new := fitting.intersection(waiting).difference(intake.lanes):
-                intake.lanes = [*intake.lanes, *sorted(new)]
-                intake.rouse()
+            if new := fitting.intersection(waiting).difference(pool.lanes):
+                pool.lanes = [*pool.lanes, *sorted(new)]
+                pool.wake()
                 grown = True
         if grown:
             self._advertise()
 
     def _beat(self) -> None:
-        if self._claims.tether:
-            self._claims.tether.beat()
+        if self._claims.status:
+            self._claims.status.beat()
 
     def _review(self) -> None:
         claims, limit = self._claims, self._settings.max_memory
         if claims.draining:
             return
-        if claims.allowance <= 0 and not any(intake.held for intake in claims.intakes):
+        if claims.allowance <= 0 and not any(pool.prefetched for pool in self._pools):
             self._retire("max_tasks")
         # A process that starts out over the limit must still get some work done.
         elif limit and claims.has_claimed and resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT > limit:
@@ -195,33 +197,33 @@ class Worker:
         claims = self._claims
         attempt.stuck = True
         claims.settle(attempt, attempt.timed_out())
-        if claims.tether:
+        if claims.status:
             self._retire("an attempt ignores its timeout")
         else:
-            for intake in claims.intakes:
-                if attempt.task.action in intake.actions:
-                    intake.replace_slot(attempt)
+            for pool in self._pools:
+                if attempt.task.action in pool.actions:
+                    pool.replace_slot(attempt)
 
     def _retire(self, reason: str) -> None:
         claims = self._claims
         claims.log.info("worker retiring", reason=reason)
-        if claims.tether:
-            claims.tether.retire()
+        if claims.status:
+            claims.status.retire()
         self.stop()
 
     def _drain(self) -> None:
         claims = self._claims
         claims.draining = True
-        claims.rouse()
+        claims.wake()
         with suppress(HeadraceError):  # The lease tells it once the store is back.
             self._advertise()
         pause = 0.001
         while time.monotonic() < self._abandon_at:
             self._beat()
-            claiming = any(intake.claiming for intake in claims.intakes)
-            for intake in claims.intakes:
-                if intake.held:
-                    claims.hand_back_held(intake.held)
+            claiming = any(pool.claiming for pool in self._pools)
+            for pool in self._pools:
+                if pool.prefetched:
+                    claims.hand_back_prefetched(pool.prefetched)
             if not (claiming or claims.attempts):
                 break
             time.sleep(pause)

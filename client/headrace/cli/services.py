@@ -18,12 +18,12 @@ from headrace.cli.options import AllowVolatile, AppPath, LogLevel, Threads, Url
 from headrace_broker import fleet
 from headrace_broker.opening import open_store
 from headrace_broker.store import Store
-from headrace_core.beacon import Beacon
+from headrace_core.current_run import CurrentRun
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import configure_logging
 
 if TYPE_CHECKING:
-    from headrace_worker.child import Service
+    from headrace_worker.supervision.child import Service
 
 WORKER_PROCESSES = min(os.cpu_count() or 1, 8)
 """Capped, because a container sees all of its host's cores, and each process holds a copy of the app."""
@@ -62,9 +62,9 @@ def scheduler(
     if metrics_port and not find_spec("prometheus_client"):
         raise HeadraceError("missing_extra", "--metrics-port needs prometheus-client. Install the `metrics` extra.")
 
-    def make(app: App, store: Store, member: str, beacon: Beacon) -> Scheduler:
+    def make(app: App, store: Store, member: str, current_run: CurrentRun) -> Scheduler:
         sys.setswitchinterval(0.0005)  # so that the thread that makes large plans gives way to the loop
-        service = Scheduler(app, store, member=member, beacon=beacon)
+        service = Scheduler(app, store, member=member, beacon=current_run)
         if metrics_port:
             from headrace_scheduler.metrics import Metrics
 
@@ -110,7 +110,7 @@ def worker(
 
     settings = WorkerSettings(threads, queue or (), coroutines, max_tasks, _size(max_memory) if max_memory else None)
 
-    def make(app: App, store: Store, member: str, _: Beacon) -> Worker:
+    def make(app: App, store: Store, member: str, _: CurrentRun) -> Worker:
         return Worker(app, store, settings, member)
 
     _supervise("worker", make, app, url, processes, allow_volatile, health_file, log_level)
@@ -130,7 +130,7 @@ def _size(text: str) -> int:
 
 def _supervise(
     role: fleet.Role,
-    make: Callable[[App, Store, str, Beacon], "Service"],
+    make: Callable[[App, Store, str, CurrentRun], "Service"],
     path: str,
     url: str | None,
     processes: int,
@@ -138,15 +138,15 @@ def _supervise(
     health_file: Path | None,
     log_level: str,
 ) -> None:
-    from headrace_worker.supervisor import supervise
+    from headrace_worker.supervision.supervisor import supervise
 
     address, app = store_url(url, EMBEDDED_URL), cache(partial(load_app, path))
 
-    def make_service(member: str, beacon: Beacon) -> "Service":
+    def make_service(member: str, current_run: CurrentRun) -> "Service":
         store = open_store(address, app().name)
         if not allow_volatile:
             fleet.check_durable(store)
-        service = make(app(), store, member, beacon)
+        service = make(app(), store, member, current_run)
         gc.freeze()
         gc.set_threshold(_YOUNG_OBJECTS[role])
         return service

@@ -19,12 +19,12 @@ from headrace_broker.batch import Batch
 from headrace_broker.opening import open_store
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.beacon import STRIKES
+from headrace_core.current_run import STRIKES
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.logs import logger
-from headrace_worker import scratch
-from headrace_worker.child import STOP_SIGNALS, Child, MakeService
+from headrace_worker.files import scratch
+from headrace_worker.supervision.child import STOP_SIGNALS, Child, MakeService
 
 _LOOK_SECONDS = 0.2
 _SETTLED_SECONDS = 5.0
@@ -44,7 +44,7 @@ def supervise(
     """Run `processes` copies of a service until SIGTERM or SIGINT. Call it in the main thread, before any other starts.
 
     Args:
-        make_service: Called in each new process, with its member id and its beacon.
+        make_service: Called in each new process, with its member id and its `CurrentRun`.
         app_name: Called in each new process too, so it may import the app.
         health_file: Touched each second while all the processes serve and the store answers.
 
@@ -57,7 +57,7 @@ def supervise(
 
 
 @dataclass
-class _Burial:
+class _Death:
     member: str
     run: str | None
     """Whose code the process was in."""
@@ -83,7 +83,7 @@ class _Supervisor:
         self._log = logger(supervisor=role)
         self._children: list[Child] = []
         self._hangs: dict[Child, str] = {}
-        self._burials: deque[_Burial] = deque()
+        self._deaths: deque[_Death] = deque()
         self._store: Store | None = None
         self._app_name = ""
         """Known once some process has started."""
@@ -100,7 +100,7 @@ class _Supervisor:
             while self._children or not self._draining:
                 for child in list(self._children):
                     self._watch(child)
-                self._speak()
+                self._update_store()
                 self._replenish()
                 if self._children or not self._draining:
                     with suppress(Empty):
@@ -121,7 +121,7 @@ class _Supervisor:
             child.send(signal.SIGKILL if self._killing else signal.SIGTERM)
 
     def _replenish(self) -> None:
-        missing = self._processes - sum(not child.tether.retiring for child in self._children)
+        missing = self._processes - sum(not child.status.retiring for child in self._children)
         if missing <= 0 or time.monotonic() < self._spawn_at:
             return
         self._disconnect()  # An open SQLite file must not cross a fork.
@@ -138,48 +138,48 @@ class _Supervisor:
 
     def _watch(self, child: Child) -> None:
         child.poll()
-        if not self._app_name and (child.tether.ready or child.beacon.read()):
-            self._app_name = child.tether.app_name
+        if not self._app_name and (child.status.ready or child.current_run.read()):
+            self._app_name = child.status.app_name
         if child.exit_code is not None:
-            self._mourn(child)
+            self._note_exit(child)
         elif run := child.hung_in():
             self._log.error("killing a scheduler that hangs in a run's code", pid=child.pid, run=run)
             self._hangs[child] = run
             child.send(signal.SIGKILL)
-        elif child.wedged:
+        elif child.overdue:
             self._log.error("killing a worker whose attempt holds the GIL past its timeout", pid=child.pid)
             child.send(signal.SIGKILL)
 
-    def _mourn(self, child: Child) -> None:
+    def _note_exit(self, child: Child) -> None:
         self._children.remove(child)
         if self._app_name:
-            hung, visit = self._hangs.pop(child, None), None if self._killing else child.beacon.read()
-            self._burials.append(_Burial(child.member, hung or (visit and visit[1]), STRIKES if hung else None))
+            hung, visit = self._hangs.pop(child, None), None if self._killing else child.current_run.read()
+            self._deaths.append(_Death(child.member, hung or (visit and visit[1]), STRIKES if hung else None))
         if self._draining:
             return
         if not self._app_name and -(child.exit_code or 0) not in (signal.SIGKILL, *STOP_SIGNALS):
             print(f"The {self._role} could not start. {child.ending}", file=sys.stderr)
             self._code = 1
             self._drain()
-        elif child.exit_code or not child.tether.retiring:
+        elif child.exit_code or not child.status.retiring:
             now = time.monotonic()
             # A task that kills its process is soon failed, whereas an app that won't load waits for a person.
-            longest = 0.5 if child.tether.ready else 10.0
-            settled = child.tether.ready and now - child.born > _SETTLED_SECONDS
+            longest = 0.5 if child.status.ready else 10.0
+            settled = child.status.ready and now - child.born > _SETTLED_SECONDS
             self._pause = 0.0 if settled else min(self._pause * 2 or 0.05, longest)
             self._spawn_at = now + self._pause
             self._log.warning("restarting a process", pid=child.pid, ending=child.ending, after=self._pause)
 
-    def _speak(self) -> None:
+    def _update_store(self) -> None:
         """All that is said to the store. What an outage prevents is said later."""
         due = time.monotonic() >= self._renew_at
-        if not self._app_name or not (due or self._burials):
+        if not self._app_name or not (due or self._deaths):
             return
         try:
             store = self._store = self._store or open_store(self._url, self._app_name)
-            while self._burials:
-                _bury(store, self._burials[0])
-                self._burials.popleft()
+            while self._deaths:
+                _record_death(store, self._deaths[0])
+                self._deaths.popleft()
                 scratch.sweep()
             if due:
                 self._renew_at = time.monotonic() + fleet.RENEW_SECONDS
@@ -191,7 +191,7 @@ class _Supervisor:
             self._outage = True
 
     def _renew(self, store: Store) -> None:
-        serving = [child for child in self._children if child.tether.ready and not child.stopped]
+        serving = [child for child in self._children if child.status.ready and not child.stopped]
         for child in serving:
             store.renew(child.member, fleet.LEASE_SECONDS)
         if self._health_file and len(serving) >= self._processes:
@@ -206,12 +206,12 @@ class _Supervisor:
             self._store = None
 
 
-def _bury(store: Store, burial: _Burial) -> None:
-    if burial.run:  # First, so that the scheduler that takes the run over knows.
-        if burial.strikes is None:
-            burial.strikes = dict(store.scan(names.STUCK, -math.inf, math.inf, _MOST_STUCK)).get(burial.run, 0) + 1
+def _record_death(store: Store, death: _Death) -> None:
+    if death.run:  # First, so that the scheduler that takes the run over knows.
+        if death.strikes is None:
+            death.strikes = dict(store.scan(names.STUCK, -math.inf, math.inf, _MOST_STUCK)).get(death.run, 0) + 1
         batch = Batch()
-        batch.scores[names.STUCK][burial.run] = burial.strikes
+        batch.scores[names.STUCK][death.run] = death.strikes
         store.write(batch)
-    store.renew(burial.member, 0)
-    fleet.bury(store, burial.member)
+    store.renew(death.member, 0)
+    fleet.bury(store, death.member)

@@ -11,8 +11,8 @@ from headrace_core.errors import HeadraceError
 from headrace_core.plan.files.filesets import Effects, coverage, expand, literal_prefixes
 from headrace_core.plan.files.paths import canonical_path, parents
 from headrace_core.workspace import Changes, Manifest
-from headrace_worker import scratch
-from headrace_worker.contents import contents_in
+from headrace_worker.files import scratch
+from headrace_worker.files.contents import contents_in
 
 _MAX_NOTES = 20
 _STRAYS = {

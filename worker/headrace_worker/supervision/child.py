@@ -12,9 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn, Protocol
 
-from headrace_core.beacon import HANG_SECONDS, Beacon
+from headrace_core.current_run import HANG_SECONDS, CurrentRun
 from headrace_core.errors import HeadraceError
-from headrace_worker.tether import Tether
+from headrace_worker.supervision.status import ProcessStatus
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 OVERDUE_SECONDS = 5.0
@@ -24,7 +24,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Service(Protocol):
-    """It may also have `ready`, an event that it sets once it has started, and `attach`, to be given the `Tether`."""
+    """It may also have `ready`, an event that it sets once started, and `attach`, which takes a `ProcessStatus`."""
 
     def run(self) -> object: ...
 
@@ -32,7 +32,7 @@ class Service(Protocol):
         """Called in a signal handler, and perhaps before `run`."""
 
 
-MakeService = Callable[[str, Beacon], Service]
+MakeService = Callable[[str, CurrentRun], Service]
 
 
 class Child:
@@ -40,8 +40,8 @@ class Child:
 
     def __init__(self, member: str, make_service: MakeService, app_name: Callable[[], str]) -> None:
         self.member = member
-        self.beacon = Beacon()
-        self.tether = Tether()
+        self.current_run = CurrentRun()
+        self.status = ProcessStatus()
         self.born = time.monotonic()
         self.stopped = False
         self.exit_code: int | None = None
@@ -53,17 +53,17 @@ class Child:
         sys.stderr.flush()
         self.pid = os.fork()
         if self.pid == 0:
-            self._live(supervisor, make_service, app_name)
+            self._main(supervisor, make_service, app_name)
 
     def poll(self) -> None:
         while self.exit_code is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            pid, change = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
             if not pid:
                 return
-            self.stopped = os.WIFSTOPPED(status)
+            self.stopped = os.WIFSTOPPED(change)
             self._visit_since = self._awake_since = time.monotonic()
-            if os.WIFEXITED(status) or os.WIFSIGNALED(status):
-                self.exit_code = os.waitstatus_to_exitcode(status)
+            if os.WIFEXITED(change) or os.WIFSIGNALED(change):
+                self.exit_code = os.waitstatus_to_exitcode(change)
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.pid, signal.SIGKILL)
 
@@ -74,22 +74,22 @@ class Child:
 
     def hung_in(self) -> str | None:
         """The run whose code it has been in for too long."""
-        visit, now = self.beacon.read(), time.monotonic()
+        visit, now = self.current_run.read(), time.monotonic()
         if visit != self._visit or self.stopped:
             self._visit, self._visit_since = visit, now
         return visit[1] if visit and now - self._visit_since > 1.5 * HANG_SECONDS else None
 
     @property
-    def wedged(self) -> bool:
+    def overdue(self) -> bool:
         awake = time.monotonic() - self._awake_since
-        return not self.stopped and min(self.tether.overdue, awake) > OVERDUE_SECONDS
+        return not self.stopped and min(self.status.overdue, awake) > OVERDUE_SECONDS
 
     @property
     def ending(self) -> str:
         code = self.exit_code or 0
-        return self.tether.complaint or (f"Killed by signal {-code}." if code < 0 else f"Exited with code {code}.")
+        return self.status.error or (f"Killed by signal {-code}." if code < 0 else f"Exited with code {code}.")
 
-    def _live(self, supervisor: int, make_service: MakeService, app_name: Callable[[], str]) -> NoReturn:
+    def _main(self, supervisor: int, make_service: MakeService, app_name: Callable[[], str]) -> NoReturn:
         code = 1
         try:
             atexit._clear()  # They are the supervisor's.
@@ -97,13 +97,13 @@ class Child:
             _die_with(supervisor)
             _default_signals()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-            self.tether.name_app(app_name())
-            self._serve(make_service(self.member, self.beacon))
+            self.status.name_app(app_name())
+            self._serve(make_service(self.member, self.current_run))
             code = 0
         except HeadraceError as error:
-            self.tether.complain(str(error))
+            self.status.set_error(str(error))
         except BaseException:
-            self.tether.complain(traceback.format_exc().rstrip())
+            self.status.set_error(traceback.format_exc().rstrip())
         finally:
             # Not `sys.exit`, which would return into the supervisor's code, and then wait for any stuck thread.
             with suppress(BaseException):
@@ -118,10 +118,10 @@ class Child:
         # An action's own `multiprocessing` children must still die when it terminates them.
         os.register_at_fork(after_in_child=_default_signals)
         if attach := getattr(service, "attach", None):
-            attach(self.tether)
+            attach(self.status)
         ready = getattr(service, "ready", None)
         if ready is None:
-            self.tether.set_ready()
+            self.status.set_ready()
             service.run()
             return
         relay = threading.Thread(target=self._relay, args=[ready], daemon=True)
@@ -134,7 +134,7 @@ class Child:
 
     def _relay(self, ready: threading.Event) -> None:
         ready.wait()
-        self.tether.set_ready()
+        self.status.set_ready()
 
 
 def _default_signals() -> None:

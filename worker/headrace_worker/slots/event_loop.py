@@ -13,7 +13,7 @@ from headrace_core.logs import logger
 T = TypeVar("T")
 
 _HELPERS = 32
-_FAREWELL_SECONDS = 0.5
+_SHUTDOWN_SECONDS = 0.5
 
 
 class EventLoop:
@@ -29,7 +29,7 @@ class EventLoop:
 
     def __exit__(self, *_: object) -> None:
         asyncio.run_coroutine_threadsafe(self._wind_down(), self.loop)
-        self._thread.join(2 * _FAREWELL_SECONDS)
+        self._thread.join(2 * _SHUTDOWN_SECONDS)
         self.helpers.shutdown(wait=False, cancel_futures=True)
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
@@ -56,6 +56,6 @@ class EventLoop:
         if left := asyncio.all_tasks() - {asyncio.current_task()}:
             for task in left:
                 task.cancel()
-            await asyncio.wait(left, timeout=_FAREWELL_SECONDS)
+            await asyncio.wait(left, timeout=_SHUTDOWN_SECONDS)
         await self.loop.shutdown_asyncgens()
         self.loop.stop()

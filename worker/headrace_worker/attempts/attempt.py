@@ -12,7 +12,7 @@ from headrace_core.failures import failure
 from headrace_core.identity import node_key
 from headrace_core.logs import logger
 from headrace_core.messages import Failed, Task
-from headrace_worker.workspaces import AttemptFolder
+from headrace_worker.files.workspaces import AttemptFolder
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -81,7 +81,7 @@ class Attempt:
     def progress(self, done: float, total: float | None = None) -> None:
         self.last_progress = (float(done), None if total is None else float(total))
 
-    def patiently(self, operation: Callable[..., T], *args: Any) -> T:
+    def despite_outages(self, operation: Callable[..., T], *args: Any) -> T:
         """Outlast an outage of the store, which is no fault of the action's, for as long as the result is wanted."""
         pause = 0.02
         while True:

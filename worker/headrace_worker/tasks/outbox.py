@@ -12,7 +12,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import AboutTask, Done, Failed
 from headrace_core.packing import pack
-from headrace_worker.attempt import Attempt
+from headrace_worker.attempts.attempt import Attempt
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger

@@ -5,17 +5,17 @@ import threading
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
-from headrace_worker.attempt import Attempt
-from headrace_worker.claims import Claims
-from headrace_worker.event_loop import EventLoop
-from headrace_worker.execution import Executor, Final
-from headrace_worker.intake import Intake
+from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.attempts.executor import Executor, Final
+from headrace_worker.slots.event_loop import EventLoop
+from headrace_worker.slots.pool import SlotPool
+from headrace_worker.tasks.claims import Claims
 
 Around = Callable[[Attempt, Callable[[], Awaitable[Final]]], Awaitable[Final]]
 """Applies middleware to an attempt."""
 
 
-class Coroutines(Intake):
+class CoroutinePool(SlotPool):
     def __init__(
         self,
         claims: Claims,
@@ -39,12 +39,12 @@ class Coroutines(Intake):
 
     def replace_slot(self, stuck: Attempt) -> None:
         self._running.discard(stuck)
-        self._nudge()
+        self._wake_claimer()
 
-    def tend(self, now: float) -> None:
-        super().tend(now)
+    def tick(self, now: float) -> None:
+        super().tick(now)
         if not self.claiming:
-            self._nudge()
+            self._wake_claimer()
 
     def _select(self, attempts: list[Attempt]) -> list[Attempt]:
         return attempts
@@ -52,21 +52,21 @@ class Coroutines(Intake):
     def _serve(self) -> None:
         claims = self.claims
         while True:
-            with self._turn:
+            with self._changed:
                 while self._launching or len(self._running) >= self.slots or not claims.open:
                     if claims.draining:
                         return
-                    self._turn.wait()
+                    self._changed.wait()
                 self.claiming = True
             self._claim(self.slots - len(self._running))
             self.claiming = False
-            if self.held:
+            if self.prefetched:
                 self._launching = True
                 self._events.loop.call_soon_threadsafe(self._launch)
 
     def _launch(self) -> None:
         loop = self._events.loop
-        for _ in range(len(self.held)):
+        for _ in range(len(self.prefetched)):
             task = loop.create_task(self._run_one())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -74,11 +74,11 @@ class Coroutines(Intake):
 
     def _launched(self) -> None:
         self._launching = False
-        self._nudge()
+        self._wake_claimer()
 
     async def _run_one(self) -> None:
         try:
-            attempt = self.held.popleft()
+            attempt = self.prefetched.popleft()
         except IndexError:  # It went back while the loop was busy.
             return
         self._running.add(attempt)
@@ -99,8 +99,8 @@ class Coroutines(Intake):
         if not self.claims.outbox.closed:
             self._events.helpers.submit(self.claims.outbox.flush)
         if not self.claiming:
-            self._nudge()
+            self._wake_claimer()
 
-    def _nudge(self) -> None:
-        with self._turn:
-            self._turn.notify()
+    def _wake_claimer(self) -> None:
+        with self._changed:
+            self._changed.notify()

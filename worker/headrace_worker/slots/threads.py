@@ -8,18 +8,18 @@ housekeeping when one turns out not to be.
 from collections.abc import Callable, Collection
 from time import monotonic, thread_time
 
-from headrace_worker.attempt import Attempt, Wait
-from headrace_worker.claims import Claims
-from headrace_worker.execution import Executor, Final
-from headrace_worker.intake import Intake
-from headrace_worker.pace import TINY, Pace
+from headrace_worker.attempts.attempt import Attempt, Wait
+from headrace_worker.attempts.executor import Executor, Final
+from headrace_worker.slots.pool import SlotPool
+from headrace_worker.slots.prefetch import TINY, Prefetch
+from headrace_worker.tasks.claims import Claims
 
 _SLOW_SECONDS = 0.002
 _SURELY_SLOW_SECONDS = 0.02
 """Longer than a tiny task takes even when it loses the processor."""
 
 
-class Threads(Intake):
+class ThreadPool(SlotPool):
     def __init__(
         self,
         claims: Claims,
@@ -28,48 +28,48 @@ class Threads(Intake):
         slots: int,
         executor: Executor,
         wait: Wait,
-        add_thread: Callable[["Threads"], None],
+        add_thread: Callable[["ThreadPool"], None],
     ) -> None:
         super().__init__(claims, actions, lanes, slots)
         self._executor = executor
         self._wait = wait
         self._add_thread = add_thread
-        self._pace = Pace()
+        self._prefetch = Prefetch()
         self._running: set[Attempt] = set()
 
     def take(self) -> Attempt | None:
         """Wait for the calling thread's next attempt. `None` once the worker drains."""
         claims = self.claims
         while not claims.draining:
-            if attempt := self._take_held():
+            if attempt := self._take_prefetched():
                 return attempt
-            with self._turn:
-                if self.held or claims.draining:
+            with self._changed:
+                if self.prefetched or claims.draining:
                     continue
                 if self.claiming or not claims.open:
-                    self._turn.wait()
+                    self._changed.wait()
                     continue
                 self.claiming = True
             try:
-                self._claim(self._pace.worth_claiming(self._free))
+                self._claim(self._prefetch.worth_claiming(self._free))
             finally:
                 self.claiming = False
         return None
 
-    def _take_held(self) -> Attempt | None:
+    def _take_prefetched(self) -> Attempt | None:
         try:
-            attempt = self.held.popleft()
+            attempt = self.prefetched.popleft()
         except IndexError:
             self.claims.outbox.flush()
             return None
         self._running.add(attempt)
-        if self._pace.costs[attempt.task.action].wall > TINY:
-            self._summon()
+        if self._prefetch.costs[attempt.task.action].wall > TINY:
+            self._wake_one()
             self.claims.outbox.flush()
         return attempt
 
     def perform(self, attempt: Attempt) -> Final:
-        cost = self._pace.costs[attempt.task.action]
+        cost = self._prefetch.costs[attempt.task.action]
         cpu = thread_time() if cost.wall > TINY else None  # It is a system call, which a tiny task would notice.
         report = self._executor.perform(attempt, self.claims.admit, self._wait)
         wall = monotonic() - attempt.began
@@ -80,17 +80,17 @@ class Threads(Intake):
         self._running.discard(attempt)
         self.claims.settle(attempt, report)
 
-    def tend(self, now: float) -> None:
+    def tick(self, now: float) -> None:
         ages = [(now - attempt.began, attempt) for attempt in self._running.copy() if attempt.began]
         for age, attempt in ages:
-            cost = self._pace.costs[attempt.task.action]
+            cost = self._prefetch.costs[attempt.task.action]
             if age > _SURELY_SLOW_SECONDS and cost.wall <= TINY:
                 cost.wall = age
         # With nothing running, the thread that claimed last is most likely reporting, and about to claim again.
         stalled = min([age for age, _ in ages], default=now - self._claimed_at) > _SLOW_SECONDS
-        if stalled and (self.held or not self.claiming) and self.claims.open:
-            self._summon()
-        super().tend(now)
+        if stalled and (self.prefetched or not self.claiming) and self.claims.open:
+            self._wake_one()
+        super().tick(now)
 
     def replace_slot(self, stuck: Attempt) -> None:
         self._running.discard(stuck)
@@ -101,11 +101,11 @@ class Threads(Intake):
         return max(1, self.slots - len(self._running))
 
     def _select(self, attempts: list[Attempt]) -> list[Attempt]:
-        kept, surplus = self._pace.split(attempts, self._free)
+        kept, surplus = self._prefetch.split(attempts, self._free)
         if surplus:
             self.claims.hand_back(surplus)
         return kept
 
-    def _summon(self) -> None:
-        with self._turn:
-            self._turn.notify()
+    def _wake_one(self) -> None:
+        with self._changed:
+            self._changed.notify()

@@ -5,16 +5,16 @@ import struct
 
 _HEAD = struct.Struct("QH")
 
-BEACON_BYTES = 4096
+_BYTES = 4096
 HANG_SECONDS = 10.0
 """A body, `apply` function or key function that runs this long fails its run."""
 STRIKES = 3
 """A run fails once this many schedulers have died in its code. A hang counts as all of them."""
 
 
-class Beacon:
+class CurrentRun:
     def __init__(self, memory: mmap.mmap | None = None) -> None:
-        self._memory = mmap.mmap(-1, BEACON_BYTES) if memory is None else memory
+        self._memory = mmap.mmap(-1, _BYTES) if memory is None else memory
         self._visits = 0
 
     def enter(self, run: str) -> None:

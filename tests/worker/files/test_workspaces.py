@@ -11,8 +11,8 @@ from headrace_core.errors import HeadraceError
 from headrace_core.messages import TaskFiles
 from headrace_core.plan.files.filesets import Effects, Glob, Tree
 from headrace_core.workspace import File, stow_files, unstow_files
-from headrace_worker.contents import Contents
-from headrace_worker.execution import Executor
+from headrace_worker.attempts.executor import Executor
+from headrace_worker.files.contents import Contents
 from tests.support.stand_in_scheduler import make_task
 
 

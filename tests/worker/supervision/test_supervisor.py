@@ -12,7 +12,7 @@ import pytest
 from headrace_broker import fleet
 from headrace_broker.opening import open_store
 from headrace_core import names
-from headrace_core.beacon import STRIKES
+from headrace_core.current_run import STRIKES
 from headrace_core.messages import Done, Lost, Started
 from tests.support.redis_server import RedisServer
 from tests.support.stand_in_scheduler import StandInScheduler, make_task
@@ -35,7 +35,7 @@ def launch(redis_url, app_name, health):
 
     def launch(role="worker", url=redis_url, wait=True, **settings):
         command = [sys.executable, "-m", "tests.support.supervised", role, url, app_name, health, json.dumps(settings)]
-        launched.append(subprocess.Popen(command, cwd=Path(__file__).parents[2], stderr=subprocess.PIPE, text=True))
+        launched.append(subprocess.Popen(command, cwd=Path(__file__).parents[3], stderr=subprocess.PIPE, text=True))
         if wait:
             eventually(health.exists)
         return launched[-1]

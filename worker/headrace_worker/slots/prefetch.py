@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from headrace_worker.attempt import Attempt
+from headrace_worker.attempts.attempt import Attempt
 
 _BUDGET = 0.005
 """Seconds of work to hold beyond the free slots."""
@@ -31,7 +31,7 @@ class Cost:
         self.cpu += (cpu - self.cpu) * weight
 
 
-class Pace:
+class Prefetch:
     """Threads that compute only take turns, so such tasks are claimed singly and other processes get their share."""
 
     def __init__(self) -> None:

@@ -28,10 +28,10 @@ from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
-from headrace_worker.attempt import Admit, Attempt, Ending, Offload, Wait
-from headrace_worker.merging import merge
-from headrace_worker.vouching import Voucher, follow, vouchers
-from headrace_worker.workspaces import AttemptFolder
+from headrace_worker.attempts.attempt import Admit, Attempt, Ending, Offload, Wait
+from headrace_worker.caching.verification import Voucher, follow, vouchers
+from headrace_worker.files.merging import merge
+from headrace_worker.files.workspaces import AttemptFolder
 
 Final = Done | Failed | Returned
 
@@ -153,7 +153,7 @@ class Executor:
         if action is None:
             message = f"App {self._app.name!r} has no action {task.action!r}. Import the module that declares it."
             raise HeadraceError("unresolved_action", message)
-        load = partial(attempt.patiently, self._blobs.load)
+        load = partial(attempt.despite_outages, self._blobs.load)
         if task.role == "merge":
             return partial(self._merge, attempt, action, load)
         if task.role == "undo" and action.compensation is None:
@@ -164,7 +164,9 @@ class Executor:
             action.signature.check(arguments)  # those that were planned values could not be checked until now
         if task.files:
             attempt.folder = folder = AttemptFolder()
-            attempt.patiently(folder.lay_out, task.files.effects, unstow_files(task.files.reads, load), self._blobs)
+            attempt.despite_outages(
+                folder.lay_out, task.files.effects, unstow_files(task.files.reads, load), self._blobs
+            )
         if task.role == "undo" and action.compensation:
             result = decode(task.result, load) if task.result else None
             return partial(action.signature.call, action.compensation, arguments, result)
@@ -181,7 +183,9 @@ class Executor:
         return arguments
 
     def _merge(self, attempt: Attempt, action: Action[..., Any], load: Callable[[str], bytes]) -> None:
-        self._record(attempt, merge(action, attempt.task.arguments, load, partial(attempt.patiently, self._blobs.put)))
+        self._record(
+            attempt, merge(action, attempt.task.arguments, load, partial(attempt.despite_outages, self._blobs.put))
+        )
 
     def _encode(self, attempt: Attempt, value: object) -> bytes:
         task = attempt.task
@@ -205,7 +209,7 @@ class Executor:
         task = attempt.task
         notes: tuple[str, ...] = ()
         if task.files and attempt.folder and task.role == "call":
-            changes, notes = attempt.patiently(attempt.folder.capture, task.files.effects, self._blobs)
+            changes, notes = attempt.despite_outages(attempt.folder.capture, task.files.effects, self._blobs)
             self._record(attempt, changes)
         if len(data) > INLINE_BYTES:
             data = self._keep(attempt, data)
@@ -237,7 +241,7 @@ class Executor:
         attempt.changes = stow_files(changes, partial(self._keep, attempt))
 
     def _keep(self, attempt: Attempt, data: bytes) -> bytes:
-        reference = attempt.patiently(self._blobs.keep, data)
+        reference = attempt.despite_outages(self._blobs.keep, data)
         attempt.holds |= {digest for digest, _ in blobs_in(reference)}
         return reference
 

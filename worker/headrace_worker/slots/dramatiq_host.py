@@ -16,9 +16,9 @@ from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
 from headrace_core.flow import checks
 from headrace_core.messages import Failed
-from headrace_worker.attempt import Attempt
-from headrace_worker.execution import Final, last_result
-from headrace_worker.threads import Threads
+from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.attempts.executor import Final, last_result
+from headrace_worker.slots.threads import ThreadPool
 
 _QUEUE = "headrace"
 _JOIN_MILLISECONDS = 200
@@ -26,8 +26,8 @@ _JOIN_MILLISECONDS = 200
 raise_in_thread: Callable[[int, type[BaseException]], None] = raise_thread_exception
 
 
-class _Seat(threading.local):
-    slots: Threads | None = None
+class _ThreadState(threading.local):
+    pool: ThreadPool | None = None
     attempt: Attempt | None = None
     report: Final | None = None
 
@@ -95,8 +95,8 @@ class DramatiqHost:
                 raise checks.invalid("middleware", type(each).__name__, rule)
         self._hooked = bool(middleware)
         self._broker = _Broker(middleware)
-        self._seat = _Seat()
-        self._vacancies: list[Threads] = []
+        self._local = _ThreadState()
+        self._vacancies: list[ThreadPool] = []
         self._worker = dramatiq.Worker(self._broker, worker_threads=0)
         self._worker.work_queue = cast(Any, self)
         self._declare_actor = partial(
@@ -113,17 +113,17 @@ class DramatiqHost:
         # The proxy forwards each read through `__getattr__`, which costs as much as a tiny task.
         vars(self._plain).update(self._plain.asdict())
 
-    def start(self, groups: Iterable[Threads]) -> None:
+    def start(self, pools: Iterable[ThreadPool]) -> None:
         self._broker.emit_after("process_boot")
         self._worker.start()
         self._broker.consumer.listening.wait()
-        for group in groups:
-            for _ in range(group.slots):
-                self.add_thread(group)
+        for pool in pools:
+            for _ in range(pool.slots):
+                self.add_thread(pool)
 
-    def add_thread(self, group: Threads) -> None:
+    def add_thread(self, pool: ThreadPool) -> None:
         worker = self._worker
-        self._vacancies.append(group)
+        self._vacancies.append(pool)
         thread = WorkerThread(
             broker=self._broker,
             consumers=worker.consumers,
@@ -139,25 +139,25 @@ class DramatiqHost:
         self._worker.stop(_JOIN_MILLISECONDS)
 
     def get(self, timeout: float) -> _Item:
-        seat = self._seat
-        if seat.slots is None:
-            seat.slots = self._vacancies.pop()
-        replaced = seat.attempt is not None and seat.attempt.stuck
-        seat.attempt, seat.report = None, None
-        seat.attempt = None if replaced else seat.slots.take()
-        if seat.attempt is None:
+        local = self._local
+        if local.pool is None:
+            local.pool = self._vacancies.pop()
+        replaced = local.attempt is not None and local.attempt.stuck
+        local.attempt, local.report = None, None
+        local.attempt = None if replaced else local.pool.take()
+        if local.attempt is None:
             cast(WorkerThread, threading.current_thread()).stop()
             raise queue.Empty
-        return _Item(self._message(seat.attempt) if self._hooked else self._plain)
+        return _Item(self._message(local.attempt) if self._hooked else self._plain)
 
     def get_nowait(self) -> _Item:
         """Dramatiq asks at shutdown, for messages to requeue. The drain has handed them back by then."""
         raise queue.Empty
 
     def task_done(self) -> None:
-        seat = self._seat
-        if self._hooked and seat.slots and seat.attempt:
-            seat.slots.settle(seat.attempt, seat.report or _skipped(seat.attempt))
+        local = self._local
+        if self._hooked and local.pool and local.attempt:
+            local.pool.settle(local.attempt, local.report or _skipped(local.attempt))
 
     def around(self, attempt: Attempt, perform: Callable[[], Awaitable[Final]]) -> Awaitable[Final]:
         """Call the hooks for an async attempt, in the order that Dramatiq's threads do for the others."""
@@ -191,23 +191,23 @@ class DramatiqHost:
         return dramatiq.MessageProxy(dramatiq.Message(_QUEUE, actor, (), {}, options, task.id.hex(), sent))
 
     def _act(self) -> None:
-        seat = self._seat
-        assert seat.slots
-        assert seat.attempt
-        seat.report = seat.slots.perform(seat.attempt)
-        if seat.attempt.error is not None:
-            raise seat.attempt.error
+        local = self._local
+        assert local.pool
+        assert local.attempt
+        local.report = local.pool.perform(local.attempt)
+        if local.attempt.error is not None:
+            raise local.attempt.error
 
     def _act_on_all(self) -> None:
-        seat = self._seat
-        slots, attempt = seat.slots, seat.attempt
-        assert slots
+        local = self._local
+        pool, attempt = local.pool, local.attempt
+        assert pool
         while attempt:
-            slots.settle(attempt, slots.perform(attempt))
+            pool.settle(attempt, pool.perform(attempt))
             if attempt.stuck:
-                seat.attempt = attempt
+                local.attempt = attempt
                 return
-            attempt = slots.take()
+            attempt = pool.take()
 
 
 def _skipped(attempt: Attempt) -> Failed:

@@ -7,22 +7,17 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
-from headrace_core import names, records
-from headrace_core.errors import HeadraceError
 from headrace_core.logs import logger
-from headrace_core.messages import Done, Failed, Lost, Returned, Started
-from headrace_worker.attempt import Attempt
-from headrace_worker.execution import Final
-from headrace_worker.failure_log import FailureLog
-from headrace_worker.outbox import Outbox, addressed
-from headrace_worker.tether import Tether
-
-if TYPE_CHECKING:
-    from headrace_worker.intake import Intake
+from headrace_core.messages import Done, Failed, Lost, Returned
+from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.attempts.executor import Final
+from headrace_worker.supervision.status import ProcessStatus
+from headrace_worker.tasks.failure_log import FailureLog
+from headrace_worker.tasks.outbox import Outbox
+from headrace_worker.tasks.start_mark import confirm_start
 
 
 class Claims:
@@ -38,9 +33,10 @@ class Claims:
         self.failures = FailureLog(store, blobs, self.log)
         self._review_code = review_code
         self.outbox = Outbox(store, member, self.log, self._before_reports, self.attempts.difference_update)
-        self.intakes: list[Intake] = []
-        self.tether: Tether | None = None
-        self.stirred = threading.Event()
+        self.wakers: list[Callable[[], None]] = []
+        """One for each pool."""
+        self.status: ProcessStatus | None = None
+        self.activity = threading.Event()
         """Set by each claim, so that housekeeping can sleep while there is none."""
         self.has_claimed = False
         """Whether any task has come yet."""
@@ -58,32 +54,20 @@ class Claims:
 
     def admit(self, attempt: Attempt) -> bool:
         """Tell the scheduler that an attempt starts now, and find out whether it still may."""
-        task, store = attempt.task, self.store
+        task = attempt.task
         if task.timeout:
             attempt.deadline = monotonic() + task.timeout
-            if self.tether:
-                self.tether.set_deadline(attempt, attempt.deadline)
-        started = addressed(Started(task.run, task.id, self.member), final=False)
-        try:
-            if not store.report(self.member, [started], confirm=task.marked)[0]:
-                return False
-            if task.marked and task.role == "call":
-                (halt,) = store.read([names.run_record(task.run)], records.HALT)
-                if halt is not None or store.aborted(self.member, [task.id]):
-                    return False
-        except HeadraceError as error:
-            self.log.warning("start not confirmed", run=task.run, node=task.node, error=str(error))
-            return False
-        attempt.announced = True
-        return True
+            if self.status:
+                self.status.set_deadline(attempt, attempt.deadline)
+        return confirm_start(self.store, self.member, attempt)
 
     def settle(self, attempt: Attempt, report: Final | Lost) -> None:
         attempt.ended = True
         if type(report) is Failed:
             self.failures.add(attempt.task, report.failure)
         self.outbox.add(attempt, report)
-        if attempt.deadline and self.tether:
-            self.tether.set_deadline(attempt, None)
+        if attempt.deadline and self.status:
+            self.status.set_deadline(attempt, None)
         if type(report) is Failed:
             attempt.error = None  # Its frames would keep the action's locals until a collection.
         elif self._verbose and type(report) is Done:
@@ -92,18 +76,18 @@ class Claims:
             self.outbox.flush()
             self.alone = None
             self._solitude.release()
-            self.rouse()
+            self.wake()
 
     def hand_back(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
             self.settle(attempt, Returned(attempt.task.run, attempt.task.id))
         self.outbox.flush()
 
-    def hand_back_held(self, held: deque[Attempt]) -> None:
+    def hand_back_prefetched(self, prefetched: deque[Attempt]) -> None:
         taken = []
         with suppress(IndexError):
             while True:
-                taken.append(held.popleft())
+                taken.append(prefetched.popleft())
         self.allowance += len(taken)
         self.hand_back(taken)
 
@@ -114,10 +98,10 @@ class Claims:
         self.alone = attempt
         return True
 
-    def rouse(self) -> None:
-        """Make each intake look again at whether it may claim."""
-        for intake in self.intakes:
-            intake.rouse()
+    def wake(self) -> None:
+        """Make each pool look again at whether it may claim."""
+        for wake in self.wakers:
+            wake()
 
     def _before_reports(self) -> None:
         self.failures.flush()

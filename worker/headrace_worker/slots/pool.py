@@ -13,9 +13,9 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
 from headrace_core.messages import Failed, Lost, Task, is_newer, unpack_task
-from headrace_worker.attempt import Attempt
-from headrace_worker.claims import Claims
-from headrace_worker.outbox import BATCH
+from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.tasks.claims import Claims
+from headrace_worker.tasks.outbox import BATCH
 
 _IDLE_SECONDS = 3.0
 """One wait for tasks. After it, the claims that the store has for this worker are checked."""
@@ -25,36 +25,38 @@ _NEWER_SECONDS = 1.0
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 
-class Intake(ABC):
+class SlotPool(ABC):
     """One thread at a time claims: the one that set `claiming`."""
 
     def __init__(self, claims: Claims, actions: Collection[str], lanes: list[str], slots: int) -> None:
         self.claims = claims
         self.actions = actions
         self.lanes = lanes
-        """Replace it, then `rouse`."""
+        """Replace it, then `wake`."""
         self.slots = slots
-        self.held: deque[Attempt] = deque()
+        self.prefetched: deque[Attempt] = deque()
         """Claimed and not started. Whoever pops one owns it."""
         self.claiming = False
-        self._turn = threading.Condition(threading.Lock())
+        self.siblings: list[SlotPool] = []
+        claims.wakers.append(self.wake)
+        self._changed = threading.Condition(threading.Lock())
         self._claimer: Claimer = claims.store.claimer(claims.member, lanes)
         self._claimed_lanes = lanes
         self._claimed_at = self._checked_at = time.monotonic()
-        self._reach = 1
+        self._batch_size = 1
         """Claims start small and grow, so that the first worker to wake doesn't take a whole burst."""
         self._pause = 0.0
         self._newer: deque[tuple[float, Attempt]] = deque()
 
-    def rouse(self) -> None:
-        with self._turn:
-            self._turn.notify_all()
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
         self._claimer.wake()
 
-    def tend(self, now: float) -> None:
+    def tick(self, now: float) -> None:
         """Called every few milliseconds while there is work."""
-        if self.held and now - self._claimed_at > _STALE_SECONDS:
-            self.claims.hand_back_held(self.held)
+        if self.prefetched and now - self._claimed_at > _STALE_SECONDS:
+            self.claims.hand_back_prefetched(self.prefetched)
         while self._newer and (now > self._newer[0][0] or not self.claims.open):
             self.claims.hand_back([self._newer.popleft()[1]])
 
@@ -69,28 +71,28 @@ class Intake(ABC):
         """Those to keep of what was just claimed. It hands back the others."""
 
     def _claim(self, limit: int) -> None:
-        """Wait for tasks, and put them in `held`."""
+        """Wait for tasks, and put them in `prefetched`."""
         claims = self.claims
-        attempts = self._fetch(int(min(limit, self._reach, claims.allowance)))
+        attempts = self._fetch(int(min(limit, self._batch_size, claims.allowance)))
         if not attempts:
             return
         claims.attempts.update(attempts)
         claims.has_claimed = True
-        if not claims.stirred.is_set():
-            claims.stirred.set()
-        self._reach = min(4 * len(attempts), BATCH)
+        if not claims.activity.is_set():
+            claims.activity.set()
+        self._batch_size = min(4 * len(attempts), BATCH)
         if claims.draining or claims.alone:
             claims.hand_back(attempts)
             return
         for attempt in attempts:
             if attempt.task.alone:
-                self._reach = 1
+                self._batch_size = 1
                 attempts = self._clear_for(attempt, attempts)
                 break
         else:
             attempts = self._select(attempts)
         self._claimed_at = time.monotonic()
-        self.held.extend(attempts)
+        self.prefetched.extend(attempts)
         claims.allowance -= len(attempts)
 
     def _fetch(self, limit: int) -> list[Attempt]:
@@ -111,8 +113,8 @@ class Intake(ABC):
             if not self._pause:
                 claims.log.warning("waiting for the store", error=str(error))
             self._pause = min(self._pause * 2 or 0.02, 0.5)
-            with self._turn:
-                self._turn.wait_for(lambda: claims.draining, self._pause)
+            with self._changed:
+                self._changed.wait_for(lambda: claims.draining, self._pause)
             return []
 
     def _unpack(self, found: list[bytes]) -> list[Attempt]:
@@ -141,7 +143,7 @@ class Intake(ABC):
             except _UNREADABLE as error:
                 self._refuse(Attempt(Task(id, names.task_run(id), "", "", b"", "")), data, error)
                 continue
-            if task.action in self.actions:  # Another intake's may be on its way from the store right now.
+            if task.action in self.actions:  # Another pool's may be on its way from the store right now.
                 claims.attempts.add(stray := Attempt(task))
                 if task.marked:  # It may have run, and a failover lost its report. The scheduler goes by its mark.
                     claims.settle(stray, Lost(task.run, task.id))
@@ -153,7 +155,7 @@ class Intake(ABC):
     def _refuse(self, attempt: Attempt, data: bytes, error: Exception) -> None:
         claims, task = self.claims, attempt.task
         claims.attempts.add(attempt)
-        claims.stirred.set()
+        claims.activity.set()
         if is_newer(data):
             claims.log.warning("leaving a task for a newer worker", run=task.run)
             self._newer.append((time.monotonic() + _NEWER_SECONDS, attempt))
@@ -169,12 +171,12 @@ class Intake(ABC):
             claims.hand_back(claimed)
             return []
         claims.hand_back(attempt for attempt in claimed if attempt is not suspect)
-        others = [intake for intake in claims.intakes if intake is not self]
-        for intake in others:
-            intake.rouse()
-        for intake in claims.intakes:
-            claims.hand_back_held(intake.held)
-        while any(intake.claiming for intake in others) or len(claims.attempts) > 1:
+        others = [pool for pool in self.siblings if pool is not self]
+        for pool in others:
+            pool.wake()
+        for pool in self.siblings:
+            claims.hand_back_prefetched(pool.prefetched)
+        while any(pool.claiming for pool in others) or len(claims.attempts) > 1:
             if claims.draining:
                 claims.hand_back([suspect])
                 return []

@@ -14,7 +14,7 @@ from headrace_core.messages import Done
 from headrace_core.packing import pack
 from headrace_core.values import blobs_in
 from headrace_core.workspace import File, unstow_files
-from headrace_worker.execution import Executor
+from headrace_worker.attempts.executor import Executor
 from tests.support.stand_in_scheduler import make_task
 
 RATES = {"tax": 1}

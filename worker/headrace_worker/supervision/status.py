@@ -7,14 +7,14 @@ import time
 
 _TIME = struct.Struct("d")
 _DEADLINE, _BEAT, _READY, _RETIRING = 0, 8, 16, 17
-_APP, _COMPLAINT = slice(32, 4096), slice(4096, 32_768)
+_APP, _ERROR = slice(32, 4096), slice(4096, 32_768)
 
 
-class Tether:
+class ProcessStatus:
     """Made before the fork. The child writes and the supervisor reads, so neither ever waits for the other."""
 
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _COMPLAINT.stop)
+        self._memory = mmap.mmap(-1, _ERROR.stop)
         self._deadlines: dict[object, float] = {}
         self._lock = threading.Lock()
 
@@ -30,9 +30,9 @@ class Tether:
         """Ask for a replacement now. This process exits when it has drained."""
         self._memory[_RETIRING] = 1
 
-    def complain(self, text: str) -> None:
+    def set_error(self, text: str) -> None:
         """Say why the process can't go on."""
-        self._write(_COMPLAINT, text)
+        self._write(_ERROR, text)
 
     def beat(self) -> None:
         """Show that no action is keeping the GIL to itself."""
@@ -61,8 +61,8 @@ class Tether:
         return bool(self._memory[_RETIRING])
 
     @property
-    def complaint(self) -> str:
-        return self._read(_COMPLAINT)
+    def error(self) -> str:
+        return self._read(_ERROR)
 
     @property
     def overdue(self) -> float:

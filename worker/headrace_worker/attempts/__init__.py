@@ -1,0 +1,1 @@
+"""Running one attempt, from its task to its report."""

@@ -1,0 +1,1 @@
+"""Starting, watching and replacing the processes of a worker or a scheduler."""
