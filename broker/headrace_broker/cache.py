@@ -38,7 +38,7 @@ _NOTES_KEPT = 5000
 _NOTE_SECONDS = 30 * 86400.0
 
 
-class Entry(Packed):
+class CacheEntry(Packed):
     action: str
     value: bytes
     changes: bytes
@@ -56,6 +56,9 @@ class Entry(Packed):
     """No other run can ask for it."""
     outdated: tuple[str, ...] = ()
     """The classes whose change made it replace another."""
+    observed: bytes | None = None
+    """As `Done.observed`. If there are files, a worker must find them unchanged before each hit. Entries of format 1
+    have `None`, and are never served."""
 
     def is_fresh(self, now: float, ttl: float = math.inf) -> bool:
         """The asker's `ttl` counts too, since it may have been shortened."""
@@ -68,7 +71,7 @@ class Usage(NamedTuple):
     """Each entry is rounded up, by at most 42%."""
 
 
-_unpack = msgspec.msgpack.Decoder(Entry).decode
+_unpack = msgspec.msgpack.Decoder(CacheEntry).decode
 
 
 class ResultCache:
@@ -78,16 +81,16 @@ class ResultCache:
         self._audited = (0, 0)
         """The size class, and the place in it, that the audit has reached."""
 
-    def read(self, keys: Iterable[str]) -> dict[str, Entry]:
+    def read(self, keys: Iterable[str]) -> dict[str, CacheEntry]:
         """The entries that are there and undamaged, fresh or not."""
         wanted = list(dict.fromkeys(keys))
         found = self._store.pick(ENTRIES, wanted) if wanted else []
         return {key: entry for key, data in zip(wanted, found, strict=True) if data and (entry := _checked_entry(data))}
 
-    def is_whole(self, entry: Entry) -> bool:
+    def is_whole(self, entry: CacheEntry) -> bool:
         return self._blobs.intact(entry.blobs)
 
-    def put(self, batch: Batch, key: str, entry: Entry, replaced: Entry | None = None) -> None:
+    def put(self, batch: Batch, key: str, entry: CacheEntry, replaced: CacheEntry | None = None) -> None:
         if replaced:
             batch.releases.add(_owner(key))
             batch.scores[_INDEXES[_size_class(replaced)]][_member(key, replaced)] = None
@@ -97,7 +100,7 @@ class ResultCache:
             batch.holds[_owner(key)].update(entry.blobs)
         self.touch(batch, key, entry, entry.created)
 
-    def touch(self, batch: Batch, key: str, entry: Entry, now: float) -> None:
+    def touch(self, batch: Batch, key: str, entry: CacheEntry, now: float) -> None:
         batch.scores[_INDEXES[_size_class(entry)]][_member(key, entry)] = now
         for label in entry.classes:
             batch.scores[_LABELS][label] = now
@@ -232,7 +235,7 @@ def class_labels(store: Store) -> list[str]:
     return [label for label, _ in store.scan(_LABELS, -math.inf, math.inf, _NOTES_KEPT, reverse=True)]
 
 
-def _checked_entry(data: bytes) -> Entry | None:
+def _checked_entry(data: bytes) -> CacheEntry | None:
     body = data[4:]
     try:
         return _unpack(body) if crc32(body).to_bytes(4) == data[:4] else None
@@ -251,7 +254,7 @@ def _owner(key: str) -> str:
     return "cache:" + key
 
 
-def _size_class(entry: Entry) -> int:
+def _size_class(entry: CacheEntry) -> int:
     return min(math.ceil(math.log2(entry.size + _OVERHEAD) * _STEPS_PER_DOUBLING), _CLASSES[-1])
 
 
@@ -259,7 +262,7 @@ def _size(size_class: int) -> int:
     return int(2 ** (size_class / _STEPS_PER_DOUBLING))
 
 
-def _member(key: str, entry: Entry) -> str:
+def _member(key: str, entry: CacheEntry) -> str:
     """The action is in the index too, so that `usage` and `clear` read no entry."""
     return f"{key} {entry.action}"
 

@@ -9,7 +9,7 @@ from headrace.link import Link
 from headrace.listing import find_runs
 from headrace.snapshot import Row, Snapshot
 from headrace.views import moment
-from headrace_broker.cache import Entry, ResultCache
+from headrace_broker.cache import CacheEntry, ResultCache
 from headrace_core import names
 from headrace_core.action_code import NOT_KEPT, class_title
 from headrace_core.errors import HeadraceError
@@ -116,7 +116,7 @@ def _earlier_executions(link: Link, snapshot: Snapshot, row: Row) -> Iterator[tu
             pending += sorted({entry.run for entry in served.values()} - {*pending, snapshot.origin.run})
 
 
-def _entries(link: Link, keys: Iterable[str]) -> dict[str, Entry]:
+def _entries(link: Link, keys: Iterable[str]) -> dict[str, CacheEntry]:
     return link.patiently(ResultCache(link.store, link.blobs).read, keys)
 
 

@@ -64,6 +64,9 @@ class Done(AboutTask, tag=1):
     """How it strayed from an `expected` boundary."""
     classes: dict[str, str] | None = None
     """By label, the fingerprint of each class in its arguments or its result that the action's own doesn't cover."""
+    observed: bytes | None = None
+    """The state of the files that it read without declaring them: packed, or a reference. Empty if it read none,
+    and `None` if nobody watched. Only workers look inside."""
 
 
 class Failed(AboutTask, tag=2):
@@ -83,6 +86,21 @@ class Started(AboutTask, tag=3):
 
 class Returned(AboutTask, tag=4):
     """The task never started: a worker handed it back, or it was recalled from its lane."""
+
+
+class Verdict(Packed):
+    """What a worker found when it compared a cache entry's `observed` with its own disk."""
+
+    digest: bytes
+    """Of the `observed` that it compared."""
+    changes: tuple[str, ...]
+    """A sentence for each of the first few differences. With none, the entry may be served."""
+
+
+class Checked(Returned, tag=17):
+    """The report of a task whose role is `check`. The action didn't run, so its node asks the cache again."""
+
+    verdict: Verdict
 
 
 class Lost(AboutTask, tag=5):
@@ -204,8 +222,8 @@ class Refill(ToGate, tag=21):
 
 
 Event = (
-    Submission | Done | Failed | Started | Returned | Lost | Cancel | Pause | Approve | Signal | Rerun | Settle | Watch
-    | Follow | ChildEnded | Probe | Granted | Continue | Acquire | Release | Refill
+    Submission | Done | Failed | Started | Returned | Checked | Lost | Cancel | Pause | Approve | Signal | Rerun
+    | Settle | Watch | Follow | ChildEnded | Probe | Granted | Continue | Acquire | Release | Refill
 )  # fmt: skip
 
 
@@ -236,7 +254,8 @@ class Task(Packed, tag=32):
     """Irreversible: the store must confirm its `Started` before it starts."""
     alone: bool = False
     """It was there when two workers died, so nothing else may share its process."""
-    role: Literal["call", "undo", "merge"] = "call"
+    role: Literal["call", "undo", "merge", "check"] = "call"
+    """A `check` runs no action. Its `arguments` are a cache entry's `observed`, to compare with the disk."""
     result: bytes = b""
     """For an undo: the encoded result to undo."""
     files: TaskFiles | None = None

@@ -6,7 +6,7 @@ import msgspec
 
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Graph
-from headrace_core.messages import Follow, RunState
+from headrace_core.messages import Follow, RunState, Verdict
 from headrace_core.packing import Packed
 
 # The fields of a run's record, beside the submission that it began with.
@@ -124,6 +124,8 @@ class NodeRecord(Packed):
     notes: tuple[str, ...] = ()
     later: bool = False
     """Another failure had reached its scope first."""
+    verdict: Verdict | None = None
+    """On the files behind its cache entry. One that found changes stays, to explain why the node ran."""
 
 
 class Kept(Packed):

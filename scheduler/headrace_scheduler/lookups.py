@@ -1,10 +1,11 @@
 """Answers the machine's cache look-ups, under the code that the workers agree on, and publishes its results."""
 
 from functools import partial
+from hashlib import sha256
 
 from msgspec.structs import replace
 
-from headrace_broker.cache import Entry, ResultCache, describe
+from headrace_broker.cache import CacheEntry, ResultCache, describe
 from headrace_broker.store import Store
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.packing import pack
@@ -35,12 +36,13 @@ class Lookups:
             keys = [_key(lookup, each.code.fingerprint) for lookup, each in zip(lookups, agreements, strict=True)]
             entries = self._cache.read(filter(None, keys))
             for lookup, agreement, key in zip(lookups, agreements, keys, strict=True):
-                code, hit = agreement.code, entries.get(key)
-                if hit and self._serves(hit, lookup, agreement, step.now):
-                    self._cache.touch(step.batch, key, hit, step.now)
+                code, entry = agreement.code, entries.get(key)
+                usable = entry if entry and self._serves(entry, lookup, agreement, step.now) else None
+                answer = _answer(lookup, code.fingerprint, key, usable)
+                if answer.hit:
+                    self._cache.touch(step.batch, key, answer.hit, step.now)
                 else:
-                    hit, missed[code.fingerprint] = None, code
-                answer = Answer(lookup, code.fingerprint, key, hit)
+                    missed[code.fingerprint] = code
                 nodes.guarded(partial(calls.looked_up, answer), lookup.run, lookup.cell, step)
             for run in dict.fromkeys(lookup.run for lookup in lookups):
                 rounds.advance(run, step)
@@ -56,7 +58,7 @@ class Lookups:
             if old and old.classes != entry.classes:
                 changed = [label for label, digest in entry.classes.items() if old.classes.get(label) != digest]
                 entry = replace(entry, outdated=tuple(changed))
-            elif old and old.is_fresh(step.now, entry.expires - entry.created):
+            elif old and old.observed == entry.observed and old.is_fresh(step.now, entry.expires - entry.created):
                 if (old.value, old.changes) != (entry.value, entry.changes) and not entry.nondeterministic:
                     details: dict[str, object] = {"action": entry.action, "key": key, "code": "nondeterministic_result"}
                     step.log.append(("a second, different result for one cache key", details))
@@ -64,14 +66,25 @@ class Lookups:
                     continue
             self._cache.put(step.batch, key, entry, old)
 
-    def _serves(self, entry: Entry, lookup: Lookup, agreement: Agreement, now: float) -> bool:
+    def _serves(self, entry: CacheEntry, lookup: Lookup, agreement: Agreement, now: float) -> bool:
         reuse = call_of(lookup.cell).cache
         return (
             reuse is not None
+            and entry.observed is not None
             and entry.is_fresh(now, reuse.ttl)
             and (not entry.classes or agreement.accepts(entry.classes))
             and (not entry.blobs or self._cache.is_whole(entry))
         )
+
+
+def _answer(lookup: Lookup, fingerprint: str, key: str, entry: CacheEntry | None) -> Answer:
+    """An entry that depends on files is a hit only once a worker has found them unchanged for this node."""
+    if not (entry and entry.observed):
+        return Answer(lookup, fingerprint, key, entry)
+    verdict = lookup.cell.record.verdict
+    if verdict and verdict.digest == sha256(entry.observed).digest():
+        return Answer(lookup, fingerprint, key, None if verdict.changes else entry)
+    return Answer(lookup, fingerprint, key, None, to_check=entry.observed)
 
 
 def _key(lookup: Lookup, fingerprint: str) -> str:

@@ -128,7 +128,7 @@ class WorkerProcess:
             self._world.ledger.finish(arguments)
         value = self._world.link.blobs.keep(app.values.encode(result))
         holds = {task.holder: [digest for digest, _ in blobs_in(value)]}
-        return self._report(task, Done(task.run, task.id, value, 0, bool(task.fingerprint)), holds)
+        return self._report(task, Done(task.run, task.id, value, 0, bool(task.fingerprint), observed=b""), holds)
 
     def _report(self, task, event, holds=None, final=True):
         world, inbox = self._world, names.partition(task.run)

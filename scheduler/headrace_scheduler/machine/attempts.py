@@ -7,7 +7,7 @@ from headrace_core.errors import Failure
 from headrace_core.failures import failure, matches
 from headrace_core.flow.timing import retry_wait
 from headrace_core.identity import holder
-from headrace_core.messages import AboutTask, Done, Failed, Lost, Release, Returned, Started
+from headrace_core.messages import AboutTask, Checked, Done, Failed, Lost, Release, Returned, Started
 from headrace_core.values import blobs_in
 from headrace_scheduler.machine import calls, files
 from headrace_scheduler.machine.calls import call_of
@@ -69,6 +69,12 @@ def returned(run: Run, event: Returned, step: Step) -> None:
         run.start_over(cell)
 
 
+def checked(run: Run, event: Checked, step: Step) -> None:
+    if cell := run.tasks.get(event.task):
+        cell.record.verdict = event.verdict
+        returned(run, event, step)
+
+
 def lost(run: Run, event: Lost, step: Step) -> None:
     if not (cell := run.tasks.get(event.task)):
         return None
@@ -116,7 +122,8 @@ def _ended(run: Run, event: AboutTask) -> Cell | None:
 
 
 def _late(run: Run, event: Done, step: Step) -> None:
-    if event.changes or blobs_in(event.value):  # its worker took holds for a round that may have let go of its own
+    if event.changes or event.observed or blobs_in(event.value):
+        # Its worker took holds for a round that may have let go of its own.
         rounds = range(run.header.round)[-_LATE_ROUNDS:]
         step.batch.releases.update(holder(run.origin.secret, round) for round in rounds)
     if not run.header.irreversible:

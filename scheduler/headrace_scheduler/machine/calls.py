@@ -45,11 +45,13 @@ def start(run: Run, cell: Cell, step: Step) -> None:
 
 
 def looked_up(answer: Answer, run: Run, cell: Cell, step: Step) -> None:
-    (_, _, arguments, reads), fingerprint, key, hit = answer
+    (_, _, arguments, reads), fingerprint, key, hit, to_check = answer
     record = cell.record
     if record.reason != "cache":  # its scope has closed meanwhile
         return
     record.dispatch = key
+    if record.verdict and not record.verdict.changes:  # "unchanged" is only good for one look-up
+        record.verdict = None
     if record.gates:
         release(run, cell, step, only=lambda gate: bool(hit) or (gate.startswith(MEMO) and gate != MEMO + key))
     if hit:
@@ -58,6 +60,8 @@ def looked_up(answer: Answer, run: Run, cell: Cell, step: Step) -> None:
         files.succeed(run, cell, hit.value, hit.changes, step)
     elif run.header.paused:
         run.start_over(cell)
+    elif to_check:
+        _check(run, cell, to_check, step)
     elif not key or _passed(run, cell, MEMO + key, 1, 0, step):
         digests = {name: sha256(value).digest()[:8] for name, value in split_arguments(arguments).items()}
         record.basis = Basis(fingerprint, digests, {path: file.digest[:16] for path, file in reads.items()})
@@ -102,11 +106,7 @@ def _dispatch(run: Run, cell: Cell, arguments: bytes, reads: Manifest, fingerpri
         record.key = step.host.idempotency_key(run, op, arguments)
     if plain and op.pools and not _within_limits(run, cell, arguments, step):
         return
-    record.attempts += 1
-    record.ready = record.ready or step.now
-    record.task = id = step.tickets.issue(run.id, step.now, record.task)
-    run.tasks[id] = cell
-    run.update(cell, "queued")
+    id = _queued(run, cell, step)
     task = Task(id, run.id, run.node_id(cell), op.action, arguments, run.holder, record.attempts, fingerprint)
     task.timeout, task.marked, task.trace = op.timeout, op.tier == "irreversible", run.origin.trace
     step.work += len(arguments) >> 10
@@ -119,6 +119,25 @@ def _dispatch(run: Run, cell: Cell, arguments: bytes, reads: Manifest, fingerpri
     elif cell.node.files:
         task.files = TaskFiles(cell.node.files.effects, stow_files(reads, partial(step.stash, run.holder)))
     step.batch.tasks[names.lane(op.queue, op.action, op.tier)].append(Entry(id, run.priority(cell), pack(task)))
+
+
+def _check(run: Run, cell: Cell, observed: bytes, step: Step) -> None:
+    """Ask a worker whether a cache entry's files are unchanged. No action runs, so it needs no lock and no limit."""
+    op, id = call_of(cell), _queued(run, cell, step)
+    task = Task(id, run.id, run.node_id(cell), op.action, observed, run.holder, cell.record.attempts, role="check")
+    step.work += len(observed) >> 10
+    step.batch.tasks[names.lane(op.queue, op.action, op.tier)].append(Entry(id, run.priority(cell), pack(task)))
+
+
+def _queued(run: Run, cell: Cell, step: Step) -> bytes:
+    """Record that a cell has a new task out, and give the task's id."""
+    record = cell.record
+    record.attempts += 1
+    record.ready = record.ready or step.now
+    record.task = id = step.tickets.issue(run.id, step.now, record.task)
+    run.tasks[id] = cell
+    run.update(cell, "queued")
+    return id
 
 
 def _key(run: Run, cell: Cell) -> str:

@@ -116,6 +116,7 @@ _HANDLERS: dict[type, Callable[[Run, Any, Step], Any]] = {
     messages.Failed: attempts.failed,
     messages.Started: attempts.started,
     messages.Returned: attempts.returned,
+    messages.Checked: attempts.checked,
     messages.Lost: attempts.lost,
     messages.Granted: calls.granted,
     messages.Continue: rounds.continued,

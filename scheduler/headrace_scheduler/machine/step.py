@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from headrace_broker.batch import Batch
-from headrace_broker.cache import Entry
+from headrace_broker.cache import CacheEntry
 from headrace_core import names
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Apply, Call, Child, Graph, GraphNode, Use, Wait
@@ -105,7 +105,9 @@ class Answer(NamedTuple):
     fingerprint: str
     key: str
     """Empty if the cache must be bypassed."""
-    hit: Entry | None
+    hit: CacheEntry | None
+    to_check: bytes = b""
+    """The `observed` of an entry that will be a hit if a worker finds those files unchanged."""
 
 
 class Tickets:
@@ -131,7 +133,7 @@ class Step:
         self.tickets = tickets
         self.batch = Batch()
         self.lookups: list[Lookup] = []
-        self.results: dict[str, Entry] = {}
+        self.results: dict[str, CacheEntry] = {}
         """For the cache, by dispatch key."""
         self.notices: defaultdict[str, list[Outcome | Reply]] = defaultdict(list)
         self.log: list[tuple[str, dict[str, object]]] = []

@@ -221,7 +221,7 @@ class Executor:
                 classes = vouchers[attempt].classes()
                 self.labels.update(classes)
         seconds = monotonic() - attempt.began
-        return Done(task.run, task.id, data, seconds, classes is not None, attempt.changes, notes, classes or None)
+        return Done(task.run, task.id, data, seconds, classes is not None, attempt.changes, notes, classes or None, b"")
 
     def _doubt(self, attempt: Attempt) -> str:
         """Why a cached action's result must not be kept, if this worker knows of a reason."""
