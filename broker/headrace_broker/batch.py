@@ -22,8 +22,8 @@ class Creation(Struct, gc=False):
     index: str
 
 
-class Entry(Struct, gc=False):
-    """A task in a lane. Higher priorities are claimed first, and equal ones in the byte order of their ids."""
+class QueuedTask(Struct, gc=False):
+    """A task in a subqueue. Higher priorities are claimed first, and equal ones in the byte order of their ids."""
 
     id: bytes
     priority: int
@@ -31,13 +31,13 @@ class Entry(Struct, gc=False):
 
 
 class Recall(Struct, gc=False):
-    """Takes a task back. If it is still in its lane, it is removed and `receipt` is appended to `inbox`.
+    """Takes a task back. If it is still in its subqueue, it is removed and `receipt` is appended to `inbox`.
 
     If a worker has claimed it, the claim stands. With `abort`, the task then shows in `Store.aborted` until the
     claim ends. Recalling a task that is gone does nothing.
     """
 
-    lane: str
+    subqueue: str
     id: bytes
     inbox: str
     receipt: bytes
@@ -63,21 +63,21 @@ class Batch(Struct):
     """Record, field, value. `None` deletes the field, and a record without fields doesn't exist."""
     scores: defaultdict[str, dict[str, float | None]] = field(default_factory=lambda: defaultdict(dict))
     """Index, member, score. `None` removes the member."""
-    tasks: defaultdict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
-    """By lane. An id is unique across lanes: adding one that is still waiting or claimed does nothing."""
+    tasks: defaultdict[str, list[QueuedTask]] = field(default_factory=lambda: defaultdict(list))
+    """By subqueue. An id is unique across subqueues: adding one that is still waiting or claimed does nothing."""
     recalls: list[Recall] = field(default_factory=list)
     sends: defaultdict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
     """By inbox, in order."""
-    releases: set[str] = field(default_factory=set)
+    released_owners: set[str] = field(default_factory=set)
     """Owners that let go of all their blobs."""
-    holds: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    blob_refs: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """Owner, and the digests of the blobs that it needs. A digest that names no blob is harmless."""
     notices: dict[str, bytes] = field(default_factory=dict)
     """By channel. Only a subscriber that is connected now gets one."""
 
 
 class Delivery(NamedTuple):
-    """The oldest messages of a tenure's inboxes, in order within each inbox, and the store's time on reading them."""
+    """The oldest messages of a consumer's inboxes, in order within each inbox, and the store's time on reading them."""
 
     messages: list[bytes]
     now: float

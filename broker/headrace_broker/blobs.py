@@ -15,12 +15,12 @@ from headrace_broker.store import Store
 from headrace_core.errors import HeadraceError
 from headrace_core.values import INLINE_BYTES, blob_ref
 
-PIN_SECONDS = 3600.0
+RESERVE_SECONDS = 3600.0
 """How long the writer of a blob has to get it held."""
 GRACE_SECONDS = 300.0
 """How long a blob outlasts its last holder, which is how long a reader of the cache has to become the next."""
 
-# Reading a blob back to check it holds up its reader, so a check that was slow is trusted in proportion.
+# Reading a blob back to check it blob_refs up its reader, so a check that was slow is trusted in proportion.
 _SLOW_CHECK_SECONDS = 0.01
 _TRUST_FACTOR = 1000
 _TRUSTED_BLOBS = 100_000
@@ -52,7 +52,7 @@ class Blobs:
     def put(self, contents: Mapping[str, Chunks]) -> list[str]:
         """Pin blobs, and store those that aren't there. Gives the digests of those."""
         digests = list(contents)
-        present = self.store.pin_blobs(digests, PIN_SECONDS)
+        present = self.store.reserve_blobs(digests, RESERVE_SECONDS)
         missing = [digest for digest, there in zip(digests, present, strict=True) if not there]
         for digest in missing:
             chunks = _verified(digest, contents[digest](), "file_changed", "changed while it was being stored")
@@ -61,13 +61,13 @@ class Blobs:
 
     def present(self, digests: Sequence[str]) -> bool:
         """Whether all are there. Asking pins them for `GRACE_SECONDS`, so that the asker has time to hold them."""
-        return all(self.store.pin_blobs(digests, GRACE_SECONDS))
+        return all(self.store.reserve_blobs(digests, GRACE_SECONDS))
 
     def intact(self, digests: Sequence[str]) -> bool:
         """Whether blobs are there and read back as they were stored. Each that is damaged is dropped."""
         if not digests:
             return True
-        there = self.store.pin_blobs(digests, GRACE_SECONDS)
+        there = self.store.reserve_blobs(digests, GRACE_SECONDS)
         # None is skipped: a damaged one that stayed would keep its recomputed contents from being stored.
         sound = [present and self._reads_back(digest) for digest, present in zip(digests, there, strict=True)]
         return all(sound)

@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
-from headrace_broker.blobs import PIN_SECONDS, Blobs, file_chunks
+from headrace_broker.blobs import RESERVE_SECONDS, Blobs, file_chunks
 from headrace_broker.store import CHUNK_BYTES
 from headrace_core.errors import HeadraceError
 from headrace_core.workspace import File
@@ -36,7 +36,7 @@ def upload(blobs: Blobs, files: Mapping[Path, File]) -> None:
     """Pin measured files, and store those that the store lacks."""
     for batch in batches(files.items()):
         small = {file.digest: (place, file) for place, file in batch if _is_small(blobs, file)}
-        present = zip(small, blobs.store.pin_blobs(list(small), PIN_SECONDS), strict=True)
+        present = zip(small, blobs.store.reserve_blobs(list(small), RESERVE_SECONDS), strict=True)
         if contents := {digest: _unchanged(*small[digest]) for digest, there in present if not there}:
             blobs.store.put_blobs(contents, blobs.settling)
         if large := {file.digest: partial(file_chunks, place) for place, file in batch if file.digest not in small}:

@@ -92,12 +92,12 @@ class ResultCache:
 
     def put(self, batch: Batch, key: str, entry: CacheEntry, replaced: CacheEntry | None = None) -> None:
         if replaced:
-            batch.releases.add(_owner(key))
+            batch.released_owners.add(_owner(key))
             batch.scores[_INDEXES[_size_class(replaced)]][_member(key, replaced)] = None
         data = pack(entry)
         batch.puts[ENTRIES][key] = crc32(data).to_bytes(4) + data
         if entry.blobs:
-            batch.holds[_owner(key)].update(entry.blobs)
+            batch.blob_refs[_owner(key)].update(entry.blobs)
         self.touch(batch, key, entry, entry.created)
 
     def touch(self, batch: Batch, key: str, entry: CacheEntry, now: float) -> None:
@@ -145,7 +145,7 @@ class ResultCache:
         ]
         batch = Batch()
         for _, _, size_class, member in heapq.merge(*oldest):
-            if excess <= 0 or len(batch.releases) >= _PAGE:
+            if excess <= 0 or len(batch.released_owners) >= _PAGE:
                 break
             _drop(batch, size_class, member)
             excess -= _size(size_class)
@@ -245,7 +245,7 @@ def _checked_entry(data: bytes) -> CacheEntry | None:
 
 def _drop(batch: Batch, size_class: int, member: str) -> None:
     batch.puts[ENTRIES][_key(member)] = None
-    batch.releases.add(_owner(_key(member)))
+    batch.released_owners.add(_owner(_key(member)))
     batch.scores[_INDEXES[size_class]][member] = None
 
 

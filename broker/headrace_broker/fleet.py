@@ -129,25 +129,25 @@ def loads(advert: Advert, claims: Mapping[bytes, bytes]) -> list[Load]:
     return [Load(pool.name, pool.slots, sum(held[action] for action in pool.actions)) for pool in advert.pools]
 
 
-def lane_pools(advert: Advert) -> dict[str, Pool]:
-    """The slots that each of a worker's lanes may use."""
+def subqueue_pools(advert: Advert) -> dict[str, Pool]:
+    """The slots that each of a worker's subqueues may use."""
     pools = {action: pool for pool in advert.pools for action in pool.actions}
-    return {lane: pools[action] for lane in advert.lanes if (action := names.action_of(lane)) in pools}
+    return {subqueue: pools[action] for subqueue in advert.subqueues if (action := names.action_of(subqueue)) in pools}
 
 
 def queue_loads(store: Store, live: Mapping[str, Advert], depths: Mapping[str, int]) -> dict[str, QueueLoad]:
-    """`depths` are by lane. Slots that serve several queues count for each, as do the tasks in them."""
+    """`depths` are by subqueue. Slots that serve several queues count for each, as do the tasks in them."""
     offers: defaultdict[str, defaultdict[str, list[Load]]] = defaultdict(lambda: defaultdict(list))
     pool_of: dict[str, str] = {}
     for member, advert in live.items():
         own = {load.pool: load for load in loads(advert, store.claims(member) if advert.pools else {})}
-        served = {lane: pool.name for lane, pool in lane_pools(advert).items()}
+        served = {subqueue: pool.name for subqueue, pool in subqueue_pools(advert).items()}
         pool_of |= served
-        for queue, pool in {(names.queue_of(lane), pool) for lane, pool in served.items()}:
+        for queue, pool in {(names.queue_of(subqueue), pool) for subqueue, pool in served.items()}:
             offers[queue][pool].append(own[pool])
     waiting = Counter[tuple[str, str | None]]()
-    for lane, depth in depths.items():
-        waiting[names.queue_of(lane), pool_of.get(lane)] += depth
+    for subqueue, depth in depths.items():
+        waiting[names.queue_of(subqueue), pool_of.get(subqueue)] += depth
     found = {}
     for queue in {*offers, *(queue for queue, _ in waiting)}:
         pools, needed = [], float(waiting[queue, None] > 0)  # Until a worker is up, nobody knows its slots.

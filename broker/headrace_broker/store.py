@@ -17,15 +17,15 @@ FORMAT = 1
 CHUNK_BYTES = 1 << 20
 """No single write to a blob is larger, so that none stalls the server."""
 
-Holds = Mapping[str, Collection[str]]
-"""As `Batch.holds`."""
+BlobRefs = Mapping[str, Collection[str]]
+"""As `Batch.blob_refs`."""
 
 
 class Deposed(Exception):
-    """The tenure is over: another member took its inboxes, or the store lost one of its commits."""
+    """The consumer is over: another member took its inboxes, or the store lost one of its commits."""
 
 
-class Tenure(Protocol):
+class Consumer(Protocol):
     """One member's exclusive right to consume some inboxes. It belongs to one thread, except for `wake`.
 
     Its writes are fenced: one that is sent again takes effect once, and one after a take-over, or after a failover
@@ -38,7 +38,8 @@ class Tenure(Protocol):
     def rebalance(self, candidates: Sequence[str], share: int) -> None:
         """Hold `share` of `candidates`: give up the surplus, or take those that are free or whose holder is dead.
 
-        Taking an inbox from a dead member ends that member's whole tenure. The last delivery must have been committed,
+        Taking an inbox from a dead member ends that member's whole consumer. The last delivery must have been
+        committed,
         or this raises `RuntimeError`: `exchange` with a `limit` of 0 commits it and fetches no other. After
         `store_unavailable`, call again.
         """
@@ -51,7 +52,7 @@ class Tenure(Protocol):
         `timeout` (0: at once). After `store_unavailable`, call again with the same batch: it takes effect once.
 
         With `ahead`, messages that are waiting already may come back while the commit is still under way. The calling
-        thread's next use of the store waits for it. If it failed, that raises, and the tenure is over.
+        thread's next use of the store waits for it. If it failed, that raises, and the consumer is over.
         """
 
     def wake(self) -> None:
@@ -65,10 +66,10 @@ class Tenure(Protocol):
 
 
 class Claimer(Protocol):
-    """One worker's view of the lanes that it serves. It belongs to one thread, except for `wake`."""
+    """One worker's view of the subqueues that it serves. It belongs to one thread, except for `wake`."""
 
     def claim(self, limit: int, timeout: float) -> list[bytes]:
-        """Take the data of up to `limit` tasks, best first across all lanes, waiting up to `timeout` for the first.
+        """Take the data of up to `limit` tasks, best first across all subqueues, waiting up to `timeout` for the first.
 
         A member without a live lease gets none. It may come back early and empty. After `store_unavailable`,
         `Store.claims` tells what was taken.
@@ -104,10 +105,10 @@ class Store(Protocol):
 
     # Records and indexes
 
-    def create(self, creations: Sequence[Creation], holds: Holds | None = None) -> list[bytes | None]:
+    def create(self, creations: Sequence[Creation], blob_refs: BlobRefs | None = None) -> list[bytes | None]:
         """Admit new records. For each, gives the `ORIGIN` that it already had, or `None` if this call wrote it.
 
-        `holds` are taken in the same step. Raises `store_full`, having written nothing, when the store has no
+        `blob_refs` are taken in the same step. Raises `store_full`, having written nothing, when the store has no
         memory left. Safe to repeat.
         """
 
@@ -142,21 +143,21 @@ class Store(Protocol):
     def members(self) -> list[Member]: ...
 
     def leave(self, member: str) -> None:
-        """Unlist a member whose lease has ended, and end its tenure. Does nothing while it is alive or has claims."""
+        """Unlist a member whose lease has ended, and end its consumer. Does nothing while it is alive or has claims."""
 
-    def tenure(self, member: str) -> Tenure:
-        """Begin a tenure, with no inboxes yet. It ends any earlier tenure of this member."""
+    def consumer(self, member: str) -> Consumer:
+        """Begin a consumer, with no inboxes yet. It ends any earlier consumer of this member."""
 
     # Queues
 
-    def claimer(self, member: str, lanes: Sequence[str]) -> Claimer: ...
+    def claimer(self, member: str, subqueues: Sequence[str]) -> Claimer: ...
 
     def report(
-        self, member: str, reports: Sequence[Report], holds: Holds | None = None, *, confirm: bool = False
+        self, member: str, reports: Sequence[Report], blob_refs: BlobRefs | None = None, *, confirm: bool = False
     ) -> list[bool]:
         """Append each report to its inbox, in order, if `member` still has that claim. Tells which were.
 
-        `holds` are taken only if some report was. Anyone may report for a dead member, which is how its tasks are
+        `blob_refs` are taken only if some report was. Anyone may report for a dead member, which is how its tasks are
         recovered. Repeating a final report does nothing. With `confirm`, the call also waits until the replicas,
         and the disk where the server can tell, have the write, and raises `store_unavailable` if they don't.
         """
@@ -167,14 +168,14 @@ class Store(Protocol):
     def aborted(self, member: str, ids: Sequence[bytes]) -> list[bytes]:
         """Those of `ids` that `member` should stop working on: recalled with `abort`, or no longer its claims."""
 
-    def lanes(self) -> dict[str, tuple[int, bytes]]:
-        """For each lane that has unclaimed tasks: how many, and the id of the one that is next."""
+    def subqueues(self) -> dict[str, tuple[int, bytes]]:
+        """For each subqueue that has unclaimed tasks: how many, and the id of the one that is next."""
 
     def subscribe(self, channel: str) -> Subscription: ...
 
     # Blobs
 
-    def pin_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
+    def reserve_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
         """Protect blobs, present or to come, from `sweep_blobs` for `ttl`; then tell which are already whole.
 
         The pin of a blob that is new to the store ends with its first hold, unless it was pinned again meanwhile.
@@ -196,7 +197,7 @@ class Store(Protocol):
         """Many small blobs in one read. Gives `None` for one that is missing, or was stored in several chunks."""
 
     def drop_blob(self, digest: str) -> None:
-        """Delete the contents of a damaged blob, so that it can be stored again. Its holds stay."""
+        """Delete the contents of a damaged blob, so that it can be stored again. Its blob_refs stay."""
 
     def sweep_blobs(self, grace: float, limit: int) -> list[str]:
         """Delete up to `limit` blobs, whole or not, that have no pin and that no owner has held for `grace`.

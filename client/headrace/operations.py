@@ -5,7 +5,7 @@ from datetime import datetime
 
 from headrace.link import Link
 from headrace.views import moment
-from headrace_broker.fleet import Load, Role, lane_pools, live_members, loads
+from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pools
 from headrace_core import names
 from headrace_core.records import unpack_schedule
 from headrace_core.values.display.masking import without_credentials
@@ -74,8 +74,8 @@ def workers(link: Link) -> list[Process]:
             version=advert.version,
             pools=tuple(loads(advert, claims[id])),
             claims=len(claims[id]),
-            queues=tuple(sorted(set(map(names.queue_of, advert.lanes)))),
-            actions=tuple(sorted(set(map(names.action_of, advert.lanes)))),
+            queues=tuple(sorted(set(map(names.queue_of, advert.subqueues)))),
+            actions=tuple(sorted(set(map(names.action_of, advert.subqueues)))),
             flows=tuple(sorted(advert.flows)),
             draining=advert.draining,
         )
@@ -86,18 +86,18 @@ def workers(link: Link) -> list[Process]:
 
 def queues(link: Link) -> list[Backlog]:
     """Each action of each queue that has tasks or a live worker, by queue and then by action."""
-    waiting, now = link.patiently(link.store.lanes), link.patiently(link.store.now)
+    waiting, now = link.patiently(link.store.subqueues), link.patiently(link.store.now)
     adverts = link.patiently(live_members, link.store).values()
-    offers, pools = [set(advert.lanes) for advert in adverts], list(map(lane_pools, adverts))
+    offers, pools = [set(advert.subqueues) for advert in adverts], list(map(subqueue_pools, adverts))
     backlogs = []
-    for lane in sorted(set(waiting).union(*offers)):
-        depth, task = waiting.get(lane, (0, b""))
+    for subqueue in sorted(set(waiting).union(*offers)):
+        depth, task = waiting.get(subqueue, (0, b""))
         age = max(now - names.task_time(task), 0.0) if depth else None
-        count = sum(lane in offer for offer in offers)
-        tier = lane.rpartition("/")[2]
-        used = [each[lane] for each in pools if lane in each]
+        count = sum(subqueue in offer for offer in offers)
+        tier = subqueue.rpartition("/")[2]
+        used = [each[subqueue] for each in pools if subqueue in each]
         pool, slots = used[0].name if used else None, sum(each.slots for each in used)
-        queue, action = names.queue_of(lane), names.action_of(lane)
+        queue, action = names.queue_of(subqueue), names.action_of(subqueue)
         backlogs.append(Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots))
     return backlogs
 

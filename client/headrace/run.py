@@ -160,5 +160,5 @@ def _send(link: Link, run: str, value: object, make: Callable[[bytes, str, str],
     data = link.patiently(link.blobs.keep, link.codec.encode(value))
     batch = Batch()
     for digest, _ in blobs_in(data):
-        batch.holds[names.run_record(run)].add(digest)
+        batch.blob_refs[names.run_record(run)].add(digest)
     return link.request(lambda channel, id: make(data, channel, id), batch)

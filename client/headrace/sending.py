@@ -16,7 +16,7 @@ from headrace_core.packing import pack
 PAGE = 500
 _STREAK_MICROS = 10_000
 
-Holds = Mapping[str, set[str]]
+BlobRefs = Mapping[str, set[str]]
 """By run record, the blobs that each submission needs."""
 
 
@@ -25,7 +25,7 @@ class Sender:
         self._link = link
         self._next_order = self._streak = 0
 
-    def send(self, submissions: Sequence[Submission], holds: Holds) -> Iterator[Slot | HeadraceError]:
+    def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Slot | HeadraceError]:
         """For each in turn, its run's slot or why its id is taken. A page is written when its first is asked for."""
         listener = self._link.listener
         first = max(time.time_ns() // 1000, self._next_order)
@@ -37,11 +37,11 @@ class Sender:
             page.append(submission)
             size += len(submission.arguments) + len(submission.workspace)
             if len(page) == PAGE or size > CHUNK_BYTES or submission is submissions[-1]:
-                yield from self._create(listener, page, holds)
+                yield from self._create(listener, page, blob_refs)
                 page, size = [], 0
         self._link.wrote()
 
-    def _create(self, listener: Listener, page: list[Submission], holds: Holds) -> list[Slot | HeadraceError]:
+    def _create(self, listener: Listener, page: list[Submission], blob_refs: BlobRefs) -> list[Slot | HeadraceError]:
         """The slots come first, as an outcome may be pushed before the store has answered."""
         link, epoch = self._link, listener.epoch
         slots, outdated, creations = [], [], []
@@ -52,7 +52,11 @@ class Sender:
                 outdated.append(slot)
             index = names.runs_index(new.flow, "queued")
             creations.append(Creation(names.run_record(new.run), pack(new), names.partition(new.run), index))
-        needed = {each.record: holds[each.record] for each in creations if each.record in holds} if holds else None
+        needed = (
+            {each.record: blob_refs[each.record] for each in creations if each.record in blob_refs}
+            if blob_refs
+            else None
+        )
         existing = link.patiently(link.store.create, creations, needed)
         started: list[Slot | HeadraceError] = [*slots]
         for at, data in enumerate(existing):

@@ -10,7 +10,7 @@ from headrace.link import Link
 from headrace.outcomes import Doubt, doubts, failed_family
 from headrace.snapshot import Row, Snapshot
 from headrace.views import NodeStatus, Status, Waiting
-from headrace_broker.lineage import Lineage
+from headrace_broker.run_secrets import RunSecrets
 from headrace_core.errors import Failure
 from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Wait
@@ -33,10 +33,12 @@ def sources_of(row: Row, snapshot: Snapshot) -> list[Row]:
 
 
 class Shown:
-    def __init__(self, link: Link, snapshot: Snapshot, mark: str = STARS, lineage: Lineage | None = None) -> None:
+    def __init__(
+        self, link: Link, snapshot: Snapshot, mark: str = STARS, run_secrets: RunSecrets | None = None
+    ) -> None:
         self._link = link
         self._snapshot = snapshot
-        self._lineage = lineage or Lineage(link.store, link.blobs)
+        self._run_secrets = run_secrets or RunSecrets(link.store, link.blobs)
         self.masker = Masker(lambda: link.patiently(lambda: set(self._secrets())), mark)
 
     def status(self) -> Status:
@@ -77,7 +79,7 @@ class Shown:
         record = doubt.row.record
         if record.failure:
             return f"A person recorded that {doubt.row.id} did not take effect ({record.failure.message})."
-        result = json.dumps(self.masker.data(to_json(self._lineage.peek(record.value))), ensure_ascii=False)
+        result = json.dumps(self.masker.data(to_json(self._run_secrets.peek(record.value))), ensure_ascii=False)
         return f"A person recorded that {doubt.row.id} took effect, with the result {result:.200}."
 
     def _wait(self, wait: Waiting) -> Waiting:
@@ -87,20 +89,20 @@ class Shown:
 
     def _secrets(self) -> Iterator[str]:
         """A value may be named as a secret only further up or down: by a parent, a child or the action that failed."""
-        lineage = self._lineage
-        yield from lineage.secrets(self._snapshot.origin.run)
+        run_secrets = self._run_secrets
+        yield from run_secrets.secrets(self._snapshot.origin.run)
         for member in failed_family(self._link, self._snapshot):
-            yield from lineage.secrets(member.origin.run)
+            yield from run_secrets.secrets(member.origin.run)
             calls = (row for row in member.rows if isinstance(row.node.op, Call | Child))
             troubled = (row for row in calls if row.record.failure or row.record.reason == "limit")
             for row in islice(troubled, _MOST_FAILURES):
-                yield from lineage.in_arguments(self._input(row, member))
+                yield from run_secrets.in_arguments(self._input(row, member))
             for row in member.rows:
                 if isinstance(op := row.node.op, Wait) and row.record.value:
-                    yield from secrets_in(lineage.peek(row.record.value), is_secret(op.name))
+                    yield from secrets_in(run_secrets.peek(row.record.value), is_secret(op.name))
 
     def _input(self, row: Row, snapshot: Snapshot) -> bytes:
-        peek, values = self._lineage.peek, []
+        peek, values = self._run_secrets.peek, []
         for use, source in zip(row.node.uses, sources_of(row, snapshot), strict=True):
             values.append(_codec.encode(project(peek(source.record.value), peek(use.path) or ())))
         return fill(row.node.parts, values) if row.node.parts else b""

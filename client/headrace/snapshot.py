@@ -82,8 +82,8 @@ class Fleet:
         return list(self._link.patiently(live_members, self._link.store).values())
 
     @cached_property
-    def lanes(self) -> set[str]:
-        return {lane for advert in self.adverts for lane in advert.lanes}
+    def subqueues(self) -> set[str]:
+        return {subqueue for advert in self.adverts for subqueue in advert.subqueues}
 
 
 class Snapshot:
@@ -201,7 +201,7 @@ class Snapshot:
     def _wait(self, row: Row) -> Waiting | None:
         record, op = row.record, row.node.op
         if record.state == "queued" and isinstance(op, Call):
-            served = names.lane(op.queue, op.action, op.tier) in self._fleet.lanes
+            served = names.subqueue(op.queue, op.action, op.tier) in self._fleet.subqueues
             unserved = not served and not self._is_recent(record)
             return Waiting("action", op.action, node=row.id, queue=op.queue) if unserved else None
         if record.state != "waiting" or (record.reason == "lock" and self._is_recent(record)):

@@ -10,7 +10,7 @@ from headrace.admission import Admission
 from headrace.link import Link
 from headrace.listener import Slot
 from headrace.remote_flow import RemoteFlow
-from headrace.sending import Holds, Sender
+from headrace.sending import BlobRefs, Sender
 from headrace.start_options import DERIVED, Options
 from headrace.uploading import Upload
 from headrace_broker.fleet import live_members
@@ -62,16 +62,16 @@ class Starter:
 
     def admit(
         self, target: Startable, calls: Iterable[Arguments], options: Options, key: object
-    ) -> tuple[list[Submission], Holds]:
+    ) -> tuple[list[Submission], BlobRefs]:
         """All that comes before sending, which is done in the caller's context."""
         self._link.check_open()
         self._admission.check()
-        submissions, holds = self.prepare(self.resolve(target), calls, options, key)
+        submissions, blob_refs = self.prepare(self.resolve(target), calls, options, key)
         if len(submissions) > 1 and isinstance(options.run_id, str):
             raise checks.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
         for submission in submissions if tracing.is_on() else ():
             submission.trace = tracing.begin(submission.flow, submission.run)
-        return submissions, holds
+        return submissions, blob_refs
 
     def resolve(self, target: Startable) -> Runnable | RemoteFlow:
         app = self._link.app
@@ -94,13 +94,13 @@ class Starter:
 
     def prepare(
         self, flow: Runnable | RemoteFlow, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
-    ) -> tuple[list[Submission], Holds]:
+    ) -> tuple[list[Submission], BlobRefs]:
         link, remote = self._link, isinstance(flow, RemoteFlow)
         signature = flow if isinstance(flow, RemoteFlow) else flow.signature
         upload = Upload(link, options.workspace) if options.workspace else None
         named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
         submissions = []
-        holds: defaultdict[str, set[str]] = defaultdict(set)
+        blob_refs: defaultdict[str, set[str]] = defaultdict(set)
         for args, kwargs in calls:
             arguments = signature.bind(args, kwargs)
             (data, *_), planned = link.codec.arguments(arguments, Planned, self._keep)
@@ -129,11 +129,11 @@ class Starter:
                     submission.payload = with_workspace(submission.payload, submission.workspace)
                 if options.run_id is DERIVED and key is NO_KEY:
                     submission.run = with_workspace(submission.run, submission.workspace)
-                holds[names.run_record(submission.run)].update(files)
+                blob_refs[names.run_record(submission.run)].update(files)
             if references := blobs_in(data + submission.workspace):
-                holds[names.run_record(submission.run)].update(digest for digest, _ in references)
+                blob_refs[names.run_record(submission.run)].update(digest for digest, _ in references)
             submissions.append(submission)
-        return submissions, holds
+        return submissions, blob_refs
 
     def _keep(self, data: bytes) -> bytes:
         return self._link.patiently(self._link.blobs.keep, data)
@@ -186,8 +186,10 @@ class Starter:
             return
         for name in _called(self._link, flow, arguments, {flow.name}):
             if action := missing.get(name):
-                lanes = (lane for advert in live_members(self._link.store).values() for lane in advert.lanes)
-                if not any(names.action_of(lane) == name for lane in lanes):
+                subqueues = (
+                    subqueue for advert in live_members(self._link.store).values() for subqueue in advert.subqueues
+                )
+                if not any(names.action_of(subqueue) == name for subqueue in subqueues):
                     _ = action.fn  # raises `unresolved_action`
 
 

@@ -14,7 +14,7 @@ from headrace.showing import Shown
 from headrace.snapshot import Fleet, Snapshot
 from headrace.views import Summary
 from headrace.waiting import in_brief
-from headrace_broker.lineage import Lineage
+from headrace_broker.run_secrets import RunSecrets
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Each
@@ -39,7 +39,7 @@ class Survey:
     def __init__(self, link: Link, mark: str = STARS) -> None:
         self._link = link
         self._mark = mark
-        self._lineage = Lineage(link.store, link.blobs)
+        self._run_secrets = RunSecrets(link.store, link.blobs)
         self._maskers: dict[str, Masker] = {}
         self._fleet = Fleet(link)
         self._allowance = _MOST_NODES
@@ -63,7 +63,7 @@ class Survey:
     def describe(self, runs: list[Summary]) -> list[Listed]:
         new = [run for run in runs if run.id not in self._seen]
         suspects = self._suspects([run.id for run in new if run.state == "running"])
-        self._link.patiently(self._lineage.fetch, [run.id for run in new])
+        self._link.patiently(self._run_secrets.fetch, [run.id for run in new])
         for run in new:
             plain = Listed(**vars(run), waits="")
             if run.failure:
@@ -74,12 +74,14 @@ class Survey:
 
     def masker(self, run: str) -> Masker:
         """It knows the secrets of the run's nodes too, if those have been read."""
-        return self._maskers.get(run) or Masker(lambda: self._link.patiently(self._lineage.secrets, run), self._mark)
+        return self._maskers.get(run) or Masker(
+            lambda: self._link.patiently(self._run_secrets.secrets, run), self._mark
+        )
 
     def _suspects(self, running: list[str]) -> set[str]:
         """All of them if some task has no worker. Otherwise, only those that are sure to be quick to read."""
         link = self._link
-        if not running or not self._fleet.lanes.issuperset(link.patiently(link.store.lanes)):
+        if not running or not self._fleet.subqueues.issuperset(link.patiently(link.store.subqueues)):
             return set(running)
         graphs = link.patiently(link.store.read, [names.run_record(id) for id in running], GRAPH)
         return {id for id, graph in zip(running, graphs, strict=True) if graph and _is_small(graph)}
@@ -87,7 +89,7 @@ class Survey:
     def _look(self, run: Listed) -> Listed:
         try:
             snapshot = Snapshot(self._link, run.id, self._fleet)
-            shown = Shown(self._link, snapshot, self._mark, self._lineage)
+            shown = Shown(self._link, snapshot, self._mark, self._run_secrets)
             status = shown.status()
         except HeadraceError as error:
             if error.code not in ("run_not_found", "blob_missing", "blob_damaged"):

@@ -180,23 +180,25 @@ class _Simulation(Link):
     def _advertise(self, queues: list[str]) -> list[str]:
         """Overridden actions advertise no fingerprint, so the cache neither serves nor keeps them."""
         executor = self.executor
-        lanes = [*executor.lanes(None), *executor.lanes(queues)]
+        subqueues = [*executor.subqueues(None), *executor.subqueues(queues)]
         code = {name: Code("", {}) if name in executor.overrides else own for name, own in executor.code.items()}
-        advert = fleet.advertise("worker", lanes=tuple(lanes), code=code)
+        advert = fleet.advertise("worker", subqueues=tuple(subqueues), code=code)
         if advert != self._advert:
             self._advert = advert
             self.store.renew(_WORKER, _FOR_EVER, advert)
-        return lanes
+        return subqueues
 
     def _work(self) -> bool:
         """Run the best task, if there is one. One at a time keeps to priority, and lets a failure stop the rest."""
-        waiting = self.store.lanes()
-        lanes = (
-            [lane for lane in self._advertise([*map(names.queue_of, waiting)]) if lane in waiting] if waiting else []
+        waiting = self.store.subqueues()
+        subqueues = (
+            [subqueue for subqueue in self._advertise([*map(names.queue_of, waiting)]) if subqueue in waiting]
+            if waiting
+            else []
         )
-        if not lanes:
+        if not subqueues:
             return False
-        with closing(self.store.claimer(_WORKER, sorted(set(lanes)))) as claimer:
+        with closing(self.store.claimer(_WORKER, sorted(set(subqueues)))) as claimer:
             tasks = [unpack_task(data) for data in claimer.claim(1, 0)]
         for task in tasks:
             self._attempt(task)
@@ -209,8 +211,8 @@ class _Simulation(Link):
         self.store.report(_WORKER, [Report(task.id, inbox, pack(Started(task.run, task.id, _WORKER)), final=False)])
         self._attempting = True
         try:
-            report, holds = self.executor.run(task)
+            report, blob_refs = self.executor.run(task)
         finally:
             self._attempting = False
         report.seconds = self.time - began
-        self.store.report(_WORKER, [Report(task.id, inbox, pack(report))], {task.holder: holds})
+        self.store.report(_WORKER, [Report(task.id, inbox, pack(report))], {task.owner: blob_refs})

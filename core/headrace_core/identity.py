@@ -60,13 +60,13 @@ def with_workspace(digest: str, manifest: bytes) -> str:
     return " ".join(tagged_hash("with-workspace", each.encode(), manifest)[:_ID_LENGTH] for each in digest.split(" "))
 
 
-def holder(secret: bytes, round: int) -> str:
+def owner(secret: bytes, round: int) -> str:
     """Names one round of one run, for all time."""
     return f"{secret.hex()}/{round}"
 
 
-def node_key(holder: str, node: str) -> str:
-    return tagged_hash("node-key", holder.encode(), node.encode())[:_ID_LENGTH]
+def node_key(owner: str, node: str) -> str:
+    return tagged_hash("node-key", owner.encode(), node.encode())[:_ID_LENGTH]
 
 
 def idempotency_key(key: object, codec: Codec) -> str:

@@ -85,7 +85,7 @@ class Started(AboutTask, tag=3):
 
 
 class Returned(AboutTask, tag=4):
-    """The task never started: a worker handed it back, or it was recalled from its lane."""
+    """The task never started: a worker handed it back, or it was recalled from its subqueue."""
 
 
 class Verdict(Packed):
@@ -166,7 +166,7 @@ class Follow(ToRun, tag=13):
     task: bytes
     flow: str
     payload: str
-    holder: str
+    owner: str
 
 
 class ChildEnded(AboutTask, tag=14):
@@ -242,7 +242,7 @@ class Task(Packed, tag=32):
     node: str
     action: str
     arguments: bytes
-    holder: str
+    owner: str
     """The owner that holds the blobs of its result. With `node`, it identifies the node for all time."""
     attempt: int = 1
     fingerprint: str = ""

@@ -75,17 +75,17 @@ def code_record(fingerprint: str) -> str:
     return "code:" + fingerprint
 
 
-def lane(queue: str, action: str, tier: str) -> str:
-    """A worker serves only the lanes of the actions that it has, under the tier that it has them."""
+def subqueue(queue: str, action: str, tier: str) -> str:
+    """A worker serves only the subqueues of the actions that it has, under the tier that it has them."""
     return f"{queue}/{action}/{tier}"
 
 
-def queue_of(lane: str) -> str:
-    return lane.partition("/")[0]
+def queue_of(subqueue: str) -> str:
+    return subqueue.partition("/")[0]
 
 
-def action_of(lane: str) -> str:
-    return lane.partition("/")[2].rpartition("/")[0]
+def action_of(subqueue: str) -> str:
+    return subqueue.partition("/")[2].rpartition("/")[0]
 
 
 def task_id(order: bytes, salt: bytes, run: str) -> bytes:
@@ -98,5 +98,5 @@ def task_run(task: bytes) -> str:
 
 
 def task_time(task: bytes) -> float:
-    """When the task first joined its lane."""
+    """When the task first joined its subqueue."""
     return int.from_bytes(task[:8]) / 1e6

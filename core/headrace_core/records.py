@@ -174,14 +174,14 @@ class Advert(Packed):
     host: str
     pid: int
     version: str
-    lanes: tuple[str, ...] = ()
+    subqueues: tuple[str, ...] = ()
     slots: int = 0
     code: dict[str, Code] = {}  # noqa: RUF012  (msgspec copies an empty default)
     flows: dict[str, FlowAdvert] = {}  # noqa: RUF012
     classes: dict[str, str] = {}  # noqa: RUF012
     """As `Done.classes`, for the classes that cache entries depend on and this process knows."""
     draining: bool = False
-    """It finishes what it has and claims nothing more, so it offers no lanes and no slots."""
+    """It finishes what it has and claims nothing more, so it offers no subqueues and no slots."""
     pools: tuple[Pool, ...] = ()
 
 

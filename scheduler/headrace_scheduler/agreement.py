@@ -22,8 +22,8 @@ class _Worker:
         self.member = member
         self.data = data
         self._advert = advert = unpack_advert(data)
-        self.lanes = frozenset(advert.lanes)
-        self.actions = frozenset(map(names.action_of, advert.lanes))
+        self.subqueues = frozenset(advert.subqueues)
+        self.actions = frozenset(map(names.action_of, advert.subqueues))
         self.is_here = (advert.pid, advert.host) == (os.getpid(), socket.gethostname())
 
     def code(self, action: str) -> Code:
@@ -83,9 +83,9 @@ class Census:
 
     def _witnesses(self, op: Call) -> list[_Worker | AppCode]:
         """The workers that could get the task; failing those, any that have the action; failing those, this process."""
-        lane, own = names.lane(op.queue, op.action, op.tier), self._own.get(op.action)
+        subqueue, own = names.subqueue(op.queue, op.action, op.tier), self._own.get(op.action)
         able = [worker for worker in self._workers.values() if op.action in worker.actions]
-        workers = [worker for worker in able if lane in worker.lanes] or able
+        workers = [worker for worker in able if subqueue in worker.subqueues] or able
         if not workers:
             return [self._own]
         declared = self._app.actions.get(op.action)

@@ -72,21 +72,21 @@ class _Fleet(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            lanes, now = self._store.lanes(), self._store.now()
-            depths = {lane: waiting for lane, (waiting, _) in lanes.items()}
+            subqueues, now = self._store.subqueues(), self._store.now()
+            depths = {subqueue: waiting for subqueue, (waiting, _) in subqueues.items()}
             queues = queue_loads(self._store, live_members(self._store), depths)
         except HeadraceError:
             yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 0)
             return
         yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 1)
         depth, age = Tally[str](), dict[str, float]()
-        for lane, (waiting, first) in lanes.items():
-            depth[queue := names.queue_of(lane)] += waiting
+        for subqueue, (waiting, first) in subqueues.items():
+            depth[queue := names.queue_of(subqueue)] += waiting
             age[queue] = max(age.get(queue, 0), now - names.task_time(first))
         needed = {queue: load.needed for queue, load in queues.items()}
         gauges: list[tuple[str, str, Mapping[str, float]]] = [
             ("queue_depth", "Tasks that no worker has claimed.", depth),
-            ("queue_age_seconds", "The longest that a task at the head of its lane has waited.", age),
+            ("queue_age_seconds", "The longest that a task at the head of its subqueue has waited.", age),
             ("queue_workers_needed", "Worker processes that would have a slot for each task of the queue.", needed),
         ]
         for name, meaning, values in gauges:

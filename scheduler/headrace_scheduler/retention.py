@@ -8,7 +8,7 @@ from itertools import islice
 from headrace_broker.batch import ORIGIN
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.identity import holder
+from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Submission, unpack_submission
 from headrace_core.packing import pack
 from headrace_core.records import HEADER, Header, unpack_header
@@ -60,10 +60,10 @@ def _delete(store: Store, doomed: dict[str, str], expired: float, step: Step) ->
         if record in needed:
             continue
         batch.drops.add(record)
-        batch.releases.add(record)
+        batch.released_owners.add(record)
         if record in runs:
             origin, header = runs[record]
-            batch.releases.add(holder(origin.secret, header.round))
+            batch.released_owners.add(owner(origin.secret, header.round))
             if header.failure:
                 batch.scores[names.STUCK][origin.run] = None
             for tag in origin.tags:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from headrace_broker import fleet
 from headrace_broker.batch import Batch
-from headrace_broker.store import Deposed, Store, Tenure
+from headrace_broker.store import Consumer, Deposed, Store
 from headrace_core import names
 from headrace_core.current_run import STRIKES, CurrentRun
 from headrace_core.errors import HeadraceError, is_outage
@@ -59,7 +59,7 @@ class Scheduler:
         self._linger = Linger(self._settings.linger)
         self.ready = threading.Event()
         self._stopping = False
-        self._tenure: Tenure | None = None
+        self._consumer: Consumer | None = None
         self._batch: Batch | None = None
         """Still to be committed."""
         self._long_commit = False
@@ -93,28 +93,28 @@ class Scheduler:
     def stop(self) -> None:
         """Safe from a signal handler, or from another thread."""
         self._stopping = True
-        if tenure := self._tenure:
-            threading.Thread(target=tenure.wake, daemon=True).start()
+        if consumer := self._consumer:
+            threading.Thread(target=consumer.wake, daemon=True).start()
 
     def close(self) -> None:
-        if tenure := self._tenure:
+        if consumer := self._consumer:
             with suppress(HeadraceError, Deposed):  # the next holder will get the same delivery
-                self._commit(tenure)
-                tenure.close()
+                self._commit(consumer)
+                consumer.close()
 
     def turn(self, wait: bool = True) -> bool:
         """One commit and one delivery. Tells whether there is anything to commit next."""
         try:
-            tenure = self._tenure = self._tenure or self._store.tenure(self.member)
+            consumer = self._consumer = self._consumer or self._store.consumer(self.member)
             if self._now >= self._muster_at:
-                self._muster(tenure)
+                self._muster(consumer)
             timeout = self._until_next_duty() if wait else 0
-            delivery = tenure.exchange(self._batch, self._settings.batch, timeout, ahead=self._long_commit)
+            delivery = consumer.exchange(self._batch, self._settings.batch, timeout, ahead=self._long_commit)
             self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
             try:
                 step = self.stepper.step(delivery)
                 if step.now >= self._upkeep.due:
-                    self._upkeep.run(tenure.inboxes, step)
+                    self._upkeep.run(consumer.inboxes, step)
             except BaseException:
                 self._start_afresh()
                 raise
@@ -123,7 +123,7 @@ class Scheduler:
             for event, details in step.log:
                 self._log.warning(event, **details)
             if wait and delivery.messages and (pause := self._linger.after(self.stepper, delivery)):
-                self._commit(tenure)
+                self._commit(consumer)
                 time.sleep(pause)
         except Deposed:
             self._log.warning("partitions lost, rejoining")
@@ -132,26 +132,26 @@ class Scheduler:
             self._start_afresh()
         return self._batch is not None or self._now >= self._muster_at
 
-    def _commit(self, tenure: Tenure) -> None:
+    def _commit(self, consumer: Consumer) -> None:
         if self._batch is not None:
-            tenure.exchange(self._batch, 0, 0)
+            consumer.exchange(self._batch, 0, 0)
             self._batch = None
 
     def _start_afresh(self) -> None:
-        """Memory may be ahead of the store, so go on from the store alone, under a new tenure."""
-        tenure, self._tenure, self._batch, self._muster_at = self._tenure, None, None, 0
+        """Memory may be ahead of the store, so go on from the store alone, under a new consumer."""
+        consumer, self._consumer, self._batch, self._muster_at = self._consumer, None, None, 0
         self.stepper.forget()
-        if tenure:
+        if consumer:
             with suppress(HeadraceError):
-                tenure.close()
+                consumer.close()
 
     def _until_next_duty(self) -> float:
         wake = min(self.stepper.soonest, self._muster_at, self._upkeep.due)
         return min(max(wake - self._now - (time.monotonic() - self._read_at), 0), _MUSTER_SECONDS)
 
-    def _muster(self, tenure: Tenure) -> None:
+    def _muster(self, consumer: Consumer) -> None:
         """Recover what dead members held, and take a fair share of the partitions."""
-        self._commit(tenure)
+        self._commit(consumer)
         members = self._store.members()
         self._spare_until = min(self._spare_until, time.monotonic() + 2 * fleet.RENEW_SECONDS)
         for member in members:
@@ -159,15 +159,15 @@ class Scheduler:
                 self._log.info("member is gone", gone=member.id, tasks=fleet.bury(self._store, member.id))
         peers = sorted({self.member, *(m.id for m in members if m.alive and m.id.startswith("scheduler"))})
         each, spare = divmod(len(names.PARTITIONS), len(peers))
-        share, held = each + (peers.index(self.member) < spare), tenure.inboxes
+        share, held = each + (peers.index(self.member) < spare), consumer.inboxes
         if len(held) != share:
-            tenure.rebalance(names.PARTITIONS, share)
-        if held - tenure.inboxes:
-            self.stepper.memory.keep_only(tenure.inboxes)
-        self.stepper.keep_only(tenure.inboxes)
+            consumer.rebalance(names.PARTITIONS, share)
+        if held - consumer.inboxes:
+            self.stepper.memory.keep_only(consumer.inboxes)
+        self.stepper.keep_only(consumer.inboxes)
         self.stepper.code.stuck = {run for run, _ in self._store.scan(names.STUCK, STRIKES, math.inf, 10_000)}
-        if tenure.inboxes != held:
-            self._log.info("partitions changed", held=len(tenure.inboxes), of=len(names.PARTITIONS))
+        if consumer.inboxes != held:
+            self._log.info("partitions changed", held=len(consumer.inboxes), of=len(names.PARTITIONS))
         self._now, self._read_at = self._store.now(), time.monotonic()
-        self._muster_at = self._now + (_MUSTER_SECONDS if len(tenure.inboxes) == share else _MUSTER_SECONDS / 10)
+        self._muster_at = self._now + (_MUSTER_SECONDS if len(consumer.inboxes) == share else _MUSTER_SECONDS / 10)
         self.ready.set()

@@ -72,14 +72,14 @@ class UserCode:
             return Planning(Graph([node], 0))
         if run.header.round:
             self._check_rounds(run)
-        if planner and run.holder in planner:
-            return planner.collect(run.holder, wait)
+        if planner and run.owner in planner:
+            return planner.collect(run.owner, wait)
         try:
             return self._plan(run, flow, MAX_NODES if wait or not planner else _INLINE_NODES, self._beacon)
         except OverBudget:
             origin, header = run.origin, copy(run.header)
             cast(Planner, planner).begin(
-                run.holder,
+                run.owner,
                 lambda beacon: prepare(origin, header, self._plan(run, flow, MAX_NODES, beacon), self.keep, self.load),
             )
             return None

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from headrace_broker.batch import Batch, Entry
+from headrace_broker.batch import Batch, QueuedTask
 from headrace_core.errors import HeadraceError
 
 INF = float("inf")
@@ -18,26 +18,26 @@ def refused(code, match=None):
     return pytest.raises(HeadraceError, match=match, check=lambda error: error.code == code)
 
 
-def holding(store, *inboxes, member="scheduler"):
+def consuming(store, *inboxes, member="scheduler"):
     store.renew(member, LONG, b"")
-    tenure = store.tenure(member)
-    tenure.rebalance(inboxes, len(inboxes))
-    return tenure
+    consumer = store.consumer(member)
+    consumer.rebalance(inboxes, len(inboxes))
+    return consumer
 
 
-def serving(store, *lanes, member="worker"):
+def serving(store, *subqueues, member="worker"):
     store.renew(member, LONG, b"")
-    return store.claimer(member, lanes)
+    return store.claimer(member, subqueues)
 
 
-def tasks(*ids, lane="lane", priority=0):
+def tasks(*ids, subqueue="subqueue", priority=0):
     """A batch of tasks whose data is their id."""
-    return Batch(tasks={lane: [Entry(task, priority, task) for task in ids]})
+    return Batch(tasks={subqueue: [QueuedTask(task, priority, task) for task in ids]})
 
 
-def drain(tenure, limit=1000):
+def drain(consumer, limit=1000):
     messages, batch = [], None
-    while delivered := tenure.exchange(batch, limit, 0).messages:
+    while delivered := consumer.exchange(batch, limit, 0).messages:
         messages += delivered
         batch = Batch()
     return messages

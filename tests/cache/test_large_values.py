@@ -4,7 +4,7 @@ import pytest
 
 import headrace as hr
 from headrace.testing import Engine
-from headrace_broker.blobs import PIN_SECONDS
+from headrace_broker.blobs import RESERVE_SECONDS
 from headrace_core.values import MAX_VALUE_BYTES
 from tests.support.caching import cache_of, finish, outcome
 
@@ -41,7 +41,7 @@ def test_large_values_pass_as_arguments_results_fields_and_items(app, serve):
     with serve(app) as client:
         for state in ("ran", "hit"):
             assert outcome(client, book, page("a")) == (["aa", "Aa", ["AA", "Aa"], page("A")], state)
-        assert client.link.store.pin_blobs([digest_of(app, page("a"))], 1) == [True]
+        assert client.link.store.reserve_blobs([digest_of(app, page("a"))], 1) == [True]
 
 
 @pytest.mark.parametrize("damaged", [False, True])
@@ -61,7 +61,7 @@ def test_an_entry_whose_blob_is_lost_or_damaged_is_a_miss(app, serve, tmp_path, 
 
 
 def test_a_blob_goes_when_neither_a_run_nor_the_cache_needs_it(app, tmp_path, monkeypatch):
-    monkeypatch.setattr("headrace.testing._FOR_EVER", 100 * PIN_SECONDS)
+    monkeypatch.setattr("headrace.testing._FOR_EVER", 100 * RESERVE_SECONDS)
     action, digest = app.action(page, cache=True), digest_of(app, page("a"))
     waiting = app.flow(lambda: [action("a"), hr.wait_for("go")], name="waiting")
 
@@ -69,18 +69,18 @@ def test_a_blob_goes_when_neither_a_run_nor_the_cache_needs_it(app, tmp_path, mo
         for _ in range(2):
             engine.link.time += seconds
             engine.advance(10)
-        return engine.link.store.pin_blobs([digest], 0) == [True]
+        return engine.link.store.reserve_blobs([digest], 0) == [True]
 
     with Engine(app) as engine:
         finish(engine, action, "a")
-        assert survives(60 * PIN_SECONDS)
+        assert survives(60 * RESERVE_SECONDS)
         assert engine.runs() == []
         run = engine.start(waiting)
         assert cache_of(engine).clear() == 1
-        assert survives(2 * PIN_SECONDS)
+        assert survives(2 * RESERVE_SECONDS)
         run.signal("go")
         assert run.result() == [page("a"), None]
-        assert not survives(101 * PIN_SECONDS)
+        assert not survives(101 * RESERVE_SECONDS)
     assert not list(tmp_path.glob("blobs/*"))
 
 

@@ -25,8 +25,8 @@ def op(app):
 
 def join(store, member, fingerprint, queue="default", action="one", classes=None):
     code = {} if fingerprint is None else {action: Code(fingerprint, {})}
-    lanes = (names.lane(queue, action, "sealed"),)
-    store.renew(member, 60, pack(Advert("worker", "elsewhere", 1, "0", lanes, code=code, classes=classes or {})))
+    subqueues = (names.subqueue(queue, action, "sealed"),)
+    store.renew(member, 60, pack(Advert("worker", "elsewhere", 1, "0", subqueues, code=code, classes=classes or {})))
 
 
 def agreed(census, op):

@@ -24,7 +24,7 @@ def test_run_ids_are_pinned():
 
 
 def test_keys_and_tokens_are_pinned():
-    assert identity.node_key(identity.holder(SECRET, 0), "root.charge") == "967351520703bd526b2e6e0bc86f40b3"
+    assert identity.node_key(identity.owner(SECRET, 0), "root.charge") == "967351520703bd526b2e6e0bc86f40b3"
     assert identity.idempotency_key(("order", 42), CODEC) == "24e1f44dbb584a98b27f31127a660ffc"
     assert identity.idempotency_key("order-42", CODEC) == "order-42"
     assert make_token(ADDRESS, SECRET) == TOKEN

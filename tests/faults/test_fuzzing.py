@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace_broker.parcels import unwrap, wrap
+from headrace_broker.bundles import unwrap, wrap
 from headrace_core.errors import HeadraceError
 from headrace_core.plan import Effects, Glob, matches, overlaps
 from headrace_core.plan.files.filesets import checked_effects, literal_prefixes
@@ -27,7 +27,7 @@ def test_any_text_is_a_glob_that_answers_or_is_refused(include, exclude, path):
 
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.binary(max_size=8), min_size=1, max_size=5), st.binary(max_size=12), st.binary(max_size=12))
-def test_a_damaged_parcel_gives_bytes_and_keeps_the_messages_before_the_damage(messages, damage, noise):
-    (parcel,) = wrap([*messages, b"last"])
-    assert unwrap(parcel[:-5] + damage)[: len(messages)] == messages
+def test_a_damaged_bundle_gives_bytes_and_keeps_the_messages_before_the_damage(messages, damage, noise):
+    (bundle,) = wrap([*messages, b"last"])
+    assert unwrap(bundle[:-5] + damage)[: len(messages)] == messages
     assert set(map(type, unwrap(noise))) == {bytes}

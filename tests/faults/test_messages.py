@@ -10,11 +10,11 @@ from tests.support.audit import audit
 from tests.support.files import failure_of
 from tests.support.waiting import eventually
 
-LANE = names.lane("default", "inc", "sealed")
+SUBQUEUE = names.subqueue("default", "inc", "sealed")
 
 
 def queued(store, count):
-    eventually(lambda: store.lanes().get(LANE, [0])[0] == count)
+    eventually(lambda: store.subqueues().get(SUBQUEUE, [0])[0] == count)
 
 
 def test_nested_and_empty_fans_join_once_though_reports_come_in_reverse_and_twice(deploy, redis_url, notes):
@@ -24,7 +24,7 @@ def test_nested_and_empty_fans_join_once_though_reports_come_in_reverse_and_twic
     run = client.start("grid", [[1, 2], [], [3]])
     queued(store, 3)
     with leases.Lease(store, "by-hand", leases.advertise("worker")):
-        for data in reversed(store.claimer("by-hand", [LANE]).claim(3, 0)):
+        for data in reversed(store.claimer("by-hand", [SUBQUEUE]).claim(3, 0)):
             report = addressed(executor.run(unpack_task(data))[0])
             store.report("by-hand", [report])
             store.write(Batch(sends={report.inbox: [report.data]}))
@@ -33,7 +33,7 @@ def test_nested_and_empty_fans_join_once_though_reports_come_in_reverse_and_twic
     audit(store)
 
 
-def test_damage_in_an_inbox_or_a_lane_fails_one_node_and_the_rest_flows(deploy, redis_server, app_name):
+def test_damage_in_an_inbox_or_a_subqueue_fails_one_node_and_the_rest_flows(deploy, redis_server, app_name):
     fleet, client = deploy(redis_server.url, bare=True)
     store, prefix = client.link.store, f"headrace:{{{app_name}}}:"
     store.write(Batch(sends={inbox: [b"\xc1 no message"] for inbox in names.PARTITIONS}))
@@ -42,7 +42,7 @@ def test_damage_in_an_inbox_or_a_lane_fails_one_node_and_the_rest_flows(deploy, 
     fleet.scheduler(wait=False)
     runs = {run.id: run for run in client.start_many("inc", [{"n": 1}] * 50)}
     queued(store, 50)
-    task = store.lanes()[LANE][1]
+    task = store.subqueues()[SUBQUEUE][1]
     redis_server.client().hset(f"{prefix}tasks", task, b"\xc1 no task")
     fleet.worker(wait=False)
     assert failure_of(runs.pop(names.task_run(task))).code == "damaged_message"

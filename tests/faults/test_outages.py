@@ -6,7 +6,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
-from headrace_broker.batch import Batch, Entry
+from headrace_broker.batch import Batch, QueuedTask
 from headrace_core import names
 from tests.support.audit import audit, run_ids
 from tests.support.proxy import Proxy
@@ -74,7 +74,7 @@ def test_a_worker_that_is_offered_its_own_irreversible_task_again_runs_it_once(d
     ((task, data),) = store.claims(worker).items()
     # As after a failover that lost the claim.
     redis.delete(*redis.keys("*:tasks"))
-    store.write(Batch(tasks={names.lane("default", "charge", "irreversible"): [Entry(task, 0, data)]}))
+    store.write(Batch(tasks={names.subqueue("default", "charge", "irreversible"): [QueuedTask(task, 0, data)]}))
     assert client.start("inc", 1).result(30) == 2
     release("card")
     assert run.result(30) == "card"

@@ -5,7 +5,7 @@ import uuid
 
 import headrace as hr
 from headrace.testing import Engine
-from headrace_broker.blobs import GRACE_SECONDS, PIN_SECONDS
+from headrace_broker.blobs import GRACE_SECONDS, RESERVE_SECONDS
 from headrace_scheduler.service import SchedulerSettings
 from tests.support.files import failure_of, fill, listing, refused
 
@@ -19,7 +19,7 @@ def digest(text):
 def surviving(bench, *texts):
     """Those that are left once everything that nothing needs has been collected."""
     for _ in range(2):
-        bench.engine.advance(PIN_SECONDS + GRACE_SECONDS + 1)
+        bench.engine.advance(RESERVE_SECONDS + GRACE_SECONDS + 1)
         bench.engine.link.blobs.sweep(1000)
     found = bench.engine.link.store.get_blobs([digest(text) for text in texts])
     return [data.decode() for data in found if data is not None]

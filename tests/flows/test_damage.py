@@ -30,7 +30,7 @@ def intercept(stage, run):
     link._attempting = True
     run.resume()
     store.renew("worker-other", 1000, fleet.advertise("worker"))
-    (task,) = map(unpack_task, store.claimer("worker-other", list(store.lanes())).claim(1, 0))
+    (task,) = map(unpack_task, store.claimer("worker-other", list(store.subqueues())).claim(1, 0))
     started = pack(Started(run.id, task.id, "worker-other"))
     store.report("worker-other", [Report(task.id, names.partition(run.id), started, final=False)])
     return task

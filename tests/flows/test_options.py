@@ -21,7 +21,7 @@ def test_calls_take_the_flows_placement_unless_they_name_a_queue(app):
     engine, queues = Engine(app), set()
 
     def look():
-        queues.update(map(names.queue_of, engine.link.store.lanes()))
+        queues.update(map(names.queue_of, engine.link.store.subqueues()))
 
     first = app.action(look, priority=1)
     both = app.flow(lambda: [first(), work()], name="both", placement="gpu")

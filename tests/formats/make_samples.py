@@ -57,7 +57,7 @@ def fill(url):
             start("timer", flows.napping, 10, "waiting")
         start("queued", flows.double, 11, "queued")
         store.renew("worker-dead", 1, pack(Advert("worker", "host", 1, "0")))
-        with closing(store.claimer("worker-dead", [names.lane("unserved", "remote", "sealed")])) as claimer:
+        with closing(store.claimer("worker-dead", [names.subqueue("unserved", "remote", "sealed")])) as claimer:
             assert len(claimer.claim(1, 0)) == 1
 
 

@@ -28,7 +28,7 @@ class Ledger:
     def attempt(self, task, arguments):
         """Have the attempt's effect, and give its result."""
         call, mood = (arguments["tag"], arguments["salt"], arguments["x"]), arguments["mood"]
-        key = task.key or node_key(task.holder, task.node)
+        key = task.key or node_key(task.owner, task.node)
         if task.role == "undo":
             return self._undo(task, call, key.removesuffix(":undo"))
         assert call in self._calls, f"{task.node} started, and should never have"
@@ -39,20 +39,20 @@ class Ledger:
         if (mood == "outage" and not self.healed) or (mood == "flaky" and self._tries[call] == 1):
             raise Outage
         if task.action in COMPENSABLE:
-            assert self.held.setdefault((task.holder, call), key) == key, f"{task.node} ran anew without an undo"
+            assert self.held.setdefault((task.owner, call), key) == key, f"{task.node} ran anew without an undo"
         if task.action == "launch":
             assert call not in self._spent, f"{task.node} is irreversible, and started twice"
-            self._launched[task.holder, task.node] = call
+            self._launched[task.owner, task.node] = call
         if task.action in IRREVERSIBLE:
-            assert self._spent.setdefault(call, (task.holder, key))[1] == key, f"{task.node} took effect under two keys"
+            assert self._spent.setdefault(call, (task.owner, key))[1] == key, f"{task.node} took effect under two keys"
         return (mix(*call), b"." * 70_000) if task.action == "bulky" else mix(*call)
 
     def finish(self, arguments):
         self._finished.add((arguments["tag"], arguments["salt"], arguments["x"]))
 
-    def look_into(self, holder, node):
+    def look_into(self, owner, node):
         """What a person finds an unknown outcome to be: its result, or `None` if it had no effect."""
-        if call := self._launched.get((holder, node)):
+        if call := self._launched.get((owner, node)):
             self._finished.add(call)
         return call and mix(*call)
 
@@ -89,10 +89,10 @@ class Ledger:
     def _undo(self, task, call, key):
         if call[0] % 7 == 0 and not self.healed:
             raise Outage
-        if self.held.get((task.holder, call)) != key:
+        if self.held.get((task.owner, call)) != key:
             return
-        above = [other for holder, other in self.held if holder == task.holder]
+        above = [other for owner, other in self.held if owner == task.owner]
         assert not any(call in self._calls[other][0] for other in above), f"{task.node} came before its dependents'"
-        final = [other for other, (holder, _) in self._spent.items() if holder == task.holder]
+        final = [other for other, (owner, _) in self._spent.items() if owner == task.owner]
         assert not any(call in self._calls[other][0] for other in final), f"{task.node} is under an irreversible node"
-        del self.held[task.holder, call]
+        del self.held[task.owner, call]

@@ -14,7 +14,7 @@ from headrace_scheduler.service import Scheduler, SchedulerSettings
 from tests.simulation.programs import ACTIONS, Boom, Outage, app
 
 FOR_EVER = 1e12
-LANES = [names.lane("default", name, action.usage.op.tier) for name, action in ACTIONS.items()]
+SUBQUEUES = [names.subqueue("default", name, action.usage.op.tier) for name, action in ACTIONS.items()]
 ADVERTS = {role: fleet.advertise(role) for role in ("scheduler", "worker")}
 
 
@@ -34,9 +34,9 @@ class SchedulerProcess:
     def fault(self):
         world, scheduler = self._world, self.scheduler
         kind = world.chance.choice(["crash before commit", "crash after commit", "evict", "evict", "lose lease"])
-        if kind in ("crash after commit", "evict") and scheduler._tenure:
+        if kind in ("crash after commit", "evict") and scheduler._consumer:
             try:
-                scheduler._commit(scheduler._tenure)
+                scheduler._commit(scheduler._consumer)
             except Deposed:
                 return
         if kind == "evict":
@@ -99,7 +99,7 @@ class WorkerProcess:
     def _start(self):
         self._member = f"worker-{next(self._world.numbers)}"
         self._world.store.renew(self._member, FOR_EVER, ADVERTS["worker"])
-        self._claimer = self._world.store.claimer(self._member, LANES)
+        self._claimer = self._world.store.claimer(self._member, SUBQUEUES)
         self._claimed, self._running = [], []
 
     def _admitted(self, task):
@@ -127,12 +127,12 @@ class WorkerProcess:
         if task.role == "call":
             self._world.ledger.finish(arguments)
         value = self._world.link.blobs.keep(app.values.encode(result))
-        holds = {task.holder: [digest for digest, _ in blobs_in(value)]}
-        return self._report(task, Done(task.run, task.id, value, 0, bool(task.fingerprint), observed=b""), holds)
+        blob_refs = {task.owner: [digest for digest, _ in blobs_in(value)]}
+        return self._report(task, Done(task.run, task.id, value, 0, bool(task.fingerprint), observed=b""), blob_refs)
 
-    def _report(self, task, event, holds=None, final=True):
+    def _report(self, task, event, blob_refs=None, final=True):
         world, inbox = self._world, names.partition(task.run)
-        world.store.report(self._member, [Report(task.id, inbox, pack(event), final)], holds)
+        world.store.report(self._member, [Report(task.id, inbox, pack(event), final)], blob_refs)
         if world.chance.random() < 0.1:
             again = Batch()
             again.sends[inbox].append(pack(event))

@@ -5,7 +5,7 @@ from headrace_broker.batch import Batch, Creation
 from headrace_core import names
 from headrace_core.failures import failure, failure_of, matches
 from headrace_core.flow.checks import error_names
-from headrace_core.identity import holder
+from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Cancel, Pause, Rerun, Settle, Signal, Submission
 from headrace_core.packing import pack
 from headrace_core.records import HALT, HEADER, unpack_header
@@ -79,7 +79,7 @@ class Person:
             snapshot = Snapshot(world.link, ended)
             for row in snapshot.rows:
                 if row.record.doubt and row.record.failure and row.record.failure.code == "outcome_unknown":
-                    result = world.ledger.look_into(holder(snapshot.origin.secret, snapshot.header.round), row.id)
+                    result = world.ledger.look_into(owner(snapshot.origin.secret, snapshot.header.round), row.id)
                     error = failure("action_failed", "It never started.") if result is None else None
                     self._send(Settle, ended, row.id, pack(result), error, repeat=False)
         self._send(Rerun, run, world.chance.random() < 0.3, repeat=False)

@@ -67,7 +67,7 @@ def _lose_timers(take_up):
 def _keep_blobs(next_round):
     def planted(run, flow, arguments, step):
         next_round(run, flow, arguments, step)
-        step.batch.releases.clear()
+        step.batch.released_owners.clear()
 
     return planted
 

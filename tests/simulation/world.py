@@ -6,9 +6,9 @@ from zlib import crc32
 
 from headrace.link import Link
 from headrace.snapshot import Snapshot
-from headrace_broker.blobs import PIN_SECONDS
+from headrace_broker.blobs import RESERVE_SECONDS
 from headrace_broker.sqlite import SqliteStore
-from headrace_core.identity import holder
+from headrace_core.identity import owner
 from tests.simulation.evaluator import Evaluator, Value
 from tests.simulation.ledger import Ledger
 from tests.simulation.members import SchedulerProcess, WorkerProcess
@@ -25,9 +25,9 @@ class WatchedStore(SqliteStore):
 
     on_commit = None
 
-    def tenure(self, member):
-        tenure = super().tenure(member)
-        exchange = tenure.exchange
+    def consumer(self, member):
+        consumer = super().consumer(member)
+        exchange = consumer.exchange
 
         def watched(batch, limit, timeout, **options):
             delivery = exchange(batch, limit, timeout, **options)
@@ -35,8 +35,8 @@ class WatchedStore(SqliteStore):
                 self.on_commit(batch)
             return delivery
 
-        tenure.exchange = watched
-        return tenure
+        consumer.exchange = watched
+        return consumer
 
     def rows(self, query):
         with self._transaction("read") as sql:
@@ -134,11 +134,11 @@ class World:
         else:
             assert number is None, f"{run} failed: {header.failure}"
         if not header.irreversible:
-            last = holder(snapshot.origin.secret, header.round)
+            last = owner(snapshot.origin.secret, header.round)
             assert all(owner != last for owner, _ in held), f"{run} ended badly, and wasn't wholly undone"
 
     def _check_nothing_is_left(self):
-        """A failed child outlasts its parent by a retention, and a blob its last holder by a grace."""
+        """A failed child outlasts its parent by a retention, and a blob its last owner by a grace."""
         self._fault_rate, self.echoes = 0, []
         queries = [
             "SELECT DISTINCT record FROM $fields WHERE record LIKE 'run:%' OR record LIKE 'gate:%'",
@@ -146,7 +146,7 @@ class World:
             *(f"SELECT '{table}' FROM ${table}" for table in ("tasks", "parcels", "holds", "blobs", "chunks")),
         ]
         for _ in range(12):
-            self.time += app.retention + PIN_SECONDS
+            self.time += app.retention + RESERVE_SECONDS
             self._work()
             if not (left := self.store.rows(" UNION ".join(queries))):
                 return

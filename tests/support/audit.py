@@ -32,7 +32,7 @@ def gate_records(store):
 def strays(store):
     """Describes each unfinished run or node, and each task, claim, gate and timer."""
     found = [f"unfinished run {run}" for run in run_ids(store, UNFINISHED)]
-    found += [f"task in {lane}" for lane in store.lanes()]
+    found += [f"task in {subqueue}" for subqueue in store.subqueues()]
     found += [f"claim of {member.id}" for member in store.members() if store.claims(member.id)]
     found += gate_records(store)
     indexes = [*map(names.timers, names.PARTITIONS), names.ATTENTION]

@@ -1,4 +1,4 @@
-"""Plays the scheduler for a worker under test: puts tasks in lanes, and collects what is said about them."""
+"""Plays the scheduler for a worker under test: puts tasks in subqueues, and collects what is said about them."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from collections import defaultdict
 import msgspec
 
 from headrace_broker import fleet
-from headrace_broker.batch import Batch, Entry, Recall
+from headrace_broker.batch import Batch, QueuedTask, Recall
 from headrace_core import names
 from headrace_core.messages import Done, Failed, Lost, Returned, Task, unpack_event
 from headrace_core.packing import pack
@@ -27,13 +27,13 @@ class StandInScheduler:
         self.app = app
         self.events = defaultdict(list)
         self.requeue = True
-        """Whether a task that is handed back joins its lane again."""
+        """Whether a task that is handed back joins its subqueue again."""
         self._entries = {}
         self._batch = None
         member = fleet.new_member("scheduler")
         store.renew(member, 600, fleet.advertise("scheduler"))
-        self._tenure = store.tenure(member)
-        self._tenure.rebalance(names.PARTITIONS, len(names.PARTITIONS))
+        self._consumer = store.consumer(member)
+        self._consumer.rebalance(names.PARTITIONS, len(names.PARTITIONS))
 
     def send(self, action, arguments=None, *, queue="default", priority=0, data=None, **fields):
         task = make_task(action, arguments, **fields)
@@ -44,9 +44,12 @@ class StandInScheduler:
         batch = Batch()
         for task in tasks:
             tier = self.app.actions[task.action].usage.op.tier if self.app else "sealed"
-            lane, entry = names.lane(queue, task.action, tier), Entry(task.id, priority, data or pack(task))
-            self._entries[task.id] = lane, entry
-            batch.tasks[lane].append(entry)
+            subqueue, entry = (
+                names.subqueue(queue, task.action, tier),
+                QueuedTask(task.id, priority, data or pack(task)),
+            )
+            self._entries[task.id] = subqueue, entry
+            batch.tasks[subqueue].append(entry)
         self.store.write(batch)
         return tasks
 
@@ -56,13 +59,13 @@ class StandInScheduler:
         self.store.write(Batch(recalls=[recall]))
 
     def listen(self, timeout=0.02):
-        delivery = self._tenure.exchange(self._batch, 1000, timeout)
+        delivery = self._consumer.exchange(self._batch, 1000, timeout)
         self._batch = Batch() if delivery.messages else None
         for event in map(unpack_event, delivery.messages):
             self.events[event.task].append(event)
             if self.requeue and isinstance(event, Returned):
-                lane, entry = self._entries[event.task]
-                self._batch.tasks[lane].append(msgspec.structs.replace(entry))
+                subqueue, entry = self._entries[event.task]
+                self._batch.tasks[subqueue].append(msgspec.structs.replace(entry))
 
     def heard(self, task, kind):
         """The events of a kind so far."""

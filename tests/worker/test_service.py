@@ -137,13 +137,13 @@ def test_only_the_named_queues_are_served(gate, serve, scheduler, store):
     serve(queues=["gpu"])
     scheduler.send("step")
     assert scheduler.result(scheduler.send("step", {"n": 1}, queue="gpu")) == 1
-    assert list(store.lanes()) == ["default/step/sealed"]
+    assert list(store.subqueues()) == ["default/step/sealed"]
 
 
 def test_a_star_finds_and_advertises_a_queue_that_nothing_declares(gate, serve, scheduler, store):
     worker = serve(queues=["*"])
     assert scheduler.result(scheduler.send("step", {"n": 1}, queue="surprise")) == 1
-    eventually(lambda: "surprise/step/sealed" in fleet.live_members(store)[worker.member].lanes)
+    eventually(lambda: "surprise/step/sealed" in fleet.live_members(store)[worker.member].subqueues)
 
 
 def test_a_durable_queue_has_exactly_its_own_slots(app, gate, serve, scheduler, store):
@@ -264,7 +264,7 @@ def test_max_tasks_ends_the_worker_after_that_many(app, gate, serve, scheduler, 
     scheduler.put([make_task("step") for _ in range(10)])
     worker = serve(max_tasks=4)
     eventually(lambda: not worker.thread.is_alive())
-    eventually(lambda: scheduler.listen() or store.lanes()["default/step/sealed"][0] == 6)
+    eventually(lambda: scheduler.listen() or store.subqueues()["default/step/sealed"][0] == 6)
 
 
 def test_a_worker_at_max_tasks_offers_no_slots_while_it_finishes(gate, serve, scheduler, store):
@@ -276,7 +276,7 @@ def test_a_worker_at_max_tasks_offers_no_slots_while_it_finishes(gate, serve, sc
     assert (advert().draining, advert().slots) == (False, 2)
     last = scheduler.send("step", {"n": 1, "slow": True})
     eventually(lambda: advert().draining)
-    assert (advert().slots, advert().lanes) == (0, ())
+    assert (advert().slots, advert().subqueues) == (0, ())
     gate.set()
     assert scheduler.result(last) == 1
     eventually(lambda: not worker.thread.is_alive())
@@ -308,8 +308,8 @@ def test_impossible_settings_are_refused(settings):
 def test_a_claim_whose_reply_was_lost_goes_back(gate, serve, scheduler, store, monkeypatch):
     make_claimer = store.claimer
 
-    def forgetful(member, lanes):
-        claimer = make_claimer(member, lanes)
+    def forgetful(member, subqueues):
+        claimer = make_claimer(member, subqueues)
 
         def lose_reply(limit, timeout):
             del claimer.claim

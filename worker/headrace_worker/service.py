@@ -98,7 +98,7 @@ class Worker:
                 with suppress(HeadraceError):  # The pools log an outage.
                     code_advertiser.learn()
                     if EVERY_QUEUE in self._settings.queues:
-                        self._discover_lanes()
+                        self._discover_subqueues()
                 with suppress(Empty):
                     self._stops.get(timeout=_LOOK_SECONDS)
         claims.log.info("worker stopped")
@@ -121,26 +121,26 @@ class Worker:
             groups[iscoroutinefunction(action.implementation), action.concurrency and action.name].append(action)
         for (awaits, own), actions in groups.items():
             served = {action.name for action in actions}
-            lanes = [lane for action in actions for lane in executor.lanes_of(action, queues)]
+            subqueues = [subqueue for action in actions for subqueue in executor.subqueues_of(action, queues)]
             slots = actions[0].concurrency or (settings.coroutines if awaits else settings.threads)
             pool = f"queue:{own}" if own else "coroutines" if awaits else "threads"
             self._advertised_pools.append(Pool(pool, slots, tuple(sorted(served))))
             self._pools.append(
-                CoroutinePool(claims, served, lanes, slots, executor, events, host.around)
+                CoroutinePool(claims, served, subqueues, slots, executor, events, host.around)
                 if awaits
-                else ThreadPool(claims, served, lanes, slots, executor, events.wait, host.add_thread)
+                else ThreadPool(claims, served, subqueues, slots, executor, events.wait, host.add_thread)
             )
 
     def _advert(self) -> bytes:
         draining = self._claims.draining
-        lanes = () if draining else tuple(lane for pool in self._pools for lane in pool.lanes)
+        subqueues = () if draining else tuple(subqueue for pool in self._pools for subqueue in pool.subqueues)
         pools = () if draining else tuple(self._advertised_pools)
         slots = sum(pool.slots for pool in pools)
         code, classes = (
             (self._code_advertiser.code, self._code_advertiser.classes) if self._code_advertiser else ({}, {})
         )
         return fleet.advertise(
-            "worker", lanes=lanes, slots=slots, code=code, classes=classes, draining=draining, pools=pools
+            "worker", subqueues=subqueues, slots=slots, code=code, classes=classes, draining=draining, pools=pools
         )
 
     def _advertise(self) -> None:
@@ -164,16 +164,16 @@ class Worker:
         if self._code_advertiser:
             self._code_advertiser.review()
 
-    def _discover_lanes(self) -> None:
+    def _discover_subqueues(self) -> None:
         """A call may name any queue while its flow is planned, so the store is the only one to know them all."""
-        waiting = self._store.lanes()
+        waiting = self._store.subqueues()
         queues = set(map(names.queue_of, waiting))
         grown = False
         for pool in self._pools:
             actions = [self._app.actions[name] for name in pool.actions] if waiting else []
-            fitting = {lane for action in actions for lane in self.executor.lanes_of(action, queues)}
-            if new := fitting.intersection(waiting).difference(pool.lanes):
-                pool.lanes = [*pool.lanes, *sorted(new)]
+            fitting = {subqueue for action in actions for subqueue in self.executor.subqueues_of(action, queues)}
+            if new := fitting.intersection(waiting).difference(pool.subqueues):
+                pool.subqueues = [*pool.subqueues, *sorted(new)]
                 pool.wake()
                 grown = True
         if grown:

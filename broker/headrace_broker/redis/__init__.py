@@ -5,14 +5,14 @@ Every key of an app starts with `headrace:{app}:`, braces included. After that:
     format             string   `FORMAT`
     r:RECORD           hash     a record
     i:INDEX            zset     an index
-    inbox:INBOX        stream   one parcel an entry; what was consumed is trimmed
+    inbox:INBOX        stream   one bundle an entry; what was consumed is trimmed
     holders            hash     inbox -> member
-    heads              hash     member -> id of the last write of its tenure
+    heads              hash     member -> id of the last write of its consumer
     leases, adverts    hash     member -> end of its lease; member -> advert
     tasks              hash     id -> data, whether waiting or claimed
     lane:LANE          zset     waiting ids, scored by minus their priority
-    lanes              set      the lanes that aren't empty
-    bell:LANE          zset     exists while the lane isn't empty, for claimers to block on
+    lanes              set      the subqueues that aren't empty
+    bell:LANE          zset     exists while the subqueue isn't empty, for claimers to block on
     claims:MEMBER      set      ids
     aborts             set      claimed ids that were recalled with `abort`
     wake:TOKEN         any      cuts one blocking read short, and expires

@@ -13,22 +13,26 @@ _LAPSED_PAUSE = 0.02
 
 
 class RedisClaimer:
-    def __init__(self, server: Server, member: str, lanes: Sequence[str]) -> None:
+    def __init__(self, server: Server, member: str, subqueues: Sequence[str]) -> None:
         self._server = server
         self._member = member
-        # UTF-8 never has this byte. Lua searches the one string, and so builds nothing for the lanes that are empty.
-        self._lanes = b"\xff".join([b"", *(lane.encode() for lane in lanes), b""])
+        # UTF-8 never has this byte. Lua searches the one string, and so builds nothing for the subqueues that are
+        # empty.
+        self._subqueues = b"\xff".join([b"", *(subqueue.encode() for subqueue in subqueues), b""])
         self._wake_key = f"{server.prefix}wake:{secrets.token_hex(12)}"
-        self._bells = [self._wake_key.encode(), *(f"{server.prefix}bell:{lane}".encode() for lane in lanes)]
+        self._wakeups = [
+            self._wake_key.encode(),
+            *(f"{server.prefix}bell:{subqueue}".encode() for subqueue in subqueues),
+        ]
         self._woken = self._waiting = False
         self._wake_key_used = False
         self._unsure = False
-        """The last request may have silenced a bell without claiming, so the next must not wait for one."""
+        """The last request may have silenced a wakeup without claiming, so the next must not wait for one."""
 
     def claim(self, limit: int, timeout: float) -> list[bytes]:
         if limit <= 0:
             return []
-        request = self._server.invocation("claim", self._member, min(limit, _MAX_TASKS), self._lanes)
+        request = self._server.invocation("claim", self._member, min(limit, _MAX_TASKS), self._subqueues)
         self._waiting = True
         try:
             timeout = 0 if self._woken else min(timeout, MAX_BLOCK_SECONDS)
@@ -36,7 +40,7 @@ class RedisClaimer:
         finally:
             self._waiting = False
         self._woken = False
-        if tasks is None and timeout > 0:  # The bells keep ringing for a member without a lease, which would spin.
+        if tasks is None and timeout > 0:  # The wakeups keep ringing for a member without a lease, which would spin.
             time.sleep(min(timeout, _LAPSED_PAUSE))
         return tasks or []
 
@@ -44,7 +48,7 @@ class RedisClaimer:
         self._woken = True
         if self._waiting:
             self._wake_key_used = True
-            self._server.wake(self._wake_key, "bell")
+            self._server.wake(self._wake_key, "wakeup")
 
     def close(self) -> None:
         if self._wake_key_used:
@@ -54,7 +58,7 @@ class RedisClaimer:
         if timeout > 0 and not self._unsure:
             self._unsure = True
             # Redis rounds down to milliseconds, and 0 would mean for ever.
-            wire.send(command(b"BZPOPMIN", *self._bells, b"%.4f" % max(timeout, 0.0011)) + request)
+            wire.send(command(b"BZPOPMIN", *self._wakeups, b"%.4f" % max(timeout, 0.0011)) + request)
             self._server.await_blocked(wire, timeout)
         else:
             wire.send(request)

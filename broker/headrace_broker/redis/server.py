@@ -22,7 +22,7 @@ _PING = command("PING")
 _LOGIN = "it refused the user name or password. Put the right ones in the URL, as in redis://user:password@host"
 
 
-class Errand:
+class PendingCommand:
     """A command whose sender has gone on without its reply."""
 
     def __init__(self, wire: Wire, refusal: bytes) -> None:
@@ -33,7 +33,7 @@ class Errand:
 
 
 class _Outstanding(threading.local):
-    errand: Errand | None = None
+    pending: PendingCommand | None = None
 
 
 class Server:
@@ -53,8 +53,8 @@ class Server:
 
         If the server has forgotten `script`, which therefore didn't run, this loads it and starts again.
         """
-        if self._outstanding.errand:
-            self.await_errand()
+        if self._outstanding.pending:
+            self.await_pending()
         try:
             wire = self._borrow()
             try:
@@ -71,26 +71,26 @@ class Server:
         self.call("SCRIPT", "LOAD", scripts.source(script))
         return self.talk(conversation, *args)
 
-    def send_errand(self, request: bytes, refusal: bytes) -> Errand:
+    def send_ahead(self, request: bytes, refusal: bytes) -> PendingCommand:
         """Send a command now. This thread reads its reply before it next talks, so it never sees the state before."""
         try:
-            errand = Errand(self._borrow(), refusal)
-            errand.wire.send(request)
+            pending = PendingCommand(self._borrow(), refusal)
+            pending.wire.send(request)
         except FAILURES as error:
             raise self.refusal(error) from None
-        self._outstanding.errand = errand
-        return errand
+        self._outstanding.pending = pending
+        return pending
 
-    def await_errand(self) -> None:
-        errand, self._outstanding.errand = self._outstanding.errand, None
-        if errand:
+    def await_pending(self) -> None:
+        pending, self._outstanding.pending = self._outstanding.pending, None
+        if pending:
             try:
-                errand.succeeded = errand.wire.read() != errand.refusal
+                pending.succeeded = pending.wire.read() != pending.refusal
             except FAILURES as error:
-                errand.wire.close()
+                pending.wire.close()
                 raise self.refusal(error) from None
-            self._idle.append(errand.wire)
-            if not errand.succeeded:
+            self._idle.append(pending.wire)
+            if not pending.succeeded:
                 raise refusals.unavailable(self.address, "it refused an earlier write")
 
     def call(self, *words: Word) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 from headrace_broker import refusals
 from headrace_broker.batch import Batch, Creation
-from headrace_broker.parcels import wrap
-from headrace_broker.store import Holds
+from headrace_broker.bundles import wrap
+from headrace_broker.store import BlobRefs
 
 Step = Sequence[Any]
 
@@ -14,44 +14,44 @@ _MAX_WORDS = 4000
 """Lua's `unpack` fails at 8,000. Even, so that pairs stay together."""
 
 
-def spell(batch: Batch, prefix: str, channels: str) -> list[Step]:
+def encode_steps(batch: Batch, prefix: str, channels: str) -> list[Step]:
     steps: list[Step] = [("UNLINK", f"{prefix}r:{record}") for record in batch.drops]
     if batch.creations:
-        steps.append(("create", spell_creations(batch.creations)))
+        steps.append(("create", encode_creations(batch.creations)))
     for record, fields in batch.puts.items():
         _put(steps, f"{prefix}r:{record}", fields)
     for index, scores in batch.scores.items():
         _score(steps, f"{prefix}i:{index}", scores)
-    for lane, entries in batch.tasks.items():
+    for subqueue, entries in batch.tasks.items():
         for start in range(0, len(entries), _MAX_WORDS // 2):
             ids, data, ranks = [], [], []
             for entry in entries[start : start + _MAX_WORDS // 2]:
                 ids.append(entry.id)
                 data.append(entry.data)
                 ranks.append(str(-entry.priority))
-            steps.append(("enqueue", lane, ids, data, ranks))
+            steps.append(("enqueue", subqueue, ids, data, ranks))
     if batch.recalls:
-        steps.append(("recall", [(r.lane, r.id, r.inbox, r.receipt, r.abort) for r in batch.recalls]))
+        steps.append(("recall", [(r.subqueue, r.id, r.inbox, r.receipt, r.abort) for r in batch.recalls]))
     for inbox, messages in batch.sends.items():
-        steps += [("XADD", f"{prefix}inbox:{inbox}", "*", "", parcel) for parcel in wrap(messages)]
-    if batch.releases:
-        steps.append(("release", list(batch.releases)))
-    if batch.holds:
-        steps.append(("hold", spell_holds(batch.holds)))
+        steps += [("XADD", f"{prefix}inbox:{inbox}", "*", "", bundle) for bundle in wrap(messages)]
+    if batch.released_owners:
+        steps.append(("release", list(batch.released_owners)))
+    if batch.blob_refs:
+        steps.append(("add_refs", encode_blob_refs(batch.blob_refs)))
     for channel, notice in batch.notices.items():
         steps.append(("PUBLISH", channels + channel, notice))
     return steps
 
 
-def spell_creations(creations: Sequence[Creation]) -> list[str | bytes]:
+def encode_creations(creations: Sequence[Creation]) -> list[str | bytes]:
     words: list[str | bytes] = []
     for creation in creations:
         words += (creation.record, creation.data, creation.inbox, creation.index)
     return words
 
 
-def spell_holds(holds: Holds | None) -> dict[str, list[str]]:
-    return {owner: list(digests) for owner, digests in holds.items()} if holds else {}
+def encode_blob_refs(blob_refs: BlobRefs | None) -> dict[str, list[str]]:
+    return {owner: list(digests) for owner, digests in blob_refs.items()} if blob_refs else {}
 
 
 def _put(steps: list[Step], key: str, fields: Mapping[str, bytes | None]) -> None:

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from headrace_broker import refusals
 from headrace_broker.batch import Batch, Creation, Health, Member, Report
+from headrace_broker.bundles import pack
 from headrace_broker.chunks import split
-from headrace_broker.parcels import pack
 from headrace_broker.redis import durability
 from headrace_broker.redis.claimer import RedisClaimer
+from headrace_broker.redis.consumer import RedisConsumer
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.server import Server
-from headrace_broker.redis.steps import spell, spell_creations, spell_holds
+from headrace_broker.redis.steps import encode_blob_refs, encode_creations, encode_steps
 from headrace_broker.redis.subscription import RedisSubscription
-from headrace_broker.redis.tenure import RedisTenure
 from headrace_broker.redis.wire import command, fields_of, time_of
-from headrace_broker.store import FORMAT, Holds
+from headrace_broker.store import FORMAT, BlobRefs
 
 
 class RedisStore:
@@ -42,12 +42,14 @@ class RedisStore:
     def close(self) -> None:
         self._server.close()
 
-    def create(self, creations: Sequence[Creation], holds: Holds | None = None) -> list[bytes | None]:
-        origins: list[bytes | None] = self._server.run("create", pack((spell_creations(creations), spell_holds(holds))))
+    def create(self, creations: Sequence[Creation], blob_refs: BlobRefs | None = None) -> list[bytes | None]:
+        origins: list[bytes | None] = self._server.run(
+            "create", pack((encode_creations(creations), encode_blob_refs(blob_refs)))
+        )
         return origins
 
     def write(self, batch: Batch) -> None:
-        if steps := spell(batch, self._prefix, self._server.channels):
+        if steps := encode_steps(batch, self._prefix, self._server.channels):
             self._server.run("write", pack(steps))
 
     def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
@@ -79,14 +81,14 @@ class RedisStore:
     def leave(self, member: str) -> None:
         self._server.run("leave", member)
 
-    def tenure(self, member: str) -> RedisTenure:
-        return RedisTenure(self._server, member)
+    def consumer(self, member: str) -> RedisConsumer:
+        return RedisConsumer(self._server, member)
 
-    def claimer(self, member: str, lanes: Sequence[str]) -> RedisClaimer:
-        return RedisClaimer(self._server, member, lanes)
+    def claimer(self, member: str, subqueues: Sequence[str]) -> RedisClaimer:
+        return RedisClaimer(self._server, member, subqueues)
 
     def report(
-        self, member: str, reports: Sequence[Report], holds: Holds | None = None, *, confirm: bool = False
+        self, member: str, reports: Sequence[Report], blob_refs: BlobRefs | None = None, *, confirm: bool = False
     ) -> list[bool]:
         if not reports:
             return []
@@ -95,7 +97,7 @@ class RedisStore:
         for report in reports:
             ids.append(report.id)
             details += (report.inbox, report.data, report.final)
-        server, packed = self._server, pack((ids, details, spell_holds(holds)))
+        server, packed = self._server, pack((ids, details, encode_blob_refs(blob_refs)))
         if confirm:
             request = server.invocation("report", member, packed)
             accepted = server.talk(durability.confirmed, request, server.endpoint, script="report")
@@ -109,14 +111,14 @@ class RedisStore:
     def aborted(self, member: str, ids: Sequence[bytes]) -> list[bytes]:
         return self._server.run("aborted", member, pack(list(ids))) if ids else []
 
-    def lanes(self) -> dict[str, tuple[int, bytes]]:
-        return {lane.decode(): (waiting, first) for lane, waiting, first in self._server.run("lanes")}
+    def subqueues(self) -> dict[str, tuple[int, bytes]]:
+        return {subqueue.decode(): (waiting, first) for subqueue, waiting, first in self._server.run("subqueues")}
 
     def subscribe(self, channel: str) -> RedisSubscription:
         return RedisSubscription(self._server, channel)
 
-    def pin_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
-        return list(map(bool, self._server.run("pin_blobs", pack(list(digests)), ttl))) if digests else []
+    def reserve_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
+        return list(map(bool, self._server.run("reserve_blobs", pack(list(digests)), ttl))) if digests else []
 
     def put_blob(self, digest: str, chunks: Iterable[bytes], settling: bool = False) -> None:
         upload, count, script = secrets.token_hex(8), 0, "stage_chunk allow-oom" if settling else "stage_chunk"

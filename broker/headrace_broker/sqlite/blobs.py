@@ -1,4 +1,4 @@
-"""Blobs, and the pins and holds that keep them.
+"""Blobs, and the pins and blob_refs that keep them.
 
 For a blob that was never held, `unheld_since` is minus infinity while only its writer has pinned it, and then 0.
 """
@@ -10,12 +10,12 @@ from typing import Any
 from headrace_broker import refusals
 from headrace_broker.chunks import split
 from headrace_broker.sqlite.tables import Sql, Tables, singly
-from headrace_broker.store import Holds
+from headrace_broker.store import BlobRefs
 
 
-def hold(sql: Sql, holds: Holds | None) -> None:
-    if holds:
-        rows = [(owner, digest) for owner, digests in holds.items() for digest in digests]
+def add_refs(sql: Sql, blob_refs: BlobRefs | None) -> None:
+    if blob_refs:
+        rows = [(owner, digest) for owner, digests in blob_refs.items() for digest in digests]
         sql.run_over("INSERT OR IGNORE INTO $holds @rows", rows)
         sql.run_over(
             "INSERT INTO $blobs (digest, unheld_since) @rows ON CONFLICT (digest) DO UPDATE"
@@ -35,7 +35,7 @@ def release(sql: Sql, owners: set[str]) -> None:
         )
 
 
-def pin(sql: Sql, digests: Sequence[str], ttl: float) -> list[bool]:
+def reserve(sql: Sql, digests: Sequence[str], ttl: float) -> list[bool]:
     sql.run_over(
         "INSERT INTO $blobs (digest, pin_ends) @rows"
         " ON CONFLICT (digest) DO UPDATE SET pin_ends = max(coalesce(pin_ends, 0), excluded.pin_ends),"

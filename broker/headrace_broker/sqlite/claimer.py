@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from headrace_broker.sqlite.tables import Tables
 
-# The best of each lane come from its index, so only those are sorted.
+# The best of each subqueue come from its index, so only those are sorted.
 _BEST = """(
     SELECT t.rank, t.id, t.data FROM json_each(?) served CROSS JOIN $tasks t ON t.rowid IN (
         SELECT rowid FROM $tasks WHERE lane = served.value AND member IS NULL ORDER BY rank, id LIMIT ?
@@ -15,28 +15,28 @@ _BEST = """(
 
 
 class SqliteClaimer:
-    def __init__(self, tables: Tables, member: str, lanes: Sequence[str]) -> None:
+    def __init__(self, tables: Tables, member: str, subqueues: Sequence[str]) -> None:
         self._tables = tables
         self._member = member
-        self._lanes = json.dumps(sorted(set(lanes)))
+        self._subqueues = json.dumps(sorted(set(subqueues)))
         self._woken = False
 
     def claim(self, limit: int, timeout: float) -> list[bytes]:
         if limit <= 0:
             return []
-        tasks = self._tables.database.wait_for("lanes", lambda: self._take(limit), timeout, lambda: self._woken)
+        tasks = self._tables.database.wait_for("subqueues", lambda: self._take(limit), timeout, lambda: self._woken)
         self._woken = False
         return tasks
 
     def wake(self) -> None:
         self._woken = True
-        self._tables.database.stir("lanes")
+        self._tables.database.notify("subqueues")
 
     def close(self) -> None:
         """There is nothing to free: claims belong to the member."""
 
     def _take(self, limit: int) -> list[bytes]:
         with self._tables.transaction("write") as sql:
-            best = sql.gather("rank, id, data", _BEST, self._lanes, limit, self._member, sql.now, limit)
+            best = sql.gather("rank, id, data", _BEST, self._subqueues, limit, self._member, sql.now, limit)
             sql.run_over("UPDATE $tasks SET member = ? WHERE id IN (@rows)", [task[1:2] for task in best], self._member)
         return [data for _, _, data in sorted(best, key=lambda task: (int(task[0]), task[1]))]

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from headrace_broker import refusals
 
 T = TypeVar("T")
-Topic = Literal["inboxes", "lanes", "notices"]
+Topic = Literal["inboxes", "subqueues", "notices"]
 Mode = Literal["read", "write", "sync"]
 """A `write` survives the death of the process. A `sync` also survives a power cut, and makes all before it do so."""
 
@@ -29,7 +29,7 @@ class Database:
     def __init__(self, path: str) -> None:
         self.path = path
         self.address = f"sqlite:///{path}"
-        self.stirred: set[Topic] = set()
+        self.changed: set[Topic] = set()
         """What the current transaction has added to. Their waiters wake when it commits."""
         self._connection: sqlite3.Connection | None = None
         self._openings = 0
@@ -49,8 +49,8 @@ class Database:
                 if self._syncing != (mode == "sync"):
                     connection.execute(f"PRAGMA synchronous = {'FULL' if mode == 'sync' else 'NORMAL'}")
                     self._syncing = mode == "sync"
-                stirred: set[Topic] = set()
-                self.stirred = stirred
+                changed: set[Topic] = set()
+                self.changed = changed
                 with connection:
                     connection.execute("BEGIN IMMEDIATE")
                     yield connection
@@ -60,10 +60,10 @@ class Database:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
                 raise refusals.full(self.address, "Free some space on its disk") from error
             raise refusals.unavailable(self.address, str(error)) from error
-        for topic in stirred:
-            self.stir(topic)
+        for topic in changed:
+            self.notify(topic)
 
-    def stir(self, topic: Topic) -> None:
+    def notify(self, topic: Topic) -> None:
         with self._conditions[topic]:
             self._news[topic] += 1
             self._conditions[topic].notify_all()

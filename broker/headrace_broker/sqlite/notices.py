@@ -21,7 +21,7 @@ def publish(sql: Sql, notices: Mapping[str, bytes]) -> None:
         list(notices.items()),
         now,
     )
-    sql.stir("notices")
+    sql.notify("notices")
 
 
 class SqliteSubscription:
@@ -37,7 +37,7 @@ class SqliteSubscription:
             sql.run("INSERT INTO $notices (token, sent) SELECT token, ? FROM $subscribers WHERE probed < ?", now, due)
             sql.run("UPDATE $subscribers SET probed = ? WHERE probed < ?", now, due)
             sql.run("INSERT INTO $subscribers VALUES (?, ?, ?)", self._token, channel, now)
-            sql.stir("notices")
+            sql.notify("notices")
 
     def receive(self, timeout: float) -> list[bytes]:
         return self._tables.database.wait_for("notices", self._take, timeout, lambda: self._closed)
@@ -45,7 +45,7 @@ class SqliteSubscription:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._tables.database.stir("notices")
+            self._tables.database.notify("notices")
             with self._tables.transaction("write") as sql:
                 _unsubscribe(sql, self._token)
 

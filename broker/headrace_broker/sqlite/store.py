@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from headrace_broker.batch import Batch, Creation, Health, Member, Report
 from headrace_broker.sqlite import blobs, writes
 from headrace_broker.sqlite.claimer import SqliteClaimer
+from headrace_broker.sqlite.consumer import SqliteConsumer, end_consumer
 from headrace_broker.sqlite.database import MEMORY, database_at
 from headrace_broker.sqlite.notices import SqliteSubscription
 from headrace_broker.sqlite.tables import Tables, singly
-from headrace_broker.sqlite.tenure import SqliteTenure, end_tenure
-from headrace_broker.store import Holds
+from headrace_broker.store import BlobRefs
 
 # The plus keeps SQLite from walking all of a member's claims instead of looking the ids up.
 _CLAIMED = "$tasks WHERE +member = ? AND id IN (@rows)"
@@ -50,9 +50,9 @@ class SqliteStore:
         if self._database.path != MEMORY:  # There the connection is the data, so it lasts as long as this object.
             self._database.disconnect()
 
-    def create(self, creations: Sequence[Creation], holds: Holds | None = None) -> list[bytes | None]:
+    def create(self, creations: Sequence[Creation], blob_refs: BlobRefs | None = None) -> list[bytes | None]:
         with self._transaction("sync") as sql:
-            blobs.hold(sql, holds)
+            blobs.add_refs(sql, blob_refs)
             return writes.create(sql, creations)
 
     def write(self, batch: Batch) -> None:
@@ -98,7 +98,7 @@ class SqliteStore:
             else:
                 sql.run("INSERT OR REPLACE INTO $members VALUES (?, ?, ?)", member, ends, advert)
             if before is None or before <= sql.now:  # Its claimer may be waiting beside tasks it couldn't take.
-                sql.stir("lanes")
+                sql.notify("subqueues")
             return before is not None
 
     def members(self) -> list[Member]:
@@ -111,16 +111,16 @@ class SqliteStore:
             alive = sql.value("SELECT lease_ends > ? FROM $members WHERE member = ?", sql.now, member)
             if not alive and not sql.value("SELECT 1 FROM $tasks WHERE member = ? LIMIT 1", member):
                 sql.run("DELETE FROM $members WHERE member = ?", member)
-                end_tenure(sql, member)
+                end_consumer(sql, member)
 
-    def tenure(self, member: str) -> SqliteTenure:
-        return SqliteTenure(self._tables, member)
+    def consumer(self, member: str) -> SqliteConsumer:
+        return SqliteConsumer(self._tables, member)
 
-    def claimer(self, member: str, lanes: Sequence[str]) -> SqliteClaimer:
-        return SqliteClaimer(self._tables, member, lanes)
+    def claimer(self, member: str, subqueues: Sequence[str]) -> SqliteClaimer:
+        return SqliteClaimer(self._tables, member, subqueues)
 
     def report(
-        self, member: str, reports: Sequence[Report], holds: Holds | None = None, *, confirm: bool = False
+        self, member: str, reports: Sequence[Report], blob_refs: BlobRefs | None = None, *, confirm: bool = False
     ) -> list[bool]:
         accepted, ended = [], []
         messages = defaultdict(list)
@@ -137,7 +137,7 @@ class SqliteStore:
             sql.run_over("DELETE FROM $tasks WHERE id IN (@rows)", ended)
             if messages:
                 writes.send(sql, messages)
-                blobs.hold(sql, holds)
+                blobs.add_refs(sql, blob_refs)
         return accepted
 
     def claims(self, member: str) -> dict[bytes, bytes]:
@@ -149,18 +149,18 @@ class SqliteStore:
             wanted = set(sql.gather_over("id", f"{_CLAIMED} AND aborted IS NULL", singly(ids), member))
         return [task for task in ids if (task,) not in wanted]
 
-    def lanes(self) -> dict[str, tuple[int, bytes]]:
+    def subqueues(self) -> dict[str, tuple[int, bytes]]:
         first = "SELECT id FROM $tasks WHERE lane = t.lane AND member IS NULL ORDER BY rank, id LIMIT 1"
         with self._transaction("read") as sql:
             rows = sql.rows(f"SELECT lane, count(*), ({first}) FROM $tasks t WHERE member IS NULL GROUP BY lane")
-        return {lane: (waiting, task) for lane, waiting, task in rows}
+        return {subqueue: (waiting, task) for subqueue, waiting, task in rows}
 
     def subscribe(self, channel: str) -> SqliteSubscription:
         return SqliteSubscription(self._tables, channel)
 
-    def pin_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
+    def reserve_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
         with self._transaction("write") as sql:
-            return blobs.pin(sql, digests, ttl)
+            return blobs.reserve(sql, digests, ttl)
 
     def put_blob(self, digest: str, chunks: Iterable[bytes], settling: bool = False) -> None:
         blobs.put(self._tables, digest, chunks)

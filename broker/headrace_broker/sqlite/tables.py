@@ -60,9 +60,9 @@ class Sql:
             found += _parse(self._connection.execute(query, (*values, *flat)).fetchall()[0][0], columns)
         return found
 
-    def stir(self, topic: Topic) -> None:
+    def notify(self, topic: Topic) -> None:
         """Wake the waiters on a topic once this transaction commits."""
-        self._database.stirred.add(topic)
+        self._database.changed.add(topic)
 
 
 class Tables:

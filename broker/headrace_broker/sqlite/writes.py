@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace_broker import refusals
 from headrace_broker.batch import ORIGIN, Batch, Creation, Recall
-from headrace_broker.parcels import wrap
+from headrace_broker.bundles import wrap
 from headrace_broker.sqlite import blobs
 from headrace_broker.sqlite.notices import publish
 from headrace_broker.sqlite.tables import Row, Sql, singly
@@ -18,14 +18,16 @@ def apply(sql: Sql, batch: Batch) -> None:
         create(sql, batch.creations)
     _update(sql, "$fields", "record, field", batch.puts)
     _update(sql, "$scores", "name, member", batch.scores)
-    if tasks := [(task.id, lane, -task.priority, task.data) for lane, tasks in batch.tasks.items() for task in tasks]:
+    if tasks := [
+        (task.id, subqueue, -task.priority, task.data) for subqueue, tasks in batch.tasks.items() for task in tasks
+    ]:
         sql.run_over("INSERT OR IGNORE INTO $tasks (id, lane, rank, data) @rows", tasks)
-        sql.stir("lanes")
+        sql.notify("subqueues")
     if batch.recalls:
         _recall(sql, batch.recalls)
     send(sql, batch.sends)
-    blobs.release(sql, batch.releases)
-    blobs.hold(sql, batch.holds)
+    blobs.release(sql, batch.released_owners)
+    blobs.add_refs(sql, batch.blob_refs)
     if batch.notices:
         publish(sql, batch.notices)
 
@@ -54,9 +56,9 @@ def create(sql: Sql, creations: Sequence[Creation]) -> list[bytes | None]:
 
 
 def send(sql: Sql, messages: Mapping[str, Sequence[bytes]]) -> None:
-    if parcels := [(inbox, parcel) for inbox, queued in messages.items() for parcel in wrap(queued)]:
-        sql.run_over("INSERT INTO $parcels (inbox, parcel) @rows", parcels)
-        sql.stir("inboxes")
+    if bundles := [(inbox, bundle) for inbox, queued in messages.items() for bundle in wrap(queued)]:
+        sql.run_over("INSERT INTO $parcels (inbox, parcel) @rows", bundles)
+        sql.notify("inboxes")
 
 
 def _update(sql: Sql, table: str, key: str, changes: Mapping[str, Mapping[str, Any]]) -> None:
@@ -81,7 +83,7 @@ def _recall(sql: Sql, recalls: Sequence[Recall]) -> None:
     removed, aborted = [], []
     receipts = defaultdict(list)
     for recall in recalls:
-        if waiting.get(recall.id) == recall.lane.encode():
+        if waiting.get(recall.id) == recall.subqueue.encode():
             del waiting[recall.id]
             removed.append((recall.id,))
             receipts[recall.inbox].append(recall.receipt)

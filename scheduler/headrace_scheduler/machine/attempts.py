@@ -6,7 +6,7 @@ from zlib import crc32
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, matches
 from headrace_core.flow.timing import retry_wait
-from headrace_core.identity import holder
+from headrace_core.identity import owner
 from headrace_core.messages import AboutTask, Checked, Done, Failed, Lost, Release, Returned, Started
 from headrace_core.values import blobs_in
 from headrace_scheduler.machine import calls, files
@@ -125,7 +125,7 @@ def _late(run: Run, event: Done, step: Step) -> None:
     if event.changes or event.observed or blobs_in(event.value):
         # Its worker took holds for a round that may have let go of its own.
         rounds = range(run.header.round)[-_LATE_ROUNDS:]
-        step.batch.releases.update(holder(run.origin.secret, round) for round in rounds)
+        step.batch.released_owners.update(owner(run.origin.secret, round) for round in rounds)
     if not run.header.irreversible:
         return
     for cell in run.root.walk():
@@ -164,7 +164,7 @@ def _retry_or_fail(run: Run, cell: Cell, cause: Failure, asked: float | None, st
     calls.release(run, cell, step)
     record.task = b""
     if policy and attempt < policy.attempts and not cell.scope.closed:
-        chance = crc32(f"{run.holder} {cell.address} {attempt}".encode()) / 2**32
+        chance = crc32(f"{run.owner} {cell.address} {attempt}".encode()) / 2**32
         due = step.now + (retry_wait(policy, attempt, chance) if asked is None else asked)
         wanted = (not policy.on or matches(cause, policy.on)) and not matches(cause, policy.never)
         if wanted and (policy.expires is None or due <= (record.ready or due) + policy.expires):

@@ -5,7 +5,7 @@ from functools import partial
 from hashlib import sha256
 from typing import Any, cast
 
-from headrace_broker.batch import Entry, Recall
+from headrace_broker.batch import QueuedTask, Recall
 from headrace_core import names
 from headrace_core.flow.graph import Call
 from headrace_core.identity import node_key
@@ -35,7 +35,7 @@ def start(run: Run, cell: Cell, step: Step) -> None:
     if cell.role == "merge":
         arguments = files.merge_input(run, cell, step)
     elif len(arguments := run.input(cell, step)) > INLINE_BYTES:
-        arguments = step.keep_arguments(run.holder, arguments)
+        arguments = step.keep_arguments(run.owner, arguments)
     reads = files.reads(run, cell, step) if cell.node.files else {}
     if call_of(cell).cache and cell.role == "call":
         run.update(cell, "waiting", "cache")
@@ -56,7 +56,7 @@ def looked_up(answer: Answer, run: Run, cell: Cell, step: Step) -> None:
         release(run, cell, step, only=lambda gate: bool(hit) or (gate.startswith(MEMO) and gate != MEMO + key))
     if hit:
         record.cached = True
-        step.hold(run.holder, b"", hit.blobs)
+        step.reference(run.owner, b"", hit.blobs)
         files.succeed(run, cell, hit.value, hit.changes, step)
     elif run.header.paused:
         run.start_over(cell)
@@ -96,8 +96,8 @@ def withdraw(run: Run, cell: Cell, step: Step) -> None:
 
 def recall(run: Run, cell: Cell, step: Step, *, abort: bool) -> None:
     op, task = call_of(cell), cell.record.task
-    lane = names.lane(op.queue, op.action, op.tier)
-    step.batch.recalls.append(Recall(lane, task, names.partition(run.id), pack(Returned(run.id, task)), abort))
+    subqueue = names.subqueue(op.queue, op.action, op.tier)
+    step.batch.recalls.append(Recall(subqueue, task, names.partition(run.id), pack(Returned(run.id, task)), abort))
 
 
 def _dispatch(run: Run, cell: Cell, arguments: bytes, reads: Manifest, fingerprint: str, step: Step) -> None:
@@ -107,7 +107,7 @@ def _dispatch(run: Run, cell: Cell, arguments: bytes, reads: Manifest, fingerpri
     if plain and op.pools and not _within_limits(run, cell, arguments, step):
         return
     id = _queued(run, cell, step)
-    task = Task(id, run.id, run.node_id(cell), op.action, arguments, run.holder, record.attempts, fingerprint)
+    task = Task(id, run.id, run.node_id(cell), op.action, arguments, run.owner, record.attempts, fingerprint)
     task.timeout, task.marked, task.trace = op.timeout, op.tier == "irreversible", run.origin.trace
     step.work += len(arguments) >> 10
     if record.losses >= LOSSES_BEFORE_ALONE:
@@ -117,16 +117,20 @@ def _dispatch(run: Run, cell: Cell, arguments: bytes, reads: Manifest, fingerpri
     if not plain:
         task.role, task.result = cast(Any, cell.role), cell.frame[cell.index].record.value
     elif cell.node.files:
-        task.files = TaskFiles(cell.node.files.effects, stow_files(reads, partial(step.stash, run.holder)))
-    step.batch.tasks[names.lane(op.queue, op.action, op.tier)].append(Entry(id, run.priority(cell), pack(task)))
+        task.files = TaskFiles(cell.node.files.effects, stow_files(reads, partial(step.stash, run.owner)))
+    step.batch.tasks[names.subqueue(op.queue, op.action, op.tier)].append(
+        QueuedTask(id, run.priority(cell), pack(task))
+    )
 
 
 def _check(run: Run, cell: Cell, observed: bytes, step: Step) -> None:
     """Ask a worker whether a cache entry's files are unchanged. No action runs, so it needs no lock and no limit."""
     op, id = call_of(cell), _queued(run, cell, step)
-    task = Task(id, run.id, run.node_id(cell), op.action, observed, run.holder, cell.record.attempts, role="check")
+    task = Task(id, run.id, run.node_id(cell), op.action, observed, run.owner, cell.record.attempts, role="check")
     step.work += len(observed) >> 10
-    step.batch.tasks[names.lane(op.queue, op.action, op.tier)].append(Entry(id, run.priority(cell), pack(task)))
+    step.batch.tasks[names.subqueue(op.queue, op.action, op.tier)].append(
+        QueuedTask(id, run.priority(cell), pack(task))
+    )
 
 
 def _queued(run: Run, cell: Cell, step: Step) -> bytes:
@@ -142,7 +146,7 @@ def _queued(run: Run, cell: Cell, step: Step) -> bytes:
 
 def _key(run: Run, cell: Cell) -> str:
     main = cell.frame[cell.index]
-    key = main.record.key or node_key(run.holder, run.node_id(main))
+    key = main.record.key or node_key(run.owner, run.node_id(main))
     # What is irreversible was never undone, so a key that the user chose for it must go on meaning the same effect.
     if main.record.life and not (main.record.key and call_of(main).tier == "irreversible"):
         key = f"{key}:{main.record.life + 1}"

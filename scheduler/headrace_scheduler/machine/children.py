@@ -25,13 +25,13 @@ REPLAN = "replan"
 def start(run: Run, cell: Cell, step: Step) -> None:
     op, record = cast(Child, cell.node.op), cell.record
     arguments, place = run.input(cell, step), f"{run.node_id(cell)}\n{record.life}"
-    id, payload = step.host.child_identity(run, op, arguments) if op.keyed else (node_key(run.holder, place), "")
+    id, payload = step.host.child_identity(run, op, arguments) if op.keyed else (node_key(run.owner, place), "")
     own, ticket = names.run_record(id), step.tickets.issue(run.id, step.now)
     workspace = files.packed(files.reads(run, cell, step), own, step)
     payload = payload and with_workspace(payload, workspace)
     submission = Submission(
         run=id,
-        secret=bytes.fromhex(node_key(run.holder, place + "\nsecret")),
+        secret=bytes.fromhex(node_key(run.owner, place + "\nsecret")),
         flow=op.flow,
         arguments=step.keep_arguments(own, arguments),
         priority=run.priority(cell),
@@ -51,7 +51,7 @@ def start(run: Run, cell: Cell, step: Step) -> None:
     record.name, record.task = id, ticket
     run.children[record.task] = cell
     run.update(cell, "waiting", "child")
-    step.send(Follow(id, run.id, record.task, op.flow, payload, run.holder))
+    step.send(Follow(id, run.id, record.task, op.flow, payload, run.owner))
     if op.keyed:  # only a run that others can join can close a loop
         step.send(Probe(id, (run.id,), record.task))
 
@@ -93,11 +93,11 @@ def followed(run: Run, event: Follow, step: Step) -> None:
 
 def tell(run: Run, follower: Follow, step: Step) -> None:
     header = run.header
-    step.hold(follower.holder, header.value)
+    step.reference(follower.owner, header.value)
     news = ChildEnded(follower.parent, follower.task, header.state, header.value, header.failure)
     news.irreversible = header.irreversible
     try:
-        news.changes = files.produced(run, follower.holder, step) if header.state == "succeeded" else b""
+        news.changes = files.produced(run, follower.owner, step) if header.state == "succeeded" else b""
     except HeadraceError as error:
         if is_outage(error):
             raise
@@ -136,4 +136,4 @@ def _succeeded(run: Run, cell: Cell, event: ChildEnded, step: Step) -> None:
     cell.record.notes = tuple(f"undeclared write: {path}" for path in strays[:20])
     for path in strays:
         del changes[path]
-    return files.succeed(run, cell, event.value, files.packed(changes, run.holder, step), step)
+    return files.succeed(run, cell, event.value, files.packed(changes, run.owner, step), step)

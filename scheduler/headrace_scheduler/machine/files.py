@@ -35,14 +35,14 @@ def reads(run: Run, cell: Cell, step: Step) -> Manifest:
     return files.select(cell.node.files.effects.reads)
 
 
-def packed(files: Changes | Manifest, holder: str, step: Step) -> bytes:
-    """Pack files for a holder, who then holds their contents."""
-    step.hold(holder, b"", [file.digest for file in files.values() if file])
-    return stow_files(files, partial(step.stash, holder))
+def packed(files: Changes | Manifest, owner: str, step: Step) -> bytes:
+    """Pack files for a owner, who then holds their contents."""
+    step.reference(owner, b"", [file.digest for file in files.values() if file])
+    return stow_files(files, partial(step.stash, owner))
 
 
-def produced(run: Run, holder: str, step: Step) -> bytes:
-    return packed(workspace(run, step).produced, holder, step) if run.graph.has_files or run.header.changes else b""
+def produced(run: Run, owner: str, step: Step) -> bytes:
+    return packed(workspace(run, step).produced, owner, step) if run.graph.has_files or run.header.changes else b""
 
 
 def succeed(run: Run, cell: Cell, value: bytes, changes: bytes, step: Step) -> None:
@@ -62,7 +62,7 @@ def succeed(run: Run, cell: Cell, value: bytes, changes: bytes, step: Step) -> N
             f"folder. Add {other!r} to `removes`, or write elsewhere."
         )
         return run.fail(cell, failure("invalid_path", message, path=path), step)
-    record.changes = changes if written == reported else packed(written, run.holder, step)
+    record.changes = changes if written == reported else packed(written, run.owner, step)
     if declared.laned and (clashes := files.clashes(written, record.version)):
         return _resolve(run, cell, declared, clashes[0], step)
     if written:  # `workspace` finds a version again only by its changes
@@ -77,7 +77,7 @@ def merge_input(run: Run, merge: Cell, step: Step) -> bytes:
     written = unstow_files(record.changes, step.host.load)
     paths = files.clashes(written, record.version)
     versions = [(path, files.as_of(record.version, path), files.files.get(path), written[path]) for path in paths]
-    return stow(versions, partial(step.stash, run.holder))
+    return stow(versions, partial(step.stash, run.owner))
 
 
 def merged(run: Run, cell: Cell, step: Step) -> None:
@@ -86,7 +86,7 @@ def merged(run: Run, cell: Cell, step: Step) -> None:
     if merge and merge.record.state == "succeeded":
         changes = unstow_files(cell.record.changes, load) | unstow_files(merge.record.changes, load)
         cell.record.version = merge.record.version
-        succeed(run, cell, cell.record.value, packed(changes, run.holder, step), step)
+        succeed(run, cell, cell.record.value, packed(changes, run.owner, step), step)
     elif merge and merge.record.state == "failed" and merge.record.failure:
         _give_up(run, cell, merge.record.failure, step)
 
@@ -146,7 +146,7 @@ def _give_up(run: Run, cell: Cell, cause: Failure, step: Step) -> None:
     written = unstow_files(record.changes, step.host.load)
     clashes = workspace(run, step).clashes(written, record.version)
     kept = {f"{path}.conflict-{file.digest[:8]}": file for path in clashes if (file := written[path])}
-    record.changes = packed(kept, run.holder, step)
+    record.changes = packed(kept, run.owner, step)
     if kept:
         message = f"{cause.message} A download gives both versions, this node's as {next(iter(kept))!r}."
         cause = replace(cause, message=message, data={**cause.data, "kept": [*kept][:20]})

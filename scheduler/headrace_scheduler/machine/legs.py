@@ -57,7 +57,7 @@ def continue_each(run: Run, cell: Cell, step: Step) -> None:
             return close(run, cell, step)
         value = joined((array_header(total), *[b""] * total), [result.value for result in results])
         cell.items = None
-        run.succeed(cell, step.keep(run.holder, value), step)
+        run.succeed(cell, step.keep(run.owner, value), step)
     return None
 
 
@@ -72,7 +72,7 @@ def continue_poll(run: Run, cell: Cell, step: Step) -> None:
         return close(run, cell, step)
     reading, verdict = step.host.split(run, result.value)
     if step.host.truth(run, verdict) or (made == op.attempts and op.return_last):
-        return run.succeed(cell, step.keep(run.holder, reading), step)
+        return run.succeed(cell, step.keep(run.owner, reading), step)
     if made < op.attempts:
         record.name = "poll"
         return run.update(cell, "waiting", "timer", step.now + poll_wait(op, made))
@@ -85,7 +85,7 @@ def continue_poll(run: Run, cell: Cell, step: Step) -> None:
 def start_item(run: Run, cell: Cell, step: Step) -> None:
     head, leg = cell.frame[cell.index - 1], cell.frame.legs[-1][1]
     value = _items(run, head, step)[leg] if isinstance(head.node.op, Each) else pack(leg + 1)
-    run.succeed(cell, step.keep(run.holder, value), step)
+    run.succeed(cell, step.keep(run.owner, value), step)
 
 
 def close(run: Run, cell: Cell, step: Step) -> None:

@@ -188,12 +188,12 @@ def _apply(run: Run, cell: Cell, step: Step) -> None:
     value = step.host.apply(run, cell.node, cast(ops.Apply, cell.node.op), run.input(cell, step))
     cell.record.ready = cell.record.started = step.now
     cell.record.attempts += 1
-    run.succeed(cell, step.keep(run.holder, value), step)
+    run.succeed(cell, step.keep(run.owner, value), step)
 
 
 def _result(run: Run, cell: Cell, step: Step) -> None:
     value = run.input(cell, step)
-    run.succeed(cell, value if value.startswith(HANDOVER) else step.keep(run.holder, value), step)
+    run.succeed(cell, value if value.startswith(HANDOVER) else step.keep(run.owner, value), step)
 
 
 def _arm(run: Run, cell: Cell, step: Step) -> None:
@@ -211,7 +211,7 @@ def _join(run: Run, cell: Cell, step: Step) -> None:
 
 
 def _next(run: Run, cell: Cell, step: Step) -> None:
-    arguments = step.keep_arguments(run.holder, run.input(cell, step))
+    arguments = step.keep_arguments(run.owner, run.input(cell, step))
     run.succeed(cell, HANDOVER + pack((cast(ops.Next, cell.node.op).flow, arguments)), step)
 
 

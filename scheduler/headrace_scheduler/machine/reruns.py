@@ -56,7 +56,7 @@ def settle(run: Run, event: Settle, step: Step) -> str:
         record.failure, record.irreversible, record.doubt = event.failure, False, False
     else:
         value = step.host.checked_result(run, subject(cell.node.op), event.value)
-        record.state, record.failure, record.value = "succeeded", None, step.keep(run.holder, value)
+        record.state, record.failure, record.value = "succeeded", None, step.keep(run.owner, value)
     record.notes += (SETTLED_NOTE,)
     run.changed[cell] = None
     run.header.request = event.id

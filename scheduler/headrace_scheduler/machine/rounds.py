@@ -10,7 +10,7 @@ from headrace_core.errors import Failure
 from headrace_core.failures import failure, is_unknown
 from headrace_core.flow.graph import Graph
 from headrace_core.flow.planning.pinning import whole_plan
-from headrace_core.identity import holder
+from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Cancel, Continue, Outcome, Release, RunState, Submission
 from headrace_core.packing import stow
 from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord
@@ -155,9 +155,9 @@ def prepare(origin: Submission, header: Header, planning: Planning, keep: Keep, 
 def adopt(run: Run, planning: Planning, step: Step) -> None:
     """Store a round's new graph, and hold the round if that must first be approved."""
     header, graph = run.header, planning.graph
-    step.batch.puts[run.record][GRAPH] = planning.stowed or stow(graph, partial(step.stash, run.holder))
+    step.batch.puts[run.record][GRAPH] = planning.stowed or stow(graph, partial(step.stash, run.owner))
     for reference in (*planning.kept, planning.stowed) if planning.kept or planning.stowed else ():
-        step.hold(run.holder, reference)
+        step.reference(run.owner, reference)
     run.code = planning.code
     if needs_approval(run) and (digest := planning.digest or _digest(run, graph, step.host.load)) != header.digest:
         header.hold, header.digest = "approval", digest
@@ -262,13 +262,13 @@ def _end_badly(run: Run, why: Failure, step: Step) -> None:
 
 def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:
     header = run.header
-    next_holder = holder(run.origin.secret, header.round + 1)
-    header.changes = files.produced(run, next_holder, step)
-    step.hold(next_holder, arguments)
-    waits.end_round(run, next_holder, step)
+    next_owner = owner(run.origin.secret, header.round + 1)
+    header.changes = files.produced(run, next_owner, step)
+    step.reference(next_owner, arguments)
+    waits.end_round(run, next_owner, step)
     erase_round(run, step)
-    step.batch.holds.pop(run.holder, None)
-    step.batch.releases.add(run.holder)
+    step.batch.blob_refs.pop(run.owner, None)
+    step.batch.released_owners.add(run.owner)
     header.round, header.flow, header.arguments = header.round + 1, flow, arguments
     run.reset()
     run.allowance -= _MOVES_PER_ROUND

@@ -10,7 +10,7 @@ from headrace_core import addresses, names
 from headrace_core.errors import Failure
 from headrace_core.failures import UNCATCHABLE, failure, is_unknown, matches
 from headrace_core.flow.graph import Each, Graph, Guard, Join, Poll, Rescue, Wait
-from headrace_core.identity import holder
+from headrace_core.identity import owner
 from headrace_core.messages import Submission
 from headrace_core.plan.files.filesets import Declared
 from headrace_core.records import SETTLED, Header, Kept, NodeRecord, NodeState
@@ -40,10 +40,10 @@ class Run:
         "files",
         "graph",
         "header",
-        "holder",
         "id",
         "named",
         "origin",
+        "owner",
         "parked",
         "questions",
         "record",
@@ -85,7 +85,7 @@ class Run:
 
     def reset(self) -> None:
         """Forget the round's graph and all that was made from it."""
-        self.holder = holder(self.origin.secret, self.header.round)
+        self.owner = owner(self.origin.secret, self.header.round)
         self.graph = NO_GRAPH
         self.root = Scope()
         self.stored: dict[str, NodeRecord] = {}
@@ -214,7 +214,7 @@ class Run:
             source = frame[use.node]
             value = source.record.value
             if use.path:
-                value = step.keep(self.holder, step.host.project(self, value, use, self.node_id(source)))
+                value = step.keep(self.owner, step.host.project(self, value, use, self.node_id(source)))
             values.append(value)
         return joined(node.parts, values)
 

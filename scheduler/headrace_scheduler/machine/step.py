@@ -148,30 +148,30 @@ class Step:
         if channel:
             self.notices[channel].append(notice)
 
-    def keep(self, holder: str, data: bytes) -> bytes:
-        """A value as it may be stored for `holder`, who then holds its blobs.
+    def keep(self, owner: str, data: bytes) -> bytes:
+        """A value as it may be stored for `owner`, who then holds its blobs.
 
         One that refers to blobs stays inline whatever its size, so a blob never depends on another.
         """
         if len(data) > INLINE_BYTES and not blobs_in(data):
             data = self.host.keep(data)
-        self.hold(holder, data)
+        self.reference(owner, data)
         return data
 
-    def keep_arguments(self, holder: str, data: bytes) -> bytes:
+    def keep_arguments(self, owner: str, data: bytes) -> bytes:
         """As `keep`, for each argument by itself, which is how a client sends them and the cache hashes them."""
         if len(data) <= INLINE_BYTES:
-            self.hold(holder, data)
+            self.reference(owner, data)
             return data
-        kept = [pack(name) + self.keep(holder, value) for name, value in split_arguments(data).items()]
+        kept = [pack(name) + self.keep(owner, value) for name, value in split_arguments(data).items()]
         return b"".join([map_header(len(kept)), *kept])
 
-    def stash(self, holder: str, record: bytes) -> bytes:
+    def stash(self, owner: str, record: bytes) -> bytes:
         """As `keep`, for one of Headrace's own records."""
         reference = self.host.keep(record)
-        self.hold(holder, reference)
+        self.reference(owner, reference)
         return reference
 
-    def hold(self, holder: str, data: bytes, files: Iterable[str] = ()) -> None:
+    def reference(self, owner: str, data: bytes, files: Iterable[str] = ()) -> None:
         if digests := [*(digest for digest, _ in blobs_in(data)), *files]:
-            self.batch.holds[holder].update(digests)
+            self.batch.blob_refs[owner].update(digests)

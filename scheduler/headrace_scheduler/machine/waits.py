@@ -121,13 +121,13 @@ def forget(run: Run, slot: str, step: Step) -> None:
         step.batch.puts[run.record][SIGNAL + slot] = None
 
 
-def end_round(run: Run, next_holder: str, step: Step) -> None:
+def end_round(run: Run, next_owner: str, step: Step) -> None:
     """A signal that was sent by name and not used waits for the next round."""
     run.header.reissued = {}
     for slot, kept in list(run.signals.items()):
         if kept.carried:
             _keep(run, slot, Kept(kept.request, kept.value, kept.failure, carried=True), step)
-            step.hold(next_holder, kept.value)
+            step.reference(next_owner, kept.value)
         else:
             run.header.heard = (*run.header.heard, kept.request)[-_REMEMBERED:]
             forget(run, slot, step)
@@ -153,7 +153,7 @@ def _read(run: Run, index: int, kept: Kept, step: Step) -> bytes:
     if kept.failure or not op.schema:
         return kept.value
     try:
-        return step.keep(run.holder, step.host.coerce(run, node, op, kept.value))
+        return step.keep(run.owner, step.host.coerce(run, node, op, kept.value))
     except NodeError as error:
         raise HeadraceError("invalid_signal", error.failure.message) from None
 

@@ -6,7 +6,7 @@ from tests.broker.stores import BINARY, LONG, refused, serving, tasks
 
 
 def stored(store, *digests, ttl=0):
-    store.pin_blobs(digests, ttl)
+    store.reserve_blobs(digests, ttl)
     for digest in digests:
         store.put_blob(digest, [digest.encode()])
 
@@ -17,9 +17,9 @@ def contents(store, digest):
 
 @pytest.mark.parametrize("chunks", [[], [b""], [BINARY, b"", b"end"], [BINARY * 10_000]], ids=len)
 def test_a_blob_comes_back_as_it_went_in(store, chunks):
-    assert store.pin_blobs(["d"], LONG) == [False]
+    assert store.reserve_blobs(["d"], LONG) == [False]
     store.put_blob("d", chunks)
-    assert store.pin_blobs(["other", "d"], LONG) == [False, True]
+    assert store.reserve_blobs(["other", "d"], LONG) == [False, True]
     assert contents(store, "d") == b"".join(chunks)
     assert all(len(chunk) <= CHUNK_BYTES for chunk in store.get_blob("d"))
 
@@ -63,7 +63,7 @@ def test_rival_uploads_never_mix(store):
         store.put_blob("d", [b"a", b"bc", b"d"])
         yield b"cd"
 
-    store.pin_blobs(["d"], LONG)
+    store.reserve_blobs(["d"], LONG)
     store.put_blob("d", overtaken())
     assert list(store.get_blob("d")) == [b"a", b"bc", b"d"]
 
@@ -76,7 +76,7 @@ def test_an_upload_that_outlives_its_pin_fails_rather_than_leaving_a_hole(store)
 
     with refused("blob_missing"):
         store.put_blob("d", slow())
-    assert store.pin_blobs(["d"], 0) == [False]
+    assert store.reserve_blobs(["d"], 0) == [False]
 
 
 def test_a_blob_that_goes_while_it_is_read_is_missing_not_short(store):
@@ -90,52 +90,52 @@ def test_a_blob_that_goes_while_it_is_read_is_missing_not_short(store):
 
 def test_a_pin_protects_and_is_never_shortened(store):
     stored(store, "d", ttl=LONG)
-    store.pin_blobs(["d"], 0)
-    store.write(Batch(holds={"a": {"d"}}))
-    store.write(Batch(releases={"a"}))
+    store.reserve_blobs(["d"], 0)
+    store.write(Batch(blob_refs={"a": {"d"}}))
+    store.write(Batch(released_owners={"a"}))
     assert store.sweep_blobs(0, 10) == []
     assert contents(store, "d") == b"d"
 
 
 def test_a_hold_ends_the_pin_of_a_new_blob_unless_another_writer_relies_on_it(store):
     stored(store, "alone", "shared", ttl=LONG)
-    store.pin_blobs(["shared"], LONG)
-    store.write(Batch(holds={"a": {"alone", "shared"}}))
+    store.reserve_blobs(["shared"], LONG)
+    store.write(Batch(blob_refs={"a": {"alone", "shared"}}))
     assert store.sweep_blobs(0, 10) == []
-    store.write(Batch(releases={"a"}))
+    store.write(Batch(released_owners={"a"}))
     assert store.sweep_blobs(0, 10) == ["alone"]
 
 
 def test_a_blob_goes_a_grace_after_its_last_owner_lets_go(store):
     stored(store, "d")
     store.create([Creation("a", b"", "0", "runs")], {"a": ["d", "d"]})
-    store.write(Batch(holds={"a": {"d"}, "b": {"d"}}))
-    store.write(Batch(releases={"a", "stranger"}))
+    store.write(Batch(blob_refs={"a": {"d"}, "b": {"d"}}))
+    store.write(Batch(released_owners={"a", "stranger"}))
     assert store.sweep_blobs(0, 10) == []
-    store.write(Batch(releases={"b"}, holds={"c": {"d"}}))
+    store.write(Batch(released_owners={"b"}, blob_refs={"c": {"d"}}))
     assert store.sweep_blobs(0, 10) == []
-    store.write(Batch(releases={"c"}))
-    store.pin_blobs(["d"], 0)
+    store.write(Batch(released_owners={"c"}))
+    store.reserve_blobs(["d"], 0)
     assert store.sweep_blobs(LONG, 10) == []
     assert store.sweep_blobs(0, 10) == ["d"]
     with refused("blob_missing"):
         contents(store, "d")
 
 
-def test_only_an_accepted_report_takes_holds(store):
+def test_only_an_accepted_report_takes_blob_refs(store):
     stored(store, "kept", "lost")
     store.write(tasks(b"1"))
-    serving(store, "lane").claim(1, 0)
+    serving(store, "subqueue").claim(1, 0)
     store.report("worker", [Report(b"1", "0", b"")], {"a": ["kept"]})
     store.report("worker", [Report(b"1", "0", b"")], {"a": ["lost"]})
     assert store.sweep_blobs(0, 10) == ["lost"]
 
 
-def test_a_dropped_blob_can_be_stored_again_and_keeps_its_holds(store):
+def test_a_dropped_blob_can_be_stored_again_and_keeps_its_blob_refs(store):
     stored(store, "d")
-    store.write(Batch(holds={"a": {"d"}}))
+    store.write(Batch(blob_refs={"a": {"d"}}))
     store.drop_blob("d")
-    assert store.pin_blobs(["d"], 0) == [False]
+    assert store.reserve_blobs(["d"], 0) == [False]
     store.put_blob("d", [b"mended"])
     assert store.sweep_blobs(0, 10) == []
     assert contents(store, "d") == b"mended"

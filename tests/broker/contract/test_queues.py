@@ -3,20 +3,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from headrace_broker.batch import Batch, Entry, Recall, Report
-from tests.broker.stores import BINARY, LONG, drain, holding, serving, tasks, waiting
+from headrace_broker.batch import Batch, QueuedTask, Recall, Report
+from tests.broker.stores import BINARY, LONG, consuming, drain, serving, tasks, waiting
 
 TOP = 2**53 - 1
 
 
-@pytest.mark.parametrize("lanes", [1, 2, 20])
-def test_tasks_come_by_priority_and_then_in_byte_order_across_lanes(store, lanes):
-    dice = random.Random(lanes)
+@pytest.mark.parametrize("subqueues", [1, 2, 20])
+def test_tasks_come_by_priority_and_then_in_byte_order_across_subqueues(store, subqueues):
+    dice = random.Random(subqueues)
     ids = sorted({bytes(dice.choices(b"\0aB\xff", k=dice.randint(1, 6))) for _ in range(400)})
-    entries = [Entry(task, dice.choice([-TOP, 1 - TOP, 0, TOP - 1, TOP]), task) for task in ids]
+    entries = [QueuedTask(task, dice.choice([-TOP, 1 - TOP, 0, TOP - 1, TOP]), task) for task in ids]
     batch = Batch()
     for entry in dice.sample(entries, len(entries)):
-        batch.tasks[f"lane {dice.randrange(lanes)}"].append(entry)
+        batch.tasks[f"subqueue {dice.randrange(subqueues)}"].append(entry)
     store.write(batch)
     claimer, claimed = serving(store, *batch.tasks, "empty"), []
     for limit in (1, 2, 7, 100):
@@ -24,27 +24,27 @@ def test_tasks_come_by_priority_and_then_in_byte_order_across_lanes(store, lanes
     assert len(claimed) == 110
     claimed += claimer.claim(1000, LONG)
     assert claimed == [entry.id for entry in sorted(entries, key=lambda entry: -entry.priority)]
-    assert store.lanes() == {}
+    assert store.subqueues() == {}
 
 
-def test_a_claimer_takes_only_from_its_own_lanes(store):
-    store.write(tasks(b"2", b"1", lane="gpu"))
-    store.write(tasks(b"3", lane="gpu-é"))
+def test_a_claimer_takes_only_from_its_own_subqueues(store):
+    store.write(tasks(b"2", b"1", subqueue="gpu"))
+    store.write(tasks(b"3", subqueue="gpu-é"))
     assert serving(store, "gp", "pu", "gpu-é").claim(10, 0) == [b"3"]
     assert serving(store).claim(10, 0.001) == []
-    assert store.lanes() == {"gpu": (2, b"1")}
+    assert store.subqueues() == {"gpu": (2, b"1")}
 
 
 def test_a_member_without_a_live_lease_gets_nothing_and_hinders_nobody(store):
-    lapsed = serving(store, "lane", member="lapsed")
+    lapsed = serving(store, "subqueue", member="lapsed")
     store.renew("lapsed", 0)
     store.write(tasks(b"1"))
-    assert lapsed.claim(1, 0.01) == store.claimer("stranger", ["lane"]).claim(1, 0) == []
-    assert serving(store, "lane").claim(1, LONG) == [b"1"]
+    assert lapsed.claim(1, 0.01) == store.claimer("stranger", ["subqueue"]).claim(1, 0) == []
+    assert serving(store, "subqueue").claim(1, LONG) == [b"1"]
 
 
 def test_one_write_wakes_as_many_claimers_as_it_has_tasks_for(store):
-    claims = [waiting(serving(store, "lane", "other", member=name).claim, 1, LONG) for name in "abc"]
+    claims = [waiting(serving(store, "subqueue", "other", member=name).claim, 1, LONG) for name in "abc"]
     store.write(tasks(b"1", b"2", b"3"))
     assert sorted(claim.result() for claim in claims) == [[b"1"], [b"2"], [b"3"]]
 
@@ -54,7 +54,7 @@ def test_no_task_is_claimed_twice(store):
     store.write(tasks(*ids))
 
     def work(name):
-        claimer = serving(store, "lane", member=name)
+        claimer = serving(store, "subqueue", member=name)
         return [task for batch in iter(lambda: claimer.claim(3, 0), []) for task in batch]
 
     with ThreadPoolExecutor(4) as pool:
@@ -62,7 +62,7 @@ def test_no_task_is_claimed_twice(store):
 
 
 def test_wake_ends_the_current_or_the_next_claim_only(store):
-    claimer = serving(store, "lane")
+    claimer = serving(store, "subqueue")
     claimer.wake()
     assert claimer.claim(1, LONG) == []
     for _ in range(2):
@@ -73,9 +73,9 @@ def test_wake_ends_the_current_or_the_next_claim_only(store):
 
 def test_adding_a_task_again_changes_nothing_while_it_exists(store):
     store.write(tasks(b"1", b"2"))
-    claimer = serving(store, "lane")
+    claimer = serving(store, "subqueue")
     claimer.claim(1, 0)
-    store.write(Batch(tasks={"lane": [Entry(b"1", 0, b"again"), Entry(b"2", 0, b"again")]}))
+    store.write(Batch(tasks={"subqueue": [QueuedTask(b"1", 0, b"again"), QueuedTask(b"2", 0, b"again")]}))
     assert claimer.claim(10, 0) == [b"2"]
     store.report("worker", [Report(b"1", "0", b"")])
     store.write(tasks(b"1"))
@@ -85,7 +85,7 @@ def test_adding_a_task_again_changes_nothing_while_it_exists(store):
 @pytest.mark.parametrize("confirm", [False, True])
 def test_reports_count_only_while_the_claim_stands(store, confirm):
     store.write(tasks(b"1", b"2", b"waiting"))
-    serving(store, "lane").claim(2, 0)
+    serving(store, "subqueue").claim(2, 0)
     assert store.report("other", [Report(b"1", "0", b"forged")], confirm=confirm) == [False]
     reports = [
         Report(b"1", "0", b"started", final=False),
@@ -96,14 +96,14 @@ def test_reports_count_only_while_the_claim_stands(store, confirm):
     ]
     assert store.report("worker", reports, confirm=confirm) == [True, True, False, False, True]
     assert store.report("worker", reports[1:2], confirm=confirm) == [False]
-    assert drain(holding(store, "0")) == [b"started", BINARY, b""]
+    assert drain(consuming(store, "0")) == [b"started", BINARY, b""]
     assert store.claims("worker") == {b"2": b"2"}
 
 
 def test_anyone_can_recover_the_tasks_of_a_dead_member(store):
     ids = [b"%04d" % n for n in range(9000)]
     store.write(tasks(*ids))
-    claimer = serving(store, "lane")
+    claimer = serving(store, "subqueue")
     assert [task for batch in iter(lambda: claimer.claim(9000, 0), []) for task in batch] == ids
     store.renew("worker", 0)
     assert store.claims("worker") == {task: task for task in ids}
@@ -111,16 +111,16 @@ def test_anyone_can_recover_the_tasks_of_a_dead_member(store):
     assert store.report("worker", [Report(task, "0", task) for task in ids]) == [True] * 9000
     store.leave("worker")
     assert store.members() == []
-    assert drain(holding(store, "0")) == ids
+    assert drain(consuming(store, "0")) == ids
 
 
 def test_recalling_a_waiting_task_removes_it_and_sends_one_receipt(store):
     store.write(tasks(b"1"))
-    recall = Recall("lane", b"1", "0", b"receipt")
-    store.write(Batch(recalls=[recall, recall, Recall("lane", b"gone", "0", b"no", abort=True)]))
-    assert drain(holding(store, "0")) == [b"receipt"]
-    assert store.lanes() == {}
-    claim = waiting(serving(store, "lane").claim, 1, LONG)
+    recall = Recall("subqueue", b"1", "0", b"receipt")
+    store.write(Batch(recalls=[recall, recall, Recall("subqueue", b"gone", "0", b"no", abort=True)]))
+    assert drain(consuming(store, "0")) == [b"receipt"]
+    assert store.subqueues() == {}
+    claim = waiting(serving(store, "subqueue").claim, 1, LONG)
     store.write(tasks(b"gone"))
     assert claim.result() == [b"gone"]
     assert store.aborted("worker", [b"gone"]) == []
@@ -128,12 +128,12 @@ def test_recalling_a_waiting_task_removes_it_and_sends_one_receipt(store):
 
 def test_recalling_a_claimed_task_leaves_the_claim_and_may_abort_it(store):
     store.write(tasks(b"1", b"2", b"3"))
-    claimer = serving(store, "lane")
+    claimer = serving(store, "subqueue")
     claimer.claim(3, 0)
-    store.write(Batch(recalls=[Recall("lane", b"1", "0", b"no"), Recall("lane", b"2", "0", b"no", abort=True)]))
+    store.write(Batch(recalls=[Recall("subqueue", b"1", "0", b"no"), Recall("subqueue", b"2", "0", b"no", abort=True)]))
     assert store.aborted("worker", [b"1", b"2", b"3", b"unknown"]) == [b"2", b"unknown"]
     assert store.report("worker", [Report(b"2", "0", b"stopped")]) == [True]
-    assert drain(holding(store, "0")) == [b"stopped"]
+    assert drain(consuming(store, "0")) == [b"stopped"]
     store.write(tasks(b"2"))
     claimer.claim(1, 0)
     assert store.aborted("worker", [b"2"]) == []

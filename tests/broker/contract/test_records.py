@@ -5,7 +5,7 @@ import pytest
 
 from headrace_broker.batch import ORIGIN, Batch, Creation
 from headrace_broker.opening import open_store
-from tests.broker.stores import BINARY, INF, LONG, drain, holding, serving, tasks, waiting
+from tests.broker.stores import BINARY, INF, LONG, consuming, drain, serving, tasks, waiting
 
 
 def test_only_the_first_creator_writes_a_record(store):
@@ -14,7 +14,7 @@ def test_only_the_first_creator_writes_a_record(store):
     assert store.create([Creation("a", b"3", "0", "runs"), Creation("b", b"", "0", "runs")]) == [BINARY, None]
     assert store.create([Creation("b", b"4", "0", "runs")]) == [b""]
     assert store.read(["a", "b", "c", "a"], ORIGIN) == [BINARY, b"", None, BINARY]
-    assert drain(holding(store, "0")) == [BINARY, b""]
+    assert drain(consuming(store, "0")) == [BINARY, b""]
     assert [name for name, _ in store.scan("runs", before, store.now(), 10)] == ["a", "b"]
 
 
@@ -43,7 +43,7 @@ def test_a_batch_takes_effect_in_the_order_of_its_fields(store):
     )
     assert store.load(["a"]) == [{ORIGIN: b"created", "x": b"1"}]
     assert store.scan("runs", -INF, INF, 10) == [("a", 7)]
-    assert drain(holding(store, "0")) == [b"created", b"sent"]
+    assert drain(consuming(store, "0")) == [b"created", b"sent"]
 
 
 def test_an_index_is_ordered_by_score_and_then_by_name(store):
@@ -65,10 +65,10 @@ def test_a_batch_with_a_nan_score_writes_nothing(store):
 
 
 def test_empty_requests_give_empty_answers(store):
-    store.write(Batch(tasks={"lane": []}, sends={"0": []}, holds={"owner": set()}))
+    store.write(Batch(tasks={"subqueue": []}, sends={"0": []}, blob_refs={"owner": set()}))
     assert store.create([]) == store.read([], "x") == store.load([]) == store.count([]) == []
-    assert store.report("worker", []) == store.aborted("worker", []) == store.pin_blobs([], 1) == []
-    assert store.lanes() == store.claims("worker") == {}
+    assert store.report("worker", []) == store.aborted("worker", []) == store.reserve_blobs([], 1) == []
+    assert store.subqueues() == store.claims("worker") == {}
 
 
 def test_a_batch_may_be_larger_than_any_argument_limit(store):
@@ -77,7 +77,7 @@ def test_a_batch_may_be_larger_than_any_argument_limit(store):
     store.write(Batch(puts={"wide": dict.fromkeys(names, b"v")}, scores={"i": dict.fromkeys(names, 1)}))
     assert len(store.load(["wide"])[0]) == 9000
     assert store.count(["runs", "i"]) == [9000, 9000]
-    assert drain(holding(store, "0")) == store.read(names, ORIGIN) == [name.encode() for name in names]
+    assert drain(consuming(store, "0")) == store.read(names, ORIGIN) == [name.encode() for name in names]
     store.write(Batch(drops=set(names), puts={"wide": dict.fromkeys(names)}, scores={"i": dict.fromkeys(names)}))
     assert (store.load(["wide", names[-1]]), store.count(["i"])) == ([{}, {}], [0])
 
@@ -92,7 +92,7 @@ def test_two_apps_do_not_see_each_other(store, store_url, app_name, suffix):
     other.write(Batch(notices={"c": b"own"}))
     store.renew("member", LONG, b"")
     assert (other.load(["a"]), other.count(["runs"]), other.members()) == ([{}], [0], [])
-    assert drain(holding(other, "0")) == serving(other, "lane").claim(1, 0) == []
+    assert drain(consuming(other, "0")) == serving(other, "subqueue").claim(1, 0) == []
     assert subscription.receive(LONG) == [b"own"]
 
 
@@ -120,7 +120,7 @@ def test_parent_and_child_both_use_the_store_after_a_fork(store):
         store.write(Batch(sends={"0": [b"from the child"]}))
         store.close()
 
-    delivery = waiting(holding(store, "0").exchange, None, 10, LONG)
+    delivery = waiting(consuming(store, "0").exchange, None, 10, LONG)
     child = multiprocessing.get_context("fork").Process(target=in_child)
     child.start()
     work("parent")

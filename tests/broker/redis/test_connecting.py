@@ -6,7 +6,7 @@ import pytest
 
 from headrace_broker.batch import Batch, Creation, Recall, Report
 from headrace_broker.opening import open_store
-from tests.broker.stores import LONG, drain, holding, refused, serving, tasks, waiting
+from tests.broker.stores import LONG, consuming, drain, refused, serving, tasks, waiting
 from tests.support.redis_server import RedisServer, free_port, tls_settings
 from tests.support.waiting import eventually
 
@@ -14,22 +14,25 @@ OWN_PREFIX = ["~headrace:{app}:*", "&headrace:{app}:*"]
 
 
 def use_and_delete_everything(store):
-    tenure, claimer, subscription = holding(store, "0", "1"), serving(store, "a", "b"), store.subscribe("c")
-    for waiter, wait in [(tenure, waiting(tenure.exchange, None, 9, LONG)), (claimer, waiting(claimer.claim, 1, LONG))]:
+    consumer, claimer, subscription = consuming(store, "0", "1"), serving(store, "a", "b"), store.subscribe("c")
+    for waiter, wait in [
+        (consumer, waiting(consumer.exchange, None, 9, LONG)),
+        (claimer, waiting(claimer.claim, 1, LONG)),
+    ]:
         waiter.wake()
         wait.result()
-    store.pin_blobs(["d", "never stored"], 0)
+    store.reserve_blobs(["d", "never stored"], 0)
     store.put_blob("d", [b"1", b"2"])
     store.create([Creation("r", b"m", "0", "runs")], {"r": ["d"]})
-    store.write(tasks(b"1", b"3", lane="a"))
-    store.write(tasks(b"2", lane="b"))
+    store.write(tasks(b"1", b"3", subqueue="a"))
+    store.write(tasks(b"2", subqueue="b"))
     assert claimer.claim(2, LONG) == [b"1", b"2"]
     store.write(Batch(recalls=[Recall("a", task, "1", b"m", abort=True) for task in (b"1", b"3")], notices={"c": b"n"}))
     assert store.report("worker", [Report(b"1", "0", b"m"), Report(b"2", "1", b"m")], confirm=True) == [True, True]
-    assert (drain(tenure), subscription.receive(LONG)) == ([b"m"] * 4, [b"n"])
-    tenure.exchange(Batch(drops={"r"}, scores={"runs": {"r": None}}, releases={"r"}), 9, 0.001)
+    assert (drain(consumer), subscription.receive(LONG)) == ([b"m"] * 4, [b"n"])
+    consumer.exchange(Batch(drops={"r"}, scores={"runs": {"r": None}}, released_owners={"r"}), 9, 0.001)
     assert sorted(store.sweep_blobs(0, 9)) == ["d", "never stored"]
-    for opened in (tenure, claimer, subscription):
+    for opened in (consumer, claimer, subscription):
         opened.close()
     for member in store.members():
         store.renew(member.id, 0)

@@ -1,11 +1,11 @@
-"""What becomes of a tenure when a commit that it didn't wait for goes wrong."""
+"""What becomes of a consumer when a commit that it didn't wait for goes wrong."""
 
 import pytest
 
 from headrace_broker.batch import Batch
 from headrace_broker.opening import open_store
 from headrace_broker.store import Deposed
-from tests.broker.stores import drain, holding, refused
+from tests.broker.stores import consuming, drain, refused
 
 FIRST, SECOND = Batch(puts={"r": {"first": b"1"}}), Batch(puts={"r": {"second": b"2"}})
 
@@ -16,39 +16,39 @@ def store(server):
 
 
 @pytest.fixture
-def tenure(store):
+def consumer(store):
     """It has been given one message, and two more wait."""
-    tenure = holding(store, "0")
+    consumer = consuming(store, "0")
     for message in (b"a", b"b", b"c"):
         store.write(Batch(sends={"0": [message]}))
-    assert tenure.exchange(None, 1, 0).messages == [b"a"]
-    return tenure
+    assert consumer.exchange(None, 1, 0).messages == [b"a"]
+    return consumer
 
 
 @pytest.mark.parametrize("reads", [False, True])
 @pytest.mark.parametrize("fault", ["rewound", "scripts flushed"])
-def test_nothing_follows_a_commit_that_failed(server, store, tenure, fault, reads):
+def test_nothing_follows_a_commit_that_failed(server, store, consumer, fault, reads):
     if fault == "rewound":
         server.client().delete("headrace:{app}:heads")
     else:
         server.client().script_flush()
-    assert tenure.exchange(FIRST, 1, 0, ahead=True).messages == [b"b"]
+    assert consumer.exchange(FIRST, 1, 0, ahead=True).messages == [b"b"]
     if reads:
         with refused("store_unavailable"):
             store.load(["r"])
     for _ in range(2):
         with pytest.raises(Deposed):
-            tenure.exchange(SECOND, 1, 0, ahead=True)
+            consumer.exchange(SECOND, 1, 0, ahead=True)
     assert store.load(["r"]) == [{}]
-    assert drain(holding(store, "0")) == [b"a", b"b", b"c"]
+    assert drain(consuming(store, "0")) == [b"a", b"b", b"c"]
 
 
-def test_a_commit_whose_reply_is_lost_stands_and_its_successor_does_not(store, tenure):
-    assert tenure.exchange(FIRST, 1, 0, ahead=True).messages == [b"b"]
-    wire = tenure._under_way.wire
+def test_a_commit_whose_reply_is_lost_stands_and_its_successor_does_not(store, consumer):
+    assert consumer.exchange(FIRST, 1, 0, ahead=True).messages == [b"b"]
+    wire = consumer._under_way.wire
     assert wire.read() == b"ok"
     wire.interrupt()
     with pytest.raises(Deposed):
-        tenure.exchange(SECOND, 1, 0, ahead=True)
+        consumer.exchange(SECOND, 1, 0, ahead=True)
     assert store.load(["r"]) == [{"first": b"1"}]
-    assert drain(holding(store, "0")) == [b"b", b"c"]
+    assert drain(consuming(store, "0")) == [b"b", b"c"]

@@ -8,7 +8,7 @@ from headrace_broker.opening import open_store
 from headrace_broker.redis.wire import Wire
 from headrace_broker.store import Deposed
 from headrace_core.errors import HeadraceError
-from tests.broker.stores import LONG, drain, holding, refused, serving, tasks, waiting
+from tests.broker.stores import LONG, consuming, drain, refused, serving, tasks, waiting
 from tests.support.redis_server import Sentinel, replica_of
 from tests.support.waiting import eventually
 
@@ -37,25 +37,25 @@ def losing_reply(number=1):
 
 @pytest.mark.parametrize("reply", [1, 2, 3])
 def test_a_commit_whose_reply_is_lost_takes_effect_once(store, reply):
-    tenure = holding(store, "0")
-    assert tenure.exchange(Batch(sends={"0": [b"first"]}), 10, 0).messages == [b"first"]
+    consumer = consuming(store, "0")
+    assert consumer.exchange(Batch(sends={"0": [b"first"]}), 10, 0).messages == [b"first"]
     batch = Batch(sends={"0": [b"second"]})
     with losing_reply(reply):
-        tenure.exchange(batch, 10, LONG)
-    assert tenure.exchange(batch, 10, LONG).messages == [b"second"]
-    assert tenure.exchange(Batch(), 10, 0).messages == []
+        consumer.exchange(batch, 10, LONG)
+    assert consumer.exchange(batch, 10, LONG).messages == [b"second"]
+    assert consumer.exchange(Batch(), 10, 0).messages == []
 
 
 def test_a_commit_after_a_rebalance_whose_reply_was_lost_is_not_taken_for_a_repeat(store):
-    tenure = holding(store, "0")
+    consumer = consuming(store, "0")
     with losing_reply():
-        tenure.rebalance(["0", "1"], 2)
-    assert tenure.exchange(Batch(sends={"1": [b"m"]}), 10, 0).messages == [b"m"]
-    assert tenure.inboxes == {"0", "1"}
+        consumer.rebalance(["0", "1"], 2)
+    assert consumer.exchange(Batch(sends={"1": [b"m"]}), 10, 0).messages == [b"m"]
+    assert consumer.inboxes == {"0", "1"}
 
 
 def test_a_claim_whose_reply_is_lost_shows_in_the_members_claims(store):
-    claimer = serving(store, "lane")
+    claimer = serving(store, "subqueue")
     claimer.claim(1, 0)
     store.write(tasks(b"1", b"2"))
     with losing_reply(2):
@@ -65,56 +65,56 @@ def test_a_claim_whose_reply_is_lost_shows_in_the_members_claims(store):
 
 
 def test_a_commit_is_refused_when_the_store_has_lost_the_one_before(server, store):
-    tenure, redis = holding(store, "0"), server.client()
+    consumer, redis = consuming(store, "0"), server.client()
     earlier = redis.dump("headrace:{app}:heads")
-    tenure.exchange(Batch(puts={"a": {"x": b"1"}}), 10, 0)
+    consumer.exchange(Batch(puts={"a": {"x": b"1"}}), 10, 0)
     redis.restore("headrace:{app}:heads", 0, earlier, replace=True)
     with pytest.raises(Deposed):
-        tenure.exchange(Batch(puts={"b": {"x": b"2"}}), 10, 0)
+        consumer.exchange(Batch(puts={"b": {"x": b"2"}}), 10, 0)
     assert store.load(["b"]) == [{}]
 
 
 def test_a_commit_is_refused_when_the_store_has_lost_the_messages_it_consumed(server, store):
-    tenure = holding(store, "0")
+    consumer = consuming(store, "0")
     store.write(Batch(sends={"0": [b"m"]}))
-    tenure.exchange(None, 10, 0)
+    consumer.exchange(None, 10, 0)
     server.client().delete("headrace:{app}:inbox:0")
     with pytest.raises(Deposed):
-        tenure.exchange(Batch(puts={"a": {"x": b"1"}}), 10, 0)
+        consumer.exchange(Batch(puts={"a": {"x": b"1"}}), 10, 0)
     assert store.load(["a"]) == [{}]
 
 
 def test_flushed_scripts_are_loaded_again_unnoticed(server, store):
-    tenure, claimer, flush = holding(store, "0"), serving(store, "lane"), server.client().script_flush
+    consumer, claimer, flush = consuming(store, "0"), serving(store, "subqueue"), server.client().script_flush
     claim = waiting(claimer.claim, 1, LONG)
     flush()
-    assert tenure.exchange(tasks(b"1"), 10, 0.001).messages == []
+    assert consumer.exchange(tasks(b"1"), 10, 0.001).messages == []
     assert claim.result() == [b"1"]
     flush()
     assert store.report("worker", [Report(b"1", "0", b"done")], confirm=True) == [True]
-    assert drain(tenure) == [b"done"]
+    assert drain(consumer) == [b"done"]
 
 
 def test_everything_carries_on_after_a_restart(server, store):
-    tenure, claimer, subscription = holding(store, "0"), serving(store, "lane"), store.subscribe("c")
+    consumer, claimer, subscription = consuming(store, "0"), serving(store, "subqueue"), store.subscribe("c")
     batch = Batch(sends={"1": [b"once"]})
-    waits = [waiting(tenure.exchange, batch, 10, LONG), waiting(claimer.claim, 1, LONG)]
-    store.write(tasks(b"1", lane="other"))
+    waits = [waiting(consumer.exchange, batch, 10, LONG), waiting(claimer.claim, 1, LONG)]
+    store.write(tasks(b"1", subqueue="other"))
     server.restart()
     assert [wait.exception().code for wait in waits] == ["store_unavailable"] * 2
     for _ in range(2):
         with refused("store_unavailable"):
             subscription.receive(0)
     store.write(Batch(sends={"0": [b"m"]}, tasks=tasks(b"2").tasks))
-    assert tenure.exchange(batch, 10, LONG).messages == [b"m"]
+    assert consumer.exchange(batch, 10, LONG).messages == [b"m"]
     assert claimer.claim(1, LONG) == [b"2"]
-    assert store.lanes() == {"other": (1, b"1")}
-    assert drain(holding(store, "1", member="b")) == [b"once"]
+    assert store.subqueues() == {"other": (1, b"1")}
+    assert drain(consuming(store, "1", member="b")) == [b"once"]
 
 
 def test_blocked_reads_notice_a_server_that_has_gone_silent(server):
     store = open_store(f"{server.url}?socket_timeout=0.5", "app")
-    waits = [waiting(holding(store, "0").exchange, None, 10, 0.5), waiting(serving(store, "lane").claim, 1, 0.5)]
+    waits = [waiting(consuming(store, "0").exchange, None, 10, 0.5), waiting(serving(store, "subqueue").claim, 1, 0.5)]
     server.process.send_signal(signal.SIGSTOP)
     assert [wait.exception(20).code for wait in waits] == ["store_unavailable"] * 2
 
@@ -126,21 +126,21 @@ def test_a_full_server_admits_nothing_but_lets_work_finish(server, store):
     store = open_store(server.url, "app")
     with refused("store_full", "maxmemory"):
         store.create([Creation("new", b"m", "0", "runs")], {"new": ["d"]})
-    store.pin_blobs(["d"], 0)
+    store.reserve_blobs(["d"], 0)
     with refused("store_full"):
         store.put_blob("d", [b"data"])
-    tenure = holding(store, "0")
-    assert tenure.exchange(None, 10, LONG).messages == [b"m"]
-    tenure.exchange(tasks(b"1"), 10, 0)
-    assert serving(store, "lane").claim(1, LONG) == [b"1"]
+    consumer = consuming(store, "0")
+    assert consumer.exchange(None, 10, LONG).messages == [b"m"]
+    consumer.exchange(tasks(b"1"), 10, 0)
+    assert serving(store, "subqueue").claim(1, LONG) == [b"1"]
     assert store.report("worker", [Report(b"1", "0", b"done")]) == [True]
     store.write(Batch(drops={"old"}))
-    assert (store.load(["old", "new"]), store.sweep_blobs(0, 9), store.lanes()) == ([{}, {}], ["d"], {})
+    assert (store.load(["old", "new"]), store.sweep_blobs(0, 9), store.subqueues()) == ([{}, {}], ["d"], {})
 
 
 def test_a_confirmed_report_waits_for_the_replica(server, store, tmp_path, monkeypatch):
     store.write(tasks(b"1"))
-    serving(store, "lane").claim(1, 0)
+    serving(store, "subqueue").claim(1, 0)
     mark = [Report(b"1", "0", b"started", final=False)]
     with replica_of(server, tmp_path / "replica") as replica:
         assert store.report("worker", mark, confirm=True) == [True]
@@ -159,13 +159,13 @@ def test_a_confirmed_report_waits_for_the_replica(server, store, tmp_path, monke
 def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(server, tmp_path, monkeypatch):
     def exchange():
         with suppress(HeadraceError):
-            return tenure.exchange(Batch(sends={"0": [b"after"]}), 10, 0).messages
+            return consumer.exchange(Batch(sends={"0": [b"after"]}), 10, 0).messages
 
     with replica_of(server, tmp_path / "replica") as replica, Sentinel(tmp_path / "sentinel", server) as sentinel:
         store = open_store(f"redis+sentinel://127.0.0.1:{sentinel.port},127.0.0.1:{sentinel.port}/runs/1", "app")
-        tenure = holding(store, "0")
+        consumer = consuming(store, "0")
         store.write(tasks(b"1"))
-        serving(store, "lane").claim(1, 0)
+        serving(store, "subqueue").claim(1, 0)
         mark = [Report(b"1", "marks", b"started", final=False)]
         assert store.report("worker", mark, confirm=True) == [True]
         eventually(lambda: any(r["master-link-status"] == "ok" for r in sentinel.client().sentinel_slaves("runs")))

@@ -7,7 +7,7 @@ import pytest
 
 from headrace_broker.batch import Batch, Creation
 from headrace_broker.sqlite import SqliteStore, notices
-from tests.broker.stores import INF, LONG, drain, holding, refused, serving, tasks, waiting
+from tests.broker.stores import INF, LONG, consuming, drain, refused, serving, tasks, waiting
 
 PRELUDE = """
 import os, sys
@@ -37,7 +37,7 @@ def test_in_memory_it_follows_the_given_clock_and_shares_nothing():
     store = SqliteStore(":memory:", "app", lambda: time[0])
     store.create([Creation("a", b"m", "0", "runs")])
     assert store.scan("runs", -INF, INF, 1) == [("a", 100.0)]
-    assert holding(store, "0").exchange(None, 10, 0) == ([b"m"], 100.0)
+    assert consuming(store, "0").exchange(None, 10, 0) == ([b"m"], 100.0)
     time[0] += LONG
     assert not store.members()[0].alive
     assert SqliteStore(":memory:", "app").load(["a"]) == [{}]
@@ -45,16 +45,16 @@ def test_in_memory_it_follows_the_given_clock_and_shares_nothing():
 
 def test_waiters_notice_what_another_process_wrote_before_it_died(path):
     store = SqliteStore(path, "app")
-    delivery = waiting(holding(store, "0").exchange, None, 10, LONG)
-    claim = waiting(serving(store, "lane").claim, 1, LONG)
+    delivery = waiting(consuming(store, "0").exchange, None, 10, LONG)
+    claim = waiting(serving(store, "subqueue").claim, 1, LONG)
     notice = waiting(store.subscribe("c").receive, LONG)
-    batch = 'Batch(sends={"0": [b"m"]}, tasks={"lane": [Entry(b"1", 0, b"t")]}, notices={"c": b"n"})'
+    batch = 'Batch(sends={"0": [b"m"]}, tasks={"subqueue": [QueuedTask(b"1", 0, b"t")]}, notices={"c": b"n"})'
     assert process(path, f"store.write({batch}); os._exit(0)").wait() == 0
     assert (delivery.result().messages, claim.result(), notice.result()) == ([b"m"], [b"t"], [b"n"])
 
 
 def test_closing_one_store_object_leaves_another_waiting_on_the_same_file(path):
-    claim = waiting(serving(SqliteStore(path, "app"), "lane").claim, 1, LONG)
+    claim = waiting(serving(SqliteStore(path, "app"), "subqueue").claim, 1, LONG)
     SqliteStore(path, "app").close()
     SqliteStore(path, "app").write(tasks(b"1"))
     assert claim.result() == [b"1"]
@@ -63,7 +63,7 @@ def test_closing_one_store_object_leaves_another_waiting_on_the_same_file(path):
 def test_processes_that_race_on_a_new_file_create_each_record_once(path):
     code = 'for n in range(50): store.create([Creation(str(n), b"%d" % n, "0", "runs")])'
     assert [racer.wait() for racer in [process(path, code) for _ in range(4)]] == [0] * 4
-    assert drain(holding(SqliteStore(path, "app"), "0")) == [b"%d" % n for n in range(50)]
+    assert drain(consuming(SqliteStore(path, "app"), "0")) == [b"%d" % n for n in range(50)]
 
 
 def test_notices_are_not_kept_for_nobody(path):

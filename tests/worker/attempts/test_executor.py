@@ -98,16 +98,16 @@ def test_the_retry_policy_is_asked_for_a_delay(app, run, delay, asked):
 
 def test_a_large_result_is_held_and_an_outage_is_waited_out(app, executor, blobs, store, monkeypatch):
     app.action(lambda: b"x" * 100_000, name="large")
-    outages, pin = [refusals.unavailable("there", "down"), refusals.full("there", "Wait")], store.pin_blobs
+    outages, pin = [refusals.unavailable("there", "down"), refusals.full("there", "Wait")], store.reserve_blobs
 
     def flaky(*args):
         if outages:
             raise outages.pop()
         return pin(*args)
 
-    monkeypatch.setattr(store, "pin_blobs", flaky)
-    report, holds = executor.run(make_task("large"))
-    assert holds == {blobs_in(report.value)[0][0]}
+    monkeypatch.setattr(store, "reserve_blobs", flaky)
+    report, blob_refs = executor.run(make_task("large"))
+    assert blob_refs == {blobs_in(report.value)[0][0]}
     assert app.values.decode(report.value, blobs.load) == b"x" * 100_000
 
 
@@ -130,10 +130,10 @@ def test_only_unchanged_code_with_the_tasks_fingerprint_is_cacheable(app, execut
 
 def test_an_override_implements_a_declared_action(app, executor, run):
     app.declare(lambda: None, name="remote", queue="gpu")
-    assert executor.lanes(None) == []
+    assert executor.subqueues(None) == []
     assert run("remote").failure.code == "unresolved_action"
     executor.overrides["remote"] = lambda: 4
-    assert executor.lanes(None) == ["gpu/remote/sealed"]
+    assert executor.subqueues(None) == ["gpu/remote/sealed"]
     assert app.values.decode(run("remote").value) == 4
 
 
@@ -157,7 +157,7 @@ def test_a_merge_reports_the_merged_files(app, executor, run, blobs):
     conflicts = pack([("kept", None, stored(b"a"), stored(b"b", True)), ("gone", stored(b"a"), stored(b"b"), None)])
     assert run("edit", conflicts, role="merge").failure.code == "merge_conflict"
     edit.merge(lambda path, base, first, second: second and (first + second).decode())
-    report, holds = executor.run(make_task("edit", conflicts, role="merge"))
+    report, blob_refs = executor.run(make_task("edit", conflicts, role="merge"))
     changes = unstow_files(report.changes, blobs.load)
-    assert [blobs.load(digest) for digest in holds] == [b"ab"]
+    assert [blobs.load(digest) for digest in blob_refs] == [b"ab"]
     assert changes == {"kept": stored(b"ab", True), "gone": None}

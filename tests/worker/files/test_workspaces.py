@@ -37,7 +37,7 @@ def attempt(app, blobs):
     def attempt(work, **effects):
         seen = []
         executor.overrides["work"] = lambda: seen.append(context().workspace) or (work(seen[0]) and None)
-        report, attempt.holds = executor.run(make_task("work", files=TaskFiles(Effects(**effects), reads)))
+        report, attempt.blob_refs = executor.run(make_task("work", files=TaskFiles(Effects(**effects), reads)))
         assert not seen[0].exists()
         return report
 
@@ -57,7 +57,7 @@ def test_declared_writes_and_removals_are_captured(attempt, blobs):
         (folder / "tool").unlink()
 
     report = attempt(work, writes=["bin/a b", Tree("site"), Glob(["*.o"])], removes=["tool"])
-    assert {blobs.load(digest) for digest in attempt.holds} == {b"input", b"", b"object"}
+    assert {blobs.load(digest) for digest in attempt.blob_refs} == {b"input", b"", b"object"}
     assert unstow_files(report.changes, blobs.load) == {
         "bin/a b": stored(blobs, b"input", True),
         "site/deep/.\u00e9": stored(blobs, b""),

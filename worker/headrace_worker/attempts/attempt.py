@@ -42,7 +42,7 @@ class Attempt:
     error: BaseException | None = None
     last_progress: tuple[float, float | None] | None = None
     reported_progress: tuple[float, float | None] | None = None
-    holds: frozenset[str] = frozenset()
+    blob_refs: frozenset[str] = frozenset()
     changes = b""
     folder: AttemptFolder | None = None
     _waiter: "asyncio.Task[Any] | None" = None
@@ -66,7 +66,7 @@ class Attempt:
 
     @property
     def idempotency_key(self) -> str:
-        return self.task.key or node_key(self.task.holder, self.task.node)
+        return self.task.key or node_key(self.task.owner, self.task.node)
 
     @property
     def workspace(self) -> Path:

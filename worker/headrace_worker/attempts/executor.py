@@ -70,21 +70,21 @@ class Executor:
         """Those that this process can run."""
         return [each for each in self._app.actions.values() if each.implementation or each.name in self.overrides]
 
-    def lanes(self, queues: Collection[str] | None) -> list[str]:
+    def subqueues(self, queues: Collection[str] | None) -> list[str]:
         """`None` stands for every queue that an action or a flow declares."""
-        return [lane for action in self.actions for lane in self.lanes_of(action, queues)]
+        return [subqueue for action in self.actions for subqueue in self.subqueues_of(action, queues)]
 
-    def lanes_of(self, action: Action[..., Any], queues: Collection[str] | None) -> list[str]:
+    def subqueues_of(self, action: Action[..., Any], queues: Collection[str] | None) -> list[str]:
         op = action.usage.op
         if queues is None:
             queues = {op.queue, *(flow.placement or DEFAULT_QUEUE for flow in self._app.flows.values())}
-        return [names.lane(queue, action.name, op.tier) for queue in sorted(set(queues))]
+        return [names.subqueue(queue, action.name, op.tier) for queue in sorted(set(queues))]
 
     def run(self, task: Task) -> tuple[Done | Failed, set[str]]:
-        """Run an attempt to its end. Gives its report, and the blobs that `task.holder` must hold."""
+        """Run an attempt to its end. Gives its report, and the blobs that `task.owner` must hold."""
         attempt = Attempt(task)
         report = self.perform(attempt, lambda _: True, _wait_alone)
-        return cast(Done | Failed, report), set(attempt.holds)
+        return cast(Done | Failed, report), set(attempt.blob_refs)
 
     def perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
         """Never raises."""
@@ -237,17 +237,17 @@ class Executor:
         return voucher.doubt()
 
     def _record(self, attempt: Attempt, changes: Changes) -> None:
-        attempt.holds |= {file.digest for file in changes.values() if file}
+        attempt.blob_refs |= {file.digest for file in changes.values() if file}
         attempt.changes = stow_files(changes, partial(self._keep, attempt))
 
     def _keep(self, attempt: Attempt, data: bytes) -> bytes:
         reference = attempt.despite_outages(self._blobs.keep, data)
-        attempt.holds |= {digest for digest, _ in blobs_in(reference)}
+        attempt.blob_refs |= {digest for digest, _ in blobs_in(reference)}
         return reference
 
     def _failed(self, attempt: Attempt, error: BaseException) -> Failed:
         task = attempt.task
-        attempt.error, attempt.holds = error, frozenset()
+        attempt.error, attempt.blob_refs = error, frozenset()
         stopped = attempt.cancelled and isinstance(error, asyncio.CancelledError)
         try:
             why = failure_of(error, "cancelled" if stopped else "action_failed")

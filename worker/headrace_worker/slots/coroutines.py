@@ -20,13 +20,13 @@ class CoroutinePool(SlotPool):
         self,
         claims: Claims,
         actions: Collection[str],
-        lanes: list[str],
+        subqueues: list[str],
         slots: int,
         executor: Executor,
         events: EventLoop,
         around: Around,
     ) -> None:
-        super().__init__(claims, actions, lanes, slots)
+        super().__init__(claims, actions, subqueues, slots)
         self._executor = executor
         self._events = events
         self._around = around

@@ -28,10 +28,10 @@ _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 class SlotPool(ABC):
     """One thread at a time claims: the one that set `claiming`."""
 
-    def __init__(self, claims: Claims, actions: Collection[str], lanes: list[str], slots: int) -> None:
+    def __init__(self, claims: Claims, actions: Collection[str], subqueues: list[str], slots: int) -> None:
         self.claims = claims
         self.actions = actions
-        self.lanes = lanes
+        self.subqueues = subqueues
         """Replace it, then `wake`."""
         self.slots = slots
         self.prefetched: deque[Attempt] = deque()
@@ -40,8 +40,8 @@ class SlotPool(ABC):
         self.siblings: list[SlotPool] = []
         claims.wakers.append(self.wake)
         self._changed = threading.Condition(threading.Lock())
-        self._claimer: Claimer = claims.store.claimer(claims.member, lanes)
-        self._claimed_lanes = lanes
+        self._claimer: Claimer = claims.store.claimer(claims.member, subqueues)
+        self._claimed_subqueues = subqueues
         self._claimed_at = self._checked_at = time.monotonic()
         self._batch_size = 1
         """Claims start small and grow, so that the first worker to wake doesn't take a whole burst."""
@@ -98,10 +98,10 @@ class SlotPool(ABC):
     def _fetch(self, limit: int) -> list[Attempt]:
         claims = self.claims
         try:
-            if self._claimed_lanes is not self.lanes:
+            if self._claimed_subqueues is not self.subqueues:
                 self._claimer.close()
-                self._claimed_lanes = self.lanes
-                self._claimer = claims.store.claimer(claims.member, self._claimed_lanes)
+                self._claimed_subqueues = self.subqueues
+                self._claimer = claims.store.claimer(claims.member, self._claimed_subqueues)
             if self._pause or time.monotonic() - self._checked_at > _IDLE_SECONDS:
                 self._reconcile()
             found = self._claimer.claim(limit, _IDLE_SECONDS) if claims.open else []

@@ -24,13 +24,13 @@ class ThreadPool(SlotPool):
         self,
         claims: Claims,
         actions: Collection[str],
-        lanes: list[str],
+        subqueues: list[str],
         slots: int,
         executor: Executor,
         wait: Wait,
         add_thread: Callable[["ThreadPool"], None],
     ) -> None:
-        super().__init__(claims, actions, lanes, slots)
+        super().__init__(claims, actions, subqueues, slots)
         self._executor = executor
         self._wait = wait
         self._add_thread = add_thread

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from headrace_broker.blobs import Blobs
-from headrace_broker.lineage import Lineage
+from headrace_broker.run_secrets import RunSecrets
 from headrace_broker.store import Store
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.messages import Task
@@ -36,10 +36,10 @@ class FailureLog:
         with suppress(IndexError):
             while True:
                 failed.append(self._pending.popleft())
-        lineage = Lineage(self._store, self._blobs)
+        run_secrets = RunSecrets(self._store, self._blobs)
         try:
-            lineage.fetch(task.run for task, _ in failed)
-            details = [_details(lineage, task, why) for task, why in failed]
+            run_secrets.fetch(task.run for task, _ in failed)
+            details = [_details(run_secrets, task, why) for task, why in failed]
         except HeadraceError:  # With the store away, no message is known to be safe.
             details = [{"error": why.type} for _, why in failed]
         for (task, why), more in zip(failed, details, strict=True):
@@ -48,6 +48,6 @@ class FailureLog:
             )
 
 
-def _details(lineage: Lineage, task: Task, why: Failure) -> dict[str, str]:
-    masker = Masker(lambda: lineage.secrets(task.run) | lineage.in_arguments(task.arguments))
+def _details(run_secrets: RunSecrets, task: Task, why: Failure) -> dict[str, str]:
+    masker = Masker(lambda: run_secrets.secrets(task.run) | run_secrets.in_arguments(task.arguments))
     return {name: masker.text(text) for name, text in (("error", str(why)), ("traceback", why.traceback)) if text}

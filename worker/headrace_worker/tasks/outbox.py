@@ -64,16 +64,16 @@ class Outbox:
         batch: list[tuple[Attempt, Report, bool]] = []
         room = CHUNK_BYTES
         # A report with blobs goes alone, since the store takes a write's holds if it accepts any of its reports.
-        while waiting and room > 0 and len(batch) < BATCH and not (batch and waiting[0][0].holds):
+        while waiting and room > 0 and len(batch) < BATCH and not (batch and waiting[0][0].blob_refs):
             batch.append(item := waiting.popleft())
-            room -= CHUNK_BYTES if item[0].holds else len(item[1].data)
+            room -= CHUNK_BYTES if item[0].blob_refs else len(item[1].data)
         if not batch:
             return
         first = batch[0][0]
         try:
             self._before()
-            holds = {first.task.holder: first.holds} if first.holds else None
-            accepted = self._store.report(self._member, [report for _, report, _ in batch], holds)
+            blob_refs = {first.task.owner: first.blob_refs} if first.blob_refs else None
+            accepted = self._store.report(self._member, [report for _, report, _ in batch], blob_refs)
             if not all(accepted):
                 self._send_evidence(
                     [report for (_, report, kept), ok in zip(batch, accepted, strict=True) if kept and not ok]

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
--- Applies a batch and trims the messages that it consumed, if the tenure's last write is still `previous`.
+-- Applies a batch and trims the messages that it consumed, if the consumer's last write is still `previous`.
 -- Without a batch it only checks the fence. Gives 'ok', 'repeated' or 'deposed'.
--- uses: inboxes, records, holds, bells, steps
+-- uses: inboxes, records, blob_refs, wakeups, steps
 local member, previous, this, batch = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
 local head = call('HGET', prefix .. 'heads', member)

@@ -1,8 +1,8 @@
 #!lua
--- Admits new records and takes holds. Gives each record's earlier origin, or nil.
+-- Admits new records and takes blob_refs. Gives each record's earlier origin, or nil.
 -- Without allow-oom, Redis refuses the whole script at maxmemory.
--- uses: inboxes, records, holds
-local creations, holds = unpack(cmsgpack.unpack(ARGV[1]))
+-- uses: inboxes, records, blob_refs
+local creations, blob_refs = unpack(cmsgpack.unpack(ARGV[1]))
 
-hold(holds)
+add_refs(blob_refs)
 return create(creations)

@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
 -- Posts each report whose task the member still claims, and ends the claim if it is final. Gives 1 or 0 for each.
 -- `details` has three words for each id: inbox, data, final.
--- uses: inboxes, holds
+-- uses: inboxes, blob_refs
 local claims = prefix .. 'claims:' .. ARGV[1]
-local ids, details, holds = unpack(cmsgpack.unpack(ARGV[2]))
+local ids, details, blob_refs = unpack(cmsgpack.unpack(ARGV[2]))
 
 local accepted = ask_each('SMISMEMBER', claims, ids)
 local ended, is_ended, any = {}, {}, false
@@ -25,6 +25,6 @@ call_each('SREM', claims, ended)
 call_each('SREM', prefix .. 'aborts', ended)
 call_each('HDEL', prefix .. 'tasks', ended)
 if any then
-  hold(holds)
+  add_refs(blob_refs)
 end
 return accepted

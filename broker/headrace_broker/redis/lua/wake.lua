@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
--- Fills the key that a blocked reader also listens to: a 'stream' for XREAD, a 'bell' for BZPOPMIN. 'none' clears it.
+-- Fills the key that a blocked reader also listens to: a 'stream' for XREAD, a 'wakeup' for BZPOPMIN. 'none' clears it.
 -- It expires, in case the reader has died.
 local key, kind = ARGV[1], ARGV[2]
 
 if kind == 'stream' then
   call('XADD', key, 'MAXLEN', '1', '*', '', '')
-elseif kind == 'bell' then
+elseif kind == 'wakeup' then
   call('ZADD', key, '0', '')
 else
   call('DEL', key)

@@ -1,4 +1,4 @@
 #!lua flags=allow-oom
 -- Applies a batch without a fence.
--- uses: inboxes, records, holds, bells, steps
+-- uses: inboxes, records, blob_refs, wakeups, steps
 take(cmsgpack.unpack(ARGV[1]))

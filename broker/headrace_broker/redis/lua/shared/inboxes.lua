@@ -1,29 +1,29 @@
--- `post` gathers messages into parcels, as `parcels.py` does. `send_posted` must follow.
-local PARCEL_MESSAGES, PARCEL_BYTES = 64, 65536
-local parcels, parcel_bytes = {}, {}
+-- `post` gathers messages into bundles, as `bundles.py` does. `send_posted` must follow.
+local BUNDLE_MESSAGES, BUNDLE_BYTES = 64, 65536
+local bundles, bundle_bytes = {}, {}
 
-local function send_parcel(inbox, parcel)
-  call('XADD', prefix .. 'inbox:' .. inbox, '*', '', cmsgpack.pack(parcel))
-  parcels[inbox] = nil
+local function send_bundle(inbox, bundle)
+  call('XADD', prefix .. 'inbox:' .. inbox, '*', '', cmsgpack.pack(bundle))
+  bundles[inbox] = nil
 end
 
 local function post(inbox, message)
-  local parcel, bytes = parcels[inbox], #message
-  if parcel then
-    parcel[#parcel + 1] = message
-    bytes = bytes + parcel_bytes[inbox]
+  local bundle, bytes = bundles[inbox], #message
+  if bundle then
+    bundle[#bundle + 1] = message
+    bytes = bytes + bundle_bytes[inbox]
   else
-    parcel = {message}
-    parcels[inbox] = parcel
+    bundle = {message}
+    bundles[inbox] = bundle
   end
-  parcel_bytes[inbox] = bytes
-  if #parcel == PARCEL_MESSAGES or bytes >= PARCEL_BYTES then
-    send_parcel(inbox, parcel)
+  bundle_bytes[inbox] = bytes
+  if #bundle == BUNDLE_MESSAGES or bytes >= BUNDLE_BYTES then
+    send_bundle(inbox, bundle)
   end
 end
 
 local function send_posted()
-  for inbox, parcel in pairs(parcels) do
-    send_parcel(inbox, parcel)
+  for inbox, bundle in pairs(bundles) do
+    send_bundle(inbox, bundle)
   end
 end

@@ -1,4 +1,4 @@
--- Lua's `<` on strings follows the server's locale, and lanes are in byte order.
+-- Lua's `<` on strings follows the server's locale, and subqueues are in byte order.
 local function precedes(a, b)
   if a.score ~= b.score then
     return a.score < b.score
@@ -13,7 +13,7 @@ local function precedes(a, b)
   return #x < #y
 end
 
--- Moves a cursor to its lane's first task that isn't taken. Pages double, so little is read in vain.
+-- Moves a cursor to its subqueue's first task that isn't taken. Pages double, so little is read in vain.
 local function advance(cursor, wanted)
   if cursor.at > #cursor.page then
     local size = math.min(math.max(cursor.taken, 1), wanted)
@@ -38,18 +38,18 @@ local function insert(queue, cursor)
   table.insert(queue, low, cursor)
 end
 
--- Removes the best `limit` ids across the lanes, and gives them in order.
-local function pop_best(lanes, limit)
-  if #lanes == 1 then
-    local key = prefix .. 'lane:' .. lanes[1]
+-- Removes the best `limit` ids across the subqueues, and gives them in order.
+local function pop_best(subqueues, limit)
+  if #subqueues == 1 then
+    local key = prefix .. 'lane:' .. subqueues[1]
     local ids = call('ZRANGE', key, 0, limit - 1)
     call('ZREMRANGEBYRANK', key, 0, limit - 1)
     return ids
   end
 
   local ids, cursors, queue = {}, {}, {}
-  for i, lane in ipairs(lanes) do
-    cursors[i] = {key = prefix .. 'lane:' .. lane, taken = 0, page = {}, at = 1}
+  for i, subqueue in ipairs(subqueues) do
+    cursors[i] = {key = prefix .. 'lane:' .. subqueue, taken = 0, page = {}, at = 1}
     if advance(cursors[i], limit) then
       insert(queue, cursors[i])
     end

@@ -1,5 +1,5 @@
 -- A task whose id is in use stays as it is, whether it waits or is claimed.
-local function enqueue(lane, ids, data, ranks)
+local function enqueue(subqueue, ids, data, ranks)
   local known = call('HMGET', prefix .. 'tasks', unpack(ids))
   local fields, scores, seen, n = {}, {}, {}, 0
   for i = 1, #ids do
@@ -13,21 +13,21 @@ local function enqueue(lane, ids, data, ranks)
   end
   if n > 0 then
     call('HSET', prefix .. 'tasks', unpack(fields))
-    call('ZADD', prefix .. 'lane:' .. lane, unpack(scores))
-    call('SADD', prefix .. 'lanes', lane)
-    ring(lane)
+    call('ZADD', prefix .. 'lane:' .. subqueue, unpack(scores))
+    call('SADD', prefix .. 'lanes', subqueue)
+    add_wakeup(subqueue)
   end
 end
 
 local function recall(recalls)
   for _, wanted in ipairs(recalls) do
-    local lane, id, inbox, receipt, abort = unpack(wanted)
-    local key = prefix .. 'lane:' .. lane
+    local subqueue, id, inbox, receipt, abort = unpack(wanted)
+    local key = prefix .. 'lane:' .. subqueue
     if call('ZREM', key, id) == 1 then
       call('HDEL', prefix .. 'tasks', id)
       post(inbox, receipt)
       if call('EXISTS', key) == 0 then
-        retire(lane)
+        retire(subqueue)
       end
     elseif abort and call('HEXISTS', prefix .. 'tasks', id) == 1 then
       call('SADD', prefix .. 'aborts', id)
@@ -38,7 +38,7 @@ end
 
 -- Each step is a Redis command, or one of these functions, and its arguments. `steps.py` writes them.
 local function take(steps)
-  local functions = {create = create, enqueue = enqueue, recall = recall, release = release, hold = hold}
+  local functions = {create = create, enqueue = enqueue, recall = recall, release = release, add_refs = add_refs}
   for i = 1, #steps do
     local step = steps[i]
     local compound = functions[step[1]]

@@ -6,7 +6,7 @@ local function free(inbox)
   end
 end
 
-local function held_by(member)
+local function assigned_to(member)
   local holders, held = call('HGETALL', prefix .. 'holders'), {}
   for i = 1, #holders, 2 do
     if holders[i + 1] == member then
@@ -16,9 +16,9 @@ local function held_by(member)
   return held
 end
 
-local function end_tenure(member)
+local function end_consumer(member)
   call('HDEL', prefix .. 'heads', member)
-  for _, inbox in ipairs(held_by(member)) do
+  for _, inbox in ipairs(assigned_to(member)) do
     free(inbox)
   end
 end

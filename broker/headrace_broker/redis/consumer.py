@@ -8,9 +8,9 @@ from typing import Any
 
 from headrace_broker import refusals
 from headrace_broker.batch import Batch, Delivery
-from headrace_broker.parcels import Dealer, pack
-from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Errand, Server
-from headrace_broker.redis.steps import spell
+from headrace_broker.bundles import Interleaver, pack
+from headrace_broker.redis.server import MAX_BLOCK_SECONDS, PendingCommand, Server
+from headrace_broker.redis.steps import encode_steps
 from headrace_broker.redis.wire import CommandTail, Wire, Word, command, time_of
 from headrace_broker.store import Deposed
 from headrace_core.errors import HeadraceError
@@ -18,10 +18,10 @@ from headrace_core.errors import HeadraceError
 _TIME = command("TIME")
 
 
-class RedisTenure:
+class RedisConsumer:
     """Each write names the id of the write before it, which is the fence.
 
-    An id is the tenure's random token and a count. The count moves on only when a call returns, so a call that is
+    An id is the consumer's random token and a count. The count moves on only when a call returns, so a call that is
     made again sends the same id.
     """
 
@@ -33,17 +33,17 @@ class RedisTenure:
         self._wake_key = f"{server.prefix}wake:{self._token}"
         self._wake_stream = self._wake_key.encode()
         self._woken = self._waiting = False
-        self._dealer = Dealer()
+        self._interleaver = Interleaver()
         self._delivered: dict[bytes, bytes] = {}
         """For each stream, the last entry of the last delivery."""
         self._unsure_commit = False
         """The last commit got no answer, so the store may or may not have it."""
         self._unsure_rebalance: tuple[Sequence[str], int] | None = None
         """The arguments of a rebalance that got no answer."""
-        self._under_way: Errand | None = None
+        self._under_way: PendingCommand | None = None
         """The last commit, if `exchange` returned ahead of it."""
-        self._hold([])
-        server.run("begin_tenure", member, self._write_id(0))
+        self._assign([])
+        server.run("begin_consumer", member, self._write_id(0))
 
     @property
     def inboxes(self) -> frozenset[str]:
@@ -58,14 +58,14 @@ class RedisTenure:
             raise Deposed(self._member)
         self._unsure_rebalance = None
         self._writes += 1
-        self._hold([inbox.decode() for inbox in held])
+        self._assign([inbox.decode() for inbox in held])
 
     def exchange(self, batch: Batch | None, limit: int, timeout: float, *, ahead: bool = False) -> Delivery:
         self._confirm()
         if self._unsure_rebalance:  # Its id may be taken, and the commit would pass for a repeat.
             self.rebalance(*self._unsure_rebalance)
         server = self._server
-        steps = [] if batch is None else spell(batch, server.prefix, server.channels)
+        steps = [] if batch is None else encode_steps(batch, server.prefix, server.channels)
         writing = batch is not None and bool(steps or self._delivered)
         if writing:
             consumed = [(key, last, _successor(last)) for key, last in self._delivered.items()]
@@ -91,26 +91,26 @@ class RedisTenure:
             self._server.wake(self._wake_key, "stream")
 
     def close(self) -> None:
-        self._hold([])
-        self._server.run("end_tenure", self._member, self._token)
+        self._assign([])
+        self._server.run("end_consumer", self._member, self._token)
 
     def _overtake(self, commit: bytes, limit: int) -> Delivery | None:
         """If more messages wait, let the caller work on them while the server works on the commit."""
         starts = [self._delivered.get(key, b"0") for key in self._keys]
-        read = command(b"XREAD", b"COUNT", min(self._dealer.depth, limit), b"STREAMS", *self._keys, *starts)
+        read = command(b"XREAD", b"COUNT", min(self._interleaver.depth, limit), b"STREAMS", *self._keys, *starts)
         streams, now = self._server.pipeline([read, _TIME])
         if not streams:
             return None
         self._unsure_commit = True
-        self._under_way = self._server.send_errand(commit, b"deposed")
+        self._under_way = self._server.send_ahead(commit, b"deposed")
         self._writes += 1
         return self._deliver(streams, limit, now)
 
     def _confirm(self) -> None:
-        """The caller has built on the commit under way, so it can't be repeated: any doubt ends the tenure."""
+        """The caller has built on the commit under way, so it can't be repeated: any doubt ends the consumer."""
         if self._under_way:
             with suppress(HeadraceError):
-                self._server.await_errand()
+                self._server.await_pending()
             if not self._under_way.succeeded:
                 raise Deposed(self._member)
             self._under_way = None
@@ -119,7 +119,7 @@ class RedisTenure:
         read = b""
         if limit > 0:
             block: tuple[Word, ...] = (b"BLOCK", math.ceil(timeout * 1000)) if timeout > 0 else ()
-            read = self._streams.after(b"XREAD", b"COUNT", min(self._dealer.depth, limit), *block)
+            read = self._streams.after(b"XREAD", b"COUNT", min(self._interleaver.depth, limit), *block)
         wire.send(commit + read + _TIME)
         if wire.read() == b"deposed":
             raise Deposed(self._member)
@@ -134,12 +134,12 @@ class RedisTenure:
 
     def _deliver(self, streams: Sequence[Any], limit: int, now: list[bytes]) -> Delivery:
         inboxes = [[((key, entry), fields[1]) for entry, fields in entries] for key, entries in streams]
-        messages, opened = self._dealer.deal(inboxes, limit)
+        messages, opened = self._interleaver.take(inboxes, limit)
         self._delivered = dict(opened)
         self._woken = self._unsure_commit = False
         return Delivery(messages, time_of(now))
 
-    def _hold(self, inboxes: list[str]) -> None:
+    def _assign(self, inboxes: list[str]) -> None:
         self._inboxes = frozenset(inboxes)
         self._keys = [f"{self._server.prefix}inbox:{inbox}".encode() for inbox in inboxes]
         keys = [*self._keys, self._wake_stream]

@@ -1,4 +1,4 @@
-local function hold(digests_by_owner)
+local function add_refs(digests_by_owner)
   for owner, digests in pairs(digests_by_owner) do
     for _, digest in ipairs(digests) do
       if call('SADD', prefix .. 'holds:' .. owner, digest) == 1 then

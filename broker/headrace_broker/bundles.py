@@ -1,4 +1,4 @@
-"""An inbox keeps its messages in parcels, so that the store pays once for many."""
+"""An inbox keeps its messages in bundles, so that the store pays once for many."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import msgpack
 
-PARCEL_MESSAGES = 64
-PARCEL_BYTES = 1 << 16
-"""A parcel is closed once it reaches either size. `shared/inboxes.lua` has the same figures."""
+BUNDLE_MESSAGES = 64
+BUNDLE_BYTES = 1 << 16
+"""A bundle is closed once it reaches either size. `shared/inboxes.lua` has the same figures."""
 
 DELIVERY_BYTES = 4 << 20
 _MAX_DEPTH = 512
@@ -26,53 +26,53 @@ def wrap(messages: Sequence[bytes]) -> Iterator[bytes]:
     start = size = 0
     for end, message in enumerate(messages, 1):
         size += len(message)
-        if size >= PARCEL_BYTES or end - start == PARCEL_MESSAGES or end == len(messages):
+        if size >= BUNDLE_BYTES or end - start == BUNDLE_MESSAGES or end == len(messages):
             yield pack(messages[start:end])
             start, size = end, 0
 
 
-def unwrap(parcel: bytes) -> list[bytes]:
-    """A damaged parcel gives the messages before the damage, and then its rest as one, for its reader to refuse."""
+def unwrap(bundle: bytes) -> list[bytes]:
+    """A damaged bundle gives the messages before the damage, and then its rest as one, for its reader to refuse."""
     try:
-        messages = msgpack.unpackb(parcel, raw=True)
+        messages = msgpack.unpackb(bundle, raw=True)
         if type(messages) is list and set(map(type, messages)) == {bytes}:
             return messages
     except _DAMAGE:
         pass
-    reader = msgpack.Unpacker(raw=True, max_buffer_size=len(parcel) + 1)
-    reader.feed(parcel)
+    reader = msgpack.Unpacker(raw=True, max_buffer_size=len(bundle) + 1)
+    reader.feed(bundle)
     messages, end = [], 0
     with suppress(*_DAMAGE):
         reader.read_array_header()
         while type(message := reader.unpack()) is bytes:
             messages.append(message)
             end = reader.tell()
-    return [*messages, parcel[end:]]
+    return [*messages, bundle[end:]]
 
 
-class Dealer:
-    """Makes deliveries of the wanted size from parcels whose sizes aren't known until they are read.
+class Interleaver:
+    """Makes deliveries of the wanted size from bundles whose sizes aren't known until they are read.
 
     What it leaves is read again next time, so it learns how deep into each inbox it is worth reading.
     """
 
     def __init__(self) -> None:
         self.depth = 64
-        """How many parcels to read from each inbox."""
+        """How many bundles to read from each inbox."""
         self._turn = 0
 
-    def deal(self, inboxes: list[list[tuple[Id, bytes]]], limit: int) -> tuple[list[bytes], list[Id]]:
-        """Open one parcel of each inbox in turn, until there is enough. Gives the messages and the parcels' ids."""
+    def take(self, inboxes: list[list[tuple[Id, bytes]]], limit: int) -> tuple[list[bytes], list[Id]]:
+        """Open one bundle of each inbox in turn, until there is enough. Gives the messages and the bundles' ids."""
         messages: list[bytes] = []
         opened: list[Id] = []
         size = depth = 0
         first = self._turn % len(inboxes) if inboxes else 0
         for layer in zip_longest(*inboxes[first:], *inboxes[:first]):
             depth += 1
-            for parcel_id, parcel in filter(None, layer):
-                messages += unwrap(parcel)
-                opened.append(parcel_id)
-                size += len(parcel)
+            for bundle_id, bundle in filter(None, layer):
+                messages += unwrap(bundle)
+                opened.append(bundle_id)
+                size += len(bundle)
                 if len(messages) >= limit or size >= DELIVERY_BYTES:
                     self._turn += len(opened)
                     self.depth = depth + depth // 4

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from headrace_broker import refusals
 from headrace_broker.batch import Batch, Delivery
-from headrace_broker.parcels import Dealer
+from headrace_broker.bundles import Interleaver
 from headrace_broker.sqlite.tables import Sql, Tables, singly
 from headrace_broker.sqlite.writes import apply
 from headrace_broker.store import Deposed
@@ -15,12 +15,12 @@ _OLDEST = """$holders h CROSS JOIN $parcels p
     ON p.seq IN (SELECT seq FROM $parcels WHERE inbox = h.inbox ORDER BY seq LIMIT ?) WHERE h.member = ?"""
 
 
-def end_tenure(sql: Sql, member: str) -> None:
+def end_consumer(sql: Sql, member: str) -> None:
     sql.run("DELETE FROM $tenures WHERE member = ?", member)
     sql.run("DELETE FROM $holders WHERE member = ?", member)
 
 
-class SqliteTenure:
+class SqliteConsumer:
     """A file never loses a synced commit and always tells whether one was made, so one token is fence enough."""
 
     def __init__(self, tables: Tables, member: str) -> None:
@@ -28,13 +28,13 @@ class SqliteTenure:
         self._member = member
         self._token = secrets.token_hex(12)
         self._inboxes: frozenset[str] = frozenset()
-        self._dealer = Dealer()
+        self._interleaver = Interleaver()
         self._delivered: list[int] = []
         self._committed: Batch | None = None
         """The batch of an exchange that failed after its commit."""
         self._woken = False
         with tables.transaction("write") as sql:
-            end_tenure(sql, member)
+            end_consumer(sql, member)
             sql.run("INSERT INTO $tenures VALUES (?, ?)", member, self._token)
 
     @property
@@ -52,7 +52,7 @@ class SqliteTenure:
             kept = [inbox for inbox in candidates if holders.get(inbox) == self._member][:share]
             taken = [inbox for inbox in candidates if holders.get(inbox) not in alive][: share - len(kept)]
             for dead in {holders[inbox] for inbox in taken if inbox in holders}:
-                end_tenure(sql, dead)
+                end_consumer(sql, dead)
             sql.run_over("DELETE FROM $holders WHERE inbox IN (@rows)", singly(set(self._inboxes).difference(kept)))
             sql.run_over("INSERT INTO $holders @rows", [(inbox, self._member) for inbox in taken])
         self._inboxes = frozenset(kept + taken)
@@ -72,22 +72,24 @@ class SqliteTenure:
 
     def wake(self) -> None:
         self._woken = True
-        self._tables.database.stir("inboxes")
+        self._tables.database.notify("inboxes")
 
     def close(self) -> None:
         self._inboxes = frozenset()
         with self._tables.transaction("write") as sql:
             if self._stands(sql):
-                end_tenure(sql, self._member)
+                end_consumer(sql, self._member)
 
     def _read(self, limit: int) -> list[bytes]:
         with self._tables.transaction("read") as sql:
-            found = sql.gather("p.inbox, seq, parcel", _OLDEST, max(min(self._dealer.depth, limit), 0), self._member)
+            found = sql.gather(
+                "p.inbox, seq, parcel", _OLDEST, max(min(self._interleaver.depth, limit), 0), self._member
+            )
             self._check(sql)
         inboxes = defaultdict(list)
-        for inbox, seq, parcel in found:
-            inboxes[inbox].append((int(seq), parcel))
-        messages, self._delivered = self._dealer.deal(sorted(map(sorted, inboxes.values())), limit)
+        for inbox, seq, bundle in found:
+            inboxes[inbox].append((int(seq), bundle))
+        messages, self._delivered = self._interleaver.take(sorted(map(sorted, inboxes.values())), limit)
         return messages
 
     def _stands(self, sql: Sql) -> bool:

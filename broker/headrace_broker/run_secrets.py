@@ -22,7 +22,7 @@ _LARGEST_BYTES = 256 * 1024
 _codec = Codec(lenient=True)
 
 
-class Lineage:
+class RunSecrets:
     """It remembers what it has read, so make one for each page, command or batch."""
 
     def __init__(self, store: Store, blobs: Blobs) -> None:
