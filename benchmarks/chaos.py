@@ -192,7 +192,7 @@ def chaos(folder, runs, faults=ALL_FAULTS, every=3.0, wave=500, at_once=_WAVES_A
                 strike_at = time.monotonic() + every
         seconds = time.monotonic() - began
         saboteur.mend(everything=True)
-        audit(client.link.store, 60)
+        audit(client.connection.store, 60)
         ledger, breaches = read_ledger(folder), defaultdict(list)
         ended = [each for future in waves for each in future.result()]
         for n, flow, run, ending in ended:

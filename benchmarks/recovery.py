@@ -121,7 +121,7 @@ def failover(folder, lag):
         eventually(lambda: replica.client().role()[0] == b"master")
         client.execute("inc", 0)
         seconds = time.monotonic() - killed[0]
-        kept = client.link.store.read([*map(names.run_record, started)], ORIGIN)
+        kept = client.connection.store.read([*map(names.run_record, started)], ORIGIN)
         client.results([client.get(run) for run, origin in zip(started, kept, strict=True) if origin], 30)
         return f"{kept.count(None)} of {len(started)} acknowledged starts lost; a new run ended after {seconds:.1f} s"
 

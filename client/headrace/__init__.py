@@ -6,8 +6,8 @@ from headrace.app import App, aconnect, connect
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
-from headrace.start_options import DERIVED
-from headrace.views import NodeStatus, Status, Waiting
+from headrace.runs.status import NodeStatus, Status, Waiting
+from headrace.starts.options import DERIVED
 from headrace_core.context import Context, context
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow.declarations.action import Action
@@ -20,7 +20,7 @@ from headrace_core.plan import Filegroup, Glob, Plan, Tree
 from headrace_core.values import MISSING, Missing
 
 if TYPE_CHECKING:
-    from headrace.aio import AsyncClient, AsyncRun
+    from headrace.aio.client import AsyncClient, AsyncRun
 
 __all__ = [
     "DERIVED",
@@ -74,6 +74,6 @@ if not TYPE_CHECKING:
         """Programs that don't use asyncio needn't pay for importing it."""
         if name not in ("AsyncClient", "AsyncRun"):
             raise AttributeError(f"module 'headrace' has no attribute {name!r}")
-        from headrace import aio
+        from headrace.aio import client
 
-        return getattr(aio, name)
+        return getattr(client, name)

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headrace.client import Client
-from headrace.link import Link
+from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name
 from headrace_core.flow.declarations.registry import Registry
 
 if TYPE_CHECKING:
-    from headrace.aio import AsyncClient
+    from headrace.aio.client import AsyncClient
 
 EMBEDDED_URL = "sqlite:///.headrace/store.db"
 
@@ -23,35 +23,35 @@ class App(Registry):
 
     def connect(self, url: str | None = None) -> Client:
         """A client of the fleet at `url`, or at `HEADRACE_URL`."""
-        return Client(Link.open(store_url(url), self.name, self))
+        return Client(Connection.open(store_url(url), self.name, self))
 
     def serve(self, url: str | None = None, *, threads: int = 8, allow_volatile: bool = False) -> Client:
         """A client, with a scheduler and a worker in this process. With no URL, on the store in `.headrace/`.
 
         There is no supervisor here: an action that crashes or holds the interpreter takes the services with it.
         """
-        from headrace.serving import serve
+        from headrace.in_process import serve
 
         return Client(serve(self, store_url(url, EMBEDDED_URL), threads, allow_volatile))
 
     def aconnect(self, url: str | None = None) -> "AsyncClient":
-        from headrace.aio import AsyncClient
+        from headrace.aio.client import AsyncClient
 
         return AsyncClient(partial(self.connect, store_url(url)))
 
     def aserve(self, url: str | None = None, *, threads: int = 8, allow_volatile: bool = False) -> "AsyncClient":
-        from headrace.aio import AsyncClient
+        from headrace.aio.client import AsyncClient
 
         return AsyncClient(partial(self.serve, url, threads=threads, allow_volatile=allow_volatile))
 
 
 def connect(url: str | None = None, *, app: str, blobs: str | None = None) -> Client:
     """A client without the app's code. Flows go by name, and classes that aren't loaded come back as dicts."""
-    return Client(Link.open(store_url(url), simple_name("app", app), None, blobs))
+    return Client(Connection.open(store_url(url), simple_name("app", app), None, blobs))
 
 
 def aconnect(url: str | None = None, *, app: str, blobs: str | None = None) -> "AsyncClient":
-    from headrace.aio import AsyncClient
+    from headrace.aio.client import AsyncClient
 
     return AsyncClient(partial(connect, store_url(url), app=app, blobs=blobs))
 

@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from headrace.errors import not_found
-from headrace.link import Link
-from headrace.listing import find_runs
-from headrace.run import Error, Run, as_failure, checked_timeout, send_signal, slot_of
-from headrace.start_options import Options, StartOptions
-from headrace.starting import Starter
+from headrace.run import Error, Run, as_failure, checked_timeout, promise_of, send_signal
+from headrace.runs.listing import find_runs
+from headrace.starts.options import Options, StartOptions
+from headrace.starts.starter import Starter
+from headrace.store.connection import Connection
 from headrace_broker.batch import ORIGIN
 from headrace_core import names
 from headrace_core.errors import Failure, HeadraceError
@@ -28,9 +28,9 @@ T = TypeVar("T")
 class Client:
     """Safe to share between threads, and to keep using after a fork."""
 
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self.starter = Starter(link)
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.starter = Starter(connection)
         self._options = Options()
 
     def __enter__(self) -> Self:
@@ -41,7 +41,7 @@ class Client:
 
     def close(self) -> None:
         """Runs go on without the client. Under `app.serve()` they stop where they are, until it is served again."""
-        self.link.close()
+        self.connection.close()
 
     def with_options(self, **options: Unpack[StartOptions]) -> Self:
         """A client on the same connection, whose starts use these options."""
@@ -55,7 +55,7 @@ class Client:
     def start(self, flow: str, /, *args: Any, **kwargs: Any) -> Run[Any]: ...
     def start(self, flow: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Returns once the store holds the run. An action starts as a flow of one node."""
-        return Run(self.link, self.starter.start(flow, [(args, kwargs)], self._options)[0])
+        return Run(self.connection, self.starter.start(flow, [(args, kwargs)], self._options)[0])
 
     @overload
     def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -63,7 +63,7 @@ class Client:
     def execute(self, flow: str, /, *args: Any, **kwargs: Any) -> Any: ...
     def execute(self, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Start a run, and wait for its result."""
-        return self.link.results(self.starter.start(flow, [(args, kwargs)], self._options), None)[0]
+        return self.connection.results(self.starter.start(flow, [(args, kwargs)], self._options), None)[0]
 
     @overload
     def ensure(self, key: object, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]: ...
@@ -71,7 +71,7 @@ class Client:
     def ensure(self, key: object, flow: str, /, *args: Any, **kwargs: Any) -> Run[Any]: ...
     def ensure(self, key: object, flow: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Start the flow's run for `key`, or join it if it exists."""
-        return Run(self.link, self.starter.start(flow, [(args, kwargs)], self._options, key)[0])
+        return Run(self.connection, self.starter.start(flow, [(args, kwargs)], self._options, key)[0])
 
     @overload
     def start_many(self, flow: Callable[..., R], payloads: Iterable[Mapping[str, Any]]) -> list[Run[R]]: ...
@@ -79,30 +79,30 @@ class Client:
     def start_many(self, flow: str, payloads: Iterable[Mapping[str, Any]]) -> list[Run[Any]]: ...
     def start_many(self, flow: Any, payloads: Iterable[Mapping[str, Any]]) -> list[Run[Any]]:
         """Start a run for each dict of keyword arguments. If one is refused for its arguments, none starts."""
-        slots = self.starter.start(flow, (((), _keywords(each)) for each in payloads), self._options)
-        return [Run(self.link, slot) for slot in slots]
+        promises = self.starter.start(flow, (((), _keywords(each)) for each in payloads), self._options)
+        return [Run(self.connection, promise) for promise in promises]
 
     def offer(self, queue: DurableQueue[T, R] | str, item: T) -> Run[R]:
         """Put an item on a queue. Offers with one idempotency key share one run."""
-        return Run(self.link, self.starter.start(queue, [((), {"item": item})], self._options)[0])
+        return Run(self.connection, self.starter.start(queue, [((), {"item": item})], self._options)[0])
 
     def results(self, runs: Iterable[Run[R]], timeout: checks.Duration | None = None) -> list[R]:
         """In order. The first run that has failed raises; `timeout` is for all of them together."""
-        return self.link.results([slot_of(run, self.link) for run in runs], checked_timeout(timeout))
+        return self.connection.results([promise_of(run, self.connection) for run in runs], checked_timeout(timeout))
 
     def get(self, run_id: str) -> Run[Any]:
         record = names.run_record(checks.label("run_id", run_id, "run_not_found"))
-        if self.link.patiently(self.link.store.read, [record], ORIGIN) == [None]:
+        if self.connection.patiently(self.connection.store.read, [record], ORIGIN) == [None]:
             raise not_found(run_id)
-        return Run(self.link, self.link.listener.slot(run_id))
+        return Run(self.connection, self.connection.listener.promise(run_id))
 
     def runs(
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
     ) -> list[Run[Any]]:
         """Newest first. `flow` is a flow, an action, a queue or a name."""
         name = None if flow is None else checks.label("flow", getattr(flow, "name", flow), "unknown_flow")
-        found = islice(find_runs(self.link, name, state, tag), checks.optional_count("limit", limit))
-        return [Run(self.link, self.link.listener.slot(run.id)) for run in found]
+        found = islice(find_runs(self.connection, name, state, tag), checks.optional_count("limit", limit))
+        return [Run(self.connection, self.connection.listener.promise(run.id)) for run in found]
 
     def complete(self, token: str, value: object = None, *, name: str | None = None) -> str:
         """Settle a wait, or answer a question. With `name`, the token must be that wait's. See `Run` for verdicts."""
@@ -114,9 +114,9 @@ class Client:
 
     def _settle(self, token: str, name: str | None, value: object, cause: Failure | None) -> str:
         run = read_token(token).run
-        (origin,) = self.link.patiently(self.link.store.read, [names.run_record(run)], ORIGIN)
+        (origin,) = self.connection.patiently(self.connection.store.read, [names.run_record(run)], ORIGIN)
         read_token(token, unpack_submission(origin).secret if origin else os.urandom(16))
-        return send_signal(self.link, run, name or "", token, value, cause)
+        return send_signal(self.connection, run, name or "", token, value, cause)
 
 
 def _keywords(payload: object) -> Mapping[str, Any]:

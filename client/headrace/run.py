@@ -7,14 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from headrace.downloading import download
-from headrace.explaining import explain
-from headrace.link import Link
-from headrace.listener import Slot
-from headrace.outcomes import check_children_settled
-from headrace.schema import Schema
-from headrace.snapshot import Snapshot
-from headrace.views import NodeStatus, Status
+from headrace.inputs.json_schema import Schema
+from headrace.runs.download import download
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.status import NodeStatus, Status
+from headrace.runs.unknown_outcomes import check_children_settled
+from headrace.runs.why import explain
+from headrace.store.connection import Connection
+from headrace.store.listener import Promise
 from headrace_broker.batch import Batch
 from headrace_core import addresses, names
 from headrace_core.errors import Failure, HeadraceError
@@ -39,48 +39,48 @@ class Run(Generic[R]):
     With no scheduler up it is "queued": the store holds the request, and the next scheduler acts on it.
     """
 
-    __slots__ = ("_link", "_slot", "id")
+    __slots__ = ("_connection", "_promise", "id")
 
-    def __init__(self, link: Link, slot: Slot) -> None:
-        self._link = link
-        self._slot = slot
-        self.id = slot.id
+    def __init__(self, connection: Connection, promise: Promise) -> None:
+        self._connection = connection
+        self._promise = promise
+        self.id = promise.id
 
     def result(self, timeout: checks.Duration | None = None) -> R:
         """Wait for the run. Raises `RunFailed`, `RunCancelled`, or a `TimeoutError`, which leaves the run alone."""
-        return cast(R, self._link.results([slot_of(self, self._link)], checked_timeout(timeout))[0])
+        return cast(R, self._connection.results([promise_of(self, self._connection)], checked_timeout(timeout))[0])
 
     def done(self) -> bool:
-        slot = slot_of(self, self._link)
-        if slot.notice is None:
-            self._link.patiently(self._link.listener.catch_up, [slot])
-        return self._link.settled(slot) is not None
+        promise = promise_of(self, self._connection)
+        if promise.notice is None:
+            self._connection.patiently(self._connection.listener.catch_up, [promise])
+        return self._connection.settled(promise) is not None
 
     def status(self) -> Status:
-        return Snapshot(self._link, self.id).status()
+        return Snapshot(self._connection, self.id).status()
 
     def nodes(self) -> list[NodeStatus]:
         """Those of the current round, in plan order."""
-        return Snapshot(self._link, self.id).nodes()
+        return Snapshot(self._connection, self.id).nodes()
 
     def plan(self) -> Plan | None:
         """The plan of the current round, or `None` if no scheduler has made it yet."""
-        return Snapshot(self._link, self.id).plan()
+        return Snapshot(self._connection, self.id).plan()
 
     def why(self, node: str) -> list[str]:
         """Why a node ran, or didn't, in sentences."""
-        return explain(self._link, self.id, node)
+        return explain(self._connection, self.id, node)
 
     def token(self, name: str) -> str:
         """The address of a wait in the current round, for `client.complete`."""
-        return Snapshot(self._link, self.id).token(checks.label("name", name, "invalid_signal"))
+        return Snapshot(self._connection, self.id).token(checks.label("name", name, "invalid_signal"))
 
     def signal(self, name: str, value: object = None) -> str:
         """Settle the wait called `name`, now or when the run reaches it. The first signal wins."""
-        return send_signal(self._link, self.id, checks.label("name", name, "invalid_signal"), "", value, None)
+        return send_signal(self._connection, self.id, checks.label("name", name, "invalid_signal"), "", value, None)
 
     def approve(self, digest: str) -> str:
-        return self._link.request(
+        return self._connection.request(
             lambda channel, id: Approve(self.id, channel, id, checks.label("digest", digest, "digest_mismatch"))
         )
 
@@ -89,7 +89,7 @@ class Run(Generic[R]):
         batch = Batch()
         batch.puts[names.run_record(self.id)][HALT] = b"1"
         try:
-            return self._link.request(lambda channel, id: Cancel(self.id, channel, id), batch)
+            return self._connection.request(lambda channel, id: Cancel(self.id, channel, id), batch)
         except HeadraceError as error:
             if error.code != "store_unavailable":
                 raise
@@ -98,41 +98,41 @@ class Run(Generic[R]):
 
     def pause(self) -> str:
         """Start nothing new. Attempts under way finish, and timers and signals still count."""
-        return self._link.request(lambda channel, id: Pause(self.id, channel, id, True))
+        return self._connection.request(lambda channel, id: Pause(self.id, channel, id, True))
 
     def resume(self) -> str:
-        return self._link.request(lambda channel, id: Pause(self.id, channel, id, False))
+        return self._connection.request(lambda channel, id: Pause(self.id, channel, id, False))
 
     def retry(self, replan: bool = False) -> str:
         """Go on from what failed. With `replan`, on the plan that today's code makes, keeping what still matches."""
-        check_children_settled(self._link, self.id)
-        verdict = self._link.request(lambda channel, id: Rerun(self.id, channel, id, bool(replan)))
-        self._link.reread(slot_of(self, self._link))
+        check_children_settled(self._connection, self.id)
+        verdict = self._connection.request(lambda channel, id: Rerun(self.id, channel, id, bool(replan)))
+        self._connection.reread(promise_of(self, self._connection))
         return verdict
 
     def settle(self, node: str, result: object = _UNSET, *, error: Error | None = None) -> str:
         """Record what an unknown outcome was: its `result` if it took effect, or an `error` if not. Then `retry`."""
         if (result is _UNSET) == (error is None):
             raise HeadraceError("not_settleable", "Give the node's result, or error= if it did not take effect.")
-        full = Snapshot(self._link, self.id).row(node).id
+        full = Snapshot(self._connection, self.id).row(node).id
         cause = None if error is None else replace(as_failure(error, "action_failed"), node=full)
         value = None if result is _UNSET else result
         return _send(
-            self._link, self.id, value, lambda data, channel, id: Settle(self.id, channel, id, full, data, cause)
+            self._connection, self.id, value, lambda data, channel, id: Settle(self.id, channel, id, full, data, cause)
         )
 
     def download(self, folder: str | PathLike[str]) -> list[str]:
         """Write out the files that the run has produced, and give the paths of those that changed."""
-        return download(self._link, Snapshot(self._link, self.id), Path(folder))
+        return download(self._connection, Snapshot(self._connection, self.id), Path(folder))
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
 
 
-def slot_of(run: Run[Any], link: Link) -> Slot:
-    """A handle's own slot won't do for another client, nor after a fork."""
-    listener = link.listener
-    return run._slot if listener.slots.get(run.id) is run._slot else listener.slot(run.id)
+def promise_of(run: Run[Any], connection: Connection) -> Promise:
+    """A handle's own promise won't do for another client, nor after a fork."""
+    listener = connection.listener
+    return run._promise if listener.promises.get(run.id) is run._promise else listener.promise(run.id)
 
 
 def checked_timeout(timeout: checks.Duration | None) -> float | None:
@@ -145,20 +145,22 @@ def as_failure(error: Error, code: str) -> Failure:
     return failure_of(error, code) if isinstance(error, BaseException) else failure(code, str(error))
 
 
-def send_signal(link: Link, run: str, name: str, token: str, value: object, cause: Failure | None) -> str:
-    verdict = _send(link, run, value, lambda data, channel, id: Signal(run, channel, id, name, token, data, cause))
+def send_signal(connection: Connection, run: str, name: str, token: str, value: object, cause: Failure | None) -> str:
+    verdict = _send(
+        connection, run, value, lambda data, channel, id: Signal(run, channel, id, name, token, data, cause)
+    )
     if verdict == "queued" and cause is None:  # the next scheduler would refuse a wrong value to no one
         slot = addresses.slot_base(read_token(token).slot) if token else BY_NAME + name
-        graph = Snapshot(link, run).graph
+        graph = Snapshot(connection, run).graph
         for op in (node.op for node in (graph.nodes if graph else ())):
             if isinstance(op, Wait) and op.slot == slot and op.schema:
                 Schema(json.loads(op.schema)).check(value, f"the value for {op.name!r}", "invalid_signal")
     return verdict
 
 
-def _send(link: Link, run: str, value: object, make: Callable[[bytes, str, str], Request]) -> str:
-    data = link.patiently(link.blobs.keep, link.codec.encode(value))
+def _send(connection: Connection, run: str, value: object, make: Callable[[bytes, str, str], Request]) -> str:
+    data = connection.patiently(connection.blobs.keep, connection.codec.encode(value))
     batch = Batch()
     for digest, _ in blobs_in(data):
         batch.blob_refs[names.run_record(run)].add(digest)
-    return link.request(lambda channel, id: make(data, channel, id), batch)
+    return connection.request(lambda channel, id: make(data, channel, id), batch)

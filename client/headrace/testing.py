@@ -11,9 +11,9 @@ from typing import Any
 
 from headrace.client import Client
 from headrace.errors import ResultTimeout
-from headrace.link import Link
-from headrace.listener import Listener, Slot
-from headrace.snapshot import Snapshot
+from headrace.runs.snapshot import Snapshot
+from headrace.store.connection import Connection
+from headrace.store.listener import Listener, Promise
 from headrace_broker import fleet
 from headrace_broker.batch import Report
 from headrace_broker.sqlite import SqliteStore
@@ -45,39 +45,39 @@ class Engine(Client):
     expire. With `forgetful`, the scheduler loses its memory after every commit.
     """
 
-    link: "_Simulation"
+    connection: "_Simulation"
 
     def __init__(self, app: Registry, *, now: datetime | None = None, forgetful: bool = False) -> None:
         super().__init__(_Simulation(app, time.time() if now is None else now.timestamp(), forgetful))
 
     @property
     def now(self) -> datetime:
-        return datetime.fromtimestamp(self.link.time, UTC)
+        return datetime.fromtimestamp(self.connection.time, UTC)
 
     def advance(self, duration: checks.Duration) -> None:
         """Let time pass, stopping at each timer on the way."""
-        self.link.pass_time(self.link.time + checks.seconds("duration", duration, zero=True), lambda: False)
+        self.connection.pass_time(self.connection.time + checks.seconds("duration", duration, zero=True), lambda: False)
 
     @contextmanager
     def override(self, action: Target, fake: Callable[..., Any]) -> Iterator[None]:
         """Run `fake` in place of an action, which need not be implemented. Its results are checked, and not cached."""
-        link, name = self.link, self.link.name_of(action)
-        outer = link.executor.overrides
-        link.executor.overrides = {**outer, name: checks.function("fake", fake)}
+        connection, name = self.connection, self.connection.name_of(action)
+        outer = connection.executor.overrides
+        connection.executor.overrides = {**outer, name: checks.function("fake", fake)}
         try:
-            link.wrote()
+            connection.wrote()
             yield
         finally:
-            link.executor.overrides = outer
-            link.wrote()
+            connection.executor.overrides = outer
+            connection.wrote()
 
     def calls(self, action: Target) -> "Calls":
         """The arguments of each attempt of an action so far, oldest first. A cache hit is no attempt."""
-        return Calls(map(self.link.decode, self.link.attempts[self.link.name_of(action)]))
+        return Calls(map(self.connection.decode, self.connection.attempts[self.connection.name_of(action)]))
 
     def restart(self) -> None:
         """Replace the scheduler with one that knows only what the store has."""
-        self.link.restart()
+        self.connection.restart()
 
 
 class Calls(list[dict[str, Any]]):
@@ -90,7 +90,7 @@ class Calls(list[dict[str, Any]]):
         return not self == other
 
 
-class _Simulation(Link):
+class _Simulation(Connection):
     def __init__(self, app: Registry, now: float, forgetful: bool) -> None:
         self._forgetful = forgetful
         self.time = now
@@ -137,20 +137,22 @@ class _Simulation(Link):
             if self._attempting or not self._work():
                 return
 
-    def wait(self, slot: Slot, timeout: float | None) -> None:
+    def wait(self, promise: Promise, timeout: float | None) -> None:
         hops = count(1)
 
         def over() -> bool:
-            return slot.notice is not None or (timeout is None and not next(hops) % 64 and self._lacks_code(slot.id))
+            return promise.notice is not None or (
+                timeout is None and not next(hops) % 64 and self._lacks_code(promise.id)
+            )
 
         attempting, self._attempting = self._attempting, False  # an attempt that waits for a run needs a worker
         try:
             self.pass_time(math.inf if timeout is None else self.time + timeout, over)
         finally:
             self._attempting = attempting
-        if slot.notice is None and timeout is None:
-            waits = ", ".join(f"{wait.reason} {wait.name!r}" for wait in Snapshot(self, slot.id).status().waiting)
-            raise ResultTimeout(slot.id, f"No timer will move it on, and it waits for: {waits}.")
+        if promise.notice is None and timeout is None:
+            waits = ", ".join(f"{wait.reason} {wait.name!r}" for wait in Snapshot(self, promise.id).status().waiting)
+            raise ResultTimeout(promise.id, f"No timer will move it on, and it waits for: {waits}.")
 
     def pass_time(self, until: float, arrived: Callable[[], bool]) -> None:
         self.wrote()

@@ -104,9 +104,9 @@ def test_a_deploy_that_kills_everything_serves_only_what_the_new_code_would_give
         eventually(lambda: any(node.state in ("queued", "succeeded") for node in run.nodes()))
         workers(fleet, {"RATE": 2})
         assert run.result(30) == 12
-        for member, advert in live_members(client.link.store).items():
+        for member, advert in live_members(client.connection.store).items():
             if not psutil.pid_exists(advert.pid) or psutil.Process(advert.pid).status() == psutil.STATUS_ZOMBIE:
-                client.link.store.renew(member, 0)
+                client.connection.store.renew(member, 0)
         # The new worker has never been given an `Order`, and vouches for the class all the same.
         assert computed(finish(client, "priced")) == ["order"]
 
@@ -131,5 +131,5 @@ def test_a_200_mb_result_passes_between_workers_and_stays_out_of_the_scheduler(o
         for attempted in (["make", "measure"], ["measure"]):
             run = finish(client, "handed_over", size)
             assert (run.result(), computed(run)) == ((True, size), attempted)
-        (pid,) = (advert.pid for advert in live_members(client.link.store).values() if advert.role == "scheduler")
+        (pid,) = (advert.pid for advert in live_members(client.connection.store).values() if advert.role == "scheduler")
         assert int(re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 < size / 2

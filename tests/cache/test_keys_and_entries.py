@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 import headrace as hr
-from headrace.snapshot import Snapshot
+from headrace.runs.snapshot import Snapshot
 from headrace_broker.batch import Batch
 from headrace_broker.cache import ENTRIES
 from headrace_core import names
@@ -28,7 +28,7 @@ def echo(value):
 
 
 def key_of(client, run):
-    return Snapshot(client.link, run.id).rows[0].record.dispatch
+    return Snapshot(client.connection, run.id).rows[0].record.dispatch
 
 
 def held(client):
@@ -99,7 +99,7 @@ def test_an_entry_expires_and_is_then_removed(app, engine):
     assert outcome(engine, action, 1) == (1, "hit")
     engine.advance(70)
     assert held(engine) == 0
-    assert engine.link.store.pick(ENTRIES, [key_of(engine, run)]) == [None]
+    assert engine.connection.store.pick(ENTRIES, [key_of(engine, run)]) == [None]
 
 
 def test_a_shortened_ttl_applies_to_what_is_already_cached(deploy):
@@ -130,25 +130,25 @@ def test_an_entry_of_one_run_lasts_as_long_as_that_run(app, engine):
 def test_the_record_of_a_fingerprint_goes_once_nothing_has_used_it_for_long(app, engine):
     action = app.action(echo, cache=True)
     finish(engine, action, 1)
-    record = names.code_record(engine.link.executor.code["echo"].fingerprint)
-    assert engine.link.store.read([record], CODE) != [None]
-    engine.link.time += timedelta(days=31).total_seconds()
+    record = names.code_record(engine.connection.executor.code["echo"].fingerprint)
+    assert engine.connection.store.read([record], CODE) != [None]
+    engine.connection.time += timedelta(days=31).total_seconds()
     engine.advance(10)
-    assert engine.link.store.read([record], CODE) == [None]
+    assert engine.connection.store.read([record], CODE) == [None]
 
 
 @pytest.mark.parametrize("harm", [lambda data: data[:-1] + b"?", lambda data: data[:3], lambda data: None])
 def test_a_damaged_entry_is_a_miss_and_is_replaced(app, serve, harm):
     action = app.action(echo, cache=True)
     with serve(app) as client:
-        key, store = key_of(client, finish(client, action, 1)), client.link.store
+        key, store = key_of(client, finish(client, action, 1)), client.connection.store
         store.write(Batch(puts={ENTRIES: {key: harm(*store.pick(ENTRIES, [key]))}}))
         assert [outcome(client, action, 1) for _ in range(2)] == [(1, "ran"), (1, "hit")]
 
 
 def test_an_index_member_without_an_entry_is_removed(app, engine):
     run = finish(engine, app.action(echo, cache=True), 1)
-    engine.link.store.write(Batch(puts={ENTRIES: {key_of(engine, run): None}}))
+    engine.connection.store.write(Batch(puts={ENTRIES: {key_of(engine, run): None}}))
     engine.advance(10)
     assert held(engine) == 0
 
@@ -161,7 +161,7 @@ def test_a_second_different_result_is_reported_unless_declared(app, serve, logs,
 
     with serve(app) as client:
         key = key_of(client, finish(client, noise))
-        client.link.store.drop_blob(cache_of(client).read([key])[key].blobs[0])
+        client.connection.store.drop_blob(cache_of(client).read([key])[key].blobs[0])
         second, state = outcome(client, noise)
         assert (state, outcome(client, noise)) == ("ran", (second, "hit"))
     assert [entry["code"] for entry in logs if "code" in entry] == ([] if declared else ["nondeterministic_result"])
@@ -176,7 +176,7 @@ def test_the_budget_drops_the_least_recently_used_and_harms_no_run(app, serve):
         runs = [finish(client, page, n) for n in (0, 1, 2, 3, 0)]
         finish(client, page, 9, 1_000_000)
         cache_of(client).trim(300_000)
-        client.link.blobs.sweep(100, grace=0)
+        client.connection.blobs.sweep(100, grace=0)
         assert [client.get(run.id).result()[0] for run in runs] == [0, 1, 2, 3, 0]
         assert [outcome(client, page, n)[1] for n in (0, 3, 1, 2)] == ["hit", "hit", "ran", "ran"]
 
@@ -209,7 +209,9 @@ def test_a_preview_lists_the_hits_up_to_the_first_miss_and_runs_nothing(app, ser
         return [inc(inc(a)), inc(inc(b))]
 
     def preview(client):
-        return cache_hits(app, client.link.store, Submission("r", bytes(16), "both", app.values.encode(arguments)))
+        return cache_hits(
+            app, client.connection.store, Submission("r", bytes(16), "both", app.values.encode(arguments))
+        )
 
     arguments = {"a": 0, "b": 10}
     with serve(app) as client:

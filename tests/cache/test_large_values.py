@@ -41,7 +41,7 @@ def test_large_values_pass_as_arguments_results_fields_and_items(app, serve):
     with serve(app) as client:
         for state in ("ran", "hit"):
             assert outcome(client, book, page("a")) == (["aa", "Aa", ["AA", "Aa"], page("A")], state)
-        assert client.link.store.reserve_blobs([digest_of(app, page("a"))], 1) == [True]
+        assert client.connection.store.reserve_blobs([digest_of(app, page("a"))], 1) == [True]
 
 
 @pytest.mark.parametrize("damaged", [False, True])
@@ -54,9 +54,9 @@ def test_an_entry_whose_blob_is_lost_or_damaged_is_a_miss(app, serve, tmp_path, 
             (file,) = (tmp_path / "blobs" / digest).iterdir()
             file.write_bytes(app.values.encode(page("b"))) if damaged else file.unlink()
         else:
-            client.link.store.drop_blob(digest)
+            client.connection.store.drop_blob(digest)
             if damaged:
-                client.link.store.put_blob(digest, [app.values.encode(page("b"))])
+                client.connection.store.put_blob(digest, [app.values.encode(page("b"))])
         assert [outcome(client, action, "a") for _ in range(2)] == [(page("a"), "ran"), (page("a"), "hit")]
 
 
@@ -67,9 +67,9 @@ def test_a_blob_goes_when_neither_a_run_nor_the_cache_needs_it(app, tmp_path, mo
 
     def survives(seconds):
         for _ in range(2):
-            engine.link.time += seconds
+            engine.connection.time += seconds
             engine.advance(10)
-        return engine.link.store.reserve_blobs([digest], 0) == [True]
+        return engine.connection.store.reserve_blobs([digest], 0) == [True]
 
     with Engine(app) as engine:
         finish(engine, action, "a")

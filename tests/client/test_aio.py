@@ -109,7 +109,7 @@ def test_one_client_serves_loops_in_turn_and_at_once(shop, client, store_url):
 
 
 def test_starts_that_are_made_together_wait_out_an_outage_together(shop, own_redis, monkeypatch):
-    monkeypatch.setattr("headrace.link.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("headrace.store.connection.PATIENCE_SECONDS", 0.05)
 
     async def main():
         async with shop.app.aconnect(own_redis.url) as other:

@@ -24,7 +24,7 @@ def test_an_action_stuck_in_a_system_call_times_out_and_its_slot_comes_back(depl
     run = client.start("stuck")
     assert failure_of(run).code == "attempt_timed_out"
     assert client.start("inc", 1).result(30) == 2
-    audit(client.link.store)
+    audit(client.connection.store)
 
 
 def test_tiny_tasks_do_not_wait_for_a_long_one_while_another_worker_is_free(deploy, redis_url, notes, release):
@@ -76,4 +76,4 @@ def test_code_that_never_returns_to_the_scheduler_fails_its_own_run_only(deploy,
     assert client.results(others, 60) == list(range(1, 101))
     assert failure_of(endless).code == "user_code_stuck"
     assert client.start("inc", 1).result(30) == 2
-    audit(client.link.store)
+    audit(client.connection.store)

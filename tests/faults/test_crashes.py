@@ -38,12 +38,12 @@ def test_an_action_that_always_kills_its_worker_fails_alone(deploy, redis_url):
     runs = client.start_many("inc_or_exit", [{"n": n} for n in range(1000)])
     assert failure_of(runs.pop(500)).code == "worker_lost"
     assert client.results(runs, 60) == [n + 1 for n in range(1000) if n != 500]
-    audit(client.link.store)
+    audit(client.connection.store)
 
 
 def test_a_client_killed_during_a_large_submit_leaves_only_whole_runs(deploy, server, tmp_path, app_name):
     fleet, client = deploy(server.url, bare=True)
-    store = client.link.store
+    store = client.connection.store
     with Process([sys.executable, "-c", SUBMITTER, server.url, app_name], tmp_path, tmp_path / "client.log"):
         eventually(lambda: store.count([names.runs_index("length", "queued")])[0])
     fleet.scheduler(wait=False)
@@ -68,4 +68,4 @@ def test_a_dead_hosts_task_runs_again_unless_it_is_irreversible(deploy, redis_ur
     with pytest.raises(hr.RunFailed, match="outcome_unknown"):
         irreversible.result(30)
     assert len(notes("card")) == 1
-    audit(client.link.store)
+    audit(client.connection.store)

@@ -51,7 +51,7 @@ def test_everything_reconnects_and_no_run_is_stranded(tmp_path, app_name):
         # A start that the failover lost is made again, and the others are joined.
         endings = {(flow, ending) for _, flow, _, ending in run_wave(client, numbers) if ending != "right"}
         assert endings <= {("keyless", "outcome_unknown")}
-        audit(client.link.store, 30)
+        audit(client.connection.store, 30)
     assert all(effects.count(("charge", "-")) <= 1 for effects in read_ledger(tmp_path).values())
 
 
@@ -70,7 +70,7 @@ def test_an_irreversible_action_waits_while_the_primary_has_no_replica_left(depl
         primary.extra_args += ["--replicaof", "127.0.0.1", str(replica.port)]
         primary.start()
         assert (run.result(60), len(notes("card"))) == ("card", 1)
-        audit(client.link.store)
+        audit(client.connection.store)
 
 
 def test_a_replica_that_is_behind_loses_the_result_and_keeps_the_mark(deploy, tmp_path, notes, release):
@@ -84,4 +84,4 @@ def test_a_replica_that_is_behind_loses_the_result_and_keeps_the_mark(deploy, tm
         promote(primary, replica)
         eventually(lambda: run.status().state == "failed", 60)
         assert (run.status().failure.code, len(notes("card"))) == ("outcome_unknown", 1)
-        audit(client.link.store)
+        audit(client.connection.store)

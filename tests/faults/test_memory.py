@@ -51,8 +51,8 @@ def test_at_the_limit_starts_are_refused_and_work_with_large_results_ends(deploy
     release("gate")
     assert run.result(30) == (3 * MIB, 6 * MIB, None)
     assert sorted(run.download(tmp_path / "out")) == ["large", "small"]
-    audit(client.link.store)
-    assert run_ids(client.link.store) == [run.id]
+    audit(client.connection.store)
+    assert run_ids(client.connection.store) == [run.id]
     assert len(server.client().keys("*:r:run:*")) == 1
 
 
@@ -76,7 +76,7 @@ def test_near_the_limit_the_cache_goes_and_then_new_work_waits(deploy, server, n
     eventually(lambda: waits_for_room(fan) and waits_for_room(plan))
     server.client().delete("ballast")
     assert client.results([fan, parent], 30) == [5050, 5050]
-    audit(client.link.store, 30)
+    audit(client.connection.store, 30)
 
 
 @pytest.mark.chaos
@@ -85,7 +85,7 @@ def test_over_its_budget_a_store_drops_the_oldest_results_and_remembers_their_id
     once = client.with_options(run_id="order-1")
     assert once.execute("charge", "card") == "card"
     ids = [run.id for seed in range(24) if (run := client.start("measured", seed, 600_000)).result(30)]
-    eventually(lambda: not server.client().exists(f"headrace:{{{client.link.app.name}}}:r:run:{ids[0]}"), 30)
+    eventually(lambda: not server.client().exists(f"headrace:{{{client.connection.app.name}}}:r:run:{ids[0]}"), 30)
     eventually(lambda: used(server) < 14 * MIB, 30)
     assert client.get(ids[-1]).result(30) == 600_000
     with refused("run_not_found"):

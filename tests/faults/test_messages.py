@@ -19,7 +19,7 @@ def queued(store, count):
 
 def test_nested_and_empty_fans_join_once_though_reports_come_in_reverse_and_twice(deploy, redis_url, notes):
     fleet, client = deploy(redis_url, bare=True)
-    store, executor = client.link.store, Executor(fleet.app, client.link.blobs)
+    store, executor = client.connection.store, Executor(fleet.app, client.connection.blobs)
     fleet.scheduler(wait=False)
     run = client.start("grid", [[1, 2], [], [3]])
     queued(store, 3)
@@ -35,7 +35,7 @@ def test_nested_and_empty_fans_join_once_though_reports_come_in_reverse_and_twic
 
 def test_damage_in_an_inbox_or_a_subqueue_fails_one_node_and_the_rest_flows(deploy, redis_server, app_name):
     fleet, client = deploy(redis_server.url, bare=True)
-    store, prefix = client.link.store, f"headrace:{{{app_name}}}:"
+    store, prefix = client.connection.store, f"headrace:{{{app_name}}}:"
     store.write(Batch(sends={inbox: [b"\xc1 no message"] for inbox in names.PARTITIONS}))
     redis_server.client().xadd(f"{prefix}inbox:p0", {"": b"\xc1 no parcel"})
     redis_server.client().xadd(f"{prefix}inbox:p1", {"someone": "else's"})

@@ -28,7 +28,7 @@ def test_work_timers_and_results_outlast_restarts_during_a_recovery(deploy, serv
         server.client().script_flush()
         release("gate")
         assert blocked.result() == [55, 1]
-    audit(client.link.store)
+    audit(client.connection.store)
 
 
 def test_a_lost_reply_to_any_write_loses_doubles_and_strands_nothing(deploy, redis_server, notes):
@@ -43,9 +43,9 @@ def test_a_lost_reply_to_any_write_loses_doubles_and_strands_nothing(deploy, red
                 runs = [client.start("charge", sent[-1]), client.start("wide", 2)]
                 assert client.results(runs, 30) == [sent[-1], 3]
         proxy.lose_replies_to(None)
-        audit(client.link.store)
+        audit(client.connection.store)
         assert {len(notes(label)) for label in sent} == {1}
-        assert len(run_ids(client.link.store)) == 2 * len(sent)
+        assert len(run_ids(client.connection.store)) == 2 * len(sent)
 
 
 def test_an_irreversible_action_whose_report_the_store_forgets_is_not_repeated(
@@ -61,13 +61,13 @@ def test_an_irreversible_action_whose_report_the_store_forgets_is_not_repeated(
     server.kill()
     server.directory = tmp_path / "earlier"
     server.start()
-    audit(client.link.store, 30)
+    audit(client.connection.store, 30)
     assert (run.status().failure.code, len(notes("card"))) == ("outcome_unknown", 1)
 
 
 def test_a_worker_that_is_offered_its_own_irreversible_task_again_runs_it_once(deploy, server, notes, release):
     _, client = deploy(server.url)
-    store, redis = client.link.store, server.client()
+    store, redis = client.connection.store, server.client()
     run = client.start("charge", "card", True)
     eventually(lambda: notes("card"))
     (worker,) = (member.id for member in store.members() if member.id.startswith("worker"))

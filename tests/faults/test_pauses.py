@@ -57,7 +57,7 @@ def test_a_worker_paused_past_its_lease_is_refused_and_rejoins(deploy, redis_url
     # The attempt that counts is a later one, whoever made it.
     assert sealed.result(30) == notes("sealed")[-1][0]
     assert len(notes("card")) == 1
-    audit(client.link.store)
+    audit(client.connection.store)
 
 
 @pytest.mark.chaos
@@ -73,7 +73,7 @@ def test_a_scheduler_paused_past_its_lease_is_refused_and_rejoins(deploy, redis_
     other.terminate()
     assert (other.wait(), client.start("wide", 3).result(30)) == (0, 6)
     assert {len(notes(label)) for label in labels} == {1}
-    audit(client.link.store)
+    audit(client.connection.store)
 
 
 @pytest.mark.chaos
@@ -101,12 +101,12 @@ def test_timers_and_leases_ignore_the_clocks_of_processes(deploy, redis_url, tmp
     fleet.worker(env={"PYTHONPATH": tmp_path / "site", "CLOCK_SHIFT": -shift}, wait=False)
     fleet.ready()
     monkeypatch.setattr(time, "time", lambda real=time.time: real() - shift)
-    members, began = live_members(client.link.store).keys(), time.monotonic()
+    members, began = live_members(client.connection.store).keys(), time.monotonic()
     late = client.start("nap", 200)
     long = client.with_options(deadline=100).start("work", "long", 1.5)
     assert client.with_options(delay=0.25).start("nap", 0.25).result(30) == 1
     assert time.monotonic() - began >= 0.5
     long.result(30)
-    assert (late.done(), len(notes("long")), live_members(client.link.store).keys()) == (False, 1, members)
+    assert (late.done(), len(notes("long")), live_members(client.connection.store).keys()) == (False, 1, members)
     late.cancel()
-    audit(client.link.store)
+    audit(client.connection.store)

@@ -20,13 +20,13 @@ def surviving(bench, *texts):
     """Those that are left once everything that nothing needs has been collected."""
     for _ in range(2):
         bench.engine.advance(RESERVE_SECONDS + GRACE_SECONDS + 1)
-        bench.engine.link.blobs.sweep(1000)
-    found = bench.engine.link.store.get_blobs([digest(text) for text in texts])
+        bench.engine.connection.blobs.sweep(1000)
+    found = bench.engine.connection.store.get_blobs([digest(text) for text in texts])
     return [data.decode() for data in found if data is not None]
 
 
 def damage(bench, text):
-    store = bench.engine.link.store
+    store = bench.engine.connection.store
     store.drop_blob(digest(text))
     store.put_blob(digest(text), [text[::-1].encode()])
 

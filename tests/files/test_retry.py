@@ -39,7 +39,7 @@ def test_a_retry_makes_a_lost_file_again():
 
     engine = Engine(tools.app)
     run = engine.start(flow)
-    engine.link.store.drop_blob(sha256(b"text").hexdigest())
+    engine.connection.store.drop_blob(sha256(b"text").hexdigest())
     with engine.override(tools.fail, lambda: None):
         run.retry()
     assert run.result() == {"note": "text"}

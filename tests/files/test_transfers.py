@@ -15,14 +15,14 @@ ODD = ["with space", "caf\u00e9", ".hidden/.rc", "star*", "-rf", "日本/語", "
 
 
 def stored(bench, text):
-    return bench.engine.link.store.get_blobs([hashlib.sha256(text.encode()).hexdigest()]) != [None]
+    return bench.engine.connection.store.get_blobs([hashlib.sha256(text.encode()).hexdigest()]) != [None]
 
 
 def test_only_what_the_plan_reads_and_the_store_lacks_is_sent(steady, monkeypatch):
     flow = steady.app.flow(name="main")(lambda: steady.read("a", hr.Glob("src/**", exclude="src/skip/**")))
     steady.start(flow, {"a": "A", "b": "B", "src/c": "C", "src/skip/d": "D"})
     assert [text for text in "ABCD" if stored(steady, text)] == ["A", "C"]
-    store, sent = steady.engine.link.store, []
+    store, sent = steady.engine.connection.store, []
     put = store.put_blobs
     monkeypatch.setattr(store, "put_blobs", lambda contents, _: (sent.extend(contents.values()), put(contents)))
     steady.start(flow, {"src/copy": "A", "src/new": "N", "src/twin": "N"})
@@ -174,7 +174,7 @@ def test_an_interrupted_download_leaves_no_half_file_and_can_be_repeated(steady,
     large = "x" * 3_000_000
     run = steady.run(lambda: steady.write({"large": large}))
     fill(steady.out, {"large": "old"})
-    store = steady.engine.link.store
+    store = steady.engine.connection.store
     get = store.get_blob
 
     def interrupted(digest):

@@ -34,7 +34,7 @@ def running(service):
 def fill(url):
     flows.outage["on"] = True
     with flows.app.connect(url) as client:
-        store = client.link.store
+        store = client.connection.store
 
         def start(id, flow, x, state, **options):
             run = client.with_options(run_id=id, tags="sample", **options).start(flow, x)

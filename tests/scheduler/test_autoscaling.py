@@ -4,7 +4,7 @@ import threading
 import pytest
 
 import headrace as hr
-from headrace import operations
+from headrace import fleet_status
 from headrace_scheduler.metrics import Metrics
 from tests.support.waiting import eventually
 
@@ -26,12 +26,12 @@ def test_the_fullest_pool_says_how_many_workers_are_needed(app_name, store_url, 
     app.queue("mail", int, bool).worker(concurrency=3)(lambda item: released.wait(20))
 
     with app.serve(store_url, threads=2) as client:
-        sample = Metrics(client.link.store).registry.get_sample_value
+        sample = Metrics(client.connection.store).registry.get_sample_value
         try:
             client.start_many(action, [{"item": item} for item in range(12)])
             eventually(lambda: sample("headrace_queue_workers_needed", {"queue": "default"}) == 12 / slots)
             assert sample("headrace_queue_slots", {"queue": "default", "pool": pool}) == slots
-            backlogs = {each.action: (each.pool, each.slots) for each in operations.queues(client.link)}
+            backlogs = {each.action: (each.pool, each.slots) for each in fleet_status.queues(client.connection)}
             assert backlogs[action] == (pool, slots)
         finally:
             released.set()

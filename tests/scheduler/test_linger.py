@@ -32,12 +32,12 @@ def test_a_lone_run_and_reports_never_wait():
 
 
 def test_waiting_for_a_result_ends_a_clients_streak(app_name, store_url, monkeypatch):
-    monkeypatch.setattr("headrace.sending._STREAK_MICROS", 60e6)
+    monkeypatch.setattr("headrace.starts.sender._STREAK_MICROS", 60e6)
     shop = make_shop(app_name)
     with shop.app.serve(store_url) as client:
         runs = [client.start(shop.gated) for _ in range(3)]
         with pytest.raises(TimeoutError):
             runs[0].result(0.001)
         runs += [client.start(shop.gated) for _ in range(2)]
-        origins = client.link.store.read([names.run_record(run.id) for run in runs], ORIGIN)
+        origins = client.connection.store.read([names.run_record(run.id) for run in runs], ORIGIN)
     assert [unpack_submission(origin).streak for origin in origins] == [0, 1, 2, 0, 1]

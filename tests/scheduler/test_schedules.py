@@ -62,7 +62,7 @@ def test_an_hourly_line_fires_in_both_of_the_repeated_hours():
 def test_after_downtime_only_the_latest_missed_tick_fires():
     app, seen = ticking(cron="* * * * *")
     with Engine(app, now=datetime(2027, 1, 1, 0, 0, 30, tzinfo=UTC)) as engine:
-        engine.link.time += timedelta(days=400).total_seconds()
+        engine.connection.time += timedelta(days=400).total_seconds()
         engine.restart()
     assert seen == [datetime(2028, 2, 5, tzinfo=UTC)]
 

@@ -113,7 +113,7 @@ class WorkerProcess:
         world = self._world
         if not self._admitted(task):
             return self._report(task, Returned(task.run, task.id))
-        arguments = app.values.decode(task.arguments, world.link.blobs.load)
+        arguments = app.values.decode(task.arguments, world.connection.blobs.load)
         try:
             result = world.ledger.attempt(task, arguments)
         except (Boom, Outage) as error:
@@ -126,7 +126,7 @@ class WorkerProcess:
             return self._report(task, Failed(task.run, task.id, failure_of(result)))
         if task.role == "call":
             self._world.ledger.finish(arguments)
-        value = self._world.link.blobs.keep(app.values.encode(result))
+        value = self._world.connection.blobs.keep(app.values.encode(result))
         blob_refs = {task.owner: [digest for digest, _ in blobs_in(value)]}
         return self._report(task, Done(task.run, task.id, value, 0, bool(task.fingerprint), observed=b""), blob_refs)
 

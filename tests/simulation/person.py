@@ -1,6 +1,6 @@
 """Whoever starts the runs, answers their waits, and sees them through failures that pass."""
 
-from headrace.snapshot import Snapshot
+from headrace.runs.snapshot import Snapshot
 from headrace_broker.batch import Batch, Creation
 from headrace_core import names
 from headrace_core.failures import failure, failure_of, matches
@@ -63,7 +63,7 @@ class Person:
         return unfinished
 
     def _answer(self, run):
-        for wait in Snapshot(self._world.link, run).status().waiting:
+        for wait in Snapshot(self._world.connection, run).status().waiting:
             mood, _, tag = wait.name.partition(" ")
             if wait.token and mood != "never":
                 error = failure_of(Boom()) if mood == "refuse" else None
@@ -76,7 +76,7 @@ class Person:
         self._retried[run] = (header.ended, header.request)
         world.ledger.healed |= world.chance.random() < 0.6
         for ended in run_ids(world.store, ("failed", "cancelled")):
-            snapshot = Snapshot(world.link, ended)
+            snapshot = Snapshot(world.connection, ended)
             for row in snapshot.rows:
                 if row.record.doubt and row.record.failure and row.record.failure.code == "outcome_unknown":
                     result = world.ledger.look_into(owner(snapshot.origin.secret, snapshot.header.round), row.id)

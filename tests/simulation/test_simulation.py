@@ -14,7 +14,7 @@ from tests.simulation.world import simulate
 
 SEEDS = 300
 ONCE_FAILED = [232, 269, 282, 556, 584, 618, 774, 941, 7280, 9873, 41447, 43473, 53920, 71218, 72174]
-"""A seed's story changes with the generator, so each fault that one finds also gets a test in `tests/flows`."""
+"""Seeds change with the generator, so each fault that one finds also gets a test in `tests/scheduler/machine`."""
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ import random
 from itertools import count
 from zlib import crc32
 
-from headrace.link import Link
-from headrace.snapshot import Snapshot
+from headrace.runs.snapshot import Snapshot
+from headrace.store.connection import Connection
 from headrace_broker.blobs import RESERVE_SECONDS
 from headrace_broker.sqlite import SqliteStore
 from headrace_core.identity import owner
@@ -52,7 +52,7 @@ class World:
         """A checksum of every commit, in order."""
         self.store = WatchedStore(":memory:", app.name, lambda: self.time)
         self.store.on_commit = self._committed
-        self.link = Link(self.store, app)
+        self.connection = Connection(self.store, app)
         self.evaluator = Evaluator()
         self.ledger = Ledger(self.evaluator)
         self.echoes = []
@@ -123,10 +123,10 @@ class World:
             self.time += jump
 
     def _check_ending(self, run, number, kept):
-        snapshot = Snapshot(self.link, run)
+        snapshot = Snapshot(self.connection, run)
         header, held = snapshot.header, self.ledger.held
         if header.state == "succeeded":
-            assert self.link.decode(header.value) == number, f"{run} gave a wrong result"
+            assert self.connection.decode(header.value) == number, f"{run} gave a wrong result"
             assert set(kept) <= {call for _, call in held}, f"{run} succeeded, but some of its work was undone"
             return
         if header.state == "cancelled":

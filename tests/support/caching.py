@@ -42,7 +42,7 @@ def why(run):
 
 
 def cache_of(client):
-    return ResultCache(client.link.store, client.link.blobs)
+    return ResultCache(client.connection.store, client.connection.blobs)
 
 
 def versions(source):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from headrace.cli import loading
+from headrace.cli.inputs import app_loader
 from headrace_broker.fleet import live_members
 from headrace_broker.opening import open_store
 from tests.support.waiting import eventually
@@ -44,7 +44,7 @@ def load_app(file):
     file = Path(file).resolve()
     if getattr(sys.modules.get(file.stem), "__file__", None) == str(file):
         del sys.modules[file.stem]
-    return loading.load_app(str(file))
+    return app_loader.load_app(str(file))
 
 
 def environment(extra=None):
@@ -123,7 +123,7 @@ class Fleet:
 
     @cached_property
     def app(self):
-        return loading.load_app(str(self.app_file))
+        return app_loader.load_app(str(self.app_file))
 
     def scheduler(self, *args, env=None, wait=True):
         return self._start("scheduler", args, env, wait)

@@ -29,7 +29,7 @@ class Stage:
             with self.client as client:
                 if not self._url:
                     client.advance(60)
-                audit(client.link.store, 3 if self._url else 0)
+                audit(client.connection.store, 3 if self._url else 0)
 
     @cached_property
     def client(self):
@@ -63,7 +63,7 @@ class Stage:
         return eventually(found, PATIENCE if self._url else 0)
 
     def now(self):
-        return self.client.link.store.now()
+        return self.client.connection.store.now()
 
     def take(self, seconds):
         """Inside an action: last this long. A real thread can be interrupted only between two sleeps."""

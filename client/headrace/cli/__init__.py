@@ -6,19 +6,19 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from headrace.cli import caching, dev, doctor, inspecting, operating, planning, running, services, steering
-from headrace.cli.argv import arranged
-from headrace.cli.options import spread
+from headrace.cli.commands import cache, dev, doctor, fleet, plan, run, services, status, steer
+from headrace.cli.inputs.argv import arranged
+from headrace.cli.inputs.options import spread
 from headrace.cli.output import complain
 from headrace_core.errors import HeadraceError
 
 _COMMANDS = (
-    *(running.run, running.start, running.result, planning.plan),
-    *(inspecting.runs, inspecting.status, inspecting.why),
-    *(steering.signal, steering.answer, steering.approve, steering.cancel),
-    *(steering.pause, steering.resume, steering.retry, steering.settle),
-    *(services.scheduler, services.worker, dev.dev, operating.ui),
-    *(operating.queues, operating.workers, operating.schedules, doctor.doctor, caching.cache),
+    *(run.run, run.start, run.result, plan.plan),
+    *(status.runs, status.status, status.why),
+    *(steer.signal, steer.answer, steer.approve, steer.cancel),
+    *(steer.pause, steer.resume, steer.retry, steer.settle),
+    *(services.scheduler, services.worker, dev.dev, fleet.ui),
+    *(fleet.queues, fleet.workers, fleet.schedules, doctor.doctor, cache.cache),
 )
 _NOT_USAGE = ("store_", "result_timed_out", "cancel_request_failed", "download_failed", "run_expired", "dev_failed")
 """The refusals that no change to the command would mend. They exit with 1."""

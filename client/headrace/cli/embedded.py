@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from headrace import operations, waiting
+from headrace import fleet_status
 from headrace.cli.output import counted, note
-from headrace.link import Link
-from headrace.snapshot import Snapshot
-from headrace.views import Waiting
+from headrace.runs import wait_text
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.status import Waiting
+from headrace.store.connection import Connection
 from headrace_core.fingerprint import tracking
 from headrace_core.messages import FINISHED, Task, unpack_task
 from headrace_core.plan.text import some
@@ -25,14 +26,14 @@ _SCHEDULER_SECONDS = 15.0
 _SOON = timedelta(seconds=5)
 
 
-def carry(link: Link, run: str, far_enough: Callable[[Snapshot], object]) -> None:
+def carry(connection: Connection, run: str, far_enough: Callable[[Snapshot], object]) -> None:
     """Wait until a run has got `far_enough`, or as far as this process's services can take it."""
     deadline = time.monotonic() + _SCHEDULER_SECONDS
     while True:
         began = time.monotonic()
-        snapshot = Snapshot(link, run)
+        snapshot = Snapshot(connection, run)
         if far_enough(snapshot) or (
-            _at_rest(link, snapshot) if link.serving else _scheduled(snapshot) or began > deadline
+            _at_rest(connection, snapshot) if connection.serving else _scheduled(snapshot) or began > deadline
         ):
             return
         time.sleep(max(_LOOK_SECONDS, 5 * (time.monotonic() - began)))
@@ -44,24 +45,26 @@ def _scheduled(snapshot: Snapshot) -> bool:
     return bool(header and (header.state != "running" or any(row.record.task for row in snapshot.rows)))
 
 
-def _at_rest(link: Link, snapshot: Snapshot) -> bool:
+def _at_rest(connection: Connection, snapshot: Snapshot) -> bool:
     status = snapshot.status()
     if status.state != "waiting":
         return status.state in FINISHED
-    family = [status, *waiting.children(link, status)]
-    return all(run.state == "waiting" and not any(_passes(link, wait) for wait in run.waiting) for run in family)
+    family = [status, *wait_text.children(connection, status)]
+    return all(run.state == "waiting" and not any(_passes(connection, wait) for wait in run.waiting) for run in family)
 
 
-def _passes(link: Link, wait: Waiting) -> bool:
+def _passes(connection: Connection, wait: Waiting) -> bool:
     if wait.reason == "action":  # the worker here takes a moment to notice a new queue
-        return bool(link.app and wait.name in link.app.actions and wait.name not in link.unimplemented())
+        return bool(
+            connection.app and wait.name in connection.app.actions and wait.name not in connection.unimplemented()
+        )
     if wait.reason == "timer":
         return bool(wait.until and wait.until < datetime.now(UTC) + _SOON)
     return wait.reason in ("lock", "limit")
 
 
 @contextmanager
-def finishing_attempts(link: Link) -> Iterator[None]:
+def finishing_attempts(connection: Connection) -> Iterator[None]:
     """Outlast every irreversible attempt of this process and, after Ctrl-C, any other that had begun."""
     interrupted = False
     try:
@@ -72,9 +75,9 @@ def finishing_attempts(link: Link) -> Iterator[None]:
         raise
     finally:
         here = ("worker", socket.gethostname(), os.getpid())
-        for process in operations.workers(link):
+        for process in fleet_status.workers(connection):
             if (process.role, process.host, process.pid) == here:
-                _outlast(link, process.id, interrupted)
+                _outlast(connection, process.id, interrupted)
 
 
 @contextmanager
@@ -92,12 +95,12 @@ def _telling_of_uncached() -> Iterator[None]:
         tracking.listeners.remove(tell)
 
 
-def _outlast(link: Link, worker: str, every: bool) -> None:
-    begun = set(link.store.claims(worker)) if every else set()
+def _outlast(connection: Connection, worker: str, every: bool) -> None:
+    begun = set(connection.store.claims(worker)) if every else set()
     speak_at: float | None = time.monotonic() + _GRACE_SECONDS
     try:
         while True:
-            claimed = map(unpack_task, link.store.claims(worker).values())
+            claimed = map(unpack_task, connection.store.claims(worker).values())
             if not (tasks := [task for task in claimed if task.id in begun or task.marked]):
                 return
             if speak_at and time.monotonic() > speak_at:

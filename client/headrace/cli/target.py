@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from headrace.app import EMBEDDED_URL, App, connect
-from headrace.cli.arguments import unknown
 from headrace.cli.embedded import finishing_attempts
-from headrace.cli.loading import load_app
-from headrace.cli.options import AppName, OptionalAppPath, Url
+from headrace.cli.inputs.app_loader import load_app
+from headrace.cli.inputs.arguments import unknown
+from headrace.cli.inputs.options import AppName, OptionalAppPath, Url
 from headrace.cli.output import stdout_reserved
 from headrace.client import Client
-from headrace.listing import flow_names, last_started
+from headrace.runs.listing import flow_names, last_started
 from headrace_core.errors import HeadraceError
 from headrace_core.values.display.masking import without_credentials
 
@@ -78,7 +78,7 @@ class Target:
                 yield client
             return
         app = self.code
-        with _backstage(), app.serve(self.address, threads=threads) as client, finishing_attempts(client.link):
+        with _backstage(), app.serve(self.address, threads=threads) as client, finishing_attempts(client.connection):
             yield client
 
     @contextmanager
@@ -89,7 +89,7 @@ class Target:
                 from headrace_scheduler.service import Scheduler
 
                 stack.enter_context(_backstage())
-                scheduler = Scheduler(self.code, client.link.store)
+                scheduler = Scheduler(self.code, client.connection.store)
                 thread = threading.Thread(target=scheduler.run, name="headrace-scheduler", daemon=True)
                 thread.start()
                 stack.callback(thread.join)
@@ -126,15 +126,15 @@ def run_id(client: Client, given: str) -> str:
     try:
         return client.get(given).id
     except HeadraceError as error:
-        if error.code == "run_not_found" and given == "last" and (last := last_started(client.link)):
+        if error.code == "run_not_found" and given == "last" and (last := last_started(client.connection)):
             return last
         raise
 
 
 def check_flow(client: Client, name: str | None) -> None:
     """A misspelt filter would match nothing, and say nothing. Only the app's code can tell it from a new flow."""
-    if name and client.link.app and name not in (known := flow_names(client.link)):
-        raise unknown(client.link.app, "flow or action", name, known)
+    if name and client.connection.app and name not in (known := flow_names(client.connection)):
+        raise unknown(client.connection.app, "flow or action", name, known)
 
 
 @contextmanager

@@ -5,18 +5,18 @@ from typing import Any
 
 from starlette.responses import Response
 
-from headrace import operations
-from headrace.snapshot import node_status
-from headrace.survey import Survey
-from headrace.ui import reading
+from headrace import fleet_status
+from headrace.runs.snapshot import node_status
+from headrace.runs.stalled import Survey
+from headrace.ui import queries
 from headrace.ui.previews import MASK
-from headrace.ui.rendering import data
+from headrace.ui.responses import data
 from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import HeadraceError
 
 
 def _nodes(visit: Visit) -> object:
-    rows = reading.page(visit, reading.in_state(visit, visit.snapshot.steps))
+    rows = queries.page(visit, queries.in_state(visit, visit.snapshot.steps))
     return vars(rows) | {"items": [visit.shown.node(node_status(row)) for row in rows.items]}
 
 
@@ -25,7 +25,7 @@ def _result(visit: Visit) -> object:
     snapshot = visit.snapshot
     source = snapshot.row(visit.query("node")).record if visit.query("node") else snapshot.header
     if source and source.state == "succeeded" and source.value:
-        return visit.link.decode(source.value)
+        return visit.connection.decode(source.value)
     raise HeadraceError("no_result", "There is no result: it has not succeeded, or its result has expired.")
 
 
@@ -57,7 +57,7 @@ def _steer(visit: Visit) -> str:
 
 def _token(visit: Visit) -> str:
     try:
-        _ = visit.link
+        _ = visit.connection
     except HeadraceError as error:  # the caller has no access token, so it isn't told where the store is
         raise HeadraceError(error.code, "The store can't be reached. Try again shortly.") from None
     return str(visit.request.path_params["token"])
@@ -74,7 +74,7 @@ def _fail(visit: Visit) -> str:
 
 def _health(visit: Visit) -> Response:
     try:
-        _ = visit.link
+        _ = visit.connection
     except HeadraceError as error:
         return data({"status": error.code}, 503)
     return data({"status": "ok"})
@@ -94,18 +94,18 @@ def _verdict(act: Callable[[Visit], str]) -> Callable[[Visit], Response]:
 
 ROUTES = [
     ("GET", "/healthz", _health),
-    ("GET", "/api/runs", _json(lambda visit: reading.runs(visit, Survey(visit.link, MASK)))),
-    ("GET", "/api/run", _json(reading.run_detail)),
+    ("GET", "/api/runs", _json(lambda visit: queries.runs(visit, Survey(visit.connection, MASK)))),
+    ("GET", "/api/run", _json(queries.run_detail)),
     ("GET", "/api/run/nodes", _json(_nodes)),
-    ("GET", "/api/run/node", _json(reading.node_detail)),
+    ("GET", "/api/run/node", _json(queries.node_detail)),
     ("GET", "/api/run/result", _json(_result)),
     ("POST", "/api/run/{verb}", _verdict(_steer)),
-    ("GET", "/api/inbox", _json(reading.inbox)),
-    ("GET", "/api/workers", _json(lambda visit: operations.workers(visit.link))),
-    ("GET", "/api/queues", _json(lambda visit: operations.queues(visit.link))),
-    ("GET", "/api/schedules", _json(lambda visit: operations.schedules(visit.link))),
-    ("GET", "/api/cache", _json(lambda visit: reading.cache(visit).usage())),
-    ("POST", "/api/cache/clear", _json(lambda v: {"cleared": reading.cache(v).clear(**v.options(action=str))})),
+    ("GET", "/api/inbox", _json(queries.inbox)),
+    ("GET", "/api/workers", _json(lambda visit: fleet_status.workers(visit.connection))),
+    ("GET", "/api/queues", _json(lambda visit: fleet_status.queues(visit.connection))),
+    ("GET", "/api/schedules", _json(lambda visit: fleet_status.schedules(visit.connection))),
+    ("GET", "/api/cache", _json(lambda visit: queries.cache(visit).usage())),
+    ("POST", "/api/cache/clear", _json(lambda v: {"cleared": queries.cache(v).clear(**v.options(action=str))})),
     ("POST", "/hooks/{token}", _verdict(_complete)),
     ("POST", "/hooks/{token}/fail", _verdict(_fail)),
 ]

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import cast
 
-from headrace.showing import Shown
-from headrace.snapshot import Snapshot
+from headrace.runs.masked import MaskedRun
+from headrace.runs.snapshot import Snapshot
 from headrace_core.plan import Plan
 
 _MOST_REMARKS = 10
@@ -26,10 +26,10 @@ class _Source:
     digest: str
     run: str
     """Two runs may have one plan and different secrets."""
-    shown: Shown = field(compare=False)
+    shown: MaskedRun = field(compare=False)
 
 
-def proposal(snapshot: Snapshot, shown: Shown) -> Proposal | None:
+def proposal(snapshot: Snapshot, shown: MaskedRun) -> Proposal | None:
     header = snapshot.header
     if not (header and header.hold == "approval" and snapshot.graph):
         return None

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import east_asian_width
 
-from headrace.snapshot import Row
+from headrace.runs.snapshot import Row
 from headrace.ui.outline import Fold, outline
-from headrace.ui.reading import mark
+from headrace.ui.queries import mark
 from headrace.ui.timeline import span
 from headrace.ui.units import duration
 from headrace_core.flow.graph import Arm, Call, Each, GraphNode, Poll, Wait, subject

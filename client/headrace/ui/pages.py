@@ -5,16 +5,18 @@ from typing import Any
 
 from starlette.responses import Response
 
-from headrace import entered, operations, waiting
-from headrace.listing import flow_names
-from headrace.snapshot import node_status
-from headrace.survey import Survey
-from headrace.ui import reading
+from headrace import fleet_status
+from headrace.inputs import parsing
+from headrace.runs import wait_text
+from headrace.runs.listing import flow_names
+from headrace.runs.snapshot import node_status
+from headrace.runs.stalled import Survey
+from headrace.ui import queries
 from headrace.ui.approvals import proposal
 from headrace.ui.diagram import draw, tally
 from headrace.ui.forms import form_for
 from headrace.ui.previews import MASK
-from headrace.ui.rendering import html, redirect, status_of, url
+from headrace.ui.responses import html, redirect, status_of, url
 from headrace.ui.timeline import Axis, span
 from headrace.ui.visit import Visit, invalid, read_json
 from headrace_broker.fleet import live_members
@@ -31,17 +33,20 @@ _VERDICTS = {
 
 
 def _page(visit: Visit, template: str, /, error: HeadraceError | None = None, **context: Any) -> Response:
-    link, query = visit.link, {name: value for name, value in visit.request.query_params.items() if name != "verdict"}
+    connection, query = (
+        visit.connection,
+        {name: value for name, value in visit.request.query_params.items() if name != "verdict"},
+    )
     return html(
         template,
         status_of(error) if error else 200,
         now=visit.now,
         query=query,
         path="/run" if error else visit.request.scope["path"],
-        app=link.app.name if link.app else "",
-        store=link.store.address,
-        attention=link.store.count([names.ATTENTION])[0],
-        scheduled=any(advert.role == "scheduler" for advert in live_members(link.store).values()),
+        app=connection.app.name if connection.app else "",
+        store=connection.store.address,
+        attention=connection.store.count([names.ATTENTION])[0],
+        scheduled=any(advert.role == "scheduler" for advert in live_members(connection.store).values()),
         signed_in=visit.access.required,
         verdict=visit.query("verdict"),
         notice=_VERDICTS.get(visit.query("verdict")),
@@ -53,9 +58,9 @@ def _page(visit: Visit, template: str, /, error: HeadraceError | None = None, **
 
 
 def _runs(visit: Visit) -> Response:
-    survey = Survey(visit.link, MASK)
-    runs, counts, flows = reading.runs(visit, survey), reading.run_counts(visit, survey), flow_names(visit.link)
-    unserved = [backlog for backlog in operations.queues(visit.link) if not backlog.served]
+    survey = Survey(visit.connection, MASK)
+    runs, counts, flows = queries.runs(visit, survey), queries.run_counts(visit, survey), flow_names(visit.connection)
+    unserved = [backlog for backlog in fleet_status.queues(visit.connection) if not backlog.served]
     return _page(visit, "runs", runs=runs, counts=counts, flows=flows, unserved=unserved)
 
 
@@ -65,12 +70,12 @@ def _find(visit: Visit) -> Response:
 
 def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
     snapshot = visit.snapshot
-    run, rows, graph = reading.run_detail(visit), snapshot.steps, snapshot.graph
+    run, rows, graph = queries.run_detail(visit), snapshot.steps, snapshot.graph
     diagram = draw(graph.nodes, rows, visit.now) if graph and rows else None
     box = visit.number("box", 0, most=len(diagram.tiles)) if diagram else 0
     tile = diagram.tiles[box - 1] if diagram and box else None
     listed = tile.rows if tile else rows
-    waits = waiting.by_urgency(run.waiting)[:_MOST_WAITS]
+    waits = wait_text.by_urgency(run.waiting)[:_MOST_WAITS]
     timers = {wait.node for wait in waits if wait.reason == "timer"}
     return _page(
         visit,
@@ -78,50 +83,50 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
         error,
         run=run,
         waits=waits,
-        beneath=waiting.held(waiting.children(visit.link, run))[:_MOST_WAITS],
+        beneath=wait_text.held(wait_text.children(visit.connection, run))[:_MOST_WAITS],
         setbacks={row.id: visit.shown.node(node_status(row)).failure for row in rows if row.id in timers},
         plan=proposal(snapshot, visit.shown),
         child=next((node_status(row).child for row in rows if run.failure and row.id == run.failure.node), None),
         diagram=diagram,
         tile=tile,
         counts=tally(listed),
-        nodes=reading.page(visit, reading.in_state(visit, listed)),
+        nodes=queries.page(visit, queries.in_state(visit, listed)),
         axis=Axis(rows, visit.now),
         span=span,
-        mark=reading.mark,
+        mark=queries.mark,
     )
 
 
 def _node(visit: Visit) -> Response:
     snapshot = visit.snapshot
-    node, run = reading.node_detail(visit), reading.run_detail(visit)
+    node, run = queries.node_detail(visit), queries.run_detail(visit)
     waits = [wait for wait in run.waiting if wait.node == node.id]
     return _page(visit, "node", run=run, node=node, waits=waits, times=span(snapshot.row(node.id), visit.now))
 
 
 def _inbox(visit: Visit) -> Response:
-    return _page(visit, "inbox", inbox=reading.inbox(visit))
+    return _page(visit, "inbox", inbox=queries.inbox(visit))
 
 
 def _fleet(visit: Visit) -> Response:
-    link = visit.link
-    queues = sorted(operations.queues(link), key=lambda backlog: (backlog.served, -backlog.depth))
-    processes, health = operations.workers(link), link.store.health()
-    return _page(visit, "fleet", processes=processes, queues=reading.page(visit, queues), health=health)
+    connection = visit.connection
+    queues = sorted(fleet_status.queues(connection), key=lambda backlog: (backlog.served, -backlog.depth))
+    processes, health = fleet_status.workers(connection), connection.store.health()
+    return _page(visit, "fleet", processes=processes, queues=queries.page(visit, queues), health=health)
 
 
 def _schedules(visit: Visit) -> Response:
-    return _page(visit, "schedules", schedules=reading.page(visit, operations.schedules(visit.link)))
+    return _page(visit, "schedules", schedules=queries.page(visit, fleet_status.schedules(visit.connection)))
 
 
 def _cache(visit: Visit) -> Response:
-    usage = sorted(reading.cache(visit).usage().items(), key=lambda each: -each[1].bytes)
+    usage = sorted(queries.cache(visit).usage().items(), key=lambda each: -each[1].bytes)
     entries, size = sum(each.entries for _, each in usage), sum(each.bytes for _, each in usage)
-    return _page(visit, "cache", usage=reading.page(visit, usage), entries=entries, size=size)
+    return _page(visit, "cache", usage=queries.page(visit, usage), entries=entries, size=size)
 
 
 def _clear_cache(visit: Visit) -> Response:
-    reading.cache(visit).clear(visit.form.get("action") or None)
+    queries.cache(visit).clear(visit.form.get("action") or None)
     return redirect(url("/cache", verdict="accepted"))
 
 
@@ -153,7 +158,7 @@ def _act(visit: Visit) -> str:
             for wait in run.status().waiting:
                 if wait.token and wait.token == form.get("token"):
                     value = None if wait.schema is None else form_for(wait.schema, wait.name).read(form)
-                    return visit.client.complete(wait.token, entered.checked(value, wait))
+                    return visit.client.complete(wait.token, parsing.checked(value, wait))
             return "closed"
     raise invalid(f"A run can't {verb!r:.40}. Use the buttons on its page.")
 
@@ -163,14 +168,14 @@ def _settled_result(visit: Visit) -> Any:
     text = visit.form.get("result", "").strip()
     if not text or text.startswith('"'):
         return read_json(text or "null", "The result")
-    return entered.result_from(visit.link, visit.needed("id"), visit.form.get("node", ""), text)
+    return parsing.result_from(visit.connection, visit.needed("id"), visit.form.get("node", ""), text)
 
 
 def _login(visit: Visit) -> Response:
     back = visit.form.get("back", "")
     if not visit.access.accepts(visit.form.get("token", "").strip()):
         return html("login", 401, back=back, wrong=True)
-    # Only to one of our own pages, so that a crafted link can't send a person elsewhere.
+    # Only to one of our own pages, so that a crafted connection can't send a person elsewhere.
     ours = back.partition("?")[0] in {path for method, path, _ in ROUTES if method == "GET"}
     response = redirect(back if ours else "/")
     visit.access.sign_in(visit.request, response)

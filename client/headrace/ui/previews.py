@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
-from headrace.link import Link
-from headrace.snapshot import Row
+from headrace.runs.snapshot import Row
+from headrace.store.connection import Connection
 from headrace.ui.units import size
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.body.planned import describe
@@ -25,9 +25,9 @@ class _TooLarge(Exception):
 
 
 class Previews:
-    def __init__(self, link: Link, masker: Masker, budget: int = _BUDGET_BYTES) -> None:
+    def __init__(self, connection: Connection, masker: Masker, budget: int = _BUDGET_BYTES) -> None:
         """`budget` bounds both the bytes loaded from blobs and any one value."""
-        self._link = link
+        self._connection = connection
         self._masked = masker.data
         self._budget = budget
         self._blobs: dict[str, bytes] = {}
@@ -84,6 +84,6 @@ class Previews:
         if digest not in self._blobs:
             if self._sizes[digest] + sum(map(len, self._blobs.values())) > self._budget:
                 raise _TooLarge(self._sizes[digest])
-            self._blobs[digest] = self._link.blobs.load(digest)
+            self._blobs[digest] = self._connection.blobs.load(digest)
             self._sizes.update(blobs_in(self._blobs[digest]))
         return self._blobs[digest]

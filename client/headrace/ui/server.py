@@ -18,7 +18,7 @@ from starlette.staticfiles import StaticFiles
 from headrace.client import Client
 from headrace.ui import api, pages
 from headrace.ui.access import Access, Guard, is_loopback
-from headrace.ui.rendering import refusal
+from headrace.ui.responses import refusal
 from headrace.ui.visit import Visit, read_body
 from headrace_core.errors import HeadraceError
 

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from headrace.snapshot import Row
+from headrace.runs.snapshot import Row
 from headrace_core.flow.graph import Call
 
 _LONGEST_LULL = 0.25

@@ -8,10 +8,10 @@ from urllib.parse import parse_qsl
 from starlette.requests import Request
 
 from headrace.client import Client
-from headrace.link import Link
 from headrace.run import Run
-from headrace.showing import Shown
-from headrace.snapshot import Snapshot
+from headrace.runs.masked import MaskedRun
+from headrace.runs.snapshot import Snapshot
+from headrace.store.connection import Connection
 from headrace.ui.access import Access
 from headrace.ui.previews import MASK
 from headrace_core.errors import HeadraceError
@@ -29,13 +29,13 @@ class Visit:
 
     @cached_property
     def now(self) -> float:
-        return self.client.link.store.now()
+        return self.client.connection.store.now()
 
     @property
-    def link(self) -> Link:
-        """Refused at once in an outage, which the link's own calls would spend seconds waiting out."""
+    def connection(self) -> Connection:
+        """Refused at once in an outage, which the connection's own calls would spend seconds waiting out."""
         _ = self.now
-        return self.client.link
+        return self.client.connection
 
     def query(self, name: str) -> str:
         return self.request.query_params.get(name, "")
@@ -53,14 +53,14 @@ class Visit:
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.link, self.needed("id"))
+        return Snapshot(self.connection, self.needed("id"))
 
     @cached_property
-    def shown(self) -> Shown:
-        return Shown(self.link, self.snapshot, MASK)
+    def shown(self) -> MaskedRun:
+        return MaskedRun(self.connection, self.snapshot, MASK)
 
     def run(self) -> Run[Any]:
-        _ = self.link
+        _ = self.connection
         return self.client.get(self.needed("id"))
 
     @cached_property

@@ -1,0 +1,112 @@
+"""Crossing between an event loop and threads once for many coroutines, since a crossing costs more than a start."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import suppress
+from contextvars import Context, copy_context
+from copy import copy
+from typing import Any, NamedTuple
+
+from headrace.client import Client
+from headrace.errors import closed
+from headrace.starts.options import Options
+from headrace.starts.sender import PAGE
+from headrace.starts.starter import Arguments, Startable
+from headrace.store.listener import Promise
+from headrace_core.errors import HeadraceError
+from headrace_core.messages import Submission
+
+
+class Start(NamedTuple):
+    flow: Startable
+    arguments: Arguments
+    options: Options
+    key: object
+
+
+class _Pending(NamedTuple):
+    start: Start
+    context: Context
+    promise: "asyncio.Future[Promise]"
+
+
+class Batcher:
+    """For one loop. The starts of one turn share a write, though each is checked, and refused, by itself."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, threads: Executor, client: Callable[[], Client]) -> None:
+        self.loop = loop
+        self._threads = threads
+        self._client = client
+        self._pending: list[_Pending] = []
+        self._answers: deque[tuple[asyncio.Future[Any], object]] = deque()
+        self._called = False
+
+    def start(self, start: Start) -> "asyncio.Future[Promise]":
+        pending = _Pending(start, copy_context(), self.loop.create_future())
+        if start.options.workspace:  # Its upload would keep the others waiting.
+            self._submit([pending])
+        else:
+            if not self._pending:
+                self.loop.call_soon(self._flush)
+            self._pending.append(pending)
+        return pending.promise
+
+    def answer(self, future: "asyncio.Future[Any]", outcome: object = None) -> None:
+        """Settle a future with a result or an exception, from any thread."""
+        self._answers.append((future, outcome))
+        if not self._called:
+            self._called = True
+            with suppress(RuntimeError):  # the loop has closed
+                self.loop.call_soon_threadsafe(self._pass_on_answers)
+
+    def _pass_on_answers(self) -> None:
+        self._called = False
+        while self._answers:
+            future, outcome = self._answers.popleft()
+            if future.done():
+                continue
+            if isinstance(outcome, StopIteration):  # A future refuses it.
+                future.set_exception(RuntimeError(f"The app's code raised {outcome!r}"))
+            elif isinstance(outcome, BaseException):
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome)
+
+    def _flush(self) -> None:
+        wanted, self._pending = [each for each in self._pending if not each.promise.cancelled()], []
+        for first in range(0, len(wanted), PAGE):
+            self._submit(wanted[first : first + PAGE])
+
+    def _submit(self, page: list[_Pending]) -> None:
+        try:
+            self._threads.submit(self._send, page)
+        except RuntimeError:  # the threads have been shut down
+            for each in page:
+                self.answer(each.promise, closed())
+
+    def _send(self, page: list[_Pending]) -> None:
+        unanswered = dict.fromkeys(each.promise for each in page)
+        try:
+            starter = self._client().starter
+            submissions: dict[asyncio.Future[Promise], Submission] = {}
+            holds: defaultdict[str, set[str]] = defaultdict(set)
+            for (flow, arguments, options, key), context, promise in page:
+                try:
+                    (submissions[promise],), needs = context.run(starter.admit, flow, [arguments], options, key)
+                except Exception as error:
+                    if getattr(error, "code", "") == "store_unavailable":  # Each would wait it out in its turn.
+                        raise
+                    del unanswered[promise]
+                    self.answer(promise, error)
+                    continue
+                for record, digests in needs.items():
+                    holds[record] |= digests
+            for promise, outcome in zip(submissions, starter.sender.send([*submissions.values()], holds), strict=True):
+                del unanswered[promise]
+                self.answer(promise, outcome)
+        except BaseException as error:
+            # Each gets a traceback of its own. Copying any other class might raise, and leave them all waiting.
+            for promise in unanswered:
+                self.answer(promise, copy(error) if type(error) is HeadraceError else error)

@@ -1,0 +1,234 @@
+"""The asyncio client. Calls to the store are the sync client's, in a thread; waiting for a result takes none."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from copy import copy
+from functools import partial, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
+
+from headrace.aio.batcher import Batcher, Start
+from headrace.client import Client
+from headrace.errors import ResultTimeout, closed
+from headrace.run import Run, checked_timeout, promise_of
+from headrace.starts.options import Options, StartOptions
+from headrace.starts.starter import NO_KEY, Arguments, Startable
+from headrace.store.connection import Connection
+from headrace.store.listener import Promise
+from headrace_core.flow.checks import Duration
+from headrace_core.flow.declarations.durable_queue import DurableQueue
+from headrace_core.messages import Outcome, RunState
+from headrace_core.values import blobs_in
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+_THREADS = 16
+
+
+def _in_thread(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """The same method of the sync object that an async one wraps."""
+
+    @wraps(method)
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return cast(T, await self._call(method, *args, **kwargs))
+
+    return call
+
+
+class AsyncRun(Generic[R]):
+    """As `Run`, with every method a coroutine."""
+
+    def __init__(self, client: "AsyncClient", run: Run[R]) -> None:
+        self._client = client
+        self._sync = run
+        self.id = run.id
+
+    async def result(self, timeout: Duration | None = None) -> R:
+        return (await self._client.results([self], timeout))[0]
+
+    done = _in_thread(Run.done)
+    status = _in_thread(Run.status)
+    nodes = _in_thread(Run.nodes)
+    plan = _in_thread(Run.plan)
+    why = _in_thread(Run.why)
+    token = _in_thread(Run.token)
+    signal = _in_thread(Run.signal)
+    approve = _in_thread(Run.approve)
+    cancel = _in_thread(Run.cancel)
+    pause = _in_thread(Run.pause)
+    resume = _in_thread(Run.resume)
+    retry = _in_thread(Run.retry)
+    settle = _in_thread(Run.settle)
+    download = _in_thread(Run.download)
+
+    def _call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
+        return self._client._run(method, self._sync, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+
+class _Shared:
+    """What an async client shares with its `with_options` copies."""
+
+    def __init__(self, connect: Callable[[], Client]) -> None:
+        self._connect = connect
+        self._client: Client | None = None
+        self._lock = threading.Lock()
+        self.closed = False
+        self.threads = ThreadPoolExecutor(_THREADS, "headrace-client")
+        self._local = threading.local()
+
+    @property
+    def batcher(self) -> Batcher:
+        """That of the running loop. A client may serve several, at once or one after another."""
+        loop, batcher = asyncio.get_running_loop(), getattr(self._local, "batcher", None)
+        if batcher is None or batcher.loop is not loop:
+            batcher = self._local.batcher = Batcher(loop, self.threads, self.client)
+        return cast(Batcher, batcher)
+
+    @property
+    def connection(self) -> Connection | None:
+        return self._client.connection if self._client else None
+
+    def client(self) -> Client:
+        with self._lock:
+            if self.closed:
+                raise closed()
+            if self._client is None:
+                self._client = self._connect()
+            return self._client
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            if self._client:
+                self._client.close()
+        self.threads.shutdown(wait=False)
+
+
+class AsyncClient:
+    """As `Client`. It connects in `async with`, when awaited, or else on its first call."""
+
+    def __init__(self, connect: Callable[[], Client]) -> None:
+        self._shared = _Shared(connect)
+        self._options = Options()
+
+    @property
+    def _sync(self) -> Client:
+        """It may have to connect, so it is for the threads only."""
+        client = copy(self._shared.client())
+        client._options = self._options
+        return client
+
+    async def __aenter__(self) -> Self:
+        await self._run(lambda: self._sync.connection.listener)
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._shared.close)
+
+    def with_options(self, **options: Unpack[StartOptions]) -> Self:
+        other = copy(self)
+        other._options = self._options.updated(options)
+        return other
+
+    @overload
+    async def start(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[R]: ...
+    @overload
+    async def start(self, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
+    async def start(self, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
+        return await self._start(flow, (args, kwargs))
+
+    @overload
+    async def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    async def execute(self, flow: str, /, *args: Any, **kwargs: Any) -> Any: ...
+    async def execute(self, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await (await self.start(flow, *args, **kwargs)).result()
+
+    @overload
+    async def ensure(self, key: object, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[R]: ...
+    @overload
+    async def ensure(self, key: object, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
+    async def ensure(self, key: object, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
+        return await self._start(flow, (args, kwargs), key)
+
+    @overload
+    async def start_many(self, flow: Callable[..., R], payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[R]]: ...
+    @overload
+    async def start_many(self, flow: str, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]: ...
+    async def start_many(self, flow: Any, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]:
+        return [AsyncRun(self, run) for run in await self._call(Client.start_many, flow, payloads)]
+
+    async def offer(self, queue: DurableQueue[T, R] | str, item: T) -> AsyncRun[R]:
+        return await self._start(queue, ((), {"item": item}))
+
+    async def get(self, run_id: str) -> AsyncRun[Any]:
+        return AsyncRun(self, await self._call(Client.get, run_id))
+
+    async def runs(
+        self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
+    ) -> list[AsyncRun[Any]]:
+        return [AsyncRun(self, run) for run in await self._call(Client.runs, flow, state, tag, limit)]
+
+    complete = _in_thread(Client.complete)
+    fail = _in_thread(Client.fail)
+
+    async def results(self, runs: Iterable[AsyncRun[R]], timeout: Duration | None = None) -> list[R]:
+        handles, limit = [run._sync for run in runs], checked_timeout(timeout)
+        deadline = None if limit is None else asyncio.get_running_loop().time() + limit
+        connection = self._shared.connection or (await self)._sync.connection
+        promises, values = [promise_of(run, connection) for run in handles], []
+        for position, promise in enumerate(promises):
+            while (outcome := await self._settled(connection, promise)) is None:
+                if promise.epoch is not connection.listener.epoch:
+                    await self._run(connection.refresh, promises[position:])
+                await _arrival(connection, promise, deadline, self._shared.batcher)
+            values.append(
+                await self._run(connection.value, outcome) if blobs_in(outcome.value) else connection.value(outcome)
+            )
+        return values
+
+    async def _start(self, flow: Startable, arguments: Arguments, key: object = NO_KEY) -> AsyncRun[Any]:
+        promise = await self._shared.batcher.start(Start(flow, arguments, self._options, key))
+        return AsyncRun(self, Run(cast(Connection, self._shared.connection), promise))
+
+    async def _settled(self, connection: Connection, promise: Promise) -> Outcome | None:
+        notice = promise.notice
+        if notice is None or (isinstance(notice, Outcome) and notice.state == "succeeded"):
+            return notice
+        return await self._run(connection.settled, promise)
+
+    def _call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
+        return self._run(lambda: method(self._sync, *args, **kwargs))
+
+    def _run(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
+        if self._shared.closed:
+            raise closed()
+        call = partial(copy_context().run, fn, *args, **kwargs)
+        return asyncio.get_running_loop().run_in_executor(self._shared.threads, call)
+
+
+async def _arrival(connection: Connection, promise: Promise, deadline: float | None, batcher: Batcher) -> None:
+    listener, loop = connection.listener, batcher.loop
+    arrived = loop.create_future()
+    wake = partial(batcher.answer, arrived)
+    timer = None if deadline is None else loop.call_at(deadline, wake, ResultTimeout(promise.id))
+    try:
+        if listener.enlist(promise, wake):
+            await arrived
+    finally:
+        listener.delist(promise, wake)
+        if timer:
+            timer.cancel()

@@ -1,0 +1,104 @@
+"""`queues`, `workers`, `schedules` and `ui`."""
+
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from typer import Option
+
+from headrace import fleet_status
+from headrace.cli.inputs.options import AsJson
+from headrace.cli.output import elapsed, note, show_listing
+from headrace.cli.target import Target
+from headrace_core.errors import HeadraceError
+
+UI_PORT = 8642
+Port = Annotated[int, Option(min=1, max=65535, metavar="N", help="The dashboard's port.")]
+
+
+def queues(*, target: Target, as_json: AsJson = False) -> None:
+    """List the queues: their depth, age, workers and slots.
+
+    \b
+      headrace queues -A app.py
+      headrace queues --app-name docs --url redis://localhost --json
+    """
+    with target.look() as client:
+        found = fleet_status.queues(client.connection)
+    rows = [
+        (q.queue, q.action, q.depth, None if q.age is None else elapsed(q.age), q.workers, q.slots, q.pool)
+        for q in found
+    ]
+    headings = ("queue", "action", "tasks", "age", "workers", "slots", "pool")
+    show_listing(found, as_json, headings, rows, "No task is queued, and no worker is up.")
+
+
+def workers(*, target: Target, as_json: AsJson = False) -> None:
+    """List the live schedulers and workers.
+
+    \b
+      headrace workers -A app.py
+      headrace workers --app-name docs --url redis://localhost --json
+    """
+    with target.look() as client:
+        found = fleet_status.workers(client.connection)
+    rows = [
+        (
+            p.id,
+            p.host,
+            p.pid,
+            p.version,
+            p.claims if p.role == "worker" else None,
+            "(draining)" if p.draining else ", ".join(p.queues),
+        )
+        for p in found
+    ]
+    headings = ("process", "host", "pid", "version", "claims", "queues")
+    show_listing(found, as_json, headings, rows, "No scheduler or worker is up.")
+
+
+def schedules(*, target: Target, as_json: AsJson = False) -> None:
+    """List the schedules, and when each fires next.
+
+    \b
+      headrace schedules -A app.py
+    """
+    with target.look() as client:
+        found = fleet_status.schedules(client.connection)
+    rows = [(s.name, s.flow, s.cron, s.timezone, _next(s), s.run, s.note) for s in found]
+    headings = ("schedule", "flow", "cron", "timezone", "next", "last run", "note")
+    show_listing(found, as_json, headings, rows, "No scheduler has seen a schedule.")
+
+
+def _next(schedule: fleet_status.ScheduleStatus) -> str | None:
+    """In the schedule's own zone, so that it can be read against its cron line."""
+    return f"{schedule.next.astimezone(ZoneInfo(schedule.timezone)):%Y-%m-%d %H:%M:%S %Z}" if schedule.next else None
+
+
+def ui(
+    *,
+    target: Target,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Port = UI_PORT,
+    token: Annotated[
+        str | None, Option(envvar="HEADRACE_UI_TOKEN", metavar="SECRET", help="What visitors must give to get in.")
+    ] = None,
+) -> None:
+    """Serve the dashboard.
+
+    On the embedded store, with -A, runs also go on for as long as it is up.
+
+    \b
+      headrace ui -A app.py
+      HEADRACE_UI_TOKEN=... headrace ui --app-name docs --host 0.0.0.0
+    """
+    try:
+        from headrace.ui import serve
+    except ModuleNotFoundError as error:
+        message = f"The dashboard needs {error.name}. Install Headrace with its `ui` extra."
+        raise HeadraceError("missing_extra", message) from None
+
+    with target.serve() if target.servable else target.connect() as client:
+        if target.servable:
+            note("Serving the embedded store: its unfinished runs go on.")
+        note(f"Starting the dashboard at http://{f'[{host}]' if ':' in host else host}:{port}")
+        serve(client, host=host, port=port, token=token)

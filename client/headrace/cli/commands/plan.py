@@ -1,0 +1,178 @@
+"""`plan`."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from typer import Argument, Option
+
+from headrace.cli.embedded import carry
+from headrace.cli.inputs import arguments
+from headrace.cli.inputs.app_loader import their_lines
+from headrace.cli.inputs.options import AsJson, Pairs, Workspace
+from headrace.cli.output import counted, note, show, show_json, stdout_reserved
+from headrace.cli.progress.report import mark
+from headrace.cli.target import Target, run_id
+from headrace.runs.masked import MaskedRun
+from headrace.runs.plan_code import with_loaded_code, with_recorded_code
+from headrace.runs.snapshot import Snapshot
+from headrace.starts.options import Options
+from headrace.starts.upload import SourceFolder
+from headrace_broker.folders import measure
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.declarations.flow import Runnable
+from headrace_core.flow.graph import Graph
+from headrace_core.flow.planning.build import graph_to_review
+from headrace_core.flow.planning.pinning import whole_plan
+from headrace_core.plan import Plan
+from headrace_core.values import Codec
+from headrace_core.values.display.masking import Masker, secrets_in
+from headrace_core.workspace import Manifest, stow_files
+
+Marks = dict[str, str]
+
+
+def plan(
+    flow: Annotated[str | None, Argument(metavar="FLOW", help="A flow, unless --run is given.")] = None,
+    pairs: Pairs = None,
+    *,
+    target: Target,
+    workspace: Workspace = None,
+    run: Annotated[str | None, Option("--run", metavar="RUN", help="Show a run's own plan, with its states.")] = None,
+    diff: Annotated[
+        str | None, Option(metavar="FILE|RUN", help="Show what changed since a plan saved by --json, or a run's.")
+    ] = None,
+    only_cached: Annotated[bool, Option("--cached", help="List only the nodes that the cache would serve.")] = False,
+    as_json: AsJson = False,
+    mermaid: Annotated[bool, Option("--mermaid", help="Print a Mermaid diagram.")] = False,
+    svg: Annotated[bool, Option("--svg", help="Print an SVG image.")] = False,
+) -> None:
+    """Show what would run, and what the cache would serve.
+
+    No action runs. The digest is the one that `approve` takes, for a run with the same --workspace.
+
+    \b
+      headrace plan -A app.py article topic=plans
+      headrace plan -A app.py article topic=plans --json > plan.json
+      headrace plan -A app.py article topic=caches --diff plan.json
+      headrace plan -A app.py --run last --svg > run.svg
+    """
+    if as_json + mermaid + svg > 1 or bool(diff) + only_cached + (mermaid or svg) > 1:
+        message = "Give one of --json, --mermaid and --svg. --diff or --cached goes only with --json."
+        raise HeadraceError("invalid_usage", message)
+    if flow and not run:
+        declared = arguments.declared_flow(target.code, flow)
+        given = arguments.from_pairs(declared, pairs)
+        folder = SourceFolder(workspace) if workspace else None
+        graph = _built(declared, given, folder)
+        files = _files(graph, folder)
+        new = whole_plan(declared.name, graph, files, _masker(declared, given))
+        marks = {} if diff else _cached(target, declared, given, files)
+        if diff or (as_json and not only_cached):
+            with stdout_reserved():
+                new = with_loaded_code(new, target.code)
+    elif run and not flow:
+        new, marks = _of_run(target, run)
+    else:
+        raise HeadraceError("invalid_usage", "Name a flow, or give --run with a run's id, but not both.")
+
+    if diff:
+        old = _saved(Path(diff)) if _is_file(diff) else _of_run(target, diff)[0]
+        changes = old.diff(new)
+        show_json(msgspec.to_builtins(changes)) if as_json else show(str(changes))
+        for given_run in filter(None, [run, None if _is_file(diff) else diff]):
+            _note_drift(target, given_run)
+        if flow and old.grounds.files and not workspace:
+            note("Note: the earlier plan has input files. Give --workspace to compare them with today's.")
+        return
+    cached = [id for id, state in marks.items() if state == "cached"]
+    if only_cached:
+        show_json(cached) if as_json else show("\n".join(cached))
+    elif as_json:
+        show_json(json.loads(new.to_json()))
+    else:
+        show((new.mermaid if mermaid else new.svg if svg else new.tree)(marks))
+    for diagnostic in new.diagnostics:
+        note(f"Note: {diagnostic}")
+    if cached and not run:
+        note(f"The cache would serve {counted(len(cached), 'node')} before any action runs.")
+
+
+def _built(flow: Runnable, given: dict[str, Any], folder: SourceFolder | None) -> Graph:
+    bound = arguments.check(flow, given)
+    try:
+        with stdout_reserved():
+            return graph_to_review(flow, bound, folder.glob if folder else None)
+    except HeadraceError:
+        raise
+    except Exception as error:
+        raise HeadraceError("plan_failed", f"The body of {flow.name} raised:\n{their_lines(error)}") from None
+
+
+def _masker(flow: Runnable, given: dict[str, Any]) -> Masker:
+    """As for a run with these arguments. Decoded without the app's classes, a record is searched as a dict is."""
+    return Masker(lambda: secrets_in(Codec(lenient=True).decode(flow.app.values.encode(given))))
+
+
+def _files(graph: Graph, folder: SourceFolder | None) -> Manifest:
+    """Those that a start would upload. The digest and the cache go by their digests, so nothing need be uploaded."""
+    if folder is None:
+        return {}
+    try:
+        return {path: measure(place, path) for path, place in folder.needed_by(graph).items()}
+    except OSError as error:
+        raise HeadraceError("invalid_path", f"Can't read {error.filename!r}: {error.strerror}.") from None
+
+
+def _cached(target: Target, flow: Runnable, given: dict[str, Any], files: Manifest) -> Marks:
+    if target.absent:
+        return {}
+    from headrace_scheduler.preview import cache_hits
+
+    try:
+        with target.connect() as client, stdout_reserved():
+            (submission,), _ = client.starter.prepare(flow, [((), given)], Options())
+            submission.workspace = stow_files(files, lambda inline: inline)
+            return dict.fromkeys(cache_hits(target.code, client.connection.store, submission), "cached")
+    except HeadraceError as error:
+        if error.code != "store_unavailable":
+            raise
+        note(f"What the cache would serve isn't shown. {error.message}")
+        return {}
+
+
+def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:
+    with target.look() as client:
+        run = client.get(run_id(client, given))
+        if target.servable and run.plan() is None:
+            with target.steer() as scheduled:
+                carry(scheduled.connection, run.id, lambda snapshot: snapshot.graph)
+        if (found := MaskedRun(client.connection, Snapshot(client.connection, run.id)).plan()) is None:
+            raise HeadraceError("invalid_plan", f"Run {run.id} has no plan: {target.command('status', run.id)}")
+        return with_recorded_code(found, client.connection, run.id), {node.id: mark(node) for node in run.nodes()}
+
+
+def _note_drift(target: Target, given: str) -> None:
+    """A global that changed inside the scheduler shows in no plan that is made here."""
+    with target.look() as client:
+        snapshot = Snapshot(client.connection, run_id(client, given))
+        for drift, node in {row.drift: row.id for row in reversed(snapshot.rows) if row.drift}.items():
+            note(f"Note: run {snapshot.origin.run} has drifted at {node}. In the scheduler, {drift}.")
+
+
+def _is_file(name: str) -> bool:
+    with suppress(OSError):
+        return name.endswith(".json") or Path(name).exists()
+    return False
+
+
+def _saved(file: Path) -> Plan:
+    try:
+        saved = json.loads(file.read_bytes())
+    except OSError as error:
+        raise HeadraceError("invalid_plan", f"Can't read {str(file)!r}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise HeadraceError("invalid_plan", f"{file} is not JSON ({error}). Save a plan with `plan --json`.") from None
+    return Plan.from_json(json.dumps(saved))

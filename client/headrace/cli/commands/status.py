@@ -1,0 +1,143 @@
+"""`runs`, `status` and `why`."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from headrace.cli.inputs.options import AsJson, Filter, RunId
+from headrace.cli.output import between, note, one_line, shortened, show, show_json, show_listing, table
+from headrace.cli.progress.follow import follow
+from headrace.cli.progress.report import View, mark
+from headrace.cli.target import Target, check_flow, run_id
+from headrace.runs.masked import MaskedRun
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.stalled import Survey
+from headrace.runs.status import NodeStatus
+from headrace_core.messages import FINISHED
+
+_MOST_NODES = 30
+_MOST_EXPLAINED = 10
+
+
+def runs(
+    *,
+    target: Target,
+    only: Filter,
+    limit: Annotated[int, Option("--limit", "-n", min=1, metavar="N", help="How many to list.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first: by their end, or until then by their start.
+
+    \b
+      headrace runs -A app.py
+      headrace runs -A app.py --flow article --state failed --json
+    """
+    with target.look() as client:
+        check_flow(client, only.flow)
+        survey = Survey(client.connection)
+        found = list(islice(survey.find(only.flow, only.state, only.tag), min(limit, 2**31) + 1))
+        listed = survey.describe(found[:limit])
+    headings = ["run", "flow", "state", "started/ended", "took", "tags", *["waiting"] * any(r.waits for r in listed)]
+    rows = [
+        (r.id, r.flow, r.state, r.ended or r.created, between(r.created, r.ended), ", ".join(r.tags), r.waits)
+        for r in listed
+    ]
+    show_listing(listed, as_json, headings, [row[: len(headings)] for row in rows], "No runs.")
+    if found[limit:]:
+        note(f"There are more than these {limit:,}. Raise --limit to see them.")
+
+
+def status(
+    run: RunId,
+    *,
+    target: Target,
+    watch: Annotated[
+        bool, Option("--watch", "-w", help="Show progress until it ends. Exit 1 unless it succeeds.")
+    ] = False,
+    nodes: Annotated[bool, Option("--nodes", help="List every node, however many there are.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run: what it waits for, or why it failed.
+
+    \b
+      headrace status -A app.py last
+      headrace status -A app.py 4f2c9a17e0b3d85c6a1f7e24 --watch
+    """
+    with target.look() as client:
+        id = run_id(client, run)
+        view = View.of(client.connection, id)
+        if hint := view.serving_hint(target):
+            note(hint)
+        if watch and view.status.state not in FINISHED:
+            view = follow(target, client, client.get(id))
+    if as_json:
+        show_json(vars(view.status) | {"nodes": view.nodes})
+    else:
+        show("\n\n".join(filter(None, _sections(view, target, nodes or len(view.nodes) <= _MOST_NODES))))
+    if watch and view.status.state != "succeeded":
+        raise typer.Exit(1)
+
+
+def why(
+    run: RunId,
+    node: Annotated[str | None, Argument(metavar="NODE", help="By default, the first few actions that ran.")] = None,
+    *,
+    target: Target,
+    as_json: AsJson = False,
+) -> None:
+    """Say why a node ran, rather than come from the cache.
+
+    \b
+      headrace why -A app.py last
+      headrace why -A app.py 4f2c9a17e0b3d85c6a1f7e24 draft
+    """
+    with target.look() as client:
+        found = client.get(run_id(client, run))
+        ran = [node] if node else [n.id for n in found.nodes() if n.kind == "call" and n.attempts and not n.cached]
+        masker = MaskedRun(client.connection, Snapshot(client.connection, found.id)).masker
+        reasons = {id: list(map(masker.text, found.why(id))) for id in ran[:_MOST_EXPLAINED]}
+    if as_json:
+        show_json(reasons)
+    for id, lines in () if as_json else reasons.items():
+        show("\n  ".join(map(one_line, lines if node else [f"{id}: {lines[0]}", *lines[1:]])))
+    if not ran:
+        note(f"No action ran in run {found.id}.")
+    elif more := ran[_MOST_EXPLAINED:]:
+        note(f"{len(more):,} more ran. Name one, such as {more[0]}.")
+
+
+def _sections(view: View, target: Target, every_node: bool) -> Iterator[str]:
+    status = view.status
+    facts = {
+        "Run": status.id,
+        "Flow": status.flow,
+        "State": status.state,
+        "Started": status.created,
+        "Took": between(status.created, status.ended),
+        "Nodes": view.nodes and view.counts(),
+        "Priority": status.priority and str(status.priority),
+        "Tags": ", ".join(status.tags),
+        "Parent": status.parent,
+        "Digest": status.digest,
+    }
+    yield table((), [fact for fact in facts.items() if fact[1]])
+    if view.nodes and every_node:
+        yield table(("node", "state", "attempts", "took", "note"), map(_node_row, view.nodes))
+    elif tallies := view.tallies():
+        yield table(("action", "done", "of", "note"), [(t.name, t.done, t.total, t.detail) for t in tallies])
+    yield "\n".join(view.waits(target))
+    yield "\n".join(view.failure(target))
+
+
+def _node_row(node: NodeStatus) -> tuple[object, ...]:
+    notes = [*node.notes]
+    if node.failure:
+        notes.append(f"{node.failure.type or node.failure.code}: {shortened(node.failure.message, 80)}")
+    if node.child:
+        notes.append(f"run {node.child}")
+    if node.progress and node.state == "running":
+        notes.append("/".join(f"{figure:g}" for figure in node.progress if figure is not None))
+    return node.id, mark(node), node.attempts, between(node.started, node.ended), "; ".join(notes)

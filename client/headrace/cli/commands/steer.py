@@ -1,0 +1,204 @@
+"""The commands that ask something of a run."""
+
+import json
+from contextlib import suppress
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from headrace.cli.inputs.options import AsJson, RunId
+from headrace.cli.output import note
+from headrace.cli.progress.report import View
+from headrace.cli.requests import RETRYABLE, UNFINISHED, Bulk, Then, resume_run, steer, steer_one
+from headrace.cli.target import Target
+from headrace.client import Client
+from headrace.inputs.parsing import checked, from_text, result_from
+from headrace.run import Run
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.status import Waiting
+from headrace.runs.wait_text import in_brief
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import Wait
+from headrace_core.plan.text import some
+
+RunIds = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs' ids, or 'last'. Or choose them by filter.")]
+
+
+def signal(
+    run: RunId,
+    name: Annotated[str, Argument(metavar="NAME", help="The wait's name or, if several share it, its node's id.")],
+    value: Annotated[str | None, Argument(metavar="VALUE", help="Text or JSON, read by the wait's type.")] = None,
+    *,
+    target: Target,
+    then: Then,
+) -> None:
+    """Open a gate, or send a value to a wait.
+
+    \b
+      headrace signal -A app.py 4f2c9a17e0b3d85c6a1f7e24 ship
+      headrace signal -A app.py order-17 payment '{"amount": 12.5}' --wait
+    """
+
+    def send(client: Client, run: Run[Any]) -> str:
+        snapshot = Snapshot(client.connection, run.id)
+        for wait in snapshot.status().waiting:
+            if wait.token and wait.node == name:
+                return client.complete(wait.token, _value(value, wait))
+        ops = [node.op for node in snapshot.graph.nodes] if snapshot.graph else []
+        typed = (op for op in ops if isinstance(op, Wait) and op.name == name and op.schema)
+        waits = (Waiting("person" if op.attempts else "signal", name, schema=json.loads(op.schema)) for op in typed)
+        return run.signal(name, _value(value, next(waits, Waiting("signal", name))))
+
+    def has_wait(snapshot: Snapshot) -> bool:
+        """By name, a signal is kept until the run gets there. A node has an address only once it waits."""
+        if name.startswith("root."):
+            return any(wait.node == name for wait in snapshot.status().waiting)
+        return snapshot.graph is not None
+
+    steer_one(target, run, send, then, has_wait)
+
+
+def answer(
+    run: RunId,
+    words: Annotated[
+        list[str],
+        Argument(metavar="[NAME] VALUE", help="The question's name or node, if several are open; the answer."),
+    ],
+    *,
+    target: Target,
+    then: Then,
+) -> None:
+    """Answer a run's question.
+
+    \b
+      headrace answer -A app.py 4f2c9a17e0b3d85c6a1f7e24 yes
+      headrace answer -A app.py order-17 reason 'out of stock' --wait
+    """
+    *names, value = words
+    if len(names) > 1:
+        raise HeadraceError("invalid_usage", "Give the answer as one word. Put quotes around text that has spaces.")
+
+    def matching(waits: list[Waiting]) -> list[Waiting]:
+        return [w for w in waits if w.reason == "person" and (not names or names[0] in (w.name, w.node))]
+
+    def send(client: Client, run: Run[Any]) -> str:
+        status = run.status()
+        if not (meant := matching(status.waiting)):
+            if questions := [wait.name for wait in status.waiting if wait.reason == "person"]:
+                others = f"It asks: {some(questions)}."
+            elif target.servable and not then.wait and status.state in UNFINISHED:
+                others = "If actions come before it, add --wait to run them here."
+            else:
+                others = f"It is {status.state} {in_brief(status.waiting)}".rstrip() + ". See its `status`."
+            called = f" called {names[0]!r}" if names else ""
+            raise HeadraceError("answer_not_open", f"Run {run.id} has no open question{called}. {others}")
+        if len(meant) > 1:
+            nodes = some([wait.node for wait in meant], 10)
+            raise HeadraceError("ambiguous_signal", f"Several questions are open. Name one before the answer: {nodes}.")
+        if not names and value in (meant[0].name, meant[0].node):
+            raise HeadraceError("invalid_usage", f"{value!r} is the question's name. Give the answer after it.")
+        return client.complete(meant[0].token or "", _value(value, meant[0]))
+
+    steer_one(target, run, send, then, lambda snapshot: matching(snapshot.status().waiting))
+
+
+def approve(
+    run: RunId,
+    digest: Annotated[str, Argument(metavar="DIGEST", help="Of the plan that you reviewed, as `plan` shows it.")],
+    *,
+    target: Target,
+    then: Then,
+) -> None:
+    """Let a run that was started with --approval begin.
+
+    \b
+      headrace plan -A app.py --run release-12
+      headrace approve -A app.py release-12 DIGEST
+    """
+    steer_one(target, run, lambda _, run: run.approve(digest), then, lambda snapshot: snapshot.graph)
+
+
+def settle(
+    run: RunId,
+    node: Annotated[str, Argument(metavar="NODE", help="The node whose outcome is unknown.")],
+    *,
+    target: Target,
+    result: Annotated[str | None, Option(metavar="VALUE", help="It took effect, and this is its result.")] = None,
+    error: Annotated[str | None, Option(metavar="TEXT", help="It did not take effect, for this reason.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record what an unknown outcome turned out to be.
+
+    Then `retry` the run.
+
+    \b
+      headrace settle -A app.py order-17 charge --result ch_81
+      headrace settle -A app.py order-17 charge --error 'the bank has no record of it'
+    """
+    if (result is None) == (error is None):
+        raise HeadraceError("invalid_usage", "Give --result if the node took effect, or --error if it did not.")
+
+    def send(client: Client, run: Run[Any]) -> str:
+        if result is None:
+            return run.settle(node, error=error)
+        return run.settle(node, result_from(client.connection, run.id, node, result))
+
+    id = steer_one(target, run, send, Then(as_json=as_json))
+    with target.look() as client:
+        view = View.of(client.connection, id)
+        with suppress(HeadraceError):  # a parent has expired
+            while view.status.parent and not view.unsettled:
+                view = View.of(client.connection, view.status.parent)
+    if view.status.state == "failed":
+        note(view.way_on(target))
+
+
+def cancel(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson = False) -> None:
+    """Stop runs and their children, and undo what can be.
+
+    \b
+      headrace cancel -A app.py 4f2c9a17e0b3d85c6a1f7e24
+      headrace cancel -A app.py --flow article --tag backfill --dry-run
+    """
+    steer(target, runs, bulk, UNFINISHED, lambda _, run: run.cancel(), Then(as_json=as_json))
+
+
+def pause(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson = False) -> None:
+    """Start nothing new in runs, until they are resumed.
+
+    \b
+      headrace pause -A app.py 4f2c9a17e0b3d85c6a1f7e24
+      headrace pause -A app.py --flow article
+    """
+    steer(target, runs, bulk, UNFINISHED, lambda _, run: run.pause(), Then(as_json=as_json))
+
+
+def resume(runs: RunIds = None, *, target: Target, bulk: Bulk, then: Then) -> None:
+    """Let paused runs go on.
+
+    \b
+      headrace resume -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
+      headrace resume -A app.py --all
+    """
+    steer(target, runs, bulk, UNFINISHED, resume_run, then)
+
+
+def retry(
+    runs: RunIds = None,
+    *,
+    target: Target,
+    replan: Annotated[bool, Option("--replan", help="Move to the plan that today's code makes.")] = False,
+    bulk: Bulk,
+    then: Then,
+) -> None:
+    """Go on from what failed, keeping what succeeded.
+
+    \b
+      headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
+      headrace retry -A app.py --flow article --state failed --replan
+    """
+    steer(target, runs, bulk, RETRYABLE, lambda _, run: run.retry(replan), then)
+
+
+def _value(text: str | None, wait: Waiting) -> Any:
+    return checked(None if text is None else from_text(text, wait.schema), wait)

@@ -1,0 +1,1 @@
+"""Showing a run on the command line, once or as it goes."""

@@ -1,0 +1,158 @@
+"""Waiting for a run, with its progress on standard error, and reporting how it ended."""
+
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import typer
+
+from headrace.cli.output import counted, note, show_value
+from headrace.cli.progress.plain import PlainDisplay
+from headrace.cli.progress.report import View
+from headrace.cli.target import Target
+from headrace.client import Client
+from headrace.errors import ResultTimeout, RunCancelled, RunFailed
+from headrace.run import Run
+from headrace_core.errors import HeadraceError
+from headrace_core.messages import FINISHED
+
+_LOOK_SECONDS = 0.15
+_LOOKING_SHARE = 0.05
+"""Of the time, at most, goes on reading the run: a large one is slow to read, and its worker may share this process."""
+_DRIFT_SECONDS = 6.0
+"""A node whose code was gone looks for it again sooner than this."""
+
+
+class Display(Protocol):
+    def update(self, view: View) -> None: ...
+
+    def close(self, view: View | None) -> None:
+        """`view` is the run as it ended, if it has."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    view: View
+    value: Any
+    files: str | None
+
+    def report(self, target: Target, as_json: bool) -> None:
+        """Call it once nothing is being served, when standard output is the command's own again."""
+        if self.view.status.state not in FINISHED:
+            for line in (f"Run {self.view.status.id} can't go on with today's code.", *self.view.waits(target)):
+                note(line)
+            raise typer.Exit(1)
+        succeeded = self.view.status.state == "succeeded"
+        if succeeded:
+            show_value(self.value, as_json)
+        for line in (*self.view.failure(target), *filter(None, [self.files]), self.view.summary()):
+            note(line)
+        if not succeeded:
+            raise typer.Exit(1)
+
+
+def follow(
+    target: Target,
+    client: Client,
+    run: Run[Any],
+    timeout: float | None = None,
+    quiet: bool = False,
+    drift: float = math.inf,
+) -> View:
+    """The run as it ended, or as it is once it has waited `drift` seconds for the code that it was planned with."""
+    give_up = math.inf
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    display, pause, view = None if quiet else _display(target), _LOOK_SECONDS, None
+    try:
+        while not _ended(run, max(min(pause, deadline - time.monotonic()), 0)):
+            if time.monotonic() >= deadline:
+                raise ResultTimeout(run.id, f"To see what it waits for: {target.command('status', run.id)}")
+            if display or drift < math.inf:
+                began = time.thread_time()
+                seen = _look(client, run)
+                drifted = seen and seen.status.state == "waiting" and seen.waits_for("plan_drift")
+                give_up = min(give_up, time.monotonic() + drift) if drifted else math.inf
+                if seen and time.monotonic() >= give_up:
+                    return seen
+                if seen and display:
+                    display.update(seen)
+                pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
+        view = View.of(client.connection, run.id)
+        return view
+    finally:
+        if display:
+            display.close(view)
+
+
+def await_ending(
+    target: Target,
+    client: Client,
+    run: Run[Any],
+    out: Path | None = None,
+    timeout: float | None = None,
+    quiet: bool = False,
+    retried: bool = False,
+) -> Ending:
+    """No deploy can bring an embedded run's code back, and one who has just `retried` a run is better told at once."""
+    drift = 0 if retried else _DRIFT_SECONDS if client.connection.serving else math.inf
+    with interruptible(target, client, run):
+        view = follow(target, client, run, timeout, quiet, drift)
+    if view.status.state != "succeeded":
+        return Ending(view, None, None)
+    files = f"{counted(len(run.download(out)), 'file')} changed in {out}." if out else None
+    return Ending(view, run.result(), files)
+
+
+@contextmanager
+def interruptible(target: Target, client: Client, run: Run[Any]) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        _leave(target, client, run)
+        raise
+
+
+def _leave(target: Target, client: Client, run: Run[Any]) -> None:
+    """An embedded run is paused, or else the next command to serve the store would carry it on unasked."""
+    if not client.connection.serving:
+        note(f"\nStopped watching. Run {run.id} goes on.\n  Watch it:  {target.command('result', run.id)}")
+    elif run.pause() == "closed":
+        note(f"\nRun {run.id} had just ended: {target.command('result', run.id)}")
+        return
+    else:
+        note(f"\nRun {run.id} is paused, and what it has done is kept.")
+        note(f"  Carry on:  {target.command('resume', run.id, '--wait')}")
+    note(f"  Cancel it: {target.command('cancel', run.id)}")
+
+
+def _display(target: Target) -> Display:
+    if not sys.stderr.isatty():
+        return PlainDisplay(target)
+    from headrace.cli.progress.live import LiveDisplay
+
+    return LiveDisplay(target)
+
+
+def _look(client: Client, run: Run[Any]) -> View | None:
+    """The run outlasts an outage, so its watcher does too."""
+    try:
+        return View.of(client.connection, run.id)
+    except HeadraceError as error:
+        if error.code != "store_unavailable":
+            raise
+        note(f"Waiting for the store. {error.message}")
+        return None
+
+
+def _ended(run: Run[Any], seconds: float) -> bool:
+    try:
+        with suppress(RunFailed, RunCancelled):
+            run.result(seconds)
+    except ResultTimeout:
+        return False
+    return True

@@ -1,0 +1,161 @@
+"""A run in words: what its actions have done, what it waits for, and why it failed."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from headrace.cli.output import between, local_time, one_line
+from headrace.cli.target import Target
+from headrace.runs import wait_text
+from headrace.runs.masked import MaskedRun
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.status import NodeStatus, Status
+from headrace.store.connection import Connection
+from headrace_core.errors import Failure
+from headrace_core.messages import FINISHED
+
+_MOST_WAITS = 5
+_WORK = ("call", "undo", "merge")
+_URGENCY = ("failed", "running", "queued", "waiting", "pending", "cancelled", "succeeded", "cached", "skipped")
+
+
+@dataclass
+class Tally:
+    """The nodes of one action, wait or child flow."""
+
+    name: str
+    states: Counter[str] = field(default_factory=Counter)
+    """With "cached" apart from "succeeded"."""
+    partly: float = 0
+    """The sum of the fractions that its running nodes have reported."""
+    retrying: Failure | None = None
+
+    @property
+    def total(self) -> int:
+        return self.states.total() - self.states["skipped"]
+
+    @property
+    def done(self) -> int:
+        return self.states["succeeded"] + self.states["cached"]
+
+    @property
+    def state(self) -> str:
+        return next(state for state in _URGENCY if self.states[state])
+
+    @property
+    def detail(self) -> str:
+        states = [state for state in ("running", "waiting", "cached", "failed", "cancelled") if self.states[state]]
+        parts = [f"{self.states[state]:,} {state}" if self.total > 1 else state for state in states]
+        parts += [f"{self.partly:.0%}"] if self.partly and self.total == 1 else []
+        parts += [one_line(f"retrying after {self.retrying.type or self.retrying.code}")] if self.retrying else []
+        return ", ".join(parts) if self.total else "skipped"
+
+
+@dataclass(frozen=True)
+class View:
+    status: Status
+    nodes: list[NodeStatus]
+    children: list[Status]
+    unsettled: list[tuple[str, str]]
+    """Each node whose outcome is unknown, after the id of its run: this one, or the child that failed it."""
+
+    @staticmethod
+    def of(connection: Connection, run: str) -> "View":
+        snapshot = Snapshot(connection, run)
+        shown = MaskedRun(connection, snapshot)
+        status, nodes = shown.status(), list(map(shown.node, snapshot.nodes()))
+        return View(status, nodes, list(wait_text.children(connection, status)), shown.unsettled)
+
+    def waits_for(self, *reasons: str) -> bool:
+        return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
+
+    def serving_hint(self, target: Target) -> str | None:
+        """For a run that nothing moves. A paused one needs more than to be served."""
+        if not target.embedded or self.status.state in FINISHED or self.waits_for("paused"):
+            return None
+        return target.serving_hint(self.status.id)
+
+    def tallies(self) -> list[Tally]:
+        found: dict[str, Tally] = {}
+        held = {wait.node for wait in self.status.waiting}
+        for node in self.nodes:
+            if node.kind in ("apply", "each", "poll") and node.state != "failed":
+                continue
+            name = f"{node.kind} {node.action}" if node.kind in ("undo", "merge") else node.action
+            tally = found.get(name) or found.setdefault(name, Tally(one_line(name)))
+            passing = node.state == "waiting" and node.id not in held  # such as a cache miss on its way to a queue
+            tally.states["cached" if node.cached else "queued" if passing else node.state] += 1
+            if node.state == "running" and node.progress and node.progress[1]:
+                tally.partly += min(node.progress[0] / node.progress[1], 1)
+            if node.failure and node.state in ("queued", "running", "waiting"):
+                tally.retrying = node.failure
+        return list(found.values())
+
+    def counts(self) -> str:
+        work = Counter(mark(node) for node in self.nodes if node.kind in _WORK)
+        text = f"{work['succeeded']:,} computed, {work['cached']:,} cached"
+        text += f", {work['failed']:,} failed" if work["failed"] else ""
+        return text + (f" in round {self.status.round:,}" if self.status.round > 1 else "")
+
+    def summary(self) -> str:
+        status, took = self.status, between(self.status.created, self.status.ended)
+        ending = {"succeeded": "succeeded in", "failed": "failed after"}.get(status.state, "was cancelled after")
+        return f"Run {status.id} {ending} {took}: {self.counts()}."
+
+    def waits(self, target: Target) -> list[str]:
+        """A line for each, and under it the command that ends it. The legs of a fan that wait alike share one."""
+        waits = wait_text.held([self.status, *self.children])
+        if target.embedded:  # whatever serves the store is its worker and its scheduler
+            waits = [each for each in waits if not _only_unserved(each, target)]
+        lines = list(dict.fromkeys(self._wait(each, target) for each in waits[: _MOST_WAITS + 1]))
+        return [*lines[:_MOST_WAITS], "Waiting for more: `status --json` lists all."] if lines[_MOST_WAITS:] else lines
+
+    def failure(self, target: Target) -> Iterator[str]:
+        status, failure = self.status, self.status.failure
+        if failure is None or status.state != "failed":
+            return
+        yield f"Failed at {failure.node} [{failure.code}]" if failure.node else f"Failed [{failure.code}]"
+        if "child" in failure.data:
+            yield f"in child run {failure.data['child']}, at {failure.data.get('child_node') or 'its start'}"
+        if failure.type == "HeadraceError" and not failure.node:
+            yield failure.message
+        else:
+            if failure.traceback:
+                yield failure.traceback.rstrip()
+            if not failure.traceback or failure.message not in failure.traceback:
+                yield f"{failure.type}: {failure.message}" if failure.type else failure.message
+        if failure.node or self.unsettled:
+            yield "\n" + self.way_on(target)
+
+    def way_on(self, target: Target) -> str:
+        """What to do about a failed run."""
+        if self.unsettled:
+            settle = target.command("settle", *self.unsettled[0])
+            return f"Find out what happened, then record it: {settle} --result VALUE (or --error TEXT)"
+        retry = target.command("retry", self.status.id, "--wait")
+        return f"To go on from there: {retry}\nIf you have edited the flow itself, add --replan."
+
+    def _wait(self, held: wait_text.Held, target: Target) -> str:
+        run, wait = held
+        text = ("Waiting " if run is self.status else f"Child run {run.id} is waiting ") + wait_text.phrase(wait)
+        text += f", until {local_time(wait.until)}" if wait.until else ""
+        text += " (the last attempt)" if wait.attempts_left == 1 else ""
+        text += f": {wait.prompt}" if wait.prompt else ""
+        if not (words := wait_text.remedy(run, wait)):
+            return one_line(text)
+        command = target.command(*words, *["--wait"] * (target.embedded and words[0] in ("resume", "retry")))
+        if wait.schema is not None:
+            command += " yes|no" if wait.schema.get("type") == "boolean" else " VALUE"
+        return f"{one_line(text)}\n  {one_line(command)}"
+
+
+def mark(node: NodeStatus) -> str:
+    """Its state, with "cached" apart from "succeeded"."""
+    return "cached" if node.cached else node.state
+
+
+def _only_unserved(held: wait_text.Held, target: Target) -> bool:
+    app, wait = target.app, held.wait
+    if wait.reason == "action":
+        return not app or bool((action := app.actions.get(wait.name)) and action.implementation)
+    return wait.reason == "flow" and (not app or bool(app.find(wait.name)))

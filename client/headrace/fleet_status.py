@@ -1,0 +1,120 @@
+"""What an operator can see of the fleet: its processes, its queues and its schedules."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from headrace.runs.status import moment
+from headrace.store.connection import Connection
+from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pools
+from headrace_core import names
+from headrace_core.records import unpack_schedule
+from headrace_core.values.display.masking import without_credentials
+
+
+@dataclass(frozen=True)
+class Process:
+    id: str
+    role: Role
+    host: str
+    pid: int
+    version: str
+    pools: tuple[Load, ...]
+    """A worker's slots. An action uses those of one pool only, so their sum says nothing of how busy it is."""
+    claims: int
+    """The tasks that a worker holds. It takes a few more than it has slots when they are short."""
+    queues: tuple[str, ...]
+    actions: tuple[str, ...]
+    flows: tuple[str, ...]
+    """Those that a scheduler can plan."""
+    draining: bool
+    """It is finishing what it has, and takes nothing new."""
+
+
+@dataclass(frozen=True)
+class Backlog:
+    queue: str
+    action: str
+    tier: str
+    depth: int
+    """Tasks that no worker has claimed."""
+    age: float | None
+    """Seconds since the next task was queued. An older one of lower priority may be behind it."""
+    workers: int
+    """The live ones that have this action, under this tier, on this queue."""
+    served: bool
+    pool: str | None
+    """Which of a worker's slots it uses, along with the other actions of that pool."""
+    slots: int
+    """Of that pool, in all those workers."""
+
+
+@dataclass(frozen=True)
+class ScheduleStatus:
+    name: str
+    flow: str
+    cron: str
+    timezone: str
+    next: datetime | None
+    run: str | None
+    """The latest that it started."""
+    note: str
+    """Why its latest tick started none."""
+
+
+def workers(connection: Connection) -> list[Process]:
+    """The live schedulers, then the live workers."""
+    live = connection.patiently(live_members, connection.store)
+    claims = {id: connection.patiently(connection.store.claims, id) if live[id].role == "worker" else {} for id in live}
+    processes = [
+        Process(
+            id=id,
+            role=advert.role,
+            host=advert.host,
+            pid=advert.pid,
+            version=advert.version,
+            pools=tuple(loads(advert, claims[id])),
+            claims=len(claims[id]),
+            queues=tuple(sorted(set(map(names.queue_of, advert.subqueues)))),
+            actions=tuple(sorted(set(map(names.action_of, advert.subqueues)))),
+            flows=tuple(sorted(advert.flows)),
+            draining=advert.draining,
+        )
+        for id, advert in live.items()
+    ]
+    return sorted(processes, key=lambda process: (process.role, process.host, process.pid))
+
+
+def queues(connection: Connection) -> list[Backlog]:
+    """Each action of each queue that has tasks or a live worker, by queue and then by action."""
+    waiting, now = connection.patiently(connection.store.subqueues), connection.patiently(connection.store.now)
+    adverts = connection.patiently(live_members, connection.store).values()
+    offers, pools = [set(advert.subqueues) for advert in adverts], list(map(subqueue_pools, adverts))
+    backlogs = []
+    for subqueue in sorted(set(waiting).union(*offers)):
+        depth, task = waiting.get(subqueue, (0, b""))
+        age = max(now - names.task_time(task), 0.0) if depth else None
+        count = sum(subqueue in offer for offer in offers)
+        tier = subqueue.rpartition("/")[2]
+        used = [each[subqueue] for each in pools if subqueue in each]
+        pool, slots = used[0].name if used else None, sum(each.slots for each in used)
+        queue, action = names.queue_of(subqueue), names.action_of(subqueue)
+        backlogs.append(Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots))
+    return backlogs
+
+
+def schedules(connection: Connection) -> list[ScheduleStatus]:
+    """Those that a scheduler has seen, by name."""
+    (fields,) = connection.patiently(connection.store.load, [names.SCHEDULES])
+    records = {name: unpack_schedule(data) for name, data in sorted(fields.items())}
+    return [
+        ScheduleStatus(
+            name,
+            each.flow,
+            each.cron,
+            each.timezone,
+            moment(each.next),
+            each.run or None,
+            without_credentials(each.note),
+        )
+        for name, each in records.items()
+    ]

@@ -1,0 +1,108 @@
+"""A run as the terminal and the pages show it: without its secrets, and with what people have settled."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+from headrace.runs.snapshot import Row, Snapshot
+from headrace.runs.status import NodeStatus, Status, Waiting
+from headrace.runs.unknown_outcomes import UnknownOutcome, failed_family, unknown_outcomes
+from headrace.store.connection import Connection
+from headrace_broker.run_secrets import RunSecrets
+from headrace_core.errors import Failure
+from headrace_core.failures import is_unknown
+from headrace_core.flow.graph import Call, Child, Wait
+from headrace_core.plan import Plan
+from headrace_core.values import Codec, fill, project, to_json
+from headrace_core.values.display.masking import STARS, Masker, is_secret, secrets_in
+
+_MOST_FAILURES = 30
+_MOST_RECORDED = 5
+
+_codec = Codec(lenient=True)
+
+
+def sources_of(row: Row, snapshot: Snapshot) -> list[Row]:
+    """The row behind each of a node's uses: in its own leg, or in one around it."""
+    around = [row.legs[:depth] for depth in range(len(row.legs) + 1)]
+    rows = snapshot.rows if row.node.uses else ()
+    visible = {other.index: other for other in rows if other.legs in around and not other.role}
+    return [visible[use.node] for use in row.node.uses]
+
+
+class MaskedRun:
+    def __init__(
+        self, connection: Connection, snapshot: Snapshot, mark: str = STARS, run_secrets: RunSecrets | None = None
+    ) -> None:
+        self._connection = connection
+        self._snapshot = snapshot
+        self._run_secrets = run_secrets or RunSecrets(connection.store, connection.blobs)
+        self.masker = Masker(lambda: connection.patiently(lambda: set(self._secrets())), mark)
+
+    def status(self) -> Status:
+        status = self._snapshot.status()
+        return replace(status, failure=self.failure(status.failure), waiting=list(map(self._wait, status.waiting)))
+
+    def plan(self) -> Plan | None:
+        return self._snapshot.plan(self.masker)
+
+    def node(self, node: NodeStatus) -> NodeStatus:
+        if not (node.failure or node.evidence):
+            return node
+        evidence = node.evidence and (self.masker.data(to_json(node.evidence[0])),)
+        failure = self.failure(node.failure) if node.child else node.failure and self.masker.failure(node.failure)
+        return replace(node, failure=failure, evidence=evidence)
+
+    def failure(self, failure: Failure | None) -> Failure | None:
+        """The run's own, or a child's. As stored, it goes on asking for a settlement that has been made."""
+        if failure is None:
+            return None
+        if is_unknown(failure) and (settled := [outcome for outcome in self._unknown_outcomes if outcome.settled]):
+            recorded = " ".join(map(self._recorded, settled[-_MOST_RECORDED:]))
+            rest = f"The outcome of {self.unsettled[0][1]} is still unknown." if self.unsettled else "Retry to go on."
+            failure = replace(failure, message=f"{recorded} {rest}", traceback="")
+        return self.masker.failure(failure)
+
+    @property
+    def unsettled(self) -> list[tuple[str, str]]:
+        """Each node whose outcome is unknown, after the id of its run: this one, or a child that failed it."""
+        return [(outcome.run, outcome.row.id) for outcome in self._unknown_outcomes if not outcome.settled]
+
+    @cached_property
+    def _unknown_outcomes(self) -> list[UnknownOutcome]:
+        header = self._snapshot.header
+        return unknown_outcomes(self._connection, self._snapshot) if header and header.ended else []
+
+    def _recorded(self, outcome: UnknownOutcome) -> str:
+        record = outcome.row.record
+        if record.failure:
+            return f"A person recorded that {outcome.row.id} did not take effect ({record.failure.message})."
+        result = json.dumps(self.masker.data(to_json(self._run_secrets.peek(record.value))), ensure_ascii=False)
+        return f"A person recorded that {outcome.row.id} took effect, with the result {result:.200}."
+
+    def _wait(self, wait: Waiting) -> Waiting:
+        if not (wait.prompt or wait.key):
+            return wait
+        return replace(wait, prompt=wait.prompt and self.masker.text(wait.prompt), key=self.masker.text(wait.key))
+
+    def _secrets(self) -> Iterator[str]:
+        """A value may be named as a secret only further up or down: by a parent, a child or the action that failed."""
+        run_secrets = self._run_secrets
+        yield from run_secrets.secrets(self._snapshot.origin.run)
+        for member in failed_family(self._connection, self._snapshot):
+            yield from run_secrets.secrets(member.origin.run)
+            calls = (row for row in member.rows if isinstance(row.node.op, Call | Child))
+            troubled = (row for row in calls if row.record.failure or row.record.reason == "limit")
+            for row in islice(troubled, _MOST_FAILURES):
+                yield from run_secrets.in_arguments(self._input(row, member))
+            for row in member.rows:
+                if isinstance(op := row.node.op, Wait) and row.record.value:
+                    yield from secrets_in(run_secrets.peek(row.record.value), is_secret(op.name))
+
+    def _input(self, row: Row, snapshot: Snapshot) -> bytes:
+        peek, values = self._run_secrets.peek, []
+        for use, source in zip(row.node.uses, sources_of(row, snapshot), strict=True):
+            values.append(_codec.encode(project(peek(source.record.value), peek(use.path) or ())))
+        return fill(row.node.parts, values) if row.node.parts else b""

@@ -1,0 +1,56 @@
+"""The unknown outcomes that keep a run from being retried, in it or in its children, and what people made of them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from headrace.runs.snapshot import Row, Snapshot, node_status
+from headrace.store.connection import Connection
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_unknown
+from headrace_core.records import SETTLED_NOTE
+
+_MOST_RUNS = 20
+
+
+class UnknownOutcome(NamedTuple):
+    run: str
+    row: Row
+    settled: bool
+
+
+def failed_family(connection: Connection, snapshot: Snapshot, only_unknown: bool = False) -> Iterator[Snapshot]:
+    """A run, then the first few children whose failures reached it, however deep. None has damaged records."""
+    family, seen = [snapshot], {snapshot.origin.run}
+    for member in family:
+        if member.header and member.header.abandoned:
+            continue
+        yield member
+        for row in member.rows:
+            wanted = is_unknown(row.record.failure) if only_unknown else row.record.failure
+            if wanted and (child := node_status(row).child) and child not in seen and len(seen) < _MOST_RUNS:
+                seen.add(child)
+                try:
+                    family.append(Snapshot(connection, child))
+                except HeadraceError as error:
+                    if error.code != "run_not_found":
+                        raise
+
+
+def unknown_outcomes(connection: Connection, snapshot: Snapshot) -> list[UnknownOutcome]:
+    found = []
+    for member in failed_family(connection, snapshot, only_unknown=True):
+        unsettled = set(member.unsettled())
+        rows = (row for row in member.rows if row.id in unsettled or SETTLED_NOTE in row.record.notes)
+        found += [UnknownOutcome(member.origin.run, row, row.id not in unsettled) for row in rows]
+    return found
+
+
+def check_children_settled(connection: Connection, run: str) -> None:
+    """A scheduler can't see into a run's children: it would accept a retry, and the run would fail again at once."""
+    snapshot = Snapshot(connection, run)
+    if snapshot.header and snapshot.header.state == "failed" and not snapshot.header.abandoned:
+        undoing = any(row.role == "undo" and row.record.state == "failed" for row in snapshot.rows)
+        for child, row, settled in () if undoing else unknown_outcomes(connection, snapshot):
+            if not settled and child != run:
+                message = f"The outcome of {row.id} in the child run {child} is unknown. Settle it there, then retry."
+                raise HeadraceError("outcome_unknown", message, {"run": child, "node": row.id})

@@ -1,0 +1,138 @@
+"""Why a node ran: what differs between its dispatch key and the nearest one that earlier runs computed."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from itertools import islice
+
+from headrace.runs.listing import find_runs
+from headrace.runs.snapshot import Row, Snapshot
+from headrace.runs.status import moment
+from headrace.store.connection import Connection
+from headrace_broker.cache import CacheEntry, ResultCache
+from headrace_core import names
+from headrace_core.action_code import NOT_KEPT, class_title
+from headrace_core.errors import HeadraceError
+from headrace_core.fingerprint import changed_parts
+from headrace_core.flow.graph import Call, subject
+from headrace_core.records import CODE, Basis, unpack_code
+
+_RUNS_BACK = 25
+_MOST = 10
+
+
+def explain(connection: Connection, run: str, node: str) -> list[str]:
+    snapshot = Snapshot(connection, run)
+    row = snapshot.row(node)
+    unkept = _unkept(row)
+    return [*_why(connection, snapshot, row), *([f"Its result wasn't kept: {unkept}"] if unkept else [])]
+
+
+def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
+    run = snapshot.origin.run
+    op, record = row.node.op, row.record
+    if record.cached:
+        return ["It did not run: the cache had its result for the same code and inputs."]
+    if row.drift:
+        return [f"It waits for the code that it was planned with: {row.drift}.", "Put that back, or replan the run."]
+    if not record.attempts and record.state != "succeeded":
+        return [_why_not(row, snapshot)]
+    if not isinstance(op, Call) or row.role:
+        return ["It ran because only actions are cached."]
+    if not op.cache:
+        why = "has no `cache=True`" if op.tier == "sealed" else f"is {op.tier}, and so is never cached"
+        return [f"It ran because `{op.action}` {why}."]
+    if not record.dispatch or not record.basis:
+        return ["It ran because the cache was bypassed: its workers had different code, or couldn't vouch for it."]
+    if (entry := _entries(connection, [record.dispatch]).get(record.dispatch)) and entry.run == run and entry.outdated:
+        changes = (f"{class_title(label)}, or something that it uses, changed" for label in entry.outdated[:_MOST])
+        return ["It ran because, since its result was last cached:", *changes]
+    code_changes = cache(partial(_code_changes, connection, record.basis.fingerprint))
+    comparisons = [
+        (code_changes(earlier.fingerprint) + _input_changes(earlier, record.basis), other, id)
+        for id, other, earlier in _earlier_executions(connection, snapshot, row)
+    ]
+    if not comparisons:
+        return [f"It ran because no recent run of this flow had cached `{op.action}`."]
+    # The same node of another run says most, unless another node came closer, as when a list has shifted.
+    differences, other, id = min(comparisons, key=lambda each: (len(each[0]), each[1].id != row.id))
+    more = [f"and {len(differences) - _MOST} more"] if len(differences) > _MOST else []
+    if not differences:
+        return [f"It ran because the result of run {id} {_fate(other, row)}"]
+    return [f"It ran because, since run {id}:", *differences[:_MOST], *more]
+
+
+def _unkept(row: Row) -> str:
+    """A cached action's node is noted either with the reason, or with each way that it strayed from its files."""
+    op, notes = row.node.op, row.record.notes
+    if not (notes and isinstance(op, Call) and op.cache and row.record.state == "succeeded"):
+        return ""
+    if notes[0].startswith(NOT_KEPT):
+        return notes[0].removeprefix(NOT_KEPT)
+    return f"it didn't keep to its declared files ({notes[0]})."
+
+
+def _fate(earlier: Row, row: Row) -> str:
+    """Why a result for the same code and inputs wasn't served."""
+    if unkept := _unkept(earlier):
+        return f"wasn't kept: {unkept}"
+    policies = [op.cache for op in (earlier.node.op, row.node.op) if isinstance(op, Call) and op.cache]
+    if earlier.record.dispatch != row.record.dispatch:
+        if len(scopes := {policy.scope for policy in policies}) > 1:
+            return "was cached under another `scope`."
+        if scopes == {"run"}:
+            return 'was out of scope: with `scope="run"`, no other run shares it.'
+        return "was cached for another flow, or under other file declarations."
+    ttl = min(policy.ttl for policy in policies)
+    made, asked = earlier.record.ended or 0, row.record.ready or 0
+    if asked >= made + ttl:
+        return f"had expired: it was {asked - made:,.1f} s old, and the `ttl` is {ttl:,.10g} s."
+    return "had been dropped: the cache was cleared or short of room, or the entry was damaged."
+
+
+def _why_not(row: Row, snapshot: Snapshot) -> str:
+    state = row.record.state
+    if state in ("skipped", "cancelled"):
+        cause = snapshot.header and snapshot.header.failure
+        return f"It did not run: {cause}" if cause else "It did not run: its arm wasn't taken, or its scope had failed."
+    return (
+        f"It has not run yet: it waits for {f'a {row.record.reason}' if row.record.reason else 'the nodes before it'}."
+    )
+
+
+def _earlier_executions(connection: Connection, snapshot: Snapshot, row: Row) -> Iterator[tuple[str, Row, Basis]]:
+    began, action = moment(row.record.ready), subject(row.node.op)  # rounded as the runs' times are
+    runs = find_runs(connection, snapshot.origin.flow, None, None)
+    earlier = (run for run in runs if run.created and began and run.created <= began and run.id != snapshot.origin.run)
+    pending = [run.id for run in islice(earlier, _RUNS_BACK)]
+    for id in islice(pending, 2 * _RUNS_BACK):
+        with suppress(HeadraceError):  # it has expired
+            rows = [other for other in Snapshot(connection, id).rows if subject(other.node.op) == action]
+            for other in rows:
+                if other.record.dispatch and other.record.basis and other.record.state == "succeeded":
+                    yield id, other, other.record.basis
+            # A hit doesn't record what its key was made of. The run that computed it did, however long ago.
+            served = _entries(connection, [other.record.dispatch for other in rows if other.record.cached])
+            pending += sorted({entry.run for entry in served.values()} - {*pending, snapshot.origin.run})
+
+
+def _entries(connection: Connection, keys: Iterable[str]) -> dict[str, CacheEntry]:
+    return connection.patiently(ResultCache(connection.store, connection.blobs).read, keys)
+
+
+def _code_changes(connection: Connection, new: str, old: str) -> list[str]:
+    if old == new:
+        return []
+    before, after = connection.patiently(connection.store.read, [names.code_record(old), names.code_record(new)], CODE)
+    changes = changed_parts(unpack_code(before).parts, unpack_code(after).parts) if before and after else []
+    return changes or ["its code changed"]
+
+
+def _input_changes(old: Basis, new: Basis) -> list[str]:
+    return [*_changes("argument", old.arguments, new.arguments), *_changes("file", old.files, new.files)]
+
+
+def _changes(kind: str, old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            yield f"{kind} `{name}` {'is new' if name not in old else 'differs' if name in new else 'is gone'}"

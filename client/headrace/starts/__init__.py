@@ -1,0 +1,1 @@
+"""Starting runs: options, checks, uploads, and the write to the store."""

@@ -1,0 +1,77 @@
+"""Writing submissions to the store, a page at a time."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from headrace.store.connection import Connection
+from headrace.store.listener import Listener, Promise
+from headrace_broker.batch import Creation
+from headrace_broker.store import CHUNK_BYTES
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.identity import same_payload
+from headrace_core.messages import Submission, unpack_submission
+from headrace_core.packing import pack
+
+PAGE = 500
+_STREAK_MICROS = 10_000
+
+BlobRefs = Mapping[str, set[str]]
+"""By run record, the blobs that each submission needs."""
+
+
+class Sender:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._next_order = self._streak = 0
+
+    def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
+        """For each in turn, its run's promise or why its id is taken. A page is written when its first is asked for."""
+        listener = self._connection.listener
+        first = max(time.time_ns() // 1000, self._next_order)
+        unbroken = not listener.has_waited() and first - self._next_order < _STREAK_MICROS and len(submissions) == 1
+        self._next_order, self._streak = first + len(submissions), self._streak + 1 if unbroken else 0
+        page, size = [], 0
+        for order, submission in enumerate(submissions, first):
+            submission.channel, submission.order, submission.streak = listener.channel, order, self._streak
+            page.append(submission)
+            size += len(submission.arguments) + len(submission.workspace)
+            if len(page) == PAGE or size > CHUNK_BYTES or submission is submissions[-1]:
+                yield from self._create(listener, page, blob_refs)
+                page, size = [], 0
+        self._connection.wrote()
+
+    def _create(self, listener: Listener, page: list[Submission], blob_refs: BlobRefs) -> list[Promise | HeadraceError]:
+        """The promises come first, as an outcome may be pushed before the store has answered."""
+        connection, epoch = self._connection, listener.epoch
+        promises, outdated, creations = [], [], []
+        for new in page:
+            promises.append(promise := listener.promise(new.run))
+            # With a chosen id, the promise may still hold the outcome of an expired run that had the same id.
+            if promise.notice is not None:
+                outdated.append(promise)
+            index = names.runs_index(new.flow, "queued")
+            creations.append(Creation(names.run_record(new.run), pack(new), names.partition(new.run), index))
+        needed = (
+            {each.record: blob_refs[each.record] for each in creations if each.record in blob_refs}
+            if blob_refs
+            else None
+        )
+        existing = connection.patiently(connection.store.create, creations, needed)
+        started: list[Promise | HeadraceError] = [*promises]
+        for at, data in enumerate(existing):
+            if data is None or data == creations[at].data:
+                promises[at].epoch = epoch
+            elif conflict := _conflict(unpack_submission(data), page[at]):
+                started[at] = conflict
+        for promise in outdated:
+            connection.reread(promise)
+        return started
+
+
+def _conflict(old: Submission, new: Submission) -> HeadraceError | None:
+    if old.flow == new.flow and same_payload(old.payload, new.payload):
+        return None
+    what = "other arguments or files" if old.flow == new.flow else f"the flow {old.flow!r}"
+    message = f"Run {new.run!r} was started with {what}. Use another id or key, or the same payload."
+    return HeadraceError("run_id_conflict", message, {"run_id": new.run})

@@ -1,0 +1,197 @@
+"""A client's connection: the store, the codec, and the waiting for outcomes and replies."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import Any, TypeVar
+
+from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, not_found
+from headrace.store.listener import REQUEST, Listener, Promise
+from headrace_broker.batch import Batch
+from headrace_broker.blobs import Blobs
+from headrace_broker.fleet import live_members
+from headrace_broker.opening import open_store
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.registry import Registry
+from headrace_core.messages import Outcome, Reply, Request
+from headrace_core.packing import pack
+from headrace_core.values import Codec
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 5.0
+"""How long a call keeps trying through an outage, such as a restart of the store."""
+_REPLY_SECONDS = 15.0
+"""Longer than it takes for one scheduler to replace another."""
+
+
+class Connection:
+    """The sync client, the async client and the test engine all work through one of these."""
+
+    def __init__(self, store: Store, app: Registry | None, blobs: str | None = None) -> None:
+        self.store = store
+        self.app = app
+        self.codec = app.values if app else Codec(lenient=True)
+        self.blobs = Blobs(store, app.blobs if app else blobs)
+        self.serving = False
+        """Whether this process is the app's worker."""
+        self.resources = ExitStack()
+        self.resources.callback(store.close)
+        self._listener: Listener | None = None
+        self._lock = threading.Lock()
+        self._refusal: Callable[[], HeadraceError] | None = None
+        self._pid = os.getpid()
+        if app:
+            app.prepare()
+
+    @staticmethod
+    def open(url: str, name: str, app: Registry | None, blobs: str | None = None) -> "Connection":
+        with ExitStack() as on_error:
+            connection = Connection(on_error.enter_context(closing(open_store(url, name))), app, blobs)
+            on_error.pop_all()
+        return connection
+
+    def refuse(self, why: Callable[[], HeadraceError]) -> None:
+        """Make every call raise from now on, those that are waiting too."""
+        self._refusal = why
+        if self._listener and self._listener.pid == os.getpid():
+            self._listener.close()
+
+    def close(self) -> None:
+        self.refuse(closed)
+        if self._pid == os.getpid():
+            self.resources.close()
+
+    @property
+    def listener(self) -> Listener:
+        self.check_open()
+        if self._listener is None or self._listener.pid != os.getpid():
+            if self._pid != os.getpid():  # another thread may have held it at the fork
+                self._lock, self._pid, self.resources = threading.Lock(), os.getpid(), ExitStack()
+            with self._lock:
+                if self._listener is None or self._listener.pid != os.getpid():
+                    self._listener = self.listen()
+        return self._listener
+
+    def listen(self) -> Listener:
+        listener = self.patiently(Listener, self.store)
+        listener.start()
+        return listener
+
+    def unimplemented(self) -> dict[str, Action[..., Any]]:
+        return (
+            {name: action for name, action in self.app.actions.items() if not action.implementation} if self.app else {}
+        )
+
+    def wrote(self) -> None:
+        """Called after each write, for the test engine to act on it."""
+
+    def patiently(self, operation: Callable[..., T], *arguments: Any) -> T:
+        """Call something that is safe to repeat."""
+        pause, deadline = 0.0, None
+        while True:
+            self.check_open()
+            try:
+                return operation(*arguments)
+            except HeadraceError as error:
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+                if error.code != "store_unavailable" or time.monotonic() >= deadline:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause + 0.02, 0.5)
+
+    def decode(self, value: bytes) -> Any:
+        return self.codec.decode(value, lambda digest: self.patiently(self.blobs.load, digest))
+
+    def refresh(self, promises: Sequence[Promise]) -> None:
+        """Make sure that these runs' outcomes are here or will come. In an outage that is left to the listener."""
+        listener = self.listener
+        with suppress(HeadraceError):
+            listener.catch_up(
+                [promise for promise in promises if promise.notice is None and promise.epoch is not listener.epoch]
+            )
+
+    def reread(self, promise: Promise) -> None:
+        """Drop an outcome that may no longer be the run's. Those who wait get the new one."""
+        promise.notice = promise.epoch = None
+        self.refresh([promise])
+
+    def settled(self, promise: Promise) -> Outcome | None:
+        """The outcome, if it is here. Anything but success is read again first: the run may have been retried."""
+        outcome = promise.notice
+        if isinstance(outcome, Outcome) and outcome.state != "succeeded":
+            promise.notice = promise.epoch = None
+            try:
+                self.listener.catch_up([promise])
+                outcome = promise.notice
+            except HeadraceError:
+                promise.notice = outcome
+        return outcome if isinstance(outcome, Outcome) else None
+
+    def results(self, promises: Sequence[Promise], timeout: float | None) -> list[Any]:
+        listener, values = self.listener, []
+        deadline = None if timeout is None else self.clock() + timeout
+        for position, promise in enumerate(promises):
+            while (outcome := self.settled(promise)) is None:
+                if promise.epoch is not listener.epoch:
+                    self.refresh(promises[position:])
+                self.wait(promise, None if deadline is None else deadline - self.clock())
+                if promise.notice is None:
+                    self.check_open()
+                    if deadline is not None and self.clock() >= deadline:
+                        raise ResultTimeout(promise.id)
+            values.append(self.value(outcome))
+        return values
+
+    def clock(self) -> float:
+        return time.monotonic()
+
+    def wait(self, promise: Promise, timeout: float | None) -> None:
+        self.listener.wait(promise, timeout)
+
+    def value(self, outcome: Outcome) -> Any:
+        if outcome.state == "succeeded":
+            return self.decode(outcome.value)
+        if outcome.state == "cancelled" or outcome.failure is None:
+            raise RunCancelled(outcome.run)
+        if outcome.failure.code == "run_not_found" and not outcome.failure.node:
+            raise not_found(outcome.run)
+        if outcome.failure.code == "run_expired" and not outcome.failure.node:
+            message = f"Run {outcome.run} finished, but its result was dropped to free memory."
+            raise HeadraceError("run_expired", message)
+        raise RunFailed(outcome.run, outcome.failure)
+
+    def request(self, make: Callable[[str, str], Request], batch: Batch | None = None) -> str:
+        """Send a request (made from a channel and an id) with any other writes, and give the scheduler's verdict.
+
+        With no scheduler to answer, that is "queued": the store holds the request, and the next one will act on it.
+        """
+        listener, batch = self.listener, batch or Batch()
+        promise = listener.promise(os.urandom(12).hex())
+        promise.epoch = REQUEST
+        event = make(listener.channel, promise.id)
+        batch.sends[names.partition(event.run)].append(pack(event))
+        sent, deadline = None, time.monotonic() + _REPLY_SECONDS
+        while not isinstance(reply := promise.notice, Reply):
+            if sent is not listener.epoch:
+                sent = listener.epoch
+                self.patiently(self.store.write, batch)
+                self.wrote()
+            elif time.monotonic() > deadline or not self._has_scheduler():
+                return "queued"
+            listener.wait(promise, 0.1)
+        if reply.refusal:
+            raise HeadraceError(reply.verdict, reply.refusal)
+        return reply.verdict
+
+    def _has_scheduler(self) -> bool:
+        return any(advert.role == "scheduler" for advert in self.patiently(live_members, self.store).values())
+
+    def check_open(self) -> None:
+        if self._refusal:
+            raise self._refusal()

@@ -1,0 +1,220 @@
+"""Receives the outcomes and replies that schedulers push to one client."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from headrace_broker.batch import ORIGIN, Batch
+from headrace_broker.store import Store, Subscription
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import failure
+from headrace_core.messages import FINISHED, Outcome, Reply, Watch, unpack_notices
+from headrace_core.packing import pack
+from headrace_core.records import HEADER, unpack_header
+
+_AUDIT_SECONDS = 5.0
+"""How often runs that someone is waiting for are read anyway. A failover can lose a push without a disconnection."""
+_LOOK_SECONDS = 0.2
+"""Even with no one waiting, notices are taken this often, so that they don't pile up in the store."""
+_PAGE = 2000
+REQUEST = object()
+"""The epoch of a promise that waits for a reply, which can't be read from the store."""
+
+
+class Promise:
+    """Where one run's outcome, or one request's reply, arrives. It is forgotten with its last user."""
+
+    __slots__ = ("__weakref__", "epoch", "id", "notice", "wakers")
+
+    def __init__(self, id: str, epoch: object = None) -> None:
+        self.id = id
+        self.epoch = epoch
+        """The connection that is sure to get its push."""
+        self.notice: Outcome | Reply | None = None
+        self.wakers: tuple[Callable[[], object], ...] = ()
+
+
+class Listener:
+    """A push is lost while there is no connection, so after each new one the runs are read from the store."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.pid = os.getpid()
+        self.channel = os.urandom(8).hex()
+        self.promises: WeakValueDictionary[str, Promise] = WeakValueDictionary()
+        self.epoch = object()
+        """Replaced whenever a push may have been lost. A promise with another epoch must `catch_up`."""
+        self.closed = threading.Event()
+        self._awaited: set[Promise] = set()
+        self._waited = False
+        self._lock = threading.Lock()
+        self._receiving = threading.Lock()
+        self._needed = threading.Event()
+        self._subscription: Subscription | None = store.subscribe(self.channel)
+
+    def start(self) -> None:
+        threading.Thread(target=self._listen, name="headrace-listener", daemon=True).start()
+
+    def close(self) -> None:
+        self.closed.set()
+        self._needed.set()
+        if subscription := self._subscription:
+            subscription.close()
+        with self._lock:
+            for promise in self._awaited:
+                for wake in promise.wakers:
+                    wake()
+
+    def promise(self, id: str) -> Promise:
+        with self._lock:
+            return self.promises.setdefault(id, Promise(id))
+
+    def has_waited(self) -> bool:
+        """Whether anyone has been waiting since this was last asked."""
+        waited, self._waited = self._waited, False
+        return waited or bool(self._awaited)
+
+    def wait(self, promise: Promise, timeout: float | None) -> None:
+        asleep = threading.Lock()
+        asleep.acquire()
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # woken twice
+                asleep.release()
+
+        deadline = time.monotonic() + (threading.TIMEOUT_MAX if timeout is None else timeout)
+        try:
+            if self._enlist(promise, wake):
+                self._lead(promise, deadline)
+                if promise.notice is None:
+                    self._needed.set()
+                    asleep.acquire(timeout=min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
+        finally:
+            self.delist(promise, wake)
+            if self._awaited:
+                self._needed.set()
+
+    def enlist(self, promise: Promise, wake: Callable[[], object]) -> bool:
+        """Have `wake` called when the promise is filled. `False` if there is nothing to wait for."""
+        waiting = self._enlist(promise, wake)
+        if not self._needed.is_set():
+            self._needed.set()
+        return waiting
+
+    def _enlist(self, promise: Promise, wake: Callable[[], object]) -> bool:
+        with self._lock:
+            promise.wakers += (wake,)
+            self._awaited.add(promise)
+            return promise.notice is None and not self.closed.is_set()
+
+    def delist(self, promise: Promise, wake: Callable[[], object]) -> None:
+        with self._lock:
+            self._waited = True
+            promise.wakers = tuple(other for other in promise.wakers if other is not wake)
+            if not promise.wakers:
+                self._awaited.discard(promise)
+
+    def catch_up(self, promises: Sequence[Promise]) -> int:
+        """Read these runs, and ask for the outcomes that aren't there yet to be pushed. Tells how many were there."""
+        epoch, found = self.epoch, 0
+        for start in range(0, len(promises), _PAGE):
+            page = promises[start : start + _PAGE]
+            outcomes = self._read([promise.id for promise in page])
+            batch = Batch()
+            for promise, outcome in zip(page, outcomes, strict=True):
+                if outcome is None and promise.epoch is not epoch:
+                    batch.sends[names.partition(promise.id)].append(pack(Watch(promise.id, self.channel)))
+            if batch.sends:
+                self._store.write(batch)
+            for promise in page:
+                promise.epoch = epoch
+            found += self._fill([outcome for outcome in outcomes if outcome])
+        return found
+
+    def receive(self, timeout: float) -> None:
+        for data in self._subscription.receive(timeout) if self._subscription else ():
+            self._fill(unpack_notices(data))
+
+    def _read(self, runs: list[str]) -> list[Outcome | None]:
+        headers = self._store.read([names.run_record(run) for run in runs], HEADER)
+        unplanned = [run for run, header in zip(runs, headers, strict=True) if header is None]
+        origins = self._store.read([names.run_record(run) for run in unplanned], ORIGIN) if unplanned else []
+        gone = {run for run, origin in zip(unplanned, origins, strict=True) if origin is None}
+        return [_outcome(run, header, run in gone) for run, header in zip(runs, headers, strict=True)]
+
+    def _fill(self, notices: Sequence[Outcome | Reply]) -> int:
+        with self._lock:
+            for notice in notices:
+                promise = self.promises.get(notice.run if type(notice) is Outcome else notice.request)  # type: ignore[union-attr]
+                if promise and (promise.notice is None or type(notice) is Outcome):
+                    promise.notice = notice
+                    for wake in promise.wakers:
+                        wake()
+        return len(notices)
+
+    def _lead(self, promise: Promise, deadline: float) -> None:
+        """Receive in the waiting thread itself, which saves a lone caller the hand-over from another."""
+        if self._receiving.acquire(blocking=False):
+            try:
+                left = 1.0
+                while promise.notice is None and self._subscription and left > 0:
+                    left = max(deadline - time.monotonic(), 0)  # with none left, it still takes what has arrived
+                    self._pump(min(left, _LOOK_SECONDS))
+            finally:
+                self._receiving.release()
+
+    def _pump(self, timeout: float) -> None:
+        try:
+            self.receive(timeout)
+        except BaseException as error:  # Even after Ctrl-C, some notices may have been read and not filed.
+            subscription, self._subscription = self._subscription, None
+            if subscription:
+                subscription.close()
+            if not isinstance(error, HeadraceError):
+                raise
+
+    def _unserved(self) -> bool:
+        with self._lock:
+            return any(promise.notice is None for promise in self._awaited)
+
+    def _listen(self) -> None:
+        """Reconnect, audit, and receive for those who can't: async callers, and all but one of many threads."""
+        audit_at = time.monotonic() + _AUDIT_SECONDS
+        while not self.closed.is_set():
+            self._needed.clear()
+            with suppress(HeadraceError):
+                if self._subscription is None:
+                    self._subscription, self.epoch, audit_at = self._store.subscribe(self.channel), object(), 0
+                if time.monotonic() >= audit_at:
+                    self._audit()
+                    audit_at = time.monotonic() + _AUDIT_SECONDS
+            if self._subscription and self._receiving.acquire(blocking=False):
+                try:
+                    self._pump(_LOOK_SECONDS if self._unserved() else 0)
+                finally:
+                    self._receiving.release()
+                if self._subscription and self._unserved():
+                    continue
+            self._needed.wait(_LOOK_SECONDS)
+        if subscription := self._subscription:
+            subscription.close()
+
+    def _audit(self) -> None:
+        with self._lock:
+            waited = [promise for promise in self._awaited if promise.notice is None and promise.epoch is not REQUEST]
+        if self.catch_up(waited):
+            self.epoch = object()  # one push was lost, so others may have been
+
+
+def _outcome(run: str, data: bytes | None, gone: bool) -> Outcome | None:
+    if gone:
+        return Outcome(run, "failed", failure=failure("run_not_found", ""))
+    if data is None or (header := unpack_header(data)).state not in FINISHED:
+        return None
+    if header.expired:
+        return Outcome(run, "failed", failure=failure("run_expired", ""))
+    return Outcome(run, header.state, header.value, header.failure)

@@ -1,0 +1,173 @@
+"""What the pages and the API both show."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+from headrace.runs.listing import STATES, flow_names
+from headrace.runs.masked import MaskedRun, sources_of
+from headrace.runs.snapshot import Row, Snapshot, node_status
+from headrace.runs.stalled import Listed, Survey
+from headrace.runs.status import NodeStatus, Status, Waiting, moment
+from headrace.runs.why import explain
+from headrace.ui.previews import MASK, Previews
+from headrace.ui.visit import Visit, invalid
+from headrace_broker.batch import ORIGIN
+from headrace_broker.cache import ResultCache
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import GLUE, Call, Wait
+from headrace_core.messages import unpack_submission
+from headrace_core.values.display.masking import is_secret
+
+T = TypeVar("T")
+
+_DEEPEST_RUN = 10_000
+"""A page of runs costs as much as all those before it."""
+_WAITS_A_RUN = 10
+_LISTED_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    offset: int
+    limit: int
+    next: int | None
+    """The offset of the page after this one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedRun(Listed):
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunDetail(Status):
+    arguments: dict[str, Any]
+    result: Any
+    paused: bool
+    expired: bool
+    unsettled: list[str]
+    """The nodes whose outcome a person must record before the run can be retried."""
+    unsettled_beneath: list[dict[str, str]]
+    """The same in its children, each with its `run` and `node`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeDetail(NodeStatus):
+    tier: str | None
+    queue: str | None
+    inputs: dict[str, Any]
+    uses: list[str]
+    result: Any
+    why: list[str]
+
+
+@dataclass(frozen=True)
+class Attention:
+    run: str
+    flow: str
+    since: datetime | None
+    waiting: list[Waiting]
+    more: int
+    """How many more of the run's questions are open."""
+
+
+def page(visit: Visit, items: Iterable[T], deepest: int = 10**9) -> Page[T]:
+    offset, limit = visit.number("offset", 0, most=deepest), visit.number("limit", 50, 1, 1000)
+    found = list(islice(items, offset, offset + limit + 1))
+    return Page(found[:limit], offset, limit, offset + limit if len(found) > limit else None)
+
+
+def runs(visit: Visit, survey: Survey) -> Page[ListedRun]:
+    flow, state, tag = (visit.query(name) or None for name in ("flow", "state", "tag"))
+    known = next((each for each in STATES if each == state), None)
+    if state and not known:
+        raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
+    found = page(visit, survey.find(flow, known, tag), _DEEPEST_RUN)
+    origins = visit.connection.store.read([names.run_record(run.id) for run in found.items], ORIGIN)
+    listed = []
+    for run, origin in zip(survey.describe(found.items), origins, strict=True):
+        previews = Previews(visit.connection, survey.masker(run.id), _LISTED_BYTES)
+        arguments = previews.arguments(unpack_submission(origin).arguments if origin else b"")
+        listed.append(ListedRun(**vars(run), arguments=arguments))
+    return Page(listed, found.offset, found.limit, found.next if (found.next or 0) <= _DEEPEST_RUN else None)
+
+
+def run_counts(visit: Visit, survey: Survey) -> dict[str, int]:
+    """By state, for the flow that was asked for or for all. Queued runs count as running."""
+    connection = visit.connection
+    flows = [visit.query("flow")] if visit.query("flow") else flow_names(connection)
+    states = [state for state in STATES if state != "queued"]
+    counts: dict[str, int] = {
+        state: sum(connection.store.count([names.runs_index(flow, state) for flow in flows])) for state in states
+    }
+    stalled = min(len(survey.stalled(visit.query("flow") or None, None)), counts["running"])
+    return counts | {"running": counts["running"] - stalled, "waiting": counts["waiting"] + stalled}
+
+
+def mark(row: Row) -> str:
+    return "cached" if row.record.cached else row.record.state
+
+
+def in_state(visit: Visit, rows: Iterable[Row]) -> Iterable[Row]:
+    state = visit.query("state")
+    return (row for row in rows if mark(row) == state) if state else rows
+
+
+def run_detail(visit: Visit) -> RunDetail:
+    snapshot = visit.snapshot
+    header, shown = snapshot.header, visit.shown
+    previews = Previews(visit.connection, shown.masker)
+    return RunDetail(
+        **vars(shown.status()),
+        arguments=previews.arguments((header and header.arguments) or snapshot.origin.arguments),
+        result=previews.value(header.value) if header and header.value else None,
+        paused=bool(header and header.paused),
+        expired=bool(header and header.expired),
+        unsettled=snapshot.unsettled(),
+        unsettled_beneath=[{"run": run, "node": node} for run, node in shown.unsettled if run != snapshot.origin.run],
+    )
+
+
+def node_detail(visit: Visit) -> NodeDetail:
+    snapshot = visit.snapshot
+    row, previews = snapshot.row(visit.needed("node")), Previews(visit.connection, visit.shown.masker)
+    record, op, sources = row.record, row.node.op, sources_of(row, snapshot)
+    result = previews.value(record.value) if record.value else None
+    evidence = (previews.value(record.evidence),) if record.evidence else None
+    return NodeDetail(
+        **vars(replace(visit.shown.node(node_status(row)), evidence=evidence)),
+        tier=op.tier if isinstance(op, Call) else None,
+        queue=op.queue if isinstance(op, Call) else None,
+        inputs=previews.inputs(row, sources),
+        uses=list({source.id: None for source in sources if type(source.node.op) not in GLUE}),
+        result=MASK if record.value and isinstance(op, Wait) and is_secret(op.name) else result,
+        why=list(map(visit.shown.masker.text, explain(visit.connection, snapshot.origin.run, row.id))),
+    )
+
+
+def inbox(visit: Visit) -> Page[Attention]:
+    """The runs that wait for a person, longest first."""
+    offset, limit = visit.number("offset", 0), visit.number("limit", 20, 1, 200)
+    found = visit.connection.store.scan(names.ATTENTION, -math.inf, math.inf, limit + 1, offset=offset)
+    items = []
+    for record, since in found[:limit]:
+        try:
+            status = MaskedRun(visit.connection, Snapshot(visit.connection, names.run_of(record)), MASK).status()
+        except HeadraceError as error:
+            if error.code != "run_not_found":
+                raise
+            continue
+        if waits := [wait for wait in status.waiting if wait.reason in ("person", "approval")]:
+            more = max(len(waits) - _WAITS_A_RUN, 0)
+            items.append(Attention(status.id, status.flow, moment(since), waits[:_WAITS_A_RUN], more))
+    return Page(items, offset, limit, offset + limit if len(found) > limit else None)
+
+
+def cache(visit: Visit) -> ResultCache:
+    return ResultCache(visit.connection.store, visit.connection.blobs)

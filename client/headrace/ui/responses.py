@@ -1,0 +1,141 @@
+"""Responses. Each is made here, so each has the same protective headers and the same escaping."""
+
+import json
+import re
+import shlex
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from headrace.runs import wait_text
+from headrace.ui import units
+from headrace_core.errors import HeadraceError
+from headrace_core.values import to_json
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",  # under no-referrer, a browser sends our own forms with `Origin: null`
+    "Cache-Control": "no-store",
+}
+
+_CODES = {
+    400: ("invalid_request",),
+    401: ("unauthorized",),
+    403: ("foreign_host", "foreign_origin"),
+    404: ("page_not_found", "run_not_found", "unknown_node", "token_invalid"),
+    405: ("method_not_allowed",),
+    409: (
+        "not_retryable",
+        "not_settleable",
+        "outcome_unknown",
+        "replan_refused",
+        "digest_mismatch",
+        "answer_not_open",
+        "no_result",
+    ),
+    410: ("run_expired",),
+    413: ("body_too_large",),
+    500: ("internal_error",),
+    503: ("store_unavailable", "store_full", "cancel_request_failed", "client_closed"),
+}
+_STATUS = {code: status for status, codes in _CODES.items() for code in codes}
+
+_HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+"""Control characters, those that reorder the text around them, and those that UTF-8 can't hold."""
+_LONGEST_VALUE = 20_000
+
+
+def url(path: str, /, **query: object) -> str:
+    """Ids go in the query, since a browser would rewrite `a/../b` in a path."""
+    given = {name: value for name, value in query.items() if value}
+    return f"{path}?{urlencode(given, errors='backslashreplace')}" if given else path
+
+
+def status_of(error: HeadraceError) -> int:
+    return _STATUS.get(error.code, 422)
+
+
+def html(template: str, status: int = 200, /, **context: Any) -> Response:
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(context), status, _HEADERS)
+
+
+def data(value: object, status: int = 200) -> Response:
+    return Response(json.dumps(to_json(value)) + "\n", status, _HEADERS, "application/json")
+
+
+def redirect(address: str) -> Response:
+    return RedirectResponse(address, 303, _HEADERS)
+
+
+def refusal(request: Request, error: HeadraceError) -> Response:
+    path, status = request.scope["path"], status_of(error)
+    here = url(path, **request.query_params) if request.method == "GET" else ""
+    if path.startswith(("/api/", "/hooks/", "/healthz")):
+        response = data({"error": {"code": error.code, "message": error.message, "data": error.data}}, status)
+    elif status == 401:
+        response = html("login", status, back=here, wrong=False)
+    else:
+        response = html("error", status, error=error, status=status, here=here)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _visible(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return _HIDDEN.sub(lambda match: ascii(match[0])[1:-1], value)
+    return value
+
+
+def _pretty(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str) and "\n" in value:
+        text = value
+    elif len(text) > 60:
+        text = json.dumps(value, ensure_ascii=False, indent=2)
+    more = len(text) - _LONGEST_VALUE
+    return text if more <= 0 else f"{text[:_LONGEST_VALUE]}\n… and {more:,} more characters"
+
+
+def _inline(arguments: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())[:200]
+
+
+def _utc(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+_templates = Environment(
+    loader=PackageLoader("headrace.ui"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_visible,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals["url"] = url
+_templates.filters |= {
+    "phrase": wait_text.phrase,
+    "service": lambda wait: shlex.join(["headrace", *wait_text.service(wait)]),
+    "pretty": _pretty,
+    "inline": _inline,
+    "utc": _utc,
+    "count": "{:,}".format,
+    "duration": units.duration,
+    "relative": units.relative,
+    "size": units.size,
+    "short": lambda node: node.removeprefix("root."),
+}
