@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import fingerprint
 from headrace_core.fingerprint.origin import is_users
-from headrace_core.fingerprint.references import references
+from headrace_core.fingerprint.text.references import references
 from headrace_core.fingerprint.tracking import UNKNOWN, Taken, Tracked, not_cached
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.registry import Registry

@@ -8,18 +8,18 @@ from functools import partial
 from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
-from headrace_core.fingerprint.code import Read
-from headrace_core.fingerprint.expressions import Spelled, spelled_in
-from headrace_core.fingerprint.graph import Blame, Node, digests
-from headrace_core.fingerprint.loaders import LOADER_NAMES
-from headrace_core.fingerprint.names import LRU_WRAPPER, Scope, link_arguments
-from headrace_core.fingerprint.objects import describe
+from headrace_core.fingerprint.code.summary import Read
+from headrace_core.fingerprint.describe.names import LRU_WRAPPER, Scope, link_arguments
+from headrace_core.fingerprint.describe.objects import describe
+from headrace_core.fingerprint.describe.subclasses import link_subclasses
+from headrace_core.fingerprint.indirect.patches import link_patches, link_registered
+from headrace_core.fingerprint.libraries.loaders import LOADER_NAMES
 from headrace_core.fingerprint.origin import STDLIB, library_of, namespace_of
-from headrace_core.fingerprint.patches import link_patches, link_registered
-from headrace_core.fingerprint.references import Reference, references
-from headrace_core.fingerprint.subclasses import link_subclasses
-from headrace_core.fingerprint.walk import Codecs, Walk
-from headrace_core.fingerprint.watch import Watch
+from headrace_core.fingerprint.text.expressions import Spelled, spelled_in
+from headrace_core.fingerprint.text.references import Reference, references
+from headrace_core.fingerprint.traversal.graph import Blame, Node, digests
+from headrace_core.fingerprint.traversal.walk import Codecs, Walk
+from headrace_core.fingerprint.traversal.watch import Watch
 
 _DOC_READERS = {"__doc__", "getdoc"}
 _ARGV_READERS = {"parse_args", "parse_known_args", "parse_intermixed_args"}

@@ -6,11 +6,11 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from headrace_core.fingerprint.atoms import SCALARS, atom, pack
-from headrace_core.fingerprint.code import summarise
-from headrace_core.fingerprint.functions import captures, needed_place
-from headrace_core.fingerprint.graph import Node, own_digest
-from headrace_core.fingerprint.objects import describe
-from headrace_core.fingerprint.walk import Walk
+from headrace_core.fingerprint.code.summary import summarise
+from headrace_core.fingerprint.describe.functions import captures, needed_place
+from headrace_core.fingerprint.describe.objects import describe
+from headrace_core.fingerprint.traversal.graph import Node, own_digest
+from headrace_core.fingerprint.traversal.walk import Walk
 
 _REMEMBERED = 4096
 _FIXED = {type, type(len), type(str.upper), type(int.__add__)}

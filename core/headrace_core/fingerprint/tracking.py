@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from headrace_core.fingerprint.api import Fingerprint, changed_parts, fingerprint
-from headrace_core.fingerprint.walk import Codecs
+from headrace_core.fingerprint.traversal.walk import Codecs
 from headrace_core.logs import logger
 from headrace_core.records import Code
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace_core.action_code import ActionCode
 from headrace_core.context import current_context
-from headrace_core.fingerprint.references import dotted_names
+from headrace_core.fingerprint.text.references import dotted_names
 from headrace_core.fingerprint.tracking import Tracked
 from headrace_core.records import Code
 from headrace_core.values.encoding.shapes import Shape

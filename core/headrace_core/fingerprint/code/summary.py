@@ -9,9 +9,9 @@ from types import CodeType
 from typing import NamedTuple, TypeVar
 
 from headrace_core.fingerprint.atoms import atom, pack
-from headrace_core.fingerprint.bytecode import Op, canonical, decode, drop
-from headrace_core.fingerprint.expressions import Spelled, spelled_in
-from headrace_core.fingerprint.references import dotted_names
+from headrace_core.fingerprint.code.bytecode import Op, canonical, decode, drop
+from headrace_core.fingerprint.text.expressions import Spelled, spelled_in
+from headrace_core.fingerprint.text.references import dotted_names
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _LOCAL_LOADS = {"LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}

@@ -13,15 +13,15 @@ from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from headrace_core.fingerprint.code import Import, Read
-from headrace_core.fingerprint.derived import fixed_default, link_lookups
-from headrace_core.fingerprint.expressions import Spelled
-from headrace_core.fingerprint.graph import Blame, Node
-from headrace_core.fingerprint.loaders import BY_NAME, LOADERS, as_loader, refusal
+from headrace_core.fingerprint.code.summary import Import, Read
+from headrace_core.fingerprint.describe.lazy_state import fixed_default, link_lookups
+from headrace_core.fingerprint.libraries.loaders import BY_NAME, LOADERS, as_loader, refusal
 from headrace_core.fingerprint.origin import STDLIB, library_to_import, module_name, namespace_of, place
-from headrace_core.fingerprint.references import dotted_names, pieces
-from headrace_core.fingerprint.walk import Walk
-from headrace_core.fingerprint.watch import ABSENT
+from headrace_core.fingerprint.text.expressions import Spelled
+from headrace_core.fingerprint.text.references import dotted_names, pieces
+from headrace_core.fingerprint.traversal.graph import Blame, Node
+from headrace_core.fingerprint.traversal.walk import Walk
+from headrace_core.fingerprint.traversal.watch import ABSENT
 
 LRU_WRAPPER: type = type(lru_cache(print))
 _MODULE_NOTES = {

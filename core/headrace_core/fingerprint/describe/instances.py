@@ -17,13 +17,13 @@ from types import (
 from typing import Any, cast
 
 from headrace_core.fingerprint.atoms import SCALARS, pack
-from headrace_core.fingerprint.derived import derived_names
-from headrace_core.fingerprint.graph import Node
-from headrace_core.fingerprint.names import is_compiled
+from headrace_core.fingerprint.describe.lazy_state import derived_names
+from headrace_core.fingerprint.describe.names import is_compiled
 from headrace_core.fingerprint.origin import find, namespace_of
-from headrace_core.fingerprint.references import dotted_names
-from headrace_core.fingerprint.walk import IMMUTABLE_TYPE, Walk
-from headrace_core.fingerprint.watch import reduction
+from headrace_core.fingerprint.text.references import dotted_names
+from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.walk import IMMUTABLE_TYPE, Walk
+from headrace_core.fingerprint.traversal.watch import reduction
 
 MAPPINGS = {dict, OrderedDict, defaultdict, MappingProxyType}
 _FROZEN = {"datetime", "fractions", "uuid", "zoneinfo"}

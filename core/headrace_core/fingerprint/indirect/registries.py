@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from headrace_core.failures import OWN_PACKAGES
 from headrace_core.fingerprint.atoms import SCALARS
-from headrace_core.fingerprint.derived import getter
-from headrace_core.fingerprint.functions import WRAPPERS
-from headrace_core.fingerprint.graph import Node
-from headrace_core.fingerprint.instances import MAPPINGS
-from headrace_core.fingerprint.walk import Walk, defining_namespace
+from headrace_core.fingerprint.describe.functions import WRAPPERS
+from headrace_core.fingerprint.describe.instances import MAPPINGS
+from headrace_core.fingerprint.describe.lazy_state import getter
+from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
 HOOKED = {"sys", "builtins", "threading", "warnings", "logging", *OWN_PACKAGES}
 """These hold the user's functions by design, to report errors with. What the action calls in them counts anyway."""

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from headrace_core.fingerprint.graph import Blame, Node
+from headrace_core.fingerprint.describe.subclasses import registered
+from headrace_core.fingerprint.indirect.registries import HOOKED, Entry, Search, link_dialects
 from headrace_core.fingerprint.origin import module_name, namespace_of
-from headrace_core.fingerprint.registries import HOOKED, Entry, Search, link_dialects
-from headrace_core.fingerprint.subclasses import registered
-from headrace_core.fingerprint.walk import Walk, defining_namespace
+from headrace_core.fingerprint.traversal.graph import Blame, Node
+from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
 _KEPT_IN = {"pickle": "copyreg", "_pickle": "copyreg", "_csv": "csv"}
 """The packages whose registries are another's."""

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from headrace_core.fingerprint.annotations import link_annotations
-from headrace_core.fingerprint.functions import WRAPPERS
-from headrace_core.fingerprint.graph import Blame, Node
-from headrace_core.fingerprint.names import link_module
+from headrace_core.fingerprint.describe.annotations import link_annotations
+from headrace_core.fingerprint.describe.functions import WRAPPERS
+from headrace_core.fingerprint.describe.names import link_module
+from headrace_core.fingerprint.libraries.pydantic_settings import link_settings
 from headrace_core.fingerprint.origin import find, place
-from headrace_core.fingerprint.settings import link_settings
-from headrace_core.fingerprint.walk import IMMUTABLE_TYPE, Walk, defining_namespace
+from headrace_core.fingerprint.traversal.graph import Blame, Node
+from headrace_core.fingerprint.traversal.walk import IMMUTABLE_TYPE, Walk, defining_namespace
 
 _NOTES = {
     *("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__static_attributes__"),

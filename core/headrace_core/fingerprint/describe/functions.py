@@ -7,14 +7,14 @@ from contextlib import suppress
 from types import CellType, DynamicClassAttribute, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
-from headrace_core.fingerprint.annotations import link_annotations
-from headrace_core.fingerprint.code import Read, summarise
-from headrace_core.fingerprint.expressions import READERS
-from headrace_core.fingerprint.graph import Blame, Node
-from headrace_core.fingerprint.names import LRU_WRAPPER, Scope
+from headrace_core.fingerprint.code.summary import Read, summarise
+from headrace_core.fingerprint.describe.annotations import link_annotations
+from headrace_core.fingerprint.describe.names import LRU_WRAPPER, Scope
 from headrace_core.fingerprint.origin import Library, find, place
-from headrace_core.fingerprint.walk import Walk
-from headrace_core.fingerprint.watch import ABSENT
+from headrace_core.fingerprint.text.expressions import READERS
+from headrace_core.fingerprint.traversal.graph import Blame, Node
+from headrace_core.fingerprint.traversal.walk import Walk
+from headrace_core.fingerprint.traversal.watch import ABSENT
 
 _ACCESSORS = "fget", "fset", "fdel"
 WRAPPERS: dict[type, tuple[str, ...]] = {

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Annotated, Any, ForwardRef, Literal, get_args, get_origin
 
-from headrace_core.fingerprint.code import summarise
-from headrace_core.fingerprint.graph import Node
-from headrace_core.fingerprint.names import Scope
+from headrace_core.fingerprint.code.summary import summarise
+from headrace_core.fingerprint.describe.names import Scope
+from headrace_core.fingerprint.describe.subclasses import link_subclasses
 from headrace_core.fingerprint.origin import namespace_of
-from headrace_core.fingerprint.subclasses import link_subclasses
-from headrace_core.fingerprint.walk import Walk
+from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.walk import Walk
 
 _HOLDERS = {
     "NewType": ("__supertype__",),

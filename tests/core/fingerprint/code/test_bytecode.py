@@ -7,7 +7,7 @@ from types import CodeType
 
 import pytest
 
-from headrace_core.fingerprint.code import summarise
+from headrace_core.fingerprint.code.summary import summarise
 
 
 def functions(source):

@@ -23,17 +23,22 @@ from types import (
 from typing import Any
 
 from headrace_core.errors import HeadraceError
-from headrace_core.fingerprint.annotations import link_annotations, typing_parts
-from headrace_core.fingerprint.classes import describe_class, describe_member
-from headrace_core.fingerprint.code import Read, summarise
-from headrace_core.fingerprint.derived import getter
-from headrace_core.fingerprint.functions import WRAPPERS, describe_function
-from headrace_core.fingerprint.graph import Node
-from headrace_core.fingerprint.instances import MAPPINGS, describe_collection, describe_instance, link_attributes
-from headrace_core.fingerprint.loaders import as_loader, refusal
-from headrace_core.fingerprint.names import ENVIRONMENT, LRU_WRAPPER, Scope, link_module
+from headrace_core.fingerprint.code.summary import Read, summarise
+from headrace_core.fingerprint.describe.annotations import link_annotations, typing_parts
+from headrace_core.fingerprint.describe.classes import describe_class, describe_member
+from headrace_core.fingerprint.describe.functions import WRAPPERS, describe_function
+from headrace_core.fingerprint.describe.instances import (
+    MAPPINGS,
+    describe_collection,
+    describe_instance,
+    link_attributes,
+)
+from headrace_core.fingerprint.describe.lazy_state import getter
+from headrace_core.fingerprint.describe.names import ENVIRONMENT, LRU_WRAPPER, Scope, link_module
+from headrace_core.fingerprint.libraries.loaders import as_loader, refusal
 from headrace_core.fingerprint.origin import STDLIB, exported_name, module_name, namespace_of
-from headrace_core.fingerprint.walk import Walk, defining_namespace
+from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
 _DESCRIPTORS = {
     ClassMethodDescriptorType,

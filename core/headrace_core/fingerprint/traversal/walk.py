@@ -11,11 +11,11 @@ from typing import Any, get_origin
 
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.atoms import atom
-from headrace_core.fingerprint.expressions import Spelled
-from headrace_core.fingerprint.graph import Blame, Node
 from headrace_core.fingerprint.origin import Library, library_of, module_name, namespace_of
-from headrace_core.fingerprint.references import dotted_names
-from headrace_core.fingerprint.watch import ABSENT, Watch
+from headrace_core.fingerprint.text.expressions import Spelled
+from headrace_core.fingerprint.text.references import dotted_names
+from headrace_core.fingerprint.traversal.graph import Blame, Node
+from headrace_core.fingerprint.traversal.watch import ABSENT, Watch
 
 IMMUTABLE_TYPE = 1 << 8
 Codecs = Mapping[type, tuple[Callable[..., Any], Callable[..., Any]]]

@@ -12,10 +12,10 @@ from functools import cached_property, partial, update_wrapper
 from types import FunctionType
 from typing import Any
 
-from headrace_core.fingerprint.bytecode import decode
-from headrace_core.fingerprint.graph import Node
-from headrace_core.fingerprint.walk import Walk
-from headrace_core.fingerprint.watch import ABSENT, Watch
+from headrace_core.fingerprint.code.bytecode import decode
+from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.walk import Walk
+from headrace_core.fingerprint.traversal.watch import ABSENT, Watch
 
 _REMEMBERED = 4096
 _EMPTIES = int, float, bool, str, bytes, tuple, list, dict, set, frozenset

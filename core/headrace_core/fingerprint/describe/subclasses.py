@@ -4,9 +4,9 @@ import abc
 from collections.abc import Iterable
 from typing import Any
 
-from headrace_core.fingerprint.graph import Node
 from headrace_core.fingerprint.origin import find, place
-from headrace_core.fingerprint.walk import Walk, defining_namespace
+from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
 _children: Any = type.__subclasses__
 

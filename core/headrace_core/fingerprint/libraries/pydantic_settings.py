@@ -8,9 +8,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from headrace_core.fingerprint.graph import Node
-from headrace_core.fingerprint.names import link_environment
-from headrace_core.fingerprint.walk import Walk
+from headrace_core.fingerprint.describe.names import link_environment
+from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.walk import Walk
 from headrace_core.values.introspection.hints import alias_paths
 
 _FILES = "env_file", "json_file", "toml_file", "yaml_file"

@@ -1,0 +1,1 @@
+"""Reading a code object: what it does, and which outside names it uses."""

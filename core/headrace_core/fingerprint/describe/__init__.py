@@ -1,0 +1,1 @@
+"""How each kind of name and value is added to the graph."""

@@ -1,0 +1,1 @@
+"""Finding the names of code and of globals inside strings."""
