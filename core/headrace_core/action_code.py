@@ -63,7 +63,7 @@ class ActionCode(Tracked):
         if strays and not any(each.loads_freely for each in prints):
             self._strayed = f"a library loaded your module `{strays[0]}` for it, which the cache can't follow."
         imported.difference_update(loaded)
-        found = [each for each in references(set(texts) - self._ignore) if each.is_sound]
+        found = [each for each in references(set(texts) - self._ignore) if each.names_a_member]
         named = [each.text for each in found if not any(taken.covers(each) for taken in prints)]
         if not (self._strayed or named):
             return ""

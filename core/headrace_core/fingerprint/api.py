@@ -9,15 +9,16 @@ from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from headrace_core.fingerprint.code.summary import Read
-from headrace_core.fingerprint.describe.names import LRU_WRAPPER, Scope, link_arguments
+from headrace_core.fingerprint.describe.names import LRU_WRAPPER, Resolver
 from headrace_core.fingerprint.describe.objects import describe
 from headrace_core.fingerprint.describe.subclasses import link_subclasses
 from headrace_core.fingerprint.indirect.patches import link_patches, link_registered
 from headrace_core.fingerprint.libraries.loaders import LOADER_NAMES
 from headrace_core.fingerprint.origin import STDLIB, library_of, namespace_of
-from headrace_core.fingerprint.text.expressions import Spelled, spelled_in
+from headrace_core.fingerprint.text.expressions import NameInText, names_in_text
 from headrace_core.fingerprint.text.references import Reference, references
-from headrace_core.fingerprint.traversal.graph import Blame, Node, digests
+from headrace_core.fingerprint.traversal.graph import Blame, Vertex, digests
+from headrace_core.fingerprint.traversal.process import link_arguments
 from headrace_core.fingerprint.traversal.walk import Codecs, Walk
 from headrace_core.fingerprint.traversal.watch import Watch
 
@@ -64,7 +65,7 @@ def fingerprint(
     ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
     while True:
         walk = Walk(describe, action, _home(action), ignored, codecs)
-        root = Node(Blame("object", name, f"action `{name}`"))
+        root = Vertex(Blame("object", name, f"action `{name}`"))
         walk.link(root, fn)
         walk.finish()
         _add_indirect(walk, root)
@@ -99,14 +100,14 @@ def _home(action: object) -> str:
     return str(namespace["__name__"]).partition(".")[0] if installed else ""
 
 
-def _add_indirect(walk: Walk, root: Node) -> None:
+def _add_indirect(walk: Walk, root: Vertex) -> None:
     """What is reached through a library, and not by any name in the code. Each find can lead to more."""
     texts: set[str] = set()
     packages: set[str] = set()
-    spelled: dict[Node, set[Spelled]] = {}
+    in_text: dict[Vertex, set[NameInText]] = {}
     while True:
         _add_subclasses(walk)
-        if _add_evaluated(walk, spelled):
+        if _add_evaluated(walk, in_text):
             continue
         new_texts, new_packages = walk.all_dotted() - texts - set(walk.ignore), walk.packages - packages
         if not (new_texts or new_packages):
@@ -126,35 +127,35 @@ def _add_indirect(walk: Walk, root: Node) -> None:
         walk.finish()
 
 
-def _add_evaluated(walk: Walk, done: dict[Node, set[Spelled]]) -> bool:
+def _add_evaluated(walk: Walk, done: dict[Vertex, set[NameInText]]) -> bool:
     """Wherever text was written, its names are looked up where it is evaluated. Tells whether any were new."""
     if not walk.frames:
         return False
-    walk.spelled |= spelled_in(walk.new_texts())
-    names = set(walk.spelled)
-    fresh = {node: new for node in walk.frames if (new := names - done.get(node, set()))}
-    for node, new in fresh.items():
-        done[node] = names
-        Scope(walk, node, walk.frames[node], node.name).read_spelled(new)
+    walk.in_text |= names_in_text(walk.new_texts())
+    names = set(walk.in_text)
+    fresh = {vertex: new for vertex in walk.frames if (new := names - done.get(vertex, set()))}
+    for vertex, new in fresh.items():
+        done[vertex] = names
+        Resolver(walk, vertex, walk.frames[vertex], vertex.name).read_from_text(new)
     walk.finish()
     return bool(fresh)
 
 
-def _add_references(walk: Walk, root: Node, texts: set[str]) -> None:
+def _add_references(walk: Walk, root: Vertex, texts: set[str]) -> None:
     find = partial(references, texts, walk.home)
     for found in walk.watch.gated(sys.modules.__len__, find) if texts else ():
         walk.watch.key(namespace_of(found.module), found.path[0])  # another thread may still be loading it
-        if found.is_sound:
-            root.add(node := Node(None, f"what the text `{found.text}` names"))
-            Scope(walk, node, {}, "").follow(found.module, Read(found.text, found.path))
+        if found.names_a_member:
+            root.add(vertex := Vertex(None, f"what the text `{found.text}` names"))
+            Resolver(walk, vertex, {}, "").follow(found.module, Read(found.text, found.path))
 
 
 def _add_subclasses(walk: Walk) -> None:
     done = 0
     while "__subclasses__" in walk.mentions and done < len(walk.classes):
         fresh, done = list(walk.classes.items())[done:], len(walk.classes)
-        for node, cls in fresh:
-            link_subclasses(walk, node, cls)
+        for vertex, cls in fresh:
+            link_subclasses(walk, vertex, cls)
         walk.finish()
 
 
@@ -169,13 +170,13 @@ def _add_docstrings(walk: Walk, wanted: bool) -> bool:
         wanted = True
     pending = list(walk.schemas)
     seen = set(pending)
-    for node in pending:
-        for child in node.children:
+    for vertex in pending:
+        for child in vertex.children:
             if child not in seen and (child in walk.classes or child not in walk.documented):
                 seen.add(child)
                 pending.append(child)
                 if child in walk.classes:
                     quoted[child] = None
-    for node in quoted:
-        node.content.append(walk.atom(walk.documented[node]) or b"")
+    for vertex in quoted:
+        vertex.content.append(walk.atom(walk.documented[vertex]) or b"")
     return wanted

@@ -9,7 +9,7 @@ from headrace_core.fingerprint.atoms import SCALARS, atom, pack
 from headrace_core.fingerprint.code.summary import summarise
 from headrace_core.fingerprint.describe.functions import captures, needed_place
 from headrace_core.fingerprint.describe.objects import describe
-from headrace_core.fingerprint.traversal.graph import Node, own_digest
+from headrace_core.fingerprint.traversal.graph import Vertex, own_digest
 from headrace_core.fingerprint.traversal.walk import Walk
 
 _REMEMBERED = 4096
@@ -40,7 +40,7 @@ def _value(value: Any) -> bytes:
         return pack(value)
     if (entry := _known.get(id(value))) is not None and entry[1] is None:
         return entry[2]
-    walk, root = Walk(describe, shallow=True), Node(None)
+    walk, root = Walk(describe, shallow=True), Vertex(None)
     walk.link(root, value)
     walk.finish()
     digest = b"=" + own_digest(root)

@@ -17,8 +17,8 @@ UNKNOWN = Code("", {})
 """Stands for code that can't be vouched for."""
 
 # Taking a fingerprint costs far more than checking one, and results under so short-lived a key would never be hit.
-_RESTLESS_CHANGES = 16
-_RESTLESS_SECONDS = 60.0
+_UNSTABLE_CHANGES = 16
+_UNSTABLE_SECONDS = 60.0
 
 _SHOWN_CHANGES = 5
 _CHANGED_DATA = re.compile(r"(?:constant|closure variable|environment variable|settings file) `([^`]+)`.* changed")
@@ -46,16 +46,16 @@ class Tracked:
         self._ignore = frozenset(ignore)
         self._codecs = codecs
         self._lock = threading.RLock()
-        self._changes: deque[float] = deque(maxlen=_RESTLESS_CHANGES)
-        self._complaint = ""
+        self._changes: deque[float] = deque(maxlen=_UNSTABLE_CHANGES)
+        self._reason = ""
         self._reported: set[str] = set()
         """The changes that have been said to happen during attempts."""
-        self.history: deque[str] = deque(maxlen=4 * _RESTLESS_CHANGES)
+        self.history: deque[str] = deque(maxlen=4 * _UNSTABLE_CHANGES)
         """The latest fingerprints that it has had."""
         self.refusal: Exception | None = None
         """Why it never had one."""
         try:
-            self.taken = self._vetted(take())
+            self.taken = self._checked(take())
         except Exception as error:
             self.refusal, self.taken = error, Taken(UNKNOWN, (), lambda: True)
 
@@ -72,7 +72,7 @@ class Tracked:
     @property
     def doubt(self) -> str:
         """Why it can't be vouched for at present, if so."""
-        return str(self.refusal or self._complaint)
+        return str(self.refusal or self._reason)
 
     def report_change(self, before: Code) -> str:
         """Why an attempt's result isn't kept. It is logged once: an action that changes what it uses always will."""
@@ -91,19 +91,19 @@ class Tracked:
         try:
             new = self._take()
             if new.code.fingerprint == old.code.fingerprint:
-                return self._vetted(new._replace(code=old.code))
+                return self._checked(new._replace(code=old.code))
             parts = changed_parts(old.code.parts, new.code.parts)[:_SHOWN_CHANGES] if old.code.parts else ["it changed"]
             changes = "; ".join(parts)
             self._changes.append(now := monotonic())
             if self._ignore and old.code.fingerprint:
                 why = f"{changes}, and what it ignores may hold results from before. Restart the process."
                 return self._lost(old, f"{why} {_advice(parts)}")
-            if len(self._changes) == _RESTLESS_CHANGES and now - self._changes[0] < _RESTLESS_SECONDS:
+            if len(self._changes) == _UNSTABLE_CHANGES and now - self._changes[0] < _UNSTABLE_SECONDS:
                 why = f"it keeps changing ({changes}). {_advice(parts)}"
                 if self._reported.issuperset(parts):
-                    self._complaint = why  # once is enough
+                    self._reason = why  # once is enough
                 return self._lost(old, why)
-            return self._vetted(new)
+            return self._checked(new)
         except Exception as error:  # Besides a refusal: another thread may be changing what is being read.
             lost = self._lost(old, str(error))
             # What a test has patched is soon put back.
@@ -116,7 +116,7 @@ class Tracked:
                 _filled_under.setdefault(memo, {})[self._ignore] = ""
         return self._suspended(why, lambda: True)
 
-    def _vetted(self, taken: Taken) -> Taken:
+    def _checked(self, taken: Taken) -> Taken:
         """A result computed from what an `lru_cache` kept of older code would be wrong for every other process."""
         if stale := [memo for each in taken.prints for memo in each.memos if self._is_stale(memo)]:
             name = getattr(stale[0], "__name__", "a helper")
@@ -124,7 +124,7 @@ class Tracked:
             return self._suspended(why, lambda: taken.holds() and all(memo.cache_info().currsize for memo in stale))
         if taken.code.fingerprint not in self.history:
             self.history.append(taken.code.fingerprint)
-        self._complaint = ""
+        self._reason = ""
         return taken
 
     def _is_stale(self, memo: Any) -> bool:
@@ -135,8 +135,8 @@ class Tracked:
         return stale
 
     def _suspended(self, why: str, lasts: Callable[[], bool]) -> Taken:
-        if why != self._complaint:
-            self._complaint = why
+        if why != self._reason:
+            self._reason = why
             not_cached(self._action, why)
         return Taken(UNKNOWN, (), lasts)
 

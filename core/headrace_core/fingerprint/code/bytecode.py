@@ -5,12 +5,23 @@ line. Each of those is undone here, or else carried out everywhere.
 """
 
 import dis
+import sys
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from types import CodeType
 from typing import Any
 
+NEWEST_PYTHON = 3, 14
+"""Each Python brings new instructions. To support one, teach this module those that read names or depend on layout."""
+
 _PADDING = {"NOP", "EXTENDED_ARG", "RESUME", "PRECALL"}
+_SINCE_3_14 = {
+    "NOT_TAKEN": "NOP",
+    "LOAD_SMALL_INT": "LOAD_CONST",
+    "LOAD_FAST_BORROW": "LOAD_FAST",
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": "LOAD_FAST_LOAD_FAST",
+}
+"""The older instruction that means the same as each of these."""
 _GOTOS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
 _EXITS = {"RETURN_VALUE", "RAISE_VARARGS", "RERAISE"}
 _FUSED = {
@@ -39,14 +50,22 @@ class Op:
     unwind: tuple[int, bool] | None = None
 
 
-def decode(code: CodeType) -> list[Op]:
-    """The instructions in their written order, linked up, without padding."""
+def is_known() -> bool:
+    """Whether this Python's bytecode is understood well enough to find every name that a function uses."""
+    return sys.implementation.name == "cpython" and sys.version_info[:2] <= NEWEST_PYTHON
+
+
+def decode(code: CodeType, *, format_1: bool = False) -> list[Op]:
+    """The instructions in their written order, linked up, without padding.
+
+    Format 1 took the instructions of Python 3.14 as they came, and the digests in its stored runs depend on that.
+    """
     ops: list[Op] = []
     at: dict[int, int] = {}
     jumps: list[tuple[Op, int]] = []
     for instruction in dis.get_instructions(code):
         at[instruction.offset] = len(ops)
-        for op in _split(instruction, code):
+        for op in _split(instruction if format_1 else _plain(instruction), code):
             ops.append(op)
             if instruction.opcode in dis.hasjrel:
                 jumps.append((op, instruction.argval))
@@ -59,6 +78,13 @@ def decode(code: CodeType) -> list[Op]:
         for op in ops[at[entry.start] : at.get(entry.end)]:
             op.handler, op.unwind = ops[at[entry.target]], (entry.depth, entry.lasti)
     return ops
+
+
+def _plain(instruction: dis.Instruction) -> dis.Instruction:
+    if instruction.opname == "BINARY_OP" and instruction.argrepr == "[]":
+        return instruction._replace(opname="BINARY_SUBSCR")
+    older = _SINCE_3_14.get(instruction.opname)
+    return instruction._replace(opname=older) if older else instruction
 
 
 def _split(instruction: dis.Instruction, code: CodeType) -> list[Op]:

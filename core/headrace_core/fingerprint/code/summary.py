@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from headrace_core.fingerprint.atoms import atom, pack
 from headrace_core.fingerprint.code.bytecode import Op, canonical, decode, drop
-from headrace_core.fingerprint.text.expressions import Spelled, spelled_in
+from headrace_core.fingerprint.text.expressions import NameInText, names_in_text
 from headrace_core.fingerprint.text.references import dotted_names
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
@@ -64,7 +64,7 @@ class Summary:
     """Every global, attribute and string that it mentions."""
     dotted: frozenset[str]
     """The strings in it that could name code."""
-    spelled: frozenset[Spelled]
+    in_text: frozenset[NameInText]
     """The names inside its strings that a library could evaluate."""
     docs: tuple[str, ...]
     """The docstrings of what it defines, which `digest` leaves out."""
@@ -83,8 +83,13 @@ def summarise(code: CodeType) -> Summary:
     return entry[1]
 
 
-def _summarise(code: CodeType) -> Summary:
-    ops = decode(code)
+def format_1_digest(code: CodeType) -> bytes:
+    """The digest by which a run that was stored in format 1 knows this code."""
+    return _summarise(code, format_1=True).digest
+
+
+def _summarise(code: CodeType, *, format_1: bool = False) -> Summary:
+    ops = decode(code, format_1=format_1)
     outer = [_read(ops, at) for at, op in enumerate(ops) if op.name in _GLOBAL_LOADS]
     inner = [_read(ops, at) for at, op in enumerate(ops) if _reads_local(op, code)]
     imports = [found for at, op in enumerate(ops) if op.name == "IMPORT_NAME" for found in _imports(ops, at, code)]
@@ -94,16 +99,16 @@ def _summarise(code: CodeType) -> Summary:
     for constant in constants:
         constants += constant if type(constant) in (tuple, frozenset) else ()
     dotted = set(dotted_names(constants))
-    spelled = spelled_in(constants, names)
+    in_text = names_in_text(constants, names)
     for op in ops:
         if isinstance(nested := op.arg, CodeType):
-            summary = summarise(nested)
+            summary = _summarise(nested, format_1=True) if format_1 else summarise(nested)
             outer += summary.globals
             inner += summary.locals
             imports += summary.imports
             names |= summary.names
             dotted |= summary.dotted
-            spelled |= summary.spelled
+            in_text |= summary.in_text
             docs += [*(text for text in nested.co_consts[:1] if type(text) is str), *summary.docs]
             op.arg = nested.co_name, summary.digest
         elif op.name in ("LOAD_CONST", "KW_NAMES"):
@@ -113,7 +118,7 @@ def _summarise(code: CodeType) -> Summary:
     header = parameters, code.co_argcount, code.co_posonlyargcount, code.co_flags & _CALLING_FLAGS, code.co_freevars
     digest = sha256(pack((header, canonical(ops)))).digest()
     reads = _in_order(outer), _in_order(inner), _in_order(imports)
-    return Summary(digest, *reads, frozenset(names), frozenset(dotted), frozenset(spelled), tuple(docs))
+    return Summary(digest, *reads, frozenset(names), frozenset(dotted), frozenset(in_text), tuple(docs))
 
 
 def _reads_local(op: Op, code: CodeType) -> bool:
@@ -127,7 +132,7 @@ def _in_order(found: list[_Found]) -> tuple[_Found, ...]:
 
 def _drop_class_notes(ops: list[Op]) -> list[str]:
     """Drop a class body's line number and docstring. One with fields may be a schema, and keeps its docstring."""
-    has_fields = any(op.name == "SETUP_ANNOTATIONS" for op in ops)
+    has_fields = any(op.name == "SETUP_ANNOTATIONS" or op.arg == "__annotate_func__" for op in ops)
     notes = ("__firstlineno__",) if has_fields else ("__firstlineno__", "__doc__")
     docs = []
     for load, store in pairwise(ops):

@@ -5,10 +5,10 @@ from types import ModuleType
 from typing import Annotated, Any, ForwardRef, Literal, get_args, get_origin
 
 from headrace_core.fingerprint.code.summary import summarise
-from headrace_core.fingerprint.describe.names import Scope
+from headrace_core.fingerprint.describe.names import Resolver
 from headrace_core.fingerprint.describe.subclasses import link_subclasses
 from headrace_core.fingerprint.origin import namespace_of
-from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.graph import Vertex
 from headrace_core.fingerprint.traversal.walk import Walk
 
 _HOLDERS = {
@@ -23,7 +23,7 @@ _HOLDERS = {
 def typing_parts(value: Any) -> list[Any] | None:
     """What a typing construct is made of, leaving out its caches and the module that made it."""
     kind = type(value)
-    if kind.__module__ not in ("typing", "types", "typing_extensions", "collections.abc"):
+    if kind.__module__ not in ("typing", "types", "typing_extensions", "collections.abc", "annotationlib"):
         return None
     if kind is ForwardRef:
         return [value.__forward_arg__]
@@ -35,44 +35,44 @@ def typing_parts(value: Any) -> list[Any] | None:
     return None if (origin := get_origin(value)) is None else [origin, *get_args(value)]
 
 
-def link_annotations(walk: Walk, node: Node, annotations: Mapping[str, Any], namespace: Mapping[str, Any]) -> None:
-    scope = Scope(walk, node, namespace, "")
+def link_annotations(walk: Walk, vertex: Vertex, annotations: Mapping[str, Any], namespace: Mapping[str, Any]) -> None:
+    resolver = Resolver(walk, vertex, namespace, "")
     pending = []
     for name, annotation in annotations.items():
-        node.say(name)
-        walk.link_as(None, node, annotation)
-        pending.append((annotation, scope))
+        vertex.write(name)
+        walk.link_as(None, vertex, annotation)
+        pending.append((annotation, resolver))
     seen: dict[object, object] = {}
     while pending:
-        value, scope = pending.pop()
-        key = (value, id(scope.namespace)) if type(value) is str else id(value)
+        value, resolver = pending.pop()
+        key = (value, id(resolver.namespace)) if type(value) is str else id(value)
         if key in seen:
             continue
         seen[key] = value
         if type(value) is str:
-            pending += _read_text(scope, value)
+            pending += _read_text(resolver, value)
         elif type(value) in (list, tuple):
-            pending += [(item, scope) for item in value]
+            pending += [(item, resolver) for item in value]
         elif (parts := typing_parts(value)) is not None and parts[0] is not Literal:
-            pending += [(part, scope) for part in (parts[1:2] if parts[0] is Annotated else parts)]
+            pending += [(part, resolver) for part in (parts[1:2] if parts[0] is Annotated else parts)]
         elif isinstance(value, type) and walk.library_defining(value) is None:
-            link_subclasses(walk, node, value)
+            link_subclasses(walk, vertex, value)
 
 
-def _read_text(scope: Scope, text: str) -> Iterator[tuple[Any, Scope]]:
+def _read_text(resolver: Resolver, text: str) -> Iterator[tuple[Any, Resolver]]:
     """Link the names in an annotation without evaluating it, and give the types and texts that it mentions."""
     try:
         code = compile(text.strip().removeprefix("*"), "<annotation>", "eval")
     except (SyntaxError, ValueError):
         return
     for read in summarise(code).globals:
-        scope.read_global(read)
-        namespace = scope.namespace
+        resolver.read_global(read)
+        namespace = resolver.namespace
         value = namespace.get(read.name)
         for name in read.path:
             if isinstance(value, ModuleType):
                 namespace = namespace_of(value)
             value = vars(value).get(name) if isinstance(value, ModuleType | type) else None
-        yield value, scope._replace(namespace=namespace)
+        yield value, resolver._replace(namespace=namespace)
     if "Literal" not in code.co_names:
-        yield [constant for constant in code.co_consts if type(constant) in (str, tuple)], scope
+        yield [constant for constant in code.co_consts if type(constant) in (str, tuple)], resolver

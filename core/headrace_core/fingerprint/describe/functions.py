@@ -9,12 +9,14 @@ from typing import Any
 
 from headrace_core.fingerprint.code.summary import Read, summarise
 from headrace_core.fingerprint.describe.annotations import link_annotations
-from headrace_core.fingerprint.describe.names import LRU_WRAPPER, Scope
+from headrace_core.fingerprint.describe.names import LRU_WRAPPER, Resolver
+from headrace_core.fingerprint.libraries.generated_classes import is_attrs_hash
 from headrace_core.fingerprint.origin import Library, find, place
 from headrace_core.fingerprint.text.expressions import READERS
-from headrace_core.fingerprint.traversal.graph import Blame, Node
+from headrace_core.fingerprint.traversal.graph import Blame, Vertex
 from headrace_core.fingerprint.traversal.walk import Walk
 from headrace_core.fingerprint.traversal.watch import ABSENT
+from headrace_core.lazy_annotations import annotations_of
 
 _ACCESSORS = "fget", "fset", "fdel"
 WRAPPERS: dict[type, tuple[str, ...]] = {
@@ -67,57 +69,58 @@ def needed_place(fn: FunctionType) -> str:
     return place(fn.__globals__) if local else ""
 
 
-def describe_function(walk: Walk, node: Node, fn: FunctionType) -> None:
-    if fn.__code__.co_filename.startswith("<attrs generated") and fn.__name__ == "__hash__":
-        node.say("hash of the fields")  # Its code holds a number that depends on the hash seed.
+def describe_function(walk: Walk, vertex: Vertex, fn: FunctionType) -> None:
+    if is_attrs_hash(fn):
+        vertex.write("hash of the fields")
     elif (library := walk.library(fn.__globals__)) is not None:
-        _describe_foreign(walk, node, fn, library)
+        _describe_foreign(walk, vertex, fn, library)
     elif walk.shallow:
-        node.say("function", summarise(fn.__code__).digest, needed_place(fn))
+        vertex.write("function", summarise(fn.__code__).digest, needed_place(fn))
         for name, value in captures(fn):
-            walk.link(node, name, value)
+            walk.link(vertex, name, value)
     else:
-        _describe_own(walk, node, fn)
+        _describe_own(walk, vertex, fn)
 
 
-def _describe_own(walk: Walk, node: Node, fn: FunctionType) -> None:
+def _describe_own(walk: Walk, vertex: Vertex, fn: FunctionType) -> None:
     watch, namespace = walk.watch, fn.__globals__
     summary = summarise(watch.attribute(fn, "__code__"))
     title = _title(walk, fn)
     # What a dataclass or a named tuple generates counts as part of the class.
     generated = fn.__code__.co_filename.startswith("<") and fn.__name__.startswith("__") and fn.__name__ != "__call__"
-    node.name = "" if generated else title
-    node.say("function", fn.__name__, summary.digest)
-    node.blame = Blame("function", fn.__name__, title)
+    vertex.name = "" if generated else title
+    vertex.write("function", fn.__name__, summary.digest)
+    vertex.blame = Blame("function", fn.__name__, title)
     walk.mentions |= summary.names
     walk.dotted |= summary.dotted
-    walk.documented[node] = fn.__doc__, summary.docs
-    scope = Scope(walk, node, namespace, title)
+    walk.documented[vertex] = fn.__doc__, summary.docs
+    resolver = Resolver(walk, vertex, namespace, title)
     for read in summary.globals:
-        scope.read_global(read)
-    walk.spelled |= summary.spelled
+        resolver.read_global(read)
+    walk.in_text |= summary.in_text
     if summary.names & READERS:
-        walk.frames[node] = namespace
+        walk.frames[vertex] = namespace
     else:  # The text is less sure to be evaluated, so it is no ground for a refusal.
-        scope._replace(user="").read_spelled(summary.spelled)
-    spelled = [Read(path[0], path[1:]) for path, _ in sorted(summary.spelled)]
+        resolver._replace(user="").read_from_text(summary.in_text)
+    in_text = [Read(path[0], path[1:]) for path, _ in sorted(summary.in_text)]
     for statement in summary.imports:
-        scope.read_import(statement, (*summary.locals, *summary.globals, *spelled))
+        resolver.read_import(statement, (*summary.locals, *summary.globals, *in_text))
     for name, cell in _cells(fn):
         if not walk.ignores(name, namespace):
-            _link_cell(scope, name, cell, [read for read in summary.locals if read.name == name])
+            _link_cell(resolver, name, cell, [read for read in summary.locals if read.name == name])
     watch.attribute(fn, "__defaults__")
     if keywords := watch.attribute(fn, "__kwdefaults__"):
         watch.items(keywords.values())
     for name, value in _defaults(fn):
-        node.say(name)
+        vertex.write(name)
         if not walk.ignores(name, namespace):
-            walk.link_as(None if generated else Blame("default", name, title), node, value)
+            walk.link_as(None if generated else Blame("default", name, title), vertex, value)
     for name, value in watch.namespace(vars(fn), lambda key: f"{fn.__name__}.{key}" not in walk.ignore).items():
-        node.say(name)
-        walk.link_as(Blame("attribute", f"{fn.__name__}.{name}", title), node, value)
+        vertex.write(name)
+        walk.link_as(Blame("attribute", f"{fn.__name__}.{name}", title), vertex, value)
     if "__wrapped__" not in vars(fn):
-        link_annotations(walk, node, watch.attribute(fn, "__annotations__"), namespace)
+        watch.attribute(fn, "__annotate__" if hasattr(fn, "__annotate__") else "__annotations__")
+        link_annotations(walk, vertex, annotations_of(fn), namespace)
 
 
 def _title(walk: Walk, fn: FunctionType) -> str:
@@ -127,18 +130,18 @@ def _title(walk: Walk, fn: FunctionType) -> str:
     return f"{kind} `{'.'.join(part for part in path if part != '<locals>')}` in {place(fn.__globals__)}"
 
 
-def _link_cell(scope: Scope, name: str, cell: CellType, reads: list[Read]) -> None:
-    walk = scope.walk
+def _link_cell(resolver: Resolver, name: str, cell: CellType, reads: list[Read]) -> None:
+    walk = resolver.walk
     value = _contents(walk, cell)
-    followed = [scope.follow(value, read) for read in reads]
+    followed = [resolver.follow(value, read) for read in reads]
     if any(followed):
         return
-    blame = Blame("closure variable", name, scope.user)
-    if callable(value) or not scope.node.name:
-        walk.link_as(blame, scope.node, value)
+    blame = Blame("closure variable", name, resolver.user)
+    if callable(value) or not resolver.vertex.name:
+        walk.link_as(blame, resolver.vertex, value)
     else:
-        title = f"closure variable `{name}` in {place(scope.namespace)}"
-        scope.node.add(walk.node((id(cell), "cell"), lambda node: walk.link(node, value), blame, title))
+        title = f"closure variable `{name}` in {place(resolver.namespace)}"
+        resolver.vertex.add(walk.vertex((id(cell), "cell"), lambda vertex: walk.link(vertex, value), blame, title))
 
 
 def _contents(walk: Walk, cell: CellType) -> Any:
@@ -149,23 +152,23 @@ def _contents(walk: Walk, cell: CellType) -> Any:
         return ABSENT
 
 
-def _describe_foreign(walk: Walk, node: Node, fn: FunctionType, library: Library) -> None:
+def _describe_foreign(walk: Walk, vertex: Vertex, fn: FunctionType, library: Library) -> None:
     """A library's function counts by name. One that it made for the user also counts by what it was made from."""
-    node.say("function", fn.__globals__["__name__"], fn.__code__.co_qualname)
-    walk.link_library(node, library)
+    vertex.write("function", fn.__globals__["__name__"], fn.__code__.co_qualname)
+    walk.link_library(vertex, library)
     walk.uses(fn.__globals__["__name__"])
     if (owner := walk.library_defining(fn)) and find(fn.__module__, fn.__qualname__) is fn:
-        node.say(fn.__module__, fn.__qualname__)
-        walk.link_library(node, owner)
+        vertex.write(fn.__module__, fn.__qualname__)
+        walk.link_library(vertex, owner)
     elif fn.__code__.co_qualname == "singledispatch.<locals>.wrapper":
-        walk.link(node, vars(fn)["registry"])
+        walk.link(vertex, vars(fn)["registry"])
     else:
         # It may be generated. Of its attributes, mutable ones are taken for the decorator's statistics.
-        node.say(summarise(fn.__code__).digest)
+        vertex.write(summarise(fn.__code__).digest)
         for name, value in list(vars(fn).items()):
             if name == "__wrapped__" or walk.atom(value) is not None:
-                walk.link(node, name, walk.watch.key(vars(fn), name))
+                walk.link(vertex, name, walk.watch.key(vars(fn), name))
         # A decorator's locks and connections are its own business. `repr_running` holds the calls under way.
         cells = [_contents(walk, cell) for name, cell in _cells(fn) if name != "repr_running"]
         for value in (*cells, *_defaults(fn)):
-            walk.link_as(None, node, value)
+            walk.link_as(None, vertex, value)

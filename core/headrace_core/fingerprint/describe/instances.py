@@ -5,7 +5,7 @@ import random
 import re
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Hashable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
 from hashlib import sha256
 from types import (
@@ -19,86 +19,83 @@ from typing import Any, cast
 from headrace_core.fingerprint.atoms import SCALARS, pack
 from headrace_core.fingerprint.describe.lazy_state import derived_names
 from headrace_core.fingerprint.describe.names import is_compiled
+from headrace_core.fingerprint.libraries.state import FROZEN, is_hash_ordered
 from headrace_core.fingerprint.origin import find, namespace_of
 from headrace_core.fingerprint.text.references import dotted_names
-from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.graph import Vertex
 from headrace_core.fingerprint.traversal.walk import IMMUTABLE_TYPE, Walk
 from headrace_core.fingerprint.traversal.watch import reduction
 
 MAPPINGS = {dict, OrderedDict, defaultdict, MappingProxyType}
-_FROZEN = {"datetime", "fractions", "uuid", "zoneinfo"}
-"""Standard modules whose objects can't change, and need no watching."""
-_HASH_ORDERED = {"rpds", "immutables", "pyrsistent"}
-"""Packages whose maps and sets can't change, and list their items in an order that differs between processes."""
 _LARGEST_COPY = 64 << 20
 """A bigger buffer is hashed again to see whether it has changed, rather than compared with a copy."""
 
 
-def describe_collection(walk: Walk, node: Node, value: Any, kind: Any) -> None:
-    node.say(kind.__name__)
+def describe_collection(walk: Walk, vertex: Vertex, value: Any, kind: Any) -> None:
+    vertex.write(kind.__name__)
     if kind in MAPPINGS:
-        _link_all(walk, node, walk.watch.items(kind.keys(value)))
-        _link_all(walk, node, walk.watch.items(kind.values(value)))
+        _link_all(walk, vertex, walk.watch.items(kind.keys(value)))
+        _link_all(walk, vertex, walk.watch.items(kind.values(value)))
         if kind is defaultdict:
-            walk.link(node, walk.watch.attribute(value, "default_factory"))
+            walk.link(vertex, walk.watch.attribute(value, "default_factory"))
     elif kind is deque:
-        _link_all(walk, node, [value.maxlen, *walk.watch.items(value)])
+        _link_all(walk, vertex, [value.maxlen, *walk.watch.items(value)])
     elif kind in (set, frozenset):
-        node.unordered = True
-        walk.link(node, *walk.watch.items(value))
-        node.content.sort()
+        vertex.unordered = True
+        walk.link(vertex, *walk.watch.items(value))
+        vertex.content.sort()
     else:
-        _link_all(walk, node, list(tuple.__iter__(value)) if kind is tuple else walk.watch.items(value))
+        _link_all(walk, vertex, list(tuple.__iter__(value)) if kind is tuple else walk.watch.items(value))
 
 
-def _link_all(walk: Walk, node: Node, items: list[object]) -> None:
-    node.say(len(items))
+def _link_all(walk: Walk, vertex: Vertex, items: list[object]) -> None:
+    vertex.write(len(items))
     if SCALARS.issuperset(map(type, items)):
-        node.content.append(pack(items))
+        vertex.content.append(pack(items))
         walk.dotted.update(dotted_names(items))
         walk.texts.append(items)
     else:
-        walk.link(node, *items)
+        walk.link(vertex, *items)
 
 
-def describe_instance(walk: Walk, node: Node, value: Any) -> None:
+def describe_instance(walk: Walk, vertex: Vertex, value: Any) -> None:
     kind = type(value)
-    walk.link(node, "instance", kind)
+    walk.link(vertex, "instance", kind)
     native, slots = _layout(cast(Hashable, kind))
     own = walk.library_defining(kind) is None
     if not own and "__wrapped__" in _attributes(value):
-        node.blame = None  # A decorator's locks and connections are its own business.
+        vertex.blame = None  # A decorator's locks and connections are its own business.
     codec = next((walk.codecs[base] for base in kind.__mro__ if base in walk.codecs), ())
-    walk.link(node, *codec)
-    if _describe_buffer(walk, node, value):
+    walk.link(vertex, *codec)
+    if _describe_buffer(walk, vertex, value):
         pass
     elif codec:
-        walk.link(node, walk.watch.result(lambda: codec[0](value)))
+        walk.link(vertex, walk.watch.result(lambda: codec[0](value)))
         return
     elif issubclass(kind, random.Random | io.IOBase) or (native is not object and issubclass(kind, Iterator)):
-        walk.refuse(node, value)
+        walk.refuse(vertex, value)
         return
     elif native in (list, tuple, set, frozenset, deque) or native in MAPPINGS:
-        node.add(content := Node(node.blame))
+        vertex.add(content := Vertex(vertex.blame))
         describe_collection(walk, content, value, OrderedDict if issubclass(kind, OrderedDict) else native)
-    elif kind.__module__.partition(".")[0] in _HASH_ORDERED and issubclass(kind, Mapping | Set):
-        _link_unordered(walk, node, value)
+    elif is_hash_ordered(kind):
+        _link_unordered(walk, vertex, value)
         return
     elif native is not object or not (own or _is_plain(kind)):
-        state = reduction(value) if kind.__module__ in _FROZEN else walk.watch.result(lambda: reduction(value))
-        walk.link(node, state)
+        state = reduction(value) if kind.__module__ in FROZEN else walk.watch.result(lambda: reduction(value))
+        walk.link(vertex, state)
         if isinstance(state, str):
-            _link_exporters(walk, node, value, state)
+            _link_exporters(walk, vertex, value, state)
         elif not own:
-            _link_wrapped(walk, node, value)
+            _link_wrapped(walk, vertex, value)
             return
     if own:
         walk.watch.attribute(value, "__class__")
-    link_attributes(walk, node, value, slots, derived_names(walk, value, _attributes(value)) if own else set())
+    link_attributes(walk, vertex, value, slots, derived_names(walk, value, _attributes(value)) if own else set())
 
 
-def _link_unordered(walk: Walk, node: Node, value: Any) -> None:
-    node.add(content := Node(node.blame))
+def _link_unordered(walk: Walk, vertex: Vertex, value: Any) -> None:
+    vertex.add(content := Vertex(vertex.blame))
     pairs = list(value.items()) if isinstance(value, Mapping) else [(member, None) for member in value]
     if all(walk.atom(key) for key, _ in pairs):
         walk.link(
@@ -113,20 +110,20 @@ def _attributes(value: object) -> dict[str, Any]:
     return found
 
 
-def _link_wrapped(walk: Walk, node: Node, value: object) -> None:
+def _link_wrapped(walk: Walk, vertex: Vertex, value: object) -> None:
     """The state that a library's wrapper gives may only name the user's function."""
     attributes = _attributes(value)
     for name, held in list(attributes.items()):
         if name == "__wrapped__" or (type(held) is FunctionType and walk.library(held.__globals__) is None):
-            walk.link(node, walk.watch.key(attributes, name))
+            walk.link(vertex, walk.watch.key(attributes, name))
 
 
-def _link_exporters(walk: Walk, node: Node, value: object, name: str) -> None:
+def _link_exporters(walk: Walk, vertex: Vertex, value: object, name: str) -> None:
     """An object that gives only a name, as a ufunc does, is identified by the module that holds it, if any does."""
     holders = [module for key, module in sorted(sys.modules.items()) if find(key, name) is value]
-    walk.link(node, *(module for module in holders if is_compiled(namespace_of(module))))
+    walk.link(vertex, *(module for module in holders if is_compiled(namespace_of(module))))
     if not holders and "__wrapped__" not in _attributes(value):
-        walk.refuse(node, value)
+        walk.refuse(vertex, value)
 
 
 def _is_plain(kind: type) -> bool:
@@ -148,12 +145,12 @@ def _is_native(base: type) -> bool:
     return base is object or bool(made_in_c and base.__basicsize__ > object.__basicsize__)
 
 
-def link_attributes(walk: Walk, node: Node, value: Any, slots: tuple[Any, ...], skipped: set[str]) -> None:
+def link_attributes(walk: Walk, vertex: Vertex, value: Any, slots: tuple[Any, ...], skipped: set[str]) -> None:
     kind = type(value)
     attributes = _attributes(value)
     skipped |= {name.rpartition(".")[2] for name in walk.ignore if name.startswith(f"{kind.__name__}.")}
     if "__wrapped__" in attributes:
-        skipped |= {"__module__", "__doc__"}
+        skipped |= {"__module__", "__doc__", "__annotate__"}
     if skipped:
         state = walk.watch.namespace(attributes, lambda name: name not in skipped)
     else:
@@ -162,14 +159,14 @@ def link_attributes(walk: Walk, node: Node, value: Any, slots: tuple[Any, ...], 
         walk.watch.attribute(value, "__dict__")
     state |= {slot.__name__: walk.watch.slot(slot, value) for slot in slots if slot.__name__ not in skipped}
     for name, held in state.items():
-        walk.link(node, name)
-        blame = node.blame
+        walk.link(vertex, name)
+        blame = vertex.blame
         if blame and type(held) not in SCALARS and walk.library_defining(kind) is None:
             blame = blame._replace(attribute=f"{kind.__name__}.{name}")
-        walk.link_as(blame, node, held)
+        walk.link_as(blame, vertex, held)
 
 
-def _describe_buffer(walk: Walk, node: Node, value: Any) -> bool:
+def _describe_buffer(walk: Walk, vertex: Vertex, value: Any) -> bool:
     """No view is kept, since that would stop the buffer from being resized."""
     try:
         view = memoryview(value)
@@ -180,7 +177,7 @@ def _describe_buffer(walk: Walk, node: Node, value: Any) -> bool:
     layout, size = (view.format, view.shape), view.nbytes
     digest = sha256(_flat(view)).digest()
     copy = bytearray(_flat(view)) if size <= _LARGEST_COPY else None
-    node.say("buffer", layout, str(getattr(value, "dtype", "")), digest)
+    vertex.write("buffer", layout, str(getattr(value, "dtype", "")), digest)
 
     def unchanged() -> bool:
         now = memoryview(value)

@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from headrace_core.fingerprint.code.bytecode import decode
-from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.graph import Vertex
 from headrace_core.fingerprint.traversal.walk import Walk
 from headrace_core.fingerprint.traversal.watch import ABSENT, Watch
 
@@ -41,7 +41,7 @@ class _Owner:
 _owners: dict[int, _Owner] = {}
 
 
-class _Witness:
+class _RecordingGetter:
     def __init__(self, compute: Callable[[Any], object], name: str) -> None:
         update_wrapper(self, compute)
         self.compute, self.name = compute, name
@@ -51,7 +51,7 @@ class _Witness:
         if owner := _owners.get(id(instance)):
             with suppress(Exception):  # With no record, the value counts as data.
                 walk = owner.new_walk(ignore=owner.ignore, only_watching=True)
-                walk.link(Node(None), instance, value)
+                walk.link(Vertex(None), instance, value)
                 walk.finish()
                 owner.fills[self.name] = value, walk.watch
         return value
@@ -59,7 +59,7 @@ class _Witness:
 
 def getter(wrapper: Any) -> Any:
     """Its `func`, as the user wrote it."""
-    return wrapper.func.compute if type(wrapper.func) is _Witness else wrapper.func
+    return wrapper.func.compute if type(wrapper.func) is _RecordingGetter else wrapper.func
 
 
 def derived_names(walk: Walk, instance: object, attributes: dict[str, Any]) -> set[str]:
@@ -69,8 +69,8 @@ def derived_names(walk: Walk, instance: object, attributes: dict[str, Any]) -> s
         # A getter that has just run didn't use those that are still unfilled.
         return properties.keys() - attributes.keys()
     for name, descriptor in properties.items():
-        if type(descriptor.func) is not _Witness:
-            descriptor.func = _Witness(descriptor.func, name)
+        if type(descriptor.func) is not _RecordingGetter:
+            descriptor.func = _RecordingGetter(descriptor.func, name)
     if id(instance) not in _owners and len(_owners) >= _REMEMBERED:
         _owners.pop(next(iter(_owners)), None)
     new_walk = partial(Walk, walk.describe, home=walk.home, codecs=walk.codecs)
@@ -108,7 +108,7 @@ def fixed_default(value: Any) -> object:
     return ABSENT
 
 
-def link_lookups(walk: Walk, node: Node, table: Any) -> None:
+def link_lookups(walk: Walk, vertex: Vertex, table: Any) -> None:
     """All that `table[key]` can tell, to which an entry that holds the default is the same as none."""
     default = fixed_default(table)
     kind, spelling = type(default), repr(default)
@@ -122,4 +122,4 @@ def link_lookups(walk: Walk, node: Node, table: Any) -> None:
             for part in (key, held)
         ]
 
-    walk.link(node, "lookups", walk.watch.attribute(table, "default_factory"), *walk.watch.same(read))
+    walk.link(vertex, "lookups", walk.watch.attribute(table, "default_factory"), *walk.watch.same(read))

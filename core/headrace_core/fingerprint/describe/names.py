@@ -4,7 +4,7 @@ import builtins
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache, partial
 from hashlib import sha256
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -17,29 +17,38 @@ from headrace_core.fingerprint.code.summary import Import, Read
 from headrace_core.fingerprint.describe.lazy_state import fixed_default, link_lookups
 from headrace_core.fingerprint.libraries.loaders import BY_NAME, LOADERS, as_loader, refusal
 from headrace_core.fingerprint.origin import STDLIB, library_to_import, module_name, namespace_of, place
-from headrace_core.fingerprint.text.expressions import Spelled
-from headrace_core.fingerprint.text.references import dotted_names, pieces
-from headrace_core.fingerprint.traversal.graph import Blame, Node
+from headrace_core.fingerprint.text.expressions import NameInText
+from headrace_core.fingerprint.text.references import pieces
+from headrace_core.fingerprint.traversal.graph import Blame, Vertex
+from headrace_core.fingerprint.traversal.process import link_arguments, link_environment
 from headrace_core.fingerprint.traversal.walk import Walk
 from headrace_core.fingerprint.traversal.watch import ABSENT
 
 LRU_WRAPPER: type = type(lru_cache(print))
 _MODULE_NOTES = {
     *("__name__", "__doc__", "__package__", "__loader__", "__spec__", "__file__", "__cached__", "__path__"),
-    *("__builtins__", "__annotations__", "__warningregistry__", "@py_builtins", "@pytest_ar"),
+    *(
+        "__builtins__",
+        "__annotations__",
+        "__annotate__",
+        "__conditional_annotations__",
+        "__warningregistry__",
+        "@py_builtins",
+        "@pytest_ar",
+    ),
 }
-_OPEN_DOORS = "os", "sys", "importlib", "builtins"
+_FOLLOWED_STANDARD_MODULES = "os", "sys", "importlib", "builtins"
 """The standard modules through which code reaches things that count."""
 _SEES_ALL_GLOBALS = {id(builtins.globals), id(builtins.eval), id(builtins.exec)}
 ENVIRONMENT = {id(vars(os)[name]) for name in ("environ", "environb", "getenv", "getenvb") if name in vars(os)}
 _IMPORTERS = {id(importlib.import_module), id(builtins.__import__)}
 
 
-class Scope(NamedTuple):
+class Resolver(NamedTuple):
     """Where names are being read."""
 
     walk: Walk
-    node: Node
+    vertex: Vertex
     namespace: Mapping[str, Any]
     user: str
     """Empty in an annotation, where nothing is refused."""
@@ -47,7 +56,7 @@ class Scope(NamedTuple):
     def read_global(self, read: Read) -> None:
         self._read_from(self.namespace, read)
 
-    def read_spelled(self, names: Iterable[Spelled]) -> None:
+    def read_from_text(self, names: Iterable[NameInText]) -> None:
         """Text may spell a global by chance, so one that isn't there leaves no mark."""
         for (name, *path), kind in sorted(names):
             if name.startswith("__") or self.walk.ignores(name, self.namespace):
@@ -90,7 +99,7 @@ class Scope(NamedTuple):
         elif loader := as_loader(value):
             self._read_loader(loader, read)
         elif value is sys.argv:
-            link_arguments(self.walk, self.node)
+            link_arguments(self.walk, self.vertex)
         else:
             self._read_setting(value, read)
             return False
@@ -105,7 +114,7 @@ class Scope(NamedTuple):
                     self._read_loader(loader, read._replace(path=()))
 
     def _read_loader(self, loader: tuple[str, str], read: Read) -> None:
-        self.node.say(*loader)
+        self.vertex.write(*loader)
         if loader in BY_NAME and (key := self._key(read)) and not key.startswith("."):
             self._read_dotted(key)
         elif self.user and loader[1] not in self.walk.ignore:
@@ -130,7 +139,7 @@ class Scope(NamedTuple):
         if walk.ignores(name, namespace) or name == "__annotations__":
             return
         if name == "__name__":
-            self.node.say(module_name(namespace).rpartition(".")[2])
+            self.vertex.write(module_name(namespace).rpartition(".")[2])
             return
         value = walk.watch.key(namespace, name)
         if value is ABSENT and namespace is not self.namespace:
@@ -141,22 +150,22 @@ class Scope(NamedTuple):
         if read.indexed and not read.path and fixed_default(value) is not ABSENT:
             blame = Blame("global", name, self.user) if self.user else None
             fill, title = partial(link_lookups, walk, table=value), _constant(name, namespace)
-            self.node.add(walk.node((id(namespace), name, not self.user, "lookups"), fill, blame, title))
+            self.vertex.add(walk.vertex((id(namespace), name, not self.user, "lookups"), fill, blame, title))
         elif not self.follow(value, read):
-            _link_global(walk, self.node, namespace, name, value, self.user)
+            _link_global(walk, self.vertex, namespace, name, value, self.user)
 
     def _read_module(self, module: ModuleType, read: Read) -> None:
         walk, namespace = self.walk, namespace_of(module)
         library = walk.library(namespace)
         rest = read._replace(name=read.path[0], path=read.path[1:]) if read.path else None
         if rest is None or (library is None and is_compiled(namespace)):
-            walk.link(self.node, module)
+            walk.link(self.vertex, module)
         elif library is None:
             self._read_from(namespace, rest)
         else:
-            self.node.say(namespace["__name__"])
+            self.vertex.write(namespace["__name__"])
             walk.uses(namespace["__name__"])
-            walk.link_library(self.node, library)
+            walk.link_library(self.vertex, library)
             self._read_library(namespace, rest)
 
     def _read_library(self, namespace: Mapping[str, Any], read: Read) -> None:
@@ -169,21 +178,21 @@ class Scope(NamedTuple):
             if read.path and walk.library(inner := namespace_of(value)):
                 self._read_library(inner, read._replace(name=read.path[0], path=read.path[1:]))
         elif value is sys.orig_argv:
-            walk.link(self.node, value)
+            walk.link(self.vertex, value)
         elif not self.follow(value, read) and callable(value):
             walk.watch.key(namespace, read.name)
             if issubclass(type(value), type):
                 walk.uses_class(value)
             patched = type(value) is FunctionType and "__file__" in value.__globals__
             if (patched and not walk.library(value.__globals__)) or (isinstance(value, type) and value in walk.codecs):
-                walk.link(self.node, value)
+                walk.link(self.vertex, value)
 
     def _read_setting(self, value: Any, read: Read) -> None:
         """Frameworks hand out the user's settings as upper-case attributes of an object of their own."""
         if read.path and read.path[0].isupper() and self.walk.library_defining(type(value)) not in (None, STDLIB):
             name = read.path[0]
             if not isinstance(value, type) and name != "T" and name not in self.walk.ignore:
-                self.walk.link(self.node, self.walk.watch.result(lambda: getattr(value, name, None)))
+                self.walk.link(self.vertex, self.walk.watch.result(lambda: getattr(value, name, None)))
 
     def _key(self, read: Read) -> str | None:
         if read.path not in ((), ("get",), ("setdefault",), ("pop",)):
@@ -193,18 +202,18 @@ class Scope(NamedTuple):
 
     def _read_environment(self, read: Read) -> None:
         if (key := self._key(read)) is None:
-            link_environment(self.walk, self.node, "the whole of `os.environ`", lambda: sorted(os.environ.items()))
+            link_environment(self.walk, self.vertex, "the whole of `os.environ`", lambda: sorted(os.environ.items()))
         elif key not in self.walk.ignore:
-            link_environment(self.walk, self.node, f"environment variable `{key}`", lambda: os.environ.get(key))
+            link_environment(self.walk, self.vertex, f"environment variable `{key}`", lambda: os.environ.get(key))
 
     def _read_computed_module(self, read: Read) -> None:
         if read.key_global == "__name__":
             self._link_whole(self.namespace)
         elif (key := self._key(read)) is not None and not (name := self._absolute(key)).startswith("."):
-            self.walk.link(self.node, self._import(name, name))
+            self.walk.link(self.vertex, self._import(name, name))
             if read.name == "__import__":
                 top = name.partition(".")[0]
-                self.walk.link(self.node, self._import(top, top))
+                self.walk.link(self.vertex, self._import(top, top))
         elif self.user:
             raise refusal(self.user, read.name)
 
@@ -218,15 +227,15 @@ class Scope(NamedTuple):
         """The module, if it is the user's and loads. A library is only named."""
         walk, top = self.walk, name.partition(".")[0]
         library = library_to_import(wanted) if top and top != walk.home else None
-        if library is not None and top not in _OPEN_DOORS:
-            walk.link_library(self.node, library)
+        if library is not None and top not in _FOLLOWED_STANDARD_MODULES:
+            walk.link_library(self.vertex, library)
             walk.uses(top)
             return None
         fresh = name not in sys.modules
         try:
             module = importlib.import_module(name)
         except (Exception, SystemExit) as error:  # The function may catch this, or never get to the import.
-            self.node.say("not importable", type(error).__name__)
+            self.vertex.write("not importable", type(error).__name__)
             walk.watch.key(sys.modules, name)
             return None
         walk.imported |= fresh and name in sys.modules
@@ -234,58 +243,40 @@ class Scope(NamedTuple):
         return module
 
     def _link_whole(self, namespace: Mapping[str, Any]) -> None:
-        link_module(self.walk, self.node, namespace, self.user)
+        link_module(self.walk, self.vertex, namespace, self.user)
 
 
-def _link_global(walk: Walk, parent: Node, namespace: Mapping[str, Any], name: str, value: Any, user: str) -> None:
+def _link_global(walk: Walk, parent: Vertex, namespace: Mapping[str, Any], name: str, value: Any, user: str) -> None:
     blame = Blame("global", name, user) if user else None
     builtin = type(value) is BuiltinFunctionType and isinstance(value.__self__, ModuleType | None)
     if builtin or value is ABSENT or issubclass(type(value), (type, FunctionType, ModuleType, LRU_WRAPPER)):
         walk.link_as(blame, parent, value)
     else:
         key, title = (id(namespace), name, not user), _constant(name, namespace)
-        parent.add(walk.node(key, lambda node: walk.link(node, value), blame, title))
+        parent.add(walk.vertex(key, lambda vertex: walk.link(vertex, value), blame, title))
 
 
 def _constant(name: str, namespace: Mapping[str, Any]) -> str:
     return f"constant `{name}` in {place(namespace)}"
 
 
-def link_environment(walk: Walk, parent: Node, name: str, read: Callable[[], object]) -> None:
-    def fill(node: Node) -> None:
-        node.say(name, value := walk.watch.result(read))
-        walk.dotted.update(dotted_names([value]))
-        walk.texts.append([value])
-
-    if "os.environ" not in walk.ignore:
-        parent.add(walk.node(name, fill, name=name))
-
-
-def link_arguments(walk: Walk, parent: Node) -> None:
-    def fill(node: Node) -> None:
-        walk.link(node, *walk.watch.result(lambda: list(sys.argv)))
-
-    if not walk.ignores("argv", vars(sys)):
-        parent.add(walk.node("sys.argv", fill, name="`sys.argv`"))
-
-
-def link_module(walk: Walk, parent: Node, namespace: Mapping[str, Any], user: str) -> None:
+def link_module(walk: Walk, parent: Vertex, namespace: Mapping[str, Any], user: str) -> None:
     """Depend on everything in a module."""
 
-    def fill(node: Node) -> None:
+    def fill(vertex: Vertex) -> None:
         if is_compiled(namespace):
-            node.say(sha256(Path(namespace["__file__"]).read_bytes()).digest())
+            vertex.write(sha256(Path(namespace["__file__"]).read_bytes()).digest())
             return
         found = walk.watch.namespace(
             namespace, lambda key: key not in _MODULE_NOTES and not walk.ignores(key, namespace)
         )
         for name in sorted(found):
-            node.say(name)
+            vertex.write(name)
             # A loader is judged where it is called.
-            _link_global(walk, node, namespace, name, found[name], "" if as_loader(found[name]) else user)
-        walk.documented[node] = namespace.get("__doc__")
+            _link_global(walk, vertex, namespace, name, found[name], "" if as_loader(found[name]) else user)
+        walk.documented[vertex] = namespace.get("__doc__")
 
-    parent.add(walk.node((id(namespace), "whole", "module"), fill, name=f"module {place(namespace)}"))
+    parent.add(walk.vertex((id(namespace), "whole", "module"), fill, name=f"module {place(namespace)}"))
 
 
 def is_compiled(namespace: Mapping[str, Any]) -> bool:

@@ -34,10 +34,12 @@ from headrace_core.fingerprint.describe.instances import (
     link_attributes,
 )
 from headrace_core.fingerprint.describe.lazy_state import getter
-from headrace_core.fingerprint.describe.names import ENVIRONMENT, LRU_WRAPPER, Scope, link_module
+from headrace_core.fingerprint.describe.names import ENVIRONMENT, LRU_WRAPPER, Resolver, link_module
+from headrace_core.fingerprint.libraries import pydantic_models
 from headrace_core.fingerprint.libraries.loaders import as_loader, refusal
+from headrace_core.fingerprint.libraries.state import describe_decimal_context, is_logger
 from headrace_core.fingerprint.origin import STDLIB, exported_name, module_name, namespace_of
-from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.graph import Vertex
 from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
 _DESCRIPTORS = {
@@ -49,64 +51,63 @@ _DESCRIPTORS = {
 }
 _VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
 _SORT_KEY: type = type(cmp_to_key(max))
-_LOGGING = {"logging", "structlog", "loguru"}
 _WRAPPER_NOTES = {*WRAPPER_ASSIGNMENTS, "lock", "cache_parameters", "_method_cache"}
 
 
-def describe(walk: Walk, node: Node, value: Any) -> None:
+def describe(walk: Walk, vertex: Vertex, value: Any) -> None:
     # By `type`, because `isinstance` asks a proxy for its class, which may wake it.
     kind = type(value)
-    if node.blame and (loader := as_loader(value)) and loader[1] not in walk.ignore:
-        raise refusal(node.blame.user, loader[1])
+    if vertex.blame and (loader := as_loader(value)) and loader[1] not in walk.ignore:
+        raise refusal(vertex.blame.user, loader[1])
     if id(value) in ENVIRONMENT and not walk.shallow:
-        Scope(walk, node, {}, "").follow(value, Read(""))
+        Resolver(walk, vertex, {}, "").follow(value, Read(""))
     elif kind in (list, tuple, set, frozenset) or kind in MAPPINGS:
-        describe_collection(walk, node, value, kind)
+        describe_collection(walk, vertex, value, kind)
     elif kind is FunctionType:
-        describe_function(walk, node, value)
+        describe_function(walk, vertex, value)
     elif issubclass(kind, type):
-        describe_class(walk, node, value)
+        describe_class(walk, vertex, value)
     elif issubclass(kind, ModuleType):
-        _describe_module(walk, node, namespace_of(value))
+        _describe_module(walk, vertex, namespace_of(value))
     else:
         try:
-            _describe_object(walk, node, value)
+            _describe_object(walk, vertex, value)
         except HeadraceError:
             raise
         except Exception:  # Each library, hook and codec has its own way of saying that it can't give the state.
-            walk.refuse(node, value)
+            walk.refuse(vertex, value)
 
 
-def _describe_object(walk: Walk, node: Node, value: Any) -> None:
+def _describe_object(walk: Walk, vertex: Vertex, value: Any) -> None:
     kind = type(value)
     if hasattr(kind, "__fingerprint__"):
         own_class = kind if walk.library_defining(kind) is None else None
-        walk.link(node, "stand-in", own_class, walk.watch.result(value.__fingerprint__))
+        walk.link(vertex, "stand-in", own_class, walk.watch.result(value.__fingerprint__))
     elif issubclass(kind, enum.Enum):
-        describe_member(walk, node, value)
-    elif any(base.__module__.partition(".")[0] in _LOGGING and "Logger" in base.__name__ for base in kind.__mro__):
-        node.say("logger")
+        describe_member(walk, vertex, value)
+    elif is_logger(kind):
+        vertex.write("logger")
     elif (parts := typing_parts(value)) is not None:
-        walk.link(node, "type", *parts)
-    elif not (_describe_by_name(walk, node, value) or _describe_machinery(walk, node, value)):
-        describe_instance(walk, node, value)
+        walk.link(vertex, "type", *parts)
+    elif not (_describe_by_name(walk, vertex, value) or _describe_machinery(walk, vertex, value)):
+        describe_instance(walk, vertex, value)
 
 
-def _describe_module(walk: Walk, node: Node, namespace: Mapping[str, Any]) -> None:
+def _describe_module(walk: Walk, vertex: Vertex, namespace: Mapping[str, Any]) -> None:
     library = walk.library(namespace)
     if library or walk.shallow:
-        node.say("module", module_name(namespace))
+        vertex.write("module", module_name(namespace))
         walk.uses(module_name(namespace))
-        walk.link_library(node, library)
+        walk.link_library(vertex, library)
     else:
-        link_module(walk, node, namespace, node.blame.user if node.blame else "")
+        link_module(walk, vertex, namespace, vertex.blame.user if vertex.blame else "")
 
 
-def _describe_by_name(walk: Walk, node: Node, value: Any) -> bool:
+def _describe_by_name(walk: Walk, vertex: Vertex, value: Any) -> bool:
     """Handle what a library itself holds under a name, such as `dataclasses.MISSING` or `random.choice`."""
     kind = type(value)
     if id(value) in map(id, (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)) or kind is random.SystemRandom:
-        node.say("device")
+        vertex.write("device")
         return True
     if kind in (MethodType, BuiltinFunctionType) and not isinstance(value.__self__, ModuleType | None):
         homes = [defining_namespace(type(value.__self__)), namespace_of(random)]
@@ -117,64 +118,48 @@ def _describe_by_name(walk: Walk, node: Node, value: Any) -> bool:
         name = exported_name(home, value) if (library := walk.library(home)) else None
         # Under a private name a library may keep the object that the user configured last.
         if name and (library is STDLIB or not name.startswith("_")):
-            node.say("named", home["__name__"], name)
+            vertex.write("named", home["__name__"], name)
             walk.uses(home["__name__"])
-            walk.link_library(node, library)
+            walk.link_library(vertex, library)
             return True
     return False
 
 
-def _describe_context(walk: Walk, node: Node, context: decimal.Context) -> None:
-    """Arithmetic raises its flags, and never reads them."""
-
-    def raised(signals: Mapping[Any, bool]) -> list[str]:
-        return sorted(signal.__name__ for signal, on in signals.items() if on)
-
-    def settings() -> object:
-        limits = context.prec, context.Emin, context.Emax, context.clamp
-        return *limits, context.rounding, context.capitals, raised(context.traps)
-
-    node.say("decimal context", walk.watch.result(settings))
-    walk.if_mentioned.append(("flags", lambda: node.say(walk.watch.result(lambda: raised(context.flags)))))
-
-
-def _describe_machinery(walk: Walk, node: Node, value: Any) -> bool:
+def _describe_machinery(walk: Walk, vertex: Vertex, value: Any) -> bool:
     kind = type(value)
     if wrapper := next((base for base in kind.__mro__ if base in WRAPPERS), None):
         # A method makes its attributes afresh, but can't be changed.
         read = walk.watch.attribute if kind.__dictoffset__ else getattr
         if wrapper is cached_property:
-            walk.link(node, kind, *walk.watch.same(lambda: [getter(value)]))
+            walk.link(vertex, kind, *walk.watch.same(lambda: [getter(value)]))
         else:
-            walk.link(node, kind, *(read(value, name) for name in WRAPPERS[wrapper]))
-        link_attributes(walk, node, value, (), {*_WRAPPER_NOTES, *WRAPPERS[wrapper]})
+            walk.link(vertex, kind, *(read(value, name) for name in WRAPPERS[wrapper]))
+        link_attributes(walk, vertex, value, (), {*_WRAPPER_NOTES, *WRAPPERS[wrapper]})
         if wrapper is LRU_WRAPPER:  # They decide which calls share a result.
-            node.say(*value.cache_parameters().values())
+            vertex.write(*value.cache_parameters().values())
     elif kind is BuiltinFunctionType:
-        walk.link(node, "builtin", value.__qualname__, value.__self__)
-        walk.link_library(node, walk.library_defining(value))
+        walk.link(vertex, "builtin", value.__qualname__, value.__self__)
+        walk.link_library(vertex, walk.library_defining(value))
     elif kind in _DESCRIPTORS:
-        walk.link(node, "descriptor", value.__name__, value.__objclass__)
+        walk.link(vertex, "descriptor", value.__name__, value.__objclass__)
     elif kind.__name__ == "_tuplegetter":
-        node.say("field", value.__reduce__()[1][0])
+        vertex.write("field", value.__reduce__()[1][0])
     elif kind is _SORT_KEY:
-        walk.link(node, "sort key", *(held for held in gc.get_referents(value) if held is not kind))
+        walk.link(vertex, "sort key", *(held for held in gc.get_referents(value) if held is not kind))
     elif kind in _VIEWS:
-        walk.link(node, kind, value.mapping)
+        walk.link(vertex, kind, value.mapping)
     elif kind is decimal.Context:
-        _describe_context(walk, node, value)
+        describe_decimal_context(walk, vertex, value)
     elif kind is CodeType:
-        node.say("code", summarise(value).digest)
+        vertex.write("code", summarise(value).digest)
     elif issubclass(kind, weakref.ref):
-        walk.link(node, "weak", walk.watch.result(value))
-    elif (kind.__module__, kind.__name__) == ("pydantic.type_adapter", "TypeAdapter"):
-        walk.link(node, kind, value._config)
-        link_annotations(walk, node, {"type": value._type}, namespace_of(sys.modules.get(value._module_name)))
-    elif (kind.__module__, kind.__name__) == ("pydantic.fields", "ModelPrivateAttr"):
-        # Its other slot is filled in on first use.
-        walk.link(node, kind, *(walk.watch.attribute(value, name) for name in ("default", "default_factory")))
-    elif kind.__name__ == "ValidateCallWrapper" and kind.__module__.startswith("pydantic."):
-        walk.link(node, kind, value.function, value.validate_return, value.config_wrapper.config_dict)
+        walk.link(vertex, "weak", walk.watch.result(value))
+    elif pydantic_models.is_type_adapter(kind):
+        config, annotation, module = pydantic_models.adapter_parts(value)
+        walk.link(vertex, kind, config)
+        link_annotations(walk, vertex, {"type": annotation}, namespace_of(sys.modules.get(module)))
+    elif (parts := pydantic_models.parts_of(walk, value)) is not None:
+        walk.link(vertex, kind, *parts)
     else:
         return False
     return True

@@ -5,27 +5,28 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace_core.fingerprint.origin import find, place
-from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.graph import Vertex
 from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
+from headrace_core.lazy_annotations import annotations_of
 
 _children: Any = type.__subclasses__
 
 
-def link_subclasses(walk: Walk, parent: Node, base: type) -> None:
+def link_subclasses(walk: Walk, parent: Vertex, base: type) -> None:
     """Depend on what inherits from a class, is registered with it or, for a protocol, implements it."""
 
-    def fill(node: Node) -> None:
+    def fill(vertex: Vertex) -> None:
         direct, token = _children(base), abc.get_cache_token()
         found = _declared(base)
         walk.watch.probe(
             lambda: (_children(base) == direct and abc.get_cache_token() == token) or _declared(base) == found
         )
         for subclass in (*found, *_implementers(walk, base)):
-            walk.link(node, subclass)
+            walk.link(vertex, subclass)
             if walk.library_defining(subclass) is None:
-                link_subclasses(walk, node, subclass)
+                link_subclasses(walk, vertex, subclass)
 
-    parent.add(walk.node((base, "subclasses"), fill))
+    parent.add(walk.vertex((base, "subclasses"), fill))
 
 
 def _declared(base: type) -> list[type]:
@@ -62,11 +63,7 @@ def _implementers(walk: Walk, protocol: type) -> list[type]:
 
 
 def _members(layers: Iterable[type]) -> set[str]:
-    names: set[str] = set()
-    for layer in layers:
-        fields = vars(layer).get("__annotations__")
-        names.update(vars(layer), fields if isinstance(fields, dict) else ())
-    return names
+    return {name for layer in layers for name in (*vars(layer), *annotations_of(layer))}
 
 
 def _lasting(classes: Iterable[type]) -> list[type]:

@@ -6,20 +6,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from headrace_core.fingerprint.describe.subclasses import registered
-from headrace_core.fingerprint.indirect.registries import HOOKED, Entry, Search, link_dialects
+from headrace_core.fingerprint.indirect.registries import HOOKED, Registered, Search
+from headrace_core.fingerprint.libraries.state import REGISTRY_KEPT_IN, link_csv_dialects
 from headrace_core.fingerprint.origin import module_name, namespace_of
-from headrace_core.fingerprint.traversal.graph import Blame, Node
+from headrace_core.fingerprint.traversal.graph import Blame, Vertex
 from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
-_KEPT_IN = {"pickle": "copyreg", "_pickle": "copyreg", "_csv": "csv"}
-"""The packages whose registries are another's."""
 
-
-def link_patches(walk: Walk, root: Node, packages: set[str]) -> None:
+def link_patches(walk: Walk, root: Vertex, packages: set[str]) -> None:
     """A library calls its own classes and functions, so a patch counts wherever in the package it sits."""
-    wanted = (packages | {_KEPT_IN[name] for name in packages & _KEPT_IN.keys()}) - HOOKED
+    wanted = (packages | {REGISTRY_KEPT_IN.get(name, name) for name in packages}) - HOOKED
     search = Search(walk)
-    found: dict[tuple[str, str], tuple[Mapping[str, Any], str, list[Entry]]] = {}
+    found: dict[tuple[str, str], tuple[Mapping[str, Any], str, list[Registered]]] = {}
     for name, module in sorted(sys.modules.copy().items()) if wanted else ():
         if name.partition(".")[0] in wanted and walk.library(namespace := namespace_of(module)):
             for owner, members in _namespaces(name, namespace):
@@ -31,18 +29,18 @@ def link_patches(walk: Walk, root: Node, packages: set[str]) -> None:
     for (module_path, label), (members, key, entries) in sorted(found.items()):
         if label not in walk.ignore:
             title = f"what is registered in `{label}`" if entries else f"patched `{label}`"
-            root.add(node := Node(Blame("function", label, title), title))
+            root.add(vertex := Vertex(Blame("function", label, title), title))
             value = walk.watch.key(members, key)
-            walk.link(node, module_path, label, *([] if entries else [value]))
-            _link_entries(walk, node, entries)
+            walk.link(vertex, module_path, label, *([] if entries else [value]))
+            _link_entries(walk, vertex, entries)
     if "csv" in wanted:
-        link_dialects(walk, root)
+        link_csv_dialects(walk, root)
 
 
-def _link_entries(walk: Walk, node: Node, entries: list[Entry]) -> None:
+def _link_entries(walk: Walk, vertex: Vertex, entries: list[Registered]) -> None:
     for entry in entries:
-        walk.link_as(None, node, entry.keys)
-        walk.link(node, entry.value)
+        walk.link_as(None, vertex, entry.keys)
+        walk.link(vertex, entry.value)
     for holder in {id(holder): holder for entry in entries for holder in entry.holders}.values():
         walk.watch.items(holder)
 
@@ -54,7 +52,7 @@ def _namespaces(name: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, 
             yield value.__name__, vars(value)
 
 
-def link_registered(walk: Walk, root: Node) -> None:
+def link_registered(walk: Walk, root: Vertex) -> None:
     """Registering only changes what `isinstance` says, so names are enough. Libraries register theirs as they load."""
     bases = [cls for cls in (*walk.classes.values(), *walk.foreign.values()) if isinstance(cls, abc.ABCMeta)]
 
@@ -69,5 +67,5 @@ def link_registered(walk: Walk, root: Node) -> None:
         )
 
     if bases and (found := walk.watch.gated(abc.get_cache_token, read)):
-        root.add(node := Node(None, "what is registered with abstract classes"))
-        node.say(*found)
+        root.add(vertex := Vertex(None, "what is registered with abstract classes"))
+        vertex.write(*found)

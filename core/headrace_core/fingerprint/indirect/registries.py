@@ -1,6 +1,5 @@
 """The user's code that a library holds on to: adapters, accessors, representers, `singledispatch` overloads."""
 
-import csv
 from collections.abc import Iterator
 from types import FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any, NamedTuple
@@ -10,19 +9,18 @@ from headrace_core.fingerprint.atoms import SCALARS
 from headrace_core.fingerprint.describe.functions import WRAPPERS
 from headrace_core.fingerprint.describe.instances import MAPPINGS
 from headrace_core.fingerprint.describe.lazy_state import getter
-from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.libraries.state import LOGGING
 from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
 HOOKED = {"sys", "builtins", "threading", "warnings", "logging", *OWN_PACKAGES}
-"""These hold the user's functions by design, to report errors with. What the action calls in them counts anyway."""
-_BYSTANDERS = {*HOOKED, "typing", "typing_extensions", "structlog", "loguru", "weakref", "_weakrefset", "asyncio"}
-"""What these hold is a log's format, a type checker's stub, or whatever happens to be alive."""
+"""The packages that hold the user's functions only to report errors with, so that those are not patches."""
+_UNSEARCHED = {*HOOKED, "typing", "typing_extensions", *LOGGING, "weakref", "_weakrefset", "asyncio"}
+"""The packages whose registries can't affect a result. They hold log formats, type stubs and live objects."""
 _LISTS = {list, tuple, set, frozenset}
 _DEEPEST = 3
-_DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict".split()  # noqa: SIM905
 
 
-class Entry(NamedTuple):
+class Registered(NamedTuple):
     keys: tuple[object, ...]
     value: object
     holders: tuple[Any, ...]
@@ -51,12 +49,12 @@ class Search:
             self._own[id(value)] = "__file__" in namespace and not self._walk.library(namespace)
         return self._own[id(value)]
 
-    def entries(self, module: str, name: str, value: object) -> list[Entry]:
-        if type(value) in SCALARS or module.partition(".")[0] in _BYSTANDERS or not _is_lasting(name):
+    def entries(self, module: str, name: str, value: object) -> list[Registered]:
+        if type(value) in SCALARS or module.partition(".")[0] in _UNSEARCHED or not _is_lasting(name):
             return []
         return list(self._within(value, (), ()))
 
-    def _within(self, value: Any, keys: tuple[object, ...], holders: tuple[Any, ...]) -> Iterator[Entry]:
+    def _within(self, value: Any, keys: tuple[object, ...], holders: tuple[Any, ...]) -> Iterator[Registered]:
         kind = type(value)
         if len(keys) == _DEEPEST or id(value) in self._seen:
             return
@@ -77,7 +75,7 @@ class Search:
             named = issubclass(type(key), str | type | tuple)
             path = (*keys, key if named else None)
             if self.is_own(item) or (named and kind in MAPPINGS and self._is_for_own(key, item)):
-                yield Entry(path, item, (*holders, held))
+                yield Registered(path, item, (*holders, held))
             else:
                 yield from self._within(item, path, (*holders, held))
 
@@ -105,17 +103,7 @@ def _attributes(value: object) -> dict[str, Any]:
     if kind is FunctionType:
         return vars(value)
     slot = next((vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base)), None)
-    if type(slot) is not GetSetDescriptorType or str(kind.__module__).partition(".")[0] in _BYSTANDERS:
+    if type(slot) is not GetSetDescriptorType or str(kind.__module__).partition(".")[0] in _UNSEARCHED:
         return {}
     found: dict[str, Any] = slot.__get__(value)
     return found
-
-
-def link_dialects(walk: Walk, root: Node) -> None:
-    def read() -> object:
-        dialects = {name: csv.get_dialect(name) for name in sorted(csv.list_dialects())}
-        return [(name, *(getattr(dialect, option) for option in _DIALECT)) for name, dialect in dialects.items()]
-
-    if "csv.list_dialects" not in walk.ignore:
-        root.add(node := Node(None, "what is registered in `csv.list_dialects`"))
-        node.say(walk.watch.result(read))

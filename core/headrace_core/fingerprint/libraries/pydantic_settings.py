@@ -8,8 +8,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from headrace_core.fingerprint.describe.names import link_environment
-from headrace_core.fingerprint.traversal.graph import Node
+from headrace_core.fingerprint.traversal.graph import Vertex
+from headrace_core.fingerprint.traversal.process import link_environment
 from headrace_core.fingerprint.traversal.walk import Walk
 from headrace_core.values.introspection.hints import alias_paths
 
@@ -17,7 +17,7 @@ _FILES = "env_file", "json_file", "toml_file", "yaml_file"
 _EXPANDED = re.compile(rb"\$\{([^}:\0]+)")
 
 
-def link_settings(walk: Walk, node: Node, model: Any) -> None:
+def link_settings(walk: Walk, vertex: Vertex, model: Any) -> None:
     """A settings model is one with an `env_prefix`."""
     config = getattr(model, "model_config", {})
     if "env_prefix" not in config:
@@ -33,11 +33,11 @@ def link_settings(walk: Walk, node: Node, model: Any) -> None:
         keys = (key for key in os.environ if key.lower() in names or key.lower().startswith(nested))
         return [(key, os.environ[key]) for key in sorted(keys) if key not in walk.ignore]
 
-    link_environment(walk, node, f"the environment of {node.name}", read)
+    link_environment(walk, vertex, f"the environment of {vertex.name}", read)
     for path, digest in _sources(config, names):
         if path.name not in walk.ignore:
-            node.add(source := Node(None, f"settings file `{path.name}`"))
-            source.say(walk.watch.result(digest))
+            vertex.add(source := Vertex(None, f"settings file `{path.name}`"))
+            source.write(walk.watch.result(digest))
 
 
 def _sources(config: Mapping[str, Any], names: Collection[str]) -> Iterator[tuple[Path, Callable[[], object]]]:

@@ -29,30 +29,30 @@ _PIECE = re.compile(r"[-*+/%<>&|(\[]|[=!]=|\A[\w.]++\Z")
 _FORMULA = re.compile(r"~\s*+[\w(]")
 
 
-class Spelled(NamedTuple):
+class NameInText(NamedTuple):
     path: tuple[str, ...]
     kind: Literal["marked", "table", "bare"]
     """`@name`, a table in SQL, or any name in an expression."""
 
 
-def spelled_in(values: Iterable[object], mentions: Collection[str] = ()) -> set[Spelled]:
+def names_in_text(values: Iterable[object], mentions: Collection[str] = ()) -> set[NameInText]:
     """Give `mentions` for the texts of one function, which may be the pieces of an f-string."""
     texts = [text for text in values if type(text) is str]
     loose = not EVALUATORS.isdisjoint(mentions)
     has_sql = "sql" in mentions or (bool(mentions) and any(map(_SELECT.match, texts)))
-    return {found for text in texts for found in _spelled(text, loose, has_sql)}
+    return {found for text in texts for found in _names(text, loose, has_sql)}
 
 
-def _spelled(text: str, loose: bool, has_sql: bool) -> Iterator[Spelled]:
+def _names(text: str, loose: bool, has_sql: bool) -> Iterator[NameInText]:
     if has_sql or _SELECT.match(text) or _CLAUSE.search(text):
         listed = (name for clause in _FROM_LIST.findall(text) for name in _LISTED.findall(clause))
-        yield from (Spelled((name.strip('"'),), "table") for name in (*_TABLES.findall(text), *listed))
+        yield from (NameInText((name.strip('"'),), "table") for name in (*_TABLES.findall(text), *listed))
     if marked := _MARKED.findall(text):
-        yield from (Spelled(tuple(name.split(".")), "marked") for name in marked)
+        yield from (NameInText(tuple(name.split(".")), "marked") for name in marked)
     elif "~" in text or (_PIECE if loose else _OPERATOR).search(text):
         bare = _QUOTED.sub("''", text)
         if not _PROSE.search(_KEYWORD.sub("&", bare)) and (loose or _FORMULA.search(bare) or _parses(bare)):
-            yield from (Spelled(tuple(name.split(".")), "bare") for name in _PATH.findall(bare))
+            yield from (NameInText(tuple(name.split(".")), "bare") for name in _PATH.findall(bare))
 
 
 def _parses(text: str) -> bool:

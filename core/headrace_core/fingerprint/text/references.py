@@ -26,7 +26,7 @@ class Reference(NamedTuple):
         return namespace_of(self.module).get(self.path[0])
 
     @property
-    def is_sound(self) -> bool:
+    def names_a_member(self) -> bool:
         """A module's name is far more often a logger's or a metric's, so only what is in a module counts."""
         return self.path[0] in namespace_of(self.module) and not issubclass(type(self.value), ModuleType)
 

@@ -12,9 +12,9 @@ from typing import Any, get_origin
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.atoms import atom
 from headrace_core.fingerprint.origin import Library, library_of, module_name, namespace_of
-from headrace_core.fingerprint.text.expressions import Spelled
+from headrace_core.fingerprint.text.expressions import NameInText
 from headrace_core.fingerprint.text.references import dotted_names
-from headrace_core.fingerprint.traversal.graph import Blame, Node
+from headrace_core.fingerprint.traversal.graph import Blame, Vertex
 from headrace_core.fingerprint.traversal.watch import ABSENT, Watch
 
 IMMUTABLE_TYPE = 1 << 8
@@ -23,7 +23,7 @@ Codecs = Mapping[type, tuple[Callable[..., Any], Callable[..., Any]]]
 
 @dataclass
 class Walk:
-    describe: Callable[["Walk", Node, Any], None]
+    describe: Callable[["Walk", Vertex, Any], None]
     action: object = None
     home: str = ""
     """The action's top package, which is the user's own even when installed."""
@@ -40,9 +40,9 @@ class Walk:
     """The strings in code and data that could name code."""
     texts: list[Iterable[object]] = field(default_factory=list)
     """Groups of values, among which is every string in the data."""
-    spelled: set[Spelled] = field(default_factory=set)
+    in_text: set[NameInText] = field(default_factory=set)
     """The names inside the strings of the code."""
-    frames: dict[Node, Mapping[str, Any]] = field(default_factory=dict)
+    frames: dict[Vertex, Mapping[str, Any]] = field(default_factory=dict)
     """The globals of each function that may have a library evaluate text."""
     if_mentioned: list[tuple[str, Callable[[], None]]] = field(default_factory=list)
     """Links state that counts only if the code reads an attribute of that name."""
@@ -54,33 +54,35 @@ class Walk:
     """The libraries' classes that are used, and their bases."""
     waived: bool = False
     """Whether an import was ignored, so that the action may load modules that aren't followed."""
-    documented: dict[Node, Any] = field(default_factory=dict)
-    classes: dict[Node, type] = field(default_factory=dict)
-    schemas: list[Node] = field(default_factory=list)
+    documented: dict[Vertex, Any] = field(default_factory=dict)
+    classes: dict[Vertex, type] = field(default_factory=dict)
+    schemas: list[Vertex] = field(default_factory=list)
     imported: bool = False
     """Whether it ran a module, which may have changed what had been described by then."""
-    _nodes: dict[Hashable, Node] = field(default_factory=dict)
+    _vertices: dict[Hashable, Vertex] = field(default_factory=dict)
     _pending: deque[Callable[[], None]] = field(default_factory=deque)
     _atoms: dict[int, tuple[Any, bytes | None]] = field(default_factory=dict)
     _atoms_read: int = 0
     _blamed: dict[tuple[str, ...], object] = field(default_factory=dict)
     _alive: list[object] = field(default_factory=list)
 
-    def node(self, key: Hashable, fill: Callable[[Node], None], blame: Blame | None = None, name: str = "") -> Node:
-        """The node for a key, to be filled in later if it is new."""
-        if key not in self._nodes:
-            self._nodes[key] = Node(blame, name)
-            self._pending.append(partial(fill, self._nodes[key]))
-        return self._nodes[key]
+    def vertex(
+        self, key: Hashable, fill: Callable[[Vertex], None], blame: Blame | None = None, name: str = ""
+    ) -> Vertex:
+        """The vertex for a key, to be filled in later if it is new."""
+        if key not in self._vertices:
+            self._vertices[key] = Vertex(blame, name)
+            self._pending.append(partial(fill, self._vertices[key]))
+        return self._vertices[key]
 
     def atom(self, value: object) -> bytes | None:
         return b"?" if value is ABSENT else atom(value, self._atoms)
 
-    def link(self, parent: Node, *values: object) -> None:
+    def link(self, parent: Vertex, *values: object) -> None:
         for value in values:
             self.link_as(parent.blame, parent, value)
 
-    def link_as(self, blame: Blame | None, parent: Node, value: object) -> None:
+    def link_as(self, blame: Blame | None, parent: Vertex, value: object) -> None:
         if (packed := self.atom(value)) is not None:
             parent.content.append(packed)
             if type(value) is str:
@@ -93,7 +95,7 @@ class Walk:
         # Whether two equal aliases are one object depends on what else has been through typing's cache.
         alias = type(value).__module__ == "typing" and get_origin(value) is not None
         key = object() if alias else (id(value), blame is None)
-        parent.add(self.node(key, lambda node: self.describe(self, node, value), blame))
+        parent.add(self.vertex(key, lambda vertex: self.describe(self, vertex, value), blame))
 
     def met(self, kind: type) -> list[Any]:
         return list({id(value): value for value in self._alive if issubclass(type(value), kind)}.values())
@@ -128,9 +130,9 @@ class Walk:
     def library_defining(self, thing: object) -> Library | None:
         return self.library(defining_namespace(thing))
 
-    def link_library(self, parent: Node, library: Library | None) -> None:
+    def link_library(self, parent: Vertex, library: Library | None) -> None:
         if library and library.name and not self.shallow:
-            parent.add(self.node(library, lambda node: node.say(*library), name=f"library `{library.name}`"))
+            parent.add(self.vertex(library, lambda vertex: vertex.write(*library), name=f"library `{library.name}`"))
 
     def ignores(self, name: str, namespace: Mapping[str, Any]) -> bool:
         if not self.ignore:
@@ -143,12 +145,12 @@ class Walk:
         inner = value.func if type(value) is partial else value.__func__ if type(value) is MethodType else None
         return inner is not None and self.library_defining(inner) is None
 
-    def refuse(self, node: Node, value: object) -> None:
+    def refuse(self, vertex: Vertex, value: object) -> None:
         """Raise, or let the value count by its type where that is allowed."""
         kind = type(value)
-        if (blame := node.blame) is None or self.only_watching:
-            node.say("no identity")
-            self.link(node, kind)
+        if (blame := vertex.blame) is None or self.only_watching:
+            vertex.write("no identity")
+            self.link(vertex, kind)
             return
         what = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
         narrower = f' (or only "{blame.attribute}", where it sits)' if blame.attribute else ""

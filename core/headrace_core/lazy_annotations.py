@@ -1,0 +1,28 @@
+"""Reading annotations on every Python. From 3.14 they are evaluated when first read, and that can fail."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format, get_annotations
+
+    def annotations_of(owner: Any) -> dict[str, Any]:
+        """A function's or a class's own annotations. A name that isn't defined gives a `ForwardRef`."""
+        if isinstance(owner, type) and inspect.isgetsetdescriptor(vars(owner).get("__annotate__")):
+            return {}  # `type` and the type of functions define the attribute for their instances.
+        return get_annotations(owner, format=Format.FORWARDREF)
+
+    def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
+        return inspect.signature(fn, annotation_format=Format.FORWARDREF)
+
+else:
+
+    def annotations_of(owner: Any) -> dict[str, Any]:
+        """A function's or a class's own annotations."""
+        found = vars(owner).get("__annotations__") if isinstance(owner, type) else getattr(owner, "__annotations__", {})
+        return found if isinstance(found, dict) else {}
+
+    def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
+        return inspect.signature(fn)
