@@ -12,13 +12,11 @@ from headrace.runs.listing import find_runs
 from headrace.starts.options import Options, StartOptions
 from headrace.starts.starter import Starter
 from headrace.store.connection import Connection
-from headrace_broker.batch import ORIGIN
-from headrace_core import names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.identity import read_token
-from headrace_core.messages import RunState, unpack_submission
+from headrace_core.messages import RunState
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -91,8 +89,7 @@ class Client:
         return self.connection.results([promise_of(run, self.connection) for run in runs], checked_timeout(timeout))
 
     def get(self, run_id: str) -> Run[Any]:
-        record = names.run_record(checks.label("run_id", run_id, "run_not_found"))
-        if self.connection.patiently(self.connection.store.read, [record], ORIGIN) == [None]:
+        if self.connection.runs.origins([checks.label("run_id", run_id, "run_not_found")]) == [None]:
             raise not_found(run_id)
         return Run(self.connection, self.connection.listener.promise(run_id))
 
@@ -114,8 +111,8 @@ class Client:
 
     def _settle(self, token: str, name: str | None, value: object, cause: Failure | None) -> str:
         run = read_token(token).run
-        (origin,) = self.connection.patiently(self.connection.store.read, [names.run_record(run)], ORIGIN)
-        read_token(token, unpack_submission(origin).secret if origin else os.urandom(16))
+        (origin,) = self.connection.runs.origins([run])
+        read_token(token, origin.secret if origin else os.urandom(16))
         return send_signal(self.connection, run, name or "", token, value, cause)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from headrace.client import Client
 from headrace.errors import ResultTimeout
 from headrace.runs.snapshot import Snapshot
+from headrace.runs.status import Reason
 from headrace.store.connection import Connection
 from headrace.store.listener import Listener, Promise
 from headrace_broker import fleet
@@ -121,7 +122,7 @@ class _Simulation(Connection):
         return {name: action for name, action in super().unimplemented().items() if name not in self.executor.overrides}
 
     def listen(self) -> Listener:
-        return Listener(self.store)
+        return Listener(self.store, self.runs)
 
     def clock(self) -> float:
         return self.time
@@ -167,7 +168,7 @@ class _Simulation(Connection):
 
     def _lacks_code(self, run: str) -> bool:
         """Such a run looks for its code again and again, so its timers never run out."""
-        return any(wait.reason in ("plan_drift", "flow") for wait in Snapshot(self, run).status().waiting)
+        return any(wait.reason in (Reason.PLAN_DRIFT, Reason.FLOW) for wait in Snapshot(self, run).status().waiting)
 
     def _schedule(self, scheduler: Scheduler) -> None:
         self._turning = True

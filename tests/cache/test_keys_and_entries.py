@@ -28,7 +28,7 @@ def echo(value):
 
 
 def key_of(client, run):
-    return Snapshot(client.connection, run.id).rows[0].record.dispatch
+    return Snapshot(client.connection, run.id).rows[0].dispatch
 
 
 def held(client):

@@ -77,11 +77,10 @@ class Person:
         world.ledger.healed |= world.chance.random() < 0.6
         for ended in run_ids(world.store, ("failed", "cancelled")):
             snapshot = Snapshot(world.connection, ended)
-            for row in snapshot.rows:
-                if row.record.doubt and row.record.failure and row.record.failure.code == "outcome_unknown":
-                    result = world.ledger.look_into(owner(snapshot.origin.secret, snapshot.header.round), row.id)
-                    error = failure("action_failed", "It never started.") if result is None else None
-                    self._send(Settle, ended, row.id, pack(result), error, repeat=False)
+            for node in snapshot.unsettled():
+                result = world.ledger.look_into(owner(snapshot.origin.secret, snapshot.header.round), node)
+                error = failure("action_failed", "It never started.") if result is None else None
+                self._send(Settle, ended, node, pack(result), error, repeat=False)
         self._send(Rerun, run, world.chance.random() < 0.3, repeat=False)
 
     def _send(self, kind, run, *fields, halt=False, repeat=True):

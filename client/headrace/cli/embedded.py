@@ -12,7 +12,7 @@ from headrace import fleet_status
 from headrace.cli.output import counted, note
 from headrace.runs import wait_text
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Waiting
+from headrace.runs.status import Reason, Waiting
 from headrace.store.connection import Connection
 from headrace_core.fingerprint import tracking
 from headrace_core.messages import FINISHED, Task, unpack_task
@@ -42,7 +42,7 @@ def carry(connection: Connection, run: str, far_enough: Callable[[Snapshot], obj
 def _scheduled(snapshot: Snapshot) -> bool:
     """Whether all that is left needs a worker, or something from outside."""
     header = snapshot.header
-    return bool(header and (header.state != "running" or any(row.record.task for row in snapshot.rows)))
+    return bool(header and (header.state != "running" or any(row.dispatched for row in snapshot.rows)))
 
 
 def _at_rest(connection: Connection, snapshot: Snapshot) -> bool:
@@ -54,13 +54,13 @@ def _at_rest(connection: Connection, snapshot: Snapshot) -> bool:
 
 
 def _passes(connection: Connection, wait: Waiting) -> bool:
-    if wait.reason == "action":  # the worker here takes a moment to notice a new queue
+    if wait.reason == Reason.ACTION:  # the worker here takes a moment to notice a new queue
         return bool(
             connection.app and wait.name in connection.app.actions and wait.name not in connection.unimplemented()
         )
-    if wait.reason == "timer":
+    if wait.reason == Reason.TIMER:
         return bool(wait.until and wait.until < datetime.now(UTC) + _SOON)
-    return wait.reason in ("lock", "limit")
+    return wait.reason in (Reason.LOCK, Reason.LIMIT)
 
 
 @contextmanager

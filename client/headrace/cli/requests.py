@@ -1,7 +1,7 @@
 """Sends a steering command's request to one run or to many, and prints the verdicts."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -158,12 +158,8 @@ def _ask_each(target: Target, ids: list[str], request: Request, retrying: bool) 
 
 
 def _summaries(client: Client, ids: list[str]) -> dict[str, Summary]:
-    found = {}
-    for id in ids:
-        with suppress(HeadraceError):  # its own request will say what is wrong
-            snapshot = Snapshot(client.connection, id)
-            found[id] = summary(snapshot.origin, snapshot.header)
-    return found
+    """A run that is gone is left out: its own request will say so."""
+    return {head.origin.run: summary(*head) for head in client.connection.runs.heads(ids) if head}
 
 
 def _ancestors(id: str, runs: dict[str, Summary]) -> list[Summary]:

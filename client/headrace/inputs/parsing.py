@@ -11,7 +11,7 @@ from uuid import UUID
 
 from headrace.inputs.json_schema import Schema, of_type, validator_class
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Waiting
+from headrace.runs.status import Reason, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import subject
@@ -90,7 +90,7 @@ def result_from(connection: Connection, run: str, node: str, text: str) -> Any:
 def checked(value: Any, wait: Waiting) -> Any:
     """Refuse what the wait's schema shows to be wrong. A model's own validators are left to the scheduler."""
     if wait.schema and (errors := _errors(value, wait.schema)):
-        spared = "Nothing was sent" + (", so no attempt was spent." if wait.reason == "person" else ".")
+        spared = "Nothing was sent" + (", so no attempt was spent." if wait.reason == Reason.PERSON else ".")
         problem = _problem(errors[0], f"the value for {wait.name!r}")
         raise HeadraceError("invalid_signal", f"{problem} {spared}")
     return value

@@ -32,9 +32,9 @@ def _produced(connection: Connection, snapshot: Snapshot) -> tuple[Changes, Chan
     changes = unstow_files(header.changes, load) if header else {}
     inputs = unstow_files(snapshot.origin.workspace, load)
     # A failed node has changes only if it lost a conflict, and those have names of their own.
-    rows = [row for row in snapshot.rows if row.record.state in ("succeeded", "failed") and not row.role]
-    for row in sorted(rows, key=lambda row: row.record.version):
-        if row.node.files and (written := unstow_files(row.record.changes, load)):
+    rows = [row for row in snapshot.rows if row.state in ("succeeded", "failed") and not row.role]
+    for row in sorted(rows, key=lambda row: row.version):
+        if row.node.files and (written := unstow_files(row.changes, load)):
             changes |= written
             was_read = coverage(row.node.files.effects.reads)
             for path, file in written.items():

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
-from headrace.runs.snapshot import Row, Snapshot
-from headrace.runs.status import NodeStatus, Status, Waiting
+from headrace.runs.nodes import Row
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.status import NodeStatus, Reason, Status, Waiting
 from headrace.runs.unknown_outcomes import UnknownOutcome, failed_family, unknown_outcomes
 from headrace.store.connection import Connection
 from headrace_broker.run_secrets import RunSecrets
@@ -38,7 +39,7 @@ class MaskedRun:
     ) -> None:
         self._connection = connection
         self._snapshot = snapshot
-        self._run_secrets = run_secrets or RunSecrets(connection.store, connection.blobs)
+        self._run_secrets = run_secrets or connection.runs.secrets()
         self.masker = Masker(lambda: connection.patiently(lambda: set(self._secrets())), mark)
 
     def status(self) -> Status:
@@ -76,11 +77,11 @@ class MaskedRun:
         return unknown_outcomes(self._connection, self._snapshot) if header and header.ended else []
 
     def _recorded(self, outcome: UnknownOutcome) -> str:
-        record = outcome.row.record
-        if record.failure:
-            return f"A person recorded that {outcome.row.id} did not take effect ({record.failure.message})."
-        result = json.dumps(self.masker.data(to_json(self._run_secrets.peek(record.value))), ensure_ascii=False)
-        return f"A person recorded that {outcome.row.id} took effect, with the result {result:.200}."
+        row = outcome.row
+        if row.failure:
+            return f"A person recorded that {row.id} did not take effect ({row.failure.message})."
+        result = json.dumps(self.masker.data(to_json(self._run_secrets.peek(row.value))), ensure_ascii=False)
+        return f"A person recorded that {row.id} took effect, with the result {result:.200}."
 
     def _wait(self, wait: Waiting) -> Waiting:
         if not (wait.prompt or wait.key):
@@ -94,15 +95,15 @@ class MaskedRun:
         for member in failed_family(self._connection, self._snapshot):
             yield from run_secrets.secrets(member.origin.run)
             calls = (row for row in member.rows if isinstance(row.node.op, Call | Child))
-            troubled = (row for row in calls if row.record.failure or row.record.reason == "limit")
+            troubled = (row for row in calls if row.failure or row.waits_for(Reason.LIMIT))
             for row in islice(troubled, _MOST_FAILURES):
                 yield from run_secrets.in_arguments(self._input(row, member))
             for row in member.rows:
-                if isinstance(op := row.node.op, Wait) and row.record.value:
-                    yield from secrets_in(run_secrets.peek(row.record.value), is_secret(op.name))
+                if isinstance(op := row.node.op, Wait) and row.value:
+                    yield from secrets_in(run_secrets.peek(row.value), is_secret(op.name))
 
     def _input(self, row: Row, snapshot: Snapshot) -> bytes:
         peek, values = self._run_secrets.peek, []
         for use, source in zip(row.node.uses, sources_of(row, snapshot), strict=True):
-            values.append(_codec.encode(project(peek(source.record.value), peek(use.path) or ())))
+            values.append(_codec.encode(project(peek(source.value), peek(use.path) or ())))
         return fill(row.node.parts, values) if row.node.parts else b""

@@ -28,14 +28,14 @@ def with_loaded_code(plan: Plan, app: Registry) -> Plan:
 def with_recorded_code(plan: Plan, connection: Connection, run: str) -> Plan:
     """A run knows the code of cached actions alone. A hit doesn't record it, but the run that computed it did."""
     rows = Snapshot(connection, run).rows
-    found = {subject(row.node.op): row.record.basis.fingerprint for row in rows if row.record.basis}
-    hits = {subject(row.node.op): row.record.dispatch for row in rows if row.record.cached}
+    found = {subject(row.node.op): row.basis.fingerprint for row in rows if row.basis}
+    hits = {subject(row.node.op): row.dispatch for row in rows if row.cached}
     entries = connection.patiently(ResultCache(connection.store, connection.blobs).read, list(hits.values()))
     for origin in {entry.run for entry in entries.values()}:
         with suppress(HeadraceError):  # it has expired
             for row in Snapshot(connection, origin).rows:
-                if row.record.basis and row.record.dispatch in entries:
-                    found.setdefault(subject(row.node.op), row.record.basis.fingerprint)
+                if row.basis and row.dispatch in entries:
+                    found.setdefault(subject(row.node.op), row.basis.fingerprint)
     records = connection.patiently(
         connection.store.read, [names.code_record(digest) for digest in found.values()], CODE
     )

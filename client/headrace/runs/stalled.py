@@ -14,13 +14,9 @@ from headrace.runs.snapshot import Fleet, Snapshot
 from headrace.runs.status import Summary
 from headrace.runs.wait_text import in_brief
 from headrace.store.connection import Connection
-from headrace_broker.run_secrets import RunSecrets
-from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.graph import Each
+from headrace_core.flow.graph import Each, Graph
 from headrace_core.messages import RunState
-from headrace_core.records import GRAPH, unpack_graph
-from headrace_core.values import blobs_in
 from headrace_core.values.display.masking import STARS, Masker
 
 _NEWEST_RUNNING = 100
@@ -39,7 +35,7 @@ class Survey:
     def __init__(self, connection: Connection, mark: str = STARS) -> None:
         self._connection = connection
         self._mark = mark
-        self._run_secrets = RunSecrets(connection.store, connection.blobs)
+        self._run_secrets = connection.runs.secrets()
         self._maskers: dict[str, Masker] = {}
         self._fleet = Fleet(connection)
         self._allowance = _MOST_NODES
@@ -83,7 +79,7 @@ class Survey:
         connection = self._connection
         if not running or not self._fleet.subqueues.issuperset(connection.patiently(connection.store.subqueues)):
             return set(running)
-        graphs = connection.patiently(connection.store.read, [names.run_record(id) for id in running], GRAPH)
+        graphs = connection.runs.small_graphs(running)
         return {id for id, graph in zip(running, graphs, strict=True) if graph and _is_small(graph)}
 
     def _look(self, run: Listed) -> Listed:
@@ -102,5 +98,5 @@ class Survey:
         return replace(run, state="waiting", waits=in_brief(status.waiting)) if status.state == "waiting" else run
 
 
-def _is_small(graph: bytes) -> bool:
-    return not blobs_in(graph) and not any(isinstance(node.op, Each) for node in unpack_graph(graph).nodes)
+def _is_small(graph: Graph) -> bool:
+    return not any(isinstance(node.op, Each) for node in graph.nodes)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from headrace.runs.snapshot import Row, Snapshot, node_status
+from headrace.runs.nodes import Row
+from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_unknown
@@ -26,8 +27,8 @@ def failed_family(connection: Connection, snapshot: Snapshot, only_unknown: bool
             continue
         yield member
         for row in member.rows:
-            wanted = is_unknown(row.record.failure) if only_unknown else row.record.failure
-            if wanted and (child := node_status(row).child) and child not in seen and len(seen) < _MOST_RUNS:
+            wanted = is_unknown(row.failure) if only_unknown else row.failure
+            if wanted and (child := row.child) and child not in seen and len(seen) < _MOST_RUNS:
                 seen.add(child)
                 try:
                     family.append(Snapshot(connection, child))
@@ -40,7 +41,7 @@ def unknown_outcomes(connection: Connection, snapshot: Snapshot) -> list[Unknown
     found = []
     for member in failed_family(connection, snapshot, only_unknown=True):
         unsettled = set(member.unsettled())
-        rows = (row for row in member.rows if row.id in unsettled or SETTLED_NOTE in row.record.notes)
+        rows = (row for row in member.rows if row.id in unsettled or SETTLED_NOTE in row.notes)
         found += [UnknownOutcome(member.origin.run, row, row.id not in unsettled) for row in rows]
     return found
 
@@ -49,7 +50,7 @@ def check_children_settled(connection: Connection, run: str) -> None:
     """A scheduler can't see into a run's children: it would accept a retry, and the run would fail again at once."""
     snapshot = Snapshot(connection, run)
     if snapshot.header and snapshot.header.state == "failed" and not snapshot.header.abandoned:
-        undoing = any(row.role == "undo" and row.record.state == "failed" for row in snapshot.rows)
+        undoing = any(row.role == "undo" and row.state == "failed" for row in snapshot.rows)
         for child, row, settled in () if undoing else unknown_outcomes(connection, snapshot):
             if not settled and child != run:
                 message = f"The outcome of {row.id} in the child run {child} is unknown. Settle it there, then retry."

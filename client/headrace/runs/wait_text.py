@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Status, Waiting
+from headrace.runs.status import Reason, Status, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import DEFAULT_QUEUE
@@ -15,18 +15,18 @@ from headrace_core.flow.graph import DEFAULT_QUEUE
 _MOST_CHILDREN = 3
 _DEEPEST = 3
 _PHRASES = {
-    "approval": "for approval of its plan",
-    "paused": "to be resumed",
-    "plan_drift": "for the code that it was planned with",
-    "flow": "for a scheduler that has the flow {0.name}",
-    "person": "for an answer to {0.name}",
-    "action": "for a worker that has {0.name} on the queue {0.queue}",
-    "signal": "for the signal {0.name}",
-    "room": "for room in the store",
-    "child": "for the child run {0.name}",
-    "limit": "for the limit {0.name}",
-    "lock": "for another node that is computing the same {0.name}",
-    "timer": "for a timer",
+    Reason.APPROVAL: "for approval of its plan",
+    Reason.PAUSED: "to be resumed",
+    Reason.PLAN_DRIFT: "for the code that it was planned with",
+    Reason.FLOW: "for a scheduler that has the flow {0.name}",
+    Reason.PERSON: "for an answer to {0.name}",
+    Reason.ACTION: "for a worker that has {0.name} on the queue {0.queue}",
+    Reason.SIGNAL: "for the signal {0.name}",
+    Reason.ROOM: "for room in the store",
+    Reason.CHILD: "for the child run {0.name}",
+    Reason.LIMIT: "for the limit {0.name}",
+    Reason.LOCK: "for another node that is computing the same {0.name}",
+    Reason.TIMER: "for a timer",
 }
 """Those that need a person come first."""
 _URGENCY = {reason: place for place, reason in enumerate(_PHRASES)}
@@ -41,14 +41,14 @@ class Held(NamedTuple):
 
 def phrase(wait: Waiting) -> str:
     """What follows the word "waiting"."""
-    if (wait.reason, wait.name) == ("timer", "retry"):
+    if (wait.reason, wait.name) == (Reason.TIMER, "retry"):
         return f"to retry {wait.node.removeprefix('root.')}"
     detail = " ".join(filter(None, [wait.bound, wait.key and f"for the key {wait.key!r}"]))
-    return _PHRASES.get(wait.reason, "for {0.reason}").format(wait) + (detail and f" ({detail})")
+    return _PHRASES[wait.reason].format(wait) + (detail and f" ({detail})")
 
 
 def by_urgency(waits: Iterable[Waiting]) -> list[Waiting]:
-    return sorted(waits, key=lambda wait: _URGENCY.get(wait.reason, len(_URGENCY)))
+    return sorted(waits, key=lambda wait: _URGENCY[wait.reason])
 
 
 def in_brief(waits: Iterable[Waiting]) -> str:
@@ -59,29 +59,29 @@ def in_brief(waits: Iterable[Waiting]) -> str:
 def remedy(run: Status, wait: Waiting) -> list[str]:
     """The words after `headrace` in the command that ends a wait. There are none if it ends by itself."""
     match wait.reason:
-        case "person" | "signal":
+        case Reason.PERSON | Reason.SIGNAL:
             shared = sum(other.name == wait.name for other in run.waiting) > 1
-            verb = "answer" if wait.reason == "person" else "signal"
+            verb = "answer" if wait.reason == Reason.PERSON else "signal"
             return [verb, run.id, wait.node if shared else wait.name]
-        case "approval":
+        case Reason.APPROVAL:
             return ["approve", run.id, wait.name]
-        case "paused":
+        case Reason.PAUSED:
             return ["resume", run.id]
-        case "plan_drift":
+        case Reason.PLAN_DRIFT:
             return ["retry", run.id, "--replan"]
     return service(wait)
 
 
 def service(wait: Waiting) -> list[str]:
     """As `remedy`, for a wait that only a new process can end."""
-    if wait.reason == "action":
+    if wait.reason == Reason.ACTION:
         return ["worker"] if wait.queue == DEFAULT_QUEUE else ["worker", "--queue", wait.queue]
-    return ["scheduler"] if wait.reason == "flow" else []
+    return ["scheduler"] if wait.reason == Reason.FLOW else []
 
 
 def children(connection: Connection, run: Status, depth: int = _DEEPEST) -> Iterator[Status]:
     """The first few runs that a run waits for, each followed by those that it waits for in turn."""
-    for wait in islice((wait for wait in run.waiting if wait.reason == "child"), _MOST_CHILDREN if depth else 0):
+    for wait in islice((wait for wait in run.waiting if wait.reason == Reason.CHILD), _MOST_CHILDREN if depth else 0):
         with suppress(HeadraceError):  # it has expired, or the store is away: the parent's own wait is still shown
             yield (child := MaskedRun(connection, Snapshot(connection, wait.name)).status())
             yield from children(connection, child, depth - 1)

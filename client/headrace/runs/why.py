@@ -6,7 +6,8 @@ from functools import cache, partial
 from itertools import islice
 
 from headrace.runs.listing import find_runs
-from headrace.runs.snapshot import Row, Snapshot
+from headrace.runs.nodes import Row
+from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import moment
 from headrace.store.connection import Connection
 from headrace_broker.cache import CacheEntry, ResultCache
@@ -30,26 +31,26 @@ def explain(connection: Connection, run: str, node: str) -> list[str]:
 
 def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
     run = snapshot.origin.run
-    op, record = row.node.op, row.record
-    if record.cached:
+    op = row.node.op
+    if row.cached:
         return ["It did not run: the cache had its result for the same code and inputs."]
     if row.drift:
         return [f"It waits for the code that it was planned with: {row.drift}.", "Put that back, or replan the run."]
-    if not record.attempts and record.state != "succeeded":
+    if not row.attempts and row.state != "succeeded":
         return [_why_not(row, snapshot)]
     if not isinstance(op, Call) or row.role:
         return ["It ran because only actions are cached."]
     if not op.cache:
         why = "has no `cache=True`" if op.tier == "sealed" else f"is {op.tier}, and so is never cached"
         return [f"It ran because `{op.action}` {why}."]
-    if not record.dispatch or not record.basis:
+    if not row.dispatch or not row.basis:
         return ["It ran because the cache was bypassed: its workers had different code, or couldn't vouch for it."]
-    if (entry := _entries(connection, [record.dispatch]).get(record.dispatch)) and entry.run == run and entry.outdated:
+    if (entry := _entries(connection, [row.dispatch]).get(row.dispatch)) and entry.run == run and entry.outdated:
         changes = (f"{class_title(label)}, or something that it uses, changed" for label in entry.outdated[:_MOST])
         return ["It ran because, since its result was last cached:", *changes]
-    code_changes = cache(partial(_code_changes, connection, record.basis.fingerprint))
+    code_changes = cache(partial(_code_changes, connection, row.basis.fingerprint))
     comparisons = [
-        (code_changes(earlier.fingerprint) + _input_changes(earlier, record.basis), other, id)
+        (code_changes(earlier.fingerprint) + _input_changes(earlier, row.basis), other, id)
         for id, other, earlier in _earlier_executions(connection, snapshot, row)
     ]
     if not comparisons:
@@ -64,8 +65,8 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
 
 def _unkept(row: Row) -> str:
     """A cached action's node is noted either with the reason, or with each way that it strayed from its files."""
-    op, notes = row.node.op, row.record.notes
-    if not (notes and isinstance(op, Call) and op.cache and row.record.state == "succeeded"):
+    op, notes = row.node.op, row.notes
+    if not (notes and isinstance(op, Call) and op.cache and row.state == "succeeded"):
         return ""
     if notes[0].startswith(NOT_KEPT):
         return notes[0].removeprefix(NOT_KEPT)
@@ -77,31 +78,29 @@ def _fate(earlier: Row, row: Row) -> str:
     if unkept := _unkept(earlier):
         return f"wasn't kept: {unkept}"
     policies = [op.cache for op in (earlier.node.op, row.node.op) if isinstance(op, Call) and op.cache]
-    if earlier.record.dispatch != row.record.dispatch:
+    if earlier.dispatch != row.dispatch:
         if len(scopes := {policy.scope for policy in policies}) > 1:
             return "was cached under another `scope`."
         if scopes == {"run"}:
             return 'was out of scope: with `scope="run"`, no other run shares it.'
         return "was cached for another flow, or under other file declarations."
     ttl = min(policy.ttl for policy in policies)
-    made, asked = earlier.record.ended or 0, row.record.ready or 0
+    made, asked = earlier.ended or 0, row.ready or 0
     if asked >= made + ttl:
         return f"had expired: it was {asked - made:,.1f} s old, and the `ttl` is {ttl:,.10g} s."
     return "had been dropped: the cache was cleared or short of room, or the entry was damaged."
 
 
 def _why_not(row: Row, snapshot: Snapshot) -> str:
-    state = row.record.state
+    state = row.state
     if state in ("skipped", "cancelled"):
         cause = snapshot.header and snapshot.header.failure
         return f"It did not run: {cause}" if cause else "It did not run: its arm wasn't taken, or its scope had failed."
-    return (
-        f"It has not run yet: it waits for {f'a {row.record.reason}' if row.record.reason else 'the nodes before it'}."
-    )
+    return f"It has not run yet: it waits for {f'a {row.wait.reason}' if row.wait else 'the nodes before it'}."
 
 
 def _earlier_executions(connection: Connection, snapshot: Snapshot, row: Row) -> Iterator[tuple[str, Row, Basis]]:
-    began, action = moment(row.record.ready), subject(row.node.op)  # rounded as the runs' times are
+    began, action = moment(row.ready), subject(row.node.op)  # rounded as the runs' times are
     runs = find_runs(connection, snapshot.origin.flow, None, None)
     earlier = (run for run in runs if run.created and began and run.created <= began and run.id != snapshot.origin.run)
     pending = [run.id for run in islice(earlier, _RUNS_BACK)]
@@ -109,10 +108,10 @@ def _earlier_executions(connection: Connection, snapshot: Snapshot, row: Row) ->
         with suppress(HeadraceError):  # it has expired
             rows = [other for other in Snapshot(connection, id).rows if subject(other.node.op) == action]
             for other in rows:
-                if other.record.dispatch and other.record.basis and other.record.state == "succeeded":
-                    yield id, other, other.record.basis
+                if other.dispatch and other.basis and other.state == "succeeded":
+                    yield id, other, other.basis
             # A hit doesn't record what its key was made of. The run that computed it did, however long ago.
-            served = _entries(connection, [other.record.dispatch for other in rows if other.record.cached])
+            served = _entries(connection, [other.dispatch for other in rows if other.cached])
             pending += sorted({entry.run for entry in served.values()} - {*pending, snapshot.origin.run})
 
 

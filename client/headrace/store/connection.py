@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, not_found
 from headrace.store.listener import REQUEST, Listener, Promise
+from headrace.store.reader import RunReader
 from headrace_broker.batch import Batch
 from headrace_broker.blobs import Blobs
 from headrace_broker.fleet import live_members
@@ -38,6 +39,7 @@ class Connection:
         self.app = app
         self.codec = app.values if app else Codec(lenient=True)
         self.blobs = Blobs(store, app.blobs if app else blobs)
+        self.runs = RunReader(store, self.blobs, self.patiently)
         self.serving = False
         """Whether this process is the app's worker."""
         self.resources = ExitStack()
@@ -79,7 +81,7 @@ class Connection:
         return self._listener
 
     def listen(self) -> Listener:
-        listener = self.patiently(Listener, self.store)
+        listener = self.patiently(Listener, self.store, self.runs)
         listener.start()
         return listener
 

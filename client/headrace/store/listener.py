@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from headrace_broker.batch import ORIGIN, Batch
+from headrace.store.reader import RunReader
+from headrace_broker.batch import Batch
 from headrace_broker.store import Store, Subscription
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.failures import failure
-from headrace_core.messages import FINISHED, Outcome, Reply, Watch, unpack_notices
+from headrace_core.messages import Outcome, Reply, Watch, unpack_notices
 from headrace_core.packing import pack
-from headrace_core.records import HEADER, unpack_header
 
 _AUDIT_SECONDS = 5.0
 """How often runs that someone is waiting for are read anyway. A failover can lose a push without a disconnection."""
@@ -41,8 +40,9 @@ class Promise:
 class Listener:
     """A push is lost while there is no connection, so after each new one the runs are read from the store."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, runs: RunReader) -> None:
         self._store = store
+        self._runs = runs
         self.pid = os.getpid()
         self.channel = os.urandom(8).hex()
         self.promises: WeakValueDictionary[str, Promise] = WeakValueDictionary()
@@ -123,7 +123,7 @@ class Listener:
         epoch, found = self.epoch, 0
         for start in range(0, len(promises), _PAGE):
             page = promises[start : start + _PAGE]
-            outcomes = self._read([promise.id for promise in page])
+            outcomes = self._runs.outcomes([promise.id for promise in page])
             batch = Batch()
             for promise, outcome in zip(page, outcomes, strict=True):
                 if outcome is None and promise.epoch is not epoch:
@@ -138,13 +138,6 @@ class Listener:
     def receive(self, timeout: float) -> None:
         for data in self._subscription.receive(timeout) if self._subscription else ():
             self._fill(unpack_notices(data))
-
-    def _read(self, runs: list[str]) -> list[Outcome | None]:
-        headers = self._store.read([names.run_record(run) for run in runs], HEADER)
-        unplanned = [run for run, header in zip(runs, headers, strict=True) if header is None]
-        origins = self._store.read([names.run_record(run) for run in unplanned], ORIGIN) if unplanned else []
-        gone = {run for run, origin in zip(unplanned, origins, strict=True) if origin is None}
-        return [_outcome(run, header, run in gone) for run, header in zip(runs, headers, strict=True)]
 
     def _fill(self, notices: Sequence[Outcome | Reply]) -> int:
         with self._lock:
@@ -208,13 +201,3 @@ class Listener:
             waited = [promise for promise in self._awaited if promise.notice is None and promise.epoch is not REQUEST]
         if self.catch_up(waited):
             self.epoch = object()  # one push was lost, so others may have been
-
-
-def _outcome(run: str, data: bytes | None, gone: bool) -> Outcome | None:
-    if gone:
-        return Outcome(run, "failed", failure=failure("run_not_found", ""))
-    if data is None or (header := unpack_header(data)).state not in FINISHED:
-        return None
-    if header.expired:
-        return Outcome(run, "failed", failure=failure("run_expired", ""))
-    return Outcome(run, header.state, header.value, header.failure)

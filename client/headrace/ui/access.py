@@ -44,7 +44,7 @@ class Access:
         return hmac.compare_digest(request.cookies.get(_cookie(request), "").encode(), self._session.encode())
 
     def sign_in(self, request: Request, response: Response) -> None:
-        # Lax, so that a connection to a run works from chat or a pager. Nothing changes on a GET.
+        # Lax, so that a link to a run works from chat or a pager. Nothing changes on a GET.
         secure = request.scope["scheme"] == "https"
         response.set_cookie(_cookie(request), self._session, httponly=True, samesite="lax", secure=secure)
 
@@ -102,6 +102,6 @@ def _is_local(request: Request) -> bool:
 def _is_cross_site(request: Request) -> bool:
     headers = request.headers
     if site := headers.get("sec-fetch-site"):  # set by the browser, and right even behind a proxy that rewrites Host
-        followed_connection = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
-        return site not in ("same-origin", "none") and not followed_connection
+        followed_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
+        return site not in ("same-origin", "none") and not followed_link
     return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import Response
 
 from headrace import fleet_status
-from headrace.runs.snapshot import node_status
+from headrace.runs.nodes import node_status
 from headrace.runs.stalled import Survey
 from headrace.ui import queries
 from headrace.ui.previews import MASK
@@ -23,7 +23,7 @@ def _nodes(visit: Visit) -> object:
 def _result(visit: Visit) -> object:
     """Whole and unmasked, unlike a preview."""
     snapshot = visit.snapshot
-    source = snapshot.row(visit.query("node")).record if visit.query("node") else snapshot.header
+    source = snapshot.row(visit.query("node")) if visit.query("node") else snapshot.header
     if source and source.state == "succeeded" and source.value:
         return visit.connection.decode(source.value)
     raise HeadraceError("no_result", "There is no result: it has not succeeded, or its result has expired.")

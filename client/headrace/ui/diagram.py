@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import east_asian_width
 
-from headrace.runs.snapshot import Row
+from headrace.runs.nodes import Row
 from headrace.ui.outline import Fold, outline
 from headrace.ui.queries import mark
 from headrace.ui.timeline import span
@@ -63,7 +63,7 @@ def draw(nodes: Sequence[GraphNode], rows: Sequence[Row], now: float) -> Diagram
         by_index.setdefault(row.index, []).append(row)
     tiles = [_tile(fold, nodes, by_index, now) for fold in outline(nodes)]
     for head, node in enumerate(nodes):  # a leg that was never opened shares the fate of its head
-        if isinstance(node.op, Each | Poll) and all(row.record.ended for row in by_index.get(head, ())):
+        if isinstance(node.op, Each | Poll) and all(row.ended for row in by_index.get(head, ())):
             for tile in tiles:
                 if not tile.rows and head in by_index and head < tile.fold.indexes[0] <= node.op.last:
                     tile.mark, tile.caption = "skipped", "no legs"
@@ -120,14 +120,18 @@ def _condition(gate: GraphNode) -> str:
 
 
 def _caption(row: Row, now: float) -> str:
-    record, op = row.record, row.node.op
-    if record.state == "waiting":
-        return "needs an answer" if isinstance(op, Wait) and op.attempts else record.reason.replace("_", " ")
-    if record.state == "running" and record.progress and record.progress[1]:
-        return f"running, {record.progress[0] / record.progress[1]:.0%}"
-    if record.state == "succeeded" and not record.cached:
+    op = row.node.op
+    if row.state == "waiting":
+        return (
+            "needs an answer"
+            if isinstance(op, Wait) and op.attempts
+            else (row.wait.reason if row.wait else row.state).replace("_", " ")
+        )
+    if row.state == "running" and row.progress and row.progress[1]:
+        return f"running, {row.progress[0] / row.progress[1]:.0%}"
+    if row.state == "succeeded" and not row.cached:
         return duration(span(row, now).running) or "done"
-    return f"{mark(row)}, attempt {record.attempts}" if record.attempts > 1 else mark(row)
+    return f"{mark(row)}, attempt {row.attempts}" if row.attempts > 1 else mark(row)
 
 
 def _columns(text: str) -> int:

@@ -9,8 +9,9 @@ from headrace import fleet_status
 from headrace.inputs import parsing
 from headrace.runs import wait_text
 from headrace.runs.listing import flow_names
-from headrace.runs.snapshot import node_status
+from headrace.runs.nodes import node_status
 from headrace.runs.stalled import Survey
+from headrace.runs.status import Reason
 from headrace.ui import queries
 from headrace.ui.approvals import proposal
 from headrace.ui.diagram import draw, tally
@@ -76,7 +77,7 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
     tile = diagram.tiles[box - 1] if diagram and box else None
     listed = tile.rows if tile else rows
     waits = wait_text.by_urgency(run.waiting)[:_MOST_WAITS]
-    timers = {wait.node for wait in waits if wait.reason == "timer"}
+    timers = {wait.node for wait in waits if wait.reason == Reason.TIMER}
     return _page(
         visit,
         "run",
@@ -86,7 +87,7 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
         beneath=wait_text.held(wait_text.children(visit.connection, run))[:_MOST_WAITS],
         setbacks={row.id: visit.shown.node(node_status(row)).failure for row in rows if row.id in timers},
         plan=proposal(snapshot, visit.shown),
-        child=next((node_status(row).child for row in rows if run.failure and row.id == run.failure.node), None),
+        child=next((row.child for row in rows if run.failure and row.id == run.failure.node), None),
         diagram=diagram,
         tile=tile,
         counts=tally(listed),
@@ -175,7 +176,7 @@ def _login(visit: Visit) -> Response:
     back = visit.form.get("back", "")
     if not visit.access.accepts(visit.form.get("token", "").strip()):
         return html("login", 401, back=back, wrong=True)
-    # Only to one of our own pages, so that a crafted connection can't send a person elsewhere.
+    # Only to one of our own pages, so that a crafted link can't send a person elsewhere.
     ours = back.partition("?")[0] in {path for method, path, _ in ROUTES if method == "GET"}
     response = redirect(back if ours else "/")
     visit.access.sign_in(visit.request, response)

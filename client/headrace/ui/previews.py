@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from headrace.runs.snapshot import Row
+from headrace.runs.nodes import Row
 from headrace.store.connection import Connection
 from headrace.ui.units import size
 from headrace_core.errors import HeadraceError
@@ -49,14 +49,14 @@ class Previews:
     def _used(self, use: Use, source: Row) -> bytes:
         path = _codec.decode(use.path) if use.path else ()
         name = describe(source.id.removeprefix("root."), path)
-        if source.record.state != "succeeded":
-            return _codec.encode(f"<{name}: {source.record.state}>")
+        if source.state != "succeeded":
+            return _codec.encode(f"<{name}: {source.state}>")
         if not path:
-            return source.record.value
+            return source.value
         if any(isinstance(part, str) and is_secret(part) for part in path):
             return _codec.encode(MASK)
         with suppress(_TooLarge, HeadraceError):
-            return _codec.encode(to_json(project(self._decode(source.record.value), path)))
+            return _codec.encode(to_json(project(self._decode(source.value), path)))
         return _codec.encode(f"<{name}: not loaded>")
 
     def _named(self, data: bytes) -> dict[str, Any]:

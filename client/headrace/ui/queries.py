@@ -1,6 +1,5 @@
 """What the pages and the API both show."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -9,18 +8,16 @@ from typing import Any, Generic, TypeVar
 
 from headrace.runs.listing import STATES, flow_names
 from headrace.runs.masked import MaskedRun, sources_of
-from headrace.runs.snapshot import Row, Snapshot, node_status
+from headrace.runs.nodes import Row, node_status
+from headrace.runs.snapshot import Snapshot
 from headrace.runs.stalled import Listed, Survey
-from headrace.runs.status import NodeStatus, Status, Waiting, moment
+from headrace.runs.status import NodeStatus, Reason, Status, Waiting, moment
 from headrace.runs.why import explain
 from headrace.ui.previews import MASK, Previews
 from headrace.ui.visit import Visit, invalid
-from headrace_broker.batch import ORIGIN
 from headrace_broker.cache import ResultCache
-from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Wait
-from headrace_core.messages import unpack_submission
 from headrace_core.values.display.masking import is_secret
 
 T = TypeVar("T")
@@ -89,11 +86,11 @@ def runs(visit: Visit, survey: Survey) -> Page[ListedRun]:
     if state and not known:
         raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
     found = page(visit, survey.find(flow, known, tag), _DEEPEST_RUN)
-    origins = visit.connection.store.read([names.run_record(run.id) for run in found.items], ORIGIN)
+    origins = visit.connection.runs.origins([run.id for run in found.items])
     listed = []
     for run, origin in zip(survey.describe(found.items), origins, strict=True):
         previews = Previews(visit.connection, survey.masker(run.id), _LISTED_BYTES)
-        arguments = previews.arguments(unpack_submission(origin).arguments if origin else b"")
+        arguments = previews.arguments(origin.arguments if origin else b"")
         listed.append(ListedRun(**vars(run), arguments=arguments))
     return Page(listed, found.offset, found.limit, found.next if (found.next or 0) <= _DEEPEST_RUN else None)
 
@@ -103,15 +100,13 @@ def run_counts(visit: Visit, survey: Survey) -> dict[str, int]:
     connection = visit.connection
     flows = [visit.query("flow")] if visit.query("flow") else flow_names(connection)
     states = [state for state in STATES if state != "queued"]
-    counts: dict[str, int] = {
-        state: sum(connection.store.count([names.runs_index(flow, state) for flow in flows])) for state in states
-    }
+    counts: dict[str, int] = {state: connection.runs.count(flows, state) for state in states}
     stalled = min(len(survey.stalled(visit.query("flow") or None, None)), counts["running"])
     return counts | {"running": counts["running"] - stalled, "waiting": counts["waiting"] + stalled}
 
 
 def mark(row: Row) -> str:
-    return "cached" if row.record.cached else row.record.state
+    return "cached" if row.cached else row.state
 
 
 def in_state(visit: Visit, rows: Iterable[Row]) -> Iterable[Row]:
@@ -137,16 +132,16 @@ def run_detail(visit: Visit) -> RunDetail:
 def node_detail(visit: Visit) -> NodeDetail:
     snapshot = visit.snapshot
     row, previews = snapshot.row(visit.needed("node")), Previews(visit.connection, visit.shown.masker)
-    record, op, sources = row.record, row.node.op, sources_of(row, snapshot)
-    result = previews.value(record.value) if record.value else None
-    evidence = (previews.value(record.evidence),) if record.evidence else None
+    op, sources = row.node.op, sources_of(row, snapshot)
+    result = previews.value(row.value) if row.value else None
+    evidence = (previews.value(row.evidence),) if row.evidence else None
     return NodeDetail(
         **vars(replace(visit.shown.node(node_status(row)), evidence=evidence)),
         tier=op.tier if isinstance(op, Call) else None,
         queue=op.queue if isinstance(op, Call) else None,
         inputs=previews.inputs(row, sources),
         uses=list({source.id: None for source in sources if type(source.node.op) not in GLUE}),
-        result=MASK if record.value and isinstance(op, Wait) and is_secret(op.name) else result,
+        result=MASK if row.value and isinstance(op, Wait) and is_secret(op.name) else result,
         why=list(map(visit.shown.masker.text, explain(visit.connection, snapshot.origin.run, row.id))),
     )
 
@@ -154,16 +149,16 @@ def node_detail(visit: Visit) -> NodeDetail:
 def inbox(visit: Visit) -> Page[Attention]:
     """The runs that wait for a person, longest first."""
     offset, limit = visit.number("offset", 0), visit.number("limit", 20, 1, 200)
-    found = visit.connection.store.scan(names.ATTENTION, -math.inf, math.inf, limit + 1, offset=offset)
+    found = visit.connection.runs.waiting_for_people(offset, limit + 1)
     items = []
-    for record, since in found[:limit]:
+    for since, run in found[:limit]:
         try:
-            status = MaskedRun(visit.connection, Snapshot(visit.connection, names.run_of(record)), MASK).status()
+            status = MaskedRun(visit.connection, Snapshot(visit.connection, run), MASK).status()
         except HeadraceError as error:
             if error.code != "run_not_found":
                 raise
             continue
-        if waits := [wait for wait in status.waiting if wait.reason in ("person", "approval")]:
+        if waits := [wait for wait in status.waiting if wait.reason in (Reason.PERSON, Reason.APPROVAL)]:
             more = max(len(waits) - _WAITS_A_RUN, 0)
             items.append(Attention(status.id, status.flow, moment(since), waits[:_WAITS_A_RUN], more))
     return Page(items, offset, limit, offset + limit if len(found) > limit else None)

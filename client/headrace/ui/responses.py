@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from headrace.runs import wait_text
+from headrace.runs.status import Reason
 from headrace.ui import units
 from headrace_core.errors import HeadraceError
 from headrace_core.values import to_json
@@ -126,7 +127,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals["url"] = url
+_templates.globals |= {"url": url, "Reason": Reason}
 _templates.filters |= {
     "phrase": wait_text.phrase,
     "service": lambda wait: shlex.join(["headrace", *wait_text.service(wait)]),

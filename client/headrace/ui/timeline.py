@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from headrace.runs.snapshot import Row
+from headrace.runs.nodes import Row
 from headrace_core.flow.graph import Call
 
 _LONGEST_LULL = 0.25
@@ -29,10 +29,9 @@ class Span(NamedTuple):
 
 
 def span(row: Row, now: float) -> Span:
-    record = row.record
-    between_attempts = isinstance(row.node.op, Call) and record.state in ("queued", "waiting")
-    started = None if between_attempts else record.started
-    return Span(record.ready or started, started, record.ended or now)
+    between_attempts = isinstance(row.node.op, Call) and row.state in ("queued", "waiting")
+    started = None if between_attempts else row.started
+    return Span(row.ready or started, started, row.ended or now)
 
 
 class Axis:

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from headrace.inputs.json_schema import Schema
 from headrace.inputs.parsing import checked, parsed
-from headrace.runs.status import Waiting
+from headrace.runs.status import Reason, Waiting
 from headrace_core.errors import HeadraceError
 from headrace_core.values import Checker
 
@@ -77,7 +77,7 @@ class Outer(BaseModel):
 def test_a_spelling_that_the_model_reads_is_taken_with_or_without_its_code(cls, value):
     checker = Checker(list[cls | None])
     assert parsed(checker, json.dumps([value]), "it")[0].max_size == 3
-    assert checked([value], Waiting("person", "it", schema=checker.schema())) == [value]
+    assert checked([value], Waiting(Reason.PERSON, "it", schema=checker.schema())) == [value]
     Schema(checker.schema()).check([value], "it", "invalid_payload")
 
 

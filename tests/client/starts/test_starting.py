@@ -92,7 +92,8 @@ def test_options_add_up_and_leave_the_original_alone(shop, client):
 
 
 def test_runs_are_listed_newest_first_by_flow_state_and_tag(shop, client, monkeypatch):
-    monkeypatch.setattr(listing, "_PAGE", 3)
+    monkeypatch.setattr(listing, "PAGE", 3)
+    monkeypatch.setattr("headrace.store.reader.PAGE", 3)
     bulk = client.start_many(shop.double, [{"x": x} for x in range(10)])
     client.results(bulk)
     tagged = client.with_options(tags=["a", "b"]).start(shop.double, 1)

@@ -92,7 +92,7 @@ def test_a_long_wait_does_not_flatten_the_timeline():
         run = engine.start(nap)
         engine.advance(86400)
         rows = Snapshot(engine.connection, run.id).steps
-    start = rows[1].record.started
-    rows[0].record.ready, rows[2].record.ended = start - 2, start + 86402
+    start = rows[1].started
+    rows[0].ready, rows[2].ended = start - 2, start + 86402
     axis = Axis(rows, start + 90000)
     assert [axis.at(start + offset) for offset in (-2, 0, 86400, 86402)] == pytest.approx([0, 40, 60, 100], abs=1)

@@ -122,7 +122,7 @@ def test_a_retry_makes_a_lost_result_again_if_it_may(app, stage, tier):
     run = stage.start(pipeline)
     stage.waits(run, "signal")
     for row in Snapshot(stage.client.connection, run.id).rows:
-        for digest, _ in blobs_in(row.record.value):
+        for digest, _ in blobs_in(row.value):
             stage.client.connection.store.drop_blob(digest)
     run.signal("go")
     assert stage.failure(run).code == "blob_missing"

@@ -12,6 +12,7 @@ from headrace.cli.output import counted, note, show, show_json
 from headrace.cli.progress.follow import await_ending
 from headrace.cli.target import Target, run_id
 from headrace.client import Client
+from headrace.runs.status import Reason
 from headrace.starts.options import DERIVED
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import configure_logging
@@ -81,7 +82,7 @@ def run(
         if given is None:
             given = arguments.from_pairs(arguments.resolved_flow(client, flow), pairs)
         started = start.on(client).start(flow, **given)
-        if target.embedded and any(wait.reason == "paused" for wait in started.status().waiting):
+        if target.embedded and any(wait.reason == Reason.PAUSED for wait in started.status().waiting):
             started.resume()
         ending = await_ending(target, client, started, out, timeout, quiet)
     ending.report(target, as_json)

@@ -15,7 +15,7 @@ from headrace.client import Client
 from headrace.inputs.parsing import checked, from_text, result_from
 from headrace.run import Run
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Waiting
+from headrace.runs.status import Reason, Waiting
 from headrace.runs.wait_text import in_brief
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Wait
@@ -46,8 +46,10 @@ def signal(
                 return client.complete(wait.token, _value(value, wait))
         ops = [node.op for node in snapshot.graph.nodes] if snapshot.graph else []
         typed = (op for op in ops if isinstance(op, Wait) and op.name == name and op.schema)
-        waits = (Waiting("person" if op.attempts else "signal", name, schema=json.loads(op.schema)) for op in typed)
-        return run.signal(name, _value(value, next(waits, Waiting("signal", name))))
+        waits = (
+            Waiting(Reason.PERSON if op.attempts else Reason.SIGNAL, name, schema=json.loads(op.schema)) for op in typed
+        )
+        return run.signal(name, _value(value, next(waits, Waiting(Reason.SIGNAL, name))))
 
     def has_wait(snapshot: Snapshot) -> bool:
         """By name, a signal is kept until the run gets there. A node has an address only once it waits."""
@@ -79,12 +81,12 @@ def answer(
         raise HeadraceError("invalid_usage", "Give the answer as one word. Put quotes around text that has spaces.")
 
     def matching(waits: list[Waiting]) -> list[Waiting]:
-        return [w for w in waits if w.reason == "person" and (not names or names[0] in (w.name, w.node))]
+        return [w for w in waits if w.reason == Reason.PERSON and (not names or names[0] in (w.name, w.node))]
 
     def send(client: Client, run: Run[Any]) -> str:
         status = run.status()
         if not (meant := matching(status.waiting)):
-            if questions := [wait.name for wait in status.waiting if wait.reason == "person"]:
+            if questions := [wait.name for wait in status.waiting if wait.reason == Reason.PERSON]:
                 others = f"It asks: {some(questions)}."
             elif target.servable and not then.wait and status.state in UNFINISHED:
                 others = "If actions come before it, add --wait to run them here."

@@ -18,6 +18,7 @@ from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
+from headrace.runs.status import Reason
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED
 
@@ -75,7 +76,7 @@ def follow(
             if display or drift < math.inf:
                 began = time.thread_time()
                 seen = _look(client, run)
-                drifted = seen and seen.status.state == "waiting" and seen.waits_for("plan_drift")
+                drifted = seen and seen.status.state == "waiting" and seen.waits_for(Reason.PLAN_DRIFT)
                 give_up = min(give_up, time.monotonic() + drift) if drifted else math.inf
                 if seen and time.monotonic() >= give_up:
                     return seen

@@ -9,7 +9,7 @@ from headrace.cli.target import Target
 from headrace.runs import wait_text
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import NodeStatus, Status
+from headrace.runs.status import NodeStatus, Reason, Status
 from headrace.store.connection import Connection
 from headrace_core.errors import Failure
 from headrace_core.messages import FINISHED
@@ -66,12 +66,12 @@ class View:
         status, nodes = shown.status(), list(map(shown.node, snapshot.nodes()))
         return View(status, nodes, list(wait_text.children(connection, status)), shown.unsettled)
 
-    def waits_for(self, *reasons: str) -> bool:
+    def waits_for(self, *reasons: Reason) -> bool:
         return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
 
     def serving_hint(self, target: Target) -> str | None:
         """For a run that nothing moves. A paused one needs more than to be served."""
-        if not target.embedded or self.status.state in FINISHED or self.waits_for("paused"):
+        if not target.embedded or self.status.state in FINISHED or self.waits_for(Reason.PAUSED):
             return None
         return target.serving_hint(self.status.id)
 
@@ -156,6 +156,6 @@ def mark(node: NodeStatus) -> str:
 
 def _only_unserved(held: wait_text.Held, target: Target) -> bool:
     app, wait = target.app, held.wait
-    if wait.reason == "action":
+    if wait.reason == Reason.ACTION:
         return not app or bool((action := app.actions.get(wait.name)) and action.implementation)
-    return wait.reason == "flow" and (not app or bool(app.find(wait.name)))
+    return wait.reason == Reason.FLOW and (not app or bool(app.find(wait.name)))

@@ -1,0 +1,173 @@
+"""Turns the records of a run's nodes into rows and statuses. No other module of the client reads a `NodeRecord`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from headrace.runs.status import NodeStatus, Reason, Waiting, moment
+from headrace.store.reader import StoredRun
+from headrace_core import addresses
+from headrace_core.errors import Failure
+from headrace_core.flow.graph import Call, Child, Each, GraphNode, Poll, Wait, subject
+from headrace_core.flow.planning.pinning import DRIFT_NOTES
+from headrace_core.identity import Address, make_token
+from headrace_core.messages import Verdict
+from headrace_core.records import Basis, Header, NodeRecord, NodeState
+
+_PENDING = NodeRecord()
+_REASONS = {reason.value: reason for reason in Reason}
+
+
+@dataclass(slots=True)
+class Row:
+    """One node of a run, or its undo or merge. Times are in seconds, and values are still encoded."""
+
+    id: str
+    node: GraphNode
+    index: int
+    legs: addresses.Legs
+    role: str
+    """`undo` or `merge`, or empty for the node itself."""
+    state: NodeState
+    wait: Waiting | None
+    """What it waits for, according to its record."""
+    ready: float | None
+    started: float | None
+    ended: float | None
+    value: bytes
+    failure: Failure | None
+    notes: tuple[str, ...]
+    attempts: int
+    spent: int
+    """The attempts from before the run was last retried."""
+    dispatched: bool
+    """Whether it has been handed on: as a task, to a limit, or as a child run."""
+    delegating: bool
+    """Whether it counts as running only because other nodes are: its legs, its arm or its merge."""
+    child: str | None
+    worker: str
+    progress: tuple[float, float | None] | None
+    evidence: bytes
+    """A result that was reported after the outcome had been declared unknown."""
+    cached: bool
+    dispatch: str
+    """Its key in the cache."""
+    basis: Basis | None
+    verdict: Verdict | None
+    changes: bytes
+    version: int
+    """The version of the workspace that it left."""
+
+    def waits_for(self, reason: Reason) -> bool:
+        return self.wait is not None and self.wait.reason is reason
+
+    @property
+    def drift(self) -> str:
+        """Why it waits for the code that it was planned with, if it does."""
+        notes = self.notes if self.waits_for(Reason.PLAN_DRIFT) else ()
+        return next((note for note in notes if note.startswith(DRIFT_NOTES)), "")
+
+
+def read_rows(run: StoredRun) -> list[Row]:
+    """Every node of the current round in plan order, with legs, undos and merges after their own nodes."""
+    return list(_rows(run, run.graph.nodes, 0, len(run.graph.nodes) - 1, ())) if run.graph else []
+
+
+def node_status(row: Row) -> NodeStatus:
+    return NodeStatus(
+        id=row.id,
+        action=subject(row.node.op),
+        kind=row.role or type(row.node.op).__name__.lower(),
+        state=row.state,
+        cached=row.cached,
+        attempts=row.attempts,
+        queued=moment(row.ready),
+        started=moment(row.started),
+        ended=moment(row.ended),
+        failure=row.failure,
+        progress=row.progress,
+        worker=row.worker or None,
+        child=row.child,
+        notes=row.notes,
+    )
+
+
+def wait_token(run: StoredRun, slot: str, attempt: int | None) -> str:
+    """The token of a wait in the current round. A question has one for each `attempt` at answering it."""
+    header = run.header or Header("queued", 0)
+    address = Address(run.origin.run, header.round, slot, attempt or 1 + header.reissued.get(slot, 0))
+    return make_token(address, run.origin.secret)
+
+
+def _rows(run: StoredRun, nodes: list[GraphNode], index: int, last: int, legs: addresses.Legs) -> Iterator[Row]:
+    while index <= last:
+        node, id, record = nodes[index], addresses.node_id(nodes, index, legs), run.node(legs, index) or _PENDING
+        yield _row(run, record, id, node, index, legs, "")
+        if isinstance(node.op, Each | Poll):
+            for leg in range(record.legs):
+                yield from _rows(run, nodes, index + 1, node.op.last, (*legs, (index, leg)))
+            index = node.op.last
+        elif node.files or (isinstance(node.op, Call) and node.op.tier == "compensable"):
+            for role in ("merge", "undo"):
+                if extra := run.node(legs, index, role):
+                    yield _row(run, extra, f"{id}:{role}", node, index, legs, role)
+        index += 1
+
+
+def _row(
+    run: StoredRun, record: NodeRecord, id: str, node: GraphNode, index: int, legs: addresses.Legs, role: str
+) -> Row:
+    return Row(
+        id,
+        node,
+        index,
+        legs,
+        role,
+        state=record.state,
+        wait=_wait(run, record, id, node) if record.state == "waiting" else None,
+        ready=record.ready,
+        started=record.started,
+        ended=record.ended,
+        value=record.value,
+        failure=record.failure,
+        notes=record.notes,
+        attempts=record.attempts,
+        spent=record.spent,
+        dispatched=bool(record.task),
+        delegating=record.state == "running" and (not isinstance(node.op, Call) or record.reason == "merge"),
+        child=record.name if isinstance(node.op, Child) and record.task else None,
+        worker=record.worker,
+        progress=record.progress,
+        evidence=record.evidence,
+        cached=record.cached,
+        dispatch=record.dispatch,
+        basis=record.basis,
+        verdict=record.verdict,
+        changes=record.changes,
+        version=record.version,
+    )
+
+
+def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiting | None:
+    op, reason = node.op, _REASONS.get(record.reason)
+    if reason is None:  # a step of the scheduler's own, such as a look in the cache
+        return None
+    if isinstance(op, Wait) and reason is not Reason.PLAN_DRIFT:
+        token = wait_token(run, record.name, record.attempts if op.attempts else None)
+        prompt, schema = record.prompt if op.attempts else None, json.loads(op.schema) if op.schema else None
+        left = op.attempts - (record.attempts - record.spent) + 1 if op.attempts else None
+        return Waiting(reason, op.name, prompt, token, id, moment(record.due), schema, attempts_left=left)
+    if reason is Reason.LIMIT:
+        return _at_limit(record, id, node)
+    name = record.name if reason in (Reason.CHILD, Reason.TIMER) and record.name else subject(op)
+    return Waiting(reason, name, node=id, until=moment(record.due) if reason is Reason.TIMER else None)
+
+
+def _at_limit(record: NodeRecord, id: str, node: GraphNode) -> Waiting:
+    kind, _, gate = record.name.partition(":")
+    name, _, key = gate.partition("\n")
+    bound = ""
+    for limit in node.op.pools if isinstance(node.op, Call) else ():
+        if limit.name == name:
+            bound = f"{limit.rate} in {limit.per:g} s" if kind == "rate" else f"{limit.concurrency} at a time"
+    return Waiting(Reason.LIMIT, name.strip(":"), node=id, key=key, bound=bound)

@@ -1,0 +1,149 @@
+"""Reading runs from the store. No other module of the client knows where a run's record or its indexes are."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol, TypeVar
+
+from headrace.errors import not_found
+from headrace_broker.batch import ORIGIN
+from headrace_broker.blobs import Blobs
+from headrace_broker.run_secrets import RunSecrets
+from headrace_broker.store import Store
+from headrace_core import addresses, names
+from headrace_core.failures import failure
+from headrace_core.flow.graph import Graph
+from headrace_core.messages import FINISHED, Outcome, RunState, Submission, unpack_submission
+from headrace_core.packing import unstow
+from headrace_core.records import GRAPH, HEADER, NODE, Header, NodeRecord, unpack_graph, unpack_header, unpack_node
+from headrace_core.values import blobs_in
+
+T = TypeVar("T")
+
+PAGE = 200
+_MOST_FLOWS = 100_000
+
+
+class Retrying(Protocol):
+    """Calls an operation, and repeats it through a short outage."""
+
+    def __call__(self, operation: Callable[..., T], /, *arguments: object) -> T: ...
+
+
+class RunHead(NamedTuple):
+    """A run without its graph and nodes."""
+
+    origin: Submission
+    header: Header | None
+    """`None` until a scheduler has seen the run."""
+
+
+class StoredRun:
+    """The whole record of a run, as one read found it. The graph and the nodes are decoded when asked for."""
+
+    def __init__(self, fields: Mapping[str, bytes], blobs: Blobs) -> None:
+        self._fields = fields
+        self._blobs = blobs
+        self.origin, self.header = _head(fields[ORIGIN], fields.get(HEADER))
+
+    @cached_property
+    def graph(self) -> Graph | None:
+        """The graph of the current round, once that has been planned."""
+        data = self._fields.get(GRAPH)
+        return None if data is None else unpack_graph(unstow(data, self._blobs.load))
+
+    def node(self, legs: addresses.Legs, index: int, role: str = "") -> NodeRecord | None:
+        """The record of a node, or with `role` that of its undo or merge. A node that hasn't moved yet has none."""
+        data = self._fields.get(f"{NODE}{addresses.prefix(legs)}{index}{role and ':'}{role}")
+        return None if data is None else unpack_node(data)
+
+
+class RunReader:
+    def __init__(self, store: Store, blobs: Blobs, retrying: Retrying) -> None:
+        self._store = store
+        self._blobs = blobs
+        self._retrying = retrying
+
+    def load(self, run: str) -> StoredRun:
+        (fields,) = self._retrying(self._store.load, [names.run_record(run)])
+        if ORIGIN not in fields:
+            raise not_found(run)
+        return StoredRun(fields, self._blobs)
+
+    def origins(self, runs: Sequence[str]) -> list[Submission | None]:
+        """What each run was started with, or `None` if there is no such run."""
+        return [unpack_submission(data) if data else None for data in self._retrying(self._read, runs, ORIGIN)]
+
+    def heads(self, runs: Sequence[str]) -> list[RunHead | None]:
+        origins, headers = (self._retrying(self._read, runs, field) for field in (ORIGIN, HEADER))
+        return [_head(origin, header) if origin else None for origin, header in zip(origins, headers, strict=True)]
+
+    def small_graphs(self, runs: Sequence[str]) -> list[Graph | None]:
+        """The graph of each run, or `None` if it has none yet or is large enough to be kept as a blob."""
+        graphs = self._retrying(self._read, runs, GRAPH)
+        return [unpack_graph(data) if data and not blobs_in(data) else None for data in graphs]
+
+    def outcomes(self, runs: Sequence[str]) -> list[Outcome | None]:
+        """How each run ended, or `None` while it is unfinished. A run that doesn't exist fails with `run_not_found`.
+
+        This raises at once in an outage, because the listener reads again after it has reconnected.
+        """
+        headers = self._read(runs, HEADER)
+        unseen = [run for run, header in zip(runs, headers, strict=True) if header is None]
+        origins = self._read(unseen, ORIGIN) if unseen else []
+        gone = {run for run, origin in zip(unseen, origins, strict=True) if origin is None}
+        return [_outcome(run, header, run in gone) for run, header in zip(runs, headers, strict=True)]
+
+    def secrets(self) -> RunSecrets:
+        """A reader of the secrets in runs' arguments. It remembers them, so make one for each page or command."""
+        return RunSecrets(self._store, self._blobs)
+
+    def flows(self) -> list[str]:
+        """The flows of which a scheduler has seen a run."""
+        return [flow for flow, _ in self._retrying(self._store.scan, names.FLOWS, -math.inf, math.inf, _MOST_FLOWS)]
+
+    def count(self, flows: Iterable[str], state: RunState) -> int:
+        return sum(self._retrying(self._store.count, [names.runs_index(flow, state) for flow in flows]))
+
+    def newest(self, flows: Sequence[str], states: Sequence[RunState], tag: str | None) -> Iterator[tuple[float, str]]:
+        """The times and ids of runs that may match, newest first, read a page at a time.
+
+        The indexes by flow or those by tag are read, whichever are smaller, so the caller must check each run.
+        """
+        indexes = list({names.runs_index(flow, state) for flow in flows for state in states})
+        tagged = list({names.tag_index(tag, state) for state in states}) if tag else []
+        counts = dict(zip(indexes + tagged, self._retrying(self._store.count, indexes + tagged), strict=True))
+        if tagged and sum(counts[index] for index in tagged) <= sum(counts[index] for index in indexes):
+            indexes = tagged
+        return heapq.merge(*(self._newest(index) for index in indexes if counts[index]), reverse=True)
+
+    def waiting_for_people(self, offset: int, limit: int) -> list[tuple[float, str]]:
+        """The runs that need an answer or an approval, longest first, each after the time when it began to wait."""
+        found = self._retrying(partial(self._store.scan, names.ATTENTION, -math.inf, math.inf, limit, offset=offset))
+        return [(since, names.run_of(record)) for record, since in found]
+
+    def _newest(self, index: str) -> Iterator[tuple[float, str]]:
+        """Pages go by score and not by position, so that runs that come and go meanwhile don't shift them."""
+        scan, high, ties = partial(self._store.scan, index, -math.inf, reverse=True), math.inf, 0
+        while page := self._retrying(partial(scan, high, PAGE, offset=ties)):
+            for record, score in page:
+                high, ties = score, ties + 1 if score == high else 1
+                yield score, names.run_of(record)
+
+    def _read(self, runs: Sequence[str], field: str) -> list[bytes | None]:
+        return self._store.read([names.run_record(run) for run in runs], field)
+
+
+def _head(origin: bytes, header: bytes | None) -> RunHead:
+    return RunHead(unpack_submission(origin), unpack_header(header) if header else None)
+
+
+def _outcome(run: str, data: bytes | None, gone: bool) -> Outcome | None:
+    if gone:
+        return Outcome(run, "failed", failure=failure("run_not_found", ""))
+    if data is None or (header := unpack_header(data)).state not in FINISHED:
+        return None
+    if header.expired:
+        return Outcome(run, "failed", failure=failure("run_expired", ""))
+    return Outcome(run, header.state, header.value, header.failure)
