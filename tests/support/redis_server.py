@@ -1,5 +1,6 @@
 """A real redis-server that a test may stop, kill and restart."""
 
+import os
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,9 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tests.support.waiting import eventually
+
+PROGRAM = os.environ.get("HEADRACE_TEST_SERVER", "redis-server")
+"""Set this variable to test against another build of Redis, or Valkey."""
 
 
 def free_port():
@@ -34,7 +38,7 @@ class RedisServer:
 
     def command(self):
         settings = ["--bind", "127.0.0.1", "--port", str(self.port), "--appendonly", "yes", "--save", ""]
-        return ["redis-server", *settings, *self.extra_args]
+        return [PROGRAM, *settings, *self.extra_args]
 
     def start(self):
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -101,7 +105,7 @@ class Sentinel(RedisServer):
     def command(self):
         config = self.directory / "sentinel.conf"
         config.write_text("\n".join(["bind 127.0.0.1", f"port {self.port}", *self._lines, ""]))
-        return ["redis-server", config, "--sentinel"]
+        return [PROGRAM, config, "--sentinel"]
 
 
 @contextmanager

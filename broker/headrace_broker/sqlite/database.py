@@ -12,6 +12,7 @@ from typing import Literal, TypeVar, get_args
 from weakref import WeakValueDictionary
 
 from headrace_broker import refusals
+from headrace_core.backoff import Backoff
 
 T = TypeVar("T")
 Topic = Literal["inboxes", "subqueues", "notices"]
@@ -20,7 +21,6 @@ Mode = Literal["read", "write", "sync"]
 
 MEMORY = ":memory:"
 _BUSY_SECONDS = 10.0
-_FIRST_POLL, _LAST_POLL = 0.001, 0.05
 
 
 class Database:
@@ -86,14 +86,13 @@ class Database:
                 self._connection = None
 
     def _await_change(self, topic: Topic, news: int, version: tuple[int, int], deadline: float) -> bool:
-        pause, condition = _FIRST_POLL, self._conditions[topic]
+        polls, condition = Backoff(0.001, 0.05, 1.5), self._conditions[topic]
         while (left := deadline - time.monotonic()) > 0:
             with condition:
-                if self._news[topic] != news or condition.wait(min(pause, left)):
+                if self._news[topic] != news or condition.wait(min(polls.next(), left)):
                     return True
             if self._version() != version:
                 return True
-            pause = min(pause * 1.5, _LAST_POLL)
         return False
 
     def _version(self) -> tuple[int, int]:
