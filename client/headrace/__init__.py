@@ -10,12 +10,19 @@ from headrace.runs.status import NodeStatus, Status, Waiting
 from headrace.starts.options import DERIVED
 from headrace_core.context import Context, context
 from headrace_core.errors import Failure, HeadraceError
+from headrace_core.flow.body.globbing import glob
+from headrace_core.flow.body.ordering import after, in_order, priority
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.flow import Flow
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
-from headrace_core.flow.kinds.control import after, apply, branch, catch, each, glob, in_order, poll, priority
-from headrace_core.flow.kinds.waits import ask, sleep, token, wait_for
+from headrace_core.flow.kinds.apply import apply
+from headrace_core.flow.kinds.branch import branch
+from headrace_core.flow.kinds.catch import catch
+from headrace_core.flow.kinds.each import each
+from headrace_core.flow.kinds.poll import poll
+from headrace_core.flow.kinds.sleep import sleep
+from headrace_core.flow.kinds.waits import ask, token, wait_for
 from headrace_core.plan import Filegroup, Glob, Plan, Tree
 from headrace_core.values import MISSING, Missing
 

@@ -216,6 +216,6 @@ def _called(connection: Connection, flow: Runnable, arguments: bytes, seen: set[
     for node in nodes:
         if isinstance(node.op, Call | Child | Next):
             yield (name := subject(node.op))
-            if name in flow.app.flows and name not in seen and not node.uses:
+            if connection.app and name in connection.app.flows and name not in seen and not node.uses:
                 seen.add(name)
-                yield from _called(connection, flow.app.flows[name], node.parts[0], seen)
+                yield from _called(connection, connection.app.flows[name], node.parts[0], seen)

@@ -9,7 +9,7 @@ Control flow is spelled with nodes too:
     poll:    Poll  Item … Result
 """
 
-from typing import Literal
+from typing import ClassVar, Literal, get_args
 
 from headrace_core.packing import Packed
 from headrace_core.plan import Effects, Pin
@@ -51,7 +51,18 @@ class LimitSpec(Packed):
     keyed: bool = False
 
 
-class Call(Packed, tag=0):
+class _Op(Packed):
+    """What a node does. Its tag is stored, so a tag is never given to another op."""
+
+    glue: ClassVar[bool] = False
+    """Whether it only ties steps together. Such nodes aren't listed, and don't count toward `MAX_NODES`."""
+    named_by: ClassVar[str] = ""
+    """The field that names what it calls or waits for."""
+
+
+class Call(_Op, tag=0):
+    named_by = "action"
+
     action: str
     tier: Tier = "sealed"
     queue: str = DEFAULT_QUEUE
@@ -71,46 +82,58 @@ class Call(Packed, tag=0):
         return self.tier != "irreversible" or self.key != "none"
 
 
-class Apply(Packed, tag=1):
+class Apply(_Op, tag=1):
+    named_by = "name"
+
     code: str
     name: str
     keywords: bool = False
     """Whether the last of its values is a dict of keyword arguments. As a dict, its secrets are masked by name."""
 
 
-class Result(Packed, tag=2):
+class Result(_Op, tag=2):
     """Gives its input back, once everything in its block has succeeded."""
 
+    glue = True
 
-class Arm(Packed, tag=3):
+
+class Arm(_Op, tag=3):
     """Succeeds if the truth of its input is `when`. Otherwise it is skipped, and so is everything behind it."""
+
+    glue = True
 
     when: bool
 
 
-class Join(Packed, tag=4):
+class Join(_Op, tag=4):
     """Gives the one input that succeeded."""
 
+    glue = True
 
-class Guard(Packed, tag=5):
+
+class Guard(_Op, tag=5):
     """Opens the scope of a `catch`, which ends at node `rescue`. No `errors` means any that can be caught."""
+
+    glue = True
 
     rescue: int
     errors: tuple[str, ...] = ()
 
 
-class Rescue(Packed, tag=6):
+class Rescue(_Op, tag=6):
     """Gives the failure that its scope caught, once that scope has drained and been undone."""
 
+    glue = True
 
-class Each(Packed, tag=7):
+
+class Each(_Op, tag=7):
     """Repeats the nodes up to `last` for each item of its input."""
 
     last: int
     concurrency: int | None = None
 
 
-class Poll(Packed, tag=8):
+class Poll(_Op, tag=8):
     """Repeats the nodes up to `last`, one leg at a time, until one gives `(reading, True)`."""
 
     last: int
@@ -121,48 +144,59 @@ class Poll(Packed, tag=8):
     return_last: bool
 
 
-class Item(Packed, tag=9):
+class Item(_Op, tag=9):
     """What a leg is given."""
 
+    glue = True
 
-class Sleep(Packed, tag=10):
+
+class Sleep(_Op, tag=10):
     until: bool = False
 
 
-class Wait(Packed, tag=11):
+class Wait(_Op, tag=11):
     """Waits for a signal or, if it has `attempts`, for the answer to the prompt that is its input."""
+
+    named_by = "name"
 
     name: str
     slot: str
     """Where its signal is kept. Empty if its input is a token that says so."""
     schema: str = ""
-    """The JSON Schema of its value. Empty for a gate."""
+    """The JSON Schema of its value. Empty if any signal will do."""
     timeout: float | None = None
     attempts: int = 0
 
 
-class Token(Packed, tag=12):
+class Token(_Op, tag=12):
+    glue = True
+    named_by = "name"
+
     name: str
     slot: str
     depth: int = 0
     """How many of the legs around it are around its wait too."""
 
 
-class Child(Packed, tag=13):
+class Child(_Op, tag=13):
+    named_by = "flow"
+
     flow: str
     keyed: bool = False
 
 
-class Next(Packed, tag=14):
+class Next(_Op, tag=14):
     """As a round's result, starts the next round."""
+
+    glue = True
+    named_by = "flow"
 
     flow: str
 
 
 Op = Call | Apply | Result | Arm | Join | Guard | Rescue | Each | Poll | Item | Sleep | Wait | Token | Child | Next
 
-GLUE = frozenset({Result, Arm, Join, Guard, Rescue, Item, Token, Next})
-"""Ops that users didn't write as steps: they aren't listed, and don't count toward `MAX_NODES`."""
+GLUE = frozenset(op for op in get_args(Op) if op.glue)
 
 
 class Use(Packed):
@@ -179,7 +213,7 @@ class Files(Packed):
     conflict: str = "serialize"
     runtime: str = "delay-rebase"
     laned: bool = False
-    """Whether another writer of its files may run at the same time."""
+    """Whether it writes in a file lane: another writer of its files may run at the same time."""
 
 
 class GraphNode(Packed):
@@ -207,12 +241,4 @@ class Graph(Packed):
 
 def subject(op: Op) -> str:
     """The name of what a node calls or waits for."""
-    match op:
-        case Call():
-            return op.action
-        case Child() | Next():
-            return op.flow
-        case Apply() | Wait() | Token():
-            return op.name
-        case _:
-            return type(op).__name__.lower()
+    return getattr(op, op.named_by) if op.named_by else type(op).__name__.lower()

@@ -29,8 +29,8 @@ class Signature:
 
     def __init__(self, name: str, fn: Callable[..., Any], codec: Codec) -> None:
         self.name = name
-        self._fn = fn
-        self._codec = codec
+        self.fn = fn
+        self.codec = codec
         self._locals = _declaring_locals()
         self._inspected = inspect.signature(fn)
         self.parameters = self._inspected.parameters
@@ -114,7 +114,7 @@ class Signature:
         """Tells which arguments are the same, for runs whose ids are chosen."""
         from headrace_core.values.arguments.parameters import Parameters
 
-        return Parameters({name: each for name, (each, _) in self.checkers.items()}, self._codec, self.defaults)
+        return Parameters({name: each for name, (each, _) in self.checkers.items()}, self.codec, self.defaults)
 
     @cached_property
     def result(self) -> Checker:
@@ -131,14 +131,14 @@ class Signature:
                 hint = dict[str, hint]  # type: ignore[valid-type]
             hints[name] = hint
         for hint in hints.values():
-            self._codec.learn(hint)
+            self.codec.learn(hint)
         return hints
 
     def _refusal(self, what: str) -> HeadraceError:
         return HeadraceError("invalid_payload", f"{self.name}: {what}. It takes ({', '.join(self._names)}).")
 
     def _resolve(self, annotation: object) -> Any:
-        return Any if annotation is inspect.Parameter.empty else resolved(annotation, self._fn, self._locals)
+        return Any if annotation is inspect.Parameter.empty else resolved(annotation, self.fn, self._locals)
 
 
 def resolved(annotation: object, fn: Callable[..., Any], local_names: dict[str, Any]) -> Any:

@@ -3,7 +3,6 @@
 What is exported here is public, as `headrace.plan`.
 """
 
-from headrace_core.plan.compiler.conflicts import Conflict
 from headrace_core.plan.compiler.nodes import MAX_NODES
 from headrace_core.plan.diagnostics import Diagnostic
 from headrace_core.plan.diff import Changed, PlanDiff, Rekeyed, Rewired
@@ -28,7 +27,7 @@ from headrace_core.plan.keys import (
 )
 from headrace_core.plan.model.drafts import Draft, Literal, Material, Pending, Ref
 from headrace_core.plan.model.grounds import CodeChange, FileChange, Grounds, Pin
-from headrace_core.plan.model.node import Node
+from headrace_core.plan.model.node import Conflict, Node
 from headrace_core.plan.plan import Plan, compile_plan
 from headrace_core.values import MISSING, project
 

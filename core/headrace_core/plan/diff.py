@@ -2,19 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headrace_core.plan.compiler.compiled import CompiledPlan
 from headrace_core.plan.compiler.nodes import generation_digest
 from headrace_core.plan.model.grounds import CodeChange, FileChange, code_changes, file_changes, uncompared
 from headrace_core.plan.model.node import Node
 from headrace_core.plan.saved import SavedInput, SavedLiteral, SavedNode, SavedPending, saved_node
 from headrace_core.plan.text import printable, some
-
-if TYPE_CHECKING:
-    from headrace_core.plan.plan import Plan
 
 _KEYED_FIELDS = ("body", "tier", "nondeterministic", "layers", "capabilities", "effects", "placement")
 _SETTINGS = ("kind", "conflict", "runtime", "arms")
@@ -126,7 +124,7 @@ def _section(sign: str, items: Sequence[object]) -> Iterator[str]:
         yield f"{sign} and {len(items) - _LINES_A_SECTION:,} more"
 
 
-def diff_plans(old: "Plan", new: "Plan") -> PlanDiff:
+def diff_plans(old: CompiledPlan, new: CompiledPlan) -> PlanDiff:
     before = {node.id: node for node in old.nodes}
     kept = [(before[node.id], node) for node in new.nodes if node.id in before]
     kept_ids = {node.id for node, _ in kept}
@@ -153,7 +151,7 @@ def diff_plans(old: "Plan", new: "Plan") -> PlanDiff:
     )
 
 
-def _without_grounds(plan: "Plan") -> object:
+def _without_grounds(plan: CompiledPlan) -> object:
     return generation_digest("", plan.flow, plan.nodes), plan.generation, [node.generation for node in plan.nodes]
 
 
@@ -171,7 +169,7 @@ def _rewirings(kept: list[tuple[Node, Node]]) -> Iterator[Rewired]:
             yield Rewired(now.id, added, removed)
 
 
-def _blame(was: SavedNode, now: SavedNode, old: "Plan", new: "Plan") -> Rekeyed:
+def _blame(was: SavedNode, now: SavedNode, old: CompiledPlan, new: CompiledPlan) -> Rekeyed:
     fields = [field for field in _KEYED_FIELDS if getattr(was, field) != getattr(now, field)]
     upstream: dict[str, None] = {}
     before, after = _by_name(was), _by_name(now)

@@ -3,30 +3,18 @@
 from enum import Enum
 from typing import Any
 
-from msgspec import Struct
 from msgspec.msgpack import encode as pack
 
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.files.filesets import NO_EFFECTS, Declared, Effects, Glob, Tree, checked_effects
 from headrace_core.plan.hashing import FORMAT_VERSION, tagged_digest
-from headrace_core.plan.model.drafts import TIERS, Literal, Material, Pending, Ref
+from headrace_core.plan.model.drafts import TIERS, Digested, Literal, Material, Pending, Ref
 from headrace_core.values import MISSING, Codec, canonical
 
 PLAIN_CODEC = Codec()
 """For callers with no types of their own to teach."""
 
 _MISSING_DIGEST = tagged_digest("missing", ())
-
-
-class Digested(Struct, frozen=True):
-    """Stands in for a body, placement or literal of which a saved plan kept only the digest.
-
-    No value of a user's is one of these, so data that merely looks like a digest is never taken for one.
-    """
-
-    digest: str
-    fields: tuple[tuple[str, str], ...] = ()
-    """The digest of each item of a dict, so that a diff can name the one that changed."""
 
 
 def value_digest(value: Any, codec: Codec) -> bytes:

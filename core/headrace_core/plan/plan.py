@@ -1,17 +1,20 @@
-"""The compiled plan."""
+"""`Plan`: a compiled plan, and all that can be done with one."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from headrace_core.errors import HeadraceError
+from headrace_core.plan.compiler.compiled import CompiledPlan
 from headrace_core.plan.compiler.nodes import compile_nodes, generation_digest
 from headrace_core.plan.diagnostics import Diagnostic, diagnose, unpinned
 from headrace_core.plan.diff import PlanDiff, diff_plans
 from headrace_core.plan.digests import PLAIN_CODEC, invalid_field, is_text
+from headrace_core.plan.draw.mermaid import draw_mermaid
+from headrace_core.plan.draw.svg import draw_svg
+from headrace_core.plan.draw.tree import draw_tree
 from headrace_core.plan.model.drafts import Draft
 from headrace_core.plan.model.grounds import NO_GROUNDS, Grounds
-from headrace_core.plan.model.node import Node
 from headrace_core.plan.saved import damaged, load, save
 from headrace_core.values import Codec
 
@@ -19,32 +22,8 @@ Marks = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(CompiledPlan):
     """Keyed nodes and their edges, under a digest that covers what an approver agrees to, and never the plan's id."""
-
-    id: str
-    flow: str
-    digest: str
-    base_digest: str
-    """The digest of generation 0, which `append` keeps."""
-    generation: int
-    nodes: tuple[Node, ...] = field(repr=False, compare=False)
-    """In order of their declared edges. An inferred edge may name a later node, so schedule by `depends_on`."""
-    codec: Codec = field(default=PLAIN_CODEC, repr=False, compare=False)
-    grounds: Grounds = field(default=NO_GROUNDS, repr=False, compare=False)
-
-    @cached_property
-    def _by_id(self) -> dict[str, Node]:
-        return {node.id: node for node in self.nodes}
-
-    def node(self, node_id: str) -> Node:
-        if node_id not in self._by_id:
-            raise HeadraceError(
-                "unknown_node",
-                f"The plan of {self.flow!r} has no node {node_id!r}. Take an id from plan.nodes.",
-                {"node": node_id},
-            )
-        return self._by_id[node_id]
 
     @property
     def drafts(self) -> tuple[Draft, ...]:
@@ -84,23 +63,15 @@ class Plan:
         saved.verify(plan)
         return plan
 
-    # Drawing is imported on first use: schedulers and workers never draw.
-
     def tree(self, marks: Marks | None = None) -> str:
         """For a terminal. `marks` maps node ids to states, such as `cached` or `failed`."""
-        from headrace_core.plan.draw.tree import draw_tree
-
         return draw_tree(self, marks or {})
 
     def mermaid(self, marks: Marks | None = None) -> str:
-        from headrace_core.plan.draw.mermaid import draw_mermaid
-
         return draw_mermaid(self, marks or {})
 
     def svg(self, marks: Marks | None = None) -> str:
         """Self-contained, light and dark. Each box has `data-node`, and the class `hr-<mark>`."""
-        from headrace_core.plan.draw.svg import draw_svg
-
         return draw_svg(self, marks or {})
 
     def __str__(self) -> str:

@@ -1,23 +1,20 @@
 """A plan as JSON. Bodies and literals are saved as digests; labels are saved as they are."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.compiler.conflicts import Conflict
-from headrace_core.plan.digests import Digested, declaration_digest, is_text, value_digest
+from headrace_core.plan.compiler.compiled import CompiledPlan
+from headrace_core.plan.digests import declaration_digest, is_text, value_digest
 from headrace_core.plan.files.filesets import NO_EFFECTS, Effects
 from headrace_core.plan.hashing import FORMAT_VERSION
-from headrace_core.plan.model.drafts import Draft, Input, Literal, Material, Pending, Ref
+from headrace_core.plan.model.drafts import Digested, Draft, Input, Literal, Material, Pending, Ref
 from headrace_core.plan.model.grounds import NO_GROUNDS, Grounds
-from headrace_core.plan.model.node import Node
+from headrace_core.plan.model.node import Conflict, Node
 from headrace_core.plan.text import printable
 from headrace_core.values import Codec
-
-if TYPE_CHECKING:
-    from headrace_core.plan.plan import Plan
 
 Hex = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
@@ -95,7 +92,7 @@ class SavedPlan(_Record):
             drafts[min(node.generation, self.generation)].append(_draft(node, codec))
         return drafts
 
-    def verify(self, plan: "Plan") -> None:
+    def verify(self, plan: CompiledPlan) -> None:
         for saved, node in zip(self.nodes, plan.nodes, strict=True):
             for field in ("id", *_DERIVED):
                 if getattr(saved, field) != getattr(node, field):
@@ -106,7 +103,7 @@ class SavedPlan(_Record):
             raise damaged("Its digest doesn't match its nodes, files and functions.")
 
 
-def save(plan: "Plan") -> str:
+def save(plan: CompiledPlan) -> str:
     nodes = [saved_node(node, plan.codec) for node in plan.nodes]
     saved = SavedPlan(
         FORMAT_VERSION, plan.id, plan.flow, plan.digest, plan.base_digest, plan.generation, nodes, plan.grounds

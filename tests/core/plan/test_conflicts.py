@@ -1,8 +1,7 @@
 import pytest
 
 from headrace_core.plan import Conflict, Glob, Pending, Tree
-from headrace_core.plan.compiler import conflicts
-from headrace_core.plan.compiler import writers as pools
+from headrace_core.plan.compiler import conflicts, writers
 from tests.support.plans import inferred, plan_of, refused, step
 
 THEN, OTHERWISE = [("if", 0)], [("if", 1)]
@@ -114,7 +113,7 @@ def test_too_many_edges_are_refused_and_the_advised_join_removes_them(monkeypatc
 
 
 def test_too_many_distinct_overlaps_are_refused(monkeypatch):
-    monkeypatch.setattr(pools, "MAX_OVERLAPS", 100)
+    monkeypatch.setattr(writers, "MAX_OVERLAPS", 100)
     with refused("graph_too_large", "overlap"):
         plan_of(*(step(f"n{i}", writes=Glob(f"d{i}/**" if i % 2 else f"**/*.e{i}")) for i in range(40)))
 

@@ -4,19 +4,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.body.planned import Planned, Source, refuse
-from headrace_core.flow.graph import DEFAULT_QUEUE, GLUE, Files, GraphNode, Op, Result, Use
+from headrace_core.flow.body.planned import Block, Build, Planned, Source, refuse
+from headrace_core.flow.graph import DEFAULT_QUEUE, Files, GraphNode, Op, Result, Use
 from headrace_core.flow.signature import Signature
 from headrace_core.plan import MAX_NODES, Glob
 from headrace_core.values import MAX_DEPTH, Codec, Keep
 
-if TYPE_CHECKING:
-    from headrace_core.flow.declarations.flow import Flow
-
-E = TypeVar("E", bound=Exception)
 Input = tuple[tuple[bytes, ...], tuple[Use, ...]]
 """The `parts` and `uses` of a node."""
 
@@ -30,18 +26,6 @@ _FRAMES = 20 * MAX_DEPTH
 
 class OverBudget(BaseException):
     """The plan is larger than its builder was told to make. Not an `Exception`, so that the body lets it through."""
-
-
-class Block:
-    """The whole body, an arm or a leg. Its planned values can be used only while it is open."""
-
-    __slots__ = ("builder", "legs", "open")
-
-    def __init__(self, builder: "Builder", legs: tuple[int, ...] = ()) -> None:
-        self.builder = builder
-        self.legs = legs
-        """The `each` and `poll` nodes around it."""
-        self.open = True
 
 
 class BodyScope:
@@ -63,8 +47,9 @@ class BodyScope:
         self.ordered = False
 
 
-class Builder:
+class Builder(Build):
     def __init__(self, codec: Codec, keep: Keep, placement: str | None = None) -> None:
+        super().__init__()
         self.codec = codec
         self.keep = keep
         self.placement = placement or DEFAULT_QUEUE
@@ -73,8 +58,8 @@ class Builder:
         self.nodes: list[GraphNode] = []
         self.scope = BodyScope("root", Block(self))
         self.priority: int | None = None
-        self.flows: list[Flow[..., Any]] = []
-        """Those whose bodies are running."""
+        self.flows: list[str] = []
+        """The names of the flows whose bodies are running, outermost first."""
         self.loose: dict[int, None] = {}
         """Nodes that nothing uses or waits for."""
         self.code: dict[str, dict[str, Any]] = {}
@@ -82,8 +67,6 @@ class Builder:
         self.named: list[tuple[int, BodyScope]] = []
         """Waits and tokens, which are matched by name once all are known."""
         self.has_files = False
-        self.building = True
-        self.refusal: Exception | None = None
         self.planned_splices: set[str] = set()
         """The flows that gave a planned value, and not a real one, when they were spliced in."""
         self.hands_over = False
@@ -93,11 +76,6 @@ class Builder:
         self.deepest = 0
         self.budget = MAX_NODES
         self._steps = 0
-
-    def remember(self, error: E) -> E:
-        """Fail the build with the first of these, so that no `except` can turn one into a wrong plan."""
-        self.refusal = self.refusal or error
-        return error
 
     def new_id(self, name: str, explicit: str | None = None) -> str:
         scope = self.scope
@@ -117,7 +95,7 @@ class Builder:
         after: tuple[int, ...] | None = None,
     ) -> Any:
         """Record a call of the user's, which something must then use or wait for. Gives its planned value."""
-        if type(op) not in GLUE:
+        if not op.glue:
             self._steps += 1
             if self._steps > self.budget:
                 if self.budget < MAX_NODES:
@@ -206,7 +184,7 @@ class Builder:
         return self._use(value.__source__, optional)
 
     def _use(self, source: Source, optional: bool) -> Use:
-        if source.block.builder is not self:
+        if source.block.build is not self:
             message = f"`{source}` comes from another plan. Make the call inside the body that needs its result."
             raise HeadraceError("unresolved_reference", message)
         if not source.block.open:
@@ -236,14 +214,14 @@ class Builder:
         finally:
             self.scope = outer
 
-    def block(self, gate: GraphNode, body: Callable[[Any], object], given: object = Any, leg: bool = False) -> Source:
-        """Record `gate`, what `body` makes of the gate's value, and the block's `Result`, which is returned."""
-        index = self.add(gate)
+    def block(self, opener: GraphNode, body: Callable[[Any], object], given: object = Any, leg: bool = False) -> Source:
+        """Record a block: `opener`, the nodes that `body` makes when given its value, and a `Result` to return."""
+        index = self.add(opener)
         del self.scope.sinks[index]
         legs = self.scope.block.legs
         block = Block(self, (*legs, index - 1) if leg else legs)
-        with self.nested(gate.id.removesuffix(":item"), block, (index,)) as scope:
-            value = body(Planned(Source(block, index, gate.id, given)))
+        with self.nested(opener.id.removesuffix(":item"), block, (index,)) as scope:
+            value = body(Planned(Source(block, index, opener.id, given)))
             result, hands_over = self.returned(value)
             last = self.add(GraphNode(f"{scope.id}:result", Result(), *result, (index, *scope.sinks)))
         block.open = False

@@ -121,7 +121,7 @@ class IdentityTests:
             return ""
         if inspect.isfunction(found):
             return found.__name__ if found.__name__ in _PLANNERS else ""
-        if hasattr(found, "run_body"):
+        if hasattr(found, "max_rounds"):
             return f"{found.name}()"  # type: ignore[attr-defined]
         return "action" if hasattr(found, "usage") else ""
 

@@ -4,14 +4,38 @@ import re
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
+from typing import Any, NoReturn, TypeGuard, TypeVar
 
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_own
 from headrace_core.values import field_type
 
-if TYPE_CHECKING:
-    from headrace_core.flow.body.builder import Block
+E = TypeVar("E", bound=Exception)
+
+
+class Build:
+    """The part of a builder that its planned values report their misuse to."""
+
+    def __init__(self) -> None:
+        self.building = True
+        self.refusal: Exception | None = None
+
+    def remember(self, error: E) -> E:
+        """Fail the build with the first error given here, even if the body catches it and goes on."""
+        self.refusal = self.refusal or error
+        return error
+
+
+class Block:
+    """The whole body, an arm or a leg. Its planned values can be used only while it is open."""
+
+    __slots__ = ("build", "legs", "open")
+
+    def __init__(self, build: Build, legs: tuple[int, ...] = ()) -> None:
+        self.build = build
+        self.legs = legs
+        """The `each` and `poll` nodes around it."""
+        self.open = True
 
 
 class Source:
@@ -19,7 +43,7 @@ class Source:
 
     __slots__ = ("annotation", "block", "hands_over", "id", "node", "path")
 
-    def __init__(self, block: "Block", node: int, id: str, annotation: object, path: tuple[Any, ...] = ()) -> None:
+    def __init__(self, block: Block, node: int, id: str, annotation: object, path: tuple[Any, ...] = ()) -> None:
         self.block = block
         self.node = node
         self.id = id
@@ -57,7 +81,7 @@ class Planned:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if not self.__source__.block.builder.building:
+        if not self.__source__.block.build.building:
             return Planned
         if _module(sys._getframe(1)).startswith("pydantic"):
             # Its compiled core would print an exception from here as "ignored". The build fails all the same.
@@ -67,7 +91,7 @@ class Planned:
         return Planned
 
     def __repr__(self) -> str:
-        if self.__source__.block.builder.building:
+        if self.__source__.block.build.building:
             _misused(self, "turned into text", _FORMAT)
         return f"<planned {self.__source__}>"
 
@@ -97,7 +121,7 @@ def _read(value: Planned, step: object, *, item: bool) -> Planned:
         annotation = field_type(source.annotation, step, item=item)
     except HeadraceError as error:
         data = {"node": source.id, "path": [*source.path, step], "operation": "read"}
-        raise source.block.builder.remember(HeadraceError(error.code, f"`{source}`: {error.message}", data)) from None
+        raise source.block.build.remember(HeadraceError(error.code, f"`{source}`: {error.message}", data)) from None
     return Planned(Source(source.block, source.node, source.id, annotation, (*source.path, step)))
 
 
@@ -112,7 +136,7 @@ def _refusal(value: Planned, operation: str, fix: str) -> HeadraceError:
         f"`{source}` was {operation}, but it has no value while the flow is being planned. {fix}",
         {"node": source.id, "path": list(source.path), "operation": operation},
     )
-    return source.block.builder.remember(error)
+    return source.block.build.remember(error)
 
 
 def refuse_capture(value: Planned) -> NoReturn:

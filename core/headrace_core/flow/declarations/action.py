@@ -4,9 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from functools import update_wrapper
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, Unpack, cast, overload
-
-from msgspec.structs import replace
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
@@ -21,36 +19,27 @@ from headrace_core.flow.declarations.options import (
     stated_priority,
 )
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
+from headrace_core.flow.declarations.settings import AppSettings
 from headrace_core.flow.declarations.task_queue_hints import started_by_a_client
 from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Files, LimitSpec
+from headrace_core.flow.kinds.call import Usage, record_call
 from headrace_core.flow.locations import declaring
 from headrace_core.flow.signature import Signature
 from headrace_core.plan.model.drafts import TIERS
-
-if TYPE_CHECKING:
-    from headrace_core.flow.declarations.registry import Registry
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Usage(NamedTuple):
-    """An action's options, as declared or as one call overrides them."""
-
-    op: Call
-    placed: bool
-    """Whether it names its queue, rather than take the flow's."""
-    priority: int | None
-    files: Files | None
-    id: str | None
-
-
 @started_by_a_client
 class Action(Generic[P, R]):
     """In a flow's body, calling it records a node. Anywhere else, it calls the function."""
 
-    def __init__(self, app: "Registry", fn: Callable[..., Any], options: ActionOptions, *, implemented: bool) -> None:
+    placement: str | None = None
+    keep_going = False
+
+    def __init__(self, app: AppSettings, fn: Callable[..., Any], options: ActionOptions, *, implemented: bool) -> None:
         check_names(options, ActionOptions)
         update_wrapper(self, checks.function("fn", fn), updated=())
         self.app = app
@@ -139,12 +128,11 @@ class Action(Generic[P, R]):
 
     def record(self, builder: Builder, usage: Usage, arguments: dict[str, Any]) -> Any:
         self.app.check_building(builder, self.name)
-        op, signature = usage.op, self.signature
-        if not usage.placed and builder.placement != DEFAULT_QUEUE:
-            op = replace(op, queue=builder.placement)
-        given = builder.arguments(signature, arguments)
-        id = builder.new_id(self.name, usage.id)
-        return builder.step(id, op, given, signature.hints["return"], usage.priority, usage.files)
+        return record_call(builder, self.signature, usage, arguments)
+
+    def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any:
+        """An action that is started by itself is a flow of one node."""
+        return self.record(builder, self.usage, arguments)
 
     def __fingerprint__(self) -> object:
         """An action that calls this one runs its plain function."""
@@ -159,7 +147,7 @@ class Action(Generic[P, R]):
             raise checks.invalid("retry", retry, "an hr.Retry, such as hr.Retry(attempts=3)")
         if retry and retry.delay and retry.delay is not (self.retry and self.retry.delay):
             raise checks.invalid("delay", retry.delay, "declared on the action: workers don't see a call's functions")
-        pools = [limit.packed() for limit in self.limits]
+        limits = [limit.packed() for limit in self.limits]
         op = Call(
             action=self.name,
             tier=checks.choice("tier", options.get("tier", "sealed"), TIERS),
@@ -168,7 +156,7 @@ class Action(Generic[P, R]):
             timeout=checks.optional_seconds("timeout", options.get("timeout")),
             cache=self.cache.packed() if self.cache else None,
             key="arguments" if self.key_function else "node" if options.get("idempotency_key") else "none",
-            pools=(*pools, LimitSpec(":agents", self.app.max_agents)) if kind == "agent" else tuple(pools),
+            pools=(*limits, LimitSpec(":agents", self.app.max_agents)) if kind == "agent" else tuple(limits),
             kind=kind,
             version=str(options.get("version", "")),
             capabilities=tuple(sorted(set(checks.labels("capabilities", options.get("capabilities", ()))))),

@@ -2,17 +2,16 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
+from typing import Any, Generic, TypeVar, cast, overload
 
 from headrace_core.flow import checks
 from headrace_core.flow.body.builder import active_builder
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.options import ActionOptions
+from headrace_core.flow.declarations.settings import AppSettings
 from headrace_core.flow.graph import Child
+from headrace_core.flow.kinds.flow_calls import record_flow_call
 from headrace_core.flow.locations import declaring
-
-if TYPE_CHECKING:
-    from headrace_core.flow.declarations.registry import Registry
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,7 +21,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class DurableQueue(Generic[T, R]):
     """An item is delivered at least once and settled once. Items with one idempotency key are one item."""
 
-    def __init__(self, app: "Registry", payload: object, result: object, options: ActionOptions) -> None:
+    def __init__(self, app: AppSettings, payload: object, result: object, options: ActionOptions) -> None:
         def declaration(item: Any) -> None: ...
 
         declaration.__annotations__ = {"item": payload, "return": result}
@@ -38,9 +37,8 @@ class DurableQueue(Generic[T, R]):
         """In a body: offer an item, and give its result."""
         builder, action = active_builder(f"{self.name}.process"), self.action
         action.app.check_building(builder, self.name)
-        given = builder.arguments(action.signature, {"item": item})
         op = Child(self.name, keyed=action.keys_runs)
-        return cast(R, builder.step(builder.new_id(self.name), op, given, action.signature.hints["return"]))
+        return cast(R, record_flow_call(builder, op, action.signature, {"item": item}))
 
     @overload
     def worker(self, fn: F, /) -> F: ...

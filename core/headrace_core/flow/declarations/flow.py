@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cached_property, update_wrapper
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
@@ -20,15 +20,14 @@ from headrace_core.flow.declarations.options import (
     simple_name,
     stated_priority,
 )
+from headrace_core.flow.declarations.settings import AppSettings
 from headrace_core.flow.declarations.task_queue_hints import started_by_a_client
 from headrace_core.flow.graph import Child, Next, Result
+from headrace_core.flow.kinds.flow_calls import record_flow_call
 from headrace_core.flow.planning.build import graph_to_review
 from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.flow.signature import Signature
 from headrace_core.plan import Plan
-
-if TYPE_CHECKING:
-    from headrace_core.flow.declarations.registry import Registry
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -80,15 +79,12 @@ class FlowCall(Generic[P, R]):
 
     def to(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Returned from a body, ends this round and makes the flow the next. The run keeps its id."""
-        planned = self._record(Next(self._flow.name), args, kwargs)
-        planned.__source__.hands_over = planned.__source__.block.builder.hands_over = True
-        return cast(R, planned)
+        return cast(R, self._record(Next(self._flow.name), args, kwargs))
 
     def _record(self, op: Child | Next, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         builder, signature = self._builder(), self._flow.signature
-        given = builder.arguments(signature, signature.bind(args, kwargs))
-        id = builder.new_id(op.flow, self._id)
-        return builder.step(id, op, given, signature.hints["return"], self._priority, self._files)
+        arguments = signature.bind(args, kwargs)
+        return record_flow_call(builder, op, signature, arguments, self._id, self._priority, self._files)
 
     def _builder(self) -> Builder:
         builder = active_builder(f"Calling flow {self._flow.name!r}")
@@ -97,8 +93,8 @@ class FlowCall(Generic[P, R]):
 
     def _check_splice(self, builder: Builder) -> None:
         flow = self._flow
-        if flow in builder.flows:
-            path = " -> ".join([*(caller.name for caller in builder.flows), flow.name])
+        if flow.name in builder.flows:
+            path = " -> ".join([*builder.flows, flow.name])
             raise HeadraceError(
                 "recursion_requires_boundary",
                 f"Flow {flow.name!r} splices itself in ({path}), so its plan would never end. "
@@ -116,7 +112,7 @@ class FlowCall(Generic[P, R]):
 
 @started_by_a_client
 class Flow(FlowCall[P, R]):
-    def __init__(self, app: "Registry", fn: Callable[P, R], options: FlowOptions) -> None:
+    def __init__(self, app: AppSettings, fn: Callable[P, R], options: FlowOptions) -> None:
         check_names(options, FlowOptions)
         super().__init__(self, {})
         update_wrapper(self, checks.function("fn", fn), updated=())
@@ -129,6 +125,7 @@ class Flow(FlowCall[P, R]):
         self.signature = Signature(self.name, fn, app.values)
         key, placement = options.get("idempotency_key"), options.get("placement")
         self.key_function = None if key is None else self.signature.adapted("idempotency_key", key)
+        self.keys_runs = key is not None
         self.max_rounds = checks.optional_count("max_rounds", options.get("max_rounds"))
         self.deadline = checks.optional_seconds("deadline", options.get("deadline"))
         self.placement = None if placement is None else simple_name("placement", placement)
@@ -145,7 +142,7 @@ class Flow(FlowCall[P, R]):
         tests = self._identity_tests
         if tests.found:
             tests.check(builder, {"", *(name for name, value in arguments.items() if type(value) is Planned)})
-        builder.flows.append(self)
+        builder.flows.append(self.name)
         try:
             value = self.signature.call(self.fn, arguments)
         finally:

@@ -1,22 +1,19 @@
-"""An app's declarations and settings. It holds no connection, and nothing about it is process-wide."""
+"""An app's declarations. It holds no connection, and nothing about it is process-wide."""
 
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Coroutine
 from types import UnionType
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, _SpecialForm, cast, overload
 from zoneinfo import ZoneInfo
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
-from headrace_core.flow.body.builder import Builder
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.flow import Flow, Runnable
-from headrace_core.flow.declarations.options import ActionOptions, FlowOptions, QueueOptions, simple_name
+from headrace_core.flow.declarations.options import ActionOptions, FlowOptions, QueueOptions
 from headrace_core.flow.declarations.schedule import Keywords, Schedule
+from headrace_core.flow.declarations.settings import AppSettings
 from headrace_core.flow.locations import declaring
-from headrace_core.identity import keyed_run_id
-from headrace_core.values import Codec, canonical
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,45 +54,8 @@ class _Actions:
         return self._app.register(Action(self._app, fn, options, implemented=self._implemented))
 
 
-class Registry:
-    @declaring
-    def __init__(
-        self,
-        name: str,
-        *,
-        environment: Mapping[str, object] | None = None,
-        middleware: Sequence[Any] = (),
-        retention: checks.Duration = timedelta(days=7),
-        blobs: str | None = None,
-        cache_bytes: int = 256 * 2**20,
-        store_bytes: int | None = None,
-        max_agents: int = 32,
-    ) -> None:
-        """
-        Args:
-            name: The namespace in the store.
-            environment: What else cached results depend on, such as a compiler's version.
-            middleware: Dramatiq's, run around each attempt.
-            retention: How long a finished run stays.
-            blobs: An fsspec URL for files and for values over 64 KiB. By default they go in the store.
-            cache_bytes: Beyond this, the least recently used results are dropped.
-            store_bytes: While the whole store uses more than this, the oldest finished runs go before their time.
-            max_agents: How many `kind="agent"` nodes may be queued or running at once, across the fleet.
-        """
-        self.name = simple_name("name", name)
-        self.values = Codec()
-        if not isinstance(environment, Mapping | None):
-            raise checks.invalid("environment", environment, 'a dict, such as {"cc": version}')
-        self.environment = dict(environment or {})
-        canonical(self.environment, "`environment`")
-        if not isinstance(middleware, Iterable):
-            raise checks.invalid("middleware", middleware, "a list of Dramatiq middleware")
-        self.middleware = tuple(middleware)
-        self.retention = checks.seconds("retention", retention)
-        self.blobs = blobs
-        self.cache_bytes = checks.count("cache_bytes", cache_bytes)
-        self.store_bytes = checks.optional_count("store_bytes", store_bytes)
-        self.max_agents = checks.count("max_agents", max_agents)
+class Registry(AppSettings):
+    def _start_empty(self) -> None:
         self.actions: dict[str, Action[..., Any]] = {}
         self.flows: dict[str, Flow[..., Any]] = {}
         self.schedules: dict[str, Schedule] = {}
@@ -223,23 +183,3 @@ class Registry:
         """Resolve all annotations, so that the codec knows every class that they name."""
         for declared in self.runnables():
             _ = declared.signature.hints
-
-    def keyed_run_id(self, declared: Runnable, arguments: dict[str, Any]) -> str | None:
-        """The run id that a flow's or a queue's idempotency key gives, if it has one."""
-        if declared.key_function is None or (isinstance(declared, Action) and not declared.keys_runs):
-            return None
-        signature = declared.signature
-        # An int that is given for a float must make the key that the float would.
-        widened = {name: signature.sameness.normal(name, each) for name, each in arguments.items() if type(each) is int}
-        return keyed_run_id(declared.name, signature.call(declared.key_function, arguments | widened), self.values)
-
-    def check_building(self, builder: Builder, name: str) -> None:
-        if builder.codec is not self.values:
-            message = f"{name!r} belongs to app {self.name!r}, and the flow that calls it to another. Use one App."
-            raise HeadraceError("unresolved_action", message)
-
-    def __fingerprint__(self) -> object:
-        return self.name
-
-    def __repr__(self) -> str:
-        return f"<app {self.name}>"

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from headrace_core.flow import checks
-
-if TYPE_CHECKING:
-    from headrace_core.flow.declarations.flow import Runnable
+from headrace_core.flow.declarations.flow import Runnable
 
 Keywords = Mapping[str, Any] | Callable[[datetime], Mapping[str, Any]] | None
 
@@ -18,7 +16,7 @@ class Schedule:
     def __init__(
         self,
         name: str,
-        flow: "Runnable",
+        flow: Runnable,
         cron: str,
         timezone: str | ZoneInfo,
         kwargs: Keywords,

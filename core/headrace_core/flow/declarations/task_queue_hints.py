@@ -1,4 +1,4 @@
-"""Answers to the ways in which Celery and Dramatiq start a task."""
+"""Errors that show the right spelling to someone who starts a task as in Celery or Dramatiq."""
 
 from typing import Any, NoReturn, TypeVar
 

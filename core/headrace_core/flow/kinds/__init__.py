@@ -1,1 +1,38 @@
-"""One module for each kind of node: the function that records it, and how it is reviewed and drawn."""
+"""One module for each kind of node: the function that records it, and how it is checked, keyed and drawn.
+
+To add a kind, give its op a struct in `flow/graph.py`, write its module here, and list it in `KINDS`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from headrace_core.flow import graph
+from headrace_core.flow.kinds import apply, blocks, branch, call, catch, each, flow_calls, poll, sleep, waits
+from headrace_core.flow.kinds.kind import Kind
+
+KINDS: dict[type[graph.Op], Kind[Any]] = {
+    graph.Call: call.CallKind(),
+    graph.Apply: apply.ApplyKind(),
+    graph.Result: blocks.ResultKind(),
+    graph.Join: blocks.JoinKind(),
+    graph.Item: blocks.ItemKind(),
+    graph.Arm: branch.ArmKind(),
+    graph.Guard: catch.GuardKind(),
+    graph.Rescue: catch.RescueKind(),
+    graph.Each: each.EachKind(),
+    graph.Poll: poll.PollKind(),
+    graph.Sleep: sleep.SleepKind(),
+    graph.Wait: waits.WaitKind(),
+    graph.Token: waits.TokenKind(),
+    graph.Child: flow_calls.ChildKind(),
+    graph.Next: flow_calls.NextKind(),
+}
+
+
+def kind_of(op: graph.Op) -> Kind[Any]:
+    return KINDS[type(op)]
+
+
+def leg_ends(nodes: Sequence[graph.GraphNode]) -> dict[int, int]:
+    """For each node that repeats a leg, the index of the leg's last node."""
+    return {index: end for index, node in enumerate(nodes) if (end := kind_of(node.op).leg_end(node.op)) is not None}

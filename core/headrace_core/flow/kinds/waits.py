@@ -1,8 +1,8 @@
-"""What a body waits with: timers, signals and people."""
+"""`hr.wait_for`, `hr.ask` and `hr.token`: waiting for a signal or a person."""
 
 import json
 from collections import defaultdict
-from datetime import datetime
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, TypeVar, cast, overload
@@ -10,27 +10,12 @@ from typing import Any, TypeVar, cast, overload
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.body.builder import NO_INPUT, BodyScope, Builder, Input, active_builder
-from headrace_core.flow.body.planned import Planned
-from headrace_core.flow.graph import BY_NAME, GraphNode, Sleep, Token, Wait
-from headrace_core.flow.timing import wake_time
+from headrace_core.flow.graph import BY_NAME, GraphNode, Token, Wait
+from headrace_core.flow.kinds.kind import Kind
 from headrace_core.values import Checker
 
 T = TypeVar("T")
 Timeout = checks.Duration | None
-
-
-def sleep(duration: checks.Duration | None = None, *, until: datetime | None = None) -> None:
-    """A timer in the store: the run holds no worker, and outlives any restart."""
-    builder = active_builder("hr.sleep")
-    if duration is None and until is None:
-        raise HeadraceError("missing_deadline", "hr.sleep needs a duration, or until= with a datetime.")
-    if duration is not None and until is not None:
-        raise HeadraceError("ambiguous_deadline", "hr.sleep got both a duration and until=. Give one of them.")
-    value: object = duration if until is None else until
-    if type(value) is not Planned:
-        wake_time(value, until is not None, 0)
-    given = builder.value(value, "the time of hr.sleep")
-    return cast(None, builder.step(builder.new_id("sleep"), Sleep(until is not None), given, None))
 
 
 @overload
@@ -69,6 +54,25 @@ def token(name: str) -> str:
     planned = builder.step(builder.new_id("token"), Token(checks.label("name", name), ""), NO_INPUT, str)
     builder.named.append((planned.__source__.node, builder.scope))
     return cast(str, planned)
+
+
+class WaitKind(Kind[Wait]):
+    unkeyed = ("slot",)
+
+    def label(self, op: Wait, shown: Sequence[str]) -> str:
+        return " ".join(["ask" if op.attempts else "wait for", op.name, *shown])
+
+    def if_unused(self, op: Wait, id: str) -> str:
+        if not op.schema:
+            return ""
+        return (
+            f"Nothing uses the answer to `{id}`, so any answer would do, even a no. Decide on it with "
+            "hr.branch, or pass it on. If any signal will do, use hr.wait_for without a type."
+        )
+
+
+class TokenKind(Kind[Token]):
+    unkeyed = ("slot", "depth")
 
 
 def assign_slots(builder: Builder) -> None:

@@ -5,7 +5,8 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec.structs import replace
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.graph import Each, Graph, GraphNode, Poll
+from headrace_core.flow.graph import Each, Graph, GraphNode
+from headrace_core.flow.kinds import leg_ends
 from headrace_core.flow.planning.review import review
 
 
@@ -37,10 +38,10 @@ def order_by_files(flow: str, graph: Graph) -> None:
 
 
 def _heads_around(nodes: list[GraphNode]) -> list[tuple[int, ...]]:
+    """For each node, the `each` and `poll` nodes whose legs it is in, outermost first."""
     around: list[tuple[int, ...]] = [()] * len(nodes)
-    for index, node in enumerate(nodes):
-        if isinstance(node.op, Each | Poll):
-            around[index + 1 : node.op.last + 1] = [(*around[index], index)] * (node.op.last - index)
+    for head, end in leg_ends(nodes).items():
+        around[head + 1 : end + 1] = [(*around[head], head)] * (end - head)
     return around
 
 

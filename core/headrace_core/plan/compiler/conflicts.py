@@ -1,33 +1,21 @@
 """The two passes over file effects: writers take turns or lanes, and readers wait for writers.
 
-Neither compares nodes in pairs. Writers are pooled by what they write, so that all of a pool overlap one another,
-and the passes work on pools and on pairs of pools that overlap.
+Neither compares nodes in pairs. Writers are grouped by what they write, so that all of a group overlap one another,
+and the passes work on groups and on pairs of groups that overlap.
 """
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
-
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.compiler.order import refuse_cycles
 from headrace_core.plan.compiler.reach import Reach
-from headrace_core.plan.compiler.readers import Source
-from headrace_core.plan.compiler.rivals import Arms, Crowd, Line, exclusive
-from headrace_core.plan.compiler.writers import Footprint, Pool, Pools
+from headrace_core.plan.compiler.readers import AwaitedWriters
+from headrace_core.plan.compiler.rivals import Arms, Rivals, Turns, exclusive
+from headrace_core.plan.compiler.writers import Footprint, WriterGroup, WriterIndex
 from headrace_core.plan.files.filesets import Entry
+from headrace_core.plan.model.node import Conflict
 
 MAX_INFERRED_EDGES = 2_000_000
-
-
-class Conflict(Struct, frozen=True, gc=False):
-    """A node's write that other writers overlap, with no `Ref` or `Pending` path to order them.
-
-    There is one for each declared entry and verdict, however many the rivals: `rival` names one of them.
-    """
-
-    path: str
-    verdict: str
-    rival: str
 
 
 class Passes:
@@ -43,22 +31,22 @@ class Passes:
         self._edges = 0
         self._points_forward = False
 
-        pools = Pools(nodes)
-        for members, guests in pools.contests():
-            self._judge(members, guests)
-            self._serialize(members, guests)
-        sources: dict[tuple[Pool, ...], Source] = {}
-        for readers, writers in pools.readings(frozen):
+        groups = WriterIndex(nodes)
+        for members, outsiders in groups.contests():
+            self._judge(members, outsiders)
+            self._serialize(members, outsiders)
+        awaited: dict[tuple[WriterGroup, ...], AwaitedWriters] = {}
+        for readers, writers in groups.readings(frozen):
             if len(writers) == 1 and len(writers[0].writers) == 1:  # By far the commonest case needs no index.
                 (writer,) = writers[0].writers
                 for reader, entry in readers:
                     self._wait(reader, (writer,) if self._side_by_side(reader, writer) else (), entry)
                 continue
-            if writers not in sources:
-                sources[writers] = Source(writers, self._laned, self._reach, self._arms)
-            source = sources[writers]
+            if writers not in awaited:
+                awaited[writers] = AwaitedWriters(writers, self._laned, self._reach, self._arms)
+            writers_read = awaited[writers]
             for reader, entry in readers:
-                self._wait(reader, source.awaited_by(reader), entry)
+                self._wait(reader, writers_read.awaited_by(reader), entry)
         self._refuse_cycles()
 
     def conflicts_of(self, node: int) -> tuple[Conflict, ...]:
@@ -77,39 +65,39 @@ class Passes:
             return "irreversible"
         return "lane" if self._laned(node) else "serialize"
 
-    def _crowds(self, nodes: Iterable[int]) -> list[tuple[str, Crowd]]:
+    def _rivals_by_manner(self, nodes: Iterable[int]) -> list[tuple[str, Rivals]]:
         manners: dict[str, list[int]] = {}
         for node in sorted(nodes):
             manners.setdefault(self._manner(node), []).append(node)
-        return [(manner, Crowd(members, self._reach, self._arms)) for manner, members in manners.items()]
+        return [(manner, Rivals(members, self._reach, self._arms)) for manner, members in manners.items()]
 
-    def _judge(self, members: dict[int, Entry], guests: dict[int, Entry]) -> None:
-        inner = self._crowds(members)
-        for nodes, crowds in ((members, inner + self._crowds(guests)), (guests, inner)):
+    def _judge(self, members: dict[int, Entry], outsiders: dict[int, Entry]) -> None:
+        inner = self._rivals_by_manner(members)
+        for nodes, candidates in ((members, inner + self._rivals_by_manner(outsiders)), (outsiders, inner)):
             for node, entry in nodes.items():
                 own = self._manner(node)
-                for manner, crowd in crowds:
-                    rival = next(crowd.beside(node), None)
+                for manner, rivals in candidates:
+                    rival = next(rivals.beside(node), None)
                     if rival is None:
                         continue
                     if self._nodes[node].conflict == "fail":
                         raise self._forbidden(node, rival, entry)
                     verdict = "lane" if own == "lane" or manner == "lane" else "serialize"
                     if verdict == "lane" and "irreversible" in (own, manner):
-                        # The line leaves out nodes that want a lane, so this pair needs an edge of its own.
+                        # Nodes that want a lane take no turns, so this pair needs an edge of its own.
                         verdict = "serialize"
-                        self._wait(node, crowd.beside(node, earlier=True), entry)
+                        self._wait(node, rivals.beside(node, earlier=True), entry)
                     self.conflicts.setdefault(node, {}).setdefault((entry, verdict), rival)
 
-    def _serialize(self, members: dict[int, Entry], guests: dict[int, Entry]) -> None:
-        everyone = Line(self._arms)
-        members_only = Line(self._arms) if guests else None
+    def _serialize(self, members: dict[int, Entry], outsiders: dict[int, Entry]) -> None:
+        everyone = Turns(self._arms)
+        members_only = Turns(self._arms) if outsiders else None
         leads = self._reach.leads
-        for node in sorted([*members, *guests]):
+        for node in sorted([*members, *outsiders]):
             if self._laned(node):
                 continue
-            if members_only is not None and node in guests:
-                entry, waits = guests[node], members_only.last(self._arms[node])
+            if members_only is not None and node in outsiders:
+                entry, waits = outsiders[node], members_only.last(self._arms[node])
                 everyone.attach(node, waits)
             else:
                 entry, waits = members[node], everyone.join(node)

@@ -6,33 +6,37 @@ from functools import cached_property
 from itertools import takewhile
 
 from headrace_core.plan.compiler.reach import Reach
-from headrace_core.plan.compiler.rivals import Arms, Crowd, Line
-from headrace_core.plan.compiler.writers import Pool
+from headrace_core.plan.compiler.rivals import Arms, Rivals, Turns
+from headrace_core.plan.compiler.writers import WriterGroup
 
 
-class Source:
+class AwaitedWriters:
     """The writers of what some readers read."""
 
-    def __init__(self, pools: Sequence[Pool], laned: Callable[[int], bool], reach: Reach, arms: Sequence[Arms]) -> None:
+    def __init__(
+        self, groups: Sequence[WriterGroup], laned: Callable[[int], bool], reach: Reach, arms: Sequence[Arms]
+    ) -> None:
         self._reach, self._arms = reach, arms
-        self._writers = {node for pool in pools for node in pool.writers}
+        self._writers = {node for group in groups for node in group.writers}
         self._branches = {branch for node in self._writers for branch, _ in arms[node]}
-        self._turns = [[node for node in pool.writers if not laned(node)] for pool in pools if len(pool.writers) > 1]
-        self._lines = [Line(arms, nodes) for nodes in self._turns]
+        self._turns = [
+            [node for node in group.writers if not laned(node)] for group in groups if len(group.writers) > 1
+        ]
+        self._lines = [Turns(arms, nodes) for nodes in self._turns]
         self._unordered = self._writers.difference(*self._turns)
-        self._ends: dict[Arms, Crowd] = {}
+        self._ends: dict[Arms, Rivals] = {}
         self._earlier: dict[object, list[int]] = {}
 
     def awaited_by(self, reader: int) -> Iterable[int]:
-        """Waiting for the end of a line is waiting for all of it, unless the reader is declared to precede that end."""
+        """Of writers that take turns, only the last need be awaited, unless the reader is declared to precede it."""
         arms = tuple(arm for arm in self._arms[reader] if arm[0] in self._branches)
         if arms not in self._ends:
             ends = self._unordered.union(*(line.last(arms) for line in self._lines))
-            self._ends[arms] = Crowd(sorted(ends), self._reach, self._arms)
-        crowd = self._ends[arms]
-        later = takewhile(lambda node: node > reader, reversed(crowd.nodes))
+            self._ends[arms] = Rivals(sorted(ends), self._reach, self._arms)
+        rivals = self._ends[arms]
+        later = takewhile(lambda node: node > reader, reversed(rivals.nodes))
         if not self._lines or not any(self._reach.leads(reader, node) for node in later):
-            return crowd.beside(reader)
+            return rivals.beside(reader)
         # Readers with the same edges and arms wait for the same writers, so a fan of them is worked out once.
         edges = tuple(self._reach.parents[reader]), tuple(self._reach.children[reader])
         like = reader if reader in self._writers else (edges, arms)
@@ -41,8 +45,8 @@ class Source:
         return self._earlier[like]
 
     @cached_property
-    def _everyone(self) -> Crowd:
-        return Crowd(sorted(self._writers), self._reach, self._arms)
+    def _everyone(self) -> Rivals:
+        return Rivals(sorted(self._writers), self._reach, self._arms)
 
     @cached_property
     def _turns_of(self) -> dict[int, list[int]]:
@@ -54,7 +58,7 @@ class Source:
 
     def _last_in_turn(self, writers: Sequence[int]) -> list[int]:
         """The writers, less those that another of them already waits for."""
-        lines: defaultdict[int, Line] = defaultdict(lambda: Line(self._arms))
+        lines: defaultdict[int, Turns] = defaultdict(lambda: Turns(self._arms))
         awaited = {
             other for node in writers for turn in self._turns_of.get(node, ()) for other in lines[turn].join(node)
         }

@@ -1,9 +1,9 @@
-"""Two views of a set of nodes that answer, without visiting each, "which of these must that node wait for?"."""
+"""Two indexes over the writers of a file, which find those that a node must wait for without visiting each."""
 
+import itertools
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 from operator import itemgetter
 
 from headrace_core.plan.compiler.reach import Reach
@@ -13,7 +13,7 @@ Arms = tuple[tuple[str, int], ...]
 _Position = tuple[int | None, int | None, Arms]
 """A node that comes before, a node that comes after, and the arms: what the nodes of one fan have in common."""
 
-_FEW_RUNS = 4
+_FEW_CHAINS = 4
 
 
 def exclusive(left: Arms, right: Arms) -> bool:
@@ -24,10 +24,13 @@ def exclusive(left: Arms, right: Arms) -> bool:
     return any(taken.get(branch, arm) != arm for branch, arm in right)
 
 
-class Crowd:
-    """Nodes in plan order, cut into runs in which each leads to the next. One bisection then answers for a run."""
+class Rivals:
+    """Finds which of some nodes may run beside a given one.
 
-    __slots__ = ("_arms", "_depths", "_misses", "_narrowed", "_reach", "_runs", "_skips", "nodes")
+    They are cut into chains in which each node leads to the next, so that one bisection searches a whole chain.
+    """
+
+    __slots__ = ("_arms", "_chains", "_depths", "_misses", "_narrowed", "_reach", "_skips", "nodes")
 
     def __init__(self, nodes: Sequence[int], reach: Reach, arms: Sequence[Arms]) -> None:
         self.nodes, self._reach, self._arms = nodes, reach, arms
@@ -35,52 +38,52 @@ class Crowd:
         self._misses: dict[_Position, int] = {}
         self._narrowed: dict[_Position, list[list[int]]] = {}
         self._skips: dict[tuple[int, Arms], int] = {}
-        self._runs: list[list[int]] = []
+        self._chains: list[list[int]] = []
         by_tail: OrderedDict[int, list[int]] = OrderedDict()
         for at, node in enumerate(nodes):
             tail = None
             if by_tail and reach.parents[node]:
-                # The run that has gone longest untried is how a stage of a pipeline continues the one before it.
+                # In a pipeline, each stage continues the chains in their order, so try the longest-waiting chain too.
                 oldest = next(iter(by_tail))
                 by_tail.move_to_end(oldest)
-                likely = chain(reach.parents[node], nodes[max(at - _FEW_RUNS, 0) : at], (oldest,))
+                likely = itertools.chain(reach.parents[node], nodes[max(at - _FEW_CHAINS, 0) : at], (oldest,))
                 tail = next((other for other in likely if other in by_tail and reach.leads(other, node)), None)
-            run = by_tail[node] = [] if tail is None else by_tail.pop(tail)
-            if not run:
-                self._runs.append(run)
-            run.append(node)
+            chain = by_tail[node] = [] if tail is None else by_tail.pop(tail)
+            if not chain:
+                self._chains.append(chain)
+            chain.append(node)
 
     def beside(self, node: int, *, earlier: bool = False) -> Iterator[int]:
         """Members that could run at the same time as the node, neighbours in plan order first.
 
         Any other such member leads to one of those given. `earlier` leaves out members after the node in plan order.
         """
-        position = self._position(node) if len(self._runs) > _FEW_RUNS else None
-        runs = self._runs if position is None else self._narrow(position)
-        split = bisect_right(runs, node, key=itemgetter(0))
-        for index in chain(range(split - 1, -1, -1), () if earlier else range(split, len(runs))):
-            other = self._last_beside(runs[index], node, earlier)
+        position = self._position(node) if len(self._chains) > _FEW_CHAINS else None
+        chains = self._chains if position is None else self._narrow(position)
+        split = bisect_right(chains, node, key=itemgetter(0))
+        for index in itertools.chain(range(split - 1, -1, -1), () if earlier else range(split, len(chains))):
+            other = self._last_beside(chains[index], node, earlier)
             if other is not None:
                 yield other
             elif position is not None:
                 self._misses[position] = self._misses.get(position, 0) + 1
 
-    def _last_beside(self, run: list[int], node: int, earlier: bool) -> int | None:
+    def _last_beside(self, chain: list[int], node: int, earlier: bool) -> int | None:
         leads = self._reach.leads
-        at = bisect_left(run, node)
-        if not earlier and at < len(run):
-            if run[at] == node:
+        at = bisect_left(chain, node)
+        if not earlier and at < len(chain):
+            if chain[at] == node:
                 return None
-            at = bisect_left(run, True, lo=at, key=lambda other: leads(node, other))
+            at = bisect_left(chain, True, lo=at, key=lambda other: leads(node, other))
         at -= 1
         arms = self._arms[node]
-        if at >= 0 and exclusive(arms, self._arms[run[at]]):
-            skip = (run[at], arms)
+        if at >= 0 and exclusive(arms, self._arms[chain[at]]):
+            skip = (chain[at], arms)
             if skip not in self._skips:
-                compatible = (index for index in range(at, -1, -1) if not exclusive(arms, self._arms[run[index]]))
+                compatible = (index for index in range(at, -1, -1) if not exclusive(arms, self._arms[chain[index]]))
                 self._skips[skip] = next(compatible, -1)
             at = self._skips[skip]
-        return None if at < 0 or leads(run[at], node) else run[at]
+        return None if at < 0 or leads(chain[at], node) else chain[at]
 
     def _position(self, node: int) -> _Position:
         down, up = self._reach.down, self._reach.up
@@ -89,19 +92,22 @@ class Crowd:
         return down.landmark(node, self._depths[0] + 1), up.landmark(node, self._depths[1] + 1), self._arms[node]
 
     def _narrow(self, position: _Position) -> list[list[int]]:
-        """The runs that matter to nodes in this position. They are sifted once misses have cost as much as sifting."""
-        if position not in self._narrowed and self._misses.get(position, 0) > len(self._runs):
-            self._narrowed[position] = [run for run in self._runs if self._passes_by(run, *position)]
-        return self._narrowed.get(position, self._runs)
+        """The chains that may hold a rival of nodes in this position.
 
-    def _passes_by(self, run: list[int], above: int | None, below: int | None, arms: Arms) -> bool:
+        Filtering visits every chain, so it is put off until fruitless searches have cost as much.
+        """
+        if position not in self._narrowed and self._misses.get(position, 0) > len(self._chains):
+            self._narrowed[position] = [chain for chain in self._chains if self._passes_by(chain, *position)]
+        return self._narrowed.get(position, self._chains)
+
+    def _passes_by(self, chain: list[int], above: int | None, below: int | None, arms: Arms) -> bool:
         leads = self._reach.leads
-        start = 0 if above is None else bisect_left(run, True, key=lambda other: not leads(other, above))
-        end = len(run) if below is None else bisect_left(run, True, key=lambda other: leads(below, other))
-        return any(not exclusive(arms, self._arms[run[at]]) for at in range(start, end))
+        start = 0 if above is None else bisect_left(chain, True, key=lambda other: not leads(other, above))
+        end = len(chain) if below is None else bisect_left(chain, True, key=lambda other: leads(below, other))
+        return any(not exclusive(arms, self._arms[chain[at]]) for at in range(start, end))
 
 
-class Line:
+class Turns:
     """Nodes that take turns at a file, in plan order. Only those in different arms don't wait for each other."""
 
     __slots__ = ("_arms", "_behind", "_ends", "_latest")
@@ -115,7 +121,7 @@ class Line:
             self.join(node)
 
     def last(self, arms: Arms) -> list[int]:
-        """Whom a node in these arms has to wait for, to come after the whole line."""
+        """The nodes that a node in these arms must wait for, to have its turn after all the others."""
         # A member in an enclosing scope already waited for everything before it that these arms can meet.
         floor = max(self._latest.get(arms[:depth], -1) for depth in range(len(arms) + 1))
         stack = []
@@ -144,7 +150,7 @@ class Line:
         return waits
 
     def attach(self, node: int, waits: Sequence[int]) -> None:
-        """Adds a node that waits for some of the line only. Whoever joins later waits for it."""
+        """Adds a node that waits only for `waits`. Nodes that join later wait for it."""
         for other in waits:
             self._ends.pop(other, None)
         self._ends[node] = None

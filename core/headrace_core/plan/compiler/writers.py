@@ -34,7 +34,7 @@ class Footprint(Struct, frozen=True, gc=False):
     arms: Arms
 
 
-class Pool:
+class WriterGroup:
     """Nodes that all overlap one another, in plan order, each with the entry that put it here."""
 
     __slots__ = ("atom", "updaters", "writers")
@@ -46,21 +46,21 @@ class Pool:
         """The writers that also read what they write here."""
 
 
-class Pools:
-    """A pool for each folded path, for each region, and for each outline.
+class WriterIndex:
+    """A group for each folded path, for each region, and for each outline.
 
-    A region's writers are in two pools, because a path is matched against the whole region, while two regions
+    A region's writers are in two groups, because a path is matched against the whole region, while two regions
     overlap as soon as their outlines meet.
     """
 
     def __init__(self, nodes: Sequence[Footprint]) -> None:
-        self._paths: dict[str, Pool] = {}
-        self._spellings: dict[str, Pool] = {}
-        self._regions: dict[Region, Pool] = {}
-        self._outlines: dict[Outline, Pool] = {}
+        self._paths: dict[str, WriterGroup] = {}
+        self._spellings: dict[str, WriterGroup] = {}
+        self._regions: dict[Region, WriterGroup] = {}
+        self._outlines: dict[Outline, WriterGroup] = {}
         self._reads: dict[Atom, Readers] = {}
         self._updates: dict[tuple[int, Atom], list[Atom]] = {}
-        self._blind: dict[Pool, Pool] = {}
+        self._pure_writers: dict[WriterGroup, WriterGroup] = {}
         self._overlaps = 0
         for node, footprint in enumerate(nodes):
             effects = footprint.effects
@@ -75,73 +75,75 @@ class Pools:
             self._updates.setdefault((node, read), []).append(write)
             updated.add(write)
         for atom, entry in writes.items():
-            for pool in self._pools_of(atom):
-                if atom in updated and (node not in pool.writers or node in (pool.updaters or ())):
-                    pool.updaters = pool.updaters or set()
-                    pool.updaters.add(node)
-                elif pool.updaters:
-                    pool.updaters.discard(node)
-                pool.writers.setdefault(node, entry)
+            for group in self._groups_of(atom):
+                if atom in updated and (node not in group.writers or node in (group.updaters or ())):
+                    group.updaters = group.updaters or set()
+                    group.updaters.add(node)
+                elif group.updaters:
+                    group.updaters.discard(node)
+                group.writers.setdefault(node, entry)
 
-    def _pools_of(self, atom: Atom) -> tuple[Pool, ...]:
+    def _groups_of(self, atom: Atom) -> tuple[WriterGroup, ...]:
         if isinstance(atom, Region):
-            return self._regions.setdefault(atom, Pool(atom)), self._outlines.setdefault(atom.outline, Pool(atom))
+            return self._regions.setdefault(atom, WriterGroup(atom)), self._outlines.setdefault(
+                atom.outline, WriterGroup(atom)
+            )
         if atom not in self._spellings:
-            self._spellings[atom] = self._paths.setdefault(fold(atom), Pool(atom))
+            self._spellings[atom] = self._paths.setdefault(fold(atom), WriterGroup(atom))
         return (self._spellings[atom],)
 
     def contests(self) -> Iterator[tuple[dict[int, Entry], dict[int, Entry]]]:
-        """Every overlap of two writers, as members, who all overlap, and guests, who each overlap every member."""
-        guests: dict[Pool, dict[int, Entry]] = {}
+        """Every overlap of writers, as a group's members and the outsiders that overlap every one of them."""
+        outsiders: dict[WriterGroup, dict[int, Entry]] = {}
         for one, other in self._overlapping():
-            # The smaller pool visits the larger, so that n writers of a tree and n of files in it cost 2n, not n².
-            host, visitor = (one, other) if len(one.writers) >= len(other.writers) else (other, one)
-            self._count(len(visitor.writers))
-            for node, entry in visitor.writers.items():
-                if node not in host.writers:
-                    guests.setdefault(host, {}).setdefault(node, entry)
-        for pool in (*self._paths.values(), *self._outlines.values()):
-            if len(pool.writers) > 1 and pool not in guests:
-                yield pool.writers, {}
-        for pool, visitors in guests.items():
-            yield pool.writers, visitors
+            # Attach the smaller group to the larger, so that n writers of a tree and n of files in it cost 2n, not n².
+            larger, smaller = (one, other) if len(one.writers) >= len(other.writers) else (other, one)
+            self._count(len(smaller.writers))
+            for node, entry in smaller.writers.items():
+                if node not in larger.writers:
+                    outsiders.setdefault(larger, {}).setdefault(node, entry)
+        for group in (*self._paths.values(), *self._outlines.values()):
+            if len(group.writers) > 1 and group not in outsiders:
+                yield group.writers, {}
+        for group, others in outsiders.items():
+            yield group.writers, others
 
-    def _overlapping(self) -> Iterator[tuple[Pool, Pool]]:
+    def _overlapping(self) -> Iterator[tuple[WriterGroup, WriterGroup]]:
         for path, region in paths_in_regions(self._spellings, self._regions):
             yield self._regions[region], self._spellings[path]
         for left, right in meeting_outlines(self._outlines, self._outlines):
             if (left.folder, left.ending) < (right.folder, right.ending):
                 yield self._outlines[left], self._outlines[right]
 
-    def readings(self, first: int) -> Iterator[tuple[Readers, tuple[Pool, ...]]]:
-        """Readers from position `first` on, with the pools of the writers that they have to wait for."""
-        for atom, pools in self._pools_read().items():
-            regions = [pool for pool in pools if pool.updaters and isinstance(pool.atom, Region)]
-            by_peers: dict[frozenset[Pool], Readers] = {}
+    def readings(self, first: int) -> Iterator[tuple[Readers, tuple[WriterGroup, ...]]]:
+        """Readers from position `first` on, with the groups of the writers that they have to wait for."""
+        for atom, groups in self._groups_read().items():
+            regions = [group for group in groups if group.updaters and isinstance(group.atom, Region)]
+            by_peers: dict[frozenset[WriterGroup], Readers] = {}
             for reader in self._reads[atom]:
                 if reader[0] >= first:
                     writes = self._updates.get((reader[0], atom))
-                    peers = frozenset(self._peers(reader[0], writes, pools, regions) if writes else ())
+                    peers = frozenset(self._peers(reader[0], writes, groups, regions) if writes else ())
                     by_peers.setdefault(peers, []).append(reader)
             for peers, readers in by_peers.items():
-                self._count(len(pools) if peers else 0)
-                yield readers, tuple(self._without_updaters(pool) if pool in peers else pool for pool in pools)
+                self._count(len(groups) if peers else 0)
+                yield readers, tuple(self._without_updaters(group) if group in peers else group for group in groups)
 
-    def _pools_read(self) -> dict[Atom, dict[Pool, None]]:
+    def _groups_read(self) -> dict[Atom, dict[WriterGroup, None]]:
         paths = [atom for atom in self._reads if isinstance(atom, str)]
         regions = [atom for atom in self._reads if isinstance(atom, Region)]
         by_outline: dict[Outline, list[Region]] = {}
         for region in regions:
             by_outline.setdefault(region.outline, []).append(region)
-        found: dict[Atom, dict[Pool, None]] = {}
+        found: dict[Atom, dict[WriterGroup, None]] = {}
 
-        def note(atom: Atom, pool: Pool) -> None:
+        def note(atom: Atom, group: WriterGroup) -> None:
             self._count(1)
-            found.setdefault(atom, {})[pool] = None
+            found.setdefault(atom, {})[group] = None
 
         for path in paths:
-            if (pool := self._paths.get(fold(path))) is not None:
-                note(path, pool)
+            if (group := self._paths.get(fold(path))) is not None:
+                note(path, group)
         for path, region in paths_in_regions(paths, self._regions):
             note(path, self._regions[region])
         for path, region in paths_in_regions(self._spellings, regions):
@@ -152,28 +154,28 @@ class Pools:
         return found
 
     def _peers(
-        self, reader: int, writes: Sequence[Atom], pools: Collection[Pool], regions: Sequence[Pool]
-    ) -> Iterator[Pool]:
-        """The pools in which others read and write what the reader does. Those are ordered with it as writers."""
+        self, reader: int, writes: Sequence[Atom], groups: Collection[WriterGroup], regions: Sequence[WriterGroup]
+    ) -> Iterator[WriterGroup]:
+        """The groups in which others read and write what the reader does. Those are ordered with it as writers."""
         for write in writes:
-            candidates = (self._spellings[write], *regions) if isinstance(write, str) else pools
+            candidates = (self._spellings[write], *regions) if isinstance(write, str) else groups
             self._count(len(candidates))
-            for pool in candidates:
-                others = pool.updaters and (len(pool.updaters) > 1 or reader not in pool.updaters)
-                if others and pool in pools and self._contests(write, pool):
-                    yield pool
+            for group in candidates:
+                others = group.updaters and (len(group.updaters) > 1 or reader not in group.updaters)
+                if others and group in groups and self._contests(write, group):
+                    yield group
 
-    def _without_updaters(self, pool: Pool) -> Pool:
-        if pool not in self._blind:
-            self._blind[pool] = blind = Pool(pool.atom)
-            blind.writers = {node: entry for node, entry in pool.writers.items() if node not in (pool.updaters or ())}
-        return self._blind[pool]
+    def _without_updaters(self, group: WriterGroup) -> WriterGroup:
+        if group not in self._pure_writers:
+            self._pure_writers[group] = pure = WriterGroup(group.atom)
+            pure.writers = {node: entry for node, entry in group.writers.items() if node not in (group.updaters or ())}
+        return self._pure_writers[group]
 
-    def _contests(self, write: Atom, pool: Pool) -> bool:
-        if isinstance(write, str) and isinstance(pool.atom, Region) and self._regions[pool.atom] is not pool:
-            # An outline's pool mixes regions, and the path may lie in only some of them.
-            return len(pool.writers) == len(self._regions[pool.atom].writers) and pool.atom.holds(write)
-        return atoms_overlap(write, pool.atom)
+    def _contests(self, write: Atom, group: WriterGroup) -> bool:
+        if isinstance(write, str) and isinstance(group.atom, Region) and self._regions[group.atom] is not group:
+            # An outline's group mixes regions, and the path may lie in only some of them.
+            return len(group.writers) == len(self._regions[group.atom].writers) and group.atom.holds(write)
+        return atoms_overlap(write, group.atom)
 
     def _count(self, overlaps: int) -> None:
         self._overlaps += overlaps

@@ -3,18 +3,15 @@
 import re
 from collections.abc import Iterator, Mapping
 from itertools import count
-from typing import TYPE_CHECKING
 
+from headrace_core.plan.compiler.compiled import CompiledPlan
 from headrace_core.plan.draw.sketch import MARKS, Box, Group, sketch
-
-if TYPE_CHECKING:
-    from headrace_core.plan.plan import Plan
 
 # Mermaid reads quotes, HTML, Markdown, maths, icons and directives inside labels, so only these go in unescaped.
 _UNSAFE = re.compile(r"[^\w ,./():…-]|:(?! )|(?<=direction) |(?<![^\W_])_|_(?![^\W_])")
 
 
-def draw_mermaid(plan: "Plan", marks: Mapping[str, str]) -> str:
+def draw_mermaid(plan: CompiledPlan, marks: Mapping[str, str]) -> str:
     drawing = sketch(plan, marks)
     lines = [f'about["{_escape(drawing.title)}<br/>digest {drawing.digest}"]', "style about fill:none,stroke:none"]
     lines += _shapes(drawing.root, count())

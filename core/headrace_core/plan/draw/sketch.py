@@ -5,15 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from headrace_core.errors import HeadraceError
+from headrace_core.plan.compiler.compiled import CompiledPlan
 from headrace_core.plan.draw.folding import callee, fold_nodes, scopes, stem
 from headrace_core.plan.model.node import Node
 from headrace_core.plan.text import printable, some
-
-if TYPE_CHECKING:
-    from headrace_core.plan.plan import Plan
 
 MARKS = {
     "failed": "#d1242f",
@@ -85,7 +82,7 @@ class Sketch:
     boxes: list[Box]
 
 
-def sketch(plan: "Plan", marks: Mapping[str, str]) -> Sketch:
+def sketch(plan: CompiledPlan, marks: Mapping[str, str]) -> Sketch:
     for node_id, mark in marks.items():
         if mark not in MARKS:
             raise HeadraceError(
@@ -107,7 +104,7 @@ def sketch(plan: "Plan", marks: Mapping[str, str]) -> Sketch:
     return Sketch(title + (f", generation {plan.generation}" if plan.generation else ""), plan.digest, root, boxes)
 
 
-def _by_node(plan: "Plan", marks: Mapping[str, str]) -> Mapping[str, list[str]]:
+def _by_node(plan: CompiledPlan, marks: Mapping[str, str]) -> Mapping[str, list[str]]:
     """A node inside an `each` has a mark for each leg: `root.each[3].fetch` is one of `root.each.fetch`."""
     ids, found = {node.id for node in plan.nodes}, defaultdict(list)
     for id, mark in marks.items():

@@ -3,15 +3,12 @@
 from collections.abc import Iterator, Mapping
 from html import escape
 from itertools import pairwise
-from typing import TYPE_CHECKING
 from unicodedata import east_asian_width
 
+from headrace_core.plan.compiler.compiled import CompiledPlan
 from headrace_core.plan.draw.layout import GAP, Frame, Item, lay_out, route
 from headrace_core.plan.draw.sketch import MARKS, Box, Group, sketch
 from headrace_core.plan.text import printable
-
-if TYPE_CHECKING:
-    from headrace_core.plan.plan import Plan
 
 _CHARACTER = 7.25
 """The advance of a 12 px monospace character."""
@@ -42,7 +39,7 @@ _STYLE = "".join(
 )
 
 
-def draw_svg(plan: "Plan", marks: Mapping[str, str]) -> str:
+def draw_svg(plan: CompiledPlan, marks: Mapping[str, str]) -> str:
     drawing = sketch(plan, marks)
     frames = lay_out(drawing.root, _measure, GAP, _HEADER)
     whole = frames.pop(drawing.root)

@@ -1,16 +1,13 @@
 """A plan as text, nested by scope."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
+from headrace_core.plan.compiler.compiled import CompiledPlan
 from headrace_core.plan.draw.sketch import Box, Group, sketch
 from headrace_core.plan.text import printable, some
 
-if TYPE_CHECKING:
-    from headrace_core.plan.plan import Plan
 
-
-def draw_tree(plan: "Plan", marks: Mapping[str, str]) -> str:
+def draw_tree(plan: CompiledPlan, marks: Mapping[str, str]) -> str:
     drawing = sketch(plan, marks)
     inputs = [f"input files: {some(list(plan.grounds.files), 5)}"] if plan.grounds.files else []
     return "\n".join([drawing.title, f"digest {drawing.digest}", *inputs, *_branches(drawing.root, "")])

@@ -23,6 +23,17 @@ class Literal(Struct, frozen=True):
     name: str = ""
 
 
+class Digested(Struct, frozen=True):
+    """Stands in for a body, placement or literal of which a saved plan kept only the digest.
+
+    No value of a user's is one of these, so data that merely looks like a digest is never taken for one.
+    """
+
+    digest: str
+    fields: tuple[tuple[str, str], ...] = ()
+    """The digest of each item of a dict, so that a diff can name the one that changed."""
+
+
 class Ref(Struct, frozen=True):
     """Another node's result, or the part of it that `path` leads to. `name` is not hashed."""
 

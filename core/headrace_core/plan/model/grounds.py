@@ -27,7 +27,7 @@ class Grounds(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     functions: dict[str, Pin] = field(default_factory=dict)
     """By node id, the code that a scheduler runs."""
     actions: dict[str, Pin] = field(default_factory=dict)
-    """By name. Only diffs use these: workers own that code, so no digest can vouch for it."""
+    """By name. Only diffs use these: workers own that code, so a plan's digest can't cover it."""
 
     def sealed(self, digest: str) -> str:
         """The digest of a plan whose nodes have `digest`."""

@@ -7,13 +7,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_core.errors import HeadraceError
-from headrace_core.plan.compiler.conflicts import Conflict
-from headrace_core.plan.digests import Digested
 from headrace_core.plan.files.filesets import Effects
-from headrace_core.plan.model.drafts import Draft, Input, Literal, Material
+from headrace_core.plan.model.drafts import Digested, Draft, Input, Literal, Material
 from headrace_core.values import MISSING
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Digested, type(MISSING)})
+
+
+class Conflict(Struct, frozen=True, gc=False):
+    """A node's write that other writers overlap, with no `Ref` or `Pending` path to order them.
+
+    There is one for each declared entry and verdict, however many the rivals: `rival` names one of them.
+    """
+
+    path: str
+    verdict: str
+    rival: str
 
 
 class Node(Struct, frozen=True):

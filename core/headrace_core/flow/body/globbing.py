@@ -1,0 +1,12 @@
+"""How a body lists the files of its workspace."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from headrace_core.flow.body.builder import active_builder
+from headrace_core.plan.files.filesets import Glob, checked_entry
+
+
+def glob(*patterns: str, exclude: str | Sequence[str] = ()) -> list[str]:
+    """The real paths, sorted, that match in the workspace as this round began with it."""
+    return active_builder("hr.glob").glob(cast(Glob, checked_entry(Glob(patterns, exclude))))

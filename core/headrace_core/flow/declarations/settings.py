@@ -1,0 +1,89 @@
+"""An app's settings: the part of an app that its declarations can see."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Protocol
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
+from headrace_core.flow.body.builder import Builder
+from headrace_core.flow.declarations.options import simple_name
+from headrace_core.flow.locations import declaring
+from headrace_core.flow.signature import Signature
+from headrace_core.identity import keyed_run_id
+from headrace_core.values import Codec, canonical
+
+
+class Keyed(Protocol):
+    """A flow or an action, either of which may have an idempotency key."""
+
+    name: str
+    signature: Signature
+    key_function: Callable[..., object] | None
+    keys_runs: bool
+    """Whether that key names its runs."""
+
+
+class AppSettings:
+    @declaring
+    def __init__(
+        self,
+        name: str,
+        *,
+        environment: Mapping[str, object] | None = None,
+        middleware: Sequence[Any] = (),
+        retention: checks.Duration = timedelta(days=7),
+        blobs: str | None = None,
+        cache_bytes: int = 256 * 2**20,
+        store_bytes: int | None = None,
+        max_agents: int = 32,
+    ) -> None:
+        """
+        Args:
+            name: The namespace in the store.
+            environment: What else cached results depend on, such as a compiler's version.
+            middleware: Dramatiq's, run around each attempt.
+            retention: How long a finished run stays.
+            blobs: An fsspec URL for files and for values over 64 KiB. By default they go in the store.
+            cache_bytes: Beyond this, the least recently used results are dropped.
+            store_bytes: While the whole store uses more than this, the oldest finished runs go before their time.
+            max_agents: How many `kind="agent"` nodes may be queued or running at once, across the fleet.
+        """
+        self.name = simple_name("name", name)
+        self.values = Codec()
+        if not isinstance(environment, Mapping | None):
+            raise checks.invalid("environment", environment, 'a dict, such as {"cc": version}')
+        self.environment = dict(environment or {})
+        canonical(self.environment, "`environment`")
+        if not isinstance(middleware, Iterable):
+            raise checks.invalid("middleware", middleware, "a list of Dramatiq middleware")
+        self.middleware = tuple(middleware)
+        self.retention = checks.seconds("retention", retention)
+        self.blobs = blobs
+        self.cache_bytes = checks.count("cache_bytes", cache_bytes)
+        self.store_bytes = checks.optional_count("store_bytes", store_bytes)
+        self.max_agents = checks.count("max_agents", max_agents)
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        """Where a subclass sets up its own state, so that it needn't repeat the parameters of `__init__`."""
+
+    def keyed_run_id(self, declared: Keyed, arguments: dict[str, Any]) -> str | None:
+        """The run id that a flow's or a queue's idempotency key gives, if it has one."""
+        if declared.key_function is None or not declared.keys_runs:
+            return None
+        signature = declared.signature
+        # An int that is given for a float must make the key that the float would.
+        widened = {name: signature.sameness.normal(name, each) for name, each in arguments.items() if type(each) is int}
+        return keyed_run_id(declared.name, signature.call(declared.key_function, arguments | widened), self.values)
+
+    def check_building(self, builder: Builder, name: str) -> None:
+        if builder.codec is not self.values:
+            message = f"{name!r} belongs to app {self.name!r}, and the flow that calls it to another. Use one App."
+            raise HeadraceError("unresolved_action", message)
+
+    def __fingerprint__(self) -> object:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<app {self.name}>"

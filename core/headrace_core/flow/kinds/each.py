@@ -1,0 +1,45 @@
+"""`hr.each`: one leg, run for each item of a list."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
+from headrace_core.flow.body.builder import active_builder
+from headrace_core.flow.body.planned import is_planned
+from headrace_core.flow.graph import Each
+from headrace_core.flow.kinds.blocks import record_leg
+from headrace_core.flow.kinds.kind import Kind
+from headrace_core.values import field_type
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def each(items: Iterable[T], leg: Callable[[T], U], *, concurrency: int | None = None) -> list[U]:
+    """Run `leg` for each of `items`, at most `concurrency` at a time, and give the results in order."""
+    builder = active_builder("hr.each")
+    item_type: object = Any
+    if is_planned(items):
+        with suppress(HeadraceError):
+            annotation = items.__source__.annotation
+            item_type = field_type(annotation, 0) if getattr(annotation, "__origin__", None) is list else Any
+    elif isinstance(items, str | bytes | dict) or not isinstance(items, Iterable):
+        raise checks.invalid("items", items, "a list, or a planned one", "invalid_payload")
+    elif not isinstance(items, set | frozenset):
+        items = list(items)
+    op = Each(0, checks.optional_count("concurrency", concurrency))
+    results = builder.step(builder.new_id("each"), op, builder.value(items, "the items of hr.each"))
+    results.__source__.annotation = list[record_leg(builder, results, op, leg, item_type)]  # type: ignore[misc]
+    return cast("list[U]", results)
+
+
+class EachKind(Kind[Each]):
+    unkeyed = ("last",)
+
+    def label(self, op: Each, shown: Sequence[str]) -> str:
+        return super().label(op, [*shown, f"concurrency={op.concurrency}"] if op.concurrency else shown)
+
+    def leg_end(self, op: Each) -> int:
+        return op.last
