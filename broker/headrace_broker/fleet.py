@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -14,9 +14,9 @@ from msgspec import DecodeError
 
 from headrace_broker.batch import Report
 from headrace_broker.store import Store
-from headrace_core import names
+from headrace_core import names, suspects
 from headrace_core.errors import HeadraceError
-from headrace_core.messages import Lost, unpack_task
+from headrace_core.messages import Lost, Task, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import Advert, Pool, unpack_advert
 
@@ -52,16 +52,16 @@ class Lease:
         self._told = False
         self._telling = threading.Lock()
         self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._keep, name="headrace-lease", daemon=True)
+        self.thread = threading.Thread(target=self._keep, name="headrace-lease", daemon=True)
 
     def __enter__(self) -> Self:
         self.advertise(self._advert)
-        self._thread.start()
+        self.thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._ended.set()
-        self._thread.join()
+        self.thread.join()
         with suppress(HeadraceError):  # the lease will run out by itself
             self._store.renew(self._member, 0)
             bury(self._store, self._member)
@@ -90,7 +90,9 @@ def live_members(store: Store) -> dict[str, Advert]:
 
 def bury(store: Store, member: str) -> int:
     """Report each task of a member whose lease has ended as lost, and unlist it. Tells how many there were."""
-    lost = [Lost(names.task_run(task), task) for task in store.claims(member)]
+    claims = store.claims(member)
+    alone = sum(suspects.is_suspect(task.losses) for task in _readable(claims)) == 1
+    lost = [Lost(names.task_run(task), task, alone) for task in claims]
     if lost:
         store.report(member, [Report(event.task, names.partition(event.run), pack(event)) for event in lost])
     store.leave(member)
@@ -121,11 +123,14 @@ class QueueLoad:
     """How many worker processes would have a slot for each of its tasks. The fullest pool decides."""
 
 
-def loads(advert: Advert, claims: Mapping[bytes, bytes]) -> list[Load]:
-    held = Counter[str]()
+def _readable(claims: Mapping[bytes, bytes]) -> Iterator[Task]:
     for data in claims.values():
         with suppress(DecodeError, ValueError):  # the worker reports a damaged task
-            held[unpack_task(data).action] += 1
+            yield unpack_task(data)
+
+
+def loads(advert: Advert, claims: Mapping[bytes, bytes]) -> list[Load]:
+    held = Counter(task.action for task in _readable(claims))
     return [Load(pool.name, pool.slots, sum(held[action] for action in pool.actions)) for pool in advert.pools]
 
 

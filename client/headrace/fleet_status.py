@@ -6,7 +6,7 @@ from datetime import datetime
 from headrace.runs.status import moment
 from headrace.store.connection import Connection
 from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pools
-from headrace_core import names
+from headrace_core import names, suspects
 from headrace_core.records import unpack_schedule
 from headrace_core.values.display.masking import without_credentials
 
@@ -86,7 +86,8 @@ def workers(connection: Connection) -> list[Process]:
 
 def queues(connection: Connection) -> list[Backlog]:
     """Each action of each queue that has tasks or a live worker, by queue and then by action."""
-    waiting, now = connection.patiently(connection.store.subqueues), connection.patiently(connection.store.now)
+    waiting = suspects.merge_backlogs(connection.patiently(connection.store.subqueues))
+    now = connection.patiently(connection.store.now)
     adverts = connection.patiently(live_members, connection.store).values()
     offers, pools = [set(advert.subqueues) for advert in adverts], list(map(subqueue_pools, adverts))
     backlogs = []

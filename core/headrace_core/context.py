@@ -51,5 +51,7 @@ def context() -> Context:
         raise HeadraceError(
             "outside_action",
             "hr.context() only works inside an action that a worker is running. "
+            "A thread that the action starts doesn't inherit it: pass hr.context() to the thread as an argument, or "
+            "carry it there with `pool.submit(contextvars.copy_context().run, function)`. "
             "In a test, run the action with headrace.testing.Engine.",
         ) from None

@@ -1,7 +1,7 @@
 """Turning exceptions into failures, and matching failures against the errors that users name."""
 
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from types import FrameType, TracebackType
 
@@ -16,6 +16,8 @@ UNCATCHABLE = frozenset(
 _TIMEOUTS = frozenset({"attempt_timed_out", "wait_timed_out", "poll_exhausted"})
 OWN_PACKAGES = frozenset({"headrace", "headrace_core", "headrace_broker", "headrace_scheduler", "headrace_worker"})
 _TEXT_LIMIT = 16_000
+_DATA_BYTES = 64 * 1024
+_SCALAR_BYTES = 9
 
 
 def is_unknown(why: Failure | None) -> bool:
@@ -52,7 +54,7 @@ def failure_of(error: BaseException, code: str = "action_failed") -> Failure:
         printable(message),
         type=type(error).__name__,
         traceback=printable("".join(lines)),
-        data={name: value for name, value in attributes.items() if name[:1] != "_" and _is_plain(value)},
+        data=_plain_attributes(attributes),
         bases=tuple(class_name(cls) for cls in type(error).__mro__[:-1]),
     )
 
@@ -74,14 +76,25 @@ def _from_users_code(entry: TracebackType | None) -> TracebackType | None:
     return entry
 
 
-def _is_plain(value: object, depth: int = 3) -> bool:
-    """Whether a value is small, and comes back from any decoder as it went in."""
-    if type(value) is str:
-        return printable(value) == value
-    if type(value) is int:
-        return abs(value) < 2**63
-    if type(value) is list:
-        return depth > 0 and len(value) <= 256 and all(_is_plain(item, depth - 1) for item in value)
-    if type(value) is dict:
-        return all(type(key) is str for key in value) and _is_plain([*value, *value.values()], depth)
-    return value is None or type(value) in (bool, float)
+def _plain_attributes(attributes: Mapping[str, object]) -> dict[str, object]:
+    """Those that are public and plain, and fit in `_DATA_BYTES` together. One that doesn't fit is left out whole."""
+    kept, room = {}, _DATA_BYTES
+    for name, value in attributes.items():
+        if type(name) is str and name[:1] != "_" and (left := _room_after([name, value], room, 4)) >= 0:
+            kept[name], room = value, left
+    return kept
+
+
+def _room_after(value: object, room: int, depth: int) -> int:
+    """Negative if the value doesn't fit, or wouldn't come back from every decoder as it went in."""
+    room -= _SCALAR_BYTES
+    if type(value) is dict and all(type(key) is str for key in value):
+        value = [*value, *value.values()]
+    if type(value) is list and depth > 0 and len(value) <= 256:
+        for item in value:
+            if (room := _room_after(item, room, depth - 1)) < 0:
+                break
+        return room
+    if type(value) is str and printable(value) == value:
+        return room - len(value.encode())
+    return room if value is None or type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63) else -1

@@ -74,6 +74,8 @@ class Failed(AboutTask, tag=2):
     seconds: float = 0
     delay: float | None = None
     """What `Retry.delay` asked for."""
+    returned: bool = False
+    """The action ran to its end, but its result was refused or couldn't be stored. So it must not be retried."""
 
 
 class Started(AboutTask, tag=3):
@@ -105,6 +107,9 @@ class Checked(Returned, tag=17):
 
 class Lost(AboutTask, tag=5):
     """The worker that had claimed it is dead."""
+
+    alone: bool = False
+    """No other suspect died with it."""
 
 
 # From clients
@@ -260,6 +265,8 @@ class Task(Packed, tag=32):
     """For an undo: the encoded result to undo."""
     files: TaskFiles | None = None
     trace: dict[str, str] | None = None
+    losses: int = 0
+    """How many workers have died with it. See `suspects`."""
 
 
 # To clients
