@@ -28,6 +28,8 @@ class Process:
     """Those that a scheduler can plan."""
     draining: bool
     """It is finishing what it has, and takes nothing new."""
+    uncached: dict[str, str]
+    """By action, why a worker can't use the cache for it."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ def workers(connection: Connection) -> list[Process]:
             actions=tuple(sorted(set(map(names.action_of, advert.subqueues)))),
             flows=tuple(sorted(advert.flows)),
             draining=advert.draining,
+            uncached={name: code.reason for name, code in advert.code.items() if code.reason},
         )
         for id, advert in live.items()
     ]

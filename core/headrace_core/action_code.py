@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import fingerprint
 from headrace_core.fingerprint.origin import is_users
-from headrace_core.fingerprint.text.references import references
+from headrace_core.fingerprint.text.references import dotted_names, references
 from headrace_core.fingerprint.tracking import UNKNOWN, Taken, Tracked, not_cached
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.registry import Registry
@@ -29,19 +29,21 @@ NOT_KEPT = "result not cached: "
 
 
 class ActionCode(Tracked):
-    """A class can reach an action in its values alone, with no annotation to name it. Each of those is tracked by
-    itself, under a label that means the same in every process."""
+    """The fingerprint of one action, and of the classes that it meets only in its arguments and results.
 
-    def __init__(self, action: Action[..., Any]) -> None:
+    Each such class has a fingerprint of its own, under a label that means the same in every process.
+    """
+
+    def __init__(self, action: Action[..., Any], *, quiet: bool = False) -> None:
         self._declared = action
         self._classes: dict[type, Tracked] = {}
         self.imported: defaultdict[str, set[str]] = defaultdict(set)
-        """By fingerprint, the modules that attempts were the first to ask for. Attempts beside and after those find
-        them loaded and leave no trace, so the doubt is shared, and lasts."""
-        self._strayed = ""
+        """By fingerprint, the modules that were first imported during an attempt. Other attempts find them loaded
+        and leave no trace of using them, so they count against every attempt from then on."""
+        self._unfollowed = ""
         self._warned = False
         ignore = action.cache.ignore if action.cache else ()
-        super().__init__(action.name, self._take_action, ignore, action.app.values.registered)
+        super().__init__(action.name, self._take_action, ignore, action.app.values.registered, quiet)
 
     def beyond(self, met: Iterable[Shape]) -> dict[str, Tracked]:
         """By label, those of the classes in some values that the action's own fingerprint doesn't cover."""
@@ -52,23 +54,30 @@ class ActionCode(Tracked):
             if not any(shape.cls in each.classes for each in prints)
         }
 
+    def texts_among(self, values: Iterable[object]) -> list[str]:
+        """The strings among an attempt's arguments that could name code, or a global for a library to look up."""
+        if any(each.frames for each in self.taken.prints):
+            return [each for each in values if type(each) is str]
+        return dotted_names(values)
+
     def outside(self, code: Code, texts: Collection[str], classes: Iterable[Tracked]) -> str:
         """Why an attempt may have run code that no fingerprint covers, or nothing. `texts` are from its arguments."""
         imported = self.imported[code.fingerprint]
-        if not (imported or texts or self._strayed):
+        if not (imported or texts or self._unfollowed):
             return ""
         prints = [taken for each in (self, *classes) for taken in each.taken.prints]
         loaded = [name for name in sorted(imported) if name in sys.modules]
-        strays = [name for name in loaded if is_users(sys.modules.get(name)) and name not in self._ignore]
-        if strays and not any(each.loads_freely for each in prints):
-            self._strayed = f"a library loaded your module `{strays[0]}` for it, which the cache can't follow."
+        own = [name for name in loaded if is_users(sys.modules.get(name)) and name not in self._ignore]
+        if own and not any(each.loads_freely for each in prints):
+            self._unfollowed = f"a library loaded your module `{own[0]}` for it, which the cache can't follow."
         imported.difference_update(loaded)
-        found = [each for each in references(set(texts) - self._ignore) if each.names_a_member]
+        found = [each for each in references(set(dotted_names(texts)) - self._ignore) if each.names_a_member]
         named = [each.text for each in found if not any(taken.covers(each) for taken in prints)]
-        if not (self._strayed or named):
+        named += [name for each in prints for name in each.uncovered_globals(texts) if name not in self._ignore]
+        if not (self._unfollowed or named):
             return ""
-        why = self._strayed or f"an argument names `{named[0]}`, which is code of yours outside its fingerprint."
-        why += " Import that code and refer to it in the action."
+        why = self._unfollowed or f"an argument names `{named[0]}`, which is outside its fingerprint."
+        why += " Refer to it in the action, importing it if need be."
         if not self._warned:
             self._warned = True
             not_cached(self._action, why)
@@ -77,9 +86,9 @@ class ActionCode(Tracked):
     def tracked(self, cls: type) -> Tracked:
         if cls not in self._classes:
             with self._lock:
-                tracked = Tracked(self._action, partial(self._take_class, cls), self._ignore, self._codecs)
-                if self._classes.setdefault(cls, tracked) is tracked and tracked.refusal:
-                    not_cached(self._action, str(tracked.refusal))
+                if cls not in self._classes:
+                    take = partial(self._take_class, cls)
+                    self._classes[cls] = Tracked(self._action, take, self._ignore, self._codecs, self._quiet)
         return self._classes[cls]
 
     def _take_class(self, cls: type) -> Taken:
@@ -125,7 +134,8 @@ class AppCode:
 
     _latest: ClassVar[WeakValueDictionary[int, "AppCode"]] = WeakValueDictionary()
 
-    def __init__(self, app: Registry) -> None:
+    def __init__(self, app: Registry, *, quiet: bool = False) -> None:
+        self._quiet = quiet
         self._app = app
         self._actions: dict[str, ActionCode] = {}
         self._latest[id(app)] = self
@@ -133,7 +143,7 @@ class AppCode:
     @classmethod
     def shared(cls, app: Registry) -> "AppCode":
         """Those of the worker in this process, if there is one."""
-        return cls._latest.get(id(app)) or cls(app)
+        return cls._latest.get(id(app)) or cls(app, quiet=True)
 
     def get(self, name: str) -> ActionCode | None:
         """`None` unless this process implements the action, and caches it."""
@@ -141,7 +151,7 @@ class AppCode:
             return found
         action = self._app.actions.get(name)
         if action and action.cache and action.implementation:
-            return self._actions.setdefault(name, ActionCode(action))
+            return self._actions.setdefault(name, ActionCode(action, quiet=self._quiet))
         return None
 
     def take_all(self) -> dict[str, ActionCode]:
@@ -151,7 +161,7 @@ class AppCode:
         return found.now() if (found := self.get(action)) else UNKNOWN
 
     def class_digest(self, label: str) -> str | None:
-        """`None` if this process doesn't know the class, and empty if it can't vouch for it."""
+        """`None` if this process doesn't know the class, and empty if the class has no fingerprint."""
         action, kind, name = label.rsplit("\n", 2)
         found = self.get(action)
         try:

@@ -147,6 +147,8 @@ class Code(Packed):
     fingerprint: str
     """Empty if the process can't vouch for its code, so that the cache must be bypassed."""
     parts: dict[str, str]
+    reason: str = ""
+    """Why the fingerprint is empty."""
 
 
 class FlowAdvert(Packed):

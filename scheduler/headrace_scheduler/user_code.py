@@ -17,7 +17,7 @@ from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.declarations.schedule import Schedule
 from headrace_core.flow.graph import Apply, Call, Child, Graph, GraphNode, Use, Wait
 from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only
-from headrace_core.flow.planning.pinning import Pinner, departure, pin_functions
+from headrace_core.flow.planning.pinning import Pinner, keep_identities, pin_functions, with_format_1_identities
 from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
 from headrace_core.packing import pack
 from headrace_core.plan import MAX_NODES
@@ -98,8 +98,8 @@ class UserCode:
         approved = run.graph.pins[node.id] if run.graph.pins else None
 
         def call() -> bytes:
-            if approved and approved.digest and (now := self._pinner.pin(fn)).digest != approved.digest:
-                raise Drift(departure(approved, now))
+            if approved and (departure := self._pinner.departure(fn, approved)):
+                raise Drift(departure)
             values = self._decode(arguments)
             result = fn(*values[:-1], **values[-1]) if op.keywords else fn(*values)
             return self._codec.encode(result, f"the result of {op.name}")
@@ -207,6 +207,8 @@ class UserCode:
         graph, code = self._guarded(run.id, "flow_failed", self._build, run, flow, keep, budget, beacon=beacon)
         if needs_approval(run):
             self._guarded(run.id, "flow_failed", pin_functions, graph, code, self._codec, beacon=beacon)
+        if code and run.graph.nodes:
+            self._guarded(run.id, "flow_failed", keep_identities, graph, code, run.graph, self._codec, beacon=beacon)
         return Planning(graph, None if isinstance(flow, Action) else flow.deadline, code, kept)
 
     def _build(self, run: Run, flow: Runnable, keep: Keep, budget: int = MAX_NODES) -> Built:
@@ -232,7 +234,8 @@ class UserCode:
         """What a body captured can't be stored, so after a restart the body is built again to find it."""
         if run.code is None:
             try:
-                run.code = self._guarded(run.id, "", self._build, run, self._find(run.flow), reference_only).code
+                built = self._guarded(run.id, "", self._build, run, self._find(run.flow), reference_only)
+                run.code = self._guarded(run.id, "", with_format_1_identities, built.code)
             except NodeError as error:
                 if error.failure is _STUCK:
                     raise

@@ -2,7 +2,6 @@ from unittest import mock
 
 import pytest
 
-import headrace as hr
 from headrace.testing import Engine
 from tests.support.caching import PRICING, finish, outcome, why
 
@@ -135,10 +134,50 @@ def test_an_argument_whose_class_has_no_identity_is_not_cached(open_shop, logs):
     assert 'ignore=["LOCK"]' in complaint
 
 
-def test_a_global_without_identity_is_refused_at_the_start(open_shop):
-    with pytest.raises(hr.HeadraceError, match="`LOCK`") as refusal:
-        open_shop("LOCK = threading.Lock()\n@app.action(cache=True)\ndef held(): return LOCK.locked()")
-    assert refusal.value.code == "unfingerprintable"
+def test_an_action_without_a_fingerprint_runs_uncached_and_the_rest_are_cached(open_shop, logs):
+    shop, client = open_shop("""
+        import httpx
+        web = httpx.Client(base_url="http://127.0.0.1")
+        @app.action(cache=True)
+        def host(): return web.base_url.host
+        @app.action(cache=True)
+        def total(x): return x
+    """)
+    assert [outcome(client, shop.host) for _ in range(2)] == [("127.0.0.1", "ran")] * 2
+    assert [outcome(client, shop.total, 1) for _ in range(2)] == [(1, "ran"), (1, "hit")]
+    (complaint,) = complaints(logs)
+    assert "`web`" in complaint
+    assert "ignore" not in complaint
+
+
+def test_on_a_python_with_unknown_bytecode_actions_run_uncached(open_shop, logs, monkeypatch):
+    monkeypatch.setattr("headrace_core.fingerprint.code.bytecode.NEWEST_PYTHON", (3, 10))
+    shop, client = open_shop("""
+        @app.action(cache=True)
+        def total(x): return x
+        @app.flow
+        def doubled(x): return hr.apply(lambda y: 2 * y, total(x))
+    """)
+    assert [outcome(client, shop.doubled, 1) for _ in range(2)] == [(2, "ran")] * 2
+    (complaint,) = complaints(logs)
+    assert "doesn't know the bytecode" in complaint
+
+
+def test_a_changing_global_that_holds_code_is_not_offered_for_ignoring(open_shop, logs):
+    shop, client = open_shop("""
+        class Pricer:
+            calls = 0
+            def price(self):
+                self.calls += 1
+                return 1
+        pricer = Pricer()
+        @app.action(cache=True)
+        def total(): return pricer.price()
+    """)
+    assert outcome(client, shop.total) == (1, "ran")
+    (complaint,) = complaints(logs)
+    assert "`pricer`" in complaint
+    assert "ignore" not in complaint
 
 
 def test_an_override_is_neither_served_nor_kept(load):

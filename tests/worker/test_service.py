@@ -12,7 +12,7 @@ from headrace_core.context import context
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import Done, Failed, Lost, Returned, Started
 from headrace_core.packing import pack
-from headrace_worker.service import Worker, WorkerSettings
+from headrace_worker.service import WorkerSettings
 from tests.support.stand_in_scheduler import StandInScheduler, make_task
 from tests.support.waiting import eventually
 
@@ -286,17 +286,6 @@ def test_max_memory_ends_the_worker_after_some_work(gate, serve, scheduler):
     worker = serve(max_memory=1)
     assert scheduler.result(scheduler.send("step", {"n": 1})) == 1
     eventually(lambda: not worker.thread.is_alive())
-
-
-def test_an_unfingerprintable_action_keeps_the_worker_from_starting(app, store):
-    lock = threading.Lock()
-
-    @app.action(cache=True)
-    def guarded() -> bool:
-        return lock.locked()
-
-    with pytest.raises(HeadraceError, match="unfingerprintable"):
-        Worker(app, store).run()
 
 
 @pytest.mark.parametrize("settings", [{"threads": 0}, {"queues": "gpu"}, {"queues": ["a/b"]}, {"max_memory": -1}])

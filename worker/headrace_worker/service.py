@@ -155,7 +155,6 @@ class Worker:
 
     def _take_code(self) -> CodeAdvertiser:
         executor = self.executor
-        _ = executor.code  # refuses an action that has no identity
         self._code_advertiser = CodeAdvertiser(self._store, executor.identities, executor.labels, self._advertise)
         self._code_advertiser.learn()
         return self._code_advertiser

@@ -21,7 +21,7 @@ from headrace_core.records import CODE, unpack_code
 def with_loaded_code(plan: Plan, app: Registry) -> Plan:
     """Of the actions that this process implements, cached or not."""
     actions = (app.actions[name] for name in plan.grounds.actions)
-    codes = {action.name: ActionCode(action).now() for action in actions if action.implementation}
+    codes = {action.name: ActionCode(action, quiet=True).now() for action in actions if action.implementation}
     return _with(plan, {name: Pin(code.fingerprint, code.parts) for name, code in codes.items()})
 
 

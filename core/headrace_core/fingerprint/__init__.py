@@ -2,6 +2,7 @@
 
 from headrace_core.fingerprint.api import Fingerprint, changed_parts, fingerprint
 from headrace_core.fingerprint.describe.functions import captures
-from headrace_core.fingerprint.identity import code_identity
+from headrace_core.fingerprint.identity import code_identity, format_1_identity
+from headrace_core.fingerprint.traversal.walk import Purpose
 
-__all__ = ["Fingerprint", "captures", "changed_parts", "code_identity", "fingerprint"]
+__all__ = ["Fingerprint", "Purpose", "captures", "changed_parts", "code_identity", "fingerprint", "format_1_identity"]

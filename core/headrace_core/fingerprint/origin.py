@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from hashlib import sha256
 from importlib.machinery import all_suffixes
@@ -18,16 +18,21 @@ from headrace_core.failures import OWN_PACKAGES
 class Library(NamedTuple):
     name: str
     version: str
+    record: Path | None = None
+    """The folder in which its installer describes it."""
 
 
 STDLIB = Library("", "")
 _STDLIB_FOLDER = os.path.dirname(os.__file__) + os.sep
 _SITES = "site-packages", "dist-packages"
+_REQUIREMENT = re.compile(r"""^Requires-Dist: *([\w.-]+)(?:.*\bextra *== *["']([^"']+))?""", re.MULTILINE)
+_DEVELOPMENT_EXTRA = re.compile(r"test|dev|doc|lint|typ(e|ing)|mypy|bench|^all$")
+"""The extras that hold the tools of a library's authors. `all` often repeats those beside the other extras."""
 _exports: dict[str, tuple[int, dict[int, str]]] = {}
 
 
 def namespace_of(module: object) -> dict[str, Any]:
-    """A module's globals, without waking one that loads itself on first use."""
+    """A module's globals, without making a lazy module load itself."""
     found: dict[str, Any] = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
     return found
 
@@ -131,9 +136,38 @@ def _owner(records: list[Path], file: str) -> Library | None:
     return None
 
 
+def requirements(libraries: Iterable[Library], *, optional: bool) -> set[Library]:
+    """The installed libraries that these use, directly or not. With `optional`, those of their extras too."""
+    found = list(libraries)
+    for library in found:
+        required = _required(library.record, optional) if library.record else ()
+        found += [each for each in required if each not in found]
+    return set(found)
+
+
+@cache
+def _required(record: Path, optional: bool) -> list[Library]:
+    folders = record.parent, *map(Path, sys.path)
+    installed = {_normal(each.stem.partition("-")[0]): each for folder in folders[::-1] for each in _records(folder)}
+    names = {
+        _normal(name)
+        for name, extra in _REQUIREMENT.findall(_metadata(record))
+        if not extra or (optional and not _DEVELOPMENT_EXTRA.search(extra))
+    }
+    return [_describe(installed[name]) for name in sorted(names & installed.keys())]
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def _metadata(record: Path) -> str:
+    return _text(record / "METADATA") or _text(record / "PKG-INFO")
+
+
 @cache
 def _describe(record: Path) -> Library:
-    metadata = _text(record / "METADATA") or _text(record / "PKG-INFO")
+    metadata = _metadata(record)
     headers = dict(reversed(re.findall(r"^(Name|Version): *(\S+)", metadata, re.MULTILINE)))
     version = headers.get("Version", record.name)
     if (record / "direct_url.json").exists():
@@ -141,7 +175,7 @@ def _describe(record: Path) -> Library:
         lines = _text(record / "RECORD").splitlines()
         content = sorted(line for line in lines if "sha256=" in line and not line.startswith(("..", record.name)))
         version += "+" + sha256("\n".join(content).encode()).hexdigest()
-    return Library(headers.get("Name", record.name), version)
+    return Library(headers.get("Name", record.name), version, record)
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""An identity that stays true while the process changes around it."""
+"""Keeping a fingerprint up to date as the process changes its globals, and knowing when it can't be trusted."""
 
 import re
 import threading
@@ -8,20 +8,21 @@ from time import monotonic
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.api import Fingerprint, changed_parts, fingerprint
 from headrace_core.fingerprint.traversal.walk import Codecs
 from headrace_core.logs import logger
 from headrace_core.records import Code
 
 UNKNOWN = Code("", {})
-"""Stands for code that can't be vouched for."""
+"""Stands for code that has no fingerprint, whose results are neither served nor kept."""
 
 # Taking a fingerprint costs far more than checking one, and results under so short-lived a key would never be hit.
 _UNSTABLE_CHANGES = 16
 _UNSTABLE_SECONDS = 60.0
 
 _SHOWN_CHANGES = 5
-_CHANGED_DATA = re.compile(r"(?:constant|closure variable|environment variable|settings file) `([^`]+)`.* changed")
+_CHANGED_DATA = re.compile(r"(?:constant|closure variable) `([^`]+)`.* changed")
 
 _filled_under: WeakKeyDictionary[Any, dict[frozenset[str], str]] = WeakKeyDictionary()
 """For each `lru_cache`, the fingerprint that its contents were computed under: empty if there were several."""
@@ -40,8 +41,12 @@ class Taken(NamedTuple):
 class Tracked:
     """It may be shared between threads."""
 
-    def __init__(self, action: str, take: Callable[[], Taken], ignore: Collection[str], codecs: Codecs) -> None:
+    def __init__(
+        self, action: str, take: Callable[[], Taken], ignore: Collection[str], codecs: Codecs, quiet: bool = False
+    ) -> None:
+        """`quiet` keeps it out of the log, for a process that only looks at the code and doesn't run it."""
         self._action = action
+        self._quiet = quiet
         self._take = take
         self._ignore = frozenset(ignore)
         self._codecs = codecs
@@ -52,12 +57,10 @@ class Tracked:
         """The changes that have been said to happen during attempts."""
         self.history: deque[str] = deque(maxlen=4 * _UNSTABLE_CHANGES)
         """The latest fingerprints that it has had."""
-        self.refusal: Exception | None = None
-        """Why it never had one."""
         try:
             self.taken = self._checked(take())
         except Exception as error:
-            self.refusal, self.taken = error, Taken(UNKNOWN, (), lambda: True)
+            self.taken = self._suspended(_message(error), lambda: True)
 
     def now(self) -> Code:
         """The same object for as long as the fingerprint is the same."""
@@ -71,8 +74,8 @@ class Tracked:
 
     @property
     def doubt(self) -> str:
-        """Why it can't be vouched for at present, if so."""
-        return str(self.refusal or self._reason)
+        """Why it has no fingerprint at present. Empty if it has one."""
+        return self._reason
 
     def report_change(self, before: Code) -> str:
         """Why an attempt's result isn't kept. It is logged once: an action that changes what it uses always will."""
@@ -81,7 +84,8 @@ class Tracked:
             if not before.fingerprint or not after.fingerprint:  # the reason for that has been logged
                 return self.doubt or "its code changed while it ran."
             changes = changed_parts(before.parts, after.parts)[:_SHOWN_CHANGES]
-            why = f"while it ran, {'; '.join(changes) or 'its code changed and was put back'}. {_advice(changes)}"
+            what = "; ".join(changes) or "its code changed and was put back"
+            why = f"while it ran, {what}. {_advice(changes, self.taken)}"
             if not self._reported.issuperset(changes):
                 self._reported.update(changes)
                 not_cached(self._action, why)
@@ -97,27 +101,27 @@ class Tracked:
             self._changes.append(now := monotonic())
             if self._ignore and old.code.fingerprint:
                 why = f"{changes}, and what it ignores may hold results from before. Restart the process."
-                return self._lost(old, f"{why} {_advice(parts)}")
+                return self._lost(old, f"{why} {_advice(parts, new)}")
             if len(self._changes) == _UNSTABLE_CHANGES and now - self._changes[0] < _UNSTABLE_SECONDS:
-                why = f"it keeps changing ({changes}). {_advice(parts)}"
+                why = f"it keeps changing ({changes}). {_advice(parts, new)}"
                 if self._reported.issuperset(parts):
-                    self._reason = why  # once is enough
+                    self._reason = why  # It has been logged already.
                 return self._lost(old, why)
             return self._checked(new)
         except Exception as error:  # Besides a refusal: another thread may be changing what is being read.
-            lost = self._lost(old, str(error))
-            # What a test has patched is soon put back.
+            lost = self._lost(old, _message(error))
+            # Try again if the old values come back, as they do when a test undoes a patch.
             return lost._replace(holds=lambda: not old.holds()) if old.code.fingerprint and not self._ignore else lost
 
     def _lost(self, old: Taken, why: str) -> Taken:
-        """From here on, nothing is known of what the action's `lru_cache` helpers are filled under."""
+        """Stop caching. From now on, the action's `lru_cache` helpers may be filled by code that nothing has seen."""
         for each in old.prints:
             for memo in each.memos:
                 _filled_under.setdefault(memo, {})[self._ignore] = ""
         return self._suspended(why, lambda: True)
 
     def _checked(self, taken: Taken) -> Taken:
-        """A result computed from what an `lru_cache` kept of older code would be wrong for every other process."""
+        """Refuse a fingerprint while an `lru_cache` holds results of older code, which no other process would get."""
         if stale := [memo for each in taken.prints for memo in each.memos if self._is_stale(memo)]:
             name = getattr(stale[0], "__name__", "a helper")
             why = f"`{name}` remembers results from before something that it uses changed. Call its `cache_clear()`."
@@ -137,15 +141,25 @@ class Tracked:
     def _suspended(self, why: str, lasts: Callable[[], bool]) -> Taken:
         if why != self._reason:
             self._reason = why
-            not_cached(self._action, why)
-        return Taken(UNKNOWN, (), lasts)
+            if not self._quiet:
+                not_cached(self._action, why)
+        return Taken(Code("", {}, why), (), lasts)
 
 
-def _advice(changes: Sequence[str]) -> str:
-    """Only data may be ignored: ignoring code would hide its edits."""
-    if names := [found[1] for change in changes if (found := _CHANGED_DATA.fullmatch(change))]:
-        return f"If that, and any code reached only through it, can't affect the result, use `Cache(ignore={names})`."
+def _message(error: Exception) -> str:
+    return str(error) if isinstance(error, HeadraceError) else f"its code couldn't be read: {error!r}"
+
+
+def _advice(changes: Sequence[str], taken: Taken) -> str:
+    """Ignoring a name hides edits to the functions that it leads to, so only plain data is offered."""
+    plain = (change for change in changes if _is_plain(change.removesuffix(" changed"), taken.prints))
+    if names := [found[1] for change in plain if (found := _CHANGED_DATA.fullmatch(change))]:
+        return f"If the result never depends on it, as with a count of calls, use `Cache(ignore={names})`."
     return "Import and patch when the module loads, and keep what changes in a global of its own."
+
+
+def _is_plain(part: str, prints: Sequence[Fingerprint]) -> bool:
+    return all(part in each.plain_data for each in prints if part in each.parts)
 
 
 def not_cached(action: str, why: str) -> None:

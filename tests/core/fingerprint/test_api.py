@@ -18,11 +18,12 @@ USES_IT = "\ndef tax(): return thing\ndef total(): return tax()"
         *("random.Random()", "itertools.count()", "{'a': [threading.local()]}", "queue.Queue()"),
     ],
 )
-def test_a_global_without_identity_is_refused_with_a_fix_that_works(projects, thing):
+def test_a_global_without_identity_is_refused_and_only_a_lock_is_said_to_be_safe_to_ignore(projects, thing):
     shop = projects.load(f"import io, itertools, queue, random, sqlite3, threading\nthing = {thing}" + USES_IT)
-    with pytest.raises(HeadraceError, match=r'`tax` in shop.py uses the global `thing`.*ignore=\["thing"\]') as caught:
+    with pytest.raises(HeadraceError, match=r"`tax` in shop.py uses the global `thing`") as caught:
         fingerprint(shop.total)
     assert caught.value.code == "unfingerprintable"
+    assert ('ignore=["thing"]' in str(caught.value)) == (thing == "threading.Lock()")
     assert fingerprint(shop.total, ignore=["thing"]) == fingerprint(shop.total, ignore=["shop.thing"])
 
 

@@ -58,12 +58,8 @@ class Executor:
 
     @property
     def code(self) -> dict[str, Code]:
-        """As it is now. Raises `unfingerprintable` for an action that never had an identity."""
-        identities = self.identities.take_all()
-        for identity in identities.values():
-            if identity.refusal:
-                raise identity.refusal
-        return {name: identity.now() for name, identity in identities.items()}
+        """As it is now."""
+        return {name: identity.now() for name, identity in self.identities.take_all().items()}
 
     @property
     def actions(self) -> list[Action[..., Any]]:

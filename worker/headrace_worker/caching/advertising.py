@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
+from msgspec.structs import replace
+
 from headrace_broker.batch import Batch
 from headrace_broker.cache import class_labels, describe
 from headrace_broker.store import Store
@@ -53,7 +55,7 @@ class CodeAdvertiser:
             classes = {label: digest for label, digest in digests if digest is not None}
             if codes != self._codes or classes != self.classes:
                 self._codes, self.classes, self._told = codes, classes, False
-                self.code = {name: Code(code.fingerprint, {}) for name, code in zip(self._actions, codes, strict=True)}
+                self.code = {name: replace(code, parts={}) for name, code in zip(self._actions, codes, strict=True)}
             if not self._told:
                 self._advertise()
                 self._told = True

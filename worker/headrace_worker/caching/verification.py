@@ -6,7 +6,6 @@ from typing import Any
 
 from headrace_core.action_code import ActionCode
 from headrace_core.context import current_context
-from headrace_core.fingerprint.text.references import dotted_names
 from headrace_core.fingerprint.tracking import Tracked
 from headrace_core.records import Code
 from headrace_core.values.encoding.shapes import Shape
@@ -21,7 +20,7 @@ class Voucher:
         self._identity = identity
         self._code = code
         self._classes: dict[str, tuple[Tracked, Code]] = {}
-        self._texts = _dotted_names_in(arguments, _CONTAINERS.union(shape.cls for shape in met))
+        self._texts = _texts_in(identity, arguments, _CONTAINERS.union(shape.cls for shape in met))
         self._noting = False
         self.note(met)
 
@@ -66,11 +65,11 @@ def follow(attempt: object, voucher: Voucher) -> None:
     vouchers[attempt] = voucher
 
 
-def _dotted_names_in(arguments: dict[str, Any], holders: set[type]) -> list[str]:
+def _texts_in(identity: ActionCode, arguments: dict[str, Any], holders: set[type]) -> list[str]:
     found: list[str] = []
     level, seen = list(arguments.values()), set[int]()
     while level:
-        found += dotted_names(level)
+        found += identity.texts_among(level)
         opened = {id(value): value for value in level if type(value) in holders and id(value) not in seen}
         seen.update(opened)
         level = gc.get_referents(*opened.values())

@@ -12,6 +12,7 @@ from headrace.cli.output import counted, show, show_json, table
 from headrace.cli.target import Target
 from headrace.store.connection import Connection
 from headrace_broker.fleet import Role
+from headrace_core.action_code import AppCode
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.text import some
 
@@ -45,6 +46,7 @@ def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: As
             processes = fleet_status.workers(client.connection)
             if processes or not target.embedded:
                 findings += [*_services(processes), *_coverage(client.connection, processes)]
+            findings += _caching(client.connection, processes)
     except HeadraceError as error:
         if not error.code.startswith("store_"):
             raise
@@ -92,6 +94,18 @@ def _services(processes: list[fleet_status.Process]) -> Iterator[Finding]:
         yield Finding("warning", "versions", f"This is {own}, and the fleet runs {some(others)}. Finish the upgrade.")
     else:
         yield Finding("ok", "versions", own)
+
+
+def _caching(connection: Connection, processes: list[fleet_status.Process]) -> Iterator[Finding]:
+    """Workers know best, since they have run their start hooks. For an action that none has, this process looks."""
+    reasons = {name: why for process in processes for name, why in process.uncached.items()}
+    served = {name for process in processes for name in process.actions}
+    if connection.app is not None:
+        own = AppCode(connection.app, quiet=True)
+        reasons |= {name: own.code(name).reason for name in connection.app.actions.keys() - served}
+    for name, why in sorted(reasons.items()):
+        if why:
+            yield Finding("warning", "cache", f"`{name}` runs uncached: {why}")
 
 
 def _coverage(connection: Connection, processes: list[fleet_status.Process]) -> Iterator[Finding]:

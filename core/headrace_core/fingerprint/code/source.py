@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from hashlib import sha256
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import NamedTuple
 
 from headrace_core.fingerprint.atoms import pack
+from headrace_core.fingerprint.code.remembering import once_per_code
 from headrace_core.fingerprint.code.summary import summarise
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -27,10 +28,10 @@ class _Module(NamedTuple):
     """By name and first line, outer functions before inner ones."""
 
 
-def source_digest(fn: FunctionType) -> bytes | None:
+@once_per_code
+def source_digest(code: CodeType) -> bytes | None:
     """None if the source is missing, or is not what was loaded. Layout, comments and docstrings don't count."""
-    code = fn.__code__
-    module = _parse(source_file(fn))
+    module = _parse(source_text(code.co_filename))
     candidates = module.compiled.get(code.co_qualname, [])
     twins = (each for each in candidates if summarise(each).digest == summarise(code).digest)
     twin = candidates[candidates.index(code)] if code in candidates else next(twins, None)
@@ -45,10 +46,10 @@ def source_digest(fn: FunctionType) -> bytes | None:
     return sha256(pack((parameters, isinstance(written, ast.AsyncFunctionDef), list(_tokens(body))))).digest()
 
 
-def source_file(fn: FunctionType) -> str:
-    """The present text of the file that defines a function. Empty if there is none."""
-    linecache.checkcache(fn.__code__.co_filename)
-    return "".join(linecache.getlines(fn.__code__.co_filename, fn.__globals__))
+def source_text(file: str) -> str:
+    """The present text of a module's file. Empty if there is none."""
+    linecache.checkcache(file)
+    return "".join(linecache.getlines(file))
 
 
 @lru_cache(maxsize=32)

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from headrace_core.fingerprint.atoms import atom, pack
 from headrace_core.fingerprint.code.bytecode import Op, canonical, decode, drop
+from headrace_core.fingerprint.code.remembering import once_per_code
 from headrace_core.fingerprint.text.expressions import NameInText, names_in_text
 from headrace_core.fingerprint.text.references import dotted_names
 
@@ -25,7 +26,6 @@ _CALLING_FLAGS = (
 )
 _OPERANDS = {"LOAD_CONST", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF"}
 _OPERATIONS = {"LOAD_ATTR", "LOAD_METHOD", "CALL", "BINARY_SUBSCR", "BINARY_OP", "BUILD_TUPLE"}
-_REMEMBERED = 20_000
 _Found = TypeVar("_Found")
 
 
@@ -70,19 +70,12 @@ class Summary:
     """The docstrings of what it defines, which `digest` leaves out."""
 
 
-_summaries: dict[int, tuple[CodeType, Summary]] = {}
-
-
+@once_per_code
 def summarise(code: CodeType) -> Summary:
-    # Keyed by address, because hashing a code object reads all of it. The entry keeps the address taken.
-    entry = _summaries.get(id(code))
-    if entry is None:
-        if len(_summaries) >= _REMEMBERED:
-            _summaries.clear()
-        entry = _summaries[id(code)] = code, _summarise(code)
-    return entry[1]
+    return _summarise(code)
 
 
+@once_per_code
 def format_1_digest(code: CodeType) -> bytes:
     """The digest by which a run that was stored in format 1 knows this code."""
     return _summarise(code, format_1=True).digest

@@ -6,6 +6,7 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from headrace_core.fingerprint.describe.annotations import link_annotations
 from headrace_core.fingerprint.describe.functions import WRAPPERS
 from headrace_core.fingerprint.describe.names import link_module
+from headrace_core.fingerprint.describe.portable import written_members
 from headrace_core.fingerprint.libraries import pydantic_models
 from headrace_core.fingerprint.libraries.generated_classes import struct_declarations
 from headrace_core.fingerprint.libraries.pydantic_settings import link_settings
@@ -51,6 +52,8 @@ def describe_class(walk: Walk, vertex: Vertex, cls: type) -> None:
     walk.documented[vertex] = None if str(doc).startswith(f"{cls.__name__}(") else doc
     walk.link(vertex, type(cls), *walk.watch.attribute(cls, "__bases__"))
     members = walk.watch.namespace(vars(cls), lambda name: _counts(walk, cls, name))
+    if walk.portable:
+        members = written_members(walk, members)
     # The order of attributes can be the order of fields. That of methods means nothing.
     for name in sorted(members, key=lambda name: name if _is_method(members[name]) else ""):
         vertex.write(name)

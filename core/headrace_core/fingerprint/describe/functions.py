@@ -72,10 +72,12 @@ def needed_place(fn: FunctionType) -> str:
 def describe_function(walk: Walk, vertex: Vertex, fn: FunctionType) -> None:
     if is_attrs_hash(fn):
         vertex.write("hash of the fields")
+    elif walk.portable and _is_generated(fn):
+        vertex.write("generated", fn.__name__)  # Each Python writes these differently, from the same fields.
     elif (library := walk.library(fn.__globals__)) is not None:
         _describe_foreign(walk, vertex, fn, library)
     elif walk.shallow:
-        vertex.write("function", summarise(fn.__code__).digest, needed_place(fn))
+        vertex.write("function", walk.code_digest(fn), needed_place(fn))
         for name, value in captures(fn):
             walk.link(vertex, name, value)
     else:
@@ -86,11 +88,12 @@ def _describe_own(walk: Walk, vertex: Vertex, fn: FunctionType) -> None:
     watch, namespace = walk.watch, fn.__globals__
     summary = summarise(watch.attribute(fn, "__code__"))
     title = _title(walk, fn)
-    # What a dataclass or a named tuple generates counts as part of the class.
-    generated = fn.__code__.co_filename.startswith("<") and fn.__name__.startswith("__") and fn.__name__ != "__call__"
+    generated = _is_generated(fn)
     vertex.name = "" if generated else title
-    vertex.write("function", fn.__name__, summary.digest)
+    vertex.write("function", fn.__name__, walk.code_digest(fn))
     vertex.blame = Blame("function", fn.__name__, title)
+    if not generated:
+        walk.functions.append(vertex)
     walk.mentions |= summary.names
     walk.dotted |= summary.dotted
     walk.documented[vertex] = fn.__doc__, summary.docs
@@ -121,6 +124,11 @@ def _describe_own(walk: Walk, vertex: Vertex, fn: FunctionType) -> None:
     if "__wrapped__" not in vars(fn):
         watch.attribute(fn, "__annotate__" if hasattr(fn, "__annotate__") else "__annotations__")
         link_annotations(walk, vertex, annotations_of(fn), namespace)
+
+
+def _is_generated(fn: FunctionType) -> bool:
+    """Whether a dataclass or a named tuple wrote this method. If so, it counts as part of the class."""
+    return fn.__code__.co_filename.startswith("<") and fn.__name__.startswith("__") and fn.__name__ != "__call__"
 
 
 def _title(walk: Walk, fn: FunctionType) -> str:
@@ -163,12 +171,12 @@ def _describe_foreign(walk: Walk, vertex: Vertex, fn: FunctionType, library: Lib
     elif fn.__code__.co_qualname == "singledispatch.<locals>.wrapper":
         walk.link(vertex, vars(fn)["registry"])
     else:
-        # It may be generated. Of its attributes, mutable ones are taken for the decorator's statistics.
-        vertex.write(summarise(fn.__code__).digest)
+        # Its code may have been generated. Its mutable attributes are left out, as they are usually statistics.
+        vertex.write(walk.code_digest(fn))
         for name, value in list(vars(fn).items()):
             if name == "__wrapped__" or walk.atom(value) is not None:
                 walk.link(vertex, name, walk.watch.key(vars(fn), name))
-        # A decorator's locks and connections are its own business. `repr_running` holds the calls under way.
+        # A lock or a connection in the closure is the library's, so it isn't refused. `repr_running` holds live calls.
         cells = [_contents(walk, cell) for name, cell in _cells(fn) if name != "repr_running"]
         for value in (*cells, *_defaults(fn)):
             walk.link_as(None, vertex, value)

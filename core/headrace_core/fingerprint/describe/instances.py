@@ -19,11 +19,12 @@ from typing import Any, cast
 from headrace_core.fingerprint.atoms import SCALARS, pack
 from headrace_core.fingerprint.describe.lazy_state import derived_names
 from headrace_core.fingerprint.describe.names import is_compiled
+from headrace_core.fingerprint.describe.proxies import functions_in
 from headrace_core.fingerprint.libraries.state import FROZEN, is_hash_ordered
 from headrace_core.fingerprint.origin import find, namespace_of
 from headrace_core.fingerprint.text.references import dotted_names
 from headrace_core.fingerprint.traversal.graph import Vertex
-from headrace_core.fingerprint.traversal.walk import IMMUTABLE_TYPE, Walk
+from headrace_core.fingerprint.traversal.walk import IMMUTABLE_TYPE, Purpose, Walk
 from headrace_core.fingerprint.traversal.watch import reduction
 
 MAPPINGS = {dict, OrderedDict, defaultdict, MappingProxyType}
@@ -64,7 +65,7 @@ def describe_instance(walk: Walk, vertex: Vertex, value: Any) -> None:
     native, slots = _layout(cast(Hashable, kind))
     own = walk.library_defining(kind) is None
     if not own and "__wrapped__" in _attributes(value):
-        vertex.blame = None  # A decorator's locks and connections are its own business.
+        vertex.blame = None  # A lock or a connection in a library's decorator is no reason to refuse.
     codec = next((walk.codecs[base] for base in kind.__mro__ if base in walk.codecs), ())
     walk.link(vertex, *codec)
     if _describe_buffer(walk, vertex, value):
@@ -111,11 +112,13 @@ def _attributes(value: object) -> dict[str, Any]:
 
 
 def _link_wrapped(walk: Walk, vertex: Vertex, value: object) -> None:
-    """The state that a library's wrapper gives may only name the user's function."""
+    """A library's wrapper may give the user's function by name alone, as pickle would."""
     attributes = _attributes(value)
     for name, held in list(attributes.items()):
         if name == "__wrapped__" or (type(held) is FunctionType and walk.library(held.__globals__) is None):
             walk.link(vertex, walk.watch.key(attributes, name))
+    if callable(value) and walk.purpose is not Purpose.FORMAT_1_PLAN:
+        walk.link(vertex, *(fn for fn in functions_in(value) if walk.library(fn.__globals__) is None))
 
 
 def _link_exporters(walk: Walk, vertex: Vertex, value: object, name: str) -> None:

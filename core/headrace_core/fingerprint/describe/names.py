@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 
 from headrace_core.fingerprint.code.summary import Import, Read
 from headrace_core.fingerprint.describe.lazy_state import fixed_default, link_lookups
-from headrace_core.fingerprint.libraries.loaders import BY_NAME, LOADERS, as_loader, refusal
+from headrace_core.fingerprint.libraries.loaders import BY_NAME, LOADERS, as_loader
 from headrace_core.fingerprint.origin import STDLIB, library_to_import, module_name, namespace_of, place
 from headrace_core.fingerprint.text.expressions import NameInText
 from headrace_core.fingerprint.text.references import pieces
 from headrace_core.fingerprint.traversal.graph import Blame, Vertex
 from headrace_core.fingerprint.traversal.process import link_arguments, link_environment
+from headrace_core.fingerprint.traversal.refusals import chosen_at_run_time
 from headrace_core.fingerprint.traversal.walk import Walk
 from headrace_core.fingerprint.traversal.watch import ABSENT
 
@@ -58,12 +59,12 @@ class Resolver(NamedTuple):
 
     def read_from_text(self, names: Iterable[NameInText]) -> None:
         """Text may spell a global by chance, so one that isn't there leaves no mark."""
-        for (name, *path), kind in sorted(names):
+        for found in sorted(names):
+            (name, *path), kind = found
             if name.startswith("__") or self.walk.ignores(name, self.namespace):
                 continue
             value = self.walk.watch.key(self.namespace, name)
-            # SQL takes only data from the frame, and a table often shares its name with a function.
-            if value is ABSENT or (kind == "table" and (callable(value) or issubclass(type(value), ModuleType))):
+            if value is ABSENT or not found.can_name(value):
                 continue
             (self._replace(user="") if kind == "bare" else self).read_global(Read(name, tuple(path)))
 
@@ -118,7 +119,7 @@ class Resolver(NamedTuple):
         if loader in BY_NAME and (key := self._key(read)) and not key.startswith("."):
             self._read_dotted(key)
         elif self.user and loader[1] not in self.walk.ignore:
-            raise refusal(self.user, loader[1])
+            raise chosen_at_run_time(self.user, loader[1])
 
     def _read_dotted(self, text: str) -> None:
         name, *path = pieces(text)
@@ -215,7 +216,7 @@ class Resolver(NamedTuple):
                 top = name.partition(".")[0]
                 self.walk.link(self.vertex, self._import(top, top))
         elif self.user:
-            raise refusal(self.user, read.name)
+            raise chosen_at_run_time(self.user, read.name)
 
     def _absolute(self, name: str) -> str:
         try:

@@ -2,7 +2,6 @@
 
 import decimal
 import enum
-import gc
 import random
 import sys
 import weakref
@@ -35,11 +34,14 @@ from headrace_core.fingerprint.describe.instances import (
 )
 from headrace_core.fingerprint.describe.lazy_state import getter
 from headrace_core.fingerprint.describe.names import ENVIRONMENT, LRU_WRAPPER, Resolver, link_module
+from headrace_core.fingerprint.describe.portable import describe_pythons_own
+from headrace_core.fingerprint.describe.proxies import describe_proxy, functions_in, held_by, is_disguised, is_wrapper
 from headrace_core.fingerprint.libraries import pydantic_models
-from headrace_core.fingerprint.libraries.loaders import as_loader, refusal
+from headrace_core.fingerprint.libraries.loaders import as_loader
 from headrace_core.fingerprint.libraries.state import describe_decimal_context, is_logger
 from headrace_core.fingerprint.origin import STDLIB, exported_name, module_name, namespace_of
 from headrace_core.fingerprint.traversal.graph import Vertex
+from headrace_core.fingerprint.traversal.refusals import chosen_at_run_time
 from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
 _DESCRIPTORS = {
@@ -55,10 +57,12 @@ _WRAPPER_NOTES = {*WRAPPER_ASSIGNMENTS, "lock", "cache_parameters", "_method_cac
 
 
 def describe(walk: Walk, vertex: Vertex, value: Any) -> None:
-    # By `type`, because `isinstance` asks a proxy for its class, which may wake it.
+    # `isinstance` would ask a lazy proxy for its class, and so make it load its target.
     kind = type(value)
     if vertex.blame and (loader := as_loader(value)) and loader[1] not in walk.ignore:
-        raise refusal(vertex.blame.user, loader[1])
+        raise chosen_at_run_time(vertex.blame.user, loader[1])
+    if walk.portable and describe_pythons_own(walk, vertex, value):
+        return
     if id(value) in ENVIRONMENT and not walk.shallow:
         Resolver(walk, vertex, {}, "").follow(value, Read(""))
     elif kind in (list, tuple, set, frozenset) or kind in MAPPINGS:
@@ -75,7 +79,10 @@ def describe(walk: Walk, vertex: Vertex, value: Any) -> None:
         except HeadraceError:
             raise
         except Exception:  # Each library, hook and codec has its own way of saying that it can't give the state.
-            walk.refuse(vertex, value)
+            if is_disguised(kind):
+                describe_proxy(walk, vertex, value)
+            else:
+                walk.refuse(vertex, value)
 
 
 def _describe_object(walk: Walk, vertex: Vertex, value: Any) -> None:
@@ -89,7 +96,11 @@ def _describe_object(walk: Walk, vertex: Vertex, value: Any) -> None:
         vertex.write("logger")
     elif (parts := typing_parts(value)) is not None:
         walk.link(vertex, "type", *parts)
-    elif not (_describe_by_name(walk, vertex, value) or _describe_machinery(walk, vertex, value)):
+    elif _describe_by_name(walk, vertex, value) or _describe_machinery(walk, vertex, value):
+        pass
+    elif is_wrapper(kind) and not any(base in walk.codecs for base in kind.__mro__):
+        describe_proxy(walk, vertex, value)
+    else:
         describe_instance(walk, vertex, value)
 
 
@@ -109,6 +120,8 @@ def _describe_by_name(walk: Walk, vertex: Vertex, value: Any) -> bool:
     if id(value) in map(id, (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)) or kind is random.SystemRandom:
         vertex.write("device")
         return True
+    if is_wrapper(kind) and any(walk.library(fn.__globals__) is None for fn in functions_in(value)):
+        return False  # The user has patched it into the library.
     if kind in (MethodType, BuiltinFunctionType) and not isinstance(value.__self__, ModuleType | None):
         homes = [defining_namespace(type(value.__self__)), namespace_of(random)]
     else:
@@ -145,7 +158,7 @@ def _describe_machinery(walk: Walk, vertex: Vertex, value: Any) -> bool:
     elif kind.__name__ == "_tuplegetter":
         vertex.write("field", value.__reduce__()[1][0])
     elif kind is _SORT_KEY:
-        walk.link(vertex, "sort key", *(held for held in gc.get_referents(value) if held is not kind))
+        walk.link(vertex, "sort key", *held_by(value))
     elif kind in _VIEWS:
         walk.link(vertex, kind, value.mapping)
     elif kind is decimal.Context:

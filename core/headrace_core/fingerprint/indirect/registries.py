@@ -1,6 +1,7 @@
 """The user's code that a library holds on to: adapters, accessors, representers, `singledispatch` overloads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from types import FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from headrace_core.fingerprint.atoms import SCALARS
 from headrace_core.fingerprint.describe.functions import WRAPPERS
 from headrace_core.fingerprint.describe.instances import MAPPINGS
 from headrace_core.fingerprint.describe.lazy_state import getter
+from headrace_core.fingerprint.describe.proxies import functions_in, is_wrapper
 from headrace_core.fingerprint.libraries.state import LOGGING
 from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
@@ -34,16 +36,17 @@ class Search:
         self._walk = walk
         self._seen: dict[int, object] = {}
         self._own: dict[int, bool] = {}
+        self._is_wrapper: Callable[[type], bool] = cache(is_wrapper)
 
     def is_own(self, value: Any) -> bool:
-        """Whether it is a function or a class of the user's."""
+        """Whether it is a function or a class of the user's, or a wrapper that holds such a function."""
         while type(value) in WRAPPERS:
             first = WRAPPERS[type(value)][0]
             value = getter(value) if first == "func" else getattr(value, first, None)
         if type(value) is FunctionType:
             return "__file__" in value.__globals__ and not self._walk.library(value.__globals__)
         if not issubclass(type(value), type):
-            return False
+            return self._is_wrapper(type(value)) and any(map(self.is_own, functions_in(value)))
         if id(value) not in self._own:
             namespace = defining_namespace(value)
             self._own[id(value)] = "__file__" in namespace and not self._walk.library(namespace)

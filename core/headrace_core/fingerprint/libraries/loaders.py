@@ -2,8 +2,6 @@
 
 from types import FunctionType
 
-from headrace_core.errors import HeadraceError
-
 BY_NAME = {
     ("pkgutil", "resolve_name"),
     ("pydoc", "locate"),
@@ -36,12 +34,3 @@ def as_loader(value: object) -> tuple[str, str] | None:
         return None
     key = str(value.__module__).partition(".")[0], getattr(value, "__name__", "")
     return key if key in LOADERS else None
-
-
-def refusal(user: str, name: str) -> HeadraceError:
-    return HeadraceError(
-        "unfingerprintable",
-        f"{user} uses `{name}` to load code that is only chosen as it runs, so the cache can't tell which code that "
-        "is. Import it with an `import` statement, and choose from a dict if there are several. Or drop `cache=`.",
-        {"name": name, "function": user, "type": "module"},
-    )

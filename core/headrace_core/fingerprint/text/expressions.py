@@ -6,6 +6,7 @@ Only text with the shape of one of these counts, so that a message or a key whic
 import ast
 import re
 from collections.abc import Collection, Iterable, Iterator
+from types import ModuleType
 from typing import Literal, NamedTuple
 
 EVALUATORS = frozenset({"eval", "evaluate"})
@@ -33,6 +34,10 @@ class NameInText(NamedTuple):
     path: tuple[str, ...]
     kind: Literal["marked", "table", "bare"]
     """`@name`, a table in SQL, or any name in an expression."""
+
+    def can_name(self, value: object) -> bool:
+        """SQL takes only data from its caller's globals, and a table often shares its name with a function."""
+        return self.kind != "table" or not (callable(value) or issubclass(type(value), ModuleType))
 
 
 def names_in_text(values: Iterable[object], mentions: Collection[str] = ()) -> set[NameInText]:

@@ -57,6 +57,23 @@ def own_digest(start: Vertex) -> bytes:
     return start.own
 
 
+def names_without(root: Vertex, targets: set[Vertex]) -> frozenset[str]:
+    """The names of the pieces from which none of `targets` can be reached."""
+    parents: dict[Vertex, list[Vertex]] = {root: []}
+    order = [root]
+    for vertex in order:
+        for child in vertex.children:
+            if child not in parents:
+                order.append(child)
+            parents.setdefault(child, []).append(vertex)
+    reaching, pending = set(targets), list(targets)
+    while pending:
+        fresh = set(parents.get(pending.pop(), ())) - reaching
+        reaching |= fresh
+        pending += fresh
+    return frozenset({vertex.name for vertex in order} - {vertex.name for vertex in reaching})
+
+
 def digests(root: Vertex) -> tuple[str, dict[str, str]]:
     """The digest of the whole graph, which includes how it is wired, and a short one for each named piece."""
     whole = sha256(b"headrace fingerprint 1")

@@ -1,24 +1,36 @@
 """The state of one traversal: what has been met, what is still to be described, and what is being watched."""
 
+import enum
 import sys
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from types import MethodType
-from typing import Any, get_origin
+from types import FunctionType, UnionType
+from typing import Any, Union, get_origin
 
-from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.atoms import atom
+from headrace_core.fingerprint.code.source import source_digest
+from headrace_core.fingerprint.code.summary import format_1_digest, summarise
 from headrace_core.fingerprint.origin import Library, library_of, module_name, namespace_of
 from headrace_core.fingerprint.text.expressions import NameInText
 from headrace_core.fingerprint.text.references import dotted_names
+from headrace_core.fingerprint.traversal import refusals
 from headrace_core.fingerprint.traversal.graph import Blame, Vertex
 from headrace_core.fingerprint.traversal.watch import ABSENT, Watch
 
 IMMUTABLE_TYPE = 1 << 8
 Codecs = Mapping[type, tuple[Callable[..., Any], Callable[..., Any]]]
+
+
+class Purpose(enum.Enum):
+    CACHE = enum.auto()
+    """Everything counts, down to the bytecode. The digest holds for one version of Python."""
+    PLAN = enum.auto()
+    """Functions count by their source, and Python's own parts by name, so the digest survives an upgrade of Python."""
+    FORMAT_1_PLAN = enum.auto()
+    """The digest that a plan stored in format 1 has: by bytecode, and without what only the cache needs."""
 
 
 @dataclass
@@ -29,6 +41,7 @@ class Walk:
     """The action's top package, which is the user's own even when installed."""
     ignore: Collection[str] = ()
     codecs: Codecs = field(default_factory=dict)
+    purpose: Purpose = Purpose.CACHE
     shallow: bool = False
     """Stop at globals, classes and modules."""
     only_watching: bool = False
@@ -50,11 +63,15 @@ class Walk:
     """The cached properties of each class whose instances were met."""
     packages: set[str] = field(default_factory=set)
     """The top packages of the libraries that are used, standard ones included."""
+    libraries: set[Library] = field(default_factory=set)
+    """The installed libraries that are used."""
     foreign: dict[int, type] = field(default_factory=dict)
     """The libraries' classes that are used, and their bases."""
     waived: bool = False
     """Whether an import was ignored, so that the action may load modules that aren't followed."""
     documented: dict[Vertex, Any] = field(default_factory=dict)
+    functions: list[Vertex] = field(default_factory=list)
+    """Those of the user's."""
     classes: dict[Vertex, type] = field(default_factory=dict)
     schemas: list[Vertex] = field(default_factory=list)
     imported: bool = False
@@ -63,8 +80,18 @@ class Walk:
     _pending: deque[Callable[[], None]] = field(default_factory=deque)
     _atoms: dict[int, tuple[Any, bytes | None]] = field(default_factory=dict)
     _atoms_read: int = 0
-    _blamed: dict[tuple[str, ...], object] = field(default_factory=dict)
+    _named: dict[Blame, object] = field(default_factory=dict)
+    """The value that each blame names, which is the first one linked under it."""
     _alive: list[object] = field(default_factory=list)
+
+    @property
+    def portable(self) -> bool:
+        return self.purpose is Purpose.PLAN
+
+    def code_digest(self, fn: FunctionType) -> bytes:
+        if self.purpose is Purpose.FORMAT_1_PLAN:
+            return format_1_digest(fn.__code__)
+        return (self.portable and source_digest(fn.__code__)) or summarise(fn.__code__).digest
 
     def vertex(
         self, key: Hashable, fill: Callable[[Vertex], None], blame: Blame | None = None, name: str = ""
@@ -90,10 +117,11 @@ class Walk:
                 self.texts.append([value])
             return
         self._alive.append(value)
-        if blame and blame[:3] not in self._blamed:  # the first value under a blame is the one that it names
-            self._blamed[blame[:3]] = value
+        if blame:
+            self._named.setdefault(blame, value)
         # Whether two equal aliases are one object depends on what else has been through typing's cache.
-        alias = type(value).__module__ == "typing" and get_origin(value) is not None
+        from_typing = type(value).__module__ == "typing"
+        alias = _is_type_form(value) if self.portable else from_typing and get_origin(value) is not None
         key = object() if alias else (id(value), blame is None)
         parent.add(self.vertex(key, lambda vertex: self.describe(self, vertex, value), blame))
 
@@ -132,7 +160,10 @@ class Walk:
 
     def link_library(self, parent: Vertex, library: Library | None) -> None:
         if library and library.name and not self.shallow:
-            parent.add(self.vertex(library, lambda vertex: vertex.write(*library), name=f"library `{library.name}`"))
+            self.libraries.add(library)
+            parent.add(
+                self.vertex(library, lambda vertex: vertex.write(*library[:2]), name=f"library `{library.name}`")
+            )
 
     def ignores(self, name: str, namespace: Mapping[str, Any]) -> bool:
         if not self.ignore:
@@ -141,37 +172,18 @@ class Walk:
         prefixes = "", f"{module}.", f"{module.rpartition('.')[2]}.", f"{namespace.get('__name__')}."
         return any(prefix + name in self.ignore for prefix in prefixes)
 
-    def _is_own_code(self, value: Any) -> bool:
-        inner = value.func if type(value) is partial else value.__func__ if type(value) is MethodType else None
-        return inner is not None and self.library_defining(inner) is None
-
     def refuse(self, vertex: Vertex, value: object) -> None:
         """Raise, or let the value count by its type where that is allowed."""
-        kind = type(value)
-        if (blame := vertex.blame) is None or self.only_watching:
-            vertex.write("no identity")
-            self.link(vertex, kind)
-            return
-        what = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-        narrower = f' (or only "{blame.attribute}", where it sits)' if blame.attribute else ""
-        if blame.kind in ("function", "object") or self._is_own_code(self._blamed.get(blame[:3])):
-            # Ignoring code would hide its edits too.
-            target, narrower = blame.attribute, ""
-        else:
-            target = blame.name
-        ignoring = (
-            "If it doesn't affect the result, declare the action with "
-            f'`cache=hr.Cache(ignore=["{target}"])`{narrower}. Otherwise pass'
-            if target
-            else "Keep it in a global of its own, which can be ignored. Or pass"
-        )
-        raise HeadraceError(
-            "unfingerprintable",
-            f"{blame.user} uses the {blame.kind} `{blame.name}`, which is or holds a `{what}`. That has no identity, "
-            f"so the cache can't tell when it changes. {ignoring} what matters as an argument, "
-            "or teach the app its type with `app.codec`.",
-            {"name": blame.name, "function": blame.user, "type": what},
-        )
+        if vertex.blame and not self.only_watching:
+            raise refusals.no_identity(vertex.blame, value, directly=self._named.get(vertex.blame) is value)
+        vertex.write("no identity")
+        self.link(vertex, type(value))
+
+
+def _is_type_form(value: object) -> bool:
+    """Pythons differ in which of these are one object: `Union` and `UnionType` became one in 3.14."""
+    is_alias = type(value).__module__ in ("typing", "types") and get_origin(value) is not None
+    return is_alias or value is Union or value is UnionType
 
 
 def defining_namespace(thing: object) -> Mapping[str, Any]:
