@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 STDLIB = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('stdlib'))")
 
-.PHONY: demo test check chaos bench redis browser
+.PHONY: demo test test-lowest check chaos bench redis browser
 
 demo: .venv/.runtime  ## Run the example on the embedded store.
 	$(BIN)/headrace run -A examples/complexity.py survey --workspace "$(STDLIB)"
 
 test: check redis browser  ## Run every check and every quick test.
 	$(BIN)/pytest -n 3 --dist worksteal -q
+
+test-lowest: .venv/lowest/.ready redis browser  ## Run the quick tests on the oldest libraries that pyproject.toml allows.
+	.venv/lowest/bin/pytest -n 3 --dist worksteal -q
 
 check: .venv/.dev
 	$(BIN)/ruff check .
@@ -31,6 +34,12 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/lowest/.ready: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv --clear .venv/lowest
+	.venv/lowest/bin/python -m pip install --quiet uv
+	.venv/lowest/bin/uv pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct --editable '.[dev]'
 	touch $@
 
 .venv/peers/.ready: pyproject.toml benchmarks/requirements.txt | $(BIN)/python
