@@ -23,8 +23,6 @@ app.codec(pd.DataFrame, lambda frame: frame.to_dict("tight"), lambda data: pd.Da
 class Partition:
     tenant: str
     path: Path
-    modified: int
-    """Part of the cache key, since the cache can't see into a file that an action opens by itself."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Report:
 @app.action
 def discover(lake: Path, day: date) -> list[Partition]:
     paths = sorted(lake.glob(f"*/{day}/*.csv"))
-    return [Partition(path.parts[-3], path, path.stat().st_mtime_ns) for path in paths]
+    return [Partition(path.parts[-3], path) for path in paths]
 
 
 @app.action(cache=True, limit=hr.Limit("tenant", concurrency=2, key=lambda partition: partition.tenant))

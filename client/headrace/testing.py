@@ -24,7 +24,7 @@ from headrace_core.flow import checks
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.messages import Started, Task, unpack_task
+from headrace_core.messages import Done, Failed, Started, Task, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import Code
 from headrace_scheduler.service import Scheduler, SchedulerSettings
@@ -217,5 +217,6 @@ class _Simulation(Connection):
             report, blob_refs = self.executor.run(task)
         finally:
             self._attempting = False
-        report.seconds = self.time - began
+        if isinstance(report, Done | Failed):
+            report.seconds = self.time - began
         self.store.report(_WORKER, [Report(task.id, inbox, pack(report))], {task.owner: blob_refs})

@@ -59,3 +59,9 @@ def logs():
         yield entries
     if not configured:
         structlog.reset_defaults()
+
+
+@pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")

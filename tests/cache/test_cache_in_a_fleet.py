@@ -42,6 +42,9 @@ def hangs_once(mark):
 @app.action(cache=True, queue="makers")
 def make(size): return os.getpid(), bytes(size)
 
+@app.action(cache=True)
+def text(path): return path.read_text()
+
 @app.action
 def measure(made): return made[0] != os.getpid(), len(made[1])
 
@@ -90,6 +93,22 @@ def test_old_and_new_workers_cache_nothing_under_each_others_keys(open_fleet, re
         assert [client.execute("total", x) for x in range(16)] == [x + 2 for x in range(16)]
         # The worker's own globals change, and its advert is ahead of the report that starts the cached node.
         assert [client.execute("repriced", rate) for rate in (3, 4, 2, 3)] == [13, 14, 12, 13]
+
+
+def test_a_hit_waits_for_a_worker_only_if_a_file_was_read(open_fleet, redis_url, tmp_path):
+    (file := tmp_path / "notes").write_text("old")
+    with open_fleet(redis_url) as (fleet, client):
+        (worker,) = workers(fleet, {})
+        finish(client, "total", 10), finish(client, "text", file)
+        stop(worker)
+        waiting = client.start("text", file)
+        assert outcome(client, "total", 10) == (11, "hit")
+        eventually(lambda: [node.state for node in waiting.nodes()] == ["queued"])
+        workers(fleet, {})
+        assert (waiting.result(30), computed(waiting)) == ("old", [])
+        file.write_text("new")
+        run = finish(client, "text", file)
+        assert (run.result(), why(run).splitlines()[1]) == ("new", f"file `{file}` changed")
 
 
 def test_a_deploy_that_kills_everything_serves_only_what_the_new_code_would_give(open_fleet, redis_url):

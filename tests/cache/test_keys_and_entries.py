@@ -7,14 +7,13 @@ from decimal import Decimal
 import pytest
 
 import headrace as hr
-from headrace.runs.snapshot import Snapshot
 from headrace_broker.batch import Batch
 from headrace_broker.cache import ENTRIES
 from headrace_core import names
 from headrace_core.messages import Submission
 from headrace_core.records import CODE
 from headrace_scheduler.preview import cache_hits
-from tests.support.caching import cache_of, computed, finish, outcome, versions, why
+from tests.support.caching import cache_of, computed, finish, key_of, outcome, versions, why
 
 
 @dataclass
@@ -25,10 +24,6 @@ class Receipt:
 
 def echo(value):
     return value
-
-
-def key_of(client, run):
-    return Snapshot(client.connection, run.id).rows[0].dispatch
 
 
 def held(client):

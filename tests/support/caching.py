@@ -1,7 +1,10 @@
 """Seeing what the cache did for a run."""
 
+import ctypes
+import os
 import re
 
+from headrace.runs.snapshot import Snapshot
 from headrace_broker.cache import ResultCache
 
 PRICING = """
@@ -43,6 +46,24 @@ def why(run):
 
 def cache_of(client):
     return ResultCache(client.connection.store, client.connection.blobs)
+
+
+def key_of(client, run):
+    return Snapshot(client.connection, run.id).rows[0].dispatch
+
+
+def entry_of(client, run):
+    (entry,) = cache_of(client).read([key_of(client, run)]).values()
+    return entry
+
+
+def read_natively(path):
+    """A small file's text, or `None`, read as an extension module would: without Python's knowing."""
+    descriptor = ctypes.CDLL(None).open(os.fsencode(path), os.O_RDONLY)
+    if descriptor < 0:
+        return None
+    with open(descriptor) as file:
+        return file.read()
 
 
 def versions(source):

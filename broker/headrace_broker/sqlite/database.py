@@ -155,6 +155,10 @@ def database_at(path: str | os.PathLike[str]) -> Database:
     return database
 
 
+def is_store_file(path: str) -> bool:
+    return bool(_files) and os.path.realpath(path) in _files
+
+
 def _before_fork() -> None:
     """A child that inherits a connection believes that it has its parent's file locks, and may corrupt the file."""
     _files_lock.acquire()

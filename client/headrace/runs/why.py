@@ -20,6 +20,7 @@ from headrace_core.records import CODE, Basis, unpack_code
 
 _RUNS_BACK = 25
 _MOST = 10
+_SINCE_CACHED = "It ran because, since its result was last cached:"
 
 
 def explain(connection: Connection, run: str, node: str) -> list[str]:
@@ -44,10 +45,12 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
         why = "has no `cache=True`" if op.tier == "sealed" else f"is {op.tier}, and so is never cached"
         return [f"It ran because `{op.action}` {why}."]
     if not row.dispatch or not row.basis:
-        return ["It ran because the cache was bypassed: its workers had different code, or couldn't vouch for it."]
+        return ["It ran because the cache was bypassed: its workers had different code, or couldn't fingerprint it."]
+    if row.verdict and row.verdict.changes:
+        return [_SINCE_CACHED, *row.verdict.changes]
     if (entry := _entries(connection, [row.dispatch]).get(row.dispatch)) and entry.run == run and entry.outdated:
         changes = (f"{class_title(label)}, or something that it uses, changed" for label in entry.outdated[:_MOST])
-        return ["It ran because, since its result was last cached:", *changes]
+        return [_SINCE_CACHED, *changes]
     code_changes = cache(partial(_code_changes, connection, row.basis.fingerprint))
     comparisons = [
         (code_changes(earlier.fingerprint) + _input_changes(earlier, row.basis), other, id)

@@ -31,6 +31,8 @@ class Fingerprint:
     """Those that the digest covers."""
     memos: tuple[Any, ...] = field(repr=False, compare=False)
     """The `lru_cache` wrappers that it covers, whose contents it doesn't."""
+    functions: tuple[FunctionType, ...] = field(repr=False, compare=False)
+    """Those that the digest covers."""
     _watch: Watch = field(repr=False, compare=False)
     _code: frozenset[int] = field(repr=False, compare=False)
     """The addresses of the functions and classes that it covers."""
@@ -93,13 +95,15 @@ def fingerprint(
             add_sources(walk, root)
             classes = frozenset(walk.met(type))
             memos = tuple(walk.met(LRU_WRAPPER))
-            code = frozenset(map(id, [*classes, *memos, *walk.met(FunctionType)]))
+            functions = tuple(walk.met(FunctionType))
+            code = frozenset(map(id, [*classes, *memos, *functions]))
             free = walk.waived or any(name.rpartition(".")[2] in LOADER_NAMES for name in ignored)
             frames = tuple({id(namespace): namespace for namespace in walk.frames.values()}.values())
             return Fingerprint(
                 *digests(root),
                 classes=classes,
                 memos=memos,
+                functions=functions,
                 loads_freely=free,
                 reads_docs=reads_docs,
                 plain_data=names_without(root, set(walk.functions)),

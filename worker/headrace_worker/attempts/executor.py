@@ -23,13 +23,15 @@ from headrace_core.flow import checks
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import DEFAULT_QUEUE
-from headrace_core.messages import Done, Failed, Returned, Task
+from headrace_core.messages import Checked, Done, Failed, Returned, Task
 from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempts.attempt import Admit, Attempt, Ending, Offload, Wait
-from headrace_worker.caching.verification import Voucher, follow, vouchers
+from headrace_worker.caching.observed.checking import check
+from headrace_worker.caching.observed.inputs import location_of, watch
+from headrace_worker.caching.verification import Verifier, start_verifying, stop_verifying, verifiers
 from headrace_worker.files.merging import merge
 from headrace_worker.files.workspaces import AttemptFolder
 
@@ -44,6 +46,7 @@ class Executor:
 
     def __init__(self, app: Registry, blobs: Blobs) -> None:
         app.prepare()
+        watch(app.actions.values())
         self._app = app
         self._blobs = blobs
         self.overrides: dict[str, Callable[..., Any]] = {}
@@ -76,11 +79,11 @@ class Executor:
             queues = {op.queue, *(flow.placement or DEFAULT_QUEUE for flow in self._app.flows.values())}
         return [names.subqueue(queue, action.name, op.tier) for queue in sorted(set(queues))]
 
-    def run(self, task: Task) -> tuple[Done | Failed, set[str]]:
+    def run(self, task: Task) -> tuple[Final, set[str]]:
         """Run an attempt to its end. Gives its report, and the blobs that `task.owner` must hold."""
         attempt = Attempt(task)
         report = self.perform(attempt, lambda _: True, _wait_alone)
-        return cast(Done | Failed, report), set(attempt.blob_refs)
+        return report, set(attempt.blob_refs)
 
     def perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
         """Never raises."""
@@ -101,6 +104,8 @@ class Executor:
         attempt.began = monotonic()
         token = current_context.set(attempt)
         try:
+            if task.role == "check":
+                return self._check(attempt)
             call = self._prepare(attempt)
             if (task.marked or task.timeout) and not admit(attempt):
                 return Returned(task.run, task.id)
@@ -113,13 +118,13 @@ class Executor:
         finally:
             current_context.reset(token)
             if task.fingerprint:
-                vouchers.pop(attempt, None)
+                stop_verifying(attempt)
             if attempt.folder:
                 attempt.folder.remove()
 
     def is_async(self, task: Task) -> bool:
         action = self._app.actions.get(task.action)
-        if action is None or task.role == "merge":
+        if action is None or task.role in ("merge", "check"):
             return False
         return iscoroutinefunction(action.compensation if task.role == "undo" else action.implementation)
 
@@ -128,18 +133,18 @@ class Executor:
         attempt.began = monotonic()
         current_context.set(attempt)
         try:
-            loads = task.files or blobs_in(task.arguments + task.result)
+            loads = task.files or task.fingerprint or blobs_in(task.arguments + task.result)
             call = await offload(self._prepare, attempt) if loads else self._prepare(attempt)
             if (task.marked or task.timeout) and not await offload(admit, attempt):
                 return Returned(task.run, task.id)
             data = self._encode(attempt, _result(await attempt.awaited(call())))
-            stores = task.files or len(data) > INLINE_BYTES
+            stores = task.files or task.fingerprint or len(data) > INLINE_BYTES
             return cast(Final, await offload(self._done, attempt, data) if stores else self._done(attempt, data))
         except BaseException as error:
             return self._failed(attempt, error)
         finally:
             if task.fingerprint:
-                vouchers.pop(attempt, None)
+                stop_verifying(attempt)
             if attempt.folder:
                 await offload(attempt.folder.remove)
 
@@ -155,7 +160,7 @@ class Executor:
         if task.role == "undo" and action.compensation is None:
             return lambda: None
         decode = self._app.values.decode
-        arguments = self._vouched_arguments(attempt, load) if task.fingerprint else decode(task.arguments, load)
+        arguments = self._verified_arguments(attempt, load) if task.fingerprint else decode(task.arguments, load)
         if task.role == "call":
             action.signature.check(arguments)  # those that were planned values could not be checked until now
         if task.files:
@@ -169,14 +174,20 @@ class Executor:
         fake = self.overrides.get(task.action)
         return partial(action.signature.call, action.fn if fake is None else fake, arguments)
 
-    def _vouched_arguments(self, attempt: Attempt, load: Callable[[str], bytes]) -> Any:
+    def _verified_arguments(self, attempt: Attempt, load: Callable[[str], bytes]) -> Any:
         task, met = attempt.task, set[Shape]()
         identity = None if task.action in self.overrides else self.identities.get(task.action)
         code = identity and identity.now()
+        if not (identity and code and code.fingerprint == task.fingerprint):
+            return self._app.values.decode(task.arguments, load)
+        start_verifying(attempt, verifier := Verifier(self._app.actions[task.action], identity, code))
         arguments = self._app.values.decode(task.arguments, load, met)
-        if identity and code and code.fingerprint == task.fingerprint:
-            follow(attempt, Voucher(identity, code, arguments, met))
+        verifier.note_arguments(arguments, met, task.files)
         return arguments
+
+    def _check(self, attempt: Attempt) -> Checked:
+        task, load = attempt.task, partial(attempt.despite_outages, self._blobs.load)
+        return Checked(task.run, task.id, check(task.arguments, location_of(self._app.actions[task.action]), load))
 
     def _merge(self, attempt: Attempt, action: Action[..., Any], load: Callable[[str], bytes]) -> None:
         self._record(
@@ -191,12 +202,12 @@ class Executor:
             last_result.set(value)
         where = f"the result of {task.action}"
         self._app.actions[task.action].signature.result.check(value, where, "invalid_result")
-        if not task.fingerprint or (voucher := vouchers.get(attempt)) is None:
+        if not task.fingerprint or (verifier := verifiers.get(attempt)) is None:
             return self._app.values.encode(value, where)
         # A library may have made the result, so that nothing else ties the action to its type's codec.
         met = set[Shape]()
         data = self._app.values.encode(value, where, met)
-        voucher.note(met)
+        verifier.note_classes(met)
         return data
 
     def _done(self, attempt: Attempt, data: bytes) -> Done | Failed:
@@ -209,28 +220,31 @@ class Executor:
             self._record(attempt, changes)
         if len(data) > INLINE_BYTES:
             data = self._keep(attempt, data)
-        classes = None
+        classes = observed = None
         if task.role == "call" and not notes and self._app.actions[task.action].cache:
-            if doubt := self._doubt(attempt):
-                notes = (NOT_KEPT + doubt,)
+            if objection := self._objection(attempt):
+                notes = (NOT_KEPT + objection,)
             elif task.fingerprint:
-                classes = vouchers[attempt].classes()
+                classes = verifiers[attempt].classes()
+                observed = verifiers[attempt].inputs.packed(partial(self._keep, attempt))
                 self.labels.update(classes)
         seconds = monotonic() - attempt.began
-        return Done(task.run, task.id, data, seconds, classes is not None, attempt.changes, notes, classes or None, b"")
+        return Done(
+            task.run, task.id, data, seconds, classes is not None, attempt.changes, notes, classes or None, observed
+        )
 
-    def _doubt(self, attempt: Attempt) -> str:
+    def _objection(self, attempt: Attempt) -> str:
         """Why a cached action's result must not be kept, if this worker knows of a reason."""
         task = attempt.task
         if task.action in self.overrides:
             return "a fake ran in its place."
-        if (voucher := vouchers.get(attempt)) is None:
+        if (verifier := verifiers.get(attempt)) is None:
             identity = self.identities.get(task.action)
             other = "its worker's code had changed since the key was made." if task.fingerprint else ""
             return (identity and identity.doubt) or other
         if attempt.cancelled:
             return "it was told to stop, and may have returned part of its answer."
-        return voucher.doubt()
+        return verifier.objection()
 
     def _record(self, attempt: Attempt, changes: Changes) -> None:
         attempt.blob_refs |= {file.digest for file in changes.values() if file}

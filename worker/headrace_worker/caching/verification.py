@@ -1,31 +1,44 @@
-"""A worker's word that the code which made a result is the code that it will be cached under."""
+"""Making sure that a result belongs to the code and the files that it will be cached under."""
 
 import gc
 import sys
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from headrace_core.action_code import ActionCode
 from headrace_core.context import current_context
 from headrace_core.fingerprint.tracking import Tracked
+from headrace_core.flow.declarations.action import Action
+from headrace_core.messages import TaskFiles
 from headrace_core.records import Code
 from headrace_core.values.encoding.shapes import Shape
+from headrace_worker.caching.observed.inputs import AttemptInputs
+from headrace_worker.caching.observed.recording import running
 
-_CONTAINERS = {dict, list, tuple, set, frozenset}
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 
 
-class Voucher:
+class Verifier:
     """Follows one attempt whose result is to be cached."""
 
-    def __init__(self, identity: ActionCode, code: Code, arguments: dict[str, Any], met: set[Shape]) -> None:
+    def __init__(self, action: Action[..., Any], identity: ActionCode, code: Code) -> None:
         self._identity = identity
         self._code = code
         self._classes: dict[str, tuple[Tracked, Code]] = {}
-        self._texts = _texts_in(identity, arguments, _CONTAINERS.union(shape.cls for shape in met))
+        self._texts: list[str] = []
         self._noting = False
-        self.note(met)
+        self.inputs = AttemptInputs(action)
 
-    def note(self, met: set[Shape]) -> None:
-        self._noting = True  # a fingerprint covers what taking it imports
+    def note_arguments(self, arguments: dict[str, Any], met: set[Shape], files: TaskFiles | None) -> None:
+        values = list(_values_in(arguments, {shape.cls for shape in met}))
+        self._texts = list(self._identity.texts_among(values))
+        self.note_classes(met)
+        prints = [each for tracked in self._tracked() for each in tracked.taken.prints]
+        self.inputs.before_call(values, prints, files.effects if files else None)
+
+    def note_classes(self, met: set[Shape]) -> None:
+        self._noting = True  # Taking a fingerprint may import modules, and it covers those.
         for label, tracked in self._identity.beyond(met).items() if met else ():
             self._classes.setdefault(label, (tracked, tracked.now()))
         self._noting = False
@@ -34,43 +47,56 @@ class Voucher:
         if not self._noting:
             self._identity.imported[self._code.fingerprint].add(name)
 
-    def doubt(self) -> str:
+    def objection(self) -> str:
         """Why the result must not be kept, or nothing."""
         for tracked, code in [(self._identity, self._code), *self._classes.values()]:
             if not code.fingerprint or tracked.now() is not code:
                 return tracked.report_change(code)
-        return self._identity.outside(self._code, self._texts, (tracked for tracked, _ in self._classes.values()))
+        return self._identity.outside(self._code, self._texts, self._tracked()[1:]) or self.inputs.objection()
 
     def classes(self) -> dict[str, str]:
         """The fingerprints of the classes noted."""
         return {label: code.fingerprint for label, (_, code) in self._classes.items()}
 
+    def _tracked(self) -> list[Tracked]:
+        return [self._identity, *(tracked for tracked, _ in self._classes.values())]
 
-vouchers: dict[object, Voucher] = {}
+
+verifiers: dict[object, Verifier] = {}
 """By attempt, for as long as it runs."""
 
 
-class _ImportWitness:
+def start_verifying(attempt: object, verifier: Verifier) -> None:
+    if _ImportWatcher not in sys.meta_path:
+        sys.meta_path.insert(0, _ImportWatcher)
+    verifiers[attempt] = verifier
+    running[attempt] = verifier.inputs.recording
+
+
+def stop_verifying(attempt: object) -> None:
+    verifiers.pop(attempt, None)
+    running.pop(attempt, None)
+
+
+class _ImportWatcher:
     """A finder that finds nothing. Python asks it only about modules that aren't loaded, so it costs little."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if voucher := vouchers.get(current_context.get(None)):
-            voucher.note_import(name)
+        if verifier := verifiers.get(current_context.get(None)):
+            verifier.note_import(name)
 
 
-def follow(attempt: object, voucher: Voucher) -> None:
-    if _ImportWitness not in sys.meta_path:
-        sys.meta_path.insert(0, _ImportWitness)
-    vouchers[attempt] = voucher
-
-
-def _texts_in(identity: ActionCode, arguments: dict[str, Any], holders: set[type]) -> list[str]:
-    found: list[str] = []
+def _values_in(arguments: dict[str, Any], records: set[type]) -> Iterator[object]:
+    """All that the arguments hold, at any depth of containers and records."""
     level, seen = list(arguments.values()), set[int]()
     while level:
-        found += identity.texts_among(level)
-        opened = {id(value): value for value in level if type(value) in holders and id(value) not in seen}
+        yield from level
+        openable = {kind for kind in set(map(type, level)) if kind in records or issubclass(kind, _CONTAINERS)}
+        opened = {id(value): value for value in level if type(value) in openable and id(value) not in seen}
         seen.update(opened)
-        level = gc.get_referents(*opened.values())
-    return found
+        level = gc.get_referents(*(value for value in opened.values() if not isinstance(value, dict | set)))
+        for keyed in (value for value in opened.values() if isinstance(value, dict | set)):
+            # A key that is a plain word is a field's name, which says nothing of a folder that happens to share it.
+            level += [key for key in keyed if not (type(key) is str and key.isidentifier())]
+            level += keyed.values() if isinstance(keyed, dict) else ()

@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-_PREFIX = "headrace-scratch-"
+PREFIX = "headrace-scratch-"
 _homes: dict[int, Path] = {}
 """By process id, since a forked child needs its own."""
 _making = threading.Lock()
@@ -25,13 +25,13 @@ def home() -> Path:
             # It gets the name that `sweep` looks for only once it is locked.
             draft = Path(tempfile.mkdtemp(prefix="headrace-new-")).resolve()
             fcntl.flock(os.open(draft, os.O_RDONLY), fcntl.LOCK_EX)
-            found = _homes[os.getpid()] = draft.rename(draft.with_name(_PREFIX + os.urandom(8).hex()))
+            found = _homes[os.getpid()] = draft.rename(draft.with_name(PREFIX + os.urandom(8).hex()))
         return found
 
 
 def sweep() -> None:
     """Remove what this user's dead processes have left."""
-    for folder in Path(tempfile.gettempdir()).glob(_PREFIX + "*"):
+    for folder in Path(tempfile.gettempdir()).glob(PREFIX + "*"):
         with suppress(OSError):
             handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:

@@ -1,0 +1,246 @@
+"""Noticing what Python code reads: through audit events, and through wrappers for `os.stat`, which raises none."""
+
+import glob
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+from headrace_core.failures import OWN_PACKAGES
+from headrace_worker.caching.observed import loaders
+from headrace_worker.caching.observed.exclusions import is_installed
+from headrace_worker.caching.observed.naming import from_url, paths_among, words_of
+from headrace_worker.caching.observed.recording import Recording, current, this_thread, unobserved
+from headrace_worker.caching.observed.states import Input, Kind, stamp_of, working_folder
+
+_HOUSEKEEPING = (
+    "importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "zipimport", "linecache", "logging", "mimetypes",
+    "platform", "tempfile", "zoneinfo._tzpath",
+)  # fmt: skip
+"""The modules that read files for Python's own purposes, such as an import or a traceback."""
+_SHELLS = {"sh", "bash"}
+_RETURNING_METADATA = {"stat", "lstat", "getsize", "getmtime", "getctime", "getatime", "run"}
+"""The standard library's functions that pass a `stat` result on. Its others only ask what kind of file is there."""
+
+_installing = threading.Lock()
+_installed = False
+
+
+def install() -> None:
+    """An audit hook can't be removed, so only a process that runs cached actions gets one."""
+    global _installed
+    with _installing:
+        if _installed:
+            return
+        _installed = True
+        sys.addaudithook(_audit)
+        for name in ("stat", "lstat", "access", "readlink"):
+            _wrap(name)
+        # The forked child's reads would reach nobody, and it may have inherited a lock that is held.
+        os.register_at_fork(after_in_child=_HANDLERS.clear)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _HANDLERS and not this_thread.unobserved:
+        _handle(event, arguments)
+
+
+def _wrap(name: str) -> None:
+    original = getattr(os, name)
+
+    @wraps(original)
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        if not this_thread.unobserved and _HANDLERS and kwargs.get("dir_fd") is None:
+            _handle("os.stat", args[:1] or (kwargs.get("path"),))
+        return original(*args, **kwargs)
+
+    observed.__module__ = "os"  # so that it still pickles by reference
+    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        if original in supported:
+            supported.add(observed)
+    setattr(os, name, observed)
+    if getattr(globber := getattr(glob, "_StringGlobber", None), name, None) is original:
+        setattr(globber, name, staticmethod(observed))  # Python 3.13's `Path.glob` keeps its own reference.
+
+
+def _handle(event: str, arguments: tuple[Any, ...]) -> None:
+    """It never raises, since the action's own call would fail in its place."""
+    with unobserved():
+        frame = sys._getframe(1).f_back
+        if frame is None or (not event.startswith("tempfile.") and _is_housekeeping(frame)):
+            return
+        recordings = current()
+        try:
+            _HANDLERS[event](_Event(frame, recordings), *arguments)
+        except (TypeError, ValueError):
+            return  # It is no path, so the call itself is about to fail.
+        except Exception as error:
+            for recording in recordings:
+                recording.problem = f"what it read couldn't be followed: {error!r}."
+
+
+class _Event:
+    def __init__(self, frame: FrameType, recordings: list[Recording]) -> None:
+        self.frame = frame
+        self.recordings = recordings
+
+    def read(self, kind: Kind, path: Any) -> None:
+        if isinstance(path, int):  # a descriptor, which was noted when it was opened
+            return
+        path = os.fsdecode(path)
+        if "\0" in path or not path:
+            return
+        for recording in self.recordings:
+            recording.read(kind, path)
+        self._note_for_loaders(kind, path)
+
+    def _note_for_loaders(self, kind: Kind, path: str) -> None:
+        only = self.recordings[0] if len(self.recordings) == 1 else None
+        loaders.note(kind, os.path.join(working_folder(), path), self.frame, only)
+
+    def opened(self, path: Any, mode: object, flags: int) -> None:
+        if isinstance(path, int):
+            return
+        if flags & os.O_EXCL:
+            self.read(Kind.PRESENCE, path)
+        replacing = bool(flags & (os.O_TRUNC | os.O_EXCL))
+        if not replacing and flags & os.O_ACCMODE != os.O_WRONLY:
+            self.read(Kind.CONTENTS, path)
+        if replacing or flags & os.O_CREAT:
+            for recording in self._surely_its():
+                recording.wrote(os.fsdecode(path), replacing=replacing)
+
+    def listed(self, path: Any) -> None:
+        self.read(Kind.LISTING, "." if path is None else path)
+
+    def scanned(self, path: Any) -> None:
+        """The entries' own `stat` can't be wrapped, so code that mentions one is taken to call it on each."""
+        self.listed(path)
+        if not isinstance(path, int) and _mentions_stat(self.frame) and os.path.isdir(path := path or "."):
+            for name in os.listdir(path):
+                self.read(Kind.METADATA, os.path.join(path, name))
+
+    def probed(self, path: Any) -> None:
+        caller, passed_on = None, True
+        for frame in _stack(self.frame):
+            if not _is_standard(frame):
+                caller = frame
+                break
+            passed_on &= frame.f_code.co_name in _RETURNING_METADATA or _module(frame).startswith(("thread", "concur"))
+        if caller and is_installed(caller.f_code.co_filename):
+            if isinstance(path, int) or not stamp_of(path):
+                passed_on = False  # A folder's times change with all that is in it, and libraries look at many.
+            else:  # A library that looks at a file often reads it next, in native code.
+                for recording in self.recordings:
+                    recording.may_read(os.fsdecode(path))
+                self._note_for_loaders(Kind.CONTENTS, os.fsdecode(path))
+        self.read(Kind.METADATA if passed_on else Kind.PRESENCE, path)
+
+    def connected(self, database: Any) -> None:
+        name = os.fsdecode(database)
+        if ":memory:" not in name and "mode=memory" not in name:
+            self.read(Kind.CONTENTS, from_url(name))
+
+    def spawned(self, program: Any, command: Any, folder: Any = None, *_: object) -> None:
+        words = [*words_of([command] if isinstance(command, str | bytes | os.PathLike) else command)]
+        program = os.fsdecode(program)
+        # The words of a shell command may be further programs.
+        commands = [word for word in words if shutil.which(word)] if os.path.basename(program) in _SHELLS else []
+        for name in [program, *commands]:
+            if "/" in name and name != shutil.which(os.path.basename(name)):
+                continue  # It is among the words, as a path.
+            for recording in self.recordings:
+                recording.add_state(Input(Kind.PROGRAM, os.path.basename(name)))
+            words = [word for word in words if word != name]
+        if isinstance(folder, str | bytes | os.PathLike):
+            folder = os.fsdecode(folder)
+            words = [folder, *(os.path.join(folder, word) for word in words if word.strip("/"))]
+        for path in paths_among(words):
+            for recording in self.recordings:
+                recording.may_read(path)
+            if stamp_of(path):
+                self._note_for_loaders(Kind.CONTENTS, path)
+
+    def ran_shell(self, command: Any) -> None:
+        self.spawned("sh", command)
+
+    def made_folder(self, path: Any, *_: object) -> None:
+        for recording in self._surely_its():
+            recording.made(os.fsdecode(path), temporary=False)
+
+    def made_temporary(self, path: Any) -> None:
+        for recording in self.recordings:
+            recording.made(os.fsdecode(path), temporary=True)
+
+    def moved(self, source: Any, target: Any, *_: object) -> None:
+        """For a hard link too. Either way, the target now has what the source had."""
+        if self.recordings:
+            self.read(Kind.CONTENTS, source)
+        for recording in self._surely_its():
+            recording.wrote(os.fsdecode(target), replacing=True)
+
+    def _surely_its(self) -> list[Recording]:
+        """A write makes a file stop counting, so it must not be credited to an attempt that didn't make it."""
+        return [recording for recording in self.recordings if recording.owns_this_thread()]
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _Event.opened,
+    "os.listdir": _Event.listed,
+    "os.scandir": _Event.scanned,
+    "os.stat": _Event.probed,
+    "sqlite3.connect": _Event.connected,
+    "subprocess.Popen": _Event.spawned,
+    "os.posix_spawn": _Event.spawned,
+    "os.system": _Event.ran_shell,
+    "os.mkdir": _Event.made_folder,
+    "os.rename": _Event.moved,
+    "os.link": _Event.moved,
+    "tempfile.mkstemp": _Event.made_temporary,
+    "tempfile.mkdtemp": _Event.made_temporary,
+}
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_standard(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return _module(frame).partition(".")[0] in sys.stdlib_module_names and (file[:1] == "<" or is_installed(file))
+
+
+def _mentions_stat(innermost: FrameType) -> bool:
+    if _is_standard(innermost):
+        return False
+    codes = [innermost.f_code]
+    for code in codes:
+        codes += [each for each in code.co_consts if type(each) is type(code)]
+    return any("stat" in code.co_names for code in codes)
+
+
+def _is_housekeeping(innermost: FrameType) -> bool:
+    """Whether Python or Headrace is reading for itself, rather than for the user's code."""
+    in_standard_library = True
+    for frame in _stack(innermost):
+        module = _module(frame)
+        if module.partition(".")[0] in OWN_PACKAGES:
+            return in_standard_library or module.startswith("headrace_broker")
+        if _is_standard(frame):
+            if module in _HOUSEKEEPING or frame.f_code.co_name == "rmtree":
+                return True
+        elif is_installed(frame.f_code.co_filename):
+            in_standard_library = False
+        else:
+            return False
+    return False

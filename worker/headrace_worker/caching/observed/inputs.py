@@ -1,0 +1,74 @@
+"""One attempt's undeclared inputs, from before its call until its result is kept or not."""
+
+import inspect
+import os
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from typing import Any
+from weakref import WeakSet, finalize
+
+from headrace_core.fingerprint import Fingerprint, fingerprint
+from headrace_core.fingerprint.tracking import not_cached
+from headrace_core.flow.declarations.action import Action
+from headrace_core.plan.files.filesets import Effects, coverage
+from headrace_worker.caching.observed import checking, hooks, loaders
+from headrace_worker.caching.observed.naming import constants_of, paths_among
+from headrace_worker.caching.observed.recording import Recording, unobserved
+from headrace_worker.caching.observed.states import Location, stamp_of, working_folder
+
+_constants: dict[int, list[str]] = {}
+"""By the address of a live fingerprint. Equal ones may belong to code in different folders."""
+_warned: WeakSet[Action[..., Any]] = WeakSet()
+
+
+def watch(actions: Iterable[Action[..., Any]]) -> None:
+    """Start noticing reads, if any action is cached. Call it before the start hooks, which may fill a loader."""
+    for action in actions:
+        if action.cache and action.implementation:
+            loaders.expect_ignored(action.cache.ignore)
+            hooks.install()
+
+
+def location_of(action: Action[..., Any]) -> Location:
+    source = getattr(inspect.unwrap(action.fn), "__globals__", {}).get("__file__")
+    return Location(working_folder(), os.path.dirname(os.path.abspath(source)) if source else "")
+
+
+class AttemptInputs:
+    def __init__(self, action: Action[..., Any]) -> None:
+        watch([action])  # The test engine also runs actions that were declared after it was made.
+        self._action = action
+        self._loaders: loaders.LoadersInUse | None = None
+        self.recording = Recording(location_of(action), id(action.app))
+
+    def before_call(self, values: list[object], prints: Collection[Fingerprint], declared: Effects | None) -> None:
+        """`values` are all that its arguments hold."""
+        action, recording = self._action, self.recording
+        ignore = action.cache.ignore if action.cache else ()
+        with unobserved():
+            paths = list(paths_among(values))
+            if declared and paths:  # Those name files in the workspace, whatever the working folder has.
+                in_workspace = coverage((*declared.reads, *declared.writes, *declared.removes))
+                paths = [path for path in paths if os.path.isabs(path) or not in_workspace(path)]
+            for path in paths:
+                recording.may_read(path, given=True)
+            for each in prints:
+                if (constants := _constants.get(id(each))) is None:
+                    constants = _constants[id(each)] = constants_of(each.functions)
+                    finalize(each, _constants.pop, id(each), None)
+                for path in filter(stamp_of, constants):
+                    recording.may_read(path)
+            take = partial(fingerprint, ignore=ignore, codecs=action.app.values.registered)
+            self._loaders = loaders.LoadersInUse(recording, prints, ignore, take)
+
+    def objection(self) -> str:
+        """Call once the action has returned. Gives the reason why its result must not be kept, or nothing."""
+        with unobserved():
+            why = (self._loaders.finish() if self._loaders else "") or self.recording.finish()
+        if why and self._action not in _warned:
+            _warned.add(self._action)
+            not_cached(self._action.name, why)
+        return why
+
+    def packed(self, keep: Callable[[bytes], bytes]) -> bytes:
+        return checking.packed(self.recording, keep)

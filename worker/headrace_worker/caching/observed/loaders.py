@@ -1,0 +1,236 @@
+"""The files behind memoised loaders, which later attempts use without reading them again.
+
+Each read is noted under the functions on its stack that can hold on to it, whether it is made by an attempt or a start
+hook. An attempt then depends on the files of the loaders that its action uses. If one of those has changed since it
+was read, the loader may still hold the old contents, so the result is not kept.
+"""
+
+import inspect
+import os
+import re
+import threading
+from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from headrace_core.fingerprint import Fingerprint
+from headrace_worker.caching.observed.exclusions import is_excluded, is_installed
+from headrace_worker.caching.observed.memos import Counts, LruCache, Read, Reads
+from headrace_worker.caching.observed.naming import constants_of
+from headrace_worker.caching.observed.recording import Recording
+from headrace_worker.caching.observed.states import Input, Kind, file_state, stamp_of
+
+_WRAPPER: type = type(lru_cache(print))
+_LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Semaphore)
+_CACHING = re.compile(r"cached|cachetools|_cache\b|lru|memoi[sz]", re.IGNORECASE)
+"""In the name of a library's decorator, such as `cached_property`, `cachetools.cached` or `alru_cache`."""
+_MAX_FUNCTIONS = 20_000
+
+
+class _Function:
+    """One that has been on the stack during a read."""
+
+    def __init__(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        self.code = code
+        self.namespace = namespace
+        self.names = frozenset({*code.co_names, *code.co_freevars})
+        self.of_library = is_installed(code.co_filename) or str(namespace.get("__package__")).startswith("headrace")
+        self.nested = "<locals>" in code.co_qualname
+        self.reads = Reads()
+        self.wrappers: WeakSet[Any] = WeakSet()
+        """The `lru_cache` wrappers around it. A nested function can have several."""
+        self.decorated = False
+        """A caching decorator of another kind wraps it."""
+
+    def uses(self, names: Collection[str]) -> bool:
+        """A lock can't hold data, so it doesn't count."""
+        return any(not issubclass(type(self.namespace.get(name)), _LOCKS) for name in self.names.intersection(names))
+
+
+_functions: dict[int, _Function] = {}
+"""By the address of the code."""
+_caches: WeakKeyDictionary[Any, LruCache] = WeakKeyDictionary()
+_library_wrappers: WeakSet[Any] = WeakSet()
+"""The `lru_cache` wrappers in libraries that have read a file of the user's."""
+_ignored: set[str] = set()
+"""The names that any action leaves out of its fingerprint. Data may be kept under those."""
+_lock = threading.RLock()
+
+
+def _new_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_new_lock)
+
+
+def expect_ignored(ignore: Collection[str]) -> frozenset[str]:
+    """Look out for functions that use what an action ignores. Gives the bare names."""
+    names = frozenset(name.rpartition(".")[2] for name in ignore)
+    _ignored.update(names)
+    return names
+
+
+def note(kind: Kind, path: str, frame: FrameType, recording: Recording | None) -> None:
+    """Call just before `frame` reads an absolute path."""
+    input = Input(kind, path)
+    with _lock:
+        tables = [table for table in _tables_on_stack(frame) if input not in table]
+    if tables and (read := _read_now(kind, path, recording)):
+        with _lock:
+            for table in tables:
+                table.note(input, read)
+
+
+class LoadersInUse:
+    """The loaders that one attempt may use. Make it before the action is called."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        prints: Collection[Fingerprint],
+        ignore: Collection[str],
+        fingerprint: Callable[[Any], Fingerprint],
+    ) -> None:
+        self._recording = recording
+        self._prints = prints
+        self._ignored = expect_ignored(ignore)
+        self._wrappers = [wrapper for each in prints for wrapper in each.memos]
+        for wrapper in self._wrappers:
+            if (cache := _cache_of(wrapper)).constants is None:
+                own = fingerprint(wrapper)
+                cache.inner = tuple(inner for inner in own.memos if inner is not wrapper)
+                cache.constants = constants_of(own.functions)
+        with _lock:
+            self._search(after_call=False)
+            self._before = {each: _cache_of(each).update(each) for each in [*self._wrappers, *_library_wrappers]}
+
+    def finish(self) -> str:
+        """Add their files to the recording. Gives the reason why the result must not be kept, or nothing."""
+        with _lock:
+            self._search(after_call=True)
+            held = [*self._held_by_lru_caches(), *self._held_elsewhere()]
+        for name, fix, reads in held:
+            if reads.overflowed:
+                return f"`{name}` may hold data from too many files to check. {fix}"
+            for (kind, path), read in reads.items():
+                # Noted before it is compared, so that a change between the two is seen when the recording ends.
+                self._recording.depend_on(kind, path)
+                if not read.is_current(kind, path):
+                    return f"`{name}` may hold data from before `{path}` changed. {fix}"
+        return ""
+
+    def _search(self, *, after_call: bool) -> None:
+        caches = [(wrapper, _cache_of(wrapper)) for wrapper in self._wrappers]
+        for cache in [each for wrapper, each in caches if each.search(wrapper, self._recording, after_call=after_call)]:
+            for inner in cache.inner:  # What it got from another cache, it didn't read itself.
+                for input, read in _cache_of(inner).reads.items():
+                    cache.reads.note(input, read)
+
+    def _held_by_lru_caches(self) -> Iterator[tuple[str, str, Reads]]:
+        for wrapper in {*self._wrappers, *_library_wrappers}:
+            cache = _cache_of(wrapper)
+            before, now = self._before.get(wrapper, Counts(0, 0, 0)), cache.update(wrapper)
+            # With no hit, it gave nothing that it held. One that wasn't called at all may be behind another loader.
+            if now.hits != before.hits or (now == before and wrapper in self._wrappers):
+                yield getattr(wrapper, "__name__", "a helper"), "Call its `cache_clear()`.", _copy(cache.reads)
+
+    def _held_elsewhere(self) -> Iterator[tuple[str, str, Reads]]:
+        """Behind other caching decorators, and under ignored names. There is no telling when those let go."""
+        covered = {id(function.__code__) for each in self._prints for function in each.functions}
+        for address, function in _functions.items() if self._ignored else _known(covered):
+            if function.reads and ((function.decorated and address in covered) or function.uses(self._ignored)):
+                reads = Reads(each for each in function.reads.items() if self._may_use(function, *each))
+                reads.overflowed = function.reads.overflowed
+                yield function.code.co_name, "Restart the worker.", reads
+
+    def _may_use(self, function: _Function, input: Input, read: Read) -> bool:
+        recording = self._recording
+        if function.nested and read.app not in (0, recording.app):  # another closure with the same code
+            return False
+        return not recording.has_read(input) and (not read.given or recording.is_given(input.name))
+
+
+def _known(addresses: set[int]) -> list[tuple[int, _Function]]:
+    return [(address, _functions[address]) for address in addresses if address in _functions]
+
+
+def _copy(reads: Reads) -> Reads:
+    copy = Reads(reads)
+    copy.overflowed = reads.overflowed
+    return copy
+
+
+def _cache_of(wrapper: Any) -> LruCache:
+    with _lock:
+        if (cache := _caches.get(wrapper)) is None:
+            cache = _caches[wrapper] = LruCache()
+            if type(plain := inspect.unwrap(wrapper)) is FunctionType:
+                function = _function(plain.__code__, plain.__globals__)
+                function.wrappers.add(wrapper)
+                if cache.update(wrapper).size:
+                    cache.reads = _copy(function.reads)
+        return cache
+
+
+def _function(code: CodeType, namespace: dict[str, Any]) -> _Function:
+    if (function := _functions.get(id(code))) is None:
+        if len(_functions) >= _MAX_FUNCTIONS:
+            for address in [address for address, each in _functions.items() if not (each.reads or each.wrappers)]:
+                del _functions[address]
+        function = _functions[id(code)] = _Function(code, namespace)
+        _find_wrappers(function)
+    return function
+
+
+def _find_wrappers(function: _Function) -> None:
+    """Among its module's globals and its class's attributes. Fingerprints find those of nested functions."""
+    first, _, rest = function.code.co_qualname.partition(".")
+    declared: Any = function.namespace.get(first)
+    if rest and issubclass(type(declared), type):
+        declared = vars(declared).get(rest)
+    for wrapper in [declared, *function.namespace.values()]:
+        if type(wrapper) is _WRAPPER and getattr(inspect.unwrap(wrapper), "__code__", None) is function.code:
+            function.wrappers.add(wrapper)
+    function.decorated = not rest and type(declared) is not _WRAPPER and bool(_CACHING.search(type(declared).__name__))
+
+
+def _tables_on_stack(innermost: FrameType) -> Iterator[Reads]:
+    frame: FrameType | None = innermost
+    while frame:
+        function, frame = _function(frame.f_code, frame.f_globals), frame.f_back
+        for wrapper in function.wrappers:
+            (cache := _cache_of(wrapper)).update(wrapper)
+            yield cache.reads
+            if function.of_library:
+                _library_wrappers.add(wrapper)
+        if not (function.of_library or function.wrappers):
+            function.decorated |= frame is not None and _is_caching_decorator(frame)
+            if function.decorated or function.nested or function.uses(_ignored):
+                yield function.reads
+
+
+def _is_caching_decorator(frame: FrameType) -> bool:
+    """The user's own keep their data where the fingerprint sees it."""
+    code = frame.f_code
+    module = str(frame.f_globals.get("__name__"))
+    if module.startswith("headrace_core.fingerprint"):  # It wraps the getter of a `cached_property`.
+        return True
+    return is_installed(code.co_filename) and bool(_CACHING.search(f"{module}.{code.co_qualname}"))
+
+
+def _read_now(kind: Kind, path: str, recording: Recording | None) -> Read | None:
+    """`None` for a file that doesn't count."""
+    stamp = stamp_of(path) if kind is Kind.CONTENTS else None
+    settled = stamp if stamp and stamp.is_settled else None
+    if recording is None:  # A settled stamp is enough, so what uncached code reads needn't be hashed.
+        return (
+            None if is_excluded(os.path.realpath(path)) else Read(None if settled else file_state(kind, path), settled)
+        )
+    if not recording.counts(kind, path):
+        return None
+    state = recording.state_of(kind, path) or (None if settled else file_state(kind, path))
+    return Read(state, settled, recording.is_given(path), recording.app)

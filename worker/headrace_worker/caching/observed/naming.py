@@ -1,0 +1,103 @@
+"""The paths that values name. Native code and other programs open files without telling Python."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+from types import CodeType, FunctionType, ModuleType
+from urllib.parse import unquote, urlsplit
+
+from headrace_core.fingerprint.origin import is_users
+
+_LONGEST = 1024
+_NEVER_A_PATH = re.compile(r"[\0\n]|://|^[/.]*$")
+_PATTERN = re.compile(r"(?:[^*?]+/|(?=[^/]*\.\w+$))[^/]*[*?].*")
+"""It starts in a folder, or ends in an extension. Other text with a star is more likely a regular expression."""
+
+
+def paths_among(values: Iterable[object]) -> Iterator[str]:
+    """Every `Path`, and the text that is likely to be one."""
+    texts: dict[str, None] = {}
+    for value in values:
+        if isinstance(value, str):
+            texts[str.__str__(value)] = None
+        elif isinstance(value, PurePath):
+            yield os.path.expanduser(value)
+    for text in texts:
+        if len(text) <= _LONGEST and (path := _as_path(text)):
+            yield path
+
+
+def is_pattern(path: str) -> bool:
+    return bool(_PATTERN.fullmatch(path)) and not os.path.lexists(path)
+
+
+def from_url(text: str) -> str:
+    """The path in a `file:` URL. Other text stays as it is."""
+    return unquote(urlsplit(text).path) if text.startswith("file:") else text
+
+
+def words_of(command: Iterable[str | bytes | os.PathLike[str]]) -> Iterator[str]:
+    """A command's arguments, with the parts of each that may be paths, as in `--in=a.csv` or `sort <a.csv`."""
+    for argument in map(os.fsdecode, command):
+        yield argument
+        words = shlex.shlex(argument[: 64 * _LONGEST], posix=True, punctuation_chars=True)
+        words.whitespace_split = True
+        try:
+            yield from [word.rpartition("=")[2] for word in words]
+        except ValueError:  # It has an unmatched quote, so it isn't meant for a shell.
+            continue
+
+
+def constants_of(functions: Iterable[FunctionType]) -> list[str]:
+    """The literals, defaults, globals and closure variables of some functions that could name a file."""
+    found: dict[str, None] = {}
+    for function in functions:
+        values = list(_values_used(function))
+        paths = [os.fspath(value) for value in values if isinstance(value, PurePath)]
+        texts = [text for text in values if type(text) is str and len(text) <= _LONGEST]
+        files = [text for text in texts if ("." in text or "/" in text) and not _NEVER_A_PATH.search(text)]
+        folders = [path for path in dict.fromkeys([*paths, *files]) if os.path.isdir(path)]
+        found |= dict.fromkeys([*paths, *files, *(os.path.join(folder, file) for folder in folders for file in files)])
+    return list(found)
+
+
+def _as_path(text: str) -> str:
+    """Any word could name a file that is missing. So that words cost no check, it counts only if its folder exists."""
+    try:
+        path = os.path.expanduser(from_url(text))
+        if _NEVER_A_PATH.search(path):
+            return ""
+        if os.access(path, os.F_OK):
+            return path
+        if is_pattern(path):
+            folder = os.path.dirname(re.split(r"[*?]", path)[0])
+            return path if not folder or (folder.strip("/") and os.path.isdir(folder)) else ""
+    except ValueError:  # It can't be encoded as a file's name.
+        return ""
+    folder = os.path.dirname(path)
+    return path if folder.strip("/") and os.path.isdir(folder) else ""
+
+
+def _values_used(function: FunctionType) -> Iterator[object]:
+    codes, names = [function.__code__], set[str]()
+    for code in codes:
+        names.update(name for name in code.co_names if not name.startswith("__"))
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+        yield from (each for each in code.co_consts if each is not function.__doc__)
+    values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    values += [function.__globals__.get(name) for name in names]
+    for cell in function.__closure__ or ():
+        try:
+            values.append(cell.cell_contents)
+        except ValueError:  # The variable isn't bound yet.
+            continue
+    for value in values:
+        yield value
+        if not issubclass(type(value), ModuleType) or is_users(value):  # as in `config.RATES_FILE`
+            try:
+                attributes = object.__getattribute__(value, "__dict__")
+            except AttributeError:
+                continue
+            yield from (attributes.get(name) for name in names)

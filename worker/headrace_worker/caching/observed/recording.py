@@ -1,0 +1,283 @@
+"""What one attempt has read, each file as it was when first touched."""
+
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from headrace_core.context import current_context
+from headrace_worker.caching.observed.digests import Stamp
+from headrace_worker.caching.observed.exclusions import is_excluded
+from headrace_worker.caching.observed.naming import is_pattern
+from headrace_worker.caching.observed.states import (
+    MAX_FILES,
+    MAX_HASHED_BYTES,
+    Input,
+    Kind,
+    Location,
+    differences,
+    stamp_of,
+    working_folder,
+)
+
+_WHOLE_FILE = (Kind.CONTENTS, Kind.STAMP)
+
+
+class Seen(NamedTuple):
+    state: bytes
+    stamp: Stamp | None = None
+    """It shows a change that was undone before the attempt ended."""
+
+
+class Recording:
+    """The threads of an attempt share it."""
+
+    def __init__(self, location: Location, app: int) -> None:
+        self.location = location
+        self.app = app
+        """The address of the attempt's app."""
+        self.seen: dict[Input, Seen] = {}
+        self.given: set[str] = set()
+        """The absolute paths that its arguments name."""
+        self.problem = ""
+        """Why the record is incomplete, if it is."""
+        self._read: set[Input] = set()
+        """What Python itself read for it, by absolute path."""
+        self._written: set[str] = set()
+        self._temporary: set[str] = set()
+        self._made: set[str] = set()
+        self._hashed = 0
+        self._lock = threading.RLock()
+
+    def read(self, kind: Kind, path: str) -> None:
+        """Call just before the attempt reads."""
+        with self._lock:
+            path = self._name(path)
+            absolute = self.location.absolute(path)
+            if absolute in self._written and not self._has_contents(path):
+                return  # The attempt wrote what it now reads.
+            self._read.add(Input(kind, absolute))
+            if kind is Kind.CONTENTS:
+                if os.path.isdir(absolute):  # Names inside it can now be opened relative to the descriptor.
+                    self._add_tree(path)
+                elif _is_pipe(absolute) and not is_excluded(os.path.realpath(os.path.dirname(absolute))):
+                    self.problem = f"it read the pipe `{path}`, whose contents can't be checked."
+            self._add(kind, path)
+
+    def may_read(self, path: str, *, given: bool = False) -> None:
+        """Note a file, folder or pattern that native code or another program could read unnoticed."""
+        with self._lock:
+            path = self._name(path)
+            paths = [path]
+            if is_pattern(path):
+                paths = self.location.matches(path)
+                if paths or os.path.dirname(path):
+                    self.add_state(Input(Kind.MATCHES, path))
+            for each in paths:
+                absolute = self.location.absolute(each)
+                if given:
+                    self.given.add(absolute)
+                if os.path.isdir(absolute):
+                    self._add_tree(each)
+                elif absolute not in self._written:
+                    self._add(Kind.CONTENTS, each)
+
+    def wrote(self, path: str, *, replacing: bool) -> None:
+        """Call just before the attempt opens a file only to write it."""
+        with self._lock:
+            path = self._name(path)
+            absolute = self.location.absolute(path)
+            if not os.path.lexists(absolute):
+                self._made.add(absolute)
+            if replacing:
+                self._written.add(absolute)
+            if Input(Kind.CONTENTS, absolute) in self._read:
+                return
+            for input in [Input(kind, path) for kind in _WHOLE_FILE]:
+                if input in self.seen and replacing and self.is_given(absolute):
+                    # Native code may have read it first, so it counts. Writing the same contents again is no change.
+                    self.seen[input] = Seen(self.seen[input].state)
+                else:  # It is a log or an output, and was only noted in case it was read.
+                    self.seen.pop(input, None)
+
+    def made(self, path: str, *, temporary: bool) -> None:
+        """Call just before the attempt creates a folder, or a temporary file."""
+        with self._lock:
+            if temporary:
+                self._temporary.add(os.path.realpath(path))
+            elif not os.path.lexists(path):
+                self._made.add(self.location.absolute(self._name(path)))
+
+    def depend_on(self, kind: Kind, absolute: str) -> None:
+        """Note what a loader read before this attempt."""
+        with self._lock:
+            if not self.counts(kind, absolute):
+                self._add(kind, absolute)
+
+    def add_state(self, input: Input) -> None:
+        with self._lock:
+            if input not in self.seen:
+                self.seen[input] = Seen(self.location.state(input))
+
+    def owns_this_thread(self) -> bool:
+        return running.get(current_context.get(None)) is self
+
+    def has_read(self, input: Input) -> bool:
+        return input in self._read
+
+    def counts(self, kind: Kind, absolute: str) -> bool:
+        kinds = _WHOLE_FILE if kind is Kind.CONTENTS else (kind,)
+        return any(self.state_of(each, absolute) is not None for each in kinds)
+
+    def is_given(self, absolute: str) -> bool:
+        return _is_within(absolute, self.given)
+
+    def state_of(self, kind: Kind, absolute: str) -> bytes | None:
+        """As first seen, if it has been."""
+        relative = absolute.removeprefix(os.path.join(self.location.working_folder, ""))
+        seen = self.seen.get(Input(kind, absolute)) or self.seen.get(Input(kind, relative))
+        return seen.state if seen else None
+
+    def finish(self) -> str:
+        """Call once the action has returned. Gives the reason why its result must not be kept, or nothing."""
+        with self._lock:
+            self._drop_scratch_files()
+            if self.problem:
+                return self.problem
+            for input, seen in self.seen.items():
+                state = self.location.state(input)
+                if state != seen.state or (seen.stamp and seen.stamp != stamp_of(self.location.absolute(input.name))):
+                    return f"while it ran, {differences(input, seen.state, state)[0]}."
+            self._drop_implied()
+            self._add_location()
+            return ""
+
+    def _name(self, path: str) -> str:
+        """A relative path stays so, unless the action has changed the working folder."""
+        if os.path.isabs(path) or (folder := working_folder()) == self.location.working_folder:
+            return path
+        return os.path.join(folder, path)
+
+    def _has_contents(self, path: str) -> bool:
+        return any(Input(kind, path) in self.seen for kind in _WHOLE_FILE)
+
+    def _add(self, kind: Kind, path: str) -> bool:
+        """Tells whether the path counts."""
+        if Input(kind, path) in self.seen or (kind is Kind.CONTENTS and self._has_contents(path)):
+            return True
+        absolute = self.location.absolute(path)
+        real = os.path.realpath(absolute)
+        if self.problem or self._is_left_out(real):
+            return False
+        if real != absolute and self._is_left_out(os.path.realpath(os.path.dirname(absolute))):
+            path = real  # The link will be gone with the attempt, but the file that it leads to won't.
+        if len(self.seen) >= MAX_FILES:
+            self.problem = (
+                f"it read or was given more than {MAX_FILES:,} files, such as `{path}`, which is too many to check "
+                "before each hit. Give it only the files or the folder that it needs."
+            )
+            return False
+        stamp = stamp_of(absolute) if kind is Kind.CONTENTS else None
+        if stamp and self._hashed + stamp.size > MAX_HASHED_BYTES:
+            kind = Kind.STAMP
+        elif stamp:
+            self._hashed += stamp.size
+        self.seen[Input(kind, path)] = Seen(self.location.state(Input(kind, path)), stamp)
+        return True
+
+    def _is_left_out(self, real: str) -> bool:
+        return is_excluded(real) or _is_within(real, self._temporary)
+
+    def _add_tree(self, root: str) -> None:
+        folders, visited = [root], set[str]()
+        for folder in folders:
+            real = os.path.realpath(self.location.absolute(folder))
+            if real in visited or not self._add(Kind.LISTING, folder):
+                continue
+            visited.add(real)
+            for _, subfolders, files in os.walk(real):
+                folders += [os.path.join(folder, name) for name in subfolders]
+                for path in (os.path.join(folder, name) for name in files):
+                    if self.location.absolute(path) not in self._written:
+                        self._add(Kind.CONTENTS, path)
+                    if self.problem:
+                        return
+                break
+
+    def _drop_scratch_files(self) -> None:
+        """What the attempt created and then removed was temporary, wherever it was."""
+        if gone := {path for path in self._made if not os.path.lexists(path) and not self.is_given(path)}:
+            absolute = self.location.absolute
+            self.seen = {input: seen for input, seen in self.seen.items() if not _is_within(absolute(input.name), gone)}
+
+    def _drop_implied(self) -> None:
+        for input in [each for each in self.seen if each.kind is Kind.PRESENCE and self._has_contents(each.name)]:
+            if not os.path.islink(self.location.absolute(input.name)):
+                del self.seen[input]
+
+    def _add_location(self) -> None:
+        """A path made from `__file__` or `Path.cwd()` would be another path on a worker that runs elsewhere."""
+        computed = [name for _, name in self.seen if os.path.isabs(name) and not self.is_given(name)]
+        above_given = {path[:end] for path in self.given for end, letter in enumerate(path) if letter == "/"}
+        computed = [name for name in computed if name not in above_given]
+        if computed:
+            self.add_state(Input(Kind.SOURCE_FOLDER, ""))
+        if any(_is_within(name, {self.location.working_folder}) for name in computed):
+            self.add_state(Input(Kind.WORKING_FOLDER, ""))
+
+
+def _is_within(path: str, folders: set[str]) -> bool:
+    while folders and path:
+        if path in folders:
+            return True
+        path = path.rpartition("/")[0]
+    return False
+
+
+def _is_pipe(path: str) -> bool:
+    return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
+
+
+running: dict[object, Recording] = {}
+"""By attempt."""
+
+
+def current() -> list[Recording]:
+    """The recordings that a read in this thread belongs to.
+
+    A thread that an action starts has no context, and a pool's thread may work for any attempt. So what such a thread
+    reads counts for all that are running, which may cost a hit but never gives a wrong result.
+    """
+    attempt = current_context.get(None)
+    if recording := running.get(attempt):
+        return [recording]
+    in_other_attempt = attempt is not None and not getattr(attempt, "ended", False)
+    return [] if in_other_attempt or threading.current_thread() is threading.main_thread() else [*running.values()]
+
+
+def observe_variable(name: str) -> None:
+    """Make the results of the attempts that read an environment variable depend on it."""
+    if running and not this_thread.unobserved:
+        with unobserved():
+            for recording in current():
+                recording.add_state(Input(Kind.VARIABLE, name))
+
+
+class _ThisThread(threading.local):
+    unobserved = False
+
+
+this_thread = _ThisThread()
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For Headrace's own look at files, which must not be taken for the action's."""
+    before = this_thread.unobserved
+    try:
+        this_thread.unobserved = True
+        yield
+    finally:
+        this_thread.unobserved = before
