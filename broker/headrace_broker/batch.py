@@ -69,9 +69,12 @@ class Batch(Struct):
     sends: defaultdict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
     """By inbox, in order."""
     released_owners: set[str] = field(default_factory=set)
-    """Owners that let go of all their blobs."""
+    """Owners whose references to blobs are all dropped."""
     blob_refs: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """Owner, and the digests of the blobs that it needs. A digest that names no blob is harmless."""
+    """By owner, the digests to reference. A blob stays while any owner references it.
+
+    A digest that names no blob is harmless.
+    """
     notices: dict[str, bytes] = field(default_factory=dict)
     """By channel. Only a subscriber that is connected now gets one."""
 
@@ -98,5 +101,17 @@ class Health(NamedTuple):
     """Kind and version."""
     used_bytes: int | None
     max_bytes: int | None
+    """The most that it may use: its own limit, or failing that most of its host's memory."""
     hazards: tuple[str, ...]
     """Each setting that may lose data, with its one-line fix."""
+    by_host: bool = False
+    """Whether `max_bytes` comes from the host's memory. The server won't refuse writes at that size by itself."""
+
+
+class Durability(NamedTuple):
+    """How a store can confirm that a write would survive a crash."""
+
+    immediate: bool
+    """A report with `confirm` is safe as soon as it returns. If not, use `Store.confirm_intents` beforehand."""
+    problem: str = ""
+    """If it can't confirm anything: the setting that is the cause, with its one-line fix."""

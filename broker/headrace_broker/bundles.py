@@ -53,11 +53,11 @@ def unwrap(bundle: bytes) -> list[bytes]:
 class Interleaver:
     """Makes deliveries of the wanted size from bundles whose sizes aren't known until they are read.
 
-    What it leaves is read again next time, so it learns how deep into each inbox it is worth reading.
+    Bundles that don't fit are read again next time, which is waste. So it adapts how many to read from each inbox.
     """
 
-    def __init__(self) -> None:
-        self.depth = 64
+    def __init__(self, shallowest: int = 64) -> None:
+        self._shallowest = self.depth = shallowest
         """How many bundles to read from each inbox."""
         self._turn = 0
 
@@ -80,4 +80,6 @@ class Interleaver:
         if depth >= self.depth:
             room = min(limit // len(messages), DELIVERY_BYTES // max(size, 1))
             self.depth = min(depth * max(room, 2), _MAX_DEPTH)
+        else:  # The inboxes are drained, and what comes next may be far larger.
+            self.depth = max(min(self.depth, 4 * depth), self._shallowest)
         return messages, opened

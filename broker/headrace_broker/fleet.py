@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -12,10 +12,12 @@ from typing import Any, Literal, Self
 
 from msgspec import DecodeError
 
+from headrace_broker import refusals
 from headrace_broker.batch import Report
 from headrace_broker.store import Store
 from headrace_core import names, suspects
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.declarations.action import Action
 from headrace_core.messages import Lost, Task, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import Advert, Pool, unpack_advert
@@ -94,17 +96,21 @@ def bury(store: Store, member: str) -> int:
     alone = sum(suspects.is_suspect(task.losses) for task in _readable(claims)) == 1
     lost = [Lost(names.task_run(task), task, alone) for task in claims]
     if lost:
-        store.report(member, [Report(event.task, names.partition(event.run), pack(event)) for event in lost])
+        store.report_lost(member, [Report(event.task, names.partition(event.run), pack(event)) for event in lost])
     store.leave(member)
     return len(lost)
 
 
-def check_durable(store: Store) -> None:
-    """Refuse to serve from a store that may forget runs."""
+def check_durable(store: Store, actions: Iterable[Action[..., Any]] = ()) -> None:
+    """Refuse to serve from a store that may forget runs, or forget that one of a worker's `actions` has started."""
     if hazards := store.health().hazards:
-        way_on = "To go on anyway, pass allow_volatile=True (--allow-volatile on a command line)."
-        message = f"{store.address} may lose runs. {' '.join(hazards)} {way_on}"
-        raise HeadraceError("store_unsafe", message)
+        raise refusals.unsafe(store.address, f"may lose runs. {' '.join(hazards)}")
+    irreversible = [
+        action.name for action in actions if action.implementation and action.usage.op.tier == "irreversible"
+    ]
+    if irreversible and (problem := store.durability().problem):
+        danger = f"may forget that the irreversible action {irreversible[0]!r} has started."
+        raise refusals.unsafe(store.address, f"{danger} {problem}")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,24 @@ def unavailable(address: str, problem: str) -> HeadraceError:
     return HeadraceError("store_unavailable", message, {"address": address})
 
 
+def refused(address: str, problem: str) -> HeadraceError:
+    message = (
+        f"The store at {address} refused a request, and would refuse it again: {problem.rstrip('.')}. Check that "
+        "nothing else writes to this app's keys or tables, and that the server has no command disabled."
+    )
+    return HeadraceError("store_refused", message, {"address": address})
+
+
+def unsafe(address: str, problem: str) -> HeadraceError:
+    way_on = "To go on anyway, pass allow_volatile=True (--allow-volatile on a command line)."
+    return HeadraceError("store_unsafe", f"{address} {problem} {way_on}", {"address": address})
+
+
+def too_old(address: str, found: str, version: str, needed: str) -> HeadraceError:
+    message = f"The store at {address} is {found} {version}. Headrace needs {needed}: upgrade it."
+    return HeadraceError("store_too_old", message, {"address": address, "version": version})
+
+
 def full(address: str, remedy: str) -> HeadraceError:
     message = f"The store at {address} is full. {remedy}, or delete finished runs."
     return HeadraceError("store_full", message, {"address": address})
@@ -30,7 +48,7 @@ def too_new(address: str, found: int) -> HeadraceError:
 def blob_missing(address: str, digest: str) -> HeadraceError:
     return HeadraceError(
         "blob_missing",
-        f"The store at {address} has no blob {digest}. A blob is kept only while it is pinned or held; store it again.",
+        f"The store at {address} has no blob {digest}. Nothing reserved or referenced it any more: store it again.",
         {"address": address, "digest": digest},
     )
 

@@ -3,16 +3,22 @@
 One store object serves one app. It is safe to share between threads, and to keep using after a fork.
 
 A call that can't reach the server raises `store_unavailable`. It may have taken effect all the same, so each
-operation says what repeating it does. The store never repeats one by itself.
+operation says what repeating it does. The store never repeats one by itself. A request that the server would
+refuse again raises `store_refused`, which is no outage.
+
+A write may have any size, and is atomic all the same.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from headrace_broker.batch import Batch, Creation, Delivery, Health, Member, Report
+from headrace_broker.batch import Batch, Creation, Delivery, Durability, Health, Member, Report
 
-FORMAT = 1
-"""Recorded on first use. A store with a higher one is refused with `store_too_new`."""
+FORMAT = 2
+"""Recorded on first use. A store with a higher one is refused with `store_too_new`.
+
+Opening a store with a lower one raises it in one atomic step, which also stops the older processes that are connected.
+"""
 
 CHUNK_BYTES = 1 << 20
 """No single write to a blob is larger, so that none stalls the server."""
@@ -22,7 +28,7 @@ BlobRefs = Mapping[str, Collection[str]]
 
 
 class Deposed(Exception):
-    """The consumer is over: another member took its inboxes, or the store lost one of its commits."""
+    """The consumer may write no more: another member took its inboxes, or the store lost one of its commits."""
 
 
 class Consumer(Protocol):
@@ -36,10 +42,9 @@ class Consumer(Protocol):
     def inboxes(self) -> frozenset[str]: ...
 
     def rebalance(self, candidates: Sequence[str], share: int) -> None:
-        """Hold `share` of `candidates`: give up the surplus, or take those that are free or whose holder is dead.
+        """Consume `share` of `candidates`: give up the surplus, or take those that are free or whose member is dead.
 
-        Taking an inbox from a dead member ends that member's whole consumer. The last delivery must have been
-        committed,
+        Taking an inbox from a dead member deposes that member's consumer. The last delivery must have been committed,
         or this raises `RuntimeError`: `exchange` with a `limit` of 0 commits it and fetches no other. After
         `store_unavailable`, call again.
         """
@@ -47,19 +52,20 @@ class Consumer(Protocol):
     def exchange(self, batch: Batch | None, limit: int, timeout: float, *, ahead: bool = False) -> Delivery:
         """Commit `batch` together with the removal of the last delivery, then wait for the next delivery.
 
-        `None` commits nothing, and is for when the last delivery was empty. About `limit` messages come back, shared
-        fairly between inboxes, as soon as there is one. An empty delivery comes within a few milliseconds of
-        `timeout` (0: at once). After `store_unavailable`, call again with the same batch: it takes effect once.
+        `None` commits nothing, and is for when the last delivery was empty. Up to about `limit` messages and 4 MiB
+        come back, shared fairly between inboxes, as soon as there is one. An empty delivery comes within a few
+        milliseconds of `timeout` (0: at once).
+        After `store_unavailable`, call again with the same batch: it takes effect once.
 
         With `ahead`, messages that are waiting already may come back while the commit is still under way. The calling
-        thread's next use of the store waits for it. If it failed, that raises, and the consumer is over.
+        thread's next use of the store waits for it. If it failed, that raises, and the consumer is deposed.
         """
 
     def wake(self) -> None:
         """Make the current or the next `exchange` return without waiting."""
 
     def close(self) -> None:
-        """Free the inboxes. A delivery that wasn't committed goes to their next holder.
+        """Free the inboxes. A delivery that wasn't committed goes to their next consumer.
 
         After `store_unavailable`, they come free when the lease ends.
         """
@@ -101,6 +107,8 @@ class Store(Protocol):
 
     def health(self) -> Health: ...
 
+    def durability(self) -> Durability: ...
+
     def close(self) -> None: ...
 
     # Records and indexes
@@ -108,7 +116,7 @@ class Store(Protocol):
     def create(self, creations: Sequence[Creation], blob_refs: BlobRefs | None = None) -> list[bytes | None]:
         """Admit new records. For each, gives the `ORIGIN` that it already had, or `None` if this call wrote it.
 
-        `blob_refs` are taken in the same step. Raises `store_full`, having written nothing, when the store has no
+        `blob_refs` are added in the same step. Raises `store_full`, having written nothing, when the store has no
         memory left. Safe to repeat.
         """
 
@@ -157,9 +165,24 @@ class Store(Protocol):
     ) -> list[bool]:
         """Append each report to its inbox, in order, if `member` still has that claim. Tells which were.
 
-        `blob_refs` are taken only if some report was. Anyone may report for a dead member, which is how its tasks are
-        recovered. Repeating a final report does nothing. With `confirm`, the call also waits until the replicas,
-        and the disk where the server can tell, have the write, and raises `store_unavailable` if they don't.
+        `blob_refs` are added only if some report was. Repeating a final report does nothing. With `confirm`, the
+        write is on disk when the call returns, if the store's `durability` is `immediate`.
+        """
+
+    def confirm_intents(self, member: str, intents: Mapping[bytes, bytes]) -> set[bytes]:
+        """Store a message for each claimed task, by id, and wait until that would survive a crash or a failover.
+
+        Gives the ids that `member` still claims, which are the only ones stored.
+
+        An intent stands in for a report that the member is about to send, in case the store then loses that report:
+        see `report_lost`. It ends with its claim. This may take seconds, and is safe to repeat. It raises
+        `store_unavailable` if no confirmation comes, and `store_unsafe` if the server's settings rule one out.
+        """
+
+    def report_lost(self, member: str, reports: Sequence[Report]) -> None:
+        """`report`, for tasks whose fate nobody knows. Anyone may call it for a dead member.
+
+        If the store may have lost writes since a task's intent was confirmed, the intent's message goes first.
         """
 
     def claims(self, member: str) -> dict[bytes, bytes]:
@@ -171,6 +194,9 @@ class Store(Protocol):
     def subqueues(self) -> dict[str, tuple[int, bytes]]:
         """For each subqueue that has unclaimed tasks: how many, and the id of the one that is next."""
 
+    def inbox_ages(self, inboxes: Sequence[str]) -> dict[str, float]:
+        """For each of these that has messages which no commit has consumed: the seconds since the oldest arrived."""
+
     def subscribe(self, channel: str) -> Subscription: ...
 
     # Blobs
@@ -178,11 +204,11 @@ class Store(Protocol):
     def reserve_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
         """Protect blobs, present or to come, from `sweep_blobs` for `ttl`; then tell which are already whole.
 
-        The pin of a blob that is new to the store ends with its first hold, unless it was pinned again meanwhile.
+        If a blob is new to the store, its first reference ends the reservation, unless it was reserved again meanwhile.
         """
 
     def put_blob(self, digest: str, chunks: Iterable[bytes], settling: bool = False) -> None:
-        """Store a pinned blob. It appears whole or not at all, even if others store it at once.
+        """Store a reserved blob. It appears whole or not at all, even if others store it at once.
 
         Past its memory limit a store takes it only if it is `settling` an attempt, and else raises `store_full`.
         """
@@ -197,10 +223,11 @@ class Store(Protocol):
         """Many small blobs in one read. Gives `None` for one that is missing, or was stored in several chunks."""
 
     def drop_blob(self, digest: str) -> None:
-        """Delete the contents of a damaged blob, so that it can be stored again. Its blob_refs stay."""
+        """Delete the contents of a damaged blob, so that it can be stored again. The references to it stay."""
 
-    def sweep_blobs(self, grace: float, limit: int) -> list[str]:
-        """Delete up to `limit` blobs, whole or not, that have no pin and that no owner has held for `grace`.
+    def sweep_blobs(self, grace: float, limit: int, index: str = "") -> list[str]:
+        """Delete up to `limit` blobs, whole or not, that aren't reserved and that no owner has referenced for `grace`.
 
-        Gives their digests. The work is proportional to `limit`, not to the number of blobs.
+        Gives their digests, and in the same step adds them to `index`, if there is one, scored by the store's time.
+        The work is proportional to `limit`, not to the number of blobs.
         """

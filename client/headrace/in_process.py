@@ -26,10 +26,12 @@ def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Connec
     connection.serving = True
     try:
         if not allow_volatile:
-            fleet.check_durable(connection.store)
+            fleet.check_durable(connection.store, app.actions.values())
         if url.startswith("sqlite:"):
             _end_dead_leases(connection.store)
-        worker = Worker(app, connection.store, WorkerSettings(threads=threads, queues=[EVERY_QUEUE]))
+        worker = Worker(
+            app, connection.store, WorkerSettings(threads=threads, queues=[EVERY_QUEUE], allow_volatile=allow_volatile)
+        )
         working = _launch(connection, worker.run, worker.ready, "headrace-worker")
 
         def stop_worker() -> None:

@@ -31,8 +31,9 @@ def test_work_timers_and_results_outlast_restarts_during_a_recovery(deploy, serv
     audit(client.connection.store)
 
 
-def test_a_lost_reply_to_any_write_loses_doubles_and_strands_nothing(deploy, redis_server, notes):
-    with Proxy(redis_server.port) as proxy:
+def test_a_lost_reply_to_any_write_loses_doubles_and_strands_nothing(deploy, server, notes):
+    server.client().config_set("appendfsync", "always")  # Otherwise each charge waits a second for the disk.
+    with Proxy(server.port) as proxy:
         _, client = deploy(proxy.url)
         labels = (f"card-{n}" for n in count())
         sent = []

@@ -6,14 +6,13 @@ from pathlib import Path
 import pytest
 
 import headrace as hr
-from headrace_broker.store import FORMAT
 from tests.formats import flows
 from tests.support.redis_server import RedisServer
 
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=[f"format-{number}.{kind}" for number in range(1, FORMAT + 1) for kind in ("rdb", "db")])
+@pytest.fixture(params=sorted(sample.stem for sample in HERE.glob("format-*.gz")))
 def sample_url(request, tmp_path):
     file = tmp_path / f"dump{Path(request.param).suffix}"
     file.write_bytes(gzip.decompress((HERE / f"{request.param}.gz").read_bytes()))

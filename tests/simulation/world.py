@@ -143,7 +143,7 @@ class World:
         queries = [
             "SELECT DISTINCT record FROM $fields WHERE record LIKE 'run:%' OR record LIKE 'gate:%'",
             "SELECT name FROM $scores WHERE name LIKE 'runs:%' OR name LIKE 'timers:%'",
-            *(f"SELECT '{table}' FROM ${table}" for table in ("tasks", "parcels", "holds", "blobs", "chunks")),
+            *(f"SELECT '{table}' FROM ${table}" for table in ("tasks", "bundles", "blob_refs", "blobs", "chunks")),
         ]
         for _ in range(12):
             self.time += app.retention + RESERVE_SECONDS

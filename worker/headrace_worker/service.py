@@ -58,6 +58,7 @@ class Worker:
         self._pools: list[SlotPool] = []
         self._advertising = threading.Lock()
         self._claims = Claims(store, blobs, self.member, settings.max_tasks, self._review_code)
+        self._claims.allow_volatile = settings.allow_volatile
         self._stops: SimpleQueue[None] = SimpleQueue()
         """Unlike an event, it may be used by a signal handler that interrupts its reader."""
         self._abandon_at = float("inf")

@@ -21,6 +21,8 @@ class WorkerSettings:
     """Tasks after which the process retires; by default never. It contains a leak, at the cost of a start-up."""
     max_memory: int | None = None
     """Bytes of peak resident memory past which the process retires; by default none. Running attempts finish first."""
+    allow_volatile: bool = False
+    """Start irreversible actions even if the store's settings keep it from confirming their start marks."""
 
     def __post_init__(self) -> None:
         checks.count("threads", self.threads)

@@ -6,24 +6,30 @@ Every key of an app starts with `headrace:{app}:`, braces included. After that:
     r:RECORD           hash     a record
     i:INDEX            zset     an index
     inbox:INBOX        stream   one bundle an entry; what was consumed is trimmed
-    holders            hash     inbox -> member
-    heads              hash     member -> id of the last write of its consumer
-    leases, adverts    hash     member -> end of its lease; member -> advert
+    holders            hash     inbox -> the member that consumes it
+    fences             hash     member -> id of its consumer's last write
+    lease_ends         hash     member -> end of its lease
+    adverts            hash     member -> advert
     tasks              hash     id -> data, whether waiting or claimed
-    lane:LANE          zset     waiting ids, scored by minus their priority
-    lanes              set      the subqueues that aren't empty
-    bell:LANE          zset     exists while the subqueue isn't empty, for claimers to block on
-    claims:MEMBER      set      ids
+    lane:SUBQUEUE      zset     waiting ids, scored by minus their priority
+    subqueues          set      the subqueues that aren't empty
+    wakeup:SUBQUEUE    zset     exists while the subqueue isn't empty, for claimers to block on
+    claimed:MEMBER     set      ids
+    intents:MEMBER     hash     claimed id -> the server's incarnation, and the message for when that has changed
     aborts             set      claimed ids that were recalled with `abort`
     wake:TOKEN         any      cuts one blocking read short, and expires
+    staged:TOKEN       list     the pieces of a request that is too large to send at once
+    staged             zset     those keys, by when they were last added to
     chunks:DIGEST      hash     UPLOAD:NUMBER -> bytes
     blobs              hash     digest of a whole blob -> UPLOAD:COUNT
-    holds:OWNER        set      digests
+    holds:OWNER        set      the digests that an owner references
     refs               hash     digest -> number of owners
-    pins, unheld       zset     digest, scored by the end of its pin; by when its last owner let go
-    new                set      digests that were pinned once, before they were stored, and never held
+    reservations       zset     digest, scored by the end of its reservation
+    unheld             zset     digest, scored by when its last owner released it
+    new                set      digests that were reserved once, before they were stored, and never referenced
 
-Notices are published to `notice:DB:CHANNEL` under the same prefix.
+Notices are published to `notice:DB:CHANNEL` under the same prefix. A store that was upgraded from format 1 also has
+the keys that stop 0.1.0's scripts: see `lua/shared/format.lua`.
 """
 
 from headrace_broker.redis.store import RedisStore

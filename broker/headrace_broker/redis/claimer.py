@@ -16,18 +16,17 @@ class RedisClaimer:
     def __init__(self, server: Server, member: str, subqueues: Sequence[str]) -> None:
         self._server = server
         self._member = member
-        # UTF-8 never has this byte. Lua searches the one string, and so builds nothing for the subqueues that are
-        # empty.
+        # Lua searches one string faster than it builds a table. The separator is a byte that UTF-8 never has.
         self._subqueues = b"\xff".join([b"", *(subqueue.encode() for subqueue in subqueues), b""])
         self._wake_key = f"{server.prefix}wake:{secrets.token_hex(12)}"
         self._wakeups = [
             self._wake_key.encode(),
-            *(f"{server.prefix}bell:{subqueue}".encode() for subqueue in subqueues),
+            *(f"{server.prefix}wakeup:{subqueue}".encode() for subqueue in subqueues),
         ]
         self._woken = self._waiting = False
         self._wake_key_used = False
         self._unsure = False
-        """The last request may have silenced a wakeup without claiming, so the next must not wait for one."""
+        """The last request got no answer. It may have consumed a wake-up without claiming, so the next doesn't wait."""
 
     def claim(self, limit: int, timeout: float) -> list[bytes]:
         if limit <= 0:
@@ -40,7 +39,8 @@ class RedisClaimer:
         finally:
             self._waiting = False
         self._woken = False
-        if tasks is None and timeout > 0:  # The wakeups keep ringing for a member without a lease, which would spin.
+        # A member without a lease is woken at once while tasks wait, so it would spin without this pause.
+        if tasks is None and timeout > 0:
             time.sleep(min(timeout, _LAPSED_PAUSE))
         return tasks or []
 

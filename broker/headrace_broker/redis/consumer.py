@@ -16,6 +16,8 @@ from headrace_broker.store import Deposed
 from headrace_core.errors import HeadraceError
 
 _TIME = command("TIME")
+_SHALLOWEST = 4
+"""Bundles to read from each inbox while nothing is known of their size. That keeps a reply under 8 MiB."""
 
 
 class RedisConsumer:
@@ -33,7 +35,7 @@ class RedisConsumer:
         self._wake_key = f"{server.prefix}wake:{self._token}"
         self._wake_stream = self._wake_key.encode()
         self._woken = self._waiting = False
-        self._interleaver = Interleaver()
+        self._interleaver = Interleaver(_SHALLOWEST)
         self._delivered: dict[bytes, bytes] = {}
         """For each stream, the last entry of the last delivery."""
         self._unsure_commit = False
@@ -107,7 +109,7 @@ class RedisConsumer:
         return self._deliver(streams, limit, now)
 
     def _confirm(self) -> None:
-        """The caller has built on the commit under way, so it can't be repeated: any doubt ends the consumer."""
+        """The caller has built on the commit under way and can't send it again, so any doubt deposes the consumer."""
         if self._under_way:
             with suppress(HeadraceError):
                 self._server.await_pending()

@@ -1,28 +1,29 @@
 """What a Redis URL means, and how to reach the primary that it names."""
 
-import inspect
 import re
+import ssl
 from contextlib import closing
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import hiredis
-import redis
-from redis.connection import Connection, SSLConnection, parse_url
+from redis.connection import parse_url
 
+from headrace_broker.redis import sockets
 from headrace_broker.redis.wire import Wire, command, fields_of
 from headrace_broker.refusals import invalid_url
 
 _TIMEOUTS = {"socket_timeout": 5.0, "socket_connect_timeout": 3.0}
-_COMMON_OPTIONS = {"db", "username", "password", "client_name", *_TIMEOUTS}
+_COMMON_OPTIONS = {"db", "username", "password", "client_name", "appendfsync", *_TIMEOUTS}
 _SCHEME_OPTIONS = {
-    "rediss": {name for name in inspect.signature(SSLConnection.__init__).parameters if name.startswith("ssl_")},
+    "rediss": sockets.TLS_OPTIONS,
     "redis+sentinel": {"sentinel_username", "sentinel_password"},
 }
 _SENTINEL_SECONDS = 1.0
 _ESCAPING = "Percent-encode any / ? # @ [ or ] in a password"
 
-FAILURES = (OSError, hiredis.HiredisError, redis.RedisError)
+FAILURES = (OSError, hiredis.HiredisError)
 """All that talking to a server may raise."""
 
 
@@ -42,21 +43,25 @@ class Endpoint:
         self._service = ""
         try:
             self._parse(urlsplit(url))
-        except (ValueError, TypeError, redis.RedisError):
+        except (ValueError, TypeError):
             raise invalid_url(f"its host, port, database or an option's value is malformed. {_ESCAPING}") from None
 
     def connect(self) -> Wire:
         if not self._sentinels:
-            return Wire.open(self._kind(**self._options))
+            return sockets.connect(self._options, self._tls)
         host, port = self._ask_sentinels().primary
-        wire = Wire.open(self._kind(**{**self._options, "host": host, "port": port}))
+        wire = sockets.connect({**self._options, "host": host, "port": port})
         wire.peer = (host, port)
         if hello(wire)["role"] != b"master":
             raise ConnectionError("a failover is under way")
         return wire
 
+    @property
+    def has_sentinels(self) -> bool:
+        return bool(self._sentinels)
+
     def check_primary(self, wire: Wire) -> int:
-        """Tells how many replicas the sentinels could put in its place.
+        """Raise if the wire's server is being replaced, and else tell how many replicas the sentinels know of.
 
         A replaced primary goes on taking writes for some seconds, and then discards them.
         """
@@ -64,7 +69,7 @@ class Endpoint:
             return 0
         view = self._ask_sentinels()
         if view.primary != wire.peer or view.promoting:
-            raise hiredis.ReplyError("a failover is under way, and may lose this write")
+            raise ConnectionError("a failover is under way, and may lose this write")
         return view.replicas
 
     def redact(self, text: str) -> str:
@@ -73,6 +78,13 @@ class Endpoint:
             if password:
                 text = text.replace(f"'{password}'", "'***'").replace(f"`{password}`", "`***`")
         return text
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext | None:
+        try:
+            return sockets.tls_context(self._options) if self._encrypted else None
+        except ValueError:
+            raise invalid_url("the value of an ssl_ option is malformed") from None
 
     def _parse(self, url: SplitResult) -> None:
         allowed = _COMMON_OPTIONS | _SCHEME_OPTIONS.get(url.scheme, set())
@@ -95,14 +107,18 @@ class Endpoint:
             raise invalid_url(f"it needs a host, and its database must be a number. {_ESCAPING}")
 
         options: dict[str, Any] = parse_url(f"{url.scheme}://{url.netloc}{url.path}?{url.query}")  # type: ignore[no-untyped-call]
-        self._kind = options.pop("connection_class", Connection)
+        self._encrypted = scheme == "rediss"
         self._sentinel_login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
-        self._options = {**_TIMEOUTS, **options, "protocol": 2, "driver_info": None}
+        self._options = {**_TIMEOUTS, **options}
         if not all(0 < self._options[name] <= 86400 for name in _TIMEOUTS):
             raise invalid_url("a timeout must be above 0 and at most 86400 seconds")
-        # Both only check: the resolver raises UnicodeError for some names, and redis-py refuses bad TLS options.
-        options.get("host", "").encode("idna")
-        self._kind(**self._options)
+        options.get("host", "").encode("idna")  # Only a check: the resolver raises UnicodeError for some names.
+        if options.get("ssl_cert_reqs", "none") not in sockets.VERIFY_MODES:
+            raise invalid_url("ssl_cert_reqs must be required, optional or none")
+        self.appendfsync: str | None = options.get("appendfsync")
+        """The server's setting, as the URL states it for a server that won't tell."""
+        if self.appendfsync not in (None, "always", "everysec"):
+            raise invalid_url("appendfsync must be always or everysec")
         self.db: int = options.get("db", 0)
         self.address = f"{scheme}://{place}" + (f"?db={self.db}" if self.db and "db=" in url.query else "")
 
@@ -120,8 +136,7 @@ class Endpoint:
 
     def _ask_sentinel(self, host: str, port: int) -> _View:
         options: dict[str, Any] = {**dict.fromkeys(_TIMEOUTS, _SENTINEL_SECONDS), **self._sentinel_login}
-        connection = Connection(host, port, protocol=2, driver_info=None, **options)  # type: ignore[no-untyped-call]
-        with closing(Wire.open(connection)) as wire:
+        with closing(sockets.connect({**options, "host": host, "port": port})) as wire:
             wire.send(
                 b"".join(command("SENTINEL", ask, self._service) for ask in ("MASTER", "GET-MASTER-ADDR-BY-NAME"))
             )
@@ -133,8 +148,7 @@ class Endpoint:
 
 def hello(wire: Wire) -> dict[str, Any]:
     """The server's kind, version and role. Unlike INFO, this needs no ACL right."""
-    wire.send(command("HELLO", 2))
-    return fields_of(wire.read())
+    return fields_of(wire.ask(command("HELLO", 2)))
 
 
 def _sentinel_address(text: str) -> tuple[str, int]:

@@ -5,6 +5,8 @@ import re
 from functools import cache
 from importlib.resources import files
 
+from headrace_broker.store import FORMAT
+
 
 @cache
 def source(name: str) -> str:
@@ -16,7 +18,8 @@ def source(name: str) -> str:
         flags += f" flags={flag}"
     uses = re.search(r"^-- uses: (.+)$", body, re.MULTILINE)
     shared = ["base", *(uses[1].split(", ") if uses else ())]
-    return "\n".join([flags, *((folder / "shared" / f"{part}.lua").read_text("utf-8") for part in shared), body])
+    parts = [(folder / "shared" / f"{part}.lua").read_text("utf-8") for part in shared]
+    return "\n".join([flags, f"local FORMAT = '{FORMAT}'", *parts, body])
 
 
 @cache

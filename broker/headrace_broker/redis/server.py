@@ -1,17 +1,18 @@
-"""A pool of wires to one server, and what its failures mean."""
+"""A pool of wires to one server, and requests that stay within its limits."""
 
+import math
+import secrets
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import hiredis
-import redis
-
 from headrace_broker import refusals
 from headrace_broker.redis import scripts
 from headrace_broker.redis.endpoint import FAILURES, Endpoint
+from headrace_broker.redis.failures import explain
 from headrace_broker.redis.wire import Wire, Word, command
 from headrace_core.errors import HeadraceError
 
@@ -19,7 +20,14 @@ T = TypeVar("T")
 
 MAX_BLOCK_SECONDS = 86400.0
 _PING = command("PING")
-_LOGIN = "it refused the user name or password. Put the right ones in the URL, as in redis://user:password@host"
+
+_LARGE_BYTES = 4 << 20
+"""The most that one request carries. Hosted servers limit its size, some to 8 MiB."""
+_SMALL_BYTES = 512 << 10
+"""No setting makes Redis refuse this much: `proto-max-bulk-len` and `client-query-buffer-limit` are at least 1 MiB."""
+_BLAME_SECONDS = 10.0
+_CAREFUL_SECONDS = 600.0
+"""If a connection breaks within `_BLAME_SECONDS` of a large request, requests stay small for this long."""
 
 
 class PendingCommand:
@@ -34,6 +42,8 @@ class PendingCommand:
 
 class _Outstanding(threading.local):
     pending: PendingCommand | None = None
+    staged = ""
+    """The key under which this thread last sent the pieces of a large request."""
 
 
 class Server:
@@ -47,6 +57,7 @@ class Server:
         self._idle: list[Wire] = []
         """`pop` and `append` are atomic, so there is no lock for a fork or a signal handler to find held."""
         self._outstanding = _Outstanding()
+        self._sent_large_at = self._careful_until = -math.inf
 
     def talk(self, conversation: Callable[..., T], *args: Any, script: str = "") -> T:
         """Lend a wire to `conversation`, which must read every reply that it asks for, or raise.
@@ -94,26 +105,50 @@ class Server:
                 raise refusals.unavailable(self.address, "it refused an earlier write")
 
     def call(self, *words: Word) -> Any:
-        return self.talk(_ask, command(*words))
+        return self.talk(Wire.ask, command(*words))
 
     def pipeline(self, commands: Sequence[bytes]) -> list[Any]:
-        return self.talk(_ask_all, commands) if commands else []
+        """Many small commands, with one round trip for as many as make a small request."""
+        if not commands:
+            return []
+        request = b"".join(commands)
+        if len(request) <= _SMALL_BYTES or len(commands) == 1:
+            return self.talk(_ask_all, request, len(commands))
+        half = len(commands) // 2
+        return self.pipeline(commands[:half]) + self.pipeline(commands[half:])
 
     def invocation(self, script: str, *args: Word) -> bytes:
+        """The request that runs a script. Only its last argument may be large, and the script must then use `staged`.
+
+        One that is too large is sent ahead now, in pieces, so the script still takes effect whole or not at all.
+        """
+        if args and type(payload := args[-1]) is bytes and len(payload) > _SMALL_BYTES:
+            size = _SMALL_BYTES if time.monotonic() < self._careful_until else _LARGE_BYTES
+            if len(payload) > size and script != "stage":
+                key = self._outstanding.staged = f"{self.prefix}staged:{secrets.token_hex(12)}"
+                pieces = self._stage(key, payload, size)
+                return command(b"EVALSHA", scripts.sha(script), b"2", self.prefix, key, *args[:-1], pieces)
+            self._sent_large_at = time.monotonic()
         return command(b"EVALSHA", scripts.sha(script), b"1", self.prefix, *args)
 
     def run(self, script: str, *args: Word) -> Any:
-        return self.talk(_ask, self.invocation(script, *args), script=script)
+        try:
+            return self.talk(Wire.ask, self.invocation(script, *args), script=script)
+        except HeadraceError as error:
+            key, self._outstanding.staged = self._outstanding.staged, ""
+            if key and error.code == "store_full":  # The script never ran, so its pieces are still there.
+                self.run("stage", key)
+            raise
 
     def await_blocked(self, wire: Wire, seconds: float) -> Any:
         """The reply to a command that blocks for `seconds`.
 
-        An idle Redis looks at such timeouts only ten times a second, but also after any command. So we send one.
+        An idle Redis looks at such timeouts only ten times a second, but also after any command. So this sends one.
         """
         for wait in (seconds + 0.002, 0.003, 0.02):
             if (reply := wire.poll(wait)) is not False:
                 return reply
-            self.talk(_ask, _PING)
+            self.talk(Wire.ask, _PING)
         return wire.read()
 
     def wake(self, key: str, kind: str) -> None:
@@ -126,20 +161,22 @@ class Server:
                 self._idle.pop().close()
 
     def refusal(self, error: Exception) -> HeadraceError:
-        text = self.endpoint.redact(str(error))
-        if text.startswith("OOM"):
-            return refusals.full(self.address, "Raise its maxmemory")
-        self.close()  # After a failover or a partition, the other wires lead to the same wrong place.
-        if isinstance(error, redis.AuthenticationError) or text.startswith("NOAUTH"):
-            text = _LOGIN
-        elif text.startswith("NOPERM") or "ACL" in text or "user executing the script" in text:
-            rule = f"~{self.prefix}* &{self.prefix}* +@all -@dangerous +info"
-            text = f"the user lacks ACL rights ({text}). Grant them with: ACL SETUSER name {rule}"
-        elif text.startswith("READONLY"):
-            text = "it is a read-only replica. Connect to the primary, or use redis+sentinel://"
-        elif not isinstance(error, hiredis.ReplyError):
-            text = f"{text.rstrip('.')}. Check that Redis is running there"
-        return refusals.unavailable(self.address, text)
+        text, now = self.endpoint.redact(str(error)), time.monotonic()
+        if not text.startswith("OOM"):
+            self.close()  # After a failover or a partition, the other wires lead to the same wrong place.
+        # A server whose limits are below `_LARGE_BYTES` may just close the connection, which looks like an outage.
+        too_large = isinstance(error, OSError) or text.startswith("ERR Protocol error")
+        if too_large and now - self._sent_large_at < _BLAME_SECONDS:
+            self._careful_until = now + _CAREFUL_SECONDS
+            error = ConnectionError(text)
+        return explain(error, text, self.address, self.prefix)
+
+    def _stage(self, key: str, payload: bytes, size: int) -> int:
+        """Send a payload ahead in pieces, and tell how many."""
+        starts = range(0, len(payload), size)
+        for start in starts:
+            self.run("stage", key, payload[start : start + size])
+        return len(starts)
 
     def _borrow(self) -> Wire:
         while True:
@@ -153,11 +190,6 @@ class Server:
         return self.endpoint.connect()
 
 
-def _ask(wire: Wire, request: bytes) -> Any:
-    wire.send(request)
-    return wire.read()
-
-
-def _ask_all(wire: Wire, requests: Sequence[bytes]) -> list[Any]:
-    wire.send(b"".join(requests))
-    return [wire.read() for _ in requests]
+def _ask_all(wire: Wire, requests: bytes, count: int) -> list[Any]:
+    wire.send(requests)
+    return [wire.read() for _ in range(count)]

@@ -1,4 +1,4 @@
-"""Spells a batch as steps for `shared/steps.lua`: plain Redis commands where it can, since those cost least."""
+"""Encodes a batch as steps for `shared/steps.lua`: plain Redis commands where it can, since those cost least."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -69,15 +69,15 @@ def _put(steps: list[Step], key: str, fields: Mapping[str, bytes | None]) -> Non
 def _score(steps: list[Step], key: str, scores: Mapping[str, float | None]) -> None:
     written: list[Any] = ["ZADD", key]
     deleted = ["ZREM", key]
-    spelled, text = None, ""
+    last, text = None, ""
     for member, score in scores.items():
         if score is None:
             deleted.append(member)
         elif score != score:  # Redis would refuse it halfway through the batch, and can't roll back.
             raise refusals.nan_score(member)
         else:
-            if score != spelled:  # Many share one, and Redis is slow to make text of a Lua number.
-                spelled, text = score, repr(score)
+            if score != last:  # Many share one, and Redis is slow to make text of a Lua number.
+                last, text = score, repr(score)
             written += (text, member)
     _add(steps, written)
     _add(steps, deleted)

@@ -1,13 +1,15 @@
-"""Each operation of the store, as one round trip."""
+"""Each operation of the store, most of them in one round trip."""
 
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
 from headrace_broker import refusals
-from headrace_broker.batch import Batch, Creation, Health, Member, Report
+from headrace_broker.batch import Batch, Creation, Durability, Health, Member, Report
 from headrace_broker.bundles import pack
 from headrace_broker.chunks import split
-from headrace_broker.redis import durability
+from headrace_broker.redis import durability, health
 from headrace_broker.redis.claimer import RedisClaimer
 from headrace_broker.redis.consumer import RedisConsumer
 from headrace_broker.redis.endpoint import Endpoint
@@ -15,7 +17,13 @@ from headrace_broker.redis.server import Server
 from headrace_broker.redis.steps import encode_blob_refs, encode_creations, encode_steps
 from headrace_broker.redis.subscription import RedisSubscription
 from headrace_broker.redis.wire import command, fields_of, time_of
-from headrace_broker.store import FORMAT, BlobRefs
+from headrace_broker.store import BlobRefs
+
+T = TypeVar("T")
+
+_PAGE_IDS = 1000
+_PAGE_FIELDS = 100
+"""Of one record, in one command. A value is seldom over 64 KiB, so this keeps a reply under 8 MiB."""
 
 
 class RedisStore:
@@ -24,10 +32,8 @@ class RedisStore:
     def __init__(self, url: str, app: str) -> None:
         self._server = server = Server(Endpoint(url), app)
         self._prefix = server.prefix
-        server.talk(durability.check_version, server.address)
-        if (found := int(server.run("open", FORMAT, server.channels))) > FORMAT:
-            server.close()
-            raise refusals.too_new(server.address, found)
+        server.talk(health.check_version, server.address)
+        server.run("open", server.channels)
 
     @property
     def address(self) -> str:
@@ -37,7 +43,10 @@ class RedisStore:
         return time_of(self._server.call("TIME"))
 
     def health(self) -> Health:
-        return self._server.talk(durability.health)
+        return self._server.talk(health.health)
+
+    def durability(self) -> Durability:
+        return self._server.talk(durability.durability, self._server.endpoint)
 
     def close(self) -> None:
         self._server.close()
@@ -56,7 +65,7 @@ class RedisStore:
         return self._server.pipeline([command("HGET", f"{self._prefix}r:{record}", field) for record in records])
 
     def pick(self, record: str, fields: Sequence[str]) -> list[bytes | None]:
-        return list(self._server.call("HMGET", f"{self._prefix}r:{record}", *fields)) if fields else []
+        return self._fields(f"{self._prefix}r:{record}", fields)
 
     def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
         replies = self._server.pipeline([command("HGETALL", f"{self._prefix}r:{record}") for record in records])
@@ -92,24 +101,30 @@ class RedisStore:
     ) -> list[bool]:
         if not reports:
             return []
-        ids = []
-        details: list[object] = []
-        for report in reports:
-            ids.append(report.id)
-            details += (report.inbox, report.data, report.final)
-        server, packed = self._server, pack((ids, details, encode_blob_refs(blob_refs)))
-        if confirm:
-            request = server.invocation("report", member, packed)
-            accepted = server.talk(durability.confirmed, request, server.endpoint, script="report")
-        else:
-            accepted = server.run("report", member, packed)
-        return list(map(bool, accepted))
+        # Redis can't be asked to sync one write, so `confirm` is left to its settings, and to `confirm_intents`.
+        return list(map(bool, self._server.run("report", member, "", _pack_reports(reports, blob_refs))))
+
+    def confirm_intents(self, member: str, intents: Mapping[bytes, bytes]) -> set[bytes]:
+        request = partial(self._request_with_incarnation, "intend", member, pack(list(intents.items())))
+        return set(self._server.talk(durability.confirm, request, self._server.endpoint, script="intend"))
+
+    def report_lost(self, member: str, reports: Sequence[Report]) -> None:
+        key = f"{self._prefix}intents:{member}"
+        for page in _pages(reports, _PAGE_IDS):
+            request = partial(self._request_with_incarnation, "report", member, _pack_reports(page, None))
+            self._server.talk(durability.recover, key, request, script="report")
 
     def claims(self, member: str) -> dict[bytes, bytes]:
-        return dict(zip(*self._server.run("claims", member), strict=True))
+        ids = self._server.call("SMEMBERS", f"{self._prefix}claimed:{member}")
+        tasks = zip(ids, self._fields(f"{self._prefix}tasks", ids), strict=True)
+        return {task: data for task, data in tasks if data is not None}
 
     def aborted(self, member: str, ids: Sequence[bytes]) -> list[bytes]:
-        return self._server.run("aborted", member, pack(list(ids))) if ids else []
+        return [task for page in _pages(ids, _PAGE_IDS) for task in self._server.run("aborted", member, pack(page))]
+
+    def inbox_ages(self, inboxes: Sequence[str]) -> dict[str, float]:
+        ages = zip(inboxes, self._server.run("inbox_ages", *inboxes), strict=True)
+        return {inbox: millis / 1000 for inbox, millis in ages if millis is not None}
 
     def subqueues(self) -> dict[str, tuple[int, bytes]]:
         return {subqueue.decode(): (waiting, first) for subqueue, waiting, first in self._server.run("subqueues")}
@@ -118,7 +133,7 @@ class RedisStore:
         return RedisSubscription(self._server, channel)
 
     def reserve_blobs(self, digests: Sequence[str], ttl: float) -> list[bool]:
-        return list(map(bool, self._server.run("reserve_blobs", pack(list(digests)), ttl))) if digests else []
+        return list(map(bool, self._server.run("reserve_blobs", ttl, pack(list(digests))))) if digests else []
 
     def put_blob(self, digest: str, chunks: Iterable[bytes], settling: bool = False) -> None:
         upload, count, script = secrets.token_hex(8), 0, "stage_chunk allow-oom" if settling else "stage_chunk"
@@ -138,16 +153,36 @@ class RedisStore:
         self._server.run(script, secrets.token_hex(8), pack(list(contents.items())))
 
     def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:
-        return list(self._server.run("get_blobs", pack(list(digests))))
+        return [data for page in _pages(digests, _PAGE_IDS) for data in self._server.run("get_blobs", pack(page))]
 
     def drop_blob(self, digest: str) -> None:
         self._server.run("drop_blob", digest)
 
-    def sweep_blobs(self, grace: float, limit: int) -> list[str]:
-        return [digest.decode() for digest in self._server.run("sweep_blobs", grace, limit)]
+    def sweep_blobs(self, grace: float, limit: int, index: str = "") -> list[str]:
+        return [digest.decode() for digest in self._server.run("sweep_blobs", grace, limit, index)]
+
+    def _fields(self, key: str, fields: Sequence[str | bytes]) -> list[bytes | None]:
+        commands = [command("HMGET", key, *page) for page in _pages(fields, _PAGE_FIELDS)]
+        return [value for reply in self._server.pipeline(commands) for value in reply]
+
+    def _request_with_incarnation(self, script: str, member: str, payload: bytes, incarnation: str) -> bytes:
+        return self._server.invocation(script, member, incarnation, payload)
 
     def _blob_part(self, digest: str, key: str, field: str) -> bytes:
         part: bytes | None = self._server.call("HGET", self._prefix + key, field)
         if part is None:
             raise refusals.blob_missing(self.address, digest)
         return part
+
+
+def _pages(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _pack_reports(reports: Sequence[Report], blob_refs: BlobRefs | None) -> bytes:
+    ids = []
+    details: list[object] = []
+    for report in reports:
+        ids.append(report.id)
+        details += (report.inbox, report.data, report.final)
+    return pack((ids, details, encode_blob_refs(blob_refs)))

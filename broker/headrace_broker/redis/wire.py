@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any
 
 import hiredis
-from redis.connection import AbstractConnection
 
 _FRESH_SECONDS = 0.005
 
@@ -43,9 +42,10 @@ class CommandTail:
 
 
 class Wire:
-    """redis-py connects, negotiates TLS and logs in. Its per-command layers cost more than our commands do."""
+    """redis-py's layers around each command cost more than our commands do, so this speaks to hiredis itself."""
 
     def __init__(self, sock: socket.socket, patience: float) -> None:
+        sock.settimeout(patience)
         self._socket = sock
         self._reader = hiredis.Reader()
         self._patience = self._timeout = patience
@@ -54,13 +54,9 @@ class Wire:
         self.peer: tuple[str, int] | None = None
         """The server's address, if a sentinel gave it."""
 
-    @classmethod
-    def open(cls, connection: AbstractConnection) -> "Wire":
-        connection.connect()  # type: ignore[no-untyped-call]
-        sock, connection._sock = connection._sock, None
-        assert sock is not None
-        assert connection.socket_timeout is not None
-        return cls(sock, connection.socket_timeout)
+    def ask(self, request: bytes) -> Any:
+        self.send(request)
+        return self.read()
 
     def send(self, commands: bytes) -> None:
         self._allow(self._patience)
@@ -94,7 +90,7 @@ class Wire:
         return self._reader.gets()
 
     def usable(self) -> bool:
-        """Whether an idle wire is this process's own and still open. Finding out first spares us any resending."""
+        """Whether an idle wire is this process's own and still open. Checking first avoids a failed request."""
         if self._pid != os.getpid():
             return False
         try:

@@ -1,6 +1,7 @@
-"""Blobs, and the pins and blob_refs that keep them.
+"""Blobs, and the reservations and references that keep them.
 
-For a blob that was never held, `unheld_since` is minus infinity while only its writer has pinned it, and then 0.
+For a blob that was never referenced, `released_at` is minus infinity while only its writer has reserved it, and 0 once
+someone else has. The first reference ends the reservation only in the first case.
 """
 
 import secrets
@@ -16,30 +17,32 @@ from headrace_broker.store import BlobRefs
 def add_refs(sql: Sql, blob_refs: BlobRefs | None) -> None:
     if blob_refs:
         rows = [(owner, digest) for owner, digests in blob_refs.items() for digest in digests]
-        sql.run_over("INSERT OR IGNORE INTO $holds @rows", rows)
+        sql.run_over("INSERT OR IGNORE INTO $blob_refs @rows", rows)
         sql.run_over(
-            "INSERT INTO $blobs (digest, unheld_since) @rows ON CONFLICT (digest) DO UPDATE"
-            " SET unheld_since = NULL, pin_ends = CASE unheld_since WHEN -9e999 THEN NULL ELSE pin_ends END",
+            "INSERT INTO $blobs (digest, released_at) @rows ON CONFLICT (digest) DO UPDATE"
+            " SET released_at = NULL,"
+            " reserved_until = CASE released_at WHEN -9e999 THEN NULL ELSE reserved_until END",
             [(digest, None) for _, digest in rows],
         )
 
 
 def release(sql: Sql, owners: set[str]) -> None:
-    if held := sql.gather_over("digest", "$holds WHERE owner IN (@rows)", singly(owners)):
-        sql.run_over("DELETE FROM $holds WHERE owner IN (@rows)", singly(owners))
+    if referenced := sql.gather_over("digest", "$blob_refs WHERE owner IN (@rows)", singly(owners)):
+        sql.run_over("DELETE FROM $blob_refs WHERE owner IN (@rows)", singly(owners))
         sql.run_over(
-            "UPDATE $blobs SET unheld_since = ? WHERE digest IN (@rows)"
-            " AND NOT EXISTS (SELECT 1 FROM $holds WHERE $holds.digest = $blobs.digest)",
-            [(digest.decode(),) for (digest,) in held],
+            "UPDATE $blobs SET released_at = ? WHERE digest IN (@rows)"
+            " AND NOT EXISTS (SELECT 1 FROM $blob_refs WHERE $blob_refs.digest = $blobs.digest)",
+            [(digest.decode(),) for (digest,) in referenced],
             sql.now,
         )
 
 
 def reserve(sql: Sql, digests: Sequence[str], ttl: float) -> list[bool]:
     sql.run_over(
-        "INSERT INTO $blobs (digest, pin_ends) @rows"
-        " ON CONFLICT (digest) DO UPDATE SET pin_ends = max(coalesce(pin_ends, 0), excluded.pin_ends),"
-        " unheld_since = max(unheld_since, 0)",
+        "INSERT INTO $blobs (digest, reserved_until) @rows"
+        " ON CONFLICT (digest) DO UPDATE"
+        " SET reserved_until = max(coalesce(reserved_until, 0), excluded.reserved_until),"
+        " released_at = max(released_at, 0)",
         [(digest, sql.now + ttl) for digest in digests],
     )
     whole = set(sql.gather_over("digest", "$blobs WHERE upload IS NOT NULL AND digest IN (@rows)", singly(digests)))
@@ -95,16 +98,19 @@ def drop(sql: Sql, digest: str) -> None:
     sql.run("UPDATE $blobs SET upload = NULL, chunks = NULL WHERE digest = ?", digest)
 
 
-def sweep(sql: Sql, grace: float, limit: int) -> list[str]:
+def sweep(sql: Sql, grace: float, limit: int, index: str) -> list[str]:
     sql.run(
-        "UPDATE $blobs SET pin_ends = NULL WHERE digest IN (SELECT digest FROM $blobs WHERE pin_ends <= ? LIMIT ?)",
+        "UPDATE $blobs SET reserved_until = NULL"
+        " WHERE digest IN (SELECT digest FROM $blobs WHERE reserved_until <= ? LIMIT ?)",
         sql.now,
         limit,
     )
-    loose = "(SELECT digest FROM $blobs WHERE pin_ends IS NULL AND unheld_since <= ? LIMIT ?)"
+    loose = "(SELECT digest FROM $blobs WHERE reserved_until IS NULL AND released_at <= ? LIMIT ?)"
     digests = [digest.decode() for (digest,) in sql.gather("digest", loose, sql.now - grace, limit)]
     sql.run_over("DELETE FROM $chunks WHERE digest IN (@rows)", singly(digests))
     sql.run_over("DELETE FROM $blobs WHERE digest IN (@rows)", singly(digests))
+    if index:
+        sql.run_over("INSERT OR REPLACE INTO $scores @rows", [(index, digest, sql.now) for digest in digests])
     return digests
 
 
@@ -114,6 +120,6 @@ def _link(sql: Sql, digest: str, upload: str, count: int) -> None:
 
 
 def _enlist(sql: Sql, digest: str) -> bool:
-    """Make sure that the sweep will find the blob, even if its pin is gone. Tells whether it is whole already."""
+    """Make sure that the sweep will find the blob, even if its reservation is gone. Tells whether it is whole."""
     sql.run("INSERT OR IGNORE INTO $blobs (digest) VALUES (?)", digest)
     return sql.value("SELECT upload FROM $blobs WHERE digest = ?", digest) is not None

@@ -8,7 +8,7 @@ from headrace_broker.sqlite.tables import Tables
 # The best of each subqueue come from its index, so only those are sorted.
 _BEST = """(
     SELECT t.rank, t.id, t.data FROM json_each(?) served CROSS JOIN $tasks t ON t.rowid IN (
-        SELECT rowid FROM $tasks WHERE lane = served.value AND member IS NULL ORDER BY rank, id LIMIT ?
+        SELECT rowid FROM $tasks WHERE subqueue = served.value AND member IS NULL ORDER BY rank, id LIMIT ?
     )
     WHERE (SELECT lease_ends FROM $members WHERE member = ?) > ? ORDER BY t.rank, t.id LIMIT ?
 )"""

@@ -11,17 +11,17 @@ from headrace_broker.sqlite.tables import Sql, Tables, singly
 from headrace_broker.sqlite.writes import apply
 from headrace_broker.store import Deposed
 
-_OLDEST = """$holders h CROSS JOIN $parcels p
-    ON p.seq IN (SELECT seq FROM $parcels WHERE inbox = h.inbox ORDER BY seq LIMIT ?) WHERE h.member = ?"""
+_OLDEST = """$assignments h CROSS JOIN $bundles p
+    ON p.seq IN (SELECT seq FROM $bundles WHERE inbox = h.inbox ORDER BY seq LIMIT ?) WHERE h.member = ?"""
 
 
 def end_consumer(sql: Sql, member: str) -> None:
-    sql.run("DELETE FROM $tenures WHERE member = ?", member)
-    sql.run("DELETE FROM $holders WHERE member = ?", member)
+    sql.run("DELETE FROM $consumers WHERE member = ?", member)
+    sql.run("DELETE FROM $assignments WHERE member = ?", member)
 
 
 class SqliteConsumer:
-    """A file never loses a synced commit and always tells whether one was made, so one token is fence enough."""
+    """A file never loses a synced commit and always tells whether one was made, so a fixed token is the fence."""
 
     def __init__(self, tables: Tables, member: str) -> None:
         self._tables = tables
@@ -35,7 +35,7 @@ class SqliteConsumer:
         self._woken = False
         with tables.transaction("write") as sql:
             end_consumer(sql, member)
-            sql.run("INSERT INTO $tenures VALUES (?, ?)", member, self._token)
+            sql.run("INSERT INTO $consumers VALUES (?, ?)", member, self._token)
 
     @property
     def inboxes(self) -> frozenset[str]:
@@ -46,22 +46,24 @@ class SqliteConsumer:
             raise refusals.uncommitted_delivery()
         with self._tables.transaction("write") as sql:
             self._check(sql)
-            holders = {inbox.decode(): member.decode() for inbox, member in sql.gather("inbox, member", "$holders")}
+            assignees = {
+                inbox.decode(): member.decode() for inbox, member in sql.gather("inbox, member", "$assignments")
+            }
             alive = {member for (member,) in sql.rows("SELECT member FROM $members WHERE lease_ends > ?", sql.now)}
             alive.add(self._member)
-            kept = [inbox for inbox in candidates if holders.get(inbox) == self._member][:share]
-            taken = [inbox for inbox in candidates if holders.get(inbox) not in alive][: share - len(kept)]
-            for dead in {holders[inbox] for inbox in taken if inbox in holders}:
+            kept = [inbox for inbox in candidates if assignees.get(inbox) == self._member][:share]
+            taken = [inbox for inbox in candidates if assignees.get(inbox) not in alive][: share - len(kept)]
+            for dead in {assignees[inbox] for inbox in taken if inbox in assignees}:
                 end_consumer(sql, dead)
-            sql.run_over("DELETE FROM $holders WHERE inbox IN (@rows)", singly(set(self._inboxes).difference(kept)))
-            sql.run_over("INSERT INTO $holders @rows", [(inbox, self._member) for inbox in taken])
+            sql.run_over("DELETE FROM $assignments WHERE inbox IN (@rows)", singly(set(self._inboxes).difference(kept)))
+            sql.run_over("INSERT INTO $assignments @rows", [(inbox, self._member) for inbox in taken])
         self._inboxes = frozenset(kept + taken)
 
     def exchange(self, batch: Batch | None, limit: int, timeout: float, *, ahead: bool = False) -> Delivery:
         if batch is not None and batch != self._committed:
             with self._tables.transaction("sync") as sql:
                 self._check(sql)
-                sql.run_over("DELETE FROM $parcels WHERE seq IN (@rows)", singly(self._delivered))
+                sql.run_over("DELETE FROM $bundles WHERE seq IN (@rows)", singly(self._delivered))
                 apply(sql, batch)
             self._committed = batch
         self._delivered = []
@@ -83,7 +85,7 @@ class SqliteConsumer:
     def _read(self, limit: int) -> list[bytes]:
         with self._tables.transaction("read") as sql:
             found = sql.gather(
-                "p.inbox, seq, parcel", _OLDEST, max(min(self._interleaver.depth, limit), 0), self._member
+                "p.inbox, seq, bundle", _OLDEST, max(min(self._interleaver.depth, limit), 0), self._member
             )
             self._check(sql)
         inboxes = defaultdict(list)
@@ -93,7 +95,7 @@ class SqliteConsumer:
         return messages
 
     def _stands(self, sql: Sql) -> bool:
-        return bool(sql.value("SELECT token FROM $tenures WHERE member = ?", self._member) == self._token)
+        return bool(sql.value("SELECT token FROM $consumers WHERE member = ?", self._member) == self._token)
 
     def _check(self, sql: Sql) -> None:
         if not self._stands(sql):

@@ -21,6 +21,8 @@ Mode = Literal["read", "write", "sync"]
 
 MEMORY = ":memory:"
 _BUSY_SECONDS = 10.0
+_OLDEST_VERSION = (3, 32)
+"""Earlier ones allow only 999 variables in a statement."""
 
 
 class Database:
@@ -56,6 +58,8 @@ class Database:
                     yield connection
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise
+        except sqlite3.DataError as error:
+            raise refusals.refused(self.address, str(error)) from error
         except (sqlite3.DatabaseError, OSError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
                 raise refusals.full(self.address, "Free some space on its disk") from error
@@ -107,10 +111,13 @@ class Database:
             self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=512
         )
         try:
+            _check_version(connection, self.address)
             _enter_wal(connection)
             connection.executescript(
                 "PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -32000;"
-                "PRAGMA journal_size_limit = 33554432"
+                "PRAGMA journal_size_limit = 33554432;"
+                # On macOS a plain fsync leaves the data in the drive's cache. Other systems ignore these two.
+                "PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON"
             )
         except BaseException:
             connection.close()
@@ -125,6 +132,17 @@ class Database:
 
     def __del__(self) -> None:
         self.disconnect()
+
+
+def _check_version(connection: sqlite3.Connection, address: str) -> None:
+    """This is the library that Python was built with. Before 3.38 its JSON functions were optional."""
+    version = sqlite3.sqlite_version_info
+    has_json = (
+        version >= (3, 38) or connection.execute("SELECT sqlite_compileoption_used('ENABLE_JSON1')").fetchone()[0]
+    )
+    if version < _OLDEST_VERSION or not has_json:
+        needed = "a Python whose SQLite is 3.32 or later, with JSON"
+        raise refusals.too_old(address, "SQLite", sqlite3.sqlite_version, needed)
 
 
 def _enter_wal(connection: sqlite3.Connection) -> None:

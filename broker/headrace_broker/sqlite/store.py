@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from headrace_broker.batch import Batch, Creation, Health, Member, Report
+from headrace_broker.batch import Batch, Creation, Durability, Health, Member, Report
 from headrace_broker.sqlite import blobs, writes
 from headrace_broker.sqlite.claimer import SqliteClaimer
 from headrace_broker.sqlite.consumer import SqliteConsumer, end_consumer
@@ -45,6 +45,9 @@ class SqliteStore:
         volatile = "The store is in memory, and ends with this process. Fix: give it a file, as in sqlite:///runs.db"
         hazards = (volatile,) if self._database.path == MEMORY else ()
         return Health(f"SQLite {sqlite3.sqlite_version}", used, None, hazards)
+
+    def durability(self) -> Durability:
+        return Durability(immediate=True)
 
     def close(self) -> None:
         if self._database.path != MEMORY:  # There the connection is the data, so it lasts as long as this object.
@@ -140,6 +143,13 @@ class SqliteStore:
                 blobs.add_refs(sql, blob_refs)
         return accepted
 
+    def confirm_intents(self, member: str, intents: Mapping[bytes, bytes]) -> set[bytes]:
+        """There is nothing to store: a file never loses a report that was made with `confirm`."""
+        return set(intents).intersection(self.claims(member))
+
+    def report_lost(self, member: str, reports: Sequence[Report]) -> None:
+        self.report(member, reports)
+
     def claims(self, member: str) -> dict[bytes, bytes]:
         with self._transaction("read") as sql:
             return dict(sql.gather("id, data", "$tasks WHERE member = ?", member))
@@ -150,10 +160,18 @@ class SqliteStore:
         return [task for task in ids if (task,) not in wanted]
 
     def subqueues(self) -> dict[str, tuple[int, bytes]]:
-        first = "SELECT id FROM $tasks WHERE lane = t.lane AND member IS NULL ORDER BY rank, id LIMIT 1"
+        first = "SELECT id FROM $tasks WHERE subqueue = t.subqueue AND member IS NULL ORDER BY rank, id LIMIT 1"
         with self._transaction("read") as sql:
-            rows = sql.rows(f"SELECT lane, count(*), ({first}) FROM $tasks t WHERE member IS NULL GROUP BY lane")
+            rows = sql.rows(
+                f"SELECT subqueue, count(*), ({first}) FROM $tasks t WHERE member IS NULL GROUP BY subqueue"
+            )
         return {subqueue: (waiting, task) for subqueue, waiting, task in rows}
+
+    def inbox_ages(self, inboxes: Sequence[str]) -> dict[str, float]:
+        oldest = "SELECT sent FROM $bundles WHERE inbox = ? ORDER BY seq LIMIT 1"
+        with self._transaction("read") as sql:
+            times = {inbox: sql.value(oldest, inbox) for inbox in inboxes}
+            return {inbox: max(sql.now - sent, 0) for inbox, sent in times.items() if sent is not None}
 
     def subscribe(self, channel: str) -> SqliteSubscription:
         return SqliteSubscription(self._tables, channel)
@@ -180,6 +198,6 @@ class SqliteStore:
         with self._transaction("write") as sql:
             blobs.drop(sql, digest)
 
-    def sweep_blobs(self, grace: float, limit: int) -> list[str]:
+    def sweep_blobs(self, grace: float, limit: int, index: str = "") -> list[str]:
         with self._transaction("write") as sql:
-            return blobs.sweep(sql, grace, limit)
+            return blobs.sweep(sql, grace, limit, index)

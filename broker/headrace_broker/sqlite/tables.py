@@ -69,14 +69,18 @@ class Tables:
     def __init__(self, database: Database, app: str, clock: Callable[[], float]) -> None:
         self.database = database
         self.clock = clock
-        self.prefix = f"app_{hashlib.sha256(app.encode()).hexdigest()[:16]}_"
+        self.prefix = f"app_{hashlib.sha256(app.encode()).hexdigest()[:16]}_{FORMAT}_"
         with self.transaction("write") as sql:
             sql.run("CREATE TABLE IF NOT EXISTS apps (name TEXT PRIMARY KEY, prefix TEXT, format INTEGER)")
-            if sql.run("INSERT OR IGNORE INTO apps VALUES (?, ?, ?)", app, self.prefix, FORMAT):
-                for statement in (files("headrace_broker.sqlite") / "schema.sql").read_text("utf-8").split(";"):
-                    sql.run(statement)
-            if (found := sql.value("SELECT format FROM apps WHERE name = ?", app)) > FORMAT:
+            old_prefix, found = (sql.rows("SELECT prefix, format FROM apps WHERE name = ?", app) or [("", 0)])[0]
+            if found > FORMAT:
                 raise refusals.too_new(database.address, found)
+            if found < FORMAT:
+                script = files("headrace_broker.sqlite") / (f"upgrade_from_{found}.sql" if found else "schema.sql")
+                for statement in script.read_text("utf-8").replace("%", old_prefix).split(";"):
+                    sql.run(statement)
+                sql.run("UPDATE $bundles SET sent = ? WHERE sent IS NULL", sql.now)
+                sql.run("INSERT OR REPLACE INTO apps VALUES (?, ?, ?)", app, self.prefix, FORMAT)
 
     @contextmanager
     def transaction(self, mode: Mode) -> Iterator[Sql]:

@@ -21,7 +21,7 @@ def apply(sql: Sql, batch: Batch) -> None:
     if tasks := [
         (task.id, subqueue, -task.priority, task.data) for subqueue, tasks in batch.tasks.items() for task in tasks
     ]:
-        sql.run_over("INSERT OR IGNORE INTO $tasks (id, lane, rank, data) @rows", tasks)
+        sql.run_over("INSERT OR IGNORE INTO $tasks (id, subqueue, rank, data) @rows", tasks)
         sql.notify("subqueues")
     if batch.recalls:
         _recall(sql, batch.recalls)
@@ -56,8 +56,8 @@ def create(sql: Sql, creations: Sequence[Creation]) -> list[bytes | None]:
 
 
 def send(sql: Sql, messages: Mapping[str, Sequence[bytes]]) -> None:
-    if bundles := [(inbox, bundle) for inbox, queued in messages.items() for bundle in wrap(queued)]:
-        sql.run_over("INSERT INTO $parcels (inbox, parcel) @rows", bundles)
+    if bundles := [(inbox, bundle, sql.now) for inbox, queued in messages.items() for bundle in wrap(queued)]:
+        sql.run_over("INSERT INTO $bundles (inbox, bundle, sent) @rows", bundles)
         sql.notify("inboxes")
 
 
@@ -79,7 +79,7 @@ def _update(sql: Sql, table: str, key: str, changes: Mapping[str, Mapping[str, A
 
 def _recall(sql: Sql, recalls: Sequence[Recall]) -> None:
     ids = [(recall.id,) for recall in recalls]
-    waiting = dict(sql.gather_over("id, lane", "$tasks WHERE +member IS NULL AND id IN (@rows)", ids))
+    waiting = dict(sql.gather_over("id, subqueue", "$tasks WHERE +member IS NULL AND id IN (@rows)", ids))
     removed, aborted = [], []
     receipts = defaultdict(list)
     for recall in recalls:

@@ -173,3 +173,16 @@ def test_going_ahead_of_commits_delivers_each_message_once_and_reads_see_them(st
         batch = Batch(puts={"progress": {"last": seen[-1]}})
     assert sorted(seen) == [b"0", b"1", b"2", b"3", b"4", b"5"]
     assert consuming(store, "0", "1").exchange(None, 10, 0).messages == []
+
+
+def test_an_inbox_has_the_age_of_its_oldest_message_until_a_commit_consumes_it(store):
+    consumer = consuming(store, "0")
+    store.write(Batch(sends={"0": [b"old"]}))
+    eventually(lambda: store.inbox_ages(["0"])["0"] > 0.02)
+    store.write(Batch(sends={"0": [b"new"], "1": [b"new"]}))
+    consumer.exchange(None, 10, 0)
+    ages = store.inbox_ages(["0", "1", "2"])
+    assert list(ages) == ["0", "1"]
+    assert ages["0"] > ages["1"] >= 0
+    consumer.exchange(Batch(), 10, 0)
+    assert list(store.inbox_ages(["0", "1"])) == ["1"]

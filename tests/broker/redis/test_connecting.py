@@ -131,3 +131,15 @@ def test_health_gives_a_fix_for_each_setting_that_loses_data(tmp_path):
         for hazard in health.hazards:
             lax.client().execute_command(*hazard.partition("Fix: ")[2].split())
         eventually(lambda: open_store(lax.url, "app").health().hazards == ())
+
+
+def test_without_a_usable_maxmemory_the_limit_is_most_of_the_hosts_memory(server):
+    store, redis = open_store(server.url, "app"), server.client()
+    host = redis.info("memory")["total_system_memory"]
+    for maxmemory, limit, by_host in [
+        (0, int(0.8 * host), True),
+        (2 * host, int(0.8 * host), True),
+        (host, host, False),
+    ]:
+        redis.config_set("maxmemory", maxmemory)
+        assert (store.health().max_bytes, store.health().by_host) == (limit, by_host)

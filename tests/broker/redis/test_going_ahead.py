@@ -29,7 +29,7 @@ def consumer(store):
 @pytest.mark.parametrize("fault", ["rewound", "scripts flushed"])
 def test_nothing_follows_a_commit_that_failed(server, store, consumer, fault, reads):
     if fault == "rewound":
-        server.client().delete("headrace:{app}:heads")
+        server.client().delete("headrace:{app}:fences")
     else:
         server.client().script_flush()
     assert consumer.exchange(FIRST, 1, 0, ahead=True).messages == [b"b"]

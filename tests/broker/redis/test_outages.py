@@ -66,9 +66,9 @@ def test_a_claim_whose_reply_is_lost_shows_in_the_members_claims(store):
 
 def test_a_commit_is_refused_when_the_store_has_lost_the_one_before(server, store):
     consumer, redis = consuming(store, "0"), server.client()
-    earlier = redis.dump("headrace:{app}:heads")
+    earlier = redis.dump("headrace:{app}:fences")
     consumer.exchange(Batch(puts={"a": {"x": b"1"}}), 10, 0)
-    redis.restore("headrace:{app}:heads", 0, earlier, replace=True)
+    redis.restore("headrace:{app}:fences", 0, earlier, replace=True)
     with pytest.raises(Deposed):
         consumer.exchange(Batch(puts={"b": {"x": b"2"}}), 10, 0)
     assert store.load(["b"]) == [{}]
@@ -138,22 +138,22 @@ def test_a_full_server_admits_nothing_but_lets_work_finish(server, store):
     assert (store.load(["old", "new"]), store.sweep_blobs(0, 9), store.subqueues()) == ([{}, {}], ["d"], {})
 
 
-def test_a_confirmed_report_waits_for_the_replica(server, store, tmp_path, monkeypatch):
+def test_an_intent_waits_for_the_replica(server, store, tmp_path, monkeypatch):
     store.write(tasks(b"1"))
     serving(store, "subqueue").claim(1, 0)
-    mark = [Report(b"1", "0", b"started", final=False)]
+    mark = {b"1": b"started"}
     with replica_of(server, tmp_path / "replica") as replica:
-        assert store.report("worker", mark, confirm=True) == [True]
-        assert replica.client().xlen("headrace:{app}:inbox:0") == 1
+        assert store.confirm_intents("worker", mark) == {b"1"}
+        assert replica.client().hlen("headrace:{app}:intents:worker") == 1
         with refused("store_unavailable", "read-only replica"):
             open_store(replica.url, "app")
         replica.process.send_signal(signal.SIGSTOP)
         monkeypatch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 20)
         with refused("store_unavailable", "0 of its 1 replicas"):
-            store.report("worker", mark, confirm=True)
+            store.confirm_intents("worker", mark)
     server.client().config_set("min-replicas-to-write", 1)
     with refused("store_unavailable", "replicas"):
-        store.report("worker", mark, confirm=True)
+        store.confirm_intents("worker", mark)
 
 
 def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(server, tmp_path, monkeypatch):
@@ -161,27 +161,28 @@ def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(se
         with suppress(HeadraceError):
             return consumer.exchange(Batch(sends={"0": [b"after"]}), 10, 0).messages
 
+    server.client().config_set("appendfsync", "always")
     with replica_of(server, tmp_path / "replica") as replica, Sentinel(tmp_path / "sentinel", server) as sentinel:
         store = open_store(f"redis+sentinel://127.0.0.1:{sentinel.port},127.0.0.1:{sentinel.port}/runs/1", "app")
         consumer = consuming(store, "0")
         store.write(tasks(b"1"))
         serving(store, "subqueue").claim(1, 0)
-        mark = [Report(b"1", "marks", b"started", final=False)]
-        assert store.report("worker", mark, confirm=True) == [True]
+        mark = {b"1": b"started"}
+        assert store.confirm_intents("worker", mark) == {b"1"}
         eventually(lambda: any(r["master-link-status"] == "ok" for r in sentinel.client().sentinel_slaves("runs")))
         sentinel.client().execute_command("SENTINEL", "FAILOVER", "runs")
         eventually(lambda: replica.client().role()[0] == b"master")
         monkeypatch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 20)
         with refused("store_unavailable", "failover|replicas"):
-            store.report("worker", mark, confirm=True)
+            store.confirm_intents("worker", mark)
         server.kill()
         assert eventually(exchange) == [b"after"]
         with refused("store_unavailable", "none of its replicas is connected"):
-            store.report("worker", mark, confirm=True)
+            store.confirm_intents("worker", mark)
         # A reset before the failover has ended would turn the sentinel back to the dead primary.
         eventually(lambda: sentinel.client().sentinel_master("runs")["port"] == replica.port)
         sentinel.client().execute_command("SENTINEL", "RESET", "runs")
-        assert store.report("worker", mark, confirm=True) == [True]
+        assert store.confirm_intents("worker", mark) == {b"1"}
 
 
 def test_a_server_busy_with_a_script_is_unavailable_until_it_ends(server, store):

@@ -107,3 +107,14 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(path):
     with refused("store_unavailable", "not a database"):
         SqliteStore(path, "app")
     assert path.read_text() == "my notes\n" * 100
+
+
+def test_an_old_sqlite_is_refused(path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    with refused("store_too_old", "3.32 or later"):
+        SqliteStore(path, "app")
+
+
+def test_a_sync_empties_the_drives_cache_where_the_system_needs_telling(path):
+    with SqliteStore(path, "app")._transaction("read") as sql:
+        assert sql.value("PRAGMA fullfsync") == sql.value("PRAGMA checkpoint_fullfsync") == 1

@@ -15,7 +15,8 @@ from headrace_core.failures import failure
 from headrace_core.messages import Failed, Lost, Task, is_newer, unpack_task
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.tasks.claims import Claims
-from headrace_worker.tasks.outbox import BATCH
+from headrace_worker.tasks.intents import Intents
+from headrace_worker.tasks.outbox import BATCH, addressed
 
 _IDLE_SECONDS = 3.0
 """One wait for tasks. After it, the claims that the store has for this worker are checked."""
@@ -47,6 +48,7 @@ class SlotPool(ABC):
         """Claims start small and grow, so that the first worker to wake doesn't take a whole burst."""
         self._pause = 0.0
         self._newer: deque[tuple[float, Attempt]] = deque()
+        self._intents = Intents(claims, self.wake)
 
     def wake(self) -> None:
         with self._changed:
@@ -57,6 +59,7 @@ class SlotPool(ABC):
         """Called every few milliseconds while there is work."""
         if self.prefetched and now - self._claimed_at > _STALE_SECONDS:
             self.claims.hand_back_prefetched(self.prefetched)
+        self._intents.tick(now)
         while self._newer and (now > self._newer[0][0] or not self.claims.open):
             self.claims.hand_back([self._newer.popleft()[1]])
 
@@ -96,15 +99,17 @@ class SlotPool(ABC):
         claims.allowance -= len(attempts)
 
     def _fetch(self, limit: int) -> list[Attempt]:
-        claims = self.claims
+        claims, intents = self.claims, self._intents
         try:
-            if self._claimed_subqueues is not self.subqueues:
+            if self._claimed_subqueues is not (claimable := intents.claimable(self.subqueues)):
                 self._claimer.close()
-                self._claimed_subqueues = self.subqueues
+                self._claimed_subqueues = claimable
                 self._claimer = claims.store.claimer(claims.member, self._claimed_subqueues)
             if self._pause or time.monotonic() - self._checked_at > _IDLE_SECONDS:
                 self._reconcile()
-            found = self._claimer.claim(limit, _IDLE_SECONDS) if claims.open else []
+            if intents.confirmed and claims.open and (confirmed := intents.take(limit)):
+                return confirmed
+            found = self._claimer.claim(limit, 0 if intents.confirmed else _IDLE_SECONDS) if claims.open else []
             if self._pause:
                 self._pause = 0.0
                 claims.log.info("the store is back")
@@ -127,7 +132,7 @@ class SlotPool(ABC):
                 self._checked_at = 0.0  # Only the store can tell its id.
         if marked:  # A failover that loses a claim offers the task again, and both copies would pass for claimed.
             known = {attempt.task.id for attempt in self.claims.attempts.copy()}
-            return [attempt for attempt in attempts if attempt.task.id not in known]
+            return self._intents.divert([attempt for attempt in attempts if attempt.task.id not in known])
         return attempts
 
     def _reconcile(self) -> None:
@@ -144,11 +149,10 @@ class SlotPool(ABC):
                 self._refuse(Attempt(Task(id, names.task_run(id), "", "", b"", "")), data, error)
                 continue
             if task.action in self.actions:  # Another pool's may be on its way from the store right now.
-                claims.attempts.add(stray := Attempt(task))
                 if task.marked:  # It may have run, and a failover lost its report. The scheduler goes by its mark.
-                    claims.settle(stray, Lost(task.run, task.id))
-                    claims.outbox.flush()
+                    claims.store.report_lost(claims.member, [addressed(Lost(task.run, task.id))])
                 else:
+                    claims.attempts.add(stray := Attempt(task))
                     claims.hand_back([stray])
         self._checked_at = time.monotonic()
 

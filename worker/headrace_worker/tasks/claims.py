@@ -11,7 +11,7 @@ from time import monotonic
 from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
 from headrace_core.logs import logger
-from headrace_core.messages import Done, Failed, Lost, Returned
+from headrace_core.messages import Done, Failed, Returned
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.executor import Final
 from headrace_worker.supervision.status import ProcessStatus
@@ -41,6 +41,7 @@ class Claims:
         self.has_claimed = False
         """Whether any task has come yet."""
         self.draining = False
+        self.allow_volatile = False
         self.allowance: float = max_tasks or math.inf
         """How many more tasks the process may take in its life."""
         self.alone: Attempt | None = None
@@ -61,7 +62,7 @@ class Claims:
                 self.status.set_deadline(attempt, attempt.deadline)
         return confirm_start(self.store, self.member, attempt)
 
-    def settle(self, attempt: Attempt, report: Final | Lost) -> None:
+    def settle(self, attempt: Attempt, report: Final) -> None:
         attempt.ended = True
         if type(report) is Failed:
             self.failures.add(attempt.task, report.failure)

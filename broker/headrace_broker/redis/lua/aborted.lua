@@ -2,7 +2,7 @@
 -- Gives those of the ids that were recalled with `abort`, or that the member doesn't claim.
 local member, ids = ARGV[1], cmsgpack.unpack(ARGV[2])
 
-local claimed = ask_each('SMISMEMBER', prefix .. 'claims:' .. member, ids)
+local claimed = ask_each('SMISMEMBER', prefix .. 'claimed:' .. member, ids)
 local recalled = ask_each('SMISMEMBER', prefix .. 'aborts', ids)
 local aborted = {}
 for i, id in ipairs(ids) do

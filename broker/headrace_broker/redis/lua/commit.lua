@@ -1,12 +1,12 @@
 #!lua flags=allow-oom
 -- Applies a batch and trims the messages that it consumed, if the consumer's last write is still `previous`.
 -- Without a batch it only checks the fence. Gives 'ok', 'repeated' or 'deposed'.
--- uses: inboxes, records, blob_refs, wakeups, steps
+-- uses: staged, inboxes, records, blob_refs, wakeups, steps
 local member, previous, this, batch = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
-local head = call('HGET', prefix .. 'heads', member)
-if head ~= previous then
-  return batch and head == this and 'repeated' or 'deposed'
+local fence = call('HGET', prefix .. 'fences', member)
+if fence ~= previous then
+  return batch and fence == this and 'repeated' or 'deposed'
 elseif not batch then
   return 'ok'
 end
@@ -20,7 +20,7 @@ for _, stream in ipairs(consumed) do
   end
 end
 
-call('HSET', prefix .. 'heads', member, this)
+call('HSET', prefix .. 'fences', member, this)
 for _, stream in ipairs(consumed) do
   local key, first_kept = stream[1], stream[3]
   call('XTRIM', key, 'MINID', first_kept)

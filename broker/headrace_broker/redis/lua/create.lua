@@ -1,8 +1,9 @@
 #!lua
--- Admits new records and takes blob_refs. Gives each record's earlier origin, or nil.
+-- Admits new records with their references to blobs. Gives each record's earlier origin, or nil.
 -- Without allow-oom, Redis refuses the whole script at maxmemory.
--- uses: inboxes, records, blob_refs
+-- uses: staged, inboxes, records, blob_refs, wakeups, format
 local creations, blob_refs = unpack(cmsgpack.unpack(ARGV[1]))
 
+require_format()
 add_refs(blob_refs)
 return create(creations)

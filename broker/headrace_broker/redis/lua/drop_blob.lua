@@ -1,4 +1,4 @@
 #!lua flags=allow-oom
--- Deletes a blob's contents. Its pin and its blob_refs stay.
+-- Deletes a blob's contents. Its reservation and the references to it stay.
 -- uses: blobs
 drop_blob(ARGV[1])

@@ -3,8 +3,8 @@
 -- uses: consumers
 local member, token = ARGV[1], ARGV[2]
 
-local head = call('HGET', prefix .. 'heads', member)
-if head and string.sub(head, 1, #token) == token then
+local fence = call('HGET', prefix .. 'fences', member)
+if fence and string.sub(fence, 1, #token) == token then
   end_consumer(member)
 end
 call('DEL', prefix .. 'wake:' .. token)

@@ -3,8 +3,8 @@
 -- uses: leases, consumers
 local member = ARGV[1]
 
-if not alive(member) and call('EXISTS', prefix .. 'claims:' .. member) == 0 then
-  call('HDEL', prefix .. 'leases', member)
+if not alive(member) and call('EXISTS', prefix .. 'claimed:' .. member) == 0 then
+  call('HDEL', prefix .. 'lease_ends', member)
   call('HDEL', prefix .. 'adverts', member)
   end_consumer(member)
 end

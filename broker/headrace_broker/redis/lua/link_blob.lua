@@ -17,6 +17,6 @@ if own ~= tonumber(count) then
   return 'incomplete'
 end
 call_each('HDEL', key, rivals)
-call('ZADD', prefix .. 'pins', 'NX', '0', digest)
+call('ZADD', prefix .. 'reservations', 'NX', '0', digest)
 call('HSET', prefix .. 'blobs', digest, upload .. ':' .. count)
 return 'whole'

@@ -1,6 +1,7 @@
 #!lua
 -- Stores blobs of one chunk each, and deletes any unfinished uploads of them.
 -- Refused at maxmemory, unless it is loaded with allow-oom.
+-- uses: staged
 local upload = ARGV[1]
 
 for _, blob in ipairs(cmsgpack.unpack(ARGV[2])) do
@@ -8,7 +9,7 @@ for _, blob in ipairs(cmsgpack.unpack(ARGV[2])) do
   if call('HSETNX', prefix .. 'blobs', digest, upload .. ':1') == 1 then
     call('UNLINK', key)
     call('HSET', key, upload .. ':0', blob[2])
-    call('ZADD', prefix .. 'pins', 'NX', '0', digest)
+    call('ZADD', prefix .. 'reservations', 'NX', '0', digest)
   end
 end
 return 'whole'

@@ -4,18 +4,18 @@
 local member, previous, this = ARGV[1], ARGV[2], ARGV[3]
 local candidates, share = cmsgpack.unpack(ARGV[4]), tonumber(ARGV[5])
 
-local head = call('HGET', prefix .. 'heads', member)
-if head == this then
+local fence = call('HGET', prefix .. 'fences', member)
+if fence == this then
   return assigned_to(member)
-elseif head ~= previous then
+elseif fence ~= previous then
   return 'deposed'
 end
-call('HSET', prefix .. 'heads', member, this)
+call('HSET', prefix .. 'fences', member, this)
 
-local holders = ask_each('HMGET', prefix .. 'holders', candidates)
+local assignees = ask_each('HMGET', prefix .. 'holders', candidates)
 local kept, count = {}, 0
 for i, inbox in ipairs(candidates) do
-  if holders[i] == member and count < share then
+  if assignees[i] == member and count < share then
     kept[inbox], count = true, count + 1
   end
 end
@@ -26,10 +26,10 @@ for _, inbox in ipairs(assigned_to(member)) do
 end
 
 for i, inbox in ipairs(candidates) do
-  local holder = holders[i]
-  if count < share and holder ~= member and not (holder and alive(holder)) then
-    if holder then
-      end_consumer(holder)
+  local assignee = assignees[i]
+  if count < share and assignee ~= member and not (assignee and alive(assignee)) then
+    if assignee then
+      end_consumer(assignee)
     end
     call('HSET', prefix .. 'holders', inbox, member)
     count = count + 1

@@ -1,9 +1,11 @@
 #!lua flags=allow-oom
 -- Posts each report whose task the member still claims, and ends the claim if it is final. Gives 1 or 0 for each.
 -- `details` has three words for each id: inbox, data, final.
--- uses: inboxes, blob_refs
-local claims = prefix .. 'claims:' .. ARGV[1]
-local ids, details, blob_refs = unpack(cmsgpack.unpack(ARGV[2]))
+-- `incarnation` is empty unless tasks are being recovered. Then an intent from another incarnation of the server is
+-- posted ahead of its task's report.
+-- uses: staged, inboxes, blob_refs
+local claims, intents, incarnation = prefix .. 'claimed:' .. ARGV[1], prefix .. 'intents:' .. ARGV[1], ARGV[2]
+local ids, details, blob_refs = unpack(cmsgpack.unpack(ARGV[3]))
 
 local accepted = ask_each('SMISMEMBER', claims, ids)
 local ended, is_ended, any = {}, {}, false
@@ -13,6 +15,13 @@ for i = 1, #ids do
     accepted[i] = 0
   elseif accepted[i] == 1 then
     any = true
+    local intent = incarnation ~= '' and call('HGET', intents, id)
+    if intent then
+      local written_in, message = unpack(cmsgpack.unpack(intent))
+      if written_in ~= incarnation then
+        post(inbox, message)
+      end
+    end
     post(inbox, data)
     if final then
       ended[#ended + 1], is_ended[id] = id, true
@@ -24,6 +33,9 @@ send_posted()
 call_each('SREM', claims, ended)
 call_each('SREM', prefix .. 'aborts', ended)
 call_each('HDEL', prefix .. 'tasks', ended)
+if call('EXISTS', intents) == 1 then
+  call_each('HDEL', intents, ended)
+end
 if any then
   add_refs(blob_refs)
 end

@@ -1,12 +1,14 @@
 #!lua flags=allow-oom
--- Deletes up to `limit` blobs that have no pin and that no owner has held for `grace`. Gives their digests.
--- Each digest that it looks at leaves the set it was found in, so none is looked at twice for nothing.
+-- Deletes up to `limit` blobs that aren't reserved and that no owner has referenced for `grace`. Gives their digests,
+-- and adds them to `index` if there is one. Also deletes the pieces of large requests whose senders have died.
+-- Each digest that it looks at leaves the set it was found in, so the next sweep doesn't look at it again.
 -- uses: blobs
-local grace, limit = tonumber(ARGV[1]), ARGV[2]
-local pins, unheld, time = prefix .. 'pins', prefix .. 'unheld', now()
+local grace, limit, index = tonumber(ARGV[1]), ARGV[2], ARGV[3]
+local STAGED_SECONDS = 600
+local reservations, unheld, time = prefix .. 'reservations', prefix .. 'unheld', now()
 
-for _, digest in ipairs(call('ZRANGE', pins, '-inf', time, 'BYSCORE', 'LIMIT', '0', limit)) do
-  call('ZREM', pins, digest)
+for _, digest in ipairs(call('ZRANGE', reservations, '-inf', time, 'BYSCORE', 'LIMIT', '0', limit)) do
+  call('ZREM', reservations, digest)
   call('SREM', prefix .. 'new', digest)
   if call('HEXISTS', prefix .. 'refs', digest) == 0 then
     call('ZADD', unheld, 'NX', '-inf', digest)
@@ -16,9 +18,18 @@ end
 local swept = {}
 for _, digest in ipairs(call('ZRANGE', unheld, '-inf', time - grace, 'BYSCORE', 'LIMIT', '0', limit)) do
   call('ZREM', unheld, digest)
-  if not call('ZSCORE', pins, digest) then -- Otherwise it comes back when its pin ends.
+  if not call('ZSCORE', reservations, digest) then -- Otherwise it comes back when its reservation ends.
     drop_blob(digest)
     swept[#swept + 1] = digest
+    if index ~= '' then
+      call('ZADD', prefix .. 'i:' .. index, time, digest)
+    end
   end
+end
+
+local abandoned = call('ZRANGE', prefix .. 'staged', '-inf', time - STAGED_SECONDS, 'BYSCORE', 'LIMIT', '0', limit)
+for _, key in ipairs(abandoned) do
+  call('UNLINK', key)
+  call('ZREM', prefix .. 'staged', key)
 end
 return swept

@@ -1,4 +1,5 @@
 #!lua flags=allow-oom
 -- Applies a batch without a fence.
--- uses: inboxes, records, blob_refs, wakeups, steps
+-- uses: staged, inboxes, records, blob_refs, wakeups, steps, format
+require_format()
 take(cmsgpack.unpack(ARGV[1]))

@@ -108,7 +108,14 @@ def worker(
     """
     from headrace_worker.service import Worker, WorkerSettings
 
-    settings = WorkerSettings(threads, queue or (), coroutines, max_tasks, _size(max_memory) if max_memory else None)
+    settings = WorkerSettings(
+        threads,
+        queue or (),
+        coroutines,
+        max_tasks,
+        _size(max_memory) if max_memory else None,
+        allow_volatile=allow_volatile,
+    )
 
     def make(app: App, store: Store, member: str, _: CurrentRun) -> Worker:
         return Worker(app, store, settings, member)
@@ -145,7 +152,7 @@ def _supervise(
     def make_service(member: str, current_run: CurrentRun) -> "Service":
         store = open_store(address, app().name)
         if not allow_volatile:
-            fleet.check_durable(store)
+            fleet.check_durable(store, app().actions.values() if role == "worker" else ())
         service = make(app(), store, member, current_run)
         gc.freeze()
         gc.set_threshold(_YOUNG_OBJECTS[role])

@@ -4,8 +4,8 @@ local function add_refs(digests_by_owner)
       if call('SADD', prefix .. 'holds:' .. owner, digest) == 1 then
         call('HINCRBY', prefix .. 'refs', digest, '1')
         call('ZREM', prefix .. 'unheld', digest)
-        if call('SREM', prefix .. 'new', digest) == 1 then -- No one but its writer relies on the pin.
-          call('ZREM', prefix .. 'pins', digest)
+        if call('SREM', prefix .. 'new', digest) == 1 then -- Only its writer reserved it, and needs that no longer.
+          call('ZREM', prefix .. 'reservations', digest)
         end
       end
     end

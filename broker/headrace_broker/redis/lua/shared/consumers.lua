@@ -7,17 +7,17 @@ local function free(inbox)
 end
 
 local function assigned_to(member)
-  local holders, held = call('HGETALL', prefix .. 'holders'), {}
-  for i = 1, #holders, 2 do
-    if holders[i + 1] == member then
-      held[#held + 1] = holders[i]
+  local assignees, held = call('HGETALL', prefix .. 'holders'), {}
+  for i = 1, #assignees, 2 do
+    if assignees[i + 1] == member then
+      held[#held + 1] = assignees[i]
     end
   end
   return held
 end
 
 local function end_consumer(member)
-  call('HDEL', prefix .. 'heads', member)
+  call('HDEL', prefix .. 'fences', member)
   for _, inbox in ipairs(assigned_to(member)) do
     free(inbox)
   end

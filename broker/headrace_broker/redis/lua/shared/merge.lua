@@ -38,33 +38,39 @@ local function insert(queue, cursor)
   table.insert(queue, low, cursor)
 end
 
--- Removes the best `limit` ids across the subqueues, and gives them in order.
-local function pop_best(subqueues, limit)
+-- Gives the best `limit` ids across the subqueues, in order. With several subqueues, also gives the key of each id's.
+local function best_ids(subqueues, limit)
   if #subqueues == 1 then
-    local key = prefix .. 'lane:' .. subqueues[1]
-    local ids = call('ZRANGE', key, 0, limit - 1)
-    call('ZREMRANGEBYRANK', key, 0, limit - 1)
-    return ids
+    return call('ZRANGE', prefix .. 'lane:' .. subqueues[1], 0, limit - 1)
   end
 
-  local ids, cursors, queue = {}, {}, {}
-  for i, subqueue in ipairs(subqueues) do
-    cursors[i] = {key = prefix .. 'lane:' .. subqueue, taken = 0, page = {}, at = 1}
-    if advance(cursors[i], limit) then
-      insert(queue, cursors[i])
+  local ids, sources, queue = {}, {}, {}
+  for _, subqueue in ipairs(subqueues) do
+    local cursor = {key = prefix .. 'lane:' .. subqueue, taken = 0, page = {}, at = 1}
+    if advance(cursor, limit) then
+      insert(queue, cursor)
     end
   end
   while #ids < limit and #queue > 0 do
-    local best = table.remove(queue)
-    ids[#ids + 1], best.taken = best.id, best.taken + 1
-    if #ids < limit and advance(best, limit - #ids) then
+    local best, n = table.remove(queue), #ids + 1
+    ids[n], sources[n], best.taken = best.id, best.key, best.taken + 1
+    if n < limit and advance(best, limit - n) then
       insert(queue, best)
     end
   end
-  for _, cursor in ipairs(cursors) do
-    if cursor.taken > 0 then
-      call('ZREMRANGEBYRANK', cursor.key, 0, cursor.taken - 1)
-    end
+  return ids, sources
+end
+
+-- Removes the first `count` of the ids that `best_ids` gave.
+local function remove_first(subqueues, sources, count)
+  if not sources then
+    return call('ZREMRANGEBYRANK', prefix .. 'lane:' .. subqueues[1], 0, count - 1)
   end
-  return ids
+  local counts = {}
+  for i = 1, count do
+    counts[sources[i]] = (counts[sources[i]] or 0) + 1
+  end
+  for key, taken in pairs(counts) do
+    call('ZREMRANGEBYRANK', key, 0, taken - 1)
+  end
 end

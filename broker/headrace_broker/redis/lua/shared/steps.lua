@@ -14,7 +14,7 @@ local function enqueue(subqueue, ids, data, ranks)
   if n > 0 then
     call('HSET', prefix .. 'tasks', unpack(fields))
     call('ZADD', prefix .. 'lane:' .. subqueue, unpack(scores))
-    call('SADD', prefix .. 'lanes', subqueue)
+    call('SADD', prefix .. 'subqueues', subqueue)
     add_wakeup(subqueue)
   end
 end
@@ -27,7 +27,7 @@ local function recall(recalls)
       call('HDEL', prefix .. 'tasks', id)
       post(inbox, receipt)
       if call('EXISTS', key) == 0 then
-        retire(subqueue)
+        unlist(subqueue)
       end
     elseif abort and call('HEXISTS', prefix .. 'tasks', id) == 1 then
       call('SADD', prefix .. 'aborts', id)

@@ -1,9 +1,11 @@
--- A wakeup is a sorted set of one member, so ringing twice is ringing once. Whoever pops it must see to it again.
+-- Idle claimers block on a subqueue's wake-up: a sorted set of one member, so adding it twice wakes only one of them.
+-- Popping consumes the wake-up. It must be added again while tasks remain, or the other claimers sleep on.
 local function add_wakeup(subqueue)
-  call('ZADD', prefix .. 'bell:' .. subqueue, '0', '')
+  call('ZADD', prefix .. 'wakeup:' .. subqueue, '0', '')
 end
 
-local function retire(subqueue)
-  call('SREM', prefix .. 'lanes', subqueue)
-  call('DEL', prefix .. 'bell:' .. subqueue)
+-- Call this when a subqueue has become empty.
+local function unlist(subqueue)
+  call('SREM', prefix .. 'subqueues', subqueue)
+  call('DEL', prefix .. 'wakeup:' .. subqueue)
 end

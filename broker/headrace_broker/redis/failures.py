@@ -1,0 +1,39 @@
+"""What a server's errors mean: an outage that passes, or a refusal that sending the request again won't change."""
+
+import hiredis
+
+from headrace_broker import refusals
+from headrace_broker.redis.sockets import LoginRefused
+from headrace_core.errors import HeadraceError
+
+_LOGIN = "it refused the user name or password. Put the right ones in the URL, as in redis://user:password@host"
+_OUTAGES = (
+    *("ASK", "BUSY", "CLUSTERDOWN", "DENIED", "LOADING", "MASTERDOWN", "MISCONF", "MOVED", "NOREPLICAS", "NOSCRIPT"),
+    *("REDIRECT", "TRYAGAIN", "UNBLOCKED", "ERR max number of clients"),
+)
+"""How the errors begin that are about the server's state, and not about the request."""
+
+
+class Unconfirmed(TimeoutError):
+    """The server answers, but its disk or its replicas didn't confirm a write in time."""
+
+
+def explain(error: Exception, text: str, address: str, prefix: str) -> HeadraceError:
+    """`text` is the error's message, without any password."""
+    if text.startswith("OOM"):
+        return refusals.full(address, "Raise its maxmemory")
+    if text.startswith("TOONEW"):
+        return refusals.too_new(address, int(text.split()[1]))
+    # A wrong login or a missing right counts as an outage: once an operator has fixed it, the same request succeeds.
+    if isinstance(error, LoginRefused) or text.startswith("NOAUTH"):
+        text = _LOGIN
+    elif text.startswith("NOPERM") or "ACL" in text or "user executing the script" in text:
+        rule = f"~{prefix}* &{prefix}* +@all -@dangerous +info +config|get"
+        text = f"the user lacks ACL rights ({text}). Grant them with: ACL SETUSER name {rule}"
+    elif text.startswith("READONLY"):
+        text = "it is a read-only replica. Connect to the primary, or use redis+sentinel://"
+    elif not isinstance(error, hiredis.ReplyError | Unconfirmed):
+        text = f"{text.rstrip('.')}. Check that Redis is running there"
+    elif isinstance(error, hiredis.ReplyError) and not text.startswith(_OUTAGES):
+        return refusals.refused(address, text)
+    return refusals.unavailable(address, text)
