@@ -53,9 +53,9 @@ class CacheEntry(Packed):
     """As `Done.classes`. The entry is a hit only for workers that have the same fingerprints of them."""
     nondeterministic: bool = False
     private: bool = False
-    """No other run can ask for it."""
+    """Its scope is one run, so it can go once that run is over."""
     outdated: tuple[str, ...] = ()
-    """The classes whose change made it replace another."""
+    """For `why`: the classes that had changed since the entry that it replaced."""
     observed: bytes | None = None
     """As `Done.observed`. If there are files, a worker must find them unchanged before each hit. Entries of format 1
     have `None`, and are never served."""
@@ -106,7 +106,7 @@ class ResultCache:
             batch.scores[_LABELS][label] = now
 
     def trim(self, budget: int) -> bool:
-        """Drop a page of what is of no more use, and one of the least recently used if over budget.
+        """Drop a page of entries that can't be served again and, if over budget, one of the least recently used.
 
         Tells whether another call would find much to do.
         """
@@ -138,7 +138,7 @@ class ResultCache:
         excess = sum(count * _size(size_class) for size_class, count in counts.items()) - budget
         if excess <= 0:
             return False
-        # An entry that can't fit goes first, or it would take all the others with it.
+        # An entry larger than the whole budget goes first. Otherwise every older one would be evicted for nothing.
         oldest = [
             [(_size(size_class) <= budget, used, size_class, member) for member, used in self._page(size_class, _PAGE)]
             for size_class in counts
@@ -153,7 +153,7 @@ class ResultCache:
         return excess > 0
 
     def _audit(self, now: float) -> bool:
-        """Go on round the indexes, dropping what has expired, is damaged, or was for a run that is over."""
+        """Read the next part of the indexes, and drop what has expired, is damaged, or was for a finished run."""
         listed = self._next_listed()
         entries = self.read(_key(member) for _, member in listed)
         over = self._runs_over({entry.run for entry in entries.values() if entry.private})
@@ -221,7 +221,7 @@ class ResultCache:
 
 
 def describe(batch: Batch, codes: Iterable[Code], now: float) -> None:
-    """Keep what fingerprints were made of, for `why`. One without its parts only renews what is kept."""
+    """Keep what fingerprints were made of, for `why`. A `Code` with no parts only renews the stored record."""
     for code in codes:
         if code.fingerprint:
             record = names.code_record(code.fingerprint)
@@ -250,7 +250,7 @@ def _drop(batch: Batch, size_class: int, member: str) -> None:
 
 
 def _owner(key: str) -> str:
-    """Of an entry's blobs."""
+    """The name under which an entry keeps its blobs alive."""
     return "cache:" + key
 
 

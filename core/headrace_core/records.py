@@ -145,7 +145,7 @@ class Code(Packed):
     """The identity of a cached action in one process."""
 
     fingerprint: str
-    """Empty if the process can't vouch for its code, so that the cache must be bypassed."""
+    """Empty if the process can't fingerprint its code, so that the cache must be bypassed."""
     parts: dict[str, str]
     reason: str = ""
     """Why the fingerprint is empty."""

@@ -35,32 +35,36 @@ class _Worker:
 
 class Agreement(NamedTuple):
     code: Code
-    """`UNKNOWN` while the witnesses disagree, which bypasses the cache."""
-    witnesses: list[_Worker | AppCode]
+    """`UNKNOWN` while the sources disagree, which bypasses the cache."""
+    sources: list[_Worker | AppCode]
+    """The processes whose code was compared."""
     classes: dict[str, str]
+    """The fingerprints of the classes asked about so far. One is empty if the sources disagree."""
 
     def accepts(self, classes: Mapping[str, str]) -> bool:
-        """Whether some witness has each of these classes as given, and none has it otherwise."""
+        """Whether some source has each of these classes as given, and none has it otherwise."""
         for label in classes.keys() - self.classes.keys():
-            digests = {witness.class_digest(label) for witness in self.witnesses} - {None}
+            digests = {source.class_digest(label) for source in self.sources} - {None}
             self.classes[label] = (digests.pop() if len(digests) == 1 else None) or ""
         return classes.items() <= self.classes.items()
 
 
-class Census:
+class WorkerCode:
+    """The fingerprints that the live workers advertise, as of the last `refresh`."""
+
     def __init__(self, app: Registry, store: Store) -> None:
         self._app = app
         self._store = store
         self._own = AppCode.shared(app)
         self._workers: dict[str, _Worker] = {}
         self._agreed: dict[tuple[str, str], Agreement] = {}
-        self._doubt_ends = monotonic() + LEASE_SECONDS
-        self.doubted: set[str] = set()
+        self._old_leases_end = monotonic() + LEASE_SECONDS
+        self.maybe_dead: set[str] = set()
         """The workers that were listed when this process started. The deploy that started it may have killed them,
-        so until their leases would have run out, their word counts only where it matches this process's own."""
-        self._own.take_all()  # now, before an installer can change what the disk says of the libraries loaded
+        so until their leases would have run out, their fingerprints count only if they match this process's own."""
+        self._own.take_all()  # Done now, before an upgrade on disk can change the versions of loaded libraries.
         with suppress(HeadraceError):  # the scheduler's own loop reports an outage
-            self.doubted = {member.id for member in store.members()}
+            self.maybe_dead = {member.id for member in store.members()}
 
     def refresh(self) -> None:
         """Call for each commit: a worker with new code may have joined a moment ago."""
@@ -70,18 +74,18 @@ class Census:
                 worker = known.get(member)
                 self._workers[member] = worker if worker and worker.data == data else _Worker(member, data)
         self._own = AppCode.shared(self._app)
-        if self.doubted and monotonic() > self._doubt_ends:
-            self.doubted = set()
+        if self.maybe_dead and monotonic() > self._old_leases_end:
+            self.maybe_dead = set()
 
     def agreement_on(self, op: Call) -> Agreement:
         if (agreement := self._agreed.get((op.action, op.queue))) is None:
-            witnesses = self._witnesses(op)
-            first, *others = (witness.code(op.action) for witness in witnesses)
+            sources = self._sources(op)
+            first, *others = (source.code(op.action) for source in sources)
             agreed = all(other.fingerprint == first.fingerprint for other in others)
-            agreement = self._agreed[op.action, op.queue] = Agreement(first if agreed else UNKNOWN, witnesses, {})
+            agreement = self._agreed[op.action, op.queue] = Agreement(first if agreed else UNKNOWN, sources, {})
         return agreement
 
-    def _witnesses(self, op: Call) -> list[_Worker | AppCode]:
+    def _sources(self, op: Call) -> list[_Worker | AppCode]:
         """The workers that could get the task; failing those, any that have the action; failing those, this process."""
         subqueue, own = names.subqueue(op.queue, op.action, op.tier), self._own.get(op.action)
         able = [worker for worker in self._workers.values() if op.action in worker.actions]
@@ -89,9 +93,9 @@ class Census:
         if not workers:
             return [self._own]
         declared = self._app.actions.get(op.action)
-        suspect = any(w.is_here for w in workers) or all(w.member in self.doubted for w in workers)
-        if not (suspect and declared and declared.implementation):
+        ask_self = any(w.is_here for w in workers) or all(w.member in self.maybe_dead for w in workers)
+        if not (ask_self and declared and declared.implementation):
             return [*workers]
-        # The advert of a worker in this process lags behind the globals, which can be read directly.
+        # A worker in this process may still advertise an earlier fingerprint. The present one can be read directly.
         past = own.history if own else ()
         return [self._own, *(w for w in workers if not (w.is_here and w.code(op.action).fingerprint in past))]

@@ -11,7 +11,7 @@ from headrace_core.flow.declarations.registry import Registry
 from headrace_core.packing import pack
 from headrace_core.plan.keys import dispatch_from
 from headrace_core.records import Code
-from headrace_scheduler.agreement import Agreement, Census
+from headrace_scheduler.agreement import Agreement, WorkerCode
 from headrace_scheduler.machine import calls, nodes, rounds
 from headrace_scheduler.machine.calls import call_of
 from headrace_scheduler.machine.step import Answer, Lookup, Step
@@ -22,17 +22,17 @@ _PLAIN = pack((None, None))
 class Lookups:
     def __init__(self, app: Registry, store: Store, cache: ResultCache) -> None:
         self._cache = cache
-        self.census = Census(app, store)
+        self.worker_code = WorkerCode(app, store)
 
     def answer(self, step: Step) -> None:
-        """A hit lets further nodes ask, so this goes on until none does."""
+        """A hit may make further nodes ready, so this repeats until no look-up is left."""
         if not step.lookups:
             return
-        self.census.refresh()
+        self.worker_code.refresh()
         missed: dict[str, Code] = {}
         while lookups := step.lookups:
             step.lookups = []
-            agreements = [self.census.agreement_on(call_of(lookup.cell)) for lookup in lookups]
+            agreements = [self.worker_code.agreement_on(call_of(lookup.cell)) for lookup in lookups]
             keys = [_key(lookup, each.code.fingerprint) for lookup, each in zip(lookups, agreements, strict=True)]
             entries = self._cache.read(filter(None, keys))
             for lookup, agreement, key in zip(lookups, agreements, keys, strict=True):
@@ -49,7 +49,7 @@ class Lookups:
         describe(step.batch, missed.values(), step.now)
 
     def publish(self, step: Step) -> None:
-        """The first result under a key stays, for as long as it could be served in the second one's place."""
+        """Store the new results. An earlier one under the same key stays if it could be served instead."""
         if not step.results:
             return
         earlier = self._cache.read(step.results)

@@ -13,7 +13,7 @@ def cache_hits(app: Registry, store: Store, submission: Submission) -> list[str]
     """The ids of the nodes that would be served before any action has to run."""
     app.prepare()
     stepper = Stepper(app, store, CurrentRun())
-    stepper.lookups.census.doubted.clear()  # this process is no part of a deploy
+    stepper.lookups.worker_code.maybe_dead.clear()  # this process is no part of a deploy
     stepper.observers = []
     step = stepper.begin(store.now())
     run = rounds.submitted(submission, step)

@@ -126,7 +126,7 @@ def test_a_deploy_that_kills_everything_serves_only_what_the_new_code_would_give
         for member, advert in live_members(client.connection.store).items():
             if not psutil.pid_exists(advert.pid) or psutil.Process(advert.pid).status() == psutil.STATUS_ZOMBIE:
                 client.connection.store.renew(member, 0)
-        # The new worker has never been given an `Order`, and vouches for the class all the same.
+        # The new worker has never been given an `Order`, and advertises the class all the same.
         assert computed(finish(client, "priced")) == ["order"]
 
 

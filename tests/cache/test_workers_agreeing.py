@@ -9,7 +9,7 @@ from headrace_core import names
 from headrace_core.action_code import AppCode
 from headrace_core.packing import pack
 from headrace_core.records import Advert, Code
-from headrace_scheduler.agreement import Census
+from headrace_scheduler.agreement import WorkerCode
 
 
 @pytest.fixture
@@ -29,36 +29,36 @@ def join(store, member, fingerprint, queue="default", action="one", classes=None
     store.renew(member, 60, pack(Advert("worker", "elsewhere", 1, "0", subqueues, code=code, classes=classes or {})))
 
 
-def agreed(census, op):
-    census.refresh()
-    return census.agreement_on(op).code.fingerprint
+def agreed(worker_code, op):
+    worker_code.refresh()
+    return worker_code.agreement_on(op).code.fingerprint
 
 
 def test_only_the_workers_that_could_get_the_task_have_a_say(app, store, op):
-    census = Census(app, store)
+    worker_code = WorkerCode(app, store)
     join(store, "worker-without-it", None, action="other")
-    assert agreed(census, op) == AppCode(app).code("one").fingerprint != ""
+    assert agreed(worker_code, op) == AppCode(app).code("one").fingerprint != ""
     join(store, "worker-of-another-queue", "aa", queue="gpu")
-    assert agreed(census, op) == "aa"
+    assert agreed(worker_code, op) == "aa"
     join(store, "worker-1", "bb")
-    assert agreed(census, op) == "bb"
+    assert agreed(worker_code, op) == "bb"
 
 
-@pytest.mark.parametrize("other", ["bb", "", None], ids=["other code", "can't vouch", "doesn't cache it"])
+@pytest.mark.parametrize("other", ["bb", "", None], ids=["other code", "no fingerprint", "doesn't cache it"])
 def test_one_dissenter_bypasses_the_cache_while_it_lives(app, store, op, other):
-    census = Census(app, store)
+    worker_code = WorkerCode(app, store)
     join(store, "worker-1", "aa")
     join(store, "worker-2", other)
-    assert agreed(census, op) == ""
+    assert agreed(worker_code, op) == ""
     store.renew("worker-2", 0)
-    assert agreed(census, op) == "aa"
+    assert agreed(worker_code, op) == "aa"
 
 
 def test_a_new_scheduler_doubts_older_code_until_its_lease_would_have_ended(app, store, op, monkeypatch):
     join(store, "worker-killed-perhaps", "aa")
-    assert agreed(Census(app, store), op) == ""
+    assert agreed(WorkerCode(app, store), op) == ""
     monkeypatch.setattr("headrace_scheduler.agreement.LEASE_SECONDS", 0)
-    assert agreed(Census(app, store), op) == "aa"
+    assert agreed(WorkerCode(app, store), op) == "aa"
 
 
 @pytest.mark.parametrize(
@@ -66,8 +66,8 @@ def test_a_new_scheduler_doubts_older_code_until_its_lease_would_have_ended(app,
     [(["a", "a"], True), (["a", None], True), (["a", "b"], False), (["a", ""], False), ([None], False)],
 )
 def test_a_class_needs_one_worker_for_it_and_none_against(app, store, op, digests, accepted):
-    census = Census(app, store)
+    worker_code = WorkerCode(app, store)
     for number, digest in enumerate(digests):
         join(store, f"worker-{number}", "aa", classes=None if digest is None else {"Order": digest})
-    census.refresh()
-    assert census.agreement_on(op).accepts({"Order": "a"}) is accepted
+    worker_code.refresh()
+    assert worker_code.agreement_on(op).accepts({"Order": "a"}) is accepted

@@ -1,4 +1,4 @@
-"""Keeps the code in a worker's advert true, since schedulers look the cache up under it."""
+"""Keeps the fingerprints in a worker's advert up to date, since schedulers make cache keys from them."""
 
 import threading
 from collections.abc import Callable
@@ -30,13 +30,13 @@ class CodeAdvertiser:
         self._codes: list[Code] = []
         self._described = self._codes
         self._learn_at = self._describe_at = 0.0
-        self._told = True
+        self._advertised = True
         self.code: dict[str, Code] = {}
         """Without the parts, since schedulers read every advert at each commit that asks the cache."""
         self.classes: dict[str, str] = {}
 
     def learn(self) -> None:
-        """`review`, after hearing which classes matter to the results that other workers have computed."""
+        """Find out which classes other workers' results depend on, `review`, and store the parts for `why`."""
         if self._actions and monotonic() >= self._learn_at:
             self._labels.update(class_labels(self._store))
             self._learn_at = monotonic() + _LEARN_SECONDS
@@ -47,6 +47,7 @@ class CodeAdvertiser:
             self._described, self._describe_at = codes, monotonic() + _DESCRIBE_SECONDS
 
     def review(self) -> None:
+        """Advertise again if any fingerprint has changed."""
         if not self._actions:
             return
         with self._lock:
@@ -54,8 +55,8 @@ class CodeAdvertiser:
             digests = ((label, self._identities.class_digest(label)) for label in self._labels.copy())
             classes = {label: digest for label, digest in digests if digest is not None}
             if codes != self._codes or classes != self.classes:
-                self._codes, self.classes, self._told = codes, classes, False
+                self._codes, self.classes, self._advertised = codes, classes, False
                 self.code = {name: replace(code, parts={}) for name, code in zip(self._actions, codes, strict=True)}
-            if not self._told:
+            if not self._advertised:
                 self._advertise()
-                self._told = True
+                self._advertised = True
