@@ -10,8 +10,9 @@ if sys.version_info >= (3, 14):
 
     def annotations_of(owner: Any) -> dict[str, Any]:
         """A function's or a class's own annotations. A name that isn't defined gives a `ForwardRef`."""
-        if isinstance(owner, type) and inspect.isgetsetdescriptor(vars(owner).get("__annotate__")):
-            return {}  # `type` and the type of functions define the attribute for their instances.
+        members = vars(owner) if isinstance(owner, type) else {}
+        if any(inspect.isdatadescriptor(members.get(name)) for name in ("__annotate__", "__annotations__")):
+            return {}  # The class defines the attribute for its instances, as a proxy does.
         return get_annotations(owner, format=Format.FORWARDREF)
 
     def signature_of(fn: Callable[..., Any]) -> inspect.Signature:

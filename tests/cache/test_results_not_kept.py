@@ -88,3 +88,11 @@ def test_variadic_keywords_arrive_sorted_and_share_a_result(app, engine):
     names = app.action(lambda **given: list(given), name="names", cache=True)
     assert outcome(engine, names, b=2, a=1) == (["a", "b"], "ran")
     assert outcome(engine, names, a=1, b=2) == (["a", "b"], "hit")
+
+
+@pytest.mark.parametrize(("use", "second"), [("", "ran"), ("LIMIT and ", "hit")])
+def test_an_argument_that_names_a_global_is_cached_only_if_the_global_is_covered(open_shop, use, second):
+    body = f"def total(where): return {use}len(pandas.DataFrame({{'a': [1, 5]}}).query(where))"
+    shop, engine = open_shop(f"import pandas\nLIMIT = 3\n@app.action(cache=True)\n{body}")
+    assert [outcome(engine, shop.total, "a < @LIMIT") for _ in range(2)] == [(1, "ran"), (1, second)]
+    assert [outcome(engine, shop.total, "a < 9") for _ in range(2)] == [(2, "ran"), (2, "hit")]

@@ -108,3 +108,17 @@ def test_a_misspelt_filter_is_refused(headrace, shop):
     for words in (["cache", "clear", "--action"], ["cache", "--action"], ["runs", "--flow"], ["cancel", "--flow"]):
         outcome = headrace(*words, "doubel")
         assert (outcome.code, "Did you mean 'double'?" in outcome.err) == (2, True)
+
+
+def test_the_doctor_names_an_action_that_runs_uncached(headrace, shop, redis_url):
+    unfingerprintable = "\nrows = iter([1])\n@app.action(cache=True)\ndef first() -> int: return next(rows)\n"
+    shop.write_text(shop.read_text() + unfingerprintable)
+    app = load_app(shop)
+    from_the_code = headrace("doctor", "--json").json
+    with app.serve(redis_url):
+        from_the_worker = headrace("doctor", "--json", "--app-name", app.name, "--url", redis_url).json
+    for report in from_the_code, from_the_worker:
+        (warning,) = [finding for finding in report["findings"] if finding["check"] == "cache"]
+        assert (report["healthy"], warning["level"]) == (True, "warning")
+        assert warning["detail"].startswith("`first` runs uncached")
+        assert "`rows`" in warning["detail"]

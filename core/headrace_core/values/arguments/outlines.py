@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from headrace_core.errors import HeadraceError
+from headrace_core.lazy_annotations import signature_of
 from headrace_core.values.encoding.codec import Codec
 from headrace_core.values.encoding.standard import LOWERINGS
 from headrace_core.values.introspection import hints
@@ -150,4 +151,4 @@ def _is_made_plainly(cls: Any) -> bool:
     keeps = cls.__dataclass_params__.frozen or cls.__setattr__ is object.__setattr__
     described = any(hasattr(type(field.default), "__set__") for field in dataclasses.fields(cls))
     hooked = hasattr(cls, "__post_init__") or cls.__new__ is not object.__new__ or described
-    return generated and keeps and not hooked and set(inspect.signature(cls).parameters) == set(hints.field_names(cls))
+    return generated and keeps and not hooked and set(signature_of(cls).parameters) == set(hints.field_names(cls))

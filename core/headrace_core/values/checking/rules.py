@@ -4,7 +4,6 @@ Containers and records are walked here, and pydantic is asked only about leaves.
 fields without making the instance anew, which would run `__post_init__` a second time.
 """
 
-import inspect
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Set
 from contextlib import suppress
@@ -13,6 +12,7 @@ from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
+from headrace_core.lazy_annotations import signature_of
 from headrace_core.values.display.printing import brief
 from headrace_core.values.faults import Fault, Field, quoted, scrubbed
 from headrace_core.values.introspection import hints
@@ -293,7 +293,7 @@ class Fields(Rule):
             self.check(value)
         if not isinstance(value, Mapping):
             raise self.mismatch(value)
-        parameters = inspect.signature(self.cls).parameters
+        parameters = signature_of(self.cls).parameters
         self.check_names(value, parameters)
         anything = self.rules.of(Any)
         given = {str(name): _coerce_at(Field(name), self.fields.get(name, anything), v) for name, v in value.items()}

@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, Literal, get_args, get_origin
 
 from headrace_core.errors import Failure, HeadraceError
+from headrace_core.lazy_annotations import annotations_of
 from headrace_core.values.encoding.shapes import Shape, shape_of
 from headrace_core.values.introspection.class_names import class_name, generic_origin, imported_class, lookup, same_file
 from headrace_core.values.introspection.hints import bare, class_of, declared_fields
@@ -137,7 +138,7 @@ class TypeRegistry:
 
 def _private_annotations(cls: type) -> list[Any]:
     private = getattr(cls, "__private_attributes__", ())
-    return [hint for name, hint in getattr(cls, "__annotations__", {}).items() if name in private]
+    return [hint for name, hint in annotations_of(cls).items() if name in private]
 
 
 def _redefines(new: type, old: type) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from types import UnionType
 from typing import Annotated, Any, ForwardRef, NewType, TypeVar, Union, get_args, get_origin
 
+from headrace_core.lazy_annotations import annotations_of
 from headrace_core.values.wire import Kind
 
 _QUALIFIERS = (typing.Required, typing.NotRequired, typing.Final)
@@ -64,7 +65,7 @@ def field_names(cls: Any) -> tuple[str, ...]:
             return tuple(field.name for field in dataclasses.fields(cls))
         case Kind.MODEL:
             return tuple(cls.model_fields)
-    return tuple(cls.__annotations__)
+    return tuple(annotations_of(cls))
 
 
 def required_fields(cls: Any) -> set[str]:
@@ -137,13 +138,13 @@ def declared_fields(annotation: Any) -> dict[str, Any] | None:
 
 
 def _owner(cls: type, name: str) -> type:
-    return next((base for base in cls.__mro__ if name in getattr(base, "__annotations__", ())), cls)
+    return next((base for base in cls.__mro__ if name in annotations_of(base)), cls)
 
 
 def _declared(cls: type, name: str) -> Any:
     """Fields are resolved one by one, so that a name imported only for type checkers costs one field its type."""
     owner = _owner(cls, name)
-    written = getattr(owner, "__annotations__", {}).get(name, Any)
+    written = annotations_of(owner).get(name, Any)
     holder = type("Holder", (), {"__annotations__": {name: written}})
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     nearby = {key: value for key, value in vars(owner).items() if isinstance(value, type)}
