@@ -27,6 +27,7 @@ from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Done, Failed, Started, Task, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import Code
+from headrace_core.values.wire import POSITIONAL
 from headrace_scheduler.service import Scheduler, SchedulerSettings
 from headrace_worker.attempts.executor import Executor
 
@@ -74,7 +75,8 @@ class Engine(Client):
 
     def calls(self, action: Target) -> "Calls":
         """The arguments of each attempt of an action so far, oldest first. A cache hit is no attempt."""
-        return Calls(map(self.connection.decode, self.connection.attempts[self.connection.name_of(action)]))
+        attempts = map(self.connection.decode, self.connection.attempts[self.connection.name_of(action)])
+        return Calls({name: value for name, value in given.items() if name != POSITIONAL} for given in attempts)
 
     def restart(self) -> None:
         """Replace the scheduler with one that knows only what the store has."""

@@ -36,6 +36,8 @@ class Failure:
     """The exception's own attributes, as far as they are plain data."""
     bases: tuple[str, ...] = ()
     """The qualified names of the exception's class and its ancestors, which `catch` matches against."""
+    members: tuple[tuple[str, ...], ...] = ()
+    """For an `ExceptionGroup`, the same for each kind of exception inside it, at any depth."""
 
     def __str__(self) -> str:
         what = f"{self.type}: {self.message}" if self.type else self.message

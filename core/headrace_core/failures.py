@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from types import FrameType, TracebackType
+from typing import TypeGuard
 
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.values.introspection.class_names import class_name
@@ -37,7 +38,7 @@ def failure(code: str, message: str, **data: object) -> Failure:
 
 def failure_of(error: BaseException, code: str = "action_failed") -> Failure:
     """Describe any exception, however badly it behaves. A `HeadraceError` keeps its code, unless it's another run's."""
-    if isinstance(error, HeadraceError) and not hasattr(error, "run_id"):
+    if _has_own_code(error):
         code, message, attributes = error.code, error.message, error.data
     else:
         message, attributes = "<its __str__ raised>", vars(error)
@@ -55,12 +56,21 @@ def failure_of(error: BaseException, code: str = "action_failed") -> Failure:
         type=type(error).__name__,
         traceback=printable("".join(lines)),
         data=_plain_attributes(attributes),
-        bases=tuple(class_name(cls) for cls in type(error).__mro__[:-1]),
+        bases=_bases(error),
+        members=_members(error),
     )
 
 
 def matches(failure: Failure, errors: Collection[str]) -> bool:
-    return failure.code in errors or any(base in errors for base in failure.bases)
+    """Whether `errors` covers the whole failure. As with `except*`, a group is covered only if all its members are."""
+    if failure.code in errors or _any_named(failure.bases, errors):
+        return True
+    return bool(failure.members) and all(_any_named(member, errors) for member in failure.members)
+
+
+def involves(failure: Failure, errors: Collection[str]) -> bool:
+    """Whether `errors` covers the failure or, for a group, any one of its members."""
+    return matches(failure, errors) or any(_any_named(member, errors) for member in failure.members)
 
 
 def printable(text: str) -> str:
@@ -68,6 +78,34 @@ def printable(text: str) -> str:
     if len(text) > _TEXT_LIMIT:
         text = f"{text[: _TEXT_LIMIT // 2]}\n… {len(text) - _TEXT_LIMIT} characters …\n{text[-_TEXT_LIMIT // 2 :]}"
     return text.encode(errors="backslashreplace").decode()
+
+
+def _any_named(names: tuple[str, ...], errors: Collection[str]) -> bool:
+    return any(name in errors for name in names)
+
+
+def _bases(error: BaseException) -> tuple[str, ...]:
+    return tuple(class_name(cls) for cls in type(error).__mro__[:-1])
+
+
+def _members(error: BaseException) -> tuple[tuple[str, ...], ...]:
+    """A member can be named by its classes, by its code if it has one, or by the classes of a group around it."""
+    members: dict[tuple[str, ...], None] = {}
+    pending: list[tuple[BaseException, tuple[str, ...]]] = []
+    if isinstance(error, BaseExceptionGroup):
+        pending += [(inner, ()) for inner in error.exceptions]
+    for member, around in pending:
+        code = (member.code,) if _has_own_code(member) else ()
+        names = tuple(dict.fromkeys((*code, *_bases(member), *around)))
+        if isinstance(member, BaseExceptionGroup):
+            pending += [(inner, names) for inner in member.exceptions]
+        else:
+            members[names] = None
+    return tuple(members)
+
+
+def _has_own_code(error: BaseException) -> TypeGuard[HeadraceError]:
+    return isinstance(error, HeadraceError) and not hasattr(error, "run_id")
 
 
 def _from_users_code(entry: TracebackType | None) -> TracebackType | None:

@@ -15,8 +15,8 @@ if sys.version_info >= (3, 14):
             return {}  # The class defines the attribute for its instances, as a proxy does.
         return get_annotations(owner, format=Format.FORWARDREF)
 
-    def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
-        return inspect.signature(fn, annotation_format=Format.FORWARDREF)
+    def signature_of(fn: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+        return inspect.signature(fn, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
 
 else:
 
@@ -25,5 +25,5 @@ else:
         found = vars(owner).get("__annotations__") if isinstance(owner, type) else getattr(owner, "__annotations__", {})
         return found if isinstance(found, dict) else {}
 
-    def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
-        return inspect.signature(fn)
+    def signature_of(fn: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+        return inspect.signature(fn, follow_wrapped=follow_wrapped)

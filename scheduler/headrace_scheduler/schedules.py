@@ -36,7 +36,7 @@ class Schedules:
             schedule = self._app.schedules[name]
             (stored,) = self._store.read([names.SCHEDULES], name)
             old = unpack_schedule(stored) if stored else None
-            record = ScheduleRecord(schedule.flow.name, schedule.cron, schedule.zone.key, step.now)
+            record = ScheduleRecord(schedule.flow.name, schedule.cron, schedule.zone_name, step.now)
             if old:
                 record.run, record.note, record.seen = old.run, old.note, max(old.seen, step.now)
                 # A line that is new, or has just changed, has missed nothing.

@@ -11,6 +11,7 @@ from headrace_core.flow.body.planned import describe
 from headrace_core.flow.graph import Call, Child, Use
 from headrace_core.values import Codec, blobs_in, fill, project, split_arguments, to_json
 from headrace_core.values.display.masking import Masker, is_secret
+from headrace_core.values.wire import POSITIONAL
 
 MASK = "••••••"
 _BUDGET_BYTES = 256 * 1024
@@ -61,7 +62,7 @@ class Previews:
 
     def _named(self, data: bytes) -> dict[str, Any]:
         try:
-            return {name: self._read(part) for name, part in split_arguments(data).items()}
+            return {name: self._read(part) for name, part in split_arguments(data).items() if name != POSITIONAL}
         except HeadraceError:  # together they are one blob, or they have expired
             whole = self._read(data) if data else {}
             return whole if isinstance(whole, dict) else {"arguments": whole}

@@ -21,7 +21,7 @@ BY_NAME = "@"
 Tier = Literal["sealed", "compensable", "irreversible"]
 
 
-class Backoff(Packed):
+class RetrySpec(Packed):
     """A `Retry`, as plain data. Classes go by qualified name."""
 
     attempts: int
@@ -34,7 +34,7 @@ class Backoff(Packed):
     never: tuple[str, ...] = ()
 
 
-class Reuse(Packed):
+class CacheSpec(Packed):
     """A `Cache`, as plain data."""
 
     ttl: float
@@ -66,9 +66,9 @@ class Call(_Op, tag=0):
     action: str
     tier: Tier = "sealed"
     queue: str = DEFAULT_QUEUE
-    retry: Backoff | None = None
+    retry: RetrySpec | None = None
     timeout: float | None = None
-    cache: Reuse | None = None
+    cache: CacheSpec | None = None
     key: Literal["none", "node", "arguments"] = "none"
     """Where its idempotency key comes from."""
     pools: tuple[LimitSpec, ...] = ()

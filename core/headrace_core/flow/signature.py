@@ -3,7 +3,7 @@
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from types import FrameType, SimpleNamespace
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_own
 from headrace_core.flow import checks
+from headrace_core.lazy_annotations import signature_of
 from headrace_core.values import Checker, Codec
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Signature:
         self.fn = fn
         self.codec = codec
         self._locals = _declaring_locals()
-        self._inspected = inspect.signature(fn)
+        self._inspected = self._inspect(fn)
         self.parameters = self._inspected.parameters
         self._names = tuple(self.parameters)
         self._plain = all(p.kind is inspect.Parameter.POSITIONAL_OR_KEYWORD for p in self.parameters.values())
@@ -40,6 +41,9 @@ class Signature:
         self.required = tuple(
             name for name, p in self.parameters.items() if p.default is p.empty and p.kind not in _VARIADIC
         )
+
+    def _inspect(self, fn: Callable[..., Any]) -> inspect.Signature:
+        return signature_of(fn)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self._plain:
@@ -50,17 +54,38 @@ class Signature:
         try:
             return self._inspected.bind(*args, **dict(sorted(kwargs.items()))).arguments
         except TypeError as error:
-            unknown = kwargs.keys() - set(self._names) if self._plain else ()
-            raise self._refusal(f"it has no parameter {min(unknown)!r}" if unknown else str(error)) from None
+            raise self._unbound(error, kwargs) from None
+
+    def _unbound(self, error: TypeError, kwargs: Mapping[str, Any]) -> HeadraceError:
+        unknown = kwargs.keys() - set(self._names) if self._plain else ()
+        return self._refusal(f"it has no parameter {min(unknown)!r}" if unknown else str(error))
 
     def call(self, fn: Callable[..., Any], arguments: dict[str, Any], *first: object) -> Any:
         """Call a function that has these parameters, after any `first` ones of its own."""
-        if self.defaults:
-            arguments = self.defaults | arguments
+        if self.defaults and fn is not self.fn:
+            arguments = self._defaults_for(fn) | arguments
         if self._plain:
             return fn(*first, **arguments)
-        bound = inspect.BoundArguments(self._inspected, arguments)
+        # A client without the app's code names every argument, and may leave a gap before one that goes by position.
+        gaps = {name: self.defaults[name] for name in self._gaps(arguments)}
+        bound = inspect.BoundArguments(self._inspected, gaps | arguments)
         return fn(*first, *bound.args, **bound.kwargs)
+
+    def _gaps(self, arguments: Mapping[str, Any]) -> list[str]:
+        by_position = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL)
+        places = [at for at, p in enumerate(self.parameters.values()) if p.kind in by_position and p.name in arguments]
+        return [name for name in self._names[: max(places, default=0)] if name in self.defaults]
+
+    def _defaults_for(self, fn: Callable[..., Any]) -> dict[str, Any]:
+        """An implementation, an undo or a key function needn't repeat the defaults, so it is passed them.
+
+        If it is decorated and does repeat one, that one is left out, so that its decorators may supply the argument.
+        """
+        if not hasattr(fn, "__wrapped__"):
+            return self.defaults
+        own = signature_of(fn).parameters
+        repeated = {name for name, p in own.items() if name in self.defaults and _same(p.default, self.defaults[name])}
+        return {name: value for name, value in self.defaults.items() if name not in repeated}
 
     def adapted(self, option: str, fn: Callable[..., Any], *first: str) -> Callable[..., Any]:
         """Fit a function of the arguments to `call`. It may name those that it wants, or take them all in order."""
@@ -68,7 +93,7 @@ class Signature:
         if not self._plain:
             return fn
         try:
-            own = inspect.signature(fn)
+            own = signature_of(fn)
         except ValueError:  # a builtin, such as `str`
             return _passing(fn, self._names, ())
         declared = tuple(own.parameters)
@@ -92,6 +117,11 @@ class Signature:
                 raise self._refusal(f"it has no parameter {name!r}")
             checker, where = checkers[name]
             checker.check(value, where)
+
+    def to_check(self, arguments: Mapping[str, Any]) -> Iterable[tuple[Any, Checker, str]]:
+        """Each argument with its checker, and what to call it in a refusal."""
+        checkers = self.checkers
+        return [(value, *checkers[name]) for name, value in arguments.items()]
 
     def coerce(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Read arguments that may come from a client without the app's types."""
@@ -151,14 +181,24 @@ def resolved(annotation: object, fn: Callable[..., Any], local_names: dict[str, 
         return Any
 
 
+def _same(one: object, other: object) -> bool:
+    """Only scalars are compared by value: an array's `==` gives no bool."""
+    return one is other or (type(one) is type(other) and isinstance(one, int | float | str | bytes) and one == other)
+
+
 def _passing(fn: Callable[..., Any], in_order: tuple[str, ...], by_name: tuple[str, ...]) -> Callable[..., Any]:
     def call(*first: object, **given: object) -> Any:
-        return fn(*first, *(given[name] for name in in_order), **{name: given[name] for name in by_name})
+        return fn(
+            *first, *(given[name] for name in in_order), **{name: given[name] for name in by_name if name in given}
+        )
 
     async def call_async(*first: object, **given: object) -> Any:
         return await call(*first, **given)
 
-    return call_async if inspect.iscoroutinefunction(fn) else call
+    passing = call_async if inspect.iscoroutinefunction(fn) else call
+    if by_name and hasattr(fn, "__wrapped__"):
+        vars(passing)["__wrapped__"] = fn  # so that `_defaults_for` sees which defaults it repeats
+    return passing
 
 
 def _declaring_locals() -> dict[str, Any]:

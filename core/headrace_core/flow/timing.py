@@ -4,7 +4,7 @@ import math
 from datetime import datetime
 
 from headrace_core.flow import checks
-from headrace_core.flow.graph import Backoff, Poll
+from headrace_core.flow.graph import Poll, RetrySpec
 
 
 def wake_time(value: object, until: bool, now: float) -> float:
@@ -24,7 +24,7 @@ def poll_wait(poll: Poll, attempt: int) -> float:
     return poll.every * (attempt if poll.backoff == "linear" else 1)
 
 
-def retry_wait(policy: Backoff, attempt: int, chance: float) -> float:
+def retry_wait(policy: RetrySpec, attempt: int, chance: float) -> float:
     """The wait after an attempt, counted from 1. `chance` is from 0 to 1."""
     return min(_grown(policy.initial, policy.factor, attempt - 1), policy.max_delay) * (1 - policy.jitter * chance)
 

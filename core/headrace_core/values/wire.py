@@ -124,6 +124,10 @@ def scanner(data: bytes) -> msgpack.Unpacker:
     return unpacker
 
 
+POSITIONAL = "*"
+"""Among the arguments of a decorated function, the entry that says how many of them were passed by position."""
+
+
 def split_arguments(data: bytes) -> dict[str, bytes]:
     """Each argument's encoded bytes, from an encoded dict of arguments."""
     unpacker = scanner(data)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from zlib import crc32
 
 from headrace_core.errors import Failure
-from headrace_core.failures import failure, matches
+from headrace_core.failures import failure, involves, matches
 from headrace_core.flow.timing import retry_wait
 from headrace_core.identity import owner
 from headrace_core.messages import AboutTask, Checked, Done, Failed, Lost, Release, Returned, Started
@@ -166,7 +166,7 @@ def _retry_or_fail(run: Run, cell: Cell, cause: Failure, asked: float | None, st
     if policy and attempt < policy.attempts and not cell.scope.closed:
         chance = crc32(f"{run.owner} {cell.address} {attempt}".encode()) / 2**32
         due = step.now + (retry_wait(policy, attempt, chance) if asked is None else asked)
-        wanted = (not policy.on or matches(cause, policy.on)) and not matches(cause, policy.never)
+        wanted = (not policy.on or matches(cause, policy.on)) and not involves(cause, policy.never)
         if wanted and (policy.expires is None or due <= (record.ready or due) + policy.expires):
             record.failure, record.name = replace(cause, node=run.node_id(cell)), "retry"
             for observer in step.observers:

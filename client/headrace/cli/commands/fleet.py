@@ -71,7 +71,11 @@ def schedules(*, target: Target, as_json: AsJson = False) -> None:
 
 def _next(schedule: fleet_status.ScheduleStatus) -> str | None:
     """In the schedule's own zone, so that it can be read against its cron line."""
-    return f"{schedule.next.astimezone(ZoneInfo(schedule.timezone)):%Y-%m-%d %H:%M:%S %Z}" if schedule.next else None
+    try:
+        zone = ZoneInfo(schedule.timezone)
+    except (KeyError, ValueError):  # The app gave a tzinfo that has no IANA name.
+        zone = ZoneInfo("UTC")
+    return f"{schedule.next.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}" if schedule.next else None
 
 
 def ui(

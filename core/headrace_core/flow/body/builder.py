@@ -162,15 +162,13 @@ class Builder(Build):
 
     def arguments(self, signature: Signature, arguments: dict[str, Any]) -> Input:
         """The input that is a call's arguments. Those that are known already are checked now."""
-        checkers = signature.checkers
         parts, holes = self.codec.arguments(arguments, Planned, self.keep)
         if not holes:
             signature.check(arguments)
             return parts, ()
         optional = set()
         nested = len(holes) > sum(type(value) is Planned for value in arguments.values())
-        for name, value in arguments.items():
-            checker, where = checkers[name]
+        for value, checker, where in signature.to_check(arguments):
             if type(value) is Planned:
                 if value.__source__.path and checker.accepts_missing:
                     optional.add(id(value))

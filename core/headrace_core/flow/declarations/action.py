@@ -3,12 +3,12 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
-from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.body.builder import Builder, active_builder, current_builder
+from headrace_core.flow.declarations.declared import Declared
 from headrace_core.flow.declarations.options import (
     ActionOptions,
     CallOptions,
@@ -20,11 +20,11 @@ from headrace_core.flow.declarations.options import (
 )
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
 from headrace_core.flow.declarations.settings import AppSettings
-from headrace_core.flow.declarations.task_queue_hints import started_by_a_client
 from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Files, LimitSpec
 from headrace_core.flow.kinds.call import Usage, record_call
 from headrace_core.flow.locations import declaring
 from headrace_core.flow.signature import Signature
+from headrace_core.lazy_annotations import signature_of
 from headrace_core.plan.model.drafts import TIERS
 
 P = ParamSpec("P")
@@ -32,8 +32,7 @@ R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-@started_by_a_client
-class Action(Generic[P, R]):
+class Action(Declared, Generic[P, R]):
     """In a flow's body, calling it records a node. Anywhere else, it calls the function."""
 
     placement: str | None = None
@@ -41,10 +40,7 @@ class Action(Generic[P, R]):
 
     def __init__(self, app: AppSettings, fn: Callable[..., Any], options: ActionOptions, *, implemented: bool) -> None:
         check_names(options, ActionOptions)
-        update_wrapper(self, checks.function("fn", fn), updated=())
-        self.app = app
-        self.name = checks.label("name", options.get("name", getattr(fn, "__name__", None)))
-        self.signature = Signature(self.name, fn, app.values)
+        self._declare(app, fn, options.get("name"))
         self.declaration = fn
         self.implementation = self._runnable(fn) if implemented else None
         self.compensation: Callable[..., Any] | None = None
@@ -104,7 +100,7 @@ class Action(Generic[P, R]):
         """Give a declared action its code."""
         self._only_once(self.implementation, "an implementation")
         declared = list(self.signature.parameters)
-        given = list(inspect.signature(checks.function("fn", fn)).parameters)
+        given = list(signature_of(checks.function("fn", fn)).parameters)
         if given != declared:
             raise checks.invalid(f"{self.name}.implement", given, f"a function of the declared {declared}")
         self.implementation = self._runnable(fn)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
+from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from headrace_core.errors import HeadraceError
@@ -11,6 +11,7 @@ from headrace_core.flow.body.builder import Builder, active_builder
 from headrace_core.flow.body.identity_tests import IdentityTests
 from headrace_core.flow.body.planned import Planned
 from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.declared import Declared
 from headrace_core.flow.declarations.options import (
     FlowCallOptions,
     FlowOptions,
@@ -21,12 +22,10 @@ from headrace_core.flow.declarations.options import (
     stated_priority,
 )
 from headrace_core.flow.declarations.settings import AppSettings
-from headrace_core.flow.declarations.task_queue_hints import started_by_a_client
 from headrace_core.flow.graph import Child, Next, Result
 from headrace_core.flow.kinds.flow_calls import record_flow_call
 from headrace_core.flow.planning.build import graph_to_review
 from headrace_core.flow.planning.pinning import whole_plan
-from headrace_core.flow.signature import Signature
 from headrace_core.plan import Plan
 
 P = ParamSpec("P")
@@ -110,19 +109,15 @@ class FlowCall(Generic[P, R]):
             raise HeadraceError("invalid_declaration", f"Only `{flow.name}.options(...).child(...)` declares files.")
 
 
-@started_by_a_client
-class Flow(FlowCall[P, R]):
+class Flow(Declared, FlowCall[P, R]):
     def __init__(self, app: AppSettings, fn: Callable[P, R], options: FlowOptions) -> None:
         check_names(options, FlowOptions)
         super().__init__(self, {})
-        update_wrapper(self, checks.function("fn", fn), updated=())
-        self.app = app
+        self._declare(app, fn, options.get("name"))
         self.fn = fn
-        self.name = checks.label("name", options.get("name", getattr(fn, "__name__", None)))
         if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             message = f"Flow {self.name!r} must be a plain `def`: it only plans, so it needn't await its actions."
             raise HeadraceError("invalid_declaration", message)
-        self.signature = Signature(self.name, fn, app.values)
         key, placement = options.get("idempotency_key"), options.get("placement")
         self.key_function = None if key is None else self.signature.adapted("idempotency_key", key)
         self.keys_runs = key is not None

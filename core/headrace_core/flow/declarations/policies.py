@@ -20,7 +20,7 @@ from headrace_core.flow.checks import (
     optional_seconds,
     seconds,
 )
-from headrace_core.flow.graph import Backoff, LimitSpec, Reuse
+from headrace_core.flow.graph import CacheSpec, LimitSpec, RetrySpec
 from headrace_core.flow.locations import declaring
 
 
@@ -41,8 +41,9 @@ class Retry:
     jitter: float = 0.0
     """Each wait is shortened at random by up to this fraction, so that runs that failed together spread out."""
     on: Errors = ()
-    """Retry only these. By default, anything."""
+    """Retry only these. By default, anything. An `ExceptionGroup` is retried if all that it holds is listed."""
     never: Errors = ()
+    """Never retry these, nor an `ExceptionGroup` that holds one."""
     delay: Callable[[Any], Duration | None] | None = None
     """Given the exception, the wait that it asks for (as in `Retry-After`), or `None` for the usual one."""
 
@@ -50,14 +51,14 @@ class Retry:
     def __post_init__(self) -> None:
         self.packed()
 
-    def packed(self) -> Backoff:
+    def packed(self) -> RetrySpec:
         initial = seconds("initial", self.initial, zero=True)
         longest = max(initial, 300) if self.max_delay is None else seconds("max_delay", self.max_delay, zero=True)
         if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
             raise invalid("jitter", self.jitter, "a fraction from 0 to 1")
         if self.delay is not None:
             function("delay", self.delay)
-        return Backoff(
+        return RetrySpec(
             attempts=count("attempts", self.attempts),
             initial=initial,
             factor=growth("factor", self.factor),
@@ -83,8 +84,8 @@ class Cache:
         object.__setattr__(self, "ignore", labels("ignore", self.ignore))
         self.packed()
 
-    def packed(self) -> Reuse:
-        return Reuse(seconds("ttl", self.ttl), choice("scope", self.scope, ("app", "flow", "run")))
+    def packed(self) -> CacheSpec:
+        return CacheSpec(seconds("ttl", self.ttl), choice("scope", self.scope, ("app", "flow", "run")))
 
 
 @dataclass(frozen=True)

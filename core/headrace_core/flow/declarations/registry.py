@@ -1,9 +1,9 @@
 """An app's declarations. It holds no connection, and nothing about it is process-wide."""
 
 from collections.abc import Callable, Coroutine
+from datetime import tzinfo
 from types import UnionType
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, _SpecialForm, cast, overload
-from zoneinfo import ZoneInfo
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
@@ -132,7 +132,7 @@ class Registry(AppSettings):
         flow: Runnable,
         *,
         cron: str,
-        timezone: str | ZoneInfo = "UTC",
+        timezone: str | tzinfo = "UTC",
         kwargs: Keywords = None,
         overlap: Literal["skip", "allow"] = "skip",
     ) -> None:

@@ -1,12 +1,12 @@
 """A flow that starts by the calendar."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, tzinfo
 from itertools import islice
 from typing import Any, Literal
-from zoneinfo import ZoneInfo
 
 from headrace_core.flow import checks
+from headrace_core.flow.declarations.cron import checked_zone, standard_cron, zone_name
 from headrace_core.flow.declarations.flow import Runnable
 
 Keywords = Mapping[str, Any] | Callable[[datetime], Mapping[str, Any]] | None
@@ -18,7 +18,7 @@ class Schedule:
         name: str,
         flow: Runnable,
         cron: str,
-        timezone: str | ZoneInfo,
+        timezone: str | tzinfo,
         kwargs: Keywords,
         overlap: Literal["skip", "allow"],
     ) -> None:
@@ -29,10 +29,9 @@ class Schedule:
         self.cron = checks.label("cron", cron)
         self.kwargs = kwargs
         self.overlap = checks.choice("overlap", overlap, ("skip", "allow"))
-        try:
-            self.zone = timezone if isinstance(timezone, ZoneInfo) else ZoneInfo(timezone)
-        except (KeyError, ValueError, TypeError, OSError):
-            raise checks.invalid("timezone", timezone, "an IANA name, such as 'Europe/Paris'") from None
+        self.zone = checked_zone(timezone)
+        self.zone_name = zone_name(self.zone)
+        self._standard_cron = standard_cron(cron)
         try:
             self._ticks(0)
         except CronSimError as error:
@@ -62,6 +61,7 @@ class Schedule:
     def _ticks(self, start: float, *, reverse: bool = False) -> Iterator[float]:
         from cronsim import CronSim
 
-        ticks = (tick.timestamp() for tick in CronSim(self.cron, datetime.fromtimestamp(start, self.zone), reverse))
+        times = CronSim(self._standard_cron, datetime.fromtimestamp(start, self.zone), reverse)
+        ticks = (time.timestamp() for time in times)
         # In the hour that repeats, the next time on the clock can be one that has passed.
         return ticks if reverse else (tick for tick in ticks if tick > start)

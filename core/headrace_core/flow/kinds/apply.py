@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import CellType, FunctionType, MethodType
-from typing import Any, ParamSpec, TypeVar, TypeVarTuple, cast, overload
+from typing import Any, ForwardRef, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
 from headrace_core.fingerprint import captures, code_identity
 from headrace_core.flow.body.builder import active_builder
@@ -12,6 +12,7 @@ from headrace_core.flow.graph import Apply
 from headrace_core.flow.kinds.blocks import function_option
 from headrace_core.flow.kinds.kind import Kind
 from headrace_core.flow.signature import resolved
+from headrace_core.lazy_annotations import annotations_of
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -56,8 +57,8 @@ def _result_type(fn: object) -> object:
     # A decorator's wrapper has the annotations of what it wraps, and may return something else.
     if type(fn) not in (FunctionType, MethodType) or hasattr(fn, "__wrapped__"):
         return Any
-    written = fn.__annotations__.get("return", Any)
-    hint = resolved(written, cast(FunctionType, fn), {}) if isinstance(written, str) else written
+    written = annotations_of(fn).get("return", Any)
+    hint = resolved(written, cast(FunctionType, fn), {}) if isinstance(written, str | ForwardRef) else written
     return Any if isinstance(hint, TypeVar) else hint
 
 

@@ -12,6 +12,7 @@ from headrace_core.plan.files.filesets import NO_EFFECTS
 from headrace_core.plan.model.drafts import Input
 from headrace_core.values import Codec, fill, split_arguments
 from headrace_core.values.display.masking import BY_NAME_ONLY, Masker, is_secret
+from headrace_core.values.wire import POSITIONAL
 
 _HOLE = b"\xd8\x7fa planned value."
 """A MessagePack extension that no value uses."""
@@ -80,6 +81,7 @@ def _inputs(node: GraphNode, ids: list[str], masker: Masker) -> tuple[list[Input
         return [Ref(*use) for use in uses], []
     whole = fill(node.parts, [_HOLE] * len(uses))
     arguments = split_arguments(whole) if kind_of(node.op).named_arguments else {"": whole}
+    arguments.pop(POSITIONAL, None)
     inputs: list[Input] = []
     shown = []
     taken = 0

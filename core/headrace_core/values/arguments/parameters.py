@@ -14,6 +14,7 @@ from headrace_core.values.encoding.canonical_form import canonical
 from headrace_core.values.encoding.codec import Codec
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.values.encoding.standard import LOWERINGS
+from headrace_core.values.wire import POSITIONAL
 
 _NONE = sha256(canonical(None)).digest()
 
@@ -44,6 +45,8 @@ class Parameters:
     def payload(self, arguments: Mapping[str, Any]) -> Payload:
         chosen, given, defaults = {}, {}, self._defaults
         for name, value in arguments.items():
+            if name == POSITIONAL:
+                continue
             normal = given[name] = self.normal(name, value)
             if name not in defaults or defaults[name] != self._digest(normal):
                 chosen[name] = normal
