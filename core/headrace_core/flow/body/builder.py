@@ -67,12 +67,12 @@ class Builder(Build):
         self.named: list[tuple[int, BodyScope]] = []
         """Waits and tokens, which are matched by name once all are known."""
         self.has_files = False
-        self.planned_splices: set[str] = set()
-        """The flows that gave a planned value, and not a real one, when they were spliced in."""
         self.hands_over = False
         """Whether it has a `to`."""
         self.trap: tuple[int, HeadraceError] | None = None
         """A refusal to raise on reaching a node, so that its traceback shows the user's line."""
+        self.watch: Callable[[str], None] = lambda _: None
+        """Starts tracing the body. A flow calls it, with its package's name, before it runs code that needs that."""
         self.deepest = 0
         self.budget = MAX_NODES
         self._steps = 0
@@ -102,6 +102,8 @@ class Builder(Build):
                     raise OverBudget
                 message = f"The plan has more than {MAX_NODES:,} nodes. Split it with `child` or `to`."
                 raise self.remember(HeadraceError("graph_too_large", message))
+        if self.on_deferred:
+            self.on_deferred(id)
         if files is not None:
             self.has_files = True
         if after is None:

@@ -19,6 +19,8 @@ class Build:
     def __init__(self) -> None:
         self.building = True
         self.refusal: Exception | None = None
+        self.on_deferred: Callable[[str], None] | None = None
+        """While the body is watched, this is told of each call or read that happens, and may fail, only in the run."""
 
     def remember(self, error: E) -> E:
         """Fail the build with the first error given here, even if the body catches it and goes on."""
@@ -85,9 +87,9 @@ class Planned:
             return Planned
         if _module(sys._getframe(1)).startswith("pydantic"):
             # Its compiled core would print an exception from here as "ignored". The build fails all the same.
-            _refusal(self, "validated by pydantic", _VALIDATED)
+            misuse(self, "validated by pydantic", _VALIDATED)
         else:
-            _misused(self, "inspected, by `isinstance`, `match` or a function such as `json.dumps`", _INSPECT)
+            _misused(self, "inspected, by `isinstance`, `match` or a function such as `json.dumps`", INSPECT)
         return Planned
 
     def __repr__(self) -> str:
@@ -100,7 +102,7 @@ _set_source = vars(Planned)["__source__"].__set__
 
 _COMPUTE = "Compute with it in an action, or with hr.apply(lambda value: ..., value)."
 _DECIDE = "Decide with hr.branch(condition, then=..., otherwise=...), and compute the condition with hr.apply."
-_INSPECT = "Compute with it in hr.apply(lambda value: ..., value), and decide on that with hr.branch."
+INSPECT = "Compute with it in hr.apply(lambda value: ..., value), and decide on that with hr.branch."
 _FORMAT = 'Pass it on as it is, or format it with hr.apply(lambda value: f"...{value}...", value).'
 _ITERATE = "Fan out over it with hr.each(items, lambda item: ...), or read single items, as in value[0]."
 _REAL = "Options, names and file declarations are part of the plan: take them from the flow's own arguments."
@@ -122,14 +124,18 @@ def _read(value: Planned, step: object, *, item: bool) -> Planned:
     except HeadraceError as error:
         data = {"node": source.id, "path": [*source.path, step], "operation": "read"}
         raise source.block.build.remember(HeadraceError(error.code, f"`{source}`: {error.message}", data)) from None
-    return Planned(Source(source.block, source.node, source.id, annotation, (*source.path, step)))
+    path = (*source.path, step)
+    if (notify := source.block.build.on_deferred) and (item or source.annotation is Any):
+        notify(describe(source.id, path))
+    return Planned(Source(source.block, source.node, source.id, annotation, path))
 
 
 def refuse(value: Planned, operation: str, fix: str) -> NoReturn:
-    raise _refusal(value, operation, fix)
+    raise misuse(value, operation, fix)
 
 
-def _refusal(value: Planned, operation: str, fix: str) -> HeadraceError:
+def misuse(value: Planned, operation: str, fix: str) -> HeadraceError:
+    """The refusal for an operation on a planned value. The build fails with it, whether or not it is raised."""
     source = value.__source__
     error = HeadraceError(
         "planned_value_computed",

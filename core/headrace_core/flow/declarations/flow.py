@@ -8,8 +8,6 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.body.builder import Builder, active_builder
-from headrace_core.flow.body.identity_tests import IdentityTests
-from headrace_core.flow.body.planned import Planned
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.declared import Declared
 from headrace_core.flow.declarations.options import (
@@ -26,6 +24,7 @@ from headrace_core.flow.graph import Child, Next, Result
 from headrace_core.flow.kinds.flow_calls import record_flow_call
 from headrace_core.flow.planning.build import graph_to_review
 from headrace_core.flow.planning.pinning import whole_plan
+from headrace_core.flow.watching.screening import Screening
 from headrace_core.plan import Plan
 
 P = ParamSpec("P")
@@ -58,8 +57,6 @@ class FlowCall(Generic[P, R]):
                 if not scope.sinks or scope.sinks.keys() <= builder.planned_in(value):
                     outer.sinks.update(scope.sinks)
                     builder.loose.update(scope.sinks)  # its own `in_order` gives them no place in the caller's order
-                    if type(value) is Planned:
-                        builder.planned_splices.add(f"{flow.name}()")
                     return cast(R, value)
                 # It has work that its result doesn't depend on, and whatever follows it must wait for that too.
                 given, hands_over = builder.returned(value)
@@ -68,7 +65,6 @@ class FlowCall(Generic[P, R]):
             builder.priority = inherited
         result = builder.step(f"{id}:result", Result(), given, flow.signature.hints["return"], after=last)
         result.__source__.hands_over = hands_over
-        builder.planned_splices.add(f"{flow.name}()")
         return cast(R, result)
 
     def child(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -134,16 +130,13 @@ class Flow(Declared, FlowCall[P, R]):
         return whole_plan(self.name, graph_to_review(self, self.signature.bind(args, kwargs)), {})
 
     def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any:
-        tests = self._identity_tests
-        if tests.found:
-            tests.check(builder, {"", *(name for name, value in arguments.items() if type(value) is Planned)})
+        if self._screening.must_watch(arguments):
+            builder.watch(self._screening.package)
         builder.flows.append(self.name)
         try:
             value = self.signature.call(self.fn, arguments)
         finally:
             builder.flows.pop()
-        if tests.found:
-            tests.check(builder, builder.planned_splices)
         if value is None and not builder.loose:  # with a loose node, `unused_node` says more
             self.signature.result.check(
                 None, f"the result of flow {self.name} (is a `return` missing?)", "invalid_result"
@@ -151,8 +144,8 @@ class Flow(Declared, FlowCall[P, R]):
         return value
 
     @cached_property
-    def _identity_tests(self) -> IdentityTests:
-        return IdentityTests(self.fn)
+    def _screening(self) -> Screening:
+        return Screening(self.fn)
 
     def __fingerprint__(self) -> object:
         return self.name

@@ -1,5 +1,6 @@
 """Running a body to get its graph, with every refusal pointing at the user's line."""
 
+import sys
 import traceback
 from collections.abc import Callable
 from hashlib import sha256
@@ -13,6 +14,7 @@ from headrace_core.flow.locations import point_at, point_at_user
 from headrace_core.flow.planning.finishing import finish
 from headrace_core.flow.planning.pinning import pin_functions
 from headrace_core.flow.signature import Signature
+from headrace_core.flow.watching.watcher import Watcher
 from headrace_core.plan import MAX_NODES, Glob, overlaps
 from headrace_core.values import Keep, blob_ref
 
@@ -55,9 +57,22 @@ def graph_to_review(flow: Plannable, arguments: dict[str, Any], glob: Find | Non
 
 
 def build(
-    flow: Plannable, arguments: dict[str, Any], keep: Keep, glob: Find | None = None, budget: int = MAX_NODES
+    flow: Plannable,
+    arguments: dict[str, Any],
+    keep: Keep,
+    glob: Find | None = None,
+    budget: int = MAX_NODES,
+    *,
+    rebuilding: bool = False,
 ) -> Built:
-    builder, result = _run(flow, arguments, keep, glob, budget=budget)
+    """With `rebuilding`, the body isn't watched: its run has a plan already, and must go on whatever is refused now."""
+    # A thread has one tracer. If a debugger or a coverage tool has it, they see the body first, and it is run again.
+    traced, wanted = sys.gettrace() is not None, set[str]()
+    builder, result = _run(
+        flow, arguments, keep, glob, budget=budget, watch=wanted.add if rebuilding or traced else None
+    )
+    if wanted and not rebuilding:
+        _run(flow, arguments, reference_only, glob)
     graph = Graph(builder.nodes, result, flow.keep_going, builder.has_files)
     try:
         finish(flow.name, builder, graph)
@@ -65,12 +80,14 @@ def build(
         # Noting the line of every call would slow every plan, so only a refused one is built again to find it.
         culprits = [index for index, node in enumerate(graph.nodes) if node.id == error.data.get("node")]
         if culprits:
-            _run(flow, arguments, reference_only, glob, (culprits[-1], error))
+            _run(flow, arguments, reference_only, glob, (culprits[-1], error), watch=wanted.add)
         raise
     return Built(graph, builder.code)
 
 
-def build_without_files(flow: Plannable, arguments: dict[str, Any], keep: Keep, budget: int) -> Built:
+def build_without_files(
+    flow: Plannable, arguments: dict[str, Any], keep: Keep, budget: int, *, rebuilding: bool = False
+) -> Built:
     """For a run that was given no workspace. One that expects input files would quietly go on without them."""
 
     def refuse(wanted: object) -> NoReturn:
@@ -80,7 +97,7 @@ def build_without_files(flow: Plannable, arguments: dict[str, Any], keep: Keep, 
             "Start it with a folder as its `workspace` option (--workspace on a command line).",
         )
 
-    built = build(flow, arguments, keep, refuse, budget)
+    built = build(flow, arguments, keep, refuse, budget, rebuilding=rebuilding)
     if built.graph.has_files:
         effects = [node.files.effects for node in built.graph.nodes if node.files]
         writes = dict.fromkeys(entry for each in effects for entry in each.writes)
@@ -97,16 +114,23 @@ def _run(
     glob: Find | None,
     trap: tuple[int, HeadraceError] | None = None,
     budget: int = MAX_NODES,
+    watch: Callable[[str], None] | None = None,
 ) -> tuple[Builder, int]:
+    """If `watch` is given, it is called in place of watching the body."""
     builder = Builder(flow.signature.codec, keep, flow.placement)
     builder.trap, builder.budget = trap, budget
     if glob:
         builder.glob = glob
+    watcher = Watcher(builder)
+    builder.watch = watch or watcher.start
     outer = current_builder.set(builder)
     try:
-        value = flow.run_body(builder, arguments)
-        if builder.refusal:
-            raise builder.refusal
+        try:
+            value = flow.run_body(builder, arguments)
+        finally:
+            watcher.stop()
+        if problem := builder.refusal or watcher.refusal:
+            raise problem
         (parts, uses), _ = builder.returned(value)
         if parts == (b"", b"") and not uses[0].path:
             return builder, uses[0].node

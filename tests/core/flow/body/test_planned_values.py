@@ -152,12 +152,12 @@ def on_a_parameter():
 
 
 @pytest.mark.parametrize("body", [on_a_variable, on_a_field, on_an_item, on_a_splice, on_a_child, on_a_parameter])
-def test_a_test_for_none_is_found_in_the_source(body):
+def test_a_test_for_none_is_refused(body):
     with refused(COMPUTED, "hr.branch(hr.apply(", " None"):
         plan(body)
 
 
-def test_match_is_found_in_the_source():
+def test_match_is_refused():
     def body():
         match echo():
             case None:
