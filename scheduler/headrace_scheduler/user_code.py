@@ -211,7 +211,7 @@ class UserCode:
             self._guarded(run.id, "flow_failed", keep_identities, graph, code, run.graph, self._codec, beacon=beacon)
         return Planning(graph, None if isinstance(flow, Action) else flow.deadline, code, kept)
 
-    def _build(self, run: Run, flow: Runnable, keep: Keep, budget: int = MAX_NODES) -> Built:
+    def _build(self, run: Run, flow: Runnable, keep: Keep, budget: int = MAX_NODES, again: bool = False) -> Built:
         arguments = self._decode(run.arguments)
         if run.origin.untyped and not run.header.round:
             arguments = flow.signature.coerce(arguments)
@@ -220,7 +220,9 @@ class UserCode:
         elif run.origin.parent or run.header.round:
             flow.signature.check(arguments)
         if not run.origin.workspace and not run.header.changes:
-            return (build if run.origin.parent else build_without_files)(flow, arguments, keep, budget=budget)
+            return (build if run.origin.parent else build_without_files)(
+                flow, arguments, keep, budget=budget, rebuilding=again
+            )
 
         @cache
         def files() -> Workspace:
@@ -228,13 +230,15 @@ class UserCode:
                 unstow_files(run.origin.workspace, self.load) | unstow_files(run.header.changes, self.load)
             )
 
-        return build(flow, arguments, keep, lambda glob: list(files().select([glob])), budget)
+        return build(flow, arguments, keep, lambda glob: list(files().select([glob])), budget, rebuilding=again)
 
     def _code(self, run: Run, identity: str, node: str) -> Any:
         """What a body captured can't be stored, so after a restart the body is built again to find it."""
         if run.code is None:
             try:
-                built = self._guarded(run.id, "", self._build, run, self._find(run.flow), reference_only)
+                built = self._guarded(
+                    run.id, "", self._build, run, self._find(run.flow), reference_only, MAX_NODES, True
+                )
                 run.code = self._guarded(run.id, "", with_format_1_identities, built.code)
             except NodeError as error:
                 if error.failure is _STUCK:

@@ -11,7 +11,8 @@ from headrace.ui.outline import Fold, outline
 from headrace.ui.queries import mark
 from headrace.ui.timeline import span
 from headrace.ui.units import duration
-from headrace_core.flow.graph import Arm, Call, Each, GraphNode, Poll, Wait, subject
+from headrace_core.flow.graph import Call, GraphNode, Wait, subject
+from headrace_core.flow.kinds import kind_of, leg_ends
 from headrace_core.plan.draw.layout import Frame, Item, lay_out, route
 from headrace_core.plan.draw.sketch import MARKS, Box, Group
 from headrace_core.plan.text import printable
@@ -62,10 +63,10 @@ def draw(nodes: Sequence[GraphNode], rows: Sequence[Row], now: float) -> Diagram
     for row in rows:
         by_index.setdefault(row.index, []).append(row)
     tiles = [_tile(fold, nodes, by_index, now) for fold in outline(nodes)]
-    for head, node in enumerate(nodes):  # a leg that was never opened shares the fate of its head
-        if isinstance(node.op, Each | Poll) and all(row.ended for row in by_index.get(head, ())):
+    for head, end in leg_ends(nodes).items():  # a leg that was never opened shares the fate of its head
+        if all(row.ended for row in by_index.get(head, ())):
             for tile in tiles:
-                if not tile.rows and head in by_index and head < tile.fold.indexes[0] <= node.op.last:
+                if not tile.rows and head in by_index and head < tile.fold.indexes[0] <= end:
                     tile.mark, tile.caption = "skipped", "no legs"
     boxes = [Box(tile.fold.number, (), "", "", "", [], "", None) for tile in tiles]
     for box, tile in zip(boxes, tiles, strict=True):
@@ -116,7 +117,7 @@ def _tile(fold: Fold, nodes: Sequence[GraphNode], by_index: dict[int, list[Row]]
 
 
 def _condition(gate: GraphNode) -> str:
-    return f"if {str(gate.op.when).lower()}" if isinstance(gate.op, Arm) else "on failure"
+    return kind_of(gate.op).condition(gate.op)
 
 
 def _caption(row: Row, now: float) -> str:

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from types import FrameType, SimpleNamespace
@@ -118,10 +118,9 @@ class Signature:
             checker, where = checkers[name]
             checker.check(value, where)
 
-    def to_check(self, arguments: Mapping[str, Any]) -> Iterable[tuple[Any, Checker, str]]:
-        """Each argument with its checker, and what to call it in a refusal."""
-        checkers = self.checkers
-        return [(value, *checkers[name]) for name, value in arguments.items()]
+    def checkable(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Those of the arguments that annotations apply to."""
+        return arguments
 
     def coerce(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Read arguments that may come from a client without the app's types."""

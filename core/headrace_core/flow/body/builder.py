@@ -170,7 +170,9 @@ class Builder(Build):
             return parts, ()
         optional = set()
         nested = len(holes) > sum(type(value) is Planned for value in arguments.values())
-        for value, checker, where in signature.to_check(arguments):
+        checkers = signature.checkers
+        for name, value in signature.checkable(arguments).items():
+            checker, where = checkers[name]
             if type(value) is Planned:
                 if value.__source__.path and checker.accepts_missing:
                     optional.add(id(value))

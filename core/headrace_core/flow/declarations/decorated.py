@@ -2,7 +2,7 @@
 
 import dis
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from inspect import Parameter
 from types import FunctionType
@@ -12,7 +12,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.body.planned import Planned
 from headrace_core.flow.signature import Signature
 from headrace_core.lazy_annotations import signature_of
-from headrace_core.values import Checker, Codec
+from headrace_core.values import Codec
 from headrace_core.values.wire import POSITIONAL
 
 
@@ -97,12 +97,9 @@ class DecoratedSignature(Signature):
         return any(p.kind is p.VAR_POSITIONAL and p.name in arguments for p in self.parameters.values())
 
     def check(self, arguments: Mapping[str, Any]) -> None:
-        super().check(self._surely_named(arguments))
+        super().check(self.checkable(arguments))
 
-    def to_check(self, arguments: Mapping[str, Any]) -> Iterable[tuple[Any, Checker, str]]:
-        return super().to_check(self._surely_named(arguments))
-
-    def _surely_named(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def checkable(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """In a call that a decorator will complete, the names of positional arguments are only a guess."""
         named = _named(arguments)
         if all(name in named for name in self._without_default):

@@ -1,63 +1,58 @@
-"""Which nodes share a box, so that a plan of any size stays readable."""
+"""Which nodes share a box, and which edges go without saying, so that a drawing of any size stays readable.
 
-import re
-from collections.abc import Hashable, Iterable, Sequence
-from functools import lru_cache
+Nodes are given by their positions, so this serves a compiled plan and a run's stored graph alike.
+"""
 
-from headrace_core.plan.model.node import Node
-
-MAX_BOXES = 120
-_SMALLEST_FOLD = 8
-_DEEPEST_GROUP = 8
-_COUNTER = re.compile(r"#\d+|\d+")
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 
-def stem(name: str) -> str:
-    """What `fetch`, `fetch#2` and `fetch#3` share."""
-    return _COUNTER.sub(lambda match: "" if match[0][0] == "#" else "*", name)
+def fold(
+    looks: Sequence[Hashable | None],
+    parents: Iterable[Sequence[int]],
+    rough_looks: Iterable[Hashable],
+    *,
+    most: int,
+    smallest: int,
+) -> list[list[int]]:
+    """At most `most` boxes, in order, each with one node or at least `smallest`. A node with no look isn't drawn.
+
+    Nodes that look alike share a box if they form a fan or a chain. If that leaves too many boxes, all nodes with the
+    same rough look share one. If there are still too many, the last box takes the rest.
+    """
+    boxes = _grouped(looks, _fans_and_chains(looks, parents), smallest)
+    if len(boxes) > most:
+        boxes = _grouped(looks, rough_looks, smallest)
+    if len(boxes) > most:
+        boxes[most - 1 :] = [[node for box in boxes[most - 1 :] for node in box]]
+    return boxes
 
 
-def callee(node: Node) -> str:
-    """The label without its arguments, in which the nodes of one fan differ."""
-    return node.label.partition("(")[0]
+def implied_edges(after: Sequence[Collection[int]]) -> list[set[int]]:
+    """For each box, those that it waits for by way of another. Folding can make edges point ahead, which imply none."""
+    ancestors: list[set[int]] = []
+    implied: list[set[int]] = []
+    for box, others in enumerate(after):
+        earlier = {other for other in others if other < box}
+        implied.append(set().union(*(ancestors[other] for other in earlier)))
+        ancestors.append(implied[box] | earlier)
+    return implied
 
 
-def scopes(node: Node) -> tuple[str, ...]:
-    return (node.group or tuple(f"{branch} arm {arm}" for branch, arm in node.arms))[:_DEEPEST_GROUP]
+def _fans_and_chains(looks: Sequence[Hashable | None], parents: Iterable[Sequence[int]]) -> Iterable[Hashable]:
+    """Each node's look, with the depth at which its chain of like nodes starts. All the nodes of a fan share both."""
+    depths: list[int] = []
+    starts: list[int] = []
+    for node, (look, own) in enumerate(zip(looks, parents, strict=True)):
+        earlier = [other for other in own if other < node]
+        depths.append(max((depths[other] for other in earlier), default=0) + (look is not None))
+        starts.append(next((starts[other] for other in earlier if looks[other] == look), depths[node]))
+        yield look, starts[node]
 
 
-def fold_nodes(nodes: Sequence[Node]) -> list[list[Node]]:
-    """At most `MAX_BOXES` lists, in plan order. Each step folds more boldly, and is taken only if still needed."""
-    stem_of = lru_cache(maxsize=None)(stem)
-    looks = [(stem_of(callee(node) or node.id), node.kind, node.tier, node.priority, node.verdict) for node in nodes]
-    folds = _folds(nodes, _fans_and_runs(nodes, looks))
-    if len(folds) > MAX_BOXES:
-        alike = ((look, *map(stem_of, scopes(node))) for node, look in zip(nodes, looks, strict=True))
-        folds = _folds(nodes, alike)
-    if len(folds) > MAX_BOXES:
-        folds[MAX_BOXES - 1 :] = [[node for fold in folds[MAX_BOXES - 1 :] for node in fold]]
-    return folds
-
-
-def _fans_and_runs(nodes: Sequence[Node], looks: Sequence[Hashable]) -> Iterable[Hashable]:
-    """Like nodes of one scope go together if one depends on another, or if they are equally deep in the plan."""
-    placed: dict[str, tuple[Hashable, int, int]] = {}
-    for node, look in zip(nodes, looks, strict=True):
-        like = (look, scopes(node))
-        parents = [placed[name] for name in node.depends_on[: len(node.depends_on) - len(node.inferred)]]
-        depth = 1 + max((depth for _, depth, _ in parents), default=0)
-        start = next((start for other, _, start in parents if other == like), depth)
-        placed[node.id] = like, depth, start
-        yield like, start
-
-
-def _folds(nodes: Sequence[Node], keys: Iterable[Hashable]) -> list[list[Node]]:
-    members: dict[Hashable, list[Node]] = {}
-    homes = [members.setdefault(key, []) for key in keys]
-    for node, home in zip(nodes, homes, strict=True):
-        home.append(node)
-    return [
-        home if len(home) >= _SMALLEST_FOLD else [node]
-        for node, home in zip(nodes, homes, strict=True)
-        if len(home) < _SMALLEST_FOLD or home[0] is node
-    ]
+def _grouped(looks: Sequence[Hashable | None], keys: Iterable[Hashable], smallest: int) -> list[list[int]]:
+    alike: dict[Hashable, list[int]] = {}
+    for node, key in enumerate(keys):
+        if looks[node] is not None:
+            alike.setdefault(key, []).append(node)
+    alone = [[node] for group in alike.values() if len(group) < smallest for node in group]
+    return sorted(alone + [group for group in alike.values() if len(group) >= smallest])

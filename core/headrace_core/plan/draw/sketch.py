@@ -8,7 +8,8 @@ from itertools import takewhile
 
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.compiler.compiled import CompiledPlan
-from headrace_core.plan.draw.folding import callee, fold_nodes, scopes, stem
+from headrace_core.plan.draw.folding import implied_edges
+from headrace_core.plan.draw.likeness import callee, fold_nodes, scopes, stem
 from headrace_core.plan.model.node import Node
 from headrace_core.plan.text import printable, some
 
@@ -181,8 +182,6 @@ def _connect(boxes: Sequence[Box]) -> None:
 
 
 def _drop_implied_edges(boxes: Sequence[Box]) -> None:
-    ancestors: dict[Box, set[Box]] = {}
-    for box in boxes:
-        implied = set().union(*(ancestors.get(other, ()) for other in box.after))
-        ancestors[box] = implied | {other for other in box.after if other.number < box.number}
-        box.after = {other: inferred for other, inferred in box.after.items() if other not in implied}
+    edges = [[other.number for other in box.after] for box in boxes]
+    for box, implied in zip(boxes, implied_edges(edges), strict=True):
+        box.after = {other: inferred for other, inferred in box.after.items() if other.number not in implied}
