@@ -1,8 +1,10 @@
+import os
 import uuid
 
 import pytest
 
 from tests.support.redis_server import RedisServer
+from tests.support.s3_server import S3Server
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +29,17 @@ def store_url(request, tmp_path_factory):
     if request.param == "redis":
         return request.getfixturevalue("redis_url")
     return f"sqlite:///{tmp_path_factory.mktemp('sqlite') / 'store.db'}"
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """The server behind `s3://bucket/`, for this process and those that it starts."""
+    from s3fs import S3FileSystem
+
+    with S3Server() as server:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            monkeypatch.delenv(name)
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        S3FileSystem.clear_instance_cache()
+        yield server

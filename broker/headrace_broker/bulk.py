@@ -33,7 +33,7 @@ def batches(files: Iterable[tuple[T, File]]) -> Iterator[list[tuple[T, File]]]:
 
 
 def upload(blobs: Blobs, files: Mapping[Path, File]) -> None:
-    """Pin measured files, and store those that the store lacks."""
+    """Reserve measured files, and store those that the store lacks."""
     for batch in batches(files.items()):
         small = {file.digest: (place, file) for place, file in batch if _is_small(blobs, file)}
         present = zip(small, blobs.store.reserve_blobs(list(small), RESERVE_SECONDS), strict=True)

@@ -7,6 +7,7 @@ from headrace.testing import Engine
 from headrace_broker.blobs import RESERVE_SECONDS
 from headrace_core.values import MAX_VALUE_BYTES
 from tests.support.caching import cache_of, finish, outcome
+from tests.support.waiting import eventually
 
 SIZE = 70_000
 
@@ -81,7 +82,7 @@ def test_a_blob_goes_when_neither_a_run_nor_the_cache_needs_it(app, tmp_path, mo
         run.signal("go")
         assert run.result() == [page("a"), None]
         assert not survives(101 * RESERVE_SECONDS)
-    assert not list(tmp_path.glob("blobs/*"))
+    eventually(lambda: not list(tmp_path.glob("blobs/*")))
 
 
 def test_a_value_past_the_limit_is_refused_as_an_argument_and_as_a_result(app, engine):
