@@ -7,14 +7,13 @@ from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
 from headrace.runs.status import NodeStatus, Status, Waiting
+from headrace.startable import Action, Flow
 from headrace.starts.options import DERIVED
 from headrace_core.context import Context, context
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow.body.globbing import glob
 from headrace_core.flow.body.ordering import after, in_order, priority
-from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.durable_queue import DurableQueue
-from headrace_core.flow.declarations.flow import Flow
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
 from headrace_core.flow.kinds.apply import apply
 from headrace_core.flow.kinds.branch import branch

@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from headrace.app_client import AppClient, Destinations
 from headrace.client import Client
+from headrace.startable import Action, DeclareAction, DeclareFlow, Flow
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name
@@ -21,6 +23,25 @@ EMBEDDED_URL = "sqlite:///.headrace/store.db"
 class App(Registry):
     """Flows, actions and settings, under a name that is their namespace in the store."""
 
+    _action_class = Action
+    _flow_class = Flow
+    action: DeclareAction  # type: ignore[assignment]
+    declare: DeclareAction  # type: ignore[assignment]
+    flow: DeclareFlow
+
+    def _start_empty(self) -> None:
+        super()._start_empty()
+        self.destinations = Destinations(self, self.connect)
+        self._client = AppClient(self.destinations)
+
+    @property
+    def client(self) -> Client:
+        """The client that `flow.start` uses. It connects to `HEADRACE_URL` on first use, and is safe after a fork.
+
+        Inside an action it uses the worker's store. While an engine or `app.serve()` is open, it uses that.
+        """
+        return self._client
+
     def connect(self, url: str | None = None) -> Client:
         """A client of the fleet at `url`, or at `HEADRACE_URL`."""
         return Client(Connection.open(store_url(url), self.name, self))
@@ -32,7 +53,11 @@ class App(Registry):
         """
         from headrace.in_process import serve
 
-        return Client(serve(self, store_url(url, EMBEDDED_URL), threads, allow_volatile))
+        url = store_url(url, EMBEDDED_URL)
+        client = self.connect(url)
+        self.destinations.use(client)
+        serve(self, client.connection, url.startswith("sqlite:"), threads, allow_volatile)
+        return client
 
     def aconnect(self, url: str | None = None) -> "AsyncClient":
         from headrace.aio.client import AsyncClient

@@ -21,13 +21,13 @@ _DRAIN_SECONDS = 5.0
 """How long closing waits for running attempts. Those that take longer are lost, and run again when next served."""
 
 
-def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Connection:
-    connection = Connection.open(url, app.name, app)
+def serve(app: Registry, connection: Connection, embedded: bool, threads: int, allow_volatile: bool) -> None:
+    """The services stop when the connection is closed. If they can't start, it is closed here."""
     connection.serving = True
     try:
         if not allow_volatile:
             fleet.check_durable(connection.store, app.actions.values())
-        if url.startswith("sqlite:"):
+        if embedded:
             _end_dead_leases(connection.store)
         worker = Worker(
             app, connection.store, WorkerSettings(threads=threads, queues=[EVERY_QUEUE], allow_volatile=allow_volatile)
@@ -49,7 +49,6 @@ def serve(app: Registry, url: str, threads: int, allow_volatile: bool) -> Connec
     except BaseException:
         connection.close()
         raise
-    return connection
 
 
 def _launch(connection: Connection, run: Callable[[], None], ready: threading.Event, name: str) -> threading.Thread:

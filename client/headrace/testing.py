@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
+from headrace.app import App
 from headrace.client import Client
 from headrace.errors import ResultTimeout
 from headrace.runs.snapshot import Snapshot
@@ -45,12 +46,15 @@ class Engine(Client):
     Time passes only in `advance`, and in waiting for a result: that skips from timer to timer, as far as its
     `timeout`. One attempt runs at a time, and takes no time unless it calls `advance` itself. Finished runs never
     expire. With `forgetful`, the scheduler loses its memory after every commit.
+
+    Until it is closed or a newer one is made, `app.client` and `flow.start` use it.
     """
 
     connection: "_Simulation"
 
-    def __init__(self, app: Registry, *, now: datetime | None = None, forgetful: bool = False) -> None:
+    def __init__(self, app: App, *, now: datetime | None = None, forgetful: bool = False) -> None:
         super().__init__(_Simulation(app, time.time() if now is None else now.timestamp(), forgetful))
+        app.destinations.use(self, simulated=True)
 
     @property
     def now(self) -> datetime:
@@ -98,6 +102,7 @@ class _Simulation(Connection):
         self._forgetful = forgetful
         self.time = now
         super().__init__(SqliteStore(":memory:", app.name, lambda: self.time), app)
+        self.resources.callback(self.store.close)
         self.serving = True
         self._registry = app
         self.executor = Executor(app, self.blobs)

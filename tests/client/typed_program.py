@@ -132,6 +132,12 @@ def article(topic: str) -> str:
 def blocking() -> None:
     assert_type(article.plan("a"), hr.Plan)
     assert_type(Engine(app).execute(article, "a"), str)
+    assert_type(article.start("a"), hr.Run[str])
+    assert_type(fetch.with_options(delay=1).with_options(tags="a").start(link=1), hr.Run[bytes])
+    assert_type(app.client.execute(draft, "a"), Draft)
+    article.start(1)  # type: ignore[arg-type]
+    draft.with_options(priority=1).start()  # type: ignore[call-arg]
+    draft.with_options(at=5)  # type: ignore[arg-type]
     with app.serve() as client:
         assert_type(client.start(article, "a"), hr.Run[str])
         assert_type(client.with_options(run_id=hr.DERIVED).execute(fetch, link=1), bytes)
@@ -146,6 +152,9 @@ def blocking() -> None:
 async def awaiting() -> None:
     assert_type(await fetch.acall(1), bytes)
     await fetch.acall("a")  # type: ignore[arg-type]
+    assert_type(await fetch.astart(1), hr.AsyncRun[bytes])
+    assert_type(await article.with_options(priority=1).astart("a"), hr.AsyncRun[str])
+    await fetch.astart("a")  # type: ignore[arg-type]
     async with app.aconnect() as client:
         run = assert_type(await client.start(article, "a"), hr.AsyncRun[str])
         assert_type(await run.result(), str)

@@ -26,7 +26,7 @@ OWNERS = {
 }
 FOR_THE_SERVICES = {
     "app": {"register", "find", "runnables", "prepare", "keyed_run_id", "check_building"},
-    "action": {"record"},
+    "action": {"record", "run_body"},
     "flow": {"run_body"},
     "engine": set(dir(hr.Client)),
 }

@@ -13,14 +13,14 @@ from headrace.client import Client
 from headrace.errors import closed
 from headrace.starts.options import Options
 from headrace.starts.sender import PAGE
-from headrace.starts.starter import Arguments, Startable
+from headrace.starts.starter import Arguments, Target, withdraw
 from headrace.store.listener import Promise
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import Submission
 
 
 class Start(NamedTuple):
-    flow: Startable
+    flow: Target
     arguments: Arguments
     options: Options
     key: object
@@ -87,26 +87,33 @@ class Batcher:
                 self.answer(each.promise, closed())
 
     def _send(self, page: list[_Pending]) -> None:
-        unanswered = dict.fromkeys(each.promise for each in page)
+        unanswered = {each.promise: each.context for each in page}
+        submissions: dict[asyncio.Future[Promise], Submission] = {}
+
+        def settle(future: "asyncio.Future[Promise]", outcome: object) -> None:
+            context = unanswered.pop(future)
+            if isinstance(outcome, BaseException) and future in submissions:
+                context.run(withdraw, [submissions[future]])
+            self.answer(future, outcome)
+
         try:
             starter = self._client().starter
-            submissions: dict[asyncio.Future[Promise], Submission] = {}
-            holds: defaultdict[str, set[str]] = defaultdict(set)
-            for (flow, arguments, options, key), context, promise in page:
+            blob_refs: defaultdict[str, set[str]] = defaultdict(set)
+            for (flow, arguments, options, key), context, future in page:
                 try:
-                    (submissions[promise],), needs = context.run(starter.admit, flow, [arguments], options, key)
+                    (submissions[future],), needs = context.run(starter.admit, flow, [arguments], options, key)
                 except Exception as error:
-                    if getattr(error, "code", "") == "store_unavailable":  # Each would wait it out in its turn.
+                    if getattr(error, "code", "") == "store_unavailable":  # Or each start would wait it out in turn.
                         raise
-                    del unanswered[promise]
-                    self.answer(promise, error)
+                    settle(future, error)
                     continue
                 for record, digests in needs.items():
-                    holds[record] |= digests
-            for promise, outcome in zip(submissions, starter.sender.send([*submissions.values()], holds), strict=True):
-                del unanswered[promise]
-                self.answer(promise, outcome)
+                    blob_refs[record] |= digests
+            for future, outcome in zip(
+                submissions, starter.sender.send([*submissions.values()], blob_refs), strict=True
+            ):
+                settle(future, outcome)
         except BaseException as error:
-            # Each gets a traceback of its own. Copying any other class might raise, and leave them all waiting.
-            for promise in unanswered:
-                self.answer(promise, copy(error) if type(error) is HeadraceError else error)
+            # Each caller gets its own copy, for its own traceback. Copying any other class of error might raise.
+            for future in list(unanswered):
+                settle(future, copy(error) if type(error) is HeadraceError else error)

@@ -1,6 +1,7 @@
 """The asyncio client. Calls to the store are the sync client's, in a thread; waiting for a result takes none."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,8 @@ from headrace.client import Client
 from headrace.errors import ResultTimeout, closed
 from headrace.run import Run, checked_timeout, promise_of
 from headrace.starts.options import Options, StartOptions
-from headrace.starts.starter import NO_KEY, Arguments, Startable
+from headrace.starts.run_ids import NO_KEY
+from headrace.starts.starter import Arguments, Target
 from headrace.store.connection import Connection
 from headrace.store.listener import Promise
 from headrace_core.flow.checks import Duration
@@ -78,10 +80,21 @@ class _Shared:
     def __init__(self, connect: Callable[[], Client]) -> None:
         self._connect = connect
         self._client: Client | None = None
-        self._lock = threading.Lock()
         self.closed = False
-        self.threads = ThreadPoolExecutor(_THREADS, "headrace-client")
+        self._begin()
+
+    def _begin(self) -> None:
+        """Make what can't be used after a fork."""
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._threads = ThreadPoolExecutor(_THREADS, "headrace-client")
         self._local = threading.local()
+
+    @property
+    def threads(self) -> ThreadPoolExecutor:
+        if self._pid != os.getpid():
+            self._begin()
+        return self._threads
 
     @property
     def batcher(self) -> Batcher:
@@ -104,11 +117,12 @@ class _Shared:
             return self._client
 
     def close(self) -> None:
+        threads = self.threads
         with self._lock:
             self.closed = True
             if self._client:
                 self._client.close()
-        self.threads.shutdown(wait=False)
+        threads.shutdown(wait=False)
 
 
 class AsyncClient:
@@ -148,7 +162,7 @@ class AsyncClient:
     @overload
     async def start(self, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
     async def start(self, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
-        return await self._start(flow, (args, kwargs))
+        return await self._start(flow, (args, kwargs), self._options)
 
     @overload
     async def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -162,7 +176,7 @@ class AsyncClient:
     @overload
     async def ensure(self, key: object, flow: str, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]: ...
     async def ensure(self, key: object, flow: Any, /, *args: Any, **kwargs: Any) -> AsyncRun[Any]:
-        return await self._start(flow, (args, kwargs), key)
+        return await self._start(flow, (args, kwargs), self._options, key)
 
     @overload
     async def start_many(self, flow: Callable[..., R], payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[R]]: ...
@@ -172,7 +186,7 @@ class AsyncClient:
         return [AsyncRun(self, run) for run in await self._call(Client.start_many, flow, payloads)]
 
     async def offer(self, queue: DurableQueue[T, R] | str, item: T) -> AsyncRun[R]:
-        return await self._start(queue, ((), {"item": item}))
+        return await self._start(queue, ((), {"item": item}), self._options)
 
     async def get(self, run_id: str) -> AsyncRun[Any]:
         return AsyncRun(self, await self._call(Client.get, run_id))
@@ -200,8 +214,8 @@ class AsyncClient:
             )
         return values
 
-    async def _start(self, flow: Startable, arguments: Arguments, key: object = NO_KEY) -> AsyncRun[Any]:
-        promise = await self._shared.batcher.start(Start(flow, arguments, self._options, key))
+    async def _start(self, flow: Target, arguments: Arguments, options: Options, key: object = NO_KEY) -> AsyncRun[Any]:
+        promise = await self._shared.batcher.start(Start(flow, arguments, options, key))
         return AsyncRun(self, Run(cast(Connection, self._shared.connection), promise))
 
     async def _settled(self, connection: Connection, promise: Promise) -> Outcome | None:
@@ -218,6 +232,20 @@ class AsyncClient:
             raise closed()
         call = partial(copy_context().run, fn, *args, **kwargs)
         return asyncio.get_running_loop().run_in_executor(self._shared.threads, call)
+
+
+class InlineClient(AsyncClient):
+    """For the test engine, which has one thread and moves only while it is being called."""
+
+    async def results(self, runs: Iterable[AsyncRun[R]], timeout: Duration | None = None) -> list[R]:
+        return self._sync.results([run._sync for run in runs], timeout)
+
+    async def _start(self, flow: Target, arguments: Arguments, options: Options, key: object = NO_KEY) -> AsyncRun[Any]:
+        client = self._sync
+        return AsyncRun(self, Run(client.connection, client.starter.start(flow, [arguments], options, key)[0]))
+
+    async def _run(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        return fn(*args, **kwargs)
 
 
 async def _arrival(connection: Connection, promise: Promise, deadline: float | None, batcher: Batcher) -> None:

@@ -12,11 +12,11 @@ from functools import cached_property
 from headrace.app import EMBEDDED_URL, App, connect
 from headrace.cli.embedded import finishing_attempts
 from headrace.cli.inputs.app_loader import load_app
-from headrace.cli.inputs.arguments import unknown
 from headrace.cli.inputs.options import AppName, OptionalAppPath, Url
 from headrace.cli.output import stdout_reserved
 from headrace.client import Client
 from headrace.runs.listing import flow_names, last_started
+from headrace.starts.json_arguments import unknown
 from headrace_core.errors import HeadraceError
 from headrace_core.values.display.masking import without_credentials
 

@@ -4,6 +4,7 @@ import enum
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -23,6 +24,7 @@ class StartOptions(TypedDict, total=False):
     run_id: str | _RunId | None
     priority: int
     delay: checks.Duration
+    at: datetime | None
     deadline: checks.Duration | None
     approval: bool
     workspace: str | os.PathLike[str] | None
@@ -34,6 +36,7 @@ class Options:
     run_id: str | _RunId | None = None
     priority: int = 0
     delay: float = 0
+    at: datetime | None = None
     deadline: float | None = None
     approval: bool = False
     workspace: Path | None = None
@@ -41,11 +44,15 @@ class Options:
 
     def updated(self, changes: StartOptions) -> "Options":
         check_names(changes, StartOptions)
-        new = replace(self, **changes)  # type: ignore[arg-type]
+        if changes.get("delay") and changes.get("at") is not None:
+            raise checks.invalid("at", changes["at"], "left out when `delay` is given", "invalid_deadline")
+        retimed = changes.get("delay") or changes.get("at") is not None
+        new = replace(replace(self, delay=0, at=None) if retimed else self, **changes)  # type: ignore[arg-type]
         return Options(
             new.run_id if new.run_id in (None, DERIVED) else checks.label("run_id", new.run_id),
             checks.checked_priority(new.priority),
             checks.seconds("delay", new.delay or 0, zero=True),
+            None if new.at is None else checks.moment("at", new.at),
             checks.optional_seconds("deadline", new.deadline),
             bool(new.approval),
             None if new.workspace is None else Path(new.workspace).absolute(),

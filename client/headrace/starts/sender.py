@@ -1,8 +1,10 @@
 """Writing submissions to the store, a page at a time."""
 
+import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
+from headrace.starts.shared_writes import BlobRefs, SharedWrites
 from headrace.store.connection import Connection
 from headrace.store.listener import Listener, Promise
 from headrace_broker.batch import Creation
@@ -16,18 +18,19 @@ from headrace_core.packing import pack
 PAGE = 500
 _STREAK_MICROS = 10_000
 
-BlobRefs = Mapping[str, set[str]]
-"""By run record, the blobs that each submission needs."""
-
 
 class Sender:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._next_order = self._streak = 0
+        self._writes = SharedWrites(connection.store)
+        self._pid = os.getpid()
 
     def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
         """For each in turn, its run's promise or why its id is taken. A page is written when its first is asked for."""
         listener = self._connection.listener
+        if self._pid != listener.pid:  # The threads that were sharing a write didn't survive the fork.
+            self._writes, self._pid = SharedWrites(self._connection.store), listener.pid
         first = max(time.time_ns() // 1000, self._next_order)
         unbroken = not listener.has_waited() and first - self._next_order < _STREAK_MICROS and len(submissions) == 1
         self._next_order, self._streak = first + len(submissions), self._streak + 1 if unbroken else 0
@@ -57,7 +60,7 @@ class Sender:
             if blob_refs
             else None
         )
-        existing = connection.patiently(connection.store.create, creations, needed)
+        existing = connection.patiently(self._writes.create, creations, needed)
         started: list[Promise | HeadraceError] = [*promises]
         for at, data in enumerate(existing):
             if data is None or data == creations[at].data:

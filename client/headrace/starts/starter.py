@@ -2,14 +2,17 @@
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from headrace.starts.admission import Admission
+from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.options import DERIVED, Options
 from headrace.starts.remote_flow import RemoteFlow
-from headrace.starts.sender import BlobRefs, Sender
+from headrace.starts.run_ids import NO_KEY, chosen_id, digest_of, fresh_id
+from headrace.starts.sender import Sender
+from headrace.starts.shared_writes import BlobRefs
 from headrace.starts.upload import Upload
 from headrace.store.connection import Connection
 from headrace.store.listener import Promise
@@ -23,17 +26,12 @@ from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.flow import Flow, Runnable
 from headrace_core.flow.graph import Call, Child, Next, subject
 from headrace_core.flow.planning.build import build, reference_only
-from headrace_core.identity import derived_run_id, keyed_run_id, needs_run_id, payload_digest, with_workspace
+from headrace_core.identity import with_workspace
 from headrace_core.messages import Submission
 from headrace_core.records import FlowAdvert
 from headrace_core.values import blobs_in
 
-if TYPE_CHECKING:
-    from headrace_core.values.arguments.parameters import Payload
-
-NO_KEY = object()
-
-Startable = Runnable | DurableQueue[Any, Any] | str
+Target = Runnable | DurableQueue[Any, Any] | str
 Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
 
 _ADVERT_SECONDS = 5.0
@@ -50,30 +48,36 @@ class Starter:
         self._remote: dict[str, RemoteFlow] = {}
 
     def start(
-        self, target: Startable, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
+        self, target: Target, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
     ) -> list[Promise]:
         """All are checked before any is sent. Each run is then whole or absent."""
+        submissions, blob_refs = self.admit(target, calls, options, key)
         promises = []
-        for promise in self.sender.send(*self.admit(target, calls, options, key)):
-            if isinstance(promise, HeadraceError):
-                raise promise
-            promises.append(promise)
+        try:
+            for promise in self.sender.send(submissions, blob_refs):
+                if isinstance(promise, HeadraceError):
+                    raise promise
+                promises.append(promise)
+        except BaseException:
+            withdraw(submissions)
+            raise
         return promises
 
     def admit(
-        self, target: Startable, calls: Iterable[Arguments], options: Options, key: object
+        self, target: Target, calls: Iterable[Arguments], options: Options, key: object
     ) -> tuple[list[Submission], BlobRefs]:
         """All that comes before sending, which is done in the caller's context."""
+        starts = action_starts()
         self._connection.check_open()
         self._admission.check()
-        submissions, blob_refs = self.prepare(self.resolve(target), calls, options, key)
+        submissions, blob_refs = self.prepare(self.resolve(target), calls, options, key, starts)
         if len(submissions) > 1 and isinstance(options.run_id, str):
             raise checks.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
         for submission in submissions if tracing.is_on() else ():
             submission.trace = tracing.begin(submission.flow, submission.run)
         return submissions, blob_refs
 
-    def resolve(self, target: Startable) -> Runnable | RemoteFlow:
+    def resolve(self, target: Target) -> Runnable | RemoteFlow:
         app = self._connection.app
         if isinstance(target, DurableQueue):
             target = target.action
@@ -93,78 +97,82 @@ class Starter:
         return self._remote[name]
 
     def prepare(
-        self, flow: Runnable | RemoteFlow, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
+        self,
+        flow: Runnable | RemoteFlow,
+        calls: Iterable[Arguments],
+        options: Options,
+        key: object = NO_KEY,
+        starts: ActionStarts | None = None,
     ) -> tuple[list[Submission], BlobRefs]:
-        connection, remote = self._connection, isinstance(flow, RemoteFlow)
-        signature = flow if isinstance(flow, RemoteFlow) else flow.signature
-        upload = Upload(connection, options.workspace) if options.workspace else None
-        named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
-        submissions = []
-        blob_refs: defaultdict[str, set[str]] = defaultdict(set)
-        for args, kwargs in calls:
-            arguments = signature.bind(args, kwargs)
-            (data, *_), planned = connection.codec.arguments(arguments, Planned, self._keep)
-            if planned:
-                refuse(planned[0], "given to a client", "In a body, start another run with `flow.child(...)`.")
-            signature.check(arguments)
-            chosen, digest = self._identity(flow, arguments, options, key) if named else (None, "")
-            submission = Submission(
-                chosen or _fresh_id(options.priority > 0),
-                os.urandom(16),
-                flow.name,
-                data,
-                priority=options.priority,
-                payload=digest,
-                untyped=remote,
-                delay=options.delay,
-                deadline=options.deadline,
-                approval=options.approval,
-                tags=options.tags,
-            )
-            if connection.serving and not isinstance(flow, RemoteFlow):
-                self._check_implemented(flow, data)
-            if upload:
-                submission.workspace, files = upload.for_run(None if isinstance(flow, RemoteFlow) else flow, data)
-                if chosen:
-                    submission.payload = with_workspace(submission.payload, submission.workspace)
-                if options.run_id is DERIVED and key is NO_KEY:
-                    submission.run = with_workspace(submission.run, submission.workspace)
-                blob_refs[names.run_record(submission.run)].update(files)
-            if references := blobs_in(data + submission.workspace):
-                blob_refs[names.run_record(submission.run)].update(digest for digest, _ in references)
-            submissions.append(submission)
+        if options.at:  # By the store's clock, which is the one that timers go by.
+            now = self._connection.patiently(self._connection.store.now)
+            options = replace(options, delay=max(options.at.timestamp() - now, 0))
+        upload = Upload(self._connection, options.workspace) if options.workspace else None
+        submissions: list[Submission] = []
+        blob_refs: dict[str, set[str]] = {}
+        try:
+            for call in calls:
+                submission, digests = self._submission(flow, call, options, key, upload, starts)
+                submissions.append(submission)
+                if digests:
+                    blob_refs.setdefault(names.run_record(submission.run), set()).update(digests)
+        except BaseException:
+            withdraw(submissions)
+            raise
         return submissions, blob_refs
+
+    def _submission(
+        self,
+        flow: Runnable | RemoteFlow,
+        call: Arguments,
+        options: Options,
+        key: object,
+        upload: Upload | None,
+        starts: ActionStarts | None,
+    ) -> tuple[Submission, list[str]]:
+        """One run's submission, and the digests of the blobs that it needs."""
+        connection, codec = self._connection, self._connection.codec
+        declared = None if isinstance(flow, RemoteFlow) else flow
+        signature = flow if isinstance(flow, RemoteFlow) else flow.signature
+        arguments = signature.bind(*call)
+        (data, *_), planned = codec.arguments(arguments, Planned, self._keep)
+        if planned:
+            refuse(planned[0], "given to a client", "In a body, start another run with `flow.child(...)`.")
+        signature.check(arguments)
+        named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
+        id, payload = chosen_id(flow, arguments, options, key, codec) if named else ("", "")
+        if connection.serving and declared:
+            self._check_implemented(declared, data)
+        workspace, digests = b"", list[str]()
+        if upload:
+            workspace, files = upload.for_run(declared, data)
+            digests += files
+            payload = payload and with_workspace(payload, workspace)
+            if options.run_id is DERIVED and key is NO_KEY:
+                id = with_workspace(id, workspace)
+        if starts and not id:
+            payload = digest_of(flow, arguments, codec)
+            id = starts.next_id(flow.name, payload)
+        if references := blobs_in(data + workspace):
+            digests += (digest for digest, _ in references)
+        submission = Submission(
+            id or fresh_id(options.priority > 0),
+            os.urandom(16),
+            flow.name,
+            data,
+            priority=options.priority,
+            payload=payload,
+            untyped=declared is None,
+            delay=options.delay,
+            deadline=options.deadline,
+            approval=options.approval,
+            tags=options.tags,
+            workspace=workspace,
+        )
+        return submission, digests
 
     def _keep(self, data: bytes) -> bytes:
         return self._connection.patiently(self._connection.blobs.keep, data)
-
-    def _identity(
-        self, flow: Runnable | RemoteFlow, arguments: dict[str, Any], options: Options, key: object
-    ) -> tuple[str | None, str]:
-        """The run's id, and the digest by which a second start is joined or refused."""
-        codec, id = self._connection.codec, options.run_id
-        if id is DERIVED and key is NO_KEY:
-            payload = _payload(flow, arguments)
-            id = derived_run_id(flow.name, payload.chosen, payload.codec)
-            return id, payload_digest(payload.whole, payload.given, payload.codec)
-        if not isinstance(id, str):
-            if (keyed := self._keyed_id(flow, arguments, key)) is None:
-                return None, ""
-            id = keyed
-        try:
-            payload = _payload(flow, arguments)
-        except HeadraceError:  # With the id settled, the worst that can come of this is `run_id_conflict`.
-            return id, payload_digest(arguments, arguments, codec)
-        return id, payload_digest(payload.whole, payload.given, payload.codec)
-
-    def _keyed_id(self, flow: Runnable | RemoteFlow, arguments: dict[str, Any], key: object) -> str | None:
-        if isinstance(flow, RemoteFlow):
-            if key is NO_KEY:
-                raise needs_run_id(flow.name)
-            flow.check_key(key)
-        elif key is NO_KEY:
-            return flow.app.keyed_run_id(flow, arguments)
-        return keyed_run_id(flow.name, key, self._connection.codec)
 
     def _advert(self, name: str) -> FlowAdvert | None:
         unknown = self._adverts is not None and name not in self._adverts
@@ -195,16 +203,10 @@ class Starter:
                     _ = action.fn  # raises `unresolved_action`
 
 
-def _payload(flow: Runnable | RemoteFlow, arguments: dict[str, Any]) -> "Payload":
-    return (flow if isinstance(flow, RemoteFlow) else flow.signature.sameness).payload(arguments)
-
-
-def _fresh_id(urgent: bool) -> str:
-    """It begins with the time, so that a store's indexes grow at one end, even within one large `start_many`."""
-    moment = (time.time_ns() // 1_000_000 % 2**40).to_bytes(5)
-    while names.is_express(id := (moment + os.urandom(8)).hex()) != urgent:
-        pass
-    return id
+def withdraw(submissions: Iterable[Submission]) -> None:
+    """Called, in the caller's context, for submissions whose start has raised."""
+    if starts := action_starts():
+        starts.give_back(submission.run for submission in submissions)
 
 
 def _called(connection: Connection, flow: Runnable, arguments: bytes, seen: set[str]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from headrace_broker.fleet import live_members
 from headrace_broker.opening import open_store
 from headrace_broker.store import Store
 from headrace_core import names
+from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.registry import Registry
@@ -43,7 +44,7 @@ class Connection:
         self.serving = False
         """Whether this process is the app's worker."""
         self.resources = ExitStack()
-        self.resources.callback(store.close)
+        """What `close` closes. The store is among them only if this connection opened it."""
         self._listener: Listener | None = None
         self._lock = threading.Lock()
         self._refusal: Callable[[], HeadraceError] | None = None
@@ -55,7 +56,7 @@ class Connection:
     def open(url: str, name: str, app: Registry | None, blobs: str | None = None) -> "Connection":
         with ExitStack() as on_error:
             connection = Connection(on_error.enter_context(closing(open_store(url, name))), app, blobs)
-            on_error.pop_all()
+            connection.resources.push(on_error.pop_all())
         return connection
 
     def refuse(self, why: Callable[[], HeadraceError]) -> None:
@@ -95,7 +96,7 @@ class Connection:
 
     def patiently(self, operation: Callable[..., T], *arguments: Any) -> T:
         """Call something that is safe to repeat."""
-        pause, deadline = 0.0, None
+        backoff, deadline = None, 0.0
         while True:
             self.check_open()
             try:
@@ -104,8 +105,10 @@ class Connection:
                 deadline = deadline or time.monotonic() + PATIENCE_SECONDS
                 if error.code != "store_unavailable" or time.monotonic() >= deadline:
                     raise
-            time.sleep(pause)
-            pause = min(2 * pause + 0.02, 0.5)
+            if backoff:
+                time.sleep(backoff.next())
+            else:  # The first repeat is at once, since the usual cause is one stale connection.
+                backoff = Backoff()
 
     def decode(self, value: bytes) -> Any:
         return self.codec.decode(value, lambda digest: self.patiently(self.blobs.load, digest))

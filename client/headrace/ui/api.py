@@ -1,6 +1,7 @@
 """The JSON API, and the webhooks."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from starlette.responses import Response
@@ -8,11 +9,15 @@ from starlette.responses import Response
 from headrace import fleet_status
 from headrace.runs.nodes import node_status
 from headrace.runs.stalled import Survey
+from headrace.starts.json_arguments import declared_flow, from_json
 from headrace.ui import queries
 from headrace.ui.previews import MASK
 from headrace.ui.responses import data
 from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import HeadraceError
+
+_START_OPTIONS: dict[str, type] = {"priority": int, "delay": object, "deadline": object, "approval": bool, "tags": list}
+"""Those that go to `with_options` as they are. It checks their values."""
 
 
 def _nodes(visit: Visit) -> object:
@@ -53,6 +58,28 @@ def _steer(visit: Visit) -> str:
             return visit.run().settle(**options)
     message = f"A run can't {verb!r:.40}. Use cancel, pause, resume, retry, approve, signal or settle."
     raise HeadraceError("page_not_found", message)
+
+
+def _start(visit: Visit) -> object:
+    """With an idempotency key this is `client.ensure`, so a caller that got no answer can safely ask again."""
+    options = visit.options(flow=str, arguments=dict, idempotency_key=str, at=str, **_START_OPTIONS)
+    name, given = _required(options, "flow"), options.get("arguments", {})
+    keys = {options.get("idempotency_key"), visit.request.headers.get("idempotency-key")} - {None}
+    if len(keys) > 1:
+        raise invalid("The body's `idempotency_key` differs from the Idempotency-Key header. Give only one.")
+    chosen = {option: options[option] for option in _START_OPTIONS if option in options}
+    client = visit.client.with_options(**chosen, at=_time(options["at"]) if "at" in options else None)
+    app = visit.connection.app
+    arguments = from_json(declared_flow(app, name) if app else client.starter.resolve(name), given)
+    run = client.ensure(keys.pop(), name, **arguments) if keys else client.start(name, **arguments)
+    return {"id": run.id}
+
+
+def _time(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise invalid(f"`at` is {text!r:.80}. Give a time with its offset, such as 2030-01-31T09:00:00Z.") from None
 
 
 def _token(visit: Visit) -> str:
@@ -100,6 +127,7 @@ ROUTES = [
     ("GET", "/api/run/node", _json(queries.node_detail)),
     ("GET", "/api/run/result", _json(_result)),
     ("POST", "/api/run/{verb}", _verdict(_steer)),
+    ("POST", "/api/start", _json(_start)),
     ("GET", "/api/inbox", _json(queries.inbox)),
     ("GET", "/api/workers", _json(lambda visit: fleet_status.workers(visit.connection))),
     ("GET", "/api/queues", _json(lambda visit: fleet_status.queues(visit.connection))),

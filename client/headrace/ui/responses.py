@@ -35,9 +35,10 @@ _CODES = {
     400: ("invalid_request",),
     401: ("unauthorized",),
     403: ("foreign_host", "foreign_origin"),
-    404: ("page_not_found", "run_not_found", "unknown_node", "token_invalid"),
+    404: ("page_not_found", "run_not_found", "unknown_flow", "unknown_node", "token_invalid"),
     405: ("method_not_allowed",),
     409: (
+        "run_id_conflict",
         "not_retryable",
         "not_settleable",
         "outcome_unknown",

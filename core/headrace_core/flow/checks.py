@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from headrace_core.errors import HeadraceError
@@ -27,6 +27,12 @@ def seconds(option: str, value: object, *, zero: bool = False, code: str = "inva
         least = "zero or more" if zero else "more than zero"
         raise invalid(option, value, f"seconds or a timedelta: {least}, and under 1,000 years", code)
     return float(length)  # type: ignore[arg-type]
+
+
+def moment(option: str, value: object) -> datetime:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise invalid(option, value, "a datetime with a time zone", "invalid_deadline")
+    return value
 
 
 def optional_seconds(option: str, value: object) -> float | None:

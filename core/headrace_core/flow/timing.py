@@ -1,7 +1,6 @@
 """How long sleeps, polls and retries wait."""
 
 import math
-from datetime import datetime
 
 from headrace_core.flow import checks
 from headrace_core.flow.graph import Poll, RetrySpec
@@ -10,9 +9,7 @@ from headrace_core.flow.graph import Poll, RetrySpec
 def wake_time(value: object, until: bool, now: float) -> float:
     if not until:
         return now + checks.seconds("duration", value, zero=True, code="invalid_deadline")
-    if not isinstance(value, datetime) or value.utcoffset() is None:
-        raise checks.invalid("until", value, "a datetime with a time zone", "invalid_deadline")
-    return value.timestamp()
+    return checks.moment("until", value).timestamp()
 
 
 def poll_wait(poll: Poll, attempt: int) -> float:

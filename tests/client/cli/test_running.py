@@ -196,3 +196,10 @@ def test_a_terminal_gets_live_progress_with_the_command_that_ends_a_wait(headrac
         finally:
             process.kill()
     assert "✓" in seen.decode()
+
+
+def test_a_run_is_started_for_a_time(headrace, shop, waiting_run):
+    id = waiting_run("add", "a=1", "--at", "2999-01-31T09:00+02:00")
+    assert headrace("status", id, "--json").json["waiting"][0]["until"].startswith("2999-01-31T07:00")
+    assert headrace("run", "add", "a=1", "--at", "2001-01-31 09:00").out == "2\n"
+    assert "is not a time" in headrace("start", "add", "a=1", "--at", "noon").err

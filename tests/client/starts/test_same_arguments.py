@@ -13,7 +13,8 @@ from pydantic import AfterValidator, BaseModel, Field, HttpUrl, RootModel, Secre
 from typing_extensions import TypedDict
 
 import headrace as hr
-from headrace.cli.inputs.arguments import from_json, from_pairs
+from headrace.cli.inputs.arguments import from_pairs
+from headrace.starts.json_arguments import from_json
 from headrace.starts.remote_flow import RemoteFlow
 from headrace.testing import Engine
 from headrace_core.identity import derived_run_id, payload_digest

@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from headrace_broker.store import Store
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.identity import node_key
 from headrace_core.logs import logger
 from headrace_core.messages import Failed, Task
@@ -24,6 +26,13 @@ Ending = tuple[Any, BaseException | None]
 
 class AttemptTimedOut(BaseException):
     """Raised in the thread of an attempt that is past its timeout. `except Exception` doesn't swallow it."""
+
+
+class Host(NamedTuple):
+    """The app and the store that an attempt runs under, which `app.client` uses inside it."""
+
+    app: Registry
+    store: Store
 
 
 class Attempt:
@@ -45,6 +54,9 @@ class Attempt:
     blob_refs: frozenset[str] = frozenset()
     changes = b""
     folder: AttemptFolder | None = None
+    host: Host | None = None
+    starts: object = None
+    """The client's count of the runs that the action has started. It stays `None` unless it starts one."""
     _waiter: "asyncio.Task[Any] | None" = None
     _thread: int | None = None
     _guard: "threading.Lock | None" = None

@@ -28,7 +28,7 @@ from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
-from headrace_worker.attempts.attempt import Admit, Attempt, Ending, Offload, Wait
+from headrace_worker.attempts.attempt import Admit, Attempt, Ending, Host, Offload, Wait
 from headrace_worker.caching.observed.checking import check
 from headrace_worker.caching.observed.inputs import location_of, watch
 from headrace_worker.caching.verification import Verifier, start_verifying, stop_verifying, verifiers
@@ -49,6 +49,7 @@ class Executor:
         watch(app.actions.values())
         self._app = app
         self._blobs = blobs
+        self._host = Host(app, blobs.store)
         self.overrides: dict[str, Callable[..., Any]] = {}
         """Fakes, by action. Their results are never cached."""
         self.labels: set[str] = set()
@@ -149,7 +150,7 @@ class Executor:
                 await offload(attempt.folder.remove)
 
     def _prepare(self, attempt: Attempt) -> Callable[[], Any]:
-        task = attempt.task
+        task, attempt.host = attempt.task, self._host
         action = self._app.actions.get(task.action)
         if action is None:
             message = f"App {self._app.name!r} has no action {task.action!r}. Import the module that declares it."
@@ -238,6 +239,8 @@ class Executor:
         task = attempt.task
         if task.action in self.overrides:
             return "a fake ran in its place."
+        if attempt.starts:
+            return "it started a run, which a cache hit would not do."
         if (verifier := verifiers.get(attempt)) is None:
             identity = self.identities.get(task.action)
             other = "its worker's code had changed since the key was made." if task.fingerprint else ""

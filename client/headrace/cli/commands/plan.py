@@ -18,6 +18,7 @@ from headrace.cli.target import Target, run_id
 from headrace.runs.masked import MaskedRun
 from headrace.runs.plan_code import with_loaded_code, with_recorded_code
 from headrace.runs.snapshot import Snapshot
+from headrace.starts.json_arguments import declared_flow
 from headrace.starts.options import Options
 from headrace.starts.upload import SourceFolder
 from headrace_broker.folders import measure
@@ -63,7 +64,7 @@ def plan(
         message = "Give one of --json, --mermaid and --svg. --diff or --cached goes only with --json."
         raise HeadraceError("invalid_usage", message)
     if flow and not run:
-        declared = arguments.declared_flow(target.code, flow)
+        declared = declared_flow(target.code, flow)
         given = arguments.from_pairs(declared, pairs)
         folder = SourceFolder(workspace) if workspace else None
         graph = _built(declared, given, folder)

@@ -1,18 +1,20 @@
 """`run`, `start` and `result`."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from typer import FileBinaryRead, Option
 
 from headrace.cli.inputs import arguments
-from headrace.cli.inputs.options import AsJson, FlowName, Out, Pairs, RunId, Threads, Workspace, duration
+from headrace.cli.inputs.options import AsJson, FlowName, Out, Pairs, RunId, Threads, Workspace, duration, moment
 from headrace.cli.inputs.payloads import Payload, read_payloads
 from headrace.cli.output import counted, note, show, show_json
 from headrace.cli.progress.follow import await_ending
 from headrace.cli.target import Target, run_id
 from headrace.client import Client
 from headrace.runs.status import Reason
+from headrace.starts.json_arguments import declared_flow, from_json
 from headrace.starts.options import DERIVED
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import configure_logging
@@ -32,6 +34,9 @@ class Start:
     tag: Annotated[list[str] | None, Option(metavar="TEXT", help="To find it by. May be repeated.")] = None
     approval: Annotated[bool, Option("--approval", help="Wait until someone approves the plan's digest.")] = False
     delay: Annotated[float | None, duration("Begin only after this long, such as 15m.")] = None
+    at: Annotated[
+        datetime | None, moment("Begin at this time, such as 2030-01-31T09:00. Local, if it has no offset.")
+    ] = None
     deadline: Annotated[float | None, duration("Fail the run if it takes longer than this.")] = None
 
     def __post_init__(self) -> None:
@@ -43,6 +48,7 @@ class Start:
             run_id=DERIVED if self.derive_id else self.run_id,
             priority=self.priority,
             delay=self.delay or 0,
+            at=self.at,
             deadline=self.deadline,
             approval=self.approval,
             workspace=self.workspace,
@@ -115,7 +121,7 @@ def start(
         shared = arguments.from_pairs(found, pairs)
 
         def convert(payload: Payload) -> Payload:
-            merged = shared | arguments.from_json(found, payload)
+            merged = shared | from_json(found, payload)
             arguments.check(found, merged)
             return merged
 
@@ -165,7 +171,7 @@ def _given(target: Target, name: str, pairs: list[str] | None, *, whole: bool) -
     """With the code at hand, a mistake is refused before any store is opened or served."""
     if target.app is None:
         return None
-    flow = arguments.declared_flow(target.app, name)
+    flow = declared_flow(target.app, name)
     given = arguments.from_pairs(flow, pairs)
     if whole:
         arguments.check(flow, given)

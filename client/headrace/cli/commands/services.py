@@ -118,6 +118,7 @@ def worker(
     )
 
     def make(app: App, store: Store, member: str, _: CurrentRun) -> Worker:
+        app.destinations.use_store(store)
         return Worker(app, store, settings, member)
 
     _supervise("worker", make, app, url, processes, allow_volatile, health_file, log_level)

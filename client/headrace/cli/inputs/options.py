@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -34,6 +35,18 @@ def spread(command: Callable[..., None]) -> Callable[..., None]:
 
 def duration(help: str) -> Any:
     return Option(parser=_seconds, metavar="TIME", help=help)
+
+
+def moment(help: str) -> Any:
+    return Option(parser=_moment, metavar="WHEN", help=help)
+
+
+def _moment(text: str) -> datetime:
+    try:
+        given = datetime.fromisoformat(text)
+        return given if given.tzinfo else given.astimezone()
+    except (ValueError, OverflowError):
+        raise BadParameter(f"{text!r} is not a time. Write 2030-01-31T09:00, or 2030-01-31T09:00Z for UTC.") from None
 
 
 def _seconds(text: str) -> float:

@@ -51,10 +51,14 @@ class _Actions:
     def __call__(self, fn: Any = None, /, **options: Unpack[ActionOptions]) -> Any:
         if fn is None:
             return lambda fn: self(fn, **options)
-        return self._app.register(Action(self._app, fn, options, implemented=self._implemented))
+        return self._app.register(self._app._action_class(self._app, fn, options, implemented=self._implemented))
 
 
 class Registry(AppSettings):
+    # `App` puts subclasses here that can start themselves.
+    _action_class: type[Action[..., Any]] = Action
+    _flow_class: type[Flow[..., Any]] = Flow
+
     def _start_empty(self) -> None:
         self.actions: dict[str, Action[..., Any]] = {}
         self.flows: dict[str, Flow[..., Any]] = {}
@@ -74,7 +78,7 @@ class Registry(AppSettings):
     def flow(self, fn: Any = None, /, **options: Unpack[FlowOptions]) -> Any:
         if fn is None:
             return lambda fn: self.flow(fn, **options)
-        return self.register(Flow(self, fn, options))
+        return self.register(self._flow_class(self, fn, options))
 
     @overload
     def queue(

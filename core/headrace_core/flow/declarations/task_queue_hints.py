@@ -15,8 +15,8 @@ def started_by_a_client(cls: C) -> C:
 def _pointer(name: str) -> property:
     def refuse(self: Any) -> NoReturn:
         raise AttributeError(
-            f"`{self.name}` has no `{name}`. Start it with client.start({self.name}, ...), on a client from "
-            f"app.connect() or app.serve(). In a flow's body, call it: {self.name}(...)."
+            f"`{self.name}` has no `{name}`. Start it with {self.name}.start(...), or with "
+            f"client.start({self.name}, ...). In a flow's body, call it: {self.name}(...)."
         )
 
     return property(refuse)

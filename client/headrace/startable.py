@@ -1,0 +1,103 @@
+"""Flows and actions as users get them: core's declarations, with the means to start themselves."""
+
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+
+from headrace.app_client import Destinations, refuse_in_body
+from headrace.run import Run
+from headrace.starts.options import Options, StartOptions
+from headrace_core.flow.declarations import action, flow
+from headrace_core.flow.declarations.options import ActionOptions, FlowOptions
+
+if TYPE_CHECKING:
+    from headrace.aio.client import AsyncRun
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NO_OPTIONS = Options()
+
+
+class _HasDestinations(Protocol):
+    destinations: Destinations
+
+
+class Startable(Generic[P, R]):
+    """Starts runs of one flow or action through `app.client`."""
+
+    def start(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
+        """Start a run, and return once the store holds it. Inside an action it happens once, whatever the attempts."""
+        declared, options = self._what_to_start()
+        client = _destinations(declared, "start").current().client()
+        return Run(client.connection, client.starter.start(declared, [(args, kwargs)], options)[0])
+
+    def astart(self, /, *args: P.args, **kwargs: P.kwargs) -> "Coroutine[Any, Any, AsyncRun[R]]":
+        """`start`, to be awaited. It is no `async def`, so that a body, which can't await, is refused all the same."""
+        declared, options = self._what_to_start()
+        return _destinations(declared, "astart").current().async_client._start(declared, (args, kwargs), options)
+
+    def with_options(self, **options: Unpack[StartOptions]) -> "Startable[P, R]":
+        """The same flow or action, whose `start` and `astart` use these options."""
+        declared, earlier = self._what_to_start()
+        return _WithOptions(declared, earlier.updated(options))
+
+    def _what_to_start(self) -> tuple[flow.Runnable, Options]:
+        return cast(flow.Runnable, self), _NO_OPTIONS
+
+
+class _WithOptions(Startable[P, R]):
+    def __init__(self, declared: flow.Runnable, options: Options) -> None:
+        self._declared = declared
+        self._options = options
+
+    def _what_to_start(self) -> tuple[flow.Runnable, Options]:
+        return self._declared, self._options
+
+    def __fingerprint__(self) -> object:
+        return self._declared.name
+
+    def __repr__(self) -> str:
+        return f"<{self._declared.name} with options>"
+
+
+class Action(action.Action[P, R], Startable[P, R]):
+    """In a flow's body, calling it records a node. Anywhere else, that calls the function, and `start` makes a run."""
+
+
+class Flow(flow.Flow[P, R], Startable[P, R]):
+    """A function whose body is run to make a plan."""
+
+
+def _destinations(declared: flow.Runnable, method: str) -> Destinations:
+    name = declared.name
+    fix = f"Use `{name}.child(...)`." if isinstance(declared, Flow) else f"Call `{name}(...)`, or use a flow's `child`."
+    refuse_in_body(f"{name}.{method}", fix)
+    return cast(_HasDestinations, declared.app).destinations
+
+
+# The types of `App`'s decorators. They differ from `Registry`'s only in giving the classes above.
+
+
+class _ActionDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Action[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Action[P, R]: ...
+
+
+class DeclareAction(Protocol):
+    @overload
+    def __call__(
+        self, fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[ActionOptions]
+    ) -> Action[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /, **options: Unpack[ActionOptions]) -> Action[P, R]: ...
+    @overload
+    def __call__(self, /, **options: Unpack[ActionOptions]) -> _ActionDecorator: ...
+
+
+class DeclareFlow(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, R], /, **options: Unpack[FlowOptions]) -> Flow[P, R]: ...
+    @overload
+    def __call__(self, /, **options: Unpack[FlowOptions]) -> Callable[[Callable[P, R]], Flow[P, R]]: ...

@@ -1,0 +1,68 @@
+"""Run ids for starts made inside an action, so that another attempt of that action joins the same runs."""
+
+import os
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, cast
+
+from headrace_core.context import current_context
+from headrace_core.identity import started_run_id
+from headrace_core.messages import Task
+
+if TYPE_CHECKING:
+    from headrace_worker.attempts.attempt import Attempt
+
+_lock = threading.Lock()
+_inherited: object = None
+"""The attempt during which this process was forked, if there was one."""
+
+
+class ActionStarts:
+    """Numbers the equal starts of one attempt. The order of unequal starts doesn't matter, so it may vary."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._counts: Counter[str] = Counter()
+        self._unused: defaultdict[str, list[int]] = defaultdict(list)
+
+    def next_id(self, flow: str, payload: str) -> str:
+        task = self._task
+        stem = started_run_id(task.owner, task.node, task.role, task.key, flow, payload)
+        with _lock:
+            if unused := self._unused.get(stem):
+                return f"{stem}-{heappop(unused)}"
+            self._counts[stem] += 1
+            return f"{stem}-{self._counts[stem]}"
+
+    def give_back(self, runs: Iterable[str]) -> None:
+        """A start that raised doesn't count. Otherwise an action that tried it again would start it twice."""
+        with _lock:
+            for stem, _, number in (run.rpartition("-") for run in runs):
+                if stem in self._counts:
+                    heappush(self._unused[stem], int(number))
+
+
+def current_attempt() -> "Attempt | None":
+    return cast("Attempt | None", current_context.get(None))
+
+
+def action_starts() -> ActionStarts | None:
+    """The starts of the attempt that is running here. Asking for them keeps its result out of the cache.
+
+    A forked process gets none: it can't share a count with its siblings, so their equal starts would become one.
+    """
+    if (attempt := current_attempt()) is None or attempt is _inherited:
+        return None
+    with _lock:
+        attempt.starts = attempt.starts or ActionStarts(attempt.task)
+    return cast(ActionStarts, attempt.starts)
+
+
+def _after_fork() -> None:
+    global _lock, _inherited
+    _lock, _inherited = threading.Lock(), current_attempt()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,177 @@
+"""A start inside an action happens once, however often the action is attempted."""
+
+import asyncio
+import multiprocessing
+from contextlib import suppress
+
+import pytest
+
+import headrace as hr
+from headrace.testing import Engine
+from headrace_core.identity import started_run_id
+
+TWICE = hr.Retry(attempts=2, initial=0.001)
+
+
+@pytest.fixture(params=["engine", "redis", "sqlite"])
+def open_client(request, shop, tmp_path):
+    if request.param == "engine":
+        return lambda: Engine(shop.app)
+    url = request.getfixturevalue("redis_url") if request.param == "redis" else f"sqlite:///{tmp_path}/store.db"
+    return lambda: shop.app.serve(url)
+
+
+def first_attempt():
+    return hr.context().attempt == 1
+
+
+def fail_the_first_attempt():
+    if first_attempt():
+        raise ConnectionError
+
+
+def doubled(shop, client):
+    """The result of every run of `double`."""
+    return sorted(client.results(client.runs(shop.double), 20))
+
+
+def test_starts_are_matched_by_arguments_and_count_and_not_by_position(shop, open_client):
+    @shop.app.action(retry=TWICE)
+    def spawn() -> None:
+        for x in [1, 2, 1] if first_attempt() else [3, 1, 1, 1, 2]:
+            shop.double.start(x) if first_attempt() else shop.double.start(x=x)
+        fail_the_first_attempt()
+
+    with open_client() as client:
+        client.execute(spawn)
+        assert doubled(shop, client) == [2, 2, 2, 4, 6]
+    assert sorted(shop.calls) == [1, 1, 1, 2, 3]
+
+
+def test_async_starts_happen_once(shop, open_client):
+    @shop.app.action(retry=TWICE)
+    async def spawn() -> list[int]:
+        runs = await asyncio.gather(*(shop.double.astart(x) for x in [1, 2, 2]))
+        fail_the_first_attempt()
+        return [await run.result() for run in runs]
+
+    with open_client() as client:
+        assert client.execute(spawn) == doubled(shop, client) == [2, 4, 4]
+
+
+def test_each_node_and_each_run_has_its_own_starts(shop, open_client):
+    @shop.app.action(idempotency_key=lambda: "shared")
+    def spawn() -> None:
+        shop.double.start(1)
+
+    twice = shop.app.flow(name="twice")(lambda: [spawn(), spawn()])
+    with open_client() as client:
+        client.execute(twice), client.execute(twice)
+        assert doubled(shop, client) == [2] * 4
+
+
+def test_two_flows_with_the_same_arguments_are_two_starts(shop):
+    @shop.app.action(retry=TWICE)
+    def spawn() -> None:
+        (shop.double if first_attempt() else shop.gated).start(x=1)
+        fail_the_first_attempt()
+
+    with Engine(shop.app) as engine:
+        engine.execute(spawn)
+        assert sorted(run.status().flow for run in engine.runs()) == ["double", "gated", "spawn"]
+
+
+def test_a_retry_of_the_run_and_any_other_client_repeat_no_start(shop, open_client):
+    @shop.app.action
+    def spawn() -> None:
+        client.start_many(shop.double, [{"x": 1}, {"x": 1}])
+        fail_the_first_attempt()
+
+    with open_client() as client:
+        run = client.start(spawn)
+        with pytest.raises(hr.RunFailed):
+            run.result(20)
+        run.retry()
+        run.result(20)
+        assert doubled(shop, client) == [2, 2]
+
+
+def test_an_undo_has_starts_of_its_own(shop):
+    @shop.app.action(tier="compensable")
+    def book() -> None:
+        shop.double.start(1)
+
+    book.undo(lambda result: shop.double.start(1))
+
+    @shop.app.flow
+    def trip() -> int:
+        with hr.after(book()):
+            return shop.explode("no seats")
+
+    with Engine(shop.app) as engine:
+        assert trip.start().status().state == "failed"
+        assert engine.calls(shop.double) == 2
+
+
+def test_a_key_still_names_the_run(shop):
+    spawn = shop.app.action(name="spawn")(lambda: shop.keyed.start(7).id)
+    with Engine(shop.app) as engine:
+        assert engine.execute(spawn) == engine.execute(spawn) == shop.keyed.start(7).id
+
+
+@pytest.mark.parametrize("start", [lambda action: action.start(1), lambda action: asyncio.run(action.astart(1))])
+def test_a_start_that_raised_does_not_count(shop, redis_url, monkeypatch, start):
+    def full(*_):
+        raise hr.HeadraceError("store_full", "")
+
+    @shop.app.action(retry=TWICE)
+    def spawn() -> None:
+        if first_attempt():
+            with monkeypatch.context() as patch, suppress(hr.HeadraceError):
+                patch.setattr(client.connection.store, "create", full)
+                start(shop.double)
+            with suppress(hr.HeadraceError):
+                shop.app.client.start_many(shop.double, [{"x": 1}, {"x": "two"}])
+        start(shop.double)
+        fail_the_first_attempt()
+
+    with shop.app.serve(redis_url) as client:
+        client.execute(spawn)
+        assert doubled(shop, client) == [2]
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_processes_that_an_action_forks_lose_no_equal_start(shop, redis_url):
+    @shop.app.action
+    def spawn() -> None:
+        for _ in range(2):
+            child = multiprocessing.get_context("fork").Process(target=shop.double.start, args=[1], daemon=True)
+            child.start()
+            child.join(30)
+
+    with shop.app.serve(redis_url) as client:
+        client.execute(spawn)
+        assert doubled(shop, client) == [2, 2]
+
+
+def test_an_attempt_that_starts_a_run_is_not_cached(shop, open_client):
+    tagged, app = shop.gated.with_options(tags="spawned"), shop.app
+
+    @app.action(cache=True)
+    def maybe(start: bool) -> None:
+        if start:
+            tagged.start()
+            app.client.start("gated")
+
+    with open_client() as client:
+        runs = []
+        for start in (True, True, False, False):
+            runs.append(client.start(maybe, start))
+            runs[-1].result(20)
+        assert [run.nodes()[0].cached for run in runs] == [False, False, False, True]
+        assert "it started a run" in " ".join(runs[1].why("maybe"))
+        assert len(client.runs("gated")) == 4
+
+
+def test_the_ids_are_a_fixed_format():
+    assert started_run_id("00/0", "root.spawn", "call", "", "double", "abc") == "6b3eedd42776513485e08bbd054200c9"

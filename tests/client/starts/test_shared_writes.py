@@ -1,0 +1,75 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from headrace.starts import shared_writes
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def together(shop, store_url, monkeypatch):
+    """Makes calls in threads so that they all fall in one group, and notes the size of each write."""
+    with shop.app.connect(store_url) as client, ThreadPoolExecutor(9) as threads:
+        client.with_options(run_id="taken").start(shop.double, 0)
+        store, writes = client.connection.store, client.starter.sender._writes
+        create, sizes = store.create, []
+
+        def run(*calls, shared_write=create):
+            def noting(creations, blob_refs=None):
+                sizes.append(len(creations))
+                return (shared_write if len(creations) > 1 else create)(creations, blob_refs)
+
+            class Clock:
+                @staticmethod
+                def sleep(_):
+                    eventually(lambda: len(writes._open.creations) == len(calls))
+
+            monkeypatch.setattr(store, "create", noting)
+            monkeypatch.setattr(shared_writes, "time", Clock)
+            writes._writers.add("a write under way")
+            return [threads.submit(call, client) for call in calls], sizes
+
+        run.client = client
+        yield run
+
+
+def starts(shop, *ids):
+    return [lambda client, id=id: client.with_options(run_id=id).start(shop.double, 1).id for id in ids]
+
+
+def test_threads_share_one_write_and_each_gets_its_own_answer(shop, together):
+    (*started, conflict), sizes = together(*starts(shop, "a", "b", "b", "c", "taken"))
+    assert [future.result() for future in started] == ["a", "b", "b", "c"]
+    assert (conflict.exception().code, sizes) == ("run_id_conflict", [5])
+    assert sorted(run.id for run in together.client.runs()) == ["a", "b", "c", "taken"]
+
+
+def test_an_interrupted_writer_fails_alone(shop, together):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    futures, _ = together(*starts(shop, "a", "b", "c"), shared_write=interrupted)
+    assert sorted(type(future.exception()).__name__ for future in futures) == ["KeyboardInterrupt", *["NoneType"] * 2]
+    assert len(together.client.runs()) == 3
+
+
+def test_no_thread_waits_for_ever_on_a_stuck_write(shop, together, monkeypatch):
+    create, unstuck = together.client.connection.store.create, threading.Event()
+    monkeypatch.setattr(shared_writes, "_WAIT_SECONDS", 0.5)
+    futures, _ = together(*starts(shop, "a", "b"), shared_write=lambda *given: unstuck.wait(20) and create(*given))
+    eventually(lambda: any(future.done() for future in futures))
+    unstuck.set()
+    assert [future.result() for future in futures] == ["a", "b"]
+
+
+def test_many_threads_lose_and_repeat_nothing(shop, client):
+    with ThreadPoolExecutor(8) as threads:
+        runs = list(threads.map(lambda x: client.start(shop.double, x), range(400)))
+    assert client.results(runs, 60) == [2 * x for x in range(400)]
+    assert sorted(shop.calls) == list(range(400))
+
+
+def test_a_lone_start_waits_for_no_one(shop, client, monkeypatch):
+    monkeypatch.setattr(shared_writes, "_Group", None)
+    assert client.execute(shop.double, 1) == 2
