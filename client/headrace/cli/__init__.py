@@ -9,7 +9,7 @@ import typer
 from headrace.cli.commands import cache, dev, doctor, fleet, plan, run, services, status, steer
 from headrace.cli.inputs.argv import arranged
 from headrace.cli.inputs.options import spread
-from headrace.cli.output import complain
+from headrace.cli.output import complain, escape_unprintable
 from headrace_core.errors import HeadraceError
 
 _COMMANDS = (
@@ -52,6 +52,7 @@ def _headrace(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    escape_unprintable()
     group: Any = typer.main.get_command(cli)
     valued = {
         name: [flag for each in command.params if not getattr(each, "is_flag", True) for flag in each.opts]

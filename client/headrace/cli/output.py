@@ -1,5 +1,7 @@
 """Printing. Data goes to standard output and all else to standard error, and users' text can't drive the terminal."""
 
+import codecs
+import io
 import json
 import os
 import re
@@ -15,6 +17,12 @@ _UNSEEN = "\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff"
 _CONTROLS = f"[\x00-\x08\x0b\x0c\x0e-\x1f{_UNSEEN}]|\r(?!\n)"
 
 
+def escape_unprintable() -> None:
+    """Write a character that the locale lacks as an escape such as `\\xe9`, as standard error already does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def harmless(text: str) -> str:
     return re.sub(_CONTROLS, lambda found: ascii(found[0])[1:-1], text)
 
@@ -24,7 +32,10 @@ def show(text: str) -> None:
 
 
 def show_json(value: object) -> None:
-    text = json.dumps(to_json(value), indent=2, ensure_ascii=False)
+    """JSON is UTF-8 to those who read it, so in any other encoding it is kept to ASCII by its own escapes."""
+    text = json.dumps(
+        to_json(value), indent=2, ensure_ascii=codecs.lookup(sys.stdout.encoding or "utf-8").name != "utf-8"
+    )
     print(re.sub(f"[{_UNSEEN}]", lambda found: json.dumps(found[0])[1:-1], text), flush=True)
 
 

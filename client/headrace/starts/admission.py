@@ -8,6 +8,8 @@ from headrace_core.errors import HeadraceError
 
 _LOOK_SECONDS = 0.1
 _UNLIMITED_LOOK_SECONDS = 2.0
+_ROOMY_SHARE = 0.25
+"""A store with no limit but its host's memory, and using less of that than this, won't fill between two looks."""
 
 
 class Admission:
@@ -29,4 +31,5 @@ class Admission:
                 "under way. Raise maxmemory, shorten the app's `retention`, or give it `store_bytes`.",
                 {"address": store.address},
             )
-        self._look_at = time.monotonic() + (_LOOK_SECONDS if health.max_bytes else _UNLIMITED_LOOK_SECONDS)
+        may_fill = health.max_bytes and (not health.by_host or share > _ROOMY_SHARE)
+        self._look_at = time.monotonic() + (_LOOK_SECONDS if may_fill else _UNLIMITED_LOOK_SECONDS)

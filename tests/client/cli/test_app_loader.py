@@ -27,6 +27,42 @@ def test_a_file_in_a_package_may_import_its_neighbours(headrace, tmp_path, modul
     assert headrace("run", "-A", f"{module}/flows.py", "where").out == f"first {module}.flows\n"
 
 
+def run_in(folder, files, path):
+    """In a process of its own, since these leave packages with common names in `sys.modules`."""
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(source + "\n" + ONE.format("first") * name.endswith("jobs.py"))
+    command = [sys.executable, "-P", "-m", "headrace.cli", "run", "-A", path, "where"]
+    return subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("files", "name"),
+    [
+        ({"shop/jobs.py": "from .models import X", "shop/models.py": "X = 1"}, "shop.jobs"),
+        ({"src/shop/jobs.py": "def later():\n    from . import models"}, "shop.jobs"),
+        ({"my-shop/jobs.py": "from . import a\nimport b", "my-shop/a.py": "", "my-shop/b.py": ""}, "my-shop.jobs"),
+        (
+            {"co/shop/jobs.py": "from .a import X", "co/shop/a.py": "from ..b import X", "co/b.py": "X=1"},
+            "co.shop.jobs",
+        ),
+        ({"co/shop/jobs.py": "from . import a", "co/shop/a.py": "", "co/__init__.py": ""}, "co.shop.jobs"),
+        ({"shop/jobs.py": "from shop.models import X", "shop/models.py": "X = 1"}, "shop.jobs"),
+        ({"shop/jobs.py": "import shop", "shop/shop.py": ""}, "jobs"),
+        ({"email/jobs.py": "import email.message"}, "jobs"),
+    ],
+)
+def test_a_folder_without_an_init_file_is_a_package_if_the_imports_say_so(tmp_path, files, name):
+    ran = run_in(tmp_path, files, next(iter(files)))
+    assert ran.stdout == f"first {name}\n", ran.stderr
+
+
+@pytest.mark.parametrize("folder", ["email", "shop.v2"])
+def test_a_folder_that_import_would_not_find_is_named(tmp_path, folder):
+    ran = run_in(tmp_path, {f"{folder}/jobs.py": "from . import a", f"{folder}/a.py": ""}, f"{folder}/jobs.py")
+    assert (ran.returncode, "Give the folder a" in ran.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
@@ -43,7 +79,7 @@ def test_a_mistake_in_the_app_shows_only_its_own_lines(headrace, tmp_path, modul
     outcome = headrace("run", "-A", f"{module}.py", "where")
     assert outcome.code == 2
     assert [text for text in expected if text not in outcome.err] == []
-    assert "loading.py" not in outcome.err
+    assert "app_loader.py" not in outcome.err
 
 
 @pytest.mark.parametrize(

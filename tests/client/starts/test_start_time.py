@@ -4,7 +4,6 @@ import pytest
 
 import headrace as hr
 from headrace.testing import Engine
-from tests.support.waiting import eventually
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)

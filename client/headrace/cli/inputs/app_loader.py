@@ -5,11 +5,12 @@ import os
 import sys
 import traceback
 from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
 from headrace.app import App
+from headrace.cli.inputs.module_names import import_root, module_name
 from headrace_core.errors import HeadraceError
 
 _PACKAGES = ("headrace", "headrace_core", "importlib")
@@ -73,13 +74,10 @@ def _search_first(folder: Path) -> None:
 
 
 def _import_file(file: Path) -> ModuleType:
-    """Under the name that `import` would give it, since stored values name their classes by module."""
-    folder, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
-    while (folder / "__init__.py").is_file() and folder.name.isidentifier():
-        folder, parts = folder.parent, [folder.name, *parts]
-    name = ".".join(parts)
+    folder = import_root(file)
+    name = module_name(file, folder)
     if folder != file.parent:
-        return _import_from(folder, name)
+        return _import_from_package(file, folder, name)
     if loaded := sys.modules.get(name):
         if getattr(loaded, "__file__", None) != str(file):
             raise _refusal(f"Python already has a module called {name!r}. Give the file another name.")
@@ -95,6 +93,18 @@ def _import_file(file: Path) -> ModuleType:
         del sys.modules[name]
         raise
     return module
+
+
+def _import_from_package(file: Path, root: Path, name: str) -> ModuleType:
+    _search_first(root)
+    top = file.relative_to(root).parts[0]
+    spec = None if "." in top else find_spec(top)
+    if spec is None or str(root / top) not in (spec.submodule_search_locations or ()):
+        fix = "Give the folder another name." if spec else "Give the folder a name without a dot."
+        raise _refusal(f"`import {top}` doesn't lead to the folder {str(root / top)!r}. {fix}")
+    if not (file.parent / "__init__.py").is_file():  # It may import its neighbours as a lone file does, too.
+        sys.path.append(str(file.parent))
+    return importlib.import_module(name)
 
 
 class _FromSource(SourceFileLoader):

@@ -21,7 +21,7 @@ def resolved_flow(client: Client, name: str) -> Runnable | RemoteFlow:
 def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for pair in pairs or ():
-        name, equals, text = pair.partition("=")
+        name, equals, text = _as_typed(pair).partition("=")
         if not equals or not name:
             after_secret = is_secret(pair.partition(":")[0]) or any(map(is_secret, list(arguments)[-1:]))
             shown = "A word at a secret's name" if after_secret else repr(without_credentials(pair))
@@ -44,3 +44,8 @@ def check(flow: Runnable | RemoteFlow, arguments: Mapping[str, Any]) -> dict[str
     bound = signature.bind((), arguments)
     signature.check(bound)
     return bound
+
+
+def _as_typed(word: str) -> str:
+    """Under an ASCII locale, Python leaves the other bytes of a word undecoded. They are nearly always UTF-8."""
+    return word.encode(errors="surrogateescape").decode(errors="surrogateescape")
