@@ -16,7 +16,6 @@ import pandas as pd
 import headrace as hr
 
 app = hr.App("etl")
-app.codec(pd.DataFrame, lambda frame: frame.to_dict("tight"), lambda data: pd.DataFrame.from_dict(data, "tight"))
 
 
 @dataclass(frozen=True)

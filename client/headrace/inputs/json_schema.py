@@ -29,7 +29,7 @@ class Schema:
     def check(self, value: object, where: str, code: str) -> None:
         from jsonschema.exceptions import best_match
 
-        if error := best_match(self._validator.iter_errors(to_json(as_floats(value)))):
+        if error := best_match(self._validator.iter_errors(to_json(as_floats(value), summaries=True))):
             rule = error.message if error.validator == "required" else f"it must fit {error.schema!r:.200}"
             raise HeadraceError(code, f"{placed(where, error.json_path.removeprefix('$'))} is wrong: {rule}.")
 

@@ -20,7 +20,7 @@ from headrace_core.values import Checker
 from headrace_core.values.checking.schema_keywords import respelled
 from headrace_core.values.display.masking import BY_NAME_ONLY
 from headrace_core.values.faults import names_secret, placed
-from headrace_core.values.numerals import load_json
+from headrace_core.values.numerals import load_json, whole_number
 
 JsonSchema = Mapping[str, Any]
 
@@ -182,8 +182,8 @@ def _validator() -> Any:
             yield ValidationError(error.message)
 
     def typed(validator: Any, kind: Any, instance: Any, schema: Any) -> Iterator[Any]:
-        if kind == "integer" and isinstance(instance, float):
-            yield ValidationError("2.0 is no int")
+        if kind == "integer" and isinstance(instance, float) and whole_number(instance) is None:
+            yield ValidationError("it has a fraction, though perhaps too small a one for a float to show")
         else:
             yield from of_type(validator, kind, instance, schema)
 

@@ -7,7 +7,7 @@ from headrace_core.values.encoding.canonical_form import canonical
 from headrace_core.values.encoding.codec import Codec, Keep
 from headrace_core.values.encoding.reader import Load
 from headrace_core.values.encoding.shapes import Record
-from headrace_core.values.introspection.projection import project
+from headrace_core.values.introspection.projection import items_of, project
 from headrace_core.values.missing import MISSING, Missing
 from headrace_core.values.wire import (
     CODEC_VERSION,
@@ -37,6 +37,7 @@ __all__ = [
     "canonical",
     "field_type",
     "fill",
+    "items_of",
     "project",
     "split_arguments",
     "to_json",

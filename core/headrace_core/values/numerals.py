@@ -27,7 +27,18 @@ def numeral(text: str) -> float:
 
 
 def digits(number: float) -> str:
-    return number.text if isinstance(number, Numeral) else repr(number)
+    return number.text if isinstance(number, Numeral) else float.__repr__(number)
+
+
+def whole_number(number: float) -> int | None:
+    """The int that a JSON number such as 2.0 or 1e3 stands for, judged by its digits. None if it has a fraction."""
+    if not number.is_integer():
+        return None
+    try:
+        exact = Decimal(digits(number))
+    except ArithmeticError:  # an exponent too large even for a Decimal
+        return None
+    return int(exact) if exact == exact.to_integral_value() else None
 
 
 def load_json(text: str | bytes, **options: Any) -> Any:

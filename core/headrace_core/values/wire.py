@@ -24,7 +24,7 @@ PLAIN = SCALARS | {list, dict}
 
 
 class Kind(IntEnum):
-    """The extension codes. A standard tag holds a byte, a blob its reference, and the others a class's name."""
+    """The extension codes. A blob and a buffer stand alone. The others are tags, and most hold a class's name."""
 
     STANDARD = 0
     DATACLASS = 1
@@ -35,6 +35,21 @@ class Kind(IntEnum):
     BLOB = 6
     URL = 7
     SECRET = 8
+    SUBCLASS = 9
+    LIBRARY = 10
+    BUFFER = 11
+
+
+class Buffer:
+    """Raw memory in the payload of a library's value, such as an array's items. Making one copies nothing."""
+
+    __slots__ = ("view",)
+
+    def __init__(self, memory: Any) -> None:
+        self.view = memoryview(memory).cast("B")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Buffer and self.view == other.view
 
 
 class _Packers(threading.local):
@@ -112,7 +127,8 @@ def blob_digest(extension: bytes) -> str:
 
 def blobs_in(data: bytes) -> list[tuple[str, int]]:
     """The digest and size of each reference. A user's bytes that look like a reference are listed too."""
-    return [(digest.hex(), int.from_bytes(size)) for digest, size in _BLOB.findall(data)]
+    start = data.find(_BLOB_START)  # much faster than the pattern, over a large value that has none
+    return [(digest.hex(), int.from_bytes(size)) for digest, size in _BLOB.findall(data, start)] if start >= 0 else []
 
 
 def scanner(data: bytes) -> msgpack.Unpacker:

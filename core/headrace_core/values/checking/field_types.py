@@ -18,6 +18,7 @@ from headrace_core.values.introspection.hints import (
     is_union,
     union,
 )
+from headrace_core.values.libraries.formats import format_of
 
 
 def field_type(annotation: Any, segment: Any, item: bool = False) -> Any:
@@ -44,6 +45,10 @@ def _field_type(annotation: Any, segment: Any, item: bool) -> Any:
         return Any
     if (fields := declared_fields(annotation)) is not None:
         return _of_record(annotation, cls, fields, segment)
+    if (known := format_of(cls)) and known.indexed:
+        if not item:
+            _refuse_code(annotation, cls, segment)
+        return Any
     arguments = get_args(annotation)
     if issubclass(cls, Mapping):
         if not item:

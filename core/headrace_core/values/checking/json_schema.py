@@ -1,6 +1,5 @@
 """The JSON Schema of an annotation. It imports pydantic, so it is imported when first needed."""
 
-import dataclasses
 from typing import Annotated, Any, Literal, NotRequired, get_args, get_origin
 
 from pydantic import (
@@ -17,11 +16,13 @@ from headrace_core.values.introspection.hints import (
     is_model,
     is_typed_dict,
     is_union,
+    record_kind,
     required_fields,
     unalias,
     union,
 )
 from headrace_core.values.missing import Missing
+from headrace_core.values.wire import Kind
 
 
 class _Tolerant(GenerateJsonSchema):
@@ -91,7 +92,7 @@ def json_schema(annotation: Any) -> dict[str, Any]:
 def _mirror(annotation: Any, around: tuple[Any, ...]) -> Any:
     """An annotation with the same JSON, for those that pydantic refuses.
 
-    Those are `typing.TypedDict` before Python 3.12, and dataclasses with fields of classes that it doesn't know.
+    Those are `typing.TypedDict` before Python 3.12, attrs classes, and dataclasses whose fields it doesn't know.
     """
     annotation = unalias(annotation)
     cls, arguments = class_of(annotation), get_args(annotation)
@@ -100,7 +101,7 @@ def _mirror(annotation: Any, around: tuple[Any, ...]) -> Any:
     around = (*around, annotation)
     if get_origin(annotation) is Annotated:
         return Annotated[(_mirror(arguments[0], around), *arguments[1:])]
-    if cls is not None and (is_typed_dict(cls) or dataclasses.is_dataclass(cls)):
+    if cls is not None and (is_typed_dict(cls) or record_kind(cls) is Kind.DATACLASS):
         required = required_fields(cls)
         fields = {name: _mirror(hint, around) for name, hint in (declared_fields(annotation) or {}).items()}
         marked = {name: hint if name in required else NotRequired[hint] for name, hint in fields.items()}

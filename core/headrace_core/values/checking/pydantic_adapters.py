@@ -18,7 +18,7 @@ from pydantic.fields import FieldInfo
 from pydantic.types import Discriminator, Strict
 from pydantic_core import SchemaError, to_jsonable_python
 
-from headrace_core.values.checking.decimals import Decimals
+from headrace_core.values.checking.numbers import Numbers
 from headrace_core.values.display.printing import to_json
 from headrace_core.values.faults import Fault, Field, quoted, scrubbed
 from headrace_core.values.introspection.hints import (
@@ -128,11 +128,11 @@ class JsonReader:
     def read(self, value: Any, otherwise: Fault) -> Any:
         if self._adapter is None:
             raise otherwise
-        decimals = Decimals()
-        value = decimals.placed([self._cls], value)
+        numbers = Numbers()
+        value = numbers.placed([self._cls], value)
         try:
             made = self._adapter.validate_json(json.dumps(value, default=_jsonable), strict=True)
-            return self._adapter.validate_python(value, strict=False) if decimals.beside_text else made
+            return self._adapter.validate_python(value, strict=False) if numbers.beside_text else made
         except ValidationError as error:
             unreadable = error.errors()[0]["type"] == "needs_python_object"
             raise (otherwise if unreadable else _fault(error, value, self._cls)) from None

@@ -4,12 +4,16 @@ Containers and records are walked here, and pydantic is asked only about leaves.
 fields without making the instance anew, which would run `__post_init__` a second time.
 """
 
+import inspect
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Set
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from enum import Enum
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
+from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 from headrace_core.lazy_annotations import signature_of
@@ -17,8 +21,10 @@ from headrace_core.values.display.printing import brief
 from headrace_core.values.faults import Fault, Field, quoted, scrubbed
 from headrace_core.values.introspection import hints
 from headrace_core.values.introspection.projection import project
+from headrace_core.values.introspection.record_fields import record_fields
+from headrace_core.values.libraries.formats import format_of
 from headrace_core.values.missing import MISSING
-from headrace_core.values.numerals import as_floats, load_json
+from headrace_core.values.numerals import as_floats, load_json, whole_number
 from headrace_core.values.wire import SCALARS
 
 if TYPE_CHECKING:
@@ -29,6 +35,12 @@ _LISTS = (list, tuple, set, frozenset, deque)
 _WIDER: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
 # Subclasses to Python, but not what the annotation means.
 _IMPOSTORS: dict[type, type] = {int: bool, float: bool, complex: bool, date: datetime}
+# The kinds of numpy scalar that pass for each built-in number, since sums and comparisons of arrays give them.
+_NUMPY_KINDS: dict[type, str] = {bool: "b", int: "iu", float: "iuf", complex: "iufc"}
+# Bounds on `all_pass`, which keep shared or circular values from multiplying.
+_LEVELS = 5
+_MOST_ITEMS = 1_000_000
+_FEW = 8
 
 
 class Rule:
@@ -45,6 +57,10 @@ class Rule:
 
     def check(self, value: Any) -> None:
         pass
+
+    def all_pass(self, values: Collection[Any], levels: int) -> bool:
+        """A quick check of many values, a field at a time. False means only that each must be checked alone."""
+        return type(self) is Rule or self.exact.issuperset(map(type, values))
 
     def convert(self, value: Any) -> Any:
         """Read a value that has failed `check`."""
@@ -89,7 +105,10 @@ class Instance(Rule):
         self.exact = frozenset(self.accepted)
 
     def check(self, value: Any) -> None:
-        if not isinstance(value, self.accepted) or type(value) is _IMPOSTORS.get(self.cls):
+        if isinstance(value, self.accepted) and type(value) is not _IMPOSTORS.get(self.cls):
+            return
+        dtype: Any = getattr(value, "dtype", None) if type(value).__module__ == "numpy" else None
+        if dtype is None or type(value) is not dtype.type or dtype.kind not in _NUMPY_KINDS.get(self.cls, ""):
             raise self.mismatch(value)
 
     @cached_property
@@ -101,11 +120,35 @@ class Instance(Rule):
     def convert(self, value: Any) -> Any:
         if self.cls is bytes and type(value) is str:
             return value.encode(errors="surrogatepass")
+        if self.cls is int and isinstance(value, float) and (whole := whole_number(value)) is not None:
+            return whole
+        if (known := format_of(self.cls)) and known.read and value is not MISSING:
+            return self._made(known.read, as_floats(value))
+        if self._base and not known:
+            return self._made(self.cls, self._plain(self._base, value))
         if self.cls in SCALARS or value is MISSING or (type(value) is bool and not hints.is_model(self.cls)):
             raise self.mismatch(value)
         if self.cls is timedelta and isinstance(value, int | float) and abs(value) < timedelta.max.total_seconds():
             return timedelta(seconds=value)
         return self._reader.read(value, self.mismatch(value))
+
+    @cached_property
+    def _base(self) -> type | None:
+        """For a subclass of `str`, `int` and the like, unless pydantic knows how to read it."""
+        special = self.cls is bool or issubclass(self.cls, Enum) or hasattr(self.cls, "__get_pydantic_core_schema__")
+        return None if special else hints.scalar_base(self.cls)
+
+    def _plain(self, base: type, value: Any) -> Any:
+        try:
+            return self.rules.of(base).coerce(value)
+        except Fault:
+            raise self.mismatch(value) from None
+
+    def _made(self, make: Any, value: Any) -> Any:
+        try:
+            return make(value)
+        except Exception:
+            raise self.mismatch(value) from None
 
 
 class Marker(Instance):
@@ -122,10 +165,13 @@ class OneOf(Rule):
             raise self.mismatch(value)
 
     def convert(self, value: Any) -> Any:
+        whole = whole_number(value) if isinstance(value, float) else None
         value = as_floats(value)
         for option in self.arguments:
             if isinstance(option, Enum) and type(value) is type(option.value) and value == option.value:
                 return option
+        if whole is not None:
+            return self.coerce(whole)
         raise self.mismatch(value)
 
 
@@ -151,9 +197,14 @@ class Either(Rule):
                 return
         raise self._likeliest(faults, value)
 
+    def all_pass(self, values: Collection[Any], levels: int) -> bool:
+        others = [value for value in values if type(value) not in self._exact_members]
+        return any(member.all_pass(others, levels) for member in self.members)
+
     def convert(self, value: Any) -> Any:
         faults = []
-        for member in self.members:
+        # 2.0 becomes an int only if no other member, such as `Decimal`, takes it as it is written.
+        for member in sorted(self.members, key=lambda member: hints.bare(member.annotation) is int):
             try:
                 return member.convert(value)
             except Fault as fault:
@@ -211,10 +262,15 @@ class Items(Rule):
             raise self.mismatch(value)
         if not isinstance(value, Collection):
             return  # Looking into an iterator would use it up.
-        if self.places is None and (type(self.item) is Rule or self.item.exact.issuperset(map(type, value))):
+        if self.places is None and self.item.all_pass(value, _LEVELS if len(value) > _FEW else 0):
             return
         for index, (item, rule) in enumerate(self._with_rules(value)):
             _check_at(index, rule, item)
+
+    def all_pass(self, values: Collection[Any], levels: int) -> bool:
+        if not levels or self.places is not None or self.cls not in _LISTS or set(map(type, values)) != {self.cls}:
+            return False
+        return sum(map(len, values)) <= _MOST_ITEMS and self.item.all_pass([*chain.from_iterable(values)], levels - 1)
 
     def convert(self, value: Any) -> Any:
         if not isinstance(value, _LISTS):
@@ -243,9 +299,20 @@ class Entries(Rule):
                     keys.check(key)
                 except Fault as fault:
                     raise fault.of_key() from None
-        if type(items) is not Rule and not items.exact.issuperset(map(type, value.values())):
+        if not items.all_pass(value.values(), _LEVELS if len(value) > _FEW else 0):
             for key, item in value.items():
                 _check_at(key, items, item)
+
+    def all_pass(self, values: Collection[Any], levels: int) -> bool:
+        if (
+            not levels
+            or self.cls is not dict
+            or set(map(type, values)) != {dict}
+            or sum(map(len, values)) > _MOST_ITEMS
+        ):
+            return False
+        keys, items = [*chain.from_iterable(values)], [*chain.from_iterable(map(dict.values, values))]
+        return self.parts[0].all_pass(keys, levels - 1) and self.parts[1].all_pass(items, levels - 1)
 
     def convert(self, value: Any) -> Any:
         if not isinstance(value, Mapping):
@@ -266,7 +333,7 @@ class Entries(Rule):
 
 
 class Fields(Rule):
-    """A dataclass or a named tuple."""
+    """A dataclass, an attrs class or a named tuple."""
 
     @cached_property
     def fields(self) -> dict[str, Rule]:
@@ -286,6 +353,23 @@ class Fields(Rule):
             if type(item) not in rule.exact and (item is not MISSING or name in state):
                 _check_at(name, rule, item)
 
+    @cached_property
+    def _is_read_plainly(self) -> bool:
+        """Whether reading its fields as attributes runs none of the user's code."""
+        members = [type(inspect.getattr_static(self.cls, name, None)) for name in self.fields]
+        computed = any(hasattr(member, "__get__") and member is not MemberDescriptorType for member in members)
+        hooked = hasattr(self.cls, "__getattr__") or inspect.isfunction(self.cls.__getattribute__)
+        return not hooked and (issubclass(self.cls, tuple) or not computed)
+
+    def all_pass(self, values: Collection[Any], levels: int) -> bool:
+        if not levels or set(map(type, values)) != {self.cls} or not self._is_read_plainly:
+            return False
+        try:
+            columns = ((rule, list(map(attrgetter(str(name)), values))) for name, rule in self.fields.items())
+            return all(rule.all_pass(column, levels - 1) for rule, column in columns)
+        except AttributeError:
+            return False
+
     def convert(self, value: Any) -> Any:
         if issubclass(self.cls, tuple) and isinstance(value, list | tuple) and len(value) <= len(self.fields):
             value = dict(zip(self.fields, value, strict=False))
@@ -293,15 +377,32 @@ class Fields(Rule):
             self.check(value)
         if not isinstance(value, Mapping):
             raise self.mismatch(value)
-        parameters = signature_of(self.cls).parameters
+        parameters, spelled, converted = self._initializer
+        names = {parameter: name for name, parameter in spelled.items()}
+        value = {names.get(name, name): item for name, item in value.items()}
         self.check_names(value, parameters)
         anything = self.rules.of(Any)
-        given = {str(name): _coerce_at(Field(name), self.fields.get(name, anything), v) for name, v in value.items()}
+        given = {
+            spelled.get(name, str(name)): _coerce_at(
+                Field(name), anything if name in converted else self.fields.get(name, anything), item
+            )
+            for name, item in value.items()
+        }
         try:
-            return self.cls(**{name: item for name, item in given.items() if name in parameters})
+            made = self.cls(**{name: item for name, item in given.items() if name in parameters})
         except Exception as error:
             refused = f"was refused by {self.cls.__name__}: {type(error).__name__}"
             raise Fault(f"{refused}: {scrubbed(str(error), given)}", discreet=f"{refused}.") from error
+        if converted:
+            self.check(made)
+        return made
+
+    @cached_property
+    def _initializer(self) -> tuple[Collection[str], dict[str, str], set[str]]:
+        """The parameters of `__init__`, the one that takes each field, and the fields that it converts itself."""
+        fields = record_fields(self.cls)
+        spelled = {field.name: field.parameter for field in fields if field.parameter}
+        return signature_of(self.cls).parameters, spelled, {field.name for field in fields if field.converted}
 
     def check_names(self, value: Mapping[Any, Any], others: Collection[str] = ()) -> None:
         for name in value:

@@ -15,6 +15,8 @@ from headrace_core.errors import Failure
 from headrace_core.values.display.printing import to_json
 from headrace_core.values.introspection.hints import field_names, is_model, is_secret_type, is_url, record_kind
 from headrace_core.values.introspection.projection import project
+from headrace_core.values.introspection.record_fields import record_fields
+from headrace_core.values.libraries.formats import format_of
 
 _WORDS = r"passw|passphrase|secret|credential|authorization|(?:api|private|access)[_-]?key|dsn"
 _SECRET = re.compile(rf"{_WORDS}|token$", re.I)
@@ -65,6 +67,13 @@ def secrets_in(value: object, named: bool = False) -> Iterator[str]:
             yield from secrets_in(item, named)
     elif is_secret_type(cls):
         yield from secrets_in(value.get_secret_value(), True)  # type: ignore[attr-defined]
+    elif (known := format_of(cls)) and known.summary:
+        # Only what is named as a secret is searched, since the rest may be millions of numbers.
+        if named:
+            yield from secrets_in(to_json(value), True)
+        elif known.columns:
+            for name in filter(is_secret, known.columns(value)):
+                yield from secrets_in(project(value, [name]), True)
 
 
 class Masker:
@@ -114,7 +123,9 @@ class _Masking(reprlib.Repr):
         if isinstance(x, dict):  # instances of unknown classes too
             entries = ((f"{self.repr1(key, level - 1)}: ", is_secret(key), value) for key, value in x.items())
             return "{" + self._listed(entries, len(x), level) + "}"
-        if record_kind(cls := type(x)):
+        if (known := format_of(cls := type(x))) and known.summary:
+            return known.summary(x)
+        if record_kind(cls):
             names, hidden = field_names(cls), _unprinted(cls)
             fields = ((f"{name}=", is_secret(name) or name in hidden, project(x, [name])) for name in names)
             return f"{cls.__name__}({self._listed(fields, len(names), level)})"
@@ -141,10 +152,8 @@ def _unprinted(cls: Any) -> set[str]:
     """The fields declared with `repr=False`."""
     if is_model(cls):
         return {name for name, field in cls.model_fields.items() if not field.repr}
-    return (
-        {field.name for field in dataclasses.fields(cls) if not field.repr} if dataclasses.is_dataclass(cls) else set()
-    )
+    return {field.name for field in record_fields(cls) if not field.printed}
 
 
 BY_NAME_ONLY = Masker()
-"""It knows no secret's text."""
+"""Masks by name and in URLs, for callers that have no list of secrets."""

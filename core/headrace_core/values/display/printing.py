@@ -17,21 +17,23 @@ from uuid import UUID
 
 from headrace_core.values.introspection.hints import field_names, is_model, is_secret_type, is_url, record_kind
 from headrace_core.values.introspection.projection import project
+from headrace_core.values.libraries.formats import format_of
 from headrace_core.values.missing import MISSING
 from headrace_core.values.numerals import Numeral
-from headrace_core.values.wire import MAX_DEPTH
+from headrace_core.values.wire import MAX_DEPTH, PLAIN
 
 # Python refuses to print an int of more than 4,300 digits in decimal.
 _DECIMAL_BITS = 14_000
 _ADDRESSES = (IPv4Address, IPv6Address, IPv4Network, IPv6Network)
 
 
-def to_json(value: Any) -> Any:
+def to_json(value: Any, summaries: bool = False) -> Any:
     """Data that `json.dumps(..., allow_nan=False)` accepts. It never raises.
 
     Text is unchanged, so whoever writes it as UTF-8 must escape lone surrogates.
+    With `summaries`, an array or a table becomes a few words instead of its contents.
     """
-    return _convert(value, set())
+    return _convert(value, set(), summaries)
 
 
 def brief(value: Any) -> str:
@@ -42,25 +44,26 @@ def brief(value: Any) -> str:
         return f"<{type(value).__name__}>"
 
 
-def _convert(value: Any, around: set[int]) -> Any:
+def _convert(value: Any, around: set[int], summaries: bool) -> Any:
     if value is None or type(value) is bool:
         return value
     if id(value) in around or len(around) > MAX_DEPTH:
         return "..."
     around.add(id(value))
     try:
-        parts = _parts(value)
+        known = format_of(type(value)) if summaries else None
+        parts = known.summary(value) if known and known.summary else _parts(value)
         if type(parts) is list:
-            return [_convert(item, around) for item in parts]
+            return [_convert(item, around, summaries) for item in parts]
         if type(parts) is not dict:
             return parts
         converted = {}
         for key, item in parts.items():
-            name = _convert(key, around)
+            name = _convert(key, around, summaries)
             name = name if isinstance(name, str) else json.dumps(name)
             while name in converted:  # 1 and "1" are two keys.
                 name += "'"
-            converted[name] = _convert(item, around)
+            converted[name] = _convert(item, around, summaries)
         return converted
     except Exception:
         return brief(value)
@@ -71,12 +74,16 @@ def _convert(value: Any, around: set[int]) -> Any:
 def _parts(value: Any) -> Any:
     """A JSON scalar, or a list or dict whose members are still to be converted."""
     cls = type(value)
+    if cls not in PLAIN and (known := format_of(cls)):
+        return _parts(known.plain(value))
+    if cls is bool:
+        return value
     if isinstance(value, Enum):
         return _parts(value.value) if isinstance(value.value, str | int | float | tuple) else value.name
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, int):
-        return int(value) if value.bit_length() < _DECIMAL_BITS else hex(value)
+        return int.__int__(value) if value.bit_length() < _DECIMAL_BITS else hex(value)
     if isinstance(value, Numeral) and value.is_rounded:  # as the Decimal that it may be meant for
         return value.text
     if isinstance(value, float):

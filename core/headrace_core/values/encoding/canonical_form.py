@@ -72,7 +72,15 @@ class _CanonicalWriter(Writer):
     __slots__ = ()
 
     def whole(self, container: Any, items: Any, depth: int) -> None:
-        """Every scalar has to be looked at."""
+        """No shortcut, since every scalar must be checked."""
+
+    def by_columns(self, items: list[Any], depth: int) -> None:
+        """No shortcut, since fields must be sorted."""
+
+    def library(self, payload: Any, depth: int) -> bytes:
+        """As it is stored. That is already the same for equal contents, and a table may well hold NaN."""
+        writer = Writer(self._registry)
+        return writer.finished(writer.library(payload, depth))
 
     def write(self, value: Any, depth: int) -> bytes:
         if type(value) is Decimal and not value.is_finite():

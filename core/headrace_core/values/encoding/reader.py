@@ -7,25 +7,29 @@ from typing import Any
 import msgpack
 
 from headrace_core.errors import HeadraceError
+from headrace_core.values.encoding.buffers import CUT_OUT, cut_out
 from headrace_core.values.encoding.registry import TypeRegistry
 from headrace_core.values.encoding.shapes import Record, Shape
 from headrace_core.values.encoding.standard import STANDARD
-from headrace_core.values.wire import Kind, blob_digest, damaged, scanner, tag
+from headrace_core.values.libraries.formats import Unopened
+from headrace_core.values.wire import INLINE_BYTES, Buffer, Kind, blob_digest, damaged, scanner, tag
 
 Load = Callable[[str], bytes]
 """Gives the contents of the blob that has a digest."""
 
 # msgpack allocates an array before it reads the items, trusting any count up to the length of the data.
-# Above this length the counts are verified first.
+# Above this length the counts are verified first, except in a blob, whose digest has shown it to be undamaged.
 _TRUSTED_BYTES = 1024
 # Each blob within a blob takes tens of kilobytes of the C stack.
 _MAX_BLOB_DEPTH = 32
+_BUFFER = int(Kind.BUFFER)
 
 
 class _Tag:
-    __slots__ = ("build",)
+    __slots__ = ("build", "code")
 
-    def __init__(self, build: Callable[[Any], Any]) -> None:
+    def __init__(self, code: int, build: Callable[[Any], Any]) -> None:
+        self.code = code
         self.build = build
 
 
@@ -37,7 +41,7 @@ class _LoadFailed(Exception):
     """Carries the store's own error past the handler that calls everything else damage."""
 
 
-_STANDARD_TAGS = {(0, entry.number.to_bytes()): _Tag(entry.build) for entry in STANDARD}
+_STANDARD_TAGS = {entry.number.to_bytes(): _Tag(0, entry.build) for entry in STANDARD}
 
 
 def _stop(code: int, data: bytes) -> None:
@@ -48,14 +52,15 @@ def read(
     data: bytes, registry: TypeRegistry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int = 0
 ) -> Any:
     try:
-        if len(data) > _TRUSTED_BYTES:
+        data, buffers = cut_out(data) if len(data) > INLINE_BYTES else (data, None)
+        if len(data) > _TRUSTED_BYTES and not depth:
             scanner(data).skip()
         # Plain data is built without a call into Python for each list. The first tag ends the attempt.
         try:
             return msgpack.unpackb(data, ext_hook=_stop, strict_map_key=False, unicode_errors="surrogatepass")
         except _Tagged:
             pass
-        return _Reader(registry, lenient, load, met, depth).read(data)
+        return _Reader(registry, lenient, load, met, depth).read(data, buffers or [])
     except HeadraceError:
         raise
     except _LoadFailed as carrier:
@@ -68,7 +73,7 @@ def read(
 
 
 class _Reader:
-    __slots__ = ("_depth", "_lenient", "_load", "_met", "_registry", "_tags", "_unused")
+    __slots__ = ("_buffers", "_depth", "_lenient", "_load", "_met", "_registry", "_tags", "_unused")
 
     def __init__(
         self, registry: TypeRegistry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int
@@ -78,10 +83,11 @@ class _Reader:
         self._load = load
         self._met = met
         self._depth = depth
-        self._tags: dict[tuple[int, bytes], _Tag] = {}
+        self._tags: dict[bytes, _Tag] = {}
         self._unused = 0
 
-    def read(self, data: bytes) -> Any:
+    def read(self, data: bytes, buffers: list[memoryview]) -> Any:
+        self._buffers = buffers
         value = msgpack.unpackb(
             data, ext_hook=self._extension, list_hook=self._array, strict_map_key=False, unicode_errors="surrogatepass"
         )
@@ -90,12 +96,15 @@ class _Reader:
         return value
 
     def _extension(self, code: int, data: bytes) -> Any:
-        key = (code, data)
-        found = _STANDARD_TAGS.get(key) or self._tags.get(key)
-        if found is None:
+        if code == _BUFFER:
+            return Buffer(data)
+        found = (self._tags if code else _STANDARD_TAGS).get(data)
+        if found is None or found.code != code:
             if code == Kind.BLOB:
                 return self._blob(blob_digest(data))
-            found = self._tags[key] = _Tag(self._builder(Kind(code), data))
+            if code == CUT_OUT:
+                return Buffer(self._buffers[int.from_bytes(data)])
+            found = self._tags[data] = _Tag(code, self._builder(Kind(code), data))
         self._unused += 1
         return found
 
@@ -117,15 +126,20 @@ class _Reader:
                 self._met.add(shape)
             return shape.build
         if not self._lenient:
-            fix = (
-                "Give it to `app.codec`" if kind is Kind.REGISTERED else "Import its module, or use it in an annotation"
-            )
+            fix = {
+                Kind.REGISTERED: "Give it to `app.codec`",
+                Kind.LIBRARY: f"Install {name.partition(':')[0]}",
+            }.get(kind, "Import its module, or use it in an annotation")
             message = f"A stored value is a {name!r}, a class that this process doesn't know. {fix}."
             raise HeadraceError("unknown_type", message, {"type": name})
         if kind is Kind.ENUM:
             return lambda payload: payload[0] if payload[1] is None else payload[1]
         if kind is Kind.SECRET:
             return Secret
+        if kind is Kind.LIBRARY:
+            return partial(Unopened, name)
+        if kind is Kind.SUBCLASS:
+            return lambda payload: payload["value"]
         if kind in (Kind.REGISTERED, Kind.URL):
             return lambda payload: payload
         return partial(Record.of, tag(kind, data))

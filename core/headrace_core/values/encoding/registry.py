@@ -8,9 +8,10 @@ from typing import Any, Literal, get_args, get_origin
 
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.lazy_annotations import annotations_of
-from headrace_core.values.encoding.shapes import Shape, shape_of
+from headrace_core.values.encoding.shapes import LibraryShape, Shape, shape_of
 from headrace_core.values.introspection.class_names import class_name, generic_origin, imported_class, lookup, same_file
 from headrace_core.values.introspection.hints import bare, class_of, declared_fields
+from headrace_core.values.libraries.formats import format_named
 from headrace_core.values.wire import MAX_DEPTH, PLAIN, Kind, tag
 
 Convert = Callable[[Any], Any]
@@ -64,7 +65,10 @@ class TypeRegistry:
             return shape
         with self._lock:
             if cls not in self.shapes and (shape := shape_of(cls)) is not None:
-                self._add(shape)
+                if shape.kind is Kind.LIBRARY:  # several classes may have one format, and so one shape
+                    self.shapes[cls] = self._named.setdefault((shape.kind, shape.name), shape)
+                else:
+                    self._add(shape)
             return self.shapes.get(cls)
 
     def stand_in(self, cls: type, name: str) -> None:
@@ -78,7 +82,7 @@ class TypeRegistry:
         old = self._named.get(key)
         if old is None or _redefines(shape.cls, old.cls):
             self._named[key] = shape
-        # Under two module names it is one file, run as a script and imported too. The first keeps the name.
+        # If the modules differ, one file was both run as a script and imported, and the first class keeps the name.
         elif old.cls is not shape.cls and old.cls.__module__ == shape.cls.__module__:
             raise HeadraceError(
                 "ambiguous_type",
@@ -109,6 +113,8 @@ class TypeRegistry:
     def find(self, kind: int, name: str) -> Shape | None:
         if (shape := self._named.get((kind, name))) is not None:
             return shape
+        if kind == Kind.LIBRARY:
+            return self._library_shape(name)
         if (shape := self._learned_elsewhere(kind, name)) is not None or kind == Kind.REGISTERED:
             return shape
         origin, bracket, _ = name.partition("[")
@@ -123,8 +129,16 @@ class TypeRegistry:
         self.shape(shape.cls)
         return shape
 
+    def _library_shape(self, name: str) -> Shape | None:
+        """It stays out of `shapes`, where a user's codec for the same class must go on winning."""
+        try:
+            known = format_named(name)
+        except ImportError:
+            return None
+        return self._named.setdefault((Kind.LIBRARY, name), LibraryShape(known)) if known else None
+
     def _learned_elsewhere(self, kind: int, name: str) -> Shape | None:
-        """The one learned class that the writer would have named so, had it reached the file another way."""
+        """The one known class with this qualified name whose module may be the same file, imported another way."""
         module, _, qualname = name.partition(":")
         if lookup(module, qualname) is not None:
             return None
@@ -138,7 +152,7 @@ class TypeRegistry:
 
 def _private_annotations(cls: type) -> list[Any]:
     private = getattr(cls, "__private_attributes__", ())
-    return [hint for name, hint in annotations_of(cls).items() if name in private]
+    return [hint for name, hint in annotations_of(cls).items() if name in private] if private else []
 
 
 def _redefines(new: type, old: type) -> bool:

@@ -6,16 +6,29 @@ The payload of a record is a dict of its fields by name. What else the instance 
 import dataclasses
 from enum import Enum, Flag
 from functools import cached_property
+from operator import attrgetter
 from types import MemberDescriptorType
 from typing import Any, ClassVar
 
 from headrace_core.errors import HeadraceError
 from headrace_core.values.introspection.class_names import class_name
-from headrace_core.values.introspection.hints import field_names, is_secret_type, is_url, record_kind, required_fields
+from headrace_core.values.introspection.hints import (
+    field_names,
+    is_secret_type,
+    is_url,
+    record_kind,
+    required_fields,
+    scalar_base,
+)
+from headrace_core.values.introspection.record_fields import is_attrs, record_fields
+from headrace_core.values.libraries.formats import Format, format_of
+from headrace_core.values.numerals import Numeral
 from headrace_core.values.wire import SCALARS, Kind, tag
 
 EXTRA, UNSET, PRIVATE = 0, 1, 2
 _HEAP_TYPE = 1 << 9
+_ATTRS_HASH = "_attrs_cached_hash"
+_set_attribute = object.__setattr__
 
 
 class Record(dict[str, Any]):
@@ -35,7 +48,7 @@ class Record(dict[str, Any]):
             raise AttributeError(f"no field {name!r}; the fields are {', '.join(self)}") from None
 
     def __hash__(self) -> int:  # type: ignore[override]
-        """The original may have been a member of a set, or a key."""
+        """It must be hashable, since the instance that it stands for may have been a key or a member of a set."""
         return hash(frozenset(item for item in self.items() if type(item[1]) in SCALARS))
 
     @classmethod
@@ -115,15 +128,55 @@ class SecretShape(Shape):
         return self.cls(payload)
 
 
+class LibraryShape(Shape):
+    kind = Kind.LIBRARY
+
+    def __init__(self, format: Format) -> None:
+        self.cls, self.name, self._format = format.cls, format.name, format
+        self.tag = tag(self.kind, self.name.encode())
+
+    def lower(self, value: Any) -> Any:
+        return self._format.lower(value)
+
+    def build(self, payload: Any) -> Any:
+        try:
+            return self._format.build(payload)
+        except ImportError as error:
+            message = f"A stored {self.name} needs a library that this process lacks ({error}). Install it."
+            raise HeadraceError("unknown_type", message, {"type": self.name}) from error
+
+
 class _Fields(Shape):
+    """A class whose instances hold attributes, in a `__dict__` or in slots."""
+
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
-        self.names = field_names(cls)
+        self.names = field_names(cls) if record_kind(cls) else ()
+        self.has_dict = bool(cls.__dictoffset__)
         members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
         self.slots = {name: member for name, member in members.items() if type(member) is MemberDescriptorType}
         # A cached property is left out, or reading it would change the value's bytes.
         derived = [name for name, member in members.items() if isinstance(member, cached_property)]
-        self.not_extra = {*self.names, *derived, "__orig_class__"}
+        self.not_extra = {*self.names, *derived, "__orig_class__", _ATTRS_HASH}
+        # attrs keeps cached properties in slots of their own.
+        self.not_extra |= {name for name, slot in self.slots.items() if "__attrs_attrs__" in vars(slot.__objclass__)}
+
+    def state(self, value: Any) -> dict[str, Any]:
+        state = dict(value.__dict__) if self.has_dict else {}
+        for name, slot in self.slots.items():
+            try:
+                state[name] = slot.__get__(value)
+            except AttributeError:
+                continue
+        return state
+
+    def restore(self, value: Any, state: dict[str, Any]) -> Any:
+        for name, item in state.items():
+            if name in self.slots:
+                self.slots[name].__set__(value, item)
+            elif self.has_dict:
+                value.__dict__[name] = item
+        return value
 
     def with_extra(self, payload: dict[Any, Any], state: dict[str, Any]) -> dict[Any, Any]:
         """Add the attributes that are no fields, such as those that `__post_init__` sets."""
@@ -150,58 +203,80 @@ class NamedTupleShape(_Fields):
         return value
 
 
+class SubclassShape(_Fields):
+    """A subclass of `str`, `bytes`, `int` or `float`: the plain value, and any attributes."""
+
+    kind = Kind.SUBCLASS
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.base: Any = scalar_base(cls)
+        self.not_extra -= set(self.names)
+
+    def lower(self, value: Any) -> dict[Any, Any]:
+        # The base's own method gives the plain value, whatever the subclass makes of `str(value)`.
+        return self.with_extra({"value": self.base.__getnewargs__(value)[0]}, self.state(value))
+
+    def build(self, payload: dict[Any, Any]) -> Any:
+        if type(payload["value"]) is not self.base:
+            raise self.changed(f"is a {type(payload['value']).__name__}", "Give the class its old base")
+        return self.restore(self.base.__new__(self.cls, payload["value"]), payload.get(EXTRA, {}))
+
+
 class DataclassShape(_Fields):
+    """A dataclass or an attrs class. They are stored alike, so a class may change from one to the other."""
+
     kind = Kind.DATACLASS
 
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
-        self.fields = dataclasses.fields(cls)
+        self.fields = record_fields(cls)
         self.required = required_fields(cls)
-        self.has_dict = bool(cls.__dictoffset__)
-        self.only_dict = self.has_dict and not self.slots
+        # A cached hash differs between processes. attrs computes it again where it finds None.
+        hashing = getattr(getattr(cls.__hash__, "__code__", None), "co_names", ()) if is_attrs(cls) else ()
+        self.blank = {_ATTRS_HASH: None} if _ATTRS_HASH in hashing else {}
+        self.only_dict = self.has_dict and not self.slots and not self.blank
+        only_slots = not self.has_dict and len(self.names) > 1 and self.slots.keys() == set(self.names)
+        self.read_slots = attrgetter(*self.names) if only_slots else None
         # `__init__` leaves the default of an `init=False` field on the class.
-        self.shared = {f.name: f.default for f in self.fields if not f.init and f.default is not dataclasses.MISSING}
+        declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+        self.shared = {f.name: f.default for f in declared if not f.init and f.default is not dataclasses.MISSING}
 
     def lower(self, value: Any) -> dict[Any, Any]:
-        state: dict[str, Any] = value.__dict__ if self.has_dict else {}
-        if self.only_dict and tuple(state) == self.names:
-            return state
-        state = self.shared | state
-        for name, slot in self.slots.items():
+        if self.only_dict:
+            state: dict[str, Any] = value.__dict__
+            if tuple(state) == self.names:
+                return state
+        elif self.read_slots:
             try:
-                state[name] = slot.__get__(value)
+                return dict(zip(self.names, self.read_slots(value)))  # noqa: B905  (`strict` doubles the cost)
             except AttributeError:
-                continue
+                pass
+        state = self.shared | self.state(value)
         return self.with_extra({name: state[name] for name in self.names if name in state}, state)
 
     def build(self, payload: dict[Any, Any]) -> Any:
         value = object.__new__(self.cls)
         if tuple(payload) != self.names:
-            payload = self._adapt(payload)
-        if self.only_dict:
-            value.__dict__.update(payload)
-            return value
-        for name, item in payload.items():
-            if name in self.slots:
-                self.slots[name].__set__(value, item)
-            elif self.has_dict:
-                value.__dict__[name] = item
-        return value
+            self._adapt(value, payload)
+        elif self.only_dict:
+            _set_attribute(value, "__dict__", payload)
+        else:
+            self.restore(value, payload)
+        return self.restore(value, self.blank) if self.blank else value
 
-    def _adapt(self, payload: dict[Any, Any]) -> dict[str, Any]:
-        state = {}
+    def _adapt(self, value: Any, payload: dict[Any, Any]) -> None:
+        """Set the fields from a payload that has other ones, or has them in another order."""
         for field in self.fields:
             if field.name in payload:
-                state[field.name] = payload[field.name]
+                self.restore(value, {field.name: payload[field.name]})
             elif hasattr(type(vars(self.cls).get(field.name)), "__set__") and field.name not in self.slots:
                 continue  # A descriptor keeps the field under another name, among the extras.
             elif field.name in self.required:
                 raise self.lacks(field.name)
-            elif field.default is not dataclasses.MISSING:
-                state[field.name] = field.default
-            elif field.default_factory is not dataclasses.MISSING:
-                state[field.name] = field.default_factory()
-        return state | dict(payload.get(EXTRA, ()))
+            elif field.default:
+                self.restore(value, {field.name: field.default(value)})
+        self.restore(value, dict(payload.get(EXTRA, ())))
 
 
 class ModelShape(_Fields):
@@ -258,9 +333,11 @@ class ModelShape(_Fields):
 
 
 def shape_of(cls: type) -> Shape | None:
-    """None for a class that can't be stored by its fields."""
+    """None for a class that is a standard type, or that can't be stored."""
     if issubclass(cls, Enum):
         return EnumShape(cls)
+    if known := format_of(cls):
+        return LibraryShape(known)
     if is_url(cls):
         return UrlShape(cls)
     if is_secret_type(cls):
@@ -270,7 +347,8 @@ def shape_of(cls: type) -> Shape | None:
             return NamedTupleShape(cls)
         case Kind.MODEL:
             return ModelShape(cls)
-        # A base written in C, such as list or Exception, holds state that no field shows.
-        case Kind.DATACLASS if all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1]):
-            return DataclassShape(cls)
-    return None
+    # A base written in C, such as list or Exception, holds state that no attribute shows.
+    compiled = [base for base in cls.__mro__[:-1] if not base.__flags__ & _HEAP_TYPE]
+    if compiled == [scalar_base(cls)] and cls is not Numeral:
+        return SubclassShape(cls)
+    return DataclassShape(cls) if record_kind(cls) and not compiled else None

@@ -2,7 +2,7 @@
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
@@ -39,11 +39,21 @@ def _lower_clock(value: datetime | time) -> list[Any]:
     # pydantic parses offsets into a class of its own, which is nothing more than a fixed offset.
     if zone is not None and type(zone).__module__.startswith("pydantic_core"):
         zone = timezone(zone.utcoffset(None) or timedelta())
-    return [value.replace(tzinfo=None).isoformat(), value.fold, zone]
+    return [(value if zone is None else value.replace(tzinfo=None)).isoformat(), value.fold, zone]
 
 
 def _clock_builder(cls: type[datetime] | type[time]) -> Callable[[Any], Any]:
-    return lambda parts: cls.fromisoformat(parts[0]).replace(fold=parts[1], tzinfo=parts[2])
+    def build(parts: list[Any]) -> Any:
+        text, fold, zone, *offset = parts
+        value = cls.fromisoformat(text)
+        if not offset:
+            return value.replace(fold=fold, tzinfo=zone) if fold or zone is not None else value
+        # A library's zone comes with the offset that it had. That keeps the instant right in a process that lacks the
+        # library, or where the zone means something else, as dateutil's `tzlocal` does on another machine.
+        value = value.replace(fold=fold, tzinfo=zone if isinstance(zone, tzinfo) else None)
+        return value if value.utcoffset() == offset[0] else value.replace(tzinfo=timezone(offset[0]))
+
+    return build
 
 
 def _lower_timezone(value: timezone) -> list[Any]:

@@ -3,32 +3,41 @@
 import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
+from datetime import datetime, time
 from itertools import chain
 from operator import length_hint
 from typing import Any
 
+import msgpack
+
 from headrace_core.errors import HeadraceError
+from headrace_core.values.encoding import buffers
+from headrace_core.values.encoding.columns import LEVELS, ColumnWriter, Lowering, Unsuitable
 from headrace_core.values.encoding.registry import TypeRegistry
 from headrace_core.values.encoding.shapes import Record, Shape, lower_record
 from headrace_core.values.encoding.standard import LOWERINGS
 from headrace_core.values.faults import Fault, Field, too_deep
 from headrace_core.values.introspection.hints import is_model
+from headrace_core.values.libraries.formats import Unopened
 from headrace_core.values.wire import (
     INLINE_BYTES,
     MAX_DEPTH,
     MAX_VALUE_BYTES,
     PLAIN,
     SCALARS,
+    Buffer,
     Kind,
     array_header,
     map_header,
     packers,
+    tag,
 )
 
 HOLE = b"\xc1" + os.urandom(23)
 """Holds a hole's place until the bytes are cut into fragments. It never leaves the process, so no data has it."""
 
 _CONVERTED = (Kind.REGISTERED, Kind.URL, Kind.SECRET)
+_RECORDS = (Kind.DATACLASS, Kind.NAMED_TUPLE, Kind.MODEL)
 _FEW = 16
 _SCAN_LEVELS = 6
 _SCAN_ITEMS = 4_000_000
@@ -45,10 +54,8 @@ def _too_large() -> Fault:
 
 def _unencodable(cls: type, why: str = "") -> Fault:
     name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
-    if any(base.__module__ == "numpy" and base.__name__ == "generic" for base in cls.__mro__):
-        instead = "Make it a Python value with `x.item()` or `float(x)`"
-    else:
-        instead = "Use plain data, a dataclass or a model"
+    lazy = cls.__name__ == "LazyFrame"
+    instead = "Call `collect()` on it" if lazy else "Use plain data, a dataclass or a model"
     return Fault(
         f"is a {name}, which can't be stored{why and f' ({why})'}. {instead}, or "
         f"teach the app the type with `app.codec({cls.__name__}, encode, decode)`.",
@@ -95,9 +102,9 @@ def _only(cls: type, level: list[Any], types: set[type]) -> list[Any]:
 
 
 class Writer:
-    """Used once. A depth is the number of containers around a value."""
+    """Encodes one value. A depth is the number of containers around a part of it."""
 
-    __slots__ = ("_hole", "_met", "_open", "_registry", "_repeats", "holes", "pack")
+    __slots__ = ("_buffers", "_by_columns", "_held", "_hole", "_met", "_open", "_registry", "_repeats", "holes", "pack")
 
     def __init__(self, registry: TypeRegistry, hole: type | None = None, met: set[Shape] | None = None) -> None:
         self._registry = registry
@@ -105,6 +112,9 @@ class Writer:
         self._met = met
         self.holes: list[Any] = []
         self.pack = packers.pack
+        self._buffers: list[bytes | memoryview] = []
+        self._held = 0
+        self._by_columns = True
         self._open: set[int] = set()
         self._repeats: dict[tuple[int, int], tuple[Any, bytes] | None] = {}
 
@@ -121,7 +131,24 @@ class Writer:
             packers.renew()
             if len(data) > MAX_VALUE_BYTES:
                 raise _too_large()
-        return data
+        return self.finished(data)
+
+    def _large(self, start: bytes, memory: bytes | memoryview, code: bytes = b"") -> bytes:
+        """Leave a placeholder, so that the memory is copied once, and not again for each container around it."""
+        self._held += len(memory)
+        if self._held > MAX_VALUE_BYTES:
+            raise _too_large()
+        self._buffers.append(memory)
+        return start + len(memory).to_bytes(4) + code + buffers.placeholder(len(self._buffers) - 1)
+
+    def finished(self, data: bytes) -> bytes:
+        """The data with its placeholders filled."""
+        if not self._buffers:
+            return data
+        pieces = buffers.pieces(data, self._buffers)
+        if sum(map(len, pieces)) > MAX_VALUE_BYTES:
+            raise _too_large()
+        return b"".join(pieces)
 
     def write(self, value: Any, depth: int) -> bytes:
         cls = type(value)
@@ -130,6 +157,8 @@ class Writer:
         if cls is self._hole:
             self.holes.append(value)
             return HOLE
+        if cls is Buffer:
+            return self._buffer(value.view)
         # A large part that appears again and again is encoded twice at most, so the size limit is met quickly.
         if self._repeats and (repeat := self._repeats.get((id(value), depth))):
             return repeat[1]
@@ -155,34 +184,94 @@ class Writer:
         return data
 
     def scalar(self, value: Any) -> bytes:
-        if length_hint(value) > MAX_VALUE_BYTES:
-            raise _too_large()
+        if length_hint(value) > INLINE_BYTES:
+            return self._large(buffers.BYTES_START, value) if type(value) is bytes else self._large_text(value)
         try:
             return self.pack(value)
         except OverflowError:
             start, lower = LOWERINGS[int]
             return start + self.pack(lower(value))
 
+    def _large_text(self, text: str) -> bytes:
+        # The same text may appear many times, and each appearance must not cost a copy.
+        if (known := self._repeats.get((id(text), -1))) is None:
+            if len(text) > MAX_VALUE_BYTES:
+                raise _too_large()
+            data = self._large(buffers.TEXT_START, text.encode(errors="surrogatepass"))
+            known = self._repeats[id(text), -1] = (text, data)
+        return known[1]
+
+    def _buffer(self, view: memoryview) -> bytes:
+        if len(view) > INLINE_BYTES:
+            return self._large(buffers.EXTENSION_START, view, Kind.BUFFER.to_bytes())
+        return self.pack(msgpack.ExtType(int(Kind.BUFFER), bytes(view)))
+
+    def _clock(self, value: datetime | time) -> list[Any]:
+        """A library's zone is followed by its offset, for a reader to whom the zone means something else."""
+        parts: list[Any] = LOWERINGS[datetime][1](value)
+        zone = type(parts[2])
+        if parts[2] is None or zone in LOWERINGS or zone in self._registry.registered:
+            return parts
+        return parts if (offset := value.utcoffset()) is None else [*parts, offset]
+
     def _lower(self, value: Any, cls: type) -> tuple[bytes, Any, Callable[[Any, int], bytes]]:
         """The tag, the payload, and what writes the payload."""
         shape = self._registry.shapes.get(cls)
         if shape is None:
             if cls in LOWERINGS:
-                start, lower = LOWERINGS[cls]
+                start, lower = self._standard_lowering(cls)
                 try:
                     return start, lower(value), self._standard(cls)
                 except ValueError as error:
                     raise _unencodable(cls, str(error)) from None
             if cls is Record:
                 return value.__tag__, lower_record(value), self.fields
+            if cls is Unopened:
+                return tag(Kind.LIBRARY, value.name.encode()), value.payload, self.library
             shape = self._registry.shape(cls)
             if shape is None:
                 raise _unencodable(cls)
         if self._met is not None:
             self._met.add(shape)
+        if shape.kind is Kind.LIBRARY:
+            return shape.tag, self._convert(shape, value), self.library
         if shape.kind in _CONVERTED:
             return shape.tag, self._convert(shape, value), self._converted
         return shape.tag, shape.lower(value), self._member if shape.kind is Kind.ENUM else self.fields
+
+    def _standard_lowering(self, cls: type) -> Lowering:
+        return (LOWERINGS[cls][0], self._clock) if cls is datetime or cls is time else LOWERINGS[cls]
+
+    def _column_lowering(self, cls: type) -> Lowering | None:
+        """For the classes whose payload is written like any other list, dict or scalar."""
+        if cls is self._hole:
+            raise Unsuitable
+        if cls in LOWERINGS and cls not in self._registry.shapes:
+            return None if cls is set or cls is frozenset else self._standard_lowering(cls)
+        shape = self._registry.shape(cls)
+        if shape is None or shape.kind not in _RECORDS:
+            return None
+        if self._met is not None:
+            self._met.add(shape)
+        return shape.tag, shape.lower
+
+    def by_columns(self, items: list[Any], depth: int) -> bytes | None:
+        """A long list, written field by field. None if it must be written item by item after all."""
+        if not self._by_columns or depth + LEVELS + 2 >= MAX_DEPTH:
+            return None
+        holes, held, opened = len(self.holes), self._held, set(self._open)
+        # Off for the lists inside this one, and for good after a failure, so that no value is written many times.
+        self._by_columns = False
+        try:
+            data = ColumnWriter(self.write, self._column_lowering).items(items, depth + 1)
+            if len(self.holes) == holes:  # holes must be listed in the order of the items
+                self._by_columns = True
+                return array_header(len(items)) + data
+        except (Unsuitable, Fault, ValueError):
+            pass
+        del self.holes[holes:]
+        self._held, self._open = held, opened
+        return None
 
     def _standard(self, cls: type) -> Callable[[Any, int], bytes]:
         if cls is tuple:
@@ -194,7 +283,7 @@ class Writer:
         return self.mapping if cls is Counter else self._parts
 
     def _parts(self, payload: Any, depth: int) -> bytes:
-        """The list that holds a datetime's parts, say, is no container of the user's: it adds no depth or step."""
+        """A standard type's payload. Its list isn't the user's, so it adds no depth, and no step to a fault's path."""
         if type(payload) is not list:
             return self.scalar(payload)
         return array_header(len(payload)) + b"".join([self.write(part, depth) for part in payload])
@@ -213,7 +302,18 @@ class Writer:
         except (HeadraceError, RecursionError):
             raise
         except Exception as error:
-            raise _unencodable(shape.cls, f"its `encode` raised {type(error).__name__}: {error}") from error
+            why = f"its `encode` raised {type(error).__name__}: {error}"
+            raise _unencodable(type(value), str(error) if shape.kind is Kind.LIBRARY else why) from error
+
+    def library(self, payload: Any, depth: int) -> bytes:
+        """The path through a payload would mean nothing to the user, so a fault names the value as a whole."""
+        try:
+            return self._converted(payload, depth)
+        except Fault as fault:
+            if fault.code == "unencodable_value" and not fault.problem.startswith("holds"):
+                fault.problem = f"holds an item that {fault.problem}"
+            fault.steps = []
+            raise
 
     def _converted(self, payload: Any, depth: int) -> bytes:
         if depth >= MAX_DEPTH:
@@ -226,6 +326,7 @@ class Writer:
             plain = _is_plain(container, depth)
         else:
             plain = _all_scalars(map(type, items)) and (items is container or _all_scalars(map(type, container)))
+            plain = plain and sum(map(length_hint, items)) <= INLINE_BYTES
         try:
             return self.pack(container) if plain else None
         except OverflowError:
@@ -234,7 +335,7 @@ class Writer:
     def sequence(self, items: list[Any], depth: int) -> bytes:
         if depth >= MAX_DEPTH:
             raise too_deep()
-        if data := self.whole(items, items, depth):
+        if data := self.whole(items, items, depth) or (len(items) > _FEW and self.by_columns(items, depth)):
             return data
         parts: list[bytes] = []
         size = 0
@@ -251,7 +352,8 @@ class Writer:
     def _set(self, members: list[Any], depth: int) -> bytes:
         if depth >= MAX_DEPTH:
             raise too_deep()
-        return array_header(len(members)) + b"".join(sorted([self.key(member, depth + 1) for member in members]))
+        encoded = [self.key(member, depth + 1) for member in members]
+        return array_header(len(members)) + b"".join(sorted(encoded))
 
     def key(self, key: Any, depth: int) -> bytes:
         """A dict's key or a set's member."""
@@ -264,7 +366,7 @@ class Writer:
             fault.steps = []
             fault.problem = f"has a key or member that {fault.problem}"
             raise
-        return data
+        return self.finished(data)  # keys are sorted by their real bytes
 
     def entries(self, entries: dict[Any, Any], depth: int, attributes: bool = False) -> bytes:
         """A dict in its own order."""

@@ -11,6 +11,7 @@ from types import UnionType
 from typing import Annotated, Any, ForwardRef, NewType, TypeVar, Union, get_args, get_origin
 
 from headrace_core.lazy_annotations import annotations_of
+from headrace_core.values.introspection.record_fields import is_attrs, record_fields
 from headrace_core.values.wire import Kind
 
 _QUALIFIERS = (typing.Required, typing.NotRequired, typing.Final)
@@ -49,10 +50,10 @@ def is_typed_dict(cls: type) -> bool:
 
 
 def record_kind(cls: type) -> Kind | None:
-    """Which kind of class with named fields this is, if any."""
+    """Which kind of class with named fields this is, if any. An attrs class counts as a dataclass."""
     if issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_field_defaults"):
         return Kind.NAMED_TUPLE
-    if dataclasses.is_dataclass(cls):
+    if dataclasses.is_dataclass(cls) or is_attrs(cls):
         return Kind.DATACLASS
     return Kind.MODEL if is_model(cls) else None
 
@@ -62,7 +63,9 @@ def field_names(cls: Any) -> tuple[str, ...]:
         case Kind.NAMED_TUPLE:
             return tuple(cls._fields)
         case Kind.DATACLASS:
-            return tuple(field.name for field in dataclasses.fields(cls))
+            return tuple(
+                f.name for f in (dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else cls.__attrs_attrs__)
+            )
         case Kind.MODEL:
             return tuple(cls.model_fields)
     return tuple(annotations_of(cls))
@@ -77,8 +80,12 @@ def required_fields(cls: Any) -> set[str]:
         return {name for name in required if marks[name] is not typing.NotRequired}
     if issubclass(cls, tuple):
         return set(field_names(cls)) - set(getattr(cls, "_field_defaults", ()))
-    absent = dataclasses.MISSING
-    return {f.name for f in dataclasses.fields(cls) if f.init and f.default is absent and f.default_factory is absent}
+    return {field.name for field in record_fields(cls) if field.parameter and not field.default}
+
+
+def scalar_base(cls: type) -> type | None:
+    """`str`, `bytes`, `int` or `float`, for a subclass of one of them."""
+    return next((base for base in cls.__mro__[1:] if base in (str, bytes, int, float)), None)
 
 
 def is_union(annotation: Any) -> bool:
@@ -109,9 +116,11 @@ def unalias(annotation: Any) -> Any:
     if origin in _QUALIFIERS or getattr(origin, "_name", None) == "ReadOnly":
         return unalias(get_args(annotation)[0])
     if type(alias := origin or annotation).__name__ == "TypeAliasType":
-        return unalias(
-            _substitute(alias.__value__, dict(zip(alias.__type_params__, get_args(annotation), strict=False)))
-        )
+        try:
+            value = alias.__value__
+        except NameError:  # it names something that only type checkers import
+            return Any
+        return unalias(_substitute(value, dict(zip(alias.__type_params__, get_args(annotation), strict=False))))
     return annotation
 
 
@@ -144,7 +153,8 @@ def _owner(cls: type, name: str) -> type:
 def _declared(cls: type, name: str) -> Any:
     """Fields are resolved one by one, so that a name imported only for type checkers costs one field its type."""
     owner = _owner(cls, name)
-    written = annotations_of(owner).get(name, Any)
+    by_attrs = next((field.type for field in getattr(cls, "__attrs_attrs__", ()) if field.name == name), None)
+    written = annotations_of(owner).get(name, by_attrs or Any)
     holder = type("Holder", (), {"__annotations__": {name: written}})
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     nearby = {key: value for key, value in vars(owner).items() if isinstance(value, type)}

@@ -1,11 +1,13 @@
-"""Reading a part of a value without running any of its code."""
+"""Reading a part of a value without running any of the user's code."""
 
 from collections import deque
 from collections.abc import Sequence
 from types import MemberDescriptorType
 from typing import Any
 
-from headrace_core.values.introspection.hints import is_model, record_kind
+from headrace_core.values.introspection.hints import field_names, is_model, record_kind
+from headrace_core.values.introspection.record_fields import is_attrs
+from headrace_core.values.libraries.formats import format_of
 from headrace_core.values.missing import MISSING
 from headrace_core.values.wire import Kind
 
@@ -19,6 +21,11 @@ def project(value: Any, path: Sequence[Any]) -> Any:
                 value = dict.get(value, segment, MISSING)
             except TypeError:
                 return MISSING
+        elif cls is not list and (known := format_of(cls)) and known.indexed:
+            try:
+                value = value[segment]
+            except Exception:  # Each library has errors of its own for a key that isn't there.
+                return MISSING
         elif type(segment) is int:
             value = _item(value, cls, segment)
         elif isinstance(segment, str):
@@ -26,6 +33,15 @@ def project(value: Any, path: Sequence[Any]) -> Any:
         else:
             return MISSING
     return value
+
+
+def items_of(value: Any) -> list[Any] | None:
+    """The items of a list, a tuple, a set, an array or a series. None for any other value."""
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    known = format_of(type(value))
+    dimensions: int = getattr(value, "ndim", 1) if known else 0
+    return known.items(value) if known and known.items and dimensions else None
 
 
 def _item(value: Any, cls: type, index: int) -> Any:
@@ -37,7 +53,7 @@ def _item(value: Any, cls: type, index: int) -> Any:
 
 
 def _field(value: Any, cls: Any, name: str) -> Any:
-    if name in getattr(cls, "__dataclass_fields__", ()):
+    if name in getattr(cls, "__dataclass_fields__", ()) or (is_attrs(cls) and name in field_names(cls)):
         return _stored(value, cls, name)
     if is_model(cls):
         if name in cls.__pydantic_fields__:

@@ -1,10 +1,8 @@
 from ipaddress import ip_address, ip_interface, ip_network
 
-import numpy as np
 import pytest
 from pydantic import BaseModel, IPvAnyAddress, Secret, SecretBytes, SecretStr
 
-from headrace_core.errors import HeadraceError
 from headrace_core.values import Checker, Codec, to_json
 
 
@@ -47,9 +45,3 @@ def test_a_reader_without_the_class_still_hides_a_secret():
 def test_secrets_in_data_from_outside_are_not_read_as_their_stars():
     site = Checker(Site).coerce({"host": HOST, "root": SecretStr("toor")})
     assert site == Site(host=HOST, root="toor")
-
-
-@pytest.mark.parametrize("value", [np.float64(1), np.int32(1), np.bool_(True)])
-def test_a_numpy_scalar_is_told_how_to_become_plain(value):
-    with pytest.raises(HeadraceError, match=r"`x\.item\(\)` or `float\(x\)`"):
-        Codec().encode([value])

@@ -220,7 +220,7 @@ def test_a_failing_registered_function_is_a_refusal():
     assert refusal(codec.decode, codec.encode(Point(1))).code == "changed_type"
 
 
-@pytest.mark.parametrize("base", [int, str, float, bytes, list, dict, tuple, set, Decimal, OrderedDict, timedelta])
+@pytest.mark.parametrize("base", [list, dict, tuple, set, Decimal, OrderedDict, timedelta])
 def test_a_subclass_never_passes_for_its_base(base):
     value = type("Sub", (base,), {})()
     for whole in (value, [0] * 50 + [value]):

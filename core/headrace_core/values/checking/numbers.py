@@ -1,7 +1,11 @@
-"""Finds the numbers that a model wants as decimals, since pydantic reads any JSON fraction through a float."""
+"""Gives each JSON number in a model's input the type that its field wants.
+
+pydantic's strict mode reads a `Decimal` through a float, which loses digits, and refuses 2.0 for an `int`.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
+from enum import Enum
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
@@ -14,7 +18,7 @@ from headrace_core.values.introspection.hints import (
     is_secret_type,
     is_union,
 )
-from headrace_core.values.numerals import digits
+from headrace_core.values.numerals import digits, whole_number
 
 Path = tuple[Any, ...]
 
@@ -27,16 +31,16 @@ class _At:
         self.annotation = annotation
 
 
-class Decimals:
-    """Used once."""
+class Numbers:
+    """Prepares one input."""
 
     def __init__(self) -> None:
         self.beside_text = False
-        """Whether one went where text is welcome too, so that as a JSON string it would stay text."""
+        """Whether a `Decimal` went to a field that takes text too. Passed as a JSON string, it would stay text."""
         self._fields = cache(_fields)
 
     def placed(self, annotations: Iterable[Any], value: Any) -> Any:
-        """The value, with a `Decimal` for each float that one of the annotations wants so."""
+        """The value, with a `Decimal` or an `int` in place of each float for which the annotations want one."""
         if not isinstance(value, float | list | dict):
             return value
         choices = [list(self._members(annotation)) for annotation in annotations]
@@ -58,6 +62,9 @@ class Decimals:
                     return Decimal(digits(number))
                 except ArithmeticError:
                     return digits(number)  # for pydantic to refuse
+        members = [member for choice in choices for member in choice]
+        if any(map(_wants_int, members)) and float not in members and Any not in members:
+            return number if (whole := whole_number(number)) is None else whole
         return number
 
     def _members(self, annotation: Any) -> Iterator[Any]:
@@ -98,6 +105,15 @@ class Decimals:
             for field in self._declared(member)
             if get_origin(tag := bare(field.annotation)) is Literal and field.path[0] in value and not field.path[1:]
         )
+
+
+def _wants_int(annotation: Any) -> bool:
+    if get_origin(annotation) is Literal:
+        return any(_wants_int(type(option)) for option in get_args(annotation))
+    cls = class_of(annotation)
+    if cls and issubclass(cls, Enum):
+        return all(type(member.value) is int for member in cls)
+    return cls is not None and cls is not bool and issubclass(cls, int)
 
 
 def _fields(annotation: Any) -> list[_At]:
