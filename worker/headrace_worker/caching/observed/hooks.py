@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from headrace_core.failures import OWN_PACKAGES
-from headrace_worker.caching.observed import loaders
+from headrace_worker.caching.observed import loaders, variables
 from headrace_worker.caching.observed.exclusions import is_installed
 from headrace_worker.caching.observed.naming import from_url, paths_among, words_of
 from headrace_worker.caching.observed.recording import Recording, current, this_thread, unobserved
@@ -40,6 +40,7 @@ def install() -> None:
         sys.addaudithook(_audit)
         for name in ("stat", "lstat", "access", "readlink"):
             _wrap(name)
+        variables.install(_is_library_at_work)
         # The forked child's reads would reach nobody, and it may have inherited a lock that is held.
         os.register_at_fork(after_in_child=_HANDLERS.clear)
 
@@ -227,6 +228,12 @@ def _mentions_stat(innermost: FrameType) -> bool:
     for code in codes:
         codes += [each for each in code.co_consts if type(each) is type(code)]
     return any("stat" in code.co_names for code in codes)
+
+
+def _is_library_at_work(frame: FrameType) -> bool:
+    """The fingerprint has the variables that the user's own code reads, and a program counts however it was found."""
+    in_library = _is_standard(frame) or is_installed(frame.f_code.co_filename)
+    return in_library and _module(frame) != "subprocess" and not _is_housekeeping(frame)
 
 
 def _is_housekeeping(innermost: FrameType) -> bool:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
-from weakref import WeakSet, finalize
+from weakref import WeakKeyDictionary, WeakSet, finalize
 
 from headrace_core.fingerprint import Fingerprint, fingerprint
 from headrace_core.fingerprint.tracking import not_cached
@@ -14,10 +14,12 @@ from headrace_core.plan.files.filesets import Effects, coverage
 from headrace_worker.caching.observed import checking, hooks, loaders
 from headrace_worker.caching.observed.naming import constants_of, paths_among
 from headrace_worker.caching.observed.recording import Recording, unobserved
-from headrace_worker.caching.observed.states import Location, stamp_of, working_folder
+from headrace_worker.caching.observed.states import Input, Kind, Location, stamp_of, working_folder
 
 _constants: dict[int, list[str]] = {}
 """By the address of a live fingerprint. Equal ones may belong to code in different folders."""
+_variables: WeakKeyDictionary[Action[..., Any], set[Input]] = WeakKeyDictionary()
+"""The environment variables that libraries have read for each action. A library often reads one only the first time."""
 _warned: WeakSet[Action[..., Any]] = WeakSet()
 
 
@@ -64,11 +66,22 @@ class AttemptInputs:
     def objection(self) -> str:
         """Call once the action has returned. Gives the reason why its result must not be kept, or nothing."""
         with unobserved():
+            self._settle_variables()
             why = (self._loaders.finish() if self._loaders else "") or self.recording.finish()
         if why and self._action not in _warned:
             _warned.add(self._action)
             not_cached(self._action.name, why)
         return why
+
+    def _settle_variables(self) -> None:
+        ignore = self._action.cache.ignore if self._action.cache else ()
+        known = _variables.setdefault(self._action, set())
+        known.update([input for input in list(self.recording.seen) if input.kind is Kind.VARIABLE])
+        for input in list(known):
+            if input.name in ignore or "os.environ" in ignore:
+                self.recording.seen.pop(input, None)
+            else:
+                self.recording.add_state(input)
 
     def packed(self, keep: Callable[[bytes], bytes]) -> bytes:
         return checking.packed(self.recording, keep)
