@@ -28,9 +28,9 @@ class Fingerprint:
     parts: dict[str, str]
     """For each helper, class, constant and library, a short digest of its own content."""
     classes: frozenset[type] = field(repr=False, compare=False)
-    """Those that the digest covers."""
+    """The classes that the digest covers."""
     memos: tuple[Any, ...] = field(repr=False, compare=False)
-    """The `lru_cache` wrappers that it covers, whose contents it doesn't."""
+    """The `lru_cache` wrappers that it covers. It doesn't cover the results that they hold."""
     functions: tuple[FunctionType, ...] = field(repr=False, compare=False)
     """Those that the digest covers."""
     _watch: Watch = field(repr=False, compare=False)

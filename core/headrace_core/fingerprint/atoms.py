@@ -1,4 +1,4 @@
-"""Bytes for deeply immutable values. Equal ones may or may not be one object, so only their content counts."""
+"""Bytes for deeply immutable values. Python may or may not share equal ones, so only their content counts."""
 
 import marshal
 import re
@@ -21,7 +21,7 @@ _SPELLINGS: dict[type, Callable[[Any], object]] = {
 
 
 def pack(value: Any) -> bytes:
-    """Self-delimiting bytes for scalars and sequences of them. Later marshal formats record sharing and interning."""
+    """Self-delimiting bytes for scalars and sequences of them. Later marshal formats would record sharing too."""
     return marshal.dumps(value, 2)
 
 

@@ -103,7 +103,7 @@ def _describe_own(walk: Walk, vertex: Vertex, fn: FunctionType) -> None:
     walk.in_text |= summary.in_text
     if summary.names & READERS:
         walk.frames[vertex] = namespace
-    else:  # The text is less sure to be evaluated, so it is no ground for a refusal.
+    else:  # The text may never be evaluated, so a global that it names is never refused.
         resolver._replace(user="").read_from_text(summary.in_text)
     in_text = [Read(path[0], path[1:]) for path, _ in sorted(summary.in_text)]
     for statement in summary.imports:

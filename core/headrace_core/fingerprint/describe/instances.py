@@ -122,7 +122,7 @@ def _link_wrapped(walk: Walk, vertex: Vertex, value: object) -> None:
 
 
 def _link_exporters(walk: Walk, vertex: Vertex, value: object, name: str) -> None:
-    """An object that gives only a name, as a ufunc does, is identified by the module that holds it, if any does."""
+    """An object that pickles as a bare name, as a ufunc does, is identified by the modules that export it."""
     holders = [module for key, module in sorted(sys.modules.items()) if find(key, name) is value]
     walk.link(vertex, *(module for module in holders if is_compiled(namespace_of(module))))
     if not holders and "__wrapped__" not in _attributes(value):

@@ -1,4 +1,4 @@
-"""State that reading fills in: a `cached_property`, and a `defaultdict`'s defaults. It says nothing that code doesn't.
+"""State that reading fills in: a `cached_property`, and a `defaultdict`'s defaults. The code already determines it.
 
 An instance keeps no record of whether a property's value was computed or assigned, and computing it again to compare
 would repeat its effects. So the getter is wrapped, to note what it gave and from what.
@@ -24,7 +24,7 @@ _EMPTIES = int, float, bool, str, bytes, tuple, list, dict, set, frozenset
 @dataclass
 class _Owner:
     instance: object
-    """Keeps its address taken."""
+    """Held so that its address isn't reused."""
     new_walk: Callable[..., Walk]
     ignore: frozenset[str]
     """What every fingerprint that covers it ignores."""
@@ -58,7 +58,7 @@ class _RecordingGetter:
 
 
 def getter(wrapper: Any) -> Any:
-    """Its `func`, as the user wrote it."""
+    """The function inside a `cached_property` or a partial, without the recording that is added here."""
     return wrapper.func.compute if type(wrapper.func) is _RecordingGetter else wrapper.func
 
 
@@ -109,7 +109,7 @@ def fixed_default(value: Any) -> object:
 
 
 def link_lookups(walk: Walk, vertex: Vertex, table: Any) -> None:
-    """All that `table[key]` can tell, to which an entry that holds the default is the same as none."""
+    """Link a `defaultdict` without the entries that hold its default, which give the same as no entry."""
     default = fixed_default(table)
     kind, spelling = type(default), repr(default)
 

@@ -46,19 +46,19 @@ _IMPORTERS = {id(importlib.import_module), id(builtins.__import__)}
 
 
 class Resolver(NamedTuple):
-    """Where names are being read."""
+    """Resolves the names in one function or annotation, and links what they mean to its vertex."""
 
     walk: Walk
     vertex: Vertex
     namespace: Mapping[str, Any]
     user: str
-    """Empty in an annotation, where nothing is refused."""
+    """The function that a refusal names. It is empty in an annotation, where nothing is refused."""
 
     def read_global(self, read: Read) -> None:
         self._read_from(self.namespace, read)
 
     def read_from_text(self, names: Iterable[NameInText]) -> None:
-        """Text may spell a global by chance, so one that isn't there leaves no mark."""
+        """A word in text may be no name at all, so one that matches no global adds nothing to the digest."""
         for found in sorted(names):
             (name, *path), kind = found
             if name.startswith("__") or self.walk.ignores(name, self.namespace):
@@ -107,7 +107,7 @@ class Resolver(NamedTuple):
         return True
 
     def _read_unloaded(self, statement: Import, reads: Iterable[Read]) -> None:
-        """Of a library that is imported in the body, only names are known."""
+        """A library that is imported in the body may not be loaded yet, so its loaders are recognised by name."""
         for read in reads:
             if read.name == statement.variable:
                 name = read.path[-1] if read.path else statement.member or ""
@@ -175,7 +175,7 @@ class Resolver(NamedTuple):
         if value is ABSENT or walk.ignores(read.name, namespace):
             return
         if issubclass(type(value), ModuleType):
-            # Which submodules are loaded varies, so they leave no mark of their own.
+            # Which submodules are loaded varies, so they add nothing to the digest themselves.
             if read.path and walk.library(inner := namespace_of(value)):
                 self._read_library(inner, read._replace(name=read.path[0], path=read.path[1:]))
         elif value is sys.orig_argv:
@@ -273,7 +273,7 @@ def link_module(walk: Walk, parent: Vertex, namespace: Mapping[str, Any], user: 
         )
         for name in sorted(found):
             vertex.write(name)
-            # A loader is judged where it is called.
+            # Merely importing a loader is harmless, so it is refused only where it is called.
             _link_global(walk, vertex, namespace, name, found[name], "" if as_loader(found[name]) else user)
         walk.documented[vertex] = namespace.get("__doc__")
 

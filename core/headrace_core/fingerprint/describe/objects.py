@@ -129,7 +129,7 @@ def _describe_by_name(walk: Walk, vertex: Vertex, value: Any) -> bool:
         homes.append(defining_namespace(kind))
     for home in homes:
         name = exported_name(home, value) if (library := walk.library(home)) else None
-        # Under a private name a library may keep the object that the user configured last.
+        # A library's private global may hold an object that the user configured, so its name is not enough.
         if name and (library is STDLIB or not name.startswith("_")):
             vertex.write("named", home["__name__"], name)
             walk.uses(home["__name__"])
@@ -141,7 +141,7 @@ def _describe_by_name(walk: Walk, vertex: Vertex, value: Any) -> bool:
 def _describe_machinery(walk: Walk, vertex: Vertex, value: Any) -> bool:
     kind = type(value)
     if wrapper := next((base for base in kind.__mro__ if base in WRAPPERS), None):
-        # A method makes its attributes afresh, but can't be changed.
+        # A bound method can't be changed, so it needs no watching.
         read = walk.watch.attribute if kind.__dictoffset__ else getattr
         if wrapper is cached_property:
             walk.link(vertex, kind, *walk.watch.same(lambda: [getter(value)]))

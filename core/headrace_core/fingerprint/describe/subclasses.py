@@ -34,7 +34,7 @@ def _declared(base: type) -> list[type]:
 
 
 def registered(base: type) -> list[type]:
-    """With an abstract class, or with any that inherits from it."""
+    """The classes that are registered with an abstract class, or with any that inherits from it."""
     return [cls for each in _family(base) for cls in _registry(each)]
 
 
@@ -67,7 +67,7 @@ def _members(layers: Iterable[type]) -> set[str]:
 
 
 def _lasting(classes: Iterable[type]) -> list[type]:
-    """Without parametrised generics, which appear on use, and replaced classes, which linger until collected."""
+    """Leave out parametrised generics, which appear on use, and replaced classes, which linger until collected."""
     found = [cls for cls in classes if "[" not in cls.__name__ and not _is_replaced(cls)]
     return sorted(found, key=lambda cls: (cls.__qualname__, place(defining_namespace(cls))))
 

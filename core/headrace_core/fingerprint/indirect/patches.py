@@ -53,7 +53,7 @@ def _namespaces(name: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, 
 
 
 def link_registered(walk: Walk, root: Vertex) -> None:
-    """Registering only changes what `isinstance` says, so names are enough. Libraries register theirs as they load."""
+    """Link by name what the user's code has passed to `ABC.register`, which only changes what `isinstance` says."""
     bases = [cls for cls in (*walk.classes.values(), *walk.foreign.values()) if isinstance(cls, abc.ABCMeta)]
 
     def read() -> list[tuple[str, str, str]]:

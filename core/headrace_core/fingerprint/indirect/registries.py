@@ -74,7 +74,7 @@ class Search:
         for key, item in items:
             if type(item) in SCALARS or (kind not in MAPPINGS and type(key) is str and not _is_lasting(key)):
                 continue
-            # Any other key may be an address.
+            # A key of another type may be a memory address, which differs between processes.
             named = issubclass(type(key), str | type | tuple)
             path = (*keys, key if named else None)
             if self.is_own(item) or (named and kind in MAPPINGS and self._is_for_own(key, item)):
@@ -93,13 +93,13 @@ def _title(value: object) -> tuple[str, str]:
 
 
 def _is_lasting(name: str) -> bool:
-    """What a cache holds depends on what the process has done so far."""
+    """False for the name of a cache, whose contents depend on what the process has done so far."""
     lower = name.lower()
     return name == "__wrapped__" or not (name.startswith("__") or "cache" in lower or "memo" in lower)
 
 
 def _attributes(value: object) -> dict[str, Any]:
-    """Without running any of the library's code, which might wake a proxy."""
+    """An object's attributes, read without running its code, which might make a lazy proxy load its target."""
     kind = type(value)
     if not kind.__dictoffset__ or issubclass(kind, type | ModuleType):
         return {}

@@ -61,14 +61,14 @@ def _nearest(path: Path, depth: int) -> bytes | None:
 
 
 def _secrets(folder: Path, names: Collection[str]) -> object:
-    """Only those that could fill a field, as the folder is often shared."""
+    """The digests of the secrets that could fill a field. The folder often holds other programs' secrets too."""
     wanted = [entry for entry in folder.glob("*") if any(name in entry.name.lower() for name in names)]
     files = sorted(file for entry in wanted for file in (entry, *entry.rglob("*")))
     return [(file.relative_to(folder).as_posix(), _digest(file)) for file in files]
 
 
 def _digest(path: Path) -> bytes | None:
-    """With the variables that it expands. A pipe isn't read, since that would empty it."""
+    """The digest of a file and of the variables that it expands. A pipe isn't read, since that would empty it."""
     try:
         if not path.is_file():
             return None

@@ -1,7 +1,7 @@
 """Text such as `"rates:tax"` or `"pkg.rates.tax"`, by which any library may reach the user's code.
 
-Nothing is imported on the strength of a string, which may name a script or match by chance. Whoever loads by the name
-leaves the module loaded, and that changes the fingerprint, so the attempt that did it isn't kept.
+A string never causes an import, since it may name a script or match by chance. When a library does load the module,
+the fingerprint changes to cover it, and the result of the attempt that loaded it isn't kept.
 """
 
 import re
@@ -27,7 +27,7 @@ class Reference(NamedTuple):
 
     @property
     def names_a_member(self) -> bool:
-        """A module's name is far more often a logger's or a metric's, so only what is in a module counts."""
+        """Text that names only a module is usually the name of a logger or a metric, so it doesn't count."""
         return self.path[0] in namespace_of(self.module) and not issubclass(type(self.value), ModuleType)
 
 

@@ -1,4 +1,4 @@
-"""The graph of everything that a function depends on, and its digests. Nothing here recurses, so depth is free."""
+"""The graph of everything that a function depends on, and its digests. Nothing recurses, so any depth works."""
 
 from dataclasses import dataclass, field
 from hashlib import sha256

@@ -133,7 +133,7 @@ def reduction(value: object) -> object:
 
 
 def _alike(old: Any, new: Any) -> bool:
-    """An object that is in both is live, and has a watch of its own."""
+    """Whether two results have the same content. An object that is in both has a watch of its own."""
     if old is new:
         return True
     kind = type(old)

@@ -56,7 +56,7 @@ class Pinner:
         return NOT_AS_APPROVED + (some(changes, 5) or "something that it uses changed")
 
     def _take(self, fn: Callable[..., Any], purpose: Purpose) -> tuple[Fingerprint | None, Pin]:
-        """One global without identity, such as a lock, mustn't hide the constants beside it."""
+        """Skip each global that has no identity, such as a lock, so that the rest are still pinned."""
         skipped: list[str] = []
         while True:
             try:
@@ -67,7 +67,7 @@ class Pinner:
                     return None, Pin(skipped=(getattr(fn, "__name__", type(fn).__name__),))
                 skipped.append(name)
             else:
-                # A fingerprint takes whatever it starts from for an action.
+                # A fingerprint calls the function that it starts from an action.
                 parts = {re.sub("^action ", "function ", name): digest for name, digest in taken.parts.items()}
                 return taken, Pin(taken.digest, parts, tuple(skipped))
 
@@ -106,7 +106,7 @@ def reads_of(graph: Graph) -> list[Declared]:
 
 
 def hands_over(graph: Graph) -> bool:
-    """If so, a later round may read any file."""
+    """Whether the run may go on to another round, which could read any file."""
     return any(isinstance(node.op, Next) for node in graph.nodes)
 
 
