@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import glob
 import inspect
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -11,7 +12,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -20,6 +21,7 @@ import pytest
 from msgspec.structs import replace
 
 import headrace as hr
+from headrace.testing import Engine
 from headrace_broker.batch import Batch
 from headrace_worker.caching.observed import recording
 from tests.support.caching import cache_of, entry_of, finish, key_of, outcome, read_natively, why
@@ -33,6 +35,11 @@ def cached(app, function):
 
 def in_a_thread(name):
     with ThreadPoolExecutor(1) as pool:
+        return pool.submit(Path(name).read_text).result()
+
+
+def in_a_fork(name):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         return pool.submit(Path(name).read_text).result()
 
 
@@ -51,6 +58,7 @@ READERS = {
     "absolute": lambda name: Path(name).resolve().read_text(),
     "bytes": lambda name: Path(os.fsdecode(os.fsencode(name))).read_bytes().decode(),
     "thread": in_a_thread,
+    "fork": in_a_fork,
     "loop": lambda name: asyncio.run(asyncio.to_thread(Path(name).read_text)),
     "copy": copied,
     "link": linked,
@@ -95,6 +103,7 @@ class Request(pydantic.BaseModel):
         Path("in"),
         "in",
         "in/*.csv",
+        "select * from read_csv('in/a.csv')",
         {"jobs": [Job(Path("in/a.csv"))]},
         {"in/a.csv": 1},
         Request(sources=["in/a.csv"]),
@@ -118,6 +127,27 @@ def test_a_constant_names_what_native_code_reads(app, engine):
     for text in ("1", "2"):
         Path("rates.bin").write_text(text)
         assert [outcome(engine, action) for _ in range(2)] == [(text, "ran"), (text, "hit")]
+
+
+@pytest.mark.parametrize("first", ["os.path.expanduser(path)", "os.path.isdir(path)"])
+def test_a_library_that_looks_at_a_path_may_read_it_natively(load, first):
+    shop = load(f"""
+import acme
+@app.action(cache=True)
+def read(stem): return acme.read(stem + ".bin")
+#: site-packages/acme/__init__.py
+import os
+from tests.support.caching import read_natively
+def read(path):
+    {first}
+    return read_natively(path)
+#: site-packages/acme-1.dist-info/RECORD
+acme/__init__.py,,
+""")
+    with Engine(shop.app) as engine:
+        for text in ("1", "2"):
+            Path("a.bin").write_text(text)
+            assert [outcome(engine, shop.read, "a") for _ in range(2)] == [(text, "ran"), (text, "hit")]
 
 
 def opens(name):
@@ -301,6 +331,22 @@ def test_the_wrapped_stat_behaves_as_the_original(app, engine):
     assert os.stat in os.supports_follow_symlinks
     with pytest.raises(TypeError):
         os.stat(None)
+
+
+def test_the_hooks_change_no_fingerprint(tmp_path):
+    (tmp_path / "probe.py").write_text("""
+import os
+from headrace_core.fingerprint import fingerprint
+from headrace_worker.caching.observed import hooks
+if __import__("sys").argv[1:]:
+    hooks.install()
+from os import stat
+from os.path import expanduser
+def size(path): return os.stat(os.path.expanduser(path)), stat(expanduser(path))
+print(fingerprint(size).digest)
+""")
+    first, second = (subprocess.check_output([sys.executable, tmp_path / "probe.py", *more]) for more in ([], ["on"]))
+    assert first == second
 
 
 def test_many_runs_share_one_execution_for_each_version_of_a_file(app, serve):

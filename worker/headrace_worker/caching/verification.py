@@ -75,7 +75,8 @@ def start_verifying(attempt: object, verifier: Verifier) -> None:
 
 def stop_verifying(attempt: object) -> None:
     verifiers.pop(attempt, None)
-    running.pop(attempt, None)
+    if recording := running.pop(attempt, None):
+        recording.close()
 
 
 class _ImportWatcher:

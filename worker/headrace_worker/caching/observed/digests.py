@@ -17,6 +17,14 @@ locks that the process has on it, which could corrupt a database that another th
 _databases_lock = threading.Lock()
 
 
+def _new_lock() -> None:
+    global _databases_lock
+    _databases_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_new_lock)
+
+
 class Stamp(NamedTuple):
     """What every edit of a file changes. Programs can put the modification time back, but not the change time."""
 

@@ -1,14 +1,36 @@
-"""The files that no result is taken to depend on."""
+"""Telling the user's files and code from those of libraries, Python and Headrace."""
 
 import os
 import re
+import sys
+from enum import Enum, auto
+from functools import lru_cache
 
 from headrace_broker.sqlite.database import is_store_file
+from headrace_core.failures import OWN_PACKAGES
 from headrace_worker.files import scratch
 
 _STANDARD_LIBRARY = "|".join(re.escape(os.path.dirname(file)) for file in (os.__file__, os.path.realpath(os.__file__)))
 _INSTALLED = re.compile(rf"/(?:site|dist)-packages(?:/|$)|^(?:{_STANDARD_LIBRARY})(?:/|$)")
 _SYSTEM = re.compile(r"/(?:proc|sys|dev(?!/shm/))(?:/|$)|/usr/share/zoneinfo/|/etc/ssl/certs/")
+
+
+class Author(Enum):
+    USER = auto()
+    LIBRARY = auto()
+    PYTHON = auto()
+    HEADRACE = auto()
+
+
+@lru_cache(maxsize=8192)
+def author(file: str, module: str) -> Author:
+    """Whose code a frame runs."""
+    package = module.partition(".")[0]
+    if package in OWN_PACKAGES:
+        return Author.HEADRACE
+    if package in sys.stdlib_module_names and (file.startswith("<") or is_installed(file)):
+        return Author.PYTHON
+    return Author.LIBRARY if is_installed(file) else Author.USER
 
 
 def is_installed(real_path: str) -> bool:

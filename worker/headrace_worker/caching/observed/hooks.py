@@ -1,4 +1,4 @@
-"""Noticing what Python code reads: through audit events, and through wrappers for `os.stat`, which raises none."""
+"""Noticing what Python code reads: through audit events, and through wrappers for the functions that raise none."""
 
 import glob
 import os
@@ -10,9 +10,8 @@ from functools import wraps
 from types import FrameType
 from typing import Any
 
-from headrace_core.failures import OWN_PACKAGES
 from headrace_worker.caching.observed import loaders, variables
-from headrace_worker.caching.observed.exclusions import is_installed
+from headrace_worker.caching.observed.exclusions import Author, author
 from headrace_worker.caching.observed.naming import from_url, paths_among, words_of
 from headrace_worker.caching.observed.recording import Recording, current, this_thread, unobserved
 from headrace_worker.caching.observed.states import Input, Kind, stamp_of, working_folder
@@ -40,9 +39,8 @@ def install() -> None:
         sys.addaudithook(_audit)
         for name in ("stat", "lstat", "access", "readlink"):
             _wrap(name)
+        _wrap_expanduser()
         variables.install(_is_library_at_work)
-        # The forked child's reads would reach nobody, and it may have inherited a lock that is held.
-        os.register_at_fork(after_in_child=_HANDLERS.clear)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -55,7 +53,7 @@ def _wrap(name: str) -> None:
 
     @wraps(original)
     def observed(*args: Any, **kwargs: Any) -> Any:
-        if not this_thread.unobserved and _HANDLERS and kwargs.get("dir_fd") is None:
+        if not this_thread.unobserved and kwargs.get("dir_fd") is None:
             _handle("os.stat", args[:1] or (kwargs.get("path"),))
         return original(*args, **kwargs)
 
@@ -66,6 +64,20 @@ def _wrap(name: str) -> None:
     setattr(os, name, observed)
     if getattr(globber := getattr(glob, "_StringGlobber", None), name, None) is original:
         setattr(globber, name, staticmethod(observed))  # Python 3.13's `Path.glob` keeps its own reference.
+
+
+def _wrap_expanduser() -> None:
+    """Libraries with native readers, such as Arrow and Polars, pass each path through it first."""
+    original = os.path.expanduser
+
+    @wraps(original)
+    def observed(path: Any) -> Any:
+        expanded = original(path)
+        if not this_thread.unobserved:
+            _handle("os.path.expanduser", (path, expanded))
+        return expanded
+
+    os.path.expanduser = observed
 
 
 def _handle(event: str, arguments: tuple[Any, ...]) -> None:
@@ -99,6 +111,12 @@ class _Event:
             recording.read(kind, path)
         self._note_for_loaders(kind, path)
 
+    def _may_read(self, path: str) -> None:
+        for recording in self.recordings:
+            recording.may_read(path)
+        if stamp_of(path):
+            self._note_for_loaders(Kind.CONTENTS, path)
+
     def _note_for_loaders(self, kind: Kind, path: str) -> None:
         only = self.recordings[0] if len(self.recordings) == 1 else None
         loaders.note(kind, os.path.join(working_folder(), path), self.frame, only)
@@ -128,17 +146,15 @@ class _Event:
     def probed(self, path: Any) -> None:
         caller, passed_on = None, True
         for frame in _stack(self.frame):
-            if not _is_standard(frame):
+            if _author(frame) is not Author.PYTHON:
                 caller = frame
                 break
             passed_on &= frame.f_code.co_name in _RETURNING_METADATA or _module(frame).startswith(("thread", "concur"))
-        if caller and is_installed(caller.f_code.co_filename):
+        if caller and _author(caller) is Author.LIBRARY:
             if isinstance(path, int) or not stamp_of(path):
                 passed_on = False  # A folder's times change with all that is in it, and libraries look at many.
             else:  # A library that looks at a file often reads it next, in native code.
-                for recording in self.recordings:
-                    recording.may_read(os.fsdecode(path))
-                self._note_for_loaders(Kind.CONTENTS, os.fsdecode(path))
+                self._may_read(os.fsdecode(path))
         self.read(Kind.METADATA if passed_on else Kind.PRESENCE, path)
 
     def connected(self, database: Any) -> None:
@@ -161,10 +177,20 @@ class _Event:
             folder = os.fsdecode(folder)
             words = [folder, *(os.path.join(folder, word) for word in words if word.strip("/"))]
         for path in paths_among(words):
-            for recording in self.recordings:
-                recording.may_read(path)
-            if stamp_of(path):
-                self._note_for_loaders(Kind.CONTENTS, path)
+            self._may_read(path)
+
+    def expanded(self, given: Any, path: Any) -> None:
+        """Libraries also look for their own settings under `~`, so there only a file that exists counts."""
+        caller = _author(self.frame)
+        # A compiled library has no frame, so it looks like a caller that never mentions the function.
+        from_compiled = caller is Author.USER and "expanduser" not in self.frame.f_code.co_names
+        if (caller is Author.LIBRARY or from_compiled) and (os.fspath(given) == path or stamp_of(path)):
+            for each in paths_among([os.fsdecode(path)]):
+                self._may_read(each)
+
+    def forked(self) -> None:
+        for recording in self.recordings:
+            recording.expect_child()
 
     def ran_shell(self, command: Any) -> None:
         self.spawned("sh", command)
@@ -197,6 +223,8 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "sqlite3.connect": _Event.connected,
     "subprocess.Popen": _Event.spawned,
     "os.posix_spawn": _Event.spawned,
+    "os.fork": _Event.forked,
+    "os.path.expanduser": _Event.expanded,
     "os.system": _Event.ran_shell,
     "os.mkdir": _Event.made_folder,
     "os.rename": _Event.moved,
@@ -208,7 +236,8 @@ _HANDLERS: dict[str, Callable[..., None]] = {
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
-        yield frame
+        if frame.f_globals is not globals():  # The wrappers here only pass a call on.
+            yield frame
         frame = frame.f_back
 
 
@@ -216,13 +245,12 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _is_standard(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return _module(frame).partition(".")[0] in sys.stdlib_module_names and (file[:1] == "<" or is_installed(file))
+def _author(frame: FrameType) -> Author:
+    return author(frame.f_code.co_filename, _module(frame))
 
 
 def _mentions_stat(innermost: FrameType) -> bool:
-    if _is_standard(innermost):
+    if _author(innermost) is Author.PYTHON:
         return False
     codes = [innermost.f_code]
     for code in codes:
@@ -232,22 +260,21 @@ def _mentions_stat(innermost: FrameType) -> bool:
 
 def _is_library_at_work(frame: FrameType) -> bool:
     """The fingerprint has the variables that the user's own code reads, and a program counts however it was found."""
-    in_library = _is_standard(frame) or is_installed(frame.f_code.co_filename)
+    in_library = _author(frame) in (Author.PYTHON, Author.LIBRARY)
     return in_library and _module(frame) != "subprocess" and not _is_housekeeping(frame)
 
 
 def _is_housekeeping(innermost: FrameType) -> bool:
     """Whether Python or Headrace is reading for itself, rather than for the user's code."""
-    in_standard_library = True
+    through_library = False
     for frame in _stack(innermost):
-        module = _module(frame)
-        if module.partition(".")[0] in OWN_PACKAGES:
-            return in_standard_library or module.startswith("headrace_broker")
-        if _is_standard(frame):
-            if module in _HOUSEKEEPING or frame.f_code.co_name == "rmtree":
+        match _author(frame):
+            case Author.USER:
+                return False
+            case Author.LIBRARY:  # It may be the action itself, if the app is installed.
+                through_library = True
+            case Author.HEADRACE:
+                return not through_library or _module(frame).startswith("headrace_broker")
+            case Author.PYTHON if _module(frame) in _HOUSEKEEPING or frame.f_code.co_name == "rmtree":
                 return True
-        elif is_installed(frame.f_code.co_filename):
-            in_standard_library = False
-        else:
-            return False
     return False

@@ -12,7 +12,7 @@ from headrace_core.fingerprint.tracking import not_cached
 from headrace_core.flow.declarations.action import Action
 from headrace_core.plan.files.filesets import Effects, coverage
 from headrace_worker.caching.observed import checking, hooks, loaders
-from headrace_worker.caching.observed.naming import constants_of, paths_among
+from headrace_worker.caching.observed.naming import constants_of, is_pattern, paths_among
 from headrace_worker.caching.observed.recording import Recording, unobserved
 from headrace_worker.caching.observed.states import Input, Kind, Location, stamp_of, working_folder
 
@@ -58,8 +58,12 @@ class AttemptInputs:
                 if (constants := _constants.get(id(each))) is None:
                     constants = _constants[id(each)] = constants_of(each.functions)
                     finalize(each, _constants.pop, id(each), None)
-                for path in filter(stamp_of, constants):
-                    recording.may_read(path)
+                for path in constants:
+                    if stamp_of(path):
+                        recording.may_read(path)
+                    elif is_pattern(path):
+                        for pattern in paths_among([path]):
+                            recording.may_read(pattern)
             take = partial(fingerprint, ignore=ignore, codecs=action.app.values.registered)
             self._loaders = loaders.LoadersInUse(recording, prints, ignore, take)
 

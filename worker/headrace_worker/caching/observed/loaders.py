@@ -16,7 +16,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from headrace_core.fingerprint import Fingerprint
-from headrace_worker.caching.observed.exclusions import is_excluded, is_installed
+from headrace_worker.caching.observed.exclusions import Author, author, is_excluded, is_installed
 from headrace_worker.caching.observed.memos import Counts, LruCache, Read, Reads
 from headrace_worker.caching.observed.naming import constants_of
 from headrace_worker.caching.observed.recording import Recording
@@ -36,13 +36,18 @@ class _Function:
         self.code = code
         self.namespace = namespace
         self.names = frozenset({*code.co_names, *code.co_freevars})
-        self.of_library = is_installed(code.co_filename) or str(namespace.get("__package__")).startswith("headrace")
+        self.of_library = author(code.co_filename, str(namespace.get("__name__"))) is not Author.USER
         self.nested = "<locals>" in code.co_qualname
         self.reads = Reads()
         self.wrappers: WeakSet[Any] = WeakSet()
         """The `lru_cache` wrappers around it. A nested function can have several."""
+        self.has_wrappers = False
         self.decorated = False
         """A caching decorator of another kind wraps it."""
+
+    def add_wrapper(self, wrapper: Any) -> None:
+        self.wrappers.add(wrapper)
+        self.has_wrappers = True
 
     def uses(self, names: Collection[str]) -> bool:
         """A lock can't hold data, so it doesn't count."""
@@ -170,7 +175,7 @@ def _cache_of(wrapper: Any) -> LruCache:
             cache = _caches[wrapper] = LruCache()
             if type(plain := inspect.unwrap(wrapper)) is FunctionType:
                 function = _function(plain.__code__, plain.__globals__)
-                function.wrappers.add(wrapper)
+                function.add_wrapper(wrapper)
                 if cache.update(wrapper).size:
                     cache.reads = _copy(function.reads)
         return cache
@@ -194,7 +199,7 @@ def _find_wrappers(function: _Function) -> None:
         declared = vars(declared).get(rest)
     for wrapper in [declared, *function.namespace.values()]:
         if type(wrapper) is _WRAPPER and getattr(inspect.unwrap(wrapper), "__code__", None) is function.code:
-            function.wrappers.add(wrapper)
+            function.add_wrapper(wrapper)
     function.decorated = not rest and type(declared) is not _WRAPPER and bool(_CACHING.search(type(declared).__name__))
 
 
@@ -202,24 +207,28 @@ def _tables_on_stack(innermost: FrameType) -> Iterator[Reads]:
     frame: FrameType | None = innermost
     while frame:
         function, frame = _function(frame.f_code, frame.f_globals), frame.f_back
-        for wrapper in function.wrappers:
+        if function.of_library and not function.has_wrappers:  # Most frames are, and this runs for every read.
+            continue
+        for wrapper in function.wrappers if function.has_wrappers else ():
             (cache := _cache_of(wrapper)).update(wrapper)
             yield cache.reads
             if function.of_library:
                 _library_wrappers.add(wrapper)
-        if not (function.of_library or function.wrappers):
-            function.decorated |= frame is not None and _is_caching_decorator(frame)
-            if function.decorated or function.nested or function.uses(_ignored):
+        if not function.has_wrappers:
+            if frame and _is_caching_decorator(
+                frame.f_code.co_filename, str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
+            ):
+                function.decorated = True
+            if function.decorated or function.nested or (_ignored and function.uses(_ignored)):
                 yield function.reads
 
 
-def _is_caching_decorator(frame: FrameType) -> bool:
+@lru_cache(maxsize=_MAX_FUNCTIONS)
+def _is_caching_decorator(file: str, module: str, name: str) -> bool:
     """The user's own keep their data where the fingerprint sees it."""
-    code = frame.f_code
-    module = str(frame.f_globals.get("__name__"))
     if module.startswith("headrace_core.fingerprint"):  # It wraps the getter of a `cached_property`.
         return True
-    return is_installed(code.co_filename) and bool(_CACHING.search(f"{module}.{code.co_qualname}"))
+    return is_installed(file) and bool(_CACHING.search(f"{module}.{name}"))
 
 
 def _read_now(kind: Kind, path: str, recording: Recording | None) -> Read | None:

@@ -12,6 +12,7 @@ from headrace_core.fingerprint.origin import is_users
 
 _LONGEST = 1024
 _NEVER_A_PATH = re.compile(r"[\0\n]|://|^[/.]*$")
+_QUOTED_IN_SQL = re.compile(r"(?:\bfrom\s+|\bjoin\s+|[(\[,]\s*)'([^'\n]{1,1000}\.\w+)'", re.IGNORECASE)
 _PATTERN = re.compile(r"(?:[^*?]+/|(?=[^/]*\.\w+$))[^/]*[*?].*")
 """It starts in a folder, or ends in an extension. Other text with a star is more likely a regular expression."""
 
@@ -27,6 +28,8 @@ def paths_among(values: Iterable[object]) -> Iterator[str]:
     for text in texts:
         if len(text) <= _LONGEST and (path := _as_path(text)):
             yield path
+        elif "'" in text:
+            yield from filter(None, map(_as_path, _quoted_in(text)))
 
 
 def is_pattern(path: str) -> bool:
@@ -57,10 +60,16 @@ def constants_of(functions: Iterable[FunctionType]) -> list[str]:
         values = list(_values_used(function))
         paths = [os.fspath(value) for value in values if isinstance(value, PurePath)]
         texts = [text for text in values if type(text) is str and len(text) <= _LONGEST]
+        texts += [quoted for text in values if type(text) is str for quoted in _quoted_in(text)]
         files = [text for text in texts if ("." in text or "/" in text) and not _NEVER_A_PATH.search(text)]
         folders = [path for path in dict.fromkeys([*paths, *files]) if os.path.isdir(path)]
         found |= dict.fromkeys([*paths, *files, *(os.path.join(folder, file) for folder in folders for file in files)])
     return list(found)
+
+
+def _quoted_in(text: str) -> list[str]:
+    """The files that a query names, as in DuckDB's `select * from 'sales.parquet'`."""
+    return _QUOTED_IN_SQL.findall(text, 0, 64 * _LONGEST)
 
 
 def _as_path(text: str) -> str:

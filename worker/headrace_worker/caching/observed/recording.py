@@ -2,12 +2,16 @@
 
 import os
 import stat
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import IO, NamedTuple
+
+import msgspec
 
 from headrace_core.context import current_context
+from headrace_core.packing import pack
 from headrace_worker.caching.observed.digests import Stamp
 from headrace_worker.caching.observed.exclusions import is_excluded
 from headrace_worker.caching.observed.naming import is_pattern
@@ -31,6 +35,9 @@ class Seen(NamedTuple):
     """It shows a change that was undone before the attempt ended."""
 
 
+_unpack_seen = msgspec.msgpack.Decoder(tuple[Kind, bytes, Seen]).decode
+
+
 class Recording:
     """The threads of an attempt share it."""
 
@@ -50,6 +57,9 @@ class Recording:
         self._made: set[str] = set()
         self._hashed = 0
         self._lock = threading.RLock()
+        self._from_children: IO[bytes] | None = None
+        """A file to which forked children append what they see."""
+        self._in_child = False
 
     def read(self, kind: Kind, path: str) -> None:
         """Call just before the attempt reads."""
@@ -119,7 +129,19 @@ class Recording:
     def add_state(self, input: Input) -> None:
         with self._lock:
             if input not in self.seen:
-                self.seen[input] = Seen(self.location.state(input))
+                self._see(input)
+
+    def expect_child(self) -> None:
+        """Call before a fork."""
+        with self._lock:
+            self._from_children = self._from_children or tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+
+    def enter_child(self) -> None:
+        self._lock, self._in_child = threading.RLock(), True
+
+    def close(self) -> None:
+        if self._from_children:
+            self._from_children.close()
 
     def owns_this_thread(self) -> bool:
         return running.get(current_context.get(None)) is self
@@ -143,6 +165,7 @@ class Recording:
     def finish(self) -> str:
         """Call once the action has returned. Gives the reason why its result must not be kept, or nothing."""
         with self._lock:
+            self._merge_children()
             self._drop_scratch_files()
             if self.problem:
                 return self.problem
@@ -153,6 +176,20 @@ class Recording:
             self._drop_implied()
             self._add_location()
             return ""
+
+    def _see(self, input: Input, stamp: Stamp | None = None) -> None:
+        self.seen[input] = seen = Seen(self.location.state(input), stamp)
+        if self._in_child and self._from_children:
+            self._from_children.write(pack((input.kind, os.fsencode(input.name), seen)).hex().encode() + b"\n")
+
+    def _merge_children(self) -> None:
+        if self._from_children:
+            self._from_children.seek(0)
+            for line in self._from_children.read().split(b"\n")[:-1]:
+                kind, name, seen = _unpack_seen(bytes.fromhex(line.decode()))
+                self.seen.setdefault(Input(kind, os.fsdecode(name)), seen)
+            if len(self.seen) >= MAX_FILES:
+                self.problem = f"its child processes read more than {MAX_FILES:,} files, which is too many to check."
 
     def _name(self, path: str) -> str:
         """A relative path stays so, unless the action has changed the working folder."""
@@ -184,7 +221,7 @@ class Recording:
             kind = Kind.STAMP
         elif stamp:
             self._hashed += stamp.size
-        self.seen[Input(kind, path)] = Seen(self.location.state(Input(kind, path)), stamp)
+        self._see(Input(kind, path), stamp)
         return True
 
     def _is_left_out(self, real: str) -> bool:
@@ -242,6 +279,14 @@ def _is_pipe(path: str) -> bool:
 
 running: dict[object, Recording] = {}
 """By attempt."""
+
+
+def _after_fork() -> None:
+    for recording in running.values():
+        recording.enter_child()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def current() -> list[Recording]:
