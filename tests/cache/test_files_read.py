@@ -340,9 +340,7 @@ from headrace_core.fingerprint import fingerprint
 from headrace_worker.caching.observed import hooks
 if __import__("sys").argv[1:]:
     hooks.install()
-from os import stat
-from os.path import expanduser
-def size(path): return os.stat(os.path.expanduser(path)), stat(expanduser(path))
+def size(path): return os.stat(os.path.expanduser(path))
 print(fingerprint(size).digest)
 """)
     first, second = (subprocess.check_output([sys.executable, tmp_path / "probe.py", *more]) for more in ([], ["on"]))

@@ -1,5 +1,7 @@
 """Files that a loader read once count for every attempt that uses what it holds."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,6 +62,27 @@ def test_a_loader_that_was_filled_before_any_attempt(deploy, filled):
         Path("rate").write_text(str(rate))
         with deploy(PREAMBLE + LRU + filled) as (shop, client):
             assert [outcome(client, shop.price, 5) for _ in range(2)] == [(5 * rate, "ran"), (5 * rate, "hit")]
+
+
+@pytest.mark.parametrize("decorator", ["functools.cache", "functools.lru_cache(4)"])
+def test_a_loader_that_was_filled_before_the_hooks_counts_by_its_values(tmp_path, decorator):
+    (tmp_path / "shop.py").write_text(f"""
+import functools, pathlib, headrace as hr
+app = hr.App("shop")
+@{decorator}
+def rates(): return {{"vat": int(pathlib.Path("".join(["ra", "te"])).read_text())}}
+rates()
+@app.action(cache=True)
+def price(x): return x * rates()["vat"]
+with app.serve("sqlite:///store.db") as client:
+    run = client.start(price, 5)
+    print(run.result(30), run.nodes()[0].cached)
+""")
+    printed = []
+    for rate in "223":
+        Path("rate").write_text(rate)
+        printed += [subprocess.check_output([sys.executable, tmp_path / "shop.py"], text=True).splitlines()[-1]]
+    assert printed == ["10 False", "10 True", "15 False"]
 
 
 def test_a_loader_that_an_uncached_action_filled(load):

@@ -188,7 +188,8 @@ class Executor:
 
     def _check(self, attempt: Attempt) -> Checked:
         task, load = attempt.task, partial(attempt.despite_outages, self._blobs.load)
-        return Checked(task.run, task.id, check(task.arguments, location_of(self._app.actions[task.action]), load))
+        location = location_of(self._app.actions[task.action], self.identities.get(task.action))
+        return Checked(task.run, task.id, check(task.arguments, location, load))
 
     def _merge(self, attempt: Attempt, action: Action[..., Any], load: Callable[[str], bytes]) -> None:
         self._record(

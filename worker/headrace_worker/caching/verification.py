@@ -28,7 +28,7 @@ class Verifier:
         self._classes: dict[str, tuple[Tracked, Code]] = {}
         self._texts: list[str] = []
         self._noting = False
-        self.inputs = AttemptInputs(action)
+        self.inputs = AttemptInputs(action, identity)
 
     def note_arguments(self, arguments: dict[str, Any], met: set[Shape], files: TaskFiles | None) -> None:
         values = list(_values_in(arguments, {shape.cls for shape in met}))

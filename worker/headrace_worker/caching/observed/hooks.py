@@ -12,7 +12,7 @@ from typing import Any
 
 from headrace_worker.caching.observed import loaders, variables
 from headrace_worker.caching.observed.exclusions import Author, author
-from headrace_worker.caching.observed.naming import from_url, paths_among, words_of
+from headrace_worker.caching.observed.naming import from_url, names_in, paths_among, words_of
 from headrace_worker.caching.observed.recording import Recording, current, this_thread, unobserved
 from headrace_worker.caching.observed.states import Input, Kind, stamp_of, working_folder
 
@@ -21,6 +21,8 @@ _HOUSEKEEPING = (
     "platform", "tempfile", "zoneinfo._tzpath",
 )  # fmt: skip
 """The modules that read files for Python's own purposes, such as an import or a traceback."""
+_USING_LIBRARIES = ("headrace_broker", "headrace_scheduler", "headrace_core.values")
+"""Where Headrace calls libraries for itself, and never the action."""
 _SHELLS = {"sh", "bash"}
 _RETURNING_METADATA = {"stat", "lstat", "getsize", "getmtime", "getctime", "getatime", "run"}
 """The standard library's functions that pass a `stat` result on. Its others only ask what kind of file is there."""
@@ -139,7 +141,8 @@ class _Event:
     def scanned(self, path: Any) -> None:
         """The entries' own `stat` can't be wrapped, so code that mentions one is taken to call it on each."""
         self.listed(path)
-        if not isinstance(path, int) and _mentions_stat(self.frame) and os.path.isdir(path := path or "."):
+        may_stat = _author(self.frame) is not Author.PYTHON and "stat" in names_in(self.frame.f_code)
+        if may_stat and not isinstance(path, int) and os.path.isdir(path := path or "."):
             for name in os.listdir(path):
                 self.read(Kind.METADATA, os.path.join(path, name))
 
@@ -249,15 +252,6 @@ def _author(frame: FrameType) -> Author:
     return author(frame.f_code.co_filename, _module(frame))
 
 
-def _mentions_stat(innermost: FrameType) -> bool:
-    if _author(innermost) is Author.PYTHON:
-        return False
-    codes = [innermost.f_code]
-    for code in codes:
-        codes += [each for each in code.co_consts if type(each) is type(code)]
-    return any("stat" in code.co_names for code in codes)
-
-
 def _is_library_at_work(frame: FrameType) -> bool:
     """The fingerprint has the variables that the user's own code reads, and a program counts however it was found."""
     in_library = _author(frame) in (Author.PYTHON, Author.LIBRARY)
@@ -274,7 +268,7 @@ def _is_housekeeping(innermost: FrameType) -> bool:
             case Author.LIBRARY:  # It may be the action itself, if the app is installed.
                 through_library = True
             case Author.HEADRACE:
-                return not through_library or _module(frame).startswith("headrace_broker")
+                return not through_library or _module(frame).startswith(_USING_LIBRARIES)
             case Author.PYTHON if _module(frame) in _HOUSEKEEPING or frame.f_code.co_name == "rmtree":
                 return True
     return False

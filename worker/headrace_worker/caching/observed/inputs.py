@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, finalize
 
 from headrace_core.fingerprint import Fingerprint, fingerprint
-from headrace_core.fingerprint.tracking import not_cached
+from headrace_core.fingerprint.tracking import Tracked, not_cached
 from headrace_core.flow.declarations.action import Action
 from headrace_core.plan.files.filesets import Effects, coverage
 from headrace_worker.caching.observed import checking, hooks, loaders
@@ -31,17 +31,18 @@ def watch(actions: Iterable[Action[..., Any]]) -> None:
             hooks.install()
 
 
-def location_of(action: Action[..., Any]) -> Location:
+def location_of(action: Action[..., Any], identity: Tracked | None) -> Location:
     source = getattr(inspect.unwrap(action.fn), "__globals__", {}).get("__file__")
-    return Location(working_folder(), os.path.dirname(os.path.abspath(source)) if source else "")
+    preloaded = partial(loaders.preloaded, identity.taken.prints if identity else ())
+    return Location(working_folder(), os.path.dirname(os.path.abspath(source)) if source else "", preloaded)
 
 
 class AttemptInputs:
-    def __init__(self, action: Action[..., Any]) -> None:
+    def __init__(self, action: Action[..., Any], identity: Tracked) -> None:
         watch([action])  # The test engine also runs actions that were declared after it was made.
         self._action = action
         self._loaders: loaders.LoadersInUse | None = None
-        self.recording = Recording(location_of(action), id(action.app))
+        self.recording = Recording(location_of(action, identity), id(action.app))
 
     def before_call(self, values: list[object], prints: Collection[Fingerprint], declared: Effects | None) -> None:
         """`values` are all that its arguments hold."""

@@ -17,8 +17,8 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from headrace_core.fingerprint import Fingerprint
 from headrace_worker.caching.observed.exclusions import Author, author, is_excluded, is_installed
-from headrace_worker.caching.observed.memos import Counts, LruCache, Read, Reads
-from headrace_worker.caching.observed.naming import constants_of
+from headrace_worker.caching.observed.memos import Counts, LruCache, Read, Reads, held_by
+from headrace_worker.caching.observed.naming import constants_of, names_in
 from headrace_worker.caching.observed.recording import Recording
 from headrace_worker.caching.observed.states import Input, Kind, file_state, stamp_of
 
@@ -26,6 +26,10 @@ _WRAPPER: type = type(lru_cache(print))
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Semaphore)
 _CACHING = re.compile(r"cached|cachetools|_cache\b|lru|memoi[sz]", re.IGNORECASE)
 """In the name of a library's decorator, such as `cached_property`, `cachetools.cached` or `alru_cache`."""
+_READING = re.compile(
+    r"open|read|load|pars|glob|list|walk|scan|connect|file|path|conf|setting|from_|output", re.IGNORECASE
+)
+"""In the names that a function uses, if it may read a file. It is asked only about calls made before the hooks."""
 _MAX_FUNCTIONS = 20_000
 
 
@@ -37,6 +41,8 @@ class _Function:
         self.namespace = namespace
         self.names = frozenset({*code.co_names, *code.co_freevars})
         self.of_library = author(code.co_filename, str(namespace.get("__name__"))) is not Author.USER
+        self.runs_attempts = str(namespace.get("__name__")).startswith("headrace_worker.attempts")
+        """No loader is further out on a stack than this."""
         self.nested = "<locals>" in code.co_qualname
         self.reads = Reads()
         self.wrappers: WeakSet[Any] = WeakSet()
@@ -90,6 +96,16 @@ def note(kind: Kind, path: str, frame: FrameType, recording: Recording | None) -
                 table.note(input, read)
 
 
+def preloaded(prints: Collection[Fingerprint], name: str) -> bytes:
+    """The state of a `Kind.PRELOADED` input."""
+    digests = []
+    for wrapper in (wrapper for each in prints for wrapper in each.memos if _name_of(wrapper) == name):
+        with _lock:
+            (cache := _cache_of(wrapper)).update(wrapper)
+        digests.append(cache.preloaded_digest())
+    return b"".join(sorted(set(digests)))
+
+
 class LoadersInUse:
     """The loaders that one attempt may use. Make it before the action is called."""
 
@@ -108,7 +124,12 @@ class LoadersInUse:
             if (cache := _cache_of(wrapper)).constants is None:
                 own = fingerprint(wrapper)
                 cache.inner = tuple(inner for inner in own.memos if inner is not wrapper)
+                cache.may_read_files = any(
+                    _READING.search(name) for each in own.functions for name in names_in(each.__code__)
+                )
                 cache.constants = constants_of(own.functions)
+            if cache.may_read_files and cache.update(wrapper).size and cache.preloaded:
+                recording.add_state(Input(Kind.PRELOADED, _name_of(wrapper)))
         with _lock:
             self._search(after_call=False)
             self._before = {each: _cache_of(each).update(each) for each in [*self._wrappers, *_library_wrappers]}
@@ -141,7 +162,7 @@ class LoadersInUse:
             before, now = self._before.get(wrapper, Counts(0, 0, 0)), cache.update(wrapper)
             # With no hit, it gave nothing that it held. One that wasn't called at all may be behind another loader.
             if now.hits != before.hits or (now == before and wrapper in self._wrappers):
-                yield getattr(wrapper, "__name__", "a helper"), "Call its `cache_clear()`.", _copy(cache.reads)
+                yield _name_of(wrapper), "Call its `cache_clear()`.", _copy(cache.reads)
 
     def _held_elsewhere(self) -> Iterator[tuple[str, str, Reads]]:
         """Behind other caching decorators, and under ignored names. There is no telling when those let go."""
@@ -178,7 +199,13 @@ def _cache_of(wrapper: Any) -> LruCache:
                 function.add_wrapper(wrapper)
                 if cache.update(wrapper).size:
                     cache.reads = _copy(function.reads)
+            if cache.update(wrapper).size and not cache.reads:
+                cache.preloaded = held_by(wrapper)
         return cache
+
+
+def _name_of(wrapper: Any) -> str:
+    return str(getattr(wrapper, "__qualname__", "a helper"))
 
 
 def _function(code: CodeType, namespace: dict[str, Any]) -> _Function:
@@ -197,8 +224,10 @@ def _find_wrappers(function: _Function) -> None:
     declared: Any = function.namespace.get(first)
     if rest and issubclass(type(declared), type):
         declared = vars(declared).get(rest)
-    for wrapper in [declared, *function.namespace.values()]:
-        if type(wrapper) is _WRAPPER and getattr(inspect.unwrap(wrapper), "__code__", None) is function.code:
+    candidates: list[Any] = [declared, *function.namespace.values()]
+    for wrapper in candidates:
+        plain = inspect.unwrap(wrapper) if issubclass(type(wrapper), _WRAPPER) else None
+        if getattr(plain, "__code__", None) is function.code:
             function.add_wrapper(wrapper)
     function.decorated = not rest and type(declared) is not _WRAPPER and bool(_CACHING.search(type(declared).__name__))
 
@@ -207,6 +236,8 @@ def _tables_on_stack(innermost: FrameType) -> Iterator[Reads]:
     frame: FrameType | None = innermost
     while frame:
         function, frame = _function(frame.f_code, frame.f_globals), frame.f_back
+        if function.runs_attempts:
+            return
         if function.of_library and not function.has_wrappers:  # Most frames are, and this runs for every read.
             continue
         for wrapper in function.wrappers if function.has_wrappers else ():

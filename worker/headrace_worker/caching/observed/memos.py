@@ -4,10 +4,12 @@ import gc
 import os
 import time
 from collections.abc import Iterator
-from itertools import islice
+from functools import partial
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from headrace_core import LOADED_AT
+from headrace_core.fingerprint import fingerprint
 from headrace_worker.caching.observed.digests import Stamp
 from headrace_worker.caching.observed.exclusions import is_excluded
 from headrace_worker.caching.observed.naming import paths_among
@@ -66,6 +68,9 @@ class LruCache:
         """The paths that its code names, once they have been looked for."""
         self.inner: tuple[Any, ...] = ()
         """The other `lru_cache` wrappers that it may call."""
+        self.may_read_files = False
+        self.preloaded: bytes | list[object] = b""
+        """What it held when first seen, if no read accounts for that. It becomes a digest once one is needed."""
         self._counts = self._searched = Counts(0, 0, 0)
         self._searched_at = LOADED_AT
 
@@ -74,9 +79,18 @@ class LruCache:
         hits, misses, _, size = wrapper.cache_info()
         counts = Counts(hits, misses, size)
         if any(now < before for now, before in zip(counts, self._counts, strict=True)):
-            self.reads, self._searched = Reads(), Counts(0, 0, 0)
+            self.reads, self._searched, self.preloaded = Reads(), Counts(0, 0, 0), b""
         self._counts = counts
         return counts
+
+    def preloaded_digest(self) -> bytes:
+        if isinstance(values := self.preloaded, bytes):
+            return values
+        try:
+            self.preloaded = fingerprint(partial(tuple, values)).digest.encode()
+        except Exception:  # The values have no identity, so results made from them are good in this process only.
+            self.preloaded = os.urandom(16)
+        return self.preloaded
 
     def search(self, wrapper: Any, recording: Recording, *, after_call: bool) -> bool:
         """Add the files that its keys and constants name, and tell whether it has been filled since the last search.
@@ -93,13 +107,29 @@ class LruCache:
         for path in map(recording.location.absolute, [*paths_among(arguments), *(self.constants or ())]):
             if (stamp := stamp_of(path)) and not is_excluded(os.path.realpath(path)):
                 state = recording.state_of(Kind.CONTENTS, path) if after_call else None
-                self.reads.note(Input(Kind.CONTENTS, path), Read(state, stamp if stamp.is_before(since) else None))
+                read = Read(state, stamp if stamp.is_before(since) else None)
+                if read.state or read.stamp or searched.size or not self.preloaded:  # or else its values stand for it
+                    self.reads.note(Input(Kind.CONTENTS, path), read)
         return True
 
 
-def _newest_arguments(wrapper: Any, size: int, count: int) -> Iterator[object]:
+def held_by(wrapper: Any) -> list[object]:
+    """Its results. With a `maxsize`, the garbage collector lists those with their keys, before the wrapper's parts."""
+    tables = _tables(wrapper, 1)
+    if wrapper.cache_info().maxsize is None:
+        return [value for table in tables for value in table.values()]
+    parts = {id(wrapper.__wrapped__), *map(id, tables)}
+    links = takewhile(lambda each: id(each) not in parts, gc.get_referents(wrapper))
+    return [each for each in links if type(each) is not type]
+
+
+def _tables(wrapper: Any, size: int) -> list[dict[object, object]]:
     """An `lru_cache` has no way to list its keys, but the garbage collector can see the dict that holds them."""
     tables = [each for each in gc.get_referents(wrapper) if type(each) is dict and each is not vars(wrapper)]
-    for table in [each for each in tables if len(each) >= size][-1:]:
+    return [each for each in tables if len(each) >= size][-1:]
+
+
+def _newest_arguments(wrapper: Any, size: int, count: int) -> Iterator[object]:
+    for table in _tables(wrapper, size):
         for key in [*islice(reversed(table), count)]:
             yield from key if isinstance(key, tuple) else (key,)

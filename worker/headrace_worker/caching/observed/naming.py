@@ -67,6 +67,15 @@ def constants_of(functions: Iterable[FunctionType]) -> list[str]:
     return list(found)
 
 
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that some code mentions."""
+    return {name for each in _codes_in(code) for name in each.co_names}
+
+
+def _codes_in(code: CodeType) -> list[CodeType]:
+    return [code, *(inner for each in code.co_consts if isinstance(each, CodeType) for inner in _codes_in(each))]
+
+
 def _quoted_in(text: str) -> list[str]:
     """The files that a query names, as in DuckDB's `select * from 'sales.parquet'`."""
     return _QUOTED_IN_SQL.findall(text, 0, 64 * _LONGEST)
@@ -90,11 +99,10 @@ def _as_path(text: str) -> str:
 
 
 def _values_used(function: FunctionType) -> Iterator[object]:
-    codes, names = [function.__code__], set[str]()
-    for code in codes:
-        names.update(name for name in code.co_names if not name.startswith("__"))
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-        yield from (each for each in code.co_consts if each is not function.__doc__)
+    names = {name for name in names_in(function.__code__) if not name.startswith("__")}
+    yield from (
+        each for code in _codes_in(function.__code__) for each in code.co_consts if each is not function.__doc__
+    )
     values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     values += [function.__globals__.get(name) for name in names]
     for cell in function.__closure__ or ():

@@ -42,6 +42,8 @@ class Kind(IntEnum):
     """Of the action's module."""
     PROGRAM = 9
     """The one that the `PATH` gives for a name."""
+    PRELOADED = 10
+    """The values that an `lru_cache` got before the hooks could see where from."""
 
 
 _NOUNS = {
@@ -49,6 +51,7 @@ _NOUNS = {
     Kind.MATCHES: "pattern",
     Kind.VARIABLE: "environment variable",
     Kind.PROGRAM: "program",
+    Kind.PRELOADED: "what was loaded at start-up by",
 }
 
 
@@ -63,12 +66,16 @@ class Location(NamedTuple):
 
     working_folder: str
     source_folder: str
+    preloaded: Callable[[str], bytes]
+    """Gives a digest of those values, for the name of one of the action's `lru_cache` helpers."""
 
     def state(self, input: Input) -> bytes:
         if input.kind is Kind.WORKING_FOLDER:
             return os.fsencode(self.working_folder)
         if input.kind is Kind.SOURCE_FOLDER:
             return os.fsencode(self.source_folder)
+        if input.kind is Kind.PRELOADED:
+            return self.preloaded(input.name)
         if input.kind is Kind.VARIABLE:
             value = os.environb.get(os.fsencode(input.name))
             return ABSENT if value is None else sha256(value).digest()[:16]
