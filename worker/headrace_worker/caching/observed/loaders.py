@@ -8,6 +8,7 @@ was read, the loader may still hold the old contents, so the result is not kept.
 import inspect
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
@@ -16,6 +17,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from headrace_core.fingerprint import Fingerprint
+from headrace_core.fingerprint.origin import namespace_of
 from headrace_worker.caching.observed.exclusions import Author, author, is_excluded, is_installed
 from headrace_worker.caching.observed.memos import Counts, LruCache, Read, Reads, held_by
 from headrace_worker.caching.observed.naming import constants_of, names_in
@@ -50,6 +52,11 @@ class _Function:
         self.has_wrappers = False
         self.decorated = False
         """A caching decorator of another kind wraps it."""
+
+    @property
+    def is_loaded(self) -> bool:
+        """False once its module has been unloaded or replaced."""
+        return namespace_of(sys.modules.get(str(self.namespace.get("__name__")))) is self.namespace
 
     def add_wrapper(self, wrapper: Any) -> None:
         self.wrappers.add(wrapper)
@@ -168,7 +175,9 @@ class LoadersInUse:
         """Behind other caching decorators, and under ignored names. There is no telling when those let go."""
         covered = {id(function.__code__) for each in self._prints for function in each.functions}
         for address, function in _functions.items() if self._ignored else _known(covered):
-            if function.reads and ((function.decorated and address in covered) or function.uses(self._ignored)):
+            if not function.reads or not (address in covered or function.is_loaded):
+                continue
+            if (function.decorated and address in covered) or function.uses(self._ignored):
                 reads = Reads(each for each in function.reads.items() if self._may_use(function, *each))
                 reads.overflowed = function.reads.overflowed
                 yield function.code.co_name, "Restart the worker.", reads
