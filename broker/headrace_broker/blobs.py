@@ -17,7 +17,7 @@ RESERVE_SECONDS = 3600.0
 GRACE_SECONDS = 300.0
 """How long a blob outlasts its last reference, which is how long a reader of the cache has to add the next."""
 
-# Reading a blob back to check it blob_refs up its reader, so a check that was slow is trusted in proportion.
+# Checking a blob means reading all of it. After a slow check, the blob is trusted for a thousand times as long.
 _SLOW_CHECK_SECONDS = 0.01
 _TRUST_FACTOR = 1000
 _TRUSTED_BLOBS = 100_000

@@ -1,0 +1,54 @@
+"""Irreversible actions on a Redis that syncs its AOF once a second, or never."""
+
+import os
+import signal
+
+import pytest
+
+import headrace as hr
+from tests.support.audit import audit
+from tests.support.power_cut import FragileServer
+from tests.support.waiting import eventually
+
+
+def endings(runs):
+    eventually(lambda: all(run.status().state in ("succeeded", "failed") for run in runs), 60)
+    return [status.failure.code if status.failure else status.state for status in (run.status() for run in runs)]
+
+
+@pytest.mark.parametrize("worker_dies", [False, True])
+def test_no_action_is_repeated_after_a_power_cut(deploy, tmp_path, notes, worker_dies):
+    with FragileServer(tmp_path / "redis") as server:
+        fleet, client = deploy(server.url)
+        labels = [f"card-{n}" for n in range(50)]
+        runs = client.start_many("charge", [{"label": label} for label in labels])
+        eventually(lambda: notes(labels[-1]))
+        if worker_dies:
+            os.kill(*fleet.services[1].children(), signal.SIGKILL)
+        server.cut_power()
+        assert set(endings(runs)) <= {"succeeded", "outcome_unknown"}
+        assert max(len(notes(label)) for label in labels) == 1
+        audit(client.connection.store)
+
+
+def test_a_killed_worker_leaves_no_more_unknown_outcomes_than_it_had_attempts_running(deploy, server, notes, release):
+    fleet, client = deploy(server.url, "--threads", 2)
+    runs = client.start_many("charge", [{"label": "card", "wait": True}] * 40)
+    eventually(lambda: len(notes("card")) == 2)
+    os.kill(*fleet.services[1].children(), signal.SIGKILL)
+    release("card")
+    assert sorted(endings(runs)) == ["outcome_unknown"] * 2 + ["succeeded"] * 38
+    assert len(notes("card")) == 40
+
+
+def test_appendfsync_no_is_refused_only_where_an_action_is_irreversible(server, app_name):
+    server.client().config_set("appendfsync", "no")
+    plain, risky = hr.App(app_name), hr.App(app_name)
+    one = plain.action(lambda: 1, name="one")
+    with plain.serve(server.url) as client:
+        assert client.start(one).result(30) == 1
+    charge = risky.action(lambda: "charged", name="charge", tier="irreversible")
+    with pytest.raises(hr.HeadraceError, match=r"'charge'.*appendfsync no.*\[store_unsafe\]"):
+        risky.serve(server.url)
+    with risky.serve(server.url, allow_volatile=True) as client:
+        assert client.start(charge).result(30) == "charged"
