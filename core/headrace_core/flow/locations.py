@@ -25,7 +25,7 @@ def point_at(error: HeadraceError, file: str, line: int) -> HeadraceError:
 
 
 def point_at_user(error: HeadraceError, innermost_first: Iterable[tuple[FrameType, int]]) -> None:
-    """A library's frame, such as that of `json.dumps`, counts only if there is no other: the app may be installed."""
+    """Prefer a frame outside libraries. If there is none, take a library's, since the app itself may be installed."""
     places = [(frame.f_code.co_filename, line) for frame, line in innermost_first if not is_own(frame)]
     if places:
         point_at(error, *min(places, key=lambda place: place[0].startswith(_LIBRARIES)))

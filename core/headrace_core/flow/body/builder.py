@@ -18,10 +18,10 @@ Input = tuple[tuple[bytes, ...], tuple[Use, ...]]
 
 NO_INPUT: Input = ((), ())
 _FEW = 4
-"""Nodes that wait for more than this many share one node that does, so edges grow with n + m, not n * m."""
+"""When n nodes wait for m others and m exceeds this, one node is put between them: n + m edges, not n * m."""
 _SHALLOW = 32
 _FRAMES = 20 * MAX_DEPTH
-"""A level takes six frames or more, so bodies that nest deeper than `_SHALLOW` outgrow Python's default limit."""
+"""Each level of nesting takes six frames or more, so past `_SHALLOW` levels Python's recursion limit is raised."""
 
 
 class OverBudget(BaseException):
@@ -29,7 +29,7 @@ class OverBudget(BaseException):
 
 
 class BodyScope:
-    """A block or a spliced flow: what ids are counted in, and what `in_order` orders."""
+    """A block or a spliced flow. Node ids are numbered within it, and `in_order` orders only its own calls."""
 
     __slots__ = ("barrier", "block", "counts", "depth", "id", "ordered", "sinks", "waits")
 
@@ -210,7 +210,7 @@ class Builder(Build):
         try:
             yield self.scope
         except Exception as error:
-            if self.scope.sinks or block is not outer.block:  # half of it has been recorded
+            if self.scope.sinks or block is not outer.block:  # Part of it is in the plan already.
                 self.remember(error)
             raise
         finally:

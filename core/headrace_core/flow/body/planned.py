@@ -150,7 +150,7 @@ def refuse_capture(value: Planned) -> NoReturn:
 
 
 def untrapped(error: Exception) -> HeadraceError | None:
-    """C code, such as `str.join`, rejects a planned value without touching it, and can only be known by its words."""
+    """C code such as `str.join` rejects a planned value without calling it, so recognise that by the error's text."""
     if not isinstance(error, TypeError | ValueError) or not re.search(r"(?<![\w.])Planned\b", str(error)):
         return None
     validating = type(error).__module__.startswith("pydantic")
@@ -163,7 +163,7 @@ def untrapped(error: Exception) -> HeadraceError | None:
 
 
 def _misused(value: Planned, operation: str, fix: str) -> NoReturn:
-    """For special methods. Where the user didn't write the operation, say what they did write."""
+    """Refuse a special method. If a library or Headrace called it, describe what the user did to cause that."""
     caller = sys._getframe(2)
     module = _module(caller)
     if module.startswith("headrace_core.fingerprint"):

@@ -200,7 +200,7 @@ def _cache(option: object) -> Cache | None:
 
 
 def _limits(option: Any, signature: Signature) -> tuple[Limit, ...]:
-    """In order of name, so that two actions can't each hold a limit that the other waits for."""
+    """Sorted by name. If every action takes its limits in that order, no two can deadlock over them."""
     limits = [] if option is None else option if isinstance(option, list | tuple) else [option]
     if not all(isinstance(limit, Limit) for limit in limits):
         raise checks.invalid("limit", option, "an hr.Limit, or a list of them")

@@ -43,7 +43,7 @@ class Schedule:
         return next(self._ticks(after), None)
 
     def latest_tick(self, after: float, now: float) -> float | None:
-        """Ticks are only ever counted forwards, so a change of clocks reads the same however long the downtime."""
+        """Step back a few ticks, then count forwards, since counting backwards differs when the clocks change."""
         recent = list(islice(self._ticks(now, reverse=True), 3))
         latest = None
         for tick in self._ticks(max(after, recent[-1] - 1) if recent else after):

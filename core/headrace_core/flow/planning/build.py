@@ -88,7 +88,7 @@ def build(
 def build_without_files(
     flow: Plannable, arguments: dict[str, Any], keep: Keep, budget: int, *, rebuilding: bool = False
 ) -> Built:
-    """For a run that was given no workspace. One that expects input files would quietly go on without them."""
+    """Build for a run with no workspace, and refuse a flow that reads input files: it would silently find none."""
 
     def refuse(wanted: object) -> NoReturn:
         raise HeadraceError(

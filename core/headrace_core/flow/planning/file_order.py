@@ -11,7 +11,7 @@ from headrace_core.flow.planning.review import review
 
 
 def order_by_files(flow: str, graph: Graph) -> None:
-    """An `each` or a `poll` takes its leg's place in the order, since the legs don't exist until it runs."""
+    """Legs don't exist until the run, so an edge to a node in a leg goes to its `each` or `poll` instead."""
     nodes = graph.nodes
     plan = review(flow, graph)
     positions = {node.id: index for index, node in enumerate(nodes)}
@@ -46,7 +46,7 @@ def _heads_around(nodes: list[GraphNode]) -> list[tuple[int, ...]]:
 
 
 def _as_siblings(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, int]:
-    """Of two nodes with the heads around them, the outermost pair that differs."""
+    """Given each node's path of enclosing `each` and `poll` nodes, the first place where the two paths part."""
     return next((pair for pair in zip(first, second, strict=False) if pair[0] != pair[1]), (0, 0))
 
 

@@ -43,6 +43,10 @@ def is_test(instruction: Instruction) -> bool:
     return instruction.opname in ("IS_OP", "MATCH_SEQUENCE", "MATCH_MAPPING") or instruction.opname.endswith("_NONE")
 
 
+def loads_variable(instruction: Instruction) -> bool:
+    return "LOAD_FAST" in instruction.opname or instruction.opname == "LOAD_DEREF"
+
+
 def variables_of(instruction: Instruction) -> tuple[str, ...]:
     """From Python 3.13, one instruction may load or store two."""
     return instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
@@ -69,6 +73,8 @@ class Bytecode:
         """The offsets of the instructions that may judge a planned value."""
         self._handlers = {target: self._handler(target) for target in {each.target for each in self._ranges}}
         self.has_try = any(self._handlers.values())
+        self.is_suspect = bool(self.tests) or self.has_try
+        self.enters_or_exits = code.co_name in ("__enter__", "__exit__") and code.co_argcount > 0
 
     def handlers_around(self, offset: int) -> set[Handler]:
         """The clauses of the `try` statements whose bodies hold an instruction."""
@@ -91,7 +97,7 @@ class Bytecode:
             return False
         exception = set(self.code.co_varnames[1 : max(self.code.co_argcount, 2)])
         return any(
-            ("LOAD_FAST" in b.opname and not exception.isdisjoint(variables_of(b)))
+            (loads_variable(b) and not exception.isdisjoint(variables_of(b)))
             or (b.opname == "RETURN_VALUE" and a.argval is True)
             or (b.opname == "RETURN_CONST" and b.argval is True)
             for a, b in pairwise(self.instructions)
@@ -105,6 +111,14 @@ class Bytecode:
             for a, b in pairwise(self.instructions)
             if a.opname == "LOAD_CONST" and a.argval is None and b.opname.startswith(("STORE_FAST", "STORE_DEREF"))
         }
+
+    def variable_tested_at(self, offset: int) -> str | None:
+        """For a test that is plainly `variable is CONSTANT`, the variable."""
+        index = self.instructions.index(self.at[offset])
+        steps = 2 if self.at[offset].opname == "IS_OP" and self.instructions[index - 1].opname == "LOAD_CONST" else 1
+        load, *rest = self.instructions[index - steps : index + 1]
+        plain = (steps == 2 or rest[-1].opname.endswith("_NONE")) and not any(each.is_jump_target for each in rest)
+        return variables_of(load)[-1] if plain and loads_variable(load) else None
 
     def _target(self, offset: int) -> int | None:
         """Where an exception at this offset jumps to."""

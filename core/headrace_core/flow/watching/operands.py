@@ -13,7 +13,7 @@ from types import BuiltinFunctionType, FrameType
 from typing import Any, NamedTuple
 
 from headrace_core.flow.body.planned import Planned
-from headrace_core.flow.watching.bytecode import Bytecode, variables_of
+from headrace_core.flow.watching.bytecode import Bytecode, loads_variable, variables_of
 
 UNKNOWN: Any = object()
 
@@ -87,7 +87,7 @@ class History:
     def _pushed(self, position: int, depth: int) -> Operand:
         instruction = self._ran[position]
         line = instruction.positions.lineno if instruction.positions else None
-        if "LOAD_FAST" in instruction.opname or instruction.opname == "LOAD_DEREF":
+        if loads_variable(instruction):
             variable = variables_of(instruction)[-1 - depth]
             return Operand(self._frame.f_locals.get(variable, UNKNOWN), line, variable)
         with suppress(LookupError, AttributeError, TypeError):

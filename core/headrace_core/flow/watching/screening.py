@@ -10,7 +10,8 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from headrace_core.failures import OWN_PACKAGES
-from headrace_core.flow.watching.bytecode import Author, Bytecode, author_of, bytecode_of
+from headrace_core.flow.body.planned import Planned
+from headrace_core.flow.watching.bytecode import Author, Bytecode, author_of, bytecode_of, variables_of
 
 _MOST_OBJECTS = 20_000
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
@@ -28,14 +29,27 @@ _WRAPPED = ("__wrapped__", "__func__", "func", "fget", "args", "keywords")
 
 
 class Screening:
-    """For one flow. Each answer is worked out once."""
+    """For one flow. The code is read once, and again only if a helper is replaced."""
 
     def __init__(self, body: Callable[..., Any]) -> None:
         self.package = str(getattr(body, "__module__", "")).partition(".")[0]
+        self._body = body
+        self._screen()
+
+    def _screen(self) -> None:
+        body = self._body
+        self._suspect = True  # for another thread that plans in the meantime
+        self._helpers: list[tuple[dict[str, Any], str, object]] = []
+        """The functions and classes that were read, by module and name. A notebook may define them again."""
         self._suspect = self._reaches_suspect_code(body)
         self._classes: dict[type, bool] = dict.fromkeys((*_SCALARS, *_COLLECTIONS), False)
+        self._classes[Planned] = type(body) is FunctionType and bool(_tests_of_parameters(body))
 
     def must_watch(self, arguments: dict[str, Any]) -> bool:
+        for module, name, helper in self._helpers:
+            if module.get(name) is not helper:
+                self._screen()
+                break
         if self._suspect:
             return True
         for value in arguments.values():
@@ -48,7 +62,11 @@ class Screening:
     def _reaches_suspect_code(self, start: object) -> bool:
         found, seen = [start], {id(start)}
         for each in found:
-            if each is suppress or len(found) > _MOST_OBJECTS or (type(each) is FunctionType and _is_suspect(each)):
+            if each is suppress or len(found) > _MOST_OBJECTS:
+                return True
+            if type(each) is FunctionType and _is_suspect(
+                each, _tests_of_parameters(each) if each is self._body else set()
+            ):
                 return True
             for reached in self._reached_from(each):
                 if type(reached) not in _SCALARS and id(reached) not in seen:
@@ -59,6 +77,10 @@ class Screening:
     def _reached_from(self, value: Any) -> Iterator[object]:
         kind = type(value)
         if kind is FunctionType:
+            module = value.__globals__
+            for name in {name for bytecode in _bytecodes(value) for name in bytecode.global_names}:
+                if callable(module.get(name)) or (name not in module and name not in value.__builtins__):
+                    self._helpers.append((module, name, module.get(name)))
             yield from _used_by(value)
         elif issubclass(kind, type):
             for cls in filter(self._is_users, value.__mro__):
@@ -84,14 +106,24 @@ class Screening:
         return author_of(cls.__module__, file) is Author.USER or cls.__module__.partition(".")[0] == self.package
 
 
-def _is_suspect(function: FunctionType) -> bool:
+def _tests_of_parameters(body: FunctionType) -> set[int]:
+    """Where a body tests its own arguments, as in `if limit is None`. That is harmless unless one is planned."""
+    code, bytecodes = body.__code__, list(_bytecodes(body))
+    stores = (each for bytecode in bytecodes for each in bytecode.instructions if each.opname.startswith("STORE_"))
+    assigned = {name for each in stores for name in variables_of(each)}
+    parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - assigned
+    return {offset for offset in bytecodes[0].tests if bytecodes[0].variable_tested_at(offset) in parameters}
+
+
+def _is_suspect(function: FunctionType, harmless: set[int]) -> bool:
+    """`harmless` holds the offsets of tests in its own code that don't count."""
     bytecodes = list(_bytecodes(function))
     if function.__name__ == "__exit__" and bytecodes[0].author is not Author.TRUSTED:
         return True
     owners = [each for each in _used_by(function) if issubclass(type(each), ModuleType | type)]
     known = _KNOWN_METHODS.union(*map(dir, owners))
     for bytecode in bytecodes:
-        if bytecode.tests or bytecode.has_try:
+        if bytecode.has_try or bytecode.tests - (harmless if bytecode is bytecodes[0] else set()):
             return True
         for instruction in bytecode.instructions:
             name = instruction.opname

@@ -2,6 +2,7 @@
 
 from dis import Instruction
 from enum import Enum
+from functools import lru_cache
 from types import FrameType, NoneType
 from typing import Any
 
@@ -99,8 +100,18 @@ def _could_be(annotation: object, other: object) -> bool:
     kind = type(other)
     if kind not in (NoneType, bool, int, str) and (not issubclass(kind, Enum) or kind.__name__.startswith("_")):
         return False
+    if annotation is Any:
+        return True
     try:
-        Checker(annotation).check(other, "")
+        return _admits(annotation, other)
+    except TypeError:  # An annotation with metadata may be unhashable.
+        return _admits.__wrapped__(annotation, other)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _admits(annotation: object, value: object) -> bool:
+    try:
+        Checker(annotation).check(value, "")
     except HeadraceError:
         return False
     return True

@@ -30,10 +30,18 @@ class Watcher:
     """A test of a planned value raises at once. A call under `try` only sets `refusal`, since any other error that
     the body goes on to raise says more."""
 
+    refusal: HeadraceError | None = None
+
     def __init__(self, build: Build) -> None:
         self._build = build
-        self.refusal: HeadraceError | None = None
-        self._packages: set[str] = set()
+
+    def start(self, package: str) -> None:
+        """Most bodies need no watching, so nothing is set up until this is first called."""
+        if self._build.on_deferred:
+            self._packages.add(package)
+            return
+        self._build.on_deferred = self._on_deferred
+        self._packages: set[str] = {package}
         """Those of the watched flows. Their code is the user's, even if it is installed like a library."""
         self._frames: dict[FrameType, _Watched] = {}
         self._entered: dict[int, int] = {}
@@ -42,13 +50,6 @@ class Watcher:
         """The running `__exit__` methods that would clean up after an error too."""
         self._deferred = 0
         self._latest = ""
-        self._outer: Any = None
-
-    def start(self, package: str) -> None:
-        self._packages.add(package)
-        if self._build.on_deferred:
-            return
-        self._build.on_deferred = self._on_deferred
         self._outer = sys.gettrace()
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if asked before `settrace`.
         sys.settrace(self._on_call)
@@ -78,15 +79,14 @@ class Watcher:
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         """Runs for every call of a Python function, Headrace's own too, so the common path is kept short."""
-        code = frame.f_code
-        bytecode = cached.get(id(code)) or running_in(frame)
-        if code.co_name in ("__enter__", "__exit__") and code.co_argcount:
+        bytecode = cached.get(id(frame.f_code)) or running_in(frame)
+        if bytecode.enters_or_exits:
             self._on_context_manager(frame, bytecode)
-        if bytecode.tests or bytecode.has_try:
+        if bytecode.is_suspect:
             self._frames[frame] = _Watched(bytecode, ValueTests(frame, bytecode) if bytecode.tests else None)
             frame.f_trace = self._on_event  # From Python 3.13, the next line works only once this is set.
             frame.f_trace_opcodes = bool(bytecode.tests)
-        elif frame.f_back not in self._frames and frame not in self._exiting:
+        elif frame.f_back not in self._frames and not bytecode.enters_or_exits:
             return None
         frame.f_trace_lines = False
         return self._on_event

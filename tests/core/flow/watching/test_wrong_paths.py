@@ -320,8 +320,8 @@ def test_a_body_with_nothing_suspect_is_not_traced():
     tracers = []
     source = """
 def fetch(n): return Page(text(), True, [number(n)])
-def body(note=len):
-    note([])
+def body(note=None):
+    if note is not None: note([])
     with hr.in_order():
         return hr.each([fetch(n) for n in range(2)], lambda page: number.options(id="n")(page.links[0]))
 """
@@ -342,3 +342,11 @@ def test_a_debugger_sees_the_body_and_keeps_its_place():
     finally:
         sys.settrace(outer)
     assert "body" in seen
+
+
+def test_a_helper_that_is_defined_again_is_read_again():
+    body = compiled("def pick(value): return value\ndef body(): return pick(echo())")
+    body.plan()
+    exec("def pick(value): return value is None", body.fn.__globals__)
+    with pytest.raises(hr.HeadraceError, match="is None"):
+        body.plan()
