@@ -24,6 +24,8 @@ _STALE_SECONDS = 1.5
 """A confirmed task that has found no slot in this time goes back, for a worker that has one."""
 _TURN_SECONDS = 0.02
 """How long confirmed tasks may go ahead of those in the store, which may be more urgent."""
+_RECHECK_SECONDS = 0.1
+"""How long to go without asking again, once the store has said that it needs no intents."""
 _NOTHING: list[str] = []
 
 
@@ -43,7 +45,7 @@ class Intents:
         """How many to keep at once. It shrinks when they go stale, and grows when the slots keep up."""
         self._starved = False
         """Other tasks took every slot while the last ones were being confirmed, so claim none during the next."""
-        self._taken_at = self._turn_ends = 0.0
+        self._taken_at = self._turn_ends = self._needless_until = 0.0
         self._owed_a_turn = False
         self._others: tuple[list[str], list[str]] = ([], [])
         """The pool's subqueues, and those of them that aren't irreversible."""
@@ -109,11 +111,16 @@ class Intents:
             self._wake()
 
     def _needed(self) -> bool:
+        if time.monotonic() < self._needless_until:
+            return False
         try:
             durability = self._claims.store.durability()
         except HeadraceError:  # Confirming will meet the same error, and report it.
             return True
-        return not (durability.immediate or (durability.problem and self._claims.allow_volatile))
+        if durability.immediate or (durability.problem and self._claims.allow_volatile):
+            self._needless_until = time.monotonic() + _RECHECK_SECONDS
+            return False
+        return True
 
     def _confirm(self, pause: float) -> None:
         time.sleep(pause)
