@@ -4,6 +4,8 @@ import uuid
 import pytest
 
 from tests.support.redis_server import RedisServer
+
+pytest_plugins = ["tests.support.codes.plugin"]
 from tests.support.s3_server import S3Server
 
 

@@ -1,74 +1,37 @@
 """The troubleshooting page, the source and the tests agree on the error codes."""
 
-import ast
 import re
-from functools import cache
-from pathlib import Path
+import subprocess
+import sys
 
-ROOT = Path(__file__).parents[2]
-PACKAGES = ("core", "broker", "scheduler", "worker", "client")
+import pytest
+
+from tests.support.codes.source import ROOT, codes_in_the_source
+from tests.support.fleet import environment
+
 ROWS = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+SUITE = """
+import subprocess
+import sys
+
+import pytest
+
+import headrace as hr
+from headrace_core.failures import failure_of
 
 
-def texts(node):
-    """The strings that an expression may come to."""
-    match node:
-        case ast.Constant(str(text)):
-            return {text}
-        case ast.IfExp():
-            return texts(node.body) | texts(node.orelse)
-        case ast.BoolOp():
-            return set().union(*map(texts, node.values))
-    return set()
+def test_here():
+    with pytest.raises(hr.HeadraceError):
+        hr.context()
 
 
-def parameters(function):
-    return [each.arg for each in function.args.posonlyargs + function.args.args if each.arg != "self"]
+def test_in_another_process():
+    assert subprocess.run([sys.executable, "-c", "import headrace as hr; hr.sleep(1)"]).returncode
 
 
-def code_positions(nodes):
-    """For each function or class that takes a `code`, the places that it may have among the arguments."""
-    positions = {"Failure": {0}}
-    for node in nodes:
-        for function in node.body if isinstance(node, ast.ClassDef) else [node]:
-            named = isinstance(function, ast.FunctionDef) and (function is node or function.name == "__init__")
-            if named and "code" in parameters(function):
-                positions.setdefault(node.name, set()).add(parameters(function).index("code"))
-    return positions
-
-
-def given_as_code(node, positions):
-    match node:
-        case ast.Call(ast.Name(name) | ast.Attribute(attr=name), arguments, keywords):
-            yield from (each for place, each in enumerate(arguments) if place in positions.get(name, ()))
-            yield from (each.value for each in keywords if each.arg == "code")
-        case ast.arguments():
-            yield from (v for a, v in zip(node.args[::-1], node.defaults[::-1], strict=False) if a.arg == "code")
-            yield from (v for a, v in zip(node.kwonlyargs, node.kw_defaults, strict=True) if a.arg == "code")
-        case ast.Assign([ast.Name("code")], value) | ast.Assign(
-            [ast.Tuple([ast.Name("code"), *_])], ast.Tuple([value, *_])
-        ):
-            yield value
-        case ast.Dict(keys, values):
-            yield from (value for key, value in zip(keys, values, strict=True) if texts(key) == {"code"})
-        case ast.Tuple([ast.Constant(str(code)) as value, ast.Constant(str(message))]):
-            if re.fullmatch(r"[a-z]+(_[a-z]+)+", code) and ". " in message:
-                yield value
-
-
-@cache
-def codes_in_the_source():
-    files = [file for package in PACKAGES for file in (ROOT / package).rglob("*.py")]
-    modules = [list(ast.walk(ast.parse(file.read_text()))) for file in files]
-    shared = code_positions(node for nodes in modules for node in nodes)
-    codes = set()
-    for nodes in modules:
-        private = {
-            node.name: () for node in nodes if isinstance(node, ast.FunctionDef) and re.match("_[a-z]", node.name)
-        }
-        positions = shared | private | code_positions(nodes)
-        codes.update(text for node in nodes for value in given_as_code(node, positions) for text in texts(value))
-    return codes - {""}
+def test_made_up():
+    assert hr.RunFailed("run", failure_of(hr.HeadraceError("store_full", "run_expired"))).code
+"""
 
 
 def test_every_code_has_a_row():
@@ -79,7 +42,23 @@ def test_every_row_is_one_code_of_the_source():
     assert sorted(ROWS) == sorted(codes_in_the_source() & set(ROWS))
 
 
-def test_every_code_is_named_by_a_test():
-    trees = (ast.parse(file.read_text()) for file in (ROOT / "tests").rglob("test_*.py") if file != Path(__file__))
-    strings = " ".join(text for tree in trees for node in ast.walk(tree) for text in texts(node))
-    assert codes_in_the_source() - set(re.findall(r"\w+", strings)) == set()
+def small_suite(folder, *options):
+    (folder / "tests").mkdir()
+    (folder / "tests/test_small.py").write_text(SUITE)
+    (folder / "pytest.ini").write_text("[pytest]")
+    command = [sys.executable, "-P", "-m", "pytest", "-p", "tests.support.codes.plugin", *options]
+    env = environment({"PYTHONPATH": ROOT})
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=100)
+
+
+@pytest.mark.parametrize("options", [[], ["-n", "1"]], ids=["one process", "xdist"])
+def test_a_whole_run_fails_for_each_code_that_headrace_did_not_raise(tmp_path, options):
+    ran = small_suite(tmp_path, *options)
+    missing = re.search(r"No test made Headrace raise: ([\w, ]+\w)", ran.stdout)[1].split(", ")
+    assert (ran.returncode, "3 passed" in ran.stdout) == (1, True)
+    assert codes_in_the_source() - set(missing) == {"outside_action", "outside_flow"}
+
+
+@pytest.mark.parametrize("options", [["tests/test_small.py"], ["-k", "here"]])
+def test_a_part_of_the_suite_need_not_raise_every_code(tmp_path, options):
+    assert small_suite(tmp_path, *options).returncode == 0
