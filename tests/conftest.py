@@ -4,9 +4,9 @@ import uuid
 import pytest
 
 from tests.support.redis_server import RedisServer
+from tests.support.s3_server import S3Server
 
 pytest_plugins = ["tests.support.codes.plugin"]
-from tests.support.s3_server import S3Server
 
 
 @pytest.fixture(scope="session")

@@ -47,7 +47,7 @@ class Backlog:
     pool: str | None
     """Which of a worker's slots it uses, along with the other actions of that pool."""
     slots: int
-    """Of that pool, in all those workers."""
+    """The size of that pool, summed over those workers."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ class ScheduleStatus:
     timezone: str
     next: datetime | None
     run: str | None
-    """The latest that it started."""
+    """The id of the latest run that it started."""
     note: str
-    """Why its latest tick started none."""
+    """Why its latest tick started no run, if it didn't."""
 
 
 def workers(connection: Connection) -> list[Process]:
@@ -107,7 +107,7 @@ def queues(connection: Connection) -> list[Backlog]:
 
 
 def schedules(connection: Connection) -> list[ScheduleStatus]:
-    """Those that a scheduler has seen, by name."""
+    """The schedules that a scheduler has seen, sorted by name."""
     (fields,) = connection.patiently(connection.store.load, [names.SCHEDULES])
     records = {name: unpack_schedule(data) for name, data in sorted(fields.items())}
     return [

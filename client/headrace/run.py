@@ -130,7 +130,7 @@ class Run(Generic[R]):
 
 
 def promise_of(run: Run[Any], connection: Connection) -> Promise:
-    """A handle's own promise won't do for another client, nor after a fork."""
+    """The run's promise on this connection. The handle's own may belong to another client, or to a parent process."""
     listener = connection.listener
     return run._promise if listener.promises.get(run.id) is run._promise else listener.promise(run.id)
 
@@ -149,7 +149,7 @@ def send_signal(connection: Connection, run: str, name: str, token: str, value: 
     verdict = _send(
         connection, run, value, lambda data, channel, id: Signal(run, channel, id, name, token, data, cause)
     )
-    if verdict == "queued" and cause is None:  # the next scheduler would refuse a wrong value to no one
+    if verdict == "queued" and cause is None:  # Check it here: nobody would hear a later refusal.
         slot = addresses.slot_base(read_token(token).slot) if token else BY_NAME + name
         graph = Snapshot(connection, run).graph
         for op in (node.op for node in (graph.nodes if graph else ())):

@@ -174,7 +174,7 @@ class _Simulation(Connection):
                 return
 
     def _lacks_code(self, run: str) -> bool:
-        """Such a run looks for its code again and again, so its timers never run out."""
+        """Whether the run waits for missing code. It would look for that on a timer for ever, so waiting must stop."""
         return any(wait.reason in (Reason.PLAN_DRIFT, Reason.FLOW) for wait in Snapshot(self, run).status().waiting)
 
     def _schedule(self, scheduler: Scheduler) -> None:

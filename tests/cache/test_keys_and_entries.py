@@ -14,6 +14,7 @@ from headrace_core.messages import Submission
 from headrace_core.records import CODE
 from headrace_scheduler.preview import cache_hits
 from tests.support.caching import cache_of, computed, finish, key_of, outcome, versions, why
+from tests.support.codes.logged import logged_codes
 
 
 @dataclass
@@ -159,7 +160,7 @@ def test_a_second_different_result_is_reported_unless_declared(app, serve, logs,
         client.connection.store.drop_blob(cache_of(client).read([key])[key].blobs[0])
         second, state = outcome(client, noise)
         assert (state, outcome(client, noise)) == ("ran", (second, "hit"))
-    assert [entry["code"] for entry in logs if "code" in entry] == ([] if declared else ["nondeterministic_result"])
+    assert logged_codes(logs) == ([] if declared else ["nondeterministic_result"])
 
 
 def test_the_budget_drops_the_least_recently_used_and_harms_no_run(app, serve):

@@ -1,4 +1,4 @@
-"""Crossing between an event loop and threads once for many coroutines, since a crossing costs more than a start."""
+"""Passes many coroutines' starts to a thread together, since handing work to a thread costs more than a start does."""
 
 import asyncio
 from collections import defaultdict, deque
@@ -33,7 +33,7 @@ class _Pending(NamedTuple):
 
 
 class Batcher:
-    """For one loop. The starts of one turn share a write, though each is checked, and refused, by itself."""
+    """Serves one event loop. The starts of one turn share a write, but each is checked, and may be refused, alone."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, threads: Executor, client: Callable[[], Client]) -> None:
         self.loop = loop
@@ -67,7 +67,7 @@ class Batcher:
             future, outcome = self._answers.popleft()
             if future.done():
                 continue
-            if isinstance(outcome, StopIteration):  # A future refuses it.
+            if isinstance(outcome, StopIteration):  # A future can't be given this exception.
                 future.set_exception(RuntimeError(f"The app's code raised {outcome!r}"))
             elif isinstance(outcome, BaseException):
                 future.set_exception(outcome)
@@ -103,7 +103,7 @@ class Batcher:
                 try:
                     (submissions[future],), needs = context.run(starter.admit, flow, [arguments], options, key)
                 except Exception as error:
-                    if getattr(error, "code", "") == "store_unavailable":  # Or each start would wait it out in turn.
+                    if getattr(error, "code", "") == "store_unavailable":  # Fail them all, or each would wait in turn.
                         raise
                     settle(future, error)
                     continue

@@ -1,4 +1,4 @@
-"""The asyncio client. Calls to the store are the sync client's, in a thread; waiting for a result takes none."""
+"""The asyncio client. It calls the sync client in a thread, except to wait for a result, which needs no thread."""
 
 import asyncio
 import os
@@ -32,7 +32,7 @@ _THREADS = 16
 
 
 def _in_thread(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """The same method of the sync object that an async one wraps."""
+    """Turn a method of `Client` or `Run` into a coroutine that calls it in a thread."""
 
     @wraps(method)
     async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -98,7 +98,7 @@ class _Shared:
 
     @property
     def batcher(self) -> Batcher:
-        """That of the running loop. A client may serve several, at once or one after another."""
+        """The running loop's batcher. One client may be used by several loops, at once or one after another."""
         loop, batcher = asyncio.get_running_loop(), getattr(self._local, "batcher", None)
         if batcher is None or batcher.loop is not loop:
             batcher = self._local.batcher = Batcher(loop, self.threads, self.client)
@@ -134,7 +134,7 @@ class AsyncClient:
 
     @property
     def _sync(self) -> Client:
-        """It may have to connect, so it is for the threads only."""
+        """The sync client, with these options. Getting it may block to connect, so don't do that on the event loop."""
         client = copy(self._shared.client())
         client._options = self._options
         return client

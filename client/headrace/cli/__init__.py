@@ -21,7 +21,7 @@ _COMMANDS = (
     *(fleet.queues, fleet.workers, fleet.schedules, doctor.doctor, cache.cache),
 )
 _NOT_USAGE = ("store_", "result_timed_out", "cancel_request_failed", "download_failed", "run_expired", "dev_failed")
-"""The refusals that no change to the command would mend. They exit with 1."""
+"""Errors that are not the fault of the command line. They exit with 1, and all others with 2."""
 
 cli = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in _COMMANDS:

@@ -20,9 +20,9 @@ from headrace_core.plan.text import some
 
 _LOOK_SECONDS = 0.02
 _GRACE_SECONDS = 0.3
-"""A wait that is over sooner isn't worth a line."""
+"""A wait shorter than this is not mentioned."""
 _SCHEDULER_SECONDS = 15.0
-"""Enough to take over from one that was killed."""
+"""How long to wait for a scheduler. It is enough for one to take over from another that was killed."""
 _SOON = timedelta(seconds=5)
 
 
@@ -65,7 +65,7 @@ def _passes(connection: Connection, wait: Waiting) -> bool:
 
 @contextmanager
 def finishing_attempts(connection: Connection) -> Iterator[None]:
-    """Outlast every irreversible attempt of this process and, after Ctrl-C, any other that had begun."""
+    """On leaving, wait for this process's irreversible attempts. After Ctrl-C, wait for its other attempts too."""
     interrupted = False
     try:
         with _telling_of_uncached():
@@ -82,7 +82,7 @@ def finishing_attempts(connection: Connection) -> Iterator[None]:
 
 @contextmanager
 def _telling_of_uncached() -> Iterator[None]:
-    """The services' warnings are hidden unless logs were asked for, and nothing else would report this one."""
+    """Say when an action can't be cached. The services log that, but their logs are hidden unless asked for."""
 
     def tell(action: str, why: str) -> None:
         if not logging.getLogger("headrace").hasHandlers():

@@ -32,7 +32,7 @@ def show(text: str) -> None:
 
 
 def show_json(value: object) -> None:
-    """JSON is UTF-8 to those who read it, so in any other encoding it is kept to ASCII by its own escapes."""
+    """Readers expect JSON in UTF-8, so under any other encoding all but ASCII is written as JSON's own escapes."""
     text = json.dumps(
         to_json(value), indent=2, ensure_ascii=codecs.lookup(sys.stdout.encoding or "utf-8").name != "utf-8"
     )
@@ -66,7 +66,7 @@ def note(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    """A refusal may quote a misplaced argument, and that may be a URL."""
+    """Print an error. It may quote a misplaced argument that is a URL, so any password is removed."""
     note("Error: " + without_credentials(text))
 
 

@@ -57,7 +57,7 @@ def steer_one(
     retried: bool = False,
 ) -> str:
     """Gives the run's id. An embedded run is first carried on until it is `ready` for the request."""
-    with target.look() as client:  # so that a wrong id serves nothing
+    with target.look() as client:  # Check the id first, so that a wrong one starts no services.
         id = run_id(client, given)
     with target.serve() if then.wait else target.steer() as client:
         run = client.get(id)
@@ -85,7 +85,7 @@ def steer_one(
 
 
 def _verdict(client: Client, run: Run[Any], request: Request, then: Then) -> str:
-    """A refusal doesn't keep one who came to wait from learning how the run ended."""
+    """With --wait, a request that is refused because the run has ended still goes on to show how it ended."""
     try:
         return request(client, run)
     except HeadraceError as error:
@@ -96,7 +96,7 @@ def _verdict(client: Client, run: Run[Any], request: Request, then: Then) -> str
 
 
 def resume_run(_: Client, run: Run[Any]) -> str:
-    """With --wait, it is no failure that the run has succeeded meanwhile: nothing that was asked for is lost."""
+    """`steer_one` knows this request by name: with --wait, resuming a run that has already succeeded is no error."""
     return run.resume()
 
 
@@ -163,7 +163,7 @@ def _summaries(client: Client, ids: list[str]) -> dict[str, Summary]:
 
 
 def _ancestors(id: str, runs: dict[str, Summary]) -> list[Summary]:
-    """Nearest first, for as long as they are among `runs`."""
+    """A run's ancestors, nearest first, up to the first that isn't in `runs`."""
     line: dict[str, Summary] = {}
     while id in runs and (id := runs[id].parent or "") in runs and id not in line:
         line[id] = runs[id]

@@ -56,7 +56,7 @@ class Target:
 
     @property
     def servable(self) -> bool:
-        """Whether it falls to this process to move runs on."""
+        """Whether this process must run the scheduler and the worker itself."""
         return self.embedded and self.app is not None
 
     @property
@@ -132,7 +132,7 @@ def run_id(client: Client, given: str) -> str:
 
 
 def check_flow(client: Client, name: str | None) -> None:
-    """A misspelt filter would match nothing, and say nothing. Only the app's code can tell it from a new flow."""
+    """Refuse a misspelt --flow, which would silently match nothing. Without the app's code it may be a new flow."""
     if name and client.connection.app and name not in (known := flow_names(client.connection)):
         raise unknown(client.connection.app, "flow or action", name, known)
 

@@ -1,4 +1,4 @@
-"""Values that a person has typed, on a command line or in a form: reading them, and refusing slips before sending."""
+"""Reads the values that a person types on a command line or in a form, and refuses mistakes before they are sent."""
 
 import json
 from collections import defaultdict
@@ -82,7 +82,7 @@ def parsed(checker: Checker, text: str, where: str) -> Any:
 
 
 def result_from(connection: Connection, run: str, node: str, text: str) -> Any:
-    """What an action whose outcome is unknown is said to have returned."""
+    """Read the result that a person gives when settling an action whose outcome is unknown."""
     action = connection.app and connection.app.find(subject(Snapshot(connection, run).row(node).node.op))
     return parsed(action.signature.result, text, "the result") if action else from_text(text, None)
 
@@ -97,7 +97,7 @@ def checked(value: Any, wait: Waiting) -> Any:
 
 
 def check_fields(value: Any, schema: JsonSchema, where: str) -> None:
-    """Refuse a field that a model would drop without a word."""
+    """Refuse an unknown field, which a model would silently drop."""
     if (errors := _errors(value, schema)) and errors[0].validator == "properties":
         raise HeadraceError("invalid_payload", _problem(errors[0], where))
 
@@ -110,7 +110,7 @@ def has_objects(value: Any) -> bool:
 
 
 def _errors(value: Any, schema: JsonSchema) -> list[Any]:
-    """Unknown fields come first, since a misspelt one is also why another is absent."""
+    """Errors about unknown fields come first, since a misspelt field also makes the intended one missing."""
     from referencing import Registry
 
     try:

@@ -1,4 +1,4 @@
-"""Writing out the files that a run has produced, and harming no others."""
+"""Writes out the files that a run has produced, and leaves all other files alone."""
 
 import os
 from collections.abc import Collection, Iterator

@@ -57,7 +57,7 @@ class MaskedRun:
         return replace(node, failure=failure, evidence=evidence)
 
     def failure(self, failure: Failure | None) -> Failure | None:
-        """The run's own, or a child's. As stored, it goes on asking for a settlement that has been made."""
+        """Mask a run's or a child's failure. If a person has settled it, say so: the stored text still asks them to."""
         if failure is None:
             return None
         if is_unknown(failure) and (settled := [outcome for outcome in self._unknown_outcomes if outcome.settled]):
@@ -89,7 +89,7 @@ class MaskedRun:
         return replace(wait, prompt=wait.prompt and self.masker.text(wait.prompt), key=self.masker.text(wait.key))
 
     def _secrets(self) -> Iterator[str]:
-        """A value may be named as a secret only further up or down: by a parent, a child or the action that failed."""
+        """Search the run's parents, failed children and failed calls too: only they may name a value as a secret."""
         run_secrets = self._run_secrets
         yield from run_secrets.secrets(self._snapshot.origin.run)
         for member in failed_family(self._connection, self._snapshot):

@@ -1,4 +1,4 @@
-"""The code of a plan's actions, as far as it is known, for diffs. It is in no digest."""
+"""Adds the fingerprints of a plan's actions, so that a diff shows changed code. They are no part of its digest."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,14 +19,14 @@ from headrace_core.records import CODE, unpack_code
 
 
 def with_loaded_code(plan: Plan, app: Registry) -> Plan:
-    """Of the actions that this process implements, cached or not."""
+    """Add the code of the actions that this process implements, cached or not."""
     actions = (app.actions[name] for name in plan.grounds.actions)
     codes = {action.name: ActionCode(action, quiet=True).now() for action in actions if action.implementation}
     return _with(plan, {name: Pin(code.fingerprint, code.parts) for name, code in codes.items()})
 
 
 def with_recorded_code(plan: Plan, connection: Connection, run: str) -> Plan:
-    """A run knows the code of cached actions alone. A hit doesn't record it, but the run that computed it did."""
+    """Add the code that a run recorded, which only cached actions do. For a hit, ask the run that computed it."""
     rows = Snapshot(connection, run).rows
     found = {subject(row.node.op): row.basis.fingerprint for row in rows if row.basis}
     hits = {subject(row.node.op): row.dispatch for row in rows if row.cached}

@@ -1,4 +1,4 @@
-"""The unknown outcomes that keep a run from being retried, in it or in its children, and what people made of them."""
+"""Finds the unknown outcomes in a run and its children. They keep it from being retried until a person settles them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class UnknownOutcome(NamedTuple):
 
 
 def failed_family(connection: Connection, snapshot: Snapshot, only_unknown: bool = False) -> Iterator[Snapshot]:
-    """A run, then the first few children whose failures reached it, however deep. None has damaged records."""
+    """A run, then the first few children whose failures reached it, however deep. Abandoned runs are skipped."""
     family, seen = [snapshot], {snapshot.origin.run}
     for member in family:
         if member.header and member.header.abandoned:

@@ -28,7 +28,7 @@ _PHRASES = {
     Reason.LOCK: "for another node that is computing the same {0.name}",
     Reason.TIMER: "for a timer",
 }
-"""Those that need a person come first."""
+"""In order of urgency: the waits that need a person come first."""
 _URGENCY = {reason: place for place, reason in enumerate(_PHRASES)}
 
 
@@ -73,7 +73,7 @@ def remedy(run: Status, wait: Waiting) -> list[str]:
 
 
 def service(wait: Waiting) -> list[str]:
-    """As `remedy`, for a wait that only a new process can end."""
+    """The words of the command that starts the missing worker or scheduler, if that is what the run waits for."""
     if wait.reason == Reason.ACTION:
         return ["worker"] if wait.queue == DEFAULT_QUEUE else ["worker", "--queue", wait.queue]
     return ["scheduler"] if wait.reason == Reason.FLOW else []

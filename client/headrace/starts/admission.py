@@ -13,7 +13,7 @@ _ROOMY_SHARE = 0.25
 
 
 class Admission:
-    """It looks only now and then, so a burst can overshoot. At the limit itself the store refuses."""
+    """The store's memory is checked only now and then, so a burst can overshoot. A full store refuses by itself."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -20,7 +20,7 @@ class RemoteFlow:
         self.name = name
         self.advert = advert
         self.key_function = True if advert and advert.keyed else None
-        """Only whether there is one is known here."""
+        """True if the flow has an idempotency key. The function itself is only in the app's code."""
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self.advert is None:
@@ -43,12 +43,12 @@ class RemoteFlow:
             self._schemas[name].check(value, f"{self.name}: argument {name!r}", "invalid_payload")
 
     def payload(self, arguments: Mapping[str, Any]) -> "Payload":
-        """As a client with the code would have it, or else a refusal."""
+        """The payload as a client with the code would compute it. Raises `run_id_required` if that takes the code."""
         with self._lacking_code() as parameters:
             return parameters.payload(arguments)
 
     def check_key(self, key: object) -> None:
-        """The app may have a codec for a class of the user's, and would then hash the key by that."""
+        """Refuse a key for which the app may have a codec, since a client with the code would hash it differently."""
         met: set[Any] = set()
         with suppress(HeadraceError):  # it is refused as a key
             Codec().encode(key, met=met)
@@ -57,7 +57,7 @@ class RemoteFlow:
                 parameters.encoded(key)
 
     def meant(self, name: str, text: str, readings: list[Any]) -> Any:
-        """Only a union or a duration reads text otherwise than its schema suggests."""
+        """Choose the reading of typed text that the flow would. Only unions and durations need more than the schema."""
         schema = self.advert.parameters.get(name, {}) if self.advert else {}
         doubtful = "anyOf" in schema or schema.get("format") == "duration"
         return self._parameters.meant(name, text, readings) if doubtful and self._parameters else readings[0]

@@ -17,6 +17,7 @@ from headrace_core.packing import pack
 
 PAGE = 500
 _STREAK_MICROS = 10_000
+"""Starts closer together than this, with no wait between, are a streak. A scheduler delays a little to batch one."""
 
 
 class Sender:
@@ -27,7 +28,7 @@ class Sender:
         self._pid = os.getpid()
 
     def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
-        """For each in turn, its run's promise or why its id is taken. A page is written when its first is asked for."""
+        """Yield each run's promise, or the error if its id is taken. Pages are written as the results are consumed."""
         listener = self._connection.listener
         if self._pid != listener.pid:  # The threads that were sharing a write didn't survive the fork.
             self._writes, self._pid = SharedWrites(self._connection.store), listener.pid
@@ -45,7 +46,7 @@ class Sender:
         self._connection.wrote()
 
     def _create(self, listener: Listener, page: list[Submission], blob_refs: BlobRefs) -> list[Promise | HeadraceError]:
-        """The promises come first, as an outcome may be pushed before the store has answered."""
+        """Make the promises before the write, since an outcome may be pushed before the store has answered."""
         connection, epoch = self._connection, listener.epoch
         promises, outdated, creations = [], [], []
         for new in page:

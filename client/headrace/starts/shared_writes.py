@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from headrace_broker.batch import Creation
 from headrace_broker.store import Store
 
+_FEWEST_SHARING = 3
+"""Two threads are faster apart: one prepares its start while the other waits for the store."""
 _MOST_SHARING = 64
 _WAIT_SECONDS = 1.0
 """How long a thread relies on another's write before it makes its own."""
@@ -35,11 +37,11 @@ class SharedWrites:
         self._open: _Group | None = None
 
     def create(self, creations: Sequence[Creation], blob_refs: BlobRefs | None) -> list[bytes | None]:
-        """As `Store.create`. A thread that is alone, or has several runs or any blobs, writes at once by itself."""
+        """As `Store.create`. A thread writes by itself if few others are writing, or it has many runs or blobs."""
         thread = threading.get_ident()
         try:
             self._writers.add(thread)
-            if len(self._writers) == 1 or len(creations) > 1 or blob_refs:
+            if len(self._writers) < _FEWEST_SHARING or len(creations) > 1 or blob_refs:
                 return self._store.create(creations, blob_refs)
             return self._share(creations[0])
         finally:

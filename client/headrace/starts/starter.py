@@ -43,14 +43,14 @@ class Starter:
         self.sender = Sender(connection)
         self._admission = Admission(connection)
         self._adverts: dict[str, FlowAdvert] | None = None
-        """Of the live schedulers, or `None` if there are none."""
+        """The flows that the live schedulers have, or `None` if no scheduler is up."""
         self._read_at = -_ADVERT_SECONDS
         self._remote: dict[str, RemoteFlow] = {}
 
     def start(
         self, target: Target, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
     ) -> list[Promise]:
-        """All are checked before any is sent. Each run is then whole or absent."""
+        """Check every call before sending any. If sending fails midway, each run is either stored whole or absent."""
         submissions, blob_refs = self.admit(target, calls, options, key)
         promises = []
         try:
@@ -66,7 +66,7 @@ class Starter:
     def admit(
         self, target: Target, calls: Iterable[Arguments], options: Options, key: object
     ) -> tuple[list[Submission], BlobRefs]:
-        """All that comes before sending, which is done in the caller's context."""
+        """Check and encode the calls. It must run in the caller's context, which holds its trace and its attempt."""
         starts = action_starts()
         self._connection.check_open()
         self._admission.check()
@@ -188,7 +188,7 @@ class Starter:
         return self._adverts[name] if self._adverts else None
 
     def _check_implemented(self, flow: Runnable, arguments: bytes) -> None:
-        """A fleet's run waits for a worker. Here none is coming, unless one is connected already."""
+        """Under `app.serve()`, refuse a run that needs an action which no worker has: it would wait for ever."""
         missing = self._connection.unimplemented()
         if not missing:
             return
@@ -204,7 +204,7 @@ class Starter:
 
 
 def withdraw(submissions: Iterable[Submission]) -> None:
-    """Called, in the caller's context, for submissions whose start has raised."""
+    """Undo the counting of starts that have raised inside an action. It must run in the caller's context."""
     if starts := action_starts():
         starts.give_back(submission.run for submission in submissions)
 

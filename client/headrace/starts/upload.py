@@ -68,7 +68,7 @@ class SourceFolder:
                 raise HeadraceError("invalid_path", message, {"path": path})
 
     def _find_literals(self, literals: set[str]) -> dict[str, Path]:
-        """Costs as much as the paths, not as their folders: each run of a `start_many` may read one file of many."""
+        """The cost grows with the paths, not their folders: each run of a `start_many` may read one of many."""
         around = {folder for path in literals for folder in parents(path)}
         names = defaultdict(list)
         for path in literals | around:
@@ -90,7 +90,7 @@ class SourceFolder:
             return dict(folders.walk(self._root, partial(matches, glob), partial(reaches, glob), candidates))
 
     def _listing(self, directory: str) -> dict[str, list[os.DirEntry[str]]]:
-        """By name in NFC. Each folder is read once, so a glob and a literal can't disagree on what is there."""
+        """A folder's entries by NFC name. Read once, so a glob and a literal can't disagree on what is there."""
         if directory not in self._listings:
             listing = defaultdict(list)
             for entry in folders.entries_of(directory):

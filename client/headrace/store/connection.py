@@ -29,7 +29,7 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 5.0
 """How long a call keeps trying through an outage, such as a restart of the store."""
 _REPLY_SECONDS = 15.0
-"""Longer than it takes for one scheduler to replace another."""
+"""How long a request waits for its verdict. It is longer than one scheduler takes to replace another."""
 
 
 class Connection:
@@ -74,7 +74,7 @@ class Connection:
     def listener(self) -> Listener:
         self.check_open()
         if self._listener is None or self._listener.pid != os.getpid():
-            if self._pid != os.getpid():  # another thread may have held it at the fork
+            if self._pid != os.getpid():  # Another thread may have held the lock at the fork.
                 self._lock, self._pid, self.resources = threading.Lock(), os.getpid(), ExitStack()
             with self._lock:
                 if self._listener is None or self._listener.pid != os.getpid():
@@ -95,7 +95,7 @@ class Connection:
         """Called after each write, for the test engine to act on it."""
 
     def patiently(self, operation: Callable[..., T], *arguments: Any) -> T:
-        """Call something that is safe to repeat."""
+        """Call an operation, and repeat it through a short outage of the store. It must be safe to repeat."""
         backoff, deadline = None, 0.0
         while True:
             self.check_open()
@@ -122,7 +122,7 @@ class Connection:
             )
 
     def reread(self, promise: Promise) -> None:
-        """Drop an outcome that may no longer be the run's. Those who wait get the new one."""
+        """Forget an outcome that may be out of date, as after a retry, and read the run again."""
         promise.notice = promise.epoch = None
         self.refresh([promise])
 

@@ -21,18 +21,18 @@ _LOOK_SECONDS = 0.2
 """Even with no one waiting, notices are taken this often, so that they don't pile up in the store."""
 _PAGE = 2000
 REQUEST = object()
-"""The epoch of a promise that waits for a reply, which can't be read from the store."""
+"""Used as the `epoch` of a promise for a reply. A reply isn't stored, so it can't be caught up on."""
 
 
 class Promise:
-    """Where one run's outcome, or one request's reply, arrives. It is forgotten with its last user."""
+    """Where one run's outcome, or one request's reply, arrives. The listener refers to it only weakly."""
 
     __slots__ = ("__weakref__", "epoch", "id", "notice", "wakers")
 
     def __init__(self, id: str, epoch: object = None) -> None:
         self.id = id
         self.epoch = epoch
-        """The connection that is sure to get its push."""
+        """The listener's `epoch` when the push was asked for. If that has changed since, the push may be lost."""
         self.notice: Outcome | Reply | None = None
         self.wakers: tuple[Callable[[], object], ...] = ()
 
@@ -150,12 +150,12 @@ class Listener:
         return len(notices)
 
     def _lead(self, promise: Promise, deadline: float) -> None:
-        """Receive in the waiting thread itself, which saves a lone caller the hand-over from another."""
+        """Receive in the waiting thread itself if no other thread is receiving, which saves a switch of threads."""
         if self._receiving.acquire(blocking=False):
             try:
                 left = 1.0
                 while promise.notice is None and self._subscription and left > 0:
-                    left = max(deadline - time.monotonic(), 0)  # with none left, it still takes what has arrived
+                    left = max(deadline - time.monotonic(), 0)  # At 0 it still takes what has arrived.
                     self._pump(min(left, _LOOK_SECONDS))
             finally:
                 self._receiving.release()
@@ -163,7 +163,7 @@ class Listener:
     def _pump(self, timeout: float) -> None:
         try:
             self.receive(timeout)
-        except BaseException as error:  # Even after Ctrl-C, some notices may have been read and not filed.
+        except BaseException as error:  # Notices may have been read and lost, even on Ctrl-C, so reconnect.
             subscription, self._subscription = self._subscription, None
             if subscription:
                 subscription.close()
@@ -175,7 +175,7 @@ class Listener:
             return any(promise.notice is None for promise in self._awaited)
 
     def _listen(self) -> None:
-        """Reconnect, audit, and receive for those who can't: async callers, and all but one of many threads."""
+        """The background thread: it reconnects, audits, and receives when no waiting thread is doing so."""
         audit_at = time.monotonic() + _AUDIT_SECONDS
         while not self.closed.is_set():
             self._needed.clear()

@@ -12,11 +12,11 @@ from headrace_core.errors import HeadraceError
 
 _SHORTEST_TOKEN = 12
 _OPEN = ("/static/", "/hooks/", "/healthz", "/login")
-"""What needs no access token. A hook's own token is its authority."""
+"""The paths that need no access token. A webhook is authorised by the token in its own address."""
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: what a name resolves to is up to whoever owns the name."""
+    """Judged by spelling and not by DNS, since whoever owns a name can make it resolve to anything."""
     try:
         return ip_address(host).is_loopback
     except ValueError:

@@ -14,7 +14,7 @@ _MOST_REMARKS = 10
 @dataclass(frozen=True)
 class Proposal:
     digest: str
-    """Of the plan that `tree` shows, so that what is approved is what was read."""
+    """The digest of the plan that `tree` shows, so that what is approved is what was read."""
     tree: str
     remarks: tuple[str, ...]
 

@@ -30,7 +30,7 @@ class Tile:
     tier: str
     gate: str
     mark: str
-    """The most urgent of its rows'."""
+    """The most urgent state among its rows."""
     stacked: bool
     x: float = 0
     y: float = 0
@@ -53,7 +53,7 @@ class Diagram:
 
 
 def tally(rows: Sequence[Row]) -> dict[str, int]:
-    """By mark, the most urgent first."""
+    """How many rows have each mark, the most urgent first."""
     counts = Counter(map(mark, rows))
     return {name: counts[name] for name in MARKS if counts[name]}
 

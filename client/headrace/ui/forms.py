@@ -12,7 +12,7 @@ from headrace_core.values.numerals import numeral
 Schema = Mapping[str, Any]
 
 _DEEPEST = 3
-"""Models may refer to themselves."""
+"""Forms nest no deeper than this, since a model may refer to itself."""
 _LIMITS = {"minimum": "min", "maximum": "max", "minLength": "minlength", "maxLength": "maxlength"}
 _EXAMPLES = {"date-time": "2030-01-31T09:00:00Z", "duration": "PT1H30M", "array": "[…]", "object": "{…}"}
 _ABSENT: Any = object()
@@ -21,7 +21,7 @@ _ABSENT: Any = object()
 @dataclass
 class Field:
     name: str
-    """In the form. It is made of positions, since a property's name may be any text."""
+    """The input's name. It is made of positions, since a property's name may be any text."""
     label: str
     control: str = "json"
     """`choice`, `group`, `number`, `json`, or the type of a text input."""

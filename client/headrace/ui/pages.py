@@ -165,7 +165,7 @@ def _act(visit: Visit) -> str:
 
 
 def _settled_result(visit: Visit) -> Any:
-    """As on the command line, except that nothing stands for `None`, and no shell has taken the quotes off text."""
+    """Read it as the command line would, except that an empty field is `None`, and text may be in quotes."""
     text = visit.form.get("result", "").strip()
     if not text or text.startswith('"'):
         return read_json(text or "null", "The result")

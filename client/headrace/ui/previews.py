@@ -18,7 +18,7 @@ _BUDGET_BYTES = 256 * 1024
 
 
 _codec = Codec(lenient=True)
-"""Not the app's: a preview runs none of the user's code, and is the same with or without that code."""
+"""The app's codec isn't used, so that a preview runs no user code and is the same with or without the app."""
 
 
 class _TooLarge(Exception):

@@ -23,7 +23,7 @@ from headrace_core.values.display.masking import is_secret
 T = TypeVar("T")
 
 _DEEPEST_RUN = 10_000
-"""A page of runs costs as much as all those before it."""
+"""The largest offset in a list of runs. Reaching a page means reading all the pages before it."""
 _WAITS_A_RUN = 10
 _LISTED_BYTES = 2048
 

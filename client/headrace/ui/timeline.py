@@ -8,7 +8,8 @@ from headrace.runs.nodes import Row
 from headrace_core.flow.graph import Call
 
 _LONGEST_LULL = 0.25
-"""As a share of the time spent on work. Without it, a day's wait for an answer would flatten every other bar."""
+"""The most that one idle stretch takes up, as a share of the working time.
+Without it, a day's wait for an answer would flatten every other bar."""
 _SHORTEST_CUT = 1.0
 _MOST_CUTS = 8
 
@@ -20,7 +21,7 @@ class Span(NamedTuple):
 
     @property
     def queued(self) -> float | None:
-        """With any earlier attempts, and the pauses between them."""
+        """Seconds before it started, including any earlier attempts and the pauses between them."""
         return None if self.ready is None else max((self.started or self.ended) - self.ready, 0)
 
     @property
@@ -55,7 +56,7 @@ class Axis:
             self._places.append(self._places[-1] + length)
 
     def at(self, time: float) -> float:
-        """In percent of the axis."""
+        """Where a time falls, in percent of the axis."""
         times, places = self._times, self._places
         right = min(max(bisect_right(times, time), 1), len(times) - 1)
         share = (time - times[right - 1]) / (times[right] - times[right - 1] or 1)

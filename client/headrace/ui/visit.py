@@ -33,7 +33,7 @@ class Visit:
 
     @property
     def connection(self) -> Connection:
-        """Refused at once in an outage, which the connection's own calls would spend seconds waiting out."""
+        """Raises at once in an outage. The connection's own calls would keep the page waiting for seconds."""
         _ = self.now
         return self.client.connection
 

@@ -27,7 +27,7 @@ def together(shop, store_url, monkeypatch):
 
             monkeypatch.setattr(store, "create", noting)
             monkeypatch.setattr(shared_writes, "time", Clock)
-            writes._writers.add("a write under way")
+            writes._writers.update(["a write under way", "another"])
             return [threads.submit(call, client) for call in calls], sizes
 
         run.client = client

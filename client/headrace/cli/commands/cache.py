@@ -1,4 +1,4 @@
-"""`cache`."""
+"""`cache`: shows what the result cache holds, and clears it."""
 
 from typing import Annotated, Literal
 

@@ -100,7 +100,7 @@ class _Services:
         self._dashboards: list[Process] = []
 
     def restart(self) -> None:
-        """The scheduler goes first, so that a mistake in the app is reported once. The dashboard outlasts one."""
+        """Start the scheduler first, so that a mistake in the app is reported once. The dashboard then stays up."""
         _end(self._running)
         health = _FOLDER / "healthy"
         health.unlink(missing_ok=True)

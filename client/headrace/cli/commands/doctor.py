@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`doctor`: checks the store, the fleet and the app, and says what to fix."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""`plan`."""
+"""`plan`: shows a flow's or a run's plan, or how it differs from another."""
 
 import json
 from contextlib import suppress
@@ -113,12 +113,12 @@ def _built(flow: Runnable, given: dict[str, Any], folder: SourceFolder | None) -
 
 
 def _masker(flow: Runnable, given: dict[str, Any]) -> Masker:
-    """As for a run with these arguments. Decoded without the app's classes, a record is searched as a dict is."""
+    """Hides what a run with these arguments would hide. Records are decoded as dicts, so their fields are searched."""
     return Masker(lambda: secrets_in(Codec(lenient=True).decode(flow.app.values.encode(given))))
 
 
 def _files(graph: Graph, folder: SourceFolder | None) -> Manifest:
-    """Those that a start would upload. The digest and the cache go by their digests, so nothing need be uploaded."""
+    """The files that a start would upload. A plan and the cache need only their digests, so none is uploaded."""
     if folder is None:
         return {}
     try:
@@ -156,7 +156,7 @@ def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:
 
 
 def _note_drift(target: Target, given: str) -> None:
-    """A global that changed inside the scheduler shows in no plan that is made here."""
+    """Report drift from the run's record, since a plan made here can't show what changed in the scheduler."""
     with target.look() as client:
         snapshot = Snapshot(client.connection, run_id(client, given))
         for drift, node in {row.drift: row.id for row in reversed(snapshot.rows) if row.drift}.items():

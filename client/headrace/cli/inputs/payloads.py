@@ -46,7 +46,7 @@ def _decode(data: bytes, source: str) -> str:
 
 
 def _values(text: str, source: str) -> Iterator[tuple[int, Any]]:
-    """Each with its offset. An array gives its items."""
+    """Each JSON value in the text, with its offset. An array counts as its items."""
     position = _skip(_BLANK, text, 0)
     while position < len(text):
         value, end = _value_at(text, position, source)

@@ -24,9 +24,9 @@ from headrace_core.messages import FINISHED
 
 _LOOK_SECONDS = 0.15
 _LOOKING_SHARE = 0.05
-"""Of the time, at most, goes on reading the run: a large one is slow to read, and its worker may share this process."""
+"""The largest share of time spent reading the run. A large run is slow to read, and its worker may be this process."""
 _DRIFT_SECONDS = 6.0
-"""A node whose code was gone looks for it again sooner than this."""
+"""Longer than a drifted node takes to look for its code again."""
 
 
 class Display(Protocol):
@@ -43,7 +43,7 @@ class Ending:
     files: str | None
 
     def report(self, target: Target, as_json: bool) -> None:
-        """Call it once nothing is being served, when standard output is the command's own again."""
+        """Call this after serving has stopped. Until then, standard output is redirected to standard error."""
         if self.view.status.state not in FINISHED:
             for line in (f"Run {self.view.status.id} can't go on with today's code.", *self.view.waits(target)):
                 note(line)
@@ -99,7 +99,11 @@ def await_ending(
     quiet: bool = False,
     retried: bool = False,
 ) -> Ending:
-    """No deploy can bring an embedded run's code back, and one who has just `retried` a run is better told at once."""
+    """Follow a run to its end.
+
+    Give up on a drifted run if it is embedded, since no deploy can bring its code back, or if it was just `retried`,
+    since the user then wants to know that the retry didn't help.
+    """
     drift = 0 if retried else _DRIFT_SECONDS if client.connection.serving else math.inf
     with interruptible(target, client, run):
         view = follow(target, client, run, timeout, quiet, drift)
@@ -140,7 +144,7 @@ def _display(target: Target) -> Display:
 
 
 def _look(client: Client, run: Run[Any]) -> View | None:
-    """The run outlasts an outage, so its watcher does too."""
+    """Read the run, and tolerate an outage of the store, since the run survives one too."""
     try:
         return View.of(client.connection, run.id)
     except HeadraceError as error:

@@ -8,7 +8,7 @@ from headrace.cli.target import Target
 
 _LINE_SECONDS = 5.0
 _GRACE_SECONDS = 0.5
-"""A wait that is over sooner isn't worth a line."""
+"""A wait shorter than this is not mentioned."""
 
 
 class PlainDisplay:

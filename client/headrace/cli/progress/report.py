@@ -25,7 +25,7 @@ class Tally:
 
     name: str
     states: Counter[str] = field(default_factory=Counter)
-    """With "cached" apart from "succeeded"."""
+    """How many nodes are in each state. Cache hits count as "cached", not as "succeeded"."""
     partly: float = 0
     """The sum of the fractions that its running nodes have reported."""
     retrying: Failure | None = None
@@ -70,7 +70,7 @@ class View:
         return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
 
     def serving_hint(self, target: Target) -> str | None:
-        """For a run that nothing moves. A paused one needs more than to be served."""
+        """How to get an embedded run moving. A paused run gets no hint, since serving it would not be enough."""
         if not target.embedded or self.status.state in FINISHED or self.waits_for(Reason.PAUSED):
             return None
         return target.serving_hint(self.status.id)
@@ -150,7 +150,7 @@ class View:
 
 
 def mark(node: NodeStatus) -> str:
-    """Its state, with "cached" apart from "succeeded"."""
+    """A node's state, or "cached" for a cache hit."""
     return "cached" if node.cached else node.state
 
 
