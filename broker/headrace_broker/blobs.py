@@ -47,16 +47,18 @@ class Blobs:
         if len(data) <= INLINE_BYTES:
             return data
         digest = hashlib.sha256(data).hexdigest()
-        self.put({digest: lambda: split([data])})
+        self.put({digest: lambda: split([data])}, may_change=False)
         return blob_ref(digest, len(data))
 
-    def put(self, contents: Mapping[str, Chunks]) -> list[str]:
+    def put(self, contents: Mapping[str, Chunks], may_change: bool = True) -> list[str]:
         """Reserve blobs, and store those that aren't there. Gives the digests of those."""
         digests = list(contents)
         present = self.store.reserve_blobs(digests, RESERVE_SECONDS)
         missing = [digest for digest, there in zip(digests, present, strict=True) if not there]
         for digest in missing:
-            chunks = _verified(digest, contents[digest](), "file_changed", "changed while it was being stored")
+            chunks = contents[digest]()
+            if may_change:  # as a file may, since its digest was taken
+                chunks = _verified(digest, chunks, "file_changed", "changed while it was being stored")
             stored = [_ELSEWHERE + self._remote.put(digest, chunks).encode()] if self._remote else chunks
             self.store.put_blob(digest, stored, self.settling)
         return missing

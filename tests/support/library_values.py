@@ -150,6 +150,7 @@ def polars_frame():
             pl.Series("empties", [[], [], None], pl.List(pl.String)),
             pl.Series("kinds", [["x"], None, ["y", None]], pl.List(pl.Categorical)),
             pl.Series("pairs", [[1, 2], None, [None, 4]], pl.Array(pl.Int8, 2)),
+            pl.Series("grids", [[[1, 2]], None, [[3, 4]]], pl.Array(pl.Int8, (1, 2))),
             pl.Series("records", [{"a": 1, "b": [{"c": "x"}]}, None, {"a": None, "b": None}]),
             pl.Series("nothing", [None] * 3),
             pl.Series("absent", [None] * 3, pl.Float32),

@@ -1,4 +1,4 @@
-"""Naming the place in a value at which something is wrong."""
+"""Errors about a part of a value, which give the path to that part and quote no secrets."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ class Field(str):
 
 
 class Fault(Exception):
-    """Something wrong inside a value. Each container adds its step as this passes, so success pays for no paths."""
+    """Something wrong inside a value. Each container adds its step on the way out, so no path is built on success."""
 
     def __init__(self, problem: str, code: str = "", discreet: str = "") -> None:
         """`discreet` says the same without quoting the value, in case the path to it turns out to name a secret."""
@@ -41,7 +41,7 @@ class Fault(Exception):
 
 
 def placed(where: str, path: str) -> str:
-    """The path must not seem to be the owner's: "argument 'db' of connect, at db.host, is ..."."""
+    """Joins a place and a path, as in "argument 'db' of connect, at db.host,". "connect.host" would mislead."""
     if not path or " of " not in where:
         return where + path
     named = re.match(r"argument '(\w+)'", where)
@@ -49,7 +49,7 @@ def placed(where: str, path: str) -> str:
 
 
 def names_secret(where: str, steps: Iterable[Any]) -> bool:
-    """Whether a step does, or the argument or signal that `where` quotes."""
+    """Whether a step of the path, or the argument or signal that `where` quotes, has a secret's name."""
     return any(map(is_secret, [*re.findall(r"'([^']*)'", where), *steps]))
 
 

@@ -1,4 +1,4 @@
-"""What a path that leads nowhere gives."""
+"""The value of a field or an item that doesn't exist."""
 
 from typing import Final, final
 

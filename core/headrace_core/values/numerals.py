@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Numeral(float):
-    """A number that a float would spell differently. `Checker.coerce` leaves none behind."""
+    """A float that keeps its JSON text, such as 19.90. `Checker.coerce` replaces each with an ordinary number."""
 
     __slots__ = ("text",)
 
@@ -47,7 +47,7 @@ def load_json(text: str | bytes, **options: Any) -> Any:
 
 
 def as_floats(value: Any) -> Any:
-    """The value itself, if it holds no `Numeral`."""
+    """The value with a float in place of each `Numeral`. It isn't copied if it holds none."""
     if type(value) is Numeral:
         return float(value)
     if type(value) is not list and type(value) is not dict:

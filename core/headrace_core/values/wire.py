@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import Any
 
 import msgpack
+import msgspec
 
 from headrace_core.errors import HeadraceError
 
@@ -40,6 +41,10 @@ class Kind(IntEnum):
     BUFFER = 11
 
 
+RECORDS = (Kind.DATACLASS, Kind.NAMED_TUPLE, Kind.MODEL)
+"""The kinds whose payload is a dict of fields."""
+
+
 class Buffer:
     """Raw memory in the payload of a library's value, such as an array's items. Making one copies nothing."""
 
@@ -64,6 +69,11 @@ class _Packers(threading.local):
 
 
 packers = _Packers()
+
+pack_quickly = msgspec.msgpack.Encoder().encode
+"""For data that is known to be plain. It gives the bytes that msgpack does in a third of the time, but takes other
+types too, and raises one of `NOT_QUICK` for a huge int or a lone surrogate."""
+NOT_QUICK = (OverflowError, UnicodeEncodeError)
 
 
 def tag(kind: Kind, data: bytes) -> bytes:

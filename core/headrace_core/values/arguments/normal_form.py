@@ -1,4 +1,4 @@
-"""One form for the ways of passing the same value to an annotation. It is for hashing only."""
+"""Gives one form to values that mean the same to an annotation, such as 2 and 2.0 for a float. For hashing only."""
 
 from collections.abc import Mapping, Set
 from datetime import UTC, datetime, time
@@ -10,13 +10,11 @@ from headrace_core.values.checking.rules import Constrained, Either, Entries, In
 from headrace_core.values.encoding.registry import TypeRegistry
 from headrace_core.values.encoding.shapes import Record
 from headrace_core.values.introspection.hints import declared_fields
-from headrace_core.values.wire import SCALARS, Kind, tag
-
-_RECORDS = (Kind.DATACLASS, Kind.MODEL, Kind.NAMED_TUPLE)
+from headrace_core.values.wire import RECORDS, SCALARS, Kind, tag
 
 
 class Normalizer:
-    """It may be shared between threads."""
+    """Puts values in their normal form. It may be shared between threads."""
 
     def __init__(self, registry: TypeRegistry) -> None:
         self._registry = registry
@@ -58,11 +56,11 @@ class Normalizer:
         return items if len(items) == len(value) else value
 
     def _instance(self, rule: Rule, value: Any) -> Any:
-        """The annotation says which class it is. So its module, which depends on how it was imported, is left out."""
+        """Leaves out the class's module, which depends on how it was imported. The annotation identifies the class."""
         shape = self._registry.shape(type(value))
         if isinstance(value, Enum):
             payload = {"name": value.name} if value.name in type(value).__members__ else {"value": value.value}
-        elif shape and shape.kind in _RECORDS:
+        elif shape and shape.kind in RECORDS:
             if rule not in self._fields:
                 declared = declared_fields(rule.annotation) or {}
                 self._fields[rule] = {name: rule.rules.of(hint) for name, hint in declared.items()}

@@ -1,6 +1,6 @@
-"""An annotation as data, from which a process without the app's code can make one that reads JSON the same way.
+"""Describes annotations as data, so that a process without the app's code can read JSON as the app would.
 
-An outline is a list that begins with its kind. Whatever runs the user's code as it is read is `opaque`.
+An outline is a list that begins with its kind. A type is `opaque` if reading a value runs the user's code.
 """
 
 import dataclasses
@@ -111,7 +111,7 @@ class Outliner:
         }
 
     def _default(self, field: Any) -> bytes:
-        """Empty if only the code can make it. A factory may give another value each time, as `uuid4` does."""
+        """The encoded default. It is empty for a factory that may give another value each time, as `uuid4` does."""
         factory = field.default_factory
         try:
             if factory is None or factory is dataclasses.MISSING:

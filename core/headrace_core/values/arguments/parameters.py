@@ -1,4 +1,4 @@
-"""What makes two sets of arguments the same, judged alike with and without the app's code."""
+"""Comparing the arguments of two calls. The answer is the same with and without the app's code."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,7 +23,7 @@ class Payload(NamedTuple):
     chosen: dict[str, Any]
     """The arguments that differ from their defaults. Ids come from these, so a new parameter changes none."""
     whole: dict[str, Any]
-    """With the defaults too, so that a default which has changed can't make two payloads one."""
+    """The arguments and the defaults, so that two calls differ if a default changed between them."""
     given: dict[str, Any]
     codec: Codec
 
@@ -39,7 +39,7 @@ class Parameters:
     def normal(self, name: str, value: Any) -> Any:
         try:
             return self._normalizer.of(self._checkers[name].rule, value) if name in self._checkers else value
-        except RecursionError:  # for `canonical` to refuse
+        except RecursionError:  # `canonical` refuses it later, with a better message
             return value
 
     def payload(self, arguments: Mapping[str, Any]) -> Payload:
@@ -55,7 +55,7 @@ class Parameters:
         return Payload(chosen, whole, given, self._codec)
 
     def published(self) -> bytes:
-        """For `RemoteParameters`."""
+        """What a scheduler publishes, from which a client without the code makes `RemoteParameters`."""
         outliner, registered = Outliner(self._codec), self._codec.registered
         types = {name: outliner.of(checker.annotation) for name, checker in self._checkers.items()}
         custom = {cls.__qualname__: LOWERINGS[cls][0] if cls in LOWERINGS else b"" for cls in registered}
@@ -78,7 +78,7 @@ class RemoteParameters(Parameters):
         self._defaults = defaults
 
     def encoded(self, value: Any) -> bytes:
-        """Unless the app would store it by a codec of its own."""
+        """Raises `NeedsCode` if the app would store any part of the value by a codec of its own."""
         met: set[Shape] = set()
         data = Codec().encode(value, met=met)
         names = {shape.cls.__qualname__ for shape in met}
@@ -94,7 +94,7 @@ class RemoteParameters(Parameters):
         return super().payload({name: self.read(name, value) for name, value in arguments.items()})
 
     def meant(self, name: str, text: str, readings: list[Any]) -> Any:
-        """Of the data that a command line's text may stand for, that which the code would take. Else the first."""
+        """Picks the reading of a command line's text that the app's code would arrive at, or else the first."""
         with suppress(HeadraceError, NeedsCode, KeyError):
             wanted = self._digest(self._checkers[name].parse(text))
             for reading in readings:

@@ -16,7 +16,7 @@ from headrace_core.values.wire import Kind
 
 
 class NeedsCode(BaseException):
-    """Not an `Exception`, which a union would take as a reason to try its next member."""
+    """Only the app's code can read this value. It is no `Exception`, or a union would just try its next member."""
 
 
 def _needs_code(what: str, *_: object) -> NoReturn:
@@ -125,7 +125,7 @@ class StandIns:
         return lambda: self._default(what, data)
 
     def _default(self, what: str, data: bytes) -> Any:
-        """One that holds a class with no stand-in would be hashed in another form than the code gives it."""
+        """Raises `NeedsCode` if the default holds a class with no stand-in, which would be hashed differently here."""
         try:
             return self._strict.decode(data) if data else _needs_code(what)
         except HeadraceError:

@@ -1,4 +1,4 @@
-"""Holding values to one annotation."""
+"""Checks and reads values for one annotation."""
 
 import copy
 import json

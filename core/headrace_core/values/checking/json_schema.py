@@ -30,7 +30,7 @@ class _Tolerant(GenerateJsonSchema):
         return {}
 
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
-        """Otherwise it reads like `float | str`, and a form would take any text for it."""
+        """Marks a decimal as one. Its schema would otherwise look like `float | str`, and a form would take any text."""
         made = super().decimal_schema(schema)
         for option in made.get("anyOf", ()):
             if option.get("type") == "string":
@@ -62,7 +62,7 @@ class _Tolerant(GenerateJsonSchema):
         return _behind_validator(super().function_wrap_schema(schema), schema)
 
     def emit_warning(self, kind: Any, detail: str) -> None:
-        """A default that JSON can't hold is left out of the schema, which is no news to the user."""
+        """A default that JSON can't hold is left out of the schema, and that needs no warning."""
 
 
 def _with_aliases(made: dict[str, Any], record: Any) -> dict[str, Any]:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 JSON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _LISTS = (list, tuple, set, frozenset, deque)
 _WIDER: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex, float, int)}
-# Subclasses to Python, but not what the annotation means.
+# Python counts a bool as an int and a datetime as a date, but whoever wrote the annotation didn't mean them.
 _IMPOSTORS: dict[type, type] = {int: bool, float: bool, complex: bool, date: datetime}
 # The kinds of numpy scalar that pass for each built-in number, since sums and comparisons of arrays give them.
 _NUMPY_KINDS: dict[type, str] = {bool: "b", int: "iu", float: "iuf", complex: "iufc"}
@@ -433,7 +433,7 @@ class Keys(Fields):
 
 
 def read_text(rule: Rule, text: str) -> Any:
-    """The text itself if that will do; else the JSON that it holds; else what it spells, such as a date."""
+    """Reads typed text: as itself if the rule allows text, else as JSON, else as what it spells, such as a date."""
     if passes(rule, text):
         return text
     try:

@@ -1,4 +1,4 @@
-"""Two keywords for what a model reads beyond the one spelling that its JSON Schema has.
+"""Two JSON Schema keywords of Headrace's own, for input that a model accepts and its schema would refuse.
 
 They go with the schema, so that a process without the app's code refuses nothing that the model would take.
 """

@@ -21,13 +21,13 @@ from headrace_core.values.libraries.formats import format_of
 _WORDS = r"passw|passphrase|secret|credential|authorization|(?:api|private|access)[_-]?key|dsn"
 _SECRET = re.compile(rf"{_WORDS}|token$", re.I)
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:]*:(?:(?!://)\S)*|[^/\s]*)(?=@)|(?<=password=)[^\s&'\"]+", re.I)
-"""In a URL, whose password may have a slash or an @ that nobody escaped, or in a connection string."""
+"""Matches the credentials in a URL, even with an unescaped slash or @, and the password in a connection string."""
 _ASSIGNED = re.compile(
     rf"""(?P<name>(?:(?:{_WORDS})[\w-]{{0,40}}|token)(?:\\{{0,3}}['"])?[ ]?[=:][ ]?b?(?P<quote>\\{{0,3}}['"]))"""
     r"(?P<value>(?:(?!(?P=quote))(?:\\.|.))+)",
     re.I,
 )
-"""In quotes after a secret's name, as reprs and JSON have it, even within another string. It may be cut short."""
+"""Matches quoted text after a secret's name, as in a repr or JSON, even if it is escaped or lacks its last quote."""
 _SHORTEST_SECRET = 6
 """Shorter ones are masked by name only, since they would match innocent text."""
 STARS = "***"
@@ -44,7 +44,7 @@ def without_credentials(text: str, mark: str = STARS) -> str:
 
 
 def secrets_in(value: object, named: bool = False) -> Iterator[str]:
-    """The text under a secret's name or in its type, and URLs' passwords."""
+    """Yields the text that is under a secret's name or in a secret type, and the passwords in URLs."""
     if isinstance(value, str):
         yield from [value] if named else ()
         for found in _CREDENTIALS.finditer(value):
@@ -95,7 +95,7 @@ class Masker:
         return _Masking(self).repr(value)
 
     def data(self, value: Any) -> Any:
-        """For what `to_json` gives."""
+        """Masks data that `to_json` gave."""
         if isinstance(value, dict):
             return {name: self._mark if is_secret(name) else self.data(item) for name, item in value.items()}
         if isinstance(value, list):
@@ -108,7 +108,7 @@ class Masker:
 
     @cached_property
     def _spellings(self) -> list[str]:
-        """As they are, and as messages quote them. The longest go first, since one may hold another."""
+        """Each secret, both plain and escaped. The longest go first, since one may contain another."""
         secrets = {secret for secret in self._secrets() if len(secret) >= _SHORTEST_SECRET}
         quoted = {quote(secret)[1:-1] for secret in secrets for quote in (repr, ascii, json.dumps, reprlib.repr)}
         return sorted(secrets | quoted, key=lambda spelling: (-len(spelling), spelling))

@@ -1,4 +1,4 @@
-"""An app's way between values and bytes."""
+"""The codec: an app's one entry point for encoding and decoding values."""
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType

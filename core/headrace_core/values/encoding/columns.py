@@ -9,7 +9,15 @@ from itertools import accumulate, chain, pairwise, repeat
 from operator import length_hint
 from typing import Any
 
-from headrace_core.values.wire import INLINE_BYTES, MAX_VALUE_BYTES, SCALARS, array_header, map_header, packers
+from headrace_core.values.wire import (
+    INLINE_BYTES,
+    MAX_VALUE_BYTES,
+    NOT_QUICK,
+    SCALARS,
+    array_header,
+    map_header,
+    pack_quickly,
+)
 
 LEVELS = 6
 """How far below the list it goes. The bound keeps shared or circular values from multiplying."""
@@ -44,8 +52,8 @@ class ColumnWriter:
         if types <= SCALARS:
             if types.isdisjoint((str, bytes)) or sum(map(length_hint, values)) <= INLINE_BYTES * 16:
                 try:
-                    return list(map(packers.pack, values))
-                except OverflowError:
+                    return list(map(pack_quickly, values))
+                except NOT_QUICK:
                     pass
         elif len(types) > 1:
             groups = ([value for value in values if type(value) is cls] for cls in types)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import msgpack
+import msgspec
 
 from headrace_core.errors import HeadraceError
 from headrace_core.values.encoding.buffers import CUT_OUT, cut_out
@@ -12,7 +13,7 @@ from headrace_core.values.encoding.registry import TypeRegistry
 from headrace_core.values.encoding.shapes import Record, Shape
 from headrace_core.values.encoding.standard import STANDARD
 from headrace_core.values.libraries.formats import Unopened
-from headrace_core.values.wire import INLINE_BYTES, Buffer, Kind, blob_digest, damaged, scanner, tag
+from headrace_core.values.wire import INLINE_BYTES, RECORDS, Buffer, Kind, blob_digest, damaged, scanner, tag
 
 Load = Callable[[str], bytes]
 """Gives the contents of the blob that has a digest."""
@@ -44,8 +45,19 @@ class _LoadFailed(Exception):
 _STANDARD_TAGS = {entry.number.to_bytes(): _Tag(0, entry.build) for entry in STANDARD}
 
 
-def _stop(code: int, data: bytes) -> None:
+def _stop(code: int, data: memoryview) -> None:
     raise _Tagged
+
+
+class _Row(msgspec.Struct, array_like=True, gc=False, forbid_unknown_fields=True):
+    tag: msgspec.msgpack.Ext
+    fields: dict[Any, Any]
+
+
+_plain = msgspec.msgpack.Decoder(ext_hook=_stop).decode
+_plain_rows = msgspec.msgpack.Decoder(list[_Row], ext_hook=_stop).decode
+_NOT_PLAIN = (_Tagged, ValueError, msgspec.DecodeError)
+"""msgpack is asked next. It reads lone surrogates, and has the last word on what is damaged."""
 
 
 def read(
@@ -57,10 +69,11 @@ def read(
             scanner(data).skip()
         # Plain data is built without a call into Python for each list. The first tag ends the attempt.
         try:
-            return msgpack.unpackb(data, ext_hook=_stop, strict_map_key=False, unicode_errors="surrogatepass")
-        except _Tagged:
+            return _plain(data)
+        except _NOT_PLAIN:
             pass
-        return _Reader(registry, lenient, load, met, depth).read(data, buffers or [])
+        reader = _Reader(registry, lenient, load, met, depth)
+        return (len(data) > _TRUSTED_BYTES and reader.rows(data)) or reader.read(data, buffers or [])
     except HeadraceError:
         raise
     except _LoadFailed as carrier:
@@ -73,7 +86,7 @@ def read(
 
 
 class _Reader:
-    __slots__ = ("_buffers", "_depth", "_lenient", "_load", "_met", "_registry", "_tags", "_unused")
+    __slots__ = ("_depth", "_lenient", "_load", "_met", "_registry")
 
     def __init__(
         self, registry: TypeRegistry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int
@@ -83,36 +96,50 @@ class _Reader:
         self._load = load
         self._met = met
         self._depth = depth
-        self._tags: dict[bytes, _Tag] = {}
-        self._unused = 0
+
+    def rows(self, data: bytes) -> list[Any] | None:
+        """A shortcut for the commonest large value: a list of one class's records, whose fields are plain."""
+        try:
+            rows = _plain_rows(data)
+        except _NOT_PLAIN:
+            return None
+        tags = [row.tag for row in rows]
+        if tags[0].code not in RECORDS or tags.count(tags[0]) != len(tags):
+            return None
+        return list(map(self._builder(Kind(tags[0].code), bytes(tags[0].data)), [row.fields for row in rows]))
 
     def read(self, data: bytes, buffers: list[memoryview]) -> Any:
-        self._buffers = buffers
+        # The hooks run for each tag and each array, and closures are quicker to call than methods.
+        tags: dict[bytes, _Tag] = {}
+        unused = 0
+
+        def extension(code: int, name: bytes) -> Any:
+            nonlocal unused
+            if code == _BUFFER:
+                return Buffer(name)
+            found = (tags if code else _STANDARD_TAGS).get(name)
+            if found is None or found.code != code:
+                if code == Kind.BLOB:
+                    return self._blob(blob_digest(name))
+                if code == CUT_OUT:
+                    return Buffer(buffers[int.from_bytes(name)])
+                found = tags[name] = _Tag(code, self._builder(Kind(code), name))
+            unused += 1
+            return found
+
+        def array(items: list[Any]) -> Any:
+            nonlocal unused
+            if unused and len(items) == 2 and type(items[0]) is _Tag:
+                unused -= 1
+                return items[0].build(items[1])
+            return items
+
         value = msgpack.unpackb(
-            data, ext_hook=self._extension, list_hook=self._array, strict_map_key=False, unicode_errors="surrogatepass"
+            data, ext_hook=extension, list_hook=array, strict_map_key=False, unicode_errors="surrogatepass"
         )
-        if self._unused:
+        if unused:
             raise damaged("a tag without a payload")
         return value
-
-    def _extension(self, code: int, data: bytes) -> Any:
-        if code == _BUFFER:
-            return Buffer(data)
-        found = (self._tags if code else _STANDARD_TAGS).get(data)
-        if found is None or found.code != code:
-            if code == Kind.BLOB:
-                return self._blob(blob_digest(data))
-            if code == CUT_OUT:
-                return Buffer(self._buffers[int.from_bytes(data)])
-            found = self._tags[data] = _Tag(code, self._builder(Kind(code), data))
-        self._unused += 1
-        return found
-
-    def _array(self, items: list[Any]) -> Any:
-        if len(items) == 2 and type(items[0]) is _Tag:
-            self._unused -= 1
-            return items[0].build(items[1])
-        return items
 
     def _builder(self, kind: Kind, data: bytes) -> Callable[[Any], Any]:
         if kind is Kind.STANDARD:

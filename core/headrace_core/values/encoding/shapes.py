@@ -28,7 +28,7 @@ from headrace_core.values.wire import SCALARS, Kind, tag
 EXTRA, UNSET, PRIVATE = 0, 1, 2
 _HEAP_TYPE = 1 << 9
 _ATTRS_HASH = "_attrs_cached_hash"
-_set_attribute = object.__setattr__
+_new, _set_attribute = object.__new__, object.__setattr__
 
 
 class Record(dict[str, Any]):
@@ -238,6 +238,7 @@ class DataclassShape(_Fields):
         self.only_dict = self.has_dict and not self.slots and not self.blank
         only_slots = not self.has_dict and len(self.names) > 1 and self.slots.keys() == set(self.names)
         self.read_slots = attrgetter(*self.names) if only_slots else None
+        self.put_slots = [self.slots[name].__set__ for name in self.names] if only_slots else []
         # `__init__` leaves the default of an `init=False` field on the class.
         declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
         self.shared = {f.name: f.default for f in declared if not f.init and f.default is not dataclasses.MISSING}
@@ -256,11 +257,15 @@ class DataclassShape(_Fields):
         return self.with_extra({name: state[name] for name in self.names if name in state}, state)
 
     def build(self, payload: dict[Any, Any]) -> Any:
-        value = object.__new__(self.cls)
+        value = _new(self.cls)
         if tuple(payload) != self.names:
             self._adapt(value, payload)
         elif self.only_dict:
             _set_attribute(value, "__dict__", payload)
+            return value
+        elif self.read_slots:
+            for put, item in zip(self.put_slots, payload.values()):  # noqa: B905  (`strict` doubles the cost)
+                put(value, item)
         else:
             self.restore(value, payload)
         return self.restore(value, self.blank) if self.blank else value
@@ -282,8 +287,17 @@ class DataclassShape(_Fields):
 class ModelShape(_Fields):
     kind = Kind.MODEL
 
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.only_fields = not (
+            cls.__pydantic_root_model__ or cls.__private_attributes__ or cls.model_config.get("extra") == "allow"
+        )
+
     def lower(self, value: Any) -> dict[Any, Any]:
         state, given = value.__dict__, value.__pydantic_fields_set__
+        usual = len(given) == len(state) and tuple(state) == self.names
+        if usual and not value.__pydantic_extra__ and not value.__pydantic_private__ and given.issuperset(state):
+            return state  # type: ignore[no-any-return]
         payload: dict[Any, Any] = {name: state[name] for name in self.names if name in state}
         if value.__pydantic_extra__:
             payload[EXTRA] = value.__pydantic_extra__
@@ -294,6 +308,13 @@ class ModelShape(_Fields):
         return payload
 
     def build(self, payload: dict[Any, Any]) -> Any:
+        if self.only_fields and tuple(payload) == self.names:
+            value = _new(self.cls)
+            _set_attribute(value, "__dict__", payload)
+            _set_attribute(value, "__pydantic_fields_set__", set(payload))
+            _set_attribute(value, "__pydantic_extra__", None)
+            _set_attribute(value, "__pydantic_private__", None)
+            return value
         cls, unset = self.cls, payload.get(UNSET, ())
         state: dict[str, Any] = {}
         for name in self.names:
@@ -305,14 +326,14 @@ class ModelShape(_Fields):
                 raise self.lacks(name)
         extra = dict(payload.get(EXTRA, ())) if cls.model_config.get("extra") == "allow" else None
         given = {name for name in self.names if name in payload}.difference(unset).union(extra or ())
-        value = object.__new__(cls)
-        object.__setattr__(value, "__dict__", state)
-        object.__setattr__(value, "__pydantic_fields_set__", given)
+        value = _new(cls)
+        _set_attribute(value, "__dict__", state)
+        _set_attribute(value, "__pydantic_fields_set__", given)
         # A root model has these two as class attributes, and setting them would add to its fields.
         if not cls.__pydantic_root_model__:
-            object.__setattr__(value, "__pydantic_extra__", extra)
+            _set_attribute(value, "__pydantic_extra__", extra)
         if cls.__private_attributes__ or not cls.__pydantic_root_model__:
-            object.__setattr__(value, "__pydantic_private__", self._private(payload.get(PRIVATE, {}), state))
+            _set_attribute(value, "__pydantic_private__", self._private(payload.get(PRIVATE, {}), state))
         return value
 
     def _private(self, stored: dict[str, Any], state: dict[str, Any]) -> dict[str, Any] | None:

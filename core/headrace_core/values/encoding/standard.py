@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any, NamedTuple
@@ -44,14 +45,13 @@ def _lower_clock(value: datetime | time) -> list[Any]:
 
 def _clock_builder(cls: type[datetime] | type[time]) -> Callable[[Any], Any]:
     def build(parts: list[Any]) -> Any:
-        text, fold, zone, *offset = parts
-        value = cls.fromisoformat(text)
-        if not offset:
+        value, fold, zone = cls.fromisoformat(parts[0]), parts[1], parts[2]
+        if len(parts) == 3:
             return value.replace(fold=fold, tzinfo=zone) if fold or zone is not None else value
         # A library's zone comes with the offset that it had. That keeps the instant right in a process that lacks the
         # library, or where the zone means something else, as dateutil's `tzlocal` does on another machine.
         value = value.replace(fold=fold, tzinfo=zone if isinstance(zone, tzinfo) else None)
-        return value if value.utcoffset() == offset[0] else value.replace(tzinfo=timezone(offset[0]))
+        return value if value.utcoffset() == parts[3] else value.replace(tzinfo=timezone(parts[3]))
 
     return build
 
@@ -60,6 +60,11 @@ def _lower_timezone(value: timezone) -> list[Any]:
     offset, name = value.utcoffset(None), value.tzname(None)
     microseconds = offset // timedelta(microseconds=1)
     return [microseconds] if name == timezone(offset).tzname(None) else [microseconds, name]
+
+
+@lru_cache(maxsize=256)
+def _timezone(microseconds: int, *name: str) -> timezone:
+    return timezone(timedelta(microseconds=microseconds), *name)
 
 
 def _lower_zone(value: ZoneInfo) -> str:
@@ -87,7 +92,7 @@ STANDARD = (
     Standard(10, time, _lower_clock, _clock_builder(time)),
     Standard(11, datetime, _lower_clock, _clock_builder(datetime)),
     Standard(12, timedelta, lambda span: [span.days, span.seconds, span.microseconds], lambda p: timedelta(*p)),
-    Standard(13, timezone, _lower_timezone, lambda p: timezone(timedelta(microseconds=p[0]), *p[1:])),
+    Standard(13, timezone, _lower_timezone, lambda parts: _timezone(*parts)),
     Standard(14, ZoneInfo, _lower_zone, ZoneInfo),
     Standard(15, PurePosixPath, str, PurePosixPath),
     Standard(16, PureWindowsPath, str, PureWindowsPath),

@@ -23,12 +23,15 @@ from headrace_core.values.wire import (
     INLINE_BYTES,
     MAX_DEPTH,
     MAX_VALUE_BYTES,
+    NOT_QUICK,
     PLAIN,
+    RECORDS,
     SCALARS,
     Buffer,
     Kind,
     array_header,
     map_header,
+    pack_quickly,
     packers,
     tag,
 )
@@ -37,7 +40,6 @@ HOLE = b"\xc1" + os.urandom(23)
 """Holds a hole's place until the bytes are cut into fragments. It never leaves the process, so no data has it."""
 
 _CONVERTED = (Kind.REGISTERED, Kind.URL, Kind.SECRET)
-_RECORDS = (Kind.DATACLASS, Kind.NAMED_TUPLE, Kind.MODEL)
 _FEW = 16
 _SCAN_LEVELS = 6
 _SCAN_ITEMS = 4_000_000
@@ -77,6 +79,8 @@ def _is_plain(container: Any, depth: int) -> bool:
     msgpack can't be left to judge: it takes a bytearray for bytes, passes a user's ExtType through, and has no
     limit on size. The bounds on levels and items keep shared or circular containers from multiplying.
     """
+    if type(container) is list and type(container[0]) not in PLAIN:
+        return False
     lists, dicts = ([container], []) if type(container) is list else ([], [container])
     size = 0
     for below in range(min(_SCAN_LEVELS, MAX_DEPTH - depth)):
@@ -86,7 +90,7 @@ def _is_plain(container: Any, depth: int) -> bool:
         types = set(map(type, level))
         if not types <= PLAIN or not _all_scalars(map(type, chain.from_iterable(dicts))):
             return False
-        size += len(level) if types <= _UNSIZED else sum(map(length_hint, level))
+        size += len(level) + sum(sum(map(len, _only(cls, level, types))) for cls in types - _UNSIZED)
         if size > MAX_VALUE_BYTES:
             return False
         if types <= SCALARS:
@@ -249,7 +253,7 @@ class Writer:
         if cls in LOWERINGS and cls not in self._registry.shapes:
             return None if cls is set or cls is frozenset else self._standard_lowering(cls)
         shape = self._registry.shape(cls)
-        if shape is None or shape.kind not in _RECORDS:
+        if shape is None or shape.kind not in RECORDS:
             return None
         if self._met is not None:
             self._met.add(shape)
@@ -328,8 +332,8 @@ class Writer:
             plain = _all_scalars(map(type, items)) and (items is container or _all_scalars(map(type, container)))
             plain = plain and sum(map(length_hint, items)) <= INLINE_BYTES
         try:
-            return self.pack(container) if plain else None
-        except OverflowError:
+            return pack_quickly(container) if plain else None
+        except NOT_QUICK:
             return None
 
     def sequence(self, items: list[Any], depth: int) -> bytes:

@@ -28,9 +28,22 @@ def _read(stream: Buffer) -> Any:
 def _lower_dtype(dtype: Any) -> Any:
     if dtype == pl.Object:
         return None
+    if dtype == pl.Struct:
+        return {field.name: _lower_dtype(field.dtype) for field in dtype.fields}
+    if dtype in (pl.List, pl.Array):
+        return [_lower_dtype(dtype.inner), dtype.size if dtype == pl.Array else None]
     stream = io.BytesIO()
     pl.DataFrame(schema={"": dtype}).write_ipc_stream(stream)
     return Buffer(stream.getbuffer())
+
+
+def _build_dtype(payload: Any) -> Any:
+    if type(payload) is dict:
+        return pl.Struct({name: _build_dtype(field) for name, field in payload.items()})
+    if type(payload) is list:
+        inner, size = _build_dtype(payload[0]), payload[1]
+        return pl.List(inner) if size is None else pl.Array(inner, size)
+    return pl.Object if payload is None else _read(payload).dtype
 
 
 def _lower_values(series: Any) -> list[Any]:
@@ -92,7 +105,7 @@ def _lower_series(series: Any) -> list[Any]:
 
 def _build_series(payload: list[Any]) -> Any:
     name, dtype, values = payload
-    return _build_values(pl.Object if dtype is None else _read(dtype).dtype, values).rename(name)
+    return _build_values(_build_dtype(dtype), values).rename(name)
 
 
 def _from_json(cls: Any, data: Any) -> Any:

@@ -265,3 +265,30 @@ def test_a_field_that_the_type_lacks_is_refused(annotation, segment, message):
 
 def test_a_key_may_be_named_like_a_method():
     assert field_type(dict[str, int], "items", item=True) is int
+
+
+def test_a_name_that_only_type_checkers_import_costs_one_field_its_type(tmp_path, monkeypatch):
+    """Python 3.14 defers annotations by itself, so there they need no quotes and no import."""
+    deferring = "" if sys.version_info >= (3, 14) else "from __future__ import annotations\n"
+    (tmp_path / "deferred_types.py").write_text(
+        f"{deferring}import attrs, dataclasses, typing\n"
+        + "".join(
+            f"{head}:\n    unknown: Absent\n    later: list[Later]\n"
+            for head in (
+                "@dataclasses.dataclass\nclass Data",
+                "@attrs.define\nclass Attrs",
+                "class Named(typing.NamedTuple)",
+                "class Typed(typing.TypedDict)",
+            )
+        )
+        + "@dataclasses.dataclass\nclass Later:\n    size: int\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    import deferred_types as module
+
+    for cls in (module.Data, module.Attrs, module.Named, module.Typed):
+        value = Checker(cls).coerce({"unknown": 1, "later": [{"size": 2}]})
+        assert value == cls(unknown=1, later=[module.Later(2)])
+        assert "later" in Checker(cls).schema()["properties"]
+        with pytest.raises(HeadraceError, match="size must be int"):
+            Checker(cls).coerce({"unknown": 1, "later": [{"size": "2"}]})

@@ -75,6 +75,12 @@ def test_a_long_list_is_its_items_one_after_another(some, shared):
     assert codec.encode(items) == array_header(len(items)) + b"".join(map(codec.encode, items))
 
 
+@pytest.mark.parametrize("last", [Box(1), Box((1,)), Box("\ud800"), Pair(1, 2), Model(), Counter("a"), [1, {}], None])
+def test_a_long_list_of_records_comes_back_whatever_ends_it(last):
+    items = [*map(Box, range(200)), last]
+    assert repr(Codec().decode(Codec().encode(items))) == repr(items)
+
+
 def test_holes_in_a_long_list_keep_their_order():
     holes = [Hole() for _ in range(40)]
     fragments, found = Codec().template([Pair(*holes[n : n + 2]) for n in range(0, 40, 2)], Hole)

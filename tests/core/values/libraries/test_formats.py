@@ -204,7 +204,12 @@ def test_a_plan_reads_columns_and_items():
 def test_numpy_numbers_pass_for_pythons():
     for annotation, value in [(int, np.int8(1)), (float, np.float32(1)), (float, np.int8(1)), (bool, np.bool_(1))]:
         Checker(list[annotation]).check([value])
-    for annotation, value in [(int, np.float64(1)), (int, np.bool_(1)), (int, np.timedelta64(1)), (int, np.array(1))]:
+    for annotation, value in [
+        (int, np.float64(1)),
+        (int, np.bool_(1)),
+        (int, np.timedelta64(1, "s")),
+        (int, np.array(1)),
+    ]:
         with pytest.raises(HeadraceError, match="must be int"):
             Checker(annotation).check(value)
 
