@@ -160,7 +160,7 @@ def polars_frame():
 
 def polars_values():
     frame = polars_frame()
-    return [frame, frame.clear(), frame[1:], pl.DataFrame(), *frame.get_columns()]
+    return [frame, frame.clear(), frame[1:], pl.DataFrame(), pl.Series([{}, {}]), *frame.get_columns()]
 
 
 def arrow_table():

@@ -53,3 +53,10 @@ def test_it_is_behind_the_access_token(client):
     with dashboard(client, token) as locked:
         assert start(locked).status_code == 401
         assert start(locked, {"Authorization": f"Bearer {token}"}).status_code == 200
+
+
+def test_a_whole_number_may_have_a_point(client, http):
+    started = start(http, flow="spread", arguments={"count": 2.0})
+    assert started.is_success, started.text
+    assert len(client.get(started.json()["id"]).result(20)) == 2
+    assert "invalid_payload" in start(http, flow="spread", arguments={"count": 2.5}).text

@@ -30,7 +30,7 @@ class _Tolerant(GenerateJsonSchema):
         return {}
 
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
-        """Marks a decimal as one. Its schema would otherwise look like `float | str`, and a form would take any text."""
+        """Marks a decimal as one. Otherwise it looks like `float | str`, and a form would take any text."""
         made = super().decimal_schema(schema)
         for option in made.get("anyOf", ()):
             if option.get("type") == "string":

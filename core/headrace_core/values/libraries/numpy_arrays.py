@@ -142,6 +142,8 @@ def _read_array(data: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.ma.MaskedArray) and not value.ndim:
+        return value[()]
     if value.ndim:
         # `tolist` would give records as tuples, and some dates as counts of nanoseconds.
         return list(value) if value.dtype.kind in "VmM" and not isinstance(value, np.matrix) else value.tolist()

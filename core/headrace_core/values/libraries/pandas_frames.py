@@ -74,6 +74,12 @@ def _build_array(payload: list[Any]) -> Any:
     return _series(payload).array
 
 
+def _lower_dtype(dtype: Any) -> list[Any]:
+    if (empty := pd.array([], dtype)).dtype != dtype:
+        raise ValueError("it leaves its categories or its subtype to be inferred")
+    return lower_column(empty)
+
+
 def _lower_timestamp(moment: Any) -> list[Any]:
     return [int(moment.asm8.view("i8")), moment.unit, moment.tz]
 
@@ -114,7 +120,7 @@ def _plain_column(column: Any) -> list[Any]:
 
 def _plain_series(series: Any) -> Any:
     items = _plain_column(series)
-    if not _is_labelled(series):
+    if not _is_labelled(series) and series.index.equals(pd.RangeIndex(len(series))):
         return items
     pairs = zip(series.index, items, strict=True)
     return dict(pairs) if series.index.is_unique else [{label: item} for label, item in pairs]
@@ -177,7 +183,7 @@ FORMATS = [
     Format(
         "pandas:dtype",
         pd.api.extensions.ExtensionDtype,
-        lambda dtype: lower_column(pd.array([], dtype)),
+        _lower_dtype,
         lambda payload: _build_array(payload).dtype,
         family=True,
     ),

@@ -75,7 +75,9 @@ def _build_values(dtype: Any, payload: list[Any]) -> Any:
         return pl.Series(dtype=dtype).clear(length)
     if dtype == pl.Object:
         return pl.Series(items, dtype=dtype)
-    if dtype == pl.Struct:
+    if dtype == pl.Struct and not dtype.fields:
+        series = pl.Series([{}] * length, dtype=dtype)
+    elif dtype == pl.Struct:
         fields = zip(dtype.fields, items, strict=True)
         series = pl.DataFrame({field.name: _build_values(field.dtype, part) for field, part in fields}).to_struct()
     elif dtype in (pl.List, pl.Array):

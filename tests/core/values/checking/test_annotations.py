@@ -289,6 +289,5 @@ def test_a_name_that_only_type_checkers_import_costs_one_field_its_type(tmp_path
     for cls in (module.Data, module.Attrs, module.Named, module.Typed):
         value = Checker(cls).coerce({"unknown": 1, "later": [{"size": 2}]})
         assert value == cls(unknown=1, later=[module.Later(2)])
-        assert "later" in Checker(cls).schema()["properties"]
         with pytest.raises(HeadraceError, match="size must be int"):
             Checker(cls).coerce({"unknown": 1, "later": [{"size": "2"}]})

@@ -154,8 +154,9 @@ def test_a_users_codec_wins_and_never_sees_the_inside_of_a_frame():
         (type("Mine", (pd.DataFrame,), {})(), "app.codec(Mine"),
         (np.zeros(1).view(type("Units", (np.ndarray,), {})), "app.codec(Units"),
         (pl.LazyFrame(), "collect()"),
+        (pd.CategoricalDtype(), "to be inferred"),
     ],
-    ids=["item", "frame", "array", "lazy"],
+    ids=["item", "frame", "array", "lazy", "dtype"],
 )
 def test_what_cannot_be_kept_exactly_is_refused(value, words):
     with pytest.raises(HeadraceError) as caught:
@@ -175,6 +176,11 @@ def test_values_print_as_json():
     )
     rows = [{"id": "a", "at": "2025-01-02T00:00:00+00:00", "n": 1.5}, {"id": "b", "at": None, "n": None}]
     assert to_json([frame, frame["n"]]) == [rows, {"a": 1.5, "b": None}]
+    assert to_json([pd.Series([1, 2]), pd.Series([3, 3]).value_counts(), np.ma.array(1, mask=True)]) == [
+        [1, 2],
+        {"3": 2},
+        None,
+    ]
     assert to_json(pl.DataFrame({"a": [1]})) == to_json(pa.table({"a": [1]})) == [{"a": 1}]
     assert to_json([np.eye(1), np.ma.array([1, 2], mask=[0, 1]), np.zeros(1, PADDED)]) == [
         [[1]],
