@@ -27,10 +27,19 @@ VALUES = [
     *samples.zoned_values(),
 ]
 encode = Codec().encode
+# Compiled code takes a `None` in `sys.modules` for the module itself, so a finder hides the libraries.
+HIDING = """
+import sys
+class Hider:
+    def find_spec(name, *_):
+        if name in {!r}: raise ModuleNotFoundError(name, name=name)
+sys.meta_path.insert(0, Hider)
+from headrace_core.values import *
+"""
 
 
 def in_another_process(script, data=b"", without=(), **variables):
-    start = f"import sys; sys.modules.update(dict.fromkeys({without!r}))\nfrom headrace_core.values import *\n"
+    start = HIDING.format(without)
     command = [sys.executable, "-c", start + script]
     done = subprocess.run(command, input=data, capture_output=True, env=os.environ | variables)
     assert done.returncode == 0, done.stderr.decode()
