@@ -63,9 +63,10 @@ class Blobs:
             self.store.put_blob(digest, stored, self.settling)
         return missing
 
-    def present(self, digests: Sequence[str]) -> bool:
-        """Whether all are there. Asking reserves them for `GRACE_SECONDS`, so there is time to reference them."""
-        return all(self.store.reserve_blobs(digests, GRACE_SECONDS))
+    def missing(self, digests: Sequence[str]) -> set[str]:
+        """Those that aren't there. Asking reserves the rest for `GRACE_SECONDS`, so there is time to reference them."""
+        there = self.store.reserve_blobs(digests, GRACE_SECONDS)
+        return {digest for digest, present in zip(digests, there, strict=True) if not present}
 
     def intact(self, digests: Sequence[str]) -> bool:
         """Whether blobs are there and read back as they were stored. Each that is damaged is dropped."""

@@ -1,14 +1,16 @@
-"""Many files to or from blobs. Small ones share a round trip, and large ones stream."""
+"""Many files or values to or from blobs. Small ones share a round trip, and large ones stream."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
 from headrace_broker.blobs import RESERVE_SECONDS, Blobs, file_chunks
+from headrace_broker.chunks import split
 from headrace_broker.store import CHUNK_BYTES
 from headrace_core.errors import HeadraceError
+from headrace_core.values import blob_ref
 from headrace_core.workspace import File
 
 T = TypeVar("T")
@@ -34,24 +36,41 @@ def batches(files: Iterable[tuple[T, File]]) -> Iterator[list[tuple[T, File]]]:
 
 def upload(blobs: Blobs, files: Mapping[Path, File]) -> None:
     """Reserve measured files, and store those that the store lacks."""
-    for batch in batches(files.items()):
-        small = {file.digest: (place, file) for place, file in batch if _is_small(blobs, file)}
-        present = zip(small, blobs.store.reserve_blobs(list(small), RESERVE_SECONDS), strict=True)
-        if contents := {digest: _unchanged(*small[digest]) for digest, there in present if not there}:
-            blobs.store.put_blobs(contents, blobs.settling)
-        if large := {file.digest: partial(file_chunks, place) for place, file in batch if file.digest not in small}:
-            blobs.put(large)
+    _store(blobs, files.items(), _unchanged, file_chunks)
+
+
+def keep_all(blobs: Blobs, values: Sequence[bytes]) -> list[bytes]:
+    """Store encoded values as blobs, and give a reference to each."""
+    measured = [(data, File(sha256(data).hexdigest(), len(data))) for data in values]
+    _store(blobs, measured, lambda data, _: data, lambda data: split([data]))
+    return [blob_ref(file.digest, file.size) for _, file in measured]
 
 
 def fetch_small(blobs: Blobs, files: Iterable[File]) -> dict[str, bytes]:
     """By digest, the small files of a batch. One that is lost or damaged is left out, for `Blobs.stream` to report."""
-    digests = list({file.digest for file in files if _is_small(blobs, file)})
+    digests = list({file.digest for file in files if is_small(blobs, file.size)})
     found = zip(digests, blobs.store.get_blobs(digests) if digests else [], strict=True)
     return {digest: data for digest, data in found if data is not None and sha256(data).hexdigest() == digest}
 
 
-def _is_small(blobs: Blobs, file: File) -> bool:
-    return file.size <= _SMALL_BYTES and not blobs.url
+def is_small(blobs: Blobs, size: int) -> bool:
+    """Whether a blob of this size can share a round trip."""
+    return size <= _SMALL_BYTES and not blobs.url
+
+
+def _store(
+    blobs: Blobs,
+    sources: Iterable[tuple[T, File]],
+    whole: Callable[[T, File], bytes],
+    chunks: Callable[[T], Iterable[bytes]],
+) -> None:
+    for batch in batches(sources):
+        small = {file.digest: (source, file) for source, file in batch if is_small(blobs, file.size)}
+        present = zip(small, blobs.store.reserve_blobs(list(small), RESERVE_SECONDS) if small else [], strict=True)
+        if contents := {digest: whole(*small[digest]) for digest, there in present if not there}:
+            blobs.store.put_blobs(contents, blobs.settling)
+        if large := {file.digest: partial(chunks, source) for source, file in batch if file.digest not in small}:
+            blobs.put(large)
 
 
 def _unchanged(place: Path, file: File) -> bytes:

@@ -7,13 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from zlib import crc32
 
-import msgspec
-
 from headrace_broker.batch import Batch
-from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.packing import Packed, pack
+from headrace_core.packing import Packed, Unreadable, decoder, pack
 from headrace_core.records import CODE, HEADER, Code, unpack_header
 from headrace_core.values import INLINE_BYTES
 
@@ -71,13 +68,12 @@ class Usage(NamedTuple):
     """Each entry is rounded up, by at most 42%."""
 
 
-_unpack = msgspec.msgpack.Decoder(CacheEntry).decode
+_unpack = decoder(CacheEntry, "A cache entry")
 
 
 class ResultCache:
-    def __init__(self, store: Store, blobs: Blobs) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._blobs = blobs
         self._audited = (0, 0)
         """The size class, and the place in it, that the audit has reached."""
 
@@ -87,8 +83,8 @@ class ResultCache:
         found = self._store.pick(ENTRIES, wanted) if wanted else []
         return {key: entry for key, data in zip(wanted, found, strict=True) if data and (entry := _checked_entry(data))}
 
-    def is_whole(self, entry: CacheEntry) -> bool:
-        return self._blobs.intact(entry.blobs)
+    def remove(self, batch: Batch, key: str, entry: CacheEntry) -> None:
+        _drop(batch, _size_class(entry), _member(key, entry))
 
     def put(self, batch: Batch, key: str, entry: CacheEntry, replaced: CacheEntry | None = None) -> None:
         if replaced:
@@ -191,8 +187,7 @@ class ResultCache:
         """A run that didn't succeed may be retried, and so is over only once it has expired."""
         ordered = list(runs)
         headers = self._store.read([names.run_record(run) for run in ordered], HEADER) if runs else []
-        states = (unpack_header(header).state if header else "expired" for header in headers)
-        return {run for run, state in zip(ordered, states, strict=True) if state in ("succeeded", "expired")}
+        return {run for run, header in zip(ordered, headers, strict=True) if not header or _has_succeeded(header)}
 
     def _forget_notes(self, index: str, now: float) -> bool:
         if not (count := self._store.count([index])[0]):
@@ -235,11 +230,18 @@ def class_labels(store: Store) -> list[str]:
     return [label for label, _ in store.scan(_LABELS, -math.inf, math.inf, _NOTES_KEPT, reverse=True)]
 
 
+def _has_succeeded(header: bytes) -> bool:
+    try:
+        return unpack_header(header).state == "succeeded"
+    except Unreadable:
+        return False
+
+
 def _checked_entry(data: bytes) -> CacheEntry | None:
     body = data[4:]
     try:
         return _unpack(body) if crc32(body).to_bytes(4) == data[:4] else None
-    except msgspec.DecodeError:
+    except Unreadable:
         return None
 
 

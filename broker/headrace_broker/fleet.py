@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, Self
 
-from msgspec import DecodeError
-
 from headrace_broker import refusals
 from headrace_broker.batch import Report
 from headrace_broker.store import Store
@@ -19,7 +17,7 @@ from headrace_core import names, suspects
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.action import Action
 from headrace_core.messages import Lost, Task, unpack_task
-from headrace_core.packing import pack
+from headrace_core.packing import Unreadable, pack
 from headrace_core.records import Advert, Pool, unpack_advert
 
 LEASE_SECONDS = 6.0
@@ -131,7 +129,7 @@ class QueueLoad:
 
 def _readable(claims: Mapping[bytes, bytes]) -> Iterator[Task]:
     for data in claims.values():
-        with suppress(DecodeError, ValueError):  # the worker reports a damaged task
+        with suppress(Unreadable):  # the worker reports a damaged task
             yield unpack_task(data)
 
 

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from msgspec import DecodeError
-
 from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.messages import unpack_submission
+from headrace_core.packing import Unreadable
 from headrace_core.records import HEADER, unpack_header
 from headrace_core.values import Codec, blobs_in, split_arguments
 from headrace_core.values.display.masking import secrets_in
@@ -77,7 +76,7 @@ class RunSecrets:
 
     def _read(self, origin: bytes | None, header: bytes | None) -> tuple[str, set[str]]:
         parent, secrets = "", set[str]()
-        with suppress(ValueError, DecodeError):  # a damaged record
+        with suppress(ValueError, Unreadable):  # a damaged record
             if origin:
                 submission = unpack_submission(origin)
                 parent, secrets = submission.parent, self.in_arguments(submission.arguments)

@@ -61,6 +61,9 @@ class Consumer(Protocol):
         thread's next use of the store waits for it. If it failed, that raises, and the consumer is deposed.
         """
 
+    def confirm(self) -> None:
+        """Wait for a commit that is under way. A thread that takes the consumer over must call this first."""
+
     def wake(self) -> None:
         """Make the current or the next `exchange` return without waiting."""
 

@@ -13,7 +13,6 @@ from headrace.app import App
 from headrace.client import Client
 from headrace.errors import ResultTimeout
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Reason
 from headrace.store.connection import Connection
 from headrace.store.listener import Listener, Promise
 from headrace_broker import fleet
@@ -27,7 +26,7 @@ from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Done, Failed, Started, Task, unpack_task
 from headrace_core.packing import pack
-from headrace_core.records import Code
+from headrace_core.records import Code, Reason
 from headrace_core.values.wire import POSITIONAL
 from headrace_scheduler.service import Scheduler, SchedulerSettings
 from headrace_worker.attempts.executor import Executor

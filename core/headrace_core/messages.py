@@ -1,11 +1,10 @@
 """Everything that travels through inboxes, queues and channels. Values in them are encoded, and stay so."""
 
+from collections.abc import Callable
 from typing import Literal
 
-import msgspec
-
 from headrace_core.errors import Failure
-from headrace_core.packing import Packed
+from headrace_core.packing import Packed, decoder
 from headrace_core.plan import Effects
 
 RunState = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
@@ -174,6 +173,25 @@ class Follow(ToRun, tag=13):
     owner: str
 
 
+class StartRun(ToRun, tag=22):
+    """Asks a run's own scheduler to start it, unless it exists. Parents and schedules start runs this way."""
+
+    submission: Submission
+    follow: Follow | None = None
+    rerun: Rerun | None = None
+    """What to ask of the run if it exists already."""
+    private: bool = False
+    """Only the sender can know the run's id, so no client can be creating it at the same moment."""
+
+    @property
+    def order(self) -> int:
+        return self.submission.order
+
+
+class Joined(AboutTask, tag=23):
+    """The answer to a `Follow` of a run that hasn't ended."""
+
+
 class ChildEnded(AboutTask, tag=14):
     state: RunState
     value: bytes = b""
@@ -190,9 +208,13 @@ class Probe(ToRun, tag=15):
 
 
 class Granted(AboutTask, tag=16):
-    """A gate's answer to the ticket in `task`. Not `held` means: look again, what you waited for is there."""
+    """A semaphore's answer to the ticket in `task`. Not `held` means: look again, what you waited for is there."""
 
     held: bool = True
+
+
+class InLine(AboutTask, tag=24):
+    """A semaphore is full, so the ticket in `task` must wait its turn."""
 
 
 class Continue(ToRun, tag=18):
@@ -204,11 +226,12 @@ class Continue(ToRun, tag=18):
     until: float = 0
 
 
-class ToGate(Packed):
-    gate: str
+class ToSemaphore(Packed):
+    semaphore: str
+    """Its `Semaphore.id`."""
 
 
-class Acquire(ToGate, tag=19):
+class Acquire(ToSemaphore, tag=19):
     ticket: bytes
     capacity: int
     cooldown: float = 0
@@ -216,19 +239,20 @@ class Acquire(ToGate, tag=19):
     priority: int = 0
 
 
-class Release(ToGate, tag=20):
+class Release(ToSemaphore, tag=20):
     ticket: bytes
     published: bool = False
     """A memo lock's result is now in the cache, so all waiters may look again."""
 
 
-class Refill(ToGate, tag=21):
+class Refill(ToSemaphore, tag=21):
     """A place has cooled down."""
 
 
 Event = (
     Submission | Done | Failed | Started | Returned | Checked | Lost | Cancel | Pause | Approve | Signal | Rerun
-    | Settle | Watch | Follow | ChildEnded | Probe | Granted | Continue | Acquire | Release | Refill
+    | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
+    | Release | Refill
 )  # fmt: skip
 
 
@@ -286,18 +310,7 @@ class Reply(Packed, tag=34):
     refusal: str = ""
 
 
-unpack_event = msgspec.msgpack.Decoder(Event).decode
-unpack_task = msgspec.msgpack.Decoder(Task).decode
-unpack_submission = msgspec.msgpack.Decoder(Submission).decode
-unpack_notices = msgspec.msgpack.Decoder(list[Outcome | Reply]).decode
-
-_NEWEST_TAG = 34
-
-
-def is_newer(data: bytes) -> bool:
-    """Whether a message that can't be unpacked is of a kind that a later release added, rather than damaged."""
-    try:
-        tag = msgspec.msgpack.decode(data, type=list[object])[0]
-    except (msgspec.DecodeError, IndexError):
-        return False
-    return type(tag) is int and tag > _NEWEST_TAG
+unpack_event: Callable[[bytes], Event] = decoder(Event, "A message")  # type: ignore[arg-type]
+unpack_task = decoder(Task, "A task")
+unpack_submission = decoder(Submission, "A run's submission")
+unpack_notices = decoder(list[Outcome | Reply], "A notice")

@@ -17,6 +17,8 @@ ATTENTION = "attention"
 """An index of the run records that wait for a person or an approval, by since when."""
 TOMBSTONES = "tombstones"
 """An index of the run records that were cut down to keep within a budget, by when the run ended."""
+FILED = "filed"
+"""A record with a field for each partition: the subqueues that had no worker when its runs were last refiled."""
 PARKED = "parked"
 """A record of the messages that wait for a newer scheduler."""
 
@@ -25,7 +27,7 @@ _TASK_PREFIX = 14
 
 
 def partition(name: str) -> str:
-    """Where the messages for a run or a gate go."""
+    """Where the messages for a run or a semaphore go."""
     return PARTITIONS[crc32(name.encode()) % len(PARTITIONS)]
 
 
@@ -45,17 +47,27 @@ def run_of(record: str) -> str:
     return record.removeprefix("run:")
 
 
-def gate_of(record: str) -> str | None:
+def semaphore_of(record: str) -> str | None:
     return record.removeprefix("gate:") if record.startswith("gate:") else None
 
 
-def gate_record(gate: str) -> str:
-    return "gate:" + gate
+def semaphore_record(semaphore: str) -> str:
+    return "gate:" + semaphore
 
 
 def timers(partition: str) -> str:
-    """An index of run and gate records, by when they wake."""
+    """An index of run and semaphore records, by when they wake."""
     return "timers:" + partition
+
+
+def interrupted(partition: str) -> str:
+    """An index of the run records that a scheduler must take up when it gets the partition, with no event to say so."""
+    return "interrupted:" + partition
+
+
+def unserved(partition: str) -> str:
+    """An index of the run records that are listed as waiting only because no live worker could take their tasks."""
+    return "unserved:" + partition
 
 
 def runs_index(flow: str, state: RunState) -> str:

@@ -3,12 +3,10 @@
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Mapping
 
-import msgspec
-
-from headrace_core.packing import Packed, stow, unstow
+from headrace_core.packing import Packed, decoder, pack, unstow
 from headrace_core.plan.files.filesets import Declared, Tree, covers, expand, literal_prefixes
 from headrace_core.plan.files.paths import parents
-from headrace_core.values import Keep, Load
+from headrace_core.values import INLINE_BYTES, Keep, Load
 
 
 class File(Packed):
@@ -29,15 +27,24 @@ Changes = dict[str, File | None]
 _FEW = 500
 """Past this many new or removed paths, sorting them all again costs less than placing each."""
 
-_unpack = msgspec.msgpack.Decoder(Changes).decode
+_unpack = decoder(Changes, "A list of files")
+
+
+def pack_files(files: Mapping[str, File | None]) -> bytes:
+    return pack(dict(sorted(files.items()))) if files else b""
+
+
+def unpack_files(data: bytes) -> Changes:
+    return _unpack(data) if data else {}
 
 
 def stow_files(files: Mapping[str, File | None], keep: Keep) -> bytes:
-    return stow(dict(sorted(files.items())), keep) if files else b""
+    data = pack_files(files)
+    return data if len(data) <= INLINE_BYTES else keep(data)
 
 
 def unstow_files(data: bytes, load: Load) -> Changes:
-    return _unpack(unstow(data, load)) if data else {}
+    return unpack_files(unstow(data, load))
 
 
 class Workspace:

@@ -12,10 +12,11 @@ from headrace_core.packing import pack
 from headrace_core.plan.keys import dispatch_from
 from headrace_core.records import Code
 from headrace_scheduler.agreement import Agreement, WorkerCode
-from headrace_scheduler.machine import calls, nodes, rounds
-from headrace_scheduler.machine.calls import call_of
+from headrace_scheduler.machine import events, nodes
+from headrace_scheduler.machine.kinds.call.caching import looked_up
 from headrace_scheduler.machine.step import Answer, Lookup, Step
 
+_PAGE = 512
 _PLAIN = pack((None, None))
 
 
@@ -23,36 +24,42 @@ class Lookups:
     def __init__(self, app: Registry, store: Store, cache: ResultCache) -> None:
         self._cache = cache
         self.worker_code = WorkerCode(app, store)
+        self._refreshed = False
+        """Whether this step has read the workers' adverts."""
+
+    def begin_step(self) -> None:
+        self._refreshed = False
 
     def answer(self, step: Step) -> None:
-        """A hit may make further nodes ready, so this repeats until no look-up is left."""
-        if not step.lookups:
-            return
-        self.worker_code.refresh()
+        """Answer a page of the step's look-ups. A hit lets further nodes ask, so the caller goes on until none does."""
+        if not self._refreshed:
+            self._refreshed = True
+            self.worker_code.refresh()
+        lookups, step.lookups = step.lookups[:_PAGE], step.lookups[_PAGE:]
+        agreements = [self.worker_code.agreement_on(lookup.cell.op) for lookup in lookups]
+        keys = [_key(lookup, each.code.fingerprint) for lookup, each in zip(lookups, agreements, strict=True)]
+        entries = {} if step.is_full else self._cache.read(key for key in keys if key and key not in step.evictions)
         missed: dict[str, Code] = {}
-        while lookups := step.lookups:
-            step.lookups = []
-            agreements = [self.worker_code.agreement_on(call_of(lookup.cell)) for lookup in lookups]
-            keys = [_key(lookup, each.code.fingerprint) for lookup, each in zip(lookups, agreements, strict=True)]
-            entries = self._cache.read(filter(None, keys))
-            for lookup, agreement, key in zip(lookups, agreements, keys, strict=True):
-                code, entry = agreement.code, entries.get(key)
-                usable = entry if entry and self._serves(entry, lookup, agreement, step.now) else None
-                answer = _answer(lookup, code.fingerprint, key, usable)
-                if answer.hit:
-                    self._cache.touch(step.batch, key, answer.hit, step.now)
-                else:
-                    missed[code.fingerprint] = code
-                nodes.guarded(partial(calls.looked_up, answer), lookup.run, lookup.cell, step)
-            for run in dict.fromkeys(lookup.run for lookup in lookups):
-                rounds.advance(run, step)
+        for lookup, agreement, key in zip(lookups, agreements, keys, strict=True):
+            code, entry = agreement.code, None if step.is_full else entries.get(key)
+            usable = entry if entry and self._serves(entry, lookup, agreement, step.now) else None
+            answer = _answer(lookup, code.fingerprint, key, usable)
+            if answer.hit:
+                self._cache.touch(step.batch, key, answer.hit, step.now)
+            else:
+                missed[code.fingerprint] = code
+            nodes.attempt(partial(looked_up, answer), lookup.run, lookup.cell, step)
         describe(step.batch, missed.values(), step.now)
+        for run in dict.fromkeys(lookup.run for lookup in lookups):
+            events.resume(run, step)
 
     def publish(self, step: Step) -> None:
         """Store the new results. An earlier one under the same key stays if it could be served instead."""
+        for key, damaged in step.evictions.items():
+            self._cache.remove(step.batch, key, damaged)
         if not step.results:
             return
-        earlier = self._cache.read(step.results)
+        earlier = self._cache.read(step.results.keys() - step.evictions.keys())
         for key, entry in step.results.items():
             old = earlier.get(key)
             if old and old.classes != entry.classes:
@@ -62,18 +69,16 @@ class Lookups:
                 if (old.value, old.changes) != (entry.value, entry.changes) and not entry.nondeterministic:
                     details: dict[str, object] = {"action": entry.action, "key": key, "code": "nondeterministic_result"}
                     step.log.append(("a second, different result for one cache key", details))
-                if self._cache.is_whole(old):
-                    continue
+                continue
             self._cache.put(step.batch, key, entry, old)
 
     def _serves(self, entry: CacheEntry, lookup: Lookup, agreement: Agreement, now: float) -> bool:
-        reuse = call_of(lookup.cell).cache
+        reuse = lookup.cell.op.cache
         return (
             reuse is not None
             and entry.observed is not None
             and entry.is_fresh(now, reuse.ttl)
             and (not entry.classes or agreement.accepts(entry.classes))
-            and (not entry.blobs or self._cache.is_whole(entry))
         )
 
 
@@ -91,7 +96,7 @@ def _key(lookup: Lookup, fingerprint: str) -> str:
     if not fingerprint:
         return ""
     run, cell, arguments, reads = lookup
-    reuse, files = call_of(cell).cache, cell.node.files
+    reuse, files = cell.op.cache, cell.node.files
     if not files and reuse and reuse.scope == "app":
         return dispatch_from(bytes.fromhex(fingerprint), (_PLAIN, arguments))
     scope = {"flow": run.origin.flow, "run": run.origin.secret}.get(reuse.scope) if reuse else None

@@ -12,7 +12,8 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Call
-from headrace_scheduler.machine.cells import Cell
+from headrace_core.records import CallRecord
+from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.run import Run
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600, 6 * 3600, 86400)
@@ -44,9 +45,9 @@ class Metrics:
             message = f"Can't serve metrics on {host}:{port} ({error.strerror}). Choose another port."
             raise HeadraceError("address_unavailable", message) from None
 
-    def settled(self, run: Run, cell: Cell) -> None:
+    def settled(self, run: Run, cell: AnyCell) -> None:
         op, record = cell.node.op, cell.record
-        if type(op) is not Call or cell.role != "call":
+        if type(op) is not Call or not isinstance(record, CallRecord) or cell.role != "call":
             return
         self._nodes.labels(op.action, record.state).inc()
         if op.cache and record.state == "succeeded":
@@ -56,7 +57,7 @@ class Metrics:
             if record.attempts == 1:
                 self._queued_seconds.labels(op.action).observe(max(record.started - record.ready, 0))
 
-    def retrying(self, run: Run, cell: Cell) -> None:
+    def retrying(self, run: Run, cell: AnyCell) -> None:
         if isinstance(op := cell.node.op, Call):
             self._retries.labels(op.action).inc()
 

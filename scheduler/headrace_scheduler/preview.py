@@ -1,26 +1,35 @@
 """Which nodes of a plan the cache would serve: the real machine on the real cache, with nothing committed."""
 
+import math
+
+from headrace_broker.batch import Delivery
 from headrace_broker.store import Store
 from headrace_core.addresses import node_id
-from headrace_core.current_run import CurrentRun
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Submission
-from headrace_scheduler.machine import rounds
+from headrace_core.records import CallRecord
+from headrace_scheduler.machine import events, rounds
 from headrace_scheduler.stepper import Stepper
 
 
 def cache_hits(app: Registry, store: Store, submission: Submission) -> list[str]:
     """The ids of the nodes that would be served before any action has to run."""
     app.prepare()
-    stepper = Stepper(app, store, CurrentRun())
+    stepper = Stepper(app, store)
     stepper.lookups.worker_code.maybe_dead.clear()  # this process is no part of a deploy
-    stepper.observers = []
-    step = stepper.begin(store.now())
-    run = rounds.submitted(submission, step)
-    rounds.advance(run, step)  # with no allowance, this only plans
-    root, nodes = run.root, run.graph.nodes  # a `to` would replace these
+    stepper.surroundings.observers.clear()
+    step = stepper.begin(Delivery([], store.now()))
+    step.limit = math.inf
+    run = stepper.memory.runs[submission.run] = stepper.touch(rounds.submitted(submission, step))
+    root = run.root  # a `to` would replace it, and the graph
+    run.header.paused = True
+    events.resume(run, step)
+    stepper.work(step)
+    nodes, run.header.paused = run.graph.nodes, False
+    rounds.unpark(run)
     while run.agenda and run.root is root and root.left:
-        step.work, run.allowance = 0, 2**31
-        rounds.advance(run, step)
-        stepper.lookups.answer(step)
-    return [node_id(nodes, cell.index, cell.frame.legs) for cell in root.walk() if cell.record.cached]
+        step.moves, run.allowance, run.continuing = 0, rounds.MOVES_PER_ROUND, False  # too few for another round
+        events.resume(run, step)
+        stepper.work(step)
+    hits = (cell for cell in root.walk() if isinstance(cell.record, CallRecord) and cell.record.cached)
+    return [node_id(nodes, cell.index, cell.frame.legs) for cell in hits]

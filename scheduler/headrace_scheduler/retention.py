@@ -10,7 +10,7 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Submission, unpack_submission
-from headrace_core.packing import pack
+from headrace_core.packing import Newer, Unreadable, pack
 from headrace_core.records import HEADER, Header, unpack_header
 from headrace_scheduler.machine.step import Step
 
@@ -53,8 +53,13 @@ def expire(
 def _delete(store: Store, doomed: dict[str, str], expired: float, step: Step) -> None:
     records, batch = list(doomed), step.batch
     stored = zip(records, store.read(records, ORIGIN), store.read(records, HEADER), strict=True)
-    runs = {record: (unpack_submission(o), unpack_header(h)) for record, o, h in stored if o and h}
-    needed = _needed_by_parents(store, runs)
+    runs, needed = {}, set()
+    for record, o, h in stored:
+        try:
+            runs[record] = unpack_submission(o or b""), unpack_header(h or b"")
+        except Unreadable as error:  # a damaged run goes all the same, though its tags and blobs can't be told
+            needed.update([record] if isinstance(error, Newer) else [])
+    needed |= _needed_by_parents(store, runs)
     for record, index in doomed.items():
         batch.scores[index][record] = step.now if record in needed else None
         if record in needed:
@@ -76,8 +81,15 @@ def _needed_by_parents(store: Store, runs: dict[str, tuple[Submission, Header]])
     """A parent that is retried takes up its failed children where they were. Without them it would start anew."""
     wards = {record: origin.parent for record, (origin, header) in runs.items() if origin.parent and header.failure}
     parents = store.read([names.run_record(parent) for parent in wards.values()], HEADER) if wards else []
-    headers = zip(wards, (parent and unpack_header(parent) for parent in parents), strict=True)
-    return {record for record, header in headers if header and not header.expired and header.state != "succeeded"}
+    return {record for record, parent in zip(wards, parents, strict=True) if parent and _may_be_retried(parent)}
+
+
+def _may_be_retried(stored_header: bytes) -> bool:
+    try:
+        header = unpack_header(stored_header)
+    except Unreadable as error:
+        return isinstance(error, Newer)
+    return not header.expired and header.state != "succeeded"
 
 
 def _leave_tombstone(record: str, origin: Submission, header: Header, step: Step) -> None:

@@ -7,21 +7,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from headrace_broker import fleet
-from headrace_broker.batch import Batch
+from headrace_broker.batch import Batch, Delivery
 from headrace_broker.store import Consumer, Deposed, Store
 from headrace_core import names
+from headrace_core.backoff import Backoff
 from headrace_core.current_run import STRIKES, CurrentRun
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.logs import logger
 from headrace_scheduler.adverts import flow_adverts
+from headrace_scheduler.jobs.threaded import ThreadedRunner
+from headrace_scheduler.jobs.visits import Superseded
 from headrace_scheduler.linger import Linger
-from headrace_scheduler.planner import Planner
+from headrace_scheduler.machine.step import Step
+from headrace_scheduler.refiling import Refiling
 from headrace_scheduler.stepper import Stepper
 from headrace_scheduler.upkeep import Upkeep
-from headrace_scheduler.watchdog import Hung, watched
 
-_MUSTER_SECONDS = 1.0
+_ROLL_CALL_SECONDS = 1.0
 """How often to look at who is alive."""
 _LONG_COMMIT = 128
 """Events and moves. The store takes long enough over such a commit that the next step should begin meanwhile."""
@@ -45,16 +48,16 @@ class Scheduler:
         store: Store,
         settings: SchedulerSettings | None = None,
         member: str | None = None,
-        beacon: CurrentRun | None = None,
+        current_run: CurrentRun | None = None,
     ) -> None:
         app.prepare()
         self._app = app
         self._store = store
         self._settings = settings or SchedulerSettings()
         self.member = member or fleet.new_member("scheduler")
-        self._beacon = beacon or CurrentRun()
+        self._current_run = current_run or CurrentRun()
         self._log = logger(member=self.member)
-        self.stepper = Stepper(app, store, self._beacon)
+        self.stepper = Stepper(app, store)
         self._upkeep = Upkeep(app, store, self.stepper, self._settings.retention or app.retention)
         self._linger = Linger(self._settings.linger)
         self.ready = threading.Event()
@@ -63,7 +66,10 @@ class Scheduler:
         self._batch: Batch | None = None
         """Still to be committed."""
         self._long_commit = False
-        self._now = self._muster_at = 0.0
+        self._under_way: tuple[Step, Delivery] | None = None
+        """The step that is being worked on. If the user's code keeps its thread, the next thread goes on with it."""
+        self._refiling = Refiling(store)
+        self._now = self._roll_call_at = 0.0
         self._spare_until = 0.0
         """No one could renew a lease during an outage, so for a moment after it no one is taken for dead."""
         self._read_at = time.monotonic()
@@ -72,29 +78,20 @@ class Scheduler:
         return fleet.advertise("scheduler", flows=flow_adverts(self._app))
 
     def run(self) -> None:
-        self.stepper.code.planner = Planner()
-        with fleet.Lease(self._store, self.member, self.advert()), watched(self._beacon):
+        stepper = self.stepper
+        stepper.runner = runner = ThreadedRunner(stepper.code, stepper.blobs, self._current_run, self._wake)
+        with fleet.Lease(self._store, self.member, self.advert()):
             self._log.info("scheduler started", app=self._app.name, store=self._store.address)
-            pause = 0.0
-            while not self._stopping:
-                try:
-                    self.turn()
-                    pause = 0
-                except HeadraceError as error:
-                    if not is_outage(error):
-                        raise
-                    self._spare_until = math.inf
-                    if not pause:
-                        self._log.warning("waiting for the store", error=error.message)
-                    time.sleep(pause := min(2 * pause + 0.02, 0.5))
-            self.close()
+            try:
+                runner.drive(self._loop)
+            finally:
+                self._stopping = True
         self._log.info("scheduler stopped")
 
     def stop(self) -> None:
         """Safe from a signal handler, or from another thread."""
         self._stopping = True
-        if consumer := self._consumer:
-            threading.Thread(target=consumer.wake, daemon=True).start()
+        threading.Thread(target=self._wake, daemon=True).start()
 
     def close(self) -> None:
         if consumer := self._consumer:
@@ -103,23 +100,13 @@ class Scheduler:
                 consumer.close()
 
     def turn(self, wait: bool = True) -> bool:
-        """One commit and one delivery. Tells whether there is anything to commit next."""
+        """One commit and one delivery. Tells whether there is more to do at once."""
         try:
             consumer = self._consumer = self._consumer or self._store.consumer(self.member)
-            if self._now >= self._muster_at:
-                self._muster(consumer)
-            timeout = self._until_next_duty() if wait else 0
-            delivery = consumer.exchange(self._batch, self._settings.batch, timeout, ahead=self._long_commit)
-            self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
-            try:
-                step = self.stepper.step(delivery)
-                if step.now >= self._upkeep.due:
-                    self._upkeep.run(consumer.inboxes, step)
-            except BaseException:
-                self._start_afresh()
-                raise
+            delivery = self._under_way[1] if self._under_way else self._exchange(consumer, wait)
+            step = self._step(consumer, delivery)
             self._batch = step.batch if delivery.messages or step.batch != _NO_WRITES else None
-            self._long_commit = step.work + len(delivery.messages) >= _LONG_COMMIT
+            self._long_commit = step.moves + len(delivery.messages) + (step.size >> 10) >= _LONG_COMMIT
             for event, details in step.log:
                 self._log.warning(event, **details)
             if wait and delivery.messages and (pause := self._linger.after(self.stepper, delivery)):
@@ -128,9 +115,55 @@ class Scheduler:
         except Deposed:
             self._log.warning("partitions lost, rejoining")
             self._start_afresh()
-        except Hung:  # it arrived just after the function had returned
+        return self._batch is not None or self._now >= self._roll_call_at or self._refiling.is_busy
+
+    def _loop(self) -> None:
+        backoff = Backoff()
+        while not self._stopping or self._under_way:
+            try:
+                self.turn()
+                backoff.reset()
+            except HeadraceError as error:
+                if not is_outage(error):
+                    raise
+                self._spare_until = math.inf
+                if not backoff.pause:
+                    self._log.warning("waiting for the store", error=error.message)
+                time.sleep(backoff.next())
+        self.close()
+
+    def _wake(self) -> None:
+        if consumer := self._consumer:
+            with suppress(HeadraceError):  # the loop reports an outage, and takes a step after it
+                consumer.wake()
+
+    def _exchange(self, consumer: Consumer, wait: bool) -> Delivery:
+        if self._now >= self._roll_call_at:
+            self._call_roll(consumer)
+        timeout = self._until_next_duty() if wait else 0
+        delivery = consumer.exchange(self._batch, self._settings.batch, timeout, ahead=self._long_commit)
+        self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
+        return delivery
+
+    def _step(self, consumer: Consumer, delivery: Delivery) -> Step:
+        try:
+            if self._under_way:
+                consumer.confirm()
+            else:
+                self._under_way = self.stepper.begin(delivery), delivery
+            step = self._under_way[0]
+            self.stepper.complete(step)
+            if step.now >= self._upkeep.due:
+                self._upkeep.run(consumer.inboxes, step)
+            if self._refiling.is_busy:
+                self._refiling.go_on(step)
+        except Superseded:
+            raise
+        except BaseException:
             self._start_afresh()
-        return self._batch is not None or self._now >= self._muster_at
+            raise
+        self._under_way = None
+        return step
 
     def _commit(self, consumer: Consumer) -> None:
         if self._batch is not None:
@@ -139,17 +172,20 @@ class Scheduler:
 
     def _start_afresh(self) -> None:
         """Memory may be ahead of the store, so go on from the store alone, under a new consumer."""
-        consumer, self._consumer, self._batch, self._muster_at = self._consumer, None, None, 0
+        consumer, self._consumer, self._batch, self._roll_call_at = self._consumer, None, None, 0
+        self._under_way, self._refiling = None, Refiling(self._store)
         self.stepper.forget()
         if consumer:
             with suppress(HeadraceError):
                 consumer.close()
 
     def _until_next_duty(self) -> float:
-        wake = min(self.stepper.soonest, self._muster_at, self._upkeep.due)
-        return min(max(wake - self._now - (time.monotonic() - self._read_at), 0), _MUSTER_SECONDS)
+        if self._refiling.is_busy:
+            return 0
+        wake = min(self.stepper.soonest, self._roll_call_at, self._upkeep.due)
+        return min(max(wake - self._now - (time.monotonic() - self._read_at), 0), _ROLL_CALL_SECONDS)
 
-    def _muster(self, consumer: Consumer) -> None:
+    def _call_roll(self, consumer: Consumer) -> None:
         """Recover what dead members held, and take a fair share of the partitions."""
         self._commit(consumer)
         members = self._store.members()
@@ -165,9 +201,12 @@ class Scheduler:
         if held - consumer.inboxes:
             self.stepper.memory.keep_only(consumer.inboxes)
         self.stepper.keep_only(consumer.inboxes)
+        self.stepper.surroundings.unserved = self._refiling.review(consumer.inboxes, members)
         self.stepper.code.stuck = {run for run, _ in self._store.scan(names.STUCK, STRIKES, math.inf, 10_000)}
         if consumer.inboxes != held:
             self._log.info("partitions changed", held=len(consumer.inboxes), of=len(names.PARTITIONS))
         self._now, self._read_at = self._store.now(), time.monotonic()
-        self._muster_at = self._now + (_MUSTER_SECONDS if len(consumer.inboxes) == share else _MUSTER_SECONDS / 10)
+        self._roll_call_at = self._now + (
+            _ROLL_CALL_SECONDS if len(consumer.inboxes) == share else _ROLL_CALL_SECONDS / 10
+        )
         self.ready.set()

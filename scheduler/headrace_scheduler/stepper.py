@@ -1,67 +1,57 @@
-"""Feeds one delivery to the machine, and gathers the commit that follows from it."""
+"""Feeds one delivery to the machine, has its instructions carried out, and gathers the commit that follows."""
 
 import random
-from contextlib import suppress
-from hashlib import sha256
-from operator import attrgetter
-from typing import Any
+from collections import deque
 
-import msgspec
-
-from headrace_broker.batch import ORIGIN, Delivery
+from headrace_broker.batch import ORIGIN, Creation, Delivery
 from headrace_broker.blobs import Blobs
 from headrace_broker.cache import ResultCache
 from headrace_broker.store import Store
 from headrace_core import names, tracing
-from headrace_core.current_run import CurrentRun
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.messages import (
-    ChildEnded,
-    Continue,
-    Event,
-    Failed,
-    Submission,
-    ToGate,
-    ToRun,
-    is_newer,
-    unpack_event,
-)
+from headrace_core.messages import Event, StartRun, Submission, ToRun, ToSemaphore
 from headrace_core.packing import pack
-from headrace_core.records import HEADER
+from headrace_scheduler import deliveries
+from headrace_scheduler.jobs.runner import Runner
+from headrace_scheduler.jobs.user_code import UserCode
 from headrace_scheduler.lookups import Lookups
 from headrace_scheduler.machine import events, rounds, storage
-from headrace_scheduler.machine.attempts import DAMAGED_REPORT
+from headrace_scheduler.machine.instructions import Job, TickArguments
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.step import Observer, Step, Tickets
+from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
 from headrace_scheduler.memory import Memory
 from headrace_scheduler.schedules import Schedules
 from headrace_scheduler.timers import Timers
 from headrace_scheduler.traces import Traces
-from headrace_scheduler.user_code import UserCode
 
 MOVES_PER_RUN = 512
 """In one commit. It is less than a delivery, so a wide plan's reports never pile up ahead of other runs' messages."""
+_JOBS_PER_STEP = 1024
+"""How many jobs that have come back from other threads one step takes up."""
 
 
 class Stepper:
-    def __init__(self, app: Registry, store: Store, beacon: CurrentRun) -> None:
+    def __init__(self, app: Registry, store: Store) -> None:
         self._app = app
         self._store = store
-        self.blobs = Blobs(store, app.blobs)
-        self.cache = ResultCache(store, self.blobs)
-        self.code = UserCode(app, self.blobs, beacon)
+        self.blobs = Blobs(store, app.blobs, settling=True)
+        self.cache = ResultCache(store)
+        self.code = UserCode(app)
+        self.runner = Runner(self.code, self.blobs)
         self.lookups = Lookups(app, store, self.cache)
-        self.observers: list[Observer] = [Traces()] if tracing.is_on() else []
-        self._tickets = Tickets(random.SystemRandom().getrandbits(48))
+        self.surroundings = Surroundings(TaskIds(random.SystemRandom().getrandbits(48)), self.code.lone_graph)
+        self.surroundings.observers += [Traces()] if tracing.is_on() else []
+        self.memory = Memory(store)
+        self._was_full = False
         self.forget()
 
     def forget(self) -> None:
         """Drop all that is in memory, for when it may be ahead of the store."""
-        self.memory = Memory(self._store)
+        self.memory.keep_only(())
+        self.surroundings.probed.clear()
         self.timers = Timers(self._store)
-        self.schedules = Schedules(self._app, self._store, self.code)
-        self.touched: dict[str, Run] = {}
-        """The runs that the latest step had events for."""
+        self.schedules = Schedules(self._app, self._store)
+        self._clear()
 
     def keep_only(self, partitions: frozenset[str]) -> None:
         self.timers.keep_only(partitions)
@@ -70,109 +60,139 @@ class Stepper:
     @property
     def soonest(self) -> float:
         """When there is next something to do, even if no message comes."""
-        return min(self.timers.soonest, self.schedules.soonest)
+        return 0 if self.runner.answered or self.runner.resumable else min(self.timers.soonest, self.schedules.soonest)
 
-    def begin(self, now: float) -> Step:
-        self.touched = {}
-        return Step(now, self.code, self._tickets, self.observers)
-
-    def step(self, delivery: Delivery) -> Step:
-        step = self.begin(delivery.now)
+    def begin(self, delivery: Delivery) -> Step:
+        step, runner = Step(delivery.now, self.surroundings), self.runner
+        self._clear()
+        runner.begin_step()
+        self.lookups.begin_step()
         if self.timers.soonest <= step.now:
             self.timers.fire(step)
         if self.schedules.soonest <= step.now:
             self.schedules.fire(step)
+        for _ in range(min(len(runner.answered), _JOBS_PER_STEP)):
+            self._answer(runner.answered.popleft(), step)
+        for _ in range(min(len(runner.resumable), _JOBS_PER_STEP)):
+            step.jobs.append(runner.resumable.popleft())
         if delivery.messages:
-            self._apply(_in_order(self._unpack(delivery.messages, step)), step)
-            self.lookups.answer(step)
+            delivered = deliveries.unpack(delivery.messages, self._store, step)
+            self._load(delivered, step)
+            self._events.extend(self._urgent_first(delivered) if self._was_full else delivered)
+        return step
+
+    def complete(self, step: Step) -> None:
+        """Do all that the step has room for, and put the writes in its batch."""
+        self.work(step)
+        if self.touched or self._semaphores:
             self.lookups.publish(step)
             for run in self.touched.values():
                 storage.save(run, step)
                 self.memory.keep_or_drop(run, step.now)
-            self.memory.trim()
+            self.memory.trim(self._semaphores)
             self.timers.note(step)
-            self.code.forget()
-            step.batch.notices.update({channel: pack(notices) for channel, notices in step.notices.items()})
-        return step
+            if not self.memory.instructing:
+                self.code.forget()
+        step.batch.notices.update({channel: pack(notices) for channel, notices in step.notices.items()})
+        self._was_full = step.is_full
 
-    def _apply(self, delivered: list[Event], step: Step) -> None:
-        self._load(delivered, step)
-        runs, gates, touched = self.memory.runs, self.memory.gates, self.touched
-        for event in delivered:
-            if isinstance(event, ToGate):
-                gates[event.gate].handle(event, step)
-                continue
-            if type(event) is Submission:
-                runs[event.run] = rounds.submitted(event, step)
-            if (run := runs.get(event.run)) is None:
-                events.handle_absent(event, step)
-                continue
-            if run.id not in touched:
-                touched[run.id], run.allowance = run, MOVES_PER_RUN
-            try:
-                events.handle(run, event, step)
-            except Exception as error:
-                rounds.give_up(run, error, step)
-        for name in [name for name, gate in gates.items() if not gate.crowded] if gates else ():
-            del gates[name]
+    def work(self, step: Step) -> None:
+        """All that is left to do is in this object or the step, so another thread can go on from any job."""
+        jobs, resuming, waiting = step.jobs, self._resuming, self._events
+        while True:
+            if jobs:
+                job = jobs.popleft()
+                if run := self._run_of(job):
+                    resuming[self.touch(run)] = None
+                if job.askers and self.runner.start(job):
+                    self._answer(job, step)
+            elif resuming:
+                events.resume(resuming.popitem()[0], step)
+            elif waiting:
+                while waiting and not jobs:
+                    self._handle(waiting.popleft(), step)
+            elif step.lookups:
+                self.lookups.answer(step)
+            else:
+                return
+
+    def touch(self, run: Run) -> Run:
+        if self.touched.get(run.id) is not run:
+            self.touched[run.id], run.allowance = run, MOVES_PER_RUN
+        return run
+
+    def _clear(self) -> None:
+        self.touched: dict[str, Run] = {}
+        """The runs that the latest step has worked on."""
+        self._semaphores: set[str] = set()
+        self._events: deque[Event] = deque()
+        self._resuming: dict[Run, None] = {}
+
+    def _run_of(self, job: Job) -> Run | None:
+        run = self.memory.runs.get(job.round.origin.run)
+        return run if run and run.jobs.get(job.instruction) is job else None
+
+    def _answer(self, job: Job, step: Step) -> None:
+        if run := self._run_of(job):
+            self._resuming[self.touch(run)] = None
+            events.answered(run, job)
+        elif isinstance(job.instruction, TickArguments):
+            self.schedules.answered(job, step)
+
+    def _handle(self, event: Event, step: Step) -> None:
+        runs = self.memory.runs
+        if isinstance(event, ToSemaphore):
+            self._semaphores.add(event.semaphore)
+            self.memory.semaphores[event.semaphore].handle(event, step)
+        elif type(event) is Submission:
+            run = runs[event.run] = rounds.submitted(event, step)
+            events.resume(self.touch(run), step)
+        elif type(event) is StartRun:
+            self._start(event, step)
+        elif found := runs.get(event.run):
+            events.handle(self.touch(found), event, step)
+        else:
+            events.handle_absent(event, step)
+
+    def _start(self, event: StartRun, step: Step) -> None:
+        origin, record = event.submission, names.run_record(event.run)
+        index = names.runs_index(origin.flow, "queued")
+        requests = [request for request in (event.rerun, event.follow) if request]
+        if event.run in self.memory.runs:
+            self._events.extendleft(reversed(requests))
+            return
+        step.size += len(data := pack(origin))
+        if event.private:
+            step.batch.puts[record][ORIGIN], step.batch.scores[index][record] = data, step.now
+            self._events.extendleft(filter(None, (event.follow, origin)))
+        else:  # a client may be starting it too, so the store decides who is first
+            step.batch.creations.append(Creation(record, data, names.partition(event.run), index))
+            for request in requests:
+                step.send(request)
 
     def _load(self, delivered: list[Event], step: Step) -> None:
         runs: dict[str, None] = {}
-        gates: dict[str, None] = {}
+        semaphores: dict[str, None] = {}
         new = set()
         for event in delivered:
             if not isinstance(event, ToRun):
-                if event.gate not in self.memory.gates:
-                    gates[event.gate] = None
-            elif type(event) is Submission:
+                if event.semaphore not in self.memory.semaphores:
+                    semaphores[event.semaphore] = None
+            elif type(event) is Submission or (type(event) is StartRun and event.private and not event.rerun):
                 new.add(event.run)
             elif event.run not in self.memory.runs and event.run not in new:
                 runs[event.run] = None
-        if runs or gates:
-            self.memory.load(runs, gates, step)
+        if runs or semaphores:
+            self.memory.load(runs, semaphores, step)
 
-    def _unpack(self, messages: list[bytes], step: Step) -> list[Event]:
-        delivered = []
-        for data in messages:
-            try:
-                delivered.append(unpack_event(data))
-            except (msgspec.DecodeError, ValueError):
-                if is_newer(data):
-                    step.batch.puts[names.PARKED][sha256(data).hexdigest()] = data
-                    step.log.append(("message parked for a newer scheduler", {}))
-                else:
-                    step.log.append(("damaged message", {"start": data[:64].hex()}))
-                    delivered += self._salvaged(data)
-        return delivered
+    def _urgent_first(self, delivered: list[Event]) -> list[Event]:
+        """While steps are full, the runs that come first are the ones that move. Each run's events keep their order."""
+        priorities = {event.run: event.priority for event in delivered if type(event) is Submission}
 
-    def _salvaged(self, data: bytes) -> list[Event]:
-        """What stands in for a damaged message, if it still says which run or task it is about."""
-        try:
-            tag, run, task, *_ = msgspec.msgpack.decode(data, type=list[Any])
-        except (msgspec.DecodeError, ValueError):
-            return []
-        if type(run) is not str:
-            return []
-        if tag == Submission.__struct_config__.tag:
-            (fields,) = self._store.load([names.run_record(run)])
-            with suppress(msgspec.DecodeError, ValueError):
-                return [] if HEADER in fields else [unpack_event(fields.get(ORIGIN, b""))]
-        if type(task) is not bytes:
-            return [Continue(run)]
-        if tag == ChildEnded.__struct_config__.tag:
-            return [ChildEnded(run, task, "failed", failure=DAMAGED_REPORT)]
-        return [Failed(run, task, DAMAGED_REPORT)]
+        def rank(event: Event) -> int:
+            if not isinstance(event, ToRun):
+                return 0
+            run = self.memory.runs.get(event.run)
+            return -(run.origin.priority if run else priorities.get(event.run, 0))
 
-
-def _in_order(delivered: list[Event]) -> list[Event]:
-    """New runs first, as they were started. One stays in place behind a message for an earlier run with its id."""
-    starts: list[Submission] = []
-    others: list[Event] = []
-    addressed = set()
-    for event in delivered:
-        if type(event) is Submission and event.run not in addressed:
-            starts.append(event)
-        else:
-            others.append(event)
-            addressed.add(event.run if isinstance(event, ToRun) else "")
-    return [*sorted(starts, key=attrgetter("order")), *others] if starts else delivered
+        return sorted(delivered, key=rank)

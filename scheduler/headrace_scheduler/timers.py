@@ -16,13 +16,22 @@ class Timers:
         self._store = store
         self._next: dict[str, float] = {}
         """By index. It may be too early, which costs one look."""
+        self._taken_over: dict[str, float] = {}
+        """The indexes of interrupted runs that are still to be gone through, each up to a time."""
         self.soonest = math.inf
 
     def keep_only(self, partitions: Collection[str]) -> None:
+        self._taken_over = {
+            index: self._taken_over.get(index, math.inf)
+            for partition in sorted(partitions)
+            if (index := names.interrupted(partition)) in self._taken_over or names.timers(partition) not in self._next
+        }
         self._next = {index: self._next.get(index, 0) for index in map(names.timers, sorted(partitions))}
-        self.soonest = min(self._next.values(), default=math.inf)
+        self._find_soonest()
 
     def fire(self, step: Step) -> None:
+        if self._taken_over:
+            self._wake_interrupted(step)
         for index in [index for index, due in self._next.items() if due <= step.now]:
             page = self._store.scan(index, -math.inf, math.inf, _PAGE)
             self._next[index] = step.now if len(page) == _PAGE else math.inf
@@ -31,9 +40,9 @@ class Timers:
                     self._next[index] = due
                     break
                 step.batch.scores[index][record] = None
-                gate = names.gate_of(record)
-                step.send(Continue(names.run_of(record), step.now) if gate is None else Refill(gate))
-        self.soonest = min(self._next.values(), default=math.inf)
+                semaphore = names.semaphore_of(record)
+                step.send(Continue(names.run_of(record), step.now) if semaphore is None else Refill(semaphore))
+        self._find_soonest()
 
     def note(self, step: Step) -> None:
         """Learn of the timers that a step has set."""
@@ -41,3 +50,17 @@ class Timers:
             dues = [due for due in step.batch.scores[index].values() if due is not None]
             self._next[index] = min([self._next[index], *dues])
             self.soonest = min(self.soonest, self._next[index])
+
+    def _wake_interrupted(self, step: Step) -> None:
+        """Wake the runs whose jobs were lost with the memory of the partition's last scheduler."""
+        taken_over, self._taken_over = self._taken_over, {}
+        for (index, until), count in zip(taken_over.items(), self._store.count(list(taken_over)), strict=True):
+            page = self._store.scan(index, -math.inf, until, _PAGE) if count else []
+            for record, _ in page:
+                step.batch.scores[index][record] = None
+                step.send(Continue(names.run_of(record), step.now))
+            if len(page) == _PAGE:  # the runs that have been woken may join the index again, with later times
+                self._taken_over[index] = min(until, step.now)
+
+    def _find_soonest(self) -> None:
+        self.soonest = 0 if self._taken_over else min(self._next.values(), default=math.inf)

@@ -3,14 +3,13 @@
 from collections.abc import Collection
 from contextlib import suppress
 
-import msgspec
-
 from headrace_broker import room
 from headrace_broker.blobs import GRACE_SECONDS
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import unpack_event
+from headrace_core.packing import Unreadable
 from headrace_scheduler import retention
 from headrace_scheduler.machine.step import Step
 from headrace_scheduler.stepper import Stepper
@@ -36,9 +35,9 @@ class Upkeep:
         health, budget = self._store.health(), self._app.store_bytes
         share = room.share_used(health)
         over_budget = budget is not None and (health.used_bytes or 0) > budget
-        code = self._stepper.code
-        if (short := share > room.INTAKE_SHARE) != code.short_of_room:
-            code.short_of_room = short
+        admission = step.surroundings.room
+        if (short := share > room.INTAKE_SHARE) != (admission.short_since is not None):
+            admission.short_since = step.now if short else None
             news = "the store is nearly full, so new work waits" if short else "the store has room again"
             step.log.append((news, {"used_bytes": health.used_bytes, "max_bytes": health.max_bytes}))
         if step.now >= self._tidy_at or over_budget or share > room.CACHE_SHARE:
@@ -50,9 +49,8 @@ class Upkeep:
         """One scheduler, the holder of the first partition, also tidies what all of them share."""
         stepper = self._stepper
         stepper.memory.age(step.now)
-        if stepper.code.planner:
-            stepper.code.planner.tidy()
-        more = retention.expire(self._store, partitions, stepper.touched, self._retention, over_budget, step)
+        busy = stepper.touched.keys() | stepper.memory.instructing
+        more = retention.expire(self._store, partitions, busy, self._retention, over_budget, step)
         if names.PARTITIONS[0] in partitions:
             more |= stepper.cache.trim(0 if cramped else self._app.cache_bytes)
             grace = 0 if cramped or over_budget else min(GRACE_SECONDS, self._retention)
@@ -63,6 +61,6 @@ class Upkeep:
     def _unpark(self, step: Step) -> None:
         """Put back the messages that an older scheduler couldn't read, and this one can."""
         for field, data in self._store.load([names.PARKED])[0].items():
-            with suppress(msgspec.DecodeError):
+            with suppress(Unreadable):
                 step.send(unpack_event(data))
                 step.batch.puts[names.PARKED][field] = None

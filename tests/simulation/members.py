@@ -9,13 +9,34 @@ from headrace_core.messages import Done, Failed, Returned, Started, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import HALT
 from headrace_core.values import blobs_in
-from headrace_scheduler.machine.step import Tickets
+from headrace_scheduler.jobs.runner import Runner
+from headrace_scheduler.machine.step import TaskIds
 from headrace_scheduler.service import Scheduler, SchedulerSettings
 from tests.simulation.programs import ACTIONS, Boom, Outage, app
 
 FOR_EVER = 1e12
 SUBQUEUES = [names.subqueue("default", name, action.usage.op.tier) for name, action in ACTIONS.items()]
 ADVERTS = {role: fleet.advertise(role) for role in ("scheduler", "worker")}
+
+
+class DawdlingRunner(Runner):
+    """Sends some jobs off, as the threads of a real scheduler do. They come back in any order, when `finish` says."""
+
+    def __init__(self, stepper, chance):
+        super().__init__(stepper.code, stepper.blobs)
+        self._chance, self._share = chance, chance.choice([0, 0.2, 1])
+        self.out = []
+
+    def start(self, job):
+        if self._chance.random() >= self._share:
+            return super().start(job)
+        self.out.append(job)
+        return False
+
+    def finish(self):
+        for _ in range(self._chance.randint(0, len(self.out))):
+            super().start(job := self.out.pop(self._chance.randrange(len(self.out))))
+            self.answered.append(job)
 
 
 class SchedulerProcess:
@@ -29,7 +50,8 @@ class SchedulerProcess:
         if self._paused:
             self._world.store.renew(self._member, FOR_EVER, ADVERTS["scheduler"])
         self._paused = False
-        return self.scheduler.turn(wait=False)
+        self._runner.finish()
+        return self.scheduler.turn(wait=False) or bool(self._runner.out)
 
     def fault(self):
         world, scheduler = self._world, self.scheduler
@@ -40,7 +62,8 @@ class SchedulerProcess:
             except Deposed:
                 return
         if kind == "evict":
-            scheduler.stepper.memory.keep_only(())
+            scheduler.stepper.forget()
+            scheduler.stepper.keep_only(scheduler._consumer.inboxes if scheduler._consumer else frozenset())
             return
         world.store.renew(self._member, 0)
         if kind == "lose lease":  # it stands still while its peer takes over, and then goes on as if nothing happened
@@ -56,7 +79,8 @@ class SchedulerProcess:
         world = self._world
         self._member, self._paused = f"scheduler-{next(world.numbers)}", True
         self.scheduler = Scheduler(app, world.store, SchedulerSettings(world.chance.choice([1, 4, 512])), self._member)
-        self.scheduler.stepper._tickets = Tickets(world.chance.getrandbits(48))
+        self.scheduler.stepper.surroundings.ids = TaskIds(world.chance.getrandbits(48))
+        self.scheduler.stepper.runner = self._runner = DawdlingRunner(self.scheduler.stepper, world.chance)
 
 
 class WorkerProcess:

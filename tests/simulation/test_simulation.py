@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from headrace_core.flow.graph import Call
-from headrace_scheduler.machine import gates, rounds, storage, undo
+from headrace_scheduler.machine import rounds, semaphores, settling, storage, undo
 from headrace_scheduler.machine.cells import Cell
-from headrace_scheduler.machine.run import Run
 from tests.simulation.world import simulate
 
 SEEDS = 300
@@ -49,9 +48,9 @@ def _ignore_order(cell):
 
 
 def _let_everyone_in(handle):
-    def planted(gate, event, step):
-        gate._taken = -9
-        handle(gate, event, step)
+    def planted(semaphore, event, step):
+        semaphore._taken = -9
+        handle(semaphore, event, step)
 
     return planted
 
@@ -73,18 +72,20 @@ def _keep_blobs(next_round):
 
 
 def _garble(succeed):
-    return lambda run, cell, value, step: succeed(run, cell, b"\x01" if cell.record.losses else value, step)
+    return lambda run, cell, value, step: succeed(
+        run, cell, b"\x01" if getattr(cell.record, "losses", 0) else value, step
+    )
 
 
 BUGS = {
     "started twice": (Call, "repeatable", lambda _: True),
     "too early|should never have": (Cell, "needs", lambda _: _ignore_order),
-    "was exceeded": (gates.Gate, "handle", _let_everyone_in),
+    "was exceeded": (semaphores.SemaphoreState, "handle", _let_everyone_in),
     "stranded": (storage, "_take_up", _lose_timers),
     "left after retention": (rounds, "_next_round", _keep_blobs),
     "before its dependents": (undo, "_to_undo", lambda to_undo: lambda scope: to_undo(scope)[::-1]),
     "under an irreversible": (undo, "_beneath", lambda _: lambda cells: set()),
-    "wrong result": (Run, "succeed", _garble),
+    "wrong result": (settling, "succeed", _garble),
 }
 
 

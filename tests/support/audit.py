@@ -36,13 +36,18 @@ def strays(store):
     found += [f"claim of {member.id}" for member in store.members() if store.claims(member.id)]
     found += gate_records(store)
     indexes = [*map(names.timers, names.PARTITIONS), names.ATTENTION]
+    indexes += [*map(names.interrupted, names.PARTITIONS), *map(names.unserved, names.PARTITIONS)]
     found += [f"entry in {index}" for index, count in zip(indexes, store.count(indexes), strict=True) if count]
     runs = run_ids(store, FINISHED)
     for run, fields in zip(runs, store.load([*map(names.run_record, runs)]), strict=True):
         if HEADER in fields and not unpack_header(fields[HEADER]).abandoned:
             nodes = {field: unpack_node(data) for field, data in fields.items() if field.startswith(NODE)}
             # A retry leaves pending records for legs that may never open again.
-            active = [field for field, node in nodes.items() if node.state not in (*SETTLED, "pending") or node.gates]
+            active = [
+                field
+                for field, node in nodes.items()
+                if node.state not in (*SETTLED, "pending") or getattr(node, "permits", ())
+            ]
             found += [f"active node {field} of {run}" for field in active]
     return found
 

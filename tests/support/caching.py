@@ -45,7 +45,7 @@ def why(run):
 
 
 def cache_of(client):
-    return ResultCache(client.connection.store, client.connection.blobs)
+    return ResultCache(client.connection.store)
 
 
 def key_of(client, run):

@@ -63,7 +63,7 @@ class RedisConsumer:
         self._assign([inbox.decode() for inbox in held])
 
     def exchange(self, batch: Batch | None, limit: int, timeout: float, *, ahead: bool = False) -> Delivery:
-        self._confirm()
+        self.confirm()
         if self._unsure_rebalance:  # Its id may be taken, and the commit would pass for a repeat.
             self.rebalance(*self._unsure_rebalance)
         server = self._server
@@ -108,11 +108,11 @@ class RedisConsumer:
         self._writes += 1
         return self._deliver(streams, limit, now)
 
-    def _confirm(self) -> None:
+    def confirm(self) -> None:
         """The caller has built on the commit under way and can't send it again, so any doubt deposes the consumer."""
         if self._under_way:
             with suppress(HeadraceError):
-                self._server.await_pending()
+                self._server.await_pending(self._under_way)
             if not self._under_way.succeeded:
                 raise Deposed(self._member)
             self._under_way = None

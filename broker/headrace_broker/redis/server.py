@@ -38,6 +38,8 @@ class PendingCommand:
         self.refusal = refusal
         """The reply that means failure."""
         self.succeeded = False
+        self.unread = True
+        self.reading = threading.Lock()
 
 
 class _Outstanding(threading.local):
@@ -92,17 +94,23 @@ class Server:
         self._outstanding.pending = pending
         return pending
 
-    def await_pending(self) -> None:
-        pending, self._outstanding.pending = self._outstanding.pending, None
-        if pending:
+    def await_pending(self, pending: PendingCommand | None = None) -> None:
+        """Read the reply to this thread's pending command, or to one that another thread has left behind."""
+        pending, self._outstanding.pending = pending or self._outstanding.pending, None
+        if not pending:
+            return
+        with pending.reading:
+            if not pending.unread:
+                return
+            pending.unread = False
             try:
                 pending.succeeded = pending.wire.read() != pending.refusal
             except FAILURES as error:
                 pending.wire.close()
                 raise self.refusal(error) from None
             self._idle.append(pending.wire)
-            if not pending.succeeded:
-                raise refusals.unavailable(self.address, "it refused an earlier write")
+        if not pending.succeeded:
+            raise refusals.unavailable(self.address, "it refused an earlier write")
 
     def call(self, *words: Word) -> Any:
         return self.talk(Wire.ask, command(*words))

@@ -72,6 +72,9 @@ class SqliteConsumer:
         self._committed, self._woken = None, False
         return Delivery(messages, self._tables.clock())
 
+    def confirm(self) -> None:
+        """No commit outlasts `exchange` here."""
+
     def wake(self) -> None:
         self._woken = True
         self._tables.database.notify("inboxes")

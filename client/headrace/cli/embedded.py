@@ -12,11 +12,12 @@ from headrace import fleet_status
 from headrace.cli.output import counted, note
 from headrace.runs import wait_text
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Reason, Waiting
+from headrace.runs.status import Waiting
 from headrace.store.connection import Connection
 from headrace_core.fingerprint import tracking
 from headrace_core.messages import FINISHED, Task, unpack_task
 from headrace_core.plan.text import some
+from headrace_core.records import Reason
 
 _LOOK_SECONDS = 0.02
 _GRACE_SECONDS = 0.3

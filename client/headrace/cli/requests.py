@@ -18,7 +18,6 @@ from headrace.client import Client
 from headrace.run import Run
 from headrace.runs.listing import find_runs
 from headrace.runs.snapshot import Snapshot, summary
-from headrace.runs.stalled import Survey
 from headrace.runs.status import Summary
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import RunState
@@ -127,10 +126,9 @@ def steer(
 def _matching(client: Client, bulk: Bulk, states: Sequence[RunState]) -> list[str]:
     """Listed in full first, since steering moves runs between the indexes that are being read."""
     check_flow(client, bulk.flow)
-    if bulk.state:
-        found = [Survey(client.connection).find(bulk.flow, bulk.state, bulk.tag)]
-    else:
-        found = [find_runs(client.connection, bulk.flow, state, bulk.tag) for state in states]
+    found = [
+        find_runs(client.connection, bulk.flow, each, bulk.tag) for each in ([bulk.state] if bulk.state else states)
+    ]
     return list(dict.fromkeys(run.id for runs in found for run in runs))
 
 

@@ -11,11 +11,12 @@ from uuid import UUID
 
 from headrace.inputs.json_schema import Schema, of_type, validator_class
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Reason, Waiting
+from headrace.runs.status import Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import subject
 from headrace_core.plan.text import some
+from headrace_core.records import Reason
 from headrace_core.values import Checker
 from headrace_core.values.checking.schema_keywords import respelled
 from headrace_core.values.display.masking import BY_NAME_ONLY

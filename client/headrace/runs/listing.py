@@ -21,20 +21,15 @@ def flow_names(connection: Connection) -> list[str]:
     return sorted({*connection.runs.flows(), *(flow.name for flow in declared)})
 
 
-def find_runs(
-    connection: Connection, flow: str | None, state: RunState | None, tag: str | None, within: int | None = None
-) -> Iterator[Summary]:
-    """Newest first: by their end if they have finished, and else by their start. Read page by page, as asked for.
-
-    `within` bounds how many runs are read to find them.
-    """
-    return (run for _, run in _timed_runs(connection, flow, state, tag, within))
+def find_runs(connection: Connection, flow: str | None, state: RunState | None, tag: str | None) -> Iterator[Summary]:
+    """Newest first: by their end if they have finished, and else by their start. Read page by page, as asked for."""
+    return (run for _, run in _timed_runs(connection, flow, state, tag))
 
 
 def last_started(connection: Connection) -> str | None:
     """Of the runs that are no children. Those that a scheduler saw together go by id, as fresh ids tell the time."""
     latest = (-math.inf, "")
-    for count, (time, run) in enumerate(_timed_runs(connection, None, None, None, None), 1):
+    for count, (time, run) in enumerate(_timed_runs(connection, None, None, None), 1):
         if not run.parent:
             latest = max(latest, (run.created.timestamp() if run.created else time, run.id))
         if count >= PAGE and time < latest[0]:  # no run starts after it has ended
@@ -43,11 +38,11 @@ def last_started(connection: Connection) -> str | None:
 
 
 def _timed_runs(
-    connection: Connection, flow: str | None, state: RunState | None, tag: str | None, within: int | None
+    connection: Connection, flow: str | None, state: RunState | None, tag: str | None
 ) -> Iterator[tuple[float, Summary]]:
     states = [checks.choice("state", state, STATES)] if state else STATES
     flows = [flow] if flow else flow_names(connection)
-    candidates = islice(connection.runs.newest(flows, states, tag), within)
+    candidates = connection.runs.newest(flows, states, tag)
     seen: set[str] = set()
     while page := list(islice(candidates, PAGE)):
         for (time, _), head in zip(page, connection.runs.heads([id for _, id in page]), strict=True):

@@ -8,7 +8,7 @@ from itertools import islice
 
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import NodeStatus, Reason, Status, Waiting
+from headrace.runs.status import NodeStatus, Status, Waiting
 from headrace.runs.unknown_outcomes import UnknownOutcome, failed_family, unknown_outcomes
 from headrace.store.connection import Connection
 from headrace_broker.run_secrets import RunSecrets
@@ -16,6 +16,7 @@ from headrace_core.errors import Failure
 from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Wait
 from headrace_core.plan import Plan
+from headrace_core.records import Reason
 from headrace_core.values import Codec, fill, project, to_json
 from headrace_core.values.display.masking import STARS, Masker, is_secret, secrets_in
 

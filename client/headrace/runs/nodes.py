@@ -4,18 +4,30 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from headrace.runs.status import NodeStatus, Reason, Waiting, moment
+from headrace.runs.status import NodeStatus, Waiting, moment
 from headrace.store.reader import StoredRun
 from headrace_core import addresses
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import Call, Child, Each, GraphNode, Poll, Wait, subject
+from headrace_core.flow.graph import Call, Each, GraphNode, Poll, Wait, subject
 from headrace_core.flow.planning.pinning import DRIFT_NOTES
 from headrace_core.identity import Address, make_token
 from headrace_core.messages import Verdict
-from headrace_core.records import Basis, Header, NodeRecord, NodeState
+from headrace_core.records import (
+    Basis,
+    CallRecord,
+    ChildRecord,
+    EffectRecord,
+    Header,
+    LegsRecord,
+    NodeRecord,
+    NodeState,
+    Reason,
+    Semaphore,
+    WaitRecord,
+)
 
 _PENDING = NodeRecord()
-_REASONS = {reason.value: reason for reason in Reason}
+_NO_CALL = CallRecord()
 
 
 @dataclass(slots=True)
@@ -38,20 +50,19 @@ class Row:
     failure: Failure | None
     notes: tuple[str, ...]
     attempts: int
-    spent: int
+    earlier_attempts: int
     """The attempts from before the run was last retried."""
     dispatched: bool
     """Whether it has been handed on: as a task, to a limit, or as a child run."""
-    delegating: bool
-    """Whether it counts as running only because other nodes are: its legs, its arm or its merge."""
+    at_work: bool
+    """Whether it keeps its run running, provided that some worker could take its task."""
     child: str | None
     worker: str
     progress: tuple[float, float | None] | None
     evidence: bytes
     """A result that was reported after the outcome had been declared unknown."""
     cached: bool
-    dispatch: str
-    """Its key in the cache."""
+    cache_key: str
     basis: Basis | None
     verdict: Verdict | None
     changes: bytes
@@ -104,7 +115,7 @@ def _rows(run: StoredRun, nodes: list[GraphNode], index: int, last: int, legs: a
         node, id, record = nodes[index], addresses.node_id(nodes, index, legs), run.node(legs, index) or _PENDING
         yield _row(run, record, id, node, index, legs, "")
         if isinstance(node.op, Each | Poll):
-            for leg in range(record.legs):
+            for leg in range(record.legs if isinstance(record, LegsRecord) else 0):
                 yield from _rows(run, nodes, index + 1, node.op.last, (*legs, (index, leg)))
             index = node.op.last
         elif node.files or (isinstance(node.op, Call) and node.op.tier == "compensable"):
@@ -117,6 +128,9 @@ def _rows(run: StoredRun, nodes: list[GraphNode], index: int, last: int, legs: a
 def _row(
     run: StoredRun, record: NodeRecord, id: str, node: GraphNode, index: int, legs: addresses.Legs, role: str
 ) -> Row:
+    call = record if isinstance(record, CallRecord) else _NO_CALL
+    effects = record if isinstance(record, EffectRecord) else _NO_CALL
+    child = record.child if isinstance(record, ChildRecord) and record.joined else None
     return Row(
         id,
         node,
@@ -124,7 +138,7 @@ def _row(
         legs,
         role,
         state=record.state,
-        wait=_wait(run, record, id, node) if record.state == "waiting" else None,
+        wait=_wait(run, record, id, node) if record.state == "waiting" and not record.is_at_work() else None,
         ready=record.ready,
         started=record.started,
         ended=record.ended,
@@ -132,42 +146,44 @@ def _row(
         failure=record.failure,
         notes=record.notes,
         attempts=record.attempts,
-        spent=record.spent,
-        dispatched=bool(record.task),
-        delegating=record.state == "running" and (not isinstance(node.op, Call) or record.reason == "merge"),
-        child=record.name if isinstance(node.op, Child) and record.task else None,
-        worker=record.worker,
-        progress=record.progress,
-        evidence=record.evidence,
-        cached=record.cached,
-        dispatch=record.dispatch,
-        basis=record.basis,
-        verdict=record.verdict,
-        changes=record.changes,
-        version=record.version,
+        earlier_attempts=record.earlier_attempts,
+        dispatched=bool(call.task or child),
+        at_work=record.is_at_work(),
+        child=child or None,
+        worker=call.worker,
+        progress=call.progress,
+        evidence=call.evidence,
+        cached=call.cached,
+        cache_key=call.cache_key,
+        basis=call.basis,
+        verdict=call.verdict,
+        changes=effects.changes,
+        version=effects.version,
     )
 
 
 def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiting | None:
-    op, reason = node.op, _REASONS.get(record.reason)
-    if reason is None:  # a step of the scheduler's own, such as a look in the cache
+    op, reason = node.op, record.reason
+    if reason is None or reason is Reason.CACHE:
         return None
-    if isinstance(op, Wait) and reason is not Reason.PLAN_DRIFT:
-        token = wait_token(run, record.name, record.attempts if op.attempts else None)
+    if isinstance(op, Wait) and isinstance(record, WaitRecord) and reason is not Reason.PLAN_DRIFT:
+        token = wait_token(run, record.slot, record.attempts if op.attempts else None)
         prompt, schema = record.prompt if op.attempts else None, json.loads(op.schema) if op.schema else None
-        left = op.attempts - (record.attempts - record.spent) + 1 if op.attempts else None
+        left = op.attempts - (record.attempts - record.earlier_attempts) + 1 if op.attempts else None
         return Waiting(reason, op.name, prompt, token, id, moment(record.due), schema, attempts_left=left)
-    if reason is Reason.LIMIT:
-        return _at_limit(record, id, node)
-    name = record.name if reason in (Reason.CHILD, Reason.TIMER) and record.name else subject(op)
-    return Waiting(reason, name, node=id, until=moment(record.due) if reason is Reason.TIMER else None)
+    if isinstance(record, CallRecord) and record.wanted and reason is Reason.LIMIT:
+        return _at_limit(record.wanted.semaphore, id, node)
+    if isinstance(record, ChildRecord) and reason is Reason.CHILD:
+        return Waiting(reason, record.child, node=id)
+    if reason is Reason.TIMER:
+        return Waiting(reason, "retry" if isinstance(op, Call) else subject(op), node=id, until=moment(record.due))
+    return Waiting(reason, subject(op), node=id)
 
 
-def _at_limit(record: NodeRecord, id: str, node: GraphNode) -> Waiting:
-    kind, _, gate = record.name.partition(":")
-    name, _, key = gate.partition("\n")
+def _at_limit(semaphore: Semaphore, id: str, node: GraphNode) -> Waiting:
     bound = ""
     for limit in node.op.pools if isinstance(node.op, Call) else ():
-        if limit.name == name:
-            bound = f"{limit.rate} in {limit.per:g} s" if kind == "rate" else f"{limit.concurrency} at a time"
-    return Waiting(Reason.LIMIT, name.strip(":"), node=id, key=key, bound=bound)
+        if limit.name == semaphore.name:
+            rate = semaphore.kind == "rate"
+            bound = f"{limit.rate} in {limit.per:g} s" if rate else f"{limit.concurrency} at a time"
+    return Waiting(Reason.LIMIT, semaphore.name.strip(":"), node=id, key=semaphore.key, bound=bound)

@@ -29,12 +29,12 @@ def with_recorded_code(plan: Plan, connection: Connection, run: str) -> Plan:
     """Add the code that a run recorded, which only cached actions do. For a hit, ask the run that computed it."""
     rows = Snapshot(connection, run).rows
     found = {subject(row.node.op): row.basis.fingerprint for row in rows if row.basis}
-    hits = {subject(row.node.op): row.dispatch for row in rows if row.cached}
-    entries = connection.patiently(ResultCache(connection.store, connection.blobs).read, list(hits.values()))
+    hits = {subject(row.node.op): row.cache_key for row in rows if row.cached}
+    entries = connection.patiently(ResultCache(connection.store).read, list(hits.values()))
     for origin in {entry.run for entry in entries.values()}:
         with suppress(HeadraceError):  # it has expired
             for row in Snapshot(connection, origin).rows:
-                if row.basis and row.dispatch in entries:
+                if row.basis and row.cache_key in entries:
                     found.setdefault(subject(row.node.op), row.basis.fingerprint)
     records = connection.patiently(
         connection.store.read, [names.code_record(digest) for digest in found.values()], CODE

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from headrace.runs.nodes import Row, node_status, read_rows, wait_token
-from headrace.runs.status import NodeStatus, Reason, Status, Summary, Waiting, moment
+from headrace.runs.status import NodeStatus, Status, Summary, Waiting, moment
 from headrace.store.connection import Connection
 from headrace_broker.fleet import live_members
 from headrace_core import addresses, names
@@ -17,12 +17,13 @@ from headrace_core.plan import Plan
 from headrace_core.records import (
     Advert,
     Header,
+    Reason,
 )
 from headrace_core.values.display.masking import BY_NAME_ONLY, Masker
 from headrace_core.workspace import unstow_files
 
 _SETTLING_SECONDS = 0.25
-"""Every cache miss passes through a lock, and a new queue takes a moment to be noticed. Neither is a wait yet."""
+"""A worker that serves every queue takes a moment to notice a new one, which is no wait yet."""
 
 
 def summary(origin: Submission, header: Header | None) -> Summary:
@@ -108,11 +109,10 @@ class Snapshot:
         facts, header = vars(summary(self.origin, self.header)), self.header
         waiting = []
         if facts["state"] not in FINISHED:
-            active = [row for row in self.rows if row.state in ("queued", "running", "waiting")]
-            waits = [(row, self._wait(row)) for row in active if not row.delegating]
-            waiting = [*self._holds(), *(wait for _, wait in waits if wait)]
-            if header and waiting and all(wait for _, wait in waits):
-                facts = facts | {"state": "waiting"}
+            waits = [row.wait or self._lack_of_worker(row) for row in self.rows if row.wait or row.at_work]
+            waiting = [*self._holds(), *filter(None, waits)]
+            if any(row.at_work for row in self.rows):  # refiling runs as workers come and go takes a second or two
+                facts = facts | {"state": "waiting" if all(waits) else "running"}
         return Status(**facts, waiting=waiting, digest=header.digest or None if header else None)
 
     def unsettled(self) -> list[str]:
@@ -127,7 +127,7 @@ class Snapshot:
             raise HeadraceError("ambiguous_signal", message)
         slot = addresses.slot(BY_NAME + name, ())
         asks = (row for row in self.rows if isinstance(op := row.node.op, Wait) and op.attempts and op.name == name)
-        return wait_token(self._run, slot, next((max(row.attempts, row.spent + 1) for row in asks), None))
+        return wait_token(self._run, slot, next((max(row.attempts, row.earlier_attempts + 1) for row in asks), None))
 
     def _node(self, row: Row) -> NodeStatus:
         late = row.evidence
@@ -141,18 +141,15 @@ class Snapshot:
             return
         if header.paused:
             yield Waiting(Reason.PAUSED)
-        if header.hold and header.hold != "plan":
-            reason = Reason(header.hold)
+        if reason := header.hold:
             name = {Reason.APPROVAL: header.digest, Reason.TIMER: "delay"}.get(reason, self.flow)
             yield Waiting(reason, name, until=moment(header.due) if reason is Reason.TIMER else None)
 
-    def _wait(self, row: Row) -> Waiting | None:
+    def _lack_of_worker(self, row: Row) -> Waiting | None:
         op = row.node.op
-        if row.state == "queued" and isinstance(op, Call):
-            served = names.subqueue(op.queue, op.action, op.tier) in self._fleet.subqueues
-            unserved = not served and not self._is_recent(row)
-            return Waiting(Reason.ACTION, op.action, node=row.id, queue=op.queue) if unserved else None
-        return None if row.waits_for(Reason.LOCK) and self._is_recent(row) else row.wait
-
-    def _is_recent(self, row: Row) -> bool:
-        return self._fleet.now - (row.ready or 0) < _SETTLING_SECONDS
+        if row.state != "queued" or not isinstance(op, Call):
+            return None
+        served = names.subqueue(op.queue, op.action, op.tier) in self._fleet.subqueues
+        if served or self._fleet.now - (row.ready or 0) < _SETTLING_SECONDS:
+            return None
+        return Waiting(Reason.ACTION, op.action, node=row.id, queue=op.queue)

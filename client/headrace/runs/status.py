@@ -2,36 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from enum import StrEnum
 
 from headrace_core.errors import Failure
 from headrace_core.messages import RunState
-from headrace_core.records import NodeState
-
-
-class Reason(StrEnum):
-    """What a run or a node waits for. Each member equals the string that the manual gives for it."""
-
-    TIMER = "timer"
-    SIGNAL = "signal"
-    PERSON = "person"
-    CHILD = "child"
-    LIMIT = "limit"
-    LOCK = "lock"
-    """Another node that is computing the same cached result."""
-    APPROVAL = "approval"
-    PAUSED = "paused"
-    PLAN_DRIFT = "plan_drift"
-    """The code that the run was planned with."""
-    ROOM = "room"
-    """Free memory in the store."""
-    ACTION = "action"
-    """A live worker that has the action."""
-    FLOW = "flow"
-    """A live scheduler that has the flow."""
-
-    def __repr__(self) -> str:
-        return repr(self.value)
+from headrace_core.records import NodeState, Reason
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Reason, Status, Waiting
+from headrace.runs.status import Status, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import DEFAULT_QUEUE
+from headrace_core.records import Reason
 
 _MOST_CHILDREN = 3
 _DEEPEST = 3

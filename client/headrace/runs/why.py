@@ -44,11 +44,11 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
     if not op.cache:
         why = "has no `cache=True`" if op.tier == "sealed" else f"is {op.tier}, and so is never cached"
         return [f"It ran because `{op.action}` {why}."]
-    if not row.dispatch or not row.basis:
+    if not row.cache_key or not row.basis:
         return ["It ran because the cache was bypassed: its workers had different code, or couldn't fingerprint it."]
     if row.verdict and row.verdict.changes:
         return [_SINCE_CACHED, *row.verdict.changes]
-    if (entry := _entries(connection, [row.dispatch]).get(row.dispatch)) and entry.run == run and entry.outdated:
+    if (entry := _entries(connection, [row.cache_key]).get(row.cache_key)) and entry.run == run and entry.outdated:
         changes = (f"{class_title(label)}, or something that it uses, changed" for label in entry.outdated[:_MOST])
         return [_SINCE_CACHED, *changes]
     code_changes = cache(partial(_code_changes, connection, row.basis.fingerprint))
@@ -81,7 +81,7 @@ def _fate(earlier: Row, row: Row) -> str:
     if unkept := _unkept(earlier):
         return f"wasn't kept: {unkept}"
     policies = [op.cache for op in (earlier.node.op, row.node.op) if isinstance(op, Call) and op.cache]
-    if earlier.dispatch != row.dispatch:
+    if earlier.cache_key != row.cache_key:
         if len(scopes := {policy.scope for policy in policies}) > 1:
             return "was cached under another `scope`."
         if scopes == {"run"}:
@@ -111,15 +111,15 @@ def _earlier_executions(connection: Connection, snapshot: Snapshot, row: Row) ->
         with suppress(HeadraceError):  # it has expired
             rows = [other for other in Snapshot(connection, id).rows if subject(other.node.op) == action]
             for other in rows:
-                if other.dispatch and other.basis and other.state == "succeeded":
+                if other.cache_key and other.basis and other.state == "succeeded":
                     yield id, other, other.basis
             # A hit doesn't record what its key was made of. The run that computed it did, however long ago.
-            served = _entries(connection, [other.dispatch for other in rows if other.cached])
+            served = _entries(connection, [other.cache_key for other in rows if other.cached])
             pending += sorted({entry.run for entry in served.values()} - {*pending, snapshot.origin.run})
 
 
 def _entries(connection: Connection, keys: Iterable[str]) -> dict[str, CacheEntry]:
-    return connection.patiently(ResultCache(connection.store, connection.blobs).read, keys)
+    return connection.patiently(ResultCache(connection.store).read, keys)
 
 
 def _code_changes(connection: Connection, new: str, old: str) -> list[str]:

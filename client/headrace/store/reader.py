@@ -15,9 +15,8 @@ from headrace_core import addresses, names
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
 from headrace_core.messages import FINISHED, Outcome, RunState, Submission, unpack_submission
-from headrace_core.packing import unstow
+from headrace_core.packing import Unreadable, unstow
 from headrace_core.records import GRAPH, HEADER, NODE, Header, NodeRecord, unpack_graph, unpack_header, unpack_node
-from headrace_core.values import blobs_in
 
 T = TypeVar("T")
 
@@ -56,7 +55,7 @@ class StoredRun:
     def node(self, legs: addresses.Legs, index: int, role: str = "") -> NodeRecord | None:
         """The record of a node, or with `role` that of its undo or merge. A node that hasn't moved yet has none."""
         data = self._fields.get(f"{NODE}{addresses.prefix(legs)}{index}{role and ':'}{role}")
-        return None if data is None else unpack_node(data)
+        return unpack_node(data, self.graph.nodes[index].op) if data and self.graph else None
 
 
 class RunReader:
@@ -77,12 +76,7 @@ class RunReader:
 
     def heads(self, runs: Sequence[str]) -> list[RunHead | None]:
         origins, headers = (self._retrying(self._read, runs, field) for field in (ORIGIN, HEADER))
-        return [_head(origin, header) if origin else None for origin, header in zip(origins, headers, strict=True)]
-
-    def small_graphs(self, runs: Sequence[str]) -> list[Graph | None]:
-        """The graph of each run, or `None` if it has none yet or is large enough to be kept as a blob."""
-        graphs = self._retrying(self._read, runs, GRAPH)
-        return [unpack_graph(data) if data and not blobs_in(data) else None for data in graphs]
+        return list(map(_readable_head, origins, headers))
 
     def outcomes(self, runs: Sequence[str]) -> list[Outcome | None]:
         """How each run ended, or `None` while it is unfinished. A run that doesn't exist fails with `run_not_found`.
@@ -139,11 +133,22 @@ def _head(origin: bytes, header: bytes | None) -> RunHead:
     return RunHead(unpack_submission(origin), unpack_header(header) if header else None)
 
 
+def _readable_head(origin: bytes | None, header: bytes | None) -> RunHead | None:
+    """One run that can't be read mustn't spoil a list. Asking for it by its id says what is wrong with it."""
+    try:
+        return _head(origin, header) if origin else None
+    except Unreadable:
+        return None
+
+
 def _outcome(run: str, data: bytes | None, gone: bool) -> Outcome | None:
     if gone:
         return Outcome(run, "failed", failure=failure("run_not_found", ""))
-    if data is None or (header := unpack_header(data)).state not in FINISHED:
-        return None
+    try:
+        if data is None or (header := unpack_header(data)).state not in FINISHED:
+            return None
+    except Unreadable as error:
+        return Outcome(run, "failed", failure=failure(error.code, error.message))
     if header.expired:
         return Outcome(run, "failed", failure=failure("run_expired", ""))
     return Outcome(run, header.state, header.value, header.failure)

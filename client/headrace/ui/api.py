@@ -8,10 +8,8 @@ from starlette.responses import Response
 
 from headrace import fleet_status
 from headrace.runs.nodes import node_status
-from headrace.runs.stalled import Survey
 from headrace.starts.json_arguments import declared_flow, from_json
 from headrace.ui import queries
-from headrace.ui.previews import MASK
 from headrace.ui.responses import data
 from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import HeadraceError
@@ -121,7 +119,7 @@ def _verdict(act: Callable[[Visit], str]) -> Callable[[Visit], Response]:
 
 ROUTES = [
     ("GET", "/healthz", _health),
-    ("GET", "/api/runs", _json(lambda visit: queries.runs(visit, Survey(visit.connection, MASK)))),
+    ("GET", "/api/runs", _json(queries.runs)),
     ("GET", "/api/run", _json(queries.run_detail)),
     ("GET", "/api/run/nodes", _json(_nodes)),
     ("GET", "/api/run/node", _json(queries.node_detail)),

@@ -10,19 +10,17 @@ from headrace.inputs import parsing
 from headrace.runs import wait_text
 from headrace.runs.listing import flow_names
 from headrace.runs.nodes import node_status
-from headrace.runs.stalled import Survey
-from headrace.runs.status import Reason
 from headrace.ui import queries
 from headrace.ui.approvals import proposal
 from headrace.ui.diagram import draw, tally
 from headrace.ui.forms import form_for
-from headrace.ui.previews import MASK
 from headrace.ui.responses import html, redirect, status_of, url
 from headrace.ui.timeline import Axis, span
 from headrace.ui.visit import Visit, invalid, read_json
 from headrace_broker.fleet import live_members
 from headrace_core import names
 from headrace_core.errors import HeadraceError
+from headrace_core.records import Reason
 
 _MOST_WAITS = 8
 _VERDICTS = {
@@ -59,8 +57,7 @@ def _page(visit: Visit, template: str, /, error: HeadraceError | None = None, **
 
 
 def _runs(visit: Visit) -> Response:
-    survey = Survey(visit.connection, MASK)
-    runs, counts, flows = queries.runs(visit, survey), queries.run_counts(visit, survey), flow_names(visit.connection)
+    runs, counts, flows = queries.runs(visit), queries.run_counts(visit), flow_names(visit.connection)
     unserved = [backlog for backlog in fleet_status.queues(visit.connection) if not backlog.served]
     return _page(visit, "runs", runs=runs, counts=counts, flows=flows, unserved=unserved)
 

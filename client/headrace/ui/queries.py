@@ -6,18 +6,19 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
-from headrace.runs.listing import STATES, flow_names
+from headrace.runs.describing import Describer, Listed
+from headrace.runs.listing import STATES, find_runs, flow_names
 from headrace.runs.masked import MaskedRun, sources_of
 from headrace.runs.nodes import Row, node_status
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.stalled import Listed, Survey
-from headrace.runs.status import NodeStatus, Reason, Status, Waiting, moment
+from headrace.runs.status import NodeStatus, Status, Waiting, moment
 from headrace.runs.why import explain
 from headrace.ui.previews import MASK, Previews
 from headrace.ui.visit import Visit, invalid
 from headrace_broker.cache import ResultCache
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Wait
+from headrace_core.records import Reason
 from headrace_core.values.display.masking import is_secret
 
 T = TypeVar("T")
@@ -80,29 +81,27 @@ def page(visit: Visit, items: Iterable[T], deepest: int = 10**9) -> Page[T]:
     return Page(found[:limit], offset, limit, offset + limit if len(found) > limit else None)
 
 
-def runs(visit: Visit, survey: Survey) -> Page[ListedRun]:
+def runs(visit: Visit) -> Page[ListedRun]:
     flow, state, tag = (visit.query(name) or None for name in ("flow", "state", "tag"))
     known = next((each for each in STATES if each == state), None)
     if state and not known:
         raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
-    found = page(visit, survey.find(flow, known, tag), _DEEPEST_RUN)
+    found = page(visit, find_runs(visit.connection, flow, known, tag), _DEEPEST_RUN)
     origins = visit.connection.runs.origins([run.id for run in found.items])
-    listed = []
-    for run, origin in zip(survey.describe(found.items), origins, strict=True):
-        previews = Previews(visit.connection, survey.masker(run.id), _LISTED_BYTES)
+    describer, listed = Describer(visit.connection, MASK), []
+    for run, origin in zip(describer.describe(found.items), origins, strict=True):
+        previews = Previews(visit.connection, describer.masker(run.id), _LISTED_BYTES)
         arguments = previews.arguments(origin.arguments if origin else b"")
         listed.append(ListedRun(**vars(run), arguments=arguments))
     return Page(listed, found.offset, found.limit, found.next if (found.next or 0) <= _DEEPEST_RUN else None)
 
 
-def run_counts(visit: Visit, survey: Survey) -> dict[str, int]:
+def run_counts(visit: Visit) -> dict[str, int]:
     """By state, for the flow that was asked for or for all. Queued runs count as running."""
     connection = visit.connection
     flows = [visit.query("flow")] if visit.query("flow") else flow_names(connection)
     states = [state for state in STATES if state != "queued"]
-    counts: dict[str, int] = {state: connection.runs.count(flows, state) for state in states}
-    stalled = min(len(survey.stalled(visit.query("flow") or None, None)), counts["running"])
-    return counts | {"running": counts["running"] - stalled, "waiting": counts["waiting"] + stalled}
+    return {state: connection.runs.count(flows, state) for state in states}
 
 
 def mark(row: Row) -> str:
@@ -165,4 +164,4 @@ def inbox(visit: Visit) -> Page[Attention]:
 
 
 def cache(visit: Visit) -> ResultCache:
-    return ResultCache(visit.connection.store, visit.connection.blobs)
+    return ResultCache(visit.connection.store)

@@ -13,9 +13,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from headrace.runs import wait_text
-from headrace.runs.status import Reason
 from headrace.ui import units
 from headrace_core.errors import HeadraceError
+from headrace_core.records import Reason
 from headrace_core.values import to_json
 
 _HEADERS = {

@@ -1,11 +1,16 @@
 """A graph's nodes as one run has them: a cell for each, in frames and scopes."""
 
 from collections.abc import Iterator
+from typing import Generic, Literal, TypeVar, cast
 
 from headrace_core import addresses
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import GraphNode, Guard
-from headrace_core.records import SETTLED, NodeRecord
+from headrace_core.flow.graph import GraphNode, Guard, Op
+from headrace_core.records import SETTLED, CallRecord, NodeRecord
+
+Op_co = TypeVar("Op_co", bound=Op, covariant=True)
+Record_co = TypeVar("Record_co", bound=NodeRecord, covariant=True)
+Role = Literal["call", "undo", "merge"]
 
 
 class Frame:
@@ -18,10 +23,10 @@ class Frame:
         self.parent = parent
         self.legs = legs
         self.prefix = addresses.prefix(legs) if legs else ""
-        self.cells: list[Cell | None] = [None] * (last - first + 1)
+        self.cells: list[AnyCell | None] = [None] * (last - first + 1)
         """`None` for the nodes of a leg's template."""
 
-    def __getitem__(self, index: int) -> "Cell":
+    def __getitem__(self, index: int) -> "AnyCell":
         frame = self
         while frame.parent and not 0 <= index - frame.first < len(frame.cells):
             frame = frame.parent
@@ -33,25 +38,29 @@ class Scope:
 
     __slots__ = ("breached", "cells", "closed", "deferred", "failure", "guard", "left", "owner", "parent", "undoing")
 
-    def __init__(self, parent: "Scope | None" = None, owner: "Cell | None" = None, guard: Guard | None = None) -> None:
+    def __init__(
+        self, parent: "Scope | None" = None, owner: "AnyCell | None" = None, guard: Guard | None = None
+    ) -> None:
         self.parent = parent
         self.owner = owner
-        """Goes on once all the cells have settled."""
+        """The cell that goes on once all of these have settled."""
         self.guard = guard
-        self.cells: list[Cell] = []
+        """Which failures it catches, if it is the body of a `catch`."""
+        self.cells: list[AnyCell] = []
         self.left = 0
+        """How many of its cells are unsettled."""
         self.failure: Failure | None = None
-        """The first that stopped here."""
+        """The first failure that stopped here."""
         self.breached = False
         """A failure has passed through it, so its `catch` takes no other either."""
-        self.deferred: list[Cell] | None = None
+        self.deferred: list[AnyCell] | None = None
         """Its ready cells, while it is a leg that waits for its turn."""
         self.closed: bool = parent.closed if parent else False
         """Nothing new may start."""
-        self.undoing: list[Cell] | None = None
-        """What is still to undo, last first."""
+        self.undoing: list[AnyCell] | None = None
+        """The cells that are still to be undone. The last goes first."""
 
-    def walk(self) -> Iterator["Cell"]:
+    def walk(self) -> Iterator["AnyCell"]:
         """Its cells and those of the scopes inside it, in build order but for a `catch`, which comes at its rescue."""
         for cell in self.cells:
             for inner in cell.inner:
@@ -65,71 +74,83 @@ class Scope:
             scope = scope.parent
 
 
-class Cell:
+class Cell(Generic[Op_co, Record_co]):
+    """One instance of a node: its record, and its links to the other cells."""
+
     __slots__ = (
         "address",
-        "aides",
         "blocked",
         "followers",
         "frame",
         "index",
         "inner",
-        "items",
         "missing",
         "node",
+        "op",
         "open",
         "record",
         "role",
         "scope",
+        "side_calls",
+        "tolerant",
         "waiters",
     )
 
     def __init__(
-        self, node: GraphNode, index: int, frame: Frame, scope: Scope, address: str, record: NodeRecord
+        self, node: GraphNode, index: int, frame: Frame, scope: Scope, address: str, record: Record_co
     ) -> None:
         self.node = node
+        self.op: Op_co = node.op  # type: ignore[assignment]
         self.index = index
         self.frame = frame
         self.scope = scope
         self.address = address
         self.record = record
         self.missing = 0
-        """Its unsettled predecessors."""
+        """How many of its predecessors are unsettled."""
         self.open = 0
         """How many of its `inner` scopes have unsettled cells."""
         self.blocked = False
         """Something that it needs did not succeed."""
-        self.waiters: list[Cell] = []
-        self.followers: list[Cell] | tuple[()] = ()
-        """Those that wait for it only because of files."""
+        self.tolerant = False
+        """It starts once its predecessors have settled, whether or not they succeeded."""
+        self.waiters: list[AnyCell] = []
+        self.followers: list[AnyCell] | tuple[()] = ()
+        """The cells that wait for it only because of files."""
         self.inner: list[Scope] | tuple[()] = ()
         """The body that a rescue guards, or the legs opened so far."""
-        self.items: list[bytes] | None = None
-        self.role = "call"
-        self.aides: dict[str, Cell] | None = None
-        """Its undo and its merge, by role."""
+        self.role: Role = "call"
+        self.side_calls: dict[Role, AnyCell] | None = None
+        """Its undo and its merge, which are cells of the same node."""
         scope.cells.append(self)
         if record.state not in SETTLED:
             scope.left += 1
 
-    def needs(self) -> list["Cell"]:
+    def needs(self) -> list["AnyCell"]:
         node, frame = self.node, self.frame
         needs = [frame[use.node] for use in node.uses]
         return needs + [frame[index] for index in node.after] if node.after else needs
 
-    def aide(self, role: str) -> "Cell | None":
-        return self.aides.get(role) if self.aides else None
+    def side_call(self, role: Role) -> "Cell[Op_co, CallRecord] | None":
+        return cast("Cell[Op_co, CallRecord] | None", self.side_calls.get(role)) if self.side_calls else None
 
-    def with_aides(self) -> list["Cell"]:
-        return [self, *self.aides.values()] if self.aides else [self]
+    def with_side_calls(self) -> list["AnyCell"]:
+        return [self, *self.side_calls.values()] if self.side_calls else [self]
+
+    @property
+    def catches(self) -> bool:
+        """Whether its inner scope is the body of a `catch`."""
+        return any(scope.guard for scope in self.inner[:1])
 
     @property
     def spoiled(self) -> bool:
         """Whether it failed or, with `keep_going`, was skipped because of a failure."""
-        record = self.record
-        return record.state == "failed" or (record.state == "skipped" and record.name == "failure")
+        return self.record.state == "failed" or self.record.after_failure
 
     @property
     def undone(self) -> bool:
-        undo = self.aide("undo")
+        undo = self.side_call("undo")
         return undo is not None and undo.record.state == "succeeded"
+
+
+AnyCell = Cell[Op, NodeRecord]

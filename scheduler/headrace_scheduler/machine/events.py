@@ -1,43 +1,88 @@
-"""Applies an event to a run."""
+"""The ways into the machine: an event for a run, and the answer to one of its instructions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
+import headrace_scheduler.machine.kinds  # noqa: F401  (it fills `KINDS`)
 from headrace_core import messages, names
-from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
-from headrace_core.flow.graph import Child
 from headrace_core.messages import (
-    FINISHED,
     AboutTask,
-    Approve,
     Cancel,
     ChildEnded,
+    Continue,
     Follow,
-    Pause,
+    Outcome,
     Reply,
     Request,
     ToRun,
     Watch,
+    unpack_event,
 )
+from headrace_core.packing import Damaged, Newer, pack
 from headrace_core.records import HALT
-from headrace_scheduler.machine import attempts, calls, children, nodes, reruns, rounds, waits
+from headrace_scheduler.machine import nodes, parents, retrying, rounds, steering, storage
+from headrace_scheduler.machine.backlog import Backlog
+from headrace_scheduler.machine.cells import Cell
+from headrace_scheduler.machine.instructions import Job, Pending
+from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step
 
+_EVENTS = "events"
+"""The asker of the instructions that reading the run, or handling its first event, needs."""
+
+_HANDLERS: dict[type, Callable[[Run, Any, Step], str | None]] = {
+    messages.Cancel: steering.cancel,
+    messages.Pause: steering.pause,
+    messages.Approve: steering.approve,
+    messages.Watch: steering.watch,
+    messages.Rerun: retrying.rerun,
+    messages.Follow: parents.followed,
+    **{message: handler for kind in KINDS.values() for message, handler in kind.requests.items()},
+}
+
 
 def handle(run: Run, event: ToRun, step: Step) -> None:
-    handler = _HANDLERS[type(event)]
-    if isinstance(event, AboutTask) and (cell := run.tasks.get(event.task) or run.children.get(event.task)):
-        nodes.guarded(lambda run, _, step: handler(run, event, step), run, cell, step)
-    elif isinstance(event, Request):
-        if run.graph is NO_GRAPH and not isinstance(event, Cancel):
-            rounds.hurry(run, step)
-        rounds.advance(run, step)
-        step.notify(event.channel, _reply(handler, run, event, step))
-    else:
-        handler(run, event, step)
-    rounds.advance(run, step)
+    """Events take effect in order. One that lacks an answer waits in the run's backlog, with all that come after it."""
+    try:
+        if run.unread is not None and _EVENTS not in run.asked:
+            _catch_up(run, step)
+        blocked = run.unread is not None or (run.backlog and run.backlog.events)
+        if type(event) is Continue:
+            _continued(run, event, not blocked, step)
+        elif blocked or not _applied(run, event, step):
+            run.backlog = run.backlog or Backlog({})
+            run.backlog.events.append(data := pack(event))
+            step.size += len(data)
+            return
+        if blocked:
+            _catch_up(run, step)
+        if run.unread is None:
+            rounds.advance(run, step)
+    except Exception as error:
+        rounds.give_up(run, error, step)
+
+
+def answered(run: Run, job: Job) -> None:
+    """Give a run the answer to an instruction. `resume` then makes the moves that waited for it."""
+    job.done = True
+    run.unanswered -= 1
+    for asker in job.askers:
+        if isinstance(asker, Cell):
+            run.agenda.appendleft(asker)
+            run.allowance += 1
+
+
+def resume(run: Run, step: Step) -> None:
+    """Go on with a run that stopped at an instruction, whether that has been answered or sent off."""
+    try:
+        if run.unread is not None or run.backlog:
+            _catch_up(run, step)
+        if run.unread is None:
+            rounds.advance(run, step)
+    except Exception as error:
+        rounds.give_up(run, error, step)
 
 
 def handle_absent(event: ToRun, step: Step) -> None:
@@ -46,88 +91,80 @@ def handle_absent(event: ToRun, step: Step) -> None:
     if isinstance(event, Request):
         step.notify(event.channel, Reply(event.id, why.code, why.message))
     elif isinstance(event, Watch):
-        step.notify(event.channel, messages.Outcome(event.run, "failed", failure=why))
+        step.notify(event.channel, Outcome(event.run, "failed", failure=why))
     elif isinstance(event, Follow):
         step.send(ChildEnded(event.parent, event.task, "failed", failure=why))
     if isinstance(event, Cancel):
         step.batch.puts[names.run_record(event.run)][HALT] = None
 
 
-def _reply(handler: Callable[..., str], run: Run, event: Request, step: Step) -> Reply:
+def _continued(run: Run, event: Continue, with_timers: bool, step: Step) -> None:
+    if not event.until:
+        run.continuing = False
+        return
+    run.woken = True
+    if with_timers:
+        rounds.wake(run, event.until, step)
+
+
+def _catch_up(run: Run, step: Step) -> None:
+    """Read the run's round if that is still to do, and then work through its backlog."""
+    if run.unread is not None:
+        try:
+            storage.restore(run, run.unread, step)
+        except Pending as pending:
+            return step.suspend(run, _EVENTS, pending)
+        run.forget_jobs(_EVENTS)
+    while run.unread is None and run.backlog and run.backlog.events:
+        if step.is_full:
+            return rounds.carry_on(run, step)
+        try:
+            if not _applied(run, cast(ToRun, unpack_event(run.backlog.events[0])), step):
+                return None
+        except Newer:
+            return None
+        except Damaged as error:
+            rounds.give_up(run, error, step)
+        run.backlog.remove_first()
+    return None
+
+
+def _applied(run: Run, event: ToRun, step: Step) -> bool:
     try:
-        return Reply(event.id, handler(run, event, step))
+        if isinstance(event, AboutTask) and (cell := run.expecting.get(event.task)):
+            try:
+                if report := KINDS[type(cell.op)].reports.get(type(event)):
+                    report(run, cell, event, step)
+            except Exception as error:
+                nodes.went_wrong(run, cell, error, step)
+        elif isinstance(event, Request):
+            _serve(run, event, step)
+        elif handler := _HANDLERS.get(type(event)):
+            handler(run, event, step)
+    except Pending as pending:
+        step.suspend(run, _EVENTS, pending)
+        return False
+    except Exception as error:
+        rounds.give_up(run, error, step)
+    if run.asked:
+        run.forget_jobs(_EVENTS)
+    return True
+
+
+def _serve(run: Run, event: Request, step: Step) -> None:
+    """A request is judged by the run as it stands after every move that can be made, and so with its plan."""
+    instructed, needs_plan = len(step.jobs), not isinstance(event, Cancel)
+    rounds.advance(run, step)
+    if needs_plan and run.graph is NO_GRAPH:
+        rounds.plan(run, step)
+        rounds.advance(run, step)
+    if len(step.jobs) > instructed or (needs_plan and rounds.ROUND in run.asked):
+        raise Pending
+    try:
+        reply = Reply(event.id, _HANDLERS[type(event)](run, event, step) or "")
     except Exception as error:
         why = nodes.blame(error)
         if event.channel:  # its sender may have been told "queued", and be gone
             step.log.append(("request refused", {"run": run.id, "request": type(event).__name__, "code": why.code}))
-        return Reply(event.id, why.code, why.message)
-
-
-def _cancel(run: Run, event: Cancel, step: Step) -> str:
-    if run.header.state in FINISHED:
-        return "duplicate" if run.header.state == "cancelled" else "closed"
-    if not (event.parent and children.detached(run, event, step)):
-        step.batch.puts[run.record][HALT] = b"1"
-        by = {"parent": event.parent} if event.parent else {}
-        rounds.stop(run, failure("cancelled", "The run was cancelled.", **by))
-    return "accepted"
-
-
-def _pause(run: Run, event: Pause, step: Step) -> str:
-    """Nothing new starts, here or in its own children. Attempts finish, and timers and signals still count."""
-    if run.header.state in FINISHED or run.header.stop:
-        return "closed"
-    run.header.paused = event.paused
-    rounds.unpark(run)
-    for cell in run.tasks.values() if event.paused else ():
-        if cell.record.state == "queued":
-            calls.recall(run, cell, step, abort=False)
-    for cell in run.children.values():
-        if isinstance(cell.node.op, Child) and not cell.node.op.keyed:
-            step.send(Pause(cell.record.name, "", "", event.paused))
-    return "accepted"
-
-
-def _approve(run: Run, event: Approve, step: Step) -> str:
-    header = run.header
-    if not header.digest:
-        raise HeadraceError("digest_mismatch", "This run has no plan that waits for approval.")
-    if event.digest != header.digest:
-        message = f"The run's plan has the digest {header.digest}, not {event.digest!r}. Review that plan first."
-        raise HeadraceError("digest_mismatch", message)
-    if header.hold != "approval":
-        return "closed" if header.stop else "duplicate"
-    rounds.release(run)
-    rounds.await_start(run, step)
-    return "accepted"
-
-
-def _watch(run: Run, event: Watch, step: Step) -> None:
-    if run.header.state in FINISHED:
-        step.notify(event.channel, rounds.outcome(run))
-    elif event.channel not in (run.origin.channel, *run.header.channels):
-        # A watcher that is dropped from here still finds the outcome, since it also reads the run now and then.
-        run.header.channels = (*run.header.channels[-255:], event.channel)
-
-
-_HANDLERS: dict[type, Callable[[Run, Any, Step], Any]] = {
-    messages.Submission: lambda run, event, step: None,
-    messages.Done: attempts.done,
-    messages.Failed: attempts.failed,
-    messages.Started: attempts.started,
-    messages.Returned: attempts.returned,
-    messages.Checked: attempts.checked,
-    messages.Lost: attempts.lost,
-    messages.Granted: calls.granted,
-    messages.Continue: rounds.continued,
-    messages.Follow: children.followed,
-    messages.ChildEnded: children.ended,
-    messages.Probe: children.probed,
-    messages.Watch: _watch,
-    messages.Cancel: _cancel,
-    messages.Pause: _pause,
-    messages.Approve: _approve,
-    messages.Signal: waits.signal,
-    messages.Rerun: reruns.rerun,
-    messages.Settle: reruns.settle,
-}
+        reply = Reply(event.id, why.code, why.message)
+    step.notify(event.channel, reply)

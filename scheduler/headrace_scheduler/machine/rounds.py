@@ -1,34 +1,31 @@
 """A run from its submission to its outcome: planning each round, moving it on, and ending it."""
 
-from collections.abc import Iterable
-from functools import partial
-
-import msgspec
+from collections.abc import Callable, Iterable
 
 from headrace_core import names
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, is_unknown
-from headrace_core.flow.graph import Graph
-from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.identity import owner
-from headrace_core.messages import FINISHED, Cancel, Continue, Outcome, Release, RunState, Submission
-from headrace_core.packing import stow
-from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord
-from headrace_core.values import Keep, Load
-from headrace_core.workspace import unstow_files
-from headrace_scheduler.machine import children, files, nodes, undo, waits
-from headrace_scheduler.machine.cells import Frame
+from headrace_core.messages import FINISHED, Continue, Outcome, RunState, Submission
+from headrace_core.packing import pack
+from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord, Reason
+from headrace_scheduler.machine import files, nodes, parents, room, signals, undo
+from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
+from headrace_scheduler.machine.kind import KINDS
+from headrace_scheduler.machine.kinds.result import HANDOVER, handover
+from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import NO_GRAPH, Run
-from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
+from headrace_scheduler.machine.step import Step
+
+ROUND = "round"
+"""Stands for the run as a whole, as the asker of the instructions that begin and end its rounds."""
 
 _BUSY_STEP = 4096
-"""Past this much work in one commit, each run makes only a few moves and is continued in the next."""
-_MOVES_PER_ROUND = 64
-"""What planning a round counts as, so that a loop that never waits can't hold up other runs."""
-_PLAN_SECONDS = 0.02
-"""Between looks at a plan that is being made elsewhere. It is a timer, so that the run outlives this scheduler."""
-_SMALL_PLAN = 64
-"""Plans up to this size go ahead in a store that is short of room, or a backlog that had filled it could never end."""
+"""Past this many moves in one commit, each run makes only a few more and is continued in the next."""
+MOVES_PER_ROUND = 64
+"""What a round counts as, so that a loop that never waits can't hold up other runs."""
+_MOST_UNANSWERED = 256
+"""A run with this many instructions out makes no more moves until some are answered."""
 
 
 def submitted(submission: Submission, step: Step) -> Run:
@@ -42,55 +39,39 @@ def submitted(submission: Submission, step: Step) -> Run:
 
 
 def advance(run: Run, step: Step) -> None:
-    """Make every move that can be made now, as far as this commit has room."""
-    try:
-        _advance(run, step)
-    except Exception as error:
-        give_up(run, error, step)
+    """Make every move that can be made now, as far as this commit has room.
 
-
-def give_up(run: Run, error: Exception, step: Step) -> None:
-    """An error that no node answers for would come back with every delivery, so it ends its run instead."""
-    why = nodes.blame(error)
-    step.log.append(("run abandoned", {"run": run.id, "exc_info": error}))
-    abandon(run, why, (each.record for cell in run.root.walk() for each in cell.with_aides()), step)
-
-
-def abandon(run: Run, why: Failure, records: Iterable[NodeRecord], step: Step) -> None:
-    """End a run that can't be driven any further, and let go of what others may be waiting for."""
-    run.header.abandoned = True
-    if run.header.state in FINISHED:
-        return
-    step.batch.puts[run.record][HALT] = b"1"
-    for record in (record for record in records if record.state not in SETTLED):
-        awaited = [(record.name, record.task)] if record.reason in ("lock", "limit") else []
-        for gate, ticket in (*record.gates, *awaited):
-            step.send(Release(gate, ticket))
-        if record.reason == "child":
-            step.send(Cancel(record.name, "", record.task.hex(), parent=run.id))
-    run.tasks.clear()
-    run.children.clear()
-    finish(run, "failed", b"", why, step)
-
-
-def _advance(run: Run, step: Step) -> None:
-    header = run.header
-    if header.state in FINISHED or (run.graph is NO_GRAPH and not _planned(run, step)):
-        return None
-    if step.work > _BUSY_STEP:
+    It stops at each new instruction. Most are answered at once, and then moves are made in the order of the agenda.
+    """
+    header, instructed = run.header, len(step.jobs)
+    if step.moves > _BUSY_STEP:
         run.allowance = min(run.allowance, 8)
-    while True:
+    while header.state not in FINISHED and len(step.jobs) == instructed:
+        if run.graph is NO_GRAPH:
+            if run.continuing and not header.stop:
+                return None
+            if run.allowance <= 0 or step.is_full:
+                return carry_on(run, step)
+            plan(run, step)
+            if run.graph is NO_GRAPH:
+                return None
         agenda = run.agenda
-        while agenda and run.allowance > 0:
+        while agenda:
+            if run.unanswered >= _MOST_UNANSWERED and not run.root.closed:
+                return None
+            if run.allowance <= 0 or step.size > step.limit:
+                return carry_on(run, step)
             run.allowance -= 1
-            step.work += 1
-            nodes.guarded(nodes.move, run, agenda.popleft(), step)
-        if not run.root.left:
-            _conclude(run, step)  # which may put an undo, or the next round, on the agenda
-        if not run.agenda or header.state in FINISHED:
+            step.moves += 1
+            nodes.attempt(nodes.move, run, agenda.popleft(), step)
+            if len(step.jobs) > instructed:
+                return None
+        if run.root.left:
             return None
-        if run.allowance <= 0:
-            return carry_on(run, step)
+        _attempt(_conclude, run, step)  # which may put an undo on the agenda, or begin the next round
+        if not run.agenda and run.graph is not NO_GRAPH:
+            return None
+    return None
 
 
 def carry_on(run: Run, step: Step) -> None:
@@ -99,12 +80,9 @@ def carry_on(run: Run, step: Step) -> None:
         step.send(Continue(run.id))
 
 
-def continued(run: Run, event: Continue, step: Step) -> None:
-    header, until = run.header, event.until
-    if not until:
-        run.continuing = False
-        return
-    run.timer_fired = True
+def wake(run: Run, until: float, step: Step) -> None:
+    """Fire the run's timers up to a time."""
+    header = run.header
     if header.state in FINISHED:
         return
     if header.deadline is not None and header.deadline <= until:
@@ -112,7 +90,7 @@ def continued(run: Run, event: Continue, step: Step) -> None:
     if header.due is not None and header.due <= until:
         release(run)
     while (next_due := run.next_due()) and next_due[0] <= until:
-        nodes.guarded(nodes.wake, run, next_due[1], step)
+        nodes.attempt(nodes.wake, run, next_due[1], step)
 
 
 def stop(run: Run, why: Failure) -> None:
@@ -123,7 +101,7 @@ def stop(run: Run, why: Failure) -> None:
 
 
 def release(run: Run) -> None:
-    run.header.hold, run.header.due = "", None
+    run.header.hold, run.header.due = None, None
     unpark(run)
 
 
@@ -136,31 +114,29 @@ def await_start(run: Run, step: Step) -> None:
     """Hold a run whose start is delayed."""
     start = run.header.created + run.origin.delay
     if start > step.now and run.origin.delay:
-        run.header.hold, run.header.due = "timer", start
+        run.header.hold, run.header.due = Reason.TIMER, start
 
 
-def open_round(run: Run, graph: Graph) -> None:
-    run.graph = graph
-    run.open(Frame(0, len(graph.nodes) - 1), run.root)
+def plan(run: Run, step: Step) -> None:
+    """Give the round its graph, unless that must wait."""
+    if run.header.state not in FINISHED:
+        _attempt(_plan, run, step)
 
 
-def prepare(origin: Submission, header: Header, planning: Planning, keep: Keep, load: Load) -> Planning:
-    """Do ahead what `adopt` and `open_round` would. It touches no run, so another thread may call it."""
-    run = Run(origin, header)
-    open_round(run, planning.graph)
-    digest = _digest(run, run.graph, load) if needs_approval(run) else ""
-    return planning._replace(stowed=stow(run.graph, keep), digest=digest, opened=run)
-
-
-def adopt(run: Run, planning: Planning, step: Step) -> None:
-    """Store a round's new graph, and hold the round if that must first be approved."""
-    header, graph = run.header, planning.graph
-    step.batch.puts[run.record][GRAPH] = planning.stowed or stow(graph, partial(step.stash, run.owner))
-    for reference in (*planning.kept, planning.stowed) if planning.kept or planning.stowed else ():
+def stow_plan(run: Run, planning: Planning, step: Step) -> bytes:
+    """Store a new graph's large values, and give the graph in the form that the run's record may have."""
+    for reference in run.ask(Store(tuple(planning.contents))) if planning.contents else ():
         step.reference(run.owner, reference)
-    run.code = planning.code
-    if needs_approval(run) and (digest := planning.digest or _digest(run, graph, step.host.load)) != header.digest:
-        header.hold, header.digest = "approval", digest
+    return step.stow(run, planning.packed)
+
+
+def adopt(run: Run, stowed: bytes, digest: str, step: Step) -> None:
+    """Record a round's new graph, and hold the round if that must first be approved."""
+    header = run.header
+    step.batch.puts[run.record][GRAPH] = stowed
+    step.size += len(stowed)
+    if digest and digest != header.digest:
+        header.hold, header.digest = Reason.APPROVAL, digest
     elif not header.hold:
         await_start(run, step)
 
@@ -168,14 +144,15 @@ def adopt(run: Run, planning: Planning, step: Step) -> None:
 def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: Step) -> None:
     header = run.header
     header.state, header.value, header.failure, header.ended = state, value, why, step.now
-    header.hold, header.due, header.paused = "", None, False
+    header.hold, header.due, header.paused = None, None, False
     for observer in step.observers:
         observer.finished(run)
     notice = outcome(run)
     for channel in (run.origin.channel, *header.channels):
         step.notify(channel, notice)
+    step.size += len(value) * (2 + len(header.channels))
     for follower in header.followers:
-        children.tell(run, follower, step)
+        parents.tell(run, follower, step)
     header.channels, header.followers = (), ()
     if state == "failed" and why:
         step.log.append(("run failed", {"run": run.id, "flow": run.flow, "node": why.node, "code": why.code}))
@@ -185,59 +162,81 @@ def outcome(run: Run) -> Outcome:
     return Outcome(run.id, run.header.state, run.header.value, run.header.failure)
 
 
-def erase_round(run: Run, step: Step) -> None:
+def give_up(run: Run, error: Exception, step: Step) -> None:
+    """An error that no node answers for would come back with every delivery, so it ends its run instead."""
+    why = nodes.blame(error)
+    step.log.append(("run abandoned", {"run": run.id, "exc_info": error}))
+    abandon(run, why, (each.record for cell in run.root.walk() for each in cell.with_side_calls()), step)
+
+
+def abandon(run: Run, why: Failure, records: Iterable[NodeRecord], step: Step) -> None:
+    """End a run that can't be driven any further, and let go of what others may be waiting for."""
+    run.header.abandoned = True
+    run.forget_all_jobs()
+    if run.header.state in FINISHED:
+        return
+    step.batch.puts[run.record][HALT] = b"1"
+    kinds = {kind.record: kind for kind in KINDS.values()}
+    for record in records:
+        if record.state not in SETTLED:
+            kinds[type(record)].abandon(run, record, step)
+    run.expecting.clear()
+    finish(run, "failed", b"", why, step)
+
+
+def erase_nodes(run: Run, step: Step) -> None:
     fields = step.batch.puts[run.record]
     for cell in run.root.walk():
-        for each in cell.with_aides():
+        for each in cell.with_side_calls():
             fields[NODE + each.address] = None
-    fields.update(dict.fromkeys([GRAPH, *(NODE + address for address in run.stored)]))
+    fields.update(dict.fromkeys(NODE + address for address in run.stored))
 
 
-def hurry(run: Run, step: Step) -> None:
-    """Someone is waiting for an answer that depends on the round's plan."""
-    run.continuing = False
-    if run.header.hold == "plan":
-        release(run)
-    if run.header.state not in FINISHED:
-        _planned(run, step, wait=True)
+def _attempt(work: Callable[[Run, Step], None], run: Run, step: Step) -> None:
+    try:
+        work(run, step)
+    except Pending as pending:
+        step.suspend(run, ROUND, pending)
+    else:
+        if run.asked:
+            run.forget_jobs(ROUND)
 
 
-def needs_approval(run: Run) -> bool:
-    return run.origin.approval and not run.header.round
-
-
-def _digest(run: Run, graph: Graph, load: Load) -> str:
-    return whole_plan(run.flow, graph, unstow_files(run.origin.workspace, load)).digest
-
-
-def _planned(run: Run, step: Step, *, wait: bool = False) -> bool:
+def _plan(run: Run, step: Step) -> None:
     header = run.header
     if header.stop:
         _end_badly(run, header.stop, step)
-    if header.stop or header.hold or run.continuing:
-        return False
-    try:
-        planning = step.host.plan(run, wait=wait)
-    except NodeError as error:
-        finish(run, "failed", b"", error.failure, step)
-        return False
-    except Drift:
-        header.hold, header.due = "flow", step.now + nodes.DRIFT_SECONDS
-        return False
-    if planning is None:
-        header.hold, header.due = "plan", step.now + _PLAN_SECONDS
-        return False
-    if step.host.short_of_room and len(planning.graph.nodes) > _SMALL_PLAN:
-        header.hold, header.due = "room", step.now + nodes.DRIFT_SECONDS
-        return False
+    elif header.hold:
+        return
+    elif graph := step.surroundings.lone_graph(run):
+        adopt(run, step.stow(run, pack(graph)), "", step)
+        open_round(run, graph)
+    else:
+        try:
+            planning = run.ask(Plan())
+        except NodeError as error:
+            finish(run, "failed", b"", error.failure, step)
+        except Drift:
+            header.hold, header.due = Reason.FLOW, step.now + nodes.DRIFT_SECONDS
+        else:
+            _begin(run, planning, step)
+
+
+def _begin(run: Run, planning: Planning, step: Step) -> None:
+    header, admitted_before = run.header, len(run.asked.get(ROUND, ())) > 1
+    if not admitted_before and not step.surroundings.room.admits(len(planning.graph.nodes), step.now):
+        header.hold, header.due = Reason.ROOM, step.now + room.LOOK_SECONDS
+        return
+    stowed = stow_plan(run, planning, step)
     if header.deadline is None and planning.deadline is not None:
         header.deadline = step.now + run.origin.delay + planning.deadline
-    adopt(run, planning, step)
+    adopt(run, stowed, planning.digest, step)
     if planning.opened:
         run.take_cells(planning.opened)
     else:
         open_round(run, planning.graph)
-    return True
+    if planning.code:
+        run.round.code = planning.code
 
 
 def _conclude(run: Run, step: Step) -> None:
@@ -248,9 +247,10 @@ def _conclude(run: Run, step: Step) -> None:
             _end_badly(run, progress if isinstance(progress, Failure) else why, step)
         return
     value = run.root.cells[0].frame[run.graph.result].record.value
-    if value.startswith(nodes.HANDOVER):
-        _next_round(run, *msgspec.msgpack.decode(value[1:], type=tuple[str, bytes]), step)
+    if value.startswith(HANDOVER):
+        _next_round(run, *handover(value), step)
     else:
+        parents.prepare_news(run, step)
         finish(run, "succeeded", value, None, step)
 
 
@@ -265,14 +265,11 @@ def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:
     next_owner = owner(run.origin.secret, header.round + 1)
     header.changes = files.produced(run, next_owner, step)
     step.reference(next_owner, arguments)
-    waits.end_round(run, next_owner, step)
-    erase_round(run, step)
+    signals.end_round(run, next_owner, step)
+    erase_nodes(run, step)
+    step.batch.puts[run.record][GRAPH] = None
     step.batch.blob_refs.pop(run.owner, None)
     step.batch.released_owners.add(run.owner)
     header.round, header.flow, header.arguments = header.round + 1, flow, arguments
     run.reset()
-    run.allowance -= _MOVES_PER_ROUND
-    if run.allowance > 0:
-        _planned(run, step)
-    else:
-        carry_on(run, step)
+    run.allowance -= MOVES_PER_ROUND

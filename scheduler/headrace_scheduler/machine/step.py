@@ -1,101 +1,44 @@
-"""What the machine is given for one commit, and the instructions that it leaves there."""
+"""What the machine is given for one commit, and the writes and instructions that it leaves there."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from headrace_broker.batch import Batch
 from headrace_broker.cache import CacheEntry
 from headrace_core import names
-from headrace_core.errors import Failure
-from headrace_core.flow.graph import Apply, Call, Child, Graph, GraphNode, Use, Wait
-from headrace_core.messages import Outcome, Reply, ToGate, ToRun
+from headrace_core.flow.graph import Call, Graph
+from headrace_core.messages import Outcome, Reply, ToRun, ToSemaphore
 from headrace_core.packing import pack
+from headrace_core.records import CallRecord
 from headrace_core.values import INLINE_BYTES, blobs_in, split_arguments
 from headrace_core.values.wire import map_header
 from headrace_core.workspace import Manifest
+from headrace_scheduler.machine.cells import AnyCell, Cell
+from headrace_scheduler.machine.instructions import Job, Pending, Store
+from headrace_scheduler.machine.room import Room
+from headrace_scheduler.machine.run import Run
 
-if TYPE_CHECKING:
-    from headrace_scheduler.machine.cells import Cell
-    from headrace_scheduler.machine.run import Run
-
-
-class NodeError(Exception):
-    """The node that is being started, or the run that is being planned, fails."""
-
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
-
-
-class Drift(Exception):
-    """This scheduler doesn't have the code that a run was planned with."""
-
-
-class Planning(NamedTuple):
-    graph: Graph
-    deadline: float | None = None
-    code: dict[str, dict[str, Any]] | None = None
-    kept: Sequence[bytes] = ()
-    """References to the blobs that it needs."""
-    # For a large plan, the work that has been done ahead:
-    stowed: bytes = b""
-    digest: str = ""
-    opened: "Run | None" = None
+STEP_BYTES = 2 << 20
+"""Once a step has this much to write, runs make no more moves in it, and are continued in the next."""
 
 
 class Observer(Protocol):
     """Told of things as they are decided, so a commit that is lost and made again tells of them twice."""
 
-    def settled(self, run: "Run", cell: "Cell") -> None: ...
+    def settled(self, run: Run, cell: AnyCell) -> None: ...
 
-    def retrying(self, run: "Run", cell: "Cell") -> None: ...
+    def retrying(self, run: Run, cell: AnyCell) -> None: ...
 
-    def finished(self, run: "Run") -> None: ...
-
-
-class Host(Protocol):
-    """Runs the user's pure functions on encoded values. Any of these may raise `NodeError` or `Drift`."""
-
-    short_of_room: bool
-    """Whether the store is too full to take new work."""
-
-    def plan(self, run: "Run", *, wait: bool) -> Planning | None:
-        """Unless told to `wait`, `None` means that it takes a while: ask again."""
-
-    def checked_result(self, run: "Run", action: str, value: bytes) -> bytes: ...
-
-    def apply(self, run: "Run", node: GraphNode, op: Apply, arguments: bytes) -> bytes: ...
-
-    def project(self, run: "Run", value: bytes, use: Use, source: str) -> bytes: ...
-
-    def split(self, run: "Run", value: bytes) -> list[bytes]: ...
-
-    def decode(self, run: "Run", value: bytes) -> Any: ...
-
-    def truth(self, run: "Run", value: bytes) -> bool: ...
-
-    def coerce(self, run: "Run", node: GraphNode, op: Wait, value: bytes) -> bytes:
-        """Read a signal as the wait's type."""
-
-    def idempotency_key(self, run: "Run", op: Call, arguments: bytes) -> str: ...
-
-    def pool_key(self, run: "Run", op: Call, pool: str, arguments: bytes) -> str: ...
-
-    def child_identity(self, run: "Run", op: Child, arguments: bytes) -> tuple[str, str]:
-        """The id that a child's idempotency key gives it, and the digest of its payload."""
-
-    def keep(self, data: bytes) -> bytes: ...
-
-    def load(self, digest: str) -> bytes: ...
-
-    def present(self, digests: Sequence[str]) -> bool: ...
+    def finished(self, run: Run) -> None: ...
 
 
 class Lookup(NamedTuple):
-    """Asks whether the cache has a node's result. `calls.looked_up` takes the answer, before the commit."""
+    """Asks whether the cache has a node's result. All of a step's are answered together, before its commit."""
 
-    run: "Run"
-    cell: "Cell"
+    run: Run
+    cell: Cell[Call, CallRecord]
     arguments: bytes
     reads: Manifest
 
@@ -107,11 +50,11 @@ class Answer(NamedTuple):
     """Empty if the cache must be bypassed."""
     hit: CacheEntry | None
     to_check: bytes = b""
-    """The `observed` of an entry that will be a hit if a worker finds those files unchanged."""
+    """The `observed` of an entry that is a hit only if a worker finds its files unchanged."""
 
 
-class Tickets:
-    """Makes task ids that sort in the order of their making."""
+class TaskIds:
+    """Makes ids for tasks and tickets, which sort in the order of their making."""
 
     def __init__(self, salt: int) -> None:
         self._salt = salt
@@ -125,53 +68,103 @@ class Tickets:
         return names.task_id(earlier[:8] or self._last.to_bytes(8), self._salt.to_bytes(6), run)
 
 
+@dataclass
+class Surroundings:
+    """What the machine knows beyond its runs, from one step to the next. Losing it costs no run anything."""
+
+    ids: TaskIds
+    lone_graph: Callable[[Run], Graph | None]
+    """The graph of a run that is a single action. That takes none of the user's code to make."""
+    observers: list[Observer] = field(default_factory=list)
+    room: Room = field(default_factory=Room)
+    unserved: frozenset[str] = frozenset()
+    """The subqueues that have tasks, and no live worker."""
+    probed: OrderedDict[tuple[str, bytes], None] = field(default_factory=OrderedDict)
+    """The latest probes that runs have passed on, each with its run."""
+
+
 class Step:
-    def __init__(self, now: float, host: Host, tickets: Tickets, observers: Sequence[Observer] = ()) -> None:
+    def __init__(self, now: float, surroundings: Surroundings) -> None:
         self.now = now
-        self.observers = observers
-        self.host = host
-        self.tickets = tickets
+        self.surroundings = surroundings
+        self.observers = surroundings.observers
+        self.ids = surroundings.ids
         self.batch = Batch()
+        self.jobs: deque[Job] = deque()
+        """New instructions, for the stepper to carry out or send off."""
         self.lookups: list[Lookup] = []
         self.results: dict[str, CacheEntry] = {}
-        """For the cache, by dispatch key."""
+        """For the cache, by key."""
+        self.evictions: dict[str, CacheEntry] = {}
+        """The cache's entries that turned out to be damaged, by key."""
         self.notices: defaultdict[str, list[Outcome | Reply]] = defaultdict(list)
         self.log: list[tuple[str, dict[str, object]]] = []
-        self.work = 0
-        """Nodes touched and KiB written, which keep the commit small."""
+        self.moves = 0
+        self.size = 0
+        """Roughly how many bytes the commit will have."""
+        self.limit: float = STEP_BYTES
 
-    def send(self, message: ToRun | ToGate) -> None:
-        target = message.run if isinstance(message, ToRun) else message.gate
-        self.batch.sends[names.partition(target)].append(pack(message))
+    @property
+    def is_full(self) -> bool:
+        return self.size > self.limit
+
+    def send(self, message: ToRun | ToSemaphore) -> None:
+        """The only way to affect another run, or a semaphore. Either may belong to another scheduler."""
+        target = message.run if isinstance(message, ToRun) else message.semaphore
+        self.batch.sends[names.partition(target)].append(data := pack(message))
+        self.size += len(data)
 
     def notify(self, channel: str, notice: Outcome | Reply) -> None:
         if channel:
             self.notices[channel].append(notice)
 
-    def keep(self, owner: str, data: bytes) -> bytes:
-        """A value as it may be stored for `owner`, who then holds its blobs.
+    def suspend(self, run: Run, asker: object, pending: Pending) -> None:
+        """Note that a move was dropped, and have its instruction carried out."""
+        asked = run.asked.setdefault(asker, [])
+        if (instruction := pending.instruction) is None:
+            return
+        if (job := run.jobs.get(instruction)) is None:
+            job = run.jobs[instruction] = Job(instruction, run.round)
+            run.unanswered += 1
+            self.jobs.append(job)
+        if asker not in job.askers:
+            job.askers[asker] = None
+            asked.append(job)
 
-        One that refers to blobs stays inline whatever its size, so a blob never depends on another.
+    def keep(self, run: Run, value: bytes, owner: str = "") -> bytes:
+        """A value in the form that a record may have: itself or, if it is large, a reference to a blob.
+
+        `owner`, by default the run's round, then needs its blobs. A value that refers to blobs stays inline whatever
+        its size, so that a blob never depends on another.
         """
-        if len(data) > INLINE_BYTES and not blobs_in(data):
-            data = self.host.keep(data)
-        self.reference(owner, data)
+        if _needs_blob(value):
+            (value,) = run.ask(Store((value,)))
+        self.reference(owner or run.owner, value)
+        return value
+
+    def keep_arguments(self, run: Run, data: bytes, owner: str = "") -> bytes:
+        """As `keep`, for each argument by itself, which is how a client sends them and the cache hashes them."""
+        if len(data) > INLINE_BYTES:
+            arguments = split_arguments(data)
+            if large := {name: value for name, value in arguments.items() if _needs_blob(value)}:
+                arguments.update(zip(large, run.ask(Store(tuple(large.values()))), strict=True))
+                data = b"".join([map_header(len(arguments)), *(pack(name) + kept for name, kept in arguments.items())])
+        self.reference(owner or run.owner, data)
         return data
 
-    def keep_arguments(self, owner: str, data: bytes) -> bytes:
-        """As `keep`, for each argument by itself, which is how a client sends them and the cache hashes them."""
-        if len(data) <= INLINE_BYTES:
-            self.reference(owner, data)
-            return data
-        kept = [pack(name) + self.keep(owner, value) for name, value in split_arguments(data).items()]
-        return b"".join([map_header(len(kept)), *kept])
-
-    def stash(self, owner: str, record: bytes) -> bytes:
-        """As `keep`, for one of Headrace's own records."""
-        reference = self.host.keep(record)
-        self.reference(owner, reference)
-        return reference
+    def stow(self, run: Run, record: bytes, owner: str = "") -> bytes:
+        """As `keep`, for one of Headrace's own packed records."""
+        if len(record) > INLINE_BYTES:
+            (record,) = run.ask(Store((record,)))
+            self.reference(owner or run.owner, record)
+        return record
 
     def reference(self, owner: str, data: bytes, files: Iterable[str] = ()) -> None:
+        """Note that `owner` needs the blobs that `data` refers to, and those with the digests in `files`."""
         if digests := [*(digest for digest, _ in blobs_in(data)), *files]:
             self.batch.blob_refs[owner].update(digests)
+            self.size += 70 * len(digests)
+
+
+def _needs_blob(value: bytes) -> bool:
+    return len(value) > INLINE_BYTES and not blobs_in(value)

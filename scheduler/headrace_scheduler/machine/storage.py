@@ -3,150 +3,148 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-import msgspec
-
-from headrace_broker.batch import ORIGIN, Batch
+from headrace_broker.batch import ORIGIN
 from headrace_core import names
-from headrace_core.flow.graph import Graph, Wait
-from headrace_core.messages import FINISHED, unpack_submission
-from headrace_core.packing import pack, unstow
+from headrace_core.errors import is_outage
+from headrace_core.failures import failure
+from headrace_core.flow.graph import Graph
+from headrace_core.messages import Submission, unpack_submission
+from headrace_core.packing import Damaged, Newer, Unreadable, pack
 from headrace_core.records import (
+    BACKLOG,
     GRAPH,
     HEADER,
     NODE,
-    SETTLED,
     SIGNAL,
+    Header,
     NodeRecord,
+    op_at,
     unpack_graph,
     unpack_header,
-    unpack_kept,
     unpack_node,
+    unpack_signal,
 )
-from headrace_scheduler.machine import legs, rounds
-from headrace_scheduler.machine.cells import Cell
-from headrace_scheduler.machine.run import NO_GRAPH, Run
+from headrace_scheduler.machine import filing, rounds
+from headrace_scheduler.machine.backlog import Backlog
+from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.kind import kind_of
+from headrace_scheduler.machine.opening import open_round
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.settling import note_unwritten, route
 from headrace_scheduler.machine.step import Step
 
 
 def save(run: Run, step: Step) -> None:
-    header, batch = run.header, step.batch
+    batch = step.batch
     fields = batch.puts[run.record]
-    for cell in run.changed:
-        fields[NODE + cell.address] = pack(cell.record)
-    run.changed.clear()
-    finished = header.state in FINISHED
-    if not finished:
-        unplanned = run.graph is NO_GRAPH and header.hold in ("", "plan")
-        header.state = "running" if run.tasks or run.continuing or unplanned else "waiting"
-    if (packed := pack(header)) != run.saved_header:
-        fields[HEADER] = run.saved_header = packed
+    if run.backlog:
+        run.backlog.save(fields)
+        run.backlog = run.backlog if run.backlog.events else None
+    if run.unread is None:
+        for cell in run.changed:
+            fields[NODE + cell.address] = pack(cell.record)
+            if cell.record.is_at_work():
+                run.at_work.add(cell)
+            else:
+                run.at_work.discard(cell)
+        run.changed.clear()
+        filing.file_by_state(run, step)
+        if (packed := pack(run.header)) != run.saved.header:
+            fields[HEADER] = run.saved.header = packed
     if not fields:
         del batch.puts[run.record]
-    if header.state != run.saved_state:
-        if (run.saved_state, header.state) != ("queued", "running"):
-            _relist(run, header.ended if finished else header.created, batch)
-        run.saved_state = header.state
-    if run.waits or run.origin.approval or header.round:
-        batch.scores[names.ATTENTION][run.record] = _wants_person_since(run)
-    if (timer := None if finished else _timer(run)) != run.saved_timer or run.timer_fired:
-        batch.scores[names.timers(names.partition(run.id))][run.record] = run.saved_timer = timer
-        run.timer_fired = False
+    filing.arrange_waking(run, step)
 
 
-def load(fields: Mapping[str, bytes]) -> Run | None:
+def load(id: str, fields: Mapping[str, bytes], step: Step) -> Run | None:
     """A run without its round, which `restore` adds. One whose submission is still in the inbox isn't here yet."""
     if HEADER not in fields or ORIGIN not in fields:
         return None
-    run = Run(unpack_submission(fields[ORIGIN]), unpack_header(fields[HEADER]))
-    run.saved_header = fields[HEADER]
+    origin = Submission(id, b"", "", b"")
+    try:
+        origin = unpack_submission(fields[ORIGIN])
+        run = Run(origin, unpack_header(fields[HEADER]))
+        run.saved.header = fields[HEADER]
+    except Unreadable:  # `restore` meets the same error, and deals with it
+        run = Run(origin, Header("running", step.now))
+    run.unread = fields
+    if any(name.startswith(BACKLOG) for name in fields):
+        run.backlog = Backlog(fields)
     return run
 
 
 def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
-    records = {}
-    for name, data in fields.items():
-        if name.startswith(NODE):
-            records[name[1:]] = unpack_node(data)
-        elif name.startswith(SIGNAL):
-            run.signals[name[1:]] = unpack_kept(data)
-    if GRAPH in fields:
-        resume(run, unpack_graph(unstow(fields[GRAPH], step.host.load)), records)
-    run.saved_timer = None if run.header.state in FINISHED else _timer(run)
-
-
-def readable(fields: Mapping[str, bytes]) -> Iterator[NodeRecord]:
-    """What can be saved of a damaged run."""
-    for name, data in fields.items():
-        if name.startswith(NODE):
-            with suppress(msgspec.DecodeError, ValueError):
-                yield unpack_node(data)
+    """Make a loaded run's round from its fields. A damaged run ends, and one from a newer release stays unread."""
+    try:
+        if not run.saved.header:
+            unpack_submission(fields[ORIGIN]), unpack_header(fields[HEADER])
+        graph = unpack_graph(*run.unstow(fields[GRAPH])) if GRAPH in fields else None
+        records = {}
+        for name, data in fields.items():
+            if name.startswith(NODE) and graph:
+                records[name[1:]] = unpack_node(data, op_at(graph.nodes, name[1:]))
+            elif name.startswith(SIGNAL):
+                run.signals[name[1:]] = unpack_signal(data)
+        if graph:
+            resume(run, graph, records)
+        filing.restore(run)
+    except Newer as error:
+        step.log.append(("run left for a newer scheduler", {"run": run.id, "error": error.message}))
+        return
+    except Exception as error:
+        if is_outage(error):
+            raise
+        _end_damaged(run, fields, error, step)
+    run.unread = None
 
 
 def resume(run: Run, graph: Graph, records: dict[str, NodeRecord]) -> None:
     """Make a round's cells from their records. Nothing is replayed, so the order of past events doesn't matter."""
     run.reset()
     run.stored = records
-    rounds.open_round(run, graph)
-    failed: list[Cell] = []
+    open_round(run, graph)
+    failed: list[AnyCell] = []
     pending = run.root.cells[::-1]
     while pending:
         cell = pending.pop()
-        if cell.record.legs:
-            legs.reattach(run, cell)
+        for each in cell.with_side_calls():
+            _take_up(run, each)
         for scope in reversed(cell.inner):
             pending += reversed(scope.cells)
-        for each in cell.with_aides():
-            _take_up(run, each)
         if cell.record.state == "failed":
             failed.append(cell)
-    for cell in sorted(failed, key=lambda cell: cell.record.later):
+    for cell in sorted(failed, key=lambda cell: cell.record.secondary):
         if cell.record.failure:
-            run.route(cell, cell.record.failure)
+            route(run, cell, cell.record.failure)
     if run.header.stop:
         run.close(run.root)
 
 
-def _take_up(run: Run, cell: Cell) -> None:
-    record, op = cell.record, cell.node.op
-    if isinstance(op, Wait) and not op.slot and record.name:
-        run.waits.setdefault(record.name, []).append(cell)
-    run.note_unwritten(cell)
-    if record.state in SETTLED or record.state == "pending":
-        return
+def _take_up(run: Run, cell: AnyCell) -> None:
+    record = cell.record
+    kind_of(cell).restore(run, cell)
+    note_unwritten(run, cell)
     if record.state == "running":
         run.agenda.append(cell)
-    if record.reason == "person":
-        run.questions.append(cell)
     if record.due is not None:
         run.watch_clock(cell, record.due)
-    if record.reason == "child":
-        run.children[record.task] = cell
-    elif record.task and record.reason in ("", "lock", "limit"):
-        run.tasks[record.task] = cell
+    if record.is_at_work():
+        run.at_work.add(cell)
 
 
-def _relist(run: Run, score: float | None, batch: Batch) -> None:
-    was, now, scores = run.saved_state, run.header.state, batch.scores
-    scores[names.runs_index(run.origin.flow, was)][run.record] = None
-    scores[names.runs_index(run.origin.flow, now)][run.record] = score
-    for tag in run.origin.tags:
-        scores[names.tag_index(tag, was)][run.record] = None
-        scores[names.tag_index(tag, now)][run.record] = score
+def _end_damaged(run: Run, fields: Mapping[str, bytes], error: Exception, step: Step) -> None:
+    detail = error.message if isinstance(error, Damaged) else f"What the store has of this run can't be read: {error}"
+    step.log.append(("damaged run", {"run": run.id, "error": detail}))
+    if not run.saved.header:
+        filing.unlist(run, step)
+    run.reset()
+    run.woken = True
+    step.batch.scores[names.ATTENTION][run.record] = None
+    rounds.abandon(run, failure("damaged_record", detail), _readable(fields), step)
 
 
-def _wants_person_since(run: Run) -> float | None:
-    if run.header.hold == "approval":
-        return run.header.created
-    while run.questions and run.questions[-1].record.reason != "person":
-        run.questions.pop()
-    return run.questions[-1].record.ready if run.questions else None
-
-
-def _timer(run: Run) -> float | None:
-    header = run.header
-    if not run.dues and header.due is None:
-        return header.deadline
-    next_due = run.next_due()
-    return min(
-        (due for due in (next_due and next_due[0], header.due, header.deadline) if due is not None), default=None
-    )
+def _readable(fields: Mapping[str, bytes]) -> Iterator[NodeRecord]:
+    for name, data in fields.items():
+        if name.startswith(NODE):
+            with suppress(Unreadable):
+                yield unpack_node(data)

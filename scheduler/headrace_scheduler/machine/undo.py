@@ -4,8 +4,9 @@ from typing import Literal
 
 from headrace_core.errors import Failure
 from headrace_core.failures import failure
-from headrace_core.flow.graph import Call, Item
-from headrace_scheduler.machine.cells import Cell, Scope
+from headrace_scheduler.machine.cells import AnyCell, Scope
+from headrace_scheduler.machine.kind import kind_of
+from headrace_scheduler.machine.opening import open_side_call
 from headrace_scheduler.machine.run import Run
 
 
@@ -16,7 +17,7 @@ def pursue(run: Run, scope: Scope) -> Failure | Literal["busy", "done"]:
         scope.undoing += filter(failed, scope.undoing[:])  # a `catch` inside may have got no further than this
     while scope.undoing:
         cell = scope.undoing[-1]
-        undo = cell.aide("undo") or run.assist(cell, "undo", scope.owner)
+        undo = cell.side_call("undo") or open_side_call(run, cell, "undo", scope.owner)
         undo.scope.owner = scope.owner
         if undo.record.state == "failed" and (cause := undo.record.failure):
             message = f"The undo of {run.node_id(cell)} failed ({cause.type}: {cause.message}). Retry the run to go on."
@@ -27,38 +28,30 @@ def pursue(run: Run, scope: Scope) -> Failure | Literal["busy", "done"]:
     return "done"
 
 
-def failed(cell: Cell) -> bool:
-    undo = cell.aide("undo")
+def failed(cell: AnyCell) -> bool:
+    undo = cell.side_call("undo")
     return undo is not None and undo.record.state == "failed"
 
 
-def _to_undo(scope: Scope) -> list[Cell]:
+def _to_undo(scope: Scope) -> list[AnyCell]:
     cells = list(scope.walk())
-    owed = [
-        cell
-        for cell in cells
-        if isinstance(op := cell.node.op, Call)
-        and op.tier == "compensable"
-        and (cell.record.state == "succeeded" or cell.record.doubt or cell.record.value)
-    ]
+    owed = [cell for cell in cells if kind_of(cell).owes_undo(cell)]
     if not owed:
         return []
     relied_on = _beneath([cell for cell in cells if cell.record.irreversible])
-    ends: dict[Cell, float] = {}
+    ends: dict[AnyCell, float] = {}
     for cell in cells:  # a failover may set the clock back, and nothing may seem to have ended before what it needed
         ends[cell] = max([cell.record.ended or 0, *(ends.get(need, 0) for need in _below(cell))])
     return sorted((cell for cell in owed if cell not in relied_on), key=ends.__getitem__)
 
 
-def _below(cell: Cell) -> list[Cell]:
-    """A leg depends on what its head was given, but not on the other legs."""
-    needs = cell.frame[cell.index - 1].needs() if isinstance(cell.node.op, Item) else cell.needs()
-    return needs + [inner for scope in cell.inner for inner in scope.cells]
+def _below(cell: AnyCell) -> list[AnyCell]:
+    return kind_of(cell).rests_on(cell) + [inner for scope in cell.inner for inner in scope.cells]
 
 
-def _beneath(cells: list[Cell]) -> set[Cell]:
+def _beneath(cells: list[AnyCell]) -> set[AnyCell]:
     """Everything that these cells depended on."""
-    found: set[Cell] = set()
+    found: set[AnyCell] = set()
     while cells:
         below = _below(cells.pop())
         cells += [each for each in below if each not in found]

@@ -11,8 +11,9 @@ from pydantic.alias_generators import to_camel
 
 from headrace.inputs.json_schema import Schema
 from headrace.inputs.parsing import checked, parsed
-from headrace.runs.status import Reason, Waiting
+from headrace.runs.status import Waiting
 from headrace_core.errors import HeadraceError
+from headrace_core.records import Reason
 from headrace_core.values import Checker
 
 

@@ -6,13 +6,12 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Collection
 
-import msgspec
-
 from headrace_broker.store import Claimer
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
-from headrace_core.messages import Failed, Lost, Task, is_newer, unpack_task
+from headrace_core.messages import Failed, Lost, Task, unpack_task
+from headrace_core.packing import Newer, Unreadable
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.intents import Intents
@@ -23,7 +22,6 @@ _IDLE_SECONDS = 3.0
 _STALE_SECONDS = 0.05
 """A task that hasn't started this long after its claim is behind a slow one, and goes back."""
 _NEWER_SECONDS = 1.0
-_UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 class SlotPool(ABC):
@@ -128,7 +126,7 @@ class SlotPool(ABC):
             try:
                 attempts.append(Attempt(task := unpack_task(data)))
                 marked = marked or task.marked
-            except _UNREADABLE:
+            except Unreadable:
                 self._checked_at = 0.0  # Only the store can tell its id.
         if marked:  # A failover that loses a claim offers the task again, and both copies would pass for claimed.
             known = {attempt.task.id for attempt in self.claims.attempts.copy()}
@@ -145,8 +143,8 @@ class SlotPool(ABC):
                 continue
             try:
                 task = unpack_task(data)
-            except _UNREADABLE as error:
-                self._refuse(Attempt(Task(id, names.task_run(id), "", "", b"", "")), data, error)
+            except Unreadable as error:
+                self._refuse(Attempt(Task(id, names.task_run(id), "", "", b"", "")), error)
                 continue
             if task.action in self.actions:  # Another pool's may be on its way from the store right now.
                 if task.marked:  # It may have run, and a failover lost its report. The scheduler goes by its mark.
@@ -156,11 +154,11 @@ class SlotPool(ABC):
                     claims.hand_back([stray])
         self._checked_at = time.monotonic()
 
-    def _refuse(self, attempt: Attempt, data: bytes, error: Exception) -> None:
+    def _refuse(self, attempt: Attempt, error: Unreadable) -> None:
         claims, task = self.claims, attempt.task
         claims.attempts.add(attempt)
         claims.activity.set()
-        if is_newer(data):
+        if isinstance(error, Newer):
             claims.log.warning("leaving a task for a newer worker", run=task.run)
             self._newer.append((time.monotonic() + _NEWER_SECONDS, attempt))
         else:

@@ -31,7 +31,7 @@ def cache(
     from rich.filesize import decimal
 
     with target.look() as client:
-        results = ResultCache(client.connection.store, client.connection.blobs)
+        results = ResultCache(client.connection.store)
         if action is not None and action not in (cached := list(results.usage())):
             if target.app and action not in target.app.actions:
                 known = sorted({*target.app.actions, *cached})

@@ -13,11 +13,11 @@ from headrace.cli.output import counted, note, show, show_json
 from headrace.cli.progress.follow import await_ending
 from headrace.cli.target import Target, run_id
 from headrace.client import Client
-from headrace.runs.status import Reason
 from headrace.starts.json_arguments import declared_flow, from_json
 from headrace.starts.options import DERIVED
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import configure_logging
+from headrace_core.records import Reason
 
 Timeout = Annotated[float | None, duration("Give up waiting after this long. The run is left as it is.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]

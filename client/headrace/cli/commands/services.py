@@ -63,14 +63,14 @@ def scheduler(
         raise HeadraceError("missing_extra", "--metrics-port needs prometheus-client. Install the `metrics` extra.")
 
     def make(app: App, store: Store, member: str, current_run: CurrentRun) -> Scheduler:
-        sys.setswitchinterval(0.0005)  # so that the thread that makes large plans gives way to the loop
-        service = Scheduler(app, store, member=member, beacon=current_run)
+        sys.setswitchinterval(0.0005)  # so that threads in slow bodies and `apply` functions give way to the loop
+        service = Scheduler(app, store, member=member, current_run=current_run)
         if metrics_port:
             from headrace_scheduler.metrics import Metrics
 
             metrics = Metrics(store)
             metrics.serve(metrics_host, metrics_port)
-            service.stepper.observers.append(metrics)
+            service.stepper.surroundings.observers.append(metrics)
         return service
 
     _supervise("scheduler", make, app, url, processes, allow_volatile, health_file, log_level)

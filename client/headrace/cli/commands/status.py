@@ -12,9 +12,10 @@ from headrace.cli.output import between, note, one_line, shortened, show, show_j
 from headrace.cli.progress.follow import follow
 from headrace.cli.progress.report import View, mark
 from headrace.cli.target import Target, check_flow, run_id
+from headrace.runs.describing import Describer
+from headrace.runs.listing import find_runs
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.stalled import Survey
 from headrace.runs.status import NodeStatus
 from headrace_core.messages import FINISHED
 
@@ -37,9 +38,8 @@ def runs(
     """
     with target.look() as client:
         check_flow(client, only.flow)
-        survey = Survey(client.connection)
-        found = list(islice(survey.find(only.flow, only.state, only.tag), min(limit, 2**31) + 1))
-        listed = survey.describe(found[:limit])
+        found = list(islice(find_runs(client.connection, only.flow, only.state, only.tag), min(limit, 2**31) + 1))
+        listed = Describer(client.connection).describe(found[:limit])
     headings = ["run", "flow", "state", "started/ended", "took", "tags", *["waiting"] * any(r.waits for r in listed)]
     rows = [
         (r.id, r.flow, r.state, r.ended or r.created, between(r.created, r.ended), ", ".join(r.tags), r.waits)

@@ -15,11 +15,12 @@ from headrace.client import Client
 from headrace.inputs.parsing import checked, from_text, result_from
 from headrace.run import Run
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Reason, Waiting
+from headrace.runs.status import Waiting
 from headrace.runs.wait_text import in_brief
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Wait
 from headrace_core.plan.text import some
+from headrace_core.records import Reason
 
 RunIds = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs' ids, or 'last'. Or choose them by filter.")]
 

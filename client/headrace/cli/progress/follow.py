@@ -18,9 +18,9 @@ from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
-from headrace.runs.status import Reason
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED
+from headrace_core.records import Reason
 
 _LOOK_SECONDS = 0.15
 _LOOKING_SHARE = 0.05

@@ -9,10 +9,11 @@ from headrace.cli.target import Target
 from headrace.runs import wait_text
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import NodeStatus, Reason, Status
+from headrace.runs.status import NodeStatus, Status
 from headrace.store.connection import Connection
 from headrace_core.errors import Failure
 from headrace_core.messages import FINISHED
+from headrace_core.records import Reason
 
 _MOST_WAITS = 5
 _WORK = ("call", "undo", "merge")

@@ -24,10 +24,6 @@ _FRAMES = 20 * MAX_DEPTH
 """Each level of nesting takes six frames or more, so past `_SHALLOW` levels Python's recursion limit is raised."""
 
 
-class OverBudget(BaseException):
-    """The plan is larger than its builder was told to make. Not an `Exception`, so that the body lets it through."""
-
-
 class BodyScope:
     """A block or a spliced flow. Node ids are numbered within it, and `in_order` orders only its own calls."""
 
@@ -74,7 +70,6 @@ class Builder(Build):
         self.watch: Callable[[str], None] = lambda _: None
         """Starts tracing the body. A flow calls it, with its package's name, before it runs code that needs that."""
         self.deepest = 0
-        self.budget = MAX_NODES
         self._steps = 0
 
     def new_id(self, name: str, explicit: str | None = None) -> str:
@@ -97,9 +92,7 @@ class Builder(Build):
         """Record a call of the user's, which something must then use or wait for. Gives its planned value."""
         if not op.glue:
             self._steps += 1
-            if self._steps > self.budget:
-                if self.budget < MAX_NODES:
-                    raise OverBudget
+            if self._steps > MAX_NODES:
                 message = f"The plan has more than {MAX_NODES:,} nodes. Split it with `child` or `to`."
                 raise self.remember(HeadraceError("graph_too_large", message))
         if self.on_deferred:

@@ -15,7 +15,7 @@ from headrace_core.flow.planning.finishing import finish
 from headrace_core.flow.planning.pinning import pin_functions
 from headrace_core.flow.signature import Signature
 from headrace_core.flow.watching.watcher import Watcher
-from headrace_core.plan import MAX_NODES, Glob, overlaps
+from headrace_core.plan import Glob, overlaps
 from headrace_core.values import Keep, blob_ref
 
 Find = Callable[[Glob], list[str]]
@@ -61,16 +61,13 @@ def build(
     arguments: dict[str, Any],
     keep: Keep,
     glob: Find | None = None,
-    budget: int = MAX_NODES,
     *,
     rebuilding: bool = False,
 ) -> Built:
     """With `rebuilding`, the body isn't watched: its run has a plan already, and must go on whatever is refused now."""
     # A thread has one tracer. If a debugger or a coverage tool has it, they see the body first, and it is run again.
     traced, wanted = sys.gettrace() is not None, set[str]()
-    builder, result = _run(
-        flow, arguments, keep, glob, budget=budget, watch=wanted.add if rebuilding or traced else None
-    )
+    builder, result = _run(flow, arguments, keep, glob, watch=wanted.add if rebuilding or traced else None)
     if wanted and not rebuilding:
         _run(flow, arguments, reference_only, glob)
     graph = Graph(builder.nodes, result, flow.keep_going, builder.has_files)
@@ -85,9 +82,7 @@ def build(
     return Built(graph, builder.code)
 
 
-def build_without_files(
-    flow: Plannable, arguments: dict[str, Any], keep: Keep, budget: int, *, rebuilding: bool = False
-) -> Built:
+def build_without_files(flow: Plannable, arguments: dict[str, Any], keep: Keep, *, rebuilding: bool = False) -> Built:
     """Build for a run with no workspace, and refuse a flow that reads input files: it would silently find none."""
 
     def refuse(wanted: object) -> NoReturn:
@@ -97,7 +92,7 @@ def build_without_files(
             "Start it with a folder as its `workspace` option (--workspace on a command line).",
         )
 
-    built = build(flow, arguments, keep, refuse, budget, rebuilding=rebuilding)
+    built = build(flow, arguments, keep, refuse, rebuilding=rebuilding)
     if built.graph.has_files:
         effects = [node.files.effects for node in built.graph.nodes if node.files]
         writes = dict.fromkeys(entry for each in effects for entry in each.writes)
@@ -113,12 +108,11 @@ def _run(
     keep: Keep,
     glob: Find | None,
     trap: tuple[int, HeadraceError] | None = None,
-    budget: int = MAX_NODES,
     watch: Callable[[str], None] | None = None,
 ) -> tuple[Builder, int]:
     """If `watch` is given, it is called in place of watching the body."""
     builder = Builder(flow.signature.codec, keep, flow.placement)
-    builder.trap, builder.budget = trap, budget
+    builder.trap = trap
     if glob:
         builder.glob = glob
     watcher = Watcher(builder)

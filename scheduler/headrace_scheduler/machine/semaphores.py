@@ -4,47 +4,43 @@ import heapq
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-import msgspec
-
 from headrace_core import names
-from headrace_core.messages import Acquire, Granted, Release, ToGate
-from headrace_core.packing import Packed, pack
+from headrace_core.messages import Acquire, Granted, InLine, Release, ToSemaphore
+from headrace_core.packing import Packed, Unreadable, decoder, pack
 from headrace_scheduler.machine.step import Step
 
 
 class Place(Packed):
-    """One ticket's standing. The gate's record has a field for each, and so is gone when the last has left."""
+    """One ticket's standing. The semaphore's record has a field for each, and so is gone when the last has left."""
 
     request: Acquire
     held: bool = False
     free_at: float | None = None
 
 
-_unpack = msgspec.msgpack.Decoder(Place).decode
+_unpack = decoder(Place, "A place in a limit")
 
 
 def _readable(fields: Mapping[str, bytes]) -> Iterator[Place]:
     """One damaged place must not stop the scheduler, and with it every run of the partition."""
     for data in fields.values():
-        with suppress(msgspec.DecodeError, ValueError):
+        with suppress(Unreadable):
             yield _unpack(data)
 
 
-class Gate:
-    def __init__(self, name: str, fields: Mapping[str, bytes]) -> None:
-        self._name = name
-        self._record = names.gate_record(name)
+class SemaphoreState:
+    def __init__(self, id: str, fields: Mapping[str, bytes]) -> None:
+        self._id = id
+        self._record = names.semaphore_record(id)
         self.places = {place.request.ticket: place for place in _readable(fields)}
         self._taken = sum(place.held for place in self.places.values())
         self._line = sorted((-p.request.priority, ticket) for ticket, p in self.places.items() if not p.held)
         self._cooling = sorted((p.free_at, ticket) for ticket, p in self.places.items() if p.free_at is not None)
+        self.touched = 0.0
+        """When it last had a message."""
 
-    @property
-    def crowded(self) -> bool:
-        """Whether it is worth keeping in memory, rather than loading for each commit."""
-        return len(self.places) > 1
-
-    def handle(self, event: ToGate, step: Step) -> None:
+    def handle(self, event: ToSemaphore, step: Step) -> None:
+        self.touched = step.now
         if isinstance(event, Acquire):
             self._write(Place(event), step)
             heapq.heappush(self._line, (-event.priority, event.ticket))
@@ -53,8 +49,10 @@ class Gate:
         while self._cooling and self._cooling[0][0] <= step.now:
             self._remove(heapq.heappop(self._cooling)[1], step)
         self._admit(step)
+        if isinstance(event, Acquire) and not self.places[event.ticket].held:
+            step.send(InLine(names.task_run(event.ticket), event.ticket))
         if self._cooling:
-            step.batch.scores[names.timers(names.partition(self._name))][self._record] = self._cooling[0][0]
+            step.batch.scores[names.timers(names.partition(self._id))][self._record] = self._cooling[0][0]
 
     def _release(self, place: Place, published: bool, step: Step) -> None:
         request = place.request

@@ -1,20 +1,20 @@
-"""Taking a run up again: from what failed, on a new plan, or after a person has settled an unknown outcome."""
-
-from typing import cast
+"""Taking a run up again: from what failed, or on a new plan."""
 
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Graph, subject
 from headrace_core.flow.planning.review import review
-from headrace_core.messages import FINISHED, Rerun, Settle
+from headrace_core.messages import FINISHED, Rerun
 from headrace_core.packing import pack
 from headrace_core.plan.model.grounds import code_changes
-from headrace_core.records import HALT, NODE, SETTLED_NOTE, NodeRecord
-from headrace_scheduler.machine import carrying, rounds, storage, undo
-from headrace_scheduler.machine.cells import Cell
+from headrace_core.records import HALT, NODE, NodeRecord, Reason
+from headrace_scheduler.machine import rounds, storage, survivors, undo
+from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
+from headrace_scheduler.machine.kinds.call.attempts import unsettled
 from headrace_scheduler.machine.run import NO_GRAPH, Run
-from headrace_scheduler.machine.step import Drift, NodeError, Planning, Step
+from headrace_scheduler.machine.staleness import Staleness
+from headrace_scheduler.machine.step import Step
 
 
 def rerun(run: Run, event: Rerun, step: Step) -> str:
@@ -24,47 +24,39 @@ def rerun(run: Run, event: Rerun, step: Step) -> str:
     cells = list(run.root.walk())
     _check_retryable(run, event, cells)
     if any(map(undo.failed, cells)):
-        _reopen(run, run.graph, run.stored | carrying.for_undo(cells, bool(header.stop)), step)
+        _reopen(run, run.graph, run.code, run.stored | survivors.for_undo(run, cells, step), step)
         return _revive(run, event, step)
-    _check_known(run, cells)
+    _check_known(run)
     if run.graph is not NO_GRAPH:
-        planning = _replanned(run, step) if event.replan else Planning(run.graph, code=run.code)
-        graph = planning.graph
-        changed = _changed_nodes(run, graph) if event.replan else set()
-        _check_nothing_repeats(run, graph, carrying.outdated(cells, changed))
-        records = run.stored | carrying.for_retry(run, cells, changed, event.replan, step)
-        rounds.erase_round(run, step)
-        rounds.adopt(run, planning, step)
-        header.stop = None
-        _reopen(run, graph, _moved(records, run.graph, graph) if event.replan else records, step)
+        _rewind(run, cells, _replanned(run) if event.replan else None, step)
     header.stop = None
     return _revive(run, event, step)
 
 
-def settle(run: Run, event: Settle, step: Step) -> str:
-    if run.header.request == event.id:
-        return "accepted"
-    unknown = {run.node_id(cell): cell for cell in run.root.walk() if _is_unknown(cell)}
-    if not (cell := unknown.get(event.node)) or run.header.state not in FINISHED:
-        listed = ", ".join(unknown) or "none"
-        message = f"Only a node of an ended run, whose outcome is unknown, can be settled. Of this run's: {listed}."
-        raise HeadraceError("not_settleable", message)
-    if any(map(undo.failed, run.root.walk())):
-        raise HeadraceError("not_settleable", "One of the run's undos has failed. Retry the run to finish that first.")
-    record = cell.record
-    if event.failure:
-        record.failure, record.irreversible, record.doubt = event.failure, False, False
+def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Step) -> None:
+    header, staleness, stowed = run.header, Staleness(cells), b""
+    if planning:
+        changed = _changed_nodes(run, planning.graph)
+        staleness.add(cell for cell in cells if cell.node.id in changed)
+        _check_nothing_repeats(run, planning.graph, staleness)
+        stowed = rounds.stow_plan(run, planning, step)
+    records = run.stored | survivors.for_retry(run, staleness, planning is not None, step)
+    rounds.erase_nodes(run, step)
+    # A run whose deadline passed before anything had begun may never have been approved.
+    if header.digest and header.stop and not header.round and not any(cell.record.ready for cell in cells):
+        header.hold = Reason.APPROVAL
+    header.stop = None
+    if planning:
+        rounds.adopt(run, stowed, planning.digest, step)
+        _reopen(run, planning.graph, planning.code, _moved(records, run.graph, planning.graph), step)
     else:
-        value = step.host.checked_result(run, subject(cell.node.op), event.value)
-        record.state, record.failure, record.value = "succeeded", None, step.keep(run.owner, value)
-    record.notes += (SETTLED_NOTE,)
-    run.changed[cell] = None
-    run.header.request = event.id
-    return "accepted"
+        if not header.hold:
+            rounds.await_start(run, step)
+        _reopen(run, run.graph, run.code, records, step)
 
 
-def _check_retryable(run: Run, event: Rerun, cells: list[Cell]) -> None:
-    header, reasons = run.header, {cell.record.reason for cell in cells}
+def _check_retryable(run: Run, event: Rerun, cells: list[AnyCell]) -> None:
+    header = run.header
     if header.state != "failed" and not (header.state == "cancelled" and event.parent):
         if header.state in FINISHED or not event.replan or header.stop:
             message = (
@@ -72,7 +64,7 @@ def _check_retryable(run: Run, event: Rerun, cells: list[Cell]) -> None:
                 "by a retry with `replan` (on a command line, with --replan)."
             )
             raise HeadraceError("not_retryable", f"The run is {header.state}. {message}")
-        if run.tasks or run.children or "cache" in reasons:
+        if run.expecting or any(cell.record.reason is Reason.CACHE for cell in cells):
             raise HeadraceError(
                 "not_retryable",
                 "The run has work under way. Pause it, and once that has ended, "
@@ -85,20 +77,15 @@ def _check_retryable(run: Run, event: Rerun, cells: list[Cell]) -> None:
         raise HeadraceError("not_retryable", message)
 
 
-def _check_known(run: Run, cells: list[Cell]) -> None:
-    for cell in filter(_is_unknown, cells):
-        node = run.node_id(cell)
+def _check_known(run: Run) -> None:
+    for node in map(run.node_id, unsettled(run)):
         message = f"The outcome of {node} is unknown, and it is irreversible. Record it with `settle`, then retry."
         raise HeadraceError("outcome_unknown", message, {"node": node})
 
 
-def _is_unknown(cell: Cell) -> bool:
-    return isinstance(cell.node.op, Call) and cell.record.doubt and is_unknown(cell.record.failure)
-
-
-def _replanned(run: Run, step: Step) -> Planning:
+def _replanned(run: Run) -> Planning:
     try:
-        return cast(Planning, step.host.plan(run, wait=True))
+        return run.ask(Plan(again=True))
     except NodeError as error:
         raise HeadraceError(error.failure.code, f"The flow can't be planned: {error.failure}") from None
     except Drift:
@@ -111,10 +98,10 @@ def _changed_nodes(run: Run, graph: Graph) -> set[str]:
     return rekeyed | {change.name for change in code_changes(run.graph.pins or {}, graph.pins or {})}
 
 
-def _check_nothing_repeats(run: Run, graph: Graph, cells: dict[Cell, bool]) -> None:
+def _check_nothing_repeats(run: Run, graph: Graph, staleness: Staleness) -> None:
     called = {subject(node.op) for node in graph.nodes if isinstance(node.op, Call | Child)}
-    for cell in cells:
-        if cell.record.irreversible and subject(cell.node.op) in called:
+    for cell in staleness.stale:
+        if cell.record.irreversible and subject(cell.op) in called:
             raise HeadraceError(
                 "replan_refused",
                 f"{run.node_id(cell)} has done what can't be undone, and it differs in the new plan, which might "
@@ -136,11 +123,12 @@ def _moved(records: dict[str, NodeRecord], old: Graph, new: Graph) -> dict[str, 
     return moved
 
 
-def _reopen(run: Run, graph: Graph, records: dict[str, NodeRecord], step: Step) -> None:
-    step.batch.puts[run.record].update({NODE + address: pack(record) for address, record in records.items()})
-    code = run.code
+def _reopen(run: Run, graph: Graph, code: Code | None, records: dict[str, NodeRecord], step: Step) -> None:
+    packed = {NODE + address: pack(record) for address, record in records.items()}
+    step.batch.puts[run.record].update(packed)
+    step.size += sum(map(len, packed.values()))
     storage.resume(run, graph, records)
-    run.code = code
+    run.round.code = code
 
 
 def _revive(run: Run, event: Rerun, step: Step) -> str:

@@ -1,0 +1,67 @@
+"""What the store keeps of live processes, their code and their schedules."""
+
+from typing import Any, Literal
+
+from headrace_core.packing import Packed
+
+CODE = "c"
+"""The one field of the record that says what a fingerprint was made of."""
+
+
+class Code(Packed):
+    """The identity of a cached action in one process."""
+
+    fingerprint: str
+    """Empty if the process can't fingerprint its code, so that the cache must be bypassed."""
+    parts: dict[str, str]
+    reason: str = ""
+    """Why the fingerprint is empty."""
+
+
+class FlowAdvert(Packed):
+    """What a client without the app's code needs to start a flow."""
+
+    parameters: dict[str, dict[str, Any]]
+    """The JSON Schema of each, in order."""
+    required: tuple[str, ...]
+    keyed: bool = False
+    types: bytes = b""
+    """What `Parameters.published` gives, by which it derives the same run ids as a client with the code."""
+
+
+class Pool(Packed):
+    """Some of a worker's slots, and the actions that share them."""
+
+    name: str
+    """`threads`, `coroutines`, or `queue:` and the name of a `DurableQueue`."""
+    slots: int
+    actions: tuple[str, ...]
+
+
+class Advert(Packed):
+    role: Literal["scheduler", "worker"]
+    host: str
+    pid: int
+    version: str
+    subqueues: tuple[str, ...] = ()
+    slots: int = 0
+    code: dict[str, Code] = {}  # noqa: RUF012  (msgspec copies an empty default)
+    flows: dict[str, FlowAdvert] = {}  # noqa: RUF012
+    classes: dict[str, str] = {}  # noqa: RUF012
+    """As `Done.classes`, for the classes that cache entries depend on and this process knows."""
+    draining: bool = False
+    """It finishes what it has and claims nothing more, so it offers no subqueues and no slots."""
+    pools: tuple[Pool, ...] = ()
+
+
+class ScheduleRecord(Packed):
+    flow: str
+    cron: str
+    timezone: str
+    seen: float
+    """No tick up to this time is still to fire."""
+    next: float | None = None
+    run: str = ""
+    """The latest that it started."""
+    note: str = ""
+    """Why its latest tick started none."""

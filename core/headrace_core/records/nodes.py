@@ -1,0 +1,157 @@
+"""A node's record: a head that all kinds share, and a subclass for each kind that has state of its own."""
+
+from typing import Literal
+
+from headrace_core.errors import Failure
+from headrace_core.messages import Verdict
+from headrace_core.packing import Packed
+from headrace_core.records.runs import Reason
+
+NodeState = Literal["pending", "queued", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
+SETTLED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
+SETTLED_NOTE = "settled by a person"
+"""The note on a node whose unknown outcome someone has recorded."""
+
+
+class NodeRecord(Packed, tag=0):
+    """A subclass stores its fields after these, so a field that is added here makes a new store format."""
+
+    state: NodeState = "pending"
+    reason: Reason | None = None
+    """What it waits for."""
+    due: float | None = None
+    """When to wake it."""
+    ready: float | None = None
+    started: float | None = None
+    ended: float | None = None
+    attempts: int = 0
+    earlier_attempts: int = 0
+    """How many of `attempts` don't count against it, such as those from before the run was last retried."""
+    value: bytes = b""
+    failure: Failure | None = None
+    """Why it failed, or why its last attempt did."""
+    secondary: bool = False
+    """Another failure had reached its scope before this node's did."""
+    after_failure: bool = False
+    """It was skipped because of a failure, and not because it is in an arm that wasn't taken."""
+    irreversible: bool = False
+    """It has done, or may have done, what can't be undone."""
+    notes: tuple[str, ...] = ()
+
+    def is_at_work(self) -> bool:
+        """Whether something is being done for it now. A run is running while one of its nodes is, and else waiting."""
+        return False
+
+
+class EffectRecord(NodeRecord, tag=1):
+    """What calls and children share: each has effects outside the run, and may write files."""
+
+    generation: int = 0
+    """How many times it has been run anew, as after an undo. Each generation has its own idempotency key."""
+    changes: bytes = b""
+    """What it wrote: packed `Changes`, or a reference to them."""
+    version: int = 0
+    """The version of the workspace that it was given and, once it has succeeded, the one that it left."""
+    rebases: int = 0
+    """How many times it has run again because another lane wrote the same path."""
+
+
+class Semaphore(Packed):
+    """Names one memo lock, or one key's share of a limit's concurrency or rate."""
+
+    kind: Literal["memo", "limit", "rate"]
+    name: str
+    key: str = ""
+
+    @property
+    def id(self) -> str:
+        """What the store and messages know it by."""
+        return f"memo:{self.name}" if self.kind == "memo" else f"{self.kind}:{self.name}\n{self.key}"
+
+
+class Permit(Packed):
+    """A place in a semaphore, held or asked for."""
+
+    semaphore: Semaphore
+    ticket: bytes
+
+
+class Basis(Packed):
+    """What a cache key was made from, in short digests, so that a miss can be explained."""
+
+    fingerprint: str
+    arguments: dict[str, bytes]
+    files: dict[str, str]
+
+
+class CallRecord(EffectRecord, tag=2):
+    task: bytes = b""
+    """The id of its task or of its latest ticket. The next one takes the same place in line."""
+    worker: str = ""
+    progress: tuple[float, float | None] | None = None
+    losses: int = 0
+    """How many times its worker died."""
+    idempotency_key: str = ""
+    """The key that its arguments gave, if the action has a key function."""
+    in_doubt: bool = False
+    """Some attempt may have had its effect without reporting it."""
+    evidence: bytes = b""
+    """The result that arrived after the outcome had been declared unknown."""
+    permits: tuple[Permit, ...] = ()
+    """Those that it holds."""
+    wanted: Permit | None = None
+    """The one that it has asked for."""
+    in_line: bool = False
+    """The semaphore of `wanted` has said that it is full."""
+    cached: bool = False
+    cache_key: str = ""
+    basis: Basis | None = None
+    verdict: Verdict | None = None
+    """A worker's word on the files behind its cache entry. One that found changes stays, to explain the miss."""
+
+    def is_at_work(self) -> bool:
+        if self.state == "waiting":
+            return self.wanted is not None and not self.in_line
+        return self.state == "queued" or (self.state == "running" and self.reason is None)
+
+
+class ChildRecord(EffectRecord, tag=3):
+    child: str = ""
+    """The id of its run."""
+    ticket: bytes = b""
+    """What the messages about that run name this node by."""
+    joined: bool = False
+    """That run has confirmed that it exists, and will report its end."""
+    replan: bool = False
+    """When the node next starts, its run is to be replanned too."""
+
+    def is_at_work(self) -> bool:
+        return self.reason is Reason.CHILD and not self.joined
+
+
+class LegsRecord(NodeRecord, tag=4):
+    """What `each` and `poll` share."""
+
+    legs: int = 0
+    """How many it has opened."""
+
+
+class EachRecord(LegsRecord, tag=5):
+    width: int = 0
+    """How many nodes it stands for, with all its legs."""
+
+
+class PollRecord(LegsRecord, tag=6):
+    earlier_legs: int = 0
+    """How many of `legs` were spent before a retry of the run gave it new attempts."""
+
+
+class WaitRecord(NodeRecord, tag=7):
+    slot: str = ""
+    """Where its signal is kept."""
+    prompt: str = ""
+    refused: str = ""
+    """The request of the last answer that it refused, so that a repeat of it costs no second attempt."""
+
+
+StoredNode = NodeRecord | CallRecord | ChildRecord | EachRecord | PollRecord | WaitRecord

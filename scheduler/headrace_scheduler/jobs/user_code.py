@@ -1,0 +1,262 @@
+"""Runs bodies, `apply` functions and key functions. Whatever they do fails only their own run.
+
+Several threads may be here at once, though only rarely for one run.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, cast
+
+from headrace_core.current_run import HANG_SECONDS
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.failures import failure, failure_of
+from headrace_core.flow.body.planned import describe
+from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.flow import Runnable
+from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.graph import Apply, Graph, GraphNode, Wait
+from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only
+from headrace_core.flow.planning.pinning import (
+    Pinner,
+    keep_identities,
+    pin_functions,
+    whole_plan,
+    with_format_1_identities,
+)
+from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
+from headrace_core.packing import pack, unstow
+from headrace_core.records import Header
+from headrace_core.values import MISSING, Keep, project
+from headrace_core.workspace import Changes, Workspace, unpack_files
+from headrace_scheduler.machine import instructions
+from headrace_scheduler.machine.instructions import Drift, Job, NodeError, Planning, Round
+from headrace_scheduler.machine.opening import open_round
+from headrace_scheduler.machine.run import Run
+
+Loader = Callable[[str, bytes], bytes]
+"""Gives the contents of a blob. It is also given the value that refers to the blob, which may refer to more."""
+
+STUCK = failure(
+    "user_code_stuck",
+    f"A body, an `apply` function or a key function ran for over {HANG_SECONDS:g} s, or kept killing the scheduler. "
+    "They must be quick and pure: move the work into an action.",
+)
+_OPEN_AHEAD = 2500
+"""A plan with more nodes than this gets its cells here, which keeps that work off the stepping thread too."""
+
+
+class Interruption(BaseException):
+    """Raised through the user's code by whoever runs it, and never the code's own failure."""
+
+
+class UserCode:
+    def __init__(self, app: Registry) -> None:
+        self.app = app
+        self.stuck: set[str] = set()
+        """Runs whose code must not be entered again."""
+        self.projected: tuple[bytes, object] | None = None
+        """The result that was last read from, and its decoded value. A fan reads one result many times."""
+        self.pinner = Pinner(app.values)
+
+    def forget(self) -> None:
+        """Let go of what is only kept to speed up a series of jobs."""
+        self.projected = None
+        self.pinner.taken.clear()
+
+    def lone_graph(self, run: Run) -> Graph | None:
+        """The submission's arguments are the node's as they stand, so nothing need be decoded."""
+        action, origin = self.app.find(run.flow), run.origin
+        if not isinstance(action, Action) or origin.untyped or origin.approval or action.usage.files:
+            return None
+        usage = action.usage
+        return Graph([GraphNode("root." + action.name, usage.op, (run.arguments,), (), (), usage.priority)], 0)
+
+    def perform(self, job: Job, load: Loader) -> Any:
+        method, code = _METHODS[type(job.instruction)]
+        if self.stuck and job.round.origin.run in self.stuck:
+            raise NodeError(STUCK)
+        try:
+            return method(_Performer(self, job.round, load), job.instruction)
+        except (NodeError, Drift, Interruption):
+            raise
+        except BaseException as error:
+            if is_outage(error):
+                raise
+            raise NodeError(failure_of(error, code)) from None
+
+
+class _Performer:
+    """One method for each instruction."""
+
+    __slots__ = ("_app", "_code", "_codec", "_load", "_round")
+
+    def __init__(self, code: UserCode, round: Round, load: Loader) -> None:
+        self._code = code
+        self._app = code.app
+        self._codec = code.app.values
+        self._round = round
+        self._load = load
+
+    def plan(self, _: instructions.Plan) -> Planning:
+        round, flow, contents = self._round, self._find(self._round.flow), []
+        if round.number:
+            self._check_rounds()
+
+        def keep(data: bytes) -> bytes:
+            contents.append(data)
+            return reference_only(data)
+
+        graph, code = self._build(flow, keep)
+        if round.needs_approval:
+            pin_functions(graph, code, self._codec)
+        if code and round.graph.nodes:
+            keep_identities(graph, code, round.graph, self._codec)
+        digest = whole_plan(round.flow, graph, self._files()).digest if round.needs_approval else ""
+        opened = None
+        if len(graph.nodes) > _OPEN_AHEAD and not round.graph.nodes:
+            open_round(opened := Run(round.origin, Header("running", 0)), graph)
+        deadline = None if isinstance(flow, Action) else flow.deadline
+        return Planning(graph, pack(graph), deadline, code, contents, digest, opened)
+
+    def apply(self, asked: instructions.Apply) -> bytes:
+        graph = self._round.graph
+        node = graph.nodes[asked.node]
+        op = cast(Apply, node.op)
+        fn = self._captured(op.code, node.id)
+        if graph.pins and (departure := self._code.pinner.departure(fn, graph.pins[node.id])):
+            raise Drift(departure)
+        values = self._decode(asked.arguments)
+        result = fn(*values[:-1], **values[-1]) if op.keywords else fn(*values)
+        return self._codec.encode(result, f"the result of {op.name}")
+
+    def project(self, asked: instructions.Project) -> list[bytes]:
+        values = []
+        for value, encoded_path, optional, source in asked.reads:
+            if (whole := self._code.projected) is None or whole[0] is not value:
+                whole = self._code.projected = value, self._decode(value)
+            path = self._decode(encoded_path)
+            if (found := project(whole[1], path)) is MISSING and not optional:
+                message = f"`{describe(source, path)}` leads nowhere: the result has no such field or item."
+                raise NodeError(failure("missing_dependency", message, path=describe(source, path)))
+            values.append(self._codec.encode(found))
+        return values
+
+    def split(self, asked: instructions.Split) -> list[bytes]:
+        whole = self._decode(asked.value)
+        if not isinstance(whole, list | tuple | set | frozenset):
+            raise HeadraceError("invalid_payload", f"hr.each needs a list, and got a {type(whole).__name__}.")
+        encoded = [self._codec.encode(item) for item in whole]
+        return encoded if isinstance(whole, list | tuple) else sorted(encoded)
+
+    def decode(self, asked: instructions.Decode) -> Any:
+        return self._decode(asked.value)
+
+    def truth(self, asked: instructions.Truth) -> bool:
+        return bool(self._decode(asked.value))
+
+    def read_signal(self, asked: instructions.ReadSignal) -> bytes:
+        node = self._round.graph.nodes[asked.node]
+        op = cast(Wait, node.op)
+        checker = self._captured(op.schema, node.id)
+        return self._codec.encode(checker.coerce(self._decode(asked.value), f"the value for {op.name!r}"))
+
+    def read_result(self, asked: instructions.ReadResult) -> bytes:
+        if not (action := self._app.actions.get(asked.action)):
+            return asked.value
+        result = action.signature.result.coerce(self._decode(asked.value), f"the result of {asked.action}")
+        return self._codec.encode(result)
+
+    def idempotency_key(self, asked: instructions.IdempotencyKey) -> str:
+        if not (action := self._app.actions.get(asked.action)) or not action.key_function:
+            raise Drift
+        return idempotency_key(action.signature.call(action.key_function, self._decode(asked.arguments)), self._codec)
+
+    def limit_key(self, asked: instructions.LimitKey) -> str:
+        action = self._app.actions.get(asked.action)
+        functions = [limit.key for limit in action.limits if limit.name == asked.limit] if action else []
+        if not action or not functions or not (function := functions[0]):
+            raise Drift
+        # Any value may be a limit's key, even one that would be too vague for an idempotency key.
+        return idempotency_key(action.signature.call(function, self._decode(asked.arguments)) or [], self._codec)
+
+    def child_identity(self, asked: instructions.ChildIdentity) -> tuple[str, str]:
+        flow, arguments = self._find(asked.flow), self._decode(asked.arguments)
+        if (id := self._app.keyed_run_id(flow, arguments)) is None:
+            raise Drift
+        payload = flow.signature.sameness.payload(arguments)
+        return id, payload_digest(payload.whole, payload.given, payload.codec)
+
+    def tick_arguments(self, asked: instructions.TickArguments) -> bytes:
+        return self._codec.encode(self._app.schedules[asked.schedule].arguments(asked.tick))
+
+    def _find(self, name: str) -> Runnable:
+        if (flow := self._app.find(name)) is None:
+            raise Drift
+        return flow
+
+    def _check_rounds(self) -> None:
+        for name in (self._round.origin.flow, self._round.flow):
+            flow = self._app.flows.get(name)
+            if flow and flow.max_rounds is not None and self._round.number >= flow.max_rounds:
+                message = f"Flow {name!r} has had its {flow.max_rounds} rounds. Raise `max_rounds`, or fix its way out."
+                raise NodeError(failure("max_rounds_exceeded", message))
+
+    def _build(self, flow: Runnable, keep: Keep, *, again: bool = False) -> Built:
+        round, origin = self._round, self._round.origin
+        arguments = self._decode(round.arguments)
+        if origin.untyped and not round.number:
+            arguments = flow.signature.coerce(arguments)
+            if not origin.payload and self._app.keyed_run_id(flow, arguments):
+                raise needs_run_id(flow.name)
+        elif origin.parent or round.number:
+            flow.signature.check(arguments)
+        if not origin.workspace and not round.changes:
+            return (build if origin.parent else build_without_files)(flow, arguments, keep, rebuilding=again)
+        files = self._files()
+        workspace = cache(lambda: Workspace(files))
+        return build(flow, arguments, keep, lambda glob: list(workspace().select([glob])), rebuilding=again)
+
+    def _files(self) -> Changes:
+        """The workspace that the round began with."""
+        uploaded, changed = self._round.origin.workspace, self._round.changes
+
+        def load(digest: str) -> bytes:
+            return self._load(digest, uploaded + changed)
+
+        return unpack_files(unstow(uploaded, load)) | unpack_files(unstow(changed, load))
+
+    def _captured(self, identity: str, node: str) -> Any:
+        """What a body captured can't be stored, so after a restart the body is built again to find it."""
+        round = self._round
+        if round.code is None:
+            try:
+                built = self._build(self._find(round.flow), reference_only, again=True)
+                round.code = with_format_1_identities(built.code)
+            except Exception as error:
+                if is_outage(error) or isinstance(error, Drift):
+                    raise
+                round.code = {}
+        found = round.code.get(identity, {})
+        if node not in found and len(found) != 1:
+            raise Drift
+        return found[node] if node in found else next(iter(found.values()))
+
+    def _decode(self, data: bytes) -> Any:
+        return self._codec.decode(data, lambda digest: self._load(digest, data))
+
+
+_METHODS: dict[type, tuple[Callable[[_Performer, Any], Any], str]] = {
+    instructions.Plan: (_Performer.plan, "flow_failed"),
+    instructions.Apply: (_Performer.apply, "apply_failed"),
+    instructions.Project: (_Performer.project, "invalid_payload"),
+    instructions.Split: (_Performer.split, "invalid_payload"),
+    instructions.Decode: (_Performer.decode, "invalid_payload"),
+    instructions.Truth: (_Performer.truth, "invalid_payload"),
+    instructions.ReadSignal: (_Performer.read_signal, "invalid_signal"),
+    instructions.ReadResult: (_Performer.read_result, "invalid_payload"),
+    instructions.IdempotencyKey: (_Performer.idempotency_key, "uncanonical_idempotency_key"),
+    instructions.LimitKey: (_Performer.limit_key, "uncanonical_idempotency_key"),
+    instructions.ChildIdentity: (_Performer.child_identity, "uncanonical_idempotency_key"),
+    instructions.TickArguments: (_Performer.tick_arguments, "invalid_payload"),
+}
+"""For each instruction: its method, and the code of the failure if the user's function raises."""

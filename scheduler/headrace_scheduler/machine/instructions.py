@@ -1,0 +1,206 @@
+"""The work that the machine can't do itself: the user's functions, and the contents of blobs.
+
+The machine gets an instruction's answer from `Run.ask`. The first time, that raises `Pending`, and the move that asked
+is dropped. It is made again from its beginning once the answer is there. So a move must ask for all that it needs
+before it changes anything that it can't change twice.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from headrace_core.errors import Failure
+from headrace_core.flow.graph import Graph
+from headrace_core.messages import Submission
+
+T = TypeVar("T")
+Blob = tuple[str, int]
+"""A digest and a size."""
+Code = dict[str, dict[str, Any]]
+"""What a body captured and a graph can't store, such as `apply` functions: by identity, and then by node."""
+
+
+class Instruction(Struct, Generic[T], frozen=True, gc=False):
+    """`T` is the type of its answer. Equal instructions of one run share an answer."""
+
+
+class Pending(BaseException):
+    """The move can't go on yet. It isn't an `Exception`, so that nothing takes it for the node's failure."""
+
+    def __init__(self, instruction: Instruction[Any] | None = None) -> None:
+        self.instruction = instruction
+        """`None` if the move waits for something that has been asked for already."""
+
+
+class NodeError(Exception):
+    """The node that is being started, or the run that is being planned, fails."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class Drift(Exception):
+    """This scheduler doesn't have the code that a run was planned with."""
+
+
+class Round(Struct):
+    """What the user's functions need to know of a round. Unlike a run, other threads may use it."""
+
+    origin: Submission
+    number: int
+    flow: str
+    arguments: bytes
+    changes: bytes
+    graph: Graph
+    code: Code | None = None
+    """`None` until the body has been run in this process."""
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.origin.approval and not self.number
+
+
+# Blobs
+
+
+class Transfer(Instruction[T], frozen=True):
+    """An instruction that waits for the blob store."""
+
+
+class Load(Transfer[dict[str, bytes]], frozen=True):
+    """Gives the contents, by digest."""
+
+    blobs: tuple[Blob, ...]
+
+
+class Store(Transfer[list[bytes]], frozen=True):
+    """Gives a reference to each."""
+
+    contents: tuple[bytes, ...]
+
+
+class FindMissing(Transfer[set[str]], frozen=True):
+    """Gives those of the blobs that are gone."""
+
+    digests: tuple[str, ...]
+
+
+class Verify(Transfer[bool], frozen=True):
+    """Tells whether all are there, and read back as they were stored."""
+
+    digests: tuple[str, ...]
+
+
+# The user's code. Any of these may raise `NodeError` or `Drift`. A `node` is an index into the round's graph.
+
+
+class Planning(NamedTuple):
+    graph: Graph
+    packed: bytes
+    deadline: float | None = None
+    code: Code | None = None
+    contents: Sequence[bytes] = ()
+    """The large values that the graph refers to. They have yet to be stored."""
+    digest: str = ""
+    """Of the whole plan, if that needs approval."""
+    opened: Any = None
+    """For a large graph, a `Run` in which its cells have been made ahead."""
+
+
+class Plan(Instruction[Planning], frozen=True):
+    """Run the flow's body."""
+
+    again: bool = False
+    """The round has a graph already, and a retry is to replace it."""
+
+
+class Apply(Instruction[bytes], frozen=True):
+    node: int
+    address: str
+    arguments: bytes
+
+
+class Read(NamedTuple):
+    value: bytes
+    path: bytes
+    optional: bool
+    source: str
+    """The id of the node whose result `value` is."""
+
+
+class Project(Instruction[list[bytes]], frozen=True):
+    """Read a field or an item of each of some results."""
+
+    reads: tuple[Read, ...]
+
+
+class Split(Instruction[list[bytes]], frozen=True):
+    """Gives the items of a list."""
+
+    value: bytes
+
+
+class Decode(Instruction[Any], frozen=True):
+    value: bytes
+
+
+class Truth(Instruction[bool], frozen=True):
+    value: bytes
+
+
+class ReadSignal(Instruction[bytes], frozen=True):
+    """Read a value as the type of a wait."""
+
+    node: int
+    value: bytes
+
+
+class ReadResult(Instruction[bytes], frozen=True):
+    """Read a value as the result of an action."""
+
+    action: str
+    value: bytes
+
+
+class IdempotencyKey(Instruction[str], frozen=True):
+    action: str
+    arguments: bytes
+
+
+class LimitKey(Instruction[str], frozen=True):
+    action: str
+    limit: str
+    arguments: bytes
+
+
+class ChildIdentity(Instruction[tuple[str, str]], frozen=True):
+    """Gives the id that a child's idempotency key gives it, and the digest of its payload."""
+
+    flow: str
+    arguments: bytes
+
+
+class TickArguments(Instruction[bytes], frozen=True):
+    schedule: str
+    tick: float
+
+
+class Job:
+    """An instruction on its way to an answer. Whoever carries it out sets `value` or `error`."""
+
+    __slots__ = ("askers", "blobs", "done", "error", "fetched", "instruction", "round", "value")
+
+    def __init__(self, instruction: Instruction[Any], round: Round) -> None:
+        self.instruction = instruction
+        self.round = round
+        self.askers: dict[object, None] = {}
+        """Whatever waits for it. With none left, it needn't be carried out."""
+        self.blobs: dict[str, bytes] = {}
+        """The contents that have been loaded for it."""
+        self.fetched = False
+        """Whether it has been sent off for its blobs before."""
+        self.value: Any = None
+        self.error: Exception | None = None
+        self.done = False
+        """The machine has been given the answer."""

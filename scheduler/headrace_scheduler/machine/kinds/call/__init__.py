@@ -1,0 +1,102 @@
+"""The call of an action, and its undo and its merge.
+
+On its way to a queue a call passes the cache (`caching`) and its limits (`permits`), and becomes a task (`tasks`).
+Each wait on that way ends by starting over. `attempts` says what becomes of the task.
+"""
+
+from typing import ClassVar
+
+from headrace_core import messages
+from headrace_core.flow.graph import Call
+from headrace_core.records import CallRecord, Reason
+from headrace_core.values import INLINE_BYTES
+from headrace_scheduler.machine import files
+from headrace_scheduler.machine.inputs import input_of
+from headrace_scheduler.machine.kind import Kind, Retrying
+from headrace_scheduler.machine.kinds.call import attempts, caching, permits, tasks
+from headrace_scheduler.machine.kinds.call.permits import CallCell
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+
+class CallKind(Kind[Call, CallRecord]):
+    reports: ClassVar = {
+        messages.Started: attempts.started,
+        messages.Done: attempts.done,
+        messages.Failed: attempts.failed,
+        messages.Returned: attempts.returned,
+        messages.Checked: attempts.checked,
+        messages.Lost: attempts.lost,
+        messages.Granted: permits.granted,
+        messages.InLine: permits.in_line,
+    }
+    requests: ClassVar = {messages.Done: attempts.late, messages.Settle: attempts.settled_by_person}
+
+    def start(self, run: Run, cell: CallCell, step: Step) -> None:
+        if cell.role == "merge":
+            arguments = files.merge_input(run, cell, tasks.main_call(cell), step)
+        elif len(arguments := input_of(run, cell, step)) > INLINE_BYTES:
+            arguments = step.keep_arguments(run, arguments)
+        reads = files.reads(run, cell) if cell.node.files else {}
+        if cell.op.cache and cell.role == "call":
+            caching.look_up(run, cell, arguments, reads, step)
+        else:
+            tasks.dispatch(run, cell, arguments, reads, "", step)
+
+    def move(self, run: Run, cell: CallCell, step: Step) -> None:
+        if cell.record.reason is Reason.MERGE:
+            files.merged(run, cell, tasks.WRITING, step)
+        else:
+            super().move(run, cell, step)
+
+    def wake(self, run: Run, cell: CallCell, step: Step) -> None:
+        if cell.record.reason is Reason.TIMER:
+            run.start_over(cell)
+        else:
+            attempts.timed_out(run, cell, step)
+
+    def pause(self, run: Run, cell: CallCell, paused: bool, step: Step) -> None:
+        if paused and cell.record.state == "queued":
+            tasks.recall(run, cell, step, abort=False)
+
+    def close(self, run: Run, cell: CallCell, step: Step) -> None:
+        """A task that has started is left to finish, unless the run is stopping and no action or limit needs it to."""
+        record, stopping = cell.record, run.header.stop is not None
+        if record.state != "waiting":
+            tasks.recall(run, cell, step, abort=stopping)
+            limited = any(permit.semaphore.kind == "limit" for permit in record.permits)
+            if not stopping or cell.op.tier != "sealed" or limited:
+                return
+        super().close(run, cell, step)
+
+    def release(self, run: Run, cell: CallCell, step: Step) -> None:
+        record = cell.record
+        run.expecting.pop(record.task, None)
+        if record.permits or record.wanted:
+            permits.release_all(record, step)
+            run.changed[cell] = None
+
+    def abandon(self, run: Run, record: CallRecord, step: Step) -> None:
+        permits.release_all(record, step)
+
+    def restore(self, run: Run, cell: CallCell) -> None:
+        record = cell.record
+        if record.wanted or record.is_at_work():
+            run.expecting[record.task] = cell
+
+    def owes_undo(self, cell: CallCell) -> bool:
+        record = cell.record
+        return cell.op.tier == "compensable" and (record.state == "succeeded" or record.in_doubt or bool(record.value))
+
+    def can_repeat(self, cell: CallCell) -> bool:
+        return cell.op.repeatable
+
+    def afresh(self, run: Run, cell: CallCell, why: Retrying, step: Step) -> CallRecord:
+        """A call that only failed keeps its key, and any doubt about what it did. One that runs anew gets a new key."""
+        old, fresh = cell.record, super().afresh(run, cell, why, step)
+        fresh.generation = old.generation
+        if why.stale and not old.irreversible:
+            fresh.generation += old.attempts > 0
+        else:
+            fresh.idempotency_key, fresh.in_doubt = old.idempotency_key, old.in_doubt or old.state == "succeeded"
+        return fresh

@@ -1,0 +1,193 @@
+"""What becomes of a task: it starts, ends, comes back, is lost or takes too long."""
+
+from dataclasses import replace
+from typing import cast
+from zlib import crc32
+
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.failures import failure, involves, is_unknown, matches
+from headrace_core.flow.timing import retry_wait
+from headrace_core.identity import owner
+from headrace_core.messages import FINISHED, AboutTask, Checked, Done, Failed, Lost, Settle, Started
+from headrace_core.records import SETTLED_NOTE, CallRecord, Reason
+from headrace_core.values import blobs_in
+from headrace_scheduler.machine import files, undo
+from headrace_scheduler.machine.instructions import ReadResult
+from headrace_scheduler.machine.kinds.call import caching, permits, tasks
+from headrace_scheduler.machine.kinds.call.permits import CallCell
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.settling import fail, settle
+from headrace_scheduler.machine.step import Step
+
+MAX_LOSSES = 3
+_LATE_ROUNDS = 10_000
+DAMAGED_REPORT = failure("damaged_message", "The report of this attempt was damaged in the store. Retry the run.")
+_ENDINGS = {"cancelled": "It was cancelled", "attempt_timed_out": "It timed out", "worker_lost": "Its worker was lost"}
+
+
+def started(run: Run, cell: CallCell, event: Started, step: Step) -> None:
+    record, timeout = cell.record, cell.op.timeout
+    record.worker, record.progress = event.worker, event.progress
+    run.changed[cell] = None
+    if record.state == "queued":
+        record.started = step.now - event.seconds
+        run.update(cell, "running", due=None if timeout is None else record.started + timeout)
+        permits.release(record, step, only=lambda held: held.kind == "rate")
+
+
+def done(run: Run, cell: CallCell, event: Done, step: Step) -> None:
+    op, record = cell.op, cell.record
+    record.started, record.notes = step.now - event.seconds, event.notes
+    if op.tier == "irreversible":
+        record.irreversible = run.header.irreversible = True
+    entry = None
+    if op.cache and event.cacheable and record.cache_key:
+        entry = caching.entry_for(run, cell, op.cache, event, step)
+    files.succeed(run, cell, event.value, event.changes, tasks.WRITING, step)
+    del run.expecting[event.task]
+    record.task = b""
+    if record.state == "pending":  # its files clashed with another lane's, which is no fault of the attempt
+        record.earlier_attempts += 1
+    if entry:
+        step.results[record.cache_key] = entry
+    if record.permits:
+        permits.release(record, step, published=entry is not None)
+
+
+def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
+    record = cell.record
+    del run.expecting[event.task]
+    record.task, record.started = b"", step.now - event.seconds
+    if record.wanted:  # what was damaged is a semaphore's answer
+        _retry_or_fail(run, cell, event.failure, None, step)
+    elif event.failure.code in ("attempt_timed_out", "cancelled") or event.failure == DAMAGED_REPORT:
+        _cut_short(run, cell, event.failure, step)
+    else:
+        # An attempt that was told to stop may have stopped anywhere.
+        record.in_doubt |= run.header.stop is not None and cell.op.tier == "compensable"
+        _retry_or_fail(run, cell, event.failure, event.delay, step)
+
+
+def returned(run: Run, cell: CallCell, event: AboutTask, step: Step) -> None:
+    del run.expecting[event.task]
+    cell.record.attempts -= 1
+    run.start_over(cell)
+
+
+def checked(run: Run, cell: CallCell, event: Checked, step: Step) -> None:
+    cell.record.verdict = event.verdict
+    returned(run, cell, event, step)
+
+
+def lost(run: Run, cell: CallCell, event: Lost, step: Step) -> None:
+    op, record = cell.op, cell.record
+    if op.tier == "irreversible" and record.state == "queued":  # it can't start without saying so first
+        return returned(run, cell, event, step)
+    del run.expecting[event.task]
+    record.losses += 1
+    _doubt(run, cell)
+    permits.release(record, step)
+    step.log.append(("attempt lost with its worker", {"run": run.id, "node": run.node_id(cell)}))
+    if not op.repeatable:
+        return _unknown(run, cell, "worker_lost", step)
+    if record.losses < MAX_LOSSES:
+        record.earlier_attempts += 1
+        return run.start_over(cell)
+    message = (
+        f"Its worker died {MAX_LOSSES} times, the last with nothing else running. "
+        "Look for a crash, os._exit or too much memory in the action."
+    )
+    return fail(run, cell, failure("worker_lost", message), step)
+
+
+def timed_out(run: Run, cell: CallCell, step: Step) -> None:
+    tasks.recall(run, cell, step, abort=True)
+    del run.expecting[cell.record.task]
+    message = f"The attempt took longer than its timeout of {cell.op.timeout:g} s."
+    _cut_short(run, cell, failure("attempt_timed_out", message), step)
+
+
+def late(run: Run, event: Done, step: Step) -> None:
+    """The result of a task that no cell waits for any more."""
+    if event.changes or event.observed or blobs_in(event.value):
+        # Its worker referred to blobs in the name of the task's round, which may have ended and let go of its own.
+        rounds = range(run.header.round)[-_LATE_ROUNDS:]
+        step.batch.released_owners.update(owner(run.origin.secret, round) for round in rounds)
+    for cell in _calls(run) if run.header.irreversible else ():
+        if cell.record.task == event.task and cell.record.irreversible:
+            cell.record.evidence = event.value
+            run.changed[cell] = None
+
+
+def unsettled(run: Run) -> list[CallCell]:
+    """The calls whose outcome a person must record."""
+    return [cell for cell in _calls(run) if cell.record.in_doubt and is_unknown(cell.record.failure)]
+
+
+def settled_by_person(run: Run, event: Settle, step: Step) -> str:
+    if run.header.request == event.id:
+        return "accepted"
+    unknown = {run.node_id(cell): cell for cell in unsettled(run)}
+    if not (cell := unknown.get(event.node)) or run.header.state not in FINISHED:
+        listed = ", ".join(unknown) or "none"
+        message = f"Only a node of an ended run, whose outcome is unknown, can be settled. Of this run's: {listed}."
+        raise HeadraceError("not_settleable", message)
+    if any(map(undo.failed, run.root.walk())):
+        raise HeadraceError("not_settleable", "One of the run's undos has failed. Retry the run to finish that first.")
+    record = cell.record
+    if event.failure:
+        record.failure, record.irreversible, record.in_doubt = event.failure, False, False
+    else:
+        record.value = step.keep(run, run.ask(ReadResult(cell.op.action, event.value)))
+        record.state, record.failure = "succeeded", None
+    record.notes += (SETTLED_NOTE,)
+    run.changed[cell] = None
+    run.header.request = event.id
+    return "accepted"
+
+
+def _calls(run: Run) -> list[CallCell]:
+    return [cast(CallCell, cell) for cell in run.root.walk() if isinstance(cell.record, CallRecord)]
+
+
+def _doubt(run: Run, cell: CallCell) -> None:
+    cell.record.in_doubt = True
+    if cell.op.tier == "irreversible":
+        cell.record.irreversible = run.header.irreversible = True
+
+
+def _cut_short(run: Run, cell: CallCell, cause: Failure, step: Step) -> None:
+    _doubt(run, cell)
+    if cell.op.repeatable:
+        _retry_or_fail(run, cell, cause, None, step)
+    else:
+        permits.release(cell.record, step)
+        _unknown(run, cell, cause.code, step)
+
+
+def _unknown(run: Run, cell: CallCell, code: str, step: Step) -> None:
+    what = _ENDINGS.get(code, "Its report was damaged")
+    message = (
+        f"{what} after it had started, and it is irreversible, so it won't be run again. Find out whether it took "
+        "effect, record that with `settle`, then retry the run. An `idempotency_key` lets Headrace do this itself."
+    )
+    fail(run, cell, failure("outcome_unknown", message), step)
+
+
+def _retry_or_fail(run: Run, cell: CallCell, cause: Failure, asked: float | None, step: Step) -> None:
+    record = cell.record
+    policy, attempt = cell.op.retry, record.attempts - record.earlier_attempts
+    permits.release_all(record, step)
+    record.task = b""
+    if policy and attempt < policy.attempts and not cell.scope.closed:
+        chance = crc32(f"{run.owner} {cell.address} {attempt}".encode()) / 2**32
+        due = step.now + (retry_wait(policy, attempt, chance) if asked is None else asked)
+        wanted = (not policy.on or matches(cause, policy.on)) and not involves(cause, policy.never)
+        if wanted and (policy.expires is None or due <= (record.ready or due) + policy.expires):
+            record.failure = replace(cause, node=run.node_id(cell))
+            for observer in step.observers:
+                observer.retrying(run, cell)
+            return run.update(cell, "waiting", Reason.TIMER, due)
+    if run.header.stop and cell.scope.closed:
+        return settle(run, cell, "cancelled", step)
+    return fail(run, cell, cause, step)

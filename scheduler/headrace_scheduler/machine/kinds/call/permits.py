@@ -1,0 +1,68 @@
+"""A call's side of the semaphores behind its memo lock and its limits."""
+
+from collections.abc import Callable
+
+from headrace_core.flow.graph import Call
+from headrace_core.messages import Acquire, Granted, InLine, Release
+from headrace_core.records import CallRecord, Permit, Reason, Semaphore
+from headrace_scheduler.machine.cells import Cell
+from headrace_scheduler.machine.instructions import LimitKey
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+CallCell = Cell[Call, CallRecord]
+
+
+def within_limits(run: Run, cell: CallCell, arguments: bytes, step: Step) -> bool:
+    """Rates come last, so that a place in one isn't spent on waiting at another semaphore."""
+    op = cell.op
+    limits = [(limit, run.ask(LimitKey(op.action, limit.name, arguments)) if limit.keyed else "") for limit in op.pools]
+    needed = [(Semaphore("limit", each.name, key), each.concurrency, 0.0) for each, key in limits if each.concurrency]
+    needed += [(Semaphore("rate", each.name, key), each.rate, each.per) for each, key in limits if each.rate]
+    return all(acquire(run, cell, *semaphore, step) for semaphore in needed)
+
+
+def acquire(run: Run, cell: CallCell, semaphore: Semaphore, capacity: int, cooldown: float, step: Step) -> bool:
+    """Tells whether the cell holds a permit of the semaphore. If not, it now waits for one."""
+    record = cell.record
+    if any(permit.semaphore == semaphore for permit in record.permits):
+        return True
+    record.ready = record.ready or step.now
+    record.task = step.ids.issue(run.id, step.now, record.task)
+    record.wanted, record.in_line = Permit(semaphore, record.task), False
+    run.expecting[record.task] = cell
+    run.update(cell, "waiting", Reason.LOCK if semaphore.kind == "memo" else Reason.LIMIT)
+    step.send(Acquire(semaphore.id, record.task, capacity, cooldown, run.priority(cell)))
+    return False
+
+
+def in_line(run: Run, cell: CallCell, event: InLine, step: Step) -> None:
+    cell.record.in_line = True
+    run.changed[cell] = None
+
+
+def granted(run: Run, cell: CallCell, event: Granted, step: Step) -> None:
+    record = cell.record
+    del run.expecting[event.task]
+    if event.held and record.wanted:
+        record.permits += (record.wanted,)
+    record.wanted = None
+    run.start_over(cell)
+
+
+def release(
+    record: CallRecord, step: Step, only: Callable[[Semaphore], bool] | None = None, *, published: bool = False
+) -> None:
+    """Let go of the permits that a call holds, or of those that `only` picks."""
+    held = record.permits
+    record.permits = tuple(permit for permit in held if only and not only(permit.semaphore))
+    for permit in held:
+        if not only or only(permit.semaphore):
+            step.send(Release(permit.semaphore.id, permit.ticket, published and permit.semaphore.kind == "memo"))
+
+
+def release_all(record: CallRecord, step: Step) -> None:
+    """Leave the line that the call is in, too."""
+    if record.wanted:
+        record.permits, record.wanted = (record.wanted, *record.permits), None
+    release(record, step)

@@ -1,0 +1,82 @@
+"""Putting a call's task in its queue, and taking it back."""
+
+from typing import cast
+
+from headrace_broker.batch import QueuedTask, Recall
+from headrace_core import names
+from headrace_core.identity import node_key
+from headrace_core.messages import Returned, Task, TaskFiles
+from headrace_core.packing import pack
+from headrace_core.workspace import Manifest, pack_files
+from headrace_scheduler.machine import files
+from headrace_scheduler.machine.instructions import IdempotencyKey
+from headrace_scheduler.machine.kinds.call.permits import CallCell, within_limits
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+LOSSES_BEFORE_ALONE = 2
+"""One loss is usually a dead host, and running all of its tasks one at a time would take too long."""
+WRITING = files.Writing(owns_trees=True)
+
+
+def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, fingerprint: str, step: Step) -> None:
+    """Queue an attempt, unless a limit makes the call wait first."""
+    op, record, plain, declared = cell.op, cell.record, cell.role == "call", cell.node.files
+    if plain and op.key == "arguments" and not record.idempotency_key:
+        record.idempotency_key = run.ask(IdempotencyKey(op.action, arguments))
+    if plain and op.pools and not within_limits(run, cell, arguments, step):
+        return
+    given = TaskFiles(declared.effects, step.stow(run, pack_files(reads))) if plain and declared else None
+    task = new_task(run, cell, arguments, step)
+    task.fingerprint, task.files, task.trace = fingerprint, given, run.origin.trace
+    task.timeout, task.marked = op.timeout, op.tier == "irreversible"
+    if record.losses >= LOSSES_BEFORE_ALONE:
+        task.alone = True
+    if record.idempotency_key or record.generation or not plain:
+        task.key = _key(run, cell)
+    if not plain:
+        task.role, task.result = cell.role, main_call(cell).record.value
+    enqueue(run, cell, task, step)
+
+
+def new_task(run: Run, cell: CallCell, arguments: bytes, step: Step) -> Task:
+    """Record that a cell has a new task out. The caller completes the task, and gives it to `enqueue`."""
+    record = cell.record
+    record.attempts += 1
+    record.ready = record.ready or step.now
+    record.task = id = step.ids.issue(run.id, step.now, record.task)
+    run.expecting[id] = cell
+    run.update(cell, "queued")
+    return Task(id, run.id, run.node_id(cell), cell.op.action, arguments, run.owner, record.attempts)
+
+
+def enqueue(run: Run, cell: CallCell, task: Task, step: Step) -> None:
+    data = pack(task)
+    step.size += len(data)
+    step.batch.tasks[subqueue(cell)].append(QueuedTask(task.id, run.priority(cell), data))
+
+
+def recall(run: Run, cell: CallCell, step: Step, *, abort: bool) -> None:
+    task = cell.record.task
+    receipt = pack(Returned(run.id, task))
+    step.batch.recalls.append(Recall(subqueue(cell), task, names.partition(run.id), receipt, abort))
+
+
+def subqueue(cell: CallCell) -> str:
+    op = cell.op
+    return names.subqueue(op.queue, op.action, op.tier)
+
+
+def main_call(cell: CallCell) -> CallCell:
+    """The cell that an undo or a merge belongs to."""
+    return cast(CallCell, cell.frame[cell.index])
+
+
+def _key(run: Run, cell: CallCell) -> str:
+    main = main_call(cell)
+    chosen, generation = main.record.idempotency_key, main.record.generation
+    key = chosen or node_key(run.owner, run.node_id(main))
+    # What is irreversible was never undone, so a key that the user chose for it must go on meaning the same effect.
+    if generation and not (chosen and main.op.tier == "irreversible"):
+        key = f"{key}:{generation + 1}"
+    return key if main is cell else f"{key}:{cell.role}"

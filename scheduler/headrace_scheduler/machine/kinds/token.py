@@ -1,0 +1,60 @@
+"""`hr.token`: the address of a wait, for whoever will complete it."""
+
+from typing import cast
+
+from headrace_core import addresses
+from headrace_core.flow.graph import Token, Wait
+from headrace_core.identity import Address, make_token
+from headrace_core.packing import pack
+from headrace_core.records import NodeRecord, WaitRecord
+from headrace_scheduler.machine import signals
+from headrace_scheduler.machine.cells import AnyCell, Cell
+from headrace_scheduler.machine.kind import Kind
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.settling import succeed
+from headrace_scheduler.machine.staleness import Staleness
+from headrace_scheduler.machine.step import Step
+
+
+class TokenKind(Kind[Token, NodeRecord]):
+    def start(self, run: Run, cell: Cell[Token, NodeRecord], step: Step) -> None:
+        slot = _slot(cell, cell.op)
+        question = next((wait for wait in run.waits.get(slot, ()) if cast(Wait, wait.op).attempts), None)
+        attempt = 1 + (question.record.earlier_attempts if question else run.header.reissued.get(slot, 0))
+        succeed(run, cell, pack(make_token(Address(run.id, run.header.round, slot, attempt), run.origin.secret)), step)
+
+    def mark_stale(self, run: Run, staleness: Staleness, step: Step) -> None:
+        """A webhook for a charge that was refunded must not settle the wait for the next charge.
+
+        So a wait that begins anew gets a new token, and the nodes that were given the old one run again. If one of
+        them led to something irreversible they can't, and the token stays.
+        """
+        tokens: dict[str, list[AnyCell]] = {slot: [] for slot in run.waits}
+        for cell in staleness.cells:
+            if isinstance(cell.op, Token):
+                tokens.setdefault(_slot(cell, cell.op), []).append(cell)
+        stale = staleness.stale
+        for slot, issuers in tokens.items():
+            holders, waiting = _given(issuers), run.waits.get(slot, [])
+            if any(map(_is_asked_again, waiting)) or any(cell in stale for cell in (*holders, *waiting)):
+                affected = staleness.reach(cell for cell in (*holders, *waiting) if cell not in stale)
+                if not any(cell.record.irreversible for cell in (*holders, *affected)):
+                    stale.update({cell: wholly or stale.get(cell, False) for cell, wholly in affected.items()})
+                    stale.update(dict.fromkeys(issuers, True))
+                    signals.reissue(run, slot, step)
+
+
+def _slot(cell: AnyCell, op: Token) -> str:
+    return addresses.slot(op.slot, cell.frame.legs[: op.depth])
+
+
+def _given(sources: list[AnyCell]) -> list[AnyCell]:
+    """The cells that take these cells' results as input, rather than only wait for them."""
+    return [
+        waiter for cell in sources for waiter in cell.waiters if any(use.node == cell.index for use in waiter.node.uses)
+    ]
+
+
+def _is_asked_again(cell: AnyCell) -> bool:
+    record = cell.record
+    return isinstance(record, WaitRecord) and bool(record.prompt) and record.state in ("failed", "cancelled")

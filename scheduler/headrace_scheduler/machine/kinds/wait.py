@@ -1,0 +1,227 @@
+"""`hr.wait_for` and `hr.ask`: the waits that signals and answers settle."""
+
+from typing import ClassVar, cast
+
+from headrace_core import addresses
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.failures import failure, printable
+from headrace_core.flow.graph import BY_NAME, Next, Token, Wait
+from headrace_core.identity import Address, read_token
+from headrace_core.messages import FINISHED, Signal
+from headrace_core.records import SETTLED, KeptSignal, Reason, WaitRecord
+from headrace_scheduler.machine import signals
+from headrace_scheduler.machine.cells import Cell, Scope
+from headrace_scheduler.machine.inputs import input_of
+from headrace_scheduler.machine.instructions import Decode, Drift, NodeError, ReadSignal
+from headrace_scheduler.machine.kind import Kind, Retrying
+from headrace_scheduler.machine.run import NO_GRAPH, Run
+from headrace_scheduler.machine.settling import NOTHING, fail, succeed
+from headrace_scheduler.machine.step import Step
+
+WaitCell = Cell[Wait, WaitRecord]
+
+
+def signalled(run: Run, event: Signal, step: Step) -> str:
+    """Gives the verdict for the sender, or raises the refusal."""
+    if event.id in run.header.heard:
+        return "accepted"
+    address = _addressed(run, event)
+    if address.round != run.header.round:
+        return "closed"
+    slot, cells = address.slot, cast("list[WaitCell]", run.waits.get(address.slot, []))
+    index = cells[0].index if cells else _wait_at(run, slot)
+    op = None if index is None else cast(Wait, run.graph.nodes[index].op)
+    question = cells[0] if cells and op and op.attempts else None
+    if event.token and question and address.attempt != max(question.record.attempts, 1):
+        raise _not_open(op)
+    if event.token and not (op and op.attempts) and address.attempt != 1 + run.header.reissued.get(slot, 0):
+        return "closed"
+    if kept := run.signals.get(slot):
+        return "accepted" if kept.request == event.id else "duplicate"
+    if run.header.state in FINISHED or (cells and all(c.record.state in SETTLED or c.scope.closed for c in cells)):
+        return "closed"
+    if op and op.attempts and not (question and question.record.reason is Reason.PERSON):
+        raise _not_open(op)
+    kept = KeptSignal(event.id, event.value, event.failure, carried=not event.token, answer=bool(question))
+    try:
+        if index is not None:
+            kept.value, kept.checked = _read(run, index, kept, step), True
+    except Drift:
+        pass  # it is kept as it came, and its wait says `plan_drift`
+    except HeadraceError as error:
+        if not question or is_outage(error):
+            raise
+        _spend_attempt(run, question, event.id, step)
+        raise HeadraceError(error.code, f"{error.message} {_cost(question)}") from None
+    signals.keep(run, slot, kept, step)
+    for cell in cells:
+        if cell.record.reason in (Reason.SIGNAL, Reason.PERSON):
+            _deliver(run, cell, kept, step) if kept.checked else run.start_over(cell)
+    return "accepted"
+
+
+class WaitKind(Kind[Wait, WaitRecord]):
+    requests: ClassVar = {Signal: signalled}
+
+    def open(self, run: Run, cell: WaitCell, scope: Scope) -> Scope:
+        if slot := addresses.slot(cell.op.slot, cell.frame.legs) if cell.op.slot else cell.record.slot:
+            run.waits.setdefault(slot, []).append(cell)
+        return scope
+
+    def start(self, run: Run, cell: WaitCell, step: Step) -> None:
+        op, record = cell.op, cell.record
+        if op.slot:
+            record.slot = addresses.slot(op.slot, cell.frame.legs)
+        elif not record.slot:
+            record.slot = _own_slot(run, run.ask(Decode(input_of(run, cell, step))))
+            run.waits.setdefault(record.slot, []).append(cell)
+        if op.attempts:
+            record.prompt = printable(str(run.ask(Decode(input_of(run, cell, step)))))
+        record.ready = record.started = step.now
+        record.attempts = record.earlier_attempts + 1
+        if (kept := run.signals.get(record.slot)) and _accepts_early(run, cell, kept, step):
+            return _deliver(run, cell, kept, step)
+        if op.attempts:
+            run.questions.append(cell)
+        due = None if op.timeout is None else step.now + op.timeout
+        return run.update(cell, "waiting", Reason.PERSON if op.attempts else Reason.SIGNAL, due)
+
+    def wake(self, run: Run, cell: WaitCell, step: Step) -> None:
+        if cell.scope.closed:
+            return self.close(run, cell, step)
+        message = f"Nothing came for {cell.op.name!r} within {cell.op.timeout:g} s."
+        return fail(run, cell, failure("wait_timed_out", message), step)
+
+    def restore(self, run: Run, cell: WaitCell) -> None:
+        if cell.record.reason is Reason.PERSON:
+            run.questions.append(cell)
+
+    def can_repeat(self, cell: WaitCell) -> bool:
+        return False
+
+    def afresh(self, run: Run, cell: WaitCell, why: Retrying, step: Step) -> WaitRecord:
+        if cell.record.state in ("succeeded", "failed"):
+            signals.forget(run, cell.record.slot, step)
+        fresh = super().afresh(run, cell, why, step)
+        fresh.refused = "" if why.stale else cell.record.refused
+        return fresh
+
+
+def _accepts_early(run: Run, cell: WaitCell, kept: KeptSignal, step: Step) -> bool:
+    """Whether a signal that came before its wait opened will do. If not, it is dropped."""
+    if cell.op.attempts and not kept.answer:
+        why = "It came before its question."
+    else:
+        try:
+            if not kept.checked:
+                kept.value, kept.checked = _read(run, cell.index, kept, step), True
+            return True
+        except HeadraceError as error:
+            if is_outage(error):
+                raise
+            why = "Its value is not of the wait's type."  # the refusal itself quotes the value, which may be a secret
+    step.log.append(("early signal dropped", {"run": run.id, "node": run.node_id(cell), "why": why}))
+    signals.forget(run, cell.record.slot, step)
+    return False
+
+
+def _deliver(run: Run, cell: WaitCell, kept: KeptSignal, step: Step) -> None:
+    kept.carried = False
+    signals.keep(run, cell.record.slot, kept, step)
+    if kept.failure:
+        fail(run, cell, kept.failure, step)
+    else:
+        succeed(run, cell, kept.value if cell.op.schema else NOTHING, step)
+
+
+def _read(run: Run, index: int, kept: KeptSignal, step: Step) -> bytes:
+    if kept.failure or not cast(Wait, run.graph.nodes[index].op).schema:
+        return kept.value
+    try:
+        return step.keep(run, run.ask(ReadSignal(index, kept.value)))
+    except NodeError as error:
+        raise HeadraceError("invalid_signal", error.failure.message) from None
+
+
+def _spend_attempt(run: Run, cell: WaitCell, request: str, step: Step) -> None:
+    op, record = cell.op, cell.record
+    if record.refused == request:
+        return
+    record.refused = request
+    run.changed[cell] = None
+    if record.attempts - record.earlier_attempts < op.attempts:
+        record.attempts += 1
+    else:
+        fail(run, cell, failure("ask_rejected", f"{op.name!r} got no valid answer in {op.attempts} attempts."), step)
+
+
+def _cost(cell: WaitCell) -> str:
+    """What the sender of a refused answer is told."""
+    op, record = cell.op, cell.record
+    if record.state == "failed":
+        return (
+            f"That spent attempt {op.attempts} of {op.attempts}, so the question has failed with ask_rejected. "
+            "Unless the flow catches that, the run has failed too: retry it to be asked again."
+        )
+    spent = record.attempts - record.earlier_attempts - 1
+    return f"That spent attempt {spent} of {op.attempts}: {op.attempts - spent} left, under a new token."
+
+
+def _named(run: Run) -> dict[str, list[int]]:
+    """The graph's waits and tokens by name, its waits by slot, and under "" its handovers."""
+    if run.named is None:
+        run.named = {}
+        for index, node in enumerate(run.graph.nodes):
+            op = node.op
+            if isinstance(op, Wait | Token) and op.slot:
+                run.named.setdefault(op.name, []).append(index)
+                run.named.setdefault(addresses.slot(op.slot, ()), []).append(index)
+            elif isinstance(op, Next):
+                run.named[""] = [index]
+    return run.named
+
+
+def _at_slot(run: Run, slot: str) -> list[int]:
+    return _named(run).get(addresses.slot(addresses.slot_base(slot), ()), [])
+
+
+def _wait_at(run: Run, slot: str) -> int | None:
+    return next((index for index in _at_slot(run, slot) if isinstance(run.graph.nodes[index].op, Wait)), None)
+
+
+def _addressed(run: Run, event: Signal) -> Address:
+    named = _named(run)
+    if event.token:
+        address = read_token(event.token, run.origin.secret)
+        ours = _at_slot(run, address.slot) if address.round == run.header.round else []
+        if event.name and ours and ours[0] not in named.get(event.name, ()):
+            actual = cast(Wait, run.graph.nodes[ours[0]].op).name
+            raise HeadraceError("deferred_mismatch", f"That token is for the wait {actual!r}, not for {event.name!r}.")
+        return address
+    slot = addresses.slot(BY_NAME + event.name, ())
+    if event.name in named and slot not in named:
+        message = (
+            f"Several waits of this run are called {event.name!r}. Complete one by its token, from the run's status "
+            "(on a command line, signal it by its node's id, from `headrace status`)."
+        )
+        raise HeadraceError("ambiguous_signal", message)
+    if event.name not in named and "" not in named and run.graph is not NO_GRAPH:
+        known = ", ".join(repr(name) for name in named if name.isprintable()) or "none"
+        raise HeadraceError("invalid_signal", f"This run has no wait called {event.name!r}. Its waits: {known}.")
+    return Address(run.id, run.header.round, slot)
+
+
+def _own_slot(run: Run, token: object) -> str:
+    address = read_token(token)
+    if address.run != run.id or address.round != run.header.round:
+        message = f"The token belongs to another run or round ({address.run}), so nothing could settle this wait."
+        raise HeadraceError("foreign_execution", f"{message} Wait by name, or on a token from hr.token in this body.")
+    return read_token(token, run.origin.secret).slot
+
+
+def _not_open(op: Wait | None) -> HeadraceError:
+    return HeadraceError(
+        "answer_not_open",
+        f"The question {op.name if op else ''!r} isn't open to this answer: it hasn't been asked yet, or the token is "
+        "for another attempt. Take the current token from the run's status (on a command line, `status --json`).",
+    )

@@ -1,0 +1,78 @@
+"""Making a graph's cells, and linking each to those that it waits for."""
+
+from typing import Any
+
+from headrace_core.flow.graph import Graph
+from headrace_core.records import SETTLED, CallRecord, NodeRecord
+from headrace_scheduler.machine.cells import AnyCell, Cell, Frame, Role, Scope
+from headrace_scheduler.machine.kind import KINDS, Kind
+from headrace_scheduler.machine.run import Run
+
+_SIDE_ROLES: tuple[Role, ...] = ("undo", "merge")
+
+
+def open_round(run: Run, graph: Graph) -> None:
+    run.graph = graph
+    open_frame(run, Frame(0, len(graph.nodes) - 1), run.root)
+
+
+def open_frame(run: Run, frame: Frame, scope: Scope) -> None:
+    """Cells that have a stored record go on from it."""
+    nodes, stored, made = run.graph.nodes, run.stored, []
+    index, end = frame.first, frame.first + len(frame.cells)
+    while index < end:
+        node = nodes[index]
+        kind, address = KINDS[type(node.op)], f"{frame.prefix}{index}"
+        record = _as_kind(stored.pop(address), kind) if address in stored else kind.record()
+        home = (scope.parent or scope) if kind.ends_scope else scope
+        cell: Cell[Any, Any] = Cell(node, index, frame, home, address, record)
+        cell.tolerant = kind.tolerant
+        frame.cells[index - frame.first] = cell
+        made.append(cell)
+        for role in _SIDE_ROLES if stored else ():
+            if kept := stored.pop(f"{address}:{role}", None):
+                open_side_call(run, cell, role, cell if role == "merge" else None, kept)
+        scope = kind.open(run, cell, scope)
+        index = (cell.op.last if kind.has_template else index) + 1
+    run.size += len(made)
+    for cell in made:
+        _link(run, cell)
+
+
+def open_side_call(
+    run: Run, cell: AnyCell, role: Role, owner: AnyCell | None, record: NodeRecord | None = None
+) -> AnyCell:
+    """Give a cell an undo or a merge: a call in a scope of its own, which no failure closes."""
+    address = f"{cell.address}:{role}"
+    side: AnyCell = Cell(cell.node, cell.index, cell.frame, Scope(owner=owner), address, record or CallRecord())
+    side.role = role
+    cell.side_calls = {**(cell.side_calls or {}), role: side}
+    if side.record.state == "pending":
+        run.agenda.append(side)
+    return side
+
+
+def _as_kind(record: NodeRecord, kind: Kind[Any, Any]) -> NodeRecord:
+    """A new plan may give a node's id to a node of another kind, which then inherits only the head of the record."""
+    if type(record) is kind.record:
+        return record
+    head: NodeRecord = kind.record(*(getattr(record, name) for name in NodeRecord.__struct_fields__))
+    return head
+
+
+def _link(run: Run, cell: AnyCell) -> None:
+    node, pending = cell.node, cell.record.state == "pending"
+    if node.uses or node.after:
+        for need in cell.needs():
+            need.waiters.append(cell)
+            if need.record.state not in SETTLED:
+                cell.missing += pending
+            elif need.record.state != "succeeded" and not cell.tolerant:
+                cell.blocked = True
+    for index in node.behind:
+        if pending and (earlier := cell.frame[index]).record.state not in SETTLED:
+            earlier.followers = earlier.followers or []
+            earlier.followers.append(cell)
+            cell.missing += 1
+    if pending and (cell.blocked or not cell.missing or cell.scope.closed):
+        run.agenda.append(cell)

@@ -1,0 +1,36 @@
+"""The signals that a run keeps, by slot, whether or not their waits have opened."""
+
+from headrace_core.packing import pack
+from headrace_core.records import SIGNAL, KeptSignal
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+_REMEMBERED = 8
+
+
+def keep(run: Run, slot: str, signal: KeptSignal, step: Step) -> None:
+    run.signals[slot] = signal
+    step.batch.puts[run.record][SIGNAL + slot] = pack(signal)
+
+
+def forget(run: Run, slot: str, step: Step) -> None:
+    if run.signals.pop(slot, None):
+        step.batch.puts[run.record][SIGNAL + slot] = None
+
+
+def reissue(run: Run, slot: str, step: Step) -> None:
+    """Void a slot's tokens, and whatever was sent with them."""
+    run.header.reissued[slot] = run.header.reissued.get(slot, 0) + 1
+    forget(run, slot, step)
+
+
+def end_round(run: Run, next_owner: str, step: Step) -> None:
+    """A signal that was sent by name and not used waits for the next round."""
+    run.header.reissued = {}
+    for slot, signal in list(run.signals.items()):
+        if signal.carried:
+            keep(run, slot, KeptSignal(signal.request, signal.value, signal.failure, carried=True), step)
+            step.reference(next_owner, signal.value)
+        else:
+            run.header.heard = (*run.header.heard, signal.request)[-_REMEMBERED:]
+            forget(run, slot, step)

@@ -1,0 +1,54 @@
+"""Which cells' results no longer stand when a run is retried."""
+
+from collections.abc import Iterable
+
+from headrace_scheduler.machine.cells import AnyCell
+
+Stale = dict[AnyCell, bool]
+"""`False` marks a head that keeps its legs, since only some of them are stale."""
+
+
+class Staleness:
+    def __init__(self, cells: list[AnyCell]) -> None:
+        self.cells = cells
+        self.stale: Stale = {}
+        self._readers: dict[AnyCell, list[AnyCell]] = {}
+        """For each cell, those that files put behind it. They saw what it wrote, or wrote over it."""
+        for cell in cells:
+            for index in cell.node.behind:
+                self._readers.setdefault(cell.frame[index], []).append(cell)
+
+    def __contains__(self, cell: AnyCell) -> bool:
+        return cell in self.stale
+
+    def add(self, seeds: Iterable[AnyCell]) -> None:
+        """Mark some cells, and all that depends on them."""
+        self._spread(seeds, self.stale)
+
+    def reach(self, seeds: Iterable[AnyCell]) -> Stale:
+        """What `add` would mark, had nothing been marked before."""
+        return self._spread(seeds, {})
+
+    def is_caught(self, cell: AnyCell) -> bool:
+        """Whether a cell is in the body of a `catch` that has taken a failure, and that still stands."""
+        taken = ("running", "succeeded", "failed")
+        return any(owner.catches and owner.record.state in taken and owner not in self for owner in owners(cell))
+
+    def _spread(self, seeds: Iterable[AnyCell], stale: Stale) -> Stale:
+        pending = [(cell, True) for cell in seeds]
+        while pending:
+            cell, wholly = pending.pop()
+            if cell in stale and stale[cell] >= wholly:
+                continue
+            stale[cell] = wholly
+            pending += [(waiter, True) for waiter in (*cell.waiters, *self._readers.get(cell, ()))]
+            if owner := cell.scope.owner:
+                pending.append((owner, owner.catches))
+            if wholly and not cell.catches:
+                pending += [(inner, True) for leg in cell.inner for inner in leg.cells]
+        return stale
+
+
+def owners(cell: AnyCell) -> list[AnyCell]:
+    """The heads and rescues whose scopes the cell is in."""
+    return [scope.owner for scope in cell.scope.outwards() if scope.owner]

@@ -1,0 +1,53 @@
+"""What a client can ask of a run as a whole. A handler of a request gives its verdict, or raises its refusal."""
+
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import failure
+from headrace_core.messages import FINISHED, Approve, Cancel, Pause, Watch
+from headrace_core.records import HALT, Reason
+from headrace_scheduler.machine import parents, rounds
+from headrace_scheduler.machine.kind import kind_of
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+
+def cancel(run: Run, event: Cancel, step: Step) -> str:
+    if run.header.state in FINISHED:
+        return "duplicate" if run.header.state == "cancelled" else "closed"
+    if not (event.parent and parents.detached(run, event, step)):
+        step.batch.puts[run.record][HALT] = b"1"
+        by = {"parent": event.parent} if event.parent else {}
+        rounds.stop(run, failure("cancelled", "The run was cancelled.", **by))
+    return "accepted"
+
+
+def pause(run: Run, event: Pause, step: Step) -> str:
+    """Nothing new starts, here or in its own children. Attempts finish, and timers and signals still count."""
+    if run.header.state in FINISHED or run.header.stop:
+        return "closed"
+    run.header.paused = event.paused
+    rounds.unpark(run)
+    for cell in run.expecting.values():
+        kind_of(cell).pause(run, cell, event.paused, step)
+    return "accepted"
+
+
+def approve(run: Run, event: Approve, step: Step) -> str:
+    header = run.header
+    if not header.digest:
+        raise HeadraceError("digest_mismatch", "This run has no plan that waits for approval.")
+    if event.digest != header.digest:
+        message = f"The run's plan has the digest {header.digest}, not {event.digest!r}. Review that plan first."
+        raise HeadraceError("digest_mismatch", message)
+    if header.hold is not Reason.APPROVAL:
+        return "closed" if header.stop else "duplicate"
+    rounds.release(run)
+    rounds.await_start(run, step)
+    return "accepted"
+
+
+def watch(run: Run, event: Watch, step: Step) -> None:
+    if run.header.state in FINISHED:
+        step.notify(event.channel, rounds.outcome(run))
+    elif event.channel not in (run.origin.channel, *run.header.channels):
+        # A watcher that is dropped from here still finds the outcome, since it also reads the run now and then.
+        run.header.channels = (*run.header.channels[-255:], event.channel)
