@@ -43,6 +43,11 @@ class Submission(ToRun, tag=0):
     """Its sender's time in microseconds, made unique. It orders runs that arrive together in several inboxes."""
     streak: int = 0
     """How many starts its sender had just made, one after another, without waiting for any run."""
+    at: float = 0
+    """The time before which it doesn't begin. Unlike `delay`, it doesn't depend on when a scheduler first sees it."""
+
+    def begins(self, created: float) -> float:
+        return max(created + self.delay, self.at)
 
 
 # From workers

@@ -18,6 +18,8 @@ _SWEEP_PAGE = 200
 _REST_SECONDS = 5.0
 _WATCHFUL_SECONDS = 0.25
 """Between looks at a store whose memory is limited."""
+_AMPLE_SHARE = 0.25
+"""Below this share of its host's memory, a store without a limit of its own needs no close watch."""
 _PAGE_SECONDS = 0.02
 
 
@@ -43,7 +45,8 @@ class Upkeep:
         if step.now >= self._tidy_at or over_budget or share > room.CACHE_SHARE:
             more = self._tidy(partitions, over_budget, share > room.CACHE_SHARE, step)
             self._tidy_at = step.now + (_PAGE_SECONDS if more else min(_REST_SECONDS, self._retention / 2))
-        self.due = min(self._tidy_at, step.now + _WATCHFUL_SECONDS) if health.max_bytes or budget else self._tidy_at
+        watchful = budget or (health.max_bytes and (not health.by_host or share > _AMPLE_SHARE))
+        self.due = min(self._tidy_at, step.now + _WATCHFUL_SECONDS) if watchful else self._tidy_at
 
     def _tidy(self, partitions: Collection[str], over_budget: bool, cramped: bool, step: Step) -> bool:
         """One scheduler, the holder of the first partition, also tidies what all of them share."""

@@ -26,7 +26,7 @@ from headrace_core.flow.planning.pinning import (
 from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
 from headrace_core.packing import pack, unstow
 from headrace_core.records import Header
-from headrace_core.values import MISSING, Keep, project
+from headrace_core.values import MISSING, Keep, items_of, project
 from headrace_core.workspace import Changes, Workspace, unpack_files
 from headrace_scheduler.machine import instructions
 from headrace_scheduler.machine.instructions import Drift, Job, NodeError, Planning, Round
@@ -143,10 +143,10 @@ class _Performer:
 
     def split(self, asked: instructions.Split) -> list[bytes]:
         whole = self._decode(asked.value)
-        if not isinstance(whole, list | tuple | set | frozenset):
+        if (items := items_of(whole)) is None:
             raise HeadraceError("invalid_payload", f"hr.each needs a list, and got a {type(whole).__name__}.")
-        encoded = [self._codec.encode(item) for item in whole]
-        return encoded if isinstance(whole, list | tuple) else sorted(encoded)
+        encoded = [self._codec.encode(item) for item in items]
+        return sorted(encoded) if isinstance(whole, set | frozenset) else encoded
 
     def decode(self, asked: instructions.Decode) -> Any:
         return self._decode(asked.value)

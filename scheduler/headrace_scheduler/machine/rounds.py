@@ -34,7 +34,7 @@ def submitted(submission: Submission, step: Step) -> Run:
         step.batch.scores[names.tag_index(tag, "queued")][run.record] = step.now
     step.batch.scores[names.FLOWS][submission.flow] = step.now
     if submission.deadline is not None:
-        run.header.deadline = step.now + submission.delay + submission.deadline
+        run.header.deadline = submission.begins(step.now) + submission.deadline
     return run
 
 
@@ -112,8 +112,8 @@ def unpark(run: Run) -> None:
 
 def await_start(run: Run, step: Step) -> None:
     """Hold a run whose start is delayed."""
-    start = run.header.created + run.origin.delay
-    if start > step.now and run.origin.delay:
+    start = run.origin.begins(run.header.created)
+    if start > max(step.now, run.header.created):
         run.header.hold, run.header.due = Reason.TIMER, start
 
 
@@ -229,7 +229,7 @@ def _begin(run: Run, planning: Planning, step: Step) -> None:
         return
     stowed = stow_plan(run, planning, step)
     if header.deadline is None and planning.deadline is not None:
-        header.deadline = step.now + run.origin.delay + planning.deadline
+        header.deadline = run.origin.begins(step.now) + planning.deadline
     adopt(run, stowed, planning.digest, step)
     if planning.opened:
         run.take_cells(planning.opened)

@@ -108,9 +108,16 @@ def test_a_wide_fan_waits_while_the_store_is_nearly_full_and_a_narrow_one_goes_o
     with monkeypatch.context() as patch:
         run, narrow = virtual.start(fan, 100, delay=10), virtual.start(fan, 2, delay=10)
         patch.setattr("headrace_broker.room.INTAKE_SHARE", -1)
-        virtual.client.advance(20)
+        virtual.client.advance(12)
         assert (narrow.done(), virtual.waits(run, "room")[0].node) == (True, "root.each")
     assert run.result(20) == list(range(100))
+
+
+def test_wide_fans_go_on_in_the_end_though_the_store_stays_full(app, virtual, monkeypatch):
+    fan = app.flow(lambda: hr.each(range(100), lambda x: x), name="fan")
+    runs = [virtual.start(fan, delay=10) for _ in range(3)]
+    monkeypatch.setattr("headrace_broker.room.INTAKE_SHARE", -1)
+    assert [run.result(60) for run in runs] == [list(range(100))] * 3
 
 
 def test_a_poll_gives_the_first_reading_that_satisfies_it(app, stage):
