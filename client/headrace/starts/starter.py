@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from headrace.starts.admission import Admission
@@ -104,9 +103,6 @@ class Starter:
         key: object = NO_KEY,
         starts: ActionStarts | None = None,
     ) -> tuple[list[Submission], BlobRefs]:
-        if options.at:  # By the store's clock, which is the one that timers go by.
-            now = self._connection.patiently(self._connection.store.now)
-            options = replace(options, delay=max(options.at.timestamp() - now, 0))
         upload = Upload(self._connection, options.workspace) if options.workspace else None
         submissions: list[Submission] = []
         blob_refs: dict[str, set[str]] = {}
@@ -168,6 +164,7 @@ class Starter:
             approval=options.approval,
             tags=options.tags,
             workspace=workspace,
+            at=options.at.timestamp() if options.at else 0,
         )
         return submission, digests
 

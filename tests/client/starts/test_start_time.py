@@ -4,6 +4,7 @@ import pytest
 
 import headrace as hr
 from headrace.testing import Engine
+from tests.support.waiting import eventually
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)
@@ -40,3 +41,11 @@ def test_the_later_of_two_calls_decides_when(shop, engine):
 def test_a_time_that_is_unclear_is_refused(shop, options):
     with pytest.raises(hr.HeadraceError, match=r"`at` is .*\[invalid_deadline\]"):
         shop.double.with_options(**options)
+
+
+def test_the_time_does_not_slip_while_no_scheduler_is_up(shop, store_url):
+    at = datetime.now(UTC).replace(microsecond=0) + HOUR
+    with shop.app.connect(store_url) as client:
+        run = client.with_options(at=at).start(shop.double, 1)
+        with shop.app.serve(store_url):
+            assert eventually(lambda: [wait.until for wait in run.status().waiting if wait.until]) == [at]
