@@ -100,14 +100,14 @@ class Stepper:
         """All that is left to do is in this object or the step, so another thread can go on from any job."""
         jobs, resuming, waiting = step.jobs, self._resuming, self._events
         while True:
-            if jobs:
+            if resuming:
+                events.resume(resuming.popitem()[0], step)
+            elif jobs:
                 job = jobs.popleft()
                 if run := self._run_of(job):
                     resuming[self.touch(run)] = None
                 if job.askers and self.runner.start(job):
                     self._answer(job, step)
-            elif resuming:
-                events.resume(resuming.popitem()[0], step)
             elif waiting:
                 while waiting and not jobs:
                     self._handle(waiting.popleft(), step)

@@ -49,7 +49,7 @@ def cache_of(client):
 
 
 def key_of(client, run):
-    return Snapshot(client.connection, run.id).rows[0].dispatch
+    return Snapshot(client.connection, run.id).rows[0].cache_key
 
 
 def entry_of(client, run):
