@@ -83,9 +83,6 @@ class ResultCache:
         found = self._store.pick(ENTRIES, wanted) if wanted else []
         return {key: entry for key, data in zip(wanted, found, strict=True) if data and (entry := _checked_entry(data))}
 
-    def remove(self, batch: Batch, key: str, entry: CacheEntry) -> None:
-        _drop(batch, _size_class(entry), _member(key, entry))
-
     def put(self, batch: Batch, key: str, entry: CacheEntry, replaced: CacheEntry | None = None) -> None:
         if replaced:
             batch.released_owners.add(_owner(key))

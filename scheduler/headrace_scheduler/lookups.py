@@ -38,7 +38,7 @@ class Lookups:
         lookups, step.lookups = step.lookups[:_PAGE], step.lookups[_PAGE:]
         agreements = [self.worker_code.agreement_on(lookup.cell.op) for lookup in lookups]
         keys = [_key(lookup, each.code.fingerprint) for lookup, each in zip(lookups, agreements, strict=True)]
-        entries = {} if step.is_full else self._cache.read(key for key in keys if key and key not in step.evictions)
+        entries = {} if step.is_full else self._cache.read(filter(None, keys))
         missed: dict[str, Code] = {}
         for lookup, agreement, key in zip(lookups, agreements, keys, strict=True):
             code, entry = agreement.code, None if step.is_full else entries.get(key)
@@ -55,11 +55,9 @@ class Lookups:
 
     def publish(self, step: Step) -> None:
         """Store the new results. An earlier one under the same key stays if it could be served instead."""
-        for key, damaged in step.evictions.items():
-            self._cache.remove(step.batch, key, damaged)
         if not step.results:
             return
-        earlier = self._cache.read(step.results.keys() - step.evictions.keys())
+        earlier = self._cache.read(step.results)
         for key, entry in step.results.items():
             old = earlier.get(key)
             if old and old.classes != entry.classes:
@@ -69,7 +67,8 @@ class Lookups:
                 if (old.value, old.changes) != (entry.value, entry.changes) and not entry.nondeterministic:
                     details: dict[str, object] = {"action": entry.action, "key": key, "code": "nondeterministic_result"}
                     step.log.append(("a second, different result for one cache key", details))
-                continue
+                if not old.blobs:  # with blobs, it missed because one of them is damaged
+                    continue
             self._cache.put(step.batch, key, entry, old)
 
     def _serves(self, entry: CacheEntry, lookup: Lookup, agreement: Agreement, now: float) -> bool:

@@ -4,7 +4,7 @@ A run whose tasks no live worker could take is waiting, so workers that come and
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from headrace_broker.batch import Member
@@ -18,6 +18,10 @@ from headrace_scheduler.machine.step import Step
 
 _PAGE = 1000
 _MOST = 100_000
+NOTICE_SECONDS = 0.1
+"""How long a worker that serves every queue has to notice a new one."""
+_RESTART_SECONDS = 2.0
+"""How long a subqueue's last worker may be gone, so that a restart refiles nothing."""
 
 _unpack = decoder(frozenset[str], "A list of subqueues")
 
@@ -25,8 +29,9 @@ _unpack = decoder(frozenset[str], "A list of subqueues")
 class Refiling:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._without_worker: frozenset[str] = frozenset()
-        """The subqueues that had tasks and no worker at the last review."""
+        self._served: set[str] = set()
+        self._unserved_from: dict[str, float] = {}
+        """For each subqueue that has tasks and no worker: from when that counts."""
         self._goal: tuple[frozenset[str], frozenset[str]] = frozenset(), frozenset()
         """This scheduler's partitions, and the unserved subqueues by which their runs should be filed."""
         self._pages: Iterator[list[str]] | None = None
@@ -37,13 +42,25 @@ class Refiling:
     def is_busy(self) -> bool:
         return self._pages is not None
 
-    def review(self, partitions: frozenset[str], members: Sequence[Member]) -> frozenset[str]:
-        """Gives the unserved subqueues. One must be seen so twice, so that a worker's restart refiles nothing."""
-        without_worker = frozenset(map(usual_subqueue, self._store.subqueues()))
-        for member in members if without_worker else ():
+    def has_news(self, subqueues: Iterable[str]) -> bool:
+        """Whether tasks in these subqueues call for an early review, since it isn't known if they have workers."""
+        return any(name not in self._served and name not in self._goal[1] for name in map(usual_subqueue, subqueues))
+
+    @property
+    def is_unsure(self) -> bool:
+        return len(self._unserved_from) > len(self._goal[1])
+
+    def review(self, partitions: frozenset[str], members: Sequence[Member], now: float) -> frozenset[str]:
+        """Gives the unserved subqueues."""
+        served_before, self._served = self._served, set()
+        for member in members:
             with suppress(Unreadable):
-                without_worker -= set(unpack_advert(member.advert).subqueues if member.alive else ())
-        unserved, self._without_worker = without_worker & self._without_worker, without_worker
+                self._served.update(unpack_advert(member.advert).subqueues if member.alive else ())
+        self._unserved_from = {
+            name: self._unserved_from.get(name) or now + (_RESTART_SECONDS if name in served_before else NOTICE_SECONDS)
+            for name in set(map(usual_subqueue, self._store.subqueues())) - self._served
+        }
+        unserved = frozenset(name for name, since in self._unserved_from.items() if since <= now)
         if (partitions, unserved) != self._goal:
             self._begin(sorted(partitions), unserved)
             self._goal = partitions, unserved

@@ -20,7 +20,7 @@ from headrace_scheduler.jobs.threaded import ThreadedRunner
 from headrace_scheduler.jobs.visits import Superseded
 from headrace_scheduler.linger import Linger
 from headrace_scheduler.machine.step import Step
-from headrace_scheduler.refiling import Refiling
+from headrace_scheduler.refiling import NOTICE_SECONDS, Refiling
 from headrace_scheduler.stepper import Stepper
 from headrace_scheduler.upkeep import Upkeep
 
@@ -107,6 +107,8 @@ class Scheduler:
             step = self._step(consumer, delivery)
             self._batch = step.batch if delivery.messages or step.batch != _NO_WRITES else None
             self._long_commit = step.moves + len(delivery.messages) + (step.size >> 10) >= _LONG_COMMIT
+            if self._refiling.has_news(step.batch.tasks):
+                self._roll_call_at = min(self._roll_call_at, step.now + NOTICE_SECONDS)
             for event, details in step.log:
                 self._log.warning(event, **details)
             if wait and delivery.messages and (pause := self._linger.after(self.stepper, delivery)):
@@ -201,12 +203,11 @@ class Scheduler:
         if held - consumer.inboxes:
             self.stepper.memory.keep_only(consumer.inboxes)
         self.stepper.keep_only(consumer.inboxes)
-        self.stepper.surroundings.unserved = self._refiling.review(consumer.inboxes, members)
         self.stepper.code.stuck = {run for run, _ in self._store.scan(names.STUCK, STRIKES, math.inf, 10_000)}
         if consumer.inboxes != held:
             self._log.info("partitions changed", held=len(consumer.inboxes), of=len(names.PARTITIONS))
         self._now, self._read_at = self._store.now(), time.monotonic()
-        self._roll_call_at = self._now + (
-            _ROLL_CALL_SECONDS if len(consumer.inboxes) == share else _ROLL_CALL_SECONDS / 10
-        )
+        self.stepper.surroundings.unserved = self._refiling.review(consumer.inboxes, members, self._now)
+        settled = len(consumer.inboxes) == share and not self._refiling.is_unsure
+        self._roll_call_at = self._now + (_ROLL_CALL_SECONDS if settled else NOTICE_SECONDS)
         self.ready.set()

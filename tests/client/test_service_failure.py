@@ -8,7 +8,7 @@ def test_a_caller_hears_that_its_scheduler_has_died(redis_url, app_name, monkeyp
     app = hr.App(app_name)
     nothing = app.action(name="nothing")(lambda: None)
     with app.serve(redis_url) as client:
-        monkeypatch.setattr(Stepper, "_apply", lambda *_: 1 / 0)
+        monkeypatch.setattr(Stepper, "_handle", lambda *_: 1 / 0)
         with pytest.raises(hr.HeadraceError, match="ZeroDivisionError") as refused:
             client.start(nothing).result(20)
     assert refused.value.code == "internal_error"

@@ -95,8 +95,6 @@ class Step:
         self.lookups: list[Lookup] = []
         self.results: dict[str, CacheEntry] = {}
         """For the cache, by key."""
-        self.evictions: dict[str, CacheEntry] = {}
-        """The cache's entries that turned out to be damaged, by key."""
         self.notices: defaultdict[str, list[Outcome | Reply]] = defaultdict(list)
         self.log: list[tuple[str, dict[str, object]]] = []
         self.moves = 0

@@ -87,6 +87,7 @@ def test_a_run_on_an_unserved_queue_is_waiting_everywhere(headrace, shop, redis_
     headrace("start", "render", "--run-id", "r")
     with Process([*HEADRACE, "scheduler", "-A", shop, "--url", redis_url], shop.parent, shop.parent / "log"):
         eventually(lambda: "headrace worker --queue gpu" in headrace("status", "r").out)
+        eventually(lambda: headrace("runs", "--state", "waiting", "--json").json)
     for words in ([], ["--state", "waiting"]):
         (listed,) = headrace("runs", "--json", *words).json
         assert (listed["state"], listed["waits"]) == ("waiting", "for a worker that has render on the queue gpu")

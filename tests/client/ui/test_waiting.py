@@ -51,6 +51,7 @@ def test_an_unserved_queue_is_named_in_the_list_on_the_page_and_on_the_parents(a
         eventually(lambda: f"is waiting {words}" in Page(http.get("/run", params={"id": film.id})).text)
         child = film.status().waiting[0].name
         assert "headrace worker --queue gpu" in Page(http.get("/run", params={"id": child})).text
+        eventually(lambda: not client.runs(state="running"))
         listing = Page(http.get("/", params={"state": "waiting"})).text
         assert (f"Waiting {words}" in listing, "Running0Waiting2" in listing.replace(" ", "")) == (True, True)
         assert http.get("/api/runs", params={"state": "running"}).json()["items"] == []

@@ -30,7 +30,7 @@ def looked_up(answer: Answer, run: Run, cell: CallCell, step: Step) -> None:
         return
     record.state, record.reason, record.cache_key = "pending", None, key
     if hit and hit.blobs and not run.ask(Verify(hit.blobs)):
-        step.evictions[key], hit = hit, None
+        hit = None
     if record.permits:
         permits.release(record, step, only=lambda held: bool(hit) or (held.kind == "memo" and held.name != key))
     record.cached = hit is not None
