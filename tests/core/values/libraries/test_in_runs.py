@@ -75,3 +75,20 @@ def test_a_client_without_the_code_sends_and_receives_them(app, store_url):
         assert repr(count) == "2"
         with pytest.raises(hr.HeadraceError, match="invalid_payload"):
             client.start("same", frame, 2.5)
+
+
+@pytest.mark.parametrize("items", [np.array([3, 1]), pd.Series([3, 1], ["a", "b"]), pl.Series([3, 1])])
+def test_each_goes_through_an_array_or_a_series(app, items):
+    @app.action
+    def same(value):
+        return value
+
+    @app.action
+    def double(n: int) -> int:
+        return 2 * n
+
+    @app.flow
+    def doubled(items):
+        return hr.each(same(items), double)
+
+    assert Engine(app).execute(doubled, items) == [6, 2]
