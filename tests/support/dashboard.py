@@ -10,15 +10,19 @@ import httpx
 from pydantic import BaseModel, Field
 
 import headrace as hr
-from headrace.ui.server import http_server, listen
+from headrace.ui.server import create_app, http_server, listen
 from tests.support.waiting import eventually
 
 
-@contextmanager
-def dashboard(client, token=None):
+def dashboard(client, token=None, **options):
     """Gives an HTTP client of a real server."""
-    server = http_server(client, token)
-    with listen("127.0.0.1", 0, token) as listener:
+    return served(create_app(client, token, **options))
+
+
+@contextmanager
+def served(app):
+    server = http_server(app)
+    with listen("127.0.0.1", 0, False) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

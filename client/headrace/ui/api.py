@@ -10,6 +10,7 @@ from headrace import fleet_status
 from headrace.runs.nodes import node_status
 from headrace.starts.json_arguments import declared_flow, from_json
 from headrace.ui import queries
+from headrace.ui.access.users import unreachable
 from headrace.ui.responses import data
 from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import HeadraceError
@@ -25,6 +26,8 @@ def _nodes(visit: Visit) -> object:
 
 def _result(visit: Visit) -> object:
     """Whole and unmasked, unlike a preview."""
+    if visit.user.read_only:
+        raise visit.user.forbidden()
     snapshot = visit.snapshot
     source = snapshot.row(visit.query("node")) if visit.query("node") else snapshot.header
     if source and source.state == "succeeded" and source.value:
@@ -83,8 +86,8 @@ def _time(text: str) -> datetime:
 def _token(visit: Visit) -> str:
     try:
         _ = visit.connection
-    except HeadraceError as error:  # the caller has no access token, so it isn't told where the store is
-        raise HeadraceError(error.code, "The store can't be reached. Try again shortly.") from None
+    except HeadraceError as error:
+        raise unreachable(error) from None
     return str(visit.request.path_params["token"])
 
 

@@ -11,10 +11,12 @@ from headrace.runs import wait_text
 from headrace.runs.listing import flow_names
 from headrace.runs.nodes import node_status
 from headrace.ui import queries
+from headrace.ui.access.users import cookie_of, unreachable
+from headrace.ui.addresses import path_of
 from headrace.ui.approvals import proposal
 from headrace.ui.diagram import draw, tally
 from headrace.ui.forms import form_for
-from headrace.ui.responses import html, redirect, status_of, url
+from headrace.ui.responses import html, redirect, status_of
 from headrace.ui.timeline import Axis, span
 from headrace.ui.visit import Visit, invalid, read_json
 from headrace_broker.fleet import live_members
@@ -37,16 +39,18 @@ def _page(visit: Visit, template: str, /, error: HeadraceError | None = None, **
         {name: value for name, value in visit.request.query_params.items() if name != "verdict"},
     )
     return html(
+        visit.request,
         template,
         status_of(error) if error else 200,
         now=visit.now,
         query=query,
-        path="/run" if error else visit.request.scope["path"],
+        path="/run" if error else path_of(visit.request),
         app=connection.app.name if connection.app else "",
         store=connection.store.address,
         attention=connection.store.count([names.ATTENTION])[0],
         scheduled=any(advert.role == "scheduler" for advert in live_members(connection.store).values()),
-        signed_in=visit.access.required,
+        user=visit.user if visit.access.required else None,
+        signed_in=bool(cookie_of(visit.request)),
         verdict=visit.query("verdict"),
         notice=_VERDICTS.get(visit.query("verdict")),
         error=error,
@@ -63,7 +67,7 @@ def _runs(visit: Visit) -> Response:
 
 
 def _find(visit: Visit) -> Response:
-    return redirect(url("/run", id=visit.needed("id").strip()))
+    return redirect(visit.url("/run", id=visit.needed("id").strip()))
 
 
 def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
@@ -125,7 +129,7 @@ def _cache(visit: Visit) -> Response:
 
 def _clear_cache(visit: Visit) -> Response:
     queries.cache(visit).clear(visit.form.get("action") or None)
-    return redirect(url("/cache", verdict="accepted"))
+    return redirect(visit.url("/cache", verdict="accepted"))
 
 
 def _steer(visit: Visit) -> Response:
@@ -135,8 +139,8 @@ def _steer(visit: Visit) -> Response:
     except HeadraceError as error:
         return _run(visit, error)
     if visit.form.get("from") == "inbox":
-        return redirect(url("/inbox", verdict=verdict))
-    return redirect(url("/run", id=visit.query("id"), verdict=verdict))
+        return redirect(visit.url("/inbox", verdict=verdict))
+    return redirect(visit.url("/run", id=visit.query("id"), verdict=verdict))
 
 
 def _act(visit: Visit) -> str:
@@ -171,18 +175,22 @@ def _settled_result(visit: Visit) -> Any:
 
 def _login(visit: Visit) -> Response:
     back = visit.form.get("back", "")
-    if not visit.access.accepts(visit.form.get("token", "").strip()):
-        return html("login", 401, back=back, wrong=True)
     # Only to one of our own pages, so that a crafted link can't send a person elsewhere.
-    ours = back.partition("?")[0] in {path for method, path, _ in ROUTES if method == "GET"}
-    response = redirect(back if ours else "/")
-    visit.access.sign_in(visit.request, response)
-    return response
+    ours = back.partition("?")[0] in {visit.url(path) for method, path, _ in ROUTES if method == "GET"}
+    response = redirect(back if ours else visit.url("/"))
+    try:
+        accepted = visit.access.sign_in(visit.request, response, visit.form.get("token", "").strip())
+    except HeadraceError as error:
+        raise unreachable(error) from None
+    return response if accepted else html(visit.request, "login", 401, back=back, wrong=True)
 
 
 def _logout(visit: Visit) -> Response:
-    response = redirect("/")
-    visit.access.sign_out(visit.request, response)
+    response = redirect(visit.url("/"))
+    try:
+        visit.access.sign_out(visit.request, response)
+    except HeadraceError as error:
+        raise unreachable(error) from None
     return response
 
 

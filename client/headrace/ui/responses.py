@@ -4,8 +4,8 @@ import json
 import re
 import shlex
 from datetime import datetime
+from functools import partial
 from typing import Any
-from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from headrace.runs import wait_text
 from headrace.ui import units
+from headrace.ui.addresses import path_of, url
 from headrace_core.errors import HeadraceError
 from headrace_core.records import Reason
 from headrace_core.values import to_json
@@ -34,7 +35,7 @@ _HEADERS = {
 _CODES = {
     400: ("invalid_request",),
     401: ("unauthorized",),
-    403: ("foreign_host", "foreign_origin"),
+    403: ("foreign_host", "foreign_origin", "read_only"),
     404: ("page_not_found", "run_not_found", "unknown_flow", "unknown_node", "token_invalid"),
     405: ("method_not_allowed",),
     409: (
@@ -59,18 +60,13 @@ _HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 _LONGEST_VALUE = 20_000
 
 
-def url(path: str, /, **query: object) -> str:
-    """Ids go in the query, since a browser would rewrite `a/../b` in a path."""
-    given = {name: value for name, value in query.items() if value}
-    return f"{path}?{urlencode(given, errors='backslashreplace')}" if given else path
-
-
 def status_of(error: HeadraceError) -> int:
     return _STATUS.get(error.code, 422)
 
 
-def html(template: str, status: int = 200, /, **context: Any) -> Response:
-    return HTMLResponse(_templates.get_template(f"{template}.html").render(context), status, _HEADERS)
+def html(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
+    page = _templates.get_template(f"{template}.html").render(context, url=partial(url, request))
+    return HTMLResponse(page, status, _HEADERS)
 
 
 def data(value: object, status: int = 200) -> Response:
@@ -81,15 +77,15 @@ def redirect(address: str) -> Response:
     return RedirectResponse(address, 303, _HEADERS)
 
 
-def refusal(request: Request, error: HeadraceError) -> Response:
-    path, status = request.scope["path"], status_of(error)
-    here = url(path, **request.query_params) if request.method == "GET" else ""
+def refusal(request: Request, error: HeadraceError, has_tokens: bool = False) -> Response:
+    path, status = path_of(request), status_of(error)
+    here = url(request, path, **request.query_params) if request.method == "GET" else ""
     if path.startswith(("/api/", "/hooks/", "/healthz")):
         response = data({"error": {"code": error.code, "message": error.message, "data": error.data}}, status)
-    elif status == 401:
-        response = html("login", status, back=here, wrong=False)
+    elif status == 401 and has_tokens:
+        response = html(request, "login", status, back=here, wrong=False)
     else:
-        response = html("error", status, error=error, status=status, here=here)
+        response = html(request, "error", status, error=error, status=status, here=here)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
@@ -128,7 +124,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"url": url, "Reason": Reason}
+_templates.globals |= {"Reason": Reason}
 _templates.filters |= {
     "phrase": wait_text.phrase,
     "service": lambda wait: shlex.join(["headrace", *wait_text.service(wait)]),

@@ -4,6 +4,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Unpack
 
 import uvicorn
 from starlette.applications import Starlette
@@ -14,18 +15,25 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
 from headrace.client import Client
 from headrace.ui import api, pages
-from headrace.ui.access import Access, Guard, is_loopback
+from headrace.ui.access.guard import Guard, is_loopback
+from headrace.ui.access.users import Access, AccessOptions
 from headrace.ui.responses import refusal
 from headrace.ui.visit import Visit, read_body
 from headrace_core.errors import HeadraceError
 
 
-def create_app(client: Client, token: str | None = None) -> Starlette:
-    """Without an access token, it answers only requests that were made to a loopback address by a loopback name."""
-    access = Access(token)
+def create_app(
+    client: Client, token: str | None = None, *, prefix: str = "", **options: Unpack[AccessOptions]
+) -> Starlette:
+    """With no way to sign in, it answers only requests that were made to a loopback address by a loopback name.
+
+    `prefix` is the path under which a proxy serves it. An app that mounts it needs none.
+    """
+    access = Access(client, token, options)
     logging.getLogger("uvicorn.access").addFilter(_is_loggable)
 
     def endpoint(handler: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
@@ -38,21 +46,30 @@ def create_app(client: Client, token: str | None = None) -> Starlette:
     routes = [Route(path, endpoint(handler), methods=[method]) for method, path, handler in table]
     return Starlette(
         routes=[*routes, Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))],
-        middleware=[Middleware(Guard, access)],
+        middleware=[Middleware(Guard, access, f"/{prefix.strip('/')}".rstrip("/"))],
         exception_handlers=dict.fromkeys((HeadraceError, HTTPException, ClientDisconnect, Exception), _refuse),
     )
 
 
-def serve(client: Client, host: str = "127.0.0.1", port: int = 8642, token: str | None = None) -> None:
+def serve(
+    client: Client,
+    host: str = "127.0.0.1",
+    port: int = 8642,
+    token: str | None = None,
+    *,
+    prefix: str = "",
+    **options: Unpack[AccessOptions],
+) -> None:
     """Serve until SIGINT or SIGTERM."""
-    server = http_server(client, token)
-    with listen(host, port, token) as listener:
+    server = http_server(create_app(client, token, prefix=prefix, **options))
+    with listen(host, port, Access(client, token, options).required) as listener:
         server.run([listener])
 
 
-def http_server(client: Client, token: str | None) -> uvicorn.Server:
+def http_server(app: ASGIApp) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(client, token),
+        app,
+        proxy_headers=False,  # or a trusted proxy's address would be replaced by its visitor's
         log_config=None,
         access_log=False,
         server_header=False,
@@ -63,8 +80,8 @@ def http_server(client: Client, token: str | None) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def listen(host: str, port: int, token: str | None) -> socket.socket:
-    if token is None and not is_loopback(host):
+def listen(host: str, port: int, guarded: bool) -> socket.socket:
+    if not guarded and not is_loopback(host):
         raise HeadraceError(
             "access_token_required",
             f"On {host!r}, other machines could read and steer every run. Give an access token, or bind 127.0.0.1.",

@@ -12,7 +12,8 @@ from headrace.run import Run
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
-from headrace.ui.access import Access
+from headrace.ui import addresses
+from headrace.ui.access.users import Access, User
 from headrace.ui.previews import MASK
 from headrace_core.errors import HeadraceError
 from headrace_core.values.numerals import load_json
@@ -36,6 +37,14 @@ class Visit:
         """Raises at once in an outage. The connection's own calls would keep the page waiting for seconds."""
         _ = self.now
         return self.client.connection
+
+    @property
+    def user(self) -> User:
+        user: User = self.request.scope["headrace.user"]
+        return user
+
+    def url(self, path: str, /, **query: object) -> str:
+        return addresses.url(self.request, path, **query)
 
     def query(self, name: str) -> str:
         return self.request.query_params.get(name, "")

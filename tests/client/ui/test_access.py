@@ -4,7 +4,7 @@ import pytest
 
 import headrace as hr
 from headrace import ui
-from headrace.ui.access import is_loopback
+from headrace.ui.access.guard import is_loopback
 from tests.support.dashboard import Page, dashboard, reached
 
 TOKEN = "correct-horse-battery"

@@ -86,6 +86,22 @@ def ui(
     token: Annotated[
         str | None, Option(envvar="HEADRACE_UI_TOKEN", metavar="SECRET", help="What visitors must give to get in.")
     ] = None,
+    tokens: Annotated[
+        str, Option(envvar="HEADRACE_UI_TOKENS", metavar="NAME=SECRET,...", help="A token for each person.")
+    ] = "",
+    read_only: Annotated[
+        str, Option(envvar="HEADRACE_UI_READ_ONLY", metavar="NAME,...", help="Those who may look but not act.")
+    ] = "",
+    user_header: Annotated[
+        str | None,
+        Option(envvar="HEADRACE_UI_USER_HEADER", metavar="HEADER", help="Where a proxy names who it has signed in."),
+    ] = None,
+    trusted_proxies: Annotated[
+        str, Option(envvar="HEADRACE_UI_TRUSTED_PROXIES", metavar="NETWORK,...", help="Who may send that header.")
+    ] = "",
+    prefix: Annotated[
+        str, Option(envvar="HEADRACE_UI_PREFIX", metavar="PATH", help="The path under which a proxy serves it.")
+    ] = "",
 ) -> None:
     """Serve the dashboard.
 
@@ -101,8 +117,25 @@ def ui(
         message = f"The dashboard needs {error.name}. Install Headrace with its `ui` extra."
         raise HeadraceError("missing_extra", message) from None
 
+    named = {name.strip(): secret.strip() for name, _, secret in (each.partition("=") for each in _listed(tokens))}
+    if len(named) < len(_listed(tokens)):
+        raise HeadraceError("invalid_access", "Two tokens have the same name. Give each person one of their own.")
     with target.serve() if target.servable else target.connect() as client:
         if target.servable:
             note("Serving the embedded store: its unfinished runs go on.")
         note(f"Starting the dashboard at http://{f'[{host}]' if ':' in host else host}:{port}")
-        serve(client, host=host, port=port, token=token)
+        serve(
+            client,
+            host=host,
+            port=port,
+            token=token,
+            prefix=prefix,
+            tokens=named,
+            read_only=_listed(read_only),
+            user_header=user_header,
+            trusted_proxies=_listed(trusted_proxies),
+        )
+
+
+def _listed(text: str) -> list[str]:
+    return [each.strip() for each in text.split(",") if each.strip()]
