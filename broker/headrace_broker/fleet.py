@@ -133,9 +133,15 @@ def _readable(claims: Mapping[bytes, bytes]) -> Iterator[Task]:
             yield unpack_task(data)
 
 
+def claims_by_pool(advert: Advert, claims: Mapping[bytes, bytes]) -> list[list[bytes]]:
+    """The ids of a worker's claims, for each of its pools in turn."""
+    tasks = list(_readable(claims))
+    return [[task.id for task in tasks if task.action in pool.actions] for pool in advert.pools]
+
+
 def loads(advert: Advert, claims: Mapping[bytes, bytes]) -> list[Load]:
-    held = Counter(task.action for task in _readable(claims))
-    return [Load(pool.name, pool.slots, sum(held[action] for action in pool.actions)) for pool in advert.pools]
+    pools = zip(advert.pools, claims_by_pool(advert, claims), strict=True)
+    return [Load(pool.name, pool.slots, len(ids)) for pool, ids in pools]
 
 
 def subqueue_pools(advert: Advert) -> dict[str, Pool]:

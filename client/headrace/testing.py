@@ -217,10 +217,15 @@ class _Simulation(Connection):
         if task.role == "call":
             self.attempts[task.action].append(task.arguments)
         inbox, began = names.partition(task.run), self.time
-        self.store.report(_WORKER, [Report(task.id, inbox, pack(Started(task.run, task.id, _WORKER)), final=False)])
+
+        def announce(progress: tuple[float, float | None] | None = None) -> None:
+            started = Started(task.run, task.id, _WORKER, progress=progress)
+            self.store.report(_WORKER, [Report(task.id, inbox, pack(started), final=False)])
+
+        announce()
         self._attempting = True
         try:
-            report, blob_refs = self.executor.run(task)
+            report, blob_refs = self.executor.run(task, announce)
         finally:
             self._attempting = False
         if isinstance(report, Done | Failed):

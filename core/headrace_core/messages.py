@@ -287,7 +287,7 @@ class Task(Packed, tag=32):
     marked: bool = False
     """Irreversible: the store must confirm its `Started` before it starts."""
     alone: bool = False
-    """It was there when two workers died, so nothing else may share its process."""
+    """Unused since format 1. `losses` has taken its place."""
     role: Literal["call", "undo", "merge", "check"] = "call"
     """A `check` runs no action. Its `arguments` are a cache entry's `observed`, to compare with the disk."""
     result: bytes = b""

@@ -8,7 +8,7 @@ import msgspec
 
 from headrace_broker import fleet
 from headrace_broker.batch import Batch, QueuedTask, Recall
-from headrace_core import names
+from headrace_core import names, suspects
 from headrace_core.messages import Done, Failed, Lost, Returned, Task, unpack_event
 from headrace_core.packing import pack
 from headrace_core.values import Codec
@@ -45,7 +45,7 @@ class StandInScheduler:
         for task in tasks:
             tier = self.app.actions[task.action].usage.op.tier if self.app else "sealed"
             subqueue, entry = (
-                names.subqueue(queue, task.action, tier),
+                suspects.subqueue(names.subqueue(queue, task.action, tier), task.losses),
                 QueuedTask(task.id, priority, data or pack(task)),
             )
             self._entries[task.id] = subqueue, entry

@@ -13,7 +13,7 @@ from headrace_broker.opening import open_store
 from headrace_core.context import context
 from headrace_core.flow.declarations.registry import Registry
 from headrace_worker.service import Worker, WorkerSettings
-from headrace_worker.supervision import child
+from headrace_worker.supervision import child, freezes, progress
 from headrace_worker.supervision.supervisor import supervise
 
 
@@ -65,7 +65,7 @@ def main(role, url, name, health, settings):
     settings = json.loads(settings)
     processes = settings.pop("processes", 1)
     child.HANG_SECONDS = settings.pop("hang", 60)
-    child.OVERDUE_SECONDS = 0.6
+    freezes.FROZEN_SECONDS, progress.STALL_SECONDS = 0.6, 0.6
     fleet.LEASE_SECONDS, fleet.RENEW_SECONDS = 0.9, 0.1
 
     def make_service(member, current_run):

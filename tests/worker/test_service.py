@@ -1,6 +1,7 @@
 import asyncio
 import threading
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -229,22 +230,32 @@ def test_a_late_result_is_dropped_unless_it_is_evidence(gate, serve, scheduler, 
     assert [type(event) for event in scheduler.events[plain.id]] == [Started, Lost]
 
 
-def test_a_suspect_shares_its_process_with_nothing(app, serve, scheduler, store):
-    @app.action
-    async def other() -> None:
-        await asyncio.sleep(0.01)
+@pytest.mark.parametrize(("losses", "largest"), [(2, 20), (4, 8), (5, 1)])
+def test_suspects_run_in_groups_of_their_size_while_a_long_action_goes_on(app, gate, serve, scheduler, losses, largest):
+    running, sizes = set(), []
+
+    @contextmanager
+    def counted():
+        running.add(mine := object())
+        yield
+        sizes.append(len(running))
+        running.remove(mine)
 
     @app.action
-    def company() -> int:
-        time.sleep(0.005)
-        return len(store.claims(worker.member))
+    async def awaits() -> None:
+        with counted():
+            await asyncio.sleep(0.5 if largest > 1 else 0.01)
 
-    worker = serve()
-    crowd = [make_task(name) for name in ("other", "company") * 20]
-    suspects = [make_task("company", alone=True) for _ in range(3)]
-    scheduler.put(crowd + suspects + [make_task("other") for _ in range(20)])
-    assert [scheduler.result(task) for task in suspects] == [1, 1, 1]
-    assert all(isinstance(scheduler.hear(task), Done) for task in crowd)
+    @app.action
+    def blocks() -> None:
+        with counted():
+            time.sleep(0.5 if largest > 1 else 0.01)
+
+    serve()
+    scheduler.hear(scheduler.send("step", {"slow": True}), Started)
+    for task in scheduler.put([make_task(name, losses=losses) for name in ["awaits"] * 17 + ["blocks"] * 3]):
+        scheduler.result(task)
+    assert largest // 2 < max(sizes) <= largest
 
 
 def test_damage_fails_one_task_and_a_newer_format_goes_back(gate, serve, scheduler):

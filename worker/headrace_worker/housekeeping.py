@@ -1,14 +1,15 @@
-"""What must happen on time while the slots are busy: stray reports, news of slow attempts, and stopping them."""
+"""What must happen on time while the slots are busy: sending reports and progress, and stopping late attempts."""
 
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import Started
 from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.retirement import Retirement
 from headrace_worker.slots.dramatiq_host import raise_in_thread
+from headrace_worker.slots.event_loop import EventLoop
 from headrace_worker.slots.pool import SlotPool
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.outbox import BATCH, addressed
@@ -18,22 +19,23 @@ _WATCH_SECONDS = 0.025
 _ANNOUNCE_SECONDS = 0.05
 _POLL_SECONDS = 0.2
 _STUCK_SECONDS = 2.0
+"""An attempt that goes on this long after its interruption is given up on."""
+_BLOCKED_LOOP_SECONDS = 30.0
+"""If it also blocks the event loop for this long, so are all the attempts there."""
 
 
 class Housekeeper:
     """It ticks fast while tasks are being claimed, slowly while long ones run, and not at all when idle."""
 
-    def __init__(
-        self, claims: Claims, pools: list[SlotPool], review: Callable[[], None], give_up: Callable[[Attempt], None]
-    ) -> None:
-        """`review` is called after each stretch of work, and `give_up` with an attempt that won't stop."""
+    def __init__(self, claims: Claims, pools: list[SlotPool], events: EventLoop, retirement: Retirement) -> None:
         self._claims = claims
         self._pools = pools
-        self._review = review
-        self._give_up = give_up
+        self._events = events
+        self._retirement = retirement
+        self._stuck_on_loop: list[Attempt] = []
         self._watched_at = self._polled_at = 0.0
         self._stopping = False
-        self._thread = threading.Thread(target=self._keep, name="headrace-housekeeping", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="headrace-housekeeping", daemon=True)
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -43,7 +45,11 @@ class Housekeeper:
         self._claims.activity.set()
         self._thread.join(_POLL_SECONDS)
 
-    def _keep(self) -> None:
+    def _run(self) -> None:
+        with self._claims.vital("housekeeping"):
+            self._tick_until_stopped()
+
+    def _tick_until_stopped(self) -> None:
         claims = self._claims
         while True:
             idle, busy = not claims.attempts, claims.activity.is_set()
@@ -56,7 +62,7 @@ class Housekeeper:
                 pool.tick(now)
             if idle or now - self._watched_at >= _WATCH_SECONDS:
                 self._watch(now)
-            # While claims keep coming it only ticks, since waking it would delay the very task that did.
+            # While tasks keep coming it doesn't wait on the event, since waking it would delay each of them.
             if not busy and not any(pool.prefetched for pool in self._pools):
                 claims.activity.wait(None if idle and not claims.attempts else _WATCH_SECONDS)
             time.sleep(_TICK_SECONDS)
@@ -73,19 +79,33 @@ class Housekeeper:
                 self._polled_at = now
                 self._cancel_aborted(lasting)
         for attempt in lasting:
-            if attempt.interrupted:
-                if now - attempt.interrupted > _STUCK_SECONDS and not attempt.ended:
+            if attempt.interrupted or _is_late(attempt, now):
+                attempt.interrupt(raise_in_thread, self._events.thread.ident)
+                if now - max(attempt.interrupted, attempt.put_off) > _STUCK_SECONDS and not attempt.ended:
                     self._give_up(attempt)
-            elif attempt.cancelled and attempt.deadline and now >= attempt.deadline:
-                attempt.interrupt(raise_in_thread)
-        self._review()
+        self._stuck_on_loop = [attempt for attempt in self._stuck_on_loop if attempt.blocks_loop]
+        if any(now - attempt.interrupted > _BLOCKED_LOOP_SECONDS for attempt in self._stuck_on_loop):
+            self._stuck_on_loop.clear()
+            self._events.broken = True
+            claims.crash("event loop", cause="an async action blocks it, long past its timeout")
+        self._retirement.review()
+
+    def _give_up(self, attempt: Attempt) -> None:
+        attempt.stuck = True
+        self._claims.damage = "an attempt ignores its timeout"
+        self._retirement.review()  # First, so that the new slot doesn't claim for a process that is about to go.
+        self._claims.settle(attempt, attempt.timed_out())
+        if attempt.on_loop:
+            self._stuck_on_loop.append(attempt)
+        for pool in self._pools:
+            pool.replace_slot(attempt)
 
     def _announce(self, lasting: list[Attempt], now: float, *, progress: bool) -> None:
         claims = self._claims
         news = [
             (attempt, attempt.last_progress)
             for attempt in lasting
-            # For a task with a mark or a timeout, the first `Started` is that mark, or starts that clock.
+            # A task with a start mark or a timeout sends its first `Started` itself, just before it runs.
             if (
                 progress and attempt.last_progress != attempt.reported_progress
                 if attempt.announced
@@ -108,9 +128,16 @@ class Housekeeper:
                 if attempt.task.id not in aborted:
                     continue
                 if attempt.deadline and now >= attempt.deadline:
-                    attempt.interrupt(raise_in_thread)
+                    attempt.interrupt(raise_in_thread, self._events.thread.ident)
                 else:
                     attempt.cancel()
+
+
+def _is_late(attempt: Attempt, now: float) -> bool:
+    """The scheduler decides when a task's timeout is over, and cancels it. Middleware's limit is the worker's own."""
+    if attempt.time_limit and now - attempt.began >= attempt.time_limit:
+        return True
+    return attempt.cancelled and attempt.deadline is not None and now >= attempt.deadline
 
 
 def _announces_itself(attempt: Attempt) -> bool:

@@ -1,27 +1,43 @@
 """One task in one process: what its action sees as `hr.context()`, and the means to stop it."""
 
 import asyncio
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from itertools import takewhile
 from pathlib import Path
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
 from headrace_broker.store import Store
+from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.identity import node_key
 from headrace_core.logs import logger
 from headrace_core.messages import Failed, Task
+from headrace_worker.attempts.cleanup import is_awaiting_cleanup, is_cleaning_up
+from headrace_worker.attempts.directory import Directory
+from headrace_worker.attempts.forks import exit_child
 from headrace_worker.files.workspaces import AttemptFolder
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
 T = TypeVar("T")
+Progress = tuple[float, float | None]
 Ending = tuple[Any, BaseException | None]
 """What a coroutine returned, or raised."""
+
+_CLEANUP_SECONDS = 10.0
+"""The longest that stopping an attempt is put off because it is cleaning up."""
+_CLEANUP_LOOK_SECONDS = 0.01
+_BLOCKING_SECONDS = 0.5
+"""A coroutine that hasn't yielded this long after its timeout is interrupted as a plain action is."""
+_making_folder = threading.Lock()
 
 
 class AttemptTimedOut(BaseException):
@@ -40,17 +56,35 @@ class Attempt:
     began = 0.0
     """On the monotonic clock. 0 until a slot takes it."""
     deadline: float | None = None
+    time_limit: float | None = None
+    """Seconds, if middleware has set one. Unlike the task's timeout, the scheduler knows nothing of it."""
+    native_thread = 0
+    """The system's id for the thread that runs it. Set only if it has a timeout or is irreversible."""
+    on_loop = False
+    has_neighbours = True
+    """False in the test engine, which runs one attempt at a time."""
+    directory: Directory | None = None
+    """Set once the action has called `os.chdir`."""
+    forked = False
+    """True only in a child process that the action has forked."""
+    left_action = False
+    """The action has returned or raised."""
     ended = False
+    """Its report has been made."""
     announced = False
     """Whether the scheduler has been told that it started."""
     cancelled = False
     interrupted = 0.0
-    """When it was interrupted for its timeout."""
+    """When its timeout was noticed."""
+    put_off = 0.0
+    """When stopping it was last put off because it was cleaning up."""
+    cut_cleanup = False
+    """Its timeout was raised while it cleaned up, so it may have left a lock held."""
     stuck = False
     """It outlasted its interruption, and has been given up on."""
     error: BaseException | None = None
-    last_progress: tuple[float, float | None] | None = None
-    reported_progress: tuple[float, float | None] | None = None
+    last_progress: Progress | None = None
+    reported_progress: Progress | None = None
     blob_refs: frozenset[str] = frozenset()
     changes = b""
     folder: AttemptFolder | None = None
@@ -58,6 +92,9 @@ class Attempt:
     starts: object = None
     """The client's count of the runs that the action has started. It stays `None` unless it starts one."""
     _waiter: "asyncio.Task[Any] | None" = None
+    _subtasks: "WeakSet[asyncio.Task[Any]] | None" = None
+    _cancelled_at = 0.0
+    _raised = False
     _thread: int | None = None
     _guard: "threading.Lock | None" = None
 
@@ -82,28 +119,62 @@ class Attempt:
 
     @property
     def workspace(self) -> Path:
-        if self.folder is None:
-            self.folder = AttemptFolder()
-        return self.folder.path
+        with _making_folder:  # Several of the action's threads may ask at once.
+            if self.folder is None:
+                if self.left_action:
+                    raise HeadraceError("outside_action", "The attempt has ended, so it has no workspace any more.")
+                self.folder = AttemptFolder()
+            return self.folder.path
 
     @property
     def log(self) -> "FilteringBoundLogger":
         return logger(run=self.task.run, node=self.task.node, attempt=self.task.attempt)
+
+    @property
+    def blocks_loop(self) -> bool:
+        """Whether the event loop is in its coroutine at this moment."""
+        waiter = self._waiter
+        return waiter is not None and asyncio.current_task(waiter.get_loop()) is waiter
 
     def progress(self, done: float, total: float | None = None) -> None:
         self.last_progress = (float(done), None if total is None else float(total))
 
     def despite_outages(self, operation: Callable[..., T], *args: Any) -> T:
         """Outlast an outage of the store, which is no fault of the action's, for as long as the result is wanted."""
-        pause = 0.02
+        backoff = Backoff()
         while True:
             try:
                 return operation(*args)
             except HeadraceError as error:
                 if not is_outage(error) or self.cancelled:
                     raise
-            time.sleep(pause)
-            pause = min(pause * 2, 0.5)
+            time.sleep(backoff.next())
+
+    def contained(self, call: Callable[[], T]) -> T:
+        """Call the action's code. A forked child ends here, and the thread returns to the worker's directory."""
+        try:
+            value = call()
+        except BaseException as error:
+            if self.forked:
+                exit_child(error)
+            raise
+        finally:
+            if self.directory:
+                self.directory.leave()
+        if self.forked:
+            exit_child(None)
+        return value
+
+    def leave_action(self) -> None:
+        self.left_action = True
+        if self.directory:
+            self.directory.close()
+            self.directory = None
+
+    def adopt(self, subtask: "asyncio.Task[Any]") -> None:
+        if self._subtasks is None:
+            self._subtasks = WeakSet()
+        self._subtasks.add(subtask)
 
     def interruptibly(self, call: Callable[[], T]) -> T:
         """Make a call that `interrupt` may break. The exception never arrives after this has ended."""
@@ -122,35 +193,74 @@ class Attempt:
             if self.cancelled:
                 coroutine.close()
                 raise asyncio.CancelledError
-            return await coroutine, None
+            ending: Ending = await coroutine, None
         except BaseException as error:
-            return None, error
-        finally:
-            self._waiter = None
+            ending = None, error
+        self._waiter = None
+        if self.forked:
+            exit_child(ending[1])
+        return ending
 
     def cancel(self) -> None:
+        """Ask it to stop. A coroutine is cancelled, once it isn't cleaning up."""
         self.cancelled = True
+        self._cancelled_at = time.monotonic()
         if waiter := self._waiter:
             waiter.get_loop().call_soon_threadsafe(self._cancel_waiter)
 
-    def interrupt(self, raise_in: Callable[[int, type[BaseException]], None]) -> None:
-        self.interrupted = time.monotonic()
-        self.cancel()
-        if self._guard:
+    def interrupt(self, raise_in: Callable[[int, type[BaseException]], None], loop_thread: int | None) -> None:
+        """Stop it for its timeout. Call it again until the attempt ends, since it waits for a safe moment."""
+        if not self.interrupted:
+            self.interrupted = time.monotonic()
+            self.cancel()
+        if self._raised:
+            return
+        if self._waiter:
+            if loop_thread and time.monotonic() - self.interrupted > _BLOCKING_SECONDS:
+                self._raise_if_safe(raise_in, loop_thread, lambda: self.blocks_loop)
+        elif self._guard:
             with self._guard:
                 if self._thread:
-                    raise_in(self._thread, AttemptTimedOut)
+                    self._raise_if_safe(raise_in, self._thread, lambda: True)
 
     def timed_out(self) -> Failed:
         task = self.task
-        message = f"Action {task.action!r} ran past its timeout of {task.timeout:g} s. Raise `timeout`, or do less."
-        why = failure("attempt_timed_out", message, timeout=task.timeout)
+        timeout = min(limit for limit in (task.timeout, self.time_limit) if limit)
+        option = "`timeout`" if timeout == task.timeout else "the `TimeLimit`"
+        message = f"Action {task.action!r} ran past its timeout of {timeout:g} s. Raise {option}, or do less."
+        why = failure("attempt_timed_out", message, timeout=timeout)
         return Failed(task.run, task.id, why, time.monotonic() - self.began)
 
-    def _cancel_waiter(self) -> None:
-        if self._waiter:
-            self._waiter.cancel()
+    def _raise_if_safe(
+        self, raise_in: Callable[[int, type[BaseException]], None], thread: int, is_running: Callable[[], bool]
+    ) -> None:
+        if not (top := sys._current_frames().get(thread)):
+            return
+        position = top.f_lasti
+        stack = list(takewhile(lambda entry: entry[0].f_code not in _ENTRY_POINTS, walk_stack(top)))
+        if not (stack and is_running()) or (is_cleaning_up(stack) and self._may_put_off(self.interrupted)):
+            return
+        # Reading the source may have let the thread move on.
+        if sys._current_frames().get(thread) is top and top.f_lasti == position:
+            self._raised = True
+            raise_in(thread, AttemptTimedOut)
 
+    def _cancel_waiter(self) -> None:
+        if not (waiter := self._waiter):
+            return
+        cleaning = any(is_awaiting_cleanup(task.get_coro()) for task in (waiter, *(self._subtasks or ())))
+        if cleaning and self._may_put_off(self._cancelled_at):
+            waiter.get_loop().call_later(_CLEANUP_LOOK_SECONDS, self._cancel_waiter)
+        else:
+            waiter.cancel()
+
+    def _may_put_off(self, since: float) -> bool:
+        self.put_off = time.monotonic()
+        return self.put_off - since < _CLEANUP_SECONDS
+
+
+_ENTRY_POINTS = (Attempt.interruptibly.__code__, Attempt.awaited.__code__)
+"""The frames beyond these are the worker's own."""
 
 Admit = Callable[[Attempt], bool]
 """Asked just before an attempt with a timeout or a mark starts. If it says no, the task goes back."""

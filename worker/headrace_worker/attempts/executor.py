@@ -8,8 +8,9 @@ from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from functools import cached_property, partial
 from inspect import iscoroutinefunction
+from threading import get_native_id
 from time import monotonic
-from traceback import format_tb
+from traceback import format_tb, walk_tb
 from types import CoroutineType
 from typing import Any, cast
 
@@ -28,7 +29,10 @@ from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
-from headrace_worker.attempts.attempt import Admit, Attempt, Ending, Host, Offload, Wait
+from headrace_worker.attempts import directory
+from headrace_worker.attempts.attempt import Admit, Attempt, AttemptTimedOut, Ending, Host, Offload, Progress, Wait
+from headrace_worker.attempts.cleanup import is_cleaning_up
+from headrace_worker.attempts.isolation import AttemptLoop, own_context
 from headrace_worker.caching.observed.checking import check
 from headrace_worker.caching.observed.inputs import location_of, watch
 from headrace_worker.caching.verification import Verifier, start_verifying, stop_verifying, verifiers
@@ -80,14 +84,18 @@ class Executor:
             queues = {op.queue, *(flow.placement or DEFAULT_QUEUE for flow in self._app.flows.values())}
         return [names.subqueue(queue, action.name, op.tier) for queue in sorted(set(queues))]
 
-    def run(self, task: Task) -> tuple[Final, set[str]]:
-        """Run an attempt to its end. Gives its report, and the blobs that `task.owner` must hold."""
+    def run(self, task: Task, on_progress: Callable[[Progress], None] | None = None) -> tuple[Final, set[str]]:
+        """Run an attempt to its end in this thread. Gives its report, and the blobs that `task.owner` must keep."""
         attempt = Attempt(task)
-        report = self.perform(attempt, lambda _: True, _wait_alone)
+        attempt.has_neighbours = False
+        with directory.restored():
+            report = own_context().run(self.perform, attempt, lambda _: True, _wait_alone)
+        if on_progress and attempt.last_progress:
+            on_progress(attempt.last_progress)
         return report, set(attempt.blob_refs)
 
     def perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
-        """Never raises."""
+        """Never raises. Call it in the attempt's `own_context`."""
         if not attempt.task.trace or not tracing.is_on():
             return self._perform(attempt, admit, wait)
         with _traced(attempt):
@@ -104,18 +112,26 @@ class Executor:
         task = attempt.task
         attempt.began = monotonic()
         token = current_context.set(attempt)
+        returned = False
         try:
             if task.role == "check":
                 return self._check(attempt)
             call = self._prepare(attempt)
-            if (task.marked or task.timeout) and not admit(attempt):
-                return Returned(task.run, task.id)
-            value = attempt.interruptibly(call) if task.timeout else call()
-            if type(value) is CoroutineType:
-                value = _result(wait(attempt.awaited(value)))
+            if task.marked or task.timeout:
+                attempt.native_thread = get_native_id()
+                if not admit(attempt):
+                    return Returned(task.run, task.id)
+            try:
+                value = attempt.contained(partial(attempt.interruptibly, call) if task.timeout else call)
+                if type(value) is CoroutineType:
+                    attempt.on_loop = True
+                    value = _result(wait(attempt.awaited(value)))
+            finally:
+                attempt.leave_action()
+            returned = True
             return self._done(attempt, self._encode(attempt, value))
         except BaseException as error:
-            return self._failed(attempt, error)
+            return self._failed(attempt, error, returned=returned)
         finally:
             current_context.reset(token)
             if task.fingerprint:
@@ -133,16 +149,24 @@ class Executor:
         task = attempt.task
         attempt.began = monotonic()
         current_context.set(attempt)
+        returned = False
         try:
             loads = task.files or task.fingerprint or blobs_in(task.arguments + task.result)
             call = await offload(self._prepare, attempt) if loads else self._prepare(attempt)
-            if (task.marked or task.timeout) and not await offload(admit, attempt):
-                return Returned(task.run, task.id)
-            data = self._encode(attempt, _result(await attempt.awaited(call())))
+            if task.marked or task.timeout:
+                attempt.native_thread = get_native_id()
+                if not await offload(admit, attempt):
+                    return Returned(task.run, task.id)
+            try:
+                value = _result(await attempt.awaited(call()))
+            finally:
+                attempt.leave_action()
+            returned = True
+            data = self._encode(attempt, value)
             stores = task.files or task.fingerprint or len(data) > INLINE_BYTES
             return cast(Final, await offload(self._done, attempt, data) if stores else self._done(attempt, data))
         except BaseException as error:
-            return self._failed(attempt, error)
+            return self._failed(attempt, error, returned=returned)
         finally:
             if task.fingerprint:
                 stop_verifying(attempt)
@@ -259,7 +283,7 @@ class Executor:
         attempt.blob_refs |= {digest for digest, _ in blobs_in(reference)}
         return reference
 
-    def _failed(self, attempt: Attempt, error: BaseException) -> Failed:
+    def _failed(self, attempt: Attempt, error: BaseException, *, returned: bool) -> Failed:
         task = attempt.task
         attempt.error, attempt.blob_refs = error, frozenset()
         stopped = attempt.cancelled and isinstance(error, asyncio.CancelledError)
@@ -267,11 +291,13 @@ class Executor:
             why = failure_of(error, "cancelled" if stopped else "action_failed")
         except BaseException:  # Describing it runs the exception's own code, and the attempt must end all the same.
             why = failure("action_failed", f"{task.action} raised a {type(error).__name__} that can't be described.")
-        if attempt.interrupted:
+        if attempt.interrupted and not returned:
+            attempt.cut_cleanup = isinstance(error, AttemptTimedOut) and is_cleaning_up(walk_tb(error.__traceback__))
             report = attempt.timed_out()
             report.failure = replace(report.failure, traceback=why.traceback)
             return report
-        return Failed(task.run, task.id, why, monotonic() - attempt.began, self._delay(attempt, error))
+        delay = None if returned else self._delay(attempt, error)
+        return Failed(task.run, task.id, why, monotonic() - attempt.began, delay, returned)
 
     def _delay(self, attempt: Attempt, error: BaseException) -> float | None:
         action = self._app.actions.get(attempt.task.action)
@@ -314,5 +340,5 @@ def _wait_alone(coroutine: Coroutine[Any, Any, Ending]) -> Ending:
     else:  # The caller is an async test, and a thread can't run two loops.
         with ThreadPoolExecutor(1) as helper:
             return helper.submit(copy_context().run, _wait_alone, coroutine).result()
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+    with asyncio.Runner(loop_factory=AttemptLoop) as runner:
         return runner.run(coroutine)

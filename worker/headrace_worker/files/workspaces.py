@@ -3,11 +3,13 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from headrace_broker import bulk, folders
 from headrace_broker.blobs import Blobs
 from headrace_core.errors import HeadraceError
+from headrace_core.failures import printable
 from headrace_core.plan.files.filesets import Effects, coverage, expand, literal_prefixes
 from headrace_core.plan.files.paths import canonical_path, parents
 from headrace_core.workspace import Changes, Manifest
@@ -23,11 +25,18 @@ _STRAYS = {
 }
 
 
+def _working_directory() -> Path:
+    with suppress(OSError):
+        return Path.cwd()
+    return Path("/")
+
+
 class AttemptFolder:
     def __init__(self) -> None:
         self._home = scratch.home()
         self.path = Path(tempfile.mkdtemp(prefix="attempt-", dir=self._home))
         self._inputs: Manifest = {}
+        self._directory_before = _working_directory()
 
     def lay_out(self, effects: Effects, reads: Changes, blobs: Blobs) -> None:
         """It may be called again after an outage, and carries on."""
@@ -74,7 +83,7 @@ class AttemptFolder:
             code, message = _STRAYS[kind]
             if effects.boundary == "hard":
                 raise HeadraceError(code, message.format(path), {"path": path})
-            notes.append(f"{code}: {path}")
+            notes.append(printable(f"{code}: {path}"))
         if len(notes) > _MAX_NOTES:
             notes[_MAX_NOTES:] = [f"and {len(notes) - _MAX_NOTES} more"]
 
@@ -84,6 +93,10 @@ class AttemptFolder:
         return {**dict.fromkeys(removed), **files}, tuple(notes)
 
     def remove(self) -> None:
+        # Native code, or a thread of the action's own, can move the whole process here without the worker noticing.
+        if _working_directory().is_relative_to(self.path):
+            with suppress(OSError):
+                os.chdir(self._directory_before)
         scratch.remove_tree(self.path)
 
     def _vacant(self, path: str) -> Path:

@@ -2,14 +2,16 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.executor import Executor, Final
+from headrace_worker.attempts.isolation import own_context
 from headrace_worker.slots.event_loop import EventLoop
-from headrace_worker.slots.pool import SlotPool
+from headrace_worker.slots.pool import PoolPlan, SlotPool
 from headrace_worker.tasks.claims import Claims
+from headrace_worker.tasks.suspects import SuspectGroup
 
 Around = Callable[[Attempt, Callable[[], Awaitable[Final]]], Awaitable[Final]]
 """Applies middleware to an attempt."""
@@ -19,23 +21,25 @@ class CoroutinePool(SlotPool):
     def __init__(
         self,
         claims: Claims,
-        actions: Collection[str],
+        plan: PoolPlan,
         subqueues: list[str],
-        slots: int,
+        group: SuspectGroup | None,
         executor: Executor,
         events: EventLoop,
         around: Around,
     ) -> None:
-        super().__init__(claims, actions, subqueues, slots)
+        super().__init__(claims, plan, subqueues, group)
         self._executor = executor
         self._events = events
         self._around = around
         self._tasks: set[asyncio.Task[None]] = set()
         self._running: set[Attempt] = set()
         self._launching = False
-        """Until the loop has got to the last claim, there is no other. So a blocked loop takes no more."""
+        """Nothing more is claimed until the loop has started the last batch, so a blocked loop takes no more."""
         self._flush_due = False
-        self.thread = threading.Thread(target=self._serve, name="headrace-claims", daemon=True)
+
+    def start(self) -> None:
+        threading.Thread(target=self._serve, name="headrace-claims", daemon=True).start()
 
     def replace_slot(self, stuck: Attempt) -> None:
         self._running.discard(stuck)
@@ -50,24 +54,30 @@ class CoroutinePool(SlotPool):
         return attempts
 
     def _serve(self) -> None:
-        claims = self.claims
-        while True:
-            with self._changed:
-                while self._launching or len(self._running) >= self.slots or not claims.open:
-                    if claims.draining:
-                        return
-                    self._changed.wait()
-                self.claiming = True
-            self._claim(self.slots - len(self._running))
-            self.claiming = False
-            if self.prefetched:
-                self._launching = True
-                self._events.loop.call_soon_threadsafe(self._launch)
+        with self.claims.vital("claims"):
+            while self._wait_for_turn():
+                try:
+                    self._claim(self.slots - len(self._running))
+                finally:
+                    self.claiming = False
+                if self.prefetched:
+                    self._launching = True
+                    self._events.loop.call_soon_threadsafe(self._launch)
+
+    def _wait_for_turn(self) -> bool:
+        """False once the worker drains."""
+        with self._changed:
+            while self._launching or len(self._running) >= self.slots or not self.open:
+                if self.claims.draining:
+                    return False
+                self._changed.wait()
+            self.claiming = True
+            return True
 
     def _launch(self) -> None:
         loop = self._events.loop
         for _ in range(len(self.prefetched)):
-            task = loop.create_task(self._run_one())
+            task = asyncio.Task(self._run_one(), loop=loop, context=own_context())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         loop.call_soon(self._launched)
@@ -82,7 +92,13 @@ class CoroutinePool(SlotPool):
         except IndexError:  # It went back while the loop was busy.
             return
         self._running.add(attempt)
-        self.claims.settle(attempt, await self._around(attempt, partial(self._perform, attempt)))
+        attempt.on_loop = True
+        try:
+            self.claims.settle(attempt, await self._around(attempt, partial(self._perform, attempt)))
+        except GeneratorExit:  # The loop has ended, and the task is being collected.
+            raise
+        except BaseException:
+            self.claims.crash("event loop", [attempt])
         self._running.discard(attempt)
         if not self._flush_due:
             self._flush_due = True

@@ -3,11 +3,10 @@
 import queue
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple, cast
 
 import dramatiq
-from dramatiq.middleware import MiddlewareError, Pipelines, Retries, SkipMessage
+from dramatiq.middleware import MiddlewareError, Pipelines, Retries, SkipMessage, TimeLimit
 from dramatiq.threading import raise_thread_exception
 from dramatiq.worker import ConsumerThread, WorkerThread
 
@@ -18,18 +17,13 @@ from headrace_core.flow import checks
 from headrace_core.messages import Failed
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.executor import Final, last_result
+from headrace_worker.attempts.isolation import own_context
 from headrace_worker.slots.threads import ThreadPool
 
 _QUEUE = "headrace"
 _JOIN_MILLISECONDS = 200
 
 raise_in_thread: Callable[[int, type[BaseException]], None] = raise_thread_exception
-
-
-class _ThreadState(threading.local):
-    pool: ThreadPool | None = None
-    attempt: Attempt | None = None
-    report: Final | None = None
 
 
 class _Item(NamedTuple):
@@ -80,11 +74,65 @@ class _Broker(dramatiq.Broker):
         raise HeadraceError("invalid_declaration", "Middleware can't enqueue messages. Start a run with a client.")
 
 
-class DramatiqHost:
-    """It stands in for the work queue of Dramatiq's `Worker`, so each idle thread claims for itself.
+class _SlotThread(WorkerThread):
+    """One slot of a pool. It stands in for Dramatiq's work queue too, so an idle thread claims for itself."""
 
-    With middleware, each attempt is a message. Without, one message lasts as long as its thread.
-    """
+    def __init__(self, worker: dramatiq.Worker, pool: ThreadPool, *, hooked: bool) -> None:
+        super().__init__(
+            broker=worker.broker,
+            consumers=worker.consumers,
+            work_queue=cast(Any, self),
+            worker_timeout=worker.worker_timeout,
+        )
+        self._pool = pool
+        self._hooked = hooked
+        self._attempt: Attempt | None = None
+        self._report: Final | None = None
+
+    def run(self) -> None:
+        with self._pool.claims.vital("slot", lambda: filter(None, [self._attempt])):
+            if self._hooked:
+                super().run()
+            else:
+                self._run_without_messages()
+
+    def _run_without_messages(self) -> None:
+        """With no middleware to see them, making messages would only cost time."""
+        pool = self._pool
+        while attempt := self._take():
+            pool.settle(attempt, own_context().run(pool.perform, attempt))
+
+    def _take(self) -> Attempt | None:
+        if self._attempt and self._attempt.stuck:  # Another thread has taken this one's place.
+            return None
+        self._attempt = self._report = None
+        self._attempt = self._pool.take()
+        return self._attempt
+
+    # What Dramatiq calls, in order, for each attempt
+
+    def get(self, timeout: float) -> _Item:
+        if attempt := self._take():
+            return _Item(_message(self.broker, attempt))
+        self.stop()
+        raise queue.Empty
+
+    def process_message(self, message: dramatiq.MessageProxy) -> None:
+        own_context().run(super().process_message, message)
+
+    def act(self) -> None:
+        assert self._attempt
+        self._report = self._pool.perform(self._attempt)
+        if self._attempt.error is not None:
+            raise self._attempt.error
+
+    def task_done(self) -> None:
+        assert self._attempt
+        self._pool.settle(self._attempt, self._report or _skipped(self._attempt))
+
+
+class DramatiqHost:
+    """Runs the threads of the pools, and the app's middleware around each attempt."""
 
     def __init__(self, middleware: Sequence[Any], actions: Iterable[str]) -> None:
         for each in middleware:
@@ -94,79 +142,41 @@ class DramatiqHost:
                 rule = "without Retries and Pipelines: use `retry=hr.Retry(...)` and flows, which are durable"
                 raise checks.invalid("middleware", type(each).__name__, rule)
         self._hooked = bool(middleware)
+        self._time_limits = [each for each in middleware if isinstance(each, TimeLimit)]
         self._broker = _Broker(middleware)
-        self._local = _ThreadState()
-        self._vacancies: list[ThreadPool] = []
         self._worker = dramatiq.Worker(self._broker, worker_threads=0)
-        self._worker.work_queue = cast(Any, self)
-        self._declare_actor = partial(
-            dramatiq.Actor,
-            self._act if self._hooked else self._act_on_all,
-            broker=self._broker,
-            queue_name=_QUEUE,
-            priority=0,
-        )
+        self._adding = threading.Lock()
         for name in {*actions, _QUEUE}:
             # `throws` keeps Dramatiq from logging a failure as an error of its own.
-            self._declare_actor(actor_name=name, options={"throws": BaseException})
-        self._plain = dramatiq.MessageProxy(dramatiq.Message(_QUEUE, _QUEUE, (), {}, {}))
-        # The proxy forwards each read through `__getattr__`, which costs as much as a tiny task.
-        vars(self._plain).update(self._plain.asdict())
+            options = {"throws": BaseException}
+            dramatiq.Actor(_act, broker=self._broker, actor_name=name, queue_name=_QUEUE, priority=0, options=options)
 
-    def start(self, pools: Iterable[ThreadPool]) -> None:
+    def start(self) -> None:
         self._broker.emit_after("process_boot")
         self._worker.start()
         self._broker.consumer.listening.wait()
-        for pool in pools:
-            for _ in range(pool.slots):
-                self.add_thread(pool)
 
     def add_thread(self, pool: ThreadPool) -> None:
         worker = self._worker
-        self._vacancies.append(pool)
-        thread = WorkerThread(
-            broker=self._broker,
-            consumers=worker.consumers,
-            work_queue=worker.work_queue,
-            worker_timeout=worker.worker_timeout,
-        )
-        thread.start()
-        worker.workers = [*filter(WorkerThread.is_alive, worker.workers), thread]
+        with self._adding:
+            thread = _SlotThread(worker, pool, hooked=self._hooked)
+            thread.start()
+            worker.workers = [*filter(WorkerThread.is_alive, worker.workers), thread]
 
     def stop(self) -> None:
         """For after the drain. A thread that is still busy is left behind."""
         self._broker.consumer.closing.set()
         self._worker.stop(_JOIN_MILLISECONDS)
 
-    def get(self, timeout: float) -> _Item:
-        local = self._local
-        if local.pool is None:
-            local.pool = self._vacancies.pop()
-        replaced = local.attempt is not None and local.attempt.stuck
-        local.attempt, local.report = None, None
-        local.attempt = None if replaced else local.pool.take()
-        if local.attempt is None:
-            cast(WorkerThread, threading.current_thread()).stop()
-            raise queue.Empty
-        return _Item(self._message(local.attempt) if self._hooked else self._plain)
-
-    def get_nowait(self) -> _Item:
-        """Dramatiq asks at shutdown, for messages to requeue. The drain has handed them back by then."""
-        raise queue.Empty
-
-    def task_done(self) -> None:
-        local = self._local
-        if self._hooked and local.pool and local.attempt:
-            local.pool.settle(local.attempt, local.report or _skipped(local.attempt))
-
     def around(self, attempt: Attempt, perform: Callable[[], Awaitable[Final]]) -> Awaitable[Final]:
         """Call the hooks for an async attempt, in the order that Dramatiq's threads do for the others."""
         return self._hooked_around(attempt, perform) if self._hooked else perform()
 
     async def _hooked_around(self, attempt: Attempt, perform: Callable[[], Awaitable[Final]]) -> Final:
-        broker, message, report = self._broker, self._message(attempt), None
+        broker, message, report = self._broker, _message(self._broker, attempt), None
         try:
             broker.emit_before("process_message", message)
+            self._take_over_time_limits(attempt, message)
             if not message.failed:
                 report = await perform()
             broker.emit_after("process_message", message, result=None, exception=attempt.error)
@@ -182,32 +192,26 @@ class DramatiqHost:
             attempt.log.exception("middleware failed")
         return report or _skipped(attempt)
 
-    def _message(self, attempt: Attempt) -> dramatiq.MessageProxy:
-        """It has no arguments, since Dramatiq writes those to its log."""
-        task = attempt.task
-        options = {"run_id": task.run, "node_id": task.node, "attempt": task.attempt, "role": task.role}
-        actor = task.action if task.action in self._broker.actors else _QUEUE
-        sent = int(names.task_time(task.id) * 1000)
-        return dramatiq.MessageProxy(dramatiq.Message(_QUEUE, actor, (), {}, options, task.id.hex(), sent))
+    def _take_over_time_limits(self, attempt: Attempt, message: dramatiq.MessageProxy) -> None:
+        """`TimeLimit` would raise in the loop's thread, at whichever attempt was running, or in the loop itself."""
+        options = self._broker.get_actor(message.actor_name).options
+        for each in self._time_limits:
+            cast(Any, each).after_process_message(self._broker, message)
+            seconds = (message.options.get("time_limit") or options.get("time_limit", each.time_limit)) / 1000
+            attempt.time_limit = min(seconds, attempt.time_limit or seconds)
 
-    def _act(self) -> None:
-        local = self._local
-        assert local.pool
-        assert local.attempt
-        local.report = local.pool.perform(local.attempt)
-        if local.attempt.error is not None:
-            raise local.attempt.error
 
-    def _act_on_all(self) -> None:
-        local = self._local
-        pool, attempt = local.pool, local.attempt
-        assert pool
-        while attempt:
-            pool.settle(attempt, pool.perform(attempt))
-            if attempt.stuck:
-                local.attempt = attempt
-                return
-            attempt = pool.take()
+def _message(broker: dramatiq.Broker, attempt: Attempt) -> dramatiq.MessageProxy:
+    """It has no arguments, since Dramatiq writes those to its log."""
+    task = attempt.task
+    options = {"run_id": task.run, "node_id": task.node, "attempt": task.attempt, "role": task.role}
+    actor = task.action if task.action in broker.actors else _QUEUE
+    sent = int(names.task_time(task.id) * 1000)
+    return dramatiq.MessageProxy(dramatiq.Message(_QUEUE, actor, (), {}, options, task.id.hex(), sent))
+
+
+def _act() -> None:
+    cast(_SlotThread, threading.current_thread()).act()
 
 
 def _skipped(attempt: Attempt) -> Failed:

@@ -1,14 +1,15 @@
-"""Claiming tasks for one set of slots: the threads, the event loop, or one `DurableQueue`'s own."""
+"""Claiming tasks for one pool of slots: the threads, the event loop, or one `DurableQueue`'s own."""
 
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection
+from dataclasses import dataclass
 
 from headrace_broker.store import Claimer
-from headrace_core import names
-from headrace_core.errors import HeadraceError
+from headrace_core import names, suspects
+from headrace_core.backoff import Backoff
+from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure
 from headrace_core.messages import Failed, Lost, Task, unpack_task
 from headrace_core.packing import Newer, Unreadable
@@ -16,6 +17,7 @@ from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.intents import Intents
 from headrace_worker.tasks.outbox import BATCH, addressed
+from headrace_worker.tasks.suspects import SuspectGroup
 
 _IDLE_SECONDS = 3.0
 """One wait for tasks. After it, the claims that the store has for this worker are checked."""
@@ -24,29 +26,49 @@ _STALE_SECONDS = 0.05
 _NEWER_SECONDS = 1.0
 
 
+@dataclass(frozen=True)
+class PoolPlan:
+    """What a pool serves."""
+
+    name: str
+    slots: int
+    actions: frozenset[str]
+    is_async: bool
+
+
 class SlotPool(ABC):
     """One thread at a time claims: the one that set `claiming`."""
 
-    def __init__(self, claims: Claims, actions: Collection[str], subqueues: list[str], slots: int) -> None:
+    def __init__(self, claims: Claims, plan: PoolPlan, subqueues: list[str], group: SuspectGroup | None) -> None:
+        """With a `group`, it serves the suspects of those subqueues and nothing else."""
         self.claims = claims
-        self.actions = actions
+        self.plan = plan
+        self.slots = plan.slots
         self.subqueues = subqueues
         """Replace it, then `wake`."""
-        self.slots = slots
+        self.group = group
+        self.suspects_waiting = False
+        """Set it, then `wake`. A pool for suspects doesn't wait for tasks, since its group claims in turns."""
         self.prefetched: deque[Attempt] = deque()
-        """Claimed and not started. Whoever pops one owns it."""
+        """Claimed and not started. The thread that pops one must run it or hand it back."""
         self.claiming = False
-        self.siblings: list[SlotPool] = []
-        claims.wakers.append(self.wake)
         self._changed = threading.Condition(threading.Lock())
-        self._claimer: Claimer = claims.store.claimer(claims.member, subqueues)
-        self._claimed_subqueues = subqueues
+        self._claimer = self._open_claimer(subqueues)
         self._claimed_at = self._checked_at = time.monotonic()
         self._batch_size = 1
         """Claims start small and grow, so that the first worker to wake doesn't take a whole burst."""
-        self._pause = 0.0
+        self._backoff = Backoff()
         self._newer: deque[tuple[float, Attempt]] = deque()
+        """Tasks in a newer format, each with the time at which it goes back for a newer worker."""
         self._intents = Intents(claims, self.wake)
+        claims.wakers.append(self.wake)
+
+    @property
+    def open(self) -> bool:
+        """Whether it may claim."""
+        if self.group and not ((self.suspects_waiting or self._intents.confirmed) and self.group.room > 0):
+            return False
+        return self.claims.open
 
     def wake(self) -> None:
         with self._changed:
@@ -65,60 +87,69 @@ class SlotPool(ABC):
         self._claimer.close()
 
     @abstractmethod
-    def replace_slot(self, stuck: Attempt) -> None: ...
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def replace_slot(self, stuck: Attempt) -> None:
+        """Make up for the slot of an attempt that won't stop, if it is one of this pool's."""
 
     @abstractmethod
     def _select(self, attempts: list[Attempt]) -> list[Attempt]:
         """Those to keep of what was just claimed. It hands back the others."""
 
+    def _open_claimer(self, served: list[str]) -> Claimer:
+        self._claimed_subqueues = served
+        return self.claims.store.claimer(
+            self.claims.member, [*map(suspects.subqueue, served)] if self.group else served
+        )
+
     def _claim(self, limit: int) -> None:
         """Wait for tasks, and put them in `prefetched`."""
         claims = self.claims
-        attempts = self._fetch(int(min(limit, self._batch_size, claims.allowance)))
+        limit = int(max(1, min(limit, self._batch_size, claims.allowance)))
+        attempts = self.group.claim(self._fetch, limit) if self.group else self._fetch(limit)
         if not attempts:
             return
-        claims.attempts.update(attempts)
-        claims.has_claimed = True
-        if not claims.activity.is_set():
-            claims.activity.set()
         self._batch_size = min(4 * len(attempts), BATCH)
-        if claims.draining or claims.alone:
+        if claims.draining:
             claims.hand_back(attempts)
             return
-        for attempt in attempts:
-            if attempt.task.alone:
-                self._batch_size = 1
-                attempts = self._clear_for(attempt, attempts)
-                break
-        else:
-            attempts = self._select(attempts)
+        attempts = self._select(attempts)
         self._claimed_at = time.monotonic()
         self.prefetched.extend(attempts)
         claims.allowance -= len(attempts)
 
     def _fetch(self, limit: int) -> list[Attempt]:
-        claims, intents = self.claims, self._intents
+        claims, intents, backoff = self.claims, self._intents, self._backoff
         try:
             if self._claimed_subqueues is not (claimable := intents.claimable(self.subqueues)):
                 self._claimer.close()
-                self._claimed_subqueues = claimable
-                self._claimer = claims.store.claimer(claims.member, self._claimed_subqueues)
-            if self._pause or time.monotonic() - self._checked_at > _IDLE_SECONDS:
+                self._claimer = self._open_claimer(claimable)
+            if backoff.pause or time.monotonic() - self._checked_at > _IDLE_SECONDS:
                 self._reconcile()
             if intents.confirmed and claims.open and (confirmed := intents.take(limit)):
                 return confirmed
-            found = self._claimer.claim(limit, 0 if intents.confirmed else _IDLE_SECONDS) if claims.open else []
-            if self._pause:
-                self._pause = 0.0
-                claims.log.info("the store is back")
-            return self._unpack(found)
+            timeout = 0 if intents.confirmed or self.group else _IDLE_SECONDS
+            found = self._claimer.claim(limit, timeout) if claims.open else []
         except HeadraceError as error:
-            if not self._pause:
+            if not is_outage(error):
+                raise
+            if not backoff.pause:
                 claims.log.warning("waiting for the store", error=str(error))
-            self._pause = min(self._pause * 2 or 0.02, 0.5)
             with self._changed:
-                self._changed.wait_for(lambda: claims.draining, self._pause)
+                self._changed.wait_for(lambda: claims.draining, backoff.next())
             return []
+        if backoff.pause:
+            backoff.reset()
+            claims.log.info("the store is back")
+        if not found:
+            self.suspects_waiting = False
+            return []
+        claims.attempts.update(attempts := self._unpack(found))
+        claims.has_claimed = True
+        if not claims.activity.is_set():
+            claims.activity.set()
+        return attempts
 
     def _unpack(self, found: list[bytes]) -> list[Attempt]:
         attempts, marked = [], False
@@ -134,7 +165,7 @@ class SlotPool(ABC):
         return attempts
 
     def _reconcile(self) -> None:
-        """Deal with the claims that nothing here stands for: their reply was lost, or can't be read."""
+        """Settle the claims that the store has but this process doesn't: their reply was lost, or is unreadable."""
         claims = self.claims
         # Taken first, or a task that is reported in between would look like a stray.
         known = {attempt.task.id for attempt in claims.attempts.copy()}
@@ -146,7 +177,8 @@ class SlotPool(ABC):
             except Unreadable as error:
                 self._refuse(Attempt(Task(id, names.task_run(id), "", "", b"", "")), error)
                 continue
-            if task.action in self.actions:  # Another pool's may be on its way from the store right now.
+            # Another pool's task may be on its way from the store right now, so each pool looks only at its own.
+            if task.action in self.plan.actions and suspects.is_suspect(task.losses) == bool(self.group):
                 if task.marked:  # It may have run, and a failover lost its report. The scheduler goes by its mark.
                     claims.store.report_lost(claims.member, [addressed(Lost(task.run, task.id))])
                 else:
@@ -165,22 +197,3 @@ class SlotPool(ABC):
             message = f"The task was damaged in the store ({error}). Retry the run."
             claims.settle(attempt, Failed(task.run, task.id, failure("damaged_message", message)))
             claims.outbox.flush()
-
-    def _clear_for(self, suspect: Attempt, claimed: list[Attempt]) -> list[Attempt]:
-        """Empty the process for a task that may kill it."""
-        claims = self.claims
-        if not claims.seclude(suspect):
-            claims.hand_back(claimed)
-            return []
-        claims.hand_back(attempt for attempt in claimed if attempt is not suspect)
-        others = [pool for pool in self.siblings if pool is not self]
-        for pool in others:
-            pool.wake()
-        for pool in self.siblings:
-            claims.hand_back_prefetched(pool.prefetched)
-        while any(pool.claiming for pool in others) or len(claims.attempts) > 1:
-            if claims.draining:
-                claims.hand_back([suspect])
-                return []
-            time.sleep(0.002)
-        return [suspect]

@@ -5,14 +5,15 @@ since several would only fight over the GIL. Another is woken before a task that
 housekeeping when one turns out not to be.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from time import monotonic, thread_time
 
 from headrace_worker.attempts.attempt import Attempt, Wait
 from headrace_worker.attempts.executor import Executor, Final
-from headrace_worker.slots.pool import SlotPool
+from headrace_worker.slots.pool import PoolPlan, SlotPool
 from headrace_worker.slots.prefetch import TINY, Prefetch
 from headrace_worker.tasks.claims import Claims
+from headrace_worker.tasks.suspects import SuspectGroup
 
 _SLOW_SECONDS = 0.002
 _SURELY_SLOW_SECONDS = 0.02
@@ -23,19 +24,23 @@ class ThreadPool(SlotPool):
     def __init__(
         self,
         claims: Claims,
-        actions: Collection[str],
+        plan: PoolPlan,
         subqueues: list[str],
-        slots: int,
+        group: SuspectGroup | None,
         executor: Executor,
         wait: Wait,
         add_thread: Callable[["ThreadPool"], None],
     ) -> None:
-        super().__init__(claims, actions, subqueues, slots)
+        super().__init__(claims, plan, subqueues, group)
         self._executor = executor
         self._wait = wait
         self._add_thread = add_thread
         self._prefetch = Prefetch()
         self._running: set[Attempt] = set()
+
+    def start(self) -> None:
+        for _ in range(self.slots):
+            self._add_thread(self)
 
     def take(self) -> Attempt | None:
         """Wait for the calling thread's next attempt. `None` once the worker drains."""
@@ -46,7 +51,7 @@ class ThreadPool(SlotPool):
             with self._changed:
                 if self.prefetched or claims.draining:
                     continue
-                if self.claiming or not claims.open:
+                if self.claiming or not self.open:
                     self._changed.wait()
                     continue
                 self.claiming = True
@@ -88,13 +93,14 @@ class ThreadPool(SlotPool):
                 cost.wall = age
         # With nothing running, the thread that claimed last is most likely reporting, and about to claim again.
         stalled = min([age for age, _ in ages], default=now - self._claimed_at) > _SLOW_SECONDS
-        if stalled and (self.prefetched or not self.claiming) and self.claims.open:
+        if stalled and (self.prefetched or (not self.claiming and self.open)):
             self._wake_one()
         super().tick(now)
 
     def replace_slot(self, stuck: Attempt) -> None:
-        self._running.discard(stuck)
-        self._add_thread(self)
+        if stuck in self._running:
+            self._running.discard(stuck)
+            self._add_thread(self)
 
     @property
     def _free(self) -> int:

@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import math
 import os
 import signal
 import sys
@@ -14,12 +15,13 @@ from typing import NoReturn, Protocol
 
 from headrace_core.current_run import HANG_SECONDS, CurrentRun
 from headrace_core.errors import HeadraceError
+from headrace_worker.supervision.freezes import Freeze
+from headrace_worker.supervision.green_threads import refuse_green_threads
 from headrace_worker.supervision.status import ProcessStatus
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-OVERDUE_SECONDS = 5.0
-"""How long an attempt may hold the GIL beyond its timeout."""
 
+_BEAT_SECONDS = 0.25
 _PR_SET_PDEATHSIG = 1
 
 
@@ -36,14 +38,18 @@ MakeService = Callable[[str, CurrentRun], Service]
 
 
 class Child:
-    """It leads a session of its own. So Ctrl-C doesn't reach the programs that its actions run, and a kill does."""
+    """It leads a session of its own, so the programs that its actions run miss Ctrl-C, but are killed with it."""
 
-    def __init__(self, member: str, make_service: MakeService, app_name: Callable[[], str]) -> None:
+    def __init__(self, member: str, make_service: MakeService, app_name: Callable[[], str], *, spare: bool) -> None:
         self.member = member
         self.current_run = CurrentRun()
-        self.status = ProcessStatus()
+        self.status = ProcessStatus(is_spare=spare)
         self.born = time.monotonic()
         self.stopped = False
+        """By SIGSTOP or a debugger."""
+        self.replaced = False
+        """It has been told to drain, and another has been started in its place."""
+        self._freeze: Freeze | None = None
         self.exit_code: int | None = None
         """Negative for a signal."""
         self._visit: tuple[int, str] | None = None
@@ -79,10 +85,18 @@ class Child:
             self._visit, self._visit_since = visit, now
         return visit[1] if visit and now - self._visit_since > 1.5 * HANG_SECONDS else None
 
-    @property
-    def overdue(self) -> bool:
-        awake = time.monotonic() - self._awake_since
-        return not self.stopped and min(self.status.overdue, awake) > OVERDUE_SECONDS
+    def frozen(self) -> tuple[float, float]:
+        """How long some thread has kept the GIL while an attempt is past its timeout, and how long that may last."""
+        now, seconds = time.monotonic(), 0.0
+        since = max(self.status.last_beat, self._awake_since)
+        if not self.stopped and now - since > _BEAT_SECONDS:
+            threads = self.status.threads
+            seconds = now - max(since, min((thread.earliest for thread in threads), default=now))
+        if seconds <= 0:
+            self._freeze = None
+            return 0.0, math.inf
+        self._freeze = self._freeze or Freeze(self.pid, now)
+        return seconds, self._freeze.patience(threads, now)
 
     @property
     def ending(self) -> str:
@@ -98,6 +112,7 @@ class Child:
             _default_signals()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
             self.status.name_app(app_name())
+            refuse_green_threads()
             self._serve(make_service(self.member, self.current_run))
             code = 0
         except HeadraceError as error:
@@ -122,19 +137,21 @@ class Child:
         ready = getattr(service, "ready", None)
         if ready is None:
             self.status.set_ready()
-            service.run()
-            return
-        relay = threading.Thread(target=self._relay, args=[ready], daemon=True)
-        relay.start()
+        threading.Thread(target=self._beat, args=[ready], name="headrace-beat", daemon=True).start()
         try:
             service.run()
         finally:
-            if ready.is_set():
-                relay.join()
+            if ready and ready.is_set():
+                self.status.set_ready()
 
-    def _relay(self, ready: threading.Event) -> None:
-        ready.wait()
-        self.status.set_ready()
+    def _beat(self, ready: threading.Event | None) -> None:
+        """It has a thread of its own, because every other may be waiting for the store."""
+        if ready:
+            ready.wait()
+            self.status.set_ready()
+        while True:
+            self.status.beat()
+            time.sleep(_BEAT_SECONDS)
 
 
 def _default_signals() -> None:

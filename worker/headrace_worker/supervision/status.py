@@ -4,18 +4,35 @@ import mmap
 import struct
 import threading
 import time
+from typing import NamedTuple
 
 _TIME = struct.Struct("d")
-_DEADLINE, _BEAT, _READY, _RETIRING = 0, 8, 16, 17
-_APP, _ERROR = slice(32, 4096), slice(4096, 32_768)
+_THREAD = struct.Struct("Qdd")
+_BEAT, _READY, _RETIRING, _WANTS_SPARE = 0, 8, 9, 10
+_APP, _ERROR, _THREADS = slice(32, 4096), slice(4096, 32_768), slice(32_768, 32_768 + 1024 * _THREAD.size)
+
+
+class ThreadDeadlines(NamedTuple):
+    """Of the attempts in one thread that have a timeout or are irreversible. Times are on the monotonic clock."""
+
+    id: int
+    earliest: float
+    irreversible_until: float
+    """The latest deadline of an irreversible attempt: infinite if one has no timeout, and 0 if there is none."""
 
 
 class ProcessStatus:
-    """Made before the fork. The child writes and the supervisor reads, so neither ever waits for the other."""
+    """Made before the fork. Neither side ever waits for the other, so it works while the child is frozen."""
 
-    def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _ERROR.stop)
-        self._deadlines: dict[object, float] = {}
+    def __init__(self, *, is_spare: bool = False) -> None:
+        self.is_spare = is_spare
+        """Whether the process is there only to run suspects."""
+        self._memory = mmap.mmap(-1, _THREADS.stop)
+        self._deadlines: dict[int, dict[object, tuple[float, bool]]] = {}
+        """By thread, then by attempt: its deadline, and whether it is irreversible."""
+        self._rows: dict[int, int] = {}
+        """By thread: where its deadlines are in the shared memory."""
+        self._free_rows = list(range(_THREADS.start, _THREADS.stop, _THREAD.size))
         self._lock = threading.Lock()
 
     # In the child
@@ -27,7 +44,7 @@ class ProcessStatus:
         self._memory[_READY] = 1
 
     def retire(self) -> None:
-        """Ask for a replacement now. This process exits when it has drained."""
+        """Ask to be replaced. The supervisor agrees by sending SIGTERM."""
         self._memory[_RETIRING] = 1
 
     def set_error(self, text: str) -> None:
@@ -36,15 +53,21 @@ class ProcessStatus:
 
     def beat(self) -> None:
         """Show that no action is keeping the GIL to itself."""
-        self._write_time(_BEAT, time.monotonic())
+        self._put(_BEAT, _TIME.pack(time.monotonic()))
 
-    def set_deadline(self, attempt: object, deadline: float | None) -> None:
+    def want_spare(self, wanted: bool) -> None:
+        """Say whether suspects are waiting that this worker could run."""
+        self._memory[_WANTS_SPARE] = wanted
+
+    def add_attempt(self, attempt: object, thread: int, deadline: float, irreversible: bool) -> None:
         with self._lock:
-            if deadline is None:
-                self._deadlines.pop(attempt, None)
-            else:
-                self._deadlines[attempt] = deadline
-            self._write_time(_DEADLINE, min(self._deadlines.values(), default=0.0))
+            self._deadlines.setdefault(thread, {})[attempt] = deadline, irreversible
+            self._write_deadlines(thread)
+
+    def remove_attempt(self, attempt: object, thread: int) -> None:
+        with self._lock:
+            if self._deadlines.get(thread, {}).pop(attempt, None):
+                self._write_deadlines(thread)
 
     # In the supervisor
 
@@ -65,14 +88,34 @@ class ProcessStatus:
         return self._read(_ERROR)
 
     @property
-    def overdue(self) -> float:
-        """For how many seconds an attempt has been past its timeout while the process couldn't interrupt it."""
-        (deadline,), (beat,) = _TIME.unpack_from(self._memory, _DEADLINE), _TIME.unpack_from(self._memory, _BEAT)
-        return time.monotonic() - float(max(deadline, beat)) if deadline else 0.0
+    def wants_spare(self) -> bool:
+        return bool(self._memory[_WANTS_SPARE])
 
-    def _write_time(self, at: int, when: float) -> None:
+    @property
+    def last_beat(self) -> float:
+        return float(_TIME.unpack_from(self._memory, _BEAT)[0])
+
+    @property
+    def threads(self) -> list[ThreadDeadlines]:
+        return [ThreadDeadlines(*row) for row in _THREAD.iter_unpack(self._memory[_THREADS]) if row[0]]
+
+    def _write_deadlines(self, thread: int) -> None:
+        if thread not in self._rows and self._free_rows:
+            self._rows[thread] = self._free_rows.pop()
+        if attempts := self._deadlines[thread].values():
+            until = max((deadline for deadline, irreversible in attempts if irreversible), default=0.0)
+            row = _THREAD.pack(thread, min(attempts)[0], until)
+        else:
+            row = bytes(_THREAD.size)
+            del self._deadlines[thread]
+        if at := self._rows.get(thread):
+            self._put(at, row)
+            if not attempts:
+                self._free_rows.append(self._rows.pop(thread))
+
+    def _put(self, at: int, data: bytes) -> None:
         # `pack_into` would clear the field first, which the reader might see.
-        self._memory[at : at + _TIME.size] = _TIME.pack(when)
+        self._memory[at : at + len(data)] = data
 
     def _write(self, field: slice, text: str) -> None:
         room = field.stop - field.start

@@ -1,6 +1,7 @@
-"""Keeps a service's processes running, and speaks for them in the store when they can't.
+"""Keeps a service's processes running, renews their leases, and reports the tasks of one that dies.
 
 It has one thread and never imports the app, so forking is safe and each new process loads the current code.
+Beside the processes that serve, there is at most one draining for each, and one spare that runs suspects.
 """
 
 import math
@@ -19,16 +20,20 @@ from headrace_broker.batch import Batch
 from headrace_broker.opening import open_store
 from headrace_broker.store import Store
 from headrace_core import names
+from headrace_core.backoff import Backoff
 from headrace_core.current_run import STRIKES
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.logs import logger
 from headrace_worker.files import scratch
+from headrace_worker.supervision import freezes
 from headrace_worker.supervision.child import STOP_SIGNALS, Child, MakeService
+from headrace_worker.supervision.progress import WorkerProgress
 
 _LOOK_SECONDS = 0.2
 _SETTLED_SECONDS = 5.0
 """A process that lived this long is restarted at once."""
+_LOAD_RETRY_SECONDS = 10.0
 _MOST_STUCK = 10_000
 
 
@@ -46,7 +51,7 @@ def supervise(
     Args:
         make_service: Called in each new process, with its member id and its `CurrentRun`.
         app_name: Called in each new process too, so it may import the app.
-        health_file: Touched each second while all the processes serve and the store answers.
+        health_file: Touched each second while all the processes serve and make progress, and the store answers.
 
     Returns:
         The exit code: 0 after a drain, 1 if the service couldn't start (its message is then on standard error), and
@@ -76,7 +81,8 @@ class _Supervisor:
         health_file: Path | None,
     ) -> None:
         self._role = role
-        self._spawn: Callable[[], Child] = lambda: Child(fleet.new_member(role), make_service, app_name)
+        self._make_service = make_service
+        self._read_app_name = app_name
         self._url = url
         self._processes = processes
         self._health_file = health_file
@@ -88,9 +94,12 @@ class _Supervisor:
         self._app_name = ""
         """Known once some process has started."""
         self._wakes: SimpleQueue[None] = SimpleQueue()
-        self._draining = self._killing = self._outage = False
+        self._draining = self._killing = self._outage = self._stalled = False
         self._code = 0
-        self._pause = self._spawn_at = self._renew_at = 0.0
+        self._after_crash = Backoff(0.05)
+        self._after_failed_load = Backoff(0.05, _LOAD_RETRY_SECONDS)
+        self._spawn_at = self._spare_at = self._renew_at = 0.0
+        self._progress = WorkerProgress()
 
     def run(self) -> int:
         with ExitStack() as stack:
@@ -108,7 +117,7 @@ class _Supervisor:
         return self._code
 
     def _on_signal(self, number: int, _: object) -> None:
-        """It acts here, since the loop may be waiting for a store that is away."""
+        """It signals the children itself, since the main loop may be waiting for the store."""
         if number != signal.SIGCHLD:
             if self._draining:
                 self._killing, self._code = True, self._code or 128 + number
@@ -121,18 +130,32 @@ class _Supervisor:
             child.send(signal.SIGKILL if self._killing else signal.SIGTERM)
 
     def _replenish(self) -> None:
-        missing = self._processes - sum(not child.status.retiring for child in self._children)
-        if missing <= 0 or time.monotonic() < self._spawn_at:
-            return
+        serving = [child for child in self._children if not child.status.is_spare and not child.replaced]
+        draining = sum(child.replaced for child in self._children)
+        for child in [child for child in serving if child.status.retiring][: self._processes - draining]:
+            child.replaced = True
+            child.send(signal.SIGTERM)
+            serving.remove(child)
+        now = time.monotonic()
+        wanted = [False] * (self._processes - len(serving)) if now >= self._spawn_at else []
+        has_spare = any(child.status.is_spare for child in self._children)
+        if not has_spare and now >= self._spare_at and any(child.status.wants_spare for child in serving):
+            wanted.append(True)
+        if wanted:
+            self._start(wanted)
+
+    def _start(self, spares: list[bool]) -> None:
+        """One process for each item, which says whether it is the spare."""
         self._disconnect()  # An open SQLite file must not cross a fork.
         # Blocked, so that no child misses a drain, or runs the supervisor's handler.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            for _ in range(0 if self._draining else missing):
-                self._children.append(self._spawn())
+            for spare in () if self._draining else spares:
+                member = fleet.new_member(self._role)
+                self._children.append(Child(member, self._make_service, self._read_app_name, spare=spare))
         except OSError as error:
             self._log.error("can't start a process", error=str(error))
-            self._spawn_at = time.monotonic() + 1
+            self._spawn_at = self._spare_at = time.monotonic() + 1
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
@@ -146,9 +169,13 @@ class _Supervisor:
             self._log.error("killing a scheduler that hangs in a run's code", pid=child.pid, run=run)
             self._hangs[child] = run
             child.send(signal.SIGKILL)
-        elif child.overdue:
-            self._log.error("killing a worker whose attempt holds the GIL past its timeout", pid=child.pid)
-            child.send(signal.SIGKILL)
+        else:
+            frozen, patience = child.frozen()
+            if frozen > patience:
+                self._log.error("killing a worker that can't stop an attempt: the GIL isn't released", pid=child.pid)
+                child.send(signal.SIGKILL)
+            elif frozen > freezes.FROZEN_SECONDS:
+                child.status.retire()  # Another process serves in the meantime.
 
     def _note_exit(self, child: Child) -> None:
         self._children.remove(child)
@@ -161,17 +188,25 @@ class _Supervisor:
             print(f"The {self._role} could not start. {child.ending}", file=sys.stderr)
             self._code = 1
             self._drain()
+        elif child.status.is_spare:
+            if child.exit_code:
+                self._log.warning("the process that runs suspects died", pid=child.pid, ending=child.ending)
+                self._spare_at = 0.0 if child.status.ready else time.monotonic() + _LOAD_RETRY_SECONDS
         elif child.exit_code or not child.status.retiring:
             now = time.monotonic()
-            # A task that kills its process is soon failed, whereas an app that won't load waits for a person.
-            longest = 0.5 if child.status.ready else 10.0
-            settled = child.status.ready and now - child.born > _SETTLED_SECONDS
-            self._pause = 0.0 if settled else min(self._pause * 2 or 0.05, longest)
-            self._spawn_at = now + self._pause
-            self._log.warning("restarting a process", pid=child.pid, ending=child.ending, after=self._pause)
+            # A task that kills its process is soon set aside, whereas an app that won't load waits for a person.
+            backoff = self._after_crash if child.status.ready else self._after_failed_load
+            if child.status.ready:
+                self._after_failed_load.reset()
+            if child.status.ready and now - child.born > _SETTLED_SECONDS:
+                backoff.reset()
+            else:
+                backoff.next()
+            self._spawn_at = now + backoff.pause
+            self._log.warning("restarting a process", pid=child.pid, ending=child.ending, after=backoff.pause)
 
     def _update_store(self) -> None:
-        """All that is said to the store. What an outage prevents is said later."""
+        """Record deaths and renew leases. After an outage, the next call catches up."""
         due = time.monotonic() >= self._renew_at
         if not self._app_name or not (due or self._deaths):
             return
@@ -194,11 +229,21 @@ class _Supervisor:
         serving = [child for child in self._children if child.status.ready and not child.stopped]
         for child in serving:
             store.renew(child.member, fleet.LEASE_SECONDS)
-        if self._health_file and len(serving) >= self._processes:
+        regular = [child for child in serving if not child.status.is_spare]
+        if self._health_file and len(regular) >= self._processes and self._is_progressing(store, regular):
             try:
                 self._health_file.touch()
             except OSError as error:
                 self._log.error("can't touch the health file", error=str(error))
+
+    def _is_progressing(self, store: Store, children: list[Child]) -> bool:
+        if self._role != "worker":
+            return True
+        stalled = self._progress.stalled(store, {child.member for child in children if not child.replaced})
+        if stalled and not self._stalled:
+            self._log.error("tasks are waiting, but free slots don't take them", pools=stalled)
+        self._stalled = bool(stalled)
+        return not stalled
 
     def _disconnect(self) -> None:
         if self._store:

@@ -4,19 +4,21 @@ import logging
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 
 from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
+from headrace_core.errors import HeadraceError
 from headrace_core.logs import logger
-from headrace_core.messages import Done, Failed, Returned
+from headrace_core.messages import Done, Failed, Lost, Returned
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.executor import Final
 from headrace_worker.supervision.status import ProcessStatus
+from headrace_worker.tasks.deques import pop_all
 from headrace_worker.tasks.failure_log import FailureLog
-from headrace_worker.tasks.outbox import Outbox
+from headrace_worker.tasks.outbox import Outbox, addressed
 from headrace_worker.tasks.start_mark import confirm_start
 
 
@@ -44,40 +46,39 @@ class Claims:
         self.allow_volatile = False
         self.allowance: float = max_tasks or math.inf
         """How many more tasks the process may take in its life."""
-        self.alone: Attempt | None = None
-        """The attempt that has the process to itself, because it is suspected of killing workers."""
-        self._solitude = threading.Lock()
+        self.damage = ""
+        """What an attempt has done to the process that only replacing it can mend."""
+        self.crashed = ""
+        """The thread that died, if any that the worker can't do without."""
         self._verbose = self.log.is_enabled_for(logging.DEBUG)
 
     @property
     def open(self) -> bool:
-        return not (self.draining or self.alone or self.outbox.pause) and self.allowance > 0
+        return not (self.draining or self.outbox.backoff.pause) and self.allowance > 0
 
     def admit(self, attempt: Attempt) -> bool:
         """Tell the scheduler that an attempt starts now, and find out whether it still may."""
         task = attempt.task
         if task.timeout:
             attempt.deadline = monotonic() + task.timeout
-            if self.status:
-                self.status.set_deadline(attempt, attempt.deadline)
+        if self.status:
+            self.status.add_attempt(attempt, attempt.native_thread, attempt.deadline or math.inf, task.marked)
         return confirm_start(self.store, self.member, attempt)
 
     def settle(self, attempt: Attempt, report: Final) -> None:
-        attempt.ended = True
         if type(report) is Failed:
             self.failures.add(attempt.task, report.failure)
         self.outbox.add(attempt, report)
-        if attempt.deadline and self.status:
-            self.status.set_deadline(attempt, None)
+        attempt.ended = True
+        if attempt.native_thread and self.status:
+            self.status.remove_attempt(attempt, attempt.native_thread)
         if type(report) is Failed:
             attempt.error = None  # Its frames would keep the action's locals until a collection.
+            if attempt.cut_cleanup:
+                self.log.warning("a timeout cut an action's cleanup short", run=report.run, node=attempt.task.node)
+                self.damage = "a timeout cut a cleanup short"
         elif self._verbose and type(report) is Done:
             self.log.debug("attempt succeeded", run=report.run, node=attempt.task.node, seconds=report.seconds)
-        if attempt is self.alone:
-            self.outbox.flush()
-            self.alone = None
-            self._solitude.release()
-            self.wake()
 
     def hand_back(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
@@ -85,19 +86,32 @@ class Claims:
         self.outbox.flush()
 
     def hand_back_prefetched(self, prefetched: deque[Attempt]) -> None:
-        taken = []
-        with suppress(IndexError):
-            while True:
-                taken.append(prefetched.popleft())
+        taken = pop_all(prefetched)
         self.allowance += len(taken)
         self.hand_back(taken)
 
-    def seclude(self, attempt: Attempt) -> bool:
-        """Stop claiming until this attempt is settled. False if another has the process to itself already."""
-        if not self._solitude.acquire(False):
-            return False
-        self.alone = attempt
-        return True
+    @contextmanager
+    def vital(self, name: str, running: Callable[[], Iterable[Attempt]] = tuple) -> Iterator[None]:
+        """Surrounds the work of a thread that must not die. `running` gives the attempts that would die with it."""
+        try:
+            yield
+        except BaseException:
+            self.crash(name, running())
+
+    def crash(self, name: str, running: Iterable[Attempt] = (), *, cause: str = "") -> None:
+        """The worker drains, and then fails. Give a `cause` unless an exception is being handled."""
+        self.log.error("a vital thread is lost", thread=name, **({"cause": cause} if cause else {"exc_info": True}))
+        self.crashed = name
+        self.draining = True
+        self.lose(running)
+
+    def lose(self, attempts: Iterable[Attempt]) -> None:
+        """For a worker that drains: report attempts that will never end, and stop waiting for them."""
+        if not (lost := [attempt for attempt in attempts if not attempt.ended]):
+            return
+        with suppress(HeadraceError):  # The end of the lease reports them too.
+            self.store.report_lost(self.member, [addressed(Lost(each.task.run, each.task.id)) for each in lost])
+        self.attempts.difference_update(lost)
 
     def wake(self) -> None:
         """Make each pool look again at whether it may claim."""

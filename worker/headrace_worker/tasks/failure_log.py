@@ -2,7 +2,6 @@
 
 import logging
 from collections import deque
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from headrace_broker.blobs import Blobs
@@ -11,6 +10,7 @@ from headrace_broker.store import Store
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.messages import Task
 from headrace_core.values.display.masking import Masker
+from headrace_worker.tasks.deques import pop_all
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -32,10 +32,7 @@ class FailureLog:
     def flush(self) -> None:
         if not self._pending:
             return
-        failed = []
-        with suppress(IndexError):
-            while True:
-                failed.append(self._pending.popleft())
+        failed = pop_all(self._pending)
         run_secrets = RunSecrets(self._store, self._blobs)
         try:
             run_secrets.fetch(task.run for task, _ in failed)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from headrace_broker.batch import Batch, Report
 from headrace_broker.store import CHUNK_BYTES, Store
 from headrace_core import names
-from headrace_core.errors import HeadraceError
-from headrace_core.messages import AboutTask, Done, Failed
+from headrace_core.backoff import Backoff
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.messages import AboutTask, Done, Failed, Started
 from headrace_core.packing import pack
 from headrace_worker.attempts.attempt import Attempt
 
@@ -44,8 +45,8 @@ class Outbox:
         """With each, whether it is evidence of an irreversible effect."""
         self._sending = threading.Lock()
         self._retry_at = 0.0
-        self.pause = 0.0
-        """Between tries, while the store is away."""
+        self.backoff = Backoff()
+        """It has a pause while the store is away."""
         self.closed = False
 
     def add(self, attempt: Attempt, event: AboutTask) -> None:
@@ -63,7 +64,7 @@ class Outbox:
         waiting = self.waiting
         batch: list[tuple[Attempt, Report, bool]] = []
         room = CHUNK_BYTES
-        # A report with blobs goes alone, since the store takes a write's holds if it accepts any of its reports.
+        # A report with blobs goes alone, since the store keeps a write's blobs if it accepts any of its reports.
         while waiting and room > 0 and len(batch) < BATCH and not (batch and waiting[0][0].blob_refs):
             batch.append(item := waiting.popleft())
             room -= CHUNK_BYTES if item[0].blob_refs else len(item[1].data)
@@ -73,20 +74,27 @@ class Outbox:
         try:
             self._before()
             blob_refs = {first.task.owner: first.blob_refs} if first.blob_refs else None
-            accepted = self._store.report(self._member, [report for _, report, _ in batch], blob_refs)
+            progress = [self._last_progress(attempt) for attempt, _, _ in batch if attempt.last_progress]
+            reports = progress + [report for _, report, _ in batch]
+            accepted = self._store.report(self._member, reports, blob_refs)[len(progress) :]
             if not all(accepted):
                 self._send_evidence(
                     [report for (_, report, kept), ok in zip(batch, accepted, strict=True) if kept and not ok]
                 )
-        except HeadraceError as error:
-            if not self.pause:
-                self._log.warning("keeping results until the store is back", error=str(error))
+        except BaseException as error:
             waiting.extendleft(reversed(batch))
-            self.pause = min(self.pause * 2 or 0.02, 0.5)
-            self._retry_at = monotonic() + self.pause
+            if not (isinstance(error, HeadraceError) and is_outage(error)):
+                raise
+            if not self.backoff.pause:
+                self._log.warning("keeping results until the store is back", error=str(error))
+            self._retry_at = monotonic() + self.backoff.next()
         else:
-            self.pause = 0.0
+            self.backoff.reset()
             self._sent([attempt for attempt, _, _ in batch])
+
+    def _last_progress(self, attempt: Attempt) -> Report:
+        task, seconds = attempt.task, monotonic() - attempt.began
+        return addressed(Started(task.run, task.id, self._member, seconds, attempt.last_progress), final=False)
 
     def _send_evidence(self, late: list[Report]) -> None:
         """Their claims are gone, but a person who must settle an unknown outcome needs to see them."""
