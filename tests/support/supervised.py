@@ -44,6 +44,19 @@ def make_app(name):
         ctypes.PyDLL(None).sleep(seconds)
         return os.getpid()
 
+    @app.action
+    def compute_with_gil(seconds: float) -> int:
+        """One native call that lasts about this long."""
+        time.sleep(0.2)
+        began = time.monotonic()
+        sum(range(2_000_000))
+        return sum(range(int(2_000_000 * seconds / (time.monotonic() - began))))
+
+    @app.action
+    async def block_loop(until: str) -> None:
+        while not os.path.exists(until):
+            time.sleep(0.01)
+
     return app
 
 
@@ -66,6 +79,7 @@ def main(role, url, name, health, settings):
     processes = settings.pop("processes", 1)
     child.HANG_SECONDS = settings.pop("hang", 60)
     freezes.FROZEN_SECONDS, progress.STALL_SECONDS = 0.6, 0.6
+    freezes.BESIDE_IRREVERSIBLE_SECONDS = 1.2
     fleet.LEASE_SECONDS, fleet.RENEW_SECONDS = 0.9, 0.1
 
     def make_service(member, current_run):

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from select import select
 
 import psutil
 import pytest
@@ -120,6 +121,44 @@ def test_an_action_that_holds_the_gil_keeps_its_lease_and_a_stopped_process_does
 def test_holding_the_gil_past_a_timeout_gets_the_process_killed(launch, scheduler):
     launch()
     assert isinstance(scheduler.hear(scheduler.send("hold_gil", {"seconds": 60}, timeout=0.05)), Lost)
+
+
+@pytest.mark.parametrize("marked", [False, True])
+def test_a_timeout_does_not_kill_the_neighbour_that_holds_the_gil(launch, scheduler, marked):
+    launch()
+    neighbour = scheduler.send("compute_with_gil", {"seconds": 2.5}, marked=marked)
+    scheduler.hear(neighbour, Started)
+    scheduler.hear(scheduler.send("pid", {"seconds": 1}, timeout=0.3), Started)
+    assert isinstance(scheduler.hear(neighbour), Done)
+
+
+def test_an_irreversible_neighbour_does_not_save_a_late_attempt_that_computes_for_ever(launch, scheduler):
+    launch()
+    scheduler.hear(scheduler.send("pid", {"seconds": 60}, marked=True), Started)
+    assert isinstance(scheduler.hear(scheduler.send("compute_with_gil", {"seconds": 600}, timeout=0.3)), Lost)
+
+
+def test_the_health_file_goes_stale_while_a_free_slot_leaves_a_task_waiting(launch, scheduler, health, tmp_path):
+    supervisor = launch()
+    scheduler.hear(scheduler.send("block_loop", {"until": str(tmp_path / "go")}), Started)
+    waiting = scheduler.put([make_task("block_loop", {"until": "/"}) for _ in range(10)])
+    while not select([supervisor.stderr], [], [], 0)[0] or "free slots" not in supervisor.stderr.readline():
+        scheduler.listen()
+    health.unlink()
+    scheduler.result(scheduler.send("pid", {"seconds": 0.3}))
+    assert not health.exists()
+    (tmp_path / "go").touch()
+    for task in waiting:
+        scheduler.result(task)
+    eventually(health.exists)
+
+
+def test_a_backlog_behind_full_slots_is_healthy(launch, scheduler, health):
+    launch(threads=1)
+    scheduler.put([make_task("pid", {"seconds": 60}) for _ in range(2)])
+    for _ in range(6):
+        health.unlink()
+        eventually(health.exists)
 
 
 def test_a_process_with_a_stuck_thread_is_replaced_and_then_ends(launch, scheduler, store):

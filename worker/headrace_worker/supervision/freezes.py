@@ -14,7 +14,7 @@ from headrace_worker.supervision.status import ThreadDeadlines
 
 FROZEN_SECONDS = 5.0
 """How long a freeze lasts before the process is replaced. It is killed then too, if nothing speaks for waiting."""
-_BESIDE_IRREVERSIBLE_SECONDS = 30.0
+BESIDE_IRREVERSIBLE_SECONDS = 30.0
 _IN_DOUBT_SECONDS = 600.0
 _BUSY_SHARE = 0.1
 
@@ -40,7 +40,7 @@ class Freeze:
         if self._busy & (irreversible - late):
             return math.inf
         if self._busy & (late - irreversible):
-            return _BESIDE_IRREVERSIBLE_SECONDS if irreversible else FROZEN_SECONDS
+            return BESIDE_IRREVERSIBLE_SECONDS if irreversible else FROZEN_SECONDS
         return _IN_DOUBT_SECONDS if self._busy or irreversible else FROZEN_SECONDS
 
 
