@@ -157,6 +157,8 @@ class Worker:
         claims = self._claims
         claims.draining = True
         claims.wake()
+        if claims.status:  # Whatever the cause, another process should serve in the meantime.
+            claims.status.retire()
         with suppress(HeadraceError):  # The lease sends the advert once the store is back.
             self._advertise()
         backoff = Backoff(0.001, 0.02, 1.5)
