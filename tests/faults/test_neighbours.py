@@ -13,8 +13,6 @@ from tests.support.audit import audit
 from tests.support.fleet import Fleet, own_app
 from tests.support.waiting import eventually
 
-PATCH = "from gevent import monkey\nmonkey.patch_all()\n"
-
 
 @pytest.fixture
 def fleet(tmp_path, app_name, redis_url):
@@ -132,8 +130,10 @@ def test_a_process_in_which_a_timeout_cut_a_cleanup_short_is_replaced(fleet, cli
     assert client.start("takes_lock").result(20)
 
 
-def test_gevent_is_refused_at_start_up(tmp_path, app_name, redis_url):
-    file = own_app(PATCH + "import headrace as hr\napp = hr.App('green')\n", tmp_path, app_name)
+@pytest.mark.parametrize("options", ["", "thread=False, select=False"])
+def test_gevent_is_refused_at_start_up(tmp_path, app_name, redis_url, options):
+    patch = f"from gevent import monkey\nmonkey.patch_all({options})\n"
+    file = own_app(patch + "import headrace as hr\napp = hr.App('green')\n", tmp_path, app_name)
     with Fleet(file, redis_url, tmp_path, app_name) as fleet:
         for service in (fleet.worker(wait=False), fleet.scheduler(wait=False)):
             assert service.wait() == 1

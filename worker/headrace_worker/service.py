@@ -32,6 +32,8 @@ __all__ = ["Worker", "WorkerSettings"]
 _DEFAULTS = WorkerSettings()
 _LOOK_SECONDS = 0.25
 _ABANDON_SECONDS = 0.2
+_AFTER_CRASH_SECONDS = 1.0
+"""Long enough for the threads that are alive to start what they have taken."""
 
 
 class Worker:
@@ -162,6 +164,7 @@ class Worker:
         with suppress(HeadraceError):  # The lease sends the advert once the store is back.
             self._advertise()
         backoff = Backoff(0.001, 0.02, 1.5)
+        check_at = time.monotonic() + _AFTER_CRASH_SECONDS
         while time.monotonic() < self._abandon_at:
             claiming = any(pool.claiming for pool in pools)
             for pool in pools:
@@ -171,6 +174,9 @@ class Worker:
                 claims.lose(attempt for attempt in claims.attempts.copy() if attempt.on_loop)
             if claims.crashed:  # It may have been housekeeping, which sends what the slots leave.
                 claims.outbox.flush()
+                if not claiming and time.monotonic() >= check_at:
+                    claims.lose_unstarted()
+                    check_at = float("inf")
             if not (claiming or claims.attempts):
                 break
             time.sleep(backoff.next())

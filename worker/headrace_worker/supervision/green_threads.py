@@ -1,17 +1,23 @@
-"""Refusing to serve where gevent or eventlet has replaced threads. The first one to wait would block all the others."""
+"""Refusing to serve where gevent or eventlet has patched the standard library.
 
+With their threads, the first to wait for the store blocks all the others. With only their sockets or selectors, a
+connection can't pass from one real thread to another.
+"""
+
+import queue
+import selectors
+import socket
 import threading
-from types import BuiltinFunctionType
 
 from headrace_core.errors import HeadraceError
 
 
 def refuse_green_threads() -> None:
-    if not isinstance(threading.get_ident, BuiltinFunctionType):
-        library = str(getattr(threading.get_ident, "__module__", "")).partition(".")[0] or "A library"
-        raise HeadraceError(
-            "green_threads",
-            f"{library} has monkey-patched `threading` in this process, and Headrace needs real threads: tasks would "
-            "stay queued. Keep the call (`patch_all()` or `monkey_patch()`) out of the modules that the app imports, "
-            "or pass it `thread=False`. To run many actions at once, use `async def` or more `--threads`.",
-        )
+    for patchable in (threading.get_ident, socket.socket, selectors.DefaultSelector, queue.SimpleQueue):
+        if (library := patchable.__module__.partition(".")[0]) in ("gevent", "eventlet"):
+            raise HeadraceError(
+                "green_threads",
+                f"{library} has monkey-patched this process, but Headrace needs real threads and sockets, and tasks "
+                "would stay queued. Keep `patch_all()` or `monkey_patch()` out of the modules that the app imports. "
+                "To run many actions at once, use `async def` or more `--threads`.",
+            )

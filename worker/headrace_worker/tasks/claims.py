@@ -10,6 +10,7 @@ from time import monotonic
 
 from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
+from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import logger
 from headrace_core.messages import Done, Failed, Lost, Returned
@@ -107,11 +108,21 @@ class Claims:
 
     def lose(self, attempts: Iterable[Attempt]) -> None:
         """For a worker that drains: report attempts that will never end, and stop waiting for them."""
-        if not (lost := [attempt for attempt in attempts if not attempt.ended]):
-            return
-        with suppress(HeadraceError):  # The end of the lease reports them too.
-            self.store.report_lost(self.member, [addressed(Lost(each.task.run, each.task.id)) for each in lost])
-        self.attempts.difference_update(lost)
+        if lost := [attempt for attempt in attempts if not attempt.ended]:
+            self._report_lost(attempt.task.id for attempt in lost)
+            self.attempts.difference_update(lost)
+
+    def lose_unstarted(self) -> None:
+        """A thread that died may have been claiming tasks, or have taken one that it never started."""
+        self.lose(attempt for attempt in self.attempts.copy() if not attempt.began)
+        known = {attempt.task.id for attempt in self.attempts.copy()}
+        with suppress(HeadraceError):
+            self._report_lost(self.store.claims(self.member).keys() - known)
+
+    def _report_lost(self, tasks: Iterable[bytes]) -> None:
+        if reports := [addressed(Lost(names.task_run(task), task)) for task in tasks]:
+            with suppress(HeadraceError):  # The end of the lease reports them too.
+                self.store.report_lost(self.member, reports)
 
     def wake(self) -> None:
         """Make each pool look again at whether it may claim."""
