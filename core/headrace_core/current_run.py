@@ -26,6 +26,6 @@ class CurrentRun:
         _HEAD.pack_into(self._memory, 0, 0, 0)
 
     def read(self) -> tuple[int, str] | None:
-        """A number that differs on every visit, and the run."""
+        """A number that changes with each `enter`, and the run. `None` outside users' code."""
         visit, length = _HEAD.unpack_from(self._memory)
         return (visit, self._memory[_HEAD.size : _HEAD.size + length].decode(errors="replace")) if visit else None

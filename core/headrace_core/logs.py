@@ -36,7 +36,7 @@ def logger(**context: object) -> "FilteringBoundLogger":
 
 
 def _sparingly(log: logging.Logger, _: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
-    """A program that never asked for logs is told of each kind of trouble, but not of every case of it."""
+    """Where the program hasn't set up logging, print each kind of event at most once a minute."""
     import structlog
 
     if not log.hasHandlers():
@@ -50,12 +50,12 @@ def _sparingly(log: logging.Logger, _: str, event: MutableMapping[str, Any]) -> 
 
 
 def _masked(_: object, __: str, event: MutableMapping[str, Any]) -> Any:
-    """By name and in URLs. Whoever logs a run's text masks that run's own secrets first."""
+    """Mask passwords in URLs, and fields with secret names. A run's own secrets must be masked by the caller."""
     return BY_NAME_ONLY.data(dict(event))
 
 
 def _as_sentence(_: object, __: str, event: MutableMapping[str, Any]) -> str:
-    """With no logging configured this is all that gets printed, so it says who is speaking."""
+    """One line that starts with "headrace:", since without a handler the logger's name isn't printed."""
     what, traces = event.pop("event"), [event.pop(name, None) for name in ("exception", "traceback")]
     details = ", ".join(f"{name}={value!r}" for name, value in event.items())
     line = f"headrace: {what} ({details})" if details else f"headrace: {what}"

@@ -44,3 +44,18 @@ def serve(app, store):
         worker.stop(abandon=True)
         worker.thread.join(10)
         assert not worker.thread.is_alive()
+
+
+@pytest.fixture
+def gate(app):
+    """Declares `step`, which waits for the gate if it is `slow`."""
+    gate = threading.Event()
+
+    @app.action
+    def step(n: int = 0, slow: bool = False) -> int:
+        if slow:
+            gate.wait(60)
+        return n
+
+    yield gate
+    gate.set()

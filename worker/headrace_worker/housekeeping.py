@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.2
 _STUCK_SECONDS = 2.0
 """An attempt that goes on this long after its interruption is given up on."""
 _BLOCKED_LOOP_SECONDS = 30.0
-"""If it also blocks the event loop for this long, so are all the attempts there."""
+"""If such an attempt blocks the event loop for this long, every attempt on the loop is reported as lost."""
 
 
 class Housekeeper:
@@ -141,5 +141,5 @@ def _is_late(attempt: Attempt, now: float) -> bool:
 
 
 def _announces_itself(attempt: Attempt) -> bool:
-    """As `Claims.admit` does for these, just before they start."""
+    """Whether `Claims.admit` sends its first `Started`."""
     return bool(attempt.task.marked or attempt.task.timeout)

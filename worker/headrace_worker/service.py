@@ -58,7 +58,7 @@ class Worker:
         self._claims = Claims(store, blobs, self.member, settings.max_tasks, self._review_code)
         self._claims.allow_volatile = settings.allow_volatile
         self._stops: SimpleQueue[None] = SimpleQueue()
-        """Unlike an event, it may be used by a signal handler that interrupts its reader."""
+        """Wakes the main loop. An `Event` could deadlock when a signal handler sets it in that same thread."""
         self._abandon_at = float("inf")
 
     def attach(self, status: ProcessStatus) -> None:
@@ -85,7 +85,7 @@ class Worker:
             stack.enter_context(Housekeeper(claims, pools.all, events, retirement))
             stack.callback(host.stop)
             stack.callback(self._drain, pools.all, events)
-            if claims.status:  # Before any task, which may kill the process, and that is no failure to start.
+            if claims.status:  # Set before any task runs, or one that kills the process would look like a failed start.
                 claims.status.set_ready()
             host.start()
             pools.start()
@@ -180,7 +180,7 @@ class Worker:
             if not (claiming or claims.attempts):
                 break
             time.sleep(backoff.next())
-        # Closed first, so that what an abandoned attempt does on being told is not taken for its outcome.
+        # Close the outbox before cancelling, so that abandoned attempts count as lost and not as failed.
         claims.outbox.closed = True
         for attempt in claims.attempts.copy():
             attempt.cancel()

@@ -140,7 +140,7 @@ class Attempt:
         self.last_progress = (float(done), None if total is None else float(total))
 
     def despite_outages(self, operation: Callable[..., T], *args: Any) -> T:
-        """Outlast an outage of the store, which is no fault of the action's, for as long as the result is wanted."""
+        """Retry an operation while the store is away, unless the attempt is cancelled. An outage isn't its failure."""
         backoff = Backoff()
         while True:
             try:

@@ -57,7 +57,7 @@ class Executor:
         self.overrides: dict[str, Callable[..., Any]] = {}
         """Fakes, by action. Their results are never cached."""
         self.labels: set[str] = set()
-        """Of the classes that its results depend on, beyond the fingerprints of their actions."""
+        """The labels of the classes that its results depend on, but that their actions' fingerprints don't cover."""
 
     @cached_property
     def identities(self) -> AppCode:
@@ -307,7 +307,7 @@ class Executor:
             asked = action.retry.delay(error)
             return None if asked is None else checks.seconds("delay", asked, zero=True)
         except BaseException as fault:
-            # Without any message, since the action's own is chained to it and may hold a password.
+            # Log no message, because the action's exception is chained to this one and may contain a password.
             stack = "".join(format_tb(fault.__traceback__))
             attempt.log.warning(
                 "Retry.delay failed, so the usual wait applies", error=type(fault).__name__, traceback=stack

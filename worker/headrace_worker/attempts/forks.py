@@ -8,7 +8,7 @@ from typing import NoReturn
 
 
 def exit_child(error: BaseException | None) -> NoReturn:
-    """Exit as a script would that returned, or raised `error`. The `atexit` handlers are the parent's, so none runs."""
+    """Exit with the code that a script would. The `atexit` handlers belong to the parent, so they don't run."""
     code = 0 if error is None else 1
     with suppress(BaseException):
         if not isinstance(error, SystemExit):

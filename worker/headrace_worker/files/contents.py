@@ -19,7 +19,7 @@ _BLOCK_BYTES = 4096
 
 
 class Contents:
-    """Actions only ever get copies. Past the budget, the least recently used go."""
+    """Actions get copies, so they can't alter it. Past the budget, the least recently used files are deleted."""
 
     def __init__(self, folder: Path, budget: int = BUDGET_BYTES) -> None:
         self._folder = folder

@@ -51,6 +51,6 @@ def _chunks(data: bytes) -> list[bytes]:
 
 
 def _executable(base: File | None, *sides: File | None) -> bool:
-    """A side that changed the bit has its way."""
+    """The base's executable bit, flipped if either side flipped it."""
     before = bool(base and base.executable)
     return before != any(side.executable != before for side in sides if side)

@@ -43,7 +43,7 @@ def sweep() -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Also where an action has made folders read-only. It never raises."""
+    """Remove a folder, even if an action has made parts of it read-only. It never raises."""
     with suppress(OSError, RecursionError):
         shutil.rmtree(folder)
         return

@@ -59,7 +59,7 @@ class AttemptFolder:
         undeclared: set[str] = set()
 
         def wanted(path: str) -> bool:
-            """What isn't captured is not refused for its kind either: a tool may leave a socket or a link behind."""
+            """Skips undeclared files, so that a socket or a link that a tool left behind isn't refused as an output."""
             if path in self._inputs or declared(path):
                 return True
             undeclared.add(path)

@@ -31,7 +31,7 @@ class _Item(NamedTuple):
 
 
 class _Consumer(dramatiq.Consumer):
-    """It delivers nothing: a hand-over from the consumer's thread would add to every step of a chain."""
+    """Dramatiq needs a consumer, but this one delivers nothing. Slots claim directly, which saves a thread switch."""
 
     def __init__(self) -> None:
         self.listening = threading.Event()

@@ -40,7 +40,7 @@ class EventLoop:
         self.helpers.shutdown(wait=False, cancel_futures=True)
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """From another thread, whose context variables the coroutine gets."""
+        """Run a coroutine on the loop, and wait for it in this thread. It gets this thread's context variables."""
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
 
     def offload(self, fn: Callable[..., T], *args: Any) -> Awaitable[T]:

@@ -20,7 +20,7 @@ from headrace_worker.tasks.outbox import BATCH, addressed
 from headrace_worker.tasks.suspects import SuspectGroup
 
 _IDLE_SECONDS = 3.0
-"""One wait for tasks. After it, the claims that the store has for this worker are checked."""
+"""The longest wait for tasks, and how often this process's claims are compared with the store's."""
 _STALE_SECONDS = 0.05
 """A task that hasn't started this long after its claim is behind a slow one, and goes back."""
 _NEWER_SECONDS = 1.0
@@ -158,8 +158,8 @@ class SlotPool(ABC):
                 attempts.append(Attempt(task := unpack_task(data)))
                 marked = marked or task.marked
             except Unreadable:
-                self._checked_at = 0.0  # Only the store can tell its id.
-        if marked:  # A failover that loses a claim offers the task again, and both copies would pass for claimed.
+                self._checked_at = 0.0  # `_reconcile` will find its id in the store, and report it.
+        if marked:  # After a failover, the store may offer a task that is running here already. Don't run it twice.
             known = {attempt.task.id for attempt in self.claims.attempts.copy()}
             return self._intents.divert([attempt for attempt in attempts if attempt.task.id not in known])
         return attempts

@@ -1,11 +1,11 @@
-"""What each action has been taking, and so how many tasks are worth holding."""
+"""How long each action has been taking, and so how many tasks are worth claiming ahead."""
 
 from collections import defaultdict
 
 from headrace_worker.attempts.attempt import Attempt
 
 _BUDGET = 0.005
-"""Seconds of work to hold beyond the free slots."""
+"""Seconds of work to claim beyond the free slots."""
 TINY = 0.00025
 """Below this many seconds, waking another thread costs more than it saves."""
 _WEIGHT = 0.25
@@ -14,7 +14,7 @@ _LONGEST = 4 * _BUDGET
 
 
 class Cost:
-    """Moving averages, in seconds. An action that has never run is taken to compute for long."""
+    """Moving averages, in seconds. An action that has never run is assumed to be slow, and to use the processor."""
 
     __slots__ = ("cpu", "known", "wall")
 
@@ -32,12 +32,12 @@ class Cost:
 
 
 class Prefetch:
-    """Threads that compute only take turns, so such tasks are claimed singly and other processes get their share."""
+    """Tasks that compute are claimed one at a time. Threads can't run them in parallel, but other processes can."""
 
     def __init__(self) -> None:
         self.costs: defaultdict[str, Cost] = defaultdict(Cost)
         self._recent = [Cost()]
-        """Of the tasks of the last claim, which are the best guess at the next."""
+        """The costs of the last batch of tasks, which are the best guess for the next."""
 
     def worth_claiming(self, free: int) -> int:
         recent = self._recent

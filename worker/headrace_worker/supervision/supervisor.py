@@ -65,7 +65,7 @@ def supervise(
 class _Death:
     member: str
     run: str | None
-    """Whose code the process was in."""
+    """The run whose code the process was in."""
     strikes: float | None
     """That run's new score. Worked out once, so that writing it again doesn't count twice."""
 
@@ -252,7 +252,7 @@ class _Supervisor:
 
 
 def _record_death(store: Store, death: _Death) -> None:
-    if death.run:  # First, so that the scheduler that takes the run over knows.
+    if death.run:  # Written before the lease ends, so that the scheduler that takes the run over sees it.
         if death.strikes is None:
             death.strikes = dict(store.scan(names.STUCK, -math.inf, math.inf, _MOST_STUCK)).get(death.run, 0) + 1
         batch = Batch()

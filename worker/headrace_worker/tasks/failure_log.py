@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class FailureLog:
-    """Only the store knows a run's secrets. So `add` never blocks, and the thread that sends reports does the rest."""
+    """Masking needs the run's secrets from the store. `add` must not block, so `flush` does the logging later."""
 
     def __init__(self, store: Store, blobs: Blobs, log: "FilteringBoundLogger") -> None:
         self._store = store

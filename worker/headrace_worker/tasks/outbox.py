@@ -42,7 +42,7 @@ class Outbox:
         self._log = log
         self._sent = sent
         self.waiting: deque[tuple[Attempt, Report, bool]] = deque()
-        """With each, whether it is evidence of an irreversible effect."""
+        """Each attempt, its report, and whether that is evidence of an irreversible effect."""
         self._sending = threading.Lock()
         self._retry_at = 0.0
         self.backoff = Backoff()
@@ -97,7 +97,7 @@ class Outbox:
         return addressed(Started(task.run, task.id, self._member, seconds, attempt.last_progress), final=False)
 
     def _send_evidence(self, late: list[Report]) -> None:
-        """Their claims are gone, but a person who must settle an unknown outcome needs to see them."""
+        """Send reports that came too late for their claims. They help the person who settles an unknown outcome."""
         if late:
             evidence = Batch()
             for report in late:
