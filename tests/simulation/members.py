@@ -3,7 +3,7 @@
 from headrace_broker import fleet
 from headrace_broker.batch import Batch, Report
 from headrace_broker.store import Deposed
-from headrace_core import names
+from headrace_core import names, suspects
 from headrace_core.failures import failure_of
 from headrace_core.messages import Done, Failed, Returned, Started, unpack_task
 from headrace_core.packing import pack
@@ -123,7 +123,7 @@ class WorkerProcess:
     def _start(self):
         self._member = f"worker-{next(self._world.numbers)}"
         self._world.store.renew(self._member, FOR_EVER, ADVERTS["worker"])
-        self._claimer = self._world.store.claimer(self._member, SUBQUEUES)
+        self._claimer = self._world.store.claimer(self._member, [*SUBQUEUES, *map(suspects.subqueue, SUBQUEUES)])
         self._claimed, self._running = [], []
 
     def _admitted(self, task):

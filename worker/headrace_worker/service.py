@@ -127,12 +127,11 @@ class Worker:
         offered = self._pools.advertised if self._pools and not draining else []
         subqueues = tuple(subqueue for pool in offered for subqueue in pool.subqueues)
         pools = tuple(Pool(pool.plan.name, pool.slots, tuple(sorted(pool.plan.actions))) for pool in offered)
-        slots = sum(pool.slots for pool in pools)
         code, classes = (
             (self._code_advertiser.code, self._code_advertiser.classes) if self._code_advertiser else ({}, {})
         )
         return fleet.advertise(
-            "worker", subqueues=subqueues, slots=slots, code=code, classes=classes, draining=draining, pools=pools
+            "worker", subqueues=subqueues, code=code, classes=classes, draining=draining, pools=pools
         )
 
     def _advertise(self) -> None:

@@ -45,6 +45,7 @@ class Advert(Packed):
     version: str
     subqueues: tuple[str, ...] = ()
     slots: int = 0
+    """Unused since format 1. `pools` has the slots."""
     code: dict[str, Code] = {}  # noqa: RUF012  (msgspec copies an empty default)
     flows: dict[str, FlowAdvert] = {}  # noqa: RUF012
     classes: dict[str, str] = {}  # noqa: RUF012

@@ -63,7 +63,7 @@ def test_a_task_lost_with_its_worker_runs_again(virtual, options):
 def test_a_task_that_keeps_losing_its_worker_runs_alone_and_then_fails(app, virtual):
     work = virtual.step("work")
     run = start_paused(virtual, app.flow(lambda: hr.catch(work, lambda failure: failure.code), name="guarded"))
-    assert [lose(virtual, run).alone for _ in range(3)] == [False, False, True]
+    assert [lose(virtual, run).losses for _ in range(3)] == [0, 1, 2]
     run.resume()
     assert run.result(20) == "worker_lost"
 

@@ -64,7 +64,9 @@ def test_an_irreversible_action_is_settled_and_not_run_again(app, client_of, rep
 
     with client_of(app) as client:
         run = client.start(charge)
-        assert failure_of(run).code == "invalid_result"
+        why = failure_of(run)
+        assert (why.code, why.data) == ("outcome_unknown", {"cause": "invalid_result"})
+        assert "must be int" in why.message
         with pytest.raises(hr.HeadraceError):
             run.retry(replan=replan)
         run.settle(run.nodes()[0].id, 7)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import cast
 from zlib import crc32
 
+from headrace_core import suspects
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, involves, is_unknown, matches
 from headrace_core.flow.timing import retry_wait
@@ -19,7 +20,6 @@ from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import fail, settle
 from headrace_scheduler.machine.step import Step
 
-MAX_LOSSES = 3
 _LATE_ROUNDS = 10_000
 DAMAGED_REPORT = failure("damaged_message", "The report of this attempt was damaged in the store. Retry the run.")
 _ENDINGS = {"cancelled": "It was cancelled", "attempt_timed_out": "It timed out", "worker_lost": "Its worker was lost"}
@@ -60,6 +60,8 @@ def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
     record.task, record.started = b"", step.now - event.seconds
     if record.wanted:  # what was damaged is a semaphore's answer
         _retry_or_fail(run, cell, event.failure, None, step)
+    elif event.returned:
+        _result_refused(run, cell, event.failure, step)
     elif event.failure.code in ("attempt_timed_out", "cancelled") or event.failure == DAMAGED_REPORT:
         _cut_short(run, cell, event.failure, step)
     else:
@@ -90,11 +92,11 @@ def lost(run: Run, cell: CallCell, event: Lost, step: Step) -> None:
     step.log.append(("attempt lost with its worker", {"run": run.id, "node": run.node_id(cell)}))
     if not op.repeatable:
         return _unknown(run, cell, "worker_lost", step)
-    if record.losses < MAX_LOSSES:
+    if not suspects.is_guilty(record.losses, event.alone):
         record.earlier_attempts += 1
         return run.start_over(cell)
     message = (
-        f"Its worker died {MAX_LOSSES} times, the last with nothing else running. "
+        f"Its worker died {record.losses} times, the last with no other suspect beside it. "
         "Look for a crash, os._exit or too much memory in the action."
     )
     return fail(run, cell, failure("worker_lost", message), step)
@@ -163,6 +165,22 @@ def _cut_short(run: Run, cell: CallCell, cause: Failure, step: Step) -> None:
     else:
         permits.release(cell.record, step)
         _unknown(run, cell, cause.code, step)
+
+
+def _result_refused(run: Run, cell: CallCell, cause: Failure, step: Step) -> None:
+    """The action has had its effect, so no retry policy applies."""
+    _doubt(run, cell)
+    permits.release_all(cell.record, step)
+    if not cell.op.repeatable:
+        message = (
+            f"It ran to its end, but its result was refused: {cause.message} [{cause.code}] It is irreversible, so it "
+            "won't be run again. Record its result with `settle`, then retry the run."
+        )
+        fail(run, cell, replace(failure("outcome_unknown", message, cause=cause.code), traceback=cause.traceback), step)
+    elif run.header.stop and cell.scope.closed:
+        settle(run, cell, "cancelled", step)
+    else:
+        fail(run, cell, cause, step)
 
 
 def _unknown(run: Run, cell: CallCell, code: str, step: Step) -> None:

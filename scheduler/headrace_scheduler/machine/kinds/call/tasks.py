@@ -3,7 +3,7 @@
 from typing import cast
 
 from headrace_broker.batch import QueuedTask, Recall
-from headrace_core import names
+from headrace_core import names, suspects
 from headrace_core.identity import node_key
 from headrace_core.messages import Returned, Task, TaskFiles
 from headrace_core.packing import pack
@@ -14,8 +14,6 @@ from headrace_scheduler.machine.kinds.call.permits import CallCell, within_limit
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
-LOSSES_BEFORE_ALONE = 2
-"""One loss is usually a dead host, and running all of its tasks one at a time would take too long."""
 WRITING = files.Writing(owns_trees=True)
 
 
@@ -30,8 +28,6 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
     task = new_task(run, cell, arguments, step)
     task.fingerprint, task.files, task.trace = fingerprint, given, run.origin.trace
     task.timeout, task.marked = op.timeout, op.tier == "irreversible"
-    if record.losses >= LOSSES_BEFORE_ALONE:
-        task.alone = True
     if record.idempotency_key or record.generation or not plain:
         task.key = _key(run, cell)
     if not plain:
@@ -47,7 +43,9 @@ def new_task(run: Run, cell: CallCell, arguments: bytes, step: Step) -> Task:
     record.task = id = step.ids.issue(run.id, step.now, record.task)
     run.expecting[id] = cell
     run.update(cell, "queued")
-    return Task(id, run.id, run.node_id(cell), cell.op.action, arguments, run.owner, record.attempts)
+    return Task(
+        id, run.id, run.node_id(cell), cell.op.action, arguments, run.owner, record.attempts, losses=record.losses
+    )
 
 
 def enqueue(run: Run, cell: CallCell, task: Task, step: Step) -> None:
@@ -64,7 +62,7 @@ def recall(run: Run, cell: CallCell, step: Step, *, abort: bool) -> None:
 
 def subqueue(cell: CallCell) -> str:
     op = cell.op
-    return names.subqueue(op.queue, op.action, op.tier)
+    return suspects.subqueue(names.subqueue(op.queue, op.action, op.tier), cell.record.losses)
 
 
 def main_call(cell: CallCell) -> CallCell:
