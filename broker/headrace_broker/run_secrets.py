@@ -22,7 +22,7 @@ _codec = Codec(lenient=True)
 
 
 class RunSecrets:
-    """It remembers what it has read, so make one for each page, command or batch."""
+    """Finds them by reading runs from the store. It never forgets a run, so make one for each page or batch."""
 
     def __init__(self, store: Store, blobs: Blobs) -> None:
         self._store = store

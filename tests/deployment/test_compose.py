@@ -14,7 +14,7 @@ import yaml
 
 import headrace as hr
 from tests.support.fleet import Process, environment
-from tests.support.redis_server import free_port
+from tests.support.redis_server import PROGRAM, free_port
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -58,7 +58,7 @@ class Container:
         self.env |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "no_proxy": "*"}
         command = [*map(local, service["command"])]
         if command[0] == "redis-server":
-            command += ["--bind", "127.0.0.1", "--port", ports["6379"]]
+            command = [PROGRAM, *command[1:], "--bind", "127.0.0.1", "--port", ports["6379"]]
         kind, *check = map(local, service["healthcheck"]["test"])
         self._check = ["sh", "-c", *check] if kind == "CMD-SHELL" else check
         self.process = Process(command, folder, folder / "log", self.env)

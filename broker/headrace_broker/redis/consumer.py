@@ -55,12 +55,12 @@ class RedisConsumer:
         if self._delivered or self._unsure_commit:
             raise refusals.uncommitted_delivery()
         self._unsure_rebalance = (candidates, share)
-        held = self._server.run("rebalance", *self._fence(), pack(list(candidates)), share)
-        if held == b"deposed":
+        assigned = self._server.run("rebalance", *self._fence(), pack(list(candidates)), share)
+        if assigned == b"deposed":
             raise Deposed(self._member)
         self._unsure_rebalance = None
         self._writes += 1
-        self._assign([inbox.decode() for inbox in held])
+        self._assign([inbox.decode() for inbox in assigned])
 
     def exchange(self, batch: Batch | None, limit: int, timeout: float, *, ahead: bool = False) -> Delivery:
         self.confirm()

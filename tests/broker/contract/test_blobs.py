@@ -68,7 +68,7 @@ def test_rival_uploads_never_mix(store):
     assert list(store.get_blob("d")) == [b"a", b"bc", b"d"]
 
 
-def test_an_upload_that_outlives_its_pin_fails_rather_than_leaving_a_hole(store):
+def test_an_upload_that_outlives_its_reservation_fails_rather_than_leaving_a_hole(store):
     def slow():
         yield b"first"
         store.sweep_blobs(0, 10)
@@ -88,7 +88,7 @@ def test_a_blob_that_goes_while_it_is_read_is_missing_not_short(store):
         next(chunks)
 
 
-def test_a_pin_protects_and_is_never_shortened(store):
+def test_a_reservation_protects_and_is_never_shortened(store):
     stored(store, "d", ttl=LONG)
     store.reserve_blobs(["d"], 0)
     store.write(Batch(blob_refs={"a": {"d"}}))
@@ -97,7 +97,7 @@ def test_a_pin_protects_and_is_never_shortened(store):
     assert contents(store, "d") == b"d"
 
 
-def test_a_hold_ends_the_pin_of_a_new_blob_unless_another_writer_relies_on_it(store):
+def test_a_reference_ends_the_reservation_of_a_new_blob_unless_another_writer_relies_on_it(store):
     stored(store, "alone", "shared", ttl=LONG)
     store.reserve_blobs(["shared"], LONG)
     store.write(Batch(blob_refs={"a": {"alone", "shared"}}))
@@ -122,7 +122,7 @@ def test_a_blob_goes_a_grace_after_its_last_owner_lets_go(store):
         contents(store, "d")
 
 
-def test_only_an_accepted_report_takes_blob_refs(store):
+def test_only_an_accepted_report_adds_references(store):
     stored(store, "kept", "lost")
     store.write(tasks(b"1"))
     serving(store, "subqueue").claim(1, 0)
@@ -131,7 +131,7 @@ def test_only_an_accepted_report_takes_blob_refs(store):
     assert store.sweep_blobs(0, 10) == ["lost"]
 
 
-def test_a_dropped_blob_can_be_stored_again_and_keeps_its_blob_refs(store):
+def test_a_dropped_blob_can_be_stored_again_and_keeps_its_references(store):
     stored(store, "d")
     store.write(Batch(blob_refs={"a": {"d"}}))
     store.drop_blob("d")

@@ -82,7 +82,7 @@ def test_a_new_consumer_ends_the_members_earlier_one(store):
     assert new.exchange(Batch(sends={"0": [b"m"]}), 10, 0).messages == [b"m"]
 
 
-def test_an_uncommitted_delivery_goes_to_the_next_holder(store):
+def test_an_uncommitted_delivery_goes_to_the_next_consumer(store):
     first = consuming(store, "0", member="a")
     first.exchange(Batch(sends={"0": [b"1"]}), 10, 0)
     assert first.exchange(Batch(sends={"0": [b"2"]}), 10, 0).messages == [b"2"]

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Brings a consumer to `share` of the candidates, behind the same fence as a commit. Gives its inboxes, or 'deposed'.
+-- Gives a consumer its `share` of the candidates, behind the same fence as a commit. Gives its inboxes, or 'deposed'.
 -- uses: leases, consumers
 local member, previous, this = ARGV[1], ARGV[2], ARGV[3]
 local candidates, share = cmsgpack.unpack(ARGV[4]), tonumber(ARGV[5])

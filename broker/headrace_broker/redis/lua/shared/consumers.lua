@@ -7,13 +7,13 @@ local function free(inbox)
 end
 
 local function assigned_to(member)
-  local assignees, held = call('HGETALL', prefix .. 'holders'), {}
+  local assignees, inboxes = call('HGETALL', prefix .. 'holders'), {}
   for i = 1, #assignees, 2 do
     if assignees[i + 1] == member then
-      held[#held + 1] = assignees[i]
+      inboxes[#inboxes + 1] = assignees[i]
     end
   end
-  return held
+  return inboxes
 end
 
 local function end_consumer(member)
