@@ -21,6 +21,7 @@ GRACE_SECONDS = 300.0
 _SLOW_CHECK_SECONDS = 0.01
 _TRUST_FACTOR = 1000
 _TRUSTED_BLOBS = 100_000
+_INTERRUPTED_PUTS = 10_000
 
 _ELSEWHERE = b"\xc1headrace blob at "
 """For a blob that is kept at the URL, the store has this and then the path."""
@@ -40,6 +41,11 @@ class Blobs:
         self.url = url
         self.settling = settling
         self._remote = RemoteBlobs(store, url) if url else None
+        self._interrupted: dict[tuple[str, ...], tuple[float, list[str]]] = {}
+        """For each `put` that the URL failed: when it reserved its blobs, and which were missing.
+
+        Its next try uses that reservation. A second would pass for another writer's, and keep the blobs for an hour.
+        """
         self._trusted_until: dict[str, float] = {}
 
     def keep(self, data: bytes) -> bytes:
@@ -52,15 +58,22 @@ class Blobs:
 
     def put(self, contents: Mapping[str, Chunks], may_change: bool = True) -> list[str]:
         """Reserve blobs, and store those that aren't there. Gives the digests of those."""
-        digests = list(contents)
-        present = self.store.reserve_blobs(digests, RESERVE_SECONDS)
-        missing = [digest for digest, there in zip(digests, present, strict=True) if not there]
-        for digest in missing:
-            chunks = contents[digest]()
-            if may_change:  # as a file may, since its digest was taken
-                chunks = _verified(digest, chunks, "file_changed", "changed while it was being stored")
-            stored = [_ELSEWHERE + self._remote.put(digest, chunks).encode()] if self._remote else chunks
-            self.store.put_blob(digest, stored, self.settling)
+        digests, now = tuple(contents), monotonic()
+        reserved_at, missing = self._interrupted.pop(digests, (now, None))
+        if missing is None or now - reserved_at > RESERVE_SECONDS / 2:
+            present = self.store.reserve_blobs(digests, RESERVE_SECONDS)
+            reserved_at, missing = now, [digest for digest, there in zip(digests, present, strict=True) if not there]
+        try:
+            for digest in missing:
+                chunks = _verified(digest, contents[digest](), "file_changed", "changed while it was being stored")
+                stored = [_ELSEWHERE + self._remote.put(digest, chunks).encode()] if self._remote else chunks
+                self.store.put_blob(digest, stored, self.settling)
+        except HeadraceError as error:
+            if self._remote and error.data.get("address") == self._remote.address:
+                if len(self._interrupted) >= _INTERRUPTED_PUTS:
+                    self._interrupted.clear()
+                self._interrupted[digests] = reserved_at, missing
+            raise
         return missing
 
     def missing(self, digests: Sequence[str]) -> set[str]:

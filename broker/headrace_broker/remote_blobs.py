@@ -35,6 +35,7 @@ class RemoteBlobs:
     def __init__(self, store: Store, url: str) -> None:
         self._store = store
         self._url = url
+        self.address = _LOGIN_OR_QUERY.sub("", url)
         self._deleter: threading.Thread | None = None
         self._warned = False
 
@@ -132,7 +133,5 @@ class RemoteBlobs:
         except HeadraceError:
             raise
         except Exception as error:  # Each of fsspec's file systems has its own errors for being unreachable.
-            address, problem = (
-                _LOGIN_OR_QUERY.sub("", text) for text in (self._url, f"{type(error).__name__}: {error}")
-            )
-            raise refusals.unavailable(address, problem) from None
+            problem = _LOGIN_OR_QUERY.sub("", f"{type(error).__name__}: {error}")
+            raise refusals.unavailable(self.address, problem) from None

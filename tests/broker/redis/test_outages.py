@@ -182,6 +182,7 @@ def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(se
         # A reset before the failover has ended would turn the sentinel back to the dead primary.
         eventually(lambda: sentinel.client().sentinel_master("runs")["port"] == replica.port)
         sentinel.client().execute_command("SENTINEL", "RESET", "runs")
+        monkeypatch.undo()
         assert store.confirm_intents("worker", mark) == {b"1"}
 
 
