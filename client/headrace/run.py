@@ -111,7 +111,10 @@ class Run(Generic[R]):
         return verdict
 
     def settle(self, node: str, result: object = _UNSET, *, error: Error | None = None) -> str:
-        """Record what an unknown outcome was: its `result` if it took effect, or an `error` if not. Then `retry`."""
+        """Record what an unknown outcome was: its `result` if it took effect, or an `error` if not. Then `retry`.
+
+        Until that retry, settling the node again corrects the record.
+        """
         if (result is _UNSET) == (error is None):
             raise HeadraceError("not_settleable", "Give the node's result, or error= if it did not take effect.")
         full = Snapshot(self._connection, self.id).row(node).id

@@ -8,6 +8,7 @@ from headrace.runs.status import Summary
 from headrace.runs.wait_text import in_brief
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_unknown
 from headrace_core.values.display.masking import STARS, Masker
 
 _MOST_NODES = 15_000
@@ -18,6 +19,8 @@ _MOST_NODES = 15_000
 class Listed(Summary):
     waits: str
     """What follows the word "waiting", if it is."""
+    outcome_unknown: bool = False
+    """An irreversible step, in the run or in a child, may or may not have taken effect, and nobody has said which."""
 
 
 class Describer:
@@ -42,10 +45,10 @@ class Describer:
         )
 
     def _describe(self, run: Summary) -> Listed:
-        listed = Listed(**vars(run), waits="")
+        listed = Listed(**vars(run), waits="", outcome_unknown=is_unknown(run.failure))
         if run.failure:
             listed = replace(listed, failure=self.masker(run.id).failure(run.failure))
-        if run.state not in ("waiting", "failed") or self._nodes_left <= 0:
+        if not (run.state in ("waiting", "failed") or listed.outcome_unknown) or self._nodes_left <= 0:
             return listed
         try:
             snapshot = Snapshot(self._connection, run.id, self._fleet)
@@ -59,4 +62,5 @@ class Describer:
         self._maskers[run.id] = masked.masker
         if run.state == "waiting":
             return replace(listed, waits=in_brief(status.waiting))
-        return replace(listed, failure=status.failure or listed.failure)
+        unknown = listed.outcome_unknown and (bool(masked.unsettled) or not snapshot.rows)
+        return replace(listed, failure=status.failure or listed.failure, outcome_unknown=unknown)

@@ -58,13 +58,21 @@ class MaskedRun:
         return replace(node, failure=failure, evidence=evidence)
 
     def failure(self, failure: Failure | None) -> Failure | None:
-        """Mask a run's or a child's failure. If a person has settled it, say so: the stored text still asks them to."""
+        """Mask a run's or a child's failure. The stored text of an unknown outcome asks for a settlement and a retry,
+        so it is replaced once it has been settled, or if the run was cancelled.
+        """
         if failure is None:
             return None
-        if is_unknown(failure) and (settled := [outcome for outcome in self._unknown_outcomes if outcome.settled]):
-            recorded = " ".join(map(self._recorded, settled[-_MOST_RECORDED:]))
-            rest = f"The outcome of {self.unsettled[0][1]} is still unknown." if self.unsettled else "Retry to go on."
-            failure = replace(failure, message=f"{recorded} {rest}", traceback="")
+        if is_unknown(failure):
+            settled = [outcome for outcome in self._unknown_outcomes if outcome.settled]
+            cancelled = self._snapshot.header and self._snapshot.header.state == "cancelled"
+            said = list(map(self._recorded, settled[-_MOST_RECORDED:]))
+            if self.unsettled:
+                said.append(f"The outcome of {self.unsettled[0][1]} is still unknown. It is irreversible.")
+            elif not cancelled:
+                said.append("Retry to go on.")
+            if settled or (cancelled and said):
+                failure = replace(failure, message=" ".join(said), traceback="")
         return self.masker.failure(failure)
 
     @property

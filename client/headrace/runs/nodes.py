@@ -1,7 +1,8 @@
 """Turns the records of a run's nodes into rows and statuses. No other module of the client reads a `NodeRecord`."""
 
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from headrace.runs.status import NodeStatus, Waiting, moment
@@ -16,6 +17,7 @@ from headrace_core.records import (
     Basis,
     CallRecord,
     ChildRecord,
+    EachRecord,
     EffectRecord,
     Header,
     LegsRecord,
@@ -61,6 +63,10 @@ class Row:
     progress: tuple[float, float | None] | None
     evidence: bytes
     """A result that was reported after the outcome had been declared unknown."""
+    correctable: bool
+    """A person has recorded its unknown outcome, and no retry has acted on that yet."""
+    unopened: int
+    """The items of an `each` that have no leg yet, and so no rows."""
     cached: bool
     cache_key: str
     basis: Basis | None
@@ -82,6 +88,18 @@ class Row:
 def read_rows(run: StoredRun) -> list[Row]:
     """Every node of the current round in plan order, with legs, undos and merges after their own nodes."""
     return list(_rows(run, run.graph.nodes, 0, len(run.graph.nodes) - 1, ())) if run.graph else []
+
+
+def unopened_nodes(rows: Iterable[Row], nodes: Sequence[GraphNode]) -> Counter[tuple[int, NodeState]]:
+    """By index and state, how many nodes are in legs that an `each` has not opened. Counts must include them."""
+    counts: Counter[tuple[int, NodeState]] = Counter()
+    for head in rows:
+        if head.unopened and isinstance(head.node.op, Each):
+            index = head.index + 1
+            while index <= head.node.op.last:
+                counts[index, "cancelled" if head.ended else "pending"] += head.unopened
+                index = (op.last if isinstance(op := nodes[index].op, Each | Poll) else index) + 1
+    return counts
 
 
 def node_status(row: Row) -> NodeStatus:
@@ -113,16 +131,26 @@ def wait_token(run: StoredRun, slot: str, attempt: int | None) -> str:
 def _rows(run: StoredRun, nodes: list[GraphNode], index: int, last: int, legs: addresses.Legs) -> Iterator[Row]:
     while index <= last:
         node, id, record = nodes[index], addresses.node_id(nodes, index, legs), run.node(legs, index) or _PENDING
-        yield _row(run, record, id, node, index, legs, "")
+        yield (row := _row(run, record, id, node, index, legs, ""))
         if isinstance(node.op, Each | Poll):
-            for leg in range(record.legs if isinstance(record, LegsRecord) else 0):
-                yield from _rows(run, nodes, index + 1, node.op.last, (*legs, (index, leg)))
+            opened, finished = record.legs if isinstance(record, LegsRecord) else 0, 0
+            for leg in range(opened):
+                rows = list(_rows(run, nodes, index + 1, node.op.last, (*legs, (index, leg))))
+                finished += _is_done(rows)
+                yield from rows
+            if isinstance(node.op, Each) and (items := opened + row.unopened):
+                row.progress = finished, items
             index = node.op.last
         elif node.files or (isinstance(node.op, Call) and node.op.tier == "compensable"):
             for role in ("merge", "undo"):
                 if extra := run.node(legs, index, role):
                     yield _row(run, extra, f"{id}:{role}", node, index, legs, role)
         index += 1
+
+
+def _is_done(leg: list[Row]) -> bool:
+    """In a paused run, a leg may have done all its work and not yet have handed on its result."""
+    return leg[-1].state == "succeeded" or {row.state for row in leg if not row.node.op.glue} == {"succeeded"}
 
 
 def _row(
@@ -153,6 +181,8 @@ def _row(
         worker=call.worker,
         progress=call.progress,
         evidence=call.evidence,
+        correctable=bool(call.settlements),
+        unopened=max(record.items - record.legs, 0) if isinstance(record, EachRecord) else 0,
         cached=call.cached,
         cache_key=call.cache_key,
         basis=call.basis,

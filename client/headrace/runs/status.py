@@ -71,6 +71,7 @@ class NodeStatus:
     failure: Failure | None
     """Why it failed or, while it waits to retry, why its last attempt did."""
     progress: tuple[float, float | None] | None
+    """What the action has reported. For an `each`, how many of its items are done, and how many it has."""
     worker: str | None
     """Known for attempts that lasted long enough to say that they had started."""
     child: str | None

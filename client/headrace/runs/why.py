@@ -9,6 +9,7 @@ from headrace.runs.listing import find_runs
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import moment
+from headrace.runs.why_not import why_unfinished
 from headrace.store.connection import Connection
 from headrace_broker.cache import CacheEntry, ResultCache
 from headrace_core import names
@@ -38,7 +39,7 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
     if row.drift:
         return [f"It waits for the code that it was planned with: {row.drift}.", "Put that back, or replan the run."]
     if not row.attempts and row.state != "succeeded":
-        return [_why_not(row, snapshot)]
+        return [why_unfinished(row, snapshot)]
     if not isinstance(op, Call) or row.role:
         return ["It ran because only actions are cached."]
     if not op.cache:
@@ -92,14 +93,6 @@ def _fate(earlier: Row, row: Row) -> str:
     if asked >= made + ttl:
         return f"had expired: it was {asked - made:,.1f} s old, and the `ttl` is {ttl:,.10g} s."
     return "had been dropped: the cache was cleared or short of room, or the entry was damaged."
-
-
-def _why_not(row: Row, snapshot: Snapshot) -> str:
-    state = row.state
-    if state in ("skipped", "cancelled"):
-        cause = snapshot.header and snapshot.header.failure
-        return f"It did not run: {cause}" if cause else "It did not run: its arm wasn't taken, or its scope had failed."
-    return f"It has not run yet: it waits for {f'a {row.wait.reason}' if row.wait else 'the nodes before it'}."
 
 
 def _earlier_executions(connection: Connection, snapshot: Snapshot, row: Row) -> Iterator[tuple[str, Row, Basis]]:

@@ -108,6 +108,8 @@ class CallRecord(EffectRecord, tag=2):
     basis: Basis | None = None
     verdict: Verdict | None = None
     """A worker's word on the files behind its cache entry. One that found changes stays, to explain the miss."""
+    settlements: tuple[str, ...] = ()
+    """The latest requests that recorded its unknown outcome. Until a retry clears them, another may correct that."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":
@@ -139,6 +141,8 @@ class LegsRecord(NodeRecord, tag=4):
 class EachRecord(LegsRecord, tag=5):
     width: int = 0
     """How many nodes it stands for, with all its legs."""
+    items: int = 0
+    """How many legs it has to open."""
 
 
 class PollRecord(LegsRecord, tag=6):

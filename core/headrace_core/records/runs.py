@@ -76,7 +76,7 @@ class Header(Packed):
     changes: bytes = b""
     """What its earlier rounds did to the workspace: packed `Changes`, or a reference to them."""
     request: str = ""
-    """The last retry or settlement, so that a repeat of it is recognised."""
+    """The last retry, so that a repeat of it is recognised."""
     irreversible: bool = False
     """Whether an irreversible node has finished in it, or in a child of it."""
     expired: bool = False

@@ -7,7 +7,7 @@ from headrace_core.flow.planning.review import review
 from headrace_core.messages import FINISHED, Rerun
 from headrace_core.packing import pack
 from headrace_core.plan.model.grounds import code_changes
-from headrace_core.records import HALT, NODE, NodeRecord, Reason
+from headrace_core.records import HALT, NODE, CallRecord, NodeRecord, Reason
 from headrace_scheduler.machine import rounds, storage, survivors, undo
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
@@ -124,6 +124,9 @@ def _moved(records: dict[str, NodeRecord], old: Graph, new: Graph) -> dict[str, 
 
 
 def _reopen(run: Run, graph: Graph, code: Code | None, records: dict[str, NodeRecord], step: Step) -> None:
+    for record in records.values():
+        if isinstance(record, CallRecord):
+            record.settlements = ()  # the retry acts on them, so they are final
     packed = {NODE + address: pack(record) for address, record in records.items()}
     step.batch.puts[run.record].update(packed)
     step.size += sum(map(len, packed.values()))

@@ -103,6 +103,17 @@ def test_an_unknown_outcome_passes_no_catch_and_no_retry_until_it_is_settled(sta
     assert (run.result(20), stage.log) == ("7", ["launch"])
 
 
+@pytest.mark.parametrize(("took_effect", "result", "launches"), [(True, "7", 1), (False, "1", 2)])
+def test_a_settlement_can_be_corrected_until_the_retry(stage, launching, took_effect, result, launches):
+    run = stage.start(launching)
+    node, outcomes = stage.failure(run).node, [{"result": 7}, {"error": "It never left."}]
+    for outcome in reversed(outcomes) if took_effect else outcomes:
+        assert run.settle(node, **outcome) == "accepted"
+    run.retry()
+    assert (run.result(20), len(stage.log)) == (result, launches)
+    assert refusal(run.settle, node, 8) == "not_settleable"
+
+
 def test_a_childs_node_that_is_settled_as_not_done_runs_again_when_the_parent_is_retried(app, stage, launching):
     run = stage.start(app.flow(lambda: hr.catch(launching.child, lambda _: "caught"), name="parent"))
     failure = stage.failure(run)

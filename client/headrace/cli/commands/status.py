@@ -12,7 +12,7 @@ from headrace.cli.output import between, note, one_line, shortened, show, show_j
 from headrace.cli.progress.follow import follow
 from headrace.cli.progress.report import View, mark
 from headrace.cli.target import Target, check_flow, run_id
-from headrace.runs.describing import Describer
+from headrace.runs.describing import Describer, Listed
 from headrace.runs.listing import find_runs
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
@@ -42,7 +42,7 @@ def runs(
         listed = Describer(client.connection).describe(found[:limit])
     headings = ["run", "flow", "state", "started/ended", "took", "tags", *["waiting"] * any(r.waits for r in listed)]
     rows = [
-        (r.id, r.flow, r.state, r.ended or r.created, between(r.created, r.ended), ", ".join(r.tags), r.waits)
+        (r.id, r.flow, _state(r), r.ended or r.created, between(r.created, r.ended), ", ".join(r.tags), r.waits)
         for r in listed
     ]
     show_listing(listed, as_json, headings, [row[: len(headings)] for row in rows], "No runs.")
@@ -109,6 +109,10 @@ def why(
         note(f"{len(more):,} more ran. Name one, such as {more[0]}.")
 
 
+def _state(run: Listed) -> str:
+    return f"{run.state}, outcome unknown" if run.outcome_unknown else run.state
+
+
 def _sections(view: View, target: Target, every_node: bool) -> Iterator[str]:
     status = view.status
     facts = {
@@ -138,6 +142,8 @@ def _node_row(node: NodeStatus) -> tuple[object, ...]:
         notes.append(f"{node.failure.type or node.failure.code}: {shortened(node.failure.message, 80)}")
     if node.child:
         notes.append(f"run {node.child}")
-    if node.progress and node.state == "running":
+    if node.progress and node.kind == "each":
+        notes.append("{:,} of {:,} items".format(*node.progress))
+    elif node.progress and node.state == "running":
         notes.append("/".join(f"{figure:g}" for figure in node.progress if figure is not None))
     return node.id, mark(node), node.attempts, between(node.started, node.ended), "; ".join(notes)

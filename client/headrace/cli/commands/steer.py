@@ -132,7 +132,7 @@ def settle(
 ) -> None:
     """Record what an unknown outcome turned out to be.
 
-    Then `retry` the run.
+    Then `retry` the run. Until then, settling the node again corrects the record.
 
     \b
       headrace settle -A app.py order-17 charge --result ch_81

@@ -8,10 +8,13 @@ from headrace.cli.output import between, local_time, one_line
 from headrace.cli.target import Target
 from headrace.runs import wait_text
 from headrace.runs.masked import MaskedRun
+from headrace.runs.nodes import unopened_nodes
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status
 from headrace.store.connection import Connection
 from headrace_core.errors import Failure
+from headrace_core.failures import is_unknown
+from headrace_core.flow.graph import Call, Child, Sleep, Wait, subject
 from headrace_core.messages import FINISHED
 from headrace_core.records import Reason
 
@@ -59,13 +62,21 @@ class View:
     children: list[Status]
     unsettled: list[tuple[str, str]]
     """Each node whose outcome is unknown, after the id of its run: this one, or the child that failed it."""
+    unopened: list[tuple[str, str, int]]
+    """The nodes in legs that an `each` has not opened: their action, their state and how many there are."""
 
     @staticmethod
     def of(connection: Connection, run: str) -> "View":
         snapshot = Snapshot(connection, run)
         shown = MaskedRun(connection, snapshot)
         status, nodes = shown.status(), list(map(shown.node, snapshot.nodes()))
-        return View(status, nodes, list(wait_text.children(connection, status)), shown.unsettled)
+        planned = snapshot.graph.nodes if snapshot.graph else []
+        unopened = [
+            (subject(op), state, count)
+            for (index, state), count in unopened_nodes(snapshot.rows, planned).items()
+            if isinstance(op := planned[index].op, Call | Child | Wait | Sleep)
+        ]
+        return View(status, nodes, list(wait_text.children(connection, status)), shown.unsettled, unopened)
 
     def waits_for(self, *reasons: Reason) -> bool:
         return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
@@ -90,12 +101,18 @@ class View:
                 tally.partly += min(node.progress[0] / node.progress[1], 1)
             if node.failure and node.state in ("queued", "running", "waiting"):
                 tally.retrying = node.failure
+        for name, state, count in self.unopened:
+            found.setdefault(name, Tally(one_line(name))).states[state] += count
         return list(found.values())
 
     def counts(self) -> str:
         work = Counter(mark(node) for node in self.nodes if node.kind in _WORK)
         text = f"{work['succeeded']:,} computed, {work['cached']:,} cached"
         text += f", {work['failed']:,} failed" if work["failed"] else ""
+        for node in self.nodes:
+            if node.kind == "each" and node.state != "succeeded" and node.progress:
+                text += ", {:,} of {:,} items done".format(*node.progress)
+                break
         return text + (f" in round {self.status.round:,}" if self.status.round > 1 else "")
 
     def summary(self) -> str:
@@ -113,6 +130,9 @@ class View:
 
     def failure(self, target: Target) -> Iterator[str]:
         status, failure = self.status, self.status.failure
+        if failure and status.state == "cancelled" and is_unknown(failure):
+            yield f"{failure.message} [{failure.code}]" if self.unsettled else failure.message
+            yield from [self.way_on(target)] if self.unsettled else ()
         if failure is None or status.state != "failed":
             return
         yield f"Failed at {failure.node} [{failure.code}]" if failure.node else f"Failed [{failure.code}]"
@@ -129,7 +149,7 @@ class View:
             yield "\n" + self.way_on(target)
 
     def way_on(self, target: Target) -> str:
-        """What to do about a failed run."""
+        """What to do about a failed run, or an unknown outcome."""
         if self.unsettled:
             settle = target.command("settle", *self.unsettled[0])
             return f"Find out what happened, then record it: {settle} --result VALUE (or --error TEXT)"

@@ -18,7 +18,11 @@ from headrace_core.values.introspection.projection import project
 from headrace_core.values.introspection.record_fields import record_fields
 from headrace_core.values.libraries.formats import format_of
 
-_WORDS = r"passw|passphrase|secret|credential|authorization|(?:api|private|access)[_-]?key|dsn"
+_WORDS = (
+    r"passw|passphrase|secret(?!(?-i:ar[iy]|AR[IY]|aire|ion|ive))|credential|authorization"
+    r"|(?:api|private|access)[_-]?key|dsn(?!(?-i:[a-rt-z]))"
+)
+"""These count anywhere in a name, as in `dbpassword`, but not as part of an ordinary word such as `secretary`."""
 _SECRET = re.compile(rf"{_WORDS}|token$", re.I)
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:]*:(?:(?!://)\S)*|[^/\s]*)(?=@)|(?<=password=)[^\s&'\"]+", re.I)
 """Matches the credentials in a URL, even with an unescaped slash or @, and the password in a connection string."""

@@ -35,6 +35,7 @@ class EachKind(HeadKind[Each, EachRecord]):
             run.update(cell, "waiting", Reason.ROOM, step.now + room.LOOK_SECONDS)
         else:
             _count_toward_limit(run, cell, legs)
+            cell.record.items = legs
             super().start(run, cell, step)
 
     def go_on(self, run: Run, cell: EachCell, step: Step) -> None:
@@ -59,7 +60,8 @@ class EachKind(HeadKind[Each, EachRecord]):
         run.items.pop(cell, None)
 
     def afresh(self, run: Run, cell: EachCell, why: Retrying, step: Step) -> EachRecord:
-        return EachRecord() if why.stale else EachRecord(legs=cell.record.legs, width=cell.record.width)
+        old = cell.record
+        return EachRecord() if why.stale else EachRecord(legs=old.legs, width=old.width, items=old.items)
 
 
 def _items(run: Run, cell: EachCell, step: Step) -> list[bytes]:

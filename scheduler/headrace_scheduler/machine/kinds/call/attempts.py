@@ -21,6 +21,7 @@ from headrace_scheduler.machine.settling import fail, settle
 from headrace_scheduler.machine.step import Step
 
 _LATE_ROUNDS = 10_000
+_SETTLEMENTS_KEPT = 15
 DAMAGED_REPORT = failure("damaged_message", "The report of this attempt was damaged in the store. Retry the run.")
 _ENDINGS = {"cancelled": "It was cancelled", "attempt_timed_out": "It timed out", "worker_lost": "Its worker was lost"}
 
@@ -116,7 +117,7 @@ def late(run: Run, event: Done, step: Step) -> None:
         rounds = range(run.header.round)[-_LATE_ROUNDS:]
         step.batch.released_owners.update(owner(run.origin.secret, round) for round in rounds)
     for cell in _calls(run) if run.header.irreversible else ():
-        if cell.record.task == event.task and cell.record.irreversible:
+        if cell.record.task == event.task and (cell.record.irreversible or cell.record.settlements):
             cell.record.evidence = event.value
             run.changed[cell] = None
 
@@ -127,9 +128,10 @@ def unsettled(run: Run) -> list[CallCell]:
 
 
 def settled_by_person(run: Run, event: Settle, step: Step) -> str:
-    if run.header.request == event.id:
+    correctable = [cell for cell in _calls(run) if cell.record.settlements]
+    if any(event.id in cell.record.settlements for cell in correctable):
         return "accepted"
-    unknown = {run.node_id(cell): cell for cell in unsettled(run)}
+    unknown = {run.node_id(cell): cell for cell in (*unsettled(run), *correctable)}
     if not (cell := unknown.get(event.node)) or run.header.state not in FINISHED:
         listed = ", ".join(unknown) or "none"
         message = f"Only a node of an ended run, whose outcome is unknown, can be settled. Of this run's: {listed}."
@@ -138,13 +140,15 @@ def settled_by_person(run: Run, event: Settle, step: Step) -> str:
         raise HeadraceError("not_settleable", "One of the run's undos has failed. Retry the run to finish that first.")
     record = cell.record
     if event.failure:
-        record.failure, record.irreversible, record.in_doubt = event.failure, False, False
+        record.state, record.value, record.failure = "failed", b"", event.failure
     else:
         record.value = step.keep(run, run.ask(ReadResult(cell.op.action, event.value)))
         record.state, record.failure = "succeeded", None
-    record.notes += (SETTLED_NOTE,)
+    record.irreversible = record.in_doubt = not event.failure
+    if SETTLED_NOTE not in record.notes:
+        record.notes += (SETTLED_NOTE,)
+    record.settlements = (*record.settlements[-_SETTLEMENTS_KEPT:], event.id)
     run.changed[cell] = None
-    run.header.request = event.id
     return "accepted"
 
 
