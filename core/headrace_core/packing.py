@@ -47,9 +47,21 @@ def decoder(kind: type[T], what: str) -> Callable[[bytes], T]:
         try:
             return decode(data)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            raise (Newer if str(error).startswith(_UNKNOWN_CHOICE) else Damaged)(what, str(error)) from None
+            newer = str(error).startswith(_UNKNOWN_CHOICE) or _has_other_tag(data, kind)
+            raise (Newer if newer else Damaged)(what, str(error)) from None
 
     return unpack
+
+
+def _has_other_tag(data: bytes, kind: object) -> bool:
+    """For a single struct, msgspec checks the array's length before its tag, and a newer kind may be shorter."""
+    if not isinstance(kind, type) or not issubclass(kind, Packed) or kind.__struct_config__.tag is None:
+        return False
+    try:
+        first = msgspec.msgpack.decode(data, type=list[msgspec.Raw])[0]
+        return bool(msgspec.msgpack.decode(first, type=int) != kind.__struct_config__.tag)
+    except (msgspec.DecodeError, ValueError, RecursionError, IndexError):
+        return False
 
 
 def stow(record: object, keep: Keep) -> bytes:

@@ -64,9 +64,11 @@ def test_confirmed_tasks_that_find_no_slot_go_back_and_a_dead_worker_leaves_them
     released = threading.Event()
     app.action(lambda: released.wait(60), name="charge", tier="irreversible")
     scheduler.requeue = False
-    first, *others = scheduler.put([make_task("charge", marked=True) for _ in range(5)])
+    tasks = scheduler.put([make_task("charge", marked=True) for _ in range(5)])
     worker = serve(threads=1)
-    scheduler.hear(first, Started)
+    eventually(lambda: scheduler.listen() or any(scheduler.heard(task, Started) for task in tasks))
+    others = [task for task in tasks if not scheduler.heard(task, Started)]
+    assert len(others) == 4
     scheduler.hear(others[0], Returned)
     fleet.bury(store, worker.member)
     for task in others:
