@@ -2,15 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 STDLIB = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('stdlib'))")
 
-.PHONY: demo test test-lowest check chaos bench redis browser
+.PHONY: demo test test-lowest check chaos bench redis postgres browser
 
 demo: .venv/.runtime  ## Run the example on the embedded store.
 	$(BIN)/headrace run -A examples/complexity.py survey --workspace "$(STDLIB)"
 
-test: check redis browser  ## Run every check and every quick test.
+test: check redis postgres browser  ## Run every check and every quick test.
 	$(BIN)/pytest -n 3 --dist worksteal -q
 
-test-lowest: .venv/lowest/.ready redis browser  ## Run the quick tests on the oldest libraries that pyproject.toml allows.
+test-lowest: .venv/lowest/.ready redis postgres browser  ## Run the quick tests on the oldest libraries that pyproject.toml allows.
 	.venv/lowest/bin/pytest -n 3 --dist worksteal -q
 
 check: .venv/.dev
@@ -49,6 +49,9 @@ $(BIN)/python:
 
 redis:
 	@command -v redis-server >/dev/null || scripts/install-packages redis-server redis
+
+postgres:
+	@test -x "$$(pg_config --bindir 2>/dev/null)/initdb" || scripts/install-packages postgresql postgresql
 
 browser:
 	@command -v chromedriver >/dev/null || scripts/install-packages 'chromium chromium-driver' 'chromium chromedriver'

@@ -21,6 +21,20 @@ def redis_url(redis_server):
     return redis_server.url
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    """Shared by all tests, each of which makes a database of its own. It starts only if some test asks for it."""
+    from tests.support.postgres import PostgresServer
+
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    return postgres_server.url(postgres_server.new_database())
+
+
 @pytest.fixture
 def app_name():
     return f"test-{uuid.uuid4().hex[:12]}"
