@@ -6,8 +6,7 @@ Run it once for each new format. The samples of released formats stay as they ar
 import gzip
 import sqlite3
 import tempfile
-import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 from headrace_broker.store import FORMAT
@@ -18,17 +17,8 @@ from headrace_scheduler.service import Scheduler
 from headrace_worker.service import Worker
 from tests.formats import flows
 from tests.support.redis_server import RedisServer
+from tests.support.services import running
 from tests.support.waiting import eventually
-
-
-@contextmanager
-def running(service):
-    thread = threading.Thread(target=service.run)
-    thread.start()
-    service.ready.wait()
-    yield
-    service.stop()
-    thread.join()
 
 
 def fill(url):

@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.api import Fingerprint, changed_parts, fingerprint
+from headrace_core.fingerprint.record import Code
 from headrace_core.fingerprint.traversal.walk import Codecs
 from headrace_core.logs import logger
-from headrace_core.records import Code
 
 UNKNOWN = Code("", {})
 """Stands for code that has no fingerprint, whose results are neither served nor kept."""

@@ -1,5 +1,6 @@
 """What the store keeps of runs, nodes, schedules, fingerprints and live processes."""
 
+from headrace_core.fingerprint.record import Code
 from headrace_core.records.decoding import (
     op_at,
     unpack_advert,
@@ -10,7 +11,7 @@ from headrace_core.records.decoding import (
     unpack_schedule,
     unpack_signal,
 )
-from headrace_core.records.fleet import CODE, Advert, Code, FlowAdvert, Pool, ScheduleRecord
+from headrace_core.records.fleet import CODE, Advert, FlowAdvert, Pool, ScheduleRecord
 from headrace_core.records.nodes import (
     SETTLED,
     SETTLED_NOTE,

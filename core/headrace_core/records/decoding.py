@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from headrace_core.fingerprint.record import Code
 from headrace_core.flow.graph import Graph, GraphNode, Op
 from headrace_core.packing import Damaged, Unreadable, decoder
 from headrace_core.records import format1
-from headrace_core.records.fleet import Advert, Code, ScheduleRecord
+from headrace_core.records.fleet import Advert, ScheduleRecord
 from headrace_core.records.nodes import NodeRecord, StoredNode
 from headrace_core.records.runs import Header, KeptSignal
 

@@ -2,20 +2,11 @@
 
 from typing import Any, Literal
 
+from headrace_core.fingerprint.record import Code
 from headrace_core.packing import Packed
 
 CODE = "c"
 """The one field of the record that says what a fingerprint was made of."""
-
-
-class Code(Packed):
-    """The identity of a cached action in one process."""
-
-    fingerprint: str
-    """Empty if the process can't fingerprint its code, so that the cache must be bypassed."""
-    parts: dict[str, str]
-    reason: str = ""
-    """Why the fingerprint is empty."""
 
 
 class FlowAdvert(Packed):

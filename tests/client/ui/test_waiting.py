@@ -1,11 +1,9 @@
-import threading
-from contextlib import contextmanager
-
 import pytest
 
 import headrace as hr
 from headrace_scheduler.service import Scheduler
 from tests.support.dashboard import Page, dashboard
+from tests.support.services import running
 from tests.support.waiting import eventually
 
 
@@ -32,21 +30,9 @@ def app(app_name):
     return app
 
 
-@contextmanager
-def scheduling(app, store):
-    scheduler = Scheduler(app, store)
-    thread = threading.Thread(target=scheduler.run)
-    thread.start()
-    try:
-        yield
-    finally:
-        scheduler.stop()
-        thread.join()
-
-
 def test_an_unserved_queue_is_named_in_the_list_on_the_page_and_on_the_parents(app, redis_url):
     words = "for a worker that has render on the queue gpu"
-    with app.connect(redis_url) as client, dashboard(client) as http, scheduling(app, client.connection.store):
+    with app.connect(redis_url) as client, dashboard(client) as http, running(Scheduler(app, client.connection.store)):
         film = client.start("film")
         eventually(lambda: f"is waiting {words}" in Page(http.get("/run", params={"id": film.id})).text)
         child = film.status().waiting[0].name

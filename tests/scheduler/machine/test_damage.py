@@ -8,9 +8,9 @@ from headrace.runs.snapshot import Snapshot
 from headrace_broker import fleet
 from headrace_broker.batch import Batch, Report
 from headrace_core import names
-from headrace_core.messages import Started, unpack_task
+from headrace_core.messages import Signal, Started, unpack_task
 from headrace_core.packing import pack
-from headrace_core.records import GRAPH
+from headrace_core.records import GRAPH, HEADER
 from headrace_core.values import blobs_in
 from headrace_scheduler.machine import files, rounds
 from tests.support.stage import refusal
@@ -140,3 +140,39 @@ def test_a_fault_of_the_schedulers_own_ends_one_run_and_frees_its_limit(virtual,
         patch.setattr(module, name, lambda *_: 1 / 0)
         run = virtual.start(work)
     assert (virtual.failure(run).code, virtual.execute(work)) == ("internal_error", "work")
+
+
+def overwrite(stage, run, field, change):
+    """Gives what the field had."""
+    store, batch = stage.client.connection.store, Batch()
+    (old,) = store.read([names.run_record(run.id)], field)
+    batch.puts[names.run_record(run.id)][field] = change(old)
+    store.write(batch)
+    return old
+
+
+def test_a_run_with_a_damaged_header_fails_and_spoils_no_list(app, virtual):
+    flow = app.flow(lambda: hr.wait_for("go"), name="waiting")
+    run, other = virtual.start(flow, tags="t"), virtual.start(flow, tags="t")
+    overwrite(virtual, run, HEADER, lambda _: b"\x01")
+    assert [listed.id for listed in virtual.client.runs(tag="t")] == [other.id]
+    run.pause(), other.signal("go")
+    assert virtual.failure(run).code == "damaged_record"
+    assert [listed.id for listed in virtual.client.runs(state="failed", tag="t")] == [run.id]
+
+
+@pytest.mark.parametrize("virtual", ["engine"], indirect=True)  # a forgetful one would take the run up for ever
+def test_a_run_with_an_unknown_op_keeps_its_events_for_a_newer_scheduler(app, virtual):
+    def with_a_new_op(data):
+        graph = msgspec.msgpack.decode(data)
+        graph[0][0][1] = [99]
+        return pack(graph)
+
+    run = virtual.start(app.flow(lambda: hr.wait_for("number", int), name="waiting"))
+    known = overwrite(virtual, run, GRAPH, with_a_new_op)
+    send(virtual, names.partition(run.id), pack(Signal(run.id, "", "request", "number", "", pack(7))))
+    virtual.client.advance(60)
+    assert refusal(run.nodes) == "store_too_new"
+    overwrite(virtual, run, GRAPH, lambda _: known)
+    virtual.client.restart()
+    assert run.result(20) == 7

@@ -138,3 +138,13 @@ def test_a_waiting_run_leaves_the_schedulers_memory(virtual, parked):
     assert connection._scheduler.stepper.memory.runs == {}
     assert connection.store.read([names.run_record(run.id)], HEADER) != [None]
     run.cancel()
+
+
+def test_a_retry_does_not_approve_a_plan_whose_deadline_passed_first(virtual):
+    run = virtual.start(virtual.step("launch", tier="irreversible"), approval=True, deadline=5)
+    assert virtual.failure(run).code == "deadline_exceeded"
+    run.retry()
+    (wait,) = virtual.waits(run, "approval")
+    assert virtual.log == []
+    run.approve(wait.name)
+    assert run.result(20) == "launch"
