@@ -88,6 +88,8 @@ class Started(AboutTask, tag=3):
     worker: str
     seconds: float = 0
     progress: tuple[float, float | None] | None = None
+    storing: bool = False
+    """The action has returned, and its worker is still storing the result. That doesn't count towards its timeout."""
 
 
 class Returned(AboutTask, tag=4):

@@ -103,21 +103,25 @@ class Housekeeper:
     def _announce(self, lasting: list[Attempt], now: float, *, progress: bool) -> None:
         claims = self._claims
         news = [
-            (attempt, attempt.last_progress)
+            (attempt, attempt.last_progress, attempt.storing)
             for attempt in lasting
             # A task with a start mark or a timeout sends its first `Started` itself, just before it runs.
             if (
-                progress and attempt.last_progress != attempt.reported_progress
+                (progress and attempt.last_progress != attempt.reported_progress)
+                or (attempt.task.timeout and attempt.storing != attempt.reported_storing)
                 if attempt.announced
                 else not _announces_itself(attempt)
             )
         ]
         for at in range(0, len(news), BATCH):
             batch = news[at : at + BATCH]
-            events = [Started(a.task.run, a.task.id, claims.member, now - a.began, latest) for a, latest in batch]
+            events = [
+                Started(a.task.run, a.task.id, claims.member, now - a.began, latest, storing)
+                for a, latest, storing in batch
+            ]
             claims.store.report(claims.member, [addressed(event, final=False) for event in events])
-            for attempt, latest in batch:
-                attempt.announced, attempt.reported_progress = True, latest
+            for attempt, latest, storing in batch:
+                attempt.announced, attempt.reported_progress, attempt.reported_storing = True, latest, storing
 
     def _cancel_aborted(self, lasting: list[Attempt]) -> None:
         claims = self._claims

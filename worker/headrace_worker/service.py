@@ -182,6 +182,7 @@ class Worker:
         # Close the outbox before cancelling, so that abandoned attempts count as lost and not as failed.
         claims.outbox.closed = True
         for attempt in claims.attempts.copy():
+            attempt.abandoned = True
             attempt.cancel()
         claims.failures.flush()
 

@@ -69,6 +69,11 @@ class Attempt:
     """True only in a child process that the action has forked."""
     left_action = False
     """The action has returned or raised."""
+    storing = False
+    """The action has returned in time, and its result is on its way to the store."""
+    reported_storing = False
+    abandoned = False
+    """Its worker has stopped, and will send no report for it."""
     ended = False
     """Its report has been made."""
     announced = False
@@ -140,13 +145,19 @@ class Attempt:
         self.last_progress = (float(done), None if total is None else float(total))
 
     def despite_outages(self, operation: Callable[..., T], *args: Any) -> T:
-        """Retry an operation while the store is away, unless the attempt is cancelled. An outage isn't its failure."""
+        """Retry an operation while the store is away. An outage isn't the attempt's failure.
+
+        Cancelling ends the wait only before the action has run. Afterwards its result may be all that tells what it
+        did, so it is kept until it can be stored, and no timeout applies any more.
+        """
+        if self.left_action and not self.interrupted:
+            self.storing, self.deadline, self.time_limit = True, None, None
         backoff = Backoff()
         while True:
             try:
                 return operation(*args)
             except HeadraceError as error:
-                if not is_outage(error) or self.cancelled:
+                if not is_outage(error) or self.abandoned or (self.cancelled and not self.storing):
                     raise
             time.sleep(backoff.next())
 

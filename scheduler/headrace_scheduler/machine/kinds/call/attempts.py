@@ -34,6 +34,8 @@ def started(run: Run, cell: CallCell, event: Started, step: Step) -> None:
         record.started = step.now - event.seconds
         run.update(cell, "running", due=None if timeout is None else record.started + timeout)
         permits.release(record, step, only=lambda held: held.kind == "rate")
+    if event.storing and record.state == "running":
+        run.update(cell, "running", due=None)
 
 
 def done(run: Run, cell: CallCell, event: Done, step: Step) -> None:
