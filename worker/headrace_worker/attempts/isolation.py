@@ -48,6 +48,7 @@ class AttemptLoop(asyncio.SelectorEventLoop):
 
     _ready: Any
     _forked = False
+    forking_task: "asyncio.Task[Any] | None" = None
 
     def run_forever(self) -> None:
         _thread.loop = self
@@ -78,7 +79,13 @@ class AttemptLoop(asyncio.SelectorEventLoop):
     def end_in_child(self) -> None:
         """A forked child has a copy of every attempt on the loop, and must run none of them."""
         self._forked = True
-        self.call_next(exit_child, RuntimeError("A process that an async action forks can't await. Call os._exit."))
+        self.call_next(self._exit_child)
+
+    def _exit_child(self) -> None:
+        task = self.forking_task
+        if task and task.done() and not task.cancelled():
+            exit_child(task.exception())
+        exit_child(RuntimeError("A process that an async action forks can't await. End it with sys.exit."))
 
     def _call_soon_in_directory(self, callback: Callable[..., object], *args: Any, context: Any = None) -> Any:
         attempt: Any = current_context.get(None) if context is None else context.get(current_context)
@@ -120,6 +127,11 @@ def _before_chdir(attempt: Attempt) -> None:
         loop.call_next(attempt.directory.leave)
 
 
+def _before_fork() -> None:
+    if loop := _thread.loop:  # In the child, asyncio no longer knows which task is running.
+        loop.forking_task = asyncio.current_task(loop)
+
+
 def _in_forked_child() -> None:
     if attempt := _running_attempt():
         attempt.forked = True
@@ -127,4 +139,4 @@ def _in_forked_child() -> None:
         _thread.loop.end_in_child()
 
 
-os.register_at_fork(after_in_child=_in_forked_child)
+os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
