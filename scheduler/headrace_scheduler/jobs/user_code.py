@@ -5,7 +5,7 @@ Several threads may be here at once, though only rarely for one run.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from headrace_core.current_run import HANG_SECONDS
 from headrace_core.errors import HeadraceError, is_outage
@@ -245,18 +245,23 @@ class _Performer:
         return self._codec.decode(data, lambda digest: self._load(digest, data))
 
 
-_METHODS: dict[type, tuple[Callable[[_Performer, Any], Any], str]] = {
-    instructions.Plan: (_Performer.plan, "flow_failed"),
-    instructions.Apply: (_Performer.apply, "apply_failed"),
-    instructions.Project: (_Performer.project, "invalid_payload"),
-    instructions.Split: (_Performer.split, "invalid_payload"),
-    instructions.Decode: (_Performer.decode, "invalid_payload"),
-    instructions.Truth: (_Performer.truth, "invalid_payload"),
-    instructions.ReadSignal: (_Performer.read_signal, "invalid_signal"),
-    instructions.ReadResult: (_Performer.read_result, "invalid_payload"),
-    instructions.IdempotencyKey: (_Performer.idempotency_key, "uncanonical_idempotency_key"),
-    instructions.LimitKey: (_Performer.limit_key, "uncanonical_idempotency_key"),
-    instructions.ChildIdentity: (_Performer.child_identity, "uncanonical_idempotency_key"),
-    instructions.TickArguments: (_Performer.tick_arguments, "invalid_payload"),
+class _Method(NamedTuple):
+    perform: Callable[[_Performer, Any], Any]
+    code: str = "invalid_payload"
+    """Of the failure, if the user's function raises."""
+
+
+_METHODS: dict[type, _Method] = {
+    instructions.Plan: _Method(_Performer.plan, code="flow_failed"),
+    instructions.Apply: _Method(_Performer.apply, code="apply_failed"),
+    instructions.Project: _Method(_Performer.project),
+    instructions.Split: _Method(_Performer.split),
+    instructions.Decode: _Method(_Performer.decode),
+    instructions.Truth: _Method(_Performer.truth),
+    instructions.ReadSignal: _Method(_Performer.read_signal, code="invalid_signal"),
+    instructions.ReadResult: _Method(_Performer.read_result),
+    instructions.IdempotencyKey: _Method(_Performer.idempotency_key, code="uncanonical_idempotency_key"),
+    instructions.LimitKey: _Method(_Performer.limit_key, code="uncanonical_idempotency_key"),
+    instructions.ChildIdentity: _Method(_Performer.child_identity, code="uncanonical_idempotency_key"),
+    instructions.TickArguments: _Method(_Performer.tick_arguments),
 }
-"""For each instruction: its method, and the code of the failure if the user's function raises."""
