@@ -9,6 +9,7 @@ from headrace.run import Run
 from headrace.runs.status import NodeStatus, Status, Waiting
 from headrace.startable import Action, Flow
 from headrace.starts.options import DERIVED
+from headrace.verdicts import Closed
 from headrace_core.context import Context, context
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow.body.globbing import glob
@@ -37,6 +38,7 @@ __all__ = [
     "AsyncRun",
     "Cache",
     "Client",
+    "Closed",
     "Context",
     "DurableQueue",
     "Failure",

@@ -76,7 +76,10 @@ class Run(Generic[R]):
         return Snapshot(self._connection, self.id).token(checks.label("name", name, "invalid_signal"))
 
     def signal(self, name: str, value: object = None) -> str:
-        """Settle the wait called `name`, now or when the run reaches it. The first signal wins."""
+        """Settle the wait called `name`, now or when the run reaches it. The first signal wins.
+
+        A later one is "duplicate" if it has the same value, and otherwise an `hr.Closed`, which says what won.
+        """
         return send_signal(self._connection, self.id, checks.label("name", name, "invalid_signal"), "", value, None)
 
     def approve(self, digest: str) -> str:

@@ -315,6 +315,9 @@ class Reply(Packed, tag=34):
     verdict: str
     """A word such as "accepted" or, with a `refusal`, its code."""
     refusal: str = ""
+    value: bytes = b""
+    """With `failure`: what had settled the wait, if a signal is "closed" because something else came first."""
+    failure: Failure | None = None
 
 
 unpack_event: Callable[[bytes], Event] = decoder(Event, "A message")  # type: ignore[arg-type]

@@ -4,7 +4,7 @@ import sys
 import headrace as hr
 
 EXPORTS = """
-    DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Context DurableQueue Failure Filegroup Flow Glob
+    DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context DurableQueue Failure Filegroup Flow Glob
     HeadraceError Limit Missing NodeStatus Plan ResultTimeout Retry Run RunCancelled RunFailed Status Tree Waiting
     aconnect after apply ask branch catch connect context each glob in_order poll priority sleep token wait_for
 """

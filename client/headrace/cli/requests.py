@@ -17,8 +17,10 @@ from headrace.cli.target import Target, check_flow, run_id
 from headrace.client import Client
 from headrace.run import Run
 from headrace.runs.listing import find_runs
+from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot, summary
 from headrace.runs.status import Summary
+from headrace.verdicts import Closed
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import RunState
 
@@ -64,7 +66,12 @@ def steer_one(
             with interruptible(target, client, run) if then.wait else nullcontext():
                 carry(client.connection, id, ready)
         verdict = _verdict(client, run, request, then)
-        if verdict in _MEANINGS:
+        facts: dict[str, object] = {"id": id, "verdict": str(verdict)}
+        if isinstance(verdict, Closed):
+            masker = MaskedRun(client.connection, Snapshot(client.connection, id)).masker
+            facts["won"] = verdict.shown(masker)
+            note(verdict.explained(masker))
+        elif verdict in _MEANINGS:
             note(_MEANINGS[verdict])
         follows = then.wait and (verdict not in ("closed", "refused") or run.done())
         ending = await_ending(target, client, run, retried=retried) if follows else None
@@ -73,7 +80,7 @@ def steer_one(
     if ending:
         ending.report(target, then.as_json)
     else:
-        show_json({"id": id, "verdict": verdict}) if then.as_json else show(verdict)
+        show_json(facts) if then.as_json else show(verdict)
     if hint:
         note(hint)
     if verdict == "refused":

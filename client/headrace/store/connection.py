@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, not_found
 from headrace.store.listener import REQUEST, Listener, Promise
 from headrace.store.reader import RunReader
+from headrace.verdicts import lost_to
 from headrace_broker.batch import Batch
 from headrace_broker.blobs import Blobs
 from headrace_broker.fleet import live_members
@@ -176,6 +177,14 @@ class Connection:
 
         With no scheduler to answer, that is "queued": the store holds the request, and the next one will act on it.
         """
+        if (reply := self.ask(make, batch)) is None:
+            return "queued"
+        if reply.verdict == "closed" and (reply.value or reply.failure):
+            return lost_to(reply.failure or self.decode(reply.value))
+        return reply.verdict
+
+    def ask(self, make: Callable[[str, str], Request], batch: Batch | None = None) -> Reply | None:
+        """As `request`, but it gives the whole reply, or `None` if no scheduler answers."""
         listener, batch = self.listener, batch or Batch()
         promise = listener.promise(os.urandom(12).hex())
         promise.epoch = REQUEST
@@ -188,11 +197,11 @@ class Connection:
                 self.patiently(self.store.write, batch)
                 self.wrote()
             elif time.monotonic() > deadline or not self._has_scheduler():
-                return "queued"
+                return None
             listener.wait(promise, 0.1)
         if reply.refusal:
             raise HeadraceError(reply.verdict, reply.refusal)
-        return reply.verdict
+        return reply
 
     def _has_scheduler(self) -> bool:
         return any(advert.role == "scheduler" for advert in self.patiently(live_members, self.store).values())

@@ -7,13 +7,17 @@ from typing import Any
 from starlette.responses import Response
 
 from headrace import fleet_status
+from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import node_status
+from headrace.runs.snapshot import Snapshot
 from headrace.starts.json_arguments import declared_flow, from_json
 from headrace.ui import queries
 from headrace.ui.access.users import unreachable
 from headrace.ui.responses import data
 from headrace.ui.visit import Visit, invalid
+from headrace.verdicts import Closed
 from headrace_core.errors import HeadraceError
+from headrace_core.identity import read_token
 
 _START_OPTIONS: dict[str, type] = {"priority": int, "delay": object, "deadline": object, "approval": bool, "tags": list}
 """Those that go to `with_options` as they are. It checks their values."""
@@ -115,7 +119,11 @@ def _json(read: Callable[[Visit], object]) -> Callable[[Visit], Response]:
 def _verdict(act: Callable[[Visit], str]) -> Callable[[Visit], Response]:
     def respond(visit: Visit) -> Response:
         verdict = act(visit)
-        return data({"verdict": verdict}, {"queued": 202, "closed": 409}.get(verdict, 200))
+        facts: dict[str, object] = {"verdict": str(verdict)}
+        if isinstance(verdict, Closed):
+            run = visit.query("id") if "token" not in visit.request.path_params else read_token(_token(visit)).run
+            facts["won"] = verdict.shown(MaskedRun(visit.connection, Snapshot(visit.connection, run)).masker)
+        return data(facts, {"queued": 202, "closed": 409}.get(verdict, 200))
 
     return respond
 

@@ -155,10 +155,11 @@ class _Performer:
         return bool(self._decode(asked.value))
 
     def read_signal(self, asked: instructions.ReadSignal) -> bytes:
-        node = self._round.graph.nodes[asked.node]
-        op = cast(Wait, node.op)
-        checker = self._captured(op.schema, node.id)
-        return self._codec.encode(checker.coerce(self._decode(asked.value), f"the value for {op.name!r}"))
+        return self._codec.encode(self._as_waited_for(asked.node, asked.value))
+
+    def same_signal(self, asked: instructions.SameSignal) -> bool:
+        first, second = ({"value": self._as_waited_for(asked.node, value)} for value in asked.values)
+        return payload_digest(first, first, self._codec) == payload_digest(second, second, self._codec)
 
     def read_result(self, asked: instructions.ReadResult) -> bytes:
         if not (action := self._app.actions.get(asked.action)):
@@ -188,6 +189,13 @@ class _Performer:
 
     def tick_arguments(self, asked: instructions.TickArguments) -> bytes:
         return self._codec.encode(self._app.schedules[asked.schedule].arguments(asked.tick))
+
+    def _as_waited_for(self, index: int | None, data: bytes) -> Any:
+        """Decode a value, and read it as the type of a wait, if there is one that has a type."""
+        node = None if index is None else self._round.graph.nodes[index]
+        if node is None or not (op := cast(Wait, node.op)).schema:
+            return self._decode(data)
+        return self._captured(op.schema, node.id).coerce(self._decode(data), f"the value for {op.name!r}")
 
     def _find(self, name: str) -> Runnable:
         if (flow := self._app.find(name)) is None:
@@ -259,6 +267,7 @@ _METHODS: dict[type, _Method] = {
     instructions.Decode: _Method(_Performer.decode),
     instructions.Truth: _Method(_Performer.truth),
     instructions.ReadSignal: _Method(_Performer.read_signal, code="invalid_signal"),
+    instructions.SameSignal: _Method(_Performer.same_signal, code="invalid_signal"),
     instructions.ReadResult: _Method(_Performer.read_result),
     instructions.IdempotencyKey: _Method(_Performer.idempotency_key, code="uncanonical_idempotency_key"),
     instructions.LimitKey: _Method(_Performer.limit_key, code="uncanonical_idempotency_key"),

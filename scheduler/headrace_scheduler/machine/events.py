@@ -32,7 +32,7 @@ from headrace_scheduler.machine.step import Step
 _EVENTS = "events"
 """The asker of the instructions that reading the run, or handling its first event, needs."""
 
-_HANDLERS: dict[type, Callable[[Run, Any, Step], str | None]] = {
+_HANDLERS: dict[type, Callable[[Run, Any, Step], str | Reply | None]] = {
     messages.Cancel: steering.cancel,
     messages.Pause: steering.pause,
     messages.Approve: steering.approve,
@@ -161,7 +161,8 @@ def _serve(run: Run, event: Request, step: Step) -> None:
     if len(step.jobs) > instructed or (needs_plan and rounds.ROUND in run.asked):
         raise Pending
     try:
-        reply = Reply(event.id, _HANDLERS[type(event)](run, event, step) or "")
+        verdict = _HANDLERS[type(event)](run, event, step)
+        reply = verdict if isinstance(verdict, Reply) else Reply(event.id, verdict or "")
     except Exception as error:
         why = nodes.blame(error)
         if event.channel:  # its sender may have been told "queued", and be gone

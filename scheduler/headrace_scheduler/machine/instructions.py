@@ -156,6 +156,13 @@ class ReadSignal(Instruction[bytes], frozen=True):
     value: bytes
 
 
+class SameSignal(Instruction[bool], frozen=True):
+    """Whether two values mean the same to a wait. `node` is `None` if the round has no such wait."""
+
+    node: int | None
+    values: tuple[bytes, bytes]
+
+
 class ReadResult(Instruction[bytes], frozen=True):
     """Read a value as the result of an action."""
 

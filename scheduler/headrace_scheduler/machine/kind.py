@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, get_args
 
 from headrace_core.flow.graph import Op
+from headrace_core.messages import Reply
 from headrace_core.records import NodeRecord
 from headrace_scheduler.machine.cells import AnyCell, Cell, Scope
 from headrace_scheduler.machine.run import Run
@@ -43,7 +44,7 @@ class Kind(Generic[OpT, RecordT]):
     """The nodes after it, up to its op's `last`, get cells only in the legs that it opens."""
     reports: ClassVar[Mapping[type, Callable[[Run, Any, Any, Step], None]]] = {}
     """By type, what handles a message for a cell in `run.expecting`. It is given the run, cell, message and step."""
-    requests: ClassVar[Mapping[type, Callable[[Run, Any, Step], str | None]]] = {}
+    requests: ClassVar[Mapping[type, Callable[[Run, Any, Step], str | Reply | None]]] = {}
     """By type, what handles a message that is for the whole run, but concerns only this kind."""
 
     def __init_subclass__(cls) -> None:

@@ -1,3 +1,4 @@
+import json
 import sys
 
 
@@ -9,6 +10,8 @@ def test_a_signal_is_read_by_its_waits_type(headrace, either_store, waiting_run)
     id = waiting_run("gated")
     assert f"headrace signal {id} word VALUE" in headrace("status", id).out
     assert headrace("signal", id, "word", "12", "--json").json == {"id": id, "verdict": "accepted"}
+    lost = headrace("signal", id, "word", "13", "--json")
+    assert (lost.code, json.loads(lost.out)) == (1, {"id": id, "verdict": "closed", "won": "12"})
     assert headrace("result", id, "--json").json == "12"
 
 

@@ -115,7 +115,9 @@ def test_a_webhook_completes_its_token_once(client, http):
     assert code(http.post(hook, json="lots")) == (422, "invalid_signal")
     assert code(http.post(hook[:-4] + "AAAA", json=1)) == (404, "token_invalid")
     assert code(http.get(hook)) == (405, "method_not_allowed")
-    assert [http.post(hook, json=n).json()["verdict"] for n in (7, 8)] == ["accepted", "duplicate"]
+    assert [http.post(hook, json=n).json()["verdict"] for n in (7, 7)] == ["accepted", "duplicate"]
+    lost = http.post(hook, json=8)
+    assert (lost.status_code, lost.json()) == (409, {"verdict": "closed", "won": 7})
     assert run.result(20) == 7
 
 

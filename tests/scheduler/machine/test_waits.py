@@ -49,12 +49,29 @@ def test_a_signal_may_come_early_and_the_first_one_wins(everywhere, gated):
     run = everywhere.start(gated)
     assert [wait.name for wait in everywhere.waits(run, "signal")] == ["first"]
     assert run.status().state == "waiting"
-    assert [run.signal("amount", 1), run.signal("amount", 2), run.signal("first")] == [
+    assert [run.signal("amount", 1), run.signal("amount", 1), run.signal("first")] == [
         "accepted",
         "duplicate",
         "accepted",
     ]
     assert run.result(20) == 1
+
+
+def test_a_signal_that_loses_to_another_value_is_closed_and_says_what_won(stage, gated):
+    run = stage.start(gated)
+    assert [run.signal("amount", 1), run.signal("amount", 1.0)] == ["accepted", "duplicate"]
+    losers = [run.signal("amount", 2), run.signal("amount", "many"), stage.client.fail(run.token("amount"), "no")]
+    assert [run.signal("first", {"a": 1, "b": 2}), run.signal("first", {"b": 2, "a": 1})] == ["accepted", "duplicate"]
+    assert run.result(20) == 1
+    losers.append(run.signal("amount", 3))
+    assert [(verdict, verdict.won) for verdict in losers] == [("closed", 1)] * 4
+
+
+def test_an_answer_that_loses_to_a_failure_is_told_so(app, virtual):
+    run = virtual.start(app.flow(lambda: hr.ask("ship", "Ship?", bool), name="asking"))
+    token, client = run.token("ship"), virtual.client
+    assert [client.fail(token, "no stock"), client.fail(token, "no stock")] == ["accepted", "duplicate"]
+    assert client.complete(token, True).won.message == client.fail(token, "closed down").won.message == "no stock"
 
 
 def test_a_wrongly_typed_or_named_signal_is_refused_to_its_sender(stage, gated):

@@ -7,12 +7,12 @@ from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, printable
 from headrace_core.flow.graph import BY_NAME, Next, Token, Wait
 from headrace_core.identity import Address, read_token
-from headrace_core.messages import FINISHED, Signal
+from headrace_core.messages import FINISHED, Reply, Signal
 from headrace_core.records import SETTLED, KeptSignal, Reason, WaitRecord
 from headrace_scheduler.machine import signals
 from headrace_scheduler.machine.cells import Cell, Scope
 from headrace_scheduler.machine.inputs import input_of
-from headrace_scheduler.machine.instructions import Decode, Drift, NodeError, ReadSignal
+from headrace_scheduler.machine.instructions import Decode, Drift, NodeError, ReadSignal, SameSignal
 from headrace_scheduler.machine.kind import Kind, Retrying
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.settling import NOTHING, fail, succeed
@@ -21,7 +21,7 @@ from headrace_scheduler.machine.step import Step
 WaitCell = Cell[Wait, WaitRecord]
 
 
-def signalled(run: Run, event: Signal, step: Step) -> str:
+def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
     """Gives the verdict for the sender, or raises the refusal."""
     if event.id in run.header.heard:
         return "accepted"
@@ -37,7 +37,13 @@ def signalled(run: Run, event: Signal, step: Step) -> str:
     if event.token and not (op and op.attempts) and address.attempt != 1 + run.header.reissued.get(slot, 0):
         return "closed"
     if kept := run.signals.get(slot):
-        return "accepted" if kept.request == event.id else "duplicate"
+        if kept.request == event.id:
+            return "accepted"
+        return (
+            "duplicate"
+            if _repeats(run, index, event, kept)
+            else Reply(event.id, "closed", "", kept.value, kept.failure)
+        )
     if run.header.state in FINISHED or (cells and all(c.record.state in SETTLED or c.scope.closed for c in cells)):
         return "closed"
     if op and op.attempts and not (question and question.record.reason is Reason.PERSON):
@@ -105,6 +111,17 @@ class WaitKind(Kind[Wait, WaitRecord]):
         fresh = super().afresh(run, cell, why, step)
         fresh.refused = "" if why.stale else cell.record.refused
         return fresh
+
+
+def _repeats(run: Run, index: int | None, event: Signal, kept: KeptSignal) -> bool:
+    """Whether a signal says what the one that won said. A failure's traceback doesn't count."""
+    if event.failure or kept.failure:
+        ours, theirs = (why and (why.code, why.type, why.message) for why in (event.failure, kept.failure))
+        return ours == theirs
+    try:
+        return event.value == kept.value or run.ask(SameSignal(index, (event.value, kept.value)))
+    except (NodeError, Drift):
+        return False
 
 
 def _accepts_early(run: Run, cell: WaitCell, kept: KeptSignal, step: Step) -> bool:

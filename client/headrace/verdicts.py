@@ -1,0 +1,30 @@
+"""The verdict of a signal or an answer that lost to another."""
+
+import json
+
+from headrace_core.errors import Failure
+from headrace_core.values import to_json
+from headrace_core.values.display.masking import BY_NAME_ONLY, Masker
+
+
+class Closed(str):
+    """Equal to "closed". The wait had been settled already, with something else."""
+
+    won: object
+    """The value that settled the wait, or the `Failure` with which it was failed."""
+
+    def shown(self, masker: Masker = BY_NAME_ONLY) -> object:
+        """`won` as JSON's types, without its secrets."""
+        if isinstance(self.won, Failure):
+            return {"error": masker.failure(self.won).message}
+        return masker.data(to_json(self.won))
+
+    def explained(self, masker: Masker = BY_NAME_ONLY) -> str:
+        won = json.dumps(self.shown(masker), ensure_ascii=False)
+        return f"Another signal or answer came first, so this one changed nothing. What won: {won:.500}"
+
+
+def lost_to(won: object) -> Closed:
+    verdict = Closed("closed")
+    verdict.won = won
+    return verdict
