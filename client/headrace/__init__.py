@@ -20,6 +20,7 @@ from headrace_core.flow.kinds.apply import apply
 from headrace_core.flow.kinds.branch import branch
 from headrace_core.flow.kinds.catch import catch
 from headrace_core.flow.kinds.each import each
+from headrace_core.flow.kinds.first import first
 from headrace_core.flow.kinds.poll import poll
 from headrace_core.flow.kinds.sleep import sleep
 from headrace_core.flow.kinds.waits import ask, token, wait_for
@@ -67,6 +68,7 @@ __all__ = [
     "connect",
     "context",
     "each",
+    "first",
     "glob",
     "in_order",
     "poll",

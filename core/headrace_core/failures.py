@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from types import FrameType, TracebackType
 from typing import TypeGuard
 
@@ -11,7 +12,7 @@ from headrace_core.values.introspection.class_names import class_name
 
 UNCATCHABLE = frozenset(
     {"cancelled", "deadline_exceeded", "max_rounds_exceeded", "outcome_unknown", "undo_failed"}
-    | {"flow_cycle_detected", "foreign_execution", "graph_too_large"}
+    | {"flow_cycle_detected", "foreign_execution", "graph_too_large", "irreversible_in_race"}
 )
 
 _TIMEOUTS = frozenset({"attempt_timed_out", "wait_timed_out", "poll_exhausted"})
@@ -58,6 +59,23 @@ def failure_of(error: BaseException, code: str = "action_failed") -> Failure:
         data=_plain_attributes(attributes),
         bases=_bases(error),
         members=_members(error),
+    )
+
+
+def all_failed(failures: Mapping[str, Failure]) -> Failure:
+    """The failure of a race, from that of each arm. Like a group, it is caught only by errors that cover every one."""
+    first, *others = failures.values()
+    message = printable("Every arm failed. " + " ".join(f"({name}) {why}" for name, why in failures.items()))
+    data = {**first.data, "arms": {name: why.code for name, why in failures.items()}}
+    if all((why.code, why.bases, why.members) == (first.code, first.bases, first.members) for why in others):
+        return replace(first, message=message, data=data)
+    code = next((why.code for why in failures.values() if why.code in UNCATCHABLE), "all_arms_failed")
+    members = (member for why in failures.values() for member in why.members or [(why.code, *why.bases)])
+    return replace(
+        failure("all_arms_failed", message, arms=data["arms"]),
+        code=code,
+        traceback=first.traceback,
+        members=() if code in UNCATCHABLE else tuple(dict.fromkeys(members)),
     )
 
 

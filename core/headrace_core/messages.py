@@ -45,6 +45,8 @@ class Submission(ToRun, tag=0):
     """How many starts its sender had just made, one after another, without waiting for any run."""
     at: float = 0
     """The time before which it doesn't begin. Unlike `delay`, it doesn't depend on when a scheduler first sees it."""
+    racing: bool = False
+    """It is a child in an arm of a race, or below one, so it may do nothing irreversible."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)

@@ -60,6 +60,7 @@ def _delete(store: Store, doomed: dict[str, str], expired: float, step: Step) ->
         except Unreadable as error:  # a damaged run goes all the same, though its tags and blobs can't be told
             needed.update([record] if isinstance(error, Newer) else [])
     needed |= _needed_by_parents(store, runs)
+    needed.update(record for record, (_, header) in runs.items() if header.unreleased)
     for record, index in doomed.items():
         batch.scores[index][record] = step.now if record in needed else None
         if record in needed:

@@ -2,7 +2,7 @@
 
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
-from headrace_core.flow.graph import Arm, Call, Rescue
+from headrace_core.flow.graph import Arm, Call, Finish, Rescue
 
 
 def why_unfinished(row: Row, snapshot: Snapshot) -> str:
@@ -13,11 +13,21 @@ def why_unfinished(row: Row, snapshot: Snapshot) -> str:
         if row.state == "running":
             return f"It is under way.{done}"
         return f"It has not run yet: it waits for {f'a {row.wait.reason}' if row.wait else 'the nodes before it'}."
+    if any(_is_rival(other, row) for other in snapshot.rows):
+        return "It was called off: its arm lost the race."
     if untaken := _untaken_block(row, snapshot):
         return f"It did not run: {untaken}."
     if (row.started or row.progress) and not isinstance(row.node.op, Call):
         return f"It began, and was stopped because {_stopper(row, snapshot)}.{done}"
     return f"It did not run: {_stopper(row, snapshot)}."
+
+
+def _is_rival(finish: Row, row: Row) -> bool:
+    """Whether `finish` ends the winning arm of a race, and `row` is in another of its arms."""
+    if not isinstance(finish.node.op, Finish) or finish.state != "succeeded":
+        return False
+    arm = finish.id.removesuffix(":finish")
+    return row.id.startswith(f"{arm.rpartition('.')[0]}.") and not row.id.startswith(f"{arm}.")
 
 
 def _untaken_block(row: Row, snapshot: Snapshot) -> str:

@@ -5,6 +5,7 @@ Control flow is spelled with nodes too:
 
     branch:  Arm(True) … Result   Arm(False) … Result   Join
     catch:   Guard … Result       Rescue … Result       Join
+    first:   Contender … Result Finish   Contender … Result Finish   First
     each:    Each  Item … Result      (the range after the head is a template, repeated for each leg)
     poll:    Poll  Item … Result
 """
@@ -58,6 +59,8 @@ class _Op(Packed):
     """Whether it only ties steps together. Such nodes aren't listed, and don't count toward `MAX_NODES`."""
     named_by: ClassVar[str] = ""
     """The field that names what it calls or waits for."""
+    points_to: ClassVar[tuple[str, ...]] = ()
+    """The fields that hold the index of a node."""
 
 
 class Call(_Op, tag=0):
@@ -194,7 +197,48 @@ class Next(_Op, tag=14):
     flow: str
 
 
-Op = Call | Apply | Result | Arm | Join | Guard | Rescue | Each | Poll | Item | Sleep | Wait | Token | Child | Next
+class Contender(_Op, tag=25):
+    """Opens the scope of one arm of a race."""
+
+    glue = True
+    named_by = "name"
+
+    name: str
+
+
+class Finish(_Op, tag=26):
+    """Gives its arm's result if that arm wins the race that ends at node `race`. Otherwise it undoes the arm."""
+
+    glue = True
+    points_to = ("race",)
+
+    race: int
+
+
+class First(_Op, tag=27):
+    """Gives the result of the arm that won."""
+
+
+Op = (
+    Call
+    | Apply
+    | Result
+    | Arm
+    | Join
+    | Guard
+    | Rescue
+    | Each
+    | Poll
+    | Item
+    | Sleep
+    | Wait
+    | Token
+    | Child
+    | Next
+    | Contender
+    | Finish
+    | First
+)
 
 GLUE = frozenset(op for op in get_args(Op) if op.glue)
 

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from headrace_core.errors import Failure
-from headrace_core.messages import Follow, RunState
+from headrace_core.messages import Follow, Release, RunState
 from headrace_core.packing import Packed
 
 # The fields of a run's record, beside the submission that it began with.
@@ -87,6 +87,8 @@ class Header(Packed):
     """It was ended without its nodes, whose records may say anything."""
     reissued: dict[str, int] = {}  # noqa: RUF012  (msgspec copies an empty default)
     """By slot: how many times a retry has made its earlier tokens void."""
+    unreleased: dict[bytes, tuple[Release, ...]] | None = None
+    """By task, the places in limits of the attempts that the run no longer waits for. Each goes when its task ends."""
 
 
 class KeptSignal(Packed):

@@ -5,12 +5,16 @@ from typing import Generic, Literal, TypeVar, cast
 
 from headrace_core import addresses
 from headrace_core.errors import Failure
+from headrace_core.failures import UNCATCHABLE, matches
 from headrace_core.flow.graph import GraphNode, Guard, Op
 from headrace_core.records import SETTLED, CallRecord, NodeRecord
 
 Op_co = TypeVar("Op_co", bound=Op, covariant=True)
 Record_co = TypeVar("Record_co", bound=NodeRecord, covariant=True)
 Role = Literal["call", "undo", "merge"]
+_ANY_FAILURE = Guard(0)
+_NEED_A_PERSON = ("outcome_unknown", "undo_failed", "irreversible_in_race")
+"""The failures that another arm's success must not hide."""
 
 
 class Frame:
@@ -36,7 +40,19 @@ class Frame:
 class Scope:
     """Cells that end together: a round, the body of a `catch`, a leg, or a lone undo or merge."""
 
-    __slots__ = ("breached", "cells", "closed", "deferred", "failure", "guard", "left", "owner", "parent", "undoing")
+    __slots__ = (
+        "breached",
+        "cells",
+        "closed",
+        "deferred",
+        "dismissed",
+        "failure",
+        "guard",
+        "left",
+        "owner",
+        "parent",
+        "undoing",
+    )
 
     def __init__(
         self, parent: "Scope | None" = None, owner: "AnyCell | None" = None, guard: Guard | None = None
@@ -57,6 +73,8 @@ class Scope:
         """Its ready cells, while it is a leg that waits for its turn."""
         self.closed: bool = parent.closed if parent else False
         """Nothing new may start."""
+        self.dismissed = False
+        """Its result is no longer wanted, so what is under way in it is told to stop."""
         self.undoing: list[AnyCell] | None = None
         """The cells that are still to be undone. The last goes first."""
 
@@ -67,11 +85,30 @@ class Scope:
                 yield from inner.walk()
             yield cell
 
+    def takes(self, failure: Failure) -> bool:
+        """Whether a failure inside it stops here."""
+        guard = self.guard
+        return bool(guard and failure.code not in UNCATCHABLE and (not guard.errors or matches(failure, guard.errors)))
+
     def outwards(self) -> Iterator["Scope"]:
         scope: Scope | None = self
         while scope:
             yield scope
             scope = scope.parent
+
+
+class ArmScope(Scope):
+    """One arm of a race. Its owner is the arm's `Finish`."""
+
+    __slots__ = ("beaten_by",)
+
+    def __init__(self, parent: Scope) -> None:
+        super().__init__(parent, guard=_ANY_FAILURE)
+        self.beaten_by: AnyCell | None = None
+        """The `Finish` of another arm, if that has won."""
+
+    def takes(self, failure: Failure) -> bool:
+        return failure.code not in _NEED_A_PERSON
 
 
 class Cell(Generic[Op_co, Record_co]):
@@ -139,7 +176,7 @@ class Cell(Generic[Op_co, Record_co]):
 
     @property
     def catches(self) -> bool:
-        """Whether its inner scope is the body of a `catch`."""
+        """Whether its inner scope is the body of a `catch`, or an arm of a race."""
         return any(scope.guard for scope in self.inner[:1])
 
     @property

@@ -14,7 +14,7 @@ from headrace_core.packing import stowed_as
 from headrace_core.plan.files.filesets import Declared
 from headrace_core.records import SETTLED, Header, KeptSignal, NodeRecord, NodeState, Reason
 from headrace_scheduler.machine.backlog import Backlog
-from headrace_scheduler.machine.cells import AnyCell, Scope
+from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
 from headrace_scheduler.machine.instructions import Code, Instruction, Job, Load, Pending, Round
 from headrace_scheduler.machine.versions import Versions
 
@@ -227,6 +227,27 @@ class Run:
                 self.agenda.append(cell)
                 for inner in cell.inner:
                     self.close(inner)
+
+    def dismiss(self, scope: Scope) -> None:
+        """Close a scope whose result is no longer wanted. Its attempts are told to stop, and sealed ones end at once.
+
+        This isn't stored, so whoever decides it must do so again when the run is loaded.
+        """
+        scope.dismissed = True
+        self.close(scope)
+
+    def is_stopping(self, cell: AnyCell) -> bool:
+        """Whether a cell's work has been called off. A failure nearby only keeps new work from starting."""
+        scope = cell.scope
+        return scope.closed and (self.header.stop is not None or any(each.dismissed for each in scope.outwards()))
+
+    def is_racing(self, cell: AnyCell) -> bool:
+        """Whether a cell is in an arm of a race, here or in an ancestor.
+
+        A run with a key is shared, so once someone retries it by itself it no longer counts as the arm's.
+        """
+        inherited = self.origin.racing and not (self.origin.payload and self.header.request)
+        return inherited or any(type(scope) is ArmScope for scope in cell.scope.outwards())
 
     def watch_clock(self, cell: AnyCell, due: float) -> None:
         if len(self.dues) > 2 * self.size + 64:

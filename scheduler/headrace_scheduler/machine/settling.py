@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from headrace_core.errors import Failure
-from headrace_core.failures import UNCATCHABLE, is_unknown, matches
+from headrace_core.failures import is_unknown
 from headrace_core.packing import pack
 from headrace_core.records import NodeState
 from headrace_scheduler.machine.cells import AnyCell
@@ -59,8 +59,7 @@ def note_unwritten(run: Run, cell: AnyCell) -> None:
 def route(run: Run, cell: AnyCell, failure: Failure) -> bool:
     """Hand a failure to the nearest `catch` that takes it, or else to the round. Tells if it is the first there."""
     for scope in cell.scope.outwards():
-        guard = scope.guard
-        if guard and failure.code not in UNCATCHABLE and (not guard.errors or matches(failure, guard.errors)):
+        if scope.takes(failure):
             break
         scope.breached = True
     # An unknown outcome needs a person, so no other failure may hide it, least of all from a parent's `catch`.

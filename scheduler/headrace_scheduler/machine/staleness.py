@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
 
 Stale = dict[AnyCell, bool]
 """`False` marks a head that keeps its legs, since only some of them are stale."""
@@ -30,9 +30,17 @@ class Staleness:
         return self._spread(seeds, {})
 
     def is_caught(self, cell: AnyCell) -> bool:
-        """Whether a cell is in the body of a `catch` that has taken a failure, and that still stands."""
-        taken = ("running", "succeeded", "failed")
-        return any(owner.catches and owner.record.state in taken and owner not in self for owner in owners(cell))
+        """Whether a cell is in the body of a `catch` that has taken a failure, or in an arm that has lost its race.
+
+        That counts only while the `catch`, or the arm that won, still stands.
+        """
+        return any(map(self._is_written_off, cell.scope.outwards()))
+
+    def _is_written_off(self, scope: Scope) -> bool:
+        if isinstance(scope, ArmScope):
+            return scope.beaten_by is not None and scope.beaten_by not in self
+        owner, taken = scope.owner, ("running", "succeeded", "failed")
+        return owner is not None and owner.catches and owner.record.state in taken and owner not in self
 
     def _spread(self, seeds: Iterable[AnyCell], stale: Stale) -> Stale:
         pending = [(cell, True) for cell in seeds]

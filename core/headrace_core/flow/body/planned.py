@@ -2,9 +2,9 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, NoReturn, TypeGuard, TypeVar
+from typing import Any, NoReturn, TypeGuard, TypeVar, get_args, get_origin
 
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_own
@@ -80,6 +80,13 @@ class Planned:
         if type(step) is Planned or type(step) is slice:
             refuse(self, "sliced" if type(step) is slice else "indexed by another planned value", _COMPUTE)
         return _read(self, step, item=True)
+
+    def __iter__(self) -> Iterator["Planned"]:
+        """Only a tuple whose annotation gives its length can be unpacked, as in `name, value = hr.first(...)`."""
+        annotation = self.__source__.annotation
+        if get_origin(annotation) is not tuple or not (items := get_args(annotation)) or ... in items:
+            _misused(self, "iterated or unpacked", _ITERATE)
+        return iter([self[place] for place in range(len(items))])
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -191,7 +198,7 @@ for _names, _operation, _fix in [
     ("eq ne lt le gt ge", "compared", _DECIDE),
     ("contains", "searched with `in`", _DECIDE),
     ("len", "given to `len`", _COMPUTE),
-    ("iter reversed next", "iterated or unpacked", _ITERATE),
+    ("reversed next", "iterated or unpacked", _ITERATE),
     ("str format bytes fspath", "turned into text", _FORMAT),
     ("int float complex index round trunc floor ceil", "used as a number", _COMPUTE),
     ("hash", "used as a dict key or in a set", _COMPUTE),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace_core.flow import graph
-from headrace_core.flow.kinds import apply, blocks, branch, call, catch, each, flow_calls, poll, sleep, waits
+from headrace_core.flow.kinds import apply, blocks, branch, call, catch, each, first, flow_calls, poll, sleep, waits
 from headrace_core.flow.kinds.kind import Kind
 
 KINDS: dict[type[graph.Op], Kind[Any]] = {
@@ -19,6 +19,9 @@ KINDS: dict[type[graph.Op], Kind[Any]] = {
     graph.Arm: branch.ArmKind(),
     graph.Guard: catch.GuardKind(),
     graph.Rescue: catch.RescueKind(),
+    graph.Contender: first.ContenderKind(),
+    graph.Finish: first.FinishKind(),
+    graph.First: first.FirstKind(),
     graph.Each: each.EachKind(),
     graph.Poll: poll.PollKind(),
     graph.Sleep: sleep.SleepKind(),

@@ -140,6 +140,7 @@ def _submission(run: Run, cell: ChildCell, step: Step) -> Submission:
         workspace=workspace,
         trace=run.origin.trace,
         retried=bool(record.attempts) or run.origin.retried,
+        racing=run.is_racing(cell),
     )
 
 

@@ -36,7 +36,8 @@ class TokenKind(Kind[Token, NodeRecord]):
         stale = staleness.stale
         for slot, issuers in tokens.items():
             holders, waiting = _given(issuers), run.waits.get(slot, [])
-            if any(map(_is_asked_again, waiting)) or any(cell in stale for cell in (*holders, *waiting)):
+            asked_again = any(_is_asked_again(cell) and not staleness.is_caught(cell) for cell in waiting)
+            if asked_again or any(cell in stale for cell in (*holders, *waiting)):
                 affected = staleness.reach(cell for cell in (*holders, *waiting) if cell not in stale)
                 if not any(cell.record.irreversible for cell in (*holders, *affected)):
                     stale.update({cell: wholly or stale.get(cell, False) for cell, wholly in affected.items()})

@@ -7,11 +7,14 @@ Each wait on that way ends by starting over. `attempts` says what becomes of the
 from typing import ClassVar
 
 from headrace_core import messages
+from headrace_core.failures import failure_of
 from headrace_core.flow.graph import Call
+from headrace_core.flow.kinds.first import irreversible_in_race
 from headrace_core.records import CallRecord, Reason
 from headrace_core.values import INLINE_BYTES
 from headrace_scheduler.machine import files
 from headrace_scheduler.machine.inputs import input_of
+from headrace_scheduler.machine.instructions import NodeError
 from headrace_scheduler.machine.kind import Kind, Retrying
 from headrace_scheduler.machine.kinds.call import attempts, caching, permits, tasks
 from headrace_scheduler.machine.kinds.call.permits import CallCell
@@ -30,9 +33,18 @@ class CallKind(Kind[Call, CallRecord]):
         messages.Granted: permits.granted,
         messages.InLine: permits.in_line,
     }
-    requests: ClassVar = {messages.Done: attempts.late, messages.Settle: attempts.settled_by_person}
+    requests: ClassVar = {
+        messages.Done: attempts.late,
+        messages.Failed: permits.task_ended,
+        messages.Returned: permits.task_ended,
+        messages.Checked: permits.task_ended,
+        messages.Lost: permits.task_ended,
+        messages.Settle: attempts.settled_by_person,
+    }
 
     def start(self, run: Run, cell: CallCell, step: Step) -> None:
+        if cell.op.tier == "irreversible" and run.is_racing(cell):
+            raise NodeError(failure_of(irreversible_in_race(run.node_id(cell))))
         if cell.role == "merge":
             arguments = files.merge_input(run, cell, tasks.main_call(cell), step)
         elif len(arguments := input_of(run, cell, step)) > INLINE_BYTES:
@@ -60,13 +72,14 @@ class CallKind(Kind[Call, CallRecord]):
             tasks.recall(run, cell, step, abort=False)
 
     def close(self, run: Run, cell: CallCell, step: Step) -> None:
-        """A task that has started is left to finish, unless the run is stopping and no action or limit needs it to."""
-        record, stopping = cell.record, run.header.stop is not None
+        """A task that has started is left to finish, unless it is called off and no action or limit needs it to."""
+        record, stopping = cell.record, run.is_stopping(cell)
         if record.state != "waiting":
             tasks.recall(run, cell, step, abort=stopping)
             limited = any(permit.semaphore.kind == "limit" for permit in record.permits)
-            if not stopping or cell.op.tier != "sealed" or limited:
+            if not stopping or cell.op.tier != "sealed" or (limited and run.header.stop):
                 return
+            permits.leave_with_task(run, record)
         super().close(run, cell, step)
 
     def release(self, run: Run, cell: CallCell, step: Step) -> None:

@@ -69,7 +69,7 @@ def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
         _cut_short(run, cell, event.failure, step)
     else:
         # An attempt that was told to stop may have stopped anywhere.
-        record.in_doubt |= run.header.stop is not None and cell.op.tier == "compensable"
+        record.in_doubt |= cell.op.tier == "compensable" and (run.header.stop is not None or run.is_stopping(cell))
         _retry_or_fail(run, cell, event.failure, event.delay, step)
 
 
@@ -114,6 +114,7 @@ def timed_out(run: Run, cell: CallCell, step: Step) -> None:
 
 def late(run: Run, event: Done, step: Step) -> None:
     """The result of a task that no cell waits for any more."""
+    permits.task_ended(run, event, step)
     if event.changes or event.observed or blobs_in(event.value):
         # Its worker referred to blobs in the name of the task's round, which may have ended and let go of its own.
         rounds = range(run.header.round)[-_LATE_ROUNDS:]
@@ -183,7 +184,7 @@ def _result_refused(run: Run, cell: CallCell, cause: Failure, step: Step) -> Non
             "won't be run again. Record its result with `settle`, then retry the run."
         )
         fail(run, cell, replace(failure("outcome_unknown", message, cause=cause.code), traceback=cause.traceback), step)
-    elif run.header.stop and cell.scope.closed:
+    elif run.is_stopping(cell):
         settle(run, cell, "cancelled", step)
     else:
         fail(run, cell, cause, step)
@@ -212,6 +213,6 @@ def _retry_or_fail(run: Run, cell: CallCell, cause: Failure, asked: float | None
             for observer in step.observers:
                 observer.retrying(run, cell)
             return run.update(cell, "waiting", Reason.TIMER, due)
-    if run.header.stop and cell.scope.closed:
+    if run.is_stopping(cell):
         return settle(run, cell, "cancelled", step)
     return fail(run, cell, cause, step)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from headrace_core.flow.graph import Call
-from headrace_core.messages import Acquire, Granted, InLine, Release
+from headrace_core.messages import AboutTask, Acquire, Granted, InLine, Release
 from headrace_core.records import CallRecord, Permit, Reason, Semaphore
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import LimitKey
@@ -66,3 +66,18 @@ def release_all(record: CallRecord, step: Step) -> None:
     if record.wanted:
         record.permits, record.wanted = (record.wanted, *record.permits), None
     release(record, step)
+
+
+def leave_with_task(run: Run, record: CallRecord) -> None:
+    """A call is ending while its attempt may still be running. That keeps its places in limits until it ends too."""
+    if limits := [permit for permit in record.permits if permit.semaphore.kind != "memo"]:
+        releases = tuple(Release(permit.semaphore.id, permit.ticket) for permit in limits)
+        run.header.unreleased = {**(run.header.unreleased or {}), record.task: releases}
+        record.permits = tuple(permit for permit in record.permits if permit not in limits)
+
+
+def task_ended(run: Run, event: AboutTask, step: Step) -> None:
+    """The last report of a task that no cell waits for."""
+    if unreleased := run.header.unreleased:
+        for message in unreleased.pop(event.task, ()):
+            step.send(message)
