@@ -6,8 +6,10 @@ from datetime import datetime
 from headrace.runs.status import moment
 from headrace.store.connection import Connection
 from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pools
+from headrace_broker.progress import held_calls
 from headrace_core import names, suspects
-from headrace_core.records import unpack_schedule
+from headrace_core.packing import Unreadable
+from headrace_core.records import ScheduleRecord, unpack_schedule
 from headrace_core.values.display.masking import without_credentials
 
 
@@ -48,6 +50,10 @@ class Backlog:
     """Which of a worker's slots it uses, along with the other actions of that pool."""
     slots: int
     """The size of that pool, summed over those workers."""
+    held: int
+    """Calls that wait at a limit or a lock. They aren't tasks yet, so more workers wouldn't help them."""
+    held_age: float | None
+    """Seconds since the oldest of those was ready."""
 
 
 @dataclass(frozen=True)
@@ -88,13 +94,14 @@ def workers(connection: Connection) -> list[Process]:
 
 
 def queues(connection: Connection) -> list[Backlog]:
-    """Each action of each queue that has tasks or a live worker, by queue and then by action."""
+    """Each action of each queue that has tasks, held calls or a live worker, by queue and then by action."""
     waiting = suspects.merge_backlogs(connection.patiently(connection.store.subqueues))
+    held = connection.patiently(held_calls, connection.store)
     now = connection.patiently(connection.store.now)
     adverts = connection.patiently(live_members, connection.store).values()
     offers, pools = [set(advert.subqueues) for advert in adverts], list(map(subqueue_pools, adverts))
     backlogs = []
-    for subqueue in sorted(set(waiting).union(*offers)):
+    for subqueue in sorted(set(waiting).union(held, *offers)):
         depth, task = waiting.get(subqueue, (0, b""))
         age = max(now - names.task_time(task), 0.0) if depth else None
         count = sum(subqueue in offer for offer in offers)
@@ -102,14 +109,20 @@ def queues(connection: Connection) -> list[Backlog]:
         used = [each[subqueue] for each in pools if subqueue in each]
         pool, slots = used[0].name if used else None, sum(each.slots for each in used)
         queue, action = names.queue_of(subqueue), names.action_of(subqueue)
-        backlogs.append(Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots))
+        calls, held_age = (held[subqueue].calls, max(now - held[subqueue].since, 0)) if subqueue in held else (0, None)
+        backlogs.append(Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots, calls, held_age))
     return backlogs
 
 
 def schedules(connection: Connection) -> list[ScheduleStatus]:
     """The schedules that a scheduler has seen, sorted by name."""
     (fields,) = connection.patiently(connection.store.load, [names.SCHEDULES])
-    records = {name: unpack_schedule(data) for name, data in sorted(fields.items())}
+    records = {}
+    for name, data in sorted(fields.items()):
+        try:
+            records[name] = unpack_schedule(data)
+        except Unreadable as error:  # one that can't be read mustn't spoil the list
+            records[name] = ScheduleRecord("", "", "UTC", 0, note=error.message)
     return [
         ScheduleStatus(
             name,

@@ -43,8 +43,8 @@ class Engine(Client):
     """A client whose every call returns once all that can happen has happened.
 
     Time passes only in `advance`, and in waiting for a result: that skips from timer to timer, as far as its
-    `timeout`. One attempt runs at a time, and takes no time unless it calls `advance` itself. Finished runs never
-    expire. With `forgetful`, the scheduler loses its memory after every commit.
+    `timeout`. One attempt runs at a time, and takes no time unless it calls `advance` itself. Finished runs expire
+    only by a flow's own `retention`. With `forgetful`, the scheduler loses its memory after every commit.
 
     Until it is closed or a newer one is made, `app.client` and `flow.start` use it.
     """

@@ -246,6 +246,8 @@ class Acquire(ToSemaphore, tag=19):
     cooldown: float = 0
     """How long a place stays taken after its release. This is what makes a rate."""
     priority: int = 0
+    subqueue: str = ""
+    """Where the call's task will go. While the call waits, it is counted there as held."""
 
 
 class Release(ToSemaphore, tag=20):

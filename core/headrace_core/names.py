@@ -16,7 +16,13 @@ SCHEDULES = "schedules"
 ATTENTION = "attention"
 """An index of the run records that wait for a person or an approval, by since when."""
 TOMBSTONES = "tombstones"
-"""An index of the run records that were cut down to keep within a budget, by when the run ended."""
+"""An index of the run records that were cut down before the app's retention had passed, by when that began."""
+RETENTIONS = "retentions"
+"""An index of the flows that have a retention of their own, by its seconds."""
+GROWTH = "growth"
+"""A record of the store's recent sizes."""
+HOLDING = "holding"
+"""An index of every subqueue that has had a call held by a limit or a lock."""
 FILED = "filed"
 """A record with a field for each partition: the subqueues that had no worker when its runs were last refiled."""
 PARKED = "parked"
@@ -68,6 +74,11 @@ def interrupted(partition: str) -> str:
 def unserved(partition: str) -> str:
     """An index of the run records that are listed as waiting only because no live worker could take their tasks."""
     return "unserved:" + partition
+
+
+def held(subqueue: str) -> str:
+    """An index of the tickets of a subqueue's calls that wait at a semaphore, by when they first asked."""
+    return "held:" + subqueue
 
 
 def runs_index(flow: str, state: RunState) -> str:

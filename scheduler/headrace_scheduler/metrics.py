@@ -1,12 +1,13 @@
 """Prometheus metrics. Counters are this scheduler's own; gauges are the whole app's, read at each scrape."""
 
-from collections import Counter as Tally
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from operator import add
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from headrace_broker import progress
 from headrace_broker.fleet import live_members, queue_loads
 from headrace_broker.store import Store
 from headrace_core import names
@@ -17,6 +18,8 @@ from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.run import Run
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600, 6 * 3600, 86400)
+_WATCH_SECONDS = 0.25
+"""How long a scrape watches a free slot that has a task waiting, to see whether it takes it."""
 
 
 class Metrics:
@@ -67,6 +70,14 @@ class Metrics:
         self._run_seconds.labels(run.origin.flow).observe(max((header.ended or 0) - header.created, 0))
 
 
+def _by_queue(by_subqueue: Mapping[str, float], combine: Callable[[float, float], float]) -> dict[str, float]:
+    values: dict[str, float] = {}
+    for subqueue, value in by_subqueue.items():
+        queue = names.queue_of(subqueue)
+        values[queue] = combine(values.get(queue, 0), value)
+    return values
+
+
 class _Fleet(Collector):
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -74,20 +85,24 @@ class _Fleet(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
             subqueues, now = self._store.subqueues(), self._store.now()
-            depths = {subqueue: waiting for subqueue, (waiting, _) in subqueues.items()}
+            held, unread = progress.held_calls(self._store), self._store.inbox_ages(names.PARTITIONS)
+            depths = dict.fromkeys(held, 0) | {subqueue: waiting for subqueue, (waiting, _) in subqueues.items()}
+            untaken = progress.untaken_tasks(self._store, _WATCH_SECONDS)
             queues = queue_loads(self._store, live_members(self._store), depths)
         except HeadraceError:
             yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 0)
             return
         yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 1)
-        depth, age = Tally[str](), dict[str, float]()
-        for subqueue, (waiting, first) in subqueues.items():
-            depth[queue := names.queue_of(subqueue)] += waiting
-            age[queue] = max(age.get(queue, 0), now - names.task_time(first))
+        meaning = "The age of the oldest event that no scheduler has dealt with."
+        yield GaugeMetricFamily("headrace_unread_event_age_seconds", meaning, max(unread.values(), default=0))
+        ages = {subqueue: now - names.task_time(first) for subqueue, (_, first) in subqueues.items()}
+        calls = {subqueue: each.calls for subqueue, each in held.items()}
         needed = {queue: load.needed for queue, load in queues.items()}
         gauges: list[tuple[str, str, Mapping[str, float]]] = [
-            ("queue_depth", "Tasks that no worker has claimed.", depth),
-            ("queue_age_seconds", "The longest that a task at the head of its subqueue has waited.", age),
+            ("queue_depth", "Tasks that no worker has claimed.", _by_queue(depths, add)),
+            ("queue_held", "Calls that wait at a limit or a lock.", _by_queue(calls, add)),
+            ("queue_age_seconds", "The longest that the next task of an action has waited.", _by_queue(ages, max)),
+            ("queue_untaken_age_seconds", "The same, of tasks that a free slot could take.", _by_queue(untaken, max)),
             ("queue_workers_needed", "Worker processes that would have a slot for each task of the queue.", needed),
         ]
         for name, meaning, values in gauges:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from headrace_broker.batch import Member
+from headrace_broker.paging import pages
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.messages import Continue
@@ -91,12 +92,7 @@ class Refiling:
         self._pages = self._read(indexes) if self._outdated else None
 
     def _read(self, indexes: list[str]) -> Iterator[list[str]]:
-        """Members leave the indexes meanwhile, so pages go by score, and each ends with all those of its last score."""
         high = self._store.now()
         for index in [index for index, count in zip(indexes, self._store.count(indexes), strict=True) if count]:
-            low = -math.inf
-            while page := self._store.scan(index, low, high, _PAGE):
-                last = page[-1][1]
-                ties = self._store.scan(index, last, last, _MOST) if len(page) == _PAGE else []
-                yield list(dict(page + ties))
-                low = math.nextafter(last, math.inf)
+            for page in pages(self._store, index, high, _PAGE):
+                yield [record for record, _ in page]

@@ -1,102 +1,110 @@
-"""Deletes finished runs: when they pass their retention, or sooner to keep the store within a budget."""
+"""Finds the finished runs that must go: those past their retention, and more to keep the store within a budget.
+
+Only a partition's scheduler may delete its runs, but all partitions share the indexes. So each scheduler makes its own
+pass through what has expired, and steps over the others' runs. None waits for another.
+"""
 
 import heapq
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import islice
 
-from headrace_broker.batch import ORIGIN
+from headrace_broker.paging import pages
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.identity import owner
-from headrace_core.messages import FINISHED, Submission, unpack_submission
-from headrace_core.packing import Newer, Unreadable, pack
-from headrace_core.records import HEADER, Header, unpack_header
+from headrace_core.flow.declarations.registry import Registry
+from headrace_core.messages import FINISHED
+from headrace_scheduler.deletion import Expired, Term, delete
 from headrace_scheduler.machine.step import Step
 
-_PAGE = 1000
+UNREAD_SECONDS = 5.0
+"""Whatever a flow or a budget says, a result stays this long, for a caller who missed the push and must read it."""
+_PAGE = 500
 _EARLY_SHARE = 0.05
 """Of the finished runs, how many may go early before the store is measured again."""
-_UNREAD_SECONDS = 5.0
-"""Even over budget, a result stays long enough for whoever was waiting to fetch it."""
+_MOST_EARLY = 8000
+_MOST_FLOWS = 100_000
+_REST_SECONDS = 5.0
 
 
-def expire(
-    store: Store, partitions: Collection[str], busy: Collection[str], keep: float, over_budget: bool, step: Step
-) -> bool:
-    """Delete a page of this scheduler's oldest runs, except the `busy` ones. Tells whether there may be more."""
-    flows = [flow for flow, _ in store.scan(names.FLOWS, -math.inf, math.inf, 100_000)]
-    expired = step.now - keep
-    bound = max(expired, step.now - _UNREAD_SECONDS) if over_budget else expired
-    bounds = {names.runs_index(flow, state): bound for flow in flows for state in FINISHED}
-    bounds[names.TOMBSTONES] = expired
-    counts = dict(zip(bounds, store.count(list(bounds)), strict=True))
-    size = _PAGE
-    if over_budget:
-        size = min(size, 1 + int(_EARLY_SHARE * (sum(counts.values()) - counts[names.TOMBSTONES])))
-    pages = [
-        [(ended, record, index) for record, ended in store.scan(index, -math.inf, bounds[index], size)]
-        for index, count in counts.items()
-        if count
-    ]
-    oldest = list(islice(heapq.merge(*pages), size))
-    doomed = {
-        record: index
-        for _, record, index in oldest
-        if names.partition(run := names.run_of(record)) in partitions and run not in busy
-    }
-    if doomed:
-        _delete(store, doomed, expired, step)
-    return len(oldest) == size and bool(doomed)
+class Retention:
+    def __init__(self, app: Registry, store: Store, usual: float) -> None:
+        self._app = app
+        self._store = store
+        self._usual = usual
+        self._pass: Iterator[list[Expired]] | None = None
+        self._deleted = False
+        """Whether the latest pass has deleted anything."""
+        self._rest = min(_REST_SECONDS, usual / 2)
+        self._spare_until = 0.0
+        self.due = 0.0
+        """When `go_on` is next wanted, on the store's clock."""
 
+    def after_outage(self) -> None:
+        """Callers have missed pushes, and couldn't read either. They get their time to do so again."""
+        self._spare_until, self._pass = math.inf, None
 
-def _delete(store: Store, doomed: dict[str, str], expired: float, step: Step) -> None:
-    records, batch = list(doomed), step.batch
-    stored = zip(records, store.read(records, ORIGIN), store.read(records, HEADER), strict=True)
-    runs, needed = {}, set()
-    for record, o, h in stored:
-        try:
-            runs[record] = unpack_submission(o or b""), unpack_header(h or b"")
-        except Unreadable as error:  # a damaged run goes all the same, though its tags and blobs can't be told
-            needed.update([record] if isinstance(error, Newer) else [])
-    needed |= _needed_by_parents(store, runs)
-    needed.update(record for record, (_, header) in runs.items() if header.unreleased)
-    for record, index in doomed.items():
-        batch.scores[index][record] = step.now if record in needed else None
-        if record in needed:
-            continue
-        batch.drops.add(record)
-        batch.released_owners.add(record)
-        if record in runs:
-            origin, header = runs[record]
-            batch.released_owners.add(owner(origin.secret, header.round))
-            if header.failure:
-                batch.scores[names.STUCK][origin.run] = None
-            for tag in origin.tags:
-                batch.scores[names.tag_index(tag, header.state)][record] = None
-            if origin.payload and header.ended and header.ended > expired:
-                _leave_tombstone(record, origin, header, step)
+    def go_on(self, partitions: Collection[str], busy: Collection[str], over_budget: bool, step: Step) -> None:
+        """Delete some of the runs of these partitions, except the `busy` ones, which this step has worked on.
 
+        While a pass lasts, every step deletes more runs than it could have finished, so no load can outrun it.
+        """
+        self._spare_until = min(self._spare_until, step.now + UNREAD_SECONDS)
+        if step.now < self._spare_until or not partitions:
+            self.due = step.now + self._rest
+            return
+        if self._pass is None:
+            self._pass, self._deleted = self._read(self._bounds(over_budget, step)), False
+        wanted, ours = _PAGE + 2 * len(busy), list[Expired]()
+        for page in islice(self._pass, math.ceil(wanted / _PAGE) * len(names.PARTITIONS)):
+            ours += [each for each in page if names.partition(each.run) in partitions and each.run not in busy]
+            if len(ours) >= wanted:
+                break
+            if not page:
+                self._pass = None
+        if ours:
+            delete(self._store, ours, self._usual, step)
+            self._deleted = True
+        self.due = step.now if self._pass or (over_budget and self._deleted) else step.now + self._rest
 
-def _needed_by_parents(store: Store, runs: dict[str, tuple[Submission, Header]]) -> set[str]:
-    """A parent that is retried takes up its failed children where they were. Without them it would start anew."""
-    wards = {record: origin.parent for record, (origin, header) in runs.items() if origin.parent and header.failure}
-    parents = store.read([names.run_record(parent) for parent in wards.values()], HEADER) if wards else []
-    return {record for record, parent in zip(wards, parents, strict=True) if parent and _may_be_retried(parent)}
+    def _read(self, bounds: dict[Term, float]) -> Iterator[list[Expired]]:
+        """An empty page marks the end."""
+        for term, bound in bounds.items():
+            for page in pages(self._store, term.index, bound, _PAGE):
+                yield [Expired(names.run_of(record), since, term) for record, since in page]
+        yield []
 
+    def _bounds(self, over_budget: bool, step: Step) -> dict[Term, float]:
+        """For each index that has members: the time up to which they go."""
+        terms = [*self._terms(step), Term(names.TOMBSTONES, None, self._usual)]
+        counts = dict(zip(terms, self._store.count([term.index for term in terms]), strict=True))
+        early = -math.inf
+        if over_budget:
+            early = self._end_of_oldest({term.index: n for term, n in counts.items() if term.state and n}, step.now)
+        return {
+            term: max(step.now - term.seconds, early if term.state else -math.inf) for term in terms if counts[term]
+        }
 
-def _may_be_retried(stored_header: bytes) -> bool:
-    try:
-        header = unpack_header(stored_header)
-    except Unreadable as error:
-        return isinstance(error, Newer)
-    return not header.expired and header.state != "succeeded"
+    def _terms(self, step: Step) -> Iterator[Term]:
+        own = self._own_retentions(step)
+        for flow, _ in self._store.scan(names.FLOWS, -math.inf, math.inf, _MOST_FLOWS):
+            seconds = max(own[flow], min(UNREAD_SECONDS, self._usual)) if flow in own else self._usual
+            for state in FINISHED:
+                kept = seconds if state == "succeeded" else max(seconds, self._usual)
+                yield Term(names.runs_index(flow, state), state, kept)
 
+    def _own_retentions(self, step: Step) -> dict[str, float]:
+        """By flow. They are stored too, so that a scheduler that lacks a flow doesn't delete its runs too soon."""
+        own = dict(self._store.scan(names.RETENTIONS, -math.inf, math.inf, _MOST_FLOWS))
+        for flow in self._app.runnables():
+            if own.pop(flow.name, None) != flow.retention:
+                step.batch.scores[names.RETENTIONS][flow.name] = flow.retention
+            if flow.retention is not None:
+                own[flow.name] = flow.retention
+        return own
 
-def _leave_tombstone(record: str, origin: Submission, header: Header, step: Step) -> None:
-    """Enough for a second start under the run's id to be joined or refused, until its retention has passed."""
-    step.batch.puts[record] = {
-        ORIGIN: pack(Submission(origin.run, origin.secret, origin.flow, b"", payload=origin.payload)),
-        HEADER: pack(Header(header.state, header.created, header.ended, expired=True)),
-    }
-    step.batch.scores[names.TOMBSTONES][record] = header.ended
+    def _end_of_oldest(self, counts: dict[str, int], now: float) -> float:
+        """When the last of the runs that may go early ended."""
+        size = min(_MOST_EARLY, 1 + int(_EARLY_SHARE * sum(counts.values())))
+        scans = (self._store.scan(index, -math.inf, now - UNREAD_SECONDS, size) for index in counts)
+        return max(islice(heapq.merge(*([ended for _, ended in scan] for scan in scans)), size), default=-math.inf)

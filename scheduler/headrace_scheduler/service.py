@@ -62,6 +62,9 @@ class Scheduler:
         self._linger = Linger(self._settings.linger)
         self.ready = threading.Event()
         self._stopping = False
+        self._lease: fleet.Lease | None = None
+        self._advertised: tuple[str, ...] = ()
+        """The partitions that its advert names."""
         self._consumer: Consumer | None = None
         self._batch: Batch | None = None
         """Still to be committed."""
@@ -75,12 +78,12 @@ class Scheduler:
         self._read_at = time.monotonic()
 
     def advert(self) -> bytes:
-        return fleet.advertise("scheduler", flows=flow_adverts(self._app))
+        return fleet.advertise("scheduler", flows=flow_adverts(self._app), partitions=self._advertised)
 
     def run(self) -> None:
         stepper = self.stepper
         stepper.runner = runner = ThreadedRunner(stepper.code, stepper.blobs, self._current_run, self._wake)
-        with fleet.Lease(self._store, self.member, self.advert()):
+        with fleet.Lease(self._store, self.member, self.advert()) as self._lease:
             self._log.info("scheduler started", app=self._app.name, store=self._store.address)
             try:
                 runner.drive(self._loop)
@@ -129,6 +132,7 @@ class Scheduler:
                 if not is_outage(error):
                     raise
                 self._spare_until = math.inf
+                self._upkeep.retention.after_outage()
                 if not backoff.pause:
                     self._log.warning("waiting for the store", error=error.message)
                 time.sleep(backoff.next())
@@ -206,6 +210,9 @@ class Scheduler:
         self.stepper.code.stuck = {run for run, _ in self._store.scan(names.STUCK, STRIKES, math.inf, 10_000)}
         if consumer.inboxes != held:
             self._log.info("partitions changed", held=len(consumer.inboxes), of=len(names.PARTITIONS))
+        if self._lease and consumer.inboxes != set(self._advertised):
+            self._advertised = tuple(sorted(consumer.inboxes))
+            self._lease.advertise(self.advert())
         self._now, self._read_at = self._store.now(), time.monotonic()
         self.stepper.surroundings.unserved = self._refiling.review(consumer.inboxes, members, self._now)
         settled = len(consumer.inboxes) == share and not self._refiling.is_unsure

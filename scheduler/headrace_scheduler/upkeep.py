@@ -4,14 +4,16 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from headrace_broker import room
+from headrace_broker.batch import Health
 from headrace_broker.blobs import GRACE_SECONDS
+from headrace_broker.growth import Mark, Marker
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import unpack_event
 from headrace_core.packing import Unreadable
-from headrace_scheduler import retention
 from headrace_scheduler.machine.step import Step
+from headrace_scheduler.retention import Retention
 from headrace_scheduler.stepper import Stepper
 
 _SWEEP_PAGE = 200
@@ -28,7 +30,9 @@ class Upkeep:
         self._app = app
         self._store = store
         self._stepper = stepper
-        self._retention = retention_seconds
+        self._retention_seconds = retention_seconds
+        self.retention = Retention(app, store, retention_seconds)
+        self._marker = Marker(store)
         self._tidy_at = 0.0
         self.due = 0.0
         """When `run` is next wanted, on the store's clock."""
@@ -42,23 +46,25 @@ class Upkeep:
             admission.short_since = step.now if short else None
             news = "the store is nearly full, so new work waits" if short else "the store has room again"
             step.log.append((news, {"used_bytes": health.used_bytes, "max_bytes": health.max_bytes}))
+        if step.now >= self.retention.due or over_budget:
+            busy = self._stepper.touched.keys() | self._stepper.memory.instructing
+            self.retention.go_on(partitions, busy, over_budget, step)
         if step.now >= self._tidy_at or over_budget or share > room.CACHE_SHARE:
-            more = self._tidy(partitions, over_budget, share > room.CACHE_SHARE, step)
-            self._tidy_at = step.now + (_PAGE_SECONDS if more else min(_REST_SECONDS, self._retention / 2))
+            self._stepper.memory.age(step.now)
+            more = names.PARTITIONS[0] in partitions and self._tidy_shared(health, over_budget, step)
+            self._tidy_at = step.now + (_PAGE_SECONDS if more else min(_REST_SECONDS, self._retention_seconds / 2))
         watchful = budget or (health.max_bytes and (not health.by_host or share > _AMPLE_SHARE))
-        self.due = min(self._tidy_at, step.now + _WATCHFUL_SECONDS) if watchful else self._tidy_at
+        self.due = min(self._tidy_at, self.retention.due, step.now + (_WATCHFUL_SECONDS if watchful else _REST_SECONDS))
 
-    def _tidy(self, partitions: Collection[str], over_budget: bool, cramped: bool, step: Step) -> bool:
-        """One scheduler, the holder of the first partition, also tidies what all of them share."""
-        stepper = self._stepper
-        stepper.memory.age(step.now)
-        busy = stepper.touched.keys() | stepper.memory.instructing
-        more = retention.expire(self._store, partitions, busy, self._retention, over_budget, step)
-        if names.PARTITIONS[0] in partitions:
-            more |= stepper.cache.trim(0 if cramped else self._app.cache_bytes)
-            grace = 0 if cramped or over_budget else min(GRACE_SECONDS, self._retention)
-            more |= stepper.blobs.sweep(_SWEEP_PAGE, grace) == _SWEEP_PAGE
-            self._unpark(step)
+    def _tidy_shared(self, health: Health, over_budget: bool, step: Step) -> bool:
+        """What all schedulers share is left to the holder of the first partition. Tells whether there may be more."""
+        cramped = room.share_used(health) > room.CACHE_SHARE
+        more = self._stepper.cache.trim(0 if cramped else self._app.cache_bytes)
+        grace = 0 if cramped or over_budget else min(GRACE_SECONDS, self._retention_seconds)
+        more |= self._stepper.blobs.sweep(_SWEEP_PAGE, grace) == _SWEEP_PAGE
+        self._unpark(step)
+        if health.used_bytes and health.max_bytes:
+            self._marker.note(Mark(step.now, health.used_bytes), step.batch)
         return more
 
     def _unpark(self, step: Step) -> None:

@@ -80,6 +80,19 @@ def test_near_the_limit_the_cache_goes_and_then_new_work_waits(deploy, server, n
 
 
 @pytest.mark.chaos
+@pytest.mark.timeout(400)
+def test_runs_that_hold_the_room_that_they_wait_for_still_end(deploy, server):
+    server.client().config_set("maxmemory", "40mb")
+    fleet, client = deploy(server.url, bare=True)
+    runs = client.start_many("report", [{"seed": n} for n in range(1000)])
+    scheduler = fleet.scheduler()
+    fleet.worker()
+    assert client.results(runs, 300) == [40_000] * 1000
+    assert "nearly full" in scheduler.log
+    audit(client.connection.store, 30)
+
+
+@pytest.mark.chaos
 def test_over_its_budget_a_store_drops_the_oldest_results_and_remembers_their_ids(deploy, server, notes):
     _, client = deploy(server.url, env=settings(store_bytes=14 * MIB))
     once = client.with_options(run_id="order-1")

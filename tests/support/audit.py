@@ -37,6 +37,7 @@ def strays(store):
     found += gate_records(store)
     indexes = [*map(names.timers, names.PARTITIONS), names.ATTENTION]
     indexes += [*map(names.interrupted, names.PARTITIONS), *map(names.unserved, names.PARTITIONS)]
+    indexes += map(names.held, indexed(store, names.HOLDING))
     found += [f"entry in {index}" for index, count in zip(indexes, store.count(indexes), strict=True) if count]
     runs = run_ids(store, FINISHED)
     for run, fields in zip(runs, store.load([*map(names.run_record, runs)]), strict=True):

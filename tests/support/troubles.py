@@ -147,6 +147,21 @@ def fan(label: str, width: int) -> int:
 
 
 @app.action
+def fetch(seed: int) -> list[str]:
+    return [random.Random(seed + row).randbytes(200).hex() for row in range(100)]
+
+
+@app.action
+def size_of(row: str) -> int:
+    return len(row)
+
+
+@app.flow
+def report(seed: int) -> int:
+    return hr.apply(sum, hr.each(fetch(seed), lambda row: size_of(row)))
+
+
+@app.action
 def join(rows: list[list[int]]) -> list[list[int]]:
     note("join")
     return rows

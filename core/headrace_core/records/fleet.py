@@ -44,6 +44,8 @@ class Advert(Packed):
     draining: bool = False
     """It finishes what it has and claims nothing more, so it offers no subqueues and no slots."""
     pools: tuple[Pool, ...] = ()
+    partitions: tuple[str, ...] = ()
+    """Those that a scheduler holds."""
 
 
 class ScheduleRecord(Packed):

@@ -17,6 +17,7 @@ from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import Apply, Graph, GraphNode, Wait
 from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only
 from headrace_core.flow.planning.pinning import (
+    BUILT_AGAIN,
     Pinner,
     keep_identities,
     pin_functions,
@@ -41,6 +42,8 @@ STUCK = failure(
     f"A body, an `apply` function or a key function ran for over {HANG_SECONDS:g} s, or kept killing the scheduler. "
     "They must be quick and pure: move the work into an action.",
 )
+_PLANS_OTHERWISE = "planned this node differently: it read different data, or it has been edited"
+"""A function's identity covers its code and the values that it captured, so the two causes look alike."""
 _OPEN_AHEAD = 2500
 """A plan with more nodes than this gets its cells here, which keeps that work off the stepping thread too."""
 
@@ -118,13 +121,18 @@ class _Performer:
         deadline = None if isinstance(flow, Action) else flow.deadline
         return Planning(graph, pack(graph), deadline, code, contents, digest, opened)
 
-    def apply(self, asked: instructions.Apply) -> bytes:
+    def find_code(self, asked: instructions.FindCode | instructions.Apply) -> Any:
         graph = self._round.graph
         node = graph.nodes[asked.node]
-        op = cast(Apply, node.op)
-        fn = self._captured(op.code, node.id)
+        if isinstance(node.op, Wait):
+            return self._captured(node.op.schema, node.id)
+        fn = self._captured(cast(Apply, node.op).code, node.id)
         if graph.pins and (departure := self._code.pinner.departure(fn, graph.pins[node.id])):
             raise Drift(departure)
+        return fn
+
+    def apply(self, asked: instructions.Apply) -> bytes:
+        op, fn = cast(Apply, self._round.graph.nodes[asked.node].op), self.find_code(asked)
         values = self._decode(asked.arguments)
         result = fn(*values[:-1], **values[-1]) if op.keywords else fn(*values)
         return self._codec.encode(result, f"the result of {op.name}")
@@ -243,10 +251,10 @@ class _Performer:
             except Exception as error:
                 if is_outage(error) or isinstance(error, Drift):
                     raise
-                round.code = {}
+                round.code, round.build_error = {}, getattr(error, "code", type(error).__name__)
         found = round.code.get(identity, {})
         if node not in found and len(found) != 1:
-            raise Drift
+            raise Drift(BUILT_AGAIN + (f"raised {round.build_error}" if round.build_error else _PLANS_OTHERWISE))
         return found[node] if node in found else next(iter(found.values()))
 
     def _decode(self, data: bytes) -> Any:
@@ -262,6 +270,7 @@ class _Method(NamedTuple):
 _METHODS: dict[type, _Method] = {
     instructions.Plan: _Method(_Performer.plan, code="flow_failed"),
     instructions.Apply: _Method(_Performer.apply, code="apply_failed"),
+    instructions.FindCode: _Method(_Performer.find_code),
     instructions.Project: _Method(_Performer.project),
     instructions.Split: _Method(_Performer.split),
     instructions.Decode: _Method(_Performer.decode),

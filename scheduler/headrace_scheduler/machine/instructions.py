@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Graph
+from headrace_core.flow.planning.pinning import CODE_GONE
 from headrace_core.messages import Submission
 
 T = TypeVar("T")
@@ -43,6 +44,9 @@ class NodeError(Exception):
 class Drift(Exception):
     """This scheduler doesn't have the code that a run was planned with."""
 
+    def __init__(self, note: str = CODE_GONE) -> None:
+        self.note = note
+
 
 class Round(Struct):
     """What the user's functions need to know of a round. Unlike a run, other threads may use it."""
@@ -55,6 +59,8 @@ class Round(Struct):
     graph: Graph
     code: Code | None = None
     """`None` until the body has been run in this process."""
+    build_error: str = ""
+    """What the body raised when it was run again for `code`."""
 
     @property
     def needs_approval(self) -> bool:
@@ -119,6 +125,12 @@ class Apply(Instruction[bytes], frozen=True):
     node: int
     address: str
     arguments: bytes
+
+
+class FindCode(Instruction[Any], frozen=True):
+    """Gives what the body captured for an `apply` or a wait."""
+
+    node: int
 
 
 class Read(NamedTuple):

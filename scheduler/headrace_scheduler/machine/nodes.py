@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace_core.errors import Failure, is_outage
 from headrace_core.failures import failure_of
-from headrace_core.flow.planning.pinning import CODE_GONE, DRIFT_NOTES
+from headrace_core.flow.planning.pinning import DRIFT_NOTES
 from headrace_core.plan import overlaps
 from headrace_core.records import SETTLED, Reason
 from headrace_scheduler.machine.cells import AnyCell
@@ -38,7 +38,7 @@ def went_wrong(run: Run, cell: AnyCell, error: Exception, step: Step) -> None:
     A head with open legs can't settle yet. It moves again when they have ended, and fails then.
     """
     if isinstance(error, Drift):
-        return _drifted(run, cell, str(error) or CODE_GONE, step)
+        return _drifted(run, cell, error.note, step)
     why = blame(error)
     if cell.record.state in SETTLED:
         raise error

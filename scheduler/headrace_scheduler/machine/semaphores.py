@@ -16,6 +16,8 @@ class Place(Packed):
     request: Acquire
     held: bool = False
     free_at: float | None = None
+    counted: bool = False
+    """It is in its subqueue's index of held calls. One that is let in at once never is."""
 
 
 _unpack = decoder(Place, "A place in a limit")
@@ -26,6 +28,12 @@ def _readable(fields: Mapping[str, bytes]) -> Iterator[Place]:
     for data in fields.values():
         with suppress(Unreadable):
             yield _unpack(data)
+
+
+def _uncount(place: Place, step: Step) -> None:
+    if place.counted:
+        step.batch.scores[names.held(place.request.subqueue)][place.request.ticket.hex()] = None
+        place.counted = False
 
 
 class SemaphoreState:
@@ -50,6 +58,7 @@ class SemaphoreState:
             self._remove(heapq.heappop(self._cooling)[1], step)
         self._admit(step)
         if isinstance(event, Acquire) and not self.places[event.ticket].held:
+            self._count(self.places[event.ticket], step)
             step.send(InLine(names.task_run(event.ticket), event.ticket))
         if self._cooling:
             step.batch.scores[names.timers(names.partition(self._id))][self._record] = self._cooling[0][0]
@@ -73,15 +82,25 @@ class SemaphoreState:
                 if self._taken >= place.request.capacity:
                     return
                 place.held = True
+                _uncount(place, step)
                 self._taken += 1
                 self._write(place, step)
                 step.send(Granted(names.task_run(ticket), ticket))
             heapq.heappop(self._line)
+
+    def _count(self, place: Place, step: Step) -> None:
+        if subqueue := place.request.subqueue:
+            ticket, place.counted = place.request.ticket, True
+            step.batch.scores[names.held(subqueue)][ticket.hex()] = names.task_time(ticket)
+            step.batch.scores[names.HOLDING][subqueue] = step.now
+            self._write(place, step)
 
     def _write(self, place: Place, step: Step) -> None:
         self.places[place.request.ticket] = place
         step.batch.puts[self._record][place.request.ticket.hex()] = pack(place)
 
     def _remove(self, ticket: bytes, step: Step) -> None:
-        self._taken -= self.places.pop(ticket).held
+        place = self.places.pop(ticket)
+        self._taken -= place.held
+        _uncount(place, step)
         step.batch.puts[self._record][ticket.hex()] = None

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from headrace_broker import fleet
+from headrace_broker.batch import Batch
 from headrace_broker.opening import open_store
 from headrace_core import names
 from headrace_core.current_run import STRIKES
@@ -150,6 +151,18 @@ def test_the_health_file_goes_stale_while_a_free_slot_leaves_a_task_waiting(laun
     (tmp_path / "go").touch()
     for task in waiting:
         scheduler.result(task)
+    eventually(health.exists)
+
+
+def test_a_schedulers_health_file_goes_stale_while_events_stay_unread(launch, store, health):
+    supervisor = launch(role="scheduler")
+    batch = Batch()
+    batch.sends["p1"].append(b"event")
+    store.write(batch)
+    assert any("aren't read" in line for line in supervisor.stderr)
+    health.unlink()
+    # Once the partition is another scheduler's, this one isn't to blame.
+    store.renew("scheduler-other", 60, fleet.advertise("scheduler", partitions=("p1",)))
     eventually(health.exists)
 
 

@@ -1,37 +1,51 @@
-"""Whether workers are getting on with their tasks, judged from the store and not from their own word."""
+"""Whether a supervisor's processes are getting on with their work, judged from the store and not from their word."""
 
 from collections.abc import Collection
 from time import monotonic
 
-from headrace_broker import fleet
+from headrace_broker import fleet, progress
+from headrace_broker.progress import STALL_SECONDS, FreePool, Unread
 from headrace_broker.store import Store
-
-STALL_SECONDS = 10.0
 
 
 class WorkerProgress:
     """A pool has stalled if it has a free slot and tasks wait for it, yet it neither takes nor ends any."""
 
+    complaint = "tasks are waiting, but free slots don't take them"
+
     def __init__(self) -> None:
         self._waiting: set[bytes] = set()
         """The task that was next in each subqueue, at the last look."""
-        self._since: dict[tuple[str, str, frozenset[bytes]], float] = {}
-        """By member, pool and the tasks in question: when that was first seen."""
+        self._since: dict[FreePool, float] = {}
+        """When each was first seen."""
 
     def stalled(self, store: Store, members: Collection[str]) -> list[str]:
         """Call it about once a second. Gives the names of the stalled pools."""
-        first = {subqueue: task for subqueue, (_, task) in store.subqueues().items()}
+        first = progress.next_tasks(store)
         before, self._waiting = self._waiting, set(first.values())
-        seen = []
         # While every subqueue moves there is no need to read any claims.
-        for member, advert in fleet.live_members(store).items() if before & self._waiting else ():
-            if member not in members:
-                continue
-            claims, pools = store.claims(member), fleet.subqueue_pools(advert)
-            for pool, own in zip(advert.pools, fleet.claims_by_pool(advert, claims), strict=True):
-                waiting = [task for subqueue, task in first.items() if pools.get(subqueue) is pool]
-                if waiting and len(own) < pool.slots:
-                    seen.append((member, pool.name, frozenset((*waiting, *own))))
+        seen = progress.free_pools(store, first, members) if before & self._waiting else ()
         now = monotonic()
         self._since = {state: self._since.get(state, now) for state in seen}
-        return [pool for (_, pool, _), since in self._since.items() if now - since >= STALL_SECONDS]
+        return [state.pool for state, since in self._since.items() if now - since >= STALL_SECONDS]
+
+
+class SchedulerProgress:
+    """A partition has stalled if its oldest unread event stays the same. A long backlog that moves is no stall."""
+
+    complaint = "events are waiting, but aren't read"
+
+    def __init__(self) -> None:
+        self._first_seen: dict[str, tuple[Unread, float]] = {}
+
+    def stalled(self, store: Store, members: Collection[str]) -> list[str]:
+        """Call it about once a second. Gives the stalled partitions, except those that other schedulers hold."""
+        before, self._first_seen, now = self._first_seen, {}, monotonic()
+        for partition, unread in progress.unread_events(store).items():
+            old = before.get(partition)
+            self._first_seen[partition] = old if old and unread.is_still(old[0]) else (unread, now)
+        stalled = {partition for partition, (_, since) in self._first_seen.items() if now - since >= STALL_SECONDS}
+        for member, advert in fleet.live_members(store).items() if stalled else ():
+            if member not in members:
+                stalled.difference_update(advert.partitions)
+        return sorted(stalled)

@@ -28,7 +28,7 @@ from headrace_core.logs import logger
 from headrace_worker.files import scratch
 from headrace_worker.supervision import freezes
 from headrace_worker.supervision.child import STOP_SIGNALS, Child, MakeService
-from headrace_worker.supervision.progress import WorkerProgress
+from headrace_worker.supervision.progress import SchedulerProgress, WorkerProgress
 
 _LOOK_SECONDS = 0.2
 _SETTLED_SECONDS = 5.0
@@ -99,7 +99,7 @@ class _Supervisor:
         self._after_crash = Backoff(0.05)
         self._after_failed_load = Backoff(0.05, _LOAD_RETRY_SECONDS)
         self._spawn_at = self._spare_at = self._renew_at = 0.0
-        self._progress = WorkerProgress()
+        self._progress = WorkerProgress() if role == "worker" else SchedulerProgress()
 
     def run(self) -> int:
         with ExitStack() as stack:
@@ -237,11 +237,9 @@ class _Supervisor:
                 self._log.error("can't touch the health file", error=str(error))
 
     def _is_progressing(self, store: Store, children: list[Child]) -> bool:
-        if self._role != "worker":
-            return True
         stalled = self._progress.stalled(store, {child.member for child in children if not child.replaced})
         if stalled and not self._stalled:
-            self._log.error("tasks are waiting, but free slots don't take them", pools=stalled)
+            self._log.error(self._progress.complaint, stalled=stalled)
         self._stalled = bool(stalled)
         return not stalled
 

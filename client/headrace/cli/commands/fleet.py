@@ -16,7 +16,7 @@ Port = Annotated[int, Option(min=1, max=65535, metavar="N", help="The dashboard'
 
 
 def queues(*, target: Target, as_json: AsJson = False) -> None:
-    """List the queues: their depth, age, workers and slots.
+    """List the queues: their tasks, held calls, workers and slots.
 
     \b
       headrace queues -A app.py
@@ -25,11 +25,14 @@ def queues(*, target: Target, as_json: AsJson = False) -> None:
     with target.look() as client:
         found = fleet_status.queues(client.connection)
     rows = [
-        (q.queue, q.action, q.depth, None if q.age is None else elapsed(q.age), q.workers, q.slots, q.pool)
-        for q in found
+        (q.queue, q.action, q.depth, _age(q.age), q.held, _age(q.held_age), q.workers, q.slots, q.pool) for q in found
     ]
-    headings = ("queue", "action", "tasks", "age", "workers", "slots", "pool")
+    headings = ("queue", "action", "tasks", "age", "held", "held for", "workers", "slots", "pool")
     show_listing(found, as_json, headings, rows, "No task is queued, and no worker is up.")
+
+
+def _age(seconds: float | None) -> str | None:
+    return None if seconds is None else elapsed(seconds)
 
 
 def workers(*, target: Target, as_json: AsJson = False) -> None:

@@ -17,6 +17,7 @@ from headrace_core.flow.declarations.options import (
     explicit_id,
     simple_name,
     stated_priority,
+    stated_retention,
 )
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
 from headrace_core.flow.declarations.settings import AppSettings
@@ -49,6 +50,7 @@ class Action(Declared, Generic[P, R]):
         """For the worker of a `DurableQueue`: how many items one process takes at once."""
         self.keys_runs = False
         """For a `DurableQueue`: its idempotency key names the item's run too."""
+        self.retention = stated_retention(options)
         self.retry = options.get("retry")
         self.cache = _cache(options.get("cache", False))
         self.limits = _limits(options.get("limit"), self.signature)

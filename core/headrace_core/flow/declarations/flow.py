@@ -18,6 +18,7 @@ from headrace_core.flow.declarations.options import (
     explicit_id,
     simple_name,
     stated_priority,
+    stated_retention,
 )
 from headrace_core.flow.declarations.settings import AppSettings
 from headrace_core.flow.graph import Child, Next, Result
@@ -120,6 +121,7 @@ class Flow(Declared, FlowCall[P, R]):
         self.max_rounds = checks.optional_count("max_rounds", options.get("max_rounds"))
         self.deadline = checks.optional_seconds("deadline", options.get("deadline"))
         self.placement = None if placement is None else simple_name("placement", placement)
+        self.retention = stated_retention(options)
         self.keep_going = bool(options.get("keep_going"))
 
     def options(self, **options: Unpack[FlowCallOptions]) -> FlowCall[P, R]:

@@ -47,6 +47,7 @@ class QueueOptions(_AttemptOptions, total=False):
     limit: Limit | Sequence[Limit] | None
     kind: Literal["step", "agent"]
     capabilities: Collection[str]
+    retention: Duration | None
 
 
 class ActionOptions(QueueOptions, total=False):
@@ -61,6 +62,7 @@ class FlowOptions(TypedDict, total=False):
     deadline: Duration | None
     placement: str | None
     keep_going: bool
+    retention: Duration | None
 
 
 _FILE_OPTIONS = frozenset(FileOptions.__annotations__)
@@ -93,6 +95,11 @@ def declared_files(options: Mapping[str, Any]) -> Files | None:
 
 def explicit_id(options: Mapping[str, Any]) -> str | None:
     return checks.label("id", options["id"]) if "id" in options else None
+
+
+def stated_retention(options: Mapping[str, Any]) -> float | None:
+    given = options.get("retention")
+    return None if given is None else checks.seconds("retention", given, zero=True)
 
 
 def stated_priority(options: Mapping[str, Any]) -> int | None:

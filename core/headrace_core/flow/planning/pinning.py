@@ -22,7 +22,8 @@ from headrace_core.workspace import File, Workspace
 
 CODE_GONE = "its code was gone"
 NOT_AS_APPROVED = "since its plan was made, "
-DRIFT_NOTES = CODE_GONE, NOT_AS_APPROVED
+BUILT_AGAIN = "its body, built again, "
+DRIFT_NOTES = CODE_GONE, NOT_AS_APPROVED, BUILT_AGAIN
 """How the note of a node that drifted begins."""
 
 

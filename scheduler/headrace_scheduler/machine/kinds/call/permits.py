@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from headrace_core import names
 from headrace_core.flow.graph import Call
 from headrace_core.messages import AboutTask, Acquire, Granted, InLine, Release
 from headrace_core.records import CallRecord, Permit, Reason, Semaphore
@@ -32,7 +33,8 @@ def acquire(run: Run, cell: CallCell, semaphore: Semaphore, capacity: int, coold
     record.wanted, record.in_line = Permit(semaphore, record.task), False
     run.expecting[record.task] = cell
     run.update(cell, "waiting", Reason.LOCK if semaphore.kind == "memo" else Reason.LIMIT)
-    step.send(Acquire(semaphore.id, record.task, capacity, cooldown, run.priority(cell)))
+    subqueue = names.subqueue(cell.op.queue, cell.op.action, cell.op.tier)
+    step.send(Acquire(semaphore.id, record.task, capacity, cooldown, run.priority(cell), subqueue))
     return False
 
 

@@ -1,0 +1,92 @@
+"""Whether work is moving, judged from the store. A live lease says only that a process exists."""
+
+import math
+import time
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from headrace_broker import fleet
+from headrace_broker.store import Store
+from headrace_core import names, suspects
+
+STALL_SECONDS = 10.0
+"""Work that could move, and hasn't for this long, has stalled."""
+_CLOCK_SECONDS = 0.002
+"""A store tells the age of an event in whole milliseconds."""
+
+
+class Held(NamedTuple):
+    """The calls of one subqueue that wait at a limit or a lock, and so have no task yet."""
+
+    calls: int
+    since: float
+
+
+def held_calls(store: Store) -> dict[str, Held]:
+    """By subqueue. The cost doesn't depend on how many calls or keys there are."""
+    subqueues = [subqueue for subqueue, _ in store.scan(names.HOLDING, -math.inf, math.inf, 100_000)]
+    return {
+        subqueue: Held(count, since)
+        for subqueue, count in zip(subqueues, store.count([*map(names.held, subqueues)]), strict=True)
+        if count
+        for _, since in store.scan(names.held(subqueue), -math.inf, math.inf, 1)
+    }
+
+
+class Unread(NamedTuple):
+    """The oldest event of an inbox that no scheduler has dealt with."""
+
+    age: float
+    earliest: float
+    latest: float
+    """It arrived between these two times."""
+
+    def is_still(self, before: "Unread") -> bool:
+        return self.earliest <= before.latest + _CLOCK_SECONDS
+
+
+def unread_events(store: Store) -> dict[str, Unread]:
+    """By partition."""
+    began, ages, ended = store.now(), store.inbox_ages(names.PARTITIONS), store.now()
+    return {partition: Unread(age, began - age, ended - age) for partition, age in ages.items()}
+
+
+class FreePool(NamedTuple):
+    """A worker's pool that has a free slot while tasks wait for it. It equals an earlier one if nothing has moved."""
+
+    member: str
+    pool: str
+    waiting: frozenset[tuple[str, bytes]]
+    """Each of its subqueues that has tasks, with the next of them."""
+    claimed: frozenset[bytes]
+
+
+def next_tasks(store: Store) -> dict[str, bytes]:
+    """By subqueue. Suspects are left out, since slots are kept empty around them on purpose."""
+    return {name: task for name, (_, task) in store.subqueues().items() if suspects.usual_subqueue(name) == name}
+
+
+def free_pools(store: Store, first: Mapping[str, bytes], members: Collection[str] | None = None) -> set[FreePool]:
+    """`first` is what `next_tasks` gave."""
+    found = set()
+    for member, advert in fleet.live_members(store).items() if first else ():
+        if (members is not None and member not in members) or first.keys().isdisjoint(advert.subqueues):
+            continue
+        claims, pools = store.claims(member), fleet.subqueue_pools(advert)
+        for pool, own in zip(advert.pools, fleet.claims_by_pool(advert, claims), strict=True):
+            waiting = frozenset(each for each in first.items() if pools.get(each[0]) is pool)
+            if waiting and len(own) < pool.slots:
+                found.add(FreePool(member, pool.name, waiting, frozenset(own)))
+    return found
+
+
+def untaken_tasks(store: Store, watch: float) -> dict[str, float]:
+    """By subqueue, the age of the next task, if a free slot could take it and in `watch` seconds hasn't.
+
+    One look wouldn't do: a busy worker has a free slot for a moment after each task.
+    """
+    if not (before := free_pools(store, next_tasks(store))):
+        return {}
+    time.sleep(watch)
+    idle, now = before & free_pools(store, next_tasks(store)), store.now()
+    return {subqueue: max(now - names.task_time(task), 0) for pool in idle for subqueue, task in pool.waiting}

@@ -1,0 +1,110 @@
+"""Deletes finished runs with all that refers to them, and keeps what must outlast them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from headrace_broker.batch import ORIGIN
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.identity import owner
+from headrace_core.messages import RunState, Submission, unpack_submission
+from headrace_core.packing import Damaged, Newer, Unreadable, pack
+from headrace_core.records import HEADER, Header, unpack_header
+from headrace_scheduler.machine.step import Step
+
+_RESEND_SECONDS = 300.0
+"""Longer than a client goes on sending a start that got no answer."""
+_LOOK_AGAIN_SECONDS = 3600.0
+
+
+class Term(NamedTuple):
+    """An index of finished runs, and how long they stay."""
+
+    index: str  # type: ignore[assignment]
+    state: RunState | None
+    """`None` for the tombstones."""
+    seconds: float
+
+
+class Expired(NamedTuple):
+    run: str
+    since: float
+    term: Term
+
+
+class _Found(NamedTuple):
+    expired: Expired
+    origin: Submission
+    header: Header
+
+
+def delete(store: Store, runs: Sequence[Expired], usual: float, step: Step) -> None:
+    """`usual` is the app's retention. A run that can't go yet is given a later place in its index."""
+    records = [names.run_record(each.run) for each in runs]
+    found, needed = [], set()
+    for each, origin, header in zip(runs, store.read(records, ORIGIN), store.read(records, HEADER), strict=True):
+        try:
+            found.append(_decoded(each, origin or b"", header or b""))
+        except Newer:
+            needed.add(each.run)
+    needed.update(_needed_by_parents(store, found))
+    needed.update(each.expired.run for each in found if each.header.unreleased)
+    for record, (run, _, term) in zip(records, runs, strict=True):
+        pause = min(max(usual - term.seconds, 0), _LOOK_AGAIN_SECONDS) if run in needed else None
+        step.batch.scores[term.index][record] = None if pause is None else step.now + pause
+    for doomed in (each for each in found if each.expired.run not in needed):
+        _drop(doomed, usual, step)
+
+
+def _decoded(expired: Expired, stored_origin: bytes, stored_header: bytes) -> _Found:
+    """A damaged run goes all the same. Its index says enough to stand in for its header."""
+    try:
+        origin = unpack_submission(stored_origin)
+    except Damaged:
+        origin = Submission(expired.run, b"", "", b"")
+    try:
+        header = unpack_header(stored_header)
+    except Damaged:
+        header = Header(expired.term.state or "failed", expired.since, expired.since)
+    return _Found(expired, origin, header)
+
+
+def _drop(found: _Found, usual: float, step: Step) -> None:
+    (run, _, term), origin, header = found
+    record, batch = names.run_record(run), step.batch
+    batch.drops.add(record)
+    batch.released_owners.update((record, owner(origin.secret, header.round)))
+    if term.state is None:
+        return
+    if term.state != "succeeded":
+        batch.scores[names.STUCK][run] = None
+    for tag in origin.tags:
+        batch.scores[names.tag_index(tag, term.state)][record] = None
+    if origin.payload or header.irreversible:
+        protection = max(usual, term.seconds) if origin.payload else min(usual, _RESEND_SECONDS)
+        if (until := (header.ended or 0) + protection) > step.now:
+            _leave_tombstone(record, origin, header, step)
+            batch.scores[names.TOMBSTONES][record] = until - usual
+
+
+def _needed_by_parents(store: Store, found: list[_Found]) -> Iterator[str]:
+    """A parent that is retried takes up its failed and its irreversible children. Without them it would start anew."""
+    wards = [origin for _, origin, header in found if origin.parent and (header.failure or header.irreversible)]
+    parents = store.read([names.run_record(origin.parent) for origin in wards], HEADER) if wards else []
+    return (origin.run for origin, parent in zip(wards, parents, strict=True) if parent and _may_be_retried(parent))
+
+
+def _may_be_retried(stored_header: bytes) -> bool:
+    try:
+        header = unpack_header(stored_header)
+    except Unreadable as error:
+        return isinstance(error, Newer)
+    return not header.expired and header.state != "succeeded"
+
+
+def _leave_tombstone(record: str, origin: Submission, header: Header, step: Step) -> None:
+    """Enough for a second start under the run's id to be joined or refused."""
+    step.batch.puts[record] = {
+        ORIGIN: pack(Submission(origin.run, origin.secret, origin.flow, b"", payload=origin.payload)),
+        HEADER: pack(Header(header.state, header.created, header.ended, expired=True)),
+    }

@@ -1,0 +1,132 @@
+"""Which unfinished runs an app's code could not take to their end. It only reads the store."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from headrace_broker.batch import ORIGIN
+from headrace_broker.blobs import Blobs
+from headrace_broker.paging import pages
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.graph import Apply, Call, Child, Each, Graph, GraphNode, Next, Poll, Wait, subject
+from headrace_core.messages import FINISHED, unpack_submission
+from headrace_core.packing import Unreadable, unstow
+from headrace_core.records import GRAPH, HEADER, NODE, SETTLED, Header, unpack_graph, unpack_header, unpack_node
+from headrace_scheduler.jobs.user_code import UserCode
+from headrace_scheduler.machine.instructions import Drift, FindCode, Job, NodeError, Plan, Round
+from headrace_scheduler.machine.run import NO_GRAPH
+
+Fate = Literal["stranded", "drifted", "failed"]
+
+_PAGE = 200
+_MOST_FLOWS = 100_000
+
+
+class Trouble(NamedTuple):
+    fate: Fate
+    flow: str
+    why: str
+
+
+class DeployCheck:
+    def __init__(self, app: Registry, store: Store, blobs: Blobs) -> None:
+        app.prepare()
+        self._app = app
+        self._store = store
+        self._blobs = blobs
+        self._code = UserCode(app)
+
+    def runs(self) -> Iterator[tuple[str, set[Trouble]]]:
+        """Each run that is unfinished now, with its troubles. One page of them is in memory at a time."""
+        began = self._store.now()
+        seen: set[str] = set()
+        for flow in self._flows():
+            # A run may change its index meanwhile. One that wakes goes to the second, and one that begins to wait
+            # is found by the third reading.
+            for state in ("waiting", "running", "waiting"):
+                for page in pages(self._store, names.runs_index(flow, state), began, _PAGE):
+                    records = [record for record, _ in page if record not in seen]
+                    seen.update(records)
+                    for record, fields in zip(records, self._store.load(records), strict=True):
+                        if ORIGIN in fields:
+                            yield names.run_of(record), set(self._troubles(flow, fields))
+                    self._code.forget()
+            seen.clear()
+
+    def _flows(self) -> list[str]:
+        stored = (flow for flow, _ in self._store.scan(names.FLOWS, -math.inf, math.inf, _MOST_FLOWS))
+        return sorted({*stored, *(flow.name for flow in self._app.runnables())})
+
+    def _troubles(self, flow: str, fields: Mapping[str, bytes]) -> Iterator[Trouble]:
+        try:
+            origin = unpack_submission(fields[ORIGIN])
+            header = unpack_header(fields[HEADER]) if HEADER in fields else Header("queued", 0)
+            if header.state in FINISHED:
+                return
+            graph = unpack_graph(unstow(fields[GRAPH], self._blobs.load)) if GRAPH in fields else NO_GRAPH
+            flow, arguments = header.flow or origin.flow, header.arguments or origin.arguments
+            round = Round(origin, header.round, flow, arguments, header.changes, graph)
+            for fate, why in self._unplanned(round) if graph is NO_GRAPH else self._planned(round, fields):
+                yield Trouble(fate, flow, why)
+        except Unreadable as error:
+            yield Trouble("stranded" if error.code == "store_too_new" else "failed", flow, error.message)
+        except HeadraceError as error:
+            if is_outage(error):
+                raise
+            yield Trouble("failed", flow, f"its plan can't be read ({error.code})")
+
+    def _unplanned(self, round: Round) -> Iterator[tuple[Fate, str]]:
+        if self._app.find(round.flow) is None:
+            yield "stranded", f"there is no flow or action `{round.flow}`"
+        else:
+            yield from self._tried(Plan(), round)
+
+    def _planned(self, round: Round, fields: Mapping[str, bytes]) -> Iterator[tuple[Fate, str]]:
+        for index, node in _still_needed(round.graph, fields):
+            op = node.op
+            if isinstance(op, Call | Child | Next):
+                yield from self._missing(op)
+            elif isinstance(op, Apply) or (isinstance(op, Wait) and op.schema):
+                yield from ((fate, f"at `{op.name}`, {why}") for fate, why in self._tried(FindCode(index), round))
+
+    def _missing(self, op: Call | Child | Next) -> Iterator[tuple[Fate, str]]:
+        name = subject(op)
+        if not isinstance(op, Call):
+            if (flow := self._app.find(name)) is None:
+                yield "stranded", f"there is no flow `{name}`"
+            elif isinstance(op, Child) and op.keyed and not flow.keys_runs:
+                yield "drifted", f"`{name}` has no idempotency key function"
+        elif (action := self._app.actions.get(name)) is None:
+            yield "stranded", f"there is no action `{name}`"
+        elif action.usage.op.tier != op.tier:
+            yield "stranded", f"`{name}` was planned as {op.tier}, and is {action.usage.op.tier}"
+        else:
+            if op.key == "arguments" and not action.key_function:
+                yield "drifted", f"`{name}` has no idempotency key function"
+            keyed = {limit.name for limit in action.limits if limit.key}
+            for limit in op.pools:
+                if limit.keyed and limit.name not in keyed:
+                    yield "drifted", f"`{name}` has no key function for the limit `{limit.name}`"
+
+    def _tried(self, instruction: Plan | FindCode, round: Round) -> Iterator[tuple[Fate, str]]:
+        try:
+            self._code.perform(Job(instruction, round), lambda digest, _: self._blobs.load(digest))
+        except Drift as drift:
+            yield "drifted", drift.note
+        except NodeError as error:  # its message may quote the run's arguments, and they may be secrets
+            yield "failed", f"it can't be planned ({error.failure.code})"
+
+
+def _still_needed(graph: Graph, fields: Mapping[str, bytes]) -> Iterator[tuple[int, GraphNode]]:
+    """The nodes that haven't settled, and those that a failure would undo."""
+    settled_until = skipped_until = -1
+    for index, node in enumerate(graph.nodes):
+        op, data = node.op, fields.get(f"{NODE}{index}")
+        if data and (state := unpack_node(data, op).state) in SETTLED:
+            settled_until = op.last if isinstance(op, Each | Poll) else index
+            skipped_until = settled_until if state == "skipped" else skipped_until
+        if index > settled_until or (index > skipped_until and isinstance(op, Call) and op.tier == "compensable"):
+            yield index, node

@@ -1,0 +1,85 @@
+import json
+import sys
+
+import pytest
+
+from tests.support.fleet import load_app
+
+RATED = """
+
+@app.flow
+def rated() -> int:
+    rate = int(os.environ["RATE"])
+    return hr.apply(lambda n: n * rate, hr.wait_for("n", int))
+"""
+
+
+@pytest.fixture
+def check(headrace, shop):
+    """Edits the app, and gives each fate, cause and list of runs."""
+
+    def check(old="", new=""):
+        assert old in shop.read_text()
+        shop.write_text(shop.read_text().replace(old, new))
+        sys.modules.pop(shop.stem, None)
+        outcome = headrace("check", "--json")
+        found = json.loads(outcome.out)
+        assert outcome.code == (not found["safe"])
+        return [(group["fate"], group["why"], group["runs"]) for group in found["runs"]]
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fate", "why"),
+    [
+        ("@app.action\ndef add(", "@app.action(name='plus')\ndef add(", "stranded", "no action `add`"),
+        ("@app.action\ndef add(", "@app.action(tier='irreversible')\ndef add(", "stranded", "planned as sealed"),
+        ('wait_for("paid", int)', 'wait_for("paid", bool)', "drifted", "planned this node differently"),
+        ("def paid()", "def settled()", "drifted", "its code was gone"),
+        ("def paid()", "def paid(amount: int)", "drifted", "raised"),
+    ],
+)
+def test_it_lists_the_runs_that_an_edit_would_harm(headrace, check, waiting_run, old, new, fate, why):
+    run = waiting_run("paid")
+    waiting_run("gated")
+    headrace("run", "total", "n=1")
+    assert check() == []
+    ((found, cause, runs),) = check(old, new)
+    assert (found, why in cause, runs) == (fate, True, [run])
+    assert run in headrace("check").out
+
+
+def test_an_action_that_a_run_has_passed_may_go(check, waiting_run):
+    waiting_run("reviewed")
+    assert check("@app.action\ndef echo(", "@app.action(name='say')\ndef echo(") == []
+
+
+def test_it_reads_every_page_of_runs_that_no_scheduler_has_seen(headrace, check, shop, redis_url, monkeypatch):
+    monkeypatch.setenv("HEADRACE_URL", redis_url)
+    with load_app(shop).connect(redis_url) as client:
+        runs = client.start_many("total", [{"n": n} for n in range(1100)])
+    ((fate, _, found),) = check("def total(n: int)", "def total(n: int, by: int)")
+    assert (fate, sorted(found)) == ("failed", sorted(run.id for run in runs))
+    assert "and 1,080 more" in headrace("check").out
+
+
+def test_a_body_that_read_other_data_is_not_said_to_be_gone(headrace, check, shop, waiting_run, monkeypatch):
+    shop.write_text(shop.read_text() + RATED)
+    monkeypatch.setenv("RATE", "1")
+    run = waiting_run("rated")
+    monkeypatch.setenv("RATE", "2")
+    ((fate, why, _),) = check()
+    headrace("signal", run, "n", "1")
+    headrace("result", run, "--timeout", "300ms")
+    for said in (why, headrace("status", run).out):
+        assert (fate, "different data" in said, "gone" in said) == ("drifted", True, False)
+
+
+def test_it_lists_the_actions_that_could_not_be_cached(headrace, shop):
+    locked = (
+        "\nimport threading\nLOCK = threading.Event()\n@app.action(cache=True)\ndef locked(): return LOCK.is_set()\n"
+    )
+    shop.write_text(shop.read_text() + locked)
+    outcome = headrace("check")
+    assert (outcome.code, "`locked` would run uncached" in outcome.out) == (1, True)
