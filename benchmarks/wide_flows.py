@@ -162,3 +162,11 @@ def gated(x: int) -> int:
 @app.flow
 def nap(x: float) -> None:
     return hr.sleep(x)
+
+
+@app.action
+def clock_ticks(n: int, pause: float) -> None:
+    for _ in range(n):
+        hr.context().emit(time.time())
+        if pause:
+            time.sleep(pause)

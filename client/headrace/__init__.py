@@ -7,6 +7,7 @@ from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
 from headrace.runs.status import NodeStatus, Status, Waiting
+from headrace.runs.stream import StreamItem
 from headrace.startable import Action, Flow
 from headrace.starts.options import DERIVED
 from headrace.verdicts import Closed
@@ -20,6 +21,7 @@ from headrace_core.flow.kinds.apply import apply
 from headrace_core.flow.kinds.branch import branch
 from headrace_core.flow.kinds.catch import catch
 from headrace_core.flow.kinds.each import each
+from headrace_core.flow.kinds.emit import emit
 from headrace_core.flow.kinds.first import first
 from headrace_core.flow.kinds.poll import poll
 from headrace_core.flow.kinds.sleep import sleep
@@ -57,6 +59,7 @@ __all__ = [
     "RunCancelled",
     "RunFailed",
     "Status",
+    "StreamItem",
     "Tree",
     "Waiting",
     "aconnect",
@@ -68,6 +71,7 @@ __all__ = [
     "connect",
     "context",
     "each",
+    "emit",
     "first",
     "glob",
     "in_order",

@@ -1,7 +1,7 @@
 """A handle on one run."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -11,6 +11,7 @@ from headrace.inputs.json_schema import Schema
 from headrace.runs.download import download
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status
+from headrace.runs.stream import StreamItem, StreamReader
 from headrace.runs.unknown_outcomes import check_children_settled
 from headrace.runs.why import explain
 from headrace.store.connection import Connection
@@ -26,6 +27,7 @@ from headrace_core.messages import Approve, Cancel, Pause, Request, Rerun, Settl
 from headrace_core.plan import Plan
 from headrace_core.records import HALT
 from headrace_core.values import blobs_in
+from headrace_core.values.wire import POSITIONAL
 
 R = TypeVar("R")
 
@@ -58,6 +60,25 @@ class Run(Generic[R]):
 
     def status(self) -> Status:
         return Snapshot(self._connection, self.id).status()
+
+    def arguments(self) -> dict[str, Any]:
+        """What the run was started with, by name."""
+        snapshot = Snapshot(self._connection, self.id)
+        if snapshot.header and snapshot.header.expired:
+            raise HeadraceError("run_expired", f"The arguments of run {self.id} were dropped to free memory.")
+        given = self._connection.decode(snapshot.origin.arguments)
+        return {name: value for name, value in given.items() if name != POSITIONAL}
+
+    def node_result(self, node: str) -> Any:
+        """The result of a node of the current round, which must have succeeded."""
+        row = Snapshot(self._connection, self.id).row(node)
+        if row.state != "succeeded":
+            raise HeadraceError("no_result", f"{row.id} has no result: it is {row.state}. See run.why({node!r}).")
+        return self._connection.decode(row.value)
+
+    def stream(self, after: int | None = None) -> Iterator[StreamItem]:
+        """What the run emits, until it ends, however it ends. With `after`, the items that follow that offset."""
+        return iter(StreamReader(self._connection, self.id, after))
 
     def nodes(self) -> list[NodeStatus]:
         """Those of the current round, in plan order."""

@@ -1,6 +1,6 @@
 """Flows and actions as users get them: core's declarations, with the means to start themselves."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from headrace.app_client import Destinations, refuse_in_body
@@ -80,12 +80,18 @@ def _destinations(declared: flow.Runnable, method: str) -> Destinations:
 
 class _ActionDecorator(Protocol):
     @overload
+    def __call__(self, fn: Callable[P, Iterator[R] | AsyncIterator[R]], /) -> Action[P, list[R]]: ...
+    @overload
     def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Action[P, R]: ...
     @overload
     def __call__(self, fn: Callable[P, R], /) -> Action[P, R]: ...
 
 
 class DeclareAction(Protocol):
+    @overload
+    def __call__(
+        self, fn: Callable[P, Iterator[R] | AsyncIterator[R]], /, **options: Unpack[ActionOptions]
+    ) -> Action[P, list[R]]: ...
     @overload
     def __call__(
         self, fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[ActionOptions]

@@ -97,6 +97,8 @@ class Calls(list[dict[str, Any]]):
 
 
 class _Simulation(Connection):
+    look_seconds = None
+
     def __init__(self, app: Registry, now: float, forgetful: bool) -> None:
         self._forgetful = forgetful
         self.time = now
@@ -104,7 +106,7 @@ class _Simulation(Connection):
         self.resources.callback(self.store.close)
         self.serving = True
         self._registry = app
-        self.executor = Executor(app, self.blobs)
+        self.executor = Executor(app, self.blobs, _WORKER)
         self.attempts: defaultdict[str, list[bytes]] = defaultdict(list)
         self._scheduler: Scheduler | None = None
         self._advert = b""

@@ -39,6 +39,9 @@ class Context(Protocol):
     def progress(self, done: float, total: float | None = None) -> None:
         """Cheap enough to call for every item: only the latest is sent, a few times a second."""
 
+    def emit(self, value: object) -> None:
+        """Add a value to the run's stream, for `run.stream()`. It doesn't wait for the store."""
+
 
 current_context: ContextVar[Context] = ContextVar("headrace_context")
 

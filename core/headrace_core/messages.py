@@ -94,6 +94,14 @@ class Started(AboutTask, tag=3):
     """The action has returned, and its worker is still storing the result. That doesn't count towards its timeout."""
 
 
+class Emitted(AboutTask, tag=55):
+    """Values for the run's stream. It may arrive twice."""
+
+    first: int
+    """How many values the attempt had emitted before these."""
+    values: list[bytes]
+
+
 class Returned(AboutTask, tag=4):
     """The task never started: a worker handed it back, or it was recalled from its subqueue."""
 
@@ -263,7 +271,7 @@ class Refill(ToSemaphore, tag=21):
 Event = (
     Submission | Done | Failed | Started | Returned | Checked | Lost | Cancel | Pause | Approve | Signal | Rerun
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
-    | Release | Refill
+    | Release | Refill | Emitted
 )  # fmt: skip
 
 
@@ -324,7 +332,15 @@ class Reply(Packed, tag=34):
     failure: Failure | None = None
 
 
+class Streamed(Packed, tag=56):
+    """The run's stream has grown."""
+
+    run: str
+
+
+Notice = Outcome | Reply | Streamed
+
 unpack_event: Callable[[bytes], Event] = decoder(Event, "A message")  # type: ignore[arg-type]
 unpack_task = decoder(Task, "A task")
 unpack_submission = decoder(Submission, "A run's submission")
-unpack_notices = decoder(list[Outcome | Reply], "A notice")
+unpack_notices = decoder(list[Notice], "A notice")

@@ -49,6 +49,11 @@ def run_record(run: str) -> str:
     return "run:" + run
 
 
+def stream_record(run: str) -> str:
+    """It has a field for each item of the run's stream, named by its offset."""
+    return "stream:" + run
+
+
 def run_of(record: str) -> str:
     return record.removeprefix("run:")
 

@@ -1,6 +1,7 @@
 """Deletes finished runs with all that refers to them, and keeps what must outlast them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from headrace_broker.batch import ORIGIN
@@ -10,6 +11,7 @@ from headrace_core.identity import owner
 from headrace_core.messages import RunState, Submission, unpack_submission
 from headrace_core.packing import Damaged, Newer, Unreadable, pack
 from headrace_core.records import HEADER, Header, unpack_header
+from headrace_core.records.streams import STREAM, unpack_stream
 from headrace_scheduler.machine.step import Step
 
 _RESEND_SECONDS = 300.0
@@ -54,6 +56,9 @@ def delete(store: Store, runs: Sequence[Expired], usual: float, step: Step) -> N
         step.batch.scores[term.index][record] = None if pause is None else step.now + pause
     for doomed in (each for each in found if each.expired.run not in needed):
         _drop(doomed, usual, step)
+    for (run, _, _), stream in zip(runs, store.read(records, STREAM), strict=True):
+        if stream and run not in needed:
+            _drop_stream(run, stream, step)
 
 
 def _decoded(expired: Expired, stored_origin: bytes, stored_header: bytes) -> _Found:
@@ -85,6 +90,12 @@ def _drop(found: _Found, usual: float, step: Step) -> None:
         if (until := (header.ended or 0) + protection) > step.now:
             _leave_tombstone(record, origin, header, step)
             batch.scores[names.TOMBSTONES][record] = until - usual
+
+
+def _drop_stream(run: str, stored: bytes, step: Step) -> None:
+    step.batch.drops.add(names.stream_record(run))
+    with suppress(Unreadable):
+        step.batch.released_owners.update(segment.owner(run) for segment in unpack_stream(stored).segments)
 
 
 def _needed_by_parents(store: Store, found: list[_Found]) -> Iterator[str]:

@@ -8,7 +8,17 @@ from typing import Any
 from headrace_broker.batch import ORIGIN
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.messages import ChildEnded, Continue, Event, Failed, StartRun, Submission, ToRun, unpack_event
+from headrace_core.messages import (
+    ChildEnded,
+    Continue,
+    Emitted,
+    Event,
+    Failed,
+    StartRun,
+    Submission,
+    ToRun,
+    unpack_event,
+)
 from headrace_core.packing import Damaged, Newer, Unreadable, decoder
 from headrace_core.records import HEADER
 from headrace_scheduler.machine.kinds.call.attempts import DAMAGED_REPORT
@@ -35,7 +45,7 @@ def unpack(messages: list[bytes], store: Store, step: Step) -> list[Event]:
 def _salvaged(data: bytes, store: Store) -> list[Event]:
     """What stands in for a damaged message, if it still says which run or task it is about."""
     tag, run, task, *_ = _unpack_fields(data)
-    if type(run) is not str:
+    if type(run) is not str or tag == Emitted.__struct_config__.tag:
         return []
     if tag == Submission.__struct_config__.tag:
         (fields,) = store.load([names.run_record(run)])

@@ -5,8 +5,10 @@ import headrace as hr
 
 EXPORTS = """
     DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context DurableQueue Failure Filegroup Flow Glob
-    HeadraceError Limit Missing NodeStatus Plan ResultTimeout Retry Run RunCancelled RunFailed Status Tree Waiting
-    aconnect after apply ask branch catch connect context each first glob in_order poll priority sleep token wait_for
+    HeadraceError Limit Missing NodeStatus Plan ResultTimeout Retry Run RunCancelled RunFailed Status
+    StreamItem Tree Waiting
+    aconnect after apply ask branch catch connect context each emit first glob in_order
+    poll priority sleep token wait_for
 """
 HEAVY = "headrace_scheduler headrace_worker headrace.cli headrace.ui redis pydantic structlog asyncio dramatiq rich"
 

@@ -47,7 +47,7 @@ class Worker:
         self.ready = threading.Event()
         """Set once it is listed in the store and takes tasks."""
         blobs = Blobs(store, app.blobs, settling=True)
-        self.executor = Executor(app, blobs)
+        self.executor = Executor(app, blobs, self.member)
         self._app = app
         self._store = store
         self._settings = settings

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from copy import copy
@@ -11,9 +11,11 @@ from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from headrace.aio.batcher import Batcher, Start
+from headrace.aio.streams import pages
 from headrace.client import Client
 from headrace.errors import ResultTimeout, closed
 from headrace.run import Run, checked_timeout, promise_of
+from headrace.runs.stream import StreamItem, StreamReader
 from headrace.starts.options import Options, StartOptions
 from headrace.starts.run_ids import NO_KEY
 from headrace.starts.starter import Arguments, Target
@@ -52,7 +54,15 @@ class AsyncRun(Generic[R]):
     async def result(self, timeout: Duration | None = None) -> R:
         return (await self._client.results([self], timeout))[0]
 
+    async def stream(self, after: int | None = None) -> AsyncIterator[StreamItem]:
+        reader = await self._client._run(StreamReader, self._sync._connection, self.id, after)
+        async for page in pages(reader, self._client._run):
+            for item in page:
+                yield item
+
     done = _in_thread(Run.done)
+    arguments = _in_thread(Run.arguments)
+    node_result = _in_thread(Run.node_result)
     status = _in_thread(Run.status)
     nodes = _in_thread(Run.nodes)
     plan = _in_thread(Run.plan)

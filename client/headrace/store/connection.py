@@ -36,6 +36,9 @@ _REPLY_SECONDS = 15.0
 class Connection:
     """The sync client, the async client and the test engine all work through one of these."""
 
+    look_seconds: float | None = 2.0
+    """How long the reader of a stream waits for a push before it looks anyway. `None` if no push can be lost."""
+
     def __init__(self, store: Store, app: Registry | None, blobs: str | None = None) -> None:
         self.store = store
         self.app = app

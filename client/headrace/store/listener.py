@@ -12,7 +12,7 @@ from headrace_broker.batch import Batch
 from headrace_broker.store import Store, Subscription
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.messages import Outcome, Reply, Watch, unpack_notices
+from headrace_core.messages import Notice, Outcome, Reply, Streamed, Watch, unpack_notices
 from headrace_core.packing import pack
 
 _AUDIT_SECONDS = 5.0
@@ -33,7 +33,7 @@ class Promise:
         self.id = id
         self.epoch = epoch
         """The listener's `epoch` when the push was asked for. If that has changed since, the push may be lost."""
-        self.notice: Outcome | Reply | None = None
+        self.notice: Notice | None = None
         self.wakers: tuple[Callable[[], object], ...] = ()
 
 
@@ -46,6 +46,7 @@ class Listener:
         self.pid = os.getpid()
         self.channel = os.urandom(8).hex()
         self.promises: WeakValueDictionary[str, Promise] = WeakValueDictionary()
+        self._streams: WeakValueDictionary[str, Promise] = WeakValueDictionary()
         self.epoch = object()
         """Replaced whenever a push may have been lost. A promise with another epoch must `catch_up`."""
         self.closed = threading.Event()
@@ -72,6 +73,11 @@ class Listener:
     def promise(self, id: str) -> Promise:
         with self._lock:
             return self.promises.setdefault(id, Promise(id))
+
+    def news_of(self, run: str) -> Promise:
+        """A promise that is filled once: when the run's stream next grows, or the run ends."""
+        with self._lock:
+            return self._streams.setdefault(run, Promise(run, REQUEST))
 
     def has_waited(self) -> bool:
         """Whether anyone has been waiting since this was last asked."""
@@ -139,9 +145,16 @@ class Listener:
         for data in self._subscription.receive(timeout) if self._subscription else ():
             self._fill(unpack_notices(data))
 
-    def _fill(self, notices: Sequence[Outcome | Reply]) -> int:
+    def _fill(self, notices: Sequence[Notice]) -> int:
         with self._lock:
+            for notice in notices if self._streams else ():
+                if not isinstance(notice, Reply) and (news := self._streams.pop(notice.run, None)):
+                    news.notice = notice
+                    for wake in news.wakers:
+                        wake()
             for notice in notices:
+                if type(notice) is Streamed:
+                    continue
                 promise = self.promises.get(notice.run if type(notice) is Outcome else notice.request)  # type: ignore[union-attr]
                 if promise and (promise.notice is None or type(notice) is Outcome):
                     promise.notice = notice

@@ -17,6 +17,7 @@ from headrace_core.flow.graph import Graph
 from headrace_core.messages import FINISHED, Outcome, RunState, Submission, unpack_submission
 from headrace_core.packing import Unreadable, unstow
 from headrace_core.records import GRAPH, HEADER, NODE, Header, NodeRecord, unpack_graph, unpack_header, unpack_node
+from headrace_core.records.streams import STREAM, StoredItem, Stream, unpack_item, unpack_stream
 
 T = TypeVar("T")
 
@@ -88,6 +89,17 @@ class RunReader:
         origins = self._read(unseen, ORIGIN) if unseen else []
         gone = {run for run, origin in zip(unseen, origins, strict=True) if origin is None}
         return [_outcome(run, header, run in gone) for run, header in zip(runs, headers, strict=True)]
+
+    def stream(self, run: str) -> tuple[Header | None, Stream | None]:
+        """A run's header and the extent of its stream, as of one moment."""
+        header, stream = self._retrying(self._store.pick, names.run_record(run), [HEADER, STREAM])
+        if header is None and self.origins([run]) == [None]:
+            raise not_found(run)
+        return unpack_header(header) if header else None, unpack_stream(stream) if stream else None
+
+    def items(self, run: str, offsets: range) -> list[StoredItem | None]:
+        stored = self._retrying(self._store.pick, names.stream_record(run), list(map(str, offsets)))
+        return [unpack_item(data) if data else None for data in stored]
 
     def secrets(self) -> RunSecrets:
         """A reader of the secrets in runs' arguments. It remembers them, so make one for each page or command."""

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import AsyncIterator
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
 
 from headrace.runs import wait_text
 from headrace.ui import units
@@ -71,6 +72,11 @@ def html(request: Request, template: str, status: int = 200, /, **context: Any) 
 
 def data(value: object, status: int = 200) -> Response:
     return Response(json.dumps(to_json(value)) + "\n", status, _HEADERS, "application/json")
+
+
+def events(chunks: AsyncIterator[str]) -> Response:
+    headers = {**_HEADERS, "X-Accel-Buffering": "no"}  # or nginx would hold the events back
+    return StreamingResponse(chunks, headers=headers, media_type="text/event-stream")
 
 
 def redirect(address: str) -> Response:

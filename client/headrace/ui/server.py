@@ -18,7 +18,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from headrace.client import Client
-from headrace.ui import api, pages
+from headrace.ui import api, pages, streams
 from headrace.ui.access.guard import Guard, is_loopback
 from headrace.ui.access.users import Access, AccessOptions
 from headrace.ui.responses import refusal
@@ -42,7 +42,7 @@ def create_app(
 
         return respond
 
-    table = [*pages.ROUTES, *api.ROUTES]
+    table = [*pages.ROUTES, *api.ROUTES, *streams.ROUTES]
     routes = [Route(path, endpoint(handler), methods=[method]) for method, path, handler in table]
     return Starlette(
         routes=[*routes, Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))],

@@ -219,6 +219,12 @@ class First(_Op, tag=27):
     """Gives the result of the arm that won."""
 
 
+class Emit(_Op, tag=28):
+    """Adds its input to the run's stream."""
+
+    unawaited: ClassVar[bool] = True
+
+
 Op = (
     Call
     | Apply
@@ -238,6 +244,7 @@ Op = (
     | Contender
     | Finish
     | First
+    | Emit
 )
 
 GLUE = frozenset(op for op in get_args(Op) if op.glue)

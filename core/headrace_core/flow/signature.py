@@ -3,6 +3,7 @@
 import inspect
 import sys
 import typing
+from collections import abc
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from headrace_core.values.arguments.parameters import Parameters
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_YIELDING = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
 
 
 class Signature:
@@ -151,7 +153,7 @@ class Signature:
 
     @cached_property
     def hints(self) -> dict[str, Any]:
-        hints = {"return": self._resolve(self._inspected.return_annotation)}
+        hints = {"return": _collected(self._resolve(self._inspected.return_annotation), self.fn)}
         for name, parameter in self.parameters.items():
             hint = self._resolve(parameter.annotation)
             if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
@@ -168,6 +170,14 @@ class Signature:
 
     def _resolve(self, annotation: object) -> Any:
         return Any if annotation is inspect.Parameter.empty else resolved(annotation, self.fn, self._locals)
+
+
+def _collected(annotation: Any, fn: Callable[..., Any]) -> Any:
+    """The result of a generator is the list of what it yields."""
+    origin = typing.get_origin(annotation) or annotation
+    if origin in _YIELDING or (origin is abc.Iterable and inspect.isgeneratorfunction(inspect.unwrap(fn))):
+        return list[(*typing.get_args(annotation), Any)[0]]  # type: ignore[misc]
+    return annotation
 
 
 def resolved(annotation: object, fn: Callable[..., Any], local_names: dict[str, Any]) -> Any:

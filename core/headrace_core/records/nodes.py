@@ -110,6 +110,8 @@ class CallRecord(EffectRecord, tag=2):
     """A worker's word on the files behind its cache entry. One that found changes stays, to explain the miss."""
     settlements: tuple[str, ...] = ()
     """The latest requests that recorded its unknown outcome. Until a retry clears them, another may correct that."""
+    emitted: tuple[bytes, int] | None = None
+    """The task that last added to the stream, and how many values it has added."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":

@@ -13,6 +13,7 @@ from headrace_core.messages import Submission
 from headrace_core.packing import stowed_as
 from headrace_core.plan.files.filesets import Declared
 from headrace_core.records import SETTLED, Header, KeptSignal, NodeRecord, NodeState, Reason
+from headrace_core.records.streams import Stream
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
 from headrace_scheduler.machine.instructions import Code, Instruction, Job, Load, Pending, Round
@@ -69,6 +70,7 @@ class Run:
         "signals",
         "size",
         "stored",
+        "stream",
         "touched",
         "unanswered",
         "unread",
@@ -85,6 +87,7 @@ class Run:
         self.header = header
         self.saved = Saved(header)
         self.signals: dict[str, KeptSignal] = {}
+        self.stream: Stream | None = None
         self.changed: dict[AnyCell, None] = {}
         self.unread: Mapping[str, bytes] | None = None
         """Its stored fields, until its round has been made from them."""

@@ -4,7 +4,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
 from headrace_core.messages import FINISHED, Approve, Cancel, Pause, Watch
 from headrace_core.records import HALT, Reason
-from headrace_scheduler.machine import parents, rounds
+from headrace_scheduler.machine import parents, rounds, streams
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -51,3 +51,5 @@ def watch(run: Run, event: Watch, step: Step) -> None:
     elif event.channel not in (run.origin.channel, *run.header.channels):
         # A watcher that is dropped from here still finds the outcome, since it also reads the run now and then.
         run.header.channels = (*run.header.channels[-255:], event.channel)
+        if run.stream:  # It may have grown since the watcher read it.
+            streams.announce(run, event.channel, step)

@@ -9,7 +9,7 @@ from headrace_broker.batch import Batch
 from headrace_broker.cache import CacheEntry
 from headrace_core import names
 from headrace_core.flow.graph import Call, Graph
-from headrace_core.messages import Outcome, Reply, ToRun, ToSemaphore
+from headrace_core.messages import Notice, ToRun, ToSemaphore
 from headrace_core.packing import pack
 from headrace_core.records import CallRecord
 from headrace_core.values import INLINE_BYTES, blobs_in, split_arguments
@@ -95,7 +95,7 @@ class Step:
         self.lookups: list[Lookup] = []
         self.results: dict[str, CacheEntry] = {}
         """For the cache, by key."""
-        self.notices: defaultdict[str, list[Outcome | Reply]] = defaultdict(list)
+        self.notices: defaultdict[str, list[Notice]] = defaultdict(list)
         self.log: list[tuple[str, dict[str, object]]] = []
         self.moves = 0
         self.size = 0
@@ -112,7 +112,7 @@ class Step:
         self.batch.sends[names.partition(target)].append(data := pack(message))
         self.size += len(data)
 
-    def notify(self, channel: str, notice: Outcome | Reply) -> None:
+    def notify(self, channel: str, notice: Notice) -> None:
         if channel:
             self.notices[channel].append(notice)
 

@@ -24,6 +24,7 @@ from headrace_core.records import (
     unpack_node,
     unpack_signal,
 )
+from headrace_core.records.streams import STREAM, unpack_stream
 from headrace_scheduler.machine import filing, rounds
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell
@@ -85,6 +86,8 @@ def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
                 records[name[1:]] = unpack_node(data, op_at(graph.nodes, name[1:]))
             elif name.startswith(SIGNAL):
                 run.signals[name[1:]] = unpack_signal(data)
+            elif name == STREAM:
+                run.stream = unpack_stream(data)
         if graph:
             resume(run, graph, records)
         filing.restore(run)

@@ -49,6 +49,7 @@ class Host(NamedTuple):
 
     app: Registry
     store: Store
+    emit: Callable[["Attempt", object], None]
 
 
 class Attempt:
@@ -90,6 +91,8 @@ class Attempt:
     error: BaseException | None = None
     last_progress: Progress | None = None
     reported_progress: Progress | None = None
+    emitted = 0
+    emitted_and_sent = 0
     blob_refs: frozenset[str] = frozenset()
     changes = b""
     folder: AttemptFolder | None = None
@@ -143,6 +146,12 @@ class Attempt:
 
     def progress(self, done: float, total: float | None = None) -> None:
         self.last_progress = (float(done), None if total is None else float(total))
+
+    def emit(self, value: object) -> None:
+        if self.left_action or self.forked or not self.host:
+            message = "Only the action's own process can emit, and only until the action ends. Emit before returning."
+            raise HeadraceError("outside_action", message)
+        self.host.emit(self, value)
 
     def despite_outages(self, operation: Callable[..., T], *args: Any) -> T:
         """Retry an operation while the store is away. An outage isn't the attempt's failure.

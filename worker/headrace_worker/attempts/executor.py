@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from functools import cached_property, partial
-from inspect import iscoroutinefunction
+from inspect import isasyncgenfunction, iscoroutinefunction
 from threading import get_native_id
 from time import monotonic
 from traceback import format_tb, walk_tb
-from types import CoroutineType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, cast
 
 from headrace_broker.blobs import Blobs
@@ -32,6 +32,8 @@ from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempts import directory
 from headrace_worker.attempts.attempt import Admit, Attempt, AttemptTimedOut, Ending, Host, Offload, Progress, Wait
 from headrace_worker.attempts.cleanup import is_cleaning_up
+from headrace_worker.attempts.emitter import Emitter
+from headrace_worker.attempts.generators import collect, collect_async
 from headrace_worker.attempts.isolation import AttemptLoop, own_context
 from headrace_worker.caching.observed.checking import check
 from headrace_worker.caching.observed.inputs import location_of, watch
@@ -46,14 +48,16 @@ last_result: ContextVar[object] = ContextVar("headrace_result", default=None)
 
 
 class Executor:
-    """It neither claims nor reports, so the test engine uses it too. Threads may share it."""
+    """It neither claims nor sends final reports, so the test engine uses it too. Threads may share it."""
 
-    def __init__(self, app: Registry, blobs: Blobs) -> None:
+    def __init__(self, app: Registry, blobs: Blobs, member: str = "") -> None:
+        """`member` holds the claims. Without one, what attempts emit goes nowhere."""
         app.prepare()
         watch(app.actions.values())
         self._app = app
         self._blobs = blobs
-        self._host = Host(app, blobs.store)
+        self._emitter = Emitter(blobs, app.values, member)
+        self._host = Host(app, blobs.store, self._emitter.emit)
         self.overrides: dict[str, Callable[..., Any]] = {}
         """Fakes, by action. Their results are never cached."""
         self.labels: set[str] = set()
@@ -123,6 +127,11 @@ class Executor:
                     return Returned(task.run, task.id)
             try:
                 value = attempt.contained(partial(attempt.interruptibly, call) if task.timeout else call)
+                if type(value) is GeneratorType:
+                    call = partial(collect, attempt, value, self._app.actions[task.action].usage.op.tier == "sealed")
+                    value = attempt.contained(partial(attempt.interruptibly, call) if task.timeout else call)
+                elif type(value) is AsyncGeneratorType:
+                    value = collect_async(attempt, value)
                 if type(value) is CoroutineType:
                     attempt.on_loop = True
                     value = _result(wait(attempt.awaited(value)))
@@ -134,6 +143,8 @@ class Executor:
             return self._failed(attempt, error, returned=returned)
         finally:
             current_context.reset(token)
+            if attempt.emitted_and_sent < attempt.emitted:
+                self._emitter.finish(attempt)
             if task.fingerprint:
                 stop_verifying(attempt)
             if attempt.folder:
@@ -143,7 +154,8 @@ class Executor:
         action = self._app.actions.get(task.action)
         if action is None or task.role in ("merge", "check"):
             return False
-        return iscoroutinefunction(action.compensation if task.role == "undo" else action.implementation)
+        fn = action.compensation if task.role == "undo" else action.implementation
+        return iscoroutinefunction(fn) or isasyncgenfunction(fn)
 
     async def _perform_async(self, attempt: Attempt, admit: Admit, offload: Offload) -> Final:
         task = attempt.task
@@ -158,7 +170,9 @@ class Executor:
                 if not await offload(admit, attempt):
                     return Returned(task.run, task.id)
             try:
-                value = _result(await attempt.awaited(call()))
+                if type(begun := call()) is AsyncGeneratorType:
+                    begun = collect_async(attempt, begun)
+                value = _result(await attempt.awaited(begun))
             finally:
                 attempt.leave_action()
             returned = True
@@ -168,6 +182,8 @@ class Executor:
         except BaseException as error:
             return self._failed(attempt, error, returned=returned)
         finally:
+            if attempt.emitted_and_sent < attempt.emitted:
+                await offload(self._emitter.finish, attempt)
             if task.fingerprint:
                 stop_verifying(attempt)
             if attempt.folder:

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import typer
 
 from headrace.cli.output import counted, note, show_value
+from headrace.cli.progress.emitted import StreamPrinter
 from headrace.cli.progress.plain import PlainDisplay
 from headrace.cli.progress.report import View
 from headrace.cli.target import Target
@@ -69,10 +70,13 @@ def follow(
     give_up = math.inf
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     display, pause, view = None if quiet else _display(target), _LOOK_SECONDS, None
+    stream = None if quiet else StreamPrinter(client.connection, run.id)
     try:
         while not _ended(run, max(min(pause, deadline - time.monotonic()), 0)):
             if time.monotonic() >= deadline:
                 raise ResultTimeout(run.id, f"To see what it waits for: {target.command('status', run.id)}")
+            if stream:
+                stream.print_some()
             if display or drift < math.inf:
                 began = time.thread_time()
                 seen = _look(client, run)
@@ -83,6 +87,8 @@ def follow(
                 if seen and display:
                     display.update(seen)
                 pause = max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOKING_SHARE)
+        while stream and stream.print_some():
+            pass
         view = View.of(client.connection, run.id)
         return view
     finally:

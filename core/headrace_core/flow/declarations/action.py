@@ -43,7 +43,7 @@ class Action(Declared, Generic[P, R]):
         check_names(options, ActionOptions)
         self._declare(app, fn, options.get("name"))
         self.declaration = fn
-        self.implementation = self._runnable(fn) if implemented else None
+        self.implementation = fn if implemented else None
         self.compensation: Callable[..., Any] | None = None
         self.merger: Callable[..., Any] | None = None
         self.concurrency: int | None = None
@@ -105,7 +105,7 @@ class Action(Declared, Generic[P, R]):
         given = list(signature_of(checks.function("fn", fn)).parameters)
         if given != declared:
             raise checks.invalid(f"{self.name}.implement", given, f"a function of the declared {declared}")
-        self.implementation = self._runnable(fn)
+        self.implementation = fn
         return fn
 
     @declaring
@@ -179,11 +179,6 @@ class Action(Declared, Generic[P, R]):
             )
         if files and files.conflict == "lane" and op.tier == "irreversible":
             raise checks.invalid("conflict", "lane", "'serialize' or 'fail' for an irreversible action")
-
-    def _runnable(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
-            raise HeadraceError("invalid_declaration", f"Action {self.name!r} yields. Return a list instead.")
-        return fn
 
     def _only_once(self, existing: object, what: str) -> None:
         if existing is not None:

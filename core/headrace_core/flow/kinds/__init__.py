@@ -7,7 +7,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace_core.flow import graph
-from headrace_core.flow.kinds import apply, blocks, branch, call, catch, each, first, flow_calls, poll, sleep, waits
+from headrace_core.flow.kinds import (
+    apply,
+    blocks,
+    branch,
+    call,
+    catch,
+    each,
+    emit,
+    first,
+    flow_calls,
+    poll,
+    sleep,
+    waits,
+)
 from headrace_core.flow.kinds.kind import Kind
 
 KINDS: dict[type[graph.Op], Kind[Any]] = {
@@ -22,6 +35,7 @@ KINDS: dict[type[graph.Op], Kind[Any]] = {
     graph.Contender: first.ContenderKind(),
     graph.Finish: first.FinishKind(),
     graph.First: first.FirstKind(),
+    graph.Emit: emit.EmitKind(),
     graph.Each: each.EachKind(),
     graph.Poll: poll.PollKind(),
     graph.Sleep: sleep.SleepKind(),

@@ -32,7 +32,7 @@ def app():
         (lambda app: app.flow(work, placement="a/b"), "`placement`"),
         (lambda app: app.flow(coroutine), "plain `def`"),
         (lambda app: app.flow("name"), "a function"),
-        (lambda app: app.action(generator), "Return a list"),
+        (lambda app: app.flow(generator), "`def`"),
         (lambda app: app.action(work, retries=3), "no option `retries`"),
         (lambda app: app.action(work, retry=3), "hr.Retry(attempts=3)"),
         (lambda app: app.action(work, tier="pure"), "'sealed'"),

@@ -25,6 +25,7 @@ from headrace_scheduler.machine.step import Step
 class CallKind(Kind[Call, CallRecord]):
     reports: ClassVar = {
         messages.Started: attempts.started,
+        messages.Emitted: attempts.emitted,
         messages.Done: attempts.done,
         messages.Failed: attempts.failed,
         messages.Returned: attempts.returned,

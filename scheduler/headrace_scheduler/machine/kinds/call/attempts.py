@@ -9,10 +9,10 @@ from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, involves, is_unknown, matches
 from headrace_core.flow.timing import retry_wait
 from headrace_core.identity import owner
-from headrace_core.messages import FINISHED, AboutTask, Checked, Done, Failed, Lost, Settle, Started
+from headrace_core.messages import FINISHED, AboutTask, Checked, Done, Emitted, Failed, Lost, Settle, Started
 from headrace_core.records import SETTLED_NOTE, CallRecord, Reason
 from headrace_core.values import blobs_in
-from headrace_scheduler.machine import files, undo
+from headrace_scheduler.machine import files, streams, undo
 from headrace_scheduler.machine.instructions import ReadResult
 from headrace_scheduler.machine.kinds.call import caching, permits, tasks
 from headrace_scheduler.machine.kinds.call.permits import CallCell
@@ -36,6 +36,14 @@ def started(run: Run, cell: CallCell, event: Started, step: Step) -> None:
         permits.release(record, step, only=lambda held: held.kind == "rate")
     if event.storing and record.state == "running":
         run.update(cell, "running", due=None)
+
+
+def emitted(run: Run, cell: CallCell, event: Emitted, step: Step) -> None:
+    task, count = cell.record.emitted or (b"", 0)
+    if new := event.values[max(count - event.first, 0) if task == event.task else 0 :]:
+        streams.append(run, cell, new, step)
+        cell.record.emitted = (event.task, event.first + len(event.values))
+        run.changed[cell] = None
 
 
 def done(run: Run, cell: CallCell, event: Done, step: Step) -> None:

@@ -1,0 +1,85 @@
+"""Reading a run's stream."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.store.connection import Connection
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
+from headrace_core.messages import FINISHED, RunState
+from headrace_core.packing import Damaged
+from headrace_core.records.streams import Stream
+from headrace_core.values import blobs_in
+
+_PAGE = 500
+_PAGE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class StreamItem:
+    offset: int
+    """From 0, without gaps. To resume, give the last one that was read as `after`."""
+    node: str
+    attempt: int
+    """From 1. A node that is tried again emits again, under a higher number."""
+    value: Any
+
+
+class StreamReader:
+    """`read` never waits. When it gives nothing and the stream hasn't `ended`, wait for `news` and read again."""
+
+    def __init__(self, connection: Connection, run: str, after: int | None) -> None:
+        if after is not None and (type(after) is not int or after < -1):
+            raise checks.invalid("after", after, "the offset of an item, or None", "invalid_offset")
+        self.connection = connection
+        self._run = run
+        self._next = None if after is None else after + 1
+        self._outcome = connection.listener.promise(run)
+        self.news = connection.listener.news_of(run)
+        self.ended: RunState | None = None
+        """How the run ended, once all its items have been read."""
+
+    def __iter__(self) -> Iterator[StreamItem]:
+        while True:
+            yield from (items := self.read())
+            if self.ended:
+                return
+            if not items:
+                self.connection.wait(self.news, self.connection.look_seconds)
+
+    def read(self) -> list[StreamItem]:
+        """The next few items. After `stream_trimmed`, the next call goes on with the oldest that is kept."""
+        connection = self.connection
+        self.news = connection.listener.news_of(self._run)  # First, so that nothing after this read goes unnoticed.
+        header, stream = connection.runs.stream(self._run)
+        if header and header.expired:
+            raise HeadraceError("run_expired", f"The stream of run {self._run} was dropped to free memory.")
+        oldest, end = (stream.segments[0].first, stream.end) if stream else (0, 0)
+        start = oldest if self._next is None else self._next
+        if start < oldest:
+            self._next = oldest
+            message = (
+                f"The stream of run {self._run} is full, so items {start:,} to {oldest - 1:,} have been dropped. "
+                f"Go on with after={oldest - 1}."
+            )
+            raise HeadraceError("stream_trimmed", message, {"oldest": oldest})
+        if start < end:
+            return self._page(range(start, min(end, start + _PAGE)), stream)
+        self._next, self.ended = start, header.state if header and header.state in FINISHED else None
+        if not self.ended:  # Whoever is to be told of the run's outcome is told of its stream too.
+            connection.reread(self._outcome) if self._outcome.notice else connection.refresh([self._outcome])
+        return []
+
+    def _page(self, offsets: range, extent: Stream | None) -> list[StreamItem]:
+        items, size = list[StreamItem](), 0
+        for offset, stored in zip(offsets, self.connection.runs.items(self._run, offsets), strict=True):
+            if stored is None or size > _PAGE_BYTES:
+                break
+            items.append(StreamItem(offset, stored.node, stored.attempt, self.connection.decode(stored.value)))
+            size += sum(length for _, length in blobs_in(stored.value))
+        if items:
+            self._next = items[-1].offset + 1
+        elif self.connection.runs.stream(self._run)[1] == extent:  # So the item wasn't dropped just now.
+            raise Damaged("A run's stream", f"it lacks item {offsets[0]}")
+        return items or self.read()

@@ -1,0 +1,46 @@
+"""A run's stream, as server-sent events."""
+
+import json
+from collections.abc import AsyncIterator
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+
+from headrace.aio.streams import pages
+from headrace.runs.stream import StreamReader
+from headrace.ui.responses import events
+from headrace.ui.visit import Visit, invalid
+from headrace_core.errors import HeadraceError
+from headrace_core.values import to_json
+
+
+def _stream(visit: Visit) -> Response:
+    """Its values are whole and unmasked, as a result is. A browser that reconnects says where it had got to."""
+    if visit.user.read_only:
+        raise visit.user.forbidden()
+    after = visit.request.headers.get("last-event-id") or visit.query("after")
+    if after and not (after.isascii() and after.isdecimal() and len(after) < 19):
+        raise invalid(f"The offset to go on from is {after!r:.40}. Give the `offset` of an item.")
+    return events(_events(StreamReader(visit.connection, visit.run().id, int(after) if after else None)))
+
+
+async def _events(reader: StreamReader) -> AsyncIterator[str]:
+    while not reader.ended:
+        try:
+            async for page in pages(reader, run_in_threadpool):
+                # A comment keeps proxies from closing a quiet stream, and shows when the reader has gone.
+                yield "".join(f"id: {item.offset}\n{_data(vars(item))}" for item in page) or ":\n\n"
+        except HeadraceError as error:
+            trimmed = error.code == "stream_trimmed"
+            details = {"code": error.code, "message": error.message, "data": error.data}
+            yield f"event: {'trimmed' if trimmed else 'error'}\n{_data(details)}"
+            if not trimmed:
+                return
+    yield f"event: end\n{_data({'state': reader.ended})}"
+
+
+def _data(value: object) -> str:
+    return f"data: {json.dumps(to_json(value))}\n\n"
+
+
+ROUTES = [("GET", "/api/run/stream", _stream)]

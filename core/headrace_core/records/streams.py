@@ -1,0 +1,36 @@
+"""A run's stream: its items, which have a record of their own, and the field of the run that says which are there."""
+
+from headrace_core import names
+from headrace_core.packing import Packed, decoder
+
+STREAM = "t"
+"""The field of a run's record that holds its `Stream`. A run that has emitted nothing has none."""
+
+
+class Segment(Packed):
+    """Consecutive items, which are dropped together."""
+
+    first: int
+    size: int = 0
+    """In bytes, with those of their blobs."""
+
+    def owner(self, run: str) -> str:
+        """Under this name its items refer to their blobs."""
+        return f"{names.stream_record(run)}/{self.first}"
+
+
+class Stream(Packed):
+    end: int
+    """The offset that the next item will have."""
+    segments: list[Segment]
+    """Those that are still kept, oldest first."""
+
+
+class StoredItem(Packed):
+    node: str
+    attempt: int
+    value: bytes
+
+
+unpack_stream = decoder(Stream, "A run's stream")
+unpack_item = decoder(StoredItem, "An item of a stream")

@@ -1,0 +1,39 @@
+import json
+
+import headrace as hr
+from tests.support.dashboard import dashboard
+
+
+def events(lines):
+    event = {}
+    for line in lines:
+        name, _, value = line.partition(": ")
+        if name in ("id", "event", "data"):
+            event[name] = json.loads(value) if name == "data" else value
+        elif event:
+            yield event
+            event = {}
+
+
+def test_a_stream_is_served_as_it_grows_and_can_be_resumed(app_name, redis_url):
+    app = hr.App(app_name)
+
+    @app.flow
+    def echo():
+        hr.emit("two\n\nlines")
+        hr.emit(hr.wait_for("word", str))
+
+    with app.serve(redis_url) as client, dashboard(client) as http:
+        run = client.start(echo)
+        address = f"/api/run/stream?id={run.id}"
+        with http.stream("GET", address) as response:
+            assert response.headers["content-type"].startswith("text/event-stream")
+            told = events(response.iter_lines())
+            first = {"offset": 0, "node": "root.emit", "attempt": 1, "value": "two\n\nlines"}
+            assert next(told) == {"id": "0", "data": first}
+            run.signal("word", "hi")
+            rest = list(told)
+        assert (rest[0]["data"]["value"], rest[1:]) == ("hi", [{"event": "end", "data": {"state": "succeeded"}}])
+        for resumed in (http.get(address + "&after=0"), http.get(address, headers={"Last-Event-ID": "0"})):
+            assert list(events(resumed.iter_lines())) == rest
+        assert [http.get(address + tail).status_code for tail in ("&after=x", "x")] == [400, 404]
