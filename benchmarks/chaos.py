@@ -44,15 +44,26 @@ _WEIGHTS = {flow: 1 if flow == "signalled" else 5 for flow in mixed.EXPECTED}
 class Saboteur:
     """Keeps two services of each role going, as an init system would, and strikes them."""
 
-    def __init__(self, fleet, server):
+    def __init__(self, fleet, server, worker_args=()):
         self._fleet, self._server = fleet, server
-        self._random = random.Random(0)
+        self._args = {"worker": worker_args, "scheduler": ()}
+        self._random, self._order = random.Random(0), random.Random(1)
+        self._deck, self._strike_at = [], None
         self._services = {role: [self._start(role) for _ in range(2)] for role in ROLES}
         self._paused = {}
         self.struck = Counter()
         self.harmed = set()
         """The workers that were killed or paused."""
         self.harmed_at = []
+
+    def go_on(self, faults, every):
+        """Call it often. It deals one of the faults each `every` seconds, and all of them before any comes again."""
+        self.mend()
+        self._strike_at = self._strike_at or time.monotonic() + every / 2
+        if time.monotonic() >= self._strike_at:
+            self._deck = self._deck or self._order.sample(faults, len(faults))
+            self.strike(*self._deck.pop())
+            self._strike_at = time.monotonic() + every
 
     def strike(self, fault, role):
         if role == "redis":
@@ -91,7 +102,7 @@ class Saboteur:
             services[:] = [service if service.running else self._start(role) for service in services]
 
     def _start(self, role):
-        return getattr(self._fleet, role)(wait=False)
+        return getattr(self._fleet, role)(*self._args[role], wait=False)
 
 
 def _send(pids, number):
@@ -100,7 +111,7 @@ def _send(pids, number):
             psutil.Process(pid).send_signal(number)
 
 
-def _insist(call, *args):
+def insist(call, *args):
     """What a careful caller does in an outage. The flows have keys, so a second start joins the first."""
 
     def attempt():
@@ -121,16 +132,16 @@ def run_wave(client, numbers):
     started = [
         (n, flow, run)
         for flow, ns in flows.items()
-        for n, run in zip(ns, _insist(client.start_many, flow, [{"n": n} for n in ns]), strict=True)
+        for n, run in zip(ns, insist(client.start_many, flow, [{"n": n} for n in ns]), strict=True)
     ]
     for n, flow, run in started:
         if flow == "signalled":
-            _insist(run.signal, "go", n)
+            insist(run.signal, "go", n)
     deadline = time.monotonic() + PATIENCE
-    return [(n, flow, run, _ending(run, mixed.EXPECTED[flow](n), deadline)) for n, flow, run in started]
+    return [(n, flow, run, ending_of(run, mixed.EXPECTED[flow](n), deadline)) for n, flow, run in started]
 
 
-def _ending(run, expected, deadline):
+def ending_of(run, expected, deadline):
     try:
         return "right" if run.result(max(deadline - time.monotonic(), 0)) == expected else "wrong"
     except hr.RunFailed as error:
@@ -147,12 +158,21 @@ def read_ledger(folder):
     return effects
 
 
-def breach(flow, run, ending, effects, saboteur):
-    """Which guarantee a run broke, if any."""
+def wrong_effects(flow, ending, effects):
+    """Which guarantee a run's effects broke, if any."""
     if flow == "keyless" and len(effects) > 1:
         return "effect repeated"
     if flow == "keyed" and len(set(effects)) > 1:
         return "key changed"
+    if ending == "right" and flow in ("keyless", "keyed") and not effects:
+        return "effect missing"
+    if ending == "right" and flow == "saga" and {effect for effect, _ in effects} != {"reserve", "release"}:
+        return "not undone"
+    return None
+
+
+def wrong_ending(flow, run, ending, saboteur):
+    """How a run ended, unless that was right or the faults account for it."""
     if ending == "outcome_unknown":
         explained = flow == "keyless" and run.nodes()[0].worker in saboteur.harmed
         return None if explained else "unexplained outcome_unknown"
@@ -162,13 +182,7 @@ def breach(flow, run, ending, effects, saboteur):
         return (
             None if sum(began - 1 <= at <= ended + 1 for at in saboteur.harmed_at) >= 3 else "unexplained worker_lost"
         )
-    if ending != "right":
-        return ending
-    if flow in ("keyless", "keyed") and not effects:
-        return "effect missing"
-    if flow == "saga" and {effect for effect, _ in effects} != {"reserve", "release"}:
-        return "not undone"
-    return None
+    return None if ending == "right" else ending
 
 
 def chaos(folder, runs, faults=ALL_FAULTS, every=3.0, wave=500, at_once=_WAVES_AT_ONCE):
@@ -179,24 +193,19 @@ def chaos(folder, runs, faults=ALL_FAULTS, every=3.0, wave=500, at_once=_WAVES_A
         fleet.app.connect(server.url) as client,
         ThreadPoolExecutor(at_once) as pool,
     ):
-        saboteur, order = Saboteur(fleet, server), random.Random(1)
+        saboteur = Saboteur(fleet, server)
         fleet.ready()
         began = time.monotonic()
         waves = [pool.submit(run_wave, client, range(at, min(at + wave, runs))) for at in range(0, runs, wave)]
-        deck, strike_at = [], began + every / 2
         while wait(waves, 0.05).not_done:
-            saboteur.mend()
-            if time.monotonic() >= strike_at:
-                deck = deck or order.sample(faults, len(faults))
-                saboteur.strike(*deck.pop())
-                strike_at = time.monotonic() + every
+            saboteur.go_on(faults, every)
         seconds = time.monotonic() - began
         saboteur.mend(everything=True)
         audit(client.connection.store, 60)
         ledger, breaches = read_ledger(folder), defaultdict(list)
         ended = [each for future in waves for each in future.result()]
         for n, flow, run, ending in ended:
-            if broken := breach(flow, run, ending, ledger[n], saboteur):
+            if broken := wrong_effects(flow, ending, ledger[n]) or wrong_ending(flow, run, ending, saboteur):
                 breaches[broken].append(f"{flow}({n})")
     return {
         "seconds": round(seconds, 1),
