@@ -16,6 +16,7 @@ from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow.body.globbing import glob
 from headrace_core.flow.body.ordering import after, in_order, priority
 from headrace_core.flow.declarations.durable_queue import DurableQueue
+from headrace_core.flow.declarations.flow_control import Debounce, Unique
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
 from headrace_core.flow.kinds.apply import apply
 from headrace_core.flow.kinds.branch import branch
@@ -43,6 +44,7 @@ __all__ = [
     "Client",
     "Closed",
     "Context",
+    "Debounce",
     "DurableQueue",
     "Failure",
     "Filegroup",
@@ -61,6 +63,7 @@ __all__ = [
     "Status",
     "StreamItem",
     "Tree",
+    "Unique",
     "Waiting",
     "aconnect",
     "after",

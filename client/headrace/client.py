@@ -91,7 +91,7 @@ class Client:
     def get(self, run_id: str) -> Run[Any]:
         if self.connection.runs.origins([checks.label("run_id", run_id, "run_not_found")]) == [None]:
             raise not_found(run_id)
-        return Run(self.connection, self.connection.listener.promise(run_id))
+        return Run(self.connection, self.connection.listener.promise(self.connection.runs.serving(run_id)))
 
     def runs(
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None

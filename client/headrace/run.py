@@ -41,12 +41,16 @@ class Run(Generic[R]):
     With no scheduler up it is "queued": the store holds the request, and the next scheduler acts on it.
     """
 
-    __slots__ = ("_connection", "_promise", "id")
+    __slots__ = ("_connection", "_promise")
 
     def __init__(self, connection: Connection, promise: Promise) -> None:
         self._connection = connection
         self._promise = promise
-        self.id = promise.id
+
+    @property
+    def id(self) -> str:
+        """Under `unique` or `debounce` it may change once, to that of the run that serves this start. Both work."""
+        return self._promise.run
 
     def result(self, timeout: checks.Duration | None = None) -> R:
         """Wait for the run. Raises `RunFailed`, `RunCancelled`, or a `TimeoutError`, which leaves the run alone."""
@@ -113,7 +117,10 @@ class Run(Generic[R]):
         batch = Batch()
         batch.puts[names.run_record(self.id)][HALT] = b"1"
         try:
-            return self._connection.request(lambda channel, id: Cancel(self.id, channel, id), batch)
+            verdict = self._connection.request(lambda channel, id: Cancel(self.id, channel, id), batch)
+            if verdict == "queued" and (server := self._connection.runs.serving(self.id)) != self.id:
+                Run(self._connection, self._connection.listener.promise(server)).cancel()
+            return verdict
         except HeadraceError as error:
             if error.code != "store_unavailable":
                 raise
@@ -159,7 +166,7 @@ class Run(Generic[R]):
 def promise_of(run: Run[Any], connection: Connection) -> Promise:
     """The run's promise on this connection. The handle's own may belong to another client, or to a parent process."""
     listener = connection.listener
-    return run._promise if listener.promises.get(run.id) is run._promise else listener.promise(run.id)
+    return run._promise if listener.promises.get(run._promise.id) is run._promise else listener.promise(run.id)
 
 
 def checked_timeout(timeout: checks.Duration | None) -> float | None:

@@ -132,6 +132,9 @@ class _Simulation(Connection):
     def listen(self) -> Listener:
         return Listener(self.store, self.runs)
 
+    def store_time(self) -> float:
+        return self.time
+
     def clock(self) -> float:
         return self.time
 

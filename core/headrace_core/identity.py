@@ -19,6 +19,11 @@ def keyed_run_id(flow: str, key: object, codec: Codec) -> str:
     return tagged_hash("keyed-run", flow.encode(), _canonical_key(key, codec))[:_ID_LENGTH]
 
 
+def run_key(flow: str, key: object, codec: Codec) -> str:
+    """Names the record that lets one run at a time have `key`. Any value that can be hashed is a key, even `None`."""
+    return tagged_hash("run-key", flow.encode(), canonical(key, "the key", codec))[:_ID_LENGTH]
+
+
 def derived_run_id(flow: str, arguments: Mapping[str, object], codec: Codec) -> str:
     try:
         form = canonical(dict(arguments), "the payload", codec)

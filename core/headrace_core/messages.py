@@ -1,7 +1,7 @@
 """Everything that travels through inboxes, queues and channels. Values in them are encoded, and stay so."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import ClassVar, Literal
 
 from headrace_core.errors import Failure
 from headrace_core.packing import Packed, decoder
@@ -47,6 +47,8 @@ class Submission(ToRun, tag=0):
     """The time before which it doesn't begin. Unlike `delay`, it doesn't depend on when a scheduler first sees it."""
     racing: bool = False
     """It is a child in an arm of a race, or below one, so it may do nothing irreversible."""
+    key: str = ""
+    """The `run_key` that it must claim, if its sender chose one. Else its flow's `unique` or `debounce` gives it."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)
@@ -141,6 +143,8 @@ class Request(ToRun):
 class Cancel(Request, tag=6):
     parent: str = ""
     """From a parent, it only applies to a run that this parent started."""
+    replaced_by: str = ""
+    """The run that is to take its key."""
 
 
 class Pause(Request, tag=7):
@@ -188,6 +192,8 @@ class Follow(ToRun, tag=13):
     flow: str
     payload: str
     owner: str
+    forwarded: bool = False
+    """It was meant for a start that this run serves, and has been checked against that."""
 
 
 class StartRun(ToRun, tag=22):
@@ -207,6 +213,15 @@ class StartRun(ToRun, tag=22):
 
 class Joined(AboutTask, tag=23):
     """The answer to a `Follow` of a run that hasn't ended."""
+
+    shared: bool = False
+    """The run has a key, so it may serve other starts, or wait for another run."""
+
+
+class ChildSettled(ToRun, tag=71):
+    """A person has recorded the last unknown outcome in a child."""
+
+    child: str
 
 
 class ChildEnded(AboutTask, tag=14):
@@ -243,9 +258,16 @@ class Continue(ToRun, tag=18):
     until: float = 0
 
 
-class ToSemaphore(Packed):
-    semaphore: str
-    """Its `Semaphore.id`."""
+class ToCoordinator(Packed):
+    """For a record that isn't a run's, but lives in a partition all the same. The record is called `prefix + id`."""
+
+    prefix: ClassVar[str]
+
+    id: str
+
+
+class ToSemaphore(ToCoordinator):
+    prefix = "gate:"
 
 
 class Acquire(ToSemaphore, tag=19):
@@ -268,10 +290,76 @@ class Refill(ToSemaphore, tag=21):
     """A place has cooled down."""
 
 
+# Between a run and its key
+
+KeyStatus = Literal["asking", "waiting", "holding", "refused", "left"]
+
+
+class KeyRule(Packed):
+    """A `Unique` or a `Debounce`, as plain data. A debounced run follows, after a `period` of quiet."""
+
+    then: Literal["join", "replace", "follow"]
+    period: float = 0
+    max_wait: float | None = None
+
+
+class ToKey(ToCoordinator):
+    prefix = "key:"
+
+
+class Claim(ToKey, tag=65):
+    """Gets a `Turn` from the key, or `Served` from another run."""
+
+    ticket: bytes
+    rule: KeyRule
+    submission: Submission
+    started: float
+    """When its start was made, by the store's clock."""
+    retry: bool = False
+    """A run that had the key wants it back, at once or not at all."""
+    declined: bytes = b""
+    """The ticket of a run that it can't join, because that run is being stopped."""
+
+
+class Leave(ToKey, tag=66):
+    ticket: bytes
+
+
+class Quiet(ToKey, tag=67):
+    """A debounce's period may be over."""
+
+
+class Turn(ToRun, tag=68):
+    ticket: bytes
+    state: KeyStatus
+    behind: str = ""
+    """The run that has the key, if that is another."""
+    until: float | None = None
+    """When its quiet period ends."""
+
+
+class Join(ToRun, tag=69):
+    """Asks the run with this `ticket` to serve another start too. Without a claim, it only checks that it is there."""
+
+    key: str
+    ticket: bytes
+    claim: Claim | None = None
+    renews: bool = False
+    """The run is still waiting, and is to take that start's arguments."""
+    until: float | None = None
+
+
+class Served(ToRun, tag=70):
+    """Tells a start, and then the clients that wait for it, which run serves it."""
+
+    by: str
+
+
 Event = (
     Submission | Done | Failed | Started | Returned | Checked | Lost | Cancel | Pause | Approve | Signal | Rerun
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
     | Release | Refill | Emitted
+    | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled
 )  # fmt: skip
 
 
@@ -338,7 +426,7 @@ class Streamed(Packed, tag=56):
     run: str
 
 
-Notice = Outcome | Reply | Streamed
+Notice = Outcome | Served | Reply | Streamed
 
 unpack_event: Callable[[bytes], Event] = decoder(Event, "A message")  # type: ignore[arg-type]
 unpack_task = decoder(Task, "A task")

@@ -16,7 +16,7 @@ SCHEDULES = "schedules"
 ATTENTION = "attention"
 """An index of the run records that wait for a person or an approval, by since when."""
 TOMBSTONES = "tombstones"
-"""An index of the run records that were cut down before the app's retention had passed, by when that began."""
+"""An index of the run records that no list shows, such as those cut down early, by when their retention began."""
 RETENTIONS = "retentions"
 """An index of the flows that have a retention of their own, by its seconds."""
 GROWTH = "growth"
@@ -33,7 +33,7 @@ _TASK_PREFIX = 14
 
 
 def partition(name: str) -> str:
-    """Where the messages for a run or a semaphore go."""
+    """Where the messages for a run or a coordinator go."""
     return PARTITIONS[crc32(name.encode()) % len(PARTITIONS)]
 
 
@@ -58,16 +58,8 @@ def run_of(record: str) -> str:
     return record.removeprefix("run:")
 
 
-def semaphore_of(record: str) -> str | None:
-    return record.removeprefix("gate:") if record.startswith("gate:") else None
-
-
-def semaphore_record(semaphore: str) -> str:
-    return "gate:" + semaphore
-
-
 def timers(partition: str) -> str:
-    """An index of run and semaphore records, by when they wake."""
+    """An index of run and coordinator records, by when they wake."""
     return "timers:" + partition
 
 

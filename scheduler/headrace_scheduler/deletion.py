@@ -49,7 +49,7 @@ def delete(store: Store, runs: Sequence[Expired], usual: float, step: Step) -> N
             found.append(_decoded(each, origin or b"", header or b""))
         except Newer:
             needed.add(each.run)
-    needed.update(_needed_by_parents(store, found))
+    needed.update(_needed_by_parents(store, found), _needed_for_keys(store, found))
     needed.update(each.expired.run for each in found if each.header.unreleased)
     for record, (run, _, term) in zip(records, runs, strict=True):
         pause = min(max(usual - term.seconds, 0), _LOOK_AGAIN_SECONDS) if run in needed else None
@@ -103,6 +103,14 @@ def _needed_by_parents(store: Store, found: list[_Found]) -> Iterator[str]:
     wards = [origin for _, origin, header in found if origin.parent and (header.failure or header.irreversible)]
     parents = store.read([names.run_record(origin.parent) for origin in wards], HEADER) if wards else []
     return (origin.run for origin, parent in zip(wards, parents, strict=True) if parent and _may_be_retried(parent))
+
+
+def _needed_for_keys(store: Store, found: list[_Found]) -> Iterator[str]:
+    """A run that has kept its key stays until it is settled, and a pointer for as long as the run that it points at."""
+    yield from (origin.run for _, origin, header in found if header.key and header.key.state == "holding")
+    pointers = {origin.run: header.served_by for _, origin, header in found if header.served_by}
+    servers = store.read([names.run_record(run) for run in pointers.values()], HEADER) if pointers else []
+    yield from (run for run, server in zip(pointers, servers, strict=True) if server)
 
 
 def _may_be_retried(stored_header: bytes) -> bool:

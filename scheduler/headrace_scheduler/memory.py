@@ -1,13 +1,13 @@
-"""The runs and semaphores that a scheduler has in memory. It is only a cache: any of them can be loaded again."""
+"""The runs and coordinators that a scheduler has in memory. It is only a cache: any of them can be loaded again."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.messages import FINISHED
+from headrace_core.messages import FINISHED, ToCoordinator
 from headrace_scheduler.machine import storage
+from headrace_scheduler.machine.coordinator import COORDINATORS, Coordinator
 from headrace_scheduler.machine.run import Run
-from headrace_scheduler.machine.semaphores import SemaphoreState
 from headrace_scheduler.machine.step import Step
 
 MAX_CELLS = 250_000
@@ -16,8 +16,6 @@ IDLE_SECONDS = 30.0
 _RUN_WEIGHT = 8
 _SMALL = 32
 """A waiting run with no more cells than this is dropped at once, since it is cheap to load."""
-_FEW_PLACES = 8
-"""The same for a semaphore, so that idle keys cost nothing."""
 
 
 class Memory:
@@ -27,16 +25,18 @@ class Memory:
         """Least recently touched first."""
         self.instructing: set[str] = set()
         """The runs that have jobs out. They stay, since the answers come back to them."""
-        self.semaphores: dict[str, SemaphoreState] = {}
+        self.coordinators: dict[str, Coordinator] = {}
+        """By the names of their records."""
         self._cells = 0
 
-    def load(self, runs: Collection[str], semaphores: Collection[str], step: Step) -> None:
-        loaded = self._store.load([*map(names.run_record, runs), *map(names.semaphore_record, semaphores)])
+    def load(self, runs: Collection[str], coordinators: Mapping[str, ToCoordinator], step: Step) -> None:
+        """`coordinators` has a message for each, by the name of its record."""
+        loaded = self._store.load([*map(names.run_record, runs), *coordinators])
         for id, fields in zip(runs, loaded, strict=False):
             if run := storage.load(id, fields, step):
                 self.runs[id] = run
-        for id, fields in zip(semaphores, loaded[len(runs) :], strict=True):
-            self.semaphores[id] = SemaphoreState(id, fields)
+        for (record, message), fields in zip(coordinators.items(), loaded[len(runs) :], strict=True):
+            self.coordinators[record] = COORDINATORS[message.prefix](message.id, fields)
 
     def keep_or_drop(self, run: Run, now: float) -> None:
         """Keep a run that has just been saved, or let it go. It is not loaded again before the commit."""
@@ -51,14 +51,14 @@ class Memory:
         self._cells += run.weight
         self.runs[run.id] = run
 
-    def trim(self, semaphores: Iterable[str]) -> None:
-        """Call when all runs have been saved, with the semaphores that the step used.
+    def trim(self, coordinators: Iterable[str]) -> None:
+        """Call when all runs have been saved, with the coordinators that the step used.
 
         It drops a tenth of the runs at a time, since finding a dict's oldest is slow.
         """
-        for id in semaphores:
-            if len(self.semaphores[id].places) <= _FEW_PLACES:
-                del self.semaphores[id]
+        for record in coordinators:
+            if not self.coordinators[record].is_worth_keeping():
+                del self.coordinators[record]
         for run in list(self.runs.values())[:-1] if self._cells > MAX_CELLS else ():
             if self._cells <= MAX_CELLS * 0.9:
                 break
@@ -69,13 +69,17 @@ class Memory:
             self._evict(run)
         if not self.runs:
             self.runs = {}  # a dict never gives back its slots
-        self.semaphores = {id: each for id, each in self.semaphores.items() if each.touched >= now - IDLE_SECONDS}
+        self.coordinators = {
+            each.record: each for each in self.coordinators.values() if each.touched >= now - IDLE_SECONDS
+        }
 
     def keep_only(self, partitions: Collection[str]) -> None:
         for run in [run for run in self.runs.values() if names.partition(run.id) not in partitions]:
             self._drop(run)
             run.forget_all_jobs()
-        self.semaphores = {id: each for id, each in self.semaphores.items() if names.partition(id) in partitions}
+        self.coordinators = {
+            each.record: each for each in self.coordinators.values() if names.partition(each.id) in partitions
+        }
 
     def _evict(self, run: Run) -> None:
         if not run.asked:

@@ -18,6 +18,7 @@ def cache_hits(app: Registry, store: Store, submission: Submission) -> list[str]
     stepper = Stepper(app, store)
     stepper.lookups.worker_code.maybe_dead.clear()  # this process is no part of a deploy
     stepper.surroundings.observers.clear()
+    stepper.surroundings.key_rule = lambda flow: None  # no key would answer
     step = stepper.begin(Delivery([], store.now()))
     step.limit = math.inf
     run = stepper.memory.runs[submission.run] = stepper.touch(rounds.submitted(submission, step))

@@ -9,7 +9,7 @@ from headrace_broker.cache import ResultCache
 from headrace_broker.store import Store
 from headrace_core import names, tracing
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.messages import Event, StartRun, Submission, ToRun, ToSemaphore
+from headrace_core.messages import Event, StartRun, Submission, ToCoordinator, ToRun
 from headrace_core.packing import pack
 from headrace_scheduler import deliveries
 from headrace_scheduler.jobs.runner import Runner
@@ -40,6 +40,7 @@ class Stepper:
         self.runner = Runner(self.code, self.blobs)
         self.lookups = Lookups(app, store, self.cache)
         self.surroundings = Surroundings(TaskIds(random.SystemRandom().getrandbits(48)), self.code.lone_graph)
+        self.surroundings.key_rule = self.code.key_rule
         self.surroundings.observers += [Traces()] if tracing.is_on() else []
         self.memory = Memory(store)
         self._was_full = False
@@ -84,12 +85,12 @@ class Stepper:
     def complete(self, step: Step) -> None:
         """Do all that the step has room for, and put the writes in its batch."""
         self.work(step)
-        if self.touched or self._semaphores:
+        if self.touched or self._coordinators:
             self.lookups.publish(step)
             for run in self.touched.values():
                 storage.save(run, step)
                 self.memory.keep_or_drop(run, step.now)
-            self.memory.trim(self._semaphores)
+            self.memory.trim(self._coordinators)
             self.timers.note(step)
             if not self.memory.instructing:
                 self.code.forget()
@@ -124,7 +125,7 @@ class Stepper:
     def _clear(self) -> None:
         self.touched: dict[str, Run] = {}
         """The runs that the latest step has worked on."""
-        self._semaphores: set[str] = set()
+        self._coordinators: set[str] = set()
         self._events: deque[Event] = deque()
         self._resuming: dict[Run, None] = {}
 
@@ -141,9 +142,11 @@ class Stepper:
 
     def _handle(self, event: Event, step: Step) -> None:
         runs = self.memory.runs
-        if isinstance(event, ToSemaphore):
-            self._semaphores.add(event.semaphore)
-            self.memory.semaphores[event.semaphore].handle(event, step)
+        if isinstance(event, ToCoordinator):
+            coordinator = self.memory.coordinators[event.prefix + event.id]
+            self._coordinators.add(coordinator.record)
+            coordinator.touched = step.now
+            coordinator.handle(event, step)
         elif type(event) is Submission:
             run = runs[event.run] = rounds.submitted(event, step)
             events.resume(self.touch(run), step)
@@ -172,18 +175,18 @@ class Stepper:
 
     def _load(self, delivered: list[Event], step: Step) -> None:
         runs: dict[str, None] = {}
-        semaphores: dict[str, None] = {}
+        coordinators: dict[str, ToCoordinator] = {}
         new = set()
         for event in delivered:
             if not isinstance(event, ToRun):
-                if event.semaphore not in self.memory.semaphores:
-                    semaphores[event.semaphore] = None
+                if (record := event.prefix + event.id) not in self.memory.coordinators:
+                    coordinators[record] = event
             elif type(event) is Submission or (type(event) is StartRun and event.private and not event.rerun):
                 new.add(event.run)
             elif event.run not in self.memory.runs and event.run not in new:
                 runs[event.run] = None
-        if runs or semaphores:
-            self.memory.load(runs, semaphores, step)
+        if runs or coordinators:
+            self.memory.load(runs, coordinators, step)
 
     def _urgent_first(self, delivered: list[Event]) -> list[Event]:
         """While steps are full, the runs that come first are the ones that move. Each run's events keep their order."""

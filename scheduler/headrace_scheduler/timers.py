@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.messages import Continue, Refill
+from headrace_core.messages import Continue
+from headrace_scheduler.machine.coordinator import alarm_for
 from headrace_scheduler.machine.step import Step
 
 _PAGE = 256
@@ -40,8 +41,7 @@ class Timers:
                     self._next[index] = due
                     break
                 step.batch.scores[index][record] = None
-                semaphore = names.semaphore_of(record)
-                step.send(Continue(names.run_of(record), step.now) if semaphore is None else Refill(semaphore))
+                step.send(alarm_for(record) or Continue(names.run_of(record), step.now))
         self._find_soonest()
 
     def note(self, step: Step) -> None:

@@ -4,9 +4,10 @@ import sys
 import headrace as hr
 
 EXPORTS = """
-    DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context DurableQueue Failure Filegroup Flow Glob
+    DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context Debounce
+    DurableQueue Failure Filegroup Flow Glob
     HeadraceError Limit Missing NodeStatus Plan ResultTimeout Retry Run RunCancelled RunFailed Status
-    StreamItem Tree Waiting
+    StreamItem Tree Unique Waiting
     aconnect after apply ask branch catch connect context each emit first glob in_order
     poll priority sleep token wait_for
 """

@@ -5,6 +5,7 @@ import math
 from headrace_core import names
 from headrace_core.messages import FINISHED
 from headrace_core.records import HEADER, NODE, SETTLED, unpack_header, unpack_node
+from headrace_scheduler.machine.coordinator import COORDINATORS
 from tests.support.waiting import eventually
 
 UNFINISHED = ("running", "waiting")
@@ -20,21 +21,22 @@ def run_ids(store, states=(*UNFINISHED, *FINISHED)):
     return [names.run_of(record) for index in used for record in indexed(store, index)]
 
 
-def gate_records(store):
+def coordinator_records(store, kind):
     """The protocol has no way to list records, so this looks into each kind of store."""
     if hasattr(store, "_tables"):
         with store._tables.transaction("read") as sql:
-            return [record for (record,) in sql.rows("SELECT DISTINCT record FROM $fields WHERE record LIKE 'gate:%'")]
+            query = f"SELECT DISTINCT record FROM $fields WHERE record LIKE '{kind}%'"
+            return [record for (record,) in sql.rows(query)]
     prefix = store._server.prefix + "r:"
-    return [key.decode().removeprefix(prefix) for key in store._server.call("KEYS", prefix + "gate:*")]
+    return [key.decode().removeprefix(prefix) for key in store._server.call("KEYS", f"{prefix}{kind}*")]
 
 
 def strays(store):
-    """Describes each unfinished run or node, and each task, claim, gate and timer."""
+    """Describes each unfinished run or node, and each task, claim, coordinator and timer."""
     found = [f"unfinished run {run}" for run in run_ids(store, UNFINISHED)]
     found += [f"task in {subqueue}" for subqueue in store.subqueues()]
     found += [f"claim of {member.id}" for member in store.members() if store.claims(member.id)]
-    found += gate_records(store)
+    found += [record for prefix in COORDINATORS for record in coordinator_records(store, prefix)]
     indexes = [*map(names.timers, names.PARTITIONS), names.ATTENTION]
     indexes += [*map(names.interrupted, names.PARTITIONS), *map(names.unserved, names.PARTITIONS)]
     indexes += map(names.held, indexed(store, names.HOLDING))

@@ -49,7 +49,10 @@ class AsyncRun(Generic[R]):
     def __init__(self, client: "AsyncClient", run: Run[R]) -> None:
         self._client = client
         self._sync = run
-        self.id = run.id
+
+    @property
+    def id(self) -> str:
+        return self._sync.id
 
     async def result(self, timeout: Duration | None = None) -> R:
         return (await self._client.results([self], timeout))[0]

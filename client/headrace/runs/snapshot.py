@@ -141,7 +141,12 @@ class Snapshot:
             return
         if header.paused:
             yield Waiting(Reason.PAUSED)
-        if reason := header.hold:
+        if header.hold is Reason.KEY and (key := header.key):
+            quiet = key.until is not None and key.until > self._fleet.now
+            yield (
+                Waiting(Reason.TIMER, "debounce", until=moment(key.until)) if quiet else Waiting(Reason.KEY, key.behind)
+            )
+        elif reason := header.hold:
             name = {Reason.APPROVAL: header.digest, Reason.TIMER: "delay"}.get(reason, self.flow)
             yield Waiting(reason, name, until=moment(header.due) if reason is Reason.TIMER else None)
 

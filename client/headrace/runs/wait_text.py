@@ -25,6 +25,7 @@ _PHRASES = {
     Reason.SIGNAL: "for the signal {0.name}",
     Reason.ROOM: "for room in the store",
     Reason.CHILD: "for the child run {0.name}",
+    Reason.KEY: "for the run {0.name} to give up their key",
     Reason.LIMIT: "for the limit {0.name}",
     Reason.LOCK: "for another node that is computing the same {0.name}",
     Reason.TIMER: "for a timer",
@@ -44,6 +45,8 @@ def phrase(wait: Waiting) -> str:
     """What follows the word "waiting"."""
     if (wait.reason, wait.name) == (Reason.TIMER, "retry"):
         return f"to retry {wait.node.removeprefix('root.')}"
+    if (wait.reason, wait.name) == (Reason.TIMER, "debounce"):
+        return "for its starts to stop"
     detail = " ".join(filter(None, [wait.bound, wait.key and f"for the key {wait.key!r}"]))
     return _PHRASES[wait.reason].format(wait) + (detail and f" ({detail})")
 

@@ -1,7 +1,6 @@
 """Writing submissions to the store, a page at a time."""
 
 import os
-import time
 from collections.abc import Iterator, Sequence
 
 from headrace.starts.shared_writes import BlobRefs, SharedWrites
@@ -32,7 +31,7 @@ class Sender:
         listener = self._connection.listener
         if self._pid != listener.pid:  # The threads that were sharing a write didn't survive the fork.
             self._writes, self._pid = SharedWrites(self._connection.store), listener.pid
-        first = max(time.time_ns() // 1000, self._next_order)
+        first = max(int(self._connection.store_time() * 1e6), self._next_order)
         unbroken = not listener.has_waited() and first - self._next_order < _STREAK_MICROS and len(submissions) == 1
         self._next_order, self._streak = first + len(submissions), self._streak + 1 if unbroken else 0
         page, size = [], 0

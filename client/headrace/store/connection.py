@@ -53,6 +53,7 @@ class Connection:
         self._lock = threading.Lock()
         self._refusal: Callable[[], HeadraceError] | None = None
         self._pid = os.getpid()
+        self._skew: float | None = None
         if app:
             app.prepare()
 
@@ -127,7 +128,7 @@ class Connection:
 
     def reread(self, promise: Promise) -> None:
         """Forget an outcome that may be out of date, as after a retry, and read the run again."""
-        promise.notice = promise.epoch = None
+        promise.notice = promise.epoch = promise.server = None
         self.refresh([promise])
 
     def settled(self, promise: Promise) -> Outcome | None:
@@ -156,6 +157,12 @@ class Connection:
                         raise ResultTimeout(promise.id)
             values.append(self.value(outcome))
         return values
+
+    def store_time(self) -> float:
+        """The store's clock, without a round trip. It orders the starts of clients whose own clocks differ."""
+        if self._skew is None:
+            self._skew = self.patiently(self.store.now) - time.time()
+        return time.time() + self._skew
 
     def clock(self) -> float:
         return time.monotonic()

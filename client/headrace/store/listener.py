@@ -5,14 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from headrace.store.reader import RunReader
 from headrace_broker.batch import Batch
 from headrace_broker.store import Store, Subscription
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.messages import Notice, Outcome, Reply, Streamed, Watch, unpack_notices
+from headrace_core.messages import Notice, Outcome, Reply, Served, Streamed, Watch, unpack_notices
 from headrace_core.packing import pack
 
 _AUDIT_SECONDS = 5.0
@@ -27,7 +27,7 @@ REQUEST = object()
 class Promise:
     """Where one run's outcome, or one request's reply, arrives. The listener refers to it only weakly."""
 
-    __slots__ = ("__weakref__", "epoch", "id", "notice", "wakers")
+    __slots__ = ("__weakref__", "epoch", "id", "notice", "served", "server", "wakers")
 
     def __init__(self, id: str, epoch: object = None) -> None:
         self.id = id
@@ -35,6 +35,14 @@ class Promise:
         """The listener's `epoch` when the push was asked for. If that has changed since, the push may be lost."""
         self.notice: Notice | None = None
         self.wakers: tuple[Callable[[], object], ...] = ()
+        self.server: Promise | None = None
+        """The promise of the run that serves this start, once that is known to be another."""
+        self.served: WeakSet[Promise] | None = None
+        """The promises that are to be filled with this one."""
+
+    @property
+    def run(self) -> str:
+        return self.server.id if self.server else self.id
 
 
 class Listener:
@@ -129,11 +137,11 @@ class Listener:
         epoch, found = self.epoch, 0
         for start in range(0, len(promises), _PAGE):
             page = promises[start : start + _PAGE]
-            outcomes = self._runs.outcomes([promise.id for promise in page])
+            outcomes = self._read(page)
             batch = Batch()
             for promise, outcome in zip(page, outcomes, strict=True):
                 if outcome is None and promise.epoch is not epoch:
-                    batch.sends[names.partition(promise.id)].append(pack(Watch(promise.id, self.channel)))
+                    batch.sends[names.partition(promise.run)].append(pack(Watch(promise.run, self.channel)))
             if batch.sends:
                 self._store.write(batch)
             for promise in page:
@@ -145,6 +153,14 @@ class Listener:
         for data in self._subscription.receive(timeout) if self._subscription else ():
             self._fill(unpack_notices(data))
 
+    def _read(self, promises: Sequence[Promise]) -> list[Outcome | Served | None]:
+        """The outcomes of the runs that serve these starts. A run that serves others is never served itself."""
+        self._fill([Served(promise.id, promise.server.id) for promise in promises if promise.server])
+        outcomes = self._runs.outcomes([promise.run for promise in promises])
+        if self._fill([outcome for outcome in outcomes if type(outcome) is Served]):
+            outcomes = self._runs.outcomes([promise.run for promise in promises])
+        return outcomes
+
     def _fill(self, notices: Sequence[Notice]) -> int:
         with self._lock:
             for notice in notices if self._streams else ():
@@ -153,13 +169,19 @@ class Listener:
                     for wake in news.wakers:
                         wake()
             for notice in notices:
-                if type(notice) is Streamed:
+                promise = self.promises.get(notice.request if isinstance(notice, Reply) else notice.run)
+                if promise is None or type(notice) is Streamed:
                     continue
-                promise = self.promises.get(notice.run if type(notice) is Outcome else notice.request)  # type: ignore[union-attr]
-                if promise and (promise.notice is None or type(notice) is Outcome):
-                    promise.notice = notice
-                    for wake in promise.wakers:
-                        wake()
+                if isinstance(notice, Served):
+                    server = promise.server = self.promises.setdefault(notice.by, Promise(notice.by))
+                    server.served = server.served or WeakSet()
+                    server.served.add(promise)
+                elif promise.notice is None or type(notice) is Outcome:
+                    served, promise.served = promise.served, None
+                    for each in (promise, *served) if served else (promise,):
+                        each.notice = notice
+                        for wake in each.wakers:
+                            wake()
         return len(notices)
 
     def _lead(self, promise: Promise, deadline: float) -> None:

@@ -14,7 +14,7 @@ from headrace_broker.store import Store
 from headrace_core import addresses, names
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
-from headrace_core.messages import FINISHED, Outcome, RunState, Submission, unpack_submission
+from headrace_core.messages import FINISHED, Outcome, RunState, Served, Submission, unpack_submission
 from headrace_core.packing import Unreadable, unstow
 from headrace_core.records import GRAPH, HEADER, NODE, Header, NodeRecord, unpack_graph, unpack_header, unpack_node
 from headrace_core.records.streams import STREAM, StoredItem, Stream, unpack_item, unpack_stream
@@ -66,10 +66,17 @@ class RunReader:
         self._retrying = retrying
 
     def load(self, run: str) -> StoredRun:
+        """The run with this id or, if that start is served by another run, that one."""
         (fields,) = self._retrying(self._store.load, [names.run_record(run)])
         if ORIGIN not in fields:
             raise not_found(run)
-        return StoredRun(fields, self._blobs)
+        stored = StoredRun(fields, self._blobs)
+        return self.load(stored.header.served_by) if stored.header and stored.header.served_by else stored
+
+    def serving(self, run: str) -> str:
+        """The id of the run that serves a start, as far as a scheduler has decided that."""
+        (head,) = self.heads([run])
+        return (head and head.header and head.header.served_by) or run
 
     def origins(self, runs: Sequence[str]) -> list[Submission | None]:
         """What each run was started with, or `None` if there is no such run."""
@@ -79,7 +86,7 @@ class RunReader:
         origins, headers = (self._retrying(self._read, runs, field) for field in (ORIGIN, HEADER))
         return list(map(_readable_head, origins, headers))
 
-    def outcomes(self, runs: Sequence[str]) -> list[Outcome | None]:
+    def outcomes(self, runs: Sequence[str]) -> list[Outcome | Served | None]:
         """How each run ended, or `None` while it is unfinished. A run that doesn't exist fails with `run_not_found`.
 
         This raises at once in an outage, because the listener reads again after it has reconnected.
@@ -153,7 +160,7 @@ def _readable_head(origin: bytes | None, header: bytes | None) -> RunHead | None
         return None
 
 
-def _outcome(run: str, data: bytes | None, gone: bool) -> Outcome | None:
+def _outcome(run: str, data: bytes | None, gone: bool) -> Outcome | Served | None:
     if gone:
         return Outcome(run, "failed", failure=failure("run_not_found", ""))
     try:
@@ -161,6 +168,8 @@ def _outcome(run: str, data: bytes | None, gone: bool) -> Outcome | None:
             return None
     except Unreadable as error:
         return Outcome(run, "failed", failure=failure(error.code, error.message))
+    if header.served_by:
+        return Served(run, header.served_by)
     if header.expired:
         return Outcome(run, "failed", failure=failure("run_expired", ""))
     return Outcome(run, header.state, header.value, header.failure)

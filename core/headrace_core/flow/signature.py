@@ -73,6 +73,11 @@ class Signature:
         bound = inspect.BoundArguments(self._inspected, gaps | arguments)
         return fn(*first, *bound.args, **bound.kwargs)
 
+    def key_from(self, fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        """Call a key function. An int that is given for a float must make the key that the float would."""
+        widened = {name: self.sameness.normal(name, each) for name, each in arguments.items() if type(each) is int}
+        return self.call(fn, arguments | widened)
+
     def _gaps(self, arguments: Mapping[str, Any]) -> list[str]:
         by_position = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL)
         places = [at for at, p in enumerate(self.parameters.values()) if p.kind in by_position and p.name in arguments]

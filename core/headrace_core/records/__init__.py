@@ -28,7 +28,7 @@ from headrace_core.records.nodes import (
     Semaphore,
     WaitRecord,
 )
-from headrace_core.records.runs import BACKLOG, GRAPH, HALT, HEADER, NODE, SIGNAL, Header, KeptSignal, Reason
+from headrace_core.records.runs import BACKLOG, GRAPH, HALT, HEADER, NODE, SIGNAL, Header, KeptSignal, Reason, Standing
 
 __all__ = [
     "BACKLOG",
@@ -59,6 +59,7 @@ __all__ = [
     "Reason",
     "ScheduleRecord",
     "Semaphore",
+    "Standing",
     "WaitRecord",
     "op_at",
     "unpack_advert",

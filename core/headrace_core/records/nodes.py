@@ -128,6 +128,8 @@ class ChildRecord(EffectRecord, tag=3):
     """That run has confirmed that it exists, and will report its end."""
     replan: bool = False
     """When the node next starts, its run is to be replanned too."""
+    settled: bool = False
+    """That run ended with an unknown outcome, which a person has since recorded."""
 
     def is_at_work(self) -> bool:
         return self.reason is Reason.CHILD and not self.joined

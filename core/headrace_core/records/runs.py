@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from headrace_core.errors import Failure
-from headrace_core.messages import Follow, Release, RunState
+from headrace_core.messages import Follow, KeyRule, KeyStatus, Release, RunState
 from headrace_core.packing import Packed
 
 # The fields of a run's record, beside the submission that it began with.
@@ -31,6 +31,8 @@ class Reason(StrEnum):
     LIMIT = "limit"
     LOCK = "lock"
     """Another node that is computing the same cached result."""
+    KEY = "key"
+    """Its turn, under `unique` or `debounce`."""
     APPROVAL = "approval"
     PAUSED = "paused"
     PLAN_DRIFT = "plan_drift"
@@ -48,6 +50,22 @@ class Reason(StrEnum):
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+
+class Standing(Packed):
+    """Where a run stands with its key."""
+
+    key: str
+    rule: KeyRule
+    ticket: bytes
+    """What the key knows this claim by."""
+    state: KeyStatus = "asking"
+    behind: str = ""
+    """The run that had the key when this one asked."""
+    until: float | None = None
+    """When its quiet period ends."""
+    has_client: bool = False
+    """It serves a start that no parent made, so no parent's cancellation may stop it."""
 
 
 class Header(Packed):
@@ -89,6 +107,9 @@ class Header(Packed):
     """By slot: how many times a retry has made its earlier tokens void."""
     unreleased: dict[bytes, tuple[Release, ...]] | None = None
     """By task, the places in limits of the attempts that the run no longer waits for. Each goes when its task ends."""
+    key: Standing | None = None
+    served_by: str = ""
+    """The run that serves this start. If there is one, the record is only a pointer to it."""
 
 
 class KeptSignal(Packed):

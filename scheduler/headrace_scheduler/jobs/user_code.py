@@ -13,6 +13,7 @@ from headrace_core.failures import failure, failure_of
 from headrace_core.flow.body.planned import describe
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.flow import Runnable
+from headrace_core.flow.declarations.flow_control import needs_own_run
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import Apply, Graph, GraphNode, Wait
 from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only
@@ -25,6 +26,7 @@ from headrace_core.flow.planning.pinning import (
     with_format_1_identities,
 )
 from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
+from headrace_core.messages import KeyRule
 from headrace_core.packing import pack, unstow
 from headrace_core.records import Header
 from headrace_core.values import MISSING, Keep, items_of, project
@@ -74,6 +76,10 @@ class UserCode:
         usage = action.usage
         return Graph([GraphNode("root." + action.name, usage.op, (run.arguments,), (), (), usage.priority)], 0)
 
+    def key_rule(self, name: str) -> KeyRule | None:
+        flow = self.app.find(name)
+        return flow.keying.rule if flow and flow.keying else None
+
     def perform(self, job: Job, load: Loader) -> Any:
         method, code = _METHODS[type(job.instruction)]
         if self.stuck and job.round.origin.run in self.stuck:
@@ -104,6 +110,8 @@ class _Performer:
         round, flow, contents = self._round, self._find(self._round.flow), []
         if round.number:
             self._check_rounds()
+            if flow.keying and flow.name != round.origin.flow:
+                raise needs_own_run(flow.name)
 
         def keep(data: bytes) -> bytes:
             contents.append(data)
@@ -205,6 +213,17 @@ class _Performer:
             return self._decode(data)
         return self._captured(op.schema, node.id).coerce(self._decode(data), f"the value for {op.name!r}")
 
+    def run_key(self, _: instructions.RunKey) -> str:
+        flow, round = self._find(self._round.flow), self._round
+        if not flow.keying:
+            raise Drift
+        arguments = self._decode(round.arguments)
+        if round.origin.untyped:
+            arguments = flow.signature.coerce(arguments)
+        else:  # a child's planned arguments must not displace a run before they are found to be wrong
+            flow.signature.check(arguments)
+        return flow.keying.key_for(arguments, round.origin.workspace)
+
     def _find(self, name: str) -> Runnable:
         if (flow := self._app.find(name)) is None:
             raise Drift
@@ -280,6 +299,7 @@ _METHODS: dict[type, _Method] = {
     instructions.ReadResult: _Method(_Performer.read_result),
     instructions.IdempotencyKey: _Method(_Performer.idempotency_key, code="uncanonical_idempotency_key"),
     instructions.LimitKey: _Method(_Performer.limit_key, code="uncanonical_idempotency_key"),
+    instructions.RunKey: _Method(_Performer.run_key, code="flow_failed"),
     instructions.ChildIdentity: _Method(_Performer.child_identity, code="uncanonical_idempotency_key"),
     instructions.TickArguments: _Method(_Performer.tick_arguments),
 }

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-import headrace_scheduler.machine.kinds  # noqa: F401  (it fills `KINDS`)
+import headrace_scheduler.machine.keys.key
+import headrace_scheduler.machine.kinds
+import headrace_scheduler.machine.semaphores  # noqa: F401  (these three fill `KINDS` and `COORDINATORS`)
 from headrace_core import messages, names
 from headrace_core.failures import failure
 from headrace_core.messages import (
@@ -25,6 +27,7 @@ from headrace_scheduler.machine import nodes, parents, retrying, rounds, steerin
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import Job, Pending
+from headrace_scheduler.machine.keys import claims, pointers
 from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step
@@ -39,6 +42,10 @@ _HANDLERS: dict[type, Callable[[Run, Any, Step], str | Reply | None]] = {
     messages.Watch: steering.watch,
     messages.Rerun: retrying.rerun,
     messages.Follow: parents.followed,
+    messages.Turn: claims.turned,
+    messages.Join: claims.joined,
+    messages.ChildSettled: claims.child_settled,
+    messages.Served: pointers.served,
     **{message: handler for kind in KINDS.values() for message, handler in kind.requests.items()},
 }
 
@@ -51,6 +58,8 @@ def handle(run: Run, event: ToRun, step: Step) -> None:
         blocked = run.unread is not None or (run.backlog and run.backlog.events)
         if type(event) is Continue:
             _continued(run, event, not blocked, step)
+        elif blocked and isinstance(event, messages.Turn | messages.Served) and claims.is_asking(run):
+            _HANDLERS[type(event)](run, event, step)  # the backlog is waiting for this answer
         elif blocked or not _applied(run, event, step):
             run.backlog = run.backlog or Backlog({})
             run.backlog.events.append(data := pack(event))
@@ -94,6 +103,8 @@ def handle_absent(event: ToRun, step: Step) -> None:
         step.notify(event.channel, Outcome(event.run, "failed", failure=why))
     elif isinstance(event, Follow):
         step.send(ChildEnded(event.parent, event.task, "failed", failure=why))
+    elif isinstance(event, messages.Join):
+        claims.turn_away(event, step)
     if isinstance(event, Cancel):
         step.batch.puts[names.run_record(event.run)][HALT] = None
 
@@ -137,6 +148,8 @@ def _applied(run: Run, event: ToRun, step: Step) -> bool:
                     report(run, cell, event, step)
             except Exception as error:
                 nodes.went_wrong(run, cell, error, step)
+        elif run.header.served_by:
+            pointers.forward(run, event, step)
         elif isinstance(event, Request):
             _serve(run, event, step)
         elif handler := _HANDLERS.get(type(event)):
@@ -158,7 +171,7 @@ def _serve(run: Run, event: Request, step: Step) -> None:
     if needs_plan and run.graph is NO_GRAPH:
         rounds.plan(run, step)
         rounds.advance(run, step)
-    if len(step.jobs) > instructed or (needs_plan and rounds.ROUND in run.asked):
+    if len(step.jobs) > instructed or (needs_plan and rounds.ROUND in run.asked) or claims.is_asking(run):
         raise Pending
     try:
         verdict = _HANDLERS[type(event)](run, event, step)
@@ -168,4 +181,8 @@ def _serve(run: Run, event: Request, step: Step) -> None:
         if event.channel:  # its sender may have been told "queued", and be gone
             step.log.append(("request refused", {"run": run.id, "request": type(event).__name__, "code": why.code}))
         reply = Reply(event.id, why.code, why.message)
+    if isinstance(event, messages.Settle):
+        claims.settled(run, step)
+    elif run.header.key:  # it may have got its key back for a retry that was then refused
+        claims.let_go(run, step)
     step.notify(event.channel, reply)

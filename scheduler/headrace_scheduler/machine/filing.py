@@ -55,6 +55,13 @@ def restore(run: Run) -> None:
     run.saved.unserved = run.header.state == "waiting" and bool(run.at_work)
 
 
+def file_as_tombstone(run: Run, step: Step) -> None:
+    """Have no list show a run that has just ended. Its record stays until the app's retention has passed."""
+    _list(run, run.saved.state, None, step)
+    run.saved.state = run.header.state
+    step.batch.scores[names.TOMBSTONES][run.record] = step.now
+
+
 def unlist(run: Run, step: Step) -> None:
     """Take a run whose header is damaged out of every list that it may be in."""
     for state in get_args(RunState):

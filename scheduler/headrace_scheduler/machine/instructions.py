@@ -200,6 +200,10 @@ class ChildIdentity(Instruction[tuple[str, str]], frozen=True):
     arguments: bytes
 
 
+class RunKey(Instruction[str], frozen=True):
+    """Gives the key that the run's flow has for its arguments, under `unique` or `debounce`."""
+
+
 class TickArguments(Instruction[bytes], frozen=True):
     schedule: str
     tick: float

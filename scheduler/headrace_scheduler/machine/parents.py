@@ -10,17 +10,25 @@ from headrace_scheduler.machine.step import Step
 
 
 def followed(run: Run, event: Follow, step: Step) -> None:
-    if event.flow != run.origin.flow or not same_payload(event.payload, run.origin.payload):
-        message = f"Run {run.id} has this idempotency key, but another payload. Make the key tell the two apart."
-        step.send(ChildEnded(event.parent, event.task, "failed", failure=failure("run_id_conflict", message)))
-    elif run.header.expired:
+    if not event.forwarded and refused(run, event, step):
+        return
+    if run.header.expired:
         message = f"Run {run.id} has this idempotency key, but its result was dropped to free memory."
         step.send(ChildEnded(event.parent, event.task, "failed", failure=failure("run_expired", message)))
     elif run.header.state in FINISHED:
         tell(run, event, step)
     else:
         run.header.followers += (event,)
-        step.send(Joined(event.parent, event.task))
+        step.send(Joined(event.parent, event.task, shared=run.header.key is not None))
+
+
+def refused(run: Run, event: Follow, step: Step) -> bool:
+    """Fail the node if it means another start than the one that has this id."""
+    if event.flow == run.origin.flow and same_payload(event.payload, run.origin.payload):
+        return False
+    message = f"Run {run.id} has this idempotency key, but another payload. Make the key tell the two apart."
+    step.send(ChildEnded(event.parent, event.task, "failed", failure=failure("run_id_conflict", message)))
+    return True
 
 
 def prepare_news(run: Run, step: Step) -> None:
@@ -37,7 +45,8 @@ def tell(run: Run, follower: Follow, step: Step) -> None:
 def detached(run: Run, event: Cancel, step: Step) -> bool:
     """Let a parent go without cancelling the run, unless it is the last parent of a run that no client started."""
     leaving = [follower for follower in run.header.followers if follower.task.hex() == event.id]
-    if leaving and run.origin.parent and len(run.header.followers) == 1:
+    has_client = not run.origin.parent or (run.header.key and run.header.key.has_client)
+    if leaving and not has_client and len(run.header.followers) == 1:
         return False
     run.header.followers = tuple(follower for follower in run.header.followers if follower not in leaving)
     for follower in leaving:

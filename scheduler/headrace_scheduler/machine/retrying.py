@@ -11,6 +11,7 @@ from headrace_core.records import HALT, NODE, CallRecord, NodeRecord, Reason
 from headrace_scheduler.machine import rounds, storage, survivors, undo
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
+from headrace_scheduler.machine.keys import claims
 from headrace_scheduler.machine.kinds.call.attempts import unsettled
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.staleness import Staleness
@@ -23,6 +24,7 @@ def rerun(run: Run, event: Rerun, step: Step) -> str:
         return "accepted"
     cells = list(run.root.walk())
     _check_retryable(run, event, cells)
+    claims.regain(run, step)
     if any(map(undo.failed, cells)):
         _reopen(run, run.graph, run.code, run.stored | survivors.for_undo(run, cells, step), step)
         return _revive(run, event, step)

@@ -11,6 +11,7 @@ from headrace_core.packing import pack
 from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord, Reason
 from headrace_scheduler.machine import files, nodes, parents, room, signals, undo
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
+from headrace_scheduler.machine.keys import claims
 from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.kinds.result import HANDOVER, handover
 from headrace_scheduler.machine.opening import open_round
@@ -145,6 +146,8 @@ def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: S
     header = run.header
     header.state, header.value, header.failure, header.ended = state, value, why, step.now
     header.hold, header.due, header.paused = None, None, False
+    if header.key:
+        claims.let_go(run, step)
     for observer in step.observers:
         observer.finished(run)
     notice = outcome(run)
@@ -204,6 +207,12 @@ def _attempt(work: Callable[[Run, Step], None], run: Run, step: Step) -> None:
 
 def _plan(run: Run, step: Step) -> None:
     header = run.header
+    try:
+        if claims.must_wait(run, step):
+            return
+    except NodeError as error:
+        finish(run, "failed", b"", error.failure, step)
+        return
     if header.stop:
         _end_badly(run, header.stop, step)
     elif header.hold:

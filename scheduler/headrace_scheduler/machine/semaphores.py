@@ -5,9 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from headrace_core import names
-from headrace_core.messages import Acquire, Granted, InLine, Release, ToSemaphore
+from headrace_core.messages import Acquire, Granted, InLine, Refill, Release, ToSemaphore
 from headrace_core.packing import Packed, Unreadable, decoder, pack
+from headrace_scheduler.machine.coordinator import Coordinator
 from headrace_scheduler.machine.step import Step
+
+_FEW_PLACES = 8
+"""A semaphore with no more is cheap to load, so it leaves memory at once, and idle keys cost nothing."""
 
 
 class Place(Packed):
@@ -36,19 +40,18 @@ def _uncount(place: Place, step: Step) -> None:
         place.counted = False
 
 
-class SemaphoreState:
+class SemaphoreState(Coordinator, alarm=Refill):
     def __init__(self, id: str, fields: Mapping[str, bytes]) -> None:
-        self._id = id
-        self._record = names.semaphore_record(id)
+        super().__init__(id, fields)
         self.places = {place.request.ticket: place for place in _readable(fields)}
         self._taken = sum(place.held for place in self.places.values())
         self._line = sorted((-p.request.priority, ticket) for ticket, p in self.places.items() if not p.held)
         self._cooling = sorted((p.free_at, ticket) for ticket, p in self.places.items() if p.free_at is not None)
-        self.touched = 0.0
-        """When it last had a message."""
+
+    def is_worth_keeping(self) -> bool:
+        return len(self.places) > _FEW_PLACES
 
     def handle(self, event: ToSemaphore, step: Step) -> None:
-        self.touched = step.now
         if isinstance(event, Acquire):
             self._write(Place(event), step)
             heapq.heappush(self._line, (-event.priority, event.ticket))
@@ -61,7 +64,7 @@ class SemaphoreState:
             self._count(self.places[event.ticket], step)
             step.send(InLine(names.task_run(event.ticket), event.ticket))
         if self._cooling:
-            step.batch.scores[names.timers(names.partition(self._id))][self._record] = self._cooling[0][0]
+            self.set_timer(self._cooling[0][0], step)
 
     def _release(self, place: Place, published: bool, step: Step) -> None:
         request = place.request
@@ -97,10 +100,10 @@ class SemaphoreState:
 
     def _write(self, place: Place, step: Step) -> None:
         self.places[place.request.ticket] = place
-        step.batch.puts[self._record][place.request.ticket.hex()] = pack(place)
+        step.batch.puts[self.record][place.request.ticket.hex()] = pack(place)
 
     def _remove(self, ticket: bytes, step: Step) -> None:
         place = self.places.pop(ticket)
         self._taken -= place.held
         _uncount(place, step)
-        step.batch.puts[self._record][ticket.hex()] = None
+        step.batch.puts[self.record][ticket.hex()] = None

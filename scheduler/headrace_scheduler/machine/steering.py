@@ -16,13 +16,16 @@ def cancel(run: Run, event: Cancel, step: Step) -> str:
     if not (event.parent and parents.detached(run, event, step)):
         step.batch.puts[run.record][HALT] = b"1"
         by = {"parent": event.parent} if event.parent else {}
-        rounds.stop(run, failure("cancelled", "The run was cancelled.", **by))
+        message = f"Run {event.replaced_by} replaced it." if event.replaced_by else "The run was cancelled."
+        rounds.stop(run, failure("cancelled", message, **by))
     return "accepted"
 
 
 def pause(run: Run, event: Pause, step: Step) -> str:
     """Nothing new starts, here or in its own children. Attempts finish, and timers and signals still count."""
     if run.header.state in FINISHED or run.header.stop:
+        return "closed"
+    if run.header.key and not event.id:  # a parent can't hold back a run that others may share
         return "closed"
     run.header.paused = event.paused
     rounds.unpark(run)

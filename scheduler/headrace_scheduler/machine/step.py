@@ -9,7 +9,7 @@ from headrace_broker.batch import Batch
 from headrace_broker.cache import CacheEntry
 from headrace_core import names
 from headrace_core.flow.graph import Call, Graph
-from headrace_core.messages import Notice, ToRun, ToSemaphore
+from headrace_core.messages import KeyRule, Notice, ToCoordinator, ToRun
 from headrace_core.packing import pack
 from headrace_core.records import CallRecord
 from headrace_core.values import INLINE_BYTES, blobs_in, split_arguments
@@ -75,6 +75,8 @@ class Surroundings:
     ids: TaskIds
     lone_graph: Callable[[Run], Graph | None]
     """The graph of a run that is a single action. That takes none of the user's code to make."""
+    key_rule: Callable[[str], KeyRule | None] = lambda flow: None
+    """Gives a flow's `unique` or `debounce`."""
     observers: list[Observer] = field(default_factory=list)
     room: Room = field(default_factory=Room)
     unserved: frozenset[str] = frozenset()
@@ -106,9 +108,9 @@ class Step:
     def is_full(self) -> bool:
         return self.size > self.limit
 
-    def send(self, message: ToRun | ToSemaphore) -> None:
-        """The only way to affect another run, or a semaphore. Either may belong to another scheduler."""
-        target = message.run if isinstance(message, ToRun) else message.semaphore
+    def send(self, message: ToRun | ToCoordinator) -> None:
+        """The only way to affect another run, or a coordinator. Either may belong to another scheduler."""
+        target = message.run if isinstance(message, ToRun) else message.id
         self.batch.sends[names.partition(target)].append(data := pack(message))
         self.size += len(data)
 

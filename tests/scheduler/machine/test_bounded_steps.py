@@ -67,4 +67,4 @@ def test_the_idle_keys_of_a_rate_stay_out_of_memory(app):
     call = app.action(lambda key: key, name="call", limit=hr.Limit("api", rate=5, per=3600, key=lambda key: key))
     engine = Engine(app)
     engine.results(engine.start_many(call, [{"key": n // 3} for n in range(150)]))
-    assert engine.connection._scheduler.stepper.memory.semaphores == {}
+    assert engine.connection._scheduler.stepper.memory.coordinators == {}

@@ -9,6 +9,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.body.builder import Builder, active_builder, current_builder
 from headrace_core.flow.declarations.declared import Declared
+from headrace_core.flow.declarations.flow_control import declared_keying
 from headrace_core.flow.declarations.options import (
     ActionOptions,
     CallOptions,
@@ -21,8 +22,9 @@ from headrace_core.flow.declarations.options import (
 )
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
 from headrace_core.flow.declarations.settings import AppSettings
-from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Files, LimitSpec
+from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Child, Files, LimitSpec
 from headrace_core.flow.kinds.call import Usage, record_call
+from headrace_core.flow.kinds.flow_calls import record_flow_call
 from headrace_core.flow.locations import declaring
 from headrace_core.flow.signature import Signature
 from headrace_core.lazy_annotations import signature_of
@@ -56,6 +58,7 @@ class Action(Declared, Generic[P, R]):
         self.limits = _limits(options.get("limit"), self.signature)
         key = options.get("idempotency_key")
         self.key_function = self.signature.adapted("idempotency_key", key) if key and key is not True else None
+        self.keying = declared_keying(options, self.signature)
         self._options = options
         self.usage = self._usage(options)
 
@@ -126,11 +129,13 @@ class Action(Declared, Generic[P, R]):
 
     def record(self, builder: Builder, usage: Usage, arguments: dict[str, Any]) -> Any:
         self.app.check_building(builder, self.name)
+        if self.keying:
+            return self._record_shared(builder, usage, arguments)
         return record_call(builder, self.signature, usage, arguments)
 
     def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any:
         """An action that is started by itself is a flow of one node."""
-        return self.record(builder, self.usage, arguments)
+        return record_call(builder, self.signature, self.usage, arguments)
 
     def __fingerprint__(self) -> object:
         """An action that calls this one runs its plain function."""
@@ -138,6 +143,18 @@ class Action(Declared, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<action {self.name}>"
+
+    def _record_shared(self, builder: Builder, usage: Usage, arguments: dict[str, Any]) -> Any:
+        """Under `unique` or `debounce` a call is a start like any other, so its node is a child run."""
+        if usage.op.tier == "compensable" or usage.op != self.usage.op:
+            what = "undo it" if usage.op == self.usage.op else "give it another queue, retry or timeout"
+            raise HeadraceError(
+                "shared_run_requires_boundary",
+                f"Action {self.name!r} has `unique` or `debounce`, so other callers share its run, and this flow "
+                f"can't {what}. Put the option on a flow that calls the action, and use that flow's `child`.",
+            )
+        op = Child(self.name, keyed=False)
+        return record_flow_call(builder, op, self.signature, arguments, usage.id, usage.priority, usage.files)
 
     def _usage(self, options: Mapping[str, Any]) -> Usage:
         retry, kind = options.get("retry"), checks.choice("kind", options.get("kind", "step"), ("step", "agent"))

@@ -10,6 +10,7 @@ from headrace_core.flow import checks
 from headrace_core.flow.body.builder import Builder, active_builder
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.declared import Declared
+from headrace_core.flow.declarations.flow_control import declared_keying, needs_own_run
 from headrace_core.flow.declarations.options import (
     FlowCallOptions,
     FlowOptions,
@@ -102,6 +103,8 @@ class FlowCall(Generic[P, R]):
                 f"Flow {flow.name!r} is placed on queue {flow.placement!r}, but is spliced into a run on "
                 f"{builder.placement!r}. Give it a run of its own with `{flow.name}.child(...)`.",
             )
+        if flow.keying:
+            raise needs_own_run(flow.name)
         if self._files:
             raise HeadraceError("invalid_declaration", f"Only `{flow.name}.options(...).child(...)` declares files.")
 
@@ -118,6 +121,7 @@ class Flow(Declared, FlowCall[P, R]):
         key, placement = options.get("idempotency_key"), options.get("placement")
         self.key_function = None if key is None else self.signature.adapted("idempotency_key", key)
         self.keys_runs = key is not None
+        self.keying = declared_keying(options, self.signature)
         self.max_rounds = checks.optional_count("max_rounds", options.get("max_rounds"))
         self.deadline = checks.optional_seconds("deadline", options.get("deadline"))
         self.placement = None if placement is None else simple_name("placement", placement)

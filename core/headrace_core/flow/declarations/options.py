@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.checks import Duration
+from headrace_core.flow.declarations.flow_control import Debounce, Unique
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
 from headrace_core.flow.graph import Files, Tier
 from headrace_core.plan import Effects
@@ -53,6 +54,8 @@ class QueueOptions(_AttemptOptions, total=False):
 class ActionOptions(QueueOptions, total=False):
     name: str
     idempotency_key: Callable[..., object] | bool | None
+    unique: Unique | None
+    debounce: Debounce | None
 
 
 class FlowOptions(TypedDict, total=False):
@@ -63,6 +66,8 @@ class FlowOptions(TypedDict, total=False):
     placement: str | None
     keep_going: bool
     retention: Duration | None
+    unique: Unique | None
+    debounce: Debounce | None
 
 
 _FILE_OPTIONS = frozenset(FileOptions.__annotations__)

@@ -72,10 +72,7 @@ class AppSettings:
         """The run id that a flow's or a queue's idempotency key gives, if it has one."""
         if declared.key_function is None or not declared.keys_runs:
             return None
-        signature = declared.signature
-        # An int that is given for a float must make the key that the float would.
-        widened = {name: signature.sameness.normal(name, each) for name, each in arguments.items() if type(each) is int}
-        return keyed_run_id(declared.name, signature.call(declared.key_function, arguments | widened), self.values)
+        return keyed_run_id(declared.name, declared.signature.key_from(declared.key_function, arguments), self.values)
 
     def check_building(self, builder: Builder, name: str) -> None:
         if builder.codec is not self.values:

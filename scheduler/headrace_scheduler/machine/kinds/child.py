@@ -32,7 +32,7 @@ def joined(run: Run, cell: ChildCell, event: Joined, step: Step) -> None:
     run.changed[cell] = None
     if cell.op.keyed and cell.scope.closed:  # the first `Cancel` may have come before the run existed
         _cancel(run, record, step)
-    elif cell.op.keyed:  # only a run that others can join can close a loop
+    elif cell.op.keyed or event.shared:  # only a run that others can join can close a loop
         step.send(Probe(record.child, (run.id,), record.ticket))
 
 
@@ -65,6 +65,8 @@ def probed(run: Run, event: Probe, step: Step) -> None:
         records = (cell.record for cell in run.expecting.values())
         for child in dict.fromkeys(record.child for record in records if isinstance(record, ChildRecord)):
             step.send(Probe(child, (*event.path, run.id), event.task))
+        if run.header.hold is Reason.KEY and (key := run.header.key) and key.behind and key.rule.then != "replace":
+            step.send(Probe(key.behind, (*event.path, run.id), event.task))
     elif run.id == event.path[0] and (cell := run.expecting.pop(event.task, None)):
         assert isinstance(cell.record, ChildRecord)
         path = [*event.path[1:], run.id, cell.record.child]

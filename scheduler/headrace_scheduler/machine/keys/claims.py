@@ -1,0 +1,144 @@
+"""A run's side of its key: claiming it, serving the starts that join, and letting go."""
+
+from msgspec.structs import replace
+
+from headrace_broker.batch import ORIGIN
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_unknown
+from headrace_core.messages import (
+    FINISHED,
+    ChildSettled,
+    Claim,
+    Join,
+    Joined,
+    KeyRule,
+    Leave,
+    Served,
+    Submission,
+    Turn,
+)
+from headrace_core.packing import pack
+from headrace_core.records import HEADER, ChildRecord, Reason, Standing
+from headrace_scheduler.machine import files, undo
+from headrace_scheduler.machine.instructions import Pending, RunKey
+from headrace_scheduler.machine.kinds.call.attempts import unsettled
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+
+def must_wait(run: Run, step: Step) -> bool:
+    """Whether the run can be neither planned nor ended yet. The first time, this claims its key, if it has one."""
+    header, origin = run.header, run.origin
+    if header.key:
+        return is_asking(run) or (header.key.state == "waiting" and not header.stop)
+    rule = step.surroundings.key_rule(origin.flow)
+    if not (rule or origin.key) or header.round or header.stop or header.hold:
+        return False
+    _claim(run, origin.key or run.ask(RunKey()), rule or KeyRule("join"), step)
+    return True
+
+
+def is_asking(run: Run) -> bool:
+    """Until its key has answered, the run may yet turn out to be served by another, so requests must wait."""
+    return run.header.key is not None and run.header.key.state == "asking"
+
+
+def regain(run: Run, step: Step) -> None:
+    """Before a retry: get the key back, or refuse the retry."""
+    standing = run.header.key
+    if standing and standing.state == "left":
+        _claim(run, standing.key, standing.rule, step, retry=True)
+        raise Pending
+    if standing and standing.state == "refused":
+        standing.state = "left"
+        message = f"Run {standing.behind} has this run's key now. Retry once that has ended, or cancel it first."
+        raise HeadraceError("key_held", message, {"run_id": standing.behind})
+
+
+def turned(run: Run, event: Turn, step: Step) -> None:
+    header, standing = run.header, run.header.key
+    if not standing or standing.ticket != event.ticket or standing.state == "left":
+        return
+    standing.state, standing.behind, standing.until = event.state, event.behind, event.until
+    header.hold = Reason.KEY if event.state == "waiting" else None
+    for follower in header.followers if event.behind else ():  # a parent may be waiting for itself
+        step.send(Joined(follower.parent, follower.task, shared=True))
+    if run.unread is not None:  # nothing else saves the header of a run whose round is still being read
+        step.batch.puts[run.record][HEADER] = run.saved.header = pack(header)
+
+
+def joined(run: Run, event: Join, step: Step) -> None:
+    standing, claim = run.header.key, event.claim
+    if not standing or standing.ticket != event.ticket or standing.state == "left":
+        turn_away(event, step)
+    elif claim and run.header.stop:  # whoever starts it now wants the work done, so that start comes next
+        step.send(replace(claim, declined=event.ticket))
+    elif claim:
+        if event.renews:
+            _take_arguments(run, claim.submission, step)
+            standing.until = event.until
+        standing.has_client |= not claim.submission.parent
+        step.send(Served(claim.submission.run, run.id))
+
+
+def turn_away(event: Join, step: Step) -> None:
+    """The run has left the key, which didn't know that yet. The claim goes back to it."""
+    step.send(Leave(event.key, event.ticket))
+    if event.claim:
+        step.send(event.claim)
+
+
+def let_go(run: Run, step: Step) -> None:
+    """Free the key of a run that has ended, unless a person must first put something right."""
+    standing = run.header.key
+    if not standing or standing.state not in ("holding", "waiting") or run.header.state not in FINISHED:
+        return
+    unique = not standing.rule.period
+    half_undone = standing.rule.then == "replace" and any(map(undo.failed, run.root.walk()))
+    if run.header.abandoned or not (run.header.failure and unique and (half_undone or _is_in_doubt(run))):
+        standing.state = "left"
+        step.send(Leave(standing.key, standing.ticket))
+
+
+def settled(run: Run, step: Step) -> None:
+    """An unknown outcome has been recorded. If it was the last, it keeps no key any more, here or in any ancestor."""
+    let_go(run, step)
+    if run.origin.parent and not _is_in_doubt(run):
+        step.send(ChildSettled(run.origin.parent, run.id))
+
+
+def child_settled(run: Run, event: ChildSettled, step: Step) -> None:
+    for cell in run.root.walk():
+        if isinstance(cell.record, ChildRecord) and cell.record.child == event.child and not cell.record.settled:
+            cell.record.settled = True
+            run.changed[cell] = None
+            settled(run, step)
+
+
+def _is_in_doubt(run: Run) -> bool:
+    records = (cell.record for cell in run.root.walk())
+    children = (record for record in records if isinstance(record, ChildRecord) and not record.settled)
+    return bool(unsettled(run)) or any(is_unknown(child.failure) for child in children)
+
+
+def _claim(run: Run, key: str, rule: KeyRule, step: Step, *, retry: bool = False) -> None:
+    header, origin, ticket = run.header, run.origin, step.ids.issue(run.id, step.now)
+    header.key = Standing(key, rule, ticket, has_client=bool(header.key and header.key.has_client))
+    started = min(origin.order / 1e6 or header.created, header.created)
+    step.send(Claim(key, ticket, rule, origin, started, retry))
+
+
+def _take_arguments(run: Run, newer: Submission, step: Step) -> None:
+    """The run hasn't been planned yet. If either start asked for approval, the plan needs it."""
+    digests = [file.digest for file in files.unpacked(run, newer.workspace).values() if file]
+    step.reference(run.record, newer.arguments + newer.workspace, digests)
+    run.origin = replace(
+        run.origin,
+        arguments=newer.arguments,
+        untyped=newer.untyped,
+        workspace=newer.workspace,
+        approval=run.origin.approval or newer.approval,
+        priority=max(run.origin.priority, newer.priority),
+    )
+    step.batch.puts[run.record][ORIGIN] = pack(run.origin)
+    run.reset()

@@ -1,0 +1,119 @@
+"""A key's record: the run that holds it, and at most one that waits for it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from headrace_core import names
+from headrace_core.messages import Cancel, Claim, Join, Leave, Quiet, ToKey, Turn
+from headrace_core.packing import Packed, Unreadable, decoder, pack
+from headrace_scheduler.machine.coordinator import Coordinator
+from headrace_scheduler.machine.step import Step
+
+_SEATS = "k"
+
+
+class Seat(Packed):
+    """A run's place at the key. The other fields are those of the newest start that it serves."""
+
+    ticket: bytes
+    sender: str
+    order: int
+    started: float
+
+    @property
+    def run(self) -> str:
+        return names.task_run(self.ticket)
+
+    def is_newer_than(self, other: "Seat") -> bool:
+        """Claims come through different inboxes, so they may arrive in another order than their starts were made."""
+        if self.sender and self.sender == other.sender:
+            return self.order > other.order
+        return self.started > other.started
+
+
+class Seats(Packed):
+    holder: Seat | None = None
+    waiter: Seat | None = None
+    quiet_at: float | None = None
+    """The waiter doesn't begin before this, even if the key is free."""
+    waiting_since: float = 0
+
+
+_unpack = decoder(Seats, "A key's record")
+
+
+class KeyState(Coordinator, alarm=Quiet):
+    def __init__(self, id: str, fields: Mapping[str, bytes]) -> None:
+        super().__init__(id, fields)
+        self.seats = Seats()
+        with suppress(Unreadable):  # one damaged key must not stop every run of the partition
+            self.seats = _unpack(fields[_SEATS]) if _SEATS in fields else self.seats
+
+    def handle(self, event: ToKey, step: Step) -> None:
+        seats = self.seats
+        waiter, quiet_at = seats.waiter, seats.quiet_at
+        if isinstance(event, Claim):
+            self._claim(event, step)
+        elif isinstance(event, Leave):
+            self._leave(event.ticket)
+        if seats.quiet_at is not None and seats.quiet_at <= step.now:
+            seats.quiet_at = None
+        if seats.waiter and not seats.holder and seats.quiet_at is None:
+            seats.holder, seats.waiter = seats.waiter, None
+            step.send(Turn(seats.holder.run, seats.holder.ticket, "holding"))
+        elif seats.waiter and seats.waiter is not waiter:
+            behind = seats.holder.run if seats.holder else ""
+            step.send(Turn(seats.waiter.run, seats.waiter.ticket, "waiting", behind, seats.quiet_at))
+        if seats.quiet_at != quiet_at or isinstance(event, Quiet):
+            self.set_timer(seats.quiet_at, step)
+        step.batch.puts[self.record][_SEATS] = pack(seats) if seats.holder or seats.waiter else None
+
+    def _claim(self, claim: Claim, step: Step) -> None:
+        seats, then, start = self.seats, claim.rule.then, claim.submission
+        seat = Seat(claim.ticket, start.channel, start.order, claim.started)
+        latest = seats.waiter or seats.holder
+        if claim.retry:
+            self._regain(seat, step)
+        elif latest and latest.ticket != claim.declined and (then == "join" or latest.is_newer_than(seat)):
+            step.send(Join(latest.run, self.id, latest.ticket, claim))
+        elif seats.waiter and then == "follow":
+            waiter = seats.waiter
+            waiter.sender, waiter.order, waiter.started = seat.sender, seat.order, seat.started
+            self._postpone(claim, step.now)
+            step.send(Join(waiter.run, self.id, waiter.ticket, claim, renews=True, until=seats.quiet_at))
+        else:
+            self._wait(seat, claim, step)
+
+    def _wait(self, seat: Seat, claim: Claim, step: Step) -> None:
+        seats = self.seats
+        for old in filter(None, (seats.holder, seats.waiter)) if claim.rule.then == "replace" else ():
+            step.send(Cancel(old.run, "", "", replaced_by=seat.run))
+        self._check_on_holder(step)
+        seats.waiter, seats.waiting_since = seat, step.now
+        self._postpone(claim, step.now)
+
+    def _regain(self, seat: Seat, step: Step) -> None:
+        if holder := self.seats.holder:
+            self._check_on_holder(step)
+            step.send(Turn(seat.run, seat.ticket, "refused", holder.run))
+        else:
+            self.seats.holder = seat
+            step.send(Turn(seat.run, seat.ticket, "holding"))
+
+    def _check_on_holder(self, step: Step) -> None:
+        """A run whose record was damaged or deleted never said that it left. Asking it sets that right."""
+        if holder := self.seats.holder:
+            step.send(Join(holder.run, self.id, holder.ticket))
+
+    def _postpone(self, claim: Claim, now: float) -> None:
+        rule, seats = claim.rule, self.seats
+        seats.quiet_at = now + rule.period
+        if rule.max_wait is not None:
+            seats.quiet_at = min(seats.quiet_at, seats.waiting_since + rule.max_wait)
+
+    def _leave(self, ticket: bytes) -> None:
+        seats = self.seats
+        if seats.holder and seats.holder.ticket == ticket:
+            seats.holder = None
+        elif seats.waiter and seats.waiter.ticket == ticket:
+            seats.waiter = seats.quiet_at = None
