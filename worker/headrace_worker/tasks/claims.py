@@ -74,7 +74,9 @@ class Claims:
         if attempt.native_thread and self.status:
             self.status.remove_attempt(attempt, attempt.native_thread)
         if type(report) is Failed:
-            attempt.error = None  # Its frames would keep the action's locals until a collection.
+            if attempt.error is not None:
+                # Its frames would keep the action's locals until a collection, and often the error is one of those.
+                attempt.error.__traceback__, attempt.error = None, None
             if attempt.cut_cleanup:
                 self.log.warning("a timeout cut an action's cleanup short", run=report.run, node=attempt.task.node)
                 self.damage = "a timeout cut a cleanup short"
