@@ -10,6 +10,7 @@ from headrace.app_client import AppClient, Destinations
 from headrace.client import Client
 from headrace.startable import Action, DeclareAction, DeclareFlow, Flow
 from headrace.store.connection import Connection
+from headrace.store.transactions import Transactions
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name
 from headrace_core.flow.declarations.registry import Registry
@@ -28,11 +29,18 @@ class App(Registry):
     action: DeclareAction  # type: ignore[assignment]
     declare: DeclareAction  # type: ignore[assignment]
     flow: DeclareFlow
+    transactions: Transactions | None = None
+    """If a framework sets this, a start inside one of its transactions is sent on commit."""
+    configured_url: str | None = None
+    """The store that a framework's settings name. `HEADRACE_URL` overrides it."""
 
     def _start_empty(self) -> None:
         super()._start_empty()
         self.destinations = Destinations(self, self.connect)
         self._client = AppClient(self.destinations)
+
+    def _load(self) -> None:
+        """Called once the command line has found the app, for a framework to import the rest of its code."""
 
     @property
     def client(self) -> Client:
@@ -44,7 +52,7 @@ class App(Registry):
 
     def connect(self, url: str | None = None) -> Client:
         """A client of the fleet at `url`, or at `HEADRACE_URL`."""
-        return Client(Connection.open(store_url(url), self.name, self))
+        return Client(Connection.open(store_url(url, self.configured_url), self.name, self))
 
     def serve(self, url: str | None = None, *, threads: int = 8, allow_volatile: bool = False) -> Client:
         """A client, with a scheduler and a worker in this process. With no URL, on the store in `.headrace/`.
@@ -53,7 +61,7 @@ class App(Registry):
         """
         from headrace.in_process import serve
 
-        url = store_url(url, EMBEDDED_URL)
+        url = store_url(url, self.configured_url or EMBEDDED_URL)
         client = self.connect(url)
         self.destinations.use(client)
         serve(self, client.connection, url.startswith("sqlite:"), threads, allow_volatile)
@@ -62,12 +70,12 @@ class App(Registry):
     def aconnect(self, url: str | None = None) -> "AsyncClient":
         from headrace.aio.client import AsyncClient
 
-        return AsyncClient(partial(self.connect, store_url(url)))
+        return AsyncClient(partial(self.connect, store_url(url, self.configured_url)), self.transactions)
 
     def aserve(self, url: str | None = None, *, threads: int = 8, allow_volatile: bool = False) -> "AsyncClient":
         from headrace.aio.client import AsyncClient
 
-        return AsyncClient(partial(self.serve, url, threads=threads, allow_volatile=allow_volatile))
+        return AsyncClient(partial(self.serve, url, threads=threads, allow_volatile=allow_volatile), self.transactions)
 
 
 def connect(url: str | None = None, *, app: str, blobs: str | None = None) -> Client:
@@ -90,6 +98,7 @@ def store_url(url: str | None, default: str | None = None) -> str:
         return found
     raise HeadraceError(
         "invalid_url",
-        "No store was named. Pass a URL such as redis://localhost:6379, or set HEADRACE_URL. "
+        "No store was named. Pass a URL such as redis://localhost:6379, or set HEADRACE_URL "
+        '(in Django, HEADRACE["URL"]). '
         "To run everything in this process, use app.serve().",
     )

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 class Destination:
     """One store that `app.client` may use, with a client that is made on first use."""
 
-    def __init__(self, connect: Callable[[], Client], *, simulated: bool = False) -> None:
+    def __init__(self, app: Registry, connect: Callable[[], Client], *, simulated: bool = False) -> None:
         self._connect = connect
+        self._transactions = getattr(app, "transactions", None)
         self.simulated = simulated
         self._clients: list[Client] = []
 
@@ -39,7 +40,7 @@ class Destination:
     def async_client(self) -> "AsyncClient":
         from headrace.aio.client import AsyncClient, InlineClient
 
-        return (InlineClient if self.simulated else AsyncClient)(self.client)
+        return (InlineClient if self.simulated else AsyncClient)(self.client, self._transactions)
 
     def close(self) -> None:
         for client in self._clients:
@@ -57,7 +58,7 @@ class Destinations:
     def __init__(self, app: Registry, connect: Callable[[], Client]) -> None:
         self._app = app
         self._connect = connect
-        self._fleet = Destination(connect)
+        self._fleet = Destination(app, connect)
         self._for_actions: dict[Store, Destination] = {}
         self._hosted: list[ref[Destination]] = []
         """Oldest first. Tests often leave their engines open, so these references are weak, but for `_newest`."""
@@ -70,7 +71,7 @@ class Destinations:
 
     def use(self, client: Client, *, simulated: bool = False) -> None:
         """Go through an engine or an `app.serve()` client until that is closed."""
-        connection, destination = client.connection, Destination(lambda: client, simulated=simulated)
+        connection, destination = client.connection, Destination(self._app, lambda: client, simulated=simulated)
         connection.resources.callback(self._forget, destination, connection.store)
         self._hosted = [*(each for each in self._hosted if each()), ref(destination)]
         self._newest = destination
@@ -81,7 +82,7 @@ class Destinations:
         self._hosted.append(ref(self._newest))
 
     def disconnect(self) -> None:
-        fleet, self._fleet = self._fleet, Destination(self._connect)
+        fleet, self._fleet = self._fleet, Destination(self._app, self._connect)
         fleet.close()
 
     def _engine_of(self, store: Store) -> Destination | None:
@@ -91,7 +92,7 @@ class Destinations:
     def _of_actions(self, store: Store) -> Destination:
         """Actions get a connection of their own, because they go on for a while after `app.serve()` is closed."""
         return self._for_actions.get(store) or self._for_actions.setdefault(
-            store, Destination(partial(self._borrow, store))
+            store, Destination(self._app, partial(self._borrow, store))
         )
 
     def _borrow(self, store: Store) -> Client:

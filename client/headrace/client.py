@@ -61,6 +61,7 @@ class Client:
     def execute(self, flow: str, /, *args: Any, **kwargs: Any) -> Any: ...
     def execute(self, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Start a run, and wait for its result."""
+        self.starter.refuse_in_transaction()
         return self.connection.results(self.starter.start(flow, [(args, kwargs)], self._options), None)[0]
 
     @overload

@@ -14,6 +14,7 @@ from headrace.runs.status import NodeStatus, Status
 from headrace.runs.stream import StreamItem, StreamReader
 from headrace.runs.unknown_outcomes import check_children_settled
 from headrace.runs.why import explain
+from headrace.starts.held import HeldPromise
 from headrace.store.connection import Connection
 from headrace.store.listener import Promise
 from headrace_broker.batch import Batch
@@ -41,16 +42,22 @@ class Run(Generic[R]):
     With no scheduler up it is "queued": the store holds the request, and the next scheduler acts on it.
     """
 
-    __slots__ = ("_connection", "_promise")
+    __slots__ = ("_own_connection", "_promise")
 
     def __init__(self, connection: Connection, promise: Promise) -> None:
-        self._connection = connection
+        self._own_connection = connection
         self._promise = promise
 
     @property
     def id(self) -> str:
         """Under `unique` or `debounce` it may change once, to that of the run that serves this start. Both work."""
         return self._promise.run
+
+    @property
+    def _connection(self) -> Connection:
+        if type(self._promise) is HeldPromise:
+            self._promise.check_sent()
+        return self._own_connection
 
     def result(self, timeout: checks.Duration | None = None) -> R:
         """Wait for the run. Raises `RunFailed`, `RunCancelled`, or a `TimeoutError`, which leaves the run alone."""
@@ -166,6 +173,8 @@ class Run(Generic[R]):
 def promise_of(run: Run[Any], connection: Connection) -> Promise:
     """The run's promise on this connection. The handle's own may belong to another client, or to a parent process."""
     listener = connection.listener
+    if type(run._promise) is HeldPromise:
+        run._promise.check_sent()
     return run._promise if listener.promises.get(run._promise.id) is run._promise else listener.promise(run.id)
 
 

@@ -54,6 +54,8 @@ class Engine(Client):
     def __init__(self, app: App, *, now: datetime | None = None, forgetful: bool = False) -> None:
         super().__init__(_Simulation(app, time.time() if now is None else now.timestamp(), forgetful))
         app.destinations.use(self, simulated=True)
+        if app.transactions:
+            self.connection.resources.enter_context(app.transactions.under_test())
 
     @property
     def now(self) -> datetime:

@@ -21,6 +21,7 @@ from headrace.starts.run_ids import NO_KEY
 from headrace.starts.starter import Arguments, Target
 from headrace.store.connection import Connection
 from headrace.store.listener import Promise
+from headrace.store.transactions import Transactions
 from headrace_core.flow.checks import Duration
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.messages import Outcome, RunState
@@ -141,8 +142,9 @@ class _Shared:
 class AsyncClient:
     """As `Client`. It connects in `async with`, when awaited, or else on its first call."""
 
-    def __init__(self, connect: Callable[[], Client]) -> None:
+    def __init__(self, connect: Callable[[], Client], transactions: Transactions | None = None) -> None:
         self._shared = _Shared(connect)
+        self._transactions = transactions
         self._options = Options()
 
     @property
@@ -182,6 +184,8 @@ class AsyncClient:
     @overload
     async def execute(self, flow: str, /, *args: Any, **kwargs: Any) -> Any: ...
     async def execute(self, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._transactions:
+            await self._as_caller(lambda: self._sync.starter.refuse_in_transaction())
         return await (await self.start(flow, *args, **kwargs)).result()
 
     @overload
@@ -196,7 +200,7 @@ class AsyncClient:
     @overload
     async def start_many(self, flow: str, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]: ...
     async def start_many(self, flow: Any, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]:
-        return [AsyncRun(self, run) for run in await self._call(Client.start_many, flow, payloads)]
+        return [AsyncRun(self, run) for run in await self._as_caller(lambda: self._sync.start_many(flow, payloads))]
 
     async def offer(self, queue: DurableQueue[T, R] | str, item: T) -> AsyncRun[R]:
         return await self._start(queue, ((), {"item": item}), self._options)
@@ -228,8 +232,18 @@ class AsyncClient:
         return values
 
     async def _start(self, flow: Target, arguments: Arguments, options: Options, key: object = NO_KEY) -> AsyncRun[Any]:
+        if self._transactions:
+            return await self._start_alone(flow, arguments, options, key)
         promise = await self._shared.batcher.start(Start(flow, arguments, options, key))
         return AsyncRun(self, Run(cast(Connection, self._shared.connection), promise))
+
+    async def _start_alone(self, flow: Target, arguments: Arguments, options: Options, key: object) -> AsyncRun[Any]:
+        promises = await self._as_caller(lambda: self._sync.starter.start(flow, [arguments], options, key))
+        return AsyncRun(self, Run(cast(Connection, self._shared.connection), promises[0]))
+
+    def _as_caller(self, fn: Callable[[], T]) -> Awaitable[T]:
+        """Call it in a thread that can see the caller's transaction, if the app's starts wait for those."""
+        return self._transactions.in_callers_thread(fn) if self._transactions else self._run(fn)
 
     async def _settled(self, connection: Connection, promise: Promise) -> Outcome | None:
         notice = promise.notice
@@ -251,14 +265,14 @@ class InlineClient(AsyncClient):
     """For the test engine, which has one thread and moves only while it is being called."""
 
     async def results(self, runs: Iterable[AsyncRun[R]], timeout: Duration | None = None) -> list[R]:
-        return self._sync.results([run._sync for run in runs], timeout)
+        return await self._run(self._sync.results, [run._sync for run in runs], timeout)
 
     async def _start(self, flow: Target, arguments: Arguments, options: Options, key: object = NO_KEY) -> AsyncRun[Any]:
-        client = self._sync
-        return AsyncRun(self, Run(client.connection, client.starter.start(flow, [arguments], options, key)[0]))
+        return await self._start_alone(flow, arguments, options, key)
 
     async def _run(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        return fn(*args, **kwargs)
+        call = partial(fn, *args, **kwargs)
+        return await self._transactions.in_callers_thread(call) if self._transactions else call()
 
 
 async def _arrival(connection: Connection, promise: Promise, deadline: float | None, batcher: Batcher) -> None:

@@ -10,6 +10,7 @@ from headrace.cli.commands import cache, check, dev, doctor, fleet, plan, run, s
 from headrace.cli.inputs.argv import arranged
 from headrace.cli.inputs.options import spread
 from headrace.cli.output import complain, escape_unprintable
+from headrace.cli.target import Target
 from headrace_core.errors import HeadraceError
 
 _COMMANDS = (
@@ -51,7 +52,8 @@ def _headrace(
         raise typer.Exit(2)
 
 
-def main(arguments: Sequence[str] | None = None) -> NoReturn:
+def main(arguments: Sequence[str] | None = None, program: tuple[str, ...] = ("headrace",)) -> NoReturn:
+    Target.program = program
     escape_unprintable()
     group: Any = typer.main.get_command(cli)
     valued = {
@@ -60,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     }
     words = arranged(sys.argv[1:] if arguments is None else arguments, valued)
     try:
-        code = group(words, prog_name="headrace", standalone_mode=False)
+        code = group(words, prog_name=" ".join(program), standalone_mode=False)
     except HeadraceError as error:
         complain(str(error))
         code = 1 if error.code.startswith(_NOT_USAGE) else 2

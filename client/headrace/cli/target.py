@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from headrace.app import EMBEDDED_URL, App, connect
 from headrace.cli.embedded import finishing_attempts
@@ -28,6 +29,8 @@ class Target:
     app_path: OptionalAppPath = None
     app_name: AppName = None
     url: Url = None
+    program: ClassVar[tuple[str, ...]] = ("headrace",)
+    """How the user ran this command line."""
 
     @cached_property
     def app(self) -> App | None:
@@ -48,7 +51,7 @@ class Target:
 
     @property
     def address(self) -> str:
-        return self.url or EMBEDDED_URL
+        return self.url or (self.app and self.app.configured_url) or EMBEDDED_URL
 
     @property
     def embedded(self) -> bool:
@@ -107,7 +110,7 @@ class Target:
         ):
             if value and value != os.environ.get(variable):
                 flags += [flag, value if without_credentials(value) == value else "URL"]
-        return shlex.join(["headrace", name, *flags, *words])
+        return shlex.join([*self.program, name, *flags, *words])
 
     def serving_hint(self, run: str) -> str:
         return f"Embedded runs move only while their store is served: {self.command('result', run)}"

@@ -14,7 +14,8 @@ from headrace_core.messages import Task
 if TYPE_CHECKING:
     from headrace_worker.attempts.attempt import Attempt
 
-_lock = threading.Lock()
+_lock = threading.RLock()
+"""Reentrant, since the garbage collector may give back a start that was rolled back at any moment."""
 _inherited: object = None
 """The attempt during which this process was forked, if there was one."""
 
@@ -62,7 +63,7 @@ def action_starts() -> ActionStarts | None:
 
 def _after_fork() -> None:
     global _lock, _inherited
-    _lock, _inherited = threading.Lock(), current_attempt()
+    _lock, _inherited = threading.RLock(), current_attempt()
 
 
 os.register_at_fork(after_in_child=_after_fork)

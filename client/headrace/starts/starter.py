@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from headrace.starts.admission import Admission
+from headrace.starts.held import OnStored, hold, not_committed
 from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.options import DERIVED, Options
 from headrace.starts.remote_flow import RemoteFlow
@@ -47,20 +48,34 @@ class Starter:
         self._remote: dict[str, RemoteFlow] = {}
 
     def start(
-        self, target: Target, calls: Iterable[Arguments], options: Options, key: object = NO_KEY
+        self,
+        target: Target,
+        calls: Iterable[Arguments],
+        options: Options,
+        key: object = NO_KEY,
+        stored: OnStored | None = None,
     ) -> list[Promise]:
         """Check every call before sending any. If sending fails midway, each run is either stored whole or absent."""
         submissions, blob_refs = self.admit(target, calls, options, key)
+        if (transactions := self._connection.transactions) and transactions.is_open():
+            return hold(transactions, self.sender, submissions, blob_refs, stored)
         promises = []
         try:
             for promise in self.sender.send(submissions, blob_refs):
                 if isinstance(promise, HeadraceError):
                     raise promise
                 promises.append(promise)
+                if stored:
+                    stored(promise.id)
         except BaseException:
             withdraw(submissions)
             raise
         return promises
+
+    def refuse_in_transaction(self) -> None:
+        """For a caller that would wait for its run at once."""
+        if (transactions := self._connection.transactions) and transactions.is_open():
+            raise not_committed("The run that `execute` would wait for")
 
     def admit(
         self, target: Target, calls: Iterable[Arguments], options: Options, key: object

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, not_found
 from headrace.store.listener import REQUEST, Listener, Promise
 from headrace.store.reader import RunReader
+from headrace.store.transactions import Transactions
 from headrace.verdicts import lost_to
 from headrace_broker.batch import Batch
 from headrace_broker.blobs import Blobs
@@ -45,6 +46,7 @@ class Connection:
         self.codec = app.values if app else Codec(lenient=True)
         self.blobs = Blobs(store, app.blobs if app else blobs)
         self.runs = RunReader(store, self.blobs, self.patiently)
+        self.transactions: Transactions | None = getattr(app, "transactions", None)
         self.serving = False
         """Whether this process is the app's worker."""
         self.resources = ExitStack()

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from functools import cached_property, partial
@@ -29,7 +29,7 @@ from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
-from headrace_worker.attempts import directory
+from headrace_worker.attempts import directory, django_connections
 from headrace_worker.attempts.attempt import Admit, Attempt, AttemptTimedOut, Ending, Host, Offload, Progress, Wait
 from headrace_worker.attempts.cleanup import is_cleaning_up
 from headrace_worker.attempts.emitter import Emitter
@@ -100,16 +100,16 @@ class Executor:
 
     def perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
         """Never raises. Call it in the attempt's `own_context`."""
-        if not attempt.task.trace or not tracing.is_on():
+        if not _needs_surroundings(attempt):
             return self._perform(attempt, admit, wait)
-        with _traced(attempt):
+        with _surroundings(attempt, has_thread=True):
             return self._perform(attempt, admit, wait)
 
     async def perform_async(self, attempt: Attempt, admit: Admit, offload: Offload) -> Final:
         """`perform` for a task that `is_async`, in an asyncio task of its own."""
-        if not attempt.task.trace or not tracing.is_on():
+        if not _needs_surroundings(attempt):
             return await self._perform_async(attempt, admit, offload)
-        with _traced(attempt):
+        with _surroundings(attempt, has_thread=False):
             return await self._perform_async(attempt, admit, offload)
 
     def _perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
@@ -331,6 +331,23 @@ class Executor:
             return None
 
 
+def _needs_surroundings(attempt: Attempt) -> bool:
+    return bool(attempt.task.trace) or django_connections.is_set_up()
+
+
+@contextmanager
+def _surroundings(attempt: Attempt, *, has_thread: bool) -> Iterator[None]:
+    """What other libraries need around an attempt. In the test engine, the database connections are the test's."""
+    with ExitStack() as stack:
+        if attempt.task.trace and tracing.is_on():
+            stack.enter_context(_traced(attempt))
+        if attempt.has_neighbours and django_connections.is_set_up():
+            stack.enter_context(django_connections.in_shared_thread())
+            if has_thread:
+                stack.enter_context(django_connections.in_this_thread())
+        yield
+
+
 @contextmanager
 def _traced(attempt: Attempt) -> Iterator[None]:
     task = attempt.task
@@ -356,5 +373,7 @@ def _wait_alone(coroutine: Coroutine[Any, Any, Ending]) -> Ending:
     else:  # The caller is an async test, and a thread can't run two loops.
         with ThreadPoolExecutor(1) as helper:
             return helper.submit(copy_context().run, _wait_alone, coroutine).result()
+    if django_connections.is_set_up():
+        return django_connections.wait_with_own_connections(coroutine)
     with asyncio.Runner(loop_factory=AttemptLoop) as runner:
         return runner.run(coroutine)

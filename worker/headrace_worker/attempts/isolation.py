@@ -16,6 +16,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from headrace_core.context import current_context
+from headrace_worker.attempts import django_connections
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.directory import Directory
 from headrace_worker.attempts.forks import exit_child
@@ -69,6 +70,8 @@ class AttemptLoop(asyncio.SelectorEventLoop):
 
     def run_in_executor(self, executor: Executor | None, func: Callable[..., T], *args: Any) -> "asyncio.Future[T]":  # type: ignore[override]
         if (attempt := _running_attempt()) and (executor is None or isinstance(executor, ThreadPoolExecutor)):
+            if executor is None and django_connections.is_set_up():
+                func = django_connections.in_this_thread()(func)
             return super().run_in_executor(executor, _call_in_thread, attempt, func, *args)
         return super().run_in_executor(executor, func, *args)
 

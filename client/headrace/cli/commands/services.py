@@ -151,6 +151,9 @@ def _supervise(
     address, app = store_url(url, EMBEDDED_URL), cache(partial(load_app, path))
 
     def make_service(member: str, current_run: CurrentRun) -> "Service":
+        if not url and app().configured_url not in (None, address):
+            message = "The app's settings name a store, which a supervisor can't read. Pass --url, or use manage.py."
+            raise HeadraceError("invalid_url", message)
         store = open_store(address, app().name)
         if not allow_volatile:
             fleet.check_durable(store, app().actions.values() if role == "worker" else ())

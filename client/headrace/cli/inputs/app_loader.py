@@ -4,6 +4,8 @@ import importlib
 import os
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -13,7 +15,7 @@ from headrace.app import App
 from headrace.cli.inputs.module_names import import_root, module_name
 from headrace_core.errors import HeadraceError
 
-_PACKAGES = ("headrace", "headrace_core", "importlib")
+_PACKAGES = ("headrace", "headrace_core", "importlib", "contextlib")
 
 
 def split_path(path: str) -> tuple[str, str, bool]:
@@ -26,8 +28,17 @@ def split_path(path: str) -> tuple[str, str, bool]:
 
 def load_app(path: str) -> App:
     target, attribute, is_file = split_path(path)
-    module = _load(target, is_file)
+    app = _app_in(_load(target, is_file), target, attribute)
+    with _blaming(target):
+        app._load()
+    return app
+
+
+def _app_in(module: ModuleType, target: str, attribute: str) -> App:
     apps = {name: value for name, value in vars(module).items() if isinstance(value, App)}
+    with _blaming(target):  # A module's `__getattr__` may make its app on demand.
+        if not apps and isinstance(made := getattr(module, attribute or "app", None), App):
+            return made
     if attribute in apps:
         return apps[attribute]
     if not attribute and len(set(apps.values())) == 1:
@@ -43,8 +54,14 @@ def _load(target: str, is_file: bool) -> ModuleType:
         raise _refusal(f"There is no file {target!r}. -A takes a Python file or a module, as in -A app.py")
     if not is_file and not all(part.isidentifier() for part in target.split(".")):
         raise _refusal(f"{target!r} is neither a file nor a module. Write -A app.py or -A package.module:app")
-    try:
+    with _blaming(target):
         return _import_file(Path(target).resolve()) if is_file else _import_from(Path.cwd(), target)
+
+
+@contextmanager
+def _blaming(target: str) -> Iterator[None]:
+    try:
+        yield
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{target}.".startswith(f"{error.name}."):
             raise _refusal(f"There is no module {target!r}, installed or in {Path.cwd()}. Check -A.") from None

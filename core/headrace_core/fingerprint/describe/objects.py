@@ -36,13 +36,13 @@ from headrace_core.fingerprint.describe.lazy_state import getter
 from headrace_core.fingerprint.describe.names import ENVIRONMENT, LRU_WRAPPER, Resolver, link_module
 from headrace_core.fingerprint.describe.portable import describe_pythons_own
 from headrace_core.fingerprint.describe.proxies import describe_proxy, functions_in, held_by, is_disguised, is_wrapper
-from headrace_core.fingerprint.libraries import pydantic_models
+from headrace_core.fingerprint.libraries import django_models, pydantic_models
 from headrace_core.fingerprint.libraries.loaders import as_loader
 from headrace_core.fingerprint.libraries.state import describe_decimal_context, is_logger
 from headrace_core.fingerprint.origin import STDLIB, exported_name, module_name, namespace_of
 from headrace_core.fingerprint.traversal.graph import Vertex
 from headrace_core.fingerprint.traversal.refusals import chosen_at_run_time
-from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
+from headrace_core.fingerprint.traversal.walk import Purpose, Walk, defining_namespace
 
 _DESCRIPTORS = {
     ClassMethodDescriptorType,
@@ -173,6 +173,8 @@ def _describe_machinery(walk: Walk, vertex: Vertex, value: Any) -> bool:
         link_annotations(walk, vertex, {"type": annotation}, namespace_of(sys.modules.get(module)))
     elif (parts := pydantic_models.parts_of(walk, value)) is not None:
         walk.link(vertex, kind, *parts)
+    elif walk.purpose is not Purpose.FORMAT_1_PLAN and (declared := django_models.declared_parts(value)) is not None:
+        walk.link(vertex, kind, *declared)
     else:
         return False
     return True

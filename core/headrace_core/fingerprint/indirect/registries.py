@@ -11,6 +11,7 @@ from headrace_core.fingerprint.describe.functions import WRAPPERS
 from headrace_core.fingerprint.describe.instances import MAPPINGS
 from headrace_core.fingerprint.describe.lazy_state import getter
 from headrace_core.fingerprint.describe.proxies import functions_in, is_wrapper
+from headrace_core.fingerprint.libraries import django_models
 from headrace_core.fingerprint.libraries.state import LOGGING
 from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
@@ -107,6 +108,8 @@ def _attributes(value: object) -> dict[str, Any]:
         return vars(value)
     slot = next((vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base)), None)
     if type(slot) is not GetSetDescriptorType or str(kind.__module__).partition(".")[0] in _UNSEARCHED:
+        return {}
+    if django_models.reader_of(kind):  # What these hold of the user's, they have cached.
         return {}
     found: dict[str, Any] = slot.__get__(value)
     return found

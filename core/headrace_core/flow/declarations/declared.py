@@ -12,6 +12,7 @@ from headrace_core.flow import checks
 from headrace_core.flow.declarations.decorated import declared_signature
 from headrace_core.flow.declarations.settings import AppSettings
 from headrace_core.flow.declarations.task_queue_hints import started_by_a_client
+from headrace_core.values.introspection.class_names import module_name
 
 
 @started_by_a_client
@@ -22,7 +23,7 @@ class Declared:
         _refuse_method(fn)
         update_wrapper(cast(Any, self), checks.function("fn", fn), updated=())
         self.app = app
-        self.name = checks.label("name", getattr(fn, "__name__", None) if name is None else name)
+        self.name = checks.label("name", _default_name(fn, app) if name is None else name)
         self.signature = declared_signature(self.name, fn, app.values)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -59,6 +60,11 @@ class Declared:
         if _look_up(module, own) is self:
             return own
         return next((name for name, value in getattr(module, "__dict__", {}).items() if value is self), None)
+
+
+def _default_name(fn: Callable[..., Any], app: AppSettings) -> str | None:
+    name: str | None = getattr(fn, "__name__", None)
+    return f"{module_name(fn.__module__)}.{name}" if name and app.qualified_names else name
 
 
 def _restore(function: Callable[..., Any]) -> object:

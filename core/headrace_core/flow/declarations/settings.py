@@ -37,6 +37,7 @@ class AppSettings:
         cache_bytes: int = 256 * 2**20,
         store_bytes: int | None = None,
         max_agents: int = 32,
+        qualified_names: bool = False,
     ) -> None:
         """
         Args:
@@ -48,6 +49,7 @@ class AppSettings:
             cache_bytes: Beyond this, the least recently used results are dropped.
             store_bytes: While the whole store uses more than this, the oldest finished runs go before their time.
             max_agents: How many `kind="agent"` nodes may be queued or running at once, across the fleet.
+            qualified_names: Name flows and actions `module.function`, so that two modules can use one name.
         """
         self.name = simple_name("name", name)
         self.values = Codec()
@@ -63,6 +65,7 @@ class AppSettings:
         self.cache_bytes = checks.count("cache_bytes", cache_bytes)
         self.store_bytes = checks.optional_count("store_bytes", store_bytes)
         self.max_agents = checks.count("max_agents", max_agents)
+        self.qualified_names = bool(qualified_names)
         self._start_empty()
 
     def _start_empty(self) -> None:

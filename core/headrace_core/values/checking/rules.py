@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 from headrace_core.lazy_annotations import signature_of
 from headrace_core.values.display.printing import brief
+from headrace_core.values.django_types import is_lazy_text
 from headrace_core.values.faults import Fault, Field, quoted, scrubbed
 from headrace_core.values.introspection import hints
 from headrace_core.values.introspection.projection import project
@@ -106,6 +107,8 @@ class Instance(Rule):
 
     def check(self, value: Any) -> None:
         if isinstance(value, self.accepted) and type(value) is not _IMPOSTORS.get(self.cls):
+            return
+        if is_lazy_text(type(value)) and isinstance(str(value), self.accepted):
             return
         dtype: Any = getattr(value, "dtype", None) if type(value).__module__ == "numpy" else None
         if dtype is None or type(value) is not dtype.type or dtype.kind not in _NUMPY_KINDS.get(self.cls, ""):

@@ -11,6 +11,7 @@ from typing import Any
 import msgpack
 
 from headrace_core.errors import HeadraceError
+from headrace_core.values.django_types import advice_for, is_lazy_text
 from headrace_core.values.encoding import buffers
 from headrace_core.values.encoding.columns import LEVELS, ColumnWriter, Lowering, Unsuitable
 from headrace_core.values.encoding.registry import TypeRegistry
@@ -56,6 +57,8 @@ def _too_large() -> Fault:
 
 def _unencodable(cls: type, why: str = "") -> Fault:
     name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+    if advice := advice_for(cls):
+        return Fault(f"is a {name}, which can't be stored. {advice}", "unencodable_value")
     lazy = cls.__name__ == "LazyFrame"
     instead = "Call `collect()` on it" if lazy else "Use plain data, a dataclass or a model"
     return Fault(
@@ -234,6 +237,8 @@ class Writer:
                 return tag(Kind.LIBRARY, value.name.encode()), value.payload, self.library
             shape = self._registry.shape(cls)
             if shape is None:
+                if is_lazy_text(cls):
+                    return b"", str(value), self.write
                 raise _unencodable(cls)
         if self._met is not None:
             self._met.add(shape)

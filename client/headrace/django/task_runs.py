@@ -1,0 +1,134 @@
+"""The flow and the two actions that run every `django.tasks` task.
+
+A task is named by its import path, as Django expects, so it may live in a module that no worker has imported yet.
+"""
+
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib import import_module
+from traceback import format_exception
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.utils import timezone
+
+from headrace.django.project import app
+from headrace.django.tasks_library import InvalidTask, base, normalize_json, signals
+from headrace_core.context import context
+
+UNNAMED_WORKER = "headrace"
+"""Stands for a worker whose name the store didn't keep. Django counts a task's attempts by its workers."""
+
+
+@dataclass(frozen=True)
+class TaskCall:
+    """What was enqueued."""
+
+    module: str
+    name: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    backend: str
+    queue: str
+    priority: int
+    run_after: datetime | None
+    enqueued_at: datetime
+    is_async: bool
+
+    def task(self) -> Any:
+        """Only a function that was made a task is ever called, whatever a stored run may name."""
+        tasks = (each for each in list(vars(import_module(self.module)).values()) if issubclass(type(each), base.Task))
+        for task in tasks:
+            if (task.func.__module__, task.func.__qualname__) == (self.module, self.name):
+                options = {"queue_name": self.queue, "priority": self.priority, "run_after": self.run_after}
+                return replace(task, backend=self.backend, **options)
+        raise InvalidTask(f"{self.module} has no task for {self.name!r}. Put @task on it, at the top of that module.")
+
+    def result(self, id: str, status: str, task: Any = None, **known: Any) -> Any:
+        unknown = dict.fromkeys(["started_at", "last_attempted_at", "finished_at"]) | {"errors": [], "worker_ids": []}
+        return base.TaskResult(
+            task=task or self.task(),
+            id=id,
+            status=base.TaskResultStatus(status),
+            enqueued_at=django_time(self.enqueued_at),
+            args=self.args,
+            kwargs=self.kwargs,
+            backend=self.backend,
+            **unknown | known,
+        )
+
+
+def django_time(moment: datetime | None) -> datetime | None:
+    """As `timezone.now()` would have given it."""
+    return moment if moment is None or settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+def update(result: Any, **fields: object) -> None:
+    """A `TaskResult` is frozen, and Django's own backends change one in this way too."""
+    for name, value in fields.items():
+        object.__setattr__(result, name, value)
+
+
+@app.action(name="django.tasks.call")
+def call_task(call: TaskCall) -> Any:
+    result = _running(call)
+    sender = type(result.task.get_backend())
+    signals.task_started.send(sender, task_result=result)
+    try:
+        with _recording(result):
+            _succeed(result, result.task.func(*_arguments(result), **result.kwargs))
+    finally:
+        signals.task_finished.send(sender, task_result=result)
+    return result.return_value
+
+
+@app.action(name="django.tasks.acall")
+async def await_task(call: TaskCall) -> Any:
+    # Importing a module may query the database, which Django forbids on an event loop.
+    result = _running(call) if call.module in sys.modules else await sync_to_async(_running)(call)
+    sender = type(result.task.get_backend())
+    await signals.task_started.asend(sender, task_result=result)
+    try:
+        with _recording(result):
+            _succeed(result, await result.task.func(*_arguments(result), **result.kwargs))
+    finally:
+        await signals.task_finished.asend(sender, task_result=result)
+    return result.return_value
+
+
+@app.flow(name="django.tasks")
+def run_task(call: TaskCall) -> Any:
+    return (await_task if call.is_async else call_task).options(queue=call.queue)(call)
+
+
+def _running(call: TaskCall) -> Any:
+    attempt, now = context(), django_time(datetime.now(UTC))
+    workers = [UNNAMED_WORKER] * (attempt.attempt - 1) + [f"{socket.gethostname()}-{os.getpid()}"]
+    return call.result(attempt.run_id, "RUNNING", started_at=now, last_attempted_at=now, worker_ids=workers)
+
+
+def _arguments(result: Any) -> list[Any]:
+    return [base.TaskContext(task_result=result), *result.args] if result.task.takes_context else list(result.args)
+
+
+def _succeed(result: Any, value: object) -> None:
+    update(result, _return_value=normalize_json(value), status=base.TaskResultStatus.SUCCESSFUL)
+
+
+@contextmanager
+def _recording(result: Any) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        path = f"{type(error).__module__}.{type(error).__qualname__}"
+        result.errors.append(base.TaskError(exception_class_path=path, traceback="".join(format_exception(error))))
+        update(result, status=base.TaskResultStatus.FAILED)
+        raise
+    finally:
+        update(result, finished_at=timezone.now())

@@ -1,0 +1,79 @@
+"""Starts made inside a database transaction, which are checked at once but sent only when it commits."""
+
+import weakref
+from collections.abc import Callable
+
+from headrace.starts.in_action import ActionStarts, action_starts
+from headrace.starts.sender import Sender
+from headrace.starts.shared_writes import BlobRefs
+from headrace.store.listener import Promise
+from headrace.store.transactions import Transactions
+from headrace_core.errors import HeadraceError
+from headrace_core.logs import logger
+from headrace_core.messages import Submission
+
+OnStored = Callable[[str], object]
+"""Called with a run's id as soon as the store holds it."""
+
+
+class HeldPromise(Promise):
+    """Stands in a run's handle for the promise that the start will get once it is sent."""
+
+    __slots__ = ("_send", "sent")
+
+    def __init__(self, id: str, send: Callable[[], None]) -> None:
+        super().__init__(id)
+        self._send = weakref.ref(send)
+        """Only the transaction refers to it, so it dies with a rollback."""
+        self.sent: Promise | HeadraceError | None = None
+
+    def check_sent(self) -> None:
+        if isinstance(self.sent, HeadraceError):
+            raise HeadraceError(self.sent.code, self.sent.message, self.sent.data)
+        if self.sent is None and self._send() is not None:
+            raise not_committed(f"Run {self.id}")
+        if self.sent is None:
+            raise HeadraceError(
+                "start_rolled_back",
+                f"Run {self.id} was never sent: the transaction that started it was rolled back, or an earlier "
+                "commit hook raised. Start it again.",
+            )
+
+
+def not_committed(what: str) -> HeadraceError:
+    return HeadraceError(
+        "start_not_committed",
+        f"{what} is sent only when the transaction that starts it commits, so nothing can be had from it before then. "
+        "Start it inside the transaction, and use its handle after the block.",
+    )
+
+
+def hold(
+    transactions: Transactions, sender: Sender, submissions: list[Submission], refs: BlobRefs, stored: OnStored | None
+) -> list[Promise]:
+    unsent: dict[int, HeldPromise] = {}
+
+    def send() -> None:
+        """It raises only if the store fails. One start's refusal must not keep the transaction's others back."""
+        try:
+            for place, outcome in enumerate(sender.send(submissions, refs) if unsent else ()):
+                unsent.pop(place).sent = outcome
+                if isinstance(outcome, HeadraceError):
+                    logger().error("a start was refused after its transaction had committed", error=str(outcome))
+                elif stored:
+                    stored(outcome.id)
+        except HeadraceError as error:
+            for promise in unsent.values():
+                promise.sent = HeadraceError(error.code, error.message, error.data)
+            raise
+
+    unsent.update(enumerate(HeldPromise(submission.run, send) for submission in submissions))
+    if starts := action_starts():
+        weakref.finalize(send, _give_back, starts, unsent)
+    transactions.on_commit(send)
+    return [*unsent.values()]
+
+
+def _give_back(starts: ActionStarts, unsent: dict[int, HeldPromise]) -> None:
+    """A start that was rolled back doesn't count, so an attempt that needed two tries joins one that needed one."""
+    starts.give_back(promise.id for promise in unsent.values())

@@ -1,0 +1,115 @@
+from datetime import timedelta
+from importlib import import_module
+
+import pytest
+from asgiref.sync import async_to_sync
+from blog import jobs
+from django.db import transaction
+from django.utils import timezone
+from shop.models import Customer
+from shop.tasks import echo
+
+from headrace.django import Backend
+from headrace.django.tasks_library import InvalidTask, exceptions
+
+pytestmark = pytest.mark.usefixtures("headrace_engine")
+
+
+@pytest.fixture
+def heard():
+    signals, events = import_module(f"{jobs.library.__name__}.signals"), []
+
+    def receive(sender, task_result, **_):
+        events.append((sender, task_result.status))
+
+    for signal in (signals.task_enqueued, signals.task_started, signals.task_finished):
+        signal.connect(receive)
+    yield events  # noqa: PT022  (signals refer to `receive` weakly, so this frame must stay alive)
+
+
+def finished(result):
+    result.refresh()
+    return result
+
+
+def test_a_result_has_what_django_promises(heard):
+    result = jobs.add.enqueue(1, b=2)
+    assert (result.status, result.attempts, result.started_at) == ("READY", 0, None)
+    again = jobs.add.get_result(result.id)
+    assert (again.status, again.return_value, again.attempts) == ("SUCCESSFUL", [3, "sum"], 1)
+    assert (again.task, again.args, again.kwargs, again.backend) == (jobs.add, [1], {"b": 2}, "default")
+    assert again.enqueued_at == result.enqueued_at
+    assert again.started_at <= again.last_attempted_at <= again.finished_at
+    assert heard == [(Backend, "READY"), (Backend, "RUNNING"), (Backend, "SUCCESSFUL")]
+
+
+def test_an_async_task(heard):
+    Customer.objects.create(name="ada")
+    result = async_to_sync(jobs.customers.aenqueue)()
+    async_to_sync(result.arefresh)()
+    assert result.return_value == 1
+    assert [status for _, status in heard] == ["READY", "RUNNING", "SUCCESSFUL"]
+
+
+@pytest.mark.parametrize(("task", "error"), [(jobs.fail, KeyError), (jobs.unfit, TypeError)])
+def test_a_failure(heard, caplog, task, error):
+    result = finished(task.enqueue())
+    assert (result.status, result.attempts) == ("FAILED", 1)
+    assert [each.exception_class for each in result.errors] == [error]
+    assert "Traceback" in result.errors[0].traceback
+    assert heard[-1] == (Backend, "FAILED")
+    assert error in [record.exc_info[0] for record in caplog.records if record.exc_info]
+
+
+def test_the_context():
+    result = finished(jobs.introspect.enqueue())
+    assert result.return_value == [1, result.id, "RUNNING"]
+
+
+@pytest.mark.parametrize("aware", [True, False])
+def test_deferral(headrace_engine, settings, aware):
+    settings.USE_TZ = aware
+    later = timezone.now() + timedelta(hours=1)
+    result = jobs.add.using(run_after=later).enqueue(1)
+    headrace_engine.advance(3500)
+    assert finished(result).status == "READY"
+    headrace_engine.advance(200)
+    assert finished(result).finished_at >= later - timedelta(seconds=1)
+    assert jobs.add.get_result(result.id).task.run_after == later
+
+
+def test_higher_priorities_go_first(headrace_engine):
+    later = headrace_engine.now + timedelta(minutes=1)
+    for priority in (0, -100, 100, 5):
+        jobs.add.using(priority=priority, run_after=later, queue_name="mail").enqueue(priority)
+    headrace_engine.advance(61)
+    assert [each["call"].priority for each in headrace_engine.calls("django.tasks.call")] == [100, 5, 0, -100]
+
+
+def test_a_cancelled_task_has_failed(headrace_engine):
+    result = jobs.add.using(run_after=timezone.now() + timedelta(hours=1)).enqueue(1)
+    headrace_engine.get(result.id).cancel()
+    assert finished(result).errors[0].exception_class.__name__ == "RunCancelled"
+
+
+def test_it_is_enqueued_on_commit(heard):
+    with transaction.atomic():
+        result = jobs.add.enqueue(1)
+        assert heard == []
+    assert finished(result).return_value == [1, "sum"]
+
+
+def test_unknown_results():
+    for id in ("nothing", "", 7, echo.start("a").id):
+        with pytest.raises(exceptions.TaskResultDoesNotExist):
+            jobs.add.get_result(id)
+    with pytest.raises(exceptions.TaskResultMismatch):
+        jobs.fail.get_result(jobs.add.enqueue(1).id)
+
+
+def test_what_no_worker_could_run_is_refused(headrace_engine):
+    with pytest.raises(TypeError, match="Unsupported type"):
+        jobs.add.enqueue(Customer())
+    with pytest.raises(InvalidTask, match="no task for 'plain'"):
+        jobs.task(jobs.plain).enqueue()
+    assert headrace_engine.runs() == []

@@ -1,0 +1,110 @@
+from contextlib import suppress
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.db import transaction
+from shop.models import Customer
+from shop.tasks import acount, count, echo, start_despite_a_rollback
+
+import headrace as hr
+from headrace.django import app
+
+
+@pytest.fixture(
+    autouse=True,
+    params=[
+        pytest.param(name, marks=pytest.mark.django_db(transaction=name == "real commits", databases="__all__"))
+        for name in ("inside the test's transaction", "real commits")
+    ],
+)
+def engine(request, headrace_engine):
+    return headrace_engine
+
+
+def code_of(call):
+    with pytest.raises(hr.HeadraceError) as caught:
+        call()
+    return caught.value.code
+
+
+@pytest.mark.parametrize("action", [count, acount])
+def test_a_start_is_sent_on_commit_and_sees_the_rows(engine, action):
+    with transaction.atomic():
+        run = action.start()
+        with transaction.atomic():
+            Customer.objects.create(name="ada")
+        assert engine.runs() == []
+    assert run.result() == 1
+    assert [each.id for each in engine.runs()] == [run.id]
+
+
+def test_a_handle_raises_before_the_commit(engine):
+    with transaction.atomic():
+        run = echo.start("a")
+        for use in (run.result, run.done, run.status, run.cancel, lambda: app.client.results([run])):
+            assert code_of(use) == "start_not_committed"
+        assert code_of(lambda: app.client.execute(echo, "b")) == "start_not_committed"
+    assert engine.calls(echo) == [{"text": "a"}]
+
+
+def test_a_rollback_drops_only_its_own_starts(engine):
+    with transaction.atomic():
+        kept = echo.start("kept")
+        with suppress(KeyError), transaction.atomic():
+            dropped = echo.start("dropped")
+            raise KeyError
+    with suppress(KeyError), transaction.atomic():
+        with transaction.atomic():
+            (outer,) = app.client.start_many(echo, [{"text": "outer"}])
+        raise KeyError
+    assert kept.result() == "kept"
+    assert code_of(dropped.result) == code_of(outer.result) == "start_rolled_back"
+    assert engine.calls(echo) == 1
+
+
+def test_arguments_are_checked_and_encoded_at_the_call():
+    from shop.tasks import keep
+
+    with transaction.atomic():
+        assert code_of(lambda: echo.start(1)) == "invalid_payload"
+        run = keep.start(items := [1])
+        items.append(2)
+    assert run.result() == [1]
+
+
+def test_a_refused_start_does_not_keep_the_others_back():
+    echo.with_options(run_id="taken").start("first")
+    with transaction.atomic():
+        refused, other = echo.with_options(run_id="taken").start("second"), echo.start("other")
+    assert code_of(refused.result) == "run_id_conflict"
+    assert other.result() == "other"
+
+
+def test_it_waits_for_every_database(engine):
+    with transaction.atomic("other"):
+        with transaction.atomic():
+            run = echo.start("both")
+        assert engine.runs() == []
+    assert run.result() == "both"
+
+
+def test_a_coroutine_inside_a_transaction_is_held_too(engine):
+    async def start():
+        return await count.astart()
+
+    with transaction.atomic():
+        run = async_to_sync(start)()
+        Customer.objects.create(name="ada")
+        assert engine.runs() == []
+    assert async_to_sync(run.result)() == 1
+
+
+def test_a_retried_action_starts_once_whatever_it_rolled_back(engine):
+    start_despite_a_rollback.start().result()
+    assert engine.calls(echo) == 1
+
+
+def test_djangos_own_capture_of_commit_hooks_sends_nothing_twice(engine, django_capture_on_commit_callbacks):
+    with django_capture_on_commit_callbacks(execute=True), transaction.atomic():
+        echo.start("a")
+    assert engine.calls(echo) == 1

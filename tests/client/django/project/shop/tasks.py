@@ -1,0 +1,99 @@
+import asyncio
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.db import connection, transaction
+from django.db.models import Sum
+from django.utils import timezone
+from django.utils.translation import gettext
+
+import headrace as hr
+from headrace.django import app
+from shop.models import Customer, Order
+
+
+@app.action
+def cleanup() -> str:
+    return "shop"
+
+
+@app.action
+def echo(text: str) -> str:
+    return text
+
+
+@app.action
+def keep(value):
+    return value
+
+
+@app.action
+def count() -> int:
+    return Customer.objects.count()
+
+
+@app.action
+async def acount() -> int:
+    return await Customer.objects.acount()
+
+
+def _query(sql="SELECT pg_backend_pid()"):
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return cursor.fetchone()[0]
+
+
+@app.action
+def backend() -> int:
+    return _query()
+
+
+@app.action
+async def abackend() -> int:
+    return await sync_to_async(_query)()
+
+
+@app.action
+async def backend_in_thread() -> int:
+    return await asyncio.to_thread(_query)
+
+
+@app.action
+def lose_connection() -> None:
+    _query("SELECT pg_terminate_backend(pg_backend_pid())")
+
+
+@app.action
+def leave_transaction_open() -> None:
+    transaction.atomic().__enter__()
+    _query()
+
+
+@app.action
+def in_transaction() -> bool:
+    return connection.in_atomic_block
+
+
+@app.action(retry=hr.Retry(attempts=2))
+def start_despite_a_rollback() -> None:
+    if hr.context().attempt == 1:
+        with transaction.atomic():
+            echo.start("once")
+            transaction.set_rollback(True)
+    with transaction.atomic():
+        echo.start("once")
+    if hr.context().attempt == 1:
+        raise ConnectionError
+
+
+@app.action(cache=True)
+def report(name: str) -> list:
+    with transaction.atomic():
+        customer = Customer.objects.prefetch_related("orders", "friends").get(name=name)
+        customer.full_clean()
+        orders = Order.objects.open().select_related("customer").filter(customer=customer)
+        totals = [sum(order.due for order in orders), orders.aggregate(total=Sum("cents"))["total"]]
+        labels = [order.get_state_display() for order in customer.orders.all()]
+        facts = [hasattr(customer, "note"), User.objects.count(), _query("SELECT 1"), settings.TIME_ZONE]
+        return [*totals, *labels, *facts, gettext("Yes"), timezone.now().year > 2000]

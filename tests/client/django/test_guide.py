@@ -1,0 +1,37 @@
+"""The guide's blocks, each added to the file that it names in a new project."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.fleet import Process, environment
+from tests.support.redis_server import free_port
+from tests.support.waiting import eventually
+
+GUIDE = (Path(__file__).parents[3] / "docs/django.md").read_text()
+
+
+def test_a_new_project_that_follows_it_works(tmp_path):
+    def python(*words):
+        ran = subprocess.run([sys.executable, *words], cwd=tmp_path, env=environment(), capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stdout + ran.stderr
+        return ran.stdout
+
+    def append(name, code):
+        with (tmp_path / name).open("a") as file:
+            file.write(code)
+
+    python("-m", "django", "startproject", "mysite", ".")
+    python("manage.py", "startapp", "shop")
+    append("mysite/settings.py", 'INSTALLED_APPS += ["shop"]\n')
+    port = str(free_port())
+    for name, code in re.findall(r'^```python title="(.*?)"\n(.*?)^```$', GUIDE, re.MULTILINE | re.DOTALL):
+        append(name, code.replace("6399", port))
+
+    dev = [sys.executable, "manage.py", "headrace", "dev", "--redis-port", port, "--port", free_port()]
+    with Process([*dev, "--processes", 1], tmp_path, tmp_path / "dev.log") as process:
+        eventually(lambda: "Serving" in process.log, timeout=60)
+        assert "Welcome, ada" in python("manage.py", "headrace", "run", "shop.tasks.welcome", "name=ada")
+    python("manage.py", "check")
+    assert "1 passed" in python("-m", "pytest", "--ds", "mysite.settings", "shop/tests.py")

@@ -1,0 +1,127 @@
+"""`manage.py headrace`, with real services and a real Postgres."""
+
+import json
+
+import pytest
+
+import headrace as hr
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def client(redis_url, app_name):
+    with hr.connect(redis_url, app=app_name) as client:
+        yield client
+
+
+def serve(site, *worker_options):
+    site.serve("scheduler")
+    site.serve("worker", "--processes", 1, "--threads", 1, *worker_options)
+
+
+def result(client, name):
+    return client.start(f"shop.tasks.{name}").result(60)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"CONN_MAX_AGE": None}, {"OPTIONS": {"pool": {"min_size": 2}}}], ids=["persistent", "pooled"]
+)
+def test_no_attempt_fails_for_a_connection_that_broke_before_it(site, client, postgres_server, settings):
+    site.database |= settings
+    serve(site)
+    for name in ("backend", "abackend", "backend_in_thread"):
+        before = result(client, name)
+        assert postgres_server.terminate_backends(site.database["NAME"])
+        assert result(client, name) != before
+    with pytest.raises(hr.RunFailed, match="terminating connection"):
+        result(client, "lose_connection")
+    assert result(client, "backend")
+    result(client, "leave_transaction_open")
+    assert result(client, "in_transaction") is False
+
+
+def test_connections_last_as_long_as_the_settings_say(site, client, postgres_server):
+    serve(site)
+    for name in ("backend", "abackend"):
+        assert result(client, name) != result(client, name)
+    with postgres_server.connect() as admin:
+        query = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s", [site.database["NAME"]]
+        eventually(lambda: admin.execute(*query).fetchone() == (0,))
+
+
+def test_many_coroutines_share_a_few_connections(site, client):
+    site.database["CONN_MAX_AGE"] = None
+    serve(site)
+    assert len(set(client.results(client.start_many("shop.tasks.abackend", [{}] * 300), 60))) <= 8
+
+
+def test_a_plain_app_that_sets_django_up_gets_fresh_connections(site, tmp_path):
+    site.variables = {"PYTHONPATH": site.folder, "DJANGO_SETTINGS_MODULE": "site_settings"}
+    site.database["CONN_MAX_AGE"] = None
+    script = """if True:
+        import django, headrace as hr
+        django.setup()
+        from shop import tasks
+        app = hr.App("plain")
+        lose, backend = app.action(tasks.lose_connection.fn), app.action(tasks.backend.fn)
+        with app.serve(threads=1) as client:
+            run = client.start(lose)
+            try:
+                run.result()
+            except hr.RunFailed:
+                print(client.execute(backend) > 0)"""
+    ran = site.python("-c", script)
+    assert ran.stdout.splitlines()[-1:] == ["True"], ran.stderr
+
+
+def test_a_task_goes_from_ready_to_running_to_successful(site, tmp_path):
+    serve(site, "--queue", "mail")
+    script = f"""if True:
+        import pathlib, time
+        from blog.jobs import wait_for
+        result = wait_for.enqueue({str(tmp_path / "go")!r})
+        for status in ("RUNNING", "SUCCESSFUL"):
+            for _ in range(3000):
+                result.refresh()
+                if result.status == status:
+                    break
+                time.sleep(0.01)
+            print(result.status, result.attempts, result.started_at is not None)
+            pathlib.Path(result.args[0]).touch()"""
+    ran = site.manage("shell", "-v", 0, "-c", script)
+    assert ran.stdout.splitlines() == ["RUNNING 1 True", "SUCCESSFUL 1 True"], ran.stderr
+
+
+def test_a_cached_result_outlives_its_process(site):
+    site.headrace.pop("URL")
+    create = "from shop.models import *; Order.objects.create(customer=Customer.objects.create(name='ada'))"
+    assert site.manage("migrate", "--run-syncdb").returncode == site.manage("shell", "-c", create).returncode == 0
+    for _ in range(2):
+        ran = site.manage("headrace", "run", "shop.tasks.report", "name=ada")
+        assert json.loads(ran.stdout)[0] == 99, ran.stderr
+    why = site.manage("headrace", "why", "last", "shop.tasks.report").stdout
+    assert json.loads(site.manage("headrace", "status", "last", "--json").stdout)["nodes"][0]["cached"], (
+        ran.stderr + why
+    )
+
+
+def test_the_command_takes_djangos_options_and_names_itself(site):
+    assert "manage.py headrace worker" in site.manage("headrace", "worker", "--help").stdout
+    started = site.manage("headrace", "start", "--settings", "site_settings", "blog.tasks.cleanup")
+    listing = "from django.core.management import call_command; call_command('headrace', 'runs', '--json'); print('on')"
+    listed = site.manage("shell", "-c", listing).stdout
+    assert started.stdout.strip() in listed
+    assert listed.endswith("on\n")
+
+
+def test_a_bare_worker_does_not_serve_the_wrong_store(site):
+    site.variables = {"PYTHONPATH": site.folder, "DJANGO_SETTINGS_MODULE": "site_settings"}
+    ran = site.python("-m", "headrace.cli", "worker", "-A", "headrace.django", "--processes", 1)
+    assert ran.returncode
+    assert "use manage.py" in ran.stdout + ran.stderr
+
+
+@pytest.mark.parametrize(("given", "complaint"), [({"BROKER": "x"}, "keys among URL"), ("redis://", "a dict")])
+def test_wrong_settings_are_refused(site, given, complaint):
+    site.headrace = given
+    assert complaint in site.manage("check").stderr
