@@ -7,6 +7,22 @@ from msgspec import Struct, field
 
 ORIGIN = "o"
 """The field that a `Creation` writes."""
+DEFERRED = "~"
+"""The field in which a `Deferral` leaves its member."""
+PAUSED = "paused"
+"""An index of the queues that `Store.pause` has paused, by since when."""
+CAUTIONS = "cautions"
+"""An index of texts that claimers are given with their tasks, each until the time that is its score."""
+
+
+class Deferral(Struct, gc=False):
+    """Puts a new record in an index in place of its inbox, for a reader that chooses which to take next."""
+
+    index: str
+    member: str
+    score: float
+    notice: bytes
+    """Goes to the inbox instead. Of the notices in one write, each inbox gets only the first."""
 
 
 class Creation(Struct, gc=False):
@@ -20,10 +36,14 @@ class Creation(Struct, gc=False):
     data: bytes
     inbox: str
     index: str
+    deferral: Deferral | None = None
 
 
 class QueuedTask(Struct, gc=False):
-    """A task in a subqueue. Higher priorities are claimed first, and equal ones in the byte order of their ids."""
+    """A task in a subqueue. Higher priorities are claimed first, and equal ones in the byte order of their ids.
+
+    Within a priority, ids that begin with different tenants take turns, as `headrace_core.turns` describes.
+    """
 
     id: bytes
     priority: int

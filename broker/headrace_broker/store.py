@@ -77,6 +77,10 @@ class Consumer(Protocol):
 class Claimer(Protocol):
     """One worker's view of the subqueues that it serves. It belongs to one thread, except for `wake`."""
 
+    @property
+    def cautions(self) -> Sequence[str]:
+        """The members of `CAUTIONS` that were in force when it last took tasks."""
+
     def claim(self, limit: int, timeout: float) -> list[bytes]:
         """Take the data of up to `limit` tasks, best first across all subqueues, waiting up to `timeout` for the first.
 
@@ -162,6 +166,9 @@ class Store(Protocol):
     # Queues
 
     def claimer(self, member: str, subqueues: Sequence[str]) -> Claimer: ...
+
+    def pause(self, queue: str, paused: bool) -> bool:
+        """Stop or allow claims from the subqueues whose names begin with `queue/`. Tells whether that is a change."""
 
     def report(
         self, member: str, reports: Sequence[Report], blob_refs: BlobRefs | None = None, *, confirm: bool = False

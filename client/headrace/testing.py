@@ -207,11 +207,7 @@ class _Simulation(Connection):
     def _work(self) -> bool:
         """Run the best task, if there is one. One at a time keeps to priority, and lets a failure stop the rest."""
         waiting = self.store.subqueues()
-        subqueues = (
-            [subqueue for subqueue in self._advertise([*map(names.queue_of, waiting)]) if subqueue in waiting]
-            if waiting
-            else []
-        )
+        subqueues = self._advertise([*map(names.queue_of, waiting)]) if waiting else []
         if not subqueues:
             return False
         with closing(self.store.claimer(_WORKER, sorted(set(subqueues)))) as claimer:

@@ -49,6 +49,11 @@ class Submission(ToRun, tag=0):
     """It is a child in an arm of a race, or below one, so it may do nothing irreversible."""
     key: str = ""
     """The `run_key` that it must claim, if its sender chose one. Else its flow's `unique` or `debounce` gives it."""
+    queue: str = ""
+    """In place of its flow's placement or, if it is a single action, of that action's queue."""
+    tenant: str = ""
+    weight: int = 1
+    """How many tasks the tenant gets in one turn."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)
@@ -131,6 +136,10 @@ class Lost(AboutTask, tag=5):
 
 
 # From clients
+
+
+class AtIntake(ToRun, tag=80):
+    """This run, and perhaps others, have joined their partition's intake."""
 
 
 class Request(ToRun):
@@ -360,6 +369,7 @@ Event = (
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
     | Release | Refill | Emitted
     | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled
+    | AtIntake
 )  # fmt: skip
 
 

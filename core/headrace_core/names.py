@@ -2,6 +2,7 @@
 
 from zlib import crc32
 
+from headrace_core import turns
 from headrace_core.messages import RunState
 
 PARTITIONS = tuple(f"p{number}" for number in range(16))
@@ -29,7 +30,8 @@ PARKED = "parked"
 """A record of the messages that wait for a newer scheduler."""
 
 _EXPRESS = frozenset(PARTITIONS[::4])
-_TASK_PREFIX = 14
+_RUN_AT = 14
+_TENANTS_RUN_AT = _RUN_AT + turns.PREFIX_BYTES + 1
 
 
 def partition(name: str) -> str:
@@ -38,7 +40,7 @@ def partition(name: str) -> str:
 
 
 def is_express(run: str) -> bool:
-    """A quarter of the partitions are kept for urgent runs, as far as their ids are Headrace's to choose.
+    """A quarter of the partitions are kept for urgent runs and tenants' runs, as far as Headrace chooses their ids.
 
     An inbox is read in order, so this is what lets them pass a backlog of other runs' starts and reports.
     """
@@ -66,6 +68,11 @@ def timers(partition: str) -> str:
 def interrupted(partition: str) -> str:
     """An index of the run records that a scheduler must take up when it gets the partition, with no event to say so."""
     return "interrupted:" + partition
+
+
+def intake(partition: str) -> str:
+    """An index of the runs that wait for their tenant's turn to be taken in by the partition's scheduler."""
+    return "intake:" + partition
 
 
 def unserved(partition: str) -> str:
@@ -108,15 +115,24 @@ def action_of(subqueue: str) -> str:
     return subqueue.partition("/")[2].rpartition("/")[0]
 
 
-def task_id(order: bytes, salt: bytes, run: str) -> bytes:
-    """Eight bytes of time, six random ones, and the run: enough to recover a task whose data is damaged."""
+def task_id(order: bytes, salt: bytes, run: str, tenant: str = "", weight: int = 1) -> bytes:
+    """Eight bytes of time, six random ones, and the run: enough to recover a task whose data is damaged.
+
+    With a tenant, its prefix comes before the time and its weight after it. See `turns`.
+    """
+    if tenant:
+        order = turns.prefix(tenant) + order + weight.to_bytes(1)
     return order + salt + run.encode()
 
 
 def task_run(task: bytes) -> str:
-    return task[_TASK_PREFIX:].decode()
+    return task[_TENANTS_RUN_AT if task[:1] == turns.MARK else _RUN_AT :].decode()
+
+
+def task_order(task: bytes) -> bytes:
+    return task[turns.PREFIX_BYTES : turns.PREFIX_BYTES + 8] if task[:1] == turns.MARK else task[:8]
 
 
 def task_time(task: bytes) -> float:
     """When the task first joined its subqueue."""
-    return int.from_bytes(task[:8]) / 1e6
+    return int.from_bytes(task_order(task)) / 1e6

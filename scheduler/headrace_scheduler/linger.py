@@ -26,7 +26,7 @@ class Linger:
     def after(self, stepper: Stepper, delivery: Delivery) -> float:
         """Workers gather their reports themselves, so only a stream of starts is worth waiting for."""
         events = len(delivery.messages)
-        if len(stepper.memory.runs) < _MANY_RUNS or events >= _PLENTY_OF_EVENTS:
+        if len(stepper.memory.runs) < _MANY_RUNS or events >= _PLENTY_OF_EVENTS or stepper.intake.is_busy:
             return 0
         active = self._active_runs(stepper, delivery) if events < _ENOUGH_EVENTS else 0
         streaks = [run.origin.streak for run in stepper.touched.values() if run.header.created == delivery.now]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from headrace_broker.batch import DEFERRED
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.messages import FINISHED, ToCoordinator
@@ -29,14 +30,23 @@ class Memory:
         """By the names of their records."""
         self._cells = 0
 
-    def load(self, runs: Collection[str], coordinators: Mapping[str, ToCoordinator], step: Step) -> None:
-        """`coordinators` has a message for each, by the name of its record."""
+    def load(
+        self, runs: Collection[str], coordinators: Mapping[str, ToCoordinator], step: Step
+    ) -> dict[str, dict[str, bytes]]:
+        """`coordinators` has a message for each, by the name of its record.
+
+        Gives the fields of the runs that are still in an intake, and so have nothing to load.
+        """
+        deferred = {}
         loaded = self._store.load([*map(names.run_record, runs), *coordinators])
         for id, fields in zip(runs, loaded, strict=False):
             if run := storage.load(id, fields, step):
                 self.runs[id] = run
+            elif DEFERRED in fields:
+                deferred[id] = fields
         for (record, message), fields in zip(coordinators.items(), loaded[len(runs) :], strict=True):
             self.coordinators[record] = COORDINATORS[message.prefix](message.id, fields)
+        return deferred
 
     def keep_or_drop(self, run: Run, now: float) -> None:
         """Keep a run that has just been saved, or let it go. It is not loaded again before the commit."""

@@ -16,6 +16,7 @@ from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.logs import logger
 from headrace_scheduler.adverts import flow_adverts
+from headrace_scheduler.intake import SHORT_STEP
 from headrace_scheduler.jobs.threaded import ThreadedRunner
 from headrace_scheduler.jobs.visits import Superseded
 from headrace_scheduler.linger import Linger
@@ -147,7 +148,10 @@ class Scheduler:
         if self._now >= self._roll_call_at:
             self._call_roll(consumer)
         timeout = self._until_next_duty() if wait else 0
-        delivery = consumer.exchange(self._batch, self._settings.batch, timeout, ahead=self._long_commit)
+        most = self._settings.batch
+        if self.stepper.intake.has_tenants(self._now):
+            most = min(most, SHORT_STEP)
+        delivery = consumer.exchange(self._batch, most, timeout, ahead=self._long_commit)
         self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
         return delivery
 

@@ -3,15 +3,17 @@
 import random
 from collections import deque
 
-from headrace_broker.batch import ORIGIN, Creation, Delivery
+from headrace_broker.batch import ORIGIN, Delivery
 from headrace_broker.blobs import Blobs
 from headrace_broker.cache import ResultCache
+from headrace_broker.intake import creation
 from headrace_broker.store import Store
 from headrace_core import names, tracing
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Event, StartRun, Submission, ToCoordinator, ToRun
 from headrace_core.packing import pack
 from headrace_scheduler import deliveries
+from headrace_scheduler.intake import Intake
 from headrace_scheduler.jobs.runner import Runner
 from headrace_scheduler.jobs.user_code import UserCode
 from headrace_scheduler.lookups import Lookups
@@ -51,16 +53,20 @@ class Stepper:
         self.memory.keep_only(())
         self.surroundings.probed.clear()
         self.timers = Timers(self._store)
+        self.intake = Intake(self._store)
         self.schedules = Schedules(self._app, self._store)
         self._clear()
 
     def keep_only(self, partitions: frozenset[str]) -> None:
         self.timers.keep_only(partitions)
+        self.intake.keep_only(partitions)
         self.schedules.keep_only(partitions)
 
     @property
     def soonest(self) -> float:
         """When there is next something to do, even if no message comes."""
+        if self.intake.is_busy:
+            return 0
         return 0 if self.runner.answered or self.runner.resumable else min(self.timers.soonest, self.schedules.soonest)
 
     def begin(self, delivery: Delivery) -> Step:
@@ -76,9 +82,9 @@ class Stepper:
             self._answer(runner.answered.popleft(), step)
         for _ in range(min(len(runner.resumable), _JOBS_PER_STEP)):
             step.jobs.append(runner.resumable.popleft())
-        if delivery.messages:
-            delivered = deliveries.unpack(delivery.messages, self._store, step)
-            self._load(delivered, step)
+        if delivery.messages or self.intake.is_busy:
+            delivered, new = self.intake.exchange(deliveries.unpack(delivery.messages, self._store, step), step)
+            delivered = self._load(delivered, new, step) + delivered
             self._events.extend(self._urgent_first(delivered) if self._was_full else delivered)
         return step
 
@@ -169,12 +175,13 @@ class Stepper:
             step.batch.puts[record][ORIGIN], step.batch.scores[index][record] = data, step.now
             self._events.extendleft(filter(None, (event.follow, origin)))
         else:  # a client may be starting it too, so the store decides who is first
-            step.batch.creations.append(Creation(record, data, names.partition(event.run), index))
+            step.batch.creations.append(creation(origin))
             for request in requests:
                 step.send(request)
 
-    def _load(self, delivered: list[Event], step: Step) -> None:
-        runs: dict[str, None] = {}
+    def _load(self, delivered: list[Event], taken_in: list[str], step: Step) -> list[Event]:
+        """Read what the events are for. Gives the submissions of those runs that were still in an intake."""
+        runs = dict.fromkeys(run for run in taken_in if run not in self.memory.runs) if taken_in else {}
         coordinators: dict[str, ToCoordinator] = {}
         new = set()
         for event in delivered:
@@ -185,8 +192,9 @@ class Stepper:
                 new.add(event.run)
             elif event.run not in self.memory.runs and event.run not in new:
                 runs[event.run] = None
-        if runs or coordinators:
-            self.memory.load(runs, coordinators, step)
+        deferred = self.memory.load(runs, coordinators, step) if runs or coordinators else {}
+        origins = [self.intake.admit(run, fields, step) for run, fields in deferred.items()]
+        return deliveries.unpack(origins, self._store, step) if origins else []
 
     def _urgent_first(self, delivered: list[Event]) -> list[Event]:
         """While steps are full, the runs that come first are the ones that move. Each run's events keep their order."""

@@ -1,7 +1,8 @@
 """Whoever starts the runs, answers their waits, and sees them through failures that pass."""
 
 from headrace.runs.snapshot import Snapshot
-from headrace_broker.batch import Batch, Creation
+from headrace_broker.batch import Batch
+from headrace_broker.intake import creation
 from headrace_core import names
 from headrace_core.failures import failure, failure_of, matches
 from headrace_core.flow.checks import error_names
@@ -29,8 +30,8 @@ class Person:
         arguments = app.values.encode({"rounds": rounds, "x": x, "salt": salt})
         submission = Submission(id, world.chance.randbytes(16), flow, arguments, priority=world.chance.randrange(2))
         submission.delay, submission.deadline = world.chance.choice([(0, None)] * 8 + [(0.5, None), (0, 0.4)])
-        index = names.runs_index(flow, "queued")
-        world.store.create([Creation(names.run_record(id), pack(submission), names.partition(id), index)])
+        submission.tenant, submission.weight = world.chance.choice([("", 1), ("", 1), ("ann", 1), ("bo", 3)])
+        world.store.create([creation(submission)])
         self.runs.append(id)
         return id
 

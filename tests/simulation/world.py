@@ -144,6 +144,7 @@ class World:
             "SELECT DISTINCT record FROM $fields WHERE record LIKE 'run:%' OR record LIKE 'gate:%'",
             "SELECT DISTINCT record FROM $fields WHERE record LIKE 'stream:%'",
             "SELECT name FROM $scores WHERE name LIKE 'runs:%' OR name LIKE 'timers:%'",
+            "SELECT name FROM $scores WHERE name LIKE 'intake:%'",
             *(f"SELECT '{table}' FROM ${table}" for table in ("tasks", "bundles", "blob_refs", "blobs", "chunks")),
         ]
         for _ in range(12):

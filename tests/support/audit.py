@@ -39,6 +39,7 @@ def strays(store):
     found += [record for prefix in COORDINATORS for record in coordinator_records(store, prefix)]
     indexes = [*map(names.timers, names.PARTITIONS), names.ATTENTION]
     indexes += [*map(names.interrupted, names.PARTITIONS), *map(names.unserved, names.PARTITIONS)]
+    indexes += map(names.intake, names.PARTITIONS)
     indexes += map(names.held, indexed(store, names.HOLDING))
     found += [f"entry in {index}" for index, count in zip(indexes, store.count(indexes), strict=True) if count]
     runs = run_ids(store, FINISHED)

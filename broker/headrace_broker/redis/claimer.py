@@ -23,6 +23,7 @@ class RedisClaimer:
             self._wake_key.encode(),
             *(f"{server.prefix}wakeup:{subqueue}".encode() for subqueue in subqueues),
         ]
+        self.cautions: list[str] = []
         self._woken = self._waiting = False
         self._wake_key_used = False
         self._unsure = False
@@ -35,14 +36,19 @@ class RedisClaimer:
         self._waiting = True
         try:
             timeout = 0 if self._woken else min(timeout, MAX_BLOCK_SECONDS)
-            tasks: list[bytes] | None = self._server.talk(self._converse, request, timeout, script="claim")
+            reply: list[Any] | None = self._server.talk(self._converse, request, timeout, script="claim")
         finally:
             self._waiting = False
         self._woken = False
         # A member without a lease is woken at once while tasks wait, so it would spin without this pause.
-        if tasks is None and timeout > 0:
+        if reply is None and timeout > 0:
             time.sleep(min(timeout, _LAPSED_PAUSE))
-        return tasks or []
+        if not reply:
+            return []
+        if len(reply) > 1 or self.cautions:
+            self.cautions = [caution.decode() for caution in reply[1:]]
+        tasks: list[bytes] = reply[0]
+        return tasks
 
     def wake(self) -> None:
         self._woken = True
@@ -62,6 +68,6 @@ class RedisClaimer:
             self._server.await_blocked(wire, timeout)
         else:
             wire.send(request)
-        tasks = wire.read()
+        reply = wire.read()
         self._unsure = False
-        return tasks
+        return reply

@@ -43,10 +43,13 @@ def encode_steps(batch: Batch, prefix: str, channels: str) -> list[Step]:
     return steps
 
 
-def encode_creations(creations: Sequence[Creation]) -> list[str | bytes]:
-    words: list[str | bytes] = []
+def encode_creations(creations: Sequence[Creation]) -> list[object]:
+    words: list[object] = []
     for creation in creations:
-        words += (creation.record, creation.data, creation.inbox, creation.index)
+        inbox: object = creation.inbox
+        if deferral := creation.deferral:
+            inbox = (inbox, deferral.index, deferral.member, repr(deferral.score), deferral.notice)
+        words += (creation.record, creation.data, inbox, creation.index)
     return words
 
 

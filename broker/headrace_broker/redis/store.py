@@ -96,6 +96,9 @@ class RedisStore:
     def claimer(self, member: str, subqueues: Sequence[str]) -> RedisClaimer:
         return RedisClaimer(self._server, member, subqueues)
 
+    def pause(self, queue: str, paused: bool) -> bool:
+        return bool(self._server.run("pause", queue, int(paused)))
+
     def report(
         self, member: str, reports: Sequence[Report], blob_refs: BlobRefs | None = None, *, confirm: bool = False
     ) -> list[bool]:

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from headrace_broker.batch import Batch, Creation, Durability, Health, Member, Report
+from headrace_broker.batch import PAUSED, Batch, Creation, Durability, Health, Member, Report
 from headrace_broker.sqlite import blobs, writes
 from headrace_broker.sqlite.claimer import SqliteClaimer
 from headrace_broker.sqlite.consumer import SqliteConsumer, end_consumer
@@ -121,6 +121,13 @@ class SqliteStore:
 
     def claimer(self, member: str, subqueues: Sequence[str]) -> SqliteClaimer:
         return SqliteClaimer(self._tables, member, subqueues)
+
+    def pause(self, queue: str, paused: bool) -> bool:
+        with self._transaction("sync") as sql:
+            if paused:
+                return bool(sql.run("INSERT OR IGNORE INTO $scores VALUES (?, ?, ?)", PAUSED, queue, sql.now))
+            sql.notify("subqueues")
+            return bool(sql.run("DELETE FROM $scores WHERE name = ? AND member = ?", PAUSED, queue))
 
     def report(
         self, member: str, reports: Sequence[Report], blob_refs: BlobRefs | None = None, *, confirm: bool = False

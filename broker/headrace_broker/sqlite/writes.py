@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace_broker import refusals
-from headrace_broker.batch import ORIGIN, Batch, Creation, Recall
+from headrace_broker.batch import DEFERRED, ORIGIN, Batch, Creation, Recall
 from headrace_broker.bundles import wrap
 from headrace_broker.sqlite import blobs
 from headrace_broker.sqlite.notices import publish
@@ -42,13 +42,21 @@ def create(sql: Sql, creations: Sequence[Creation]) -> list[bytes | None]:
     earlier: list[bytes | None] = []
     fields, scores = [], []
     messages = defaultdict(list)
+    told = set()
     for creation in creations:
         earlier.append(origins.get(creation.record))
         if earlier[-1] is None:
             origins[creation.record] = creation.data
             fields.append((creation.record, ORIGIN, creation.data))
             scores.append((creation.index, creation.record, sql.now))
-            messages[creation.inbox].append(creation.data)
+            if (deferral := creation.deferral) is None:
+                messages[creation.inbox].append(creation.data)
+                continue
+            fields.append((creation.record, DEFERRED, deferral.member.encode()))
+            scores.append((deferral.index, deferral.member, deferral.score))
+            if creation.inbox not in told:
+                told.add(creation.inbox)
+                messages[creation.inbox].append(deferral.notice)
     sql.run_over("INSERT INTO $fields @rows", fields)
     sql.run_over("INSERT OR REPLACE INTO $scores @rows", scores)
     send(sql, messages)

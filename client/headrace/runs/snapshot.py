@@ -37,6 +37,7 @@ def summary(origin: Submission, header: Header | None) -> Summary:
         priority=origin.priority,
         tags=origin.tags,
         parent=origin.parent or None,
+        tenant=origin.tenant or None,
         failure=header.failure if header else None,
     )
 

@@ -45,6 +45,7 @@ class Summary:
     tags: tuple[str, ...]
     parent: str | None
     failure: Failure | None
+    tenant: str | None
 
 
 @dataclass(frozen=True)

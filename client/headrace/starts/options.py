@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from headrace_core.flow import checks
-from headrace_core.flow.declarations.options import check_names
+from headrace_core.flow.declarations.options import check_names, simple_name
+from headrace_core.turns import MAX_WEIGHT
 
 
 class _RunId(enum.Enum):
@@ -29,6 +30,9 @@ class StartOptions(TypedDict, total=False):
     approval: bool
     workspace: str | os.PathLike[str] | None
     tags: str | Iterable[str]
+    queue: str | None
+    tenant: str | None
+    weight: int
 
 
 @dataclass(frozen=True)
@@ -41,11 +45,16 @@ class Options:
     approval: bool = False
     workspace: Path | None = None
     tags: tuple[str, ...] = ()
+    queue: str | None = None
+    tenant: str | None = None
+    weight: int = 1
 
     def updated(self, changes: StartOptions) -> "Options":
         check_names(changes, StartOptions)
         if changes.get("delay") and changes.get("at") is not None:
             raise checks.invalid("at", changes["at"], "left out when `delay` is given", "invalid_deadline")
+        if "tenant" in changes:  # a weight belongs to the tenant that it was given with
+            changes = {"weight": 1, **changes}
         retimed = changes.get("delay") or changes.get("at") is not None
         new = replace(replace(self, delay=0, at=None) if retimed else self, **changes)  # type: ignore[arg-type]
         return Options(
@@ -57,4 +66,15 @@ class Options:
             bool(new.approval),
             None if new.workspace is None else Path(new.workspace).absolute(),
             checks.labels("tags", new.tags or ()),
+            None if new.queue is None else simple_name("queue", new.queue),
+            None if new.tenant is None else checks.label("tenant", new.tenant),
+            _checked_weight(new.weight, new.tenant),
         )
+
+
+def _checked_weight(weight: object, tenant: str | None) -> int:
+    if type(weight) is not int or not 1 <= weight <= MAX_WEIGHT:
+        raise checks.invalid("weight", weight, f"a whole number from 1 to {MAX_WEIGHT}")
+    if weight != 1 and tenant is None:
+        raise checks.invalid("weight", weight, "given with a `tenant`, whose share it is")
+    return weight

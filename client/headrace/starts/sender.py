@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 from headrace.starts.shared_writes import BlobRefs, SharedWrites
 from headrace.store.connection import Connection
 from headrace.store.listener import Listener, Promise
-from headrace_broker.batch import Creation
+from headrace_broker.intake import creation
 from headrace_broker.store import CHUNK_BYTES
-from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.identity import same_payload
 from headrace_core.messages import Submission, unpack_submission
-from headrace_core.packing import pack
 
 PAGE = 500
 _STREAK_MICROS = 10_000
@@ -53,8 +51,7 @@ class Sender:
             # With a chosen id, the promise may still hold the outcome of an expired run that had the same id.
             if promise.notice is not None:
                 outdated.append(promise)
-            index = names.runs_index(new.flow, "queued")
-            creations.append(Creation(names.run_record(new.run), pack(new), names.partition(new.run), index))
+            creations.append(creation(new))
         needed = (
             {each.record: blob_refs[each.record] for each in creations if each.record in blob_refs}
             if blob_refs

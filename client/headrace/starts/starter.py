@@ -167,7 +167,7 @@ class Starter:
         if references := blobs_in(data + workspace):
             digests += (digest for digest, _ in references)
         submission = Submission(
-            id or fresh_id(options.priority > 0),
+            id or fresh_id(options.priority > 0 or options.tenant is not None),
             os.urandom(16),
             flow.name,
             data,
@@ -180,6 +180,9 @@ class Starter:
             tags=options.tags,
             workspace=workspace,
             at=options.at.timestamp() if options.at else 0,
+            queue=options.queue or "",
+            tenant=options.tenant or "",
+            weight=options.weight,
         )
         return submission, digests
 

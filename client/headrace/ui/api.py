@@ -20,6 +20,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.identity import read_token
 
 _START_OPTIONS: dict[str, type] = {"priority": int, "delay": object, "deadline": object, "approval": bool, "tags": list}
+_START_OPTIONS |= {"queue": str, "tenant": str, "weight": int}
 """Those that go to `with_options` as they are. It checks their values."""
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, cast
 
+from msgspec import structs
+
 from headrace_core.current_run import HANG_SECONDS
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, failure_of
@@ -74,7 +76,8 @@ class UserCode:
         if not isinstance(action, Action) or origin.untyped or origin.approval or action.usage.files:
             return None
         usage = action.usage
-        return Graph([GraphNode("root." + action.name, usage.op, (run.arguments,), (), (), usage.priority)], 0)
+        op = structs.replace(usage.op, queue=origin.queue) if origin.queue else usage.op
+        return Graph([GraphNode("root." + action.name, op, (run.arguments,), (), (), usage.priority)], 0)
 
     def key_rule(self, name: str) -> KeyRule | None:
         flow = self.app.find(name)
@@ -246,10 +249,14 @@ class _Performer:
         elif origin.parent or round.number:
             flow.signature.check(arguments)
         if not origin.workspace and not round.changes:
-            return (build if origin.parent else build_without_files)(flow, arguments, keep, rebuilding=again)
+            return (build if origin.parent else build_without_files)(
+                flow, arguments, keep, rebuilding=again, queue=origin.queue
+            )
         files = self._files()
         workspace = cache(lambda: Workspace(files))
-        return build(flow, arguments, keep, lambda glob: list(workspace().select([glob])), rebuilding=again)
+        return build(
+            flow, arguments, keep, lambda glob: list(workspace().select([glob])), rebuilding=again, queue=origin.queue
+        )
 
     def _files(self) -> Changes:
         """The workspace that the round began with."""

@@ -7,11 +7,15 @@ from contextlib import suppress
 from headrace_core import names
 from headrace_core.messages import Acquire, Granted, InLine, Refill, Release, ToSemaphore
 from headrace_core.packing import Packed, Unreadable, decoder, pack
+from headrace_core.turns import Turn
 from headrace_scheduler.machine.coordinator import Coordinator
+from headrace_scheduler.machine.line import Line
 from headrace_scheduler.machine.step import Step
 
 _FEW_PLACES = 8
 """A semaphore with no more is cheap to load, so it leaves memory at once, and idle keys cost nothing."""
+_TURNS = "turns"
+"""The field that says whose turn it is, while tickets wait."""
 
 
 class Place(Packed):
@@ -25,13 +29,15 @@ class Place(Packed):
 
 
 _unpack = decoder(Place, "A place in a limit")
+_unpack_turns = decoder(dict[int, Turn], "The turns at a limit")
 
 
 def _readable(fields: Mapping[str, bytes]) -> Iterator[Place]:
     """One damaged place must not stop the scheduler, and with it every run of the partition."""
-    for data in fields.values():
+    for field, data in fields.items():
         with suppress(Unreadable):
-            yield _unpack(data)
+            if field != _TURNS:
+                yield _unpack(data)
 
 
 def _uncount(place: Place, step: Step) -> None:
@@ -45,7 +51,13 @@ class SemaphoreState(Coordinator, alarm=Refill):
         super().__init__(id, fields)
         self.places = {place.request.ticket: place for place in _readable(fields)}
         self._taken = sum(place.held for place in self.places.values())
-        self._line = sorted((-p.request.priority, ticket) for ticket, p in self.places.items() if not p.held)
+        self._line, self._saved_turns = Line({}), fields.get(_TURNS)
+        if self._saved_turns:
+            with suppress(Unreadable):
+                self._line = Line(_unpack_turns(self._saved_turns))
+        for ticket, place in self.places.items():
+            if not place.held:
+                self._line.add(place.request.priority, ticket)
         self._cooling = sorted((p.free_at, ticket) for ticket, p in self.places.items() if p.free_at is not None)
 
     def is_worth_keeping(self) -> bool:
@@ -54,12 +66,14 @@ class SemaphoreState(Coordinator, alarm=Refill):
     def handle(self, event: ToSemaphore, step: Step) -> None:
         if isinstance(event, Acquire):
             self._write(Place(event), step)
-            heapq.heappush(self._line, (-event.priority, event.ticket))
+            self._line.add(event.priority, event.ticket)
         elif isinstance(event, Release) and (place := self.places.get(event.ticket)):
             self._release(place, event.published, step)
         while self._cooling and self._cooling[0][0] <= step.now:
             self._remove(heapq.heappop(self._cooling)[1], step)
         self._admit(step)
+        if self._line.turns or self._saved_turns:
+            self._save_turns(step)
         if isinstance(event, Acquire) and not self.places[event.ticket].held:
             self._count(self.places[event.ticket], step)
             step.send(InLine(names.task_run(event.ticket), event.ticket))
@@ -79,8 +93,7 @@ class SemaphoreState(Coordinator, alarm=Refill):
         return None
 
     def _admit(self, step: Step) -> None:
-        while self._line:
-            ticket = self._line[0][1]
+        while ticket := self._line.first():
             if place := self.places.get(ticket):
                 if self._taken >= place.request.capacity:
                     return
@@ -89,7 +102,12 @@ class SemaphoreState(Coordinator, alarm=Refill):
                 self._taken += 1
                 self._write(place, step)
                 step.send(Granted(names.task_run(ticket), ticket))
-            heapq.heappop(self._line)
+            self._line.pop(served=place is not None)
+
+    def _save_turns(self, step: Step) -> None:
+        turns = pack(self._line.turns) if self._line.turns and self._line.first() else None
+        if turns != self._saved_turns:
+            step.batch.puts[self.record][_TURNS] = self._saved_turns = turns
 
     def _count(self, place: Place, step: Step) -> None:
         if subqueue := place.request.subqueue:

@@ -60,12 +60,13 @@ class TaskIds:
         self._salt = salt
         self._last = 0
 
-    def issue(self, run: str, now: float, earlier: bytes = b"") -> bytes:
+    def issue(self, run: str, now: float, earlier: bytes = b"", tenant: str = "", weight: int = 1) -> bytes:
         """With an `earlier` id, the new one keeps its place in line."""
         self._salt = (self._salt + 1) % 2**48
         micros = int(now * 1e6)
         self._last = micros if micros > self._last else self._last + 1
-        return names.task_id(earlier[:8] or self._last.to_bytes(8), self._salt.to_bytes(6), run)
+        order = names.task_order(earlier) if earlier else self._last.to_bytes(8)
+        return names.task_id(order, self._salt.to_bytes(6), run, tenant, weight)
 
 
 @dataclass

@@ -8,12 +8,12 @@ local key = prefix .. 'format'
 for command in string.gmatch([[
   DEL EXISTS UNLINK GET SET PEXPIRE HDEL HEXISTS HGET HGETALL HINCRBY HKEYS HMGET HSET HSETNX SADD SISMEMBER SMEMBERS
   SMISMEMBER SREM XADD XLEN XRANGE XTRIM ZADD ZCARD ZPOPMIN ZRANGE ZREM ZREMRANGEBYRANK ZSCORE BZPOPMIN
-  RENAME RPUSH LRANGE
+  RENAME RPUSH LRANGE HLEN ZRANK
 ]], '%S+') do
   local words = ({
     GET = 1, HGETALL = 1, HKEYS = 1, SMEMBERS = 1, XLEN = 1, ZCARD = 1, XADD = 4,
     HINCRBY = 3, HSET = 3, HSETNX = 3, XRANGE = 3, XTRIM = 3, ZADD = 3, ZRANGE = 3, ZREMRANGEBYRANK = 3,
-    LRANGE = 3,
+    LRANGE = 3, HLEN = 1,
   })[command] or 2
   if not redis.acl_check_cmd(command, unpack({key, key, key, key}, 1, words)) then
     return redis.error_reply('NOPERM ' .. command .. ' is refused on the keys of this app')

@@ -31,6 +31,9 @@ class Start:
         bool, Option("--derive-id", help="Make the id from the arguments, so that a repeat joins the same run.")
     ] = False
     priority: Annotated[int, Option(metavar="N", help="Higher runs first.")] = 0
+    queue: Annotated[str | None, Option(metavar="NAME", help="In place of the action's or the flow's own.")] = None
+    tenant: Annotated[str | None, Option(metavar="TEXT", help="Whose it is. Tenants take turns.")] = None
+    weight: Annotated[int, Option(metavar="N", help="How many tasks the tenant gets in a turn.")] = 1
     tag: Annotated[list[str] | None, Option(metavar="TEXT", help="To find it by. May be repeated.")] = None
     approval: Annotated[bool, Option("--approval", help="Wait until someone approves the plan's digest.")] = False
     delay: Annotated[float | None, duration("Begin only after this long, such as 15m.")] = None
@@ -53,6 +56,9 @@ class Start:
             approval=self.approval,
             workspace=self.workspace,
             tags=self.tag or (),
+            queue=self.queue,
+            tenant=self.tenant,
+            weight=self.weight,
         )
 
 

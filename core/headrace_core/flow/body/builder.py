@@ -49,6 +49,8 @@ class Builder(Build):
         self.codec = codec
         self.keep = keep
         self.placement = placement or DEFAULT_QUEUE
+        self.queue = ""
+        """The queue that the run was started with, if any. It goes before `placement`."""
         self.glob: Callable[[Glob], list[str]] = lambda _: []
         """Finds files in the run's workspace."""
         self.nodes: list[GraphNode] = []

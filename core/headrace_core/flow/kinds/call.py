@@ -25,7 +25,9 @@ class Usage(NamedTuple):
 
 def record_call(builder: Builder, signature: Signature, usage: Usage, arguments: dict[str, Any]) -> Any:
     op = usage.op
-    if not usage.placed and builder.placement != DEFAULT_QUEUE:
+    if builder.queue and not (usage.placed and builder.flows):  # outside any flow, the action is the whole run
+        op = replace(op, queue=builder.queue)
+    elif not usage.placed and builder.placement != DEFAULT_QUEUE:
         op = replace(op, queue=builder.placement)
     given = builder.arguments(signature, arguments)
     id = builder.new_id(op.action, usage.id)

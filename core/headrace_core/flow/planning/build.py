@@ -63,11 +63,12 @@ def build(
     glob: Find | None = None,
     *,
     rebuilding: bool = False,
+    queue: str = "",
 ) -> Built:
     """With `rebuilding`, the body isn't watched: its run has a plan already, and must go on whatever is refused now."""
     # A thread has one tracer. If a debugger or a coverage tool has it, they see the body first, and it is run again.
     traced, wanted = sys.gettrace() is not None, set[str]()
-    builder, result = _run(flow, arguments, keep, glob, watch=wanted.add if rebuilding or traced else None)
+    builder, result = _run(flow, arguments, keep, glob, watch=wanted.add if rebuilding or traced else None, queue=queue)
     if wanted and not rebuilding:
         _run(flow, arguments, reference_only, glob)
     graph = Graph(builder.nodes, result, flow.keep_going, builder.has_files)
@@ -82,7 +83,9 @@ def build(
     return Built(graph, builder.code)
 
 
-def build_without_files(flow: Plannable, arguments: dict[str, Any], keep: Keep, *, rebuilding: bool = False) -> Built:
+def build_without_files(
+    flow: Plannable, arguments: dict[str, Any], keep: Keep, *, rebuilding: bool = False, queue: str = ""
+) -> Built:
     """Build for a run with no workspace, and refuse a flow that reads input files: it would silently find none."""
 
     def refuse(wanted: object) -> NoReturn:
@@ -92,7 +95,7 @@ def build_without_files(flow: Plannable, arguments: dict[str, Any], keep: Keep, 
             "Start it with a folder as its `workspace` option (--workspace on a command line).",
         )
 
-    built = build(flow, arguments, keep, refuse, rebuilding=rebuilding)
+    built = build(flow, arguments, keep, refuse, rebuilding=rebuilding, queue=queue)
     if built.graph.has_files:
         effects = [node.files.effects for node in built.graph.nodes if node.files]
         writes = dict.fromkeys(entry for each in effects for entry in each.writes)
@@ -109,10 +112,11 @@ def _run(
     glob: Find | None,
     trap: tuple[int, HeadraceError] | None = None,
     watch: Callable[[str], None] | None = None,
+    queue: str = "",
 ) -> tuple[Builder, int]:
     """If `watch` is given, it is called in place of watching the body."""
     builder = Builder(flow.signature.codec, keep, flow.placement)
-    builder.trap = trap
+    builder.trap, builder.queue = trap, queue
     if glob:
         builder.glob = glob
     watcher = Watcher(builder)

@@ -142,6 +142,8 @@ def _submission(run: Run, cell: ChildCell, step: Step) -> Submission:
         workspace=workspace,
         trace=run.origin.trace,
         retried=bool(record.attempts) or run.origin.retried,
+        tenant=run.origin.tenant,
+        weight=run.origin.weight,
         racing=run.is_racing(cell),
     )
 

@@ -8,4 +8,7 @@ end
 local function unlist(subqueue)
   call('SREM', prefix .. 'subqueues', subqueue)
   call('DEL', prefix .. 'wakeup:' .. subqueue)
+  if call('SREM', prefix .. 'with_tenants', subqueue) == 1 and call('EXISTS', prefix .. 'with_tenants') == 0 then
+    call('DEL', prefix .. 'turns')
+  end
 end

@@ -29,7 +29,7 @@ def acquire(run: Run, cell: CallCell, semaphore: Semaphore, capacity: int, coold
     if any(permit.semaphore == semaphore for permit in record.permits):
         return True
     record.ready = record.ready or step.now
-    record.task = step.ids.issue(run.id, step.now, record.task)
+    record.task = step.ids.issue(run.id, step.now, record.task, run.origin.tenant, run.origin.weight)
     record.wanted, record.in_line = Permit(semaphore, record.task), False
     run.expecting[record.task] = cell
     run.update(cell, "waiting", Reason.LOCK if semaphore.kind == "memo" else Reason.LIMIT)

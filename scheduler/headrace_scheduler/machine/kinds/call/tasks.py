@@ -40,7 +40,7 @@ def new_task(run: Run, cell: CallCell, arguments: bytes, step: Step) -> Task:
     record = cell.record
     record.attempts += 1
     record.ready = record.ready or step.now
-    record.task = id = step.ids.issue(run.id, step.now, record.task)
+    record.task = id = step.ids.issue(run.id, step.now, record.task, run.origin.tenant, run.origin.weight)
     run.expecting[id] = cell
     run.update(cell, "queued")
     return Task(

@@ -1,0 +1,12 @@
+#!lua flags=allow-oom
+-- Pauses or resumes a queue. Gives 1 if that is a change.
+-- uses: wakeups
+local queue, paused = ARGV[1], ARGV[2] == '1'
+
+if paused then
+  return call('ZADD', prefix .. 'i:paused', 'NX', now(), queue)
+end
+for _, subqueue in ipairs(call('SMEMBERS', prefix .. 'subqueues')) do
+  add_wakeup(subqueue)
+end
+return call('ZREM', prefix .. 'i:paused', queue)
