@@ -72,7 +72,7 @@ class Intake:
     def _take(self, most: int, step: Step) -> list[str]:
         counts = dict(zip(self._positions, self._store.count(list(self._positions)), strict=True))
         waiting = {index: count for index, count in counts.items() if count}
-        runs = []
+        runs: list[str] = []
         for index, count in waiting.items():
             if sum(waiting.values()) <= most:
                 members = [member for member, _ in self._store.scan(index, -math.inf, math.inf, count)]
