@@ -9,6 +9,7 @@ refuse again raises `store_refused`, which is no outage.
 A write may have any size, and is atomic all the same.
 """
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
@@ -144,7 +145,8 @@ class Store(Protocol):
     ) -> list[tuple[str, float]]:
         """Members with `low <= score <= high`, by score and then by name. The bounds may be infinite."""
 
-    def count(self, indexes: Sequence[str]) -> list[int]: ...
+    def count(self, indexes: Sequence[str], low: float = -math.inf, high: float = math.inf) -> list[int]:
+        """How many members of each have `low <= score <= high`."""
 
     # Leases
 

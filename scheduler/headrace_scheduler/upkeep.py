@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 
-from headrace_broker import room
+from headrace_broker import activity, room
 from headrace_broker.batch import Health
 from headrace_broker.blobs import GRACE_SECONDS
 from headrace_broker.growth import Mark, Marker
@@ -18,6 +18,7 @@ from headrace_scheduler.stepper import Stepper
 
 _SWEEP_PAGE = 200
 _REST_SECONDS = 5.0
+_SAMPLE_SECONDS = 4.0
 _WATCHFUL_SECONDS = 0.25
 """Between looks at a store whose memory is limited."""
 _AMPLE_SHARE = 0.25
@@ -33,7 +34,7 @@ class Upkeep:
         self._retention_seconds = retention_seconds
         self.retention = Retention(app, store, retention_seconds)
         self._marker = Marker(store)
-        self._tidy_at = 0.0
+        self._tidy_at = self._sample_at = 0.0
         self.due = 0.0
         """When `run` is next wanted, on the store's clock."""
 
@@ -63,6 +64,9 @@ class Upkeep:
         grace = 0 if cramped or over_budget else min(GRACE_SECONDS, self._retention_seconds)
         more |= self._stepper.blobs.sweep(_SWEEP_PAGE, grace) == _SWEEP_PAGE
         self._unpark(step)
+        if step.now >= self._sample_at:
+            self._sample_at = step.now + _SAMPLE_SECONDS
+            activity.sample(self._store, step.now, step.batch)
         if health.used_bytes and health.max_bytes:
             self._marker.note(Mark(step.now, health.used_bytes), step.batch)
         return more

@@ -126,4 +126,11 @@ def forked() -> str:
     return wire(echo(hr.apply(lambda _: "bad luck", caught)))
 
 
+@app.flow
+def looping(left: int) -> str:
+    if not left:
+        return echo("done")
+    return hr.branch(hr.ask("again", "Again?", bool), then=lambda: looping.to(left - 1), otherwise=lambda: "stopped")
+
+
 app.schedule("nightly", echo, cron="30 2 1 1 *", timezone="Europe/Paris", kwargs={"text": "hello"})

@@ -1,5 +1,6 @@
 """Each operation of the store, most of them in one round trip."""
 
+import math
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -78,8 +79,8 @@ class RedisStore:
         reply = self._server.call("ZRANGE", f"{self._prefix}i:{index}", *span, "LIMIT", offset, limit, "WITHSCORES")
         return list(zip(map(bytes.decode, reply[::2]), map(float, reply[1::2]), strict=True))
 
-    def count(self, indexes: Sequence[str]) -> list[int]:
-        return self._server.pipeline([command("ZCARD", f"{self._prefix}i:{index}") for index in indexes])
+    def count(self, indexes: Sequence[str], low: float = -math.inf, high: float = math.inf) -> list[int]:
+        return self._server.pipeline([command("ZCOUNT", f"{self._prefix}i:{index}", low, high) for index in indexes])
 
     def renew(self, member: str, ttl: float, advert: bytes | None = None) -> bool:
         return bool(self._server.run("renew", member, ttl, *(() if advert is None else (advert,))))

@@ -1,5 +1,6 @@
 """Each operation of the store, as one transaction."""
 
+import math
 import os
 import sqlite3
 import time
@@ -88,9 +89,10 @@ class SqliteStore:
         with self._transaction("read") as sql:
             return sql.rows(f"{query} LIMIT ? OFFSET ?", index, low, high, limit, offset)
 
-    def count(self, indexes: Sequence[str]) -> list[int]:
+    def count(self, indexes: Sequence[str], low: float = -math.inf, high: float = math.inf) -> list[int]:
+        query = "SELECT count(*) FROM $scores WHERE name = ? AND score BETWEEN ? AND ?"
         with self._transaction("read") as sql:
-            return [sql.value("SELECT count(*) FROM $scores WHERE name = ?", index) for index in indexes]
+            return [sql.value(query, index, low, high) for index in indexes]
 
     def renew(self, member: str, ttl: float, advert: bytes | None = None) -> bool:
         with self._transaction("write") as sql:

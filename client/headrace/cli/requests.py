@@ -31,7 +31,7 @@ RETRYABLE: tuple[RunState, ...] = ("failed",)
 _MEANINGS = {
     "duplicate": "That had been done already.",
     "closed": "It is too late for that, or the run is in no state for it. Nothing changed.",
-    "queued": "No scheduler answered. The store holds the request, and the next scheduler will act on it.",
+    "queued": "No scheduler answered. The store holds the request, which counts unless another came first.",
 }
 
 

@@ -1,6 +1,7 @@
 """Reads the values that a person types on a command line or in a form, and refuses mistakes before they are sent."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
@@ -53,7 +54,7 @@ _BOUNDS = {
     "minItems": "at least {} items long",
     "maxItems": "at most {} items long",
 }
-_LEFT_TO_THE_TYPE = ("multipleOf", "pattern", "uniqueItems")
+_LEFT_TO_THE_TYPE = {"multipleOf": "a multiple of {}", "pattern": "a match for {}", "uniqueItems": "without repeats"}
 """A schema's validator would refuse some values that the type itself takes."""
 
 
@@ -95,6 +96,19 @@ def checked(value: Any, wait: Waiting) -> Any:
         problem = _problem(errors[0], f"the value for {wait.name!r}")
         raise HeadraceError("invalid_signal", f"{problem} {spared}")
     return value
+
+
+def problems(value: Any, schema: JsonSchema, where: str) -> list[tuple[tuple[str | int, ...], str]]:
+    """All that the schema shows to be wrong, each after the path to its part of the value."""
+    return [(tuple(error.absolute_path), _problem(error, where)) for error in _errors(value, schema)]
+
+
+def rules_of(schema: JsonSchema) -> str:
+    """What a value must be beyond its type, as a sentence. It is empty if there is no such rule."""
+    rules = [_TYPES["integer"]] if schema.get("type") == "integer" and "enum" not in schema else []
+    rules += [_wanted(schema, rule) for rule in _BOUNDS if rule in schema and rule != "const"]
+    rules += [text.format(schema[rule]) for rule, text in _LEFT_TO_THE_TYPE.items() if schema.get(rule)]
+    return f"Must be {', '.join(rules)}." if rules else ""
 
 
 def check_fields(value: Any, schema: JsonSchema, where: str) -> None:
@@ -151,7 +165,7 @@ def _wanted(schema: JsonSchema, rule: str = "type") -> str:
         pairs = zip(schema["enum"], members, strict=True)
         return "one of " + some([json.dumps(value) + (name and f" ({name})") for value, name in pairs], 20)
     if rule in _BOUNDS:
-        return _BOUNDS[rule].format(json.dumps(schema[rule]))
+        return re.sub(r"\b1 (item|character)s", r"1 \1", _BOUNDS[rule].format(json.dumps(schema[rule])))
     if options := schema.get("anyOf") or schema.get("oneOf"):
         return " or ".join(dict.fromkeys(map(_wanted, options)))
     if rule not in ("type", "format"):

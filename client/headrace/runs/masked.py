@@ -14,7 +14,7 @@ from headrace.store.connection import Connection
 from headrace_broker.run_secrets import RunSecrets
 from headrace_core.errors import Failure
 from headrace_core.failures import is_unknown
-from headrace_core.flow.graph import Call, Child, Wait
+from headrace_core.flow.graph import Call, Child, Token, Wait
 from headrace_core.plan import Plan
 from headrace_core.records import Reason
 from headrace_core.values import Codec, fill, project, to_json
@@ -36,10 +36,18 @@ def sources_of(row: Row, snapshot: Snapshot) -> list[Row]:
 
 class MaskedRun:
     def __init__(
-        self, connection: Connection, snapshot: Snapshot, mark: str = STARS, run_secrets: RunSecrets | None = None
+        self,
+        connection: Connection,
+        snapshot: Snapshot,
+        mark: str = STARS,
+        run_secrets: RunSecrets | None = None,
+        *,
+        hides_tokens: bool = False,
     ) -> None:
+        """`hides_tokens` is for a reader who may not act, since a wait's token lets anyone settle it."""
         self._connection = connection
         self._snapshot = snapshot
+        self._hides_tokens = hides_tokens
         self._run_secrets = run_secrets or connection.runs.secrets()
         self.masker = Masker(lambda: connection.patiently(lambda: set(self._secrets())), mark)
 
@@ -80,10 +88,13 @@ class MaskedRun:
         """Each node whose outcome is unknown, after the id of its run: this one, or a child that failed it."""
         return [(outcome.run, outcome.row.id) for outcome in self._unknown_outcomes if not outcome.settled]
 
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._snapshot.header and self._snapshot.header.ended)
+
     @cached_property
     def _unknown_outcomes(self) -> list[UnknownOutcome]:
-        header = self._snapshot.header
-        return unknown_outcomes(self._connection, self._snapshot) if header and header.ended else []
+        return unknown_outcomes(self._connection, self._snapshot) if self.has_ended else []
 
     def _recorded(self, outcome: UnknownOutcome) -> str:
         row = outcome.row
@@ -93,6 +104,8 @@ class MaskedRun:
         return f"A person recorded that {row.id} took effect, with the result {result:.200}."
 
     def _wait(self, wait: Waiting) -> Waiting:
+        if self._hides_tokens:
+            wait = replace(wait, token=None)
         if not (wait.prompt or wait.key):
             return wait
         return replace(wait, prompt=wait.prompt and self.masker.text(wait.prompt), key=self.masker.text(wait.key))
@@ -101,6 +114,9 @@ class MaskedRun:
         """Search the run's parents, failed children and failed calls too: only they may name a value as a secret."""
         run_secrets = self._run_secrets
         yield from run_secrets.secrets(self._snapshot.origin.run)
+        for row in self._snapshot.rows if self._hides_tokens else ():
+            if isinstance(row.node.op, Token) and row.value:
+                yield from secrets_in(run_secrets.peek(row.value), True)
         for member in failed_family(self._connection, self._snapshot):
             yield from run_secrets.secrets(member.origin.run)
             calls = (row for row in member.rows if isinstance(row.node.op, Call | Child))

@@ -74,6 +74,11 @@ class Snapshot:
         return (self.header and self.header.flow) or self.origin.flow
 
     @property
+    def cancelling(self) -> bool:
+        """It has been told to stop, and has not yet ended."""
+        return self._run.halted and not (self.header and self.header.ended)
+
+    @property
     def graph(self) -> Graph | None:
         return self._run.graph
 

@@ -16,7 +16,17 @@ from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
 from headrace_core.messages import FINISHED, Outcome, RunState, Served, Submission, unpack_submission
 from headrace_core.packing import Unreadable, unstow
-from headrace_core.records import GRAPH, HEADER, NODE, Header, NodeRecord, unpack_graph, unpack_header, unpack_node
+from headrace_core.records import (
+    GRAPH,
+    HALT,
+    HEADER,
+    NODE,
+    Header,
+    NodeRecord,
+    unpack_graph,
+    unpack_header,
+    unpack_node,
+)
 from headrace_core.records.streams import STREAM, StoredItem, Stream, unpack_item, unpack_stream
 
 T = TypeVar("T")
@@ -46,6 +56,8 @@ class StoredRun:
         self._fields = fields
         self._blobs = blobs
         self.origin, self.header = _head(fields[ORIGIN], fields.get(HEADER))
+        self.halted = HALT in fields
+        """Someone has cancelled it, though no scheduler may have seen that yet."""
 
     @cached_property
     def graph(self) -> Graph | None:

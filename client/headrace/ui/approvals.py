@@ -1,14 +1,17 @@
 """The plan that an approver reads."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import cast
+from typing import Any, cast
 
 from headrace.runs.masked import MaskedRun
-from headrace.runs.snapshot import Snapshot
+from headrace.ui.visit import Visit
+from headrace_core.flow.graph import Call, Child, GraphNode
 from headrace_core.plan import Plan
 
 _MOST_REMARKS = 10
+_MOST_CALLS = 10
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,9 @@ class Proposal:
     """The digest of the plan that `tree` shows, so that what is approved is what was read."""
     tree: str
     remarks: tuple[str, ...]
+    irreversible: Sequence[tuple[GraphNode, dict[str, Any]]] = ()
+    """The first few such calls, each with its arguments, which `tree` cuts short."""
+    more: int = 0
 
 
 @dataclass(frozen=True)
@@ -29,11 +35,25 @@ class _Source:
     shown: MaskedRun = field(compare=False)
 
 
-def proposal(snapshot: Snapshot, shown: MaskedRun) -> Proposal | None:
+def proposal(visit: Visit) -> Proposal | None:
+    snapshot = visit.snapshot
     header = snapshot.header
     if not (header and header.hold == "approval" and snapshot.graph):
         return None
-    return _compiled(_Source(header.digest, snapshot.origin.run, shown))
+    nodes = snapshot.graph.nodes
+    final = [node for node in planned_calls(nodes) if _is_irreversible(node)]
+    shown = [(node, visit.previews.planned(node, nodes)) for node in final[:_MOST_CALLS]]
+    compiled = _compiled(_Source(header.digest, snapshot.origin.run, visit.shown))
+    return replace(compiled, irreversible=shown, more=len(final) - len(shown))
+
+
+def planned_calls(nodes: Sequence[GraphNode]) -> list[GraphNode]:
+    """The calls and the child runs, with the irreversible ones first."""
+    return sorted((node for node in nodes if isinstance(node.op, Call | Child)), key=_is_irreversible, reverse=True)
+
+
+def _is_irreversible(node: GraphNode) -> bool:
+    return isinstance(node.op, Call) and node.op.tier == "irreversible"
 
 
 @lru_cache(maxsize=8)

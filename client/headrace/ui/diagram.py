@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import east_asian_width
 
-from headrace.runs.nodes import Row
+from headrace.runs.nodes import Row, unopened_nodes
 from headrace.ui.outline import Fold, outline
 from headrace.ui.queries import mark
 from headrace.ui.timeline import span
 from headrace.ui.units import duration
-from headrace_core.flow.graph import Call, GraphNode, Wait, subject
+from headrace_core.flow.graph import Call, Each, GraphNode, Wait, subject
 from headrace_core.flow.kinds import kind_of, leg_ends
 from headrace_core.plan.draw.layout import Frame, Item, lay_out, route
 from headrace_core.plan.draw.sketch import MARKS, Box, Group
 from headrace_core.plan.text import printable
+from headrace_core.records import NodeState
 
 _HEIGHT = 50
 _MARGIN = 20
@@ -62,11 +63,12 @@ def draw(nodes: Sequence[GraphNode], rows: Sequence[Row], now: float) -> Diagram
     by_index: dict[int, list[Row]] = {}
     for row in rows:
         by_index.setdefault(row.index, []).append(row)
-    tiles = [_tile(fold, nodes, by_index, now) for fold in outline(nodes)]
+    unopened = unopened_nodes(rows, nodes)
+    tiles = [_tile(fold, nodes, by_index, unopened, now) for fold in outline(nodes)]
     for head, end in leg_ends(nodes).items():  # a leg that was never opened shares the fate of its head
         if all(row.ended for row in by_index.get(head, ())):
             for tile in tiles:
-                if not tile.rows and head in by_index and head < tile.fold.indexes[0] <= end:
+                if not tile.rows and not tile.stacked and head in by_index and head < tile.fold.indexes[0] <= end:
                     tile.mark, tile.caption = "skipped", "no legs"
     boxes = [Box(tile.fold.number, (), "", "", "", [], "", None) for tile in tiles]
     for box, tile in zip(boxes, tiles, strict=True):
@@ -95,17 +97,27 @@ def _path(source: Frame, target: Frame, obstacles: list[Frame]) -> str:
     return f"M{points[0][1]:.0f} {points[0][0]:.0f}{''.join(curves)}h5m-4 -4l4 4l-4 4"
 
 
-def _tile(fold: Fold, nodes: Sequence[GraphNode], by_index: dict[int, list[Row]], now: float) -> Tile:
+def _tile(
+    fold: Fold,
+    nodes: Sequence[GraphNode],
+    by_index: dict[int, list[Row]],
+    unopened: Counter[tuple[int, NodeState]],
+    now: float,
+) -> Tile:
     rows = [row for index in fold.indexes for row in by_index.get(index, ())]
     own = [row for row in rows if not row.role]
     first, counts = nodes[fold.indexes[0]], tally(own)
-    state = next(iter(counts), "pending")
+    to_come = {key: count for key, count in unopened.items() if key[0] in fold.indexes}
+    total, marks = len(own) + sum(to_come.values()), {*counts, *(state for _, state in to_come)}
+    state = next((name for name in MARKS if name in marks), "pending")
     subjects = {subject(nodes[index].op) for index in fold.indexes}
     tiers = {op.tier for index in fold.indexes if isinstance(op := nodes[index].op, Call)} - {"sealed"}
-    if len(own) > 1:
+    if total > 1:
         name = printable(subject(first.op), 22) if len(subjects) == 1 else "others"
-        title = f"{name} \N{MULTIPLICATION SIGN}{len(own):,}"
+        title = f"{name} \N{MULTIPLICATION SIGN}{total:,}"
         caption = ", ".join(f"{count:,} {each}" for each, count in list(counts.items())[:2])
+        if to_come:
+            caption = f"{counts.get('succeeded', 0) + counts.get('cached', 0):,} of {total:,} done"
     else:
         title = printable(first.id.rpartition(".")[2], 26)
         caption = _caption(own[0], now) if own else "pending"
@@ -113,7 +125,7 @@ def _tile(fold: Fold, nodes: Sequence[GraphNode], by_index: dict[int, list[Row]]
         state = next(iter(tally(undos)))
         caption, state = ("undone", "cancelled") if state == "succeeded" else (f"undo {state}", state)
     gate = "" if fold.gate is None else _condition(nodes[fold.gate])
-    return Tile(fold, rows, title, caption, max(tiers, default=""), gate, state, len(own) > 1)
+    return Tile(fold, rows, title, caption, max(tiers, default=""), gate, state, total > 1)
 
 
 def _condition(gate: GraphNode) -> str:
@@ -128,6 +140,8 @@ def _caption(row: Row, now: float) -> str:
             if isinstance(op, Wait) and op.attempts
             else (row.wait.reason if row.wait else row.state).replace("_", " ")
         )
+    if isinstance(op, Each) and row.progress and row.state != "succeeded":
+        return "{:,} of {:,}".format(*row.progress)
     if row.state == "running" and row.progress and row.progress[1]:
         return f"running, {row.progress[0] / row.progress[1]:.0%}"
     if row.state == "succeeded" and not row.cached:

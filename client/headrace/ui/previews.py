@@ -1,5 +1,6 @@
 """A run's stored values as JSON, with secrets masked and large ones left in the store."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +9,7 @@ from headrace.store.connection import Connection
 from headrace.ui.units import size
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.body.planned import describe
-from headrace_core.flow.graph import Call, Child, Use
+from headrace_core.flow.graph import Call, Child, GraphNode, Use
 from headrace_core.values import Codec, blobs_in, fill, project, split_arguments, to_json
 from headrace_core.values.display.masking import Masker, is_secret
 from headrace_core.values.wire import POSITIONAL
@@ -23,6 +24,14 @@ _codec = Codec(lenient=True)
 
 class _TooLarge(Exception):
     """Its argument is the size in bytes."""
+
+
+def _path(use: Use) -> Any:
+    return _codec.decode(use.path) if use.path else ()
+
+
+def _name(source: str, use: Use) -> str:
+    return describe(source.removeprefix("root."), _path(use))
 
 
 class Previews:
@@ -47,9 +56,13 @@ class Previews:
         named = isinstance(row.node.op, Call | Child)
         return dict(self._masked(self._named(data) if named else {"input": self._read(data)}))
 
+    def planned(self, node: GraphNode, nodes: Sequence[GraphNode]) -> dict[str, Any]:
+        """The arguments of a call that has not run. A value that is still to come is shown by its source."""
+        coming = [_codec.encode(f"<{_name(nodes[use.node].id, use)}>") for use in node.uses]
+        return self.arguments(fill(node.parts, coming) if node.parts else b"")
+
     def _used(self, use: Use, source: Row) -> bytes:
-        path = _codec.decode(use.path) if use.path else ()
-        name = describe(source.id.removeprefix("root."), path)
+        path, name = _path(use), _name(source.id, use)
         if source.state != "succeeded":
             return _codec.encode(f"<{name}: {source.state}>")
         if not path:

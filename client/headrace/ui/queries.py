@@ -41,6 +41,7 @@ class Page(Generic[T]):
 @dataclass(frozen=True, kw_only=True)
 class ListedRun(Listed):
     arguments: dict[str, Any]
+    cancelling: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +49,12 @@ class RunDetail(Status):
     arguments: dict[str, Any]
     result: Any
     paused: bool
+    cancelling: bool
     expired: bool
     unsettled: list[str]
     """The nodes whose outcome a person must record before the run can be retried."""
+    correctable: list[str]
+    """The nodes whose outcome has been recorded, and can be recorded anew until the retry."""
     unsettled_beneath: list[dict[str, str]]
     """The same in its children, each with its `run` and `node`."""
 
@@ -75,8 +79,26 @@ class Attention:
     """How many more of the run's questions are open."""
 
 
-def page(visit: Visit, items: Iterable[T], deepest: int = 10**9) -> Page[T]:
-    offset, limit = visit.number("offset", 0, most=deepest), visit.number("limit", 50, 1, 1000)
+@dataclass(frozen=True)
+class WaitingRun:
+    attention: Attention
+    snapshot: Snapshot
+    shown: MaskedRun
+
+
+@dataclass(frozen=True)
+class OutcomeDetail:
+    """An irreversible node whose outcome is unknown, or has just been recorded."""
+
+    node: str
+    inputs: dict[str, Any]
+    evidence: tuple[Any] | None
+    recorded: bool
+    took_effect: bool
+
+
+def page(visit: Visit, items: Iterable[T], deepest: int = 10**9, length: int = 50) -> Page[T]:
+    offset, limit = visit.number("offset", 0, most=deepest), visit.number("limit", length, 1, 1000)
     found = list(islice(items, offset, offset + limit + 1))
     return Page(found[:limit], offset, limit, offset + limit if len(found) > limit else None)
 
@@ -87,12 +109,13 @@ def runs(visit: Visit) -> Page[ListedRun]:
     if state and not known:
         raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
     found = page(visit, find_runs(visit.connection, flow, known, tag), _DEEPEST_RUN)
-    origins = visit.connection.runs.origins([run.id for run in found.items])
+    heads = visit.connection.runs.heads([run.id for run in found.items])
     describer, listed = Describer(visit.connection, MASK), []
-    for run, origin in zip(describer.describe(found.items), origins, strict=True):
+    for run, head in zip(describer.describe(found.items), heads, strict=True):
         previews = Previews(visit.connection, describer.masker(run.id), _LISTED_BYTES)
-        arguments = previews.arguments(origin.arguments if origin else b"")
-        listed.append(ListedRun(**vars(run), arguments=arguments))
+        arguments = previews.arguments(head.origin.arguments if head else b"")
+        stopping = bool(head and head.header and head.header.stop and not run.ended)
+        listed.append(ListedRun(**vars(run), arguments=arguments, cancelling=stopping))
     return Page(listed, found.offset, found.limit, found.next if (found.next or 0) <= _DEEPEST_RUN else None)
 
 
@@ -113,24 +136,31 @@ def in_state(visit: Visit, rows: Iterable[Row]) -> Iterable[Row]:
     return (row for row in rows if mark(row) == state) if state else rows
 
 
+def arguments_of(snapshot: Snapshot) -> bytes:
+    """Those of the current round."""
+    return (snapshot.header and snapshot.header.arguments) or snapshot.origin.arguments
+
+
 def run_detail(visit: Visit) -> RunDetail:
     snapshot = visit.snapshot
     header, shown = snapshot.header, visit.shown
-    previews = Previews(visit.connection, shown.masker)
+    previews = visit.previews
     return RunDetail(
         **vars(shown.status()),
-        arguments=previews.arguments((header and header.arguments) or snapshot.origin.arguments),
+        arguments=previews.arguments(arguments_of(snapshot)),
         result=previews.value(header.value) if header and header.value else None,
         paused=bool(header and header.paused),
+        cancelling=snapshot.cancelling,
         expired=bool(header and header.expired),
         unsettled=snapshot.unsettled(),
+        correctable=[row.id for row in snapshot.rows if row.correctable],
         unsettled_beneath=[{"run": run, "node": node} for run, node in shown.unsettled if run != snapshot.origin.run],
     )
 
 
 def node_detail(visit: Visit) -> NodeDetail:
     snapshot = visit.snapshot
-    row, previews = snapshot.row(visit.needed("node")), Previews(visit.connection, visit.shown.masker)
+    row, previews = snapshot.row(visit.needed("node")), visit.previews
     op, sources = row.node.op, sources_of(row, snapshot)
     result = previews.value(row.value) if row.value else None
     evidence = (previews.value(row.evidence),) if row.evidence else None
@@ -145,21 +175,34 @@ def node_detail(visit: Visit) -> NodeDetail:
     )
 
 
+def outcome_detail(visit: Visit, row: Row) -> OutcomeDetail:
+    inputs = visit.previews.inputs(row, sources_of(row, visit.snapshot))
+    evidence = (visit.previews.value(row.evidence),) if row.evidence else None
+    return OutcomeDetail(row.id, inputs, evidence, row.correctable, row.state == "succeeded")
+
+
 def inbox(visit: Visit) -> Page[Attention]:
+    found = waiting_for_people(visit)
+    return Page([each.attention for each in found.items], found.offset, found.limit, found.next)
+
+
+def waiting_for_people(visit: Visit) -> Page[WaitingRun]:
     """The runs that wait for a person, longest first."""
     offset, limit = visit.number("offset", 0), visit.number("limit", 20, 1, 200)
     found = visit.connection.runs.waiting_for_people(offset, limit + 1)
     items = []
     for since, run in found[:limit]:
         try:
-            status = MaskedRun(visit.connection, Snapshot(visit.connection, run), MASK).status()
+            shown = visit.masked(snapshot := Snapshot(visit.connection, run))
+            status = shown.status()
         except HeadraceError as error:
             if error.code != "run_not_found":
                 raise
             continue
         if waits := [wait for wait in status.waiting if wait.reason in (Reason.PERSON, Reason.APPROVAL)]:
             more = max(len(waits) - _WAITS_A_RUN, 0)
-            items.append(Attention(status.id, status.flow, moment(since), waits[:_WAITS_A_RUN], more))
+            attention = Attention(status.id, status.flow, moment(since), waits[:_WAITS_A_RUN], more)
+            items.append(WaitingRun(attention, snapshot, shown))
     return Page(items, offset, limit, offset + limit if len(found) > limit else None)
 
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import AsyncIterator
 from datetime import datetime
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -103,18 +104,24 @@ def _visible(value: object) -> object:
     return value
 
 
-def _pretty(value: object) -> str:
+def _pretty(value: object, whole: bool = False) -> str:
     text = json.dumps(value, ensure_ascii=False)
     if isinstance(value, str) and "\n" in value:
         text = value
     elif len(text) > 60:
         text = json.dumps(value, ensure_ascii=False, indent=2)
     more = len(text) - _LONGEST_VALUE
-    return text if more <= 0 else f"{text[:_LONGEST_VALUE]}\n… and {more:,} more characters"
+    return text if whole or more <= 0 else f"{text[:_LONGEST_VALUE]}\n… and {more:,} more characters"
 
 
-def _inline(arguments: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())[:200]
+def _brief(value: object, longest: int = 200) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= longest else f"{text[:longest]}…"
+
+
+def _inline(arguments: dict[str, Any], longest: int = 80) -> str:
+    """Each value is cut short by itself, so that a long one hides none of the others."""
+    return ", ".join(f"{name}={_brief(value, longest)}" for name, value in arguments.items())
 
 
 def _utc(time: datetime) -> str:
@@ -135,7 +142,9 @@ _templates.filters |= {
     "phrase": wait_text.phrase,
     "service": lambda wait: shlex.join(["headrace", *wait_text.service(wait)]),
     "pretty": _pretty,
+    "brief": _brief,
     "inline": _inline,
+    "digest": lambda text: sha256(text.encode(errors="replace")).hexdigest()[:12],
     "utc": _utc,
     "count": "{:,}".format,
     "duration": units.duration,

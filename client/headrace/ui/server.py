@@ -4,7 +4,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import uvicorn
 from starlette.applications import Starlette
@@ -26,6 +26,14 @@ from headrace.ui.visit import Visit, read_body
 from headrace_core.errors import HeadraceError
 
 
+class _Files(StaticFiles):
+    def file_response(self, *args: Any, **kwargs: Any) -> Response:
+        """Browsers check each file before they reuse it, or an upgrade would leave old scripts on new pages."""
+        response = super().file_response(*args, **kwargs)
+        response.headers["Cache-Control"] = "no-cache"
+        return response
+
+
 def create_app(
     client: Client, token: str | None = None, *, prefix: str = "", **options: Unpack[AccessOptions]
 ) -> Starlette:
@@ -45,7 +53,7 @@ def create_app(
     table = [*pages.ROUTES, *api.ROUTES, *streams.ROUTES]
     routes = [Route(path, endpoint(handler), methods=[method]) for method, path, handler in table]
     return Starlette(
-        routes=[*routes, Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))],
+        routes=[*routes, Mount("/static", _Files(directory=Path(__file__).with_name("static")))],
         middleware=[Middleware(Guard, access, f"/{prefix.strip('/')}".rstrip("/"))],
         exception_handlers=dict.fromkeys((HeadraceError, HTTPException, ClientDisconnect, Exception), _refuse),
     )

@@ -1,6 +1,6 @@
 """One request, with its body read and its input checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
@@ -14,7 +14,7 @@ from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
 from headrace.ui import addresses
 from headrace.ui.access.users import Access, User
-from headrace.ui.previews import MASK
+from headrace.ui.previews import MASK, Previews
 from headrace_core.errors import HeadraceError
 from headrace_core.values.numerals import load_json
 
@@ -66,7 +66,18 @@ class Visit:
 
     @cached_property
     def shown(self) -> MaskedRun:
-        return MaskedRun(self.connection, self.snapshot, MASK)
+        return self.masked(self.snapshot)
+
+    def masked(self, snapshot: Snapshot) -> MaskedRun:
+        return MaskedRun(self.connection, snapshot, MASK, hides_tokens=self.user.read_only)
+
+    @property
+    def previews(self) -> Previews:
+        return Previews(self.connection, self.shown.masker)
+
+    def afresh(self) -> "Visit":
+        """The same request, with nothing read from the store yet."""
+        return replace(self)
 
     def run(self) -> Run[Any]:
         _ = self.connection
@@ -75,7 +86,7 @@ class Visit:
     @cached_property
     def form(self) -> dict[str, str]:
         try:
-            fields = parse_qsl(self.body.decode(), keep_blank_values=True, max_num_fields=2000)
+            fields = parse_qsl(self.body.decode(), keep_blank_values=True, max_num_fields=5000)
         except ValueError:
             raise invalid("The body is not a form. Send it from the dashboard's page, or use the API.") from None
         return {name: value.replace("\r\n", "\n") for name, value in fields}

@@ -61,7 +61,7 @@ def test_a_decimal_keeps_its_digits_however_it_comes_in(headrace, client, http, 
     assert [str(run.result(20).amount) for run in runs] == [LONG] * 5
     runs = [reached(run, "failed") for run in [client.start("wiring") for _ in range(3)]]
     headrace("settle", runs[0].id, "wire", "--result", LONG)
-    submit(http, runs[1], "settle", {"result": LONG})
+    submit(http, runs[1], "settle", {"outcome": "effect", "confirmed": "on", "result": LONG})
     http.post("/api/run/settle", params={"id": runs[2].id}, content=f'{{"node": "wire", "result": {LONG}}}')
     assert [run.retry() and str(run.result(20)) for run in runs] == [LONG] * 3
 
@@ -170,7 +170,7 @@ def test_an_unknown_outcome_far_below_is_settled_there_and_then_shown(headrace, 
     with pytest.raises(hr.HeadraceError) as raised:
         run.retry()
     assert (raised.value.code, raised.value.data) == ("outcome_unknown", {"run": child.id, "node": "root.charge"})
-    submit(http, child, "settle", {"result": "ch_81"})
+    submit(http, child, "settle", {"outcome": "effect", "confirmed": "on", "result": "ch_81"})
     for each in (run, child):
         for text in (headrace("status", each.id).out, page(http, each).text):
             assert 'root.charge took effect, with the result "ch_81"' in text

@@ -9,7 +9,9 @@ PEOPLE = {"ana": "ana", "ben": ui.User("ben", read_only=True)}
 
 
 def addresses(page):
-    found = [each.get(name) for _, each in page.elements for name in ("href", "src", "action", "data-live")]
+    found = [
+        each.get(name) for _, each in page.elements for name in ("href", "src", "action", "data-live", "data-card")
+    ]
     return [address for address in found if address and not address.startswith("#")]
 
 

@@ -59,7 +59,7 @@ def test_a_wide_fan_folds_into_a_box_whose_nodes_are_paged(site, flow, tiles):
     assert (len(page.tiles()), page.tiles()[-1]["class"]) == (tiles, "tile cached")
     assert "120 cached" in page.text
     last = Page(site.http.get(page.tiles()[-1]["href"].partition("#")[0] + "&offset=100"))
-    assert last.all("tr").count({"class": "cached"}) == 20
+    assert [row.get("class") for row in last.all("tr")].count("cached") == 20
 
 
 def test_a_model_is_answered_field_by_field_and_a_refusal_keeps_what_was_typed(client, http):
@@ -67,7 +67,7 @@ def test_a_model_is_answered_field_by_field_and_a_refusal_keeps_what_was_typed(c
     typed = {"value.0": "0", "value.1": '"late"', "value.2": "false", "value.3": "two\r\nlines"}
     refused = submit(http, run, "answer", show(http, run).hidden() | typed)
     page = Page(refused)
-    assert (refused.status_code, "amount" in page.text, "two lines" in page.text) == (422, True, True)
+    assert (refused.status_code, "amount is 0" in page.text, "two lines" in page.text) == (422, True, True)
     submit(http, run, "answer", page.hidden() | typed | {"value.0": "250"})
     assert run.result(20) == Refund(amount=250, reason="late", notify=False, note="two\nlines")
 
@@ -98,7 +98,11 @@ def test_an_unknown_outcome_offers_settling_before_retrying(client, http):
     run = reached(client.start("bill"), "failed")
     page = show(http, run)
     assert ("It took effect" in page.text, "Retry on" in page.text) == (True, False)
-    assert "Retry on" in Page(submit(http, run, "settle", page.hidden() | {"result": '"receipt"'})).text
+    chosen = page.hidden() | {"outcome": "effect", "result": '"receipt"'}
+    assert submit(http, run, "settle", chosen).status_code == 400
+    assert "Retry on" in Page(submit(http, run, "settle", chosen | {"confirmed": "on"})).text
+    stale = submit(http, run, "settle", chosen | {"confirmed": "on", "outcome": "none"})
+    assert "Someone has just recorded" in Page(stale).text
     submit(http, run, "retry")
     assert reached(run, "succeeded").result() == "receipt"
 

@@ -16,7 +16,7 @@ from headrace_core.errors import Failure
 from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Sleep, Wait, subject
 from headrace_core.messages import FINISHED
-from headrace_core.records import Reason
+from headrace_core.records import NodeState, Reason
 
 _MOST_WAITS = 5
 _WORK = ("call", "undo", "merge")
@@ -62,7 +62,7 @@ class View:
     children: list[Status]
     unsettled: list[tuple[str, str]]
     """Each node whose outcome is unknown, after the id of its run: this one, or the child that failed it."""
-    unopened: list[tuple[str, str, int]]
+    unopened: list[tuple[str, NodeState, int]]
     """The nodes in legs that an `each` has not opened: their action, their state and how many there are."""
 
     @staticmethod

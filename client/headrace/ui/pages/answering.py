@@ -1,0 +1,131 @@
+"""The Inbox, and the page of one card, on which every answer, approval and rejection ends."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from headrace.inputs import parsing
+from headrace.runs.status import Waiting
+from headrace.ui import queries
+from headrace.ui.approvals import planned_calls, proposal
+from headrace.ui.cards import Card, asked_at, cards, find_card
+from headrace.ui.forms.form import Form
+from headrace.ui.pages.frame import Routes, page, posted
+from headrace.ui.previews import MASK, Previews
+from headrace.ui.responses import redirect
+from headrace.ui.visit import Visit
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import Wait
+from headrace_core.values.display.masking import is_secret
+
+_CARD_BYTES = 4096
+_WHOLE_BYTES = 16 << 20
+
+
+def _inbox(visit: Visit) -> Response:
+    found, runs = queries.waiting_for_people(visit), []
+    for each in found.items:
+        previews = Previews(visit.connection, each.shown.masker, _CARD_BYTES)
+        arguments = previews.arguments(queries.arguments_of(each.snapshot))
+        runs.append((each, arguments, cards(each.snapshot, each.attention.waiting, previews)))
+    return page(visit, "inbox", inbox=found, runs=runs)
+
+
+def _card(visit: Visit) -> Card:
+    given = visit.form or visit.request.query_params
+    return find_card(visit.snapshot, visit.shown, visit.previews, given.get("node", ""), given.get("asked", ""))
+
+
+def _show(visit: Visit, card: Card | None = None, error: HeadraceError | None = None) -> Response:
+    card = card or _card(visit)
+    return page(
+        visit,
+        "card",
+        error,
+        path="/run/card",
+        query={"id": card.run, "node": card.node, "asked": card.asked},
+        notice=None,
+        run=queries.run_detail(visit),
+        card=card,
+        plan=proposal(visit) if card.wait else None,
+        ending=None if card.wait else _ending(visit, card),
+    )
+
+
+def _ending(visit: Visit, card: Card) -> dict[str, Any]:
+    """What closed a card, as far as the run still tells."""
+    snapshot = visit.snapshot
+    header = snapshot.header
+    row = next((row for row in snapshot.rows if row.id == card.node and asked_at(row) == card.asked), None)
+    if row and row.state == "succeeded" and isinstance(op := row.node.op, Wait):
+        return {"what": "Answered", "value": MASK if is_secret(op.name) else visit.previews.value(row.value)}
+    if row and row.failure:
+        return {"what": f"It ended without an answer: {visit.shown.masker.failure(row.failure).message}"}
+    if header and header.stop:
+        return {"what": header.stop.message}
+    if not card.node and header and header.digest == card.asked:
+        return {"what": "Approved."}
+    return {"what": "It is no longer open."}
+
+
+def _answer(visit: Visit) -> Response:
+    card = _card(visit)
+    if not (card.wait and card.wait.token):
+        return _done(visit, card, "closed")
+    if card.form:
+        card.form = Form(card.form.root, visit.form)
+        if card.form.reshape():
+            return _show(visit, card)
+    try:
+        verdict = visit.client.complete(card.wait.token, _value(card.form, card.wait))
+    except HeadraceError as error:
+        if card.form:
+            card.form.refused(error)
+        now = _card(visit := visit.afresh())  # the refusal may have spent the last attempt
+        now.form = card.form
+        return _show(visit, now, error)
+    return _done(visit, card, verdict)
+
+
+def _value(form: Form | None, wait: Waiting) -> Any:
+    if not (form and wait.schema is not None):
+        return None
+    value = form.read()
+    form.check(parsing.problems(value, wait.schema, f"the value for {wait.name!r}"), "invalid_signal")
+    return value
+
+
+def _approve(visit: Visit) -> Response:
+    card = Card(visit.needed("id"), "", visit.form.get("digest", ""))
+    try:
+        return _done(visit, card, visit.run().approve(card.asked))
+    except HeadraceError as error:
+        return _show(visit, card, error)
+
+
+def _reject(visit: Visit) -> Response:
+    """A plan that someone has approved meanwhile is left to run."""
+    card = _card(visit)
+    return _done(visit, card, visit.run().cancel() if card.wait and not card.node else "closed")
+
+
+def _done(visit: Visit, card: Card, verdict: str) -> Response:
+    return redirect(visit.url("/run/card", id=card.run, node=card.node, asked=card.asked, verdict=verdict))
+
+
+def _calls(visit: Visit) -> Response:
+    previews = Previews(visit.connection, visit.shown.masker, _WHOLE_BYTES)
+    nodes = visit.snapshot.graph.nodes if visit.snapshot.graph else []
+    calls = queries.page(visit, planned_calls(nodes), length=20)
+    shown = [(node, previews.planned(node, nodes)) for node in calls.items]
+    return page(visit, "calls", run=queries.run_detail(visit), calls=calls, shown=shown)
+
+
+ROUTES: Routes = [
+    ("GET", "/inbox", _inbox),
+    ("GET", "/run/card", _show),
+    ("GET", "/run/calls", _calls),
+    *posted("/run/answer", _answer, "/run"),
+    *posted("/run/approve", _approve, "/run"),
+    *posted("/run/reject", _reject, "/run"),
+]

@@ -1,0 +1,50 @@
+"""The pages of the fleet, the schedules and the cache."""
+
+from starlette.responses import Response
+
+from headrace import fleet_status
+from headrace.ui import queries
+from headrace.ui.charts import charts
+from headrace.ui.pages.frame import Routes, page, posted
+from headrace.ui.responses import redirect
+from headrace.ui.visit import Visit
+
+
+def _fleet(visit: Visit) -> Response:
+    connection = visit.connection
+    queues = sorted(fleet_status.queues(connection), key=lambda backlog: (backlog.served, -backlog.depth))
+    return page(
+        visit,
+        "fleet",
+        processes=fleet_status.workers(connection),
+        queues=queries.page(visit, [backlog for backlog in queues if backlog.depth]),
+        idle=[backlog for backlog in queues if not backlog.depth],
+        health=connection.store.health(),
+        charts=charts(connection.store, visit.now, visit.number("hours", 6, 1, 24)),
+    )
+
+
+def _schedules(visit: Visit) -> Response:
+    schedules = queries.page(visit, fleet_status.schedules(visit.connection))
+    heads = visit.connection.runs.heads([each.run for each in schedules.items if each.run])
+    states = {head.origin.run: head.header.state if head.header else "queued" for head in heads if head}
+    return page(visit, "schedules", schedules=schedules, states=states)
+
+
+def _cache(visit: Visit) -> Response:
+    usage = sorted(queries.cache(visit).usage().items(), key=lambda each: -each[1].bytes)
+    entries, size = sum(each.entries for _, each in usage), sum(each.bytes for _, each in usage)
+    return page(visit, "cache", usage=queries.page(visit, usage), entries=entries, size=size)
+
+
+def _clear_cache(visit: Visit) -> Response:
+    queries.cache(visit).clear(visit.form.get("action") or None)
+    return redirect(visit.url("/cache", verdict="accepted"))
+
+
+ROUTES: Routes = [
+    ("GET", "/fleet", _fleet),
+    ("GET", "/schedules", _schedules),
+    ("GET", "/cache", _cache),
+    *posted("/cache/clear", _clear_cache, "/cache"),
+]
