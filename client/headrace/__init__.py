@@ -8,6 +8,7 @@ from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
 from headrace.runs.status import NodeStatus, Status, Waiting
 from headrace.runs.stream import StreamItem
+from headrace.schedule_status import ScheduleStatus
 from headrace.startable import Action, Flow
 from headrace.starts.options import DERIVED
 from headrace.verdicts import Closed
@@ -60,6 +61,7 @@ __all__ = [
     "Run",
     "RunCancelled",
     "RunFailed",
+    "ScheduleStatus",
     "Status",
     "StreamItem",
     "Tree",

@@ -1,6 +1,9 @@
 """`App`: the declarations, with the ways to connect to them."""
 
+import inspect
 import os
+import traceback
+import warnings
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,6 +12,7 @@ from typing import TYPE_CHECKING
 from headrace.app_client import AppClient, Destinations
 from headrace.client import Client
 from headrace.startable import Action, DeclareAction, DeclareFlow, Flow
+from headrace.starts.in_action import current_attempt
 from headrace.store.connection import Connection
 from headrace.store.transactions import Transactions
 from headrace_core.errors import HeadraceError
@@ -38,6 +42,18 @@ class App(Registry):
         super()._start_empty()
         self.destinations = Destinations(self, self.connect)
         self._client = AppClient(self.destinations)
+        self._shared_by_import = _is_importing()
+        self._connected = False
+
+    def _scheduled(self, name: str) -> None:
+        """Schedulers get their schedules by importing the app, so one that is added later stays in this process."""
+        in_action = current_attempt() is not None
+        if (in_action or self._shared_by_import or self._connected) and not (self.has_scheduler or _is_importing()):
+            message = (
+                f"app.schedule({name!r}) has no effect unless this process goes on to run a scheduler. Declare it "
+                "where the app is imported, or use app.client.schedules.set(...) to make a schedule at run time."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _load(self) -> None:
         """Called once the command line has found the app, for a framework to import the rest of its code."""
@@ -52,6 +68,7 @@ class App(Registry):
 
     def connect(self, url: str | None = None) -> Client:
         """A client of the fleet at `url`, or at `HEADRACE_URL`."""
+        self._connected = True
         return Client(Connection.open(store_url(url, self.configured_url), self.name, self))
 
     def serve(self, url: str | None = None, *, threads: int = 8, allow_volatile: bool = False) -> Client:
@@ -87,6 +104,11 @@ def aconnect(url: str | None = None, *, app: str, blobs: str | None = None) -> "
     from headrace.aio.client import AsyncClient
 
     return AsyncClient(partial(connect, store_url(url), app=app, blobs=blobs))
+
+
+def _is_importing() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return any(f.f_code.co_name == "<module>" and f.f_globals.get("__name__") != "__main__" for f in frames)
 
 
 def store_url(url: str | None, default: str | None = None) -> str:

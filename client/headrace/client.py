@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 from headrace.errors import not_found
 from headrace.run import Error, Run, as_failure, checked_timeout, promise_of, send_signal
 from headrace.runs.listing import find_runs
+from headrace.schedules import Schedules
 from headrace.starts.options import Options, StartOptions
 from headrace.starts.starter import Starter
 from headrace.store.connection import Connection
@@ -46,6 +47,10 @@ class Client:
         other = copy(self)
         other._options = self._options.updated(options)
         return other
+
+    @property
+    def schedules(self) -> Schedules:
+        return Schedules(lambda: self.connection, lambda: self.starter, self._options)
 
     @overload
     def start(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]: ...

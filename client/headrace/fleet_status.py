@@ -1,16 +1,11 @@
-"""What an operator can see of the fleet: its processes, its queues and its schedules."""
+"""What an operator can see of the fleet: its processes and its queues."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
-from headrace.runs.status import moment
 from headrace.store.connection import Connection
 from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pools
 from headrace_broker.progress import held_calls
 from headrace_core import names, suspects
-from headrace_core.packing import Unreadable
-from headrace_core.records import ScheduleRecord, unpack_schedule
-from headrace_core.values.display.masking import without_credentials
 
 
 @dataclass(frozen=True)
@@ -56,19 +51,6 @@ class Backlog:
     """Seconds since the oldest of those was ready."""
 
 
-@dataclass(frozen=True)
-class ScheduleStatus:
-    name: str
-    flow: str
-    cron: str
-    timezone: str
-    next: datetime | None
-    run: str | None
-    """The id of the latest run that it started."""
-    note: str
-    """Why its latest tick started no run, if it didn't."""
-
-
 def workers(connection: Connection) -> list[Process]:
     """The live schedulers, then the live workers."""
     live = connection.patiently(live_members, connection.store)
@@ -112,26 +94,3 @@ def queues(connection: Connection) -> list[Backlog]:
         calls, held_age = (held[subqueue].calls, max(now - held[subqueue].since, 0)) if subqueue in held else (0, None)
         backlogs.append(Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots, calls, held_age))
     return backlogs
-
-
-def schedules(connection: Connection) -> list[ScheduleStatus]:
-    """The schedules that a scheduler has seen, sorted by name."""
-    (fields,) = connection.patiently(connection.store.load, [names.SCHEDULES])
-    records = {}
-    for name, data in sorted(fields.items()):
-        try:
-            records[name] = unpack_schedule(data)
-        except Unreadable as error:  # one that can't be read mustn't spoil the list
-            records[name] = ScheduleRecord("", "", "UTC", 0, note=error.message)
-    return [
-        ScheduleStatus(
-            name,
-            each.flow,
-            each.cron,
-            each.timezone,
-            moment(each.next),
-            each.run or None,
-            without_credentials(each.note),
-        )
-        for name, each in records.items()
-    ]

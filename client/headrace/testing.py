@@ -45,14 +45,17 @@ class Engine(Client):
     Time passes only in `advance`, and in waiting for a result: that skips from timer to timer, as far as its
     `timeout`. One attempt runs at a time, and takes no time unless it calls `advance` itself. Finished runs expire
     only by a flow's own `retention`. With `forgetful`, the scheduler loses its memory after every commit.
+    With `schedules=False` no tick fires, though triggers and backfills still start runs.
 
     Until it is closed or a newer one is made, `app.client` and `flow.start` use it.
     """
 
     connection: "_Simulation"
 
-    def __init__(self, app: App, *, now: datetime | None = None, forgetful: bool = False) -> None:
-        super().__init__(_Simulation(app, time.time() if now is None else now.timestamp(), forgetful))
+    def __init__(
+        self, app: App, *, now: datetime | None = None, forgetful: bool = False, schedules: bool = True
+    ) -> None:
+        super().__init__(_Simulation(app, time.time() if now is None else now.timestamp(), forgetful, schedules))
         app.destinations.use(self, simulated=True)
         if app.transactions:
             self.connection.resources.enter_context(app.transactions.under_test())
@@ -101,8 +104,9 @@ class Calls(list[dict[str, Any]]):
 class _Simulation(Connection):
     look_seconds = None
 
-    def __init__(self, app: Registry, now: float, forgetful: bool) -> None:
+    def __init__(self, app: Registry, now: float, forgetful: bool, schedules: bool) -> None:
         self._forgetful = forgetful
+        self._schedules = schedules
         self.time = now
         super().__init__(SqliteStore(":memory:", app.name, lambda: self.time), app)
         self.resources.callback(self.store.close)
@@ -119,6 +123,7 @@ class _Simulation(Connection):
         if self._scheduler:
             self.store.renew(self._scheduler.member, 0)
         self._scheduler = Scheduler(self._registry, self.store, SchedulerSettings(retention=_FOR_EVER))
+        self._scheduler.stepper.ticker.fires = self._schedules
         self.store.renew(self._scheduler.member, _FOR_EVER, self._scheduler.advert())
         self.wrote()
 

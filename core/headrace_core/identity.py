@@ -79,6 +79,15 @@ def owner(secret: bytes, round: int) -> str:
     return f"{secret.hex()}/{round}"
 
 
+def schedule_owner(secret: bytes) -> str:
+    """Names one definition of a schedule, by its template's secret."""
+    return f"schedule/{secret.hex()}"
+
+
+def unknown_schedule(name: str) -> HeadraceError:
+    return HeadraceError("schedule_not_found", f"There is no schedule {name!r}. `headrace schedules` lists them.")
+
+
 def node_key(owner: str, node: str) -> str:
     return tagged_hash("node-key", owner.encode(), node.encode())[:_ID_LENGTH]
 

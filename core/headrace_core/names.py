@@ -3,7 +3,7 @@
 from zlib import crc32
 
 from headrace_core import turns
-from headrace_core.messages import RunState
+from headrace_core.messages import RunState, ToSchedule
 
 PARTITIONS = tuple(f"p{number}" for number in range(16))
 """Each is an inbox, with an index of timers. Their number is part of the store's format."""
@@ -12,8 +12,12 @@ FLOWS = "flows"
 """An index of every flow that has had a run."""
 STUCK = "stuck"
 """An index of the runs whose own code made a scheduler hang or die."""
-SCHEDULES = "schedules"
-"""A record with a field for each schedule."""
+SCHEDULE_NAMES = "schedules:listed"
+"""An index of the schedules' names. All its scores are 0, so it is in the order of the names."""
+DECLARED_SCHEDULES = "schedules:declared"
+"""The same for those that some code has declared, with the ones that are retired."""
+FORMAT_1_SCHEDULES = "schedules"
+"""A record with a field for each schedule of format 1, until a scheduler has converted it."""
 ATTENTION = "attention"
 """An index of the run records that wait for a person or an approval, by since when."""
 TOMBSTONES = "tombstones"
@@ -58,6 +62,15 @@ def stream_record(run: str) -> str:
 
 def run_of(record: str) -> str:
     return record.removeprefix("run:")
+
+
+def schedule_record(schedule: str) -> str:
+    return ToSchedule.prefix + schedule
+
+
+def ticks(partition: str) -> str:
+    """An index of the names of schedules, by when they wake. A crowd of them must not delay runs' timers."""
+    return "ticks:" + partition
 
 
 def timers(partition: str) -> str:

@@ -15,7 +15,7 @@ from headrace_core.current_run import STRIKES, CurrentRun
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.logs import logger
-from headrace_scheduler.adverts import flow_adverts
+from headrace_scheduler.adverts import flow_adverts, schedules_digest
 from headrace_scheduler.intake import SHORT_STEP
 from headrace_scheduler.jobs.threaded import ThreadedRunner
 from headrace_scheduler.jobs.visits import Superseded
@@ -52,6 +52,7 @@ class Scheduler:
         current_run: CurrentRun | None = None,
     ) -> None:
         app.prepare()
+        app.has_scheduler = True
         self._app = app
         self._store = store
         self._settings = settings or SchedulerSettings()
@@ -79,7 +80,12 @@ class Scheduler:
         self._read_at = time.monotonic()
 
     def advert(self) -> bytes:
-        return fleet.advertise("scheduler", flows=flow_adverts(self._app), partitions=self._advertised)
+        return fleet.advertise(
+            "scheduler",
+            flows=flow_adverts(self._app),
+            schedules=schedules_digest(self._app),
+            partitions=self._advertised,
+        )
 
     def run(self) -> None:
         stepper = self.stepper

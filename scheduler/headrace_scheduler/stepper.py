@@ -22,7 +22,7 @@ from headrace_scheduler.machine.instructions import Job, TickArguments
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
 from headrace_scheduler.memory import Memory
-from headrace_scheduler.schedules import Schedules
+from headrace_scheduler.ticker import Ticker
 from headrace_scheduler.timers import Timers
 from headrace_scheduler.traces import Traces
 
@@ -45,6 +45,7 @@ class Stepper:
         self.surroundings.key_rule = self.code.key_rule
         self.surroundings.observers += [Traces()] if tracing.is_on() else []
         self.memory = Memory(store)
+        self.surroundings.schedules = self.ticker = Ticker(app, store, self.memory)
         self._was_full = False
         self.forget()
 
@@ -54,20 +55,20 @@ class Stepper:
         self.surroundings.probed.clear()
         self.timers = Timers(self._store)
         self.intake = Intake(self._store)
-        self.schedules = Schedules(self._app, self._store)
+        self.ticker.forget()
         self._clear()
 
     def keep_only(self, partitions: frozenset[str]) -> None:
         self.timers.keep_only(partitions)
         self.intake.keep_only(partitions)
-        self.schedules.keep_only(partitions)
+        self.ticker.keep_only(partitions)
 
     @property
     def soonest(self) -> float:
         """When there is next something to do, even if no message comes."""
         if self.intake.is_busy:
             return 0
-        return 0 if self.runner.answered or self.runner.resumable else min(self.timers.soonest, self.schedules.soonest)
+        return 0 if self.runner.answered or self.runner.resumable else min(self.timers.soonest, self.ticker.soonest)
 
     def begin(self, delivery: Delivery) -> Step:
         step, runner = Step(delivery.now, self.surroundings), self.runner
@@ -76,14 +77,14 @@ class Stepper:
         self.lookups.begin_step()
         if self.timers.soonest <= step.now:
             self.timers.fire(step)
-        if self.schedules.soonest <= step.now:
-            self.schedules.fire(step)
+        reviews = self.ticker.begin_step(step)
         for _ in range(min(len(runner.answered), _JOBS_PER_STEP)):
             self._answer(runner.answered.popleft(), step)
         for _ in range(min(len(runner.resumable), _JOBS_PER_STEP)):
             step.jobs.append(runner.resumable.popleft())
-        if delivery.messages or self.intake.is_busy:
+        if delivery.messages or self.intake.is_busy or reviews:
             delivered, new = self.intake.exchange(deliveries.unpack(delivery.messages, self._store, step), step)
+            delivered[:0] = reviews
             delivered = self._load(delivered, new, step) + delivered
             self._events.extend(self._urgent_first(delivered) if self._was_full else delivered)
         return step
@@ -144,7 +145,7 @@ class Stepper:
             self._resuming[self.touch(run)] = None
             events.answered(run, job)
         elif isinstance(job.instruction, TickArguments):
-            self.schedules.answered(job, step)
+            self.ticker.answered(job, step)
 
     def _handle(self, event: Event, step: Step) -> None:
         runs = self.memory.runs

@@ -4,10 +4,9 @@ import msgspec
 import pytest
 
 import headrace as hr
-from headrace import fleet_status
 from headrace_broker.batch import ORIGIN, Batch
 from headrace_core import names
-from headrace_core.records import HEADER
+from headrace_core.records import HEADER, SCHEDULE
 from tests.support.audit import run_ids
 from tests.support.waiting import eventually
 
@@ -41,12 +40,13 @@ def test_schedules_go_on_past_a_damaged_record_and_a_damaged_last_run(app_name, 
     with app.serve(redis_url) as client:
 
         def last_run(other_than=None):
-            return eventually(lambda: (run := fleet_status.schedules(client.connection)[0].run) != other_than and run)
+            return eventually(lambda: (run := client.schedules.get("often").run) != other_than and run)
 
-        overwrite(client, names.SCHEDULES, "retired", DAMAGE)
-        overwrite(client, names.SCHEDULES, "often", DAMAGE)
+        eventually(client.schedules.list)
+        overwrite(client, names.schedule_record("retired"), SCHEDULE, DAMAGE)
+        overwrite(client, names.schedule_record("often"), SCHEDULE, DAMAGE)
         first = last_run()
         eventually(lambda: first in run_ids(client.connection.store, ["succeeded"]))
         overwrite(client, names.run_record(first), HEADER, DAMAGE)
         assert last_run(other_than=first) > first
-        assert "damaged" in fleet_status.schedules(client.connection)[1].note
+        assert "damaged" in client.schedules.get("retired").note

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Gener
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from copy import copy
+from datetime import datetime
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
@@ -16,6 +17,7 @@ from headrace.client import Client
 from headrace.errors import ResultTimeout, closed
 from headrace.run import Run, checked_timeout, promise_of
 from headrace.runs.stream import StreamItem, StreamReader
+from headrace.schedules import Schedules
 from headrace.starts.options import Options, StartOptions
 from headrace.starts.run_ids import NO_KEY
 from headrace.starts.starter import Arguments, Target
@@ -86,6 +88,30 @@ class AsyncRun(Generic[R]):
 
     def __repr__(self) -> str:
         return repr(self._sync)
+
+
+class AsyncSchedules:
+    """As `Schedules`, with every method a coroutine."""
+
+    def __init__(self, client: "AsyncClient") -> None:
+        self._client = client
+
+    async def trigger(self, name: str) -> AsyncRun[Any]:
+        return AsyncRun(self._client, await self._call(Schedules.trigger, name))
+
+    async def backfill(self, name: str, start: datetime, end: datetime) -> list[AsyncRun[Any]]:
+        return [AsyncRun(self._client, run) for run in await self._call(Schedules.backfill, name, start, end)]
+
+    set = _in_thread(Schedules.set)
+    pause = _in_thread(Schedules.pause)
+    resume = _in_thread(Schedules.resume)
+    delete = _in_thread(Schedules.delete)
+    get = _in_thread(Schedules.get)
+    list = _in_thread(Schedules.list)
+    count = _in_thread(Schedules.count)
+
+    def _call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
+        return self._client._run(lambda: method(self._client._sync.schedules, *args, **kwargs))
 
 
 class _Shared:
@@ -171,6 +197,10 @@ class AsyncClient:
         other = copy(self)
         other._options = self._options.updated(options)
         return other
+
+    @property
+    def schedules(self) -> AsyncSchedules:
+        return AsyncSchedules(self)
 
     @overload
     async def start(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[R]: ...

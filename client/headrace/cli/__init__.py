@@ -6,7 +6,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from headrace.cli.commands import cache, check, dev, doctor, fleet, plan, run, services, status, steer
+from headrace.cli.commands import cache, check, dev, doctor, fleet, plan, run, schedules, services, status, steer
 from headrace.cli.inputs.argv import arranged
 from headrace.cli.inputs.options import spread
 from headrace.cli.output import complain, escape_unprintable
@@ -19,9 +19,18 @@ _COMMANDS = (
     *(steer.signal, steer.answer, steer.approve, steer.cancel),
     *(steer.pause, steer.resume, steer.retry, steer.settle),
     *(services.scheduler, services.worker, dev.dev, fleet.ui),
-    *(fleet.queues, fleet.workers, fleet.schedules, doctor.doctor, check.check, cache.cache),
+    *(fleet.queues, fleet.workers, schedules.schedules, doctor.doctor, check.check, cache.cache),
 )
-_NOT_USAGE = ("store_", "result_timed_out", "cancel_request_failed", "download_failed", "run_expired", "dev_failed")
+_NOT_USAGE = (
+    "store_",
+    "no_scheduler",
+    "tick_failed",
+    "result_timed_out",
+    "cancel_request_failed",
+    "download_failed",
+    "run_expired",
+    "dev_failed",
+)
 """Errors that are not the fault of the command line. They exit with 1, and all others with 2."""
 
 cli = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from headrace.starts.admission import Admission
@@ -90,6 +91,12 @@ class Starter:
         for submission in submissions if tracing.is_on() else ():
             submission.trace = tracing.begin(submission.flow, submission.run)
         return submissions, blob_refs
+
+    def template(self, target: Target, kwargs: Mapping[str, Any], options: Options) -> tuple[Submission, list[str]]:
+        """The submission that a schedule copies for each tick, and its blobs. Ticks have ids of their own, not keys."""
+        (submission,), blob_refs = self.prepare(self.resolve(target), [((), kwargs)], replace(options, run_id="tick"))
+        submission.payload = ""
+        return submission, sorted(set().union(*blob_refs.values()))
 
     def resolve(self, target: Target) -> Runnable | RemoteFlow:
         app = self._connection.app

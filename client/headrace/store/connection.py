@@ -22,11 +22,12 @@ from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.messages import Outcome, Reply, Request
+from headrace_core.messages import Outcome, Reply, Request, ScheduleRequest
 from headrace_core.packing import pack
 from headrace_core.values import Codec
 
 T = TypeVar("T")
+MakeRequest = Callable[[str, str], Request | ScheduleRequest]
 
 PATIENCE_SECONDS = 5.0
 """How long a call keeps trying through an outage, such as a restart of the store."""
@@ -184,7 +185,7 @@ class Connection:
             raise HeadraceError("run_expired", message)
         raise RunFailed(outcome.run, outcome.failure)
 
-    def request(self, make: Callable[[str, str], Request], batch: Batch | None = None) -> str:
+    def request(self, make: MakeRequest, batch: Batch | None = None) -> str:
         """Send a request (made from a channel and an id) with any other writes, and give the scheduler's verdict.
 
         With no scheduler to answer, that is "queued": the store holds the request, and the next one will act on it.
@@ -195,27 +196,27 @@ class Connection:
             return lost_to(reply.failure or self.decode(reply.value))
         return reply.verdict
 
-    def ask(self, make: Callable[[str, str], Request], batch: Batch | None = None) -> Reply | None:
+    def ask(self, make: MakeRequest, batch: Batch | None = None) -> Reply | None:
         """As `request`, but it gives the whole reply, or `None` if no scheduler answers."""
         listener, batch = self.listener, batch or Batch()
         promise = listener.promise(os.urandom(12).hex())
         promise.epoch = REQUEST
         event = make(listener.channel, promise.id)
-        batch.sends[names.partition(event.run)].append(pack(event))
+        batch.sends[names.partition(event.run if isinstance(event, Request) else event.id)].append(pack(event))
         sent, deadline = None, time.monotonic() + _REPLY_SECONDS
         while not isinstance(reply := promise.notice, Reply):
             if sent is not listener.epoch:
                 sent = listener.epoch
                 self.patiently(self.store.write, batch)
                 self.wrote()
-            elif time.monotonic() > deadline or not self._has_scheduler():
+            elif time.monotonic() > deadline or not self.has_scheduler():
                 return None
             listener.wait(promise, 0.1)
         if reply.refusal:
             raise HeadraceError(reply.verdict, reply.refusal)
         return reply
 
-    def _has_scheduler(self) -> bool:
+    def has_scheduler(self) -> bool:
         return any(advert.role == "scheduler" for advert in self.patiently(live_members, self.store).values())
 
     def check_open(self) -> None:

@@ -81,11 +81,29 @@ def _start(visit: Visit) -> object:
     return {"id": run.id}
 
 
-def _time(text: str) -> datetime:
+def _schedules(visit: Visit) -> object:
+    return visit.client.schedules.list(visit.number("limit", 1000, 1, 1000), visit.number("offset", 0))
+
+
+def _schedule(visit: Visit) -> str:
+    return str(_required(visit.options(name=str), "name"))
+
+
+def _trigger(visit: Visit) -> object:
+    return {"id": visit.client.schedules.trigger(_schedule(visit)).id}
+
+
+def _backfill(visit: Visit) -> object:
+    options = visit.options(name=str, start=str, end=str)
+    start, end = (_time(_required(options, field), field) for field in ("start", "end"))
+    return {"ids": [run.id for run in visit.client.schedules.backfill(_required(options, "name"), start, end)]}
+
+
+def _time(text: str, field: str = "at") -> datetime:
     try:
         return datetime.fromisoformat(text)
     except ValueError:
-        raise invalid(f"`at` is {text!r:.80}. Give a time with its offset, such as 2030-01-31T09:00:00Z.") from None
+        raise invalid(f"`{field}` is {text!r:.80}. Give a time and offset, such as 2030-01-31T09:00:00Z.") from None
 
 
 def _token(visit: Visit) -> str:
@@ -141,7 +159,11 @@ ROUTES = [
     ("GET", "/api/inbox", _json(queries.inbox)),
     ("GET", "/api/workers", _json(lambda visit: fleet_status.workers(visit.connection))),
     ("GET", "/api/queues", _json(lambda visit: fleet_status.queues(visit.connection))),
-    ("GET", "/api/schedules", _json(lambda visit: fleet_status.schedules(visit.connection))),
+    ("GET", "/api/schedules", _json(_schedules)),
+    ("POST", "/api/schedules/trigger", _json(_trigger)),
+    ("POST", "/api/schedules/backfill", _json(_backfill)),
+    ("POST", "/api/schedules/pause", _verdict(lambda visit: visit.client.schedules.pause(_schedule(visit)))),
+    ("POST", "/api/schedules/resume", _verdict(lambda visit: visit.client.schedules.resume(_schedule(visit)))),
     ("GET", "/api/cache", _json(lambda visit: queries.cache(visit).usage())),
     ("POST", "/api/cache/clear", _json(lambda v: {"cleared": queries.cache(v).clear(**v.options(action=str))})),
     ("POST", "/hooks/{token}", _verdict(_complete)),

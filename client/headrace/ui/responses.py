@@ -38,7 +38,7 @@ _CODES = {
     400: ("invalid_request",),
     401: ("unauthorized",),
     403: ("foreign_host", "foreign_origin", "read_only"),
-    404: ("page_not_found", "run_not_found", "unknown_flow", "unknown_node", "token_invalid"),
+    404: ("page_not_found", "run_not_found", "unknown_flow", "unknown_node", "token_invalid", "schedule_not_found"),
     405: ("method_not_allowed",),
     409: (
         "run_id_conflict",
@@ -49,6 +49,9 @@ _CODES = {
         "digest_mismatch",
         "answer_not_open",
         "no_result",
+        "tick_failed",
+        "backfill_refused",
+        "no_scheduler",
     ),
     410: ("run_expired",),
     413: ("body_too_large",),

@@ -4,6 +4,7 @@ from headrace_core.fingerprint.record import Code
 from headrace_core.records.decoding import (
     op_at,
     unpack_advert,
+    unpack_backfill_page,
     unpack_code,
     unpack_graph,
     unpack_header,
@@ -11,7 +12,7 @@ from headrace_core.records.decoding import (
     unpack_schedule,
     unpack_signal,
 )
-from headrace_core.records.fleet import CODE, Advert, FlowAdvert, Pool, ScheduleRecord
+from headrace_core.records.fleet import CODE, Advert, FlowAdvert, Pool
 from headrace_core.records.nodes import (
     SETTLED,
     SETTLED_NOTE,
@@ -29,6 +30,7 @@ from headrace_core.records.nodes import (
     WaitRecord,
 )
 from headrace_core.records.runs import BACKLOG, GRAPH, HALT, HEADER, NODE, SIGNAL, Header, KeptSignal, Reason, Standing
+from headrace_core.records.schedules import SCHEDULE, ScheduleRecord
 
 __all__ = [
     "BACKLOG",
@@ -37,6 +39,7 @@ __all__ = [
     "HALT",
     "HEADER",
     "NODE",
+    "SCHEDULE",
     "SETTLED",
     "SETTLED_NOTE",
     "SIGNAL",
@@ -63,6 +66,7 @@ __all__ = [
     "WaitRecord",
     "op_at",
     "unpack_advert",
+    "unpack_backfill_page",
     "unpack_code",
     "unpack_graph",
     "unpack_header",

@@ -6,11 +6,13 @@ from headrace_core.fingerprint.record import Code
 from headrace_core.flow.graph import Graph, GraphNode, Op
 from headrace_core.packing import Damaged, Unreadable, decoder
 from headrace_core.records import format1
-from headrace_core.records.fleet import Advert, ScheduleRecord
+from headrace_core.records.fleet import Advert
 from headrace_core.records.nodes import NodeRecord, StoredNode
 from headrace_core.records.runs import Header, KeptSignal
+from headrace_core.records.schedules import BackfillPage, ScheduleRecord
 
 unpack_advert = decoder(Advert, "A process's advert")
+unpack_backfill_page = decoder(BackfillPage, "The answer to a backfill")
 unpack_code = decoder(Code, "A fingerprint's record")
 unpack_graph = decoder(Graph, "A run's graph")
 unpack_schedule = decoder(ScheduleRecord, "A schedule's record")

@@ -1,4 +1,4 @@
-"""What the store keeps of live processes, their code and their schedules."""
+"""What the store keeps of live processes and their code."""
 
 from typing import Any, Literal
 
@@ -46,16 +46,5 @@ class Advert(Packed):
     pools: tuple[Pool, ...] = ()
     partitions: tuple[str, ...] = ()
     """Those that a scheduler holds."""
-
-
-class ScheduleRecord(Packed):
-    flow: str
-    cron: str
-    timezone: str
-    seen: float
-    """No tick up to this time is still to fire."""
-    next: float | None = None
-    run: str = ""
-    """The latest that it started."""
-    note: str = ""
-    """Why its latest tick started none."""
+    schedules: str = ""
+    """A digest of the names of the schedules in a scheduler's code."""

@@ -206,8 +206,9 @@ class _Performer:
         payload = flow.signature.sameness.payload(arguments)
         return id, payload_digest(payload.whole, payload.given, payload.codec)
 
-    def tick_arguments(self, asked: instructions.TickArguments) -> bytes:
-        return self._codec.encode(self._app.schedules[asked.schedule].arguments(asked.tick))
+    def tick_arguments(self, asked: instructions.TickArguments) -> dict[int, bytes]:
+        schedule = self._app.schedules[asked.schedule]
+        return {tick: self._codec.encode(schedule.arguments(tick)) for tick in asked.ticks}
 
     def _as_waited_for(self, index: int | None, data: bytes) -> Any:
         """Decode a value, and read it as the type of a wait, if there is one that has a type."""

@@ -204,9 +204,9 @@ class RunKey(Instruction[str], frozen=True):
     """Gives the key that the run's flow has for its arguments, under `unique` or `debounce`."""
 
 
-class TickArguments(Instruction[bytes], frozen=True):
+class TickArguments(Instruction[dict[int, bytes]], frozen=True):
     schedule: str
-    tick: float
+    ticks: tuple[int, ...]
 
 
 class Job:

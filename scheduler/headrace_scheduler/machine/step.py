@@ -19,6 +19,7 @@ from headrace_scheduler.machine.cells import AnyCell, Cell
 from headrace_scheduler.machine.instructions import Job, Pending, Store
 from headrace_scheduler.machine.room import Room
 from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.schedule_context import ScheduleContext
 
 STEP_BYTES = 2 << 20
 """Once a step has this much to write, runs make no more moves in it, and are continued in the next."""
@@ -78,6 +79,7 @@ class Surroundings:
     """The graph of a run that is a single action. That takes none of the user's code to make."""
     key_rule: Callable[[str], KeyRule | None] = lambda flow: None
     """Gives a flow's `unique` or `debounce`."""
+    schedules: ScheduleContext = field(init=False)
     observers: list[Observer] = field(default_factory=list)
     room: Room = field(default_factory=Room)
     unserved: frozenset[str] = frozenset()

@@ -1,7 +1,6 @@
-"""`queues`, `workers`, `schedules` and `ui`."""
+"""`queues`, `workers` and `ui`."""
 
 from typing import Annotated
-from zoneinfo import ZoneInfo
 
 from typer import Option
 
@@ -57,28 +56,6 @@ def workers(*, target: Target, as_json: AsJson = False) -> None:
     ]
     headings = ("process", "host", "pid", "version", "claims", "queues")
     show_listing(found, as_json, headings, rows, "No scheduler or worker is up.")
-
-
-def schedules(*, target: Target, as_json: AsJson = False) -> None:
-    """List the schedules, and when each fires next.
-
-    \b
-      headrace schedules -A app.py
-    """
-    with target.look() as client:
-        found = fleet_status.schedules(client.connection)
-    rows = [(s.name, s.flow, s.cron, s.timezone, _next(s), s.run, s.note) for s in found]
-    headings = ("schedule", "flow", "cron", "timezone", "next", "last run", "note")
-    show_listing(found, as_json, headings, rows, "No scheduler has seen a schedule.")
-
-
-def _next(schedule: fleet_status.ScheduleStatus) -> str | None:
-    """In the schedule's own zone, so that it can be read against its cron line."""
-    try:
-        zone = ZoneInfo(schedule.timezone)
-    except (KeyError, ValueError):  # The app gave a tzinfo that has no IANA name.
-        zone = ZoneInfo("UTC")
-    return f"{schedule.next.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}" if schedule.next else None
 
 
 def ui(

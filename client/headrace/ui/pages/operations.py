@@ -25,7 +25,7 @@ def _fleet(visit: Visit) -> Response:
 
 
 def _schedules(visit: Visit) -> Response:
-    schedules = queries.page(visit, fleet_status.schedules(visit.connection))
+    schedules = queries.page(visit, visit.client.schedules.list())
     heads = visit.connection.runs.heads([each.run for each in schedules.items if each.run])
     states = {head.origin.run: head.header.state if head.header else "queued" for head in heads if head}
     return page(visit, "schedules", schedules=schedules, states=states)

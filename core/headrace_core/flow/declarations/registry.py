@@ -63,6 +63,8 @@ class Registry(AppSettings):
         self.actions: dict[str, Action[..., Any]] = {}
         self.flows: dict[str, Flow[..., Any]] = {}
         self.schedules: dict[str, Schedule] = {}
+        self.has_scheduler = False
+        """Whether this process has run a scheduler for the app."""
         self.start_hooks: list[Callable[[], object]] = []
         self.stop_hooks: list[Callable[[], object]] = []
         self.action = _Actions(self, implemented=True)
@@ -135,12 +137,13 @@ class Registry(AppSettings):
         name: str,
         flow: Runnable,
         *,
-        cron: str,
+        cron: str | None = None,
+        every: checks.Duration | None = None,
         timezone: str | tzinfo = "UTC",
         kwargs: Keywords = None,
         overlap: Literal["skip", "allow"] = "skip",
     ) -> None:
-        """Start a flow at each tick of a cron line. After downtime, only the latest missed tick fires.
+        """Start a flow at each tick of a cron line, or at an interval. After downtime only the latest tick fires.
 
         `kwargs` may be a function of the tick's time. With "skip", a tick is dropped while the last run is unfinished.
         """
@@ -148,7 +151,11 @@ class Registry(AppSettings):
             raise checks.invalid("flow", flow, f"a flow or an action of app {self.name!r}")
         if name in self.schedules:
             raise HeadraceError("duplicate_implementation", f"There is a schedule called {name!r} already. Rename one.")
-        self.schedules[name] = Schedule(name, flow, cron, timezone, kwargs, overlap)
+        self.schedules[name] = Schedule(name, flow, cron, every, timezone, kwargs, overlap)
+        self._scheduled(name)
+
+    def _scheduled(self, name: str) -> None:
+        """Where a subclass warns of a schedule that no scheduler will see."""
 
     def codec(self, type: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:
         """Let values of `type` travel, as whatever supported value `encode` gives."""

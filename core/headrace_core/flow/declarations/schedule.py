@@ -1,13 +1,13 @@
-"""A flow that starts by the calendar."""
+"""A schedule that is declared in code."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, tzinfo
-from itertools import islice
 from typing import Any, Literal
 
 from headrace_core.flow import checks
-from headrace_core.flow.declarations.cron import checked_zone, standard_cron, zone_name
+from headrace_core.flow.cron import checked_zone
 from headrace_core.flow.declarations.flow import Runnable
+from headrace_core.flow.timetable import checked_timing
 
 Keywords = Mapping[str, Any] | Callable[[datetime], Mapping[str, Any]] | None
 
@@ -17,40 +17,20 @@ class Schedule:
         self,
         name: str,
         flow: Runnable,
-        cron: str,
+        cron: str | None,
+        every: checks.Duration | None,
         timezone: str | tzinfo,
         kwargs: Keywords,
         overlap: Literal["skip", "allow"],
     ) -> None:
-        from cronsim import CronSimError
-
-        self.name = checks.label("name", name)
+        self.name = checked_name(name)
         self.flow = flow
-        self.cron = checks.label("cron", cron)
         self.kwargs = kwargs
         self.overlap = checks.choice("overlap", overlap, ("skip", "allow"))
         self.zone = checked_zone(timezone)
-        self.zone_name = zone_name(self.zone)
-        self._standard_cron = standard_cron(cron)
-        try:
-            self._ticks(0)
-        except CronSimError as error:
-            raise checks.invalid("cron", cron, f"a cron line, such as '30 2 * * *' ({error})") from None
+        self.timing = checked_timing(cron, every, self.zone)
         if not callable(kwargs):
             flow.signature.check(flow.signature.bind((), kwargs or {}))
-
-    def next_tick(self, after: float) -> float | None:
-        return next(self._ticks(after), None)
-
-    def latest_tick(self, after: float, now: float) -> float | None:
-        """Step back a few ticks, then count forwards, since counting backwards differs when the clocks change."""
-        recent = list(islice(self._ticks(now, reverse=True), 3))
-        latest = None
-        for tick in self._ticks(max(after, recent[-1] - 1) if recent else after):
-            if tick > now:
-                break
-            latest = tick
-        return latest
 
     def arguments(self, tick: float) -> dict[str, Any]:
         kwargs = self.kwargs(datetime.fromtimestamp(tick, self.zone)) if callable(self.kwargs) else self.kwargs
@@ -58,10 +38,9 @@ class Schedule:
         self.flow.signature.check(arguments)
         return arguments
 
-    def _ticks(self, start: float, *, reverse: bool = False) -> Iterator[float]:
-        from cronsim import CronSim
 
-        times = CronSim(self._standard_cron, datetime.fromtimestamp(start, self.zone), reverse)
-        ticks = (time.timestamp() for time in times)
-        # In the hour that repeats, the next time on the clock can be one that has passed.
-        return ticks if reverse else (tick for tick in ticks if tick > start)
+def checked_name(name: str) -> str:
+    """A run's id has at most 512 characters, and that of a schedule's run begins with the schedule's name."""
+    if len(checks.label("name", name)) > 480:
+        raise checks.invalid("name", name, "at most 480 characters")
+    return name

@@ -7,6 +7,7 @@ from dateutil import tz
 
 import headrace as hr
 from headrace.testing import Engine
+from headrace_core.flow.timetable import Timetable
 from tests.support.bodies import refused
 
 NEW_YEAR = datetime(2027, 1, 1, 0, 30, tzinfo=UTC)
@@ -21,7 +22,7 @@ def scheduled(cron, zone="UTC"):
 def ticks(cron, zone="UTC", count=30):
     schedule, times = scheduled(cron, zone).schedules["s"], [NEW_YEAR.timestamp()]
     for _ in range(count):
-        times.append(schedule.next_tick(times[-1]))
+        times.append(Timetable(schedule.timing, schedule.zone).next_tick(times[-1]))
     return times[1:]
 
 

@@ -1,7 +1,7 @@
 """Cron lines and time zones as people write them, turned into the forms that cronsim reads."""
 
 import re
-from datetime import tzinfo
+from datetime import timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 from headrace_core.flow import checks
@@ -31,13 +31,30 @@ def standard_cron(line: str) -> str:
     return " ".join(fields)
 
 
-def checked_zone(timezone: str | tzinfo) -> tzinfo:
+def checked_zone(zone: str | tzinfo) -> tzinfo:
     # A pytz zone keeps one offset through date arithmetic, so its ticks would miss daylight saving. Use its name.
-    name = getattr(timezone, "zone", None) or timezone
+    name = getattr(zone, "zone", None) or zone
     try:
         return name if isinstance(name, tzinfo) else ZoneInfo(name)
     except (KeyError, ValueError, TypeError, OSError):
-        raise checks.invalid("timezone", timezone, "an IANA name, such as 'Europe/Paris', or a tzinfo") from None
+        raise checks.invalid("timezone", zone, "an IANA name, such as 'Europe/Paris', or a tzinfo") from None
+
+
+def portable_zone(zone: str | tzinfo) -> tzinfo:
+    """A zone that any process can find by its `zone_name`."""
+    checked = checked_zone(zone)
+    if not isinstance(checked, ZoneInfo) and (offset := checked.utcoffset(None)) is not None:
+        checked = timezone(offset)
+    return zone_named(zone_name(checked))
+
+
+def zone_named(name: str) -> tzinfo:
+    if fixed := re.fullmatch(r"UTC([+-])([01]\d):(\d\d)", name):
+        return timezone(int(fixed[1] + "1") * timedelta(hours=int(fixed[2]), minutes=int(fixed[3])))
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise checks.invalid("timezone", name, "an IANA name that this machine knows, or a fixed offset") from None
 
 
 def zone_name(zone: tzinfo) -> str:

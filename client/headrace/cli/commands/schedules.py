@@ -1,0 +1,115 @@
+"""`schedules`: lists them, makes them and steers them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from headrace.cli.inputs import arguments
+from headrace.cli.inputs.options import AsJson, Pairs, duration, moment
+from headrace.cli.output import note, show, show_json, show_listing
+from headrace.cli.target import Target
+from headrace.client import Client
+from headrace.schedule_status import ScheduleStatus
+from headrace_core.errors import HeadraceError
+
+Verb = Literal["list", "show", "set", "pause", "resume", "trigger", "backfill", "delete"]
+_DONE = {"set": "set", "pause": "paused", "resume": "resumed", "delete": "deleted"}
+
+
+@dataclass(frozen=True)
+class When:
+    cron: Annotated[str | None, Option(metavar="LINE", help="For set: a cron line, such as '30 2 * * *'.")] = None
+    every: Annotated[float | None, duration("For set: an interval, such as 15m.")] = None
+    timezone: Annotated[str, Option(metavar="ZONE", help="For set: an IANA name.")] = "UTC"
+    overlap: Annotated[
+        Literal["skip", "allow"], Option(help="For set: what a tick does while the last run is unfinished.")
+    ] = "skip"
+    start: Annotated[datetime | None, moment("For backfill: the first time. Local, if it has no offset.")] = None
+    end: Annotated[datetime | None, moment("For backfill: the last time.")] = None
+
+
+def schedules(
+    what: Annotated[Verb, Argument(help="What to do.")] = "list",
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The schedule.")] = None,
+    flow: Annotated[str | None, Argument(metavar="[FLOW]", help="For set: the flow or action to start.")] = None,
+    pairs: Pairs = None,
+    *,
+    target: Target,
+    when: When,
+    as_json: AsJson = False,
+) -> None:
+    """List the schedules, or show, set, pause, resume, trigger, backfill or delete one.
+
+    `show` lists the ticks that started no run. `trigger` and `backfill` print the ids of their runs.
+
+    \b
+      headrace schedules -A app.py
+      headrace schedules set -A app.py digest-7 digest user=7 --cron '0 8 * * *' --timezone Asia/Tokyo
+      headrace schedules backfill -A app.py digest-7 --start 2030-01-01T00:00Z --end 2030-01-08T00:00Z
+    """
+    if (name is None) != (what == "list") or (flow is None) == (what == "set"):
+        words = {"list": "no name", "set": "a schedule's name, a flow and its arguments"}.get(what, "a schedule's name")
+        raise HeadraceError("invalid_usage", f"`schedules {what}` takes {words}, and no other words.")
+    if name is None or what == "show":
+        with target.look() as client:
+            return _list(client.schedules.list(), as_json) if name is None else _show(client, name, as_json)
+    if what == "set" and target.absent:
+        target.connect().close()
+    with target.steer() as client:
+        if what in ("trigger", "backfill"):
+            return _start(client, what, name, when, target, as_json)
+        verdict = _set(client, name, flow, pairs, when) if flow else getattr(client.schedules, what)(name)
+    if as_json:
+        return show_json({"schedule": name, "verdict": verdict})
+    return show(f"Schedule {name!r} {'will be' if verdict == 'queued' else 'is'} {_DONE[what]}" + _ending(verdict))
+
+
+def _ending(verdict: str) -> str:
+    return " once a scheduler is up." if verdict == "queued" else "."
+
+
+def _set(client: Client, name: str, flow: str, pairs: list[str] | None, when: When) -> str:
+    kwargs = arguments.from_pairs(arguments.resolved_flow(client, flow), pairs)
+    return client.schedules.set(
+        name, flow, cron=when.cron, every=when.every, timezone=when.timezone, kwargs=kwargs, overlap=when.overlap
+    )
+
+
+def _start(client: Client, what: Verb, name: str, when: When, target: Target, as_json: bool) -> None:
+    if what == "trigger":
+        ids = [client.schedules.trigger(name).id]
+    elif when.start and when.end:
+        ids = [run.id for run in client.schedules.backfill(name, when.start, when.end)]
+    else:
+        raise HeadraceError("invalid_usage", "A backfill needs --start and --end.")
+    if as_json:
+        show_json({"schedule": name, "runs": ids})
+    else:
+        show("\n".join(ids)) if ids else note("No tick in that time is left to run.")
+    if ids and target.embedded:
+        note(target.serving_hint(ids[-1]))
+
+
+def _list(found: list[ScheduleStatus], as_json: bool) -> None:
+    headings = ("schedule", "flow", "when", "timezone", "next", "last run", "state", "skipped", "missed", "note")
+    show_listing(found, as_json, headings, [*map(_row, found)], "No scheduler has seen a schedule.")
+
+
+def _row(each: ScheduleStatus) -> tuple[object, ...]:
+    when, upcoming = each.cron or f"every {each.every} s", "paused" if each.paused else each.next and _time(each.next)
+    last = each.run, each.state, each.skipped, each.missed, each.note
+    return each.name, each.flow, when, each.timezone, upcoming, *last
+
+
+def _show(client: Client, name: str, as_json: bool) -> None:
+    found = client.schedules.get(name)
+    if not as_json:
+        _list([found], False)
+    rows = [(gap.reason, gap.count, _time(gap.first), _time(gap.last), gap.note) for gap in found.gaps]
+    show_listing(found, as_json, ("gap", "ticks", "first", "last", "note"), rows, "It has skipped and missed no tick.")
+
+
+def _time(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S %Z}"

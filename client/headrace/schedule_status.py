@@ -1,0 +1,146 @@
+"""Reading schedules from the store."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from functools import partial
+from typing import Any, Literal
+
+from headrace.store.connection import Connection
+from headrace.store.reader import RunHead
+from headrace_broker.run_secrets import RunSecrets
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.cron import zone_named
+from headrace_core.messages import RunState
+from headrace_core.packing import Unreadable
+from headrace_core.records import SCHEDULE, ScheduleRecord, unpack_schedule
+from headrace_core.records.schedules import GapReason
+from headrace_core.values import to_json
+from headrace_core.values.display.masking import Masker
+
+_PAGE = 1000
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Ticks in a row that started no run. `backfill(name, first, last)` starts them."""
+
+    reason: GapReason
+    first: datetime
+    last: datetime
+    count: int
+    """It counts about 1,000 at most for each outage or pause."""
+    note: str
+
+
+@dataclass(frozen=True)
+class ScheduleStatus:
+    """Its times are in the schedule's own zone."""
+
+    name: str
+    flow: str
+    cron: str | None
+    every: int | None
+    timezone: str
+    next: datetime | None
+    run: str | None
+    """The id of the latest run that a tick or a trigger started."""
+    state: RunState | None
+    """Of that run, unless it has expired."""
+    note: str
+    """Why its latest tick started no run, if it didn't."""
+    paused: bool
+    declared: bool
+    """Whether it is in the app's code."""
+    overlap: Literal["skip", "allow"]
+    kwargs: dict[str, Any] | None
+    """Those of a schedule that was made at run time, for showing: as JSON data, and with secrets masked."""
+    skipped: int
+    """How many ticks came while its last run was unfinished."""
+    missed: int
+    """How many came while no scheduler could fire them, or failed to get their arguments."""
+    gaps: tuple[Gap, ...]
+    """The latest 20, newest first."""
+
+
+def count(connection: Connection) -> int:
+    return connection.patiently(connection.store.count, [names.SCHEDULE_NAMES])[0] + len(_of_format_1(connection))
+
+
+def names_of(connection: Connection, offset: int, limit: int | None) -> list[str]:
+    older, end = _of_format_1(connection), math.inf if limit is None else offset + limit
+    start, found = 0 if older else offset, list[str]()
+    while (size := int(min(_PAGE, end - start - len(found)))) > 0:
+        scan = partial(connection.store.scan, names.SCHEDULE_NAMES, 0, 0, size, offset=start + len(found))
+        found += (page := [name for name, _ in connection.patiently(scan)])
+        if len(page) < size:
+            break
+    return sorted({*found, *older})[offset - start :][:limit]
+
+
+def record_of(connection: Connection, name: str) -> ScheduleRecord | None:
+    return _records(connection, [name]).get(name)
+
+
+def statuses(connection: Connection, wanted: Sequence[str]) -> list[ScheduleStatus]:
+    found: list[ScheduleStatus] = []
+    for start in range(0, len(wanted), _PAGE):
+        records, secrets = _records(connection, wanted[start : start + _PAGE]), connection.runs.secrets()
+        runs = [record.run for record in records.values() if record.run]
+        heads = dict(zip(runs, connection.runs.heads(runs), strict=True))
+        if served := {run: by for run, head in heads.items() if head and head.header and (by := head.header.served_by)}:
+            heads.update(zip(served, connection.runs.heads([*served.values()]), strict=True))
+        found += (_status(name, record, heads.get(record.run), secrets) for name, record in records.items())
+    return found
+
+
+def _of_format_1(connection: Connection) -> dict[str, bytes]:
+    """The records that no scheduler has converted yet."""
+    return connection.patiently(connection.store.load, [names.FORMAT_1_SCHEDULES])[0]
+
+
+def _records(connection: Connection, wanted: Sequence[str]) -> dict[str, ScheduleRecord]:
+    older, records = _of_format_1(connection), {}
+    stored = connection.patiently(connection.store.read, [*map(names.schedule_record, wanted)], SCHEDULE)
+    for name, data in zip(wanted, stored, strict=True):
+        if data := data or older.get(name):
+            try:
+                record = unpack_schedule(data)
+            except Unreadable as error:  # one that can't be read mustn't spoil a list
+                record = ScheduleRecord("", "", "UTC", 0, note=error.message, declared="")
+            if record.retired is None:
+                records[name] = record
+    return records
+
+
+def _status(name: str, record: ScheduleRecord, head: RunHead | None, secrets: RunSecrets) -> ScheduleStatus:
+    at = partial(datetime.fromtimestamp, tz=_zone(record.timezone))
+    arguments = record.template.arguments if record.template else b""
+    masker = Masker(lambda: secrets.in_arguments(arguments) if arguments else ())
+    return ScheduleStatus(
+        name=name,
+        flow=record.flow,
+        cron=record.cron or None,
+        every=record.every or None,
+        timezone=record.timezone,
+        next=None if record.paused or record.next is None else at(record.next),
+        run=record.run or None,
+        state=None if head is None else head.header.state if head.header else "queued",
+        note=masker.text(record.note),
+        paused=record.paused,
+        declared=bool(record.declared),
+        overlap=record.overlap,
+        kwargs=masker.data(to_json(secrets.peek(arguments), summaries=True)) if arguments else None,
+        skipped=record.skipped,
+        missed=record.missed,
+        gaps=tuple(Gap(g.reason, at(g.first), at(g.last), g.count, masker.text(g.note)) for g in record.gaps[::-1]),
+    )
+
+
+def _zone(name: str) -> tzinfo:
+    try:
+        return zone_named(name)
+    except HeadraceError:  # The app gave a tzinfo of its own.
+        return UTC

@@ -1,0 +1,183 @@
+"""`client.schedules`: making schedules at run time, and steering those and the ones in code."""
+
+import builtins
+import os
+import time
+from collections.abc import Callable, Mapping
+from datetime import datetime, tzinfo
+from functools import partial
+from itertools import islice
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from headrace import schedule_status
+from headrace.run import Run
+from headrace.schedule_status import ScheduleStatus
+from headrace.starts.options import Options
+from headrace.starts.starter import Starter, Target
+from headrace.store.connection import Connection
+from headrace_broker.batch import Batch
+from headrace_core import names
+from headrace_core.backoff import Backoff
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
+from headrace_core.flow.cron import portable_zone
+from headrace_core.flow.declarations.schedule import checked_name
+from headrace_core.flow.timetable import Timetable, checked_timing, tick_run
+from headrace_core.identity import schedule_owner, unknown_schedule
+from headrace_core.messages import (
+    Backfill,
+    Definition,
+    DeleteSchedule,
+    PauseSchedule,
+    Reply,
+    ScheduleRequest,
+    SetSchedule,
+    Trigger,
+)
+from headrace_core.records import ScheduleRecord, unpack_backfill_page
+
+MOST_BACKFILLED = 100_000
+_ARRIVAL_SECONDS = 15.0
+
+
+class Schedules:
+    """`set`, `pause`, `resume` and `delete` give "accepted", or "queued" if no scheduler is up to act on them yet."""
+
+    def __init__(self, connection: Callable[[], Connection], starter: Callable[[], Starter], options: Options) -> None:
+        """`app.client` chooses its store at each call, so this takes functions."""
+        self._connect = connection
+        self._starter = starter
+        self._options = options
+
+    @property
+    def _connection(self) -> Connection:
+        return self._connect()
+
+    def set(
+        self,
+        name: str,
+        flow: Target,
+        *,
+        cron: str | None = None,
+        every: checks.Duration | None = None,
+        timezone: str | tzinfo = "UTC",
+        kwargs: Mapping[str, Any] | None = None,
+        overlap: Literal["skip", "allow"] = "skip",
+    ) -> str:
+        """Make a schedule, or change the one with this name. Its runs get this client's options, such as `priority`."""
+        name, timing = checked_name(name), checked_timing(cron, every, portable_zone(timezone))
+        checks.choice("overlap", overlap, ("skip", "allow"))
+        if not isinstance(kwargs, Mapping | None):
+            rule = "a dict. A function can't be stored, so only `app.schedule` takes one"
+            raise HeadraceError("invalid_declaration", f"`kwargs` is a {type(kwargs).__name__}, but must be {rule}.")
+        for option in ("run_id", "at"):
+            if (value := getattr(self._options, option)) is not None:
+                raise checks.invalid(option, value, "left out for a schedule, which gives each run its own")
+        template, blobs = self._starter().template(flow, kwargs or {}, self._options)
+        batch = Batch()
+        if blobs:
+            batch.blob_refs[schedule_owner(template.secret)].update(blobs)
+        definition = Definition(template.flow, timing, overlap, "", template, tuple(blobs))
+        return self._connection.request(lambda channel, id: SetSchedule(name, channel, id, definition), batch)
+
+    def pause(self, name: str) -> str:
+        """Fire no ticks until `resume`. Runs that have started go on."""
+        return self._connection.request(lambda channel, id: PauseSchedule(_label(name), channel, id, True))
+
+    def resume(self, name: str) -> str:
+        """Go on with the next tick. Those that passed meanwhile are left to `backfill`."""
+        return self._connection.request(lambda channel, id: PauseSchedule(_label(name), channel, id, False))
+
+    def delete(self, name: str) -> str:
+        """Forget a schedule that was made at run time. Its runs stay."""
+        existed = schedule_status.record_of(self._connection, _label(name))
+        try:
+            return self._connection.request(partial(DeleteSchedule, name))
+        except HeadraceError as error:
+            if existed and error.code == "schedule_not_found":  # the request was sent twice, after a reconnection
+                return "accepted"
+            raise
+
+    def trigger(self, name: str) -> Run[Any]:
+        """Start a run now, even if the schedule is paused or its last run is unfinished."""
+        connection = self._connection
+        now = int(connection.patiently(connection.store.now))
+        promise = connection.listener.promise(f"{tick_run(_label(name), now)}+{os.urandom(4).hex()}")
+        self._ask(lambda channel, id: Trigger(name, channel, id, promise.id, now))
+        self._await_creation([promise.id])
+        return Run(connection, promise)
+
+    def backfill(self, name: str, start: datetime, end: datetime) -> builtins.list[Run[Any]]:
+        """Start each past tick from `start` to `end`, both included, that has never run.
+
+        Gives the runs of all those ticks, oldest first, except the ones that have expired. It is safe to repeat, which
+        is also how to finish one that was interrupted.
+        """
+        connection = self._connection
+        first, last = checks.moment("start", start).timestamp(), checks.moment("end", end).timestamp()
+        if not 0 <= first <= last:
+            raise checks.invalid("start", start, "in 1970 or later, and no later than `end`", "backfill_refused")
+        last = min(last, connection.patiently(connection.store.now))
+        if record := schedule_status.record_of(connection, _label(name)):
+            _check_size(name, record, first, last)
+        runs: builtins.list[Run[Any]] = []
+        resume: float | None = first
+        while resume is not None:
+            page = unpack_backfill_page(self._ask(partial(Backfill, name, start=resume, end=last)).value)
+            ticks, resume = sorted(page.started + page.earlier), page.resume
+            promises = {tick: connection.listener.promise(tick_run(name, tick)) for tick in ticks}
+            absent = self._await_creation([promise.id for promise in promises.values()])
+            expired = {tick for tick in page.earlier if promises[tick].id in absent}
+            runs += (Run(connection, promise) for tick, promise in promises.items() if tick not in expired)
+        return runs
+
+    def get(self, name: str) -> ScheduleStatus:
+        if found := schedule_status.statuses(self._connection, [_label(name)]):
+            return found[0]
+        raise unknown_schedule(name)
+
+    def list(self, limit: int | None = None, offset: int = 0) -> builtins.list[ScheduleStatus]:
+        """By name. It has those that a scheduler has seen."""
+        if type(offset) is not int or offset < 0:
+            raise checks.invalid("offset", offset, "a whole number, 0 or more")
+        found = schedule_status.names_of(self._connection, offset, checks.optional_count("limit", limit))
+        return schedule_status.statuses(self._connection, found)
+
+    def count(self) -> int:
+        return schedule_status.count(self._connection)
+
+    def _ask(self, make: Callable[[str, str], ScheduleRequest]) -> Reply:
+        """Only a scheduler can say which runs there will be. One that dies may take the request with it."""
+        for _ in range(3):
+            if not self._connection.has_scheduler():
+                break
+            if reply := self._connection.ask(make):
+                return reply
+        message = "No scheduler has answered, and only one can start a schedule's runs. See `headrace doctor`."
+        raise HeadraceError("no_scheduler", message)
+
+    def _await_creation(self, runs: builtins.list[str]) -> frozenset[str]:
+        """A run is created by its own partition, soon after the reply. Gives those that are gone even after that."""
+        connection, began, backoff = self._connection, time.monotonic(), Backoff(first=0.002, longest=0.1)
+        while True:
+            waited = time.monotonic() - began
+            ages = connection.patiently(connection.store.inbox_ages, sorted({*map(names.partition, runs)}))
+            runs = [run for run, origin in zip(runs, connection.runs.origins(runs), strict=True) if origin is None]
+            if waited > _ARRIVAL_SECONDS or all(ages.get(names.partition(run), -1) < waited for run in runs):
+                return frozenset(runs)
+            time.sleep(backoff.next())
+
+
+def _label(name: str) -> str:
+    return checks.label("name", name, "schedule_not_found")
+
+
+def _check_size(name: str, record: ScheduleRecord, first: float, last: float) -> None:
+    if last - first <= MOST_BACKFILLED:
+        return
+    ticks = Timetable(replace(record.timing, timezone="UTC")).between(first - 1, last)
+    if any(islice(ticks, MOST_BACKFILLED, None)):
+        message = f"Schedule {name!r} has over {MOST_BACKFILLED:,} ticks in that time. Backfill it in parts."
+        raise HeadraceError("backfill_refused", message)

@@ -1,0 +1,65 @@
+"""Which of a schedule's ticks have run, and which have not and why. Unlike the runs, this outlasts retention."""
+
+import math
+from bisect import bisect_right
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.timetable import Timetable
+from headrace_core.records.schedules import Era, ScheduleRecord, StoredGap
+
+MOST_SPANS = 2000
+_MOST_ERAS = 100
+_MOST_GAPS = 20
+
+
+def has_run(record: ScheduleRecord, table: Timetable, tick: int) -> bool:
+    for era in record.eras:
+        place = bisect_right(era.spans, (tick, math.inf))
+        if place and tick <= era.spans[place - 1][1] and (era.timing == table.timing or _was_tick(era, tick)):
+            return True
+    return False
+
+
+def note_run(record: ScheduleRecord, table: Timetable, tick: int) -> None:
+    """Ticks in a row share a span, so a schedule that skips none needs only one."""
+    era = next((era for era in record.eras if era.timing == table.timing), None)
+    if era is None:
+        record.eras.append(era := Era(table.timing, []))
+    spans, first, last = era.spans, tick, tick
+    low = high = bisect_right(spans, (tick, math.inf))
+    if low and table.next_tick(spans[low - 1][1]) == tick:
+        low -= 1
+        first = spans[low][0]
+    if high < len(spans) and table.next_tick(tick) == spans[high][0]:
+        last = spans[high][1]
+        high += 1
+    spans[low:high] = [(first, last)]
+    while len(record.eras) > _MOST_ERAS or sum(len(era.spans) for era in record.eras) > MOST_SPANS:
+        _forget_oldest(record)
+
+
+def note_gap(record: ScheduleRecord, table: Timetable, gap: StoredGap) -> None:
+    if gap.reason == "skipped":
+        record.skipped += gap.count
+    elif gap.reason != "paused":
+        record.missed += gap.count
+    latest = record.gaps[-1] if record.gaps else None
+    if latest and latest.reason == gap.reason and table.next_tick(latest.last) == gap.first:
+        latest.last, latest.count, latest.note = gap.last, latest.count + gap.count, gap.note
+    else:
+        record.gaps = [*record.gaps, gap][-_MOST_GAPS:]
+
+
+def _was_tick(era: Era, tick: int) -> bool:
+    try:
+        return Timetable(era.timing).next_tick(tick - 1) == tick
+    except HeadraceError:  # Its zone was a class of the app's own. In doubt, nothing is repeated.
+        return True
+
+
+def _forget_oldest(record: ScheduleRecord) -> None:
+    first, last = record.eras[0].spans.pop(0)
+    if not record.eras[0].spans:
+        del record.eras[0]
+    low, high = record.forgotten or (first, last)
+    record.forgotten = min(low, first), max(high, last)

@@ -1,0 +1,17 @@
+def test_a_schedule_is_made_steered_and_deleted(headrace, either_store):
+    made = headrace("schedules", "set", "sum", "add", "a=2", "--cron", "0 8 1 1 *", "--timezone", "Asia/Tokyo")
+    assert made.out == "Schedule 'sum' is set.\n"
+    assert "08:00:00 JST" in headrace("schedules").out
+    headrace("schedules", "pause", "sum")
+    shown = headrace("schedules", "show", "sum", "--json").json
+    assert (shown["paused"], shown["kwargs"]["a"]) == (True, 2)
+    assert headrace("result", headrace("schedules", "trigger", "sum").out.strip()).out.strip() == "3"
+    past = headrace("schedules", "backfill", "sum", "--start", "2019-06-01T00:00Z", "--end", "2021-06-01T00:00Z")
+    assert past.out.split() == ["sum@2019-12-31T23:00:00Z", "sum@2020-12-31T23:00:00Z"]
+    headrace("schedules", "delete", "sum")
+    assert "schedule_not_found" in headrace("schedules", "resume", "sum").err
+
+
+def test_missing_or_extra_words_are_refused(headrace, shop):
+    for words in (["pause"], ["set", "sum"], ["list", "sum"], ["delete", "a", "b"], ["backfill", "sum"]):
+        assert "invalid_usage" in headrace("schedules", *words).err

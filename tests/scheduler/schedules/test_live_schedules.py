@@ -1,0 +1,253 @@
+import asyncio
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+
+import headrace as hr
+from headrace.testing import Engine
+from headrace_core import names
+from headrace_scheduler import ticker
+from headrace_scheduler.machine.schedules import ledger
+from headrace_scheduler.machine.schedules.state import ScheduleState
+from tests.support.waiting import eventually
+
+NOW = datetime(2027, 1, 1, 0, 0, 30, tzinfo=UTC)
+HOUR = timedelta(hours=1)
+
+
+def make_app(name="live", **settings):
+    app = hr.App(name, **settings)
+
+    @app.action
+    def greet(who: str = "all", password: str = "") -> str:
+        return f"hello {who}"
+
+    @app.action
+    def stamp(tick: datetime) -> datetime:
+        return tick
+
+    @app.flow
+    def slow() -> None:
+        return hr.sleep(150)
+
+    return app
+
+
+@pytest.fixture(params=[False, True], ids=["remembering", "forgetful"])
+def engine(request):
+    with Engine(make_app(), now=NOW, forgetful=request.param) as engine:
+        yield engine
+
+
+def ids(runs):
+    return [run.id.partition("T")[2][:8] for run in runs]
+
+
+def code_of(call, *args, **kwargs):
+    with pytest.raises(hr.HeadraceError) as refused:
+        call(*args, **kwargs)
+    return refused.value.code
+
+
+def test_it_fires_until_it_is_deleted(engine):
+    assert engine.schedules.set("hi", "greet", cron="* * * * *", kwargs={"who": "Zoë"}) == "accepted"
+    engine.advance(120)
+    engine.restart()
+    engine.advance(60)
+    status = engine.schedules.get("hi")
+    assert (status.run, status.state, status.declared) == ("hi@2027-01-01T00:03:00Z", "succeeded", False)
+    engine.schedules.delete("hi")
+    engine.advance(600)
+    assert engine.results(engine.runs(tag="schedule:hi")) == ["hello Zoë"] * 3
+    assert engine.schedules.list() == []
+
+
+def test_an_interval_counts_from_when_it_was_first_set(engine):
+    for _ in range(5):
+        engine.schedules.set("hi", "greet", every=timedelta(minutes=2))
+        engine.advance(60)
+    assert ids(engine.runs()) == ["00:04:30", "00:02:30"]
+
+
+def test_a_change_keeps_the_pause_and_takes_the_new_arguments(engine):
+    engine.schedules.set("hi", "greet", every=60)
+    engine.schedules.pause("hi")
+    engine.with_options(tags="vip").schedules.set("hi", "greet", every=60, kwargs={"who": "you"})
+    engine.advance(200)
+    assert (engine.runs(), engine.schedules.get("hi").next) == ([], None)
+    engine.schedules.resume("hi")
+    engine.advance(60)
+    assert engine.results(engine.runs(tag="vip")) == ["hello you"]
+    assert [(gap.reason, gap.count) for gap in engine.schedules.get("hi").gaps] == [("paused", 3)]
+
+
+@pytest.mark.parametrize(
+    ("zone", "shown"), [("Asia/Tokyo", "08:00 +0900"), (timezone(-HOUR * 3.5, "x"), "08:00 -0330")]
+)
+def test_the_next_tick_is_in_its_own_zone(engine, zone, shown):
+    engine.schedules.set("hi", "greet", cron="0 8 * * *", timezone=zone)
+    assert f"{engine.schedules.get('hi').next:%H:%M %z}" == shown
+
+
+def test_skipped_and_missed_ticks_show_and_can_be_backfilled(engine):
+    engine.schedules.set("slow", "slow", cron="* * * * *")
+    engine.advance(200)
+    engine.connection.time += 300
+    engine.restart()
+    status = engine.schedules.get("slow")
+    assert [(gap.reason, gap.count) for gap in status.gaps][-2:] == [("missed", 4), ("skipped", 2)]
+    assert (status.missed, status.skipped >= 2) == (4, True)
+    assert ids(engine.schedules.backfill("slow", status.gaps[-1].first, status.gaps[-1].last)) == [
+        "00:02:00",
+        "00:03:00",
+    ]
+
+
+def test_a_trigger_starts_a_run_each_time_even_when_paused(engine):
+    engine.schedules.set("slow", "slow", every=HOUR)
+    engine.schedules.pause("slow")
+    runs = [engine.schedules.trigger("slow") for _ in range(2)]
+    assert engine.results(runs) == [None, None]
+    assert len(engine.runs(tag="schedule:slow")) == 2
+
+
+def test_a_backfill_gives_each_past_tick_one_run(engine):
+    engine.schedules.set("hi", "greet", cron="0 * * * *")
+    engine.advance(2 * HOUR)
+    for _ in range(2):
+        runs = engine.schedules.backfill("hi", NOW - 2 * HOUR, NOW + 9 * HOUR)
+        assert ids(runs) == ["23:00:00", "00:00:00", "01:00:00", "02:00:00"]
+    assert engine.calls("greet") == 4
+
+
+def test_a_backfill_after_a_new_line_leaves_out_what_the_old_one_ran(store_url, app_name):
+    app = make_app(app_name, retention=0.05)
+    start = datetime(2020, 1, 1, tzinfo=UTC)
+    with app.serve(store_url, threads=1) as client:
+        client.schedules.set("hi", "greet", cron="0 */2 1 1 *")
+        client.schedules.backfill("hi", start, start + 4 * HOUR)
+        eventually(lambda: not client.runs())
+        assert client.schedules.backfill("hi", start, start + 4 * HOUR) == []
+        client.schedules.set("hi", "greet", cron="0 * 1 1 *")
+        assert ids(client.schedules.backfill("hi", start, start + 4 * HOUR)) == ["01:00:00", "03:00:00"]
+
+
+def test_ticks_that_the_ledger_has_forgotten_are_not_backfilled(engine, monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_SPANS", 2)
+    engine.schedules.set("slow", "slow", cron="* * * * *")
+    engine.advance(600)
+    assert code_of(engine.schedules.backfill, "slow", NOW, engine.now) == "backfill_refused"
+    assert len(engine.schedules.backfill("slow", NOW - timedelta(minutes=2), NOW)) == 2
+
+
+def test_a_schedule_in_code_can_be_steered_but_not_changed():
+    app = make_app()
+    app.schedule("daily", app.find("stamp"), cron="@daily", kwargs=lambda tick: {"tick": tick})
+    with Engine(app, now=NOW, schedules=False) as engine:
+        engine.advance(timedelta(days=40))
+        assert engine.runs() == []
+        days = engine.results(engine.schedules.backfill("daily", NOW, engine.now))
+        assert days == [datetime(2027, 1, 2, tzinfo=UTC) + timedelta(days=n) for n in range(40)]
+        assert engine.schedules.trigger("daily").result() == engine.now
+        assert code_of(engine.schedules.delete, "daily") == "schedule_in_code"
+        assert code_of(engine.schedules.set, "daily", "greet", every=60) == "schedule_in_code"
+
+
+def test_a_kwargs_function_that_raises_refuses_a_trigger_without_its_password():
+    app = make_app()
+    app.schedule("bad", app.find("greet"), every=60, kwargs=lambda _: {}["redis://u:hunter22@host"])
+    with Engine(app, now=NOW) as engine:
+        assert code_of(engine.schedules.trigger, "bad") == "tick_failed"
+        engine.advance(120)
+        status = engine.schedules.get("bad")
+    assert [(gap.reason, gap.count) for gap in status.gaps] == [("failed", 2)]
+    assert "KeyError" in status.note
+    assert "hunter22" not in repr(status)
+
+
+def test_secrets_in_kwargs_reach_the_run_and_not_the_listing(engine):
+    engine.schedules.set("hi", "greet", every=60, kwargs={"who": "hunter22!", "password": "hunter22"})
+    assert engine.schedules.get("hi").kwargs == {"who": "***!", "password": "***"}
+    assert engine.schedules.trigger("hi").result() == "hello hunter22!"
+
+
+def test_large_kwargs_are_kept_for_as_long_as_the_schedule_or_a_run_needs_them(engine):
+    def kept():
+        engine.connection.time += 86400
+        return engine.connection.store.sweep_blobs(0, 10) == []
+
+    for letter in "ab":
+        engine.schedules.set("hi", "greet", cron="@yearly", kwargs={"who": letter * 100_000})
+    kept()
+    assert engine.schedules.trigger("hi").result() == "hello " + "b" * 100_000
+    engine.schedules.set("hi", "greet", cron="@yearly", kwargs={"who": "c" * 100_000})
+    assert kept()
+    engine.schedules.delete("hi")
+    assert not kept()
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({}, "invalid_declaration"),
+        ({"cron": "@daily", "every": 60}, "invalid_declaration"),
+        ({"cron": "often"}, "invalid_declaration"),
+        ({"every": 0.5}, "invalid_declaration"),
+        ({"every": 60, "timezone": "Mars/Olympus"}, "invalid_declaration"),
+        ({"every": 60, "kwargs": lambda tick: {}}, "invalid_declaration"),
+        ({"every": 60, "kwargs": {"who": 7}}, "invalid_payload"),
+    ],
+)
+def test_a_bad_definition_changes_nothing(options, code):
+    with Engine(make_app(), now=NOW) as engine:
+        assert code_of(engine.schedules.set, "hi", "greet", **options) == code
+        assert engine.schedules.count() == 0
+
+
+def test_bad_requests_are_refused(engine):
+    schedules = engine.schedules
+    for verb in (schedules.get, schedules.pause, schedules.resume, schedules.trigger, schedules.delete):
+        assert code_of(verb, "none") == "schedule_not_found"
+    schedules.set("hi", "greet", every=1)
+    assert code_of(schedules.backfill, "hi", NOW, NOW - HOUR) == "backfill_refused"
+    assert code_of(schedules.backfill, "hi", NOW - 100 * HOUR, NOW) == "backfill_refused"
+    assert code_of(schedules.backfill, "hi", NOW.replace(tzinfo=None), NOW) == "invalid_deadline"
+
+
+def test_many_that_are_due_at_once_take_bounded_steps_and_idle_ones_none(monkeypatch):
+    monkeypatch.setattr(ticker, "PAGE", 4)
+    with Engine(make_app(), now=NOW) as engine:
+        for number in range(30):
+            engine.schedules.set(f"s{number:02}", "greet", cron="@hourly")
+        assert [each.name for each in engine.schedules.list(2, 10)] == ["s10", "s11"]
+        steps, handle = [], ScheduleState.handle
+        monkeypatch.setattr(ScheduleState, "handle", lambda *args: (steps.append(args[2]), handle(*args)))
+        engine.restart()
+        engine.advance(3000)
+        assert steps == []
+        engine.advance(600)
+        assert (engine.calls("greet"), max(map(steps.count, steps))) == (30, 4)
+        assert sum(engine.connection.store.count([*map(names.ticks, names.PARTITIONS)])) == 30
+
+
+def test_a_client_without_the_code_and_the_async_client(store_url, app_name):
+    async def use():
+        async with hr.aconnect(store_url, app=app_name) as client:
+            await client.schedules.set("at", "stamp", every=1, kwargs={"tick": "2027-01-01T00:00:30Z"})
+            assert await (await client.schedules.trigger("at")).result(10) == NOW
+            past = await client.schedules.backfill("at", NOW - 9000 * HOUR, NOW - 9000 * HOUR + timedelta(seconds=299))
+            assert await client.results(past, 20) == [NOW] * 300
+            return [each.name for each in await client.schedules.list()]
+
+    with make_app(app_name).serve(store_url, threads=1) as client:
+        assert asyncio.run(use()) == ["at"]
+        eventually(lambda: "+" not in client.schedules.get("at").run)
+
+
+def test_changes_wait_in_the_store_for_a_scheduler(store_url, app_name):
+    app = make_app(app_name)
+    with app.connect(store_url) as client:
+        assert client.schedules.set("hi", "greet", cron="@yearly") == client.schedules.pause("hi") == "queued"
+        assert code_of(client.schedules.trigger, "hi") == "no_scheduler"
+        with app.serve(store_url, threads=1):
+            eventually(lambda: [each.paused for each in client.schedules.list()] == [True])
