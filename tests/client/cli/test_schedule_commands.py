@@ -5,7 +5,9 @@ def test_a_schedule_is_made_steered_and_deleted(headrace, either_store):
     headrace("schedules", "pause", "sum")
     shown = headrace("schedules", "show", "sum", "--json").json
     assert (shown["paused"], shown["kwargs"]["a"]) == (True, 2)
-    assert headrace("result", headrace("schedules", "trigger", "sum").out.strip()).out.strip() == "3"
+    triggered = headrace("schedules", "trigger", "sum")
+    result = headrace("result", triggered.out.strip())
+    assert result.out.strip() == "3", triggered.err + result.err
     past = headrace("schedules", "backfill", "sum", "--start", "2019-06-01T00:00Z", "--end", "2021-06-01T00:00Z")
     assert past.out.split() == ["sum@2019-12-31T23:00:00Z", "sum@2020-12-31T23:00:00Z"]
     headrace("schedules", "delete", "sum")
