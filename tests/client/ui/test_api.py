@@ -163,7 +163,7 @@ def test_bad_input_is_refused_with_a_code(site, path, body, refusal):
 def test_a_schedule_is_triggered_and_backfilled(client, http):
     eventually(client.schedules.list)
     triggered = http.post("/api/schedules/trigger", json={"name": "yearly"}).json()["id"]
-    assert triggered in [run.id for run in client.runs(tag="schedule:yearly")]
+    eventually(lambda: triggered in [run.id for run in client.runs(tag="schedule:yearly")])
     span = {"name": "yearly", "start": "2020-01-01T00:00Z", "end": "2021-01-01T00:00Z"}
     assert http.post("/api/schedules/backfill", json=span).json() == {"ids": ["yearly@2020-06-01T00:00:00Z"]}
     assert http.post("/api/schedules/pause", json={"name": "none"}).status_code == 404

@@ -57,9 +57,9 @@ def schedules(
             return _list(client.schedules.list(), as_json) if name is None else _show(client, name, as_json)
     if what == "set" and target.absent:
         target.connect().close()
+    if what in ("trigger", "backfill"):
+        return _start(what, name, when, target, as_json)
     with target.steer() as client:
-        if what in ("trigger", "backfill"):
-            return _start(client, what, name, when, target, as_json)
         verdict = _set(client, name, flow, pairs, when) if flow else getattr(client.schedules, what)(name)
     if as_json:
         return show_json({"schedule": name, "verdict": verdict})
@@ -77,13 +77,14 @@ def _set(client: Client, name: str, flow: str, pairs: list[str] | None, when: Wh
     )
 
 
-def _start(client: Client, what: Verb, name: str, when: When, target: Target, as_json: bool) -> None:
-    if what == "trigger":
-        ids = [client.schedules.trigger(name).id]
-    elif when.start and when.end:
-        ids = [run.id for run in client.schedules.backfill(name, when.start, when.end)]
-    else:
-        raise HeadraceError("invalid_usage", "A backfill needs --start and --end.")
+def _start(what: Verb, name: str, when: When, target: Target, as_json: bool) -> None:
+    with target.steer() as client:
+        if what == "trigger":
+            ids = [client.schedules.trigger(name).id]
+        elif when.start and when.end:
+            ids = [run.id for run in client.schedules.backfill(name, when.start, when.end)]
+        else:
+            raise HeadraceError("invalid_usage", "A backfill needs --start and --end.")
     if as_json:
         show_json({"schedule": name, "runs": ids})
     else:
