@@ -51,7 +51,8 @@ class TaskCall:
         raise InvalidTask(f"{self.module} has no task for {self.name!r}. Put @task on it, at the top of that module.")
 
     def result(self, id: str, status: str, task: Any = None, **known: Any) -> Any:
-        unknown = dict.fromkeys(["started_at", "last_attempted_at", "finished_at"]) | {"errors": [], "worker_ids": []}
+        unknown: dict[str, Any] = dict.fromkeys(["started_at", "last_attempted_at", "finished_at"])
+        unknown |= {"errors": [], "worker_ids": []}
         return base.TaskResult(
             task=task or self.task(),
             id=id,

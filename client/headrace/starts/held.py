@@ -27,6 +27,10 @@ class HeldPromise(Promise):
         """Only the transaction refers to it, so it dies with a rollback."""
         self.sent: Promise | HeadraceError | None = None
 
+    @property
+    def run(self) -> str:
+        return self.sent.run if isinstance(self.sent, Promise) else self.id
+
     def check_sent(self) -> None:
         if isinstance(self.sent, HeadraceError):
             raise HeadraceError(self.sent.code, self.sent.message, self.sent.data)

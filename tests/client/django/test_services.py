@@ -5,6 +5,7 @@ import json
 import pytest
 
 import headrace as hr
+from tests.support.redis_server import RedisServer
 from tests.support.waiting import eventually
 
 
@@ -90,6 +91,26 @@ def test_a_task_goes_from_ready_to_running_to_successful(site, tmp_path):
             pathlib.Path(result.args[0]).touch()"""
     ran = site.manage("shell", "-v", 0, "-c", script)
     assert ran.stdout.splitlines() == ["RUNNING 1 True", "SUCCESSFUL 1 True"], ran.stderr
+
+
+def test_an_outage_at_the_commit_is_raised_by_the_block_and_by_the_handle(site, tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        site.headrace["URL"] = server.url
+        script = f"""if True:
+            import os, signal, headrace as hr, headrace.store.connection
+            from django.db import transaction
+            from shop.tasks import echo
+            headrace.store.connection.PATIENCE_SECONDS = 0.1
+            try:
+                with transaction.atomic():
+                    run = echo.start("a")
+                    os.kill({server.process.pid}, signal.SIGKILL)
+            except hr.HeadraceError as error:
+                print(error.code)
+            run.result()"""
+        ran = site.manage("shell", "-v", 0, "-c", script)
+    assert ran.stdout == "store_unavailable\n"
+    assert "check_sent" in ran.stderr
 
 
 def test_a_cached_result_outlives_its_process(site):

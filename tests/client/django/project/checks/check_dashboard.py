@@ -4,7 +4,7 @@ import re
 import pytest
 from asgiref.sync import async_to_sync
 from django.test import AsyncClient, Client
-from shop.tasks import echo
+from shop.tasks import echo, speak
 
 pytestmark = pytest.mark.usefixtures("headrace_engine")
 
@@ -49,3 +49,12 @@ def test_a_change_needs_the_right_and_the_same_site(visit, headrace_engine):
     assert headrace_engine.runs() == []
     started = visit("post", "/ops/jobs/api/start", "root", headers={"Origin": "http://testserver"}, **start)
     assert headrace_engine.get(started.json()["id"]).result() == "é"
+
+
+def test_a_stream_is_passed_on_as_it_comes(visit):
+    response = visit("get", f"/ops/jobs/api/run/stream?id={speak.start().id}", "root")
+
+    async def read():
+        return [chunk async for chunk in response.streaming_content]
+
+    assert b"hello" in b"".join(async_to_sync(read)() if response.is_async else response.streaming_content)

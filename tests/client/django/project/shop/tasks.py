@@ -24,6 +24,11 @@ def echo(text: str) -> str:
 
 
 @app.action
+def speak() -> None:
+    hr.context().emit("hello")
+
+
+@app.action
 def keep(value):
     return value
 
