@@ -80,6 +80,9 @@ class RunSecrets:
             if origin:
                 submission = unpack_submission(origin)
                 parent, secrets = submission.parent, self.in_arguments(submission.arguments)
+                if submission.batch:
+                    self.fetch(callers := {names.task_run(item.ticket) for item in submission.batch.items})
+                    secrets = secrets.union(*map(self.secrets, callers))
             if header:
                 secrets |= self.in_arguments(unpack_header(header).arguments)
         return parent, secrets

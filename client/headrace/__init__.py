@@ -18,7 +18,7 @@ from headrace_core.flow.body.globbing import glob
 from headrace_core.flow.body.ordering import after, in_order, priority
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.flow_control import Debounce, Unique
-from headrace_core.flow.declarations.policies import Cache, Limit, Retry
+from headrace_core.flow.declarations.policies import Cache, Limit, Retry, RetryAfter
 from headrace_core.flow.kinds.apply import apply
 from headrace_core.flow.kinds.branch import branch
 from headrace_core.flow.kinds.catch import catch
@@ -58,6 +58,7 @@ __all__ = [
     "Plan",
     "ResultTimeout",
     "Retry",
+    "RetryAfter",
     "Run",
     "RunCancelled",
     "RunFailed",

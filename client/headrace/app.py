@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from headrace.app_client import AppClient, Destinations
 from headrace.client import Client
-from headrace.startable import Action, DeclareAction, DeclareFlow, Flow
+from headrace.startable import Action, DeclareAction, DeclareBatch, DeclareFlow, Flow
 from headrace.starts.in_action import current_attempt
 from headrace.store.connection import Connection
 from headrace.store.transactions import Transactions
@@ -32,6 +32,7 @@ class App(Registry):
     _flow_class = Flow
     action: DeclareAction  # type: ignore[assignment]
     declare: DeclareAction  # type: ignore[assignment]
+    batch: DeclareBatch  # type: ignore[assignment]
     flow: DeclareFlow
     transactions: Transactions | None = None
     """If a framework sets this, a start inside one of its transactions is sent on commit."""

@@ -1,11 +1,12 @@
 """Flows and actions as users get them: core's declarations, with the means to start themselves."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from headrace.app_client import Destinations, refuse_in_body
 from headrace.run import Run
 from headrace.starts.options import Options, StartOptions
+from headrace_core.flow.checks import Duration
 from headrace_core.flow.declarations import action, flow
 from headrace_core.flow.declarations.options import ActionOptions, FlowOptions
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 _NO_OPTIONS = Options()
 
@@ -100,6 +102,32 @@ class DeclareAction(Protocol):
     def __call__(self, fn: Callable[P, R], /, **options: Unpack[ActionOptions]) -> Action[P, R]: ...
     @overload
     def __call__(self, /, **options: Unpack[ActionOptions]) -> _ActionDecorator: ...
+
+
+class _BatchDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[[list[T]], Coroutine[Any, Any, Sequence[R | Exception]]], /) -> Action[[T], R]: ...
+    @overload
+    def __call__(self, fn: Callable[[list[T]], Sequence[R | Exception]], /) -> Action[[T], R]: ...
+
+
+class _BatchOptions(ActionOptions, total=False):
+    size: int
+    wait: Duration
+    key: Callable[[Any], object] | None
+
+
+class DeclareBatch(Protocol):
+    @overload
+    def __call__(
+        self, fn: Callable[[list[T]], Coroutine[Any, Any, Sequence[R | Exception]]], /, **options: Unpack[_BatchOptions]
+    ) -> Action[[T], R]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[[list[T]], Sequence[R | Exception]], /, **options: Unpack[_BatchOptions]
+    ) -> Action[[T], R]: ...
+    @overload
+    def __call__(self, /, **options: Unpack[_BatchOptions]) -> _BatchDecorator: ...
 
 
 class DeclareFlow(Protocol):

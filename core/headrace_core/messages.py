@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import ClassVar, Literal
 
 from headrace_core.errors import Failure
+from headrace_core.flow.graph import Call
 from headrace_core.packing import Packed, decoder
 from headrace_core.plan import Effects
 
@@ -13,6 +14,27 @@ FINISHED: tuple[RunState, ...] = ("succeeded", "failed", "cancelled")
 
 class ToRun(Packed):
     run: str
+
+
+class BatchItem(Packed):
+    ticket: bytes
+    """Its caller waits for reports of a task with this id."""
+    value: bytes
+    owner: str
+    """Its caller's round, which will need the blobs of its result."""
+    priority: int
+    tenant: str
+    weight: int
+
+
+class BatchOrigin(Packed):
+    """What the run of one batch is to do."""
+
+    op: Call
+    items: list[BatchItem]
+    fingerprint: str
+    losses: int = 0
+    """For half of a batch that kept losing its worker: the count that it begins with."""
 
 
 class Submission(ToRun, tag=0):
@@ -54,6 +76,8 @@ class Submission(ToRun, tag=0):
     tenant: str = ""
     weight: int = 1
     """How many tasks the tenant gets in one turn."""
+    batch: BatchOrigin | None = None
+    """Set if the run is the shared attempt of a batch's items."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)
@@ -89,6 +113,14 @@ class Failed(AboutTask, tag=2):
     """What `Retry.delay` asked for."""
     returned: bool = False
     """The action ran to its end, but its result was refused or couldn't be stored. So it must not be retried."""
+    retry_after: bool = False
+    """The action raised `RetryAfter`, for the wait in `delay`."""
+
+
+class BatchDone(Done, tag=75):
+    """The report of a batch whose function returned. Its other fields hold for each item, and `value` is unused."""
+
+    results: list[bytes | Failed] = []  # noqa: RUF012  (msgspec copies an empty default)
 
 
 class Started(AboutTask, tag=3):
@@ -442,11 +474,34 @@ class Prepared(ToSchedule, tag=97):
     problem: str = ""
 
 
+# Between a call and its batcher
+
+
+class ToBatcher(ToCoordinator):
+    prefix = "batch:"
+
+
+class AddItem(ToBatcher, tag=72):
+    item: BatchItem
+    op: Call
+    fingerprint: str
+    due: float = 0
+    """Set by the batcher, which stores this message: when its batch goes, if that isn't full before."""
+
+
+class Withdraw(ToBatcher, tag=73):
+    ticket: bytes
+
+
+class BatchDue(ToBatcher, tag=74):
+    """A batch may have waited long enough."""
+
+
 Event = (
     Submission | Done | Failed | Started | Returned | Checked | Lost | Cancel | Pause | Approve | Signal | Rerun
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
     | Release | Refill | Emitted
-    | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled
+    | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled | AddItem | Withdraw | BatchDue | BatchDone
     | AtIntake
     | SetSchedule | PauseSchedule | DeleteSchedule | Trigger | Backfill | Tick | DeclareSchedule | Prepared
 )  # fmt: skip
@@ -487,6 +542,8 @@ class Task(Packed, tag=32):
     trace: dict[str, str] | None = None
     losses: int = 0
     """How many workers have died with it. See `suspects`."""
+    batch: bool = False
+    """Its one argument is a list of items, and its report has a result for each."""
 
 
 # To clients

@@ -50,7 +50,7 @@ class Metrics:
 
     def settled(self, run: Run, cell: AnyCell) -> None:
         op, record = cell.node.op, cell.record
-        if type(op) is not Call or not isinstance(record, CallRecord) or cell.role != "call":
+        if type(op) is not Call or not isinstance(record, CallRecord) or cell.role != "call" or run.origin.batch:
             return
         self._nodes.labels(op.action, record.state).inc()
         if op.cache and record.state == "succeeded":

@@ -173,7 +173,9 @@ class Stepper:
             return
         step.size += len(data := pack(origin))
         if event.private:
-            step.batch.puts[record][ORIGIN], step.batch.scores[index][record] = data, step.now
+            step.batch.puts[record][ORIGIN] = data
+            if not origin.batch:
+                step.batch.scores[index][record] = step.now
             self._events.extendleft(filter(None, (event.follow, origin)))
         else:  # a client may be starting it too, so the store decides who is first
             step.batch.creations.append(creation(origin))

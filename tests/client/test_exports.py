@@ -6,7 +6,8 @@ import headrace as hr
 EXPORTS = """
     DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context Debounce
     DurableQueue Failure Filegroup Flow Glob
-    HeadraceError Limit Missing NodeStatus Plan ResultTimeout Retry Run RunCancelled RunFailed Status
+    HeadraceError Limit Missing NodeStatus Plan ResultTimeout Retry
+    RetryAfter Run RunCancelled RunFailed Status
     StreamItem Tree Unique Waiting
     aconnect after apply ask branch catch connect context each emit first glob in_order
     poll priority sleep token wait_for

@@ -53,6 +53,9 @@ class StreamReader:
         connection = self.connection
         self.news = connection.listener.news_of(self._run)  # First, so that nothing after this read goes unnoticed.
         header, stream = connection.runs.stream(self._run)
+        if header and header.served_by:
+            self._run, self._outcome = header.served_by, connection.listener.promise(header.served_by)
+            return self.read()
         if header and header.expired:
             raise HeadraceError("run_expired", f"The stream of run {self._run} was dropped to free memory.")
         oldest, end = (stream.segments[0].first, stream.end) if stream else (0, 0)

@@ -52,6 +52,15 @@ class LimitSpec(Packed):
     keyed: bool = False
 
 
+class BatchSpec(Packed):
+    """The options of `@app.batch`, as plain data."""
+
+    size: int
+    wait: float
+    parameter: str
+    keyed: bool = False
+
+
 class _Op(Packed):
     """What a node does. Its tag is stored, so a tag is never given to another op."""
 
@@ -79,6 +88,7 @@ class Call(_Op, tag=0):
     version: str = ""
     capabilities: tuple[str, ...] = ()
     nondeterministic: bool = False
+    batch: BatchSpec | None = None
 
     @property
     def repeatable(self) -> bool:

@@ -112,6 +112,8 @@ class CallRecord(EffectRecord, tag=2):
     """The latest requests that recorded its unknown outcome. Until a retry clears them, another may correct that."""
     emitted: tuple[bytes, int] | None = None
     """The task that last added to the stream, and how many values it has added."""
+    batcher: str = ""
+    """For an item of a batch: where it was last sent."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":

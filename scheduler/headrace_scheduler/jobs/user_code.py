@@ -27,7 +27,7 @@ from headrace_core.flow.planning.pinning import (
     whole_plan,
     with_format_1_identities,
 )
-from headrace_core.identity import idempotency_key, needs_run_id, payload_digest
+from headrace_core.identity import idempotency_key, needs_run_id, payload_digest, run_key
 from headrace_core.messages import KeyRule
 from headrace_core.packing import pack, unstow
 from headrace_core.records import Header
@@ -35,6 +35,7 @@ from headrace_core.values import MISSING, Keep, items_of, project
 from headrace_core.workspace import Changes, Workspace, unpack_files
 from headrace_scheduler.machine import instructions
 from headrace_scheduler.machine.instructions import Drift, Job, NodeError, Planning, Round
+from headrace_scheduler.machine.kinds.call.batches import sharing
 from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import Run
 
@@ -73,6 +74,8 @@ class UserCode:
     def lone_graph(self, run: Run) -> Graph | None:
         """The submission's arguments are the node's as they stand, so nothing need be decoded."""
         action, origin = self.app.find(run.flow), run.origin
+        if origin.batch:
+            return sharing.graph_of(origin.batch)
         if not isinstance(action, Action) or origin.untyped or origin.approval or action.usage.files:
             return None
         usage = action.usage
@@ -196,8 +199,17 @@ class _Performer:
         functions = [limit.key for limit in action.limits if limit.name == asked.limit] if action else []
         if not action or not functions or not (function := functions[0]):
             raise Drift
+        arguments = self._decode(asked.arguments)
+        if self._round.origin.batch:  # all its items have the same key
+            arguments = {name: items[0] for name, items in arguments.items()}
         # Any value may be a limit's key, even one that would be too vague for an idempotency key.
-        return idempotency_key(action.signature.call(function, self._decode(asked.arguments)) or [], self._codec)
+        return idempotency_key(action.signature.call(function, arguments) or [], self._codec)
+
+    def batch_key(self, asked: instructions.BatchKey) -> str:
+        action = self._app.actions.get(asked.action)
+        if not (action and action.batching and action.batching.key):
+            raise Drift
+        return run_key(action.name, action.batching.key(*self._decode(asked.arguments).values()), self._codec)
 
     def child_identity(self, asked: instructions.ChildIdentity) -> tuple[str, str]:
         flow, arguments = self._find(asked.flow), self._decode(asked.arguments)
@@ -307,6 +319,7 @@ _METHODS: dict[type, _Method] = {
     instructions.ReadResult: _Method(_Performer.read_result),
     instructions.IdempotencyKey: _Method(_Performer.idempotency_key, code="uncanonical_idempotency_key"),
     instructions.LimitKey: _Method(_Performer.limit_key, code="uncanonical_idempotency_key"),
+    instructions.BatchKey: _Method(_Performer.batch_key, code="action_failed"),
     instructions.RunKey: _Method(_Performer.run_key, code="flow_failed"),
     instructions.ChildIdentity: _Method(_Performer.child_identity, code="uncanonical_idempotency_key"),
     instructions.TickArguments: _Method(_Performer.tick_arguments),

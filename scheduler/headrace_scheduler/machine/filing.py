@@ -69,6 +69,10 @@ def unlist(run: Run, step: Step) -> None:
 
 
 def _list(run: Run, state: RunState, score: float | None, step: Step) -> None:
+    if run.origin.batch:  # No list shows it. One that failed stays, in case a late report refers to blobs in its name.
+        if state == "failed":
+            step.batch.scores[names.TOMBSTONES][run.record] = score
+        return
     step.batch.scores[names.runs_index(run.origin.flow, state)][run.record] = score
     for tag in run.origin.tags:
         step.batch.scores[names.tag_index(tag, state)][run.record] = score

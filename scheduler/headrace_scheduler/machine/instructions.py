@@ -193,6 +193,11 @@ class LimitKey(Instruction[str], frozen=True):
     arguments: bytes
 
 
+class BatchKey(Instruction[str], frozen=True):
+    action: str
+    arguments: bytes
+
+
 class ChildIdentity(Instruction[tuple[str, str]], frozen=True):
     """Gives the id that a child's idempotency key gives it, and the digest of its payload."""
 

@@ -13,6 +13,7 @@ from headrace_scheduler.machine import files, nodes, parents, room, signals, und
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
 from headrace_scheduler.machine.keys import claims
 from headrace_scheduler.machine.kind import KINDS
+from headrace_scheduler.machine.kinds.call.batches import sharing
 from headrace_scheduler.machine.kinds.result import HANDOVER, handover
 from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import NO_GRAPH, Run
@@ -146,6 +147,10 @@ def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: S
     header = run.header
     header.state, header.value, header.failure, header.ended = state, value, why, step.now
     header.hold, header.due, header.paused = None, None, False
+    if batch := run.origin.batch:
+        if why:
+            sharing.fail_all(batch, why, step)
+        return
     if header.key:
         claims.let_go(run, step)
     for observer in step.observers:

@@ -55,6 +55,11 @@ def save(run: Run, step: Step) -> None:
     if not fields:
         del batch.puts[run.record]
     filing.arrange_waking(run, step)
+    if run.origin.batch and run.header.state == "succeeded":  # its callers have all that it had
+        batch.puts.pop(run.record, None)
+        batch.drops.add(run.record)
+        batch.blob_refs.pop(run.owner, None)
+        batch.released_owners.add(run.owner)
 
 
 def load(id: str, fields: Mapping[str, bytes], step: Step) -> Run | None:

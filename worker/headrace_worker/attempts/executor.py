@@ -22,15 +22,17 @@ from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.policies import wait_asked_by
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import DEFAULT_QUEUE
-from headrace_core.messages import Checked, Done, Failed, Returned, Task
+from headrace_core.messages import BatchDone, Checked, Done, Failed, Returned, Task
 from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempts import directory, django_connections
 from headrace_worker.attempts.attempt import Admit, Attempt, AttemptTimedOut, Ending, Host, Offload, Progress, Wait
+from headrace_worker.attempts.batches import BatchAttempt
 from headrace_worker.attempts.cleanup import is_cleaning_up
 from headrace_worker.attempts.emitter import Emitter
 from headrace_worker.attempts.generators import collect, collect_async
@@ -177,7 +179,7 @@ class Executor:
                 attempt.leave_action()
             returned = True
             data = self._encode(attempt, value)
-            stores = task.files or task.fingerprint or len(data) > INLINE_BYTES
+            stores = task.files or task.batch or task.fingerprint or len(data) > INLINE_BYTES
             return cast(Final, await offload(self._done, attempt, data) if stores else self._done(attempt, data))
         except BaseException as error:
             return self._failed(attempt, error, returned=returned)
@@ -202,6 +204,11 @@ class Executor:
             return lambda: None
         decode = self._app.values.decode
         arguments = self._verified_arguments(attempt, load) if task.fingerprint else decode(task.arguments, load)
+        if task.batch or action.batching:
+            batch = attempt.batch = BatchAttempt(action, task, arguments)
+            if not batch.items:
+                return partial(asyncio.sleep, 0, []) if self.is_async(task) else list
+            return partial(self.overrides.get(task.action) or action.fn, batch.items)
         if task.role == "call":
             action.signature.check(arguments)  # those that were planned values could not be checked until now
         if task.files:
@@ -242,6 +249,13 @@ class Executor:
             return self._app.values.encode(None)
         if self._app.middleware:
             last_result.set(value)
+        if attempt.batch:
+            attempt.batch.take(value, partial(self._encode_result, attempt), partial(self._report_of, attempt))
+            return b""
+        return self._encode_result(attempt, value)
+
+    def _encode_result(self, attempt: Attempt, value: object) -> bytes:
+        task = attempt.task
         where = f"the result of {task.action}"
         self._app.actions[task.action].signature.result.check(value, where, "invalid_result")
         if not task.fingerprint or (verifier := verifiers.get(attempt)) is None:
@@ -271,9 +285,15 @@ class Executor:
                 observed = verifiers[attempt].inputs.packed(partial(self._keep, attempt))
                 self.labels.update(classes)
         seconds = monotonic() - attempt.began
-        return Done(
+        report = (BatchDone if attempt.batch else Done)(
             task.run, task.id, data, seconds, classes is not None, attempt.changes, notes, classes or None, observed
         )
+        if attempt.batch and isinstance(report, BatchDone):
+            report.results = [
+                self._keep(attempt, each) if isinstance(each, bytes) and len(each) > INLINE_BYTES else each
+                for each in attempt.batch.results
+            ]
+        return report
 
     def _objection(self, attempt: Attempt) -> str:
         """Why a cached action's result must not be kept, if this worker knows of a reason."""
@@ -300,20 +320,29 @@ class Executor:
         return reference
 
     def _failed(self, attempt: Attempt, error: BaseException, *, returned: bool) -> Failed:
-        task = attempt.task
         attempt.error, attempt.blob_refs = error, frozenset()
+        failed = self._report_of(attempt, error, returned)
+        if attempt.interrupted and not returned:
+            attempt.cut_cleanup = isinstance(error, AttemptTimedOut) and is_cleaning_up(walk_tb(error.__traceback__))
+            report = attempt.timed_out()
+            report.failure = replace(report.failure, traceback=failed.failure.traceback)
+            return report
+        return failed
+
+    def _report_of(self, attempt: Attempt, error: BaseException, returned: bool) -> Failed:
+        """For a whole attempt, or for one item of a batch."""
+        task = attempt.task
         stopped = attempt.cancelled and isinstance(error, asyncio.CancelledError)
         try:
             why = failure_of(error, "cancelled" if stopped else "action_failed")
         except BaseException:  # Describing it runs the exception's own code, and the attempt must end all the same.
             why = failure("action_failed", f"{task.action} raised a {type(error).__name__} that can't be described.")
-        if attempt.interrupted and not returned:
-            attempt.cut_cleanup = isinstance(error, AttemptTimedOut) and is_cleaning_up(walk_tb(error.__traceback__))
-            report = attempt.timed_out()
-            report.failure = replace(report.failure, traceback=why.traceback)
-            return report
-        delay = None if returned else self._delay(attempt, error)
-        return Failed(task.run, task.id, why, monotonic() - attempt.began, delay, returned)
+        report = Failed(task.run, task.id, why, monotonic() - attempt.began, returned=returned)
+        if not returned and not attempt.interrupted:
+            asked = wait_asked_by(error)
+            report.retry_after = asked is not None
+            report.delay = asked if report.retry_after else self._delay(attempt, error)
+        return report
 
     def _delay(self, attempt: Attempt, error: BaseException) -> float | None:
         action = self._app.actions.get(attempt.task.action)

@@ -13,7 +13,7 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import logger
-from headrace_core.messages import Done, Failed, Lost, Returned
+from headrace_core.messages import BatchDone, Done, Failed, Lost, Returned
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.executor import Final
 from headrace_worker.supervision.status import ProcessStatus
@@ -69,6 +69,9 @@ class Claims:
     def settle(self, attempt: Attempt, report: Final) -> None:
         if type(report) is Failed:
             self.failures.add(attempt.task, report.failure)
+        elif type(report) is BatchDone:
+            for failed in (each for each in report.results if isinstance(each, Failed)):
+                self.failures.add(attempt.task, failed.failure)
         self.outbox.add(attempt, report)
         attempt.ended = True
         if attempt.native_thread and self.status:

@@ -8,6 +8,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.body.builder import Builder, active_builder, current_builder
+from headrace_core.flow.declarations.batching import Batching, ItemSignature, call_with_one, check_batchable
 from headrace_core.flow.declarations.declared import Declared
 from headrace_core.flow.declarations.flow_control import declared_keying
 from headrace_core.flow.declarations.options import (
@@ -41,9 +42,20 @@ class Action(Declared, Generic[P, R]):
     placement: str | None = None
     keep_going = False
 
-    def __init__(self, app: AppSettings, fn: Callable[..., Any], options: ActionOptions, *, implemented: bool) -> None:
+    def __init__(
+        self,
+        app: AppSettings,
+        fn: Callable[..., Any],
+        options: ActionOptions,
+        *,
+        implemented: bool,
+        batching: Batching | None = None,
+    ) -> None:
         check_names(options, ActionOptions)
         self._declare(app, fn, options.get("name"))
+        self.batching = batching
+        if batching:
+            self.signature = ItemSignature(self.name, fn, app.values)
         self.declaration = fn
         self.implementation = fn if implemented else None
         self.compensation: Callable[..., Any] | None = None
@@ -76,12 +88,12 @@ class Action(Declared, Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         builder = current_builder.get()
         if builder is None:
-            return cast(R, self.fn(*args, **kwargs))
+            return cast(R, self._call_now(args, kwargs))
         return cast(R, self.record(builder, self.usage, self.signature.bind(args, kwargs)))
 
     async def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Await the function here and now. Type checkers take a plain call for one in a body, with nothing to await."""
-        result = self.fn(*args, **kwargs)
+        result = self._call_now(args, kwargs)
         return cast(R, await result if inspect.iscoroutine(result) else result)
 
     @declaring
@@ -144,6 +156,11 @@ class Action(Declared, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<action {self.name}>"
 
+    def _call_now(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.batching:
+            return call_with_one(self.name, self.fn, *self.signature.bind(args, kwargs).values())
+        return self.fn(*args, **kwargs)
+
     def _record_shared(self, builder: Builder, usage: Usage, arguments: dict[str, Any]) -> Any:
         """Under `unique` or `debounce` a call is a start like any other, so its node is a child run."""
         if usage.op.tier == "compensable" or usage.op != self.usage.op:
@@ -176,8 +193,11 @@ class Action(Declared, Generic[P, R]):
             version=str(options.get("version", "")),
             capabilities=tuple(sorted(set(checks.labels("capabilities", options.get("capabilities", ()))))),
             nondeterministic=bool(options.get("nondeterministic")),
+            batch=self.batching.packed(self.signature) if self.batching else None,
         )
         files = declared_files(options)
+        if op.batch:
+            check_batchable(op, files, options)
         self._check_tier(op, files)
         return Usage(op, "queue" in options, stated_priority(options), files, explicit_id(options))
 

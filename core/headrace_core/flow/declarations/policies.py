@@ -1,10 +1,11 @@
-"""`Retry`, `Cache` and `Limit`."""
+"""`Retry`, `RetryAfter`, `Cache` and `Limit`."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
 
+from headrace_core.flow import checks
 from headrace_core.flow.checks import (
     Duration,
     Errors,
@@ -68,6 +69,30 @@ class Retry:
             on=error_names("on", self.on),
             never=error_names("never", self.never),
         )
+
+
+class RetryAfter(Exception):
+    """Raise it in an action to ask for the next attempt in `seconds`. A negative wait means now.
+
+    It counts against the action's `Retry`, or against `Retry()` if there is none.
+    """
+
+    def __init__(self, seconds: Duration) -> None:
+        length = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
+        overdue = isinstance(length, int | float) and length < 0
+        self.seconds = checks.seconds("seconds", 0 if overdue else length, zero=True, code="invalid_deadline")
+        super().__init__(self.seconds)
+
+    def __str__(self) -> str:
+        return f"It asked for another attempt in {self.seconds:g} s."
+
+
+def wait_asked_by(error: BaseException) -> float | None:
+    """The wait of a `RetryAfter`, or the longest in a group that holds nothing else."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error.seconds if isinstance(error, RetryAfter) else None
+    waits = [wait for member in error.exceptions if (wait := wait_asked_by(member)) is not None]
+    return max(waits) if len(waits) == len(error.exceptions) else None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, _SpecialF
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.action import Action
+from headrace_core.flow.declarations.batching import Batching
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.flow import Flow, Runnable
 from headrace_core.flow.declarations.options import ActionOptions, FlowOptions, QueueOptions
@@ -130,6 +131,27 @@ class Registry(AppSettings):
         )
         self.register(queue.action)
         return queue
+
+    @declaring
+    def batch(
+        self,
+        fn: Any = None,
+        /,
+        *,
+        size: int = 100,
+        wait: checks.Duration = 0.1,
+        key: Callable[[Any], object] | None = None,
+        **options: Unpack[ActionOptions],
+    ) -> Any:
+        """Declare an action whose function takes a list of items and gives a list. Callers pass one item each.
+
+        A batch goes when it has `size` items, or `wait` after its first. Only items with the same `key` share one.
+        """
+        if fn is None:
+            return lambda fn: self.batch(fn, size=size, wait=wait, key=key, **options)
+        return self.register(
+            self._action_class(self, fn, options, implemented=True, batching=Batching(size, wait, key))
+        )
 
     @declaring
     def schedule(

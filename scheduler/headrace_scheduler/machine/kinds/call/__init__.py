@@ -17,6 +17,7 @@ from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import NodeError
 from headrace_scheduler.machine.kind import Kind, Retrying
 from headrace_scheduler.machine.kinds.call import attempts, caching, permits, tasks
+from headrace_scheduler.machine.kinds.call.batches import sharing
 from headrace_scheduler.machine.kinds.call.permits import CallCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -24,13 +25,14 @@ from headrace_scheduler.machine.step import Step
 
 class CallKind(Kind[Call, CallRecord]):
     reports: ClassVar = {
-        messages.Started: attempts.started,
-        messages.Emitted: attempts.emitted,
+        messages.Started: sharing.started,
+        messages.Emitted: sharing.emitted,
         messages.Done: attempts.done,
-        messages.Failed: attempts.failed,
+        messages.Failed: sharing.failed,
+        messages.BatchDone: sharing.done,
         messages.Returned: attempts.returned,
         messages.Checked: attempts.checked,
-        messages.Lost: attempts.lost,
+        messages.Lost: sharing.lost,
         messages.Granted: permits.granted,
         messages.InLine: permits.in_line,
     }

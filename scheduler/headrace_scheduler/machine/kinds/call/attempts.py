@@ -7,6 +7,7 @@ from zlib import crc32
 from headrace_core import suspects
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, involves, is_unknown, matches
+from headrace_core.flow.declarations.policies import Retry
 from headrace_core.flow.timing import retry_wait
 from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, AboutTask, Checked, Done, Emitted, Failed, Lost, Settle, Started
@@ -23,11 +24,18 @@ from headrace_scheduler.machine.step import Step
 _LATE_ROUNDS = 10_000
 _SETTLEMENTS_KEPT = 15
 DAMAGED_REPORT = failure("damaged_message", "The report of this attempt was damaged in the store. Retry the run.")
+_USUAL_RETRY = Retry().packed()
+_CANNOT_ASK = failure(
+    "irreversible_retry_requires_idempotency_key",
+    "It raised hr.RetryAfter, but it is irreversible, so another attempt could do it twice. Declare `idempotency_key`, "
+    "and hand hr.context().idempotency_key to the system that it changes.",
+)
 _ENDINGS = {"cancelled": "It was cancelled", "attempt_timed_out": "It timed out", "worker_lost": "Its worker was lost"}
 
 
 def started(run: Run, cell: CallCell, event: Started, step: Step) -> None:
-    record, timeout = cell.record, cell.op.timeout
+    record = cell.record
+    timeout = None if record.batcher else cell.op.timeout  # a batch's own run keeps the time
     record.worker, record.progress = event.worker, event.progress
     run.changed[cell] = None
     if record.state == "queued":
@@ -78,7 +86,10 @@ def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
     else:
         # An attempt that was told to stop may have stopped anywhere.
         record.in_doubt |= cell.op.tier == "compensable" and (run.header.stop is not None or run.is_stopping(cell))
-        _retry_or_fail(run, cell, event.failure, event.delay, step)
+        if event.retry_after and not cell.op.repeatable:
+            _retry_or_fail(run, cell, replace(_CANNOT_ASK, traceback=event.failure.traceback), None, step)
+        else:
+            _retry_or_fail(run, cell, event.failure, event.delay, step, insists=event.retry_after)
 
 
 def returned(run: Run, cell: CallCell, event: AboutTask, step: Step) -> None:
@@ -207,16 +218,19 @@ def _unknown(run: Run, cell: CallCell, code: str, step: Step) -> None:
     fail(run, cell, failure("outcome_unknown", message), step)
 
 
-def _retry_or_fail(run: Run, cell: CallCell, cause: Failure, asked: float | None, step: Step) -> None:
+def _retry_or_fail(
+    run: Run, cell: CallCell, cause: Failure, asked: float | None, step: Step, *, insists: bool = False
+) -> None:
+    """An action that `insists` has raised `RetryAfter`. That needs no policy, and passes any `on` and `never`."""
     record = cell.record
-    policy, attempt = cell.op.retry, record.attempts - record.earlier_attempts
+    policy, attempt = cell.op.retry or (_USUAL_RETRY if insists else None), record.attempts - record.earlier_attempts
     permits.release_all(record, step)
     record.task = b""
     if policy and attempt < policy.attempts and not cell.scope.closed:
         chance = crc32(f"{run.owner} {cell.address} {attempt}".encode()) / 2**32
         due = step.now + (retry_wait(policy, attempt, chance) if asked is None else asked)
         wanted = (not policy.on or matches(cause, policy.on)) and not involves(cause, policy.never)
-        if wanted and (policy.expires is None or due <= (record.ready or due) + policy.expires):
+        if (wanted or insists) and (policy.expires is None or due <= (record.ready or due) + policy.expires):
             record.failure = replace(cause, node=run.node_id(cell))
             for observer in step.observers:
                 observer.retrying(run, cell)

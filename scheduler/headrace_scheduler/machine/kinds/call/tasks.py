@@ -10,6 +10,7 @@ from headrace_core.packing import pack
 from headrace_core.workspace import Manifest, pack_files
 from headrace_scheduler.machine import files
 from headrace_scheduler.machine.instructions import IdempotencyKey
+from headrace_scheduler.machine.kinds.call.batches import items
 from headrace_scheduler.machine.kinds.call.permits import CallCell, within_limits
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -20,12 +21,20 @@ WRITING = files.Writing(owns_trees=True)
 def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, fingerprint: str, step: Step) -> None:
     """Queue an attempt, unless a limit makes the call wait first."""
     op, record, plain, declared = cell.op, cell.record, cell.role == "call", cell.node.files
+    if op.batch:
+        record.batcher = items.batcher_for(run, cell, op.batch, arguments, fingerprint)
+        _expect(run, cell, step)
+        items.add(run, cell, op.batch, arguments, fingerprint, step)
+        return
     if plain and op.key == "arguments" and not record.idempotency_key:
         record.idempotency_key = run.ask(IdempotencyKey(op.action, arguments))
     if plain and op.pools and not within_limits(run, cell, arguments, step):
         return
     given = TaskFiles(declared.effects, step.stow(run, pack_files(reads))) if plain and declared else None
+    if batch := run.origin.batch:
+        fingerprint, record.losses = batch.fingerprint, max(record.losses, batch.losses)
     task = new_task(run, cell, arguments, step)
+    task.batch = batch is not None
     task.fingerprint, task.files, task.trace = fingerprint, given, run.origin.trace
     task.timeout, task.marked = op.timeout, op.tier == "irreversible"
     if record.idempotency_key or record.generation or not plain:
@@ -37,12 +46,8 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
 
 def new_task(run: Run, cell: CallCell, arguments: bytes, step: Step) -> Task:
     """Record that a cell has a new task out. The caller completes the task, and gives it to `enqueue`."""
-    record = cell.record
-    record.attempts += 1
-    record.ready = record.ready or step.now
-    record.task = id = step.ids.issue(run.id, step.now, record.task, run.origin.tenant, run.origin.weight)
-    run.expecting[id] = cell
-    run.update(cell, "queued")
+    record, id = cell.record, _expect(run, cell, step)
+    record.batcher = ""
     return Task(
         id, run.id, run.node_id(cell), cell.op.action, arguments, run.owner, record.attempts, losses=record.losses
     )
@@ -55,6 +60,9 @@ def enqueue(run: Run, cell: CallCell, task: Task, step: Step) -> None:
 
 
 def recall(run: Run, cell: CallCell, step: Step, *, abort: bool) -> None:
+    if cell.record.batcher:
+        items.withdraw(cell, step)
+        return
     task = cell.record.task
     receipt = pack(Returned(run.id, task))
     step.batch.recalls.append(Recall(subqueue(cell), task, names.partition(run.id), receipt, abort))
@@ -68,6 +76,17 @@ def subqueue(cell: CallCell) -> str:
 def main_call(cell: CallCell) -> CallCell:
     """The cell that an undo or a merge belongs to."""
     return cast(CallCell, cell.frame[cell.index])
+
+
+def _expect(run: Run, cell: CallCell, step: Step) -> bytes:
+    """Count an attempt, and give the id by which its reports will name it."""
+    record = cell.record
+    record.attempts += 1
+    record.ready = record.ready or step.now
+    record.task = id = step.ids.issue(run.id, step.now, record.task, run.origin.tenant, run.origin.weight)
+    run.expecting[id] = cell
+    run.update(cell, "queued")
+    return id
 
 
 def _key(run: Run, cell: CallCell) -> str:

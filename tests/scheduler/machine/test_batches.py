@@ -1,0 +1,197 @@
+"""`@app.batch`: many callers' items in one attempt."""
+
+import asyncio
+import math
+from datetime import UTC, datetime
+
+import pytest
+
+import headrace as hr
+from headrace.testing import Engine
+from headrace_core import names
+from tests.support.stage import PATIENCE, refusal
+
+
+def doubler(stage, size=3, wait=10, one=lambda number: number * 2, **options):
+    @stage.app.batch(size=size, wait=wait, **options)
+    def double(numbers: list[int]) -> list[int | Exception]:
+        stage.log.append(sorted(numbers))
+        return [one(number) for number in numbers]
+
+    return double
+
+
+def start_all(stage, action, numbers):
+    return stage.client.start_many(action, [{"numbers": number} for number in numbers])
+
+
+def test_each_caller_gets_its_own_result(everywhere):
+    runs = start_all(everywhere, doubler(everywhere, size=4, wait=60), range(12))
+    assert everywhere.client.results(runs, PATIENCE) == [number * 2 for number in range(12)]
+    assert [len(batch) for batch in everywhere.log] == [4, 4, 4]
+    assert {run.id for run in everywhere.client.runs()} == {run.id for run in runs}
+
+
+def test_a_batch_that_is_not_full_goes_once_its_first_item_has_waited(virtual):
+    double, engine = doubler(virtual), virtual.client
+    double.start(1)
+    engine.advance(9)
+    engine.restart()
+    double.start(2)
+    assert not virtual.log
+    engine.advance(1.01)
+    assert virtual.log == [[1, 2]]
+
+
+def test_flows_children_and_starts_share_batches(stage):
+    double = doubler(stage, size=5, wait=60)
+    inner = stage.app.flow(lambda: double(4), name="inner")
+    outer = stage.app.flow(lambda: [double(1), hr.each([2, 3], double), inner.child()], name="outer")
+    assert stage.client.results([stage.start(outer), stage.start(double, 5)], PATIENCE) == [[2, [4, 6], 8], 10]
+    assert [sorted(batch) for batch in stage.log] == [[1, 2, 3, 4, 5]]
+
+
+def test_ticks_are_items_too(app):
+    double = app.batch(lambda numbers: numbers, name="double", wait=90)
+    app.schedule("often", double, cron="* * * * *", kwargs=lambda tick: {"numbers": tick.minute}, overlap="allow")
+    with Engine(app, now=datetime(2030, 1, 1, 0, 0, 30, tzinfo=UTC)) as engine:
+        engine.advance(130)
+        assert engine.calls(double) == [{"numbers": [1, 2]}]
+
+
+def test_only_items_with_one_key_go_together(virtual):
+    virtual.client.results(start_all(virtual, doubler(virtual, key=lambda number: number % 2), range(5)))
+    assert sorted(virtual.log) == [[0, 2, 4], [1, 3]]
+
+
+def test_an_exception_in_its_place_fails_one_item(stage):
+    good, bad = start_all(stage, doubler(stage, 2, one=lambda number: number or KeyError("zero")), [1, 0])
+    assert (good.result(PATIENCE), stage.failure(bad).type) == (1, "KeyError")
+
+
+@pytest.mark.parametrize(("error", "policy"), [(OSError(), hr.Retry()), (hr.RetryAfter(1), None)])
+def test_an_item_is_retried_by_itself_among_other_items(virtual, error, policy):
+    double = doubler(virtual, 2, one=lambda n: error if n == 2 and len(virtual.log) == 1 else n, retry=policy)
+    runs = start_all(virtual, double, [1, 2])
+    virtual.client.advance(2)
+    assert virtual.client.results([*runs, double.start(3)]) == [1, 2, 3]
+    assert virtual.log == [[1, 2], [2, 3]]
+    assert [run.nodes()[0].attempts for run in runs] == [1, 2]
+
+
+def test_a_function_that_raises_fails_every_item(virtual):
+    runs = start_all(virtual, doubler(virtual, 2, one=lambda number: 1 // 0, retry=hr.Retry(attempts=2)), [1, 2])
+    assert [virtual.failure(run).type for run in runs] == ["ZeroDivisionError"] * 2
+    assert virtual.log == [[1, 2], [1, 2]]
+
+
+@pytest.mark.parametrize("returned", [[1], [1, 2, 3], None, {1, 2}, "ab"])
+def test_a_result_of_the_wrong_length_fails_every_item(virtual, returned):
+    wrong = virtual.app.batch(lambda numbers: returned, name="wrong", size=2, retry=hr.Retry())
+    assert [virtual.failure(run).code for run in start_all(virtual, wrong, [1, 2])] == ["batch_length_mismatch"] * 2
+    assert virtual.client.calls(wrong) == 1
+
+
+def test_an_item_or_a_result_of_the_wrong_type_fails_alone(virtual):
+    double = doubler(virtual, one=lambda number: number or "zero")
+    planned = virtual.app.flow(lambda: double(hr.apply(lambda: "text")), name="planned")
+    bad_item, bad_result, good = virtual.start(planned), double.start(0), double.start(1)
+    assert [virtual.failure(run).code for run in (bad_item, bad_result)] == ["invalid_payload", "invalid_result"]
+    assert (good.result(), virtual.log) == (1, [[0, 1]])
+    assert virtual.failure(virtual.start(planned)).code == "invalid_payload"
+    assert refusal(double.start, [1]) == "invalid_payload"
+
+
+def test_a_caller_that_leaves_takes_its_waiting_item_along(virtual):
+    double = doubler(virtual, 4)
+    cancelled, paused, staying = start_all(virtual, double, [1, 2, 3])
+    cancelled.cancel()
+    paused.pause()
+    assert staying.result() == 6
+    paused.resume()
+    assert (paused.result(), virtual.log) == (4, [[3], [2]])
+
+
+def test_cancelling_one_caller_does_not_stop_the_attempt(virtual):
+    def one(number):
+        runs[0].cancel()
+        return number, hr.context().cancelled
+
+    seen = virtual.app.batch(lambda numbers: [one(number) for number in numbers], name="seen")
+    runs = start_all(virtual, seen, [1, 2])
+    assert runs[1].result() == (2, False)
+    assert virtual.cancelled(runs[0])
+
+
+def test_a_timeout_counts_against_each_item(virtual):
+    double = doubler(
+        virtual, 2, one=lambda n: virtual.take(3 * (len(virtual.log) == 1)) or n, timeout=5, retry=hr.Retry()
+    )
+    assert virtual.client.results(start_all(virtual, double, [1, 2])) == [1, 2]
+    assert virtual.log == [[1, 2], [1, 2]]
+
+
+def test_a_limit_counts_batches(virtual):
+    limit = hr.Limit("api", rate=1, per=5, key=lambda number: number < 10)
+    runs = start_all(virtual, doubler(virtual, 2, limit=limit), [1, 11, 2, 12, 3, 4])
+    assert len(virtual.log) == 2
+    virtual.client.results(runs)
+    assert sorted(virtual.log) == [[1, 2], [3, 4], [11, 12]]
+
+
+def test_each_item_is_cached_by_itself(virtual):
+    @virtual.app.batch(cache=True)
+    def negate(numbers: list[int]) -> list[int]:
+        return [-number for number in numbers]
+
+    virtual.client.results(start_all(virtual, negate, [1, 2]))
+    assert virtual.client.results(start_all(virtual, negate, [2, 3, 1])) == [-2, -3, -1]
+    assert virtual.client.calls(negate) == [{"numbers": [1, 2]}, {"numbers": [3]}]
+
+
+def test_large_items_and_results_travel_through_an_async_batch(stage):
+    @stage.app.batch(size=4, wait=60)
+    async def shout(texts: list[str]) -> list[str]:
+        await asyncio.sleep(0)
+        return [text.upper() for text in texts]
+
+    texts = ["a" * 200_000, "b" * 40_000, "c" * 40_000, "d"]
+    runs = [stage.start(shout, text) for text in texts]
+    assert stage.client.results(runs, PATIENCE) == [text.upper() for text in texts]
+    assert asyncio.run(shout.acall("x")) == "X"
+
+
+def test_a_batch_leaves_no_record(virtual):
+    double = doubler(virtual, one=lambda number: virtual.log.append(hr.context().run_id) or number)
+    virtual.execute(double, 1)
+    store = virtual.client.connection.store
+    assert store.load([names.run_record(virtual.log[1])]) == [{}]
+    assert not store.scan(names.TOMBSTONES, -math.inf, math.inf, 1)
+
+
+def test_outside_a_flow_a_call_takes_one_item(virtual):
+    double = doubler(virtual, one=lambda number: number * 2 or KeyError())
+    assert (double(2), double.fn([1, 2])) == (4, [2, 4])
+    with pytest.raises(KeyError):
+        double(0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tier": "irreversible"},
+        {"tier": "compensable"},
+        {"idempotency_key": True},
+        {"writes": "out.txt"},
+        {"size": 0},
+        {"size": 10_001},
+        {"wait": -1},
+        {"key": "name"},
+    ],
+)
+def test_wrong_declarations_are_refused(virtual, options):
+    assert refusal(doubler, virtual, **options) == "invalid_declaration"
+
+
+def test_a_function_of_two_parameters_is_refused(app):
+    assert refusal(app.batch, lambda items, more: items, name="two") == "invalid_declaration"
