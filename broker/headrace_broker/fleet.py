@@ -1,5 +1,6 @@
 """Who is alive, how busy they are, and what becomes of a dead worker's tasks."""
 
+import math
 import os
 import socket
 import threading
@@ -11,7 +12,7 @@ from functools import cache
 from typing import Any, Literal, Self
 
 from headrace_broker import refusals
-from headrace_broker.batch import Report
+from headrace_broker.batch import PAUSED, Report
 from headrace_broker.store import Store
 from headrace_core import names, suspects
 from headrace_core.errors import HeadraceError
@@ -86,6 +87,18 @@ class Lease:
 
 def live_members(store: Store) -> dict[str, Advert]:
     return {member.id: unpack_advert(member.advert) for member in store.members() if member.alive}
+
+
+def paused_queues(store: Store) -> dict[str, float]:
+    """With the time at which each was paused."""
+    return dict(store.scan(PAUSED, -math.inf, math.inf, 100_000))
+
+
+def claimable(store: Store) -> dict[str, tuple[int, bytes]]:
+    """`Store.subqueues`, without those of paused queues."""
+    waiting = store.subqueues()
+    paused = paused_queues(store) if waiting else {}
+    return {subqueue: backlog for subqueue, backlog in waiting.items() if names.queue_of(subqueue) not in paused}
 
 
 def bury(store: Store, member: str) -> int:

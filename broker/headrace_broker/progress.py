@@ -63,7 +63,7 @@ class FreePool(NamedTuple):
 
 def next_tasks(store: Store) -> dict[str, bytes]:
     """By subqueue. Suspects are left out, since slots are kept empty around them on purpose."""
-    return {name: task for name, (_, task) in store.subqueues().items() if suspects.usual_subqueue(name) == name}
+    return {name: task for name, (_, task) in fleet.claimable(store).items() if suspects.usual_subqueue(name) == name}
 
 
 def free_pools(store: Store, first: Mapping[str, bytes], members: Collection[str] | None = None) -> set[FreePool]:

@@ -11,7 +11,7 @@ from headrace.runs.stream import StreamItem
 from headrace.schedule_status import ScheduleStatus
 from headrace.startable import Action, Flow
 from headrace.starts.options import DERIVED
-from headrace.verdicts import Closed
+from headrace.verdicts import Closed, Refused
 from headrace_core.context import Context, context
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow.body.globbing import glob
@@ -56,6 +56,7 @@ __all__ = [
     "Missing",
     "NodeStatus",
     "Plan",
+    "Refused",
     "ResultTimeout",
     "Retry",
     "RetryAfter",

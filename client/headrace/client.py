@@ -6,6 +6,7 @@ from copy import copy
 from itertools import islice
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
+from headrace.bulk import selection_of, steer_matching
 from headrace.errors import not_found
 from headrace.run import Error, Run, as_failure, checked_timeout, promise_of, send_signal
 from headrace.runs.listing import find_runs
@@ -16,6 +17,7 @@ from headrace.store.connection import Connection
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.durable_queue import DurableQueue
+from headrace_core.flow.declarations.options import simple_name
 from headrace_core.identity import read_token
 from headrace_core.messages import RunState
 
@@ -106,6 +108,49 @@ class Client:
         name = None if flow is None else checks.label("flow", getattr(flow, "name", flow), "unknown_flow")
         found = islice(find_runs(self.connection, name, state, tag), checks.optional_count("limit", limit))
         return [Run(self.connection, self.connection.listener.promise(run.id)) for run in found]
+
+    def cancel_all(
+        self, flow: Any = None, state: RunState | None = None, tag: str | None = None, tenant: str | None = None
+    ) -> dict[str, str]:
+        """Cancel the unfinished runs that match, and give each one's verdict by its id.
+
+        It takes hold at once: workers start no more of their tasks, however long it takes to ask each run.
+        """
+        return steer_matching(self.connection, "cancel", selection_of(flow, tag, tenant), state)
+
+    def pause_all(
+        self, flow: Any = None, state: RunState | None = None, tag: str | None = None, tenant: str | None = None
+    ) -> dict[str, str]:
+        """As `cancel_all`, but it pauses them."""
+        return steer_matching(self.connection, "pause", selection_of(flow, tag, tenant), state)
+
+    def resume_all(
+        self, flow: Any = None, state: RunState | None = None, tag: str | None = None, tenant: str | None = None
+    ) -> dict[str, str]:
+        return steer_matching(self.connection, "resume", selection_of(flow, tag, tenant), state)
+
+    def retry_all(
+        self,
+        flow: Any = None,
+        state: RunState | None = None,
+        tag: str | None = None,
+        tenant: str | None = None,
+        replan: bool = False,
+    ) -> dict[str, str]:
+        """Retry the runs that match: by default, those that have failed. A refusal doesn't hold up the others."""
+        return steer_matching(self.connection, "retry", selection_of(flow, tag, tenant), state, bool(replan))
+
+    def pause_queue(self, queue: str) -> str:
+        """Let no worker take a task of this queue. Starts are still accepted, and attempts under way finish."""
+        return self._pause_queue(queue, True)
+
+    def resume_queue(self, queue: str) -> str:
+        return self._pause_queue(queue, False)
+
+    def _pause_queue(self, queue: str, paused: bool) -> str:
+        changed = self.connection.patiently(self.connection.store.pause, simple_name("queue", queue), paused)
+        self.connection.wrote()
+        return "accepted" if changed else "duplicate"
 
     def complete(self, token: str, value: object = None, *, name: str | None = None) -> str:
         """Settle a wait, or answer a question. With `name`, the token must be that wait's. See `Run` for verdicts."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from headrace.store.connection import Connection
+from headrace_broker import fleet
 from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pools
 from headrace_broker.progress import held_calls
 from headrace_core import names, suspects
@@ -49,6 +50,7 @@ class Backlog:
     """Calls that wait at a limit or a lock. They aren't tasks yet, so more workers wouldn't help them."""
     held_age: float | None
     """Seconds since the oldest of those was ready."""
+    paused: bool
 
 
 def workers(connection: Connection) -> list[Process]:
@@ -75,10 +77,15 @@ def workers(connection: Connection) -> list[Process]:
     return sorted(processes, key=lambda process: (process.role, process.host, process.pid))
 
 
+def paused_queues(connection: Connection) -> list[str]:
+    """By name. One may be paused before it has any task or worker."""
+    return sorted(connection.patiently(fleet.paused_queues, connection.store))
+
+
 def queues(connection: Connection) -> list[Backlog]:
     """Each action of each queue that has tasks, held calls or a live worker, by queue and then by action."""
     waiting = suspects.merge_backlogs(connection.patiently(connection.store.subqueues))
-    held = connection.patiently(held_calls, connection.store)
+    held, paused = connection.patiently(held_calls, connection.store), paused_queues(connection)
     now = connection.patiently(connection.store.now)
     adverts = connection.patiently(live_members, connection.store).values()
     offers, pools = [set(advert.subqueues) for advert in adverts], list(map(subqueue_pools, adverts))
@@ -92,5 +99,7 @@ def queues(connection: Connection) -> list[Backlog]:
         pool, slots = used[0].name if used else None, sum(each.slots for each in used)
         queue, action = names.queue_of(subqueue), names.action_of(subqueue)
         calls, held_age = (held[subqueue].calls, max(now - held[subqueue].since, 0)) if subqueue in held else (0, None)
-        backlogs.append(Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots, calls, held_age))
+        backlogs.append(
+            Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots, calls, held_age, queue in paused)
+        )
     return backlogs

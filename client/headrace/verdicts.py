@@ -1,8 +1,8 @@
-"""The verdict of a signal or an answer that lost to another."""
+"""The verdicts that have more to say than their word."""
 
 import json
 
-from headrace_core.errors import Failure
+from headrace_core.errors import Failure, HeadraceError
 from headrace_core.values import to_json
 from headrace_core.values.display.masking import BY_NAME_ONLY, Masker
 
@@ -27,4 +27,16 @@ class Closed(str):
 def lost_to(won: object) -> Closed:
     verdict = Closed("closed")
     verdict.won = won
+    return verdict
+
+
+class Refused(str):
+    """Equal to "refused". In a request to many runs, it stands for the error that this run alone would have raised."""
+
+    error: HeadraceError
+
+
+def refused(error: HeadraceError) -> Refused:
+    verdict = Refused("refused")
+    verdict.error = error
     return verdict

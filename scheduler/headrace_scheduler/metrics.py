@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from headrace_broker import progress
-from headrace_broker.fleet import live_members, queue_loads
+from headrace_broker.fleet import live_members, paused_queues, queue_loads
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
@@ -88,6 +88,8 @@ class _Fleet(Collector):
             held, unread = progress.held_calls(self._store), self._store.inbox_ages(names.PARTITIONS)
             depths = dict.fromkeys(held, 0) | {subqueue: waiting for subqueue, (waiting, _) in subqueues.items()}
             untaken = progress.untaken_tasks(self._store, _WATCH_SECONDS)
+            paused = paused_queues(self._store)  # more workers wouldn't help these
+            depths = {name: 0 if names.queue_of(name) in paused else depth for name, depth in depths.items()}
             queues = queue_loads(self._store, live_members(self._store), depths)
         except HeadraceError:
             yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 0)

@@ -1,6 +1,7 @@
 """Wakes the runs whose state may have changed with no event of their own, so that the machine files them again.
 
-A run whose tasks no live worker could take is waiting, so workers that come and go change the state of runs.
+A run whose tasks no live worker could take is waiting, so workers that come and go change the state of runs. So
+does the pausing of a queue.
 """
 
 import math
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from headrace_broker.batch import Member
+from headrace_broker.fleet import paused_queues
 from headrace_broker.paging import pages
 from headrace_broker.store import Store
 from headrace_core import names
@@ -57,9 +59,12 @@ class Refiling:
         for member in members:
             with suppress(Unreadable):
                 self._served.update(unpack_advert(member.advert).subqueues if member.alive else ())
-        self._unserved_from = {
+        waiting = set(map(usual_subqueue, self._store.subqueues()))
+        paused = paused_queues(self._store) if waiting else {}
+        stopped = {name for name in waiting if names.queue_of(name) in paused}
+        self._unserved_from = dict.fromkeys(stopped, now) | {
             name: self._unserved_from.get(name) or now + (_RESTART_SECONDS if name in served_before else NOTICE_SECONDS)
-            for name in set(map(usual_subqueue, self._store.subqueues())) - self._served
+            for name in waiting - self._served - stopped
         }
         unserved = frozenset(name for name, since in self._unserved_from.items() if since <= now)
         if (partitions, unserved) != self._goal:

@@ -4,7 +4,7 @@ import sys
 import headrace as hr
 
 EXPORTS = """
-    DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context Debounce
+    DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Refused Context Debounce
     DurableQueue Failure Filegroup Flow Glob
     HeadraceError Limit Missing NodeStatus Plan ResultTimeout Retry
     RetryAfter Run RunCancelled RunFailed Status

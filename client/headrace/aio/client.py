@@ -243,6 +243,12 @@ class AsyncClient:
     ) -> list[AsyncRun[Any]]:
         return [AsyncRun(self, run) for run in await self._call(Client.runs, flow, state, tag, limit)]
 
+    cancel_all = _in_thread(Client.cancel_all)
+    pause_all = _in_thread(Client.pause_all)
+    resume_all = _in_thread(Client.resume_all)
+    retry_all = _in_thread(Client.retry_all)
+    pause_queue = _in_thread(Client.pause_queue)
+    resume_queue = _in_thread(Client.resume_queue)
     complete = _in_thread(Client.complete)
     fail = _in_thread(Client.fail)
 

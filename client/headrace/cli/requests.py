@@ -1,6 +1,6 @@
 """Sends a steering command's request to one run or to many, and prints the verdicts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from headrace import fleet_status
+from headrace.bulk import Verb, matching, selection_of, steer_matching, steer_runs
 from headrace.cli.embedded import carry
 from headrace.cli.inputs.options import AsJson, Filter
 from headrace.cli.output import complain, counted, note, show, show_json
@@ -16,18 +18,13 @@ from headrace.cli.progress.report import View
 from headrace.cli.target import Target, check_flow, run_id
 from headrace.client import Client
 from headrace.run import Run
-from headrace.runs.listing import find_runs
 from headrace.runs.masked import MaskedRun
-from headrace.runs.snapshot import Snapshot, summary
-from headrace.runs.status import Summary
-from headrace.verdicts import Closed
+from headrace.runs.snapshot import Snapshot
+from headrace.verdicts import Closed, Refused
 from headrace_core.errors import HeadraceError
-from headrace_core.messages import RunState
 
 Request = Callable[[Client, Run[Any]], str]
 
-UNFINISHED: tuple[RunState, ...] = ("queued", "running", "waiting")
-RETRYABLE: tuple[RunState, ...] = ("failed",)
 _MEANINGS = {
     "duplicate": "That had been done already.",
     "closed": "It is too late for that, or the run is in no state for it. Nothing changed.",
@@ -45,8 +42,13 @@ class Then:
 
 @dataclass(frozen=True)
 class Bulk(Filter):
+    tenant: Annotated[str | None, Option(metavar="TEXT", help="Only runs of this tenant.")] = None
     all: Annotated[bool, Option("--all", help="Every run that it could apply to.")] = False
     dry_run: Annotated[bool, Option("--dry-run", help="Only list the runs.")] = False
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.all or self.flow or self.state or self.tag or self.tenant)
 
 
 def steer_one(
@@ -107,22 +109,34 @@ def resume_run(_: Client, run: Run[Any]) -> str:
 
 
 def steer(
-    target: Target, ids: list[str] | None, bulk: Bulk, states: Sequence[RunState], request: Request, then: Then
+    target: Target, ids: list[str] | None, bulk: Bulk, verb: Verb, request: Request, then: Then, replan: bool = False
 ) -> None:
-    if bool(ids) == bool(bulk.all or bulk.flow or bulk.state or bulk.tag):
-        raise HeadraceError("invalid_usage", "Give runs' ids, or else choose them by --flow, --state, --tag or --all.")
+    """`request` is what the verb means for one run."""
+    if bool(ids) == bulk.is_given:
+        message = "Give runs' ids, or else choose them by --flow, --state, --tag, --tenant or --all."
+        raise HeadraceError("invalid_usage", message)
     if ids and len(ids) == 1 and not bulk.dry_run:
-        steer_one(target, ids[0], request, then, retried=states == RETRYABLE)
+        steer_one(target, ids[0], request, then, retried=verb == "retry")
         return
     if then.wait:
         raise HeadraceError("invalid_usage", "--wait is for one run, given by its id.")
+    selection = selection_of(bulk.flow, bulk.tag, bulk.tenant)
     with target.look() as client:
-        chosen = list(dict.fromkeys(run_id(client, id) for id in ids)) if ids else _matching(client, bulk, states)
-    verdicts = (
-        dict.fromkeys(chosen, "untouched") if bulk.dry_run else _ask_each(target, chosen, request, states == RETRYABLE)
-    )
+        check_flow(client, bulk.flow)
+        chosen = list(dict.fromkeys(client.connection.runs.serving(run_id(client, id)) for id in ids or ()))
+        if bulk.dry_run:
+            verdicts = dict.fromkeys(chosen or matching(client.connection, verb, selection, bulk.state), "untouched")
+    if not bulk.dry_run:
+        with target.steer() as client:
+            if chosen:
+                verdicts = steer_runs(client.connection, verb, chosen, replan)
+            else:
+                verdicts = steer_matching(client.connection, verb, selection, bulk.state, replan)
+    for id, verdict in verdicts.items():
+        if isinstance(verdict, Refused):
+            complain(f"{id}: {verdict.error}")
     if then.as_json:
-        show_json([{"id": id, "verdict": verdict} for id, verdict in verdicts.items()])
+        show_json([{"id": id, "verdict": str(verdict)} for id, verdict in verdicts.items()])
     elif verdicts:
         show("\n".join(id if bulk.dry_run else f"{id}  {verdict}" for id, verdict in verdicts.items()))
     note(f"{counted(len(verdicts), 'run')} matched.")
@@ -130,46 +144,12 @@ def steer(
         raise typer.Exit(1)
 
 
-def _matching(client: Client, bulk: Bulk, states: Sequence[RunState]) -> list[str]:
-    """Listed in full first, since steering moves runs between the indexes that are being read."""
-    check_flow(client, bulk.flow)
-    found = [
-        find_runs(client.connection, bulk.flow, each, bulk.tag) for each in ([bulk.state] if bulk.state else states)
-    ]
-    return list(dict.fromkeys(run.id for runs in found for run in runs))
-
-
-def _ask_each(target: Target, ids: list[str], request: Request, retrying: bool) -> dict[str, str]:
-    """One run's refusal doesn't hold up the others. A retry reaches a run's failed children, so parents go first."""
-    verdicts = dict.fromkeys(ids, "")
-    with target.steer() as client:
-        runs = _summaries(client, ids) if retrying else {}
-        for id in sorted(ids, key=lambda id: len(_ancestors(id, runs))):
-            retried = [run for run in _ancestors(id, runs) if verdicts[run.id] in ("accepted", "queued")]
-            if retried and retried[0].failure and retried[0].failure.data.get("child") == id:
-                verdicts[id] = verdicts[retried[0].id]
-                continue
-            try:
-                verdicts[id] = request(client, client.get(id))
-            except HeadraceError as error:
-                if error.code in ("store_unavailable", "cancel_request_failed"):
-                    raise
-                if retried and error.code == "not_retryable" and runs[id].state == "failed":
-                    verdicts[id] = "accepted"  # its parent's retry got there first
-                    continue
-                complain(f"{id}: {error}")
-                verdicts[id] = "refused"
-    return verdicts
-
-
-def _summaries(client: Client, ids: list[str]) -> dict[str, Summary]:
-    """A run that is gone is left out: its own request will say so."""
-    return {head.origin.run: summary(*head) for head in client.connection.runs.heads(ids) if head}
-
-
-def _ancestors(id: str, runs: dict[str, Summary]) -> list[Summary]:
-    """A run's ancestors, nearest first, up to the first that isn't in `runs`."""
-    line: dict[str, Summary] = {}
-    while id in runs and (id := runs[id].parent or "") in runs and id not in line:
-        line[id] = runs[id]
-    return list(line.values())
+def steer_queue(target: Target, queue: str, ids: list[str] | None, bulk: Bulk, then: Then, *, paused: bool) -> None:
+    if ids or bulk.is_given or bulk.dry_run or then.wait:
+        raise HeadraceError("invalid_usage", "--queue is for the whole queue. Give it without runs, filters or --wait.")
+    with target.look() as client:
+        verdict = client.pause_queue(queue) if paused else client.resume_queue(queue)
+        known = any(backlog.queue == queue for backlog in fleet_status.queues(client.connection))
+    show_json({"queue": queue, "verdict": verdict}) if then.as_json else show(verdict)
+    if paused and not known:
+        note(f"The queue {queue} has no task and no worker now. Check its name with `headrace queues`.")

@@ -7,7 +7,7 @@ from functools import cached_property
 from headrace.runs.nodes import Row, node_status, read_rows, wait_token
 from headrace.runs.status import NodeStatus, Status, Summary, Waiting, moment
 from headrace.store.connection import Connection
-from headrace_broker.fleet import live_members
+from headrace_broker.fleet import live_members, paused_queues
 from headrace_core import addresses, names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import BY_NAME, GLUE, Call, Graph, Token, Wait
@@ -55,6 +55,10 @@ class Fleet:
     @cached_property
     def adverts(self) -> list[Advert]:
         return list(self._connection.patiently(live_members, self._connection.store).values())
+
+    @cached_property
+    def paused(self) -> dict[str, float]:
+        return self._connection.patiently(paused_queues, self._connection.store)
 
     @cached_property
     def subqueues(self) -> set[str]:
@@ -160,6 +164,8 @@ class Snapshot:
         op = row.node.op
         if row.state != "queued" or not isinstance(op, Call):
             return None
+        if op.queue in self._fleet.paused:
+            return Waiting(Reason.QUEUE, op.action, node=row.id, queue=op.queue)
         served = names.subqueue(op.queue, op.action, op.tier) in self._fleet.subqueues
         if served or self._fleet.now - (row.ready or 0) < _SETTLING_SECONDS:
             return None

@@ -22,7 +22,7 @@ class Waiting:
     schema: dict[str, object] | None = None
     """Of the value that a signal or an answer must have."""
     queue: str = ""
-    """The one on which no worker has the `action`."""
+    """The one that is paused, or on which no worker has the `action`."""
     key: str = ""
     """Which of a keyed `limit`'s pools."""
     bound: str = ""

@@ -18,6 +18,7 @@ _DEEPEST = 3
 _PHRASES = {
     Reason.APPROVAL: "for approval of its plan",
     Reason.PAUSED: "to be resumed",
+    Reason.QUEUE: "for the queue {0.queue} to be resumed",
     Reason.PLAN_DRIFT: "for the code that it was planned with",
     Reason.FLOW: "for a scheduler that has the flow {0.name}",
     Reason.PERSON: "for an answer to {0.name}",
@@ -71,6 +72,8 @@ def remedy(run: Status, wait: Waiting) -> list[str]:
             return ["approve", run.id, wait.name]
         case Reason.PAUSED:
             return ["resume", run.id]
+        case Reason.QUEUE:
+            return ["resume", "--queue", wait.queue]
         case Reason.PLAN_DRIFT:
             return ["retry", run.id, "--replan"]
     return service(wait)

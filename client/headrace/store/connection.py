@@ -198,23 +198,33 @@ class Connection:
 
     def ask(self, make: MakeRequest, batch: Batch | None = None) -> Reply | None:
         """As `request`, but it gives the whole reply, or `None` if no scheduler answers."""
-        listener, batch = self.listener, batch or Batch()
-        promise = listener.promise(os.urandom(12).hex())
-        promise.epoch = REQUEST
-        event = make(listener.channel, promise.id)
-        batch.sends[names.partition(event.run if isinstance(event, Request) else event.id)].append(pack(event))
+        (reply,) = self.ask_all([make], batch or Batch())
+        if reply and reply.refusal:
+            raise HeadraceError(reply.verdict, reply.refusal)
+        return reply
+
+    def ask_all(self, makers: Sequence[MakeRequest], batch: Batch) -> list[Reply | None]:
+        """As `ask`, for many requests in one write. A refusal is given like any other reply."""
+        listener = self.listener
+        promises = [listener.promise(os.urandom(12).hex()) for _ in makers]
+        events = {promise: make(listener.channel, promise.id) for promise, make in zip(promises, makers, strict=True)}
+        for promise in promises:
+            promise.epoch = REQUEST
         sent, deadline = None, time.monotonic() + _REPLY_SECONDS
-        while not isinstance(reply := promise.notice, Reply):
+        while unanswered := [promise for promise in promises if not isinstance(promise.notice, Reply)]:
             if sent is not listener.epoch:
                 sent = listener.epoch
+                batch.sends.clear()
+                for event in map(events.__getitem__, unanswered):
+                    batch.sends[names.partition(event.run if isinstance(event, Request) else event.id)].append(
+                        pack(event)
+                    )
                 self.patiently(self.store.write, batch)
                 self.wrote()
             elif time.monotonic() > deadline or not self.has_scheduler():
-                return None
-            listener.wait(promise, 0.1)
-        if reply.refusal:
-            raise HeadraceError(reply.verdict, reply.refusal)
-        return reply
+                break
+            listener.wait(unanswered[-1], 0.1)
+        return [promise.notice if isinstance(promise.notice, Reply) else None for promise in promises]
 
     def has_scheduler(self) -> bool:
         return any(advert.role == "scheduler" for advert in self.patiently(live_members, self.store).values())

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import NamedTuple, Protocol, TypeVar
 
 from headrace.errors import not_found
@@ -142,6 +143,13 @@ class RunReader:
         if tagged and sum(counts[index] for index in tagged) <= sum(counts[index] for index in indexes):
             indexes = tagged
         return heapq.merge(*(self._newest(index) for index in indexes if counts[index]), reverse=True)
+
+    def maybe_unseen(self, flows: Sequence[str]) -> Iterator[str]:
+        """The unfinished runs that are so new that no scheduler may have seen them yet."""
+        now, ages = self._retrying(self._store.now), self._retrying(self._store.inbox_ages, names.PARTITIONS)
+        deferred = any(self._retrying(self._store.count, [*map(names.intake, names.PARTITIONS)]))
+        since = -math.inf if deferred else now - max(ages.values(), default=0) - 1
+        return (run for _, run in takewhile(lambda each: each[0] >= since, self.newest(flows, ["queued"], None)))
 
     def waiting_for_people(self, offset: int, limit: int) -> list[tuple[float, str]]:
         """The runs that need an answer or an approval, longest first, each after the time when it began to wait."""

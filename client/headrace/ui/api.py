@@ -66,6 +66,22 @@ def _steer(visit: Visit) -> str:
     raise HeadraceError("page_not_found", message)
 
 
+def _steer_all(visit: Visit) -> object:
+    """An empty body would choose every run, so that must be asked for with `all`."""
+    if (verb := visit.request.path_params["verb"]) not in ("cancel", "pause", "resume", "retry"):
+        raise HeadraceError("page_not_found", f"Runs can't {verb!r:.40} together. Use cancel, pause, resume or retry.")
+    options = visit.options(
+        all=bool, flow=str, state=str, tag=str, tenant=str, **({"replan": bool} if verb == "retry" else {})
+    )
+    if not options.pop("all", False) and options.keys() <= {"replan"}:
+        raise invalid("The body chooses no runs. Give `flow`, `state`, `tag` or `tenant`, or else `all`: true.")
+    return {"verdicts": {id: str(verdict) for id, verdict in getattr(visit.client, f"{verb}_all")(**options).items()}}
+
+
+def _queue(visit: Visit) -> str:
+    return str(_required(visit.options(queue=str), "queue"))
+
+
 def _start(visit: Visit) -> object:
     """With an idempotency key this is `client.ensure`, so a caller that got no answer can safely ask again."""
     options = visit.options(flow=str, arguments=dict, idempotency_key=str, at=str, **_START_OPTIONS)
@@ -155,6 +171,9 @@ ROUTES = [
     ("GET", "/api/run/node", _json(queries.node_detail)),
     ("GET", "/api/run/result", _json(_result)),
     ("POST", "/api/run/{verb}", _verdict(_steer)),
+    ("POST", "/api/runs/{verb}", _json(_steer_all)),
+    ("POST", "/api/queues/pause", _verdict(lambda visit: visit.client.pause_queue(_queue(visit)))),
+    ("POST", "/api/queues/resume", _verdict(lambda visit: visit.client.resume_queue(_queue(visit)))),
     ("POST", "/api/start", _json(_start)),
     ("GET", "/api/inbox", _json(queries.inbox)),
     ("GET", "/api/workers", _json(lambda visit: fleet_status.workers(visit.connection))),

@@ -41,6 +41,8 @@ class Reason(StrEnum):
     """Free memory in the store."""
     ACTION = "action"
     """A live worker that has the action."""
+    QUEUE = "queue"
+    """Its task's queue to be resumed."""
     FLOW = "flow"
     """A live scheduler that has the flow."""
     CACHE = "cache"

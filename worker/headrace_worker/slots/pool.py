@@ -4,6 +4,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from headrace_broker.store import Claimer
@@ -14,6 +15,7 @@ from headrace_core.failures import failure
 from headrace_core.messages import Failed, Lost, Task, unpack_task
 from headrace_core.packing import Newer, Unreadable
 from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.tasks.cautions import selected_runs
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.intents import Intents
 from headrace_worker.tasks.outbox import BATCH, addressed
@@ -23,7 +25,7 @@ _IDLE_SECONDS = 3.0
 """The longest wait for tasks, and how often this process's claims are compared with the store's."""
 _STALE_SECONDS = 0.05
 """A task that hasn't started this long after its claim is behind a slow one, and goes back."""
-_NEWER_SECONDS = 1.0
+_WITHHELD_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ class SlotPool(ABC):
         self._batch_size = 1
         """Claims start small and grow, so that the first worker to wake doesn't take a whole burst."""
         self._backoff = Backoff()
-        self._newer: deque[tuple[float, Attempt]] = deque()
-        """Tasks in a newer format, each with the time at which it goes back for a newer worker."""
+        self._withheld: deque[tuple[float, Attempt]] = deque()
+        """Tasks that mustn't start here, each with the time at which it goes back. At once, it would be claimed again."""
         self._intents = Intents(claims, self.wake)
         claims.wakers.append(self.wake)
 
@@ -80,8 +82,11 @@ class SlotPool(ABC):
         if self.prefetched and now - self._claimed_at > _STALE_SECONDS:
             self.claims.hand_back_prefetched(self.prefetched)
         self._intents.tick(now)
-        while self._newer and (now > self._newer[0][0] or not self.claims.open):
-            self.claims.hand_back([self._newer.popleft()[1]])
+        due = []
+        while self._withheld and (now > self._withheld[0][0] or not self.claims.open):
+            due.append(self._withheld.popleft()[1])
+        if due:
+            self.claims.hand_back(due)
 
     def close(self) -> None:
         self._claimer.close()
@@ -161,8 +166,22 @@ class SlotPool(ABC):
                 self._checked_at = 0.0  # `_reconcile` will find its id in the store, and report it.
         if marked:  # After a failover, the store may offer a task that is running here already. Don't run it twice.
             known = {attempt.task.id for attempt in self.claims.attempts.copy()}
-            return self._intents.divert([attempt for attempt in attempts if attempt.task.id not in known])
-        return attempts
+            attempts = [attempt for attempt in attempts if attempt.task.id not in known]
+        if cautions := self._claimer.cautions:
+            attempts = self._heed(cautions, attempts)
+        return self._intents.divert(attempts) if marked else attempts
+
+    def _heed(self, cautions: Sequence[str], attempts: list[Attempt]) -> list[Attempt]:
+        """Withhold the calls of runs that are about to be cancelled or paused. Gives the rest."""
+        selected = selected_runs(self.claims.store, cautions, (attempt.task.run for attempt in attempts))
+        kept = []
+        for attempt in attempts:
+            if attempt.task.run in selected and attempt.task.role == "call":
+                self.claims.attempts.add(attempt)
+                self._withheld.append((time.monotonic() + _WITHHELD_SECONDS, attempt))
+            else:
+                kept.append(attempt)
+        return kept
 
     def _reconcile(self) -> None:
         """Settle the claims that the store has but this process doesn't: their reply was lost, or is unreadable."""
@@ -192,7 +211,7 @@ class SlotPool(ABC):
         claims.activity.set()
         if isinstance(error, Newer):
             claims.log.warning("leaving a task for a newer worker", run=task.run)
-            self._newer.append((time.monotonic() + _NEWER_SECONDS, attempt))
+            self._withheld.append((time.monotonic() + _WITHHELD_SECONDS, attempt))
         else:
             message = f"The task was damaged in the store ({error}). Retry the run."
             claims.settle(attempt, Failed(task.run, task.id, failure("damaged_message", message)))

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from inspect import iscoroutinefunction
 from time import monotonic
 
+from headrace_broker.fleet import claimable
 from headrace_core import names, suspects
 from headrace_core.flow.graph import DEFAULT_QUEUE
 from headrace_worker.attempts.executor import Executor
@@ -67,7 +68,7 @@ class Pools:
         if not (self._every_queue or self._is_spare or monotonic() >= self._look_at):
             return False
         self._look_at = monotonic() + _SUSPECTS_SECONDS
-        waiting = self._claims.store.subqueues()
+        waiting = claimable(self._claims.store)
         usual = set(map(suspects.usual_subqueue, waiting))
         grown = self._every_queue and self._add_queues(usual)
         self._serve_suspects({name for name in usual if suspects.subqueue(name) in waiting})

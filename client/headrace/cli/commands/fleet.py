@@ -22,12 +22,14 @@ def queues(*, target: Target, as_json: AsJson = False) -> None:
       headrace queues --app-name docs --url redis://localhost --json
     """
     with target.look() as client:
-        found = fleet_status.queues(client.connection)
+        found, paused = fleet_status.queues(client.connection), fleet_status.paused_queues(client.connection)
     rows = [
         (q.queue, q.action, q.depth, _age(q.age), q.held, _age(q.held_age), q.workers, q.slots, q.pool) for q in found
     ]
     headings = ("queue", "action", "tasks", "age", "held", "held for", "workers", "slots", "pool")
     show_listing(found, as_json, headings, rows, "No task is queued, and no worker is up.")
+    for queue in paused:
+        note(f"The queue {queue} is paused. `headrace resume --queue {queue}` lets it go on.")
 
 
 def _age(seconds: float | None) -> str | None:

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from headrace.bulk import UNFINISHED
 from headrace.cli.inputs.options import AsJson, RunId
 from headrace.cli.output import note
 from headrace.cli.progress.report import View
-from headrace.cli.requests import RETRYABLE, UNFINISHED, Bulk, Then, resume_run, steer, steer_one
+from headrace.cli.requests import Bulk, Then, resume_run, steer, steer_one, steer_queue
 from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.inputs.parsing import checked, from_text, result_from
@@ -23,6 +24,7 @@ from headrace_core.plan.text import some
 from headrace_core.records import Reason
 
 RunIds = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs' ids, or 'last'. Or choose them by filter.")]
+Queue = Annotated[str | None, Option(metavar="NAME", help="A whole queue, in place of runs.")]
 
 
 def signal(
@@ -163,27 +165,35 @@ def cancel(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson =
       headrace cancel -A app.py 4f2c9a17e0b3d85c6a1f7e24
       headrace cancel -A app.py --flow article --tag backfill --dry-run
     """
-    steer(target, runs, bulk, UNFINISHED, lambda _, run: run.cancel(), Then(as_json=as_json))
+    steer(target, runs, bulk, "cancel", lambda _, run: run.cancel(), Then(as_json=as_json))
 
 
-def pause(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson = False) -> None:
-    """Start nothing new in runs, until they are resumed.
+def pause(runs: RunIds = None, *, target: Target, bulk: Bulk, queue: Queue = None, as_json: AsJson = False) -> None:
+    """Start nothing new in runs, or from a queue, until resumed.
 
     \b
       headrace pause -A app.py 4f2c9a17e0b3d85c6a1f7e24
       headrace pause -A app.py --flow article
+      headrace pause -A app.py --queue mail
     """
-    steer(target, runs, bulk, UNFINISHED, lambda _, run: run.pause(), Then(as_json=as_json))
+    if queue is None:
+        steer(target, runs, bulk, "pause", lambda _, run: run.pause(), Then(as_json=as_json))
+    else:
+        steer_queue(target, queue, runs, bulk, Then(as_json=as_json), paused=True)
 
 
-def resume(runs: RunIds = None, *, target: Target, bulk: Bulk, then: Then) -> None:
-    """Let paused runs go on.
+def resume(runs: RunIds = None, *, target: Target, bulk: Bulk, queue: Queue = None, then: Then) -> None:
+    """Let paused runs, or a paused queue, go on.
 
     \b
       headrace resume -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace resume -A app.py --all
+      headrace resume -A app.py --queue mail
     """
-    steer(target, runs, bulk, UNFINISHED, resume_run, then)
+    if queue is None:
+        steer(target, runs, bulk, "resume", resume_run, then)
+    else:
+        steer_queue(target, queue, runs, bulk, then, paused=False)
 
 
 def retry(
@@ -200,7 +210,7 @@ def retry(
       headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace retry -A app.py --flow article --state failed --replan
     """
-    steer(target, runs, bulk, RETRYABLE, lambda _, run: run.retry(replan), then)
+    steer(target, runs, bulk, "retry", lambda _, run: run.retry(replan), then, replan)
 
 
 def _value(text: str | None, wait: Waiting) -> Any:

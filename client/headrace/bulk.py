@@ -1,0 +1,176 @@
+"""Cancelling, pausing, resuming and retrying many runs."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain, groupby, islice
+from typing import Literal
+
+from headrace.runs.listing import STATES, flow_names
+from headrace.runs.snapshot import summary
+from headrace.runs.status import Summary
+from headrace.runs.unknown_outcomes import check_children_settled
+from headrace.store.connection import Connection
+from headrace.verdicts import Refused, refused
+from headrace_broker.batch import CAUTIONS, Batch
+from headrace_core import names
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.failures import is_unknown
+from headrace_core.flow import checks
+from headrace_core.messages import Cancel, Pause, Request, Rerun, RunState
+from headrace_core.records import HALT
+from headrace_core.selection import Selection
+
+Verb = Literal["cancel", "pause", "resume", "retry"]
+
+UNFINISHED: tuple[RunState, ...] = ("queued", "running", "waiting")
+_PAGE = 1000
+"""Runs that are read or asked together. A page is answered before the next is sent, so other work isn't crowded out."""
+_CAUTION_SECONDS = 20.0
+"""How long workers hold tasks back for a client that has died. It is longer than a page waits for its verdicts."""
+
+
+def selection_of(flow: object, tag: str | None, tenant: str | None) -> Selection:
+    """`flow` is a flow, an action, a queue or a name."""
+    return Selection(
+        None if flow is None else checks.label("flow", getattr(flow, "name", flow), "unknown_flow"),
+        None if tag is None else checks.label("tag", tag),
+        None if tenant is None else checks.label("tenant", tenant),
+    )
+
+
+def matching(
+    connection: Connection,
+    verb: Verb,
+    selection: Selection,
+    state: RunState | None,
+    on_page: Callable[[], None] = lambda: None,
+) -> list[str]:
+    """Listed in full, since steering moves runs between the indexes that are being read."""
+    usual: Sequence[RunState] = ("failed",) if verb == "retry" else UNFINISHED
+    states = usual if state is None else [checks.choice("state", state, STATES)]
+    flows = [selection.flow] if selection.flow else flow_names(connection)
+    # A run joins its tags' indexes only when a scheduler sees it.
+    unseen = connection.runs.maybe_unseen(flows) if selection.tag and "queued" in states else ()
+    candidates = chain(unseen, (id for _, id in connection.runs.newest(flows, states, selection.tag)))
+    found: dict[str, None] = {}
+    while page := list(islice(candidates, _PAGE)):
+        for head in filter(None, connection.runs.heads(page)):
+            if selection.matches(head.origin) and (head.header.state if head.header else "queued") in states:
+                found[head.origin.run] = None
+        on_page()
+    return list(found)
+
+
+def steer_matching(
+    connection: Connection, verb: Verb, selection: Selection, state: RunState | None, replan: bool = False
+) -> dict[str, str]:
+    """Gives each run's verdict. From the first write of a cancel or a pause, workers start no task of these runs."""
+    if verb not in ("cancel", "pause") or state not in (None, "queued", "running"):
+        return steer_runs(connection, verb, matching(connection, verb, selection, state), replan)
+    verdicts: dict[str, str] = {}
+    with _cautioned(connection, selection) as renew:
+        for _ in range(2):  # The first list misses a run that goes from one index to another while they are read.
+            ids = [id for id in matching(connection, verb, selection, state, renew) if id not in verdicts]
+            verdicts |= _ask(connection, verb, ids, on_page=renew)
+    return verdicts
+
+
+def steer_runs(connection: Connection, verb: Verb, ids: Sequence[str], replan: bool = False) -> dict[str, str]:
+    return _retry(connection, ids, replan) if verb == "retry" else _ask(connection, verb, ids)
+
+
+@contextmanager
+def _cautioned(connection: Connection, selection: Selection) -> Iterator[Callable[[], None]]:
+    """Gives the function that keeps the caution in force."""
+    caution, store, renew_at = selection.as_caution(os.urandom(8).hex()), connection.store, -math.inf
+
+    def post(until: float | None) -> None:
+        batch = Batch()
+        batch.scores[CAUTIONS][caution] = until
+        connection.patiently(store.write, batch)
+
+    def renew() -> None:
+        nonlocal renew_at
+        if time.monotonic() >= renew_at:
+            renew_at = time.monotonic() + 1
+            post(connection.patiently(store.now) + _CAUTION_SECONDS)
+
+    renew()
+    try:
+        yield renew
+    finally:
+        with suppress(HeadraceError):  # it will lapse
+            post(None)
+
+
+def _request(verb: Verb, replan: bool, run: str, channel: str, id: str) -> Request:
+    if verb == "retry":
+        return Rerun(run, channel, id, replan)
+    return Cancel(run, channel, id) if verb == "cancel" else Pause(run, channel, id, verb == "pause")
+
+
+def _ask(
+    connection: Connection,
+    verb: Verb,
+    ids: Sequence[str],
+    replan: bool = False,
+    on_page: Callable[[], None] = lambda: None,
+) -> dict[str, str]:
+    verdicts: dict[str, str] = {}
+    for start in range(0, len(ids), _PAGE):
+        page, batch = ids[start : start + _PAGE], Batch()
+        for run in page if verb == "cancel" else ():
+            batch.puts[names.run_record(run)][HALT] = b"1"
+        replies = connection.ask_all([partial(_request, verb, replan, run) for run in page], batch)
+        for run, reply in zip(page, replies, strict=True):
+            if reply and reply.refusal:
+                verdicts[run] = refused(HeadraceError(reply.verdict, reply.refusal))
+            else:
+                verdicts[run] = reply.verdict if reply else "queued"
+        on_page()
+    return verdicts
+
+
+def _retry(connection: Connection, ids: Sequence[str], replan: bool) -> dict[str, str]:
+    """A retry reaches a run's failed children, so parents go first."""
+    heads = (head for start in range(0, len(ids), _PAGE) for head in connection.runs.heads(ids[start : start + _PAGE]))
+    runs = {head.origin.run: summary(*head) for head in heads if head}
+    ancestors = {id: _ancestors(id, runs) for id in ids}
+    verdicts = dict.fromkeys(ids, "")
+    for _, generation in groupby(sorted(ids, key=lambda id: len(ancestors[id])), lambda id: len(ancestors[id])):
+        retried = {
+            id: [run for run in ancestors[id] if verdicts[run.id] in ("accepted", "queued")] for id in generation
+        }
+        for id, above in retried.items():
+            if above and above[0].failure and above[0].failure.data.get("child") == id:
+                verdicts[id] = verdicts[above[0].id]
+            elif id in runs and (refusal := _unsettled_child(connection, runs[id])):
+                verdicts[id] = refusal
+        for id, verdict in _ask(connection, "retry", [id for id in retried if not verdicts[id]], replan).items():
+            too_late = isinstance(verdict, Refused) and verdict.error.code == "not_retryable"
+            # Its parent's retry may have got there first.
+            verdicts[id] = "accepted" if too_late and retried[id] and runs[id].state == "failed" else verdict
+    return verdicts
+
+
+def _unsettled_child(connection: Connection, run: Summary) -> Refused | None:
+    try:
+        if is_unknown(run.failure) or (run.failure and "child" in run.failure.data):
+            check_children_settled(connection, run.id)
+    except HeadraceError as error:
+        if is_outage(error):
+            raise
+        return refused(error)
+    return None
+
+
+def _ancestors(id: str, runs: dict[str, Summary]) -> list[Summary]:
+    """A run's ancestors, nearest first, up to the first that isn't in `runs`."""
+    line: dict[str, Summary] = {}
+    while id in runs and (id := runs[id].parent or "") in runs and id not in line:
+        line[id] = runs[id]
+    return list(line.values())
