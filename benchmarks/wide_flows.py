@@ -170,3 +170,10 @@ def clock_ticks(n: int, pause: float) -> None:
         hr.context().emit(time.time())
         if pause:
             time.sleep(pause)
+
+
+@app.action
+def began_at(seconds: float) -> float:
+    began = time.time()
+    time.sleep(seconds)
+    return began

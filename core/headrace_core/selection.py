@@ -1,4 +1,4 @@
-"""Which runs a bulk request is for. A client tells the workers, so that it takes hold before each run has been asked."""
+"""Which runs a bulk request is for. Workers are told, so that it takes hold before each run has been asked."""
 
 import msgspec
 

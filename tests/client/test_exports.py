@@ -4,9 +4,9 @@ import sys
 import headrace as hr
 
 EXPORTS = """
-    DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Refused Context Debounce
+    DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context Debounce
     DurableQueue Failure Filegroup Flow Glob
-    HeadraceError Limit Missing NodeStatus Plan ResultTimeout Retry
+    HeadraceError Limit Missing NodeStatus Plan Refused ResultTimeout Retry
     RetryAfter Run RunCancelled RunFailed Status
     StreamItem Tree Unique Waiting
     aconnect after apply ask branch catch connect context each emit first glob in_order

@@ -12,6 +12,7 @@ from headrace_core.values import blobs_in
 from headrace_scheduler.jobs.runner import Runner
 from headrace_scheduler.machine.step import TaskIds
 from headrace_scheduler.service import Scheduler, SchedulerSettings
+from headrace_worker.tasks.cautions import selected_runs
 from tests.simulation.programs import ACTIONS, Boom, Outage, app
 
 FOR_EVER = 1e12
@@ -135,7 +136,8 @@ class WorkerProcess:
 
     def _begin(self, task):
         world = self._world
-        if not self._admitted(task):
+        cautions = self._claimer.cautions
+        if (cautions and selected_runs(world.store, cautions, [task.run])) or not self._admitted(task):
             return self._report(task, Returned(task.run, task.id))
         arguments = app.values.decode(task.arguments, world.connection.blobs.load)
         try:

@@ -1,7 +1,8 @@
 """Whoever starts the runs, answers their waits, and sees them through failures that pass."""
 
+from headrace.bulk import matching
 from headrace.runs.snapshot import Snapshot
-from headrace_broker.batch import Batch
+from headrace_broker.batch import CAUTIONS, Batch
 from headrace_broker.intake import creation
 from headrace_core import names
 from headrace_core.failures import failure, failure_of, matches
@@ -10,6 +11,7 @@ from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Cancel, Pause, Rerun, Settle, Signal, Submission
 from headrace_core.packing import pack
 from headrace_core.records import HALT, HEADER, unpack_header
+from headrace_core.selection import Selection
 from tests.simulation.programs import CAUGHT, Boom, app
 from tests.support.audit import run_ids
 
@@ -42,7 +44,11 @@ class Person:
     def fault(self):
         chance = self._world.chance
         run = chance.choice(self.runs)
-        if chance.random() < 0.25:
+        if (luck := chance.random()) < 0.15:
+            self._world.store.pause("default", True)
+        elif luck < 0.25:
+            self._pause_all(Selection(tenant=chance.choice(["ann", "bo"])))
+        elif luck < 0.45:
             self.cancelled.add(run)
             self._send(Cancel, run, halt=True)
         else:
@@ -51,17 +57,28 @@ class Person:
 
     def act(self):
         """Tells whether any run is still to reach its last ending."""
+        resumed = self._world.store.pause("default", False)
         while self._paused:
             self._send(Pause, self._paused.pop(), False, repeat=False)
         for run in run_ids(self._world.store, ("running", "waiting")):
             self._answer(run)
-        unfinished = False
+        unfinished = resumed
         for run, header in self.headers().items():
             if header and header.state == "failed" and not matches(header.failure, _LASTING):
                 self._mend(run, header)
                 unfinished = True
             unfinished |= not header or header.state not in FINISHED
         return unfinished
+
+    def _pause_all(self, selection):
+        """As a client that dies before it has withdrawn its caution."""
+        world, batch = self._world, Batch()
+        batch.scores[CAUTIONS][selection.as_caution(str(next(world.numbers)))] = world.time + 1
+        world.store.write(batch)
+        for run in matching(world.connection, "pause", selection, None):
+            if run in self.runs:
+                self._paused.append(run)
+                self._send(Pause, run, True, repeat=False)
 
     def _answer(self, run):
         for wait in Snapshot(self._world.connection, run).status().waiting:

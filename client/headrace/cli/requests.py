@@ -147,7 +147,7 @@ def steer(
 def steer_queue(target: Target, queue: str, ids: list[str] | None, bulk: Bulk, then: Then, *, paused: bool) -> None:
     if ids or bulk.is_given or bulk.dry_run or then.wait:
         raise HeadraceError("invalid_usage", "--queue is for the whole queue. Give it without runs, filters or --wait.")
-    with target.look() as client:
+    with target.connect() as client:
         verdict = client.pause_queue(queue) if paused else client.resume_queue(queue)
         known = any(backlog.queue == queue for backlog in fleet_status.queues(client.connection))
     show_json({"queue": queue, "verdict": verdict}) if then.as_json else show(verdict)

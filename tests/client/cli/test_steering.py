@@ -138,3 +138,17 @@ def test_a_paused_embedded_run_is_only_ever_told_to_resume(headrace, shop):
     for outcome in (headrace("pause", "last"), shown := headrace("status", "last")):
         assert "headrace result" not in outcome.err
     assert "headrace resume p --wait" in shown.out
+
+
+def test_a_queue_is_paused_and_resumed(headrace, either_store):
+    assert headrace("pause", "--queue", "mail").out == "accepted\n"
+    assert "The queue mail is paused" in headrace("queues").err
+    assert "invalid_usage" in headrace("resume", "--queue", "mail", "--all").err
+    assert headrace("resume", "--queue", "mail", "--json").json == {"queue": "mail", "verdict": "accepted"}
+
+
+def test_runs_are_started_for_a_tenant_and_cancelled_by_it(headrace, either_store):
+    id = headrace("start", "gated", "--tenant", "ann", "--weight", "2", "--queue", "mail").out.strip()
+    headrace("start", "gated")
+    assert headrace("status", id, "--json").json["tenant"] == "ann"
+    assert headrace("cancel", "--tenant", "ann", "--json").json == [{"id": id, "verdict": "accepted"}]

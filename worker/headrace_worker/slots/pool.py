@@ -61,7 +61,7 @@ class SlotPool(ABC):
         """Claims start small and grow, so that the first worker to wake doesn't take a whole burst."""
         self._backoff = Backoff()
         self._withheld: deque[tuple[float, Attempt]] = deque()
-        """Tasks that mustn't start here, each with the time at which it goes back. At once, it would be claimed again."""
+        """Tasks that mustn't start here, each with when it goes back. Sent back at once, it would be claimed again."""
         self._intents = Intents(claims, self.wake)
         claims.wakers.append(self.wake)
 

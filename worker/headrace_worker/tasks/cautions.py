@@ -17,7 +17,7 @@ _GENERATIONS = 8
 
 
 def selected_runs(store: Store, cautions: Sequence[str], runs: Iterable[str]) -> set[str]:
-    """Those that a caution selects, or whose ancestors it does. If that can't be found out, their requests still come."""
+    """Those that a caution selects, or whose ancestors it does. After an error, the client's requests still come."""
     selected = set()
     with suppress(HeadraceError, DecodeError):
         selections = [*map(Selection.from_caution, cautions)]
