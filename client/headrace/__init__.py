@@ -13,13 +13,14 @@ from headrace.startable import Action, Flow
 from headrace.starts.options import DERIVED
 from headrace.verdicts import Closed, Refused
 from headrace_core.context import Context, context
-from headrace_core.errors import Failure, HeadraceError
+from headrace_core.errors import Failure, HeadraceError, NodeFailed
 from headrace_core.flow.body.globbing import glob
 from headrace_core.flow.body.ordering import after, in_order, priority
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.flow_control import Debounce, Unique
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry, RetryAfter
 from headrace_core.flow.kinds.apply import apply
+from headrace_core.flow.kinds.body import once, patched, value
 from headrace_core.flow.kinds.branch import branch
 from headrace_core.flow.kinds.catch import catch
 from headrace_core.flow.kinds.each import each
@@ -54,6 +55,7 @@ __all__ = [
     "HeadraceError",
     "Limit",
     "Missing",
+    "NodeFailed",
     "NodeStatus",
     "Plan",
     "Refused",
@@ -82,10 +84,13 @@ __all__ = [
     "first",
     "glob",
     "in_order",
+    "once",
+    "patched",
     "poll",
     "priority",
     "sleep",
     "token",
+    "value",
     "wait_for",
 ]
 

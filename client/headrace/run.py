@@ -119,6 +119,13 @@ class Run(Generic[R]):
             lambda channel, id: Approve(self.id, channel, id, checks.label("digest", digest, "digest_mismatch"))
         )
 
+    def reject(self, digest: str, reason: str = "") -> str:
+        """Refuse the plan that waits for approval. An async flow gets an error at its await. Another run fails."""
+        why = failure("rejected", f"The plan was rejected: {reason}" if reason else "The plan was rejected.")
+        return self._connection.request(
+            lambda channel, id: Approve(self.id, channel, id, checks.label("digest", digest, "digest_mismatch"), why)
+        )
+
     def cancel(self) -> str:
         """Stop the run and its children. Once this has returned, none of its irreversible attempts will start."""
         batch = Batch()

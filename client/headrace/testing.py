@@ -124,6 +124,7 @@ class _Simulation(Connection):
             self.store.renew(self._scheduler.member, 0)
         self._scheduler = Scheduler(self._registry, self.store, SchedulerSettings(retention=_FOR_EVER))
         self._scheduler.stepper.ticker.fires = self._schedules
+        self._scheduler.stepper.code.replay_mistakes = {}
         self.store.renew(self._scheduler.member, _FOR_EVER, self._scheduler.advert())
         self.wrote()
 
@@ -170,8 +171,10 @@ class _Simulation(Connection):
         finally:
             self._attempting = attempting
         if promise.notice is None and timeout is None:
-            waits = ", ".join(f"{wait.reason} {wait.name!r}" for wait in Snapshot(self, promise.id).status().waiting)
-            raise ResultTimeout(promise.id, f"No timer will move it on, and it waits for: {waits}.")
+            snapshot = Snapshot(self, promise.id)
+            waits = ", ".join(f"{wait.reason} {wait.name!r}" for wait in snapshot.status().waiting)
+            drifts = "".join(f"\n{row.id}: {row.drift}" for row in snapshot.rows if row.drift)
+            raise ResultTimeout(promise.id, f"No timer will move it on, and it waits for: {waits}.{drifts}")
 
     def pass_time(self, until: float, arrived: Callable[[], bool]) -> None:
         self.wrote()

@@ -42,3 +42,15 @@ class Failure:
     def __str__(self) -> str:
         what = f"{self.type}: {self.message}" if self.type else self.message
         return f"{self.node}: {what}" if self.node else what
+
+
+class NodeFailed(Exception):
+    """What awaiting a failed call raises. It is also of the class that the action raised, if that is known here."""
+
+    failure: Failure
+
+    def __str__(self) -> str:
+        return self.failure.message
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.failure.message!r})"

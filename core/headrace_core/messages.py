@@ -9,6 +9,7 @@ from headrace_core.packing import Packed, decoder
 from headrace_core.plan import Effects
 
 RunState = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
+Oversight = Literal["", "additions", "all"]
 FINISHED: tuple[RunState, ...] = ("succeeded", "failed", "cancelled")
 
 
@@ -78,6 +79,8 @@ class Submission(ToRun, tag=0):
     """How many tasks the tenant gets in one turn."""
     batch: BatchOrigin | None = None
     """Set if the run is the shared attempt of a batch's items."""
+    oversight: Oversight = ""
+    """For a child: which of its plans need approval, because an ancestor's do. See `oversight.py`."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)
@@ -194,6 +197,8 @@ class Pause(Request, tag=7):
 
 class Approve(Request, tag=8):
     digest: str
+    rejection: Failure | None = None
+    """If it is set, the plan is refused instead."""
 
 
 class Signal(Request, tag=9):

@@ -26,8 +26,8 @@ OWNERS = {
 }
 FOR_THE_SERVICES = {
     "app": {"register", "find", "runnables", "prepare", "keyed_run_id", "check_building"},
-    "action": {"record", "run_body"},
-    "flow": {"run_body"},
+    "action": {"record", "run_body", "look_ahead"},
+    "flow": {"run_body", "look_ahead"},
     "engine": set(dir(hr.Client)),
 }
 

@@ -76,6 +76,7 @@ class AsyncRun(Generic[R]):
     token = _in_thread(Run.token)
     signal = _in_thread(Run.signal)
     approve = _in_thread(Run.approve)
+    reject = _in_thread(Run.reject)
     cancel = _in_thread(Run.cancel)
     pause = _in_thread(Run.pause)
     resume = _in_thread(Run.resume)

@@ -8,10 +8,11 @@ from headrace.runs.nodes import Row, node_status, read_rows, wait_token
 from headrace.runs.status import NodeStatus, Status, Summary, Waiting, moment
 from headrace.store.connection import Connection
 from headrace_broker.fleet import live_members, paused_queues
-from headrace_core import addresses, names
+from headrace_core import addresses, names, oversight
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.graph import BY_NAME, GLUE, Call, Graph, Token, Wait
+from headrace_core.flow.graph import BY_NAME, GLUE, OF_BODY, Call, Graph, Token, Wait
 from headrace_core.flow.planning.pinning import whole_plan
+from headrace_core.flow.turns import prefix
 from headrace_core.messages import FINISHED, Submission
 from headrace_core.plan import Plan
 from headrace_core.records import (
@@ -94,15 +95,16 @@ class Snapshot:
     @cached_property
     def steps(self) -> list[Row]:
         """The rows without the glue: those that people are shown."""
-        return [row for row in self.rows if type(row.node.op) not in GLUE]
+        return [row for row in self.rows if type(row.node.op) not in GLUE or row.drift]
 
     def plan(self, masker: Masker = BY_NAME_ONLY) -> Plan | None:
-        """Of the current round, with the files that it began with."""
+        """Of the current round, with the files that it began with. It ends at any addition that awaits approval."""
         if not (self.graph and self.header):
             return None
         load = self._connection.blobs.load
         files = unstow_files(self.origin.workspace, load) | unstow_files(self.header.changes, load)
-        return whole_plan(self.flow, self.graph, files, masker)
+        graph = prefix(self.graph, self.header.proposal) if self.header.proposal else self.graph
+        return whole_plan(self.flow, graph, files, masker, oversight.edition(self.origin, self.header))
 
     def row(self, node: str) -> Row:
         """By its id, with or without the leading `root.`."""
@@ -132,7 +134,14 @@ class Snapshot:
 
     def token(self, name: str) -> str:
         ops = [node.op for node in self.graph.nodes] if self.graph else []
-        if any(isinstance(op, Wait | Token) and op.name == name and op.slot != BY_NAME + name for op in ops):
+        slots = {op.slot for op in ops if isinstance(op, Wait | Token) and op.name == name}
+        of_bodies = {slot for slot in slots if OF_BODY in slot}
+        open = [
+            row.wait.token for row in self.rows if of_bodies and row.wait and row.wait.name == name and row.wait.token
+        ]
+        if len(open) == 1:
+            return open[0]
+        if open or slots - of_bodies - {BY_NAME + name}:
             message = f"Several waits of this run are called {name!r}. Take their tokens from run.status().waiting."
             raise HeadraceError("ambiguous_signal", message)
         slot = addresses.slot(BY_NAME + name, ())
@@ -151,6 +160,8 @@ class Snapshot:
             return
         if header.paused:
             yield Waiting(Reason.PAUSED)
+        if header.proposal:
+            yield Waiting(Reason.APPROVAL, header.digest)
         if header.hold is Reason.KEY and (key := header.key):
             quiet = key.until is not None and key.until > self._fleet.now
             yield (

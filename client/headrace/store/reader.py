@@ -15,6 +15,7 @@ from headrace_broker.store import Store
 from headrace_core import addresses, names
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
+from headrace_core.flow.turns import append
 from headrace_core.messages import FINISHED, Outcome, RunState, Served, Submission, unpack_submission
 from headrace_core.packing import Unreadable, unstow
 from headrace_core.records import (
@@ -29,6 +30,7 @@ from headrace_core.records import (
     unpack_node,
 )
 from headrace_core.records.streams import STREAM, StoredItem, Stream, unpack_item, unpack_stream
+from headrace_core.records.turns import TURN, numbered, unpack_turn
 
 T = TypeVar("T")
 
@@ -64,7 +66,12 @@ class StoredRun:
     def graph(self) -> Graph | None:
         """The graph of the current round, once that has been planned."""
         data = self._fields.get(GRAPH)
-        return None if data is None else unpack_graph(unstow(data, self._blobs.load))
+        if data is None:
+            return None
+        graph = unpack_graph(unstow(data, self._blobs.load))
+        for turn in numbered(self._fields, TURN).values() if self.header and self.header.grew else ():
+            append(graph, unpack_turn(unstow(turn, self._blobs.load)))
+        return graph
 
     def node(self, legs: addresses.Legs, index: int, role: str = "") -> NodeRecord | None:
         """The record of a node, or with `role` that of its undo or merge. A node that hasn't moved yet has none."""

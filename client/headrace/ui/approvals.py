@@ -38,7 +38,7 @@ class _Source:
 def proposal(visit: Visit) -> Proposal | None:
     snapshot = visit.snapshot
     header = snapshot.header
-    if not (header and header.hold == "approval" and snapshot.graph):
+    if not (header and (header.hold == "approval" or header.proposal) and snapshot.graph):
         return None
     nodes = snapshot.graph.nodes
     final = [node for node in planned_calls(nodes) if _is_irreversible(node)]

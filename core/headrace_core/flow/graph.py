@@ -19,6 +19,11 @@ DEFAULT_QUEUE = "default"
 BY_NAME = "@"
 """Begins the slot of a wait that `signal` can find by its name. Any other slot begins with a node's id."""
 
+OF_BODY = "\t"
+"""In the slot of a wait that an async body made, it comes between the name and a node's id."""
+ONCE = "once"
+"""The `code` of an `Apply` that `hr.once` made. Its function is expected to vary, so it has no identity."""
+
 Tier = Literal["sealed", "compensable", "irreversible"]
 
 
@@ -69,7 +74,9 @@ class _Op(Packed):
     named_by: ClassVar[str] = ""
     """The field that names what it calls or waits for."""
     points_to: ClassVar[tuple[str, ...]] = ()
-    """The fields that hold the index of a node."""
+    """The fields that hold the index of a node. They change when the nodes join the graph of an async body."""
+    unawaited: ClassVar[bool] = False
+    """Whether it starts in an async body even if nothing awaits it."""
 
 
 class Call(_Op, tag=0):
@@ -128,6 +135,7 @@ class Guard(_Op, tag=5):
     """Opens the scope of a `catch`, which ends at node `rescue`. No `errors` means any that can be caught."""
 
     glue = True
+    points_to = ("rescue",)
 
     rescue: int
     errors: tuple[str, ...] = ()
@@ -142,12 +150,16 @@ class Rescue(_Op, tag=6):
 class Each(_Op, tag=7):
     """Repeats the nodes up to `last` for each item of its input."""
 
+    points_to = ("last",)
+
     last: int
     concurrency: int | None = None
 
 
 class Poll(_Op, tag=8):
     """Repeats the nodes up to `last`, one leg at a time, until one gives `(reading, True)`."""
+
+    points_to = ("last",)
 
     last: int
     every: float
@@ -207,6 +219,22 @@ class Next(_Op, tag=14):
     flow: str
 
 
+class Body(_Op, tag=20):
+    """Runs an `async def` on its input. Each await appends nodes to the graph, as `turns.py` describes."""
+
+    glue = True
+    named_by = "flow"
+
+    flow: str
+    """Empty for an arm, a leg or a handler."""
+
+
+class AsyncCall(Body, tag=21):
+    """The body of an async flow that another flow calls."""
+
+    glue = False
+
+
 class Contender(_Op, tag=25):
     """Opens the scope of one arm of a race."""
 
@@ -255,6 +283,8 @@ Op = (
     | Finish
     | First
     | Emit
+    | Body
+    | AsyncCall
 )
 
 GLUE = frozenset(op for op in get_args(Op) if op.glue)
@@ -298,6 +328,8 @@ class Graph(Packed):
     has_files: bool = False
     pins: dict[str, Pin] | None = None
     """By node id, what each `apply` function used when a plan was made for review or approval."""
+    planned: int = 0
+    """If async bodies have appended nodes, how many it had before. The store has the two parts apart."""
 
 
 def subject(op: Op) -> str:

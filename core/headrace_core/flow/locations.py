@@ -12,6 +12,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_own
 
 F = TypeVar("F", bound=Callable[..., Any])
+Line = tuple[str, int]
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
 

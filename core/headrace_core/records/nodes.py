@@ -164,4 +164,11 @@ class WaitRecord(NodeRecord, tag=7):
     """The request of the last answer that it refused, so that a repeat of it costs no second attempt."""
 
 
-StoredNode = NodeRecord | CallRecord | ChildRecord | EachRecord | PollRecord | WaitRecord
+class BodyRecord(NodeRecord, tag=10):
+    arguments: bytes = b""
+    """Its input, if that came from other nodes."""
+    drifted: int | None = None
+    """The turn in which its replay differs, while it does."""
+
+
+StoredNode = NodeRecord | BodyRecord | CallRecord | ChildRecord | EachRecord | PollRecord | WaitRecord

@@ -112,6 +112,16 @@ class Header(Packed):
     key: Standing | None = None
     served_by: str = ""
     """The run that serves this start. If there is one, the record is only a pointer to it."""
+    grew: bool = False
+    """Whether an async body has begun, in any round."""
+    proposal: int = 0
+    """If an addition waits for approval, the size of the graph with it. `digest` is of that much of the graph."""
+    rewinds: int = 0
+    """How many retries have cut back its async bodies."""
+    cancellation: str = ""
+    """The request that cancelled a run with async bodies, so that a second is told from a repeat."""
+    forced: bool = False
+    """It was cancelled while it was stopping, so its async bodies get no further with their clean-up."""
 
 
 class KeptSignal(Packed):

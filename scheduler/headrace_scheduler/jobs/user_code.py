@@ -6,19 +6,22 @@ Several threads may be here at once, though only rarely for one run.
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, cast
+from zlib import crc32
 
 from msgspec import structs
 
+from headrace_core import oversight
 from headrace_core.current_run import HANG_SECONDS
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, failure_of
+from headrace_core.flow.awaiting.interpreter import Setting
 from headrace_core.flow.body.planned import describe
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.flow.declarations.flow_control import needs_own_run
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.flow.graph import Apply, Graph, GraphNode, Wait
-from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only
+from headrace_core.flow.graph import Apply, Body, Graph, GraphNode, Wait
+from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only, workspace_required
 from headrace_core.flow.planning.pinning import (
     BUILT_AGAIN,
     Pinner,
@@ -27,14 +30,17 @@ from headrace_core.flow.planning.pinning import (
     whole_plan,
     with_format_1_identities,
 )
+from headrace_core.flow.turns import is_sealed, prefix
 from headrace_core.identity import idempotency_key, needs_run_id, payload_digest, run_key
 from headrace_core.messages import KeyRule
 from headrace_core.packing import pack, unstow
+from headrace_core.plan import Glob
 from headrace_core.records import Header
 from headrace_core.values import MISSING, Keep, items_of, project
 from headrace_core.workspace import Changes, Workspace, unpack_files
+from headrace_scheduler.jobs.bodies import Player
 from headrace_scheduler.machine import instructions
-from headrace_scheduler.machine.instructions import Drift, Job, NodeError, Planning, Round
+from headrace_scheduler.machine.instructions import Drift, Job, NodeError, Planning, Round, Script
 from headrace_scheduler.machine.kinds.call.batches import sharing
 from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import Run
@@ -65,6 +71,8 @@ class UserCode:
         self.projected: tuple[bytes, object] | None = None
         """The result that was last read from, and its decoded value. A fan reads one result many times."""
         self.pinner = Pinner(app.values)
+        self.replay_mistakes: dict[str, Drift] | None = None
+        """Set by the test engine, to have every turn of an async body replayed. It has the runs that differed."""
 
     def forget(self) -> None:
         """Let go of what is only kept to speed up a series of jobs."""
@@ -124,16 +132,27 @@ class _Performer:
             return reference_only(data)
 
         graph, code = self._build(flow, keep)
-        if round.needs_approval:
+        # An async flow asks once it has made its first addition.
+        asks = round.needs_approval or (round.overseen and not is_sealed(graph.nodes))
+        asks = asks and type(graph.nodes[0].op) is not Body
+        if asks:
             pin_functions(graph, code, self._codec)
         if code and round.graph.nodes:
             keep_identities(graph, code, round.graph, self._codec)
-        digest = whole_plan(round.flow, graph, self._files()).digest if round.needs_approval else ""
+        digest = whole_plan(round.flow, graph, self._files(), edition=round.edition).digest if asks else ""
         opened = None
         if len(graph.nodes) > _OPEN_AHEAD and not round.graph.nodes:
             open_round(opened := Run(round.origin, Header("running", 0)), graph)
         deadline = None if isinstance(flow, Action) else flow.deadline
         return Planning(graph, pack(graph), deadline, code, contents, digest, opened)
+
+    def resume(self, asked: instructions.Resume) -> instructions.Resumed:
+        round = self._round
+        return self._player(asked.script).resume(asked, round.graph, self._code.replay_mistakes, round.origin.run)
+
+    def digest(self, asked: instructions.Digest) -> str:
+        graph = prefix(self._round.graph, asked.size)
+        return whole_plan(self._round.flow, graph, self._files(), edition=asked.edition).digest
 
     def find_code(self, asked: instructions.FindCode | instructions.Apply) -> Any:
         graph = self._round.graph
@@ -141,7 +160,7 @@ class _Performer:
         if isinstance(node.op, Wait):
             return self._captured(node.op.schema, node.id)
         fn = self._captured(cast(Apply, node.op).code, node.id)
-        if graph.pins and (departure := self._code.pinner.departure(fn, graph.pins[node.id])):
+        if graph.pins and node.id in graph.pins and (departure := self._code.pinner.departure(fn, graph.pins[node.id])):
             raise Drift(departure)
         return fn
 
@@ -271,6 +290,22 @@ class _Performer:
             flow, arguments, keep, lambda glob: list(workspace().select([glob])), rebuilding=again, queue=origin.queue
         )
 
+    def _player(self, script: Script) -> Player:
+        return Player(script, self._app.flows, self._setting, self._decode)
+
+    def _setting(self) -> Setting:
+        round, origin, flow = self._round, self._round.origin, self._find(self._round.flow)
+        files, has_none = self._files(), not (origin.workspace or round.changes or origin.parent)
+        workspace = cache(lambda: Workspace(files))
+
+        def glob(wanted: Glob) -> list[str]:
+            if has_none:
+                raise workspace_required(flow.name, wanted)
+            return list(workspace().select([wanted]))
+
+        pinned, salt = oversight.covers_additions(origin), crc32(origin.secret) << 20
+        return Setting(round.flow, self._codec, self._app.flows, flow.placement, glob, pinned, salt, origin.queue)
+
     def _files(self) -> Changes:
         """The workspace that the round began with."""
         uploaded, changed = self._round.origin.workspace, self._round.changes
@@ -283,6 +318,10 @@ class _Performer:
     def _captured(self, identity: str, node: str) -> Any:
         """What a body captured can't be stored, so after a restart the body is built again to find it."""
         round = self._round
+        if script := round.scripts.get(node):
+            if (captured := self._player(script).functions().get(identity, {}).get(node)) is None:
+                raise Drift(BUILT_AGAIN + _PLANS_OTHERWISE)
+            return captured
         if round.code is None:
             try:
                 built = self._build(self._find(round.flow), reference_only, again=True)
@@ -308,6 +347,8 @@ class _Method(NamedTuple):
 
 _METHODS: dict[type, _Method] = {
     instructions.Plan: _Method(_Performer.plan, code="flow_failed"),
+    instructions.Resume: _Method(_Performer.resume, code="flow_failed"),
+    instructions.Digest: _Method(_Performer.digest),
     instructions.Apply: _Method(_Performer.apply, code="apply_failed"),
     instructions.FindCode: _Method(_Performer.find_code),
     instructions.Project: _Method(_Performer.project),

@@ -1,7 +1,7 @@
 """A graph's nodes as one run has them: a cell for each, in frames and scopes."""
 
 from collections.abc import Iterator
-from typing import Generic, Literal, TypeVar, cast
+from typing import ClassVar, Generic, Literal, TypeVar, cast
 
 from headrace_core import addresses
 from headrace_core.errors import Failure
@@ -54,6 +54,9 @@ class Scope:
         "undoing",
     )
 
+    of_body: ClassVar[bool] = False
+    """It is an await of an async body. The body decides when that closes, and not the scopes around it."""
+
     def __init__(
         self, parent: "Scope | None" = None, owner: "AnyCell | None" = None, guard: Guard | None = None
     ) -> None:
@@ -84,6 +87,9 @@ class Scope:
             for inner in cell.inner:
                 yield from inner.walk()
             yield cell
+
+    def drained(self) -> None:
+        """Its last cell has settled, and its owner is about to be moved."""
 
     def takes(self, failure: Failure) -> bool:
         """Whether a failure inside it stops here."""
@@ -177,7 +183,7 @@ class Cell(Generic[Op_co, Record_co]):
     @property
     def catches(self) -> bool:
         """Whether its inner scope is the body of a `catch`, or an arm of a race."""
-        return any(scope.guard for scope in self.inner[:1])
+        return any(scope.guard and not scope.of_body for scope in self.inner[:1])
 
     @property
     def spoiled(self) -> bool:

@@ -28,7 +28,7 @@ def file_by_state(run: Run, step: Step) -> None:
     if unserved != saved.unserved:
         scores[names.unserved(names.partition(run.id))][run.record] = step.now if unserved else None
         saved.unserved = unserved
-    if run.waits or run.origin.approval or header.round:
+    if run.waits or run.origin.approval or header.round or run.origin.oversight:
         scores[names.ATTENTION][run.record] = _wants_person_since(run)
 
 
@@ -83,7 +83,7 @@ def _has_no_worker(run: Run, unserved: frozenset[str]) -> bool:
 
 
 def _wants_person_since(run: Run) -> float | None:
-    if run.header.hold is Reason.APPROVAL:
+    if run.header.hold is Reason.APPROVAL or run.header.proposal:
         return run.header.created
     while run.questions and run.questions[-1].record.reason is not Reason.PERSON:
         run.questions.pop()

@@ -5,14 +5,16 @@ is dropped. It is made again from its beginning once the answer is there. So a m
 before it changes anything that it can't change twice.
 """
 
+import threading
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Graph
 from headrace_core.flow.planning.pinning import CODE_GONE
+from headrace_core.flow.turns import Cue, Turn
 from headrace_core.messages import Submission
 
 T = TypeVar("T")
@@ -44,8 +46,25 @@ class NodeError(Exception):
 class Drift(Exception):
     """This scheduler doesn't have the code that a run was planned with."""
 
-    def __init__(self, note: str = CODE_GONE) -> None:
+    def __init__(self, note: str = CODE_GONE, turn: int = 0) -> None:
         self.note = note
+        self.turn = turn
+        """For an async body, the first that it doesn't take as it did."""
+
+
+class Script:
+    """One history of async bodies, as jobs need it. The machine only adds to it, so other threads may read it."""
+
+    def __init__(self) -> None:
+        self.lines: list[tuple[Cue, Turn]] = []
+        self.firsts: dict[int, int] = {}
+        """By turn, where its addition begins in the graph."""
+        self.lock = threading.Lock()
+        self.loaded: dict[int, object] = {}
+        """The bodies, while they are in memory. Only jobs look inside."""
+
+    def unload(self) -> None:
+        self.loaded = {}
 
 
 class Round(Struct):
@@ -61,6 +80,11 @@ class Round(Struct):
     """`None` until the body has been run in this process."""
     build_error: str = ""
     """What the body raised when it was run again for `code`."""
+    scripts: dict[str, Script] = field(default_factory=dict)
+    """By node id, the history that has each function of an async body."""
+    overseen: bool = False
+    """Whether its plan needs approval unless it is sealed."""
+    edition: str = ""
 
     @property
     def needs_approval(self) -> bool:
@@ -119,6 +143,27 @@ class Plan(Instruction[Planning], frozen=True):
 
     again: bool = False
     """The round has a graph already, and a retry is to replace it."""
+
+
+class Resumed(NamedTuple):
+    turns: list[Turn]
+    """For as many of the cues as were taken, which may be none."""
+    contents: list[bytes]
+    """The large values that they refer to."""
+
+
+class Resume(Instruction[Resumed], frozen=True, eq=False):
+    """Tell async bodies some events, after replaying them if they aren't in memory."""
+
+    script: Script
+    cues: list[Cue]
+
+
+class Digest(Instruction[str], frozen=True):
+    """Gives the digest of the round's plan, as far as its first `size` nodes."""
+
+    size: int
+    edition: str
 
 
 class Apply(Instruction[bytes], frozen=True):

@@ -42,6 +42,8 @@ class Kind(Generic[OpT, RecordT]):
     """Its cell comes after the scope that an earlier cell opened, and not in it."""
     has_template: ClassVar[bool] = False
     """The nodes after it, up to its op's `last`, get cells only in the legs that it opens."""
+    starts_over: ClassVar[bool] = True
+    """A cell that has waited for its code, or for room, is started anew. Otherwise it is woken."""
     reports: ClassVar[Mapping[type, Callable[[Run, Any, Any, Step], None]]] = {}
     """By type, what handles a message for a cell in `run.expecting`. It is given the run, cell, message and step."""
     requests: ClassVar[Mapping[type, Callable[[Run, Any, Step], str | Reply | None]]] = {}

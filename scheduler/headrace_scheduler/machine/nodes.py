@@ -8,6 +8,7 @@ from headrace_core.failures import failure_of
 from headrace_core.flow.planning.pinning import DRIFT_NOTES
 from headrace_core.plan import overlaps
 from headrace_core.records import SETTLED, Reason
+from headrace_scheduler.machine import spares
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending
 from headrace_scheduler.machine.kind import KINDS, kind_of
@@ -73,12 +74,12 @@ def move(run: Run, cell: AnyCell, step: Step) -> None:
     elif run.unwritten and _writer_failed(run, cell):
         cell.record.after_failure = cell.blocked = True
         skip(run, cell, step)
-    else:
+    elif not (run.growth and run.growth.spares and spares.stand_in(run, run.growth, cell, step)):
         KINDS[type(cell.op)].start(run, cell, step)
 
 
 def wake(run: Run, cell: AnyCell, step: Step) -> None:
-    if cell.record.reason in (Reason.PLAN_DRIFT, Reason.ROOM):
+    if cell.record.reason in (Reason.PLAN_DRIFT, Reason.ROOM) and kind_of(cell).starts_over:
         run.start_over(cell)
     else:
         kind_of(cell).wake(run, cell, step)

@@ -1,5 +1,6 @@
 """Making a graph's cells, and linking each to those that it waits for."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from headrace_core.flow.graph import Graph
@@ -13,13 +14,17 @@ _SIDE_ROLES: tuple[Role, ...] = ("undo", "merge")
 
 def open_round(run: Run, graph: Graph) -> None:
     run.graph = graph
-    open_frame(run, Frame(0, len(graph.nodes) - 1), run.root)
+    open_frame(run, Frame(0, (graph.planned or len(graph.nodes)) - 1), run.root)
 
 
 def open_frame(run: Run, frame: Frame, scope: Scope) -> None:
-    """Cells that have a stored record go on from it."""
-    nodes, stored, made = run.graph.nodes, run.stored, []
-    index, end = frame.first, frame.first + len(frame.cells)
+    link(run, make_cells(run, frame, scope, frame.first, frame.first + len(frame.cells)))
+
+
+def make_cells(run: Run, frame: Frame, scope: Scope, index: int, end: int) -> list[AnyCell]:
+    """For a range of a frame's nodes. Cells that have a stored record go on from it."""
+    nodes, stored = run.graph.nodes, run.stored
+    made: list[AnyCell] = []
     while index < end:
         node = nodes[index]
         kind, address = KINDS[type(node.op)], f"{frame.prefix}{index}"
@@ -35,8 +40,20 @@ def open_frame(run: Run, frame: Frame, scope: Scope) -> None:
         scope = kind.open(run, cell, scope)
         index = (cell.op.last if kind.has_template else index) + 1
     run.size += len(made)
-    for cell in made:
+    return made
+
+
+def link(run: Run, cells: list[AnyCell]) -> None:
+    for cell in cells:
         _link(run, cell)
+
+
+def moved(address: str, old: Graph, places: Mapping[str, int]) -> str:
+    """An address in another graph, which has its nodes at `places`. Empty if that lacks the node."""
+    place, colon, role = address.partition(":")
+    parts = place.split(".")
+    parts[::2] = [str(places.get(old.nodes[int(index)].id, "")) for index in parts[::2]]
+    return ".".join(parts) + colon + role if all(parts) else ""
 
 
 def open_side_call(

@@ -4,15 +4,19 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Call, Child, Graph, subject
 from headrace_core.flow.planning.review import review
+from headrace_core.flow.turns import prefix
 from headrace_core.messages import FINISHED, Rerun
 from headrace_core.packing import pack
 from headrace_core.plan.model.grounds import code_changes
 from headrace_core.records import HALT, NODE, CallRecord, NodeRecord, Reason
 from headrace_scheduler.machine import rounds, storage, survivors, undo
 from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.growth import Grown
 from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
 from headrace_scheduler.machine.keys import claims
+from headrace_scheduler.machine.kinds.body.rewinding import Rewind
 from headrace_scheduler.machine.kinds.call.attempts import unsettled
+from headrace_scheduler.machine.opening import moved
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.staleness import Staleness
 from headrace_scheduler.machine.step import Step
@@ -26,7 +30,14 @@ def rerun(run: Run, event: Rerun, step: Step) -> str:
     _check_retryable(run, event, cells)
     claims.regain(run, step)
     if any(map(undo.failed, cells)):
-        _reopen(run, run.graph, run.code, run.stored | survivors.for_undo(run, cells, step), step)
+        _reopen(
+            run,
+            run.graph,
+            run.code,
+            run.stored | survivors.for_undo(run, cells, step),
+            run.growth.stored() if run.growth else None,
+            step,
+        )
         return _revive(run, event, step)
     _check_known(run)
     if run.graph is not NO_GRAPH:
@@ -37,24 +48,38 @@ def rerun(run: Run, event: Rerun, step: Step) -> str:
 
 def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Step) -> None:
     header, staleness, stowed = run.header, Staleness(cells), b""
+    graph, code = (planning.graph, planning.code) if planning else (_planned(run), run.code)
     if planning:
-        changed = _changed_nodes(run, planning.graph)
+        changed = _changed_nodes(run, graph)
         staleness.add(cell for cell in cells if cell.node.id in changed)
-        _check_nothing_repeats(run, planning.graph, staleness)
+        _check_nothing_repeats(run, graph, staleness)
         stowed = rounds.stow_plan(run, planning, step)
+    rewind = run.growth and Rewind(run, run.growth, staleness, graph, step)
     records = run.stored | survivors.for_retry(run, staleness, planning is not None, step)
+    grown = None
+    if rewind:
+        graph, grown = rewind.graph, rewind.finish(records, step)
+        header.rewinds += not (planning and planning.digest)
     rounds.erase_nodes(run, step)
-    # A run whose deadline passed before anything had begun may never have been approved.
-    if header.digest and header.stop and not header.round and not any(cell.record.ready for cell in cells):
+    # A run that was rejected, or whose deadline passed before anything had begun, may never have been approved.
+    if (
+        header.digest
+        and header.stop
+        and (header.grew or not header.round)
+        and not any(cell.record.ready for cell in cells)
+    ):
         header.hold = Reason.APPROVAL
     header.stop = None
     if planning:
         rounds.adopt(run, stowed, planning.digest, step)
-        _reopen(run, planning.graph, planning.code, _moved(records, run.graph, planning.graph), step)
-    else:
-        if not header.hold:
-            rounds.await_start(run, step)
-        _reopen(run, run.graph, run.code, records, step)
+    elif not header.hold:
+        rounds.await_start(run, step)
+    _reopen(run, graph, code, records if graph is run.graph else _moved(records, run.graph, graph), grown, step)
+
+
+def _planned(run: Run) -> Graph:
+    """The round's graph, without what async bodies have appended."""
+    return prefix(run.graph, run.graph.planned) if run.graph.planned else run.graph
 
 
 def _check_retryable(run: Run, event: Rerun, cells: list[AnyCell]) -> None:
@@ -96,7 +121,7 @@ def _replanned(run: Run) -> Planning:
 
 def _changed_nodes(run: Run, graph: Graph) -> set[str]:
     keys = {node.id: node.key for node in review(run.flow, graph).nodes}
-    rekeyed = {node.id for node in review(run.flow, run.graph).nodes if keys.get(node.id) != node.key}
+    rekeyed = {node.id for node in review(run.flow, _planned(run)).nodes if keys.get(node.id) != node.key}
     return rekeyed | {change.name for change in code_changes(run.graph.pins or {}, graph.pins or {})}
 
 
@@ -114,25 +139,20 @@ def _check_nothing_repeats(run: Run, graph: Graph, staleness: Staleness) -> None
 
 def _moved(records: dict[str, NodeRecord], old: Graph, new: Graph) -> dict[str, NodeRecord]:
     """The records under the addresses that their nodes have in the new graph, less those that it lacks."""
-    positions = {node.id: str(index) for index, node in enumerate(new.nodes)}
-    moved = {}
-    for address, record in records.items():
-        place, colon, role = address.partition(":")
-        parts = place.split(".")
-        parts[::2] = [positions.get(old.nodes[int(index)].id, "") for index in parts[::2]]
-        if all(parts):
-            moved[".".join(parts) + colon + role] = record
-    return moved
+    places = {node.id: index for index, node in enumerate(new.nodes)}
+    return {place: record for address, record in records.items() if (place := moved(address, old, places))}
 
 
-def _reopen(run: Run, graph: Graph, code: Code | None, records: dict[str, NodeRecord], step: Step) -> None:
+def _reopen(
+    run: Run, graph: Graph, code: Code | None, records: dict[str, NodeRecord], grown: Grown | None, step: Step
+) -> None:
     for record in records.values():
         if isinstance(record, CallRecord):
             record.settlements = ()  # the retry acts on them, so they are final
     packed = {NODE + address: pack(record) for address, record in records.items()}
     step.batch.puts[run.record].update(packed)
     step.size += sum(map(len, packed.values()))
-    storage.resume(run, graph, records)
+    storage.resume(run, graph, records, grown)
     run.round.code = code
 
 
@@ -143,5 +163,6 @@ def _revive(run: Run, event: Rerun, step: Step) -> str:
     header.state, header.failure, header.ended, header.request = "running", None, None, event.id
     if not header.stop:
         step.batch.puts[run.record][HALT] = None
+        header.cancellation, header.forced = "", False
     step.batch.scores[names.STUCK][run.id] = None
     return "accepted"

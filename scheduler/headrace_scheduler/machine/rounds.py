@@ -13,6 +13,7 @@ from headrace_scheduler.machine import files, nodes, parents, room, signals, und
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
 from headrace_scheduler.machine.keys import claims
 from headrace_scheduler.machine.kind import KINDS
+from headrace_scheduler.machine.kinds.body import rewinding, telling
 from headrace_scheduler.machine.kinds.call.batches import sharing
 from headrace_scheduler.machine.kinds.result import HANDOVER, handover
 from headrace_scheduler.machine.opening import open_round
@@ -68,6 +69,13 @@ def advance(run: Run, step: Step) -> None:
             nodes.attempt(nodes.move, run, agenda.popleft(), step)
             if len(step.jobs) > instructed:
                 return None
+        if run.growth and telling.has_work(run, run.growth):
+            if run.allowance <= 0 or step.is_full:
+                return carry_on(run, step)
+            _attempt(telling.go_on, run, step)
+            if ROUND in run.asked:
+                return None
+            continue
         if run.root.left:
             return None
         _attempt(_conclude, run, step)  # which may put an undo on the agenda, or begin the next round
@@ -146,7 +154,7 @@ def adopt(run: Run, stowed: bytes, digest: str, step: Step) -> None:
 def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: Step) -> None:
     header = run.header
     header.state, header.value, header.failure, header.ended = state, value, why, step.now
-    header.hold, header.due, header.paused = None, None, False
+    header.hold, header.due, header.paused, header.proposal = None, None, False, 0
     if batch := run.origin.batch:
         if why:
             sharing.fail_all(batch, why, step)
@@ -281,6 +289,10 @@ def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:
     step.reference(next_owner, arguments)
     signals.end_round(run, next_owner, step)
     erase_nodes(run, step)
+    if run.growth:
+        rewinding.erase(run.growth, step.batch.puts[run.record])
+    if header.grew:
+        header.digest = ""
     step.batch.puts[run.record][GRAPH] = None
     step.batch.blob_refs.pop(run.owner, None)
     step.batch.released_owners.add(run.owner)

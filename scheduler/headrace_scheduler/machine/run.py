@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any, TypeVar
 
-from headrace_core import addresses, names
-from headrace_core.flow.graph import Graph
+from headrace_core import addresses, names, oversight
+from headrace_core.flow.graph import Call, Graph
 from headrace_core.identity import owner
 from headrace_core.messages import Submission
 from headrace_core.packing import stowed_as
@@ -16,6 +16,7 @@ from headrace_core.records import SETTLED, Header, KeptSignal, NodeRecord, NodeS
 from headrace_core.records.streams import Stream
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
+from headrace_scheduler.machine.growth import Growth, awaits_around
 from headrace_scheduler.machine.instructions import Code, Instruction, Job, Load, Pending, Round
 from headrace_scheduler.machine.versions import Versions
 
@@ -55,6 +56,7 @@ class Run:
         "expecting",
         "files",
         "graph",
+        "growth",
         "header",
         "id",
         "items",
@@ -140,6 +142,8 @@ class Run:
         """What each open `each` fans out over."""
         self.files: Versions | None = None
         self.named: dict[str, list[int]] | None = None
+        self.growth: Growth | None = None
+        """Its async bodies, once it has a cell for one."""
         self._round: Round | None = None
         self.changed.clear()
         if self.asked:
@@ -148,7 +152,7 @@ class Run:
     def take_cells(self, other: "Run") -> None:
         """Have the round that another object for this run has opened, and not yet moved."""
         self.graph, self.root, self.agenda = other.graph, other.root, other.agenda
-        self.waits, self.size = other.waits, other.size
+        self.waits, self.size, self.growth = other.waits, other.size, other.growth
 
     def dissolve(self) -> None:
         """Break the cycles between cells, frames and scopes, so that a small run is freed without the collector."""
@@ -171,6 +175,9 @@ class Run:
             self._round = Round(
                 self.origin, self.header.round, self.flow, self.arguments, self.header.changes, self.graph
             )
+            if self.origin.oversight or self.header.grew:
+                self._round.overseen = oversight.covers_plans(self.origin, self.header)
+                self._round.edition = oversight.edition(self.origin, self.header)
         return self._round
 
     @property
@@ -229,7 +236,8 @@ class Run:
             if cell.record.state not in SETTLED:
                 self.agenda.append(cell)
                 for inner in cell.inner:
-                    self.close(inner)
+                    if not inner.of_body:
+                        self.close(inner)
 
     def dismiss(self, scope: Scope) -> None:
         """Close a scope whose result is no longer wanted. Its attempts are told to stop, and sealed ones end at once.
@@ -242,6 +250,8 @@ class Run:
     def is_stopping(self, cell: AnyCell) -> bool:
         """Whether a cell's work has been called off. A failure nearby only keeps new work from starting."""
         scope = cell.scope
+        if self.growth and isinstance(cell.op, Call) and cell.op.tier == "irreversible" and awaits_around(cell):
+            return False  # its await must give its outcome
         return scope.closed and (self.header.stop is not None or any(each.dismissed for each in scope.outwards()))
 
     def is_racing(self, cell: AnyCell) -> bool:

@@ -18,6 +18,11 @@ def forget(run: Run, slot: str, step: Step) -> None:
         step.batch.puts[run.record][SIGNAL + slot] = None
 
 
+def remember(run: Run, request: str) -> None:
+    """So that a signal that is delivered twice doesn't settle a later wait of the same name too."""
+    run.header.heard = (*run.header.heard, request)[-_REMEMBERED:]
+
+
 def reissue(run: Run, slot: str, step: Step) -> None:
     """Void a slot's tokens, and whatever was sent with them."""
     run.header.reissued[slot] = run.header.reissued.get(slot, 0) + 1
@@ -32,5 +37,5 @@ def end_round(run: Run, next_owner: str, step: Step) -> None:
             keep(run, slot, KeptSignal(signal.request, signal.value, signal.failure, carried=True), step)
             step.reference(next_owner, signal.value)
         else:
-            run.header.heard = (*run.header.heard, signal.request)[-_REMEMBERED:]
+            remember(run, signal.request)
             forget(run, slot, step)

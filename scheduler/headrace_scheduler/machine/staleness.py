@@ -25,6 +25,10 @@ class Staleness:
         """Mark some cells, and all that depends on them."""
         self._spread(seeds, self.stale)
 
+    def add_partly(self, heads: Iterable[AnyCell]) -> None:
+        """As `add`, but the cells inside them stay."""
+        self._spread(heads, self.stale, wholly=False)
+
     def reach(self, seeds: Iterable[AnyCell]) -> Stale:
         """What `add` would mark, had nothing been marked before."""
         return self._spread(seeds, {})
@@ -42,8 +46,8 @@ class Staleness:
         owner, taken = scope.owner, ("running", "succeeded", "failed")
         return owner is not None and owner.catches and owner.record.state in taken and owner not in self
 
-    def _spread(self, seeds: Iterable[AnyCell], stale: Stale) -> Stale:
-        pending = [(cell, True) for cell in seeds]
+    def _spread(self, seeds: Iterable[AnyCell], stale: Stale, wholly: bool = True) -> Stale:
+        pending = [(cell, wholly) for cell in seeds]
         while pending:
             cell, wholly = pending.pop()
             if cell in stale and stale[cell] >= wholly:

@@ -6,6 +6,7 @@ from headrace_core.messages import FINISHED, Approve, Cancel, Pause, Watch
 from headrace_core.records import HALT, Reason
 from headrace_scheduler.machine import parents, rounds, streams
 from headrace_scheduler.machine.kind import kind_of
+from headrace_scheduler.machine.kinds.body import approvals
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
@@ -15,6 +16,10 @@ def cancel(run: Run, event: Cancel, step: Step) -> str:
         return "duplicate" if run.header.state == "cancelled" else "closed"
     if not (event.parent and parents.detached(run, event, step)):
         step.batch.puts[run.record][HALT] = b"1"
+        if run.growth:
+            header = run.header
+            header.forced |= header.stop is not None and header.cancellation != event.id
+            header.cancellation, run.growth.cleaning_up = event.id, True
         by = {"parent": event.parent} if event.parent else {}
         message = f"Run {event.replaced_by} replaced it." if event.replaced_by else "The run was cancelled."
         rounds.stop(run, failure("cancelled", message, **by))
@@ -36,13 +41,23 @@ def pause(run: Run, event: Pause, step: Step) -> str:
 
 def approve(run: Run, event: Approve, step: Step) -> str:
     header = run.header
+    if run.growth and event.digest in run.growth.decided.values():
+        return approvals.repeated(run.growth, event)
     if not header.digest:
         raise HeadraceError("digest_mismatch", "This run has no plan that waits for approval.")
     if event.digest != header.digest:
         message = f"The run's plan has the digest {header.digest}, not {event.digest!r}. Review that plan first."
         raise HeadraceError("digest_mismatch", message)
+    if run.growth and header.proposal:
+        approvals.decide(run, run.growth, event.rejection, step)
+        return "accepted"
     if header.hold is not Reason.APPROVAL:
-        return "closed" if header.stop else "duplicate"
+        rejected = header.stop is not None and header.stop.code == "rejected"
+        same = rejected if event.rejection else not header.stop
+        return "duplicate" if same else "closed"
+    if event.rejection:
+        rounds.stop(run, event.rejection)
+        return "accepted"
     rounds.release(run)
     rounds.await_start(run, step)
     return "accepted"

@@ -162,6 +162,16 @@ class Step:
             self.reference(owner or run.owner, record)
         return record
 
+    def stow_all(self, run: Run, records: list[bytes]) -> list[bytes]:
+        """As `stow`, with one instruction for all."""
+        large = tuple(record for record in records if len(record) > INLINE_BYTES)
+        references = iter(run.ask(Store(large)) if large else ())
+        stowed = [next(references) if len(record) > INLINE_BYTES else record for record in records]
+        for record, reference in zip(records, stowed, strict=True) if large else ():
+            if reference is not record:
+                self.reference(run.owner, reference)
+        return stowed
+
     def reference(self, owner: str, data: bytes, files: Iterable[str] = ()) -> None:
         """Note that `owner` needs the blobs that `data` refers to, and those with the digests in `files`."""
         if digests := [*(digest for digest, _ in blobs_in(data)), *files]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 
 from headrace_broker.batch import ORIGIN
 from headrace_core import names
 from headrace_core.errors import is_outage
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
+from headrace_core.flow.turns import append
 from headrace_core.messages import Submission, unpack_submission
 from headrace_core.packing import Damaged, Newer, Unreadable, pack
 from headrace_core.records import (
@@ -25,10 +27,13 @@ from headrace_core.records import (
     unpack_signal,
 )
 from headrace_core.records.streams import STREAM, unpack_stream
+from headrace_core.records.turns import DECIDED, SPARE, TURN, numbered, unpack_spare, unpack_turn
 from headrace_scheduler.machine import filing, rounds
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.growth import Grown
 from headrace_scheduler.machine.kind import kind_of
+from headrace_scheduler.machine.kinds.body import telling, turns
 from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import note_unwritten, route
@@ -85,6 +90,7 @@ def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
         if not run.saved.header:
             unpack_submission(fields[ORIGIN]), unpack_header(fields[HEADER])
         graph = unpack_graph(*run.unstow(fields[GRAPH])) if GRAPH in fields else None
+        grown = _grown(run, graph, fields) if graph and run.header.grew else None
         records = {}
         for name, data in fields.items():
             if name.startswith(NODE) and graph:
@@ -94,7 +100,7 @@ def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
             elif name == STREAM:
                 run.stream = unpack_stream(data)
         if graph:
-            resume(run, graph, records)
+            resume(run, graph, records, grown)
         filing.restore(run)
     except Newer as error:
         step.log.append(("run left for a newer scheduler", {"run": run.id, "error": error.message}))
@@ -106,26 +112,39 @@ def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
     run.unread = None
 
 
-def resume(run: Run, graph: Graph, records: dict[str, NodeRecord]) -> None:
-    """Make a round's cells from their records. Nothing is replayed, so the order of past events doesn't matter."""
+def resume(run: Run, graph: Graph, records: dict[str, NodeRecord], grown: Grown | None = None) -> None:
+    """Make a round's cells from their records. No user code is run, so this costs the same for any flow."""
     run.reset()
     run.stored = records
     open_round(run, graph)
     failed: list[AnyCell] = []
-    pending = run.root.cells[::-1]
-    while pending:
-        cell = pending.pop()
-        for each in cell.with_side_calls():
-            _take_up(run, each)
-        for scope in reversed(cell.inner):
-            pending += reversed(scope.cells)
-        if cell.record.state == "failed":
-            failed.append(cell)
+    for cells in chain([run.root.cells], turns.reopen(run, grown) if grown else ()):
+        pending = cells[::-1]
+        while pending:
+            cell = pending.pop()
+            for each in cell.with_side_calls():
+                _take_up(run, each)
+            for scope in reversed(cell.inner):
+                pending += reversed(scope.cells)
+            if cell.record.state == "failed":
+                failed.append(cell)
     for cell in sorted(failed, key=lambda cell: cell.record.secondary):
         if cell.record.failure:
             route(run, cell, cell.record.failure)
     if run.header.stop:
         run.close(run.root)
+    if run.growth:
+        telling.take_up(run, run.growth)
+
+
+def _grown(run: Run, graph: Graph, fields: Mapping[str, bytes]) -> Grown:
+    """Read the turns of the round's async bodies, and append their nodes to its graph."""
+    stored = numbered(fields, TURN)
+    taken = dict(zip(stored, map(unpack_turn, run.unstow(*stored.values())), strict=True))
+    for turn in taken.values():
+        append(graph, turn)
+    decided = {serial: digest.decode() for serial, digest in numbered(fields, DECIDED).items()}
+    return Grown(taken, decided, {serial: unpack_spare(data) for serial, data in numbered(fields, SPARE).items()})
 
 
 def _take_up(run: Run, cell: AnyCell) -> None:

@@ -1,9 +1,10 @@
 """Which of a round's records a retry keeps. The others begin again, as their kinds say."""
 
-from headrace_core.records import SETTLED, EffectRecord, NodeRecord, Reason
+from headrace_core.records import SETTLED, BodyRecord, EffectRecord, NodeRecord, Reason
 from headrace_core.values import blobs_in
 from headrace_core.workspace import unpack_files
 from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.growth import awaits_around
 from headrace_scheduler.machine.instructions import FindMissing
 from headrace_scheduler.machine.kind import KINDS, Retrying, kind_of
 from headrace_scheduler.machine.run import Run
@@ -41,7 +42,8 @@ def for_undo(run: Run, cells: list[AnyCell], step: Step) -> dict[str, NodeRecord
         interrupted = record.state in ("skipped", "cancelled") or (record.state == "failed" and not record.failure)
         resumes = (interrupted and not is_caught(cell)) or (cell.catches and record.state == "failed")
         # In a run that has been stopped no handler may run, so the round's own undo takes over from any `catch`.
-        if resumes and not run.header.stop:
+        # An async body has heard how its nodes ended, so only a rewind may change them.
+        if resumes and not run.header.stop and not (isinstance(record, BodyRecord) or awaits_around(cell)):
             records[cell.address] = kind.afresh(run, cell, Retrying(), step)
     return records
 

@@ -5,6 +5,7 @@ from typing import Literal
 from headrace_core.errors import Failure
 from headrace_core.failures import failure
 from headrace_scheduler.machine.cells import AnyCell, Scope
+from headrace_scheduler.machine.growth import seen_before
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.opening import open_side_call
 from headrace_scheduler.machine.run import Run
@@ -38,7 +39,9 @@ def _to_undo(scope: Scope) -> list[AnyCell]:
     owed = [cell for cell in cells if kind_of(cell).owes_undo(cell)]
     if not owed:
         return []
-    relied_on = _beneath([cell for cell in cells if cell.record.irreversible])
+    irreversible = [cell for cell in cells if cell.record.irreversible]
+    seen = seen_before(irreversible)
+    relied_on = _beneath(irreversible + seen).union(seen)
     ends: dict[AnyCell, float] = {}
     for cell in cells:  # a failover may set the clock back, and nothing may seem to have ended before what it needed
         ends[cell] = max([cell.record.ended or 0, *(ends.get(need, 0) for need in _below(cell))])

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import CoroutineType
 from typing import Any
 
 from headrace_core.errors import HeadraceError
@@ -218,13 +219,34 @@ class Builder(Build):
         legs = self.scope.block.legs
         block = Block(self, (*legs, index - 1) if leg else legs)
         with self.nested(opener.id.removesuffix(":item"), block, (index,)) as scope:
-            value = body(Planned(Source(block, index, opener.id, given)))
+            value = body(opened := Planned(Source(block, index, opener.id, given)))
+            if type(value) is CoroutineType:
+                value = self.async_block(value, body, opened)
             result, hands_over = self.returned(value)
             last = self.add(GraphNode(f"{scope.id}:result", Result(), *result, (index, *scope.sinks)))
         block.open = False
         source = Source(block, last, scope.id, value.__source__.annotation if type(value) is Planned else Any)
         source.hands_over = hands_over
         return source
+
+    # These three differ in `awaiting/recorder.py`.
+
+    def splice(self, id: str, plan: Callable[[], Any]) -> Any:
+        """Record the nodes of a planned flow that the body calls."""
+        return plan()
+
+    def async_block(self, made: "CoroutineType[Any, Any, Any]", body: Callable[[Any], Any], opened: Planned) -> Any:
+        """A block's function has given a coroutine. Gives the planned value of running that."""
+        made.close()
+        message = (
+            f"`{made.__qualname__}` is an `async def`, and only an async flow can have such an arm, leg or handler. "
+            "Make this flow async, or declare the function as a flow and call that."
+        )
+        raise HeadraceError("invalid_declaration", message)
+
+    def patched(self, name: str) -> bool:
+        """A planned body is never replayed."""
+        return True
 
 
 def too_deep() -> HeadraceError:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from types import FrameType
 from typing import Any, NoReturn, TypeGuard, TypeVar, get_args, get_origin
 
@@ -16,6 +16,9 @@ E = TypeVar("E", bound=Exception)
 class Build:
     """The part of a builder that its planned values report their misuse to."""
 
+    awaits = False
+    """Whether it is for async bodies."""
+
     def __init__(self) -> None:
         self.building = True
         self.refusal: Exception | None = None
@@ -26,6 +29,9 @@ class Build:
         """Fail the build with the first error given here, even if the body catches it and goes on."""
         self.refusal = self.refusal or error
         return error
+
+    def wait(self, value: "Planned") -> Generator[Any, None, Any]:
+        refuse(value, "awaited", "Only the body of an `async def` flow can await it.")
 
 
 class Block:
@@ -63,7 +69,7 @@ def describe(node: str, path: tuple[Any, ...]) -> str:
 
 
 class Planned:
-    """Reading a field or an item gives another planned value. Anything else is refused."""
+    """Reading a field or an item gives another planned value, and an async body can await it. The rest is refused."""
 
     __slots__ = ("__source__",)
     __source__: Source
@@ -88,9 +94,22 @@ class Planned:
             _misused(self, "iterated or unpacked", _ITERATE)
         return iter([self[place] for place in range(len(items))])
 
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self.__source__.block.build.wait(self)
+
+    def __hash__(self) -> int:
+        if not _for_asyncio(self):
+            _misused(self, "used as a dict key or in a set", _COMPUTE)
+        return self.__source__.node
+
+    def __eq__(self, other: object) -> bool:
+        if not _for_asyncio(self):
+            _misused(self, "compared", _DECIDE)
+        return self is other
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if not self.__source__.block.build.building:
+        if not self.__source__.block.build.building or _for_asyncio(self):
             return Planned
         if _module(sys._getframe(1)).startswith("pydantic"):
             # Its compiled core would print an exception from here as "ignored". The build fails all the same.
@@ -106,6 +125,7 @@ class Planned:
 
 
 _set_source = vars(Planned)["__source__"].__set__
+Coroutine.register(Planned)  # so that asyncio makes a task of it wherever it would of a coroutine
 
 _COMPUTE = "Compute with it in an action, or with hr.apply(lambda value: ..., value)."
 _DECIDE = "Decide with hr.branch(condition, then=..., otherwise=...), and compute the condition with hr.apply."
@@ -144,6 +164,8 @@ def refuse(value: Planned, operation: str, fix: str) -> NoReturn:
 def misuse(value: Planned, operation: str, fix: str) -> HeadraceError:
     """The refusal for an operation on a planned value. The build fails with it, whether or not it is raised."""
     source = value.__source__
+    if source.block.build.awaits and not source.hands_over:
+        fix = f"In an async body, await it first. Otherwise: {fix}"
     error = HeadraceError(
         "planned_value_computed",
         f"`{source}` was {operation}, but it has no value while the flow is being planned. {fix}",
@@ -182,6 +204,11 @@ def _misused(value: Planned, operation: str, fix: str) -> NoReturn:
     refuse(value, operation, fix)
 
 
+def _for_asyncio(value: Planned) -> bool:
+    """Whether asyncio called a special method, as `gather` does to tell its arguments apart."""
+    return value.__source__.block.build.awaits and _module(sys._getframe(2)).startswith("asyncio.")
+
+
 def _module(frame: FrameType) -> str:
     """Whose code this is. `isinstance` with an abstract class passes through a frame of `abc`."""
     name = str(frame.f_globals.get("__name__"))
@@ -195,15 +222,14 @@ def _trap(operation: str, fix: str) -> Callable[..., NoReturn]:
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
 for _names, _operation, _fix in [
     ("bool", "used as a condition (`if`, `and`, `or`, `not`)", _DECIDE),
-    ("eq ne lt le gt ge", "compared", _DECIDE),
+    ("ne lt le gt ge", "compared", _DECIDE),
     ("contains", "searched with `in`", _DECIDE),
     ("len", "given to `len`", _COMPUTE),
     ("reversed next", "iterated or unpacked", _ITERATE),
     ("str format bytes fspath", "turned into text", _FORMAT),
     ("int float complex index round trunc floor ceil", "used as a number", _COMPUTE),
-    ("hash", "used as a dict key or in a set", _COMPUTE),
     ("call", "called", _COMPUTE),
-    ("await enter exit", "awaited or entered", _COMPUTE),
+    ("enter exit", "entered", _COMPUTE),
     ("setattr delattr setitem delitem", "changed", _COMPUTE),
     ("reduce_ex", "copied", "Pass it on as it is."),
     (f"neg pos abs invert {_ARITHMETIC} r{_ARITHMETIC.replace(' ', ' r')}", "used in arithmetic", _COMPUTE),

@@ -23,7 +23,7 @@ from headrace_core.flow.declarations.options import (
 )
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
 from headrace_core.flow.declarations.settings import AppSettings
-from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Child, Files, LimitSpec
+from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Child, Files, Graph, LimitSpec
 from headrace_core.flow.kinds.call import Usage, record_call
 from headrace_core.flow.kinds.flow_calls import record_flow_call
 from headrace_core.flow.locations import declaring
@@ -91,8 +91,13 @@ class Action(Declared, Generic[P, R]):
             return cast(R, self._call_now(args, kwargs))
         return cast(R, self.record(builder, self.usage, self.signature.bind(args, kwargs)))
 
-    async def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Await the function here and now. Type checkers take a plain call for one in a body, with nothing to await."""
+    def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        """The call in a form that type checkers let you await: a node in a flow's body, and elsewhere the function."""
+        if current_builder.get() is None:
+            return self._call_here(args, kwargs)
+        return cast("Coroutine[Any, Any, R]", self(*args, **kwargs))
+
+    async def _call_here(self, args: Any, kwargs: Any) -> R:
         result = self._call_now(args, kwargs)
         return cast(R, await result if inspect.iscoroutine(result) else result)
 
@@ -148,6 +153,9 @@ class Action(Declared, Generic[P, R]):
     def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any:
         """An action that is started by itself is a flow of one node."""
         return record_call(builder, self.signature, self.usage, arguments)
+
+    def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: object) -> None:
+        """Its one node is its whole plan."""
 
     def __fingerprint__(self) -> object:
         """An action that calls this one runs its plain function."""

@@ -1,7 +1,7 @@
-"""A flow: a function whose body is run to make a plan."""
+"""A flow: a function whose body is run to make a plan or, if it is async, to grow one."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
@@ -22,9 +22,10 @@ from headrace_core.flow.declarations.options import (
     stated_retention,
 )
 from headrace_core.flow.declarations.settings import AppSettings
-from headrace_core.flow.graph import Child, Next, Result
+from headrace_core.flow.graph import AsyncCall, Body, Child, Graph, Next, Result
+from headrace_core.flow.kinds.body import record_body
 from headrace_core.flow.kinds.flow_calls import record_flow_call
-from headrace_core.flow.planning.build import graph_to_review
+from headrace_core.flow.planning.build import Find, graph_to_review
 from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.flow.watching.screening import Screening
 from headrace_core.plan import Plan
@@ -44,12 +45,21 @@ class FlowCall(Generic[P, R]):
         self._files = declared_files(options)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Splice the flow's nodes into this plan."""
+        """Splice the flow's nodes into this plan. Those of an async flow join it as the run goes on."""
         flow = self._flow
         builder = self._builder()
         self._check_splice(builder)
         id, arguments = builder.new_id(flow.name, self._id), flow.signature.bind(args, kwargs)
-        outer, inherited = builder.scope, builder.priority
+        if flow.is_async:
+            return cast(R, record_body(builder, id, AsyncCall(flow.name), flow.signature, arguments, self._priority))
+        return cast(R, builder.splice(id, lambda: self._splice(builder, id, arguments)))
+
+    def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        """`await flow.acall(...)` is `await flow(...)`, in a form that type checkers accept."""
+        return cast("Coroutine[Any, Any, R]", self(*args, **kwargs))
+
+    def _splice(self, builder: Builder, id: str, arguments: dict[str, Any]) -> R:
+        flow, outer, inherited = self._flow, builder.scope, builder.priority
         try:
             builder.priority = inherited if self._priority is None else self._priority
             with builder.nested(id, outer.block, builder.predecessors()) as scope:
@@ -110,13 +120,14 @@ class FlowCall(Generic[P, R]):
 
 
 class Flow(Declared, FlowCall[P, R]):
-    def __init__(self, app: AppSettings, fn: Callable[P, R], options: FlowOptions) -> None:
+    def __init__(self, app: AppSettings, fn: Callable[..., Any], options: FlowOptions) -> None:
         check_names(options, FlowOptions)
         super().__init__(self, {})
         self._declare(app, fn, options.get("name"))
         self.fn = fn
-        if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
-            message = f"Flow {self.name!r} must be a plain `def`: it only plans, so it needn't await its actions."
+        self.is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(inspect.unwrap(fn))
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            message = f"Flow {self.name!r} yields, but must be a plain `def` or an `async def` that returns its result."
             raise HeadraceError("invalid_declaration", message)
         key, placement = options.get("idempotency_key"), options.get("placement")
         self.key_function = None if key is None else self.signature.adapted("idempotency_key", key)
@@ -136,6 +147,8 @@ class Flow(Declared, FlowCall[P, R]):
         return whole_plan(self.name, graph_to_review(self, self.signature.bind(args, kwargs)), {})
 
     def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any:
+        if self.is_async:
+            return record_body(builder, "root:body", Body(self.name), self.signature, arguments)
         if self._screening.must_watch(arguments):
             builder.watch(self._screening.package)
         builder.flows.append(self.name)
@@ -148,6 +161,16 @@ class Flow(Declared, FlowCall[P, R]):
                 None, f"the result of flow {self.name} (is a `return` missing?)", "invalid_result"
             )
         return value
+
+    def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: Find | None) -> None:
+        if self.is_async:
+            # These import asyncio, which is slow, and which most programs that declare flows have no use for.
+            from headrace_core.flow.awaiting.first_addition import append_first
+            from headrace_core.flow.awaiting.interpreter import Setting
+
+            find = glob or (lambda _: [])
+            setting = Setting(self.name, self.signature.codec, {self.name: self}, self.placement, find, pinned=True)
+            append_first(graph, arguments, setting)
 
     @cached_property
     def _screening(self) -> Screening:

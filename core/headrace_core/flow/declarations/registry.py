@@ -33,6 +33,13 @@ class ActionDecorator(Protocol):
     def __call__(self, fn: Callable[P, R], /) -> Action[P, R]: ...
 
 
+class FlowDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Flow[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Flow[P, R]: ...
+
+
 class _Actions:
     """Gives `action` and `declare` one set of overloads."""
 
@@ -74,9 +81,11 @@ class Registry(AppSettings):
         """Declare an action by its signature alone. Only workers need its `@action.implement`."""
 
     @overload
+    def flow(self, fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[FlowOptions]) -> Flow[P, R]: ...
+    @overload
     def flow(self, fn: Callable[P, R], /, **options: Unpack[FlowOptions]) -> Flow[P, R]: ...
     @overload
-    def flow(self, /, **options: Unpack[FlowOptions]) -> Callable[[Callable[P, R]], Flow[P, R]]: ...
+    def flow(self, /, **options: Unpack[FlowOptions]) -> FlowDecorator: ...
     @declaring
     def flow(self, fn: Any = None, /, **options: Unpack[FlowOptions]) -> Any:
         if fn is None:

@@ -10,6 +10,7 @@ from headrace_core.flow import graph
 from headrace_core.flow.kinds import (
     apply,
     blocks,
+    body,
     branch,
     call,
     catch,
@@ -43,6 +44,8 @@ KINDS: dict[type[graph.Op], Kind[Any]] = {
     graph.Token: waits.TokenKind(),
     graph.Child: flow_calls.ChildKind(),
     graph.Next: flow_calls.NextKind(),
+    graph.Body: body.BodyKind(),
+    graph.AsyncCall: body.AsyncCallKind(),
 }
 
 

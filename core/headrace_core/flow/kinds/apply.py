@@ -28,7 +28,7 @@ def apply(fn: Callable[..., object], /, *values: object, **keywords: object) -> 
     """Compute with planned values. `fn` runs in the scheduler, maybe more than once: keep it small and pure."""
     builder = active_builder("hr.apply")
     gives = _result_type(function_option("fn", fn))
-    fn = _as_of_now(fn)
+    fn = as_of_now(fn)
     for _, captured in captures(fn):
         if type(captured) is Planned:
             refuse_capture(captured)
@@ -62,7 +62,7 @@ def _result_type(fn: object) -> object:
     return Any if isinstance(hint, TypeVar) else hint
 
 
-def _as_of_now(fn: Callable[..., T]) -> Callable[..., T]:
+def as_of_now(fn: Callable[..., T]) -> Callable[..., T]:
     """Fix the variables that a function captures: it runs later, when a loop in the body has moved them on."""
     if type(fn) is not FunctionType or not fn.__closure__:
         return fn

@@ -32,7 +32,7 @@ def wait_for(name: str | None = None, type: Any = None, *, timeout: Timeout = No
     op = Wait(name="token", slot="", timeout=checks.optional_seconds("timeout", timeout))
     given = NO_INPUT if token is None else builder.value(token, "the token of hr.wait_for")
     if len(given[1]) == 1 and isinstance(issuer := builder.nodes[given[1][0].node].op, Token):
-        name, given = issuer.name, NO_INPUT
+        name, given, op.slot = issuer.name, NO_INPUT, issuer.slot  # only in an async body has it a slot by now
     return _wait(builder, name, op, given, type)
 
 

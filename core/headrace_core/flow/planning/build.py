@@ -34,6 +34,9 @@ class Plannable(Protocol):
 
     def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any: ...
 
+    def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: Find | None) -> None:
+        """Append what an async body does up to its first await."""
+
 
 class Built(NamedTuple):
     graph: Graph
@@ -53,6 +56,7 @@ def graph_to_review(flow: Plannable, arguments: dict[str, Any], glob: Find | Non
     received = {name: codec.decode(codec.encode(value, f"argument {name!r}")) for name, value in arguments.items()}
     graph, code = build(flow, received, reference_only, glob)
     pin_functions(graph, code, codec)
+    flow.look_ahead(graph, received, glob)
     return graph
 
 
@@ -89,11 +93,7 @@ def build_without_files(
     """Build for a run with no workspace, and refuse a flow that reads input files: it would silently find none."""
 
     def refuse(wanted: object) -> NoReturn:
-        raise HeadraceError(
-            "workspace_required",
-            f"Flow {flow.name!r} reads {str(wanted)!r}, but its run has no workspace. "
-            "Start it with a folder as its `workspace` option (--workspace on a command line).",
-        )
+        raise workspace_required(flow.name, wanted)
 
     built = build(flow, arguments, keep, refuse, rebuilding=rebuilding, queue=queue)
     if built.graph.has_files:
@@ -103,6 +103,14 @@ def build_without_files(
             if entry not in writes and not any(overlaps(entry, write) for write in writes):
                 refuse(entry)
     return built
+
+
+def workspace_required(flow: str, wanted: object) -> HeadraceError:
+    return HeadraceError(
+        "workspace_required",
+        f"Flow {flow!r} reads {str(wanted)!r}, but its run has no workspace. "
+        "Start it with a folder as its `workspace` option (--workspace on a command line).",
+    )
 
 
 def _run(

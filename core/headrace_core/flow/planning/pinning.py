@@ -11,7 +11,7 @@ from typing import Any
 
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import Fingerprint, Purpose, captures, changed_parts, fingerprint, format_1_identity
-from headrace_core.flow.graph import Apply, Call, Graph, Next
+from headrace_core.flow.graph import ONCE, Apply, Body, Call, Graph, Next
 from headrace_core.flow.planning.review import drafts
 from headrace_core.plan import Grounds, Pin, Plan, compile_plan
 from headrace_core.plan.files.filesets import Declared
@@ -23,7 +23,8 @@ from headrace_core.workspace import File, Workspace
 CODE_GONE = "its code was gone"
 NOT_AS_APPROVED = "since its plan was made, "
 BUILT_AGAIN = "its body, built again, "
-DRIFT_NOTES = CODE_GONE, NOT_AS_APPROVED, BUILT_AGAIN
+REPLAYED = "on replay, "
+DRIFT_NOTES = REPLAYED, CODE_GONE, NOT_AS_APPROVED, BUILT_AGAIN
 """How the note of a node that drifted begins."""
 
 
@@ -43,6 +44,9 @@ class Pinner:
         if entry is None or (entry[1] and not entry[1].current()):
             entry = self.taken[key] = fn, *self._take(fn, purpose)
         return entry[2]
+
+    def pin_node(self, code: str, fn: Callable[..., Any]) -> Pin:
+        return Pin() if code == ONCE else self.pin(fn)
 
     def departure(self, fn: Callable[..., Any], approved: Pin) -> str:
         """The note for a function that would use something other than what was approved. Empty if it wouldn't."""
@@ -98,8 +102,10 @@ def keep_identities(graph: Graph, code: dict[str, dict[str, Any]], old: Graph, c
 
 
 def pin_functions(graph: Graph, code: Mapping[str, Mapping[str, Any]], codec: Codec) -> None:
-    pin = Pinner(codec).pin
-    graph.pins = {node.id: pin(code[node.op.code][node.id]) for node in graph.nodes if isinstance(node.op, Apply)}
+    pin = Pinner(codec).pin_node
+    graph.pins = {
+        node.id: pin(node.op.code, code[node.op.code][node.id]) for node in graph.nodes if isinstance(node.op, Apply)
+    }
 
 
 def reads_of(graph: Graph) -> list[Declared]:
@@ -107,11 +113,13 @@ def reads_of(graph: Graph) -> list[Declared]:
 
 
 def hands_over(graph: Graph) -> bool:
-    """Whether the run may go on to another round, which could read any file."""
-    return any(isinstance(node.op, Next) for node in graph.nodes)
+    """Whether the run may go on to another round or to more nodes, which could read any file."""
+    return any(isinstance(node.op, Next | Body) for node in graph.nodes)
 
 
-def whole_plan(flow: str, graph: Graph, files: Mapping[str, File | None], masker: Masker = BY_NAME_ONLY) -> Plan:
+def whole_plan(
+    flow: str, graph: Graph, files: Mapping[str, File | None], masker: Masker = BY_NAME_ONLY, edition: str = ""
+) -> Plan:
     """The plan that people see and approve. Of `files`, only those that can be read count: a client that lacks the
     flow's code uploads more, and must get the same digest."""
     workspace, pins = Workspace(files), graph.pins or {}
@@ -121,4 +129,4 @@ def whole_plan(flow: str, graph: Graph, files: Mapping[str, File | None], masker
         {node.id: pins.get(node.id, Pin()) for node in graph.nodes if isinstance(node.op, Apply)},
         {node.op.action: Pin() for node in graph.nodes if isinstance(node.op, Call)},
     )
-    return compile_plan(flow, flow, list(drafts(graph, masker)), grounds=grounds)
+    return compile_plan(flow, flow, list(drafts(graph, masker, edition)), grounds=grounds)

@@ -1,6 +1,7 @@
 """A graph as the compiler's drafts. Keys cost a hash for each node, so they are derived only when someone looks."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from headrace_core.errors import HeadraceError
@@ -37,8 +38,8 @@ def review(flow: str, graph: Graph) -> Plan:
     return compile_plan(flow, flow, list(drafts(graph)))
 
 
-def drafts(graph: Graph, masker: Masker = BY_NAME_ONLY) -> Iterator[Draft]:
-    """`masker` affects only labels and groups, which are in no key or digest."""
+def drafts(graph: Graph, masker: Masker = BY_NAME_ONLY, edition: str = "") -> Iterator[Draft]:
+    """`masker` affects only labels and groups, which are in no key or digest. `edition` changes only those."""
     nodes = graph.nodes
     ids = [node.id for node in nodes]
     heads = {end: head for head, end in leg_ends(nodes).items()}
@@ -56,13 +57,18 @@ def drafts(graph: Graph, masker: Masker = BY_NAME_ONLY) -> Iterator[Draft]:
             blocks.append(_Block(end, blocks[-1].group + headings, blocks[-1].arms + arms))
         inputs += [Pending(ids[earlier]) for earlier in ((index - 1,) if kind.follows_previous else node.after)]
         files = node.files or _NO_FILES
+        appended = 0 < graph.planned <= index
+        if appended:
+            inputs += [Pending(ids[earlier]) for earlier in node.behind if earlier < index]
+        if edition and not index:
+            parameters.append(edition)
         yield Draft(
             node.id,
             kind.material(op, parameters, inputs),
             files.effects,
             kind=kind.category(op),
             priority=node.priority or 0,
-            conflict=files.conflict,
+            conflict="serialize" if appended and files.conflict == "fail" else files.conflict,  # checked already
             runtime=files.runtime,
             arms=blocks[-1].arms,
             label=kind.label(op, shown),
@@ -74,7 +80,12 @@ def drafts(graph: Graph, masker: Masker = BY_NAME_ONLY) -> Iterator[Draft]:
             ids[heads[index]] = node.id  # What uses an `each` or a `poll` depends on all of its leg.
 
 
-def _inputs(node: GraphNode, ids: list[str], masker: Masker) -> tuple[list[Input], list[str]]:
+def label(node: GraphNode) -> str:
+    """How a node is drawn, apart from its graph."""
+    return kind_of(node.op).label(node.op, _inputs(node, defaultdict(lambda: "a result"), BY_NAME_ONLY)[1])
+
+
+def _inputs(node: GraphNode, ids: list[str] | Mapping[int, str], masker: Masker) -> tuple[list[Input], list[str]]:
     """A node's inputs, argument by argument, and how to show each argument."""
     uses = [(ids[use.node], _codec.decode(use.path) if use.path else ()) for use in node.uses]
     if not node.parts:

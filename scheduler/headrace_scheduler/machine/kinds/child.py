@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from headrace_core import names
+from headrace_core import names, oversight
 from headrace_core.failures import failure, is_unknown
 from headrace_core.flow.graph import Child
 from headrace_core.identity import node_key, with_workspace
@@ -145,6 +145,7 @@ def _submission(run: Run, cell: ChildCell, step: Step) -> Submission:
         tenant=run.origin.tenant,
         weight=run.origin.weight,
         racing=run.is_racing(cell),
+        oversight=oversight.for_child(run.origin, run.header),
     )
 
 

@@ -1,7 +1,9 @@
 """`hr.each`: a leg for each item of a list."""
 
+from collections.abc import Sequence
+
 from headrace_core.failures import failure
-from headrace_core.flow.graph import GLUE, Each
+from headrace_core.flow.graph import GLUE, Each, GraphNode
 from headrace_core.plan import MAX_NODES
 from headrace_core.records import EachRecord, Reason
 from headrace_core.values.wire import array_header
@@ -70,11 +72,18 @@ def _items(run: Run, cell: EachCell, step: Step) -> list[bytes]:
     return run.items[cell]
 
 
-def _count_toward_limit(run: Run, cell: EachCell, legs: int) -> None:
+def count_more(run: Run, added: Sequence[GraphNode] = ()) -> int:
+    """How many of the round's nodes count toward the limit, with some that are about to be appended."""
+    nodes = run.graph.nodes
     if run.expanded is None:
-        run.expanded = _steps(run, 0, len(run.graph.nodes) - 1) + sum(map(_extra_width, run.root.walk()))
-    run.expanded -= _extra_width(cell)
-    cell.record.width = legs * max(1, _steps(run, cell.index + 1, cell.op.last))
+        run.expanded = _steps(nodes, 0, len(nodes) - 1) + sum(map(_extra_width, run.root.walk()))
+    run.expanded += _steps(added, 0, len(added) - 1, len(nodes))
+    return run.expanded
+
+
+def _count_toward_limit(run: Run, cell: EachCell, legs: int) -> None:
+    run.expanded = count_more(run) - _extra_width(cell)
+    cell.record.width = legs * max(1, _steps(run.graph.nodes, cell.index + 1, cell.op.last))
     run.expanded += cell.record.width - 1
     if run.expanded > MAX_NODES:
         message = (
@@ -84,13 +93,16 @@ def _count_toward_limit(run: Run, cell: EachCell, legs: int) -> None:
         raise NodeError(failure("graph_too_large", message))
 
 
-def _steps(run: Run, first: int, last: int) -> int:
-    """The nodes in a range that count toward the limit. Until it is expanded, an `each` counts as one."""
-    nodes, total = run.graph.nodes, 0
+def _steps(nodes: Sequence[GraphNode], first: int, last: int, offset: int = 0) -> int:
+    """The nodes in a range that count toward the limit. Until it is expanded, an `each` counts as one.
+
+    `offset` is the index that the first of `nodes` has in the graph.
+    """
+    total = 0
     while first <= last:
         op = nodes[first].op
         total += type(op) not in GLUE
-        first = (op.last if isinstance(op, Each) else first) + 1
+        first = (op.last - offset if isinstance(op, Each) else first) + 1
     return total
 
 

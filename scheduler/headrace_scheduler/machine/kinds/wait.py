@@ -5,7 +5,7 @@ from typing import ClassVar, cast
 from headrace_core import addresses
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, printable
-from headrace_core.flow.graph import BY_NAME, Next, Token, Wait
+from headrace_core.flow.graph import BY_NAME, OF_BODY, Body, Next, Token, Wait
 from headrace_core.identity import Address, read_token
 from headrace_core.messages import FINISHED, Reply, Signal
 from headrace_core.records import SETTLED, KeptSignal, Reason, WaitRecord
@@ -14,6 +14,7 @@ from headrace_scheduler.machine.cells import Cell, Scope
 from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import Decode, Drift, NodeError, ReadSignal, SameSignal
 from headrace_scheduler.machine.kind import Kind, Retrying
+from headrace_scheduler.machine.kinds.body import named_waits
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.settling import NOTHING, fail, succeed
 from headrace_scheduler.machine.step import Step
@@ -25,7 +26,7 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
     """Gives the verdict for the sender, or raises the refusal."""
     if event.id in run.header.heard:
         return "accepted"
-    address = _addressed(run, event)
+    address = named_waits.redirected(run, _addressed(run, event))
     if address.round != run.header.round:
         return "closed"
     slot, cells = address.slot, cast("list[WaitCell]", run.waits.get(address.slot, []))
@@ -60,6 +61,8 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
         _spend_attempt(run, question, event.id, step)
         raise HeadraceError(error.code, f"{error.message} {_cost(question)}") from None
     signals.keep(run, slot, kept, step)
+    if run.growth:
+        signals.remember(run, event.id)
     for cell in cells:
         if cell.record.reason in (Reason.SIGNAL, Reason.PERSON):
             _deliver(run, cell, kept, step) if kept.checked else run.start_over(cell)
@@ -72,6 +75,8 @@ class WaitKind(Kind[Wait, WaitRecord]):
     def open(self, run: Run, cell: WaitCell, scope: Scope) -> Scope:
         if slot := addresses.slot(cell.op.slot, cell.frame.legs) if cell.op.slot else cell.record.slot:
             run.waits.setdefault(slot, []).append(cell)
+        if run.growth and OF_BODY in cell.op.slot:
+            named_waits.note(run.growth, cell, cell.op)
         return scope
 
     def start(self, run: Run, cell: WaitCell, step: Step) -> None:
@@ -185,15 +190,15 @@ def _cost(cell: WaitCell) -> str:
 
 
 def _named(run: Run) -> dict[str, list[int]]:
-    """The graph's waits and tokens by name, its waits by slot, and under "" its handovers."""
+    """The graph's waits and tokens by name, its waits by slot, and under "" what may lead to more of them."""
     if run.named is None:
         run.named = {}
-        for index, node in enumerate(run.graph.nodes):
+        for index, node in enumerate(run.graph.nodes[: run.graph.planned or None]):
             op = node.op
             if isinstance(op, Wait | Token) and op.slot:
                 run.named.setdefault(op.name, []).append(index)
                 run.named.setdefault(addresses.slot(op.slot, ()), []).append(index)
-            elif isinstance(op, Next):
+            elif isinstance(op, Next | Body):
                 run.named[""] = [index]
     return run.named
 

@@ -14,10 +14,6 @@ def generator():
     yield 1
 
 
-async def coroutine():
-    return 1
-
-
 @pytest.fixture
 def app():
     return hr.App("declaring")
@@ -30,7 +26,6 @@ def app():
         (lambda app: app.flow(work, max_rounds=True), "`max_rounds`"),
         (lambda app: app.flow(work, deadline=-1), "`deadline`"),
         (lambda app: app.flow(work, placement="a/b"), "`placement`"),
-        (lambda app: app.flow(coroutine), "plain `def`"),
         (lambda app: app.flow("name"), "a function"),
         (lambda app: app.flow(generator), "`def`"),
         (lambda app: app.action(work, retries=3), "no option `retries`"),

@@ -1,0 +1,110 @@
+"""How an await ends: the future that a task waits on, and the exception that stands for a failed call."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from headrace_core.errors import Failure, HeadraceError, NodeFailed
+from headrace_core.flow.awaiting.loop import Loop, Task
+from headrace_core.values.introspection.class_names import class_name, imported_class
+
+_CANT_BE_RAISED = (StopIteration, StopAsyncIteration, BaseExceptionGroup)
+"""A coroutine turns the first two into other errors, and a group can't be made without its members."""
+
+
+class Outcome(asyncio.Future[Any]):
+    """Once its nodes have been appended, cancelling it only asks for them to stop. The run says when they have."""
+
+    number: int | None = None
+    """Of its await, once that has been appended."""
+    cancelled_in: int | None = None
+    """The turn in which it was asked to stop."""
+
+    def __init__(self, loop: Loop, ask_to_stop: Callable[[int], int]) -> None:
+        super().__init__(loop=loop)
+        self._own_loop = loop
+        self._ask_to_stop = ask_to_stop
+        self._message: Any = None
+        self._owed: list[Task] = []
+
+    def cancel(self, msg: Any = None) -> bool:
+        if self.number is None or self.done():
+            return super().cancel(msg)
+        if self.cancelled_in is None:
+            self.cancelled_in, self._message = self._ask_to_stop(self.number), msg
+        tasks = self._own_loop.cancelling[::-1]
+        self._owed = tasks[:1]
+        for inner, outer in pairwise(tasks):
+            if outer.waits_on is not inner:
+                break
+            self._owed.append(outer)
+        return True
+
+    def stopped(self) -> None:
+        super().cancel(self._message)
+
+    def give(self, result: object) -> None:
+        """If it was too late to stop, the tasks that were cancelled get the result, and are cancelled afterwards."""
+        self.set_result(result)
+        if self._owed:
+            self._own_loop.call_soon(self._cancel_later, [(task, task.cancelling()) for task in self._owed])
+
+    def _cancel_later(self, owed: list[tuple[Task, int]]) -> None:
+        """Runs when the first task has reached its next await. If it has ended instead, the one around it is next."""
+        task, requests = owed[0]
+        if task.done() and not task.cancelled() and owed[1:]:
+            self._own_loop.call_soon(self._cancel_later, owed[1:])
+        elif task.cancelling() >= requests and task.cancel(self._message):  # a `timeout` withdraws its own on exit
+            task.uncancel()
+
+
+def exception_for(failure: Failure) -> NodeFailed:
+    """An instance of the classes that the action raised, as far as this process knows them, and of `NodeFailed`.
+
+    No `__init__` is called, since a failure doesn't have its arguments. It has the plain attributes instead.
+    """
+    known = tuple(cls for name in failure.bases for cls in _called(name) if not issubclass(cls, _CANT_BE_RAISED))
+    cls = _combined(known)  # type: ignore[arg-type]
+    error: NodeFailed = BaseException.__new__(cls) if cls is NodeFailed else _blank(cls)
+    object.__setattr__(error, "args", (failure.message,))
+    own = {"code": failure.code, "message": failure.message, "data": failure.data}
+    vars(error).update(failure.data, **(own if isinstance(error, HeadraceError) else {}), failure=failure)
+    return error
+
+
+def _blank(cls: type[NodeFailed]) -> NodeFailed:
+    """Skips any `__new__` of the user's, which would want arguments."""
+    for base in cls.__mro__:
+        if base.__module__ == "builtins":
+            with suppress(TypeError):
+                return base.__new__(cls)  # type: ignore[no-any-return, call-overload]
+    return Exception.__new__(NodeFailed)
+
+
+@lru_cache(maxsize=256)
+def _combined(classes: tuple[type[Exception], ...]) -> type[NodeFailed]:
+    """`classes` has subclasses first. One that is final, or doesn't fit with the others, is left out."""
+    bases: tuple[type, ...] = (NodeFailed,)
+    combined: type[NodeFailed] = NodeFailed
+    for cls in classes:
+        if not issubclass(combined, cls):
+            with suppress(Exception):
+                combined = type((*bases, cls)[1].__name__, (*bases, cls), {"__module__": __name__})
+                bases = (*bases, cls)
+    return combined
+
+
+def _called(name: str) -> list[type[Exception]]:
+    if "<locals>" in name:  # each call of the function around it made another class of that name
+        return [cls for cls in _subclasses(Exception) if class_name(cls) == name][::-1]
+    cls = imported_class(name)
+    return [cls] if cls and issubclass(cls, Exception) else []
+
+
+def _subclasses(cls: type[Exception]) -> Iterator[type[Exception]]:
+    for subclass in type.__subclasses__(cls):
+        yield subclass
+        yield from _subclasses(subclass)

@@ -1,0 +1,244 @@
+"""The builder of async bodies. It holds each call back until something awaits it."""
+
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import suppress
+from contextvars import ContextVar
+from copy import copy
+from types import CoroutineType, FrameType
+from typing import Any, NamedTuple
+
+from headrace_core.errors import HeadraceError
+from headrace_core.failures import OWN_PACKAGES
+from headrace_core.flow.body.builder import NO_INPUT, BodyScope, Builder, Input
+from headrace_core.flow.body.planned import Block, Planned
+from headrace_core.flow.graph import BY_NAME, OF_BODY, Body, Files, GraphNode, Op, Result, Token, Wait
+from headrace_core.flow.kinds.apply import as_of_now
+from headrace_core.flow.locations import Line, point_at
+from headrace_core.flow.planning.build import reference_only
+from headrace_core.flow.watching.watcher import Watcher
+from headrace_core.identity import read_token
+from headrace_core.values import Codec
+
+_NOT_THE_USERS = OWN_PACKAGES | {"asyncio", "contextlib"}
+
+
+class _Slot(NamedTuple):
+    """Where the signal goes that a token or a wait of some name is for."""
+
+    slot: str
+    depth: int
+    wait: int | None
+    """`None` while it has only a token."""
+
+
+class Strand:
+    """One task's place in its body. A new task starts with a copy, so that a `with` block affects no other task."""
+
+    __slots__ = ("body", "calls", "priority", "scope", "slots", "top")
+
+    def __init__(self, body: int, scope: BodyScope, priority: int | None) -> None:
+        self.body = body
+        self.scope = self.top = scope
+        self.priority = priority
+        self.calls: list[int] = []
+        """Those that it has made since an await last raised in it."""
+        self.slots: dict[str, _Slot] = {}
+
+    def branch(self) -> "Strand":
+        scope = copy(self.top)
+        scope.sinks = {}
+        strand = Strand(self.body, scope, self.priority)
+        strand.slots = dict(self.slots)
+        return strand
+
+
+current_strand: ContextVar[Strand] = ContextVar("headrace_strand")
+
+
+class _Hold(Block):
+    """The block of one call's planned values. It goes with the last of them, which shows that the call was dropped."""
+
+    __slots__ = ("_dropped", "_node")
+
+    def __init__(self, recorder: "Recorder", node: int) -> None:
+        self.build, self.legs, self.open = recorder, (), True
+        self._dropped, self._node = recorder.dropped, node
+
+    def __del__(self) -> None:
+        self._dropped.append(self._node)
+
+
+class _Unstarted:
+    """Holds the coroutine of an arm. One that is never taken is closed, or Python would warn of it."""
+
+    def __init__(self, coroutine: "CoroutineType[Any, Any, Any]") -> None:
+        self._held = [coroutine]
+
+    def __call__(self) -> Awaitable[Any]:
+        return self._held.pop()
+
+    def __del__(self) -> None:
+        for coroutine in self._held:
+            coroutine.close()
+
+
+class Recorder(Builder):
+    """Its `nodes` are all the calls that were made, in that order. `additions.py` picks those that join the graph."""
+
+    awaits = True
+
+    def __init__(self, codec: Codec, placement: str | None, wait: Callable[[Planned], Generator[Any, None, Any]]):
+        self.block_of_bodies = Block(self)
+        self._idle = Strand(0, BodyScope("root", self.block_of_bodies), None)
+        outer = current_strand.set(self._idle)
+        super().__init__(codec, self._keep, placement)
+        current_strand.reset(outer)
+        self._wait = wait
+        self.replaying = False
+        self.contents: dict[bytes, bytes] = {}
+        """By reference, the large arguments that have yet to be stored."""
+        self.made: dict[int, tuple[Line, int]] = {}
+        """For each call that hasn't been appended: its line, and its body."""
+        self.dropped: list[int] = []
+        """The calls that nothing can use any more, unless something has."""
+        self.unawaited: list[int] = []
+        """The calls that start without an await."""
+        self.finished: set[int] = set()
+        """The nodes whose await has ended."""
+        self.blocks: dict[str, Callable[..., Awaitable[Any]]] = {}
+        """By node id, what starts each async arm, leg or handler."""
+        self.patches: dict[str, None] = {}
+        self.new_patches: list[str] = []
+
+    @property
+    def strand(self) -> Strand:
+        return current_strand.get(self._idle)
+
+    @property
+    def scope(self) -> BodyScope:
+        return current_strand.get(self._idle).scope
+
+    @scope.setter
+    def scope(self, scope: BodyScope) -> None:
+        self.strand.scope = scope
+
+    @property
+    def priority(self) -> int | None:
+        return current_strand.get(self._idle).priority
+
+    @priority.setter
+    def priority(self, priority: int | None) -> None:
+        self.strand.priority = priority
+
+    def step(
+        self,
+        id: str,
+        op: Op,
+        given: Input = NO_INPUT,
+        annotation: object = Any,
+        priority: int | None = None,
+        files: Files | None = None,
+        after: tuple[int, ...] | None = None,
+    ) -> Any:
+        planned = super().step(id, op, given, annotation, priority, files, after)
+        source, strand = planned.__source__, self.strand
+        self.made[source.node] = users_line(sys._getframe(1)), strand.body
+        if source.block is not self.block_of_bodies:
+            self.dropped.append(source.node)
+        elif op.unawaited and strand.scope is strand.top:
+            self.unawaited.append(source.node)
+        else:
+            source.block = _Hold(self, source.node)
+            strand.calls.append(source.node)
+        if type(op) is Wait or type(op) is Token:
+            self._assign_slot(source.node, op)
+        return planned
+
+    def wait(self, value: Planned) -> Generator[Any, None, Any]:
+        return self._wait(value)
+
+    def splice(self, id: str, plan: Callable[[], Any]) -> Any:
+        """A planned flow is watched as ever, and gives one value, which can be awaited whatever the flow returns."""
+        if self.scope is not self.strand.top:
+            return plan()
+        watcher = Watcher(self)
+        if not self.replaying and sys.gettrace() is None:
+            self.watch = watcher.start
+        try:
+            value = plan()
+        finally:
+            watcher.stop()
+            self.watch = lambda _: None
+        if watcher.refusal:
+            raise self.remember(watcher.refusal)
+        if type(value) is Planned:
+            return value
+        return self.step(f"{id}:result", Result(), self.value(value, f"the result of {id}"))
+
+    def async_block(self, made: "CoroutineType[Any, Any, Any]", body: Callable[[Any], Any], opened: Planned) -> Any:
+        """An arm's coroutine is kept for when its node starts. That of a leg or a handler was made with a planned
+        value, so it is made again then, with the real one."""
+        id, source = self.new_id("body"), opened.__source__
+        if source.block.legs or source.annotation is not Any:
+            made.close()
+            self.blocks[id] = body if inspect.iscoroutinefunction(body) else as_of_now(body)
+            return self.step(id, Body(""), self.value((opened,), "the input of a block"))
+        self.blocks[id] = _Unstarted(made)
+        return self.step(id, Body(""), self.value((), ""))
+
+    def patched(self, name: str) -> bool:
+        if name not in self.patches and not self.replaying:
+            self.patches[name] = None
+            self.new_patches.append(name)
+        return name in self.patches
+
+    def excuse(self) -> None:
+        """An await has raised in this task, so the calls that it was going to await may rightly be left."""
+        calls = self.strand.calls
+        for node in calls:
+            self.loose.pop(node, None)
+        calls.clear()
+
+    def loose_in(self, body: int) -> list[int]:
+        return [node for node in self.loose if node in self.made and self.made[node][1] == body]
+
+    def never_awaited(self, node: int) -> HeadraceError:
+        id = self.nodes[node].id
+        message = f"`{id}` was never awaited, so it would never start. Await it, return it, or pass it to another call."
+        return point_at(HeadraceError("unused_node", message, {"node": id}), *self.made[node][0])
+
+    def _keep(self, data: bytes) -> bytes:
+        reference = reference_only(data)
+        self.contents[reference] = data
+        return reference
+
+    def _assign_slot(self, index: int, op: Wait | Token) -> None:
+        """A name may be waited for many times, so each wait has a slot of its own. A token shares that of its task's
+        unfinished wait of the same name, or else that of the next."""
+        node, slots, depth = self.nodes[index], self.strand.slots, len(self.scope.block.legs)
+        if isinstance(op, Wait) and node.parts and not op.attempts:
+            return self._take_slot(node)
+        last, own = slots.get(op.name), f"{BY_NAME}{op.name}{OF_BODY}{node.id}"
+        if isinstance(op, Wait):
+            op.slot = op.slot or (last.slot if last and last.wait is None and last.depth == depth else own)
+            slots[op.name] = _Slot(op.slot, depth, index)
+        elif last and last.wait not in self.finished and last.depth <= depth:
+            op.slot, op.depth = last.slot, last.depth
+        else:
+            op.slot, op.depth = own, depth
+            slots[op.name] = _Slot(own, depth, None)
+        return None
+
+    def _take_slot(self, wait: GraphNode) -> None:
+        """The wait is on a token that the body has awaited, so the next token of that name must be another."""
+        with suppress(HeadraceError):
+            taken = "" if wait.uses else read_token(self.codec.decode(wait.parts[0])).slot.partition("\n")[0]
+            self.strand.slots = {name: slot for name, slot in self.strand.slots.items() if slot.slot != taken}
+
+
+def users_line(frame: FrameType | None) -> Line:
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("<flow>", 0)

@@ -1,0 +1,72 @@
+"""Gets rid of bodies whose runs have left memory.
+
+The garbage collector must not do that. It would run their `finally` blocks outside any flow, where calling an action
+calls its function. So they are kept alive until they have been unwound here, and what they await is thrown away.
+"""
+
+import atexit
+import ctypes
+import threading
+import weakref
+from collections import deque
+from contextlib import suppress
+
+from headrace_core.flow.awaiting.interpreter import Interpreter, Setting
+from headrace_core.flow.awaiting.loop import Task
+
+_ATTEMPTS = 32
+
+
+class Unloaded(BaseException):
+    """Raised at each await of a body that is being unwound. The run itself goes on."""
+
+
+class Loaded:
+    """Owns an interpreter. Once nothing refers to this, `unload_abandoned` unwinds the interpreter's tasks."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.interpreter = Interpreter(setting)
+        _live.add(self.interpreter)
+        weakref.finalize(self, _abandoned.append, self.interpreter).atexit = False
+
+
+_live: set[Interpreter] = set()
+_abandoned: deque[Interpreter] = deque()
+_unloading = threading.Lock()
+
+
+def unload_abandoned() -> None:
+    if _abandoned and _unloading.acquire(blocking=False):
+        try:
+            while _abandoned:
+                _unwind(_abandoned.popleft())
+        finally:
+            _unloading.release()
+
+
+def _unwind(interpreter: Interpreter) -> None:
+    interpreter.recorder.replaying = True
+    for _ in range(_ATTEMPTS):
+        if not (tasks := _tasks_of(interpreter)):
+            break
+        with suppress(BaseException), interpreter.loop.running():
+            for task in tasks:
+                waiter = task.waits_on
+                if waiter and not isinstance(waiter, Task) and not waiter.done():
+                    waiter.set_exception(Unloaded())
+            interpreter.loop.run_until_idle()
+    if _tasks_of(interpreter):  # it catches everything, and goes on
+        _keep_for_ever(interpreter)
+    _live.discard(interpreter)
+
+
+def _tasks_of(interpreter: Interpreter) -> list[Task]:
+    return [task for body in interpreter.bodies.values() for task in body.tasks]
+
+
+def _keep_for_ever(kept: object) -> None:
+    """Python's own shutdown empties every module, so only a reference that is never given back will do."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+
+
+atexit.register(_keep_for_ever, _live)

@@ -1,0 +1,175 @@
+"""What a run has in memory of its async bodies."""
+
+from collections import deque
+from typing import NamedTuple
+
+from headrace_core.errors import Failure
+from headrace_core.flow.graph import Body, Guard
+from headrace_core.flow.turns import Ending, Event, Role, Turn
+from headrace_core.records import BodyRecord
+from headrace_core.records.turns import Spare
+from headrace_scheduler.machine.cells import AnyCell, Cell, Scope
+from headrace_scheduler.machine.instructions import Resume, Script
+
+BodyCell = Cell[Body, BodyRecord]
+
+_ANY_FAILURE = Guard(0)
+
+
+class History:
+    """A body that the plan started, with the async flows and arms that it has started in turn."""
+
+    def __init__(self, root: BodyCell) -> None:
+        self.root = root
+        self.turns: list[Turn] = []
+        self.serials: list[int] = []
+        """Those under which its turns are stored."""
+        self.bodies: list[Running] = []
+        self.awaits: list[Awaited] = []
+        self.news: deque[News] = deque()
+        """What the bodies have yet to be told, in the order in which it happened."""
+        self.script = Script()
+        self.halted: int | None = None
+        """The turn that ended it without the bodies being told."""
+
+
+class Running:
+    """A body that has started. Its numbers are those of turns."""
+
+    def __init__(self, cell: BodyCell, history: History) -> None:
+        self.cell = cell
+        self.history = history
+        self.number = len(history.bodies)
+        self.begun: int | None = None
+        self.cancelled: int | None = None
+        self.cancel_is_due = False
+        self.ending: Ending | None = None
+        self.ended: int | None = None
+        self.result: Awaited | None = None
+        self.drained: deque[Awaited] = deque()
+        """Its awaits whose nodes have all settled, and which have yet to be looked at."""
+        self.undoing: list[Awaited] = []
+        history.bodies.append(self)
+
+
+class Awaited(Scope):
+    """The nodes of one await. A failure stops here, to be raised in the body, and only the body cancels them."""
+
+    __slots__ = ("added", "alerted", "body", "gated", "heard", "news", "number", "role", "stopped", "target")
+    of_body = True
+    target: AnyCell
+
+    def __init__(self, body: Running, role: Role, alerted: int) -> None:
+        super().__init__(body.cell.scope, body.cell, _ANY_FAILURE)
+        self.closed = False
+        self.body = body
+        self.role = role
+        self.alerted = alerted
+        self.number = len(body.history.awaits)
+        self.added = len(body.history.turns)
+        self.stopped: int | None = None
+        """The turn in which the body cancelled it."""
+        self.heard: int | None = None
+        self.news: News | None = None
+        self.gated: list[AnyCell] | None = None
+        """Its cells that wait for approval."""
+        body.history.awaits.append(self)
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.failure is not None and self.failure.code == "rejected"
+
+    def takes(self, failure: Failure) -> bool:
+        return failure.code not in ("outcome_unknown", "undo_failed")
+
+    def drained(self) -> None:
+        self.body.drained.append(self)
+
+
+class News(NamedTuple):
+    event: Event
+    about: Running | Awaited
+
+
+class Proposal(NamedTuple):
+    """An addition that needs approval."""
+
+    serial: int
+    end: int
+    """The size of the graph with it."""
+    awaits: list[Awaited]
+
+
+class Grown(NamedTuple):
+    """What the store has of a round's histories, each by its serial number."""
+
+    turns: dict[int, Turn]
+    decided: dict[int, str]
+    spares: dict[int, Spare]
+
+
+class Growth:
+    """All the histories of one round."""
+
+    def __init__(self) -> None:
+        self.cells: dict[str, BodyCell] = {}
+        """By address."""
+        self.bodies: dict[BodyCell, Running] = {}
+        self.histories: dict[str, History] = {}
+        """By the address of their first body."""
+        self.serial = 0
+        """For the next turn."""
+        self.ready: dict[History, None] = {}
+        """Those with news, which take turns."""
+        self.asking: tuple[History, list[News], Resume] | None = None
+        """Only one job is out at a time, because it numbers its nodes from the graph's present size."""
+        self.proposals: deque[Proposal] = deque()
+        self.decided: dict[int, str] = {}
+        """By serial number, the digest of each addition that was approved or rejected."""
+        self.spares: dict[int, Spare] = {}
+        self.spares_by_name: dict[str, list[int]] = {}
+        """By their node's id or, if their effects stand, by what they called."""
+        self.waits: dict[str, list[AnyCell]] = {}
+        """By name, those that may be open, and the latest."""
+        self.cleaning_up = False
+        """A body has been told that its run is cancelled, and irreversible attempts are still being refused."""
+
+    def stored(self) -> Grown:
+        turns = (pair for each in self.histories.values() for pair in zip(each.serials, each.turns, strict=True))
+        return Grown(dict(sorted(turns)), self.decided, self.spares)
+
+    def tell(self, history: History, news: News) -> None:
+        history.news.append(news)
+        self.ready[history] = None
+
+
+def awaits_around(cell: AnyCell) -> list[Awaited]:
+    """Innermost first."""
+    return [scope for scope in cell.scope.outwards() if isinstance(scope, Awaited)]
+
+
+def seen_before(cells: list[AnyCell]) -> list[AnyCell]:
+    """What these cells depend on without an edge: their bodies' inputs, and all that those had heard of by then."""
+    latest: dict[BodyCell, int] = {}
+    for awaited in (awaited for cell in cells for awaited in awaits_around(cell)):
+        latest[awaited.body.cell] = max(latest.get(awaited.body.cell, 0), awaited.added)
+    seen = [need for body in latest for need in body.needs()]
+    for body, turn in latest.items():
+        heard = (
+            each for each in body.inner if isinstance(each, Awaited) and each.heard is not None and each.heard <= turn
+        )
+        seen += (cell for awaited in heard for cell in awaited.cells)
+    return seen
+
+
+def failure_in(awaited: Awaited) -> Failure | None:
+    """Its own, or that of another await whose node it needed."""
+    pending, met = [awaited], {awaited}
+    for scope in pending:
+        if scope.failure:
+            return scope.failure
+        unmet = (need for cell in scope.cells for need in cell.needs() if need.record.state != "succeeded")
+        others = [other for need in unmet for other in awaits_around(need)[:1] if other not in met]
+        met.update(others)
+        pending += others
+    return None

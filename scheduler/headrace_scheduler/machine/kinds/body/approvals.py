@@ -1,0 +1,56 @@
+"""Additions that wait for approval. A run shows them one at a time, oldest first, while the rest of it goes on."""
+
+from headrace_core import oversight
+from headrace_core.errors import Failure
+from headrace_core.messages import Approve
+from headrace_core.records import SETTLED
+from headrace_core.records.turns import DECIDED
+from headrace_scheduler.machine.growth import Growth
+from headrace_scheduler.machine.instructions import Digest
+from headrace_scheduler.machine.kinds.body import turns
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.settling import fail
+from headrace_scheduler.machine.step import Step
+
+
+def is_behind(run: Run, growth: Growth) -> bool:
+    """Whether the header shows another addition than the oldest that is still wanted."""
+    proposals = growth.proposals
+    while proposals and not any(awaited.gated for awaited in proposals[0].awaits):
+        proposals.popleft()
+    return run.header.proposal != (proposals[0].end if proposals else 0)
+
+
+def show_next(run: Run, growth: Growth) -> None:
+    header, end = run.header, growth.proposals[0].end if growth.proposals else 0
+    if end:
+        header.digest = run.ask(Digest(end, oversight.edition(run.origin, header)))
+    elif header.proposal:  # the body has cancelled it
+        header.digest = ""
+    header.proposal = end
+
+
+def decide(run: Run, growth: Growth, rejection: Failure | None, step: Step) -> None:
+    """Approve or reject the addition that the header shows."""
+    proposal, header = growth.proposals.popleft(), run.header
+    growth.decided[proposal.serial], header.proposal = header.digest, 0
+    step.batch.puts[run.record][f"{DECIDED}{proposal.serial}"] = header.digest.encode()
+    for awaited in proposal.awaits:
+        if rejection and awaited.gated:
+            cells = (awaited.target, *awaited.cells)
+            fail(
+                run,
+                next(cell for cell in cells if not cell.inner and cell.record.state not in SETTLED),
+                rejection,
+                step,
+            )
+            run.close(awaited)
+        turns.open_gate(run, awaited)
+
+
+def repeated(growth: Growth, event: Approve) -> str:
+    """The verdict on a digest that has been approved or rejected before."""
+    serial = next(serial for serial, digest in growth.decided.items() if digest == event.digest)
+    awaits = (each for history in growth.histories.values() for each in history.awaits)
+    rejected = any(each.is_rejected and each.body.history.serials[each.added] == serial for each in awaits)
+    return "duplicate" if rejected == (event.rejection is not None) else "closed"

@@ -1,0 +1,98 @@
+"""Noticing that an await has ended, and that a body has."""
+
+from dataclasses import replace
+
+from headrace_core.errors import Failure
+from headrace_core.failures import failure, is_unknown
+from headrace_core.flow.graph import Call
+from headrace_core.flow.turns import Event
+from headrace_core.records import SETTLED
+from headrace_scheduler.machine import undo
+from headrace_scheduler.machine.growth import Awaited, Growth, News, Running, failure_in
+from headrace_scheduler.machine.kinds.body import turns
+from headrace_scheduler.machine.kinds.result import HANDOVER
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.settling import route, settle, succeed
+from headrace_scheduler.machine.step import Step
+
+
+def review(run: Run, growth: Growth, body: Running, step: Step) -> None:
+    """Something has changed in a body's awaits, or around it."""
+    cell, history = body.cell, body.history
+    if body.undoing:
+        body.drained.extend(body.undoing)
+        body.undoing.clear()
+    if history.halted is None and history.root.scope.closed and _must_not_be_entered(run, body):
+        turns.halt(run, history, None, step)
+    while body.drained:
+        _drained(run, growth, body.drained.popleft(), step)
+    if history.halted is None and cell.scope.closed and not body.cancel_is_due:
+        body.cancel_is_due = True
+        growth.tell(history, News("cancel", body))
+    if not cell.open and not body.undoing and (body.ended is not None or history.halted is not None):
+        _end(run, body, step)
+
+
+def _must_not_be_entered(run: Run, body: Running) -> bool:
+    """An unknown outcome leaves no safe clean-up, and a body that has drifted can't be replayed to get to its own."""
+    return is_unknown(run.root.failure) or run.header.forced or body.history.root.record.drifted is not None
+
+
+def _drained(run: Run, growth: Growth, awaited: Awaited, step: Step) -> None:
+    history = awaited.body.history
+    if history.halted is None and awaited.breached:
+        turns.halt(run, history, None, step)
+    if history.halted is not None and awaited.undoing is None:
+        return None
+    if awaited.role == "unawaited" and awaited.failure:
+        return turns.halt(run, history, awaited.failure, step)
+    event = _outcome(awaited)
+    if awaited.stopped is not None and not _is_too_late(awaited, event):
+        progress, event = undo.pursue(run, awaited), "cancelled"
+        if isinstance(progress, Failure):
+            return turns.halt(run, history, replace(progress, node=run.node_id(awaited.target)), step)
+        if progress == "busy":
+            return awaited.body.undoing.append(awaited)
+    wanted = awaited.role == "call" or (awaited.role == "timer" and awaited.stopped is None)
+    if wanted and history.halted is None and not awaited.news:
+        awaited.news = News(event, awaited)
+        growth.tell(history, awaited.news)
+    return None
+
+
+def _outcome(awaited: Awaited) -> Event:
+    record = awaited.target.record
+    if record.state == "succeeded" and not awaited.failure:
+        return "handover" if record.value.startswith(HANDOVER) else "value"
+    return "failure" if failure_in(awaited) else "cancelled"
+
+
+def _is_too_late(awaited: Awaited, event: Event) -> bool:
+    """Whether an await that was cancelled gives its outcome all the same, because something irreversible has run."""
+    return event != "cancelled" and any(
+        cell.record.irreversible
+        or (isinstance(cell.op, Call) and cell.op.tier == "irreversible" and cell.record.started)
+        for cell in awaited.walk()
+    )
+
+
+def _end(run: Run, body: Running, step: Step) -> None:
+    cell, history, result = body.cell, body.history, body.result
+    if cell.record.state in SETTLED:
+        return None
+    if cell is history.root:
+        history.script.unload()
+    if history.halted is not None:
+        why = history.root.record.failure
+    elif result and result.stopped is None and result.target.record.state == "succeeded":
+        return succeed(run, cell, result.target.record.value, step)
+    else:
+        why = failure_in(result) if result else body.ending.failure if body.ending else None
+    breached = not why and any(awaited.breached for awaited in cell.inner)
+    if not (why or breached or cell.scope.closed or history.halted is not None):
+        why = failure("flow_failed", "The body returned the value of a call that it had cancelled.")
+    if why:  # unlike `fail`, this keeps the name of the node where it began
+        cell.record.failure = why = replace(why, node=why.node or run.node_id(cell).removesuffix(":body"))
+        cell.record.secondary = not route(run, cell, why)
+    settle(run, cell, "failed" if why or breached else "cancelled", step)
+    return None

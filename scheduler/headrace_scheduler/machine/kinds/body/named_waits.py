@@ -1,0 +1,52 @@
+"""Which wait a name means, where async bodies may wait for the same name again and again.
+
+Each of their waits has a slot of its own. A signal that no wait is open for is kept in the name's plain slot, and the
+next wait of that name takes it over.
+"""
+
+from headrace_core import addresses
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import BY_NAME, OF_BODY, Wait
+from headrace_core.identity import Address
+from headrace_core.records import SETTLED
+from headrace_scheduler.machine import signals
+from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.growth import Growth
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+
+def note(growth: Growth, cell: AnyCell, op: Wait) -> None:
+    waits = growth.waits.setdefault(op.name, [])
+    while waits and waits[-1].record.state in SETTLED:
+        waits.pop()
+    waits.append(cell)
+
+
+def appended(run: Run, growth: Growth, made: list[AnyCell], step: Step) -> None:
+    for cell in made if run.signals else ():
+        if isinstance(op := cell.op, Wait) and op.slot:
+            plain, own = addresses.slot(BY_NAME + op.name, ()), addresses.slot(op.slot, ())
+            if (kept := run.signals.get(plain)) and plain not in run.waits and own not in run.signals:
+                signals.forget(run, plain, step)
+                signals.keep(run, own, kept, step)
+
+
+def redirected(run: Run, address: Address) -> Address:
+    """The address of the wait that a name's plain slot stands for now."""
+    base = addresses.slot_base(address.slot)
+    if run.growth and base.startswith(BY_NAME) and OF_BODY not in base and address.round == run.header.round:
+        slot = _slot_for(run, run.growth, base.removeprefix(BY_NAME)) or address.slot
+        return Address(address.run, address.round, slot, address.attempt)
+    return address
+
+
+def _slot_for(run: Run, growth: Growth, name: str) -> str | None:
+    """That of the open wait or, if the latest wait got a signal, of that one: a repeat must not settle the next."""
+    waits = growth.waits.get(name, [])
+    open = [cell for cell in waits if cell.record.state not in SETTLED and not cell.scope.closed]
+    if len(open) > 1:
+        message = f"Several waits called {name!r} are open. Complete one by its token, from the run's status."
+        raise HeadraceError("ambiguous_signal", message)
+    slots = [addresses.slot(cell.op.slot, cell.frame.legs) for cell in open or waits[-1:] if isinstance(cell.op, Wait)]
+    return slots[0] if open or (slots and slots[0] in run.signals) else None

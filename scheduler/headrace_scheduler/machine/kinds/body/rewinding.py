@@ -1,0 +1,189 @@
+"""Retrying a run that has async bodies: each history is cut back to before the first thing that no longer stands.
+
+What the bodies had heard by then stays as it is, failures too. Nodes that they had appended, but not heard of, are
+retried as a planned flow's are. Later nodes leave the graph, and the bodies append whatever they now need.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import turns as stored_turns
+from headrace_core.flow.graph import Call, Child, Emit, Graph, Wait, subject
+from headrace_core.flow.turns import Turn, renumbered
+from headrace_core.packing import pack
+from headrace_core.records import BodyRecord, NodeRecord, Reason, WaitRecord
+from headrace_core.records.turns import DECIDED, SPARE, TURN, Spare
+from headrace_scheduler.machine import signals, spares
+from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.growth import Awaited, Grown, Growth, History, Running, awaits_around
+from headrace_scheduler.machine.kind import Retrying, kind_of
+from headrace_scheduler.machine.opening import moved
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.staleness import Staleness
+from headrace_scheduler.machine.step import Step
+
+
+class Rewind:
+    def __init__(self, run: Run, growth: Growth, staleness: Staleness, planned: Graph, step: Step) -> None:
+        """Decide where to cut, and ask for all that `finish` will need. `planned` is the graph that is to grow."""
+        self._run, self._growth = run, growth
+        self._cuts = {history: len(history.turns) for history in growth.histories.values()}
+        while self._cut_further(staleness):
+            pass
+        for history in self._cuts:
+            self._check_clean_up(history, staleness)
+        self._dropped = {cell: None for each in self._awaits() if self._is_dropped(each) for cell in each.walk()}
+        self._heard = {cell: None for each in self._awaits() if self._is_heard(each) for cell in each.walk()}
+        staleness.cells = [cell for cell in staleness.cells if cell not in self._heard and cell not in self._dropped]
+        self._standing = {cell: spares.digest(run, cell, step) for cell in self._dropped if _stands(cell)}
+        emitted = (cell for cell in self._dropped if isinstance(cell.op, Emit) and cell.record.state == "succeeded")
+        self._emitted = {cell: spares.digest(run, cell, step) for cell in emitted}
+        self.graph, self._turns = self._kept(planned)
+        self._stowed = step.stow_all(run, [pack(turn) for turn in self._turns.values()])
+
+    def finish(self, records: dict[str, NodeRecord], step: Step) -> Grown:
+        """Complete the records that the rest of the retry has chosen, and store the histories as they now are."""
+        run, growth, fields = self._run, self._growth, step.batch.puts[self._run.record]
+        records.update((each.address, each.record) for cell in self._heard for each in cell.with_side_calls())
+        for cell, body in growth.bodies.items():
+            if records.get(cell.address, cell.record) is not cell.record:
+                records[cell.address] = self._record_of(body)
+        rejected = (each for each in self._awaits() if each.is_rejected and not self._is_heard(each))
+        asked_again = {each.body.history.serials[each.added] for each in rejected}
+        decided = {
+            serial: growth.decided[serial] for serial in growth.decided.keys() & self._turns.keys() - asked_again
+        }
+        kept = list(growth.spares.values()) + [spare for cell in self._dropped for spare in self._spares(cell, step)]
+        erase(growth, fields)
+        fields.update((f"{TURN}{serial}", data) for serial, data in zip(self._turns, self._stowed, strict=True))
+        fields.update((f"{DECIDED}{serial}", digest.encode()) for serial, digest in decided.items())
+        fields.update((f"{SPARE}{serial}", pack(spare)) for serial, spare in enumerate(kept))
+        step.size += sum(map(len, self._stowed))
+        run.header.proposal = 0
+        return Grown(self._turns, decided, dict(enumerate(kept)))
+
+    # Where to cut
+
+    def _cut_further(self, staleness: Staleness) -> bool:
+        """A cut makes more cells stale, and a stale cell that was heard of moves the cut. Tells if either happened."""
+        before = dict(self._cuts), len(staleness.stale)
+        staleness.add(cell for cell in staleness.cells if cell.undone and not self._is_written_off(cell, staleness))
+        for history, cut in self._cuts.items():
+            cut = self._cuts[history] = min(cut, *self._limits(history, staleness))
+            staleness.add(cell for each in history.awaits if each.added >= cut for cell in each.cells)
+            staleness.add(each.target for each in history.awaits if each.role == "timer" and each.heard == cut)
+            staleness.add_partly(body.cell for body in history.bodies if _ended(body) >= cut)
+        return before != (self._cuts, len(staleness.stale))
+
+    def _limits(self, history: History, staleness: Staleness) -> Iterator[int]:
+        cut = self._cuts[history]
+        yield from self._troubles(history, staleness)
+        yield cut
+        for body in history.bodies:
+            if staleness.stale.get(body.cell) and body.begun is not None:
+                yield body.begun
+            if body.cell.record.drifted is not None:
+                yield body.cell.record.drifted
+        for awaited in history.awaits:
+            if awaited.heard is not None and any(cell in staleness for cell in awaited.cells):
+                yield awaited.heard
+            if awaited.stopped is not None and awaited.role != "timer" and not self._is_heard(awaited):
+                yield awaited.stopped
+            if any(cell.record.reason is Reason.PLAN_DRIFT and not cell.inner for cell in awaited.cells):
+                yield awaited.added
+
+    def _troubles(self, history: History, staleness: Staleness) -> Iterator[int]:
+        """The turns in which what ended each body began, unless something has dealt with that."""
+        for body in history.bodies:
+            cell = body.cell
+            ended_badly = cell.record.state in ("failed", "cancelled")
+            if ended_badly and not any(map(self._is_heard, awaits_around(cell))) and not staleness.is_caught(cell):
+                turns = (body.ending.since if body.ending else None, body.cancelled, history.halted)
+                yield from (turn for turn in turns if turn is not None)
+
+    def _is_written_off(self, cell: AnyCell, staleness: Staleness) -> bool:
+        """Whether it stays undone: it was the body that chose to undo it, in a part of the history that stands."""
+        stopped = (each.stopped is not None and self._is_heard(each) for each in awaits_around(cell))
+        return staleness.is_caught(cell) or any(stopped)
+
+    def _check_clean_up(self, history: History, staleness: Staleness) -> None:
+        since = min(self._troubles(history, staleness), default=len(history.turns))
+        for cell in (cell for each in history.awaits if each.alerted >= since for cell in each.walk()):
+            if cell.record.irreversible or _stands(cell):
+                node = self._run.node_id(cell)
+                message = (
+                    f"The flow cleaned up after its failure with {node}, which isn't sealed. A retry would go on as if "
+                    "that had never happened. Start a new run."
+                )
+                raise HeadraceError("not_retryable", message, {"node": node})
+
+    def _awaits(self) -> Iterator[Awaited]:
+        return (awaited for history in self._cuts for awaited in history.awaits)
+
+    def _is_dropped(self, awaited: Awaited) -> bool:
+        return awaited.added >= self._cuts[awaited.body.history]
+
+    def _is_heard(self, awaited: Awaited) -> bool:
+        ended = awaited.stopped if awaited.role == "timer" and awaited.heard is None else awaited.heard
+        return ended is not None and ended < self._cuts[awaited.body.history]
+
+    # What is left
+
+    def _kept(self, planned: Graph) -> tuple[Graph, dict[int, Turn]]:
+        """The turns before the cuts, renumbered for the graph that they make."""
+        old = self._run.graph
+        kept = dict(
+            sorted(
+                pair for each, cut in self._cuts.items() for pair in zip(each.serials[:cut], each.turns, strict=False)
+            )
+        )
+        nodes = [*planned.nodes, *(node for turn in kept.values() for node in turn.nodes)]
+        places = {node.id: index for index, node in enumerate(nodes)}
+        graph = replace(planned, nodes=list(planned.nodes), pins=planned.pins and dict(planned.pins), planned=0)
+        for serial, turn in kept.items():
+            added = tuple(renumbered(node, lambda index: places[old.nodes[index].id]) for node in turn.nodes)
+            root, begun = (address and moved(address, old, places) for address in (turn.root, turn.begun))
+            kept[serial] = replace(turn, nodes=added, root=root, begun=begun)
+            stored_turns.append(graph, kept[serial])
+        return graph, kept
+
+    def _record_of(self, body: Running) -> NodeRecord:
+        old, cut = body.cell.record, self._cuts[body.history]
+        if body.begun is None or body.begun >= cut:
+            return BodyRecord()
+        return BodyRecord("running", ready=old.ready, started=old.started, attempts=1, arguments=old.arguments)
+
+    def _spares(self, cell: AnyCell, step: Step) -> Iterator[Spare]:
+        run, id, record = self._run, self._run.node_id(cell), cell.record
+        history = awaits_around(cell)[0].body.history
+        if cell in self._standing:
+            root = run.node_id(history.root)
+            yield Spare(id, record, root, self._cuts[history], subject(cell.op), self._standing[cell])
+            return
+        fresh = kind_of(cell).afresh(run, cell, Retrying(stale=True), step)
+        # A call that stands may have been given the wait's token.
+        if isinstance(record, WaitRecord) and record.slot and not record.prompt and not self._standing:
+            signals.reissue(run, record.slot, step)
+        if cell in self._emitted or (isinstance(cell.op, Call | Child | Wait) and record.attempts):
+            yield Spare(id, fresh, arguments=self._emitted.get(cell, b""))
+
+
+def erase(growth: Growth, fields: dict[str, bytes | None]) -> None:
+    for history in growth.histories.values():
+        fields.update(dict.fromkeys(f"{TURN}{serial}" for serial in history.serials))
+    fields.update(dict.fromkeys(f"{DECIDED}{serial}" for serial in growth.decided))
+    fields.update(dict.fromkeys(f"{SPARE}{serial}" for serial in growth.spares))
+
+
+def _stands(cell: AnyCell) -> bool:
+    """Whether it has had an effect that hasn't been undone."""
+    effective = cell.record.irreversible or (isinstance(cell.op, Call) and cell.op.tier != "sealed")
+    return effective and cell.record.state == "succeeded" and not cell.undone
+
+
+def _ended(body: Running) -> int:
+    """The last turn of a body, or -1 while it goes on."""
+    halted = body.history.halted if body.cell.record.state != "succeeded" else None
+    return max(turn for turn in (body.ended, halted if body.ended is None else None, -1) if turn is not None)

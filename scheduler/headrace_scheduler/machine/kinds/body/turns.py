@@ -1,0 +1,187 @@
+"""Carrying out a turn: its addition gets cells, and its cancellations take effect. Loading a run does the same."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from headrace_core.errors import Failure
+from headrace_core.flow import turns
+from headrace_core.flow.graph import Apply, Wait
+from headrace_core.flow.turns import Turn
+from headrace_core.packing import pack
+from headrace_core.records import SETTLED
+from headrace_core.records.turns import TURN
+from headrace_scheduler.machine import spares
+from headrace_scheduler.machine.cells import AnyCell, Frame
+from headrace_scheduler.machine.growth import (
+    Awaited,
+    BodyCell,
+    Grown,
+    Growth,
+    History,
+    Proposal,
+    Running,
+    awaits_around,
+)
+from headrace_scheduler.machine.opening import link, make_cells
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+
+def running(growth: Growth, cell: BodyCell) -> Running:
+    """The body of a cell, which joins its history the first time."""
+    if cell not in growth.bodies:
+        around = awaits_around(cell)
+        history = around[0].body.history if around else growth.histories.setdefault(cell.address, History(cell))
+        growth.bodies[cell] = Running(cell, history)
+    return growth.bodies[cell]
+
+
+def record(run: Run, history: History, turn: Turn, stowed: bytes, step: Step) -> list[AnyCell]:
+    """Store a new turn, and carry it out. Gives the cells of its addition."""
+    growth = cast(Growth, run.growth)
+    step.batch.puts[run.record][f"{TURN}{growth.serial}"] = stowed
+    step.size += len(stowed)
+    turns.append(run.graph, turn)
+    made = carry_out(run, growth, history, growth.serial, turn)
+    for number in turn.cancels:
+        stop(run, history.awaits[number])
+    if turn.event == "cancel" and (result := history.bodies[turn.subject].result):
+        stop(run, result)
+    for ending in turn.endings:
+        run.agenda.append(history.bodies[ending.body].cell)
+    return made
+
+
+def halt(run: Run, history: History, why: Failure | None, step: Step) -> None:
+    """End a history without entering its bodies. They fail with `why`, once what is under way has ended."""
+    if history.halted is None:
+        turn = Turn("halt", 0, step.now, root=history.root.address)
+        record(run, history, turn, pack(turn), step)
+        _close_all(run, history)
+    if why and not history.root.record.failure:
+        history.root.record.failure = why
+        run.changed[history.root] = None
+
+
+def stop(run: Run, awaited: Awaited) -> None:
+    awaited.news = None
+    open_gate(run, awaited)
+    run.dismiss(awaited)
+    if not awaited.left:
+        awaited.drained()
+        run.agenda.append(awaited.body.cell)
+
+
+def open_gate(run: Run, awaited: Awaited) -> None:
+    for cell in awaited.gated or ():
+        cell.missing -= 1
+        run.agenda.append(cell)
+    awaited.gated = None
+
+
+def carry_out(run: Run, growth: Growth, history: History, serial: int, turn: Turn) -> list[AnyCell]:
+    """What is the same for a new turn and for a loaded one. Its nodes are in the graph already."""
+    number, made = len(history.turns), []
+    if turn.event == "begin":
+        history.bodies[turn.subject].begun = number
+    elif turn.event == "cancel":
+        body = history.bodies[turn.subject]
+        body.cancelled, body.cancel_is_due = number, True
+        if body.result:
+            body.result.stopped = number
+    elif turn.event == "halt":
+        history.halted = number
+    else:
+        history.awaits[turn.subject].heard = number
+    if turn.nodes:
+        made = _open(run, growth, history, serial, turn)
+    for cancelled in turn.cancels:
+        history.awaits[cancelled].stopped = number
+    for ending in turn.endings:
+        body = history.bodies[ending.body]
+        body.ending, body.ended = ending, number
+    history.turns.append(turn)
+    history.serials.append(serial)
+    growth.serial = serial + 1
+    return made
+
+
+def reopen(run: Run, grown: Grown) -> Iterator[list[AnyCell]]:
+    """Carry out a loaded run's turns. Each one's cells must be taken up at once: the next may be in their legs."""
+    growth, stored = run.growth, grown.turns
+    if not growth:
+        return
+    growth.decided = grown.decided
+    spares.adopt(growth, grown.spares)
+    for serial, turn in stored.items():
+        body = running(growth, growth.cells[turn.begun or turn.root])
+        if made := carry_out(run, growth, body.history, serial, turn):
+            yield [cell for cell in made if isinstance(cell.scope, Awaited)]
+
+
+def take_up(run: Run) -> None:
+    """After `reopen`: close what the turns had closed, and look again at what has ended unheard, in that order."""
+    for history in cast(Growth, run.growth).histories.values():
+        unheard = [awaited for awaited in history.awaits if awaited.heard is None]
+        for awaited in history.awaits:
+            if awaited.stopped is not None:
+                open_gate(run, awaited)
+                run.dismiss(awaited)
+            elif awaited.is_rejected:
+                run.close(awaited)
+        if history.halted is not None:
+            _close_all(run, history)
+        for awaited in sorted((each for each in unheard if not each.left), key=_ended):
+            awaited.drained()
+        run.agenda.extend(body.cell for body in history.bodies if body.cell.record.state not in SETTLED)
+
+
+def _open(run: Run, growth: Growth, history: History, serial: int, turn: Turn) -> list[AnyCell]:
+    frame: Frame = run.root.cells[0].frame
+    first = index = len(frame.cells)
+    frame.cells += [None] * len(turn.nodes)
+    made: list[AnyCell] = []
+    for each in turn.awaits:
+        body = history.bodies[each.body]
+        awaited, owner = Awaited(body, each.role, each.alerted), body.cell
+        made += make_cells(run, frame, awaited, index, index + each.size)
+        awaited.target = frame[index + each.target]
+        owner.inner = owner.inner or []
+        owner.inner.append(awaited)
+        owner.open += awaited.left > 0
+        if each.role == "result":
+            body.result, body.ended = awaited, len(history.turns)
+        index += each.size
+    if turn.needs_approval and serial not in growth.decided:
+        growth.proposals.append(Proposal(serial, index, _gate(history.awaits[-len(turn.awaits) :], made)))
+    link(run, made)
+    for node in turn.nodes:
+        if isinstance(node.op, Apply | Wait):
+            run.round.scripts[node.id] = history.script
+    history.script.firsts[len(history.turns)] = first
+    return made
+
+
+def _gate(awaits: list[Awaited], made: list[AnyCell]) -> list[Awaited]:
+    """Hold back an addition's cells. A lone timer or emit goes ahead, so a timeout covers the wait for approval."""
+    gated = [each for each in awaits if each.role in ("call", "result") or len(each.cells) > 1] or awaits
+    for awaited in gated:
+        awaited.gated = []
+    for cell in made:
+        if cell.record.state == "pending" and (cells := awaits_around(cell)[0].gated) is not None:
+            cells.append(cell)
+            cell.missing += 1
+    return gated
+
+
+def _close_all(run: Run, history: History) -> None:
+    history.news.clear()
+    for awaited in history.awaits:
+        if awaited.left:
+            open_gate(run, awaited)
+            run.close(awaited)
+    run.agenda.extend(body.cell for body in history.bodies)
+
+
+def _ended(awaited: Awaited) -> float:
+    return max(cell.record.ended or 0 for cell in awaited.cells)

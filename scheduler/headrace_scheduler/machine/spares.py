@@ -1,0 +1,72 @@
+"""The records that a retry took out of the graph, and how a call that is made again gets its own back."""
+
+from collections.abc import Mapping
+from hashlib import sha256
+
+from headrace_core.flow.graph import Call, Child, subject
+from headrace_core.flow.planning.pinning import REPLAYED
+from headrace_core.records.turns import SPARE, Spare
+from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.growth import Growth, awaits_around
+from headrace_scheduler.machine.inputs import input_of
+from headrace_scheduler.machine.instructions import Drift
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.settling import NOTHING, succeed
+from headrace_scheduler.machine.step import Step
+
+
+def adopt(growth: Growth, spares: Mapping[int, Spare]) -> None:
+    growth.spares = dict(spares)
+    for serial, spare in spares.items():
+        growth.spares_by_name.setdefault(spare.subject or spare.id, []).append(serial)
+
+
+def digest(run: Run, cell: AnyCell, step: Step) -> bytes:
+    return sha256(input_of(run, cell, step)).digest()
+
+
+def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
+    """A cell is about to start. Tells whether it has been given the result of an earlier call instead."""
+    around = awaits_around(cell)
+    if not around or cell.role != "call" or cell.record.attempts:
+        return False
+    root, named = run.node_id(around[0].body.history.root), growth.spares_by_name
+    serials = named.get(subject(cell.op), []) if isinstance(cell.op, Call | Child) else []
+    standing = {
+        serial: spare
+        for serial in serials
+        if (spare := growth.spares[serial]).root == root and around[0].added >= spare.turn
+    }
+    if standing:
+        arguments = digest(run, cell, step)
+        same = next((serial for serial, spare in standing.items() if spare.arguments == arguments), None)
+        if same is None:
+            raise Drift(_note(next(iter(standing.values()))))
+        _take(run, growth, cell, same, step)
+        run.files = None
+        succeed(run, cell, cell.record.value, step)
+        return True
+    for serial in named.get(run.node_id(cell), [])[-1:]:
+        emitted = growth.spares[serial].arguments
+        repeats = bool(emitted) and emitted == digest(run, cell, step)
+        _take(run, growth, cell, serial, step)
+        if repeats:
+            succeed(run, cell, NOTHING, step)
+        return repeats
+    return False
+
+
+def _take(run: Run, growth: Growth, cell: AnyCell, serial: int, step: Step) -> None:
+    spare = growth.spares.pop(serial)
+    growth.spares_by_name[spare.subject or spare.id].remove(serial)
+    step.batch.puts[run.record][f"{SPARE}{serial}"] = None
+    if type(spare.record) is type(cell.record):
+        cell.record = spare.record
+        run.changed[cell] = None
+
+
+def _note(spare: Spare) -> str:
+    return (
+        f"{REPLAYED}after a retry, `{spare.subject}` is called with other arguments than {spare.id} had, and the "
+        "effect of that call stands. Make the body pass the same ones, and retry with `replan`; or cancel the run."
+    )

@@ -1,0 +1,110 @@
+import asyncio
+
+import pytest
+
+import headrace as hr
+from tests.support.stage import refusal
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def send(app, stage):
+    return app.action(lambda text: stage.log.append(f"send {text}"), name="send", tier="irreversible")
+
+
+def asked(run, *earlier):
+    """The digest that a run waits on, once that is a new one."""
+
+    def digests():
+        return [wait.name for wait in run.status().waiting if wait.reason == "approval" and wait.name not in earlier]
+
+    return eventually(digests)[0]
+
+
+def test_an_agent_thinks_freely_and_asks_before_it_acts(app, stage, send):
+    think = stage.step("think")
+
+    @app.flow
+    async def agent():
+        await think()
+        thought = await think()
+        await send(thought)
+        try:
+            await send(thought)
+        except hr.NodeFailed as error:
+            return error.failure.code, str(error)
+
+    run = stage.start(agent, approval=True)
+    first = asked(run)
+    assert (first, stage.log) == (agent.plan().digest, [])
+    run.approve(first)
+    second = asked(run, first)
+    assert (stage.log, run.plan().digest, run.status().digest) == (["think", "think"], second, second)
+    assert "send(text='think')" in run.plan().tree()
+    assert (run.approve(first), run.approve(second)) == ("duplicate", "accepted")
+    third = asked(run, second)
+    assert (run.approve(second), run.reject(third, "once is enough")) == ("duplicate", "accepted")
+    assert run.result(20) == ("rejected", "The plan was rejected: once is enough")
+    assert (run.approve(third), stage.log) == ("closed", ["think", "think", "send think"])
+
+
+def test_children_and_later_rounds_ask_too_and_a_digest_approves_once(app, stage, send):
+    @app.flow
+    def helper():
+        return send("from the child")
+
+    @app.flow
+    async def again():
+        await send("again")
+        return again.to()
+
+    @app.flow
+    async def agent():
+        await helper.child()
+        return again.to()
+
+    run = stage.start(agent, approval=True)
+    run.approve(first := asked(run))
+    child = stage.client.get(stage.waits(run, "child")[0].name)
+    digest = asked(child)
+    assert not stage.log
+    child.approve(digest)
+    run.approve(second := asked(run, first))
+    asked(run, second)
+    assert refusal(run.approve, second) == "digest_mismatch"
+    assert stage.log == ["send from the child", "send again"]
+    run.cancel()
+    assert stage.cancelled(run)
+
+
+def test_a_rejected_call_is_asked_for_again_after_a_retry(app, stage, send):
+    @app.flow
+    async def agent():
+        await send("hello")
+
+    run = stage.start(agent, approval=True)
+    run.reject(first := asked(run))
+    assert stage.failure(run).code == "rejected"
+    run.retry()
+    run.approve(asked(run, first))
+    assert (run.result(20), stage.log) == (None, ["send hello"])
+
+
+def test_a_timeout_covers_the_wait_for_approval(app, stage, send):
+    @app.flow
+    async def agent():
+        try:
+            await asyncio.wait_for(send("hello"), 0.05)
+        except TimeoutError:
+            return "nobody came"
+
+    assert (stage.execute(agent, approval=True), stage.log) == ("nobody came", [])
+
+
+def test_rejecting_a_planned_flow_fails_its_run(app, stage, send):
+    run = stage.start(app.flow(lambda: send("hello"), name="planned"), approval=True)
+    assert (run.reject(digest := asked(run)), stage.failure(run).code) == ("accepted", "rejected")
+    assert (run.reject(digest), run.approve(digest)) == ("duplicate", "closed")
+    run.retry()
+    assert (asked(run), stage.log) == (digest, [])
+    run.cancel()

@@ -1,0 +1,229 @@
+import asyncio
+import threading
+
+import pytest
+
+import headrace as hr
+from tests.support.stage import refusal, states
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def blocking(app, threaded):
+    """Declares an action that lasts until the test lets it end."""
+    may_end = threading.Event()
+
+    def declare(name, **options):
+        def action():
+            threaded.log.append(name)
+            while not may_end.wait(0.005):
+                pass
+            return name
+
+        return app.action(action, name=name, **options)
+
+    declare.release = may_end.set
+    yield declare
+    may_end.set()
+
+
+def test_asyncio_keeps_durable_time(app, virtual):
+    async def after(seconds):
+        return await asyncio.sleep(seconds, seconds)
+
+    @app.flow
+    async def flow():
+        order = [await next for next in asyncio.as_completed([after(300), after(100), after(200)])]
+        done, pending = await asyncio.wait([asyncio.create_task(after(n)) for n in (5, 500)], timeout=50)
+        for task in pending:
+            task.cancel()
+        try:
+            async with asyncio.timeout(60):
+                await hr.wait_for("never")
+        except TimeoutError:
+            order.append("timeout")
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(hr.apply(str, n)) for n in range(2)]
+        return order, [task.result() for task in (*done, *tasks)], await asyncio.wait_for(after(1), 2)
+
+    began = virtual.now()
+    assert virtual.start(flow).result() == ([100, 200, 300, "timeout"], [5, "0", "1"], 1)
+    assert virtual.now() - began == pytest.approx(300 + 50 + 60 + 1, abs=0.1)
+
+
+def test_a_task_group_fails_the_run_with_its_call(app, stage):
+    broken = stage.step("broken", fails=1)
+
+    @app.flow
+    async def flow():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(hr.sleep(0.3))
+            group.create_task(broken())
+
+    run = stage.start(flow)
+    assert stage.failure(run).node == "root.broken"
+    assert states(run) == {"sleep": "cancelled", "broken": "failed"}
+    run.retry()
+    run.result(20)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_irreversible_call_gives_its_outcome_and_the_cancellation_comes_next(app, threaded, blocking, nested):
+    charge, ship = blocking("charge", tier="irreversible"), threaded.step("ship")
+
+    @app.flow
+    async def flow():
+        seen = []
+
+        async def order():
+            seen.append(await (asyncio.create_task(charge()) if nested else charge()))
+            await ship()
+
+        task = asyncio.create_task(order())
+        await hr.wait_for("stop")
+        task.cancel()
+        await asyncio.wait([task])
+        return seen, task.cancelled()
+
+    run = threaded.start(flow)
+    eventually(lambda: threaded.log)
+    run.signal("stop")
+    run.status()
+    blocking.release()
+    assert (run.result(20), threaded.log) == ((["charge"], True), ["charge"])
+
+
+def test_a_timeout_that_an_irreversible_call_outlasts_leaves_no_cancellation_behind(app, virtual):
+    @app.action(tier="irreversible")
+    def charge():
+        virtual.take(10)
+        return "paid"
+
+    @app.flow
+    async def flow():
+        async with asyncio.timeout(1):
+            receipt = await charge()
+        return receipt, await asyncio.wait_for(charge(), 1), await hr.apply(str, 1)
+
+    assert virtual.start(flow).result() == ("paid", "paid", "1")
+
+
+def test_a_compensable_call_is_undone_before_its_await_raises(app, virtual):
+    after = virtual.step("after")
+
+    @app.action(tier="compensable")
+    def reserve():
+        virtual.take(10)
+
+    reserve.undo(lambda result: virtual.log.append("undo"))
+
+    @app.flow
+    async def flow():
+        try:
+            await asyncio.wait_for(reserve(), 1)
+        except TimeoutError:
+            await after()
+
+    virtual.start(flow).result()
+    assert virtual.log == ["undo", "after"]
+
+
+def test_a_sealed_call_is_not_waited_for(app, threaded, blocking):
+    slow = blocking("slow")
+
+    @app.flow
+    async def flow():
+        task = asyncio.create_task(slow())
+        await hr.wait_for("stop")
+        task.cancel()
+        return "done"
+
+    run = threaded.start(flow)
+    eventually(lambda: threaded.log)
+    run.signal("stop")
+    assert run.result(20) == "done"
+
+
+def test_cancelling_the_run_raises_in_the_body_and_its_clean_up_may_be_irreversible(app, stage):
+    reserve, refund = stage.step("reserve", tier="compensable"), stage.step("refund", tier="irreversible")
+    tidy = stage.step("tidy")
+
+    async def background():
+        try:
+            await asyncio.sleep(1000)
+        finally:
+            await tidy()
+
+    @app.flow
+    async def flow():
+        task = asyncio.create_task(background())
+        try:
+            await hr.wait_for("never")
+        except asyncio.CancelledError:
+            await asyncio.wait([task])
+            await refund()
+            await reserve()
+            raise
+
+    run = stage.start(flow)
+    stage.waits(run, "signal")
+    run.cancel()
+    assert stage.cancelled(run)
+    assert stage.log == ["tidy", "refund", "reserve", "undo reserve"]
+
+
+def test_a_second_cancel_cuts_the_clean_up_short(app, stage):
+    @app.flow
+    async def stubborn():
+        while True:
+            try:
+                await hr.wait_for("never")
+            except BaseException:
+                continue
+
+    run = stage.start(stubborn)
+    stage.waits(run, "signal")
+    run.cancel()
+    eventually(lambda: "never#2" in states(run))
+    run.cancel()
+    assert stage.cancelled(run)
+
+
+def test_a_deadline_lets_the_body_clean_up(app, virtual):
+    tidy = virtual.step("tidy")
+
+    @app.flow(deadline=5)
+    async def flow():
+        try:
+            await hr.wait_for("go")
+        finally:
+            await tidy()
+
+    run = virtual.start(flow)
+    assert (virtual.failure(run).code, virtual.log) == ("deadline_exceeded", ["tidy"])
+    run.retry()
+    run.signal("go")
+    run.result(20)
+
+
+def test_an_unknown_outcome_ends_the_run_without_entering_the_body(app, virtual):
+    tidy = virtual.step("tidy")
+
+    @app.action(tier="irreversible", timeout=1)
+    def charge() -> str:
+        virtual.take(10)
+        return "late"
+
+    @app.flow
+    async def flow():
+        try:
+            return await charge()
+        finally:
+            await tidy()
+
+    run = virtual.start(flow)
+    assert (virtual.failure(run).code, virtual.log) == ("outcome_unknown", [])
+    assert refusal(run.retry) == "outcome_unknown"
+    run.settle("charge", "paid")
+    run.retry()
+    assert (run.result(20), virtual.log) == ("paid", ["tidy"])
