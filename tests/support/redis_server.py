@@ -131,9 +131,15 @@ def watched_group(directory, replicas):
         yield sentinel, primary, copies
 
 
-def tls_settings(directory, port):
-    """A server's arguments for TLS on `port`, and its self-signed certificate."""
+def self_signed(directory):
+    """The files of a key and its certificate, for 127.0.0.1."""
     key, cert = directory / "key.pem", directory / "cert.pem"
     request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test -addext"
     subprocess.run([*request.split(), "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert], check=True)
+    return key, cert
+
+
+def tls_settings(directory, port):
+    """A server's arguments for TLS on `port`, and its self-signed certificate."""
+    key, cert = self_signed(directory)
     return ["--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"], cert

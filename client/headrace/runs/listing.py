@@ -21,9 +21,17 @@ def flow_names(connection: Connection) -> list[str]:
     return sorted({*connection.runs.flows(), *(flow.name for flow in declared)})
 
 
-def find_runs(connection: Connection, flow: str | None, state: RunState | None, tag: str | None) -> Iterator[Summary]:
+def find_runs(
+    connection: Connection,
+    flow: str | None,
+    state: RunState | None,
+    tag: str | None,
+    *,
+    since: float = -math.inf,
+    until: float = math.inf,
+) -> Iterator[Summary]:
     """Newest first: by their end if they have finished, and else by their start. Read page by page, as asked for."""
-    return (run for _, run in _timed_runs(connection, flow, state, tag))
+    return (run for _, run in _timed_runs(connection, flow, state, tag, since, until))
 
 
 def last_started(connection: Connection) -> str | None:
@@ -38,11 +46,16 @@ def last_started(connection: Connection) -> str | None:
 
 
 def _timed_runs(
-    connection: Connection, flow: str | None, state: RunState | None, tag: str | None
+    connection: Connection,
+    flow: str | None,
+    state: RunState | None,
+    tag: str | None,
+    since: float = -math.inf,
+    until: float = math.inf,
 ) -> Iterator[tuple[float, Summary]]:
     states = [checks.choice("state", state, STATES)] if state else STATES
     flows = [flow] if flow else flow_names(connection)
-    candidates = connection.runs.newest(flows, states, tag)
+    candidates = connection.runs.newest(flows, states, tag, since, until)
     seen: set[str] = set()
     while page := list(islice(candidates, PAGE)):
         for (time, _), head in zip(page, connection.runs.heads([id for _, id in page]), strict=True):

@@ -136,10 +136,12 @@ class RunReader:
         """The flows of which a scheduler has seen a run."""
         return [flow for flow, _ in self._retrying(self._store.scan, names.FLOWS, -math.inf, math.inf, _MOST_FLOWS)]
 
-    def count(self, flows: Iterable[str], state: RunState) -> int:
-        return sum(self._retrying(self._store.count, [names.runs_index(flow, state) for flow in flows]))
+    def count(self, flows: Iterable[str], state: RunState, since: float = -math.inf, until: float = math.inf) -> int:
+        return sum(self._retrying(self._store.count, [names.runs_index(flow, state) for flow in flows], since, until))
 
-    def newest(self, flows: Sequence[str], states: Sequence[RunState], tag: str | None) -> Iterator[tuple[float, str]]:
+    def newest(
+        self, flows: Sequence[str], states: Sequence[RunState], tag: str | None, since: float, until: float
+    ) -> Iterator[tuple[float, str]]:
         """The times and ids of runs that may match, newest first, read a page at a time.
 
         The indexes by flow or those by tag are read, whichever are smaller, so the caller must check each run.
@@ -149,7 +151,7 @@ class RunReader:
         counts = dict(zip(indexes + tagged, self._retrying(self._store.count, indexes + tagged), strict=True))
         if tagged and sum(counts[index] for index in tagged) <= sum(counts[index] for index in indexes):
             indexes = tagged
-        return heapq.merge(*(self._newest(index) for index in indexes if counts[index]), reverse=True)
+        return heapq.merge(*(self._newest(index, since, until) for index in indexes if counts[index]), reverse=True)
 
     def maybe_unseen(self, flows: Sequence[str]) -> Iterator[str]:
         """The unfinished runs that are so new that no scheduler may have seen them yet."""
@@ -163,9 +165,9 @@ class RunReader:
         found = self._retrying(partial(self._store.scan, names.ATTENTION, -math.inf, math.inf, limit, offset=offset))
         return [(since, names.run_of(record)) for record, since in found]
 
-    def _newest(self, index: str) -> Iterator[tuple[float, str]]:
+    def _newest(self, index: str, low: float, high: float) -> Iterator[tuple[float, str]]:
         """Pages go by score and not by position, so that runs that come and go meanwhile don't shift them."""
-        scan, high, ties = partial(self._store.scan, index, -math.inf, reverse=True), math.inf, 0
+        scan, ties = partial(self._store.scan, index, low, reverse=True), 0
         while page := self._retrying(partial(scan, high, PAGE, offset=ties)):
             for record, score in page:
                 high, ties = score, ties + 1 if score == high else 1

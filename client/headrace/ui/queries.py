@@ -7,14 +7,15 @@ from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from headrace.runs.describing import Describer, Listed
-from headrace.runs.listing import STATES, find_runs, flow_names
+from headrace.runs.listing import STATES, flow_names
 from headrace.runs.masked import MaskedRun, sources_of
 from headrace.runs.nodes import Row, node_status
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status, Waiting, moment
 from headrace.runs.why import explain
+from headrace.ui.filters import Filters
 from headrace.ui.previews import MASK, Previews
-from headrace.ui.visit import Visit, invalid
+from headrace.ui.visit import Visit
 from headrace_broker.cache import ResultCache
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Wait
@@ -42,6 +43,12 @@ class Page(Generic[T]):
 class ListedRun(Listed):
     arguments: dict[str, Any]
     cancelling: bool
+
+
+@dataclass(frozen=True)
+class RunsPage(Page[ListedRun]):
+    stopped_early: bool
+    """Older runs may match too. Narrower filters reach them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,12 +110,9 @@ def page(visit: Visit, items: Iterable[T], deepest: int = 10**9, length: int = 5
     return Page(found[:limit], offset, limit, offset + limit if len(found) > limit else None)
 
 
-def runs(visit: Visit) -> Page[ListedRun]:
-    flow, state, tag = (visit.query(name) or None for name in ("flow", "state", "tag"))
-    known = next((each for each in STATES if each == state), None)
-    if state and not known:
-        raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
-    found = page(visit, find_runs(visit.connection, flow, known, tag), _DEEPEST_RUN)
+def runs(visit: Visit) -> RunsPage:
+    filters = Filters.of(visit)
+    found = page(visit, filters.runs(visit.connection), _DEEPEST_RUN)
     heads = visit.connection.runs.heads([run.id for run in found.items])
     describer, listed = Describer(visit.connection, MASK), []
     for run, head in zip(describer.describe(found.items), heads, strict=True):
@@ -116,15 +120,16 @@ def runs(visit: Visit) -> Page[ListedRun]:
         arguments = previews.arguments(head.origin.arguments if head else b"")
         stopping = bool(head and head.header and head.header.stop and not run.ended)
         listed.append(ListedRun(**vars(run), arguments=arguments, cancelling=stopping))
-    return Page(listed, found.offset, found.limit, found.next if (found.next or 0) <= _DEEPEST_RUN else None)
+    following = found.next if (found.next or 0) <= _DEEPEST_RUN else None
+    return RunsPage(listed, found.offset, found.limit, following, filters.stopped_early or following != found.next)
 
 
 def run_counts(visit: Visit) -> dict[str, int]:
-    """By state, for the flow that was asked for or for all. Queued runs count as running."""
-    connection = visit.connection
+    """By state, for the flow and the times that were asked for. Queued runs count as running."""
+    connection, filters = visit.connection, Filters.of(visit)
     flows = [visit.query("flow")] if visit.query("flow") else flow_names(connection)
     states = [state for state in STATES if state != "queued"]
-    return {state: connection.runs.count(flows, state) for state in states}
+    return {state: connection.runs.count(flows, state, filters.since, filters.until) for state in states}
 
 
 def mark(row: Row) -> str:

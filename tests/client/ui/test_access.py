@@ -4,6 +4,7 @@ import pytest
 
 import headrace as hr
 from headrace import ui
+from headrace.ui.access import sign_ins
 from headrace.ui.access.guard import is_loopback
 from tests.support.dashboard import Page, dashboard, reached
 
@@ -116,3 +117,56 @@ def test_a_webhook_and_the_health_check_need_no_access_token_and_no_token_is_log
     assert locked.post(f"/hooks/{token}", json=3).json() == {"verdict": "accepted"}
     assert locked.get("/healthz").is_success
     assert token not in caplog.text
+
+
+def test_a_sign_in_is_random_and_expires_and_ends_when_its_token_changes(site, locked, monkeypatch):
+    def cookie():
+        return {"Cookie": locked.post("/login", data={"token": TOKEN}).headers["set-cookie"].partition(";")[0]}
+
+    first, second = cookie(), cookie()
+    assert first != second
+    host = {"Host": locked.base_url.netloc}
+    with dashboard(site.client, TOKEN) as same, dashboard(site.client, TOKEN + "!") as changed:
+        assert [http.get("/", headers=first | host).status_code for http in (same, changed)] == [200, 401]
+    monkeypatch.setattr(sign_ins, "LIFETIME_SECONDS", 0)
+    assert locked.get("/", headers=cookie()).status_code == 401
+
+
+def test_a_read_only_user_can_neither_act_nor_learn_a_token_that_would(client):
+    run = reached(client.start("confirm", "Sure?"), "waiting")
+    with dashboard(client, tokens={"ben": TOKEN}, read_only=["ben"]) as http:
+        http.post("/login", data={"token": TOKEN})
+        pages = [http.get(path, params={"id": run.id}) for path in ("/run", "/inbox", "/api/run", "/api/inbox")]
+        assert all(page.is_success and run.token("sure") not in page.text for page in pages)
+        assert [form["action"] for form in Page(pages[0]).all("form") if form.get("method")] == ["/logout"]
+        assert {http.post(path, params={"id": run.id}).status_code for path in ("/run/cancel", "/start")} == {403}
+        assert http.get("/api/run/result", params={"id": run.id}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("proxies", "names", "status"),
+    [
+        ("127.0.0.0/8", ["ana"], 200),
+        ("127.0.0.2", ["ana"], 401),
+        ("127.0.0.1", ["eve", "ana"], 401),
+        ("127.0.0.1", [], 401),
+    ],
+)
+def test_a_user_header_is_believed_only_from_a_trusted_proxy(client, proxies, names, status):
+    headers = [("X-Forwarded-For", "127.0.0.2"), *(("X-User", name) for name in names)]
+    with dashboard(client, user_header="X-User", trusted_proxies=[proxies]) as http:
+        assert http.get("/", headers=headers).status_code == status
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tokens": {"ana": TOKEN, "ben": TOKEN}},
+        {"tokens": {"ana": TOKEN}, "read_only": ["anna"]},
+        {"user_header": "X-User"},
+        {"user_header": "X-User", "trusted_proxies": ["the proxy"]},
+    ],
+)
+def test_access_that_would_not_do_what_was_meant_is_refused(client, options):
+    with pytest.raises(hr.HeadraceError, match=r"invalid_access\b"):
+        ui.create_app(client, **options)

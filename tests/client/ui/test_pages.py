@@ -129,3 +129,17 @@ def test_an_outage_gives_a_clear_page_and_ends_with_the_outage(tmp_path):
         assert not any(str(redis.port) in response.text for response in responses[2:])
         redis.start()
         assert eventually(lambda: http.get("/").is_success)
+
+
+@pytest.mark.parametrize("path", ["/run/cancel", "/run/answer", "/start/again", "/cache/clear", "/login"])
+def test_the_address_of_a_refused_form_leads_back_to_a_page(site, path):
+    run = reached(site.client.start("paid"), "waiting")
+    assert site.http.get(path, params={"id": run.id}, follow_redirects=True).is_success
+    assert run.status().state == "waiting"
+
+
+def test_a_run_that_has_been_told_to_stop_says_so(store_url, app_name):
+    with shop(app_name)[0].connect(store_url) as client, dashboard(client) as http:
+        run = client.start("say", "hello")
+        run.cancel()
+        assert "say cancelling" in show(http, run).text

@@ -17,8 +17,8 @@ def _fleet(visit: Visit) -> Response:
         visit,
         "fleet",
         processes=fleet_status.workers(connection),
-        queues=queries.page(visit, [backlog for backlog in queues if backlog.depth]),
-        idle=[backlog for backlog in queues if not backlog.depth],
+        queues=queries.page(visit, [backlog for backlog in queues if backlog.depth or backlog.held]),
+        idle=[backlog for backlog in queues if not (backlog.depth or backlog.held)],
         health=connection.store.health(),
         charts=charts(connection.store, visit.now, visit.number("hours", 6, 1, 24)),
     )

@@ -50,7 +50,7 @@ def test_a_cancelled_run_shows_its_unknown_outcome(browser, desk):
     browser.see("#failure", "Cancelled, with an unknown outcome")
     browser.see("#failure", "What became of launch?")
     desk.open("/")
-    browser.see("#runs", "Outcome unknown of the irreversible launch")
+    browser.see("#runs", "Outcome unknown at launch")
 
 
 def test_a_paused_each_counts_all_its_items_and_why_says_how_far_it_got(browser, desk):

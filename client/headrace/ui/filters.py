@@ -1,0 +1,85 @@
+"""The filters of a list of runs, and the runs that pass them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from itertools import islice
+
+from headrace.runs.listing import STATES, find_runs
+from headrace.runs.status import Summary
+from headrace.store.connection import Connection
+from headrace.ui.visit import Visit, invalid
+from headrace_core.errors import Failure
+from headrace_core.messages import RunState
+
+NAMES = ("flow", "state", "tag", "since", "until", "error")
+GROUPED_RUNS = 500
+_MOST_GROUPS = 8
+_MOST_SEARCHED = 20_000
+
+
+@dataclass
+class Filters:
+    flow: str | None
+    state: RunState | None
+    tag: str | None
+    since: float
+    until: float
+    error: str | None
+    stopped_early: bool = field(default=False, init=False)
+    """No index has runs by their error, so only the newest failures are searched for one."""
+
+    @staticmethod
+    def of(visit: Visit) -> "Filters":
+        flow, state, tag, error = (visit.query(name) or None for name in ("flow", "state", "tag", "error"))
+        known = next((each for each in STATES if each == state), None)
+        if state and not known:
+            raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
+        since, until = _seconds(visit, "since", -math.inf), _seconds(visit, "until", math.inf)
+        return Filters(flow, known or ("failed" if error else None), tag, since, until, error)
+
+    def runs(self, connection: Connection) -> Iterator[Summary]:
+        found = find_runs(connection, self.flow, self.state, self.tag, since=self.since, until=self.until)
+        if not self.error:
+            yield from found
+            return
+        searched = islice(found, _MOST_SEARCHED)
+        yield from (run for run in searched if run.failure and error_name(run.failure) == self.error)
+        self.stopped_early = next(found, None) is not None
+
+
+@dataclass
+class ErrorGroup:
+    name: str
+    latest: Summary
+    count: int = 0
+
+
+def error_groups(connection: Connection, filters: Filters) -> tuple[list[ErrorGroup], int]:
+    """The commonest errors of the newest failed runs that pass the other filters, and how many runs that is."""
+    failed = list(islice(replace(filters, state="failed", error=None).runs(connection), GROUPED_RUNS))
+    groups: dict[str, ErrorGroup] = {}
+    for run in failed:
+        if run.failure:
+            name = error_name(run.failure)
+            groups.setdefault(name, ErrorGroup(name, run)).count += 1
+    return sorted(groups.values(), key=lambda group: (-group.count, group.name))[:_MOST_GROUPS], len(failed)
+
+
+def error_name(failure: Failure) -> str:
+    """The exception's type if an action raised one, and else Headrace's code."""
+    return failure.type if failure.code == "action_failed" and failure.type else failure.code
+
+
+def read_time(text: str, name: str) -> datetime:
+    """A time without an offset is in UTC, as the pages show it."""
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise invalid(f"`{name}` is {text!r:.40}. Give a time such as 2030-01-31T09:00.") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _seconds(visit: Visit, name: str, default: float) -> float:
+    return read_time(text, name).timestamp() if (text := visit.query(name)) else default

@@ -1,0 +1,35 @@
+import pytest
+
+from headrace.ui import filters
+from tests.support.dashboard import Page, reached
+
+
+@pytest.fixture(scope="module")
+def failures(site):
+    site.broken.update(["one", "two"])
+    return [reached(site.client.start(*call), "failed") for call in (["say", "one"], ["bill"], ["delegate", "two"])]
+
+
+def listed(site, **query):
+    return site.http.get("/api/runs", params=query).json()
+
+
+def test_failures_are_grouped_by_error_with_their_arguments_and_parents(site, failures):
+    text = Page(site.http.get("/", params={"state": "failed"})).text
+    assert text.index("3 ValueError latest in") < text.index("1 outcome_unknown latest in bill")
+    assert ('text="one"' in text, f"child of {failures[2].id}" in text) == (True, True)
+    assert [run["id"] for run in listed(site, error="outcome_unknown")["items"]] == [failures[1].id]
+
+
+def test_a_search_by_error_says_if_it_stopped_early(site, failures, monkeypatch):
+    assert not listed(site, error="ValueError")["stopped_early"]
+    monkeypatch.setattr(filters, "_MOST_SEARCHED", 2)
+    assert "stopped early" in Page(site.http.get("/", params={"error": "ValueError"})).text
+
+
+def test_runs_are_filtered_by_date(site, failures):
+    first, middle, last = (run.status().ended for run in failures)
+    since, until = first + (middle - first) / 2, middle + (last - middle) / 100
+    found = listed(site, since=since.replace(tzinfo=None).isoformat(), until=until.isoformat())
+    assert [run["id"] for run in found["items"]] == [failures[1].id]
+    assert listed(site, since="yesterday")["error"]["code"] == "invalid_request"
