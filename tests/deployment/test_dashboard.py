@@ -88,7 +88,7 @@ def test_signing_in_and_out_behind_a_tls_proxy_holds_for_every_process(redis_url
         cookie, *attributes = signed_in.headers["set-cookie"].split("; ")
         assert {"Secure", "HttpOnly", "Path=/ops", "Max-Age=43200"} <= set(attributes)
         assert signed_in.headers["location"] == "/ops/inbox"
-        assert ["ana Sign out" in Page(web.get("/ops/inbox")).text for _ in ports] == [True, True]
+        assert [">ana<" in web.get("/ops/inbox").text for _ in ports] == [True, True]
         assert web.post("/ops/cache/clear").status_code == 303
 
         web.post("/ops/logout")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from itertools import islice
 
 from headrace.runs.listing import STATES, find_runs
@@ -72,13 +72,13 @@ def error_name(failure: Failure) -> str:
     return failure.type if failure.code == "action_failed" and failure.type else failure.code
 
 
-def read_time(text: str, name: str) -> datetime:
-    """A time without an offset is in UTC, as the pages show it."""
+def read_time(text: str, name: str, zone: tzinfo = UTC) -> datetime:
+    """A time without an offset is in `zone`."""
     try:
         time = datetime.fromisoformat(text)
     except ValueError:
         raise invalid(f"`{name}` is {text!r:.40}. Give a time such as 2030-01-31T09:00.") from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return time if time.tzinfo else time.replace(tzinfo=zone)
 
 
 def _seconds(visit: Visit, name: str, default: float) -> float:

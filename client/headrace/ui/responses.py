@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import AsyncIterator
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -128,7 +128,7 @@ def _inline(arguments: dict[str, Any], longest: int = 80) -> str:
 
 
 def _utc(time: datetime) -> str:
-    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 _templates = Environment(

@@ -1,5 +1,7 @@
 """The pages, and the forms that they post."""
 
-from headrace.ui.pages import answering, operations, run, runs, signing_in, starting
+from headrace.ui.pages import answering, operations, run, runs, schedules, signing_in, starting
 
-ROUTES = [*runs.ROUTES, *answering.ROUTES, *run.ROUTES, *starting.ROUTES, *operations.ROUTES, *signing_in.ROUTES]
+ROUTES = [
+    route for each in (runs, answering, run, starting, schedules, operations, signing_in) for route in each.ROUTES
+]

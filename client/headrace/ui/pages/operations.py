@@ -1,4 +1,4 @@
-"""The pages of the fleet, the schedules and the cache."""
+"""The pages of the fleet and the cache."""
 
 from starlette.responses import Response
 
@@ -24,13 +24,6 @@ def _fleet(visit: Visit) -> Response:
     )
 
 
-def _schedules(visit: Visit) -> Response:
-    schedules = queries.page(visit, visit.client.schedules.list())
-    heads = visit.connection.runs.heads([each.run for each in schedules.items if each.run])
-    states = {head.origin.run: head.header.state if head.header else "queued" for head in heads if head}
-    return page(visit, "schedules", schedules=schedules, states=states)
-
-
 def _cache(visit: Visit) -> Response:
     usage = sorted(queries.cache(visit).usage().items(), key=lambda each: -each[1].bytes)
     entries, size = sum(each.entries for _, each in usage), sum(each.bytes for _, each in usage)
@@ -44,7 +37,6 @@ def _clear_cache(visit: Visit) -> Response:
 
 ROUTES: Routes = [
     ("GET", "/fleet", _fleet),
-    ("GET", "/schedules", _schedules),
     ("GET", "/cache", _cache),
     *posted("/cache/clear", _clear_cache, "/cache"),
 ]
