@@ -140,7 +140,12 @@ class RunReader:
         return sum(self._retrying(self._store.count, [names.runs_index(flow, state) for flow in flows], since, until))
 
     def newest(
-        self, flows: Sequence[str], states: Sequence[RunState], tag: str | None, since: float, until: float
+        self,
+        flows: Sequence[str],
+        states: Sequence[RunState],
+        tag: str | None,
+        since: float = -math.inf,
+        until: float = math.inf,
     ) -> Iterator[tuple[float, str]]:
         """The times and ids of runs that may match, newest first, read a page at a time.
 
