@@ -16,11 +16,12 @@ from headrace_broker.blobs import Blobs
 from headrace_core.backoff import Backoff
 from headrace_core.current_run import CurrentRun
 from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.failures import failure_of
 from headrace_core.values import blobs_in
 from headrace_scheduler.jobs.runner import Runner
 from headrace_scheduler.jobs.slow_jobs import SlowJobs
 from headrace_scheduler.jobs.transfers import Transfers, to_load
-from headrace_scheduler.jobs.user_code import STUCK, Interruption, UserCode
+from headrace_scheduler.jobs.user_code import STUCK, Interruption, Loader, UserCode
 from headrace_scheduler.jobs.visits import LOOK_SECONDS, Superseded, Visits
 from headrace_scheduler.machine.instructions import Apply, Job, NodeError, Transfer
 
@@ -121,6 +122,13 @@ class ThreadedRunner(Runner):
         if (took := perf_counter() - began) > _QUICK_SECONDS:
             self._charge(job, took)
         return needed is None
+
+    def perform(self, job: Job, load: Loader) -> None:
+        """Loads never raise an outage here. So one is the function's own, and would come back at every try."""
+        try:
+            super().perform(job, load)
+        except HeadraceError as error:
+            job.error = NodeError(failure_of(error))
 
     def _charge(self, job: Job, seconds: float) -> None:
         self._spent += seconds

@@ -147,3 +147,27 @@ def test_functions_see_the_decimal_context_of_the_thread_that_runs_the_scheduler
 
     with app.connect(redis_url) as client, running(Imprecise(app, client.connection.store)):
         assert client.start(third).result(20) == "0.333"
+
+
+def test_a_function_waits_out_an_outage_of_the_blob_store(s3, app_name, redis_url):
+    app = hr.App(app_name, blobs="s3://bucket/blobs")
+    bulk, small = app.action(lambda: "x" * BULK, name="bulk"), app.action(lambda: 1, name="small")
+    flow = app.flow(lambda: hr.apply(lambda text, _: text.upper(), bulk(), hr.wait_for("go")), name="shout")
+    with app.serve(redis_url) as client:
+        run = client.start(flow)
+        eventually(lambda: run.status().state == "waiting")
+        s3.down = True
+        run.signal("go")
+        eventually(lambda: s3.refused > 1)
+        assert client.start(small).result(20) == 1
+        s3.down = False
+        assert run.result(20) == "X" * BULK
+
+
+def test_an_outage_that_a_function_itself_raises_is_its_failure(app, redis_url):
+    def complain():
+        raise hr.HeadraceError("store_unavailable", "Some other store is away.")
+
+    flow = app.flow(lambda: hr.apply(complain), name="complaining")
+    with app.serve(redis_url) as client, pytest.raises(hr.RunFailed, match="Some other store"):
+        client.start(flow).result(20)
