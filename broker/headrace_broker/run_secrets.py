@@ -9,6 +9,7 @@ from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.incidents import DETAILS, Incident, unpack_incident
 from headrace_core.messages import unpack_submission
 from headrace_core.packing import Unreadable
 from headrace_core.records import HEADER, unpack_header
@@ -53,7 +54,13 @@ class RunSecrets:
             if is_outage(error):
                 raise
             arguments = self.peek(data)  # together they are one blob
+        if isinstance(arguments, dict) and isinstance(details := arguments.get(DETAILS), bytes):
+            with suppress(Unreadable):  # a failure hook is given the arguments of what failed
+                return self.in_incident(unpack_incident(details))
         return set(secrets_in(arguments))
+
+    def in_incident(self, incident: Incident) -> set[str]:
+        return self.in_arguments(incident.arguments(self.peek, _codec.encode))
 
     def peek(self, data: bytes) -> Any:
         """Decoded without the app's code, with `None` for what is large or unreadable."""

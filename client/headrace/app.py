@@ -4,13 +4,15 @@ import inspect
 import os
 import traceback
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from headrace.app_client import AppClient, Destinations
 from headrace.client import Client
+from headrace.failure_hooks import add_hook
 from headrace.startable import Action, DeclareAction, DeclareBatch, DeclareFlow, Flow
 from headrace.starts.in_action import current_attempt
 from headrace.store.connection import Connection
@@ -21,6 +23,8 @@ from headrace_core.flow.declarations.registry import Registry
 
 if TYPE_CHECKING:
     from headrace.aio.client import AsyncClient
+
+FailureHook = TypeVar("FailureHook", bound=Callable[..., object])
 
 EMBEDDED_URL = "sqlite:///.headrace/store.db"
 
@@ -66,6 +70,14 @@ class App(Registry):
         Inside an action it uses the worker's store. While an engine or `app.serve()` is open, it uses that.
         """
         return self._client
+
+    def on_failure(self, hook: FailureHook) -> FailureHook:
+        """Have a worker call `hook(failure, arguments, final)`, plain or async, after each failure.
+
+        `final` is false if the node will be attempted again. A hook with a parameter `run_id` gets that too.
+        """
+        add_hook(self, hook)
+        return hook
 
     def connect(self, url: str | None = None) -> Client:
         """A client of the fleet at `url`, or at `HEADRACE_URL`."""

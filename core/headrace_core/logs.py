@@ -4,12 +4,17 @@ import logging
 import sys
 import time
 from collections.abc import MutableMapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
+from headrace_core.context import current_context
 from headrace_core.values.display.masking import BY_NAME_ONLY
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
+
+RECORD_FIELDS = {name: f"headrace_{name}" for name in ("run", "node", "flow", "code")}
+"""What standard log records call them. Logging refuses an `extra` that has the name of a record's own attribute."""
 
 _QUIET_SECONDS = 60.0
 _quiet_until: dict[str, float] = {}
@@ -33,6 +38,25 @@ def logger(**context: object) -> "FilteringBoundLogger":
     ]
     wrapped = structlog.wrap_logger(logging.getLogger("headrace"), processors, structlog.stdlib.BoundLogger)
     return cast("FilteringBoundLogger", wrapped.bind(**context))
+
+
+@cache
+def stamp_records() -> None:
+    """Give every standard log record of this process the run and the node of the action that made it, if one did."""
+    make = logging.getLogRecordFactory()
+
+    def stamped(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record, context = make(*args, **kwargs), current_context.get(None)
+        record.headrace_run, record.headrace_node = (context.run_id, context.node_id) if context else ("", "")
+        return record
+
+    logging.setLogRecordFactory(stamped)
+
+
+def _from_record(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
+    record = event["_record"]
+    facts = {name: value for name, field in RECORD_FIELDS.items() if (value := getattr(record, field, ""))}
+    return {**event, "logger": record.name, **facts}
 
 
 def _sparingly(log: logging.Logger, _: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
@@ -89,5 +113,6 @@ def configure_logging(level: str = "info") -> None:
     )
     handler = logging.StreamHandler()
     formatter = structlog.stdlib.ProcessorFormatter
-    handler.setFormatter(formatter(processors=[formatter.remove_processors_meta, *renderers], foreign_pre_chain=stamps))
+    before = [*stamps, _from_record]
+    handler.setFormatter(formatter(processors=[formatter.remove_processors_meta, *renderers], foreign_pre_chain=before))
     logging.basicConfig(level=threshold, handlers=[handler])

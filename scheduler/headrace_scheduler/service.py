@@ -14,8 +14,10 @@ from headrace_core.backoff import Backoff
 from headrace_core.current_run import STRIKES, CurrentRun
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.declarations.registry import Registry
+from headrace_core.incidents import Incident
 from headrace_core.logs import logger
 from headrace_scheduler.adverts import flow_adverts, schedules_digest
+from headrace_scheduler.incident_log import IncidentLog
 from headrace_scheduler.intake import SHORT_STEP
 from headrace_scheduler.jobs.threaded import ThreadedRunner
 from headrace_scheduler.jobs.visits import Superseded
@@ -70,6 +72,10 @@ class Scheduler:
         self._consumer: Consumer | None = None
         self._batch: Batch | None = None
         """Still to be committed."""
+        self._incidents: list[Incident] = []
+        """Those of that batch. They wait for its commit, so that a step that is lost and made again logs them once."""
+        self._incident_log = IncidentLog(store, self.stepper.blobs)
+        self._write_incidents = self._incident_log.write
         self._long_commit = False
         self._under_way: tuple[Step, Delivery] | None = None
         """The step that is being worked on. If the user's code keeps its thread, the next thread goes on with it."""
@@ -90,12 +96,14 @@ class Scheduler:
     def run(self) -> None:
         stepper = self.stepper
         stepper.runner = runner = ThreadedRunner(stepper.code, stepper.blobs, self._current_run, self._wake)
+        self._write_incidents = self._incident_log.write_soon
         with fleet.Lease(self._store, self.member, self.advert()) as self._lease:
             self._log.info("scheduler started", app=self._app.name, store=self._store.address)
             try:
                 runner.drive(self._loop)
             finally:
                 self._stopping = True
+        self._incident_log.close()
         self._log.info("scheduler stopped")
 
     def stop(self) -> None:
@@ -121,6 +129,10 @@ class Scheduler:
                 self._roll_call_at = min(self._roll_call_at, step.now + NOTICE_SECONDS)
             for event, details in step.log:
                 self._log.warning(event, **details)
+            if step.incidents:
+                self._incidents, self._long_commit = step.incidents, False
+                if wait:
+                    self._commit(consumer)
             if wait and delivery.messages and (pause := self._linger.after(self.stepper, delivery)):
                 self._commit(consumer)
                 time.sleep(pause)
@@ -159,6 +171,7 @@ class Scheduler:
             most = min(most, SHORT_STEP)
         delivery = consumer.exchange(self._batch, most, timeout, ahead=self._long_commit)
         self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
+        self._committed()
         return delivery
 
     def _step(self, consumer: Consumer, delivery: Delivery) -> Step:
@@ -185,11 +198,17 @@ class Scheduler:
         if self._batch is not None:
             consumer.exchange(self._batch, 0, 0)
             self._batch = None
+            self._committed()
+
+    def _committed(self) -> None:
+        if incidents := self._incidents:
+            self._incidents = []
+            self._write_incidents(incidents)
 
     def _start_afresh(self) -> None:
         """Memory may be ahead of the store, so go on from the store alone, under a new consumer."""
         consumer, self._consumer, self._batch, self._roll_call_at = self._consumer, None, None, 0
-        self._under_way, self._refiling = None, Refiling(self._store)
+        self._under_way, self._refiling, self._incidents = None, Refiling(self._store), []
         self.stepper.forget()
         if consumer:
             with suppress(HeadraceError):

@@ -44,6 +44,7 @@ class Stepper:
         self.surroundings = Surroundings(TaskIds(random.SystemRandom().getrandbits(48)), self.code.lone_graph)
         self.surroundings.key_rule = self.code.key_rule
         self.surroundings.observers += [Traces()] if tracing.is_on() else []
+        self.surroundings.failure_hooks = app.failure_hooks
         self.memory = Memory(store)
         self.surroundings.schedules = self.ticker = Ticker(app, store, self.memory)
         self._was_full = False

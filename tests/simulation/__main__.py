@@ -9,7 +9,7 @@ from tests.simulation.world import simulate
 
 
 def main(start, count):
-    logging.disable(logging.WARNING)
+    logging.disable(logging.ERROR)
     began, failed, checksum = time.process_time(), [], 0
     for seed in range(start, start + count):
         try:

@@ -43,13 +43,18 @@ class DawdlingRunner(Runner):
 class SchedulerProcess:
     """The real scheduler."""
 
+    app = app
+
     def __init__(self, world):
         self._world = world
         self._start()
 
+    def advert(self):
+        return ADVERTS["scheduler"]
+
     def act(self):
         if self._paused:
-            self._world.store.renew(self._member, FOR_EVER, ADVERTS["scheduler"])
+            self._world.store.renew(self._member, FOR_EVER, self.advert())
         self._paused = False
         self._runner.finish()
         return self.scheduler.turn(wait=False) or bool(self._runner.out)
@@ -79,7 +84,9 @@ class SchedulerProcess:
     def _start(self):
         world = self._world
         self._member, self._paused = f"scheduler-{next(world.numbers)}", True
-        self.scheduler = Scheduler(app, world.store, SchedulerSettings(world.chance.choice([1, 4, 512])), self._member)
+        self.scheduler = Scheduler(
+            self.app, world.store, SchedulerSettings(world.chance.choice([1, 4, 512])), self._member
+        )
         self.scheduler.stepper.surroundings.ids = TaskIds(world.chance.getrandbits(48))
         self.scheduler.stepper.runner = self._runner = DawdlingRunner(self.scheduler.stepper, world.chance)
 

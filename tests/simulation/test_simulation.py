@@ -18,7 +18,7 @@ ONCE_FAILED = [232, 269, 282, 556, 584, 618, 774, 941, 7280, 9873, 41447, 43473,
 
 @pytest.fixture(autouse=True)
 def _quiet(caplog):
-    caplog.set_level(logging.ERROR, "headrace")
+    caplog.set_level(logging.CRITICAL, "headrace")
 
 
 @pytest.mark.parametrize("seeds", [range(start, start + 50) for start in range(0, SEEDS, 50)] + [ONCE_FAILED], ids=str)

@@ -9,7 +9,7 @@ from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Continue, Outcome, RunState, Submission
 from headrace_core.packing import pack
 from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord, Reason
-from headrace_scheduler.machine import files, nodes, parents, room, signals, undo
+from headrace_scheduler.machine import files, incidents, nodes, parents, room, signals, undo
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
 from headrace_scheduler.machine.keys import claims
 from headrace_scheduler.machine.kind import KINDS
@@ -171,6 +171,8 @@ def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: S
         parents.tell(run, follower, step)
     header.channels, header.followers = (), ()
     if state == "failed" and why:
+        if incidents.is_new(why):
+            incidents.note(run, None, why, step, final=True)
         step.log.append(("run failed", {"run": run.id, "flow": run.flow, "node": why.node, "code": why.code}))
 
 

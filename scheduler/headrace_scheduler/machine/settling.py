@@ -6,6 +6,7 @@ from headrace_core.errors import Failure
 from headrace_core.failures import is_unknown
 from headrace_core.packing import pack
 from headrace_core.records import NodeState
+from headrace_scheduler.machine import incidents
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -20,7 +21,10 @@ def succeed(run: Run, cell: AnyCell, value: bytes, step: Step) -> None:
 
 
 def fail(run: Run, cell: AnyCell, failure: Failure, step: Step) -> None:
+    is_new = incidents.is_new(failure)
     cell.record.failure = failure = replace(failure, node=run.node_id(cell))
+    if is_new:
+        incidents.note(run, cell, failure, step, final=True)
     cell.record.secondary = not route(run, cell, failure)
     settle(run, cell, "failed", step)
 

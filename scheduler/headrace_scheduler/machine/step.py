@@ -1,7 +1,7 @@
 """What the machine is given for one commit, and the writes and instructions that it leaves there."""
 
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ from headrace_broker.batch import Batch
 from headrace_broker.cache import CacheEntry
 from headrace_core import names
 from headrace_core.flow.graph import Call, Graph
+from headrace_core.incidents import Incident
 from headrace_core.messages import KeyRule, Notice, ToCoordinator, ToRun
 from headrace_core.packing import pack
 from headrace_core.records import CallRecord
@@ -80,6 +81,7 @@ class Surroundings:
     key_rule: Callable[[str], KeyRule | None] = lambda flow: None
     """Gives a flow's `unique` or `debounce`."""
     schedules: ScheduleContext = field(init=False)
+    failure_hooks: Sequence[str] = ()
     observers: list[Observer] = field(default_factory=list)
     room: Room = field(default_factory=Room)
     unserved: frozenset[str] = frozenset()
@@ -102,6 +104,8 @@ class Step:
         """For the cache, by key."""
         self.notices: defaultdict[str, list[Notice]] = defaultdict(list)
         self.log: list[tuple[str, dict[str, object]]] = []
+        self.incidents: list[Incident] = []
+        """Last failures, to be logged once the commit has been made."""
         self.moves = 0
         self.size = 0
         """Roughly how many bytes the commit will have."""

@@ -25,6 +25,7 @@ from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.policies import wait_asked_by
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import DEFAULT_QUEUE
+from headrace_core.logs import stamp_records
 from headrace_core.messages import BatchDone, Checked, Done, Failed, Returned, Task
 from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
@@ -56,6 +57,7 @@ class Executor:
         """`member` holds the claims. Without one, what attempts emit goes nowhere."""
         app.prepare()
         watch(app.actions.values())
+        stamp_records()
         self._app = app
         self._blobs = blobs
         self._emitter = Emitter(blobs, app.values, member)

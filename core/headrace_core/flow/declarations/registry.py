@@ -73,6 +73,8 @@ class Registry(AppSettings):
         self.schedules: dict[str, Schedule] = {}
         self.has_scheduler = False
         """Whether this process has run a scheduler for the app."""
+        self.failure_hooks: list[str] = []
+        """The names of the actions that call them."""
         self.start_hooks: list[Callable[[], object]] = []
         self.stop_hooks: list[Callable[[], object]] = []
         self.action = _Actions(self, implemented=True)

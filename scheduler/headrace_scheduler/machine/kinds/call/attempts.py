@@ -13,7 +13,7 @@ from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, AboutTask, Checked, Done, Emitted, Failed, Lost, Settle, Started
 from headrace_core.records import SETTLED_NOTE, CallRecord, Reason
 from headrace_core.values import blobs_in
-from headrace_scheduler.machine import files, streams, undo
+from headrace_scheduler.machine import files, incidents, streams, undo
 from headrace_scheduler.machine.instructions import ReadResult
 from headrace_scheduler.machine.kinds.call import caching, permits, tasks
 from headrace_scheduler.machine.kinds.call.permits import CallCell
@@ -30,6 +30,7 @@ _CANNOT_ASK = failure(
     "It raised hr.RetryAfter, but it is irreversible, so another attempt could do it twice. Declare `idempotency_key`, "
     "and hand hr.context().idempotency_key to the system that it changes.",
 )
+_LOST_ONCE = failure("worker_lost", "Its worker died, so it will be attempted again.")
 _ENDINGS = {"cancelled": "It was cancelled", "attempt_timed_out": "It timed out", "worker_lost": "Its worker was lost"}
 
 
@@ -115,6 +116,7 @@ def lost(run: Run, cell: CallCell, event: Lost, step: Step) -> None:
     if not op.repeatable:
         return _unknown(run, cell, "worker_lost", step)
     if not suspects.is_guilty(record.losses, event.alone):
+        incidents.note(run, cell, replace(_LOST_ONCE, node=run.node_id(cell)), step, final=False)
         record.earlier_attempts += 1
         return run.start_over(cell)
     message = (
@@ -232,6 +234,7 @@ def _retry_or_fail(
         wanted = (not policy.on or matches(cause, policy.on)) and not involves(cause, policy.never)
         if (wanted or insists) and (policy.expires is None or due <= (record.ready or due) + policy.expires):
             record.failure = replace(cause, node=run.node_id(cell))
+            incidents.note(run, cell, record.failure, step, final=False)
             for observer in step.observers:
                 observer.retrying(run, cell)
             return run.update(cell, "waiting", Reason.TIMER, due)

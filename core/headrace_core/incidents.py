@@ -1,0 +1,28 @@
+"""A failure together with what failed, as the log and `on_failure` hooks get it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from headrace_core.errors import Failure
+from headrace_core.packing import Packed, decoder
+from headrace_core.values import fill, project
+
+DETAILS = "secret_details"
+"""The argument of a hook's run that has the packed `Incident`. Its name keeps it off pages and terminals."""
+
+
+class Incident(Packed):
+    run: str
+    flow: str
+    failure: Failure
+    parts: tuple[bytes, ...]
+    """The encoded arguments of the action that failed or else of the run, with a hole for each of `uses`."""
+    uses: tuple[tuple[bytes, bytes], ...] = ()
+    """Each is another node's result, and the path to read from it. Reading that may take the user's code."""
+
+    def arguments(self, decode: Callable[[bytes], Any], encode: Callable[[Any], bytes]) -> bytes:
+        values = [encode(project(decode(value), decode(path) or ())) if path else value for value, path in self.uses]
+        return fill(self.parts, values)
+
+
+unpack_incident = decoder(Incident, "The report of a failure")

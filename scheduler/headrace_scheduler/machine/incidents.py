@@ -1,0 +1,54 @@
+"""Telling of failures. Only the machine knows of them all, and which is a node's last."""
+
+from headrace_core import names
+from headrace_core.errors import Failure
+from headrace_core.flow.graph import Call
+from headrace_core.identity import node_key
+from headrace_core.incidents import DETAILS, Incident
+from headrace_core.messages import StartRun, Submission
+from headrace_core.packing import pack
+from headrace_core.values import Codec
+from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+_NOT_FROM_CHILD = ("cancelled", "run_id_conflict", "run_expired", "run_not_found")
+"""A child's node fails with these although the child itself has not failed."""
+
+_codec = Codec()
+
+
+def is_new(why: Failure) -> bool:
+    """A failure is told of where it arises, and not again by each node and run that it brings down."""
+    return not why.node and why.code != "undo_failed" and ("child_node" not in why.data or why.code in _NOT_FROM_CHILD)
+
+
+def note(run: Run, cell: AnyCell | None, why: Failure, step: Step, *, final: bool) -> None:
+    """Without a cell, it is the run's own failure. Each hook gets a run, so that it survives what the others do."""
+    hooks = step.surroundings.failure_hooks
+    if not (final or hooks) or run.origin.batch:  # A batch passes its failure on to its callers.
+        return
+    incident = _incident(run, cell, why)
+    if final:
+        step.incidents.append(incident)
+    for hook in hooks if run.origin.flow not in hooks else ():
+        _start_hook(hook, run, incident, final, step)
+
+
+def _incident(run: Run, cell: AnyCell | None, why: Failure) -> Incident:
+    if cell and isinstance(cell.op, Call):
+        uses = tuple((cell.frame[use.node].record.value, use.path) for use in cell.node.uses)
+        if all(value for value, _ in uses):
+            return Incident(run.id, run.flow, why, cell.node.parts, uses)
+    return Incident(run.id, run.flow, why, (run.arguments,))
+
+
+def _start_hook(hook: str, run: Run, incident: Incident, final: bool, step: Step) -> None:
+    ticket = step.ids.issue(run.id, step.now)
+    id, secret = (node_key(run.owner, f"{ticket.hex()} {use}") for use in ("hook", "secret"))
+    given = {"run_id": run.id, "node": incident.failure.node, "final": final, DETAILS: pack(incident)}
+    origin = Submission(id, bytes.fromhex(secret), hook, _codec.encode(given), parent=run.id, trace=run.origin.trace)
+    origin.order, origin.tenant = int.from_bytes(names.task_order(ticket)), run.origin.tenant
+    for data in (*incident.parts, *(value for value, _ in incident.uses)):
+        step.reference(names.run_record(id), data)
+    step.send(StartRun(id, origin, private=True))

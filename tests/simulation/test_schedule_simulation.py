@@ -1,0 +1,22 @@
+import logging
+
+import pytest
+
+from headrace_scheduler.machine.schedules import ledger
+from tests.simulation.schedules import ScheduleWorld
+
+
+@pytest.fixture(autouse=True)
+def _quiet(caplog):
+    caplog.set_level(logging.CRITICAL, "headrace")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_tick_starts_one_run_through_crashes_and_deploys(seed):
+    ScheduleWorld(seed).play()
+
+
+def test_a_ledger_that_forgets_is_caught(monkeypatch):
+    monkeypatch.setattr(ledger, "has_run", lambda *_: False)
+    with pytest.raises(AssertionError, match="started twice"):
+        ScheduleWorld(0).play()
