@@ -7,7 +7,7 @@ EXPORTS = """
     DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context Debounce
     DurableQueue Failure Filegroup Flow Glob
     HeadraceError Limit Missing NodeFailed NodeStatus Plan Refused ResultTimeout Retry
-    RetryAfter Run RunCancelled RunFailed Status
+    RetryAfter Run RunCancelled RunFailed ScheduleStatus Status
     StreamItem Tree Unique Waiting
     aconnect after apply ask branch catch connect context each emit first glob in_order
     once patched poll priority sleep token value wait_for

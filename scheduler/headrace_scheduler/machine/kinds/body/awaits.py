@@ -7,7 +7,7 @@ from headrace_core.failures import failure, is_unknown
 from headrace_core.flow.graph import Call
 from headrace_core.flow.turns import Event
 from headrace_core.records import SETTLED
-from headrace_scheduler.machine import undo
+from headrace_scheduler.machine import incidents, undo
 from headrace_scheduler.machine.growth import Awaited, Growth, News, Running, failure_in
 from headrace_scheduler.machine.kinds.body import turns
 from headrace_scheduler.machine.kinds.result import HANDOVER
@@ -92,7 +92,10 @@ def _end(run: Run, body: Running, step: Step) -> None:
     if not (why or breached or cell.scope.closed or history.halted is not None):
         why = failure("flow_failed", "The body returned the value of a call that it had cancelled.")
     if why:  # unlike `fail`, this keeps the name of the node where it began
+        is_new = incidents.is_new(why)
         cell.record.failure = why = replace(why, node=why.node or run.node_id(cell).removesuffix(":body"))
+        if is_new:
+            incidents.note(run, cell, why, step, final=True)
         cell.record.secondary = not route(run, cell, why)
     settle(run, cell, "failed" if why or breached else "cancelled", step)
     return None
