@@ -18,4 +18,4 @@ def path_of(request: Request) -> str:
 def url(request: Request, path: str, /, **query: object) -> str:
     """Ids go in the query, since a browser would rewrite `a/../b` in a path."""
     given = {name: value for name, value in query.items() if value}
-    return root_of(request) + (f"{path}?{urlencode(given, errors='backslashreplace')}" if given else path)
+    return root_of(request) + (f"{path}?{urlencode(given, doseq=True, errors='backslashreplace')}" if given else path)

@@ -6,9 +6,14 @@ from functools import lru_cache
 from typing import Any, cast
 
 from headrace.runs.masked import MaskedRun
+from headrace.runs.snapshot import Snapshot
+from headrace.ui.previews import Previews
 from headrace.ui.visit import Visit
 from headrace_core.flow.graph import Call, Child, GraphNode
 from headrace_core.plan import Plan
+
+PlannedCall = tuple[GraphNode, dict[str, Any]]
+"""A call, with its arguments."""
 
 _MOST_REMARKS = 10
 _MOST_CALLS = 10
@@ -20,7 +25,7 @@ class Proposal:
     """The digest of the plan that `tree` shows, so that what is approved is what was read."""
     tree: str
     remarks: tuple[str, ...]
-    irreversible: Sequence[tuple[GraphNode, dict[str, Any]]] = ()
+    irreversible: Sequence[PlannedCall] = ()
     """The first few such calls, each with its arguments, which `tree` cuts short."""
     more: int = 0
 
@@ -40,16 +45,24 @@ def proposal(visit: Visit) -> Proposal | None:
     header = snapshot.header
     if not (header and (header.hold == "approval" or header.proposal) and snapshot.graph):
         return None
-    nodes = snapshot.graph.nodes
-    final = [node for node in planned_calls(nodes) if _is_irreversible(node)]
-    shown = [(node, visit.previews.planned(node, nodes)) for node in final[:_MOST_CALLS]]
+    final = [node for node in planned_calls(snapshot) if _is_irreversible(node)]
+    shown = with_arguments(final[:_MOST_CALLS], snapshot, visit.previews)
     compiled = _compiled(_Source(header.digest, snapshot.origin.run, visit.shown))
     return replace(compiled, irreversible=shown, more=len(final) - len(shown))
 
 
-def planned_calls(nodes: Sequence[GraphNode]) -> list[GraphNode]:
-    """The calls and the child runs, with the irreversible ones first."""
-    return sorted((node for node in nodes if isinstance(node.op, Call | Child)), key=_is_irreversible, reverse=True)
+def planned_calls(snapshot: Snapshot) -> list[GraphNode]:
+    """The calls and the child runs that have not begun, with the irreversible ones first."""
+    nodes = snapshot.graph.nodes[: (snapshot.header and snapshot.header.proposal) or None] if snapshot.graph else []
+    begun = {row.index for row in snapshot.rows if not row.legs and row.state != "pending"}
+    calls = (node for index, node in enumerate(nodes) if isinstance(node.op, Call | Child) and index not in begun)
+    return sorted(calls, key=_is_irreversible, reverse=True)
+
+
+def with_arguments(calls: list[GraphNode], snapshot: Snapshot, previews: Previews) -> list[PlannedCall]:
+    nodes = snapshot.graph.nodes if snapshot.graph else []
+    known = {row.index: row for row in snapshot.rows if row.state == "succeeded" and not (row.legs or row.role)}
+    return [(call, previews.planned(call, nodes, known)) for call in calls]
 
 
 def _is_irreversible(node: GraphNode) -> bool:

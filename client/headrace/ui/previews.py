@@ -1,6 +1,6 @@
 """A run's stored values as JSON, with secrets masked and large ones left in the store."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -56,10 +56,15 @@ class Previews:
         named = isinstance(row.node.op, Call | Child)
         return dict(self._masked(self._named(data) if named else {"input": self._read(data)}))
 
-    def planned(self, node: GraphNode, nodes: Sequence[GraphNode]) -> dict[str, Any]:
+    def planned(self, node: GraphNode, nodes: Sequence[GraphNode], known: Mapping[int, Row]) -> dict[str, Any]:
         """The arguments of a call that has not run. A value that is still to come is shown by its source."""
-        coming = [_codec.encode(f"<{_name(nodes[use.node].id, use)}>") for use in node.uses]
-        return self.arguments(fill(node.parts, coming) if node.parts else b"")
+        used = [
+            self._used(use, known[use.node])
+            if use.node in known
+            else _codec.encode(f"<{_name(nodes[use.node].id, use)}>")
+            for use in node.uses
+        ]
+        return self.arguments(fill(node.parts, used) if node.parts else b"")
 
     def _used(self, use: Use, source: Row) -> bytes:
         path, name = _path(use), _name(source.id, use)

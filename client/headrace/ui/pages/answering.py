@@ -1,5 +1,6 @@
 """The Inbox, and the page of one card, on which every answer, approval and rejection ends."""
 
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
@@ -7,7 +8,7 @@ from starlette.responses import Response
 from headrace.inputs import parsing
 from headrace.runs.status import Waiting
 from headrace.ui import queries
-from headrace.ui.approvals import planned_calls, proposal
+from headrace.ui.approvals import planned_calls, proposal, with_arguments
 from headrace.ui.cards import Card, asked_at, cards, find_card
 from headrace.ui.forms.form import Form
 from headrace.ui.pages.frame import Routes, page, posted
@@ -55,17 +56,19 @@ def _show(visit: Visit, card: Card | None = None, error: HeadraceError | None = 
 def _ending(visit: Visit, card: Card) -> dict[str, Any]:
     """What closed a card, as far as the run still tells."""
     snapshot = visit.snapshot
-    header = snapshot.header
+    header, masker = snapshot.header, visit.shown.masker
+    own = visit.query("verdict") == "accepted"
+    by = visit.user.name if own and visit.access.required else ""
+    if own and (decision := visit.query("decision")) in ("Approved", "Rejected"):
+        return {"what": decision, "by": by}
     row = next((row for row in snapshot.rows if row.id == card.node and asked_at(row) == card.asked), None)
     if row and row.state == "succeeded" and isinstance(op := row.node.op, Wait):
-        return {"what": "Answered", "value": MASK if is_secret(op.name) else visit.previews.value(row.value)}
+        return {"what": "Answered", "value": MASK if is_secret(op.name) else visit.previews.value(row.value), "by": by}
     if row and row.failure:
-        return {"what": f"It ended without an answer: {visit.shown.masker.failure(row.failure).message}"}
+        return {"what": f"It ended without an answer: {masker.failure(row.failure).message}"}
     if header and header.stop:
-        return {"what": header.stop.message}
-    if not card.node and header and header.digest == card.asked:
-        return {"what": "Approved."}
-    return {"what": "It is no longer open."}
+        return {"what": masker.text(header.stop.message)}
+    return {"what": "Answered", "by": by} if own else {"what": "It is no longer open."}
 
 
 def _answer(visit: Visit) -> Response:
@@ -95,29 +98,26 @@ def _value(form: Form | None, wait: Waiting) -> Any:
     return value
 
 
-def _approve(visit: Visit) -> Response:
+def _decide(visit: Visit, rejecting: bool) -> Response:
     card = Card(visit.needed("id"), "", visit.form.get("digest", ""))
     try:
-        return _done(visit, card, visit.run().approve(card.asked))
+        run = visit.run()
+        verdict = run.reject(card.asked, visit.form.get("note", "").strip()) if rejecting else run.approve(card.asked)
     except HeadraceError as error:
         return _show(visit, card, error)
+    return _done(visit, card, verdict, "Rejected" if rejecting else "Approved")
 
 
-def _reject(visit: Visit) -> Response:
-    """A plan that someone has approved meanwhile is left to run."""
-    card = _card(visit)
-    return _done(visit, card, visit.run().cancel() if card.wait and not card.node else "closed")
-
-
-def _done(visit: Visit, card: Card, verdict: str) -> Response:
-    return redirect(visit.url("/run/card", id=card.run, node=card.node, asked=card.asked, verdict=verdict))
+def _done(visit: Visit, card: Card, verdict: str, decision: str = "") -> Response:
+    return redirect(
+        visit.url("/run/card", id=card.run, node=card.node, asked=card.asked, verdict=verdict, decision=decision)
+    )
 
 
 def _calls(visit: Visit) -> Response:
     previews = Previews(visit.connection, visit.shown.masker, _WHOLE_BYTES)
-    nodes = visit.snapshot.graph.nodes if visit.snapshot.graph else []
-    calls = queries.page(visit, planned_calls(nodes), length=20)
-    shown = [(node, previews.planned(node, nodes)) for node in calls.items]
+    calls = queries.page(visit, planned_calls(visit.snapshot), length=20)
+    shown = with_arguments(calls.items, visit.snapshot, previews)
     return page(visit, "calls", run=queries.run_detail(visit), calls=calls, shown=shown)
 
 
@@ -126,6 +126,6 @@ ROUTES: Routes = [
     ("GET", "/run/card", _show),
     ("GET", "/run/calls", _calls),
     *posted("/run/answer", _answer, "/run"),
-    *posted("/run/approve", _approve, "/run"),
-    *posted("/run/reject", _reject, "/run"),
+    *posted("/run/approve", partial(_decide, rejecting=False), "/run"),
+    *posted("/run/reject", partial(_decide, rejecting=True), "/run"),
 ]

@@ -19,9 +19,16 @@ def _fleet(visit: Visit) -> Response:
         processes=fleet_status.workers(connection),
         queues=queries.page(visit, [backlog for backlog in queues if backlog.depth or backlog.held]),
         idle=[backlog for backlog in queues if not (backlog.depth or backlog.held)],
+        paused=(paused := fleet_status.paused_queues(connection)),
+        names=sorted({*paused, *(backlog.queue for backlog in queues)}),
         health=connection.store.health(),
         charts=charts(connection.store, visit.now, visit.number("hours", 6, 1, 24)),
     )
+
+
+def _pause_queue(visit: Visit) -> Response:
+    steer = visit.client.resume_queue if visit.form.get("resume") else visit.client.pause_queue
+    return redirect(visit.url("/fleet", verdict=steer(visit.form.get("queue", ""))))
 
 
 def _cache(visit: Visit) -> Response:
@@ -37,6 +44,7 @@ def _clear_cache(visit: Visit) -> Response:
 
 ROUTES: Routes = [
     ("GET", "/fleet", _fleet),
+    *posted("/fleet/queue", _pause_queue, "/fleet"),
     ("GET", "/cache", _cache),
     *posted("/cache/clear", _clear_cache, "/cache"),
 ]

@@ -17,6 +17,11 @@ document.addEventListener("keydown", (event) => {
   event.target.form.requestSubmit();
 });
 
+document.addEventListener("change", (event) => {
+  if (event.target.id !== "select-page") return;
+  for (const box of document.querySelectorAll('#listed [name="id"]')) box.checked = event.target.checked;
+});
+
 // A confirmation is of one outcome, so choosing the other takes it back.
 document.addEventListener("change", (event) => {
   if (event.target.name === "outcome") event.target.form.elements.confirmed.checked = false;

@@ -2,7 +2,8 @@
 
 const OWN_ATTRIBUTES = ["open", "style", "aria-busy"]; // set in the browser, and unknown to the server
 
-// An element with `data-kept` or `data-cards` is left alone, unless it is the one that was passed in.
+// An element with `data-kept` or `data-cards` is left alone, unless it is the one that was passed in. So is one with
+// `data-held` while something in it is ticked.
 export function patch(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);

@@ -23,7 +23,7 @@ def test_a_double_click_answers_one_run_and_no_card_ever_moves(browser, desk):
         desk.open("/inbox")
         places = browser.execute_script(PLACES)
         ActionChains(browser).double_click(browser.button("Yes")).pause(0.3).click().perform()
-        browser.see("#inbox", "Answered Yes")
+        browser.see("#inbox", "Answered Yes by ana")
         second.signal("sure", False)
         desk.waiting("deploy", "newest")
         browser.see("#inbox", "Answered No")
@@ -131,8 +131,9 @@ def test_an_approver_sees_whole_arguments_and_can_reject(browser, desk):
     browser.press("Reject…")
     browser.field("note").send_keys("Wrong account")
     browser.press("Reject the plan")
-    browser.see("#state", "cancelled")
-    assert (run.status().state, desk.calls["savings"]) == ("cancelled", 0)
+    browser.see("#waits", "Rejected by ana")
+    browser.see("#failure", "The plan was rejected: Wrong account")
+    assert (run.status().state, desk.calls["savings"]) == ("failed", 0)
 
 
 def test_the_inbox_stays_live_around_a_field_and_never_says_wrongly_that_nothing_waits(browser, desk):

@@ -35,6 +35,7 @@ def test_on_a_phone_nothing_is_cut_off_and_all_text_has_contrast(browser, desk, 
     runs = [desk.waiting("transfer", long, approval=True), reached(desk.client.start("echo", long), "succeeded")]
     pages = [(path, {}) for path in ("/", "/inbox", "/fleet", "/schedules", "/cache")] + [
         ("/", {"state": "failed"}),
+        ("/runs/steer", {"verb": "cancel", "all": "yes"}),
         ("/start", {"flow": "transfer"}),
         ("/run/node", {"id": failed.id, "node": failed.status().failure.node}),
         *(("/run", {"id": run.id}) for run in (failed, *runs, asking)),

@@ -1,3 +1,4 @@
+from tests.support.dashboard import reached
 from tests.support.waiting import eventually
 
 
@@ -15,3 +16,35 @@ def test_a_schedule_is_run_paused_and_backfilled_in_its_own_zone(browser, desk):
         browser.execute_script("arguments[0].value = arguments[1]", browser.field(name), time)
     browser.press("Start those ticks")
     eventually(lambda: len(desk.client.runs(tag="schedule:nightly")) == 3)
+
+
+def test_selected_runs_are_retried_and_all_that_match_are_cancelled(browser, desk):
+    chosen, other = desk.failed("echo", "bad 1"), desk.failed("echo", "bad 2")
+    asking, spared = [desk.waiting("deploy", target, tags=["old"]) for target in "ab"], desk.waiting("deploy", "c")
+    desk.calls["mended bad 1"] = 1
+    desk.open("/")
+    browser.one(f"[name=id][value='{chosen.id}']").click()
+    browser.press("Retry selected…")
+    browser.press("Retry 1 run")
+    browser.see("h1", "1 retried")
+    assert (reached(chosen, "succeeded").result(), other.status().state) == ("bad 1", "failed")
+    desk.open("/", tag="old")
+    browser.one("#cancel-all").click()
+    browser.see("main", "2 of deploy")
+    later = desk.waiting("deploy", "d", tags=["old"])
+    browser.press("Cancel 2 runs")
+    browser.see("h1", "2 cancelled")
+    assert [run.status().state for run in (*asking, spared, later)] == ["cancelled"] * 2 + ["waiting"] * 2
+
+
+def test_a_queue_is_paused_and_resumed_and_the_charts_count_runs(browser, desk):
+    desk.failed("echo", "bad")
+    desk.open("/fleet")
+    browser.press("Pause default…")
+    browser.press("Pause the queue")
+    browser.see("#queues", "default is paused")
+    run = desk.client.start("echo", "held")
+    browser.see("#queues > .scroll", "default paused echo")
+    browser.press("Resume default")
+    assert run.result(20) == "held"
+    browser.see("#activity", "Runs failed 1")

@@ -1,0 +1,76 @@
+"""Retrying or cancelling many runs: those that were selected, or all that match a list's filters."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import islice
+
+from starlette.responses import Response
+
+from headrace import bulk
+from headrace.runs.snapshot import summary
+from headrace.runs.status import Summary
+from headrace.ui.filters import NAMES, Filters
+from headrace.ui.pages.frame import Routes, page
+from headrace.ui.visit import Visit, invalid
+from headrace.verdicts import Refused
+from headrace_core.messages import RunState
+
+_MOST_RUNS = 50_000
+_MOST_LISTED = 20
+_STATES: dict[bulk.Verb, tuple[RunState, ...]] = {"retry": ("failed",), "cancel": bulk.UNFINISHED}
+
+
+def _verb(visit: Visit) -> bulk.Verb:
+    given = visit.needed("verb")
+    if verb := next((verb for verb in _STATES if verb == given), None):
+        return verb
+    raise invalid(f"`verb` is {given!r:.40}. Use retry or cancel.")
+
+
+def _chosen(visit: Visit, verb: bulk.Verb) -> tuple[list[Summary], bool]:
+    """The runs that the verb applies to, and whether there may be more than one request takes."""
+    connection = visit.connection
+    if not visit.query("all"):
+        heads = connection.runs.heads(list(dict.fromkeys(visit.request.query_params.getlist("id"))))
+        return [run for head in heads if head and (run := summary(*head)).state in _STATES[verb]], False
+    filters = Filters.of(visit)
+    searches = [replace(filters, state=state) for state in _STATES[verb] if filters.state in (None, state)]
+    runs = (run for search in searches for run in search.runs(connection))
+    found = list({run.id: run for run in islice(runs, _MOST_RUNS + 1)}.values())
+    return found[:_MOST_RUNS], len(found) > _MOST_RUNS or any(search.stopped_early for search in searches)
+
+
+def _confirm(visit: Visit) -> Response:
+    """The form's address fixes the time, so that a run that comes after this page isn't steered unseen."""
+    verb, filters = _verb(visit), {name: visit.query(name) for name in NAMES}
+    runs, more = _chosen(visit, verb)
+    until = (
+        filters["until"] if Filters.of(visit).until < visit.now else datetime.fromtimestamp(visit.now, UTC).isoformat()
+    )
+    scope = filters | {"all": "yes", "until": until} if visit.query("all") else {"id": [run.id for run in runs]}
+    return page(
+        visit,
+        "bulk",
+        verb=verb,
+        total=len(runs),
+        more=more,
+        flows=Counter(run.flow for run in runs).most_common(_MOST_LISTED),
+        runs=runs[:_MOST_LISTED],
+        filters=filters,
+        action=visit.url("/runs/steer", verb=verb, **scope),
+    )
+
+
+def _steer(visit: Visit) -> Response:
+    verb = _verb(visit)
+    runs, more = _chosen(visit, verb)
+    verdicts = bulk.steer_runs(visit.connection, verb, [run.id for run in runs])
+    refused = [(id, verdict.error) for id, verdict in verdicts.items() if isinstance(verdict, Refused)]
+    counts = Counter(map(str, verdicts.values()))
+    return page(
+        visit, "steered", path="/", query={}, verb=verb, counts=counts, more=more, refused=refused[:_MOST_LISTED]
+    )
+
+
+ROUTES: Routes = [("GET", "/runs/steer", _confirm), ("POST", "/runs/steer", _steer)]
