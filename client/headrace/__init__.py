@@ -6,7 +6,7 @@ from headrace.app import App, aconnect, connect
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
-from headrace.runs.status import NodeStatus, Status, Waiting
+from headrace.runs.status import Message, NodeStatus, Status, Waiting
 from headrace.runs.stream import StreamItem
 from headrace.schedule_status import ScheduleStatus
 from headrace.startable import Action, Flow
@@ -27,6 +27,7 @@ from headrace_core.flow.kinds.each import each
 from headrace_core.flow.kinds.emit import emit
 from headrace_core.flow.kinds.first import first
 from headrace_core.flow.kinds.poll import poll
+from headrace_core.flow.kinds.receive import receive
 from headrace_core.flow.kinds.sleep import sleep
 from headrace_core.flow.kinds.waits import ask, token, wait_for
 from headrace_core.plan import Filegroup, Glob, Plan, Tree
@@ -54,6 +55,7 @@ __all__ = [
     "Glob",
     "HeadraceError",
     "Limit",
+    "Message",
     "Missing",
     "NodeFailed",
     "NodeStatus",
@@ -88,6 +90,7 @@ __all__ = [
     "patched",
     "poll",
     "priority",
+    "receive",
     "sleep",
     "token",
     "value",

@@ -11,6 +11,7 @@ from headrace.errors import not_found
 from headrace.run import Error, Run, as_failure, checked_timeout, promise_of, send_signal
 from headrace.runs.listing import find_runs
 from headrace.schedules import Schedules
+from headrace.starts import keyed_sends
 from headrace.starts.options import Options, StartOptions
 from headrace.starts.starter import Starter
 from headrace.store.connection import Connection
@@ -87,6 +88,15 @@ class Client:
         """Start a run for each dict of keyword arguments. If one is refused for its arguments, none starts."""
         promises = self.starter.start(flow, (((), _keywords(each)) for each in payloads), self._options)
         return [Run(self.connection, promise) for promise in promises]
+
+    @overload
+    def send(self, key: object, flow: Callable[..., R], name: str, value: object, /, **arguments: Any) -> Run[R]: ...
+    @overload
+    def send(self, key: object, flow: str, name: str, value: object, /, **arguments: Any) -> Run[Any]: ...
+    def send(self, key: object, flow: Any, name: str, value: object, /, **arguments: Any) -> Run[Any]:
+        """Send a message to the flow's unfinished run for `key`, or start one with `arguments`. Gives that run."""
+        promise = keyed_sends.send(self.connection, self.starter, self._options, (key, flow, name), value, arguments)
+        return Run(self.connection, promise)
 
     def offer(self, queue: DurableQueue[T, R] | str, item: T) -> Run[R]:
         """Put an item on a queue. Offers with one idempotency key share one run."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 from headrace.inputs.json_schema import Schema
+from headrace.runs import sending
 from headrace.runs.download import download
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status
@@ -70,7 +71,8 @@ class Run(Generic[R]):
         return self._connection.settled(promise) is not None
 
     def status(self) -> Status:
-        return Snapshot(self._connection, self.id).status()
+        snapshot = Snapshot(self._connection, self.id)
+        return replace(snapshot.status(), unread=snapshot.unread(self._connection.decode))
 
     def arguments(self) -> dict[str, Any]:
         """What the run was started with, by name."""
@@ -113,6 +115,10 @@ class Run(Generic[R]):
         A later one is "duplicate" if it has the same value, and otherwise an `hr.Closed`, which says what won.
         """
         return send_signal(self._connection, self.id, checks.label("name", name, "invalid_signal"), "", value, None)
+
+    def send(self, name: str, value: object = None, id: str | None = None) -> str:
+        """Put a message in the run's mailbox, for `hr.receive`. A second one with the same `id` is a "duplicate"."""
+        return sending.send(self._connection, self.id, name, value, id)
 
     def approve(self, digest: str) -> str:
         return self._connection.request(

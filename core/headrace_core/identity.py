@@ -3,10 +3,12 @@
 import hmac
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping
+from itertools import count
 
 import msgspec
 
 from headrace_core.errors import HeadraceError
+from headrace_core.names import partition
 from headrace_core.packing import Packed, pack
 from headrace_core.plan.hashing import tagged_hash
 from headrace_core.values import Codec, canonical
@@ -22,6 +24,17 @@ def keyed_run_id(flow: str, key: object, codec: Codec) -> str:
 def run_key(flow: str, key: object, codec: Codec) -> str:
     """Names the record that lets one run at a time have `key`. Any value that can be hashed is a key, even `None`."""
     return tagged_hash("run-key", flow.encode(), canonical(key, "the key", codec))[:_ID_LENGTH]
+
+
+def mailbox_key(flow: str, key: object, codec: Codec) -> str:
+    """As `run_key`, for `client.send`. It is apart from any key of the flow's `unique` or `debounce`."""
+    return tagged_hash("mailbox-key", flow.encode(), _canonical_key(key, codec))[:_ID_LENGTH]
+
+
+def message_start_id(key: str, message: str, refusals: int) -> str:
+    """The id of the start that carries a message. It is in its key's partition, which keeps a sender's in order."""
+    ids = (tagged_hash("message", key.encode(), message.encode(), b"%d %d" % (refusals, n)) for n in count())
+    return next(id[:_ID_LENGTH] for id in ids if partition(id[:_ID_LENGTH]) == partition(key))
 
 
 def derived_run_id(flow: str, arguments: Mapping[str, object], codec: Codec) -> str:

@@ -38,6 +38,18 @@ class BatchOrigin(Packed):
     """For half of a batch that kept losing its worker: the count that it begins with."""
 
 
+class Message(Packed):
+    """A value for a run's mailbox."""
+
+    name: str
+    value: bytes
+    id: str = ""
+    """Its sender's own, if it has one."""
+    sent: float = 0
+    """With `serial`, set by the mailbox that accepts it."""
+    serial: int = 0
+
+
 class Submission(ToRun, tag=0):
     """Starts a run, and stays with it as its origin."""
 
@@ -81,6 +93,10 @@ class Submission(ToRun, tag=0):
     """Set if the run is the shared attempt of a batch's items."""
     oversight: Oversight = ""
     """For a child: which of its plans need approval, because an ancestor's do. See `oversight.py`."""
+    message: Message | None = None
+    """What `client.send` has for the run that holds `key`, whether that turns out to be this one or another."""
+    follows: bytes = b""
+    """The ticket of the ended run whose key and unread messages this one takes over."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)
@@ -208,6 +224,14 @@ class Signal(Request, tag=9):
     token: str
     value: bytes
     failure: Failure | None = None
+
+
+class Send(Request, tag=57):
+    message: Message
+
+
+class Receipt(Request, tag=58):
+    """Asks which run has accepted the message of the start that it is addressed to."""
 
 
 class Rerun(Request, tag=10):
@@ -369,6 +393,8 @@ class Claim(ToKey, tag=65):
 
 class Leave(ToKey, tag=66):
     ticket: bytes
+    joins: int | None = None
+    """If given, the run leaves only if the key has passed it just this many claims, so that none is on its way."""
 
 
 class Quiet(ToKey, tag=67):
@@ -399,6 +425,20 @@ class Served(ToRun, tag=70):
     """Tells a start, and then the clients that wait for it, which run serves it."""
 
     by: str
+    refusal: Failure | None = None
+    """If given, that run has refused the start's message, so nothing serves it."""
+
+
+class HandOver(ToRun, tag=59):
+    """The key has passed to a successor, and no more claims will come. The run is to send it the unread messages."""
+
+    successor: str
+
+
+class Inherit(ToRun, tag=60):
+    """Gives a successor its turn, and its first messages."""
+
+    messages: list[Message]
 
 
 # To schedules
@@ -505,7 +545,7 @@ class BatchDue(ToBatcher, tag=74):
 Event = (
     Submission | Done | Failed | Started | Returned | Checked | Lost | Cancel | Pause | Approve | Signal | Rerun
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
-    | Release | Refill | Emitted
+    | Release | Refill | Emitted | Send | Receipt | HandOver | Inherit
     | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled | AddItem | Withdraw | BatchDue | BatchDone
     | AtIntake
     | SetSchedule | PauseSchedule | DeleteSchedule | Trigger | Backfill | Tick | DeclareSchedule | Prepared
@@ -567,7 +607,8 @@ class Reply(Packed, tag=34):
     """A word such as "accepted" or, with a `refusal`, its code."""
     refusal: str = ""
     value: bytes = b""
-    """With `failure`: what had settled the wait, if a signal is "closed" because something else came first."""
+    """With `failure`: what had settled the wait, if a signal is "closed" because something else came first.
+    For a `Receipt`, the id of the run."""
     failure: Failure | None = None
 
 

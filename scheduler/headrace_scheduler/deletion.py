@@ -11,6 +11,7 @@ from headrace_core.identity import owner
 from headrace_core.messages import RunState, Submission, unpack_submission
 from headrace_core.packing import Damaged, Newer, Unreadable, pack
 from headrace_core.records import HEADER, Header, unpack_header
+from headrace_core.records.mailboxes import MAILBOX, message_owner, unpack_mailbox
 from headrace_core.records.streams import STREAM, unpack_stream
 from headrace_scheduler.machine.step import Step
 
@@ -56,9 +57,10 @@ def delete(store: Store, runs: Sequence[Expired], usual: float, step: Step) -> N
         step.batch.scores[term.index][record] = None if pause is None else step.now + pause
     for doomed in (each for each in found if each.expired.run not in needed):
         _drop(doomed, usual, step)
-    for (run, _, _), stream in zip(runs, store.read(records, STREAM), strict=True):
-        if stream and run not in needed:
-            _drop_stream(run, stream, step)
+    for field, drop in ((STREAM, _drop_stream), (MAILBOX, _drop_mailbox)):
+        for (run, _, _), stored in zip(runs, store.read(records, field), strict=True):
+            if stored and run not in needed:
+                drop(run, stored, step)
 
 
 def _decoded(expired: Expired, stored_origin: bytes, stored_header: bytes) -> _Found:
@@ -98,6 +100,11 @@ def _drop_stream(run: str, stored: bytes, step: Step) -> None:
         step.batch.released_owners.update(segment.owner(run) for segment in unpack_stream(stored).segments)
 
 
+def _drop_mailbox(run: str, stored: bytes, step: Step) -> None:
+    with suppress(Unreadable):
+        step.batch.released_owners.update(message_owner(run, serial) for serial in unpack_mailbox(stored).with_blobs)
+
+
 def _needed_by_parents(store: Store, found: list[_Found]) -> Iterator[str]:
     """A parent that is retried takes up its failed and its irreversible children. Without them it would start anew."""
     wards = [origin for _, origin, header in found if origin.parent and (header.failure or header.irreversible)]
@@ -106,9 +113,12 @@ def _needed_by_parents(store: Store, found: list[_Found]) -> Iterator[str]:
 
 
 def _needed_for_keys(store: Store, found: list[_Found]) -> Iterator[str]:
-    """A run that has kept its key stays until it is settled, and a pointer for as long as the run that it points at."""
+    """A run that has kept its key stays until it is settled, and a pointer for as long as the run that it points at.
+
+    The pointer of a message doesn't, since a run that never ends may be sent any number.
+    """
     yield from (origin.run for _, origin, header in found if header.key and header.key.state == "holding")
-    pointers = {origin.run: header.served_by for _, origin, header in found if header.served_by}
+    pointers = {origin.run: header.served_by for _, origin, header in found if header.served_by and not origin.key}
     servers = store.read([names.run_record(run) for run in pointers.values()], HEADER) if pointers else []
     yield from (run for run, server in zip(pointers, servers, strict=True) if server)
 

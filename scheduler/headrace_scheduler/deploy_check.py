@@ -11,7 +11,7 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.flow.graph import Apply, Call, Child, Each, Graph, GraphNode, Next, Poll, Wait, subject
+from headrace_core.flow.graph import Apply, Call, Child, Each, Graph, GraphNode, Next, Poll, Receive, Wait, subject
 from headrace_core.messages import FINISHED, unpack_submission
 from headrace_core.packing import Unreadable, unstow
 from headrace_core.records import GRAPH, HEADER, NODE, SETTLED, Header, unpack_graph, unpack_header, unpack_node
@@ -89,7 +89,7 @@ class DeployCheck:
             op = node.op
             if isinstance(op, Call | Child | Next):
                 yield from self._missing(op)
-            elif isinstance(op, Apply) or (isinstance(op, Wait) and op.schema):
+            elif isinstance(op, Apply) or (isinstance(op, Wait | Receive) and op.schema):
                 yield from ((fate, f"at `{op.name}`, {why}") for fate, why in self._tried(FindCode(index), round))
 
     def _missing(self, op: Call | Child | Next) -> Iterator[tuple[Fate, str]]:

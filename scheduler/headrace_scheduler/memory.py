@@ -51,13 +51,13 @@ class Memory:
     def keep_or_drop(self, run: Run, now: float) -> None:
         """Keep a run that has just been saved, or let it go. It is not loaded again before the commit."""
         self._drop(run)
-        state = run.header.state
+        state, size = run.header.state, run.size + (run.mailbox.weight if run.mailbox else 0)
         if run.asked:
             self.instructing.add(run.id)
-        elif state in FINISHED or run.unread is not None or (state == "waiting" and run.size <= _SMALL):
+        elif state in FINISHED or run.unread is not None or (state == "waiting" and size <= _SMALL):
             run.dissolve()
             return
-        run.weight, run.touched = run.size + _RUN_WEIGHT, now
+        run.weight, run.touched = size + _RUN_WEIGHT, now
         self._cells += run.weight
         self.runs[run.id] = run
 

@@ -6,11 +6,11 @@ import headrace as hr
 EXPORTS = """
     DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context Debounce
     DurableQueue Failure Filegroup Flow Glob
-    HeadraceError Limit Missing NodeFailed NodeStatus Plan Refused ResultTimeout Retry
+    HeadraceError Limit Message Missing NodeFailed NodeStatus Plan Refused ResultTimeout Retry
     RetryAfter Run RunCancelled RunFailed ScheduleStatus Status
     StreamItem Tree Unique Waiting
     aconnect after apply ask branch catch connect context each emit first glob in_order
-    once patched poll priority sleep token value wait_for
+    once patched poll priority receive sleep token value wait_for
 """
 HEAVY = "headrace_scheduler headrace_worker headrace.cli headrace.ui redis pydantic structlog asyncio dramatiq rich"
 

@@ -75,6 +75,7 @@ class AsyncRun(Generic[R]):
     why = _in_thread(Run.why)
     token = _in_thread(Run.token)
     signal = _in_thread(Run.signal)
+    send = _in_thread(Run.send)
     approve = _in_thread(Run.approve)
     reject = _in_thread(Run.reject)
     cancel = _in_thread(Run.cancel)
@@ -232,6 +233,15 @@ class AsyncClient:
     async def start_many(self, flow: str, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]: ...
     async def start_many(self, flow: Any, payloads: Iterable[Mapping[str, Any]]) -> list[AsyncRun[Any]]:
         return [AsyncRun(self, run) for run in await self._as_caller(lambda: self._sync.start_many(flow, payloads))]
+
+    @overload
+    async def send(
+        self, key: object, flow: Callable[..., R], name: str, value: object, /, **arguments: Any
+    ) -> AsyncRun[R]: ...
+    @overload
+    async def send(self, key: object, flow: str, name: str, value: object, /, **arguments: Any) -> AsyncRun[Any]: ...
+    async def send(self, key: object, flow: Any, name: str, value: object, /, **arguments: Any) -> AsyncRun[Any]:
+        return AsyncRun(self, await self._call(Client.send, key, flow, name, value, **arguments))
 
     async def offer(self, queue: DurableQueue[T, R] | str, item: T) -> AsyncRun[R]:
         return await self._start(queue, ((), {"item": item}), self._options)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from headrace.cli.commands import cache, check, dev, doctor, fleet, plan, run, schedules, services, status, steer
+from headrace.cli.commands import cache, check, dev, doctor, fleet, plan, run, schedules, send, services, status, steer
 from headrace.cli.inputs.argv import arranged
 from headrace.cli.inputs.options import spread
 from headrace.cli.output import complain, escape_unprintable
@@ -16,7 +16,7 @@ from headrace_core.errors import HeadraceError
 _COMMANDS = (
     *(run.run, run.start, run.result, plan.plan),
     *(status.runs, status.status, status.why),
-    *(steer.signal, steer.answer, steer.approve, steer.cancel),
+    *(send.send, steer.signal, steer.answer, steer.approve, steer.cancel),
     *(steer.pause, steer.resume, steer.retry, steer.settle),
     *(services.scheduler, services.worker, dev.dev, fleet.ui),
     *(fleet.queues, fleet.workers, schedules.schedules, doctor.doctor, check.check, cache.cache),

@@ -8,13 +8,13 @@ from itertools import islice
 
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import NodeStatus, Status, Waiting
+from headrace.runs.status import Message, NodeStatus, Status, Waiting
 from headrace.runs.unknown_outcomes import UnknownOutcome, failed_family, unknown_outcomes
 from headrace.store.connection import Connection
 from headrace_broker.run_secrets import RunSecrets
 from headrace_core.errors import Failure
 from headrace_core.failures import is_unknown
-from headrace_core.flow.graph import Call, Child, Token, Wait
+from headrace_core.flow.graph import Call, Child, Receive, Token, Wait
 from headrace_core.plan import Plan
 from headrace_core.records import Reason
 from headrace_core.values import Codec, fill, project, to_json
@@ -52,7 +52,7 @@ class MaskedRun:
         self.masker = Masker(lambda: connection.patiently(lambda: set(self._secrets())), mark)
 
     def status(self) -> Status:
-        status = self._snapshot.status()
+        status = replace(self._snapshot.status(), unread=self._unread())
         return replace(status, failure=self.failure(status.failure), waiting=list(map(self._wait, status.waiting)))
 
     def plan(self) -> Plan | None:
@@ -96,6 +96,11 @@ class MaskedRun:
     def _unknown_outcomes(self) -> list[UnknownOutcome]:
         return unknown_outcomes(self._connection, self._snapshot) if self.has_ended else []
 
+    def _unread(self) -> list[Message]:
+        """A message is masked as an argument of its name would be."""
+        unread = self._snapshot.unread(self._run_secrets.peek)
+        return [replace(m, value=self.masker.data({m.name: to_json(m.value)}).popitem()[1]) for m in unread]
+
     def _recorded(self, outcome: UnknownOutcome) -> str:
         row = outcome.row
         if row.failure:
@@ -124,7 +129,7 @@ class MaskedRun:
             for row in islice(troubled, _MOST_FAILURES):
                 yield from run_secrets.in_arguments(self._input(row, member))
             for row in member.rows:
-                if isinstance(op := row.node.op, Wait) and row.value:
+                if isinstance(op := row.node.op, Wait | Receive) and row.value:
                     yield from secrets_in(run_secrets.peek(row.value), is_secret(op.name))
 
     def _input(self, row: Row, snapshot: Snapshot) -> bytes:

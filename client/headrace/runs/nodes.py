@@ -9,7 +9,7 @@ from headrace.runs.status import NodeStatus, Waiting, moment
 from headrace.store.reader import StoredRun
 from headrace_core import addresses
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import Call, Each, GraphNode, Poll, Wait, subject
+from headrace_core.flow.graph import Call, Each, GraphNode, Poll, Receive, Wait, subject
 from headrace_core.flow.planning.pinning import DRIFT_NOTES
 from headrace_core.identity import Address, make_token
 from headrace_core.messages import Verdict
@@ -201,6 +201,9 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
         prompt, schema = record.prompt if op.attempts else None, json.loads(op.schema) if op.schema else None
         left = op.attempts - (record.attempts - record.earlier_attempts) + 1 if op.attempts else None
         return Waiting(reason, op.name, prompt, token, id, moment(record.due), schema, attempts_left=left)
+    if isinstance(op, Receive) and reason is Reason.MESSAGE:
+        schema = json.loads(op.schema) if op.schema else None
+        return Waiting(reason, op.name, node=id, until=moment(record.due), schema=schema)
     if isinstance(record, CallRecord) and record.wanted and reason is Reason.LIMIT:
         return _at_limit(record.wanted.semaphore, id, node)
     if isinstance(record, ChildRecord) and reason is Reason.CHILD:

@@ -1,11 +1,11 @@
 """A run's record, read at one moment, as statuses and nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from headrace.runs.nodes import Row, node_status, read_rows, wait_token
-from headrace.runs.status import NodeStatus, Status, Summary, Waiting, moment
+from headrace.runs.status import Message, NodeStatus, Status, Summary, Waiting, moment
 from headrace.store.connection import Connection
 from headrace_broker.fleet import live_members, paused_queues
 from headrace_core import addresses, names, oversight
@@ -118,6 +118,7 @@ class Snapshot:
         return [self._node(row) for row in self.steps]
 
     def status(self) -> Status:
+        """Without its `unread`, which may be slow to decode."""
         facts, header = vars(summary(self.origin, self.header)), self.header
         waiting = []
         if facts["state"] not in FINISHED:
@@ -125,7 +126,15 @@ class Snapshot:
             waiting = [*self._holds(), *filter(None, waits)]
             if any(row.at_work for row in self.rows):  # refiling runs as workers come and go takes a second or two
                 facts = facts | {"state": "waiting" if all(waits) else "running"}
-        return Status(**facts, waiting=waiting, digest=header.digest or None if header else None)
+        return Status(
+            **facts,
+            successor=self._run.successor or None,
+            waiting=waiting,
+            digest=header.digest or None if header else None,
+        )
+
+    def unread(self, decode: Callable[[bytes], object]) -> list[Message]:
+        return [Message(m.name, decode(m.value), m.id or None, moment(m.sent)) for m in self._run.unread()]
 
     def unsettled(self) -> list[str]:
         """The nodes whose outcome a person must record before the run can be retried."""

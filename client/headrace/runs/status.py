@@ -1,7 +1,8 @@
 """What a client can see of a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from headrace_core.errors import Failure
 from headrace_core.messages import RunState
@@ -32,6 +33,15 @@ class Waiting:
 
 
 @dataclass(frozen=True)
+class Message:
+    name: str
+    value: Any
+    id: str | None
+    sent: datetime | None
+    """When it was accepted."""
+
+
+@dataclass(frozen=True)
 class Summary:
     id: str
     flow: str
@@ -54,6 +64,10 @@ class Status(Summary):
     """A running run may have waits too, beside the nodes that are at work."""
     digest: str | None
     """Of its plan, if it was started with `approval=True`."""
+    unread: list[Message] = field(default_factory=list, kw_only=True)
+    """The messages in its mailbox, oldest first."""
+    successor: str | None = field(default=None, kw_only=True)
+    """The run that took over its unread messages, under `client.send`."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ _PHRASES = {
     Reason.PERSON: "for an answer to {0.name}",
     Reason.ACTION: "for a worker that has {0.name} on the queue {0.queue}",
     Reason.SIGNAL: "for the signal {0.name}",
+    Reason.MESSAGE: "for a message {0.name}",
     Reason.ROOM: "for room in the store",
     Reason.CHILD: "for the child run {0.name}",
     Reason.KEY: "for the run {0.name} to give up their key",
@@ -68,6 +69,8 @@ def remedy(run: Status, wait: Waiting) -> list[str]:
             shared = sum(other.name == wait.name for other in run.waiting) > 1
             verb = "answer" if wait.reason == Reason.PERSON else "signal"
             return [verb, run.id, wait.node if shared else wait.name]
+        case Reason.MESSAGE:
+            return ["send", run.id, wait.name]
         case Reason.APPROVAL:
             return ["approve", run.id, wait.name]
         case Reason.PAUSED:

@@ -30,6 +30,7 @@ class StartOptions(TypedDict, total=False):
     approval: bool
     workspace: str | os.PathLike[str] | None
     tags: str | Iterable[str]
+    message_id: str | None
     queue: str | None
     tenant: str | None
     weight: int
@@ -48,6 +49,7 @@ class Options:
     queue: str | None = None
     tenant: str | None = None
     weight: int = 1
+    message_id: str | None = None
 
     def updated(self, changes: StartOptions) -> "Options":
         check_names(changes, StartOptions)
@@ -69,6 +71,7 @@ class Options:
             None if new.queue is None else simple_name("queue", new.queue),
             None if new.tenant is None else checks.label("tenant", new.tenant),
             _checked_weight(new.weight, new.tenant),
+            message_id=new.message_id,
         )
 
 

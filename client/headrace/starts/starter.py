@@ -57,7 +57,12 @@ class Starter:
         stored: OnStored | None = None,
     ) -> list[Promise]:
         """Check every call before sending any. If sending fails midway, each run is either stored whole or absent."""
-        submissions, blob_refs = self.admit(target, calls, options, key)
+        return self.dispatch(*self.admit(target, calls, options, key), stored)
+
+    def dispatch(
+        self, submissions: list[Submission], blob_refs: BlobRefs, stored: OnStored | None = None
+    ) -> list[Promise]:
+        """Send starts that have been admitted: now, or when the caller's transaction commits."""
         if (transactions := self._connection.transactions) and transactions.is_open():
             return hold(transactions, self.sender, submissions, blob_refs, stored)
         promises = []

@@ -16,7 +16,7 @@ from headrace_core import addresses, names
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
 from headrace_core.flow.turns import append
-from headrace_core.messages import FINISHED, Outcome, RunState, Served, Submission, unpack_submission
+from headrace_core.messages import FINISHED, Message, Outcome, RunState, Served, Submission, unpack_submission
 from headrace_core.packing import Unreadable, unstow
 from headrace_core.records import (
     GRAPH,
@@ -29,6 +29,7 @@ from headrace_core.records import (
     unpack_header,
     unpack_node,
 )
+from headrace_core.records.mailboxes import MAILBOX, unpack_mailbox, unread_in
 from headrace_core.records.streams import STREAM, StoredItem, Stream, unpack_item, unpack_stream
 from headrace_core.records.turns import TURN, numbered, unpack_turn
 
@@ -72,6 +73,14 @@ class StoredRun:
         for turn in numbered(self._fields, TURN).values() if self.header and self.header.grew else ():
             append(graph, unpack_turn(unstow(turn, self._blobs.load)))
         return graph
+
+    @cached_property
+    def successor(self) -> str:
+        return unpack_mailbox(self._fields[MAILBOX]).successor if MAILBOX in self._fields else ""
+
+    def unread(self) -> list[Message]:
+        """Those that are on their way to a successor count as its own."""
+        return unread_in(self._fields) if MAILBOX in self._fields and not self.successor else []
 
     def node(self, legs: addresses.Legs, index: int, role: str = "") -> NodeRecord | None:
         """The record of a node, or with `role` that of its undo or merge. A node that hasn't moved yet has none."""

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from headrace import fleet_status
+from headrace.client import Client
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import node_status
 from headrace.runs.snapshot import Snapshot
@@ -58,11 +59,14 @@ def _steer(visit: Visit) -> str:
         case "signal":
             options = visit.options(name=str, value=object)
             return visit.run().signal(_required(options, "name"), options.get("value"))
+        case "send":
+            options = visit.options(name=str, value=object, id=str)
+            return visit.run().send(_required(options, "name"), options.get("value"), _once_by(visit, options, "id"))
         case "settle":
             options = visit.options(node=str, result=object, error=str)
             _required(options, "node")
             return visit.run().settle(**options)
-    message = f"A run can't {verb!r:.40}. Use cancel, pause, resume, retry, approve, signal or settle."
+    message = f"A run can't {verb!r:.40}. Use cancel, pause, resume, retry, approve, signal, send or settle."
     raise HeadraceError("page_not_found", message)
 
 
@@ -85,16 +89,37 @@ def _queue(visit: Visit) -> str:
 def _start(visit: Visit) -> object:
     """With an idempotency key this is `client.ensure`, so a caller that got no answer can safely ask again."""
     options = visit.options(flow=str, arguments=dict, idempotency_key=str, at=str, **_START_OPTIONS)
-    name, given = _required(options, "flow"), options.get("arguments", {})
-    keys = {options.get("idempotency_key"), visit.request.headers.get("idempotency-key")} - {None}
+    key, (client, name, arguments) = _once_by(visit, options, "idempotency_key"), _starting(visit, options)
+    run = client.start(name, **arguments) if key is None else client.ensure(key, name, **arguments)
+    return {"id": run.id}
+
+
+def _send(visit: Visit) -> object:
+    """This is `client.send`."""
+    options = visit.options(
+        key=object, flow=str, name=str, value=object, id=str, arguments=dict, at=str, **_START_OPTIONS
+    )
+    key, name = _required(options, "key"), _required(options, "name")
+    client, flow, arguments = _starting(visit, options)
+    client = client.with_options(message_id=_once_by(visit, options, "id"))
+    return {"id": client.send(key, flow, name, options.get("value"), **arguments).id}
+
+
+def _once_by(visit: Visit, options: dict[str, Any], field: str) -> str | None:
+    keys = {options.get(field), visit.request.headers.get("idempotency-key")} - {None}
     if len(keys) > 1:
-        raise invalid("The body's `idempotency_key` differs from the Idempotency-Key header. Give only one.")
+        raise invalid(f"The body's `{field}` differs from the Idempotency-Key header. Give only one.")
+    return keys.pop() if keys else None
+
+
+def _starting(visit: Visit, options: dict[str, Any]) -> tuple[Client, str, dict[str, Any]]:
+    """A client with the body's options, the flow's name, and its arguments."""
+    name, given = _required(options, "flow"), options.get("arguments", {})
     chosen = {option: options[option] for option in _START_OPTIONS if option in options}
     client = visit.client.with_options(**chosen, at=_time(options["at"]) if "at" in options else None)
     app = visit.connection.app
     arguments = from_json(declared_flow(app, name) if app else client.starter.resolve(name), given)
-    run = client.ensure(keys.pop(), name, **arguments) if keys else client.start(name, **arguments)
-    return {"id": run.id}
+    return client, name, arguments
 
 
 def _schedules(visit: Visit) -> object:
@@ -175,6 +200,7 @@ ROUTES = [
     ("POST", "/api/queues/pause", _verdict(lambda visit: visit.client.pause_queue(_queue(visit)))),
     ("POST", "/api/queues/resume", _verdict(lambda visit: visit.client.resume_queue(_queue(visit)))),
     ("POST", "/api/start", _json(_start)),
+    ("POST", "/api/send", _json(_send)),
     ("GET", "/api/inbox", _json(queries.inbox)),
     ("GET", "/api/workers", _json(lambda visit: fleet_status.workers(visit.connection))),
     ("GET", "/api/queues", _json(lambda visit: fleet_status.queues(visit.connection))),

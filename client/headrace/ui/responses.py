@@ -55,6 +55,7 @@ _CODES = {
     ),
     410: ("run_expired",),
     413: ("body_too_large",),
+    429: ("mailbox_full",),
     500: ("internal_error",),
     503: ("store_unavailable", "store_full", "cancel_request_failed", "client_closed"),
 }

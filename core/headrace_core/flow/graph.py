@@ -263,6 +263,17 @@ class Emit(_Op, tag=28):
     unawaited: ClassVar[bool] = True
 
 
+class Receive(_Op, tag=29):
+    """Takes the next message of one name from the run's mailbox."""
+
+    named_by = "name"
+
+    name: str
+    schema: str = ""
+    """The JSON Schema of the message. Empty if any will do."""
+    timeout: float | None = None
+
+
 Op = (
     Call
     | Apply
@@ -285,6 +296,7 @@ Op = (
     | Emit
     | Body
     | AsyncCall
+    | Receive
 )
 
 GLUE = frozenset(op for op in get_args(Op) if op.glue)

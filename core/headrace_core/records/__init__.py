@@ -27,6 +27,7 @@ from headrace_core.records.nodes import (
     NodeState,
     Permit,
     PollRecord,
+    ReceiveRecord,
     Semaphore,
     WaitRecord,
 )
@@ -62,6 +63,7 @@ __all__ = [
     "PollRecord",
     "Pool",
     "Reason",
+    "ReceiveRecord",
     "ScheduleRecord",
     "Semaphore",
     "Standing",

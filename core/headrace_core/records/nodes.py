@@ -3,7 +3,7 @@
 from typing import Literal
 
 from headrace_core.errors import Failure
-from headrace_core.messages import Verdict
+from headrace_core.messages import Message, Verdict
 from headrace_core.packing import Packed
 from headrace_core.records.runs import Reason
 
@@ -164,6 +164,14 @@ class WaitRecord(NodeRecord, tag=7):
     """The request of the last answer that it refused, so that a repeat of it costs no second attempt."""
 
 
+class ReceiveRecord(NodeRecord, tag=15):
+    message: Message | None = None
+    """The one that it took. Its value is left out, since that is the node's result."""
+    given_back: bool = False
+    late: bool = False
+    """Its timeout has passed, so it fails unless a message is there already."""
+
+
 class BodyRecord(NodeRecord, tag=10):
     arguments: bytes = b""
     """Its input, if that came from other nodes."""
@@ -171,4 +179,4 @@ class BodyRecord(NodeRecord, tag=10):
     """The turn in which its replay differs, while it does."""
 
 
-StoredNode = NodeRecord | BodyRecord | CallRecord | ChildRecord | EachRecord | PollRecord | WaitRecord
+StoredNode = NodeRecord | BodyRecord | CallRecord | ChildRecord | EachRecord | PollRecord | WaitRecord | ReceiveRecord

@@ -27,6 +27,7 @@ class Reason(StrEnum):
     TIMER = "timer"
     SIGNAL = "signal"
     PERSON = "person"
+    MESSAGE = "message"
     CHILD = "child"
     LIMIT = "limit"
     LOCK = "lock"
@@ -68,6 +69,8 @@ class Standing(Packed):
     """When its quiet period ends."""
     has_client: bool = False
     """It serves a start that no parent made, so no parent's cancellation may stop it."""
+    joins: int = 0
+    """How many claims with a message the key has passed to it."""
 
 
 class Header(Packed):

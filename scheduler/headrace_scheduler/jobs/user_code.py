@@ -20,8 +20,9 @@ from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.flow.declarations.flow_control import needs_own_run
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.flow.graph import Apply, Body, Graph, GraphNode, Wait
+from headrace_core.flow.graph import Apply, Body, Graph, GraphNode, Receive, Wait
 from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only, workspace_required
+from headrace_core.flow.planning.message_types import objection
 from headrace_core.flow.planning.pinning import (
     BUILT_AGAIN,
     Pinner,
@@ -32,7 +33,7 @@ from headrace_core.flow.planning.pinning import (
 )
 from headrace_core.flow.turns import is_sealed, prefix
 from headrace_core.identity import idempotency_key, needs_run_id, payload_digest, run_key
-from headrace_core.messages import KeyRule
+from headrace_core.messages import KeyRule, Message
 from headrace_core.packing import pack, unstow
 from headrace_core.plan import Glob
 from headrace_core.records import Header
@@ -157,7 +158,7 @@ class _Performer:
     def find_code(self, asked: instructions.FindCode | instructions.Apply) -> Any:
         graph = self._round.graph
         node = graph.nodes[asked.node]
-        if isinstance(node.op, Wait):
+        if isinstance(node.op, Wait | Receive):
             return self._captured(node.op.schema, node.id)
         fn = self._captured(cast(Apply, node.op).code, node.id)
         if graph.pins and node.id in graph.pins and (departure := self._code.pinner.departure(fn, graph.pins[node.id])):
@@ -197,6 +198,11 @@ class _Performer:
 
     def read_signal(self, asked: instructions.ReadSignal) -> bytes:
         return self._codec.encode(self._as_waited_for(asked.node, asked.value))
+
+    def check_first_message(self, _: instructions.CheckFirstMessage) -> str:
+        message = cast(Message, self._round.origin.message)
+        built = self._build(self._find(self._round.flow), reference_only)
+        return objection(built, message.name, self._decode(message.value))
 
     def same_signal(self, asked: instructions.SameSignal) -> bool:
         first, second = ({"value": self._as_waited_for(asked.node, value)} for value in asked.values)
@@ -244,7 +250,7 @@ class _Performer:
     def _as_waited_for(self, index: int | None, data: bytes) -> Any:
         """Decode a value, and read it as the type of a wait, if there is one that has a type."""
         node = None if index is None else self._round.graph.nodes[index]
-        if node is None or not (op := cast(Wait, node.op)).schema:
+        if node is None or not (op := cast("Wait | Receive", node.op)).schema:
             return self._decode(data)
         return self._captured(op.schema, node.id).coerce(self._decode(data), f"the value for {op.name!r}")
 
@@ -356,6 +362,7 @@ _METHODS: dict[type, _Method] = {
     instructions.Decode: _Method(_Performer.decode),
     instructions.Truth: _Method(_Performer.truth),
     instructions.ReadSignal: _Method(_Performer.read_signal, code="invalid_signal"),
+    instructions.CheckFirstMessage: _Method(_Performer.check_first_message),
     instructions.SameSignal: _Method(_Performer.same_signal, code="invalid_signal"),
     instructions.ReadResult: _Method(_Performer.read_result),
     instructions.IdempotencyKey: _Method(_Performer.idempotency_key, code="uncanonical_idempotency_key"),

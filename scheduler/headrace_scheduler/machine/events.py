@@ -23,11 +23,12 @@ from headrace_core.messages import (
 )
 from headrace_core.packing import Damaged, Newer, pack
 from headrace_core.records import HALT
+from headrace_core.records.mailboxes import sender_owner
 from headrace_scheduler.machine import nodes, parents, retrying, rounds, steering, storage
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import Job, Pending
-from headrace_scheduler.machine.keys import claims, pointers
+from headrace_scheduler.machine.keys import claims, pointers, sends
 from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step
@@ -43,7 +44,10 @@ _HANDLERS: dict[type, Callable[[Run, Any, Step], str | Reply | None]] = {
     messages.Rerun: retrying.rerun,
     messages.Follow: parents.followed,
     messages.Turn: claims.turned,
-    messages.Join: claims.joined,
+    messages.Join: sends.joined,
+    messages.HandOver: sends.hand_over,
+    messages.Inherit: sends.inherit,
+    messages.Receipt: sends.receipt,
     messages.ChildSettled: claims.child_settled,
     messages.Served: pointers.served,
     **{message: handler for kind in KINDS.values() for message, handler in kind.requests.items()},
@@ -58,7 +62,9 @@ def handle(run: Run, event: ToRun, step: Step) -> None:
         blocked = run.unread is not None or (run.backlog and run.backlog.events)
         if type(event) is Continue:
             _continued(run, event, not blocked, step)
-        elif blocked and isinstance(event, messages.Turn | messages.Served) and claims.is_asking(run):
+        elif (
+            blocked and isinstance(event, messages.Turn | messages.Served | messages.Inherit) and claims.is_asking(run)
+        ):
             _HANDLERS[type(event)](run, event, step)  # the backlog is waiting for this answer
         elif blocked or not _applied(run, event, step):
             run.backlog = run.backlog or Backlog({})
@@ -105,6 +111,10 @@ def handle_absent(event: ToRun, step: Step) -> None:
         step.send(ChildEnded(event.parent, event.task, "failed", failure=why))
     elif isinstance(event, messages.Join):
         claims.turn_away(event, step)
+    elif isinstance(event, messages.HandOver):
+        step.send(messages.Inherit(event.successor, []))
+    if isinstance(event, messages.Send):
+        step.batch.released_owners.add(sender_owner(event.id))
     if isinstance(event, Cancel):
         step.batch.puts[names.run_record(event.run)][HALT] = None
 
@@ -153,6 +163,8 @@ def _applied(run: Run, event: ToRun, step: Step) -> bool:
         elif isinstance(event, Request):
             _serve(run, event, step)
         elif handler := _HANDLERS.get(type(event)):
+            if type(event) is messages.Join and event.claim and event.claim.submission.message:
+                _make_every_move(run, True, step)
             handler(run, event, step)
     except Pending as pending:
         step.suspend(run, _EVENTS, pending)
@@ -164,15 +176,19 @@ def _applied(run: Run, event: ToRun, step: Step) -> bool:
     return True
 
 
-def _serve(run: Run, event: Request, step: Step) -> None:
+def _make_every_move(run: Run, needs_plan: bool, step: Step) -> None:
     """A request is judged by the run as it stands after every move that can be made, and so with its plan."""
-    instructed, needs_plan = len(step.jobs), not isinstance(event, Cancel)
+    instructed = len(step.jobs)
     rounds.advance(run, step)
     if needs_plan and run.graph is NO_GRAPH:
         rounds.plan(run, step)
         rounds.advance(run, step)
     if len(step.jobs) > instructed or (needs_plan and rounds.ROUND in run.asked) or claims.is_asking(run):
         raise Pending
+
+
+def _serve(run: Run, event: Request, step: Step) -> None:
+    _make_every_move(run, not isinstance(event, Cancel), step)
     try:
         verdict = _HANDLERS[type(event)](run, event, step)
         reply = verdict if isinstance(verdict, Reply) else Reply(event.id, verdict or "")

@@ -207,10 +207,14 @@ class Truth(Instruction[bool], frozen=True):
 
 
 class ReadSignal(Instruction[bytes], frozen=True):
-    """Read a value as the type of a wait."""
+    """Read a value as the type of a wait or a receive."""
 
     node: int
     value: bytes
+
+
+class CheckFirstMessage(Instruction[str], frozen=True):
+    """Tells why the message that started the run suits none of the receives that its flow begins with, if so."""
 
 
 class SameSignal(Instruction[bool], frozen=True):

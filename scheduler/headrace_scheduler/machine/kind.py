@@ -96,6 +96,12 @@ class Kind(Generic[OpT, RecordT]):
     def owes_undo(self, cell: Cell[OpT, RecordT]) -> bool:
         return False
 
+    def give_back(self, run: Run, cell: Cell[OpT, RecordT]) -> None:
+        """Its scope's result is no longer wanted, so return whatever it took that another cell could use."""
+
+    def is_undone(self, cell: Cell[OpT, RecordT]) -> bool:
+        return cell.undone
+
     def rests_on(self, cell: Cell[OpT, RecordT]) -> list[AnyCell]:
         """The cells outside it that may be undone only after it."""
         return cell.needs()

@@ -11,7 +11,7 @@ from headrace_core.packing import pack
 from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord, Reason
 from headrace_scheduler.machine import files, incidents, nodes, parents, room, signals, undo
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
-from headrace_scheduler.machine.keys import claims
+from headrace_scheduler.machine.keys import claims, sends
 from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.kinds.body import rewinding, telling
 from headrace_scheduler.machine.kinds.call.batches import sharing
@@ -38,6 +38,8 @@ def submitted(submission: Submission, step: Step) -> Run:
     step.batch.scores[names.FLOWS][submission.flow] = step.now
     if submission.deadline is not None:
         run.header.deadline = submission.begins(step.now) + submission.deadline
+    if submission.key:
+        claims.claim_chosen_key(run, step)
     return run
 
 
@@ -160,6 +162,8 @@ def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: S
             sharing.fail_all(batch, why, step)
         return
     if header.key:
+        if state == "succeeded":
+            sends.succeeded(run, step)
         claims.let_go(run, step)
     for observer in step.observers:
         observer.finished(run)
@@ -227,6 +231,8 @@ def _plan(run: Run, step: Step) -> None:
             return
     except NodeError as error:
         finish(run, "failed", b"", error.failure, step)
+        return
+    if run.origin.message and not sends.takes_own_message(run, run.origin.message, step):
         return
     if header.stop:
         _end_badly(run, header.stop, step)

@@ -18,6 +18,7 @@ from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
 from headrace_scheduler.machine.growth import Growth, awaits_around
 from headrace_scheduler.machine.instructions import Code, Instruction, Job, Load, Pending, Round
+from headrace_scheduler.machine.mail.mailbox import Mailbox
 from headrace_scheduler.machine.versions import Versions
 
 T = TypeVar("T")
@@ -61,6 +62,7 @@ class Run:
         "id",
         "items",
         "jobs",
+        "mailbox",
         "named",
         "origin",
         "owner",
@@ -90,6 +92,7 @@ class Run:
         self.saved = Saved(header)
         self.signals: dict[str, KeptSignal] = {}
         self.stream: Stream | None = None
+        self.mailbox: Mailbox | None = None
         self.changed: dict[AnyCell, None] = {}
         self.unread: Mapping[str, bytes] | None = None
         """Its stored fields, until its round has been made from them."""
@@ -146,6 +149,8 @@ class Run:
         """Its async bodies, once it has a cell for one."""
         self._round: Round | None = None
         self.changed.clear()
+        if self.mailbox:
+            self.mailbox.begin_round()
         if self.asked:
             self.forget_all_jobs()
 

@@ -26,6 +26,7 @@ from headrace_core.records import (
     unpack_node,
     unpack_signal,
 )
+from headrace_core.records.mailboxes import MAILBOX
 from headrace_core.records.streams import STREAM, unpack_stream
 from headrace_core.records.turns import DECIDED, SPARE, TURN, numbered, unpack_spare, unpack_turn
 from headrace_scheduler.machine import filing, rounds
@@ -34,6 +35,7 @@ from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Grown
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.kinds.body import telling, turns
+from headrace_scheduler.machine.mail.mailbox import Mailbox
 from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import note_unwritten, route
@@ -54,6 +56,8 @@ def save(run: Run, step: Step) -> None:
             else:
                 run.at_work.discard(cell)
         run.changed.clear()
+        if run.mailbox:
+            run.mailbox.save(run.id, batch)
         filing.file_by_state(run, step)
         if (packed := pack(run.header)) != run.saved.header:
             fields[HEADER] = run.saved.header = packed
@@ -89,6 +93,7 @@ def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
     try:
         if not run.saved.header:
             unpack_submission(fields[ORIGIN]), unpack_header(fields[HEADER])
+        run.mailbox = Mailbox(fields) if MAILBOX in fields else None
         graph = unpack_graph(*run.unstow(fields[GRAPH])) if GRAPH in fields else None
         grown = _grown(run, graph, fields) if graph and run.header.grew else None
         records = {}

@@ -14,7 +14,7 @@ from headrace_scheduler.machine.step import Step
 
 def for_retry(run: Run, staleness: Staleness, replan: bool, step: Step) -> dict[str, NodeRecord]:
     cells = staleness.cells
-    lost, undone = _lost(run, cells), [cell for cell in cells if cell.undone]
+    lost, undone = _lost(run, cells), [cell for cell in cells if kind_of(cell).is_undone(cell)]
     # What a `catch` undid stays undone, unless that `catch` itself must be run again.
     while seeds := [cell for cell in undone if cell not in staleness and not staleness.is_caught(cell)]:
         staleness.add(seeds)

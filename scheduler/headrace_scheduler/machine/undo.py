@@ -14,6 +14,8 @@ from headrace_scheduler.machine.run import Run
 def pursue(run: Run, scope: Scope) -> Failure | Literal["busy", "done"]:
     """Undo one node at a time, the last to finish first. A failure stops it, since the rest lie beneath that node."""
     if scope.undoing is None:
+        for cell in scope.walk() if scope.dismissed and run.mailbox else ():
+            kind_of(cell).give_back(run, cell)
         scope.undoing = _to_undo(scope)
         scope.undoing += filter(failed, scope.undoing[:])  # a `catch` inside may have got no further than this
     while scope.undoing:

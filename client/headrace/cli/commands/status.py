@@ -1,5 +1,6 @@
 """`runs`, `status` and `why`."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated
@@ -126,6 +127,8 @@ def _sections(view: View, target: Target, every_node: bool) -> Iterator[str]:
         "Tags": ", ".join(status.tags),
         "Parent": status.parent,
         "Digest": status.digest,
+        "Unread": ", ".join(f"{n:,} {name}" for name, n in Counter(m.name for m in status.unread).most_common(10)),
+        "Successor": status.successor,
     }
     yield table((), [fact for fact in facts.items() if fact[1]])
     if view.nodes and every_node:

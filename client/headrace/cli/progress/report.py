@@ -91,7 +91,7 @@ class View:
         found: dict[str, Tally] = {}
         held = {wait.node for wait in self.status.waiting}
         for node in self.nodes:
-            if node.kind in ("apply", "each", "poll") and node.state != "failed":
+            if node.kind in ("apply", "each", "poll", "first", "emit") and node.state != "failed":
                 continue
             name = f"{node.kind} {node.action}" if node.kind in ("undo", "merge") else node.action
             tally = found.get(name) or found.setdefault(name, Tally(one_line(name)))
@@ -165,8 +165,8 @@ class View:
         if not (words := wait_text.remedy(run, wait)):
             return one_line(text)
         command = target.command(*words, *["--wait"] * (target.embedded and words[0] in ("resume", "retry")))
-        if wait.schema is not None:
-            command += " yes|no" if wait.schema.get("type") == "boolean" else " VALUE"
+        if wait.schema is not None or wait.reason is Reason.MESSAGE:
+            command += " yes|no" if (wait.schema or {}).get("type") == "boolean" else " VALUE"
         return f"{one_line(text)}\n  {one_line(command)}"
 
 

@@ -19,6 +19,7 @@ from headrace_core.flow.kinds import (
     first,
     flow_calls,
     poll,
+    receive,
     sleep,
     waits,
 )
@@ -41,6 +42,7 @@ KINDS: dict[type[graph.Op], Kind[Any]] = {
     graph.Poll: poll.PollKind(),
     graph.Sleep: sleep.SleepKind(),
     graph.Wait: waits.WaitKind(),
+    graph.Receive: receive.ReceiveKind(),
     graph.Token: waits.TokenKind(),
     graph.Child: flow_calls.ChildKind(),
     graph.Next: flow_calls.NextKind(),

@@ -95,6 +95,14 @@ def assign_slots(builder: Builder) -> None:
             op.slot, op.depth = node.id if scope.block.legs else BY_NAME + op.name, len(scope.block.legs)
 
 
+def record_type(builder: Builder, id: str, annotation: Any) -> str:
+    """Keep the checker of what a node waits for, and give its JSON Schema, by which the scheduler finds it."""
+    builder.codec.learn(annotation)
+    checker, schema = _typed(annotation, repr(annotation))
+    builder.code.setdefault(schema, {})[id] = checker
+    return schema
+
+
 def _nearest(
     token: GraphNode, scope: BodyScope, waits: list[tuple[GraphNode, BodyScope]]
 ) -> tuple[GraphNode, BodyScope]:
@@ -120,9 +128,7 @@ def _wait(builder: Builder, name: str | None, op: Wait, given: Input, annotation
         op.name = checks.label("name", name)
     id = builder.new_id(op.name)
     if annotation is not None:
-        builder.codec.learn(annotation)
-        checker, op.schema = _typed(annotation, repr(annotation))
-        builder.code.setdefault(op.schema, {})[id] = checker
+        op.schema = record_type(builder, id, annotation)
     planned = builder.step(id, op, given, annotation)
     if name is not None:
         builder.named.append((planned.__source__.node, builder.scope))

@@ -32,10 +32,15 @@ def must_wait(run: Run, step: Step) -> bool:
     if header.key:
         return is_asking(run) or (header.key.state == "waiting" and not header.stop)
     rule = step.surroundings.key_rule(origin.flow)
-    if not (rule or origin.key) or header.round or header.stop or header.hold:
+    if not rule or header.round or header.stop or header.hold:
         return False
-    _claim(run, origin.key or run.ask(RunKey()), rule or KeyRule("join"), step)
+    _claim(run, run.ask(RunKey()), rule, step)
     return True
+
+
+def claim_chosen_key(run: Run, step: Step) -> None:
+    """For a start whose sender chose its key. It claims that on arrival, so that such claims keep their order."""
+    _claim(run, run.origin.key, KeyRule("join"), step)
 
 
 def is_asking(run: Run) -> bool:
@@ -46,13 +51,16 @@ def is_asking(run: Run) -> bool:
 def regain(run: Run, step: Step) -> None:
     """Before a retry: get the key back, or refuse the retry."""
     standing = run.header.key
+    if standing and standing.state == "holding" and run.mailbox and run.mailbox.count and run.mailbox.state.successor:
+        raise _held_by(run.mailbox.state.successor)
     if standing and standing.state == "left":
         _claim(run, standing.key, standing.rule, step, retry=True)
         raise Pending
     if standing and standing.state == "refused":
         standing.state = "left"
-        message = f"Run {standing.behind} has this run's key now. Retry once that has ended, or cancel it first."
-        raise HeadraceError("key_held", message, {"run_id": standing.behind})
+        raise _held_by(standing.behind)
+    if run.mailbox:
+        run.mailbox.state.successor = ""
 
 
 def turned(run: Run, event: Turn, step: Step) -> None:
@@ -93,11 +101,13 @@ def let_go(run: Run, step: Step) -> None:
     standing = run.header.key
     if not standing or standing.state not in ("holding", "waiting") or run.header.state not in FINISHED:
         return
+    if run.mailbox and run.mailbox.keeps_key:
+        return
     unique = not standing.rule.period
     half_undone = standing.rule.then == "replace" and any(map(undo.failed, run.root.walk()))
     if run.header.abandoned or not (run.header.failure and unique and (half_undone or _is_in_doubt(run))):
         standing.state = "left"
-        step.send(Leave(standing.key, standing.ticket))
+        step.send(Leave(standing.key, standing.ticket, standing.joins if run.origin.key else None))
 
 
 def settled(run: Run, step: Step) -> None:
@@ -113,6 +123,11 @@ def child_settled(run: Run, event: ChildSettled, step: Step) -> None:
             cell.record.settled = True
             run.changed[cell] = None
             settled(run, step)
+
+
+def _held_by(holder: str) -> HeadraceError:
+    message = f"Run {holder} has this run's key now. Retry once that has ended, or cancel it first."
+    return HeadraceError("key_held", message, {"run_id": holder})
 
 
 def _is_in_doubt(run: Run) -> bool:

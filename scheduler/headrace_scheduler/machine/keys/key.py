@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from headrace_core import names
-from headrace_core.messages import Cancel, Claim, Join, Leave, Quiet, ToKey, Turn
+from headrace_core.messages import Cancel, Claim, HandOver, Join, Leave, Quiet, ToKey, Turn
 from headrace_core.packing import Packed, Unreadable, decoder, pack
 from headrace_scheduler.machine.coordinator import Coordinator
 from headrace_scheduler.machine.step import Step
@@ -19,6 +19,8 @@ class Seat(Packed):
     sender: str
     order: int
     started: float
+    joins: int = 0
+    """How many claims have been passed to it."""
 
     @property
     def run(self) -> str:
@@ -55,7 +57,7 @@ class KeyState(Coordinator, alarm=Quiet):
         if isinstance(event, Claim):
             self._claim(event, step)
         elif isinstance(event, Leave):
-            self._leave(event.ticket)
+            self._leave(event.ticket, event.joins)
         if seats.quiet_at is not None and seats.quiet_at <= step.now:
             seats.quiet_at = None
         if seats.waiter and not seats.holder and seats.quiet_at is None:
@@ -74,7 +76,11 @@ class KeyState(Coordinator, alarm=Quiet):
         latest = seats.waiter or seats.holder
         if claim.retry:
             self._regain(seat, step)
+        elif start.follows:
+            seats.holder = seat
+            step.send(HandOver(names.task_run(start.follows), seat.run))
         elif latest and latest.ticket != claim.declined and (then == "join" or latest.is_newer_than(seat)):
+            latest.joins += 1
             step.send(Join(latest.run, self.id, latest.ticket, claim))
         elif seats.waiter and then == "follow":
             waiter = seats.waiter
@@ -111,9 +117,9 @@ class KeyState(Coordinator, alarm=Quiet):
         if rule.max_wait is not None:
             seats.quiet_at = min(seats.quiet_at, seats.waiting_since + rule.max_wait)
 
-    def _leave(self, ticket: bytes) -> None:
+    def _leave(self, ticket: bytes, joins: int | None) -> None:
         seats = self.seats
-        if seats.holder and seats.holder.ticket == ticket:
+        if seats.holder and seats.holder.ticket == ticket and joins in (None, seats.holder.joins):
             seats.holder = None
         elif seats.waiter and seats.waiter.ticket == ticket:
             seats.waiter = seats.quiet_at = None

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from headrace_broker.batch import ORIGIN
 from headrace_core import names
-from headrace_core.messages import Follow, Probe, Request, Served, ToRun, Watch
+from headrace_core.messages import Follow, Outcome, Probe, Request, Served, ToRun, Watch
 from headrace_core.packing import pack
 from headrace_core.records import Header
 from headrace_scheduler.machine import filing, parents
@@ -15,12 +15,17 @@ from headrace_scheduler.machine.step import Step
 def served(run: Run, event: Served, step: Step) -> None:
     old, origin = run.header, run.origin
     run.header = Header("cancelled", old.created, step.now, served_by=event.by)
+    if event.refusal:
+        run.header = Header("failed", old.created, step.now, failure=event.refusal, abandoned=True)
     filing.file_as_tombstone(run, step)
-    step.batch.puts[run.record][ORIGIN] = pack(replace(origin, arguments=b"", workspace=b"", tags=()))
+    step.batch.puts[run.record][ORIGIN] = pack(replace(origin, arguments=b"", workspace=b"", tags=(), message=None))
     step.batch.blob_refs.pop(run.record, None)
     step.batch.released_owners.add(run.record)
     for channel in filter(None, (origin.channel, *old.channels)):
-        forward(run, Watch(run.id, channel), step)
+        if event.refusal:
+            step.notify(channel, Outcome(run.id, "failed", failure=event.refusal))
+        else:
+            forward(run, Watch(run.id, channel), step)
     for follower in old.followers:
         forward(run, follower, step)
 

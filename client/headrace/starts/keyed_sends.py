@@ -1,0 +1,86 @@
+"""`client.send`: a start that carries a message. The scheduler decides whether it begins a run, or joins one."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from headrace.runs.sending import message
+from headrace.starts.held import HeldPromise
+from headrace.starts.options import Options
+from headrace.starts.remote_flow import RemoteFlow
+from headrace.starts.run_ids import NO_KEY
+from headrace.starts.starter import Starter, Target
+from headrace.store.connection import Connection
+from headrace.store.listener import Promise
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
+from headrace_core.flow.declarations.flow import Runnable
+from headrace_core.flow.planning.build import Built, build, reference_only
+from headrace_core.flow.planning.message_types import objection
+from headrace_core.identity import mailbox_key, message_start_id
+from headrace_core.messages import Receipt
+from headrace_core.records.mailboxes import refusal_of
+from headrace_core.values import blobs_in
+
+
+def send(
+    connection: Connection,
+    starter: Starter,
+    options: Options,
+    address: tuple[object, Target, str],
+    value: object,
+    arguments: dict[str, Any],
+) -> Promise:
+    """`address` is the key, the flow and the message's name. Gives the promise of the run that has the message."""
+    key, target, name = address
+    if options.run_id is not None:
+        raise checks.invalid("run_id", options.run_id, "left out, since the key decides the run", "run_id_conflict")
+    flow, sent = starter.resolve(target), message(connection, name, value, options.message_id)
+    claimed = mailbox_key(flow.name, key, connection.codec)
+    id = _id_for(connection, claimed, sent.id)
+    (start,), refs = starter.admit(target, [((), arguments)], replace(options, run_id=id), NO_KEY)
+    start.key, start.payload, start.message = claimed, claimed, sent
+    if blobs := [digest for digest, _ in blobs_in(sent.value)]:
+        refs = {names.run_record(id): {*refs.get(names.run_record(id), ()), *blobs}}
+    (promise,) = starter.dispatch([start], refs)
+    if isinstance(promise, HeldPromise):
+        _check_type(flow, arguments, name, value)
+        return promise
+    try:
+        reply = connection.ask(lambda channel, request: Receipt(id, channel, request))
+    except HeadraceError as error:
+        if error.code != "run_not_found":
+            raise
+        return promise  # It is a repeat, and the run that had the message has expired since.
+    if reply is None:
+        _check_type(flow, arguments, name, value)
+        return promise
+    return connection.listener.promise(connection.decode(reply.value))
+
+
+def first_plan(flow: Runnable | RemoteFlow, arguments: dict[str, Any]) -> Built | None:
+    """What a new run would begin with, if that can be told here."""
+    if not isinstance(flow, RemoteFlow):
+        with suppress(Exception):  # The run will fail with this, and say why.
+            return build(flow, flow.signature.bind((), arguments), reference_only)
+    return None
+
+
+def _id_for(connection: Connection, key: str, message_id: str) -> str:
+    """A repeat has the same id, so the store lets it join the first. One that was refused may be tried anew."""
+    if not message_id:
+        return message_start_id(key, os.urandom(16).hex(), 0)
+    for refusals in count():
+        (head,) = connection.runs.heads([id := message_start_id(key, message_id, refusals)])
+        if not (head and refusal_of(head.header)):
+            break
+    return id
+
+
+def _check_type(flow: Runnable | RemoteFlow, arguments: dict[str, Any], name: str, value: object) -> None:
+    """For when no scheduler can answer, since nobody would hear its refusal later."""
+    if (built := first_plan(flow, arguments)) and (why := objection(built, name, value)):
+        raise HeadraceError("invalid_message", why)

@@ -1,0 +1,126 @@
+"""`client.send`: starts that carry a message for whichever run holds their key.
+
+Messages must stay in order when that run ends, so no claim may bounce off it. It leaves the key only if it has nothing
+unread and no claim is on its way. Otherwise it goes on accepting them, and passes all to a successor:
+
+1. It starts the successor, which claims the key in its place.
+2. The key sends it a `HandOver`, behind the last claim that it will get.
+3. It sends its messages in an `Inherit`. Until that comes, the successor keeps its own claims waiting.
+"""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from headrace_core import names
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.failures import failure
+from headrace_core.identity import node_key
+from headrace_core.messages import (
+    FINISHED,
+    HandOver,
+    Inherit,
+    Join,
+    Leave,
+    Message,
+    Receipt,
+    Reply,
+    Served,
+    StartRun,
+    Submission,
+)
+from headrace_core.packing import pack
+from headrace_core.records.mailboxes import refusal_of
+from headrace_scheduler.machine import files
+from headrace_scheduler.machine.instructions import CheckFirstMessage, Drift, NodeError
+from headrace_scheduler.machine.keys import claims, pointers
+from headrace_scheduler.machine.mail.accepting import accept, mailbox_of
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+
+def takes_own_message(run: Run, message: Message, step: Step) -> bool:
+    """For a start that has got its key. Tells whether it may go on: if its message is refused, no run begins."""
+    mailbox, why = mailbox_of(run), ""
+    if mailbox.state.keyed:
+        return True
+    with suppress(NodeError, Drift):  # Planning will meet the same trouble, and the message stays unread.
+        why = run.ask(CheckFirstMessage())
+    if why and (standing := run.header.key):
+        step.send(Leave(standing.key, standing.ticket))
+        pointers.served(run, Served(run.id, run.id, failure("invalid_message", why)), step)
+        return False
+    mailbox.state.keyed = True
+    mailbox.append(message, step.now)
+    return True
+
+
+def joined(run: Run, event: Join, step: Step) -> None:
+    standing, start = run.header.key, event.claim and event.claim.submission
+    if not (start and start.message and standing and standing.ticket == event.ticket):
+        return claims.joined(run, event, step)
+    mailbox, refusal = mailbox_of(run), None
+    needs_successor = run.header.state in FINISHED and not mailbox.state.successor
+    needed = _files_of(run, start) if needs_successor else []
+    try:
+        accept(run, start.message, step)
+    except HeadraceError as error:
+        if is_outage(error):
+            raise
+        refusal = failure(error.code, error.message)
+    standing.state, standing.joins, mailbox.state.keyed = "holding", standing.joins + 1, True
+    # A full mailbox needs a reader more than ever.
+    if needs_successor and (refusal is None or refusal.code == "mailbox_full"):
+        step.reference(names.run_record(_start_successor(run, start, step)), b"", needed)
+    step.send(Served(start.run, mailbox.state.successor or run.id, refusal))
+    return claims.let_go(run, step)
+
+
+def succeeded(run: Run, step: Step) -> None:
+    """A run that read nothing gets no successor, or they would follow one another for ever."""
+    if (mailbox := run.mailbox) and mailbox.keeps_key and mailbox.state.read:
+        _start_successor(run, replace(run.origin, delay=0, at=0), step)
+
+
+def hand_over(run: Run, event: HandOver, step: Step) -> None:
+    needed, mailbox = _files_of(run, run.origin), mailbox_of(run)
+    messages = mailbox.remove_all()
+    step.reference(names.run_record(event.successor), b"", needed)
+    for message in messages:
+        step.reference(names.run_record(event.successor), message.value)
+    step.send(Inherit(event.successor, messages))
+    mailbox.state.successor = event.successor
+    if run.header.key:
+        run.header.key.state = "left"
+
+
+def inherit(run: Run, event: Inherit, step: Step) -> None:
+    mailbox = mailbox_of(run)
+    for message in event.messages:
+        mailbox.append(message, step.now)
+    step.size += mailbox.size
+    mailbox.state.keyed = True
+    if run.header.key:
+        run.header.key.state = "holding"
+
+
+def receipt(run: Run, event: Receipt, step: Step) -> Reply:
+    if why := refusal_of(run.header):
+        return Reply(event.id, why.code, why.message)
+    return Reply(event.id, "accepted", value=pack(run.id))
+
+
+def _start_successor(run: Run, like: Submission, step: Step) -> str:
+    assert run.header.key
+    ticket = run.header.key.ticket
+    id, secret = (node_key(run.owner, f"successor {ticket.hex()} {part}") for part in ("id", "secret"))
+    origin = replace(like, run=id, secret=bytes.fromhex(secret), channel="", message=None, follows=ticket)
+    origin.order, origin.streak = int(step.now * 1e6), 0
+    step.reference(names.run_record(id), origin.arguments + origin.workspace)
+    step.send(StartRun(id, origin, private=True))
+    mailbox_of(run).state.successor = id
+    return id
+
+
+def _files_of(run: Run, start: Submission) -> list[str]:
+    return [file.digest for file in files.unpacked(run, start.workspace).values() if file]

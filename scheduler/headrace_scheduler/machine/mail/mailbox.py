@@ -1,0 +1,140 @@
+"""One run's unread messages, the receives that wait for them, and the ids that it has delivered."""
+
+from bisect import insort
+from collections import OrderedDict, deque
+from collections.abc import Mapping
+from hashlib import blake2b
+from operator import attrgetter
+
+from headrace_broker.batch import Batch
+from headrace_core import names
+from headrace_core.flow.graph import Graph, Receive
+from headrace_core.messages import Message
+from headrace_core.packing import pack
+from headrace_core.records import ReceiveRecord
+from headrace_core.records.mailboxes import (
+    IDS,
+    MAILBOX,
+    MESSAGE,
+    MailboxState,
+    message_owner,
+    unpack_mailbox,
+    unread_in,
+)
+from headrace_core.values import blobs_in
+from headrace_scheduler.machine.cells import Cell
+
+ReceiveCell = Cell[Receive, ReceiveRecord]
+
+REMEMBERED_IDS = 100_000
+_IDS_PER_FIELD = 64
+_DIGEST_BYTES = 12
+
+_serial = attrgetter("serial")
+
+
+class Mailbox:
+    def __init__(self, fields: Mapping[str, bytes]) -> None:
+        self._saved = fields.get(MAILBOX) or pack(MailboxState())
+        self.state = unpack_mailbox(self._saved)
+        self.unread: dict[str, deque[Message]] = {}
+        """By name, oldest first."""
+        self.count = self.size = 0
+        self._changed: dict[int, Message | None] = {}
+        for message in unread_in(fields):
+            self.put(message)
+        self._changed.clear()
+        self._ids = {int(name[len(IDS) :]): data for name, data in fields.items() if name.startswith(IDS)}
+        self._known = {
+            data[at : at + _DIGEST_BYTES] for data in self._ids.values() for at in range(0, len(data), _DIGEST_BYTES)
+        }
+        self._changed_ids: set[int] = set()
+        self.begin_round()
+
+    def begin_round(self) -> None:
+        self.lines: dict[str, OrderedDict[ReceiveCell, None]] = {}
+        """By name, the receives that wait, in the order of their turns."""
+        self.misfits: set[tuple[int, str]] = set()
+        """The serial numbers of messages, each with a schema that it has been found not to have."""
+        self._types: dict[str, dict[str, int]] = {}
+        self._scanned = 0
+
+    @property
+    def weight(self) -> int:
+        """How slow it is to load, in cells."""
+        return self.count + len(self._known) // 8 + self.size // 4096
+
+    @property
+    def keeps_key(self) -> bool:
+        """Whether its run must stay the holder of its key after it has ended, to hand over."""
+        return self.state.keyed and self.count > 0
+
+    def types(self, graph: Graph, name: str) -> dict[str, int]:
+        """For each schema under which the round receives `name`, the last such node. The graph may have grown."""
+        for index in range(self._scanned, len(graph.nodes)):
+            if isinstance(op := graph.nodes[index].op, Receive):
+                self._types.setdefault(op.name, {})[op.schema] = index
+        self._scanned = len(graph.nodes)
+        return self._types.get(name, {})
+
+    def append(self, message: Message, now: float) -> None:
+        self.put(Message(message.name, message.value, message.id, message.sent or now, self.state.accepted))
+        self.state.accepted += 1
+
+    def put(self, message: Message) -> None:
+        """Add a message at the place that its serial number gives it."""
+        queue = self.unread.setdefault(message.name, deque())
+        if queue and queue[-1].serial > message.serial:
+            insort(queue, message, key=_serial)
+        else:
+            queue.append(message)
+        self._changed[message.serial] = message
+        self.count += 1
+        self.size += len(message.value)
+
+    def remove(self, message: Message) -> None:
+        self.unread[message.name].remove(message)
+        if not self.unread[message.name]:
+            del self.unread[message.name]
+        self._changed[message.serial] = None
+        self.count -= 1
+        self.size -= len(message.value)
+
+    def remove_all(self) -> list[Message]:
+        messages = sorted((message for queue in self.unread.values() for message in queue), key=_serial)
+        for message in messages:
+            self.remove(message)
+        return messages
+
+    def has_delivered(self, id: str) -> bool:
+        return _digest(id) in self._known
+
+    def remember(self, id: str) -> None:
+        field = self.state.ids // _IDS_PER_FIELD
+        self._ids[field] = self._ids.get(field, b"") + _digest(id)
+        self._known.add(_digest(id))
+        self._changed_ids.add(field)
+        self.state.ids += 1
+        if forgotten := self._ids.pop(oldest := field - REMEMBERED_IDS // _IDS_PER_FIELD - 2, b""):
+            self._known -= {forgotten[at : at + _DIGEST_BYTES] for at in range(0, len(forgotten), _DIGEST_BYTES)}
+            self._changed_ids.add(oldest)
+
+    def save(self, run: str, batch: Batch) -> None:
+        fields, with_blobs = batch.puts[names.run_record(run)], self.state.with_blobs
+        for serial, message in self._changed.items():
+            fields[f"{MESSAGE}{serial}"] = message and pack(message)
+            if message and (blobs := blobs_in(message.value)):
+                batch.blob_refs[message_owner(run, serial)].update(digest for digest, _ in blobs)
+                with_blobs.add(serial)
+            elif serial in with_blobs:
+                batch.released_owners.add(message_owner(run, serial))
+                with_blobs.remove(serial)
+        fields.update((f"{IDS}{field}", self._ids.get(field)) for field in self._changed_ids)
+        self._changed.clear()
+        self._changed_ids.clear()
+        if (packed := pack(self.state)) != self._saved:
+            fields[MAILBOX] = self._saved = packed
+
+
+def _digest(id: str) -> bytes:
+    return blake2b(id.encode(), digest_size=_DIGEST_BYTES).digest()

@@ -1,0 +1,208 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import headrace as hr
+from headrace_scheduler.machine.mail import accepting, mailbox
+from tests.support.stage import refusal
+from tests.support.waiting import eventually
+
+LARGE = "x" * 70_000
+
+
+def unread(run):
+    return [message.value for message in run.status().unread]
+
+
+@pytest.fixture
+def chat(app):
+    @app.flow
+    def chat(count: int, heard: tuple[str, ...] = ()):
+        if len(heard) == count:
+            return list(heard)
+        return chat.to(count, hr.apply(lambda text: (*heard, text), hr.receive("say", str)))
+
+    return chat
+
+
+@pytest.fixture
+def gated(app):
+    """It reads one message once its gate is opened."""
+
+    @app.flow
+    def gated(label: str = ""):
+        with hr.after(hr.wait_for("go")):
+            return label, hr.receive("say", str)
+
+    return gated
+
+
+def test_messages_are_read_in_order_across_rounds_and_once_for_each_id(everywhere, chat):
+    run = everywhere.start(chat, 4, delay=0.05)
+    verdicts = [run.send("say", "a", id="1"), run.send("say", "a", id="1"), run.send("other", 5)]
+    assert verdicts == ["accepted", "duplicate", "accepted"]
+    assert refusal(run.send, "say", 7) == refusal(run.send, "", "a") == "invalid_message"
+    for text in (LARGE, "c", "c"):
+        run.send("say", text)
+    assert run.result(20) == ["a", LARGE, "c", "c"]
+    assert [run.send("say", "late"), run.send("say", "a", id="1")] == ["closed", "duplicate"]
+    assert [(message.name, message.value, message.id) for message in run.status().unread] == [("other", 5, None)]
+
+
+def test_receives_that_wait_together_are_served_in_turn_until_they_time_out(app, virtual):
+    @app.flow
+    def three():
+        return hr.each(range(3), lambda _: hr.catch(lambda: hr.receive("n", int, timeout=5), lambda why: why.code))
+
+    run = virtual.start(three)
+    assert [(wait.reason, wait.name) for wait in run.status().waiting] == [("message", "n")] * 3
+    run.send("n", 1), run.send("n", 2.0)
+    assert run.result() == [1, 2, "wait_timed_out"]
+
+
+def test_a_receive_that_loses_gives_its_message_back_in_its_place(app, virtual):
+    @app.flow
+    def race():
+        with hr.in_order():
+            hr.first(lambda: [hr.receive("say"), hr.wait_for("never")], lambda: hr.sleep(5))
+            return hr.receive("say"), hr.first(lambda: hr.receive("say"), lambda: hr.receive("say"))
+
+    run = virtual.start(race)
+    for text in (LARGE, "b", "c", "d"):
+        run.send("say", text)
+    assert (run.result(), unread(run)) == ((LARGE, "b"), ["c", "d"])
+
+
+def test_a_message_that_came_before_its_type_was_known_stays_unread_if_it_is_wrong(app, virtual, chat):
+    @app.flow
+    def later():
+        with hr.after(hr.wait_for("go")):
+            return chat.to(1)
+
+    run = virtual.start(later)
+    run.send("say", 1), run.send("say", "one"), run.signal("go")
+    assert (run.result(), unread(run)) == (["one"], [1])
+
+
+def test_a_retry_neither_loses_a_message_nor_reads_it_twice(app, virtual):
+    hold, flaky = virtual.step("hold", tier="compensable"), virtual.step("flaky", fails=1)
+
+    @app.flow
+    def job():
+        with hr.in_order():
+            kept = hr.receive("n")
+            hold()
+            return kept, hr.receive("n"), flaky()
+
+    run = virtual.start(job)
+    run.send("n", 1), run.send("other", 0), run.send("n", 2)
+    virtual.failure(run)
+    run.retry()
+    assert (run.result(), unread(run)) == ((1, 2, "flaky"), [0])
+
+
+def test_a_full_mailbox_refuses_and_only_the_latest_ids_are_remembered(virtual, gated, monkeypatch):
+    monkeypatch.setattr(accepting, "MAX_UNREAD", 130)
+    monkeypatch.setattr(mailbox, "REMEMBERED_IDS", 0)
+    run = virtual.start(gated)
+    assert {run.send("say", "hi", id=n) for n in range(130)} == {"accepted"}
+    assert run.send("say", "hi", id=64) == "duplicate"
+    assert refusal(run.send, "say", "hi", id=0) == "mailbox_full"
+    run.cancel()
+
+
+def test_a_key_has_one_unfinished_run_and_a_repeat_finds_the_run_that_had_it(everywhere, chat):
+    client = everywhere.client
+
+    def say(key, text, id=None):
+        return client.with_options(message_id=id).send(key, chat, "say", text, count=2)
+
+    first, other = say("ada", "a", "1"), say("bob", "x")
+    assert say("ada", "a", "1").id == say("ada", LARGE, "2").id == first.id != other.id
+    assert first.result(20) == ["a", LARGE]
+    assert say("ada", LARGE, "2").id == first.id
+    second = say("ada", "c")
+    assert (say("ada", "d").result(20), say("bob", "y").result(20)) == (["c", "d"], ["x", "y"])
+    assert {run.id for run in client.runs(chat)} == {first.id, second.id, other.id}
+
+
+def test_a_refused_send_starts_nothing_and_does_not_spend_its_id(stage, chat):
+    client = stage.client.with_options(message_id="1")
+    assert refusal(client.send, "ada", chat, "say", 1, count=2) == "invalid_message"
+    assert client.runs(chat) == []
+    run = client.send("ada", chat, "say", "a", count=2)
+    assert refusal(stage.client.send, "ada", chat, "say", 2, count=2) == "invalid_message"
+    stage.client.send("ada", chat, "say", "b", count=2)
+    assert run.result(20) == ["a", "b"]
+
+
+def test_a_run_that_read_some_hands_the_rest_to_a_successor(stage, gated):
+    run, *_ = (stage.client.send("k", gated, "say", text, label=text[0]) for text in ("a", LARGE, "c"))
+    heard = []
+    for _ in range(3):
+        run.signal("go")
+        heard.append(run.result(20))
+        assert unread(run) == []
+        if successor := run.status().successor:
+            run = eventually(lambda id=successor: [each for each in stage.client.runs(gated) if each.id == id])[0]
+    assert (heard, successor) == ([("a", "a"), ("a", LARGE), ("a", "c")], None)
+
+
+@pytest.mark.parametrize("ending", ["fails", "is cancelled", "reads none"])
+def test_otherwise_the_rest_wait_for_the_next_send(app, virtual, ending):
+    @app.flow
+    def picky(reads: bool):
+        return [hr.receive("n") for _ in range(3)] if reads else hr.wait_for("go")
+
+    client = virtual.client
+    old = client.send("k", picky, "n", 1, reads=False)
+    client.send("k", picky, "n", 2, reads=False)
+    {"fails": lambda: client.fail(old.token("go"), "no"), "is cancelled": old.cancel}.get(
+        ending, lambda: old.signal("go")
+    )()
+    assert (old.done(), unread(old), len(client.runs(picky))) == (True, [1, 2], 1)
+    new = client.send("k", picky, "n", 3, reads=True)
+    assert (new.result(), unread(old), old.status().successor) == ([1, 2, 3], [], new.id)
+
+
+def test_a_retry_reads_what_was_waiting_unless_another_run_has_the_key(virtual, gated):
+    client = virtual.client
+    run = client.send("k", gated, "say", "a")
+    client.fail(run.token("go"), "no")
+    run.retry()
+    assert unread(run) == ["a"]
+    client.fail(run.token("go"), "no")
+    later = client.send("k", gated, "say", "b")
+    assert (refusal(run.retry), unread(later)) == ("key_held", ["a", "b"])
+    later.cancel()
+    client.send("k", gated, "say", "c")
+    while waiting := client.runs(gated, "waiting"):
+        waiting[0].signal("go")
+    assert run.retry() == "accepted"
+    assert client.send("k", gated, "say", "d").id == run.id
+    run.signal("go")
+    assert run.result() == ("", "d")
+
+
+def test_senders_that_race_the_ends_of_runs_lose_nothing_and_keep_their_order(app, threaded):
+    @app.action
+    def note(message: tuple[int, int]) -> None:
+        threaded.log.append(message)
+
+    one = app.flow(lambda: note(hr.receive("m", tuple[int, int])), name="one")
+    client = threaded.client
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda sender: [client.send("k", one, "m", (sender, n)) for n in range(15)], range(4)))
+    eventually(lambda: len(threaded.log) == 60)
+    assert sorted(threaded.log, key=lambda message: message[0]) == [(s, n) for s in range(4) for n in range(15)]
+
+
+def test_sends_with_no_scheduler_up_are_checked_and_delivered_in_order(app, chat, tmp_path):
+    url = f"sqlite:///{tmp_path / 'store.db'}"
+    with app.connect(url) as client:
+        runs = [client.send("k", chat, "say", text, count=2) for text in "abcd"]
+        assert refusal(client.send, "other", chat, "say", 5, count=2) == "invalid_message"
+        with app.serve(url) as serving:
+            assert runs[1].result(20) == ["a", "b"]
+            eventually(lambda: len(serving.runs(chat, "succeeded")) == 2)
+            assert sorted(run.result() for run in serving.runs(chat)) == [["a", "b"], ["c", "d"]]
