@@ -38,7 +38,7 @@ PATIENCE = 180
 _PAUSES = (1, 8)
 """Within a lease, and past one."""
 _WAVES_AT_ONCE = 16
-_WEIGHTS = {flow: 1 if flow == "signalled" else 5 for flow in mixed.EXPECTED}
+_WEIGHTS = {flow: 1 if flow in ("signalled", "mailbox") else 5 for flow in mixed.EXPECTED}
 
 
 class Saboteur:
@@ -137,6 +137,8 @@ def run_wave(client, numbers):
     for n, flow, run in started:
         if flow == "signalled":
             insist(run.signal, "go", n)
+        for id, term in [("a", n), ("a", n), ("b", 1), ("b", 1)] if flow == "mailbox" else ():
+            _insist(run.send, "term", term, id)
     deadline = time.monotonic() + PATIENCE
     return [(n, flow, run, ending_of(run, mixed.EXPECTED[flow](n), deadline)) for n, flow, run in started]
 

@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
+from headrace import sending
 from headrace.inputs.json_schema import Schema
-from headrace.runs import sending
 from headrace.runs.download import download
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status

@@ -1,6 +1,7 @@
 """What a program must give, worked out by plain recursion."""
 
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 from tests.simulation.programs import COMPENSABLE, is_odd, mix, spread
@@ -28,12 +29,28 @@ class Evaluator:
         """For each call that may start, as (tag, salt, x): what it needs, at each place where it is made."""
         self.kept = []
         """The compensable calls that no `catch` undoes."""
+        self.races = {}
+        """For the call that follows each way of winning a race: the effects that must be held, and must not be."""
 
     def run(self, rounds, x, salt, before=frozenset()):
         for expression in rounds:
             if x.number is not None:
                 x = self._evaluate(expression, [x], salt, before | x.needs)
         return x
+
+    def _race(self, tag, salt, before, arms):
+        outer, values, effects = self.kept, [], []
+        for arm in arms:
+            self.kept = []
+            values.append(arm())
+            effects.append(set(self.kept))
+        self.kept = outer
+        winners = {place: value for place, value in enumerate(values) if value.number is not None}
+        for place, value in winners.items():
+            call = (tag, salt, mix(f"arm{place}", value.number))
+            self.calls[call].append(before | value.needs)
+            self.races[call] = effects[place], set().union(*effects) - effects[place]
+        return Value(mix(), frozenset.intersection(*(each.needs for each in winners.values()))) if winners else FAILED
 
     def _evaluate(self, expression, env, salt, before):
         def sub(inner, *bound, salt=salt, after=frozenset()):
@@ -79,6 +96,10 @@ class Evaluator:
                     if (value := sub(leg, salt=mix(salt, attempt))).number is None:
                         break
                 return value
+            case ("first", tag, arms):
+                return self._race(tag, salt, before, [partial(sub, arm) for arm in arms])
+            case ("receive", tag):
+                return Value(tag)
             case ("sleep", _):
                 return Value(mix())
             case ("wait", mood, tag):

@@ -11,6 +11,7 @@ from tests.simulation.programs import COMPENSABLE, CONCURRENCY, IRREVERSIBLE, PE
 class Ledger:
     def __init__(self, evaluator):
         self._calls = evaluator.calls
+        self._races = evaluator.races
         self.healed = False
         """Whether outages are over."""
         self._tries = Counter()
@@ -33,6 +34,10 @@ class Ledger:
             return self._undo(task, call, key.removesuffix(":undo"))
         assert call in self._calls, f"{task.node} started, and should never have"
         assert any(needs <= self._finished for needs in self._calls[call]), f"{task.node} started too early"
+        if call in self._races:
+            won, lost = self._races[call]
+            assert won <= {each for _, each in self.held}, f"{task.node} follows a winner that was undone"
+            assert not any((task.owner, each) in self.held for each in lost), f"{task.node} began before a loser's undo"
         self._tries[call] += 1
         if mood == "boom":
             raise Boom

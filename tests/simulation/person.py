@@ -8,7 +8,7 @@ from headrace_core import names
 from headrace_core.failures import failure, failure_of, matches
 from headrace_core.flow.checks import error_names
 from headrace_core.identity import owner
-from headrace_core.messages import FINISHED, Cancel, Pause, Rerun, Settle, Signal, Submission
+from headrace_core.messages import FINISHED, Cancel, Message, Pause, Rerun, Send, Settle, Signal, Submission
 from headrace_core.packing import pack
 from headrace_core.records import HALT, HEADER, unpack_header
 from headrace_core.selection import Selection
@@ -83,7 +83,9 @@ class Person:
     def _answer(self, run):
         for wait in Snapshot(self._world.connection, run).status().waiting:
             mood, _, tag = wait.name.partition(" ")
-            if wait.token and mood != "never":
+            if wait.reason == "message" and tag:
+                self._send(Send, run, Message(wait.name, pack(int(tag))))
+            elif wait.token and mood != "never":
                 error = failure_of(Boom()) if mood == "refuse" else None
                 self._send(Signal, run, "", wait.token, pack(int(tag)), error)
 

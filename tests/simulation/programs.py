@@ -4,6 +4,7 @@ Every expression gives an int. Each call has a `tag`, and a `salt` that tells it
 """
 
 import random
+from functools import partial
 from itertools import count
 from zlib import crc32
 
@@ -58,6 +59,10 @@ def is_odd(value):
     return value % 2 == 1
 
 
+def forget(_):
+    return mix()
+
+
 def unpad(padded):
     return padded[0]
 
@@ -80,6 +85,22 @@ def tolerant(rounds, x, salt):
 @app.flow(idempotency_key=lambda rounds, x, salt: mix(rounds, x, salt))
 def shared(rounds, x, salt):
     return round_of(strict, rounds, x, salt)
+
+
+@app.flow
+def reader(heard, wanted, fails):
+    """For `mail.py`. Its second arm takes a message if there is one to spare, and never wins."""
+    if len(heard) == wanted:
+        return hr.wait_for("never", timeout=0.01) if fails else None
+
+    def go_on():
+        number = won[1][0]
+        with hr.after(hr.emit(number)):
+            return reader.to([*heard, number], wanted, fails)
+
+    take = partial(hr.receive, "numbers", tuple[int, bytes])
+    won = hr.first(next=take, greedy=lambda: [take(), hr.wait_for("never")], idle=lambda: hr.sleep(0.2))
+    return hr.branch(won[1], then=go_on)
 
 
 def build(expression, env, salt):
@@ -123,6 +144,12 @@ def build(expression, env, salt):
                 attempts=attempts,
                 on_timeout="return-last",
             )[1]
+        case ("first", tag, arms):
+            # Any arm may win, so the ledger judges the winner, and the rest of the program doesn't depend on it.
+            name, value = hr.first(**{f"arm{place}": partial(sub, arm) for place, arm in enumerate(arms)})
+            return hr.apply(forget, ACTIONS["plain"](tag, salt, "fine", hr.apply(mix, name, value)))
+        case ("receive", tag):
+            return hr.receive(f"message {tag}", int)
         case ("sleep", seconds):
             with hr.after(hr.sleep(seconds)):
                 return hr.apply(mix)
@@ -141,6 +168,7 @@ class Generator:
     """Each program draws on a random few of the constructs, so that rare combinations come up often."""
 
     KINDS = ("call", "all", "let", "after", "branch", "catch", "each", "poll", "sleep", "wait", "child")
+    KINDS += ("first", "receive")
 
     def __init__(self, chance: random.Random):
         self._chance = chance
@@ -180,9 +208,20 @@ class Generator:
                 return (kind, source, chance.randint(0, 3), chance.choice([None, 1, 2]), sub(1))
             case "poll":
                 return (kind, chance.randint(1, 3), chance.randint(1, 2), sub())
+            case "first":
+                actions, self._actions = self._actions, [a for a in self._actions if a not in IRREVERSIBLE] or ["plain"]
+                arms, self._actions = tuple(sub() for _ in range(chance.randint(2, 3))), actions
+                return (kind, next(self._tags), arms)
+            case "receive":
+                return (kind, next(self._tags))
             case "sleep":
                 return (kind, chance.choice([0, 0.2, 3]))
             case "wait":
                 return (kind, chance.choice(["signal", "signal", "ask", "refuse", "never"]), next(self._tags))
             case _:
-                return (kind, chance.choice(list(app.flows)), self.rounds(depth - 1), sub())
+                return (
+                    kind,
+                    chance.choice([name for name in app.flows if name != "reader"]),
+                    self.rounds(depth - 1),
+                    sub(),
+                )

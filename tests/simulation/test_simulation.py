@@ -9,6 +9,7 @@ import pytest
 from headrace_core.flow.graph import Call
 from headrace_scheduler.machine import rounds, semaphores, settling, storage, undo
 from headrace_scheduler.machine.cells import Cell
+from tests.simulation.mail import simulate_mail
 from tests.simulation.world import simulate
 
 SEEDS = 300
@@ -26,6 +27,11 @@ def test_every_invariant_holds_under_faults(seeds):
     assert {seed: breach for seed in seeds if (breach := breach_of(seed))} == {}
 
 
+@pytest.mark.parametrize("seeds", [range(40), range(40, 80)], ids=str)
+def test_every_message_to_a_key_is_read_once_and_in_order(seeds):
+    assert {seed: breach for seed in seeds if (breach := breach_of(seed, simulate_mail))} == {}
+
+
 def test_a_seed_replays_exactly_in_another_process():
     def checksum(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "0", "10"]
@@ -35,9 +41,9 @@ def test_a_seed_replays_exactly_in_another_process():
     assert checksum("1").stdout == checksum("2").stdout
 
 
-def breach_of(seed):
+def breach_of(seed, play=simulate):
     try:
-        simulate(seed)
+        play(seed)
     except AssertionError as error:
         return str(error)
     return None

@@ -127,7 +127,22 @@ def keyless(n: int) -> int:
     return inc(charge(n))
 
 
+@keyed_flow
+def race(n: int) -> int:
+    return hr.first(lambda: decline(reserve(n)), lambda: inc(n), lambda: hr.wait_for("never", int))
+
+
+@keyed_flow
+def mailbox(n: int) -> int:
+    """It is sent `n` and then 1, each twice under one id. The first receive loses its race, and gives back."""
+    with hr.in_order():
+        hr.first(lambda: [hr.receive("term", int), hr.wait_for("never")], lambda: hr.sleep(0.2))
+        return hr.apply(lambda first, second: 2 * first - second, hr.receive("term", int), hr.receive("term", int))
+
+
 EXPECTED = {
+    "race": lambda n: n + 1,
+    "mailbox": lambda n: 2 * n - 1,
     "chain": lambda n: n + 3,
     "fan": lambda n: 6 * n + 3,
     "branch": lambda n: 0 if n % 2 else n + 1,

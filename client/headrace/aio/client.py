@@ -241,7 +241,7 @@ class AsyncClient:
     @overload
     async def send(self, key: object, flow: str, name: str, value: object, /, **arguments: Any) -> AsyncRun[Any]: ...
     async def send(self, key: object, flow: Any, name: str, value: object, /, **arguments: Any) -> AsyncRun[Any]:
-        return AsyncRun(self, await self._call(Client.send, key, flow, name, value, **arguments))
+        return AsyncRun(self, await self._as_caller(lambda: self._sync.send(key, flow, name, value, **arguments)))
 
     async def offer(self, queue: DurableQueue[T, R] | str, item: T) -> AsyncRun[R]:
         return await self._start(queue, ((), {"item": item}), self._options)

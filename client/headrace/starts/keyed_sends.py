@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from headrace.runs.sending import message
+from headrace.sending import message
 from headrace.starts.held import HeldPromise
 from headrace.starts.options import Options
 from headrace.starts.remote_flow import RemoteFlow

@@ -18,7 +18,7 @@ from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
 from headrace_scheduler.machine.growth import Growth, awaits_around
 from headrace_scheduler.machine.instructions import Code, Instruction, Job, Load, Pending, Round
-from headrace_scheduler.machine.mail.mailbox import Mailbox
+from headrace_scheduler.machine.mailbox import Mailbox
 from headrace_scheduler.machine.versions import Versions
 
 T = TypeVar("T")

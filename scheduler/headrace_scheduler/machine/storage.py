@@ -35,7 +35,7 @@ from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Grown
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.kinds.body import telling, turns
-from headrace_scheduler.machine.mail.mailbox import Mailbox
+from headrace_scheduler.machine.mailbox import Mailbox
 from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import note_unwritten, route

@@ -4,7 +4,7 @@ from typing import Literal
 
 from headrace_core.errors import Failure
 from headrace_core.failures import failure
-from headrace_scheduler.machine.cells import AnyCell, Scope
+from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
 from headrace_scheduler.machine.growth import seen_before
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.opening import open_side_call
@@ -14,8 +14,6 @@ from headrace_scheduler.machine.run import Run
 def pursue(run: Run, scope: Scope) -> Failure | Literal["busy", "done"]:
     """Undo one node at a time, the last to finish first. A failure stops it, since the rest lie beneath that node."""
     if scope.undoing is None:
-        for cell in scope.walk() if scope.dismissed and run.mailbox else ():
-            kind_of(cell).give_back(run, cell)
         scope.undoing = _to_undo(scope)
         scope.undoing += filter(failed, scope.undoing[:])  # a `catch` inside may have got no further than this
     while scope.undoing:
@@ -28,12 +26,25 @@ def pursue(run: Run, scope: Scope) -> Failure | Literal["busy", "done"]:
         if undo.record.state != "succeeded":
             return "busy"
         scope.undoing.pop()
+    if run.mailbox:
+        _give_back(run, scope, False)
     return "done"
 
 
 def failed(cell: AnyCell) -> bool:
     undo = cell.side_call("undo")
     return undo is not None and undo.record.state == "failed"
+
+
+def _give_back(run: Run, scope: Scope, unwanted: bool) -> None:
+    """What was taken for work that was called off goes back. What was taken for work that failed stays taken."""
+    has_won = scope.owner is not None and scope.owner.record.state == "succeeded"
+    unwanted = unwanted or scope.dismissed or (isinstance(scope, ArmScope) and not has_won)
+    for cell in scope.cells:
+        for inner in cell.inner:
+            _give_back(run, inner, unwanted)
+        if unwanted:
+            kind_of(cell).give_back(run, cell)
 
 
 def _to_undo(scope: Scope) -> list[AnyCell]:

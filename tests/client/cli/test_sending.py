@@ -17,7 +17,7 @@ def test_messages_go_to_a_key_or_a_run_and_are_read_by_their_type(headrace, tmp_
     words = ("send", "chat", "say", "12", "user=ada", "--key", "ada", "--id", "1")
     id = headrace(*words, "--json").json["id"]
     assert headrace(*words).out == f"{id}\n"
-    assert headrace("send", id, "password", "hunter2-hunter2").out == "accepted\n"
+    assert headrace("send", id, "password", "hunter2-hunter2", "--json").json == {"id": id, "verdict": "accepted"}
     status = headrace("status", id).out
     assert "1 password" in status
     assert f"headrace send {id} say VALUE" in status

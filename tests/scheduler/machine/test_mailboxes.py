@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import headrace as hr
-from headrace_scheduler.machine.mail import accepting, mailbox
+from headrace_scheduler.machine import delivering, mailbox
 from tests.support.stage import refusal
 from tests.support.waiting import eventually
 
@@ -73,6 +73,12 @@ def test_a_receive_that_loses_gives_its_message_back_in_its_place(app, virtual):
     assert (run.result(), unread(run)) == ((LARGE, "b"), ["c", "d"])
 
 
+def test_a_race_that_is_cancelled_leaves_its_messages_unread(app, virtual):
+    run = virtual.start(app.flow(lambda: hr.first(lambda: [hr.receive("n"), hr.wait_for("never")]), name="race"))
+    run.send("n", 1)
+    assert (unread(run), run.cancel(), unread(run)) == ([], "accepted", [1])
+
+
 def test_a_message_that_came_before_its_type_was_known_stays_unread_if_it_is_wrong(app, virtual, chat):
     @app.flow
     def later():
@@ -102,7 +108,7 @@ def test_a_retry_neither_loses_a_message_nor_reads_it_twice(app, virtual):
 
 
 def test_a_full_mailbox_refuses_and_only_the_latest_ids_are_remembered(virtual, gated, monkeypatch):
-    monkeypatch.setattr(accepting, "MAX_UNREAD", 130)
+    monkeypatch.setattr(delivering, "MAX_UNREAD", 130)
     monkeypatch.setattr(mailbox, "REMEMBERED_IDS", 0)
     run = virtual.start(gated)
     assert {run.send("say", "hi", id=n) for n in range(130)} == {"accepted"}

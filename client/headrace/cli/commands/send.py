@@ -13,8 +13,8 @@ from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.inputs.parsing import from_text
 from headrace.run import Run
-from headrace.runs.sending import schemas_of
 from headrace.runs.snapshot import Snapshot
+from headrace.sending import schemas_of
 from headrace.starts.keyed_sends import first_plan
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Graph

@@ -32,9 +32,9 @@ from headrace_core.messages import (
 from headrace_core.packing import pack
 from headrace_core.records.mailboxes import refusal_of
 from headrace_scheduler.machine import files
+from headrace_scheduler.machine.delivering import accept, mailbox_of
 from headrace_scheduler.machine.instructions import CheckFirstMessage, Drift, NodeError
 from headrace_scheduler.machine.keys import claims, pointers
-from headrace_scheduler.machine.mail.accepting import accept, mailbox_of
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 

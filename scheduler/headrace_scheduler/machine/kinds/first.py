@@ -50,7 +50,6 @@ class FinishKind(Kind[Finish, NodeRecord]):
     def move(self, run: Run, cell: FinishCell, step: Step) -> None:
         """An undo that has begun goes on to its end, even if the scope around the race closes."""
         arm = _arm(cell)
-        arm.dismissed = True
         progress = undo.pursue(run, arm)
         if isinstance(progress, Failure):
             fail(run, cell, progress, step)

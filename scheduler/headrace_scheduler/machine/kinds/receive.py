@@ -9,10 +9,10 @@ from headrace_core.failures import failure
 from headrace_core.flow.graph import Receive
 from headrace_core.messages import Message, Send
 from headrace_core.records import Reason, ReceiveRecord
+from headrace_scheduler.machine.delivering import mailbox_of, offer, sent
 from headrace_scheduler.machine.instructions import NodeError, ReadSignal
 from headrace_scheduler.machine.kind import Kind, Retrying
-from headrace_scheduler.machine.mail.accepting import mailbox_of, offer, sent
-from headrace_scheduler.machine.mail.mailbox import ReceiveCell
+from headrace_scheduler.machine.mailbox import ReceiveCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import fail, succeed
 from headrace_scheduler.machine.step import Step

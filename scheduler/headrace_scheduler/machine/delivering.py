@@ -4,7 +4,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED, Message, Send
 from headrace_core.records.mailboxes import sender_owner
 from headrace_scheduler.machine.instructions import Drift, NodeError, ReadSignal
-from headrace_scheduler.machine.mail.mailbox import Mailbox
+from headrace_scheduler.machine.mailbox import Mailbox
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 

@@ -1,4 +1,7 @@
-"""One run's unread messages, the receives that wait for them, and the ids that it has delivered."""
+"""One run's unread messages, the receives that wait for them, and the ids that it has delivered.
+
+`delivering.py` puts messages in, `kinds/receive.py` takes them out, and `keys/sends.py` passes them to a successor.
+"""
 
 from bisect import insort
 from collections import OrderedDict, deque
@@ -122,7 +125,7 @@ class Mailbox:
     def save(self, run: str, batch: Batch) -> None:
         fields, with_blobs = batch.puts[names.run_record(run)], self.state.with_blobs
         for serial, message in self._changed.items():
-            fields[f"{MESSAGE}{serial}"] = message and pack(message)
+            fields[f"{MESSAGE}{serial}"] = pack(message) if message else None
             if message and (blobs := blobs_in(message.value)):
                 batch.blob_refs[message_owner(run, serial)].update(digest for digest, _ in blobs)
                 with_blobs.add(serial)
