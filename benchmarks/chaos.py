@@ -138,7 +138,7 @@ def run_wave(client, numbers):
         if flow == "signalled":
             insist(run.signal, "go", n)
         for id, term in [("a", n), ("a", n), ("b", 1), ("b", 1)] if flow == "mailbox" else ():
-            _insist(run.send, "term", term, id)
+            insist(run.send, "term", term, id)
     deadline = time.monotonic() + PATIENCE
     return [(n, flow, run, ending_of(run, mixed.EXPECTED[flow](n), deadline)) for n, flow, run in started]
 
@@ -168,6 +168,8 @@ def wrong_effects(flow, ending, effects):
         return "key changed"
     if ending == "right" and flow in ("keyless", "keyed") and not effects:
         return "effect missing"
+    if ending == "right" and flow == "race" and effects and "release" not in dict(effects):
+        return "loser not undone"
     if ending == "right" and flow == "saga" and {effect for effect, _ in effects} != {"reserve", "release"}:
         return "not undone"
     return None

@@ -18,8 +18,8 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.flow import Runnable
-from headrace_core.flow.planning.build import Built, build, reference_only
-from headrace_core.flow.planning.message_types import objection
+from headrace_core.flow.planning.build import Built
+from headrace_core.flow.planning.message_types import objection, opening
 from headrace_core.identity import mailbox_key, message_start_id
 from headrace_core.messages import Receipt
 from headrace_core.records.mailboxes import refusal_of
@@ -65,7 +65,7 @@ def first_plan(flow: Runnable | RemoteFlow, arguments: dict[str, Any]) -> Built 
     """What a new run would begin with, if that can be told here."""
     if not isinstance(flow, RemoteFlow):
         with suppress(Exception):  # The run will fail with this, and say why.
-            return build(flow, flow.signature.bind((), arguments), reference_only)
+            return opening(flow, flow.signature.bind((), arguments))
     return None
 
 

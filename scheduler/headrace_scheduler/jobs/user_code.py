@@ -22,7 +22,7 @@ from headrace_core.flow.declarations.flow_control import needs_own_run
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import Apply, Body, Graph, GraphNode, Receive, Wait
 from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only, workspace_required
-from headrace_core.flow.planning.message_types import objection
+from headrace_core.flow.planning.message_types import objection, opening
 from headrace_core.flow.planning.pinning import (
     BUILT_AGAIN,
     Pinner,
@@ -201,7 +201,9 @@ class _Performer:
 
     def check_first_message(self, _: instructions.CheckFirstMessage) -> str:
         message = cast(Message, self._round.origin.message)
-        built = self._build(self._find(self._round.flow), reference_only)
+        flow = self._find(self._round.flow)
+        arguments = self._decode(self._round.arguments)
+        built = opening(flow, flow.signature.coerce(arguments) if self._round.origin.untyped else arguments)
         return objection(built, message.name, self._decode(message.value))
 
     def same_signal(self, asked: instructions.SameSignal) -> bool:

@@ -96,6 +96,10 @@ class Scope:
         guard = self.guard
         return bool(guard and failure.code not in UNCATCHABLE and (not guard.errors or matches(failure, guard.errors)))
 
+    def came_to_nothing(self) -> bool:
+        """Once it, or a scope around it, has been undone: whether nothing outside it was given its result."""
+        return self.dismissed
+
     def outwards(self) -> Iterator["Scope"]:
         scope: Scope | None = self
         while scope:
@@ -115,6 +119,9 @@ class ArmScope(Scope):
 
     def takes(self, failure: Failure) -> bool:
         return failure.code not in _NEED_A_PERSON
+
+    def came_to_nothing(self) -> bool:
+        return self.owner is None or self.owner.record.state != "succeeded"
 
 
 class Cell(Generic[Op_co, Record_co]):

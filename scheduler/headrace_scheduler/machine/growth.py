@@ -82,6 +82,9 @@ class Awaited(Scope):
     def takes(self, failure: Failure) -> bool:
         return failure.code not in ("outcome_unknown", "undo_failed")
 
+    def came_to_nothing(self) -> bool:
+        return self.dismissed or (self.role == "call" and self.heard is None)
+
     def drained(self) -> None:
         self.body.drained.append(self)
 

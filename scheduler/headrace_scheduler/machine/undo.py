@@ -4,7 +4,7 @@ from typing import Literal
 
 from headrace_core.errors import Failure
 from headrace_core.failures import failure
-from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
+from headrace_scheduler.machine.cells import AnyCell, Scope
 from headrace_scheduler.machine.growth import seen_before
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.opening import open_side_call
@@ -38,8 +38,7 @@ def failed(cell: AnyCell) -> bool:
 
 def _give_back(run: Run, scope: Scope, unwanted: bool) -> None:
     """What was taken for work that was called off goes back. What was taken for work that failed stays taken."""
-    has_won = scope.owner is not None and scope.owner.record.state == "succeeded"
-    unwanted = unwanted or scope.dismissed or (isinstance(scope, ArmScope) and not has_won)
+    unwanted = unwanted or scope.came_to_nothing()
     for cell in scope.cells:
         for inner in cell.inner:
             _give_back(run, inner, unwanted)

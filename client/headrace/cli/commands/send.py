@@ -50,6 +50,7 @@ def send(
             raise HeadraceError("invalid_usage", "Give the value as one word. A flow's arguments need --key.")
         steer_one(target, to, to_run, then, lambda snapshot: snapshot.graph)
         return
+    target.connect().close()  # It may start a run, so an embedded store must be created if there is none.
     with target.serve() if then.wait else target.steer() as client:
         flow = arguments.resolved_flow(client, to)
         given = arguments.from_pairs(flow, pairs)

@@ -99,6 +99,10 @@ class Action(Declared, Generic[P, R]):
 
     async def _call_here(self, args: Any, kwargs: Any) -> R:
         result = self._call_now(args, kwargs)
+        if inspect.isasyncgen(result):
+            result = [value async for value in result]
+        elif inspect.isgenerator(result):
+            result = list(result)
         return cast(R, await result if inspect.iscoroutine(result) else result)
 
     @declaring
@@ -154,8 +158,9 @@ class Action(Declared, Generic[P, R]):
         """An action that is started by itself is a flow of one node."""
         return record_call(builder, self.signature, self.usage, arguments)
 
-    def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: object) -> None:
+    def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: object) -> dict[str, dict[str, Any]]:
         """Its one node is its whole plan."""
+        return {}
 
     def __fingerprint__(self) -> object:
         """An action that calls this one runs its plain function."""

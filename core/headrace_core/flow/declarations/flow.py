@@ -162,7 +162,7 @@ class Flow(Declared, FlowCall[P, R]):
             )
         return value
 
-    def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: Find | None) -> None:
+    def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: Find | None) -> dict[str, dict[str, Any]]:
         if self.is_async:
             # These import asyncio, which is slow, and which most programs that declare flows have no use for.
             from headrace_core.flow.awaiting.first_addition import append_first
@@ -170,7 +170,8 @@ class Flow(Declared, FlowCall[P, R]):
 
             find = glob or (lambda _: [])
             setting = Setting(self.name, self.signature.codec, {self.name: self}, self.placement, find, pinned=True)
-            append_first(graph, arguments, setting)
+            return append_first(graph, arguments, setting)
+        return {}
 
     @cached_property
     def _screening(self) -> Screening:

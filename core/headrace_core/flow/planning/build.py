@@ -34,8 +34,8 @@ class Plannable(Protocol):
 
     def run_body(self, builder: Builder, arguments: dict[str, Any]) -> Any: ...
 
-    def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: Find | None) -> None:
-        """Append what an async body does up to its first await."""
+    def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: Find | None) -> dict[str, dict[str, Any]]:
+        """Append what an async body does up to its first await, and give what that captured, as `Builder.code`."""
 
 
 class Built(NamedTuple):

@@ -4,7 +4,13 @@ from typing import Any
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Receive
-from headrace_core.flow.planning.build import Built
+from headrace_core.flow.planning.build import Built, Plannable, build, reference_only
+
+
+def opening(flow: Plannable, arguments: dict[str, Any]) -> Built:
+    """What a run would begin with: the flow's plan or, if it is async, as far as its first await."""
+    graph, code = build(flow, arguments, reference_only, rebuilding=True)
+    return Built(graph, code | flow.look_ahead(graph, arguments, None))
 
 
 def objection(built: Built, name: str, value: Any) -> str:

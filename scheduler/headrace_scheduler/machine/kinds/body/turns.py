@@ -5,7 +5,7 @@ from typing import cast
 
 from headrace_core.errors import Failure
 from headrace_core.flow import turns
-from headrace_core.flow.graph import Apply, Wait
+from headrace_core.flow.graph import Apply, Receive, Wait
 from headrace_core.flow.turns import Turn
 from headrace_core.packing import pack
 from headrace_core.records import SETTLED
@@ -156,7 +156,7 @@ def _open(run: Run, growth: Growth, history: History, serial: int, turn: Turn) -
         growth.proposals.append(Proposal(serial, index, _gate(history.awaits[-len(turn.awaits) :], made)))
     link(run, made)
     for node in turn.nodes:
-        if isinstance(node.op, Apply | Wait):
+        if isinstance(node.op, Apply | Wait | Receive):
             run.round.scripts[node.id] = history.script
     history.script.firsts[len(history.turns)] = first
     return made
