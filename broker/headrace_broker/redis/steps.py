@@ -7,6 +7,7 @@ from headrace_broker import refusals
 from headrace_broker.batch import Batch, Creation
 from headrace_broker.bundles import wrap
 from headrace_broker.store import BlobRefs
+from headrace_core import turns
 
 Step = Sequence[Any]
 
@@ -29,7 +30,7 @@ def encode_steps(batch: Batch, prefix: str, channels: str) -> list[Step]:
                 ids.append(entry.id)
                 data.append(entry.data)
                 ranks.append(str(-entry.priority))
-            steps.append(("enqueue", subqueue, ids, data, ranks))
+            steps.append(("enqueue", subqueue, ids, data, ranks, max(ids)[:1] == turns.MARK))
     if batch.recalls:
         steps.append(("recall", [(r.subqueue, r.id, r.inbox, r.receipt, r.abort) for r in batch.recalls]))
     for inbox, messages in batch.sends.items():

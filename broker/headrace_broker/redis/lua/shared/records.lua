@@ -1,33 +1,31 @@
+-- Does what `Deferral` describes. `told` has the inboxes that have had their notice.
+local function defer(told, key, inbox, index, member, score, notice)
+  call('HSET', key, '~', member)
+  call('ZADD', prefix .. 'i:' .. index, score, member)
+  if not told[inbox] then
+    told[inbox] = true
+    post(inbox, notice)
+  end
+end
+
 -- `words` has four for each creation: record, data, inbox, index. Gives each record's earlier origin, or false.
 -- For a deferred one, `inbox` is a table: the inbox, and then the fields of its `Deferral`.
 local function create(words)
   local origins, joining, told = {}, {}, {}
-  local function join(index, score, member)
-    local scores = joining[index] or {}
-    joining[index] = scores
-    local n = #scores
-    scores[n + 1], scores[n + 2] = score, member
-  end
-  local function defer(key, inbox, index, member, score, notice)
-    call('HSET', key, '~', member)
-    join(index, score, member)
-    if not told[inbox] then
-      told[inbox] = true
-      post(inbox, notice)
-    end
-  end
-
   local time = string.format('%.6f', now())
   for i = 1, #words, 4 do
     local record, data, inbox, index = words[i], words[i + 1], words[i + 2], words[i + 3]
     local key, origin = prefix .. 'r:' .. record, false
     if call('HSETNX', key, 'o', data) == 1 then
-      if type(inbox) == 'table' then
-        defer(key, unpack(inbox))
+      if inbox[1] then
+        defer(told, key, unpack(inbox))
       else
         post(inbox, data)
       end
-      join(index, time, record)
+      local scores = joining[index] or {}
+      joining[index] = scores
+      local n = #scores
+      scores[n + 1], scores[n + 2] = time, record
     else
       origin = call('HGET', key, 'o')
     end

@@ -1,11 +1,11 @@
 -- A task whose id is in use stays as it is, whether it waits or is claimed.
-local function enqueue(subqueue, ids, data, ranks)
+local function enqueue(subqueue, ids, data, ranks, with_tenants)
   local known = call('HMGET', prefix .. 'tasks', unpack(ids))
-  local fields, scores, seen, n, with_tenants, byte = {}, {}, {}, 0, false, string.byte
+  local fields, scores, seen, n = {}, {}, {}, 0
   for i = 1, #ids do
     local id = ids[i]
     if not (known[i] or seen[id]) then
-      seen[id], with_tenants = true, with_tenants or byte(id) == 1
+      seen[id] = true
       fields[n + 1], fields[n + 2] = id, data[i]
       scores[n + 1], scores[n + 2] = ranks[i], id
       n = n + 2
@@ -17,7 +17,7 @@ local function enqueue(subqueue, ids, data, ranks)
     call('SADD', prefix .. 'subqueues', subqueue)
     add_wakeup(subqueue)
   end
-  if with_tenants then -- Only such a subqueue needs the slower claim in `turns.lua`.
+  if n > 0 and with_tenants then -- Only such a subqueue needs the slower claim in `turns.lua`.
     call('SADD', prefix .. 'with_tenants', subqueue)
   end
 end
