@@ -6,6 +6,7 @@ from headrace.app import App, aconnect, connect
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
+from headrace.runs.events import Event
 from headrace.runs.status import Message, NodeStatus, Status, Waiting
 from headrace.runs.stream import StreamItem
 from headrace.schedule_status import ScheduleStatus
@@ -49,6 +50,7 @@ __all__ = [
     "Context",
     "Debounce",
     "DurableQueue",
+    "Event",
     "Failure",
     "Filegroup",
     "Flow",

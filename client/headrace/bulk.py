@@ -20,7 +20,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import is_unknown
 from headrace_core.flow import checks
-from headrace_core.messages import Cancel, Pause, Request, Rerun, RunState
+from headrace_core.messages import Author, Cancel, Pause, Request, Rerun, RunState, signed
 from headrace_core.records import HALT
 from headrace_core.selection import Selection
 
@@ -66,21 +66,28 @@ def matching(
 
 
 def steer_matching(
-    connection: Connection, verb: Verb, selection: Selection, state: RunState | None, replan: bool = False
+    connection: Connection,
+    verb: Verb,
+    selection: Selection,
+    state: RunState | None,
+    replan: bool = False,
+    author: Author | None = None,
 ) -> dict[str, str]:
     """Gives each run's verdict. From the first write of a cancel or a pause, workers start no task of these runs."""
     if verb not in ("cancel", "pause") or state not in (None, "queued", "running"):
-        return steer_runs(connection, verb, matching(connection, verb, selection, state), replan)
+        return steer_runs(connection, verb, matching(connection, verb, selection, state), replan, author)
     verdicts: dict[str, str] = {}
     with _cautioned(connection, selection) as renew:
         for _ in range(2):  # The first list misses a run that goes from one index to another while they are read.
             ids = [id for id in matching(connection, verb, selection, state, renew) if id not in verdicts]
-            verdicts |= _ask(connection, verb, ids, on_page=renew)
+            verdicts |= _ask(connection, verb, ids, author, on_page=renew)
     return verdicts
 
 
-def steer_runs(connection: Connection, verb: Verb, ids: Sequence[str], replan: bool = False) -> dict[str, str]:
-    return _retry(connection, ids, replan) if verb == "retry" else _ask(connection, verb, ids)
+def steer_runs(
+    connection: Connection, verb: Verb, ids: Sequence[str], replan: bool = False, author: Author | None = None
+) -> dict[str, str]:
+    return _retry(connection, ids, replan, author) if verb == "retry" else _ask(connection, verb, ids, author)
 
 
 @contextmanager
@@ -107,16 +114,17 @@ def _cautioned(connection: Connection, selection: Selection) -> Iterator[Callabl
             post(None)
 
 
-def _request(verb: Verb, replan: bool, run: str, channel: str, id: str) -> Request:
+def _request(verb: Verb, replan: bool, author: Author | None, run: str, channel: str, id: str) -> Request:
     if verb == "retry":
-        return Rerun(run, channel, id, replan)
-    return Cancel(run, channel, id) if verb == "cancel" else Pause(run, channel, id, verb == "pause")
+        return signed(Rerun(run, channel, id, replan), author)
+    return signed(Cancel(run, channel, id) if verb == "cancel" else Pause(run, channel, id, verb == "pause"), author)
 
 
 def _ask(
     connection: Connection,
     verb: Verb,
     ids: Sequence[str],
+    author: Author | None,
     replan: bool = False,
     on_page: Callable[[], None] = lambda: None,
 ) -> dict[str, str]:
@@ -125,7 +133,7 @@ def _ask(
         page, batch = ids[start : start + _PAGE], Batch()
         for run in page if verb == "cancel" else ():
             batch.puts[names.run_record(run)][HALT] = b"1"
-        replies = connection.ask_all([partial(_request, verb, replan, run) for run in page], batch)
+        replies = connection.ask_all([partial(_request, verb, replan, author, run) for run in page], batch)
         for run, reply in zip(page, replies, strict=True):
             if reply and reply.refusal:
                 verdicts[run] = refused(HeadraceError(reply.verdict, reply.refusal))
@@ -135,7 +143,7 @@ def _ask(
     return verdicts
 
 
-def _retry(connection: Connection, ids: Sequence[str], replan: bool) -> dict[str, str]:
+def _retry(connection: Connection, ids: Sequence[str], replan: bool, author: Author | None) -> dict[str, str]:
     """A retry reaches a run's failed children, so parents go first."""
     heads = (head for start in range(0, len(ids), _PAGE) for head in connection.runs.heads(ids[start : start + _PAGE]))
     runs = {head.origin.run: summary(*head) for head in heads if head}
@@ -150,7 +158,9 @@ def _retry(connection: Connection, ids: Sequence[str], replan: bool) -> dict[str
                 verdicts[id] = verdicts[above[0].id]
             elif id in runs and (refusal := _unsettled_child(connection, runs[id])):
                 verdicts[id] = refusal
-        for id, verdict in _ask(connection, "retry", [id for id in retried if not verdicts[id]], replan).items():
+        for id, verdict in _ask(
+            connection, "retry", [id for id in retried if not verdicts[id]], author, replan
+        ).items():
             too_late = isinstance(verdict, Refused) and verdict.error.code == "not_retryable"
             # Its parent's retry may have got there first.
             verdicts[id] = "accepted" if too_late and retried[id] and runs[id].state == "failed" else verdict

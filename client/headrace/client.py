@@ -15,6 +15,7 @@ from headrace.starts import keyed_sends
 from headrace.starts.options import Options, StartOptions
 from headrace.starts.starter import Starter
 from headrace.store.connection import Connection
+from headrace.store.listener import Promise
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.durable_queue import DurableQueue
@@ -46,7 +47,7 @@ class Client:
         self.connection.close()
 
     def with_options(self, **options: Unpack[StartOptions]) -> Self:
-        """A client on the same connection, whose starts use these options."""
+        """A client on the same connection, whose starts use these options. `by` and `note` go with its steering too."""
         other = copy(self)
         other._options = self._options.updated(options)
         return other
@@ -61,7 +62,7 @@ class Client:
     def start(self, flow: str, /, *args: Any, **kwargs: Any) -> Run[Any]: ...
     def start(self, flow: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Returns once the store holds the run. An action starts as a flow of one node."""
-        return Run(self.connection, self.starter.start(flow, [(args, kwargs)], self._options)[0])
+        return self._handle(self.starter.start(flow, [(args, kwargs)], self._options)[0])
 
     @overload
     def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -78,7 +79,7 @@ class Client:
     def ensure(self, key: object, flow: str, /, *args: Any, **kwargs: Any) -> Run[Any]: ...
     def ensure(self, key: object, flow: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Start the flow's run for `key`, or join it if it exists."""
-        return Run(self.connection, self.starter.start(flow, [(args, kwargs)], self._options, key)[0])
+        return self._handle(self.starter.start(flow, [(args, kwargs)], self._options, key)[0])
 
     @overload
     def start_many(self, flow: Callable[..., R], payloads: Iterable[Mapping[str, Any]]) -> list[Run[R]]: ...
@@ -87,7 +88,7 @@ class Client:
     def start_many(self, flow: Any, payloads: Iterable[Mapping[str, Any]]) -> list[Run[Any]]:
         """Start a run for each dict of keyword arguments. If one is refused for its arguments, none starts."""
         promises = self.starter.start(flow, (((), _keywords(each)) for each in payloads), self._options)
-        return [Run(self.connection, promise) for promise in promises]
+        return [self._handle(promise) for promise in promises]
 
     @overload
     def send(self, key: object, flow: Callable[..., R], name: str, value: object, /, **arguments: Any) -> Run[R]: ...
@@ -96,11 +97,11 @@ class Client:
     def send(self, key: object, flow: Any, name: str, value: object, /, **arguments: Any) -> Run[Any]:
         """Send a message to the flow's unfinished run for `key`, or start one with `arguments`. Gives that run."""
         promise = keyed_sends.send(self.connection, self.starter, self._options, (key, flow, name), value, arguments)
-        return Run(self.connection, promise)
+        return self._handle(promise)
 
     def offer(self, queue: DurableQueue[T, R] | str, item: T) -> Run[R]:
         """Put an item on a queue. Offers with one idempotency key share one run."""
-        return Run(self.connection, self.starter.start(queue, [((), {"item": item})], self._options)[0])
+        return self._handle(self.starter.start(queue, [((), {"item": item})], self._options)[0])
 
     def results(self, runs: Iterable[Run[R]], timeout: checks.Duration | None = None) -> list[R]:
         """In order. The first run that has failed raises; `timeout` is for all of them together."""
@@ -109,7 +110,7 @@ class Client:
     def get(self, run_id: str) -> Run[Any]:
         if self.connection.runs.origins([checks.label("run_id", run_id, "run_not_found")]) == [None]:
             raise not_found(run_id)
-        return Run(self.connection, self.connection.listener.promise(self.connection.runs.serving(run_id)))
+        return self._handle(self.connection.listener.promise(self.connection.runs.serving(run_id)))
 
     def runs(
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
@@ -117,7 +118,7 @@ class Client:
         """Newest first. `flow` is a flow, an action, a queue or a name."""
         name = None if flow is None else checks.label("flow", getattr(flow, "name", flow), "unknown_flow")
         found = islice(find_runs(self.connection, name, state, tag), checks.optional_count("limit", limit))
-        return [Run(self.connection, self.connection.listener.promise(run.id)) for run in found]
+        return [self._handle(self.connection.listener.promise(run.id)) for run in found]
 
     def cancel_all(
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, tenant: str | None = None
@@ -126,18 +127,24 @@ class Client:
 
         It takes hold at once: workers start no more of their tasks, however long it takes to ask each run.
         """
-        return steer_matching(self.connection, "cancel", selection_of(flow, tag, tenant), state)
+        return steer_matching(
+            self.connection, "cancel", selection_of(flow, tag, tenant), state, author=self._options.author
+        )
 
     def pause_all(
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, tenant: str | None = None
     ) -> dict[str, str]:
         """As `cancel_all`, but it pauses them."""
-        return steer_matching(self.connection, "pause", selection_of(flow, tag, tenant), state)
+        return steer_matching(
+            self.connection, "pause", selection_of(flow, tag, tenant), state, author=self._options.author
+        )
 
     def resume_all(
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, tenant: str | None = None
     ) -> dict[str, str]:
-        return steer_matching(self.connection, "resume", selection_of(flow, tag, tenant), state)
+        return steer_matching(
+            self.connection, "resume", selection_of(flow, tag, tenant), state, author=self._options.author
+        )
 
     def retry_all(
         self,
@@ -148,7 +155,9 @@ class Client:
         replan: bool = False,
     ) -> dict[str, str]:
         """Retry the runs that match: by default, those that have failed. A refusal doesn't hold up the others."""
-        return steer_matching(self.connection, "retry", selection_of(flow, tag, tenant), state, bool(replan))
+        return steer_matching(
+            self.connection, "retry", selection_of(flow, tag, tenant), state, bool(replan), author=self._options.author
+        )
 
     def pause_queue(self, queue: str) -> str:
         """Let no worker take a task of this queue. Starts are still accepted, and attempts under way finish."""
@@ -170,11 +179,14 @@ class Client:
         """Make a wait fail, which `catch` sees."""
         return self._settle(token, name, None, as_failure(error, "wait_failed"))
 
+    def _handle(self, promise: Promise) -> Run[Any]:
+        return Run(self.connection, promise, self._options.author)
+
     def _settle(self, token: str, name: str | None, value: object, cause: Failure | None) -> str:
         run = read_token(token).run
         (origin,) = self.connection.runs.origins([run])
         read_token(token, origin.secret if origin else os.urandom(16))
-        return send_signal(self.connection, run, name or "", token, value, cause)
+        return send_signal(self.connection, run, name or "", token, value, cause, self._options.author)
 
 
 def _keywords(payload: object) -> Mapping[str, Any]:

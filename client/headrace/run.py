@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 from headrace import sending
 from headrace.inputs.json_schema import Schema
 from headrace.runs.download import download
+from headrace.runs.events import Event, read_events
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status
 from headrace.runs.stream import StreamItem, StreamReader
@@ -25,7 +26,7 @@ from headrace_core.failures import failure, failure_of
 from headrace_core.flow import checks
 from headrace_core.flow.graph import BY_NAME, Wait
 from headrace_core.identity import read_token
-from headrace_core.messages import Approve, Cancel, Pause, Request, Rerun, Settle, Signal
+from headrace_core.messages import Approve, Author, Cancel, Pause, Request, Rerun, Settle, Signal, signed
 from headrace_core.plan import Plan
 from headrace_core.records import HALT
 from headrace_core.values import blobs_in
@@ -43,9 +44,10 @@ class Run(Generic[R]):
     With no scheduler up it is "queued": the store holds the request, and the next scheduler acts on it.
     """
 
-    __slots__ = ("_own_connection", "_promise")
+    __slots__ = ("_author", "_own_connection", "_promise")
 
-    def __init__(self, connection: Connection, promise: Promise) -> None:
+    def __init__(self, connection: Connection, promise: Promise, author: Author | None = None) -> None:
+        self._author = author
         self._own_connection = connection
         self._promise = promise
 
@@ -105,6 +107,14 @@ class Run(Generic[R]):
         """Why a node ran, or didn't, in sentences."""
         return explain(self._connection, self.id, node)
 
+    def events(self) -> list[Event]:
+        """Each start, answer, approval, refusal, settlement and steering, oldest first, across rounds and retries."""
+        return read_events(self._connection, self.id)
+
+    def failures(self) -> list[Event]:
+        """How it had failed before each retry. With a history database, each failed attempt too."""
+        return read_events(self._connection, self.id, failures=True)
+
     def token(self, name: str) -> str:
         """The address of a wait in the current round, for `client.complete`."""
         return Snapshot(self._connection, self.id).token(checks.label("name", name, "invalid_signal"))
@@ -114,21 +124,22 @@ class Run(Generic[R]):
 
         A later one is "duplicate" if it has the same value, and otherwise an `hr.Closed`, which says what won.
         """
-        return send_signal(self._connection, self.id, checks.label("name", name, "invalid_signal"), "", value, None)
+        name = checks.label("name", name, "invalid_signal")
+        return send_signal(self._connection, self.id, name, "", value, None, self._author)
 
     def send(self, name: str, value: object = None, id: str | None = None) -> str:
         """Put a message in the run's mailbox, for `hr.receive`. A second one with the same `id` is a "duplicate"."""
-        return sending.send(self._connection, self.id, name, value, id)
+        return sending.send(self._connection, self.id, name, value, id, self._author)
 
     def approve(self, digest: str) -> str:
-        return self._connection.request(
+        return self._request(
             lambda channel, id: Approve(self.id, channel, id, checks.label("digest", digest, "digest_mismatch"))
         )
 
     def reject(self, digest: str, reason: str = "") -> str:
         """Refuse the plan that waits for approval. An async flow gets an error at its await. Another run fails."""
         why = failure("rejected", f"The plan was rejected: {reason}" if reason else "The plan was rejected.")
-        return self._connection.request(
+        return self._request(
             lambda channel, id: Approve(self.id, channel, id, checks.label("digest", digest, "digest_mismatch"), why)
         )
 
@@ -137,9 +148,9 @@ class Run(Generic[R]):
         batch = Batch()
         batch.puts[names.run_record(self.id)][HALT] = b"1"
         try:
-            verdict = self._connection.request(lambda channel, id: Cancel(self.id, channel, id), batch)
+            verdict = self._request(lambda channel, id: Cancel(self.id, channel, id), batch)
             if verdict == "queued" and (server := self._connection.runs.serving(self.id)) != self.id:
-                Run(self._connection, self._connection.listener.promise(server)).cancel()
+                Run(self._connection, self._connection.listener.promise(server), self._author).cancel()
             return verdict
         except HeadraceError as error:
             if error.code != "store_unavailable":
@@ -149,15 +160,15 @@ class Run(Generic[R]):
 
     def pause(self) -> str:
         """Start nothing new. Attempts under way finish, and timers and signals still count."""
-        return self._connection.request(lambda channel, id: Pause(self.id, channel, id, True))
+        return self._request(lambda channel, id: Pause(self.id, channel, id, True))
 
     def resume(self) -> str:
-        return self._connection.request(lambda channel, id: Pause(self.id, channel, id, False))
+        return self._request(lambda channel, id: Pause(self.id, channel, id, False))
 
     def retry(self, replan: bool = False) -> str:
         """Go on from what failed. With `replan`, on the plan that today's code makes, keeping what still matches."""
         check_children_settled(self._connection, self.id)
-        verdict = self._connection.request(lambda channel, id: Rerun(self.id, channel, id, bool(replan)))
+        verdict = self._request(lambda channel, id: Rerun(self.id, channel, id, bool(replan)))
         self._connection.reread(promise_of(self, self._connection))
         return verdict
 
@@ -172,12 +183,18 @@ class Run(Generic[R]):
         cause = None if error is None else replace(as_failure(error, "action_failed"), node=full)
         value = None if result is _UNSET else result
         return _send(
-            self._connection, self.id, value, lambda data, channel, id: Settle(self.id, channel, id, full, data, cause)
+            self._connection,
+            self.id,
+            value,
+            lambda data, channel, id: signed(Settle(self.id, channel, id, full, data, cause), self._author),
         )
 
     def download(self, folder: str | PathLike[str]) -> list[str]:
         """Write out the files that the run has produced, and give the paths of those that changed."""
         return download(self._connection, Snapshot(self._connection, self.id), Path(folder))
+
+    def _request(self, make: Callable[[str, str], Request], batch: Batch | None = None) -> str:
+        return self._connection.request(lambda channel, id: signed(make(channel, id), self._author), batch)
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
@@ -201,9 +218,14 @@ def as_failure(error: Error, code: str) -> Failure:
     return failure_of(error, code) if isinstance(error, BaseException) else failure(code, str(error))
 
 
-def send_signal(connection: Connection, run: str, name: str, token: str, value: object, cause: Failure | None) -> str:
+def send_signal(
+    connection: Connection, run: str, name: str, token: str, value: object, cause: Failure | None, author: Author | None
+) -> str:
     verdict = _send(
-        connection, run, value, lambda data, channel, id: Signal(run, channel, id, name, token, data, cause)
+        connection,
+        run,
+        value,
+        lambda data, channel, id: signed(Signal(run, channel, id, name, token, data, cause), author),
     )
     if verdict == "queued" and cause is None:  # Check it here: nobody would hear a later refusal.
         slot = addresses.slot_base(read_token(token).slot) if token else BY_NAME + name

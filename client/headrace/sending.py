@@ -10,7 +10,7 @@ from headrace.store.connection import Connection
 from headrace_broker.batch import Batch
 from headrace_core.flow import checks
 from headrace_core.flow.graph import Graph, Receive
-from headrace_core.messages import Message, Send
+from headrace_core.messages import Author, Message, Request, Send, signed
 from headrace_core.records.mailboxes import sender_owner
 from headrace_core.values import blobs_in
 
@@ -26,13 +26,13 @@ def checked_id(id: object) -> str:
     return checks.label("id", str(id) if type(id) in (int, UUID) else id, "invalid_message")
 
 
-def send(connection: Connection, run: str, name: str, value: object, id: str | None) -> str:
+def send(connection: Connection, run: str, name: str, value: object, id: str | None, author: Author | None) -> str:
     sent, batch = message(connection, name, value, id), Batch()
 
-    def request(channel: str, request_id: str) -> Send:
+    def request(channel: str, request_id: str) -> Request:
         for digest, _ in blobs_in(sent.value):
             batch.blob_refs[sender_owner(request_id)].add(digest)
-        return Send(run, channel, request_id, sent)
+        return signed(Send(run, channel, request_id, sent), author)
 
     verdict = connection.request(request, batch)
     if verdict == "queued":  # Check it here: nobody would hear a later refusal.

@@ -31,7 +31,7 @@ class Startable(Generic[P, R]):
         """Start a run, and return once the store holds it. Inside an action it happens once, whatever the attempts."""
         declared, options = self._what_to_start()
         client = _destinations(declared, "start").current().client()
-        return Run(client.connection, client.starter.start(declared, [(args, kwargs)], options)[0])
+        return Run(client.connection, client.starter.start(declared, [(args, kwargs)], options)[0], options.author)
 
     def astart(self, /, *args: P.args, **kwargs: P.kwargs) -> "Coroutine[Any, Any, AsyncRun[R]]":
         """`start`, to be awaited. It is no `async def`, so that a body, which can't await, is refused all the same."""

@@ -1,11 +1,13 @@
 """Everything that travels through inboxes, queues and channels. Values in them are encoded, and stay so."""
 
 from collections.abc import Callable
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
+
+from msgspec.structs import replace
 
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Call
-from headrace_core.packing import Packed, decoder
+from headrace_core.packing import Packed, decoder, pack
 from headrace_core.plan import Effects
 
 RunState = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
@@ -15,6 +17,13 @@ FINISHED: tuple[RunState, ...] = ("succeeded", "failed", "cancelled")
 
 class ToRun(Packed):
     run: str
+
+
+class Author(Packed):
+    """Who starts or steers a run, as their client says, and why."""
+
+    by: str
+    note: str = ""
 
 
 class BatchItem(Packed):
@@ -97,6 +106,7 @@ class Submission(ToRun, tag=0):
     """What `client.send` has for the run that holds `key`, whether that turns out to be this one or another."""
     follows: bytes = b""
     """The ticket of the ended run whose key and unread messages this one takes over."""
+    author: Author | None = None
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)
@@ -243,6 +253,21 @@ class Settle(Request, tag=11):
     node: str
     value: bytes
     failure: Failure | None = None
+
+
+class Signed(Request, tag=105):
+    """Another request, with its author. Format 1's requests are arrays without room for one."""
+
+    author: Author
+    request: bytes
+
+    def opened(self) -> Request:
+        """It is for this one's run, which differs from the first if a pointer has passed it on."""
+        return replace(cast(Request, unpack_event(self.request)), run=self.run)
+
+
+def signed(request: Request, author: Author | None) -> Request:
+    return Signed(request.run, request.channel, request.id, author, pack(request)) if author else request
 
 
 class Watch(ToRun, tag=12):
@@ -547,7 +572,7 @@ Event = (
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
     | Release | Refill | Emitted | Send | Receipt | HandOver | Inherit
     | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled | AddItem | Withdraw | BatchDue | BatchDone
-    | AtIntake
+    | AtIntake | Signed
     | SetSchedule | PauseSchedule | DeleteSchedule | Trigger | Backfill | Tick | DeclareSchedule | Prepared
 )  # fmt: skip
 

@@ -60,6 +60,10 @@ def stream_record(run: str) -> str:
     return "stream:" + run
 
 
+def journal_record(run: str) -> str:
+    return "journal:" + run
+
+
 def run_of(record: str) -> str:
     return record.removeprefix("run:")
 

@@ -80,6 +80,8 @@ def _drop(found: _Found, usual: float, step: Step) -> None:
     (run, _, term), origin, header = found
     record, batch = names.run_record(run), step.batch
     batch.drops.add(record)
+    if header.journal:
+        batch.drops.add(names.journal_record(run))
     batch.released_owners.update((record, owner(origin.secret, header.round)))
     if term.state is None:
         return

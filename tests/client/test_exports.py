@@ -5,7 +5,7 @@ import headrace as hr
 
 EXPORTS = """
     DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context Debounce
-    DurableQueue Failure Filegroup Flow Glob
+    DurableQueue Event Failure Filegroup Flow Glob
     HeadraceError Limit Message Missing NodeFailed NodeStatus Plan Refused ResultTimeout Retry
     RetryAfter Run RunCancelled RunFailed ScheduleStatus Status
     StreamItem Tree Unique Waiting

@@ -72,6 +72,8 @@ class AsyncRun(Generic[R]):
     status = _in_thread(Run.status)
     nodes = _in_thread(Run.nodes)
     plan = _in_thread(Run.plan)
+    events = _in_thread(Run.events)
+    failures = _in_thread(Run.failures)
     why = _in_thread(Run.why)
     token = _in_thread(Run.token)
     signal = _in_thread(Run.signal)
@@ -282,11 +284,11 @@ class AsyncClient:
         if self._transactions:
             return await self._start_alone(flow, arguments, options, key)
         promise = await self._shared.batcher.start(Start(flow, arguments, options, key))
-        return AsyncRun(self, Run(cast(Connection, self._shared.connection), promise))
+        return AsyncRun(self, Run(cast(Connection, self._shared.connection), promise, options.author))
 
     async def _start_alone(self, flow: Target, arguments: Arguments, options: Options, key: object) -> AsyncRun[Any]:
         promises = await self._as_caller(lambda: self._sync.starter.start(flow, [arguments], options, key))
-        return AsyncRun(self, Run(cast(Connection, self._shared.connection), promises[0]))
+        return AsyncRun(self, Run(cast(Connection, self._shared.connection), promises[0], options.author))
 
     def _as_caller(self, fn: Callable[[], T]) -> Awaitable[T]:
         """Call it in a thread that can see the caller's transaction, if the app's starts wait for those."""

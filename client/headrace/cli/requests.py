@@ -129,9 +129,9 @@ def steer(
     if not bulk.dry_run:
         with target.steer() as client:
             if chosen:
-                verdicts = steer_runs(client.connection, verb, chosen, replan)
+                verdicts = steer_runs(client.connection, verb, chosen, replan, target.author)
             else:
-                verdicts = steer_matching(client.connection, verb, selection, bulk.state, replan)
+                verdicts = steer_matching(client.connection, verb, selection, bulk.state, replan, target.author)
     for id, verdict in verdicts.items():
         if isinstance(verdict, Refused):
             complain(f"{id}: {verdict.error}")

@@ -1,5 +1,6 @@
 """Which app and which store a command is about, and the ways to reach them."""
 
+import getpass
 import logging
 import os
 import shlex
@@ -8,7 +9,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Annotated, ClassVar
+
+from typer import Option
 
 from headrace.app import EMBEDDED_URL, App, connect
 from headrace.cli.embedded import finishing_attempts
@@ -18,7 +21,9 @@ from headrace.cli.output import stdout_reserved
 from headrace.client import Client
 from headrace.runs.listing import flow_names, last_started
 from headrace.starts.json_arguments import unknown
+from headrace.starts.options import Options
 from headrace_core.errors import HeadraceError
+from headrace_core.messages import Author
 from headrace_core.values.display.masking import without_credentials
 
 _SQLITE = "sqlite:///"
@@ -67,11 +72,11 @@ class Target:
         return self.embedded and not os.path.exists(self.address[len(_SQLITE) :])
 
     def connect(self) -> Client:
-        return self._client(self.address)
+        return self._signing(self._client(self.address))
 
     def look(self) -> Client:
         """An embedded store that doesn't exist yet reads as an empty one, and isn't created."""
-        return self._client(f"{_SQLITE}:memory:" if self.absent else self.address)
+        return self._signing(self._client(f"{_SQLITE}:memory:" if self.absent else self.address))
 
     @contextmanager
     def serve(self, threads: int = 8) -> Iterator[Client]:
@@ -82,7 +87,7 @@ class Target:
             return
         app = self.code
         with _backstage(), app.serve(self.address, threads=threads) as client, finishing_attempts(client.connection):
-            yield client
+            yield self._signing(client)
 
     @contextmanager
     def steer(self) -> Iterator[Client]:
@@ -115,6 +120,13 @@ class Target:
     def serving_hint(self, run: str) -> str:
         return f"Embedded runs move only while their store is served: {self.command('result', run)}"
 
+    @property
+    def author(self) -> Author:
+        return Author(system_user())
+
+    def _signing(self, client: Client) -> Client:
+        return client.with_options(by=self.author.by, note=self.author.note)
+
     def _client(self, url: str) -> Client:
         if self.app:
             return self.app.connect(url)
@@ -122,6 +134,24 @@ class Target:
             message = "No app was named. Add -A app.py (or set HEADRACE_APP), or --app-name NAME without its code."
             raise HeadraceError("invalid_app", message)
         return connect(url, app=self.app_name)
+
+
+@dataclass(frozen=True)
+class NotedTarget(Target):
+    """For the commands that a run records among its events."""
+
+    note: Annotated[str | None, Option(metavar="TEXT", help="Why, for the run's events.")] = None
+
+    @property
+    def author(self) -> Author:
+        return Author(system_user(), Options().updated({"note": self.note}).note or "")
+
+
+def system_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user that has no name.
+        return f"uid {os.getuid()}"
 
 
 def run_id(client: Client, given: str) -> str:

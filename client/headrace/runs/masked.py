@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
+from headrace.runs.events import Event, entries, event_of
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import Message, NodeStatus, Status, Waiting
@@ -47,6 +48,7 @@ class MaskedRun:
         """`hides_tokens` is for a reader who may not act, since a wait's token lets anyone settle it."""
         self._connection = connection
         self._snapshot = snapshot
+        self._mark = mark
         self._hides_tokens = hides_tokens
         self._run_secrets = run_secrets or connection.runs.secrets()
         self.masker = Masker(lambda: connection.patiently(lambda: set(self._secrets())), mark)
@@ -54,6 +56,22 @@ class MaskedRun:
     def status(self) -> Status:
         status = replace(self._snapshot.status(), unread=self._unread())
         return replace(status, failure=self.failure(status.failure), waiting=list(map(self._wait, status.waiting)))
+
+    def events(self, *, failures: bool = False) -> list[Event]:
+        """With values as JSON data. A secret that one of them carries is masked in all, since a refusal quotes it."""
+        found, peek = entries(self._connection, self._snapshot, failures=failures), self._run_secrets.peek
+        sent = [
+            secret for entry in found if entry.value for secret in secrets_in(peek(entry.value), is_secret(entry.name))
+        ]
+        masker = Masker(lambda: self._connection.patiently(lambda: {*self._secrets(), *sent}), self._mark)
+        shown = []
+        for entry in found:
+            event = event_of(entry, peek)
+            value, failure = masker.data(to_json(event.value)), event.failure and masker.failure(event.failure)
+            if is_secret(entry.name):
+                value, failure = self._mark, failure and replace(failure, message=self._mark)
+            shown.append(replace(event, value=value, failure=failure, note=event.note and masker.text(event.note)))
+        return shown
 
     def plan(self) -> Plan | None:
         return self._snapshot.plan(self.masker)

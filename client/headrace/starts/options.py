@@ -5,12 +5,17 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypedDict
 
+from headrace_core.failures import printable
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.options import check_names, simple_name
+from headrace_core.messages import Author
 from headrace_core.turns import MAX_WEIGHT
+
+_LONGEST_NOTE = 2000
 
 
 class _RunId(enum.Enum):
@@ -34,6 +39,8 @@ class StartOptions(TypedDict, total=False):
     queue: str | None
     tenant: str | None
     weight: int
+    by: str | None
+    note: str | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,12 @@ class Options:
     tenant: str | None = None
     weight: int = 1
     message_id: str | None = None
+    by: str | None = None
+    note: str | None = None
+
+    @cached_property
+    def author(self) -> Author | None:
+        return Author(self.by or "", self.note or "") if self.by or self.note else None
 
     def updated(self, changes: StartOptions) -> "Options":
         check_names(changes, StartOptions)
@@ -72,7 +85,15 @@ class Options:
             None if new.tenant is None else checks.label("tenant", new.tenant),
             _checked_weight(new.weight, new.tenant),
             message_id=new.message_id,
+            by=None if new.by is None else checks.label("by", new.by),
+            note=_checked_note(new.note),
         )
+
+
+def _checked_note(note: object) -> str | None:
+    if note is not None and (not isinstance(note, str) or len(note) > _LONGEST_NOTE):
+        raise checks.invalid("note", str(note)[:40], f"text of up to {_LONGEST_NOTE:,} characters")
+    return printable(note) if note else None
 
 
 def _checked_weight(weight: object, tenant: str | None) -> int:

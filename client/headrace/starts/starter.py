@@ -100,7 +100,7 @@ class Starter:
     def template(self, target: Target, kwargs: Mapping[str, Any], options: Options) -> tuple[Submission, list[str]]:
         """The submission that a schedule copies for each tick, and its blobs. Ticks have ids of their own, not keys."""
         (submission,), blob_refs = self.prepare(self.resolve(target), [((), kwargs)], replace(options, run_id="tick"))
-        submission.payload = ""
+        submission.payload, submission.author = "", None
         return submission, sorted(set().union(*blob_refs.values()))
 
     def resolve(self, target: Target) -> Runnable | RemoteFlow:
@@ -195,6 +195,7 @@ class Starter:
             queue=options.queue or "",
             tenant=options.tenant or "",
             weight=options.weight,
+            author=options.author,
         )
         return submission, digests
 

@@ -29,6 +29,7 @@ from headrace_core.records import (
     unpack_header,
     unpack_node,
 )
+from headrace_core.records.journal import Entry, unpack_entry
 from headrace_core.records.mailboxes import MAILBOX, unpack_mailbox, unread_in
 from headrace_core.records.streams import STREAM, StoredItem, Stream, unpack_item, unpack_stream
 from headrace_core.records.turns import TURN, numbered, unpack_turn
@@ -136,6 +137,10 @@ class RunReader:
     def items(self, run: str, offsets: range) -> list[StoredItem | None]:
         stored = self._retrying(self._store.pick, names.stream_record(run), list(map(str, offsets)))
         return [unpack_item(data) if data else None for data in stored]
+
+    def journal(self, run: str) -> list[Entry]:
+        (fields,) = self._retrying(self._store.load, [names.journal_record(run)])
+        return sorted(map(unpack_entry, fields.values()), key=lambda entry: entry.serial)
 
     def secrets(self) -> RunSecrets:
         """A reader of the secrets in runs' arguments. It remembers them, so make one for each page or command."""

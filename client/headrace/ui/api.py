@@ -194,6 +194,8 @@ ROUTES = [
     ("GET", "/api/run", _json(queries.run_detail)),
     ("GET", "/api/run/nodes", _json(_nodes)),
     ("GET", "/api/run/node", _json(queries.node_detail)),
+    ("GET", "/api/run/events", _json(lambda visit: visit.shown.events())),
+    ("GET", "/api/run/failures", _json(lambda visit: visit.shown.events(failures=True))),
     ("GET", "/api/run/result", _json(_result)),
     ("POST", "/api/run/{verb}", _verdict(_steer)),
     ("POST", "/api/runs/{verb}", _json(_steer_all)),

@@ -46,7 +46,8 @@ def create_app(
 
     def endpoint(handler: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
         async def respond(request: Request) -> Response:
-            return await run_in_threadpool(handler, Visit(client, access, request, await read_body(request)))
+            acting = client.with_options(by=request.scope["headrace.user"].by)
+            return await run_in_threadpool(handler, Visit(acting, access, request, await read_body(request)))
 
         return respond
 

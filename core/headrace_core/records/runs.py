@@ -125,6 +125,8 @@ class Header(Packed):
     """The request that cancelled a run with async bodies, so that a second is told from a repeat."""
     forced: bool = False
     """It was cancelled while it was stopping, so its async bodies get no further with their clean-up."""
+    journal: dict[str, int] | None = None
+    """How many entries of each kind its journal has been given."""
 
 
 class KeptSignal(Packed):

@@ -24,7 +24,7 @@ from headrace_core.messages import (
 from headrace_core.packing import Damaged, Newer, pack
 from headrace_core.records import HALT
 from headrace_core.records.mailboxes import sender_owner
-from headrace_scheduler.machine import nodes, parents, retrying, rounds, steering, storage
+from headrace_scheduler.machine import journal, nodes, parents, retrying, rounds, steering, storage
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import Job, Pending
@@ -103,6 +103,8 @@ def resume(run: Run, step: Step) -> None:
 def handle_absent(event: ToRun, step: Step) -> None:
     """An event for a run that has expired, or never was."""
     why = failure("run_not_found", f"There is no run {event.run!r}. It may have passed its retention.")
+    if isinstance(event, messages.Signed):
+        event = event.opened()
     if isinstance(event, Request):
         step.notify(event.channel, Reply(event.id, why.code, why.message))
     elif isinstance(event, Watch):
@@ -188,6 +190,7 @@ def _make_every_move(run: Run, needs_plan: bool, step: Step) -> None:
 
 
 def _serve(run: Run, event: Request, step: Step) -> None:
+    event, author = (event.opened(), event.author) if isinstance(event, messages.Signed) else (event, None)
     _make_every_move(run, not isinstance(event, Cancel), step)
     try:
         verdict = _HANDLERS[type(event)](run, event, step)
@@ -197,6 +200,7 @@ def _serve(run: Run, event: Request, step: Step) -> None:
         if event.channel:  # its sender may have been told "queued", and be gone
             step.log.append(("request refused", {"run": run.id, "request": type(event).__name__, "code": why.code}))
         reply = Reply(event.id, why.code, why.message)
+    journal.note_request(run, event, author, reply, step)
     if isinstance(event, messages.Settle):
         claims.settled(run, step)
     elif run.header.key:  # it may have got its key back for a retry that was then refused

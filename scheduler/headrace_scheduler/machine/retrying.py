@@ -9,7 +9,7 @@ from headrace_core.messages import FINISHED, Rerun
 from headrace_core.packing import pack
 from headrace_core.plan.model.grounds import code_changes
 from headrace_core.records import HALT, NODE, CallRecord, NodeRecord, Reason
-from headrace_scheduler.machine import rounds, storage, survivors, undo
+from headrace_scheduler.machine import journal, rounds, storage, survivors, undo
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Grown
 from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
@@ -23,9 +23,17 @@ from headrace_scheduler.machine.step import Step
 
 
 def rerun(run: Run, event: Rerun, step: Step) -> str:
-    header = run.header
-    if event.id and header.request == event.id:
+    if event.id and run.header.request == event.id:
         return "accepted"
+    failures = journal.failures(run, step)
+    verdict = _rerun(run, event, step)
+    for entry in failures:
+        journal.write(run, entry, step)
+    return verdict
+
+
+def _rerun(run: Run, event: Rerun, step: Step) -> str:
+    header = run.header
     cells = list(run.root.walk())
     _check_retryable(run, event, cells)
     claims.regain(run, step)

@@ -1,3 +1,4 @@
+import getpass
 import json
 import sys
 
@@ -152,3 +153,11 @@ def test_runs_are_started_for_a_tenant_and_cancelled_by_it(headrace, either_stor
     headrace("start", "gated")
     assert headrace("status", id, "--json").json["tenant"] == "ann"
     assert headrace("cancel", "--tenant", "ann", "--json").json == [{"id": id, "verdict": "accepted"}]
+
+
+def test_events_name_the_systems_user(headrace, shop, waiting_run):
+    id = waiting_run("gated")
+    headrace("pause", id, "--note", "until Monday")
+    pause = headrace("events", id, "--json").json[-1]
+    assert (pause["kind"], pause["by"], pause["note"]) == ("pause", getpass.getuser(), "until Monday")
+    assert "until Monday" in headrace("events", id).out

@@ -33,3 +33,11 @@ def test_runs_are_filtered_by_date(site, failures):
     found = listed(site, since=since.replace(tzinfo=None).isoformat(), until=until.isoformat())
     assert [run["id"] for run in found["items"]] == [failures[1].id]
     assert listed(site, since="yesterday")["error"]["code"] == "invalid_request"
+
+
+def test_a_runs_page_tells_who_did_what(site):
+    site.broken.add("told")
+    run = reached(site.client.with_options(by="ada", note="<b>why</b>").start("say", "told"), "failed")
+    site.http.post("/api/run/retry", params={"id": run.id})
+    assert "start ada <b>why</b>" in Page(site.http.get("/run", params={"id": run.id})).text
+    assert [(event.kind, bool(event.by)) for event in run.events()] == [("start", True), ("retry", True)]

@@ -9,7 +9,7 @@ from headrace.cli.inputs.options import Pairs
 from headrace.cli.output import note, show, show_json
 from headrace.cli.progress.follow import await_ending
 from headrace.cli.requests import Then, steer_one
-from headrace.cli.target import Target
+from headrace.cli.target import NotedTarget
 from headrace.client import Client
 from headrace.inputs.parsing import from_text
 from headrace.run import Run
@@ -26,7 +26,7 @@ def send(
     value: Annotated[str | None, Argument(metavar="VALUE", help="Text or JSON, read by the receive's type.")] = None,
     pairs: Pairs = None,
     *,
-    target: Target,
+    target: NotedTarget,
     key: Annotated[
         str | None, Option(metavar="TEXT", help="Send to the flow's unfinished run for this key, or start one.")
     ] = None,

@@ -1,5 +1,6 @@
-"""`runs`, `status` and `why`."""
+"""`runs`, `status`, `why` and `events`."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -14,6 +15,7 @@ from headrace.cli.progress.follow import follow
 from headrace.cli.progress.report import View, mark
 from headrace.cli.target import Target, check_flow, run_id
 from headrace.runs.describing import Describer, Listed
+from headrace.runs.events import Event
 from headrace.runs.listing import find_runs
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
@@ -108,6 +110,32 @@ def why(
         note(f"No action ran in run {found.id}.")
     elif more := ran[_MOST_EXPLAINED:]:
         note(f"{len(more):,} more ran. Name one, such as {more[0]}.")
+
+
+def events(
+    run: RunId,
+    *,
+    target: Target,
+    failures: Annotated[bool, Option("--failures", help="List its earlier failures instead.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List who did what to a run, oldest first.
+
+    \b
+      headrace events -A app.py last
+      headrace events -A app.py order-17 --failures --json
+    """
+    with target.look() as client:
+        snapshot = Snapshot(client.connection, run_id(client, run))
+        found = MaskedRun(client.connection, snapshot).events(failures=failures)
+    rows = [(e.at, e.kind, e.by or "", e.node or "", shortened(_detail(e), 80), e.note or "") for e in found]
+    show_listing(found, as_json, ["at", "kind", "by", "node", "detail", "note"], rows, "No earlier failures.")
+
+
+def _detail(event: Event) -> str:
+    if event.failure:
+        return f"{event.failure.type or event.failure.code}: {event.failure.message}"
+    return "" if event.value is None else json.dumps(event.value, ensure_ascii=False)
 
 
 def _state(run: Listed) -> str:

@@ -11,7 +11,7 @@ from headrace.cli.inputs.options import AsJson, RunId
 from headrace.cli.output import note
 from headrace.cli.progress.report import View
 from headrace.cli.requests import Bulk, Then, resume_run, steer, steer_one, steer_queue
-from headrace.cli.target import Target
+from headrace.cli.target import NotedTarget
 from headrace.client import Client
 from headrace.inputs.parsing import checked, from_text, result_from
 from headrace.run import Run
@@ -32,7 +32,7 @@ def signal(
     name: Annotated[str, Argument(metavar="NAME", help="The wait's name or, if several share it, its node's id.")],
     value: Annotated[str | None, Argument(metavar="VALUE", help="Text or JSON, read by the wait's type.")] = None,
     *,
-    target: Target,
+    target: NotedTarget,
     then: Then,
 ) -> None:
     """Open a gate, or send a value to a wait.
@@ -70,7 +70,7 @@ def answer(
         Argument(metavar="[NAME] VALUE", help="The question's name or node, if several are open; the answer."),
     ],
     *,
-    target: Target,
+    target: NotedTarget,
     then: Then,
 ) -> None:
     """Answer a run's question.
@@ -111,7 +111,7 @@ def approve(
     run: RunId,
     digest: Annotated[str, Argument(metavar="DIGEST", help="Of the plan that you reviewed, as `plan` shows it.")],
     *,
-    target: Target,
+    target: NotedTarget,
     then: Then,
 ) -> None:
     """Let a run that was started with --approval begin.
@@ -127,7 +127,7 @@ def settle(
     run: RunId,
     node: Annotated[str, Argument(metavar="NODE", help="The node whose outcome is unknown.")],
     *,
-    target: Target,
+    target: NotedTarget,
     result: Annotated[str | None, Option(metavar="VALUE", help="It took effect, and this is its result.")] = None,
     error: Annotated[str | None, Option(metavar="TEXT", help="It did not take effect, for this reason.")] = None,
     as_json: AsJson = False,
@@ -158,7 +158,7 @@ def settle(
         note(view.way_on(target))
 
 
-def cancel(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson = False) -> None:
+def cancel(runs: RunIds = None, *, target: NotedTarget, bulk: Bulk, as_json: AsJson = False) -> None:
     """Stop runs and their children, and undo what can be.
 
     \b
@@ -168,7 +168,9 @@ def cancel(runs: RunIds = None, *, target: Target, bulk: Bulk, as_json: AsJson =
     steer(target, runs, bulk, "cancel", lambda _, run: run.cancel(), Then(as_json=as_json))
 
 
-def pause(runs: RunIds = None, *, target: Target, bulk: Bulk, queue: Queue = None, as_json: AsJson = False) -> None:
+def pause(
+    runs: RunIds = None, *, target: NotedTarget, bulk: Bulk, queue: Queue = None, as_json: AsJson = False
+) -> None:
     """Start nothing new in runs, or from a queue, until resumed.
 
     \b
@@ -182,7 +184,7 @@ def pause(runs: RunIds = None, *, target: Target, bulk: Bulk, queue: Queue = Non
         steer_queue(target, queue, runs, bulk, Then(as_json=as_json), paused=True)
 
 
-def resume(runs: RunIds = None, *, target: Target, bulk: Bulk, queue: Queue = None, then: Then) -> None:
+def resume(runs: RunIds = None, *, target: NotedTarget, bulk: Bulk, queue: Queue = None, then: Then) -> None:
     """Let paused runs, or a paused queue, go on.
 
     \b
@@ -199,7 +201,7 @@ def resume(runs: RunIds = None, *, target: Target, bulk: Bulk, queue: Queue = No
 def retry(
     runs: RunIds = None,
     *,
-    target: Target,
+    target: NotedTarget,
     replan: Annotated[bool, Option("--replan", help="Move to the plan that today's code makes.")] = False,
     bulk: Bulk,
     then: Then,

@@ -26,8 +26,12 @@ _UNNAMED = "dashboard"
 @dataclass(frozen=True)
 class User:
     name: str
-    """What runs record as `by`."""
     read_only: bool = False
+
+    @property
+    def by(self) -> str | None:
+        """The name as runs record it. One from a proxy or another site may have any characters."""
+        return "".join(filter(str.isprintable, self.name[:_LONGEST_NAME])) or None
 
     def forbidden(self) -> HeadraceError:
         return HeadraceError("read_only", f"{self.name} has read-only access. Ask someone with full access to do this.")

@@ -14,7 +14,7 @@ from headrace.ui.filters import NAMES, Filters
 from headrace.ui.pages.frame import Routes, page
 from headrace.ui.visit import Visit, invalid
 from headrace.verdicts import Refused
-from headrace_core.messages import RunState
+from headrace_core.messages import Author, RunState
 
 _MOST_RUNS = 50_000
 _MOST_LISTED = 20
@@ -65,7 +65,7 @@ def _confirm(visit: Visit) -> Response:
 def _steer(visit: Visit) -> Response:
     verb = _verb(visit)
     runs, more = _chosen(visit, verb)
-    verdicts = bulk.steer_runs(visit.connection, verb, [run.id for run in runs])
+    verdicts = bulk.steer_runs(visit.connection, verb, [run.id for run in runs], author=Author(visit.user.by or ""))
     refused = [(id, verdict.error) for id, verdict in verdicts.items() if isinstance(verdict, Refused)]
     counts = Counter(map(str, verdicts.values()))
     return page(

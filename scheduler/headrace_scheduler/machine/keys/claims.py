@@ -19,7 +19,7 @@ from headrace_core.messages import (
 )
 from headrace_core.packing import pack
 from headrace_core.records import HEADER, ChildRecord, Reason, Standing
-from headrace_scheduler.machine import files, undo
+from headrace_scheduler.machine import files, journal, undo
 from headrace_scheduler.machine.instructions import Pending, RunKey
 from headrace_scheduler.machine.kinds.call.attempts import unsettled
 from headrace_scheduler.machine.run import Run
@@ -86,6 +86,7 @@ def joined(run: Run, event: Join, step: Step) -> None:
             _take_arguments(run, claim.submission, step)
             standing.until = event.until
         standing.has_client |= not claim.submission.parent
+        journal.note_joined(run, claim.submission, step)
         step.send(Served(claim.submission.run, run.id))
 
 

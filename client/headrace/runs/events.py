@@ -1,0 +1,50 @@
+"""Who did what to a run, and how it failed before it was retried."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, cast
+
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.status import moment
+from headrace.store.connection import Connection
+from headrace_core.errors import Failure
+from headrace_core.records.journal import FAILURES, Entry, EventKind
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime
+    by: str | None
+    kind: EventKind
+    node: str | None
+    value: Any
+    """What was sent: an answer, a settled result, or the digest of a plan."""
+    note: str | None
+    round: int
+    """From 1."""
+    failure: Failure | None
+    """Why a request was refused, the error that it sent, or the failure itself."""
+
+
+def entries(connection: Connection, snapshot: Snapshot, *, failures: bool = False) -> list[Entry]:
+    """Oldest first. The start isn't stored as an entry, since the submission says it all."""
+    origin, header = snapshot.origin, snapshot.header
+    start = Entry(0, header.created if header else origin.order / 1e6, "start", 0, origin.author)
+    stored = connection.runs.journal(origin.run) if header and header.journal else []
+    first: dict[object, Entry] = {}
+    for entry in (start, *stored):
+        if (entry.kind in FAILURES) == failures:
+            first.setdefault(entry.request or entry.serial, entry)
+    return list(first.values())
+
+
+def event_of(entry: Entry, decode: Callable[[bytes], Any]) -> Event:
+    by, note = (entry.author.by, entry.author.note) if entry.author else ("", "")
+    at, value = cast(datetime, moment(entry.at)), decode(entry.value) if entry.value else None
+    return Event(at, by or None, entry.kind, entry.node or None, value, note or None, entry.round + 1, entry.failure)
+
+
+def read_events(connection: Connection, run: str, *, failures: bool = False) -> list[Event]:
+    found = entries(connection, Snapshot(connection, run), failures=failures)
+    return [event_of(entry, connection.decode) for entry in found]

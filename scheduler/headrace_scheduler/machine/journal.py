@@ -1,0 +1,112 @@
+"""Writing down who asked what of a run, and the failures that a retry takes away."""
+
+from contextlib import suppress
+from itertools import islice
+
+from headrace_core import addresses, names
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.failures import failure
+from headrace_core.flow.graph import BY_NAME, Wait
+from headrace_core.identity import read_token
+from headrace_core.messages import (
+    Approve,
+    Author,
+    Cancel,
+    Pause,
+    Reply,
+    Request,
+    Rerun,
+    Send,
+    Settle,
+    Signal,
+    Submission,
+)
+from headrace_core.packing import pack
+from headrace_core.records.journal import KEPT, Entry, EventKind, field
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+_FAILURES_PER_RETRY = 20
+
+
+def entry(run: Run, kind: EventKind, at: float, why: Failure | None = None) -> Entry:
+    return Entry(0, at, kind, run.header.round, node=why.node if why else "", failure=why)
+
+
+def write(run: Run, new: Entry, step: Step) -> None:
+    counts = run.header.journal = run.header.journal or {}
+    number = counts[new.kind] = counts.get(new.kind, 0) + 1
+    new.serial = sum(counts.values())
+    fields = step.batch.puts[names.journal_record(run.id)]
+    fields[field(new.kind, number)] = data = pack(new)
+    step.size += len(data)
+    step.reference(run.record, new.value)
+    if number > KEPT:
+        fields[field(new.kind, number - KEPT)] = None
+
+
+def failures(run: Run, step: Step) -> list[Entry]:
+    """What a retry would take away: the run's own failure, and those of the other nodes that failed."""
+    if not (why := run.header.failure):
+        return []
+    records = (cell.record for cell in run.root.walk())
+    others = (
+        entry(run, "failure", record.ended or step.now, record.failure)
+        for record in records
+        if record.state == "failed" and record.failure and record.failure.node != why.node
+    )
+    return [entry(run, "failure", run.header.ended or step.now, why), *islice(others, _FAILURES_PER_RETRY - 1)]
+
+
+def note_request(run: Run, request: Request, author: Author | None, reply: Reply, step: Step) -> None:
+    """Only a client's counts, and only if it took effect or was refused. One that came too late changed nothing."""
+    if not request.channel or not (reply.refusal or reply.verdict == "accepted") or run.header.expired:
+        return
+    if new := _describe(run, request, author, step):
+        new.author, new.request = author, request.id
+        if reply.refusal:
+            new.kind, new.failure = "refusal", failure(reply.verdict, reply.refusal, request=new.kind)
+        write(run, new, step)
+
+
+def note_joined(run: Run, start: Submission, step: Step) -> None:
+    """Another start that this run serves. Only one with an author tells anything."""
+    if start.author:
+        new = entry(run, "message" if start.message else "start", step.now)
+        new.author, new.value = start.author, pack(start.message.name) if start.message else b""
+        write(run, new, step)
+
+
+def _describe(run: Run, request: Request, author: Author | None, step: Step) -> Entry | None:
+    match request:
+        case Cancel():
+            return entry(run, "cancel", step.now)
+        case Pause():
+            return entry(run, "pause" if request.paused else "resume", step.now)
+        case Rerun():
+            new = entry(run, "retry", step.now)
+            new.value = pack("replan") if request.replan else b""
+        case Approve():
+            new = entry(run, "refusal" if request.rejection else "approval", step.now, request.rejection)
+            new.value = pack(request.digest)
+        case Settle():
+            new = entry(run, "settlement", step.now, request.failure)
+            new.node, new.value = request.node, request.value
+        case Signal():
+            new = entry(run, "signal", step.now, request.failure)
+            new.name, new.value = request.name, request.value
+            _name_wait(run, request, new)
+        case Send() if author:  # Programs send too many to list, and the values may be large.
+            new = entry(run, "message", step.now)
+            new.value = pack(request.message.name)
+        case _:
+            return None
+    return new
+
+
+def _name_wait(run: Run, signal: Signal, new: Entry) -> None:
+    with suppress(HeadraceError):  # the request has been refused for its token
+        slot = read_token(signal.token).slot if signal.token else addresses.slot(BY_NAME + signal.name, ())
+        for cell in run.waits.get(slot, ())[:1]:
+            if isinstance(op := cell.op, Wait):
+                new.kind, new.node, new.name = "answer" if op.attempts else "signal", run.node_id(cell), op.name
