@@ -34,7 +34,11 @@ def test_two_apps_share_a_locked_down_redis_over_tls_and_a_socket(tmp_path):
         rights = ["~headrace:{ann}:*", "&headrace:{ann}:*", "+@all", "-@dangerous", "+info"]
         admin.execute_command("ACL", "SETUSER", "ann", "on", f">{ANN}", *rights)
         admin.set("neighbour", "untouched")
-        urls = {"ann": f"rediss://ann:{ANN}@127.0.0.1:{port}?ssl_ca_certs={cert}", "bob": f"unix://:{ADMIN}@{socket}"}
+        stated = "appendfsync=everysec"  # without CONFIG, Redis 7.0 can't be asked
+        urls = {
+            "ann": f"rediss://ann:{ANN}@127.0.0.1:{port}?ssl_ca_certs={cert}&{stated}",
+            "bob": f"unix://:{ADMIN}@{socket}?{stated}",
+        }
         fleets = [
             stack.enter_context(Fleet(own_app(Path(troubles.__file__), tmp_path, name), url, tmp_path))
             for name, url in urls.items()
