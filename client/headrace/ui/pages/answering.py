@@ -9,15 +9,13 @@ from headrace.inputs import parsing
 from headrace.runs.status import Waiting
 from headrace.ui import queries
 from headrace.ui.approvals import planned_calls, proposal, with_arguments
-from headrace.ui.cards import Card, asked_at, cards, find_card
+from headrace.ui.cards import Card, cards, ending, find_card
 from headrace.ui.forms.form import Form
 from headrace.ui.pages.frame import Routes, page, posted
-from headrace.ui.previews import MASK, Previews
+from headrace.ui.previews import Previews
 from headrace.ui.responses import redirect
 from headrace.ui.visit import Visit
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.graph import Wait
-from headrace_core.values.display.masking import is_secret
 
 _CARD_BYTES = 4096
 _WHOLE_BYTES = 16 << 20
@@ -49,26 +47,8 @@ def _show(visit: Visit, card: Card | None = None, error: HeadraceError | None = 
         run=queries.run_detail(visit),
         card=card,
         plan=proposal(visit) if card.wait else None,
-        ending=None if card.wait else _ending(visit, card),
+        ending=None if card.wait else ending(visit.snapshot, visit.shown, card),
     )
-
-
-def _ending(visit: Visit, card: Card) -> dict[str, Any]:
-    """What closed a card, as far as the run still tells."""
-    snapshot = visit.snapshot
-    header, masker = snapshot.header, visit.shown.masker
-    own = visit.query("verdict") == "accepted"
-    by = visit.user.name if own and visit.access.required else ""
-    if own and (decision := visit.query("decision")) in ("Approved", "Rejected"):
-        return {"what": decision, "by": by}
-    row = next((row for row in snapshot.rows if row.id == card.node and asked_at(row) == card.asked), None)
-    if row and row.state == "succeeded" and isinstance(op := row.node.op, Wait):
-        return {"what": "Answered", "value": MASK if is_secret(op.name) else visit.previews.value(row.value), "by": by}
-    if row and row.failure:
-        return {"what": f"It ended without an answer: {masker.failure(row.failure).message}"}
-    if header and header.stop:
-        return {"what": masker.text(header.stop.message)}
-    return {"what": "Answered", "by": by} if own else {"what": "It is no longer open."}
 
 
 def _answer(visit: Visit) -> Response:
@@ -105,13 +85,11 @@ def _decide(visit: Visit, rejecting: bool) -> Response:
         verdict = run.reject(card.asked, visit.form.get("note", "").strip()) if rejecting else run.approve(card.asked)
     except HeadraceError as error:
         return _show(visit, card, error)
-    return _done(visit, card, verdict, "Rejected" if rejecting else "Approved")
+    return _done(visit, card, verdict)
 
 
-def _done(visit: Visit, card: Card, verdict: str, decision: str = "") -> Response:
-    return redirect(
-        visit.url("/run/card", id=card.run, node=card.node, asked=card.asked, verdict=verdict, decision=decision)
-    )
+def _done(visit: Visit, card: Card, verdict: str) -> Response:
+    return redirect(visit.url("/run/card", id=card.run, node=card.node, asked=card.asked, verdict=verdict))
 
 
 def _calls(visit: Visit) -> Response:

@@ -34,7 +34,6 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
     listed = tile.rows if tile else rows
     waits = wait_text.by_urgency(run.waiting)[:_MOST_WAITS]
     timers = {wait.node for wait in waits if wait.reason == Reason.TIMER}
-    events = sorted([*visit.shown.events(), *visit.shown.events(failures=True)], key=lambda event: event.at)
     return page(
         visit,
         "run",
@@ -47,8 +46,9 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
         setbacks={row.id: visit.shown.node(node_status(row)).failure for row in rows if row.id in timers},
         plan=proposal(visit),
         child=next((row.child for row in rows if run.failure and row.id == run.failure.node), None),
-        events=events[-_MOST_EVENTS:],
-        earlier_events=len(events) > _MOST_EVENTS,
+        events=visit.shown.events(),
+        earlier_failures=visit.shown.events(failures=True),
+        most_events=_MOST_EVENTS,
         diagram=diagram,
         tile=tile,
         counts=tally(listed),

@@ -24,9 +24,9 @@ def test_a_double_click_answers_one_run_and_no_card_ever_moves(browser, desk):
         places = browser.execute_script(PLACES)
         ActionChains(browser).double_click(browser.button("Yes")).pause(0.3).click().perform()
         browser.see("#inbox", "Answered Yes by ana")
-        second.signal("sure", False)
+        desk.client.with_options(by="ben").get(second.id).signal("sure", False)
         desk.waiting("deploy", "newest")
-        browser.see("#inbox", "Answered No")
+        browser.see("#inbox", "Answered No by ben")
         browser.see("#inbox", "newest")
         assert browser.execute_script(PLACES)[:3] == places
     assert (first.result(20), third.status().state) == (True, "waiting")

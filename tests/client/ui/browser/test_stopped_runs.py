@@ -35,6 +35,8 @@ def test_an_outcome_is_chosen_and_confirmed_and_can_be_corrected_until_the_retry
     eventually(lambda: browser.text("#failure").count("is recorded as having taken effect") == 2)
     browser.press("Retry")
     assert (reached(run, "succeeded").result(), desk.calls["rent"]) == (["first", "second"], 1)
+    browser.see("#events", 'Settled by ana wire "first"')
+    browser.see("#earlier-failures", "Failed at wire")
 
 
 def test_a_cancelled_run_shows_its_unknown_outcome(browser, desk):
