@@ -13,8 +13,9 @@ from headrace_core.incidents import DETAILS, Incident, unpack_incident
 from headrace_core.messages import unpack_submission
 from headrace_core.packing import Unreadable
 from headrace_core.records import HEADER, unpack_header
+from headrace_core.records.journal import Entry, entries_in
 from headrace_core.values import Codec, blobs_in, split_arguments
-from headrace_core.values.display.masking import secrets_in
+from headrace_core.values.display.masking import is_secret, secrets_in
 
 _LARGEST_BYTES = 256 * 1024
 """Of the blobs that are loaded to search one value for secrets."""
@@ -48,16 +49,38 @@ class RunSecrets:
         return set().union(*found.values())
 
     def in_arguments(self, data: bytes) -> set[str]:
-        try:
-            arguments = {name: self.peek(part) for name, part in split_arguments(data).items()}
-        except HeadraceError as error:
-            if is_outage(error):
-                raise
-            arguments = self.peek(data)  # together they are one blob
-        if isinstance(arguments, dict) and isinstance(details := arguments.get(DETAILS), bytes):
+        return self.in_decoded(self.arguments(data))
+
+    def in_decoded(self, arguments: dict[str, Any]) -> set[str]:
+        if isinstance(details := arguments.get(DETAILS), bytes):
             with suppress(Unreadable):  # a failure hook is given the arguments of what failed
                 return self.in_incident(unpack_incident(details))
         return set(secrets_in(arguments))
+
+    def arguments(self, data: bytes) -> dict[str, Any]:
+        """As `peek`, for each argument by itself."""
+        try:
+            return {name: self.peek(part) for name, part in split_arguments(data).items()}
+        except HeadraceError as error:
+            if is_outage(error):
+                raise
+        together = self.peek(data)  # they are one blob
+        return together if isinstance(together, dict) else {}
+
+    def in_journal(self, entries: Iterable[Entry]) -> set[str]:
+        """What people sent, and what each failed call was given, here and in the children whose failures came here."""
+        found, pending, children = set[str](), list(entries), set[str]()
+        for entry in pending:
+            if entry.value:
+                found.update(secrets_in(self.peek(entry.value), is_secret(entry.name)))
+            if entry.incident:
+                found |= self.in_incident(unpack_incident(entry.incident))
+            child = entry.failure.data.get("child") if entry.failure else None
+            if isinstance(child, str) and child not in children:
+                children.add(child)
+                found |= self.secrets(child)
+                pending += entries_in(self._store.load([names.journal_record(child)])[0])
+        return found
 
     def in_incident(self, incident: Incident) -> set[str]:
         return self.in_arguments(incident.arguments(self.peek, _codec.encode))

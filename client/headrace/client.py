@@ -1,15 +1,17 @@
 """The sync client."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
+from datetime import datetime
 from itertools import islice
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from headrace.bulk import selection_of, steer_matching
 from headrace.errors import not_found
 from headrace.run import Error, Run, as_failure, checked_timeout, promise_of, send_signal
-from headrace.runs.listing import find_runs
+from headrace.runs.search import Found, Search
 from headrace.schedules import Schedules
 from headrace.starts import keyed_sends
 from headrace.starts.options import Options, StartOptions
@@ -113,12 +115,29 @@ class Client:
         return self._handle(self.connection.listener.promise(self.connection.runs.serving(run_id)))
 
     def runs(
-        self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
-    ) -> list[Run[Any]]:
-        """Newest first. `flow` is a flow, an action, a queue or a name."""
-        name = None if flow is None else checks.label("flow", getattr(flow, "name", flow), "unknown_flow")
-        found = islice(find_runs(self.connection, name, state, tag), checks.optional_count("limit", limit))
-        return [self._handle(self.connection.listener.promise(run.id)) for run in found]
+        self,
+        flow: Any = None,
+        state: RunState | None = None,
+        tag: str | None = None,
+        limit: int | None = None,
+        *,
+        text: str | int | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        error: str | type[BaseException] | None = None,
+    ) -> Found[Run[Any]]:
+        """Newest first. `flow` is a flow, an action, a queue or a name.
+
+        `text` is part of an id, a tag or an argument. `error` is a class, a code, or part of a failure's message.
+        If the search couldn't cover every run, it warns, and the list's `stopped_early` says why.
+        """
+        search = Search.of(flow, state, tag, text, since, until, error)
+        runs = islice(search.runs(self.connection), checks.optional_count("limit", limit))
+        found = Found(self._handle(self.connection.listener.promise(run.id)) for run in runs)
+        if search.stopped_early:
+            found.stopped_early = search.stopped_early
+            warnings.warn(search.stopped_early, RuntimeWarning, stacklevel=2)
+        return found
 
     def cancel_all(
         self, flow: Any = None, state: RunState | None = None, tag: str | None = None, tenant: str | None = None

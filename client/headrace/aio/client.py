@@ -16,6 +16,7 @@ from headrace.aio.streams import pages
 from headrace.client import Client
 from headrace.errors import ResultTimeout, closed
 from headrace.run import Run, checked_timeout, promise_of
+from headrace.runs.search import Found
 from headrace.runs.stream import StreamItem, StreamReader
 from headrace.schedules import Schedules
 from headrace.starts.options import Options, StartOptions
@@ -252,9 +253,21 @@ class AsyncClient:
         return AsyncRun(self, await self._call(Client.get, run_id))
 
     async def runs(
-        self, flow: Any = None, state: RunState | None = None, tag: str | None = None, limit: int | None = None
-    ) -> list[AsyncRun[Any]]:
-        return [AsyncRun(self, run) for run in await self._call(Client.runs, flow, state, tag, limit)]
+        self,
+        flow: Any = None,
+        state: RunState | None = None,
+        tag: str | None = None,
+        limit: int | None = None,
+        *,
+        text: str | int | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        error: str | type[BaseException] | None = None,
+    ) -> Found[AsyncRun[Any]]:
+        runs = await self._call(Client.runs, flow, state, tag, limit, text=text, since=since, until=until, error=error)
+        found = Found(AsyncRun(self, run) for run in runs)
+        found.stopped_early = runs.stopped_early
+        return found
 
     cancel_all = _in_thread(Client.cancel_all)
     pause_all = _in_thread(Client.pause_all)

@@ -1,14 +1,14 @@
 """Finding runs by flow, state and tag."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import get_args
 
 from headrace.runs.snapshot import summary
 from headrace.runs.status import Summary
 from headrace.store.connection import Connection
-from headrace.store.reader import PAGE
+from headrace.store.reader import PAGE, RunHead
 from headrace_core.flow import checks
 from headrace_core.messages import RunState
 
@@ -21,17 +21,9 @@ def flow_names(connection: Connection) -> list[str]:
     return sorted({*connection.runs.flows(), *(flow.name for flow in declared)})
 
 
-def find_runs(
-    connection: Connection,
-    flow: str | None,
-    state: RunState | None,
-    tag: str | None,
-    *,
-    since: float = -math.inf,
-    until: float = math.inf,
-) -> Iterator[Summary]:
+def find_runs(connection: Connection, flow: str | None, state: RunState | None, tag: str | None) -> Iterator[Summary]:
     """Newest first: by their end if they have finished, and else by their start. Read page by page, as asked for."""
-    return (run for _, run in _timed_runs(connection, flow, state, tag, since, until))
+    return (run for _, run in _timed_runs(connection, flow, state, tag))
 
 
 def last_started(connection: Connection) -> str | None:
@@ -45,27 +37,31 @@ def last_started(connection: Connection) -> str | None:
     return latest[1] or None
 
 
-def _timed_runs(
+def listed_heads(
     connection: Connection,
+    candidates: Iterator[tuple[float, str]],
     flow: str | None,
-    state: RunState | None,
+    states: Sequence[RunState],
     tag: str | None,
-    since: float = -math.inf,
-    until: float = math.inf,
-) -> Iterator[tuple[float, Summary]]:
-    states = [checks.choice("state", state, STATES)] if state else STATES
-    flows = [flow] if flow else flow_names(connection)
-    candidates = connection.runs.newest(flows, states, tag, since, until)
+) -> Iterator[tuple[float, RunHead]]:
+    """Those of the runs from some indexes that do have this flow, state and tag, each once."""
     seen: set[str] = set()
     while page := list(islice(candidates, PAGE)):
-        for (time, _), head in zip(page, connection.runs.heads([id for _, id in page]), strict=True):
-            run = head and summary(*head)
+        for (time, id), head in zip(page, connection.runs.heads([id for _, id in page]), strict=True):
             if (
-                run
-                and run.id not in seen
-                and run.state in states
-                and flow in (None, run.flow)
-                and tag in (None, *run.tags)
+                head
+                and id not in seen
+                and (head.header.state if head.header else "queued") in states
+                and flow in (None, head.origin.flow)
+                and tag in (None, *head.origin.tags)
             ):
-                seen.add(run.id)
-                yield time, run
+                seen.add(id)
+                yield time, head
+
+
+def _timed_runs(
+    connection: Connection, flow: str | None, state: RunState | None, tag: str | None
+) -> Iterator[tuple[float, Summary]]:
+    states = [checks.choice("state", state, STATES)] if state else STATES
+    candidates = connection.runs.newest([flow] if flow else flow_names(connection), states, tag)
+    return ((time, summary(*head)) for time, head in listed_heads(connection, candidates, flow, states, tag))

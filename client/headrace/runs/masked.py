@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 from headrace.runs.events import Event, entries, event_of
@@ -60,10 +60,8 @@ class MaskedRun:
     def events(self, *, failures: bool = False) -> list[Event]:
         """With values as JSON data. A secret that one of them carries is masked in all, since a refusal quotes it."""
         found, peek = entries(self._connection, self._snapshot, failures=failures), self._run_secrets.peek
-        sent = [
-            secret for entry in found if entry.value for secret in secrets_in(peek(entry.value), is_secret(entry.name))
-        ]
-        masker = Masker(lambda: self._connection.patiently(lambda: {*self._secrets(), *sent}), self._mark)
+        earlier = partial(self._run_secrets.in_journal, found)
+        masker = Masker(lambda: self._connection.patiently(lambda: {*self._secrets(), *earlier()}), self._mark)
         shown = []
         for entry in found:
             event = event_of(entry, peek)

@@ -29,7 +29,7 @@ from headrace_core.records import (
     unpack_header,
     unpack_node,
 )
-from headrace_core.records.journal import Entry, unpack_entry
+from headrace_core.records.journal import Entry, entries_in
 from headrace_core.records.mailboxes import MAILBOX, unpack_mailbox, unread_in
 from headrace_core.records.streams import STREAM, StoredItem, Stream, unpack_item, unpack_stream
 from headrace_core.records.turns import TURN, numbered, unpack_turn
@@ -140,7 +140,7 @@ class RunReader:
 
     def journal(self, run: str) -> list[Entry]:
         (fields,) = self._retrying(self._store.load, [names.journal_record(run)])
-        return sorted(map(unpack_entry, fields.values()), key=lambda entry: entry.serial)
+        return entries_in(fields)
 
     def secrets(self) -> RunSecrets:
         """A reader of the secrets in runs' arguments. It remembers them, so make one for each page or command."""

@@ -1,52 +1,29 @@
 """The filters of a list of runs, and the runs that pass them."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 from itertools import islice
 
-from headrace.runs.listing import STATES, find_runs
+from headrace.runs.listing import STATES
+from headrace.runs.search import Search
 from headrace.runs.status import Summary
 from headrace.store.connection import Connection
 from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import Failure
-from headrace_core.messages import RunState
 
-NAMES = ("flow", "state", "tag", "since", "until", "error")
+NAMES = ("flow", "state", "tag", "text", "since", "until", "error")
 GROUPED_RUNS = 500
 _MOST_GROUPS = 8
-_MOST_SEARCHED = 20_000
 
 
-@dataclass
-class Filters:
-    flow: str | None
-    state: RunState | None
-    tag: str | None
-    since: float
-    until: float
-    error: str | None
-    stopped_early: bool = field(default=False, init=False)
-    """No index has runs by their error, so only the newest failures are searched for one."""
-
-    @staticmethod
-    def of(visit: Visit) -> "Filters":
-        flow, state, tag, error = (visit.query(name) or None for name in ("flow", "state", "tag", "error"))
-        known = next((each for each in STATES if each == state), None)
-        if state and not known:
-            raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
-        since, until = _seconds(visit, "since", -math.inf), _seconds(visit, "until", math.inf)
-        return Filters(flow, known or ("failed" if error else None), tag, since, until, error)
-
-    def runs(self, connection: Connection) -> Iterator[Summary]:
-        found = find_runs(connection, self.flow, self.state, self.tag, since=self.since, until=self.until)
-        if not self.error:
-            yield from found
-            return
-        searched = islice(found, _MOST_SEARCHED)
-        yield from (run for run in searched if run.failure and error_name(run.failure) == self.error)
-        self.stopped_early = next(found, None) is not None
+def search_of(visit: Visit) -> Search:
+    flow, state, tag, text, error = (visit.query(name) or None for name in ("flow", "state", "tag", "text", "error"))
+    known = next((each for each in STATES if each == state), None)
+    if state and not known:
+        raise invalid(f"`state` is {state!r:.40}. Use one of: {', '.join(STATES)}.")
+    since, until = _seconds(visit, "since", -math.inf), _seconds(visit, "until", math.inf)
+    return Search(flow, known or ("failed" if error else None), tag, text and text.strip(), since, until, error)
 
 
 @dataclass
@@ -56,7 +33,7 @@ class ErrorGroup:
     count: int = 0
 
 
-def error_groups(connection: Connection, filters: Filters) -> tuple[list[ErrorGroup], int]:
+def error_groups(connection: Connection, filters: Search) -> tuple[list[ErrorGroup], int]:
     """The commonest errors of the newest failed runs that pass the other filters, and how many runs that is."""
     failed = list(islice(replace(filters, state="failed", error=None).runs(connection), GROUPED_RUNS))
     groups: dict[str, ErrorGroup] = {}

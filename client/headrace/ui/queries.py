@@ -13,7 +13,7 @@ from headrace.runs.nodes import Row, node_status
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status, Waiting, moment
 from headrace.runs.why import explain
-from headrace.ui.filters import Filters
+from headrace.ui.filters import search_of
 from headrace.ui.previews import MASK, Previews
 from headrace.ui.visit import Visit
 from headrace_broker.cache import ResultCache
@@ -111,7 +111,7 @@ def page(visit: Visit, items: Iterable[T], deepest: int = 10**9, length: int = 5
 
 
 def runs(visit: Visit) -> RunsPage:
-    filters = Filters.of(visit)
+    filters = search_of(visit)
     found = page(visit, filters.runs(visit.connection), _DEEPEST_RUN)
     heads = visit.connection.runs.heads([run.id for run in found.items])
     describer, listed = Describer(visit.connection, MASK), []
@@ -121,12 +121,14 @@ def runs(visit: Visit) -> RunsPage:
         stopping = bool(head and head.header and head.header.stop and not run.ended)
         listed.append(ListedRun(**vars(run), arguments=arguments, cancelling=stopping))
     following = found.next if (found.next or 0) <= _DEEPEST_RUN else None
-    return RunsPage(listed, found.offset, found.limit, following, filters.stopped_early or following != found.next)
+    return RunsPage(
+        listed, found.offset, found.limit, following, bool(filters.stopped_early) or following != found.next
+    )
 
 
 def run_counts(visit: Visit) -> dict[str, int]:
     """By state, for the flow and the times that were asked for. Queued runs count as running."""
-    connection, filters = visit.connection, Filters.of(visit)
+    connection, filters = visit.connection, search_of(visit)
     flows = [visit.query("flow")] if visit.query("flow") else flow_names(connection)
     states = [state for state in STATES if state != "queued"]
     return {state: connection.runs.count(flows, state, filters.since, filters.until) for state in states}

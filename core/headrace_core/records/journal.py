@@ -3,6 +3,7 @@
 It has a record of its own, so that loading a run doesn't read it. A run that was only started has none.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 from headrace_core.errors import Failure
@@ -33,6 +34,8 @@ class Entry(Packed):
     failure: Failure | None = None
     request: str = ""
     """A request that arrived twice has two entries, of which readers show the first."""
+    incident: bytes = b""
+    """For a failure, a packed `Incident`. What the call was given tells which parts of the message are secrets."""
 
 
 def field(kind: EventKind, number: int) -> str:
@@ -41,3 +44,8 @@ def field(kind: EventKind, number: int) -> str:
 
 
 unpack_entry = decoder(Entry, "An event of a run")
+
+
+def entries_in(fields: Mapping[str, bytes]) -> list[Entry]:
+    """Oldest first."""
+    return sorted(map(unpack_entry, fields.values()), key=lambda entry: entry.serial)

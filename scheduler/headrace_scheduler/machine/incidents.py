@@ -28,14 +28,14 @@ def note(run: Run, cell: AnyCell | None, why: Failure, step: Step, *, final: boo
     hooks = step.surroundings.failure_hooks
     if not (final or hooks) or run.origin.batch:  # A batch passes its failure on to its callers.
         return
-    incident = _incident(run, cell, why)
+    incident = describe(run, cell, why)
     if final:
         step.incidents.append(incident)
     for hook in hooks if run.origin.flow not in hooks else ():
         _start_hook(hook, run, incident, final, step)
 
 
-def _incident(run: Run, cell: AnyCell | None, why: Failure) -> Incident:
+def describe(run: Run, cell: AnyCell | None, why: Failure) -> Incident:
     if cell and isinstance(cell.op, Call):
         uses = tuple((cell.frame[use.node].record.value, use.path) for use in cell.node.uses)
         if all(value for value, _ in uses):

@@ -23,6 +23,8 @@ from headrace_core.messages import (
 )
 from headrace_core.packing import pack
 from headrace_core.records.journal import KEPT, Entry, EventKind, field
+from headrace_scheduler.machine import incidents
+from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
@@ -40,22 +42,29 @@ def write(run: Run, new: Entry, step: Step) -> None:
     fields = step.batch.puts[names.journal_record(run.id)]
     fields[field(new.kind, number)] = data = pack(new)
     step.size += len(data)
-    step.reference(run.record, new.value)
+    step.reference(run.record, new.value + new.incident)
     if number > KEPT:
         fields[field(new.kind, number - KEPT)] = None
+
+
+def failed(run: Run, kind: EventKind, cell: AnyCell | None, why: Failure, at: float) -> Entry:
+    new = entry(run, kind, at, why)
+    new.incident = pack(incidents.describe(run, cell, failure(why.code, "")))
+    return new
 
 
 def failures(run: Run, step: Step) -> list[Entry]:
     """What a retry would take away: the run's own failure, and those of the other nodes that failed."""
     if not (why := run.header.failure):
         return []
-    records = (cell.record for cell in run.root.walk())
-    others = (
-        entry(run, "failure", record.ended or step.now, record.failure)
-        for record in records
-        if record.state == "failed" and record.failure and record.failure.node != why.node
-    )
-    return [entry(run, "failure", run.header.ended or step.now, why), *islice(others, _FAILURES_PER_RETRY - 1)]
+    cells = {
+        own.node: (cell, own)
+        for cell in run.root.walk()
+        if cell.record.state == "failed" and (own := cell.record.failure)
+    }
+    cause, _ = cells.pop(why.node, (None, None))
+    others = (failed(run, "failure", cell, own, cell.record.ended or step.now) for cell, own in cells.values())
+    return [failed(run, "failure", cause, why, run.header.ended or step.now), *islice(others, _FAILURES_PER_RETRY - 1)]
 
 
 def note_request(run: Run, request: Request, author: Author | None, reply: Reply, step: Step) -> None:

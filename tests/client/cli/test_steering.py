@@ -161,3 +161,9 @@ def test_events_name_the_systems_user(headrace, shop, waiting_run):
     pause = headrace("events", id, "--json").json[-1]
     assert (pause["kind"], pause["by"], pause["note"]) == ("pause", getpass.getuser(), "until Monday")
     assert "until Monday" in headrace("events", id).out
+
+
+def test_runs_are_found_by_text_and_time(headrace, shop, waiting_run):
+    id = waiting_run("gated")
+    assert [run["id"] for run in headrace("runs", "--text", id[3:].upper(), "--since", "1h", "--json").json] == [id]
+    assert headrace("runs", "--until", "1h", "--json").json == []

@@ -87,3 +87,27 @@ def test_a_flood_of_one_kind_is_bounded_and_spares_the_others(shop):
 def test_a_bad_name_or_note_is_refused(shop, options):
     with pytest.raises(hr.HeadraceError, match=next(iter(options))):
         shop.double.with_options(**options)
+
+
+def test_an_earlier_failure_is_shown_without_the_secret_that_its_call_was_given():
+    app, down = hr.App("events"), [True]
+
+    @app.action
+    def fetch() -> str:
+        return "from-the-vault"
+
+    @app.action
+    def log_in(password: str) -> None:
+        if down and down.pop():
+            raise ValueError(f"refused {password}")
+
+    @app.flow
+    def signing_in() -> None:
+        return log_in(fetch())
+
+    with Engine(app) as engine:
+        run = engine.start(signing_in)
+        run.retry()
+        assert run.status().state == "succeeded"
+        (shown,) = MaskedRun(engine.connection, Snapshot(engine.connection, run.id)).events(failures=True)
+        assert shown.failure.message == "refused ***"

@@ -1,6 +1,6 @@
 import pytest
 
-from headrace.ui import filters
+from headrace.runs import search
 from tests.support.dashboard import Page, reached
 
 
@@ -23,7 +23,7 @@ def test_failures_are_grouped_by_error_with_their_arguments_and_parents(site, fa
 
 def test_a_search_by_error_says_if_it_stopped_early(site, failures, monkeypatch):
     assert not listed(site, error="ValueError")["stopped_early"]
-    monkeypatch.setattr(filters, "_MOST_SEARCHED", 2)
+    monkeypatch.setattr(search, "MOST_SCANNED", 2)
     assert "stopped early" in Page(site.http.get("/", params={"error": "ValueError"})).text
 
 
@@ -41,3 +41,10 @@ def test_a_runs_page_tells_who_did_what(site):
     site.http.post("/api/run/retry", params={"id": run.id})
     assert "start ada <b>why</b>" in Page(site.http.get("/run", params={"id": run.id})).text
     assert [(event.kind, bool(event.by)) for event in run.events()] == [("start", True), ("retry", True)]
+
+
+def test_one_box_finds_a_run_by_its_id_or_its_text(site):
+    run = reached(site.client.start("say", "Order 10042"), "succeeded")
+    assert run.id in site.http.get("/find", params={"text": f" {run.id} "}, follow_redirects=False).headers["location"]
+    assert run.id in site.http.get("/find", params={"text": "order 100"}, follow_redirects=True).text
+    assert [each["id"] for each in listed(site, text="order 100")["items"]] == [run.id]

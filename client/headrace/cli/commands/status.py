@@ -3,21 +3,22 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import islice
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from headrace.cli.inputs.options import AsJson, Filter, RunId
+from headrace.cli.inputs.options import AsJson, Filter, RunId, past
 from headrace.cli.output import between, note, one_line, shortened, show, show_json, show_listing, table
 from headrace.cli.progress.follow import follow
 from headrace.cli.progress.report import View, mark
 from headrace.cli.target import Target, check_flow, run_id
 from headrace.runs.describing import Describer, Listed
 from headrace.runs.events import Event
-from headrace.runs.listing import find_runs
 from headrace.runs.masked import MaskedRun
+from headrace.runs.search import Search
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus
 from headrace_core.messages import FINISHED
@@ -30,6 +31,12 @@ def runs(
     *,
     target: Target,
     only: Filter,
+    text: Annotated[str | None, Option("--text", metavar="TEXT", help="Part of an id, a tag or an argument.")] = None,
+    error: Annotated[
+        str | None, Option(metavar="TEXT", help="An error's class or code, or part of its message.")
+    ] = None,
+    since: Annotated[datetime | None, past("From this time, or this long ago.")] = None,
+    until: Annotated[datetime | None, past("Up to this time, or this long ago.")] = None,
     limit: Annotated[int, Option("--limit", "-n", min=1, metavar="N", help="How many to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
@@ -38,10 +45,12 @@ def runs(
     \b
       headrace runs -A app.py
       headrace runs -A app.py --flow article --state failed --json
+      headrace runs -A app.py --text 10042 --since 7d
     """
+    search = Search.of(only.flow, only.state, only.tag, text, since, until, error)
     with target.look() as client:
         check_flow(client, only.flow)
-        found = list(islice(find_runs(client.connection, only.flow, only.state, only.tag), min(limit, 2**31) + 1))
+        found = list(islice(search.runs(client.connection), min(limit, 2**31) + 1))
         listed = Describer(client.connection).describe(found[:limit])
     headings = ["run", "flow", "state", "started/ended", "took", "tags", *["waiting"] * any(r.waits for r in listed)]
     rows = [
@@ -51,6 +60,8 @@ def runs(
     show_listing(listed, as_json, headings, [row[: len(headings)] for row in rows], "No runs.")
     if found[limit:]:
         note(f"There are more than these {limit:,}. Raise --limit to see them.")
+    if search.stopped_early:
+        note(search.stopped_early)
 
 
 def status(

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -39,6 +39,17 @@ def duration(help: str) -> Any:
 
 def moment(help: str) -> Any:
     return Option(parser=_moment, metavar="WHEN", help=help)
+
+
+def past(help: str) -> Any:
+    return Option(parser=_past, metavar="WHEN", help=help)
+
+
+def _past(text: str) -> datetime:
+    """A time, or a length of time before now, such as 2h."""
+    if re.fullmatch(r"[\d.]{1,5} ?[smhd]", text):
+        return datetime.now(UTC) - timedelta(seconds=_seconds(text))
+    return _moment(text)
 
 
 def _moment(text: str) -> datetime:

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from headrace import bulk
 from headrace.runs.snapshot import summary
 from headrace.runs.status import Summary
-from headrace.ui.filters import NAMES, Filters
+from headrace.ui.filters import NAMES, search_of
 from headrace.ui.pages.frame import Routes, page
 from headrace.ui.visit import Visit, invalid
 from headrace.verdicts import Refused
@@ -34,7 +34,7 @@ def _chosen(visit: Visit, verb: bulk.Verb) -> tuple[list[Summary], bool]:
     if not visit.query("all"):
         heads = connection.runs.heads(list(dict.fromkeys(visit.request.query_params.getlist("id"))))
         return [run for head in heads if head and (run := summary(*head)).state in _STATES[verb]], False
-    filters = Filters.of(visit)
+    filters = search_of(visit)
     searches = [replace(filters, state=state) for state in _STATES[verb] if filters.state in (None, state)]
     runs = (run for search in searches for run in search.runs(connection))
     found = list({run.id: run for run in islice(runs, _MOST_RUNS + 1)}.values())
@@ -46,7 +46,7 @@ def _confirm(visit: Visit) -> Response:
     verb, filters = _verb(visit), {name: visit.query(name) for name in NAMES}
     runs, more = _chosen(visit, verb)
     until = (
-        filters["until"] if Filters.of(visit).until < visit.now else datetime.fromtimestamp(visit.now, UTC).isoformat()
+        filters["until"] if search_of(visit).until < visit.now else datetime.fromtimestamp(visit.now, UTC).isoformat()
     )
     scope = filters | {"all": "yes", "until": until} if visit.query("all") else {"id": [run.id for run in runs]}
     return page(

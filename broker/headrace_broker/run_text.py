@@ -1,0 +1,69 @@
+"""What a search looks at in a run, and what a history database has of it in the clear. It never holds a secret."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from headrace_broker.run_secrets import RunSecrets
+from headrace_core.errors import Failure
+from headrace_core.messages import Submission
+from headrace_core.records import Header
+from headrace_core.values import to_json
+from headrace_core.values.display.masking import STARS, Masker, is_secret
+from headrace_core.values.wire import POSITIONAL
+
+
+class RunText:
+    def __init__(self, origin: Submission, header: Header | None, run_secrets: RunSecrets) -> None:
+        given = run_secrets.arguments(origin.arguments)
+        given.pop(POSITIONAL, None)
+        self.secrets = run_secrets.in_decoded(given)
+        if origin.parent:
+            self.secrets |= run_secrets.secrets(origin.parent)
+        if header and header.arguments:
+            self.secrets |= run_secrets.in_arguments(header.arguments)
+        masker = Masker(self.secrets.copy)
+        self.id = origin.run
+        self.tags = [masker.text(tag) for tag in origin.tags]
+        self.arguments: dict[str, Any] = plain(given, masker)
+
+    def searchable(self) -> str:
+        """Its id, tags and arguments, each on a line of its own."""
+        return folded("\n".join(["", self.id, *self.tags, *_words(list(self.arguments.values())), ""]))
+
+
+def plain(value: object, masker: Masker) -> Any:
+    """As JSON data, without secrets even in its keys."""
+    return _masked(to_json(value, summaries=True), masker)
+
+
+def error_text(failure: Failure) -> str:
+    """Its names, each on a line of its own, and then its message."""
+    return folded(f"\n{failure.code}\n{failure.type}\n{failure.message}")
+
+
+def folded(text: str) -> str:
+    return storable(text).casefold()
+
+
+def storable(text: str) -> str:
+    """Postgres has no NUL in its text, and UTF-8 has no lone surrogates."""
+    return text if text.isprintable() else text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def _masked(data: Any, masker: Masker) -> Any:
+    if isinstance(data, dict):
+        return {_masked(key, masker): STARS if is_secret(key) else _masked(item, masker) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_masked(item, masker) for item in data]
+    return storable(masker.text(data)) if isinstance(data, str) else data
+
+
+def _words(data: Any) -> Iterator[str]:
+    if isinstance(data, dict):
+        yield from data
+        data = list(data.values())
+    if isinstance(data, list):
+        for item in data:
+            yield from _words(item)
+    elif data is not None:
+        yield str(data)

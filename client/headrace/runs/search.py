@@ -1,0 +1,110 @@
+"""Finding runs by their text, their time and their error."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+
+from headrace.runs.listing import STATES, flow_names, listed_heads
+from headrace.runs.masked import MaskedRun
+from headrace.runs.snapshot import Snapshot, summary
+from headrace.runs.status import Summary
+from headrace.store.connection import Connection
+from headrace.store.reader import PAGE, RunHead
+from headrace_broker.run_secrets import RunSecrets
+from headrace_broker.run_text import RunText, folded
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.flow import checks
+from headrace_core.messages import RunState
+
+T = TypeVar("T")
+
+MOST_SCANNED = 20_000
+"""The store has no index of text or errors, so a search reads runs one by one, and no more than this."""
+
+
+class Found(list[T]):
+    stopped_early = ""
+    """If older runs may match too, why they weren't searched."""
+
+
+@dataclass
+class Search:
+    flow: str | None = None
+    state: RunState | None = None
+    tag: str | None = None
+    text: str | None = None
+    since: float = -math.inf
+    until: float = math.inf
+    error: str | None = None
+    stopped_early: str = field(default="", init=False)
+    """As `Found.stopped_early`, once `runs` has been read."""
+
+    @staticmethod
+    def of(flow: Any, state: Any, tag: Any, text: Any, since: Any, until: Any, error: Any) -> "Search":
+        """From what a user gave."""
+        if isinstance(error, type) and issubclass(error, BaseException):
+            error = error.__name__
+        return Search(
+            None if flow is None else checks.label("flow", getattr(flow, "name", flow), "unknown_flow"),
+            checks.choice("state", state, STATES) if state else None,
+            tag,
+            _phrase("text", text),
+            -math.inf if since is None else checks.moment("since", since).timestamp(),
+            math.inf if until is None else checks.moment("until", until).timestamp(),
+            _phrase("error", error),
+        )
+
+    def runs(self, connection: Connection) -> Iterator[Summary]:
+        """Newest first: by their end if they have finished, and else by their start."""
+        states = [state for state in STATES if self.state in (None, state)]
+        if self.error:
+            states = [state for state in states if state in ("failed", "cancelled")]
+        flows = [self.flow] if self.flow else flow_names(connection)
+        candidates = connection.runs.newest(flows, states, self.tag, self.since, self.until)
+        if self.text or self.error:
+            candidates = self._bounded(candidates)
+        heads = (head for _, head in listed_heads(connection, candidates, self.flow, states, self.tag))
+        while page := list(islice(heads, PAGE if self.text else 1)):
+            secrets = connection.runs.secrets()
+            if self.text:
+                connection.patiently(secrets.fetch, [head.origin.parent for head in page])
+            matching = (h for h in page if self._has_text(connection, h, secrets) and self._has_error(connection, h))
+            yield from (summary(*head) for head in matching)
+
+    def _bounded(self, candidates: Iterator[T]) -> Iterator[T]:
+        yield from islice(candidates, MOST_SCANNED)
+        if next(candidates, None):
+            self.stopped_early = (
+                f"The search stopped early, after {MOST_SCANNED:,} runs, so older ones may match too. "
+                "Narrow it by flow, tag or time."
+            )
+
+    def _has_text(self, connection: Connection, head: RunHead, secrets: RunSecrets) -> bool:
+        return not self.text or folded(self.text) in connection.patiently(RunText, *head, secrets).searchable()
+
+    def _has_error(self, connection: Connection, head: RunHead) -> bool:
+        if not self.error:
+            return True
+        if not (failure := head.header and head.header.failure):
+            return False
+        wanted = folded(self.error)
+        if wanted in (folded(failure.code), folded(failure.type)):
+            return True
+        if wanted not in folded(failure.message):
+            return False
+        try:  # What matched may be a secret, which only the whole run can tell.
+            masker = MaskedRun(connection, Snapshot(connection, head.origin.run)).masker
+            return wanted in folded(masker.text(failure.message))
+        except HeadraceError as error:
+            if is_outage(error):
+                raise
+            return False
+
+
+def _phrase(option: str, given: object) -> str | None:
+    """A number will do, since that is what an order's id often is."""
+    text = str(given) if type(given) is int else given
+    text = text.strip() if isinstance(text, str) else text
+    return None if text is None or text == "" else checks.label(option, text)
