@@ -3,9 +3,11 @@
 import statistics
 import sys
 import time
+from functools import partial
 
 from benchmarks import wide_flows as flows
 from benchmarks.stand import PATIENCE, chosen, cpu_seconds, stand, timed
+from headrace_core import names
 from tests.support.waiting import eventually
 
 SIZES = (10_000, 100_000)
@@ -21,6 +23,10 @@ def backlog(client, runs: int, seconds: float) -> None:
 def queued(on, tasks: int) -> None:
     store = on.client.connection.store
     eventually(lambda: sum(depth for depth, _ in store.subqueues().values()) >= tasks, PATIENCE)
+
+
+def taken_in(on) -> None:
+    eventually(lambda: not on.client.connection.store.inbox_ages(names.PARTITIONS), PATIENCE)
 
 
 def small_tenant() -> bool:
@@ -63,14 +69,16 @@ def bulk_cancel() -> bool:
     costs = []
     for size in SIZES:
         with stand() as on:
-            client, flow = on.client, [flows.began_at.name]
-            pausing = timed(client.pause_queue, "default")
-            backlog(client.with_options(tags="old"), size, 0.01)
-            queued(on, size)
-            client.resume_queue("default")
+            client = on.client
+            succeeded = partial(client.connection.runs.count, [flows.began_at.name], "succeeded")
+            backlog(client.with_options(tags="old"), size, 0.1)
+            taken_in(on)
+            before, cpu = succeeded(), cpu_seconds(on.redis, on.scheduler, *on.workers)
             costs.append(timed(client.cancel_all, None, None, "old") / size)
-            finished = client.connection.runs.count(flow, "succeeded")
-        print(f"Cancel {size:,} runs by tag: {costs[-1] * 1e6:.0f} µs each, and {finished:,} finished meanwhile")
+            finished, cpu = succeeded() - before, cpu_seconds(on.redis, on.scheduler, *on.workers) - cpu
+            pausing = timed(client.pause_queue, "default")
+        each = f"{costs[-1] * 1e6:.0f} µs each, {cpu / size * 1e6:.0f} µs of CPU"
+        print(f"Cancel {size:,} runs by tag: {each}, and {finished:,} finished meanwhile")
         print(f"Pause a queue: {pausing * 1e3:.1f} ms")
     return costs[1] <= costs[0] * MAX_GROWTH
 

@@ -26,6 +26,8 @@ _IDLE_SECONDS = 3.0
 _STALE_SECONDS = 0.05
 """A task that hasn't started this long after its claim is behind a slow one, and goes back."""
 _WITHHELD_SECONDS = 1.0
+_SKIP_SECONDS = 0.002
+"""The pause for each withheld task. Racing through a doomed backlog would slow the scheduler that is removing it."""
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,8 @@ class SlotPool(ABC):
                 self._withheld.append((time.monotonic() + _WITHHELD_SECONDS, attempt))
             else:
                 kept.append(attempt)
+        if not kept:
+            time.sleep(min(_SKIP_SECONDS * len(attempts), _STALE_SECONDS))
         return kept
 
     def _reconcile(self) -> None:
