@@ -39,7 +39,7 @@ def test_a_runs_page_tells_who_did_what(site):
     site.broken.add("told")
     run = reached(site.client.with_options(by="ada", note="<b>why</b>").start("say", "told"), "failed")
     site.http.post("/api/run/retry", params={"id": run.id})
-    assert "start ada <b>why</b>" in Page(site.http.get("/run", params={"id": run.id})).text
+    assert "Started by ada <b>why</b>" in Page(site.http.get("/run", params={"id": run.id})).text
     assert [(event.kind, bool(event.by)) for event in run.events()] == [("start", True), ("retry", True)]
 
 
