@@ -35,7 +35,7 @@ from headrace_scheduler.machine.schedules.state import ScheduleState
 from headrace_scheduler.machine.step import Step
 from headrace_scheduler.memory import Memory
 
-PAGE = 256
+PAGE = 128
 """How many schedules one step wakes, over all its partitions."""
 _TICKS_PER_STEP = 4096
 _COMMIT_SECONDS = 0.5
@@ -177,7 +177,7 @@ class Ticker:
             self._next[index] = math.inf
             for name, due in self._store.scan(index, -math.inf, math.inf, room + 1):
                 if not room or due > step.now:
-                    self._next[index] = due
+                    self._next[index] = max(due, step.now)  # partitions take turns, so no one inbox fills up
                     break
                 room -= 1
                 step.batch.scores[index][name] = None
