@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Call
+from headrace_core.flow.timetable import Timing
 from headrace_core.packing import Packed, decoder, pack
 from headrace_core.plan import Effects
 
@@ -467,16 +468,6 @@ class Inherit(ToRun, tag=60):
 
 
 # To schedules
-
-
-class Timing(Packed):
-    """When a schedule ticks. It has either `cron` or `every`."""
-
-    cron: str
-    timezone: str
-    every: int = 0
-    anchor: int = 0
-    """The time from which `every` counts, forwards and backwards."""
 
 
 class Definition(Packed):
