@@ -1,5 +1,6 @@
 """Type-checked, never run. Each `type: ignore` marks a mistake that must be caught: strict mypy reports unused ones."""
 
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, assert_type
@@ -163,3 +164,26 @@ async def awaiting() -> None:
         assert_type(await client.complete("token", 1, name="ok"), str)
         await client.start(article, 1)  # type: ignore[call-overload]
         await run.signal(1)  # type: ignore[arg-type]
+
+
+@app.action
+def words(text: str) -> Iterator[str]:
+    yield from text.split()
+
+
+@app.action(timeout=5)
+async def letters(text: str) -> AsyncIterator[str]:
+    yield text
+
+
+@app.flow
+def racing() -> list[str]:
+    said = assert_type(hr.receive("say", str), str)
+    hr.emit(said)
+    assert_type(hr.first(said=lambda: said, late=lambda: hr.sleep(1)), tuple[str, Any])
+    return assert_type(hr.first(lambda: words(said), lambda: letters(said)), list[str])
+
+
+def sending(client: hr.Client) -> None:
+    run = assert_type(client.send("key", racing, "say", "hello"), hr.Run[list[str]])
+    assert_type(next(run.stream()).offset, int)

@@ -46,7 +46,7 @@ class Sender:
             self.sent += 1
             if chance.random() < 0.3:
                 self.send(chance.randrange(self.sent), 1)
-        return before < self._total
+        return before < self._total or not run_ids(store)
 
     def send(self, number, wanted):
         world = self._world

@@ -9,6 +9,7 @@ import pytest
 from headrace_core.flow.graph import Call
 from headrace_scheduler.machine import rounds, semaphores, settling, storage, undo
 from headrace_scheduler.machine.cells import Cell
+from headrace_scheduler.machine.keys.key import KeyState
 from tests.simulation.mail import simulate_mail
 from tests.simulation.world import simulate
 
@@ -30,6 +31,12 @@ def test_every_invariant_holds_under_faults(seeds):
 @pytest.mark.parametrize("seeds", [range(40), range(40, 80)], ids=str)
 def test_every_message_to_a_key_is_read_once_and_in_order(seeds):
     assert {seed: breach for seed in seeds if (breach := breach_of(seed, simulate_mail))} == {}
+
+
+def test_a_key_that_lets_claims_bounce_is_caught(monkeypatch):
+    leave = KeyState._leave
+    monkeypatch.setattr(KeyState, "_leave", lambda key, ticket, joins: leave(key, ticket, None))
+    assert any(breach_of(seed, simulate_mail) for seed in range(SEEDS))
 
 
 def test_a_seed_replays_exactly_in_another_process():

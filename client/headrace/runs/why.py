@@ -38,7 +38,7 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
         return ["It did not run: the cache had its result for the same code and inputs."]
     if row.drift:
         return [f"It waits for the code that it was planned with: {row.drift}.", "Put that back, or replan the run."]
-    if not row.attempts and row.state != "succeeded":
+    if row.state != "succeeded" and (not row.attempts or (row.state == "cancelled" and not isinstance(op, Call))):
         return [why_unfinished(row, snapshot)]
     if not isinstance(op, Call) or row.role:
         return ["It ran because only actions are cached."]

@@ -23,7 +23,7 @@ def test_the_first_arm_to_succeed_wins_and_the_losers_waits_close(app, stage):
     assert run.result(20) == "quick"
     assert run.signal("why", "because") == "closed"
     assert states(run).items() >= {"first.1.broken": "failed", "first.2.why": "cancelled"}.items()
-    assert run.why("first.4.sleep")[0] == "It was called off: its arm lost the race."
+    assert run.why("first.2.why") == ["It was called off: its arm lost the race."]
     assert "arm 3" in str(race.plan())
 
 

@@ -142,6 +142,17 @@ def test_a_refused_send_starts_nothing_and_does_not_spend_its_id(stage, chat):
     assert run.result(20) == ["a", "b"]
 
 
+def test_a_send_that_met_a_full_mailbox_can_be_repeated(virtual, gated, monkeypatch):
+    monkeypatch.setattr(delivering, "MAX_UNREAD", 1)
+    run, client = virtual.client.send("k", gated, "say", "a"), virtual.client.with_options(message_id="b")
+    assert [refusal(client.send, "k", gated, "say", "b") for _ in range(2)] == ["mailbox_full"] * 2
+    run.signal("go")
+    later = client.send("k", gated, "say", "b")
+    assert client.send("k", gated, "say", "b").id == later.id
+    later.signal("go")
+    assert (later.result(), unread(later)) == (("", "b"), [])
+
+
 def test_a_run_that_read_some_hands_the_rest_to_a_successor(stage, gated):
     run, *_ = (stage.client.send("k", gated, "say", text, label=text[0]) for text in ("a", LARGE, "c"))
     heard = []

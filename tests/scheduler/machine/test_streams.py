@@ -121,3 +121,20 @@ def test_another_client_is_pushed_each_item_while_the_action_runs(app, threaded,
     with app.connect(redis_url) as other:
         items = (heard.release() or item.value for item in other.get(run.id).stream())
         assert (asyncio.run(listen()) if style == "async" else list(items)) == run.result(20)
+
+
+def test_a_generator_that_loses_a_race_is_closed_at_its_next_yield(app, threaded):
+    closed = threading.Event()
+
+    @app.action
+    def endless():
+        try:
+            while not closed.wait(0.01):
+                yield "more"
+        finally:
+            closed.set()
+
+    run = threaded.start(app.flow(lambda: hr.first(endless, lambda: hr.wait_for("enough", str)), name="race"))
+    assert next(run.stream()).value == "more"
+    run.signal("enough", "stop")
+    assert (run.result(20), closed.wait(20)) == ("stop", True)
