@@ -16,7 +16,7 @@ def test_the_async_classes_have_the_same_methods(sync, other):
 
     assert methods(sync) == methods(other)
     assert [name for name in methods(other) if not inspect.iscoroutinefunction(getattr(other, name))] in (
-        [],
+        ["stream"],
         ["with_options"],
     )
 
