@@ -31,6 +31,11 @@ def bulk(action):
     return work
 
 
+def one_key(on, n):
+    runs = on.client.start_many(flows.inc_latest, [{"x": x} for x in range(n)])
+    assert on.client.results(runs, PATIENCE)[-1] == n
+
+
 def gathered(on, n):
     async def work():
         async with flows.app.aconnect(on.url) as client:
@@ -87,6 +92,11 @@ CASES = {
     "irreversible actions": (stand, bulk(flows.inc_once), 500),
     "cache misses": (stand, bulk(flows.inc_cached), 1000),
     "under a limit": (stand, bulk(flows.inc_limited), 1000),
+    "`unique`, a key each": (stand, bulk(flows.inc_unique), 2000),
+    "`unique`, all with one key": (stand, one_key, 2000),
+    "`debounce`, a key each": (stand, bulk(flows.inc_debounced), 2000),
+    "batched items": (stand, bulk(flows.inc_batched), 5000),
+    "`RetryAfter`": (stand, bulk(flows.inc_second_time), 1000),
     "branches": (stand, whole(flows.branches), 1000),
     "catches that catch": (stand, whole(flows.catches), 500),
     "`apply`": (stand, whole(flows.applies), 2000),

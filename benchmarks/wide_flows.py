@@ -40,6 +40,33 @@ def inc_once(x: int) -> int:
     return x + 1
 
 
+@app.action(unique=hr.Unique())
+def inc_unique(x: int) -> int:
+    return x + 1
+
+
+@app.action(unique=hr.Unique(lambda x: "all", "follow"))
+def inc_latest(x: int) -> int:
+    return x + 1
+
+
+@app.action(debounce=hr.Debounce(0.01, lambda x: x))
+def inc_debounced(x: int) -> int:
+    return x + 1
+
+
+@app.batch(size=100, wait=0.01)
+def inc_batched(x: list[int]) -> list[int]:
+    return [each + 1 for each in x]
+
+
+@app.action
+def inc_second_time(x: int) -> int:
+    if hr.context().attempt == 1:
+        raise hr.RetryAfter(0)
+    return x + 1
+
+
 @app.action(cache=True)
 def inc_cached(x: int) -> int:
     return x + 1

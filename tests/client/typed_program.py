@@ -187,3 +187,19 @@ def racing() -> list[str]:
 def sending(client: hr.Client) -> None:
     run = assert_type(client.send("key", racing, "say", "hello"), hr.Run[list[str]])
     assert_type(next(run.stream()).offset, int)
+
+
+@app.batch(size=10, wait=timedelta(seconds=1), key=len, retry=hr.Retry())
+def lengths(texts: list[str]) -> list[int | Exception]:
+    return [len(text) for text in texts]
+
+
+@app.batch
+async def halves(numbers: list[int]) -> list[float]:
+    return [number / 2 for number in numbers]
+
+
+@app.flow(unique=hr.Unique(by_length, then="follow"))
+def batched(text: str) -> float:
+    lengths([text])  # type: ignore[arg-type]
+    return assert_type(halves(assert_type(lengths(text), int)), float)

@@ -119,9 +119,7 @@ class WorkerProcess:
         world = self._world
         kind = world.chance.choice(["hand back", "die", "die after a mark"])
         if kind == "hand back":
-            while self._claimed:
-                task = self._claimed.pop()
-                self._report(task, Returned(task.run, task.id))
+            self._hand_back()
             return
         if kind == "die after a mark" and self._claimed:
             self._admitted(self._claimed[0])
@@ -133,6 +131,11 @@ class WorkerProcess:
         self._world.store.renew(self._member, FOR_EVER, ADVERTS["worker"])
         self._claimer = self._world.store.claimer(self._member, [*SUBQUEUES, *map(suspects.subqueue, SUBQUEUES)])
         self._claimed, self._running = [], []
+
+    def _hand_back(self):
+        while self._claimed:
+            task = self._claimed.pop()
+            self._report(task, Returned(task.run, task.id))
 
     def _admitted(self, task):
         world, store = self._world, self._world.store

@@ -142,7 +142,8 @@ class World:
         self._fault_rate, self.echoes = 0, []
         queries = [
             "SELECT DISTINCT record FROM $fields WHERE record LIKE 'run:%' OR record LIKE 'gate:%'",
-            "SELECT DISTINCT record FROM $fields WHERE record LIKE 'stream:%' OR record LIKE 'key:%'",
+            "SELECT DISTINCT record FROM $fields WHERE record LIKE 'stream:%'",
+            "SELECT DISTINCT record FROM $fields WHERE record LIKE 'key:%' OR record LIKE 'batch:%'",
             "SELECT name FROM $scores WHERE name LIKE 'runs:%' OR name LIKE 'timers:%'",
             "SELECT name FROM $scores WHERE name LIKE 'intake:%'",
             *(f"SELECT '{table}' FROM ${table}" for table in ("tasks", "bundles", "blob_refs", "blobs", "chunks")),

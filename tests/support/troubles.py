@@ -65,6 +65,17 @@ def inc_or_exit(n: int) -> int:
     return n + 1
 
 
+@app.batch(size=4, wait=60)
+def inc_all_or_exit(numbers: list[int]) -> list[int]:
+    return [inc_or_exit(n) for n in numbers]
+
+
+@app.action(unique=hr.Unique(lambda label: label, "follow"))
+def hold_alone(label: str, version: int) -> int:
+    hold(label)
+    return version
+
+
 class PickyError(Exception):
     def __init__(self, what, why):
         super().__init__(f"{what}: {why}")
