@@ -6,7 +6,6 @@ from typing import ClassVar, Literal, cast
 from msgspec.structs import replace
 
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import Call
 from headrace_core.flow.timetable import Timing
 from headrace_core.packing import Packed, decoder, pack
 from headrace_core.plan import Effects
@@ -41,7 +40,10 @@ class BatchItem(Packed):
 class BatchOrigin(Packed):
     """What the run of one batch is to do."""
 
-    op: Call
+    action: str
+    op: bytes
+    """The packed `Call` of its one node."""
+    parameter: str
     items: list[BatchItem]
     fingerprint: str
     losses: int = 0
@@ -542,12 +544,11 @@ class ToBatcher(ToCoordinator):
     prefix = "batch:"
 
 
-class AddItem(ToBatcher, tag=72):
-    item: BatchItem
-    op: Call
-    fingerprint: str
-    due: float = 0
-    """Set by the batcher, which stores this message: when its batch goes, if that isn't full before."""
+class AddItems(ToBatcher, tag=72):
+    batch: BatchOrigin
+    """With any number of items."""
+    size: int
+    wait: float
 
 
 class Withdraw(ToBatcher, tag=73):
@@ -562,7 +563,7 @@ Event = (
     Submission | Done | Failed | Started | Returned | Checked | Lost | Cancel | Pause | Approve | Signal | Rerun
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
     | Release | Refill | Emitted | Send | Receipt | HandOver | Inherit
-    | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled | AddItem | Withdraw | BatchDue | BatchDone
+    | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled | AddItems | Withdraw | BatchDue | BatchDone
     | AtIntake | Signed
     | SetSchedule | PauseSchedule | DeleteSchedule | Trigger | Backfill | Tick | DeclareSchedule | Prepared
 )  # fmt: skip

@@ -93,6 +93,8 @@ class Stepper:
     def complete(self, step: Step) -> None:
         """Do all that the step has room for, and put the writes in its batch."""
         self.work(step)
+        while step.items:
+            step.send(step.items.popitem()[1])
         if self.touched or self._coordinators:
             self.lookups.publish(step)
             for run in self.touched.values():

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from headrace_scheduler.machine.keys import claims, key
-from headrace_scheduler.machine.kinds.call.batches import sharing
+from headrace_scheduler.machine.kinds.call import batch_runs
 from tests.simulation.flow_control import simulate
 
 SEEDS = 100
@@ -32,7 +32,7 @@ BUGS = {
     "two runs had one key": (claims, "regain", lambda run, step: None),
     "older arguments": (claims, "_take_arguments", lambda run, newer, step: None),
     "before its period": (key.KeyState, "_postpone", lambda state, claim, now: None),
-    "another item's crash": (sharing, "suspects", SimpleNamespace(is_suspect=lambda losses: False)),
+    "another item's crash": (batch_runs, "suspects", SimpleNamespace(is_suspect=lambda losses: False)),
 }
 
 

@@ -5,6 +5,9 @@ import math
 from headrace_core.flow import checks
 from headrace_core.flow.graph import Poll, RetrySpec
 
+USUAL_RETRY = RetrySpec(attempts=3, initial=0.2, factor=2.0, max_delay=300.0, jitter=0.0)
+"""What `Retry()` means."""
+
 
 def wake_time(value: object, until: bool, now: float) -> float:
     if not until:

@@ -42,7 +42,7 @@ from headrace_core.workspace import Changes, Workspace, unpack_files
 from headrace_scheduler.jobs.bodies import Player
 from headrace_scheduler.machine import instructions
 from headrace_scheduler.machine.instructions import Drift, Job, NodeError, Planning, Round, Script
-from headrace_scheduler.machine.kinds.call.batches import sharing
+from headrace_scheduler.machine.kinds.call import batch_runs
 from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import Run
 
@@ -84,7 +84,7 @@ class UserCode:
         """The submission's arguments are the node's as they stand, so nothing need be decoded."""
         action, origin = self.app.find(run.flow), run.origin
         if origin.batch:
-            return sharing.graph_of(origin.batch)
+            return batch_runs.graph_of(origin.batch)
         if not isinstance(action, Action) or origin.untyped or origin.approval or action.usage.files:
             return None
         usage = action.usage

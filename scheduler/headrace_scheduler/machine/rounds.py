@@ -14,7 +14,7 @@ from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, P
 from headrace_scheduler.machine.keys import claims, sends
 from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.kinds.body import rewinding, telling
-from headrace_scheduler.machine.kinds.call.batches import sharing
+from headrace_scheduler.machine.kinds.call import batch_runs
 from headrace_scheduler.machine.kinds.result import HANDOVER, handover
 from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import NO_GRAPH, Run
@@ -159,7 +159,7 @@ def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: S
     header.hold, header.due, header.paused, header.proposal = None, None, False, 0
     if batch := run.origin.batch:
         if why:
-            sharing.fail_all(batch, why, step)
+            batch_runs.fail_all(batch, why, step)
         return
     if header.key:
         if state == "succeeded":

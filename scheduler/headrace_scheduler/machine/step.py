@@ -10,7 +10,7 @@ from headrace_broker.cache import CacheEntry
 from headrace_core import names
 from headrace_core.flow.graph import Call, Graph
 from headrace_core.incidents import Incident
-from headrace_core.messages import KeyRule, Notice, ToCoordinator, ToRun
+from headrace_core.messages import AddItems, KeyRule, Notice, ToCoordinator, ToRun
 from headrace_core.packing import pack
 from headrace_core.records import CallRecord
 from headrace_core.values import INLINE_BYTES, blobs_in, split_arguments
@@ -100,6 +100,8 @@ class Step:
         self.jobs: deque[Job] = deque()
         """New instructions, for the stepper to carry out or send off."""
         self.lookups: list[Lookup] = []
+        self.items: dict[str, AddItems] = {}
+        """By batcher. The stepper sends these last, when no more can join them."""
         self.results: dict[str, CacheEntry] = {}
         """For the cache, by key."""
         self.notices: defaultdict[str, list[Notice]] = defaultdict(list)

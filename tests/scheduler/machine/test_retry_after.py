@@ -65,3 +65,11 @@ def test_a_keyed_irreversible_action_can_use_it_in_a_flow(virtual):
 @pytest.mark.parametrize("wait", ["30", None, float("nan")])
 def test_a_wait_that_is_no_duration_is_refused(wait):
     assert refusal(hr.RetryAfter, wait) == "invalid_deadline"
+
+
+def test_the_timer_of_a_run_whose_plan_is_a_blob_fires(stage):
+    fetch = asking(stage, hr.RetryAfter(0.05), 1)
+    padded = stage.app.flow(
+        lambda: hr.apply(lambda got, *_: got, fetch(), *(letter * 40_000 for letter in "abc")), name="padded"
+    )
+    assert stage.execute(padded) == "ok"

@@ -23,17 +23,18 @@ from headrace_core.flow.checks import (
 )
 from headrace_core.flow.graph import CacheSpec, LimitSpec, RetrySpec
 from headrace_core.flow.locations import declaring
+from headrace_core.flow.timing import USUAL_RETRY
 
 
 @dataclass(frozen=True)
 class Retry:
     """When a failed attempt is tried again. The wait is a timer in the store, so it holds no worker."""
 
-    attempts: int = 3
+    attempts: int = USUAL_RETRY.attempts
     """Counting the first."""
-    initial: Duration = 0.2
+    initial: Duration = USUAL_RETRY.initial
     """The wait before the second attempt."""
-    factor: float = 2.0
+    factor: float = USUAL_RETRY.factor
     """Each wait is this many times the one before."""
     max_delay: Duration | None = None
     """The longest wait. By default five minutes, or `initial` if that is longer."""
@@ -54,7 +55,11 @@ class Retry:
 
     def packed(self) -> RetrySpec:
         initial = seconds("initial", self.initial, zero=True)
-        longest = max(initial, 300) if self.max_delay is None else seconds("max_delay", self.max_delay, zero=True)
+        longest = (
+            max(initial, USUAL_RETRY.max_delay)
+            if self.max_delay is None
+            else seconds("max_delay", self.max_delay, zero=True)
+        )
         if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
             raise invalid("jitter", self.jitter, "a fraction from 0 to 1")
         if self.delay is not None:

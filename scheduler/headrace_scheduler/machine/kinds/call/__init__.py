@@ -16,8 +16,7 @@ from headrace_scheduler.machine import files
 from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import NodeError
 from headrace_scheduler.machine.kind import Kind, Retrying
-from headrace_scheduler.machine.kinds.call import attempts, caching, permits, tasks
-from headrace_scheduler.machine.kinds.call.batches import sharing
+from headrace_scheduler.machine.kinds.call import attempts, batch_runs, caching, permits, tasks
 from headrace_scheduler.machine.kinds.call.permits import CallCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -25,14 +24,14 @@ from headrace_scheduler.machine.step import Step
 
 class CallKind(Kind[Call, CallRecord]):
     reports: ClassVar = {
-        messages.Started: sharing.started,
-        messages.Emitted: sharing.emitted,
+        messages.Started: batch_runs.started,
+        messages.Emitted: batch_runs.emitted,
         messages.Done: attempts.done,
-        messages.Failed: sharing.failed,
-        messages.BatchDone: sharing.done,
+        messages.Failed: batch_runs.failed,
+        messages.BatchDone: batch_runs.done,
         messages.Returned: attempts.returned,
         messages.Checked: attempts.checked,
-        messages.Lost: sharing.lost,
+        messages.Lost: batch_runs.lost,
         messages.Granted: permits.granted,
         messages.InLine: permits.in_line,
     }

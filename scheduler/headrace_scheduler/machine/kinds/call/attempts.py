@@ -7,8 +7,7 @@ from zlib import crc32
 from headrace_core import suspects
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, involves, is_unknown, matches
-from headrace_core.flow.declarations.policies import Retry
-from headrace_core.flow.timing import retry_wait
+from headrace_core.flow.timing import USUAL_RETRY, retry_wait
 from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, AboutTask, Checked, Done, Emitted, Failed, Lost, Settle, Started
 from headrace_core.records import SETTLED_NOTE, CallRecord, Reason
@@ -24,7 +23,6 @@ from headrace_scheduler.machine.step import Step
 _LATE_ROUNDS = 10_000
 _SETTLEMENTS_KEPT = 15
 DAMAGED_REPORT = failure("damaged_message", "The report of this attempt was damaged in the store. Retry the run.")
-_USUAL_RETRY = Retry().packed()
 _CANNOT_ASK = failure(
     "irreversible_retry_requires_idempotency_key",
     "It raised hr.RetryAfter, but it is irreversible, so another attempt could do it twice. Declare `idempotency_key`, "
@@ -225,7 +223,7 @@ def _retry_or_fail(
 ) -> None:
     """An action that `insists` has raised `RetryAfter`. That needs no policy, and passes any `on` and `never`."""
     record = cell.record
-    policy, attempt = cell.op.retry or (_USUAL_RETRY if insists else None), record.attempts - record.earlier_attempts
+    policy, attempt = cell.op.retry or (USUAL_RETRY if insists else None), record.attempts - record.earlier_attempts
     permits.release_all(record, step)
     record.task = b""
     if policy and attempt < policy.attempts and not cell.scope.closed:

@@ -4,10 +4,22 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from headrace_core import names
 from headrace_core.identity import owner
-from headrace_core.messages import AddItem, BatchDue, BatchOrigin, Returned, StartRun, Submission, ToBatcher, Withdraw
-from headrace_core.packing import Unreadable, decoder, pack
+from headrace_core.messages import (
+    AddItems,
+    BatchDue,
+    BatchItem,
+    BatchOrigin,
+    Returned,
+    StartRun,
+    Submission,
+    ToBatcher,
+    Withdraw,
+)
+from headrace_core.packing import Packed, Unreadable, decoder, pack
 from headrace_core.plan.hashing import tagged_hash
 from headrace_scheduler.machine.coordinator import Coordinator
 from headrace_scheduler.machine.step import Step
@@ -16,7 +28,17 @@ _MOST_BYTES = 4 << 20
 """A batch goes at this size, however few its items. An item over 64 KiB is a blob, and counts as its reference."""
 _FEW_ITEMS = 8
 
-_unpack = decoder(AddItem, "An item of a batch")
+
+class Waiting(Packed):
+    """An item in the batcher's record. Each has all that its batch needs, so a damaged one harms no other."""
+
+    item: BatchItem
+    batch: BatchOrigin
+    """Without any items."""
+    due: float
+
+
+_unpack = decoder(Waiting, "An item of a batch")
 
 
 class Batcher(Coordinator, alarm=BatchDue):
@@ -24,67 +46,63 @@ class Batcher(Coordinator, alarm=BatchDue):
 
     def __init__(self, id: str, fields: Mapping[str, bytes]) -> None:
         super().__init__(id, fields)
-        self._waiting: dict[bytes, AddItem] = {}
+        self._waiting: dict[bytes, Waiting] = {}
         for data in fields.values():
-            with suppress(Unreadable):  # one damaged item must not stop every run of the partition
-                added = _unpack(data)
-                self._waiting[added.item.ticket] = added
-        self._bytes = sum(len(added.item.value) for added in self._waiting.values())
-        self._due = min((added.due for added in self._waiting.values()), default=None)
+            with suppress(Unreadable):
+                waiting = _unpack(data)
+                self._waiting[waiting.item.ticket] = waiting
+        self._bytes = sum(len(each.item.value) for each in self._waiting.values())
 
     def is_worth_keeping(self) -> bool:
         return len(self._waiting) > _FEW_ITEMS
 
     def handle(self, event: ToBatcher, step: Step) -> None:
-        if isinstance(event, AddItem):
+        if isinstance(event, AddItems):
             self._add(event, step)
         elif isinstance(event, Withdraw):
             if event.ticket in self._waiting:
                 self._remove(event.ticket, step)
                 step.send(Returned(names.task_run(event.ticket), event.ticket))
-        elif self._due is not None and self._due <= step.now:
-            self._send_off(step)
-        else:  # the alarm was for an earlier batch, and may have taken this one's timer with it
-            self.set_timer(self._due, step)
+        elif (first := self._any()) and first.due <= step.now:
+            start(replace(first.batch, items=self._remove_all(step)), step)
+        self.set_timer(first.due if (first := self._any()) else None, step)
 
-    def _add(self, added: AddItem, step: Step) -> None:
-        spec, item = added.op.batch, added.item
-        assert spec
-        if self._due is None:
-            self._due = step.now + spec.wait
-            self.set_timer(self._due, step)
-        added.due = self._due
-        self._waiting[item.ticket] = added
-        self._bytes += len(item.value)
-        step.batch.puts[self.record][item.ticket.hex()] = pack(added)
-        if len(self._waiting) >= spec.size or self._bytes >= _MOST_BYTES:
-            self._send_off(step)
+    def _add(self, event: AddItems, step: Step) -> None:
+        """Only the items that are left over are stored."""
+        batch, new = replace(event.batch, items=[]), list[BatchItem]()
+        room, size = event.size - len(self._waiting), self._bytes
+        for item in event.batch.items:
+            new.append(item)
+            size += len(item.value)
+            if len(new) >= room or size >= _MOST_BYTES:
+                start(replace(batch, items=self._remove_all(step) + new), step)
+                new, room, size = [], event.size, 0
+        due = first.due if (first := self._any()) else step.now + event.wait
+        for item in new:
+            waiting = self._waiting[item.ticket] = Waiting(item, batch, due)
+            step.batch.puts[self.record][item.ticket.hex()] = pack(waiting)
+        self._bytes = size
 
-    def _send_off(self, step: Step) -> None:
-        waiting = sorted(self._waiting.values(), key=lambda added: names.task_time(added.item.ticket))
-        for added in waiting:
-            self._remove(added.item.ticket, step)
-        start(BatchOrigin(waiting[-1].op, [added.item for added in waiting], waiting[-1].fingerprint), step)
+    def _any(self) -> Waiting | None:
+        return next(iter(self._waiting.values()), None)
 
-    def _remove(self, ticket: bytes, step: Step) -> None:
-        self._bytes -= len(self._waiting.pop(ticket).item.value)
-        fields = step.batch.puts[self.record]
-        if fields.pop(field := ticket.hex(), None) is None:  # an item that came in this very step was never stored
-            fields[field] = None
-        if not self._waiting:
-            self._due = None
-            self.set_timer(None, step)
-            if not fields:
-                del step.batch.puts[self.record]
+    def _remove_all(self, step: Step) -> list[BatchItem]:
+        return [self._remove(ticket, step) for ticket in sorted(self._waiting, key=names.task_time)]
+
+    def _remove(self, ticket: bytes, step: Step) -> BatchItem:
+        item = self._waiting.pop(ticket).item
+        self._bytes -= len(item.value)
+        step.batch.puts[self.record][ticket.hex()] = None
+        return item
 
 
 def start(batch: BatchOrigin, step: Step) -> None:
     """No ticket is in two batches of one length, so the first one and the length make the run's id."""
-    secret = tagged_hash("batch", batch.items[0].ticket, b"%d" % len(batch.items))
-    id, priority = "batch-" + secret[:24], max(item.priority for item in batch.items)
-    submission = Submission(id, bytes.fromhex(secret[-32:]), batch.op.action, b"", priority=priority, batch=batch)
-    counts = Counter(item.tenant for item in batch.items)
-    rarest = min(batch.items, key=lambda item: counts[item.tenant])  # so that it needn't wait behind a larger tenant
-    submission.tenant, submission.weight = rarest.tenant, rarest.weight
-    step.reference(owner(submission.secret, 0), b"".join(item.value for item in batch.items))  # a caller may leave
-    step.send(StartRun(id, submission, private=True))
+    items = batch.items
+    secret = tagged_hash("batch", items[0].ticket, b"%d" % len(items))
+    origin = Submission("batch-" + secret[:24], bytes.fromhex(secret[-32:]), batch.action, b"", batch=batch)
+    origin.priority = max([item.priority for item in items])
+    # It takes the turn of its rarest tenant, which then needn't wait behind the backlog of a larger one.
+    origin.tenant, origin.weight = Counter([(item.tenant, item.weight) for item in items]).most_common()[-1][0]
+    step.reference(owner(origin.secret, 0), b"".join([item.value for item in items]))  # a caller may leave
+    step.send(StartRun(origin.run, origin, private=True))

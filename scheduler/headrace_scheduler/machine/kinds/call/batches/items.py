@@ -1,12 +1,18 @@
 """A caller's side of a batch."""
 
+from msgspec.structs import replace
+
+from headrace_core.failures import failure
 from headrace_core.flow.graph import BatchSpec
-from headrace_core.messages import AddItem, BatchItem, Withdraw
-from headrace_core.values import split_arguments
-from headrace_scheduler.machine.instructions import BatchKey, LimitKey
+from headrace_core.messages import AddItems, BatchItem, BatchOrigin, Withdraw
+from headrace_core.packing import pack
+from headrace_core.values.wire import map_header
+from headrace_scheduler.machine.instructions import BatchKey, LimitKey, NodeError
 from headrace_scheduler.machine.kinds.call.permits import CallCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
+
+_ONE_ARGUMENT = map_header(1)
 
 
 def batcher_for(run: Run, cell: CallCell, spec: BatchSpec, arguments: bytes, fingerprint: str) -> str:
@@ -21,11 +27,24 @@ def batcher_for(run: Run, cell: CallCell, spec: BatchSpec, arguments: bytes, fin
 
 
 def add(run: Run, cell: CallCell, spec: BatchSpec, arguments: bytes, fingerprint: str, step: Step) -> None:
-    record, origin, value = cell.record, run.origin, split_arguments(arguments)[spec.parameter]
-    item = BatchItem(record.task, value, run.owner, run.priority(cell), origin.tenant, origin.weight)
-    step.send(AddItem(record.batcher, item, cell.op, fingerprint))
+    """All that one step has for a batcher goes in one message."""
+    record, origin, start = cell.record, run.origin, _ONE_ARGUMENT + pack(spec.parameter)
+    if not arguments.startswith(start):
+        raise NodeError(failure("invalid_payload", f"{cell.op.action} is a batch, so it takes one item."))
+    if (message := step.items.get(record.batcher)) is None:
+        # Retries and the cache are for each item by itself, so they are left to the callers.
+        op = pack(replace(cell.op, retry=None, cache=None, batch=None))
+        batch = BatchOrigin(cell.op.action, op, spec.parameter, [], fingerprint)
+        message = step.items[record.batcher] = AddItems(record.batcher, batch, spec.size, spec.wait)
+    value = arguments[len(start) :]
+    message.batch.items.append(
+        BatchItem(record.task, value, run.owner, run.priority(cell), origin.tenant, origin.weight)
+    )
+    step.size += len(value)
 
 
 def withdraw(cell: CallCell, step: Step) -> None:
     """It is `Returned` if its batch is still gathering. Otherwise the batch goes on, for the others' sake."""
+    if unsent := step.items.pop(cell.record.batcher, None):
+        step.send(unsent)
     step.send(Withdraw(cell.record.batcher, cell.record.task))

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from headrace_core import names, suspects
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import Graph, GraphNode
+from headrace_core.flow.graph import Call, Graph, GraphNode
 from headrace_core.messages import AboutTask, BatchDone, BatchOrigin, Done, Emitted, Failed, Lost, Started
-from headrace_core.packing import pack
-from headrace_core.values.wire import array_header, map_header
+from headrace_core.packing import decoder, pack
+from headrace_core.values.wire import array_header, blobs_in, map_header
 from headrace_scheduler.machine.kinds.call import attempts, permits
 from headrace_scheduler.machine.kinds.call.batches import batcher
 from headrace_scheduler.machine.kinds.call.permits import CallCell
@@ -15,13 +15,13 @@ from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import NOTHING, succeed
 from headrace_scheduler.machine.step import Step
 
+_unpack_op = decoder(Call, "A batch")
+
 
 def graph_of(batch: BatchOrigin) -> Graph:
-    """Retries and the cache are for each item by itself, so they are left to the callers."""
-    op, values = batch.op, [item.value for item in batch.items]
-    assert op.batch
-    arguments = b"".join([map_header(1), pack(op.batch.parameter), array_header(len(values)), *values])
-    return Graph([GraphNode("root." + op.action, replace(op, retry=None, cache=None, batch=None), (arguments,))], 0)
+    values = [item.value for item in batch.items]
+    arguments = b"".join([map_header(1), pack(batch.parameter), array_header(len(values)), *values])
+    return Graph([GraphNode("root." + batch.action, _unpack_op(batch.op), (arguments,))], 0)
 
 
 def started(run: Run, cell: CallCell, event: Started, step: Step) -> None:
@@ -39,12 +39,15 @@ def emitted(run: Run, cell: CallCell, event: Emitted, step: Step) -> None:
 
 def done(run: Run, cell: CallCell, event: BatchDone, step: Step) -> None:
     assert run.origin.batch
+    observed = event.observed or b""
+    has_blobs = bool(blobs_in(observed + b"".join([each for each in event.results if isinstance(each, bytes)])))
     for item, result in zip(run.origin.batch.items, event.results, strict=True):
         caller, ticket = names.task_run(item.ticket), item.ticket
         if isinstance(result, Failed):
             step.send(replace(result, run=caller, task=ticket, seconds=event.seconds))
             continue
-        step.reference(item.owner, result + (event.observed or b""))
+        if has_blobs:
+            step.reference(item.owner, result + observed)
         step.send(
             Done(
                 caller, ticket, result, event.seconds, event.cacheable, b"", event.notes, event.classes, event.observed
@@ -69,7 +72,7 @@ def lost(run: Run, cell: CallCell, event: Lost, step: Step) -> None:
     middle = len(batch.items) // 2
     for half in (batch.items[:middle], batch.items[middle:]):
         batcher.start(replace(batch, items=half, losses=losses), step)
-    step.log.append(("batch halved after losing its worker", {"action": batch.op.action, "items": len(batch.items)}))
+    step.log.append(("batch halved after losing its worker", {"action": batch.action, "items": len(batch.items)}))
     return _end(run, cell, step)
 
 
