@@ -60,7 +60,7 @@ def handle(run: Run, event: ToRun, step: Step) -> None:
         if run.unread is not None and _EVENTS not in run.asked:
             _catch_up(run, step)
         blocked = run.unread is not None or (run.backlog and run.backlog.events)
-        if type(event) is Continue:
+        if type(event) is Continue and not _waits_for_reading(run, event):
             _continued(run, event, not blocked, step)
         elif (
             blocked and isinstance(event, messages.Turn | messages.Served | messages.Inherit) and claims.is_asking(run)
@@ -70,6 +70,7 @@ def handle(run: Run, event: ToRun, step: Step) -> None:
             run.backlog = run.backlog or Backlog({})
             run.backlog.events.append(data := pack(event))
             step.size += len(data)
+            run.woken |= type(event) is Continue
             return
         if blocked:
             _catch_up(run, step)
@@ -121,6 +122,11 @@ def handle_absent(event: ToRun, step: Step) -> None:
         step.batch.puts[names.run_record(event.run)][HALT] = None
 
 
+def _waits_for_reading(run: Run, event: Continue) -> bool:
+    """A timer that was only set again might find its run unread every time, so it goes in the backlog instead."""
+    return bool(event.until) and run.unread is not None and _EVENTS in run.asked
+
+
 def _continued(run: Run, event: Continue, with_timers: bool, step: Step) -> None:
     if not event.until:
         run.continuing = False
@@ -160,6 +166,8 @@ def _applied(run: Run, event: ToRun, step: Step) -> bool:
                     report(run, cell, event, step)
             except Exception as error:
                 nodes.went_wrong(run, cell, error, step)
+        elif type(event) is Continue:
+            _continued(run, event, True, step)
         elif run.header.served_by:
             pointers.forward(run, event, step)
         elif isinstance(event, Request):
