@@ -20,10 +20,12 @@ from headrace_core.messages import (
 from headrace_core.packing import pack
 from headrace_core.records import GRAPH, HEADER, unpack_header
 from headrace_core.values import blobs_in
-from tests.simulation.members import WorkerProcess
+from tests.simulation.members import SchedulerProcess, WorkerProcess
 from tests.simulation.person import Person
-from tests.simulation.programs import Boom, app
+from tests.simulation.programs import Boom
 from tests.simulation.world import World
+
+app = hr.App("jobs", retention=10**7)
 
 SIZE, PERIOD = 3, 0.4
 RULES = {
@@ -56,6 +58,10 @@ SUBQUEUES = [names.subqueue("default", action.name, action.usage.op.tier) for ac
 @app.flow
 def delegate(job: str, arguments: dict):
     return JOBS[job].child(**arguments)
+
+
+class JobScheduler(SchedulerProcess):
+    app = app
 
 
 class JobWorker(WorkerProcess):
@@ -150,6 +156,8 @@ class Starter(Person):
 
 
 class JobWorld(World):
+    app, scheduler_class = app, JobScheduler
+
     def __init__(self, seed):
         super().__init__(seed)
         self.workers = [JobWorker(self), JobWorker(self)]

@@ -44,20 +44,22 @@ class WatchedStore(SqliteStore):
 
 
 class World:
+    app, scheduler_class = app, SchedulerProcess
+
     def __init__(self, seed):
         self.chance = chance = random.Random(seed)
         self.numbers = count(1)
         self.time = 1_800_000_000.0
         self.trace = 0
         """A checksum of every commit, in order."""
-        self.store = WatchedStore(":memory:", app.name, lambda: self.time)
+        self.store = WatchedStore(":memory:", self.app.name, lambda: self.time)
         self.store.on_commit = self._committed
-        self.connection = Connection(self.store, app)
+        self.connection = Connection(self.store, self.app)
         self.evaluator = Evaluator()
         self.ledger = Ledger(self.evaluator)
         self.echoes = []
         """Messages that will arrive once more, at any time."""
-        self.schedulers = [SchedulerProcess(self), SchedulerProcess(self)]
+        self.schedulers = [self.scheduler_class(self), self.scheduler_class(self)]
         self.workers = [WorkerProcess(self), WorkerProcess(self)]
         self.person = Person(self)
         self._fault_rate = chance.choice([0, 0.03, 0.1, 0.25])
@@ -149,7 +151,7 @@ class World:
             *(f"SELECT '{table}' FROM ${table}" for table in ("tasks", "bundles", "blob_refs", "blobs", "chunks")),
         ]
         for _ in range(12):
-            self.time += app.retention + RESERVE_SECONDS
+            self.time += self.app.retention + RESERVE_SECONDS
             self._work()
             if not (left := self.store.rows(" UNION ".join(queries))):
                 return
