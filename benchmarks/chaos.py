@@ -162,6 +162,7 @@ def read_ledger(folder):
 
 def wrong_effects(flow, ending, effects):
     """Which guarantee a run's effects broke, if any."""
+    flow = flow.removeprefix("awaited_")
     if flow == "keyless" and len(effects) > 1:
         return "effect repeated"
     if flow == "keyed" and len(set(effects)) > 1:
@@ -178,7 +179,7 @@ def wrong_effects(flow, ending, effects):
 def wrong_ending(flow, run, ending, saboteur):
     """How a run ended, unless that was right or the faults account for it."""
     if ending == "outcome_unknown":
-        explained = flow == "keyless" and run.nodes()[0].worker in saboteur.harmed
+        explained = flow.endswith("keyless") and run.nodes()[0].worker in saboteur.harmed
         return None if explained else "unexplained outcome_unknown"
     if ending == "worker_lost":
         status = run.status()
@@ -215,7 +216,7 @@ def chaos(folder, runs, faults=ALL_FAULTS, every=3.0, wave=500, at_once=_WAVES_A
         "seconds": round(seconds, 1),
         "faults": dict(sorted(saboteur.struck.items())),
         "endings": dict(Counter(ending for *_, ending in ended)),
-        "keyless runs": sum(flow == "keyless" for _, flow, *_ in ended),
+        "keyless runs": sum(flow.endswith("keyless") for _, flow, *_ in ended),
         "keyed runs that paid again under their key": sum(
             flow == "keyed" and len(ledger[n]) > 1 for n, flow, *_ in ended
         ),

@@ -1,5 +1,7 @@
 """The app that the side-by-side benchmark runs."""
 
+import asyncio
+
 import headrace as hr
 
 app = hr.App("bench")
@@ -46,3 +48,24 @@ def cached_fan(n: int, x: int) -> int:
 def diamond(x: int) -> int:
     first = inc(x)
     return total([inc(first), inc(first)])
+
+
+@app.flow
+async def awaited_chain(n: int, x: int) -> int:
+    for _ in range(n):
+        x = await inc(x)
+    return x
+
+
+@app.flow
+async def gathered_fan(n: int, x: int) -> int:
+    return await total(await asyncio.gather(*(inc(x + i) for i in range(n))))
+
+
+@app.flow
+async def gated_chain(n: int) -> int:
+    x = 0
+    for _ in range(n):
+        x = await inc(x)
+    await hr.wait_for("go")
+    return x

@@ -10,14 +10,31 @@ from headrace_broker.paging import pages
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.flow.awaiting.drift import without_calls
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.flow.graph import Apply, Call, Child, Each, Graph, GraphNode, Next, Poll, Receive, Wait, subject
+from headrace_core.flow.graph import (
+    Apply,
+    Body,
+    Call,
+    Child,
+    Each,
+    Graph,
+    GraphNode,
+    Next,
+    Poll,
+    Receive,
+    Wait,
+    subject,
+)
 from headrace_core.messages import FINISHED, unpack_submission
 from headrace_core.packing import Unreadable, unstow
 from headrace_core.records import GRAPH, HEADER, NODE, SETTLED, Header, unpack_graph, unpack_header, unpack_node
+from headrace_core.records.turns import TURN
 from headrace_scheduler.jobs.user_code import UserCode
-from headrace_scheduler.machine.instructions import Drift, FindCode, Job, NodeError, Plan, Round
-from headrace_scheduler.machine.run import NO_GRAPH
+from headrace_scheduler.machine import storage
+from headrace_scheduler.machine.instructions import Drift, FindCode, Job, NodeError, Plan, Replay, Round
+from headrace_scheduler.machine.run import NO_GRAPH, Run
+from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
 
 Fate = Literal["stranded", "drifted", "failed"]
 
@@ -69,7 +86,10 @@ class DeployCheck:
             graph = unpack_graph(unstow(fields[GRAPH], self._blobs.load)) if GRAPH in fields else NO_GRAPH
             flow, arguments = header.flow or origin.flow, header.arguments or origin.arguments
             round = Round(origin, header.round, flow, arguments, header.changes, graph)
-            for fate, why in self._unplanned(round) if graph is NO_GRAPH else self._planned(round, fields):
+            troubles = self._unplanned(round) if graph is NO_GRAPH else self._planned(round, fields)
+            if graph is not NO_GRAPH and header.grew:
+                troubles = self._grown(Run(origin, header), fields)
+            for fate, why in troubles:
                 yield Trouble(fate, flow, why)
         except Unreadable as error:
             yield Trouble("stranded" if error.code == "store_too_new" else "failed", flow, error.message)
@@ -84,15 +104,25 @@ class DeployCheck:
         else:
             yield from self._tried(Plan(), round)
 
+    def _grown(self, run: Run, fields: Mapping[str, bytes]) -> Iterator[tuple[Fate, str]]:
+        """Load the run as a scheduler would, and replay its async bodies."""
+        stowed = (name for name in fields if name == GRAPH or name.startswith(TURN))
+        whole = {**fields, **{name: unstow(fields[name], self._blobs.load) for name in stowed}}
+        storage.restore(run, whole, Step(0, Surroundings(TaskIds(0), self._code.lone_graph)))
+        for history in run.growth.histories.values() if run.growth else ():
+            for fate, why in self._tried(Replay(history.script), run.round):
+                yield fate, without_calls(why)
+        yield from self._planned(run.round, fields)
+
     def _planned(self, round: Round, fields: Mapping[str, bytes]) -> Iterator[tuple[Fate, str]]:
         for index, node in _still_needed(round.graph, fields):
             op = node.op
-            if isinstance(op, Call | Child | Next):
+            if isinstance(op, Call | Child | Next) or (isinstance(op, Body) and op.flow):
                 yield from self._missing(op)
             elif isinstance(op, Apply) or (isinstance(op, Wait | Receive) and op.schema):
                 yield from ((fate, f"at `{op.name}`, {why}") for fate, why in self._tried(FindCode(index), round))
 
-    def _missing(self, op: Call | Child | Next) -> Iterator[tuple[Fate, str]]:
+    def _missing(self, op: Call | Child | Next | Body) -> Iterator[tuple[Fate, str]]:
         name = subject(op)
         if not isinstance(op, Call):
             if (flow := self._app.find(name)) is None:
@@ -111,7 +141,7 @@ class DeployCheck:
                 if limit.keyed and limit.name not in keyed:
                     yield "drifted", f"`{name}` has no key function for the limit `{limit.name}`"
 
-    def _tried(self, instruction: Plan | FindCode, round: Round) -> Iterator[tuple[Fate, str]]:
+    def _tried(self, instruction: Plan | FindCode | Replay, round: Round) -> Iterator[tuple[Fate, str]]:
         try:
             self._code.perform(Job(instruction, round), lambda digest, _: self._blobs.load(digest))
         except Drift as drift:

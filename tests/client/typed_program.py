@@ -1,5 +1,7 @@
 """Type-checked, never run. Each `type: ignore` marks a mistake that must be caught: strict mypy reports unused ones."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -203,3 +205,35 @@ async def halves(numbers: list[int]) -> list[float]:
 def batched(text: str) -> float:
     lengths([text])  # type: ignore[arg-type]
     return assert_type(halves(assert_type(lengths(text), int)), float)
+
+
+@app.flow
+async def agent(topic: str) -> str:
+    first, second = await asyncio.gather(fetch.acall(1), fetch.acall(2))
+    task = asyncio.create_task(article.acall(topic))
+    try:
+        assert_type(await hr.value(hr.ask("ok", "Go on?", bool)), bool)
+    except hr.NodeFailed as error:
+        assert_type(error.failure, hr.Failure)
+    if hr.patched("stamped"):
+        assert_type(await hr.once(time.time), float)
+    assert_type(await hr.value(agent.child(await task)), str)
+    await fetch.acall("a")  # type: ignore[arg-type]
+    return agent.to((first + second).decode())
+
+
+@app.flow(max_rounds=3)
+async def impatient() -> bytes:
+    async def slowly() -> bytes:
+        await asyncio.sleep(1)
+        return await fetch.acall(1)
+
+    async def instead(failure: hr.Failure) -> bytes:
+        return b""
+
+    assert_type(await hr.value(hr.catch(slowly, instead)), bytes)
+    return await hr.value(hr.first(slowly, slowly))
+
+
+assert_type(agent.start("a"), hr.Run[str])
+assert_type(impatient.start(), hr.Run[bytes])

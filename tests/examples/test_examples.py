@@ -1,7 +1,9 @@
 import subprocess
 import sys
 from datetime import date
+from itertools import islice
 
+import agent
 import nightly_etl
 import order_saga
 import pytest
@@ -61,6 +63,33 @@ def test_a_release_waits_for_its_approval_through_a_crash_of_everything(deploy):
     assert (platform.history, platform.announcements) == (["v1", "v2"], ["v2 is live"])
 
 
+def test_an_agent_streams_takes_messages_and_asks_before_it_refunds_through_crashes_of_everything(deploy):
+    fleet, world = deploy("agent"), agent.World()
+    with world.serve() as url, agent.app.connect(fleet.url) as client:
+
+        def say(text):
+            return client.send("ada", agent.chat, "say", text, world=url)
+
+        run = say("Where is order 7?")
+        heard = list(islice(run.stream(), 6))
+        assert [item.value for item in heard] == ["look_up(7)", "So,", "order", "7", "is", "lost"]
+        waits_for(run, "message")
+        fleet.crash_and_restart()
+
+        assert {say(text).id for text in ("Please refund 7", "And refund 8", "bye")} == {run.id}
+        question = waits_for(run, "person")
+        assert (question.prompt, world.refunds, len(run.status().unread)) == ("Refund order 7?", [], 2)
+        fleet.crash_and_restart()
+
+        assert client.complete(question.token, True) == "accepted"
+        assert waits_for(run, "person").prompt == "Refund order 8?"
+        run.signal("refund", False)
+        answers = [line.removeprefix("agent: So, ") for line in run.result(30) if line.startswith("agent")]
+        assert answers == ["order 7 is lost", "order 7 is refunded", "order 8 may not be refunded"]
+        assert next(run.stream(after=heard[-1].offset)).value == "refund(7)"
+    assert (world.refunds, world.completions) == ([7], 6)
+
+
 def test_the_etl_tolerates_a_bad_partition_and_parses_a_good_one_once(deploy, tmp_path):
     day = date(2027, 1, 1)
     nightly_etl.write_sample(tmp_path / "lake", day)
@@ -73,7 +102,12 @@ def test_the_etl_tolerates_a_bad_partition_and_parses_a_good_one_once(deploy, tm
 
 @pytest.mark.parametrize(
     ("example", "printed"),
-    [(order_saga, "refunded: the payment failed"), (release, "v2 is live"), (nightly_etl, "'acme': 400")],
+    [
+        (agent, "agent: So, order 7 is refunded"),
+        (order_saga, "refunded: the payment failed"),
+        (release, "v2 is live"),
+        (nightly_etl, "'acme': 400"),
+    ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_an_example_runs_as_a_script(example, printed, tmp_path):

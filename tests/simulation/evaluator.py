@@ -104,6 +104,24 @@ class Evaluator:
                 return Value(mix())
             case ("wait", mood, tag):
                 return FAILED if mood in ("refuse", "never") else Value(tag)
+            case ("async" | "planned", inner):
+                return sub(inner)
+            case ("try", first, doomed, handler):
+                # `except` undoes nothing, but a failure does cancel, and so undo, what was under way beside it.
+                kept = len(self.kept)
+                if (seen := sub(first)).number is not None:
+                    kept = len(self.kept)
+                    sub(doomed, after=seen.needs)
+                del self.kept[kept:]
+                return sub(handler, after=seen.needs)
+            case ("finally", tag, body):
+                self.calls[tag, salt, 0].append(before)
+                return sub(body)
+            case ("timeout", _, impatient, then):
+                kept = len(self.kept)
+                sub(impatient)
+                del self.kept[kept:]
+                return sub(then)
             case ("child", flow, rounds, argument):
                 result = self.run(rounds, sub(argument), salt, before)
                 return combine(mix, *[result] * (2 if flow == "shared" else 1))

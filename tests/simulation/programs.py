@@ -157,6 +157,10 @@ def build(expression, env, salt):
             return hr.ask(f"ask {tag}", "Which?", int)
         case ("wait", mood, tag):
             return hr.wait_for(f"{mood} {tag}", int, timeout=0.3 if mood == "never" else None)
+        case ("async", inner) | (("try" | "finally" | "timeout", *_) as inner):
+            return app.flows["spliced"](inner, env, salt)
+        case ("planned", inner):
+            return sub(inner)
         case ("child", flow, rounds, argument):
             value = sub(argument)
             twins = 2 if flow == "shared" else 1
@@ -174,6 +178,7 @@ class Generator:
         self._chance = chance
         self._tags = count(1)
         self._kinds = ["call", "call", *chance.sample(self.KINDS, chance.randint(3, 7))]
+        self._kinds += chance.sample(["async", "planned", "try", "finally", "timeout"], chance.choice([0, 1, 3]))
         self._actions = [*chance.sample(list(ACTIONS), chance.randint(1, 5)), *chance.choice([(), COMPENSABLE])]
         self._moods = ["fine"] * chance.choice([4, 10]) + chance.sample(["flaky", "boom", "outage", "outage"], 3)
 
@@ -206,6 +211,15 @@ class Generator:
             case "each":
                 source = ("all", (sub(), ("sleep", 0))) if chance.random() < 0.2 else sub()
                 return (kind, source, chance.randint(0, 3), chance.choice([None, 1, 2]), sub(1))
+            case "async" | "planned":
+                return (kind, sub())
+            case "try":
+                doomed = ("call", chance.choice(self._actions), next(self._tags), "boom", sub())
+                return (kind, sub(), doomed, sub())
+            case "finally":
+                return (kind, next(self._tags), sub())
+            case "timeout":
+                return (kind, chance.choice([0.01, 0.1, 1]), sub(), sub())
             case "poll":
                 return (kind, chance.randint(1, 3), chance.randint(1, 2), sub())
             case "first":
@@ -219,9 +233,4 @@ class Generator:
             case "wait":
                 return (kind, chance.choice(["signal", "signal", "ask", "refuse", "never"]), next(self._tags))
             case _:
-                return (
-                    kind,
-                    chance.choice([name for name in app.flows if name != "reader"]),
-                    self.rounds(depth - 1),
-                    sub(),
-                )
+                return (kind, chance.choice(["strict", "tolerant", "shared", "awaited"]), self.rounds(depth - 1), sub())

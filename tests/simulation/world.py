@@ -9,6 +9,7 @@ from headrace.store.connection import Connection
 from headrace_broker.blobs import RESERVE_SECONDS
 from headrace_broker.sqlite import SqliteStore
 from headrace_core.identity import owner
+from tests.simulation.awaited import awaited
 from tests.simulation.evaluator import Evaluator, Value
 from tests.simulation.ledger import Ledger
 from tests.simulation.members import SchedulerProcess, WorkerProcess
@@ -71,7 +72,9 @@ class World:
         expected = {}
         for salt in range(chance.choice([1, 1, 2])):
             rounds, x, self.evaluator.kept = generator.rounds(chance.randint(2, 4)), chance.randrange(2), []
-            run = self.person.start(chance.choice(["strict", "strict", "tolerant"]), rounds, x, salt)
+            run = self.person.start(
+                chance.choice(["strict", "strict", "tolerant", awaited.name, awaited.name]), rounds, x, salt
+            )
             self.programs[run] = rounds
             expected[run] = self.evaluator.run(rounds, Value(x), salt).number, self.evaluator.kept
         self._finish_runs()

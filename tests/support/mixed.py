@@ -1,5 +1,6 @@
 """An app with a flow of each kind. Its actions write their effects to a ledger, a file in the working folder."""
 
+import asyncio
 import os
 import time
 
@@ -140,7 +141,34 @@ def mailbox(n: int) -> int:
         return hr.apply(lambda first, second: 2 * first - second, hr.receive("term", int), hr.receive("term", int))
 
 
+@keyed_flow
+async def awaited(n: int) -> int:
+    items = await asyncio.gather(*map(inc, await spread(n)))
+    try:
+        await asyncio.wait_for(hr.wait_for("never"), 0.2)
+    except TimeoutError:
+        return sum(items) + await flaky(n)
+
+
+@keyed_flow
+async def awaited_saga(n: int) -> int:
+    async def attempt() -> int:
+        return await decline(await reserve(n))
+
+    return await hr.catch(attempt, lambda failure: inc(n), errors=ValueError)
+
+
+@keyed_flow
+async def awaited_keyless(n: int) -> int:
+    paid = await charge(n)
+    await asyncio.sleep(0.1)
+    return await inc(paid)
+
+
 EXPECTED = {
+    "awaited": lambda n: 5 * n + 3,
+    "awaited_saga": lambda n: n + 1,
+    "awaited_keyless": lambda n: n + 1,
     "race": lambda n: n + 1,
     "mailbox": lambda n: 2 * n - 1,
     "chain": lambda n: n + 3,

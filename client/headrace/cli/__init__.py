@@ -16,7 +16,7 @@ from headrace_core.errors import HeadraceError
 _COMMANDS = (
     *(run.run, run.start, run.result, plan.plan),
     *(status.runs, status.status, status.why, status.events),
-    *(send.send, steer.signal, steer.answer, steer.approve, steer.cancel),
+    *(send.send, steer.signal, steer.answer, steer.approve, steer.reject, steer.cancel),
     *(steer.pause, steer.resume, steer.retry, steer.settle),
     *(services.scheduler, services.worker, dev.dev, fleet.ui),
     *(fleet.queues, fleet.workers, schedules.schedules, doctor.doctor, check.check, cache.cache),

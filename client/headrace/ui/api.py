@@ -56,6 +56,9 @@ def _steer(visit: Visit) -> str:
             return visit.run().retry(**visit.options(replan=bool))
         case "approve":
             return visit.run().approve(_required(visit.options(digest=str), "digest"))
+        case "reject":
+            options = visit.options(digest=str, reason=str)
+            return visit.run().reject(_required(options, "digest"), options.get("reason", ""))
         case "signal":
             options = visit.options(name=str, value=object)
             return visit.run().signal(_required(options, "name"), options.get("value"))
@@ -66,7 +69,7 @@ def _steer(visit: Visit) -> str:
             options = visit.options(node=str, result=object, error=str)
             _required(options, "node")
             return visit.run().settle(**options)
-    message = f"A run can't {verb!r:.40}. Use cancel, pause, resume, retry, approve, signal, send or settle."
+    message = f"A run can't {verb!r:.40}. Use cancel, pause, resume, retry, approve, reject, signal, send or settle."
     raise HeadraceError("page_not_found", message)
 
 

@@ -28,6 +28,8 @@ class Proposal:
     irreversible: Sequence[PlannedCall] = ()
     """The first few such calls, each with its arguments, which `tree` cuts short."""
     more: int = 0
+    is_addition: bool = False
+    """Whether an async flow has appended it to a plan that is under way."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def proposal(visit: Visit) -> Proposal | None:
     final = [node for node in planned_calls(snapshot) if _is_irreversible(node)]
     shown = with_arguments(final[:_MOST_CALLS], snapshot, visit.previews)
     compiled = _compiled(_Source(header.digest, snapshot.origin.run, visit.shown))
-    return replace(compiled, irreversible=shown, more=len(final) - len(shown))
+    return replace(compiled, irreversible=shown, more=len(final) - len(shown), is_addition=bool(header.proposal))
 
 
 def planned_calls(snapshot: Snapshot) -> list[GraphNode]:

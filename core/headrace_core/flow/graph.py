@@ -21,6 +21,8 @@ BY_NAME = "@"
 
 OF_BODY = "\t"
 """In the slot of a wait that an async body made, it comes between the name and a node's id."""
+HANDOVER = b"\xc1"
+"""Begins the result that `to` gives. MessagePack never uses this byte, so no value begins with it."""
 ONCE = "once"
 """The `code` of an `Apply` that `hr.once` made. Its function is expected to vary, so it has no identity."""
 

@@ -4,9 +4,10 @@ A body that the plan starts has a history of its own, which the async flows and 
 history, bodies are numbered in the order in which they began, and awaits in the order in which they were appended.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_core.errors import Failure
@@ -32,6 +33,8 @@ class Await(Packed):
     role: Role = "call"
     alerted: int = -1
     """The latest turn in which its task had met an exception. It tells clean-up from work that went on unawares."""
+    joins: bool = False
+    """It is in the same `asyncio.gather` as the await before it, so their results can be told together."""
 
 
 class Ending(Packed):
@@ -63,27 +66,32 @@ class Turn(Packed):
     """The address of the history's first body."""
     begun: str = ""
     """For a `begin`, the address of the body."""
+    also: tuple[int, ...] = ()
+    """More awaits of the same `gather` that gave their values."""
 
 
-class Cue(NamedTuple):
+class Cue(Struct, gc=False):
     """An event with its contents. A turn doesn't store those, since the nodes' records have them."""
 
     event: Event
     subject: int
     time: float
-    value: bytes = b""
-    """An await's result, or a body's input."""
+    values: Sequence[bytes] = (b"",)
+    """Each await's result, or a body's input. Empty bytes stand for none."""
     failure: Failure | None = None
     node: GraphNode | None = None
     """For a `begin`, the body's node, under the id that it has in its leg."""
     template: str = ""
     """That node's id in the graph."""
+    also: tuple[int, ...] = ()
 
 
 def append(graph: Graph, turn: Turn) -> None:
     graph.planned = graph.planned or len(graph.nodes)
     graph.nodes += turn.nodes
-    graph.has_files = graph.has_files or any(node.files for node in turn.nodes)
+    for node in turn.nodes:
+        if node.files:
+            graph.has_files = True
     if turn.pins:
         graph.pins = graph.pins or {}
         graph.pins.update(turn.pins)

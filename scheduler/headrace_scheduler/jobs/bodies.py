@@ -39,10 +39,10 @@ class Player:
         unload_abandoned()
         with self._script.lock:
             interpreter, twin = self._loaded(0), self._loaded(1) if mistakes is not None else None
-            if not all(self._catch_up(each, _REPLAYED_PER_JOB) for each in (interpreter, twin) if each):
+            if not self._catch_up(interpreter) or (twin and not self._catch_up(twin)):
                 return Resumed([], [])
-            values = [self._value(cue) for cue in asked.cues]
-            copies = [self._value(cue) for cue in asked.cues] if twin else []
+            values = [self._values(cue) for cue in asked.cues]
+            copies = [self._values(cue) for cue in asked.cues] if twin else []
             answer = self._take(interpreter, asked.cues, values, graph)
             if twin and mistakes is not None:
                 try:
@@ -53,6 +53,7 @@ class Player:
 
     def functions(self) -> dict[str, dict[str, Any]]:
         """What the bodies have captured, as `Builder.code`."""
+        unload_abandoned()
         with self._script.lock:
             self._catch_up(interpreter := self._loaded(0), len(self._script.lines))
             return interpreter.recorder.code
@@ -63,14 +64,14 @@ class Player:
             loaded[copy] = Loaded(self._setting())
         return cast(Loaded, loaded[copy]).interpreter
 
-    def _catch_up(self, interpreter: Interpreter, most: int) -> bool:
+    def _catch_up(self, interpreter: Interpreter, most: int = _REPLAYED_PER_JOB) -> bool:
         """Tells whether it has got to the end of the script."""
         script, loop = self._script, interpreter.loop
         if loop.turn < len(script.lines):
-            with loop.running():
+            with loop:
                 for cue, turn in script.lines[loop.turn : loop.turn + most]:
                     try:
-                        value = self._value(cue)
+                        value = self._values(cue)
                     except HeadraceError as error:
                         if is_outage(error):
                             raise
@@ -78,32 +79,36 @@ class Player:
                     self._replay(interpreter, cue, value, script.firsts.get(loop.turn, 0), turn)
         return loop.turn >= len(script.lines)
 
-    def _check(self, twin: Interpreter, taken: Iterable[tuple[Cue, object, Turn]], first: int) -> None:
-        with twin.loop.running():
+    def _check(self, twin: Interpreter, taken: Iterable[tuple[Cue, list[object], Turn]], first: int) -> None:
+        with twin.loop:
             for cue, value, turn in taken:
                 self._replay(twin, cue, value, first, turn)
                 first += len(turn.nodes)
 
-    def _replay(self, interpreter: Interpreter, cue: Cue, value: object, first: int, turn: Turn) -> None:
+    def _replay(self, interpreter: Interpreter, cue: Cue, value: list[object], first: int, turn: Turn) -> None:
         try:
             interpreter.replay(cue, value, first, turn)
         except Diverged as diverged:
             self._script.unload()
             raise Drift(diverged.note, diverged.turn) from None
 
-    def _take(self, interpreter: Interpreter, cues: list[Cue], values: list[object], graph: Graph) -> Resumed:
-        answer, cancelled, first = Resumed([], []), set[int](), len(graph.nodes)
-        with interpreter.loop.running():
+    def _take(self, interpreter: Interpreter, cues: list[Cue], values: list[list[object]], graph: Graph) -> Resumed:
+        answer, first = Resumed([], []), len(graph.nodes)
+        cancelled: set[int] = set()
+        with interpreter.loop:
             for cue, value in zip(cues, values, strict=True):
-                if cue.subject in cancelled and cue.event not in ("begin", "cancel"):
+                if (
+                    cancelled
+                    and cue.event not in ("begin", "cancel")
+                    and cancelled.intersection((cue.subject, *cue.also))
+                ):
                     break  # the run must first undo that await, and will then say how it ended
-                answer.turns.append(turn := interpreter.take(cue, value, first))
-                answer.contents.extend(interpreter.contents)
+                answer.turns.append(turn := interpreter.take(cue, value, first, answer.contents))
                 cancelled.update(turn.cancels)
                 first += len(turn.nodes)
         return answer
 
-    def _value(self, cue: Cue) -> object:
+    def _values(self, cue: Cue) -> list[object]:
         if cue.node and (flow := cast(Body, cue.node.op).flow) and flow not in self._flows:
             raise Drift
-        return self._decode(cue.value) if cue.value else None
+        return [self._decode(value) if value else None for value in cue.values]

@@ -85,7 +85,8 @@ class UserCode:
         action, origin = self.app.find(run.flow), run.origin
         if origin.batch:
             return batch_runs.graph_of(origin.batch)
-        if not isinstance(action, Action) or origin.untyped or origin.approval or action.usage.files:
+        may_ask = origin.approval or origin.oversight
+        if not isinstance(action, Action) or origin.untyped or may_ask or action.usage.files:
             return None
         usage = action.usage
         op = structs.replace(usage.op, queue=origin.queue) if origin.queue else usage.op
@@ -150,6 +151,9 @@ class _Performer:
     def resume(self, asked: instructions.Resume) -> instructions.Resumed:
         round = self._round
         return self._player(asked.script).resume(asked, round.graph, self._code.replay_mistakes, round.origin.run)
+
+    def replay(self, asked: instructions.Replay) -> object:
+        return self._player(asked.script).functions()
 
     def digest(self, asked: instructions.Digest) -> str:
         graph = prefix(self._round.graph, asked.size)
@@ -356,6 +360,7 @@ class _Method(NamedTuple):
 _METHODS: dict[type, _Method] = {
     instructions.Plan: _Method(_Performer.plan, code="flow_failed"),
     instructions.Resume: _Method(_Performer.resume, code="flow_failed"),
+    instructions.Replay: _Method(_Performer.replay, code="flow_failed"),
     instructions.Digest: _Method(_Performer.digest),
     instructions.Apply: _Method(_Performer.apply, code="apply_failed"),
     instructions.FindCode: _Method(_Performer.find_code),

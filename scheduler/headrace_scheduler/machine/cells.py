@@ -88,8 +88,9 @@ class Scope:
                 yield from inner.walk()
             yield cell
 
-    def drained(self) -> None:
-        """Its last cell has settled, and its owner is about to be moved."""
+    def drained(self) -> bool:
+        """Its last cell has settled. Tells whether its owner has anything to do about that."""
+        return True
 
     def takes(self, failure: Failure) -> bool:
         """Whether a failure inside it stops here."""

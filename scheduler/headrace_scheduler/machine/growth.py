@@ -3,8 +3,10 @@
 from collections import deque
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import Body, Guard
+from headrace_core.flow.graph import HANDOVER, Body, Guard
 from headrace_core.flow.turns import Ending, Event, Role, Turn
 from headrace_core.records import BodyRecord
 from headrace_core.records.turns import Spare
@@ -14,6 +16,7 @@ from headrace_scheduler.machine.instructions import Resume, Script
 BodyCell = Cell[Body, BodyRecord]
 
 _ANY_FAILURE = Guard(0)
+_RESULTS_PER_TURN = 256
 
 
 class History:
@@ -46,8 +49,8 @@ class Running:
         self.ending: Ending | None = None
         self.ended: int | None = None
         self.result: Awaited | None = None
-        self.drained: deque[Awaited] = deque()
-        """Its awaits whose nodes have all settled, and which have yet to be looked at."""
+        self.drained: deque[Awaited | list[Awaited]] = deque()
+        """Its awaits that have ended, and have yet to be looked at. A list has the results of a `gather`."""
         self.undoing: list[Awaited] = []
         history.bodies.append(self)
 
@@ -55,7 +58,19 @@ class Running:
 class Awaited(Scope):
     """The nodes of one await. A failure stops here, to be raised in the body, and only the body cancels them."""
 
-    __slots__ = ("added", "alerted", "body", "gated", "heard", "news", "number", "role", "stopped", "target")
+    __slots__ = (
+        "added",
+        "alerted",
+        "body",
+        "gated",
+        "gathered",
+        "heard",
+        "news",
+        "number",
+        "role",
+        "stopped",
+        "target",
+    )
     of_body = True
     target: AnyCell
 
@@ -73,6 +88,7 @@ class Awaited(Scope):
         self.news: News | None = None
         self.gated: list[AnyCell] | None = None
         """Its cells that wait for approval."""
+        self.gathered: Gathered | None = None
         body.history.awaits.append(self)
 
     @property
@@ -85,13 +101,39 @@ class Awaited(Scope):
     def came_to_nothing(self) -> bool:
         return self.dismissed or (self.role == "call" and self.heard is None)
 
-    def drained(self) -> None:
-        self.body.drained.append(self)
+    def drained(self) -> bool:
+        """Nothing can come of a gathered result until the others are there, so those are told in batches."""
+        gathered, self.gathered = self.gathered, None
+        record, drained = self.target.record, self.body.drained
+        if gathered is None:
+            drained.append(self)
+            return True
+        gathered.left -= 1
+        usual = record.state == "succeeded" and not self.closed and not self.failure and record.value[:1] != HANDOVER
+        if usual:
+            gathered.results.append(self)
+            if gathered.left and len(gathered.results) < _RESULTS_PER_TURN:
+                return False
+        if gathered.results:
+            drained.append(gathered.results)
+            gathered.results = []
+        if not usual:
+            drained.append(self)
+        return True
 
 
-class News(NamedTuple):
+class Gathered:
+    """The awaits of one `asyncio.gather`."""
+
+    def __init__(self) -> None:
+        self.left = 1
+        self.results: list[Awaited] = []
+        """Those that have succeeded, and that the body hasn't been told of."""
+
+
+class News(Struct):
     event: Event
-    about: Running | Awaited
+    about: Running | Awaited | list[Awaited]
 
 
 class Proposal(NamedTuple):
@@ -163,6 +205,30 @@ def seen_before(cells: list[AnyCell]) -> list[AnyCell]:
         )
         seen += (cell for awaited in heard for cell in awaited.cells)
     return seen
+
+
+class Floors:
+    """For the cells of an await, the latest of the `ends` of all that their bodies had seen by then."""
+
+    def __init__(self, ends: dict[AnyCell, float]) -> None:
+        """`ends` is filled as `Scope.walk` gives the cells, and they must be asked about in that order."""
+        self._ends = ends
+        self._unseen: dict[BodyCell, list[tuple[int, int, Awaited]]] = {}
+        self._floors: dict[BodyCell, float] = {}
+
+    def under(self, cell: AnyCell) -> float:
+        return max(map(self._under_await, awaits_around(cell)), default=0)
+
+    def _under_await(self, awaited: Awaited) -> float:
+        body, ends = awaited.body.cell, self._ends
+        if body not in self._floors:
+            heard = (each for each in body.inner if isinstance(each, Awaited) and each.heard is not None)
+            self._unseen[body] = sorted(((each.heard or 0, each.number, each) for each in heard), reverse=True)
+            self._floors[body] = max((ends.get(need, 0) for need in body.needs()), default=0)
+        unseen = self._unseen[body]
+        while unseen and unseen[-1][0] <= awaited.added:
+            self._floors[body] = max(self._floors[body], *(ends.get(each, 0) for each in unseen.pop()[2].cells))
+        return self._floors[body]
 
 
 def failure_in(awaited: Awaited) -> Failure | None:

@@ -145,7 +145,7 @@ class Plan(Instruction[Planning], frozen=True):
     """The round has a graph already, and a retry is to replace it."""
 
 
-class Resumed(NamedTuple):
+class Resumed(Struct):
     turns: list[Turn]
     """For as many of the cues as were taken, which may be none."""
     contents: list[bytes]
@@ -157,6 +157,12 @@ class Resume(Instruction[Resumed], frozen=True, eq=False):
 
     script: Script
     cues: list[Cue]
+
+
+class Replay(Instruction[object], frozen=True, eq=False):
+    """Only replay them, to see whether they drift."""
+
+    script: Script
 
 
 class Digest(Instruction[str], frozen=True):

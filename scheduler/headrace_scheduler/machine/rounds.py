@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from headrace_core import names
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, is_unknown
+from headrace_core.flow.graph import HANDOVER
 from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Continue, Outcome, RunState, Submission
 from headrace_core.packing import pack
@@ -15,7 +16,7 @@ from headrace_scheduler.machine.keys import claims, sends
 from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.kinds.body import rewinding, telling
 from headrace_scheduler.machine.kinds.call import batch_runs
-from headrace_scheduler.machine.kinds.result import HANDOVER, handover
+from headrace_scheduler.machine.kinds.result import handover
 from headrace_scheduler.machine.opening import open_round
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step

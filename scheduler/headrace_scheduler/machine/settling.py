@@ -51,8 +51,8 @@ def settle(run: Run, cell: AnyCell, state: NodeState, step: Step) -> None:
     scope.left -= 1
     if not scope.left and scope.owner:
         scope.owner.open -= scope.parent is not None
-        scope.drained()
-        agenda.append(scope.owner)
+        if scope.drained():
+            agenda.append(scope.owner)
 
 
 def note_unwritten(run: Run, cell: AnyCell) -> None:

@@ -170,13 +170,13 @@ class Step:
 
     def stow_all(self, run: Run, records: list[bytes]) -> list[bytes]:
         """As `stow`, with one instruction for all."""
-        large = tuple(record for record in records if len(record) > INLINE_BYTES)
-        references = iter(run.ask(Store(large)) if large else ())
-        stowed = [next(references) if len(record) > INLINE_BYTES else record for record in records]
-        for record, reference in zip(records, stowed, strict=True) if large else ():
-            if reference is not record:
-                self.reference(run.owner, reference)
-        return stowed
+        large = [record for record in records if len(record) > INLINE_BYTES]
+        if not large:
+            return records
+        references = dict(zip(large, run.ask(Store(tuple(large))), strict=True))
+        for reference in references.values():
+            self.reference(run.owner, reference)
+        return [references.get(record, record) for record in records]
 
     def reference(self, owner: str, data: bytes, files: Iterable[str] = ()) -> None:
         """Note that `owner` needs the blobs that `data` refers to, and those with the digests in `files`."""

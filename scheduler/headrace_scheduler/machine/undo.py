@@ -5,7 +5,7 @@ from typing import Literal
 from headrace_core.errors import Failure
 from headrace_core.failures import failure
 from headrace_scheduler.machine.cells import AnyCell, Scope
-from headrace_scheduler.machine.growth import seen_before
+from headrace_scheduler.machine.growth import Floors, seen_before
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.opening import open_side_call
 from headrace_scheduler.machine.run import Run
@@ -55,8 +55,9 @@ def _to_undo(scope: Scope) -> list[AnyCell]:
     seen = seen_before(irreversible)
     relied_on = _beneath(irreversible + seen).union(seen)
     ends: dict[AnyCell, float] = {}
+    floors = Floors(ends)
     for cell in cells:  # a failover may set the clock back, and nothing may seem to have ended before what it needed
-        ends[cell] = max([cell.record.ended or 0, *(ends.get(need, 0) for need in _below(cell))])
+        ends[cell] = max([cell.record.ended or 0, floors.under(cell), *(ends.get(need, 0) for need in _below(cell))])
     return sorted((cell for cell in owed if cell not in relied_on), key=ends.__getitem__)
 
 

@@ -83,3 +83,21 @@ def test_it_lists_the_actions_that_could_not_be_cached(headrace, shop):
     shop.write_text(shop.read_text() + locked)
     outcome = headrace("check")
     assert (outcome.code, "`locked` would run uncached" in outcome.out) == (1, True)
+
+
+AWAITING = """
+
+@app.flow
+async def awaiting() -> int:
+    first = await add(1, 2)
+    await hr.wait_for("go")
+    return await add(first, 3)
+"""
+
+
+def test_it_replays_async_bodies(shop, check, waiting_run):
+    shop.write_text(shop.read_text() + AWAITING)
+    run = waiting_run("awaiting")
+    assert check("add(first, 3)", "add(first, 4)") == []
+    ((fate, why, runs),) = check("await add(1, 2)", "await add(1, 55555)")
+    assert (fate, runs, f"{shop.name}:" in why, "55555" in why) == ("drifted", [run], True, False)

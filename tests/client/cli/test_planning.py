@@ -39,6 +39,26 @@ def test_the_digest_shown_is_the_one_that_approves(headrace, either_store):
     assert headrace("approve", id, digest, "--wait").out == "5\n"
 
 
+def test_an_async_flow_is_approved_and_rejected_an_addition_at_a_time(headrace, shop):
+    flow = """
+@app.action(tier="irreversible")
+def spend(n: int) -> int:
+    return n
+
+@app.flow
+async def spender() -> int:
+    return await spend(await add(1, 2))
+"""
+    shop.write_text(shop.read_text() + flow)
+    id = headrace("start", "spender", "--approval").out.strip()
+    assert headrace("approve", id, headrace("plan", "spender", "--json").json["digest"]).code == 0
+    eventually(
+        lambda: headrace("result", id, "--timeout", "20ms") and "spend(n=3)" in headrace("plan", "--run", id).out
+    )
+    digest = headrace("plan", "--run", id, "--json").json["digest"]
+    assert "too dear" in headrace("reject", id, digest, "--reason", "too dear", "--wait").err
+
+
 def test_a_diff_is_against_a_saved_plan_or_a_run(headrace, shop, tmp_path):
     (tmp_path / "saved.json").write_text(headrace("plan", "total", "n=2", "--json").out, "utf-16")
     headrace("run", "total", "n=2", "--run-id", "before")

@@ -109,6 +109,12 @@ def test_the_inbox_holds_questions_and_approvals_until_they_are_answered(client,
     assert not {question.id, approval.id} & set(inbox())
 
 
+def test_a_plan_can_be_rejected(client, http):
+    run = reached(client.with_options(approval=True).start("say", "no"), "waiting")
+    steer(http, run, "reject", digest=run.status().digest, reason="not today")
+    assert "not today" in reached(run, "failed").status().failure.message
+
+
 def test_a_webhook_completes_its_token_once(client, http):
     run = reached(client.start("paid"), "waiting")
     hook = f"/hooks/{run.token('payment')}"

@@ -123,6 +123,18 @@ def approve(
     steer_one(target, run, lambda _, run: run.approve(digest), then, lambda snapshot: snapshot.graph)
 
 
+def reject(
+    run: RunId,
+    digest: Annotated[str, Argument(metavar="DIGEST", help="Of the plan that you reviewed, as `plan` shows it.")],
+    *,
+    target: NotedTarget,
+    reason: Annotated[str, Option(metavar="TEXT", help="Goes into the failure's message.")] = "",
+    then: Then,
+) -> None:
+    """Refuse a plan that waits for approval. An async flow gets an error at its await, and another run fails."""
+    steer_one(target, run, lambda _, run: run.reject(digest, reason), then, lambda snapshot: snapshot.graph)
+
+
 def settle(
     run: RunId,
     node: Annotated[str, Argument(metavar="NODE", help="The node whose outcome is unknown.")],

@@ -1,36 +1,42 @@
 """Turns what was awaited in one turn into an addition: the nodes that it needs, numbered as in the graph."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import count
+from typing import cast
+
+from msgspec import Struct
 
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.awaiting.loop import Gathering, Timer
+from headrace_core.flow.awaiting.outcomes import Outcome
 from headrace_core.flow.awaiting.recorder import Recorder
+from headrace_core.flow.body.planned import Planned
 from headrace_core.flow.graph import Graph, GraphNode, Result, Use
 from headrace_core.flow.locations import Line, point_at
 from headrace_core.flow.planning.file_order import order_by_files
-from headrace_core.flow.turns import Await, Role, references, renumbered
+from headrace_core.flow.turns import Await, Role, Turn, references, renumbered
 from headrace_core.values import blob_ref, blobs_in
 
 _MOST_EDGES = 2000
 """For an addition, to what its bodies saw last. They are only drawn, so a fan after a fan needn't have them all."""
 
 
-class Request(NamedTuple):
+class Request(Struct):
+    """An await. Once it has been appended, it knows its nodes."""
+
     body: int
     node: int
     """Among the recorder's."""
     role: Role
-    waiter: object = None
+    waiter: Outcome | Timer | None = None
     alerted: int = -1
-
-
-class Addition(NamedTuple):
-    nodes: list[GraphNode]
-    awaits: list[Await]
-    calls: list[list[int]]
-    """For each await, its nodes among the recorder's."""
-    lines: list[Line | None]
-    """For each node."""
-    contents: list[bytes]
+    value: Planned | None = None
+    """If it was given to `asyncio.gather`."""
+    calls: Sequence[int] = ()
+    """Its nodes, among the recorder's."""
+    nodes: Sequence[GraphNode] = ()
+    first: int = 0
+    target: int = 0
 
 
 class Appender:
@@ -38,33 +44,41 @@ class Appender:
         self._recorder = recorder
         self.places: dict[int, int] = {}
         """For each of the recorder's nodes that has been appended, its index in the graph."""
+        self.lines: list[Line | None] = []
+        """For each node of the latest addition."""
         self._ids: set[str] = set()
 
-    def append(self, requests: list[Request], first: int) -> Addition:
-        """`first` is the size of the graph."""
-        recorder, places, addition = self._recorder, self.places, Addition([], [], [], [], [])
+    def append(self, turn: Turn, requests: list[Request], first: int, contents: list[bytes]) -> None:
+        """Give a turn its addition. `first` is the size of the graph."""
+        recorder, places, ids = self._recorder, self.places, self._ids
+        nodes: list[GraphNode] = []
+        gathering: Gathering | None = None
+        awaits, self.lines = [], []
         for request in requests:
             target = self._again(request.node) if request.node in places else request.node
-            node = recorder.nodes[target]
-            plain = not (node.uses or node.after or node.op.points_to)
-            calls = [target] if plain else self._needed_by(target)
-            start = first + len(addition.nodes)
-            for offset, call in enumerate(calls):
-                places[call] = start + offset
-            for call in calls:
-                node = recorder.nodes[call]
-                line = recorder.made.pop(call, (None,))[0]
-                self._check_id(node.id, line)
-                addition.nodes.append(node if plain else renumbered(node, places.__getitem__))
-                addition.lines.append(line)
-            addition.awaits.append(
-                Await(request.body, len(calls), places[target] - start, request.role, request.alerted)
-            )
-            addition.calls.append(calls)
+            node, request.first = recorder.nodes[target], first + len(nodes)
+            if node.uses or node.after or node.op.points_to:
+                request.calls = self._needed_by(target)
+                places.update(zip(request.calls, count(request.first)))
+                request.nodes = [renumbered(recorder.nodes[call], places.__getitem__) for call in request.calls]
+            else:
+                request.calls, request.nodes, places[target] = (target,), (node,), request.first
+            for call in request.calls:
+                made, id = recorder.made.pop(call, None), recorder.nodes[call].id
+                self.lines.append(made.line if made else None)
+                if id in ids:
+                    raise _repeated(id, self.lines[-1])
+                ids.add(id)
+            nodes += request.nodes
+            request.target = places[target]
+            before, gathering = gathering, None if request.value is None else cast(Outcome, request.waiter).gathering
+            place = request.target - request.first
+            joins = gathering is not None and gathering is before
+            awaits.append(Await(request.body, len(request.calls), place, request.role, request.alerted, joins))
+        turn.nodes, turn.awaits = tuple(nodes), tuple(awaits)
         if recorder.contents:
-            blobs = (blob for node in addition.nodes for part in node.parts for blob in blobs_in(part))
-            addition.contents.extend(filter(None, [recorder.contents.pop(blob_ref(*b), b"") for b in blobs]))
-        return addition
+            blobs = (blob for node in nodes for part in node.parts for blob in blobs_in(part))
+            contents += filter(None, [recorder.contents.pop(blob_ref(*blob), b"") for blob in blobs])
 
     def _again(self, node: int) -> int:
         """An await needs a node of its own, even if its value's node has started for another."""
@@ -85,15 +99,14 @@ class Appender:
             pending += new
         return sorted(found)
 
-    def _check_id(self, id: str, line: Line | None) -> None:
-        if id in self._ids:
-            message = f"Two nodes have the id {id!r}. Give each `options(id=...)` in one body a different one."
-            error = HeadraceError("duplicate_node", message, {"node": id})
-            raise point_at(error, *line) if line else error
-        self._ids.add(id)
+
+def _repeated(id: str, line: Line | None) -> HeadraceError:
+    message = f"Two nodes have the id {id!r}. Give each `options(id=...)` in one body a different one."
+    error = HeadraceError("duplicate_node", message, {"node": id})
+    return point_at(error, *line) if line else error
 
 
-def order_files(flow: str, under_way: dict[int, GraphNode], nodes: list[GraphNode], first: int) -> None:
+def order_files(flow: str, under_way: dict[int, GraphNode], nodes: Sequence[GraphNode], first: int) -> None:
     """Order the nodes that are to begin at `first` by their files: among themselves, and behind those `under_way`.
 
     The compiler is shown only these two groups, after one node that stands for every other.
@@ -111,9 +124,12 @@ def order_files(flow: str, under_way: dict[int, GraphNode], nodes: list[GraphNod
                 setattr(node.op, name, getattr(ordered.op, name))
 
 
-def follow_what_was_seen(addition: Addition, seen: dict[int, list[int]]) -> None:
+def follow_what_was_seen(turn: Turn, seen: dict[int, list[int]]) -> None:
     """Real values leave no edges, so give each await edges to those that have ended since its body last appended."""
-    start, room = 0, max(1, _MOST_EDGES // len(addition.awaits))
-    for each in addition.awaits:
-        addition.nodes[start].behind += tuple(seen.get(each.body, ())[-room:])
+    start, room = 0, max(1, _MOST_EDGES // len(turn.awaits))
+    edges: dict[int, tuple[int, ...]] = {}
+    for each in turn.awaits:
+        if (body := each.body) not in edges:
+            edges[body] = tuple(seen.pop(body, ())[-room:])
+        turn.nodes[start].behind += edges[body]
         start += each.size

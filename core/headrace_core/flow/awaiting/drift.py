@@ -17,29 +17,56 @@ class Diverged(Exception):
         self.note = note
 
 
+def is_same(old: Turn, new: Turn) -> bool:
+    """Options may change, such as a call's retries or the length of one of asyncio's timers."""
+    exact = len(old.nodes) == len(new.nodes) and all(map(_same, old.nodes, new.nodes))
+    return (exact or _first_other(old, new) is None) and _same_otherwise(old, new)
+
+
 def difference(old: Turn, new: Turn, lines: list[Line | None], elsewhere: Line) -> str:
-    """The note for a run that drifts, or "". Options may change, such as a call's retries or a timer's length."""
-    timers = [each.role == "timer" for each in old.awaits for _ in range(each.size)]
-    for was, now, line, is_timer in zip_longest(old.nodes, new.nodes, lines, timers):
-        if not (was and now and _same(was, now, is_timer)):
-            return note(line or elsewhere, _does(now, new, "calls"), _does(was, old, "called"))
-    if [(each.body, each.size) for each in old.awaits] != [(each.body, each.size) for each in new.awaits]:
-        return note(elsewhere, "awaits the same calls in other groups", "awaited them together")
-    if set(old.cancels) != set(new.cancels):
+    """The note for a run that drifts."""
+    place = _first_other(old, new)
+    if place is None and set(old.cancels) != set(new.cancels):
         return note(elsewhere, f"cancels {len(new.cancels)} of its calls", f"cancelled {len(old.cancels)} others")
-    if [each.body for each in old.endings] != [each.body for each in new.endings]:
-        return note(elsewhere, _does(None, new, "calls"), _does(None, old, "called"))
-    return ""
+    if place is None and _groups(old) != _groups(new):
+        return note(elsewhere, "awaits the same calls in other groups", "awaited them together")
+    was, now = (None if place is None or place >= len(turn.nodes) else turn.nodes[place] for turn in (old, new))
+    line = lines[place] if now and place is not None else None
+    return note(line or elsewhere, _does(now, new, "calls"), _does(was, old, "called"))
 
 
 def note(line: Line, now: str, before: str) -> str:
     return f"{REPLAYED}{line[0]}:{line[1]}: the body now {now}, where it first {before}. {_ADVICE}"
 
 
-def _same(was: GraphNode, now: GraphNode, is_timer: bool) -> bool:
-    if was.id != now.id or type(was.op) is not type(now.op) or subject(was.op) != subject(now.op):
-        return False
-    return is_timer or (was.parts == now.parts and was.uses == now.uses)
+def without_calls(text: str) -> str:
+    """A note for a list of many runs. The calls are left out, since their arguments may be secrets."""
+    line, cut, _ = text.partition(": the body now ")
+    return f"{line}: the body does something else" if cut else text
+
+
+def _first_other(old: Turn, new: Turn) -> int | None:
+    timers = [each.role == "timer" for each in old.awaits for _ in range(each.size)]
+    for place, (was, now, is_timer) in enumerate(zip_longest(old.nodes, new.nodes, timers)):
+        if not (was and now and (was.id == now.id if is_timer else _same(was, now))):
+            return place
+    return None
+
+
+def _same(was: GraphNode, now: GraphNode) -> bool:
+    same_op = was.op == now.op or (type(was.op) is type(now.op) and subject(was.op) == subject(now.op))
+    return same_op and was.id == now.id and was.parts == now.parts and was.uses == now.uses
+
+
+def _same_otherwise(old: Turn, new: Turn) -> bool:
+    if (old.awaits, old.cancels, old.endings) == (new.awaits, new.cancels, new.endings):
+        return True
+    ended = [[each.body for each in turn.endings] for turn in (old, new)]
+    return _groups(old) == _groups(new) and set(old.cancels) == set(new.cancels) and ended[0] == ended[1]
+
+
+def _groups(turn: Turn) -> list[tuple[int, int]]:
+    return [(each.body, each.size) for each in turn.awaits]
 
 
 def _does(node: GraphNode | None, turn: Turn, verb: str) -> str:

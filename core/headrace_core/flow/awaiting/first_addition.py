@@ -13,8 +13,8 @@ def append_first(graph: Graph, arguments: object, setting: Setting) -> dict[str,
     loaded = Loaded(setting)
     interpreter, node = loaded.interpreter, graph.nodes[0]
     try:
-        with interpreter.loop.running():
-            turn = interpreter.take(Cue("begin", 0, 0, node=node, template=node.id), arguments, 1)
+        with interpreter.loop:
+            turn = interpreter.take(Cue("begin", 0, 0, node=node, template=node.id), [arguments], 1, [])
         code = dict(interpreter.recorder.code)
     finally:
         del loaded

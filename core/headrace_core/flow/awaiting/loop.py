@@ -4,14 +4,16 @@ import asyncio
 import math
 import sys
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextvars import Context, copy_context
 from types import CoroutineType, FrameType
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, NoReturn, Protocol
+
+from msgspec import Struct
 
 from headrace_core.errors import HeadraceError
 
+_GATHER = asyncio.gather.__code__
 _MOST_PASSES = 100_000
 _REAL_IO = (
     "add_reader add_signal_handler add_writer call_soon_threadsafe connect_accepted_socket connect_read_pipe "
@@ -22,17 +24,32 @@ _REAL_IO = (
 )
 
 
+class Alertable(Protocol):
+    alerted: int
+    """The latest turn in which it met an exception."""
+
+
+class Gathering:
+    """One call of `asyncio.gather`."""
+
+    owner: Alertable
+
+    def __init__(self) -> None:
+        self.has_raised = False
+        """One of its tasks has failed. It leaves the others running, and nothing can await those any more."""
+
+
 class Host(Protocol):
     """What the loop leaves to whoever runs it."""
 
-    def prepare(self, awaitable: Any, context: Context) -> None:
-        """A task is about to be made, to run in `context`."""
-
-    def adopt(self, task: "Task") -> None: ...
+    def start(self, awaitable: Any, name: str | None, context: Context | None, gathering: Gathering | None) -> Any:
+        """Make a task."""
 
     def start_timer(self, timer: "Timer", delay: float) -> None: ...
 
     def stop_timer(self, timer: "Timer") -> None: ...
+
+    def stop_await(self, number: int) -> None: ...
 
     def refuse(self, error: HeadraceError) -> NoReturn: ...
 
@@ -40,14 +57,20 @@ class Host(Protocol):
 class Task(asyncio.Task[Any]):
     """asyncio keeps tasks in sets. These hash by their number, so a set of them has the same order in every replay."""
 
-    def __init__(self, coroutine: Any, loop: "Loop", name: str | None, context: Context) -> None:
+    def __init__(
+        self,
+        awaitable: Any,
+        loop: "Loop",
+        name: str | None,
+        context: Context,
+        parent: Alertable,
+        gathering: Gathering | None,
+    ) -> None:
         self._hash = loop.next_hash()
         self._own_loop = loop
-        self.gather: object = None
-        """Stands for the `asyncio.gather` that it belongs to, if any."""
-        self._parent = loop.current_task()
-        self.alerted: int = loop.alerted()
-        """The latest turn in which it met an exception: at an await, or in the result of a task that it made."""
+        self._parent = parent
+        self.gathering = gathering
+        coroutine = awaitable if type(awaitable) is CoroutineType else _awaited(awaitable)
         super().__init__(coroutine, loop=loop, name=name, context=context)
         self._log_destroy_pending = False
 
@@ -58,14 +81,17 @@ class Task(asyncio.Task[Any]):
     def waits_on(self) -> "asyncio.Future[Any] | None":
         return self._fut_waiter  # type: ignore[attr-defined, no-any-return]
 
-    def add_done_callback(self, fn: Callable[[Any], object], /, *, context: Context | None = None) -> None:
-        if getattr(fn, "__qualname__", "").startswith("gather.<locals>."):
-            self.gather = fn
-        super().add_done_callback(fn, context=context or copy_context())
+    def cancelled(self) -> bool:
+        if (cancelled := super().cancelled()) and self.gathering:
+            self.gathering.has_raised = True
+        return cancelled
 
     def exception(self) -> BaseException | None:
-        if self._parent and (self.cancelled() or super().exception()):
+        """Whoever made the task counts as having met its exception once that has been retrieved."""
+        if self.cancelled() or super().exception() is not None:
             self._parent.alerted = self._own_loop.turn
+            if self.gathering:
+                self.gathering.has_raised = True
         return super().exception()
 
     def result(self) -> Any:
@@ -80,6 +106,21 @@ class Task(asyncio.Task[Any]):
             self._own_loop.cancelling.pop()
 
 
+class _Soon(Struct):
+    """Stands in for `asyncio.Handle`, which takes ten times as long to make."""
+
+    _callback: Callable[..., object]
+    _args: tuple[Any, ...]
+    _context: Context
+    _cancelled: bool = False
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def cancelled(self) -> bool:
+        return self._cancelled
+
+
 class _Future(asyncio.Future[Any]):
     def __init__(self, loop: "Loop") -> None:
         self._hash = loop.next_hash()
@@ -91,7 +132,7 @@ class _Future(asyncio.Future[Any]):
 
 class Timer(asyncio.TimerHandle):
     __slots__ = ("number",)
-    number: int | None
+    number: int
     """Of its await, once it has been appended."""
 
 
@@ -101,35 +142,37 @@ class Loop(asyncio.AbstractEventLoop):
         self.now = 0.0
         self.turn = 0
         """How many turns are over."""
-        self.foreign: BaseException | None = None
+        self._foreign: BaseException | None = None
         """What the thread was handling when it entered the loop."""
         self.cancelling: list[Task] = []
         """The tasks whose `cancel` is running, outermost first."""
-        self._host = host
+        self.host = host
         self._hashes = salt
-        self._ready: deque[asyncio.Handle] = deque()
+        self._ready: deque[Any] = deque()
         self._started: dict[Any, Task] = {}
+        self._gather: tuple[FrameType | None, Gathering | None] = None, None
+        """The latest call of `asyncio.gather`, with its frame."""
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Be this thread's loop. The test engine may be called from a task of a real one."""
-        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        outer = asyncio._get_running_loop()
         task = outer and asyncio.current_task(outer)
         if outer and task:
             asyncio._leave_task(outer, task)
+        self._outer = outer, task, sys.get_asyncgen_hooks()
+        self._foreign = sys.exception()
         asyncio._set_running_loop(self)
-        self.foreign = sys.exception()
         sys.set_asyncgen_hooks(None, self._close_generator)
-        try:
-            yield
-        finally:
-            sys.set_asyncgen_hooks(*hooks)
-            asyncio._set_running_loop(outer)
-            if outer and task:
-                asyncio._enter_task(outer, task)
+
+    def __exit__(self, *_: object) -> None:
+        outer, task, hooks = self._outer
+        sys.set_asyncgen_hooks(*hooks)
+        asyncio._set_running_loop(outer)
+        if outer and task:
+            asyncio._enter_task(outer, task)
 
     def run_until_idle(self) -> None:
-        ready: deque[Any] = self._ready
+        ready = self._ready
         for _ in range(_MOST_PASSES):
             if not ready:
                 return
@@ -140,17 +183,10 @@ class Loop(asyncio.AbstractEventLoop):
         message = "The body keeps yielding, as with `asyncio.sleep(0)`, and never waits. Await the task itself."
         raise HeadraceError("user_code_stuck", message)
 
-    def current_task(self) -> Task | None:
-        return cast("Task | None", asyncio.current_task(self))
-
     def handling(self) -> BaseException | None:
         """The exception whose `except` or `finally` the running task is in."""
         error = sys.exception()
-        return None if error is self.foreign else error
-
-    def alerted(self) -> int:
-        task = self.current_task()
-        return self.turn if self.handling() is not None else task.alerted if task else -1
+        return None if error is self._foreign else error
 
     def fire(self, timer: Timer) -> None:
         self._ready.append(timer)
@@ -159,17 +195,17 @@ class Loop(asyncio.AbstractEventLoop):
         self._hashes += 1
         return self._hashes
 
-    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
-        self._ready.append(handle := asyncio.Handle(callback, args, self, context))
+    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> _Soon:  # type: ignore[override]
+        self._ready.append(handle := _Soon(callback, args, copy_context() if context is None else context))
         return handle
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Context | None = None) -> Timer:  # type: ignore[override]
         timer = Timer(self.now + delay, callback, args, self, context)
-        timer.number = None
+        timer.number = -1
         if delay <= 0:
             self.fire(timer)
         elif delay != math.inf:
-            self._host.start_timer(timer, delay)
+            self.host.start_timer(timer, delay)
         return timer
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> Timer:  # type: ignore[override]
@@ -182,13 +218,18 @@ class Loop(asyncio.AbstractEventLoop):
     def create_future(self) -> "asyncio.Future[Any]":
         return _Future(self)
 
-    def create_task(self, coro: Any, *, name: str | None = None, context: Context | None = None, **_: Any) -> Task:
+    def create_task(self, coro: Any, *, name: str | None = None, context: Context | None = None, **_: Any) -> Any:
+        caller = sys._getframe(2)  # `gather` and `as_completed` call this through `ensure_future`
+        if caller.f_code is _GATHER:
+            if caller is not self._gather[0]:
+                self._gather = caller, Gathering()
+            return self.host.start(coro, name, context, self._gather[1])
         if type(coro) is CoroutineType:
-            if not self._started and (listed := _given_to_as_completed(sys._getframe(1))):
-                self._started = {each: self._start(each, None, None) for each in listed}
+            if not self._started:
+                self._started = {each: self.host.start(each, None, None, None) for each in _as_completed_has(caller)}
             if task := self._started.pop(coro, None):
                 return task
-        return self._start(coro, name, context)
+        return self.host.start(coro, name, context, None)
 
     def get_debug(self) -> bool:
         return False
@@ -203,29 +244,23 @@ class Loop(asyncio.AbstractEventLoop):
         """Only told of exceptions that nobody retrieved. Every replay would log them again."""
 
     def _timer_handle_cancelled(self, timer: Timer) -> None:
-        self._host.stop_timer(timer)
-
-    def _start(self, awaitable: Any, name: str | None, context: Context | None) -> Task:
-        context = copy_context() if context is None else context
-        self._host.prepare(awaitable, context)
-        task = Task(awaitable if type(awaitable) is CoroutineType else _awaited(awaitable), self, name, context)
-        self._host.adopt(task)
-        return task
+        self.host.stop_timer(timer)
 
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         """Outside the loop its `finally` must not run at all: there, calling an action would call its function."""
         if asyncio._get_running_loop() is self:
-            self._start(generator.aclose(), None, None)
+            self.host.start(generator.aclose(), None, None, None)
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
-def _given_to_as_completed(frame: FrameType | None) -> list[Any]:
+def _as_completed_has(frame: FrameType | None) -> list[Any]:
     """`as_completed` starts coroutines in the order of their addresses. This finds them in the order of the code."""
     while frame and frame.f_globals is vars(asyncio.tasks):
-        if frame.f_code.co_name == "as_completed" and isinstance(given := frame.f_locals["fs"], list | tuple):
+        given = frame.f_locals["fs"] if frame.f_code is asyncio.as_completed.__code__ else None
+        if isinstance(given, list | tuple):
             return [each for each in dict.fromkeys(given) if type(each) is CoroutineType]
         frame = frame.f_back
     return []
@@ -237,7 +272,7 @@ def _refusing(name: str) -> Callable[..., NoReturn]:
             f"An async flow can't do I/O or use threads (here, `loop.{name}`), because its body is replayed: "
             "move it into an action."
         )
-        loop._host.refuse(HeadraceError("io_in_flow", message))
+        loop.host.refuse(HeadraceError("io_in_flow", message))
 
     return refuse
 

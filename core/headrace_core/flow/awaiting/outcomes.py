@@ -1,14 +1,14 @@
 """How an await ends: the future that a task waits on, and the exception that stands for a failed call."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, takewhile
+from typing import Any, cast
 
 from headrace_core.errors import Failure, HeadraceError, NodeFailed
-from headrace_core.flow.awaiting.loop import Loop, Task
+from headrace_core.flow.awaiting.loop import Gathering, Loop, Task
 from headrace_core.values.introspection.class_names import class_name, imported_class
 
 _CANT_BE_RAISED = (StopIteration, StopAsyncIteration, BaseExceptionGroup)
@@ -22,26 +22,25 @@ class Outcome(asyncio.Future[Any]):
     """Of its await, once that has been appended."""
     cancelled_in: int | None = None
     """The turn in which it was asked to stop."""
-
-    def __init__(self, loop: Loop, ask_to_stop: Callable[[int], int]) -> None:
-        super().__init__(loop=loop)
-        self._own_loop = loop
-        self._ask_to_stop = ask_to_stop
-        self._message: Any = None
-        self._owed: list[Task] = []
+    gathering: Gathering | None = None
+    """Set if `asyncio.gather` has it in place of a task."""
+    _message: Any = None
+    _owed: Sequence[Task] = ()
 
     def cancel(self, msg: Any = None) -> bool:
         if self.number is None or self.done():
             return super().cancel(msg)
+        loop = cast(Loop, self.get_loop())
         if self.cancelled_in is None:
-            self.cancelled_in, self._message = self._ask_to_stop(self.number), msg
-        tasks = self._own_loop.cancelling[::-1]
-        self._owed = tasks[:1]
-        for inner, outer in pairwise(tasks):
-            if outer.waits_on is not inner:
-                break
-            self._owed.append(outer)
+            self.cancelled_in, self._message = loop.turn, msg
+            loop.host.stop_await(self.number)
+        tasks = loop.cancelling[::-1]
+        chained = takewhile(lambda pair: pair[1].waits_on is pair[0], pairwise(tasks))
+        self._owed = [*tasks[:1], *(outer for _, outer in chained)]
         return True
+
+    def cancelling(self) -> bool:
+        return self.cancelled_in is not None
 
     def stopped(self) -> None:
         super().cancel(self._message)
@@ -50,13 +49,13 @@ class Outcome(asyncio.Future[Any]):
         """If it was too late to stop, the tasks that were cancelled get the result, and are cancelled afterwards."""
         self.set_result(result)
         if self._owed:
-            self._own_loop.call_soon(self._cancel_later, [(task, task.cancelling()) for task in self._owed])
+            self.get_loop().call_soon(self._cancel_later, [(task, task.cancelling()) for task in self._owed])
 
     def _cancel_later(self, owed: list[tuple[Task, int]]) -> None:
         """Runs when the first task has reached its next await. If it has ended instead, the one around it is next."""
         task, requests = owed[0]
         if task.done() and not task.cancelled() and owed[1:]:
-            self._own_loop.call_soon(self._cancel_later, owed[1:])
+            self.get_loop().call_soon(self._cancel_later, owed[1:])
         elif task.cancelling() >= requests and task.cancel(self._message):  # a `timeout` withdraws its own on exit
             task.uncancel()
 

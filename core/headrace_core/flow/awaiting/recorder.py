@@ -5,9 +5,11 @@ import sys
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from contextvars import ContextVar
-from copy import copy
+from functools import lru_cache
 from types import CoroutineType, FrameType
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import OWN_PACKAGES
@@ -21,7 +23,7 @@ from headrace_core.flow.watching.watcher import Watcher
 from headrace_core.identity import read_token
 from headrace_core.values import Codec
 
-_NOT_THE_USERS = OWN_PACKAGES | {"asyncio", "contextlib"}
+NOWHERE: Line = ("<flow>", 0)
 
 
 class _Slot(NamedTuple):
@@ -36,22 +38,31 @@ class _Slot(NamedTuple):
 class Strand:
     """One task's place in its body. A new task starts with a copy, so that a `with` block affects no other task."""
 
-    __slots__ = ("body", "calls", "priority", "scope", "slots", "top")
+    __slots__ = ("alerted", "body", "priority", "scope", "slots", "top")
 
     def __init__(self, body: int, scope: BodyScope, priority: int | None) -> None:
         self.body = body
         self.scope = self.top = scope
         self.priority = priority
-        self.calls: list[int] = []
-        """Those that it has made since an await last raised in it."""
+        self.alerted = -1
+        """The latest turn in which it met an exception: at an await, or in the result of a task that it made."""
         self.slots: dict[str, _Slot] = {}
 
     def branch(self) -> "Strand":
-        scope = copy(self.top)
-        scope.sinks = {}
+        top = self.top
+        scope = BodyScope(top.id, top.block, top.waits)
+        scope.counts, scope.barrier, scope.ordered = top.counts, top.barrier, top.ordered
         strand = Strand(self.body, scope, self.priority)
         strand.slots = dict(self.slots)
         return strand
+
+
+class Made(Struct):
+    """Where and when a call was made."""
+
+    line: Line
+    strand: Strand
+    turn: int
 
 
 current_strand: ContextVar[Strand] = ContextVar("headrace_strand")
@@ -88,19 +99,21 @@ class Recorder(Builder):
     """Its `nodes` are all the calls that were made, in that order. `additions.py` picks those that join the graph."""
 
     awaits = True
+    awaiting: Callable[[Planned], Generator[Any, None, Any]]
+    """What `await` runs."""
 
-    def __init__(self, codec: Codec, placement: str | None, wait: Callable[[Planned], Generator[Any, None, Any]]):
+    def __init__(self, codec: Codec, placement: str | None) -> None:
         self.block_of_bodies = Block(self)
         self._idle = Strand(0, BodyScope("root", self.block_of_bodies), None)
         outer = current_strand.set(self._idle)
         super().__init__(codec, self._keep, placement)
         current_strand.reset(outer)
-        self._wait = wait
+        self.turn = 0
         self.replaying = False
         self.contents: dict[bytes, bytes] = {}
         """By reference, the large arguments that have yet to be stored."""
-        self.made: dict[int, tuple[Line, int]] = {}
-        """For each call that hasn't been appended: its line, and its body."""
+        self.made: dict[int, Made] = {}
+        """For each call that hasn't been appended."""
         self.dropped: list[int] = []
         """The calls that nothing can use any more, unless something has."""
         self.unawaited: list[int] = []
@@ -143,21 +156,20 @@ class Recorder(Builder):
         after: tuple[int, ...] | None = None,
     ) -> Any:
         planned = super().step(id, op, given, annotation, priority, files, after)
-        source, strand = planned.__source__, self.strand
-        self.made[source.node] = users_line(sys._getframe(1)), strand.body
+        source, strand = planned.__source__, current_strand.get(self._idle)
+        self.made[source.node] = Made(users_line(sys._getframe(2)), strand, self.turn)
         if source.block is not self.block_of_bodies:
             self.dropped.append(source.node)
         elif op.unawaited and strand.scope is strand.top:
             self.unawaited.append(source.node)
         else:
             source.block = _Hold(self, source.node)
-            strand.calls.append(source.node)
         if type(op) is Wait or type(op) is Token:
             self._assign_slot(source.node, op)
         return planned
 
     def wait(self, value: Planned) -> Generator[Any, None, Any]:
-        return self._wait(value)
+        return self.awaiting(value)
 
     def splice(self, id: str, plan: Callable[[], Any]) -> Any:
         """A planned flow is watched as ever, and gives one value, which can be awaited whatever the flow returns."""
@@ -194,20 +206,23 @@ class Recorder(Builder):
             self.new_patches.append(name)
         return name in self.patches
 
-    def excuse(self) -> None:
-        """An await has raised in this task, so the calls that it was going to await may rightly be left."""
-        calls = self.strand.calls
-        for node in calls:
-            self.loose.pop(node, None)
-        calls.clear()
-
     def loose_in(self, body: int) -> list[int]:
-        return [node for node in self.loose if node in self.made and self.made[node][1] == body]
+        return [node for node in self.loose if node in self.made and self.made[node].strand.body == body]
 
-    def never_awaited(self, node: int) -> HeadraceError:
-        id = self.nodes[node].id
-        message = f"`{id}` was never awaited, so it would never start. Await it, return it, or pass it to another call."
-        return point_at(HeadraceError("unused_node", message, {"node": id}), *self.made[node][0])
+    def check_dropped(self) -> None:
+        loose = self.loose
+        for node in self.dropped if loose else ():
+            if node in loose and node in self.made:
+                self.check_awaited(node)
+        self.dropped.clear()
+
+    def check_awaited(self, node: int) -> None:
+        """Refuse a call that nothing has used, unless an exception has since kept its task from getting to it."""
+        made, id = self.made[node], self.nodes[node].id
+        if made.strand.alerted <= made.turn:
+            message = f"`{id}` was never awaited, so it would never start. Await it, return it, or pass it on."
+            raise point_at(HeadraceError("unused_node", message, {"node": id}), *made.line)
+        del self.loose[node]
 
     def _keep(self, data: bytes) -> bytes:
         reference = reference_only(data)
@@ -239,6 +254,11 @@ class Recorder(Builder):
 
 
 def users_line(frame: FrameType | None) -> Line:
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
+    while frame and _is_plumbing(frame.f_globals.get("__name__")):
         frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("<flow>", 0)
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
+
+
+@lru_cache(maxsize=1024)
+def _is_plumbing(module: str | None) -> bool:
+    return str(module).partition(".")[0] in {*OWN_PACKAGES, "asyncio", "contextlib"}

@@ -49,7 +49,7 @@ def _unwind(interpreter: Interpreter) -> None:
     for _ in range(_ATTEMPTS):
         if not (tasks := _tasks_of(interpreter)):
             break
-        with suppress(BaseException), interpreter.loop.running():
+        with suppress(BaseException), interpreter.loop:
             for task in tasks:
                 waiter = task.waits_on
                 if waiter and not isinstance(waiter, Task) and not waiter.done():
@@ -57,6 +57,7 @@ def _unwind(interpreter: Interpreter) -> None:
             interpreter.loop.run_until_idle()
     if _tasks_of(interpreter):  # it catches everything, and goes on
         _keep_for_ever(interpreter)
+    interpreter.recorder.blocks.clear()
     _live.discard(interpreter)
 
 

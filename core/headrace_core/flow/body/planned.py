@@ -206,7 +206,11 @@ def _misused(value: Planned, operation: str, fix: str) -> NoReturn:
 
 def _for_asyncio(value: Planned) -> bool:
     """Whether asyncio called a special method, as `gather` does to tell its arguments apart."""
-    return value.__source__.block.build.awaits and _module(sys._getframe(2)).startswith("asyncio.")
+    return value.__source__.block.build.awaits and _is_asyncio(sys._getframe(2))
+
+
+def _is_asyncio(frame: FrameType) -> bool:
+    return frame.f_globals.get("__package__") == "asyncio" or _module(frame).startswith("asyncio.")
 
 
 def _module(frame: FrameType) -> str:

@@ -1,8 +1,8 @@
 """`hr.catch`: a block, and the handler that runs if a call in it fails."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import TypeVar, cast
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar, cast, overload
 
 from headrace_core.errors import Failure
 from headrace_core.flow import checks
@@ -15,7 +15,17 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-def catch(body: Callable[[], T], handler: Callable[[Failure], U], *, errors: checks.Errors = ()) -> T | U:
+@overload
+def catch(
+    body: Callable[[], Awaitable[T]], handler: Callable[[Failure], Awaitable[U]], *, errors: checks.Errors = ...
+) -> T | U: ...
+@overload
+def catch(
+    body: Callable[[], Awaitable[T]], handler: Callable[[Failure], U], *, errors: checks.Errors = ...
+) -> T | U: ...
+@overload
+def catch(body: Callable[[], T], handler: Callable[[Failure], U], *, errors: checks.Errors = ...) -> T | U: ...
+def catch(body: Callable[[], object], handler: Callable[[Failure], object], *, errors: checks.Errors = ()) -> Any:
     """Give the result of `body` or, if a call made inside it fails with one of `errors`, that of `handler`."""
     builder = active_builder("hr.catch")
     guard = Guard(0, checks.error_names("errors", errors))
@@ -23,9 +33,7 @@ def catch(body: Callable[[], T], handler: Callable[[Failure], U], *, errors: che
     tried = builder.block(GraphNode(f"{id}.try", guard, after=builder.predecessors()), without_argument("body", body))
     guard.rescue = len(builder.nodes)
     rescue = GraphNode(f"{id}.except", Rescue(), after=(tried.node,))
-    return cast(
-        "T | U", record_join(builder, id, tried, builder.block(rescue, function_option("handler", handler), Failure))
-    )
+    return record_join(builder, id, tried, builder.block(rescue, function_option("handler", handler), Failure))
 
 
 class GuardKind(Kind[Guard]):

@@ -4,13 +4,12 @@ from typing import cast
 
 from headrace_core.errors import Failure
 from headrace_core.failures import all_failed
-from headrace_core.flow.graph import Contender, Finish, First
+from headrace_core.flow.graph import HANDOVER, Contender, Finish, First
 from headrace_core.records import NodeRecord
 from headrace_scheduler.machine import nodes, undo
 from headrace_scheduler.machine.cells import AnyCell, ArmScope, Cell, Scope
 from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.kind import Kind
-from headrace_scheduler.machine.kinds.result import HANDOVER
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import NOTHING, fail, settle, succeed
 from headrace_scheduler.machine.step import Step

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from headrace_core.flow.graph import Next, Result
+from headrace_core.flow.graph import HANDOVER, Next, Result
 from headrace_core.packing import pack
 from headrace_core.records import NodeRecord
 from headrace_scheduler.machine.cells import Cell
@@ -11,9 +11,6 @@ from headrace_scheduler.machine.kind import Kind
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import succeed
 from headrace_scheduler.machine.step import Step
-
-HANDOVER = b"\xc1"
-"""Begins the result that `to` gives. MessagePack never uses this byte, so no value begins with it."""
 
 
 def handover(value: bytes) -> tuple[str, bytes]:

@@ -254,7 +254,7 @@ def test_to_starts_afresh(app, stage):
 
 
 def test_a_round_has_at_most_so_many_nodes(app, virtual, monkeypatch):
-    monkeypatch.setattr("headrace_scheduler.machine.bodies.telling.MAX_NODES", 5)
+    monkeypatch.setattr("headrace_scheduler.machine.kinds.body.telling.MAX_NODES", 5)
     step = virtual.step("step")
 
     @app.flow

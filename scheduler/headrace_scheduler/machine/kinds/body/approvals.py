@@ -2,15 +2,25 @@
 
 from headrace_core import oversight
 from headrace_core.errors import Failure
+from headrace_core.flow.graph import Body
+from headrace_core.flow.turns import Turn, is_sealed
 from headrace_core.messages import Approve
 from headrace_core.records import SETTLED
 from headrace_core.records.turns import DECIDED
-from headrace_scheduler.machine.growth import Growth
+from headrace_scheduler.machine.growth import Growth, History
 from headrace_scheduler.machine.instructions import Digest
 from headrace_scheduler.machine.kinds.body import turns
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import fail
 from headrace_scheduler.machine.step import Step
+
+
+def mark(run: Run, history: History, taken: list[Turn]) -> None:
+    """Say which new additions need approval. A flow's very first does, since it stands for the plan."""
+    is_first = run.origin.approval and not run.header.round and type(history.root.op) is Body and not history.awaits
+    for turn in taken:
+        if turn.nodes:
+            turn.needs_approval, is_first = is_first or not is_sealed(turn.nodes), False
 
 
 def is_behind(run: Run, growth: Growth) -> bool:

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, is_unknown
-from headrace_core.flow.graph import Call
+from headrace_core.flow.graph import HANDOVER, Call
 from headrace_core.flow.turns import Event
 from headrace_core.records import SETTLED
 from headrace_scheduler.machine import incidents, undo
 from headrace_scheduler.machine.growth import Awaited, Growth, News, Running, failure_in
 from headrace_scheduler.machine.kinds.body import turns
-from headrace_scheduler.machine.kinds.result import HANDOVER
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import route, settle, succeed
 from headrace_scheduler.machine.step import Step
@@ -25,7 +24,10 @@ def review(run: Run, growth: Growth, body: Running, step: Step) -> None:
     if history.halted is None and history.root.scope.closed and _must_not_be_entered(run, body):
         turns.halt(run, history, None, step)
     while body.drained:
-        _drained(run, growth, body.drained.popleft(), step)
+        if not isinstance(drained := body.drained.popleft(), list):
+            _drained(run, growth, drained, step)
+        elif history.halted is None:
+            growth.tell(history, News("value", drained))
     if history.halted is None and cell.scope.closed and not body.cancel_is_due:
         body.cancel_is_due = True
         growth.tell(history, News("cancel", body))

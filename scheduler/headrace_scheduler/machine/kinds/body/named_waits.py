@@ -23,8 +23,8 @@ def note(growth: Growth, cell: AnyCell, op: Wait) -> None:
     waits.append(cell)
 
 
-def appended(run: Run, growth: Growth, made: list[AnyCell], step: Step) -> None:
-    for cell in made if run.signals else ():
+def appended(run: Run, made: list[AnyCell], step: Step) -> None:
+    for cell in made:
         if isinstance(op := cell.op, Wait) and op.slot:
             plain, own = addresses.slot(BY_NAME + op.name, ()), addresses.slot(op.slot, ())
             if (kept := run.signals.get(plain)) and plain not in run.waits and own not in run.signals:

@@ -32,8 +32,9 @@ class Rewind:
         self._cuts = {history: len(history.turns) for history in growth.histories.values()}
         while self._cut_further(staleness):
             pass
-        for history in self._cuts:
-            self._check_clean_up(history, staleness)
+        for body in growth.bodies.values():
+            if troubles := self._troubles(body, staleness):
+                self._check_clean_up(body, min(troubles))
         self._dropped = {cell: None for each in self._awaits() if self._is_dropped(each) for cell in each.walk()}
         self._heard = {cell: None for each in self._awaits() if self._is_heard(each) for cell in each.walk()}
         staleness.cells = [cell for cell in staleness.cells if cell not in self._heard and cell not in self._dropped]
@@ -79,7 +80,8 @@ class Rewind:
 
     def _limits(self, history: History, staleness: Staleness) -> Iterator[int]:
         cut = self._cuts[history]
-        yield from self._troubles(history, staleness)
+        for body in history.bodies:
+            yield from self._troubles(body, staleness)
         yield cut
         for body in history.bodies:
             if staleness.stale.get(body.cell) and body.begun is not None:
@@ -94,23 +96,22 @@ class Rewind:
             if any(cell.record.reason is Reason.PLAN_DRIFT and not cell.inner for cell in awaited.cells):
                 yield awaited.added
 
-    def _troubles(self, history: History, staleness: Staleness) -> Iterator[int]:
-        """The turns in which what ended each body began, unless something has dealt with that."""
-        for body in history.bodies:
-            cell = body.cell
-            ended_badly = cell.record.state in ("failed", "cancelled")
-            if ended_badly and not any(map(self._is_heard, awaits_around(cell))) and not staleness.is_caught(cell):
-                turns = (body.ending.since if body.ending else None, body.cancelled, history.halted)
-                yield from (turn for turn in turns if turn is not None)
+    def _troubles(self, body: Running, staleness: Staleness) -> list[int]:
+        """The turns in which what ended a body began, unless something has dealt with that."""
+        cell = body.cell
+        if cell.record.state not in ("failed", "cancelled") or staleness.is_caught(cell):
+            return []
+        turns = (body.ending.since if body.ending else None, body.cancelled, body.history.halted)
+        return [] if any(map(self._is_heard, awaits_around(cell))) else [turn for turn in turns if turn is not None]
 
     def _is_written_off(self, cell: AnyCell, staleness: Staleness) -> bool:
         """Whether it stays undone: it was the body that chose to undo it, in a part of the history that stands."""
         stopped = (each.stopped is not None and self._is_heard(each) for each in awaits_around(cell))
         return staleness.is_caught(cell) or any(stopped)
 
-    def _check_clean_up(self, history: History, staleness: Staleness) -> None:
-        since = min(self._troubles(history, staleness), default=len(history.turns))
-        for cell in (cell for each in history.awaits if each.alerted >= since for cell in each.walk()):
+    def _check_clean_up(self, body: Running, since: int) -> None:
+        awaits = (each for each in body.cell.inner if isinstance(each, Awaited) and each.alerted >= since)
+        for cell in (cell for each in awaits for cell in each.walk()):
             if cell.record.irreversible or _stands(cell):
                 node = self._run.node_id(cell)
                 message = (

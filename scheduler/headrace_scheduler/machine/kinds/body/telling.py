@@ -8,7 +8,7 @@ from headrace_core import oversight
 from headrace_core.errors import Failure
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Call
-from headrace_core.flow.turns import Cue, Event, Turn, is_sealed
+from headrace_core.flow.turns import Cue, Event, Turn
 from headrace_core.packing import pack
 from headrace_core.plan import MAX_NODES
 from headrace_core.records import HALT, SETTLED
@@ -24,9 +24,9 @@ _NEWS_PER_JOB = 256
 
 
 def has_work(run: Run, growth: Growth) -> bool:
-    if growth.ready or growth.asking:
+    if growth.ready or growth.asking or (growth.cleaning_up and _is_quiet(run, growth)):
         return True
-    return approvals.is_behind(run, growth) or (growth.cleaning_up and _is_quiet(run, growth))
+    return bool(growth.proposals or run.header.proposal) and approvals.is_behind(run, growth)
 
 
 def go_on(run: Run, step: Step) -> None:
@@ -59,12 +59,13 @@ def _prepare(run: Run, growth: Growth, step: Step) -> bool:
     news: list[News] = []
     while history.news and len(news) < _NEWS_PER_JOB:
         item = history.news.popleft()
-        if not isinstance(item.about, Awaited) or item.about.news is item:
+        if isinstance(item.about, list):  # what the body has cancelled since then ends in another way
+            item.about = [awaited for awaited in item.about if awaited.stopped is None]
+        if item.about and (type(item.about) is not Awaited or item.about.news is item):
             news.append(item)
     if news:
         script = history.script
-        _write_script(run, history)
-        cues = [_cue(run, *item, step.now) for item in news]
+        cues = [_cue(run, item.event, item.about, step.now) for item in news]
         growth.asking = history, news, Resume(script, cues)
     return bool(news)
 
@@ -81,19 +82,26 @@ def take_up(run: Run, growth: Growth) -> None:
 def _write_script(run: Run, history: History) -> None:
     lines = history.script.lines
     for turn in history.turns[len(lines) :]:
-        about = (history.bodies if turn.event in ("begin", "cancel") else history.awaits)[turn.subject]
+        about: Running | Awaited | list[Awaited]
+        if turn.also:
+            about = [history.awaits[number] for number in (turn.subject, *turn.also)]
+        else:
+            about = (history.bodies if turn.event in ("begin", "cancel") else history.awaits)[turn.subject]
         lines.append((_cue(run, turn.event, about, turn.time), turn))
 
 
-def _cue(run: Run, event: Event, about: Running | Awaited, time: float) -> Cue:
+def _cue(run: Run, event: Event, about: Running | Awaited | list[Awaited], time: float) -> Cue:
+    if isinstance(about, list):
+        also = tuple([awaited.number for awaited in about[1:]])
+        return Cue(event, about[0].number, time, [awaited.target.record.value for awaited in about], also=also)
     if isinstance(about, Awaited):
         value = about.target.record.value if event == "value" else b""
-        return Cue(event, about.number, time, value, failure_in(about) if event == "failure" else None)
+        return Cue(event, about.number, time, (value,), failure_in(about) if event == "failure" else None)
     if event == "cancel":
         return Cue(event, about.number, time)
     cell = about.cell
     node = replace(cell.node, id=run.node_id(cell))
-    return Cue(event, about.number, time, cell.record.arguments or node.parts[0], None, node, cell.node.id)
+    return Cue(event, about.number, time, (cell.record.arguments or node.parts[0],), None, node, cell.node.id)
 
 
 def _ask(run: Run, growth: Growth, step: Step) -> None:
@@ -102,7 +110,7 @@ def _ask(run: Run, growth: Growth, step: Step) -> None:
     taken = 0
     try:
         if history.halted is None:
-            taken = _take_in(run, growth, history, run.ask(instruction), step)
+            taken = _take_in(run, growth, history, instruction.cues, run.ask(instruction), step)
     except Drift as drift:
         history.script.unload()
         _drifted(run, history, drift, step)
@@ -123,17 +131,14 @@ def _drifted(run: Run, history: History, drift: Drift, step: Step) -> None:
     run.agenda.extend(body.cell for body in history.bodies)
 
 
-def _take_in(run: Run, growth: Growth, history: History, answer: Resumed, step: Step) -> int:
+def _take_in(run: Run, growth: Growth, history: History, cues: list[Cue], answer: Resumed, step: Step) -> int:
     """Tells how much of the news the bodies took."""
-    address, cues = history.root.address, cast(tuple[History, list[News], Resume], growth.asking)[2].cues
-    first_of_run = run.origin.approval and not run.header.round and history.root.node.id == "root:body"
-    shown = not first_of_run or bool(history.awaits)
     for turn in answer.turns:
-        turn.root = address
+        turn.root = history.root.address
         if turn.event == "begin":
             turn.begun = history.bodies[turn.subject].cell.address
-        if turn.nodes and oversight.covers_additions(run.origin):
-            turn.needs_approval, shown = not shown or not is_sealed(turn.nodes), True
+    if oversight.covers_additions(run.origin):
+        approvals.mark(run, history, answer.turns)
     for reference in run.ask(Store(tuple(answer.contents))) if answer.contents else ():
         step.reference(run.owner, reference)
     stowed = step.stow_all(run, [pack(turn) for turn in answer.turns])
@@ -145,7 +150,8 @@ def _take_in(run: Run, growth: Growth, history: History, answer: Resumed, step: 
             raise NodeError(why)
         made = turns.record(run, history, turn, data, step)
         history.script.lines.append((cue, turn))
-        named_waits.appended(run, growth, made, step)
+        if run.signals:
+            named_waits.appended(run, made, step)
         growth.cleaning_up |= turn.event == "cancel" and run.header.stop is not None
     run.allowance -= len(answer.turns)
     step.moves += len(answer.turns)

@@ -15,6 +15,7 @@ from headrace_scheduler.machine.cells import AnyCell, Frame
 from headrace_scheduler.machine.growth import (
     Awaited,
     BodyCell,
+    Gathered,
     Grown,
     Growth,
     History,
@@ -92,7 +93,8 @@ def carry_out(run: Run, growth: Growth, history: History, serial: int, turn: Tur
     elif turn.event == "halt":
         history.halted = number
     else:
-        history.awaits[turn.subject].heard = number
+        for heard in (turn.subject, *turn.also):
+            history.awaits[heard].heard = number
     if turn.nodes:
         made = _open(run, growth, history, serial, turn)
     for cancelled in turn.cancels:
@@ -124,6 +126,9 @@ def take_up(run: Run) -> None:
     for history in cast(Growth, run.growth).histories.values():
         unheard = [awaited for awaited in history.awaits if awaited.heard is None]
         for awaited in history.awaits:
+            if awaited.gathered and awaited.heard is not None:
+                awaited.gathered.left -= 1
+                awaited.gathered = None
             if awaited.stopped is not None:
                 open_gate(run, awaited)
                 run.dismiss(awaited)
@@ -144,6 +149,10 @@ def _open(run: Run, growth: Growth, history: History, serial: int, turn: Turn) -
     for each in turn.awaits:
         body = history.bodies[each.body]
         awaited, owner = Awaited(body, each.role, each.alerted), body.cell
+        if each.joins:
+            before = history.awaits[-2]
+            awaited.gathered = before.gathered = before.gathered or Gathered()
+            awaited.gathered.left += 1
         made += make_cells(run, frame, awaited, index, index + each.size)
         awaited.target = frame[index + each.target]
         owner.inner = owner.inner or []
@@ -156,7 +165,7 @@ def _open(run: Run, growth: Growth, history: History, serial: int, turn: Turn) -
         growth.proposals.append(Proposal(serial, index, _gate(history.awaits[-len(turn.awaits) :], made)))
     link(run, made)
     for node in turn.nodes:
-        if isinstance(node.op, Apply | Wait | Receive):
+        if type(node.op) in (Apply, Wait, Receive):
             run.round.scripts[node.id] = history.script
     history.script.firsts[len(history.turns)] = first
     return made

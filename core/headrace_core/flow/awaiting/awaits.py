@@ -1,0 +1,161 @@
+"""The awaits of one history, from the moment that a task asks for one until it is told how that ended."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from typing import Any, cast
+
+from headrace_core.flow import checks
+from headrace_core.flow.awaiting.additions import Request
+from headrace_core.flow.awaiting.endings import Blame
+from headrace_core.flow.awaiting.loop import Gathering, Loop, Timer
+from headrace_core.flow.awaiting.outcomes import Outcome, exception_for
+from headrace_core.flow.awaiting.recorder import Recorder, Strand
+from headrace_core.flow.body.planned import Planned
+from headrace_core.flow.graph import GraphNode, Result, Sleep
+from headrace_core.flow.turns import Cue
+
+
+class Awaits:
+    def __init__(self, loop: Loop, recorder: Recorder) -> None:
+        self._loop = loop
+        self._recorder = recorder
+        self.blame = Blame()
+        self.open: dict[int, Request] = {}
+        """By number, those that have been appended and that something waits for."""
+        self.taskless: defaultdict[int, dict[object, Request]] = defaultdict(dict)
+        """By body and then by waiter, the timers and gathered calls. No task stands for them."""
+        self.seen: defaultdict[int, list[int]] = defaultdict(list)
+        """By body, the nodes that it has heard of since it last appended any."""
+        self.requests: list[Request] = []
+        self.cancels: list[int] = []
+        self._count = 0
+
+    # Asking
+
+    def wait(self, value: Planned) -> Generator[Any, None, Any]:
+        """What `await value` runs."""
+        if value.__source__.hands_over:
+            return value
+        strand, outcome = self._recorder.strand, Outcome(loop=self._loop)
+        self.requests.append(Request(strand.body, self._node_for(value, strand), "call", outcome, self.alerted(strand)))
+        try:
+            cue, result = yield from outcome
+        except asyncio.CancelledError as error:
+            self._raising(error, strand, outcome.cancelled_in)
+            raise
+        if cue.failure:
+            raise self._raising(exception_for(cue.failure), strand)
+        return _handed_over(value) if cue.event == "handover" else result
+
+    def gathered(self, value: Planned, gathering: Gathering) -> Outcome:
+        """A call that is given to `asyncio.gather` needs no task, which would cost more than its node."""
+        strand, outcome = self._recorder.strand, Outcome(loop=self._loop)
+        outcome.gathering = gathering
+        request = Request(strand.body, self._node_for(value, strand), "call", outcome, self.alerted(strand), value)
+        self.requests.append(request)
+        self.taskless[strand.body][outcome] = request
+        return outcome
+
+    def start_timer(self, timer: Timer, delay: float) -> None:
+        recorder, strand = self._recorder, self._recorder.strand
+        self.start_unawaited()
+        parts = (recorder.codec.encode(min(delay, checks.MAX_SECONDS)),)
+        node = recorder.step(recorder.new_id("sleep"), Sleep(), (parts, ()), after=()).__source__.node
+        del recorder.loose[node], strand.scope.sinks[node]
+        self.requests.append(request := Request(strand.body, node, "timer", timer, self.alerted(strand)))
+        self.taskless[strand.body][timer] = request
+
+    def stop_timer(self, timer: Timer) -> None:
+        if request := self.open.pop(timer.number, None):
+            self.cancels.append(timer.number)
+            del self.taskless[request.body][timer]
+
+    def start_unawaited(self, awaited: int | None = None) -> None:
+        recorder = self._recorder
+        for node in recorder.unawaited:
+            recorder.loose.pop(node, None)
+            if node != awaited:
+                self.requests.append(Request(recorder.made[node].strand.body, node, "unawaited"))
+        recorder.unawaited.clear()
+
+    def alerted(self, strand: Strand) -> int:
+        """The latest turn in which a task has met an exception, which is this one inside `except` or `finally`."""
+        if (error := self._loop.handling()) is None:
+            return strand.alerted
+        self.blame.mark(error, self._loop.turn)
+        return self._loop.turn
+
+    def take_requests(self) -> list[Request]:
+        """Those of this turn, numbered. One that was cancelled in the same turn never starts."""
+        requests = []
+        for request in self.requests:
+            waiter = request.waiter
+            if waiter is not None and waiter.cancelled():
+                self.taskless[request.body].pop(waiter, None)
+                continue
+            if waiter is not None:
+                waiter.number = self._count
+                self.open[self._count] = request
+            self._count += 1
+            requests.append(request)
+        self.requests = []
+        return requests
+
+    def under_way(self, first: int) -> dict[int, GraphNode]:
+        """By index, the nodes of the awaits from before `first` that have files."""
+        earlier = (each for each in self.open.values() if each.first < first and any(n.files for n in each.nodes))
+        return {index: node for each in earlier for index, node in enumerate(each.nodes, each.first)}
+
+    # Hearing
+
+    def deliver(self, cue: Cue, values: Sequence[object]) -> None:
+        for number, value in zip((cue.subject, *cue.also), values, strict=True):
+            request = self.open.pop(number, None)
+            if request is None:
+                continue
+            self._recorder.finished.update(request.calls)
+            self.seen[request.body].append(request.target)
+            waiter = cast(Any, request.waiter)
+            if request.role == "timer" or request.value is not None:
+                del self.taskless[request.body][waiter]
+            if request.role == "timer":
+                self._loop.fire(waiter)
+            elif request.value is not None:
+                self._give_gathered(waiter, cue, _handed_over(request.value) if cue.event == "handover" else value)
+            elif cue.event == "cancelled":
+                waiter.stopped()
+            else:
+                waiter.give((cue, value))
+
+    def _give_gathered(self, outcome: Outcome, cue: Cue, value: object) -> None:
+        if cue.event == "value" or cue.event == "handover":
+            return outcome.set_result(value)
+        gathering = cast(Gathering, outcome.gathering)
+        gathering.has_raised, gathering.owner.alerted = True, self._loop.turn
+        if not cue.failure:
+            return outcome.stopped()
+        self.blame.mark(error := exception_for(cue.failure), self._loop.turn)
+        return outcome.set_exception(error)
+
+    def _node_for(self, value: Planned, strand: Strand) -> int:
+        recorder = self._recorder
+        use = recorder.use(value)
+        node = use.node
+        if use.path:
+            node = recorder.add(GraphNode(recorder.new_id(":read"), Result(), (b"", b""), (use,)))
+        strand.scope.sinks.pop(node, None)
+        if recorder.unawaited:
+            self.start_unawaited(node)
+        return node
+
+    def _raising(self, error: BaseException, strand: Strand, since: int | None = None) -> BaseException:
+        self.blame.mark(error, self._loop.turn if since is None else since)
+        strand.alerted = self._loop.turn
+        return error
+
+
+def _handed_over(value: Planned) -> Planned:
+    """An async flow has returned a `to`. Its caller gets what it must return in turn."""
+    value.__source__.hands_over = True
+    return value

@@ -1,0 +1,101 @@
+"""A support agent in plain async Python. It streams its words, takes many messages, and asks before it refunds.
+
+`python examples/agent.py` starts a stand-in model and shop on loopback, and plays a short conversation.
+With HEADRACE_URL set it uses your fleet.
+"""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from loopback import post, service
+
+import headrace as hr
+
+app = hr.App("agent")
+
+
+@app.action(retry=hr.Retry())
+def think(world: str, history: list[str]) -> Iterator[str]:
+    """Each word goes to the run's stream as it comes. A word such as `refund(7)` asks for a tool."""
+    yield from post(f"{world}/complete", history=history)
+
+
+@app.action(retry=hr.Retry())
+def look_up(world: str, order: int) -> str:
+    return str(post(f"{world}/find", order=order))
+
+
+@app.action(tier="irreversible")
+def refund(world: str, order: int) -> str:
+    return str(post(f"{world}/pay_back", order=order))
+
+
+@app.flow
+async def chat(world: str) -> list[str]:
+    history: list[str] = []
+    while (said := await hr.receive("say", str)) != "bye":
+        history.append(f"user: {said}")
+        while calls := tool_calls(words := await think(world, history)):
+            history += await asyncio.gather(*(use_tool(world, *call) for call in calls))
+        history.append(f"agent: {' '.join(words)}")
+    return history
+
+
+async def use_tool(world: str, name: str, order: int) -> str:
+    if name == "look_up":
+        return f"tool: {await look_up(world, order)}"
+    if await hr.ask("refund", f"Refund order {order}?", bool):
+        return f"tool: {await refund(world, order)}"
+    return f"tool: order {order} may not be refunded"
+
+
+def tool_calls(words: list[str]) -> list[tuple[str, int]]:
+    return [(name, int(order)) for name, order in re.findall(r"(look_up|refund)\((\d+)\)", " ".join(words))]
+
+
+@dataclass
+class World:
+    """The outside world: a model that follows three rules, and a shop."""
+
+    completions: int = 0
+    refunds: list[int] = field(default_factory=list)
+
+    def serve(self):
+        return service(self.complete, self.find, self.pay_back)
+
+    def complete(self, history: list[str]) -> list[str]:
+        self.completions += 1
+        speaker, _, text = history[-1].partition(": ")
+        if speaker == "tool":
+            return ["So,", *text.split()]
+        tool = "refund" if "refund" in text else "look_up"
+        return [f"{tool}({order})" for order in re.findall(r"\d+", text)] or ["Which", "order?"]
+
+    def find(self, order: int) -> str:
+        return f"order {order} is lost"
+
+    def pay_back(self, order: int) -> str:
+        self.refunds.append(order)
+        return f"order {order} is refunded"
+
+
+def main() -> None:
+    with World().serve() as world, app.connect() if "HEADRACE_URL" in os.environ else app.serve() as client:
+        customer = f"customer-{os.getpid()}"
+        for text in ("Where is order 7?", "Please refund 7", "bye"):
+            run = client.send(customer, chat, "say", text, world=world)
+        for item in run.stream():
+            print(item.value, end=" ", flush=True)
+            if item.value.startswith("refund("):
+                while not (questions := [wait for wait in run.status().waiting if wait.reason == "person"]):
+                    time.sleep(0.1)
+                run.signal("refund", input(f"\n{questions[0].prompt} [y/N] ").lower().startswith("y"))
+        print("", *run.result(), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
