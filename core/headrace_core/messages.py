@@ -6,7 +6,6 @@ from typing import ClassVar, Literal, cast
 from msgspec.structs import replace
 
 from headrace_core.errors import Failure
-from headrace_core.flow.timetable import Timing
 from headrace_core.packing import Packed, decoder, pack
 from headrace_core.plan import Effects
 
@@ -470,6 +469,16 @@ class Inherit(ToRun, tag=60):
 
 
 # To schedules
+
+
+class Timing(Packed):
+    """A timetable as it is stored. It has either `cron` or `every`."""
+
+    cron: str
+    timezone: str
+    every: int = 0
+    anchor: int = 0
+    """The time from which `every` counts, forwards and backwards."""
 
 
 class Definition(Packed):

@@ -9,7 +9,7 @@ from headrace import schedule_status
 from headrace.store.connection import Connection
 from headrace_broker.batch import Batch
 from headrace_core import names
-from headrace_core.flow.timetable import Timing, tick_run
+from headrace_core.flow.timetable import tick_run
 from headrace_core.messages import (
     Backfill,
     Definition,
@@ -17,6 +17,7 @@ from headrace_core.messages import (
     SetSchedule,
     StartRun,
     Submission,
+    Timing,
     unpack_event,
 )
 from headrace_core.packing import pack

@@ -7,17 +7,7 @@ from itertools import count, islice, takewhile
 
 from headrace_core.flow import checks
 from headrace_core.flow.cron import standard_cron, zone_name, zone_named
-from headrace_core.packing import Packed
-
-
-class Timing(Packed):
-    """A timetable as it is stored. It has either `cron` or `every`."""
-
-    cron: str
-    timezone: str
-    every: int = 0
-    anchor: int = 0
-    """The time from which `every` counts, forwards and backwards."""
+from headrace_core.messages import Timing
 
 
 class Timetable:

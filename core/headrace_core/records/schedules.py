@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from headrace_core.flow.timetable import Timing
-from headrace_core.messages import Submission
+from headrace_core.messages import Submission, Timing
 from headrace_core.packing import Packed
 
 SCHEDULE = "s"

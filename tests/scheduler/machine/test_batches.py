@@ -195,3 +195,22 @@ def test_wrong_declarations_are_refused(virtual, options):
 
 def test_a_function_of_two_parameters_is_refused(app):
     assert refusal(app.batch, lambda items, more: items, name="two") == "invalid_declaration"
+
+
+def test_an_async_flow_awaits_items_and_shared_runs(virtual):
+    double = doubler(virtual, one=lambda number: number * 2 or KeyError())
+    shared = virtual.step("shared", unique=hr.Unique())
+
+    @virtual.app.flow
+    async def both() -> list:
+        results = await asyncio.gather(*map(double.acall, range(3)), shared.acall(), return_exceptions=True)
+        return [isinstance(results[0], KeyError), *results[1:]]
+
+    assert virtual.execute(both) == [True, 2, 4, "shared"]
+    assert virtual.client.calls(double) == 1
+
+
+def test_an_item_that_loses_a_race_leaves_its_batch(virtual):
+    double = doubler(virtual)
+    race = virtual.app.flow(lambda: hr.first(lambda: double(1), lambda: hr.sleep(1)), name="race")
+    assert (virtual.execute(race), virtual.execute(double, 2), virtual.log) == (None, 4, [[2]])
