@@ -149,7 +149,7 @@ def _readable(claims: Mapping[bytes, bytes]) -> Iterator[Task]:
 def claims_by_pool(advert: Advert, claims: Mapping[bytes, bytes]) -> list[list[bytes]]:
     """The ids of a worker's claims, for each of its pools in turn."""
     tasks = list(_readable(claims))
-    return [[task.id for task in tasks if task.action in pool.actions] for pool in advert.pools]
+    return [[task.id for task in tasks if names.served_as(task.action) in pool.actions] for pool in advert.pools]
 
 
 def loads(advert: Advert, claims: Mapping[bytes, bytes]) -> list[Load]:

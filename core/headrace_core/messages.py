@@ -109,6 +109,8 @@ class Submission(ToRun, tag=0):
     follows: bytes = b""
     """The ticket of the ended run whose key and unread messages this one takes over."""
     author: Author | None = None
+    actor_message: bytes = b""
+    """Set if `flow` is a Dramatiq actor: its message, encoded or as a reference. `arguments` is then only for show."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)
@@ -189,6 +191,14 @@ class Checked(Returned, tag=17):
     """The report of a task whose role is `check`. The action didn't run, so its node asks the cache again."""
 
     verdict: Verdict
+
+
+class Requeued(Returned, tag=100):
+    """Dramatiq's middleware has enqueued the task's message again, as `Retries` does. It stays in the same node."""
+
+    message: bytes
+    delay: float
+    failure: Failure | None
 
 
 class Lost(AboutTask, tag=5):
@@ -573,7 +583,7 @@ Event = (
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
     | Release | Refill | Emitted | Send | Receipt | HandOver | Inherit
     | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled | AddItems | Withdraw | BatchDue | BatchDone
-    | AtIntake | Signed
+    | AtIntake | Signed | Requeued
     | SetSchedule | PauseSchedule | DeleteSchedule | Trigger | Backfill | Tick | DeclareSchedule | Prepared
 )  # fmt: skip
 
@@ -615,6 +625,9 @@ class Task(Packed, tag=32):
     """How many workers have died with it. See `suspects`."""
     batch: bool = False
     """Its one argument is a list of items, and its report has a result for each."""
+    queue: str = "default"
+    message: bytes = b""
+    """For a Dramatiq actor: its message. A flow's call has none at first, and the worker makes one of `arguments`."""
 
 
 # To clients

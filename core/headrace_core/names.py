@@ -32,6 +32,8 @@ FILED = "filed"
 """A record with a field for each partition: the subqueues that had no worker when its runs were last refiled."""
 PARKED = "parked"
 """A record of the messages that wait for a newer scheduler."""
+ACTORS = "actor:"
+"""In front of a Dramatiq actor's name, it makes the action of its calls. Alone, it stands for all actors."""
 
 _EXPRESS = frozenset(PARTITIONS[::4])
 _RUN_AT = 14
@@ -121,7 +123,16 @@ def code_record(fingerprint: str) -> str:
 
 def subqueue(queue: str, action: str, tier: str) -> str:
     """A worker serves only the subqueues of the actions that it has, under the tier that it has them."""
-    return f"{queue}/{action}/{tier}"
+    return f"{queue}/{served_as(action)}/{tier}"
+
+
+def served_as(action: str) -> str:
+    """The actors of a queue share a subqueue, because in Dramatiq a worker takes all of a queue's messages."""
+    return ACTORS if is_actor(action) else action
+
+
+def is_actor(action: str) -> bool:
+    return action.startswith(ACTORS)
 
 
 def queue_of(subqueue: str) -> str:

@@ -81,7 +81,7 @@ class DeployCheck:
         try:
             origin = unpack_submission(fields[ORIGIN])
             header = unpack_header(fields[HEADER]) if HEADER in fields else Header("queued", 0)
-            if header.state in FINISHED:
+            if header.state in FINISHED or origin.actor_message:
                 return
             graph = unpack_graph(unstow(fields[GRAPH], self._blobs.load)) if GRAPH in fields else NO_GRAPH
             flow, arguments = header.flow or origin.flow, header.arguments or origin.arguments
@@ -129,6 +129,9 @@ class DeployCheck:
                 yield "stranded", f"there is no flow `{name}`"
             elif isinstance(op, Child) and op.keyed and not flow.keys_runs:
                 yield "drifted", f"`{name}` has no idempotency key function"
+        elif names.is_actor(name):
+            if not (self._app.broker and name.removeprefix(names.ACTORS) in self._app.broker.actors):
+                yield "stranded", f"there is no `{name}`"
         elif (action := self._app.actions.get(name)) is None:
             yield "stranded", f"there is no action `{name}`"
         elif action.usage.op.tier != op.tier:

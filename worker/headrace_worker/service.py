@@ -46,7 +46,7 @@ class Worker:
         self.member = member or fleet.new_member("worker")
         self.ready = threading.Event()
         """Set once it is listed in the store and takes tasks."""
-        blobs = Blobs(store, app.blobs, settling=True)
+        blobs = self._blobs = Blobs(store, app.blobs, settling=True)
         self.executor = Executor(app, blobs, self.member)
         self._app = app
         self._store = store
@@ -68,7 +68,6 @@ class Worker:
     def run(self) -> None:
         """Serve until `stop`, or until `max_tasks` or `max_memory` is reached. Raises if a vital thread died."""
         claims = self._claims
-        host = DramatiqHost(self._app.middleware, [action.name for action in self.executor.actions])
         watch_directories()
         with ExitStack() as stack:
             events = stack.enter_context(EventLoop(claims))
@@ -76,6 +75,7 @@ class Worker:
                 events.run_hook(hook)
                 refuse_green_threads()
             stack.callback(self._run_stop_hooks, events)
+            host = DramatiqHost(self._app, self.executor, self._blobs)
             pools = self._pools = Pools(claims, self.executor, self._settings, host, events)
             stack.callback(pools.close)
             code_advertiser = self._take_code()
@@ -85,6 +85,7 @@ class Worker:
             stack.enter_context(Housekeeper(claims, pools.all, events, retirement))
             stack.callback(host.stop)
             stack.callback(self._drain, pools.all, events)
+            stack.callback(host.begin_stopping)
             if claims.status:  # Set before any task runs, or one that kills the process would look like a failed start.
                 claims.status.set_ready()
             host.start()

@@ -164,7 +164,8 @@ class Snapshot:
     def _holds(self) -> Iterator[Waiting]:
         header = self.header
         if header is None:
-            if not any(self.origin.flow in advert.flows for advert in self._fleet.adverts):
+            schedulers = (advert for advert in self._fleet.adverts if advert.role == "scheduler")
+            if not any(self.origin.actor_message or self.origin.flow in advert.flows for advert in schedulers):
                 yield Waiting(Reason.FLOW, self.origin.flow)
             return
         if header.paused:

@@ -13,7 +13,7 @@ from headrace_core.identity import same_payload
 from headrace_core.messages import Submission, unpack_submission
 
 PAGE = 500
-_STREAK_MICROS = 10_000
+STREAK_MICROS = 10_000
 """Starts closer together than this, with no wait between, are a streak. A scheduler delays a little to batch one."""
 
 
@@ -30,7 +30,7 @@ class Sender:
         if self._pid != listener.pid:  # The threads that were sharing a write didn't survive the fork.
             self._writes, self._pid = SharedWrites(self._connection.store), listener.pid
         first = max(int(self._connection.store_time() * 1e6), self._next_order)
-        unbroken = not listener.has_waited() and first - self._next_order < _STREAK_MICROS and len(submissions) == 1
+        unbroken = not listener.has_waited() and first - self._next_order < STREAK_MICROS and len(submissions) == 1
         self._next_order, self._streak = first + len(submissions), self._streak + 1 if unbroken else 0
         page, size = [], 0
         for order, submission in enumerate(submissions, first):

@@ -114,6 +114,8 @@ class CallRecord(EffectRecord, tag=2):
     """The task that last added to the stream, and how many values it has added."""
     batcher: str = ""
     """For an item of a batch: where it was last sent."""
+    message: bytes = b""
+    """For a Dramatiq actor: its message, as it was last enqueued again."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":

@@ -20,7 +20,7 @@ from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.flow.declarations.flow_control import needs_own_run
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.flow.graph import Apply, Body, Graph, GraphNode, Receive, Wait
+from headrace_core.flow.graph import Apply, Body, Call, Graph, GraphNode, Receive, Wait
 from headrace_core.flow.planning.build import Built, build, build_without_files, reference_only, workspace_required
 from headrace_core.flow.planning.message_types import objection, opening
 from headrace_core.flow.planning.pinning import (
@@ -34,6 +34,7 @@ from headrace_core.flow.planning.pinning import (
 from headrace_core.flow.turns import is_sealed, prefix
 from headrace_core.identity import idempotency_key, needs_run_id, payload_digest, run_key
 from headrace_core.messages import KeyRule, Message
+from headrace_core.names import ACTORS
 from headrace_core.packing import pack, unstow
 from headrace_core.plan import Glob
 from headrace_core.records import Header
@@ -85,6 +86,9 @@ class UserCode:
         action, origin = self.app.find(run.flow), run.origin
         if origin.batch:
             return batch_runs.graph_of(origin.batch)
+        if origin.actor_message:
+            call = Call(ACTORS + run.flow, queue=origin.queue)
+            return Graph([GraphNode("root." + run.flow, call, (run.arguments,), (), ())], 0)
         may_ask = origin.approval or origin.oversight
         if not isinstance(action, Action) or origin.untyped or may_ask or action.usage.files:
             return None

@@ -63,6 +63,8 @@ class Attempt:
     native_thread = 0
     """The system's id for the thread that runs it. Set only if it has a timeout or is irreversible."""
     on_loop = False
+    is_message = False
+    """It is for a Dramatiq actor, whose broker makes the report."""
     has_neighbours = True
     """False in the test engine, which runs one attempt at a time."""
     directory: Directory | None = None

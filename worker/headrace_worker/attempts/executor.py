@@ -64,6 +64,8 @@ class Executor:
         self._host = Host(app, blobs.store, self._emitter.emit)
         self.overrides: dict[str, Callable[..., Any]] = {}
         """Fakes, by action. Their results are never cached."""
+        self.shows_results = False
+        """Whether there is middleware that needs `last_result`."""
         self.labels: set[str] = set()
         """The labels of the classes that its results depend on, but that their actions' fingerprints don't cover."""
 
@@ -84,7 +86,13 @@ class Executor:
 
     def subqueues(self, queues: Collection[str] | None) -> list[str]:
         """`None` stands for every queue that an action or a flow declares."""
-        return [subqueue for action in self.actions for subqueue in self.subqueues_of(action, queues)]
+        of_actions = [subqueue for action in self.actions for subqueue in self.subqueues_of(action, queues)]
+        return of_actions + self.subqueues_of_actors(queues)
+
+    def subqueues_of_actors(self, queues: Collection[str] | None) -> list[str]:
+        if not (broker := self._app.broker):
+            return []
+        return [names.subqueue(queue, names.ACTORS, "sealed") for queue in sorted(queues or broker.queues)]
 
     def subqueues_of(self, action: Action[..., Any], queues: Collection[str] | None) -> list[str]:
         op = action.usage.op
@@ -142,7 +150,7 @@ class Executor:
             finally:
                 attempt.leave_action()
             returned = True
-            return self._done(attempt, self._encode(attempt, value))
+            return value if attempt.is_message else self._done(attempt, self._encode(attempt, value))
         except BaseException as error:
             return self._failed(attempt, error, returned=returned)
         finally:
@@ -197,6 +205,9 @@ class Executor:
         task, attempt.host = attempt.task, self._host
         action = self._app.actions.get(task.action)
         if action is None:
+            if self._app.broker and names.is_actor(task.action):
+                attempt.is_message = True
+                return partial(self._app.broker.process, attempt, self._app.values, self._blobs)
             message = f"App {self._app.name!r} has no action {task.action!r}. Import the module that declares it."
             raise HeadraceError("unresolved_action", message)
         load = partial(attempt.despite_outages, self._blobs.load)
@@ -249,7 +260,7 @@ class Executor:
         task = attempt.task
         if task.role != "call":
             return self._app.values.encode(None)
-        if self._app.middleware:
+        if self.shows_results:
             last_result.set(value)
         if attempt.batch:
             attempt.batch.take(value, partial(self._encode_result, attempt), partial(self._report_of, attempt))

@@ -43,6 +43,9 @@ class PoolPlan:
 class SlotPool(ABC):
     """One thread at a time claims: the one that set `claiming`."""
 
+    patience = _IDLE_SECONDS
+    """The seconds that a claim waits for tasks."""
+
     def __init__(self, claims: Claims, plan: PoolPlan, subqueues: list[str], group: SuspectGroup | None) -> None:
         """With a `group`, it serves the suspects of those subqueues and nothing else."""
         self.claims = claims
@@ -136,7 +139,7 @@ class SlotPool(ABC):
                 self._reconcile()
             if intents.confirmed and claims.open and (confirmed := intents.take(limit)):
                 return confirmed
-            timeout = 0 if intents.confirmed or self.group else _IDLE_SECONDS
+            timeout = 0 if intents.confirmed or self.group else self.patience
             found = self._claimer.claim(limit, timeout) if claims.open else []
         except HeadraceError as error:
             if not is_outage(error):
@@ -201,13 +204,17 @@ class SlotPool(ABC):
                 self._refuse(Attempt(Task(id, names.task_run(id), "", "", b"", "")), error)
                 continue
             # Another pool's task may be on its way from the store right now, so each pool looks only at its own.
-            if task.action in self.plan.actions and suspects.is_suspect(task.losses) == bool(self.group):
+            if self._serves(task):
                 if task.marked:  # It may have run, and a failover lost its report. The scheduler goes by its mark.
                     claims.store.report_lost(claims.member, [addressed(Lost(task.run, task.id))])
                 else:
                     claims.attempts.add(stray := Attempt(task))
                     claims.hand_back([stray])
         self._checked_at = time.monotonic()
+
+    def _serves(self, task: Task) -> bool:
+        is_own = names.served_as(task.action) in self.plan.actions
+        return is_own and suspects.is_suspect(task.losses) == bool(self.group)
 
     def _refuse(self, attempt: Attempt, error: Unreadable) -> None:
         claims, task = self.claims, attempt.task

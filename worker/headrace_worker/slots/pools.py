@@ -39,6 +39,7 @@ class Pools:
         self._events = events
         self._actions = {action.name: action for action in executor.actions}
         self._every_queue = EVERY_QUEUE in settings.queues
+        self._chosen_queues = bool(settings.queues)
         self._is_spare = bool(claims.status and claims.status.is_spare)
         self._group = SuspectGroup(claims) if self._is_spare else None
         self._look_at = 0.0
@@ -82,11 +83,16 @@ class Pools:
             if action.concurrency:
                 name, slots = f"queue:{action.name}", action.concurrency
             served[name, slots, is_async].add(action.name)
+        if self._host.has_actors:
+            served["threads", settings.threads, False].add(names.ACTORS)
         return [PoolPlan(name, slots, frozenset(actions), awaits) for (name, slots, awaits), actions in served.items()]
 
     def _subqueues(self, plan: PoolPlan, queues: Collection[str] | None) -> list[str]:
-        actions = (self._actions[name] for name in sorted(plan.actions))
-        return [subqueue for action in actions for subqueue in self._executor.subqueues_of(action, queues)]
+        actions = (self._actions[name] for name in sorted(plan.actions - {names.ACTORS}))
+        subqueues = [subqueue for action in actions for subqueue in self._executor.subqueues_of(action, queues)]
+        if names.ACTORS in plan.actions:  # As in Dramatiq, a worker serves all the actors' queues unless it is told.
+            subqueues += self._executor.subqueues_of_actors(queues if self._chosen_queues else None)
+        return subqueues
 
     def _open(self, plan: PoolPlan, subqueues: list[str]) -> SlotPool:
         shared = self._claims, plan, subqueues, self._group, self._executor

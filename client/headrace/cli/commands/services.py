@@ -106,8 +106,10 @@ def worker(
       headrace worker -A app.py --url redis://localhost:6379
       headrace worker -A app.py --processes 2 --threads 8 --queue gpu
     """
+    from headrace_worker.actors.forks import Forks
     from headrace_worker.service import Worker, WorkerSettings
 
+    forks = Forks()
     settings = WorkerSettings(
         threads,
         queue or (),
@@ -119,6 +121,7 @@ def worker(
 
     def make(app: App, store: Store, member: str, _: CurrentRun) -> Worker:
         app.destinations.use_store(store)
+        app.on_worker_start(partial(forks.start, app))
         return Worker(app, store, settings, member)
 
     _supervise("worker", make, app, url, processes, allow_volatile, health_file, log_level)

@@ -43,10 +43,18 @@ def _app_in(module: ModuleType, target: str, attribute: str) -> App:
         return apps[attribute]
     if not attribute and len(set(apps.values())) == 1:
         return next(iter(apps.values()))
+    if not apps and not attribute and (made := _app_of_broker()):
+        return made
     if not apps:
         raise _refusal(f'{target} has no app. Make one at its top level: app = headrace.App("name")')
     problem = f"no app called {attribute!r}" if attribute else "several apps"
     raise _refusal(f"{target} has {problem}. Use {' or '.join(f'-A {target}:{name}' for name in apps)}")
+
+
+def _app_of_broker() -> App | None:
+    """A module of Dramatiq actors needn't name its app: it is enough that it has set a broker."""
+    broker = getattr(sys.modules.get("dramatiq.broker"), "global_broker", None)
+    return app if isinstance(app := getattr(broker, "app", None), App) else None
 
 
 def _load(target: str, is_file: bool) -> ModuleType:

@@ -60,6 +60,8 @@ class AppSettings:
         if not isinstance(middleware, Iterable):
             raise checks.invalid("middleware", middleware, "a list of Dramatiq middleware")
         self.middleware = tuple(middleware)
+        self.broker: Any = None
+        """Its `headrace.dramatiq.Broker`, if it has one."""
         self.retention = checks.seconds("retention", retention)
         self.blobs = blobs
         self.cache_bytes = checks.count("cache_bytes", cache_bytes)

@@ -31,6 +31,7 @@ class CallKind(Kind[Call, CallRecord]):
         messages.BatchDone: batch_runs.done,
         messages.Returned: attempts.returned,
         messages.Checked: attempts.checked,
+        messages.Requeued: attempts.requeued,
         messages.Lost: batch_runs.lost,
         messages.Granted: permits.granted,
         messages.InLine: permits.in_line,
@@ -40,6 +41,7 @@ class CallKind(Kind[Call, CallRecord]):
         messages.Failed: permits.task_ended,
         messages.Returned: permits.task_ended,
         messages.Checked: permits.task_ended,
+        messages.Requeued: permits.task_ended,
         messages.Lost: permits.task_ended,
         messages.Settle: attempts.settled_by_person,
     }

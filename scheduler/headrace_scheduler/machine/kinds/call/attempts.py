@@ -9,7 +9,7 @@ from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, involves, is_unknown, matches
 from headrace_core.flow.timing import USUAL_RETRY, retry_wait
 from headrace_core.identity import owner
-from headrace_core.messages import FINISHED, AboutTask, Checked, Done, Emitted, Failed, Lost, Settle, Started
+from headrace_core.messages import FINISHED, AboutTask, Checked, Done, Emitted, Failed, Lost, Requeued, Settle, Started
 from headrace_core.records import SETTLED_NOTE, CallRecord, Reason
 from headrace_core.values import blobs_in
 from headrace_scheduler.machine import files, incidents, streams, undo
@@ -100,6 +100,20 @@ def returned(run: Run, cell: CallCell, event: AboutTask, step: Step) -> None:
 def checked(run: Run, cell: CallCell, event: Checked, step: Step) -> None:
     cell.record.verdict = event.verdict
     returned(run, cell, event, step)
+
+
+def requeued(run: Run, cell: CallCell, event: Requeued, step: Step) -> None:
+    record = cell.record
+    del run.expecting[event.task]
+    record.task, record.message = b"", event.message
+    if cell.scope.closed:
+        return settle(run, cell, "cancelled", step)
+    if event.failure:
+        record.failure = replace(event.failure, node=run.node_id(cell))
+        incidents.note(run, cell, record.failure, step, final=False)
+        for observer in step.observers:
+            observer.retrying(run, cell)
+    return run.update(cell, "waiting", Reason.TIMER, step.now + event.delay)
 
 
 def lost(run: Run, cell: CallCell, event: Lost, step: Step) -> None:

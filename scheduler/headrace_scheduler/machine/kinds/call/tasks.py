@@ -35,6 +35,7 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
         fingerprint, record.losses = batch.fingerprint, max(record.losses, batch.losses)
     task = new_task(run, cell, arguments, step)
     task.batch = batch is not None
+    task.queue, task.message = op.queue, record.message or run.origin.actor_message
     task.fingerprint, task.files, task.trace = fingerprint, given, run.origin.trace
     task.timeout, task.marked = op.timeout, op.tier == "irreversible"
     if record.idempotency_key or record.generation or not plain:

@@ -1,0 +1,123 @@
+"""The Dramatiq broker. Each message is a run of one node, under its actor's name."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from inspect import isfunction
+from itertools import islice
+from typing import Any
+
+import dramatiq
+from dramatiq import Actor, Message, MessageProxy, Middleware
+from dramatiq.common import q_name
+
+from headrace.app import App
+from headrace.app_client import Destination, refuse_in_body
+from headrace.bulk import UNFINISHED, steer_runs
+from headrace.dramatiq.calls import callable_in_flows, priority_of
+from headrace.dramatiq.consumer import Consumer, IdleConsumer
+from headrace.dramatiq.sending import MessageSender
+from headrace.starts.run_ids import fresh_id
+from headrace.store.connection import Connection
+from headrace.store.reader import PAGE
+from headrace_core import names
+from headrace_core.flow import checks
+from headrace_core.records import HALT
+from headrace_worker.actors.broker import WorkerBroker
+
+
+class Broker(WorkerBroker):
+    def __init__(self, app: App, url: str | None = None, *, middleware: Sequence[Middleware] | None = None) -> None:
+        """
+        Args:
+            app: The app whose workers run the actors, and whose dashboard shows their messages.
+            url: The store. By default it is the one that `app.client` uses.
+            middleware: In place of Dramatiq's default list.
+        """
+        if not isinstance(app, App):
+            raise checks.invalid("app", app, 'an App, as in Broker(headrace.App("shop"))')
+        self.app = app
+        self._at_url = Destination(app, partial(app.connect, url)) if url else None
+        self._url = url
+        self._sender: MessageSender | None = None
+        self._sent_to: set[str] = set()
+        super().__init__(app.middleware, middleware)
+        app.broker = self
+        app.configured_url = app.configured_url or url
+
+    def declare_actor(self, actor: Actor[..., Any]) -> None:
+        if isfunction(actor.fn):
+            actor.fn = callable_in_flows(self.app, actor)
+        super().declare_actor(actor)
+
+    def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
+        refuse_in_body("send", "Call the actor instead, as you would an action.")
+        return super().enqueue(message, delay=delay)
+
+    def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 5000) -> dramatiq.Consumer:
+        if queue_name != q_name(queue_name):
+            return IdleConsumer(timeout / 1000)
+        return Consumer(self._connection, queue_name, prefetch, timeout / 1000)
+
+    def join(self, queue_name: str, *, interval: int = 100, timeout: int | None = None) -> None:
+        """Wait until the queue has no message that is waiting, delayed or running.
+
+        `timeout` is in milliseconds. `interval` is accepted as on Dramatiq's Redis broker, but nothing polls here.
+        """
+        connection, empty_looks = self._connection, 0
+        deadline = connection.clock() + timeout / 1000 if timeout else None
+        while empty_looks < 2:  # One look can miss a message that moves between two indexes.
+            if (run := next(self._unfinished(queue_name), None)) is None:
+                empty_looks += 1
+                continue
+            if deadline is not None and connection.clock() >= deadline:
+                raise dramatiq.QueueJoinTimeout(queue_name)
+            empty_looks, promise = 0, connection.listener.promise(run)
+            connection.reread(promise)
+            connection.wait(promise, None if deadline is None else deadline - connection.clock())
+
+    def flush(self, queue_name: str) -> None:
+        """Cancel the queue's messages, delayed ones too."""
+        for _ in range(2):
+            steer_runs(self._connection, "cancel", list(self._unfinished(queue_name)))
+
+    def flush_all(self) -> None:
+        for queue_name in list(self.queues):
+            self.flush(queue_name)
+
+    def close(self) -> None:
+        """The next use connects again."""
+        if at_url := self._at_url:
+            self._at_url = Destination(self.app, partial(self.app.connect, self._url))
+            at_url.close()
+
+    @property
+    def _destination(self) -> Destination:
+        return self._at_url or self.app.destinations.current()
+
+    @property
+    def _connection(self) -> Connection:
+        return self._destination.client().connection
+
+    def _new_run_id(self, actor_name: str) -> str:
+        return fresh_id(priority_of(self.actors.get(actor_name)) > 0)
+
+    def _send(self, message: Message[Any]) -> None:
+        destination, sender = self._destination, self._sender
+        connection = destination.client().connection
+        if sender is None or sender.connection is not connection:
+            sender = self._sender = MessageSender(connection, simulated=destination.simulated)
+        self._sent_to.add(message.actor_name)
+        sender.send(message, self.actors.get(message.actor_name))
+
+    def _unfinished(self, queue_name: str) -> Iterator[str]:
+        """The runs of a queue's messages. Its own actors are read first, but any actor's message may name it."""
+        connection, queue = self._connection, q_name(queue_name)
+        own = {name for name, actor in list(self.actors.items()) if actor.queue_name == queue}
+        started = (flow for flow in connection.runs.flows() if not self.app.find(flow))
+        for flows in (own, {*started, *self.actors, *self._sent_to} - own):
+            runs = (run for _, run in connection.runs.newest(list(flows), UNFINISHED, None)) if flows else iter(())
+            while page := list(islice(runs, PAGE)):
+                halts = connection.patiently(connection.store.read, [*map(names.run_record, page)], HALT)
+                for origin, halt in zip(connection.runs.origins(page), halts, strict=True):
+                    if origin and origin.actor_message and origin.queue == queue and not halt:
+                        yield origin.run

@@ -1,0 +1,67 @@
+"""An actor's arguments and priority in Headrace's terms, and the call of an actor in a flow's body."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, wraps
+from inspect import Parameter
+from typing import Any
+
+from dramatiq import Actor
+
+from headrace_core import names
+from headrace_core.flow.body.builder import current_builder
+from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.graph import Call
+from headrace_core.flow.signature import Signature
+from headrace_core.lazy_annotations import signature_of
+from headrace_core.plan.model.drafts import MAX_PRIORITY
+from headrace_core.values.wire import POSITIONAL
+
+
+def priority_of(actor: Actor[..., Any] | None) -> int:
+    """In Dramatiq the lowest number runs first."""
+    return int(max(-MAX_PRIORITY, min(-actor.priority, MAX_PRIORITY))) if actor and actor.priority else 0
+
+
+def by_name(actor: Actor[..., Any] | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Secrets are masked by name, so positional arguments need theirs too. They come first, in order."""
+    known, named = _positional_names(actor) if actor else (), {}
+    for at, value in enumerate(args):
+        named[known[at] if at < len(known) and known[at] not in kwargs else f"args[{at}]"] = value
+    return {**named, **kwargs}
+
+
+def callable_in_flows(app: Registry, actor: Actor[..., Any]) -> Callable[..., Any]:
+    """The actor's function, except that in a flow's body it records a node."""
+    fn = actor.fn
+
+    @wraps(fn)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (builder := current_builder.get()) is None:
+            return fn(*args, **kwargs)
+        name = actor.actor_name
+        app.check_building(builder, name)
+        arguments = {**by_name(actor, args, dict(sorted(kwargs.items()))), POSITIONAL: len(args)}
+        given = builder.arguments(_Unchecked(name, lambda: None, app.values), arguments)
+        op = Call(names.ACTORS + name, queue=actor.queue_name)
+        return builder.step(builder.new_id(name), op, given, priority=priority_of(actor) or None)
+
+    return call
+
+
+class _Unchecked(Signature):
+    """Dramatiq doesn't hold an actor to its annotations."""
+
+    def check(self, arguments: Mapping[str, Any]) -> None:
+        pass
+
+    def checkable(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {}
+
+
+@lru_cache(4096)
+def _positional_names(actor: Actor[..., Any]) -> tuple[str, ...]:
+    try:
+        parameters = signature_of(getattr(actor.fn, "perform", actor.fn)).parameters.values()
+    except (TypeError, ValueError):  # a builtin
+        return ()
+    return tuple(each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD)

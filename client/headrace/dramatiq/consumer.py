@@ -1,0 +1,141 @@
+"""Feeds Dramatiq's own `Worker`. Each consumer is a member of the fleet, with a lease on the messages that it has."""
+
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+import dramatiq
+from dramatiq import MessageProxy
+
+from headrace.store.connection import Connection
+from headrace_broker import fleet
+from headrace_broker.blobs import Blobs
+from headrace_core import names, suspects
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.failures import failure_of
+from headrace_core.messages import Failed, Task
+from headrace_core.records import Pool
+from headrace_worker.actors.delivery import Delivery
+from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.slots.pool import PoolPlan, SlotPool
+from headrace_worker.tasks.claims import Claims
+from headrace_worker.tasks.deques import pop_all
+
+_LONGEST_WAIT_SECONDS = 1.0
+
+
+class IdleConsumer(dramatiq.Consumer):
+    """For a delay queue, which is always empty: the scheduler keeps delayed messages."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = min(seconds, _LONGEST_WAIT_SECONDS)
+
+    def __next__(self) -> None:
+        time.sleep(self._seconds)
+
+
+class _Prefetched(SlotPool):
+    """Its slots are the messages that Dramatiq may hold at once."""
+
+    def start(self) -> None:
+        pass
+
+    def replace_slot(self, stuck: Attempt) -> None:
+        pass
+
+    def next(self) -> Attempt | None:
+        claims = self.claims
+        claims.outbox.flush()
+        if not self.prefetched:
+            self.tick(time.monotonic())
+            with self._changed:
+                has_room = self._changed.wait_for(lambda: len(claims.attempts) < self.slots, self.patience)
+            if has_room and claims.open:
+                self._claim(self.slots - len(claims.attempts))
+            elif has_room:
+                time.sleep(claims.outbox.backoff.pause)
+        return self.prefetched.popleft() if self.prefetched else None
+
+    def made_room(self) -> None:
+        with self._changed:
+            self._changed.notify()
+
+    def _select(self, attempts: list[Attempt]) -> list[Attempt]:
+        return attempts
+
+    def _serves(self, task: Task) -> bool:
+        return True
+
+
+class Consumer(dramatiq.Consumer):
+    def __init__(self, connection: Connection, queue: str, prefetch: int, seconds: float) -> None:
+        store, member = connection.store, fleet.new_member("worker")
+        subqueue = names.subqueue(queue, names.ACTORS, "sealed")
+        plan = PoolPlan("dramatiq", prefetch, frozenset([names.ACTORS]), is_async=False)
+        advert = fleet.advertise("worker", subqueues=(subqueue,), pools=(Pool(plan.name, prefetch, (names.ACTORS,)),))
+        self._codec = connection.codec
+        self._blobs = Blobs(store, connection.app and connection.app.blobs, settling=True)
+        self._claims = Claims(store, self._blobs, member, None, lambda: None)
+        self._pool = _Prefetched(self._claims, plan, [subqueue, suspects.subqueue(subqueue)], None)
+        self._pool.patience = min(seconds, _LONGEST_WAIT_SECONDS)
+        self._closed = False
+        self._leaving = threading.Lock()
+        self._resources = ExitStack()
+        self._resources.callback(self._pool.close)
+        try:
+            self._resources.enter_context(fleet.Lease(store, member, advert))
+        except HeadraceError as error:
+            raise dramatiq.ConnectionFailed(error) if is_outage(error) else error from None
+
+    @property
+    def outstanding_message_count(self) -> int:
+        return len(self._claims.attempts)
+
+    def __next__(self) -> MessageProxy | None:
+        if (attempt := self._pool.next()) is None:
+            return None
+        attempt.began = time.monotonic()
+        try:
+            return _Claimed(attempt, self)
+        except Exception as error:
+            self._claims.settle(attempt, Failed(attempt.task.run, attempt.task.id, failure_of(error)))
+            return None
+
+    def ack(self, message: MessageProxy) -> None:
+        """After a pause Dramatiq has a new consumer, so a message goes back through the one that claimed it."""
+        if isinstance(message, _Claimed) and not message.attempt.ended:
+            message.consumer._claims.settle(message.attempt, message.report())
+            message.consumer._send_reports()
+
+    def nack(self, message: MessageProxy) -> None:
+        if isinstance(message, _Claimed):
+            message.fail()
+            self.ack(message)
+
+    def requeue(self, messages: Iterable[MessageProxy]) -> None:
+        for message in messages:
+            if isinstance(message, _Claimed) and not message.attempt.ended:
+                message.consumer._claims.hand_back([message.attempt])
+                message.consumer._send_reports()
+
+    def close(self) -> None:
+        """The lease lasts until the last message is settled, since Dramatiq may still be processing some."""
+        self._closed = self._claims.draining = True
+        self._claims.hand_back(pop_all(self._pool.prefetched))
+        self._pool.tick(time.monotonic())
+        self._send_reports()
+
+    def _send_reports(self) -> None:
+        self._claims.outbox.flush()
+        self._pool.made_room()
+        # In an outage the reports may never leave. The end of the lease then brings their messages back.
+        if self._closed and (not self._claims.attempts or self._claims.outbox.backoff.pause):
+            with self._leaving:
+                self._resources.close()
+
+
+class _Claimed(Delivery):
+    def __init__(self, attempt: Attempt, consumer: Consumer) -> None:
+        super().__init__(attempt, consumer._codec, consumer._blobs)
+        self.consumer = consumer

@@ -1,0 +1,81 @@
+"""Storing a message as a run. Nobody waits for its outcome, so this leaves out a start's promise and listener."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+from dramatiq import Actor, Message
+from dramatiq.common import q_name
+from dramatiq.worker import WorkerThread
+
+from headrace.dramatiq.calls import by_name, priority_of
+from headrace.starts.admission import Admission
+from headrace.starts.in_action import current_attempt
+from headrace.starts.sender import STREAK_MICROS
+from headrace.store.connection import Connection
+from headrace_broker.intake import creation
+from headrace_core import names
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.flow import checks
+from headrace_core.flow.body.planned import Planned
+from headrace_core.flow.declarations.options import simple_name
+from headrace_core.messages import Submission
+from headrace_core.values import blobs_in
+from headrace_worker.actors.broker import seconds_until_due
+from headrace_worker.actors.delivery import RUN_ID
+
+
+class MessageSender:
+    def __init__(self, connection: Connection, *, simulated: bool) -> None:
+        self.connection = connection
+        self._simulated = simulated
+        self._admission = Admission(connection)
+        self._order = self._streak = 0
+
+    def send(self, message: Message[Any], actor: Actor[..., Any] | None) -> None:
+        connection = self.connection
+        flow, queue = _checked_names(message.actor_name, message.queue_name)
+        # Dramatiq only logs an error in a hook, so a pipeline whose next message was refused would end there.
+        attempt = current_attempt()
+        patiently: Callable[..., Any] = attempt.despite_outages if attempt else connection.patiently
+        if not attempt and not isinstance(threading.current_thread(), WorkerThread):
+            self._admission.check()
+        keep = partial(patiently, connection.blobs.keep)
+        data = keep(connection.codec.encode(message.encode()))
+        arguments = self._for_show(by_name(actor, message.args, message.kwargs), keep)
+        run = Submission(message.options[RUN_ID], os.urandom(16), flow, arguments, queue=queue, actor_message=data)
+        run.priority = priority_of(actor)
+        if delay := seconds_until_due(message):
+            due = min(message.options["eta"] / 1000, checks.MAX_SECONDS)
+            run.delay, run.at = (delay, 0) if self._simulated else (0, due)
+        order = max(int(connection.store_time() * 1e6), self._order + 1)
+        run.streak = self._streak = self._streak + 1 if order - self._order < STREAK_MICROS else 0
+        run.order = self._order = order
+        blobs = {digest for digest, _ in blobs_in(data + arguments)}
+        patiently(connection.store.create, [creation(run)], {names.run_record(run.run): blobs} if blobs else None)
+        connection.wrote()
+
+    def _for_show(self, arguments: dict[str, Any], keep: Callable[[bytes], bytes]) -> bytes:
+        """Dramatiq's encoder may take values that Headrace's doesn't. Those show as the names of their types."""
+        codec = self.connection.codec
+        try:
+            return codec.arguments(arguments, Planned, keep)[0][0]
+        except HeadraceError as error:
+            if is_outage(error):
+                raise
+        plain = (str, int, float, bool, type(None))
+        shown = {
+            str(name): value if type(value) in plain else f"<{type(value).__name__}>"
+            for name, value in arguments.items()
+        }
+        try:
+            return codec.encode(shown)
+        except HeadraceError:
+            return codec.encode({})
+
+
+@lru_cache(4096)
+def _checked_names(actor: str, queue: str) -> tuple[str, str]:
+    return checks.label("actor_name", actor), simple_name("queue_name", q_name(queue))

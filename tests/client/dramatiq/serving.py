@@ -1,0 +1,14 @@
+import threading
+from contextlib import contextmanager
+
+
+@contextmanager
+def in_thread(service):
+    thread = threading.Thread(target=service.run, daemon=True)
+    thread.start()
+    assert service.ready.wait(20)
+    try:
+        yield service
+    finally:
+        service.stop()
+        thread.join(20)

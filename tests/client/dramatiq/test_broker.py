@@ -1,0 +1,212 @@
+import asyncio
+import threading
+import time
+from contextlib import closing
+
+import dramatiq
+import pytest
+from dramatiq.middleware import AsyncIO, CurrentMessage, GroupCallbacks, Shutdown, TimeLimit
+from dramatiq.rate_limits.backends import StubBackend as Barriers
+from dramatiq.results import Results
+from dramatiq.results.backends import StubBackend
+
+import headrace as hr
+from headrace.dramatiq import Broker
+from headrace.testing import Engine
+from headrace_broker.opening import open_store
+from headrace_scheduler.service import Scheduler
+from tests.client.dramatiq.serving import in_thread
+from tests.support.waiting import eventually
+
+WAIT = 20_000
+
+
+def run_of(client, message):
+    return client.get(message.options["headrace_run_id"])
+
+
+def test_pipelines_groups_callbacks_and_async_actors(broker, serve):
+    for each in (Results(backend=StubBackend()), GroupCallbacks(Barriers()), AsyncIO()):
+        broker.add_middleware(each)
+    heard = []
+
+    @dramatiq.actor(store_results=True, queue_name="sums")
+    async def add(a, b):
+        await asyncio.sleep(0)
+        return a + b
+
+    @dramatiq.actor
+    def hear(*what):
+        heard.append(what[-1])
+
+    client = serve()
+    assert (add.message(1, 2) | add.message(4)).run().get_result(block=True, timeout=WAIT) == 7
+    group = dramatiq.group([add.message(n, n) for n in range(3)])
+    group.add_completion_callback(hear.message("all"))
+    assert list(group.run().get_results(block=True, timeout=WAIT)) == [0, 2, 4]
+    large = add.send_with_options(args=("é" * 100_000, "!"), on_success=hear)
+    broker.join("sums", timeout=WAIT)
+    broker.join("default", timeout=WAIT)
+    assert sorted(heard) == ["all", "é" * 100_000 + "!"]
+    assert (run_of(client, large).status().flow, run_of(client, large).status().state) == ("add", "succeeded")
+
+
+def test_retries_stay_in_one_run_and_a_dead_letter_can_be_retried(broker, serve):
+    broker.add_middleware(CurrentMessage())
+    seen = []
+
+    @dramatiq.actor(max_retries=2, min_backoff=1, max_backoff=2)
+    def flaky(password):
+        message = CurrentMessage.get_current_message()
+        seen.append((message.queue_name, message.args, message.options.get("retries", 0), "eta" in message.options))
+        if len(seen) < 4:
+            raise ValueError("not yet")
+        return "done"
+
+    client = serve()
+    run = run_of(client, flaky.send("hunter2-hunter2"))
+    broker.join("default", timeout=WAIT)
+    assert (run.status().failure.type, run.nodes()[0].attempts) == ("ValueError", 3)
+    assert run.arguments() == {"password": "hunter2-hunter2"}
+    run.retry()
+    assert run.result(20) == "done"
+    assert seen == [("default", ("hunter2-hunter2",), retries, False) for retries in (0, 1, 2, 0)]
+
+
+def test_a_message_that_cannot_run_is_a_dead_letter(broker, serve):
+    next(each for each in broker.middleware if isinstance(each, TimeLimit)).manager.interval = 0.01
+
+    @dramatiq.actor(time_limit=20, max_retries=0)
+    def slow():
+        for _ in range(2000):
+            time.sleep(0.01)
+
+    client = serve()
+    messages = [broker.enqueue(dramatiq.Message("default", "missing", (), {}, {})), slow.send()]
+    broker.join("default", timeout=WAIT)
+    assert [run_of(client, each).status().failure.type for each in messages] == ["ActorNotFound", "TimeLimitExceeded"]
+
+
+def test_a_flow_calls_actors(app, broker, serve, caplog):
+    tries = []
+
+    @dramatiq.actor(min_backoff=1, queue_name="sums")
+    def add(a: int, /, *more, scale=1):
+        tries.append(a)
+        if len(tries) == 1:
+            raise ValueError
+        return (a + sum(more)) * scale
+
+    @app.flow
+    def total(n: int) -> int:
+        return add(add(n, 1, 2), scale=10)
+
+    @app.flow
+    def sending() -> None:
+        add.send(1)
+
+    client = serve()
+    assert client.execute(total, 4) == 70
+    assert add(1, 2) == 3
+    assert "discarded" not in caplog.text
+    with pytest.raises(hr.RunFailed, match="Call the actor instead"):
+        client.execute(sending)
+
+
+def test_priorities_delays_join_and_flush(app, broker, redis_url):
+    order = []
+    low = dramatiq.actor(lambda: order.append("low"), actor_name="low", priority=10)
+    high = dramatiq.actor(lambda: order.append("high"), actor_name="high", priority=-1)
+    sent = [low.send(), high.send(), high.send_with_options(delay=3_600_000)]
+    broker.enqueue(low.message().copy(queue_name="other"), delay=3_600_000)
+    # This scheduler's app has no broker, and so knows of no actor.
+    with closing(open_store(redis_url, app.name)) as store, in_thread(Scheduler(hr.App(app.name), store)):
+        eventually(lambda: sum(depth for depth, _ in store.subqueues().values()) == 2)
+    with app.serve(redis_url, threads=1) as client:
+        eventually(lambda: order == ["high", "low"])
+        with pytest.raises(dramatiq.QueueJoinTimeout):
+            broker.join("default", timeout=50)
+        broker.flush("default")
+        broker.join("default", timeout=WAIT)
+        assert run_of(client, sent[2]).status().state == "cancelled"
+        with pytest.raises(dramatiq.QueueJoinTimeout):
+            broker.join("other", timeout=50)
+
+
+def test_a_stopping_worker_notifies_actors_and_their_messages_come_back(app, broker, redis_url):
+    began, endings = threading.Event(), []
+
+    @dramatiq.actor(notify_shutdown=True, min_backoff=1)
+    def patient():
+        try:
+            began.set()
+            while not endings:
+                time.sleep(0.005)
+        except Shutdown:
+            endings.append("told")
+            raise
+        endings.append("finished")
+
+    with app.serve(redis_url):
+        patient.send()
+        assert began.wait(20)
+    with app.serve(redis_url):
+        broker.join("default", timeout=WAIT)
+    assert endings == ["told", "finished"]
+
+
+def test_a_consumer_that_closes_keeps_what_is_being_processed_and_returns_the_rest(app, broker, redis_url):
+    actor = dramatiq.actor(lambda n: None, actor_name="nothing")
+    with closing(open_store(redis_url, app.name)) as store, in_thread(Scheduler(app, store)):
+        first, second = broker.consume("default", prefetch=2), broker.consume("default", prefetch=2)
+        actor.send(1), actor.send(2)
+        kept, returned = (next(filter(None, first)) for _ in range(2))
+        first.close()
+        first.requeue([returned])
+        again = next(filter(None, second))
+        assert again.args == returned.args
+        second.ack(kept), second.ack(again), second.close()
+        broker.join("default", timeout=WAIT)
+        assert [member.id[:9] for member in store.members()] == ["scheduler"]
+
+
+def test_the_test_engine_runs_actors_on_its_own_clock(app):
+    broker, got = Broker(app), []
+    actor = dramatiq.actor(lambda n: got.append(n), actor_name="note", broker=broker, queue_name="notes")
+    with Engine(app):
+        actor.send_with_options(args=(2,), delay=3_600_000)
+        actor.send(1)
+        assert got == [1]
+        broker.join("notes")
+    assert got == [1, 2]
+
+
+def test_a_broker_needs_an_app():
+    with pytest.raises(hr.HeadraceError, match="an App"):
+        Broker("redis://127.0.0.1:1")
+
+
+@pytest.mark.parametrize("name", ["plain", "awaiting"])
+def test_middleware_sees_an_actions_queue_and_masked_arguments(app, broker, redis_url, name):
+    seen = []
+
+    class Spy(dramatiq.Middleware):
+        def before_process_message(self, broker, message):
+            seen.append((broker, message.queue_name, message.actor_name, message.asdict()["kwargs"]))
+
+    @app.action(queue="reports")
+    def plain(n: int, text: str) -> None:
+        raise ValueError
+
+    @app.action(queue="reports")
+    async def awaiting(n: int, text: str) -> None:
+        raise ValueError
+
+    @app.flow
+    def report(password: str) -> None:
+        return app.actions[name](1, f"with {password}")
+
+    broker.add_middleware(Spy())
+    with app.serve(redis_url) as client, pytest.raises(hr.RunFailed, match="ValueError"):
+        client.execute(report, "hunter2-hunter2")
+    assert seen == [(broker, "reports", name, {"n": 1, "text": "with ***"})]

@@ -1,0 +1,54 @@
+import json
+import socket
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx
+from dramatiq import Message
+
+import headrace as hr
+from headrace.dramatiq import Broker
+from tests.support.fleet import Fleet
+from tests.support.waiting import eventually
+
+
+def test_a_dead_workers_message_comes_back_and_the_usual_tools_see_actors_and_actions(app_name, redis_url, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    env = {
+        "APP_NAME": app_name,
+        "dramatiq_prom_host": "127.0.0.1",
+        "dramatiq_prom_port": str(port),
+        "dramatiq_prom_db": str(tmp_path / "metrics"),
+    }
+
+    def has_metrics(*lines):
+        with suppress(httpx.TransportError):
+            return set(lines) <= set(httpx.get(f"http://127.0.0.1:{port}", trust_env=False).text.splitlines())
+
+    with (
+        Fleet(Path(__file__).with_name("observed_app.py"), redis_url, tmp_path, app_name) as fleet,
+        closing(Broker(hr.App(app_name), redis_url)) as broker,
+        hr.connect(redis_url, app=app_name) as client,
+    ):
+        fleet.scheduler(env=env, wait=False)
+        fleet.worker(env=env, wait=False)
+        for actor in ("dies_once", "failing_actor"):
+            broker.enqueue(Message("mail", actor, (), {}, {}))
+            broker.join("mail", timeout=60_000)
+        client.start("failing_action")
+        eventually(
+            lambda: has_metrics(
+                'dramatiq_messages_total{actor_name="dies_once",queue_name="mail"} 1.0',
+                'dramatiq_message_errors_total{actor_name="failing_actor",queue_name="mail"} 1.0',
+                'dramatiq_message_errors_total{actor_name="failing_action",queue_name="default"} 1.0',
+            )
+        )
+        expected = [
+            ["sentry", "failing_actor", "KeyError"],
+            ["sentry", "failing_action", "ValueError"],
+            ["span", "failing_actor", "CONSUMER"],
+            ["span", "failing_action", "CONSUMER"],
+        ]
+        seen = tmp_path / "seen.jsonl"
+        eventually(lambda: all(json.dumps(each) in seen.read_text() for each in expected))

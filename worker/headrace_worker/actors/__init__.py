@@ -1,0 +1,1 @@
+"""Dramatiq in a worker: its broker, its messages and its middleware."""

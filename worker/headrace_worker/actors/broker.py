@@ -1,0 +1,128 @@
+"""The half of `headrace.dramatiq.Broker` that a worker needs. An app that has only middleware gets just this half."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any, cast
+
+import dramatiq
+from dramatiq import Actor, Message, MessageProxy, Middleware
+from dramatiq.common import current_millis, dq_name
+from dramatiq.middleware import Pipelines, Retries, default_middleware
+from dramatiq.worker import ConsumerThread, WorkerThread
+
+from headrace_broker.blobs import Blobs
+from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
+from headrace_core.messages import Done, Failed, Requeued
+from headrace_core.values import Codec
+from headrace_worker.actors.delivery import RUN_ID, Delivery
+from headrace_worker.attempts.attempt import Attempt
+
+stand_in: ContextVar[Actor[..., Any] | None] = ContextVar("headrace_stand_in", default=None)
+"""Around an attempt of an action: the actor that middleware finds under the action's name."""
+_is_awaited = ContextVar("headrace_is_awaited", default=False)
+
+
+class WorkerBroker(dramatiq.Broker):
+    def __init__(self, of_app: Sequence[Middleware], middleware: Sequence[Middleware] | None) -> None:
+        """The app's middleware joins the broker's own, and takes the place of any that has the same class."""
+        for each in of_app:
+            if not isinstance(each, Middleware):
+                raise checks.invalid("middleware", each, "instances of dramatiq.Middleware")
+            if isinstance(each, Retries | Pipelines):
+                rule = "without Retries and Pipelines, which are for actors: give them to headrace.dramatiq.Broker"
+                raise checks.invalid("middleware", type(each).__name__, rule)
+        own = [make() for make in default_middleware] if middleware is None else middleware
+        taken = set(map(type, of_app))
+        super().__init__(middleware=[*(each for each in own if type(each) not in taken), *of_app])
+        self._booted_in = 0
+
+    def boot_process(self) -> None:
+        """Once in a process, however many workers it runs, since middleware starts threads here."""
+        if self._booted_in != os.getpid():
+            self._booted_in = os.getpid()
+            self.emit_after("process_boot")
+
+    def declare_queue(self, queue_name: str) -> None:
+        if queue_name not in self.queues:
+            self.emit_before("declare_queue", queue_name)
+            self.queues[queue_name] = None
+            self.emit_after("declare_queue", queue_name)
+            self.delay_queues.add(dq_name(queue_name))
+            self.emit_after("declare_delay_queue", dq_name(queue_name))
+
+    def get_actor(self, actor_name: str) -> Actor[..., Any]:
+        actor = stand_in.get()
+        return actor if actor and actor.actor_name == actor_name else super().get_actor(actor_name)
+
+    def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
+        """A message that is being processed stays in its run, so its retries show as attempts. Others start a run."""
+        delivery = message if isinstance(message, Delivery) and message.may_requeue else None
+        sent = message.copy(options={} if delivery else {RUN_ID: self._new_run_id(message.actor_name)})
+        if delay is not None:
+            sent = sent.copy(queue_name=dq_name(sent.queue_name), options={"eta": current_millis() + delay})
+        self.emit_before("enqueue", sent, delay)
+        if delivery:
+            delivery.requeue(sent.encode(), seconds_until_due(sent))
+        else:
+            self._send(sent)
+        self.emit_after("enqueue", sent, delay)
+        return sent
+
+    def emit_after(self, signal: str, *args: Any, **kwargs: Any) -> None:
+        """This is the only place where Dramatiq shows a broker what an actor returned."""
+        if "result" in kwargs and isinstance(args[0], Delivery):
+            args[0].returned = kwargs["result"]
+        super().emit_after(signal, *args, **kwargs)
+
+    def process(self, attempt: Attempt, codec: Codec, blobs: Blobs) -> Done | Failed | Requeued:
+        """Take a task through Dramatiq's own steps, in the calling thread."""
+        delivery, (consumer, worker) = Delivery(attempt, codec, blobs), self._steps
+        if delivery.is_awaited:
+            _is_awaited.set(True)
+        if delivery.actor_name in self.actors:
+            worker.process_message(delivery)
+        else:
+            consumer.handle_message(delivery)  # which rejects it
+        return delivery.report()
+
+    @cached_property
+    def _steps(self) -> tuple[ConsumerThread, WorkerThread]:
+        """Neither thread is started. Their methods keep no state, so all slots share them."""
+        unqueued: Any = _Unqueued()
+        consumer = ConsumerThread(broker=self, queue_name="", prefetch=0, work_queue=unqueued, worker_timeout=0)
+        consumer.consumer = unqueued
+        consumers = cast(dict[str, ConsumerThread], defaultdict(lambda: consumer))
+        for name in ("dramatiq.worker.WorkerThread", "dramatiq.results.middleware.Results"):
+            logging.getLogger(name).addFilter(_is_true)
+        return consumer, WorkerThread(broker=self, consumers=consumers, work_queue=unqueued, worker_timeout=0)
+
+    def _new_run_id(self, actor_name: str) -> str:
+        message = f"Middleware can't send {actor_name!r} a message, since the app has no headrace.dramatiq.Broker."
+        raise HeadraceError("invalid_declaration", f"{message} Make one, or start a run with a client.")
+
+    def _send(self, message: Message[Any]) -> None:
+        raise NotImplementedError
+
+
+def seconds_until_due(message: Message[Any]) -> float:
+    eta = message.options.get("eta")
+    return min(max(0, eta - current_millis()) / 1000, checks.MAX_SECONDS) if isinstance(eta, int | float) else 0
+
+
+class _Unqueued:
+    """Stands for Dramatiq's consumer and work queue. The slot that has the task sends the report afterwards."""
+
+    def ack(self, message: MessageProxy | None = None) -> None:
+        pass
+
+    nack = task_done = ack
+
+
+def _is_true(record: logging.LogRecord) -> bool:
+    """Dramatiq warns that a result is discarded, which isn't so when a flow gets it."""
+    return not (_is_awaited.get() and "has been discarded" in str(record.msg))

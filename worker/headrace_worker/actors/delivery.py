@@ -1,0 +1,107 @@
+"""A task as a Dramatiq message, and what Dramatiq did with that message as a report."""
+
+from dataclasses import replace
+from functools import partial
+from hashlib import sha256
+from time import monotonic
+from typing import Any
+from uuid import UUID
+
+from dramatiq import Message, MessageProxy
+
+from headrace_broker.blobs import Blobs
+from headrace_core import names
+from headrace_core.errors import Failure, is_outage
+from headrace_core.failures import failure, failure_of
+from headrace_core.messages import Done, Failed, Requeued, Task
+from headrace_core.values import INLINE_BYTES, MISSING, Codec, blobs_in
+from headrace_core.values.wire import POSITIONAL
+from headrace_worker.attempts.attempt import Attempt
+
+RUN_ID = "headrace_run_id"
+"""The option that names the run of a message that was sent. A flow's call of an actor doesn't have it."""
+
+
+class Delivery(MessageProxy):
+    def __init__(self, attempt: Attempt, codec: Codec, blobs: Blobs) -> None:
+        super().__init__(_message_of(attempt, codec, blobs))
+        self.attempt = attempt
+        self.is_awaited = RUN_ID not in self._message.options
+        """Whether a flow needs its result."""
+        self.may_requeue = True
+        self.returned: object = MISSING
+        self._codec = codec
+        self._blobs = blobs
+        self._error: BaseException | None = None
+        self._again: tuple[bytes, float] | None = None
+
+    def stuff_exception(self, exception: BaseException) -> None:
+        self._exception = self._error = exception
+
+    def requeue(self, data: bytes, delay: float) -> None:
+        """The report will carry the message, so that it is acknowledged and enqueued again in one write."""
+        self._again, self.may_requeue = (data, delay), False
+
+    def report(self) -> Done | Failed | Requeued:
+        task, seconds = self.attempt.task, monotonic() - self.attempt.began
+        why, self._error, self.may_requeue = self._failure(), None, False
+        try:
+            if self._again:
+                data, delay = self._again
+                return Requeued(task.run, task.id, self._keep(self._codec.encode(data)), delay, why)
+            if why:
+                return Failed(task.run, task.id, why, seconds)
+            return Done(task.run, task.id, self._result(), seconds)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            return Failed(task.run, task.id, failure_of(error), seconds, returned=True)
+
+    def _failure(self) -> Failure | None:
+        if self._error is not None:
+            return failure_of(self._error)
+        if self.failed or (self.is_awaited and self.returned is MISSING):
+            return skipped(self.attempt.task)
+        return None
+
+    def _result(self) -> bytes:
+        """Unless a flow needs it, it is only for show, and is left out if it is large or can't be stored."""
+        encode, value = self._codec.encode, None if self.returned is MISSING else self.returned
+        if self.is_awaited:
+            return self._keep(encode(value, f"the result of {self.actor_name}"))
+        try:
+            data = encode(value)
+        except Exception:
+            return encode(None)
+        return data if len(data) <= INLINE_BYTES else encode(None)
+
+    def _keep(self, data: bytes) -> bytes:
+        reference = self.attempt.despite_outages(self._blobs.keep, data)
+        self.attempt.blob_refs |= {digest for digest, _ in blobs_in(reference)}
+        return reference
+
+
+def skipped(task: Task) -> Failure:
+    return failure("attempt_skipped", f"The app's middleware skipped or failed {task.action!r}. See the worker's log.")
+
+
+def sent_at(task: Task) -> int:
+    return int(names.task_time(task.id) * 1000)
+
+
+def _message_of(attempt: Attempt, codec: Codec, blobs: Blobs) -> Message[Any]:
+    task, load = attempt.task, partial(attempt.despite_outages, blobs.load)
+    if not task.message:  # The actor gets its arguments through Dramatiq's encoder, as it would from `send`.
+        return Message.decode(_call_of(task, codec.decode(task.arguments, load)).encode())
+    message: Message[Any] = Message.decode(codec.decode(task.message, load))
+    message.options.pop("eta", None)  # The scheduler has kept the delay.
+    return message if message.queue_name == task.queue else replace(message, queue_name=task.queue)
+
+
+def _call_of(task: Task, arguments: dict[str, Any]) -> Message[Any]:
+    count, pairs = arguments.pop(POSITIONAL), list(arguments.items())
+    args = tuple(value for _, value in pairs[:count])
+    id = UUID(bytes=sha256(f"{task.owner} {task.node}".encode()).digest()[:16], version=4)
+    return Message(
+        task.queue, task.action.removeprefix(names.ACTORS), args, dict(pairs[count:]), {}, str(id), sent_at(task)
+    )
