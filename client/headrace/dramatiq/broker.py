@@ -70,7 +70,7 @@ class Broker(WorkerBroker):
                 empty_looks += 1
                 continue
             if deadline is not None and connection.clock() >= deadline:
-                raise dramatiq.QueueJoinTimeout(queue_name)
+                raise dramatiq.QueueJoinTimeout(queue_name)  # type: ignore[no-untyped-call]
             empty_looks, promise = 0, connection.listener.promise(run)
             connection.reread(promise)
             connection.wait(promise, None if deadline is None else deadline - connection.clock())

@@ -75,7 +75,7 @@ class Consumer(dramatiq.Consumer):
         plan = PoolPlan("dramatiq", prefetch, frozenset([names.ACTORS]), is_async=False)
         advert = fleet.advertise("worker", subqueues=(subqueue,), pools=(Pool(plan.name, prefetch, (names.ACTORS,)),))
         self._codec = connection.codec
-        self._blobs = Blobs(store, connection.app and connection.app.blobs, settling=True)
+        self._blobs = Blobs(store, connection.app.blobs if connection.app else None, settling=True)
         self._claims = Claims(store, self._blobs, member, None, lambda: None)
         self._pool = _Prefetched(self._claims, plan, [subqueue, suspects.subqueue(subqueue)], None)
         self._pool.patience = min(seconds, _LONGEST_WAIT_SECONDS)
@@ -86,7 +86,9 @@ class Consumer(dramatiq.Consumer):
         try:
             self._resources.enter_context(fleet.Lease(store, member, advert))
         except HeadraceError as error:
-            raise dramatiq.ConnectionFailed(error) if is_outage(error) else error from None
+            if not is_outage(error):
+                raise
+            raise dramatiq.ConnectionFailed(error) from None  # type: ignore[no-untyped-call]
 
     @property
     def outstanding_message_count(self) -> int:

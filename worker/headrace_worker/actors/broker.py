@@ -40,6 +40,8 @@ class WorkerBroker(dramatiq.Broker):
         taken = set(map(type, of_app))
         super().__init__(middleware=[*(each for each in own if type(each) not in taken), *of_app])
         self._booted_in = 0
+        for name in ("dramatiq.worker.WorkerThread", "dramatiq.results.middleware.Results"):
+            logging.getLogger(name).addFilter(_is_true)
 
     def boot_process(self) -> None:
         """Once in a process, however many workers it runs, since middleware starts threads here."""
@@ -73,6 +75,11 @@ class WorkerBroker(dramatiq.Broker):
         self.emit_after("enqueue", sent, delay)
         return sent
 
+    def emit_before(self, signal: str, *args: Any, **kwargs: Any) -> None:
+        if signal == "process_message":
+            _is_awaited.set(isinstance(args[0], Delivery) and args[0].is_awaited)
+        super().emit_before(signal, *args, **kwargs)
+
     def emit_after(self, signal: str, *args: Any, **kwargs: Any) -> None:
         """This is the only place where Dramatiq shows a broker what an actor returned."""
         if "result" in kwargs and isinstance(args[0], Delivery):
@@ -82,8 +89,6 @@ class WorkerBroker(dramatiq.Broker):
     def process(self, attempt: Attempt, codec: Codec, blobs: Blobs) -> Done | Failed | Requeued:
         """Take a task through Dramatiq's own steps, in the calling thread."""
         delivery, (consumer, worker) = Delivery(attempt, codec, blobs), self._steps
-        if delivery.is_awaited:
-            _is_awaited.set(True)
         if delivery.actor_name in self.actors:
             worker.process_message(delivery)
         else:
@@ -97,8 +102,6 @@ class WorkerBroker(dramatiq.Broker):
         consumer = ConsumerThread(broker=self, queue_name="", prefetch=0, work_queue=unqueued, worker_timeout=0)
         consumer.consumer = unqueued
         consumers = cast(dict[str, ConsumerThread], defaultdict(lambda: consumer))
-        for name in ("dramatiq.worker.WorkerThread", "dramatiq.results.middleware.Results"):
-            logging.getLogger(name).addFilter(_is_true)
         return consumer, WorkerThread(broker=self, consumers=consumers, work_queue=unqueued, worker_timeout=0)
 
     def _new_run_id(self, actor_name: str) -> str:
