@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import glob
 import inspect
+import linecache
 import multiprocessing
 import os
 import pickle
@@ -86,6 +87,44 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_seen(app, engine, reader):
     assert engine.calls(action) == 2
 
 
+async def opened_in_a_thread(name):
+    with await asyncio.to_thread(open, name) as file:
+        return file.read()
+
+
+ASYNC_READERS = {
+    "to_thread": lambda name: asyncio.to_thread(Path(name).read_text),
+    "executor": lambda name: asyncio.get_running_loop().run_in_executor(None, Path(name).read_text),
+    "builtin": opened_in_a_thread,
+    "size": lambda name: asyncio.to_thread(os.path.getsize, name),
+    "program": lambda name: asyncio.to_thread(subprocess.check_output, ["cat", name]),
+}
+
+
+@pytest.mark.parametrize("reader", ASYNC_READERS)
+def test_a_thread_that_runs_none_of_the_users_code_reads_for_its_action(app, engine, reader):
+    read = ASYNC_READERS[reader]
+
+    async def subject(stem):
+        return await read(stem + ".txt")
+
+    action = cached(app, subject)
+    for text in ("old", "newer"):
+        Path("notes.txt").write_text(text)
+        assert [outcome(engine, action, "notes")[1] for _ in range(2)] == ["ran", "hit"]
+
+
+def test_lines_from_linecache_count_and_old_ones_are_not_kept(app, engine):
+    action, file = cached(app, lambda stem, n: linecache.getline(stem + ".txt", n)), Path("lines.txt")
+    file.write_text("a\nb\n")
+    assert [outcome(engine, action, "lines", n)[1] for n in (1, 2, 2)] == ["ran", "ran", "hit"]
+
+    file.write_text("aa\nbb\n")
+    assert outcome(engine, action, "lines", 2) == ("b\n", "ran")
+    linecache.checkcache("lines.txt")
+    assert [outcome(engine, action, "lines", 2) for _ in range(2)] == [("bb\n", "ran"), ("bb\n", "hit")]
+
+
 @dataclasses.dataclass
 class Job:
     source: Path
@@ -104,6 +143,7 @@ class Request(pydantic.BaseModel):
         "in",
         "in/*.csv",
         "select * from read_csv('in/a.csv')",
+        "attach database 'in/a.csv' as other",
         {"jobs": [Job(Path("in/a.csv"))]},
         {"in/a.csv": 1},
         Request(sources=["in/a.csv"]),

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import Context, copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from headrace_core.context import current_context
@@ -20,6 +20,7 @@ from headrace_worker.attempts import django_connections
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.directory import Directory
 from headrace_worker.attempts.forks import exit_child
+from headrace_worker.caching.observed.exclusions import call_for_user
 
 T = TypeVar("T")
 
@@ -70,6 +71,7 @@ class AttemptLoop(asyncio.SelectorEventLoop):
 
     def run_in_executor(self, executor: Executor | None, func: Callable[..., T], *args: Any) -> "asyncio.Future[T]":  # type: ignore[override]
         if (attempt := _running_attempt()) and (executor is None or isinstance(executor, ThreadPoolExecutor)):
+            func = partial(call_for_user, func)
             if executor is None and django_connections.is_set_up():
                 func = django_connections.in_this_thread()(func)
             return super().run_in_executor(executor, _call_in_thread, attempt, func, *args)

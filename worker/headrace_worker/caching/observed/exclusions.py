@@ -3,12 +3,16 @@
 import os
 import re
 import sys
+from collections.abc import Callable
 from enum import Enum, auto
 from functools import lru_cache
+from typing import Any, TypeVar
 
 from headrace_broker.sqlite.database import is_store_file
 from headrace_core.failures import OWN_PACKAGES
 from headrace_worker.files import scratch
+
+T = TypeVar("T")
 
 _STANDARD_LIBRARY = "|".join(re.escape(os.path.dirname(file)) for file in (os.__file__, os.path.realpath(os.__file__)))
 _INSTALLED = re.compile(rf"/(?:site|dist)-packages(?:/|$)|^(?:{_STANDARD_LIBRARY})(?:/|$)")
@@ -31,6 +35,11 @@ def author(file: str, module: str) -> Author:
     if package in sys.stdlib_module_names and (file.startswith("<") or is_installed(file)):
         return Author.PYTHON
     return Author.LIBRARY if is_installed(file) else Author.USER
+
+
+def call_for_user(fn: Callable[..., T], *args: Any) -> T:
+    """Its frame counts as the user's. A thread that runs `path.read_text` for an action has no other that does."""
+    return fn(*args)
 
 
 def is_installed(real_path: str) -> bool:

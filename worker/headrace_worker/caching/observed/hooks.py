@@ -1,6 +1,7 @@
 """Noticing what Python code reads: through audit events, and through wrappers for the functions that raise none."""
 
 import glob
+import linecache
 import os
 import shutil
 import sys
@@ -11,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from headrace_worker.caching.observed import loaders, variables
-from headrace_worker.caching.observed.exclusions import Author, author
+from headrace_worker.caching.observed.exclusions import Author, author, call_for_user
 from headrace_worker.caching.observed.naming import from_url, names_in, paths_among, words_of
 from headrace_worker.caching.observed.recording import Recording, current, this_thread, unobserved
 from headrace_worker.caching.observed.states import Input, Kind, stamp_of, working_folder
@@ -42,6 +43,7 @@ def install() -> None:
         for name in ("stat", "lstat", "access", "readlink"):
             _wrap(name)
         _wrap_expanduser()
+        _wrap_linecache()
         variables.install(_is_library_at_work)
 
 
@@ -80,6 +82,22 @@ def _wrap_expanduser() -> None:
         return expanded
 
     os.path.expanduser = observed
+
+
+def _wrap_linecache() -> None:
+    """Tracebacks use it for Python's own purposes, but the user's code may read data with it."""
+    original = linecache.getlines
+
+    @wraps(original)
+    def observed(filename: str, module_globals: Any = None) -> list[str]:
+        lines = original(filename, module_globals)
+        caller = next((frame for frame in _stack(sys._getframe()) if _module(frame) != "linecache"), None)
+        if caller and _author(caller) is Author.USER and not this_thread.unobserved:
+            with unobserved():
+                _Event(caller, current()).took_lines(os.fspath(filename))
+        return lines
+
+    linecache.getlines = observed
 
 
 def _handle(event: str, arguments: tuple[Any, ...]) -> None:
@@ -159,6 +177,17 @@ class _Event:
             else:  # A library that looks at a file often reads it next, in native code.
                 self._may_read(os.fsdecode(path))
         self.read(Kind.METADATA if passed_on else Kind.PRESENCE, path)
+
+    def took_lines(self, path: str) -> None:
+        self.read(Kind.CONTENTS, path)
+        held: tuple[Any, ...] = linecache.cache.get(path, ())
+        if len(held) > 1 and held[1] is not None:
+            now = os.stat(path) if os.path.exists(path) else None
+            if not now or held[:2] != (now.st_size, now.st_mtime):
+                for recording in self.recordings:
+                    recording.problem = (
+                        f"`linecache` holds lines from before `{path}` changed. Call its `checkcache()`."
+                    )
 
     def connected(self, database: Any) -> None:
         name = os.fsdecode(database)
@@ -249,6 +278,8 @@ def _module(frame: FrameType) -> str:
 
 
 def _author(frame: FrameType) -> Author:
+    if frame.f_code is call_for_user.__code__:
+        return Author.USER
     return author(frame.f_code.co_filename, _module(frame))
 
 

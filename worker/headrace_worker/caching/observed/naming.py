@@ -12,7 +12,7 @@ from headrace_core.fingerprint.origin import is_users
 
 _LONGEST = 1024
 _NEVER_A_PATH = re.compile(r"[\0\n]|://|^[/.]*$")
-_QUOTED_IN_SQL = re.compile(r"(?:\bfrom\s+|\bjoin\s+|[(\[,]\s*)'([^'\n]{1,1000}\.\w+)'", re.IGNORECASE)
+_QUOTED_IN_SQL = re.compile(r"(?:\b(?:from|join|attach|database)\s+|[(\[,]\s*)'([^'\n]{1,1000}\.\w+)'", re.IGNORECASE)
 _PATTERN = re.compile(r"(?:[^*?]+/|(?=[^/]*\.\w+$))[^/]*[*?].*")
 """It starts in a folder, or ends in an extension. Other text with a star is more likely a regular expression."""
 
