@@ -67,6 +67,7 @@ class Bytecode:
             self.at[each.offset] = self.at[each.offset + 2] if each.opname == "EXTENDED_ARG" else each
         self.global_names = {each.argval for each in self.instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         inspects = not _INSPECTOR_NAMES.isdisjoint(self.global_names)
+        inspects |= bool(read) and not {"is_", "is_not"}.isdisjoint(code.co_names)  # from `operator`
         self.tests = {
             each.offset for each in self.instructions if is_test(each) or (inspects and each.opname == "CALL")
         }

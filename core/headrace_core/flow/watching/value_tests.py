@@ -1,5 +1,6 @@
 """Judges the tests that Python makes without asking the value: `is`, `match`, `type`, `hasattr` and their like."""
 
+import operator
 from dis import Instruction
 from enum import Enum
 from functools import lru_cache
@@ -48,6 +49,11 @@ class ValueTests:
 
     def _check_call(self) -> None:
         callee = self.history.callee()
+        if callee is operator.is_ or callee is operator.is_not:
+            left, right = [*self.history.arguments(), UNKNOWN, UNKNOWN][:2]
+            self._check_identity(Operand(left), right)
+            self._check_identity(Operand(right), left)
+            return
         if callee is map or callee is filter:
             callee, items = [*self.history.arguments(), UNKNOWN, UNKNOWN][:2]
             subjects = items if type(items) in (list, tuple) else ()

@@ -10,7 +10,7 @@ from headrace_core.flow.planning.build import build, reference_only
 from tests.support.bodies import flow
 
 PRELUDE = """
-import contextlib, dataclasses, enum, functools
+import contextlib, dataclasses, enum, functools, operator
 from contextlib import ExitStack, contextmanager, suppress
 import attrs
 import headrace as hr
@@ -34,6 +34,8 @@ def body(): return next(value for value in [echo()] if None is not value) #!
 def body(): return 1 if page().long is True else 2 #!
 --
 def body(): return echo() is Colour.RED #!
+--
+def body(): return operator.is_not(echo(), None) #!
 --
 def body(): return (found := echo()) is None, found #!
 --
