@@ -18,16 +18,21 @@ _SHORTHANDS = {
 # Spelled out, because the names in `calendar` follow the locale.
 _DAYS = "sunday monday tuesday wednesday thursday friday saturday"
 _MONTHS = "january february march april may june july august september october november december"
+_CYCLES = (range(60), range(60), range(24), range(1, 32), range(1, 13), range(7))
+"""The values of each field, from seconds to days of the week."""
 
 
 def standard_cron(line: str) -> str:
     """The line without shorthands, names or ranges that wrap around. Mistakes stay, for cronsim to report."""
-    line = line.strip().lower()
+    if re.match(r"\s*(CRON_)?TZ=", line, re.IGNORECASE):
+        raise checks.invalid("cron", line, "a cron line alone, with its zone given as `timezone`")
+    line = re.sub(r"\s*,\s*", ",", line.strip().lower())
     if line.startswith("@") and line not in _SHORTHANDS:
         raise checks.invalid("cron", line, f"a cron line, or one of {', '.join(_SHORTHANDS)}")
     fields = _SHORTHANDS.get(line, line).split()
-    if len(fields) >= 5:
+    if len(fields) in (5, 6):
         fields[-2:] = _numbered(fields[-2], _MONTHS.split(), first=1), _numbered(fields[-1], _DAYS.split(), first=0)
+        fields = [_unwrapped(field, cycle) for field, cycle in zip(fields, _CYCLES[-len(fields) :], strict=True)]
     return " ".join(fields)
 
 
@@ -63,17 +68,21 @@ def zone_name(zone: tzinfo) -> str:
 
 
 def _numbered(field: str, names: list[str], first: int) -> str:
-    cycle = list(range(first, first + len(names)))
-
     def number(word: re.Match[str]) -> str:
         """Three letters or more will do, as in `Thu`, `Thurs` and `Thursday`."""
         return next((str(n) for n, name in enumerate(names, first) if name.startswith(word[0])), word[0])
 
-    def unwrapped(term: str) -> str:
+    return re.sub("[a-z]{3,}", number, field)
+
+
+def _unwrapped(field: str, cycle: range) -> str:
+    last = 7 if cycle is _CYCLES[-1] else cycle[-1]  # Sunday is both 0 and 7.
+
+    def spelled_out(term: str) -> str:
         span = re.fullmatch(r"(\d\d?)-(\d\d?)(?:/([1-9]\d?))?", term)
-        if not span or not first <= int(span[2]) < int(span[1]) <= len(names):
+        if not span or not cycle.start <= int(span[2]) < int(span[1]) <= last:
             return term
-        members = cycle[int(span[1]) - first :] + cycle[: int(span[2]) - first + 1]
+        members = [*range(int(span[1]), cycle.stop), *range(cycle.start, int(span[2]) + 1)]
         return ",".join(map(str, members[:: int(span[3] or 1)]))
 
-    return ",".join(map(unwrapped, re.sub("[a-z]{3,}", number, field).split(",")))
+    return ",".join(map(spelled_out, field.split(",")))

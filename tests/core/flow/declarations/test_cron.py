@@ -43,6 +43,9 @@ def ticks(cron, zone="UTC", count=30):
         ("0 9 * * Monday,Thurs", "0 9 * * 1,4"),
         ("0 9 * * Monday#2", "0 9 * * 1#2"),
         ("0 9 L November-February *", "0 9 L 1,2,11,12 *"),
+        ("0 22-2 * * *", "0 0,1,2,22,23 * * *"),
+        ("50-10/10 0 30-2 * *", "0,10,50 0 1,2,30,31 * *"),
+        ("0 9, 17 * * Mon, Wed", "0 9,17 * * 1,3"),
         ("30 0 9 1 Sept *", "30 0 9 1 9 *"),
     ],
 )
@@ -50,10 +53,17 @@ def test_a_line_as_people_write_it(written, meant):
     assert ticks(written) == ticks(meant)
 
 
-@pytest.mark.parametrize("cron", ["@reboot", "0 9 * * Mondays", "0 9 * * 9-1", "0 9 * Monday *", "daily"])
+@pytest.mark.parametrize(
+    "cron", ["@reboot", "0 9 * * Mondays", "0 9 * * 9-1", "0 9 * Monday *", "daily", "0 24-2 * * *"]
+)
 def test_a_line_that_means_nothing_is_refused(cron):
     with refused("invalid_declaration", "a cron line", "app.schedule"):
         scheduled(cron)
+
+
+def test_a_zone_in_the_line_is_refused_with_the_fix():
+    with refused("invalid_declaration", "`timezone`", "app.schedule"):
+        scheduled("CRON_TZ=Asia/Tokyo 0 9 * * *")
 
 
 @pytest.mark.parametrize("zone", [ZoneInfo, pytz.timezone, tz.gettz])
