@@ -167,9 +167,12 @@ class JobWorld(World):
         self._planned = {}
         """By run: its flow and key, how many commits came before its plan, and when that was made."""
         self._live = set()
+        self._had_faults = False
 
     def play(self):
         self._finish_runs()
+        self._had_faults, self._fault_rate = bool(self._fault_rate), 0
+        self._finish_runs()  # the last fault may have been a retry, which no scheduler has read yet
         for id, start in self.person.starts.items():
             self._check_start(id, *start)
         self._check_nothing_is_left()
@@ -224,7 +227,7 @@ class JobWorld(World):
         if header.state == "succeeded":
             assert self.connection.decode(header.value) == [arguments["serial"], arguments["padding"]], "wrong result"
         elif header.failure.code == "worker_lost":
-            assert mood == "kills" or self._fault_rate, f"{id} was blamed for another item's crash"
+            assert mood == "kills" or self._had_faults, f"{id} was blamed for another item's crash"
         else:
             assert (mood[:5], header.failure.message) == ("fails", str(arguments["serial"])), f"{id}: {header.failure}"
 

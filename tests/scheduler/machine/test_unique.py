@@ -6,7 +6,8 @@ import pytest
 
 import headrace as hr
 from headrace.testing import Engine
-from tests.support.stage import PATIENCE, refusal
+from tests.support.stage import PATIENCE, Stage, refusal
+from tests.support.waiting import eventually
 
 
 def gated(stage, **unique):
@@ -165,6 +166,38 @@ def test_a_follower_needs_approval_if_any_of_its_starts_did(virtual):
     first.signal("go")
     assert virtual.waits(second, "approval")
     second.cancel()
+
+
+def test_arguments_from_an_overseen_flow_need_approval_in_the_run_that_takes_them(virtual):
+    @virtual.app.action(tier="irreversible", debounce=hr.Debounce(10))
+    def send(text: str) -> None:
+        virtual.log.append(text)
+
+    @virtual.app.flow
+    async def agent() -> None:
+        await send.acall("from the agent")
+
+    own, overseen = virtual.start(send, "from a person"), virtual.start(agent, approval=True)
+    overseen.approve(overseen.status().digest)
+    virtual.client.advance(11)
+    assert not virtual.log
+    own.approve(virtual.waits(own, "approval")[0].name)
+    assert (overseen.result(), virtual.log) == (None, ["from the agent"])
+
+
+def test_retention_spares_a_kept_key_and_the_id_of_a_start_that_is_still_served(app_name, tmp_path):
+    app = hr.App(app_name, retention=0.05)
+    with Stage(app, f"sqlite:///{tmp_path / 'store.db'}") as stage:
+        rebuild, passing = gated(stage), stage.step("passing")
+        pay = app.action(lambda: stage.take(5), name="pay", tier="irreversible", timeout=0.05, unique=hr.Unique())
+        first, unknown = held(stage, rebuild, "a"), stage.start(pay)
+        held(stage, rebuild, "a", run_id="second")
+        stage.failure(unknown)
+        for _ in range(2):
+            stage.execute(passing)
+            eventually(lambda: not stage.client.runs(passing), PATIENCE)
+        assert stage.client.get("second").id == first.id
+        assert unknown.settle("pay", None) == first.cancel() == "accepted"
 
 
 def test_a_retry_is_refused_while_another_run_has_the_key(stage):

@@ -1,5 +1,7 @@
 """A run's side of its key: claiming it, serving the starts that join, and letting go."""
 
+from typing import get_args
+
 from msgspec.structs import replace
 
 from headrace_broker.batch import ORIGIN
@@ -13,6 +15,7 @@ from headrace_core.messages import (
     Joined,
     KeyRule,
     Leave,
+    Oversight,
     Served,
     Submission,
     Turn,
@@ -145,7 +148,7 @@ def _claim(run: Run, key: str, rule: KeyRule, step: Step, *, retry: bool = False
 
 
 def _take_arguments(run: Run, newer: Submission, step: Step) -> None:
-    """The run hasn't been planned yet. If either start asked for approval, the plan needs it."""
+    """The run hasn't been planned yet. Whatever held back either start, such as an approval, holds back its plan."""
     digests = [file.digest for file in files.unpacked(run, newer.workspace).values() if file]
     step.reference(run.record, newer.arguments + newer.workspace, digests)
     run.origin = replace(
@@ -154,6 +157,8 @@ def _take_arguments(run: Run, newer: Submission, step: Step) -> None:
         untyped=newer.untyped,
         workspace=newer.workspace,
         approval=run.origin.approval or newer.approval,
+        oversight=max(run.origin.oversight, newer.oversight, key=get_args(Oversight).index),
+        racing=run.origin.racing or newer.racing,
         priority=max(run.origin.priority, newer.priority),
     )
     step.batch.puts[run.record][ORIGIN] = pack(run.origin)
