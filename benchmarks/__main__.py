@@ -36,7 +36,7 @@ class Target(NamedTuple):
 
 CONTENDERS = {
     "headrace": Contender([(f"W1s {FIVE} W6", {})]),
-    "dramatiq": Contender([("W1 W3 W4", {}), ("W2 W5", {"POLL_MS": "1"})]),
+    "dramatiq": Contender([("W1 W3 W4 W7 W8", {}), ("W2 W5", {"POLL_MS": "1"})]),
     "huey": Contender([(FIVE, {})], acks=False),
     "celery": Contender([(FIVE, {})]),
     "taskiq": Contender([("W1 W5", {})]),
@@ -55,18 +55,22 @@ TARGETS = {
     "W5": Target("One run at a time, median", 1.3, 2, "acks"),
     "W6": Target("Fan of 2,000, from the cache", 100, 300),
 }
+ACTORS = Contender([(f"{FIVE} W7 W8", {"BROKER": "headrace"})])
+"""Dramatiq's own contender, on Headrace's broker."""
+ACTORS_FLOOR = 2
+"""For W8, which drains a backlog. W7 also times one sender, and the rest a result backend, the same for both."""
 
 
-def measure(name: str, second_chance: bool) -> dict[str, float]:
+def measure(name: str, contender: Contender, second_chance: bool) -> dict[str, float]:
     figures = {}
-    for workloads, settings in CONTENDERS[name].runs:
+    for workloads, settings in contender.runs:
         with socket.create_server((harness.HOST, 0)) as probe:
             environment = os.environ | settings | {"BENCH_PORT": str(probe.getsockname()[1])}
         command = [sys.executable, "-m", f"benchmarks.peers.{name}", *workloads.split()]
         ran = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1800)
         if ran.returncode and second_chance:
             print(f"{name} failed, and is measured again:\n{ran.stderr[-1000:]}", file=sys.stderr)
-            return measure(name, False)
+            return measure(name, contender, False)
         if ran.returncode:
             sys.exit(f"{name} failed:\n{ran.stderr[-4000:]}")
         for line in filter(lambda line: line.startswith('{"peer"'), ran.stdout.splitlines()):
@@ -84,12 +88,24 @@ def figure(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def compare_actors(on_redis: dict[str, float]) -> bool:
+    """Print the same actors on both brokers, and tell whether Headrace's reaches its floor."""
+    ours = measure("dramatiq", ACTORS, False)
+    print("\n| Unchanged actors | Dramatiq's Redis broker | Headrace's | Lead |\n| --- | ---: | ---: | ---: |")
+    leads = {workload: lead(workload, ours[workload], on_redis[workload]) for workload in ["W8", "W7", *FIVE.split()]}
+    for workload, ratio in leads.items():
+        figures = f"{figure(on_redis[workload])} | {figure(ours[workload])}"
+        print(f"| {workload}, {harness.UNITS[workload]} | {figures} | {ratio:.1f}x |")
+    return leads["W8"] >= ACTORS_FLOOR
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", nargs="*", default=list(CONTENDERS))
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
-    results = {name: measure(name, name != "headrace") for name in dict.fromkeys(["headrace", *options.peers])}
+    names = dict.fromkeys(["headrace", *options.peers])
+    results = {name: measure(name, CONTENDERS[name], name != "headrace") for name in names}
 
     print("| |", " | ".join(f"{workload}, {harness.UNITS[workload]}" for workload in TARGETS), "|")
     print("| --- |", "---: | " * len(TARGETS))
@@ -105,7 +121,8 @@ def main() -> int:
             print(f"| {workload}: {target.title} | {best} | {ratio:.1f}x | {target.must:g}x | {target.aim:g}x |")
     if options.chart:
         options.chart.write_text(bars([(TARGETS[name].title, *found) for name, found in leads.items()]))
-    return int(any(ratio < TARGETS[workload].must for workload, (ratio, _) in leads.items()))
+    actors_lag = "dramatiq" in results and not compare_actors(results["dramatiq"])
+    return int(actors_lag or any(ratio < TARGETS[workload].must for workload, (ratio, _) in leads.items()))
 
 
 if __name__ == "__main__":

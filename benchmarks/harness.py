@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +31,10 @@ TIMEOUT = 40
 MAX_STOLEN = 0.03
 """In cores. A run from which a virtual machine's host took more is made again, whoever's it is and whatever it gave."""
 MAX_TRIES = 5
-SIZES = {"W1": 5000, "W1s": 5000, "W2": 500, "W3": 2000, "W4": 500, "W5": 300, "W6": 2000}
+SIZES = {"W1": 5000, "W1s": 5000, "W2": 500, "W3": 2000, "W4": 500, "W5": 300, "W6": 2000, "W7": 5000, "W8": 5000}
 UNITS = {
     "W1": "runs/s", "W1s": "runs/s", "W2": "ms/step", "W3": "nodes/s", "W4": "runs/s", "W5": "ms", "W6": "nodes/s",
+    "W7": "messages/s", "W8": "messages/s",
 }  # fmt: skip
 _settings: dict[str, str] = {}
 
@@ -98,6 +99,10 @@ def _tree() -> list[psutil.Process]:
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
 
 
+def services() -> list[psutil.Process]:
+    return [process for process in _tree()[1:] if process.name() != "redis-server"]
+
+
 def _cpu() -> tuple[float, float, float, float]:
     """CPU seconds used so far by this process tree, this process, the database and the whole machine."""
     own = store = 0.0
@@ -130,8 +135,10 @@ def _settle() -> None:
             return
 
 
-def schedule(peer: str, supported: Collection[str]) -> Iterator[tuple[str, int, int]]:
-    """Yield (workload, n, x) for the caller to run; time each and print the median run."""
+def schedule(
+    peer: str, supported: Collection[str], setups: Mapping[str, Callable[[int], None]] | None = None
+) -> Iterator[tuple[str, int, int]]:
+    """Yield (workload, n, x) for the caller to run; time each and print the median run. A setup isn't timed."""
     fresh = itertools.count(0, 100_000)
     yield "W1", 10, next(fresh)
     _settle()
@@ -149,7 +156,10 @@ def schedule(peer: str, supported: Collection[str]) -> Iterator[tuple[str, int, 
             if name == "W6":
                 yield shape, n, x
             _settle()
+            setup = (setups or {}).get(name, lambda n: None)
+            setup(4)
             yield shape, 4, next(fresh)  # wakes workers that back off while idle
+            setup(n)
             laps = []
             before, stolen = _cpu(), _stolen()
             for step in [(shape, 1, x + i) for i in range(n)] if name == "W5" else [(shape, n, x)]:
