@@ -12,7 +12,7 @@ from dramatiq.worker import WorkerThread
 
 from headrace.dramatiq.calls import by_name, priority_of
 from headrace.starts.admission import Admission
-from headrace.starts.in_action import current_attempt
+from headrace.starts.in_action import action_starts, current_attempt
 from headrace.starts.sender import STREAK_MICROS
 from headrace.store.connection import Connection
 from headrace_broker.intake import creation
@@ -40,7 +40,9 @@ class MessageSender:
         # Dramatiq only logs an error in a hook, so a pipeline whose next message was refused would end there.
         attempt = current_attempt()
         patiently: Callable[..., Any] = attempt.despite_outages if attempt else connection.patiently
-        if not attempt and not isinstance(threading.current_thread(), WorkerThread):
+        if attempt:
+            action_starts()  # A cache hit would send nothing, so this keeps an action's result out of the cache.
+        elif not isinstance(threading.current_thread(), WorkerThread):
             self._admission.check()
         keep = partial(patiently, connection.blobs.keep)
         data = keep(connection.codec.encode(message.encode()))

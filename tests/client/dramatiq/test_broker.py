@@ -16,6 +16,7 @@ from headrace.testing import Engine
 from headrace_broker.opening import open_store
 from headrace_scheduler.service import Scheduler
 from tests.client.dramatiq.serving import in_thread
+from tests.support.dashboard import Page, dashboard
 from tests.support.waiting import eventually
 
 WAIT = 20_000
@@ -210,3 +211,61 @@ def test_middleware_sees_an_actions_queue_and_masked_arguments(app, broker, redi
     with app.serve(redis_url) as client, pytest.raises(hr.RunFailed, match="ValueError"):
         client.execute(report, "hunter2-hunter2")
     assert seen == [(broker, "reports", name, {"n": 1, "text": "with ***"})]
+
+
+def test_the_dashboard_shows_a_dead_letter_without_its_secret_and_retries_it(app, broker, redis_url):
+    tries = []
+
+    @dramatiq.actor(max_retries=0)
+    def sign_in(user, password):
+        tries.append(password)
+        if len(tries) == 1:
+            raise ValueError(f"{password} is wrong")
+
+    with app.serve(redis_url) as client, dashboard(client) as http:
+        run = run_of(client, sign_in.send("ada", "hunter2-hunter2"))
+        broker.join("default", timeout=WAIT)
+        for path in ("/", "/run", "/api/run"):
+            response = http.get(path, params={} if path == "/" else {"id": run.id})
+            assert "sign_in" in Page(response).text and "hunter2" not in response.text
+        assert " is wrong" in response.text
+        assert http.post("/api/run/retry", params={"id": run.id}).json() == {"verdict": "accepted"}
+        broker.join("default", timeout=WAIT)
+    assert tries == ["hunter2-hunter2"] * 2
+
+
+def test_a_cached_action_that_sends_runs_each_time(app):
+    got = []
+    Broker(app)
+    dramatiq.actor(lambda: got.append(1), actor_name="note", broker=app.broker)
+
+    @app.action(cache=True)
+    def sends() -> None:
+        app.broker.get_actor("note").send()
+
+    with Engine(app) as engine:
+        engine.execute(sends), engine.execute(sends)
+    assert got == [1, 1]
+
+
+def test_dramatiqs_worker_keeps_an_acknowledgement_through_an_outage(app, own_redis):
+    broker, calls = Broker(app, own_redis.url), []
+
+    @dramatiq.actor(broker=broker)
+    def work(n):
+        calls.append(n)
+        if n == 1:
+            own_redis.stop()
+            calls.append("stopped")
+
+    worker = dramatiq.Worker(broker, worker_threads=1, worker_timeout=50)
+    with closing(broker), closing(open_store(own_redis.url, app.name)) as store, in_thread(Scheduler(app, store)):
+        worker.start()
+        work.send(1)
+        eventually(lambda: "stopped" in calls)
+        worker.join()
+        own_redis.start()
+        work.send(2)
+        broker.join("default", timeout=WAIT)
+        worker.stop()
+    assert calls == [1, "stopped", 2]

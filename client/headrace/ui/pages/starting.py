@@ -76,6 +76,8 @@ def _started(visit: Visit, name: str, given: dict[str, Any], advert: FlowAdvert,
 def _again(visit: Visit) -> Response:
     """With the stored arguments, secrets too. A run that needed approval needs it again."""
     origin = visit.snapshot.origin
+    if origin.actor_message:
+        raise invalid(f"Run {origin.run} is a Dramatiq message, which only its actor's `send` can repeat.")
     if origin.workspace or queries.run_detail(visit).expired:
         why = "was given files" if origin.workspace else "has lost its arguments"
         raise invalid(f"Run {origin.run} {why}, so it can't be run again from here. Use `headrace start`.")
