@@ -227,7 +227,8 @@ def test_the_dashboard_shows_a_dead_letter_without_its_secret_and_retries_it(app
         broker.join("default", timeout=WAIT)
         for path in ("/", "/run", "/api/run"):
             response = http.get(path, params={} if path == "/" else {"id": run.id})
-            assert "sign_in" in Page(response).text and "hunter2" not in response.text
+            assert "sign_in" in Page(response).text
+            assert "hunter2" not in response.text
         assert " is wrong" in response.text
         assert http.post("/api/run/retry", params={"id": run.id}).json() == {"verdict": "accepted"}
         broker.join("default", timeout=WAIT)
