@@ -98,6 +98,7 @@ BUGS = {
     "left after retention": (rounds, "_next_round", _keep_blobs),
     "before its dependents": (undo, "_to_undo", lambda to_undo: lambda scope: to_undo(scope)[::-1]),
     "under an irreversible": (undo, "_beneath", lambda _: lambda cells: set()),
+    "is under an irreversible": (undo, "seen_before", lambda _: lambda cells: []),
     "wrong result": (settling, "succeed", _garble),
 }
 

@@ -320,7 +320,9 @@ class _Performer:
             return list(workspace().select([wanted]))
 
         pinned, salt = oversight.covers_additions(origin), crc32(origin.secret) << 20
-        return Setting(round.flow, self._codec, self._app.flows, flow.placement, glob, pinned, salt, origin.queue)
+        return Setting(
+            round.flow, self._codec, self._app.flows, flow.placement, glob, pinned, salt, origin.queue, not has_none
+        )
 
     def _files(self) -> Changes:
         """The workspace that the round began with."""

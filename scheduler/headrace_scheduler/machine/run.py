@@ -161,6 +161,8 @@ class Run:
 
     def dissolve(self) -> None:
         """Break the cycles between cells, frames and scopes, so that a small run is freed without the collector."""
+        for history in self.growth.histories.values() if self.growth else ():
+            history.script.unload()
         cells = self.root.cells
         if cells:
             cells[0].frame.cells.clear()

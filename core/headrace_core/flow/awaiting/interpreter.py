@@ -21,6 +21,7 @@ from headrace_core.flow.body.builder import BodyScope, current_builder
 from headrace_core.flow.body.planned import Planned
 from headrace_core.flow.graph import Apply, Body, GraphNode, Result
 from headrace_core.flow.locations import Line, point_at, point_at_user
+from headrace_core.flow.planning.build import check_inputs
 from headrace_core.flow.planning.pinning import Pinner
 from headrace_core.flow.signature import Signature
 from headrace_core.flow.turns import Cue, Ending, Turn
@@ -47,6 +48,7 @@ class Setting(NamedTuple):
     """Whether people may be asked to approve additions, which must then be tied to their functions."""
     salt: int = 0
     queue: str = ""
+    has_workspace: bool = True
 
 
 class Running:
@@ -92,6 +94,8 @@ class Interpreter:
         if turn.nodes:
             if recorder.has_files and any(node.files for node in turn.nodes):
                 order_files(self._setting.flow, awaits.under_way(first), turn.nodes, first)
+                if not self._setting.has_workspace:
+                    check_inputs(self._setting.flow, turn.nodes, recorder.writes)
             follow_what_was_seen(turn, awaits.seen)
             if self._setting.pinned:
                 applied = [(node.id, node.op.code) for node in turn.nodes if isinstance(node.op, Apply)]

@@ -21,6 +21,7 @@ from headrace_core.flow.locations import Line, point_at
 from headrace_core.flow.planning.build import reference_only
 from headrace_core.flow.watching.watcher import Watcher
 from headrace_core.identity import read_token
+from headrace_core.plan.files.filesets import Declared
 from headrace_core.values import Codec
 
 NOWHERE: Line = ("<flow>", 0)
@@ -124,6 +125,8 @@ class Recorder(Builder):
         """By node id, what starts each async arm, leg or handler."""
         self.patches: dict[str, None] = {}
         self.new_patches: list[str] = []
+        self.writes: dict[Declared, None] = {}
+        """What its calls have declared."""
 
     @property
     def strand(self) -> Strand:
@@ -164,6 +167,8 @@ class Recorder(Builder):
             self.unawaited.append(source.node)
         else:
             source.block = _Hold(self, source.node)
+        if files:
+            self.writes.update(dict.fromkeys(files.effects.writes))
         if type(op) is Wait or type(op) is Token:
             self._assign_slot(source.node, op)
         return planned

@@ -2,7 +2,7 @@
 
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from hashlib import sha256
 from typing import Any, NamedTuple, NoReturn, Protocol
 
@@ -16,6 +16,7 @@ from headrace_core.flow.planning.pinning import pin_functions
 from headrace_core.flow.signature import Signature
 from headrace_core.flow.watching.watcher import Watcher
 from headrace_core.plan import Glob, overlaps
+from headrace_core.plan.files.filesets import Declared
 from headrace_core.values import Keep, blob_ref
 
 Find = Callable[[Glob], list[str]]
@@ -97,12 +98,16 @@ def build_without_files(
 
     built = build(flow, arguments, keep, refuse, rebuilding=rebuilding, queue=queue)
     if built.graph.has_files:
-        effects = [node.files.effects for node in built.graph.nodes if node.files]
-        writes = dict.fromkeys(entry for each in effects for entry in each.writes)
-        for entry in dict.fromkeys(entry for each in effects for entry in each.reads):
-            if entry not in writes and not any(overlaps(entry, write) for write in writes):
-                refuse(entry)
+        writes = {entry: None for node in built.graph.nodes if node.files for entry in node.files.effects.writes}
+        check_inputs(flow.name, built.graph.nodes, writes)
     return built
+
+
+def check_inputs(flow: str, nodes: Iterable[GraphNode], writes: Collection[Declared]) -> None:
+    """In a run with no workspace, a node may read only what some node writes."""
+    for entry in dict.fromkeys(entry for node in nodes if node.files for entry in node.files.effects.reads):
+        if entry not in writes and not any(overlaps(entry, write) for write in writes):
+            raise workspace_required(flow, entry)
 
 
 def workspace_required(flow: str, wanted: object) -> HeadraceError:

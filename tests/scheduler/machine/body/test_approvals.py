@@ -108,3 +108,20 @@ def test_rejecting_a_planned_flow_fails_its_run(app, stage, send):
     run.retry()
     assert (asked(run), stage.log) == (digest, [])
     run.cancel()
+
+
+def test_an_action_that_gets_a_run_of_its_own_asks_too(app, stage):
+    send = app.action(lambda text: stage.log.append(text), name="send", tier="irreversible", unique=hr.Unique())
+    think = stage.step("think")
+
+    @app.flow
+    async def agent():
+        await send(await think())
+
+    run = stage.start(agent, approval=True)
+    run.approve(asked(run))
+    child = stage.client.get(stage.waits(run, "child")[0].name)
+    digest = asked(child)
+    assert stage.log == ["think"]
+    child.approve(digest)
+    assert (run.result(20), stage.log) == (None, ["think", "think"])

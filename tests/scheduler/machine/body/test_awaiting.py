@@ -357,3 +357,113 @@ def test_the_engine_can_be_used_from_a_running_loop(app, virtual):
         return flow.plan() and virtual.execute(flow), await asyncio.sleep(0, "alive")
 
     assert asyncio.run(main()) == ("step", "alive")
+
+
+def test_reading_an_input_file_needs_a_workspace(app, virtual):
+    read = app.action(lambda: None, name="read", reads=["in.txt"])
+
+    @app.flow
+    async def flow():
+        await read()
+
+    assert virtual.failure(virtual.start(flow)).code == "workspace_required"
+
+
+def test_blocks_that_order_calls_affect_only_their_own_task(app, virtual):
+    a, b, c, d, broken = *map(virtual.step, "abcd"), virtual.step("broken", fails=1)
+
+    async def urgent():
+        with hr.priority(5):
+            await hr.value(None)
+            await b()
+
+    async def ordinary():
+        await hr.value(None)
+        await a()
+
+    @app.flow
+    async def flow():
+        await asyncio.gather(ordinary(), urgent())
+        with hr.in_order():
+            try:
+                await broken()
+            except ValueError:
+                c()
+        await d()
+
+    virtual.execute(flow)
+    assert virtual.log == ["b", "a", "broken", "c", "d"]
+
+
+def test_a_planned_flow_that_an_async_one_calls_is_still_watched(app, virtual):
+    step = virtual.step("step")
+
+    @app.flow
+    def planned():
+        try:
+            return step()
+        except ValueError:
+            return "never"
+
+    @app.flow
+    async def flow():
+        return await planned()
+
+    assert virtual.failure(virtual.start(flow)).code == "try_around_call"
+
+
+def test_asyncio_s_queues_locks_and_generators_work(app, stage):
+    double = app.action(lambda n: 2 * n, name="double")
+
+    async def doubled(numbers):
+        for n in numbers:
+            yield await double(n)
+
+    @app.flow
+    async def flow():
+        queue, few = asyncio.Queue(), asyncio.Semaphore(2)
+
+        async def produce(n):
+            async with few:
+                await queue.put(await asyncio.shield(double(n)))
+
+        await asyncio.gather(*map(produce, range(4)))
+        async for last in doubled([10, 20]):  # noqa: B007
+            break
+        return sorted(queue.get_nowait() for _ in range(4)), last
+
+    assert stage.execute(flow) == ([0, 2, 4, 6], 20)
+
+
+def test_a_wide_gather_gives_results_and_exceptions_in_order(app, stage):
+    @app.flow
+    async def flow():
+        results = await asyncio.gather(*(hr.apply(divmod, 1000, n % 299) for n in range(600)), return_exceptions=True)
+        await hr.wait_for("go")
+        return [None if isinstance(result, ZeroDivisionError) else result[0] for result in results]
+
+    run = stage.start(flow)
+    run.signal("go")
+    assert run.result(20) == [1000 // (n % 299) if n % 299 else None for n in range(600)]
+
+
+def test_a_flow_that_an_async_one_calls_may_hand_over(app, virtual):
+    last = app.flow(lambda: "last", name="last")
+
+    @app.flow
+    async def inner():
+        return last.to()
+
+    @app.flow
+    async def outer():
+        return await inner()
+
+    assert virtual.execute(outer) == "last"
+
+
+def test_flows_nest_only_so_deep(app, virtual):
+    @app.flow
+    async def endless():
+        await endless()
+
+    assert virtual.failure(virtual.start(endless)).code == "graph_too_deep"

@@ -227,3 +227,46 @@ def test_an_unknown_outcome_ends_the_run_without_entering_the_body(app, virtual)
     run.settle("charge", "paid")
     run.retry()
     assert (run.result(20), virtual.log) == ("paid", ["tidy"])
+
+
+def test_a_gather_that_times_out_undoes_the_calls_whose_results_it_never_gave(app, virtual):
+    reserve = virtual.step("reserve", tier="compensable")
+
+    @app.flow
+    async def flow():
+        try:
+            await asyncio.wait_for(asyncio.gather(reserve(), hr.wait_for("never")), 5)
+        except TimeoutError:
+            return "late"
+
+    assert (virtual.start(flow).result(), virtual.log) == ("late", ["reserve", "undo reserve"])
+
+
+def test_cancelling_a_parent_lets_its_async_child_clean_up(app, stage):
+    tidy = stage.step("tidy", tier="irreversible")
+
+    @app.flow
+    async def child():
+        try:
+            await hr.wait_for("never")
+        finally:
+            await tidy()
+
+    @app.flow
+    async def parent():
+        await child.child()
+
+    run = stage.start(parent)
+    stage.waits(stage.client.get(stage.waits(run, "child")[0].name), "signal")
+    run.cancel()
+    assert (stage.cancelled(run), stage.log) == (True, ["tidy"])
+
+
+def test_a_body_that_never_waits_fails_its_run(app, virtual):
+    @app.flow
+    async def flow():
+        task = asyncio.create_task(hr.wait_for("go"))
+        while not task.done():
+            await asyncio.sleep(0)
+
+    assert virtual.failure(virtual.start(flow)).code == "user_code_stuck"
