@@ -7,7 +7,7 @@ COPY broker broker
 COPY scheduler scheduler
 COPY worker worker
 COPY client client
-RUN python -m venv /venv && /venv/bin/pip install --no-cache-dir '.[ui]'
+RUN python -m venv /venv && /venv/bin/pip install --no-cache-dir '.[ui,history]'
 
 FROM python:3.13-slim
 RUN useradd --create-home --uid 10001 headrace

@@ -6,6 +6,8 @@
 x-environment: &environment
   HEADRACE_APP: ${HEADRACE_APP:-examples/complexity.py}
   HEADRACE_URL: redis://:${REDIS_PASSWORD:?put a random hex string in .env, as the top of compose.yaml shows}@redis:6379
+  HEADRACE_HISTORY: ${HEADRACE_HISTORY:-}
+  HEADRACE_HISTORY_KEY: ${HEADRACE_HISTORY_KEY:-}
 
 x-headrace: &headrace
   build: .
@@ -48,6 +50,20 @@ services:
       test: [CMD-SHELL, "redis-cli -p 6379 ping | grep -q PONG"]
       interval: 2s
 
+  # Optional: docs/history.md shows how to turn it on. It refuses to start without a password.
+  postgres:
+    image: postgres:17
+    profiles: [history]
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: headrace
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, pg_isready, --username, headrace]
+
   scheduler:
     <<: *headrace
     command: [headrace, scheduler, --health-file, /tmp/healthy]
@@ -71,4 +87,5 @@ services:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8642/healthz')"]
 
 volumes:
+  postgres:
   redis:

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
-from headrace_broker.store import Store
+from headrace_broker.store import RecordReader
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.incidents import DETAILS, Incident, unpack_incident
@@ -26,7 +26,7 @@ _codec = Codec(lenient=True)
 class RunSecrets:
     """Finds them by reading runs from the store. It never forgets a run, so make one for each page or batch."""
 
-    def __init__(self, store: Store, blobs: Blobs) -> None:
+    def __init__(self, store: RecordReader, blobs: Blobs) -> None:
         self._store = store
         self._blobs = blobs
         self._runs: dict[str, tuple[str, set[str]]] = {}

@@ -105,7 +105,18 @@ class Subscription(Protocol):
         """May be called from any thread, and makes a waiting `receive` return or raise at once."""
 
 
-class Store(Protocol):
+class RecordReader(Protocol):
+    def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
+        """One field of many records."""
+
+    def pick(self, record: str, fields: Sequence[str]) -> list[bytes | None]:
+        """Many fields of one record."""
+
+    def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
+        """All the fields of many records, each record as of one moment."""
+
+
+class Store(RecordReader, Protocol):
     @property
     def address(self) -> str:
         """Where the store is, without any password."""
@@ -130,15 +141,6 @@ class Store(Protocol):
 
     def write(self, batch: Batch) -> None:
         """Apply a batch without a fence. Repeating it repeats its messages and notices."""
-
-    def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
-        """One field of many records."""
-
-    def pick(self, record: str, fields: Sequence[str]) -> list[bytes | None]:
-        """Many fields of one record."""
-
-    def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
-        """All the fields of many records, each record as of one moment."""
 
     def scan(
         self, index: str, low: float, high: float, limit: int, *, reverse: bool = False, offset: int = 0

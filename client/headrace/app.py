@@ -20,6 +20,7 @@ from headrace.store.transactions import Transactions
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name
 from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.declarations.settings import history_url
 
 if TYPE_CHECKING:
     from headrace.aio.client import AsyncClient
@@ -82,7 +83,7 @@ class App(Registry):
     def connect(self, url: str | None = None) -> Client:
         """A client of the fleet at `url`, or at `HEADRACE_URL`."""
         self._connected = True
-        return Client(Connection.open(store_url(url, self.configured_url), self.name, self))
+        return Client(Connection.open(store_url(url, self.configured_url), self.name, self, history=self.history))
 
     def serve(self, url: str | None = None, *, threads: int = 8, allow_volatile: bool = False) -> Client:
         """A client, with a scheduler and a worker in this process. With no URL, on the store in `.headrace/`.
@@ -108,15 +109,17 @@ class App(Registry):
         return AsyncClient(partial(self.serve, url, threads=threads, allow_volatile=allow_volatile), self.transactions)
 
 
-def connect(url: str | None = None, *, app: str, blobs: str | None = None) -> Client:
+def connect(url: str | None = None, *, app: str, blobs: str | None = None, history: str | None = None) -> Client:
     """A client without the app's code. Flows go by name, and classes that aren't loaded come back as dicts."""
-    return Client(Connection.open(store_url(url), simple_name("app", app), None, blobs))
+    return Client(Connection.open(store_url(url), simple_name("app", app), None, blobs, history_url(history)))
 
 
-def aconnect(url: str | None = None, *, app: str, blobs: str | None = None) -> "AsyncClient":
+def aconnect(
+    url: str | None = None, *, app: str, blobs: str | None = None, history: str | None = None
+) -> "AsyncClient":
     from headrace.aio.client import AsyncClient
 
-    return AsyncClient(partial(connect, store_url(url), app=app, blobs=blobs))
+    return AsyncClient(partial(connect, store_url(url), app=app, blobs=blobs, history=history))
 
 
 def _is_importing() -> bool:

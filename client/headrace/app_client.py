@@ -10,6 +10,7 @@ from headrace.starts.in_action import current_attempt
 from headrace.starts.options import Options
 from headrace.starts.starter import Starter
 from headrace.store.connection import Connection
+from headrace_broker.history.reading import History
 from headrace_broker.store import Store
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.body.builder import current_builder
@@ -96,7 +97,8 @@ class Destinations:
         )
 
     def _borrow(self, store: Store) -> Client:
-        return Client(Connection(store, self._app))
+        url = self._app.history
+        return Client(Connection(store, self._app, history=History(url, self._app.name, store) if url else None))
 
     def _forget(self, destination: Destination, store: Store) -> None:
         others = [other for each in self._hosted if (other := each()) and other is not destination]

@@ -16,6 +16,7 @@ from headrace.runs.unknown_outcomes import check_children_settled
 from headrace.store.connection import Connection
 from headrace.verdicts import Refused, refused
 from headrace_broker.batch import CAUTIONS, Batch
+from headrace_broker.history.copies import Query
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import is_unknown
@@ -55,7 +56,8 @@ def matching(
     flows = [selection.flow] if selection.flow else flow_names(connection)
     # A run joins its tags' indexes only when a scheduler sees it.
     unseen = connection.runs.maybe_unseen(flows) if selection.tag and "queued" in states else ()
-    candidates = chain(unseen, (id for _, id in connection.runs.newest(flows, states, selection.tag)))
+    archived = connection.runs.archived(Query(states, selection.flow, selection.tag))
+    candidates = chain(unseen, (id for _, id in chain(connection.runs.newest(flows, states, selection.tag), archived)))
     found: dict[str, None] = {}
     while page := list(islice(candidates, _PAGE)):
         for head in filter(None, connection.runs.heads(page)):

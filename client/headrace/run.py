@@ -95,9 +95,9 @@ class Run(Generic[R]):
         """What the run emits, until it ends, however it ends. With `after`, the items that follow that offset."""
         return iter(StreamReader(self._connection, self.id, after))
 
-    def nodes(self) -> list[NodeStatus]:
-        """Those of the current round, in plan order."""
-        return Snapshot(self._connection, self.id).nodes()
+    def nodes(self, round: int | None = None) -> list[NodeStatus]:
+        """Those of the current round, in plan order. A history database has the earlier rounds too, from 1."""
+        return Snapshot(self._connection, self.id, round=round).nodes()
 
     def plan(self) -> Plan | None:
         """The plan of the current round, or `None` if no scheduler has made it yet."""

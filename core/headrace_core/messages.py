@@ -356,6 +356,16 @@ class InLine(AboutTask, tag=24):
     """A semaphore is full, so the ticket in `task` must wait its turn."""
 
 
+class Restore(ToRun, tag=106):
+    """A run's records from the history database, or none if that lacks the run."""
+
+    records: dict[str, dict[str, bytes]]
+    blobs: list[str]
+    read_at: float
+    then: bytes = b""
+    """The event that asked for the run. Without one, only the run's tombstone is wanted."""
+
+
 class Continue(ToRun, tag=18):
     """The run has more to do than one commit may carry, or its timers up to `until` are due.
 
@@ -583,7 +593,7 @@ Event = (
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
     | Release | Refill | Emitted | Send | Receipt | HandOver | Inherit
     | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled | AddItems | Withdraw | BatchDue | BatchDone
-    | AtIntake | Signed | Requeued
+    | AtIntake | Signed | Restore | Requeued
     | SetSchedule | PauseSchedule | DeleteSchedule | Trigger | Backfill | Tick | DeclareSchedule | Prepared
 )  # fmt: skip
 

@@ -30,6 +30,8 @@ HOLDING = "holding"
 """An index of every subqueue that has had a call held by a limit or a lock."""
 FILED = "filed"
 """A record with a field for each partition: the subqueues that had no worker when its runs were last refiled."""
+HISTORY = "history"
+"""A record with the keys of the history database, and the time when copying to it began."""
 PARKED = "parked"
 """A record of the messages that wait for a newer scheduler."""
 ACTORS = "actor:"
@@ -66,6 +68,21 @@ def journal_record(run: str) -> str:
     return "journal:" + run
 
 
+def round_record(owner: str) -> str:
+    """A round that has handed over, until the history database has it."""
+    return "round:" + owner
+
+
+def recall_record(id: str) -> str:
+    """An event that waits for its run to come back from the history database."""
+    return "recall:" + id
+
+
+def run_behind(record: str) -> str:
+    """The run that a record of a run, a stream or a journal belongs to."""
+    return record.partition(":")[2]
+
+
 def run_of(record: str) -> str:
     return record.removeprefix("run:")
 
@@ -92,6 +109,16 @@ def interrupted(partition: str) -> str:
 def intake(partition: str) -> str:
     """An index of the runs that wait for their tenant's turn to be taken in by the partition's scheduler."""
     return "intake:" + partition
+
+
+def unarchived(partition: str) -> str:
+    """An index of the changes that the history database lacks, by when they were made."""
+    return "unarchived:" + partition
+
+
+def recalls(partition: str) -> str:
+    """An index of `recall_record`s, by when they were made."""
+    return "recalls:" + partition
 
 
 def unserved(partition: str) -> str:

@@ -9,10 +9,11 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.identity import owner
 from headrace_core.messages import RunState, Submission, unpack_submission
-from headrace_core.packing import Damaged, Newer, Unreadable, pack
+from headrace_core.packing import Damaged, Newer, Unreadable
 from headrace_core.records import HEADER, Header, unpack_header
 from headrace_core.records.mailboxes import MAILBOX, message_owner, unpack_mailbox
 from headrace_core.records.streams import STREAM, unpack_stream
+from headrace_scheduler.machine import archiving
 from headrace_scheduler.machine.step import Step
 
 _RESEND_SECONDS = 300.0
@@ -89,11 +90,13 @@ def _drop(found: _Found, usual: float, step: Step) -> None:
         batch.scores[names.STUCK][run] = None
     for tag in origin.tags:
         batch.scores[names.tag_index(tag, term.state)][record] = None
+    until = archiving.protected_until(origin, header) if step.surroundings.archives else 0
     if origin.payload or header.irreversible:
         protection = max(usual, term.seconds) if origin.payload else min(usual, _RESEND_SECONDS)
-        if (until := (header.ended or 0) + protection) > step.now:
-            _leave_tombstone(record, origin, header, step)
-            batch.scores[names.TOMBSTONES][record] = until - usual
+        until = max(until, (header.ended or 0) + protection)
+    if until > step.now:
+        batch.puts[record] = archiving.tombstone(origin, header)
+        batch.scores[names.TOMBSTONES][record] = until - usual
 
 
 def _drop_stream(run: str, stored: bytes, step: Step) -> None:
@@ -131,11 +134,3 @@ def _may_be_retried(stored_header: bytes) -> bool:
     except Unreadable as error:
         return isinstance(error, Newer)
     return not header.expired and header.state != "succeeded"
-
-
-def _leave_tombstone(record: str, origin: Submission, header: Header, step: Step) -> None:
-    """Enough for a second start under the run's id to be joined or refused."""
-    step.batch.puts[record] = {
-        ORIGIN: pack(Submission(origin.run, origin.secret, origin.flow, b"", payload=origin.payload)),
-        HEADER: pack(Header(header.state, header.created, header.ended, expired=True)),
-    }

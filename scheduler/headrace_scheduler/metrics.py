@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from headrace_broker import progress
 from headrace_broker.fleet import live_members, paused_queues, queue_loads
+from headrace_broker.history import backlog
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
@@ -88,6 +89,7 @@ class _Fleet(Collector):
             held, unread = progress.held_calls(self._store), self._store.inbox_ages(names.PARTITIONS)
             depths = dict.fromkeys(held, 0) | {subqueue: waiting for subqueue, (waiting, _) in subqueues.items()}
             untaken = progress.untaken_tasks(self._store, _WATCH_SECONDS)
+            lag = backlog.lag(self._store)
             paused = paused_queues(self._store)  # more workers wouldn't help these
             depths = {name: 0 if names.queue_of(name) in paused else depth for name, depth in depths.items()}
             queues = queue_loads(self._store, live_members(self._store), depths)
@@ -97,6 +99,9 @@ class _Fleet(Collector):
         yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 1)
         meaning = "The age of the oldest event that no scheduler has dealt with."
         yield GaugeMetricFamily("headrace_unread_event_age_seconds", meaning, max(unread.values(), default=0))
+        meaning = "The age of the oldest change that the history database lacks."
+        yield GaugeMetricFamily("headrace_history_lag_seconds", meaning, lag.seconds)
+        yield GaugeMetricFamily("headrace_history_backlog", "Changes that the history database lacks.", lag.records)
         ages = {subqueue: now - names.task_time(first) for subqueue, (_, first) in subqueues.items()}
         calls = {subqueue: each.calls for subqueue, each in held.items()}
         needed = {queue: load.needed for queue, load in queues.items()}

@@ -9,12 +9,14 @@ import math
 from collections.abc import Collection, Iterator
 from itertools import islice
 
+from headrace_broker.history.backlog import archived_until
 from headrace_broker.paging import pages
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import FINISHED
 from headrace_scheduler.deletion import Expired, Term, delete
+from headrace_scheduler.history.leaving import may_leave
 from headrace_scheduler.machine.step import Step
 
 UNREAD_SECONDS = 5.0
@@ -37,6 +39,8 @@ class Retention:
         """Whether the latest pass has deleted anything."""
         self._rest = min(_REST_SECONDS, usual / 2)
         self._spare_until = 0.0
+        self._safe_until = 0.0
+        """With a history database: it had every change from before this time when the pass began."""
         self.due = 0.0
         """When `go_on` is next wanted, on the store's clock."""
 
@@ -54,7 +58,11 @@ class Retention:
             self.due = step.now + self._rest
             return
         if self._pass is None:
-            self._pass, self._deleted = self._read(self._bounds(over_budget, step)), False
+            bounds = self._bounds(over_budget, step)
+            if step.surroundings.archives:
+                self._safe_until = archived_until(self._store, names.PARTITIONS, step.now)
+                bounds = {term: min(bound, self._safe_until) for term, bound in bounds.items()}
+            self._pass, self._deleted = self._read(bounds), False
         wanted, ours = _PAGE + 2 * len(busy), list[Expired]()
         for page in islice(self._pass, math.ceil(wanted / _PAGE) * len(names.PARTITIONS)):
             ours += [each for each in page if names.partition(each.run) in partitions and each.run not in busy]
@@ -62,6 +70,8 @@ class Retention:
                 break
             if not page:
                 self._pass = None
+        if ours and step.surroundings.archives:
+            ours = may_leave(self._store, ours, self._safe_until, step)
         if ours:
             delete(self._store, ours, self._usual, step)
             self._deleted = True

@@ -3,11 +3,12 @@
 import math
 import threading
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 
 from headrace_broker import fleet
 from headrace_broker.batch import Batch, Delivery
+from headrace_broker.history.reading import History
 from headrace_broker.store import Consumer, Deposed, Store
 from headrace_core import names
 from headrace_core.backoff import Backoff
@@ -17,6 +18,7 @@ from headrace_core.flow.declarations.registry import Registry
 from headrace_core.incidents import Incident
 from headrace_core.logs import logger
 from headrace_scheduler.adverts import flow_adverts, schedules_digest
+from headrace_scheduler.history.archiver import Archiver
 from headrace_scheduler.incident_log import IncidentLog
 from headrace_scheduler.intake import SHORT_STEP
 from headrace_scheduler.jobs.threaded import ThreadedRunner
@@ -97,7 +99,7 @@ class Scheduler:
         stepper = self.stepper
         stepper.runner = runner = ThreadedRunner(stepper.code, stepper.blobs, self._current_run, self._wake)
         self._write_incidents = self._incident_log.write_soon
-        with fleet.Lease(self._store, self.member, self.advert()) as self._lease:
+        with fleet.Lease(self._store, self.member, self.advert()) as self._lease, self._archiver():
             self._log.info("scheduler started", app=self._app.name, store=self._store.address)
             try:
                 runner.drive(self._loop)
@@ -140,6 +142,13 @@ class Scheduler:
             self._log.warning("partitions lost, rejoining")
             self._start_afresh()
         return self._batch is not None or self._now >= self._roll_call_at or self._refiling.is_busy
+
+    def _archiver(self) -> AbstractContextManager[None]:
+        if not (url := self._app.history):
+            return nullcontext()
+        history = History(url, self._app.name, self._store)
+        self.stepper.surroundings.archives = True
+        return Archiver(self._app, history, self._store, lambda: self._advertised)
 
     def _loop(self) -> None:
         backoff = Backoff()

@@ -10,14 +10,14 @@ from headrace_broker.intake import creation
 from headrace_broker.store import Store
 from headrace_core import names, tracing
 from headrace_core.flow.declarations.registry import Registry
-from headrace_core.messages import Event, StartRun, Submission, ToCoordinator, ToRun
+from headrace_core.messages import Event, Restore, StartRun, Submission, ToCoordinator, ToRun, unpack_event
 from headrace_core.packing import pack
 from headrace_scheduler import deliveries
 from headrace_scheduler.intake import Intake
 from headrace_scheduler.jobs.runner import Runner
 from headrace_scheduler.jobs.user_code import UserCode
 from headrace_scheduler.lookups import Lookups
-from headrace_scheduler.machine import events, rounds, storage
+from headrace_scheduler.machine import events, restoring, rounds, storage
 from headrace_scheduler.machine.instructions import Job, TickArguments
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
@@ -162,10 +162,22 @@ class Stepper:
             events.resume(self.touch(run), step)
         elif type(event) is StartRun:
             self._start(event, step)
+        elif type(event) is Restore or (self.surroundings.archives and restoring.has_left(runs.get(event.run), event)):
+            self._fetch_back(event, step)
         elif found := runs.get(event.run):
             events.handle(self.touch(found), event, step)
         else:
             events.handle_absent(event, step)
+
+    def _fetch_back(self, event: ToRun, step: Step) -> None:
+        if run := self.memory.runs.get(event.run):
+            events.resume(self.touch(run), step)
+        if not isinstance(event, Restore):
+            restoring.recall(event, step)
+        elif run or self._store.read([names.run_record(event.run)], ORIGIN) == [None]:
+            restoring.restore(run, event, step)
+        elif event.then:  # A new run has just been given the id.
+            step.send(unpack_event(event.then))
 
     def _start(self, event: StartRun, step: Step) -> None:
         origin, record = event.submission, names.run_record(event.run)

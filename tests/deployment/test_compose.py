@@ -36,6 +36,12 @@ def test_secrets_have_no_default_and_only_loopback_is_published():
     assert not services()["worker"].keys() & {"ports", "container_name"}, "either would prevent --scale"
 
 
+def test_postgres_is_optional_and_off_by_default():
+    assert services()["postgres"]["profiles"] == ["history"]
+    assert not services()["scheduler"]["environment"]["HEADRACE_HISTORY"]
+    assert "history]" in (ROOT / "Dockerfile").read_text()
+
+
 def test_the_image_gets_every_package_and_the_default_app():
     copies = re.findall(r"^COPY (?!--)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
     copied = {name for names in copies for name in names.split()}
@@ -54,7 +60,7 @@ class Container:
         def local(text):
             return re.sub("|".join(map(re.escape, swaps)), lambda found: str(swaps[found[0]]), text)
 
-        self.env = {name: local(value) for name, value in service["environment"].items()}
+        self.env = {name: local(value) for name, value in service["environment"].items() if value}
         self.env |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "no_proxy": "*"}
         command = [*map(local, service["command"])]
         if command[0] == "redis-server":

@@ -31,7 +31,7 @@ def entries(connection: Connection, snapshot: Snapshot, *, failures: bool = Fals
     """Oldest first. The start isn't stored as an entry, since the submission says it all."""
     origin, header = snapshot.origin, snapshot.header
     start = Entry(0, header.created if header else origin.order / 1e6, "start", 0, origin.author)
-    stored = connection.runs.journal(origin.run) if header and header.journal else []
+    stored = connection.runs.journal(origin.run, header) if header and header.journal else []
     first: dict[object, Entry] = {}
     for entry in (start, *stored):
         if (entry.kind in FAILURES) == failures:

@@ -1,7 +1,9 @@
 """Finding runs by flow, state and tag."""
 
+import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import get_args
 
@@ -9,10 +11,14 @@ from headrace.runs.snapshot import summary
 from headrace.runs.status import Summary
 from headrace.store.connection import Connection
 from headrace.store.reader import PAGE, RunHead
+from headrace_broker.history.copies import Query
+from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
-from headrace_core.messages import RunState
+from headrace_core.messages import FINISHED, RunState
 
 STATES: tuple[RunState, ...] = get_args(RunState)
+MOST_COUNTED = 100_000
+"""Of each state, in a history database. Counting them all would take seconds."""
 
 
 def flow_names(connection: Connection) -> list[str]:
@@ -35,6 +41,34 @@ def last_started(connection: Connection) -> str | None:
         if count >= PAGE and time < latest[0]:  # no run starts after it has ended
             break
     return latest[1] or None
+
+
+def count_runs(connection: Connection, query: Query) -> dict[str, int]:
+    """By state, for a flow and a span of time. While the history database is away, only those in the store."""
+    flows, runs = [query.flow] if query.flow else flow_names(connection), connection.runs
+    counts: dict[str, int] = {state: runs.count(flows, state, query.since, query.until) for state in query.states}
+    if connection.history:
+        began, reached = runs.archived_span()
+        copied = max(query.since, began), min(query.until, reached)
+        with suppress(HeadraceError):
+            for state in (state for state in query.states if state in FINISHED):
+                in_database = connection.history.archive.count(
+                    query._replace(states=[state], until=copied[1]), MOST_COUNTED
+                )
+                counts[state] = max(counts[state], counts[state] + in_database - runs.count(flows, state, *copied))
+    return counts
+
+
+def archived(
+    connection: Connection, query: Query, on_outage: Callable[[HeadraceError], None] = lambda error: None
+) -> Iterator[tuple[float, str]]:
+    """While the history database is away, a list still has the runs that are in the store."""
+    try:
+        yield from connection.runs.archived(query)
+    except HeadraceError as error:
+        if error.code != "history_unavailable":
+            raise
+        on_outage(error)
 
 
 def listed_heads(
@@ -63,5 +97,6 @@ def _timed_runs(
     connection: Connection, flow: str | None, state: RunState | None, tag: str | None
 ) -> Iterator[tuple[float, Summary]]:
     states = [checks.choice("state", state, STATES)] if state else STATES
-    candidates = connection.runs.newest([flow] if flow else flow_names(connection), states, tag)
+    stored = connection.runs.newest([flow] if flow else flow_names(connection), states, tag)
+    candidates = heapq.merge(stored, archived(connection, Query(states, flow, tag)), reverse=True)
     return ((time, summary(*head)) for time, head in listed_heads(connection, candidates, flow, states, tag))

@@ -1,22 +1,24 @@
 """Finding runs by their text, their time and their error."""
 
+import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
-from headrace.runs.listing import STATES, flow_names, listed_heads
+from headrace.runs.listing import STATES, archived, flow_names, listed_heads
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot, summary
 from headrace.runs.status import Summary
 from headrace.store.connection import Connection
 from headrace.store.reader import PAGE, RunHead
+from headrace_broker.history.copies import Query
 from headrace_broker.run_secrets import RunSecrets
 from headrace_broker.run_text import RunText, folded
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks
-from headrace_core.messages import RunState
+from headrace_core.messages import FINISHED, RunState
 
 T = TypeVar("T")
 
@@ -61,10 +63,7 @@ class Search:
         states = [state for state in STATES if self.state in (None, state)]
         if self.error:
             states = [state for state in states if state in ("failed", "cancelled")]
-        flows = [self.flow] if self.flow else flow_names(connection)
-        candidates = connection.runs.newest(flows, states, self.tag, self.since, self.until)
-        if self.text or self.error:
-            candidates = self._bounded(candidates)
+        candidates = self._candidates(connection, states)
         heads = (head for _, head in listed_heads(connection, candidates, self.flow, states, self.tag))
         while page := list(islice(heads, PAGE if self.text else 1)):
             secrets = connection.runs.secrets()
@@ -72,6 +71,27 @@ class Search:
                 connection.patiently(secrets.fetch, [head.origin.parent for head in page])
             matching = (h for h in page if self._has_text(connection, h, secrets) and self._has_error(connection, h))
             yield from (summary(*head) for head in matching)
+
+    def _candidates(self, connection: Connection, states: list[RunState]) -> Iterator[tuple[float, str]]:
+        """A history database searches faster than the store, which then is read only for the runs that it lacks."""
+        flows, scans = [self.flow] if self.flow else flow_names(connection), bool(self.text or self.error)
+        began, reached = connection.runs.archived_span() if connection.history and scans else (math.inf, math.inf)
+        query = Query(states, self.flow, self.tag, self.text, self.since, self.until, self.error)
+        copies = archived(connection, query, self._note_outage)
+        first = list(islice(copies, 1))
+        parts = [(states, self.since, self.until)]
+        if began < reached and not self.stopped_early:
+            ended = [state for state in states if state in FINISHED]
+            parts = [
+                ([state for state in states if state not in FINISHED], self.since, self.until),
+                (ended, max(self.since, reached), self.until),
+                (ended, self.since, min(self.until, began)),
+            ]
+        stored = heapq.merge(*(connection.runs.newest(flows, s, self.tag, *span) for s, *span in parts), reverse=True)
+        return heapq.merge(self._bounded(stored) if scans else stored, chain(first, copies), reverse=True)
+
+    def _note_outage(self, error: HeadraceError) -> None:
+        self.stopped_early = f"The search stopped early, without the runs that have left the store. {error.message}"
 
     def _bounded(self, candidates: Iterator[T]) -> Iterator[T]:
         yield from islice(candidates, MOST_SCANNED)

@@ -7,9 +7,11 @@ from functools import cached_property
 from headrace.runs.nodes import Row, node_status, read_rows, wait_token
 from headrace.runs.status import Message, NodeStatus, Status, Summary, Waiting, moment
 from headrace.store.connection import Connection
+from headrace.store.reader import StoredRun
 from headrace_broker.fleet import live_members, paused_queues
 from headrace_core import addresses, names, oversight
 from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
 from headrace_core.flow.graph import BY_NAME, GLUE, OF_BODY, Call, Graph, Token, Wait
 from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.flow.turns import prefix
@@ -66,11 +68,23 @@ class Fleet:
         return {subqueue for advert in self.adverts for subqueue in advert.subqueues}
 
 
+def _in_round(connection: Connection, run: StoredRun, round: int) -> StoredRun:
+    if round == (run.header.round if run.header else 0):
+        return run
+    if run.header and (earlier := connection.runs.earlier_round(run.origin, run.header, round)):
+        return earlier
+    message = f"Run {run.origin.run} has no record of a round {round + 1}. Earlier rounds need `App(history=)`."
+    raise HeadraceError("unknown_round", message)
+
+
 class Snapshot:
-    def __init__(self, connection: Connection, run: str, fleet: Fleet | None = None) -> None:
+    def __init__(self, connection: Connection, run: str, fleet: Fleet | None = None, round: int | None = None) -> None:
+        """`round` counts from 1, and by default is the current one."""
         self._connection = connection
         self._fleet = fleet or Fleet(connection)
         self._run = connection.runs.load(run)
+        if round is not None:
+            self._run = _in_round(connection, self._run, checks.count("round", round) - 1)
         self.origin, self.header = self._run.origin, self._run.header
 
     @property

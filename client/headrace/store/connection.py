@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, not_found
 from headrace.store.listener import REQUEST, Listener, Promise
-from headrace.store.reader import RunReader
+from headrace.store.reader import UNREAD, RunReader
 from headrace.store.transactions import Transactions
 from headrace.verdicts import lost_to
 from headrace_broker.batch import Batch
 from headrace_broker.blobs import Blobs
 from headrace_broker.fleet import live_members
+from headrace_broker.history.reading import History, HistoryBlobs
 from headrace_broker.opening import open_store
 from headrace_broker.store import Store
 from headrace_core import names
@@ -41,12 +42,16 @@ class Connection:
     look_seconds: float | None = 2.0
     """How long the reader of a stream waits for a push before it looks anyway. `None` if no push can be lost."""
 
-    def __init__(self, store: Store, app: Registry | None, blobs: str | None = None) -> None:
+    def __init__(
+        self, store: Store, app: Registry | None, blobs: str | None = None, history: History | None = None
+    ) -> None:
         self.store = store
         self.app = app
         self.codec = app.values if app else Codec(lenient=True)
-        self.blobs = Blobs(store, app.blobs if app else blobs)
-        self.runs = RunReader(store, self.blobs, self.patiently)
+        self.history = history
+        blobs = app.blobs if app else blobs
+        self.blobs = HistoryBlobs(store, blobs, history) if history else Blobs(store, blobs)
+        self.runs = RunReader(store, self.blobs, self.patiently, history)
         self.transactions: Transactions | None = getattr(app, "transactions", None)
         self.serving = False
         """Whether this process is the app's worker."""
@@ -57,13 +62,18 @@ class Connection:
         self._refusal: Callable[[], HeadraceError] | None = None
         self._pid = os.getpid()
         self._skew: float | None = None
+        if history:
+            self.resources.callback(history.close)
         if app:
             app.prepare()
 
     @staticmethod
-    def open(url: str, name: str, app: Registry | None, blobs: str | None = None) -> "Connection":
+    def open(
+        url: str, name: str, app: Registry | None, blobs: str | None = None, history: str | None = None
+    ) -> "Connection":
         with ExitStack() as on_error:
-            connection = Connection(on_error.enter_context(closing(open_store(url, name))), app, blobs)
+            store = on_error.enter_context(closing(open_store(url, name)))
+            connection = Connection(store, app, blobs, History(history, name, store) if history else None)
             connection.resources.push(on_error.pop_all())
         return connection
 
@@ -183,6 +193,8 @@ class Connection:
         if outcome.failure.code == "run_expired" and not outcome.failure.node:
             message = f"Run {outcome.run} finished, but its result was dropped to free memory."
             raise HeadraceError("run_expired", message)
+        if outcome.failure.data.get(UNREAD):
+            raise HeadraceError(outcome.failure.code, outcome.failure.message)
         raise RunFailed(outcome.run, outcome.failure)
 
     def request(self, make: MakeRequest, batch: Batch | None = None) -> str:

@@ -10,12 +10,17 @@ from typing import NamedTuple, Protocol, TypeVar
 from headrace.errors import not_found
 from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
+from headrace_broker.history import backlog
+from headrace_broker.history.copies import Query
+from headrace_broker.history.reading import History
 from headrace_broker.run_secrets import RunSecrets
-from headrace_broker.store import Store
+from headrace_broker.store import RecordReader, Store
 from headrace_core import addresses, names
+from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
 from headrace_core.flow.turns import append
+from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Message, Outcome, RunState, Served, Submission, unpack_submission
 from headrace_core.packing import Unreadable, unstow
 from headrace_core.records import (
@@ -37,6 +42,8 @@ from headrace_core.records.turns import TURN, numbered, unpack_turn
 T = TypeVar("T")
 
 PAGE = 200
+UNREAD = "outcome_unread"
+"""In the data of a failure that isn't the run's own, but says why its outcome couldn't be read."""
 _MOST_FLOWS = 100_000
 
 
@@ -90,14 +97,16 @@ class StoredRun:
 
 
 class RunReader:
-    def __init__(self, store: Store, blobs: Blobs, retrying: Retrying) -> None:
+    def __init__(self, store: Store, blobs: Blobs, retrying: Retrying, history: History | None = None) -> None:
         self._store = store
+        self._history = history
+        self._records: RecordReader = history or store
         self._blobs = blobs
         self._retrying = retrying
 
     def load(self, run: str) -> StoredRun:
         """The run with this id or, if that start is served by another run, that one."""
-        (fields,) = self._retrying(self._store.load, [names.run_record(run)])
+        (fields,) = self._retrying(self._records.load, [names.run_record(run)])
         if ORIGIN not in fields:
             raise not_found(run)
         stored = StoredRun(fields, self._blobs)
@@ -121,30 +130,69 @@ class RunReader:
 
         This raises at once in an outage, because the listener reads again after it has reconnected.
         """
-        headers = self._read(runs, HEADER)
+        try:
+            return self._outcomes(runs, self._records)
+        except HeadraceError as error:
+            if not error.code.startswith("history_"):
+                raise
+            # One run that needs the database mustn't hide the outcomes of those that don't.
+            why = failure(error.code, error.message, **{UNREAD: True})
+        found = self._outcomes(runs, self._store)
+        left = (("run_not_found", ""), ("run_expired", ""))
+        return [
+            Outcome(each.run, "failed", failure=why)
+            if isinstance(each, Outcome) and each.failure and (each.failure.code, each.failure.message) in left
+            else each
+            for each in found
+        ]
+
+    def _outcomes(self, runs: Sequence[str], records: RecordReader) -> list[Outcome | Served | None]:
+        headers = records.read([*map(names.run_record, runs)], HEADER)
         unseen = [run for run, header in zip(runs, headers, strict=True) if header is None]
-        origins = self._read(unseen, ORIGIN) if unseen else []
+        origins = records.read([*map(names.run_record, unseen)], ORIGIN) if unseen else []
         gone = {run for run, origin in zip(unseen, origins, strict=True) if origin is None}
         return [_outcome(run, header, run in gone) for run, header in zip(runs, headers, strict=True)]
 
     def stream(self, run: str) -> tuple[Header | None, Stream | None]:
         """A run's header and the extent of its stream, as of one moment."""
-        header, stream = self._retrying(self._store.pick, names.run_record(run), [HEADER, STREAM])
+        header, stream = self._retrying(self._records.pick, names.run_record(run), [HEADER, STREAM])
         if header is None and self.origins([run]) == [None]:
             raise not_found(run)
         return unpack_header(header) if header else None, unpack_stream(stream) if stream else None
 
     def items(self, run: str, offsets: range) -> list[StoredItem | None]:
-        stored = self._retrying(self._store.pick, names.stream_record(run), list(map(str, offsets)))
+        stored = self._retrying(self._records.pick, names.stream_record(run), list(map(str, offsets)))
         return [unpack_item(data) if data else None for data in stored]
 
-    def journal(self, run: str) -> list[Entry]:
-        (fields,) = self._retrying(self._store.load, [names.journal_record(run)])
-        return entries_in(fields)
+    def journal(self, run: str, header: Header) -> list[Entry]:
+        """Oldest first. Of a long one, the store has only the latest entries, and a history database the rest."""
+        entries = entries_in(self._retrying(self._records.load, [names.journal_record(run)])[0])
+        if self._history and len(entries) < sum((header.journal or {}).values()):
+            merged = {entry.serial: entry for entry in (*self._history.archive.entries(run, header.created), *entries)}
+            entries = [merged[serial] for serial in sorted(merged)]
+        return entries
+
+    def earlier_round(self, origin: Submission, header: Header, round: int) -> StoredRun | None:
+        """A round that has handed over. Only an app with a history database keeps those."""
+        (fields,) = self._retrying(self._store.load, [names.round_record(owner(origin.secret, round))])
+        if not fields and self._history and (copy := self._history.archive.round(origin.run, header.created, round)):
+            fields = copy.records[names.run_record(origin.run)]
+        return StoredRun(fields, self._blobs) if fields else None
+
+    def archived(self, query: Query) -> Iterator[tuple[float, str]]:
+        """As `newest`, from the history database. A run may be in both, and may have been retried since its copy."""
+        if self._history and (states := [state for state in query.states if state in FINISHED]):
+            yield from self._history.archive.newest(query._replace(states=states))
+
+    def archived_span(self) -> tuple[float, float]:
+        """The history database has every run that ended between these times."""
+        now = self._retrying(self._store.now)
+        until = self._retrying(backlog.archived_until, self._store, names.PARTITIONS, now)
+        return self._retrying(backlog.copying_since, self._store), until
 
     def secrets(self) -> RunSecrets:
         """A reader of the secrets in runs' arguments. It remembers them, so make one for each page or command."""
-        return RunSecrets(self._store, self._blobs)
+        return RunSecrets(self._records, self._blobs)
 
     def flows(self) -> list[str]:
         """The flows of which a scheduler has seen a run."""
@@ -193,7 +241,7 @@ class RunReader:
                 yield score, names.run_of(record)
 
     def _read(self, runs: Sequence[str], field: str) -> list[bytes | None]:
-        return self._store.read([names.run_record(run) for run in runs], field)
+        return self._records.read([names.run_record(run) for run in runs], field)
 
 
 def _head(origin: bytes, header: bytes | None) -> RunHead:
@@ -218,6 +266,8 @@ def _outcome(run: str, data: bytes | None, gone: bool) -> Outcome | Served | Non
         return Outcome(run, "failed", failure=failure(error.code, error.message))
     if header.served_by:
         return Served(run, header.served_by)
+    if header.expired and header.stop:  # Its archived copy couldn't be decrypted.
+        return Outcome(run, "failed", failure=failure(header.stop.code, header.stop.message, **{UNREAD: True}))
     if header.expired:
         return Outcome(run, "failed", failure=failure("run_expired", ""))
     return Outcome(run, header.state, header.value, header.failure)

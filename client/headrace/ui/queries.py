@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from headrace.runs.describing import Describer, Listed
-from headrace.runs.listing import STATES, flow_names
+from headrace.runs.listing import STATES, count_runs
 from headrace.runs.masked import MaskedRun, sources_of
 from headrace.runs.nodes import Row, node_status
 from headrace.runs.snapshot import Snapshot
@@ -17,6 +17,7 @@ from headrace.ui.filters import search_of
 from headrace.ui.previews import MASK, Previews
 from headrace.ui.visit import Visit
 from headrace_broker.cache import ResultCache
+from headrace_broker.history.copies import Query
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import GLUE, Call, Wait
 from headrace_core.records import Reason
@@ -129,9 +130,8 @@ def runs(visit: Visit) -> RunsPage:
 def run_counts(visit: Visit) -> dict[str, int]:
     """By state, for the flow and the times that were asked for. Queued runs count as running."""
     connection, filters = visit.connection, search_of(visit)
-    flows = [visit.query("flow")] if visit.query("flow") else flow_names(connection)
     states = [state for state in STATES if state != "queued"]
-    return {state: connection.runs.count(flows, state, filters.since, filters.until) for state in states}
+    return count_runs(connection, Query(states, filters.flow, since=filters.since, until=filters.until))
 
 
 def mark(row: Row) -> str:

@@ -57,7 +57,7 @@ _CODES = {
     413: ("body_too_large",),
     429: ("mailbox_full",),
     500: ("internal_error",),
-    503: ("store_unavailable", "store_full", "cancel_request_failed", "client_closed"),
+    503: ("store_unavailable", "store_full", "history_unavailable", "cancel_request_failed", "client_closed"),
 }
 _STATUS = {code: status for status, codes in _CODES.items() for code in codes}
 

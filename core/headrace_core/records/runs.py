@@ -127,6 +127,10 @@ class Header(Packed):
     """It was cancelled while it was stopping, so its async bodies get no further with their clean-up."""
     journal: dict[str, int] | None = None
     """How many entries of each kind its journal has been given."""
+    revised: float = 0
+    """With a history database: when it last changed after it had ended. This tells its copies apart."""
+    restored: float = 0
+    """When it, or its parent, last came back from that database."""
 
 
 class KeptSignal(Packed):

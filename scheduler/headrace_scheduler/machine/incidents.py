@@ -2,12 +2,12 @@
 
 from headrace_core import names
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import Call
 from headrace_core.identity import node_key
 from headrace_core.incidents import DETAILS, Incident
 from headrace_core.messages import StartRun, Submission
 from headrace_core.packing import pack
 from headrace_core.values import Codec
+from headrace_scheduler.machine import journal
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -25,22 +25,15 @@ def is_new(why: Failure) -> bool:
 
 def note(run: Run, cell: AnyCell | None, why: Failure, step: Step, *, final: bool) -> None:
     """Without a cell, it is the run's own failure. Each hook gets a run, so that it survives what the others do."""
+    journal.note_attempt(run, cell, why, step)
     hooks = step.surroundings.failure_hooks
     if not (final or hooks) or run.origin.batch:  # A batch passes its failure on to its callers.
         return
-    incident = describe(run, cell, why)
+    incident = journal.incident(run, cell, why)
     if final:
         step.incidents.append(incident)
     for hook in hooks if run.origin.flow not in hooks else ():
         _start_hook(hook, run, incident, final, step)
-
-
-def describe(run: Run, cell: AnyCell | None, why: Failure) -> Incident:
-    if cell and isinstance(cell.op, Call):
-        uses = tuple((cell.frame[use.node].record.value, use.path) for use in cell.node.uses)
-        if all(value for value, _ in uses):
-            return Incident(run.id, run.flow, why, cell.node.parts, uses)
-    return Incident(run.id, run.flow, why, (run.arguments,))
 
 
 def _start_hook(hook: str, run: Run, incident: Incident, final: bool, step: Step) -> None:

@@ -6,8 +6,9 @@ from itertools import islice
 from headrace_core import addresses, names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure
-from headrace_core.flow.graph import BY_NAME, Wait
+from headrace_core.flow.graph import BY_NAME, Call, Wait
 from headrace_core.identity import read_token
+from headrace_core.incidents import Incident
 from headrace_core.messages import (
     Approve,
     Author,
@@ -23,12 +24,13 @@ from headrace_core.messages import (
 )
 from headrace_core.packing import pack
 from headrace_core.records.journal import KEPT, Entry, EventKind, field
-from headrace_scheduler.machine import incidents
+from headrace_scheduler.machine import archiving
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
 _FAILURES_PER_RETRY = 20
+_OVERFLOW = 100
 
 
 def entry(run: Run, kind: EventKind, at: float, why: Failure | None = None) -> Entry:
@@ -43,14 +45,30 @@ def write(run: Run, new: Entry, step: Step) -> None:
     fields[field(new.kind, number)] = data = pack(new)
     step.size += len(data)
     step.reference(run.record, new.value + new.incident)
-    if number > KEPT:
+    if number > KEPT and not step.surroundings.archives:
         fields[field(new.kind, number - KEPT)] = None
+    elif number > KEPT and number % _OVERFLOW == 0:  # The archiver removes the oldest once it has copied them.
+        archiving.enqueue(run.id, run.record, step)
+
+
+def incident(run: Run, cell: AnyCell | None, why: Failure) -> Incident:
+    if cell and isinstance(cell.op, Call):
+        uses = tuple((cell.frame[use.node].record.value, use.path) for use in cell.node.uses)
+        if all(value for value, _ in uses):
+            return Incident(run.id, run.flow, why, cell.node.parts, uses)
+    return Incident(run.id, run.flow, why, (run.arguments,))
 
 
 def failed(run: Run, kind: EventKind, cell: AnyCell | None, why: Failure, at: float) -> Entry:
     new = entry(run, kind, at, why)
-    new.incident = pack(incidents.describe(run, cell, failure(why.code, "")))
+    new.incident = pack(incident(run, cell, failure(why.code, "")))
     return new
+
+
+def note_attempt(run: Run, cell: AnyCell | None, why: Failure, step: Step) -> None:
+    """Only a history database has room for every failed attempt."""
+    if step.surroundings.archives and not run.origin.batch:
+        write(run, failed(run, "attempt", cell, why, step.now), step)
 
 
 def failures(run: Run, step: Step) -> list[Entry]:

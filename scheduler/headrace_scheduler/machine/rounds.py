@@ -10,7 +10,7 @@ from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Continue, Outcome, RunState, Submission
 from headrace_core.packing import pack
 from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord, Reason
-from headrace_scheduler.machine import files, incidents, nodes, parents, room, signals, undo
+from headrace_scheduler.machine import archiving, files, incidents, nodes, parents, room, signals, undo
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
 from headrace_scheduler.machine.keys import claims, sends
 from headrace_scheduler.machine.kind import KINDS
@@ -294,7 +294,13 @@ def _end_badly(run: Run, why: Failure, step: Step) -> None:
 def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:
     header = run.header
     next_owner = owner(run.origin.secret, header.round + 1)
-    header.changes = files.produced(run, next_owner, step)
+    changes = files.produced(run, next_owner, step)
+    if step.surroundings.archives:
+        archiving.keep_round(run, step)
+    else:
+        step.batch.blob_refs.pop(run.owner, None)
+        step.batch.released_owners.add(run.owner)
+    header.changes = changes
     step.reference(next_owner, arguments)
     signals.end_round(run, next_owner, step)
     erase_nodes(run, step)
@@ -303,8 +309,6 @@ def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:
     if header.grew:
         header.digest = ""
     step.batch.puts[run.record][GRAPH] = None
-    step.batch.blob_refs.pop(run.owner, None)
-    step.batch.released_owners.add(run.owner)
     header.round, header.flow, header.arguments = header.round + 1, flow, arguments
     run.reset()
     run.allowance -= MOVES_PER_ROUND

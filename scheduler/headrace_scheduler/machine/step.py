@@ -83,6 +83,8 @@ class Surroundings:
     schedules: ScheduleContext = field(init=False)
     failure_hooks: Sequence[str] = ()
     observers: list[Observer] = field(default_factory=list)
+    archives: bool = False
+    """Whether finished runs are copied to a history database."""
     room: Room = field(default_factory=Room)
     unserved: frozenset[str] = frozenset()
     """The subqueues that have tasks, and no live worker."""

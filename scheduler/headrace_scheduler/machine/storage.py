@@ -10,7 +10,7 @@ from headrace_core.errors import is_outage
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Graph
 from headrace_core.flow.turns import append
-from headrace_core.messages import Submission, unpack_submission
+from headrace_core.messages import FINISHED, Submission, unpack_submission
 from headrace_core.packing import Damaged, Newer, Unreadable, pack
 from headrace_core.records import (
     BACKLOG,
@@ -29,7 +29,7 @@ from headrace_core.records import (
 from headrace_core.records.mailboxes import MAILBOX
 from headrace_core.records.streams import STREAM, unpack_stream
 from headrace_core.records.turns import DECIDED, SPARE, TURN, numbered, unpack_spare, unpack_turn
-from headrace_scheduler.machine import filing, rounds
+from headrace_scheduler.machine import archiving, filing, rounds
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Grown
@@ -59,6 +59,8 @@ def save(run: Run, step: Step) -> None:
         if run.mailbox:
             run.mailbox.save(run.id, batch)
         filing.file_by_state(run, step)
+        if step.surroundings.archives and _needs_archiving(run, fields):
+            archiving.revise(run.id, run.header, step)
         if (packed := pack(run.header)) != run.saved.header:
             fields[HEADER] = run.saved.header = packed
     if not fields:
@@ -69,6 +71,12 @@ def save(run: Run, step: Step) -> None:
         batch.drops.add(run.record)
         batch.blob_refs.pop(run.owner, None)
         batch.released_owners.add(run.owner)
+
+
+def _needs_archiving(run: Run, changes: Mapping[str, object]) -> bool:
+    if run.header.state not in FINISHED or run.header.expired or run.origin.batch:
+        return False
+    return bool(changes) or pack(run.header) != run.saved.header
 
 
 def load(id: str, fields: Mapping[str, bytes], step: Step) -> Run | None:

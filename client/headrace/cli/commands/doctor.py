@@ -15,6 +15,7 @@ from headrace.store.connection import Connection
 from headrace_broker import growth, progress, room
 from headrace_broker.batch import Health
 from headrace_broker.fleet import Role, live_members
+from headrace_broker.history.backlog import lag as history_lag
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import AppCode
@@ -23,6 +24,7 @@ from headrace_core.plan.text import some
 
 _NEARLY_FULL = 0.8
 _SOON_SECONDS = 86400
+_HISTORY_LAG_SECONDS = 60
 _WATCH_SECONDS = 1.0
 """How long to watch work that is waiting, to see whether it moves."""
 
@@ -55,6 +57,7 @@ def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: As
             if processes or not target.embedded:
                 findings += [*_services(processes), *_coverage(client.connection, processes)]
                 findings += [*_events(client.connection.store), *_tasks(client.connection.store)]
+            findings += _history(client.connection)
             findings += _caching(client.connection, processes)
     except HeadraceError as error:
         if not error.code.startswith("store_"):
@@ -105,6 +108,28 @@ def _memory(store: Store, health: Health) -> Iterator[Finding]:
         )
     elif rate is not None:
         yield Finding("ok", "growth", "the store isn't growing")
+
+
+def _history(connection: Connection) -> Iterator[Finding]:
+    lag = history_lag(connection.store)
+    if connection.history:
+        try:
+            archive = connection.history.archive
+            with archive.database.transaction():
+                yield Finding("ok", "history", archive.database.address)
+            if archive.keys.are_in_store:
+                fix = "Set HEADRACE_HISTORY_KEY, so that archived results can be read if the store is lost."
+                yield Finding("warning", "history", f"Its key is kept only in the store. {fix}")
+        except HeadraceError as error:
+            yield Finding("problem", "history", error.message)
+    if lag.seconds > _HISTORY_LAG_SECONDS:
+        detail = (
+            f"It is {elapsed(lag.seconds)} and {counted(lag.records, 'change')} behind, so no run leaves the store."
+        )
+        yield Finding("problem", "history lag", f"{detail} Check the database and the schedulers' logs.")
+    elif connection.history:
+        behind = f"{elapsed(lag.seconds)}, {counted(lag.records, 'change')}" if lag.records else "none"
+        yield Finding("ok", "history lag", behind)
 
 
 def _events(store: Store) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from headrace import fleet_status
 from headrace.runs.describing import Describer
-from headrace.runs.listing import flow_names
+from headrace.runs.listing import MOST_COUNTED, flow_names
 from headrace.ui import queries
 from headrace.ui.filters import GROUPED_RUNS, NAMES, error_groups, error_name, search_of
 from headrace.ui.pages.frame import Routes, page
@@ -28,6 +28,8 @@ def _runs(visit: Visit) -> Response:
         runs=runs,
         counts=counts,
         flows=flows,
+        most_counted=MOST_COUNTED,
+        has_history=bool(visit.connection.history),
         unserved=unserved,
         state=filters.state or "",
         chosen={name: visit.query(name) for name in NAMES},

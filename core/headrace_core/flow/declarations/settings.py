@@ -1,5 +1,7 @@
 """An app's settings: the part of an app that its declarations can see."""
 
+import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Protocol
@@ -24,6 +26,14 @@ class Keyed(Protocol):
     """Whether that key names its runs."""
 
 
+def history_url(given: object) -> str | None:
+    url = given or os.environ.get("HEADRACE_HISTORY") or None
+    if url is None or (isinstance(url, str) and re.match(r"postgres(ql)?(\+\w+)?://|sqlite:///(?!:memory:).", url)):
+        return url
+    message = "`history` must be a URL such as postgresql://user@host/database or sqlite:///history.db."
+    raise HeadraceError("invalid_history", message)
+
+
 class AppSettings:
     @declaring
     def __init__(
@@ -38,6 +48,8 @@ class AppSettings:
         store_bytes: int | None = None,
         max_agents: int = 32,
         qualified_names: bool = False,
+        history: str | None = None,
+        history_retention: checks.Duration = timedelta(days=90),
     ) -> None:
         """
         Args:
@@ -50,6 +62,8 @@ class AppSettings:
             store_bytes: While the whole store uses more than this, the oldest finished runs go before their time.
             max_agents: How many `kind="agent"` nodes may be queued or running at once, across the fleet.
             qualified_names: Name flows and actions `module.function`, so that two modules can use one name.
+            history: The URL of a Postgres or SQLite database for finished runs. By default `HEADRACE_HISTORY`.
+            history_retention: How long they stay there. `retention` is then how long they stay in the store.
         """
         self.name = simple_name("name", name)
         self.values = Codec()
@@ -68,6 +82,8 @@ class AppSettings:
         self.store_bytes = checks.optional_count("store_bytes", store_bytes)
         self.max_agents = checks.count("max_agents", max_agents)
         self.qualified_names = bool(qualified_names)
+        self.history = history_url(history)
+        self.history_retention = checks.seconds("history_retention", history_retention)
         self._start_empty()
 
     def _start_empty(self) -> None:

@@ -1,0 +1,33 @@
+"""What the store holds that the database doesn't have yet."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from headrace_broker.store import Store
+from headrace_core import names
+
+SINCE = "since"
+"""The field of the `HISTORY` record that says when copying began. Runs that had ended by then are copied last."""
+
+
+class Lag(NamedTuple):
+    records: int
+    seconds: float
+
+
+def lag(store: Store) -> Lag:
+    records = sum(store.count([*map(names.unarchived, names.PARTITIONS)]))
+    now = store.now()
+    return Lag(records, now - archived_until(store, names.PARTITIONS, now) if records else 0)
+
+
+def archived_until(store: Store, partitions: Iterable[str], now: float) -> float:
+    """The database has every change to these partitions' finished runs from before this time."""
+    oldest = (store.scan(names.unarchived(partition), -math.inf, math.inf, 1) for partition in partitions)
+    return min([now, *(time for found in oldest for _, time in found)])
+
+
+def copying_since(store: Store) -> float:
+    (since,) = store.read([names.HISTORY], SINCE)
+    return float(since) if since else math.inf

@@ -1,0 +1,79 @@
+"""Encrypting what the database keeps whole. Any value may hold a secret that no name or type gives away."""
+
+import hashlib
+import os
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from headrace_broker.batch import Batch
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.errors import HeadraceError
+from headrace_core.packing import Damaged
+
+VARIABLE = "HEADRACE_HISTORY_KEY"
+
+_STORED = "key:"
+_SHORTEST = 32
+_ID_BYTES = 4
+_SALT_BYTES = 16
+_NONCE = bytes(12)
+"""Each message has a key of its own. Random nonces under one key would wear it out in days at full speed."""
+
+
+class KeyMissing(HeadraceError):
+    def __init__(self) -> None:
+        message = f"This was archived under a key that isn't here. Add that key to {VARIABLE}, after a comma."
+        super().__init__("history_key_missing", message)
+
+
+class Keys:
+    """Those in the environment, and those in the store. The first encrypts, and any may decrypt."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        given = [key.strip() for key in os.environ.get(VARIABLE, "").split(",") if key.strip()]
+        if any(len(key) < _SHORTEST for key in given):
+            message = f"A key in {VARIABLE} has under {_SHORTEST} characters. Make one with `openssl rand -hex 32`."
+            raise HeadraceError("invalid_history", message)
+        self._given = [hashlib.sha256(key.encode()).digest() for key in given]
+        self._keys = {_id(key): key for key in self._given}
+
+    @property
+    def are_in_store(self) -> bool:
+        return not self._given
+
+    def prepare(self) -> None:
+        """Call it before each page is sealed, so that no key is used that the store has lost meanwhile."""
+        if not self._given and not self._read():
+            batch, key = Batch(), os.urandom(32)
+            batch.puts[names.HISTORY][_STORED + _id(key).hex()] = key
+            self._store.write(batch)
+            self._read()
+
+    def seal(self, data: bytes) -> bytes:
+        (id, key), salt = next(iter(self._keys.items())), os.urandom(_SALT_BYTES)
+        return id + salt + _cipher(key, salt).encrypt(_NONCE, data, None)
+
+    def open(self, sealed: bytes) -> bytes:
+        id, salt, data = sealed[:_ID_BYTES], sealed[_ID_BYTES:][:_SALT_BYTES], sealed[_ID_BYTES + _SALT_BYTES :]
+        if not (key := self._keys.get(id) or self._read().get(id)):
+            raise KeyMissing
+        try:
+            return _cipher(key, salt).decrypt(_NONCE, data, None)
+        except InvalidTag:
+            raise Damaged("An archived record", "it isn't what was written") from None
+
+    def _read(self) -> dict[bytes, bytes]:
+        stored = [key for name, key in self._store.load([names.HISTORY])[0].items() if name.startswith(_STORED)]
+        keys = self._keys = {_id(key): key for key in (*self._given, *stored)}
+        return keys
+
+
+def _id(key: bytes) -> bytes:
+    return hashlib.blake2b(b"id", key=key, digest_size=_ID_BYTES).digest()
+
+
+def _cipher(key: bytes, salt: bytes) -> AESGCM:
+    return AESGCM(hashlib.blake2b(salt, key=key, digest_size=32).digest())
