@@ -21,6 +21,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.declarations.settings import history_url
+from headrace_core.flow.declarations.task_queue_hints import spelled
 
 if TYPE_CHECKING:
     from headrace.aio.client import AsyncClient
@@ -30,6 +31,7 @@ FailureHook = TypeVar("FailureHook", bound=Callable[..., object])
 EMBEDDED_URL = "sqlite:///.headrace/store.db"
 
 
+@spelled(task="Declare it with `@app.action`.", send_task="Use `app.client.start(name, ...)`.")
 class App(Registry):
     """Flows, actions and settings, under a name that is their namespace in the store."""
 

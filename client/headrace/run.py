@@ -24,6 +24,7 @@ from headrace_core import addresses, names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow import checks
+from headrace_core.flow.declarations.task_queue_hints import spelled
 from headrace_core.flow.graph import BY_NAME, Wait
 from headrace_core.identity import read_token
 from headrace_core.messages import Approve, Author, Cancel, Pause, Request, Rerun, Settle, Signal, signed
@@ -38,6 +39,7 @@ Error = BaseException | Failure | str
 _UNSET: Any = object()
 
 
+@spelled(get="Use `result()`.", ready="Use `done()`.", revoke="Use `cancel()`.", state="Use `status().state`.")
 class Run(Generic[R]):
     """Steering gives a verdict: "accepted", "duplicate" (it had been done), or "closed" (it is too late).
 

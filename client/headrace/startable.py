@@ -1,7 +1,7 @@
 """Flows and actions as users get them: core's declarations, with the means to start themselves."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from headrace.app_client import Destinations, refuse_in_body
 from headrace.run import Run
@@ -54,6 +54,14 @@ class _WithOptions(Startable[P, R]):
 
     def _what_to_start(self) -> tuple[flow.Runnable, Options]:
         return self._declared, self._options
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        name = self._declared.name
+        message = (
+            f"`{name}.with_options(...)` can't be called. Add `.start(...)` to start a run. "
+            f"In a flow's body, write `{name}.options(...)(...)`."
+        )
+        raise TypeError(message)
 
     def __fingerprint__(self) -> object:
         return self._declared.name

@@ -111,6 +111,8 @@ class Submission(ToRun, tag=0):
     author: Author | None = None
     actor_message: bytes = b""
     """Set if `flow` is a Dramatiq actor: its message, encoded or as a reference. `arguments` is then only for show."""
+    under_key: bool = False
+    """It is a child of a run that has a `unique` or `debounce` key, or is below one."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)
@@ -153,7 +155,8 @@ class Failed(AboutTask, tag=2):
 class BatchDone(Done, tag=75):
     """The report of a batch whose function returned. Its other fields hold for each item, and `value` is unused."""
 
-    results: list[bytes | Failed] = []  # noqa: RUF012  (msgspec copies an empty default)
+    results: list[bytes | Failed | None] = []  # noqa: RUF012  (msgspec copies an empty default)
+    """`None` stands for an item that was left out, because its run is being cancelled."""
 
 
 class Started(AboutTask, tag=3):
@@ -633,8 +636,8 @@ class Task(Packed, tag=32):
     trace: dict[str, str] | None = None
     losses: int = 0
     """How many workers have died with it. See `suspects`."""
-    batch: bool = False
-    """Its one argument is a list of items, and its report has a result for each."""
+    batch: tuple[str, ...] = ()
+    """For a batch: the run that each item came from. Its one argument is the list of items."""
     queue: str = "default"
     message: bytes = b""
     """For a Dramatiq actor: its message. A flow's call has none at first, and the worker makes one of `arguments`."""

@@ -108,7 +108,10 @@ class Starter:
         if isinstance(target, DurableQueue):
             target = target.action
         if not isinstance(target, Flow | Action | str):
-            message = f"{target!r} is not a flow. Pass the @app.flow or @app.action itself, and then its arguments."
+            message = (
+                f"{target!r} is not a flow. Pass the @app.flow or @app.action itself, and then its arguments. "
+                "Options go on the client, as in `client.with_options(...)`."
+            )
             raise HeadraceError("unknown_flow", message)
         name = target if isinstance(target, str) else target.name
         if not isinstance(target, str) and app and target.app is not app:

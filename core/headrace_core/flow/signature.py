@@ -106,7 +106,8 @@ class Signature:
         declared = tuple(own.parameters)
         leading, wanted = declared[: len(first)], declared[len(first) :]
         # An undo that forgot its result must not get it in place of the first argument.
-        picks = wanted and set(wanted) < set(self._names) and set(leading).isdisjoint(self._names)
+        # A `key` that takes nothing gives all calls one key.
+        picks = (wanted or option == "key") and set(wanted) < set(self._names) and set(leading).isdisjoint(self._names)
         for names in (self._names, wanted) if picks else (self._names,):
             with suppress(TypeError):
                 own.bind(*first, **dict.fromkeys(names))

@@ -104,6 +104,13 @@ def note_joined(run: Run, start: Submission, step: Step) -> None:
         write(run, new, step)
 
 
+def note_replaced(run: Run, why: str, step: Step) -> None:
+    """No client cancelled the run, so nothing else would say why it was."""
+    new = entry(run, "cancel", step.now)
+    new.author = Author("", why)
+    write(run, new, step)
+
+
 def _describe(run: Run, request: Request, author: Author | None, step: Step) -> Entry | None:
     match request:
         case Cancel():

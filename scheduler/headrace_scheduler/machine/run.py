@@ -261,6 +261,11 @@ class Run:
             return False  # its await must give its outcome
         return scope.closed and (self.header.stop is not None or any(each.dismissed for each in scope.outwards()))
 
+    @property
+    def is_under_key(self) -> bool:
+        """Whether a `unique` or `debounce` key, its own or an ancestor's, keeps other runs from overlapping it."""
+        return self.origin.under_key or (self.header.key is not None and not self.origin.key)
+
     def is_racing(self, cell: AnyCell) -> bool:
         """Whether a cell is in an arm of a race, here or in an ancestor.
 

@@ -4,7 +4,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
 from headrace_core.messages import FINISHED, Approve, Cancel, Pause, Watch
 from headrace_core.records import HALT, Reason
-from headrace_scheduler.machine import parents, rounds, streams
+from headrace_scheduler.machine import journal, parents, rounds, streams
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.kinds.body import approvals
 from headrace_scheduler.machine.run import Run
@@ -22,6 +22,8 @@ def cancel(run: Run, event: Cancel, step: Step) -> str:
             header.cancellation, run.growth.cleaning_up = event.id, True
         by = {"parent": event.parent} if event.parent else {}
         message = f"Run {event.replaced_by} replaced it." if event.replaced_by else "The run was cancelled."
+        if event.replaced_by and not run.header.stop:
+            journal.note_replaced(run, message, step)
         rounds.stop(run, failure("cancelled", message, **by))
     return "accepted"
 

@@ -10,6 +10,7 @@ import headrace as hr
 from headrace.testing import Engine
 from headrace_core import names
 from tests.support.stage import PATIENCE, refusal
+from tests.support.waiting import eventually
 
 
 def doubler(stage, size=3, wait=10, one=lambda number: number * 2, **options):
@@ -214,3 +215,35 @@ def test_an_item_that_loses_a_race_leaves_its_batch(virtual):
     double = doubler(virtual)
     race = virtual.app.flow(lambda: hr.first(lambda: double(1), lambda: hr.sleep(1)), name="race")
     assert (virtual.execute(race), virtual.execute(double, 2), virtual.log) == (None, 4, [[2]])
+
+
+@pytest.mark.parametrize("cancelled", [[0], [0, 1, 2]])
+def test_items_that_are_cancelled_while_their_batch_is_queued_are_left_out(stage, cancelled):
+    double = doubler(stage)
+    stage.client.pause_queue("default")
+    runs = start_all(stage, double, range(3))
+    eventually(lambda: stage.client.connection.store.subqueues(), PATIENCE)
+    for number in cancelled:
+        runs[number].cancel()
+        assert stage.cancelled(runs[number])
+    stage.client.resume_queue("default")
+    rest = [number for number in range(3) if number not in cancelled]
+    assert stage.client.results([runs[number] for number in rest], PATIENCE) == [number * 2 for number in rest]
+    assert stage.log == ([rest] if rest else [])
+
+
+@pytest.mark.parametrize("raises", [True, False])
+def test_a_failure_shows_no_caller_the_secrets_of_another(virtual, caplog, raises):
+    @virtual.app.batch(size=2)
+    def sign_in(logins: list[dict]) -> list[int | Exception]:
+        error = ValueError("refused " + " ".join(sorted(login.pop("password") for login in logins)))
+        if raises:
+            raise error
+        return [error, error]
+
+    runs = virtual.client.start_many(sign_in, [{"logins": {"password": text}} for text in ("hunter22", "sesame99")])
+    failures = [virtual.failure(run) for run in runs]
+    assert [failure.message for failure in failures] == ["refused *** ***"] * 2
+    shown = repr(failures) + caplog.text
+    assert "hunter22" not in shown
+    assert "sesame99" not in shown

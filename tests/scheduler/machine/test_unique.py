@@ -357,3 +357,32 @@ def test_a_tick_joins_the_unfinished_run(app):
 )
 def test_wrong_declarations_are_refused(app, declare):
     assert refusal(declare, app) == "invalid_declaration"
+
+
+@pytest.mark.parametrize("depth", ["action", "flow", "child"])
+def test_a_replacement_waits_for_the_attempt_that_is_still_running(stage, depth):
+    unique = hr.Unique(key=lambda version: "all", then="replace")
+
+    @stage.app.action(unique=unique if depth == "action" else None)
+    def write(version: int) -> int:
+        stage.log.append(f"begin {version}")
+        if version == 1:
+            newer.append(stage.start(target, 2))
+            stage.take(0.3)
+        stage.log.append(f"end {version}")
+        return version
+
+    inner = stage.app.flow(lambda version: write(version), name="inner")
+    body = inner.child if depth == "child" else write
+    outer = stage.app.flow(lambda version: body(version), name="outer", unique=unique)
+    target, newer = write if depth == "action" else outer, []
+    assert stage.cancelled(stage.start(target, 1))
+    assert eventually(lambda: newer, PATIENCE)[0].result(PATIENCE) == 2
+    assert stage.log == ["begin 1", "end 1", "begin 2", "end 2"]
+
+
+def test_a_run_that_was_replaced_says_by_which(stage):
+    rebuild = gated(stage, key=lambda: "all", then="replace")
+    old, new = held(stage, rebuild, "a"), held(stage, rebuild, "b")
+    assert [event.note for event in old.events() if event.kind == "cancel"] == [f"Run {new.id} replaced it."]
+    new.cancel()

@@ -3,41 +3,63 @@
 from collections.abc import Callable
 from typing import Any
 
-from headrace_core.errors import HeadraceError
+from headrace_broker.store import Store
+from headrace_core import names
+from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.batching import results_of
 from headrace_core.messages import Failed, Task
+from headrace_core.records import HALT
+from headrace_core.values.display.masking import Masker
+
+
+def cancelled_items(store: Store, task: Task) -> set[int]:
+    """The places of the items whose runs have been cancelled. A batch can wait in its queue long after it gathered."""
+    halts = store.read([names.run_record(run) for run in task.batch], HALT)
+    return {place for place, halt in enumerate(halts) if halt is not None}
 
 
 class BatchAttempt:
-    def __init__(self, action: Action[..., Any], task: Task, arguments: dict[str, Any]) -> None:
-        """An item that doesn't fit its annotation fails by itself, and the function never sees it."""
+    def __init__(
+        self, action: Action[..., Any], task: Task, arguments: dict[str, Any], cancelled: set[int], masker: Masker
+    ) -> None:
+        """The function never sees an item that is `cancelled`, or one that doesn't fit its annotation, which fails."""
         spec = action.usage.op.batch
         if not (spec and task.batch and spec.parameter in arguments):
             message = f"{action.name!r} was planned for another kind of action than this worker has. Replan the run."
             raise HeadraceError("invalid_payload", message)
         self._action = action.name
+        self._count = len(task.batch)
         self.items: list[Any] = []
-        self._refusals: list[HeadraceError | None] = []
-        """One for each item of the task."""
-        for item in arguments[spec.parameter]:
+        self._left_out: dict[int, HeadraceError | None] = dict.fromkeys(cancelled)
+        for place, item in enumerate(arguments[spec.parameter]):
+            if place in cancelled:
+                continue
             try:
                 action.signature.check({spec.parameter: item})
             except HeadraceError as error:
-                self._refusals.append(error)
+                self._left_out[place] = error
             else:
-                self._refusals.append(None)
                 self.items.append(item)
-        self.results: list[bytes | Failed] = []
+        self.results: list[bytes | Failed | None] = []
+        self._masker = masker
 
     def take(
         self, returned: object, encode: Callable[[Any], bytes], failed: Callable[[BaseException, bool], Failed]
     ) -> None:
         """Fill `results`. `failed` is given an error, and whether that is the refusal of a result."""
-        given = iter(results_of(self._action, returned, self._refusals.count(None)))
-        for refusal in self._refusals:
-            result = refusal or next(given)
+        given = iter(results_of(self._action, returned, self._count - len(self._left_out)))
+        for place in range(self._count):
+            if place in self._left_out:
+                refusal = self._left_out[place]
+                self.results.append(refusal and failed(refusal, False))
+                continue
+            result = next(given)
             try:
                 self.results.append(failed(result, False) if isinstance(result, BaseException) else encode(result))
             except Exception as error:
                 self.results.append(failed(error, True))
+
+    def without_secrets(self, why: Failure) -> Failure:
+        """A failure may quote any item. Its caller's run knows only its own, so it could never mask the others."""
+        return self._masker.failure(why) if self._masker.has_secrets else why

@@ -29,11 +29,12 @@ from headrace_core.logs import stamp_records
 from headrace_core.messages import BatchDone, Checked, Done, Failed, Returned, Task
 from headrace_core.records import Code
 from headrace_core.values import INLINE_BYTES, blobs_in
+from headrace_core.values.display.masking import Masker, secrets_in
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempts import directory, django_connections
 from headrace_worker.attempts.attempt import Admit, Attempt, AttemptTimedOut, Ending, Host, Offload, Progress, Wait
-from headrace_worker.attempts.batches import BatchAttempt
+from headrace_worker.attempts.batches import BatchAttempt, cancelled_items
 from headrace_worker.attempts.cleanup import is_cleaning_up
 from headrace_worker.attempts.emitter import Emitter
 from headrace_worker.attempts.generators import collect, collect_async
@@ -175,7 +176,7 @@ class Executor:
         current_context.set(attempt)
         returned = False
         try:
-            loads = task.files or task.fingerprint or blobs_in(task.arguments + task.result)
+            loads = task.files or task.batch or task.fingerprint or blobs_in(task.arguments + task.result)
             call = await offload(self._prepare, attempt) if loads else self._prepare(attempt)
             if task.marked or task.timeout:
                 attempt.native_thread = get_native_id()
@@ -218,7 +219,9 @@ class Executor:
         decode = self._app.values.decode
         arguments = self._verified_arguments(attempt, load) if task.fingerprint else decode(task.arguments, load)
         if task.batch or action.batching:
-            batch = attempt.batch = BatchAttempt(action, task, arguments)
+            cancelled = attempt.despite_outages(cancelled_items, self._blobs.store, task)
+            masker = Masker(lambda: secrets_in(decode(task.arguments, load)))  # the function may change its items
+            batch = attempt.batch = BatchAttempt(action, task, arguments, cancelled, masker)
             if not batch.items:
                 return partial(asyncio.sleep, 0, []) if self.is_async(task) else list
             return partial(self.overrides.get(task.action) or action.fn, batch.items)
@@ -348,6 +351,8 @@ class Executor:
         stopped = attempt.cancelled and isinstance(error, asyncio.CancelledError)
         try:
             why = failure_of(error, "cancelled" if stopped else "action_failed")
+            if attempt.batch:
+                why = attempt.batch.without_secrets(why)
         except BaseException:  # Describing it runs the exception's own code, and the attempt must end all the same.
             why = failure("action_failed", f"{task.action} raised a {type(error).__name__} that can't be described.")
         report = Failed(task.run, task.id, why, monotonic() - attempt.began, returned=returned)

@@ -9,6 +9,7 @@ from headrace_core.flow import checks
 from headrace_core.flow.checks import Duration
 from headrace_core.flow.declarations.flow_control import Debounce, Unique
 from headrace_core.flow.declarations.policies import Cache, Limit, Retry
+from headrace_core.flow.declarations.task_queue_hints import OPTION_HINTS
 from headrace_core.flow.graph import Files, Tier
 from headrace_core.plan import Effects
 from headrace_core.plan.files.filesets import NO_EFFECTS, Declared, checked_effects
@@ -75,8 +76,9 @@ _FILE_OPTIONS = frozenset(FileOptions.__annotations__)
 
 def check_names(options: Mapping[str, object], known: type) -> None:
     if unknown := options.keys() - known.__annotations__.keys():
-        listed = ", ".join(sorted(known.__annotations__))
-        raise HeadraceError("invalid_declaration", f"There is no option `{min(unknown)}` here. There are: {listed}.")
+        name, listed = min(unknown), ", ".join(sorted(known.__annotations__))
+        fix = OPTION_HINTS.get(name, f"There are: {listed}.")
+        raise HeadraceError("invalid_declaration", f"There is no option `{name}` here. {fix}")
 
 
 def simple_name(option: str, value: object) -> str:

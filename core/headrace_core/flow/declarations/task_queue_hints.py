@@ -1,8 +1,26 @@
 """Errors that show the right spelling to someone who starts a task as in Celery or Dramatiq."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 C = TypeVar("C", bound=type)
+
+_RETRY = "Declare the action with `retry=hr.Retry(...)`."
+_TIMEOUT = "Declare the action with `timeout`, in seconds."
+OPTION_HINTS = {
+    "countdown": "Use `with_options(delay=...)`, in seconds.",
+    "eta": "Use `with_options(at=...)`.",
+    "expires": "Use `with_options(deadline=...)`, in seconds.",
+    "task_id": "Use `with_options(run_id=...)`.",
+    "bind": "Call `hr.context()` in the action.",
+    "ignore_result": "Declare it with `retention=0`.",
+    "rate_limit": "Declare the action with `limit=hr.Limit(...)`.",
+    "queue_name": "Use `queue`.",
+    **dict.fromkeys(("max_retries", "autoretry_for", "retry_backoff", "default_retry_delay"), _RETRY),
+    **dict.fromkeys(("time_limit", "soft_time_limit"), _TIMEOUT),
+}
+"""What takes the place of each of their options."""
 
 
 def started_by_a_client(cls: C) -> C:
@@ -10,6 +28,21 @@ def started_by_a_client(cls: C) -> C:
     for name in ("delay", "apply_async", "send", "send_with_options"):
         setattr(cls, name, _pointer(name))
     return cls
+
+
+def spelled(**fixes: str) -> Callable[[C], C]:
+    """A class decorator. Reading one of these attributes raises an error that gives its fix."""
+
+    def decorate(cls: C) -> C:
+        for name, fix in fixes.items():
+            setattr(cls, name, property(partial(_refuse, f"`{cls.__name__}` has no `{name}`. {fix}")))
+        return cls
+
+    return decorate
+
+
+def _refuse(message: str, _: object) -> NoReturn:
+    raise AttributeError(message)
 
 
 def _pointer(name: str) -> property:

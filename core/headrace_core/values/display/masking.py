@@ -88,6 +88,10 @@ class Masker:
         self._secrets = secrets
         self._mark = mark
 
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._spellings)
+
     def text(self, text: str, mark: str = "") -> str:
         mark = mark or self._mark
         for spelling in self._spellings if text else ():

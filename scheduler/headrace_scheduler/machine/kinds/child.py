@@ -145,6 +145,7 @@ def _submission(run: Run, cell: ChildCell, step: Step) -> Submission:
         tenant=run.origin.tenant,
         weight=run.origin.weight,
         racing=run.is_racing(cell),
+        under_key=run.is_under_key,
         oversight=oversight.for_child(run.origin, run.header),
     )
 

@@ -76,11 +76,11 @@ class CallKind(Kind[Call, CallRecord]):
             tasks.recall(run, cell, step, abort=False)
 
     def close(self, run: Run, cell: CallCell, step: Step) -> None:
-        """A task that has started is left to finish, unless it is called off and no action or limit needs it to."""
+        """A task that has started is left to finish, unless it is called off and no tier, limit or key needs it to."""
         record, stopping = cell.record, run.is_stopping(cell)
         if record.state != "waiting":
             tasks.recall(run, cell, step, abort=stopping)
-            limited = any(permit.semaphore.kind == "limit" for permit in record.permits)
+            limited = run.is_under_key or any(permit.semaphore.kind == "limit" for permit in record.permits)
             if not stopping or cell.op.tier != "sealed" or (limited and run.header.stop):
                 return
             permits.leave_with_task(run, record)

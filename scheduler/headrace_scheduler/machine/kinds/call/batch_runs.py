@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from headrace_core import names, suspects
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Call, Graph, GraphNode
-from headrace_core.messages import AboutTask, BatchDone, BatchOrigin, Done, Emitted, Failed, Lost, Started
+from headrace_core.messages import AboutTask, BatchDone, BatchOrigin, Done, Emitted, Failed, Lost, Returned, Started
 from headrace_core.packing import decoder, pack
 from headrace_core.values.wire import array_header, blobs_in, map_header
 from headrace_scheduler.machine.kinds.call import attempts, permits
@@ -43,6 +43,9 @@ def done(run: Run, cell: CallCell, event: BatchDone, step: Step) -> None:
     has_blobs = bool(blobs_in(observed + b"".join([each for each in event.results if isinstance(each, bytes)])))
     for item, result in zip(run.origin.batch.items, event.results, strict=True):
         caller, ticket = names.task_run(item.ticket), item.ticket
+        if result is None:
+            step.send(Returned(caller, ticket))
+            continue
         if isinstance(result, Failed):
             step.send(replace(result, run=caller, task=ticket, seconds=event.seconds))
             continue

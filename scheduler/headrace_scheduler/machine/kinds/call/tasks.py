@@ -34,7 +34,8 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
     if batch := run.origin.batch:
         fingerprint, record.losses = batch.fingerprint, max(record.losses, batch.losses)
     task = new_task(run, cell, arguments, step)
-    task.batch = batch is not None
+    if batch:
+        task.batch = tuple([names.task_run(item.ticket) for item in batch.items])
     task.queue, task.message = op.queue, record.message or run.origin.actor_message
     task.fingerprint, task.files, task.trace = fingerprint, given, run.origin.trace
     task.timeout, task.marked = op.timeout, op.tier == "irreversible"

@@ -1,0 +1,23 @@
+"""What a Celery user writes by habit is refused with the right spelling."""
+
+import pytest
+
+import headrace as hr
+from headrace.testing import Engine
+
+
+@pytest.mark.parametrize(
+    ("habit", "fix"),
+    [
+        (lambda app, work: app.task, "@app.action"),
+        (lambda app, work: app.action(max_retries=3)(lambda: None), r"retry=hr\.Retry"),
+        (lambda app, work: work.with_options(countdown=3), "delay="),
+        (lambda app, work: work.with_options(delay=3)(), r"\.start\("),
+        (lambda app, work: app.client.start(work.with_options(delay=3)), r"client\.with_options"),
+        (lambda app, work: work.start().get(), r"result\(\)"),
+    ],
+)
+def test_the_error_names_the_fix(app, habit, fix):
+    work = app.action(lambda: None, name="work")
+    with Engine(app), pytest.raises((AttributeError, TypeError, hr.HeadraceError), match=fix):
+        habit(app, work)
