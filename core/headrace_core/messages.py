@@ -156,7 +156,7 @@ class BatchDone(Done, tag=75):
     """The report of a batch whose function returned. Its other fields hold for each item, and `value` is unused."""
 
     results: list[bytes | Failed | None] = []  # noqa: RUF012  (msgspec copies an empty default)
-    """`None` stands for an item that was left out, because its run is being cancelled."""
+    """`None` stands for an item that was left out, because its run was cancelled, paused or over."""
 
 
 class Started(AboutTask, tag=3):

@@ -17,7 +17,8 @@ from headrace.testing import Engine
         (lambda app, work: work.start().get(), r"result\(\)"),
     ],
 )
-def test_the_error_names_the_fix(app, habit, fix):
+def test_the_error_names_the_fix(habit, fix):
+    app = hr.App("habits")
     work = app.action(lambda: None, name="work")
     with Engine(app), pytest.raises((AttributeError, TypeError, hr.HeadraceError), match=fix):
         habit(app, work)

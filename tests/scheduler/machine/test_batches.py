@@ -247,3 +247,34 @@ def test_a_failure_shows_no_caller_the_secrets_of_another(virtual, caplog, raise
     shown = repr(failures) + caplog.text
     assert "hunter22" not in shown
     assert "sesame99" not in shown
+
+
+def test_a_queued_batch_leaves_out_items_that_are_paused_or_past_their_deadline(virtual):
+    double, engine = doubler(virtual), virtual.client
+    engine.pause_queue("default")
+    late, paused, plain = virtual.start(double, 1, deadline=5), double.start(2), double.start(3)
+    paused.pause()
+    engine.advance(6)
+    engine.resume_queue("default")
+    assert (virtual.failure(late).code, plain.result()) == ("deadline_exceeded", 6)
+    engine.advance(60)
+    assert virtual.log == [[3]]
+    paused.resume()
+    assert paused.result() == 4
+
+
+def test_the_cleanup_of_a_paused_and_cancelled_flow_can_use_a_batch(virtual):
+    double = doubler(virtual)
+
+    @virtual.app.flow
+    async def tidy() -> None:
+        try:
+            await hr.sleep(1000)
+        finally:
+            await double.acall(1)
+
+    run = virtual.start(tidy)
+    run.pause()
+    run.cancel()
+    assert virtual.cancelled(run)
+    assert virtual.log == [[1]]

@@ -8,22 +8,32 @@ from headrace_core import names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.batching import results_of
-from headrace_core.messages import Failed, Task
-from headrace_core.records import HALT
+from headrace_core.messages import FINISHED, Failed, Task
+from headrace_core.packing import Unreadable
+from headrace_core.records import HALT, HEADER, unpack_header
 from headrace_core.values.display.masking import Masker
 
 
-def cancelled_items(store: Store, task: Task) -> set[int]:
-    """The places of the items whose runs have been cancelled. A batch can wait in its queue long after it gathered."""
-    halts = store.read([names.run_record(run) for run in task.batch], HALT)
-    return {place for place, halt in enumerate(halts) if halt is not None}
+def unwanted_items(store: Store, task: Task) -> set[int]:
+    """The places of the items whose runs have been cancelled or paused, or have ended, since the batch gathered."""
+    runs = [names.run_record(run) for run in task.batch]
+    found = zip(store.read(runs, HALT), store.read(runs, HEADER), strict=True)
+    return {place for place, (halt, header) in enumerate(found) if halt is not None or _has_stopped(header)}
+
+
+def _has_stopped(data: bytes | None) -> bool:
+    try:
+        header = unpack_header(data) if data else None
+    except Unreadable:  # one damaged run must not fail the others' items
+        return False
+    return header is not None and (header.paused or header.state in FINISHED)
 
 
 class BatchAttempt:
     def __init__(
-        self, action: Action[..., Any], task: Task, arguments: dict[str, Any], cancelled: set[int], masker: Masker
+        self, action: Action[..., Any], task: Task, arguments: dict[str, Any], unwanted: set[int], masker: Masker
     ) -> None:
-        """The function never sees an item that is `cancelled`, or one that doesn't fit its annotation, which fails."""
+        """The function never sees an item that is `unwanted`, or one that doesn't fit its annotation, which fails."""
         spec = action.usage.op.batch
         if not (spec and task.batch and spec.parameter in arguments):
             message = f"{action.name!r} was planned for another kind of action than this worker has. Replan the run."
@@ -31,9 +41,9 @@ class BatchAttempt:
         self._action = action.name
         self._count = len(task.batch)
         self.items: list[Any] = []
-        self._left_out: dict[int, HeadraceError | None] = dict.fromkeys(cancelled)
+        self._left_out: dict[int, HeadraceError | None] = dict.fromkeys(unwanted)
         for place, item in enumerate(arguments[spec.parameter]):
-            if place in cancelled:
+            if place in unwanted:
                 continue
             try:
                 action.signature.check({spec.parameter: item})
@@ -52,7 +62,7 @@ class BatchAttempt:
         for place in range(self._count):
             if place in self._left_out:
                 refusal = self._left_out[place]
-                self.results.append(refusal and failed(refusal, False))
+                self.results.append(failed(refusal, False) if refusal else None)
                 continue
             result = next(given)
             try:

@@ -34,7 +34,7 @@ from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempts import directory, django_connections
 from headrace_worker.attempts.attempt import Admit, Attempt, AttemptTimedOut, Ending, Host, Offload, Progress, Wait
-from headrace_worker.attempts.batches import BatchAttempt, cancelled_items
+from headrace_worker.attempts.batches import BatchAttempt, unwanted_items
 from headrace_worker.attempts.cleanup import is_cleaning_up
 from headrace_worker.attempts.emitter import Emitter
 from headrace_worker.attempts.generators import collect, collect_async
@@ -219,9 +219,9 @@ class Executor:
         decode = self._app.values.decode
         arguments = self._verified_arguments(attempt, load) if task.fingerprint else decode(task.arguments, load)
         if task.batch or action.batching:
-            cancelled = attempt.despite_outages(cancelled_items, self._blobs.store, task)
+            unwanted = attempt.despite_outages(unwanted_items, self._blobs.store, task)
             masker = Masker(lambda: secrets_in(decode(task.arguments, load)))  # the function may change its items
-            batch = attempt.batch = BatchAttempt(action, task, arguments, cancelled, masker)
+            batch = attempt.batch = BatchAttempt(action, task, arguments, unwanted, masker)
             if not batch.items:
                 return partial(asyncio.sleep, 0, []) if self.is_async(task) else list
             return partial(self.overrides.get(task.action) or action.fn, batch.items)
