@@ -33,7 +33,7 @@ class RunText:
 
 def plain(value: object, masker: Masker) -> Any:
     """As JSON data, without secrets even in its keys."""
-    return _masked(to_json(value, summaries=True), masker)
+    return _masked(value if _is_flat(value) else to_json(value, summaries=True), masker)
 
 
 def error_text(failure: Failure) -> str:
@@ -48,6 +48,12 @@ def folded(text: str) -> str:
 def storable(text: str) -> str:
     """Postgres has no NUL in its text, and UTF-8 has no lone surrogates."""
     return text if text.isprintable() else text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def _is_flat(value: object) -> bool:
+    """Most arguments and results are JSON data already, and converting them would be half the cost of archiving."""
+    items = value.values() if type(value) is dict and set(map(type, value)) <= {str} else [value]
+    return all(item is None or type(item) in (str, bool) or (type(item) is int and abs(item) < 2**63) for item in items)
 
 
 def _masked(data: Any, masker: Masker) -> Any:

@@ -38,6 +38,8 @@ def test_a_run_that_has_left_redis_reads_whole(app_name, redis_url, history_url,
         assert (ids(client.runs(tag="Night")), client.runs(tag="night"), client.runs(text="n_l")) == ([run.id], [], [])
         with pytest.raises(hr.HeadraceError, match="unknown_round"):
             found.nodes(round=3)
+    (result,) = sql(history_url, "SELECT result ->> 'order' FROM headrace_runs WHERE flow = 'echo'")
+    assert str(result[0]) == "10042"
     assert sql(history_url, "SELECT flow, rounds FROM headrace_runs WHERE started_by = 'ada'") == [("first", 2)]
 
 

@@ -41,10 +41,10 @@ class Archive:
         with self.database.transaction() as connection:
             if of_runs:
                 upsert = insert.on_conflict_do_update(index_elements=runs.primary_key, set_=changing, where=newer)
-                connection.execute(upsert, of_runs)
+                self.database.insert_all(connection, upsert, of_runs)
             for table, values in ((rounds, of_rounds), (events, of_events)):
                 if values:
-                    connection.execute(self.database.insert(table).on_conflict_do_nothing(), values)
+                    self.database.insert_all(connection, self.database.insert(table).on_conflict_do_nothing(), values)
 
     def save_blobs(self, digests: Sequence[str], contents: Callable[[str], Iterable[bytes]], now: float) -> None:
         """Each is stored once, whole or not at all, and stays for as long as the last run that used it."""

@@ -1,21 +1,23 @@
 """Connecting to the database, making its tables, and turning its errors into Headrace's."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Table, create_engine, func, inspect, make_url, select
+from sqlalchemy import Connection, Table, create_engine, func, inspect, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from headrace_broker.history import tables
+from headrace_broker.history.copies import Values
 from headrace_core.errors import HeadraceError
 
 _POSTGRES_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "30000", "keepalives_idle": "15"}
 """So that a server that has vanished is noticed. The URL may give others."""
+_DOCUMENT_BYTES = 8 << 20
 _SCHEMA_LOCK = int.from_bytes(b"headrace")
 
 
@@ -57,6 +59,18 @@ class Database:
 
     def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         return postgresql.insert(table) if self.is_postgres else sqlite.insert(table)
+
+    def insert_all(
+        self, connection: Connection, statement: postgresql.Insert | sqlite.Insert, rows: Sequence[Values]
+    ) -> None:
+        """Postgres gets small rows as one JSON document, which costs this process much less than binding each value."""
+        if not self.is_postgres or sum(len(row["sealed"]) for row in rows) > _DOCUMENT_BYTES:
+            connection.execute(statement, rows)
+            return
+        table, document = statement.table, _json([{**row, "sealed": "\\x" + row["sealed"].hex()} for row in rows])
+        listed = ", ".join(f'"{column.name}"' for column in table.c)
+        source = text(f"SELECT {listed} FROM json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))")
+        connection.execute(statement.from_select(list(table.c), source.bindparams(rows=document).columns(*table.c)))
 
     def _prepare(self) -> None:
         with self._engine.begin() as connection:

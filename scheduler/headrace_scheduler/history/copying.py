@@ -24,6 +24,8 @@ from headrace_core.values import blobs_in
 
 _FILE = re.compile(rb"\x93\xd9\x40([0-9a-f]{64})")
 """How a packed `File` begins. Its digest names a blob, as a reference in a value does."""
+_READ_TOGETHER = 100
+_SAVE_BYTES = 4 << 20
 _LOST = ("blob_missing", "blob_damaged")
 
 
@@ -40,7 +42,16 @@ class Page:
         self._events: list[Values] = []
 
     def copy(self, records: Sequence[str]) -> None:
+        """A few are read at a time, and saved once they are large, since one run's record may have megabytes."""
         self._archive.keys.prepare()
+        for start in range(0, len(records), _READ_TOGETHER):
+            self._read(records[start : start + _READ_TOGETHER])
+            size = sum(len(row["sealed"]) for rows in (self._runs, self._rounds, self._events) for row in rows)
+            if size > _SAVE_BYTES or start + _READ_TOGETHER >= len(records):
+                self._archive.save(self._runs, self._rounds, self._events)
+                self._runs, self._rounds, self._events = [], [], []
+
+    def _read(self, records: Sequence[str]) -> None:
         loaded = zip(records, self._store.load(records), strict=True)
         heads = [(record, fields, *head) for record, fields in loaded if (head := _head(record, fields))]
         self._secrets.fetch(origin.parent for _, _, origin, _ in heads)
@@ -57,7 +68,6 @@ class Page:
                 logger().warning("run archived without plain values", run=origin.run, error=type(error).__name__)
                 bare = replace(header, value=b"", arguments=b"", journal=None, failure=None)
                 self._add(record, fields, replace(origin, arguments=b"", parent=""), bare, companions)
-        self._archive.save(self._runs, self._rounds, self._events)
 
     def _add(self, record: str, fields: Fields, origin: Submission, header: Header, others: dict[str, Fields]) -> None:
         own, journal = names.run_record(origin.run), names.journal_record(origin.run)

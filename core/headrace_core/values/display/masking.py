@@ -34,6 +34,7 @@ _ASSIGNED = re.compile(
 """Matches quoted text after a secret's name, as in a repr or JSON, even if it is escaped or lacks its last quote."""
 _SHORTEST_SECRET = 6
 """Shorter ones are masked by name only, since they would match innocent text."""
+_NO_TEXT = frozenset({type(None), bool, int, float})
 STARS = "***"
 _LONGEST = 60
 
@@ -44,13 +45,27 @@ def is_secret(name: object) -> bool:
 
 
 def without_credentials(text: str, mark: str = STARS) -> str:
+    if not _may_assign(text):
+        return text
     return _CREDENTIALS.sub(mark, _ASSIGNED.sub(lambda found: found["name"] + mark, text))
+
+
+def _may_assign(text: str) -> bool:
+    """Both patterns need one of these characters, and looking for them is much faster."""
+    return ":" in text or "=" in text
 
 
 def secrets_in(value: object, named: bool = False) -> Iterator[str]:
     """Yields the text that is under a secret's name or in a secret type, and the passwords in URLs."""
-    if isinstance(value, str):
+    if type(value) in _NO_TEXT:
+        return
+    if type(value) is dict:  # the commonest container, before the slower tests
+        for name, item in value.items():
+            yield from secrets_in(item, named or is_secret(name))
+    elif isinstance(value, str):
         yield from [value] if named else ()
+        if not _may_assign(value):
+            return
         for found in _CREDENTIALS.finditer(value):
             password = found[0].partition(":")[2] if value.startswith("@", found.end()) else found[0]
             yield from (password, unquote(password))
@@ -64,8 +79,7 @@ def secrets_in(value: object, named: bool = False) -> Iterator[str]:
         others = getattr(value, "__dict__", {}) | (getattr(value, "__pydantic_extra__", None) or {})
         yield from secrets_in(others | (getattr(value, "__pydantic_private__", None) or {}) | fields, named)
     elif isinstance(value, dict):
-        for name, item in value.items():
-            yield from secrets_in(item, named or is_secret(name))
+        yield from secrets_in(dict(value.items()), named)
     elif isinstance(value, list | tuple | set | frozenset | deque):
         for item in value:
             yield from secrets_in(item, named)
