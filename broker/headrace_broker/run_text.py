@@ -1,6 +1,6 @@
 """What a search looks at in a run, and what a history database has of it in the clear. It never holds a secret."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from headrace_broker.run_secrets import RunSecrets
@@ -13,10 +13,13 @@ from headrace_core.values.wire import POSITIONAL
 
 
 class RunText:
-    def __init__(self, origin: Submission, header: Header | None, run_secrets: RunSecrets) -> None:
+    def __init__(
+        self, origin: Submission, header: Header | None, run_secrets: RunSecrets, known: Iterable[str] = ()
+    ) -> None:
+        """`known` has any secrets that the rest of the run has given away."""
         given = run_secrets.arguments(origin.arguments)
         given.pop(POSITIONAL, None)
-        self.secrets = run_secrets.in_decoded(given)
+        self.secrets = run_secrets.in_decoded(given).union(known)
         if origin.parent:
             self.secrets |= run_secrets.secrets(origin.parent)
         if header and header.arguments:
@@ -51,7 +54,7 @@ def storable(text: str) -> str:
 
 
 def _is_flat(value: object) -> bool:
-    """Most arguments and results are JSON data already, and converting them would be half the cost of archiving."""
+    """Most arguments and results are JSON data already, and converting them is slow."""
     items = value.values() if type(value) is dict and set(map(type, value)) <= {str} else [value]
     return all(item is None or type(item) in (str, bool) or (type(item) is int and abs(item) < 2**63) for item in items)
 

@@ -105,9 +105,9 @@ class Schedules:
         connection = self._connection
         now = int(connection.patiently(connection.store.now))
         promise = connection.listener.promise(f"{tick_run(_label(name), now)}+{os.urandom(4).hex()}")
-        self._ask(lambda channel, id: Trigger(name, channel, id, promise.id, now))
+        self._ask(lambda channel, id: Trigger(name, channel, id, promise.id, now, self._options.author))
         self._await_creation([promise.id])
-        return Run(connection, promise)
+        return Run(connection, promise, self._options.author)
 
     def backfill(self, name: str, start: datetime, end: datetime) -> builtins.list[Run[Any]]:
         """Start each past tick from `start` to `end`, both included, that has never run.
@@ -125,12 +125,18 @@ class Schedules:
         runs: builtins.list[Run[Any]] = []
         resume: float | None = first
         while resume is not None:
-            page = unpack_backfill_page(self._ask(partial(Backfill, name, start=resume, end=last)).value)
+            page = unpack_backfill_page(
+                self._ask(partial(Backfill, name, start=resume, end=last, author=self._options.author)).value
+            )
             ticks, resume = sorted(page.started + page.earlier), page.resume
             promises = {tick: connection.listener.promise(tick_run(name, tick)) for tick in ticks}
             absent = self._await_creation([promise.id for promise in promises.values()])
             expired = {tick for tick in page.earlier if promises[tick].id in absent}
-            runs += (Run(connection, promise) for tick, promise in promises.items() if tick not in expired)
+            runs += (
+                Run(connection, promise, self._options.author)
+                for tick, promise in promises.items()
+                if tick not in expired
+            )
         return runs
 
     def get(self, name: str) -> ScheduleStatus:

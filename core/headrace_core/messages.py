@@ -542,11 +542,13 @@ class Trigger(ScheduleRequest, tag=93):
     run: str
     tick: int
     """The time that a `kwargs` function is given."""
+    author: Author | None = None
 
 
 class Backfill(ScheduleRequest, tag=94):
     start: float
     end: float
+    author: Author | None = None
 
 
 class Tick(ToSchedule, tag=95):

@@ -31,12 +31,11 @@ class RunRows:
     ) -> None:
         self._origin, self._header, self._entries, self._secrets, self._keys = origin, header, entries, secrets, keys
         self._key = {"app": app, "run": origin.run, "created": moment(header.created)}
-        self._text = RunText(origin, header, secrets)
         self._result = secrets.peek(header.value) if header.value else None
-        known = self._text.secrets.union(secrets_in(self._result), secrets.in_journal(entries))
-        if header.failure:  # It may have come from a child.
-            known |= secrets.in_journal([Entry(0, 0, "failure", 0, failure=header.failure)])
-        self._masker = Masker(known.copy)
+        ending = [Entry(0, 0, "failure", 0, failure=header.failure)] if header.failure else []  # It may be a child's.
+        known = secrets.in_journal([*entries, *ending]).union(secrets_in(self._result))
+        self._text = RunText(origin, header, secrets, known)
+        self._masker = Masker(self._text.secrets.copy)
 
     def run(self, copy: Copy) -> Values:
         origin, header, why = self._origin, self._header, self._header.failure

@@ -111,3 +111,8 @@ def test_an_earlier_failure_is_shown_without_the_secret_that_its_call_was_given(
         assert run.status().state == "succeeded"
         (shown,) = MaskedRun(engine.connection, Snapshot(engine.connection, run.id)).events(failures=True)
         assert shown.failure.message == "refused ***"
+
+
+def test_a_triggered_run_is_started_by_whoever_triggered_it(client, shop):
+    client.with_options(by="ada").schedules.set("yearly", shop.gated, cron="0 0 1 6 *")
+    assert told(client.with_options(by="grace").schedules.trigger("yearly")) == [("start", "grace")]
