@@ -94,6 +94,8 @@ def _values_in(arguments: dict[str, Any], records: set[type]) -> Iterator[object
     while level:
         yield from level
         openable = {kind for kind in set(map(type, level)) if kind in records or issubclass(kind, _CONTAINERS)}
+        if not openable:
+            return
         opened = {id(value): value for value in level if type(value) in openable and id(value) not in seen}
         seen.update(opened)
         level = gc.get_referents(*(value for value in opened.values() if not isinstance(value, dict | set)))

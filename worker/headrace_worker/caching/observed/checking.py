@@ -20,8 +20,9 @@ _unpack = msgspec.msgpack.Decoder(list[tuple[Kind, bytes, bytes]]).decode
 
 def packed(recording: Recording, keep: Callable[[bytes], bytes]) -> bytes:
     """Sorted, so that attempts that saw the same files give the same bytes."""
-    rows = sorted((kind, os.fsencode(name), seen.state) for (kind, name), seen in recording.seen.items())
-    return stow(rows, keep) if rows else b""
+    if not recording.seen:
+        return b""
+    return stow(sorted((kind, os.fsencode(name), seen.state) for (kind, name), seen in recording.seen.items()), keep)
 
 
 def check(observed: bytes, location: Location, load: Callable[[str], bytes]) -> Verdict:

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, finalize
 
@@ -32,9 +32,18 @@ def watch(actions: Iterable[Action[..., Any]]) -> None:
 
 
 def location_of(action: Action[..., Any], identity: Tracked | None) -> Location:
-    source = getattr(inspect.unwrap(action.fn), "__globals__", {}).get("__file__")
     preloaded = partial(loaders.preloaded, identity.taken.prints if identity else ())
-    return Location(working_folder(), os.path.dirname(os.path.abspath(source)) if source else "", preloaded)
+    return Location(working_folder(), _source_folder(action), preloaded)
+
+
+def _source_folder(action: Action[..., Any]) -> str:
+    source = getattr(inspect.unwrap(action.fn), "__globals__", {}).get("__file__")
+    return _folder_of(source) if source else ""
+
+
+@cache
+def _folder_of(file: str) -> str:
+    return os.path.dirname(os.path.abspath(file))
 
 
 class AttemptInputs:
@@ -80,9 +89,9 @@ class AttemptInputs:
 
     def _settle_variables(self) -> None:
         ignore = self._action.cache.ignore if self._action.cache else ()
-        known = _variables.setdefault(self._action, set())
-        known.update([input for input in list(self.recording.seen) if input.kind is Kind.VARIABLE])
-        for input in list(known):
+        if read := [input for input in list(self.recording.seen) if input.kind is Kind.VARIABLE]:
+            _variables.setdefault(self._action, set()).update(read)
+        for input in list(_variables.get(self._action, ())):
             if input.name in ignore or "os.environ" in ignore:
                 self.recording.seen.pop(input, None)
             else:

@@ -137,12 +137,16 @@ class LoadersInUse:
                 cache.constants = constants_of(own.functions)
             if cache.may_read_files and cache.update(wrapper).size and cache.preloaded:
                 recording.add_state(Input(Kind.PRELOADED, _name_of(wrapper)))
-        with _lock:
-            self._search(after_call=False)
-            self._before = {each: _cache_of(each).update(each) for each in [*self._wrappers, *_library_wrappers]}
+        self._before: dict[Any, Counts] = {}
+        if self._wrappers or _library_wrappers:
+            with _lock:
+                self._search(after_call=False)
+                self._before = {each: _cache_of(each).update(each) for each in [*self._wrappers, *_library_wrappers]}
 
     def finish(self) -> str:
         """Add their files to the recording. Gives the reason why the result must not be kept, or nothing."""
+        if not (self._wrappers or _library_wrappers or _functions):
+            return ""
         with _lock:
             self._search(after_call=True)
             held = [*self._held_by_lru_caches(), *self._held_elsewhere()]

@@ -167,7 +167,7 @@ class Recording:
         with self._lock:
             self._merge_children()
             self._drop_scratch_files()
-            if self.problem:
+            if self.problem or not self.seen:
                 return self.problem
             for input, seen in self.seen.items():
                 state = self.location.state(input)

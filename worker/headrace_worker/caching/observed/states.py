@@ -1,6 +1,7 @@
 """The ways in which a result can depend on the machine, and the present state of each."""
 
 import glob
+import ctypes
 import os
 import shutil
 import stat
@@ -21,6 +22,12 @@ ABSENT = b"absent"
 
 _MAX_LISTED_BYTES = 16 << 10
 _LISTING = b"names\0"
+
+
+_LONGEST_PATH = ctypes.c_size_t(1024)
+_Path = ctypes.c_char * _LONGEST_PATH.value
+_getcwd = ctypes.PyDLL(None).getcwd
+_getcwd.restype = ctypes.c_void_p
 
 
 class Kind(IntEnum):
@@ -94,6 +101,10 @@ class Location(NamedTuple):
 
 
 def working_folder() -> str:
+    """Every cached attempt asks. `os.getcwd` would release the GIL each time, and tiny attempts would fight over it."""
+    path = _Path()
+    if _getcwd(path, _LONGEST_PATH):
+        return os.fsdecode(path.value)
     try:
         return os.getcwd()
     except FileNotFoundError:
