@@ -1,6 +1,7 @@
 """What goes into a store, and what comes out of it."""
 
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -79,18 +80,18 @@ class Batch(Struct):
     drops: set[str] = field(default_factory=set)
     """Records to delete whole."""
     creations: list[Creation] = field(default_factory=list)
-    puts: defaultdict[str, dict[str, bytes | None]] = field(default_factory=lambda: defaultdict(dict))
+    puts: defaultdict[str, dict[str, bytes | None]] = field(default_factory=partial(defaultdict, dict))
     """Record, field, value. `None` deletes the field, and a record without fields doesn't exist."""
-    scores: defaultdict[str, dict[str, float | None]] = field(default_factory=lambda: defaultdict(dict))
+    scores: defaultdict[str, dict[str, float | None]] = field(default_factory=partial(defaultdict, dict))
     """Index, member, score. `None` removes the member."""
-    tasks: defaultdict[str, list[QueuedTask]] = field(default_factory=lambda: defaultdict(list))
+    tasks: defaultdict[str, list[QueuedTask]] = field(default_factory=partial(defaultdict, list))
     """By subqueue. An id is unique across subqueues: adding one that is still waiting or claimed does nothing."""
     recalls: list[Recall] = field(default_factory=list)
-    sends: defaultdict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+    sends: defaultdict[str, list[bytes]] = field(default_factory=partial(defaultdict, list))
     """By inbox, in order."""
     released_owners: set[str] = field(default_factory=set)
     """Owners whose references to blobs are all dropped."""
-    blob_refs: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    blob_refs: defaultdict[str, set[str]] = field(default_factory=partial(defaultdict, set))
     """By owner, the digests to reference. A blob stays while any owner references it.
 
     A digest that names no blob is harmless.

@@ -39,7 +39,7 @@ def unpack(messages: list[bytes], store: Store, step: Step) -> list[Event]:
             step.log.append(("damaged message", {"start": data[:64].hex()}))
             with suppress(Unreadable, ValueError):
                 events += _salvaged(data, store)
-    return _in_order(events)
+    return _in_order(events) if len(events) > 1 else events
 
 
 def _salvaged(data: bytes, store: Store) -> list[Event]:

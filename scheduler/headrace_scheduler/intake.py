@@ -46,7 +46,7 @@ class Intake:
         if (crowded := len(events) >= SHORT_STEP) and step.now >= self._look_at:  # a notice may be stuck behind them
             self.is_busy, self._look_at = True, step.now + _LOOK_SECONDS
         runs = self._take(max(SHORT_STEP - len(events), _FEWEST_RUNS), step) if self.is_busy else []
-        if self.has_tenants(step.now) and (crowded or self.is_busy):
+        if (crowded or self.is_busy) and self.has_tenants(step.now):
             events = self._set_aside(events, step)
         return events, runs
 

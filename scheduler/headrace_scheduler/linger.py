@@ -5,6 +5,7 @@ from headrace_scheduler.stepper import Stepper
 
 _WINDOW_SECONDS = 0.005
 _MANY_RUNS = 6
+_LONG_STREAK = 32
 _ENOUGH_EVENTS = 128
 """A delivery of this size is batch enough for runs whose callers may be waiting."""
 _PLENTY_OF_EVENTS = 512
@@ -15,7 +16,7 @@ _SECONDS_PER_START = 0.00002
 
 
 class Linger:
-    """Delays the next read, to fill a batch, while starts stream in and at least six runs are active."""
+    """Delays the next read, to fill a batch, while starts stream in and at least six runs are moving."""
 
     def __init__(self, longest: float) -> None:
         self._longest = longest
@@ -26,7 +27,9 @@ class Linger:
     def after(self, stepper: Stepper, delivery: Delivery) -> float:
         """Workers gather their reports themselves, so only a stream of starts is worth waiting for."""
         events = len(delivery.messages)
-        if len(stepper.memory.runs) < _MANY_RUNS or events >= _PLENTY_OF_EVENTS or stepper.intake.is_busy:
+        if events >= _PLENTY_OF_EVENTS or stepper.intake.is_busy:
+            return 0
+        if len(stepper.memory.runs) < _MANY_RUNS and not self._is_pouring(stepper, delivery):
             return 0
         active = self._active_runs(stepper, delivery) if events < _ENOUGH_EVENTS else 0
         streaks = [run.origin.streak for run in stepper.touched.values() if run.header.created == delivery.now]
@@ -34,11 +37,21 @@ class Linger:
             return 0
         return min(max(active * _SECONDS_PER_RUN, min(streaks) * _SECONDS_PER_START), self._longest)
 
+    def _is_pouring(self, stepper: Stepper, delivery: Delivery) -> bool:
+        """Whether one sender's starts come quickly. Workers that keep up with them leave few runs unfinished."""
+        for run in stepper.touched.values():
+            if run.origin.streak >= _LONG_STREAK:
+                return self._moved_lately(stepper, delivery) >= _MANY_RUNS
+        return False
+
     def _active_runs(self, stepper: Stepper, delivery: Delivery) -> int:
         """Those that are unfinished and have just moved. Slow runs don't count, nor does one run after another."""
+        active = min(len(stepper.memory.runs), self._moved_lately(stepper, delivery))
+        return active if active >= _MANY_RUNS else 0
+
+    def _moved_lately(self, stepper: Stepper, delivery: Delivery) -> int:
         if delivery.now > self._window_ends:
             self._moved = len(self._moving) if delivery.now < self._window_ends + _WINDOW_SECONDS else 0
             self._moving, self._window_ends = set(), delivery.now + _WINDOW_SECONDS
         self._moving.update(stepper.touched)
-        active = min(len(stepper.memory.runs), max(self._moved, len(self._moving)))
-        return active if active >= _MANY_RUNS else 0
+        return max(self._moved, len(self._moving))

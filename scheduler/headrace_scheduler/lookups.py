@@ -55,8 +55,6 @@ class Lookups:
 
     def publish(self, step: Step) -> None:
         """Store the new results. An earlier one under the same key stays if it could be served instead."""
-        if not step.results:
-            return
         earlier = self._cache.read(step.results)
         for key, entry in step.results.items():
             old = earlier.get(key)

@@ -5,7 +5,7 @@ does the pausing of a queue.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from headrace_broker.batch import Member
@@ -45,8 +45,10 @@ class Refiling:
     def is_busy(self) -> bool:
         return self._pages is not None
 
-    def has_news(self, subqueues: Iterable[str]) -> bool:
+    def has_news(self, subqueues: Collection[str]) -> bool:
         """Whether tasks in these subqueues call for an early review, since it isn't known if they have workers."""
+        if self._served.issuperset(subqueues):
+            return False
         return any(name not in self._served and name not in self._goal[1] for name in map(usual_subqueue, subqueues))
 
     @property

@@ -73,16 +73,14 @@ class Stepper:
 
     def begin(self, delivery: Delivery) -> Step:
         step, runner = Step(delivery.now, self.surroundings), self.runner
-        self._clear()
+        self.touched = {}
         runner.begin_step()
         self.lookups.begin_step()
         if self.timers.soonest <= step.now:
             self.timers.fire(step)
         reviews = self.ticker.begin_step(step)
-        for _ in range(min(len(runner.answered), _JOBS_PER_STEP)):
-            self._answer(runner.answered.popleft(), step)
-        for _ in range(min(len(runner.resumable), _JOBS_PER_STEP)):
-            step.jobs.append(runner.resumable.popleft())
+        if runner.answered or runner.resumable:
+            self._take_up_jobs(step)
         if delivery.messages or self.intake.is_busy or reviews:
             delivered, new = self.intake.exchange(deliveries.unpack(delivery.messages, self._store, step), step)
             delivered[:0] = reviews
@@ -96,15 +94,18 @@ class Stepper:
         while step.items:
             step.send(step.items.popitem()[1])
         if self.touched or self._coordinators:
-            self.lookups.publish(step)
+            if step.results:
+                self.lookups.publish(step)
             for run in self.touched.values():
                 storage.save(run, step)
                 self.memory.keep_or_drop(run, step.now)
             self.memory.trim(self._coordinators)
+            self._coordinators.clear()
             self.timers.note(step)
             if not self.memory.instructing:
                 self.code.forget()
-        step.batch.notices.update({channel: pack(notices) for channel, notices in step.notices.items()})
+        for channel, notices in step.notices.items():
+            step.batch.notices[channel] = pack(notices)
         self._was_full = step.is_full
 
     def work(self, step: Step) -> None:
@@ -139,6 +140,13 @@ class Stepper:
         self._events: deque[Event] = deque()
         self._resuming: dict[Run, None] = {}
 
+    def _take_up_jobs(self, step: Step) -> None:
+        runner = self.runner
+        for _ in range(min(len(runner.answered), _JOBS_PER_STEP)):
+            self._answer(runner.answered.popleft(), step)
+        for _ in range(min(len(runner.resumable), _JOBS_PER_STEP)):
+            step.jobs.append(runner.resumable.popleft())
+
     def _run_of(self, job: Job) -> Run | None:
         run = self.memory.runs.get(job.round.origin.run)
         return run if run and run.jobs.get(job.instruction) is job else None
@@ -152,7 +160,7 @@ class Stepper:
 
     def _handle(self, event: Event, step: Step) -> None:
         runs = self.memory.runs
-        if isinstance(event, ToCoordinator):
+        if not isinstance(event, ToRun):
             coordinator = self.memory.coordinators[event.prefix + event.id]
             self._coordinators.add(coordinator.record)
             coordinator.touched = step.now
@@ -199,18 +207,23 @@ class Stepper:
 
     def _load(self, delivered: list[Event], taken_in: list[str], step: Step) -> list[Event]:
         """Read what the events are for. Gives the submissions of those runs that were still in an intake."""
-        runs = dict.fromkeys(run for run in taken_in if run not in self.memory.runs) if taken_in else {}
+        in_memory = self.memory.runs
+        runs = dict.fromkeys(run for run in taken_in if run not in in_memory) if taken_in else {}
         coordinators: dict[str, ToCoordinator] = {}
         new = set()
         for event in delivered:
             if not isinstance(event, ToRun):
                 if (record := event.prefix + event.id) not in self.memory.coordinators:
                     coordinators[record] = event
+            elif event.run in in_memory:
+                continue
             elif type(event) is Submission or (type(event) is StartRun and event.private and not event.rerun):
                 new.add(event.run)
-            elif event.run not in self.memory.runs and event.run not in new:
+            elif event.run not in new:
                 runs[event.run] = None
-        deferred = self.memory.load(runs, coordinators, step) if runs or coordinators else {}
+        if not (runs or coordinators):
+            return []
+        deferred = self.memory.load(runs, coordinators, step)
         origins = [self.intake.admit(run, fields, step) for run, fields in deferred.items()]
         return deliveries.unpack(origins, self._store, step) if origins else []
 

@@ -46,10 +46,10 @@ class Timers:
 
     def note(self, step: Step) -> None:
         """Learn of the timers that a step has set."""
-        for index in self._next.keys() & step.batch.scores.keys():
-            dues = [due for due in step.batch.scores[index].values() if due is not None]
-            self._next[index] = min([self._next[index], *dues])
-            self.soonest = min(self.soonest, self._next[index])
+        for index, scores in step.batch.scores.items():
+            if index in self._next:
+                self._next[index] = min([self._next[index], *(due for due in scores.values() if due is not None)])
+                self.soonest = min(self.soonest, self._next[index])
 
     def _wake_interrupted(self, step: Step) -> None:
         """Wake the runs whose jobs were lost with the memory of the partition's last scheduler."""

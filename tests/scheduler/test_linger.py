@@ -15,16 +15,23 @@ from tests.support.shop import make_shop
 NOW, LONGEST = 100.0, 0.008
 
 
-def pause(*streaks, created=NOW):
+def pause(*streaks, created=NOW, ended=False):
     origins = [Submission(str(id), b"", "f", b"", streak=streak) for id, streak in enumerate(streaks)]
     runs = {origin.run: Run(origin, Header("running", created)) for origin in origins}
-    stepper = SimpleNamespace(touched=runs, memory=SimpleNamespace(runs=runs))
+    stepper = SimpleNamespace(
+        touched=runs, memory=SimpleNamespace(runs={} if ended else runs), intake=SimpleNamespace(is_busy=False)
+    )
     return Linger(LONGEST).after(stepper, Delivery([b""] * len(runs), NOW))
 
 
 def test_only_a_long_streak_of_starts_that_no_one_waits_for_gets_the_longest_pause():
     assert pause(*[1000] * 10) == LONGEST
     assert pause(*[1000] * 9, 0) == pause(*range(1, 11)) == pause(*[0] * 10) < LONGEST / 4
+
+
+def test_a_long_streak_is_batched_even_if_the_workers_keep_up_with_it():
+    assert pause(*[1000] * 10, ended=True) == LONGEST
+    assert pause(*[0] * 10, ended=True) == pause(1000, ended=True) == 0
 
 
 def test_a_lone_run_and_reports_never_wait():

@@ -13,7 +13,7 @@ from headrace_scheduler.machine.step import Step
 
 def file_by_state(run: Run, step: Step) -> None:
     """Decide whether an unfinished run is running or waiting. This is the only place that does."""
-    header, saved, scores = run.header, run.saved, step.batch.scores
+    header, saved = run.header, run.saved
     unserved = False
     if header.state not in FINISHED:
         scheduling = run.continuing or run.asked or run.backlog or (run.graph is NO_GRAPH and not header.hold)
@@ -21,28 +21,28 @@ def file_by_state(run: Run, step: Step) -> None:
             unserved = _has_no_worker(run, step.surroundings.unserved)
         header.state = "running" if scheduling or (run.at_work and not unserved) else "waiting"
     if header.state != saved.state:
-        if (saved.state, header.state) != ("queued", "running"):
+        if saved.state != "queued" or header.state != "running":
             _list(run, saved.state, None, step)
             _list(run, header.state, header.ended if header.state in FINISHED else header.created, step)
         saved.state = header.state
     if unserved != saved.unserved:
-        scores[names.unserved(names.partition(run.id))][run.record] = step.now if unserved else None
+        step.batch.scores[names.unserved(names.partition(run.id))][run.record] = step.now if unserved else None
         saved.unserved = unserved
     if run.waits or run.origin.approval or header.round or run.origin.oversight:
-        scores[names.ATTENTION][run.record] = _wants_person_since(run)
+        step.batch.scores[names.ATTENTION][run.record] = _wants_person_since(run)
 
 
 def arrange_waking(run: Run, step: Step) -> None:
     """Set the run's timer. If it has work that only this scheduler's memory knows of, list it for the next one too."""
-    saved, scores = run.saved, step.batch.scores
+    saved = run.saved
     blocked = run.unread is not None or run.backlog is not None
     # A timer must not pass the events that came before it, so a blocked run gets its timer back when they are done.
     timer = None if blocked else _timer(run)
     if timer != saved.timer or run.woken:
-        scores[names.timers(names.partition(run.id))][run.record] = saved.timer = timer
+        step.batch.scores[names.timers(names.partition(run.id))][run.record] = saved.timer = timer
     interrupted = blocked or bool(run.asked)
     if interrupted != saved.interrupted or (interrupted and run.woken):
-        scores[names.interrupted(names.partition(run.id))][run.record] = step.now if interrupted else None
+        step.batch.scores[names.interrupted(names.partition(run.id))][run.record] = step.now if interrupted else None
         saved.interrupted = interrupted
     run.woken = False
 

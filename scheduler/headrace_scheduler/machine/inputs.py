@@ -15,6 +15,8 @@ def input_of(run: Run, cell: AnyCell, step: Step) -> bytes:
     node, frame = cell.node, cell.frame
     if not node.uses:
         return node.parts[0]
+    if len(node.uses) == 1 and not (only := node.uses[0]).path:
+        return frame[only.node].record.value.join(node.parts)
     values: list[bytes] = []
     reads: dict[int, Read] = {}
     for use in node.uses:

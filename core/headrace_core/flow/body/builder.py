@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import repeat
 from types import CoroutineType
 from typing import Any
 
@@ -145,7 +146,7 @@ class Builder(Build):
     def value(self, value: object, where: str, *, optional: bool = False) -> Input:
         """The input that is one value, with any planned ones inside it."""
         parts, holes = self.codec.template(value, Planned, where)
-        return parts, tuple([self.use(hole, optional) for hole in holes])
+        return parts, tuple(map(self.use, holes, repeat(optional)))
 
     def returned(self, value: object) -> tuple[Input, bool]:
         """The input that is a block's result, and whether it may hand over to the next round."""
@@ -160,21 +161,23 @@ class Builder(Build):
 
     def arguments(self, signature: Signature, arguments: dict[str, Any]) -> Input:
         """The input that is a call's arguments. Those that are known already are checked now."""
-        parts, holes = self.codec.arguments(arguments, Planned, self.keep)
+        nested: set[int] = set()
+        parts, holes = self.codec.arguments(arguments, Planned, self.keep, nested)
         if not holes:
             signature.check(arguments)
             return parts, ()
         optional = set()
-        nested = len(holes) > sum(type(value) is Planned for value in arguments.values())
         checkers = signature.checkers
         for name, value in signature.checkable(arguments).items():
             checker, where = checkers[name]
             if type(value) is Planned:
                 if value.__source__.path and checker.accepts_missing:
                     optional.add(id(value))
-            elif not nested or not self.planned_in(value):
+            elif not (nested and (id(value) in nested or self.planned_in(value))):
                 checker.check(value, where)
-        return parts, tuple([self.use(hole, id(hole) in optional) for hole in holes])
+        if optional:
+            return parts, tuple([self.use(hole, id(hole) in optional) for hole in holes])
+        return parts, tuple(map(self.use, holes))
 
     def use(self, value: Planned, optional: bool = False) -> Use:
         if value.__source__.hands_over:

@@ -9,7 +9,7 @@ from headrace_core.values.encoding.registry import Convert, TypeRegistry
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.values.encoding.writer import HOLE, Writer
 from headrace_core.values.faults import Fault
-from headrace_core.values.wire import INLINE_BYTES, map_header, packers
+from headrace_core.values.wire import INLINE_BYTES, array_header, map_header, packers
 
 Keep = Callable[[bytes], bytes]
 """Stores a large encoded value as a blob, and gives the reference that stands for it."""
@@ -67,6 +67,8 @@ class Codec:
         """Encode around the instances of `hole`: gives n + 1 fragments for `fill`, and the n holes in order."""
         if type(value) is hole:
             return (b"", b""), [value]
+        if type(value) is list and value and type(value[0]) is hole and len(set(map(type, value))) == 1:
+            return (array_header(len(value)), *[b""] * len(value)), value.copy()  # how a fan is gathered
         writer = Writer(self.registry, hole)
         try:
             data = writer.encode(value)
@@ -74,8 +76,13 @@ class Codec:
             raise fault.refusal(where) from fault.__cause__
         return tuple(data.split(HOLE)) if writer.holes else (data,), writer.holes
 
-    def arguments(self, arguments: dict[str, Any], hole: type[H], keep: Keep) -> tuple[tuple[bytes, ...], list[H]]:
-        """`template` for named arguments. One without holes that is over `INLINE_BYTES` becomes `keep(encoded)`."""
+    def arguments(
+        self, arguments: dict[str, Any], hole: type[H], keep: Keep, nested: set[int] | None = None
+    ) -> tuple[tuple[bytes, ...], list[H]]:
+        """`template` for named arguments. One without holes that is over `INLINE_BYTES` becomes `keep(encoded)`.
+
+        `nested` gathers the `id` of each that has a hole somewhere inside it.
+        """
         pack = packers.pack
         fragments: list[bytes] = []
         holes: list[H] = []
@@ -95,4 +102,6 @@ class Codec:
                     fragments += (current, *rest[:-1])
                     holes += found
                     current = rest[-1]
+                    if nested is not None:
+                        nested.add(id(value))
         return (*fragments, current), holes

@@ -71,8 +71,9 @@ def recall(run: Run, cell: CallCell, step: Step, *, abort: bool) -> None:
 
 
 def subqueue(cell: CallCell) -> str:
-    op = cell.op
-    return suspects.subqueue(names.subqueue(op.queue, op.action, op.tier), cell.record.losses)
+    op, losses = cell.op, cell.record.losses
+    usual = names.subqueue(op.queue, op.action, op.tier)
+    return suspects.subqueue(usual, losses) if losses else usual
 
 
 def main_call(cell: CallCell) -> CallCell:
