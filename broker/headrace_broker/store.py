@@ -10,7 +10,7 @@ A write may have any size, and is atomic all the same.
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from headrace_broker.batch import Batch, Creation, Delivery, Durability, Health, Member, Report
@@ -75,6 +75,9 @@ class Consumer(Protocol):
         """
 
 
+Reporter = Callable[[Sequence[Report], BlobRefs | None], list[bool]]
+
+
 class Claimer(Protocol):
     """One worker's view of the subqueues that it serves. It belongs to one thread, except for `wake`."""
 
@@ -82,11 +85,14 @@ class Claimer(Protocol):
     def cautions(self) -> Sequence[str]:
         """The members of `CAUTIONS` that were in force when it last took tasks."""
 
-    def claim(self, limit: int, timeout: float) -> list[bytes]:
+    def claim(self, limit: int, timeout: float, first: Callable[[Reporter | None], None] | None = None) -> list[bytes]:
         """Take the data of up to `limit` tasks, best first across all subqueues, waiting up to `timeout` for the first.
 
         A member without a live lease gets none. It may come back early and empty. After `store_unavailable`,
         `Store.claims` tells what was taken.
+
+        `first` is called before the wait, to send the member's reports. If it is given a `Reporter`, it may use that
+        once in place of `Store.report`, and the claim then travels in the same write.
         """
 
     def wake(self) -> None:

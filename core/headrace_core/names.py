@@ -1,5 +1,6 @@
 """What things are called in the store."""
 
+from functools import lru_cache
 from zlib import crc32
 
 from headrace_core import turns
@@ -148,6 +149,7 @@ def code_record(fingerprint: str) -> str:
     return "code:" + fingerprint
 
 
+@lru_cache(maxsize=4096)
 def subqueue(queue: str, action: str, tier: str) -> str:
     """A worker serves only the subqueues of the actions that it has, under the tier that it has them."""
     return f"{queue}/{served_as(action)}/{tier}"

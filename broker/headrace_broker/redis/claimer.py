@@ -2,11 +2,18 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import hiredis
+
+from headrace_broker.batch import Report
+from headrace_broker.redis.endpoint import FAILURES
 from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
+from headrace_broker.redis.steps import pack_reports
 from headrace_broker.redis.wire import Wire, command
+from headrace_broker.store import BlobRefs, Reporter
 
 _MAX_TASKS = 2000
 _LAPSED_PAUSE = 0.02
@@ -26,17 +33,21 @@ class RedisClaimer:
         self.cautions: list[str] = []
         self._woken = self._waiting = False
         self._wake_key_used = False
+        self._unsent = b""
+        """The claim that is being made, until it has been sent."""
         self._unsure = False
         """The last request got no answer. It may have consumed a wake-up without claiming, so the next doesn't wait."""
 
-    def claim(self, limit: int, timeout: float) -> list[bytes]:
+    def claim(self, limit: int, timeout: float, first: Callable[[Reporter | None], None] | None = None) -> list[bytes]:
         if limit <= 0:
+            if first:
+                first(None)
             return []
         request = self._server.invocation("claim", self._member, min(limit, _MAX_TASKS), self._subqueues)
         self._waiting = True
         try:
             timeout = 0 if self._woken else min(timeout, MAX_BLOCK_SECONDS)
-            reply: list[Any] | None = self._server.talk(self._converse, request, timeout, script="claim")
+            reply: list[Any] | None = self._server.talk(self._converse, request, timeout, first, script="claim")
         finally:
             self._waiting = False
         self._woken = False
@@ -60,14 +71,31 @@ class RedisClaimer:
         if self._wake_key_used:
             self._server.wake(self._wake_key, "none")
 
-    def _converse(self, wire: Wire, request: bytes, timeout: float) -> Any:
-        if timeout > 0 and not self._unsure:
+    def _converse(self, wire: Wire, request: bytes, timeout: float, first: Callable[[Reporter], None] | None) -> Any:
+        if blocks := timeout > 0 and not self._unsure:
             self._unsure = True
             # Redis rounds down to milliseconds, and 0 would mean for ever.
-            wire.send(command(b"BZPOPMIN", *self._wakeups, b"%.4f" % max(timeout, 0.0011)) + request)
+            request = command(b"BZPOPMIN", *self._wakeups, b"%.4f" % max(timeout, 0.0011)) + request
+        self._unsent = request
+        if first:
+            first(partial(self._report, wire))
+        if self._unsent:
+            wire.send(self._unsent)
+        if blocks:
             self._server.await_blocked(wire, timeout)
-        else:
-            wire.send(request)
         reply = wire.read()
         self._unsure = False
         return reply
+
+    def _report(self, wire: Wire, reports: Sequence[Report], blob_refs: BlobRefs | None) -> list[bool]:
+        """Send reports with the claim behind them, and read only their reply."""
+        arguments = (self._member, "", pack_reports(reports, blob_refs))
+        requests, self._unsent = self._server.invocation("report", *arguments) + self._unsent, b""
+        try:
+            accepted = wire.ask(requests)
+        except hiredis.ReplyError:  # The claim keeps this wire. On another, the script is loaded or the error raised.
+            accepted = self._server.run("report", *arguments)
+        except FAILURES as error:
+            wire.close()  # so that the claim fails too, and doesn't take this reply for its own
+            raise self._server.refusal(error) from None
+        return list(map(bool, accepted))

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace_broker import refusals
-from headrace_broker.batch import Batch, Creation
-from headrace_broker.bundles import wrap
+from headrace_broker.batch import Batch, Creation, Report
+from headrace_broker.bundles import pack, wrap
 from headrace_broker.store import BlobRefs
 from headrace_core import turns
 
@@ -56,6 +56,15 @@ def encode_creations(creations: Sequence[Creation]) -> list[object]:
 
 def encode_blob_refs(blob_refs: BlobRefs | None) -> dict[str, list[str]]:
     return {owner: list(digests) for owner, digests in blob_refs.items()} if blob_refs else {}
+
+
+def pack_reports(reports: Sequence[Report], blob_refs: BlobRefs | None) -> bytes:
+    ids = []
+    details: list[object] = []
+    for report in reports:
+        ids.append(report.id)
+        details += (report.inbox, report.data, report.final)
+    return pack((ids, details, encode_blob_refs(blob_refs)))
 
 
 def _put(steps: list[Step], key: str, fields: Mapping[str, bytes | None]) -> None:

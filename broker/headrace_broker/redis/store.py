@@ -15,7 +15,7 @@ from headrace_broker.redis.claimer import RedisClaimer
 from headrace_broker.redis.consumer import RedisConsumer
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.server import Server
-from headrace_broker.redis.steps import encode_blob_refs, encode_creations, encode_steps
+from headrace_broker.redis.steps import encode_blob_refs, encode_creations, encode_steps, pack_reports
 from headrace_broker.redis.subscription import RedisSubscription
 from headrace_broker.redis.wire import command, fields_of, time_of
 from headrace_broker.store import BlobRefs
@@ -106,7 +106,7 @@ class RedisStore:
         if not reports:
             return []
         # Redis can't be asked to sync one write, so `confirm` is left to its settings, and to `confirm_intents`.
-        return list(map(bool, self._server.run("report", member, "", _pack_reports(reports, blob_refs))))
+        return list(map(bool, self._server.run("report", member, "", pack_reports(reports, blob_refs))))
 
     def confirm_intents(self, member: str, intents: Mapping[bytes, bytes]) -> set[bytes]:
         request = partial(self._request_with_incarnation, "intend", member, pack(list(intents.items())))
@@ -115,7 +115,7 @@ class RedisStore:
     def report_lost(self, member: str, reports: Sequence[Report]) -> None:
         key = f"{self._prefix}intents:{member}"
         for page in _pages(reports, _PAGE_IDS):
-            request = partial(self._request_with_incarnation, "report", member, _pack_reports(page, None))
+            request = partial(self._request_with_incarnation, "report", member, pack_reports(page, None))
             self._server.talk(durability.recover, key, request, script="report")
 
     def claims(self, member: str) -> dict[bytes, bytes]:
@@ -181,12 +181,3 @@ class RedisStore:
 
 def _pages(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
-
-
-def _pack_reports(reports: Sequence[Report], blob_refs: BlobRefs | None) -> bytes:
-    ids = []
-    details: list[object] = []
-    for report in reports:
-        ids.append(report.id)
-        details += (report.inbox, report.data, report.final)
-    return pack((ids, details, encode_blob_refs(blob_refs)))

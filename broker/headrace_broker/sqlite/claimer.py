@@ -1,11 +1,12 @@
 """Waiting for tasks and taking them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from headrace_broker.batch import CAUTIONS, PAUSED
 from headrace_broker.sqlite.tables import Sql, Tables
 from headrace_broker.sqlite.turns import WITH_TENANTS, claim_in_turns
+from headrace_broker.store import Reporter
 from headrace_core import names
 
 # The best of each subqueue come from its index, so only those are sorted.
@@ -26,7 +27,9 @@ class SqliteClaimer:
         self._woken = False
         self.cautions: list[str] = []
 
-    def claim(self, limit: int, timeout: float) -> list[bytes]:
+    def claim(self, limit: int, timeout: float, first: Callable[[Reporter | None], None] | None = None) -> list[bytes]:
+        if first:
+            first(None)
         if limit <= 0:
             return []
         tasks = self._tables.database.wait_for("subqueues", lambda: self._take(limit), timeout, lambda: self._woken)

@@ -104,9 +104,9 @@ def test_a_claim_whose_reply_was_lost_goes_back(gate, serve, scheduler, store, m
     def forgetful(member, subqueues):
         claimer = make_claimer(member, subqueues)
 
-        def lose_reply(limit, timeout):
+        def lose_reply(*arguments):
             del claimer.claim
-            claimer.claim(limit, timeout)
+            claimer.claim(*arguments)
             raise HeadraceError("store_unavailable", "The reply was lost.")
 
         claimer.claim = lose_reply

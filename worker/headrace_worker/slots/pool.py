@@ -140,7 +140,7 @@ class SlotPool(ABC):
             if intents.confirmed and claims.open and (confirmed := intents.take(limit)):
                 return confirmed
             timeout = 0 if intents.confirmed or self.group else self.patience
-            found = self._claimer.claim(limit, timeout) if claims.open else []
+            found = self._claimer.claim(limit, timeout, claims.outbox.flush) if claims.open else []
         except HeadraceError as error:
             if not is_outage(error):
                 raise

@@ -48,11 +48,15 @@ class ThreadPool(SlotPool):
         while not claims.draining:
             if attempt := self._take_prefetched():
                 return attempt
+            # The thread that claims next sends its reports with that claim.
+            if reported := self.claiming or self.group or not self.open:
+                claims.outbox.flush()
             with self._changed:
                 if self.prefetched or claims.draining:
                     continue
                 if self.claiming or not self.open:
-                    self._changed.wait()
+                    if reported:
+                        self._changed.wait()
                     continue
                 self.claiming = True
             try:
@@ -65,7 +69,6 @@ class ThreadPool(SlotPool):
         try:
             attempt = self.prefetched.popleft()
         except IndexError:
-            self.claims.outbox.flush()
             return None
         self._running.add(attempt)
         if self._prefetch.costs[attempt.task.action].wall > TINY:

@@ -2,12 +2,12 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from headrace_broker.batch import Batch, Report
-from headrace_broker.store import CHUNK_BYTES, Store
+from headrace_broker.store import CHUNK_BYTES, BlobRefs, Reporter, Store
 from headrace_core import names
 from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError, is_outage
@@ -52,15 +52,16 @@ class Outbox:
     def add(self, attempt: Attempt, event: AboutTask) -> None:
         self.waiting.append((attempt, addressed(event), attempt.task.marked and type(event) in (Done, Failed)))
 
-    def flush(self) -> None:
-        """Send what waits. If another thread is at it, that one sends these too."""
+    def flush(self, reporter: Reporter | None = None) -> None:
+        """Send what waits, the first batch through any `reporter`. If another thread is at it, that one sends these."""
         while self.waiting and not self.closed and monotonic() >= self._retry_at and self._sending.acquire(False):
             try:
-                self._send_batch()
+                self._send_batch(reporter or self._report)
             finally:
                 self._sending.release()
+            reporter = None
 
-    def _send_batch(self) -> None:
+    def _send_batch(self, reporter: Reporter) -> None:
         waiting = self.waiting
         batch: list[tuple[Attempt, Report, bool]] = []
         room = CHUNK_BYTES
@@ -76,7 +77,7 @@ class Outbox:
             blob_refs = {first.task.owner: first.blob_refs} if first.blob_refs else None
             progress = [self._last_progress(attempt) for attempt, _, _ in batch if attempt.last_progress]
             reports = progress + [report for _, report, _ in batch]
-            accepted = self._store.report(self._member, reports, blob_refs)[len(progress) :]
+            accepted = reporter(reports, blob_refs)[len(progress) :]
             if not all(accepted):
                 self._send_evidence(
                     [report for (_, report, kept), ok in zip(batch, accepted, strict=True) if kept and not ok]
@@ -91,6 +92,9 @@ class Outbox:
         else:
             self.backoff.reset()
             self._sent([attempt for attempt, _, _ in batch])
+
+    def _report(self, reports: Sequence[Report], blob_refs: BlobRefs | None) -> list[bool]:
+        return self._store.report(self._member, reports, blob_refs)
 
     def _last_progress(self, attempt: Attempt) -> Report:
         task, seconds = attempt.task, monotonic() - attempt.began

@@ -20,6 +20,8 @@ if #subqueues == 0 then
   return {{}}
 end
 
+local emptied = false
+
 local function claim_in_order()
   local ids, sources = best_ids(subqueues, limit)
   local tasks = ask_each('HMGET', prefix .. 'tasks', ids)
@@ -31,6 +33,7 @@ local function claim_in_order()
     end
   end
   remove_first(subqueues, sources, #ids)
+  emptied = count < limit and #ids == count
   return ids, tasks
 end
 
@@ -65,10 +68,10 @@ if alive(member) then
 end
 
 for _, subqueue in ipairs(subqueues) do
-  if call('EXISTS', prefix .. 'lane:' .. subqueue) == 1 then
+  if not emptied and call('EXISTS', prefix .. 'lane:' .. subqueue) == 1 then
     add_wakeup(subqueue)
   else
-    unlist(subqueue)
+    unlist(subqueue, not with_tenants)
   end
 end
 return claimed

@@ -31,9 +31,9 @@ end
 send_posted()
 
 call_each('SREM', claims, ended)
-call_each('SREM', prefix .. 'aborts', ended)
 call_each('HDEL', prefix .. 'tasks', ended)
-if call('EXISTS', intents) == 1 then
+if call('EXISTS', intents, prefix .. 'aborts') > 0 then
+  call_each('SREM', prefix .. 'aborts', ended)
   call_each('HDEL', intents, ended)
 end
 if any then

@@ -76,6 +76,10 @@ class Builder(Build):
         self.deepest = 0
         self._steps = 0
 
+    def dissolve(self) -> None:
+        """Break its cycles once the plan is complete, so that it is freed without the collector."""
+        del self.scope, self.watch
+
     def new_id(self, name: str, explicit: str | None = None) -> str:
         scope = self.scope
         if explicit is not None:

@@ -85,6 +85,7 @@ def build(
         if culprits:
             _run(flow, arguments, reference_only, glob, (culprits[-1], error), watch=wanted.add)
         raise
+    builder.dissolve()
     return Built(graph, builder.code)
 
 

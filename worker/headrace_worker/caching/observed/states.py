@@ -1,7 +1,7 @@
 """The ways in which a result can depend on the machine, and the present state of each."""
 
-import glob
 import ctypes
+import glob
 import os
 import shutil
 import stat

@@ -4,11 +4,12 @@ local function add_wakeup(subqueue)
   call('ZADD', prefix .. 'wakeup:' .. subqueue, '0', '')
 end
 
--- Call this when a subqueue has become empty.
-local function unlist(subqueue)
+-- Call this when a subqueue has become empty. Pass `plain` if it is known to have had no tenant's task.
+local function unlist(subqueue, plain)
   call('SREM', prefix .. 'subqueues', subqueue)
   call('DEL', prefix .. 'wakeup:' .. subqueue)
-  if call('SREM', prefix .. 'with_tenants', subqueue) == 1 and call('EXISTS', prefix .. 'with_tenants') == 0 then
+  local tenants = prefix .. 'with_tenants'
+  if not plain and call('SREM', tenants, subqueue) == 1 and call('EXISTS', tenants) == 0 then
     call('DEL', prefix .. 'turns')
   end
 end
