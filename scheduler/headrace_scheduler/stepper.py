@@ -47,6 +47,8 @@ class Stepper:
         self.surroundings.failure_hooks = app.failure_hooks
         self.memory = Memory(store)
         self.surroundings.schedules = self.ticker = Ticker(app, store, self.memory)
+        self.touched: dict[str, Run] = {}
+        """The runs that the latest step has worked on."""
         self._was_full = False
         self.forget()
 
@@ -134,8 +136,7 @@ class Stepper:
         return run
 
     def _clear(self) -> None:
-        self.touched: dict[str, Run] = {}
-        """The runs that the latest step has worked on."""
+        self.touched = {}
         self._coordinators: set[str] = set()
         self._events: deque[Event] = deque()
         self._resuming: dict[Run, None] = {}

@@ -35,6 +35,8 @@ class RedisClaimer:
         self._wake_key_used = False
         self._unsent = b""
         """The claim that is being made, until it has been sent."""
+        self._failure: Exception | None = None
+        """What broke the wire while the reports ahead of that claim were on it."""
         self._unsure = False
         """The last request got no answer. It may have consumed a wake-up without claiming, so the next doesn't wait."""
 
@@ -76,9 +78,11 @@ class RedisClaimer:
             self._unsure = True
             # Redis rounds down to milliseconds, and 0 would mean for ever.
             request = command(b"BZPOPMIN", *self._wakeups, b"%.4f" % max(timeout, 0.0011)) + request
-        self._unsent = request
+        self._unsent, self._failure = request, None
         if first:
             first(partial(self._report, wire))
+        if self._failure:
+            raise self._failure
         if self._unsent:
             wire.send(self._unsent)
         if blocks:
@@ -96,6 +100,6 @@ class RedisClaimer:
         except hiredis.ReplyError:  # The claim keeps this wire. On another, the script is loaded or the error raised.
             accepted = self._server.run("report", *arguments)
         except FAILURES as error:
-            wire.close()  # so that the claim fails too, and doesn't take this reply for its own
+            self._failure = error
             raise self._server.refusal(error) from None
         return list(map(bool, accepted))

@@ -200,3 +200,32 @@ def test_a_server_busy_with_a_script_is_unavailable_until_it_ends(server, store)
     redis.script_kill()
     eventually(lambda: not busy())
     assert store.create([Creation("a", b"m", "0", "runs")]) == [None]
+
+
+def claim_behind_report(claimer, task, outcomes):
+    def first(reporter):
+        try:
+            outcomes.append(reporter([Report(task, "0", b"done")], None))
+        except HeadraceError as error:
+            outcomes.append(error.code)
+
+    return claimer.claim(1, LONG, first)
+
+
+def test_a_claim_behind_a_report_is_kept_while_the_reports_script_is_loaded(store):
+    store.write(tasks(b"1", b"2", b"3"))
+    claimer, outcomes = serving(store, "subqueue"), []
+    assert claimer.claim(1, 0) == [b"1"]
+    assert claim_behind_report(claimer, b"1", outcomes) == [b"2"]
+    assert claim_behind_report(claimer, b"1", outcomes) == [b"3"]
+    assert outcomes == [[True], [False]]
+    assert consuming(store, "0").exchange(None, 10, 0).messages == [b"done"]
+
+
+def test_a_claim_behind_a_report_whose_reply_is_lost_fails_too(store):
+    store.write(tasks(b"1", b"2"))
+    claimer, outcomes = serving(store, "subqueue"), []
+    claimer.claim(1, 0)
+    with losing_reply():
+        claim_behind_report(claimer, b"1", outcomes)
+    assert outcomes == ["store_unavailable"]
