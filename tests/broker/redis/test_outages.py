@@ -226,6 +226,7 @@ def test_a_claim_behind_a_report_whose_reply_is_lost_fails_too(store):
     store.write(tasks(b"1", b"2"))
     claimer, outcomes = serving(store, "subqueue"), []
     claimer.claim(1, 0)
+    store.report("nobody", [Report(b"1", "0", b"loads the script")])
     with losing_reply():
         claim_behind_report(claimer, b"1", outcomes)
     assert outcomes == ["store_unavailable"]
