@@ -5,7 +5,7 @@ import sys
 import time
 
 from benchmarks import flows
-from benchmarks.stand import PATIENCE, chosen, stand, timed
+from benchmarks.stand import PATIENCE, chosen, cpu_seconds, stand, timed
 from tests.support.waiting import eventually
 
 _PAIRS = 9
@@ -19,8 +19,16 @@ def ratio(on, awaited, planned, n):
 
 
 def growth(on):
-    small = statistics.median(timed(on.client.execute, flows.awaited_chain, 1000, 0) for _ in range(5)) / 1000
-    return timed(on.client.execute, flows.awaited_chain, 50_000, 0) / 50_000 / small
+    """In CPU time of the scheduler and Redis, which the machine's other work disturbs less than the clock."""
+
+    def cost(n, runs):
+        before = cpu_seconds(on.scheduler, on.redis)
+        for _ in range(runs):
+            on.client.execute(flows.awaited_chain, n, 0)
+        return (cpu_seconds(on.scheduler, on.redis) - before) / n / runs
+
+    early, large, late = cost(1000, 5), cost(50_000, 1), cost(1000, 5)
+    return large / statistics.mean([early, late])
 
 
 def replay(on):

@@ -215,6 +215,8 @@ async def agent(topic: str) -> str:
         assert_type(await hr.value(hr.ask("ok", "Go on?", bool)), bool)
     except hr.NodeFailed as error:
         assert_type(error.failure, hr.Failure)
+    await hr.value(hr.sleep(1))
+    await hr.value(hr.wait_for("go"))
     if hr.patched("stamped"):
         assert_type(await hr.once(time.time), float)
     assert_type(await hr.value(agent.child(await task)), str)

@@ -134,6 +134,9 @@ class Timer(asyncio.TimerHandle):
     __slots__ = ("number",)
     number: int
     """Of its await, once it has been appended."""
+    # asyncio compares timers by their times, which many of these share.
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
 
 
 class Loop(asyncio.AbstractEventLoop):

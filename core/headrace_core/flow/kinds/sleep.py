@@ -1,7 +1,7 @@
 """`hr.sleep`: a durable timer."""
 
 from datetime import datetime
-from typing import cast
+from typing import Never, cast
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
@@ -12,7 +12,8 @@ from headrace_core.flow.kinds.kind import Kind
 from headrace_core.flow.timing import wake_time
 
 
-def sleep(duration: checks.Duration | None = None, *, until: datetime | None = None) -> None:
+# With a plain `None`, mypy would refuse to pass the result on, as in `await hr.value(hr.sleep(1))`.
+def sleep(duration: checks.Duration | None = None, *, until: datetime | None = None) -> Never | None:  # noqa: RUF020
     """A timer in the store: the run holds no worker, and outlives any restart."""
     builder = active_builder("hr.sleep")
     if duration is None and until is None:

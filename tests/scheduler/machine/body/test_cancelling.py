@@ -270,3 +270,14 @@ def test_a_body_that_never_waits_fails_its_run(app, virtual):
             await asyncio.sleep(0)
 
     assert virtual.failure(virtual.start(flow)).code == "user_code_stuck"
+
+
+def test_timers_of_the_same_length_are_told_apart(app, virtual):
+    @app.flow
+    async def flow():
+        tasks = [asyncio.create_task(asyncio.sleep(5, n)) for n in range(3)]
+        await hr.value(None)
+        tasks[1].cancel()
+        return await tasks[0], await tasks[2]
+
+    assert virtual.start(flow).result() == (0, 2)
