@@ -57,7 +57,10 @@ class Blobs:
         return blob_ref(digest, len(data))
 
     def put(self, contents: Mapping[str, Chunks], may_change: bool = True) -> list[str]:
-        """Reserve blobs, and store those that aren't there. Gives the digests of those."""
+        """Reserve blobs, and store those that aren't there. Gives the digests of those.
+
+        Contents that `may_change`, as a file's can, are hashed again on their way.
+        """
         digests, now = tuple(contents), monotonic()
         reserved_at, missing = self._interrupted.pop(digests, (now, None))
         if missing is None or now - reserved_at > RESERVE_SECONDS / 2:
@@ -65,7 +68,9 @@ class Blobs:
             reserved_at, missing = now, [digest for digest, there in zip(digests, present, strict=True) if not there]
         try:
             for digest in missing:
-                chunks = _verified(digest, contents[digest](), "file_changed", "changed while it was being stored")
+                chunks = contents[digest]()
+                if may_change:
+                    chunks = _verified(digest, chunks, "file_changed", "changed while it was being stored")
                 stored = [_ELSEWHERE + self._remote.put(digest, chunks).encode()] if self._remote else chunks
                 self.store.put_blob(digest, stored, self.settling)
         except HeadraceError as error:

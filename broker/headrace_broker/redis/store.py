@@ -9,8 +9,7 @@ from typing import TypeVar
 from headrace_broker import refusals
 from headrace_broker.batch import Batch, Creation, Durability, Health, Member, Report
 from headrace_broker.bundles import pack
-from headrace_broker.chunks import split
-from headrace_broker.redis import durability, health
+from headrace_broker.redis import durability, health, uploads
 from headrace_broker.redis.claimer import RedisClaimer
 from headrace_broker.redis.consumer import RedisConsumer
 from headrace_broker.redis.endpoint import Endpoint
@@ -140,13 +139,7 @@ class RedisStore:
         return list(map(bool, self._server.run("reserve_blobs", ttl, pack(list(digests))))) if digests else []
 
     def put_blob(self, digest: str, chunks: Iterable[bytes], settling: bool = False) -> None:
-        upload, count, script = secrets.token_hex(8), 0, "stage_chunk allow-oom" if settling else "stage_chunk"
-        for chunk in split(chunks):
-            if self._server.run(script, digest, f"{upload}:{count}", chunk) == b"whole":
-                return
-            count += 1
-        if self._server.run("link_blob", digest, upload, count) != b"whole":
-            raise refusals.blob_missing(self.address, digest)
+        uploads.upload(self._server, digest, chunks, settling)
 
     def get_blob(self, digest: str) -> Iterator[bytes]:
         upload, count = self._blob_part(digest, "blobs", digest).decode().split(":")

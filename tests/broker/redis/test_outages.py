@@ -1,4 +1,5 @@
 import signal
+import socket
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -230,3 +231,14 @@ def test_a_claim_behind_a_report_whose_reply_is_lost_fails_too(store):
     with losing_reply():
         claim_behind_report(claimer, b"1", outcomes)
     assert outcomes == ["store_unavailable"]
+
+
+def test_a_chunk_that_arrives_after_its_upload_has_finished_does_no_harm(server, store, monkeypatch):
+    sent, send = [], Wire.send
+    monkeypatch.setattr(Wire, "send", lambda wire, request: sent.append(request) or send(wire, request))
+    store.put_blob("digest", [b"contents"])
+    late = next(request for request in sent if b"MULTI" in request)
+    wire = Wire(socket.create_connection(("127.0.0.1", server.port)), LONG)
+    wire.send(late)
+    assert [wire.read() for _ in range(4)][-1] == [0, b"whole"]
+    assert list(store.get_blob("digest")) == [b"contents"]
