@@ -38,6 +38,7 @@ PARKED = "parked"
 ACTORS = "actor:"
 """In front of a Dramatiq actor's name, it makes the action of its calls. Alone, it stands for all actors."""
 
+_PARTITION_COUNT = len(PARTITIONS)
 _EXPRESS = frozenset(PARTITIONS[::4])
 _RUN_AT = 14
 _TENANTS_RUN_AT = _RUN_AT + turns.PREFIX_BYTES + 1
@@ -45,7 +46,7 @@ _TENANTS_RUN_AT = _RUN_AT + turns.PREFIX_BYTES + 1
 
 def partition(name: str) -> str:
     """Where the messages for a run or a coordinator go."""
-    return PARTITIONS[crc32(name.encode()) % len(PARTITIONS)]
+    return PARTITIONS[crc32(name.encode()) % _PARTITION_COUNT]
 
 
 def is_express(run: str) -> bool:
@@ -132,6 +133,7 @@ def held(subqueue: str) -> str:
     return "held:" + subqueue
 
 
+@lru_cache(maxsize=4096)
 def runs_index(flow: str, state: RunState) -> str:
     """An index of run records. Queued and running ones share one, which saves every run a move."""
     return f"runs:{_listed_as(state)}:{flow}"

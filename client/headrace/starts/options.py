@@ -12,7 +12,7 @@ from typing import Literal, TypedDict
 from headrace_core.failures import printable
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.options import check_names, simple_name
-from headrace_core.messages import Author
+from headrace_core.messages import Author, Submission
 from headrace_core.turns import MAX_WEIGHT
 
 _LONGEST_NOTE = 2000
@@ -63,6 +63,26 @@ class Options:
     @cached_property
     def author(self) -> Author | None:
         return Author(self.by or "", self.note or "") if self.by or self.note else None
+
+    @cached_property
+    def blank_submission(self) -> Submission:
+        """What all the runs that are started with these options have in common. Each start fills in a copy."""
+        return Submission(
+            "",
+            b"",
+            "",
+            b"",
+            priority=self.priority,
+            delay=self.delay,
+            deadline=self.deadline,
+            approval=self.approval,
+            tags=self.tags,
+            at=self.at.timestamp() if self.at else 0,
+            queue=self.queue or "",
+            tenant=self.tenant or "",
+            weight=self.weight,
+            author=self.author,
+        )
 
     def updated(self, changes: StartOptions) -> "Options":
         check_names(changes, StartOptions)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from headrace.starts.admission import Admission
 from headrace.starts.held import OnStored, hold, not_committed
 from headrace.starts.in_action import ActionStarts, action_starts
@@ -181,25 +183,11 @@ class Starter:
             id = starts.next_id(flow.name, payload)
         if references := blobs_in(data + workspace):
             digests += (digest for digest, _ in references)
-        submission = Submission(
-            id or fresh_id(options.priority > 0 or options.tenant is not None),
-            os.urandom(16),
-            flow.name,
-            data,
-            priority=options.priority,
-            payload=payload,
-            untyped=declared is None,
-            delay=options.delay,
-            deadline=options.deadline,
-            approval=options.approval,
-            tags=options.tags,
-            workspace=workspace,
-            at=options.at.timestamp() if options.at else 0,
-            queue=options.queue or "",
-            tenant=options.tenant or "",
-            weight=options.weight,
-            author=options.author,
-        )
+        submission = structs.replace(options.blank_submission)
+        submission.run = id or fresh_id(options.priority > 0 or options.tenant is not None)
+        submission.secret, submission.flow, submission.arguments = os.urandom(16), flow.name, data
+        if payload or workspace or declared is None:
+            submission.payload, submission.workspace, submission.untyped = payload, workspace, declared is None
         return submission, digests
 
     def _keep(self, data: bytes) -> bytes:

@@ -147,13 +147,16 @@ class Connection:
     def settled(self, promise: Promise) -> Outcome | None:
         """The outcome, if it is here. Anything but success is read again first: the run may have been retried."""
         outcome = promise.notice
-        if isinstance(outcome, Outcome) and outcome.state != "succeeded":
-            promise.notice = promise.epoch = None
-            try:
-                self.listener.catch_up([promise])
-                outcome = promise.notice
-            except HeadraceError:
-                promise.notice = outcome
+        if type(outcome) is not Outcome:
+            return None
+        if outcome.state == "succeeded":
+            return outcome
+        promise.notice = promise.epoch = None
+        try:
+            self.listener.catch_up([promise])
+            outcome = promise.notice
+        except HeadraceError:
+            promise.notice = outcome
         return outcome if isinstance(outcome, Outcome) else None
 
     def results(self, promises: Sequence[Promise], timeout: float | None) -> list[Any]:

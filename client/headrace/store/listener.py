@@ -172,7 +172,7 @@ class Listener:
                 promise = self.promises.get(notice.request if isinstance(notice, Reply) else notice.run)
                 if promise is None or type(notice) is Streamed:
                     continue
-                if isinstance(notice, Served):
+                if type(notice) is Served:
                     server = promise.server = self.promises.setdefault(notice.by, Promise(notice.by))
                     server.served = server.served or WeakSet()
                     server.served.add(promise)

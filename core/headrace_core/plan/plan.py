@@ -10,9 +10,6 @@ from headrace_core.plan.compiler.nodes import compile_nodes, generation_digest
 from headrace_core.plan.diagnostics import Diagnostic, diagnose, unpinned
 from headrace_core.plan.diff import PlanDiff, diff_plans
 from headrace_core.plan.digests import PLAIN_CODEC, invalid_field, is_text
-from headrace_core.plan.draw.mermaid import draw_mermaid
-from headrace_core.plan.draw.svg import draw_svg
-from headrace_core.plan.draw.tree import draw_tree
 from headrace_core.plan.model.drafts import Draft
 from headrace_core.plan.model.grounds import NO_GROUNDS, Grounds
 from headrace_core.plan.saved import damaged, load, save
@@ -63,15 +60,23 @@ class Plan(CompiledPlan):
         saved.verify(plan)
         return plan
 
+    # Most programs never draw a plan, so the code for that is imported on first use.
+
     def tree(self, marks: Marks | None = None) -> str:
         """For a terminal. `marks` maps node ids to states, such as `cached` or `failed`."""
+        from headrace_core.plan.draw.tree import draw_tree
+
         return draw_tree(self, marks or {})
 
     def mermaid(self, marks: Marks | None = None) -> str:
+        from headrace_core.plan.draw.mermaid import draw_mermaid
+
         return draw_mermaid(self, marks or {})
 
     def svg(self, marks: Marks | None = None) -> str:
         """Self-contained, light and dark. Each box has `data-node`, and the class `hr-<mark>`."""
+        from headrace_core.plan.draw.svg import draw_svg
+
         return draw_svg(self, marks or {})
 
     def __str__(self) -> str:

@@ -150,7 +150,7 @@ def adopt(run: Run, stowed: bytes, digest: str, step: Step) -> None:
     step.size += len(stowed)
     if digest and digest != header.digest:
         header.hold, header.digest = Reason.APPROVAL, digest
-    elif not header.hold:
+    elif not header.hold and (run.origin.delay or run.origin.at):
         await_start(run, step)
 
 
@@ -169,12 +169,14 @@ def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: S
     for observer in step.observers:
         observer.finished(run)
     notice = outcome(run)
-    for channel in (run.origin.channel, *header.channels):
-        step.notify(channel, notice)
+    step.notify(run.origin.channel, notice)
     step.size += len(value) * (2 + len(header.channels))
-    for follower in header.followers:
-        parents.tell(run, follower, step)
-    header.channels, header.followers = (), ()
+    if header.channels or header.followers:
+        for channel in header.channels:
+            step.notify(channel, notice)
+        for follower in header.followers:
+            parents.tell(run, follower, step)
+        header.channels, header.followers = (), ()
     if state == "failed" and why:
         if incidents.is_new(why):
             incidents.note(run, None, why, step, final=True)

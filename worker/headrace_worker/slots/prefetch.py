@@ -1,6 +1,7 @@
 """How long each action has been taking, and so how many tasks are worth claiming ahead."""
 
 from collections import defaultdict
+from operator import attrgetter
 
 from headrace_worker.attempts.attempt import Attempt
 
@@ -11,6 +12,7 @@ TINY = 0.00025
 _WEIGHT = 0.25
 _LONGEST = 4 * _BUDGET
 """Anything longer counts as this, so that one slow attempt is soon forgotten."""
+_wall, _cpu = attrgetter("wall"), attrgetter("cpu")
 
 
 class Cost:
@@ -41,13 +43,15 @@ class Prefetch:
 
     def worth_claiming(self, free: int) -> int:
         recent = self._recent
-        wall = max(sum([cost.wall for cost in recent]) / len(recent), 1e-6)
-        cpu = max(sum([cost.cpu for cost in recent]) / len(recent), 1e-6)
+        wall = max(sum(map(_wall, recent)) / len(recent), 1e-6)
+        cpu = max(sum(map(_cpu, recent)) / len(recent), 1e-6)
         return max(1, int(min(free + _BUDGET / wall, _BUDGET / cpu)))
 
     def split(self, attempts: list[Attempt], free: int) -> tuple[list[Attempt], list[Attempt]]:
         """Those to keep, and those that are more work than the guess allowed for."""
         self._recent = costs = [self.costs[attempt.task.action] for attempt in attempts]
+        if max(map(_wall, costs)) <= TINY:
+            return attempts, []
         kept, surplus = [], []
         cpu = queued = 0.0
         for attempt, cost in zip(attempts, costs, strict=True):

@@ -33,7 +33,7 @@ class Outbox:
         member: str,
         log: "FilteringBoundLogger",
         before: Callable[[], None],
-        sent: Callable[[list[Attempt]], None],
+        sent: Callable[[Sequence[Attempt]], None],
     ) -> None:
         """`before` precedes each write: an attempt may have changed a global, which must be advertised first."""
         self._before = before
@@ -71,13 +71,13 @@ class Outbox:
             room -= CHUNK_BYTES if item[0].blob_refs else len(item[1].data)
         if not batch:
             return
-        first = batch[0][0]
+        attempts, reports, _ = zip(*batch, strict=True)
+        first = attempts[0]
         try:
             self._before()
             blob_refs = {first.task.owner: first.blob_refs} if first.blob_refs else None
-            progress = [self._last_progress(attempt) for attempt, _, _ in batch if attempt.last_progress]
-            reports = progress + [report for _, report, _ in batch]
-            accepted = reporter(reports, blob_refs)[len(progress) :]
+            progress = [self._last_progress(attempt) for attempt in attempts if attempt.last_progress]
+            accepted = reporter([*progress, *reports], blob_refs)[len(progress) :]
             if not all(accepted):
                 self._send_evidence(
                     [report for (_, report, kept), ok in zip(batch, accepted, strict=True) if kept and not ok]
@@ -91,7 +91,7 @@ class Outbox:
             self._retry_at = monotonic() + self.backoff.next()
         else:
             self.backoff.reset()
-            self._sent([attempt for attempt, _, _ in batch])
+            self._sent(attempts)
 
     def _report(self, reports: Sequence[Report], blob_refs: BlobRefs | None) -> list[bool]:
         return self._store.report(self._member, reports, blob_refs)
