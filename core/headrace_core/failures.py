@@ -16,6 +16,8 @@ UNCATCHABLE = frozenset(
 )
 
 _TIMEOUTS = frozenset({"attempt_timed_out", "wait_timed_out", "poll_exhausted"})
+OS_ERROR_FIELDS = ("errno", "strerror", "filename", "filename2")
+"""Python keeps these outside the exception's `__dict__`."""
 OWN_PACKAGES = frozenset({"headrace", "headrace_core", "headrace_broker", "headrace_scheduler", "headrace_worker"})
 _TEXT_LIMIT = 16_000
 _DATA_BYTES = 64 * 1024
@@ -45,6 +47,9 @@ def failure_of(error: BaseException, code: str = "action_failed") -> Failure:
         message, attributes = "<its __str__ raised>", vars(error)
         with suppress(Exception):
             message = str(error)
+            if isinstance(error, OSError):
+                fields = {name: value for name in OS_ERROR_FIELDS if (value := getattr(error, name)) is not None}
+                attributes = {**fields, **attributes}
     described = traceback.TracebackException(type(error), error, _from_users_code(error.__traceback__))
     if isinstance(error, HeadraceError):  # a refusal: where Headrace noticed it is no help
         described.stack = traceback.StackSummary.extract(

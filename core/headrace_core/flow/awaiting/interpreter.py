@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, NamedTuple, NoReturn, Protocol, cast
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.awaiting import drift
+from headrace_core.flow.awaiting import drift, dropped_coroutines
 from headrace_core.flow.awaiting.additions import Appender, Request, follow_what_was_seen, order_files
 from headrace_core.flow.awaiting.awaits import Awaits
 from headrace_core.flow.awaiting.endings import failure_from
@@ -60,14 +60,22 @@ class Running:
         self.line = line
         self.tasks: dict[Task, Line] = {}
         """Its unfinished tasks, its own first, each with the line that made it."""
+        self.failed: list[Task] = []
+        """Its tasks that raised while nothing was waiting for them."""
         self.cancelled = False
         self.result = 0
         self.error: BaseException | None = None
         self.since = 0
 
+    def task_ended(self, task: Task) -> None:
+        del self.tasks[task]
+        if task.failed_unnoticed:
+            self.failed.append(task)
+
 
 class Interpreter:
     def __init__(self, setting: Setting) -> None:
+        dropped_coroutines.refuse_from_now_on()
         self._setting = setting
         self.loop = Loop(self, setting.salt)  # type: ignore[abstract]  # its methods for I/O are added by name
         self.recorder = Recorder(setting.codec, setting.placement)
@@ -221,11 +229,18 @@ class Interpreter:
                 del recorder.loose[node]
             for timer in list(awaits.taskless[body.number]):
                 cast(Timer, timer).cancel()
+            if body.error is None and not body.cancelled:
+                self._adopt_unnoticed_failure(body)
             if body.error is not None:
                 endings.append(self._ending_of(body, body.error))
             else:
                 awaits.requests.append(Request(body.number, body.result, "result"))
         return tuple(endings)
+
+    def _adopt_unnoticed_failure(self, body: Running) -> None:
+        """asyncio would only log it, and the run would succeed although a call had failed and nobody knew."""
+        if error := next((task.exception() for task in body.failed if task.failed_unnoticed), None):
+            body.error, body.since = error, self._awaits.blame.since(error, self.loop.turn)
 
     def _ending_of(self, body: Running, error: BaseException) -> Ending:
         self.error = error
@@ -235,14 +250,15 @@ class Interpreter:
         return Ending(body.number, None if stopped else failure_from(error), body.since)
 
     def _check_all_awaited(self, body: Running) -> None:
-        """Tasks that were cancelled are waited for, and so are those that a `gather` left running when it raised."""
+        """A task is waited for if it was cancelled, closes a generator, or was left running by a failed `gather`."""
         for node in self.recorder.loose_in(body.number):
             self.recorder.check_awaited(node)
         gathered = (each for each in self._awaits.taskless[body.number] if type(each) is Outcome and not each.done())
         unfinished: Iterator[Task | Outcome] = chain(body.tasks, gathered)
         unawaited = None
         for each in unfinished:
-            if each.cancelling() or (each.gathering and each.gathering.has_raised):
+            closing = isinstance(each, Task) and each.closes_generator
+            if closing or each.cancelling() or (each.gathering and each.gathering.has_raised):
                 return  # the others may be its own, so they are judged once it has ended
             unawaited = unawaited or each
         if unawaited:
@@ -264,7 +280,7 @@ class Interpreter:
         task = Task(awaitable, self.loop, name, context, parent, gathering)
         body = self.bodies.get(strand.body) or self.bodies[0]
         body.tasks[task] = users_line(sys._getframe(1))
-        task.add_done_callback(body.tasks.pop)
+        task.add_done_callback(body.task_ended)
         return task
 
     def start_timer(self, timer: Timer, delay: float) -> None:
@@ -279,6 +295,9 @@ class Interpreter:
     def refuse(self, error: HeadraceError) -> NoReturn:
         point_at_user(error, traceback.walk_stack(sys._getframe(1)))
         raise self.recorder.remember(error)
+
+    def fail(self, error: HeadraceError) -> None:
+        self.recorder.remember(error)
 
 
 def _raised_at(error: BaseException | None) -> Line | None:

@@ -53,9 +53,16 @@ class Host(Protocol):
 
     def refuse(self, error: HeadraceError) -> NoReturn: ...
 
+    def fail(self, error: HeadraceError) -> None:
+        """Refuse the turn once it is over."""
+
 
 class Task(asyncio.Task[Any]):
     """asyncio keeps tasks in sets. These hash by their number, so a set of them has the same order in every replay."""
+
+    closes_generator = False
+    """The loop made it, to run the `finally` of an async generator that was left early."""
+    _was_waited_for = False
 
     def __init__(
         self,
@@ -80,6 +87,15 @@ class Task(asyncio.Task[Any]):
     @property
     def waits_on(self) -> "asyncio.Future[Any] | None":
         return self._fut_waiter  # type: ignore[attr-defined, no-any-return]
+
+    @property
+    def failed_unnoticed(self) -> bool:
+        """It raised, and nothing has awaited it, asked for its outcome or given it to `asyncio.wait`."""
+        return self._log_traceback and not self._was_waited_for
+
+    def add_done_callback(self, fn: Any, /, *, context: Context | None = None) -> None:
+        self._was_waited_for |= getattr(fn, "__module__", None) == asyncio.wait.__module__
+        super().add_done_callback(fn, context=copy_context() if context is None else context)
 
     def cancelled(self) -> bool:
         if (cancelled := super().cancelled()) and self.gathering:
@@ -252,7 +268,7 @@ class Loop(asyncio.AbstractEventLoop):
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         """Outside the loop its `finally` must not run at all: there, calling an action would call its function."""
         if asyncio._get_running_loop() is self:
-            self.host.start(generator.aclose(), None, None, None)
+            self.host.start(generator.aclose(), None, None, None).closes_generator = True
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:

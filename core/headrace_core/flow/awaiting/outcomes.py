@@ -8,6 +8,7 @@ from itertools import pairwise, takewhile
 from typing import Any, cast
 
 from headrace_core.errors import Failure, HeadraceError, NodeFailed
+from headrace_core.failures import OS_ERROR_FIELDS
 from headrace_core.flow.awaiting.loop import Gathering, Loop, Task
 from headrace_core.values.introspection.class_names import class_name, imported_class
 
@@ -71,6 +72,9 @@ def exception_for(failure: Failure) -> NodeFailed:
     object.__setattr__(error, "args", (failure.message,))
     own = {"code": failure.code, "message": failure.message, "data": failure.data}
     vars(error).update(failure.data, **(own if isinstance(error, HeadraceError) else {}), failure=failure)
+    if isinstance(error, OSError):
+        for name in failure.data.keys() & OS_ERROR_FIELDS:
+            object.__setattr__(error, name, failure.data[name])
     return error
 
 

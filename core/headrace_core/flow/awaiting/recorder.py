@@ -259,11 +259,11 @@ class Recorder(Builder):
 
 
 def users_line(frame: FrameType | None) -> Line:
-    while frame and _is_plumbing(frame.f_globals.get("__name__")):
+    while frame and is_plumbing(frame.f_globals.get("__name__")):
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
 
 
 @lru_cache(maxsize=1024)
-def _is_plumbing(module: str | None) -> bool:
+def is_plumbing(module: str | None) -> bool:
     return str(module).partition(".")[0] in {*OWN_PACKAGES, "asyncio", "contextlib"}

@@ -97,6 +97,12 @@ class Planned:
     def __await__(self) -> Generator[Any, None, Any]:
         return self.__source__.block.build.wait(self)
 
+    def __aiter__(self) -> NoReturn:
+        fix = (
+            "Write `for item in await ...`: a generator action gives a list, and `run.stream()` its items as they come."
+        )
+        raise misuse(self, "used in `async for`", fix, await_helps=False)
+
     def __hash__(self) -> int:
         if not _for_asyncio(self):
             _misused(self, "used as a dict key or in a set", _COMPUTE)
@@ -161,10 +167,10 @@ def refuse(value: Planned, operation: str, fix: str) -> NoReturn:
     raise misuse(value, operation, fix)
 
 
-def misuse(value: Planned, operation: str, fix: str) -> HeadraceError:
+def misuse(value: Planned, operation: str, fix: str, *, await_helps: bool = True) -> HeadraceError:
     """The refusal for an operation on a planned value. The build fails with it, whether or not it is raised."""
     source = value.__source__
-    if source.block.build.awaits and not source.hands_over:
+    if await_helps and source.block.build.awaits and not source.hands_over:
         fix = f"In an async body, await it first. Otherwise: {fix}"
     error = HeadraceError(
         "planned_value_computed",

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from headrace_core.flow import checks
 from headrace_core.flow.body.builder import Builder
-from headrace_core.flow.body.planned import Planned, Source, is_planned, refuse
+from headrace_core.flow.body.planned import Planned, Source, is_planned, misuse, refuse
 from headrace_core.flow.graph import Each, GraphNode, Item, Join, Poll, Result, Use
 from headrace_core.flow.kinds.kind import Kind
 
@@ -53,7 +53,8 @@ def record_leg(
 
 def function_option(option: str, body: T) -> T:
     if is_planned(body):
-        refuse(body, f"given as `{option}`", f"`{option}` takes a function, so put `lambda` before the call.")
+        fix = f"`{option}` takes a function, so put `lambda` before the call."
+        raise misuse(body, f"given as `{option}`", fix, await_helps=False)
     return checks.function(option, body)
 
 

@@ -1,8 +1,10 @@
 """The node of an `async def` body, and the functions that such a body needs."""
 
 from collections.abc import Callable, Coroutine, Sequence
+from inspect import iscoroutinefunction
 from typing import Any, TypeVar, cast
 
+from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.body.builder import Builder, active_builder
 from headrace_core.flow.body.planned import is_planned
@@ -27,6 +29,9 @@ def once(fn: Callable[[], T]) -> Coroutine[Any, Any, T]:
     """Call a quick function, such as `time.time`, and record what it gives. A replay gets the same value."""
     builder = active_builder("hr.once")
     name = getattr(function_option("fn", fn), "__name__", "")
+    if iscoroutinefunction(fn):
+        message = f"hr.once takes a plain function, but `{name}` is async. Make it an action, and await that."
+        raise HeadraceError("invalid_declaration", message)
     op = Apply(ONCE, name if name.isidentifier() else "once")
     id = builder.new_id(op.name)
     builder.code.setdefault(ONCE, {})[id] = fn
