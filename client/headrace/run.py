@@ -230,10 +230,10 @@ def send_signal(
         lambda data, channel, id: signed(Signal(run, channel, id, name, token, data, cause), author),
     )
     if verdict == "queued" and cause is None:  # Check it here: nobody would hear a later refusal.
-        slot = addresses.slot_base(read_token(token).slot) if token else BY_NAME + name
+        signal_key = addresses.signal_key_base(read_token(token).signal_key) if token else BY_NAME + name
         graph = Snapshot(connection, run).graph
         for op in (node.op for node in (graph.nodes if graph else ())):
-            if isinstance(op, Wait) and op.slot == slot and op.schema:
+            if isinstance(op, Wait) and op.signal_key == signal_key and op.schema:
                 Schema(json.loads(op.schema)).check(value, f"the value for {op.name!r}", "invalid_signal")
     return verdict
 

@@ -22,10 +22,10 @@ def node_id(nodes: Sequence[GraphNode], index: int, legs: Legs) -> str:
     return id
 
 
-def slot(base: str, legs: Legs) -> str:
+def signal_key(base: str, legs: Legs) -> str:
     """Where the signal for a wait is kept. No name has a line break in it."""
     return f"{base}\n{'.'.join(str(leg) for _, leg in legs)}"
 
 
-def slot_base(slot: str) -> str:
-    return slot.partition("\n")[0]
+def signal_key_base(signal_key: str) -> str:
+    return signal_key.partition("\n")[0]

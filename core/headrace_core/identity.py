@@ -130,7 +130,7 @@ class Address(Packed):
 
     run: str
     round: int
-    slot: str
+    signal_key: str
     attempt: int = 1
 
 

@@ -140,7 +140,7 @@ class DeployCheck:
             if op.key == "arguments" and not action.key_function:
                 yield "drifted", f"`{name}` has no idempotency key function"
             keyed = {limit.name for limit in action.limits if limit.key}
-            for limit in op.pools:
+            for limit in op.limits:
                 if limit.keyed and limit.name not in keyed:
                     yield "drifted", f"`{name}` has no key function for the limit `{limit.name}`"
 

@@ -121,10 +121,10 @@ def node_status(row: Row) -> NodeStatus:
     )
 
 
-def wait_token(run: StoredRun, slot: str, attempt: int | None) -> str:
+def wait_token(run: StoredRun, signal_key: str, attempt: int | None) -> str:
     """The token of a wait in the current round. A question has one for each `attempt` at answering it."""
     header = run.header or Header("queued", 0)
-    address = Address(run.origin.run, header.round, slot, attempt or 1 + header.reissued.get(slot, 0))
+    address = Address(run.origin.run, header.round, signal_key, attempt or 1 + header.reissued.get(signal_key, 0))
     return make_token(address, run.origin.secret)
 
 
@@ -197,7 +197,7 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
     if reason is None or reason is Reason.CACHE:
         return None
     if isinstance(op, Wait) and isinstance(record, WaitRecord) and reason is not Reason.PLAN_DRIFT:
-        token = wait_token(run, record.slot, record.attempts if op.attempts else None)
+        token = wait_token(run, record.signal_key, record.attempts if op.attempts else None)
         prompt, schema = record.prompt if op.attempts else None, json.loads(op.schema) if op.schema else None
         left = op.attempts - (record.attempts - record.earlier_attempts) + 1 if op.attempts else None
         return Waiting(reason, op.name, prompt, token, id, moment(record.due), schema, attempts_left=left)
@@ -215,7 +215,7 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
 
 def _at_limit(semaphore: Semaphore, id: str, node: GraphNode) -> Waiting:
     bound = ""
-    for limit in node.op.pools if isinstance(node.op, Call) else ():
+    for limit in node.op.limits if isinstance(node.op, Call) else ():
         if limit.name == semaphore.name:
             rate = semaphore.kind == "rate"
             bound = f"{limit.rate} in {limit.per:g} s" if rate else f"{limit.concurrency} at a time"

@@ -157,19 +157,21 @@ class Snapshot:
 
     def token(self, name: str) -> str:
         ops = [node.op for node in self.graph.nodes] if self.graph else []
-        slots = {op.slot for op in ops if isinstance(op, Wait | Token) and op.name == name}
-        of_bodies = {slot for slot in slots if OF_BODY in slot}
+        signal_keys = {op.signal_key for op in ops if isinstance(op, Wait | Token) and op.name == name}
+        of_bodies = {signal_key for signal_key in signal_keys if OF_BODY in signal_key}
         open = [
             row.wait.token for row in self.rows if of_bodies and row.wait and row.wait.name == name and row.wait.token
         ]
         if len(open) == 1:
             return open[0]
-        if open or slots - of_bodies - {BY_NAME + name}:
+        if open or signal_keys - of_bodies - {BY_NAME + name}:
             message = f"Several waits of this run are called {name!r}. Take their tokens from run.status().waiting."
             raise HeadraceError("ambiguous_signal", message)
-        slot = addresses.slot(BY_NAME + name, ())
+        signal_key = addresses.signal_key(BY_NAME + name, ())
         asks = (row for row in self.rows if isinstance(op := row.node.op, Wait) and op.attempts and op.name == name)
-        return wait_token(self._run, slot, next((max(row.attempts, row.earlier_attempts + 1) for row in asks), None))
+        return wait_token(
+            self._run, signal_key, next((max(row.attempts, row.earlier_attempts + 1) for row in asks), None)
+        )
 
     def _node(self, row: Row) -> NodeStatus:
         late = row.evidence

@@ -25,7 +25,7 @@ class Waiting:
     queue: str = ""
     """The one that is paused, or on which no worker has the `action`."""
     key: str = ""
-    """Which of a keyed `limit`'s pools."""
+    """The key, if the `limit` has one."""
     bound: str = ""
     """What the `limit` allows, in words."""
     attempts_left: int | None = None

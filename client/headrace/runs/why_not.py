@@ -31,11 +31,11 @@ def _is_rival(finish: Row, row: Row) -> bool:
 
 
 def _untaken_block(row: Row, snapshot: Snapshot) -> str:
-    """A failure skips gates too. One was passed over only if the other arm was taken, or its `try` succeeded."""
+    """A failure skips openers too. One was passed over only if the other arm was taken, or its `try` succeeded."""
     succeeded = {other.id for other in snapshot.rows if other.state == "succeeded"}
-    for gate in snapshot.rows:
-        if gate.state == "skipped" and row.id.startswith(f"{gate.id}."):
-            block, op = gate.id.rpartition(".")[0], gate.node.op
+    for opener in snapshot.rows:
+        if opener.state == "skipped" and row.id.startswith(f"{opener.id}."):
+            block, op = opener.id.rpartition(".")[0], opener.node.op
             if isinstance(op, Arm) and f"{block}.{'otherwise' if op.when else 'then'}" in succeeded:
                 return f"its arm wasn't taken, since the condition was {str(not op.when).lower()}"
             if isinstance(op, Rescue) and f"{block}.try:result" in succeeded:

@@ -29,7 +29,7 @@ class Tile:
     title: str
     caption: str
     tier: str
-    gate: str
+    condition: str
     mark: str
     """The most urgent state among its rows."""
     stacked: bool
@@ -40,7 +40,9 @@ class Tile:
     @property
     def width(self) -> float:
         return max(
-            150 if self.tier and self.gate else 104, 7.9 * _columns(self.title) + 46, 6.3 * _columns(self.caption) + 26
+            150 if self.tier and self.condition else 104,
+            7.9 * _columns(self.title) + 46,
+            6.3 * _columns(self.caption) + 26,
         )
 
 
@@ -124,12 +126,12 @@ def _tile(
     if undos := [row for row in rows if row.role == "undo"]:
         state = next(iter(tally(undos)))
         caption, state = ("undone", "cancelled") if state == "succeeded" else (f"undo {state}", state)
-    gate = "" if fold.gate is None else _condition(nodes[fold.gate])
-    return Tile(fold, rows, title, caption, max(tiers, default=""), gate, state, total > 1)
+    condition = "" if fold.opener is None else _condition(nodes[fold.opener])
+    return Tile(fold, rows, title, caption, max(tiers, default=""), condition, state, total > 1)
 
 
-def _condition(gate: GraphNode) -> str:
-    return kind_of(gate.op).condition(gate.op)
+def _condition(opener: GraphNode) -> str:
+    return kind_of(opener.op).condition(opener.op)
 
 
 def _caption(row: Row, now: float) -> str:

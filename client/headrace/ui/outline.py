@@ -20,7 +20,7 @@ class Fold:
     indexes: list[int]
     after: set[int] = field(default_factory=set)
     """The numbers of the folds that it directly waits for."""
-    gate: int | None = None
+    opener: int | None = None
     """The index of the arm or the handler that it begins."""
 
 
@@ -29,7 +29,7 @@ def outline(nodes: Sequence[GraphNode]) -> list[Fold]:
     looks = [None if node.op.glue else (type(node.op), subject(node.op)) for node in nodes]
     boxes = fold(looks, needs, looks, most=_MOST_BOXES, smallest=_SMALLEST_FOLD)
     folds = [Fold(number, indexes) for number, indexes in enumerate(boxes)]
-    gates = {index for index, node in enumerate(nodes) if kind_of(node.op).condition(node.op)}
+    openers = {index for index, node in enumerate(nodes) if kind_of(node.op).condition(node.op)}
     home = {index: each for each in folds for index in each.indexes}
     behind_glue: dict[int, set[int]] = {}
     for index, node in enumerate(nodes):
@@ -38,15 +38,15 @@ def outline(nodes: Sequence[GraphNode]) -> list[Fold]:
             before |= {home[other].number} if other in home else behind_glue.get(other, set())
         if each := home.get(index):
             each.after |= before - {each.number}
-            each.gate = next((other for other in node.after if other in gates), each.gate)
+            each.opener = next((other for other in node.after if other in openers), each.opener)
         else:
             behind_glue[index] = before
     implied = implied_edges([each.after for each in folds])
     for each in reversed(folds):
-        # Every node of an arm waits for its gate, and only the first need say so.
+        # Every node of an arm waits for its opener, and only the first need say so.
         earlier = implied[each.number] | {other for other in each.after if other < each.number}
-        if each.gate in {folds[other].gate for other in earlier}:
-            each.gate = None
+        if each.opener in {folds[other].opener for other in earlier}:
+            each.opener = None
         each.after -= implied[each.number]
     return folds
 

@@ -17,10 +17,10 @@ from headrace_core.plan import Effects, Pin
 
 DEFAULT_QUEUE = "default"
 BY_NAME = "@"
-"""Begins the slot of a wait that `signal` can find by its name. Any other slot begins with a node's id."""
+"""Begins the signal key of a wait that `signal` can find by its name. Any other signal key begins with a node's id."""
 
 OF_BODY = "\t"
-"""In the slot of a wait that an async body made, it comes between the name and a node's id."""
+"""In the signal key of a wait that an async body made, it comes between the name and a node's id."""
 HANDOVER = b"\xc1"
 """Begins the result that `to` gives. MessagePack never uses this byte, so no value begins with it."""
 ONCE = "once"
@@ -92,7 +92,7 @@ class Call(_Op, tag=0):
     cache: CacheSpec | None = None
     key: Literal["none", "node", "arguments"] = "none"
     """Where its idempotency key comes from."""
-    pools: tuple[LimitSpec, ...] = ()
+    limits: tuple[LimitSpec, ...] = ()
     kind: str = "step"
     version: str = ""
     capabilities: tuple[str, ...] = ()
@@ -187,7 +187,7 @@ class Wait(_Op, tag=11):
     named_by = "name"
 
     name: str
-    slot: str
+    signal_key: str
     """Where its signal is kept. Empty if its input is a token that says so."""
     schema: str = ""
     """The JSON Schema of its value. Empty if any signal will do."""
@@ -200,7 +200,7 @@ class Token(_Op, tag=12):
     named_by = "name"
 
     name: str
-    slot: str
+    signal_key: str
     depth: int = 0
     """How many of the legs around it are around its wait too."""
 

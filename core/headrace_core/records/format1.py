@@ -117,8 +117,8 @@ def node(data: bytes, op: Op | None) -> NodeRecord:
     if kind is Poll:
         return PollRecord(**head, legs=old.legs, earlier_legs=old.spent)
     if kind is Wait:
-        slot = "" if head["after_failure"] else old.name
-        return WaitRecord(**head, slot=slot, prompt=old.prompt, refused=old.key)
+        signal_key = "" if head["after_failure"] else old.name
+        return WaitRecord(**head, signal_key=signal_key, prompt=old.prompt, refused=old.key)
     return NodeRecord(**head)
 
 

@@ -159,7 +159,7 @@ class PollRecord(LegsRecord, tag=6):
 
 
 class WaitRecord(NodeRecord, tag=7):
-    slot: str = ""
+    signal_key: str = ""
     """Where its signal is kept."""
     prompt: str = ""
     refused: str = ""

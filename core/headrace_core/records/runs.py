@@ -14,7 +14,7 @@ NODE = "n"
 """Followed by the node's address: its index, after the index and leg number of each `each` or `poll` around it.
 A node's undo or merge has the node's address, then `:undo` or `:merge`."""
 SIGNAL = "s"
-"""Followed by the signal's slot."""
+"""Followed by the signal's key."""
 BACKLOG = "e"
 """Followed by a serial number. It is an event that has left the inbox, and that the run can't take yet."""
 HALT = "x"
@@ -109,7 +109,7 @@ class Header(Packed):
     abandoned: bool = False
     """It was ended without its nodes, whose records may say anything."""
     reissued: dict[str, int] = {}  # noqa: RUF012  (msgspec copies an empty default)
-    """By slot: how many times a retry has made its earlier tokens void."""
+    """By signal key: how many times a retry has made its earlier tokens void."""
     unreleased: dict[bytes, tuple[Release, ...]] | None = None
     """By task, the places in limits of the attempts that the run no longer waits for. Each goes when its task ends."""
     key: Standing | None = None

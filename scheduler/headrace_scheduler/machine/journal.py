@@ -140,7 +140,9 @@ def _describe(run: Run, request: Request, author: Author | None, step: Step) -> 
 
 def _name_wait(run: Run, signal: Signal, new: Entry) -> None:
     with suppress(HeadraceError):  # the request has been refused for its token
-        slot = read_token(signal.token).slot if signal.token else addresses.slot(BY_NAME + signal.name, ())
-        for cell in run.waits.get(slot, ())[:1]:
+        signal_key = (
+            read_token(signal.token).signal_key if signal.token else addresses.signal_key(BY_NAME + signal.name, ())
+        )
+        for cell in run.waits.get(signal_key, ())[:1]:
             if isinstance(op := cell.op, Wait):
                 new.kind, new.node, new.name = "answer" if op.attempts else "signal", run.node_id(cell), op.name

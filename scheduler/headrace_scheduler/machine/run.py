@@ -134,7 +134,7 @@ class Run:
         self.at_work: set[AnyCell] = set()
         """The cells whose records were at work when they were last saved."""
         self.waits: dict[str, list[AnyCell]] = {}
-        """By slot."""
+        """By signal key."""
         self.questions: list[AnyCell] = []
         """Cells that have asked a person. All that still wait for an answer are among them."""
         self.dues: list[tuple[float, int, AnyCell]] = []

@@ -1,4 +1,4 @@
-"""The signals that a run keeps, by slot, whether or not their waits have opened."""
+"""The signals that a run keeps, by signal key, whether or not their waits have opened."""
 
 from headrace_core.packing import pack
 from headrace_core.records import SIGNAL, KeptSignal
@@ -8,14 +8,14 @@ from headrace_scheduler.machine.step import Step
 _REMEMBERED = 8
 
 
-def keep(run: Run, slot: str, signal: KeptSignal, step: Step) -> None:
-    run.signals[slot] = signal
-    step.batch.puts[run.record][SIGNAL + slot] = pack(signal)
+def keep(run: Run, signal_key: str, signal: KeptSignal, step: Step) -> None:
+    run.signals[signal_key] = signal
+    step.batch.puts[run.record][SIGNAL + signal_key] = pack(signal)
 
 
-def forget(run: Run, slot: str, step: Step) -> None:
-    if run.signals.pop(slot, None):
-        step.batch.puts[run.record][SIGNAL + slot] = None
+def forget(run: Run, signal_key: str, step: Step) -> None:
+    if run.signals.pop(signal_key, None):
+        step.batch.puts[run.record][SIGNAL + signal_key] = None
 
 
 def remember(run: Run, request: str) -> None:
@@ -23,19 +23,19 @@ def remember(run: Run, request: str) -> None:
     run.header.heard = (*run.header.heard, request)[-_REMEMBERED:]
 
 
-def reissue(run: Run, slot: str, step: Step) -> None:
-    """Void a slot's tokens, and whatever was sent with them."""
-    run.header.reissued[slot] = run.header.reissued.get(slot, 0) + 1
-    forget(run, slot, step)
+def reissue(run: Run, signal_key: str, step: Step) -> None:
+    """Void a signal key's tokens, and whatever was sent with them."""
+    run.header.reissued[signal_key] = run.header.reissued.get(signal_key, 0) + 1
+    forget(run, signal_key, step)
 
 
 def end_round(run: Run, next_owner: str, step: Step) -> None:
     """A signal that was sent by name and not used waits for the next round."""
     run.header.reissued = {}
-    for slot, signal in list(run.signals.items()):
+    for signal_key, signal in list(run.signals.items()):
         if signal.carried:
-            keep(run, slot, KeptSignal(signal.request, signal.value, signal.failure, carried=True), step)
+            keep(run, signal_key, KeptSignal(signal.request, signal.value, signal.failure, carried=True), step)
             step.reference(next_owner, signal.value)
         else:
             remember(run, signal.request)
-            forget(run, slot, step)
+            forget(run, signal_key, step)

@@ -59,7 +59,11 @@ CASES = [
     (Child("f"), {"name": "replan"}, ChildRecord(joined=True, replan=True)),
     (Each(1), {"legs": 3, "width": 6}, EachRecord(legs=3, width=6)),
     (Poll(1, 1, 1, "fixed", False), {"legs": 3, "spent": 2}, PollRecord(earlier_attempts=2, legs=3, earlier_legs=2)),
-    (Wait("w", "@w"), {"name": "@w\n", "prompt": "?", "key": "r"}, WaitRecord(slot="@w\n", prompt="?", refused="r")),
+    (
+        Wait("w", "@w"),
+        {"name": "@w\n", "prompt": "?", "key": "r"},
+        WaitRecord(signal_key="@w\n", prompt="?", refused="r"),
+    ),
     (Sleep(), {"state": "skipped", "name": "failure"}, NodeRecord("skipped", after_failure=True)),
 ]
 

@@ -27,10 +27,10 @@ from headrace_core.values import Codec
 NOWHERE: Line = ("<flow>", 0)
 
 
-class _Slot(NamedTuple):
+class _SignalKey(NamedTuple):
     """Where the signal goes that a token or a wait of some name is for."""
 
-    slot: str
+    signal_key: str
     depth: int
     wait: int | None
     """`None` while it has only a token."""
@@ -39,7 +39,7 @@ class _Slot(NamedTuple):
 class Strand:
     """One task's place in its body. A new task starts with a copy, so that a `with` block affects no other task."""
 
-    __slots__ = ("alerted", "body", "priority", "scope", "slots", "top")
+    __slots__ = ("alerted", "body", "priority", "scope", "signal_keys", "top")
 
     def __init__(self, body: int, scope: BodyScope, priority: int | None) -> None:
         self.body = body
@@ -47,14 +47,14 @@ class Strand:
         self.priority = priority
         self.alerted = -1
         """The latest turn in which it met an exception: at an await, or in the result of a task that it made."""
-        self.slots: dict[str, _Slot] = {}
+        self.signal_keys: dict[str, _SignalKey] = {}
 
     def branch(self) -> "Strand":
         top = self.top
         scope = BodyScope(top.id, top.block, top.waits)
         scope.counts, scope.barrier, scope.ordered = top.counts, top.barrier, top.ordered
         strand = Strand(self.body, scope, self.priority)
-        strand.slots = dict(self.slots)
+        strand.signal_keys = dict(self.signal_keys)
         return strand
 
 
@@ -170,7 +170,7 @@ class Recorder(Builder):
         if files:
             self.writes.update(dict.fromkeys(files.effects.writes))
         if type(op) is Wait or type(op) is Token:
-            self._assign_slot(source.node, op)
+            self._assign_signal_key(source.node, op)
         return planned
 
     def wait(self, value: Planned) -> Generator[Any, None, Any]:
@@ -234,28 +234,34 @@ class Recorder(Builder):
         self.contents[reference] = data
         return reference
 
-    def _assign_slot(self, index: int, op: Wait | Token) -> None:
-        """A name may be waited for many times, so each wait has a slot of its own. A token shares that of its task's
-        unfinished wait of the same name, or else that of the next."""
-        node, slots, depth = self.nodes[index], self.strand.slots, len(self.scope.block.legs)
+    def _assign_signal_key(self, index: int, op: Wait | Token) -> None:
+        """A name may be waited for many times, so each wait has a signal key of its own. A token shares that of its
+        task's unfinished wait of the same name, or else that of the next."""
+        node, signal_keys, depth = self.nodes[index], self.strand.signal_keys, len(self.scope.block.legs)
         if isinstance(op, Wait) and node.parts and not op.attempts:
-            return self._take_slot(node)
-        last, own = slots.get(op.name), f"{BY_NAME}{op.name}{OF_BODY}{node.id}"
+            return self._take_signal_key(node)
+        last, own = signal_keys.get(op.name), f"{BY_NAME}{op.name}{OF_BODY}{node.id}"
         if isinstance(op, Wait):
-            op.slot = op.slot or (last.slot if last and last.wait is None and last.depth == depth else own)
-            slots[op.name] = _Slot(op.slot, depth, index)
+            op.signal_key = op.signal_key or (
+                last.signal_key if last and last.wait is None and last.depth == depth else own
+            )
+            signal_keys[op.name] = _SignalKey(op.signal_key, depth, index)
         elif last and last.wait not in self.finished and last.depth <= depth:
-            op.slot, op.depth = last.slot, last.depth
+            op.signal_key, op.depth = last.signal_key, last.depth
         else:
-            op.slot, op.depth = own, depth
-            slots[op.name] = _Slot(own, depth, None)
+            op.signal_key, op.depth = own, depth
+            signal_keys[op.name] = _SignalKey(own, depth, None)
         return None
 
-    def _take_slot(self, wait: GraphNode) -> None:
+    def _take_signal_key(self, wait: GraphNode) -> None:
         """The wait is on a token that the body has awaited, so the next token of that name must be another."""
         with suppress(HeadraceError):
-            taken = "" if wait.uses else read_token(self.codec.decode(wait.parts[0])).slot.partition("\n")[0]
-            self.strand.slots = {name: slot for name, slot in self.strand.slots.items() if slot.slot != taken}
+            taken = "" if wait.uses else read_token(self.codec.decode(wait.parts[0])).signal_key.partition("\n")[0]
+            self.strand.signal_keys = {
+                name: signal_key
+                for name, signal_key in self.strand.signal_keys.items()
+                if signal_key.signal_key != taken
+            }
 
 
 def users_line(frame: FrameType | None) -> Line:

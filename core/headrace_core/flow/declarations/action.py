@@ -201,7 +201,7 @@ class Action(Declared, Generic[P, R]):
             timeout=checks.optional_seconds("timeout", options.get("timeout")),
             cache=self.cache.packed() if self.cache else None,
             key="arguments" if self.key_function else "node" if options.get("idempotency_key") else "none",
-            pools=(*limits, LimitSpec(":agents", self.app.max_agents)) if kind == "agent" else tuple(limits),
+            limits=(*limits, LimitSpec(":agents", self.app.max_agents)) if kind == "agent" else tuple(limits),
             kind=kind,
             version=str(options.get("version", "")),
             capabilities=tuple(sorted(set(checks.labels("capabilities", options.get("capabilities", ()))))),

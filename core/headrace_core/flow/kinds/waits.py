@@ -29,10 +29,14 @@ def wait_for(name: str | None = None, type: Any = None, *, timeout: Timeout = No
     builder = active_builder("hr.wait_for")
     if (name is None) == (token is None):
         raise HeadraceError("invalid_declaration", "hr.wait_for needs either a name or token=, and not both.")
-    op = Wait(name="token", slot="", timeout=checks.optional_seconds("timeout", timeout))
+    op = Wait(name="token", signal_key="", timeout=checks.optional_seconds("timeout", timeout))
     given = NO_INPUT if token is None else builder.value(token, "the token of hr.wait_for")
     if len(given[1]) == 1 and isinstance(issuer := builder.nodes[given[1][0].node].op, Token):
-        name, given, op.slot = issuer.name, NO_INPUT, issuer.slot  # only in an async body has it a slot by now
+        name, given, op.signal_key = (
+            issuer.name,
+            NO_INPUT,
+            issuer.signal_key,
+        )  # only in an async body has it a signal key by now
     return _wait(builder, name, op, given, type)
 
 
@@ -44,7 +48,7 @@ def ask(name: str, prompt: str, type: Any = str, *, attempts: int = 3, timeout: 
     """Put a question to a person. An answer that isn't of `type` is refused, and spends one of `attempts`."""
     builder = active_builder("hr.ask")
     seconds = checks.optional_seconds("timeout", timeout)
-    op = Wait(name="", slot="", timeout=seconds, attempts=checks.count("attempts", attempts))
+    op = Wait(name="", signal_key="", timeout=seconds, attempts=checks.count("attempts", attempts))
     return _wait(builder, checks.label("name", name), op, builder.value(prompt, "the prompt of hr.ask"), type)
 
 
@@ -57,7 +61,7 @@ def token(name: str) -> str:
 
 
 class WaitKind(Kind[Wait]):
-    unkeyed = ("slot",)
+    unkeyed = ("signal_key",)
 
     def label(self, op: Wait, shown: Sequence[str]) -> str:
         return " ".join(["ask" if op.attempts else "wait for", op.name, *shown])
@@ -72,10 +76,10 @@ class WaitKind(Kind[Wait]):
 
 
 class TokenKind(Kind[Token]):
-    unkeyed = ("slot", "depth")
+    unkeyed = ("signal_key", "depth")
 
 
-def assign_slots(builder: Builder) -> None:
+def assign_signal_keys(builder: Builder) -> None:
     """Say where each named wait's signal is kept, and point each token at its wait."""
     waits: defaultdict[str, list[tuple[GraphNode, BodyScope]]] = defaultdict(list)
     for index, scope in builder.named:
@@ -83,16 +87,16 @@ def assign_slots(builder: Builder) -> None:
             waits[op.name].append((builder.nodes[index], scope))
     for name, sharing in waits.items():
         for node, scope in sharing:
-            cast(Wait, node.op).slot = node.id if len(sharing) > 1 or scope.block.legs else BY_NAME + name
+            cast(Wait, node.op).signal_key = node.id if len(sharing) > 1 or scope.block.legs else BY_NAME + name
     for index, scope in builder.named:
         node = builder.nodes[index]
         if not isinstance(op := node.op, Token):
             continue
         if op.name in waits:
             wait, place = _nearest(node, scope, waits[op.name])
-            op.slot, op.depth = cast(Wait, wait.op).slot, len(place.block.legs)
+            op.signal_key, op.depth = cast(Wait, wait.op).signal_key, len(place.block.legs)
         else:
-            op.slot, op.depth = node.id if scope.block.legs else BY_NAME + op.name, len(scope.block.legs)
+            op.signal_key, op.depth = node.id if scope.block.legs else BY_NAME + op.name, len(scope.block.legs)
 
 
 def record_type(builder: Builder, id: str, annotation: Any) -> str:

@@ -4,7 +4,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.body.builder import Builder
 from headrace_core.flow.graph import Graph, GraphNode
 from headrace_core.flow.kinds import kind_of, leg_ends
-from headrace_core.flow.kinds.waits import assign_slots
+from headrace_core.flow.kinds.waits import assign_signal_keys
 from headrace_core.flow.planning.file_order import order_by_files
 
 
@@ -14,7 +14,7 @@ def finish(flow: str, builder: Builder, graph: Graph) -> None:
     if len({node.id for node in nodes}) < len(nodes):
         _refuse_repeated_id(nodes)
     if builder.named:
-        assign_slots(builder)
+        assign_signal_keys(builder)
     if graph.has_files:
         order_by_files(flow, graph)
         for node in nodes:

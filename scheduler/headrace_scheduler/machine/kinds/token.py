@@ -18,10 +18,12 @@ from headrace_scheduler.machine.step import Step
 
 class TokenKind(Kind[Token, NodeRecord]):
     def start(self, run: Run, cell: Cell[Token, NodeRecord], step: Step) -> None:
-        slot = _slot(cell, cell.op)
-        question = next((wait for wait in run.waits.get(slot, ()) if cast(Wait, wait.op).attempts), None)
-        attempt = 1 + (question.record.earlier_attempts if question else run.header.reissued.get(slot, 0))
-        succeed(run, cell, pack(make_token(Address(run.id, run.header.round, slot, attempt), run.origin.secret)), step)
+        signal_key = _signal_key(cell, cell.op)
+        question = next((wait for wait in run.waits.get(signal_key, ()) if cast(Wait, wait.op).attempts), None)
+        attempt = 1 + (question.record.earlier_attempts if question else run.header.reissued.get(signal_key, 0))
+        succeed(
+            run, cell, pack(make_token(Address(run.id, run.header.round, signal_key, attempt), run.origin.secret)), step
+        )
 
     def mark_stale(self, run: Run, staleness: Staleness, step: Step) -> None:
         """A webhook for a charge that was refunded must not settle the wait for the next charge.
@@ -29,24 +31,24 @@ class TokenKind(Kind[Token, NodeRecord]):
         So a wait that begins anew gets a new token, and the nodes that were given the old one run again. If one of
         them led to something irreversible they can't, and the token stays.
         """
-        tokens: dict[str, list[AnyCell]] = {slot: [] for slot in run.waits}
+        tokens: dict[str, list[AnyCell]] = {signal_key: [] for signal_key in run.waits}
         for cell in staleness.cells:
             if isinstance(cell.op, Token):
-                tokens.setdefault(_slot(cell, cell.op), []).append(cell)
+                tokens.setdefault(_signal_key(cell, cell.op), []).append(cell)
         stale = staleness.stale
-        for slot, issuers in tokens.items():
-            holders, waiting = _given(issuers), run.waits.get(slot, [])
+        for signal_key, issuers in tokens.items():
+            holders, waiting = _given(issuers), run.waits.get(signal_key, [])
             asked_again = any(_is_asked_again(cell) and not staleness.is_caught(cell) for cell in waiting)
             if asked_again or any(cell in stale for cell in (*holders, *waiting)):
                 affected = staleness.reach(cell for cell in (*holders, *waiting) if cell not in stale)
                 if not any(cell.record.irreversible for cell in (*holders, *affected)):
                     stale.update({cell: wholly or stale.get(cell, False) for cell, wholly in affected.items()})
                     stale.update(dict.fromkeys(issuers, True))
-                    signals.reissue(run, slot, step)
+                    signals.reissue(run, signal_key, step)
 
 
-def _slot(cell: AnyCell, op: Token) -> str:
-    return addresses.slot(op.slot, cell.frame.legs[: op.depth])
+def _signal_key(cell: AnyCell, op: Token) -> str:
+    return addresses.signal_key(op.signal_key, cell.frame.legs[: op.depth])
 
 
 def _given(sources: list[AnyCell]) -> list[AnyCell]:

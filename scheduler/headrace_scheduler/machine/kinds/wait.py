@@ -29,15 +29,15 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
     address = named_waits.redirected(run, _addressed(run, event))
     if address.round != run.header.round:
         return "closed"
-    slot, cells = address.slot, cast("list[WaitCell]", run.waits.get(address.slot, []))
-    index = cells[0].index if cells else _wait_at(run, slot)
+    signal_key, cells = address.signal_key, cast("list[WaitCell]", run.waits.get(address.signal_key, []))
+    index = cells[0].index if cells else _wait_at(run, signal_key)
     op = None if index is None else cast(Wait, run.graph.nodes[index].op)
     question = cells[0] if cells and op and op.attempts else None
     if event.token and question and address.attempt != max(question.record.attempts, 1):
         raise _not_open(op)
-    if event.token and not (op and op.attempts) and address.attempt != 1 + run.header.reissued.get(slot, 0):
+    if event.token and not (op and op.attempts) and address.attempt != 1 + run.header.reissued.get(signal_key, 0):
         return "closed"
-    if kept := run.signals.get(slot):
+    if kept := run.signals.get(signal_key):
         if kept.request == event.id:
             return "accepted"
         return (
@@ -60,7 +60,7 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
             raise
         _spend_attempt(run, question, event.id, step)
         raise HeadraceError(error.code, f"{error.message} {_cost(question)}") from None
-    signals.keep(run, slot, kept, step)
+    signals.keep(run, signal_key, kept, step)
     if run.growth:
         signals.remember(run, event.id)
     for cell in cells:
@@ -73,24 +73,28 @@ class WaitKind(Kind[Wait, WaitRecord]):
     requests: ClassVar = {Signal: signalled}
 
     def open(self, run: Run, cell: WaitCell, scope: Scope) -> Scope:
-        if slot := addresses.slot(cell.op.slot, cell.frame.legs) if cell.op.slot else cell.record.slot:
-            run.waits.setdefault(slot, []).append(cell)
-        if run.growth and OF_BODY in cell.op.slot:
+        if (
+            signal_key := addresses.signal_key(cell.op.signal_key, cell.frame.legs)
+            if cell.op.signal_key
+            else cell.record.signal_key
+        ):
+            run.waits.setdefault(signal_key, []).append(cell)
+        if run.growth and OF_BODY in cell.op.signal_key:
             named_waits.note(run.growth, cell, cell.op)
         return scope
 
     def start(self, run: Run, cell: WaitCell, step: Step) -> None:
         op, record = cell.op, cell.record
-        if op.slot:
-            record.slot = addresses.slot(op.slot, cell.frame.legs)
-        elif not record.slot:
-            record.slot = _own_slot(run, run.ask(Decode(input_of(run, cell, step))))
-            run.waits.setdefault(record.slot, []).append(cell)
+        if op.signal_key:
+            record.signal_key = addresses.signal_key(op.signal_key, cell.frame.legs)
+        elif not record.signal_key:
+            record.signal_key = _own_signal_key(run, run.ask(Decode(input_of(run, cell, step))))
+            run.waits.setdefault(record.signal_key, []).append(cell)
         if op.attempts:
             record.prompt = printable(str(run.ask(Decode(input_of(run, cell, step)))))
         record.ready = record.started = step.now
         record.attempts = record.earlier_attempts + 1
-        if (kept := run.signals.get(record.slot)) and _accepts_early(run, cell, kept, step):
+        if (kept := run.signals.get(record.signal_key)) and _accepts_early(run, cell, kept, step):
             return _deliver(run, cell, kept, step)
         if op.attempts:
             run.questions.append(cell)
@@ -112,7 +116,7 @@ class WaitKind(Kind[Wait, WaitRecord]):
 
     def afresh(self, run: Run, cell: WaitCell, why: Retrying, step: Step) -> WaitRecord:
         if cell.record.state in ("succeeded", "failed"):
-            signals.forget(run, cell.record.slot, step)
+            signals.forget(run, cell.record.signal_key, step)
         fresh = super().afresh(run, cell, why, step)
         fresh.refused = "" if why.stale else cell.record.refused
         return fresh
@@ -143,13 +147,13 @@ def _accepts_early(run: Run, cell: WaitCell, kept: KeptSignal, step: Step) -> bo
                 raise
             why = "Its value is not of the wait's type."  # the refusal itself quotes the value, which may be a secret
     step.log.append(("early signal dropped", {"run": run.id, "node": run.node_id(cell), "why": why}))
-    signals.forget(run, cell.record.slot, step)
+    signals.forget(run, cell.record.signal_key, step)
     return False
 
 
 def _deliver(run: Run, cell: WaitCell, kept: KeptSignal, step: Step) -> None:
     kept.carried = False
-    signals.keep(run, cell.record.slot, kept, step)
+    signals.keep(run, cell.record.signal_key, kept, step)
     if kept.failure:
         fail(run, cell, kept.failure, step)
     else:
@@ -190,38 +194,40 @@ def _cost(cell: WaitCell) -> str:
 
 
 def _named(run: Run) -> dict[str, list[int]]:
-    """The graph's waits and tokens by name, its waits by slot, and under "" what may lead to more of them."""
+    """The graph's waits and tokens by name, its waits by signal key, and under "" what may lead to more of them."""
     if run.named is None:
         run.named = {}
         for index, node in enumerate(run.graph.nodes[: run.graph.planned or None]):
             op = node.op
-            if isinstance(op, Wait | Token) and op.slot:
+            if isinstance(op, Wait | Token) and op.signal_key:
                 run.named.setdefault(op.name, []).append(index)
-                run.named.setdefault(addresses.slot(op.slot, ()), []).append(index)
+                run.named.setdefault(addresses.signal_key(op.signal_key, ()), []).append(index)
             elif isinstance(op, Next | Body):
                 run.named[""] = [index]
     return run.named
 
 
-def _at_slot(run: Run, slot: str) -> list[int]:
-    return _named(run).get(addresses.slot(addresses.slot_base(slot), ()), [])
+def _at_signal_key(run: Run, signal_key: str) -> list[int]:
+    return _named(run).get(addresses.signal_key(addresses.signal_key_base(signal_key), ()), [])
 
 
-def _wait_at(run: Run, slot: str) -> int | None:
-    return next((index for index in _at_slot(run, slot) if isinstance(run.graph.nodes[index].op, Wait)), None)
+def _wait_at(run: Run, signal_key: str) -> int | None:
+    return next(
+        (index for index in _at_signal_key(run, signal_key) if isinstance(run.graph.nodes[index].op, Wait)), None
+    )
 
 
 def _addressed(run: Run, event: Signal) -> Address:
     named = _named(run)
     if event.token:
         address = read_token(event.token, run.origin.secret)
-        ours = _at_slot(run, address.slot) if address.round == run.header.round else []
+        ours = _at_signal_key(run, address.signal_key) if address.round == run.header.round else []
         if event.name and ours and ours[0] not in named.get(event.name, ()):
             actual = cast(Wait, run.graph.nodes[ours[0]].op).name
             raise HeadraceError("deferred_mismatch", f"That token is for the wait {actual!r}, not for {event.name!r}.")
         return address
-    slot = addresses.slot(BY_NAME + event.name, ())
-    if event.name in named and slot not in named:
+    signal_key = addresses.signal_key(BY_NAME + event.name, ())
+    if event.name in named and signal_key not in named:
         message = (
             f"Several waits of this run are called {event.name!r}. Complete one by its token, from the run's status "
             "(on a command line, signal it by its node's id, from `headrace status`)."
@@ -230,15 +236,15 @@ def _addressed(run: Run, event: Signal) -> Address:
     if event.name not in named and "" not in named and run.graph is not NO_GRAPH:
         known = ", ".join(repr(name) for name in named if name.isprintable()) or "none"
         raise HeadraceError("invalid_signal", f"This run has no wait called {event.name!r}. Its waits: {known}.")
-    return Address(run.id, run.header.round, slot)
+    return Address(run.id, run.header.round, signal_key)
 
 
-def _own_slot(run: Run, token: object) -> str:
+def _own_signal_key(run: Run, token: object) -> str:
     address = read_token(token)
     if address.run != run.id or address.round != run.header.round:
         message = f"The token belongs to another run or round ({address.run}), so nothing could settle this wait."
         raise HeadraceError("foreign_execution", f"{message} Wait by name, or on a token from hr.token in this body.")
-    return read_token(token, run.origin.secret).slot
+    return read_token(token, run.origin.secret).signal_key
 
 
 def _not_open(op: Wait | None) -> HeadraceError:

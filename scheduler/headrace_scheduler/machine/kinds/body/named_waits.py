@@ -1,7 +1,7 @@
 """Which wait a name means, where async bodies may wait for the same name again and again.
 
-Each of their waits has a slot of its own. A signal that no wait is open for is kept in the name's plain slot, and the
-next wait of that name takes it over.
+Each of their waits has a signal key of its own. A signal that no wait is open for is kept in the name's plain signal
+key, and the next wait of that name takes it over.
 """
 
 from headrace_core import addresses
@@ -25,28 +25,32 @@ def note(growth: Growth, cell: AnyCell, op: Wait) -> None:
 
 def appended(run: Run, made: list[AnyCell], step: Step) -> None:
     for cell in made:
-        if isinstance(op := cell.op, Wait) and op.slot:
-            plain, own = addresses.slot(BY_NAME + op.name, ()), addresses.slot(op.slot, ())
+        if isinstance(op := cell.op, Wait) and op.signal_key:
+            plain, own = addresses.signal_key(BY_NAME + op.name, ()), addresses.signal_key(op.signal_key, ())
             if (kept := run.signals.get(plain)) and plain not in run.waits and own not in run.signals:
                 signals.forget(run, plain, step)
                 signals.keep(run, own, kept, step)
 
 
 def redirected(run: Run, address: Address) -> Address:
-    """The address of the wait that a name's plain slot stands for now."""
-    base = addresses.slot_base(address.slot)
+    """The address of the wait that a name's plain signal key stands for now."""
+    base = addresses.signal_key_base(address.signal_key)
     if run.growth and base.startswith(BY_NAME) and OF_BODY not in base and address.round == run.header.round:
-        slot = _slot_for(run, run.growth, base.removeprefix(BY_NAME)) or address.slot
-        return Address(address.run, address.round, slot, address.attempt)
+        signal_key = _signal_key_for(run, run.growth, base.removeprefix(BY_NAME)) or address.signal_key
+        return Address(address.run, address.round, signal_key, address.attempt)
     return address
 
 
-def _slot_for(run: Run, growth: Growth, name: str) -> str | None:
+def _signal_key_for(run: Run, growth: Growth, name: str) -> str | None:
     """That of the open wait or, if the latest wait got a signal, of that one: a repeat must not settle the next."""
     waits = growth.waits.get(name, [])
     open = [cell for cell in waits if cell.record.state not in SETTLED and not cell.scope.closed]
     if len(open) > 1:
         message = f"Several waits called {name!r} are open. Complete one by its token, from the run's status."
         raise HeadraceError("ambiguous_signal", message)
-    slots = [addresses.slot(cell.op.slot, cell.frame.legs) for cell in open or waits[-1:] if isinstance(cell.op, Wait)]
-    return slots[0] if open or (slots and slots[0] in run.signals) else None
+    signal_keys = [
+        addresses.signal_key(cell.op.signal_key, cell.frame.legs)
+        for cell in open or waits[-1:]
+        if isinstance(cell.op, Wait)
+    ]
+    return signal_keys[0] if open or (signal_keys and signal_keys[0] in run.signals) else None

@@ -165,8 +165,8 @@ class Rewind:
             return
         fresh = kind_of(cell).afresh(run, cell, Retrying(stale=True), step)
         # A call that stands may have been given the wait's token.
-        if isinstance(record, WaitRecord) and record.slot and not record.prompt and not self._standing:
-            signals.reissue(run, record.slot, step)
+        if isinstance(record, WaitRecord) and record.signal_key and not record.prompt and not self._standing:
+            signals.reissue(run, record.signal_key, step)
         if cell in self._emitted or (isinstance(cell.op, Call | Child | Wait) and record.attempts):
             yield Spare(id, fresh, arguments=self._emitted.get(cell, b""))
 

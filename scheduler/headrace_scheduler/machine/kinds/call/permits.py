@@ -17,7 +17,9 @@ CallCell = Cell[Call, CallRecord]
 def within_limits(run: Run, cell: CallCell, arguments: bytes, step: Step) -> bool:
     """Rates come last, so that a place in one isn't spent on waiting at another semaphore."""
     op = cell.op
-    limits = [(limit, run.ask(LimitKey(op.action, limit.name, arguments)) if limit.keyed else "") for limit in op.pools]
+    limits = [
+        (limit, run.ask(LimitKey(op.action, limit.name, arguments)) if limit.keyed else "") for limit in op.limits
+    ]
     needed = [(Semaphore("limit", each.name, key), each.concurrency, 0.0) for each, key in limits if each.concurrency]
     needed += [(Semaphore("rate", each.name, key), each.rate, each.per) for each, key in limits if each.rate]
     return all(acquire(run, cell, *semaphore, step) for semaphore in needed)

@@ -28,7 +28,7 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
         return
     if plain and op.key == "arguments" and not record.idempotency_key:
         record.idempotency_key = run.ask(IdempotencyKey(op.action, arguments))
-    if plain and op.pools and not within_limits(run, cell, arguments, step):
+    if plain and op.limits and not within_limits(run, cell, arguments, step):
         return
     given = TaskFiles(declared.effects, step.stow(run, pack_files(reads))) if plain and declared else None
     if batch := run.origin.batch:

@@ -21,7 +21,7 @@ def batcher_for(run: Run, cell: CallCell, spec: BatchSpec, arguments: bytes, fin
     batcher = f"{op.action}\n{op.queue}\n{op.timeout}\n{fingerprint}"
     if spec.keyed:
         batcher += "\n" + run.ask(BatchKey(op.action, arguments))
-    for limit in op.pools:
+    for limit in op.limits:
         batcher += "\n" + run.ask(LimitKey(op.action, limit.name, arguments)) if limit.keyed else ""
     return batcher
 
