@@ -27,9 +27,10 @@ from headrace_core.flow.graph import (
     subject,
 )
 from headrace_core.messages import FINISHED, unpack_submission
-from headrace_core.packing import Unreadable, unstow
+from headrace_core.packing import Unreadable, pack, unstow
 from headrace_core.records import GRAPH, HEADER, NODE, SETTLED, Header, unpack_graph, unpack_header, unpack_node
 from headrace_core.records.turns import TURN
+from headrace_core.values.wire import POSITIONAL, SCALARS, fill
 from headrace_scheduler.jobs.user_code import UserCode
 from headrace_scheduler.machine import storage
 from headrace_scheduler.machine.instructions import Drift, FindCode, Job, NodeError, Plan, Replay, Round
@@ -118,7 +119,7 @@ class DeployCheck:
         for index, node in _still_needed(round.graph, fields):
             op = node.op
             if isinstance(op, Call | Child | Next) or (isinstance(op, Body) and op.flow):
-                yield from self._missing(op)
+                yield from list(self._missing(op)) or self._unfitting(node)
             elif isinstance(op, Apply) or (isinstance(op, Wait | Receive) and op.schema):
                 yield from ((fate, f"at `{op.name}`, {why}") for fate, why in self._tried(FindCode(index), round))
 
@@ -143,6 +144,33 @@ class DeployCheck:
             for limit in op.limits:
                 if limit.keyed and limit.name not in keyed:
                     yield "drifted", f"`{name}` has no key function for the limit `{limit.name}`"
+
+    def _unfitting(self, node: GraphNode) -> Iterator[tuple[Fate, str]]:
+        """Whether the arguments in the plan still suit their action or flow. It quotes none, as some are secrets."""
+        op, name = node.op, subject(node.op)
+        target = self._app.actions.get(name) if isinstance(op, Call) else self._app.find(name)
+        if target is None or isinstance(op, Body):
+            return
+        signature = target.signature
+        try:
+            given = signature.codec.decode(fill(node.parts, [pack(None)] * len(node.uses)), self._blobs.load)
+        except HeadraceError as error:
+            if is_outage(error):
+                raise
+            yield "failed", f"the arguments of `{name}` can't be read ({error.code})"
+            return
+        if unknown := given.keys() - signature.parameters.keys() - {POSITIONAL}:
+            yield "failed", f"`{name}` has no parameter `{min(unknown)}`"
+        elif missing := [parameter for parameter in signature.required if parameter not in given]:
+            yield "failed", f"`{name}` needs `{missing[0]}`, which the plan doesn't give. Give it a default"
+        elif isinstance(op, Call):
+            for parameter, value in signature.checkable(given).items():
+                # `None` stands for each planned value, so only a scalar is sure to hold none of them.
+                if not node.uses or (value is not None and type(value) in SCALARS):
+                    try:
+                        signature.checkers[parameter][0].check(value, "")
+                    except HeadraceError:
+                        yield "failed", f"the value planned for `{parameter}` of `{name}` doesn't fit its annotation"
 
     def _tried(self, instruction: Plan | FindCode | Replay, round: Round) -> Iterator[tuple[Fate, str]]:
         try:

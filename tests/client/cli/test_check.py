@@ -50,6 +50,40 @@ def test_it_lists_the_runs_that_an_edit_would_harm(headrace, check, waiting_run,
     assert run in headrace("check").out
 
 
+CALLING = """
+
+@app.action
+def ship(count: int, to: str) -> int:
+    return 1
+
+
+@app.flow
+def track(parcel: int) -> int:
+    return 1
+
+
+@app.flow
+def shipping() -> int:
+    return track.child(ship(hr.wait_for("count", int), "Oslo"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        ("to: str)", "town: str)", "`ship` has no parameter `to`"),
+        ("to: str)", "to: str, by: str)", "`ship` needs `by`"),
+        ("to: str)", "to: int)", "`to` of `ship` doesn't fit"),
+        ("parcel: int)", "code: int)", "`track` has no parameter `parcel`"),
+    ],
+)
+def test_it_lists_the_runs_whose_planned_calls_no_longer_fit(shop, check, waiting_run, old, new, why):
+    shop.write_text(shop.read_text() + CALLING)
+    run = waiting_run("shipping")
+    assert check() == []
+    assert [(why in cause, runs) for fate, cause, runs in check(old, new) if fate == "failed"] == [(True, [run])]
+
+
 def test_an_action_that_a_run_has_passed_may_go(check, waiting_run):
     waiting_run("reviewed")
     assert check("@app.action\ndef echo(", "@app.action(name='say')\ndef echo(") == []
