@@ -406,6 +406,13 @@ class Release(ToSemaphore, tag=20):
     """A memo lock's result is now in the cache, so all waiters may look again."""
 
 
+class CountHeld(ToSemaphore, tag=29):
+    """Gives the subqueue of a call that joined the line in store format 1, whose `Acquire` had none."""
+
+    ticket: bytes
+    subqueue: str
+
+
 class Refill(ToSemaphore, tag=21):
     """A place has cooled down."""
 
@@ -596,7 +603,7 @@ class BatchDue(ToBatcher, tag=74):
 Event = (
     Submission | Done | Failed | Started | Returned | Checked | Lost | Cancel | Pause | Approve | Signal | Rerun
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
-    | Release | Refill | Emitted | Send | Receipt | HandOver | Inherit
+    | Release | Refill | CountHeld | Emitted | Send | Receipt | HandOver | Inherit
     | Claim | Leave | Quiet | Turn | Join | Served | ChildSettled | AddItems | Withdraw | BatchDue | BatchDone
     | AtIntake | Signed | Restore | Requeued
     | SetSchedule | PauseSchedule | DeleteSchedule | Trigger | Backfill | Tick | DeclareSchedule | Prepared

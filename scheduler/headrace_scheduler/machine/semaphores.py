@@ -4,8 +4,10 @@ import heapq
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from headrace_core import names
-from headrace_core.messages import Acquire, Granted, InLine, Refill, Release, ToSemaphore
+from headrace_core.messages import Acquire, CountHeld, Granted, InLine, Refill, Release, ToSemaphore
 from headrace_core.packing import Packed, Unreadable, decoder, pack
 from headrace_core.turns import Turn
 from headrace_scheduler.machine.coordinator import Coordinator
@@ -69,6 +71,9 @@ class SemaphoreState(Coordinator, alarm=Refill):
             self._line.add(event.priority, event.ticket)
         elif isinstance(event, Release) and (place := self.places.get(event.ticket)):
             self._release(place, event.published, step)
+        elif isinstance(event, CountHeld) and (place := self.places.get(event.ticket)) and not place.held:
+            place.request = replace(place.request, subqueue=event.subqueue)
+            self._count(place, step)
         while self._cooling and self._cooling[0][0] <= step.now:
             self._remove(heapq.heappop(self._cooling)[1], step)
         self._admit(step)

@@ -8,9 +8,9 @@ from headrace_broker.batch import ORIGIN
 from headrace_core import names
 from headrace_core.errors import is_outage
 from headrace_core.failures import failure
-from headrace_core.flow.graph import Graph
+from headrace_core.flow.graph import Call, Graph
 from headrace_core.flow.turns import append
-from headrace_core.messages import FINISHED, Submission, unpack_submission
+from headrace_core.messages import FINISHED, CountHeld, Submission, unpack_submission
 from headrace_core.packing import Damaged, Newer, Unreadable, pack
 from headrace_core.records import (
     BACKLOG,
@@ -18,8 +18,10 @@ from headrace_core.records import (
     HEADER,
     NODE,
     SIGNAL,
+    CallRecord,
     Header,
     NodeRecord,
+    format1,
     op_at,
     unpack_graph,
     unpack_header,
@@ -107,7 +109,10 @@ def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
         records = {}
         for name, data in fields.items():
             if name.startswith(NODE) and graph:
-                records[name[1:]] = unpack_node(data, op_at(graph.nodes, name[1:]))
+                records[name[1:]] = record = unpack_node(data, op := op_at(graph.nodes, name[1:]))
+                if type(record) is CallRecord and record.wanted and isinstance(op, Call) and format1.is_node(data):
+                    subqueue = names.subqueue(op.queue, op.action, op.tier)
+                    step.send(CountHeld(record.wanted.semaphore.id, record.task, subqueue))
             elif name.startswith(SIGNAL):
                 run.signals[name[1:]] = unpack_signal(data)
             elif name == STREAM:
