@@ -1,7 +1,6 @@
 """Encodes a batch as steps for `shared/steps.lua`: plain Redis commands where it can, since those cost least."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 from headrace_broker import refusals
@@ -14,11 +13,10 @@ Step = Sequence[Any]
 
 _MAX_WORDS = 4000
 """Lua's `unpack` fails at 8,000. Even, so that pairs stay together."""
-_flatten = chain.from_iterable
 
 
 def encode_steps(batch: Batch, prefix: str, channels: str) -> list[Step]:
-    steps: list[Step] = [("UNLINK", f"{prefix}r:{record}") for record in batch.drops] if batch.drops else []
+    steps: list[Step] = [("UNLINK", f"{prefix}r:{record}") for record in batch.drops]
     if batch.creations:
         steps.append(("create", encode_creations(batch.creations)))
     for record, fields in batch.puts.items():
@@ -70,16 +68,18 @@ def pack_reports(reports: Sequence[Report], blob_refs: BlobRefs | None) -> bytes
 
 
 def _put(steps: list[Step], key: str, fields: Mapping[str, bytes | None]) -> None:
-    if None in fields.values():
-        _add(steps, ["HDEL", key, *[name for name, value in fields.items() if value is None]])
-        fields = {name: value for name, value in fields.items() if value is not None}
-    _add(steps, ["HSET", key, *_flatten(fields.items())])
+    written: list[Any] = ["HSET", key]
+    deleted = ["HDEL", key]
+    for pair in fields.items():
+        if pair[1] is None:
+            deleted.append(pair[0])
+        else:
+            written += pair
+    _add(steps, written)
+    _add(steps, deleted)
 
 
 def _score(steps: list[Step], key: str, scores: Mapping[str, float | None]) -> None:
-    if set(scores.values()) == {None}:
-        _add(steps, ["ZREM", key, *scores])
-        return
     written: list[Any] = ["ZADD", key]
     deleted = ["ZREM", key]
     last, text = None, ""

@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -81,10 +82,12 @@ def tag(kind: Kind, data: bytes) -> bytes:
     return b"\x92" + packers.pack(msgpack.ExtType(int(kind), data))
 
 
+@lru_cache(maxsize=64)
 def array_header(count: int) -> bytes:
     return _header(count, 0x90, b"\xdc", b"\xdd")
 
 
+@lru_cache(maxsize=64)
 def map_header(count: int) -> bytes:
     return _header(count, 0x80, b"\xde", b"\xdf")
 

@@ -31,6 +31,8 @@ class Instruction(Struct, Generic[T], frozen=True, gc=False):
 class Pending(BaseException):
     """The move can't go on yet. It isn't an `Exception`, so that nothing takes it for the node's failure."""
 
+    __slots__ = ("instruction",)
+
     def __init__(self, instruction: Instruction[Any] | None = None) -> None:
         self.instruction = instruction
         """`None` if the move waits for something that has been asked for already."""

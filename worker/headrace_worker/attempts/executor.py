@@ -239,7 +239,8 @@ class Executor:
         return partial(action.signature.call, action.fn if fake is None else fake, arguments)
 
     def _verified_arguments(self, attempt: Attempt, load: Callable[[str], bytes]) -> Any:
-        task, met = attempt.task, set[Shape]()
+        task = attempt.task
+        met: set[Shape] = set()
         identity = None if task.action in self.overrides else self.identities.get(task.action)
         code = identity and identity.now()
         if not (identity and code and code.fingerprint == task.fingerprint):
@@ -277,7 +278,7 @@ class Executor:
         if not task.fingerprint or (verifier := verifiers.get(attempt)) is None:
             return self._app.values.encode(value, where)
         # A library may have made the result, so that nothing else ties the action to its type's codec.
-        met = set[Shape]()
+        met: set[Shape] = set()
         data = self._app.values.encode(value, where, met)
         verifier.note_classes(met)
         return data

@@ -38,8 +38,10 @@ class Verifier:
         self.inputs.before_call(values, prints, files.effects if files else None)
 
     def note_classes(self, met: set[Shape]) -> None:
+        if not met:
+            return
         self._noting = True  # Taking a fingerprint may import modules, and it covers those.
-        for label, tracked in self._identity.beyond(met).items() if met else ():
+        for label, tracked in self._identity.beyond(met).items():
             self._classes.setdefault(label, (tracked, tracked.now()))
         self._noting = False
 
@@ -90,7 +92,8 @@ class _ImportWatcher:
 
 def _values_in(arguments: dict[str, Any], records: set[type]) -> Iterator[object]:
     """All that the arguments hold, at any depth of containers and records."""
-    level, seen = list(arguments.values()), set[int]()
+    level = list(arguments.values())
+    seen: set[int] = set()
     while level:
         yield from level
         openable = {kind for kind in set(map(type, level)) if kind in records or issubclass(kind, _CONTAINERS)}

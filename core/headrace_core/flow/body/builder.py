@@ -109,7 +109,8 @@ class Builder(Build):
             self.has_files = True
         if after is None:
             after = self.predecessors()
-        index = self.add(GraphNode(id, op, *given, after, self.priority if priority is None else priority, files))
+        parts, uses = given
+        index = self.add(GraphNode(id, op, parts, uses, after, self.priority if priority is None else priority, files))
         self.loose[index] = None
         return Planned(Source(self.scope.block, index, id, annotation))
 
@@ -171,13 +172,12 @@ class Builder(Build):
             signature.check(arguments)
             return parts, ()
         optional = set()
-        checkers = signature.checkers
         for name, value in signature.checkable(arguments).items():
-            checker, where = checkers[name]
             if type(value) is Planned:
-                if value.__source__.path and checker.accepts_missing:
+                if value.__source__.path and signature.checkers[name][0].accepts_missing:
                     optional.add(id(value))
             elif not (nested and (id(value) in nested or self.planned_in(value))):
+                checker, where = signature.checkers[name]
                 checker.check(value, where)
         if optional:
             return parts, tuple([self.use(hole, id(hole) in optional) for hole in holes])

@@ -89,7 +89,8 @@ class Action(Declared, Generic[P, R]):
         builder = current_builder.get()
         if builder is None:
             return cast(R, self._call_now(args, kwargs))
-        return cast(R, self.record(builder, self.usage, self.signature.bind(args, kwargs)))
+        planned: R = self.record(builder, self.usage, self.signature.bind(args, kwargs))
+        return planned
 
     def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         """The call in a form that type checkers let you await: a node in a flow's body, and elsewhere the function."""

@@ -104,4 +104,5 @@ class Codec:
                     current = rest[-1]
                     if nested is not None:
                         nested.add(id(value))
-        return (*fragments, current), holes
+        fragments.append(current)
+        return tuple(fragments), holes

@@ -20,6 +20,7 @@ _constants: dict[int, list[str]] = {}
 """By the address of a live fingerprint. Equal ones may belong to code in different folders."""
 _variables: WeakKeyDictionary[Action[..., Any], set[Input]] = WeakKeyDictionary()
 """The environment variables that libraries have read for each action. A library often reads one only the first time."""
+_watched: WeakSet[Action[..., Any]] = WeakSet()
 _warned: WeakSet[Action[..., Any]] = WeakSet()
 
 
@@ -29,6 +30,7 @@ def watch(actions: Iterable[Action[..., Any]]) -> None:
         if action.cache and action.implementation:
             loaders.expect_ignored(action.cache.ignore)
             hooks.install()
+            _watched.add(action)
 
 
 def location_of(action: Action[..., Any], identity: Tracked | None) -> Location:
@@ -48,7 +50,8 @@ def _folder_of(file: str) -> str:
 
 class AttemptInputs:
     def __init__(self, action: Action[..., Any], identity: Tracked) -> None:
-        watch([action])  # The test engine also runs actions that were declared after it was made.
+        if action not in _watched:  # The test engine also runs actions that were declared after it was made.
+            watch([action])
         self._action = action
         self._loaders: loaders.LoadersInUse | None = None
         self.recording = Recording(location_of(action, identity), id(action.app))
@@ -80,7 +83,8 @@ class AttemptInputs:
     def objection(self) -> str:
         """Call once the action has returned. Gives the reason why its result must not be kept, or nothing."""
         with unobserved():
-            self._settle_variables()
+            if self.recording.seen or _variables:
+                self._settle_variables()
             why = (self._loaders.finish() if self._loaders else "") or self.recording.finish()
         if why and self._action not in _warned:
             _warned.add(self._action)

@@ -125,7 +125,7 @@ class LoadersInUse:
     ) -> None:
         self._recording = recording
         self._prints = prints
-        self._ignored = expect_ignored(ignore)
+        self._ignored = expect_ignored(ignore) if ignore else frozenset()
         self._wrappers = [wrapper for each in prints for wrapper in each.memos]
         for wrapper in self._wrappers:
             if (cache := _cache_of(wrapper)).constants is None:
