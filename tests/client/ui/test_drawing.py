@@ -73,7 +73,7 @@ def test_a_long_chain_folds(alternate, sizes):
 
 def test_a_handler_follows_what_it_guards_and_undone_work_is_marked():
     tiles = drawn(rescued)
-    assert [(tile.title, tile.gate) for tile in tiles] == [
+    assert [(tile.title, tile.condition) for tile in tiles] == [
         ("book", ""),
         ("refuse", ""),
         ("up", "on failure"),
