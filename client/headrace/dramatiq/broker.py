@@ -107,7 +107,7 @@ class Broker(WorkerBroker):
         if sender is None or sender.connection is not connection:
             sender = self._sender = MessageSender(connection, simulated=destination.simulated)
         self._sent_to.add(message.actor_name)
-        sender.send(message, self.actors.get(message.actor_name))
+        sender.send(message, self.actors)
 
     def _unfinished(self, queue_name: str) -> Iterator[str]:
         """The runs of a queue's messages. Its own actors are read first, but any actor's message may name it."""

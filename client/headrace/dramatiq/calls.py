@@ -30,6 +30,19 @@ def by_name(actor: Actor[..., Any] | None, args: Sequence[Any], kwargs: Mapping[
     return {**named, **kwargs}
 
 
+def for_masking(argument: Any, actors: Mapping[str, Actor[..., Any]]) -> Any:
+    """A callback is given another actor's message as a dict. Its arguments need their names too, to be masked."""
+    match argument:
+        case {"actor_name": str(name), "args": [*args], "kwargs": dict(kwargs), "options": dict(options)}:
+            # The options hold the next message of a pipeline, and a list of a group's callbacks.
+            options = {
+                key: [for_masking(item, actors) for item in held] if type(held) is list else for_masking(held, actors)
+                for key, held in options.items()
+            }
+            return {**argument, "args": [], "kwargs": by_name(actors.get(name), args, kwargs), "options": options}
+    return argument
+
+
 def callable_in_flows(app: Registry, actor: Actor[..., Any]) -> Callable[..., Any]:
     """The actor's function, except that in a flow's body it records a node."""
     fn = actor.fn

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from dramatiq import Actor, Message
 from dramatiq.common import q_name
 from dramatiq.worker import WorkerThread
 
-from headrace.dramatiq.calls import by_name, priority_of
+from headrace.dramatiq.calls import by_name, for_masking, priority_of
 from headrace.starts.admission import Admission
 from headrace.starts.in_action import action_starts, current_attempt
 from headrace.starts.sender import STREAK_MICROS
@@ -34,8 +34,8 @@ class MessageSender:
         self._admission = Admission(connection)
         self._order = self._streak = 0
 
-    def send(self, message: Message[Any], actor: Actor[..., Any] | None) -> None:
-        connection = self.connection
+    def send(self, message: Message[Any], actors: Mapping[str, Actor[..., Any]]) -> None:
+        connection, actor = self.connection, actors.get(message.actor_name)
         flow, queue = _checked_names(message.actor_name, message.queue_name)
         # Dramatiq only logs an error in a hook, so a pipeline whose next message was refused would end there.
         attempt = current_attempt()
@@ -46,7 +46,8 @@ class MessageSender:
             self._admission.check()
         keep = partial(patiently, connection.blobs.keep)
         data = keep(connection.codec.encode(message.encode()))
-        arguments = self._for_show(by_name(actor, message.args, message.kwargs), keep)
+        named = by_name(actor, message.args, message.kwargs)
+        arguments = self._for_show({name: for_masking(value, actors) for name, value in named.items()}, keep)
         run = Submission(message.options[RUN_ID], os.urandom(16), flow, arguments, queue=queue, actor_message=data)
         run.priority = priority_of(actor)
         if delay := seconds_until_due(message):

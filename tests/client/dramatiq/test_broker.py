@@ -235,6 +235,28 @@ def test_the_dashboard_shows_a_dead_letter_without_its_secret_and_retries_it(app
     assert tries == ["hunter2-hunter2"] * 2
 
 
+def test_a_callback_gets_the_real_message_and_shows_none_of_its_secrets(app, broker, redis_url):
+    told = []
+
+    @dramatiq.actor(max_retries=0)
+    def sign_in(user, password):
+        raise ValueError(f"{password} is wrong")
+
+    @dramatiq.actor
+    def alert(message, error):
+        told.append(message["args"])
+
+    with app.serve(redis_url) as client, dashboard(client) as http:
+        first = sign_in.message_with_options(args=("ada", "hunter2-first"), on_failure=alert)
+        (first | sign_in.message("grace", "hunter2-next")).run()
+        eventually(lambda: told)
+        (run,) = client.runs("alert", text="grace")
+        assert client.runs(text="hunter2") == []
+        shown = http.get("/api/run", params={"id": run.id}).text
+    assert ("ada" in shown, "hunter2" in shown) == (True, False)
+    assert told == [["ada", "hunter2-first"]]
+
+
 def test_a_cached_action_that_sends_runs_each_time(app):
     got = []
     Broker(app)
