@@ -27,6 +27,12 @@ class Event:
     """Why a request was refused, the error that it sent, or the failure itself."""
 
 
+def refused_request(event: Event) -> str | None:
+    """What was asked, if the run refused it. The other kind of `refusal` is a plan that a person rejected."""
+    asked = event.failure.data.get("request") if event.kind == "refusal" and event.failure else None
+    return "rejection" if asked == "refusal" else asked
+
+
 def entries(connection: Connection, snapshot: Snapshot, *, failures: bool = False) -> list[Entry]:
     """Oldest first. The start isn't stored as an entry, since the submission says it all."""
     origin, header = snapshot.origin, snapshot.header

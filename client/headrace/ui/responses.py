@@ -15,6 +15,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
 
 from headrace.runs import wait_text
+from headrace.runs.events import refused_request
 from headrace.ui import units
 from headrace.ui.addresses import path_of, url
 from headrace_core.errors import HeadraceError
@@ -145,6 +146,7 @@ _templates.globals |= {"Reason": Reason}
 _templates.filters |= {
     "phrase": wait_text.phrase,
     "service": lambda wait: shlex.join(["headrace", *wait_text.service(wait)]),
+    "refused_request": refused_request,
     "pretty": _pretty,
     "brief": _brief,
     "inline": _inline,

@@ -98,7 +98,7 @@ def _check_retryable(run: Run, event: Rerun, cells: list[AnyCell]) -> None:
                 "Only a failed run can be retried. One that is waiting can be replanned, "
                 "by a retry with `replan` (on a command line, with --replan)."
             )
-            raise HeadraceError("not_retryable", f"The run is {header.state}. {message}")
+            raise HeadraceError("not_retryable", f"The run's state is {header.state}. {message}")
         if run.expecting or any(cell.record.reason is Reason.CACHE for cell in cells):
             raise HeadraceError(
                 "not_retryable",

@@ -1,5 +1,6 @@
 import pytest
 
+import headrace as hr
 from headrace.runs import search
 from tests.support.dashboard import Page, reached
 
@@ -41,6 +42,13 @@ def test_a_runs_page_tells_who_did_what(site):
     site.http.post("/api/run/retry", params={"id": run.id})
     assert "Started by ada <b>why</b>" in Page(site.http.get("/run", params={"id": run.id})).text
     assert [(event.kind, bool(event.by)) for event in run.events()] == [("start", True), ("retry", True)]
+
+
+def test_a_refused_request_is_not_told_as_its_authors_refusal(site):
+    run = reached(site.client.start("say", "fine"), "succeeded")
+    with pytest.raises(hr.HeadraceError, match="not_retryable"):
+        site.client.with_options(by="hal").get(run.id).retry()
+    assert "Retry by hal was refused" in Page(site.http.get("/run", params={"id": run.id})).text
 
 
 def test_one_box_finds_a_run_by_its_id_or_its_text(site):
