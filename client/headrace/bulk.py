@@ -5,11 +5,13 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby, islice
 from typing import Literal
 
 from headrace.runs.listing import STATES, flow_names
+from headrace.runs.search import Search
 from headrace.runs.snapshot import summary
 from headrace.runs.status import Summary
 from headrace.runs.unknown_outcomes import check_children_settled
@@ -43,6 +45,18 @@ def selection_of(flow: object, tag: str | None, tenant: str | None) -> Selection
     )
 
 
+def usual_states(verb: Verb) -> Sequence[RunState]:
+    return ("failed",) if verb == "retry" else UNFINISHED
+
+
+def searched(connection: Connection, verb: Verb, search: Search) -> Iterator[Summary]:
+    """The runs that a search finds, in its state or else in those that the verb applies to. One may come twice."""
+    for state in [search.state] if search.state else usual_states(verb):
+        part = replace(search, state=state)
+        yield from part.runs(connection)
+        search.stopped_early = search.stopped_early or part.stopped_early
+
+
 def matching(
     connection: Connection,
     verb: Verb,
@@ -51,8 +65,7 @@ def matching(
     on_page: Callable[[], None] = lambda: None,
 ) -> list[str]:
     """Listed in full, since steering moves runs between the indexes that are being read."""
-    usual: Sequence[RunState] = ("failed",) if verb == "retry" else UNFINISHED
-    states = usual if state is None else [checks.choice("state", state, STATES)]
+    states = usual_states(verb) if state is None else [checks.choice("state", state, STATES)]
     flows = [selection.flow] if selection.flow else flow_names(connection)
     # A run joins its tags' indexes only when a scheduler sees it.
     unseen = connection.runs.maybe_unseen(flows) if selection.tag and "queued" in states else ()

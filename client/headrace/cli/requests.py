@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from headrace import fleet_status
-from headrace.bulk import Verb, matching, selection_of, steer_matching, steer_runs
+from headrace.bulk import Verb, matching, searched, selection_of, steer_matching, steer_runs
 from headrace.cli.embedded import carry
 from headrace.cli.inputs.options import AsJson, Filter
 from headrace.cli.output import complain, counted, note, show, show_json
@@ -48,7 +48,12 @@ class Bulk(Filter):
 
     @property
     def is_given(self) -> bool:
-        return bool(self.all or self.flow or self.state or self.tag or self.tenant)
+        return bool(self.all or self.flow or self.state or self.tag or self.tenant or self.is_search)
+
+    @property
+    def is_search(self) -> bool:
+        """Workers can't be told of these filters, so the runs are found first and then asked by id."""
+        return any(given is not None for given in (self.text, self.error, self.since, self.until))
 
 
 def steer_one(
@@ -113,22 +118,29 @@ def steer(
 ) -> None:
     """`request` is what the verb means for one run."""
     if bool(ids) == bulk.is_given:
-        message = "Give runs' ids, or else choose them by --flow, --state, --tag, --tenant or --all."
+        message = "Give runs' ids, or else choose them with --all or a filter, such as --flow, --tag or --error."
         raise HeadraceError("invalid_usage", message)
+    if any(phrase is not None and not phrase.strip() for phrase in (bulk.text, bulk.error)):
+        raise HeadraceError("invalid_usage", "An empty --text or --error would match every run. For that, use --all.")
     if ids and len(ids) == 1 and not bulk.dry_run:
         steer_one(target, ids[0], request, then, retried=verb == "retry")
         return
     if then.wait:
         raise HeadraceError("invalid_usage", "--wait is for one run, given by its id.")
-    selection = selection_of(bulk.flow, bulk.tag, bulk.tenant)
+    selection, search = selection_of(bulk.flow, bulk.tag, bulk.tenant), bulk.search()
+    by_id = bool(ids) or bulk.is_search
     with target.look() as client:
         check_flow(client, bulk.flow)
         chosen = list(dict.fromkeys(client.connection.runs.serving(run_id(client, id)) for id in ids or ()))
+        if bulk.is_search:
+            found = searched(client.connection, verb, search)
+            chosen = list({run.id: None for run in found if bulk.tenant in (None, run.tenant)})
         if bulk.dry_run:
-            verdicts = dict.fromkeys(chosen or matching(client.connection, verb, selection, bulk.state), "untouched")
+            listed = chosen if by_id else matching(client.connection, verb, selection, bulk.state)
+            verdicts = dict.fromkeys(listed, "untouched")
     if not bulk.dry_run:
         with target.steer() as client:
-            if chosen:
+            if by_id:
                 verdicts = steer_runs(client.connection, verb, chosen, replan, target.author)
             else:
                 verdicts = steer_matching(client.connection, verb, selection, bulk.state, replan, target.author)
@@ -140,7 +152,9 @@ def steer(
     elif verdicts:
         show("\n".join(id if bulk.dry_run else f"{id}  {verdict}" for id, verdict in verdicts.items()))
     note(f"{counted(len(verdicts), 'run')} matched.")
-    if "refused" in verdicts.values() or (ids and "closed" in verdicts.values()):
+    if search.stopped_early:
+        note(search.stopped_early)
+    if search.stopped_early or "refused" in verdicts.values() or (ids and "closed" in verdicts.values()):
         raise typer.Exit(1)
 
 

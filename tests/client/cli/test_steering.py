@@ -66,6 +66,16 @@ def test_cancel_by_filter_takes_only_what_matches(headrace, served, waiting_run)
     assert states(headrace) == ["cancelled", "cancelled", "waiting"]
 
 
+def test_retry_takes_the_filters_of_a_search(headrace, shop):
+    for needs in ("glue", "tape"):
+        headrace("run", "brittle", f"needs={needs}", "--run-id", f"run-{needs[0]}")
+    assert headrace("retry", "--text", "GLUE", "--dry-run").out == "run-g\n"
+    for nothing in (["--error", "no such error"], ["--until", "1h"], ["--since", "1h", "--tenant", "ann"]):
+        assert headrace("retry", *nothing, "--json").json == []
+    assert "use --all" in headrace("retry", "--text", "").err
+    assert headrace("retry", "--text", "tape", "--error", "action_failed", "--since", "1h").out == "run-t  accepted\n"
+
+
 def test_retry_by_filter_goes_on_from_what_failed(headrace, either_store, tmp_path):
     for id in ("a", "b"):
         headrace("run", "brittle", "needs=glue", "--run-id", id)

@@ -3,22 +3,20 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
 from itertools import islice
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from headrace.cli.inputs.options import AsJson, Filter, RunId, past
+from headrace.cli.inputs.options import AsJson, Filter, RunId
 from headrace.cli.output import between, note, one_line, shortened, show, show_json, show_listing, table
 from headrace.cli.progress.follow import follow
 from headrace.cli.progress.report import View, mark
 from headrace.cli.target import Target, check_flow, run_id
 from headrace.runs.describing import Describer, Listed
-from headrace.runs.events import Event
+from headrace.runs.events import Event, refused_request
 from headrace.runs.masked import MaskedRun
-from headrace.runs.search import Search
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus
 from headrace_core.messages import FINISHED
@@ -31,12 +29,6 @@ def runs(
     *,
     target: Target,
     only: Filter,
-    text: Annotated[str | None, Option("--text", metavar="TEXT", help="Part of an id, a tag or an argument.")] = None,
-    error: Annotated[
-        str | None, Option(metavar="TEXT", help="An error's class or code, or part of its message.")
-    ] = None,
-    since: Annotated[datetime | None, past("From this time, or this long ago.")] = None,
-    until: Annotated[datetime | None, past("Up to this time, or this long ago.")] = None,
     limit: Annotated[int, Option("--limit", "-n", min=1, metavar="N", help="How many to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
@@ -47,7 +39,7 @@ def runs(
       headrace runs -A app.py --flow article --state failed --json
       headrace runs -A app.py --text 10042 --since 7d
     """
-    search = Search.of(only.flow, only.state, only.tag, text, since, until, error)
+    search = only.search()
     with target.look() as client:
         check_flow(client, only.flow)
         found = list(islice(search.runs(client.connection), min(limit, 2**31) + 1))
@@ -145,7 +137,9 @@ def events(
 
 def _detail(event: Event) -> str:
     if event.failure:
-        return f"{event.failure.type or event.failure.code}: {event.failure.message}"
+        asked = refused_request(event)
+        heading = f"The {asked} was refused" if asked else event.failure.type or event.failure.code
+        return f"{heading}: {event.failure.message}"
     return "" if event.value is None else json.dumps(event.value, ensure_ascii=False)
 
 

@@ -223,6 +223,7 @@ def retry(
     \b
       headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace retry -A app.py --flow article --state failed --replan
+      headrace retry -A app.py --error ConnectionError --since 2h
     """
     steer(target, runs, bulk, "retry", lambda _, run: run.retry(replan), then, replan)
 

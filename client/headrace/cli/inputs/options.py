@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
+from headrace.runs.search import Search
 from headrace_core.messages import RunState
 
 _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -106,3 +107,12 @@ class Filter:
     flow: Annotated[str | None, Option(metavar="NAME", help="Only runs of this flow.")] = None
     state: Annotated[RunState | None, Option(help="Only runs in this state.")] = None
     tag: Annotated[str | None, Option(metavar="TEXT", help="Only runs with this tag.")] = None
+    text: Annotated[str | None, Option("--text", metavar="TEXT", help="Part of an id, a tag or an argument.")] = None
+    error: Annotated[str | None, Option(metavar="TEXT", help="An error's class or code, or part of its message.")] = (
+        None
+    )
+    since: Annotated[datetime | None, past("From this time, or this long ago.")] = None
+    until: Annotated[datetime | None, past("Up to this time, or this long ago.")] = None
+
+    def search(self) -> Search:
+        return Search.of(self.flow, self.state, self.tag, self.text, self.since, self.until, self.error)

@@ -1,7 +1,6 @@
 """Retrying or cancelling many runs: those that were selected, or all that match a list's filters."""
 
 from collections import Counter
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 
@@ -14,31 +13,32 @@ from headrace.ui.filters import NAMES, search_of
 from headrace.ui.pages.frame import Routes, page
 from headrace.ui.visit import Visit, invalid
 from headrace.verdicts import Refused
-from headrace_core.messages import Author, RunState
+from headrace_core.messages import Author
 
 _MOST_RUNS = 50_000
 _MOST_LISTED = 20
-_STATES: dict[bulk.Verb, tuple[RunState, ...]] = {"retry": ("failed",), "cancel": bulk.UNFINISHED}
+_VERBS: tuple[bulk.Verb, ...] = ("retry", "cancel")
 
 
 def _verb(visit: Visit) -> bulk.Verb:
     given = visit.needed("verb")
-    if verb := next((verb for verb in _STATES if verb == given), None):
+    if verb := next((verb for verb in _VERBS if verb == given), None):
         return verb
     raise invalid(f"`verb` is {given!r:.40}. Use retry or cancel.")
 
 
 def _chosen(visit: Visit, verb: bulk.Verb) -> tuple[list[Summary], bool]:
     """The runs that the verb applies to, and whether there may be more than one request takes."""
-    connection = visit.connection
+    connection, states = visit.connection, bulk.usual_states(verb)
     if not visit.query("all"):
         heads = connection.runs.heads(list(dict.fromkeys(visit.request.query_params.getlist("id"))))
-        return [run for head in heads if head and (run := summary(*head)).state in _STATES[verb]], False
-    filters = search_of(visit)
-    searches = [replace(filters, state=state) for state in _STATES[verb] if filters.state in (None, state)]
-    runs = (run for search in searches for run in search.runs(connection))
+        return [run for head in heads if head and (run := summary(*head)).state in states], False
+    search = search_of(visit)
+    if search.state not in (None, *states):
+        return [], False
+    runs = bulk.searched(connection, verb, search)
     found = list({run.id: run for run in islice(runs, _MOST_RUNS + 1)}.values())
-    return found[:_MOST_RUNS], len(found) > _MOST_RUNS or any(search.stopped_early for search in searches)
+    return found[:_MOST_RUNS], len(found) > _MOST_RUNS or bool(search.stopped_early)
 
 
 def _confirm(visit: Visit) -> Response:
