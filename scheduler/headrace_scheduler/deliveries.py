@@ -24,6 +24,8 @@ from headrace_core.records import HEADER
 from headrace_scheduler.machine.kinds.call.attempts import DAMAGED_REPORT
 from headrace_scheduler.machine.step import Step
 
+_STARTS = frozenset({Submission, StartRun})
+_order = attrgetter("order")
 _unpack_fields = decoder(list[Any], "A message")
 
 
@@ -59,6 +61,11 @@ def _salvaged(data: bytes, store: Store) -> list[Event]:
 
 def _in_order(events: list[Event]) -> list[Event]:
     """New runs first, as they were started. One stays in place behind a message for an earlier run with its id."""
+    kinds = set(map(type, events))
+    if kinds.isdisjoint(_STARTS):
+        return events
+    if kinds <= _STARTS:
+        return sorted(events, key=_order)
     starts: list[Event] = []
     others: list[Event] = []
     addressed = set()
@@ -68,4 +75,4 @@ def _in_order(events: list[Event]) -> list[Event]:
         else:
             others.append(event)
             addressed.add(event.run if isinstance(event, ToRun) else "")
-    return [*sorted(starts, key=attrgetter("order")), *others] if starts else events
+    return [*sorted(starts, key=_order), *others]
