@@ -40,5 +40,13 @@ def closed() -> HeadraceError:
     return HeadraceError("client_closed", "The client has been closed. Use it inside its `with` block.")
 
 
+_IN_HISTORY = "If the app has a history database, name it in HEADRACE_HISTORY to read the run there."
+
+
 def not_found(run_id: str) -> HeadraceError:
-    return HeadraceError("run_not_found", f"There is no run {run_id!r}. Check the app's name, and its retention.")
+    message = f"There is no run {run_id!r}. Check the app's name, and its retention. {_IN_HISTORY}"
+    return HeadraceError("run_not_found", message)
+
+
+def expired(run_id: str, part: str) -> HeadraceError:
+    return HeadraceError("run_expired", f"Run {run_id} finished, and the store no longer has its {part}. {_IN_HISTORY}")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 from headrace import sending
+from headrace.errors import expired
 from headrace.inputs.json_schema import Schema
 from headrace.runs.download import download
 from headrace.runs.events import Event, read_events
@@ -82,7 +83,7 @@ class Run(Generic[R]):
         """What the run was started with, by name."""
         snapshot = Snapshot(self._connection, self.id)
         if snapshot.header and snapshot.header.expired:
-            raise HeadraceError("run_expired", f"The arguments of run {self.id} were dropped to free memory.")
+            raise expired(self.id, "arguments")
         given = self._connection.decode(snapshot.origin.arguments)
         return {name: value for name, value in given.items() if name != POSITIONAL}
 

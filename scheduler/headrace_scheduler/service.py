@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from headrace_broker import fleet
 from headrace_broker.batch import Batch, Delivery
+from headrace_broker.history.backlog import note_copying
 from headrace_broker.history.reading import History
 from headrace_broker.store import Consumer, Deposed, Store
 from headrace_core import names
@@ -144,6 +145,7 @@ class Scheduler:
         return self._batch is not None or self._now >= self._roll_call_at or self._refiling.is_busy
 
     def _archiver(self) -> AbstractContextManager[None]:
+        note_copying(self._store, bool(self._app.history))
         if not (url := self._app.history):
             return nullcontext()
         history = History(url, self._app.name, self._store)

@@ -10,6 +10,7 @@ from headrace_core import names
 from headrace_core.records.journal import KEPT
 from headrace_scheduler.metrics import Metrics
 from tests.support.archived import in_store, left, make_app, sql
+from tests.support.dashboard import dashboard
 from tests.support.waiting import eventually
 
 
@@ -61,6 +62,21 @@ def test_the_database_has_the_events_that_the_store_has_no_room_for(app_name, re
             run.pause()
         eventually(lambda: len(client.connection.store.load([names.journal_record(run.id)])[0]) == KEPT)
         assert len(run.events()) == 1 + KEPT + 100
+
+
+def test_a_client_without_the_database_is_told_of_it_until_the_app_drops_it(app_name, redis_url, sqlite_url):
+    shop = make_app(app_name, sqlite_url)
+    with shop.app.serve(redis_url) as client:
+        id = left(client, client.start(shop.keyed, 1).id).id
+    with hr.connect(redis_url, app=app_name) as client:
+        with pytest.warns(RuntimeWarning, match="HEADRACE_HISTORY"):
+            assert client.runs(text=id) == []
+        with pytest.raises(hr.HeadraceError, match="HEADRACE_HISTORY"):
+            client.get(id).result(5)
+        with dashboard(client) as http:
+            assert "HEADRACE_HISTORY" in http.get("/").text
+        with hr.App(app_name).serve(redis_url):
+            eventually(lambda: not client.connection.runs.unread_history())
 
 
 def test_newer_tables_are_refused(app_name, redis_url, sqlite_url):

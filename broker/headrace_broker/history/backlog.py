@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from headrace_broker.batch import Batch
 from headrace_broker.store import Store
 from headrace_core import names
 
@@ -31,3 +32,11 @@ def archived_until(store: Store, partitions: Iterable[str], now: float) -> float
 def copying_since(store: Store) -> float:
     (since,) = store.read([names.HISTORY], SINCE)
     return float(since) if since else math.inf
+
+
+def note_copying(store: Store, copies: bool) -> None:
+    """Each scheduler says as it starts whether the app has a history, which clients may have no other way to know."""
+    if copies != (copying_since(store) < math.inf):
+        batch = Batch()
+        batch.puts[names.HISTORY][SINCE] = repr(store.now()).encode() if copies else None
+        store.write(batch)

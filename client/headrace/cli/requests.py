@@ -135,6 +135,8 @@ def steer(
         if bulk.is_search:
             found = searched(client.connection, verb, search)
             chosen = list({run.id: None for run in found if bulk.tenant in (None, run.tenant)})
+        if verb == "retry" and not by_id:
+            search.stopped_early = client.connection.runs.unread_history()
         if bulk.dry_run:
             listed = chosen if by_id else matching(client.connection, verb, selection, bulk.state)
             verdicts = dict.fromkeys(listed, "untouched")

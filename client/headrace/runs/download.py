@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
+from headrace.errors import expired
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
 from headrace_broker import bulk, folders
@@ -28,7 +29,7 @@ def _produced(connection: Connection, snapshot: Snapshot) -> tuple[Changes, Chan
     """What the run changed, and what it was given, less the outputs that it made anew without reading them."""
     header, load = snapshot.header, partial(connection.patiently, connection.blobs.load)
     if header and header.expired:
-        raise HeadraceError("run_expired", "The run's files were dropped to free memory. Run it again.")
+        raise expired(snapshot.origin.run, "files")
     changes = unstow_files(header.changes, load) if header else {}
     inputs = unstow_files(snapshot.origin.workspace, load)
     # A failed node has changes only if it lost a conflict, and those have names of their own.

@@ -79,6 +79,8 @@ class Search:
         query = Query(states, self.flow, self.tag, self.text, self.since, self.until, self.error)
         copies = archived(connection, query, self._note_outage)
         first = list(islice(copies, 1))
+        if not connection.history and any(state in FINISHED for state in states):
+            self.stopped_early = connection.runs.unread_history()
         parts = [(states, self.since, self.until)]
         if began < reached and not self.stopped_early:
             ended = [state for state in states if state in FINISHED]

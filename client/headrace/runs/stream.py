@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from headrace.errors import expired
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
@@ -57,7 +58,7 @@ class StreamReader:
             self._run, self._outcome = header.served_by, connection.listener.promise(header.served_by)
             return self.read()
         if header and header.expired:
-            raise HeadraceError("run_expired", f"The stream of run {self._run} was dropped to free memory.")
+            raise expired(self._run, "stream")
         oldest, end = (stream.segments[0].first, stream.end) if stream else (0, 0)
         start = oldest if self._next is None else self._next
         if start < oldest:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any, TypeVar
 
-from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, not_found
+from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, expired, not_found
 from headrace.store.listener import REQUEST, Listener, Promise
 from headrace.store.reader import UNREAD, RunReader
 from headrace.store.transactions import Transactions
@@ -194,8 +194,7 @@ class Connection:
         if outcome.failure.code == "run_not_found" and not outcome.failure.node:
             raise not_found(outcome.run)
         if outcome.failure.code == "run_expired" and not outcome.failure.node:
-            message = f"Run {outcome.run} finished, but its result was dropped to free memory."
-            raise HeadraceError("run_expired", message)
+            raise expired(outcome.run, "result")
         if outcome.failure.data.get(UNREAD):
             raise HeadraceError(outcome.failure.code, outcome.failure.message)
         raise RunFailed(outcome.run, outcome.failure)

@@ -184,6 +184,12 @@ class RunReader:
         if self._history and (states := [state for state in query.states if state in FINISHED]):
             yield from self._history.archive.newest(query._replace(states=states))
 
+    def unread_history(self) -> str:
+        """What to tell the user, if the app's runs leave for a database that this client wasn't given."""
+        if self._history or self._retrying(backlog.copying_since, self._store) == math.inf:
+            return ""
+        return "Older runs are in the app's history database, which wasn't read. Set HEADRACE_HISTORY to its URL."
+
     def archived_span(self) -> tuple[float, float]:
         """The history database has every run that ended between these times."""
         now = self._retrying(self._store.now)

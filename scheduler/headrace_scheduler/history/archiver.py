@@ -15,7 +15,6 @@ from typing import cast
 
 from headrace_broker.batch import ORIGIN, Batch
 from headrace_broker.blobs import Blobs
-from headrace_broker.history.backlog import SINCE, copying_since
 from headrace_broker.history.copies import PAGE, Copy
 from headrace_broker.history.reading import History
 from headrace_broker.store import Store
@@ -53,10 +52,6 @@ class Archiver:
         self._thread = threading.Thread(target=self._run, name="headrace-archiver", daemon=True)
 
     def __enter__(self) -> None:
-        if copying_since(self._store) == math.inf:
-            batch = Batch()
-            batch.puts[names.HISTORY][SINCE] = repr(self._store.now()).encode()
-            self._store.write(batch)
         self._thread.start()
 
     def __exit__(self, *_: object) -> None:

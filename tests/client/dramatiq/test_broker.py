@@ -229,6 +229,7 @@ def test_the_dashboard_shows_a_dead_letter_without_its_secret_and_retries_it(app
             response = http.get(path, params={} if path == "/" else {"id": run.id})
             assert "sign_in" in Page(response).text
             assert "hunter2" not in response.text
+            assert "Run again" not in response.text
         assert " is wrong" in response.text
         assert http.post("/api/run/retry", params={"id": run.id}).json() == {"verdict": "accepted"}
         broker.join("default", timeout=WAIT)

@@ -49,6 +49,7 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
         events=visit.shown.events(),
         earlier_failures=visit.shown.events(failures=True),
         most_events=_MOST_EVENTS,
+        is_actor_message=bool(visit.snapshot.origin.actor_message),
         diagram=diagram,
         tile=tile,
         counts=tally(listed),

@@ -30,6 +30,7 @@ def _runs(visit: Visit) -> Response:
         flows=flows,
         most_counted=MOST_COUNTED,
         has_history=bool(visit.connection.history),
+        unread_history=visit.connection.runs.unread_history(),
         unserved=unserved,
         state=filters.state or "",
         chosen={name: visit.query(name) for name in NAMES},
