@@ -3,7 +3,7 @@
 import pytest
 
 import headrace as hr
-from headrace.cli.commands import doctor
+from headrace.cli.commands import doctor, status
 from headrace_broker.batch import Batch
 from headrace_broker.history import rows
 from headrace_core import names
@@ -64,7 +64,7 @@ def test_the_database_has_the_events_that_the_store_has_no_room_for(app_name, re
         assert len(run.events()) == 1 + KEPT + 100
 
 
-def test_a_client_without_the_database_is_told_of_it_until_the_app_drops_it(app_name, redis_url, sqlite_url):
+def test_a_client_without_the_database_is_told_of_it_until_the_app_drops_it(app_name, redis_url, sqlite_url, capsys):
     shop = make_app(app_name, sqlite_url)
     with shop.app.serve(redis_url) as client:
         id = left(client, client.start(shop.keyed, 1).id).id
@@ -73,6 +73,8 @@ def test_a_client_without_the_database_is_told_of_it_until_the_app_drops_it(app_
             assert client.runs(text=id) == []
         with pytest.raises(hr.HeadraceError, match="HEADRACE_HISTORY"):
             client.get(id).result(5)
+        assert status._inspected(client, id) == id
+        assert "HEADRACE_HISTORY" in capsys.readouterr().err
         with dashboard(client) as http:
             assert "HEADRACE_HISTORY" in http.get("/").text
         with hr.App(app_name).serve(redis_url):

@@ -14,6 +14,8 @@ from headrace.cli.output import between, note, one_line, shortened, show, show_j
 from headrace.cli.progress.follow import follow
 from headrace.cli.progress.report import View, mark
 from headrace.cli.target import Target, check_flow, run_id
+from headrace.client import Client
+from headrace.errors import expired
 from headrace.runs.describing import Describer, Listed
 from headrace.runs.events import Event, refused_request
 from headrace.runs.masked import MaskedRun
@@ -73,7 +75,7 @@ def status(
       headrace status -A app.py 4f2c9a17e0b3d85c6a1f7e24 --watch
     """
     with target.look() as client:
-        id = run_id(client, run)
+        id = _inspected(client, run)
         view = View.of(client.connection, id)
         if hint := view.serving_hint(target):
             note(hint)
@@ -101,7 +103,7 @@ def why(
       headrace why -A app.py 4f2c9a17e0b3d85c6a1f7e24 draft
     """
     with target.look() as client:
-        found = client.get(run_id(client, run))
+        found = client.get(_inspected(client, run))
         ran = [node] if node else [n.id for n in found.nodes() if n.kind == "call" and n.attempts and not n.cached]
         masker = MaskedRun(client.connection, Snapshot(client.connection, found.id)).masker
         reasons = {id: list(map(masker.text, found.why(id))) for id in ran[:_MOST_EXPLAINED]}
@@ -129,10 +131,19 @@ def events(
       headrace events -A app.py order-17 --failures --json
     """
     with target.look() as client:
-        snapshot = Snapshot(client.connection, run_id(client, run))
+        snapshot = Snapshot(client.connection, _inspected(client, run))
         found = MaskedRun(client.connection, snapshot).events(failures=failures)
     rows = [(e.at, e.kind, e.by or "", e.node or "", shortened(_detail(e), 80), e.note or "") for e in found]
     show_listing(found, as_json, ["at", "kind", "by", "node", "detail", "note"], rows, "No earlier failures.")
+
+
+def _inspected(client: Client, given: str) -> str:
+    """As `run_id`. An expired run would seem to have had no nodes or events, so it says why they are missing."""
+    id = run_id(client, given)
+    (head,) = client.connection.runs.heads([id])
+    if head and head.header and head.header.expired:
+        note(expired(id, "details").message)
+    return id
 
 
 def _detail(event: Event) -> str:
