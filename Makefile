@@ -8,7 +8,8 @@ demo: .venv/.runtime  ## Run the example on the embedded store.
 	$(BIN)/headrace run -A examples/complexity.py survey --workspace "$(STDLIB)"
 
 test: check redis postgres browser  ## Run every check and every quick test.
-	$(BIN)/pytest -n 3 --dist worksteal -q
+	$(BIN)/python -m compileall -q core broker scheduler worker client  # once, not in each process that a test starts
+	$(BIN)/pytest -n 4 --dist worksteal -q
 
 test-lowest: .venv/lowest/.ready redis postgres browser  ## Run the quick tests on the oldest libraries that pyproject.toml allows.
 	.venv/lowest/bin/pytest -n 3 --dist worksteal -q
