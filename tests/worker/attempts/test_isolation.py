@@ -104,6 +104,19 @@ def test_a_thread_of_the_action_cannot_leave_the_process_in_its_workspace(app, c
     assert Path.cwd() == tmp_path
 
 
+def test_a_pools_new_thread_does_not_begin_in_the_directory_of_one_attempt(app, redis_url, tmp_path):
+    @app.action
+    async def wander() -> list[bool]:
+        os.chdir(workspace := hr.context().workspace)
+        with ThreadPoolExecutor(1) as pool:
+            own = asyncio.get_running_loop().run_in_executor(pool, Path.cwd)
+            others = pool.submit(Path.cwd).result()
+            return [Path.cwd() == workspace, await own == workspace, others == tmp_path]
+
+    with app.serve(redis_url) as client:
+        assert client.execute(wander) == [True] * 3
+
+
 def test_attempts_that_run_at_once_each_have_their_own_directory(app, redis_url, tmp_path):
     arrived, go = [], threading.Event()
 

@@ -75,6 +75,18 @@ def current() -> str | None:
 
 
 @contextmanager
+def stepped_out() -> Iterator[None]:
+    """Leave the attempt's directory meanwhile. A new thread begins in the directory of the one that starts it."""
+    if directory := _thread.directory:
+        directory.leave()
+    try:
+        yield
+    finally:
+        if directory:
+            directory.enter()
+
+
+@contextmanager
 def restored() -> Iterator[None]:
     """Put the process's directory back afterwards. Enough where attempts run one at a time."""
     before = current()

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from headrace_core.context import current_context
 from headrace_worker.attempts import django_connections
 from headrace_worker.attempts.attempt import Attempt
-from headrace_worker.attempts.directory import Directory
+from headrace_worker.attempts.directory import Directory, stepped_out
 from headrace_worker.attempts.forks import exit_child
 from headrace_worker.caching.observed.exclusions import call_for_user
 
@@ -74,7 +74,8 @@ class AttemptLoop(asyncio.SelectorEventLoop):
             func = partial(call_for_user, func)
             if executor is None and django_connections.is_set_up():
                 func = django_connections.in_this_thread()(func)
-            return super().run_in_executor(executor, _call_in_thread, attempt, func, *args)
+            with stepped_out():  # The pool may start a thread now, which other attempts will use too.
+                return super().run_in_executor(executor, _call_in_thread, attempt, func, *args)
         return super().run_in_executor(executor, func, *args)
 
     def call_next(self, callback: Callable[..., object], *args: object) -> None:
