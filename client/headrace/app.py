@@ -126,7 +126,9 @@ def aconnect(
 
 def _is_importing() -> bool:
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return any(f.f_code.co_name == "<module>" and f.f_globals.get("__name__") != "__main__" for f in frames)
+    # Text given to `exec`, as by a process that runs tests, is top-level code too, but has no `__spec__`.
+    scopes = (frame.f_globals for frame in frames if frame.f_code.co_name == "<module>")
+    return any("__spec__" in scope and scope.get("__name__") != "__main__" for scope in scopes)
 
 
 def store_url(url: str | None, default: str | None = None) -> str:
