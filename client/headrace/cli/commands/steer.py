@@ -131,7 +131,11 @@ def reject(
     reason: Annotated[str, Option(metavar="TEXT", help="Goes into the failure's message.")] = "",
     then: Then,
 ) -> None:
-    """Refuse a plan that waits for approval. An async flow gets an error at its await, and another run fails."""
+    """Refuse a plan that waits for approval. An async flow gets an error at its await, and another run fails.
+
+    \b
+      headrace reject -A app.py release-12 DIGEST --reason "wrong region"
+    """
     steer_one(target, run, lambda _, run: run.reject(digest, reason), then, lambda snapshot: snapshot.graph)
 
 
