@@ -3,6 +3,7 @@ import socket
 from contextlib import contextmanager, suppress
 
 import pytest
+import redis
 
 from headrace_broker.batch import Batch, Creation, Report
 from headrace_broker.opening import open_store
@@ -162,6 +163,10 @@ def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(se
         with suppress(HeadraceError):
             return consumer.exchange(Batch(sends={"0": [b"after"]}), 10, 0).messages
 
+    def promoted():
+        with suppress(redis.ConnectionError):  # The sentinel disconnects the clients of the server that it promotes.
+            return replica.client().role()[0] == b"master"
+
     server.client().config_set("appendfsync", "always")
     with replica_of(server, tmp_path / "replica") as replica, Sentinel(tmp_path / "sentinel", server) as sentinel:
         store = open_store(f"redis+sentinel://127.0.0.1:{sentinel.port},127.0.0.1:{sentinel.port}/runs/1", "app")
@@ -172,7 +177,7 @@ def test_a_sentinel_failover_is_followed_and_the_old_primary_confirms_nothing(se
         assert store.confirm_intents("worker", mark) == {b"1"}
         eventually(lambda: any(r["master-link-status"] == "ok" for r in sentinel.client().sentinel_slaves("runs")))
         sentinel.client().execute_command("SENTINEL", "FAILOVER", "runs")
-        eventually(lambda: replica.client().role()[0] == b"master")
+        eventually(promoted)
         monkeypatch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 20)
         with refused("store_unavailable", "failover|replicas"):
             store.confirm_intents("worker", mark)
