@@ -18,7 +18,6 @@ from tests.support.waiting import eventually
 
 TOKENS = {"ana": "correct-horse-battery", "ben": "another-long-secret"}
 BANK = """
-import os
 import signal
 
 import headrace as hr
@@ -30,7 +29,7 @@ app = hr.App("bank")
 def wire(amount: int) -> str:
     with open("wires", "a") as log:
         log.write("sent")
-    os.kill(os.getpid(), signal.SIGSTOP)  # like a machine that freezes before it can report
+    signal.raise_signal(signal.SIGSTOP)  # like a machine that freezes before it can report
     return f"transfer of {amount}"
 """
 
