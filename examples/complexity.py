@@ -7,6 +7,7 @@ Run it again, and nothing is computed. Edit one file, and only that file is pars
 """
 
 import ast
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -29,10 +30,16 @@ class Function:
 
 
 # Before Python 3.11.8 and 3.12.2, threads that parse at the same moment can get a spurious SystemError.
-@app.action(cache=True, retry=hr.Retry(attempts=3, initial=0.01, on=SystemError))
+# The lock keeps these calls apart, and the retry covers a parse elsewhere in the process.
+parsing = threading.Lock()
+
+
+@app.action(cache=hr.Cache(ignore=["parsing"]), retry=hr.Retry(attempts=3, initial=0.01, on=SystemError))
 def measure(path: str) -> list[Function]:
+    source = (hr.context().workspace / path).read_bytes()
     try:
-        module = ast.parse((hr.context().workspace / path).read_bytes())
+        with parsing:
+            module = ast.parse(source)
     except (SyntaxError, ValueError):  # a template, or another version of Python
         return []
     return [Function(complexity(node), name, path, node.lineno) for name, node in functions(module)]
