@@ -40,6 +40,8 @@ from headrace_core.records import ScheduleRecord, unpack_backfill_page
 
 MOST_BACKFILLED = 100_000
 _ARRIVAL_SECONDS = 15.0
+_AGE_ERROR_SECONDS = 0.05
+"""A store rounds the age of a message, so one that came just before a wait began can seem to have come after."""
 
 
 class Schedules:
@@ -168,7 +170,7 @@ class Schedules:
         """A run is created by its own partition, soon after the reply. Gives those that are gone even after that."""
         connection, began, backoff = self._connection, time.monotonic(), Backoff(first=0.002, longest=0.1)
         while True:
-            waited = time.monotonic() - began
+            waited = time.monotonic() - began - _AGE_ERROR_SECONDS
             ages = connection.patiently(connection.store.inbox_ages, sorted({*map(names.partition, runs)}))
             runs = [run for run, origin in zip(runs, connection.runs.origins(runs), strict=True) if origin is None]
             if waited > _ARRIVAL_SECONDS or all(ages.get(names.partition(run), -1) < waited for run in runs):
