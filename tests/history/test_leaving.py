@@ -46,16 +46,17 @@ def test_a_run_that_has_left_redis_reads_whole(app_name, redis_url, history_url,
 def test_a_retry_goes_on_with_its_secrets_and_repeats_nothing(app_name, redis_url, history_url):
     shop = make_app(app_name, history_url)
     shop.broken.add("send")
+    key = "long-k3y"  # A few letters would now and then turn up in the encrypted columns by chance.
     with shop.app.serve(redis_url) as client:
-        direct, above = client.start(shop.order, 1, api_key="k3y-k3y-k3y"), client.start(shop.parent, 2)
+        direct, above = client.start(shop.order, 1, api_key=key * 3), client.start(shop.parent, 2)
         eventually(lambda: direct.done() and above.done())
         left(client, direct.id, above.id, above.nodes()[0].child)
         assert [each.kind for each in direct.failures()] == ["attempt", "attempt"]
         assert len(client.runs(error=ConnectionError)) == 3
-        assert client.runs(error="vault") == client.runs(text="k3y") == []
+        assert client.runs(error="vault") == client.runs(text=key) == []
         for table in ("runs", "events", "rounds", "blobs"):
             dump = repr(sql(history_url, f"SELECT * FROM headrace_{table}"))
-            assert ("k3y" in dump, "the-vault" in dump) == (False, False)
+            assert (key in dump, "the-vault" in dump) == (False, False)
         assert sql(history_url, "SELECT DISTINCT error_message FROM headrace_events") == [("refused ***",)]
         for (digest,) in sql(history_url, "SELECT digest FROM headrace_blobs"):
             client.connection.store.drop_blob(digest)
