@@ -9,6 +9,8 @@ from itertools import pairwise
 from types import AsyncGeneratorType, CoroutineType, FrameType
 from typing import Any
 
+from headrace_core import syntax
+
 _METHODS = frozenset({"__enter__", "__exit__", "__aexit__", "__del__"})
 
 
@@ -45,7 +47,7 @@ def _awaiting(awaitable: Any) -> Iterator[FrameType]:
 @lru_cache(256)
 def _cleanup_lines(filename: str) -> frozenset[int]:
     try:
-        tree = ast.parse("".join(linecache.getlines(filename)))
+        tree = syntax.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError, RecursionError):  # The file has been edited since it was loaded.
         return frozenset()
     statements = (statement for node in ast.walk(tree) for statement in _cleanup_in(node))

@@ -13,6 +13,7 @@ from hashlib import sha256
 from types import CodeType
 from typing import NamedTuple
 
+from headrace_core import syntax
 from headrace_core.fingerprint.atoms import pack
 from headrace_core.fingerprint.code.remembering import once_per_code
 from headrace_core.fingerprint.code.summary import summarise
@@ -57,7 +58,7 @@ def _parse(text: str) -> _Module:
     module = _Module(defaultdict(list), defaultdict(list))
     try:
         with warnings.catch_warnings(action="ignore"):  # Python gave them when it loaded the file.
-            tree = ast.parse(text)
+            tree = syntax.parse(text)
             codes = [compile(tree, "<source>", "exec", dont_inherit=True)]
     except (SyntaxError, ValueError, RecursionError):
         return module

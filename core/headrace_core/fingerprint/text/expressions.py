@@ -3,11 +3,12 @@
 Only text with the shape of one of these counts, so that a message or a key which happens to spell a global doesn't.
 """
 
-import ast
 import re
 from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 from typing import Literal, NamedTuple
+
+from headrace_core import syntax
 
 EVALUATORS = frozenset({"eval", "evaluate"})
 """A function that calls one of these may hand it a bare name, or build an expression from pieces."""
@@ -64,7 +65,7 @@ def _parses(text: str) -> bool:
     if re.search(r"\d[^\W\d_eE]|\\", text):  # The parser would print a warning.
         return False
     try:
-        ast.parse(text.strip(), mode="eval")
+        syntax.parse(text.strip(), mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True
