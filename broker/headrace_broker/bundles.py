@@ -80,6 +80,6 @@ class Interleaver:
         if depth >= self.depth:
             room = min(limit // len(messages), DELIVERY_BYTES // max(size, 1))
             self.depth = min(depth * max(room, 2), _MAX_DEPTH)
-        else:  # The inboxes are drained, and what comes next may be far larger.
+        elif limit > 0:  # The inboxes are drained, and what comes next may be far larger.
             self.depth = max(min(self.depth, 4 * depth), self._shallowest)
         return messages, opened
