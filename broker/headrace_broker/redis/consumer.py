@@ -4,7 +4,6 @@ import math
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from time import monotonic
 from typing import Any
 
 from headrace_broker import refusals
@@ -17,8 +16,6 @@ from headrace_broker.store import Deposed
 from headrace_core.errors import HeadraceError
 
 _TIME = command("TIME")
-_OK = b"$2\r\nok\r\n"
-"""A commit's usual reply. Every other is longer."""
 _SHALLOWEST = 4
 """Bundles to read from each inbox while nothing is known of their size. That keeps a reply under 8 MiB."""
 
@@ -126,14 +123,11 @@ class RedisConsumer:
             block: tuple[Word, ...] = (b"BLOCK", math.ceil(timeout * 1000)) if timeout > 0 else ()
             read = self._streams.after(b"XREAD", b"COUNT", min(self._interleaver.depth, limit), *block)
         wire.send(commit + read + _TIME)
-        ends = monotonic() + timeout
-        if timeout > 0:
-            wire.await_more_than(len(_OK), timeout)
         if wire.read() == b"deposed":
             raise Deposed(self._member)
         streams = None
         if read:
-            streams = self._server.await_blocked(wire, max(ends - monotonic(), 0)) if timeout > 0 else wire.read()
+            streams = self._server.await_blocked(wire, timeout) if timeout > 0 else wire.read()
         now = wire.read()
         if streams and streams[-1][0] == self._wake_stream:
             wire.send(command("DEL", streams.pop()[0]))

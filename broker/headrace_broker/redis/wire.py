@@ -1,7 +1,6 @@
 """One connection, with nothing between the socket and hiredis."""
 
 import os
-import select
 import socket
 import ssl
 import time
@@ -85,14 +84,6 @@ class Wire:
         if type(reply) is hiredis.ReplyError:
             raise reply
         return reply
-
-    def await_more_than(self, size: int, timeout: float) -> None:
-        """Sleep until over `size` bytes have arrived, so that a short reply ahead of a slow one costs no wake-up."""
-        poller = select.poll()
-        poller.register(self._socket, select.POLLIN)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size + 1)
-        poller.poll(timeout * 1000)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
 
     def buffered(self) -> Any:
         """A reply that has been received already, or `False`."""
