@@ -36,13 +36,14 @@ class Staleness:
     def is_caught(self, cell: AnyCell) -> bool:
         """Whether a cell is in the body of a `catch` that has taken a failure, or in an arm that has lost its race.
 
-        That counts only while the `catch`, or the arm that won, still stands.
+        That counts only while the `catch`, or the arm that won, still stands. An arm with a failure that ended the run
+        doesn't count, since a retry must get past that failure.
         """
         return any(map(self._is_written_off, cell.scope.outwards()))
 
     def _is_written_off(self, scope: Scope) -> bool:
         if isinstance(scope, ArmScope):
-            return scope.beaten_by is not None and scope.beaten_by not in self
+            return scope.beaten_by is not None and scope.beaten_by not in self and not scope.breached
         owner, taken = scope.owner, ("running", "succeeded", "failed")
         return owner is not None and owner.catches and owner.record.state in taken and owner not in self
 

@@ -32,20 +32,34 @@ def for_retry(run: Run, staleness: Staleness, replan: bool, step: Step) -> dict[
 
 def for_undo(run: Run, cells: list[AnyCell], step: Step) -> dict[str, NodeRecord]:
     """Only the undo goes on. After it, the run ends as it would have, or goes to its handler."""
-    records: dict[str, NodeRecord] = {}
-    is_caught = Staleness(cells).is_caught
+    records = {each.address: each.record for cell in cells for each in cell.with_side_calls()}
     for cell in cells:
-        record, kind = cell.record, kind_of(cell)
-        records.update((each.address, each.record) for each in cell.with_side_calls())
         if (undo := cell.side_call("undo")) and undo.record.state == "failed":
-            records[undo.address] = kind.afresh(run, undo, Retrying(), step)
-        interrupted = record.state in ("skipped", "cancelled") or (record.state == "failed" and not record.failure)
-        resumes = (interrupted and not is_caught(cell)) or (cell.catches and record.state == "failed")
-        # In a run that has been stopped no handler may run, so the round's own undo takes over from any `catch`.
-        # An async body has heard how its nodes ended, so only a rewind may change them.
-        if resumes and not run.header.stop and not (isinstance(record, BodyRecord) or awaits_around(cell)):
-            records[cell.address] = kind.afresh(run, cell, Retrying(), step)
+            records[undo.address] = kind_of(cell).afresh(run, undo, Retrying(), step)
+    for cell in _resumable(run, cells):
+        records[cell.address] = kind_of(cell).afresh(run, cell, Retrying(), step)
     return records
+
+
+def _resumable(run: Run, cells: list[AnyCell]) -> list[AnyCell]:
+    """The cells that a failed undo cut short, if the round can go on from there.
+
+    It can't in a run that has been stopped, where no handler may run. Nor can it if an async body was cut short: that
+    has heard how its nodes ended, and only a rewind may change them. Then the round's own undo takes over.
+    """
+    is_caught = Staleness(cells).is_caught
+    found = [
+        cell
+        for cell in cells
+        if not awaits_around(cell)
+        and ((_is_interrupted(cell.record) and not is_caught(cell)) or (cell.catches and cell.record.state == "failed"))
+    ]
+    needs_rewind = any(isinstance(cell.record, BodyRecord) and cell.record.attempts for cell in found)
+    return [] if run.header.stop or needs_rewind else found
+
+
+def _is_interrupted(record: NodeRecord) -> bool:
+    return record.state in ("skipped", "cancelled") or (record.state == "failed" and not record.failure)
 
 
 def _stands(cell: AnyCell, staleness: Staleness, lost: set[AnyCell]) -> bool:

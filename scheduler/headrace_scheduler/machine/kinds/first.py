@@ -68,14 +68,15 @@ class FirstKind(Kind[First, NodeRecord]):
 
     def start(self, run: Run, cell: Cell[First, NodeRecord], step: Step) -> None:
         finishes = cell.needs()
-        if any(finish.record.state == "failed" for finish in finishes):  # an undo has failed, and that ends the run
+        # No winner may hide a failure that ends the run, such as that of an undo.
+        if any(finish.record.state == "failed" or _arm(finish).breached for finish in finishes):
             return nodes.skip(run, cell, step)
         for finish in finishes:
             if finish.record.state == "succeeded":
                 cell.record.notes = (f"won by arm {_name(finish)}",)
                 return succeed(run, cell, finish.record.value, step)
         failures = {_name(finish): why for finish in finishes if (why := _arm(finish).failure)}
-        if len(failures) < len(finishes) or any(_arm(finish).breached for finish in finishes):
+        if len(failures) < len(finishes):
             return nodes.skip(run, cell, step)
         return fail(run, cell, all_failed(failures), step)
 
