@@ -134,6 +134,8 @@ class ChildRecord(EffectRecord, tag=3):
     """When the node next starts, its run is to be replanned too."""
     settled: bool = False
     """That run ended with an unknown outcome, which a person has since recorded."""
+    half_undone: bool = False
+    """An undo failed in that run, so it is to be retried even if its result is no longer wanted."""
 
     def is_at_work(self) -> bool:
         return self.reason is Reason.CHILD and not self.joined

@@ -96,6 +96,10 @@ class Kind(Generic[OpT, RecordT]):
     def owes_undo(self, cell: Cell[OpT, RecordT]) -> bool:
         return False
 
+    def must_start(self, cell: Cell[OpT, RecordT]) -> bool:
+        """Whether it starts even in a closed scope, because that is what finishes an undo. It is closed at once."""
+        return False
+
     def give_back(self, run: Run, cell: Cell[OpT, RecordT]) -> None:
         """Its scope's result is no longer wanted, so return whatever it took that another cell could use."""
 

@@ -92,6 +92,10 @@ def skip(run: Run, cell: AnyCell, step: Step) -> None:
     if cell.open:
         _close_legs(run, cell)
         return
+    if kind_of(cell).must_start(cell) and not cell.blocked and not cell.missing:
+        kind_of(cell).start(run, cell, step)
+        run.agenda.append(cell)
+        return
     kind_of(cell).release(run, cell, step)
     stopped = cell.scope.closed and (run.header.stop or cell.record.ready)
     after_failure = cell.record.after_failure or (run.graph.keep_going and _lost_to_failure(cell))

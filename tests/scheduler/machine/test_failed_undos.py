@@ -91,3 +91,14 @@ def test_a_rewind_gets_past_one_in_an_arm_that_has_lost(app, virtual, race):
     run.retry()
     assert run.result() is None
     assert virtual.log.count("sticky") == virtual.log.count("undo sticky")
+
+
+def test_a_retry_goes_on_with_the_undo_of_a_child_that_has_lost(app, virtual, sticky):
+    child = app.flow(lambda: [sticky(), hr.wait_for("never")], name="child")
+    then = virtual.step("then")
+    run = virtual.start(app.flow(lambda: then(hr.first(lambda: hr.sleep(1), child.child)), name="parent"))
+    assert virtual.failure(run).code == "undo_failed"
+    run.retry()
+    mend(virtual, run)
+    assert run.result() == "then"
+    assert virtual.log == ["sticky", "mended", "undo sticky", "then"]

@@ -90,6 +90,7 @@ class ChildKind(Kind[Child, ChildRecord]):
         record.attempts += 1
         record.ready = record.started = step.now
         record.child, record.ticket, record.joined, record.replan = id, ticket, False, False
+        record.half_undone = False
         run.expecting[ticket] = cell
         run.update(cell, "waiting", Reason.CHILD)
 
@@ -114,6 +115,9 @@ class ChildKind(Kind[Child, ChildRecord]):
         if cell.record.reason is Reason.CHILD:
             run.expecting[cell.record.ticket] = cell
 
+    def must_start(self, cell: ChildCell) -> bool:
+        return cell.record.half_undone
+
     def can_repeat(self, cell: ChildCell) -> bool:
         return not cell.op.keyed and not cell.record.irreversible
 
@@ -122,6 +126,8 @@ class ChildKind(Kind[Child, ChildRecord]):
         old, fresh = cell.record, super().afresh(run, cell, why, step)
         fresh.generation = old.generation + ((why.stale or why.lost) and not old.irreversible and old.attempts > 0)
         fresh.replan = why.replan
+        undo_failed = old.failure is not None and old.failure.code == "undo_failed"
+        fresh.half_undone = (undo_failed or old.half_undone) and fresh.generation == old.generation
         return fresh
 
 
