@@ -37,7 +37,7 @@ def test_every_message_to_a_key_is_read_once_and_in_order(seeds):
 def test_a_key_that_lets_claims_bounce_is_caught(monkeypatch):
     leave = KeyState._leave
     monkeypatch.setattr(KeyState, "_leave", lambda key, ticket, joins: leave(key, ticket, None))
-    assert any(breach_of(seed, simulate_mail) for seed in range(SEEDS))
+    assert is_caught("out of order|lost or doubled", [28, 41, 43], simulate_mail)
 
 
 def test_a_seed_replays_exactly_in_another_process():
@@ -55,6 +55,12 @@ def breach_of(seed, play=simulate):
     except AssertionError as error:
         return str(error)
     return None
+
+
+def is_caught(symptom, known_seeds, play=simulate):
+    """A change to the generator or the scheduler may spoil the known seeds. Then the search goes on, which is slow."""
+    breaches = (breach_of(seed, play) or "" for seed in [*known_seeds, *range(3 * SEEDS)])
+    return any(words in breach for breach in breaches for words in symptom.split("|"))
 
 
 def _ignore_order(cell):
@@ -92,21 +98,21 @@ def _garble(succeed):
 
 
 BUGS = {
-    "started twice": (Call, "repeatable", lambda _: True),
-    "too early|should never have": (Cell, "needs", lambda _: _ignore_order),
-    "was exceeded": (semaphores.SemaphoreState, "handle", _let_everyone_in),
-    "stranded": (storage, "_take_up", _lose_timers),
-    "left after retention": (rounds, "_next_round", _keep_blobs),
-    "before its dependents": (undo, "_to_undo", lambda to_undo: lambda scope: to_undo(scope)[::-1]),
-    "under an irreversible": (undo, "_beneath", lambda _: lambda cells: set()),
-    "is under an irreversible": (undo, "seen_before", lambda _: lambda cells: []),
-    "wrong result": (settling, "succeed", _garble),
+    "started twice": (Call, "repeatable", lambda _: True, [119]),
+    "too early|should never have": (Cell, "needs", lambda _: _ignore_order, [63, 85, 157]),
+    "was exceeded": (semaphores.SemaphoreState, "handle", _let_everyone_in, [223, 224, 231]),
+    "stranded": (storage, "_take_up", _lose_timers, [0, 3, 6]),
+    "left after retention": (rounds, "_next_round", _keep_blobs, [7, 19, 127]),
+    "before its dependents": (undo, "_to_undo", lambda to_undo: lambda scope: to_undo(scope)[::-1], [1, 9, 30]),
+    "under an irreversible": (undo, "_beneath", lambda _: lambda cells: set(), [57, 113, 263]),
+    "is under an irreversible": (undo, "seen_before", lambda _: lambda cells: [], [265]),
+    "wrong result": (settling, "succeed", _garble, [35, 60, 269]),
 }
+"""By symptom: what to replace, how, and some seeds that are known to catch it."""
 
 
 @pytest.mark.parametrize("symptom", BUGS)
 def test_a_planted_bug_is_caught(symptom, monkeypatch):
-    owner, name, plant = BUGS[symptom]
+    owner, name, plant, seeds = BUGS[symptom]
     monkeypatch.setattr(owner, name, plant(getattr(owner, name)))
-    breaches = (breach_of(seed) or "" for seed in range(SEEDS))
-    assert any(words in breach for breach in breaches for words in symptom.split("|"))
+    assert is_caught(symptom, seeds)
