@@ -105,7 +105,7 @@ def handle_absent(event: ToRun, step: Step) -> None:
     """An event for a run that has expired, or never was."""
     why = failure("run_not_found", f"There is no run {event.run!r}. It may have passed its retention.")
     if isinstance(event, messages.Signed):
-        event = event.opened()
+        event = messages.opened(event)
     if isinstance(event, Request):
         step.notify(event.channel, Reply(event.id, why.code, why.message))
     elif isinstance(event, Watch):
@@ -198,7 +198,7 @@ def _make_every_move(run: Run, needs_plan: bool, step: Step) -> None:
 
 
 def _serve(run: Run, event: Request, step: Step) -> None:
-    event, author = (event.opened(), event.author) if isinstance(event, messages.Signed) else (event, None)
+    event, author = (messages.opened(event), event.author) if isinstance(event, messages.Signed) else (event, None)
     _make_every_move(run, not isinstance(event, Cancel), step)
     try:
         verdict = _HANDLERS[type(event)](run, event, step)

@@ -1,0 +1,44 @@
+"""Between a call and the semaphore of its limit or memo lock."""
+
+from headrace_core.messages.base import AboutTask, ToCoordinator
+
+
+class Granted(AboutTask, tag=16):
+    """A semaphore's answer to the ticket in `task`. Not `held` means: look again, what you waited for is there."""
+
+    held: bool = True
+
+
+class InLine(AboutTask, tag=24):
+    """A semaphore is full, so the ticket in `task` must wait its turn."""
+
+
+class ToSemaphore(ToCoordinator):
+    prefix = "gate:"
+
+
+class Acquire(ToSemaphore, tag=19):
+    ticket: bytes
+    capacity: int
+    cooldown: float = 0
+    """How long a place stays taken after its release. This is what makes a rate."""
+    priority: int = 0
+    subqueue: str = ""
+    """Where the call's task will go. While the call waits, it is counted there as held."""
+
+
+class Release(ToSemaphore, tag=20):
+    ticket: bytes
+    published: bool = False
+    """A memo lock's result is now in the cache, so all waiters may look again."""
+
+
+class CountHeld(ToSemaphore, tag=29):
+    """Gives the subqueue of a call that joined the line in store format 1, whose `Acquire` had none."""
+
+    ticket: bytes
+    subqueue: str
+
+
+class Refill(ToSemaphore, tag=21):
+    """A place has cooled down."""

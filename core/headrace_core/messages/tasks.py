@@ -1,0 +1,45 @@
+"""What a worker is given."""
+
+from typing import Literal
+
+from headrace_core.packing import Packed
+from headrace_core.plan import Effects
+
+
+class TaskFiles(Packed):
+    effects: Effects
+    reads: bytes
+    """A packed `Manifest` of the files to lay out, or a reference to one."""
+
+
+class Task(Packed, tag=32):
+    id: bytes
+    run: str
+    node: str
+    action: str
+    arguments: bytes
+    owner: str
+    """The owner that holds the blobs of its result. With `node`, it identifies the node for all time."""
+    attempt: int = 1
+    fingerprint: str = ""
+    """Set if the result is to be cached."""
+    key: str = ""
+    """The idempotency key, where it isn't the node's own."""
+    timeout: float | None = None
+    marked: bool = False
+    """Irreversible: the store must confirm its `Started` before it starts."""
+    alone: bool = False
+    """Unused since format 1. `losses` has taken its place."""
+    role: Literal["call", "undo", "merge", "check"] = "call"
+    """A `check` runs no action. Its `arguments` are a cache entry's `observed`, to compare with the disk."""
+    result: bytes = b""
+    """For an undo: the encoded result to undo."""
+    files: TaskFiles | None = None
+    trace: dict[str, str] | None = None
+    losses: int = 0
+    """How many workers have died with it. See `suspects`."""
+    batch: tuple[str, ...] = ()
+    """For a batch: the run that each item came from. Its one argument is the list of items."""
+    queue: str = "default"
+    message: bytes = b""
+    """For a Dramatiq actor: its message. A flow's call has none at first, and the worker makes one of `arguments`."""
