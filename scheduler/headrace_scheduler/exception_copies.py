@@ -12,10 +12,11 @@ from functools import lru_cache
 from types import TracebackType
 
 from headrace_core.errors import Failure, HeadraceError
+from headrace_core.values.display.masking import STARS
 from headrace_core.values.introspection.class_names import class_name, imported_class
 
 _LINK = re.compile(r"\n\n(?:The above exception was the direct cause|During handling of the above).*:\n\n")
-_FRAME = re.compile(r'^(?:  \| )?  File "([^\0\n]*)", line (\d{1,8}), in (.*)$', re.MULTILINE)
+_FRAME = re.compile(r'^(?:  \| )?  File "([^\0\n]*)", line (\d{1,8}), in (.*)$(?:\n(?:  \| )?    (.*))?', re.MULTILINE)
 _RAISED = re.compile(r"^([^\W\d][\w.<>]*)(?:: (.*)|\Z)", re.MULTILINE | re.DOTALL)
 _MOST_CAUSES = 10
 
@@ -62,7 +63,9 @@ def _takes_message(cls: type) -> bool:
 def _traceback(text: str) -> TracebackType | None:
     """Python makes a frame only by running code, so each is one call that claims to be in that file and function."""
     entry = None
-    for file, line, function in reversed(_FRAME.findall(text)):
+    for file, line, function, source in reversed(_FRAME.findall(text)):
+        if STARS in source:  # A handler would read the line again from the file, with its secret.
+            file = f"<{file}>"
         variables = {"frame": inspect.currentframe}
         frame = eval(compile("frame()", file, "eval").replace(co_name=function, co_firstlineno=int(line)), variables)
         variables.clear()

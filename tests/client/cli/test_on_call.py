@@ -11,6 +11,7 @@ import headrace as hr
 from tests.support.dashboard import Page, dashboard, reached
 from tests.support.desk import DESK
 from tests.support.fleet import load_app, own_app
+from tests.support.waiting import eventually
 
 LONG = "12345678901234567.890"
 
@@ -74,7 +75,7 @@ def test_a_password_is_in_no_log_command_or_page(headrace, client, caplog, monke
     assert not structlog.is_configured()
     top = reached(client.get(headrace("start", flow, f"{argument}=hun\\ter2'22").out.strip()), "failed")
     assert "ter2" in top.status().failure.message
-    assert "attempt failed" in caplog.text
+    eventually(lambda: "attempt failed" in caplog.text and "failed in run" in caplog.text)
     shown = [caplog.text, headrace("runs", "--json").out]
     with dashboard(client) as http:
         for run in client.runs():
