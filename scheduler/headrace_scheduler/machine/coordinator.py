@@ -1,4 +1,4 @@
-"""What semaphores, keys and batchers share: each is a record that lives in a partition and gets messages."""
+"""What semaphores, keys, batchers and schedules share: each is a record in a partition, which gets messages."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar

@@ -1,6 +1,6 @@
 """One module for each kind of node: the function that records it, and how it is checked, keyed and drawn.
 
-To add a kind, give its op a struct in `flow/graph.py`, write its module here, and list it in `KINDS`.
+`docs/architecture.md` lists the steps for adding a kind.
 """
 
 from collections.abc import Sequence
