@@ -27,6 +27,8 @@ class Spare(Packed):
     """For a call whose effect stands: what it called. Otherwise `record` is what a node of this id begins with."""
     arguments: bytes = b""
     """Their digest. An `emit` has one too, so that it doesn't emit the same value again."""
+    home: str = ""
+    """The id of the innermost body around it that is still in the graph. A call outside that is another call."""
 
 
 unpack_turn = decoder(Turn, "A turn of an async body")

@@ -40,12 +40,14 @@ def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
     if standing:
         arguments = digest(run, cell, step)
         same = next((serial for serial, spare in standing.items() if spare.arguments == arguments), None)
-        if same is None:
-            raise Drift(_note(next(iter(standing.values()))))
-        _take(run, growth, cell, same, step)
-        run.files = None
-        succeed(run, cell, cell.record.value, step)
-        return True
+        if same is not None:
+            _take(run, growth, cell, same, step)
+            run.files = None
+            succeed(run, cell, cell.record.value, step)
+            return True
+        homes = {run.node_id(awaited.body.cell) for awaited in around}
+        if rival := next((spare for spare in standing.values() if spare.home in homes), None):
+            raise Drift(_note(rival))
     for serial in named.get(run.node_id(cell), [])[-1:]:
         emitted = growth.spares[serial].arguments
         repeats = bool(emitted) and emitted == digest(run, cell, step)

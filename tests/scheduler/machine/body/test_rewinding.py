@@ -201,3 +201,27 @@ def test_an_emit_needs_no_await_and_happens_once_even_through_a_rewind(app, stag
     run.retry()
     run.result(20)
     assert [item.value for item in run.stream()] == ["begun", "reserve", "shipped"]
+
+
+def test_a_call_that_stands_in_one_leg_does_not_make_another_leg_drift(app, virtual):
+    hold, ship = virtual.step("hold", tier="compensable"), virtual.step("ship", fails=1)
+    notify = app.action(lambda what: virtual.log.append(what), name="notify", tier="compensable")
+    notify.undo(lambda result, what: virtual.log.append(f"undo {what}"))
+    charge = virtual.step("charge", tier="irreversible")
+
+    async def leg(number):
+        if number == 0:
+            await hold()
+        await notify(f"leg {number}")
+        if number == 1:
+            await ship(await charge())
+
+    @app.flow
+    async def order():
+        await hr.each([0, 1], leg, concurrency=1)
+
+    run = virtual.start(order)
+    virtual.failure(run)
+    virtual.log.clear()
+    run.retry()
+    assert (run.result(20), virtual.log) == (None, ["hold", "leg 0", "ship"])

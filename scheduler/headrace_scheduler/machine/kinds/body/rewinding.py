@@ -56,7 +56,7 @@ class Rewind:
         decided = {
             serial: growth.decided[serial] for serial in growth.decided.keys() & self._turns.keys() - asked_again
         }
-        kept = list(growth.spares.values()) + [spare for cell in self._dropped for spare in self._spares(cell, step)]
+        kept = [*self._earlier_spares()] + [spare for cell in self._dropped for spare in self._spares(cell, step)]
         erase(growth, fields)
         fields.update((f"{TURN}{serial}", data) for serial, data in zip(self._turns, self._stowed, strict=True))
         fields.update((f"{DECIDED}{serial}", digest.encode()) for serial, digest in decided.items())
@@ -156,12 +156,26 @@ class Rewind:
             return BodyRecord()
         return BodyRecord("running", ready=old.ready, started=old.started, attempts=1, arguments=old.arguments)
 
+    def _home(self, cell: AnyCell) -> str:
+        """The id of the innermost body that stays in the graph, of the cell itself and those around it."""
+        bodies = [cell] if isinstance(cell.record, BodyRecord) else []
+        bodies += (awaited.body.cell for awaited in awaits_around(cell))
+        return self._run.node_id(next(body for body in bodies if body not in self._dropped))
+
+    def _earlier_spares(self) -> Iterator[Spare]:
+        """Those that an earlier retry left. This one may cut further back, and drop the bodies that they were in."""
+        run = self._run
+        cuts = {run.node_id(history.root): cut for history, cut in self._cuts.items()}
+        homes = {run.node_id(cell): self._home(cell) for cell in self._growth.cells.values()}
+        for spare in self._growth.spares.values():
+            yield replace(spare, turn=min(spare.turn, cuts.get(spare.root, 0)), home=homes.get(spare.home, spare.root))
+
     def _spares(self, cell: AnyCell, step: Step) -> Iterator[Spare]:
         run, id, record = self._run, self._run.node_id(cell), cell.record
         history = awaits_around(cell)[0].body.history
         if cell in self._standing:
-            root = run.node_id(history.root)
-            yield Spare(id, record, root, self._cuts[history], subject(cell.op), self._standing[cell])
+            root, cut = run.node_id(history.root), self._cuts[history]
+            yield Spare(id, record, root, cut, subject(cell.op), self._standing[cell], self._home(cell))
             return
         fresh = kind_of(cell).afresh(run, cell, Retrying(stale=True), step)
         # A call that stands may have been given the wait's token.
