@@ -103,7 +103,7 @@ BUGS = {
     "was exceeded": (semaphores.SemaphoreState, "handle", _let_everyone_in, [223, 224, 231]),
     "stranded": (storage, "_take_up", _lose_timers, [0, 3, 6]),
     "left after retention": (rounds, "_next_round", _keep_blobs, [7, 19, 127]),
-    "before its dependents": (undo, "_to_undo", lambda to_undo: lambda scope: to_undo(scope)[::-1], [1, 9, 30]),
+    "before its dependents": (undo, "_to_undo", lambda to_undo: lambda *args: to_undo(*args)[::-1], [1, 9, 30]),
     "under an irreversible": (undo, "_beneath", lambda _: lambda cells: set(), [57, 113, 263]),
     "is under an irreversible": (undo, "seen_before", lambda _: lambda cells: [], [265]),
     "wrong result": (settling, "succeed", _garble, [35, 60, 269]),

@@ -7,12 +7,14 @@ from headrace_core.flow.graph import Call, Child, subject
 from headrace_core.flow.planning.pinning import REPLAYED
 from headrace_core.records.turns import SPARE, Spare
 from headrace_scheduler.machine.cells import AnyCell
-from headrace_scheduler.machine.growth import Growth, awaits_around
+from headrace_scheduler.machine.growth import Awaited, Growth, awaits_around, seen_before
 from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import Drift
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import NOTHING, succeed
 from headrace_scheduler.machine.step import Step
+
+_STOOD = "its result is from before the retry"
 
 
 def adopt(growth: Growth, spares: Mapping[int, Spare]) -> None:
@@ -42,7 +44,7 @@ def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
         same = next((serial for serial, spare in standing.items() if spare.arguments == arguments), None)
         if same is not None:
             _take(run, growth, cell, same, step)
-            run.files = None
+            run.files, cell.record.notes = None, tuple(dict.fromkeys((*cell.record.notes, _STOOD)))
             succeed(run, cell, cell.record.value, step)
             return True
         homes = {run.node_id(awaited.body.cell) for awaited in around}
@@ -56,6 +58,25 @@ def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
             succeed(run, cell, NOTHING, step)
         return repeats
     return False
+
+
+def relied_on(run: Run, cells: list[AnyCell]) -> list[AnyCell]:
+    """What the irreversible calls that have yet to be made again depended on. They have no cells to say so."""
+    if not run.growth or not (waiting := [each for each in run.growth.spares.values() if _is_final(each)]):
+        return []
+    cuts = {spare.home: spare.turn for spare in sorted(waiting, key=lambda spare: spare.turn)}
+    homes = {body: cuts[id] for body in run.growth.cells.values() if (id := run.node_id(body)) in cuts}
+    seen = seen_before(list(homes)) + [cell for cell in cells if _STOOD in cell.record.notes]
+    for body, cut in homes.items():
+        heard = (
+            each for each in body.inner if isinstance(each, Awaited) and each.heard is not None and each.heard < cut
+        )
+        seen += [*body.needs(), *(cell for awaited in heard for cell in awaited.cells)]
+    return seen
+
+
+def _is_final(spare: Spare) -> bool:
+    return bool(spare.subject) and spare.record.irreversible
 
 
 def _take(run: Run, growth: Growth, cell: AnyCell, serial: int, step: Step) -> None:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from headrace_core.errors import Failure
 from headrace_core.failures import failure
+from headrace_scheduler.machine import spares
 from headrace_scheduler.machine.cells import AnyCell, Scope
 from headrace_scheduler.machine.growth import Floors, seen_before
 from headrace_scheduler.machine.kind import kind_of
@@ -14,7 +15,7 @@ from headrace_scheduler.machine.run import Run
 def pursue(run: Run, scope: Scope) -> Failure | Literal["busy", "done"]:
     """Undo one node at a time, the last to finish first. A failure stops it, since the rest lie beneath that node."""
     if scope.undoing is None:
-        scope.undoing = _to_undo(scope)
+        scope.undoing = _to_undo(run, scope)
         scope.undoing += filter(failed, scope.undoing[:])  # a `catch` inside may have got no further than this
     while scope.undoing:
         cell = scope.undoing[-1]
@@ -46,13 +47,13 @@ def _give_back(run: Run, scope: Scope, unwanted: bool) -> None:
             kind_of(cell).give_back(run, cell)
 
 
-def _to_undo(scope: Scope) -> list[AnyCell]:
+def _to_undo(run: Run, scope: Scope) -> list[AnyCell]:
     cells = list(scope.walk())
     owed = [cell for cell in cells if kind_of(cell).owes_undo(cell)]
     if not owed:
         return []
     irreversible = [cell for cell in cells if cell.record.irreversible]
-    seen = seen_before(irreversible)
+    seen = seen_before(irreversible) + spares.relied_on(run, cells)
     relied_on = _beneath(irreversible + seen).union(seen)
     ends: dict[AnyCell, float] = {}
     floors = Floors(ends)

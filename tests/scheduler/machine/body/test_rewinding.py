@@ -225,3 +225,26 @@ def test_a_call_that_stands_in_one_leg_does_not_make_another_leg_drift(app, virt
     virtual.log.clear()
     run.retry()
     assert (run.result(20), virtual.log) == (None, ["hold", "leg 0", "ship"])
+
+
+def test_what_was_paid_for_is_kept_if_a_retry_fails_before_it_comes_to_the_payment(app, virtual):
+    early, late = virtual.step("early", tier="compensable"), virtual.step("late", tier="compensable")
+    flaky, charge = virtual.step("flaky", fails=1), virtual.step("charge", tier="irreversible")
+    answers = iter([1, 0, 1])
+    check = app.action(lambda: 1 / next(answers), name="check")
+
+    @app.flow
+    async def order():
+        await early()
+        background = asyncio.create_task(flaky())
+        await asyncio.sleep(1)
+        await late()
+        await check()
+        await charge()
+        await background
+
+    run = virtual.start(order)
+    for _ in range(2):
+        virtual.failure(run)
+        run.retry()
+    assert (run.result(20), virtual.log) == (None, ["early", "flaky", "late", "charge", "flaky"])
