@@ -15,7 +15,7 @@ from tests.simulation.world import simulate
 
 SEEDS = 300
 ONCE_FAILED = [232, 269, 282, 556, 584, 618, 774, 941, 4340, 4396, 5669, 6043, 7280, 9611, 9873]
-ONCE_FAILED += [41447, 43473, 53920, 71218, 72174]
+ONCE_FAILED += [11329, 41447, 43473, 53920, 71218, 72174]
 """Seeds change with the generator, so each fault that one finds also gets a test in `tests/scheduler/machine`."""
 
 

@@ -201,14 +201,19 @@ class Interpreter:
             for other in self._unfinished(body):
                 if other is not asyncio.current_task() and not other.cancelling():
                     other.cancel()
+                elif isinstance(other, Task):
+                    other.stays_cancelled = True
         self._ending.append(body)
 
     def _cancel(self, number: int) -> None:
-        """The body's own task goes first, so that a task that it cancels in turn isn't cancelled twice."""
+        """The body's own task goes first, so that a task that it cancels in turn isn't cancelled twice.
+
+        An earlier request doesn't count: it may be a `timeout`'s, after which the task would go on.
+        """
         if body := self.bodies.get(number):
             body.cancelled = True
-            for each in self._unfinished(body):
-                if not each.cancelling() and each.cancel():
+            for each, requests in [(each, each.cancelling()) for each in self._unfinished(body)]:
+                if each.cancelling() <= requests and each.cancel():
                     self.loop.run_until_idle()
 
     def _unfinished(self, body: Running) -> list[Task | Outcome]:

@@ -77,6 +77,8 @@ class Task(asyncio.Task[Any]):
         self._own_loop = loop
         self._parent = parent
         self.gathering = gathering
+        self.stays_cancelled = False
+        """Its body raised while it was being cancelled. It may clean up, but no `timeout` may let it go on."""
         coroutine = awaitable if type(awaitable) is CoroutineType else _awaited(awaitable)
         super().__init__(coroutine, loop=loop, name=name, context=context)
         self._log_destroy_pending = False
@@ -120,6 +122,9 @@ class Task(asyncio.Task[Any]):
             return super().cancel(msg)
         finally:
             self._own_loop.cancelling.pop()
+
+    def uncancel(self) -> int:
+        return 1 if self.stays_cancelled and self.cancelling() == 1 else super().uncancel()
 
 
 class _Soon(Struct):

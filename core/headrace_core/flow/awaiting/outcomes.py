@@ -26,7 +26,8 @@ class Outcome(asyncio.Future[Any]):
     gathering: Gathering | None = None
     """Set if `asyncio.gather` has it in place of a task."""
     _message: Any = None
-    _owed: Sequence[Task] = ()
+    _owed: Sequence[tuple[Task, int]] = ()
+    """The tasks that were cancelled, innermost first, each with its count of requests when it first was."""
 
     def cancel(self, msg: Any = None) -> bool:
         if self.number is None or self.done():
@@ -37,7 +38,8 @@ class Outcome(asyncio.Future[Any]):
             loop.host.stop_await(self.number)
         tasks = loop.cancelling[::-1]
         chained = takewhile(lambda pair: pair[1].waits_on is pair[0], pairwise(tasks))
-        self._owed = [*tasks[:1], *(outer for _, outer in chained)]
+        owed, earlier = [*tasks[:1], *(outer for _, outer in chained)], dict(self._owed)
+        self._owed = [(task, earlier.get(task, task.cancelling())) for task in owed]
         return True
 
     def cancelling(self) -> bool:
@@ -50,9 +52,9 @@ class Outcome(asyncio.Future[Any]):
         """If it was too late to stop, the tasks that were cancelled get the result, and are cancelled afterwards."""
         self.set_result(result)
         if self._owed:
-            self.get_loop().call_soon(self._cancel_later, [(task, task.cancelling()) for task in self._owed])
+            self.get_loop().call_soon(self._cancel_later, self._owed)
 
-    def _cancel_later(self, owed: list[tuple[Task, int]]) -> None:
+    def _cancel_later(self, owed: Sequence[tuple[Task, int]]) -> None:
         """Runs when the first task has reached its next await. If it has ended instead, the one around it is next."""
         task, requests = owed[0]
         if task.done() and not task.cancelled() and owed[1:]:

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -281,3 +282,47 @@ def test_timers_of_the_same_length_are_told_apart(app, virtual):
         return await tasks[0], await tasks[2]
 
     assert virtual.start(flow).result() == (0, 2)
+
+
+@pytest.mark.parametrize("tier", ["compensable", "irreversible"])
+def test_a_timeout_that_is_under_way_does_not_swallow_the_runs_cancellation(app, virtual, tier):
+    charge = virtual.step("charge", tier="irreversible")
+
+    def outlast_the_timeout_and_cancel(result=None):
+        virtual.take(2)
+        virtual.own_run().cancel()
+
+    slow = app.action(outlast_the_timeout_and_cancel if tier == "irreversible" else lambda: 1, name="slow", tier=tier)
+    if tier == "compensable":
+        slow.undo(outlast_the_timeout_and_cancel)
+
+    @app.flow
+    async def order():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await hr.value(slow() if tier == "irreversible" else hr.apply(str, [slow(), hr.sleep(60)]))
+        await charge()
+
+    assert virtual.cancelled(virtual.start(order))
+    assert virtual.log == []
+
+
+def test_a_timeout_that_is_under_way_does_not_keep_a_task_alive_once_its_body_has_raised(app, virtual):
+    charge = virtual.step("charge", tier="irreversible")
+
+    async def background():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                try:
+                    await asyncio.sleep(60)
+                finally:
+                    await asyncio.sleep(2)
+        await charge()
+
+    @app.flow
+    async def order():
+        task = asyncio.create_task(background())
+        await asyncio.sleep(2)
+        raise ValueError(task.done())
+
+    assert (virtual.failure(virtual.start(order)).message, virtual.log) == ("False", [])
