@@ -133,5 +133,5 @@ class AppClient(Client):
 
 def refuse_in_body(what: str, fix: str) -> None:
     if current_builder.get() is not None:
-        message = f"`{what}` can't be used in a flow's body, which only plans and may be run more than once. {fix}"
+        message = f"`{what}` can't be used in a flow's body, which may be run more than once. {fix}"
         raise HeadraceError("start_in_body", message)
