@@ -113,7 +113,7 @@ def test_calls_held_by_a_limit_or_a_lock_are_counted(headrace, app_name, store_u
             runs = client.start_many(work, [{"n": n % 3} for n in range(30)])
             eventually(lambda: held() == 27)
             assert gauge(client.connection.store, "queue_held", queue="default") == 27
-            next(run for run in runs if run.status().waiting).cancel()
+            eventually(lambda: next((run for run in runs if run.status().waiting), None)).cancel()
             eventually(lambda: held() == 26)
         finally:
             released.set()
