@@ -141,7 +141,7 @@ def test_a_plan_that_says_cached_bypasses_the_cache_once_the_code_does_not(deplo
 def test_the_docstring_of_an_unannotated_argument_counts_if_a_schema_is_made(deploy):
     source = """
         import pydantic
-        @dataclasses.dataclass
+        @pydantic.dataclasses.dataclass
         class Order:
             "«a|b»"
         @app.action(cache=True)

@@ -51,7 +51,10 @@ class Watcher:
         self._deferred = 0
         self._latest = ""
         self._outer = sys.gettrace()
-        sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if asked before `settrace`.
+        # Python 3.12 reports instructions only if some frame asks before `settrace`. It must be one that never runs:
+        # while another thread is being traced, 3.12 crashes in a frame that asks and has no tracer.
+        unstarted: Any = (None for _ in ())
+        unstarted.gi_frame.f_trace_opcodes = True
         sys.settrace(self._on_call)
 
     def stop(self) -> None:
@@ -60,8 +63,13 @@ class Watcher:
         self._build.on_deferred = None
         # An exception from a tracer removes it, and `breakpoint()` replaces it with a debugger, which must stay.
         if sys.gettrace() in (None, self._on_call):
+            self._stop_instructions()
             sys.settrace(self._outer)
         self._frames.clear()
+
+    def _stop_instructions(self) -> None:
+        for frame in self._frames:
+            frame.f_trace_opcodes = False
 
     def _on_deferred(self, what: str) -> None:
         """Note that the body has planned something that happens, and may fail, only later."""
@@ -96,7 +104,11 @@ class Watcher:
         if event == "opcode" and watched and watched.tests:
             instruction = watched.tests.history.advance()
             if instruction.offset in watched.bytecode.tests:
-                watched.tests.check(instruction)
+                try:
+                    watched.tests.check(instruction)
+                except BaseException:
+                    self._stop_instructions()  # The exception removes the tracer.
+                    raise
         elif event == "return":
             self._exiting.discard(frame)
             self._frames.pop(frame, None)

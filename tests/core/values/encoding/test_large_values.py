@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import pytz
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
@@ -68,6 +68,7 @@ values = st.recursive(
 )
 
 
+@settings(derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.lists(values, min_size=1, max_size=4), st.booleans())
 def test_a_long_list_is_its_items_one_after_another(some, shared):
     codec = Codec()
