@@ -1,6 +1,12 @@
 import threading
 from contextlib import contextmanager
 
+WAIT = 20_000
+
+
+def run_of(client, message):
+    return client.get(message.options["headrace_run_id"])
+
 
 @contextmanager
 def in_thread(service):

@@ -1,0 +1,89 @@
+"""What Dramatiq's own worker gets from the broker."""
+
+from contextlib import closing
+from itertools import islice
+
+import dramatiq
+import pytest
+
+from headrace.dramatiq import Broker
+from headrace_broker.opening import open_store
+from headrace_scheduler.sharded import scheduler_for
+from tests.client.dramatiq.serving import WAIT, in_thread, run_of
+from tests.support.waiting import eventually
+
+
+def test_a_consumer_that_closes_keeps_what_is_being_processed_and_returns_the_rest(app, broker, redis_url):
+    actor = dramatiq.actor(lambda n: None, actor_name="nothing")
+    with closing(open_store(redis_url, app.name)) as store, in_thread(scheduler_for(app, store)):
+        first, second = broker.consume("default", prefetch=2), broker.consume("default", prefetch=2)
+        actor.send(1), actor.send(2)
+        kept, returned = (next(filter(None, first)) for _ in range(2))
+        first.close()
+        first.requeue([returned])
+        again = next(filter(None, second))
+        assert again.args == returned.args
+        second.ack(kept), second.ack(again), second.close()
+        broker.join("default", timeout=WAIT)
+        assert [member.id[:9] for member in store.members()] == ["scheduler"]
+
+
+@pytest.mark.parametrize(("verdict", "state"), [("ack", "succeeded"), ("nack", "failed")])
+def test_a_verdict_that_is_given_again_changes_nothing(app, broker, redis_url, verdict, state):
+    actor = dramatiq.actor(lambda: None, actor_name="nothing")
+    with (
+        closing(open_store(redis_url, app.name)) as store,
+        in_thread(scheduler_for(app, store)),
+        closing(broker.consume("default")) as consumer,
+        app.connect(redis_url) as client,
+    ):
+        run, message = run_of(client, actor.send()), next(filter(None, consumer))
+        outstanding = [consumer.outstanding_message_count]
+        for _ in range(2):
+            getattr(consumer, verdict)(message)
+            outstanding.append(consumer.outstanding_message_count)
+        broker.join("default", timeout=WAIT)
+        assert (outstanding, run.status().state, run.nodes()[0].attempts) == ([1, 0, 0], state, 1)
+
+
+def test_the_messages_of_a_consumer_whose_lease_ends_come_back(app, broker, redis_url):
+    actor = dramatiq.actor(lambda n: None, actor_name="nothing")
+    with closing(open_store(redis_url, app.name)) as store, in_thread(scheduler_for(app, store)):
+        sent = {actor.send(n).message_id for n in range(300)}
+        dead, alive = broker.consume("default", prefetch=300), broker.consume("default", prefetch=300)
+        assert {message.message_id for message in islice(filter(None, dead), 300)} == sent
+        dead._resources.close()
+        again = list(islice(filter(None, alive), 300))
+        assert {message.message_id for message in again} == sent
+        alive.requeue(again), alive.close()
+
+
+def test_the_heartbeat_timeout_is_the_lease_of_dramatiqs_worker(app, redis_url, monkeypatch):
+    monkeypatch.setattr("headrace_broker.fleet.LEASE_SECONDS", 0)
+    with closing(open_store(redis_url, app.name)) as store:
+        for timeout, alive in ((None, False), (600_000, True)):
+            with closing(Broker(app, redis_url, heartbeat_timeout=timeout)) as broker, closing(broker.consume("mail")):
+                assert [member.alive for member in store.members()] == [alive]
+
+
+def test_dramatiqs_worker_keeps_an_acknowledgement_through_an_outage(app, own_redis):
+    broker, calls = Broker(app, own_redis.url), []
+
+    @dramatiq.actor(broker=broker)
+    def work(n):
+        calls.append(n)
+        if n == 1:
+            own_redis.stop()
+            calls.append("stopped")
+
+    worker = dramatiq.Worker(broker, worker_threads=1, worker_timeout=50)
+    with closing(broker), closing(open_store(own_redis.url, app.name)) as store, in_thread(scheduler_for(app, store)):
+        worker.start()
+        work.send(1)
+        eventually(lambda: "stopped" in calls)
+        worker.join()
+        own_redis.start()
+        work.send(2)
+        broker.join("default", timeout=WAIT)
+        worker.stop()
+    assert calls == [1, "stopped", 2]

@@ -1,0 +1,46 @@
+"""Storing a message."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import dramatiq
+
+from headrace.dramatiq import Broker
+from headrace.testing import Engine
+from tests.broker.stores import refused
+from tests.client.dramatiq.serving import run_of
+from tests.support.redis_cluster import RedisCluster
+
+
+def test_each_message_of_many_threads_is_stored_when_its_send_returns(app, broker, redis_url):
+    actor = dramatiq.actor(lambda n: None, actor_name="nothing")
+    with app.connect(redis_url) as client, ThreadPoolExecutor(8) as pool:
+        stored = pool.map(lambda n: run_of(client, actor.send(n)).arguments()["n"], range(200))
+        assert list(stored) == list(range(200))
+
+
+def test_a_cached_action_that_sends_runs_each_time(app):
+    got = []
+    Broker(app)
+    dramatiq.actor(lambda: got.append(1), actor_name="note", broker=app.broker)
+
+    @app.action(cache=True)
+    def sends() -> None:
+        app.broker.get_actor("note").send()
+
+    with Engine(app) as engine:
+        engine.execute(sends), engine.execute(sends)
+    assert got == [1, 1]
+
+
+def test_messages_go_to_the_other_shards_while_one_is_down(app, tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace.store.connection.PATIENCE_SECONDS", 0.1)
+    with RedisCluster(tmp_path, replicas=0) as cluster, app.connect(cluster.url) as client:
+        with closing(Broker(app, cluster.url)) as broker:
+            actor = dramatiq.actor(lambda: None, actor_name="urgent", priority=-1, broker=broker)
+            actor.send()
+            cluster.primaries[-1].kill()
+            with refused("store_unavailable"):
+                broker.join("default", timeout=1)  # It reads every shard, so the broker sees the failure.
+            messages = [actor.send() for _ in range(24)]
+        assert all(run_of(client, message).status().state == "queued" for message in messages)
