@@ -45,7 +45,7 @@ def test_a_lone_run_and_reports_never_wait():
 
 
 def test_waiting_for_a_result_ends_a_clients_streak(app_name, store_url, monkeypatch):
-    monkeypatch.setattr("headrace.starts.sender.STREAK_MICROS", 60e6)
+    monkeypatch.setattr("headrace.starts.order.STREAK_MICROS", 60e6)
     shop = make_shop(app_name)
     with shop.app.serve(store_url) as client:
         runs = [client.start(shop.gated) for _ in range(3)]

@@ -1,6 +1,5 @@
 """Storing a message as a run. Nobody waits for its outcome, so this leaves out a start's promise and listener."""
 
-import os
 import threading
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
@@ -14,8 +13,8 @@ from headrace.dramatiq.calls import by_name, for_masking, priority_of
 from headrace.starts.admission import Admission
 from headrace.starts.entropy import random_bytes
 from headrace.starts.in_action import action_starts, current_attempt
+from headrace.starts.order import StartOrder
 from headrace.starts.routes import KnownRoutes
-from headrace.starts.sender import STREAK_MICROS
 from headrace.starts.shared_writes import SharedWrites
 from headrace.starts.spreading import fresh_ids
 from headrace.store.connection import Connection
@@ -37,8 +36,8 @@ class MessageSender:
         self._simulated = simulated
         self._admission = Admission(connection)
         self._routes = KnownRoutes(connection)
-        self._writes, self._pid = SharedWrites(connection.store), os.getpid()
-        self._order = self._streak = 0
+        self._writes = SharedWrites(connection.store)
+        self._order = StartOrder(connection)
 
     def send(self, message: Message[Any], actors: Mapping[str, Actor[..., Any]]) -> None:
         connection, actor = self.connection, actors.get(message.actor_name)
@@ -62,12 +61,8 @@ class MessageSender:
         if "eta" in message.options and (delay := seconds_until_due(message)):
             due = min(message.options["eta"] / 1000, checks.MAX_SECONDS)
             run.delay, run.at = (delay, 0) if self._simulated else (0, due)
-        order = max(int(connection.store_time() * 1e6), self._order + 1)
-        run.streak = self._streak = self._streak + 1 if order - self._order < STREAK_MICROS else 0
-        run.order = self._order = order
+        self._order.stamp([run])
         creation = self._routes.creation(run)
-        if self._pid != (pid := os.getpid()):  # The threads that were sharing a write didn't survive the fork.
-            self._writes, self._pid = SharedWrites(connection.store), pid
         if blobs:
             patiently(connection.store.create, [creation], {creation.record: blobs.keys()})
         else:

@@ -1,10 +1,10 @@
 """Writing submissions to the store, a page at a time."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import chain, pairwise
 
+from headrace.starts.order import StartOrder
 from headrace.starts.routes import KnownRoutes
 from headrace.starts.shared_writes import BlobRefs, SharedWrites
 from headrace.store.connection import Connection
@@ -17,34 +17,21 @@ from headrace_core.identity import same_payload
 from headrace_core.messages import Submission, unpack_submission
 
 PAGE = 500
-STREAK_MICROS = 10_000
-"""Starts closer together than this, with no wait between, are a streak. Schedulers and workers linger to batch it."""
 
 
 class Sender:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._next_order = self._streak = 0
+        self._order = StartOrder(connection)
         self._writes = SharedWrites(connection.store)
         self._routes = KnownRoutes(connection)
-        self._pid = os.getpid()
 
     def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
         """Yield each run's promise, or the error if its id is taken. Pages are written as the results are consumed."""
         connection = self._connection
         listener = connection.listener
-        if self._pid != listener.pid:  # The threads that were sharing a write didn't survive the fork.
-            self._writes, self._pid = SharedWrites(connection.store), listener.pid
-        order, is_alone = int(connection.store_time() * 1e6), len(submissions) == 1
-        unbroken = not listener.has_waited() and order - self._next_order < STREAK_MICROS and is_alone
-        self._streak = streak = self._streak + 1 if unbroken else 0
-        if order < self._next_order:
-            order = self._next_order
-        self._next_order = order + len(submissions)
-        for submission in submissions:
-            submission.channel, submission.order, submission.streak = listener.channel, order, streak
-            order += 1
-        if is_alone:
+        self._order.stamp(submissions, listener.channel, listener.has_waited())
+        if len(submissions) == 1:
             yield from self._create(listener, submissions, [self._routes.creation(submissions[0])], blob_refs)
         else:
             yield from self._send_pages(listener, submissions, blob_refs)

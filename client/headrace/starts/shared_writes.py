@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping
+from os import getpid
 
 from headrace_broker.batch import Creation
 from headrace_broker.store import Store
@@ -39,30 +40,40 @@ class SharedWrites:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._reset()
+
+    def _reset(self) -> None:
         self._writers: set[int] = set()
         self._lock = threading.Lock()
         self._open: _Group | None = None
+        self._pid = getpid()
 
     def create(self, creation: Creation) -> list[bytes | None]:
         """As `Store.create`, for one run. A thread writes by itself if few others are writing."""
+        if self._pid != getpid():  # The threads that were sharing a write didn't survive the fork.
+            self._reset()
         thread, writers = threading.get_ident(), self._writers
         try:
             writers.add(thread)
             return self._store.create([creation]) if len(writers) < _FEWEST_SHARING else self._share(creation)
         finally:
             writers.discard(thread)
-            if (group := self._open) and 2 * len(group.creations) >= len(writers) and self._close(group, 0):
+            if (group := self._open) and self._is_due(group) and self._close(group, 0):
                 group.asleep[0].release()
+
+    def _is_due(self, group: _Group) -> bool:
+        size = len(group.creations)
+        return 2 * size >= len(self._writers) or size == _MOST_SHARING
 
     def _share(self, creation: Creation) -> list[bytes | None]:
         asleep = threading.Lock()
         asleep.acquire()
         with self._lock:
             group = self._open or _Group()
-            size = (place := len(group.creations)) + 1
+            place = len(group.creations)
             group.asleep.append(asleep)
             group.creations.append(creation)
-            if 2 * size >= len(self._writers) or size == _MOST_SHARING:
+            if self._is_due(group):
                 self._open, group.writer = None, place
             else:
                 self._open = group
