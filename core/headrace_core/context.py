@@ -54,7 +54,8 @@ class Context(Protocol):
     def item(self, index: int) -> AbstractContextManager[None]:
         """In a batch, begin a `with` block whose starts belong to the item at `index` of the function's list.
 
-        Each happens once for that item, whichever other items it is retried with.
+        Each happens once for that item, whichever other items it is retried with. Outside such a block, a batch's
+        start needs a `run_id`, a key, `unique` or `debounce`.
         """
 
 

@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, cast
 
+from headrace.starts.remote_flow import RemoteFlow
 from headrace_core.context import current_context
+from headrace_core.errors import HeadraceError
+from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.identity import started_run_id
 
 if TYPE_CHECKING:
@@ -27,9 +30,26 @@ class ActionStarts:
         self._counts: Counter[str] = Counter()
         self._unused: defaultdict[str, list[int]] = defaultdict(list)
 
+    def identifies(self, flow: Runnable | RemoteFlow) -> bool:
+        """Whether a start of this flow gets its id here.
+
+        A retry regroups a batch's items, so a start that names no item can't be told from another item's equal one.
+        It is refused, unless `unique` or `debounce` decides which starts are the same.
+        """
+        if self._batch is None or self._batch.current_item:
+            return True
+        if isinstance(flow, RemoteFlow) or not flow.keying:
+            raise HeadraceError(
+                "ambiguous_start",
+                f"The batch {self._task.action!r} started {flow.name!r} without saying which item that is for, so a "
+                "retry could lose the start or repeat it. Make it inside `with hr.context().item(index):`, where "
+                "`index` is the item's place in the list. If it is for no one item, give it a `run_id` or a key.",
+            )
+        return False
+
     def next_id(self, flow: str, payload: str) -> str:
         task = self._task
-        owner = (self._batch and self._batch.current_item) or task.starts_under or task.owner
+        owner = self._batch.current_item if self._batch else task.starts_under or task.owner
         stem = started_run_id(owner, task.node, task.role, flow, payload)
         with _lock:
             if unused := self._unused.get(stem):

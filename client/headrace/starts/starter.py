@@ -187,7 +187,7 @@ class Starter:
             payload = payload and with_workspace(payload, workspace)
             if options.run_id is DERIVED and key is NO_KEY:
                 id = with_workspace(id, workspace)
-        if starts and not id:
+        if starts and not id and starts.identifies(flow):
             payload = digest_of(flow, arguments, codec)
             id = starts.next_id(flow.name, payload)
         submission = structs.replace(options.blank_submission)

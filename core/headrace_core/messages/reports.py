@@ -19,8 +19,6 @@ class Done(AboutTask, tag=1):
     observed: bytes | None = None
     """The state of the files that it read without declaring them: packed, or a reference. Empty if it read none,
     and `None` if nobody watched. Only workers look inside."""
-    starts_under: str = ""
-    """As in `Failed`. A retry of the run may repeat an item that has succeeded."""
 
 
 class Failed(AboutTask, tag=2):
@@ -32,8 +30,6 @@ class Failed(AboutTask, tag=2):
     """The action ran to its end, but its result was refused or couldn't be stored. So it must not be retried."""
     retry_after: bool = False
     """The action raised `RetryAfter`, for the wait in `delay`."""
-    starts_under: str = ""
-    """For an item of a batch that may have started runs: the owner that their ids come from."""
 
 
 class BatchDone(Done, tag=75):

@@ -34,8 +34,6 @@ class BatchOrigin(Packed):
     fingerprint: str
     losses: int = 0
     """For half of a batch that kept losing its worker: the count that it begins with."""
-    starts_under: str = ""
-    """Set if an earlier batch had all these items, and may have started runs. See `Task.starts_under`."""
 
 
 class Message(Packed):

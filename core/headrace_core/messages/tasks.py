@@ -76,7 +76,7 @@ class Task(Packed, tag=32):
     """For a Dramatiq actor: its message. A flow's call has none at first, and the worker makes one of `arguments`."""
     stretch: Stretch | None = None
     starts_under: str = ""
-    """What names the runs that it starts, if `owner` doesn't. For items tried again, their first batch's `owner`."""
+    """What names the runs that it starts, if `owner` doesn't."""
     direct: Direct | None = None
     """Set if the run's start has queued this task, and its success may end the run."""
     items: tuple[str, ...] = ()

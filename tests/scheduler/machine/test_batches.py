@@ -316,8 +316,9 @@ def test_a_start_happens_once_although_its_item_is_tried_again(virtual, how):
     @virtual.app.batch(size=2, wait=10, timeout=3, retry=retry)
     def double(numbers: list[int]) -> list[int | Exception]:
         virtual.log.append(numbers)
-        for number in numbers:
-            notify.start(number)
+        for index, number in enumerate(numbers):
+            with hr.context().item(index):
+                notify.start(number)
         if virtual.log[1:]:
             return [2 * number for number in numbers]
         if how == "raise":
@@ -361,16 +362,49 @@ def test_equal_starts_happen_once_for_each_item_that_they_are_made_for(virtual, 
     assert sent == [1, 1]
 
 
-def test_a_batch_that_has_started_runs_is_retried_in_one_piece(virtual):
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_start_that_names_no_item_is_refused_at_once(virtual, count):
     sent = []
-    notify = virtual.app.action(lambda: sent.append(1), name="notify")
+    notify = virtual.app.action(lambda number: sent.append(number), name="notify")
+    for run in start_all(virtual, doubler(virtual, one=notify.start), range(count)):
+        failure = virtual.failure(run)
+        assert (failure.code, "with hr.context().item(index):" in failure.message) == ("ambiguous_start", True)
+    assert sent == []
+
+
+@pytest.mark.parametrize("way", ["run_id", "derived", "ensure", "idempotency_key"])
+def test_a_start_with_an_id_or_a_key_needs_no_item(virtual, way):
+    sent, options = [], {"idempotency_key": lambda number: str(number)} if way == "idempotency_key" else {}
+    send = virtual.app.action(lambda number: sent.append(number), name="send")
+    notify = virtual.app.flow(lambda number: send(number), name="notify", **options)
 
     def one(number):
-        notify.start()
+        if way == "ensure":
+            virtual.app.client.ensure(number, notify, number)
+        else:
+            notify.with_options(run_id={"run_id": f"n{number}", "derived": hr.DERIVED}.get(way)).start(number)
         return number // (len(virtual.log) - 1)
 
     virtual.client.results(start_all(virtual, doubler(virtual, wait=0, one=one, retry=hr.Retry()), range(3)))
-    assert (virtual.log, sent) == ([[0, 1, 2]] * 2, [1] * 3)
+    assert sorted(sent) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("options", [{"unique": hr.Unique()}, {"debounce": hr.Debounce(1)}], ids=["unique", "debounce"])
+def test_a_retried_items_unique_or_debounced_start_is_not_taken_for_an_earlier_items(virtual, options):
+    rows, indexed = [], []
+    reindex = virtual.app.action(lambda: indexed.append(list(rows)), name="reindex", **options)
+
+    def insert(number):
+        if number == 2 and len(virtual.log) == 1:
+            return OSError()
+        rows.append(number)
+        reindex.start()
+        return number
+
+    runs = start_all(virtual, doubler(virtual, size=2, one=insert, retry=hr.Retry(initial=30)), [1, 2])
+    assert virtual.client.results(runs) == [1, 2]
+    virtual.client.advance(5)
+    assert indexed == [[1], [1, 2]]
 
 
 def test_only_an_item_of_a_batch_can_be_named(virtual):

@@ -89,6 +89,7 @@ class BatchAttempt:
         self._count = len(task.batch)
         self.items: list[Any] = []
         self._names = task.items
+        self._only_item = task.items[0] if spec.size == len(task.items) == 1 else ""
         self._places: list[int] = []
         """Where each of `items` is in the task."""
         self._left_out: dict[int, HeadraceError | None] = dict.fromkeys(unwanted)
@@ -120,9 +121,9 @@ class BatchAttempt:
 
     @property
     def current_item(self) -> str:
-        """The name of the item whose block this thread or task is in, if it is in one."""
+        """The name of the item whose block this thread or task is in, if any. With `size=1`, no block is needed."""
         batch, name = _item.get()
-        return name if batch is self else ""
+        return name if batch is self else self._only_item
 
     def take(
         self, returned: object, encode: Callable[[Any], bytes], failed: Callable[[BaseException, bool], Failed]

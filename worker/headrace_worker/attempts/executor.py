@@ -329,7 +329,6 @@ class Executor:
                 self._keep(attempt, each) if isinstance(each, bytes) and len(each) > INLINE_BYTES else each
                 for each in attempt.batch.results
             ]
-            report.starts_under = _starts_under(attempt)
             for each in attempt.batch.failures:
                 self._masked(attempt, each)
         return report
@@ -385,8 +384,6 @@ class Executor:
         except BaseException:  # Describing it runs the exception's own code, and the attempt must end all the same.
             why = _undescribed(task, type(error).__name__)
         report = Failed(task.run, task.id, why, monotonic() - attempt.began, returned=returned)
-        if attempt.batch:
-            report.starts_under = _starts_under(attempt)
         if not returned and not attempt.interrupted:
             asked = wait_asked_by(error)
             report.retry_after = asked is not None
@@ -425,12 +422,6 @@ class Executor:
                 "Retry.delay failed, so the usual wait applies", error=type(fault).__name__, traceback=stack
             )
             return None
-
-
-def _starts_under(batch: Attempt) -> str:
-    """Empty if the batch has started no runs. An earlier attempt that was lost may have."""
-    task = batch.task
-    return task.starts_under or task.owner if batch.starts or task.losses else ""
 
 
 def _undescribed(task: Task, kind: str) -> Failure:

@@ -115,7 +115,7 @@ class CallKind(Kind[Call, CallRecord]):
     def afresh(self, run: Run, cell: CallCell, why: Retrying, step: Step) -> CallRecord:
         """A call that only failed keeps its key, and any doubt about what it did. One that runs anew gets a new key."""
         old, fresh = cell.record, super().afresh(run, cell, why, step)
-        fresh.generation, fresh.undos, fresh.starts_under = old.generation, old.undos + cell.undone, old.starts_under
+        fresh.generation, fresh.undos = old.generation, old.undos + cell.undone
         if why.stale and not old.irreversible:
             fresh.generation += old.attempts > 0
         else:

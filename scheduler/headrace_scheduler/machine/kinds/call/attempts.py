@@ -68,8 +68,6 @@ def emitted(run: Run, cell: CallCell, event: Emitted, step: Step) -> None:
 def done(run: Run, cell: CallCell, event: Done, step: Step) -> None:
     op, record = cell.op, cell.record
     record.started, record.notes = step.now - event.seconds, event.notes
-    if event.starts_under:
-        record.starts_under = event.starts_under
     if op.tier == "irreversible":
         record.irreversible = run.header.irreversible = True
     entry = None
@@ -111,7 +109,6 @@ def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
         tasks.recall(run, cell, step, abort=True)
     del run.expecting[event.task]
     record.task, record.started = b"", step.now - event.seconds
-    record.starts_under = event.starts_under or record.starts_under
     if record.wanted:  # what was damaged is a semaphore's answer
         _retry_or_fail(run, cell, event.failure, None, step)
     elif event.returned:
@@ -277,9 +274,7 @@ def _retry_or_fail(
     permits.release_all(record, step)
     record.task = b""
     if policy and attempt < policy.attempts and not cell.scope.closed:
-        # The items of a batch that has started runs stay together, so that it counts its equal starts as before.
-        waiter = record.starts_under or f"{run.owner} {cell.address}"
-        chance = crc32(f"{waiter} {attempt}".encode()) / 2**32
+        chance = crc32(f"{run.owner} {cell.address} {attempt}".encode()) / 2**32
         due = step.now + (retry_wait(policy, attempt, chance) if asked is None else asked)
         wanted = (not policy.on or matches(cause, policy.on)) and not involves(cause, policy.never)
         if (wanted or insists) and (policy.expires is None or due <= (record.ready or due) + policy.expires):

@@ -63,7 +63,6 @@ def done(run: Run, cell: CallCell, event: BatchDone, step: Step) -> None:
                 event.notes,
                 event.classes,
                 event.observed,
-                event.starts_under,
             )
         )
     _end(run, cell, step)
@@ -71,8 +70,6 @@ def done(run: Run, cell: CallCell, event: BatchDone, step: Step) -> None:
 
 def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
     if batch := run.origin.batch:
-        if event.failure.code == "attempt_timed_out":
-            event.starts_under = _starts_under(run, batch)
         _tell_all(batch, event, step)
         _end(run, cell, step)
     else:
@@ -86,19 +83,14 @@ def lost(run: Run, cell: CallCell, event: Lost, step: Step) -> None:
         return attempts.lost(run, cell, event, step)
     middle = len(batch.items) // 2
     for half in (batch.items[:middle], batch.items[middle:]):
-        batcher.start(replace(batch, items=half, losses=losses, starts_under=_starts_under(run, batch)), run.id, step)
+        batcher.start(replace(batch, items=half, losses=losses), run.id, step)
     step.log.append(("batch halved after losing its worker", {"action": batch.action, "items": len(batch.items)}))
     return _end(run, cell, step)
 
 
 def fail_all(run: Run, batch: BatchOrigin, why: Failure, step: Step) -> None:
     """The batch's run has failed without a report, as after a timeout."""
-    _tell_all(batch, Failed("", b"", why, starts_under=_starts_under(run, batch)), step)
-
-
-def _starts_under(run: Run, batch: BatchOrigin) -> str:
-    """For when no worker can say whether the batch has started runs."""
-    return batch.starts_under or run.owner
+    _tell_all(batch, Failed("", b"", why), step)
 
 
 def _tell_all(batch: BatchOrigin, event: AboutTask, step: Step) -> None:
