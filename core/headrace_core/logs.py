@@ -3,12 +3,12 @@
 import logging
 import sys
 import time
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
 from headrace_core.context import current_context
-from headrace_core.values.display.masking import BY_NAME_ONLY
+from headrace_core.values.display.masking import BY_NAME_ONLY, Masker
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -29,8 +29,31 @@ def logger(**context: object) -> "FilteringBoundLogger":
 
     if structlog.is_configured():
         return cast("FilteringBoundLogger", structlog.get_logger("headrace", **context))
+    return _standard_logger([], context)
+
+
+def action_logger(masker: Callable[[], Masker], **context: object) -> "FilteringBoundLogger":
+    """As `logger`. It masks an action's secrets in any thread, and however the program has configured structlog."""
+    import structlog
+
+    def without_secrets(log: object, method: str, event: MutableMapping[str, Any]) -> Any:
+        if not masker().has_secrets:
+            return event
+        return masker().fields(structlog.processors.format_exc_info(log, method, event))
+
+    if not structlog.is_configured():
+        return _standard_logger([without_secrets], context)
+    processors = [without_secrets, *structlog.get_config()["processors"]]
+    wrapped = structlog.wrap_logger(None, processors, logger_factory_args=["headrace"])
+    return cast("FilteringBoundLogger", wrapped.bind(**context))
+
+
+def _standard_logger(more: list[Any], context: dict[str, object]) -> "FilteringBoundLogger":
+    import structlog
+
     processors: list[Any] = [
         structlog.stdlib.filter_by_level,
+        *more,
         _sparingly,
         structlog.processors.format_exc_info,
         _masked,
@@ -42,15 +65,39 @@ def logger(**context: object) -> "FilteringBoundLogger":
 
 @cache
 def stamp_records() -> None:
-    """Give every standard log record of this process the run and the node of the action that made it, if one did."""
+    """Give every standard log record of this process the run and the node of the action that made it, if one did.
+
+    The record loses that action's secrets here, since the program may have handlers of its own.
+    """
     make = logging.getLogRecordFactory()
 
     def stamped(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record, context = make(*args, **kwargs), current_context.get(None)
         record.headrace_run, record.headrace_node = (context.run_id, context.node_id) if context else ("", "")
+        if context and (masker := _masker()).has_secrets:
+            _mask_record(record, masker)
         return record
 
     logging.setLogRecordFactory(stamped)
+
+
+def _mask_record(record: logging.LogRecord, masker: Masker) -> None:
+    """A record that shows no secret keeps its template and its arguments, by which tools group records."""
+    if isinstance(record.msg, dict):  # as structlog passes its events on
+        record.msg = masker.fields(record.msg)
+    else:
+        try:
+            message = record.getMessage()
+        except Exception:  # Logging would print the arguments with its complaint.
+            message = f"{record.msg} {record.args!r}"
+        if (masked := masker.text(message)) != message:
+            record.msg, record.args = masked, ()
+    if record.exc_info:
+        record.exc_text = masker.text(logging.Formatter().formatException(record.exc_info))
+
+
+def _masker() -> Masker:
+    return getattr(current_context.get(None), "log_masker", BY_NAME_ONLY)
 
 
 def _from_record(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
@@ -74,8 +121,8 @@ def _sparingly(log: logging.Logger, _: str, event: MutableMapping[str, Any]) -> 
 
 
 def _masked(_: object, __: str, event: MutableMapping[str, Any]) -> Any:
-    """Mask by name, in URLs and, inside an action, its secret arguments. The caller must mask a run's other secrets."""
-    return getattr(current_context.get(None), "log_masker", BY_NAME_ONLY).fields(event)
+    """Mask by name, in URLs and, inside an action, its secrets. Elsewhere the caller must mask a run's secrets."""
+    return _masker().fields(event)
 
 
 def _as_sentence(_: object, __: str, event: MutableMapping[str, Any]) -> str:

@@ -21,6 +21,8 @@ class BatchItem(Packed):
     """Its caller's node. With `owner`, this names the item in every batch that it is tried in."""
     first_owner: str = ""
     """Its caller's `Run.first_owner`, which then takes the place of `owner` in that name."""
+    given_secrets: bool = False
+    """As in `Task`."""
 
 
 class BatchOrigin(Packed):
@@ -102,6 +104,8 @@ class Submission(ToRun, tag=0):
     """It is a child of a run that has a `unique` or `debounce` key, or is below one."""
     first_secret: bytes = b""
     """For a child that is run anew, or is below one: the `secret` of the first run in its place."""
+    given_secrets: bool = False
+    """Its parent may have secrets, and may have passed them on under any name."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)

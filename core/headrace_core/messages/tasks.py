@@ -81,3 +81,5 @@ class Task(Packed, tag=32):
     """Set if the run's start has queued this task, and its success may end the run."""
     items: tuple[str, ...] = ()
     """For a batch: a name for each item, which it keeps when it is tried again among others."""
+    given_secrets: bool = False
+    """Its arguments may hold a secret of its run, or of a batch's callers, under a name that doesn't show that."""

@@ -133,6 +133,8 @@ class Header(Packed):
     """When it, or its parent, last came back from that database."""
     sharded: bool = False
     """It began in an app of several shards, so its unkeyed children have ids that keep them in its own."""
+    sent_secrets: bool = False
+    """It has taken a signal or a message that may hold a secret."""
 
 
 class KeptSignal(Packed):

@@ -42,6 +42,7 @@ def _start_hook(hook: str, run: Run, incident: Incident, final: bool, step: Step
     given = {"run_id": run.id, "node": incident.failure.node, "final": final, DETAILS: pack(incident)}
     origin = Submission(id, bytes.fromhex(secret), hook, _codec.encode(given), parent=run.id, trace=run.origin.trace)
     origin.order, origin.tenant = int.from_bytes(names.task_order(ticket)), run.origin.tenant
+    origin.given_secrets = True  # The failure may quote any argument of what failed.
     for data in (*incident.parts, *(value for value, _ in incident.uses)):
         step.reference(names.run_record(id), data)
     step.send(StartRun(id, origin, private=True))

@@ -14,6 +14,7 @@ from headrace_core.packing import stowed_as
 from headrace_core.plan.files.filesets import Declared
 from headrace_core.records import SETTLED, Header, KeptSignal, NodeRecord, NodeState, Reason
 from headrace_core.records.streams import Stream
+from headrace_core.values.display.masking import is_secret, may_hold_secrets
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
 from headrace_scheduler.machine.growth import Growth, awaits_around
@@ -44,6 +45,7 @@ class Run:
     # Past 30 attributes CPython gives each instance a dict of its own, which costs a tenth of a one-step run.
     __slots__ = (
         "_round",
+        "_started_with_secrets",
         "agenda",
         "allowance",
         "asked",
@@ -151,6 +153,7 @@ class Run:
         self.growth: Growth | None = None
         """Its async bodies, once it has a cell for one."""
         self._round: Round | None = None
+        self._started_with_secrets: bool | None = None
         self.changed.clear()
         if self.mailbox:
             self.mailbox.begin_round()
@@ -193,6 +196,23 @@ class Run:
     @property
     def code(self) -> Code | None:
         return self._round.code if self._round else None
+
+    @property
+    def may_have_secrets(self) -> bool:
+        """Only then does a worker look them up, to mask what an action logs."""
+        if (started := self._started_with_secrets) is None:
+            origin = self.origin
+            started = origin.given_secrets or may_hold_secrets(origin.arguments + self.header.arguments)
+            self._started_with_secrets = started
+        return started or self.header.sent_secrets
+
+    def gives_secrets(self, action: str) -> bool:
+        """A lone call has its run's arguments under their own names, so its worker knows their secrets already."""
+        return self.origin.given_secrets if self.origin.flow == action else self.may_have_secrets
+
+    def note_sent(self, name: str, value: bytes) -> None:
+        """It has taken a signal or a message."""
+        self.header.sent_secrets = self.header.sent_secrets or is_secret(name) or may_hold_secrets(value)
 
     def node_id(self, cell: AnyCell) -> str:
         id = addresses.node_id(self.graph.nodes, cell.index, cell.frame.legs) if cell.frame.legs else cell.node.id

@@ -4,9 +4,9 @@ import asyncio
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractContextManager, suppress
-from functools import cached_property
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from traceback import walk_stack
@@ -19,10 +19,10 @@ from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.identity import node_key
-from headrace_core.logs import logger
+from headrace_core.logs import action_logger
 from headrace_core.messages import AboutTask, Failed, Task
-from headrace_core.values import Codec
-from headrace_core.values.display.masking import Masker, secrets_in
+from headrace_core.values.display.masking import Masker
+from headrace_worker.attempts import log_secrets
 from headrace_worker.attempts.batches import BatchAttempt
 from headrace_worker.attempts.cleanup import is_awaiting_cleanup, is_cleaning_up
 from headrace_worker.attempts.directory import Directory
@@ -55,6 +55,7 @@ class Host(NamedTuple):
     app: Registry
     store: Store
     emit: Callable[["Attempt", object], None]
+    given_secrets: log_secrets.GivenSecrets
 
 
 class Attempt:
@@ -106,10 +107,11 @@ class Attempt:
     batch: BatchAttempt | None = None
     masker: Masker | None = None
     """Set if its failure must lose its secrets here, because no later reader could find them all."""
-    large_arguments: object = None
+    _large_arguments: object = None
     """The arguments that the action was given, if some of them came from blobs."""
     starts: object = None
     """The client's count of the runs that the action has started. It stays `None` unless it starts one."""
+    _log_masker: Masker | None = None
     _waiter: "asyncio.Task[Any] | None" = None
     _subtasks: "WeakSet[asyncio.Task[Any]] | None" = None
     _cancelled_at = 0.0
@@ -154,19 +156,23 @@ class Attempt:
 
     @property
     def log(self) -> "FilteringBoundLogger":
-        return logger(run=self.task.run, node=self.task.node, attempt=self.task.attempt)
+        return action_logger(lambda: self.log_masker, run=self.task.run, node=self.task.node, attempt=self.task.attempt)
 
-    @cached_property
+    @property
     def log_masker(self) -> Masker:
-        return Masker(self._secret_arguments)
+        """Made for its first log line. Until its run's secrets are known, all its arguments count as secrets."""
+        if self._log_masker is None:
+            own = partial(log_secrets.in_arguments, self.task, self._large_arguments)
+            self._log_masker = Masker(partial(own, self.task.given_secrets))
+            if self.task.given_secrets and self.host and not self.forked:
+                given = self.host.given_secrets.of(self.task)
+                if given is not None:
+                    self._log_masker = Masker(lambda: given.union(own()))
+        return self._log_masker
 
-    def _secret_arguments(self) -> Iterator[str]:
-        """Small ones are decoded anew, in case the action has changed them. A log line can't wait for the store."""
-        codec = Codec(lenient=True)
-        with suppress(HeadraceError):  # A merge or a check has no such arguments.
-            yield from secrets_in(codec.decode(self.task.arguments, lambda _: codec.encode(None)))
-        with suppress(RuntimeError):  # The action is changing them in another thread.
-            yield from secrets_in(self.large_arguments)
+    def note_large_arguments(self, arguments: object) -> None:
+        """A line that was logged while they were being loaded has left a masker that doesn't know them."""
+        self._large_arguments, self._log_masker = arguments, None
 
     @property
     def has_spoken(self) -> bool:

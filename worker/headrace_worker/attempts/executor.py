@@ -49,6 +49,7 @@ from headrace_worker.attempts.cleanup import is_cleaning_up
 from headrace_worker.attempts.emitter import emitter_for
 from headrace_worker.attempts.generators import collect, collect_async
 from headrace_worker.attempts.isolation import AttemptLoop, own_context
+from headrace_worker.attempts.log_secrets import GivenSecrets
 from headrace_worker.caching.observed.checking import check
 from headrace_worker.caching.observed.inputs import location_of, watch
 from headrace_worker.caching.verification import Verifier, start_verifying, stop_verifying, verifiers
@@ -72,7 +73,7 @@ class Executor:
         self._app = app
         self._blobs = blobs
         self._emitter = emitter_for(blobs, app.values, member)
-        self._host = Host(app, blobs.store, self._emitter.emit)
+        self._host = Host(app, blobs.store, self._emitter.emit, GivenSecrets(blobs))
         self.overrides: dict[str, Callable[..., Any]] = {}
         """Fakes, by action. Their results are never cached."""
         self.shows_results = False
@@ -232,7 +233,7 @@ class Executor:
             self._verified_arguments(attempt, decode, load) if task.fingerprint else decode(task.arguments, load)
         )
         if blobs_in(task.arguments):
-            attempt.large_arguments = arguments
+            attempt.note_large_arguments(arguments)
         if task.batch or action.batching:
             unwanted = attempt.despite_outages(unwanted_items, self._blobs.store, task)
             batch = attempt.batch = BatchAttempt(action, task, arguments, unwanted)

@@ -18,6 +18,7 @@ from headrace_core.values.introspection.hints import field_names, is_model, is_s
 from headrace_core.values.introspection.projection import project
 from headrace_core.values.introspection.record_fields import record_fields
 from headrace_core.values.libraries.formats import format_of
+from headrace_core.values.wire import Kind, blobs_in
 
 _WORDS = (
     r"passw|passphrase|secret(?!(?-i:ar[iy]|AR[IY]|aire|ion|ive))|credential|authorization"
@@ -33,6 +34,10 @@ _ASSIGNED = re.compile(
     re.I,
 )
 """Matches quoted text after a secret's name, as in a repr or JSON, even if it is escaped or lacks its last quote."""
+_SIGNS = (b"passw", b"passphrase", b"secret", b"credential", b"authorization", b"dsn", b"token")
+_KEYS = tuple(kind + link + b"key" for kind in (b"api", b"private", b"access") for link in (b"", b"_", b"-"))
+"""Every name that `is_secret` has one of these or of `_SIGNS`. A pattern would be much slower to search for."""
+_SECRET_TYPE = re.compile(rb"\xc7.%c|[\xd4-\xd8]%c" % (Kind.SECRET, Kind.SECRET), re.S)
 _SHORT = 6
 """A secret under this length may be part of an innocent word or number, so it is masked only where it is not."""
 _LETTER = r"[^\W\d_]"
@@ -58,6 +63,17 @@ def without_credentials(text: str, mark: str = STARS) -> str:
 def _may_assign(text: str) -> bool:
     """Both patterns need one of these characters, and looking for them is much faster."""
     return ":" in text or "=" in text
+
+
+def may_hold_secrets(data: bytes) -> bool:
+    """A quick test of an encoded value. If it is false, `secrets_in` would find nothing there."""
+    find = data.lower().find
+    for sign in _SIGNS if find(b"key") < 0 else _SIGNS + _KEYS:
+        if find(sign) >= 0:
+            return True
+    if (find(b"://") >= 0 and find(b"@") >= 0) or blobs_in(data):
+        return True
+    return Kind.SECRET in data and bool(_SECRET_TYPE.search(data))
 
 
 def secrets_in(value: object, named: bool = False) -> Iterator[str]:

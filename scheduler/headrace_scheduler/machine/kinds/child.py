@@ -159,6 +159,7 @@ def _submission(run: Run, cell: ChildCell, step: Step) -> Submission:
         under_key=run.is_under_key,
         oversight=oversight.for_child(run.origin, run.header),
         first_secret=bytes.fromhex(first),
+        given_secrets=run.may_have_secrets,
     )
 
 

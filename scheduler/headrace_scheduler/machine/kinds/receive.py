@@ -86,6 +86,7 @@ class ReceiveKind(Kind[Receive, ReceiveRecord]):
         cell.record.message = replace(message, value=b"")
         cell.record.attempts += 1
         self.release(run, cell, step)
+        run.note_sent(message.name, kept)
         succeed(run, cell, kept, step)
 
 

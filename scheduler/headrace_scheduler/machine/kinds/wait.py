@@ -170,6 +170,7 @@ def _deliver(run: Run, cell: WaitCell, kept: KeptSignal, step: Step) -> None:
     if kept.failure:
         fail(run, cell, kept.failure, step)
     else:
+        run.note_sent(cell.op.name, kept.value)
         succeed(run, cell, kept.value if cell.op.schema else NOTHING, step)
 
 

@@ -39,6 +39,9 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
     if batch:
         task.batch = tuple([names.task_run(item.ticket) for item in batch.items])
         task.items = tuple([f"{item.first_owner or item.owner} {item.node}" for item in batch.items])
+        task.given_secrets = any(item.given_secrets for item in batch.items)
+    elif run.gives_secrets(op.action):
+        task.given_secrets = True
     # Setting a struct's field is slow, and most tasks have none of these.
     if given or origin.trace or op.timeout or op.tier == "irreversible":
         task.files, task.trace, task.timeout, task.marked = given, origin.trace, op.timeout, op.tier == "irreversible"

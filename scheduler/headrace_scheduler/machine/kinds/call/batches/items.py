@@ -40,7 +40,15 @@ def add(run: Run, cell: CallCell, spec: BatchSpec, arguments: bytes, fingerprint
     value, node = arguments[len(start) :], run.node_id(cell)
     message.batch.items.append(
         BatchItem(
-            record.task, value, run.owner, run.priority(cell), origin.tenant, origin.weight, node, run.first_owner
+            record.task,
+            value,
+            run.owner,
+            run.priority(cell),
+            origin.tenant,
+            origin.weight,
+            node,
+            run.first_owner,
+            run.gives_secrets(cell.op.action),
         )
     )
     step.size += len(value)
