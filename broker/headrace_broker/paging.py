@@ -14,12 +14,11 @@ _MOST_TIES = 100_000
 _rank = itemgetter(1, 0)
 
 
-def pages(store: Store, index: str, high: float, size: int) -> Iterator[Page]:
-    """The members with scores up to `high`, lowest first. Each page is read only when it is asked for.
+def pages(store: Store, index: str, high: float, size: int, low: float = -math.inf) -> Iterator[Page]:
+    """The members with scores from `low` to `high`, lowest first. Each page is read only when it is asked for.
 
     Pages go by score, since positions shift. So each ends with all the members that have its last score.
     """
-    low = -math.inf
     while page := store.scan(index, low, high, size):
         if len(page) < size:
             yield page

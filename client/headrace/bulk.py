@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import chain, groupby, islice
@@ -77,11 +76,7 @@ def matching(
     """
     states, found = [search.state] if search.state else usual_states(verb), dict[str, str]()
     if search.text or search.error:
-        for state in states:
-            part = replace(search, state=state)
-            found |= {run.id: run.flow for run in part.runs(connection)}
-            search.stopped_early = search.stopped_early or part.stopped_early
-        return found
+        return {run.id: run.flow for run in search.runs(connection, states)}
     if not connection.history and any(state in FINISHED for state in states):
         search.stopped_early = connection.runs.unread_history()
     flows, selection = [search.flow] if search.flow else flow_names(connection), search.selection
@@ -89,6 +84,7 @@ def matching(
     unseen = set(connection.runs.maybe_unseen(flows) if search.tag and "queued" in states else ())
     stored = connection.runs.newest(flows, states, search.tag, search.since, search.until)
     query = Query(states, search.flow, search.tag, since=search.since, until=search.until, tenant=search.tenant)
+    stored = connection.runs.with_moved(stored, flows, query)
     candidates = chain(unseen, (id for _, id in chain(stored, connection.runs.archived(query))))
     while page := list(islice(candidates, _PAGE)):
         for head in filter(None, connection.runs.heads(page)):

@@ -81,7 +81,8 @@ def _drop(found: _Found, usual: float, step: Step) -> None:
     (run, _, term), origin, header = found
     record, batch = names.run_record(run), step.batch
     batch.drops.add(record)
-    if header.journal:
+    if header.journal:  # A retry always leaves one.
+        batch.scores[names.RETRIED][record] = None
         batch.drops.add(names.journal_record(run))
     batch.released_owners.update((record, owner(origin.secret, header.round)))
     if term.state is None:

@@ -97,6 +97,7 @@ def _timed_runs(
     connection: Connection, flow: str | None, state: RunState | None, tag: str | None
 ) -> Iterator[tuple[float, Summary]]:
     states = [checks.choice("state", state, STATES)] if state else STATES
-    stored = connection.runs.newest([flow] if flow else flow_names(connection), states, tag)
-    candidates = heapq.merge(stored, archived(connection, Query(states, flow, tag)), reverse=True)
+    flows, query = [flow] if flow else flow_names(connection), Query(states, flow, tag)
+    stored = connection.runs.with_moved(connection.runs.newest(flows, states, tag), flows, query)
+    candidates = heapq.merge(stored, archived(connection, query), reverse=True)
     return ((time, summary(*head)) for time, head in listed_heads(connection, candidates, flow, states, tag))

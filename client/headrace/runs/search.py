@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -78,9 +78,9 @@ class Search:
     def selection(self) -> Selection:
         return Selection(self.flow, self.tag, self.tenant)
 
-    def runs(self, connection: Connection) -> Iterator[Summary]:
+    def runs(self, connection: Connection, among: Sequence[RunState] = STATES) -> Iterator[Summary]:
         """Newest first: by their end if they have finished, and else by their start."""
-        states = [state for state in STATES if self.state in (None, state)]
+        states = [state for state in among if self.state in (None, state)]
         if self.error:
             states = [state for state in states if state in ("failed", "cancelled")]
         candidates = self._candidates(connection, states)
@@ -113,7 +113,9 @@ class Search:
                 (ended, max(self.since, reached), self.until),
                 (ended, self.since, min(self.until, began)),
             ]
+        stored: Iterator[tuple[float, str]]
         stored = heapq.merge(*(connection.runs.newest(flows, s, self.tag, *span) for s, *span in parts), reverse=True)
+        stored = connection.runs.with_moved(stored, flows, query, reached if len(parts) > 1 else -math.inf)
         return heapq.merge(self._bounded(stored) if scans else stored, chain(first, copies), reverse=True)
 
     def _note_outage(self, error: HeadraceError) -> None:

@@ -13,7 +13,7 @@ from headrace_broker.blobs import Blobs
 from headrace_broker.history import backlog
 from headrace_broker.history.copies import Query
 from headrace_broker.history.reading import History
-from headrace_broker.paging import descending
+from headrace_broker.paging import descending, pages
 from headrace_broker.run_secrets import RunSecrets
 from headrace_broker.store import RecordReader, Store
 from headrace_core import addresses, names
@@ -46,6 +46,8 @@ PAGE = 200
 UNREAD = "outcome_unread"
 """In the data of a failure that isn't the run's own, but says why its outcome couldn't be read."""
 _MOST_FLOWS = 100_000
+_LONGEST_STEP_SECONDS = 15.0
+"""A run's times are those at which a scheduler's step began, so they may be this much earlier than its commit."""
 
 
 class Retrying(Protocol):
@@ -227,19 +229,11 @@ class RunReader:
         """The times and ids of runs that may match, newest first, read a page at a time.
 
         The indexes by flow or those by tag are read, whichever are smaller, so the caller must check each run.
+        A run that ends or is retried between two pages may be left out, unless this is given to `with_moved`.
         """
-        # Unfinished runs are read first. One that ends meanwhile is then given twice, and not left out.
-        going = self._newest_in(flows, [state for state in states if state not in FINISHED], tag, since, until)
-        first = list(islice(going, 1))
-        ended = self._newest_in(flows, [state for state in states if state in FINISHED], tag, since, until)
-        return heapq.merge(chain(first, going), ended, reverse=True)
-
-    def _newest_in(
-        self, flows: Sequence[str], states: Sequence[RunState], tag: str | None, since: float, until: float
-    ) -> Iterator[tuple[float, str]]:
         if not states:
             return iter(())
-        # A run goes to and fro between the indexes of its flow or its tag, so those are read as one.
+        # A run moves between the indexes of its flow or its tag, so those are read as one.
         groups = [frozenset(names.runs_index(flow, state) for state in states) for flow in flows]
         tagged = frozenset(names.tag_index(tag, state) for state in states) if tag else frozenset()
         indexes = [*chain(*groups, tagged)]
@@ -251,6 +245,38 @@ class RunReader:
         empty = [index for group in groups if not sizes[group] for index in group]
         parts = filter(None, [*(list(group) for group in groups if sizes[group]), empty])
         return heapq.merge(*(self._newest(part, since, until) for part in parts), reverse=True)
+
+    def with_moved(
+        self, listed: Iterator[tuple[float, str]], flows: Sequence[str], query: Query, ended_since: float = -math.inf
+    ) -> Iterator[tuple[float, str]]:
+        """What `listed` gives, and then the runs that it missed because they ended or were retried meanwhile.
+
+        Either gives a run another time, and so another place in the list. `listed` must have read no page yet.
+        The caller has another source for the runs that ended before `ended_since`.
+        """
+        began, given = self._retrying(self._store.now), set[str]()
+        for entry in listed:
+            given.add(entry[1])
+            yield entry
+        moved = (
+            run
+            for run in self._moved(flows, query, max(began - _LONGEST_STEP_SECONDS, ended_since))
+            if run not in given
+        )
+        while page := list(dict.fromkeys(islice(moved, PAGE))):
+            given.update(page)
+            for run, head in zip(page, self.heads(page), strict=True):
+                if head and head.header and head.header.created <= began:
+                    time = head.header.ended or head.header.created
+                    if query.since <= time <= query.until:
+                        yield time, run
+
+    def _moved(self, flows: Sequence[str], query: Query, since: float) -> Iterator[str]:
+        """Retries are read last, so a run that leaves the finished ones while those are being read is found too."""
+        finished = [state for state in query.states if state in FINISHED]
+        yield from (run for _, run in self.newest(flows, finished, query.tag, max(since, query.since), query.until))
+        retried = self._retrying(lambda: list(chain(*pages(self._store, names.RETRIED, math.inf, PAGE, since))))
+        yield from (names.run_of(record) for record, _ in retried)
 
     def maybe_unseen(self, flows: Sequence[str]) -> Iterator[str]:
         """The unfinished runs that are so new that no scheduler may have seen them yet."""

@@ -168,6 +168,7 @@ def _revive(run: Run, event: Rerun, step: Step) -> str:
     header = run.header
     if header.state in FINISHED:
         header.deadline = None
+        step.batch.scores[names.RETRIED][run.record] = step.now
     header.state, header.failure, header.ended, header.request = "running", None, None, event.id
     if not header.stop:
         step.batch.puts[run.record][HALT] = None
