@@ -7,6 +7,7 @@ to is not affected.
 
 import ctypes
 import dis
+from asyncio import Future
 from functools import lru_cache
 from inspect import CORO_CREATED, getcoroutinestate
 from itertools import pairwise
@@ -45,20 +46,6 @@ def forget(calls: list[Any], frame: FrameType) -> None:
     del calls[:]
 
 
-def is_dead_store(frame: FrameType, offset: int) -> bool:
-    """Whether the instruction at this offset puts a value in a variable that no later line can read."""
-    return _is_dead_store(frame.f_code, frame.f_globals.get("__name__"), offset)
-
-
-@lru_cache(maxsize=4096)
-def _is_dead_store(code: CodeType, module: str | None, offset: int) -> bool:
-    bytecode = bytecode_of(code, module)
-    for store, following in pairwise(bytecode.instructions):
-        if store.offset == offset and store.opname == "STORE_FAST" and _READ_ANY.isdisjoint(bytecode.global_names):
-            return not _may_be_read(bytecode, store.argval, following.offset)
-    return False
-
-
 def _clear_in(frame: FrameType, names: list[str], tested: dict[str, int], coroutines: bool) -> None:
     variables = frame.f_locals
     if tested:
@@ -74,12 +61,12 @@ def _clear_in(frame: FrameType, names: list[str], tested: dict[str, int], corout
 
 
 def _is_call(value: Any, coroutines: bool) -> bool:
-    """A collection goes by its first item."""
+    """A gather counts too. A collection goes by its first item."""
     if type(value) in (list, tuple, dict):
         value = next(iter(value.values() if type(value) is dict else value), None)
     if type(value) is CoroutineType:
         return coroutines and getcoroutinestate(value) == CORO_CREATED
-    return type(value) is Planned
+    return type(value) is Planned or (isinstance(value, Future) and hasattr(value, "unnoticed"))
 
 
 @lru_cache(maxsize=4096)

@@ -20,7 +20,7 @@ from headrace_core.flow.awaiting.recorder import is_plumbing, users_line
 from headrace_core.flow.locations import Line, point_at
 
 _warn = vars(warnings)["_warn_unawaited_coroutine"]
-DISCARDING = ("POP_TOP", "POP_JUMP", "JUMP_IF", "TO_BOOL", "UNARY_NOT", "COMPARE_OP", "IS_OP", "CONTAINS_OP")
+_DISCARDING = ("POP_TOP", "POP_JUMP", "JUMP_IF", "TO_BOOL", "UNARY_NOT", "COMPARE_OP", "IS_OP", "CONTAINS_OP")
 """How the names of the instructions begin that drop a value, or only test it."""
 _CONSUMING = ("SEND", "CALL", "PRECALL", "RETURN", "CACHE")
 """The same, for those during which a function ends and drops its variables, or a builtin such as `all` its items.
@@ -55,7 +55,7 @@ def _discarded_at(frame: FrameType) -> Line | None:
     """The user's line that is throwing a value away, if that is what the running frame stands for."""
     if frame.f_code is dead_variables.forget.__code__:
         return users_line(frame.f_locals["frame"])
-    return users_line(frame) if _is_users(frame) and _operation(frame).startswith(DISCARDING) else None
+    return users_line(frame) if _is_users(frame) and _operation(frame).startswith(_DISCARDING) else None
 
 
 def _consumed_at(frame: FrameType, loop: Loop, coroutine: "CoroutineType[Any, Any, Any]") -> Line | None:

@@ -5,18 +5,14 @@ asyncio doesn't ask the loop for a gather's future, so this steps in where that 
 """
 
 import asyncio
-import gc
 import sys
-from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextvars import Context, copy_context
-from opcode import opmap, opname
+from opcode import opmap
 from types import FrameType
 from typing import Any
 
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.awaiting import dead_variables
-from headrace_core.flow.awaiting.dropped_coroutines import DISCARDING
 from headrace_core.flow.awaiting.loop import Loop
 from headrace_core.flow.awaiting.recorder import users_line
 from headrace_core.flow.locations import Line, point_at
@@ -30,15 +26,32 @@ class Gather(_GatheringFuture):  # type: ignore[misc]
     """The future of a gather that isn't awaited on the spot."""
 
     line: Line
-    is_discarded: bool
-    """The code that made it throws it away, only tests it, or puts it in a variable that is never read."""
     unnoticed: "dict[Gather, None]"
     """Its body's gathers. It leaves them once something awaits it, asks for its outcome or gives it to asyncio."""
     number: int
+    is_tested = False
+    """Its truth was asked for, which says nothing of its calls."""
+    is_managed = False
+    """The body has polled it, cancelled it or given it a callback, so it knows that this is no answer."""
 
     def __hash__(self) -> int:
         """As for tasks, a set of these must have the same order in every replay."""
         return self.number
+
+    def __bool__(self) -> bool:
+        self.is_tested = True
+        self.get_loop().host.suspect(self)
+        return True
+
+    def done(self) -> bool:
+        self.is_managed |= not sys._getframe(1).f_globals.get("__name__", "").startswith(("asyncio.", "headrace_core."))
+        return super().done()  # type: ignore[no-any-return]
+
+    @property
+    def cancel(self) -> Any:
+        """A method would add a frame among the calls of `cancel`, which say who is waiting."""
+        self.is_managed = True
+        return super().cancel
 
     def __await__(self) -> Generator[Any, None, Any]:
         self.unnoticed.pop(self, None)
@@ -57,19 +70,14 @@ class Gather(_GatheringFuture):  # type: ignore[misc]
     def add_done_callback(self, fn: Any, /, *, context: Context | None = None) -> None:
         if getattr(fn, "__module__", None) == asyncio.wait.__module__:
             self.unnoticed.pop(self, None)
+        self.is_managed = True
         super().add_done_callback(fn, context=copy_context() if context is None else context)
-
-    def check_kept(self) -> None:
-        """The bytecode can't show that C code made the call, as in `kept.extend(map(asyncio.gather, ...))`."""
-        if self not in self.unnoticed:
-            return
-        holders = (each for each in gc.get_referrers(self) if each is not self.unnoticed)
-        if not any(isinstance(each, list | dict | set | deque) for each in holders):
-            raise self._never_awaited("nothing would wait for its calls")
 
     def hidden_failure(self) -> BaseException | None:
         """What its body must fail with, if it ends without having looked at this."""
         error = next(_failures(self), None)
+        if error is None and self.is_tested and not self.is_managed:
+            return self._never_awaited("testing it gave no answer")
         if error is None or (self.done() and error is super().exception()):
             return error
         return self._never_awaited(f"nothing saw that one of its calls raised {type(error).__name__}")
@@ -77,6 +85,18 @@ class Gather(_GatheringFuture):  # type: ignore[misc]
     def _never_awaited(self, consequence: str) -> HeadraceError:
         message = f"`asyncio.gather(...)` was never awaited, so {consequence}. Put `await` before it."
         return point_at(HeadraceError("unused_node", message), *self.line)
+
+
+def check_dropped(suspects: list[Gather], is_going_on: Callable[[Gather], bool]) -> None:
+    """Refuse one that the body can no longer get at, as when it ignores what a helper returns.
+
+    What else refers to a gather is this list, its `unnoticed`, the count itself and, while a child is unfinished,
+    asyncio's callback.
+    """
+    for references, gather in zip([*map(sys.getrefcount, suspects)], suspects, strict=True):
+        is_dropped = references <= 3 + any(not child.done() for child in gather._children)
+        if is_dropped and gather in gather.unnoticed and not gather.is_managed and is_going_on(gather):
+            raise gather._never_awaited("nothing would wait for its calls")
 
 
 def watch_from_now_on() -> None:
@@ -88,22 +108,20 @@ def _new(cls: Any, *_: object, loop: object = None) -> Any:
     if not isinstance(loop, Loop):
         return asyncio.Future.__new__(cls)
     caller = sys._getframe(2)
-    offset, operation = _next_instruction(caller)
-    if operation == _AWAIT:
+    if _next_opcode(caller) == _AWAIT:
         return asyncio.Future.__new__(cls)
     gather: Gather = asyncio.Future.__new__(Gather)
     gather.number, gather.line = loop.next_hash(), users_line(caller)
-    gather.is_discarded = opname[operation].startswith(DISCARDING) or dead_variables.is_dead_store(caller, offset)
     loop.host.watch(gather)
     return gather
 
 
-def _next_instruction(frame: FrameType) -> tuple[int, int]:
-    """The offset and the opcode of what takes the result of the frame's current call."""
+def _next_opcode(frame: FrameType) -> int:
+    """Of what takes the result of the frame's current call."""
     code, offset = frame.f_code.co_code, frame.f_lasti + 2
     while offset < len(code) and code[offset] in _FILLERS:
         offset += 2
-    return offset, code[offset] if offset < len(code) else _FILLERS[0]
+    return code[offset] if offset < len(code) else _FILLERS[0]
 
 
 def _failures(gather: Gather) -> Iterator[BaseException]:

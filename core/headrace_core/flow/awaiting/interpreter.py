@@ -102,8 +102,8 @@ class Interpreter:
         self._began = 0.0
         self._ending: list[Running] = []
         """Those whose own code has ended."""
-        self._discarded: tuple[Gather, ...] = ()
-        """The gathers of this turn that seem to have been thrown away."""
+        self._suspects: dict[Gather, None] = {}
+        """The gathers that this turn has made or tested."""
         self._replayed: tuple[Turn, list[bytes]] | None = None
         """A turn that has been taken again but not yet compared, with its large arguments."""
 
@@ -186,9 +186,9 @@ class Interpreter:
             if isinstance(refusal, HeadraceError):
                 point_at_user(refusal, reversed(list(traceback.walk_tb(refusal.__traceback__))))
             raise refusal
-        while self._discarded:
-            gather, self._discarded = self._discarded[0], self._discarded[1:]
-            gather.check_kept()
+        if self._suspects:
+            suspects, self._suspects = list(self._suspects), {}
+            gathers.check_dropped(suspects, self._has_live_body)
         if recorder.unawaited:
             awaits.start_unawaited()
         if self._ending:
@@ -338,8 +338,14 @@ class Interpreter:
     def watch(self, gather: Gather) -> None:
         gather.unnoticed = (self.bodies.get(self.recorder.strand.body) or self.bodies[0]).gathers
         gather.unnoticed[gather] = None
-        if gather.is_discarded:
-            self._discarded += (gather,)
+        self.suspect(gather)
+
+    def suspect(self, gather: Gather) -> None:
+        self._suspects[gather] = None
+
+    def _has_live_body(self, gather: Gather) -> bool:
+        """A body that has ended has dropped all that it had, and is judged by its ending."""
+        return any(body.gathers is gather.unnoticed and body not in self._ending for body in self.bodies.values())
 
     def start_timer(self, timer: Timer, delay: float) -> None:
         self._awaits.start_timer(timer, delay)

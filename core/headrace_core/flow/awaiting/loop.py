@@ -60,6 +60,9 @@ class Host(Protocol):
     def start_all(self, awaitables: Sequence[Any], gathering: Gathering) -> list[Any]:
         """If these are all different calls, make their futures in one go. Otherwise make none."""
 
+    def suspect(self, gather: Any) -> None:
+        """Told of each gather that may be dropped in this turn."""
+
     def watch(self, gather: Any) -> None:
         """Told of each gather that isn't awaited on the spot."""
 

@@ -1,6 +1,7 @@
 """An `asyncio.gather` that lacks its `await`."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -121,3 +122,79 @@ def test_a_set_of_gathers_has_the_same_order_in_a_replay(app, virtual):
         return await echo([each.result()[0] for each in done])
 
     assert sorted(virtual.execute(flow)) == list(range(8))
+
+
+@pytest.mark.parametrize("way", ["bare", "awaited helper", "tested", "variable", "tested later", "in a list", "nested"])
+def test_a_gather_that_a_helper_returns_is_not_taken_for_an_answer(app, virtual, way):
+    in_stock, pay = app.action(lambda: False, name="in_stock"), virtual.step("pay", tier="irreversible")
+
+    def all_in_stock():
+        return asyncio.gather(in_stock(), in_stock())
+
+    async def make():
+        return all_in_stock()
+
+    @app.flow
+    async def order():
+        if way == "bare":
+            all_in_stock()
+        elif way == "awaited helper":
+            await make()
+        elif way == "in a list":
+            [asyncio.gather(in_stock()) for _ in range(2)]
+        elif way == "nested":
+            (lambda: asyncio.gather(all_in_stock()))()
+        elif way == "tested":
+            if not all_in_stock():
+                return None
+        else:
+            ok = all_in_stock()
+            if way == "tested later":
+                await asyncio.sleep(1)
+            if not ok:
+                return None
+        return await pay()
+
+    failure = virtual.failure(virtual.start(order))
+    assert (failure.code, virtual.log) == ("unused_node", [])
+    assert "`asyncio.gather(...)` was never awaited" in failure.message
+
+
+def test_a_tested_gather_that_stays_within_reach_fails_the_run_at_its_end(app, virtual):
+    in_stock = app.action(lambda: False, name="in_stock")
+
+    @app.flow
+    async def order():
+        checks = {"stock": None, "all": asyncio.gather(in_stock())}
+        await asyncio.sleep(1)
+        return "in stock" if checks["all"] else "sold out"
+
+    assert "testing it gave no answer" in virtual.failure(virtual.start(order)).message
+
+
+@pytest.mark.parametrize("way", ["awaited", "cancelled", "polled", "callback", "interrupted"])
+def test_a_gather_from_a_helper_may_be_tested_and_let_go_once_it_is_dealt_with(app, virtual, way):
+    check, fail, ship = virtual.step("check"), virtual.step("fail", fails=1), virtual.step("ship")
+
+    def begin():
+        return asyncio.gather(check())
+
+    async def prepare():
+        pending = begin()
+        if way == "callback":
+            pending.add_done_callback(lambda _: None)
+            return
+        await (fail() if way == "interrupted" else asyncio.sleep(1))
+        if pending and way == "awaited":
+            await pending
+        elif pending:
+            pending.cancel() if way == "cancelled" else pending.done()
+
+    @app.flow
+    async def order():
+        with suppress(ValueError):
+            await prepare()
+        await ship()
+        return "shipped"
+
+    assert virtual.execute(order) == "shipped"
