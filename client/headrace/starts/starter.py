@@ -135,67 +135,62 @@ class Starter:
         key: object = NO_KEY,
         starts: ActionStarts | None = None,
     ) -> tuple[list[Submission], BlobRefs]:
-        upload = Upload(self._connection, options.workspace) if options.workspace else None
-        large = LargeArguments(self._connection)
+        """Each call's submission, and the blobs that they need."""
+        connection, codec = self._connection, self._connection.codec
+        declared, signature = (None, flow) if isinstance(flow, RemoteFlow) else (flow, flow.signature)
+        named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
+        express = options.priority > 0 or options.tenant is not None
+        upload = Upload(connection, options.workspace) if options.workspace else None
+        large: LargeArguments | None = None
         submissions: list[Submission] = []
         blob_refs: dict[str, set[str]] = {}
         try:
-            for call in calls:
-                submission, digests = self._submission(flow, call, options, key, upload, starts, large)
-                submissions.append(submission)
+            for args, kwargs in calls:
+                arguments = signature.bind(args, kwargs)
+                digests: list[str] = []
+                if (data := codec.scalars(arguments)) is None:
+                    large = large or LargeArguments(connection)
+                    data, digests = self._encode(arguments, large)
+                signature.check(arguments)
+                new = structs.replace(options.blank_submission)
+                new.secret, new.flow, new.arguments, new.untyped = random_bytes(16), flow.name, data, declared is None
+                if named:
+                    new.run, new.payload = chosen_id(flow, arguments, options, key, codec)
+                if large and large.unstored and (upload or connection.serving):
+                    large.store()  # Both may plan the run, which reads its arguments.
+                if connection.serving and declared:
+                    check_implemented(connection, declared, data)
+                if upload:
+                    digests += _add_workspace(new, upload, declared, options.run_id is DERIVED and key is NO_KEY)
+                if starts and not new.run and starts.identifies(flow):
+                    new.payload = digest_of(flow, arguments, codec)
+                    new.run = starts.next_id(flow.name, new.payload)
+                new.run = new.run or self._fresh_id(express)
+                submissions.append(new)
                 if digests:
-                    blob_refs.setdefault(names.run_record(submission.run), set()).update(digests)
-            if large.unstored:
+                    blob_refs.setdefault(names.run_record(new.run), set()).update(digests)
+            if large and large.unstored:
                 large.store()
         except BaseException:
             withdraw(submissions)
             raise
         return submissions, blob_refs
 
-    def _submission(
-        self,
-        flow: Runnable | RemoteFlow,
-        call: Arguments,
-        options: Options,
-        key: object,
-        upload: Upload | None,
-        starts: ActionStarts | None,
-        large: LargeArguments,
-    ) -> tuple[Submission, list[str]]:
-        """One run's submission, and the digests of the blobs that it needs."""
-        connection, codec = self._connection, self._connection.codec
-        declared, signature = (None, flow) if isinstance(flow, RemoteFlow) else (flow, flow.signature)
-        args, kwargs = call
-        arguments = signature.bind(args, kwargs)
-        digests: list[str] = []
-        if (data := codec.scalars(arguments)) is None:
-            (data, *_), planned = codec.arguments(arguments, Planned, large.keep)
-            if planned:
-                refuse(planned[0], "given to a client", "In a body, start another run with `flow.child(...)`.")
-            digests += (digest for digest, _ in blobs_in(data))
-        signature.check(arguments)
-        named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
-        id, payload = chosen_id(flow, arguments, options, key, codec) if named else ("", "")
-        if large.unstored and (upload or connection.serving):  # Both may plan the run, which reads its arguments.
-            large.store()
-        if connection.serving and declared:
-            check_implemented(connection, declared, data)
-        workspace = b""
-        if upload:
-            workspace, files = upload.for_run(declared, data)
-            digests += (*files, *(digest for digest, _ in blobs_in(workspace)))
-            payload = payload and with_workspace(payload, workspace)
-            if options.run_id is DERIVED and key is NO_KEY:
-                id = with_workspace(id, workspace)
-        if starts and not id and starts.identifies(flow):
-            payload = digest_of(flow, arguments, codec)
-            id = starts.next_id(flow.name, payload)
-        submission = structs.replace(options.blank_submission)
-        submission.run = id or self._fresh_id(options.priority > 0 or options.tenant is not None)
-        submission.secret, submission.flow, submission.arguments = random_bytes(16), flow.name, data
-        if payload or workspace or declared is None:
-            submission.payload, submission.workspace, submission.untyped = payload, workspace, declared is None
-        return submission, digests
+    def _encode(self, arguments: dict[str, Any], large: LargeArguments) -> tuple[bytes, list[str]]:
+        """Arguments that aren't all small scalars, and the digests of the blobs that they need."""
+        (data, *_), planned = self._connection.codec.arguments(arguments, Planned, large.keep)
+        if planned:
+            refuse(planned[0], "given to a client", "In a body, start another run with `flow.child(...)`.")
+        return data, [digest for digest, _ in blobs_in(data)]
+
+
+def _add_workspace(start: Submission, upload: Upload, flow: Runnable | None, has_derived_id: bool) -> list[str]:
+    """Upload a run's files, which count as part of its payload. Gives the digests of the blobs that they need."""
+    start.workspace, files = upload.for_run(flow, start.arguments)
+    start.payload = start.payload and with_workspace(start.payload, start.workspace)
+    if has_derived_id:
+        start.run = with_workspace(start.run, start.workspace)
+    return [*files, *(digest for digest, _ in blobs_in(start.workspace))]
 
 
 def _refuse_target(target: object) -> NoReturn:
