@@ -60,6 +60,13 @@ class Context(Protocol):
 
 
 current_context: ContextVar[Context] = ContextVar("headrace_context")
+submitting_context: ContextVar[Context | None] = ContextVar("headrace_submitter", default=None)
+"""In a thread pool, the attempt that submitted the function which is running."""
+
+
+def acting_context() -> Context | None:
+    """The attempt to which this thread's starts and log lines belong."""
+    return current_context.get(None) or submitting_context.get()
 
 
 def context() -> Context:

@@ -7,7 +7,7 @@ from collections.abc import Callable, MutableMapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
-from headrace_core.context import current_context
+from headrace_core.context import acting_context
 from headrace_core.values.display.masking import BY_NAME_ONLY, Masker
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def stamp_records() -> None:
     make = logging.getLogRecordFactory()
 
     def stamped(*args: Any, **kwargs: Any) -> logging.LogRecord:
-        record, context = make(*args, **kwargs), current_context.get(None)
+        record, context = make(*args, **kwargs), acting_context()
         record.headrace_run, record.headrace_node = (context.run_id, context.node_id) if context else ("", "")
         if context and (masker := _masker()).has_secrets:
             _mask_record(record, masker)
@@ -97,7 +97,7 @@ def _mask_record(record: logging.LogRecord, masker: Masker) -> None:
 
 
 def _masker() -> Masker:
-    return getattr(current_context.get(None), "log_masker", BY_NAME_ONLY)
+    return getattr(acting_context(), "log_masker", BY_NAME_ONLY)
 
 
 def _from_record(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:

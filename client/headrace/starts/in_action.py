@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, cast
 
 from headrace.starts.remote_flow import RemoteFlow
-from headrace_core.context import current_context
+from headrace_core.context import acting_context
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.identity import started_run_id
@@ -66,7 +66,7 @@ class ActionStarts:
 
 
 def current_attempt() -> "Attempt | None":
-    return current_context.get(None)  # type: ignore[return-value]
+    return acting_context()  # type: ignore[return-value]
 
 
 def action_starts() -> ActionStarts | None:

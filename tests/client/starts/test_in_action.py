@@ -2,11 +2,13 @@
 
 import asyncio
 import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
 import headrace as hr
+from headrace.starts.in_action import current_attempt
 from headrace.testing import Engine
 from headrace_core.identity import started_run_id
 
@@ -111,6 +113,24 @@ def test_an_undo_has_starts_of_its_own(shop):
     with Engine(shop.app) as engine:
         assert trip.start().status().state == "failed"
         assert engine.calls(shop.double) == 2
+
+
+def test_starts_in_a_thread_pool_belong_to_the_attempt_that_submitted_them(shop, redis_url):
+    def in_another_pool(number):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(shop.double.start, x=number).result()
+
+    @shop.app.action(retry=TWICE)
+    def spawn() -> None:
+        list(shared.map(shop.double.start, [1, 1, 2]))
+        shared.submit(in_another_pool, 3).result()
+        fail_the_first_attempt()
+
+    with ThreadPoolExecutor(2) as shared, shop.app.serve(redis_url) as client:
+        client.execute(spawn)
+        client.execute(spawn)
+        assert sorted(doubled(shop, client)) == [2, 2, 2, 2, 4, 4, 6, 6]
+        assert shared.submit(current_attempt).result() is None
 
 
 def test_a_key_still_names_the_run(shop):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
@@ -405,6 +406,24 @@ def test_a_retried_items_unique_or_debounced_start_is_not_taken_for_an_earlier_i
     assert virtual.client.results(runs) == [1, 2]
     virtual.client.advance(5)
     assert indexed == [[1], [1, 2]]
+
+
+def test_a_start_in_a_thread_pool_belongs_to_the_item_that_it_was_submitted_for(threaded):
+    notify = threaded.app.action(lambda: None, name="notify")
+
+    @threaded.app.batch(size=2, wait=0.05, retry=hr.Retry(initial=0.001))
+    def work(numbers: list[int]) -> list[str | Exception]:
+        started = []
+        with ThreadPoolExecutor(2) as pool:
+            for index in range(len(numbers)):
+                with hr.context().item(index):
+                    started.append(pool.submit(notify.start))
+        threaded.log.append(ids := [each.result().id for each in started])
+        return ids if threaded.log[1:] else [*ids[:-1], OSError()]
+
+    ids = threaded.client.results(start_all(threaded, work, [7, 7]), PATIENCE)
+    assert len(set(ids)) == 2
+    assert {id for attempt in threaded.log for id in attempt} == set(ids)
 
 
 def test_only_an_item_of_a_batch_can_be_named(virtual):

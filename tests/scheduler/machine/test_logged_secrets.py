@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import structlog
@@ -110,6 +111,16 @@ def test_a_thread_that_is_given_the_log(virtual, caplog):
         thread = threading.Thread(target=hr.context().log.warning, args=[f"tried {text}"])
         thread.start()
         thread.join()
+
+    virtual.execute(virtual.app.flow(lambda password: log(password), name="login"), SECRET)
+    assert "tried ***" in caplog.text
+
+
+def test_a_function_that_is_given_to_a_thread_pool(virtual, caplog):
+    @virtual.app.action
+    def log(text):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(logging.getLogger("shop").warning, "tried %s", text)
 
     virtual.execute(virtual.app.flow(lambda password: log(password), name="login"), SECRET)
     assert "tried ***" in caplog.text

@@ -164,7 +164,7 @@ class Attempt:
         if self._log_masker is None:
             own = partial(log_secrets.in_arguments, self.task, self._large_arguments)
             self._log_masker = Masker(partial(own, self.task.given_secrets))
-            if self.task.given_secrets and self.host and not self.forked:
+            if self.task.given_secrets and self.host:
                 given = self.host.given_secrets.of(self.task)
                 if given is not None:
                     self._log_masker = Masker(lambda: given.union(own()))

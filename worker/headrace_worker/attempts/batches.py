@@ -22,7 +22,8 @@ from headrace_core.values.display.masking import secrets_in
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.values.wire import split_arguments, split_list
 
-_item: "ContextVar[tuple[BatchAttempt | None, str]]" = ContextVar("headrace_item", default=(None, ""))
+named_item: "ContextVar[tuple[BatchAttempt | None, str]]" = ContextVar("headrace_item", default=(None, ""))
+"""The batch and the item of the innermost `item` block."""
 
 
 def unwanted_items(store: Store, task: Task) -> set[int]:
@@ -113,16 +114,16 @@ class BatchAttempt:
     def item(self, index: int) -> Iterator[None]:
         if not hasattr(index, "__index__") or not 0 <= index < len(self._places):
             raise checks.invalid("index", index, f"an item's place, from 0 to {len(self._places) - 1}", "invalid_usage")
-        token = _item.set((self, self._names[self._places[index]]))
+        token = named_item.set((self, self._names[self._places[index]]))
         try:
             yield
         finally:
-            _item.reset(token)
+            named_item.reset(token)
 
     @property
     def current_item(self) -> str:
         """The name of the item whose block this thread or task is in, if any. With `size=1`, no block is needed."""
-        batch, name = _item.get()
+        batch, name = named_item.get()
         return name if batch is self else self._only_item
 
     def take(

@@ -50,6 +50,7 @@ from headrace_worker.attempts.emitter import emitter_for
 from headrace_worker.attempts.generators import collect, collect_async
 from headrace_worker.attempts.isolation import AttemptLoop, own_context
 from headrace_worker.attempts.log_secrets import GivenSecrets
+from headrace_worker.attempts.thread_pools import follow_submissions
 from headrace_worker.caching.observed.checking import check
 from headrace_worker.caching.observed.inputs import location_of, watch
 from headrace_worker.caching.verification import Verifier, start_verifying, stop_verifying, verifiers
@@ -70,6 +71,7 @@ class Executor:
         app.prepare()
         watch(app.actions.values())
         stamp_records()
+        follow_submissions()
         self._app = app
         self._blobs = blobs
         self._emitter = emitter_for(blobs, app.values, member)

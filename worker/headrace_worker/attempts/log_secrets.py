@@ -1,6 +1,7 @@
 """The secrets that an action's own log lines must lose."""
 
 import math
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -33,10 +34,11 @@ class GivenSecrets:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._rests_until = -math.inf
+        self._pid = os.getpid()
 
     def of(self, task: Task) -> set[str] | None:
-        """`None` if they can't all be known now."""
-        if time.monotonic() < self._rests_until:
+        """`None` if they can't all be known now. A forked process must leave its parent's connections alone."""
+        if os.getpid() != self._pid or time.monotonic() < self._rests_until:
             return None
         runs, reader = task.batch or (task.run,), RunSecrets(self._blobs.store, self._blobs)
         try:
