@@ -285,7 +285,7 @@ class _Performer(Struct):
             arguments = flow.signature.coerce(arguments)
         else:  # a child's planned arguments must not displace a run before they are found to be wrong
             flow.signature.check(arguments)
-        return flow.keying.key_for(arguments, round.origin.workspace)
+        return flow.keying.key_for(arguments, round.origin.workspace, round.origin.tenant)
 
     def _find(self, name: str) -> Runnable:
         if (flow := self._app.find(name)) is None:

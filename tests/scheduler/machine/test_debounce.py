@@ -88,3 +88,10 @@ def test_calls_in_flows_get_the_result_of_the_run_that_serves_them(virtual):
     runs.append(virtual.start(edit, "3"))
     assert virtual.client.results(runs) == ["3", "3", "3"]
     assert virtual.log == ["3"]
+
+
+def test_without_a_key_one_tenants_start_does_not_take_the_place_of_anothers(virtual):
+    save = saver(virtual, 10)
+    starts = [("acme", "a1"), ("bakery", "b1"), (None, "own"), ("acme", "a2")]
+    runs = [virtual.client.with_options(tenant=tenant).start(save, "notes", text) for tenant, text in starts]
+    assert virtual.client.results(runs) == ["a2", "b1", "own", "a2"]

@@ -39,7 +39,7 @@ class Debounce:
     period: Duration
     """How long there must be no start before the run begins."""
     key: Callable[..., object] | None = None
-    """A function of the arguments. Each value that it gives is debounced by itself. By default all starts are one."""
+    """A function of the arguments. Each value that it gives is debounced by itself. By default it is the tenant."""
     max_wait: Duration | None = None
     """The longest that further starts can put the run off, counted from the first."""
 
@@ -62,12 +62,12 @@ class Keying(NamedTuple):
     signature: Signature
     function: Callable[..., object] | None
 
-    def key_for(self, arguments: dict[str, Any], workspace: bytes) -> str:
+    def key_for(self, arguments: dict[str, Any], workspace: bytes, tenant: str) -> str:
         signature = self.signature
         if self.function:
             return run_key(signature.name, signature.key_from(self.function, arguments), signature.codec)
-        if self.rule.period:
-            return run_key(signature.name, None, signature.codec)
+        if self.rule.period:  # One tenant's arguments must not take the place of another's.
+            return run_key(signature.name, tenant or None, signature.codec)
         payload = signature.sameness.payload(arguments)
         digest = with_workspace(payload_digest(payload.chosen, payload.chosen, payload.codec), workspace)
         return run_key(signature.name, digest, signature.codec)
