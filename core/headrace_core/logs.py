@@ -75,13 +75,13 @@ def stamp_records() -> None:
         record, context = make(*args, **kwargs), acting_context()
         record.headrace_run, record.headrace_node = (context.run_id, context.node_id) if context else ("", "")
         if context and (masker := _masker()).has_secrets:
-            _mask_record(record, masker)
+            mask_record(record, masker)
         return record
 
     logging.setLogRecordFactory(stamped)
 
 
-def _mask_record(record: logging.LogRecord, masker: Masker) -> None:
+def mask_record(record: logging.LogRecord, masker: Masker) -> None:
     """A record that shows no secret keeps its template and its arguments, by which tools group records."""
     if isinstance(record.msg, dict):  # as structlog passes its events on
         record.msg = masker.fields(record.msg)

@@ -1,5 +1,6 @@
 """Feeds Dramatiq's own `Worker`. Each consumer is a member of the fleet, with a lease on the messages that it has."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from headrace_broker.blobs import Blobs
 from headrace_core import names, suspects
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure_of
+from headrace_core.logs import mask_record
 from headrace_core.messages import Failed, Task
 from headrace_core.records import Pool
 from headrace_worker.actors.delivery import Delivery
@@ -79,6 +81,8 @@ class Consumer(dramatiq.Consumer):
         self._claims = Claims(store, self._blobs, member, None, lambda: None)
         self._pool = _Prefetched(self._claims, plan, [subqueue, suspects.subqueue(subqueue)], None)
         self._pool.patience = min(seconds, _LONGEST_WAIT_SECONDS)
+        for name in ("WorkerThread", f"ConsumerThread({queue})"):
+            logging.getLogger(f"dramatiq.worker.{name}").addFilter(_without_secrets)
         self._closed = False
         self._leaving = threading.Lock()
         self._resources = ExitStack()
@@ -141,3 +145,11 @@ class _Claimed(Delivery):
     def __init__(self, attempt: Attempt, consumer: Consumer) -> None:
         super().__init__(attempt, consumer._codec, consumer._blobs)
         self.consumer = consumer
+
+
+def _without_secrets(record: logging.LogRecord) -> bool:
+    """Dramatiq's worker logs a failed message with its arguments and its exception."""
+    for message in record.args if isinstance(record.args, tuple) else ():
+        if isinstance(message, _Claimed) and (masker := message.attempt.log_masker).has_secrets:
+            mask_record(record, masker)
+    return True

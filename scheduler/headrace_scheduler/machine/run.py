@@ -208,7 +208,8 @@ class Run:
 
     def gives_secrets(self, action: str) -> bool:
         """A lone call has its run's arguments under their own names, so its worker knows their secrets already."""
-        return self.origin.given_secrets if self.origin.flow == action else self.may_have_secrets
+        origin = self.origin
+        return origin.given_secrets if origin.flow == action or origin.actor_message else self.may_have_secrets
 
     def note_sent(self, name: str, value: bytes) -> None:
         """It has taken a signal or a message."""

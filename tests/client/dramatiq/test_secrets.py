@@ -95,3 +95,15 @@ def test_a_callback_gets_the_real_message_and_shows_none_of_its_secrets(app, bro
         shown = http.get("/api/run", params={"id": run.id}).text
     assert ("ada" in shown, "hunter2" in shown) == (True, False)
     assert told == [["ada", "hunter2-first"]]
+
+
+def test_the_line_that_dramatiq_logs_for_a_failure_shows_no_secret(broker, serve, caplog):
+    @dramatiq.actor(max_retries=0)
+    def sign_in(user, password):
+        raise ValueError(f"{password} is wrong")
+
+    serve()
+    sign_in.send("ada", secret := "-".join(["hunter2"] * 2))
+    broker.join("default", timeout=WAIT)
+    assert "Failed to process message sign_in('ada', '***')" in caplog.text
+    assert secret not in caplog.text
