@@ -16,7 +16,7 @@ from headrace_worker.caching.observed.exclusions import call_for_user
 
 @cache
 def follow_submissions() -> None:
-    submit = ThreadPoolExecutor.submit
+    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @wraps(submit)
     def followed(pool: ThreadPoolExecutor, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
