@@ -10,8 +10,6 @@ from zlib import crc32
 
 from headrace_broker.batch import Batch
 from headrace_broker.shards.content import Content
-from headrace_broker.shards.layout import grouped
-from headrace_broker.shards.reaching import unless_a_shard_is_down
 from headrace_broker.shards.store import await_relays
 from headrace_broker.store import Store
 from headrace_core import names
@@ -86,18 +84,15 @@ class ResultCache:
         """The entries that are there and undamaged, fresh or not."""
         wanted = list(dict.fromkeys(keys))
         found = self._store.pick(ENTRIES, wanted) if wanted else []
-        return {key: entry for key, data in zip(wanted, found, strict=True) if data and (entry := _checked_entry(data))}
+        return _entries(zip(wanted, found, strict=True))
 
     def read_reachable(self, keys: Iterable[str]) -> tuple[dict[str, CacheEntry], set[str]]:
         """As `read`, and also the keys whose shards are down."""
         if not isinstance(self._store, Content):
             return self.read(keys), set()
-        entries, unread = dict[str, CacheEntry](), set(keys)
-        for some in grouped(sorted(unread), self._store.layout.of_cache_key).values():
-            with unless_a_shard_is_down():
-                entries |= self.read(some)
-                unread.difference_update(some)
-        return entries, unread
+        wanted = dict.fromkeys(keys)
+        found = self._store.pick_cached(list(wanted))
+        return _entries(found.items()), wanted.keys() - found.keys()
 
     def put(self, batch: Batch, key: str, entry: CacheEntry, replaced: CacheEntry | None = None) -> None:
         if replaced:
@@ -249,6 +244,10 @@ def _has_succeeded(header: bytes) -> bool:
         return unpack_header(header).state == "succeeded"
     except Unreadable:
         return False
+
+
+def _entries(fields: Iterable[tuple[str, bytes | None]]) -> dict[str, CacheEntry]:
+    return {key: entry for key, data in fields if data and (entry := _checked_entry(data))}
 
 
 def _checked_entry(data: bytes) -> CacheEntry | None:

@@ -60,7 +60,7 @@ class Consumer(Protocol):
     def exchange(self, batch: Batch | None, limit: int, timeout: float, *, ahead: bool = False) -> Delivery:
         """Commit `batch` together with the removal of the last delivery, then wait for the next delivery.
 
-        `None` commits nothing, and is for when the last delivery was empty. Up to about `limit` messages and 4 MiB
+        `None` commits nothing, and leaves the last delivery in the inboxes. Up to about `limit` messages and 4 MiB
         come back, shared fairly between inboxes, as soon as there is one. An empty delivery comes within a few
         milliseconds of `timeout` (0: at once).
         After `store_unavailable`, call again with the same batch: it takes effect once.

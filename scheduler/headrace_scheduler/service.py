@@ -43,6 +43,8 @@ _LONG_COMMIT = 128
 """Events and moves. The store takes long enough over such a commit that the next step should begin meanwhile."""
 _FIRST_STEPS = 256
 """Events in each of a burst's first steps. They are short so that workers can begin while the rest is planned."""
+_STALE_SECONDS = 0.003
+"""After a longer wait for the step lock, a small delivery is read again."""
 _NO_WRITES = Batch()
 
 
@@ -100,6 +102,8 @@ class Scheduler:
         self._long_commit = False
         self._burst = self._settings.batch
         """How many events have come since a delivery was last small. A new scheduler may find a backlog."""
+        self._most = 0
+        """How many events the latest read asked for."""
         self._tasks_out = 0
         """About how many of the tasks that it has queued are still to be reported. Their reports are no new burst."""
         self._under_way: tuple[Step, Delivery] | None = None
@@ -158,7 +162,7 @@ class Scheduler:
         try:
             consumer = self._consumer = self._consumer or self._store.consumer(self.member)
             delivery = self._under_way[1] if self._under_way else self._exchange(consumer, wait)
-            step = self._step(consumer, delivery)
+            step, delivery = self._step(consumer, delivery)
             self._batch = step.batch if delivery.messages or step.batch != _NO_WRITES else None
             self._long_commit = step.moves + len(delivery.messages) + (step.size >> 10) >= _LONG_COMMIT
             queued = sum(map(len, step.batch.tasks.values()))
@@ -235,16 +239,16 @@ class Scheduler:
         elif wait and self._shards == 1:
             most = min(most, max(_FIRST_STEPS, self._burst, self._tasks_out))
         delivery = consumer.exchange(self._batch, most, timeout, ahead=self._long_commit)
-        self._batch, self._now, self._read_at = None, delivery.now, time.monotonic()
+        self._batch, self._most, self._now, self._read_at = None, most, delivery.now, time.monotonic()
         # A delivery can fall short of `most` under a backlog too, since the sizes of bundles are only estimated.
         self._burst = self._burst + most if len(delivery.messages) >= min(most, _FIRST_STEPS) else 0
         self._committed()
         return delivery
 
-    def _step(self, consumer: Consumer, delivery: Delivery) -> Step:
+    def _step(self, consumer: Consumer, delivery: Delivery) -> tuple[Step, Delivery]:
         try:
-            if self.step_lock:
-                self.step_lock.acquire(self)
+            if self.step_lock and self.step_lock.acquire(self) > _STALE_SECONDS and not self._under_way:
+                delivery = self._topped_up(consumer, delivery)
             if self._under_way:
                 consumer.confirm()
             else:
@@ -263,7 +267,14 @@ class Scheduler:
         self._under_way = None
         if self.step_lock:
             self.step_lock.release(self)
-        return step
+        return step, delivery
+
+    def _topped_up(self, consumer: Consumer, delivery: Delivery) -> Delivery:
+        """With what has come while other shards made their steps, which would otherwise wait for them all again."""
+        if 0 < len(delivery.messages) < self._most // 2:
+            delivery = consumer.exchange(None, self._most, 0)
+            self._now, self._read_at = delivery.now, time.monotonic()
+        return delivery
 
     def _commit(self, consumer: Consumer) -> None:
         if self._batch is not None:

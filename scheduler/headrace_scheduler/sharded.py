@@ -55,7 +55,8 @@ class ShardedScheduler:
         self._schedulers = [
             Scheduler(app, ShardView(shards, number), settings, member, current_run) for number in shards.numbers
         ]
-        step_lock, history = StepLock(), History(app.history, app.name, store) if app.history else None
+        self._step_lock = step_lock = StepLock()
+        history = History(app.history, app.name, store) if app.history else None
         roster = Roster()
         for scheduler in self._schedulers:
             scheduler.step_lock, scheduler.history, scheduler.roster = step_lock, history, roster
@@ -130,7 +131,7 @@ class ShardedScheduler:
             try:
                 relay = self._relays[number] = Relay(self._shards, number)
                 while scheduler.leads.is_set() and not self._stopping.is_set():
-                    relay.turn(_RELAY_SECONDS)
+                    relay.turn(_RELAY_SECONDS, self._step_lock.backlog)
                     backoff.reset()
                 relay.close()
             except Deposed:

@@ -16,22 +16,29 @@ class StepLock:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._line: deque[threading.Event] = deque()
+        self._line: deque[tuple[threading.Event, float]] = deque()
         self._holder: object = None
-        self._since = 0.0
+        self._since = self._asked_at = 0.0
+        """When the holder got it, and when it asked."""
 
-    def acquire(self, scheduler: object) -> None:
+    @property
+    def backlog(self) -> float:
+        """The seconds since the step that is under way was ready to begin, or 0 if there is none."""
+        return time.monotonic() - self._asked_at if self._holder or self._line else 0
+
+    def acquire(self, scheduler: object) -> float:
+        """Gives the seconds that it waited."""
         with self._lock:
             if self._holder is scheduler:
-                return
-            self._line.append(called := threading.Event())
+                return 0
+            self._line.append((called := threading.Event(), time.monotonic()))
         while True:
             with self._lock:
                 overdue = time.monotonic() - self._since >= _MOST_SECONDS
-                if self._line[0] is called and (self._holder is None or overdue):
-                    self._line.popleft()
+                if self._line[0][0] is called and (self._holder is None or overdue):
+                    _, self._asked_at = self._line.popleft()
                     self._holder, self._since = scheduler, time.monotonic()
-                    return
+                    return self._since - self._asked_at
                 called.clear()
             called.wait(_MOST_SECONDS)
 
@@ -40,4 +47,4 @@ class StepLock:
             if self._holder is scheduler:
                 self._holder = None
                 if self._line:
-                    self._line[0].set()
+                    self._line[0][0].set()

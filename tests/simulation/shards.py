@@ -120,6 +120,11 @@ class SimulatedShard(WatchedStore):
             raise refusals.unavailable(self.address, "it is cut off")
         yield
 
+    def pick_promptly(self, shards, record, fields):
+        return {
+            number: shards[number].pick(record, some) for number, some in fields.items() if not shards[number].is_down
+        }
+
     def top_priority(self, subqueues, timeout):
         paused = paused_queues(self)
         waiting = self.rows("SELECT subqueue, -min(rank) FROM $tasks WHERE member IS NULL GROUP BY subqueue")

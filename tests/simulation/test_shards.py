@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from headrace_broker.shards import relay
@@ -13,7 +15,7 @@ def test_every_invariant_holds_while_shards_go_back_separately(seeds):
 
 BUGS = {
     "nothing is confirmed": (SimulatedShard, "confirm", lambda shard: None, [46, 52, 41]),
-    "nothing is sent again": (relay, "_Receiver", lambda receiver=relay._Receiver: receiver(patience=1e9), [41, 81]),
+    "nothing is sent again": (relay, "_Receiver", partial(relay._Receiver, patience=1e9), [46]),
     "no intent counts": (SimulatedShard, "report_lost", SqliteStore.report_lost, [905, 984]),
 }
 

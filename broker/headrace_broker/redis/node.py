@@ -29,15 +29,17 @@ class Node:
 
     def borrow(self) -> Wire:
         """The borrower closes the wire, or appends it to `idle` once it has read every reply."""
+        return self.borrow_idle() or self.connect()
+
+    def borrow_idle(self) -> Wire | None:
         while True:
             try:
                 wire = self.idle.pop()
             except IndexError:
-                break
+                return None
             if wire.usable():
                 return wire
             wire.close()
-        return self.connect()
 
     def close(self) -> None:
         with suppress(IndexError):

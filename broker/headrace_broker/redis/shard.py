@@ -1,6 +1,6 @@
 """A store on a cluster as one of an app's shards, and the record of how many the app has."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, cast
 
@@ -10,8 +10,9 @@ from headrace_broker.bundles import pack
 from headrace_broker.redis import durability
 from headrace_broker.redis.claimer import MAX_TASKS
 from headrace_broker.redis.endpoint import Endpoint
+from headrace_broker.redis.fan_out import ask_promptly
 from headrace_broker.redis.steps import joined
-from headrace_broker.redis.store import RedisStore
+from headrace_broker.redis.store import RedisStore, field_reads
 from headrace_broker.redis.tags import app_tag, shard_tags
 from headrace_broker.redis.wire import FAILURES, Wire, command
 from headrace_broker.store import Subscription
@@ -43,6 +44,15 @@ class RedisShard(RedisStore):
 
     def subscribe_with(self, others: Sequence[object], channel: str) -> Subscription:
         return self.subscribe(channel, cast(Sequence[RedisStore], others))
+
+    def pick_promptly(
+        self, shards: Sequence[object], record: str, fields: Mapping[int, Sequence[str]]
+    ) -> dict[int, list[bytes | None]]:
+        numbers = {cast(RedisStore, shards[number]).server: number for number in fields}
+        replies = ask_promptly(
+            {each: field_reads(f"{each.prefix}r:{record}", fields[n]) for each, n in numbers.items()}
+        )
+        return {numbers[server]: [value for page in pages for value in page] for server, pages in replies.items()}
 
     def top_priority(self, subqueues: Sequence[str], timeout: float) -> int | None:
         server = self.server

@@ -210,11 +210,14 @@ class RedisStore:
         self._prefix = self._server.prefix
 
     def _fields(self, key: str, fields: Sequence[str | bytes]) -> list[bytes | None]:
-        commands = [command("HMGET", key, *page) for page in _pages(fields, _PAGE_FIELDS)]
-        return [value for reply in self._server.pipeline(commands) for value in reply]
+        return [value for reply in self._server.pipeline(field_reads(key, fields)) for value in reply]
 
     def _request_with_incarnation(self, script: str, member: str, payload: bytes, incarnation: str) -> bytes:
         return self._server.invocation(script, member, incarnation, payload)
+
+
+def field_reads(key: str, fields: Sequence[str | bytes]) -> list[bytes]:
+    return [command("HMGET", key, *page) for page in _pages(fields, _PAGE_FIELDS)]
 
 
 def _scored(reply: list[bytes]) -> list[tuple[str, float]]:

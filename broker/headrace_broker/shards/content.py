@@ -8,7 +8,7 @@ from typing import TypeVar
 from headrace_broker import refusals
 from headrace_broker.blobs import RESERVE_SECONDS
 from headrace_broker.shards.layout import grouped, may_be_anywhere
-from headrace_broker.shards.reaching import Shards, scatter
+from headrace_broker.shards.reaching import Shards, scatter, unless_a_shard_is_down
 from headrace_broker.shards.shard import Shard
 from headrace_core import names
 
@@ -16,6 +16,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _ANYWHERE = -1
+_MOST_AT_ONCE = 4096
+"""Cache keys. That bounds a request, and more of them are worth a round trip for each shard."""
 
 
 class Content:
@@ -39,6 +41,19 @@ class Content:
     def pick(self, record: str, fields: Sequence[str]) -> list[bytes | None]:
         shard_of = self.layout.of_cache_key if record == names.CACHE else lambda _: self._shard_of(record)
         return self._ask(fields, shard_of, lambda shard, some: shard.pick(record, some))
+
+    def pick_cached(self, keys: Sequence[str]) -> dict[str, bytes | None]:
+        """The cache's fields for these keys, but for those whose shards are down."""
+        shards, groups = self.shards, grouped(keys, self.layout.of_cache_key)
+        found: dict[int, list[bytes | None]] = {}
+        if len(groups) > 1 and len(keys) <= _MOST_AT_ONCE:
+            up = {number: some for number, some in groups.items() if shards.is_well(number)}
+            found = shards.stores[self.home].pick_promptly(shards.stores, names.CACHE, up)
+        for number, some in groups.items():
+            if number not in found:
+                with unless_a_shard_is_down():
+                    found[number] = self.pick(names.CACHE, some)
+        return {key: data for number, values in found.items() for key, data in zip(groups[number], values, strict=True)}
 
     def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:
         return self._by_record(records, lambda shard, some: shard.load(some))

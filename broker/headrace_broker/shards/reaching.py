@@ -93,6 +93,10 @@ class Shards:
         if (outage := self._outages.get(number)) and outage.probe and outage.probe.is_alive():
             raise HeadraceError(outage.error.code, outage.error.message, outage.error.data)
 
+    def is_well(self, number: int) -> bool:
+        """Whether the latest call to it succeeded."""
+        return number not in self._outages
+
     def has_failed(self, number: int) -> bool:
         """Whether the latest call to it failed, not long ago."""
         outage = self._outages.get(number)

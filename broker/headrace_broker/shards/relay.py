@@ -10,12 +10,16 @@ Packets to one shard have rising ids. The receiver stores the last id in the sam
 takes effect once, and in order.
 """
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from headrace_broker.batch import Batch, Delivery
+from headrace_broker.shards.outbox import Outbox
+from headrace_broker.shards.pace import Pace
 from headrace_broker.shards.packets import (
     RELAY,
     Outgoing,
@@ -34,9 +38,6 @@ from headrace_core.packing import Damaged, pack
 _MEMBER = "relay"
 """A shard has one relay. Each has this name, so a new one deposes the last."""
 _DELIVERY = 1024
-_WINDOW = 128
-_WINDOW_BYTES = 8 << 20
-"""The most that is on its way to one shard without a receipt."""
 _FIRST_PATIENCE = 0.5
 _MOST_PATIENCE = 8.0
 """The seconds to wait for a receipt before sending again. They double, in case the receiver is only slow."""
@@ -47,6 +48,7 @@ _RETRY_SECONDS = 0.1
 class _Receiver:
     """A shard for which packets are waiting."""
 
+    outbox: Outbox
     sent: int = 0
     """The id of the last packet that was sent. It goes back to 0 when all must be sent again."""
     has_news: bool = True
@@ -54,6 +56,10 @@ class _Receiver:
     due: float = 0
     """When to send again what has no receipt."""
     patience: float = _FIRST_PATIENCE
+
+    @property
+    def next_sending(self) -> float:
+        return 0 if self.has_news else self.due
 
 
 class Relay:
@@ -68,27 +74,39 @@ class Relay:
         self._last = defaultdict(int, {field: int(id) for field, id in own.load([RELAY])[0].items()})
         """The id of the last packet "to N" and "from N"."""
         waiting = own.count([*map(outbox, shards.numbers)])
-        self._receivers = {other: _Receiver() for other in shards.numbers if waiting[other]}
+        self._receivers = {
+            other: _Receiver(Outbox(own, other, self._last[f"to {other}"]))
+            for other in shards.numbers
+            if waiting[other]
+        }
         self._owed: set[int] = set()
         """The shards that wait for a receipt."""
+        self._receipts_due = math.inf
         self._unconfirmed = True
+        self._pace = Pace()
         self._now = own.now()
 
-    def turn(self, timeout: float) -> bool:
-        """Take one delivery, and send what is due. Tells whether there was anything to take."""
-        if self._receivers:
-            timeout = min(timeout, max(min(receiver.due for receiver in self._receivers.values()) - self._now, 0))
-        delivery = self._consumer.exchange(None, _DELIVERY, timeout)
+    def turn(self, timeout: float, backlog: float = 0) -> bool:
+        """Take one delivery, and send what is due. Tells whether there was anything to take.
+
+        `backlog` is how many seconds the schedulers of this process are behind.
+        """
+        pace = self._pace
+        if linger := min(pace.linger(self._now, backlog), timeout):
+            time.sleep(linger)
+        wait = min(timeout, self._next_sending() - self._now) - linger
+        delivery = self._consumer.exchange(None, _DELIVERY, max(wait, 0))
         self._now = delivery.now
+        pace.took(self._now, sum(map(len, delivery.messages)), is_full=len(delivery.messages) >= _DELIVERY)
         if delivery.messages:
             self._consumer.exchange(self._take(delivery), 0, 0)
-        due = {other for other, receiver in self._receivers.items() if receiver.has_news or receiver.due <= self._now}
-        if (due or self._owed) and self._unconfirmed:
-            self._own.confirm()
-            self._consumer.exchange(None, 0, 0)  # The fence shows that what was confirmed still had these commits.
-            self._unconfirmed = False
-        for other in sorted(due | self._owed):
-            self._send(other)
+        if self._next_sending() <= self._now:
+            due = {other for other, receiver in self._receivers.items() if receiver.next_sending <= self._now}
+            self._confirm()
+            for other in sorted(due | self._owed):
+                self._send(other)
+            self._receipts_due = math.inf
+            pace.sent(self._now)
         return bool(delivery.messages)
 
     def wake(self) -> None:
@@ -121,12 +139,14 @@ class Relay:
         """Ids follow the clock, so they go on rising even if the shard is restored from an old copy."""
         id = max(self._last[f"to {other}"] + 1, int(self._now * 1e6))
         self._note(f"to {other}", id, batch)
-        field = f"{id} {len(contents)}"
-        batch.puts[outbox(other)][field], batch.scores[outbox(other)][field] = contents, id
-        self._receivers.setdefault(other, _Receiver()).has_news = True
+        if other not in self._receivers:
+            self._receivers[other] = _Receiver(Outbox(self._own, other))
+        self._receivers[other].outbox.add(id, contents, batch)
+        self._receivers[other].has_news = True
 
     def _receive(self, packet: Packet, batch: Batch) -> None:
         self._owed.add(packet.source)
+        self._receipts_due = min(self._receipts_due, self._now + self._pace.receipt_delay)
         if packet.previous <= self._last[field := f"from {packet.source}"] < packet.id:
             self._note(field, packet.id, batch)
             unpack_into(batch, packet.contents)
@@ -136,12 +156,25 @@ class Relay:
         self._unconfirmed = True
 
     def _clear(self, other: int, id: int, batch: Batch) -> None:
-        if (receiver := self._receivers.get(other)) and (received := self._own.scan(outbox(other), 0, id, _WINDOW)):
-            for field, _ in received:
-                batch.puts[outbox(other)][field] = batch.scores[outbox(other)][field] = None
-            receiver.has_news, receiver.patience, receiver.due = True, _FIRST_PATIENCE, self._now + _FIRST_PATIENCE
-            if received[-1][1] == self._last[f"to {other}"]:
+        if (receiver := self._receivers.get(other)) and receiver.outbox.clear(id, batch):
+            receiver.has_news = receiver.outbox.newest > receiver.sent
+            receiver.patience, receiver.due = _FIRST_PATIENCE, self._receipt_expected(_FIRST_PATIENCE)
+            if receiver.outbox.is_empty:
                 del self._receivers[other]
+
+    def _confirm(self) -> None:
+        if self._unconfirmed:
+            self._own.confirm()
+            now = self._consumer.exchange(None, 0, 0).now  # The fence shows that what was confirmed had these commits.
+            self._pace.confirmed(now - self._now)
+            self._now, self._unconfirmed = now, False
+
+    def _receipt_expected(self, patience: float) -> float:
+        return self._now + self._pace.round_trip + patience
+
+    def _next_sending(self) -> float:
+        soonest = min([self._receipts_due, *(receiver.next_sending for receiver in self._receivers.values())])
+        return max(soonest, self._pace.hold_until)
 
     def _send(self, other: int) -> None:
         batch, receiver = Batch(), self._receivers.get(other)
@@ -149,7 +182,7 @@ class Relay:
             self._owed.remove(other)
             batch.sends[RELAY].append(pack(Received(self._number, self._last[f"from {other}"])))
         if receiver and receiver.due <= self._now:
-            receiver.sent, receiver.due = 0, self._now + receiver.patience
+            receiver.sent, receiver.due = 0, self._receipt_expected(receiver.patience)
             receiver.patience = min(2 * receiver.patience, _MOST_PATIENCE)
         elif receiver and not receiver.has_news:
             receiver = None
@@ -163,28 +196,19 @@ class Relay:
             delivered = True
         if receiver:
             receiver.has_news = False
+            receiver.outbox.forget_contents()
             if not delivered:
                 receiver.due, receiver.patience = self._now + _RETRY_SECONDS, _FIRST_PATIENCE
 
     def _unsent(self, other: int, receiver: _Receiver) -> Iterator[bytes]:
-        """While a shard is down, only the oldest packet is tried.
-
-        Packets past this relay's last are those of a relay that has replaced it, and may not be confirmed.
-        """
-        room, previous, wanted = _WINDOW_BYTES, 0, []
-        window = 1 if self._shards.has_failed(other) else _WINDOW
-        for field, score in self._own.scan(outbox(other), 0, self._last[f"to {other}"], window):
-            if room <= 0:
-                break
-            if (id := int(score)) > receiver.sent:
-                wanted.append((field, previous, id))
-            room, previous = room - int(field.partition(" ")[2]), id
-        if not previous:
+        """While a shard is down, only the oldest packet is tried."""
+        packets = receiver.outbox.after(receiver.sent, oldest_only=self._shards.has_failed(other))
+        if receiver.outbox.is_empty:
             del self._receivers[other]
-        stored = self._own.pick(outbox(other), [field for field, _, _ in wanted]) if wanted else []
-        if None in stored:  # Unless the store is damaged, another relay has cleared it, and this raises.
+        if any(contents is None for _, _, contents in packets):
+            # Unless the store is damaged, another relay has cleared it, and this raises.
             self._consumer.exchange(None, 0, 0)
-        for (_, previous, id), contents in zip(wanted, stored, strict=True):
+        for previous, id, contents in packets:
             receiver.sent = id
             yield pack(Packet(self._number, previous, id, _readable(contents or b"")))
 

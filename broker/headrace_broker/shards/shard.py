@@ -1,6 +1,6 @@
 """What a store must offer to be one of several shards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -19,6 +19,11 @@ class Shard(Store, Protocol):
 
     def subscribe_with(self, others: Sequence["Shard"], channel: str) -> Subscription:
         """To the notices of several shards. It outlasts an outage of some, and raises once if any may be missed."""
+
+    def pick_promptly(
+        self, shards: Sequence["Shard"], record: str, fields: Mapping[int, Sequence[str]]
+    ) -> dict[int, list[bytes | None]]:
+        """`Store.pick` in several of `shards` at once, by their numbers. It leaves out any that is slow or fails."""
 
     def top_priority(self, subqueues: Sequence[str], timeout: float) -> int | None:
         """The priority of the best task that could be claimed from these, waiting up to `timeout` for one."""

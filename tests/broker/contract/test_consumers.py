@@ -52,6 +52,15 @@ def test_members_share_inboxes_without_taking_from_the_living(store):
     assert (first.inboxes, second.inboxes) == ({"0", "1", "2"}, {"3"})
 
 
+def test_a_delivery_that_is_not_committed_comes_again_with_what_has_arrived_since(store):
+    consumer = consuming(store, "0")
+    store.write(Batch(sends={"0": [b"first"]}))
+    assert consumer.exchange(None, 10, 0).messages == [b"first"]
+    store.write(Batch(sends={"0": [b"second"]}))
+    assert consumer.exchange(None, 10, 0).messages == [b"first", b"second"]
+    assert consumer.exchange(Batch(), 10, 0).messages == []
+
+
 def test_taking_one_inbox_of_a_dead_member_deposes_it_wholly(store):
     old = consuming(store, *FOUR, member="old")
     store.write(Batch(sends={"0": [b"m"]}))

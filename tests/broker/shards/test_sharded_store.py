@@ -7,6 +7,7 @@ import pytest
 
 from headrace_broker.batch import Batch, QueuedTask, Report
 from headrace_broker.opening import open_store
+from headrace_broker.shards import outbox
 from headrace_broker.shards.packets import oldest_packet
 from headrace_broker.shards.relay import Relay
 from headrace_broker.shards.store import shards_of
@@ -102,6 +103,41 @@ def test_messages_cross_once_and_in_order_though_relays_are_replaced(store):
     relays = [Relay(store.shards, number) for number in (1, 0)]
     eventually(lambda: [relay.turn(0) for relay in relays] and oldest_packet(first, 3) is None)
     assert drain(consuming(second, "p0")) == messages
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_more_packets_than_may_be_on_their_way_at_once_cross_in_order(store, monkeypatch, replaced):
+    monkeypatch.setattr(outbox, "WINDOW", 3)
+    messages, sender = [pack(Continue("run_s0001", float(n))) for n in range(10)], Relay(store.shards, 0)
+    for message in messages:
+        ShardView(store.shards, 0).write(Batch(sends={"p0": [message]}))
+        sender.turn(0)
+    first, second, _ = shards_of(store)
+    relays, inbox = [Relay(store.shards, 1), Relay(store.shards, 0) if replaced else sender], consuming(second, "p0")
+    relays[0].turn(0)
+    assert drain(inbox) == messages[:3]
+    eventually(lambda: [relay.turn(0) for relay in relays] and oldest_packet(first, 3) is None)
+    assert drain(inbox) == messages[3:]
+
+
+def test_a_read_of_the_cache_leaves_out_only_the_shard_that_is_half_moved(redis_cluster, app_name):
+    with closing(open_store(redis_cluster.url + "?shards=6", app_name)) as store:
+        keys = [f"key-{n}" for n in range(900)]
+        stored = {key: key.encode() for key in keys if store.layout.of_cache_key(key) != 1}
+        store.write(Batch(puts={names.CACHE: stored}))
+        view = ShardView(store.shards, 0)
+        with redis_cluster.half_moved(shards_of(store)[1].server.prefix):
+            assert view.pick_cached(sorted(keys, key=store.layout.of_cache_key)) == stored
+        assert view.pick_cached(keys) == dict.fromkeys(keys) | stored
+
+
+def test_a_read_of_the_cache_waits_for_a_slow_primary_and_mixes_up_no_replies(store, redis_cluster):
+    stored = {f"key-{n}": b"%d" % n for n in range(30)}
+    store.write(Batch(puts={names.CACHE: stored}))
+    view, slow = ShardView(store.shards, 0), shards_of(store)[1]
+    redis_cluster.primary_of(slow.server.prefix).ask("CLIENT", "PAUSE", 300)
+    assert view.pick_cached(list(stored)) == stored
+    assert slow.count(["empty"]) == [0]
 
 
 def test_a_blob_stays_while_an_owner_in_any_shard_references_it(store):
