@@ -214,6 +214,13 @@ def task_id(order: bytes, salt: bytes, run: str, tenant: str = "", weight: int =
     return order + salt + run.encode()
 
 
+def task_series(first: bytes, count: int) -> list[bytes]:
+    """Ids that begin with `first`, and differ from it only in being a microsecond later each."""
+    at = turns.PREFIX_BYTES if first[:1] == turns.MARK else 0
+    before, order, after = first[:at], int.from_bytes(task_order(first)), first[at + 8 :]
+    return [before + each.to_bytes(8) + after for each in range(order, order + count)]
+
+
 def next_task(task: bytes) -> bytes:
     """The id of the task that follows this one in a stretch. Its salt is far from any that a scheduler counts up to."""
     at = (_TENANTS_RUN_AT if task[:1] == turns.MARK else _RUN_AT) - 6

@@ -21,6 +21,16 @@ class Packed(msgspec.Struct, array_like=True, gc=False):
 pack = msgspec.msgpack.Encoder().encode
 
 
+def without_defaults(record: Packed) -> list[object]:
+    """A tagged record's fields behind its tag, less any defaults at the end. Packed, it is read as the record."""
+    fields = [record.__struct_config__.tag, *msgspec.structs.astuple(record)]
+    for default in reversed(record.__struct_defaults__):
+        if fields[-1] != default:
+            break
+        fields.pop()
+    return fields
+
+
 class Unreadable(HeadraceError):
     """Stored bytes that this release can't decode."""
 

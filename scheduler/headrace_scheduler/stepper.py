@@ -43,6 +43,8 @@ _JOBS_PER_STEP = 1024
 """How many jobs that have come back from other threads one step takes up."""
 _BACKLOG = 128
 """With this many events, a step reads its timers last. A read waits for the last commit, which its work can overlap."""
+_MANY_OUT = 4
+"""A run with this many tasks out is likely to have its reports come in a series."""
 _PLANS_TOGETHER = 32
 """Starts of one flow go through each stage together, since Python is much quicker at code that it has just run."""
 
@@ -201,6 +203,8 @@ class Stepper:
         runs = self.memory.runs
         if type(event) is Done and (found := self.touched.get(event.run)):  # most events are
             events.handle(found, event, step)
+            if len(found.expecting) >= _MANY_OUT:
+                events.handle_successes(found, self._events, step)
         elif not isinstance(event, ToRun):
             coordinator = self.memory.coordinators[event.prefix + event.id]
             self._coordinators.add(coordinator.record)

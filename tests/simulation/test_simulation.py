@@ -7,11 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from headrace_core.flow.graph import Call
+from headrace_scheduler import stepper
 from headrace_scheduler.machine import rounds, semaphores, storage, undo
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.keys.key import KeyState
 from headrace_scheduler.machine.kinds.body import approvals
-from headrace_scheduler.machine.kinds.call import attempts
+from headrace_scheduler.machine.kinds.call import attempts, siblings, stretches
 from tests.simulation.approvals import simulate_approvals
 from tests.simulation.mail import simulate_mail
 from tests.simulation.seeds import breaches, is_caught, sweep
@@ -42,6 +43,14 @@ def test_every_invariant_holds_when_workers_follow_stretches(seeds):
     worlds = {seed: ChainWorld(seed) for seed in seeds}
     assert breaches(lambda seed: worlds[seed].play(), seeds) == {}
     assert sum(world.grants for world in worlds.values()) > len(seeds) / 2
+
+
+@sweep(10, 110)
+def test_every_invariant_holds_when_the_narrowest_fans_are_handled_as_wide_ones(seeds, monkeypatch):
+    monkeypatch.setattr(stretches, "PER_STEP", 0)
+    monkeypatch.setattr(siblings, "FEWEST", 1)
+    monkeypatch.setattr(stepper, "_MANY_OUT", 0)
+    assert breaches(simulate, seeds) == {}
 
 
 @sweep(10, 110)

@@ -1,5 +1,6 @@
 """The ways into the machine: an event for a run, and the answer to one of its instructions."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -9,12 +10,14 @@ import headrace_scheduler.machine.semaphores  # noqa: F401  (these three fill `K
 from headrace_broker.batch import OPEN
 from headrace_core import messages, names
 from headrace_core.failures import failure
+from headrace_core.flow.graph import Call
 from headrace_core.messages import (
     AboutTask,
     Cancel,
     ChildEnded,
     Continue,
     Done,
+    Event,
     Follow,
     Outcome,
     Reply,
@@ -33,6 +36,7 @@ from headrace_scheduler.machine.instructions import Job, Pending
 from headrace_scheduler.machine.keys import claims, pointers, sends
 from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.kinds.body import telling
+from headrace_scheduler.machine.kinds.call import attempts
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step
 
@@ -80,6 +84,27 @@ def handle(run: Run, event: ToRun, step: Step) -> None:
         if run.unread is None and (
             run.agenda or not run.root.left or (run.growth and telling.has_work(run, run.growth))
         ):
+            rounds.advance(run, step)
+    except Exception as error:
+        rounds.give_up(run, error, step)
+
+
+def handle_successes(run: Run, waiting: deque[Event], step: Step) -> None:
+    """After `handle`, take the reports of a run's plain calls from the head of `waiting`, until one readies a cell.
+
+    The run has made every move that it can, so until then there is no need to look for another.
+    """
+    if run.unread is not None or run.backlog or run.asked or run.growth:
+        return
+    agenda, expecting, listed = run.agenda, run.expecting, len(run.agenda)
+    try:
+        while waiting and type(event := waiting[0]) is Done and len(agenda) == listed:
+            cell: Cell[Any, Any] | None = expecting.get(event.task)
+            if cell is None or type(cell.op) is not Call or cell.op.cache or cell.node.files:
+                break
+            waiting.popleft()
+            attempts.done(run, cell, event, step)
+        if len(agenda) > listed or not run.root.left:
             rounds.advance(run, step)
     except Exception as error:
         rounds.give_up(run, error, step)

@@ -31,7 +31,9 @@ def fail(run: Run, cell: AnyCell, failure: Failure, step: Step) -> None:
 
 def settle(run: Run, cell: AnyCell, state: NodeState, step: Step) -> None:
     record = cell.record
-    record.state, record.reason, record.due, record.ended = state, None, None, step.now
+    record.state, record.ended = state, step.now
+    if record.reason or record.due is not None:  # Setting a struct's field is slow.
+        record.reason = record.due = None
     run.changed[cell] = None
     for observer in step.observers:
         observer.settled(run, cell)

@@ -121,6 +121,11 @@ class TaskIds:
         self._last += 1
         return names.task_id(self._last.to_bytes(8), self._usual_salt, run, tenant, weight)
 
+    def issue_many(self, count: int, run: str, now: float, tenant: str, weight: int) -> list[bytes]:
+        first = self.issue(run, now, b"", tenant, weight)
+        self._last += count - 1
+        return names.task_series(first, count)
+
 
 @dataclass
 class Surroundings:

@@ -3,6 +3,7 @@
 import pytest
 
 import headrace as hr
+from headrace_broker.sqlite.consumer import SqliteConsumer
 from tests.support.stage import Stage
 
 
@@ -41,3 +42,16 @@ def virtual(request, app):
 def threaded(request, app):
     """For what needs attempts side by side."""
     yield from _stage(request, app)
+
+
+@pytest.fixture
+def commits(monkeypatch):
+    """The batches that schedulers have committed to SQLite."""
+    batches, exchange = [], SqliteConsumer.exchange
+
+    def watched(consumer, batch, *arguments, **options):
+        batches.extend([batch] if batch else [])
+        return exchange(consumer, batch, *arguments, **options)
+
+    monkeypatch.setattr(SqliteConsumer, "exchange", watched)
+    return batches

@@ -1,25 +1,10 @@
 """What one step writes, and what one event costs, has a bound."""
 
-import pytest
-
 import headrace as hr
 from headrace.testing import Engine
-from headrace_broker.sqlite.consumer import SqliteConsumer
 from headrace_core.messages import Probe, unpack_event
 
 PAYLOAD = "x" * 60_000
-
-
-@pytest.fixture
-def commits(monkeypatch):
-    batches, exchange = [], SqliteConsumer.exchange
-
-    def watched(consumer, batch, *arguments, **options):
-        batches.extend([batch] if batch else [])
-        return exchange(consumer, batch, *arguments, **options)
-
-    monkeypatch.setattr(SqliteConsumer, "exchange", watched)
-    return batches
 
 
 def size_of(batch):

@@ -225,6 +225,10 @@ class Executor:
                 return partial(self._app.broker.process, attempt, self._app.values, self._blobs)
             message = f"App {self._app.name!r} has no action {task.action!r}. Import the module that declares it."
             raise HeadraceError("unresolved_action", message)
+        has_blobs = blobs_in(task.arguments)
+        if task.role == "call" and not (has_blobs or task.fingerprint or task.files or task.batch or action.batching):
+            action.signature.check(arguments := self._app.values.decode(task.arguments))
+            return self._call_of(action, arguments)
         load = partial(self._load, attempt)
         if task.role == "merge":
             return partial(self._merge, attempt, action, load)
@@ -234,7 +238,7 @@ class Executor:
         arguments = (
             self._verified_arguments(attempt, decode, load) if task.fingerprint else decode(task.arguments, load)
         )
-        if blobs_in(task.arguments):
+        if has_blobs:
             attempt.note_large_arguments(arguments)
         if task.batch or action.batching:
             unwanted = attempt.despite_outages(unwanted_items, self._blobs.store, task)
@@ -252,7 +256,10 @@ class Executor:
         if task.role == "undo" and action.compensation:
             result = decode(task.result, load) if task.result else None
             return partial(action.signature.call, action.compensation, arguments, result)
-        fake = self.overrides.get(task.action)
+        return self._call_of(action, arguments)
+
+    def _call_of(self, action: Action[..., Any], arguments: dict[str, Any]) -> Callable[[], Any]:
+        fake = self.overrides.get(action.name)
         return partial(action.signature.call, action.fn if fake is None else fake, arguments)
 
     def _load(self, attempt: Attempt, digest: str) -> bytes:

@@ -14,6 +14,8 @@ _LONGEST = 4 * _BUDGET
 """Anything longer counts as this, so that one slow attempt is soon forgotten."""
 _TRUSTED_AFTER = 32
 """Tiny attempts in a row, after which a slower one is put down to the process having lost the processor."""
+_SAMPLED = 8
+"""From then on, one tiny attempt in so many goes into the averages."""
 _wall, _cpu = attrgetter("wall"), attrgetter("cpu")
 
 
@@ -38,6 +40,8 @@ class Cost:
     def note(self, wall: float, cpu: float) -> None:
         if wall <= TINY:
             self.tiny_in_a_row += 1
+            if self.tiny_in_a_row > _TRUSTED_AFTER and self.tiny_in_a_row % _SAMPLED:
+                return
         else:
             trusted, self.tiny_in_a_row = self.is_surely_tiny, 0
             if trusted and wall < _LONGEST:

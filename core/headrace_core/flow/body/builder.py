@@ -172,7 +172,8 @@ class Builder(Build):
     def arguments(self, signature: Signature, arguments: dict[str, Any]) -> Input:
         """The input that is a call's arguments. Those that are known already are checked now."""
         if len(arguments) == 1:
-            ((name, value),) = arguments.items()
+            (name,) = arguments
+            value = arguments[name]
             if type(value) in signature.scalar_types.get(name, ()) and (data := self.codec.scalars(arguments)):
                 return (data,), ()  # how a fan is written
             if type(value) is Planned and not value.__source__.path:  # how a chain is written

@@ -1,7 +1,8 @@
 """The call of an action, and its undo and its merge.
 
 On its way to a queue a call passes the cache (`caching`) and its limits (`permits`), and becomes a task (`tasks`).
-Each wait on that way ends by starting over. `attempts` says what becomes of the task.
+Each wait on that way ends by starting over. `attempts` says what becomes of the task. A fan's calls take a shorter way
+(`siblings`).
 """
 
 from typing import ClassVar
@@ -16,7 +17,7 @@ from headrace_scheduler.machine import files
 from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import NodeError
 from headrace_scheduler.machine.kind import Kind, Retrying
-from headrace_scheduler.machine.kinds.call import attempts, batch_runs, caching, permits, stretches, tasks
+from headrace_scheduler.machine.kinds.call import attempts, batch_runs, caching, permits, siblings, stretches, tasks
 from headrace_scheduler.machine.kinds.call.permits import CallCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -59,8 +60,8 @@ class CallKind(Kind[Call, CallRecord]):
         reads = files.reads(run, cell) if node.files else {}
         if cell.op.cache and cell.role == "call":
             caching.look_up(run, cell, arguments, reads, step)
-        else:
-            tasks.dispatch(run, cell, arguments, reads, "", step)
+        elif (task := tasks.dispatch(run, cell, arguments, reads, "", step)) and len(run.agenda) >= siblings.FEWEST:
+            siblings.dispatch(run, cell, task, step)
 
     def move(self, run: Run, cell: CallCell, step: Step) -> None:
         if cell.record.reason is Reason.MERGE:

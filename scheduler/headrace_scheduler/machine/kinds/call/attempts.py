@@ -67,7 +67,9 @@ def emitted(run: Run, cell: CallCell, event: Emitted, step: Step) -> None:
 
 def done(run: Run, cell: CallCell, event: Done, step: Step) -> None:
     op, record = cell.op, cell.record
-    record.started, record.notes = step.now - event.seconds, event.notes
+    record.started = step.now - event.seconds
+    if event.notes or record.notes:
+        record.notes = event.notes
     if op.tier == "irreversible":
         record.irreversible = run.header.irreversible = True
     entry = None

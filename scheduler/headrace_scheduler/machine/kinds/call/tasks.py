@@ -19,18 +19,18 @@ from headrace_scheduler.machine.step import Step
 WRITING = files.Writing(owns_trees=True)
 
 
-def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, fingerprint: str, step: Step) -> None:
-    """Queue an attempt, unless a limit makes the call wait first."""
+def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, fingerprint: str, step: Step) -> Task | None:
+    """Queue an attempt and give its task, unless the call joins a batch or a limit makes it wait first."""
     op, record, plain, declared = cell.op, cell.record, cell.role == "call", cell.node.files
     if op.batch:
         record.batcher = items.batcher_for(run, cell, op.batch, arguments, fingerprint)
         expect(run, cell, step)
         items.add(run, cell, op.batch, arguments, fingerprint, step)
-        return
+        return None
     if plain and op.key == "arguments" and not record.idempotency_key:
         record.idempotency_key = run.ask(IdempotencyKey(op.action, arguments))
     if plain and op.limits and not within_limits(run, cell, arguments, step):
-        return
+        return None
     given = TaskFiles(declared.effects, step.stow(run, pack_files(reads))) if declared and plain else None
     origin = run.origin
     if batch := origin.batch:
@@ -56,6 +56,7 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
     elif cell.waiters and step.stretches < stretches.PER_STEP:
         task.stretch = stretches.offer(run, cell, step)
     enqueue(run, cell, task, step)
+    return task
 
 
 def new_task(run: Run, cell: CallCell, arguments: bytes, step: Step, fingerprint: str = "") -> Task:
@@ -100,7 +101,9 @@ def expect(run: Run, cell: CallCell, step: Step, id: bytes = b"") -> bytes:
     record.ready = record.ready or step.now
     record.task = id = id or step.ids.issue(run.id, step.now, record.task, run.origin.tenant, run.origin.weight)
     run.expecting[id] = cell
-    record.state, record.reason, record.due = "queued", None, None
+    if record.reason or record.due is not None:
+        record.reason = record.due = None
+    record.state = "queued"
     run.changed[cell] = None
     return id
 

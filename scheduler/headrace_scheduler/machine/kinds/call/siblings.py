@@ -1,0 +1,81 @@
+"""Queuing a fan's calls together.
+
+Once one call has become a task, those behind it on the agenda often differ from it only in their names and arguments.
+They get copies of its task and its record, without going through the decisions that it has been through.
+"""
+
+from headrace_broker.batch import QueuedTask
+from headrace_core.messages import Task
+from headrace_core.packing import pack, without_defaults
+from headrace_core.records import NODE, CallRecord
+from headrace_core.values import INLINE_BYTES
+from headrace_scheduler.machine.inputs import input_of
+from headrace_scheduler.machine.kinds.call import stretches, tasks
+from headrace_scheduler.machine.kinds.call.permits import CallCell
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.step import Step
+
+FEWEST = 4
+"""With fewer cells on the agenda, preparing the copies takes longer than it saves."""
+_UNTRIED = CallRecord()
+_TASK_BYTES = 128
+"""About what a task has besides its arguments."""
+
+
+def dispatch(run: Run, first: CallCell, task: Task, step: Step) -> None:
+    """Queue the calls at the head of the agenda that are like `first`, which has just been given `task`."""
+    if not (_is_typical(run, first, task, step) and (taken := _take(run, first, step))):
+        return
+    origin, now, priority = run.origin, step.now, run.priority(first)
+    ids = step.ids.issue_many(len(taken), run.id, now, origin.tenant, origin.weight)
+    tag, _, _, _, action, _, *rest = without_defaults(task)
+    before_id, after_id = pack(first.record).split(task.id)
+    fields, queued = step.batch.puts[run.record], step.batch.tasks[tasks.subqueue(first)]
+    for (cell, arguments), id in zip(taken.items(), ids, strict=True):
+        record = cell.record
+        record.state, record.attempts, record.ready, record.task = "queued", 1, now, id
+        run.expecting[id] = cell
+        fields[NODE + cell.address] = before_id + id + after_id
+        queued.append(QueuedTask(id, priority, pack([tag, id, run.id, run.node_id(cell), action, arguments, *rest])))
+    run.at_work.update(taken)
+
+
+def _is_typical(run: Run, first: CallCell, task: Task, step: Step) -> bool:
+    """Whether nothing was decided for this call that might be decided otherwise for the next."""
+    op = first.op
+    if run.agenda[0].op != op or op.limits or op.key == "arguments" or op.tier == "irreversible":
+        return False
+    if run.asked or run.deferred or (run.growth and run.growth.spares):
+        return False
+    if task.files or task.stretch or (first.waiters and step.stretches < stretches.PER_STEP):
+        return False
+    return first.role == "call" and first.record == CallRecord("queued", ready=step.now, attempts=1, task=task.id)
+
+
+def _take(run: Run, first: CallCell, step: Step) -> dict[CallCell, bytes]:
+    """Take the like calls off the agenda, as far as the step has room. Gives them with their arguments."""
+    agenda, op, priority, size = run.agenda, first.op, first.node.priority, step.size
+    may_stretch = step.stretches < stretches.PER_STEP
+    taken: dict[CallCell, bytes] = {}
+    for _ in range(min(len(agenda), run.allowance)):
+        cell: CallCell = agenda[0]  # type: ignore[assignment]
+        node = cell.node
+        if cell.op != op or cell.record != _UNTRIED or cell.role != "call" or node.files or node.priority != priority:
+            break
+        if cell.missing or cell.blocked or cell.scope.closed or (may_stretch and cell.waiters) or size > step.limit:
+            break
+        if not node.uses:
+            arguments = node.parts[0]
+        elif len(node.uses) == 1 and not node.uses[0].path:  # so it needs no instruction
+            arguments = input_of(run, cell, step)
+        else:
+            break
+        if len(arguments) > INLINE_BYTES:
+            break
+        taken[cell] = arguments
+        size += len(arguments) + _TASK_BYTES
+        agenda.popleft()
+    run.allowance -= len(taken)
+    step.moves += len(taken)
+    step.size = size
+    return taken
