@@ -125,6 +125,13 @@ class SimulatedShard(WatchedStore):
             number: shards[number].pick(record, some) for number, some in fields.items() if not shards[number].is_down
         }
 
+    def write_promptly(self, shards, batches):
+        """An answer may come too late, and the relay then writes again."""
+        up = [number for number in batches if not shards[number].is_down]
+        for number in up:
+            shards[number].write(batches[number])
+        return {number for number in up if not self._world.is_unlucky()}
+
     def top_priority(self, subqueues, timeout):
         paused = paused_queues(self)
         waiting = self.rows("SELECT subqueue, -min(rank) FROM $tasks WHERE member IS NULL GROUP BY subqueue")

@@ -48,14 +48,19 @@ class Cluster:
         self._refresh()
 
     def primary_of(self, slot: int) -> Node:
-        topology = self._topology
-        if slot in self._doubted or slot in topology.half_moved or slot not in topology.owners:
-            topology = self._no_older_than(_DOUBT_SECONDS)
-            if slot in topology.half_moved:
-                raise SlotMoving
-            if slot not in topology.owners:
-                raise ConnectionError(f"no primary of the cluster serves slot {slot}")
+        if node := self.undoubted_primary(slot):
+            return node
+        topology = self._no_older_than(_DOUBT_SECONDS)
+        if slot in topology.half_moved:
+            raise SlotMoving
+        if slot not in topology.owners:
+            raise ConnectionError(f"no primary of the cluster serves slot {slot}")
         return topology.owners[slot]
+
+    def undoubted_primary(self, slot: int) -> Node | None:
+        """The slot's primary, unless the topology must be read first."""
+        topology = self._topology
+        return None if slot in self._doubted or slot in topology.half_moved else topology.owners.get(slot)
 
     def primaries(self) -> list[Node]:
         owners = self._no_older_than(_DOUBT_SECONDS if self._doubted else _STALE_SECONDS).owners

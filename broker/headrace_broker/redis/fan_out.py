@@ -1,4 +1,4 @@
-"""Reads from several hash slots at once, with one request to each primary, all sent before any reply is awaited."""
+"""Commands for several hash slots at once, with one request to each primary, all sent before any reply is awaited."""
 
 import time
 from collections import defaultdict
@@ -13,16 +13,17 @@ from headrace_broker.redis.wire import FAILURES, Wire
 _PROMPT_SECONDS = 0.1
 
 
-def ask_promptly(reads: Mapping[Server, Sequence[bytes]]) -> dict[Server, list[Any]]:
+def ask_promptly(commands: Mapping[Server, Sequence[bytes]]) -> dict[Server, list[Any]]:
     """The replies of the servers that gave theirs promptly, and without an error.
 
     It never connects, follows a redirection or waits out a silence. The caller asks the rest one by one, which does.
+    So the commands must be safe to repeat.
     """
     by_node = defaultdict[Node, list[Server]](list)
-    for server in reads:
+    for server in commands:
         server.await_pending()
-        with suppress(*FAILURES):
-            by_node[server.endpoint.node(server.slot)].append(server)
+        if (cluster := server.endpoint.cluster) and (primary := cluster.undoubted_primary(server.slot)):
+            by_node[primary].append(server)
     replies: dict[Server, list[Any]] = {}
     wires: dict[Node, Wire] = {}
     try:
@@ -30,14 +31,14 @@ def ask_promptly(reads: Mapping[Server, Sequence[bytes]]) -> dict[Server, list[A
             if wire := node.borrow_idle():
                 wires[node] = wire
                 try:
-                    wire.send(b"".join([read for server in servers for read in reads[server]]))
+                    wire.send(b"".join([each for server in servers for each in commands[server]]))
                 except FAILURES:
                     wires.pop(node).close()
         deadline = time.monotonic() + _PROMPT_SECONDS
         for node, wire in list(wires.items()):
             with suppress(*FAILURES):
                 for server in by_node[node]:
-                    replies[server] = [_reply(wire, deadline) for _ in reads[server]]
+                    replies[server] = [_reply(wire, deadline) for _ in commands[server]]
                 node.idle.append(wires.pop(node))
     finally:
         for wire in wires.values():  # Replies may still come on these.

@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any, cast
 
 from headrace_broker import refusals
-from headrace_broker.batch import Claimed
+from headrace_broker.batch import Batch, Claimed
 from headrace_broker.bundles import pack
 from headrace_broker.redis import durability
 from headrace_broker.redis.claimer import MAX_TASKS
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.fan_out import ask_promptly
-from headrace_broker.redis.steps import joined
+from headrace_broker.redis.steps import encode_steps, joined
 from headrace_broker.redis.store import RedisStore, field_reads
 from headrace_broker.redis.tags import app_tag, shard_tags
 from headrace_broker.redis.wire import FAILURES, Wire, command
@@ -53,6 +53,12 @@ class RedisShard(RedisStore):
             {each: field_reads(f"{each.prefix}r:{record}", fields[n]) for each, n in numbers.items()}
         )
         return {numbers[server]: [value for page in pages for value in page] for server, pages in replies.items()}
+
+    def write_promptly(self, shards: Sequence[object], batches: Mapping[int, Batch]) -> set[int]:
+        numbers = {cast(RedisStore, shards[number]).server: number for number in batches}
+        steps = {each: pack(encode_steps(batches[n], each.prefix, each.channels)) for each, n in numbers.items()}
+        replies = ask_promptly({each: [each.invocation("write", data)] for each, data in steps.items()})
+        return {numbers[server] for server in replies}
 
     def top_priority(self, subqueues: Sequence[str], timeout: float) -> int | None:
         server = self.server

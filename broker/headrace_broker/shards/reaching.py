@@ -33,6 +33,10 @@ class _Outage(NamedTuple):
     probe: threading.Thread | None
     """It asks the shard until that answers. Until then, other calls to the shard fail at once."""
 
+    @property
+    def is_probed(self) -> bool:
+        return self.probe is not None and self.probe.is_alive()
+
 
 def shard_down(error: BaseException) -> int | None:
     """If the error is an outage of one shard among several: that shard's number."""
@@ -90,8 +94,11 @@ class Shards:
 
     def check(self, number: int) -> None:
         """Raise if the shard is known not to answer."""
-        if (outage := self._outages.get(number)) and outage.probe and outage.probe.is_alive():
+        if (outage := self._outages.get(number)) and outage.is_probed:
             raise HeadraceError(outage.error.code, outage.error.message, outage.error.data)
+
+    def is_silent(self, number: int) -> bool:
+        return (outage := self._outages.get(number)) is not None and outage.is_probed
 
     def is_well(self, number: int) -> bool:
         """Whether the latest call to it succeeded."""
@@ -164,7 +171,7 @@ class Shards:
         if error.code != "store_unavailable":
             return
         earlier, probe = self._outages.get(number), None
-        if earlier and earlier.probe and earlier.probe.is_alive():
+        if earlier and earlier.is_probed:
             probe = earlier.probe
         elif seconds >= _SILENT_SECONDS:
             probe = threading.Thread(target=self._probe, args=(number,), name="headrace-shard-probe", daemon=True)

@@ -42,6 +42,8 @@ _FIRST_PATIENCE = 0.5
 _MOST_PATIENCE = 8.0
 """The seconds to wait for a receipt before sending again. They double, in case the receiver is only slow."""
 _RETRY_SECONDS = 0.1
+_SMALL_BYTES = 64 << 10
+"""A larger write is worth a round trip of its own."""
 
 
 @dataclass
@@ -103,8 +105,7 @@ class Relay:
         if self._next_sending() <= self._now:
             due = {other for other, receiver in self._receivers.items() if receiver.next_sending <= self._now}
             self._confirm()
-            for other in sorted(due | self._owed):
-                self._send(other)
+            self._send(sorted(due | self._owed))
             self._receipts_due = math.inf
             pace.sent(self._now)
         return bool(delivery.messages)
@@ -176,29 +177,47 @@ class Relay:
         soonest = min([self._receipts_due, *(receiver.next_sending for receiver in self._receivers.values())])
         return max(soonest, self._pace.hold_until)
 
-    def _send(self, other: int) -> None:
-        batch, receiver = Batch(), self._receivers.get(other)
+    def _send(self, others: list[int]) -> None:
+        """Small writes to shards that are well go at once. The rest, and those that then fail, go one by one."""
+        shards, small = self._shards, dict[int, Batch]()
+        for other in others:
+            batch = Batch()
+            if messages := self._messages_for(other):
+                batch.sends[RELAY] = messages
+                if len(others) > 1 and shards.is_well(other) and sum(map(len, messages)) <= _SMALL_BYTES:
+                    small[other] = batch
+                else:
+                    self._write(other, batch)
+        written = self._own.write_promptly(shards.stores, small) if small else ()
+        for other, batch in small.items():
+            if other not in written:
+                self._write(other, batch)
+
+    def _write(self, other: int, batch: Batch) -> None:
+        with unless_a_shard_is_down():
+            return self._shards.call_briefly(other, lambda shard: shard.write(batch))
+        return self._retry_soon(other)
+
+    def _retry_soon(self, other: int) -> None:
+        if receiver := self._receivers.get(other):
+            receiver.due, receiver.patience = self._now + _RETRY_SECONDS, _FIRST_PATIENCE
+
+    def _messages_for(self, other: int) -> list[bytes]:
+        messages = []
         if other in self._owed:  # If this is lost, the packets come again.
             self._owed.remove(other)
-            batch.sends[RELAY].append(pack(Received(self._number, self._last[f"from {other}"])))
-        if receiver and receiver.due <= self._now:
-            receiver.sent, receiver.due = 0, self._receipt_expected(receiver.patience)
-            receiver.patience = min(2 * receiver.patience, _MOST_PATIENCE)
-        elif receiver and not receiver.has_news:
-            receiver = None
-        delivered = False
-        with unless_a_shard_is_down():
-            self._shards.check(other)
-            if receiver:
-                batch.sends[RELAY] += self._unsent(other, receiver)
-            if batch.sends[RELAY]:
-                self._shards.call_briefly(other, lambda shard: shard.write(batch))
-            delivered = True
-        if receiver:
+            messages.append(pack(Received(self._number, self._last[f"from {other}"])))
+        if (receiver := self._receivers.get(other)) and receiver.next_sending <= self._now:
+            if receiver.due <= self._now:
+                receiver.sent, receiver.due = 0, self._receipt_expected(receiver.patience)
+                receiver.patience = min(2 * receiver.patience, _MOST_PATIENCE)
+            if self._shards.is_silent(other):
+                self._retry_soon(other)
+            else:
+                messages += self._unsent(other, receiver)
             receiver.has_news = False
             receiver.outbox.forget_contents()
-            if not delivered:
-                receiver.due, receiver.patience = self._now + _RETRY_SECONDS, _FIRST_PATIENCE
+        return messages
 
     def _unsent(self, other: int, receiver: _Receiver) -> Iterator[bytes]:
         """While a shard is down, only the oldest packet is tried."""

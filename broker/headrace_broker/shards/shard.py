@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from headrace_broker.batch import Claimed
+from headrace_broker.batch import Batch, Claimed
 from headrace_broker.store import Store, Subscription
 
 
@@ -24,6 +24,9 @@ class Shard(Store, Protocol):
         self, shards: Sequence["Shard"], record: str, fields: Mapping[int, Sequence[str]]
     ) -> dict[int, list[bytes | None]]:
         """`Store.pick` in several of `shards` at once, by their numbers. It leaves out any that is slow or fails."""
+
+    def write_promptly(self, shards: Sequence["Shard"], batches: Mapping[int, Batch]) -> set[int]:
+        """The same for `Store.write`, of small batches. Gives the shards that surely have theirs. Others may too."""
 
     def top_priority(self, subqueues: Sequence[str], timeout: float) -> int | None:
         """The priority of the best task that could be claimed from these, waiting up to `timeout` for one."""
