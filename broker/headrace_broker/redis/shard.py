@@ -1,6 +1,6 @@
 """A store on a cluster as one of an app's shards, and the record of how many the app has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, cast
 
@@ -11,6 +11,7 @@ from headrace_broker.redis import durability
 from headrace_broker.redis.claimer import MAX_TASKS
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.fan_out import ask_promptly
+from headrace_broker.redis.server import Server
 from headrace_broker.redis.steps import encode_steps, joined
 from headrace_broker.redis.store import RedisStore, field_reads
 from headrace_broker.redis.tags import app_tag, shard_tags
@@ -48,17 +49,18 @@ class RedisShard(RedisStore):
     def pick_promptly(
         self, shards: Sequence[object], record: str, fields: Mapping[int, Sequence[str]]
     ) -> dict[int, list[bytes | None]]:
-        numbers = {cast(RedisStore, shards[number]).server: number for number in fields}
-        replies = ask_promptly(
-            {each: field_reads(f"{each.prefix}r:{record}", fields[n]) for each, n in numbers.items()}
-        )
-        return {numbers[server]: [value for page in pages for value in page] for server, pages in replies.items()}
+        replies = _ask(shards, fields, lambda number, server: field_reads(f"{server.prefix}r:{record}", fields[number]))
+        return {number: [value for page in pages for value in page] for number, pages in replies.items()}
 
     def write_promptly(self, shards: Sequence[object], batches: Mapping[int, Batch]) -> set[int]:
-        numbers = {cast(RedisStore, shards[number]).server: number for number in batches}
-        steps = {each: pack(encode_steps(batches[n], each.prefix, each.channels)) for each, n in numbers.items()}
-        replies = ask_promptly({each: [each.invocation("write", data)] for each, data in steps.items()})
-        return {numbers[server] for server in replies}
+        def write(number: int, server: Server) -> list[bytes]:
+            return [server.invocation("write", pack(encode_steps(batches[number], server.prefix, server.channels)))]
+
+        return set(_ask(shards, batches, write))
+
+    def renew_promptly(self, shards: Sequence[object], member: str, ttl: float) -> dict[int, bool]:
+        replies = _ask(shards, range(len(shards)), lambda _, server: [server.invocation("renew", member, ttl)])
+        return {number: bool(listed) for number, (listed,) in replies.items()}
 
     def top_priority(self, subqueues: Sequence[str], timeout: float) -> int | None:
         server = self.server
@@ -97,6 +99,14 @@ class RedisShard(RedisStore):
 
     def drop_unreserved(self, digests: Sequence[str], spent: float, index: str) -> list[str]:
         return [digest.decode() for digest in self.server.run("drop_unreserved", spent, index, pack(list(digests)))]
+
+
+def _ask(
+    shards: Sequence[object], numbers: Iterable[int], commands: Callable[[int, Server], list[bytes]]
+) -> dict[int, list[Any]]:
+    servers = {cast(RedisStore, shards[number]).server: number for number in numbers}
+    replies = ask_promptly({server: commands(number, server) for server, number in servers.items()})
+    return {servers[server]: each for server, each in replies.items()}
 
 
 def _priority(score: bytes | None) -> int | None:

@@ -28,6 +28,9 @@ class Shard(Store, Protocol):
     def write_promptly(self, shards: Sequence["Shard"], batches: Mapping[int, Batch]) -> set[int]:
         """The same for `Store.write`, of small batches. Gives the shards that surely have theirs. Others may too."""
 
+    def renew_promptly(self, shards: Sequence["Shard"], member: str, ttl: float) -> dict[int, bool]:
+        """The same for `Store.renew`, in all of `shards`."""
+
     def top_priority(self, subqueues: Sequence[str], timeout: float) -> int | None:
         """The priority of the best task that could be claimed from these, waiting up to `timeout` for one."""
 

@@ -96,8 +96,11 @@ class ShardedStore(Content):
 
     def renew(self, member: str, ttl: float, advert: bytes | None = None) -> bool:
         """A member has a lease in each shard. One that doesn't answer mustn't make the lease end in the others."""
-        numbers = self.shards.numbers
-        listed = self.shards.together(lambda _, shard: shard.renew(member, ttl, advert), numbers, _RENEWAL_SECONDS)
+        shards, numbers = self.shards, self.shards.numbers
+        is_routine = advert is None and all(map(shards.is_well, numbers))
+        listed = shards.stores[0].renew_promptly(shards.stores, member, ttl) if is_routine else {}
+        if len(listed) < len(numbers):
+            listed = shards.together(lambda _, shard: shard.renew(member, ttl, advert), numbers, _RENEWAL_SECONDS)
         if advert is not None:
             self._untold[member] = set(numbers) - listed.keys()
         untold = self._untold.get(member, set()) if ttl > 0 else self._untold.pop(member, set())
