@@ -119,7 +119,8 @@ class Client:
     def send(self, key: object, flow: Any, name: str, value: object, /, **arguments: Any) -> Run[Any]:
         """Send a message to the unfinished run of `flow` for `key`, and return the run that has the message.
 
-        If the key has no such run, one is started in the same atomic step.
+        If the key has no such run, one is started in the same atomic step. Inside an action, a send happens once,
+        however often the action is attempted.
 
         Args:
             key: What the run is for, such as a conversation's id.

@@ -18,6 +18,7 @@ from headrace.runs.unknown_outcomes import check_children_settled
 from headrace.runs.why import explain
 from headrace.sending import Error, as_failure
 from headrace.starts.held import HeldPromise
+from headrace.starts.in_action import action_starts, counted_message
 from headrace.store.connection import Connection
 from headrace.store.promises import Promise
 from headrace_broker.batch import Batch
@@ -157,9 +158,16 @@ class Run(Generic[R]):
     def send(self, name: str, value: object = None, id: str | None = None) -> str:
         """Put `value` in the run's mailbox under `name`, for `hr.receive`.
 
-        A second message with the same `id` is a "duplicate", so a send that has an id is safe to repeat.
+        A second message with the same `id` is a "duplicate", so a send that has an id is safe to repeat. Inside an
+        action, a send without an id happens once, however often the action is attempted.
         """
-        return sending.send(self._connection, self.id, name, value, id, self._author)
+        connection = self._connection
+        if id is not None:
+            action_starts()  # This keeps the attempt's result out of the cache.
+            return sending.send(connection, self.id, name, value, id, self._author)
+        with counted_message(self._promise.id, name, value, connection.codec) as counted:
+            verdict = sending.send(connection, self.id, name, value, counted or None, self._author)
+        return "accepted" if verdict == "duplicate" else verdict  # An earlier attempt has sent it.
 
     def approve(self, digest: str) -> str:
         """Let the plan that has this `digest` begin or, in an async flow, the calls that wait for approval."""

@@ -1,9 +1,10 @@
-"""Run ids for starts made inside an action, so that another attempt of that action joins the same runs."""
+"""Ids for the starts and sends made inside an action, so that another attempt of that action repeats none of them."""
 
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, cast
 
@@ -11,7 +12,8 @@ from headrace.starts.remote_flow import RemoteFlow
 from headrace_core.context import acting_context
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.flow import Runnable
-from headrace_core.identity import started_run_id
+from headrace_core.identity import payload_digest, started_run_id
+from headrace_core.values import Codec
 
 if TYPE_CHECKING:
     from headrace_worker.attempts.attempt import Attempt
@@ -29,6 +31,8 @@ class ActionStarts:
         self._task, self._batch = attempt.task, attempt.batch
         self._counts: Counter[str] = Counter()
         self._unused: defaultdict[str, list[int]] = defaultdict(list)
+        self.held_sends: dict[str, str] = {}
+        """For each send that waits for a transaction, the id of its start and the id that was counted for it."""
 
     def identifies(self, flow: Runnable | RemoteFlow) -> bool:
         """Whether a start of this flow gets its id here.
@@ -57,10 +61,22 @@ class ActionStarts:
             self._counts[stem] += 1
             return f"{stem}-{self._counts[stem]}"
 
+    def next_message_id(self, to: str, name: str, value: object, codec: Codec) -> str:
+        """`to` is a run's id or a mailbox key."""
+        if self._batch and not self._batch.current_item:
+            raise HeadraceError(
+                "ambiguous_start",
+                f"The batch {self._task.action!r} sent {name!r} without saying which item that is for, so a retry "
+                "could lose the message or repeat it. Send it inside `with hr.context().item(index):`, where `index` "
+                "is the item's place in the list. If it is for no one item, give the message an id.",
+            )
+        message = {"name": name, "value": value}
+        return self.next_id(f"message to {to}", payload_digest(message, message, codec))
+
     def give_back(self, runs: Iterable[str]) -> None:
         """A start that raised doesn't count. Otherwise an action that tried it again would start it twice."""
         with _lock:
-            for stem, _, number in (run.rpartition("-") for run in runs):
+            for stem, _, number in (self.held_sends.pop(run, run).rpartition("-") for run in runs):
                 if stem in self._counts:
                     heappush(self._unused[stem], int(number))
 
@@ -79,6 +95,20 @@ def action_starts() -> ActionStarts | None:
     with _lock:
         attempt.starts = attempt.starts or ActionStarts(attempt)
     return cast(ActionStarts, attempt.starts)
+
+
+@contextmanager
+def counted_message(to: str, name: str, value: object, codec: Codec) -> Iterator[str]:
+    """An id for a message that has none, which every attempt of this action gives it. Empty outside an action."""
+    if (starts := action_starts()) is None:
+        yield ""
+        return
+    id = starts.next_message_id(to, name, value, codec)
+    try:
+        yield id
+    except BaseException:
+        starts.give_back([id])
+        raise
 
 
 def _after_fork() -> None:

@@ -1,13 +1,14 @@
 """`client.send`: a start that carries a message. The scheduler decides whether it begins a run, or joins one."""
 
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from headrace.sending import message
 from headrace.starts.held import HeldPromise
+from headrace.starts.in_action import action_starts, counted_message
 from headrace.starts.options import Options
 from headrace.starts.remote_flow import RemoteFlow
 from headrace.starts.run_ids import NO_KEY
@@ -40,25 +41,23 @@ def send(
         raise checks.invalid("run_id", options.run_id, "left out, since the key decides the run", "run_id_conflict")
     flow, sent = starter.resolve(target), message(connection, name, value, options.message_id)
     claimed = mailbox_key(flow.name, key, connection.codec)
-    id = _id_for(connection, claimed, sent.id)
-    (start,), refs = starter.admit(target, [((), arguments)], replace(options, run_id=id), NO_KEY)
-    start.key, start.payload, start.message = claimed, claimed, sent
-    if blobs := [digest for digest, _ in blobs_in(sent.value)]:
-        refs = {names.run_record(id): {*refs.get(names.run_record(id), ()), *blobs}}
-    (promise,) = starter.dispatch([start], refs)
-    if isinstance(promise, HeldPromise):
-        _check_type(flow, arguments, name, value)
+    with nullcontext("") if sent.id else counted_message(claimed, name, value, connection.codec) as counted:
+        id = _id_for(connection, claimed, sent.id or counted)
+        (start,), refs = starter.admit(target, [((), arguments)], replace(options, run_id=id), NO_KEY)
+        start.key, start.payload, start.message = claimed, claimed, sent
+        if blobs := [digest for digest, _ in blobs_in(sent.value)]:
+            refs = {names.run_record(id): {*refs.get(names.run_record(id), ()), *blobs}}
+        if connection.open_transactions():
+            _check_type(flow, arguments, name, value)
+        (promise,) = starter.dispatch([start], refs)
+        if isinstance(promise, HeldPromise):
+            if counted and (starts := action_starts()):
+                starts.held_sends[id] = counted
+        elif receiver := _receiver(connection, id):
+            return connection.listener.promise(receiver)
+        else:
+            _check_type(flow, arguments, name, value)
         return promise
-    try:
-        reply = connection.ask(lambda channel, request: Receipt(id, channel, request))
-    except HeadraceError as error:
-        if error.code != "run_not_found":
-            raise
-        return promise  # It is a repeat, and the run that had the message has expired since.
-    if reply is None:
-        _check_type(flow, arguments, name, value)
-        return promise
-    return connection.listener.promise(connection.decode(reply.value))
 
 
 def first_plan(flow: Runnable | RemoteFlow, arguments: dict[str, Any]) -> Built | None:
@@ -78,6 +77,17 @@ def _id_for(connection: Connection, key: str, message_id: str) -> str:
         if not (head and refusal_of(head.header)):
             break
     return id
+
+
+def _receiver(connection: Connection, start: str) -> str | None:
+    """The run that has accepted a start's message, or `None` if no scheduler answers. A refusal is raised."""
+    try:
+        reply = connection.ask(lambda channel, request: Receipt(start, channel, request))
+    except HeadraceError as error:
+        if error.code != "run_not_found":
+            raise
+        return start  # It is a repeat, and the run that had the message has expired since.
+    return str(connection.decode(reply.value)) if reply else None
 
 
 def _check_type(flow: Runnable | RemoteFlow, arguments: dict[str, Any], name: str, value: object) -> None:

@@ -195,3 +195,76 @@ def test_an_attempt_that_starts_a_run_is_not_cached(shop, open_client):
 
 def test_the_ids_are_a_fixed_format():
     assert started_run_id("00/0", "root.spawn", "call", "double", "abc") == "681af67aa172a7207b1d220c09be338b"
+
+
+@pytest.fixture
+def listener(shop):
+    @shop.app.flow
+    async def listener() -> list[str]:
+        heard = []
+        while text := await hr.receive("say", str):
+            heard.append(text)
+        return heard
+
+    return listener
+
+
+@pytest.mark.parametrize("to", ["key", "run"])
+def test_sends_are_matched_by_value_and_count(shop, open_client, listener, to):
+    @shop.app.action(retry=TWICE)
+    def tell(run: str) -> None:
+        for text in "aba" if first_attempt() else "caaab":
+            if to == "key":
+                assert shop.app.client.send("k", listener, "say", text).id == run
+            else:
+                assert shop.app.client.get(run).send("say", text) == "accepted"
+        fail_the_first_attempt()
+
+    with open_client() as client:
+        run = client.send("k", listener, "say", ">")
+        for _ in range(2):
+            client.execute(tell, run.id)
+        run.send("say", "")
+        assert "".join(run.result(20)) == ">abacaabaca"
+
+
+def test_equal_async_sends_to_two_keys_each_happen_once(shop, open_client, listener):
+    @shop.app.action(retry=TWICE)
+    async def tell() -> None:
+        for key in "xy" if first_attempt() else "zyx":
+            await shop.app.destinations.current().async_client.send(key, listener, "say", "a")
+        fail_the_first_attempt()
+
+    with open_client() as client:
+        client.execute(tell)
+        assert [client.send(key, listener, "say", "").result(20) for key in "xyz"] == [["a"]] * 3
+
+
+def test_a_send_that_raised_does_not_count(shop, listener):
+    @shop.app.action(retry=TWICE)
+    def tell() -> None:
+        if first_attempt():
+            with pytest.raises(hr.HeadraceError, match="invalid_payload"):
+                engine.send("k", listener, "say", "a", unknown=1)
+        engine.send("k", listener, "say", "a")
+        fail_the_first_attempt()
+
+    with Engine(shop.app) as engine:
+        engine.execute(tell)
+        assert engine.send("k", listener, "say", "").result() == ["a"]
+
+
+def test_a_send_in_a_batch_must_name_its_item(shop, listener):
+    @shop.app.batch(size=2, wait=1, retry=TWICE)
+    def tell(texts: list[str]) -> list[str]:
+        with pytest.raises(hr.HeadraceError, match="ambiguous_start"):
+            engine.send("k", listener, "say", "for no item")
+        for index, text in enumerate(texts):
+            with hr.context().item(index):
+                engine.send("k", listener, "say", text)
+        fail_the_first_attempt()
+        return texts
+
+    with Engine(shop.app) as engine:
+        engine.results([engine.start(tell, "a") for _ in range(2)])
+        assert engine.send("k", listener, "say", "").result() == ["a", "a"]
