@@ -17,6 +17,7 @@ from headrace.failure_hooks import add_hook
 from headrace.startable import Action, Flow
 from headrace.starts.in_action import current_attempt
 from headrace.store.connection import Connection
+from headrace.store.lazy_connection import LazyConnection
 from headrace.store.transactions import Transactions
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name
@@ -70,7 +71,7 @@ class App(Registry):
 
     def _start_empty(self) -> None:
         super()._start_empty()
-        self.destinations = Destinations(self, self.connect)
+        self.destinations = Destinations(self, self._connect_client)
         self._client = AppClient(self.destinations)
         self._shared_by_import = _is_importing()
         self._connected = False
@@ -90,6 +91,14 @@ class App(Registry):
 
     def _store_url(self, url: str | None, default: str | None = None) -> str:
         return store_url(url, self.configured_url or default)
+
+    def _connect_client(self) -> Client:
+        """For `app.client`, whose first start may be one that waits for a commit."""
+        if not self.transactions:
+            return self.connect()
+        self._connected = True
+        connect = partial(Connection.open, self._store_url(None), self.name, self, history=self.history)
+        return Client(LazyConnection(self, connect))
 
     @property
     def client(self) -> Client:

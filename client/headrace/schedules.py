@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from headrace import schedule_status
 from headrace.run import Run
 from headrace.schedule_status import ScheduleStatus
-from headrace.starts.held import hold
+from headrace.starts.held import after_commit, hold
 from headrace.starts.options import Options
 from headrace.starts.starter import FlowOrName, Starter
 from headrace.store.connection import Connection
@@ -57,6 +57,7 @@ class Schedules:
     "queued" if no scheduler is up to act on them yet. `trigger` and `backfill` need a scheduler.
 
     Inside a Django transaction, those four and `trigger` are sent only when it commits, and `backfill` is refused.
+    There the four always give "queued", and a refusal, such as of a name that no schedule has, is only logged.
     """
 
     def __init__(self, connection: Callable[[], Connection], starter: Callable[[], Starter], options: Options) -> None:
@@ -121,7 +122,8 @@ class Schedules:
 
     def delete(self, name: str) -> str:
         """Forget the schedule `name`, which `set` made, and which of its ticks ran. Its runs stay."""
-        existed = schedule_status.record_of(self._connection, _label(name))
+        connection, name = self._connection, _label(name)
+        existed = not connection.open_transactions() and schedule_status.record_of(connection, name)
         try:
             return self._request(partial(DeleteSchedule, name))
         except HeadraceError as error:
@@ -132,16 +134,17 @@ class Schedules:
     def trigger(self, name: str) -> Run[Any]:
         """Start a run of the schedule `name` now, even if it is paused or its last run is unfinished."""
         connection = self._connection
-        now = int(connection.patiently(connection.store.now))
+        transactions = connection.open_transactions()
+        now = int(time.time() if transactions else connection.patiently(connection.store.now))
         run = f"{tick_run(_label(name), now)}+{os.urandom(4).hex()}"
 
         def start() -> Promise:
             promise = connection.listener.promise(run)
-            self._ask(lambda channel, id: Trigger(name, channel, id, run, now, self._options.author))
+            tick = int(connection.patiently(connection.store.now)) if transactions else now
+            self._ask(lambda channel, id: Trigger(name, channel, id, run, tick, self._options.author))
             self._await_creation([run])
             return promise
 
-        transactions = connection.open_transactions()
         promise = hold(transactions, [run], lambda: [_or_refusal(start)])[0] if transactions else start()
         return Run(connection, promise, self._options.author)
 
@@ -206,7 +209,7 @@ class Schedules:
                     "a schedule's change was refused after its transaction had committed", error=str(refusal)
                 )
 
-        transactions.on_commit(send)
+        transactions.on_commit(partial(after_commit, send))
         return "queued"
 
     def _ask(self, make: Callable[[str, str], ScheduleRequest]) -> Reply:
@@ -233,7 +236,7 @@ class Schedules:
 
 
 def _or_refusal(call: Callable[[], T]) -> T | HeadraceError:
-    """A commit hook that raised would keep the transaction's other hooks from running."""
+    """Only the store's failure is raised after a commit, since it keeps the transaction's later starts back."""
     try:
         return call()
     except HeadraceError as error:

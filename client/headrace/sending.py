@@ -17,7 +17,7 @@ from headrace_core.flow.graph import BY_NAME, Graph, Receive, Wait
 from headrace_core.identity import read_token
 from headrace_core.messages import Author, Message, Request, Send, Signal, signed
 from headrace_core.records.mailboxes import sender_owner
-from headrace_core.values import blobs_in
+from headrace_core.values import INLINE_BYTES, blobs_in
 
 Error = BaseException | Failure | str
 
@@ -25,7 +25,9 @@ Error = BaseException | Failure | str
 def message(connection: Connection, name: str, value: object, id: str | None) -> Message:
     name, id = checks.label("name", name, "invalid_message"), "" if id is None else checked_id(id)
     data = connection.codec.encode(value, f"the value for {name!r}")
-    return Message(name, connection.patiently(connection.blobs.keep, data), id)
+    if len(data) > INLINE_BYTES:
+        data = connection.patiently(connection.blobs.keep, data)
+    return Message(name, data, id)
 
 
 def checked_id(id: object) -> str:

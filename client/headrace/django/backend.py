@@ -1,5 +1,6 @@
 """A backend for `django.tasks`. Each task is a run, and its result is read from that run."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from inspect import iscoroutinefunction
 from typing import Any
@@ -17,6 +18,8 @@ from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure_of
 from headrace_core.flow.declarations.options import simple_name
 from headrace_core.messages import FINISHED
+
+_ANY_TIME = datetime.fromtimestamp(0, UTC)
 
 
 class Backend(BaseTaskBackend):  # type: ignore[misc]
@@ -46,6 +49,8 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         if at and timezone.is_naive(at):
             at = timezone.make_aware(at, timezone.get_default_timezone())
         options = Options().updated({"priority": call.priority, "at": at, "tags": task.module_path})
+        # A retried action enqueues at another time, and may compute `run_after` from that. It is still the same task.
+        options = replace(options, compared={"call": replace(call, enqueued_at=_ANY_TIME, run_after=None)})
 
         def stored(id: str) -> None:
             signals.task_enqueued.send(type(self), task_result=call.result(id, "READY", task))

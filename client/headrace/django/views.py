@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
+from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import URLPattern, URLResolver, include, re_path
 from starlette.requests import Request
@@ -42,6 +43,8 @@ def dashboard(identify: Identify = _superuser) -> tuple[list[URLPattern | URLRes
 
     # The dashboard refuses cross-site requests itself, and `view` decides who must sign in.
     vars(view).update(csrf_exempt=True, login_required=False)
+    for alias in connections:  # Under ATOMIC_REQUESTS, even `healthz` would need every database to be up.
+        transaction.non_atomic_requests(alias)(view)
     return include([re_path(r"^(?P<rest>.*)$", view)])  # type: ignore[return-value]
 
 

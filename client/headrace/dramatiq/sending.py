@@ -36,7 +36,7 @@ class MessageSender:
         self._simulated = simulated
         self._admission = Admission(connection)
         self._routes = KnownRoutes(connection)
-        self._writes = SharedWrites(connection.store)
+        self._writes = SharedWrites(connection)
         self._order = StartOrder(connection)
 
     def send(self, message: Message[Any], actors: Mapping[str, Actor[..., Any]]) -> None:

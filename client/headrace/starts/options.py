@@ -75,6 +75,8 @@ class Options:
     message_id: str | None = None
     by: str | None = None
     note: str | None = None
+    compared: dict[str, object] | None = None
+    """For a start inside an action: what stands for its arguments, if those differ from attempt to attempt."""
 
     @cached_property
     def author(self) -> Author | None:

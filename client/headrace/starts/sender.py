@@ -23,7 +23,7 @@ class Sender:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._order = StartOrder(connection)
-        self._writes = SharedWrites(connection.store)
+        self._writes = SharedWrites(connection)
         self._routes = KnownRoutes(connection)
 
     def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:

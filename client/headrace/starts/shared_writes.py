@@ -4,8 +4,8 @@ import threading
 from collections.abc import Mapping
 from os import getpid
 
+from headrace.store.connection import Connection
 from headrace_broker.batch import Creation
-from headrace_broker.store import Store
 
 _FEWEST_SHARING = 3
 """Two threads are faster apart: one prepares its start while the other waits for the store."""
@@ -38,8 +38,8 @@ class SharedWrites:
     writes it, since that one is awake. A group never waits long, so sharing costs little on a slow network.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._reset()
 
     def _reset(self) -> None:
@@ -55,7 +55,8 @@ class SharedWrites:
         thread, writers = threading.get_ident(), self._writers
         try:
             writers.add(thread)
-            return self._store.create([creation]) if len(writers) < _FEWEST_SHARING else self._share(creation)
+            alone = len(writers) < _FEWEST_SHARING
+            return self._connection.store.create([creation]) if alone else self._share(creation)
         finally:
             writers.discard(thread)
             if (group := self._open) and self._is_due(group) and self._close(group, 0):
@@ -84,12 +85,12 @@ class SharedWrites:
         if group.writer == place:
             self._write(group)
         if group.origins is None:  # The shared write failed or is stuck. Creating a run twice is harmless.
-            return self._store.create([creation])
+            return self._connection.store.create([creation])
         return [group.origins[place]]
 
     def _write(self, group: _Group) -> None:
         try:
-            group.origins = self._store.create(group.creations)
+            group.origins = self._connection.store.create(group.creations)
         finally:
             for place, asleep in enumerate(group.asleep):
                 if place != group.writer:

@@ -1,6 +1,6 @@
 """Turning a flow and its arguments into runs that the store holds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
@@ -11,12 +11,12 @@ from headrace.errors import actor_is_not_started, refuse_django_task
 from headrace.starts.admission import Admission
 from headrace.starts.adverts import FlowAdverts
 from headrace.starts.entropy import random_bytes
-from headrace.starts.held import OnStored, hold, not_committed
+from headrace.starts.held import HeldArguments, OnStored, hold, not_committed
 from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.large_arguments import LargeArguments
 from headrace.starts.options import DERIVED, Options
 from headrace.starts.remote_flow import RemoteFlow
-from headrace.starts.run_ids import NO_KEY, chosen_id, digest_of
+from headrace.starts.run_ids import NO_KEY, chosen_id, digest_of, fresh_id
 from headrace.starts.sender import Sender
 from headrace.starts.shared_writes import BlobRefs
 from headrace.starts.spreading import fresh_ids
@@ -44,7 +44,7 @@ class Starter:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.sender = Sender(connection)
-        self._fresh_id = fresh_ids(connection.store)
+        self._fresh_id: Callable[[bool], str] = self._first_id
         self._admission = Admission(connection)
         self._adverts = FlowAdverts(connection)
         self._remote: dict[str, RemoteFlow] = {}
@@ -66,7 +66,7 @@ class Starter:
     ) -> list[Promise]:
         """Send starts that have been admitted: now, or when the caller's transaction commits."""
         if (transactions := self._connection.transactions) and transactions.is_open():
-            send = partial(self.sender.send, submissions, blob_refs)
+            send = partial(self._send_held, submissions, blob_refs)
             return hold(transactions, [each.run for each in submissions], send, stored)
         promises = []
         try:
@@ -81,6 +81,17 @@ class Starter:
             raise
         return promises
 
+    def _send_held(self, submissions: list[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
+        self._admission.check()
+        return self.sender.send(submissions, blob_refs)
+
+    def _first_id(self, express: bool) -> str:
+        """Until the store is open its shards aren't known, so the id's hash chooses among them."""
+        if not self._connection.has_store:
+            return fresh_id(express)
+        self._fresh_id = fresh_ids(self._connection.store)
+        return self._fresh_id(express)
+
     def refuse_in_transaction(self) -> None:
         """For a caller that would wait for its run at once."""
         if self._connection.open_transactions():
@@ -92,7 +103,8 @@ class Starter:
         """Check and encode the calls. It must run in the caller's context, which holds its trace and its attempt."""
         starts = action_starts()
         self._connection.check_open()
-        self._admission.check()
+        if not self._connection.open_transactions():
+            self._admission.check()
         submissions, blob_refs = self.prepare(self.resolve(target), calls, options, key, starts)
         if len(submissions) > 1 and isinstance(options.run_id, str):
             raise checks.invalid("run_id", options.run_id, "hr.DERIVED or absent for start_many", "run_id_conflict")
@@ -119,7 +131,7 @@ class Starter:
         else:
             _refuse_target(target)
         if declared := app and app.find(name):
-            if not self._connection.serving:
+            if not (self._connection.serving or self._connection.open_transactions()):
                 self._adverts.of(name)
             return declared
         advert = self._adverts.of(name)
@@ -149,7 +161,7 @@ class Starter:
                 arguments = signature.bind(args, kwargs)
                 digests: list[str] = []
                 if (data := codec.scalars(arguments)) is None:
-                    large = large or LargeArguments(connection)
+                    large = large or self._large_arguments(are_read=bool(upload or connection.serving))
                     data, digests = self._encode(arguments, large)
                 signature.check(arguments)
                 new = structs.replace(options.blank_submission)
@@ -163,7 +175,7 @@ class Starter:
                 if upload:
                     digests += _add_workspace(new, upload, declared, options.run_id is DERIVED and key is NO_KEY)
                 if starts and not new.run and starts.identifies(flow):
-                    new.payload = digest_of(flow, arguments, codec)
+                    new.payload = digest_of(flow, options.compared or arguments, codec)
                     new.run = starts.next_id(flow.name, new.payload)
                 new.run = new.run or self._fresh_id(express)
                 submissions.append(new)
@@ -175,6 +187,11 @@ class Starter:
             withdraw(submissions)
             raise
         return submissions, blob_refs
+
+    def _large_arguments(self, are_read: bool) -> LargeArguments:
+        """Those that are read back before the start is sent can't wait for a commit."""
+        transactions = None if are_read else self._connection.open_transactions()
+        return HeldArguments(self._connection, transactions) if transactions else LargeArguments(self._connection)
 
     def _encode(self, arguments: dict[str, Any], large: LargeArguments) -> tuple[bytes, list[str]]:
         """Arguments that aren't all small scalars, and the digests of the blobs that they need."""

@@ -51,12 +51,18 @@ class Connection:
         self, store: Store, app: Registry | None, blobs: str | None = None, history: History | None = None
     ) -> None:
         self.store = store
-        self.app = app
-        self.codec = app.values if app else Codec(lenient=True)
         self.history = history
         blobs = app.blobs if app else blobs
         self.blobs = HistoryBlobs(store, blobs, history) if history else Blobs(store, blobs)
         self.runs = RunReader(store, self.blobs, self.patiently, history)
+        self._begin(app)
+        if history:
+            self.resources.callback(history.close)
+
+    def _begin(self, app: Registry | None) -> None:
+        """Make all that needs no store."""
+        self.app = app
+        self.codec = app.values if app else Codec(lenient=True)
         self.transactions: Transactions | None = getattr(app, "transactions", None)
         self.serving = False
         """Whether this process is the app's worker."""
@@ -67,10 +73,13 @@ class Connection:
         self._refusal: Callable[[], HeadraceError] | None = None
         self._pid = os.getpid()
         self._skew = self._skew_at = 0.0
-        if history:
-            self.resources.callback(history.close)
         if app:
             app.prepare()
+
+    @property
+    def has_store(self) -> bool:
+        """Whether `store` can be read without connecting."""
+        return True
 
     @staticmethod
     def open(

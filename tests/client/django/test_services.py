@@ -94,24 +94,59 @@ def test_a_task_goes_from_ready_to_running_to_successful(site, tmp_path):
     assert ran.stdout.splitlines() == ["RUNNING 1 True", "SUCCESSFUL 1 True"], ran.stderr
 
 
-def test_an_outage_at_the_commit_is_raised_by_the_block_and_by_the_handle(site, tmp_path):
+@pytest.mark.parametrize("connected", [False, True])
+def test_an_outage_is_raised_only_after_the_commit_and_says_so(site, tmp_path, connected):
     with RedisServer(tmp_path / "redis") as server:
         site.headrace["URL"] = server.url
         script = f"""if True:
             import os, signal, headrace as hr, headrace.store.connection
+            from blog.jobs import add
             from django.db import transaction
-            from shop.tasks import echo
+            from headrace.django import app
+            from shop.tasks import count, echo
             headrace.store.connection.PATIENCE_SECONDS = 0.1
+            if {connected}:
+                app.client.runs()
+            os.kill({server.process.pid}, signal.SIGKILL)
             try:
                 with transaction.atomic():
-                    run = echo.start("a")
-                    os.kill({server.process.pid}, signal.SIGKILL)
+                    schedules = app.client.schedules
+                    runs = [echo.start("a"), echo.start("b" * 2_000_000), schedules.trigger("nightly")]
+                    add.enqueue(1), schedules.set("nightly", count, every=60), schedules.delete("nightly")
+                    transaction.on_commit(lambda: print("committed"))
             except hr.HeadraceError as error:
-                print(error.code)
-            run.result()"""
+                print(error.code, error.data["cause"])
+            for run in runs:
+                try:
+                    run.result()
+                except hr.HeadraceError as error:
+                    print(error.code)"""
         ran = site.manage("shell", "-v", 0, "-c", script)
-    assert ran.stdout == "store_unavailable\n"
-    assert "check_sent" in ran.stderr
+    told = ["committed", "unsent_after_commit store_unavailable", *["unsent_after_commit"] * 3]
+    assert ran.stdout.splitlines() == told, ran.stderr
+
+
+def test_a_first_start_connects_on_commit(site, client):
+    serve(site)
+    script = """if True:
+        from django.db import transaction
+        from shop.tasks import echo
+        with transaction.atomic():
+            run = echo.start("a" * 100_000)
+        print(len(run.result(60)))"""
+    ran = site.manage("shell", "-v", 0, "-c", script)
+    assert ran.stdout == "100000\n", ran.stderr
+
+
+def test_the_dashboard_needs_no_database_under_atomic_requests(site):
+    site.database |= {"ATOMIC_REQUESTS": True, "NAME": "absent"}
+    script = """if True:
+        from django.conf import settings
+        from django.test import Client
+        settings.ALLOWED_HOSTS = ["testserver"]
+        print(Client().get("/ops/jobs/healthz").status_code)"""
+    ran = site.manage("shell", "-v", 0, "-c", script)
+    assert ran.stdout == "200\n", ran.stderr
 
 
 def test_a_cached_result_outlives_its_process(site):

@@ -7,7 +7,7 @@ from blog import jobs
 from django.db import transaction
 from django.utils import timezone
 from shop.models import Customer
-from shop.tasks import echo
+from shop.tasks import echo, enqueue_and_fail_once
 
 from headrace import HeadraceError
 from headrace.django import Backend
@@ -98,6 +98,12 @@ def test_it_is_enqueued_on_commit(heard):
         result = jobs.add.enqueue(1)
         assert heard == []
     assert finished(result).return_value == [1, "sum"]
+
+
+def test_a_retried_action_enqueues_each_task_once(headrace_engine):
+    enqueue_and_fail_once.start().result()
+    headrace_engine.advance(timedelta(hours=2))
+    assert sorted(each["call"].args for each in headrace_engine.calls("django.tasks.call")) == [[1], [1], [2], [3]]
 
 
 def test_unknown_results():

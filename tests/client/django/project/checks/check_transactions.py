@@ -138,3 +138,32 @@ def test_what_is_asked_of_a_schedule_waits_for_the_commit(engine):
         raise OSError
     assert code_of(dropped.result) == "start_rolled_back"
     assert (engine.calls(echo), schedules.get("nightly").paused) == ([{"text": "a"}], False)
+
+
+def test_a_rollback_to_a_savepoint_drops_the_starts_since_then(engine):
+    with transaction.atomic():
+        oldest = transaction.savepoint()
+        first = echo.start("before any hook was known")
+        transaction.savepoint_rollback(oldest)
+        echo.start("kept")
+        for _ in range(2):
+            outer = transaction.savepoint()
+            second, inner = echo.start("dropped"), transaction.savepoint()
+            with transaction.atomic():
+                echo.start("released, and then dropped")
+            transaction.savepoint_commit(inner)
+            transaction.savepoint_rollback(outer)
+        last = transaction.savepoint()
+        echo.start("released")
+        transaction.savepoint_commit(last)
+    assert engine.calls(echo) == [{"text": "kept"}, {"text": "released"}]
+    assert code_of(first.result) == code_of(second.result) == "start_rolled_back"
+
+
+def test_large_arguments_wait_for_the_commit_too():
+    texts = ["a" * 100_000, "b" * 100_000, "c" * 2_000_000]
+    with transaction.atomic():
+        runs = app.client.start_many(echo, [{"text": text} for text in texts])
+        app.client.schedules.set("large", echo, every=3600, kwargs={"text": "d" * 100_000})
+    assert app.client.results(runs) == texts
+    assert app.client.schedules.trigger("large").result() == "d" * 100_000

@@ -1,4 +1,5 @@
 import asyncio
+from datetime import timedelta
 
 from asgiref.sync import sync_to_async
 from django.conf import settings
@@ -102,3 +103,15 @@ def report(name: str) -> list:
         labels = [order.get_state_display() for order in customer.orders.all()]
         facts = [hasattr(customer, "note"), User.objects.count(), _query("SELECT 1"), settings.TIME_ZONE]
         return [*totals, *labels, *facts, gettext("Yes"), timezone.now().year > 2000]
+
+
+@app.action(retry=hr.Retry(attempts=2))
+def enqueue_and_fail_once() -> None:
+    from blog.jobs import add
+
+    add.enqueue(1), add.enqueue(1)
+    with transaction.atomic():
+        add.using(run_after=timezone.now() + timedelta(hours=1)).enqueue(2)
+    if hr.context().attempt == 1:
+        raise ConnectionError
+    add.enqueue(3)
