@@ -262,9 +262,11 @@ def test_a_send_in_a_batch_must_name_its_item(shop, listener):
         for index, text in enumerate(texts):
             with hr.context().item(index):
                 engine.send("k", listener, "say", text)
-        fail_the_first_attempt()
+        if engine.calls(tell) == 1:
+            raise ConnectionError
         return texts
 
     with Engine(shop.app) as engine:
         engine.results([engine.start(tell, "a") for _ in range(2)])
+        assert len(engine.calls(tell)) > 1
         assert engine.send("k", listener, "say", "").result() == ["a", "a"]
