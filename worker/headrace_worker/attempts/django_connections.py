@@ -4,12 +4,13 @@ Django keeps a connection for each thread. A plain action uses its own thread's.
 `sync_to_async`, which is pointed at one of a few shared threads, so thousands of coroutines need few connections.
 """
 
+import asyncio
 import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -47,13 +48,37 @@ def in_shared_thread() -> Iterator[None]:
 
 
 def wait_with_own_connections(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine whose queries are made in this thread, and so inside the transaction of a test."""
+    """Run a coroutine whose queries use this thread's connections, and so are inside the transaction of a test."""
     from asgiref.sync import async_to_sync
 
-    async def awaiting() -> T:
-        return await coroutine
+    async def awaiting(pool: ThreadPoolExecutor) -> T:
+        loop: Any = asyncio.get_running_loop()  # It is the test's own loop, if the test has one.
+        usual, loop._default_executor = loop._default_executor, pool
+        try:
+            return await coroutine
+        finally:
+            loop._default_executor = usual
 
-    return async_to_sync(awaiting)()
+    with _pool_in_test_transaction() as pool:
+        return async_to_sync(awaiting)(pool)
+
+
+@contextmanager
+def _pool_in_test_transaction() -> Iterator[ThreadPoolExecutor]:
+    """For `asyncio.to_thread`. Its threads borrow the test's connections, as the thread of Django's live server can."""
+    from django.db import connections
+
+    lent = [each for each in _connections() if any(block._from_testcase for block in each.atomic_blocks)]
+
+    def borrow() -> None:
+        for connection in lent:
+            connections[connection.alias] = connection
+
+    with ExitStack() as stack:
+        for connection in lent:
+            connection.inc_thread_sharing()
+            stack.callback(connection.dec_thread_sharing)
+        yield stack.enter_context(ThreadPoolExecutor(initializer=borrow))
 
 
 def _connections() -> list[Any]:

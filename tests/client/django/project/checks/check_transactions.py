@@ -5,7 +5,7 @@ from asgiref.sync import async_to_sync
 from django.db import transaction
 from django.utils.timezone import now
 from shop.models import Customer
-from shop.tasks import acount, count, echo, start_despite_a_rollback
+from shop.tasks import acount, count, count_in_threads, echo, start_despite_a_rollback
 
 import headrace as hr
 from headrace.django import app
@@ -28,7 +28,7 @@ def code_of(call):
     return caught.value.code
 
 
-@pytest.mark.parametrize("action", [count, acount])
+@pytest.mark.parametrize("action", [count, acount, count_in_threads])
 def test_a_start_is_sent_on_commit_and_sees_the_rows(engine, action):
     with transaction.atomic():
         run = action.start()

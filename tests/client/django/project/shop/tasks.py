@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from datetime import timedelta
 
 from asgiref.sync import sync_to_async
@@ -42,6 +43,17 @@ def count() -> int:
 @app.action
 async def acount() -> int:
     return await Customer.objects.acount()
+
+
+@app.action
+async def count_in_threads() -> int:
+    both = threading.Barrier(2, timeout=60)
+
+    def meet_and_count():
+        both.wait()
+        return Customer.objects.count()
+
+    return min(await asyncio.gather(asyncio.to_thread(meet_and_count), asyncio.to_thread(meet_and_count)))
 
 
 def _query(sql="SELECT pg_backend_pid()"):
