@@ -16,6 +16,10 @@ from headrace.testing import Engine
         (lambda app, work: work.with_options(countdown=3), "delay="),
         (lambda app, work: work.with_options(delay=3)(), r"\.start\("),
         (lambda app, work: app.client.start(work.with_options(delay=3)), r"client\.with_options"),
+        (lambda app, work: work.delay_on_commit(), r"work\.start\(.*waits for the commit"),
+        (lambda app, work: work.apply_async_on_commit(), "waits for the commit"),
+        (lambda app, work: work.s(), r"@app\.flow.*other\(work\("),
+        (lambda app, work: work.si(), r"@app\.flow"),
         (lambda app, work: work.start().get(), r"result\(\)"),
     ],
 )

@@ -22,11 +22,23 @@ OPTION_HINTS = {
 }
 """What takes the place of each of their options."""
 
+_START = "Start it with {0}.start(...), or with client.start({0}, ...). In a flow's body, call it: {0}(...)."
+_ON_COMMIT = "Use {0}.start(...). With `headrace.django`, a start inside a transaction waits for the commit by itself."
+_COMPOSE = (
+    "To combine calls, make them in the body of an `@app.flow`, as in other({0}(...)). "
+    "To start one, use {0}.start(...)."
+)
+_METHOD_HINTS = {
+    **dict.fromkeys(("delay", "apply_async", "send", "send_with_options"), _START),
+    **dict.fromkeys(("delay_on_commit", "apply_async_on_commit"), _ON_COMMIT),
+    **dict.fromkeys(("s", "si", "subtask", "message", "message_with_options"), _COMPOSE),
+}
+
 
 def started_by_a_client(cls: C) -> C:
     """Properties, since a `__getattr__` would slow every other attribute and hide typos from type checkers."""
-    for name in ("delay", "apply_async", "send", "send_with_options"):
-        setattr(cls, name, _pointer(name))
+    for name, fix in _METHOD_HINTS.items():
+        setattr(cls, name, _pointer(name, fix))
     return cls
 
 
@@ -46,12 +58,8 @@ def _refuse(message: str, _: object) -> NoReturn:
     raise AttributeError(message, name=None)
 
 
-def _pointer(name: str) -> property:
+def _pointer(name: str, fix: str) -> property:
     def refuse(self: Any) -> NoReturn:
-        message = (
-            f"`{self.name}` has no `{name}`. Start it with {self.name}.start(...), or with "
-            f"client.start({self.name}, ...). In a flow's body, call it: {self.name}(...)."
-        )
-        _refuse(message, self)
+        _refuse(f"`{self.name}` has no `{name}`. {fix.format(self.name)}", self)
 
     return property(refuse)
