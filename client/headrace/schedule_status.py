@@ -69,6 +69,8 @@ class ScheduleStatus:
     """Whether a tick is dropped ("skip") or started ("allow") while its last run is unfinished."""
     kwargs: dict[str, Any] | None
     """The arguments of a schedule that was made at run time, for showing: as JSON data, and with secrets masked."""
+    tenant: str | None
+    """The tenant that its runs are for, if they have one."""
     skipped: int
     """How many ticks came while its last run was unfinished."""
     missed: int
@@ -145,6 +147,7 @@ def _status(name: str, record: ScheduleRecord, head: RunHead | None, secrets: Ru
         declared=bool(record.declared),
         overlap=record.overlap,
         kwargs=masker.data(to_json(secrets.peek(arguments), summaries=True)) if arguments else None,
+        tenant=(record.template.tenant or None) if record.template else None,
         skipped=record.skipped,
         missed=record.missed,
         gaps=tuple(Gap(g.reason, at(g.first), at(g.last), g.count, masker.text(g.note)) for g in record.gaps[::-1]),

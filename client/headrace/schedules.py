@@ -4,7 +4,7 @@ import builtins
 import os
 import time
 from collections.abc import Callable, Mapping
-from datetime import datetime, tzinfo
+from datetime import date, datetime, tzinfo
 from functools import partial
 from itertools import islice
 from typing import Any, Literal, TypeVar
@@ -25,7 +25,7 @@ from headrace_core import names
 from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks
-from headrace_core.flow.cron import portable_zone
+from headrace_core.flow.cron import portable_zone, zone_named
 from headrace_core.flow.declarations.schedule import checked_name
 from headrace_core.flow.timetable import Timetable, checked_timing, tick_run
 from headrace_core.identity import schedule_owner, unknown_schedule
@@ -83,7 +83,8 @@ class Schedules:
     ) -> str:
         """Make a schedule, or change the one with this name. A change keeps its pause and its history.
 
-        Its runs get this client's `StartOptions`, except `run_id` and `at`, which are refused.
+        Its runs get this client's `StartOptions`, except `run_id` and `at`, which are refused. A change replaces
+        them all, but if this client has no `tenant`, the schedule keeps its own.
 
         Args:
             name: The schedule's name.
@@ -148,21 +149,24 @@ class Schedules:
         promise = hold(transactions, [run], lambda: [_or_refusal(start)])[0] if transactions else start()
         return Run(connection, promise, self._options.author)
 
-    def backfill(self, name: str, start: datetime, end: datetime) -> builtins.list[Run[Any]]:
+    def backfill(self, name: str, start: datetime | date, end: datetime | date) -> builtins.list[Run[Any]]:
         """Start each past tick of the schedule `name` that has never run, from `start` to `end` inclusive, all at once.
 
         It returns the runs of all the ticks in that range, oldest first, except those that have expired. It is safe to
         repeat, which is also how to finish a backfill that was interrupted.
+
+        A `date` stands for that whole day in the schedule's zone. A `datetime` needs a zone of its own.
         """
         connection = self._connection
         if connection.open_transactions():
             message = "A backfill can't wait for a commit, since it gives its runs. Call it after the `atomic` block."
             raise HeadraceError("start_not_committed", message)
-        first, last = checks.moment("start", start).timestamp(), checks.moment("end", end).timestamp()
+        record = schedule_status.record_of(connection, _label(name))
+        first, last = _bound("start", start, name, record), _bound("end", end, name, record)
         if not 0 <= first <= last:
             raise checks.invalid("start", start, "in 1970 or later, and no later than `end`", "backfill_refused")
         last = min(last, connection.patiently(connection.store.now))
-        if record := schedule_status.record_of(connection, _label(name)):
+        if record:
             _check_size(name, record, first, last)
         runs: builtins.list[Run[Any]] = []
         resume: float | None = first
@@ -247,6 +251,18 @@ def _or_refusal(call: Callable[[], T]) -> T | HeadraceError:
 
 def _label(name: str) -> str:
     return checks.label("name", name, "schedule_not_found")
+
+
+def _bound(which: Literal["start", "end"], given: object, name: str, record: ScheduleRecord | None) -> float:
+    if isinstance(given, datetime) and given.utcoffset() is not None:
+        return given.timestamp()
+    if isinstance(given, datetime) or not isinstance(given, date):
+        raise checks.invalid(which, given, "a date, or a datetime with a time zone", "invalid_deadline")
+    if record is None:
+        raise unknown_schedule(name)
+    # Where the clocks go back at midnight, a day's last hour comes twice, and `fold` chooses the second.
+    of_day = datetime.min.time() if which == "start" else datetime.max.time().replace(microsecond=0, fold=1)
+    return datetime.combine(given, of_day, zone_named(record.timezone)).timestamp()
 
 
 def _check_size(name: str, record: ScheduleRecord, first: float, last: float) -> None:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Gener
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from copy import copy
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
@@ -108,7 +108,7 @@ class AsyncSchedules:
         """As `Schedules.trigger`."""
         return AsyncRun(self._client, await self._call(Schedules.trigger, name))
 
-    async def backfill(self, name: str, start: datetime, end: datetime) -> list[AsyncRun[Any]]:
+    async def backfill(self, name: str, start: datetime | date, end: datetime | date) -> list[AsyncRun[Any]]:
         """As `Schedules.backfill`."""
         return [AsyncRun(self._client, run) for run in await self._call(Schedules.backfill, name, start, end)]
 

@@ -14,6 +14,12 @@ def test_a_schedule_is_made_steered_and_deleted(headrace, either_store):
     assert "schedule_not_found" in headrace("schedules", "resume", "sum").err
 
 
+def test_a_schedules_tenant_is_shown_and_outlasts_a_change(headrace, served):
+    served.with_options(tenant="acme").schedules.set("sum", "add", every=3600, kwargs={"a": 1})
+    headrace("schedules", "set", "sum", "add", "a=2", "--every", "2h")
+    assert headrace("schedules").out.splitlines()[1].split()[:5] == ["sum", "add", "acme", "every", "7200"]
+
+
 def test_missing_or_extra_words_are_refused(headrace, shop):
     for words in (["pause"], ["set", "sum"], ["list", "sum"], ["delete", "a", "b"], ["backfill", "sum"]):
         assert "invalid_usage" in headrace("schedules", *words).err

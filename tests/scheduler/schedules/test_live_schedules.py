@@ -1,5 +1,5 @@
 import asyncio
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 
 import pytest
 
@@ -61,6 +61,26 @@ def test_it_fires_until_it_is_deleted(engine):
     engine.advance(600)
     assert engine.results(engine.runs(tag="schedule:hi")) == ["hello Zoë"] * 3
     assert engine.schedules.list() == []
+
+
+def test_a_change_keeps_the_tenant_unless_it_names_another(engine):
+    def set_as(tenant, every):
+        engine.with_options(tenant=tenant).schedules.set("hi", "greet", every=every)
+        return engine.schedules.get("hi").tenant, engine.schedules.trigger("hi").status().tenant
+
+    assert set_as("acme", 60) == set_as(None, 120) == ("acme", "acme")
+    assert engine.schedules.get("hi").every == 120
+    assert set_as("zenith", 60) == ("zenith", "zenith")
+    engine.schedules.delete("hi")
+    assert set_as(None, 60) == (None, None)
+
+
+def test_a_backfill_takes_dates_as_whole_days_in_the_schedules_zone(engine):
+    backfill, day = engine.schedules.backfill, date(2026, 12, 20)
+    engine.schedules.set("hi", "greet", cron="0 0,23 * * *", timezone="Asia/Tokyo")
+    assert [run.id for run in backfill("hi", day, day)] == ["hi@2026-12-19T15:00:00Z", "hi@2026-12-20T14:00:00Z"]
+    assert ids(backfill("hi", date(2027, 1, 1), date.max)) == ["15:00:00"]
+    assert code_of(backfill, "typo", day, day) == "schedule_not_found"
 
 
 def test_an_interval_counts_from_when_it_was_first_set(engine):

@@ -96,14 +96,15 @@ def _start(what: Verb, name: str, when: When, target: Target, as_json: bool) -> 
 
 
 def _list(found: list[ScheduleStatus], as_json: bool) -> None:
-    headings = ("schedule", "flow", "when", "timezone", "next", "last run", "state", "skipped", "missed", "note")
+    last = "last run", "state", "skipped", "missed", "note"
+    headings = ("schedule", "flow", "tenant", "when", "timezone", "next", *last)
     show_listing(found, as_json, headings, [*map(_row, found)], "No scheduler has seen a schedule.")
 
 
 def _row(each: ScheduleStatus) -> tuple[object, ...]:
     when, upcoming = each.cron or f"every {each.every} s", "paused" if each.paused else each.next and _time(each.next)
     last = each.run, each.state, each.skipped, each.missed, each.note
-    return each.name, each.flow, when, each.timezone, upcoming, *last
+    return each.name, each.flow, each.tenant, when, each.timezone, upcoming, *last
 
 
 def _show(client: Client, name: str, as_json: bool) -> None:

@@ -109,7 +109,7 @@ class ScheduleState(Coordinator, alarm=Tick):
             message = f"Schedule {self.id!r} is declared in the app's code. Change or remove it there, or pause it."
             raise HeadraceError("schedule_in_code", message)
         if isinstance(event, SetSchedule):
-            self._define(event.definition, step)
+            self._define(_with_tenant_of(record, event.definition), step)
         elif record is None:
             if isinstance(event, ScheduleRequest):
                 raise unknown_schedule(self.id)
@@ -193,3 +193,11 @@ class ScheduleState(Coordinator, alarm=Tick):
         if record.declared and not self._has_code:
             return step.now + LOOK_SECONDS
         return None if record.paused else record.next
+
+
+def _with_tenant_of(record: ScheduleRecord | None, new: Definition) -> Definition:
+    """A change that names no tenant leaves the schedule its own, and that tenant's weight."""
+    old = record.template if record else None
+    if old and old.tenant and new.template and not new.template.tenant:
+        return replace(new, template=replace(new.template, tenant=old.tenant, weight=old.weight))
+    return new
