@@ -5,7 +5,7 @@ from headrace.django import app
 from newsletter.models import Subscriber
 
 
-@app.action(retry=hr.Retry(attempts=3))
+@app.action(retry=hr.Retry(attempts=10, initial=1, max_delay=30))
 def welcome(email: str) -> None:
     send_mail("Welcome", "Thank you for subscribing.", None, [Subscriber.objects.get(email=email).email])
 
