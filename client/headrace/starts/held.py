@@ -113,9 +113,10 @@ def hold(
                 stored(outcome.id)
 
     def send(earlier: HeadraceError | None) -> HeadraceError | None:
-        error = after_commit(send_all, earlier)
-        for promise in unsent.values():
-            promise.sent = error
+        if error := after_commit(send_all, earlier):
+            # A copy, since the error's traceback would keep this function alive, and `_give_back` waits for its end.
+            for promise in unsent.values():
+                promise.sent = HeadraceError(error.code, error.message, error.data)
         return error
 
     unsent.update(enumerate(HeldPromise(run, send) for run in runs))
