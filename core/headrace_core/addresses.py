@@ -10,7 +10,7 @@ Legs = tuple[tuple[int, int], ...]
 
 def prefix(legs: Legs) -> str:
     """What comes before a node's index in its address."""
-    return "".join(f"{head}.{leg}." for head, leg in legs)
+    return "".join([f"{head}.{leg}." for head, leg in legs])
 
 
 def node_id(nodes: Sequence[GraphNode], index: int, legs: Legs) -> str:

@@ -258,7 +258,7 @@ class Step:
 
     def reference(self, owner: str, data: bytes, files: Iterable[str] = ()) -> None:
         """Note that `owner` needs the blobs that `data` refers to, and those with the digests in `files`."""
-        if digests := [*(digest for digest, _ in blobs_in(data)), *files]:
+        if ((blobs := blobs_in(data)) or files) and (digests := [*(digest for digest, _ in blobs), *files]):
             self.batch.blob_refs[owner].update(digests)
             self.size += 70 * len(digests)
 

@@ -29,7 +29,7 @@ def dispatch(run: Run, first: CallCell, task: Task, step: Step) -> None:
     origin, now, priority = run.origin, step.now, run.priority(first)
     ids = step.ids.issue_many(len(taken), run.id, now, origin.tenant, origin.weight)
     tag, _, _, _, action, _, *rest = without_defaults(task)
-    before_id, after_id = pack(first.record).split(task.id)
+    before_id, after_id = pack(without_defaults(first.record)).split(task.id)
     fields, queued = step.batch.puts[run.record], step.batch.tasks[tasks.subqueue(first)]
     for (cell, arguments), id in zip(taken.items(), ids, strict=True):
         record = cell.record
