@@ -316,6 +316,9 @@ class Executor:
         if attempt.interrupted:
             return attempt.timed_out()
         task = attempt.task
+        is_cached = task.role == "call" and self._app.actions[task.action].cache
+        if not (is_cached or task.files or attempt.batch or len(data) > INLINE_BYTES):
+            return Done(task.run, task.id, data, monotonic() - attempt.began, False, attempt.changes)
         notes: tuple[str, ...] = ()
         if task.files and attempt.folder and task.role == "call":
             changes, notes = attempt.despite_outages(attempt.folder.capture, task.files.effects, self._blobs)
@@ -323,7 +326,7 @@ class Executor:
         if len(data) > INLINE_BYTES:
             data = self._keep_result(attempt, data)
         classes = observed = None
-        if task.role == "call" and not notes and self._app.actions[task.action].cache:
+        if is_cached and not notes:
             if objection := self._objection(attempt):
                 notes = (NOT_KEPT + objection,)
             elif task.fingerprint:
