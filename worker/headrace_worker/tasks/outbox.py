@@ -23,7 +23,7 @@ from headrace_worker.tasks import small_blobs
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
-BATCH = 256
+BATCH = 512
 """The most tasks in one claim, and the most reports in one write."""
 
 Answered = Callable[[bool, bool], None]
