@@ -9,9 +9,10 @@ from time import monotonic
 
 from headrace_broker.chunks import read_chunks, split
 from headrace_broker.remote_blobs import SWEPT, RemoteBlobs
-from headrace_broker.store import CHUNK_BYTES, Store
+from headrace_broker.store import CHUNK_BYTES, Finish, Store
 from headrace_core.errors import HeadraceError
 from headrace_core.values import INLINE_BYTES, blob_ref
+from headrace_core.values.encoding.lone_bytes import Encoded, LoneBytes, assemble
 
 RESERVE_SECONDS = 3600.0
 """How long the writer of a blob has to get it referenced."""
@@ -51,16 +52,16 @@ class Blobs:
         """
         self._trusted_until: dict[str, float] = {}
 
-    def keep(self, data: bytes) -> bytes:
+    def keep(self, data: Encoded) -> bytes:
         """An encoded value, or a reference to it if it is large. The caller must then add that to its `blob_refs`."""
+        if isinstance(data, LoneBytes):
+            return self._keep_in_chunks(data.header, data.value)
         if len(data) <= INLINE_BYTES:
             return data
+        if self._remote or len(data) > CHUNK_BYTES:
+            return self._keep_in_chunks(data)
         digest = hashlib.sha256(data).hexdigest()
-        if self._remote:
-            self.put({digest: lambda: split([data])}, may_change=False)
-        elif len(data) > CHUNK_BYTES:
-            self.put({digest: lambda: [data]}, may_change=False)
-        elif len(data) <= SMALL_BYTES:
+        if len(data) <= SMALL_BYTES:
             self.put_small({digest: data})
         elif self.store.reserve_blobs([digest], RESERVE_SECONDS) == [False]:
             self.store.put_blobs({digest: data}, self.settling)
@@ -69,6 +70,10 @@ class Blobs:
     def put_small(self, contents: Mapping[str, bytes]) -> None:
         """As `put`, in one round trip, for an app without a `url` and contents of at most `CHUNK_BYTES` in all."""
         self.store.put_blobs(contents, self.settling, RESERVE_SECONDS)
+
+    def send_small(self, contents: Mapping[str, bytes]) -> Finish | None:
+        """As `put_small`, but the store may leave it to be finished later."""
+        return self.store.send_blobs(contents, self.settling, RESERVE_SECONDS)
 
     def put(self, contents: Mapping[str, Chunks], may_change: bool = True) -> list[str]:
         """Reserve blobs, and store those that aren't there. Gives the digests of those.
@@ -115,6 +120,10 @@ class Blobs:
         contents.writelines(self.stream(digest))
         return contents.getvalue()
 
+    def load_value(self, digest: str) -> Encoded:
+        """As `load`, for a codec to decode."""
+        return assemble(self.stream(digest))
+
     def stream(self, digest: str) -> Iterator[bytes]:
         """The contents. If they aren't what was stored, the last step raises, and the blob is dropped."""
         chunks = iter(self.store.get_blob(digest))
@@ -134,6 +143,13 @@ class Blobs:
         if self._remote:
             self._remote.delete_swept()
         return len(digests)
+
+    def _keep_in_chunks(self, *pieces: bytes) -> bytes:
+        hashed = hashlib.sha256()
+        for piece in pieces:
+            hashed.update(piece)
+        self.put({hashed.hexdigest(): lambda: split(pieces) if self._remote else pieces}, may_change=False)
+        return blob_ref(hashed.hexdigest(), sum(map(len, pieces)))
 
     def _reads_back(self, digest: str) -> bool:
         began = monotonic()

@@ -27,6 +27,9 @@ CHUNK_BYTES = (1 << 20) - 256
 With Redis's header a chunk still fits in 1 MiB. For one byte more, its allocator would take 1.25 MiB.
 """
 
+Finish = Callable[[], None]
+"""Completes a write that has been sent. After an outage it may be called again."""
+
 BlobRefs = Mapping[str, Collection[str]]
 """As `Batch.blob_refs`."""
 TaskBlobRefs = Mapping[bytes, BlobRefs]
@@ -259,6 +262,9 @@ class Store(RecordReader, Protocol):
 
         With a `ttl`, that write begins as `reserve_blobs` does.
         """
+
+    def send_blobs(self, contents: Mapping[str, bytes], settling: bool, ttl: float) -> Finish | None:
+        """As `put_blobs`. If it gives a function, the blobs are sure to be stored only once that has returned."""
 
     def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:
         """Many small blobs in one read. Gives `None` for one that is missing, or was stored in several chunks."""

@@ -139,6 +139,28 @@ class Server:
         if not pending.succeeded:
             raise refusals.unavailable(self.address, "it refused an earlier write")
 
+    def try_ahead(self, request: bytes, hear: Callable[[Wire], object]) -> Callable[[], bool]:
+        """Send a request that is safe to repeat. Gives a function that has `hear` read the replies, at most once.
+
+        That tells whether all went well. If not, the caller must repeat it with `talk`, which deals with the cause.
+        """
+        unheard = []
+        with suppress(*FAILURES), ExitStack() as unless_sent:
+            node, wire = self._borrow()
+            unless_sent.callback(wire.close)
+            wire.send(request)
+            unless_sent.pop_all()
+            unheard.append(wire)
+
+        def has_succeeded() -> bool:
+            with suppress(*FAILURES):
+                if unheard:
+                    node.lend(hear, (), unheard.pop())
+                    return True
+            return False
+
+        return has_succeeded
+
     def call(self, *words: Word) -> Any:
         return self.talk(Wire.ask, command(*words))
 

@@ -19,7 +19,7 @@ from headrace_broker.redis.steps import encode_blob_refs, encode_creations, enco
 from headrace_broker.redis.subscription import RedisSubscription
 from headrace_broker.redis.tags import app_tag
 from headrace_broker.redis.wire import FAILURES, command, fields_of, time_of
-from headrace_broker.store import BlobRefs, Meanwhile, Subscription, TaskBlobRefs
+from headrace_broker.store import BlobRefs, Finish, Meanwhile, Subscription, TaskBlobRefs
 
 T = TypeVar("T")
 
@@ -195,6 +195,9 @@ class RedisStore:
 
     def put_blobs(self, contents: Mapping[str, bytes], settling: bool = False, ttl: float = 0) -> None:
         uploads.upload_small(self._server, contents, settling, ttl)
+
+    def send_blobs(self, contents: Mapping[str, bytes], settling: bool, ttl: float) -> Finish:
+        return uploads.send_small(self._server, contents, settling, ttl)
 
     def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:
         return downloads.download_small(self._server, digests)

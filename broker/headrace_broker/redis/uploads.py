@@ -13,7 +13,7 @@ from headrace_broker import refusals
 from headrace_broker.bundles import pack
 from headrace_broker.redis.server import Server
 from headrace_broker.redis.wire import Wire, command
-from headrace_broker.store import CHUNK_BYTES
+from headrace_broker.store import CHUNK_BYTES, Finish
 from headrace_core.errors import HeadraceError
 
 SINGLE = "single"
@@ -54,14 +54,22 @@ def upload(server: Server, digest: str, contents: Iterable[bytes], settling: boo
 
 def upload_small(server: Server, contents: Mapping[str, bytes], settling: bool, ttl: float) -> None:
     """Store blobs of one chunk each, and reserve them for any `ttl`, in one round trip."""
-    if sum(map(len, contents.values())) > _SCRIPTED_BYTES * len(contents):
-        writes = [part for digest, data in contents.items() for part in _plain_write(server, digest, _ONLY, data)]
-        # If the server has forgotten the script, the writes still happen. This lets the sweep find them.
-        listing = command("ZADD", f"{server.prefix}reservations", "NX", *(w for each in contents for w in (0, each)))
-        link = server.invocation(_LINK_SMALL, SINGLE, ttl, pack([[digest] for digest in contents]))
-        if _write_plainly(server, [[*writes, listing, link]], _LINK_SMALL):
-            return
-    server.run("put_blobs allow-oom" if settling else "put_blobs", SINGLE, ttl, pack(list(contents.items())))
+    is_large = sum(map(len, contents.values())) > _SCRIPTED_BYTES * len(contents)
+    if not (is_large and _write_plainly(server, [_small_writes(server, contents, ttl)], _LINK_SMALL)):
+        server.run("put_blobs allow-oom" if settling else "put_blobs", SINGLE, ttl, pack(list(contents.items())))
+
+
+def send_small(server: Server, contents: Mapping[str, bytes], settling: bool, ttl: float) -> Finish:
+    """Begin `upload_small`, so that the server works while the caller does. If that fails, finishing starts anew."""
+    has_succeeded = server.try_ahead(_transaction(_small_writes(server, contents, ttl)), _last_reply)
+    return lambda: None if has_succeeded() else upload_small(server, contents, settling, ttl)
+
+
+def _small_writes(server: Server, contents: Mapping[str, bytes], ttl: float) -> _Parts:
+    writes = [part for digest, data in contents.items() for part in _plain_write(server, digest, _ONLY, data)]
+    # If the server has forgotten the script, the writes still happen. This lets the sweep find them.
+    listing = command("ZADD", f"{server.prefix}reservations", "NX", *(w for each in contents for w in (0, each)))
+    return [*writes, listing, server.invocation(_LINK_SMALL, SINGLE, ttl, pack([[digest] for digest in contents]))]
 
 
 def _slices(data: memoryview, size: int) -> Iterable[memoryview]:
@@ -83,13 +91,19 @@ def _write_plainly(server: Server, transactions: Sequence[_Parts], script: str) 
 
 def _transact(wire: Wire, transactions: Sequence[_Parts]) -> list[Any]:
     for parts in transactions:
-        wire.send(b"".join([_MULTI, *parts, _EXEC]))
-    last = []
-    for _ in transactions:
-        while type(replies := wire.read()) is not list:  # Before the results, each command is acknowledged.
-            pass
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise reply
-        last.append(replies[-1])
-    return last
+        wire.send(_transaction(parts))
+    return [_last_reply(wire) for _ in transactions]
+
+
+def _transaction(parts: _Parts) -> bytes:
+    return b"".join([_MULTI, *parts, _EXEC])
+
+
+def _last_reply(wire: Wire) -> Any:
+    """Of one transaction. Raises the error of any command in it."""
+    while type(replies := wire.read()) is not list:  # Before the results, each command is acknowledged.
+        pass
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies[-1]

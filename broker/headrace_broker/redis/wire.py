@@ -11,6 +11,9 @@ from typing import Any
 import hiredis
 
 _FRESH_SECONDS = 0.005
+_FIRST_READ_BYTES = 64 << 10
+_LATER_READ_BYTES = 1 << 20
+"""Each read allocates all that it asks for, so it asks for this much only within a large reply."""
 
 FAILURES = (OSError, hiredis.HiredisError)
 """All that talking to a server may raise."""
@@ -87,15 +90,18 @@ class Wire:
 
     def poll(self, timeout: float) -> Any:
         """As `read`, but `False` if the server stays silent for `timeout`."""
+        size = _FIRST_READ_BYTES
         while (reply := self._reader.gets()) is False:
             self._allow(timeout)
             try:
-                data = self._socket.recv(65536)
+                data = self._socket.recv(size)
             except (TimeoutError, BlockingIOError, ssl.SSLWantReadError):
                 return False
             if not data:
                 raise ConnectionError("the connection was closed")
             self._reader.feed(data)
+            if len(data) == size:
+                size = _LATER_READ_BYTES
             self.last_heard = time.monotonic()
         if type(reply) is hiredis.ReplyError:
             raise reply

@@ -85,6 +85,9 @@ class Content:
     def get_blob(self, digest: str) -> Iterator[bytes]:
         return self.shards.call(self.layout.of_digest(digest), lambda shard: shard.get_blob(digest))
 
+    def send_blobs(self, contents: Mapping[str, bytes], settling: bool, ttl: float) -> None:
+        self.put_blobs(contents, settling, ttl)
+
     def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:
         return self._ask(digests, self.layout.of_digest, lambda shard, some: shard.get_blobs(some))
 

@@ -224,6 +224,9 @@ class SqliteStore:
                 blobs.reserve(sql, list(contents), ttl)
             blobs.put_small(sql, contents)
 
+    def send_blobs(self, contents: Mapping[str, bytes], settling: bool, ttl: float) -> None:
+        self.put_blobs(contents, settling, ttl)
+
     def get_blobs(self, digests: Sequence[str]) -> list[bytes | None]:
         with self._transaction("read") as sql:
             return [blobs.get_small(sql, digest) for digest in digests]

@@ -143,7 +143,7 @@ class Connection:
                 backoff = Backoff()
 
     def decode(self, value: bytes, ahead: ReadAhead | None = None) -> Any:
-        return self.codec.decode(value, lambda digest: self.patiently((ahead or self.blobs).load, digest))
+        return self.codec.decode(value, lambda digest: self.patiently((ahead or self.blobs).load_value, digest))
 
     def refresh(self, promises: Sequence[Promise]) -> None:
         """Make sure that these runs' outcomes are here or will come. In an outage that is left to the listener."""

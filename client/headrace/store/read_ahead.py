@@ -9,6 +9,7 @@ from headrace_broker.store import CHUNK_BYTES
 from headrace_core.messages import Outcome
 from headrace_core.packing import stowed_as
 from headrace_core.values import INLINE_BYTES
+from headrace_core.values.encoding.lone_bytes import Encoded
 from headrace_core.workspace import File
 
 _MOST_AHEAD = CHUNK_BYTES // INLINE_BYTES
@@ -23,8 +24,8 @@ class ReadAhead:
         self._fetched: dict[str, bytes] = {}
         self._decoded = decoded
 
-    def load(self, digest: str) -> bytes:
-        """As `Blobs.load`."""
+    def load_value(self, digest: str) -> Encoded:
+        """As `Blobs.load_value`."""
         if digest not in self._fetched:
             position = len(self._decoded)
             notices = [promise.notice for promise in self._promises[position : position + _MOST_AHEAD]]
@@ -32,4 +33,4 @@ class ReadAhead:
             files = [file for _, file in next(batches((None, File(*blob)) for blob in stowed), [])]
             if len(files) > 1 and files[0].digest == digest and files[0].size <= SMALL_BYTES:
                 self._fetched = fetch_small(self._blobs, files)
-        return self._fetched.get(digest) or self._blobs.load(digest)
+        return self._fetched.get(digest) or self._blobs.load_value(digest)

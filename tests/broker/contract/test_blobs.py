@@ -47,6 +47,16 @@ def test_small_blobs_go_in_and_come_out_together(store):
     assert sorted(store.sweep_blobs(0, 10)) == sorted(wanted[1:])
 
 
+def test_blobs_that_are_sent_ahead_are_stored_and_reserved_once_finished(store):
+    for digest in "first", "second":  # The first may have to load a script.
+        finish = store.send_blobs({digest: BINARY * 400}, False, LONG)
+        assert store.get_blobs(["other"]) == [None]
+        if finish:
+            finish()
+        assert contents(store, digest) == BINARY * 400
+    assert store.sweep_blobs(0, 10) == []
+
+
 def test_larger_blobs_go_in_together_too_and_the_first_upload_stays(store):
     store.put_blob("first", [b"two", b"chunks"])
     store.put_blob("own", [b"one chunk"])

@@ -125,6 +125,22 @@ def test_the_sweep_finds_a_blob_whose_script_never_ran(server, store, monkeypatc
     assert store.sweep_blobs(0, 10) == ["d"]
 
 
+def test_blobs_that_are_sent_ahead_are_sent_again_if_that_failed(server, store):
+    store.put_blobs({"earlier": VALUE})
+    server.client().config_set("maxmemory", 1)
+    finish = store.send_blobs({"d": VALUE}, False, 60)
+    with refused("store_full"):
+        finish()
+    server.client().config_set("maxmemory", 0)
+    finish()
+    server.client().client_pause(60_000, all=False)
+    finish = store.send_blobs({"e": VALUE}, False, 60)
+    server.client().client_kill_filter(_type="normal")
+    server.client().client_unpause()
+    finish()
+    assert store.get_blobs(["d", "e"]) == [VALUE, VALUE]
+
+
 def test_a_download_goes_on_when_its_connection_is_closed(server, store):
     store.put_blob("d", parts := [bytes([number]) * 1000 for number in range(5)])
     chunks = store.get_blob("d")

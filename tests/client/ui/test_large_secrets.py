@@ -77,7 +77,7 @@ def test_a_refresh_does_not_load_the_argument_again(site, app_name, monkeypatch)
     client, http = site
     run = reached(client.start("outer", large(app_name)), "succeeded")
     first, loads = http.get("/api/run", params={"id": run.id}).json(), []
-    monkeypatch.setattr(Blobs, "load", lambda _, digest: loads.append(digest))
+    monkeypatch.setattr(Blobs, "stream", lambda _, digest: loads.append(digest))
     assert (http.get("/api/run", params={"id": run.id}).json(), loads) == (first, [])
 
 

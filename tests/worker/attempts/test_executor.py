@@ -111,6 +111,19 @@ def test_a_large_result_is_held_and_an_outage_is_waited_out(app, executor, blobs
     assert app.values.decode(report.value, blobs.load) == b"x" * 100_000
 
 
+def test_large_bytes_are_checked_and_stored_as_any_value_is(app, run, blobs):
+    @app.action(name="text")
+    def text() -> str:
+        return value
+
+    value = bytes(range(256)) * 10_000
+    app.action(lambda: value, name="large")
+    reference, encoded = run("large").value, app.values.encode(value)
+    assert blobs_in(reference) == [(hashlib.sha256(encoded).hexdigest(), len(encoded))]
+    assert app.values.decode(reference, blobs.load) == app.values.decode(reference, blobs.load_value) == value
+    assert run("text").failure.code == "invalid_result"
+
+
 def test_only_unchanged_code_with_the_tasks_fingerprint_is_cacheable(app, executor, run, monkeypatch):
     @app.action(cache=True)
     def tax(edit: bool = False) -> int:

@@ -33,6 +33,15 @@ def test_attempts_are_given_their_small_arguments_unless_those_are_damaged(blobs
     assert [attempt.fetched for attempt in attempts] == [{blobs_in(references[0])[0][0]: small}, {}, {}, {}]
 
 
+def test_the_next_claim_is_limited_to_what_can_be_read_at_once(blobs):
+    assert fetch_arguments(blobs, [attempt_with(), attempt_with()]) is None
+    limit = fetch_arguments(blobs, [attempt_with(blobs.keep(os.urandom(SMALL_BYTES))) for _ in range(50)])
+    attempts = [attempt_with(blobs.keep(os.urandom(SMALL_BYTES))) for _ in range(limit)]
+    fetch_arguments(blobs, attempts)
+    assert 1 < limit < 50
+    assert all(attempt.fetched for attempt in attempts)
+
+
 def test_results_are_stored_in_bounded_writes_before_their_reports_and_outlast_an_outage(blobs, monkeypatch):
     store, put, calls = blobs.store, blobs.store.put_blobs, []
 

@@ -102,6 +102,8 @@ class Attempt:
     blob_refs: frozenset[str] = frozenset()
     unstored: tuple[str, bytes] | None = None
     """The digest and contents of its result's blob, if that is left for the outbox to store."""
+    hashing_seconds = 0.0
+    """How long that digest took. Hashing lets go of the interpreter, so this includes waiting for other threads."""
     changes = b""
     folder: AttemptFolder | None = None
     batch: BatchAttempt | None = None

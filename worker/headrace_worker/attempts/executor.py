@@ -13,11 +13,12 @@ from threading import get_native_id
 from time import monotonic
 from traceback import format_tb, walk_tb
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from headrace_broker.blobs import SMALL_BYTES, Blobs
 from headrace_broker.bulk import can_share
 from headrace_broker.run_secrets import is_large
+from headrace_broker.store import CHUNK_BYTES
 from headrace_core import names, tracing
 from headrace_core.action_code import AppCode
 from headrace_core.context import current_context
@@ -34,6 +35,7 @@ from headrace_core.records import Code
 from headrace_core.records.nodes import NOT_KEPT
 from headrace_core.values import INLINE_BYTES, blob_ref, blobs_in
 from headrace_core.values.display.masking import Masker, secrets_in
+from headrace_core.values.encoding.lone_bytes import Encoded, LoadValue, LoneBytes
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempts import directory, django_connections
@@ -57,7 +59,9 @@ from headrace_worker.caching.verification import Verifier, start_verifying, stop
 from headrace_worker.files.merging import merge
 from headrace_worker.files.workspaces import AttemptFolder
 
+T = TypeVar("T")
 Final = Done | Failed | Returned
+_RESULT_OF = "the result of "
 
 last_result: ContextVar[object] = ContextVar("headrace_result", default=None)
 """What an action returned in this thread or asyncio task. It is set only for an app that has middleware to show it."""
@@ -229,15 +233,17 @@ class Executor:
         if task.role == "call" and not (has_blobs or task.fingerprint or task.files or task.batch or action.batching):
             action.signature.check(arguments := self._app.values.decode(task.arguments))
             return self._call_of(action, arguments)
-        load = partial(self._load, attempt)
+        load = partial(self._load, attempt, self._blobs.load)
         if task.role == "merge":
             return partial(self._merge, attempt, action, load)
         if task.role == "undo" and action.compensation is None:
             return lambda: None
-        decode = partial(decode_items, self._app.values) if task.batch else self._app.values.decode
-        arguments = (
-            self._verified_arguments(attempt, decode, load) if task.fingerprint else decode(task.arguments, load)
-        )
+        decode: Callable[..., Any] = partial(decode_items, self._app.values) if task.batch else self._app.values.decode
+        load_value = load if task.batch else partial(self._load, attempt, self._blobs.load_value)
+        if task.fingerprint:
+            arguments = self._verified_arguments(attempt, decode, load_value)
+        else:
+            arguments = decode(task.arguments, load_value)
         if has_blobs:
             attempt.note_large_arguments(arguments)
         if task.batch or action.batching:
@@ -254,7 +260,7 @@ class Executor:
                 folder.lay_out, task.files.effects, unstow_files(task.files.reads, load), self._blobs
             )
         if task.role == "undo" and action.compensation:
-            result = decode(task.result, load) if task.result else None
+            result = decode(task.result, load_value) if task.result else None
             return partial(action.signature.call, action.compensation, arguments, result)
         return self._call_of(action, arguments)
 
@@ -262,11 +268,11 @@ class Executor:
         fake = self.overrides.get(action.name)
         return partial(action.signature.call, action.fn if fake is None else fake, arguments)
 
-    def _load(self, attempt: Attempt, digest: str) -> bytes:
+    def _load(self, attempt: Attempt, load: Callable[[str], T], digest: str) -> T | bytes:
         fetched = attempt.fetched and attempt.fetched.pop(digest, None)
-        return fetched or attempt.despite_outages(self._blobs.load, digest)
+        return fetched or attempt.despite_outages(load, digest)
 
-    def _verified_arguments(self, attempt: Attempt, decode: Callable[..., Any], load: Callable[[str], bytes]) -> Any:
+    def _verified_arguments(self, attempt: Attempt, decode: Callable[..., Any], load: LoadValue) -> Any:
         task = attempt.task
         met: set[Shape] = set()
         identity = None if task.action in self.overrides else self.identities.get(task.action)
@@ -288,7 +294,7 @@ class Executor:
             attempt, merge(action, attempt.task.arguments, load, partial(attempt.despite_outages, self._blobs.put))
         )
 
-    def _encode(self, attempt: Attempt, value: object) -> bytes:
+    def _encode(self, attempt: Attempt, value: object) -> Encoded:
         task = attempt.task
         if task.role != "call":
             return self._app.values.encode(None)
@@ -297,11 +303,14 @@ class Executor:
         if attempt.batch:
             attempt.batch.take(value, partial(self._encode_result, attempt), partial(self._report_of, attempt))
             return b""
+        if type(value) is bytes and (lone := LoneBytes.of(value, CHUNK_BYTES)):
+            self._app.actions[task.action].signature.result.check(value, _RESULT_OF + task.action, "invalid_result")
+            return lone
         return self._encode_result(attempt, value)
 
     def _encode_result(self, attempt: Attempt, value: object) -> bytes:
         task = attempt.task
-        where, checker = "the result of " + task.action, self._app.actions[task.action].signature.result
+        where, checker = _RESULT_OF + task.action, self._app.actions[task.action].signature.result
         if type(value) not in checker.exact:
             checker.check(value, where, "invalid_result")
         if not task.fingerprint or (verifier := verifiers.get(attempt)) is None:
@@ -312,18 +321,18 @@ class Executor:
         verifier.note_classes(met)
         return data
 
-    def _done(self, attempt: Attempt, data: bytes) -> Done | Failed:
+    def _done(self, attempt: Attempt, data: Encoded) -> Done | Failed:
         if attempt.interrupted:
             return attempt.timed_out()
         task = attempt.task
         is_cached = task.role == "call" and self._app.actions[task.action].cache
-        if not (is_cached or task.files or attempt.batch or len(data) > INLINE_BYTES):
+        if isinstance(data, bytes) and not (is_cached or task.files or attempt.batch or len(data) > INLINE_BYTES):
             return Done(task.run, task.id, data, monotonic() - attempt.began, False, attempt.changes)
         notes: tuple[str, ...] = ()
         if task.files and attempt.folder and task.role == "call":
             changes, notes = attempt.despite_outages(attempt.folder.capture, task.files.effects, self._blobs)
             self._record(attempt, changes)
-        if len(data) > INLINE_BYTES:
+        if not isinstance(data, bytes) or len(data) > INLINE_BYTES:
             data = self._keep_result(attempt, data)
         classes = observed = None
         if is_cached and not notes:
@@ -365,16 +374,19 @@ class Executor:
         attempt.blob_refs |= {file.digest for file in changes.values() if file}
         attempt.changes = stow_files(changes, partial(self._keep, attempt))
 
-    def _keep(self, attempt: Attempt, data: bytes) -> bytes:
+    def _keep(self, attempt: Attempt, data: Encoded) -> bytes:
         reference = attempt.despite_outages(self._blobs.keep, data)
         attempt.blob_refs |= {digest for digest, _ in blobs_in(reference)}
         return reference
 
-    def _keep_result(self, attempt: Attempt, data: bytes) -> bytes:
+    def _keep_result(self, attempt: Attempt, data: Encoded) -> bytes:
         """A small blob is left for the outbox, which stores several at once. The test engine has none."""
-        if len(data) > SMALL_BYTES or not (attempt.has_neighbours and can_share(self._blobs)):
+        shares = attempt.has_neighbours and can_share(self._blobs)
+        if not (shares and isinstance(data, bytes) and len(data) <= SMALL_BYTES):
             return self._keep(attempt, data)
+        began = monotonic()
         attempt.unstored = (digest := sha256(data).hexdigest()), data
+        attempt.hashing_seconds = monotonic() - began
         attempt.blob_refs |= {digest}
         return blob_ref(digest, len(data))
 

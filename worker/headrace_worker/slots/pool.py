@@ -175,7 +175,7 @@ class SlotPool(ABC):
             return
         attempts = self._select(attempts)
         if len(attempts) > 1 and self._shares_blobs:
-            small_blobs.fetch_arguments(claims.blobs, attempts)
+            self._batch_size = min(self._batch_size, small_blobs.fetch_arguments(claims.blobs, attempts) or BATCH)
         self._claimed_at = time.monotonic()
         self.prefetched.extend(attempts)
         claims.allowance -= len(attempts)

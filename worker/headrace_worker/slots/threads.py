@@ -89,7 +89,8 @@ class ThreadPool(SlotPool):
         cost = self._prefetch.costs[attempt.task.action]
         cpu = thread_time() if cost.wall > TINY else None  # It is a system call, which a tiny task would notice.
         report = self._executor.perform(attempt, self.claims.admit, self._wait)
-        wall = monotonic() - attempt.began
+        # Hashing is left out, or tiny tasks that were once spread over threads would look slow for good.
+        wall = monotonic() - attempt.began - attempt.hashing_seconds
         cost.note(wall, wall if cpu is None else thread_time() - cpu)
         return report
 

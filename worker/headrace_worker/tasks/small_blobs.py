@@ -13,10 +13,13 @@ from headrace_worker.attempts.attempt import Attempt
 _MOST_FETCHED_BYTES = 4 << 20
 
 
-def fetch_arguments(blobs: Blobs, attempts: Sequence[Attempt]) -> None:
-    """An attempt reads for itself whatever this leaves out, and so meets any outage or damage."""
+def fetch_arguments(blobs: Blobs, attempts: Sequence[Attempt]) -> int | None:
+    """Tells for how many such attempts it has room, if they need any, so that the next claim takes no more.
+
+    An attempt reads for itself whatever this leaves out, and so meets any outage or damage.
+    """
     if not blobs_in(b"".join([attempt.task.arguments for attempt in attempts])):
-        return
+        return None
     needs = [(attempt, blobs_in(attempt.task.arguments)) for attempt in attempts]
     wanted, room = [], _MOST_FETCHED_BYTES
     for digest, size in dict.fromkeys(blob for _, needed in needs for blob in needed):
@@ -26,6 +29,8 @@ def fetch_arguments(blobs: Blobs, attempts: Sequence[Attempt]) -> None:
         found = fetch_small(blobs, wanted)
         for attempt, needed in needs:
             attempt.fetched = {digest: found[digest] for digest, _ in needed if digest in found}
+    asked = _MOST_FETCHED_BYTES - room
+    return max(2, len(attempts) * _MOST_FETCHED_BYTES // asked) if asked else None
 
 
 def store_results(blobs: Blobs, attempts: Sequence[Attempt]) -> None:

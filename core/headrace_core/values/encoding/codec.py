@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-from headrace_core.values.encoding.reader import Load, read
+from headrace_core.values.encoding.lone_bytes import LoadValue
+from headrace_core.values.encoding.reader import read
 from headrace_core.values.encoding.registry import Convert, TypeRegistry
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.values.encoding.writer import HOLE, Writer
@@ -59,7 +60,7 @@ class Codec:
         except Fault as fault:
             raise fault.refusal(where) from fault.__cause__
 
-    def decode(self, data: bytes, load: Load | None = None, met: set[Shape] | None = None) -> Any:
+    def decode(self, data: bytes, load: LoadValue | None = None, met: set[Shape] | None = None) -> Any:
         """`load` gives the bytes stored under a digest. Whatever it raises passes through."""
         return read(data, self.registry, self.lenient, load, met)
 

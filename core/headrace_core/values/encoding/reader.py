@@ -9,6 +9,7 @@ import msgspec
 
 from headrace_core.errors import HeadraceError
 from headrace_core.values.encoding.buffers import CUT_OUT, cut_out
+from headrace_core.values.encoding.lone_bytes import LoadValue, LoneBytes
 from headrace_core.values.encoding.registry import TypeRegistry
 from headrace_core.values.encoding.shapes import Record, Shape
 from headrace_core.values.encoding.standard import STANDARD
@@ -62,7 +63,7 @@ _NOT_PLAIN = (_Tagged, ValueError, msgspec.DecodeError)
 
 
 def read(
-    data: bytes, registry: TypeRegistry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int = 0
+    data: bytes, registry: TypeRegistry, lenient: bool, load: LoadValue | None, met: set[Shape] | None, depth: int = 0
 ) -> Any:
     try:
         data, buffers = cut_out(data) if len(data) > INLINE_BYTES else (data, None)
@@ -90,7 +91,7 @@ class _Reader:
     __slots__ = ("_depth", "_lenient", "_load", "_met", "_registry")
 
     def __init__(
-        self, registry: TypeRegistry, lenient: bool, load: Load | None, met: set[Shape] | None, depth: int
+        self, registry: TypeRegistry, lenient: bool, load: LoadValue | None, met: set[Shape] | None, depth: int
     ) -> None:
         self._registry = registry
         self._lenient = lenient
@@ -183,4 +184,6 @@ class _Reader:
             data = self._load(digest)
         except Exception as error:
             raise _LoadFailed(error) from None
+        if isinstance(data, LoneBytes):
+            return data.value
         return read(data, self._registry, self._lenient, self._load, self._met, self._depth + 1)
