@@ -30,7 +30,7 @@ class Sender:
         """Yield each run's promise, or the error if its id is taken. Pages are written as the results are consumed."""
         connection = self._connection
         listener = connection.listener
-        self._order.stamp(submissions, listener.channel, listener.has_waited())
+        self._order.stamp(submissions, listener.channel, listener.waits())
         if len(submissions) == 1:
             yield from self._create(listener, submissions, [self._routes.creation(submissions[0])], blob_refs)
         else:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
 from headrace.store.promises import Promise, Promises
@@ -26,6 +27,13 @@ REQUEST = object()
 """Used as the `epoch` of a promise for a reply. A reply isn't stored, so it can't be caught up on."""
 
 
+class Waits(NamedTuple):
+    begun: int
+    """It is 0 if the only waits are older ones that still go on."""
+    by_asker: bool
+    """Whether the last of them was the asking thread's."""
+
+
 class Listener:
     """A push is lost while there is no connection, so after each new one the runs are read from the store."""
 
@@ -40,7 +48,9 @@ class Listener:
         """Replaced whenever a push may have been lost. A promise with another epoch must `catch_up`."""
         self.closed = threading.Event()
         self._awaited: set[Promise] = set()
-        self._waited = False
+        self._waits = 0
+        self._waiter: int | None = None
+        """The thread that last began to wait, or `None` for a coroutine, whose starts are made in any thread."""
         self._lock = threading.Lock()
         self._receiving = threading.Lock()
         self._needed = threading.Event()
@@ -68,10 +78,12 @@ class Listener:
         with self._lock:
             return self._streams.setdefault(run, Promise(run, REQUEST))
 
-    def has_waited(self) -> bool:
-        """Whether anyone has been waiting since this was last asked."""
-        waited, self._waited = self._waited, False
-        return waited or bool(self._awaited)
+    def waits(self) -> Waits | None:
+        """Who has been waiting since this was last asked, if anyone has."""
+        if not (self._waits or self._awaited):
+            return None
+        begun, self._waits = self._waits, 0
+        return Waits(begun, begun > 0 and self._waiter in (None, threading.get_ident()))
 
     def wait(self, promise: Promise, timeout: float | None) -> None:
         asleep = threading.Lock()
@@ -83,7 +95,7 @@ class Listener:
 
         deadline = time.monotonic() + (threading.TIMEOUT_MAX if timeout is None else timeout)
         try:
-            if self._enlist(promise, wake):
+            if self._enlist(promise, wake, threading.get_ident()):
                 self._lead(promise, deadline)
                 if promise.notice is None:
                     self._needed.set()
@@ -95,20 +107,20 @@ class Listener:
 
     def enlist(self, promise: Promise, wake: Callable[[], object]) -> bool:
         """Have `wake` called when the promise is filled. `False` if there is nothing to wait for."""
-        waiting = self._enlist(promise, wake)
+        waiting = self._enlist(promise, wake, None)
         if not self._needed.is_set():
             self._needed.set()
         return waiting
 
-    def _enlist(self, promise: Promise, wake: Callable[[], object]) -> bool:
+    def _enlist(self, promise: Promise, wake: Callable[[], object], waiter: int | None) -> bool:
         with self._lock:
+            self._waits, self._waiter = self._waits + 1, waiter
             promise.wakers += (wake,)
             self._awaited.add(promise)
             return promise.notice is None and not self.closed.is_set()
 
     def delist(self, promise: Promise, wake: Callable[[], object]) -> None:
         with self._lock:
-            self._waited = True
             promise.wakers = tuple(other for other in promise.wakers if other is not wake)
             if not promise.wakers:
                 self._awaited.discard(promise)
