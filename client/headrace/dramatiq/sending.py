@@ -18,11 +18,13 @@ from headrace.starts.routes import KnownRoutes
 from headrace.starts.shared_writes import SharedWrites
 from headrace.starts.spreading import fresh_ids
 from headrace.store.connection import Connection
+from headrace_broker.store import BlobRefs
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks
 from headrace_core.flow.body.planned import Planned
 from headrace_core.flow.declarations.options import simple_name
 from headrace_core.messages import Submission
+from headrace_core.names import run_record
 from headrace_core.values import INLINE_BYTES, blobs_in
 from headrace_worker.actors.broker import seconds_until_due
 from headrace_worker.actors.delivery import RUN_ID
@@ -36,7 +38,7 @@ class MessageSender:
         self._simulated = simulated
         self._admission = Admission(connection)
         self._routes = KnownRoutes(connection)
-        self._writes = SharedWrites(connection)
+        self._writes = SharedWrites(self._create)
         self._order = StartOrder(connection)
 
     def send(self, message: Message[Any], actors: Mapping[str, Actor[..., Any]]) -> None:
@@ -62,12 +64,14 @@ class MessageSender:
             due = min(message.options["eta"] / 1000, checks.MAX_SECONDS)
             run.delay, run.at = (delay, 0) if self._simulated else (0, due)
         self._order.stamp([run])
-        creation = self._routes.creation(run)
         if blobs:
-            patiently(connection.store.create, [creation], {creation.record: blobs.keys()})
+            patiently(self._create, [run], {run_record(run.run): blobs.keys()})
         else:
-            patiently(self._writes.create, creation)
+            patiently(self._writes.write, run)
         connection.wrote()
+
+    def _create(self, runs: list[Submission], blob_refs: BlobRefs | None = None) -> list[bytes | None]:
+        return self.connection.store.create(list(map(self._routes.creation, runs)), blob_refs)
 
     def _for_show(self, arguments: dict[str, Any], keep: Callable[[bytes], bytes]) -> bytes:
         """Dramatiq's encoder may take values that Headrace's doesn't. Those show as the names of their types."""

@@ -27,7 +27,7 @@ class KnownRoutes:
         """By flow and queue: the launcher, when to look again, and the pause after that look if it finds no route."""
 
     def creation(self, start: Submission) -> Creation:
-        """What stores a start that has its `order`, as a direct run if it can be one."""
+        """What stores a start that has its `order`, as a direct run if it can be one. It may read the store."""
         new = creation(start)
         if direct.is_plain_start(start):
             launcher, until, _ = self._known.get((start.flow, start.queue), (None, 0, 0))
@@ -40,11 +40,11 @@ class KnownRoutes:
         return new
 
     def _look(self, start: Submission) -> direct.Launcher | None:
-        connection, key = self._connection, (start.flow, start.queue)
+        key = start.flow, start.queue
         had, until, pause = self._known.get(key, (None, 0, _FIRST_LOOK_SECONDS))
         if not (field := self._field(start)):
             self._known[key] = None, monotonic() + _KEEP_SECONDS, pause
-        elif route := connection.patiently(direct.read_route, connection.store, field):
+        elif route := direct.read_route(self._connection.store, field):
             if not had and until:
                 sleep(max(until + _HEAD_START_SECONDS - monotonic(), 0))
             self._known[key] = direct.Launcher(route, start), monotonic() + _KEEP_SECONDS, _FIRST_LOOK_SECONDS

@@ -1,14 +1,13 @@
 """Writing submissions to the store, a page at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import chain, pairwise
 
 from headrace.starts.order import StartOrder
 from headrace.starts.routes import KnownRoutes
-from headrace.starts.shared_writes import BlobRefs, SharedWrites
+from headrace.starts.shared_writes import SharedWrites
 from headrace.store.connection import Connection
-from headrace.store.listener import Listener
 from headrace.store.promises import Promise
 from headrace_broker.batch import Creation
 from headrace_broker.store import CHUNK_BYTES, Meanwhile
@@ -18,12 +17,15 @@ from headrace_core.messages import Submission, unpack_submission
 
 PAGE = 500
 
+BlobRefs = Mapping[str, set[str]]
+"""By run record, the blobs that each submission needs."""
+
 
 class Sender:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._order = StartOrder(connection)
-        self._writes = SharedWrites(connection)
+        self._writes = SharedWrites(self._create)
         self._routes = KnownRoutes(connection)
 
     def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
@@ -31,47 +33,38 @@ class Sender:
         connection = self._connection
         listener = connection.listener
         self._order.stamp(submissions, listener.channel, listener.waits())
-        if len(submissions) == 1:
-            yield from self._create(listener, submissions, [self._routes.creation(submissions[0])], blob_refs)
+        if len(submissions) == 1 and not blob_refs:
+            yield connection.patiently(self._writes.write, submissions[0])
         else:
-            yield from self._send_pages(listener, submissions, blob_refs)
+            # Each page is encoded while the store works on the one before it.
+            pages = ((page, cache(partial(self._creations, page))) for page in chain(_pages(submissions), [()]))
+            for (page, encoded), (_, following) in pairwise(pages):
+                yield from connection.patiently(self._create, page, blob_refs, encoded, following)
         connection.wrote()
-
-    def _send_pages(
-        self, listener: Listener, submissions: Sequence[Submission], blob_refs: BlobRefs
-    ) -> Iterator[Promise | HeadraceError]:
-        """Each page is encoded while the store works on the one before it."""
-        pages = ((page, cache(partial(self._creations, page))) for page in chain(_pages(submissions), [()]))
-        for (page, creations), (_, following) in pairwise(pages):
-            yield from self._create(listener, page, creations(), blob_refs, following)
 
     def _creations(self, page: Sequence[Submission]) -> list[Creation]:
         return list(map(self._routes.creation, page))
 
     def _create(
         self,
-        listener: Listener,
         page: Sequence[Submission],
-        creations: list[Creation],
-        blob_refs: BlobRefs,
+        blob_refs: BlobRefs | None = None,
+        encoded: Callable[[], list[Creation]] | None = None,
         meanwhile: Meanwhile | None = None,
     ) -> list[Promise | HeadraceError]:
         """Make the promises before the write, since an outcome may be pushed before the store has answered."""
-        connection, epoch = self._connection, listener.epoch
-        promises, outdated = [], []
+        connection, creations = self._connection, encoded() if encoded else self._creations(page)
+        listener = connection.listener
+        epoch, promises, outdated = listener.epoch, [], []
         for new in page:
             promises.append(promise := listener.promise(new.run))
             # With a chosen id, the promise may still hold the outcome of an expired run that had the same id.
             if promise.notice is not None:
                 outdated.append(promise)
         needed = blob_refs and {each.record: blob_refs[each.record] for each in creations if each.record in blob_refs}
-        if meanwhile or needed:
-            existing = connection.patiently(connection.store.create, creations, needed, meanwhile)
-        else:
-            existing = connection.patiently(self._writes.create, creations[0])
         started: list[Promise | HeadraceError] = [*promises]
-        for at, data in enumerate(existing):
-            if data is None or data == creations[at].data:
+        for at, data in enumerate(connection.store.create(creations, needed, meanwhile)):
+            if data is None:  # Otherwise its outcome may have been pushed already, even if this is only a repeat.
                 promises[at].epoch = epoch
             elif conflict := _conflict(unpack_submission(data), page[at]):
                 started[at] = conflict

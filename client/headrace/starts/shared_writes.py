@@ -1,11 +1,14 @@
 """Lets threads that start runs at the same moment share one write to the store."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from os import getpid
+from typing import Generic, TypeVar
 
-from headrace.store.connection import Connection
-from headrace_broker.batch import Creation
+from headrace_core.errors import is_outage
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _FEWEST_SHARING = 3
 """Two threads are faster apart: one prepares its start while the other waits for the store."""
@@ -15,65 +18,65 @@ _GATHER_SECONDS = 0.001
 _WAIT_SECONDS = 1.0
 """How long a thread relies on another's write before it makes its own."""
 
-BlobRefs = Mapping[str, set[str]]
-"""By run record, the blobs that each submission needs."""
 
-
-class _Group:
-    __slots__ = ("asleep", "creations", "origins", "writer")
+class _Group(Generic[T, R]):
+    __slots__ = ("answers", "asleep", "starts", "writer")
 
     def __init__(self) -> None:
-        self.creations: list[Creation] = []
-        self.origins: list[bytes | None] | None = None
+        self.starts: list[T] = []
+        self.answers: Sequence[R] | None = None
         self.asleep: list[threading.Lock] = []
         """For each thread, a lock that is held until it is to go on. An `Event` is far slower."""
         self.writer = -1
         """The place of the thread that makes the write, once the group is closed."""
 
 
-class SharedWrites:
+class SharedWrites(Generic[T, R]):
     """Threads gather in a group, which is due once it has half of those that are writing.
 
     So one half prepares its starts while the store works on the other's. The thread whose arrival makes the group due
     writes it, since that one is awake. A group never waits long, so sharing costs little on a slow network.
+
+    Leave to `write` all the work that needn't be done in the caller's thread. The same code runs much faster in one
+    thread's loop than in several threads that have each just woken, on either core.
     """
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, write: Callable[[list[T]], Sequence[R]]) -> None:
+        """`write` stores some starts, and gives an answer for each. It must be safe to repeat."""
+        self._write = write
         self._reset()
 
     def _reset(self) -> None:
         self._writers: set[int] = set()
         self._lock = threading.Lock()
-        self._open: _Group | None = None
+        self._open: _Group[T, R] | None = None
         self._pid = getpid()
 
-    def create(self, creation: Creation) -> list[bytes | None]:
-        """As `Store.create`, for one run. A thread writes by itself if few others are writing."""
+    def write(self, start: T) -> R:
+        """A thread writes by itself if few others are writing."""
         if self._pid != getpid():  # The threads that were sharing a write didn't survive the fork.
             self._reset()
         thread, writers = threading.get_ident(), self._writers
         try:
             writers.add(thread)
-            alone = len(writers) < _FEWEST_SHARING
-            return self._connection.store.create([creation]) if alone else self._share(creation)
+            return self._write([start])[0] if len(writers) < _FEWEST_SHARING else self._share(start)
         finally:
             writers.discard(thread)
             if (group := self._open) and self._is_due(group) and self._close(group, 0):
                 group.asleep[0].release()
 
-    def _is_due(self, group: _Group) -> bool:
-        size = len(group.creations)
+    def _is_due(self, group: _Group[T, R]) -> bool:
+        size = len(group.starts)
         return 2 * size >= len(self._writers) or size == _MOST_SHARING
 
-    def _share(self, creation: Creation) -> list[bytes | None]:
+    def _share(self, start: T) -> R:
         asleep = threading.Lock()
         asleep.acquire()
         with self._lock:
             group = self._open or _Group()
-            place = len(group.creations)
+            place = len(group.starts)
             group.asleep.append(asleep)
-            group.creations.append(creation)
+            group.starts.append(start)
             if self._is_due(group):
                 self._open, group.writer = None, place
             else:
@@ -83,20 +86,23 @@ class SharedWrites:
             if place == 0 != group.writer:
                 asleep.acquire(True, _WAIT_SECONDS)
         if group.writer == place:
-            self._write(group)
-        if group.origins is None:  # The shared write failed or is stuck. Creating a run twice is harmless.
-            return self._connection.store.create([creation])
-        return [group.origins[place]]
+            self._write_group(group)
+        if group.answers is None:  # The shared write failed or is stuck.
+            return self._write([start])[0]
+        return group.answers[place]
 
-    def _write(self, group: _Group) -> None:
+    def _write_group(self, group: _Group[T, R]) -> None:
         try:
-            group.origins = self._connection.store.create(group.creations)
+            group.answers = self._write(group.starts)
+        except Exception as error:  # If one start is to blame, its own thread will find that out.
+            if is_outage(error):
+                raise
         finally:
             for place, asleep in enumerate(group.asleep):
                 if place != group.writer:
                     asleep.release()
 
-    def _close(self, group: _Group, writer: int) -> bool:
+    def _close(self, group: _Group[T, R], writer: int) -> bool:
         """Tells whether it was still open."""
         with self._lock:
             if was_open := self._open is group:

@@ -17,8 +17,7 @@ from headrace.starts.large_arguments import LargeArguments
 from headrace.starts.options import DERIVED, Options
 from headrace.starts.remote_flow import RemoteFlow
 from headrace.starts.run_ids import NO_KEY, chosen_id, digest_of, fresh_id
-from headrace.starts.sender import Sender
-from headrace.starts.shared_writes import BlobRefs
+from headrace.starts.sender import BlobRefs, Sender
 from headrace.starts.spreading import fresh_ids
 from headrace.starts.unimplemented import check_implemented
 from headrace.starts.upload import Upload

@@ -16,9 +16,9 @@ def together(shop, store_url, monkeypatch):
         create, sizes = store.create, []
 
         def run(*calls, shared_write=create, ahead=0):
-            def noting(creations, blob_refs=None):
+            def noting(creations, *rest):
                 sizes.append(len(creations))
-                return (shared_write if len(creations) > 1 else create)(creations, blob_refs)
+                return (shared_write if len(creations) > 1 else create)(creations, *rest)
 
             monkeypatch.setattr(store, "create", noting)
             writes._writers.update(range(ahead or len(calls)))  # Threads whose write is under way.
@@ -50,6 +50,17 @@ def test_an_interrupted_writer_fails_alone(shop, together):
     assert len(together.client.runs()) == 3
 
 
+def test_a_start_that_breaks_a_shared_write_fails_alone(shop, together, monkeypatch):
+    routes = together.client.starter.sender._routes
+    creation = routes.creation
+    monkeypatch.setattr(routes, "creation", lambda start: 1 / 0 if start.run == "bad" else creation(start))
+    (bad,), _ = together(*starts(shop, "bad"), ahead=3)
+    eventually(lambda: together.writes._open)
+    good, _ = together(*starts(shop, "a", "b"), ahead=3)
+    assert [future.result(20) for future in good] == ["a", "b"]
+    assert isinstance(bad.exception(20), ZeroDivisionError)
+
+
 def test_no_thread_waits_for_ever_on_a_stuck_write(shop, together, monkeypatch):
     create, unstuck = together.client.connection.store.create, threading.Event()
     monkeypatch.setattr(shared_writes, "_GATHER_SECONDS", 0.3)
@@ -62,7 +73,7 @@ def test_no_thread_waits_for_ever_on_a_stuck_write(shop, together, monkeypatch):
 
 def test_a_group_is_written_once_the_threads_ahead_of_it_have_left(shop, together, monkeypatch):
     futures, sizes = together(*starts(shop, "a", "b"), ahead=5)
-    eventually(lambda: together.writes._open and len(together.writes._open.creations) == 2)
+    eventually(lambda: together.writes._open and len(together.writes._open.starts) == 2)
     together.writes._writers.difference_update(range(5))
     monkeypatch.setattr(shared_writes, "_FEWEST_SHARING", 9)
     together.client.start(shop.double, 1)
