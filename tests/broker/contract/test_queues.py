@@ -102,6 +102,7 @@ def test_reports_count_only_while_the_claim_stands(store, confirm):
     assert store.claims("worker") == {b"2": b"2"}
 
 
+@pytest.mark.one_shard("a shard is sent only the reports of its own tasks")
 @pytest.mark.parametrize("odd_one", ["none", "unclaimed", "repeated", "not final", "elsewhere"])
 def test_many_reports_for_one_inbox_are_each_judged_alone(store, odd_one):
     ids = [b"%03d" % n for n in range(100)]

@@ -94,8 +94,8 @@ def test_it_works_over_tls_and_checks_the_certificate(tmp_path):
             open_store(f"rediss://127.0.0.1:{port}", "app")
 
 
-def test_databases_do_not_hear_each_others_notices(redis_url, app_name):
-    first, second = open_store(f"{redis_url}/1", app_name), open_store(f"{redis_url}/2", app_name)
+def test_databases_do_not_hear_each_others_notices(redis_server, app_name):
+    first, second = (open_store(f"{redis_server.url}/{database}", app_name) for database in (1, 2))
     subscription = first.subscribe("c")
     second.write(Batch(notices={"c": b"other"}))
     first.write(Batch(notices={"c": b"own"}))
