@@ -112,12 +112,13 @@ def test_runs_from_before_the_history_are_found_and_copied(app_name, redis_url, 
 
 
 def test_the_database_forgets_after_its_own_retention(app_name, redis_url, history_url):
-    shop = make_app(app_name, history_url, history_retention=1)
+    shop = make_app(app_name, history_url)
+    counts = ", ".join(f"(SELECT count(*) FROM headrace_{name})" for name in ("runs", "events", "rounds", "blobs"))
     with shop.app.serve(redis_url) as client:
         client.start(shop.first).signal("word", "long " * 30_000)
-        counts = ", ".join(f"(SELECT count(*) FROM headrace_{name})" for name in ("runs", "events", "rounds", "blobs"))
         client.runs()
         eventually(lambda: all(sql(history_url, f"SELECT {counts}")[0]))
+    with make_app(app_name, history_url, history_retention=1).app.serve(redis_url):
         eventually(lambda: not any(sql(history_url, f"SELECT {counts}")[0]))
 
 

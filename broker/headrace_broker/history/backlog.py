@@ -25,8 +25,14 @@ def lag(store: Store) -> Lag:
 
 def archived_until(store: Store, partitions: Iterable[str], now: float) -> float:
     """The database has every change to these partitions' finished runs from before this time."""
-    oldest = (store.scan(names.unarchived(partition), -math.inf, math.inf, 1) for partition in partitions)
+    oldest = (store.scan(index, -math.inf, math.inf, 1) for index in filled(store, map(names.unarchived, partitions)))
     return min([now, *(time for found in oldest for _, time in found)])
+
+
+def filled(store: Store, indexes: Iterable[str]) -> list[str]:
+    """Those that have members. One round trip finds them, where a scan of each would take one for each."""
+    indexes = list(indexes)
+    return [index for index, count in zip(indexes, store.count(indexes), strict=True) if count]
 
 
 def copying_since(store: Store) -> float:

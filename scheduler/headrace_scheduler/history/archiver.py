@@ -15,6 +15,7 @@ from typing import cast
 
 from headrace_broker.batch import ORIGIN, Batch
 from headrace_broker.blobs import Blobs
+from headrace_broker.history import backlog
 from headrace_broker.history.copies import PAGE, Copy
 from headrace_broker.history.reading import History
 from headrace_broker.store import Store
@@ -77,8 +78,7 @@ class Archiver:
 
     def _oldest(self, index_of: Callable[[str], str]) -> list[tuple[float, str, str]]:
         """A page from the partitions' indexes, each member after its time and before its index."""
-        indexes = list(map(index_of, self._held))
-        filled = [index for index, count in zip(indexes, self._store.count(indexes), strict=True) if count]
+        filled = backlog.filled(self._store, map(index_of, self._held))
         share = 2 * PAGE // max(len(filled), 2)
         scans = ([(at, member, i) for member, at in self._store.scan(i, -math.inf, math.inf, share)] for i in filled)
         return list(islice(heapq.merge(*scans), 2 * PAGE))
