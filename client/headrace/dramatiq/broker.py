@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 import dramatiq
-from dramatiq import Actor, Message, MessageProxy, Middleware
+from dramatiq import Actor, Middleware
 from dramatiq.common import q_name
 
 from headrace.app import App
@@ -21,7 +21,7 @@ from headrace.store.reader import PAGE
 from headrace_core import names
 from headrace_core.flow import checks
 from headrace_core.records import HALT
-from headrace_worker.actors.broker import WorkerBroker
+from headrace_worker.actors.broker import Send, WorkerBroker
 
 
 class Broker(WorkerBroker):
@@ -62,10 +62,6 @@ class Broker(WorkerBroker):
         if isfunction(actor.fn):
             actor.fn = callable_in_flows(self.app, actor)
         super().declare_actor(actor)
-
-    def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
-        refuse_in_body("send", "Call the actor instead, as you would an action.")
-        return super().enqueue(message, delay=delay)
 
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 5000) -> dramatiq.Consumer:
         if queue_name != q_name(queue_name):
@@ -117,19 +113,14 @@ class Broker(WorkerBroker):
     def _connection(self) -> Connection:
         return self._destination.client().connection
 
-    def _new_run_id(self, actor_name: str) -> str:
-        return self._current_sender().fresh_id(priority_of(self.actors.get(actor_name)) > 0)
-
-    def _send(self, message: Message[Any]) -> None:
-        self._sent_to.add(message.actor_name)
-        self._current_sender().send(message, self.actors)
-
-    def _current_sender(self) -> MessageSender:
+    def _new_run(self, actor_name: str) -> tuple[str, Send]:
+        refuse_in_body("send", "Call the actor instead, as you would an action.")
         destination, sender = self._destination, self._sender
         connection = destination.client().connection
         if sender is None or sender.connection is not connection:
-            sender = self._sender = MessageSender(connection, simulated=destination.simulated)
-        return sender
+            sender = self._sender = MessageSender(connection, self.actors, simulated=destination.simulated)
+        self._sent_to.add(actor_name)
+        return sender.fresh_id(priority_of(self.actors.get(actor_name)) > 0), sender.send
 
     def _unfinished(self, queue_name: str) -> Iterator[str]:
         """The runs of a queue's messages. Its own actors are read first, but any actor's message may name it."""

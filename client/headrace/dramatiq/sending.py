@@ -32,17 +32,19 @@ from headrace_worker.actors.messages import encoded
 
 
 class MessageSender:
-    def __init__(self, connection: Connection, *, simulated: bool) -> None:
+    def __init__(self, connection: Connection, actors: Mapping[str, Actor[..., Any]], *, simulated: bool) -> None:
         self.connection = connection
         self.fresh_id = fresh_ids(connection.store)
+        self._actors = actors
         self._simulated = simulated
         self._admission = Admission(connection)
         self._routes = KnownRoutes(connection)
         self._writes = SharedWrites(self._create)
         self._order = StartOrder(connection)
 
-    def send(self, message: Message[Any], actors: Mapping[str, Actor[..., Any]]) -> None:
-        connection, actor = self.connection, actors.get(message.actor_name)
+    def send(self, message: Message[Any]) -> None:
+        connection, actors = self.connection, self._actors
+        actor = actors.get(message.actor_name)
         flow, queue = _checked_names(message.actor_name, message.queue_name)
         # Dramatiq only logs an error in a hook, so a pipeline whose next message was refused would end there.
         attempt = current_attempt()

@@ -3,9 +3,9 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import dramatiq
@@ -22,6 +22,8 @@ from headrace_core.values import MISSING, Codec
 from headrace_worker.actors.delivery import RUN_ID, Delivery
 from headrace_worker.actors.messages import with_option
 from headrace_worker.attempts.attempt import Attempt
+
+Send = Callable[[Message[Any]], None]
 
 stand_in: ContextVar[Actor[..., Any] | None] = ContextVar("headrace_stand_in", default=None)
 """Around an attempt of an action: the actor that middleware finds under the action's name."""
@@ -67,15 +69,16 @@ class WorkerBroker(dramatiq.Broker):
 
     def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
         """A message that is being processed stays in its run, so its retries show as attempts. Others start a run."""
-        delivery = message if isinstance(message, Delivery) and message.may_requeue else None
-        sent = message.copy() if delivery else with_option(message, RUN_ID, self._new_run_id(message.actor_name))
+        send: Send
+        if isinstance(message, Delivery) and message.may_requeue:
+            sent, send = message.copy(), partial(_requeue, message)
+        else:
+            run, send = self._new_run(message.actor_name)
+            sent = with_option(message, RUN_ID, run)
         if delay is not None:
             sent = sent.copy(queue_name=dq_name(sent.queue_name), options={"eta": current_millis() + delay})
         self.emit_before("enqueue", sent, delay)
-        if delivery:
-            delivery.requeue(sent.encode(), seconds_until_due(sent))
-        else:
-            self._send(sent)
+        send(sent)
         self.emit_after("enqueue", sent, delay)
         return sent
 
@@ -133,12 +136,14 @@ class WorkerBroker(dramatiq.Broker):
         consumers = cast(dict[str, ConsumerThread], defaultdict(lambda: consumer))
         return consumer, WorkerThread(broker=self, consumers=consumers, work_queue=unqueued, worker_timeout=0)
 
-    def _new_run_id(self, actor_name: str) -> str:
+    def _new_run(self, actor_name: str) -> tuple[str, Send]:
+        """The id of a new message's run, and what stores that message."""
         message = f"Middleware can't send {actor_name!r} a message, since the app has no headrace.dramatiq.Broker."
         raise HeadraceError("invalid_declaration", f"{message} Make one, or start a run with a client.")
 
-    def _send(self, message: Message[Any]) -> None:
-        raise NotImplementedError
+
+def _requeue(delivery: Delivery, message: Message[Any]) -> None:
+    delivery.requeue(message.encode(), seconds_until_due(message))
 
 
 def seconds_until_due(message: Message[Any]) -> float:
