@@ -69,6 +69,7 @@ class WorkerBroker(dramatiq.Broker):
 
     def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
         """A message that is being processed stays in its run, so its retries show as attempts. Others start a run."""
+        sent: Message[Any]
         send: Send
         if isinstance(message, Delivery) and message.may_requeue:
             sent, send = message.copy(), partial(_requeue, message)
