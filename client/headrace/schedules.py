@@ -15,6 +15,7 @@ from headrace import schedule_status
 from headrace.run import Run
 from headrace.schedule_status import ScheduleStatus
 from headrace.starts.held import after_commit, hold
+from headrace.starts.in_action import action_starts, counted_message
 from headrace.starts.options import Options
 from headrace.starts.starter import FlowOrName, Starter
 from headrace.store.connection import Connection
@@ -133,20 +134,27 @@ class Schedules:
             raise
 
     def trigger(self, name: str) -> Run[Any]:
-        """Start a run of the schedule `name` now, even if it is paused or its last run is unfinished."""
+        """Start a run of the schedule `name` now, even if it is paused or its last run is unfinished.
+
+        In an action it happens once, however often the action is attempted.
+        """
         connection = self._connection
         transactions = connection.open_transactions()
         now = int(time.time() if transactions else connection.patiently(connection.store.now))
-        run = f"{tick_run(_label(name), now)}+{os.urandom(4).hex()}"
 
         def start() -> Promise:
             promise = connection.listener.promise(run)
-            tick = int(connection.patiently(connection.store.now)) if transactions else now
-            self._ask(lambda channel, id: Trigger(name, channel, id, run, tick, self._options.author))
-            self._await_creation([run])
+            if not counted or connection.runs.origins([run]) == [None]:
+                tick = int(connection.patiently(connection.store.now)) if transactions else now
+                self._ask(lambda channel, id: Trigger(name, channel, id, run, tick, self._options.author))
+                self._await_creation([run])
             return promise
 
-        promise = hold(transactions, [run], lambda: [_or_refusal(start)])[0] if transactions else start()
+        with counted_message(f"schedule {_label(name)}", "trigger", None, connection.codec) as counted:
+            run = f"{name}@{counted}" if counted else f"{tick_run(name, now)}+{os.urandom(4).hex()}"
+            if transactions and (starts := action_starts()):
+                starts.held_sends[run] = counted
+            promise = hold(transactions, [run], lambda: [_or_refusal(start)])[0] if transactions else start()
         return Run(connection, promise, self._options.author)
 
     def backfill(self, name: str, start: datetime | date, end: datetime | date) -> builtins.list[Run[Any]]:

@@ -270,3 +270,17 @@ def test_a_send_in_a_batch_must_name_its_item(shop, listener):
         engine.results([engine.start(tell, "a") for _ in range(2)])
         assert len(engine.calls(tell)) > 1
         assert engine.send("k", listener, "say", "").result() == ["a", "a"]
+
+
+def test_a_schedule_is_triggered_once_for_each_call_however_often_the_action_is_attempted(shop, open_client):
+    @shop.app.action(retry=TWICE)
+    def nudge() -> list[str]:
+        runs = [shop.app.client.schedules.trigger("daily").id for _ in range(2)]
+        fail_the_first_attempt()
+        return runs
+
+    with open_client() as client:
+        client.schedules.set("daily", shop.double, every=86400, kwargs={"x": 4})
+        triggered = client.execute(nudge)
+        assert doubled(shop, client) == [8, 8]
+        assert {run.id for run in client.runs(shop.double)} == set(triggered)
