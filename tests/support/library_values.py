@@ -160,7 +160,9 @@ def polars_frame():
 
 def polars_values():
     frame = polars_frame()
-    return [frame, frame.clear(), frame[1:], pl.DataFrame(), pl.Series([{}, {}]), *frame.get_columns()]
+    frames = [frame, frame.clear(), frame[1:], pl.DataFrame(), frame.drop(frame.columns)]
+    dtypes = [pl.Int64, pl.Datetime, pl.List, pl.Object(), pl.List(pl.Datetime), pl.Struct({"a": pl.Int8})]
+    return [*frames, pl.Series([{}, {}]), *frame.get_columns(), frame.schema, pl.Schema(), *dtypes, *frame.dtypes]
 
 
 def arrow_table():
@@ -226,6 +228,7 @@ def assert_same(back, value):
         pd.testing.assert_extension_array_equal(back, value)
     elif isinstance(value, pl.DataFrame):
         polars.testing.assert_frame_equal(back, value, check_exact=True)
+        assert back.shape == value.shape
     elif isinstance(value, pl.Series):
         polars.testing.assert_series_equal(back, value, check_exact=True)
     elif isinstance(value, pa.Table | pa.RecordBatch | pa.Schema):

@@ -64,8 +64,9 @@ def _unencodable(cls: type, why: str = "") -> Fault:
     if issubclass(cls, Awaitable):
         kind = "coroutine" if cls is CoroutineType else "future or another awaitable"
         return Fault(f"is a {kind}, which can't be stored. Put `await` before it.", "unencodable_value")
-    lazy = cls.__name__ == "LazyFrame"
-    instead = "Call `collect()` on it" if lazy else "Use plain data, a dataclass or a model"
+    instead = "Call `collect()` on it" if cls.__name__ == "LazyFrame" else "Use plain data, a dataclass or a model"
+    if cls.__module__.startswith("polars.") and any(base.__name__ == "Expr" for base in cls.__mro__):
+        instead = "Build it inside the action, from plain arguments or from text with `pl.sql_expr`"
     return Fault(
         f"is a {name}, which can't be stored{why and f' ({why})'}. {instead}, or "
         f"teach the app the type with `app.codec({cls.__name__}, encode, decode)`.",

@@ -1,10 +1,11 @@
-"""polars' frames and series, in polars' own Arrow streams. They need neither pyarrow nor numpy.
+"""polars' frames, series and dtypes, in polars' own Arrow streams. They need neither pyarrow nor numpy.
 
 A stream of a whole frame would show its chunks, what lies under its nulls, and category codes that differ between
 processes. So each column is first taken apart into flat series that have no nulls.
 """
 
 import io
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
@@ -25,25 +26,28 @@ def _read(stream: Buffer) -> Any:
     return pl.read_ipc_stream(bytes(stream.view)).to_series()
 
 
-def _lower_dtype(dtype: Any) -> Any:
+def _lower_dtype(dtype: Any, lower_inner: Callable[[Any], Any] | None = None) -> Any:
+    lower_inner = lower_inner or _lower_dtype
     if dtype == pl.Object:
         return None
     if dtype == pl.Struct:
-        return {field.name: _lower_dtype(field.dtype) for field in dtype.fields}
+        return {field.name: lower_inner(field.dtype) for field in dtype.fields}
     if dtype in (pl.List, pl.Array):
-        return [_lower_dtype(dtype.inner), dtype.size if dtype == pl.Array else None]
+        return [lower_inner(dtype.inner), dtype.size if dtype == pl.Array else None]
     stream = io.BytesIO()
     pl.DataFrame(schema={"": dtype}).write_ipc_stream(stream)
     return Buffer(stream.getbuffer())
 
 
 def _build_dtype(payload: Any) -> Any:
+    if type(payload) is str:
+        return getattr(pl, payload)
     if type(payload) is dict:
         return pl.Struct({name: _build_dtype(field) for name, field in payload.items()})
     if type(payload) is list:
         inner, size = _build_dtype(payload[0]), payload[1]
         return pl.List(inner) if size is None else pl.Array(inner, size)
-    return pl.Object if payload is None else _read(payload).dtype
+    return pl.Object() if payload is None else _read(payload).dtype
 
 
 def _lower_values(series: Any) -> list[Any]:
@@ -110,6 +114,29 @@ def _build_series(payload: list[Any]) -> Any:
     return _build_values(_build_dtype(dtype), values).rename(name)
 
 
+def _lower_frame(frame: Any) -> list[Any] | int:
+    """A frame with rows but no columns is stored as its height."""
+    return list(map(_lower_series, frame.get_columns())) if frame.width or not frame.height else int(frame.height)
+
+
+def _build_frame(payload: list[Any] | int) -> Any:
+    if isinstance(payload, int):
+        return pl.Series("rows", dtype=pl.Null).clear(payload).to_frame().drop("rows")
+    return pl.DataFrame({column[0]: _build_series(column) for column in payload})
+
+
+def _lower_declared(dtype: Any) -> Any:
+    """A dtype as a user writes it. It may be a bare class such as `pl.Datetime`, which is stored by name."""
+    if isinstance(dtype, type):
+        if getattr(pl, dtype.__name__, None) is not dtype:
+            raise ValueError("it isn't one of polars' own dtypes")
+        return dtype.__name__
+    payload = _lower_dtype(dtype, _lower_declared)
+    if _build_dtype(payload) != dtype:
+        raise ValueError("no column can have this dtype")
+    return payload
+
+
 def _from_json(cls: Any, data: Any) -> Any:
     if type(data) is not list and (cls is pl.Series or type(data) is not dict):
         raise ValueError(data)
@@ -120,8 +147,8 @@ FORMATS = [
     Format(
         "polars:DataFrame",
         pl.DataFrame,
-        lambda frame: list(map(_lower_series, frame.get_columns())),
-        lambda payload: pl.DataFrame({column[0]: _build_series(column) for column in payload}),
+        _lower_frame,
+        _build_frame,
         pl.DataFrame.to_dicts,
         lambda frame: table_summary("DataFrame", *frame.shape),
         read=lambda data: _from_json(pl.DataFrame, data),
@@ -138,5 +165,14 @@ FORMATS = [
         read=lambda data: _from_json(pl.Series, data),
         indexed=True,
         items=list,
+    ),
+    Format("polars:DataType", pl.DataType, _lower_declared, _build_dtype, family=True),
+    Format("polars:DataTypeClass", type(pl.DataType), _lower_declared, _build_dtype),
+    Format(
+        "polars:Schema",
+        pl.Schema,
+        lambda schema: {name: _lower_declared(dtype) for name, dtype in schema.items()},
+        lambda payload: pl.Schema({name: _build_dtype(dtype) for name, dtype in payload.items()}, check_dtypes=False),
+        dict,
     ),
 ]

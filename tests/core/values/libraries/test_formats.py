@@ -163,9 +163,10 @@ def test_a_users_codec_wins_and_never_sees_the_inside_of_a_frame():
         (type("Mine", (pd.DataFrame,), {})(), "app.codec(Mine"),
         (np.zeros(1).view(type("Units", (np.ndarray,), {})), "app.codec(Units"),
         (pl.LazyFrame(), "collect()"),
+        (pl.col("a") > 1, "pl.sql_expr"),
         (pd.CategoricalDtype(), "to be inferred"),
     ],
-    ids=["item", "frame", "array", "lazy", "dtype"],
+    ids=["item", "frame", "array", "lazy", "expression", "dtype"],
 )
 def test_what_cannot_be_kept_exactly_is_refused(value, words):
     with pytest.raises(HeadraceError) as caught:
