@@ -20,6 +20,7 @@ from headrace_core.fingerprint.atoms import SCALARS, pack
 from headrace_core.fingerprint.describe.lazy_state import derived_names
 from headrace_core.fingerprint.describe.names import is_compiled
 from headrace_core.fingerprint.describe.proxies import functions_in
+from headrace_core.fingerprint.libraries.polars_plans import holds_python_function
 from headrace_core.fingerprint.libraries.state import FROZEN, is_hash_ordered, reads_files_later
 from headrace_core.fingerprint.origin import find, namespace_of
 from headrace_core.fingerprint.text.references import dotted_names
@@ -101,7 +102,7 @@ def _has_no_identity(walk: Walk, value: object, native: type) -> bool:
     kind = type(value)
     if issubclass(kind, random.Random | io.IOBase) or (native is not object and issubclass(kind, Iterator)):
         return True
-    return walk.purpose is Purpose.CACHE and reads_files_later(value)
+    return walk.purpose is Purpose.CACHE and (reads_files_later(value) or holds_python_function(value))
 
 
 def _link_unordered(walk: Walk, vertex: Vertex, value: Any) -> None:

@@ -5,6 +5,7 @@ import decimal
 from collections.abc import Mapping, Set
 from typing import Any
 
+from headrace_core.fingerprint.libraries.polars_plans import scans_files
 from headrace_core.fingerprint.traversal.graph import Vertex
 from headrace_core.fingerprint.traversal.walk import Walk
 
@@ -14,8 +15,6 @@ LOGGING = {"logging", "structlog", "loguru"}
 REGISTRY_KEPT_IN = {"pickle": "copyreg", "_pickle": "copyreg", "_csv": "csv"}
 """For a package that keeps its registrations in another, that other package."""
 _HASH_ORDERED = {"rpds", "immutables", "pyrsistent"}
-_POLARS_SCANS = (b"\xa5Paths", b"\xaaPythonScan")
-"""As they are spelled in the MessagePack of a query's plan."""
 _ARROW_FILES = {("pyarrow", "FileSystemDataset"), ("pyarrow", "FileFragment")}
 _DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict".split()  # noqa: SIM905
 
@@ -35,10 +34,7 @@ def reads_files_later(value: Any) -> bool:
     Noting those files wouldn't do. It remembers their list and layout, so its answer may not match what they now hold.
     """
     classes = {(base.__module__.partition(".")[0], base.__name__) for base in type(value).__mro__}
-    if ("polars", "LazyFrame") in classes:
-        plan = value.__getstate__()
-        return any(step in plan for step in _POLARS_SCANS)
-    return not classes.isdisjoint(_ARROW_FILES)
+    return scans_files(value) or not classes.isdisjoint(_ARROW_FILES)
 
 
 def describe_decimal_context(walk: Walk, vertex: Vertex, context: decimal.Context) -> None:

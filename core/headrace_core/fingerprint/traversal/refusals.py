@@ -4,6 +4,7 @@ import platform
 
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.code.bytecode import NEWEST_PYTHON
+from headrace_core.fingerprint.libraries.polars_plans import holds_python_function
 from headrace_core.fingerprint.traversal.graph import Blame
 
 _LOCK_MODULES = {"_thread", "threading", "asyncio.locks", "multiprocessing.synchronize"}
@@ -20,6 +21,11 @@ def no_identity(blame: Blame, value: object, *, directly: bool) -> HeadraceError
     if directly and kind.__module__ in _LOCK_MODULES and kind.__name__ in _LOCKS:
         name = blame.attribute or blame.name
         fix = f'A lock holds no data, so declare the action with `cache=hr.Cache(ignore=["{name}"])`.'
+    elif holds_python_function(value):
+        fix = (
+            "The cause is a Python function inside it, as given to `map_elements` or `map_batches`, whose code polars "
+            "hides. Build it inside the action, or in a function that the action calls."
+        )
     else:
         fix = "Make it inside the action, or pass what matters as an argument. A lock can go in a global of its own."
     return HeadraceError(

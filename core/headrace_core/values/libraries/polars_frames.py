@@ -128,9 +128,10 @@ def _build_frame(payload: list[Any] | int) -> Any:
 def _lower_declared(dtype: Any) -> Any:
     """A dtype as a user writes it. It may be a bare class such as `pl.Datetime`, which is stored by name."""
     if isinstance(dtype, type):
-        if getattr(pl, dtype.__name__, None) is not dtype:
+        name = dtype.__name__
+        if getattr(pl, name, None) is not dtype:
             raise ValueError("it isn't one of polars' own dtypes")
-        return dtype.__name__
+        return name
     payload = _lower_dtype(dtype, _lower_declared)
     if _build_dtype(payload) != dtype:
         raise ValueError("no column can have this dtype")
