@@ -7,13 +7,15 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
-from headrace_worker.caching.observed import loaders, variables
+from headrace_worker.caching.observed import engines, loaders, variables
 from headrace_worker.caching.observed.exclusions import Author, author, call_for_user
+from headrace_worker.caching.observed.intent import Intent, intent_of
 from headrace_worker.caching.observed.naming import (
     from_url,
     has_wildcards,
@@ -23,6 +25,7 @@ from headrace_worker.caching.observed.naming import (
     words_of,
 )
 from headrace_worker.caching.observed.recording import Recording, current, this_thread, unobserved
+from headrace_worker.caching.observed.sql import UnknownFiles
 from headrace_worker.caching.observed.states import Input, Kind, stamp_of, working_folder
 
 _HOUSEKEEPING = ("importlib._bootstrap", "_frozen_importlib", "linecache", "logging", "tempfile")
@@ -52,6 +55,12 @@ def install() -> None:
         _wrap_expanduser()
         _wrap_linecache()
         variables.install(_is_library_at_work)
+        engines.install(_notice_query)
+
+
+def _notice_query(paths: Iterable[str]) -> None:
+    if not this_thread.unobserved:
+        _handle("query", (paths,))
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -138,11 +147,19 @@ class _Event:
             recording.read(kind, path)
         self._note_for_loaders(kind, path)
 
-    def _may_read(self, path: str) -> None:
+    def _may_read(self, path: str, *, surely: bool = False) -> None:
         for recording in self.recordings:
-            recording.may_read(path)
+            recording.may_read(path, surely=surely)
         if stamp_of(path):
             self._note_for_loaders(Kind.CONTENTS, path)
+
+    def _may_read_matches(self, pattern: str, *, surely: bool) -> None:
+        for recording in self.recordings:
+            recording.may_read(pattern, pattern=True, surely=surely)
+
+    def _intent(self) -> Intent:
+        call = takewhile(lambda frame: _author(frame) is not Author.USER, _stack(self.frame))
+        return intent_of([frame for frame in call if _author(frame) is Author.LIBRARY])
 
     def _note_for_loaders(self, kind: Kind, path: str) -> None:
         only = self.recordings[0] if len(self.recordings) == 1 else None
@@ -181,10 +198,12 @@ class _Event:
                 break
             passed_on &= frame.f_code.co_name in _RETURNING_METADATA or _module(frame).startswith(("thread", "concur"))
         if caller and _author(caller) is Author.LIBRARY:
+            if (intent := self._intent()) in (Intent.REPLACE, Intent.WRITE):
+                return
             if isinstance(path, int) or not stamp_of(path):
                 passed_on = False  # A folder's times change with all that is in it, and libraries look at many.
             else:  # A library that looks at a file often reads it next, in native code.
-                self._may_read(os.fsdecode(path))
+                self._may_read(os.fsdecode(path), surely=intent is Intent.READ)
         self.read(Kind.METADATA if passed_on else Kind.PRESENCE, path)
 
     def took_lines(self, path: str) -> None:
@@ -225,13 +244,32 @@ class _Event:
         caller = _author(self.frame)
         # A compiled library has no frame, so it looks like a caller that never mentions the function.
         from_compiled = caller is Author.USER and "expanduser" not in self.frame.f_code.co_names
-        if (caller is Author.LIBRARY or from_compiled) and (os.fspath(given) == path or stamp_of(path)):
+        if not (caller is Author.LIBRARY or from_compiled):
+            return
+        intent = Intent.READ if from_compiled else self._intent()
+        if intent is Intent.REPLACE:
+            for recording in self._surely_its():
+                recording.wrote(os.fsdecode(path), replacing=True)
+        elif intent is not Intent.WRITE and (os.fspath(given) == path or stamp_of(path)):
             path = from_url(os.fsdecode(path))
             if "://" not in path and has_wildcards(path):
-                for recording in self.recordings:
-                    recording.may_read(path, pattern=True)
+                self._may_read_matches(path, surely=intent is Intent.READ)
             for each in paths_among([path]):
-                self._may_read(each)
+                self._may_read(each, surely=intent is Intent.READ)
+
+    def queried(self, paths: Iterable[str]) -> None:
+        try:
+            for path in dict.fromkeys(paths):
+                if has_wildcards(path):
+                    self._may_read_matches(path, surely=True)
+                    for match in glob.iglob(path, recursive=True):
+                        self._note_for_loaders(Kind.CONTENTS, match)
+                else:
+                    self._may_read(path, surely=True)
+        except UnknownFiles as unknown:
+            loaders.note_unknown(self.frame)
+            for recording in self.recordings:
+                recording.problem = str(unknown)
 
     def forked(self) -> None:
         for recording in self.recordings:
@@ -270,6 +308,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.posix_spawn": _Event.spawned,
     "os.fork": _Event.forked,
     "os.path.expanduser": _Event.expanded,
+    "query": _Event.queried,
     "os.system": _Event.ran_shell,
     "os.mkdir": _Event.made_folder,
     "os.rename": _Event.moved,
@@ -281,7 +320,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
-        if frame.f_globals is not globals():  # The wrappers here only pass a call on.
+        if frame.f_globals is not globals() and frame.f_globals is not vars(engines):  # Wrappers only pass a call on.
             yield frame
         frame = frame.f_back
 

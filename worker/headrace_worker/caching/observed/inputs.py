@@ -4,20 +4,30 @@ import inspect
 import os
 from collections.abc import Callable, Collection, Iterable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, finalize
 
 from headrace_core.fingerprint import Fingerprint, fingerprint
 from headrace_core.fingerprint.tracking import Tracked, not_cached
 from headrace_core.flow.declarations.action import Action
 from headrace_core.plan.files.filesets import Effects, coverage
-from headrace_worker.caching.observed import checking, hooks, loaders
+from headrace_worker.caching.observed import checking, engines, hooks, loaders
 from headrace_worker.caching.observed.naming import constants_of, is_pattern, paths_among, quoted_in
 from headrace_worker.caching.observed.queries import Query, queries_of
 from headrace_worker.caching.observed.recording import Recording, unobserved
 from headrace_worker.caching.observed.states import Input, Kind, Location, stamp_of, working_folder
 
-_named: dict[int, tuple[list[str], list[Query]]] = {}
+
+class _Named(NamedTuple):
+    """What the code of one fingerprint says about the files that native code reads for it."""
+
+    constants: list[str]
+    queries: list[Query]
+    bypassed: str
+    """An engine's function that it calls without being seen."""
+
+
+_named: dict[int, _Named] = {}
 """By the address of a live fingerprint. Equal ones may belong to code in different folders."""
 _variables: WeakKeyDictionary[Action[..., Any], set[Input]] = WeakKeyDictionary()
 """The environment variables that libraries have read for each action. A library often reads one only the first time."""
@@ -73,10 +83,24 @@ class AttemptInputs:
             for each in prints:
                 if id(each) not in _named:
                     quoted = dict.fromkeys(path for query in each.queries for path in quoted_in(query))
-                    _named[id(each)] = [*constants_of(each.functions), *quoted], queries_of(each.functions)
+                    constants = [*constants_of(each.functions), *quoted]
+                    _named[id(each)] = _Named(
+                        constants, queries_of(each.functions), engines.bypassed_by(each.functions)
+                    )
                     finalize(each, _named.pop, id(each), None)
-                constants, queries = _named[id(each)]
+                constants, queries, bypassed = _named[id(each)]
+                if bypassed:
+                    recording.problem = (
+                        f"it calls `{bypassed}` by a name of its own, so the files that it opens can't be seen. "
+                        f"Import the module, and write `{bypassed}(...)`."
+                    )
                 for query in queries:
+                    source = query.hidden_source(action.implementation, arguments)
+                    if source and not engines.may_run(source, each):
+                        recording.problem = (
+                            f"it builds a query whose path after `{source}` is computed, so that file can't be known. "
+                            "Put an argument or a global straight into the query."
+                        )
                     for path in paths_among(query.paths(action.implementation, arguments)):
                         recording.may_read(path)
                 for path in constants:

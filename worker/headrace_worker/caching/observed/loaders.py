@@ -103,6 +103,13 @@ def note(kind: Kind, path: str, frame: FrameType, recording: Recording | None) -
                 table.note(input, read)
 
 
+def note_unknown(frame: FrameType) -> None:
+    """Call when `frame` reads files that can't be listed."""
+    with _lock:
+        for table in _tables_on_stack(frame):
+            table.overflowed = True
+
+
 def preloaded(prints: Collection[Fingerprint], name: str) -> bytes:
     """The state of a `Kind.PRELOADED` input."""
     digests = []
@@ -152,7 +159,7 @@ class LoadersInUse:
             held = [*self._held_by_lru_caches(), *self._held_elsewhere()]
         for name, fix, reads in held:
             if reads.overflowed:
-                return f"`{name}` may hold data from too many files to check. {fix}"
+                return f"`{name}` may hold data from files that are unknown, or too many to check. {fix}"
             for (kind, path), read in reads.items():
                 # Noted before it is compared, so that a change between the two is seen when the recording ends.
                 self._recording.depend_on(kind, path)
@@ -179,7 +186,7 @@ class LoadersInUse:
         """Behind other caching decorators, and under ignored names. There is no telling when those let go."""
         covered = {id(function.__code__) for each in self._prints for function in each.functions}
         for address, function in _functions.items() if self._ignored else _known(covered):
-            if not function.reads or not (address in covered or function.is_loaded):
+            if not (function.reads or function.reads.overflowed) or not (address in covered or function.is_loaded):
                 continue
             if (function.decorated and address in covered) or function.uses(self._ignored):
                 reads = Reads(each for each in function.reads.items() if self._may_use(function, *each))

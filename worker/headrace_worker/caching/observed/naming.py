@@ -64,7 +64,7 @@ def constants_of(functions: Iterable[FunctionType]) -> list[str]:
     """The literals, defaults, globals and closure variables of some functions that could name a file."""
     found: dict[str, None] = {}
     for function in functions:
-        values = list(_values_used(function))
+        values = list(values_used(function))
         paths = [os.fspath(value) for value in values if isinstance(value, PurePath)]
         texts = [text for text in values if type(text) is str and len(text) <= _LONGEST]
         texts += [quoted for text in values if type(text) is str for quoted in quoted_in(text)]
@@ -114,7 +114,8 @@ def _as_path(text: str) -> str:
     return path if folder.strip("/") and os.path.isdir(folder) else ""
 
 
-def _values_used(function: FunctionType) -> Iterator[object]:
+def values_used(function: FunctionType) -> Iterator[object]:
+    """Its literals, defaults, globals and closure variables, and the attributes of those that it may read."""
     names = {name for name in names_in(function.__code__) if not name.startswith("__")}
     yield from (each for code in codes_in(function.__code__) for each in code.co_consts if each is not function.__doc__)
     values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]

@@ -1,6 +1,7 @@
 """The files in queries that code puts together, as in `f"select * from 'sales/{day}.csv'"`.
 
-A query engine opens them in native code, and the finished text is never seen. So each is worked out from the source.
+A query engine opens them in native code. Unless it is one of the `engines`, the finished text is never seen, so each
+file is worked out from the source.
 """
 
 import ast
@@ -15,6 +16,11 @@ from headrace_core.fingerprint.code.source import definition_of
 from headrace_worker.caching.observed.naming import codes_in, quoted_in
 
 _OPENS_A_PATH = re.compile(r"(?:\b(?:from|join|attach|database)\s+|[(\[,]\s*)'[^'\n]*$", re.IGNORECASE)
+_SOURCE = re.compile(
+    r"(?:^\s*(?P<attach>attach)(?:\s+database)?|\bselect\b[^']*\b(?:from|join)(?:\s+(?P<reader>\w+)\(\s*\[?)?)"
+    r"\s*'(?P<path>[^'\n]+)'",
+    re.IGNORECASE,
+)
 _UNKNOWN = "\0"
 
 
@@ -31,12 +37,22 @@ class Query(NamedTuple):
 
     def paths(self, action: object, arguments: Mapping[str, object]) -> list[str]:
         """A part that is neither a global nor an argument of the action could be anything, so it gives a pattern."""
+        return quoted_in(re.sub(f"{_UNKNOWN}+", "*", self._text(action, arguments)))
+
+    def hidden_source(self, action: object, arguments: Mapping[str, object]) -> str:
+        """The word, such as `attach`, before a path that is too unknown to give a pattern. Or nothing."""
+        for found in _SOURCE.finditer(self._text(action, arguments)):
+            path = found["path"]
+            if _UNKNOWN in path and "://" not in path and (path[0] == _UNKNOWN or not quoted_in(found[0])):
+                return (found["attach"] or found["reader"] or "from").lower()
+        return ""
+
+    def _text(self, action: object, arguments: Mapping[str, object]) -> str:
         known = {False: self.globals, True: arguments if self.function is action else {}}
-        text = "".join(
+        return "".join(
             piece if isinstance(piece, str) else _spelled(known[piece.is_parameter].get(piece.name), piece.spec)
             for piece in self.pieces
         )
-        return quoted_in(re.sub(f"{_UNKNOWN}+", "*", text))
 
 
 def queries_of(functions: Iterable[FunctionType]) -> list[Query]:

@@ -52,6 +52,7 @@ class Recording:
         """Why the record is incomplete, if it is."""
         self._read: set[Input] = set()
         """What Python itself read for it, by absolute path."""
+        self._read_natively: set[str] = set()
         self._written: set[str] = set()
         self._temporary: set[str] = set()
         self._made: set[str] = set()
@@ -76,10 +77,11 @@ class Recording:
                     self.problem = f"it read the pipe `{path}`, whose contents can't be checked."
             self._add(kind, path)
 
-    def may_read(self, path: str, *, given: bool = False, pattern: bool = False) -> None:
+    def may_read(self, path: str, *, given: bool = False, pattern: bool = False, surely: bool = False) -> None:
         """Note a file, folder or pattern that native code or another program could read unnoticed.
 
-        `pattern` says that it is one, however it looks.
+        `pattern` says that it is one, however it looks. `surely` says that a reader was given it, so that it still
+        counts if the attempt goes on to overwrite it.
         """
         with self._lock:
             path = self._name(path)
@@ -93,6 +95,8 @@ class Recording:
                 absolute = self.location.absolute(each)
                 if given:
                     self.given.add(absolute)
+                if surely:
+                    self._read_natively.add(absolute.rstrip("/"))
                 if os.path.isdir(absolute):
                     self._add_tree(each)
                 elif absolute not in self._written:
@@ -107,7 +111,7 @@ class Recording:
                 self._made.add(absolute)
             if replacing:
                 self._written.add(absolute)
-            if Input(Kind.CONTENTS, absolute) in self._read:
+            if Input(Kind.CONTENTS, absolute) in self._read or _is_within(absolute, self._read_natively):
                 return
             for input in [Input(kind, path) for kind in _WHOLE_FILE]:
                 if input in self.seen and replacing and self.is_given(absolute):
@@ -176,10 +180,16 @@ class Recording:
             for input, seen in self.seen.items():
                 state = self.location.state(input)
                 if state != seen.state or (seen.stamp and seen.stamp != stamp_of(self.location.absolute(input.name))):
-                    return f"while it ran, {differences(input, seen.state, state)[0]}."
+                    return f"while it ran, {differences(input, seen.state, state)[0]}.{self._advice(input)}"
             self._drop_implied()
             self._add_location()
             return ""
+
+    def _advice(self, changed: Input) -> str:
+        absolute = self.location.absolute(changed.name)
+        if changed.kind not in _WHOLE_FILE or self.has_read(Input(Kind.CONTENTS, absolute)):
+            return ""
+        return " Native code may have read it. If it is an output, write it in the action's workspace."
 
     def _see(self, input: Input, stamp: Stamp | None = None) -> None:
         self.seen[input] = seen = Seen(self.location.state(input), stamp)

@@ -1,0 +1,131 @@
+"""Seeing the queries and paths that polars' SQL and DuckDB are given. They open those files in native code."""
+
+import copy
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, wraps
+from importlib.machinery import ModuleSpec
+from types import FunctionType, ModuleType
+from typing import Any
+
+from headrace_core.fingerprint import Fingerprint
+from headrace_worker.caching.observed.naming import values_used
+from headrace_worker.caching.observed.sql import files_among, files_read_by
+
+Notice = Callable[[Iterable[str]], None]
+"""It is given the files of a call before the call is made. Going through them may raise `UnknownFiles`."""
+_Finder = Callable[[Sequence[Any], dict[str, Any]], Iterator[str]]
+
+LIBRARIES = ("polars", "duckdb")
+
+_CALL = compile("__engine_call__()", "<query>", "eval")
+_originals: dict[int, tuple[object, str]] = {}
+"""The module-level functions that were replaced, and their names, by address."""
+
+
+def _in_query(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+    query = args[0] if args else kwargs.get("query")
+    positional = args[1] if len(args) > 1 and not isinstance(args[1], str) else None  # Text there is an alias.
+    parameters = kwargs.get("parameters", kwargs.get("params", positional))
+    if isinstance(text := getattr(query, "query", query), str):  # It may be a parsed `Statement`.
+        yield from files_read_by(text, parameters)
+
+
+def _in_each_query(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+    """For `executemany`. Rows that come from an iterator must not be used up."""
+    rows = args[1] if len(args) > 1 else kwargs.get("parameters")
+    if isinstance(rows, list | tuple):
+        rows = dict(enumerate(rows))  # No marker has such a name, so each stands for all the values.
+    yield from _in_query([args[0] if args else kwargs.get("query"), rows], {})
+
+
+def _in_any_text(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+    for text in (*args, *kwargs.values()):
+        if isinstance(text, str):
+            yield from files_read_by(text)
+
+
+def _in_first(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+    names = ("database", "path_or_buffer", "file_glob", "file_globs")
+    yield from files_among(args[0] if args else [kwargs.get(name) for name in names])
+
+
+def _in_table_function(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+    yield from files_among(args[1] if len(args) > 1 else kwargs.get("parameters"))
+
+
+_DUCKDB: dict[str, _Finder] = {
+    **dict.fromkeys(("sql", "query", "from_query", "execute"), _in_query),
+    **dict.fromkeys(("connect", "read_csv", "from_csv_auto", "read_json", "read_parquet", "from_parquet"), _in_first),
+    **dict.fromkeys(("table", "query_df"), _in_any_text),
+    "executemany": _in_each_query,
+    "table_function": _in_table_function,
+}
+
+
+def install(notice: Notice) -> None:
+    """Wrap each library now if it is loaded, and otherwise as soon as it is."""
+    sys.meta_path.insert(0, _AfterImport(notice))
+    for name in LIBRARIES:
+        if sys.modules.get(name):
+            _wrap_library(__import__(name), notice)  # This waits, if another thread is still importing it.
+
+
+def bypassed_by(functions: Iterable[FunctionType]) -> str:
+    """The name of an engine's function that one of these took before it was wrapped, or nothing."""
+    used = (value for function in functions for value in values_used(function)) if _originals else ()
+    return next((_originals[id(value)][1] for value in used if id(value) in _originals), "")
+
+
+def may_run(source: str, fingerprint: Fingerprint) -> bool:
+    """Whether some code uses one of these engines, and it takes a file after the word `source`."""
+    return any(f"library `{name}`" in fingerprint.parts for name in (["duckdb"] if source == "attach" else LIBRARIES))
+
+
+def _wrap_library(module: Any, notice: Notice) -> None:
+    if module.__name__ == "polars":  # `pl.sql` and the frames' `sql` all end here.
+        _wrap(module.SQLContext, "execute", _in_query, notice)
+    elif hasattr(module, "DuckDBPyConnection"):
+        _wrap(module.DuckDBPyRelation, "query", _in_any_text, notice)
+        for name, find in _DUCKDB.items():
+            for owner in (module, module.DuckDBPyConnection):
+                if hasattr(owner, name):
+                    _wrap(owner, name, find, notice)
+
+
+def _wrap(owner: Any, name: str, find: _Finder, notice: Notice) -> None:
+    original, is_method = getattr(owner, name), isinstance(owner, type)
+
+    @wraps(original)
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        notice(find(args[is_method:], kwargs))
+        # DuckDB finds tables among its caller's variables, so the call comes from a frame that has the same ones.
+        caller = sys._getframe()
+        while caller.f_back and str(caller.f_globals.get("__name__")).startswith((__name__, "duckdb.")):
+            caller = caller.f_back
+        return eval(_CALL, caller.f_globals, {**caller.f_locals, "__engine_call__": partial(original, *args, **kwargs)})
+
+    if not is_method:
+        _originals[id(original)] = original, f"{owner.__name__}.{name}"
+        observed.__module__, observed.__qualname__ = owner.__name__, name  # so that it pickles by reference
+    setattr(owner, name, observed)
+
+
+class _AfterImport:
+    """A finder that leaves the finding to the others, and wraps a library once its module has run."""
+
+    def __init__(self, notice: Notice) -> None:
+        self._notice = notice
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        others = sys.meta_path[sys.meta_path.index(self) + 1 :] if name in LIBRARIES else []
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and spec.loader:
+            loader: Any = copy.copy(spec.loader)  # One loader may serve many modules.
+            loader.exec_module = partial(self._execute, spec.loader.exec_module)
+            spec.loader = loader
+        return spec
+
+    def _execute(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+        execute(module)
+        _wrap_library(module, self._notice)

@@ -1,0 +1,28 @@
+"""Whether a library that looks at a path is about to read it or to write it, judging by its functions' names."""
+
+import re
+from collections.abc import Sequence
+from enum import Enum, auto
+from types import FrameType
+
+_READS = re.compile(r"_?(?:read|scan|load|dataset)")
+_POLARS_WRITES = re.compile(r"_to_sink_target|(?:write|sink)_(?:parquet|csv|ipc|ipc_stream|json|ndjson|avro)")
+
+
+class Intent(Enum):
+    UNKNOWN = auto()
+    READ = auto()
+    REPLACE = auto()
+    """It overwrites the file before it returns."""
+    WRITE = auto()
+    """It writes later, or only to parts of a folder. What is there now may still be read."""
+
+
+def intent_of(frames: Sequence[FrameType]) -> Intent:
+    """`frames` are those of one call to a library, innermost first."""
+    names = [frame.f_code.co_name for frame in frames]
+    if len(names) > 1 and names[0] == "normalize_filepath" and _POLARS_WRITES.fullmatch(names[1]):
+        options = [frame.f_locals for frame in frames if _POLARS_WRITES.fullmatch(frame.f_code.co_name)][-1]
+        partly = options.get("partition_by") is not None or options.get("pyarrow_options")
+        return Intent.WRITE if partly or options.get("lazy") else Intent.REPLACE
+    return Intent.READ if any(map(_READS.match, names)) else Intent.UNKNOWN
