@@ -20,11 +20,11 @@ from headrace_core.fingerprint.atoms import SCALARS, pack
 from headrace_core.fingerprint.describe.lazy_state import derived_names
 from headrace_core.fingerprint.describe.names import is_compiled
 from headrace_core.fingerprint.describe.proxies import functions_in
-from headrace_core.fingerprint.libraries.polars_plans import holds_python_function
 from headrace_core.fingerprint.libraries.state import FROZEN, is_hash_ordered, reads_files_later
 from headrace_core.fingerprint.origin import find, namespace_of
 from headrace_core.fingerprint.text.references import dotted_names
 from headrace_core.fingerprint.traversal.graph import Vertex
+from headrace_core.fingerprint.traversal.polars_plans import holds_python_function
 from headrace_core.fingerprint.traversal.walk import IMMUTABLE_TYPE, Purpose, Walk
 from headrace_core.fingerprint.traversal.watch import reduction
 

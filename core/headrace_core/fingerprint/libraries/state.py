@@ -5,8 +5,8 @@ import decimal
 from collections.abc import Mapping, Set
 from typing import Any
 
-from headrace_core.fingerprint.libraries.polars_plans import scans_files
 from headrace_core.fingerprint.traversal.graph import Vertex
+from headrace_core.fingerprint.traversal.polars_plans import scans_files
 from headrace_core.fingerprint.traversal.walk import Walk
 
 FROZEN = {"datetime", "fractions", "uuid", "zoneinfo"}

@@ -4,8 +4,8 @@ import platform
 
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.code.bytecode import NEWEST_PYTHON
-from headrace_core.fingerprint.libraries.polars_plans import holds_python_function
 from headrace_core.fingerprint.traversal.graph import Blame
+from headrace_core.fingerprint.traversal.polars_plans import holds_python_function
 
 _LOCK_MODULES = {"_thread", "threading", "asyncio.locks", "multiprocessing.synchronize"}
 _LOCKS = {"lock", "Lock", "RLock", "Semaphore", "BoundedSemaphore", "Condition"}
