@@ -83,17 +83,22 @@ class World:
         return f"order {order} is refunded"
 
 
+def answer_a_question(client: hr.Client, run: hr.Run[list[str]]) -> None:
+    """Several questions may share a name. A token answers only the one that the person has seen."""
+    while not (questions := [wait for wait in run.status().waiting if wait.reason == "person"]):
+        time.sleep(0.1)
+    client.complete(questions[0].token, input(f"\n{questions[0].prompt} [y/N] ").lower().startswith("y"))
+
+
 def main() -> None:
     with World().serve() as world, app.connect() if "HEADRACE_URL" in os.environ else app.serve() as client:
         customer = f"customer-{os.getpid()}"
-        for text in ("Where is order 7?", "Please refund 7", "bye"):
+        for text in ("Where is order 7?", "Please refund 7 and 8", "bye"):
             run = client.send(customer, chat, "say", text, world=world)
         for item in run.stream():
             print(item.value, end=" ", flush=True)
             if item.value.startswith("refund("):
-                while not (questions := [wait for wait in run.status().waiting if wait.reason == "person"]):
-                    time.sleep(0.1)
-                run.signal("refund", input(f"\n{questions[0].prompt} [y/N] ").lower().startswith("y"))
+                answer_a_question(client, run)
         print("", *run.result(), sep="\n")
 
 

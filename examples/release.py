@@ -99,7 +99,7 @@ def main() -> None:
         while not run.done():
             for wait in run.status().waiting:
                 if wait.reason == "person":
-                    run.signal("approve", input(f"{wait.prompt} [y/N] ").lower().startswith("y"))
+                    client.complete(wait.token, input(f"{wait.prompt} [y/N] ").lower().startswith("y"))
             time.sleep(0.1)
         print(run.result())
 

@@ -9,6 +9,7 @@ from headrace.inputs.json_schema import Schema
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
 from headrace_broker.batch import Batch
+from headrace_broker.shards.store import time_at
 from headrace_core import addresses, names
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, failure_of
@@ -62,9 +63,11 @@ def signal(
     connection: Connection, run: str, name: str, token: str, value: object, cause: Failure | None, author: Author | None
 ) -> str:
     """Settle a wait, which is found by its `token` or else by its `name`. With a `cause`, the wait fails."""
+    # The client's estimate of the clock lags, which would make a prompt answer seem older than its question.
+    sent = None if token else connection.patiently(time_at, connection.store, names.run_record(run))
 
     def request(data: bytes, channel: str, id: str) -> Request:
-        return signed(Signal(run, channel, id, name, token, data, cause), author)
+        return signed(Signal(run, channel, id, name, token, data, cause, sent), author)
 
     verdict = request_with_value(connection, run, value, request)
     if verdict == "queued" and cause is None:  # Check it here: nobody would hear a later refusal.

@@ -82,8 +82,9 @@ def test_an_agent_streams_takes_messages_and_asks_before_it_refunds_through_cras
         fleet.crash_and_restart()
 
         assert client.complete(question.token, True) == "accepted"
-        assert waits_for(run, "person").prompt == "Refund order 8?"
-        run.signal("refund", False)
+        following = waits_for(run, "person")
+        assert (following.prompt, client.complete(question.token, True)) == ("Refund order 8?", "duplicate")
+        client.complete(following.token, False)
         answers = [line.removeprefix("agent: So, ") for line in run.result(30) if line.startswith("agent")]
         assert answers == ["order 7 is lost", "order 7 is refunded", "order 8 may not be refunded"]
         assert next(run.stream(after=heard[-1].offset)).value == "refund(7)"
@@ -103,7 +104,7 @@ def test_the_etl_tolerates_a_bad_partition_and_parses_a_good_one_once(deploy, tm
 @pytest.mark.parametrize(
     ("example", "printed"),
     [
-        (agent, "agent: So, order 7 is refunded"),
+        (agent, "tool: order 7 is refunded\ntool: order 8 may not be refunded"),
         (order_saga, "refunded: the payment failed"),
         (release, "v2 is live"),
         (nightly_etl, "'acme': 400"),
@@ -112,5 +113,5 @@ def test_the_etl_tolerates_a_bad_partition_and_parses_a_good_one_once(deploy, tm
 )
 def test_an_example_runs_as_a_script(example, printed, tmp_path):
     command = [sys.executable, example.__file__]
-    ran = subprocess.run(command, cwd=tmp_path, env=environment(), input="y\n", capture_output=True, text=True)
+    ran = subprocess.run(command, cwd=tmp_path, env=environment(), input="y\nn\n", capture_output=True, text=True)
     assert printed in ran.stdout, ran.stderr

@@ -47,6 +47,9 @@ class ShardedStore(Content):
     def now(self) -> float:
         return self.shards.any(lambda shard: shard.now())
 
+    def now_at(self, record: str) -> float:
+        return self._by_record([record], lambda shard, _: [shard.now()])[0]
+
     def health(self) -> Health:
         return self.shards.health()
 
@@ -205,6 +208,11 @@ class ShardedStore(Content):
 def shards_of(store: Store) -> Sequence[Store]:
     """The stores that make up an app's: its shards, or only itself."""
     return store.shards.stores if isinstance(store, ShardedStore) else [store]
+
+
+def time_at(store: Store, record: str) -> float:
+    """The clock of the shard that has a record. The times in that record are by the same clock."""
+    return store.now_at(record) if isinstance(store, ShardedStore) else store.now()
 
 
 def by_shard(store: Store, items: Sequence[T], name: Callable[[T], str]) -> list[Sequence[T]]:

@@ -34,6 +34,8 @@ class Signal(Request, tag=9):
     token: str
     value: bytes
     failure: Failure | None = None
+    sent: float | None = None
+    """When it was sent by name, by the clock of the run's shard. It answers no question that was asked after that."""
 
 
 class Send(Request, tag=57):

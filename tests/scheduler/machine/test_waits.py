@@ -9,6 +9,7 @@ from headrace_core import names
 from headrace_core.messages import Signal
 from headrace_core.packing import pack
 from tests.support.stage import refusal
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -239,3 +240,32 @@ def send(stage, message):
     batch = Batch()
     batch.sends[names.partition(message.run)].append(pack(message))
     stage.client.connection.store.write(batch)
+
+
+@pytest.mark.parametrize("style", ["async", "rounds"])
+def test_an_answer_that_waited_in_the_store_does_not_answer_a_later_question(app, style, tmp_path):
+    @app.flow
+    async def in_turn():
+        return [await hr.ask("refund", f"Refund {order}?", bool) for order in (7, 8)]
+
+    @app.flow
+    def in_rounds(answers: tuple[bool, ...] = ()):
+        if len(answers) == 2:
+            return list(answers)
+        answer = hr.ask("refund", f"Refund {7 + len(answers)}?", bool)
+        return in_rounds.to(hr.apply(lambda last: (*answers, last), answer))
+
+    def question(prompt):
+        return eventually(lambda: [wait for wait in run.status().waiting if wait.prompt == prompt])[0]
+
+    url = f"sqlite:///{tmp_path / 'store.db'}"
+    with app.connect(url) as client:
+        run = client.start(in_turn if style == "async" else in_rounds)
+        assert run.signal("refund", False) == "queued"
+        with app.serve(url):
+            question("Refund 7?")
+        assert [run.signal("refund", True) for _ in range(3)] == ["queued"] * 3
+        with app.serve(url):
+            question("Refund 8?")
+            assert run.signal("refund", False) == "accepted"
+            assert run.result(20) == [True, False]

@@ -48,7 +48,7 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
         )
     if run.header.state in FINISHED or (cells and all(c.record.state in SETTLED or c.scope.closed for c in cells)):
         return "closed"
-    if op and op.attempts and not (question and question.record.reason is Reason.PERSON):
+    if op and op.attempts and not (question and _was_open_for(question.record, event)):
         raise _not_open(op)
     if index is None and not event.failure:
         _check_early(run, signal_key, event.value)
@@ -123,6 +123,11 @@ class WaitKind(Kind[Wait, WaitRecord]):
         fresh = super().afresh(run, cell, why, step)
         fresh.refused = "" if why.stale else cell.record.refused
         return fresh
+
+
+def _was_open_for(question: WaitRecord, answer: Signal) -> bool:
+    """An answer by name may lie in the inbox while the run gets to a question that its sender never saw."""
+    return question.reason is Reason.PERSON and (answer.sent is None or answer.sent >= (question.ready or 0))
 
 
 def _repeats(run: Run, index: int | None, event: Signal, kept: KeptSignal) -> bool:
@@ -264,6 +269,7 @@ def _own_signal_key(run: Run, token: object) -> str:
 def _not_open(op: Wait | None) -> HeadraceError:
     return HeadraceError(
         "answer_not_open",
-        f"The question {op.name if op else ''!r} isn't open to this answer: it hasn't been asked yet, or the token is "
-        "for another attempt. Take the current token from the run's status (on a command line, `status --json`).",
+        f"The question {op.name if op else ''!r} isn't open to this answer: it hadn't been asked when the answer was "
+        "sent, or the token is for another attempt. Take the current token from the run's status (on a command line, "
+        "`status --json`).",
     )
