@@ -24,7 +24,7 @@ from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.options import simple_name
-from headrace_core.identity import read_token
+from headrace_core.identity import mailbox_key, read_token
 from headrace_core.messages import RunState
 
 P = ParamSpec("P")
@@ -96,7 +96,7 @@ class Client:
         """Start the run of `flow` for `key`, or join that run if it exists. Use it for a start that may be repeated.
 
         The key's type counts, so `7` and `"7"` are two keys. The same key with other arguments raises
-        `run_id_conflict`.
+        `run_id_conflict`. These keys are apart from those of `send` and `find`.
         """
         return self._handle(self.starter.start(flow, [(args, kwargs)], self._options, key)[0])
 
@@ -148,6 +148,19 @@ class Client:
         if self.connection.runs.origins([checks.label("run_id", run_id, "run_not_found")]) == [None]:
             raise not_found(run_id)
         return self._handle(self.connection.listener.promise(self.connection.runs.serving(run_id)))
+
+    @overload
+    def find(self, key: object, flow: Callable[..., R]) -> Run[R] | None: ...
+    @overload
+    def find(self, key: object, flow: str) -> Run[Any] | None: ...
+    def find(self, key: object, flow: Any) -> Run[Any] | None:
+        """Return the unfinished run of `flow` that `send` has started for `key`, or `None`. It starts and sends nothing.
+
+        A key has its run once a scheduler has seen its first message.
+        """
+        connection = self.connection
+        run = connection.runs.receiving(mailbox_key(self.starter.resolve(flow).name, key, connection.codec))
+        return self._handle(connection.listener.promise(run)) if run else None
 
     def runs(
         self,

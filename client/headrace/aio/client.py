@@ -270,6 +270,15 @@ class AsyncClient:
         """As `Client.get`."""
         return AsyncRun(self, await self._call(Client.get, run_id))
 
+    @overload
+    async def find(self, key: object, flow: Callable[..., R]) -> AsyncRun[R] | None: ...
+    @overload
+    async def find(self, key: object, flow: str) -> AsyncRun[Any] | None: ...
+    async def find(self, key: object, flow: Any) -> AsyncRun[Any] | None:
+        """As `Client.find`."""
+        run = await self._run(lambda: self._sync.find(key, flow))
+        return AsyncRun(self, run) if run else None
+
     async def runs(
         self,
         flow: Any = None,

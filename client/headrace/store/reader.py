@@ -23,6 +23,7 @@ from headrace_core.flow.graph import Graph
 from headrace_core.flow.turns import append
 from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Message, Outcome, RunState, Served, Submission, unpack_submission
+from headrace_core.messages.keys import ToKey
 from headrace_core.packing import Unreadable, unstow
 from headrace_core.records import (
     GRAPH,
@@ -36,6 +37,7 @@ from headrace_core.records import (
     unpack_node,
 )
 from headrace_core.records.journal import Entry, entries_in
+from headrace_core.records.keys import SEATS, unpack_seats
 from headrace_core.records.mailboxes import MAILBOX, unpack_mailbox, unpack_page, unread_in
 from headrace_core.records.streams import STREAM, StoredItem, Stream, unpack_item, unpack_stream
 from headrace_core.records.turns import TURN, numbered, unpack_turn
@@ -127,6 +129,20 @@ class RunReader:
         """The id of the run that serves a start, as far as a scheduler has decided that."""
         (head,) = self.heads([run])
         return (head and head.header and head.header.served_by) or run
+
+    def receiving(self, key: str) -> str | None:
+        """The unfinished run that has a key of `client.send`. One that has ended counts until its successor exists."""
+        (seats,) = self._retrying(self._store.read, [ToKey.prefix + key], SEATS)
+        holder = unpack_seats(seats).holder if seats else None
+        run, ended = holder.run if holder else "", None
+        while run:
+            origin, header, mailbox = self._retrying(self._store.pick, names.run_record(run), [ORIGIN, HEADER, MAILBOX])
+            if origin is None:
+                return ended
+            if header is None or unpack_header(header).state not in FINISHED:
+                return run
+            run, ended = unpack_mailbox(mailbox).successor if mailbox else "", run
+        return None
 
     def origins(self, runs: Sequence[str]) -> list[Submission | None]:
         """What each run was started with, or `None` if there is no such run."""

@@ -1,3 +1,4 @@
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -223,3 +224,28 @@ def test_sends_with_no_scheduler_up_are_checked_and_delivered_in_order(app, chat
             assert runs[1].result(20) == ["a", "b"]
             eventually(lambda: len(serving.runs(chat, "succeeded")) == 2)
             assert sorted(run.result() for run in serving.runs(chat)) == [["a", "b"], ["c", "d"]]
+
+
+def test_a_keys_run_is_found_while_it_is_unfinished(app, everywhere, gated):
+    client = everywhere.client
+    assert client.find("k", gated) is None
+    first, _ = (client.send("k", gated, "say", text) for text in "ab")
+    assert client.find("k", gated).id == client.find("k", "gated").id == first.id
+    assert asyncio.run(app.destinations.current().async_client.find("k", gated)).id == first.id
+    assert client.find("other", gated) is None
+    first.signal("go")
+    first.result(20)
+    eventually(lambda: client.find("k", gated).id == first.status().successor)
+    second = client.find("k", gated)
+    second.signal("go")
+    assert (second.result(20), client.find("k", gated), len(client.runs(gated))) == (("", "b"), None, 2)
+
+
+def test_a_failed_run_that_keeps_messages_for_its_key_is_not_found(virtual, gated):
+    client = virtual.client
+    run = client.send("k", gated, "say", "a")
+    client.fail(run.token("go"), "no")
+    assert client.find("k", gated) is None
+    run.retry()
+    assert client.find("k", gated).id == run.id
+    run.signal("go")

@@ -1,59 +1,17 @@
-"""A key's record: the run that holds it, and at most one that waits for it."""
+"""A key's decisions: which run holds it, which waits for it, and which serves any other start."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 
 from headrace_core import names
 from headrace_core.messages import Cancel, Claim, Forget, HandOver, Join, Leave, Quiet, ToKey, Turn
-from headrace_core.packing import Packed, Unreadable, decoder, pack
+from headrace_core.packing import Unreadable, pack
+from headrace_core.records.keys import SEATS, Seat, Seats, unpack_seats
 from headrace_scheduler.machine.coordinator import Coordinator
 from headrace_scheduler.machine.step import Step
 
-_SEATS = "k"
-
 _CLOCK_DOUBT = 1.0
 """Each sender only estimates the store's clock, and may be wrong by up to this many seconds."""
-
-
-class Seat(Packed):
-    """A run's place at the key. The other fields are those of the newest start that it serves."""
-
-    ticket: bytes
-    sender: str
-    order: int
-    started: float
-    joins: int = 0
-    """How many claims have been passed to it."""
-
-    @property
-    def run(self) -> str:
-        return names.task_run(self.ticket)
-
-    def is_newer_than(self, other: "Seat") -> bool:
-        """Claims come through different inboxes, so they may arrive in another order than their starts were made."""
-        if self.shares_sender(other):
-            return self.order > other.order
-        return self.started > other.started
-
-    def shares_sender(self, other: "Seat") -> bool:
-        return bool(self.sender) and self.sender == other.sender
-
-
-class Seats(Packed):
-    holder: Seat | None = None
-    waiter: Seat | None = None
-    quiet_at: float | None = None
-    """The waiter doesn't begin before this, even if the key is free."""
-    waiting_since: float = 0
-    last: Seat | None = None
-    """The newest run that has succeeded. For the app's retention, it serves any older start that is still on its way.
-
-    Such a start may have waited behind a backlog, or in a shard that was down. It would undo the newer one's work.
-    """
-    last_left: float | None = None
-
-
-_unpack = decoder(Seats, "A key's record")
 
 
 class KeyState(Coordinator, alarm=Quiet):
@@ -61,7 +19,7 @@ class KeyState(Coordinator, alarm=Quiet):
         super().__init__(id, fields)
         self.seats = Seats()
         with suppress(Unreadable):  # one damaged key must not stop every run of the partition
-            self.seats = _unpack(fields[_SEATS]) if _SEATS in fields else self.seats
+            self.seats = unpack_seats(fields[SEATS]) if SEATS in fields else self.seats
 
     def handle(self, event: ToKey, step: Step) -> None:
         seats = self.seats
@@ -84,7 +42,7 @@ class KeyState(Coordinator, alarm=Quiet):
             self.set_timer(seats.quiet_at, step)
         if seats.last is not last or isinstance(event, Forget):
             step.batch.scores[names.USED_KEYS][self.record] = seats.last_left
-        step.batch.puts[self.record][_SEATS] = pack(seats) if seats.holder or seats.waiter or seats.last else None
+        step.batch.puts[self.record][SEATS] = pack(seats) if seats.holder or seats.waiter or seats.last else None
 
     def _claim(self, claim: Claim, step: Step) -> None:
         seats, then, start = self.seats, claim.rule.then, claim.submission
