@@ -32,6 +32,10 @@ class MailboxState(Packed):
     """The run that the unread messages go to, once that has been started."""
     pages: list[MessagePage] = []  # noqa: RUF012
     """The inherited messages that no receive has got near yet, oldest first."""
+    untouched: int = 0
+    """The messages with lower serial numbers were inherited. It becomes 0 once a receive takes any of them."""
+    listened: bool = False
+    """A receive has looked for a message while those were untouched."""
 
 
 unpack_mailbox = decoder(MailboxState, "A run's mailbox")

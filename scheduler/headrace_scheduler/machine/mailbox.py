@@ -74,6 +74,14 @@ class Mailbox:
         """Whether its run must stay the holder of its key after it has ended, to hand over."""
         return self.state.keyed and self.count > 0
 
+    @property
+    def is_passed_over(self) -> bool:
+        """Whether it has only inherited messages, of which the run's receives have wanted none."""
+        untouched = self.state.untouched
+        return (
+            self.state.listened and untouched > 0 and all(each[-1].serial < untouched for each in self.unread.values())
+        )
+
     def types(self, graph: Graph, name: str) -> dict[str, int]:
         """For each schema under which the round receives `name`, the last such node. The graph may have grown."""
         for index in range(self._scanned, len(graph.nodes)):

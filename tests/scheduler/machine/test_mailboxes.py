@@ -249,3 +249,36 @@ def test_a_failed_run_that_keeps_messages_for_its_key_is_not_found(virtual, gate
     run.retry()
     assert client.find("k", gated).id == run.id
     run.signal("go")
+
+
+@pytest.mark.parametrize("second", ["hears more", "times out"])
+def test_a_message_that_a_successor_passes_over_goes_no_further(app, virtual, second, caplog):
+    @app.flow
+    def once():
+        return hr.catch(lambda: hr.receive("say", str, timeout=60), lambda _: "silence")
+
+    client = virtual.client
+    first = client.send("k", once, "sya", "typo")
+    client.send("k", once, "say", "a")
+    successor = client.get(first.status().successor)
+    client.send("k", once, "say", "b") if second == "hears more" else client.advance(61)
+    assert (successor.done(), successor.status().successor, unread(successor)) == (True, None, ["typo"])
+    assert any("messages left unread" in line and "sya" in line for line in caplog.messages)
+    later = client.send("k", once, "say", "c")
+    assert (later.result(), unread(later), len(client.runs(once))) == ("c", [], 3)
+
+
+def test_a_message_that_is_passed_over_strands_no_other(virtual, gated):
+    client = virtual.client
+    client.send("k", gated, "sya", "typo")
+    client.send("k", gated, "say", "a")
+    client.find("k", gated).signal("go")
+    for text in "bcd":
+        client.send("k", gated, "say", text)
+    heard = []
+    for _ in range(3):
+        (run := client.find("k", gated)).signal("go")
+        heard.append(run.result()[1])
+    last = client.send("k", gated, "say", "e")
+    last.signal("go")
+    assert (heard, last.result()[1], unread(last), client.find("k", gated)) == (list("bcd"), "e", ["typo"], None)

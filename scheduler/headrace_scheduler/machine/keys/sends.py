@@ -31,6 +31,7 @@ from headrace_core.messages import (
 )
 from headrace_core.messages.keys import MessagePage
 from headrace_core.packing import pack
+from headrace_core.plan.text import some
 from headrace_core.records.mailboxes import refusal_of
 from headrace_core.values import blobs_in
 from headrace_scheduler.machine import files
@@ -81,8 +82,18 @@ def joined(run: Run, event: Join, step: Step) -> None:
 
 
 def succeeded(run: Run, step: Step) -> None:
-    """A run that read nothing gets no successor, or they would follow one another for ever."""
-    if (mailbox := run.mailbox) and mailbox.keeps_key and mailbox.state.read:
+    """Pass on what is unread, unless that would make runs follow one another for ever.
+
+    So a run that read nothing gets no successor, and one that wanted none of what it inherited keeps that for good.
+    """
+    if not (mailbox := run.mailbox) or not mailbox.keeps_key:
+        return
+    if mailbox.is_passed_over:
+        mailbox.state.keyed = False
+        left = sorted({*mailbox.unread, *(name for page in mailbox.state.pages for name in page.names)})
+        details = {"run": run.id, "flow": run.flow, "names": some(left, 10), "count": mailbox.count}
+        step.log.append(("messages left unread", details))
+    elif mailbox.state.read:
         _start_successor(run, replace(run.origin, delay=0, at=0), step)
 
 
@@ -112,6 +123,7 @@ def inherit(run: Run, event: Inherit, step: Step) -> None:
     for page in event.pages:
         mailbox.put_page(page)
     mailbox.state.accepted += event.accepted
+    mailbox.state.untouched = event.accepted
     mailbox.state.keyed = True
     if run.header.key:
         run.header.key.state = "holding"

@@ -26,6 +26,8 @@ class ReceiveKind(Kind[Receive, ReceiveRecord]):
         record, timeout = cell.record, cell.op.timeout
         record.ready = record.started = step.now
         record.late = False
+        if run.mailbox and run.mailbox.state.untouched:
+            run.mailbox.state.listened = True
         run.update(cell, "waiting", Reason.MESSAGE, None if timeout is None else step.now + timeout)
         self.restore(run, cell)
 
@@ -83,6 +85,8 @@ class ReceiveKind(Kind[Receive, ReceiveRecord]):
         kept, mailbox = step.keep(run, value), mailbox_of(run)
         mailbox.remove(message)
         mailbox.state.read += 1
+        if message.serial < mailbox.state.untouched:
+            mailbox.state.untouched = 0
         cell.record.message = replace(message, value=b"")
         cell.record.attempts += 1
         self.release(run, cell, step)
