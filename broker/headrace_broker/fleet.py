@@ -25,6 +25,8 @@ from headrace_core.records import Advert, Pool, unpack_advert
 LEASE_SECONDS = 6.0
 """A process that goes unheard for this long is taken for dead."""
 RENEW_SECONDS = 1.0
+_SILENT_SECONDS = 1.5
+"""A process that goes unheard for this long has missed a renewal."""
 
 Role = Literal["scheduler", "worker"]
 
@@ -90,6 +92,14 @@ class Lease:
 
 def live_members(store: Store) -> dict[str, Advert]:
     return {member.id: unpack_advert(member.advert) for member in store.members() if member.alive}
+
+
+def has_silent_scheduler(store: Store) -> bool:
+    """Whether a scheduler has stopped renewing its lease. No other takes its partitions until that has run out."""
+    silent = {member.id for member in store.members(LEASE_SECONDS - _SILENT_SECONDS) if not member.alive}
+    return bool(silent) and any(
+        id in silent and advert.role == "scheduler" for id, advert in live_members(store).items()
+    )
 
 
 def paused_queues(store: Store) -> dict[str, float]:

@@ -184,7 +184,8 @@ class Store(RecordReader, Protocol):
         for a member that isn't listed.
         """
 
-    def members(self) -> list[Member]: ...
+    def members(self, margin: float = 0) -> list[Member]:
+        """Those whose leases end within `margin` seconds don't count as alive."""
 
     def leave(self, member: str) -> None:
         """Unlist a member whose lease has ended, and end its consumer. Does nothing while it is alive or has claims."""

@@ -128,8 +128,9 @@ class RedisStore:
     def renew(self, member: str, ttl: float, advert: bytes | None = None) -> bool:
         return bool(self._server.run("renew", member, ttl, *(() if advert is None else (advert,))))
 
-    def members(self) -> list[Member]:
-        return sorted(Member(name.decode(), advert, bool(alive)) for name, advert, alive in self._server.run("members"))
+    def members(self, margin: float = 0) -> list[Member]:
+        rows = self._server.run("members", margin)
+        return sorted(Member(name.decode(), advert, bool(alive)) for name, advert, alive in rows)
 
     def leave(self, member: str) -> None:
         self._server.run("leave", member)

@@ -109,9 +109,9 @@ class ShardedStore(Content):
         untold = self._untold.get(member, set()) if ttl > 0 else self._untold.pop(member, set())
         return all(listed.values()) and untold.isdisjoint(listed)
 
-    def members(self) -> list[Member]:
+    def members(self, margin: float = 0) -> list[Member]:
         """Every member is listed in every shard, so one shard's list will do."""
-        return self.shards.any(lambda shard: shard.members())
+        return self.shards.any(lambda shard: shard.members(margin))
 
     def leave(self, member: str) -> None:
         self._ask_all(True, lambda shard: shard.leave(member))

@@ -67,8 +67,8 @@ class ShardView(Content):
     def renew(self, member: str, ttl: float, advert: bytes | None = None) -> bool:
         return self._own.renew(member, ttl, advert)
 
-    def members(self) -> list[Member]:
-        return self._own.members()
+    def members(self, margin: float = 0) -> list[Member]:
+        return self._own.members(margin)
 
     def leave(self, member: str) -> None:
         self._own.leave(member)

@@ -123,10 +123,10 @@ class SqliteStore:
                 sql.notify("subqueues")
             return before is not None
 
-    def members(self) -> list[Member]:
+    def members(self, margin: float = 0) -> list[Member]:
         with self._transaction("read") as sql:
             rows = sql.rows("SELECT member, advert, lease_ends FROM $members ORDER BY member")
-            return [Member(member, advert, ends > sql.now) for member, advert, ends in rows]
+            return [Member(member, advert, ends > sql.now + margin) for member, advert, ends in rows]
 
     def leave(self, member: str) -> None:
         with self._transaction("write") as sql:

@@ -82,7 +82,7 @@ def _id_for(connection: Connection, key: str, message_id: str) -> str:
 def _receiver(connection: Connection, start: str) -> str | None:
     """The run that has accepted a start's message, or `None` if no scheduler answers. A refusal is raised."""
     try:
-        reply = connection.ask(lambda channel, request: Receipt(start, channel, request))
+        reply = connection.ask(lambda channel, request: Receipt(start, channel, request), through_takeover=False)
     except HeadraceError as error:
         if error.code != "run_not_found":
             raise

@@ -17,7 +17,7 @@ from headrace.verdicts import lost_to
 from headrace_broker.batch import OPEN, Batch
 from headrace_broker.blobs import Blobs
 from headrace_broker.bulk import can_share
-from headrace_broker.fleet import live_members
+from headrace_broker.fleet import has_silent_scheduler, live_members
 from headrace_broker.history.reading import History, HistoryBlobs
 from headrace_broker.opening import open_store
 from headrace_broker.store import Store
@@ -230,14 +230,19 @@ class Connection:
             return lost_to(reply.failure or self.decode(reply.value))
         return reply.verdict
 
-    def ask(self, make: MakeRequest, batch: Batch | None = None) -> Reply | None:
-        """As `request`, but it gives the whole reply, or `None` if no scheduler answers."""
-        (reply,) = self.ask_all([make], batch or Batch())
+    def ask(self, make: MakeRequest, batch: Batch | None = None, *, through_takeover: bool = True) -> Reply | None:
+        """As `request`, but it gives the whole reply, or `None` if no scheduler answers.
+
+        Without `through_takeover`, it doesn't wait for a scheduler that has fallen silent to be replaced.
+        """
+        (reply,) = self.ask_all([make], batch or Batch(), through_takeover=through_takeover)
         if reply and reply.refusal:
             raise HeadraceError(reply.verdict, reply.refusal)
         return reply
 
-    def ask_all(self, makers: Sequence[MakeRequest], batch: Batch) -> list[Reply | None]:
+    def ask_all(
+        self, makers: Sequence[MakeRequest], batch: Batch, *, through_takeover: bool = True
+    ) -> list[Reply | None]:
         """As `ask`, for many requests in one write. A refusal is given like any other reply."""
         listener = self.listener
         promises = [listener.promise(os.urandom(12).hex()) for _ in makers]
@@ -257,10 +262,13 @@ class Connection:
                     )
                 self.patiently(self.store.write, batch)
                 self.wrote()
-            elif time.monotonic() > deadline or not self.has_scheduler():
+            elif time.monotonic() > deadline or not self._expects_reply(through_takeover):
                 break
             listener.wait(unanswered[-1], 0.1)
         return [promise.notice if isinstance(promise.notice, Reply) else None for promise in promises]
+
+    def _expects_reply(self, through_takeover: bool) -> bool:
+        return self.has_scheduler() and (through_takeover or not self.patiently(has_silent_scheduler, self.store))
 
     def has_scheduler(self) -> bool:
         return any(advert.role == "scheduler" for advert in self.patiently(live_members, self.store).values())

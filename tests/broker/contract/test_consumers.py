@@ -27,6 +27,11 @@ def test_a_lease_runs_out_and_can_be_renewed_again(store):
     assert store.members()[0].alive
 
 
+def test_a_lease_that_ends_within_the_margin_does_not_count(store):
+    store.renew("a", LONG, b"")
+    assert [store.members(margin)[0].alive for margin in (LONG / 2, LONG + 1)] == [True, False]
+
+
 def test_a_member_leaves_only_when_dead_and_without_claims(store):
     store.write(tasks(b"1"))
     serving(store, "subqueue").claim(1, 0)

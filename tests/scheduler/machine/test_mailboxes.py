@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import headrace as hr
+from headrace_broker import fleet
 from headrace_scheduler.machine import delivering, mailbox
 from tests.support.stage import refusal
 from tests.support.waiting import eventually
@@ -282,3 +283,16 @@ def test_a_message_that_is_passed_over_strands_no_other(virtual, gated):
     last = client.send("k", gated, "say", "e")
     last.signal("go")
     assert (heard, last.result()[1], unread(last), client.find("k", gated)) == (list("bcd"), "e", ["typo"], None)
+
+
+def test_a_send_does_not_wait_for_the_lease_of_a_dead_scheduler_to_end(app, chat, tmp_path):
+    url = f"sqlite:///{tmp_path / 'store.db'}"
+    with app.connect(url) as client:
+        store = client.connection.store
+        client.send("k", chat, "say", "a", count=2)
+        store.renew("killed", fleet.LEASE_SECONDS - 2, fleet.advertise("scheduler"))
+        run = client.send("k", chat, "say", "b", count=2)
+        assert "killed" in fleet.live_members(store)
+        store.renew("killed", 0)
+        with app.serve(url):
+            assert run.result(20) == ["a", "b"]
