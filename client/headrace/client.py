@@ -154,7 +154,7 @@ class Client:
     @overload
     def find(self, key: object, flow: str) -> Run[Any] | None: ...
     def find(self, key: object, flow: Any) -> Run[Any] | None:
-        """Return the unfinished run of `flow` that `send` has started for `key`, or `None`. It starts and sends nothing.
+        """Return the unfinished run of `flow` that `send` has started for `key`, or `None`. It changes nothing.
 
         A key has its run once a scheduler has seen its first message.
         """
