@@ -46,6 +46,8 @@ from headrace_core.records import ScheduleRecord, unpack_backfill_page
 T = TypeVar("T")
 
 MOST_BACKFILLED = 100_000
+_COUNTED_LENGTH = 31
+"""What the longest name of a schedule leaves of a run's id."""
 _ARRIVAL_SECONDS = 15.0
 _AGE_ERROR_SECONDS = 0.05
 """A store rounds the age of a message, so one that came just before a wait began can seem to have come after."""
@@ -151,7 +153,7 @@ class Schedules:
             return promise
 
         with counted_message(f"schedule {_label(name)}", "trigger", None, connection.codec) as counted:
-            run = f"{name}@{counted}" if counted else f"{tick_run(name, now)}+{os.urandom(4).hex()}"
+            run = f"{name}@{counted[-_COUNTED_LENGTH:]}" if counted else f"{tick_run(name, now)}+{os.urandom(4).hex()}"
             if transactions and (starts := action_starts()):
                 starts.held_sends[run] = counted
             promise = hold(transactions, [run], lambda: [_or_refusal(start)])[0] if transactions else start()
