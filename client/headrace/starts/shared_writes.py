@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from os import getpid
 from typing import Generic, TypeVar
 
@@ -20,15 +21,24 @@ _WAIT_SECONDS = 1.0
 
 
 class _Group(Generic[T, R]):
-    __slots__ = ("answers", "asleep", "starts", "writer")
+    __slots__ = ("answers", "asleep", "is_over", "starts", "writer")
 
     def __init__(self) -> None:
         self.starts: list[T] = []
         self.answers: Sequence[R] | None = None
-        self.asleep: list[threading.Lock] = []
-        """For each thread, a lock that is held until it is to go on. An `Event` is far slower."""
+        self.asleep: dict[int, threading.Lock] = {}
+        """By place, a lock that is held until that thread is to go on. An `Event` is far slower."""
         self.writer = -1
         """The place of the thread that makes the write, once the group is closed."""
+        self.is_over = False
+        """Whether the write has returned or raised."""
+
+    def leave(self, place: int) -> None:
+        """Once the write is over, each thread wakes one more. Woken together, they would only fight over the GIL."""
+        self.asleep.pop(place, None)
+        if self.is_over and self.asleep:
+            with suppress(KeyError):
+                self.asleep.popitem()[1].release()
 
 
 class SharedWrites(Generic[T, R]):
@@ -62,8 +72,9 @@ class SharedWrites(Generic[T, R]):
             return self._write([start])[0] if len(writers) < _FEWEST_SHARING else self._share(start)
         finally:
             writers.discard(thread)
-            if (group := self._open) and self._is_due(group) and self._close(group, 0):
-                group.asleep[0].release()
+            group = self._open
+            if group and self._is_due(group) and self._close(group, 0) and (first := group.asleep.get(0)):
+                first.release()
 
     def _is_due(self, group: _Group[T, R]) -> bool:
         size = len(group.starts)
@@ -75,18 +86,21 @@ class SharedWrites(Generic[T, R]):
         with self._lock:
             group = self._open or _Group()
             place = len(group.starts)
-            group.asleep.append(asleep)
+            group.asleep[place] = asleep
             group.starts.append(start)
             if self._is_due(group):
                 self._open, group.writer = None, place
             else:
                 self._open = group
-        if group.writer != place and not asleep.acquire(True, _WAIT_SECONDS if place else _GATHER_SECONDS):
-            self._close(group, place)
-            if place == 0 != group.writer:
-                asleep.acquire(True, _WAIT_SECONDS)
-        if group.writer == place:
-            self._write_group(group)
+        try:
+            if group.writer != place and not asleep.acquire(True, _WAIT_SECONDS if place else _GATHER_SECONDS):
+                self._close(group, place)
+                if place == 0 != group.writer:
+                    asleep.acquire(True, _WAIT_SECONDS)
+            if group.writer == place:
+                self._write_group(group)
+        finally:
+            group.leave(place)
         if group.answers is None:  # The shared write failed or is stuck.
             return self._write([start])[0]
         return group.answers[place]
@@ -98,9 +112,7 @@ class SharedWrites(Generic[T, R]):
             if is_outage(error):
                 raise
         finally:
-            for place, asleep in enumerate(group.asleep):
-                if place != group.writer:
-                    asleep.release()
+            group.is_over = True
 
     def _close(self, group: _Group[T, R], writer: int) -> bool:
         """Tells whether it was still open."""
