@@ -132,3 +132,8 @@ def test_a_planted_bug_is_caught(symptom, monkeypatch):
     owner, name, plant, seeds = BUGS[symptom]
     monkeypatch.setattr(owner, name, plant(getattr(owner, name)))
     assert is_caught(simulate, symptom, seeds)
+
+
+def test_a_message_is_not_left_behind_because_its_receive_lost_to_a_timer(caplog):
+    simulate_mail(47)
+    assert not [line for line in caplog.messages if "messages left unread" in line]

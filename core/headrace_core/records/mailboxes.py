@@ -33,7 +33,7 @@ class MailboxState(Packed):
     pages: list[MessagePage] = []  # noqa: RUF012
     """The inherited messages that no receive has got near yet, oldest first."""
     untouched: int = 0
-    """The messages with lower serial numbers were inherited. It becomes 0 once a receive takes any of them."""
+    """The messages with lower serial numbers were inherited. It becomes 0 once a receive has wanted any of them."""
     listened: bool = False
     """A receive has looked for a message while those were untouched."""
 

@@ -82,6 +82,13 @@ class Mailbox:
             self.state.listened and untouched > 0 and all(each[-1].serial < untouched for each in self.unread.values())
         )
 
+    def note_wanted(self, name: str, schema: str) -> None:
+        """For a receive that leaves its line. It may have lost a race before it got to a message that suits it."""
+        if untouched := self.state.untouched:
+            inherited = (message for message in self.unread.get(name, ()) if message.serial < untouched)
+            if self.page_before(name, None) or any((each.serial, schema) not in self.misfits for each in inherited):
+                self.state.untouched = 0
+
     def types(self, graph: Graph, name: str) -> dict[str, int]:
         """For each schema under which the round receives `name`, the last such node. The graph may have grown."""
         for index in range(self._scanned, len(graph.nodes)):

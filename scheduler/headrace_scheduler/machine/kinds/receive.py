@@ -54,6 +54,7 @@ class ReceiveKind(Kind[Receive, ReceiveRecord]):
         lines, name = mailbox_of(run).lines, cell.op.name
         if cell in lines.get(name, ()):
             del lines[name][cell]
+            mailbox_of(run).note_wanted(name, cell.op.schema)
             offer(run, name)
 
     def restore(self, run: Run, cell: ReceiveCell) -> None:
