@@ -45,6 +45,8 @@ _FIRST_STEPS = 256
 """Events in each of a burst's first steps. They are short so that workers can begin while the rest is planned."""
 _STALE_SECONDS = 0.003
 """After a longer wait for the step lock, a small delivery is read again."""
+_SMALL_DELIVERY = 128
+"""A larger one is batch enough, and a long step may outlast its hold on the step lock."""
 _NO_WRITES = Batch()
 
 
@@ -271,7 +273,7 @@ class Scheduler:
 
     def _topped_up(self, consumer: Consumer, delivery: Delivery) -> Delivery:
         """With what has come while other shards made their steps, which would otherwise wait for them all again."""
-        if 0 < len(delivery.messages) < self._most // 2:
+        if 0 < len(delivery.messages) < min(self._most, _SMALL_DELIVERY):
             delivery = consumer.exchange(None, self._most, 0)
             self._now, self._read_at = delivery.now, time.monotonic()
         return delivery
