@@ -318,7 +318,7 @@ class Executor:
         # A library may have made the result, so that nothing else ties the action to its type's codec.
         met: set[Shape] = set()
         data = self._app.values.encode(value, where, met)
-        verifier.note_classes(met)
+        verifier.note_result(value, met)
         return data
 
     def _done(self, attempt: Attempt, data: Encoded) -> Done | Failed:

@@ -13,6 +13,7 @@ from headrace_core.flow.declarations.action import Action
 from headrace_core.messages import TaskFiles
 from headrace_core.records import Code
 from headrace_core.values.encoding.shapes import Shape
+from headrace_core.values.libraries.formats import format_of
 from headrace_worker.caching.observed.inputs import AttemptInputs
 from headrace_worker.caching.observed.recording import running
 
@@ -27,17 +28,22 @@ class Verifier:
         self._code = code
         self._classes: dict[str, tuple[Tracked, Code]] = {}
         self._texts: list[str] = []
+        self._results: list[tuple[object, set[Shape]]] = []
         self._noting = False
         self.inputs = AttemptInputs(action, identity)
 
     def note_arguments(self, arguments: dict[str, Any], met: set[Shape], files: TaskFiles | None) -> None:
-        values = list(_values_in(arguments, {shape.cls for shape in met}))
+        values = list(_values_in(list(arguments.values()), met))
         self._texts = list(self._identity.texts_among(values))
-        self.note_classes(met)
+        self._note_classes(met)
         prints = [each for tracked in self._tracked() for each in tracked.taken.prints]
         self.inputs.before_call(arguments, values, prints, files.effects if files else None)
 
-    def note_classes(self, met: set[Shape]) -> None:
+    def note_result(self, value: object, met: set[Shape]) -> None:
+        self._results.append((value, met))
+        self._note_classes(met)
+
+    def _note_classes(self, met: set[Shape]) -> None:
         if not met:
             return
         self._noting = True  # Taking a fingerprint may import modules, and it covers those.
@@ -54,7 +60,8 @@ class Verifier:
         for tracked, code in [(self._identity, self._code), *self._classes.values()]:
             if not code.fingerprint or tracked.now() is not code:
                 return tracked.report_change(code)
-        return self._identity.outside(self._code, self._texts, self._tracked()[1:]) or self.inputs.objection()
+        returned = (each for value, met in self._results for each in _values_in_result(value, met))
+        return self._identity.outside(self._code, self._texts, self._tracked()[1:]) or self.inputs.objection(returned)
 
     def classes(self) -> dict[str, str]:
         """The fingerprints of the classes noted."""
@@ -90,9 +97,18 @@ class _ImportWatcher:
             verifier.note_import(name)
 
 
-def _values_in(arguments: dict[str, Any], records: set[type]) -> Iterator[object]:
-    """All that the arguments hold, at any depth of containers and records."""
-    level = list(arguments.values())
+def _values_in_result(result: object, met: set[Shape]) -> Iterator[object]:
+    """It also looks inside tables and arrays, such as a manifest of the files that were written."""
+    has_tables = any((known := format_of(shape.cls)) and known.texts for shape in met)
+    for value in _values_in([result], met):
+        yield value
+        if has_tables and (known := format_of(type(value))) and known.texts:
+            yield from _values_in(known.texts(value), met)
+
+
+def _values_in(level: list[Any], met: set[Shape]) -> Iterator[object]:
+    """Some values and all that they hold, at any depth of containers and records."""
+    records = {shape.cls for shape in met}
     seen: set[int] = set()
     while level:
         yield from level

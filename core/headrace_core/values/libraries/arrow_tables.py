@@ -50,6 +50,10 @@ def _plain(value: Any) -> Any:
     return value.to_pylist()
 
 
+def _texts(column: Any) -> list[Any]:
+    return [] if pa.types.is_primitive(column.type) else [column.to_pylist()]
+
+
 _table = partial(
     Format,
     lower=_lower_table,
@@ -57,6 +61,7 @@ _table = partial(
     summary=lambda table: table_summary(type(table).__name__, table.num_rows, table.num_columns),
     indexed=True,
     columns=lambda table: table.column_names,
+    texts=lambda table: list(map(_texts, table.columns)),
 )
 _column = partial(
     Format,
@@ -65,6 +70,7 @@ _column = partial(
     summary=lambda column: column_summary(type(column).__name__, len(column), column.type),
     indexed=True,
     items=list,
+    texts=_texts,
 )
 
 FORMATS = [

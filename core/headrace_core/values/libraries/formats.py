@@ -37,6 +37,8 @@ class Format(NamedTuple):
     """Gives what `hr.each` goes through."""
     columns: Callable[[Any], Any] | None = None
     """Gives the names of a table's columns."""
+    texts: Callable[[Any], list[Any]] | None = None
+    """Gives the parts that may hold text, as built-in values, so that the cache can find paths in a result."""
     family: bool = False
     """Whether it also covers the library's own subclasses of `cls`."""
 

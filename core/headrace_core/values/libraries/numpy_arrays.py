@@ -165,7 +165,11 @@ def _view_format(cls: Any) -> Format:
     return _array(f"numpy:{cls.__name__}", cls, lower_array, lambda payload: build_array(payload).view(cls))
 
 
-_array = partial(Format, plain=_plain, summary=_summary, indexed=True, items=list)
+def _texts(array: Any) -> list[Any]:
+    return [array.tolist()] if array.dtype.kind in "OTUV" else []
+
+
+_array = partial(Format, plain=_plain, summary=_summary, indexed=True, items=list, texts=_texts)
 _SCALARS = {np.dtype(code).type for code in np.typecodes["All"]} - {np.object_} | {np.record}
 
 FORMATS = [

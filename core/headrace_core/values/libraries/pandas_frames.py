@@ -150,12 +150,22 @@ def _constant(name: str, value: Any) -> Format:
     return Format(f"pandas:{name}", type(value), lambda _: None, lambda _: value, lambda _: None)
 
 
+def _texts(column: Any) -> list[Any]:
+    labels = _texts(column.index) if isinstance(column, pd.Series) else []
+    return [*labels, column.tolist()] if column.dtype.kind in "OU" else labels
+
+
+def _frame_texts(frame: Any) -> list[Any]:
+    return [_texts(frame.index), _texts(frame.columns), *(_texts(column.array) for _, column in frame.items())]
+
+
 _column = partial(
     Format,
     plain=_plain_column,
     summary=lambda column: column_summary(type(column).__name__, len(column), column.dtype),
     indexed=True,
     items=list,
+    texts=_texts,
 )
 
 FORMATS = [
@@ -169,6 +179,7 @@ FORMATS = [
         read=_reader(pd.DataFrame, list, dict),
         indexed=True,
         columns=lambda frame: frame.columns,
+        texts=_frame_texts,
     ),
     _column(
         "pandas:Series",

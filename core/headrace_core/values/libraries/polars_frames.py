@@ -138,6 +138,15 @@ def _lower_declared(dtype: Any) -> Any:
     return payload
 
 
+def _texts(series: Any) -> list[Any]:
+    dtype = series.dtype
+    if dtype == pl.Struct:
+        return [_texts(series.struct.field(name)) for name in series.struct.fields]
+    if dtype in (pl.List, pl.Array):
+        return _texts(series.explode())
+    return [series.to_list()] if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Object) else []
+
+
 def _from_json(cls: Any, data: Any) -> Any:
     if type(data) is not list and (cls is pl.Series or type(data) is not dict):
         raise ValueError(data)
@@ -155,6 +164,7 @@ FORMATS = [
         read=lambda data: _from_json(pl.DataFrame, data),
         indexed=True,
         columns=lambda frame: frame.columns,
+        texts=lambda frame: list(map(_texts, frame.get_columns())),
     ),
     Format(
         "polars:Series",
@@ -166,6 +176,7 @@ FORMATS = [
         read=lambda data: _from_json(pl.Series, data),
         indexed=True,
         items=list,
+        texts=_texts,
     ),
     Format("polars:DataType", pl.DataType, _lower_declared, _build_dtype, family=True),
     Format("polars:DataTypeClass", type(pl.DataType), _lower_declared, _build_dtype),

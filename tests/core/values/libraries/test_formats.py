@@ -16,6 +16,7 @@ from dateutil import tz
 from headrace_core.errors import HeadraceError
 from headrace_core.values import MISSING, Checker, Codec, canonical, field_type, project, to_json
 from headrace_core.values.display.masking import BY_NAME_ONLY, secrets_in
+from headrace_core.values.libraries.formats import format_of
 from tests.support import library_values as samples
 from tests.support.library_values import EASTERN, PADDED, assert_same
 
@@ -55,6 +56,12 @@ def test_a_value_comes_back_exactly_and_encodes_alike_again(value):
     assert canonical(back) == canonical(value)
     Checker(type(value)).check(back)
     assert "..." not in json.dumps(to_json(back), allow_nan=False)
+
+
+@pytest.mark.filterwarnings("error")
+def test_every_table_and_array_can_be_searched_for_text():
+    found = [known.texts(value) for value in VALUES if (known := format_of(type(value))) and known.texts]
+    assert set(map(type, found)) == {list}
 
 
 @pytest.mark.parametrize("length", [3, 100_000])

@@ -10,11 +10,11 @@ from typing import Any
 
 from headrace_core.fingerprint import Fingerprint
 from headrace_worker.caching.observed.naming import values_used
-from headrace_worker.caching.observed.sql import files_among, files_read_by
+from headrace_worker.caching.observed.sql import Target, files_among, files_of
 
-Notice = Callable[[Iterable[str]], None]
+Notice = Callable[[Iterable[str | Target]], None]
 """It is given the files of a call before the call is made. Going through them may raise `UnknownFiles`."""
-_Finder = Callable[[Sequence[Any], dict[str, Any]], Iterator[str]]
+_Finder = Callable[[Sequence[Any], dict[str, Any]], Iterator[str | Target]]
 
 LIBRARIES = ("polars", "duckdb")
 
@@ -23,15 +23,15 @@ _originals: dict[int, tuple[object, str]] = {}
 """The module-level functions that were replaced, and their names, by address."""
 
 
-def _in_query(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+def _in_query(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str | Target]:
     query = args[0] if args else kwargs.get("query")
     positional = args[1] if len(args) > 1 and not isinstance(args[1], str) else None  # Text there is an alias.
     parameters = kwargs.get("parameters", kwargs.get("params", positional))
     if isinstance(text := getattr(query, "query", query), str):  # It may be a parsed `Statement`.
-        yield from files_read_by(text, parameters)
+        yield from files_of(text, parameters)
 
 
-def _in_each_query(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+def _in_each_query(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str | Target]:
     """For `executemany`. Rows that come from an iterator must not be used up."""
     rows = args[1] if len(args) > 1 else kwargs.get("parameters")
     if isinstance(rows, list | tuple):
@@ -39,10 +39,10 @@ def _in_each_query(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]
     yield from _in_query([args[0] if args else kwargs.get("query"), rows], {})
 
 
-def _in_any_text(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+def _in_any_text(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str | Target]:
     for text in (*args, *kwargs.values()):
         if isinstance(text, str):
-            yield from files_read_by(text)
+            yield from files_of(text)
 
 
 def _in_first(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
@@ -52,6 +52,10 @@ def _in_first(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
 
 def _in_table_function(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
     yield from files_among(args[1] if len(args) > 1 else kwargs.get("parameters"))
+
+
+def _in_target(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Target]:
+    yield from map(Target, files_among(args[0] if args else [kwargs.get("file_name"), kwargs.get("base_path")]))
 
 
 _DUCKDB: dict[str, _Finder] = {
@@ -85,8 +89,12 @@ def may_run(source: str, fingerprint: Fingerprint) -> bool:
 def _wrap_library(module: Any, notice: Notice) -> None:
     if module.__name__ == "polars":  # `pl.sql` and the frames' `sql` all end here.
         _wrap(module.SQLContext, "execute", _in_query, notice)
+        if hasattr(module, "PartitionBy"):
+            _wrap(module.PartitionBy, "__init__", _in_target, notice)
     elif hasattr(module, "DuckDBPyConnection"):
         _wrap(module.DuckDBPyRelation, "query", _in_any_text, notice)
+        for name in ("to_csv", "to_parquet", "write_csv", "write_parquet"):
+            _wrap(module.DuckDBPyRelation, name, _in_target, notice)
         for name, find in _DUCKDB.items():
             for owner in (module, module.DuckDBPyConnection):
                 if hasattr(owner, name):

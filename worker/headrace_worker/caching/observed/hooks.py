@@ -25,7 +25,7 @@ from headrace_worker.caching.observed.naming import (
     words_of,
 )
 from headrace_worker.caching.observed.recording import Recording, current, this_thread, unobserved
-from headrace_worker.caching.observed.sql import UnknownFiles
+from headrace_worker.caching.observed.sql import Target, UnknownFiles
 from headrace_worker.caching.observed.states import Input, Kind, stamp_of, working_folder
 
 _HOUSEKEEPING = ("importlib._bootstrap", "_frozen_importlib", "linecache", "logging", "tempfile")
@@ -58,7 +58,7 @@ def install() -> None:
         engines.install(_notice_query)
 
 
-def _notice_query(paths: Iterable[str]) -> None:
+def _notice_query(paths: Iterable[str | Target]) -> None:
     if not this_thread.unobserved:
         _handle("query", (paths,))
 
@@ -157,6 +157,10 @@ class _Event:
         for recording in self.recordings:
             recording.may_read(pattern, pattern=True, surely=surely)
 
+    def _may_write(self, path: Any) -> None:
+        for recording in self.recordings:
+            recording.may_write(os.fsdecode(path))
+
     def _intent(self) -> Intent:
         call = takewhile(lambda frame: _author(frame) is not Author.USER, _stack(self.frame))
         return intent_of([frame for frame in call if _author(frame) is Author.LIBRARY])
@@ -175,6 +179,8 @@ class _Event:
             self.read(Kind.CONTENTS, path)
             for named in named_by_script(os.fsdecode(path)):
                 self._may_read(named)
+        if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
+            self._may_write(path)
         if replacing or flags & os.O_CREAT:
             for recording in self._surely_its():
                 recording.wrote(os.fsdecode(path), replacing=replacing)
@@ -247,6 +253,8 @@ class _Event:
         if not (caller is Author.LIBRARY or from_compiled):
             return
         intent = Intent.READ if from_compiled else self._intent()
+        if intent in (Intent.REPLACE, Intent.WRITE):
+            self._may_write(path)
         if intent is Intent.REPLACE:
             for recording in self._surely_its():
                 recording.wrote(os.fsdecode(path), replacing=True)
@@ -257,10 +265,12 @@ class _Event:
             for each in paths_among([path]):
                 self._may_read(each, surely=intent is Intent.READ)
 
-    def queried(self, paths: Iterable[str]) -> None:
+    def queried(self, paths: Iterable[str | Target]) -> None:
         try:
             for path in dict.fromkeys(paths):
-                if has_wildcards(path):
+                if isinstance(path, Target):
+                    self._may_write(path.path)
+                elif has_wildcards(path):
                     self._may_read_matches(path, surely=True)
                     for match in glob.iglob(path, recursive=True):
                         self._note_for_loaders(Kind.CONTENTS, match)
@@ -278,11 +288,16 @@ class _Event:
     def ran_shell(self, command: Any) -> None:
         self.spawned("sh", command)
 
+    def made_link(self, source: Any, path: Any, *_: object) -> None:
+        self._may_write(path)
+
     def made_folder(self, path: Any, *_: object) -> None:
+        self._may_write(path)
         for recording in self._surely_its():
             recording.made(os.fsdecode(path), temporary=False)
 
     def made_temporary(self, path: Any) -> None:
+        self._may_write(path)
         for recording in self.recordings:
             recording.made(os.fsdecode(path), temporary=True)
 
@@ -290,6 +305,7 @@ class _Event:
         """For a hard link too. Either way, the target now has what the source had."""
         if self.recordings:
             self.read(Kind.CONTENTS, source)
+        self._may_write(target)
         for recording in self._surely_its():
             recording.wrote(os.fsdecode(target), replacing=True)
 
@@ -313,6 +329,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.mkdir": _Event.made_folder,
     "os.rename": _Event.moved,
     "os.link": _Event.moved,
+    "os.symlink": _Event.made_link,
     "tempfile.mkstemp": _Event.made_temporary,
     "tempfile.mkdtemp": _Event.made_temporary,
 }

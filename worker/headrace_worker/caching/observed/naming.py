@@ -43,6 +43,18 @@ def has_wildcards(path: str) -> bool:
     return bool(_WILDCARD.search(path)) and not os.path.lexists(path)
 
 
+def is_within(path: str, folders: set[str]) -> bool:
+    while folders and path:
+        if path in folders:
+            return True
+        path = path.rpartition("/")[0]
+    return False
+
+
+def folders_above(paths: Iterable[str]) -> set[str]:
+    return {path[:end] for path in paths for end, letter in enumerate(path) if letter == "/"}
+
+
 def from_url(text: str) -> str:
     """The path in a `file:` URL. Other text stays as it is."""
     return unquote(urlsplit(text).path) if text.startswith("file:") else text

@@ -1,10 +1,10 @@
-"""What one attempt has read, each file as it was when first touched."""
+"""What one attempt has read, each file as it was when first touched, and the outputs that its result names."""
 
 import os
 import stat
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
@@ -14,7 +14,8 @@ from headrace_core.context import current_context
 from headrace_core.packing import pack
 from headrace_worker.caching.observed.digests import Stamp
 from headrace_worker.caching.observed.exclusions import is_excluded
-from headrace_worker.caching.observed.naming import is_pattern
+from headrace_worker.caching.observed.naming import folders_above, is_pattern, is_within
+from headrace_worker.caching.observed.outputs import Outputs
 from headrace_worker.caching.observed.states import (
     MAX_FILES,
     MAX_HASHED_BYTES,
@@ -35,7 +36,8 @@ class Seen(NamedTuple):
     """It shows a change that was undone before the attempt ended."""
 
 
-_unpack_seen = msgspec.msgpack.Decoder(tuple[Kind, bytes, Seen]).decode
+_unpack_from_child = msgspec.msgpack.Decoder(tuple[bytes, tuple[Kind, Seen] | None]).decode
+"""A path, and what a child saw there. `None` says that it wrote there."""
 
 
 class Recording:
@@ -56,6 +58,7 @@ class Recording:
         self._written: set[str] = set()
         self._temporary: set[str] = set()
         self._made: set[str] = set()
+        self._outputs = Outputs(location)
         self._hashed = 0
         self._lock = threading.RLock()
         self._from_children: IO[bytes] | None = None
@@ -111,7 +114,7 @@ class Recording:
                 self._made.add(absolute)
             if replacing:
                 self._written.add(absolute)
-            if Input(Kind.CONTENTS, absolute) in self._read or _is_within(absolute, self._read_natively):
+            if Input(Kind.CONTENTS, absolute) in self._read or is_within(absolute, self._read_natively):
                 return
             for input in [Input(kind, path) for kind in _WHOLE_FILE]:
                 if input in self.seen and replacing and self.is_given(absolute):
@@ -119,6 +122,13 @@ class Recording:
                     self.seen[input] = Seen(self.seen[input].state)
                 else:  # It is a log or an output, and was only noted in case it was read.
                     self.seen.pop(input, None)
+
+    def may_write(self, path: str) -> None:
+        """Note a file or a folder that counts if the result names it."""
+        with self._lock:
+            absolute = self.location.absolute(self._name(path))
+            self._outputs.add(absolute)
+            self._tell_parent(absolute, None)
 
     def made(self, path: str, *, temporary: bool) -> None:
         """Call just before the attempt creates a folder, or a temporary file."""
@@ -162,7 +172,7 @@ class Recording:
         return any(self.state_of(each, absolute) is not None for each in kinds)
 
     def is_given(self, absolute: str) -> bool:
-        return _is_within(absolute, self.given)
+        return is_within(absolute, self.given)
 
     def state_of(self, kind: Kind, absolute: str) -> bytes | None:
         """As first seen, if it has been."""
@@ -170,20 +180,34 @@ class Recording:
         seen = self.seen.get(Input(kind, absolute)) or self.seen.get(Input(kind, relative))
         return seen.state if seen else None
 
-    def finish(self) -> str:
-        """Call once the action has returned. Gives the reason why its result must not be kept, or nothing."""
+    def finish(self, returned: Iterable[object]) -> str:
+        """Call with all that the action's result holds. Gives the reason why it must not be kept, or nothing."""
         with self._lock:
             self._merge_children()
             self._drop_scratch_files()
-            if self.problem or not self.seen:
+            if self.problem:
                 return self.problem
             for input, seen in self.seen.items():
                 state = self.location.state(input)
                 if state != seen.state or (seen.stamp and seen.stamp != stamp_of(self.location.absolute(input.name))):
                     return f"while it ran, {differences(input, seen.state, state)[0]}.{self._advice(input)}"
-            self._drop_implied()
-            self._add_location()
-            return ""
+            self._add_outputs(returned)
+            if self.seen:
+                self._drop_implied()
+                self._add_location()
+            return self.problem
+
+    def _add_outputs(self, returned: Iterable[object]) -> None:
+        """Each is noted as the attempt left it. From here on, a file counts even if it is the attempt's own."""
+        self._written.clear()
+        self._temporary.clear()
+        try:
+            for path in self._outputs.named_among(returned):
+                self.may_read(path)
+                if self.problem:
+                    return
+        except Exception as error:  # A table may have a cell that Python can't hold, and the attempt must not fail.
+            self.problem = f"its result couldn't be searched for the files that it wrote: {error!r}."
 
     def _advice(self, changed: Input) -> str:
         absolute = self.location.absolute(changed.name)
@@ -193,15 +217,21 @@ class Recording:
 
     def _see(self, input: Input, stamp: Stamp | None = None) -> None:
         self.seen[input] = seen = Seen(self.location.state(input), stamp)
+        self._tell_parent(input.name, (input.kind, seen))
+
+    def _tell_parent(self, name: str, saw: tuple[Kind, Seen] | None) -> None:
         if self._in_child and self._from_children:
-            self._from_children.write(pack((input.kind, os.fsencode(input.name), seen)).hex().encode() + b"\n")
+            self._from_children.write(pack((os.fsencode(name), saw)).hex().encode() + b"\n")
 
     def _merge_children(self) -> None:
         if self._from_children:
             self._from_children.seek(0)
             for line in self._from_children.read().split(b"\n")[:-1]:
-                kind, name, seen = _unpack_seen(bytes.fromhex(line.decode()))
-                self.seen.setdefault(Input(kind, os.fsdecode(name)), seen)
+                name, saw = _unpack_from_child(bytes.fromhex(line.decode()))
+                if saw:
+                    self.seen.setdefault(Input(saw[0], os.fsdecode(name)), saw[1])
+                else:
+                    self._outputs.add(os.fsdecode(name))
             if len(self.seen) >= MAX_FILES:
                 self.problem = f"its child processes read more than {MAX_FILES:,} files, which is too many to check."
 
@@ -226,8 +256,8 @@ class Recording:
             path = real  # The link will be gone with the attempt, but the file that it leads to won't.
         if len(self.seen) >= MAX_FILES:
             self.problem = (
-                f"it read or was given more than {MAX_FILES:,} files, such as `{path}`, which is too many to check "
-                "before each hit. Give it only the files or the folder that it needs."
+                f"it read, was given or returned more than {MAX_FILES:,} files, such as `{path}`, which is too many "
+                "to check before each hit. Name only the files or the folder that it needs."
             )
             return False
         stamp = stamp_of(absolute) if kind is Kind.CONTENTS else None
@@ -239,7 +269,7 @@ class Recording:
         return True
 
     def _is_left_out(self, real: str) -> bool:
-        return is_excluded(real) or _is_within(real, self._temporary)
+        return is_excluded(real) or is_within(real, self._temporary)
 
     def _add_tree(self, root: str) -> None:
         folders, visited = [root], set[str]()
@@ -261,7 +291,7 @@ class Recording:
         """What the attempt created and then removed was temporary, wherever it was."""
         if gone := {path for path in self._made if not os.path.lexists(path) and not self.is_given(path)}:
             absolute = self.location.absolute
-            self.seen = {input: seen for input, seen in self.seen.items() if not _is_within(absolute(input.name), gone)}
+            self.seen = {input: seen for input, seen in self.seen.items() if not is_within(absolute(input.name), gone)}
 
     def _drop_implied(self) -> None:
         for input in [each for each in self.seen if each.kind is Kind.PRESENCE and self._has_contents(each.name)]:
@@ -271,20 +301,12 @@ class Recording:
     def _add_location(self) -> None:
         """A path made from `__file__` or `Path.cwd()` would be another path on a worker that runs elsewhere."""
         computed = [name for _, name in self.seen if os.path.isabs(name) and not self.is_given(name)]
-        above_given = {path[:end] for path in self.given for end, letter in enumerate(path) if letter == "/"}
+        above_given = folders_above(self.given)
         computed = [name for name in computed if name not in above_given]
         if computed:
             self.add_state(Input(Kind.SOURCE_FOLDER, ""))
-        if any(_is_within(name, {self.location.working_folder}) for name in computed):
+        if any(is_within(name, {self.location.working_folder}) for name in computed):
             self.add_state(Input(Kind.WORKING_FOLDER, ""))
-
-
-def _is_within(path: str, folders: set[str]) -> bool:
-    while folders and path:
-        if path in folders:
-            return True
-        path = path.rpartition("/")[0]
-    return False
 
 
 def _is_pipe(path: str) -> bool:

@@ -1,8 +1,9 @@
-"""The files that a finished query reads, in the SQL of polars and DuckDB."""
+"""The files that a finished query reads and writes, in the SQL of polars and DuckDB."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from headrace_worker.caching.observed.naming import from_url, is_pattern
 
@@ -23,8 +24,14 @@ class UnknownFiles(Exception):
     """Only the engine knows which files a query reads. The message says why, and what to do."""
 
 
-def files_read_by(query: str, parameters: object = ()) -> Iterator[str]:
-    """Paths and patterns, which need not exist."""
+class Target(NamedTuple):
+    """A file or a folder that an engine is told to write."""
+
+    path: str
+
+
+def files_of(query: str, parameters: object = ()) -> Iterator[str | Target]:
+    """The paths and patterns that it reads, which need not exist, and its targets."""
     tokens = [*filter(None, _TOKEN.findall(query)), ";"]
     for index, token in enumerate(tokens):
         word, before = token.lower(), tokens[index - 1].lower()
@@ -32,10 +39,12 @@ def files_read_by(query: str, parameters: object = ()) -> Iterator[str]:
             raise UnknownFiles("a query used `file_search_path`, so its files can't be known. Give their full paths.")
         if before in _BEFORE_A_READER and _READER.fullmatch(word) and tokens[index + 1] == "(":
             for source in _sources(word, tokens, index + 2, parameters):
-                yield from files_read_by(source) if word == "query" else files_among(source)
+                yield from files_of(source) if word == "query" else files_among(source)
+        elif before == "to" or (before == "database" and tokens[index - 2].lower() == "export"):
+            yield from map(Target, files_among(parameters if _PARAMETER.fullmatch(token) else _unquoted(token)))
         elif before in ("attach", "database") and token.startswith("'"):
             yield from files_among(_unquoted(token))
-        elif before != "to" and _EXTENSION.search(text := _unquoted(token)):  # `copy ... to` only writes.
+        elif _EXTENSION.search(text := _unquoted(token)):
             is_source = before in _BEFORE_A_FILE and text != token
             yield from (path for path in files_among(text) if is_source or _may_be_files(path))
         elif before == "from" and (token.startswith("'") or _PARAMETER.fullmatch(token)):  # as in `copy t from ?`

@@ -1,0 +1,186 @@
+"""A result that names a file which its attempt wrote depends on that file, as the attempt left it."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from headrace.testing import Engine
+from headrace_worker.caching.observed import outputs, recording
+from tests.support.caching import cached, entry_of, finish, outcome, why
+
+SHOP = """
+import asyncio, multiprocessing, os
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+{setup}
+@dataclasses.dataclass
+class Report:
+    file: Path
+@app.action(cache=True)
+{kind} export(n):
+    path = os.path.join("out", "data" + os.extsep + "csv")
+    {body}
+"""
+WRITE = "Path(path).write_text(str(n))"
+POLARS, DUCKDB = "import polars as pl", "import duckdb"
+
+
+@pytest.fixture(autouse=True)
+def folder(in_empty_folder):
+    Path("out").mkdir()
+
+
+@pytest.fixture
+def assert_follows(load):
+    """The action runs again once another call has replaced its output, and once that has been deleted."""
+
+    def contents():
+        return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+    def check(body, setup="", kind="def"):
+        shop = load(SHOP.format(body=body, setup=setup, kind=kind))
+        with Engine(shop.app) as engine:
+
+            def outcomes(*numbers):
+                return [outcome(engine, shop.export, n)[1] for n in numbers]
+
+            assert outcomes(1, 1) == ["ran", "hit"]
+            first = contents()
+            assert outcomes(2, 1, 1) == ["ran", "ran", "hit"]
+            shutil.rmtree("out")
+            Path("out").mkdir()
+            assert outcomes(1, 1) == ["ran", "hit"]
+            assert contents() == first != {}
+
+    return check
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "path",
+        "Path(path)",
+        "Path(path).resolve()",
+        "'./out/../' + path",
+        "Path(path).absolute().as_uri()",
+        "{'reports': [Report(Path(path))]}",
+        "{path: 1}",
+        "'out'",
+        "'out/'",
+        "Path()",
+        "path[:4] + '*'",
+        "'select * from ' + repr(path)",
+    ],
+)
+def test_the_ways_to_name_an_output(assert_follows, result):
+    assert_follows(f"{WRITE}; return {result}")
+
+
+@pytest.mark.parametrize(
+    ("setup", "result"),
+    [
+        (POLARS, "pl.DataFrame({'n': [n], 'file': [path]})"),
+        (POLARS, "pl.Series([[{'file': path, 'n': n}], []])"),
+        ("import pandas as pd", "pd.DataFrame({'n': [n], 'file': [path]})"),
+        ("import pandas as pd", "pd.Series([n], index=[path])"),
+        ("import pyarrow as pa", "pa.table({'n': [n], 'file': [path]})"),
+        ("import pyarrow as pa", "pa.array([path])"),
+        ("import numpy as np", "np.array([[path]])"),
+    ],
+)
+def test_a_table_or_an_array_names_an_output(assert_follows, setup, result):
+    assert_follows(f"{WRITE}; return {result}", setup)
+
+
+@pytest.mark.parametrize(
+    ("setup", "write"),
+    [
+        ("", "with open(path, 'wb') as file: file.write(b'%d' % n)"),
+        ("", "Path(path + '~').write_text(str(n)); os.replace(path + '~', path)"),
+        ("", "with ThreadPoolExecutor(1) as pool: pool.submit(Path(path).write_text, str(n)).result()"),
+        (
+            "def save(path, n): Path(path).write_text(str(n))",
+            "with ProcessPoolExecutor(1, multiprocessing.get_context('fork')) as pool: pool.submit(save, path, n)",
+        ),
+        (POLARS, "pl.DataFrame({'n': [n]}).write_parquet(path)"),
+        (POLARS, "pl.LazyFrame({'n': [n]}).sink_csv(path)"),
+        (POLARS, "pl.LazyFrame({'n': [n]}).sink_csv(path, lazy=True).collect()"),
+        (POLARS, "pl.DataFrame({'k': [0], 'n': [n]}).write_parquet(path, partition_by='k')"),
+        (POLARS, "pl.LazyFrame({'k': [0], 'n': [n]}).sink_csv(pl.PartitionBy(path, key='k'), mkdir=True)"),
+        (DUCKDB, """duckdb.connect().execute(f"copy (select {n} as n) to {path!r}")"""),
+        (DUCKDB, "duckdb.connect().sql(f'select {n} as n').write_csv(path)"),
+    ],
+)
+def test_the_ways_to_write_an_output(assert_follows, setup, write):
+    if setup == DUCKDB:
+        pytest.importorskip("duckdb")
+    assert_follows(f"{write}\n    return path", setup)
+
+
+def test_an_async_actions_output(assert_follows):
+    assert_follows("await asyncio.to_thread(Path(path).write_text, str(n)); return path", kind="async def")
+
+
+def test_an_output_counts_when_more_files_were_written_than_are_noted(assert_follows, monkeypatch):
+    monkeypatch.setattr(outputs, "MAX_FILES", 1)
+    assert_follows(f"[Path(name).write_text('') for name in 'abc']; {WRITE}; return path")
+
+
+def save(stem):
+    (path := Path("out", stem)).write_text(stem)
+    return path
+
+
+def test_a_worker_checks_an_output_and_why_names_it(app, serve):
+    action = cached(app, lambda stem: save(stem))
+    with serve(app) as client:
+        assert [outcome(client, action, stem)[1] for stem in "aba"] == ["ran", "ran", "hit"]
+        Path("out/a").unlink()
+        assert "file `out/a` is gone" in why(finish(client, action, "a"))
+        assert Path("out/a").read_text() == "a"
+
+
+def test_a_file_that_is_added_to_a_returned_folder_is_a_change(app, engine):
+    action = cached(app, lambda: save("a").parent)
+    finish(engine, action)
+    Path("out/b").touch()
+    assert "file `out/b` is new" in why(finish(engine, action))
+
+
+def test_a_temporary_file_counts_once_it_is_returned(app, engine):
+    @app.action(cache=True)
+    def export():
+        with tempfile.NamedTemporaryFile(dir="out", delete=False) as file:
+            return file.name
+
+    path = engine.execute(export)
+    assert outcome(engine, export) == (path, "hit")
+    os.remove(path)
+    assert os.path.exists(engine.execute(export))
+
+
+def test_an_output_that_an_argument_names_is_written_again(app, engine):
+    action = cached(app, lambda path: save(path.name))
+    assert [outcome(engine, action, Path("out/a"))[1] for _ in range(3)] == ["ran", "ran", "hit"]
+    Path("out/a").unlink()
+    assert engine.execute(action, Path("out/a")).read_text() == "a"
+
+
+def test_a_file_that_is_only_written_or_only_named_is_left_out(app, engine):
+    action = cached(app, lambda: [save("log").stem, Path("out", "other")])
+    Path("out/other").touch()
+    assert entry_of(engine, finish(engine, action)).observed == b""
+
+
+def test_a_result_that_cannot_be_searched_is_returned_but_not_cached(app, engine):
+    action = cached(app, lambda: [save("a"), Path("out", chr(0))])
+    assert "couldn't be searched" in why(finish(engine, action))
+
+
+def test_a_returned_folder_with_too_many_files_is_not_cached(app, engine, monkeypatch):
+    monkeypatch.setattr(recording, "MAX_FILES", 3)
+    action = cached(app, lambda: [save(stem).parent for stem in "abcd"])
+    assert "more than 3 files" in why(finish(engine, action))

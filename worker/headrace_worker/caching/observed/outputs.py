@@ -1,0 +1,62 @@
+"""Where an attempt has written, and which of those places its result names.
+
+A hit writes nothing outside the workspace. So a result that names such a file is only good while the file is unchanged.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+
+from headrace_worker.caching.observed.exclusions import is_excluded
+from headrace_worker.caching.observed.naming import folders_above, is_pattern, is_within, paths_among
+from headrace_worker.caching.observed.states import MAX_FILES, Location
+
+_SEPARATOR = re.compile(r"[/']")
+"""Between the parts of a path, or around one in a query."""
+
+
+class Outputs:
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._paths: set[str] = set()
+
+    def add(self, absolute: str) -> None:
+        if len(self._paths) <= MAX_FILES:
+            self._paths.add(absolute)
+
+    def named_among(self, values: Iterable[object]) -> Iterator[str]:
+        """The paths and patterns that lead to an output, into one, or to a folder that holds one.
+
+        It doesn't go through `values` unless the attempt has left something on the disk.
+        """
+        if not self._paths:
+            return
+        if len(self._paths) > MAX_FILES:  # Some weren't noted, so any path may be one of them.
+            yield from paths_among(values)
+            return
+        left = [path for path in self._paths if os.path.lexists(path)]
+        outputs = {real for real in map(os.path.realpath, left) if not is_excluded(real)}
+        if not outputs:
+            return
+        folders = folders_above(outputs)
+        parts = {part for path in (*left, *outputs) for part in _SEPARATOR.split(path)} - {""}
+        for name in paths_among(value for value in values if _may_name(value, parts)):
+            if is_pattern(name):
+                named = any(is_within(self._real(match), outputs) for match in self._location.matches(name))
+            else:
+                named = (real := self._real(name)) in folders or is_within(real, outputs)
+            if named:
+                yield name
+
+    def _real(self, path: str) -> str:
+        return os.path.realpath(self._location.absolute(path))
+
+
+def _may_name(value: object, parts: set[str]) -> bool:
+    """A result may hold millions of texts. Only those with a part of an output's path are looked up on the disk."""
+    if not isinstance(value, str):
+        return isinstance(value, PurePath)
+    if "/" in value or "'" in value:
+        return value.startswith("file:") or not parts.isdisjoint(_SEPARATOR.split(value))
+    return str.__str__(value) in parts or "*" in value
