@@ -8,6 +8,8 @@ from headrace_broker import fleet
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import Done, Failed, Returned, Started
 from headrace_core.packing import pack
+from headrace_worker.slots.threads import ThreadPool
+from headrace_worker.tasks.claims import Claims
 from tests.support.stand_in_scheduler import make_task
 from tests.support.waiting import eventually
 
@@ -98,7 +100,36 @@ def test_damage_fails_one_task_and_a_newer_format_goes_back(gate, serve, schedul
     assert scheduler.hear(newer, Returned).run == "run"
 
 
-def test_a_claim_whose_reply_was_lost_goes_back(gate, serve, scheduler, store, monkeypatch):
+@pytest.fixture
+def refused_reports(monkeypatch):
+    """A worker's next writes of reports fail, one for each item of this list."""
+    refused, before_reports = [], Claims._before_reports
+
+    def refuse(claims):
+        if refused:
+            raise HeadraceError("store_unavailable", refused.pop())
+        before_reports(claims)
+
+    monkeypatch.setattr(Claims, "_before_reports", refuse)
+    return refused
+
+
+def test_a_worker_claims_again_once_its_reports_get_through(gate, serve, scheduler, refused_reports, monkeypatch):
+    monkeypatch.setattr(ThreadPool, "tick", lambda *_: None)  # It wakes a thread only if the outage was long enough.
+    refused_reports += ["The store is away."] * 1000
+    tasks = [scheduler.send("step", {"n": 0})]
+    serve(threads=1)
+    eventually(lambda: len(refused_reports) < 1000)
+    tasks += [scheduler.send("step", {"n": 1})]  # This ends any claim that was waiting.
+    eventually(lambda: len(refused_reports) < 997)
+    refused_reports.clear()
+    tasks += [scheduler.send("step", {"n": 2})]
+    assert [*map(scheduler.result, tasks)] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("refusals", [0, 2])
+def test_a_claim_whose_reply_was_lost_goes_back(gate, serve, scheduler, store, refused_reports, refusals, monkeypatch):
+    refused_reports += ["The store is away."] * refusals
     make_claimer = store.claimer
 
     def forgetful(member, subqueues):

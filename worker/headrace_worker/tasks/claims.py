@@ -37,7 +37,9 @@ class Claims:
         self.attempts: set[Attempt] = set()
         self.failures = FailureLog(store, blobs, self.log)
         self._review_code = review_code
-        self.outbox = Outbox(store, blobs, member, self.log, self._before_reports, self.attempts.difference_update)
+        self.outbox = Outbox(
+            store, blobs, member, self.log, self._before_reports, self.attempts.difference_update, self.wake
+        )
         self.wakers: list[Callable[[], None]] = []
         """One for each pool."""
         self.status: ProcessStatus | None = None
@@ -95,6 +97,7 @@ class Claims:
     def hand_back(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
             self.settle(attempt, Returned(attempt.task.run, attempt.task.id))
+        self.activity.set()  # If this write fails, housekeeping repeats it.
         self.outbox.flush()
 
     def hand_back_prefetched(self, prefetched: deque[Attempt]) -> None:

@@ -53,14 +53,19 @@ class Outbox:
         log: "FilteringBoundLogger",
         before: Callable[[], None],
         sent: Callable[[Sequence[Attempt]], None],
+        recovered: Callable[[], None],
     ) -> None:
-        """`before` precedes each write: an attempt may have changed a global, which must be advertised first."""
+        """`before` precedes each write: an attempt may have changed a global, which must be advertised first.
+
+        `recovered` follows the first write that succeeds after an outage, during which nothing was claimed.
+        """
         self._before = before
         self._store = store
         self._blobs = blobs
         self._member = member
         self._log = log
         self._sent = sent
+        self._recovered = recovered
         self.waiting: deque[_Item] = deque()
         self._set_aside: list[_Item] = []
         """Those for shards that are down. They go back to `waiting` every so often."""
@@ -149,6 +154,8 @@ class Outbox:
             for attempt, granted in zip(attempts, accepted, strict=True) if self.asking else ():
                 if answered := self.asking.pop(attempt, None):
                     answered(granted, repeated)
+            if repeated:
+                self._recovered()
 
     def _put_aside(self, batch: Sequence[_Item], error: BaseException) -> None:
         """The worker goes on with the other shards' tasks, so no slot may wait for these reports' answers."""
