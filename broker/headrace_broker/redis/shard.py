@@ -11,6 +11,7 @@ from headrace_broker.redis import durability
 from headrace_broker.redis.claimer import MAX_TASKS
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.fan_out import ask_promptly
+from headrace_broker.redis.node import Node
 from headrace_broker.redis.server import Server
 from headrace_broker.redis.steps import encode_steps, joined
 from headrace_broker.redis.store import RedisStore, field_reads
@@ -39,6 +40,13 @@ class RedisShard(RedisStore):
         except HeadraceError as error:
             if error.code != "store_unsafe":  # Services refuse such a store at start-up, unless they are told not to.
                 raise
+
+    def reach(self) -> None:
+        cluster = self.endpoint.cluster
+        if cluster and (node := cluster.undoubted_primary(self.server.slot)) and (wire := node.borrow_idle()):
+            node.idle.append(wire)
+        else:
+            self.server.call("EXISTS", self.server.prefix)
 
     def impatient(self) -> AbstractContextManager[object]:
         return self.endpoint.impatient()
@@ -167,12 +175,18 @@ def _record(store: RedisShard, app: str, wanted: int) -> int:
     return count
 
 
+def _primary(store: RedisShard) -> Node | None:
+    cluster = store.endpoint.cluster
+    return cluster.last_known(store.server.slot) if cluster else None
+
+
 def _shards(store: RedisShard, app: str, count: int, wanted: int, past_gate: bool) -> list[RedisShard]:
     if wanted not in (0, count):
         problem = f"it has shards={wanted}, but the app has {count}, and that is fixed. Leave the option out"
         raise refusals.invalid_url(problem)
     shards = [store.shard(tag) for tag in shard_tags(app, count)]
-    for shard in shards:  # Any one shows whether the store is shut, or too new.
+    # Any one shows whether the store is shut, or too new. Each on a primary that hangs would take a whole timeout.
+    for shard in sorted(shards, key=lambda shard: _primary(shard) is not _primary(store)):
         try:
             with shard.impatient():
                 shard.server.run("open", shard.server.channels, int(past_gate))

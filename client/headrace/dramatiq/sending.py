@@ -34,7 +34,7 @@ from headrace_worker.actors.messages import encoded
 class MessageSender:
     def __init__(self, connection: Connection, actors: Mapping[str, Actor[..., Any]], *, simulated: bool) -> None:
         self.connection = connection
-        self.fresh_id = fresh_ids(connection.store)
+        self.fresh_id = fresh_ids(connection)
         self._actors = actors
         self._simulated = simulated
         self._admission = Admission(connection)

@@ -2,23 +2,30 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from contextlib import suppress
 
 from headrace.starts.run_ids import fresh_id
+from headrace.store.connection import Connection
 from headrace_broker.shards.reaching import Shards
 from headrace_broker.shards.store import ShardedStore
-from headrace_broker.store import Store
 from headrace_core import names
+from headrace_core.errors import HeadraceError
 
 _STAY_RUNS = 250
 _STAY_SECONDS = 0.02
+_TRUST_SECONDS = 0.005
+"""A shard that was reached this recently isn't checked again."""
+_SEARCH_SECONDS = 0.5
+"""How long the search for a shard that is up waits for the rest, once one has answered."""
 
 _random = random.SystemRandom()
 
 
-def fresh_ids(store: Store) -> Callable[[bool], str]:
+def fresh_ids(connection: Connection) -> Callable[[bool], str]:
     """The function that makes ids, given whether the run is urgent."""
-    return _Spreading(store.shards).fresh_id if isinstance(store, ShardedStore) else fresh_id
+    store = connection.store
+    return _Spreading(connection, store.shards).fresh_id if isinstance(store, ShardedStore) else fresh_id
 
 
 class _Spreading:
@@ -26,24 +33,47 @@ class _Spreading:
 
     Runs that are started together share a turn, so that each write has as many of them as it would on one server. An
     urgent run has a turn to itself, since priority and tenants' turns are exact only within a shard.
+
+    A shard is checked before an id names it. Afterwards the run can't go elsewhere: a transaction, a trace or a
+    Dramatiq message may have its id, and a write that failed may have been stored all the same.
     """
 
-    def __init__(self, shards: Shards) -> None:
+    def __init__(self, connection: Connection, shards: Shards) -> None:
+        self._connection = connection
         self._shards = shards
         self._number = _random.choice(shards.numbers)
         self._suffix = ""
         self._left, self._until = 0, 0.0
+        self._trusted_until = [0.0] * len(shards.numbers)
 
     def fresh_id(self, express: bool) -> str:
         self._left -= 1
-        if express or self._left < 0 or time.monotonic() > self._until:
+        now = time.monotonic()
+        if express or self._left < 0 or now > self._until:
             self._move_on()
+        if now > self._trusted_until[self._number] and not self._connection.open_transactions():
+            self._check()
         return fresh_id(express, self._suffix)
 
-    def _move_on(self) -> None:
+    def _check(self) -> None:
+        """Move on if the shard can't be reached. If none can, the write waits for the store and reports that."""
+        shards, number = self._shards, self._number
+        if shards.has_failed(number) and all(map(shards.has_failed, shards.numbers)):
+            return
+        try:
+            shards.call_briefly(number, lambda shard: shard.reach())
+            self._trusted_until[number] = time.monotonic() + _TRUST_SECONDS
+        except HeadraceError:
+            # The next shards may be on the same primary, and each could take a whole timeout to fail.
+            others = [other for other in shards.numbers if other != number and not shards.has_failed(other)]
+            with suppress(HeadraceError):
+                self._move_on(shards.together(lambda _, shard: shard.reach(), others, _SEARCH_SECONDS))
+
+    def _move_on(self, among: Container[int] | None = None) -> None:
         """The slot is any of the shard's, so the runs would spread evenly over another number of shards too."""
         count = len(self._shards.numbers)
         following = [(self._number + step) % count for step in range(1, count + 1)]
-        self._number = next((number for number in following if not self._shards.has_failed(number)), following[0])
+        usable = (n for n in following if not self._shards.has_failed(n) and (among is None or n in among))
+        self._number = next(usable, following[0])
         self._suffix = names.in_slot("", _random.randrange(self._number, names.SLOTS, count))
         self._left, self._until = _STAY_RUNS - 1, time.monotonic() + _STAY_SECONDS

@@ -88,7 +88,7 @@ class Starter:
         """Until the store is open its shards aren't known, so the id's hash chooses among them."""
         if not self._connection.has_store:
             return fresh_id(express)
-        self._fresh_id = fresh_ids(self._connection.store)
+        self._fresh_id = fresh_ids(self._connection)
         return self._fresh_id(express)
 
     def refuse_in_transaction(self) -> None:
