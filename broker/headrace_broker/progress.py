@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from headrace_broker import fleet
+from headrace_broker.shards.store import ask_those_up
 from headrace_broker.store import Store
 from headrace_core import names, suspects
 
@@ -23,7 +24,16 @@ class Held(NamedTuple):
 
 
 def held_calls(store: Store) -> dict[str, Held]:
-    """By subqueue. The cost doesn't depend on how many calls or keys there are."""
+    """By subqueue, in the shards that are up. The cost doesn't depend on how many calls or keys there are."""
+    merged: dict[str, Held] = {}
+    for found in ask_those_up(store, _held_in_shard):
+        for subqueue, held in found.items():
+            other = merged.get(subqueue, Held(0, math.inf))
+            merged[subqueue] = Held(other.calls + held.calls, min(other.since, held.since))
+    return merged
+
+
+def _held_in_shard(store: Store) -> dict[str, Held]:
     subqueues = [subqueue for subqueue, _ in store.scan(names.HOLDING, -math.inf, math.inf, 100_000)]
     return {
         subqueue: Held(count, since)

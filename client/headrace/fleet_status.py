@@ -6,6 +6,7 @@ from headrace.store.connection import Connection
 from headrace_broker import fleet
 from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pools
 from headrace_broker.progress import held_calls
+from headrace_broker.shards.store import LeftOut
 from headrace_core import names, suspects
 
 
@@ -51,6 +52,8 @@ class Backlog:
     held_age: float | None
     """Seconds since the oldest of those was ready."""
     paused: bool
+    shards_down: int
+    """How many of a cluster's shards didn't answer. Their tasks and held calls aren't counted."""
 
 
 def processes(connection: Connection) -> list[Process]:
@@ -79,6 +82,7 @@ def processes(connection: Connection) -> list[Process]:
 
 def queues(connection: Connection) -> list[Backlog]:
     """Each action of each queue that has tasks, held calls or a live worker, by queue and then by action."""
+    left_out = LeftOut(connection.store)
     waiting = suspects.merge_backlogs(connection.patiently(connection.store.subqueues))
     held, paused = (
         connection.patiently(held_calls, connection.store),
@@ -87,7 +91,7 @@ def queues(connection: Connection) -> list[Backlog]:
     now = connection.patiently(connection.store.now)
     adverts = connection.patiently(live_members, connection.store).values()
     offers, pools = [set(advert.subqueues) for advert in adverts], list(map(subqueue_pools, adverts))
-    backlogs = []
+    backlogs, down = [], left_out.count()
     for subqueue in sorted(set(waiting).union(held, *offers)):
         depth, task = waiting.get(subqueue, (0, b""))
         age = max(now - names.task_time(task), 0.0) if depth else None
@@ -97,7 +101,8 @@ def queues(connection: Connection) -> list[Backlog]:
         pool, slots = used[0].name if used else None, sum(each.slots for each in used)
         queue, action = names.queue_of(subqueue), names.action_of(subqueue)
         calls, held_age = (held[subqueue].calls, max(now - held[subqueue].since, 0)) if subqueue in held else (0, None)
+        is_paused = queue in paused
         backlogs.append(
-            Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots, calls, held_age, queue in paused)
+            Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots, calls, held_age, is_paused, down)
         )
     return backlogs

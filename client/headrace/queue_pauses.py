@@ -5,6 +5,8 @@ from contextlib import suppress
 from headrace.store.connection import Connection
 from headrace_broker import fleet
 from headrace_broker.batch import Batch
+from headrace_broker.shards.reaching import unless_a_shard_is_down
+from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.flow import checks
 from headrace_core.messages import Author
@@ -35,12 +37,19 @@ def described(connection: Connection) -> dict[str, str]:
     One may be paused before it has any task or worker.
     """
     texts = dict.fromkeys(sorted(connection.patiently(fleet.paused_queues, connection.store)), "paused")
-    stored = connection.patiently(connection.store.pick, names.PAUSED_BY, list(texts)) if texts else []
+    stored = connection.patiently(_authors, connection.store, list(texts)) if texts else []
     for queue, data in zip(texts, stored, strict=True):
         with suppress(Unreadable):
             author = _unpack_author(data) if data else Author("")
             texts[queue] += (author.by and f" by {author.by}") + (author.note and f" ({author.note})")
     return texts
+
+
+def _authors(store: Store, queues: list[str]) -> list[bytes | None]:
+    """Every shard knows that a queue is paused, but only the first knows by whom."""
+    with unless_a_shard_is_down():
+        return store.pick(names.PAUSED_BY, queues)
+    return [None] * len(queues)
 
 
 def _keep(connection: Connection, queue: str, author: Author | None) -> None:

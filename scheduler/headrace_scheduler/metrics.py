@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from headrace_broker import progress
 from headrace_broker.fleet import live_members, paused_queues, queue_loads
 from headrace_broker.history import backlog
+from headrace_broker.shards.store import LeftOut
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
@@ -96,6 +97,7 @@ class _Fleet(Collector):
         self._store = store
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        left_out = LeftOut(self._store)
         try:
             subqueues, now = self._store.subqueues(), self._store.now()
             held, unread = progress.held_calls(self._store), self._store.inbox_ages(names.PARTITIONS)
@@ -103,12 +105,14 @@ class _Fleet(Collector):
             untaken = progress.untaken_tasks(self._store, _WATCH_SECONDS)
             lag = backlog.lag(self._store)
             paused = paused_queues(self._store)  # more workers wouldn't help these
-            depths = {name: 0 if names.queue_of(name) in paused else depth for name, depth in depths.items()}
-            queues = queue_loads(self._store, live_members(self._store), depths)
+            claimable = {name: 0 if names.queue_of(name) in paused else depth for name, depth in depths.items()}
+            queues = queue_loads(self._store, live_members(self._store), claimable)
         except HeadraceError:
             yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 0)
             return
         yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 1)
+        meaning = "Shards that didn't answer. The other gauges leave them out."
+        yield GaugeMetricFamily("headrace_shards_down", meaning, left_out.count())
         meaning = "The age of the oldest event that no scheduler has dealt with."
         yield GaugeMetricFamily("headrace_unread_event_age_seconds", meaning, max(unread.values(), default=0))
         meaning = "The age of the oldest change that the history database lacks."

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from headrace_broker.batch import Batch
+from headrace_broker.shards.store import ask_those_up
 from headrace_broker.store import Store
 from headrace_core import names
 
@@ -18,6 +19,12 @@ class Lag(NamedTuple):
 
 
 def lag(store: Store) -> Lag:
+    """Of the shards that are up."""
+    lags = list(ask_those_up(store, _lag_of_shard))
+    return Lag(sum(each.records for each in lags), max(each.seconds for each in lags))
+
+
+def _lag_of_shard(store: Store) -> Lag:
     records = sum(store.count([*map(names.unarchived, names.PARTITIONS)]))
     now = store.now()
     return Lag(records, now - archived_until(store, names.PARTITIONS, now) if records else 0)

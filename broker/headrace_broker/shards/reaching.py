@@ -60,6 +60,7 @@ class Shards:
         self.layout = Layout(len(stores))
         self.numbers = range(len(stores))
         self._outages: dict[int, _Outage] = {}
+        self._left_out_at: dict[int, float] = {}
         self._health: Health | None = None
         self._asked_at = -math.inf
         self._closed = False
@@ -121,12 +122,16 @@ class Shards:
             except HeadraceError as error:
                 if not is_outage(error):
                     raise
-                failure = error
+                failure, self._left_out_at[number] = error, time.monotonic()
             else:
                 answered = True
                 yield answer
         if failure and not answered:
             raise failure
+
+    def left_out_since(self, moment: float) -> int:
+        """How many shards `each_up` has gone without since a moment of `time.monotonic`, in any thread."""
+        return sum(self._left_out_at.get(number, -math.inf) >= moment for number in self.numbers)
 
     def together(
         self, operation: Callable[[int, Shard], R], numbers: Iterable[int], timeout: float = threading.TIMEOUT_MAX

@@ -205,6 +205,23 @@ class ShardedStore(Content):
             raise outage
 
 
+class LeftOut:
+    """Make it before reading figures. Afterwards it tells how many shards they lack, even if those are back by then."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._since = time.monotonic()
+
+    def count(self) -> int:
+        return self._store.shards.left_out_since(self._since) if isinstance(self._store, ShardedStore) else 0
+
+    def warning(self) -> str:
+        """Empty if the figures are whole."""
+        if not (count := self.count()):
+            return ""
+        return f"{count} of {len(shards_of(self._store))} shards didn't answer. These figures leave out their work."
+
+
 def shards_of(store: Store) -> Sequence[Store]:
     """The stores that make up an app's: its shards, or only itself."""
     return store.shards.stores if isinstance(store, ShardedStore) else [store]

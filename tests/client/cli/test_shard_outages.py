@@ -1,0 +1,77 @@
+"""What an operator sees while the primary of a cluster's first shard is down."""
+
+import uuid
+from types import SimpleNamespace
+
+import pytest
+
+import headrace as hr
+from headrace import fleet_status
+from headrace_broker.shards.store import shards_of
+from headrace_core import names
+from headrace_scheduler.metrics import Metrics
+from tests.support.dashboard import Page, dashboard
+from tests.support.redis_cluster import RedisCluster
+from tests.support.waiting import eventually
+
+WARNING = "4 of 12 shards didn't answer"
+
+
+@pytest.fixture(scope="module")
+def outage(tmp_path_factory):
+    """Each shard has a task of a paused queue. Eleven calls are held at a limit, whose shard stays up."""
+    app = hr.App(f"test-{uuid.uuid4().hex[:12]}")
+    app.action(lambda: None, name="mail", queue="mail")
+    app.action(lambda: None, name="limited", queue="narrow", limit=hr.Limit("door", concurrency=1))
+    with RedisCluster(tmp_path_factory.mktemp("cluster"), replicas=0, settings=["--appendfsync", "always"]) as cluster:
+        with app.serve(cluster.url) as client:
+            client.pause_queue("mail")
+            client.pause_queue("narrow")
+
+            def start(action, shard):
+                client.with_options(run_id=names.in_slot(action, shard)).start(action)
+
+            def totals():
+                rows = fleet_status.queues(client.connection)
+                return sum(row.depth for row in rows), sum(row.held for row in rows)
+
+            start("limited", 0)
+            eventually(lambda: totals() == (1, 0))
+            for shard in range(12):
+                start("mail", shard)
+                start("limited", shard)
+            eventually(lambda: totals() == (13, 11))
+        with app.connect(cluster.url) as client:
+            store = client.connection.store
+            sample = Metrics(store).registry.get_sample_value
+            before = sample("headrace_shards_down"), sample("headrace_queue_held", {"queue": "narrow"})
+            cluster.primary_of(shards_of(store)[0].server.prefix).kill()
+            target = ("--app-name", app.name, "--url", cluster.url)
+            yield SimpleNamespace(client=client, sample=sample, before=before, target=target)
+
+
+def test_queues_lists_the_other_shards_work_and_says_what_is_missing(outage, headrace):
+    listed = headrace("queues", *outage.target, "--json")
+    rows = {row["queue"]: (row["depth"], row["held"], row["shards_down"]) for row in listed.json}
+    assert rows == {"mail": (8, 0, 4), "narrow": (0, 11, 4)}
+    assert WARNING in listed.err
+    assert "The queue mail is paused." in listed.err
+
+
+def test_the_fleet_page_says_what_is_missing(outage):
+    with dashboard(outage.client) as http:
+        response = http.get("/fleet")
+    assert response.status_code == 200
+    assert WARNING in Page(response).text
+    assert "mail is paused" in Page(response).text
+
+
+def test_the_metrics_cover_the_other_shards_and_count_those_that_are_down(outage):
+    sample = outage.sample
+    assert outage.before == (0, 11)
+    assert (sample("headrace_store_up"), sample("headrace_shards_down")) == (1, 4)
+    assert sample("headrace_queue_depth", {"queue": "mail"}) == 8
+    assert sample("headrace_queue_held", {"queue": "narrow"}) == 11
+    assert sample("headrace_queue_workers_needed", {"queue": "mail"}) == 0
+    assert sample("headrace_queue_untaken_age_seconds", {"queue": "mail"}) == 0
+    assert sample("headrace_unread_event_age_seconds") is not None
