@@ -193,6 +193,12 @@ class Claimed(NamedTuple):
     """The priority of the best task that the member could still claim there."""
 
 
+class PrimaryMemory(NamedTuple):
+    name: str
+    used_bytes: int | None
+    max_bytes: int | None
+
+
 class Health(NamedTuple):
     """What a store says of itself. A figure that the server won't give is `None`."""
 
@@ -207,6 +213,8 @@ class Health(NamedTuple):
     """Whether `max_bytes` comes from the host's memory. The server won't refuse writes at that size by itself."""
     silent: tuple[str, ...] = ()
     """The primaries of a cluster that didn't answer. The figures leave them out."""
+    fullest: PrimaryMemory | None = None
+    """Of a cluster. `max_bytes` is then no server's limit, but the total at which this one would reach its own."""
 
 
 class Durability(NamedTuple):

@@ -1,5 +1,6 @@
 """From a URL to a connected store."""
 
+import os
 from contextlib import closing
 
 from headrace_broker.raw import RawStore
@@ -44,6 +45,15 @@ def refuse_older_fleet(url: str, app: str) -> None:
         # No older release had shards.
         if len(shards) == 1 and (members := RawRedis(shards[0]).older_members()):
             raise older_fleet(shards[0].address, members)
+
+
+def is_unused(url: str, app: str) -> bool:
+    """Whether the store is a Redis where the app has never been opened, or a file that doesn't exist."""
+    if path := _sqlite_path(url):
+        return not os.path.exists(path)
+    from headrace_broker.redis import shard
+
+    return shard.is_unused(url, app)
 
 
 def _sqlite_path(url: str) -> str | None:

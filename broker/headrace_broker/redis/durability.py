@@ -14,22 +14,24 @@ from typing import Any
 
 from headrace_broker import refusals
 from headrace_broker.batch import Durability
+from headrace_broker.redis import peers
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.failures import Unconfirmed
 from headrace_broker.redis.health import NO_INFO, UPSTASH, no_aof
-from headrace_broker.redis.settings import Info, Settings, ask_if_allowed, read_info, replica_offsets
+from headrace_broker.redis.settings import Info, Settings, ask_if_allowed, online_replicas, read_info
 from headrace_broker.redis.wire import Wire, command
 
 _CONFIRM_MILLIS = 3000
 _FSYNC_SECONDS = 10.0
 _POLL_SECONDS = 0.005
 _SLOW_DISK = "its disk didn't confirm a write in time. Check the disk, and that appendfsync is always or everysec"
+_RESTORE = "Restore that replica, or remove it"
 _NO_REPLICA = (
     "none of its replicas is connected, so a failover would lose this write. "
     "Bring one back. If they are gone for good, SENTINEL RESET makes Sentinel forget them"
 )
 _NO_CLUSTER_REPLICA = (
-    "a replica that could be promoted isn't connected, so a failover might lose this write. "
+    "a replica that could be promoted isn't connected{names}, so a failover might lose this write. "
     "Bring it back. If it is gone for good, CLUSTER FORGET makes the cluster forget it"
 )
 _NO_WAIT = (
@@ -50,7 +52,7 @@ class _Keeping(Settings):
         self.expects_replica = "min_slaves_good_slaves" in info or (
             not self.config and info.get("repl_backlog_active") == "1"
         )
-        self.replicated = bool(replica_offsets(info)) or self.expects_replica or endpoint.has_sentinels
+        self.replicated = bool(online_replicas(info)) or self.expects_replica or endpoint.has_sentinels
 
     @property
     def syncs_each_write(self) -> bool:
@@ -159,27 +161,49 @@ def _incarnation(info: Info) -> str:
 
 def _await_replicas(wire: Wire, keeping: _Keeping, endpoint: Endpoint) -> bool:
     """Tells whether any has the write."""
-    if count := len(replica_offsets(keeping.info)):
-        _await_copies(wire, keeping, count, f"not all of its {count} replicas confirmed a write in time")
+    count = len(online_replicas(keeping.info))
+    if count and not _await_copies(wire, keeping, count):
+        late = _naming(_furthest_behind(wire, keeping.info))
+        raise Unconfirmed(f"not all of its {count} replicas confirmed a write in time{late}. {_RESTORE}")
     expected = endpoint.replicas_needed(wire, count) or int(keeping.expects_replica)
-    if expected > count:
-        _await_copies(wire, keeping, expected, _NO_CLUSTER_REPLICA if endpoint.cluster else _NO_REPLICA)
+    if expected > count and not _await_copies(wire, keeping, expected):
+        if not endpoint.cluster:
+            raise Unconfirmed(_NO_REPLICA)
+        raise Unconfirmed(_NO_CLUSTER_REPLICA.format(names=_naming(peers.cut_off_replicas(endpoint.url, wire, count))))
     return bool(count or expected)
 
 
-def _await_copies(wire: Wire, keeping: _Keeping, count: int, problem: str) -> None:
-    """Without WAIT, this watches the acknowledgements that WAIT counts, which replicas also send each second."""
+def _await_copies(wire: Wire, keeping: _Keeping, count: int) -> bool:
+    """Tells whether so many have the write in time.
+
+    Without WAIT, this watches the acknowledgements that WAIT counts, which replicas also send each second.
+    """
     reached = ask_if_allowed(wire, command("WAIT", count, _CONFIRM_MILLIS))
-    if reached is None and _shows_itself(keeping.info):
-        written, deadline = int(read_info(wire)["master_repl_offset"]), time.monotonic() + _CONFIRM_MILLIS / 1000
+    if reached is not None or not _shows_itself(keeping.info):
+        return reached is not None and reached >= count
+    written, deadline = int(read_info(wire)["master_repl_offset"]), time.monotonic() + _CONFIRM_MILLIS / 1000
 
-        def copied(now: Info) -> bool:
-            same_history = now.get("master_replid") == keeping.info["master_replid"]
-            return same_history and sum(offset >= written for offset in replica_offsets(now)) >= count
+    def copied(now: Info) -> bool:
+        same_history = now.get("master_replid") == keeping.info["master_replid"]
+        return same_history and sum(replica.offset >= written for replica in online_replicas(now)) >= count
 
-        _info_when(wire, deadline, problem, copied)
-    elif reached is None or reached < count:
-        raise Unconfirmed(problem)
+    try:
+        _info_when(wire, deadline, _RESTORE, copied)
+    except Unconfirmed:
+        return False
+    return True
+
+
+def _furthest_behind(wire: Wire, before: Info) -> list[str]:
+    """Of the replicas that were online before a write. One that has left since counts as having nothing."""
+    now = {replica.name: replica.offset for replica in online_replicas(read_info(wire))}
+    offsets = {replica.name: now.get(replica.name, 0) for replica in online_replicas(before)}
+    behind = max(min(offsets.values()), int(before.get("master_repl_offset", 0)))
+    return [name for name, offset in offsets.items() if offset <= behind]
+
+
+def _naming(replicas: list[str]) -> str:
+    return f" (waiting for {', '.join(replicas)})" if replicas else ""
 
 
 def _await_disk(wire: Wire, keeping: _Keeping) -> bool:

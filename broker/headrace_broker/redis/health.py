@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from headrace_broker.batch import Health
 from headrace_broker.redis.endpoint import Endpoint
-from headrace_broker.redis.settings import Settings, replica_offsets
+from headrace_broker.redis.settings import Settings, online_replicas
 from headrace_broker.redis.wire import Wire, hello
 
 _HOST_SHARE = 0.8
@@ -58,5 +58,5 @@ def _hazards(settings: Settings) -> Iterator[str]:
     # The volatile-* policies evict only keys that expire, and none of those holds data.
     elif not policy.startswith(("noeviction", "volatile-")) and info.get("maxmemory") != "0":
         yield f"maxmemory-policy {policy} may evict runs. {settings.fix('maxmemory-policy', 'noeviction')}"
-    if not (settings.has_aof or replica_offsets(info) or settings.logs_each_write):
+    if not (settings.has_aof or online_replicas(info) or settings.logs_each_write):
         yield no_aof(settings)

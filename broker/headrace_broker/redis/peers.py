@@ -10,6 +10,7 @@ from headrace_broker.redis.url import BRIEF, RedisUrl
 from headrace_broker.redis.wire import FAILURES, Address, Wire, command
 
 _NODES = command("CLUSTER", "NODES")
+_NEVER_SYNCED = b"master_link_down_since_seconds:-1"
 
 
 class Peer(NamedTuple):
@@ -23,6 +24,10 @@ class Peer(NamedTuple):
     epoch: str
     importing: list[int]
     """Slots. A node tells only its own."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.address[0]}:{self.address[1]}"
 
 
 def read_peers(wire: Wire, hosts: Collection[str] = ()) -> tuple[Peer, list[Peer]]:
@@ -63,10 +68,31 @@ def replicas_needed(url: RedisUrl, wire: Wire, connected: int) -> int:
     own, others = read_peers(wire)
     if "master" not in own.flags:
         raise ConnectionError("a failover is under way, and may lose this write")
+    replicas = _electable(url, wire, own, others, connected)
+    return max(sum("fail" not in replica.flags for replica in replicas), min(len(replicas), 1))
+
+
+def cut_off_replicas(url: RedisUrl, wire: Wire, connected: int) -> list[str]:
+    """The names of those that a write must wait for, although they aren't connected to the wire's node."""
+    own, others = read_peers(wire)
+    if "master" not in own.flags or replicas_needed(url, wire, connected) <= connected:
+        return []
+    return [peer.name for peer in _electable(url, wire, own, others, connected) if not _is_linked(url, peer)]
+
+
+def has_copy(url: RedisUrl, replica: Peer) -> bool:
+    """Whether it answers, and has its primary's data."""
+    try:
+        return _NEVER_SYNCED not in _replication(url, replica)
+    except FAILURES:
+        return False
+
+
+def _electable(url: RedisUrl, wire: Wire, own: Peer, others: list[Peer], connected: int) -> list[Peer]:
     replicas = [peer for peer in others if peer.primary == own.id]
     if len(replicas) > connected and _elects_only_synced(wire):
-        replicas = [replica for replica in replicas if not _must_sync_first(url, replica)]
-    return max(sum("fail" not in replica.flags for replica in replicas), min(len(replicas), 1))
+        return [replica for replica in replicas if not _must_sync_first(url, replica)]
+    return replicas
 
 
 def _partly_imported(wire: Wire, own: Peer) -> set[int]:
@@ -85,10 +111,22 @@ def _elects_only_synced(wire: Wire) -> bool:
 def _must_sync_first(url: RedisUrl, replica: Peer) -> bool:
     """Whether its process has ended, or has yet to get its first copy."""
     try:
-        with closing(url.connect(replica.address, **BRIEF)) as wire:
-            return b"master_link_down_since_seconds:-1" in wire.ask(command("INFO", "replication"))
+        return _NEVER_SYNCED in _replication(url, replica)
     except FAILURES as error:
         return isinstance(error, ConnectionRefusedError)
+
+
+def _is_linked(url: RedisUrl, replica: Peer) -> bool:
+    try:
+        return b"master_link_status:up" in _replication(url, replica)
+    except FAILURES:
+        return False
+
+
+def _replication(url: RedisUrl, replica: Peer) -> bytes:
+    with closing(url.connect(replica.address, **BRIEF)) as wire:
+        info: bytes = wire.ask(command("INFO", "replication"))
+        return info
 
 
 def _hostname(line: str) -> str:

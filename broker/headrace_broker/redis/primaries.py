@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from headrace_broker.batch import Durability, Health
+from headrace_broker.batch import Durability, Health, PrimaryMemory
 from headrace_broker.redis import durability, health
 from headrace_broker.redis.server import Server
 from headrace_broker.redis.wire import FAILURES
@@ -13,8 +13,9 @@ T = TypeVar("T")
 
 def cluster_health(server: Server) -> Health:
     """The cluster is full when any primary is. So its limit is the size at which the fullest would reach its own."""
-    answers, silent = _ask_each(server, health.health, server.endpoint)
-    fullest = max(answers, key=_share)
+    named, silent = _ask_each(server, health.health, server.endpoint)
+    answers, name = named.values(), max(named, key=lambda name: _share(named[name]))
+    fullest = named[name]
     used = sum(answer.used_bytes or 0 for answer in answers)
     hazards = [hazard for answer in answers for hazard in answer.hazards]
     return fullest._replace(
@@ -23,26 +24,27 @@ def cluster_health(server: Server) -> Health:
         max_bytes=round(used / share) if (share := _share(fullest)) else None,
         hazards=tuple(dict.fromkeys(hazards)),
         silent=tuple(silent),
+        fullest=PrimaryMemory(name, fullest.used_bytes, fullest.max_bytes),
     )
 
 
 def cluster_durability(server: Server) -> Durability:
     """Never immediate, since a slot may move at any time to a primary with replicas, or with other settings."""
     answers, _ = _ask_each(server, durability.durability, server.endpoint)
-    return Durability(False, next((answer.problem for answer in answers if answer.problem), ""))
+    return Durability(False, next((answer.problem for answer in answers.values() if answer.problem), ""))
 
 
 def _share(answer: Health) -> float:
     return (answer.used_bytes or 0) / answer.max_bytes if answer.max_bytes else 0
 
 
-def _ask_each(server: Server, conversation: Callable[..., T], *args: Any) -> tuple[list[T], list[str]]:
-    """The primaries' answers, and the names of those that gave none. Raises if none did."""
-    answers, silent = [], {}
+def _ask_each(server: Server, conversation: Callable[..., T], *args: Any) -> tuple[dict[str, T], list[str]]:
+    """The primaries' answers by name, and the names of those that gave none. Raises if none did."""
+    answers, silent = {}, {}
     try:
         for node in server.endpoint.primaries():
             try:
-                answers.append(node.lend(conversation, args))
+                answers[node.name] = node.lend(conversation, args)
             except FAILURES as error:
                 silent[node.name] = error
         if silent:

@@ -22,7 +22,7 @@ from headrace_broker import refusals
 from headrace_broker.redis import scripts
 from headrace_broker.redis.cluster import SlotMoving, is_redirection
 from headrace_broker.redis.endpoint import Endpoint
-from headrace_broker.redis.failures import explain
+from headrace_broker.redis.failures import Unconfirmed, explain
 from headrace_broker.redis.node import Node
 from headrace_broker.redis.wire import FAILURES, Wire, Word, command
 from headrace_broker.store import Meanwhile
@@ -242,13 +242,16 @@ class Server:
             self.endpoint.doubt(self.slot)
         if self.endpoint.cluster and is_redirection(error):
             return refusals.unavailable(self.address, _STILL_MOVING.format(slot=self.slot))
+        node = self.endpoint.cluster.last_known(self.slot) if self.endpoint.cluster else None
+        if isinstance(error, Unconfirmed):
+            text = f"its primary at {node.name} answers, but {text}" if node else text
+            return explain(error, text, self.address, self.prefix)
         # A server whose limits are below `_LARGE_BYTES` may just close the connection, which looks like an outage.
         too_large = isinstance(error, OSError) or text.startswith("ERR Protocol error")
         if too_large and now - self._sent_large_at < _BLAME_SECONDS:
             self._careful_until = now + _CAREFUL_SECONDS
             error = ConnectionError(text)
-        cluster = self.endpoint.cluster
-        if isinstance(error, OSError) and cluster and (node := cluster.last_known(self.slot)):
+        if isinstance(error, OSError) and node:
             text = f"its primary at {node.name} doesn't answer ({text.rstrip('.')})"
         return explain(error, text, self.address, self.prefix)
 

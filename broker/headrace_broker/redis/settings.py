@@ -6,7 +6,7 @@ Hosted services block `CONFIG`, and many answer `INFO` from a proxy that leaves 
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import hiredis
 
@@ -86,11 +86,22 @@ def ask_if_allowed(wire: Wire, request: bytes) -> Any:
         return None
 
 
-def replica_offsets(info: Info) -> list[int]:
-    """How much of the primary's writes each replica has acknowledged.
+class Replica(NamedTuple):
+    """As its primary sees it."""
 
-    One that is still loading its first copy doesn't count: it can neither confirm a write nor be promoted.
-    """
+    name: str
+    offset: int
+    """How much of the primary's writes it has acknowledged."""
+    lag: int
+    """Seconds since its last acknowledgement."""
+
+
+def online_replicas(info: Info) -> list[Replica]:
+    """One that is still loading its first copy doesn't count: it can neither confirm a write nor be promoted."""
     lines = (info.get(f"slave{n}", "") for n in range(int(info.get("connected_slaves", 0))))
     replicas = (dict(pair.partition("=")[::2] for pair in line.split(",")) for line in lines)
-    return [int(replica.get("offset", 0)) for replica in replicas if replica.get("state") == "online"]
+    return [
+        Replica(f"{each.get('ip', '?')}:{each.get('port', '?')}", int(each.get("offset", 0)), int(each.get("lag", 0)))
+        for each in replicas
+        if each.get("state") == "online"
+    ]

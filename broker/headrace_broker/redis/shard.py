@@ -1,7 +1,7 @@
 """A store on a cluster as one of an app's shards, and the record of how many the app has."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from typing import Any, cast
 
 from headrace_broker import refusals
@@ -140,6 +140,12 @@ def open_shards(url: str, app: str, *, past_gate: bool = False) -> Sequence[Redi
             outage = outage or error
     assert outage
     raise outage
+
+
+def is_unused(url: str, app: str) -> bool:
+    """Whether no process has ever opened the app here. Unlike opening it, this writes nothing."""
+    with closing(Server(Endpoint(url), app_tag(app))) as server:
+        return not server.call("EXISTS", f"{server.prefix}format", f"{server.prefix}shards")
 
 
 def _wanted(endpoint: Endpoint) -> int:

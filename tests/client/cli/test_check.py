@@ -190,3 +190,17 @@ def test_no_command_upgrades_the_store_under_an_older_fleet(headrace, shop, own_
     server.hset(prefix + "leases", "worker-old", 1)
     assert headrace(*command, "--url", own_redis.url).code == 0
     assert int(server.get(prefix + "format")) == 2
+
+
+@pytest.mark.parametrize("kind", ["redis_server", "redis_cluster"])
+def test_it_says_when_the_store_has_nothing_of_the_app_and_writes_nothing(headrace, shop, app_name, request, kind):
+    servers = request.getfixturevalue(kind)
+    outcome = headrace("check", "--url", servers.url)
+    assert (outcome.code, f"has nothing of the app {app_name!r}" in outcome.err) == (0, True)
+    assert not any(node.client().keys(f"*{app_name}*") for node in servers.primaries)
+
+    with load_app(shop).connect(servers.url) as client:
+        assert "has no runs of the app" in headrace("check", "--url", servers.url).err
+        assert headrace("check", "--json", "--url", servers.url).json["empty"]
+        client.start("total", n=1)
+    assert "Checked 1 unfinished run" in headrace("check", "--url", servers.url).err

@@ -10,7 +10,9 @@ from headrace.bulk import UNFINISHED
 from headrace.cli.inputs.options import AsJson
 from headrace.cli.output import counted, note, one_line, show, show_json, stdout_reserved
 from headrace.cli.target import Target
+from headrace_broker.opening import is_unused
 from headrace_core.action_code import AppCode
+from headrace_core.values.display.masking import without_credentials
 
 _MOST_SHOWN = 20
 _VERBS = {"stranded": "be stranded", "drifted": "drift", "failed": "fail"}
@@ -40,23 +42,36 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
     from headrace_scheduler.deploy_check import DeployCheck
 
     app = target.code
-    with target.look() as client, stdout_reserved():
+    checked, groups, if_retried, empty = 0, list[Group](), list[Group](), True
+    with stdout_reserved():
+        app.prepare()
         # Before any body is built, since a worker builds none, and a body may change what an action uses.
         code = AppCode(app, quiet=True)
         uncached = {name: why for name in sorted(app.actions) if (why := code.code(name).reason)}
-        deploy = DeployCheck(app, client.connection.store, client.connection.blobs)
-        checked, groups = _grouped(deploy.runs(UNFINISHED))
-        _, if_retried = _grouped(deploy.runs(["failed"]))
+        if not (unused := is_unused(target.address, app.name)):  # Opening an unused store would write to it.
+            with target.look() as client:
+                deploy = DeployCheck(app, client.connection.store, client.connection.blobs)
+                checked, groups = _grouped(deploy.runs(UNFINISHED))
+                _, if_retried = _grouped(deploy.runs(["failed"]))
+                empty = not checked and not client.runs(limit=1)
     safe = not groups and not uncached
     if as_json:
-        show_json({"safe": safe, "checked": checked, "runs": groups, "if_retried": if_retried, "uncached": uncached})
+        found = {"runs": groups, "if_retried": if_retried, "uncached": uncached}
+        show_json({"safe": safe, "empty": empty, "checked": checked, **found})
     else:
         _report(groups, "run", "would")
         _report(if_retried, "failed run", "would, if retried,")
         for name, why in uncached.items():
             show(f"`{name}` would run uncached: {why}")
-        harmed = len({run for group in groups for run in group.runs})
-        note(f"Checked {counted(checked, 'unfinished run')}. This code would harm {harmed or 'none'}.")
+        if empty:
+            note(
+                f"The store at {without_credentials(target.address)} has {'nothing' if unused else 'no runs'} of the "
+                f"app {app.name!r}, so no run was checked. That is right before a first deploy. Otherwise check the "
+                "URL and the app's name, and that any backup was loaded."
+            )
+        else:
+            harmed = len({run for group in groups for run in group.runs})
+            note(f"Checked {counted(checked, 'unfinished run')}. This code would harm {harmed or 'none'}.")
     raise typer.Exit(0 if safe else 1)
 
 

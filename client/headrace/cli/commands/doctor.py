@@ -2,39 +2,36 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, cast
 
 import typer
 
 from headrace import fleet_status, queue_pauses
+from headrace.cli import store_findings
 from headrace.cli.inputs.options import AllowVolatile, AsJson
 from headrace.cli.output import counted, elapsed, show, show_json, table
+from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
 from headrace.store.connection import Connection
-from headrace_broker import growth, progress, room
-from headrace_broker.batch import Health
+from headrace_broker import progress
 from headrace_broker.fleet import Role, live_members
 from headrace_broker.history.backlog import lag as history_lag
-from headrace_broker.shards.store import shards_of
+from headrace_broker.shards.packets import oldest_packet
+from headrace_broker.shards.reaching import shard_down
+from headrace_broker.shards.store import ask_those_up, shards_of
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import AppCode
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.text import some
 
-_NEARLY_FULL = 0.8
-_SOON_SECONDS = 86400
+if TYPE_CHECKING:
+    from headrace_broker.redis import RedisStore
+    from headrace_broker.redis.replication import Primary
+
 _HISTORY_LAG_SECONDS = 60
 _WATCH_SECONDS = 1.0
 """How long to watch work that is waiting, to see whether it moves."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["ok", "warning", "problem"]
-    check: str
-    detail: str
 
 
 def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: AsJson = False) -> None:
@@ -50,17 +47,8 @@ def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: As
     findings: list[Finding] = []
     try:
         with target.look() as client:
-            if target.absent:
-                findings.append(Finding("ok", "store", f"{target.address} will be made by the first run"))
-            else:
-                findings += _store(client.connection, allow_volatile)
-            processes = fleet_status.processes(client.connection)
-            if processes or not target.embedded:
-                findings += [*_services(processes), *_coverage(client.connection, processes)]
-                findings += [*_events(client.connection.store), *_tasks(client.connection.store)]
-            findings += _pauses(client.connection)
-            findings += _history(client.connection)
-            findings += _caching(client.connection, processes)
+            for finding in _examine(target, client.connection, allow_volatile):
+                findings.append(finding)
     except HeadraceError as error:
         if not error.code.startswith("store_"):
             raise
@@ -73,51 +61,45 @@ def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: As
     raise typer.Exit(0 if healthy else 1)
 
 
-def _store(connection: Connection, allow_volatile: bool) -> Iterator[Finding]:
-    store, health = connection.store, connection.store.health()
-    yield Finding("ok", "store", f"{health.server} at {store.address}")
-    for primary in health.silent:
-        yield Finding("problem", "store", f"The primary at {primary} doesn't answer. Restart it, or fail it over.")
-    for hazard in health.hazards:
-        yield Finding("warning" if allow_volatile else "problem", "durability", hazard)
-    if (problem := store.durability().problem) and problem not in health.hazards:
-        # Without the app's code, the queues tell whether it has such actions.
-        tiers = {action.usage.op.tier for action in connection.app.actions.values()} if connection.app else set()
-        needed = "irreversible" in {*tiers, *(backlog.tier for backlog in fleet_status.queues(connection))}
-        detail = f"The start of an irreversible action can't be confirmed. {problem}"
-        if len(shards_of(store)) > 1:
-            needed, detail = True, f"What one shard sends to another can't be confirmed. {problem}"
-        yield Finding("problem" if needed and not allow_volatile else "warning", "durability", detail)
-    elif not health.hazards:
-        yield Finding("ok", "durability", "runs are neither evicted nor lost in a restart")
-    yield from _memory(store, health)
+def _examine(target: Target, connection: Connection, allow_volatile: bool) -> Iterator[Finding]:
+    store, primaries = connection.store, [] if target.embedded else _primaries(connection.store)
+    is_down = any(primary.shards and not primary.answers for primary in primaries)
+    is_whole = not is_down and not any(primary.shards and primary.awaited for primary in primaries)
+    checks: dict[str, Iterator[Finding]] = {}
+    if target.absent:
+        yield Finding("ok", "store", f"{target.address} will be made by the first run")
+    else:
+        health = store.health()
+        yield from store_findings.servers(store, health, primaries)
+        yield from store_findings.replicas(connection, primaries)
+        yield from store_findings.durability(connection, health, allow_volatile, is_whole)
+        yield from store_findings.memory(health)
+        checks["growth"] = store_findings.filling(store, health)
+    processes = fleet_status.processes(connection)
+    if processes or not target.embedded:
+        checks["services"] = _services(processes)
+        checks["queues"] = _backlogs(connection)
+        checks["code"] = _coverage(connection, processes)
+        checks["events"] = _events(store)
+        checks["messages"] = _messages(store, is_whole)
+        checks["tasks"] = _tasks(store)
+    checks |= {"paused": _pauses(connection), "history": _history(connection), "cache": _caching(connection, processes)}
+    for name, findings in checks.items():
+        try:
+            yield from findings
+        except HeadraceError as error:
+            if not is_down or shard_down(error) is None:
+                raise
+            yield Finding("warning", name, "It can't be checked while a shard is down.")
 
 
-def _memory(store: Store, health: Health) -> Iterator[Finding]:
-    from rich.filesize import decimal
+def _primaries(store: Store) -> list["Primary"]:
+    from headrace_broker.redis import replication
 
-    if not health.used_bytes or not health.max_bytes:
-        return
-    used, share = f"{decimal(health.used_bytes)} of {decimal(health.max_bytes)} used", room.share_used(health)
-    used += ", judged by the host's memory (set maxmemory to choose the limit)" if health.by_host else ""
-    fix = f"{'Add memory' if health.by_host else 'Raise maxmemory'}, or shorten the app's retention."
-    if share > room.INTAKE_SHARE:
-        yield Finding("problem", "memory", f"{used}, so starts are refused. {fix}")
-        return
-    yield Finding("warning", "memory", f"{used}. {fix}") if share > _NEARLY_FULL else Finding("ok", "memory", used)
-    rate = growth.bytes_per_second(store, growth.Mark(store.now(), health.used_bytes))
-    if rate is not None and rate > 0:
-        left = (room.INTAKE_SHARE - share) * health.max_bytes / rate
-        detail = f"At the present rate, {decimal(int(rate * 60))} a minute, the store will be full in {elapsed(left)}."
-        yield (
-            Finding("warning", "growth", f"{detail} {fix}") if left < _SOON_SECONDS else Finding("ok", "growth", detail)
-        )
-    elif rate is not None:
-        yield Finding("ok", "growth", "the store isn't growing")
+    return replication.primaries(cast("list[RedisStore]", shards_of(store)))
 
 
 def _history(connection: Connection) -> Iterator[Finding]:
-    lag = history_lag(connection.store)
     if connection.history:
         try:
             archive = connection.history.archive
@@ -128,6 +110,7 @@ def _history(connection: Connection) -> Iterator[Finding]:
                 yield Finding("warning", "history", f"Its key is kept only in the store. {fix}")
         except HeadraceError as error:
             yield Finding("problem", "history", error.message)
+    lag = history_lag(connection.store)
     if lag.seconds > _HISTORY_LAG_SECONDS:
         detail = (
             f"It is {elapsed(lag.seconds)} and {counted(lag.records, 'change')} behind, so no run leaves the store."
@@ -138,29 +121,59 @@ def _history(connection: Connection) -> Iterator[Finding]:
         yield Finding("ok", "history lag", behind)
 
 
+def _unread(store: Store) -> dict[tuple[Store, str], progress.Unread]:
+    """By shard and partition. Each shard has its own clock, and its own holder for each partition."""
+    answers = ask_those_up(store, lambda shard: (shard, progress.unread_events(shard)))
+    return {(shard, partition): unread for shard, events in answers for partition, unread in events.items()}
+
+
 def _events(store: Store) -> Iterator[Finding]:
-    before = progress.unread_events(store)
+    before = _unread(store)
     age = max((unread.age for unread in before.values()), default=0)
     if age < progress.STALL_SECONDS:
         yield Finding("ok", "events", f"the oldest unread event is {elapsed(age)} old" if before else "none is unread")
         return
     time.sleep(_WATCH_SECONDS)
-    stalled = {
-        partition
-        for partition, unread in progress.unread_events(store).items()
-        if partition in before and unread.age >= progress.STALL_SECONDS and unread.is_still(before[partition])
-    }
+    stalled: dict[Store, set[str]] = {}
+    for (shard, partition), unread in _unread(store).items():
+        if (old := before.get((shard, partition))) and unread.age >= progress.STALL_SECONDS and unread.is_still(old):
+            stalled.setdefault(shard, set()).add(partition)
     detail = f"The oldest unread event is {elapsed(age)} old"
     if not stalled:
         yield Finding("warning", "events", f"{detail}. The schedulers are moving, but behind. Add one.")
         return
-    holders = [
+    holders = {
         f"{id} (process {advert.pid} on {advert.host})"
-        for id, advert in live_members(store).items()
-        if stalled.intersection(advert.partitions)
-    ]
-    fix = f"Read the log of {some(holders)}, and restart it." if holders else "No live scheduler holds its partition."
+        for shard, partitions in stalled.items()
+        for id, advert in live_members(shard).items()
+        if partitions.intersection(advert.partitions)
+    }
+    fix = f"Read the log of {some(sorted(holders))}, and restart it."
+    fix = fix if holders else "No live scheduler holds its partition."
     yield Finding("problem", "events", f"{detail}, and it isn't being read. {fix}")
+
+
+def _messages(store: Store, is_whole: bool) -> Iterator[Finding]:
+    """Those on their way between shards. They wait for both shards' servers, as well as for the schedulers."""
+    if (count := len(shards_of(store))) == 1:
+        return
+
+    def oldest() -> float:
+        return max(age or 0 for age in ask_those_up(store, lambda shard: oldest_packet(shard, count)))
+
+    if (age := oldest()) < progress.STALL_SECONDS:
+        yield Finding("ok", "messages", f"the oldest between shards is {elapsed(age)} old" if age else "none waits")
+        return
+    detail = f"The oldest message between shards is {elapsed(age)} old"
+    if not is_whole:
+        fix = "Mend the servers named above. Restarting a scheduler won't help."
+        yield Finding("problem", "messages", f"{detail}. {fix}")
+        return
+    time.sleep(_WATCH_SECONDS)
+    if oldest() < age + 0.9 * _WATCH_SECONDS:  # A message that stood still has aged by all of it.
+        yield Finding("warning", "messages", f"{detail}. They are moving, but behind.")
+    else:
+        yield Finding("problem", "messages", f"{detail}, and it isn't moving. Read the schedulers' logs.")
 
 
 def _tasks(store: Store) -> Iterator[Finding]:
@@ -217,7 +230,7 @@ def _pauses(connection: Connection) -> Iterator[Finding]:
         yield Finding("warning", "paused", f"The queue {queue} is {pause}. Its tasks wait until it is resumed.")
 
 
-def _coverage(connection: Connection, processes: list[fleet_status.Process]) -> Iterator[Finding]:
+def _backlogs(connection: Connection) -> Iterator[Finding]:
     backlogs = fleet_status.queues(connection)
     stranded = [backlog for backlog in backlogs if backlog.depth and not backlog.served]
     for backlog in stranded:
@@ -228,6 +241,9 @@ def _coverage(connection: Connection, processes: list[fleet_status.Process]) -> 
         yield Finding("ok", "limits", f"{counted(held, 'call')} of {actions} held by a limit or a lock")
     if not stranded:
         yield Finding("ok", "queues", "every queued task has a worker")
+
+
+def _coverage(connection: Connection, processes: list[fleet_status.Process]) -> Iterator[Finding]:
     if connection.app is None:
         return
     for check, role, declared, offered in (

@@ -1,0 +1,66 @@
+"""The state of a store's primaries and their replicas, for an operator. Asking writes nothing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from headrace_broker.redis import peers
+from headrace_broker.redis.endpoint import Endpoint
+from headrace_broker.redis.settings import Settings, online_replicas
+from headrace_broker.redis.store import RedisStore
+from headrace_broker.redis.url import BRIEF
+from headrace_broker.redis.wire import FAILURES, Wire
+
+_LATE_SECONDS = 3
+"""A replica acknowledges each second. Redis rounds its lag, so a healthy one may show 2."""
+
+
+class Primary(NamedTuple):
+    name: str
+    shards: int
+    """How many of the app's it has."""
+    answers: bool
+    lacks_replica: bool = False
+    """It is meant to fail over, and has no live replica to fail over to."""
+    awaited: Sequence[str] = ()
+    """Replicas that must confirm its writes, and don't."""
+    successors: Sequence[str] = ()
+    """If it doesn't answer: the replicas that are up, and have a copy of its data."""
+
+
+def primaries(shards: Sequence[RedisStore]) -> list[Primary]:
+    """All those of a cluster, or the only one."""
+    server, endpoint = shards[0].server, shards[0].endpoint
+    if not endpoint.cluster:
+        return [server.talk(_inspect, endpoint, endpoint.address, 1)]
+    try:
+        nodes = endpoint.primaries()
+    except FAILURES as error:
+        raise server.refusal(error) from None
+    counts = Counter(endpoint.cluster.last_known(shard.server.slot) for shard in shards)
+    found, known = {}, list[peers.Peer]()
+    for node in nodes:
+        with suppress(*FAILURES), closing(node.connect(**BRIEF)) as wire:
+            found[node] = _inspect(wire, endpoint, node.name, counts[node])
+            known = peers.read_peers(wire)[1]
+    return [
+        found.get(node) or Primary(node.name, counts[node], False, successors=_successors(endpoint, node.name, known))
+        for node in nodes
+    ]
+
+
+def _inspect(wire: Wire, endpoint: Endpoint, name: str, shards: int) -> Primary:
+    settings = Settings(wire, endpoint.stated)
+    if not settings.info or settings.logs_each_write:
+        return Primary(name, shards, True)
+    online = online_replicas(settings.info)
+    late = [replica.name for replica in online if replica.lag >= _LATE_SECONDS]
+    cut_off = peers.cut_off_replicas(endpoint.url, wire, len(online)) if endpoint.cluster else []
+    fails_over = bool(endpoint.cluster) or endpoint.has_sentinels
+    return Primary(name, shards, True, fails_over and len(late) == len(online), [*dict.fromkeys(late + cut_off)])
+
+
+def _successors(endpoint: Endpoint, name: str, known: Sequence[peers.Peer]) -> list[str]:
+    ids = {peer.id for peer in known if peer.name == name}
+    return [peer.name for peer in known if peer.primary in ids and peers.has_copy(endpoint.url, peer)]

@@ -1,0 +1,127 @@
+"""What `doctor` finds out about the store's servers: whether they answer, keep runs safe, and have room."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from headrace import fleet_status
+from headrace.cli.output import counted, elapsed
+from headrace.store.connection import Connection
+from headrace_broker import growth, room
+from headrace_broker.batch import Health
+from headrace_broker.shards.store import shards_of
+from headrace_broker.store import Store
+
+if TYPE_CHECKING:
+    from headrace_broker.redis.replication import Primary
+
+_NEARLY_FULL = 0.8
+_SOON_SECONDS = 86400
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "warning", "problem"]
+    check: str
+    detail: str
+
+
+def servers(store: Store, health: Health, primaries: Sequence["Primary"]) -> Iterator[Finding]:
+    if not (silent := [primary for primary in primaries if not primary.answers]):
+        yield Finding("ok", "store", f"{health.server} at {store.address}")
+        return
+    down, count = sum(primary.shards for primary in silent), len(shards_of(store))
+    has_majority = 2 * len(silent) < len(primaries)
+    causes = " ".join(_silence(primary, has_majority) for primary in silent)
+    detail = f"{down} of {counted(count, 'shard')} {'is' if down == 1 else 'are'} down. {causes}"
+    yield Finding("problem" if down else "warning", "store", detail)
+
+
+def _silence(primary: "Primary", has_majority: bool) -> str:
+    silence = f"The primary at {primary.name} doesn't answer"
+    if not primary.successors:
+        return f"{silence}, and no replica can take over. Restart it."
+    replica = f"replica at {primary.successors[0]}"
+    if has_majority:
+        return f"{silence}. Its {replica} can take over. If it doesn't soon, run CLUSTER FAILOVER FORCE there."
+    return (
+        f"{silence}, and too few are left to elect its {replica}. "
+        "Restart the primary, or run CLUSTER FAILOVER TAKEOVER on the replica."
+    )
+
+
+def replicas(connection: Connection, primaries: Sequence["Primary"]) -> Iterator[Finding]:
+    sharded = len(shards_of(connection.store)) > 1
+    for primary in primaries:
+        if primary.awaited:
+            needed = primary.shards and (sharded or _has_irreversible(connection))
+            waiting = "messages between shards" if sharded else "irreversible actions"
+            effect = f", so {waiting} wait" if primary.shards else ""
+            for replica in primary.awaited:
+                detail = f"The replica at {replica} doesn't confirm the writes of the primary at {primary.name}{effect}"
+                yield Finding("problem" if needed else "warning", "replicas", f"{detail}. Restore it, or remove it.")
+        elif primary.lacks_replica:
+            detail = f"The primary at {primary.name} has no live replica, so nothing can take over if it fails."
+            yield Finding("warning", "replicas", f"{detail} Restore one, or add one.")
+
+
+def durability(connection: Connection, health: Health, allow_volatile: bool, is_whole: bool) -> Iterator[Finding]:
+    """`is_whole` tells whether the primaries and their replicas all answer. If not, good settings prove little."""
+    store = connection.store
+    for hazard in health.hazards:
+        yield Finding("warning" if allow_volatile else "problem", "durability", hazard)
+    if (problem := store.durability().problem) and problem not in health.hazards:
+        if len(shards_of(store)) > 1:
+            needed, what = True, "What one shard sends to another"
+        else:
+            needed, what = _has_irreversible(connection), "The start of an irreversible action"
+        detail = f"{what} can't be confirmed. {problem}"
+        yield Finding("problem" if needed and not allow_volatile else "warning", "durability", detail)
+    elif is_whole and not health.hazards:
+        yield Finding("ok", "durability", "runs are neither evicted nor lost in a restart")
+
+
+def _has_irreversible(connection: Connection) -> bool:
+    """Without the app's code, the queues tell whether it has such actions."""
+    tiers = {action.usage.op.tier for action in connection.app.actions.values()} if connection.app else set()
+    return "irreversible" in {*tiers, *(backlog.tier for backlog in fleet_status.queues(connection))}
+
+
+def memory(health: Health) -> Iterator[Finding]:
+    from rich.filesize import decimal
+
+    own = health.fullest or health
+    if not own.used_bytes or not own.max_bytes:
+        return
+    used, share = f"{decimal(own.used_bytes)} of {decimal(own.max_bytes)} used", room.share_used(health)
+    used += f" on the fullest primary, {health.fullest.name}" if health.fullest else ""
+    used += ", judged by the host's memory (set maxmemory to choose the limit)" if health.by_host else ""
+    if share > room.INTAKE_SHARE:
+        yield Finding("problem", "memory", f"{used}, so starts are refused. {_make_room(health)}")
+    elif share > _NEARLY_FULL:
+        yield Finding("warning", "memory", f"{used}. {_make_room(health)}")
+    else:
+        yield Finding("ok", "memory", used)
+
+
+def filling(store: Store, health: Health) -> Iterator[Finding]:
+    from rich.filesize import decimal
+
+    share = room.share_used(health)
+    # A silent primary's memory is missing from the sum, which would look like a fall.
+    if not health.used_bytes or not health.max_bytes or share > room.INTAKE_SHARE or health.silent:
+        return
+    rate = growth.bytes_per_second(store, growth.Mark(store.now(), health.used_bytes))
+    if rate is not None and rate > 0:
+        left = (room.INTAKE_SHARE - share) * health.max_bytes / rate
+        detail = f"At the present rate, {decimal(int(rate * 60))} a minute, the store will be full in {elapsed(left)}."
+        if left < _SOON_SECONDS:
+            yield Finding("warning", "growth", f"{detail} {_make_room(health)}")
+        else:
+            yield Finding("ok", "growth", detail)
+    elif rate is not None:
+        yield Finding("ok", "growth", "the store isn't growing")
+
+
+def _make_room(health: Health) -> str:
+    return f"{'Add memory' if health.by_host else 'Raise maxmemory'}, or shorten the app's retention."

@@ -1,0 +1,108 @@
+"""`doctor`, when some of a cluster's servers are dead or frozen."""
+
+import json
+import signal
+from contextlib import closing
+
+import pytest
+
+from headrace_broker import fleet, progress
+from headrace_broker.batch import Batch
+from headrace_broker.opening import open_store
+from headrace_broker.shards.packets import RELAY
+from headrace_broker.shards.store import shards_of
+from headrace_core import names
+from headrace_worker.supervision.progress import SchedulerProgress
+from tests.broker.stores import refused
+from tests.support.redis_cluster import RedisCluster
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """It is too patient to fail over during a test."""
+    with RedisCluster(tmp_path / "cluster", node_timeout=60) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def store(cluster):
+    with closing(open_store(cluster.url, "app")) as store:
+        store.renew("scheduler-1", 600, fleet.advertise("scheduler", partitions=names.PARTITIONS))
+        store.renew("worker-1", 600, fleet.advertise("worker", subqueues=(names.subqueue("q", "work", "sealed"),)))
+        yield store
+
+
+@pytest.fixture
+def doctor(headrace, cluster, store, monkeypatch):
+    """Gives the exit code, and each check's findings as lines."""
+    monkeypatch.setattr("headrace.cli.commands.doctor._WATCH_SECONDS", 0.05)
+
+    def doctor():
+        outcome, lines = headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url), {}
+        for finding in json.loads(outcome.out)["findings"]:
+            lines.setdefault(finding["check"], []).append(f"{finding['level']}: {finding['detail']}")
+        return outcome.code, lines
+
+    return doctor
+
+
+def pair(cluster, shard):
+    primary = cluster.primary_of(shard.server.prefix)
+    return primary, *cluster.replicas_of(primary)
+
+
+def test_a_frozen_replica_is_named_and_the_scheduler_is_not_blamed(doctor, cluster, store, monkeypatch):
+    shard = shards_of(store)[0]
+    primary, replica = pair(cluster, shard)
+    monkeypatch.setattr(progress, "STALL_SECONDS", 0.001)
+    monkeypatch.setattr("headrace_worker.supervision.progress.STALL_SECONDS", 0)
+    monkeypatch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 20)
+    shard.write(Batch(sends={RELAY: [b"for another shard"]}))
+    assert "isn't moving. Read the schedulers' logs" in doctor()[1]["messages"][0]
+
+    replica.process.send_signal(signal.SIGSTOP)
+    for still_connected in (True, False):
+        if not still_connected:
+            primary.ask("CLIENT", "KILL", "TYPE", "replica")
+        with refused("store_unavailable", rf"{primary.port} answers, but .*waiting for 127.0.0.1:{replica.port}"):
+            shard.confirm()
+        eventually(lambda: "replicas" in doctor()[1], 30)
+        code, found = doctor()
+        (line,) = found["replicas"]
+        assert line.startswith(f"problem: The replica at 127.0.0.1:{replica.port} ")
+        assert line.endswith("Restore it, or remove it.")
+        assert (code, found["events"], "durability" in found) == (1, ["ok: none is unread"], False)
+        assert "Restarting a scheduler won't help" in found["messages"][0]
+    assert SchedulerProgress().stalled(store, {"scheduler-1"}) == [], "so the health file stays fresh"
+
+
+def test_it_tells_what_is_left_as_servers_die(doctor, cluster, store):
+    (first, its_replica), (second, other_replica) = (pair(cluster, shards_of(store)[n]) for n in (0, -1))
+    second.ask("CONFIG", "SET", "maxmemory", "50000000")
+    code, found = doctor()
+    assert (code, "replicas" in found) == (0, False)
+    assert found["memory"][0].endswith(f" of 50.0 MB used on the fullest primary, 127.0.0.1:{second.port}")
+
+    its_replica.kill()
+    eventually(lambda: "replicas" in doctor()[1])
+    code, found = doctor()
+    (line,) = found["replicas"]
+    assert (code, line.startswith(f"warning: The primary at 127.0.0.1:{first.port} has no live replica")) == (0, True)
+
+    second.kill()
+    code, found = doctor()
+    (line,) = found["store"]
+    assert (code, line.startswith("problem: 4 of 12 shards are down.")) == (1, True)
+    assert f"replica at 127.0.0.1:{other_replica.port} can take over" in line
+    assert [found[check] for check in ("schedulers", "workers", "events")] == [
+        ["ok: 1 live"],
+        ["ok: 1 live"],
+        ["ok: none is unread"],
+    ]
+
+    first.kill()
+    (line,) = doctor()[1]["store"]
+    assert line.startswith("problem: 8 of 12 shards are down.")
+    assert f"{first.port} doesn't answer, and no replica can take over" in line
+    assert f"too few are left to elect its replica at 127.0.0.1:{other_replica.port}" in line
