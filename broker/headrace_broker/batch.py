@@ -152,7 +152,10 @@ class Batch(Struct):
     scores: defaultdict[str, dict[str, float | None]] = field(default_factory=partial(defaultdict, dict))
     """Index, member, score. `None` removes the member."""
     tasks: defaultdict[str, list[QueuedTask]] = field(default_factory=partial(defaultdict, list))
-    """By subqueue. An id is unique across subqueues: adding one that is still waiting or claimed does nothing."""
+    """By subqueue. An id is unique across subqueues: adding one that is still waiting or claimed does nothing.
+
+    A consumer's commit takes effect only once, so it must have only new ids, and a store needn't check those.
+    """
     recalls: list[Recall] = field(default_factory=list)
     sends: defaultdict[str, list[bytes]] = field(default_factory=partial(defaultdict, list))
     """By inbox, in order."""

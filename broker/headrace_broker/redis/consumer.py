@@ -97,7 +97,7 @@ class RedisConsumer:
 
     def _packed(self, batch: Batch) -> bytes:
         """Empty if there is nothing to write."""
-        steps = encode_steps(batch, self._server.prefix, self._server.channels)
+        steps = encode_steps(batch, self._server.prefix, self._server.channels, new_ids=True)
         consumed = [(key, last, _successor(last)) for key, last in self._delivered.items()]
         return pack((consumed, steps)) if steps or consumed else b""
 

@@ -16,7 +16,8 @@ _MAX_WORDS = 4000
 _WORTH_BUNDLING = 16
 
 
-def encode_steps(batch: Batch, prefix: str, channels: str) -> list[Step]:
+def encode_steps(batch: Batch, prefix: str, channels: str, *, new_ids: bool = False) -> list[Step]:
+    """With `new_ids`, no task's id is in use or comes twice."""
     steps: list[Step] = [("UNLINK", f"{prefix}r:{record}") for record in batch.drops]
     if batch.creations:
         steps.append(("create", encode_creations(batch.creations)))
@@ -26,7 +27,7 @@ def encode_steps(batch: Batch, prefix: str, channels: str) -> list[Step]:
         _score(steps, f"{prefix}i:{index}", scores)
     for subqueue, entries in batch.tasks.items():
         for start in range(0, len(entries), _MAX_WORDS // 2):
-            steps.append(_enqueue(subqueue, entries[start : start + _MAX_WORDS // 2]))
+            steps.append(_enqueue(subqueue, entries[start : start + _MAX_WORDS // 2], new_ids))
     if batch.recalls:
         steps.append(("recall", [(r.subqueue, r.id, r.inbox, r.receipt, r.abort) for r in batch.recalls]))
     for inbox, messages in batch.sends.items():
@@ -115,14 +116,16 @@ def _encode_onward(onward: Onward) -> Step:
     return onward.subqueue, task.id, task.data, str(-task.priority), joined(onward.rivals), until, *onward.unless
 
 
-def _enqueue(subqueue: str, entries: list[QueuedTask]) -> Step:
+def _enqueue(subqueue: str, entries: list[QueuedTask], new_ids: bool) -> Step:
     """Of the tasks with one id, the first counts."""
-    ids = [entry.id for entry in entries]
-    if len(set(ids)) < len(ids):
-        return _enqueue(subqueue, [*{entry.id: entry for entry in reversed(entries)}.values()])
+    if not new_ids:
+        entries = [*{entry.id: entry for entry in reversed(entries)}.values()]
+    words = [b""] * (2 * len(entries))
+    words[::2] = ids = [entry.id for entry in entries]
+    words[1::2] = [entry.data for entry in entries]
     rank = {priority: str(-priority) for priority in {entry.priority for entry in entries}}
-    data, ranks = [entry.data for entry in entries], [rank[entry.priority] for entry in entries]
-    return "enqueue", subqueue, ids, data, ranks, max(ids)[:1] == turns.MARK
+    ranks = [rank[entry.priority] for entry in entries] if len(rank) > 1 else [*rank.values()]
+    return "enqueue" if new_ids else "enqueue_unknown", subqueue, words, ranks, max(ids)[:1] == turns.MARK
 
 
 def _put(steps: list[Step], key: str, fields: Mapping[str, bytes | None]) -> None:

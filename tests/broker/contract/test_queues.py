@@ -123,6 +123,15 @@ def test_many_reports_for_one_inbox_are_each_judged_alone(store, odd_one):
     assert serving(store, "subqueue").claim(100, 0) == [b"waiting"]
 
 
+@pytest.mark.one_shard("a shard is sent only the reports of its own tasks")
+def test_many_reports_leave_the_members_other_claims(store):
+    ids = [b"%03d" % n for n in range(100)]
+    store.write(tasks(*ids))
+    assert serving(store, "subqueue").claim(100, 0) == ids
+    assert all(store.report("worker", [Report(id, "0", id) for id in ids[1:]]))
+    assert list(store.claims("worker")) == ids[:1]
+
+
 def test_anyone_can_recover_the_tasks_of_a_dead_member(store):
     ids = [b"%04d" % n for n in range(9000)]
     store.write(tasks(*ids))

@@ -11,7 +11,8 @@ local ids, details, blob_refs, onwards, groups, bundled = unpack(cmsgpack.unpack
 
 local accepted = ask_each('SMISMEMBER', claims, ids)
 local ended, is_ended = {}, {}
-if bundled and incarnation == '' and math.min(unpack(accepted)) == 1 then
+local whole = bundled and incarnation == '' and math.min(unpack(accepted)) == 1
+if whole then
   for i = 2, #bundled do
     call('XADD', prefix .. 'inbox:' .. bundled[1], '*', '', bundled[i])
   end
@@ -54,7 +55,11 @@ end
 send_posted()
 send_ended(groups)
 
-call_each('SREM', claims, ended)
+if whole and call('SCARD', claims) == #ended then
+  call('DEL', claims)
+else
+  call_each('SREM', claims, ended)
+end
 call_each('HDEL', prefix .. 'tasks', ended)
 if call('EXISTS', intents, prefix .. 'aborts', prefix .. 'recalled') > 0 then
   call_each('SREM', prefix .. 'recalled', ended)

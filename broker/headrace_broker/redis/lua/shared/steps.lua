@@ -1,23 +1,29 @@
--- A task whose id is in use stays as it is, whether it waits or is claimed. `ids` has none twice.
-local function enqueue(subqueue, ids, data, ranks, with_tenants)
-  local known = call('HMGET', prefix .. 'tasks', unpack(ids))
-  local fields, scores, n = {}, {}, 0
-  for i = 1, #ids do
-    local id = ids[i]
-    if not known[i] then
-      fields[n + 1], fields[n + 2] = id, data[i]
-      scores[n + 1], scores[n + 2] = ranks[i], id
-      n = n + 2
+-- `tasks` has ids and their data, alternating. `ranks` has a score for each task, or one for all.
+local function enqueue(subqueue, tasks, ranks, with_tenants)
+  call('HSET', prefix .. 'tasks', unpack(tasks))
+  local rank = ranks[1]
+  for i = 2, #tasks, 2 do -- The same table now becomes the words for ZADD.
+    tasks[i - 1], tasks[i] = ranks[i / 2] or rank, tasks[i - 1]
+  end
+  add_scores(prefix .. 'lane:' .. subqueue, tasks)
+  call('SADD', prefix .. 'subqueues', subqueue)
+  add_wakeup(subqueue)
+  if with_tenants then -- Only such a subqueue needs the slower claim in `turns.lua`.
+    call('SADD', prefix .. 'with_tenants', subqueue)
+  end
+end
+
+-- A task whose id is in use stays as it is, whether it waits or is claimed. `tasks` has no id twice.
+local function enqueue_unknown(subqueue, tasks, ranks, with_tenants)
+  local unknown, their_ranks = {}, {}
+  for i = 2, #tasks, 2 do
+    if call('HEXISTS', prefix .. 'tasks', tasks[i - 1]) == 0 then
+      local n = #unknown + 2
+      unknown[n - 1], unknown[n], their_ranks[n / 2] = tasks[i - 1], tasks[i], ranks[i / 2] or ranks[1]
     end
   end
-  if n > 0 then
-    call('HSET', prefix .. 'tasks', unpack(fields))
-    add_scores(prefix .. 'lane:' .. subqueue, scores)
-    call('SADD', prefix .. 'subqueues', subqueue)
-    add_wakeup(subqueue)
-  end
-  if n > 0 and with_tenants then -- Only such a subqueue needs the slower claim in `turns.lua`.
-    call('SADD', prefix .. 'with_tenants', subqueue)
+  if #unknown > 0 then
+    enqueue(subqueue, unknown, their_ranks, with_tenants)
   end
 end
 
@@ -48,7 +54,8 @@ end
 -- Each step is a Redis command, or one of these functions, and its arguments. `steps.py` writes them.
 local function take(steps)
   local functions = {
-    publish = publish, create = create, enqueue = enqueue, recall = recall, release = release, add_refs = add_refs,
+    publish = publish, create = create, enqueue = enqueue, enqueue_unknown = enqueue_unknown, recall = recall,
+    release = release, add_refs = add_refs,
   }
   for i = 1, #steps do
     local step = steps[i]
