@@ -1,32 +1,25 @@
 """Running one attempt, from its task to its report."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Iterator
+from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
-from dataclasses import replace
 from functools import cached_property, partial
 from hashlib import sha256
 from inspect import isasyncgenfunction, iscoroutinefunction
 from threading import get_native_id
 from time import monotonic
-from traceback import format_tb, walk_tb
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar, cast
 
 from headrace_broker.blobs import SMALL_BYTES, Blobs
 from headrace_broker.bulk import can_share
-from headrace_broker.run_secrets import is_large
 from headrace_broker.store import CHUNK_BYTES
-from headrace_core import names, tracing
+from headrace_core import names
 from headrace_core.action_code import AppCode
 from headrace_core.context import current_context
-from headrace_core.errors import Failure, HeadraceError
-from headrace_core.failures import failure, failure_of
-from headrace_core.flow import checks
+from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.action import Action
-from headrace_core.flow.declarations.policies import wait_asked_by
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import DEFAULT_QUEUE
 from headrace_core.logs import stamp_records
@@ -34,24 +27,22 @@ from headrace_core.messages import BatchDone, Checked, Done, Failed, Returned, T
 from headrace_core.records import Code
 from headrace_core.records.nodes import NOT_KEPT
 from headrace_core.values import INLINE_BYTES, blob_ref, blobs_in
-from headrace_core.values.display.masking import Masker, secrets_in
 from headrace_core.values.encoding.lone_bytes import Encoded, LoadValue, LoneBytes
 from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempts import directory, django_connections
-from headrace_worker.attempts.attempt import Admit, Attempt, AttemptTimedOut, Ending, Host, Offload, Progress, Wait
+from headrace_worker.attempts.attempt import Admit, Attempt, Ending, Host, Offload, Progress, Wait
 from headrace_worker.attempts.batches import (
     BatchAttempt,
-    callers_secrets,
     decode_items,
-    decode_or_stand_in,
     unwanted_items,
 )
-from headrace_worker.attempts.cleanup import is_cleaning_up
 from headrace_worker.attempts.emitter import emitter_for
+from headrace_worker.attempts.failure_reports import FailureReports
 from headrace_worker.attempts.generators import collect, collect_async
 from headrace_worker.attempts.isolation import AttemptLoop, own_context
 from headrace_worker.attempts.log_secrets import GivenSecrets
+from headrace_worker.attempts.surroundings import needs_surroundings, surroundings
 from headrace_worker.attempts.thread_pools import follow_submissions
 from headrace_worker.caching.observed.checking import check
 from headrace_worker.caching.observed.inputs import location_of, watch
@@ -78,6 +69,7 @@ class Executor:
         follow_submissions()
         self._app = app
         self._blobs = blobs
+        self._failures = FailureReports(app, blobs)
         self._emitter = emitter_for(blobs, app.values, member)
         self._host = Host(app, blobs.store, self._emitter.emit, GivenSecrets(blobs))
         self.overrides: dict[str, Callable[..., Any]] = {}
@@ -130,16 +122,16 @@ class Executor:
 
     def perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
         """Never raises. Call it in the attempt's `own_context`."""
-        if not _needs_surroundings(attempt):
+        if not needs_surroundings(attempt):
             return self._perform(attempt, admit, wait)
-        with _surroundings(attempt, has_thread=True):
+        with surroundings(attempt, has_thread=True):
             return self._perform(attempt, admit, wait)
 
     async def perform_async(self, attempt: Attempt, admit: Admit, offload: Offload) -> Final:
         """`perform` for a task that `is_async`, in an asyncio task of its own."""
-        if not _needs_surroundings(attempt):
+        if not needs_surroundings(attempt):
             return await self._perform_async(attempt, admit, offload)
-        with _surroundings(attempt, has_thread=False):
+        with surroundings(attempt, has_thread=False):
             return await self._perform_async(attempt, admit, offload)
 
     def _perform(self, attempt: Attempt, admit: Admit, wait: Wait) -> Final:
@@ -170,7 +162,7 @@ class Executor:
             returned = True
             return value if attempt.is_message else self._done(attempt, self._encode(attempt, value))
         except BaseException as error:
-            return self._masked(attempt, self._failed(attempt, error, returned=returned))
+            return self._failures.masked(attempt, self._failures.of_attempt(attempt, error, returned=returned))
         finally:
             current_context.reset(token)
             if attempt.emitted_and_sent < attempt.emitted:
@@ -210,8 +202,8 @@ class Executor:
             stores = task.files or task.batch or task.fingerprint or len(data) > INLINE_BYTES
             return cast(Final, await offload(self._done, attempt, data) if stores else self._done(attempt, data))
         except BaseException as error:
-            failed = self._failed(attempt, error, returned=returned)
-            return await offload(self._masked, attempt, failed) if task.batch else self._masked(attempt, failed)
+            failed, masked = self._failures.of_attempt(attempt, error, returned=returned), self._failures.masked
+            return await offload(masked, attempt, failed) if task.batch else masked(attempt, failed)
         finally:
             if attempt.emitted_and_sent < attempt.emitted:
                 await offload(self._emitter.finish, attempt)
@@ -301,7 +293,7 @@ class Executor:
         if self.shows_results:
             last_result.set(value)
         if attempt.batch:
-            attempt.batch.take(value, partial(self._encode_result, attempt), partial(self._report_of, attempt))
+            attempt.batch.take(value, partial(self._encode_result, attempt), partial(self._failures.of_error, attempt))
             return b""
         if type(value) is bytes and (lone := LoneBytes.of(value, CHUNK_BYTES)):
             self._app.actions[task.action].signature.result.check(value, _RESULT_OF + task.action, "invalid_result")
@@ -352,7 +344,7 @@ class Executor:
                 for each in attempt.batch.results
             ]
             for each in attempt.batch.failures:
-                self._masked(attempt, each)
+                self._failures.masked(attempt, each)
         return report
 
     def _objection(self, attempt: Attempt) -> str:
@@ -389,95 +381,6 @@ class Executor:
         attempt.hashing_seconds = monotonic() - began
         attempt.blob_refs |= {digest}
         return blob_ref(digest, len(data))
-
-    def _failed(self, attempt: Attempt, error: BaseException, *, returned: bool) -> Failed:
-        attempt.error, attempt.blob_refs, attempt.unstored = error, frozenset(), None
-        failed = self._report_of(attempt, error, returned)
-        if attempt.interrupted and not returned:
-            attempt.cut_cleanup = isinstance(error, AttemptTimedOut) and is_cleaning_up(walk_tb(error.__traceback__))
-            report = attempt.timed_out()
-            report.failure = replace(report.failure, traceback=failed.failure.traceback)
-            return report
-        return failed
-
-    def _report_of(self, attempt: Attempt, error: BaseException, returned: bool) -> Failed:
-        """For a whole attempt, or for one item of a batch."""
-        task = attempt.task
-        stopped = attempt.cancelled and isinstance(error, asyncio.CancelledError)
-        try:
-            why = failure_of(error, "cancelled" if stopped else "action_failed")
-        except BaseException:  # Describing it runs the exception's own code, and the attempt must end all the same.
-            why = _undescribed(task, type(error).__name__)
-        report = Failed(task.run, task.id, why, monotonic() - attempt.began, returned=returned)
-        if not returned and not attempt.interrupted:
-            asked = wait_asked_by(error)
-            report.retry_after = asked is not None
-            report.delay = asked if report.retry_after else self._delay(attempt, error)
-        return report
-
-    def _masked(self, attempt: Attempt, report: Failed) -> Failed:
-        """A batch's failure may quote any item, but a caller knows only its own. Pages skip large arguments."""
-        if attempt.task.batch or is_large(attempt.task.arguments):
-            try:
-                masker = attempt.masker = attempt.masker or Masker(partial(self._secrets, attempt))
-                report.failure = masker.failure(report.failure) if masker.has_secrets else report.failure
-            except BaseException:  # No text is known to be safe, and the attempt must end all the same.
-                report.failure = replace(_undescribed(attempt.task, report.failure.type), code=report.failure.code)
-        return report
-
-    def _secrets(self, attempt: Attempt) -> Iterator[str]:
-        task, load = attempt.task, partial(attempt.despite_outages, self._blobs.load)
-        # The arguments are decoded anew, since the action may have changed them.
-        arguments = (decode_items if task.batch else decode_or_stand_in)(self._app.values, task.arguments, load)
-        yield from secrets_in(arguments)
-        if task.batch:
-            yield from attempt.despite_outages(callers_secrets, self._blobs, task, arguments)
-
-    def _delay(self, attempt: Attempt, error: BaseException) -> float | None:
-        action = self._app.actions.get(attempt.task.action)
-        if not (action and action.retry and action.retry.delay):
-            return None
-        try:
-            asked = action.retry.delay(error)
-            return None if asked is None else checks.seconds("delay", asked, zero=True)
-        except BaseException as fault:
-            # Log no message, because the action's exception is chained to this one and may contain a password.
-            stack = "".join(format_tb(fault.__traceback__))
-            attempt.log.warning(
-                "Retry.delay failed, so the usual wait applies", error=type(fault).__name__, traceback=stack
-            )
-            return None
-
-
-def _undescribed(task: Task, kind: str) -> Failure:
-    return failure("action_failed", f"{task.action} raised a {kind} that can't be described.")
-
-
-def _needs_surroundings(attempt: Attempt) -> bool:
-    return bool(attempt.task.trace) or django_connections.is_set_up()
-
-
-@contextmanager
-def _surroundings(attempt: Attempt, *, has_thread: bool) -> Iterator[None]:
-    """What other libraries need around an attempt. In the test engine, the database connections are the test's."""
-    with ExitStack() as stack:
-        if attempt.task.trace and tracing.is_on():
-            stack.enter_context(_traced(attempt))
-        if attempt.has_neighbours and django_connections.is_set_up():
-            stack.enter_context(django_connections.in_shared_thread())
-            if has_thread:
-                stack.enter_context(django_connections.in_this_thread())
-        yield
-
-
-@contextmanager
-def _traced(attempt: Attempt) -> Iterator[None]:
-    task = attempt.task
-    attributes = {"headrace.run": task.run, "headrace.node": task.node, "headrace.attempt": task.attempt}
-    with tracing.attempt(task.trace or {}, task.action, attributes) as span:
-        yield
-        if attempt.error is not None:
-            tracing.mark_failed(span, type(attempt.error).__name__)
 
 
 def _result(ending: Ending) -> Any:
