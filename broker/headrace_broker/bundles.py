@@ -1,9 +1,10 @@
 """An inbox keeps its messages in bundles, so that the store pays once for many."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import TypeVar
 
 import msgpack
@@ -23,12 +24,11 @@ pack = partial(msgpack.packb, use_bin_type=False, buf_size=1024)  # type: ignore
 
 
 def wrap(messages: Sequence[bytes]) -> Iterator[bytes]:
-    start = size = 0
-    for end, message in enumerate(messages, 1):
-        size += len(message)
-        if size >= BUNDLE_BYTES or end - start == BUNDLE_MESSAGES or end == len(messages):
-            yield pack(messages[start:end])
-            start, size = end, 0
+    start = 0
+    while bundle := messages[start : start + BUNDLE_MESSAGES]:
+        bundle = bundle[: bisect_left(list(accumulate(map(len, bundle))), BUNDLE_BYTES) + 1]
+        start += len(bundle)
+        yield pack(bundle)
 
 
 def unwrap(bundle: bytes) -> list[bytes]:

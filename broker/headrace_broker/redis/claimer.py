@@ -11,7 +11,7 @@ import hiredis
 from headrace_broker.batch import Report
 from headrace_broker.redis.cluster import is_redirection
 from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
-from headrace_broker.redis.steps import joined, pack_reports
+from headrace_broker.redis.steps import accepted_of, joined, pack_reports
 from headrace_broker.redis.wire import FAILURES, Wire, command
 from headrace_broker.store import Reporter, TaskBlobRefs
 
@@ -105,4 +105,4 @@ class RedisClaimer:
         except FAILURES as error:
             self._failure = error
             raise self._server.refusal(error) from None
-        return list(map(bool, accepted))
+        return accepted_of(accepted, len(reports))

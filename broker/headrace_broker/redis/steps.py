@@ -95,6 +95,11 @@ def pack_reports(reports: Sequence[Report], blob_refs: TaskBlobRefs | None, chan
     return pack((ids, details, refs, onwards, shares))
 
 
+def accepted_of(reply: int | list[int], count: int) -> list[bool]:
+    """Read what `report.lua` answers to so many reports."""
+    return [True] * count if isinstance(reply, int) else list(map(bool, reply))
+
+
 def joined(subqueues: Sequence[str]) -> bytes:
     """Lua searches one string faster than it builds a table. The separator is a byte that UTF-8 never has."""
     return "\udcff".join(["", *subqueues, ""]).encode(errors="surrogateescape")

@@ -15,7 +15,14 @@ from headrace_broker.redis.cluster_subscription import ClusterSubscription
 from headrace_broker.redis.consumer import RedisConsumer
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.server import Server
-from headrace_broker.redis.steps import encode_blob_refs, encode_creations, encode_steps, pack_launches, pack_reports
+from headrace_broker.redis.steps import (
+    accepted_of,
+    encode_blob_refs,
+    encode_creations,
+    encode_steps,
+    pack_launches,
+    pack_reports,
+)
 from headrace_broker.redis.subscription import RedisSubscription
 from headrace_broker.redis.tags import app_tag
 from headrace_broker.redis.wire import FAILURES, command, fields_of, time_of
@@ -151,7 +158,7 @@ class RedisStore:
             return []
         # Redis can't be asked to sync one write, so `confirm` is left to its settings, and to `confirm_intents`.
         payload = pack_reports(reports, blob_refs, self._server.channels)
-        return list(map(bool, self._server.run("report", member, "", payload)))
+        return accepted_of(self._server.run("report", member, "", payload), len(reports))
 
     def confirm_intents(self, member: str, intents: Mapping[bytes, bytes]) -> set[bytes]:
         request = partial(self._request_with_incarnation, "intend", member, pack(list(intents.items())))

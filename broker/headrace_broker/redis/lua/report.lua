@@ -5,6 +5,7 @@
 -- posted ahead of its task's report.
 -- `onwards` has, by a report's position, its `Onward`. The answer for such a report is whether that was granted.
 -- In place of `details`, many plain final reports for one inbox come as `bundled`: the inbox, and then their bundles.
+-- If all of those are posted, the whole answer is 1.
 -- uses: staged, inboxes, blob_refs, onward, endings
 local claims, intents, incarnation = prefix .. 'claimed:' .. ARGV[1], prefix .. 'intents:' .. ARGV[1], ARGV[2]
 local ids, details, blob_refs, onwards, groups, bundled = unpack(cmsgpack.unpack(ARGV[3]))
@@ -66,4 +67,4 @@ if call('EXISTS', intents, prefix .. 'aborts', prefix .. 'recalled') > 0 then
   call_each('SREM', prefix .. 'aborts', ended)
   call_each('HDEL', intents, ended)
 end
-return accepted
+return whole or accepted

@@ -47,7 +47,7 @@ def _is_typical(run: Run, first: CallCell, task: Task, step: Step) -> bool:
         return False
     if run.asked or run.deferred or (run.growth and run.growth.spares):
         return False
-    if task.files or task.stretch or (first.waiters and step.stretches < stretches.PER_STEP):
+    if task.files or task.stretch:
         return False
     return first.role == "call" and first.record == CallRecord("queued", ready=step.now, attempts=1, task=task.id)
 
@@ -55,14 +55,15 @@ def _is_typical(run: Run, first: CallCell, task: Task, step: Step) -> bool:
 def _take(run: Run, first: CallCell, step: Step) -> dict[CallCell, bytes]:
     """Take the like calls off the agenda, as far as the step has room. Gives them with their arguments."""
     agenda, op, priority, size = run.agenda, first.op, first.node.priority, step.size
-    may_stretch = step.stretches < stretches.PER_STEP
     taken: dict[CallCell, bytes] = {}
     for _ in range(min(len(agenda), run.allowance)):
         cell: CallCell = agenda[0]  # type: ignore[assignment]
         node = cell.node
         if cell.op != op or cell.record != _UNTRIED or cell.role != "call" or node.files or node.priority != priority:
             break
-        if cell.missing or cell.blocked or cell.scope.closed or (may_stretch and cell.waiters) or size > step.limit:
+        if cell.missing or cell.blocked or cell.scope.closed or size > step.limit:
+            break
+        if step.stretches < stretches.PER_STEP and cell.waiters and not stretches.rule_out(cell, step):
             break
         if not node.uses:
             arguments = node.parts[0]

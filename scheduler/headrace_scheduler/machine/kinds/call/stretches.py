@@ -56,6 +56,14 @@ def offer(run: Run, cell: CallCell, step: Step) -> Stretch | None:
     return Stretch(links, run.priority(cell), min(filter(None, limits), default=None))
 
 
+def rule_out(cell: CallCell, step: Step) -> bool:
+    """Whether a glance shows that `offer` would give nothing, as for the calls of a fan. That counts as a look."""
+    if (ahead := follower(cell)) and not _is_join(ahead):
+        return False
+    step.stretches += 1
+    return True
+
+
 def restore(cell: CallCell) -> None:
     """A stretch isn't stored with its run. So after loading, every call that could be in one counts as promised."""
     for ahead in _ahead(cell):
@@ -92,7 +100,7 @@ def _chain(cell: CallCell) -> Iterator[CallCell]:
             return
         if record.state != "pending" or record.attempts or record.generation:
             return
-        if len(node.uses) + len(node.after) > _MOST_EDGES:
+        if _is_join(ahead):
             return
         for use in node.uses:
             if use.path or (use.node != cell.index and frame[use.node].record.state != "succeeded"):
@@ -102,6 +110,10 @@ def _chain(cell: CallCell) -> Iterator[CallCell]:
                 return
         yield (cell := ahead)
         earlier.add(cell.index)
+
+
+def _is_join(cell: CallCell) -> bool:
+    return len(cell.node.uses) + len(cell.node.after) > _MOST_EDGES
 
 
 def _is_plain(cell: CallCell) -> bool:
