@@ -18,6 +18,16 @@ class Packed(msgspec.Struct, array_like=True, gc=False):
     """Stored as an array, so a field may only be added at the end, with a default."""
 
 
+def often_changed(kind: type[T]) -> type[T]:
+    """Lets the interpreter set a struct's fields itself, which is several times quicker than msgspec's hook.
+
+    That hook only starts the collector's tracking. So this is for structs that are never tracked, or always.
+    """
+    for name in ("__setattr__", "__delattr__"):  # They share one slot, which msgspec fills as it makes the class.
+        setattr(kind, name, getattr(object, name))
+    return kind
+
+
 pack = msgspec.msgpack.Encoder().encode
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from headrace_core.errors import Failure
 from headrace_core.messages import Message, Verdict
-from headrace_core.packing import Packed
+from headrace_core.packing import Packed, often_changed
 from headrace_core.records.runs import Reason
 
 NodeState = Literal["pending", "queued", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
@@ -86,6 +86,7 @@ class Basis(Packed):
     files: dict[str, str]
 
 
+@often_changed
 class CallRecord(EffectRecord, tag=2):
     task: bytes = b""
     """The id of its task or of its latest ticket. The next one takes the same place in line."""

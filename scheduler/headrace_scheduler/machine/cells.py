@@ -9,6 +9,7 @@ from headrace_core import addresses
 from headrace_core.errors import Failure
 from headrace_core.failures import UNCATCHABLE, matches
 from headrace_core.flow.graph import GraphNode, Guard, Op
+from headrace_core.packing import often_changed
 from headrace_core.records import CallRecord, NodeRecord
 
 Op_co = TypeVar("Op_co", bound=Op, covariant=True)
@@ -134,6 +135,7 @@ class ArmScope(Scope):
         return self.owner is None or self.owner.record.state != "succeeded"
 
 
+@often_changed  # Its list of waiters has it tracked from the start.
 class Cell(Struct, Generic[Op_co, Record_co], eq=False):
     """One instance of a node: its record, and its links to the other cells. Only `opening.py` makes them."""
 

@@ -32,7 +32,7 @@ def fail(run: Run, cell: AnyCell, failure: Failure, step: Step) -> None:
 def settle(run: Run, cell: AnyCell, state: NodeState, step: Step) -> None:
     record = cell.record
     record.state, record.ended = state, step.now
-    if record.reason or record.due is not None:  # Setting a struct's field is slow.
+    if record.reason or record.due is not None:
         record.reason = record.due = None
     run.changed[cell] = None
     for observer in step.observers:
