@@ -18,7 +18,7 @@ from headrace_broker.fleet import Role, live_members
 from headrace_broker.history.backlog import lag as history_lag
 from headrace_broker.shards.packets import oldest_packet
 from headrace_broker.shards.reaching import shard_down
-from headrace_broker.shards.store import ask_those_up, shards_of
+from headrace_broker.shards.store import ShardedStore, ask_those_up, shards_of
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import AppCode
@@ -71,6 +71,11 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
     else:
         health = store.health()
         yield from store_findings.servers(store, health, primaries)
+        if is_down and not any(primary.shards and primary.answers for primary in primaries):
+            return
+        if is_down and isinstance(store, ShardedStore):
+            # A frozen primary then costs one timeout, and not one for each of its shards.
+            store.shards.together(lambda _, shard: shard.now(), store.shards.numbers)
         yield from store_findings.replicas(connection, primaries)
         yield from store_findings.durability(connection, health, allow_volatile, is_whole)
         yield from store_findings.memory(health)
