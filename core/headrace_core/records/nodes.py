@@ -119,8 +119,6 @@ class CallRecord(EffectRecord, tag=2):
     """For an item of a batch: where it was last sent."""
     message: bytes = b""
     """For a Dramatiq actor: its message, as it was last enqueued again."""
-    unused: str = ""
-    """It keeps the place of the next field in stored records."""
     undos: int = 0
     """How many times it has been undone. Only after an undo does an equal start make a new run."""
 
