@@ -64,6 +64,7 @@ class Destinations:
         self._hosted: list[ref[Destination]] = []
         """Oldest first. Tests often leave their engines open, so only `_newest` is a strong reference."""
         self._newest: Destination | None = None
+        self.has_had_engine = False
 
     def current(self) -> Destination:
         if (attempt := current_attempt()) and (host := attempt.host) and host.app is self._app:
@@ -76,6 +77,7 @@ class Destinations:
         connection.resources.callback(self._forget, destination, connection.store)
         self._hosted = [*(each for each in self._hosted if each()), ref(destination)]
         self._newest = destination
+        self.has_had_engine |= simulated
 
     def use_store(self, store: Store) -> None:
         """In a worker's own process, its hooks and its actions' threads use its store too."""

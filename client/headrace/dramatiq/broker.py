@@ -39,7 +39,7 @@ class Broker(WorkerBroker):
         """
         Args:
             app: The app whose workers run the actors, and whose dashboard shows their messages.
-            url: The store. By default it is the one that `app.client` uses.
+            url: The store. By default it is the one that `app.client` uses. An open test engine takes its place.
             middleware: In place of Dramatiq's default list.
             dead_message_ttl: How many milliseconds a dead letter stays. By default it is the app's `retention`.
             heartbeat_timeout: How many milliseconds Dramatiq's own worker may go unheard before it loses its
@@ -107,7 +107,12 @@ class Broker(WorkerBroker):
 
     @property
     def _destination(self) -> Destination:
-        return self._at_url or self.app.destinations.current()
+        """A test engine comes before `url`, so that a test puts no work on the fleet's queues."""
+        at_url, destinations = self._at_url, self.app.destinations
+        if at_url and not destinations.has_had_engine:
+            return at_url
+        current = destinations.current()
+        return at_url if at_url and not current.simulated else current
 
     @property
     def _connection(self) -> Connection:

@@ -103,3 +103,19 @@ def test_times_are_milliseconds(app, option, value):
 def test_a_broker_needs_an_app():
     with pytest.raises(hr.HeadraceError, match="an App"):
         Broker("redis://127.0.0.1:1")
+
+
+def test_an_open_engine_comes_before_the_brokers_url(app, broker):
+    got = []
+    second = dramatiq.actor(lambda n: got.append(n), actor_name="second")
+    first = dramatiq.actor(lambda n: second.send(n) and None, actor_name="first")
+    first.send(1)
+    with Engine(app):
+        first.send(2)
+        first.send_with_options(args=(3,), delay=3_600_000)
+        broker.join("default")
+        broker.flush_all()
+    assert got == [2, 3]
+    assert broker.do_qsize("default") == 1
+    first.send(4)
+    assert broker.do_qsize("default") == 2
