@@ -24,7 +24,8 @@ MOST_COUNTED = 100_000
 def flow_names(connection: Connection) -> list[str]:
     """Those that have had a run, and the app's own: no scheduler may have seen a flow's first run yet."""
     declared = connection.app.runnables() if connection.app else ()
-    return sorted({*connection.runs.flows(), *(flow.name for flow in declared)})
+    actors = connection.app.broker.actors if connection.app and connection.app.broker else ()
+    return sorted({*connection.runs.flows(), *(flow.name for flow in declared), *actors})
 
 
 def find_runs(connection: Connection, flow: str | None, state: RunState | None, tag: str | None) -> Iterator[Summary]:
