@@ -44,3 +44,22 @@ print(fingerprint(size).digest)
 """)
     first, second = (subprocess.check_output([sys.executable, tmp_path / "probe.py", *more]) for more in ([], ["on"]))
     assert first == second
+
+
+def test_between_attempts_only_a_loaders_reads_are_looked_into(tmp_path):
+    (tmp_path / "probe.py").write_text("""
+import functools, os
+from headrace_worker.caching.observed import hooks
+def plain(): os.stat(__file__)
+@functools.lru_cache
+def loader(n): plain()
+hooks.install()
+plain(), loader(0)
+seen = []
+hooks._HANDLERS["os.stat"] = lambda event, path: seen.append(path)
+plain()
+print(len(seen))
+loader(1)
+print(len(seen))
+""")
+    assert subprocess.check_output([sys.executable, tmp_path / "probe.py"]).split() == [b"0", b"1"]

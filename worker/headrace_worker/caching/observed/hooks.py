@@ -24,7 +24,7 @@ from headrace_worker.caching.observed.naming import (
     paths_among,
     words_of,
 )
-from headrace_worker.caching.observed.recording import Recording, current, this_thread, unobserved
+from headrace_worker.caching.observed.recording import Recording, current, running, this_thread, unobserved
 from headrace_worker.caching.observed.sql import Target, UnknownFiles
 from headrace_worker.caching.observed.states import Input, Kind, stamp_of, working_folder
 
@@ -117,9 +117,14 @@ def _wrap_linecache() -> None:
 
 
 def _handle(event: str, arguments: tuple[Any, ...]) -> None:
-    """It never raises, since the action's own call would fail in its place."""
+    """It never raises, since the action's own call would fail in its place.
+
+    While no attempt is observed, a read matters only if it fills a memoised loader, as a start hook's may.
+    """
+    frame = sys._getframe(1).f_back
+    if not running and not loaders.may_be_loading(frame):
+        return
     with unobserved():
-        frame = sys._getframe(1).f_back
         if frame is None or (not event.startswith("tempfile.") and _is_housekeeping(frame, opens=event == "open")):
             return
         recordings = current()

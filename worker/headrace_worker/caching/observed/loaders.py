@@ -62,6 +62,10 @@ class _Function:
         self.wrappers.add(wrapper)
         self.has_wrappers = True
 
+    def may_hold(self) -> bool:
+        """Whether what it reads may be kept other than by an `lru_cache`."""
+        return self.decorated or self.nested or bool(_ignored and self.uses(_ignored))
+
     def uses(self, names: Collection[str]) -> bool:
         """A lock can't hold data, so it doesn't count."""
         return any(not issubclass(type(self.namespace.get(name)), _LOCKS) for name in self.names.intersection(names))
@@ -90,6 +94,19 @@ def expect_ignored(ignore: Collection[str]) -> frozenset[str]:
     names = frozenset(name.rpartition(".")[2] for name in ignore)
     _ignored.update(names)
     return names
+
+
+def may_be_loading(frame: FrameType | None) -> bool:
+    """False only if `note` would find nowhere to note a read by `frame`. It is much quicker, and changes nothing."""
+    while frame:
+        function, frame = _functions.get(id(frame.f_code)), frame.f_back
+        if function is None:
+            return True
+        if function.runs_attempts:
+            return False
+        if function.has_wrappers or (not function.of_library and (function.may_hold() or _decorates(frame))):
+            return True
+    return False
 
 
 def note(kind: Kind, path: str, frame: FrameType, recording: Recording | None) -> None:
@@ -266,12 +283,17 @@ def _tables_on_stack(innermost: FrameType) -> Iterator[Reads]:
             if function.of_library:
                 _library_wrappers.add(wrapper)
         if not function.has_wrappers:
-            if frame and _is_caching_decorator(
-                frame.f_code.co_filename, str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
-            ):
+            if _decorates(frame):
                 function.decorated = True
-            if function.decorated or function.nested or (_ignored and function.uses(_ignored)):
+            if function.may_hold():
                 yield function.reads
+
+
+def _decorates(caller: FrameType | None) -> bool:
+    if caller is None:
+        return False
+    code = caller.f_code
+    return _is_caching_decorator(code.co_filename, str(caller.f_globals.get("__name__")), code.co_qualname)
 
 
 @lru_cache(maxsize=_MAX_FUNCTIONS)
