@@ -63,6 +63,7 @@ class Search:
         if isinstance(error, type) and issubclass(error, BaseException):
             error = error.__name__
         refuse_django_task(flow)
+        flow = getattr(flow, "actor_name", flow)
         return Search(
             None if flow is None else checks.label("flow", getattr(flow, "name", flow), "unknown_flow"),
             checks.choice("state", state, STATES) if state else None,

@@ -119,3 +119,10 @@ def test_an_open_engine_comes_before_the_brokers_url(app, broker):
     assert broker.do_qsize("default") == 1
     first.send(4)
     assert broker.do_qsize("default") == 2
+
+
+def test_a_client_finds_an_actors_runs_before_any_scheduler_has(app, broker, redis_url):
+    actor = dramatiq.actor(lambda: None, actor_name="nothing")
+    sent = actor.send().options["headrace_run_id"]
+    with app.connect(redis_url) as client:
+        assert [run.id for run in client.runs()] == [run.id for run in client.runs(actor)] == [sent]

@@ -81,3 +81,15 @@ def test_a_dead_workers_message_comes_back_and_the_usual_tools_see_actors_and_ac
         ]
         seen = tmp_path / "seen.jsonl"
         eventually(lambda: all(json.dumps(each) in seen.read_text() for each in expected))
+
+
+def test_commands_know_an_actor_that_no_scheduler_has_seen(app_name, redis_url, tmp_path):
+    (tmp_path / "tasks.py").write_text(TASKS.format(name=app_name, url=redis_url))
+
+    def output(*command):
+        return subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60)
+
+    send = "import tasks; print(tasks.touch.send().options['headrace_run_id'])"
+    run = output(sys.executable, "-c", send).strip()
+    for only in (["--flow", "touch"], []):
+        assert run in output(*HEADRACE, "runs", "-A", "tasks.py", "--json", *only)
