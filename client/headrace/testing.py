@@ -4,10 +4,13 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from typing import Any
+
+from dramatiq import Actor, DecodeError, GenericActor
 
 from headrace.app import App
 from headrace.client import Client
@@ -30,11 +33,13 @@ from headrace_core.packing import pack
 from headrace_core.records import Code, Reason
 from headrace_core.values.wire import POSITIONAL
 from headrace_scheduler.service import Scheduler, SchedulerSettings
-from headrace_worker.attempts.executor import Executor
+from headrace_worker.actors.arguments import by_name
+from headrace_worker.actors.messages import decoded
+from headrace_worker.attempts.executor import Executor, call_to_the_end
 
 __all__ = ["Engine"]
 
-Target = Action[..., Any] | DurableQueue[Any, Any] | str
+Target = Action[..., Any] | DurableQueue[Any, Any] | Actor[..., Any] | GenericActor | str
 
 _FOR_EVER = 10.0 * checks.MAX_SECONDS
 _WORKER = "worker-engine"
@@ -80,11 +85,14 @@ class Engine(Client):
     def override(self, action: Target, fake: Callable[..., Any]) -> Iterator[None]:
         """Within a `with` block, run `fake` in place of `action`, which need not be implemented.
 
-        The fake's results are checked against the action's annotation, and are never cached.
+        The fake's results are checked against the action's annotation, and are never cached. `action` may also be a
+        Dramatiq actor, whose middleware then runs around the fake.
         """
         connection, name = self.connection, self.connection.name_of(action)
-        outer = connection.executor.overrides
-        connection.executor.overrides = {**outer, name: checks.function("fake", fake)}
+        outer, fake = connection.executor.overrides, checks.function("fake", fake)
+        if names.is_actor(name):
+            fake = partial(call_to_the_end, fake)
+        connection.executor.overrides = {**outer, name: fake}
         try:
             connection.wrote()
             yield
@@ -95,9 +103,10 @@ class Engine(Client):
     def calls(self, action: Target) -> "Calls":
         """List the arguments of each attempt of `action` so far, by name and oldest first. A cache hit is no attempt.
 
-        The list also equals its own length, so you can write `assert engine.calls(charge) == 1`.
+        The list also equals its own length, so you can write `assert engine.calls(charge) == 1`. For a Dramatiq actor,
+        it has both the messages that were sent and the calls that flows made.
         """
-        attempts = map(self.connection.decode, self.connection.attempts[self.connection.name_of(action)])
+        attempts = map(self.connection.arguments_of, self.connection.attempts[self.connection.name_of(action)])
         return Calls({name: value for name, value in given.items() if name != POSITIONAL} for given in attempts)
 
     def restart(self) -> None:
@@ -127,7 +136,7 @@ class _Simulation(Connection):
         self.serving = True
         self._registry = app
         self.executor = Executor(app, self.blobs, _WORKER)
-        self.attempts: defaultdict[str, list[bytes]] = defaultdict(list)
+        self.attempts: defaultdict[str, list[Task]] = defaultdict(list)
         self._scheduler: Scheduler | None = None
         self._advert = b""
         self._turning = self._attempting = False
@@ -145,9 +154,26 @@ class _Simulation(Connection):
     def name_of(self, action: Target) -> str:
         refuse_django_task(action)
         name = action if isinstance(action, str) else getattr(action, "name", None)
-        if name not in self._registry.actions:
-            raise HeadraceError("unresolved_action", f"{action!r} is not an action of {self._registry!r}.")
-        return str(name)
+        if name in self._registry.actions:
+            return str(name)
+        if broker := self._registry.broker:
+            name = action if isinstance(action, str) else getattr(action, "actor_name", None)
+            if name in broker.actors and getattr(action, "broker", broker) is broker:
+                return f"{names.ACTORS}{name}"
+        raise HeadraceError("unresolved_action", f"{action!r} is not an action or an actor of {self._registry!r}.")
+
+    def arguments_of(self, task: Task) -> Any:
+        if not task.message:
+            return self.decode(task.arguments)
+        message = decoded(self.decode(task.message))
+        return by_name(self._registry.broker.actors[message.actor_name], message.args, message.kwargs)
+
+    def _called_by(self, task: Task) -> str:
+        """The task of a message that was sent may not name its actor."""
+        if task.message:
+            with suppress(DecodeError):  # Its attempt reports that.
+                return names.ACTORS + decoded(self.decode(task.message)).actor_name
+        return task.action
 
     def unimplemented(self) -> dict[str, Action[..., Any]]:
         return {name: action for name, action in super().unimplemented().items() if name not in self.executor.overrides}
@@ -241,7 +267,7 @@ class _Simulation(Connection):
 
     def _attempt(self, task: Task) -> None:
         if task.role == "call":
-            self.attempts[task.action].append(task.arguments)
+            self.attempts[self._called_by(task)].append(task)
         inbox, began = names.partition(task.run), self.time
 
         def announce(progress: tuple[float, float | None] | None = None) -> None:

@@ -1,8 +1,7 @@
 """An actor's arguments and priority in Headrace's terms, and the call of an actor in a flow's body."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, wraps
-from inspect import Parameter
+from functools import wraps
 from typing import Any
 
 from dramatiq import Actor
@@ -16,23 +15,12 @@ from headrace_core.flow.signature import Signature
 from headrace_core.lazy_annotations import signature_of
 from headrace_core.plan.model.drafts import MAX_PRIORITY
 from headrace_core.values.wire import POSITIONAL
+from headrace_worker.actors.arguments import by_name
 
 
 def priority_of(actor: Actor[..., Any] | None) -> int:
     """In Dramatiq the lowest number runs first."""
     return int(max(-MAX_PRIORITY, min(-actor.priority, MAX_PRIORITY))) if actor and actor.priority else 0
-
-
-def by_name(actor: Actor[..., Any] | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Secrets are masked by name, so positional arguments need theirs too. They come first, in order.
-
-    Without the actor, nothing tells which are secrets, so each gets a name that has it masked as one.
-    """
-    known, named = _positional_names(actor) if actor else (), {}
-    for at, value in enumerate(args):
-        unnamed = f"args[{at}]" if actor else f"args[{at}] (may be secret)"
-        named[known[at] if at < len(known) and known[at] not in kwargs else unnamed] = value
-    return {**named, **kwargs}
 
 
 def for_masking(argument: Any, actors: Mapping[str, Actor[..., Any]]) -> Any:
@@ -86,12 +74,3 @@ class _Unchecked(Signature):
 
     def checkable(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {}
-
-
-@lru_cache(4096)
-def _positional_names(actor: Actor[..., Any]) -> tuple[str, ...]:
-    try:
-        parameters = signature_of(getattr(actor.fn, "perform", actor.fn)).parameters.values()
-    except (TypeError, ValueError):  # a builtin
-        return ()
-    return tuple(each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD)

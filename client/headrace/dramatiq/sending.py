@@ -9,7 +9,7 @@ from dramatiq import Actor, Message
 from dramatiq.common import q_name
 from dramatiq.worker import WorkerThread
 
-from headrace.dramatiq.calls import by_name, for_masking, priority_of
+from headrace.dramatiq.calls import for_masking, priority_of
 from headrace.starts.admission import Admission
 from headrace.starts.entropy import random_bytes
 from headrace.starts.in_action import action_starts, current_attempt
@@ -26,6 +26,7 @@ from headrace_core.flow.declarations.options import simple_name
 from headrace_core.messages import Submission
 from headrace_core.names import run_record
 from headrace_core.values import INLINE_BYTES, blobs_in
+from headrace_worker.actors.arguments import by_name
 from headrace_worker.actors.broker import seconds_until_due
 from headrace_worker.actors.delivery import RUN_ID
 from headrace_worker.actors.messages import encoded

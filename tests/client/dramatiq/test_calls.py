@@ -2,6 +2,7 @@
 
 import dramatiq
 import pytest
+from dramatiq.brokers.stub import StubBroker
 
 import headrace as hr
 from headrace.starts.json_arguments import declared_flow
@@ -54,3 +55,46 @@ def test_starting_an_actor_says_to_send_to_it(app, broker):
         for start in (lambda: engine.start(actor), lambda: declared_flow(app, "greet")):
             with pytest.raises(hr.HeadraceError, match=r"Use `greet\.send"):
                 start()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_engine_overrides_an_actor_and_lists_its_calls(app, broker, is_async):
+    @dramatiq.actor(max_retries=1)
+    def price(item, count=1):
+        return count
+
+    @app.flow
+    def basket() -> int:
+        return price("tea", count=2)
+
+    answers = [KeyError(), 50, 60]
+
+    def fake(item, count=1):
+        if isinstance(answer := answers.pop(0), Exception):
+            raise answer
+        return answer
+
+    async def async_fake(*args, **kwargs):
+        return fake(*args, **kwargs)
+
+    with Engine(app) as engine:
+        with engine.override(price, async_fake if is_async else fake):
+            assert engine.execute(basket) == 50
+            assert engine.get(price.send("cake").options["headrace_run_id"]).result() == 60
+            assert price("jam") == 1
+        assert engine.execute(basket) == 2
+        tea = {"item": "tea", "count": 2}
+        assert engine.calls(price) == engine.calls("price") == [tea, tea, {"item": "cake"}, tea]
+
+
+def test_the_engine_takes_a_class_based_actor_but_not_another_brokers(app, broker):
+    class Greet(dramatiq.GenericActor):
+        def perform(self, name):
+            raise NotImplementedError
+
+    greeted, stranger = [], dramatiq.actor(lambda: None, actor_name="Greet", broker=StubBroker())
+    with Engine(app) as engine, engine.override(Greet, greeted.append):
+        Greet.send("ada")
+        assert (greeted, engine.calls(Greet)) == (["ada"], [{"name": "ada"}])
+        with pytest.raises(hr.HeadraceError, match="not an action or an actor"):
+            engine.calls(stranger)

@@ -3,8 +3,9 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from copy import copy
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ from dramatiq.middleware import MiddlewareError, Pipelines, Retries, default_mid
 from dramatiq.worker import ConsumerThread, WorkerThread
 
 from headrace_broker.blobs import Blobs
+from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.messages import Done, Failed, Requeued
@@ -26,7 +28,10 @@ from headrace_worker.attempts.attempt import Attempt
 Send = Callable[[Message[Any]], None]
 
 stand_in: ContextVar[Actor[..., Any] | None] = ContextVar("headrace_stand_in", default=None)
-"""Around an attempt of an action: the actor that middleware finds under the action's name."""
+"""Around an attempt of an action: the actor that middleware finds under the action's name.
+
+In the test engine, it is also the copy of an overridden actor that runs the fake.
+"""
 _is_awaited = ContextVar("headrace_is_awaited", default=False)
 
 
@@ -104,10 +109,15 @@ class WorkerBroker(dramatiq.Broker):
             except Exception:
                 self._log_failure(hook, middleware)
 
-    def process(self, attempt: Attempt, codec: Codec, blobs: Blobs) -> Done | Failed | Requeued:
-        """Take a task through Dramatiq's own steps, in the calling thread."""
+    def process(
+        self, attempt: Attempt, codec: Codec, blobs: Blobs, fakes: Mapping[str, Callable[..., Any]]
+    ) -> Done | Failed | Requeued:
+        """Take a task through Dramatiq's own steps, in the calling thread and the attempt's own context."""
         delivery, (consumer, worker) = Delivery(attempt, codec, blobs), self._steps
         if delivery.actor_name in self.actors:
+            if fakes and (fake := fakes.get(names.ACTORS + delivery.actor_name)) is not None:
+                stand_in.set(actor := copy(self.actors[delivery.actor_name]))
+                actor.fn = fake
             worker.process_message(delivery)
         else:
             consumer.handle_message(delivery)  # which rejects it

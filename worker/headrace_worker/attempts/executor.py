@@ -218,7 +218,7 @@ class Executor:
         if action is None:
             if self._app.broker and names.is_actor(task.action):
                 attempt.is_message = True
-                return partial(self._app.broker.process, attempt, self._app.values, self._blobs)
+                return partial(self._app.broker.process, attempt, self._app.values, self._blobs, self.overrides)
             message = f"App {self._app.name!r} has no action {task.action!r}. Import the module that declares it."
             raise HeadraceError("unresolved_action", message)
         has_blobs = blobs_in(task.arguments)
@@ -390,14 +390,20 @@ def _result(ending: Ending) -> Any:
     return value
 
 
-def _wait_alone(coroutine: Coroutine[Any, Any, Ending]) -> Ending:
+def call_to_the_end(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """For an actor's fake, which may be async, though the test engine has no event loop of Dramatiq's."""
+    value = fn(*args, **kwargs)
+    return _wait_alone(value) if type(value) is CoroutineType else value
+
+
+def _wait_alone(coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:  # The caller is an async test, and a thread can't run two loops.
         with ThreadPoolExecutor(1) as helper:
-            return helper.submit(copy_context().run, _wait_alone, coroutine).result()
+            return helper.submit(partial(copy_context().run, lambda: _wait_alone(coroutine))).result()
     if django_connections.is_set_up():
         return django_connections.wait_with_own_connections(coroutine)
     with asyncio.Runner(loop_factory=AttemptLoop) as runner:

@@ -1,0 +1,31 @@
+"""An actor's arguments by the names of its parameters."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from inspect import Parameter
+from typing import Any
+
+from dramatiq import Actor
+
+from headrace_core.lazy_annotations import signature_of
+
+
+def by_name(actor: Actor[..., Any] | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Secrets are masked by name, so positional arguments need theirs too. They come first, in order.
+
+    Without the actor, nothing tells which are secrets, so each gets a name that has it masked as one.
+    """
+    known, named = _positional_names(actor) if actor else (), {}
+    for at, value in enumerate(args):
+        unnamed = f"args[{at}]" if actor else f"args[{at}] (may be secret)"
+        named[known[at] if at < len(known) and known[at] not in kwargs else unnamed] = value
+    return {**named, **kwargs}
+
+
+@lru_cache(4096)
+def _positional_names(actor: Actor[..., Any]) -> tuple[str, ...]:
+    try:
+        parameters = signature_of(getattr(actor.fn, "perform", actor.fn)).parameters.values()
+    except (TypeError, ValueError):  # a builtin
+        return ()
+    return tuple(each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD)
