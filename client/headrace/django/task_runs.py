@@ -21,9 +21,18 @@ from django.utils import timezone
 from headrace.django.project import app
 from headrace.django.tasks_library import InvalidTask, base, normalize_json, signals
 from headrace_core.context import context
+from headrace_core.flow.declarations.policies import Retry
 
 UNNAMED_WORKER = "headrace"
 """Stands for a worker whose name the store didn't keep. Django counts a task's attempts by its workers."""
+
+
+class TaskNotOnWorker(InvalidTask):  # type: ignore[misc]
+    """The worker's code lacks the task, as during a deploy. None of the task has run."""
+
+
+_UNTIL_DEPLOYED = Retry(attempts=25, initial=1, max_delay=30, on=(TaskNotOnWorker,))
+"""Its waits add up to ten minutes. With `expires`, the time spent in a long queue could use them up."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +51,19 @@ class TaskCall:
     is_async: bool
 
     def task(self) -> Any:
+        if (task := self.find_task()) is None:
+            message = f"{self.module} has no task for {self.name!r}. Put @task on it, at the top of that module."
+            raise InvalidTask(message)
+        return task
+
+    def find_task(self) -> Any:
         """Only a function that was made a task is ever called, whatever a stored run may name."""
         tasks = (each for each in list(vars(import_module(self.module)).values()) if issubclass(type(each), base.Task))
         for task in tasks:
             if (task.func.__module__, task.func.__qualname__) == (self.module, self.name):
                 options = {"queue_name": self.queue, "priority": self.priority, "run_after": self.run_after}
                 return replace(task, backend=self.backend, **options)
-        raise InvalidTask(f"{self.module} has no task for {self.name!r}. Put @task on it, at the top of that module.")
+        return None
 
     def result(self, id: str, status: str, task: Any = None, **known: Any) -> Any:
         unknown: dict[str, Any] = dict.fromkeys(["started_at", "last_attempted_at", "finished_at"])
@@ -76,7 +91,7 @@ def update(result: Any, **fields: object) -> None:
         object.__setattr__(result, name, value)
 
 
-@app.action(name="django.tasks.call")
+@app.action(name="django.tasks.call", retry=_UNTIL_DEPLOYED)
 def call_task(call: TaskCall) -> Any:
     result = _running(call)
     sender = type(result.task.get_backend())
@@ -89,7 +104,7 @@ def call_task(call: TaskCall) -> Any:
     return result.return_value
 
 
-@app.action(name="django.tasks.acall")
+@app.action(name="django.tasks.acall", retry=_UNTIL_DEPLOYED)
 async def await_task(call: TaskCall) -> Any:
     # Importing a module may query the database, which Django forbids on an event loop.
     result = _running(call) if call.module in sys.modules else await sync_to_async(_running)(call)
@@ -111,7 +126,23 @@ def run_task(call: TaskCall) -> Any:
 def _running(call: TaskCall) -> Any:
     attempt, now = context(), django_time(datetime.now(UTC))
     workers = [UNNAMED_WORKER] * (attempt.attempt - 1) + [f"{socket.gethostname()}-{os.getpid()}"]
-    return call.result(attempt.run_id, "RUNNING", started_at=now, last_attempted_at=now, worker_ids=workers)
+    task = _workers_task(call)
+    return call.result(attempt.run_id, "RUNNING", task, started_at=now, last_attempted_at=now, worker_ids=workers)
+
+
+def _workers_task(call: TaskCall) -> Any:
+    """The process that enqueued the task had it, so a worker that lacks it, or its module, has other code."""
+    try:
+        if (task := call.find_task()) is not None:
+            return task
+    except ModuleNotFoundError as error:
+        if not f"{call.module}.".startswith(f"{error.name}."):  # The module is here, but one that it imports isn't.
+            raise
+    raise TaskNotOnWorker(
+        f"This worker has no task {call.module}.{call.name}. It may be an old worker, so the task is tried for ten "
+        "minutes before it fails. Restart the workers with the code that enqueued it, and retry the run if it has "
+        "failed. If the task was moved or removed, keep it under its old path until its runs have ended."
+    )
 
 
 def _arguments(result: Any) -> list[Any]:

@@ -1,3 +1,4 @@
+import sys
 from datetime import timedelta
 from importlib import import_module
 
@@ -11,6 +12,7 @@ from shop.tasks import echo, enqueue_and_fail_once
 
 from headrace import HeadraceError
 from headrace.django import Backend
+from headrace.django.task_runs import TaskNotOnWorker
 from headrace.django.tasks_library import InvalidTask, base, exceptions
 
 pytestmark = pytest.mark.usefixtures("headrace_engine")
@@ -60,6 +62,46 @@ def test_a_failure(heard, caplog, task, error):
     assert "Traceback" in result.errors[0].traceback
     assert heard[-1] == (Backend, "FAILED")
     assert error in [record.exc_info[0] for record in caplog.records if record.exc_info]
+
+
+def enqueue_for_later(engine, task):
+    return task.using(run_after=engine.now + timedelta(seconds=1)).enqueue()
+
+
+@pytest.mark.parametrize("name", ["introspect", "customers"])
+@pytest.mark.parametrize("lacks", ["task", "module"])
+def test_a_task_outlasts_an_old_worker(headrace_engine, monkeypatch, heard, name, lacks):
+    result = enqueue_for_later(headrace_engine, getattr(jobs, name))
+    with monkeypatch.context() as old_code:
+        if lacks == "task":
+            old_code.delattr(jobs, name)
+        else:
+            old_code.setitem(sys.modules, jobs.__name__, None)
+        headrace_engine.advance(590)
+    assert (finished(result).status, result.errors) == ("READY", [])
+    headrace_engine.advance(30)
+    assert finished(result).status == "SUCCESSFUL"
+    assert [status for _, status in heard] == ["READY", "RUNNING", "SUCCESSFUL"]
+
+
+def test_a_task_that_no_worker_gets_fails_after_ten_minutes(headrace_engine, monkeypatch):
+    result = enqueue_for_later(headrace_engine, jobs.introspect)
+    with monkeypatch.context() as old_code:
+        old_code.delattr(jobs, "introspect")
+        headrace_engine.advance(610)
+    assert (finished(result).status, result.errors[0].exception_class) == ("FAILED", TaskNotOnWorker)
+    assert "old worker" in result.errors[0].traceback
+    headrace_engine.get(result.id).retry()
+    assert finished(result).status == "SUCCESSFUL"
+
+
+def test_a_module_with_a_broken_import_fails_its_task_at_once(headrace_engine, monkeypatch):
+    result = enqueue_for_later(headrace_engine, jobs.introspect)
+    with monkeypatch.context() as broken:
+        broken.delitem(sys.modules, jobs.__name__)
+        broken.setitem(sys.modules, "shop.models", None)
+        headrace_engine.advance(2)
+    assert (finished(result).status, result.errors[0].exception_class) == ("FAILED", ModuleNotFoundError)
 
 
 def test_the_context():
