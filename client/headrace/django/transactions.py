@@ -1,17 +1,23 @@
 """Holds starts back until `transaction.atomic` commits."""
 
+import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.db import connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from headrace.django.commit_hooks import CommitHooks
+from headrace.starts.in_action import current_attempt
 from headrace.store.transactions import Send
 from headrace_core.errors import HeadraceError
 
 T = TypeVar("T")
+
+_OF_ATTEMPT = "headrace attempt"
+"""Marks a hook that an attempt registered under a test engine. It goes among the ids of the hook's savepoints."""
 
 
 class DjangoTransactions:
@@ -36,16 +42,21 @@ class DjangoTransactions:
         """A test's own transaction never commits, so the outermost block inside it counts as the one that does."""
         from unittest import mock
 
-        leave = transaction.Atomic.__exit__
+        leave, register = transaction.Atomic.__exit__, BaseDatabaseWrapper.on_commit
 
-        def leave_and_send(block: transaction.Atomic, *how: Any) -> None:
+        def leave_and_commit(block: transaction.Atomic, *how: Any) -> None:
             leave(block, *how)
-            connection: Any = transaction.get_connection(block.using)
-            if connection.in_atomic_block and not connection.needs_rollback and not self._holds(connection):
-                CommitHooks.of(connection).send()
+            self._commit_in_test(transaction.get_connection(block.using))
+
+        def register_and_mark(connection: Any, func: Callable[[], object], robust: bool = False) -> None:
+            register(connection, func, robust)
+            if connection.in_atomic_block and current_attempt():
+                connection.run_on_commit[-1][0].add(_OF_ATTEMPT)
+                self._commit_in_test(connection)
 
         if not self._engines:
-            self._patches.enter_context(mock.patch.object(transaction.Atomic, "__exit__", leave_and_send))
+            self._patches.enter_context(mock.patch.object(transaction.Atomic, "__exit__", leave_and_commit))
+            self._patches.enter_context(mock.patch.object(BaseDatabaseWrapper, "on_commit", register_and_mark))
         self._engines += 1
         try:
             yield
@@ -53,6 +64,15 @@ class DjangoTransactions:
             self._engines -= 1
             if not self._engines:
                 self._patches.close()
+
+    def _commit_in_test(self, connection: Any) -> None:
+        """If only the test's transaction is open, send the starts and run the attempts' hooks, but not the test's."""
+        if not connection.in_atomic_block or connection.needs_rollback or self._holds(connection):
+            return
+        try:
+            CommitHooks.of(connection).send()
+        finally:
+            _run_hooks_of_attempts(connection)
 
     def _open_connections(self) -> list[Any]:
         in_use = connections.all(initialized_only=True)
@@ -62,6 +82,20 @@ class DjangoTransactions:
 
     def _holds(self, connection: Any) -> bool:
         return not self._engines or not all(block._from_testcase for block in connection.atomic_blocks)
+
+
+def _run_hooks_of_attempts(connection: Any) -> None:
+    """As at a commit, a hook that raises drops those after it, unless it is robust."""
+    entries = connection.run_on_commit
+    due = [each for each in entries if _OF_ATTEMPT in each[0]]
+    entries[:] = [each for each in entries if _OF_ATTEMPT not in each[0]]
+    for _, hook, robust in due:
+        try:
+            hook()
+        except Exception:
+            if not robust:
+                raise
+            logging.getLogger("django.db.backends.base").exception("The robust commit hook %r failed.", hook)
 
 
 def _is_manual(connection: Any) -> bool:

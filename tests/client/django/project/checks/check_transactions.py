@@ -1,7 +1,7 @@
 from contextlib import suppress
 
 import pytest
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import transaction
 from django.utils.timezone import now
 from shop.models import Customer
@@ -167,3 +167,50 @@ def test_large_arguments_wait_for_the_commit_too():
         app.client.schedules.set("large", echo, every=3600, kwargs={"text": "d" * 100_000})
     assert app.client.results(runs) == texts
     assert app.client.schedules.trigger("large").result() == "d" * 100_000
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_actions_commit_hooks_run_as_on_a_worker(engine, django_capture_on_commit_callbacks, is_async):
+    seen = []
+
+    def act():
+        transaction.on_commit(lambda: seen.append("at once"))
+        with transaction.atomic():
+            transaction.on_commit(lambda: 1 / 0, robust=True)
+            with transaction.atomic():
+                transaction.on_commit(lambda: transaction.on_commit(lambda: seen.append("committed")))
+            with suppress(KeyError), transaction.atomic():
+                transaction.on_commit(lambda: seen.append("rolled back"))
+                raise KeyError
+            seen.append("in the block")
+        seen.append("after the block")
+        return 0
+
+    async def act_async():
+        return await sync_to_async(act)()
+
+    with engine.override(count, act_async if is_async else act), django_capture_on_commit_callbacks(execute=True):
+        count.start().result()
+        assert seen == ["at once", "in the block", "committed", "after the block"]
+    assert len(seen) == 4
+
+
+def test_an_actions_commit_hook_that_raises_fails_the_attempt_and_starts_once(engine):
+    def act():
+        with transaction.atomic():
+            transaction.on_commit(lambda: echo.start("from a hook"))
+            if hr.context().attempt == 1:
+                transaction.on_commit(lambda: 1 / 0)
+                transaction.on_commit(lambda: echo.start("dropped"))
+
+    with engine.override(start_despite_a_rollback, act):
+        start_despite_a_rollback.start().result()
+    assert (engine.calls(start_despite_a_rollback), engine.calls(echo)) == (2, [{"text": "from a hook"}])
+
+
+def test_an_attempt_leaves_the_tests_own_commit_hooks_alone(engine):
+    seen = []
+    transaction.on_commit(lambda: seen.append("test"))
+    before = list(seen)
+    start_despite_a_rollback.start().result()
+    assert seen == before
