@@ -65,13 +65,3 @@ def expired(run_id: str, part: str) -> HeadraceError:
 def actor_is_not_started(name: str) -> HeadraceError:
     message = f"{name} is a Dramatiq actor, and not an action. Use `{name}.send(...)`, or start a flow that calls it."
     return HeadraceError("unknown_flow", message)
-
-
-def refuse_django_task(target: object) -> None:
-    """Raise an error that says what to do, if a task of `django.tasks` was given where a flow or an action goes."""
-    if hasattr(type(target), "enqueue") and (path := getattr(target, "module_path", None)):
-        raise HeadraceError(
-            "unknown_flow",
-            f"{path} is a task of django.tasks, and not an action. Find its runs with `tag={path!r}`. To schedule, "
-            "start or override it through Headrace, declare it with @app.action.",
-        )

@@ -14,7 +14,7 @@ from dramatiq import Actor, DecodeError, GenericActor
 
 from headrace.app import App
 from headrace.client import Client
-from headrace.errors import ResultTimeout, refuse_django_task
+from headrace.errors import ResultTimeout
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
 from headrace.store.listener import Listener
@@ -28,6 +28,7 @@ from headrace_core.flow import checks
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.declarations.task_queue_hints import refuse_django_task
 from headrace_core.messages import Done, Failed, Started, Task, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import Code, Reason

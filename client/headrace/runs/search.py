@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from headrace.errors import refuse_django_task
 from headrace.runs.listing import STATES, archived, flow_names, listed_heads
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import summary
@@ -19,6 +18,7 @@ from headrace_broker.run_secrets import RunSecrets
 from headrace_broker.run_text import error_names, folded, has_text
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks
+from headrace_core.flow.declarations.task_queue_hints import refuse_django_task
 from headrace_core.messages import FINISHED, RunState
 from headrace_core.selection import Selection
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from msgspec import structs
 
-from headrace.errors import actor_is_not_started, refuse_django_task
+from headrace.errors import actor_is_not_started
 from headrace.starts.admission import Admission
 from headrace.starts.adverts import FlowAdverts
 from headrace.starts.entropy import random_bytes
@@ -30,6 +30,7 @@ from headrace_core.flow.body.planned import Planned, refuse
 from headrace_core.flow.declarations.action import Action
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.flow import Flow, Runnable
+from headrace_core.flow.declarations.task_queue_hints import refuse_django_task
 from headrace_core.identity import with_workspace
 from headrace_core.messages import Submission
 from headrace_core.values import blobs_in

@@ -14,6 +14,7 @@ from headrace_core.flow.declarations.flow import Flow, Runnable
 from headrace_core.flow.declarations.options import ActionOptions, FlowOptions, QueueOptions
 from headrace_core.flow.declarations.schedule import Keywords, Schedule
 from headrace_core.flow.declarations.settings import AppSettings
+from headrace_core.flow.declarations.task_queue_hints import refuse_django_task
 from headrace_core.flow.locations import declaring
 
 R = TypeVar("R")
@@ -162,6 +163,7 @@ class Registry(AppSettings):
             kwargs: The flow's arguments, or a function from the tick's time to them.
             overlap: "skip" drops a tick while the schedule's last run is unfinished. "allow" starts it.
         """
+        refuse_django_task(flow)
         if self.find(getattr(flow, "name", "")) is not flow:
             raise checks.invalid("flow", flow, f"a flow or an action of app {self.name!r}")
         if name in self.schedules:

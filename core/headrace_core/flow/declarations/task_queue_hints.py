@@ -1,8 +1,10 @@
-"""Errors that show the right spelling to someone who starts a task as in Celery or Dramatiq."""
+"""Errors that show the right spelling to someone who uses a task as in Celery, Dramatiq or `django.tasks`."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn, TypeVar
+
+from headrace_core.errors import HeadraceError
 
 C = TypeVar("C", bound=type)
 
@@ -63,3 +65,13 @@ def _pointer(name: str, fix: str) -> property:
         _refuse(f"`{self.name}` has no `{name}`. {fix.format(self.name)}", self)
 
     return property(refuse)
+
+
+def refuse_django_task(target: object) -> None:
+    """Raise an error that says what to do, if a task of `django.tasks` was given where a flow or an action goes."""
+    if hasattr(type(target), "enqueue") and (path := getattr(target, "module_path", None)):
+        raise HeadraceError(
+            "unknown_flow",
+            f"{path} is a task of django.tasks, and not an action. Find its runs with `tag={path!r}`. To schedule, "
+            "start or override it through Headrace, declare it with @app.action.",
+        )

@@ -11,7 +11,7 @@ from shop.models import Customer
 from shop.tasks import echo, enqueue_and_fail_once
 
 from headrace import HeadraceError
-from headrace.django import Backend
+from headrace.django import Backend, app
 from headrace.django.task_runs import TaskNotOnWorker
 from headrace.django.tasks_library import InvalidTask, base, exceptions
 
@@ -168,7 +168,14 @@ def test_a_task_is_not_mistaken_for_an_action(headrace_engine):
     def schedule(task):
         headrace_engine.schedules.set("nightly", task, every=60)
 
+    def declare_schedule(task):
+        app.schedule("nightly", task, every=60)
+
+    def override(task):
+        with headrace_engine.override(task, print):
+            pass
+
     task = next(each for each in vars(jobs).values() if isinstance(each, base.Task))
-    for use in (headrace_engine.runs, headrace_engine.calls, schedule):
+    for use in (headrace_engine.runs, headrace_engine.calls, schedule, declare_schedule, override):
         with pytest.raises(HeadraceError, match=f"tag='{task.module_path}'"):
             use(task)
