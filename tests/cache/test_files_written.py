@@ -114,10 +114,11 @@ def test_a_table_or_an_array_names_an_output(assert_follows, setup, result):
         (DUCKDB, "duckdb.connect().sql(f'select {n} as n').write_csv(path)"),
     ],
 )
-def test_the_ways_to_write_an_output(assert_follows, setup, write):
+@pytest.mark.parametrize("result", ["path", "None"])
+def test_the_ways_to_write_an_output(assert_follows, setup, write, result):
     if setup == DUCKDB:
         pytest.importorskip("duckdb")
-    assert_follows(f"{write}\n    return path", setup)
+    assert_follows(f"{write}\n    return {result}", setup)
 
 
 def test_an_async_actions_output(assert_follows):
@@ -184,3 +185,27 @@ def test_a_returned_folder_with_too_many_files_is_not_cached(app, engine, monkey
     monkeypatch.setattr(recording, "MAX_FILES", 3)
     action = cached(app, lambda: [save(stem).parent for stem in "abcd"])
     assert "more than 3 files" in why(finish(engine, action))
+
+
+def test_none_depends_on_no_log_temporary_file_or_neighbour(app, engine):
+    @app.action(cache=True)
+    def export(stem):
+        os.makedirs("out", exist_ok=True)
+        with open("log", "a") as log:
+            log.write(stem)
+        Path(tempfile.mkdtemp(dir="out"), "scratch").write_text(stem)
+        save(stem)
+
+    assert [outcome(engine, export, stem)[1] for stem in "aba"] == ["ran", "ran", "hit"]
+    for scratch in Path("out").glob("*/scratch"):
+        scratch.unlink()
+    assert outcome(engine, export, "a") == (None, "hit")
+    Path("out/a").write_text("other")
+    assert "file `out/a` changed" in why(finish(engine, export, "a"))
+    assert Path("out/a").read_text() == "a"
+
+
+def test_none_is_not_cached_after_more_writes_than_are_noted(app, engine, monkeypatch):
+    monkeypatch.setattr(outputs, "MAX_FILES", 1)
+    action = cached(app, lambda: [save(stem) for stem in "abc"] and None)
+    assert "Return the paths" in why(finish(engine, action))

@@ -61,7 +61,8 @@ class Verifier:
             if not code.fingerprint or tracked.now() is not code:
                 return tracked.report_change(code)
         returned = (each for value, met in self._results for each in _values_in_result(value, met))
-        return self._identity.outside(self._code, self._texts, self._tracked()[1:]) or self.inputs.objection(returned)
+        outside = self._identity.outside(self._code, self._texts, self._tracked()[1:])
+        return outside or self.inputs.objection(returned, is_none=any(value is None for value, _ in self._results))
 
     def classes(self) -> dict[str, str]:
         """The fingerprints of the classes noted."""

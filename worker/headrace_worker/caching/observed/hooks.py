@@ -162,9 +162,9 @@ class _Event:
         for recording in self.recordings:
             recording.may_read(pattern, pattern=True, surely=surely)
 
-    def _may_write(self, path: Any) -> None:
+    def _may_write(self, path: Any, *, is_product: bool = True) -> None:
         for recording in self.recordings:
-            recording.may_write(os.fsdecode(path))
+            recording.may_write(os.fsdecode(path), is_product=is_product)
 
     def _intent(self) -> Intent:
         call = takewhile(lambda frame: _author(frame) is not Author.USER, _stack(self.frame))
@@ -185,7 +185,7 @@ class _Event:
             for named in named_by_script(os.fsdecode(path)):
                 self._may_read(named)
         if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
-            self._may_write(path)
+            self._may_write(path, is_product=not flags & os.O_APPEND)
         if replacing or flags & os.O_CREAT:
             for recording in self._surely_its():
                 recording.wrote(os.fsdecode(path), replacing=replacing)
@@ -297,12 +297,12 @@ class _Event:
         self._may_write(path)
 
     def made_folder(self, path: Any, *_: object) -> None:
-        self._may_write(path)
+        self._may_write(path, is_product=False)
         for recording in self._surely_its():
             recording.made(os.fsdecode(path), temporary=False)
 
     def made_temporary(self, path: Any) -> None:
-        self._may_write(path)
+        self._may_write(path, is_product=False)
         for recording in self.recordings:
             recording.made(os.fsdecode(path), temporary=True)
 

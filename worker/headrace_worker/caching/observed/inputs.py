@@ -112,12 +112,13 @@ class AttemptInputs:
             take = partial(fingerprint, ignore=ignore, codecs=action.app.values.registered)
             self._loaders = loaders.LoadersInUse(recording, prints, ignore, take)
 
-    def objection(self, returned: Iterable[object]) -> str:
+    def objection(self, returned: Iterable[object], *, is_none: bool) -> str:
         """Call with all that the action's result holds. Gives the reason why it must not be kept, or nothing."""
         with unobserved():
             if self.recording.seen or _variables:
                 self._settle_variables()
-            why = (self._loaders.finish() if self._loaders else "") or self.recording.finish(returned)
+            why = self._loaders.finish() if self._loaders else ""
+            why = why or self.recording.finish(returned, is_none=is_none)
         if why and self._action not in _warned:
             _warned.add(self._action)
             not_cached(self._action.name, why)

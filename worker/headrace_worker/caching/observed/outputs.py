@@ -1,6 +1,7 @@
 """Where an attempt has written, and which of those places its result names.
 
 A hit writes nothing outside the workspace. So a result that names such a file is only good while the file is unchanged.
+A result of `None` stands for all of the attempt's products, since those are all that it has to show.
 """
 
 import os
@@ -20,10 +21,21 @@ class Outputs:
     def __init__(self, location: Location) -> None:
         self._location = location
         self._paths: set[str] = set()
+        self._products: dict[str, None] = {}
 
-    def add(self, absolute: str) -> None:
+    def add(self, path: str, *, is_product: bool) -> None:
+        """A log is no product, and nor is a folder that was only made. Other actions write to those too."""
         if len(self._paths) <= MAX_FILES:
-            self._paths.add(absolute)
+            self._paths.add(self._location.absolute(path))
+        if is_product and not self.has_too_many_products():
+            self._products[path] = None
+
+    def has_too_many_products(self) -> bool:
+        return len(self._products) > MAX_FILES
+
+    def products(self) -> list[str]:
+        """Those that are still there."""
+        return [path for path in self._products if os.path.lexists(self._location.absolute(path))]
 
     def named_among(self, values: Iterable[object]) -> Iterator[str]:
         """The paths and patterns that lead to an output, into one, or to a folder that holds one.

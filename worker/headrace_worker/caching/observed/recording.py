@@ -36,8 +36,8 @@ class Seen(NamedTuple):
     """It shows a change that was undone before the attempt ended."""
 
 
-_unpack_from_child = msgspec.msgpack.Decoder(tuple[bytes, tuple[Kind, Seen] | None]).decode
-"""A path, and what a child saw there. `None` says that it wrote there."""
+_unpack_from_child = msgspec.msgpack.Decoder(tuple[bytes, tuple[Kind, Seen] | bool]).decode
+"""A path, and what a child saw there. If it wrote there instead, whether that is a product."""
 
 
 class Recording:
@@ -123,12 +123,12 @@ class Recording:
                 else:  # It is a log or an output, and was only noted in case it was read.
                     self.seen.pop(input, None)
 
-    def may_write(self, path: str) -> None:
-        """Note a file or a folder that counts if the result names it."""
+    def may_write(self, path: str, *, is_product: bool) -> None:
+        """Note a file or a folder that counts if the result names it. A product also counts if the result is `None`."""
         with self._lock:
-            absolute = self.location.absolute(self._name(path))
-            self._outputs.add(absolute)
-            self._tell_parent(absolute, None)
+            path = self._name(path)
+            self._outputs.add(path, is_product=is_product)
+            self._tell_parent(path, is_product)
 
     def made(self, path: str, *, temporary: bool) -> None:
         """Call just before the attempt creates a folder, or a temporary file."""
@@ -180,7 +180,7 @@ class Recording:
         seen = self.seen.get(Input(kind, absolute)) or self.seen.get(Input(kind, relative))
         return seen.state if seen else None
 
-    def finish(self, returned: Iterable[object]) -> str:
+    def finish(self, returned: Iterable[object], *, is_none: bool) -> str:
         """Call with all that the action's result holds. Gives the reason why it must not be kept, or nothing."""
         with self._lock:
             self._merge_children()
@@ -191,16 +191,27 @@ class Recording:
                 state = self.location.state(input)
                 if state != seen.state or (seen.stamp and seen.stamp != stamp_of(self.location.absolute(input.name))):
                     return f"while it ran, {differences(input, seen.state, state)[0]}.{self._advice(input)}"
-            self._add_outputs(returned)
+            self._written.clear()  # From here on, a file counts as the attempt left it, even if it is its own.
+            if is_none:
+                self._add_products()
+            self._add_named_outputs(returned)
             if self.seen:
                 self._drop_implied()
                 self._add_location()
             return self.problem
 
-    def _add_outputs(self, returned: Iterable[object]) -> None:
-        """Each is noted as the attempt left it. From here on, a file counts even if it is the attempt's own."""
-        self._written.clear()
-        self._temporary.clear()
+    def _add_products(self) -> None:
+        if self._outputs.has_too_many_products():
+            self.problem = (
+                f"it returned `None` and wrote more than {MAX_FILES:,} files, which is too many to check before each "
+                "hit. Return the paths of those that matter."
+            )
+            return
+        for path in self._outputs.products():
+            self.may_read(path)
+
+    def _add_named_outputs(self, returned: Iterable[object]) -> None:
+        self._temporary.clear()  # A temporary file counts once it is returned.
         try:
             for path in self._outputs.named_among(returned):
                 self.may_read(path)
@@ -219,7 +230,7 @@ class Recording:
         self.seen[input] = seen = Seen(self.location.state(input), stamp)
         self._tell_parent(input.name, (input.kind, seen))
 
-    def _tell_parent(self, name: str, saw: tuple[Kind, Seen] | None) -> None:
+    def _tell_parent(self, name: str, saw: tuple[Kind, Seen] | bool) -> None:
         if self._in_child and self._from_children:
             self._from_children.write(pack((os.fsencode(name), saw)).hex().encode() + b"\n")
 
@@ -228,10 +239,10 @@ class Recording:
             self._from_children.seek(0)
             for line in self._from_children.read().split(b"\n")[:-1]:
                 name, saw = _unpack_from_child(bytes.fromhex(line.decode()))
-                if saw:
-                    self.seen.setdefault(Input(saw[0], os.fsdecode(name)), saw[1])
+                if isinstance(saw, bool):
+                    self._outputs.add(os.fsdecode(name), is_product=saw)
                 else:
-                    self._outputs.add(os.fsdecode(name))
+                    self.seen.setdefault(Input(saw[0], os.fsdecode(name)), saw[1])
             if len(self.seen) >= MAX_FILES:
                 self.problem = f"its child processes read more than {MAX_FILES:,} files, which is too many to check."
 
