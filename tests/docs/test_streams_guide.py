@@ -1,4 +1,4 @@
-"""The web endpoint of the streams guide, on a real store."""
+"""The guides' recipes for reading streams, on a real store."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import runpy
 
 from fastapi.testclient import TestClient
 
+import headrace as hr
 from tests.docs.test_python_blocks import ROOT, blocks
 
 
@@ -18,10 +19,33 @@ def test_the_endpoint_streams_and_resumes(tmp_path, monkeypatch):
     def read(headers):
         text = web.get(f"/runs/{run.id}/stream", headers=headers).text
         assert text.endswith("event: end\ndata: succeeded\n\n")
-        return [(id, json.loads(data)["value"]) for id, data in re.findall(r"id: (\d+)\ndata: (.*)\n\n", text)]
+        event = rf"id: {run.id}:(\d+)\ndata: (.*)\n\n"
+        return [(id, json.loads(data)["value"]) for id, data in re.findall(event, text)]
 
     with page["app"].serve(url) as client, TestClient(page["api"]) as web:
         run = client.start("essay", "mills")
         assert read({}) == [("0", "On "), ("1", "mills"), ("2", {"length": 8})]
-        assert read({"Last-Event-ID": "1"}) == [("2", {"length": 8})]
+        assert read({"Last-Event-ID": f"{run.id}:1"}) == [("2", {"length": 8})]
+        earlier, run = run, client.start("essay", "weirs")
+        for last in (f"{earlier.id}:1", "1", f"{run.id}:-1"):
+            assert read({"Last-Event-ID": last}) == [("0", "On "), ("1", "weirs"), ("2", {"length": 8})]
         assert web.get("/runs/unknown/stream").status_code == 404
+
+
+def test_replies_follow_a_message_to_the_successor(tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(blocks(ROOT / "docs/mailboxes.md", "python")))
+    replies = runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")["replies"]
+    app = hr.App("echoes")
+
+    @app.flow
+    async def echo() -> None:
+        await hr.emit(said := await hr.receive("say", str))
+        if said == "bye":
+            await hr.receive("leave", bool)
+
+    with app.serve(f"sqlite:///{tmp_path / 'store.db'}") as client:
+        first = client.send("ada", echo, "say", "bye")
+        run = client.send("ada", echo, "say", "late")
+        assert run.id == first.id
+        run.send("leave", True)
+        assert [item.value for item in replies(client, run)] == ["bye", "late"]
