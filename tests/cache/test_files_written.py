@@ -209,3 +209,38 @@ def test_none_is_not_cached_after_more_writes_than_are_noted(app, engine, monkey
     monkeypatch.setattr(outputs, "MAX_FILES", 1)
     action = cached(app, lambda: [save(stem) for stem in "abc"] and None)
     assert "Return the paths" in why(finish(engine, action))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        """db.execute(f"copy (select {n} as n) to 'out/a.csv'")""",
+        """db.execute(f"copy (select {n} as n) to '{OUT}'")""",
+        """db.execute(f"copy (select {n} as n) to '{OUT}'"); db.execute("from 'out/a.csv'")""",
+        "db.sql(f'select {n} as n').write_csv('out/a.csv')",
+    ],
+)
+def test_duckdb_overwrites_a_file_that_a_constant_names(load, write):
+    pytest.importorskip("duckdb")
+    body = f"db = duckdb.connect(); {write}; return OUT"
+    shop = load(SHOP.format(body=body, setup=f"{DUCKDB}\nOUT = 'out/a.csv'", kind="def"))
+    with Engine(shop.app) as engine:
+        for n in (1, 2, 1):
+            outcomes = [outcome(engine, shop.export, n)[1] for _ in range(3)]
+            assert outcomes[::2] == ["ran", "hit"]
+            assert Path("out/a.csv").read_text() == f"n\n{n}\n"
+
+
+@pytest.mark.parametrize("source", ["'out/a.csv'", "earlier"])
+def test_a_file_that_duckdb_reads_and_overwrites_gives_no_stale_hit(load, source):
+    duckdb = pytest.importorskip("duckdb")
+    Path("out/a.csv").write_text("n\n0\n")
+    with duckdb.connect("views.db") as db:
+        db.execute("create view earlier as from 'out/a.csv'")
+    body = f"""with duckdb.connect("views.db", read_only=True) as db:
+        db.execute("copy (select n + 1 as n from {source}) to 'out/a.csv'")
+    return 'out/a.csv'"""
+    shop = load(SHOP.format(body=body, setup=DUCKDB, kind="def"))
+    with Engine(shop.app) as engine:
+        assert [outcome(engine, shop.export, 0)[1] for _ in range(3)] == ["ran"] * 3
+    assert Path("out/a.csv").read_text() == "n\n3\n"

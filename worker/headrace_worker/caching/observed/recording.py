@@ -114,7 +114,7 @@ class Recording:
                 self._made.add(absolute)
             if replacing:
                 self._written.add(absolute)
-            if Input(Kind.CONTENTS, absolute) in self._read or is_within(absolute, self._read_natively):
+            if self._was_surely_read(path):
                 return
             for input in [Input(kind, path) for kind in _WHOLE_FILE]:
                 if input in self.seen and replacing and self.is_given(absolute):
@@ -129,6 +129,10 @@ class Recording:
             path = self._name(path)
             self._outputs.add(path, is_product=is_product)
             self._tell_parent(path, is_product)
+            input = Input(Kind.CONTENTS, path)
+            if input in self.seen and self.owns_this_thread() and not self._was_surely_read(path):
+                # It still counts, since a query may read it unseen, through a view. The same contents are no change.
+                self.seen[input] = Seen(self.seen[input].state)
 
     def made(self, path: str, *, temporary: bool) -> None:
         """Call just before the attempt creates a folder, or a temporary file."""
@@ -251,6 +255,10 @@ class Recording:
         if os.path.isabs(path) or (folder := working_folder()) == self.location.working_folder:
             return path
         return os.path.join(folder, path)
+
+    def _was_surely_read(self, path: str) -> bool:
+        absolute = self.location.absolute(path)
+        return Input(Kind.CONTENTS, absolute) in self._read or is_within(absolute, self._read_natively)
 
     def _has_contents(self, path: str) -> bool:
         return any(Input(kind, path) in self.seen for kind in _WHOLE_FILE)
