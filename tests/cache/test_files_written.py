@@ -244,3 +244,28 @@ def test_a_file_that_duckdb_reads_and_overwrites_gives_no_stale_hit(load, source
     with Engine(shop.app) as engine:
         assert [outcome(engine, shop.export, 0)[1] for _ in range(3)] == ["ran"] * 3
     assert Path("out/a.csv").read_text() == "n\n3\n"
+
+
+@pytest.mark.parametrize("library", ["sqlite3", "duckdb"])
+def test_why_says_how_to_cache_a_rebuilt_database(load, library):
+    pytest.importorskip(library)
+    setup = f"""import {library}
+def build(path, n):
+    db = {library}.connect(path)
+    db.execute("drop table if exists t")
+    db.execute(f"create table t as select {{n}}")
+    db.close()
+@app.action(cache=True)
+def in_place(n): build("out/a.db", n)"""
+    body = "build('out/new.db', n); os.replace('out/new.db', 'out/a.db'); return 'out/a.db'"
+    shop = load(SHOP.format(body=body, setup=setup, kind="def"))
+    with Engine(shop.app) as engine:
+        for n in (1, 2):
+            assert "build it under another name and `os.replace` it" in why(finish(engine, shop.in_place, n))
+        assert [outcome(engine, shop.export, n)[1] for n in (1, 1, 2, 1, 1)] == ["ran", "hit", "ran", "ran", "hit"]
+
+
+def test_duckdb_is_cached_at_once_if_its_output_is_moved_into_place(assert_follows):
+    pytest.importorskip("duckdb")
+    write = """duckdb.connect().execute(f"copy (select {n} as n) to 'out/new.csv'")"""
+    assert_follows(f"{write}; os.replace('out/new.csv', 'out/a.csv'); return 'out/a.csv'", DUCKDB)

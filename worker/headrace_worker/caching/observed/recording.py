@@ -225,9 +225,13 @@ class Recording:
             self.problem = f"its result couldn't be searched for the files that it wrote: {error!r}."
 
     def _advice(self, changed: Input) -> str:
-        absolute = self.location.absolute(changed.name)
-        if changed.kind not in _WHOLE_FILE or self.has_read(Input(Kind.CONTENTS, absolute)):
+        if changed.kind not in _WHOLE_FILE:
             return ""
+        if self._was_surely_read(changed.name):
+            return (
+                " It was opened in a way that can read it. If the action rebuilds it, build it under another name and "
+                "`os.replace` it, or write it in the action's workspace. An action that updates it can't be cached."
+            )
         return " Native code may have read it. If it is an output, write it in the action's workspace."
 
     def _see(self, input: Input, stamp: Stamp | None = None) -> None:
