@@ -58,6 +58,8 @@ class Recording:
         self._written: set[str] = set()
         self._temporary: set[str] = set()
         self._made: set[str] = set()
+        self._to_be_made: set[str] = set()
+        """What was missing when the attempt told a writer to write there."""
         self._outputs = Outputs(location)
         self._hashed = 0
         self._lock = threading.RLock()
@@ -72,6 +74,8 @@ class Recording:
             absolute = self.location.absolute(path)
             if absolute in self._written and not self._has_contents(path):
                 return  # The attempt wrote what it now reads.
+            if absolute in self._to_be_made and os.path.lexists(absolute):
+                self._made.add(absolute)
             self._read.add(Input(kind, absolute))
             if kind is Kind.CONTENTS:
                 if os.path.isdir(absolute):  # Names inside it can now be opened relative to the descriptor.
@@ -129,8 +133,11 @@ class Recording:
             path = self._name(path)
             self._outputs.add(path, is_product=is_product)
             self._tell_parent(path, is_product)
-            input = Input(Kind.CONTENTS, path)
-            if input in self.seen and self.owns_this_thread() and not self._was_surely_read(path):
+            if not (is_product and self.owns_this_thread()):
+                return
+            if not os.path.lexists(absolute := self.location.absolute(path)):
+                self._to_be_made.add(absolute)
+            elif (input := Input(Kind.CONTENTS, path)) in self.seen and not self._was_surely_read(path):
                 # It still counts, since a query may read it unseen, through a view. The same contents are no change.
                 self.seen[input] = Seen(self.seen[input].state)
 
