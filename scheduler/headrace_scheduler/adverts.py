@@ -22,4 +22,5 @@ def _advert(flow: Runnable) -> FlowAdvert:
         required=signature.required,
         keyed=flow.keys_runs if isinstance(flow, Action) else flow.key_function is not None,
         types=signature.sameness.published(),
+        key_rule=flow.keying.rule if flow.keying else None,
     )

@@ -37,12 +37,16 @@ class ActionStarts:
     def identifies(self, flow: Runnable | RemoteFlow) -> bool:
         """Whether a start of this flow gets its id here.
 
+        Where the newest start wins, a start asks for a run after the caller's latest change. The run that an earlier
+        attempt started may have missed that change, so each attempt starts anew.
+
         A retry regroups a batch's items, so a start that names no item can't be told from another item's equal one.
         It is refused, unless `unique` or `debounce` decides which starts are the same.
         """
+        rule = flow.key_rule if isinstance(flow, RemoteFlow) else flow.keying and flow.keying.rule
         if self._batch is None or self._batch.current_item:
-            return True
-        if isinstance(flow, RemoteFlow) or not flow.keying:
+            return not rule or rule.then == "join"
+        if not rule:
             raise HeadraceError(
                 "ambiguous_start",
                 f"The batch {self._task.action!r} started {flow.name!r} without saying which item that is for, so a "

@@ -21,6 +21,7 @@ class RemoteFlow:
         self.advert = advert
         self.key_function = True if advert and advert.keyed else None
         """True if the flow has an idempotency key. The function itself is only in the app's code."""
+        self.key_rule = advert.key_rule if advert else None
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self.advert is None:

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from headrace_core.fingerprint.record import Code
+from headrace_core.messages import KeyRule
 from headrace_core.packing import Packed
 
 CODE = "c"
@@ -18,6 +19,8 @@ class FlowAdvert(Packed):
     keyed: bool = False
     types: bytes = b""
     """What `Parameters.published` gives, by which it derives the same run ids as a client with the code."""
+    key_rule: KeyRule | None = None
+    """Its `unique` or `debounce`."""
 
 
 class Pool(Packed):

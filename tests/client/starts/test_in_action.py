@@ -133,6 +133,50 @@ def test_starts_in_a_thread_pool_belong_to_the_attempt_that_submitted_them(shop,
         assert shared.submit(current_attempt).result() is None
 
 
+@pytest.mark.parametrize("has_code", [True, False])
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"debounce": hr.Debounce(0.01)}, [1, 2]),
+        ({"unique": hr.Unique(then="follow")}, [1, 2]),
+        ({"unique": hr.Unique(then="replace")}, [1, 2]),
+        ({"unique": hr.Unique()}, [1]),
+    ],
+    ids=["debounce", "follow", "replace", "join"],
+)
+def test_each_attempt_starts_anew_where_the_newest_start_wins(shop, redis_url, options, expected, has_code):
+    prices, indexed = {}, []
+
+    @shop.app.action(**options)
+    def index(product: str) -> None:
+        indexed.append(prices[product])
+
+    @shop.app.action(retry=TWICE)
+    def reprice() -> None:
+        prices["kettle"] = hr.context().attempt
+        (client if has_code else stranger).start("index", "kettle").result(20)
+        fail_the_first_attempt()
+
+    with shop.app.serve(redis_url) as client, hr.connect(redis_url, app=shop.app.name) as stranger:
+        client.execute(reprice)
+    assert indexed == expected
+
+
+def test_a_start_for_an_item_of_a_batch_is_made_anew_if_it_is_debounced(shop):
+    index = shop.app.action(name="index", debounce=hr.Debounce(1))(lambda: None)
+
+    @shop.app.batch(size=1, wait=1, retry=hr.Retry(attempts=2, initial=10))
+    def reprice(products: list[str]) -> None:
+        index.start()
+        if engine.calls(reprice) == 1:
+            raise ConnectionError
+
+    with Engine(shop.app) as engine:
+        engine.execute(reprice, "kettle")
+        engine.advance(60)
+        assert engine.calls(index) == 2
+
+
 def test_a_key_still_names_the_run(shop):
     spawn = shop.app.action(name="spawn")(lambda: shop.keyed.start(7).id)
     with Engine(shop.app) as engine:
