@@ -15,9 +15,9 @@ from headrace.client import Client
 from headrace.decorator_types import DeclareAction, DeclareBatch, DeclareFlow
 from headrace.failure_hooks import add_hook
 from headrace.startable import Action, Flow
-from headrace.starts.in_action import current_attempt
 from headrace.store.connection import Connection
 from headrace.store.lazy_connection import LazyConnection
+from headrace.store.outages import current_attempt
 from headrace.store.transactions import Transactions
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from weakref import ref
 
 from headrace.client import Client
-from headrace.starts.in_action import current_attempt
 from headrace.starts.options import Options
 from headrace.starts.starter import Starter
 from headrace.store.connection import Connection
+from headrace.store.outages import current_attempt
 from headrace_broker.history.reading import History
 from headrace_broker.store import Store
 from headrace_core.errors import HeadraceError

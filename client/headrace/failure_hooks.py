@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from headrace.starts.in_action import current_attempt
+from headrace.store.outages import current_attempt
 from headrace_broker.blobs import Blobs
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow import checks

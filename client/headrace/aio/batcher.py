@@ -14,6 +14,7 @@ from headrace.errors import closed
 from headrace.starts.options import Options
 from headrace.starts.sender import PAGE
 from headrace.starts.starter import Arguments, FlowOrName, withdraw
+from headrace.store.outages import attempt_waits_for, is_away
 from headrace.store.promises import Promise
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import Submission
@@ -87,33 +88,43 @@ class Batcher:
                 self.answer(each.promise, closed())
 
     def _send(self, page: list[_Pending]) -> None:
+        """After an outage has failed the others, the starts of attempts that wait for the store are sent again."""
         unanswered = {each.promise: each.context for each in page}
         submissions: dict[asyncio.Future[Promise], Submission] = {}
+        blob_refs: defaultdict[str, set[str]] = defaultdict(set)
 
         def settle(future: "asyncio.Future[Promise]", outcome: object) -> None:
-            context = unanswered.pop(future)
-            if isinstance(outcome, BaseException) and future in submissions:
-                context.run(withdraw, [submissions[future]])
+            context, submission = unanswered.pop(future), submissions.pop(future, None)
+            if isinstance(outcome, BaseException) and submission:
+                context.run(withdraw, [submission])
             self.answer(future, outcome)
 
-        try:
-            starter = self._client().starter
-            blob_refs: defaultdict[str, set[str]] = defaultdict(set)
+        def send_unanswered(client: Client) -> None:
             for (flow, arguments, options, key), context, future in page:
+                if future in submissions or future not in unanswered:
+                    continue
                 try:
-                    (submissions[future],), needs = context.run(starter.admit, flow, [arguments], options, key)
+                    (submissions[future],), needs = context.run(client.starter.admit, flow, [arguments], options, key)
                 except Exception as error:
-                    if getattr(error, "code", "") == "store_unavailable":  # Fail them all, or each would wait in turn.
+                    if is_away(error):  # Fail them all, or each would wait in turn.
                         raise
                     settle(future, error)
                     continue
                 for record, digests in needs.items():
                     blob_refs[record] |= digests
-            for future, outcome in zip(
-                submissions, starter.sender.send([*submissions.values()], blob_refs), strict=True
-            ):
+            Context().run(write, client)  # The thread may have one attempt's context, but the write is for them all.
+
+        def write(client: Client) -> None:
+            outcomes = client.starter.sender.send([*submissions.values()], blob_refs)
+            for future, outcome in zip(list(submissions), outcomes, strict=True):
                 settle(future, outcome)
-        except BaseException as error:
-            # Each caller gets its own copy, for its own traceback. Copying any other class of error might raise.
-            for future in list(unanswered):
-                settle(future, copy(error) if type(error) is HeadraceError else error)
+
+        while unanswered:
+            client = None
+            try:
+                send_unanswered(client := self._client())
+            except BaseException as error:
+                for future, context in list(unanswered.items()):
+                    if not (client and is_away(error) and context.run(attempt_waits_for, client.connection.store)):
+                        # Each caller gets its own copy, for its own traceback. Copying any other class might raise.
+                        settle(future, copy(error) if type(error) is HeadraceError else error)

@@ -10,7 +10,7 @@ from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from headrace.django.commit_hooks import CommitHooks
-from headrace.starts.in_action import current_attempt
+from headrace.store.outages import current_attempt
 from headrace.store.transactions import Send
 from headrace_core.errors import HeadraceError
 

@@ -12,12 +12,13 @@ from dramatiq.worker import WorkerThread
 from headrace.dramatiq.calls import for_masking, priority_of
 from headrace.starts.admission import Admission
 from headrace.starts.entropy import random_bytes
-from headrace.starts.in_action import action_starts, current_attempt
+from headrace.starts.in_action import action_starts
 from headrace.starts.order import StartOrder
 from headrace.starts.routes import KnownRoutes
 from headrace.starts.shared_writes import SharedWrites
 from headrace.starts.spreading import fresh_ids
 from headrace.store.connection import Connection
+from headrace.store.outages import current_attempt
 from headrace_broker.store import BlobRefs
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks

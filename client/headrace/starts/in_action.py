@@ -9,7 +9,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, cast
 
 from headrace.starts.remote_flow import RemoteFlow
-from headrace_core.context import acting_context
+from headrace.store.outages import current_attempt
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.identity import payload_digest, started_run_id
@@ -83,10 +83,6 @@ class ActionStarts:
             for stem, _, number in (self.held_sends.pop(run, run).rpartition("-") for run in runs):
                 if stem in self._counts:
                     heappush(self._unused[stem], int(number))
-
-
-def current_attempt() -> "Attempt | None":
-    return acting_context()  # type: ignore[return-value]
 
 
 def action_starts() -> ActionStarts | None:

@@ -18,7 +18,7 @@ def check_implemented(connection: Connection, flow: Runnable, arguments: bytes) 
 
 
 def _has_worker(connection: Connection, action: str) -> bool:
-    adverts = live_members(connection.store).values()
+    adverts = connection.patiently(live_members, connection.store).values()
     return any(names.action_of(subqueue) == action for advert in adverts for subqueue in advert.subqueues)
 
 

@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
+from contextvars import Context
 from typing import Any, TypeVar
 
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, expired, not_found
 from headrace.store.listener import REQUEST, Listener
+from headrace.store.outages import attempt_waits_for, is_away, open_despite_outage
 from headrace.store.promises import Promise
 from headrace.store.read_ahead import ReadAhead
 from headrace.store.reader import UNREAD, RunReader
@@ -19,7 +21,6 @@ from headrace_broker.blobs import Blobs
 from headrace_broker.bulk import can_share
 from headrace_broker.fleet import has_silent_scheduler, live_members
 from headrace_broker.history.reading import History, HistoryBlobs
-from headrace_broker.opening import open_store
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.backoff import Backoff
@@ -86,7 +87,7 @@ class Connection:
         url: str, name: str, app: Registry | None, blobs: str | None = None, history: str | None = None
     ) -> "Connection":
         with ExitStack() as on_error:
-            store = on_error.enter_context(closing(open_store(url, name)))
+            store = on_error.enter_context(closing(open_despite_outage(url, name)))
             connection = Connection(store, app, blobs, History(history, name, store) if history else None)
             connection.resources.push(on_error.pop_all())
         return connection
@@ -108,13 +109,18 @@ class Connection:
         if self._listener is None or self._listener.pid != os.getpid():
             if self._pid != os.getpid():  # Another thread may have held the lock at the fork.
                 self._lock, self._pid, self.resources = threading.Lock(), os.getpid(), ExitStack()
-            with self._lock:
-                if self._listener is None or self._listener.pid != os.getpid():
-                    self._listener = self.listen()
+            _ = self.store  # A lazy connection that has never reached its store fails at once.
+            return self.patiently(self._listen_once)  # Not under the lock, since callers differ in their patience.
         return self._listener
 
+    def _listen_once(self) -> Listener:
+        with self._lock:
+            if self._listener is None or self._listener.pid != os.getpid():
+                self._listener = self.listen()
+            return self._listener
+
     def listen(self) -> Listener:
-        listener = self.patiently(Listener, self.store, self.runs)
+        listener = Listener(self.store, self.runs)
         listener.start()
         return listener
 
@@ -127,7 +133,10 @@ class Connection:
         """Called after each write, for the test engine to act on it."""
 
     def patiently(self, operation: Callable[..., T], *arguments: Any) -> T:
-        """Call an operation, and repeat it through a short outage of the store. It must be safe to repeat."""
+        """Call an operation, and repeat it through a short outage of the store. It must be safe to repeat.
+
+        An attempt goes on for as long as the outage lasts, unless it is cancelled.
+        """
         backoff, deadline = None, 0.0
         while True:
             self.check_open()
@@ -135,7 +144,7 @@ class Connection:
                 return operation(*arguments)
             except HeadraceError as error:
                 deadline = deadline or time.monotonic() + PATIENCE_SECONDS
-                if error.code != "store_unavailable" or time.monotonic() >= deadline:
+                if not is_away(error) or (time.monotonic() >= deadline and not attempt_waits_for(self.store)):
                     raise
             if backoff:
                 time.sleep(backoff.next())
@@ -149,8 +158,9 @@ class Connection:
         """Make sure that these runs' outcomes are here or will come. In an outage that is left to the listener."""
         listener = self.listener
         with suppress(HeadraceError):
-            listener.catch_up(
-                [promise for promise in promises if promise.notice is None and promise.epoch is not listener.epoch]
+            _catch_up_briefly(
+                listener,
+                [promise for promise in promises if promise.notice is None and promise.epoch is not listener.epoch],
             )
 
     def reread(self, promise: Promise) -> None:
@@ -167,7 +177,7 @@ class Connection:
             return outcome
         promise.notice = promise.epoch = None
         try:
-            self.listener.catch_up([promise])
+            _catch_up_briefly(self.listener, [promise])
             outcome = promise.notice
         except HeadraceError:
             promise.notice = outcome
@@ -276,3 +286,8 @@ class Connection:
     def check_open(self) -> None:
         if self._refusal:
             raise self._refusal()
+
+
+def _catch_up_briefly(listener: Listener, promises: Sequence[Promise]) -> None:
+    """Outside any attempt's context, so that a wait for a result keeps its timeout in an outage."""
+    Context().run(listener.catch_up, promises)

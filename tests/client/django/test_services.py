@@ -196,3 +196,18 @@ def test_a_test_without_an_engine_starts_its_jobs_in_the_store_for_tests(site, a
 def test_wrong_settings_are_refused(site, given, complaint):
     site.headrace = given
     assert complaint in site.manage("check").stderr
+
+
+def test_a_commit_in_an_action_waits_out_an_outage(site, tmp_path, app_name):
+    with RedisServer(tmp_path / "redis", "--appendfsync", "always") as server:
+        site.headrace["URL"], noticed = server.url, tmp_path / "noticed"
+        serve(site)
+        with hr.connect(server.url, app=app_name) as client:
+            name = "shop.tasks.commit_in_an_outage"
+            run = client.start(name, redis_pid=server.process.pid, noticed=str(noticed))
+            eventually(noticed.exists, 60)
+            server.restart()
+            echoed, added = map(client.get, run.result(60))
+            assert echoed.result(60) == "paid"
+            added.result(60)
+            assert added.status().state == "succeeded"

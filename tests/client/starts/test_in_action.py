@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import headrace as hr
-from headrace.starts.in_action import current_attempt
+from headrace.store.outages import current_attempt
 from headrace.testing import Engine
 from headrace_core.identity import started_run_id
 

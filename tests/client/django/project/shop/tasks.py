@@ -1,6 +1,10 @@
 import asyncio
+import os
+import signal
 import threading
 from datetime import timedelta
+from pathlib import Path
+from unittest import mock
 
 from asgiref.sync import sync_to_async
 from django.conf import settings
@@ -12,6 +16,7 @@ from django.utils.translation import gettext
 
 import headrace as hr
 from headrace.django import app
+from headrace.store import outages
 from shop.models import Customer, Order
 
 
@@ -127,3 +132,19 @@ def enqueue_and_fail_once() -> None:
     if hr.context().attempt == 1:
         raise ConnectionError
     add.enqueue(3)
+
+
+@app.action(tier="irreversible")
+def commit_in_an_outage(redis_pid: int, noticed: str) -> list[str]:
+    """It touches the file `noticed` once a start made anywhere else would have given up."""
+    from blog.jobs import add
+
+    def noting(store):
+        Path(noticed).touch()
+        return outages.attempt_waits_for(store)
+
+    hurried = mock.patch.multiple("headrace.store.connection", PATIENCE_SECONDS=0.05, attempt_waits_for=noting)
+    with hurried, transaction.atomic():
+        run, task = echo.start("paid"), add.enqueue(1)
+        os.kill(redis_pid, signal.SIGKILL)
+    return [run.id, task.id]
