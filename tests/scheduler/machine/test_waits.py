@@ -269,3 +269,12 @@ def test_an_answer_that_waited_in_the_store_does_not_answer_a_later_question(app
             question("Refund 8?")
             assert run.signal("refund", False) == "accepted"
             assert run.result(20) == [True, False]
+
+
+def test_a_signal_for_an_earlier_round_of_a_finished_loop_is_closed(app, everywhere):
+    @app.flow(max_rounds=10)
+    def loop(n: int) -> int:
+        return loop.to(hr.wait_for("go", int)) if n else 0
+
+    run = everywhere.start(loop, 1)
+    assert (run.signal("go", 0), run.result(), run.signal("go", 0)) == ("accepted", 0, "closed")

@@ -252,9 +252,12 @@ def _addressed(run: Run, event: Signal) -> Address:
             "(on a command line, signal it by its node's id, from `headrace status`)."
         )
         raise HeadraceError("ambiguous_signal", message)
-    if event.name not in named and "" not in named and run.graph is not NO_GRAPH:
+    has_looped = run.header.round > 1  # Earlier rounds' waits are forgotten, so the name may have been right.
+    is_unknown = event.name not in named and "" not in named and run.graph is not NO_GRAPH
+    if is_unknown and not (has_looped and run.header.state in FINISHED):
         known = ", ".join(repr(name) for name in named if name.isprintable()) or "none"
-        raise HeadraceError("invalid_signal", f"This run has no wait called {event.name!r}. Its waits: {known}.")
+        which = "This run's current round" if has_looped else "This run"
+        raise HeadraceError("invalid_signal", f"{which} has no wait called {event.name!r}. Its waits: {known}.")
     return Address(run.id, run.header.round, signal_key)
 
 
