@@ -252,7 +252,7 @@ def _addressed(run: Run, event: Signal) -> Address:
             "(on a command line, signal it by its node's id, from `headrace status`)."
         )
         raise HeadraceError("ambiguous_signal", message)
-    has_looped = run.header.round > 1  # Earlier rounds' waits are forgotten, so the name may have been right.
+    has_looped = run.header.round > 0  # Earlier rounds' waits are forgotten, so the name may have been right.
     is_unknown = event.name not in named and "" not in named and run.graph is not NO_GRAPH
     if is_unknown and not (has_looped and run.header.state in FINISHED):
         known = ", ".join(repr(name) for name in named if name.isprintable()) or "none"
