@@ -1,6 +1,7 @@
 """polars and DuckDB open files in native code. The cache sees what they are given, as they are given it."""
 
 import os
+import pickle
 import sqlite3
 import subprocess
 import sys
@@ -210,3 +211,14 @@ def test_a_file_that_polars_reads_still_counts_once_it_is_overwritten(shop, read
 def test_an_output_that_native_code_may_have_read_points_to_the_workspace(shop):
     body = "pq.write_table(pl.DataFrame({'n': [os.urandom(8)]}).to_arrow(), out); return 1"
     assert_never_kept(shop(body, "import pyarrow.parquet as pq"), "write it in the action's workspace")
+
+
+@pytest.mark.parametrize(
+    ("dump", "restore"),
+    [(pl.LazyFrame.serialize, "pl.LazyFrame.deserialize('plan')"), (pickle.dumps, "pickle.load(file)")],
+)
+def test_a_deserialized_plan_is_cached_only_if_it_scans_no_files(shop, dump, restore):
+    module = shop(f"with open('plan', 'rb') as file: return {restore}.collect().item()", "import pickle")
+    Path("plan").write_bytes(dump(pl.scan_csv("in/d1.csv")))
+    assert_never_kept(module, "deserialized a polars `LazyFrame`")
+    assert_follows(module, lambda n: Path("plan").write_bytes(dump(pl.LazyFrame({"n": [n]}))))

@@ -9,8 +9,9 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from headrace_core.fingerprint import Fingerprint
+from headrace_core.fingerprint.traversal.polars_plans import scans_files
 from headrace_worker.caching.observed.naming import values_used
-from headrace_worker.caching.observed.sql import Target, files_among, files_of
+from headrace_worker.caching.observed.sql import Target, UnknownFiles, files_among, files_of
 
 Notice = Callable[[Iterable[str | Target]], None]
 """It is given the files of a call before the call is made. Going through them may raise `UnknownFiles`."""
@@ -58,6 +59,15 @@ def _in_target(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Target]:
     yield from map(Target, files_among(args[0] if args else [kwargs.get("file_name"), kwargs.get("base_path")]))
 
 
+def _in_plan(frame: object) -> Iterator[str]:
+    if scans_files(frame):
+        raise UnknownFiles(
+            "it deserialized a polars `LazyFrame` that scans files, and those can't be known. "
+            "Build the query inside the action."
+        )
+    yield from ()
+
+
 _DUCKDB: dict[str, _Finder] = {
     **dict.fromkeys(("sql", "query", "from_query", "execute"), _in_query),
     **dict.fromkeys(("connect", "read_csv", "from_csv_auto", "read_json", "read_parquet", "from_parquet"), _in_first),
@@ -89,6 +99,7 @@ def may_run(source: str, fingerprint: Fingerprint) -> bool:
 def _wrap_library(module: Any, notice: Notice) -> None:
     if module.__name__ == "polars":  # `pl.sql` and the frames' `sql` all end here.
         _wrap(module.SQLContext, "execute", _in_query, notice)
+        _wrap_deserialize(module.LazyFrame, notice)
         if hasattr(module, "PartitionBy"):
             _wrap(module.PartitionBy, "__init__", _in_target, notice)
     elif hasattr(module, "DuckDBPyConnection"):
@@ -117,6 +128,19 @@ def _wrap(owner: Any, name: str, find: _Finder, notice: Notice) -> None:
         _originals[id(original)] = original, f"{owner.__name__}.{name}"
         observed.__module__, observed.__qualname__ = owner.__name__, name  # so that it pickles by reference
     setattr(owner, name, observed)
+
+
+def _wrap_deserialize(lazy_frame: Any, notice: Notice) -> None:
+    """Unpickling a `LazyFrame` ends here too."""
+    original = lazy_frame.deserialize.__func__
+
+    @wraps(original)
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        frame = original(*args, **kwargs)
+        notice(_in_plan(frame))
+        return frame
+
+    lazy_frame.deserialize = classmethod(observed)
 
 
 class _AfterImport:
