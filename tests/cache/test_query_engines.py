@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -222,3 +223,35 @@ def test_a_deserialized_plan_is_cached_only_if_it_scans_no_files(shop, dump, res
     Path("plan").write_bytes(dump(pl.scan_csv("in/d1.csv")))
     assert_never_kept(module, "deserialized a polars `LazyFrame`")
     assert_follows(module, lambda n: Path("plan").write_bytes(dump(pl.LazyFrame({"n": [n]}))))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "pl.read_csv(late).item()",
+        "pl.read_csv(Path(late)).item()",
+        "pl.read_csv('~/' + late).item()",
+        "pl.scan_csv([late]).collect().item()",
+        "pl.scan_csv(os.path.dirname(late)).collect().item()",
+        "pl.scan_csv(late[:-3] + '*').collect().item()",
+        "duckdb.connect().read_csv(late).fetchone()[0]",
+        "duckdb.connect().sql('select n from range(1), ' + repr(late)).fetchone()[0]",
+        "duckdb.connect().execute('create table t(n int)').execute('copy t from ?', [late]).fetchone()[0]",
+    ],
+)
+def test_a_file_in_a_missing_folder_counts_as_missing(shop, read, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    setup = f"import {pytest.importorskip('duckdb').__name__}" if "duckdb" in read else ""
+    module = shop(f"late = os.path.join(day * 2, path)\n    try: return {read}\n    except Exception: return 0", setup)
+    with Engine(module.app) as engine:
+        assert [outcome(engine, module.subject, "D1") for _ in range(2)] == [(0, "ran"), (0, "hit")]
+        shutil.copytree("in", "D1D1/in")
+        assert [outcome(engine, module.subject, "D1") for _ in range(2)] == [(1, "ran"), (1, "hit")]
+
+
+def test_a_missing_path_in_a_global_counts(shop):
+    module = shop("return ctypes.CDLL(None).access(bytes(LATE), 0)", "import ctypes\nLATE = Path('late/in/d1.csv')")
+    with Engine(module.app) as engine:
+        assert [outcome(engine, module.subject, "D1") for _ in range(2)] == [(-1, "ran"), (-1, "hit")]
+        shutil.copytree("in", "late/in")
+        assert outcome(engine, module.subject, "D1") == (0, "ran")

@@ -263,12 +263,21 @@ class _Event:
         if intent is Intent.REPLACE:
             for recording in self._surely_its():
                 recording.wrote(os.fsdecode(path), replacing=True)
-        elif intent is not Intent.WRITE and (os.fspath(given) == path or stamp_of(path)):
-            path = from_url(os.fsdecode(path))
-            if "://" not in path and has_wildcards(path):
-                self._may_read_matches(path, surely=intent is Intent.READ)
-            for each in paths_among([path]):
-                self._may_read(each, surely=intent is Intent.READ)
+        elif intent is not Intent.WRITE:
+            to_polars = _module(self.frame).startswith("polars.")
+            if to_polars or os.fspath(given) == path or stamp_of(path):
+                self._given_to_library(given, from_url(os.fsdecode(path)), intent is Intent.READ, to_polars)
+
+    def _given_to_library(self, given: Any, path: str, to_reader: bool, to_polars: bool) -> None:
+        if "://" in path or not path.strip("/"):
+            return
+        if has_wildcards(path):
+            self._may_read_matches(path, surely=to_reader)
+        # Other text may be no path at all, so it is judged by its looks.
+        is_path = to_reader and to_polars
+        is_path |= (to_reader or isinstance(given, os.PathLike)) and not os.path.lexists(path)
+        for each in [path] if is_path else paths_among([path]):
+            self._may_read(each, surely=to_reader)
 
     def queried(self, paths: Iterable[str | Target]) -> None:
         try:

@@ -12,7 +12,7 @@ from headrace_core.fingerprint.tracking import Tracked, not_cached
 from headrace_core.flow.declarations.action import Action
 from headrace_core.plan.files.filesets import Effects, coverage
 from headrace_worker.caching.observed import checking, engines, hooks, loaders
-from headrace_worker.caching.observed.naming import constants_of, is_pattern, paths_among, quoted_in
+from headrace_worker.caching.observed.naming import constants_of, is_pattern, paths_among, paths_used, quoted_in
 from headrace_worker.caching.observed.queries import Query, queries_of
 from headrace_worker.caching.observed.recording import Recording, unobserved
 from headrace_worker.caching.observed.states import Input, Kind, Location, stamp_of, working_folder
@@ -22,6 +22,8 @@ class _Named(NamedTuple):
     """What the code of one fingerprint says about the files that native code reads for it."""
 
     constants: list[str]
+    paths: list[str]
+    """The constants that count even while they name nothing."""
     queries: list[Query]
     bypassed: str
     """An engine's function that it calls without being seen."""
@@ -85,10 +87,12 @@ class AttemptInputs:
                     quoted = dict.fromkeys(path for query in each.queries for path in quoted_in(query))
                     constants = [*constants_of(each.functions), *quoted]
                     _named[id(each)] = _Named(
-                        constants, queries_of(each.functions), engines.bypassed_by(each.functions)
+                        constants, paths_used(each.functions), queries_of(each.functions), engines.bypassed_by(each.functions)
                     )
                     finalize(each, _named.pop, id(each), None)
-                constants, queries, bypassed = _named[id(each)]
+                constants, sure_paths, queries, bypassed = _named[id(each)]
+                for path in sure_paths:
+                    recording.may_miss(path)
                 if bypassed:
                     recording.problem = (
                         f"it calls `{bypassed}` by a name of its own, so the files that it opens can't be seen. "

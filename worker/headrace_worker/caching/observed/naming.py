@@ -86,6 +86,12 @@ def constants_of(functions: Iterable[FunctionType]) -> list[str]:
     return list(found)
 
 
+def paths_used(functions: Iterable[FunctionType]) -> list[str]:
+    """The constants of some functions that are surely paths."""
+    values = (value for function in functions for value in values_used(function))
+    return list(dict.fromkeys(os.fspath(value) for value in values if isinstance(value, PurePath)))
+
+
 def names_in(code: CodeType) -> set[str]:
     """The globals and attributes that some code mentions."""
     return {name for each in codes_in(code) for name in each.co_names}

@@ -30,6 +30,9 @@ class Outputs:
         if is_product and not self.has_too_many_products():
             self._products[path] = None
 
+    def has(self, absolute: str) -> bool:
+        return absolute in self._paths
+
     def has_too_many_products(self) -> bool:
         return len(self._products) > MAX_FILES
 

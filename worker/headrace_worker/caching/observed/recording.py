@@ -17,6 +17,7 @@ from headrace_worker.caching.observed.exclusions import is_excluded
 from headrace_worker.caching.observed.naming import folders_above, is_pattern, is_within
 from headrace_worker.caching.observed.outputs import Outputs
 from headrace_worker.caching.observed.states import (
+    ABSENT,
     MAX_FILES,
     MAX_HASHED_BYTES,
     Input,
@@ -60,6 +61,8 @@ class Recording:
         self._made: set[str] = set()
         self._to_be_made: set[str] = set()
         """What was missing when the attempt told a writer to write there."""
+        self._missing: list[str] = []
+        """The paths among its constants that named nothing when it began."""
         self._outputs = Outputs(location)
         self._hashed = 0
         self._lock = threading.RLock()
@@ -108,6 +111,11 @@ class Recording:
                     self._add_tree(each)
                 elif absolute not in self._written:
                     self._add(Kind.CONTENTS, each)
+
+    def may_miss(self, path: str) -> None:
+        """Note a `Path` that the code holds. If it is missing, that counts, unless the attempt goes on to make it."""
+        if "\0" not in path and not os.path.lexists(self.location.absolute(path)):
+            self._missing.append(path)
 
     def wrote(self, path: str, *, replacing: bool) -> None:
         """Call just before the attempt opens a file only to write it."""
@@ -195,6 +203,7 @@ class Recording:
         """Call with all that the action's result holds. Gives the reason why it must not be kept, or nothing."""
         with self._lock:
             self._merge_children()
+            self._add_missing()
             self._drop_scratch_files()
             if self.problem:
                 return self.problem
@@ -210,6 +219,14 @@ class Recording:
                 self._drop_implied()
                 self._add_location()
             return self.problem
+
+    def _add_missing(self) -> None:
+        for path in self._missing:
+            absolute = self.location.absolute(path)
+            if not os.path.lexists(absolute):
+                self._add(Kind.CONTENTS, path)
+            elif stamp_of(absolute) and not (self._outputs.has(absolute) or is_excluded(os.path.realpath(absolute))):
+                self.seen.setdefault(Input(Kind.CONTENTS, path), Seen(ABSENT))
 
     def _add_products(self) -> None:
         if self._outputs.has_too_many_products():

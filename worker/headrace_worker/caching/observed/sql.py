@@ -12,7 +12,8 @@ _TOKEN = re.compile(
 )
 _READER = re.compile(r"read_\w+|\w+_scan|parquet_\w+|sniff_csv|st_read|glob|query|query_table")
 _BEFORE_A_READER = {"from", "join", "using", "call", ",", "("}
-_BEFORE_A_FILE = {"from", "join", "exists"}
+_BEFORE_A_FILE = {"from", "join", "exists", "describe", "summarize", "pivot", "unpivot"}
+_CLAUSES = {"from", "copy", "select", "where", "values", "group", "order", "having", "set", ";"}
 _PARAMETER = re.compile(r"\?\d*|[$:]\w+")
 _FORMAT = re.compile(r"^(?:sqlite|duckdb|ducklake):")
 """It may come before the path of a database."""
@@ -33,8 +34,11 @@ class Target(NamedTuple):
 def files_of(query: str, parameters: object = ()) -> Iterator[str | Target]:
     """The paths and patterns that it reads, which need not exist, and its targets."""
     tokens = [*filter(None, _TOKEN.findall(query)), ";"]
+    clause = earlier_clause = ""
     for index, token in enumerate(tokens):
         word, before = token.lower(), tokens[index - 1].lower()
+        if word in _CLAUSES:
+            earlier_clause, clause = clause, word
         if word == "file_search_path":
             raise UnknownFiles("a query used `file_search_path`, so its files can't be known. Give their full paths.")
         if before in _BEFORE_A_READER and _READER.fullmatch(word) and tokens[index + 1] == "(":
@@ -44,10 +48,12 @@ def files_of(query: str, parameters: object = ()) -> Iterator[str | Target]:
             yield from map(Target, files_among(parameters if _PARAMETER.fullmatch(token) else _unquoted(token)))
         elif before in ("attach", "database") and token.startswith("'"):
             yield from files_among(_unquoted(token))
+        elif before == "from" and earlier_clause == "copy" and tokens[index - 2] != "(":
+            yield from files_among(parameters if _PARAMETER.fullmatch(token) else _unquoted(token))
         elif _EXTENSION.search(text := _unquoted(token)):
-            is_source = before in _BEFORE_A_FILE and text != token
+            is_source = (before in _BEFORE_A_FILE or (before, clause) == (",", "from")) and text != token
             yield from (path for path in files_among(text) if is_source or _may_be_files(path))
-        elif before == "from" and (token.startswith("'") or _PARAMETER.fullmatch(token)):  # as in `copy t from ?`
+        elif before == "from" and (token.startswith("'") or _PARAMETER.fullmatch(token)):
             yield from filter(_may_be_files, files_among([_unquoted(token), parameters]))
 
 
