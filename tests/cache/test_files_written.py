@@ -1,9 +1,11 @@
-"""A result that names a file which its attempt wrote depends on that file, as the attempt left it."""
+"""A result depends on the files that its attempt wrote, as the attempt left them."""
 
+import logging.handlers
 import os
 import shutil
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -25,6 +27,8 @@ class Report:
     {body}
 """
 WRITE = "Path(path).write_text(str(n))"
+APPEND = "file = open(path, 'a'); file.truncate(0); file.write(str(n)); file.close()"
+"""Such a file counts only if the result names it."""
 POLARS, DUCKDB = "import polars as pl", "import duckdb"
 
 
@@ -76,7 +80,7 @@ def assert_follows(load):
     ],
 )
 def test_the_ways_to_name_an_output(assert_follows, result):
-    assert_follows(f"{WRITE}; return {result}")
+    assert_follows(f"{APPEND}; return {result}")
 
 
 @pytest.mark.parametrize(
@@ -92,7 +96,7 @@ def test_the_ways_to_name_an_output(assert_follows, result):
     ],
 )
 def test_a_table_or_an_array_names_an_output(assert_follows, setup, result):
-    assert_follows(f"{WRITE}; return {result}", setup)
+    assert_follows(f"{APPEND}; return {result}", setup)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ def test_a_table_or_an_array_names_an_output(assert_follows, setup, result):
         (DUCKDB, "duckdb.connect().sql(f'select {n} as n').write_csv(path)"),
     ],
 )
-@pytest.mark.parametrize("result", ["path", "None"])
+@pytest.mark.parametrize("result", ["n", "None"])
 def test_the_ways_to_write_an_output(assert_follows, setup, write, result):
     if setup == DUCKDB:
         pytest.importorskip("duckdb")
@@ -127,7 +131,7 @@ def test_an_async_actions_output(assert_follows):
 
 def test_an_output_counts_when_more_files_were_written_than_are_noted(assert_follows, monkeypatch):
     monkeypatch.setattr(outputs, "MAX_FILES", 1)
-    assert_follows(f"[Path(name).write_text('') for name in 'abc']; {WRITE}; return path")
+    assert_follows(f"[open(name, 'a').close() for name in 'abc']; {APPEND}; return path")
 
 
 def save(stem):
@@ -145,7 +149,7 @@ def test_a_worker_checks_an_output_and_why_names_it(app, serve):
 
 
 def test_a_file_that_is_added_to_a_returned_folder_is_a_change(app, engine):
-    action = cached(app, lambda: save("a").parent)
+    action = cached(app, lambda: os.makedirs("out", exist_ok=True) or save("a").parent)
     finish(engine, action)
     Path("out/b").touch()
     assert "file `out/b` is new" in why(finish(engine, action))
@@ -170,14 +174,14 @@ def test_an_output_that_an_argument_names_is_written_again(app, engine):
     assert engine.execute(action, Path("out/a")).read_text() == "a"
 
 
-def test_a_file_that_is_only_written_or_only_named_is_left_out(app, engine):
-    action = cached(app, lambda: [save("log").stem, Path("out", "other")])
+def test_a_file_that_is_only_named_is_left_out(app, engine):
+    action = cached(app, lambda: Path("out", "other"))
     Path("out/other").touch()
     assert entry_of(engine, finish(engine, action)).observed == b""
 
 
 def test_a_result_that_cannot_be_searched_is_returned_but_not_cached(app, engine):
-    action = cached(app, lambda: [save("a"), Path("out", chr(0))])
+    action = cached(app, lambda: [os.mkdir("out/a"), Path("out", chr(0))])
     assert "couldn't be searched" in why(finish(engine, action))
 
 
@@ -187,7 +191,7 @@ def test_a_returned_folder_with_too_many_files_is_not_cached(app, engine, monkey
     assert "more than 3 files" in why(finish(engine, action))
 
 
-def test_none_depends_on_no_log_temporary_file_or_neighbour(app, engine):
+def test_a_result_depends_on_no_log_temporary_file_or_neighbour(app, engine):
     @app.action(cache=True)
     def export(stem):
         os.makedirs("out", exist_ok=True)
@@ -205,10 +209,10 @@ def test_none_depends_on_no_log_temporary_file_or_neighbour(app, engine):
     assert Path("out/a").read_text() == "a"
 
 
-def test_none_is_not_cached_after_more_writes_than_are_noted(app, engine, monkeypatch):
+def test_a_result_is_not_cached_after_more_writes_than_are_noted(app, engine, monkeypatch):
     monkeypatch.setattr(outputs, "MAX_FILES", 1)
-    action = cached(app, lambda: [save(stem) for stem in "abc"] and None)
-    assert "Return the paths" in why(finish(engine, action))
+    action = cached(app, lambda: [save(stem) for stem in "abc"])
+    assert "it wrote more than" in why(finish(engine, action))
 
 
 @pytest.mark.parametrize(
@@ -269,3 +273,29 @@ def test_duckdb_is_cached_at_once_if_its_output_is_moved_into_place(assert_follo
     pytest.importorskip("duckdb")
     write = """duckdb.connect().execute(f"copy (select {n} as n) to 'out/new.csv'")"""
     assert_follows(f"{write}; os.replace('out/new.csv', 'out/a.csv'); return 'out/a.csv'", DUCKDB)
+
+
+def test_a_logging_handlers_files_are_left_out(app, engine):
+    @app.action(cache=True)
+    def export():
+        logging.FileHandler("out/log", "w").close()
+        handler = logging.handlers.RotatingFileHandler("out/log", backupCount=1)
+        handler.doRollover()
+        handler.close()
+
+    assert entry_of(engine, finish(engine, export)).observed == b""
+    assert sorted(os.listdir("out")) == ["log", "log.1"]
+
+
+@pytest.mark.parametrize(("call", "then"), [("save()", "hit"), ("save(path)", "ran")])
+def test_a_file_in_the_cache_folder_counts_only_if_the_action_chose_it(load, monkeypatch, call, then):
+    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("out"))
+    source = "def save(path=None): open(path or 'out/own', 'w').close()"
+    library = ModuleType("library")
+    exec(compile(source, "/site-packages/library.py", "exec"), vars(library))
+    monkeypatch.setattr(os, "library", library, raising=False)
+    shop = load(SHOP.format(body=f"vars(os)['library'].{call}; return n", setup="", kind="def"))
+    with Engine(shop.app) as engine:
+        assert [outcome(engine, shop.export, 1)[1] for _ in range(2)] == ["ran", "hit"]
+        next(Path("out").iterdir()).unlink()
+        assert outcome(engine, shop.export, 1)[1] == then

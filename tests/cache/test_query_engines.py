@@ -234,8 +234,8 @@ def test_a_deserialized_plan_is_cached_only_if_it_scans_no_files(shop, dump, res
         "pl.scan_csv([late]).collect().item()",
         "pl.scan_csv(os.path.dirname(late)).collect().item()",
         "pl.scan_csv(late[:-3] + '*').collect().item()",
-        "duckdb.connect().read_csv(late).fetchone()[0]",
-        "duckdb.connect().sql('select n from range(1), ' + repr(late)).fetchone()[0]",
+        "duckdb.connect().read_csv(late).fetchall()[0][0]",
+        "duckdb.connect().sql('select n from range(1), ' + repr(late)).fetchall()[0][0]",
         "duckdb.connect().execute('create table t(n int)').execute('copy t from ?', [late]).fetchone()[0]",
     ],
 )

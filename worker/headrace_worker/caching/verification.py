@@ -62,7 +62,7 @@ class Verifier:
                 return tracked.report_change(code)
         returned = (each for value, met in self._results for each in _values_in_result(value, met))
         outside = self._identity.outside(self._code, self._texts, self._tracked()[1:])
-        return outside or self.inputs.objection(returned, is_none=any(value is None for value, _ in self._results))
+        return outside or self.inputs.objection(returned)
 
     def classes(self) -> dict[str, str]:
         """The fingerprints of the classes noted."""

@@ -51,6 +51,12 @@ def is_excluded(real_path: str) -> bool:
     return is_installed(real_path) or bool(_SYSTEM.match(real_path)) or is_clutter(real_path)
 
 
+def is_in_cache_folder(absolute: str) -> bool:
+    """Whether it is where libraries keep their caches."""
+    folders = (os.environ.get("XDG_CACHE_HOME") or "~/.cache", "~/Library/Caches")
+    return absolute.startswith(tuple(os.path.join(os.path.expanduser(folder), "") for folder in folders))
+
+
 def is_clutter(path: str) -> bool:
     """Whether Python, SQLite or Headrace keeps it for its own use. Such files come and go among the user's."""
     if scratch.PREFIX in path or "/__pycache__" in path:

@@ -14,8 +14,8 @@ from types import FrameType
 from typing import Any
 
 from headrace_worker.caching.observed import engines, loaders, variables
-from headrace_worker.caching.observed.exclusions import Author, author, call_for_user
-from headrace_worker.caching.observed.intent import Intent, intent_of
+from headrace_worker.caching.observed.exclusions import Author, author, call_for_user, is_in_cache_folder
+from headrace_worker.caching.observed.intent import Intent, intent_of, was_given
 from headrace_worker.caching.observed.naming import (
     from_url,
     has_wildcards,
@@ -28,7 +28,7 @@ from headrace_worker.caching.observed.recording import Recording, current, runni
 from headrace_worker.caching.observed.sql import Target, UnknownFiles
 from headrace_worker.caching.observed.states import Input, Kind, stamp_of, working_folder
 
-_HOUSEKEEPING = ("importlib._bootstrap", "_frozen_importlib", "linecache", "logging", "tempfile")
+_HOUSEKEEPING = ("importlib._bootstrap", "_frozen_importlib", "linecache", "logging", "logging.handlers", "tempfile")
 """The modules that read files for Python's own purposes, such as an import or a traceback."""
 _SEARCHING = ("importlib.metadata", "zipimport", "platform", "zoneinfo._tzpath")
 """These look in many places for what their caller wants. Only the files that they open count."""
@@ -163,12 +163,22 @@ class _Event:
             recording.may_read(pattern, pattern=True, surely=surely)
 
     def _may_write(self, path: Any, *, is_product: bool = True) -> None:
+        path = os.fsdecode(path)
+        is_product = is_product and bool(self.recordings) and not self._is_librarys_cache(os.path.abspath(path))
         for recording in self.recordings:
-            recording.may_write(os.fsdecode(path), is_product=is_product)
+            recording.may_write(path, is_product=is_product)
+
+    def _is_librarys_cache(self, absolute: str) -> bool:
+        call = self._library_call() if is_in_cache_folder(absolute) else []
+        return bool(call) and not was_given(call[-1], absolute)
 
     def _intent(self) -> Intent:
+        return intent_of(self._library_call())
+
+    def _library_call(self) -> list[FrameType]:
+        """Innermost first."""
         call = takewhile(lambda frame: _author(frame) is not Author.USER, _stack(self.frame))
-        return intent_of([frame for frame in call if _author(frame) is Author.LIBRARY])
+        return [frame for frame in call if _author(frame) is Author.LIBRARY]
 
     def _note_for_loaders(self, kind: Kind, path: str) -> None:
         only = self.recordings[0] if len(self.recordings) == 1 else None

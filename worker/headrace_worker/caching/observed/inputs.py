@@ -87,7 +87,10 @@ class AttemptInputs:
                     quoted = dict.fromkeys(path for query in each.queries for path in quoted_in(query))
                     constants = [*constants_of(each.functions), *quoted]
                     _named[id(each)] = _Named(
-                        constants, paths_used(each.functions), queries_of(each.functions), engines.bypassed_by(each.functions)
+                        constants,
+                        paths_used(each.functions),
+                        queries_of(each.functions),
+                        engines.bypassed_by(each.functions),
                     )
                     finalize(each, _named.pop, id(each), None)
                 constants, sure_paths, queries, bypassed = _named[id(each)]
@@ -116,13 +119,13 @@ class AttemptInputs:
             take = partial(fingerprint, ignore=ignore, codecs=action.app.values.registered)
             self._loaders = loaders.LoadersInUse(recording, prints, ignore, take)
 
-    def objection(self, returned: Iterable[object], *, is_none: bool) -> str:
+    def objection(self, returned: Iterable[object]) -> str:
         """Call with all that the action's result holds. Gives the reason why it must not be kept, or nothing."""
         with unobserved():
             if self.recording.seen or _variables:
                 self._settle_variables()
             why = self._loaders.finish() if self._loaders else ""
-            why = why or self.recording.finish(returned, is_none=is_none)
+            why = why or self.recording.finish(returned)
         if why and self._action not in _warned:
             _warned.add(self._action)
             not_cached(self._action.name, why)

@@ -1,9 +1,13 @@
 """Whether a library that looks at a path is about to read it or to write it, judging by its functions' names."""
 
+import os
 import re
 from collections.abc import Sequence
 from enum import Enum, auto
+from pathlib import PurePath
 from types import FrameType
+
+from headrace_worker.caching.observed.naming import is_within
 
 _READS = re.compile(r"_?(?:read|scan|load|dataset)")
 _POLARS_WRITES = re.compile(r"_to_sink_target|(?:write|sink)_(?:parquet|csv|ipc|ipc_stream|json|ndjson|avro)")
@@ -26,3 +30,14 @@ def intent_of(frames: Sequence[FrameType]) -> Intent:
         partly = options.get("partition_by") is not None or options.get("pyarrow_options")
         return Intent.WRITE if partly or options.get("lazy") else Intent.REPLACE
     return Intent.READ if any(map(_READS.match, names)) else Intent.UNKNOWN
+
+
+def was_given(call: FrameType, absolute: str) -> bool:
+    """Whether a call to a library holds a path, or a folder above it. If not, the library chose the path itself."""
+    values = list(call.f_locals.values())
+    values += [item for value in values if type(value) is tuple for item in value]
+    values += [item for value in values if type(value) is dict for item in value.values()]
+    paths = (os.fspath(value) for value in values if issubclass(type(value), str | PurePath))
+    return is_within(
+        absolute, {os.path.abspath(os.path.expanduser(path)) for path in paths if path and "\0" not in path}
+    )

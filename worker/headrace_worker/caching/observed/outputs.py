@@ -1,7 +1,7 @@
-"""Where an attempt has written, and which of those places its result names.
+"""Where an attempt has written. A hit writes nothing outside the workspace, so a result depends on these products.
 
-A hit writes nothing outside the workspace. So a result that names such a file is only good while the file is unchanged.
-A result of `None` stands for all of the attempt's products, since those are all that it has to show.
+A temporary file, a log, a library's cache and a folder that was only made are no products. They count only if the
+result names them.
 """
 
 import os
@@ -20,37 +20,38 @@ _SEPARATOR = re.compile(r"[/']")
 class Outputs:
     def __init__(self, location: Location) -> None:
         self._location = location
-        self._paths: set[str] = set()
-        self._products: dict[str, None] = {}
+        self._others: set[str] = set()
+        self._products: dict[str, str] = {}
+        """As the attempt named them, by absolute path."""
 
     def add(self, path: str, *, is_product: bool) -> None:
-        """A log is no product, and nor is a folder that was only made. Other actions write to those too."""
-        if len(self._paths) <= MAX_FILES:
-            self._paths.add(self._location.absolute(path))
+        absolute = self._location.absolute(path)
         if is_product and not self.has_too_many_products():
-            self._products[path] = None
+            self._products.setdefault(absolute, path)
+        elif not is_product and len(self._others) <= MAX_FILES:
+            self._others.add(absolute)
 
     def has(self, absolute: str) -> bool:
-        return absolute in self._paths
+        return absolute in self._products or absolute in self._others
 
     def has_too_many_products(self) -> bool:
         return len(self._products) > MAX_FILES
 
     def products(self) -> list[str]:
         """Those that are still there."""
-        return [path for path in self._products if os.path.lexists(self._location.absolute(path))]
+        return [path for absolute, path in self._products.items() if os.path.lexists(absolute)]
 
     def named_among(self, values: Iterable[object]) -> Iterator[str]:
-        """The paths and patterns that lead to an output, into one, or to a folder that holds one.
+        """The paths and patterns that lead to an output that is no product, into one, or to a folder that holds one.
 
-        It doesn't go through `values` unless the attempt has left something on the disk.
+        It doesn't go through `values` unless the attempt has left such an output on the disk.
         """
-        if not self._paths:
+        if not self._others:
             return
-        if len(self._paths) > MAX_FILES:  # Some weren't noted, so any path may be one of them.
+        if len(self._others) > MAX_FILES:  # Some weren't noted, so any path may be one of them.
             yield from paths_among(values)
             return
-        left = [path for path in self._paths if os.path.lexists(path)]
+        left = [path for path in self._others if os.path.lexists(path)]
         outputs = {real for real in map(os.path.realpath, left) if not is_excluded(real)}
         if not outputs:
             return

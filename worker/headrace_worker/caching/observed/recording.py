@@ -1,4 +1,4 @@
-"""What one attempt has read, each file as it was when first touched, and the outputs that its result names."""
+"""What one attempt has read, each file as it was when first touched, and its outputs."""
 
 import os
 import stat
@@ -136,11 +136,13 @@ class Recording:
                     self.seen.pop(input, None)
 
     def may_write(self, path: str, *, is_product: bool) -> None:
-        """Note a file or a folder that counts if the result names it. A product also counts if the result is `None`."""
+        """Note a file or a folder that the attempt writes. Unless it is a product, it counts only if it is returned."""
         with self._lock:
             path = self._name(path)
-            self._outputs.add(path, is_product=is_product)
-            self._tell_parent(path, is_product)
+            folder, name = os.path.split(self.location.absolute(path))
+            counts = is_product and not self._is_left_out(os.path.join(os.path.realpath(folder), name))
+            self._outputs.add(path, is_product=counts)
+            self._tell_parent(path, counts)
             if not (is_product and self.owns_this_thread()):
                 return
             if not os.path.lexists(absolute := self.location.absolute(path)):
@@ -199,7 +201,7 @@ class Recording:
         seen = self.seen.get(Input(kind, absolute)) or self.seen.get(Input(kind, relative))
         return seen.state if seen else None
 
-    def finish(self, returned: Iterable[object], *, is_none: bool) -> str:
+    def finish(self, returned: Iterable[object]) -> str:
         """Call with all that the action's result holds. Gives the reason why it must not be kept, or nothing."""
         with self._lock:
             self._merge_children()
@@ -212,8 +214,7 @@ class Recording:
                 if state != seen.state or (seen.stamp and seen.stamp != stamp_of(self.location.absolute(input.name))):
                     return f"while it ran, {differences(input, seen.state, state)[0]}.{self._advice(input)}"
             self._written.clear()  # From here on, a file counts as the attempt left it, even if it is its own.
-            if is_none:
-                self._add_products()
+            self._add_products()
             self._add_named_outputs(returned)
             if self.seen:
                 self._drop_implied()
@@ -231,8 +232,8 @@ class Recording:
     def _add_products(self) -> None:
         if self._outputs.has_too_many_products():
             self.problem = (
-                f"it returned `None` and wrote more than {MAX_FILES:,} files, which is too many to check before each "
-                "hit. Return the paths of those that matter."
+                f"it wrote more than {MAX_FILES:,} files, which is too many to check before each hit. "
+                "Write them in its workspace, or in a temporary folder if they don't matter."
             )
             return
         for path in self._outputs.products():
@@ -303,7 +304,7 @@ class Recording:
             path = real  # The link will be gone with the attempt, but the file that it leads to won't.
         if len(self.seen) >= MAX_FILES:
             self.problem = (
-                f"it read, was given or returned more than {MAX_FILES:,} files, such as `{path}`, which is too many "
+                f"it read, wrote or was given more than {MAX_FILES:,} files, such as `{path}`, which is too many "
                 "to check before each hit. Name only the files or the folder that it needs."
             )
             return False
