@@ -116,6 +116,8 @@ class Scheduler:
         self._now = self._roll_call_at = self._stand_by_until = 0.0
         self._spare_until = 0.0
         """No one could renew a lease during an outage, so for a moment after it no one is taken for dead."""
+        self._was_away = False
+        """The store has been away since the last delivery, or may have been, since this scheduler is new."""
         self._read_at = time.monotonic()
 
     def advert(self) -> bytes:
@@ -138,6 +140,7 @@ class Scheduler:
         stepper = self.stepper
         stepper.runner = runner = ThreadedRunner(stepper.code, stepper.blobs, self._current_run, self._wake)
         self._write_incidents = self._incident_log.write_soon
+        self._was_away = True
         self.routes = routes = Routes(self._app, self._store, counted=bool(stepper.surroundings.observers))
         with fleet.Lease(self._store, self.member, self.advert()) as self._lease, routes.offered(), self._archiver():
             self._announce("scheduler started", app=self._app.name, store=self._store.address)
@@ -216,7 +219,7 @@ class Scheduler:
             except HeadraceError as error:
                 if not is_outage(error):
                     raise
-                self._spare_until = math.inf
+                self._spare_until, self._was_away = math.inf, True
                 self._upkeep.retention.after_outage()
                 if not backoff.pause:
                     self._log.warning("waiting for the store", error=error.message)
@@ -242,6 +245,8 @@ class Scheduler:
             most = min(most, max(_FIRST_STEPS, self._burst, self._tasks_out))
         delivery = consumer.exchange(self._batch, most, timeout, ahead=self._long_commit)
         self._batch, self._most, self._now, self._read_at = None, most, delivery.now, time.monotonic()
+        if self._was_away:
+            self.stepper.surroundings.store_back_at, self._was_away = delivery.now, False
         # A delivery can fall short of `most` under a backlog too, since the sizes of bundles are only estimated.
         self._burst = self._burst + most if len(delivery.messages) >= min(most, _FIRST_STEPS) else 0
         self._committed()

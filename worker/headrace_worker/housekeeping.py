@@ -76,6 +76,7 @@ class Housekeeper:
         running = [attempt for attempt in claims.attempts.copy() if attempt.began and not attempt.ended]
         lasting = [attempt for attempt in running if now - attempt.began >= _ANNOUNCE_SECONDS]
         polling = bool(lasting) and now - self._polled_at >= _POLL_SECONDS
+        self._move_deadlines(lasting, now)
         with suppress(HeadraceError):  # The pools log an outage, and all of this is tried again.
             for attempts in by_shard(claims.store, lasting, lambda attempt: attempt.task.run):
                 with unless_a_shard_is_down():
@@ -95,6 +96,13 @@ class Housekeeper:
             claims.crash("event loop", cause="an async action blocks it, long past its timeout")
         self._retirement.review()
 
+    def _move_deadlines(self, lasting: Sequence[Attempt], now: float) -> None:
+        """Tell the supervisor of the time that attempts have spent waiting for the store."""
+        if status := self._claims.status:
+            for attempt in lasting:
+                if (waits := attempt.store_waits) and (deadline := attempt.deadline):
+                    status.move_deadline(attempt, attempt.native_thread, deadline + waits.seconds(now))
+
     def _give_up(self, attempt: Attempt) -> None:
         attempt.stuck = True
         self._claims.damage = "an attempt ignores its timeout"
@@ -108,12 +116,12 @@ class Housekeeper:
     def _announce(self, lasting: Sequence[Attempt], now: float, *, progress: bool) -> None:
         claims = self._claims
         news = [
-            (attempt, attempt.last_progress, attempt.storing)
+            (attempt, attempt.last_progress, attempt.clock)
             for attempt in lasting
             # A task with a start mark or a timeout sends its first `Started` itself, just before it runs.
             if (
                 (progress and attempt.last_progress != attempt.reported_progress)
-                or (attempt.task.timeout and attempt.storing != attempt.reported_storing)
+                or (attempt.task.timeout and attempt.clock != attempt.reported_clock)
                 if attempt.announced
                 else not _announces_itself(attempt)
             )
@@ -121,12 +129,12 @@ class Housekeeper:
         for at in range(0, len(news), BATCH):
             batch = news[at : at + BATCH]
             events = [
-                Started(a.task.run, a.task.id, claims.member, now - a.began, latest, storing)
-                for a, latest, storing in batch
+                Started(a.task.run, a.task.id, claims.member, now - a.began, latest, *clock)
+                for a, latest, clock in batch
             ]
             claims.store.report(claims.member, [addressed(event, final=False) for event in events])
-            for attempt, latest, storing in batch:
-                attempt.announced, attempt.reported_progress, attempt.reported_storing = True, latest, storing
+            for attempt, latest, clock in batch:
+                attempt.announced, attempt.reported_progress, attempt.reported_clock = True, latest, clock
 
     def _cancel_aborted(self, lasting: list[Attempt]) -> None:
         claims = self._claims
@@ -136,7 +144,7 @@ class Housekeeper:
             for attempt in wanted:
                 if attempt.task.id not in aborted:
                     continue
-                if attempt.deadline and now >= attempt.deadline:
+                if attempt.is_past_deadline(now):
                     attempt.interrupt(raise_in_thread, self._events.thread.ident)
                 else:
                     attempt.cancel()
@@ -144,9 +152,9 @@ class Housekeeper:
 
 def _is_late(attempt: Attempt, now: float) -> bool:
     """The scheduler decides when a task's timeout is over, and cancels it. Middleware's limit is the worker's own."""
-    if attempt.time_limit and now - attempt.began >= attempt.time_limit:
+    if attempt.time_limit and attempt.own_time(now) - attempt.began >= attempt.time_limit:
         return True
-    return attempt.cancelled and attempt.deadline is not None and now >= attempt.deadline
+    return attempt.cancelled and attempt.is_past_deadline(now)
 
 
 def _announces_itself(attempt: Attempt) -> bool:

@@ -14,7 +14,7 @@ from headrace.errors import closed
 from headrace.starts.options import Options
 from headrace.starts.sender import PAGE
 from headrace.starts.starter import Arguments, FlowOrName, withdraw
-from headrace.store.outages import attempt_waits_for, is_away
+from headrace.store.outages import attempt_waits_for, call_for_all, is_away
 from headrace.store.promises import Promise
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import Submission
@@ -112,7 +112,7 @@ class Batcher:
                     continue
                 for record, digests in needs.items():
                     blob_refs[record] |= digests
-            Context().run(write, client)  # The thread may have one attempt's context, but the write is for them all.
+            call_for_all(unanswered.values(), lambda: write(client))
 
         def write(client: Client) -> None:
             outcomes = client.starter.sender.send([*submissions.values()], blob_refs)

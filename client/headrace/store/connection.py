@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, expired, not_found
 from headrace.store.listener import REQUEST, Listener
-from headrace.store.outages import attempt_waits_for, is_away, open_despite_outage
+from headrace.store.outages import attempt_waits_for, is_away, open_despite_outage, stop_clocks
 from headrace.store.promises import Promise
 from headrace.store.read_ahead import ReadAhead
 from headrace.store.reader import UNREAD, RunReader
@@ -135,21 +135,25 @@ class Connection:
     def patiently(self, operation: Callable[..., T], *arguments: Any) -> T:
         """Call an operation, and repeat it through a short outage of the store. It must be safe to repeat.
 
-        An attempt goes on for as long as the outage lasts, unless it is cancelled.
+        An attempt goes on for as long as the outage lasts, unless it is cancelled. Its timeout waits too.
         """
-        backoff, deadline = None, 0.0
-        while True:
-            self.check_open()
-            try:
-                return operation(*arguments)
-            except HeadraceError as error:
-                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
-                if not is_away(error) or (time.monotonic() >= deadline and not attempt_waits_for(self.store)):
-                    raise
-            if backoff:
-                time.sleep(backoff.next())
-            else:  # The first repeat is at once, since the usual cause is one stale connection.
-                backoff = Backoff()
+        backoff, deadline, since, stopped = None, 0.0, time.monotonic(), None
+        try:
+            while True:
+                self.check_open()
+                try:
+                    return operation(*arguments)
+                except HeadraceError as error:
+                    deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+                    if not is_away(error) or (time.monotonic() >= deadline and not attempt_waits_for(self.store)):
+                        raise
+                if backoff:
+                    time.sleep(backoff.next())
+                else:  # The first repeat is at once, since the usual cause is one stale connection.
+                    backoff, stopped = Backoff(), stop_clocks(self.store, since)
+        finally:
+            if stopped:
+                stopped.close()
 
     def decode(self, value: bytes, ahead: ReadAhead | None = None) -> Any:
         return self.codec.decode(value, lambda digest: self.patiently((ahead or self.blobs).load_value, digest))

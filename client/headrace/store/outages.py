@@ -1,6 +1,9 @@
 """Inside an attempt, an outage of the worker's store is waited out. The action may have had its effect by then, so
 failing it would lose what it was starting, and a retry would repeat the effect."""
 
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING
 
 from headrace_broker.opening import open_store
@@ -10,6 +13,8 @@ from headrace_core.errors import HeadraceError
 
 if TYPE_CHECKING:
     from headrace_worker.attempts.attempt import Attempt
+
+_callers: ContextVar[Iterable[Context]] = ContextVar("callers", default=())
 
 
 def current_attempt() -> "Attempt | None":
@@ -24,6 +29,27 @@ def attempt_waits_for(store: Store) -> bool:
     """Whether the caller is an attempt that waits for this store. Any other store is an outside system to it."""
     own = _awaited_store()
     return own is not None and own.address == store.address
+
+
+def call_for_all(callers: Iterable[Context], call: Callable[[], None]) -> None:
+    """Make a call that belongs to no one attempt, though those of all these contexts wait for it."""
+    shared = Context()
+    shared.run(_callers.set, callers)
+    shared.run(call)
+
+
+def stop_clocks(store: Store, since: float) -> ExitStack:
+    """Until the result is closed, the timeouts of the attempts that wait for this call to their store stand still."""
+    stopped = ExitStack()
+
+    def stop() -> None:
+        if (attempt := current_attempt()) and attempt_waits_for(store):
+            stopped.enter_context(attempt.waiting_for_store(since))
+
+    stop()
+    for caller in _callers.get():
+        caller.run(stop)
+    return stopped
 
 
 def open_despite_outage(url: str, name: str) -> Store:

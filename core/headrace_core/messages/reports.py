@@ -53,7 +53,9 @@ class Started(AboutTask, tag=3):
     seconds: float = 0
     progress: tuple[float, float | None] | None = None
     storing: bool = False
-    """The action has returned, and its worker is still storing the result. That doesn't count towards its timeout."""
+    """The attempt is waiting for the store, or its result is being stored. That doesn't count towards its timeout."""
+    waited: float = 0
+    """The seconds of such waits that are over. Its timeout ends that much later."""
 
 
 class Emitted(AboutTask, tag=55):

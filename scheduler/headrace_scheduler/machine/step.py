@@ -143,6 +143,8 @@ class Surroundings:
     """Whether finished runs are copied to a history database."""
     sharded: bool = False
     """Whether the app has several shards."""
+    store_back_at: float = 0
+    """When this scheduler first reached the store, or did so again after an outage."""
     room: Room = field(default_factory=Room)
     unserved: frozenset[str] = frozenset()
     """The subqueues that have tasks, and no live worker."""

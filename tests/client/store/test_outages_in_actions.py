@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -112,6 +113,47 @@ def test_cancelling_ends_the_wait_and_a_result_keeps_its_timeout(shop, own_redis
         own_redis.start()
     assert isinstance(errors[0], hr.ResultTimeout)
     assert errors[1].code == "store_unavailable"
+
+
+def test_only_an_attempts_own_time_counts_towards_its_timeout(shop, own_redis):
+    app, began, is_down, timeout = shop.app, [], threading.Event(), 2
+
+    def begin() -> None:
+        began.append(hr.context())
+        is_down.wait(20)
+
+    @app.action(tier="irreversible", timeout=timeout)
+    def pay() -> str:
+        begin()
+        return shop.double.start(1).id
+
+    @app.action(timeout=timeout)
+    async def spawn() -> str:
+        await asyncio.to_thread(begin)
+        return (await shop.double.astart(2)).id
+
+    @app.action(timeout=timeout)
+    def slow(starts: bool) -> None:
+        begin()
+        if starts:
+            shop.double.start(3)
+        while True:
+            time.sleep(0.01)
+
+    with app.serve(own_redis.url) as client:
+        runs, late = [client.start(pay), client.start(spawn)], [client.start(slow, each) for each in (True, False)]
+        eventually(lambda: len(began) == 4 and all(run.nodes()[0].state == "running" for run in runs + late))
+        own_redis.kill()
+        is_down.set()
+        eventually(lambda: sum(each.clock[0] for each in began) == 3)
+        eventually(lambda: all(time.monotonic() > each.deadline + 0.5 for each in began))
+        assert sum(each.is_past_deadline(time.monotonic()) for each in began) == 1
+        own_redis.start()
+        assert [client.get(id).result(20) for id in client.results(runs, 30)] == [2, 4]
+        for run in late:
+            with pytest.raises(hr.HeadraceError, match="attempt_timed_out"):
+                run.result(20)
+        eventually(lambda: all(each.ended for each in began))
 
 
 def test_another_store_is_not_waited_for(shop, redis_url, own_redis, overdue):

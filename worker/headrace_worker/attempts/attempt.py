@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -27,6 +27,7 @@ from headrace_worker.attempts.batches import BatchAttempt
 from headrace_worker.attempts.cleanup import is_awaiting_cleanup, is_cleaning_up
 from headrace_worker.attempts.directory import Directory
 from headrace_worker.attempts.forks import exit_child
+from headrace_worker.attempts.store_waits import StoreWaits
 from headrace_worker.files.workspaces import AttemptFolder
 
 if TYPE_CHECKING:
@@ -61,6 +62,9 @@ class Host(NamedTuple):
 class Attempt:
     # Defaults on the class, so that a trivial task pays for none of them.
     deadline: float | None = None
+    """Of its timeout, by the clock of `own_time`."""
+    store_waits: StoreWaits | None = None
+    """Set once it has found its store away."""
     time_limit: float | None = None
     """Seconds, if middleware has set one. Unlike the task's timeout, the scheduler knows nothing of it."""
     native_thread = 0
@@ -76,7 +80,7 @@ class Attempt:
     """True only in a child process that the action has forked."""
     storing = False
     """The action has returned in time, and its result is on its way to the store."""
-    reported_storing = False
+    reported_clock = (False, 0.0)
     abandoned = False
     """Its worker has stopped, and will send no report for it."""
     last_report: AboutTask | None = None
@@ -187,6 +191,24 @@ class Attempt:
         waiter = self._waiter
         return waiter is not None and asyncio.current_task(waiter.get_loop()) is waiter
 
+    @property
+    def clock(self) -> tuple[bool, float]:
+        """Whether its timeout's clock is stopped for the store, and for how many seconds it was stopped before."""
+        waiting, waited = self.store_waits.state() if self.store_waits else (False, 0.0)
+        return waiting or self.storing, waited
+
+    def own_time(self, now: float) -> float:
+        """A monotonic time, less what it has spent waiting for the store."""
+        return now - self.store_waits.seconds(now) if self.store_waits else now
+
+    def is_past_deadline(self, now: float) -> bool:
+        deadline = self.deadline
+        return deadline is not None and self.own_time(now) >= deadline
+
+    def waiting_for_store(self, since: float) -> AbstractContextManager[None]:
+        waits: StoreWaits = self.store_waits or vars(self).setdefault("store_waits", StoreWaits())
+        return waits.waiting(since)
+
     def progress(self, done: float, total: float | None = None) -> None:
         self.last_progress = (float(done), None if total is None else float(total))
 
@@ -203,21 +225,24 @@ class Attempt:
         return self.batch.item(index)
 
     def despite_outages(self, operation: Callable[..., T], *args: Any) -> T:
-        """Retry an operation while the store is away. An outage isn't the attempt's failure.
+        """Retry an operation while the store is away. An outage isn't the attempt's failure, nor its time.
 
         Cancelling ends the wait only before the action has run. Afterwards its result may be all that tells what it
         did, so it is kept until it can be stored, and no timeout applies any more.
         """
         if self.left_action and not self.interrupted:
             self.storing, self.deadline, self.time_limit = True, None, None
-        backoff = Backoff()
-        while True:
-            try:
-                return operation(*args)
-            except HeadraceError as error:
-                if not is_outage(error) or self.abandoned or (self.cancelled and not self.storing):
-                    raise
-            time.sleep(backoff.next())
+        backoff, since = Backoff(), time.monotonic()
+        with ExitStack() as wait:
+            while True:
+                try:
+                    return operation(*args)
+                except HeadraceError as error:
+                    if not is_outage(error) or self.abandoned or (self.cancelled and not self.storing):
+                        raise
+                if not backoff.pause:
+                    wait.enter_context(self.waiting_for_store(since))
+                time.sleep(backoff.next())
 
     def contained(self, call: Callable[[], T]) -> T:
         """Call the action's code. A forked child ends here, and the thread returns to the worker's directory."""

@@ -66,6 +66,12 @@ class ProcessStatus:
             self._deadlines.setdefault(thread, {})[attempt] = deadline, irreversible
             self._write_deadlines(thread)
 
+    def move_deadline(self, attempt: object, thread: int, deadline: float) -> None:
+        with self._lock:
+            if entry := self._deadlines.get(thread, {}).get(attempt):
+                self._deadlines[thread][attempt] = deadline, entry[1]
+                self._write_deadlines(thread)
+
     def remove_attempt(self, attempt: object, thread: int) -> None:
         with self._lock:
             if self._deadlines.get(thread, {}).pop(attempt, None):

@@ -66,6 +66,7 @@ class Claims:
         task = attempt.task
         if task.timeout:
             attempt.deadline = monotonic() + task.timeout
+            vars(attempt).pop("store_waits", None)  # Its timeout starts here, so earlier waits don't lengthen it.
         if self.status:
             self.status.add_attempt(attempt, attempt.native_thread, attempt.deadline or math.inf, task.marked)
         return confirm_start(self.store, self.member, attempt)

@@ -34,6 +34,7 @@ from headrace_scheduler.machine.step import Grant, Step
 
 _LATE_ROUNDS = 10_000
 _SETTLEMENTS_KEPT = 15
+_SPARED_SECONDS = 3.0
 DAMAGED_REPORT = failure("damaged_message", "The report of this attempt was damaged in the store. Retry the run.")
 _CANNOT_ASK = failure(
     "irreversible_retry_requires_idempotency_key",
@@ -55,6 +56,8 @@ def started(run: Run, cell: CallCell, event: Started, step: Step) -> None:
         permits.release(record, step, only=lambda held: held.kind == "rate")
     if event.storing and record.state == "running":
         run.update(cell, "running", due=None)
+    elif event.waited and timeout is not None and record.state == "running":
+        run.update(cell, "running", due=(record.started or step.now) + timeout + event.waited)
 
 
 def emitted(run: Run, cell: CallCell, event: Emitted, step: Step) -> None:
@@ -174,6 +177,11 @@ def lost(run: Run, cell: CallCell, event: Lost, step: Step) -> None:
 
 
 def timed_out(run: Run, cell: CallCell, step: Step) -> None:
+    """Just after an outage, a worker may not yet have been able to say that its attempt was waiting for the store."""
+    back = step.surroundings.store_back_at
+    if (cell.record.started or 0) < back and step.now < back + _SPARED_SECONDS:
+        run.update(cell, "running", due=back + _SPARED_SECONDS)
+        return
     tasks.recall(run, cell, step, abort=True)
     del run.expecting[cell.record.task]
     message = f"The attempt took longer than its timeout of {cell.op.timeout:g} s."
