@@ -51,7 +51,9 @@ class ActionStarts:
                 "ambiguous_start",
                 f"The batch {self._task.action!r} started {flow.name!r} without saying which item that is for, so a "
                 "retry could lose the start or repeat it. Make it inside `with hr.context().item(index):`, where "
-                "`index` is the item's place in the list. If it is for no one item, give it a `run_id` or a key.",
+                "`index` is the item's place in the list. If it is for no one item, give it a `run_id` or a key. "
+                "In Django, call `start` directly rather than in `transaction.on_commit`, whose callback may run after "
+                "the block has ended. A start waits for the commit by itself.",
             )
         return False
 

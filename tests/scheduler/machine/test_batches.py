@@ -370,6 +370,7 @@ def test_a_start_that_names_no_item_is_refused_at_once(virtual, count):
     for run in start_all(virtual, doubler(virtual, one=notify.start), range(count)):
         failure = virtual.failure(run)
         assert (failure.code, "with hr.context().item(index):" in failure.message) == ("ambiguous_start", True)
+        assert "directly rather than in `transaction.on_commit`" in failure.message
     assert sent == []
 
 

@@ -31,7 +31,7 @@ _COMPOSE = (
     "To start one, use {0}.start(...)."
 )
 _METHOD_HINTS = {
-    **dict.fromkeys(("delay", "apply_async", "send", "send_with_options"), _START),
+    **dict.fromkeys(("delay", "apply_async", "enqueue", "send", "send_with_options"), _START),
     **dict.fromkeys(("delay_on_commit", "apply_async_on_commit"), _ON_COMMIT),
     **dict.fromkeys(("s", "si", "subtask", "message", "message_with_options"), _COMPOSE),
 }

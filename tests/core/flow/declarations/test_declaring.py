@@ -114,7 +114,7 @@ def test_flows_and_their_words_work_only_in_a_body(app):
             call()
 
 
-@pytest.mark.parametrize("habit", ["delay", "apply_async", "send", "send_with_options"])
+@pytest.mark.parametrize("habit", ["delay", "apply_async", "enqueue", "send", "send_with_options"])
 @pytest.mark.parametrize("kind", ["action", "flow"])
 def test_the_habits_of_task_queues_point_to_a_client(app, kind, habit):
     with pytest.raises(AttributeError, match=r"client\.start\(work, \.\.\.\)"):
