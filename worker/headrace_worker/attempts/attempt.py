@@ -1,7 +1,6 @@
 """One task in one process: what its action sees as `hr.context()`, and the means to stop it."""
 
 import asyncio
-import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -27,6 +26,7 @@ from headrace_worker.attempts.batches import BatchAttempt
 from headrace_worker.attempts.cleanup import is_awaiting_cleanup, is_cleaning_up
 from headrace_worker.attempts.directory import Directory
 from headrace_worker.attempts.forks import exit_child
+from headrace_worker.attempts.frames import top_frame
 from headrace_worker.attempts.store_waits import StoreWaits
 from headrace_worker.files.workspaces import AttemptFolder
 
@@ -328,14 +328,14 @@ class Attempt:
     def _raise_if_safe(
         self, raise_in: Callable[[int, type[BaseException]], None], thread: int, is_running: Callable[[], bool]
     ) -> None:
-        if not (top := sys._current_frames().get(thread)):
+        if not (top := top_frame(thread)):
             return
         position = top.f_lasti
         stack = list(takewhile(lambda entry: entry[0].f_code not in _ENTRY_POINTS, walk_stack(top)))
         if not (stack and is_running()) or (is_cleaning_up(stack) and self._may_put_off(self.interrupted)):
             return
         # Reading the source may have let the thread move on.
-        if sys._current_frames().get(thread) is top and top.f_lasti == position:
+        if top_frame(thread) is top and top.f_lasti == position:
             self._raised = True
             raise_in(thread, AttemptTimedOut)
 
