@@ -44,6 +44,8 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
         return [why_unfinished(row, snapshot)]
     if not isinstance(op, Call) or row.role:
         return ["It ran because only actions are cached."]
+    if names.is_actor(op.action):
+        return ["It ran because Dramatiq actors are never cached. An action can be."]
     if not op.cache:
         why = "has no `cache=True`" if op.tier == "sealed" else f"is {op.tier}, and so is never cached"
         return [f"It ran because `{op.action}` {why}."]

@@ -5,6 +5,7 @@ import pytest
 from dramatiq.brokers.stub import StubBroker
 
 import headrace as hr
+from headrace.runs.why import explain
 from headrace.starts.json_arguments import declared_flow
 from headrace.testing import Engine
 
@@ -28,7 +29,9 @@ def test_a_flow_calls_actors(app, broker, serve, caplog):
         add.send(1)
 
     client = serve()
-    assert client.execute(total, 4) == 70
+    run = client.start(total, 4)
+    assert run.result() == 70
+    assert "actors are never cached" in explain(client.connection, run.id, run.nodes()[0].id)[0]
     assert add(1, 2) == 3
     assert "discarded" not in caplog.text
     with pytest.raises(hr.RunFailed, match="Call the actor instead"):

@@ -9,6 +9,7 @@ from headrace.cli.inputs.options import AsJson
 from headrace.cli.output import elapsed, note, show_listing
 from headrace.cli.target import Target
 from headrace_broker.shards.store import LeftOut
+from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.registry import Registry
 
@@ -27,7 +28,7 @@ def queues(*, target: Target, as_json: AsJson = False) -> None:
         left_out = LeftOut(client.connection.store)
         found, paused = fleet_status.queues(client.connection), queue_pauses.described(client.connection)
     rows = [
-        (q.queue, q.action, q.depth, _age(q.age), q.held, _age(q.held_age), q.workers, q.slots, q.pool)
+        (q.queue, _served(q.action), q.depth, _age(q.age), q.held, _age(q.held_age), q.workers, q.slots, q.pool)
         for q in _worth_showing(found, client.connection.app)
     ]
     headings = ("queue", "action", "tasks", "age", "held", "held for", "workers", "slots", "pool")
@@ -44,6 +45,10 @@ def _worth_showing(backlogs: list[fleet_status.Backlog], app: Registry | None) -
     kept = [each for each in backlogs if each.depth or each.held or homes.get(each.action, each.queue) == each.queue]
     shown = {each.queue for each in kept}
     return sorted(kept + [each for each in backlogs if each.queue not in shown], key=lambda each: each.queue)
+
+
+def _served(action: str) -> str:
+    return "(actors)" if action == names.ACTORS else action
 
 
 def _age(seconds: float | None) -> str | None:
