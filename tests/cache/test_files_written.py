@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from types import ModuleType
 
+import duckdb
 import pytest
 
 from headrace.testing import Engine
@@ -120,8 +121,6 @@ def test_a_table_or_an_array_names_an_output(assert_follows, setup, result):
 )
 @pytest.mark.parametrize("result", ["n", "None"])
 def test_the_ways_to_write_an_output(assert_follows, setup, write, result):
-    if setup == DUCKDB:
-        pytest.importorskip("duckdb")
     assert_follows(f"{write}\n    return {result}", setup)
 
 
@@ -225,7 +224,6 @@ def test_a_result_is_not_cached_after_more_writes_than_are_noted(app, engine, mo
     ],
 )
 def test_duckdb_overwrites_a_file_that_a_constant_names(load, write):
-    pytest.importorskip("duckdb")
     body = f"db = duckdb.connect(); {write}; return OUT"
     shop = load(SHOP.format(body=body, setup=f"{DUCKDB}\nOUT = 'out/a.csv'", kind="def"))
     with Engine(shop.app) as engine:
@@ -237,7 +235,6 @@ def test_duckdb_overwrites_a_file_that_a_constant_names(load, write):
 
 @pytest.mark.parametrize("source", ["'out/a.csv'", "earlier"])
 def test_a_file_that_duckdb_reads_and_overwrites_gives_no_stale_hit(load, source):
-    duckdb = pytest.importorskip("duckdb")
     Path("out/a.csv").write_text("n\n0\n")
     with duckdb.connect("views.db") as db:
         db.execute("create view earlier as from 'out/a.csv'")
@@ -252,7 +249,6 @@ def test_a_file_that_duckdb_reads_and_overwrites_gives_no_stale_hit(load, source
 
 @pytest.mark.parametrize("library", ["sqlite3", "duckdb"])
 def test_why_says_how_to_cache_a_rebuilt_database(load, library):
-    pytest.importorskip(library)
     setup = f"""import {library}
 def build(path, n):
     db = {library}.connect(path)
@@ -270,7 +266,6 @@ def in_place(n): build("out/a.db", n)"""
 
 
 def test_duckdb_is_cached_at_once_if_its_output_is_moved_into_place(assert_follows):
-    pytest.importorskip("duckdb")
     write = """duckdb.connect().execute(f"copy (select {n} as n) to 'out/new.csv'")"""
     assert_follows(f"{write}; os.replace('out/new.csv', 'out/a.csv'); return 'out/a.csv'", DUCKDB)
 

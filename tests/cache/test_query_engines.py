@@ -9,6 +9,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import duckdb
 import polars as pl
 import pytest
 
@@ -33,11 +34,6 @@ def folders(in_empty_folder):
     Path("in").mkdir()
     Path("out").mkdir()
     put(1)
-
-
-@pytest.fixture
-def duckdb():
-    return pytest.importorskip("duckdb")
 
 
 @pytest.fixture
@@ -99,7 +95,7 @@ def test_polars_reads_the_file_in_a_finished_query(shop, frame, monkeypatch):
         "duckdb.connect().table_function('read_csv', [path])",
     ],
 )
-def test_duckdb_reads_the_file_that_it_is_given(duckdb, shop, rows):
+def test_duckdb_reads_the_file_that_it_is_given(shop, rows):
     assert_follows(shop(f"return {rows}.fetchall()[0][0]", "import duckdb"))
 
 
@@ -110,7 +106,7 @@ def test_duckdb_reads_the_file_that_it_is_given(duckdb, shop, rows):
         """with duckdb.connect() as db: return db.execute(f"attach '{out}' as o; from o.t").fetchall()[0][0]""",
     ],
 )
-def test_duckdb_reads_a_database_whose_path_is_computed(duckdb, shop, body):
+def test_duckdb_reads_a_database_whose_path_is_computed(shop, body):
     def write(n):
         with duckdb.connect("out/D1.bin") as db:
             db.execute(f"create or replace table t as select {n}")
@@ -119,7 +115,7 @@ def test_duckdb_reads_a_database_whose_path_is_computed(duckdb, shop, body):
 
 
 @pytest.mark.parametrize("run", ["duckdb.sql", "duckdb.execute", "duckdb.connect().sql", "duckdb.connect().execute"])
-def test_duckdb_still_finds_its_callers_variables(duckdb, shop, run):
+def test_duckdb_still_finds_its_callers_variables(shop, run):
     body = f"rows = pl.read_csv(path); return {run}('select n * m from rows, FACTORS').fetchall()[0][0]"
     assert_follows(shop(body, "import duckdb\nFACTORS = pl.DataFrame({'m': [1]})"))
 
@@ -132,7 +128,7 @@ def test_duckdb_still_finds_its_callers_variables(duckdb, shop, run):
         ("remembered()", "`remembered` may hold data from files that are unknown"),
     ],
 )
-def test_a_result_is_not_kept_if_only_duckdb_knows_its_files(duckdb, shop, rows, words):
+def test_a_result_is_not_kept_if_only_duckdb_knows_its_files(shop, rows, words):
     setup = """import duckdb
 @functools.cache
 def remembered(): return duckdb.sql("from read_csv(concat('in/d', 1, '.csv'))")"""
@@ -177,7 +173,7 @@ def test_an_engine_is_seen_when_the_action_is_the_first_to_import_it():
     assert "file `in/d1.csv` changed" in why_in_a_new_process(body)
 
 
-def test_a_result_is_not_kept_if_duckdb_is_called_by_a_name_imported_earlier(duckdb):
+def test_a_result_is_not_kept_if_duckdb_is_called_by_a_name_imported_earlier():
     body = "return read_csv('in/' + day.lower() + '.csv').fetchall()[0][0]"
     assert "Import the module" in why_in_a_new_process(body, "from duckdb import read_csv")
 
@@ -241,7 +237,7 @@ def test_a_deserialized_plan_is_cached_only_if_it_scans_no_files(shop, dump, res
 )
 def test_a_file_in_a_missing_folder_counts_as_missing(shop, read, monkeypatch):
     monkeypatch.setenv("HOME", os.getcwd())
-    setup = f"import {pytest.importorskip('duckdb').__name__}" if "duckdb" in read else ""
+    setup = "import duckdb" if "duckdb" in read else ""
     module = shop(f"late = os.path.join(day * 2, path)\n    try: return {read}\n    except Exception: return 0", setup)
     with Engine(module.app) as engine:
         assert [outcome(engine, module.subject, "D1") for _ in range(2)] == [(0, "ran"), (0, "hit")]
