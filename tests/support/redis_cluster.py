@@ -59,6 +59,7 @@ class RedisCluster:
     ):
         defaults = ["--cluster-node-timeout", int(node_timeout * 1000), "--cluster-require-full-coverage", "no"]
         defaults += ["--repl-diskless-sync-delay", 0, "--cluster-allow-replica-migration", "no"]
+        defaults += ["--repl-backlog-size", "1mb"]  # As on Redis. Valkey's larger one upsets tests of memory.
         if password:
             defaults += ["--requirepass", password, "--masterauth", password]
         self._password = password
