@@ -15,7 +15,7 @@ from headrace import schedule_status
 from headrace.run import Run
 from headrace.schedule_status import ScheduleStatus
 from headrace.starts.held import after_commit, hold
-from headrace.starts.in_action import action_starts, counted_message
+from headrace.starts.in_action import counted_message, note_held_message
 from headrace.starts.options import Options
 from headrace.starts.starter import FlowOrName, Starter
 from headrace.store.connection import Connection
@@ -152,10 +152,10 @@ class Schedules:
                 self._await_creation([run])
             return promise
 
-        with counted_message(f"schedule {_label(name)}", "trigger", None, connection.codec) as counted:
+        with counted_message(f"schedule {_label(name)}", "trigger", None, connection.codec, takes_id=False) as counted:
             run = f"{name}@{counted[-_COUNTED_LENGTH:]}" if counted else f"{tick_run(name, now)}+{os.urandom(4).hex()}"
-            if transactions and (starts := action_starts()):
-                starts.held_sends[run] = counted
+            if transactions:
+                note_held_message(run, counted)
             promise = hold(transactions, [run], lambda: [_or_refusal(start)])[0] if transactions else start()
         return Run(connection, promise, self._options.author)
 

@@ -47,13 +47,11 @@ class ActionStarts:
         if self._batch is None or self._batch.current_item:
             return not rule or rule.then == "join"
         if not rule:
-            raise HeadraceError(
-                "ambiguous_start",
-                f"The batch {self._task.action!r} started {flow.name!r} without saying which item that is for, so a "
-                "retry could lose the start or repeat it. Make it inside `with hr.context().item(index):`, where "
-                "`index` is the item's place in the list. If it is for no one item, give it a `run_id` or a key. "
-                "In Django, call `start` directly rather than in `transaction.on_commit`, whose callback may run after "
-                "the block has ended. A start waits for the commit by itself.",
+            raise self._names_no_item(
+                f"started {flow.name!r}",
+                "If it is for no one item, give it a `run_id` or a key. In Django, call `start` directly rather than "
+                "in `transaction.on_commit`, whose callback may run after the block has ended. A start waits for the "
+                "commit by itself.",
             )
         return False
 
@@ -67,15 +65,11 @@ class ActionStarts:
             self._counts[stem] += 1
             return f"{stem}-{self._counts[stem]}"
 
-    def next_message_id(self, to: str, name: str, value: object, codec: Codec) -> str:
-        """`to` is a run's id or a mailbox key."""
+    def next_message_id(self, to: str, name: str, value: object, codec: Codec, takes_id: bool) -> str:
+        """`to` is a run's id, a mailbox key or a schedule."""
         if self._batch and not self._batch.current_item:
-            raise HeadraceError(
-                "ambiguous_start",
-                f"The batch {self._task.action!r} sent {name!r} without saying which item that is for, so a retry "
-                "could lose the message or repeat it. Send it inside `with hr.context().item(index):`, where `index` "
-                "is the item's place in the list. If it is for no one item, give the message an id.",
-            )
+            advice = "If it is for no one item, give the message an id." if takes_id else ""
+            raise self._names_no_item(f"sent {name!r}" if takes_id else f"asked {to} for a {name}", advice)
         message = {"name": name, "value": value}
         return self.next_id(f"message to {to}", payload_digest(message, message, codec))
 
@@ -85,6 +79,14 @@ class ActionStarts:
             for stem, _, number in (self.held_sends.pop(run, run).rpartition("-") for run in runs):
                 if stem in self._counts:
                     heappush(self._unused[stem], int(number))
+
+    def _names_no_item(self, deed: str, advice: str) -> HeadraceError:
+        return HeadraceError(
+            "ambiguous_start",
+            f"The batch {self._task.action!r} {deed} without saying which item that is for, so a retry could lose or "
+            "repeat that. Do it inside `with hr.context().item(index):`, where `index` is the item's place in the "
+            f"list. {advice}".rstrip(),
+        )
 
 
 def action_starts() -> ActionStarts | None:
@@ -100,17 +102,23 @@ def action_starts() -> ActionStarts | None:
 
 
 @contextmanager
-def counted_message(to: str, name: str, value: object, codec: Codec) -> Iterator[str]:
+def counted_message(to: str, name: str, value: object, codec: Codec, *, takes_id: bool = True) -> Iterator[str]:
     """An id for a message that has none, which every attempt of this action gives it. Empty outside an action."""
     if (starts := action_starts()) is None:
         yield ""
         return
-    id = starts.next_message_id(to, name, value, codec)
+    id = starts.next_message_id(to, name, value, codec, takes_id)
     try:
         yield id
     except BaseException:
         starts.give_back([id])
         raise
+
+
+def note_held_message(start: str, counted: str) -> None:
+    """This start carries a counted message, and waits for a transaction. A rollback gives that count back."""
+    if counted and (starts := action_starts()):
+        starts.held_sends[start] = counted
 
 
 def _after_fork() -> None:

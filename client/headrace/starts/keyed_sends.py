@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace.sending import message
 from headrace.starts.held import HeldPromise
-from headrace.starts.in_action import action_starts, counted_message
+from headrace.starts.in_action import counted_message, note_held_message
 from headrace.starts.options import Options
 from headrace.starts.remote_flow import RemoteFlow
 from headrace.starts.run_ids import NO_KEY
@@ -51,8 +51,7 @@ def send(
             _check_type(flow, arguments, name, value)
         (promise,) = starter.dispatch([start], refs)
         if isinstance(promise, HeldPromise):
-            if counted and (starts := action_starts()):
-                starts.held_sends[id] = counted
+            note_held_message(id, counted)
         elif receiver := _receiver(connection, id):
             return connection.listener.promise(receiver)
         else:

@@ -303,6 +303,8 @@ def test_a_send_in_a_batch_must_name_its_item(shop, listener):
     def tell(texts: list[str]) -> list[str]:
         with pytest.raises(hr.HeadraceError, match="ambiguous_start"):
             engine.send("k", listener, "say", "for no item")
+        with pytest.raises(hr.HeadraceError, match=r"asked schedule daily for a trigger .* in the list\. \[ambig"):
+            engine.schedules.trigger("daily")
         for index, text in enumerate(texts):
             with hr.context().item(index):
                 engine.send("k", listener, "say", text)
