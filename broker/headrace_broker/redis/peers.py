@@ -68,16 +68,14 @@ def replicas_needed(url: RedisUrl, wire: Wire, connected: int) -> int:
     own, others = read_peers(wire)
     if "master" not in own.flags:
         raise ConnectionError("a failover is under way, and may lose this write")
-    replicas = _electable(url, wire, own, others, connected)
-    return max(sum("fail" not in replica.flags for replica in replicas), min(len(replicas), 1))
+    return _needed(_electable(url, wire, own, others, connected))
 
 
 def cut_off_replicas(url: RedisUrl, wire: Wire, connected: int) -> list[str]:
     """The names of those that a write must wait for, although they aren't connected to the wire's node."""
     own, others = read_peers(wire)
-    if "master" not in own.flags or replicas_needed(url, wire, connected) <= connected:
-        return []
-    return [peer.name for peer in _electable(url, wire, own, others, connected) if not _is_linked(url, peer)]
+    replicas = _electable(url, wire, own, others, connected) if "master" in own.flags else []
+    return [peer.name for peer in replicas if not _is_linked(url, peer)] if _needed(replicas) > connected else []
 
 
 def has_copy(url: RedisUrl, replica: Peer) -> bool:
@@ -86,6 +84,10 @@ def has_copy(url: RedisUrl, replica: Peer) -> bool:
         return _NEVER_SYNCED not in _replication(url, replica)
     except FAILURES:
         return False
+
+
+def _needed(replicas: list[Peer]) -> int:
+    return max(sum("fail" not in replica.flags for replica in replicas), min(len(replicas), 1))
 
 
 def _electable(url: RedisUrl, wire: Wire, own: Peer, others: list[Peer], connected: int) -> list[Peer]:
