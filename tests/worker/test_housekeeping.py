@@ -5,6 +5,7 @@ import pytest
 
 from headrace_core.context import context
 from headrace_core.messages import Started
+from headrace_worker.supervision.status import ProcessStatus
 from tests.support.waiting import eventually
 
 
@@ -52,3 +53,18 @@ def test_the_slot_of_a_stuck_thread_comes_back(gate, serve, scheduler):
     scheduler.abort(stuck)
     assert scheduler.result(scheduler.send("step", {"n": 5})) == 5
     assert scheduler.hear(stuck).failure.code == "attempt_timed_out"
+
+
+def test_a_wait_for_the_store_moves_the_supervisors_deadline_and_a_time_limit(app, serve, scheduler):
+    status, limit = ProcessStatus(), 0.5
+
+    @app.action
+    def patient() -> bool:
+        attempt = context()
+        with attempt.waiting_for_store(attempt.began):
+            attempt.time_limit = limit
+            eventually(lambda: status.threads[0].earliest > attempt.deadline + 2 * limit)
+        return not attempt.interrupted
+
+    serve().attach(status)
+    assert scheduler.result(scheduler.send("patient", timeout=30)) is True
