@@ -16,6 +16,7 @@ from headrace_core.current_run import CurrentRun
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.logs import logger
+from headrace_scheduler.machine.room import Room
 from headrace_scheduler.machine.step import Observer
 from headrace_scheduler.roster import Roster
 from headrace_scheduler.service import Scheduler, SchedulerSettings
@@ -57,9 +58,10 @@ class ShardedScheduler:
         ]
         self._step_lock = step_lock = StepLock()
         history = History(app.history, app.name, store) if app.history else None
-        roster = Roster()
+        roster, room = Roster(), Room()
         for scheduler in self._schedulers:
             scheduler.step_lock, scheduler.history, scheduler.roster = step_lock, history, roster
+            scheduler.stepper.surroundings.room = room
         self._relays: dict[int, Relay] = {}
         self._away: set[int] = set()
         """The shards that were down when it started."""

@@ -86,6 +86,7 @@ def test_near_the_limit_the_cache_goes_and_then_new_work_waits(deploy, servers, 
     release("gate")
     (plan,) = eventually(lambda: client.runs(flow="wide"))
     eventually(lambda: waits_for_room(fan) and waits_for_room(plan))
+    assert fleet.services[0].log.count("nearly full") == 1
     servers.primary_of(ballast).client().delete(ballast)
     assert client.results([fan, parent], 30) == [5050, 5050]
     audit(client.connection.store, 30)

@@ -10,7 +10,10 @@ LOOK_SECONDS = 2.0
 
 
 class Room:
-    """The memory may be held by the very runs that wait for it, so in the end they go on, a few at a time."""
+    """The memory may be held by the very runs that wait for it, so in the end they go on, a few at a time.
+
+    A scheduler's shards share one, so that they all stop together and the pace doesn't grow with their number.
+    """
 
     def __init__(self) -> None:
         self.short_since: float | None = None
