@@ -5,13 +5,13 @@ STDLIB = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('s
 # The tests start hundreds of processes, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest check lint types site docs chaos bench redis postgres browser
+.PHONY: demo test test-lowest check lint types site collect docs chaos bench redis postgres browser
 
 demo: .venv/.runtime  ## Run the example on the embedded store.
 	$(BIN)/headrace run -A examples/complexity.py survey --workspace "$(STDLIB)"
 
 test: .venv/.dev redis postgres browser  ## Run every check and every quick test.
-	$(MAKE) --no-print-directory -j 2 types lint site
+	$(MAKE) --no-print-directory -j 2 types lint site collect
 	$(BIN)/pytest -n 4 --dist worksteal -q
 
 test-lowest: .venv/lowest/.ready redis postgres browser  ## Run the quick tests on the oldest libraries that pyproject.toml allows.
@@ -32,6 +32,10 @@ site: .venv/.dev  ## Build the manual in build/site. A warning, such as a broken
 	cp -R README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples build/manual
 	$(BIN)/zensical build --clean --strict
 	! grep -rE --include='*.html' '(src|<link [^>]*href)="(https?:)?//' build/site  # no page loads from another host
+
+# This caches the rewritten test files. Otherwise each of pytest's workers would rewrite them all.
+collect: .venv/.dev
+	$(BIN)/pytest --collect-only -qqq
 
 docs: site  ## Serve the manual at http://127.0.0.1:8000.
 	$(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site 8000

@@ -24,10 +24,16 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(_runs_on_cluster, items)
 
 
-def pytest_collection_finish():
-    """Thousands of tests and every library are loaded by now. The garbage collector needn't go through them again."""
-    gc.freeze()
-    gc.set_threshold(10_000)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Thousands of tests and every library are loaded here, and stay. The garbage collector needn't go through them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 def _runs_on_cluster(item):

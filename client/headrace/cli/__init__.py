@@ -1,5 +1,6 @@
 """The `headrace` command. Its modules import what is slow only inside the commands that need it."""
 
+import functools
 import gc
 import sys
 from collections.abc import Sequence
@@ -77,12 +78,17 @@ def _headrace(
         raise typer.Exit(2)
 
 
+@functools.cache
+def _group() -> Any:
+    return typer.main.get_command(cli)
+
+
 def main(arguments: Sequence[str] | None = None, program: tuple[str, ...] = ("headrace",)) -> NoReturn:
     if arguments is None:  # The process is ours. No collection need look at its modules, not even the one at exit.
         gc.freeze()
     Target.program = program
     escape_unprintable()
-    group: Any = typer.main.get_command(cli)
+    group = _group()
     valued = {
         name: [flag for each in command.params if not getattr(each, "is_flag", True) for flag in each.opts]
         for name, command in group.commands.items()

@@ -15,13 +15,15 @@ from headrace_core import names
 from headrace_worker.supervision.progress import SchedulerProgress
 from tests.broker.stores import refused
 from tests.support.redis_cluster import RedisCluster
+from tests.support.servers import configure
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    """It is too patient to fail over during a test."""
-    with RedisCluster(tmp_path / "cluster", node_timeout=60) as cluster:
+    """It is too patient to fail over during a test, but only once it has formed, since patient nodes gossip slowly."""
+    with RedisCluster(tmp_path / "cluster") as cluster:
+        configure(cluster, "cluster-node-timeout", 60_000)
         yield cluster
 
 

@@ -18,8 +18,9 @@ def link_patches(walk: Walk, root: Vertex, packages: set[str]) -> None:
     wanted = (packages | {REGISTRY_KEPT_IN.get(name, name) for name in packages}) - HOOKED
     search = Search(walk)
     found: dict[tuple[str, str], tuple[Mapping[str, Any], str, list[Registered]]] = {}
-    for name, module in sorted(sys.modules.copy().items()) if wanted else ():
-        if name.partition(".")[0] in wanted and walk.library(namespace := namespace_of(module)):
+    modules = sys.modules.copy() if wanted else {}
+    for name in sorted(name for name in modules if name.partition(".")[0] in wanted):
+        if walk.library(namespace := namespace_of(modules[name])):
             for owner, members in _namespaces(name, namespace):
                 for key, value in list(members.items()):
                     if search.is_own(value):
