@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import psutil
+import pytest
 
 from tests.support.dashboard import Page, dashboard, reached
 from tests.support.fleet import HEADRACE, Fleet, Process, own_app
@@ -96,6 +97,7 @@ def test_signing_in_and_out_behind_a_tls_proxy_holds_for_every_process(redis_url
         assert (web.get("/ops/inbox").status_code, web.post("/ops/cache/clear").status_code) == (200, 403)
 
 
+@pytest.mark.chaos
 def test_a_late_workers_result_is_shown_as_evidence_and_settles_the_run(redis_url, app_name, tmp_path):
     with (
         Fleet(own_app(BANK, tmp_path, app_name), redis_url, tmp_path) as fleet,

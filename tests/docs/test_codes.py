@@ -51,7 +51,11 @@ def small_suite(folder, *options):
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=100)
 
 
-@pytest.mark.parametrize("options", [[], ["-p", "xdist.plugin", "-n", "1"]], ids=["one process", "xdist"])
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param([], marks=pytest.mark.chaos), ["-p", "xdist.plugin", "-n", "1"]],
+    ids=["one process", "xdist"],
+)
 def test_a_whole_run_fails_for_each_code_that_headrace_did_not_raise(tmp_path, options):
     ran = small_suite(tmp_path, *options)
     missing = re.search(r"No test made Headrace raise: ([\w, ]+\w)", ran.stdout)[1].split(", ")

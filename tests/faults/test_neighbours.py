@@ -33,7 +33,7 @@ def code_of(run):
     return failed.value.failure.code
 
 
-@pytest.mark.parametrize("limit", ["--max-tasks=1", "--max-memory=1MiB"])
+@pytest.mark.parametrize("limit", [pytest.param("--max-tasks=1", marks=pytest.mark.chaos), "--max-memory=1MiB"])
 def test_at_most_one_process_drains_for_each_that_serves(fleet, client, notes, release, limit):
     worker = fleet.worker(limit, "--threads", 4)
     runs = [client.start("held", "first")]
@@ -49,6 +49,7 @@ def test_at_most_one_process_drains_for_each_that_serves(fleet, client, notes, r
     client.results(runs, 60)
 
 
+@pytest.mark.chaos
 def test_tasks_that_were_there_for_two_kills_run_together_beside_new_work(fleet, client, notes, release):
     worker = fleet.worker()
     runs = client.start_many("awaits", [{"label": "innocent"}] * 300)

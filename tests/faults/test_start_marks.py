@@ -18,7 +18,7 @@ def endings(runs):
 
 
 @pytest.mark.also_on_cluster
-@pytest.mark.parametrize("worker_dies", [False, True])
+@pytest.mark.parametrize("worker_dies", [pytest.param(False, marks=pytest.mark.chaos), True])
 def test_no_action_is_repeated_after_a_power_cut(deploy, tmp_path, notes, worker_dies):
     with own_servers(tmp_path / "redis", kind=FragileServer) as servers:
         fleet, client = deploy(servers.url)

@@ -9,7 +9,7 @@ from headrace_broker.copying.move import Move
 from tests.support.archived import left, make_app
 
 
-@pytest.mark.parametrize("server", ["redis_server", "redis_cluster"])
+@pytest.mark.parametrize("server", ["redis_server", pytest.param("redis_cluster", marks=pytest.mark.chaos)])
 def test_a_run_that_left_the_old_store_is_retried_in_the_new(app_name, sqlite_url, tmp_path, request, server):
     source, target = f"sqlite:///{tmp_path}/source.db", request.getfixturevalue(server).url
     shop = make_app(app_name, sqlite_url)

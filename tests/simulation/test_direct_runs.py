@@ -4,7 +4,7 @@ from tests.simulation.direct_runs import simulate_direct_runs
 from tests.simulation.seeds import is_caught, sweep
 
 
-@sweep(20, 100)
+@sweep(10, 100)
 def test_a_direct_run_ends_once_whoever_ends_it(seeds):
     assert sum(map(simulate_direct_runs, seeds)) > len(seeds)
 

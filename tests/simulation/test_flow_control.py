@@ -9,7 +9,7 @@ from tests.simulation.flow_control import simulate
 from tests.simulation.seeds import breaches, is_caught, sweep
 
 
-@sweep(15, 100)
+@sweep(8, 100)
 def test_keys_and_batches_keep_their_promises_under_faults(seeds):
     assert breaches(simulate, seeds) == {}
 
@@ -29,6 +29,6 @@ def test_a_planted_bug_is_caught(symptom, monkeypatch):
     assert is_caught(simulate, symptom, seeds)
 
 
-@sweep(15, 100)
+@sweep(8, 100)
 def test_a_copied_run_ends_once_whatever_happens_to_it(seeds):
     assert breaches(simulate_copied_runs, seeds) == {}

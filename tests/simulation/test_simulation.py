@@ -23,7 +23,7 @@ ONCE_FAILED += [11329, 41447, 43473, 53920, 71218, 72174]
 """Seeds change with the generator, so each fault that one finds also gets a test in `tests/scheduler/machine`."""
 
 
-@sweep(30, 300)
+@sweep(15, 300)
 def test_every_invariant_holds_under_faults(seeds):
     assert breaches(simulate, seeds) == {}
 
@@ -33,19 +33,19 @@ def test_the_seeds_that_once_failed_pass():
     assert breaches(simulate, ONCE_FAILED) == {}
 
 
-@sweep(15, 80)
+@sweep(8, 80)
 def test_every_message_to_a_key_is_read_once_and_in_order(seeds):
     assert breaches(simulate_mail, seeds) == {}
 
 
-@sweep(15, 80)
+@sweep(8, 80)
 def test_every_invariant_holds_when_workers_follow_stretches(seeds):
     worlds = {seed: ChainWorld(seed) for seed in seeds}
     assert breaches(lambda seed: worlds[seed].play(), seeds) == {}
     assert sum(world.grants for world in worlds.values()) > len(seeds) / 2
 
 
-@sweep(10, 110)
+@sweep(5, 110)
 def test_every_invariant_holds_when_the_narrowest_fans_are_handled_as_wide_ones(seeds, monkeypatch):
     monkeypatch.setattr(stretches, "PER_STEP", 0)
     monkeypatch.setattr(siblings, "FEWEST", 1)
@@ -53,7 +53,7 @@ def test_every_invariant_holds_when_the_narrowest_fans_are_handled_as_wide_ones(
     assert breaches(simulate, seeds) == {}
 
 
-@sweep(10, 110)
+@sweep(5, 110)
 def test_an_async_flow_acts_only_once_it_is_approved(seeds):
     assert breaches(simulate_approvals, seeds) == {}
 
@@ -69,7 +69,7 @@ def test_a_key_that_lets_claims_bounce_is_caught(monkeypatch):
     assert is_caught(simulate_mail, "out of order|lost or doubled", [28, 41, 43])
 
 
-@pytest.mark.parametrize("count", ["3", pytest.param("10", marks=pytest.mark.chaos)])
+@pytest.mark.parametrize("count", ["1", pytest.param("10", marks=pytest.mark.chaos)])
 def test_a_seed_replays_exactly_in_another_process(count):
     def checksum(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "0", count]

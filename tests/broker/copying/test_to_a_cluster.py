@@ -4,6 +4,8 @@ import asyncio
 from collections import Counter, defaultdict
 from contextlib import closing
 
+import pytest
+
 import headrace as hr
 from headrace_broker import activity
 from headrace_broker.batch import ORIGIN, Batch
@@ -69,6 +71,7 @@ def busy_app(name, calls, **options):
     return app
 
 
+@pytest.mark.chaos
 def test_runs_in_every_state_go_on(quick_redis, redis_cluster, app_name, move, monkeypatch):
     calls, numbers = [], range(COUNT)
     app = busy_app(app_name, calls)

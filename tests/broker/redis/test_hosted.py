@@ -134,11 +134,12 @@ def test_a_url_states_only_safe_settings(query):
 
 
 @pytest.mark.parametrize("arguments", [NO_WAIT, forbidding("wait")])
-def test_without_wait_a_replica_must_still_have_the_intent(tmp_path, arguments):
+def test_without_wait_a_replica_must_still_have_the_intent(tmp_path, arguments, monkeypatch):
     with service(tmp_path, *arguments, *NO_AOF, replica=True) as server:
         store = claiming(server.url, b"1")
         server.replica.process.send_signal(signal.SIGSTOP)
-        with refused("store_unavailable", "not all of its 1 replicas"):
+        with monkeypatch.context() as patch, refused("store_unavailable", "not all of its 1 replicas"):
+            patch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 200)
             store.confirm_intents("worker", STARTED)
         server.replica.process.send_signal(signal.SIGCONT)
         assert store.confirm_intents("worker", STARTED) == {b"1"}
@@ -166,11 +167,12 @@ def test_behind_a_proxy_that_hides_failovers_every_intent_counts_as_a_start(tmp_
         assert recovered(store, b"1") == [b"started", b"lost 1"]
 
 
-def test_the_disk_does_not_confirm_alone_while_a_replica_that_may_be_promoted_is_away(tmp_path):
+def test_the_disk_does_not_confirm_alone_while_a_replica_that_may_be_promoted_is_away(tmp_path, monkeypatch):
     with service(tmp_path, *NO_CONFIG, replica=True) as server:
         store = claiming(f"{server.url}?appendfsync=always", b"1")
         server.replica.kill()
         eventually(lambda: server.client().info()["connected_slaves"] == 0)
         assert store.durability() == Durability(immediate=False)
+        monkeypatch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 200)
         with refused("store_unavailable", "none of its replicas is connected"):
             store.confirm_intents("worker", STARTED)

@@ -26,7 +26,9 @@ def result(client, name):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"CONN_MAX_AGE": None}, {"OPTIONS": {"pool": {"min_size": 2}}}], ids=["persistent", "pooled"]
+    "settings",
+    [{"CONN_MAX_AGE": None}, pytest.param({"OPTIONS": {"pool": {"min_size": 2}}}, marks=pytest.mark.chaos)],
+    ids=["persistent", "pooled"],
 )
 def test_no_attempt_fails_for_a_connection_that_broke_before_it(site, client, postgres_server, settings):
     site.database |= settings
@@ -149,6 +151,7 @@ def test_the_dashboard_needs_no_database_under_atomic_requests(site):
     assert ran.stdout == "200\n", ran.stderr
 
 
+@pytest.mark.chaos
 def test_a_cached_result_outlives_its_process(site):
     site.headrace.pop("URL")
     create = "from shop.models import *; Order.objects.create(customer=Customer.objects.create(name='ada'))"

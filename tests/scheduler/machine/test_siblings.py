@@ -12,7 +12,7 @@ from headrace_core.records import NODE, unpack_node
 from headrace_scheduler.machine.kinds.call import siblings, tasks
 from tests.scheduler.machine.test_bounded_steps import size_of
 
-WIDTH = 40
+WIDTH = 3 * siblings.FEWEST
 
 
 @pytest.fixture

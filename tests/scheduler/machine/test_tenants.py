@@ -116,7 +116,7 @@ def test_children_inherit_the_tenant(engine):
     assert Counter(run.status().tenant for run in engine.runs(child)) == {"big": 20, "small": 3}
 
 
-@pytest.mark.parametrize("big", ["big", ""])
+@pytest.mark.parametrize("big", ["big", pytest.param("", marks=pytest.mark.chaos)])
 def test_a_scheduler_takes_in_a_small_tenant_ahead_of_a_backlog(big):
     with Engine(app) as engine:
         engine.connection._turning = True

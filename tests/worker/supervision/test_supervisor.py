@@ -124,7 +124,7 @@ def test_holding_the_gil_past_a_timeout_gets_the_process_killed(launch, schedule
     assert isinstance(scheduler.hear(scheduler.send("hold_gil", {"seconds": 60}, timeout=0.05)), Lost)
 
 
-@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize("marked", [pytest.param(False, marks=pytest.mark.chaos), True])
 def test_a_timeout_does_not_kill_the_neighbour_that_holds_the_gil(launch, scheduler, marked):
     launch()
     neighbour = scheduler.send("compute_with_gil", {"seconds": 2.5}, marked=marked)

@@ -2,6 +2,7 @@ import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 from selenium.webdriver import Keys
 
 from tests.support.dashboard import dashboard, reached
@@ -10,6 +11,7 @@ from tests.support.waiting import eventually
 EXAMPLES = Path(__file__).parents[4] / "examples"
 
 
+@pytest.mark.chaos
 def test_the_release_example_waits_is_answered_in_the_page_and_finishes(browser, redis_url, app_name, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setenv("EXAMPLE_APP", app_name)

@@ -1,3 +1,4 @@
+import pytest
 from selenium.webdriver import Keys
 
 from tests.support.dashboard import reached
@@ -55,6 +56,7 @@ def test_a_cancelled_run_shows_its_unknown_outcome(browser, desk):
     browser.see("#runs", "Outcome unknown at launch")
 
 
+@pytest.mark.chaos
 def test_a_paused_each_counts_all_its_items_and_why_says_how_far_it_got(browser, desk):
     run = desk.waiting("batch", 300)
     desk.open("/run", id=run.id)
