@@ -22,8 +22,6 @@ from headrace_core.records import Code
 from headrace_core.values import CODEC_VERSION, canonical
 from headrace_core.values.encoding.shapes import Shape
 
-__all__ = ["UNKNOWN", "ActionCode", "AppCode"]
-
 
 class ActionCode(Tracked):
     """The fingerprint of one action, and of the classes that it meets only in its arguments and results.

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from headrace_broker.fleet import LEASE_SECONDS
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.action_code import UNKNOWN, AppCode
+from headrace_core.action_code import AppCode
 from headrace_core.errors import HeadraceError
+from headrace_core.fingerprint.tracking import UNKNOWN
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import Call
 from headrace_core.records import Code, unpack_advert

@@ -81,6 +81,10 @@ def function(option: str, value: T) -> T:
     return value
 
 
+def optional_function(option: str, value: T | None) -> T | None:
+    return None if value is None else function(option, value)
+
+
 def checked_priority(value: object) -> int:
     if type(value) is not int or abs(value) > MAX_PRIORITY:
         raise invalid("priority", value, "an int within ±(2**53 - 1); higher runs first", "invalid_priority")

@@ -24,10 +24,19 @@ def point_at(error: HeadraceError, file: str, line: int) -> HeadraceError:
 
 
 def point_at_user(error: HeadraceError, innermost_first: Iterable[tuple[FrameType, int]]) -> None:
+    if line := _users_among(innermost_first):
+        point_at(error, *line)
+
+
+def raised_at(error: BaseException | None) -> Line | None:
+    """The innermost line of the user's in an exception's traceback."""
+    return _users_among(reversed(list(traceback.walk_tb(error.__traceback__)))) if error is not None else None
+
+
+def _users_among(innermost_first: Iterable[tuple[FrameType, int]]) -> Line | None:
     """Prefer a frame outside libraries. If there is none, take a library's, since the app itself may be installed."""
     places = [(frame.f_code.co_filename, line) for frame, line in innermost_first if not is_own(frame)]
-    if places:
-        point_at(error, *min(places, key=lambda place: author_of(None, place[0]) is not Author.USER))
+    return min(places, key=lambda place: author_of(None, place[0]) is not Author.USER, default=None)
 
 
 def declaring(fn: F) -> F:

@@ -8,12 +8,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
 from hashlib import sha256
-from types import (
-    BuiltinFunctionType,
-    FunctionType,
-    MappingProxyType,
-    MemberDescriptorType,
-)
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MemberDescriptorType
 from typing import Any, cast
 
 from headrace_core.fingerprint.atoms import SCALARS, pack

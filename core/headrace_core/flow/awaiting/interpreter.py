@@ -25,7 +25,7 @@ from headrace_core.flow.awaiting.recorder import NOWHERE, Recorder, Strand, user
 from headrace_core.flow.body.builder import BodyScope, current_builder
 from headrace_core.flow.body.planned import Planned
 from headrace_core.flow.graph import Apply, Body, GraphNode, Result
-from headrace_core.flow.locations import Line, point_at, point_at_user
+from headrace_core.flow.locations import Line, point_at, point_at_user, raised_at
 from headrace_core.flow.planning.build import check_inputs
 from headrace_core.flow.planning.pinning import Pinner
 from headrace_core.flow.signature import Signature
@@ -101,7 +101,7 @@ class Interpreter:
         """What the latest body to fail raised."""
         self._began = 0.0
         self._ending: list[Running] = []
-        """Those whose own code has ended."""
+        """The bodies whose own code has ended. Each stays here until its other tasks have ended too."""
         self._suspects: dict[Gather, None] = {}
         """The gathers that this turn has made or tested."""
         self._replayed: tuple[Turn, list[bytes]] | None = None
@@ -140,7 +140,7 @@ class Interpreter:
             recorded = drift.as_read_today(recorded, turn, reader)
             if not drift.is_same(recorded, turn):
                 root = root or self.bodies.get(0)
-                elsewhere = (turn.endings and _raised_at(self.error)) or (root.line if root else NOWHERE)
+                elsewhere = (turn.endings and raised_at(self.error)) or (root.line if root else NOWHERE)
                 note = drift.difference(recorded, turn, self._appender.lines, elsewhere, reader)
                 raise drift.Diverged(self.loop.turn, note)
         self._replayed = None
@@ -183,8 +183,8 @@ class Interpreter:
             dead_variables.clear(strand)
         awaits.askers.clear()
         if refusal := recorder.refusal:
-            if isinstance(refusal, HeadraceError):
-                point_at_user(refusal, reversed(list(traceback.walk_tb(refusal.__traceback__))))
+            if isinstance(refusal, HeadraceError) and (line := raised_at(refusal)):
+                point_at(refusal, *line)
             raise refusal
         if self._suspects:
             suspects, self._suspects = list(self._suspects), {}
@@ -288,7 +288,7 @@ class Interpreter:
     def _ending_of(self, body: Running, error: BaseException) -> Ending:
         self.error = error
         if isinstance(error, HeadraceError) and not hasattr(error, "failure"):
-            point_at(error, *(_raised_at(error) or body.line))
+            point_at(error, *(raised_at(error) or body.line))
         stopped = body.cancelled and isinstance(error, asyncio.CancelledError)
         return Ending(body.number, None if stopped else failure_from(error), body.since)
 
@@ -322,7 +322,7 @@ class Interpreter:
         context.run(lambda: (current_builder.set(recorder), current_strand.set(strand)))
         task = Task(awaitable, self.loop, name, context, parent, gathering)
         strand.task, self._awaits.askers[parent] = weakref.ref(task), None
-        body = self.bodies.get(strand.body) or self.bodies[0]
+        body = self._body_of(strand)
         body.tasks[task] = users_line(sys._getframe(1))
         task.add_done_callback(body.task_ended)
         return task
@@ -335,8 +335,12 @@ class Interpreter:
             return []
         return self._awaits.gathered(awaitables, gathering)
 
+    def _body_of(self, strand: Strand) -> Running:
+        """What a strand starts after its own body has ended belongs to the history's first body."""
+        return self.bodies.get(strand.body) or self.bodies[0]
+
     def watch(self, gather: Gather) -> None:
-        gather.unnoticed = (self.bodies.get(self.recorder.strand.body) or self.bodies[0]).gathers
+        gather.unnoticed = self._body_of(self.recorder.strand).gathers
         gather.unnoticed[gather] = None
         self.suspect(gather)
 
@@ -369,14 +373,8 @@ class Interpreter:
         self.recorder.remember(error)
 
 
-def _raised_at(error: BaseException | None) -> Line | None:
-    marker = HeadraceError("flow_failed", "")
-    point_at_user(marker, reversed(list(traceback.walk_tb(error.__traceback__ if error else None))))
-    return (marker.data["file"], marker.data["line"]) if marker.data else None
-
-
 def frames_of(task: Task) -> Iterator[FrameType]:
-    """Of its coroutine and those that it awaits, outermost first."""
+    """The frames of a task's coroutine and of those that it awaits, outermost first."""
     coroutine: Any = task.get_coro()
     while frame := getattr(coroutine, "cr_frame", None):
         yield frame

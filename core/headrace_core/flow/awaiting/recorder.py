@@ -48,9 +48,9 @@ class Strand:
         """The latest turn in which it met an exception: at an await, or in the result of a task that it made."""
         self.signal_keys: dict[str, _SignalKey] = {}
         self.task: Callable[[], Any] | None = None
-        """A weak reference."""
+        """A weak reference to its task."""
         self.harmless: Any = None
-        """A coroutine of that task. Neither it nor those around it have variables for `dead_variables.py`."""
+        """The innermost coroutine of that task up to which `dead_variables.clear` has no variables to look at."""
 
     def branch(self, priority: int | None) -> "Strand":
         top = self.top
@@ -69,8 +69,8 @@ class Made(Struct):
     turn: int
 
 
-class _Hold(Block):
-    """The block of one call's planned values. It goes with the last of them, which shows that the call was dropped."""
+class _CallBlock(Block):
+    """A block for the planned values of one call. Only they refer to it, so it is freed once the body drops them."""
 
     __slots__ = ("node",)
     __init__ = object.__init__  # Its maker fills it in, which saves a call for each node.
@@ -111,9 +111,9 @@ class Recorder(Builder):
         self.contents: dict[bytes, bytes] = {}
         """By reference, the large arguments that have yet to be stored."""
         self.made: dict[int, Made] = {}
-        """For each call that hasn't been appended."""
+        """By node, the origin of each call that hasn't been appended."""
         self.dropped: list[int] = []
-        """The calls that nothing can use any more, unless something has."""
+        """The calls whose planned values the body has let go of. One that nothing has used by then never will be."""
         self.unawaited: list[int] = []
         """The calls that start without an await."""
         self.finished: set[int] = set()
@@ -123,7 +123,7 @@ class Recorder(Builder):
         self.patches: dict[str, None] = {}
         self.new_patches: list[str] = []
         self.writes: dict[Declared, None] = {}
-        """What its calls have declared."""
+        """The files that its calls have declared that they write."""
 
     def switch(self, strand: Strand) -> None:
         self.strand.scope, self.strand.priority = self.scope, self.priority
@@ -149,8 +149,8 @@ class Recorder(Builder):
         elif op.unawaited and self.scope is strand.top:
             self.unawaited.append(node)
         else:
-            hold = source.block = _Hold()
-            hold.build, hold.node, hold.legs, hold.open = self, node, (), True
+            block = source.block = _CallBlock()
+            block.build, block.node, block.legs, block.open = self, node, (), True
         if files:
             self.writes.update(dict.fromkeys(files.effects.writes))
         if kind is Wait or kind is Token:
@@ -158,7 +158,7 @@ class Recorder(Builder):
         return planned
 
     def splice(self, id: str, plan: Callable[[], Any]) -> Any:
-        """A planned flow is watched as ever, and gives one value, which can be awaited whatever the flow returns."""
+        """Record a planned flow, watched as it would be alone. Its result becomes one planned value, to be awaited."""
         if self.scope is not self.strand.top:
             return plan()
         watcher = Watcher(self)

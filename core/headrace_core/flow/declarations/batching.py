@@ -32,7 +32,7 @@ class Batching(NamedTuple):
             raise checks.invalid(signature.name, names, "a function of one parameter, the list of items")
         if checks.count("size", self.size) > MAX_SIZE:
             raise checks.invalid("size", self.size, f"at most {MAX_SIZE:,}")
-        keyed = self.key is not None and bool(checks.function("key", self.key))
+        keyed = bool(checks.optional_function("key", self.key))
         return BatchSpec(self.size, checks.seconds("wait", self.wait, zero=True), parameters[0].name, keyed)
 
 

@@ -27,8 +27,7 @@ class Unique:
         self.packed()
 
     def packed(self) -> KeyRule:
-        if self.key is not None:
-            checks.function("key", self.key)
+        checks.optional_function("key", self.key)
         return KeyRule(checks.choice("then", self.then, ("join", "replace", "follow")))
 
 
@@ -48,8 +47,7 @@ class Debounce:
         self.packed()
 
     def packed(self) -> KeyRule:
-        if self.key is not None:
-            checks.function("key", self.key)
+        checks.optional_function("key", self.key)
         return KeyRule(
             "follow", checks.seconds("period", self.period), checks.optional_seconds("max_wait", self.max_wait)
         )

@@ -13,12 +13,12 @@ from headrace_core.flow.checks import (
     choice,
     count,
     error_names,
-    function,
     growth,
     invalid,
     label,
     labels,
     optional_count,
+    optional_function,
     optional_seconds,
     seconds,
 )
@@ -66,8 +66,7 @@ class Retry:
         )
         if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
             raise invalid("jitter", self.jitter, "a fraction from 0 to 1")
-        if self.delay is not None:
-            function("delay", self.delay)
+        optional_function("delay", self.delay)
         return RetrySpec(
             attempts=count("attempts", self.attempts),
             initial=initial,
@@ -169,5 +168,5 @@ class Limit:
             optional_count("concurrency", self.concurrency),
             optional_count("rate", self.rate),
             seconds("per", self.per),
-            keyed=self.key is not None and bool(function("key", self.key)),
+            keyed=bool(optional_function("key", self.key)),
         )

@@ -47,8 +47,6 @@ def catch(body: Callable[[], object], handler: Callable[[Failure], object], *, e
 
 
 class GuardKind(Kind[Guard]):
-    unkeyed = ("rescue",)
-
     def headings(self, node: GraphNode, previous: GraphNode, shown: Sequence[str]) -> tuple[str, ...]:
         errors = ", ".join(re.split("[.:]", name)[-1] for name in cast(Guard, node.op).errors)
         return block_headings(node, f"try, catching {errors}" if errors else "try")

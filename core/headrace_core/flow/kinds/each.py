@@ -43,8 +43,6 @@ def each(items: Iterable[T], leg: Callable[[T], object], *, concurrency: int | N
 
 
 class EachKind(Kind[Each]):
-    unkeyed = ("last",)
-
     def label(self, op: Each, shown: Sequence[str]) -> str:
         return super().label(op, [*shown, f"concurrency={op.concurrency}"] if op.concurrency else shown)
 

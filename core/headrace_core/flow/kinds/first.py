@@ -60,7 +60,6 @@ class ContenderKind(Kind[Contender]):
 
 
 class FinishKind(Kind[Finish]):
-    unkeyed = ("race",)
     passes_on = True
 
 

@@ -18,7 +18,7 @@ class Kind(Generic[OpT]):
     named_arguments: ClassVar[bool] = False
     """Whether its input is a dict of a function's arguments, each of which is keyed and shown by itself."""
     unkeyed: ClassVar[tuple[str, ...]] = ()
-    """The op's fields that only say where things are in the graph. A key must not depend on them."""
+    """The op's fields, besides its `points_to`, that only say where things are. A key must not depend on them."""
     passes_on: ClassVar[bool] = False
     """Whether it only hands its input on, so that the input counts as used only if its own result is."""
     follows_previous: ClassVar[bool] = False
@@ -39,7 +39,8 @@ class Kind(Generic[OpT]):
         return Material({"op": type(op).__name__.lower(), "parameters": parameters, **self.keyed_fields(op)}, inputs)
 
     def keyed_fields(self, op: OpT) -> dict[str, Any]:
-        return {name: value for name, value in asdict(op).items() if name not in self.unkeyed}
+        unkeyed = op.points_to + self.unkeyed
+        return {name: value for name, value in asdict(op).items() if name not in unkeyed}
 
     def headings(self, node: GraphNode, previous: GraphNode, shown: Sequence[str]) -> tuple[str, ...]:
         """If the node opens a block, the titles of the nested groups that the block is drawn in."""

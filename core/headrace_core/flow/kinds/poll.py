@@ -65,7 +65,6 @@ def poll(
 
 
 class PollKind(Kind[Poll]):
-    unkeyed = ("last",)
     reads_leg = True
 
     def label(self, op: Poll, shown: Sequence[str]) -> str:

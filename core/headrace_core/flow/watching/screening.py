@@ -13,12 +13,12 @@ from headrace_core.failures import OWN_PACKAGES
 from headrace_core.flow.authors import Author, author_of
 from headrace_core.flow.body.planned import Planned
 from headrace_core.flow.watching.bytecode import Bytecode, bytecode_of, variables_of
+from headrace_core.values.wire import SCALARS
 
 _MOST_OBJECTS = 20_000
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _COLLECTIONS = (list, tuple, dict, set, frozenset)
 _KNOWN_METHODS = frozenset(
-    {"options", "child", "to", "process"}.union(*map(dir, (*_SCALARS, *_COLLECTIONS, datetime, Path)))
+    {"options", "child", "to", "process"}.union(*map(dir, (*SCALARS, *_COLLECTIONS, datetime, Path)))
 )
 """Any other method may belong to an object inside an argument, whose code can't be known in advance."""
 _GENERATED = frozenset(
@@ -43,7 +43,7 @@ class Screening:
         self._helpers: list[tuple[dict[str, Any], str, object]] = []
         """The functions and classes that were read, by module and name. A notebook may define them again."""
         self._suspect = self._reaches_suspect_code(body)
-        self._classes: dict[type, bool] = dict.fromkeys((*_SCALARS, *_COLLECTIONS), False)
+        self._classes: dict[type, bool] = dict.fromkeys((*SCALARS, *_COLLECTIONS), False)
         self._classes[Planned] = type(body) is FunctionType and bool(_tests_of_parameters(body))
 
     def must_watch(self, arguments: dict[str, Any]) -> bool:
@@ -70,7 +70,7 @@ class Screening:
             ):
                 return True
             for reached in self._reached_from(each):
-                if type(reached) not in _SCALARS and id(reached) not in seen:
+                if type(reached) not in SCALARS and id(reached) not in seen:
                     seen.add(id(reached))
                     found.append(reached)
         return False

@@ -44,7 +44,7 @@ def _arrange(group: Group, measure: Callable[[Item], Frame], padding: float, hea
         for child in group.children.values()
     }
     sizes = {child: block[child] for child, block in blocks.items()}
-    rows = _rows(group, sizes)
+    rows = _rows(sizes)
     widths = [sum(sizes[child].width + GAP for child in row) - GAP for row in rows]
     width = max([measure(group).width, *widths]) + 2 * padding
     y = heading
@@ -58,7 +58,7 @@ def _arrange(group: Group, measure: Callable[[Item], Frame], padding: float, hea
     return {group: own} | {item: frame for block in blocks.values() for item, frame in block.items()}
 
 
-def _rows(group: Group, sizes: dict[Item, Frame]) -> list[list[Item]]:
+def _rows(sizes: dict[Item, Frame]) -> list[list[Item]]:
     inside = {child: list(child.boxes()) if isinstance(child, Group) else [child] for child in sizes}
     owner = {box: child for child, boxes in inside.items() for box in boxes}
     parents = {

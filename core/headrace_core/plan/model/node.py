@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.files.filesets import Effects
 from headrace_core.plan.model.drafts import Digested, Draft, Input, Literal, Material
-from headrace_core.values import MISSING
+from headrace_core.values import Missing
+from headrace_core.values.wire import SCALARS
 
-_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Digested, type(MISSING)})
+_IMMUTABLE = SCALARS | {Digested, Missing}
 
 
 class Conflict(Struct, frozen=True, gc=False):

@@ -22,7 +22,6 @@ Outline = list[Any]
 
 _ABSTRACT = [getattr(abc, name) for name in abc.__all__ if name != "ByteString"]
 KNOWN: dict[str, Any] = {cls.__name__: cls for cls in (*_ABSTRACT, *PLAIN, *LOWERINGS, Path, PurePath)}
-PYDANTIC = ("pydantic.types", "pydantic.networks")
 _EMPTY = (list, dict, set, frozenset, tuple, deque, str, bytes, int, float, bool)
 _CONSTRAINTS = {"gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern", "max_digits"}
 _CONSTRAINTS |= {"decimal_places", "allow_inf_nan", "strict", "union_mode", "discriminator"}
@@ -57,7 +56,7 @@ class Outliner:
             return ["union", list(map(self.of, arguments))]
         if cls is None or cls in self._codec.registered:
             raise _Opaque
-        if KNOWN.get(cls.__name__) is cls or cls.__module__ in PYDANTIC:
+        if KNOWN.get(cls.__name__) is cls or cls.__module__ in hints.PYDANTIC_TYPES:
             return ["known", cls.__module__, cls.__name__, list(map(self.of, arguments))]
         if annotation not in self._seen:
             self._seen.append(annotation)

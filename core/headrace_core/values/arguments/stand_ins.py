@@ -9,9 +9,10 @@ from functools import partial
 from typing import Annotated, Any, Literal, NoReturn, NotRequired, Union
 
 from headrace_core.errors import HeadraceError
-from headrace_core.values.arguments.outlines import KNOWN, PYDANTIC, Outline
+from headrace_core.values.arguments.outlines import KNOWN, Outline
 from headrace_core.values.encoding.codec import Codec
 from headrace_core.values.encoding.shapes import Shape
+from headrace_core.values.introspection.hints import PYDANTIC_TYPES
 from headrace_core.values.wire import Kind
 
 
@@ -70,9 +71,8 @@ class StandIns:
 
                 return Annotated[self.of(base), Field(**self.codec.decode(options))]
             case ["known", module, name, arguments]:
-                cls: Any = (
-                    getattr(importlib.import_module(module), name, None) if module in PYDANTIC else KNOWN.get(name)
-                )
+                of_pydantic = module in PYDANTIC_TYPES
+                cls: Any = getattr(importlib.import_module(module), name, None) if of_pydantic else KNOWN.get(name)
                 if isinstance(cls, type):
                     return cls[tuple(map(self.of, arguments))] if arguments else cls  # type: ignore[index]
             case ["class", index]:

@@ -2,9 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired, get_args, get_origin
 
-from pydantic import (
-    with_config,
-)
+from pydantic import with_config
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 

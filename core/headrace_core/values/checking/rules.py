@@ -207,4 +207,4 @@ def _rule_class(annotation: Any) -> type[Rule]:
             return Entries
         if cls in LISTS or (cls.__module__ == "collections.abc" and issubclass(list, cls)) or issubclass(cls, Set):
             return Items
-    return Marker if cls.__module__ in ("pydantic.types", "pydantic.networks") else Instance
+    return Marker if cls.__module__ in hints.PYDANTIC_TYPES else Instance

@@ -14,6 +14,9 @@ from headrace_core.lazy_annotations import annotations_of
 from headrace_core.values.introspection.record_fields import is_attrs, record_fields
 from headrace_core.values.wire import Kind
 
+PYDANTIC_TYPES = ("pydantic.types", "pydantic.networks")
+"""The modules of pydantic's own field types, such as `AwareDatetime` and `HttpUrl`."""
+
 _QUALIFIERS = (typing.Required, typing.NotRequired, typing.Final)
 
 
