@@ -124,7 +124,7 @@ def schedule_record(schedule: str) -> str:
 
 
 def ticks(partition: str) -> str:
-    """An index of the names of schedules, by when they wake. A crowd of them must not delay runs' timers."""
+    """An index of the names of schedules, by when they wake. It is apart so that many can't delay runs' timers."""
     return "ticks:" + partition
 
 

@@ -74,7 +74,7 @@ def is_users(module: object) -> bool:
 
 
 def library_to_import(name: str) -> Library | None:
-    """The same for a module that may not be loaded, without loading it. One that can't be found gives None."""
+    """As `library_of`, by a module's name and without loading it. One that can't be found gives None."""
     top, *rest = name.split(".")
     if loaded := namespace_of(sys.modules.get(top)):
         file, folders = loaded.get("__file__"), loaded.get("__path__")

@@ -17,7 +17,8 @@ from headrace_core.logs import logger
 UNKNOWN = Code("", {})
 """Stands for code that has no fingerprint, whose results are neither served nor kept."""
 
-# Taking a fingerprint costs far more than checking one, and results under so short-lived a key would never be hit.
+# An action whose fingerprint changes this often in this time is no longer cached. Taking a fingerprint costs far more
+# than checking one, and results under so short-lived a key would never be hit.
 _UNSTABLE_CHANGES = 16
 _UNSTABLE_SECONDS = 60.0
 

@@ -16,7 +16,7 @@ Line = tuple[str, int]
 
 
 def point_at(error: HeadraceError, file: str, line: int) -> HeadraceError:
-    """The first place given stays, as it is the nearest to the cause."""
+    """Put a file and a line in the error. If it has a place already, that stays, as it is nearer to the cause."""
     if "line" not in error.data:
         error.data |= {"file": file, "line": line}
         error.message = f"{file}:{line}: {error.message}"

@@ -30,7 +30,10 @@ class Timetable:
         return next(self.after(after), None)
 
     def latest_ticks(self, after: float, until: float) -> list[int]:
-        """The last two, however many there are. It counts forwards, since backwards differs when the clocks change."""
+        """The last two ticks in the span, without going through all the earlier ones.
+
+        A search backwards only finds where to start, since it gives other ticks when the clocks change.
+        """
         if self.timing.every:
             start = until - 2 * self.timing.every
         else:

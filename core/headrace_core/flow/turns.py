@@ -32,7 +32,8 @@ class Await(Packed):
     """Which of them gives the value."""
     role: Role = "call"
     alerted: int = -1
-    """The latest turn in which its task had met an exception. It tells clean-up from work that went on unawares."""
+    """The latest turn in which its task had met an exception, or -1. It tells an await that cleans up after a failure
+    from one whose task hadn't heard of that failure."""
     joins: bool = False
     """It is in the same `asyncio.gather` as the await before it, so their results can be told together."""
 

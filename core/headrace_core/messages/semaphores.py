@@ -14,7 +14,7 @@ class InLine(AboutTask, tag=24):
 
 
 class ToSemaphore(ToCoordinator):
-    prefix = "gate:"
+    prefix = "gate:"  # Part of the stored format. A store's gate is unrelated.
 
 
 class Acquire(ToSemaphore, tag=19):

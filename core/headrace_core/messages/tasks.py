@@ -60,7 +60,7 @@ class Task(Packed, tag=32):
     marked: bool = False
     """Irreversible: the store must confirm its `Started` before it starts."""
     alone: bool = False
-    """Unused since format 1. `losses` has taken its place."""
+    """Unused. It holds a place in the array, so that tasks stored in format 1 can be read."""
     role: Literal["call", "undo", "merge", "check"] = "call"
     """A `check` runs no action. Its `arguments` are a cache entry's `observed`, to compare with the disk."""
     result: bytes = b""

@@ -39,7 +39,7 @@ class Advert(Packed):
     version: str
     subqueues: tuple[str, ...] = ()
     slots: int = 0
-    """Unused since format 1. `pools` has the slots."""
+    """Unused: `pools` has the slots. It holds a place in the array, so that adverts of format 1 can be read."""
     code: dict[str, Code] = {}  # noqa: RUF012  (msgspec copies an empty default)
     flows: dict[str, FlowAdvert] = {}  # noqa: RUF012
     classes: dict[str, str] = {}  # noqa: RUF012

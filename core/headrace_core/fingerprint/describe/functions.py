@@ -33,7 +33,7 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
     functools.partialmethod: ("func", "args", "keywords"),
     functools.singledispatchmethod: ("dispatcher",),
 }
-"""The attributes that make up each. The rest are locks, caches and copies of the docstring."""
+"""For each kind of wrapper, the attributes that count. The rest are locks, caches and copies of the docstring."""
 
 
 def captures(fn: object) -> Iterator[tuple[str, object]]:

@@ -180,7 +180,7 @@ def link_attributes(walk: Walk, vertex: Vertex, value: Any, slots: tuple[Any, ..
 
 
 def _describe_buffer(walk: Walk, vertex: Vertex, value: Any) -> bool:
-    """No view is kept, since that would stop the buffer from being resized."""
+    """False if the value isn't a buffer of plain data. No view is kept, since that would stop it being resized."""
     try:
         view = memoryview(value)
     except (TypeError, ValueError, BufferError):

@@ -14,7 +14,7 @@ from headrace_core.fingerprint.traversal.walk import Walk, defining_namespace
 
 
 def link_patches(walk: Walk, root: Vertex, packages: set[str]) -> None:
-    """A library calls its own classes and functions, so a patch counts wherever in the package it sits."""
+    """Link the user's code that has been put anywhere in these packages, since a library calls its own parts."""
     wanted = (packages | {REGISTRY_KEPT_IN.get(name, name) for name in packages}) - HOOKED
     search = Search(walk)
     found: dict[tuple[str, str], tuple[Mapping[str, Any], str, list[Registered]]] = {}

@@ -17,7 +17,8 @@ from headrace_core.flow.turns import Await, Role, Turn, references, renumbered
 from headrace_core.values import blob_ref, blobs_in
 
 _MOST_EDGES = 2000
-"""For an addition, to what its bodies saw last. They are only drawn, so a fan after a fan needn't have them all."""
+"""The most edges from one addition to the awaits that ended before it. Such edges only serve drawings, and a fan that
+follows a fan would otherwise have one for each pair of calls."""
 
 
 class Request(Struct):
@@ -25,12 +26,12 @@ class Request(Struct):
 
     body: int
     node: int
-    """Among the recorder's."""
+    """The index of the awaited node among the recorder's."""
     role: Role
     waiter: Outcome | Timer | None = None
     alerted: int = -1
     value: Planned | None = None
-    """If it was given to `asyncio.gather`."""
+    """The planned value, if it was given to `asyncio.gather`."""
     gathering: Gathering | None = None
     target: int = 0
     """The index of `node` in the graph."""
@@ -46,7 +47,7 @@ class Appender:
         self.places: dict[int, int] = {}
         """For each of the recorder's nodes that has been appended, its index in the graph."""
         self._made: list[Made | None] = []
-        """For each node of the latest addition."""
+        """Where and when each node of the latest addition was made."""
         self._ids: set[str] = set()
 
     @property
@@ -92,7 +93,10 @@ class Appender:
         return len(recorder.nodes) - 1
 
     def _needed_by(self, request: Request, first: int) -> Sequence[GraphNode]:
-        """In build order. A block was recorded in one go and is needed whole, so it stays a contiguous range."""
+        """The awaited node and those that it needs, in build order, less any that are in the graph already.
+
+        A block was recorded in one go and is needed whole, so it stays a contiguous range.
+        """
         recorder, places, found, pending = self._recorder, self.places, {request.node}, [request.node]
         while pending:
             node = recorder.nodes[pending.pop()]

@@ -98,7 +98,7 @@ class Awaits:
         return self._loop.turn
 
     def take_requests(self) -> list[Request]:
-        """Those of this turn, numbered. One that was cancelled in the same turn never starts."""
+        """Number this turn's requests and hand them over. One that was cancelled in the same turn never starts."""
         requests, number = [], self._count
         for request in self.requests:
             if (waiter := request.waiter) is not None:

@@ -25,7 +25,10 @@ _READ_ANY = frozenset({"locals", "vars", "eval", "exec", "breakpoint"})
 
 
 def clear(strand: Strand) -> None:
-    """In a task's coroutines. One that never began counts as a call, unless the task has met an exception."""
+    """Clear the dead variables of all the coroutines that a task is waiting in.
+
+    A coroutine that was never started counts as a call, unless the task has met an exception.
+    """
     if strand.harmless is not None and strand.harmless.cr_suspended:
         coroutine = strand.harmless.cr_await
     else:
@@ -42,7 +45,7 @@ def clear(strand: Strand) -> None:
 
 
 def forget(calls: list[Any], frame: FrameType) -> None:
-    """A coroutine that is freed during this call counts as thrown away by `frame`."""
+    """Free the calls. If one is a coroutine, `dropped_coroutines.py` reads `frame` from here to find the line."""
     del calls[:]
 
 

@@ -48,7 +48,10 @@ class Values(NamedTuple):
 
 
 def as_read_today(old: Turn, new: Turn, values: Values) -> Turn:
-    """A class that has gained or lost a field is stored otherwise, though the body passes the values that it did."""
+    """The old turn, with the new one's bytes for each node whose arguments still decode to the same values.
+
+    A class that has gained or lost a field is encoded differently, and that is no drift.
+    """
     nodes = list(old.nodes)
     for place, (was, now) in enumerate(zip(old.nodes, new.nodes, strict=False)):
         if _differ_only_in_values(was, now) and values.changed(was, now) == []:
@@ -61,7 +64,7 @@ def _differ_only_in_values(was: GraphNode, now: GraphNode) -> bool:
 
 
 def is_same(old: Turn, new: Turn) -> bool:
-    """Options may change, such as a call's retries or the length of one of asyncio's timers."""
+    """Whether two turns match. Options may differ, such as a call's retries or the length of an asyncio timer."""
     exact = len(old.nodes) == len(new.nodes) and all(map(_same, old.nodes, new.nodes))
     return (exact or _first_other(old, new) is None) and _same_otherwise(old, new)
 

@@ -17,7 +17,10 @@ class Blame:
             vars(error).setdefault(_MARK, (self, turn))
 
     def since(self, error: BaseException, turn: int) -> int:
-        """What led to a failed call doesn't count: the body had dealt with that, and gone on."""
+        """The earliest turn in which the error or one of its causes began, or else `turn`.
+
+        The causes of a failed call don't count: the body had dealt with those, and gone on.
+        """
         pending, met = [error], {id(error)}
         while pending:
             error = pending.pop()

@@ -49,7 +49,7 @@ class Gather(_GatheringFuture):  # type: ignore[misc]
 
     @property
     def cancel(self) -> Any:
-        """A method would add a frame among the calls of `cancel`, which say who is waiting."""
+        """A property, since `Outcome.cancel` walks up the stack of `cancel` calls, and would stop at a method here."""
         self.is_managed = True
         return super().cancel
 
@@ -117,7 +117,7 @@ def _new(cls: Any, *_: object, loop: object = None) -> Any:
 
 
 def _next_opcode(frame: FrameType) -> int:
-    """Of what takes the result of the frame's current call."""
+    """The opcode of the instruction that takes the result of the frame's current call."""
     code, offset = frame.f_code.co_code, frame.f_lasti + 2
     while offset < len(code) and code[offset] in _FILLERS:
         offset += 2

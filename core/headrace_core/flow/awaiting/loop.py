@@ -34,7 +34,7 @@ current_strand: ContextVar[Any] = ContextVar("headrace_strand")
 
 
 class Switching(Protocol):
-    """Follows `current_strand`, which is quicker than to look that up at every use."""
+    """Keeps the value of `current_strand` in an attribute, which is quicker to read. The loop tells it of changes."""
 
     strand: Any
 
@@ -138,7 +138,7 @@ class Task(asyncio.Task[Any]):
         return super().result()
 
     def cancel(self, msg: Any = None) -> bool:
-        """Its frame tells an outcome which task is being cancelled."""
+        """`Outcome.cancel` finds this method's frame on the stack, to learn which task is being cancelled."""
         self._own_loop.has_cancelled = True
         return super().cancel(msg)
 
@@ -173,7 +173,7 @@ class _Future(asyncio.Future[Any]):
 class Timer(asyncio.TimerHandle):
     __slots__ = ("number",)
     number: int
-    """Of its await, once it has been appended."""
+    """The number of its await, once that has been appended."""
     # asyncio compares timers by their times, which many of these share.
     __hash__ = object.__hash__
     __eq__ = object.__eq__
@@ -199,7 +199,7 @@ class Loop(asyncio.AbstractEventLoop):
         self._gather: tuple[FrameType | None, Gathering | None] = None, None
         """The latest call of `asyncio.gather`, with its frame."""
         self.gathered: list[Any] = []
-        """The futures that it is about to ask for, last first."""
+        """The futures for that call's remaining arguments, last first. It asks `create_task` for them one by one."""
 
     def __enter__(self) -> None:
         """Be this thread's loop. The test engine may be called from a task of a real one."""
@@ -300,7 +300,7 @@ class Loop(asyncio.AbstractEventLoop):
         return False
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """Only told of exceptions that nobody retrieved. Every replay would log them again."""
+        """Do nothing. asyncio only reports exceptions that nobody retrieved, and every replay would log them again."""
 
     def _timer_handle_cancelled(self, timer: Timer) -> None:
         self.host.stop_timer(timer)

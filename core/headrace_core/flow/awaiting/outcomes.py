@@ -20,11 +20,14 @@ _CANCELS = (Task.cancel.__code__, vars(asyncio.tasks)["_GatheringFuture"].cancel
 
 
 class Outcome(asyncio.Future[Any]):
-    """Once its nodes have been appended, cancelling it only asks for them to stop. The run says when they have."""
+    """The future of one await.
+
+    Once its nodes have been appended, cancelling it only asks for them to stop. The run says when they have.
+    """
 
     __slots__ = ("gathering", "number")
     number: int | None
-    """Of its await, once that has been appended."""
+    """The number of its await, once that has been appended."""
     cancelled_in: int | None = None
     """The turn in which it was asked to stop."""
     gathering: Gathering | None

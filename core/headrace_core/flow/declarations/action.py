@@ -174,7 +174,7 @@ class Action(Declared, Generic[P, R]):
         return record_call(builder, self.signature, self.usage, arguments)
 
     def look_ahead(self, graph: Graph, arguments: dict[str, Any], glob: object) -> dict[str, dict[str, Any]]:
-        """Its one node is its whole plan."""
+        """An action has no async body, so there is nothing to append."""
         return {}
 
     def __fingerprint__(self) -> object:

@@ -22,7 +22,7 @@ OPTION_HINTS = {
     **dict.fromkeys(("max_retries", "autoretry_for", "retry_backoff", "default_retry_delay"), _RETRY),
     **dict.fromkeys(("time_limit", "soft_time_limit"), _TIMEOUT),
 }
-"""What takes the place of each of their options."""
+"""For each option of those libraries, what to use instead."""
 
 _START = "Start it with {0}.start(...), or with client.start({0}, ...). In a flow's body, call it: {0}(...)."
 _ON_COMMIT = "Use {0}.start(...). With `headrace.django`, a start inside a transaction waits for the commit by itself."
@@ -38,7 +38,10 @@ _METHOD_HINTS = {
 
 
 def started_by_a_client(cls: C) -> C:
-    """Properties, since a `__getattr__` would slow every other attribute and hide typos from type checkers."""
+    """A class decorator that makes `.delay`, `.send` and their like raise an error that gives the right spelling.
+
+    They are properties, since a `__getattr__` would slow every other attribute and hide typos from type checkers.
+    """
     for name, fix in _METHOD_HINTS.items():
         setattr(cls, name, _pointer(name, fix))
     return cls

@@ -36,7 +36,7 @@ _ASSIGNED = re.compile(
 """Matches quoted text after a secret's name, as in a repr or JSON, even if it is escaped or lacks its last quote."""
 _SIGNS = (b"passw", b"passphrase", b"secret", b"credential", b"authorization", b"dsn", b"token")
 _KEYS = tuple(kind + link + b"key" for kind in (b"api", b"private", b"access") for link in (b"", b"_", b"-"))
-"""Every name that `is_secret` has one of these or of `_SIGNS`. A pattern would be much slower to search for."""
+"""Every name that `is_secret` accepts contains one of these or of `_SIGNS`. A pattern would be much slower."""
 _SECRET_TYPE = re.compile(rb"\xc7.%c|[\xd4-\xd8]%c" % (Kind.SECRET, Kind.SECRET), re.S)
 _SHORT = 6
 """A secret under this length may be part of an innocent word or number, so it is masked only where it is not."""

@@ -292,7 +292,7 @@ class DataclassShape(_Fields):
         return values
 
     def _all_usual(self, states: list[Any]) -> bool:
-        # No dict has a key twice, so if the keys are right in all, each dict has its own share of them.
+        # One comparison checks every dict: none has a key twice, so none can make up for another's missing key.
         return list(chain.from_iterable(states)) == list(self.names) * len(states)
 
     def _adapt(self, value: Any, payload: dict[Any, Any]) -> None:

@@ -40,7 +40,7 @@ from headrace_core.values.wire import (
 )
 
 HOLE = b"\xc1" + os.urandom(23)
-"""Holds a hole's place until the bytes are cut into fragments. It never leaves the process, so no data has it."""
+"""Marks a planned value until the bytes are cut into fragments. It never leaves the process, so no data has it."""
 
 _CONVERTED = (Kind.REGISTERED, Kind.URL, Kind.SECRET)
 _FEW = 16
@@ -184,6 +184,7 @@ class Writer:
         # A large part that appears again and again is encoded twice at most, so the size limit is met quickly.
         if self._repeats and (known := self._repeats.get((id(value), depth))):
             return known[1]
+        # A value that contains itself soon gets this deep, so shallow ones needn't pay for the check.
         if watched := depth > 4:
             if id(value) in self._open:
                 raise too_deep()
