@@ -266,5 +266,8 @@ def _limits(option: Any, signature: Signature) -> tuple[Limit, ...]:
     limits = [] if option is None else option if isinstance(option, list | tuple) else [option]
     if not all(isinstance(limit, Limit) for limit in limits):
         raise checks.invalid("limit", option, "an hr.Limit, or a list of them")
+    names = [limit.name for limit in limits]
+    if len(set(names)) < len(names):  # A limit's semaphore and its key function are both found by its name.
+        raise checks.invalid("limit", names, "limits with different names. One can have both `concurrency` and `rate`")
     limits = [dataclasses.replace(each, key=each.key and signature.adapted("key", each.key)) for each in limits]
     return tuple(sorted(limits, key=lambda limit: limit.name))

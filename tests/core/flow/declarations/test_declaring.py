@@ -34,6 +34,8 @@ def app():
         (lambda app: app.action(work, timeout=float("nan")), "`timeout`"),
         (lambda app: app.action(work, cache=60), "hr.Cache"),
         (lambda app: app.action(work, limit=3), "hr.Limit"),
+        (lambda app: app.action(work, limit=[hr.Limit("l", rate=2), hr.Limit("l", rate=9, per=60)]), "different names"),
+        (lambda app: app.action(work, limit=[hr.Limit("l", 9), hr.Limit("l", 1, key=str)]), "different names"),
         (lambda app: app.action(work, capabilities=3), "`capabilities`"),
         (lambda app: app.action(work, name="two\nlines"), "printable"),
         (lambda app: app.action(work, idempotency_key="key"), "a function"),
