@@ -17,6 +17,8 @@ RECORD_FIELDS = {name: f"headrace_{name}" for name in ("run", "node", "flow", "c
 """What standard log records call them. Logging refuses an `extra` that has the name of a record's own attribute."""
 
 _QUIET_SECONDS = 60.0
+_MOST_QUIET = 1024
+"""An action may put an id in each line that it logs, so there is no end to the kinds of event."""
 _quiet_until: dict[str, float] = {}
 
 
@@ -111,10 +113,12 @@ def _sparingly(log: logging.Logger, _: str, event: MutableMapping[str, Any]) -> 
     import structlog
 
     if not log.hasHandlers():
-        now = time.monotonic()
-        if now < _quiet_until.get(event["event"], now):
+        now, kind = time.monotonic(), str(event["event"])
+        if now < _quiet_until.get(kind, now):
             raise structlog.DropEvent
-        _quiet_until[event["event"]] = now + _QUIET_SECONDS
+        if len(_quiet_until) >= _MOST_QUIET:
+            _quiet_until.clear()
+        _quiet_until[kind] = now + _QUIET_SECONDS
         for detail in ("worker", "member", "traceback"):  # an action's traceback comes with `RunFailed`
             event.pop(detail, None)
     return event

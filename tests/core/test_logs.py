@@ -8,6 +8,7 @@ import pytest
 
 import headrace as hr
 from headrace.testing import Engine
+from headrace_core import logs
 from headrace_core.logs import logger
 
 
@@ -58,3 +59,31 @@ def test_an_actions_log_lines_lose_the_secrets_in_its_large_arguments(caplog):
     with caplog.at_level(logging.WARNING), Engine(app) as engine:
         engine.execute(connect, {"password": "open sesame", "certificates": "x" * 100_000})
     assert ("tried *** (" in caplog.text, "sesame" in caplog.text) == (True, False)
+
+
+@pytest.fixture
+def without_logging(monkeypatch):
+    """As in a program that has set up neither structlog nor a handler."""
+    monkeypatch.setattr("structlog.is_configured", lambda: False)
+    monkeypatch.setattr(logging.getLogger("headrace"), "hasHandlers", lambda: False)
+    monkeypatch.setattr(logs, "_quiet_until", {})
+
+
+def test_without_logging_an_action_may_log_a_dict(without_logging, caplog):
+    app = hr.App("logs")
+
+    @app.action
+    def count() -> None:
+        for _ in range(2):
+            hr.context().log.warning({"rows": 3})
+
+    with caplog.at_level(logging.WARNING), Engine(app) as engine:
+        engine.execute(count)
+    assert caplog.text.count("{'rows': 3}") == 1
+
+
+def test_without_logging_lines_that_all_differ_are_not_remembered_for_ever(without_logging):
+    log = logger()
+    for order in range(3000):
+        log.warning(f"order {order} is late")
+    assert 0 < len(logs._quiet_until) < 2000
