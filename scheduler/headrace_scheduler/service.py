@@ -346,7 +346,10 @@ class Scheduler:
             self._stand_by_until = 0 if share else self._now + _STAND_BY_SECONDS
         if len(held) != share:
             consumer.rebalance(names.PARTITIONS, share)
-        (self.leads.set if names.PARTITIONS[0] in consumer.inboxes else self.leads.clear)()
+        if names.PARTITIONS[0] in consumer.inboxes:
+            self.leads.set()
+        else:
+            self.leads.clear()
         if held - consumer.inboxes:
             self.stepper.memory.keep_only(consumer.inboxes)
         self.stepper.keep_only(consumer.inboxes)

@@ -51,18 +51,20 @@ _PLANS_TOGETHER = 32
 
 class Stepper:
     def __init__(self, app: Registry, store: Store) -> None:
-        self._app = app
         self._store = store
         self.blobs = Blobs(store, app.blobs, settling=True)
         self.cache = ResultCache(store)
         self.code = UserCode(app)
         self.runner = Runner(self.code, self.blobs)
         self.lookups = Lookups(app, store, self.cache)
-        self.surroundings = Surroundings(TaskIds(random.SystemRandom().getrandbits(48)), self.code.lone_graph)
-        self.surroundings.key_rule = self.code.key_rule
-        self.surroundings.observers += [Traces()] if tracing.is_on() else []
-        self.surroundings.failure_hooks = app.failure_hooks
-        self.surroundings.sharded = place_of(store)[1] > 1
+        self.surroundings = Surroundings(
+            TaskIds(random.SystemRandom().getrandbits(48)),
+            self.code.lone_graph,
+            key_rule=self.code.key_rule,
+            failure_hooks=app.failure_hooks,
+            observers=[Traces()] if tracing.is_on() else [],
+            sharded=place_of(store)[1] > 1,
+        )
         self.memory = Memory(store)
         self.surroundings.schedules = self.ticker = Ticker(app, store, self.memory)
         self.touched: dict[str, Run] = {}

@@ -115,17 +115,7 @@ class Housekeeper:
 
     def _announce(self, lasting: Sequence[Attempt], now: float, *, progress: bool) -> None:
         claims = self._claims
-        news = [
-            (attempt, attempt.last_progress, attempt.clock)
-            for attempt in lasting
-            # A task with a start mark or a timeout sends its first `Started` itself, just before it runs.
-            if (
-                (progress and attempt.last_progress != attempt.reported_progress)
-                or (attempt.task.timeout and attempt.clock != attempt.reported_clock)
-                if attempt.announced
-                else not _announces_itself(attempt)
-            )
-        ]
+        news = [(each, each.last_progress, each.clock) for each in lasting if _has_news(each, progress=progress)]
         for at in range(0, len(news), BATCH):
             batch = news[at : at + BATCH]
             events = [
@@ -157,6 +147,11 @@ def _is_late(attempt: Attempt, now: float) -> bool:
     return attempt.cancelled and attempt.is_past_deadline(now)
 
 
-def _announces_itself(attempt: Attempt) -> bool:
-    """Whether `Claims.admit` sends its first `Started`."""
-    return bool(attempt.task.marked or attempt.task.timeout)
+def _has_news(attempt: Attempt, *, progress: bool) -> bool:
+    """Whether to send a `Started` for it: that it runs, how far it has got, or that it has waited for the store."""
+    task = attempt.task
+    if not attempt.announced:  # With a start mark or a timeout, `Claims.admit` sends the first.
+        return not (task.marked or task.timeout)
+    if progress and attempt.last_progress != attempt.reported_progress:
+        return True
+    return bool(task.timeout) and attempt.clock != attempt.reported_clock

@@ -128,9 +128,8 @@ class Worker:
         offered = self._pools.advertised if self._pools and not draining else []
         subqueues = tuple(subqueue for pool in offered for subqueue in pool.subqueues)
         pools = tuple(Pool(pool.plan.name, pool.slots, tuple(sorted(pool.plan.actions))) for pool in offered)
-        code, classes = (
-            (self._code_advertiser.code, self._code_advertiser.classes) if self._code_advertiser else ({}, {})
-        )
+        advertiser = self._code_advertiser
+        code, classes = (advertiser.code, advertiser.classes) if advertiser else ({}, {})
         return fleet.advertise(
             "worker", subqueues=subqueues, code=code, classes=classes, draining=draining, pools=pools
         )

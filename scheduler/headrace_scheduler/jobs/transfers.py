@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from headrace_broker.blobs import Blobs
 from headrace_broker.bulk import fetch_small, is_small, keep_all
@@ -103,6 +102,6 @@ class Transfers:
         return batch
 
     def _shared_size(self, job: Job, wanted: Sequence[Blob]) -> int | None:
-        instruction: Any = job.instruction
+        instruction = job.instruction
         blobs = [("", len(data)) for data in instruction.contents] if isinstance(instruction, Store) else wanted
         return sum(size for _, size in blobs) if blobs and self.share_a_trip(blobs) else None

@@ -15,7 +15,7 @@ from headrace_core.records import CallRecord, NodeRecord
 Op_co = TypeVar("Op_co", bound=Op, covariant=True)
 Record_co = TypeVar("Record_co", bound=NodeRecord, covariant=True)
 Role = Literal["call", "undo", "merge"]
-_ANY_FAILURE = Guard(0)
+ANY_FAILURE = Guard(0)
 _NEED_A_PERSON = ("outcome_unknown", "undo_failed", "irreversible_in_race")
 """The failures that another arm's success must not hide."""
 
@@ -124,7 +124,7 @@ class ArmScope(Scope):
     __slots__ = ("beaten_by",)
 
     def __init__(self, parent: Scope) -> None:
-        super().__init__(parent, guard=_ANY_FAILURE)
+        super().__init__(parent, guard=ANY_FAILURE)
         self.beaten_by: AnyCell | None = None
         """The `Finish` of another arm, if that has won."""
 

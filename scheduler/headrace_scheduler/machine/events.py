@@ -9,6 +9,7 @@ import headrace_scheduler.machine.kinds
 import headrace_scheduler.machine.semaphores  # noqa: F401  (these three fill `KINDS` and `COORDINATORS`)
 from headrace_broker.batch import OPEN
 from headrace_core import messages, names
+from headrace_core.errors import Failure
 from headrace_core.failures import failure
 from headrace_core.flow.graph import Call
 from headrace_core.messages import (
@@ -136,12 +137,10 @@ def handle_absent(event: ToRun, step: Step) -> None:
     why = failure("run_not_found", f"There is no run {event.run!r}. It may have passed its retention.")
     if isinstance(event, messages.Signed):
         event = messages.opened(event)
-    if isinstance(event, Request):
-        step.notify(event.channel, Reply(event.id, why.code, why.message))
+    if isinstance(event, Request | Follow):
+        refuse(event, why, step)
     elif isinstance(event, Watch):
         step.notify(event.channel, Outcome(event.run, "failed", failure=why))
-    elif isinstance(event, Follow):
-        step.send(ChildEnded(event.parent, event.task, "failed", failure=why))
     elif isinstance(event, messages.Join):
         claims.turn_away(event, step)
     elif isinstance(event, messages.HandOver):
@@ -150,6 +149,14 @@ def handle_absent(event: ToRun, step: Step) -> None:
         step.batch.released_owners.add(sender_owner(event.id))
     if isinstance(event, Cancel):
         step.batch.puts[names.run_record(event.run)][HALT] = None
+
+
+def refuse(event: ToRun, why: Failure, step: Step) -> None:
+    """Tell the client or the parent that sent an event that its run can't be had."""
+    if isinstance(event, Request):
+        step.notify(event.channel, Reply(event.id, why.code, why.message))
+    elif isinstance(event, Follow):
+        step.send(ChildEnded(event.parent, event.task, "failed", failure=why))
 
 
 def _waits_for_reading(run: Run, event: Continue) -> bool:

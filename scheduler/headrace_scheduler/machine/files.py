@@ -36,6 +36,11 @@ def unpacked(run: Run, data: bytes) -> Changes:
     return unpack_files(run.unstow(data)[0])
 
 
+def digests(run: Run, data: bytes) -> list[str]:
+    """The blobs that hold the contents of some packed files."""
+    return [file.digest for file in unpacked(run, data).values() if file]
+
+
 def packed(run: Run, files: Changes | Manifest, step: Step, owner: str = "") -> bytes:
     """Pack files for an owner, by default the run's round, which then needs their contents."""
     data = step.stow(run, pack_files(files), owner)

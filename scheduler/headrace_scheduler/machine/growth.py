@@ -1,21 +1,21 @@
 """What a run has in memory of its async bodies."""
 
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from headrace_core.errors import Failure
-from headrace_core.flow.graph import HANDOVER, Body, Guard
+from headrace_core.flow.graph import HANDOVER, Body
 from headrace_core.flow.turns import Await, Ending, Event, Turn
 from headrace_core.records import BodyRecord
 from headrace_core.records.turns import Spare
-from headrace_scheduler.machine.cells import AnyCell, Cell, Scope
+from headrace_scheduler.machine.cells import ANY_FAILURE, AnyCell, Cell, Scope
 from headrace_scheduler.machine.instructions import Resume, Script
 
 BodyCell = Cell[Body, BodyRecord]
 
-_ANY_FAILURE = Guard(0)
 _RESULTS_PER_TURN = 256
 
 
@@ -68,7 +68,7 @@ class Awaited(Scope):
     of_body = True
     target: AnyCell
     # There is one of these for every call, so what few of them change is left to the class.
-    guard, failure, deferred, undoing = _ANY_FAILURE, None, None, None
+    guard, failure, deferred, undoing = ANY_FAILURE, None, None, None
     closed = breached = dismissed = False
     stopped: int | None = None
     """The turn in which the body cancelled it."""
@@ -217,6 +217,11 @@ def awaits_around(cell: AnyCell) -> list[Awaited]:
     return [scope for scope in cell.scope.outwards() if isinstance(scope, Awaited)]
 
 
+def heard_by(body: BodyCell) -> Iterator[tuple[int, Awaited]]:
+    """The awaits whose outcomes a body has been told, each with the turn in which it was."""
+    return ((each.heard, each) for each in body.inner if isinstance(each, Awaited) and each.heard is not None)
+
+
 def seen_before(cells: list[AnyCell]) -> list[AnyCell]:
     """What these cells depend on without an edge: their bodies' inputs, and all that those had heard of by then."""
     latest: dict[BodyCell, int] = {}
@@ -224,10 +229,7 @@ def seen_before(cells: list[AnyCell]) -> list[AnyCell]:
         latest[awaited.body.cell] = max(latest.get(awaited.body.cell, 0), awaited.added)
     seen = [need for body in latest for need in body.needs()]
     for body, turn in latest.items():
-        heard = (
-            each for each in body.inner if isinstance(each, Awaited) and each.heard is not None and each.heard <= turn
-        )
-        seen += (cell for awaited in heard for cell in awaited.cells)
+        seen += (cell for heard, awaited in heard_by(body) if heard <= turn for cell in awaited.cells)
     return seen
 
 
@@ -246,8 +248,7 @@ class Floors:
     def _under_await(self, awaited: Awaited) -> float:
         body, ends = awaited.body.cell, self._ends
         if body not in self._floors:
-            heard = (each for each in body.inner if isinstance(each, Awaited) and each.heard is not None)
-            self._unseen[body] = sorted(((each.heard or 0, each.number, each) for each in heard), reverse=True)
+            self._unseen[body] = sorted(((heard, each.number, each) for heard, each in heard_by(body)), reverse=True)
             self._floors[body] = max((ends.get(need, 0) for need in body.needs()), default=0)
         unseen = self._unseen[body]
         while unseen and unseen[-1][0] <= awaited.added:

@@ -50,9 +50,7 @@ class Mailbox:
             self.put(message)
         self._changed.clear()
         self._ids = {int(name[len(IDS) :]): data for name, data in fields.items() if name.startswith(IDS)}
-        self._known = {
-            data[at : at + _DIGEST_BYTES] for data in self._ids.values() for at in range(0, len(data), _DIGEST_BYTES)
-        }
+        self._known = {digest for data in self._ids.values() for digest in _digests_in(data)}
         self._changed_ids: set[int] = set()
         self.begin_round()
 
@@ -152,7 +150,7 @@ class Mailbox:
         self._changed_ids.add(field)
         self.state.ids += 1
         if forgotten := self._ids.pop(oldest := field - REMEMBERED_IDS // _IDS_PER_FIELD - 2, b""):
-            self._known -= {forgotten[at : at + _DIGEST_BYTES] for at in range(0, len(forgotten), _DIGEST_BYTES)}
+            self._known.difference_update(_digests_in(forgotten))
             self._changed_ids.add(oldest)
 
     def save(self, run: str, batch: Batch) -> None:
@@ -170,6 +168,10 @@ class Mailbox:
         self._changed_ids.clear()
         if (packed := pack(self.state)) != self._saved:
             fields[MAILBOX] = self._saved = packed
+
+
+def _digests_in(field: bytes) -> list[bytes]:
+    return [field[at : at + _DIGEST_BYTES] for at in range(0, len(field), _DIGEST_BYTES)]
 
 
 def _digest(id: str) -> bytes:

@@ -7,9 +7,8 @@ from typing import cast
 
 from headrace_broker.batch import ORIGIN
 from headrace_core import names
-from headrace_core.errors import Failure
 from headrace_core.failures import failure
-from headrace_core.messages import ChildEnded, Follow, Reply, Request, Restore, ToRun, unpack_event, unpack_submission
+from headrace_core.messages import Follow, Request, Restore, ToRun, unpack_event, unpack_submission
 from headrace_core.packing import pack
 from headrace_core.records import HEADER, Header, unpack_header
 from headrace_scheduler.machine import archiving, events
@@ -44,10 +43,10 @@ def restore(run: Run | None, event: Restore, step: Step) -> None:
         return events.handle(run, then, step) if run else events.handle_absent(then, step)
     header = unpack_header(event.records[names.run_record(event.run)][HEADER])
     if header.expired and header.stop:  # It couldn't be decrypted.
-        return _refuse(then, header.stop, step)
+        return events.refuse(then, header.stop, step)
     if run and run.header.revised != header.revised:
         message = "The history database has an older copy of this run than the last, so nothing can be done with it."
-        return _refuse(then, failure("history_stale", message), step)
+        return events.refuse(then, failure("history_stale", message), step)
     if run:  # so that saving the tombstone writes nothing
         run.saved.header = pack(run.header)
     _put_back(event, header, step)
@@ -81,10 +80,3 @@ def _mark(run: Run | None, event: Restore, step: Step) -> None:
         fields = event.records[record]
         step.batch.puts[record] = archiving.tombstone(unpack_submission(fields[ORIGIN]), unpack_header(fields[HEADER]))
     step.batch.scores[names.TOMBSTONES][record] = step.now + archiving.PROTECTION_SECONDS
-
-
-def _refuse(event: ToRun, why: Failure, step: Step) -> None:
-    if isinstance(event, Request):
-        step.notify(event.channel, Reply(event.id, why.code, why.message))
-    elif isinstance(event, Follow):
-        step.send(ChildEnded(event.parent, event.task, "failed", failure=why))

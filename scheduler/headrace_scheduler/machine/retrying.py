@@ -38,14 +38,8 @@ def _rerun(run: Run, event: Rerun, step: Step) -> str:
     _check_retryable(run, event, cells)
     claims.regain(run, step)
     if any(map(undo.failed, cells)):
-        _reopen(
-            run,
-            run.graph,
-            run.code,
-            run.stored | survivors.for_undo(run, cells, step),
-            run.growth.stored() if run.growth else None,
-            step,
-        )
+        records = run.stored | survivors.for_undo(run, cells, step)
+        _reopen(run, run.graph, run.code, records, run.growth.stored() if run.growth else None, step)
         return _revive(run, event, step)
     _check_known(run)
     if run.graph is not NO_GRAPH:
@@ -113,7 +107,8 @@ def _check_retryable(run: Run, event: Rerun, cells: list[AnyCell]) -> None:
 
 
 def _check_known(run: Run) -> None:
-    for node in map(run.node_id, unsettled(run)):
+    if unknown := unsettled(run):
+        node = run.node_id(unknown[0])
         message = f"The outcome of {node} is unknown, and it is irreversible. Record it with `settle`, then retry."
         raise HeadraceError("outcome_unknown", message, {"node": node})
 

@@ -7,7 +7,7 @@ from headrace_core.flow.graph import Call, Child, subject
 from headrace_core.flow.planning.pinning import REPLAYED
 from headrace_core.records.turns import SPARE, Spare
 from headrace_scheduler.machine.cells import AnyCell
-from headrace_scheduler.machine.growth import Awaited, Growth, awaits_around, seen_before
+from headrace_scheduler.machine.growth import Growth, awaits_around, heard_by, seen_before
 from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import Drift
 from headrace_scheduler.machine.run import Run
@@ -74,10 +74,8 @@ def relied_on(run: Run, cells: list[AnyCell]) -> list[AnyCell]:
     homes = {body: cuts[id] for body in run.growth.cells.values() if (id := run.node_id(body)) in cuts}
     seen = seen_before(list(homes)) + [cell for cell in cells if has_stood(cell)]
     for body, cut in homes.items():
-        heard = (
-            each for each in body.inner if isinstance(each, Awaited) and each.heard is not None and each.heard < cut
-        )
-        seen += [*body.needs(), *(cell for awaited in heard for cell in awaited.cells)]
+        seen += body.needs()
+        seen += (cell for heard, awaited in heard_by(body) if heard < cut for cell in awaited.cells)
     return seen
 
 

@@ -108,8 +108,9 @@ def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
         rounds.carry_on(run, step)
         return
     try:
-        if not run.saved.header:
-            unpack_submission(fields[ORIGIN]), unpack_header(fields[HEADER])
+        if not run.saved.header:  # `load` couldn't read one of these two. Raise its error again.
+            unpack_submission(fields[ORIGIN])
+            unpack_header(fields[HEADER])
         run.mailbox = Mailbox(fields) if MAILBOX in fields else None
         graph = unpack_graph(*run.unstow(fields[GRAPH])) if GRAPH in fields else None
         grown = _grown(run, graph, fields) if graph and run.header.grew else None

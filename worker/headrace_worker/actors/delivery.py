@@ -14,7 +14,7 @@ from headrace_core import names
 from headrace_core.errors import Failure, is_outage
 from headrace_core.failures import failure, failure_of
 from headrace_core.messages import Done, Failed, Requeued, Task
-from headrace_core.values import INLINE_BYTES, MISSING, Codec, blobs_in
+from headrace_core.values import INLINE_BYTES, MISSING, Codec
 from headrace_core.values.wire import POSITIONAL
 from headrace_worker.actors.messages import decoded
 from headrace_worker.attempts.attempt import Attempt
@@ -60,7 +60,8 @@ class Delivery(MessageProxy):
         try:
             if self._again:
                 data, delay = self._again
-                return Requeued(task.run, task.id, self._keep(self._codec.encode(data)), delay, why)
+                message = self.attempt.keep_blob(self._blobs, self._codec.encode(data))
+                return Requeued(task.run, task.id, message, delay, why)
             if why:
                 return Failed(task.run, task.id, why, seconds)
             return Done(task.run, task.id, self._result(), seconds)
@@ -80,17 +81,12 @@ class Delivery(MessageProxy):
         """Unless a flow needs it, it is only for show, and is left out if it is large or can't be stored."""
         encode, value = self._codec.encode, None if self.returned is MISSING else self.returned
         if self.is_awaited:
-            return self._keep(encode(value, f"the result of {self.actor_name}"))
+            return self.attempt.keep_blob(self._blobs, encode(value, f"the result of {self.actor_name}"))
         try:
             data = encode(value)
         except Exception:
             return encode(None)
         return data if len(data) <= INLINE_BYTES else encode(None)
-
-    def _keep(self, data: bytes) -> bytes:
-        reference = self.attempt.despite_outages(self._blobs.keep, data)
-        self.attempt.blob_refs |= {digest for digest, _ in blobs_in(reference)}
-        return reference
 
 
 def skipped(task: Task) -> Failure:

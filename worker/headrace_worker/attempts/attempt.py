@@ -12,6 +12,7 @@ from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
+from headrace_broker.blobs import Blobs
 from headrace_broker.store import Store
 from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError, is_outage
@@ -20,7 +21,9 @@ from headrace_core.flow.declarations.registry import Registry
 from headrace_core.identity import node_key
 from headrace_core.logs import action_logger
 from headrace_core.messages import AboutTask, Failed, Task
+from headrace_core.values import blobs_in
 from headrace_core.values.display.masking import Masker
+from headrace_core.values.encoding.lone_bytes import Encoded
 from headrace_worker.attempts import log_secrets
 from headrace_worker.attempts.batches import BatchAttempt
 from headrace_worker.attempts.cleanup import is_awaiting_cleanup, is_cleaning_up
@@ -243,6 +246,12 @@ class Attempt:
                 if not backoff.pause:
                     wait.enter_context(self.waiting_for_store(since))
                 time.sleep(backoff.next())
+
+    def keep_blob(self, blobs: Blobs, data: Encoded) -> bytes:
+        """As `Blobs.keep`, through any outage. Its report will list the blobs that the value needs."""
+        reference = self.despite_outages(blobs.keep, data)
+        self.blob_refs |= {digest for digest, _ in blobs_in(reference)}
+        return reference
 
     def contained(self, call: Callable[[], T]) -> T:
         """Call the action's code. A forked child ends here, and the thread returns to the worker's directory."""

@@ -32,11 +32,7 @@ from headrace_core.values.encoding.shapes import Shape
 from headrace_core.workspace import Changes, stow_files, unstow_files
 from headrace_worker.attempts import directory, django_connections
 from headrace_worker.attempts.attempt import Admit, Attempt, Ending, Host, Offload, Progress, Wait
-from headrace_worker.attempts.batches import (
-    BatchAttempt,
-    decode_items,
-    unwanted_items,
-)
+from headrace_worker.attempts.batches import BatchAttempt, decode_items, unwanted_items
 from headrace_worker.attempts.emitter import emitter_for
 from headrace_worker.attempts.failure_reports import FailureReports
 from headrace_worker.attempts.generators import collect, collect_async
@@ -367,9 +363,7 @@ class Executor:
         attempt.changes = stow_files(changes, partial(self._keep, attempt))
 
     def _keep(self, attempt: Attempt, data: Encoded) -> bytes:
-        reference = attempt.despite_outages(self._blobs.keep, data)
-        attempt.blob_refs |= {digest for digest, _ in blobs_in(reference)}
-        return reference
+        return attempt.keep_blob(self._blobs, data)
 
     def _keep_result(self, attempt: Attempt, data: Encoded) -> bytes:
         """A small blob is left for the outbox, which stores several at once. The test engine has none."""

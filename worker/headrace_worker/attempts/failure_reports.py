@@ -17,11 +17,7 @@ from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Failed, Task
 from headrace_core.values.display.masking import Masker, secrets_in
 from headrace_worker.attempts.attempt import Attempt, AttemptTimedOut
-from headrace_worker.attempts.batches import (
-    callers_secrets,
-    decode_items,
-    decode_or_stand_in,
-)
+from headrace_worker.attempts.batches import callers_secrets, decode_items, decode_or_stand_in
 from headrace_worker.attempts.cleanup import is_cleaning_up
 
 

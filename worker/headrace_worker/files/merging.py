@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from headrace_broker.blobs import Chunks
-from headrace_broker.store import CHUNK_BYTES
+from headrace_broker.chunks import split
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.action import Action
 from headrace_core.packing import unstow
@@ -41,13 +41,9 @@ def merge(
             )
         data = merged.encode() if isinstance(merged, str) else merged
         digest = hashlib.sha256(data).hexdigest()
-        put({digest: partial(_chunks, data)})
+        put({digest: partial(split, [data])})
         changes[path] = File(digest, len(data), _executable(base, first, second))
     return changes
-
-
-def _chunks(data: bytes) -> list[bytes]:
-    return [data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES)]
 
 
 def _executable(base: File | None, *sides: File | None) -> bool:

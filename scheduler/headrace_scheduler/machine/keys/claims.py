@@ -150,7 +150,7 @@ def _claim(run: Run, key: str, rule: KeyRule, step: Step, *, retry: bool = False
 
 def _take_arguments(run: Run, newer: Submission, step: Step) -> None:
     """The run hasn't been planned yet. Whatever held back either start, such as an approval, holds back its plan."""
-    digests = [file.digest for file in files.unpacked(run, newer.workspace).values() if file]
+    digests = files.digests(run, newer.workspace)
     step.reference(run.record, newer.arguments + newer.workspace, digests)
     run.origin = replace(
         run.origin,

@@ -66,7 +66,7 @@ def joined(run: Run, event: Join, step: Step) -> None:
         return claims.joined(run, event, step)
     mailbox, refusal = mailbox_of(run), None
     needs_successor = run.header.state in FINISHED and not mailbox.state.successor
-    needed = _files_of(run, start) if needs_successor else []
+    needed = files.digests(run, start.workspace) if needs_successor else []
     try:
         accept(run, start.message, step)
     except HeadraceError as error:
@@ -98,7 +98,7 @@ def succeeded(run: Run, step: Step) -> None:
 
 
 def hand_over(run: Run, event: HandOver, step: Step) -> None:
-    needed, mailbox = _files_of(run, run.origin), mailbox_of(run)
+    needed, mailbox = files.digests(run, run.origin.workspace), mailbox_of(run)
     unpaged = mailbox.unpaged()
     messages, new_pages = _paged(run, unpaged)
     pages = [*mailbox.state.pages, *new_pages]
@@ -162,7 +162,3 @@ def _start_successor(run: Run, like: Submission, step: Step) -> str:
     step.send(StartRun(id, origin, private=True))
     mailbox_of(run).state.successor = id
     return id
-
-
-def _files_of(run: Run, start: Submission) -> list[str]:
-    return [file.digest for file in files.unpacked(run, start.workspace).values() if file]

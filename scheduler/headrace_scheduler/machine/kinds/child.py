@@ -82,7 +82,7 @@ class ChildKind(Kind[Child, ChildRecord]):
     def start(self, run: Run, cell: ChildCell, step: Step) -> None:
         op, record, submission = cell.op, cell.record, _submission(run, cell, step)
         id, ticket = submission.run, step.ids.issue(run.id, step.now)
-        submission.order = int.from_bytes(ticket[:8])
+        submission.order = int.from_bytes(names.task_order(ticket))
         follow = Follow(id, run.id, ticket, op.flow, submission.payload, run.owner)
         may_have_failed = record.attempts or (op.keyed and run.origin.retried)
         rerun = Rerun(id, "", "", record.replan, run.id) if may_have_failed else None

@@ -41,11 +41,9 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
     if kept := run.signals.get(signal_key):
         if kept.request == event.id:
             return "accepted"
-        return (
-            "duplicate"
-            if _repeats(run, index, event, kept)
-            else Reply(event.id, "closed", "", kept.value, kept.failure)
-        )
+        if _repeats(run, index, event, kept):
+            return "duplicate"
+        return Reply(event.id, "closed", "", kept.value, kept.failure)
     if run.header.state in FINISHED or (cells and all(c.record.state in SETTLED or c.scope.closed for c in cells)):
         return "closed"
     if op and op.attempts and not (question and _was_open_for(question.record, event)):
@@ -68,7 +66,10 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
         signals.remember(run, event.id)
     for cell in cells:
         if cell.record.reason in (Reason.SIGNAL, Reason.PERSON):
-            _deliver(run, cell, kept, step) if kept.checked else run.start_over(cell)
+            if kept.checked:
+                _deliver(run, cell, kept, step)
+            else:
+                run.start_over(cell)
     return "accepted"
 
 
@@ -76,11 +77,8 @@ class WaitKind(Kind[Wait, WaitRecord]):
     requests: ClassVar = {Signal: signalled}
 
     def open(self, run: Run, cell: WaitCell, scope: Scope) -> Scope:
-        if (
-            signal_key := addresses.signal_key(cell.op.signal_key, cell.frame.legs)
-            if cell.op.signal_key
-            else cell.record.signal_key
-        ):
+        planned = cell.op.signal_key
+        if signal_key := addresses.signal_key(planned, cell.frame.legs) if planned else cell.record.signal_key:
             run.waits.setdefault(signal_key, []).append(cell)
         if run.growth and OF_BODY in cell.op.signal_key:
             named_waits.note(run.growth, cell, cell.op)

@@ -152,7 +152,8 @@ class Ticks:
         template, ticket = record.template or Submission("", b"", record.flow, b""), step.ids.issue(id, step.now)
         origin = replace(template, run=id, secret=self._context.secret(), arguments=arguments)
         origin.channel, origin.author = (request.channel, request.author) if request else ("", None)
-        origin.tags, origin.order = (*template.tags, f"schedule:{self._name}"), int.from_bytes(ticket[:8])
+        origin.tags = (*template.tags, f"schedule:{self._name}")
+        origin.order = int.from_bytes(names.task_order(ticket))
         step.reference(names.run_record(id), b"", record.blobs)
         step.send(StartRun(id, origin))
 

@@ -197,7 +197,7 @@ class LoadersInUse:
             before, now = self._before.get(wrapper, Counts(0, 0, 0)), cache.update(wrapper)
             # With no hit, it gave nothing that it held. One that wasn't called at all may be behind another loader.
             if now.hits != before.hits or (now == before and wrapper in self._wrappers):
-                yield _name_of(wrapper), "Call its `cache_clear()`.", _copy(cache.reads)
+                yield _name_of(wrapper), "Call its `cache_clear()`.", cache.reads.copy()
 
     def _held_elsewhere(self) -> Iterator[tuple[str, str, Reads]]:
         """Behind other caching decorators, and under ignored names. There is no telling when those let go."""
@@ -221,12 +221,6 @@ def _known(addresses: set[int]) -> list[tuple[int, _Function]]:
     return [(address, _functions[address]) for address in addresses if address in _functions]
 
 
-def _copy(reads: Reads) -> Reads:
-    copy = Reads(reads)
-    copy.overflowed = reads.overflowed
-    return copy
-
-
 def _cache_of(wrapper: Any) -> LruCache:
     with _lock:
         if (cache := _caches.get(wrapper)) is None:
@@ -235,7 +229,7 @@ def _cache_of(wrapper: Any) -> LruCache:
                 function = _function(plain.__code__, plain.__globals__)
                 function.add_wrapper(wrapper)
                 if cache.update(wrapper).size:
-                    cache.reads = _copy(function.reads)
+                    cache.reads = function.reads.copy()
             if cache.update(wrapper).size and not cache.reads:
                 cache.preloaded = held_by(wrapper)
         return cache

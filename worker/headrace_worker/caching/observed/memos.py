@@ -41,6 +41,11 @@ class Reads(dict[Input, Read]):
 
     overflowed = False
 
+    def copy(self) -> "Reads":
+        copy = Reads(self)
+        copy.overflowed = self.overflowed
+        return copy
+
     def note(self, input: Input, read: Read) -> None:
         if len(self) < MAX_FILES:
             self.setdefault(input, read)

@@ -62,12 +62,8 @@ def decide(run: Run, growth: Growth, rejection: Failure | None, step: Step) -> s
     for awaited in proposal.awaits:
         if rejection and awaited.gated:
             cells = (awaited.target, *awaited.cells, *awaited.walk())  # A retry may have left only legs to run.
-            fail(
-                run,
-                next(cell for cell in cells if not cell.inner and cell.record.state not in SETTLED),
-                rejection,
-                step,
-            )
+            unsettled = next(cell for cell in cells if not cell.inner and cell.record.state not in SETTLED)
+            fail(run, unsettled, rejection, step)
             run.close(awaited)
         turns.open_gate(run, awaited)
     return "accepted"

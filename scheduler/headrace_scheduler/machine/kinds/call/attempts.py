@@ -147,10 +147,7 @@ def requeued(run: Run, cell: CallCell, event: Requeued, step: Step) -> None:
     if cell.scope.closed:
         return settle(run, cell, "cancelled", step)
     if event.failure:
-        record.failure = replace(event.failure, node=run.node_id(cell))
-        incidents.note(run, cell, record.failure, step, final=False)
-        for observer in step.observers:
-            observer.retrying(run, cell)
+        _note_retry(run, cell, event.failure, step)
     return run.update(cell, "waiting", Reason.TIMER, step.now + event.delay)
 
 
@@ -275,6 +272,13 @@ def _unknown(run: Run, cell: CallCell, code: str, step: Step) -> None:
     fail(run, cell, failure("outcome_unknown", message), step)
 
 
+def _note_retry(run: Run, cell: CallCell, cause: Failure, step: Step) -> None:
+    cell.record.failure = replace(cause, node=run.node_id(cell))
+    incidents.note(run, cell, cell.record.failure, step, final=False)
+    for observer in step.observers:
+        observer.retrying(run, cell)
+
+
 def _retry_or_fail(
     run: Run, cell: CallCell, cause: Failure, asked: float | None, step: Step, *, insists: bool = False
 ) -> None:
@@ -288,10 +292,7 @@ def _retry_or_fail(
         due = step.now + (retry_wait(policy, attempt, chance) if asked is None else asked)
         wanted = (not policy.on or matches(cause, policy.on)) and not involves(cause, policy.never)
         if (wanted or insists) and (policy.expires is None or due <= (record.ready or due) + policy.expires):
-            record.failure = replace(cause, node=run.node_id(cell))
-            incidents.note(run, cell, record.failure, step, final=False)
-            for observer in step.observers:
-                observer.retrying(run, cell)
+            _note_retry(run, cell, cause, step)
             return run.update(cell, "waiting", Reason.TIMER, due)
     if run.is_stopping(cell):
         return settle(run, cell, "cancelled", step)
