@@ -112,10 +112,13 @@ def _drop_mailbox(run: str, stored: bytes, step: Step) -> None:
 
 
 def _needed_by_parents(store: Store, found: list[_Found]) -> Iterator[str]:
-    """A parent that is retried takes up its failed and its irreversible children. Without them it would start anew."""
-    wards = [origin for _, origin, header in found if origin.parent and (header.failure or header.irreversible)]
-    parents = store.read([names.run_record(origin.parent) for origin in wards], HEADER) if wards else []
-    return (origin.run for origin, parent in zip(wards, parents, strict=True) if parent and _may_be_retried(parent))
+    """The failed and the irreversible children of runs that may be retried.
+
+    A retry goes on with those children. If they had been deleted, it would start them again from the beginning.
+    """
+    children = [origin for _, origin, header in found if origin.parent and (header.failure or header.irreversible)]
+    parents = store.read([names.run_record(origin.parent) for origin in children], HEADER) if children else []
+    return (child.run for child, parent in zip(children, parents, strict=True) if parent and _may_be_retried(parent))
 
 
 def _needed_for_keys(store: Store, found: list[_Found]) -> Iterator[str]:

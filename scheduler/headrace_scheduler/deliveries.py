@@ -48,7 +48,7 @@ def unpack(messages: list[bytes], store: Store, step: Step) -> list[Event]:
 
 
 def _observe_endings(events: list[Event], step: Step) -> list[Event]:
-    """Gives the other events. These have nothing to change, so their runs needn't be loaded."""
+    """Show the observers the endings of direct runs, and give the other events. An ending changes no record."""
     for observer in step.observers:
         for event in events:
             if type(event) is EndedDirectly:

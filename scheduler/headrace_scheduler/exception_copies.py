@@ -37,7 +37,10 @@ def exception_of(why: Failure) -> BaseException:
 
 
 def _instance(bases: tuple[str, ...], message: str) -> BaseException:
-    """Of the class itself if that can show the message without its `__init__`, and else of one with its name."""
+    """An exception of the original class, if that prints the message without its `__init__` having been called.
+
+    Otherwise it is of a new class with the same name.
+    """
     with suppress(Exception):
         if (cls := imported_class(bases[0])) and issubclass(cls, BaseException):
             error = cls.__new__(cls)

@@ -14,7 +14,7 @@ from headrace_scheduler.machine.step import Step
 SHORT_STEP = 512
 """Events and new runs in a step while there are tenants. A small tenant's run has to wait for a few steps."""
 _FEWEST_RUNS = 128
-"""Runs that are under way go first, but they don't keep new ones out altogether."""
+"""A step takes in at least this many new runs, however many events it has for runs that are under way."""
 _TURN = 8
 """Runs in a turn, for each unit of weight. A turn costs a round trip, and the queues make the finer order."""
 _ACTIVE_SECONDS = 5.0
@@ -25,7 +25,7 @@ class Intake:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._positions: dict[str, int] = {}
-        """By index: the place within a band at which its round of tenants goes on."""
+        """By index: where the next tenant's turn begins, as an offset into a priority's band of scores."""
         self._active_until = self._look_at = 0.0
         self.is_busy = False
         """Whether runs may be waiting."""

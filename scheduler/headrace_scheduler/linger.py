@@ -16,7 +16,7 @@ _ENOUGH_EVENTS = 128
 _PLENTY_OF_EVENTS = 512
 _FEW_FOR_ONE_INBOX = 4
 _SECONDS_PER_RUN = 0.00015
-"""About what each active run makes the others wait anyway, when they are served one by one."""
+"""The pause for each active run. It is about what that run would cost the others if they were served one by one."""
 _SECONDS_PER_START = 0.00002
 """A small part of what a start takes its sender, so that a short streak isn't kept waiting for long."""
 _QUICK_PACE = 0.001
@@ -66,7 +66,10 @@ class Linger:
         return False
 
     def _active_runs(self, stepper: Stepper, delivery: Delivery) -> int:
-        """Those that are unfinished and have just moved. Slow runs don't count, nor does one run after another."""
+        """How many unfinished runs have just moved, or 0 if they are few.
+
+        So neither many slow runs nor quick ones that are started one after another make the scheduler wait.
+        """
         active = min(len(stepper.memory.runs), self._moved_lately(stepper, delivery))
         return active if active >= _MANY_RUNS else 0
 

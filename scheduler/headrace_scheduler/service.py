@@ -98,12 +98,12 @@ class Scheduler:
         self._batch: Batch | None = None
         """Still to be committed."""
         self._incidents: list[Incident] = []
-        """Those of that batch. They wait for its commit, so that a step that is lost and made again logs them once."""
+        """The failures in `_batch`. They are logged after its commit, so a step that is made again logs them once."""
         self._incident_log = IncidentLog(store, self.stepper.blobs)
         self._write_incidents = self._incident_log.write
         self._long_commit = False
         self._burst = self._settings.batch
-        """How many events have come since a delivery was last small. A new scheduler may find a backlog."""
+        """How many events have come since the last small delivery. It starts high, in case there is a backlog."""
         self._most = 0
         """How many events the latest read asked for."""
         self._tasks_out = 0
@@ -277,7 +277,10 @@ class Scheduler:
         return step, delivery
 
     def _topped_up(self, consumer: Consumer, delivery: Delivery) -> Delivery:
-        """With what has come while other shards made their steps, which would otherwise wait for them all again."""
+        """Read the delivery again, to add what has come while other shards made their steps.
+
+        Those events would otherwise wait for every shard's step a second time.
+        """
         if 0 < len(delivery.messages) < min(self._most, _SMALL_DELIVERY):
             delivery = consumer.exchange(None, self._most, 0)
             self._now, self._read_at = delivery.now, time.monotonic()

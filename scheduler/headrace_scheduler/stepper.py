@@ -38,7 +38,10 @@ from headrace_scheduler.timers import Timers
 from headrace_scheduler.traces import Traces
 
 MOVES_PER_RUN = 512
-"""In one commit. It is less than a delivery, so a wide plan's reports never pile up ahead of other runs' messages."""
+"""The most moves of one run in a step.
+
+It is less than a delivery holds, so a wide plan's reports never pile up ahead of other runs' messages.
+"""
 _JOBS_PER_STEP = 1024
 """How many jobs that have come back from other threads one step takes up."""
 _BACKLOG = 128
@@ -70,7 +73,7 @@ class Stepper:
         self.touched: dict[str, Run] = {}
         """The runs that the latest step has worked on."""
         self.cut_short: list[Run] = []
-        """As in the latest step."""
+        """The latest step's `Step.cut_short`."""
         self._addressed: set[str] | None = None
         """The runs that this step has messages for besides their starts, once that has been asked."""
         self._partitions: frozenset[str] = frozenset()
@@ -228,7 +231,11 @@ class Stepper:
             events.handle_absent(event, step)
 
     def _hand_on(self, step: Step) -> None:
-        """A batch's items are large to pass through the store, so they do only on their way to another scheduler."""
+        """Deliver the step's messages for batchers and batch runs.
+
+        Items are costly to pass through the store, so those for this scheduler's own partitions are handled in this
+        step.
+        """
         messages, step.handed, step.items = [*step.handed, *step.items.values()], [], {}
         own: list[Event] = []
         for message in messages:

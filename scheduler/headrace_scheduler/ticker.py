@@ -61,12 +61,12 @@ class Ticker:
     def forget(self) -> None:
         self._partitions: frozenset[str] = frozenset()
         self._next: dict[str, float] = {}
-        """By index. It may be too early, which costs one look."""
+        """By index, when its first tick is due. A time that is too early only costs one read."""
         self._earliest = math.inf
         self._taken_over: set[str] = set()
         """The partitions whose declared schedules have yet to be compared with this scheduler's code."""
         self._to_review: list[str] = []
-        """Those schedules."""
+        """The schedules of such partitions that have been listed, and not yet compared."""
         self._format_1: dict[str, bytes] = {}
         self._preparing: dict[Job, Tick | Trigger | Backfill] = {}
         self._ticking: set[str] = set()

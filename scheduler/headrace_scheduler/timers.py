@@ -16,7 +16,7 @@ class Timers:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._next: dict[str, float] = {}
-        """By index. It may be too early, which costs one look."""
+        """By index, when its first timer is due. A time that is too early only costs one read."""
         self._taken_over: dict[str, float] = {}
         """The indexes of interrupted runs that are still to be gone through, each up to a time."""
         self.soonest = math.inf
@@ -35,7 +35,10 @@ class Timers:
         return bool(self._taken_over)
 
     def fire(self, step: Step) -> None:
-        """It may follow the step's work, and so heeds the timers that the step has changed. `note` must come after."""
+        """Send a message for each timer that is due. Call `note` afterwards.
+
+        It may be called after the step's work, so it skips the timers that the step has moved or removed.
+        """
         if self._taken_over:
             self._wake_interrupted(step)
         for index in [index for index, due in self._next.items() if due <= step.now]:

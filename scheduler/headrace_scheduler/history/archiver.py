@@ -77,7 +77,7 @@ class Archiver:
         self._history.close()
 
     def _oldest(self, index_of: Callable[[str], str]) -> list[tuple[float, str, str]]:
-        """A page from the partitions' indexes, each member after its time and before its index."""
+        """The oldest members of the partitions' indexes, each as its time, itself and its index."""
         filled = backlog.filled(self._store, map(index_of, self._held))
         share = 2 * PAGE // max(len(filled), 2)
         scans = ([(at, member, i) for member, at in self._store.scan(i, -math.inf, math.inf, share)] for i in filled)
@@ -94,7 +94,11 @@ class Archiver:
         return len(oldest) >= PAGE
 
     def _restore(self) -> bool:
-        """Wards go before their parent in one write, so each has its tombstone before the parent can ask for it."""
+        """Send back the runs that events have asked for. Tells whether there may be more.
+
+        The children that a retry would go on with are sent before their parent, in the same write. So each has its
+        tombstone in the store before the parent can ask for it.
+        """
         if not (oldest := self._oldest(names.recalls)):
             return False
         stored = self._store.read([record for _, record, _ in oldest], EVENT)

@@ -18,7 +18,7 @@ _RESTORED_SECONDS = 2.0
 
 
 def may_leave(store: Store, runs: Sequence[Expired], archived_until: float, step: Step) -> list[Expired]:
-    """The others keep their places, for a later pass."""
+    """Those of `runs` that may be deleted now. The others stay in their indexes, for a later pass."""
     leaving = []
     for each, data in zip(runs, store.read([names.run_record(each.run) for each in runs], HEADER), strict=True):
         try:

@@ -33,7 +33,10 @@ class SlowJobs:
             return wanted
 
     def next(self, after: Job | None) -> Job | None:
-        """For a thread that has finished `after`, or that stands in for the one that hung in it. `None` ends it."""
+        """The next job for a thread, or `None` if the thread should end.
+
+        `after` is the job that it has just finished, or that the thread which it replaces hung in.
+        """
         with self._lock:
             if after and (line := self._lines[after.round.origin.run]):
                 self._queue(line[0])

@@ -124,7 +124,7 @@ class ThreadedRunner(Runner):
         return needed is None
 
     def perform(self, job: Job, load: Loader) -> None:
-        """Loads never raise an outage here. So one is the function's own, and would come back at every try."""
+        """`load` never raises an outage. So one that gets here is the function's own failure, and would recur."""
         try:
             super().perform(job, load)
         except HeadraceError as error:

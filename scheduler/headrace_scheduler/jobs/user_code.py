@@ -84,7 +84,7 @@ class UserCode:
         self.pinner.taken.clear()
 
     def lone_graph(self, run: Run) -> Graph | None:
-        """The submission's arguments are the node's as they stand, so nothing need be decoded."""
+        """The graph of a run that is one call, or `None` if it needs planning. It decodes no arguments."""
         action, origin = self.app.find(run.flow), run.origin
         if origin.batch:
             return batch_runs.graph_of(origin.batch)

@@ -44,7 +44,11 @@ def keep_round(run: Run, step: Step) -> None:
 
 
 def protected_until(origin: Submission, header: Header) -> float:
-    """A run that has had several versions leaves a tombstone too. It names the last, so no other is retried."""
+    """Until when a run needs a tombstone in the store, or 0 if it needs none.
+
+    A run with a payload needs one to protect its id. So does one that has been retried or restored: the tombstone names
+    its last version, so that an older copy in the database is never retried.
+    """
     if origin.payload or header.restored or "failure" in (header.journal or ()):
         return max(header.revised, header.restored) + PROTECTION_SECONDS
     return 0

@@ -35,7 +35,7 @@ class Frame:
 
     @property
     def by_index(self) -> "Frame | list[AnyCell]":
-        """For many look-ups. A round's own list answers them sooner than its frame does."""
+        """Gives cells by their nodes' indexes, as the frame does. For a round it is a plain list, which is quicker."""
         return self if self.parent else self.cells  # type: ignore[return-value]
 
     def __getitem__(self, index: int) -> "AnyCell":
@@ -81,7 +81,7 @@ class Scope:
         self.failure: Failure | None = None
         """The first failure that stopped here."""
         self.breached = False
-        """A failure has passed through it, so its `catch` takes no other either."""
+        """A failure that it doesn't catch has passed through it. Its `catch` then handles no other failure either."""
         self.deferred: list[AnyCell] | None = None
         """Its ready cells, while it is a leg that waits for its turn."""
         self.closed: bool = parent.closed if parent else False
@@ -135,7 +135,7 @@ class ArmScope(Scope):
         return self.owner is None or self.owner.record.state != "succeeded"
 
 
-@often_changed  # Its list of waiters has it tracked from the start.
+@often_changed  # Safe, since the collector tracks it from the start for its list of waiters.
 class Cell(Struct, Generic[Op_co, Record_co], eq=False):
     """One instance of a node: its record, and its links to the other cells. Only `opening.py` makes them."""
 

@@ -42,7 +42,7 @@ from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step
 
 _EVENTS = "events"
-"""The asker of the instructions that reading the run, or handling its first event, needs."""
+"""The key in `Run.asked` for the instructions that are needed to read the run, or to handle its first event."""
 
 _HANDLERS: dict[type, Callable[[Run, Any, Step], str | Reply | None]] = {
     messages.Cancel: steering.cancel,
@@ -160,7 +160,10 @@ def refuse(event: ToRun, why: Failure, step: Step) -> None:
 
 
 def _waits_for_reading(run: Run, event: Continue) -> bool:
-    """A timer that was only set again might find its run unread every time, so it goes in the backlog instead."""
+    """Whether a `Continue` must wait in the backlog until the run has been read.
+
+    A timer's must: if the timer were only set again, it might find the run unread every time that it fired.
+    """
     return run.unread is not None and (OPEN in run.unread or (bool(event.until) and _EVENTS in run.asked))
 
 

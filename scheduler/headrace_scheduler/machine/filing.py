@@ -33,7 +33,7 @@ def file_by_state(run: Run, step: Step) -> None:
 
 
 def arrange_waking(run: Run, step: Step) -> None:
-    """Set the run's timer. If it has work that only this scheduler's memory knows of, list it for the next one too."""
+    """Set the run's timer. If it has jobs out or events waiting, also list it for the partition's next scheduler."""
     saved = run.saved
     blocked = run.unread is not None or run.backlog is not None
     # A timer must not pass the events that came before it, so a blocked run gets its timer back when they are done.

@@ -27,7 +27,7 @@ class History:
         self._ready = ready
         self.turns: list[Turn] = []
         self.serials: list[int] = []
-        """Those under which its turns are stored."""
+        """The serial number under which each of `turns` is stored."""
         self.bodies: list[Running] = []
         self.awaits: list[Awaited] = []
         self.news: deque[News] = deque()
@@ -42,7 +42,7 @@ class History:
 
 
 class Running:
-    """A body that has started. Its numbers are those of turns."""
+    """A body that has started. `begun`, `cancelled` and `ended` are numbers of turns."""
 
     def __init__(self, cell: BodyCell, history: History) -> None:
         self.cell = cell
@@ -185,9 +185,9 @@ class Growth:
         self.histories: dict[str, History] = {}
         """By the address of their first body."""
         self.serial = 0
-        """For the next turn."""
+        """The serial number for the next turn."""
         self.ready: dict[History, None] = {}
-        """Those with news, which take turns."""
+        """The histories that have news. They are served in this order."""
         self.asking: tuple[History, list[News], Resume] | None = None
         """Only one job is out at a time, because it numbers its nodes from the graph's present size."""
         self.admitted = False
@@ -201,9 +201,9 @@ class Growth:
         self.watched: dict[AnyCell, Proposal] = {}
         """The cells that wait for approval in additions that may repeat spares."""
         self.due: deque[AnyCell] = deque()
-        """Those of them around which something has changed."""
+        """The watched cells that are to be looked at again, since something around them has changed."""
         self.waits: dict[str, list[AnyCell]] = {}
-        """By name, those that may be open, and the latest."""
+        """By name, the waits that may still be open, and the latest wait."""
         self.cleaning_up = False
         """A body has been told that its run is cancelled, and irreversible attempts are still being refused."""
 
@@ -234,7 +234,10 @@ def seen_before(cells: list[AnyCell]) -> list[AnyCell]:
 
 
 class Floors:
-    """For the cells of an await, the latest of the `ends` of all that their bodies had seen by then."""
+    """Gives the earliest time at which a cell of an await can have ended, for the order of undos.
+
+    That is the latest of the `ends` of all that the bodies around it had seen when they made the await.
+    """
 
     def __init__(self, ends: dict[AnyCell, float]) -> None:
         """`ends` is filled as `Scope.walk` gives the cells, and they must be asked about in that order."""
@@ -257,7 +260,7 @@ class Floors:
 
 
 def failure_in(awaited: Awaited) -> Failure | None:
-    """Its own, or that of another await whose node it needed."""
+    """An await's own failure, or that of another await whose node it needed."""
     pending, met = [awaited], {awaited}
     for scope in pending:
         if scope.failure:

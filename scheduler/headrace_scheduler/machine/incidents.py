@@ -24,7 +24,10 @@ def is_new(why: Failure) -> bool:
 
 
 def note(run: Run, cell: AnyCell | None, why: Failure, step: Step, *, final: bool) -> None:
-    """Without a cell, it is the run's own failure. Each hook gets a run, so that it survives what the others do."""
+    """Record a failure, and start the app's failure hooks for it. Without a cell, it is the run's own failure.
+
+    Each hook gets a run of its own, so one that fails or hangs doesn't affect the others.
+    """
     journal.note_attempt(run, cell, why, step)
     hooks = step.surroundings.failure_hooks
     if not (final or hooks) or run.origin.batch:  # A batch passes its failure on to its callers.

@@ -66,7 +66,7 @@ def failed(run: Run, kind: EventKind, cell: AnyCell | None, why: Failure, at: fl
 
 
 def note_attempt(run: Run, cell: AnyCell | None, why: Failure, step: Step) -> None:
-    """Only a history database has room for every failed attempt."""
+    """Record a failed attempt, if the app has a history database. The store has no room for them all."""
     if step.surroundings.archives and not run.origin.batch:
         write(run, failed(run, "attempt", cell, why, step.now), step)
 
@@ -86,7 +86,7 @@ def failures(run: Run, step: Step) -> list[Entry]:
 
 
 def note_request(run: Run, request: Request, author: Author | None, reply: Reply, step: Step) -> None:
-    """Only a client's counts, and only if it took effect or was refused. One that came too late changed nothing."""
+    """Record a client's request, if it took effect or was refused. One that came too late changed nothing."""
     if not request.channel or not (reply.refusal or reply.verdict == "accepted") or run.header.expired:
         return
     if new := _describe(run, request, author, step):
@@ -97,7 +97,7 @@ def note_request(run: Run, request: Request, author: Author | None, reply: Reply
 
 
 def note_joined(run: Run, start: Submission, step: Step) -> None:
-    """Another start that this run serves. Only one with an author tells anything."""
+    """Record that this run serves another start too, if that start has an author."""
     if start.author:
         new = entry(run, "message" if start.message else "start", step.now)
         new.author, new.value = start.author, pack(start.message.name) if start.message else b""

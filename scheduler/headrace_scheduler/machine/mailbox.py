@@ -81,7 +81,10 @@ class Mailbox:
         )
 
     def note_wanted(self, name: str, schema: str) -> None:
-        """For a receive that leaves its line. It may have lost a race before it got to a message that suits it."""
+        """A receive leaves its line. If an inherited message would have suited it, those no longer count as unwanted.
+
+        The receive may have lost a race before it got to that message.
+        """
         if untouched := self.state.untouched:
             inherited = (message for message in self.unread.get(name, ()) if message.serial < untouched)
             if self.page_before(name, None) or any((each.serial, schema) not in self.misfits for each in inherited):

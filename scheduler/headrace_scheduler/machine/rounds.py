@@ -22,7 +22,7 @@ from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step
 
 ROUND = "round"
-"""Stands for the run as a whole, as the asker of the instructions that begin and end its rounds."""
+"""The key in `Run.asked` for the instructions that begin and end a round, which belong to no cell."""
 
 _PLAN = Plan()
 _BUSY_STEP = 4096
@@ -30,7 +30,7 @@ _BUSY_STEP = 4096
 MOVES_PER_ROUND = 64
 """What a round counts as, so that a loop that never waits can't hold up other runs."""
 _FIRST_MOVES = 256
-"""In the first step of a plan that needs several. It is short so that workers can begin while the rest is queued."""
+"""The moves in the first step of a plan that needs several. Workers can then begin while the rest is queued."""
 _WIDE = 512
 _MOST_UNANSWERED = 256
 """A run with this many instructions out makes no more moves until some are answered."""

@@ -106,7 +106,7 @@ class Run:
         self.unanswered = 0
         """How many of `jobs` aren't done."""
         self.woken = False
-        """An index has woken it, and lost its entry in doing so."""
+        """It was woken from an index, which removed its entry there. So the entry must be written again."""
         self.continuing = False
         """A `Continue` is on its way."""
         self.allowance = 0
@@ -221,7 +221,10 @@ class Run:
 
     @property
     def first_owner(self) -> str:
-        """For a child that is run anew: this round's `owner` in the first run in its place, whose starts it joins."""
+        """For a child that is run anew: the `owner` that this round had in the child's first run. Otherwise empty.
+
+        Its actions name their starts by it, and so join the runs that they started then.
+        """
         return owner(secret, self.header.round) if (secret := self.origin.first_secret) else ""
 
     def priority(self, cell: AnyCell) -> int:

@@ -63,7 +63,11 @@ def approve(run: Run, event: Approve, step: Step) -> str:
 
 
 def _for_another_plan(run: Run, digest: str) -> str:
-    """It is only too late, unless its sender has something to do: review another plan, or ask again later."""
+    """The verdict on an approval whose digest isn't the run's.
+
+    It is "closed" if it has only come too late. It is refused if its sender has something to do, such as review another
+    plan or ask again later.
+    """
     header = run.header
     if not oversight.covers_additions(run.origin):
         message = "This run needs no approval."

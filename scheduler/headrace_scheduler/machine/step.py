@@ -38,7 +38,10 @@ from headrace_scheduler.machine.schedule_context import ScheduleContext
 STEP_BYTES = 2 << 20
 """Once a step has this much to write, runs make no more moves in it, and are continued in the next."""
 _INLINE_NODES = 256 << 10
-"""Bytes of a graph or a turn. A blob would delay its first task, and its nodes' records will take more room anyway."""
+"""A graph or a turn of up to this many bytes stays in the run's record.
+
+A blob would delay its first task, and its nodes' records will take more room anyway.
+"""
 
 
 class Observer(Protocol):

@@ -65,7 +65,7 @@ class Host(NamedTuple):
 class Attempt:
     # Defaults on the class, so that a trivial task pays for none of them.
     deadline: float | None = None
-    """Of its timeout, by the clock of `own_time`."""
+    """When its timeout ends, by the clock of `own_time`."""
     store_waits: StoreWaits | None = None
     """Set once it has found its store away."""
     time_limit: float | None = None

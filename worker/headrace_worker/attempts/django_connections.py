@@ -122,7 +122,7 @@ class _SharedThread:
     def __init__(self) -> None:
         self.executor = ThreadPoolExecutor(1, "headrace-django")
         self.leases = 0
-        """Counted until each has ended in the thread, so a thread that is stuck in a call stays unpopular."""
+        """How many attempts use it. Each counts until the thread gets to its end, so a stuck thread is chosen last."""
         self._users = 0
 
     def enter(self) -> None:

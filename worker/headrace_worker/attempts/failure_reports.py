@@ -52,7 +52,11 @@ class FailureReports:
         return report
 
     def masked(self, attempt: Attempt, report: Failed) -> Failed:
-        """A batch's failure may quote any item, but a caller knows only its own. Pages skip large arguments."""
+        """Mask a failure's secrets here, if its later readers couldn't find them all.
+
+        A batch's failure may quote any item, but each caller knows only its own. And the dashboard doesn't load large
+        arguments to look for secrets.
+        """
         if attempt.task.batch or is_large(attempt.task.arguments):
             try:
                 masker = attempt.masker = attempt.masker or Masker(partial(self._secrets, attempt))

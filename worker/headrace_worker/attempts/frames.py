@@ -9,7 +9,10 @@ _pausing = threading.Lock()
 
 
 def top_frame(thread: int) -> FrameType | None:
-    """Python 3.11 may collect garbage while it has its threads locked, and hangs if that frees a thread-local."""
+    """The frame that a thread is running, read with the garbage collector paused.
+
+    Python 3.11 may collect while `_current_frames` has the threads locked, and hangs if that frees a thread-local.
+    """
     with _pausing:
         collects = gc.isenabled()
         gc.disable()

@@ -14,7 +14,7 @@ def needs_surroundings(attempt: Attempt) -> bool:
 
 @contextmanager
 def surroundings(attempt: Attempt, *, has_thread: bool) -> Iterator[None]:
-    """In the test engine, the database connections are the test's."""
+    """Django's connections are left alone in the test engine, where they are the test's own."""
     with ExitStack() as stack:
         if attempt.task.trace and tracing.is_on():
             stack.enter_context(_traced(attempt))

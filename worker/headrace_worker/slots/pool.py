@@ -117,7 +117,7 @@ class SlotPool(ABC):
 
     @abstractmethod
     def _select(self, attempts: list[Attempt]) -> list[Attempt]:
-        """Those to keep of what was just claimed. It hands back the others."""
+        """Gives the newly claimed attempts that the pool keeps, and hands back the others."""
 
     def _answered(self, attempt: Attempt, following: Attempt | None) -> None:
         """The store has answered `_go_on`, in any thread. An attempt that it has granted is in `prefetched`."""

@@ -64,7 +64,7 @@ class Prefetch:
 
     @property
     def is_surely_tiny(self) -> bool:
-        """Whether that holds for both ends of the last batch."""
+        """Whether the actions of the last batch's first and last tasks have long been tiny."""
         return self._recent[0].is_surely_tiny and self._recent[-1].is_surely_tiny
 
     def worth_claiming(self, free: int) -> int:

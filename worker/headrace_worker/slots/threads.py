@@ -18,7 +18,7 @@ from headrace_worker.tasks.suspects import SuspectGroup
 
 _SLOW_SECONDS = 0.002
 _TIME_SLICES_SECONDS = 0.008
-"""A shorter wait among tiny tasks is most likely one for the processor, which another thread wouldn't shorten."""
+"""Among tiny tasks, a stall shorter than this is most likely a wait for the processor. Another thread wouldn't help."""
 _SURELY_SLOW_SECONDS = 0.02
 """Longer than a tiny task takes even when it loses the processor."""
 

@@ -48,7 +48,7 @@ class Child:
         self.status = ProcessStatus(is_spare=spare)
         self.born = time.monotonic()
         self.stopped = False
-        """By SIGSTOP or a debugger."""
+        """It has been suspended, by SIGSTOP or a debugger."""
         self.replaced = False
         """It has been told to drain, and another has been started in its place."""
         self._freeze: Freeze | None = None

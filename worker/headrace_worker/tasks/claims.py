@@ -54,7 +54,7 @@ class Claims:
         self.damage = ""
         """What an attempt has done to the process that only replacing it can mend."""
         self.crashed = ""
-        """The thread that died, if any that the worker can't do without."""
+        """The name of a vital thread that has died, if one has."""
         self._verbose = self.log.is_enabled_for(logging.DEBUG)
 
     @property

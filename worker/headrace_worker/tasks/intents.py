@@ -44,7 +44,7 @@ class Intents:
         self._window = _WIDEST_WINDOW
         """How many to keep at once. It shrinks when they go stale, and grows when the slots keep up."""
         self._starved = False
-        """Other tasks took every slot while the last ones were being confirmed, so claim none during the next."""
+        """Confirmed tasks went stale because others had every slot. So claim nothing while the next are confirmed."""
         self._taken_at = self._turn_ends = self._needless_until = 0.0
         self._owed_a_turn = False
         self._others: tuple[list[str], list[str]] = ([], [])

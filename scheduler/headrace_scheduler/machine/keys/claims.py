@@ -116,7 +116,7 @@ def let_go(run: Run, step: Step) -> None:
 
 
 def settled(run: Run, step: Step) -> None:
-    """An unknown outcome has been recorded. If it was the last, it keeps no key any more, here or in any ancestor."""
+    """A person has settled an unknown outcome. If it was the last, the run and its ancestors may free their keys."""
     let_go(run, step)
     if run.origin.parent and not _is_in_doubt(run):
         step.send(ChildSettled(run.origin.parent, run.id))
@@ -149,7 +149,10 @@ def _claim(run: Run, key: str, rule: KeyRule, step: Step, *, retry: bool = False
 
 
 def _take_arguments(run: Run, newer: Submission, step: Step) -> None:
-    """The run hasn't been planned yet. Whatever held back either start, such as an approval, holds back its plan."""
+    """Give a run that hasn't been planned yet the arguments of a newer start.
+
+    If either start needs approval or oversight, the run does.
+    """
     digests = files.digests(run, newer.workspace)
     step.reference(run.record, newer.arguments + newer.workspace, digests)
     run.origin = replace(

@@ -38,7 +38,10 @@ def author(file: str, module: str) -> Author:
 
 
 def call_for_user(fn: Callable[..., T], *args: Any) -> T:
-    """Its frame counts as the user's. A thread that runs `path.read_text` for an action has no other that does."""
+    """Call `fn` from a frame that counts as the user's code.
+
+    A pool's thread that runs `path.read_text` for an action has no other such frame, and its read would be ignored.
+    """
     return fn(*args)
 
 

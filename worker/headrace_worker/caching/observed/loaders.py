@@ -36,7 +36,7 @@ _MAX_FUNCTIONS = 20_000
 
 
 class _Function:
-    """One that has been on the stack during a read."""
+    """A function that has been on the stack during a read."""
 
     def __init__(self, code: CodeType, namespace: dict[str, Any]) -> None:
         self.code = code

@@ -38,7 +38,7 @@ class Outputs:
         return len(self._products) > MAX_FILES
 
     def products(self) -> list[str]:
-        """Those that are still there."""
+        """The products that are still on the disk."""
         return [path for absolute, path in self._products.items() if os.path.lexists(absolute)]
 
     def named_among(self, values: Iterable[object]) -> Iterator[str]:

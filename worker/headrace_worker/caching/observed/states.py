@@ -74,7 +74,7 @@ class Location(NamedTuple):
     working_folder: str
     source_folder: str
     preloaded: Callable[[str], bytes]
-    """Gives a digest of those values, for the name of one of the action's `lru_cache` helpers."""
+    """Given the name of one of the action's `lru_cache` helpers, gives the state of its `Kind.PRELOADED` input."""
 
     def state(self, input: Input) -> bytes:
         if input.kind is Kind.WORKING_FOLDER:

@@ -32,7 +32,10 @@ def is_behind(run: Run, growth: Growth) -> bool:
 
 
 def _to_show(run: Run, growth: Growth) -> int:
-    """One that is shown stays so. One that may turn out to have only repeats lets later ones pass."""
+    """The `end` of the addition that the header should show, or 0 if there is none.
+
+    An addition that is shown stays so. One that may turn out to have only repeats lets later ones go first.
+    """
     if (shown := _shown(run, growth)) and shown.is_wanted:
         return shown.end
     return next((each.end for each in growth.proposals if each.is_wanted and repeats.may_be_shown(growth, each)), 0)

@@ -36,7 +36,11 @@ def review(run: Run, body: Running, step: Step) -> None:
 
 
 def _must_not_be_entered(run: Run, body: Running) -> bool:
-    """An unknown outcome leaves no safe clean-up, and a body that has drifted can't be replayed to get to its own."""
+    """Whether a body that is being stopped must end without running its clean-up code.
+
+    After an unknown outcome no clean-up is safe, a second cancellation skips it, and a body that has drifted can't be
+    replayed as far as its clean-up.
+    """
     return is_unknown(run.root.failure) or run.header.forced or body.history.root.record.drifted is not None
 
 

@@ -42,7 +42,11 @@ def redirected(run: Run, address: Address) -> Address:
 
 
 def _signal_key_for(run: Run, growth: Growth, name: str) -> str | None:
-    """That of the open wait or, if the latest wait got a signal, of that one: a repeat must not settle the next."""
+    """The signal key of the open wait of that name, if there is one.
+
+    Otherwise it is that of the latest wait, if that got a signal, so that a repeat of the signal doesn't settle the
+    next.
+    """
     waits = growth.waits.get(name, [])
     open = [cell for cell in waits if cell.record.state not in SETTLED and not cell.scope.closed]
     if len(open) > 1:

@@ -88,7 +88,7 @@ def _only_computes(cell: AnyCell) -> bool:
 
 
 def _is_sealed(run: Run, cell: AnyCell) -> bool:
-    """Legs have no gate of their own, so their head answers for them."""
+    """A leg's cells aren't held back by themselves, so a head is sealed only if its whole template is."""
     last = cell.op.last if isinstance(cell.op, Each | Poll) else cell.index
     return is_sealed(run.graph.nodes[cell.index : last + 1])
 

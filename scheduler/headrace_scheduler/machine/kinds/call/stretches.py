@@ -57,7 +57,7 @@ def offer(run: Run, cell: CallCell, step: Step) -> Stretch | None:
 
 
 def rule_out(cell: CallCell, step: Step) -> bool:
-    """Whether a glance shows that `offer` would give nothing, as for the calls of a fan. That counts as a look."""
+    """A quick test that `offer` would give nothing, as for the calls of a fan. It counts toward `PER_STEP` too."""
     if (ahead := follower(cell)) and not _is_join(ahead):
         return False
     step.stretches += 1

@@ -109,7 +109,11 @@ def expect(run: Run, cell: CallCell, step: Step, id: bytes = b"") -> bytes:
 
 
 def _starts_under(run: Run, main: CallCell) -> str:
-    """Only what was undone makes its starts anew. A child's compensable calls count as undone when it is run anew."""
+    """The name from which the runs that an attempt starts get their ids. Empty stands for the task's owner.
+
+    A call that runs again joins the runs that it started before, unless it has been undone. The compensable calls of a
+    child that is run anew count as undone.
+    """
     if main.op.tier != "compensable":
         return run.first_owner
     return f"{run.owner} {main.record.undos}" if main.record.undos else ""

@@ -55,7 +55,7 @@ class Batcher(Coordinator, alarm=BatchDue):
         self._bytes = sum(len(each.item.value) for each in self._waiting.values())
 
     def is_worth_keeping(self) -> bool:
-        """Loading it would also keep the next step from overlapping the last commit."""
+        """A busy one stays. Loading it is a read, which would keep the next step from overlapping the last commit."""
         return self._is_busy or len(self._waiting) > _FEW_ITEMS
 
     def handle(self, event: ToBatcher, step: Step) -> None:
