@@ -36,6 +36,18 @@ def test_thousands_of_coroutines_run_at_once_without_threads(app, gate, serve, s
     assert len({scheduler.result(task) for task in tasks}) == 1
 
 
+def test_async_generators_take_no_threads_either(app, serve, scheduler):
+    everyone = asyncio.Barrier(3)
+
+    @app.action
+    async def meet():
+        yield await everyone.wait()
+
+    serve(threads=1)
+    tasks = scheduler.put([make_task("meet") for _ in range(3)])
+    assert sorted(scheduler.result(task) for task in tasks) == [[0], [1], [2]]
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_tiny_tasks_do_not_wait_behind_one_that_turns_out_slow(gate, serve, scheduler, threads):
     before = [make_task("step") for _ in range(1000)]

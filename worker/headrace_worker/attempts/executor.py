@@ -172,8 +172,7 @@ class Executor:
         action = self._app.actions.get(task.action)
         if action is None or task.role in ("merge", "check"):
             return False
-        fn = action.compensation if task.role == "undo" else action.implementation
-        return iscoroutinefunction(fn) or isasyncgenfunction(fn)
+        return is_async_def(action.compensation if task.role == "undo" else action.implementation)
 
     async def _perform_async(self, attempt: Attempt, admit: Admit, offload: Offload) -> Final:
         task = attempt.task
@@ -375,6 +374,10 @@ class Executor:
         attempt.hashing_seconds = monotonic() - began
         attempt.blob_refs |= {digest}
         return blob_ref(digest, len(data))
+
+
+def is_async_def(fn: object) -> bool:
+    return iscoroutinefunction(fn) or isasyncgenfunction(fn)
 
 
 def _result(ending: Ending) -> Any:

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from inspect import iscoroutinefunction
 from time import monotonic
 
 from headrace_broker.fleet import claimable
 from headrace_core import names, suspects
 from headrace_core.flow.graph import DEFAULT_QUEUE
-from headrace_worker.attempts.executor import Executor
+from headrace_worker.attempts.executor import Executor, is_async_def
 from headrace_worker.settings import EVERY_QUEUE, WorkerSettings
 from headrace_worker.slots.coroutines import CoroutinePool
 from headrace_worker.slots.dramatiq_host import DramatiqHost
@@ -78,7 +77,7 @@ class Pools:
     def _plans(self, settings: WorkerSettings) -> list[PoolPlan]:
         served = defaultdict(set)
         for action in self._actions.values():
-            is_async = iscoroutinefunction(action.implementation)
+            is_async = is_async_def(action.implementation)
             name, slots = ("coroutines", settings.coroutines) if is_async else ("threads", settings.threads)
             if action.concurrency:
                 name, slots = f"queue:{action.name}", action.concurrency
