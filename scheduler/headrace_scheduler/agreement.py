@@ -15,6 +15,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint.tracking import UNKNOWN
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import Call
+from headrace_core.packing import Unreadable
 from headrace_core.records import Code, unpack_advert
 
 
@@ -59,6 +60,8 @@ class WorkerCode:
         self._own = AppCode.shared(app)
         self._workers: dict[str, _Worker] = {}
         self._agreed: dict[tuple[str, str], Agreement] = {}
+        self._has_unreadable = False
+        """Some live worker's advert can't be read, so that worker may run any action, with any code."""
         self._old_leases_end = monotonic() + LEASE_SECONDS
         self.maybe_dead: set[str] = set()
         """The workers that were listed when this process started. The deploy that started it may have killed them,
@@ -70,10 +73,14 @@ class WorkerCode:
     def refresh(self) -> None:
         """Call for each commit: a worker with new code may have joined a moment ago."""
         known, self._workers, self._agreed = self._workers, {}, {}
+        self._has_unreadable = False
         for member, data, alive in self._store.members():
             if alive and not member.startswith("scheduler"):
                 worker = known.get(member)
-                self._workers[member] = worker if worker and worker.data == data else _Worker(member, data)
+                try:
+                    self._workers[member] = worker if worker and worker.data == data else _Worker(member, data)
+                except Unreadable:
+                    self._has_unreadable = True
         self._own = AppCode.shared(self._app)
         if self.maybe_dead and monotonic() > self._old_leases_end:
             self.maybe_dead = set()
@@ -82,7 +89,7 @@ class WorkerCode:
         if (agreement := self._agreed.get((op.action, op.queue))) is None:
             sources = self._sources(op)
             first, *others = (source.code(op.action) for source in sources)
-            agreed = all(other.fingerprint == first.fingerprint for other in others)
+            agreed = not self._has_unreadable and all(other.fingerprint == first.fingerprint for other in others)
             agreement = self._agreed[op.action, op.queue] = Agreement(first if agreed else UNKNOWN, sources, {})
         return agreement
 

@@ -54,6 +54,16 @@ def test_one_dissenter_bypasses_the_cache_while_it_lives(app, store, op, other):
     assert agreed(worker_code, op) == "aa"
 
 
+@pytest.mark.parametrize("advert", [b"\xc1", pack(["another role", "elsewhere", 1, "9"])], ids=["damaged", "newer"])
+def test_an_unreadable_advert_bypasses_the_cache_while_its_worker_lives(app, store, op, advert):
+    worker_code = WorkerCode(app, store)
+    join(store, "worker-1", "aa")
+    store.renew("worker-2", 60, advert)
+    assert agreed(worker_code, op) == ""
+    store.renew("worker-2", 0)
+    assert agreed(worker_code, op) == "aa"
+
+
 def test_a_new_scheduler_doubts_older_code_until_its_lease_would_have_ended(app, store, op, monkeypatch):
     join(store, "worker-killed-perhaps", "aa")
     assert agreed(WorkerCode(app, store), op) == ""
