@@ -125,6 +125,7 @@ def test_a_retry_makes_a_lost_result_again_if_it_may(app, stage, tier):
 
     run = stage.start(pipeline)
     stage.waits(run, "signal")
+    eventually(lambda: sum(node.kind == "apply" for node in run.nodes()) == 2)  # The legs have stored their items.
     for row in Snapshot(stage.client.connection, run.id).rows:
         for digest, _ in blobs_in(row.value):
             stage.client.connection.store.drop_blob(digest)
