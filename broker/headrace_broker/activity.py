@@ -6,6 +6,7 @@ A scheduler counts the runs in their indexes now and then, so no run pays for th
 import math
 
 from headrace_broker.batch import Batch
+from headrace_broker.flows import stored_flows
 from headrace_broker.shards.store import ask_those_up
 from headrace_broker.store import Store
 from headrace_core import names
@@ -42,7 +43,7 @@ def sample(store: Store, now: float, batch: Batch) -> None:
     start, until = _start_of(now), now - _SETTLING_SECONDS
     counted, stored = store.pick(_RECORD, [_COUNTED, _field(start)])
     since = math.nextafter(float(counted), math.inf) if counted else until - PERIOD_SECONDS
-    flows = [flow for flow, _ in store.scan(names.FLOWS, -math.inf, math.inf, _MOST_FLOWS)]
+    flows = stored_flows(store, _MOST_FLOWS)
 
     def ended(state: RunState) -> int:
         return sum(store.count([names.runs_index(flow, state) for flow in flows], since, until))

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
+from headrace_broker.flows import stored_flows
 from headrace_broker.paging import descending
 from headrace_broker.store import Store
 from headrace_core import names
@@ -54,7 +55,6 @@ from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
 Fate = Literal["stranded", "drifted", "failed"]
 
 _PAGE = 200
-_MOST_FLOWS = 100_000
 
 
 class Trouble(NamedTuple):
@@ -84,8 +84,7 @@ class DeployCheck:
                 self._code.forget()
 
     def _flows(self) -> list[str]:
-        stored = (flow for flow, _ in self._store.scan(names.FLOWS, -math.inf, math.inf, _MOST_FLOWS))
-        return sorted({*stored, *(flow.name for flow in self._app.runnables())})
+        return sorted({*stored_flows(self._store), *(flow.name for flow in self._app.runnables())})
 
     def _troubles(self, flow: str, fields: Mapping[str, bytes], states: Sequence[RunState]) -> Iterator[Trouble]:
         try:

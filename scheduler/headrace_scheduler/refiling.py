@@ -4,12 +4,12 @@ A run whose tasks no live worker could take is waiting, so workers that come and
 does the pausing of a queue.
 """
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from headrace_broker.batch import Member
 from headrace_broker.fleet import paused_queues
+from headrace_broker.flows import stored_flows
 from headrace_broker.paging import pages
 from headrace_broker.store import Store
 from headrace_core import names
@@ -20,7 +20,6 @@ from headrace_core.suspects import usual_subqueue
 from headrace_scheduler.machine.step import Step
 
 _PAGE = 1000
-_MOST = 100_000
 NOTICE_SECONDS = 0.1
 """How long a worker that serves every queue has to notice a new one."""
 _RESTART_SECONDS = 2.0
@@ -94,8 +93,7 @@ class Refiling:
         self._outdated = {partition for partition, old in filed.items() if old != unserved}
         indexes = [names.unserved(partition) for partition in sorted(self._outdated)]
         if any(old is None or unserved - old for old in filed.values()):
-            flows = self._store.scan(names.FLOWS, -math.inf, math.inf, _MOST)
-            indexes += [names.runs_index(flow, "running") for flow, _ in flows]
+            indexes += [names.runs_index(flow, "running") for flow in stored_flows(self._store)]
         self._pages = self._read(indexes) if self._outdated else None
 
     def _read(self, indexes: list[str]) -> Iterator[list[str]]:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterator
 from itertools import islice
 
+from headrace_broker.flows import MOST_FLOWS, stored_flows
 from headrace_broker.history.backlog import archived_until
 from headrace_broker.paging import pages
 from headrace_broker.shards.view import LEAST_GRACE_SECONDS, place_of
@@ -29,7 +30,6 @@ _MOST_FOR_PACE = 4000
 _EARLY_SHARE = 0.05
 """Of the finished runs, how many may go early before the store is measured again."""
 _MOST_EARLY = 8000
-_MOST_FLOWS = 100_000
 _REST_SECONDS = 5.0
 
 
@@ -112,7 +112,7 @@ class Retention:
 
     def _terms(self, step: Step) -> Iterator[Term]:
         own, least = self._own_retentions(step), min(UNREAD_SECONDS, self._usual)
-        for flow, _ in self._store.scan(names.FLOWS, -math.inf, math.inf, _MOST_FLOWS):
+        for flow in stored_flows(self._store):
             seconds = max(own[flow], least) if flow in own else self._usual
             for state in FINISHED:
                 kept = seconds if state == "succeeded" else max(seconds, self._usual)
@@ -125,7 +125,7 @@ class Retention:
 
         That of an actor's dead letters is under the name of the actor's action.
         """
-        own = dict(self._store.scan(names.RETENTIONS, -math.inf, math.inf, _MOST_FLOWS))
+        own = dict(self._store.scan(names.RETENTIONS, -math.inf, math.inf, MOST_FLOWS))
         stated = {flow.name: flow.retention for flow in self._app.runnables()}
         if broker := self._app.broker:
             ttl = broker.dead_message_ttl

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from headrace.errors import not_found
 from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
+from headrace_broker.flows import stored_flows
 from headrace_broker.history import backlog
 from headrace_broker.history.copies import Query
 from headrace_broker.history.reading import History
@@ -47,7 +48,6 @@ T = TypeVar("T")
 PAGE = 200
 UNREAD = "outcome_unread"
 """In the data of a failure that isn't the run's own, but says why its outcome couldn't be read."""
-_MOST_FLOWS = 100_000
 _LONGEST_STEP_SECONDS = 15.0
 """A run's times are those at which a scheduler's step began, so they may be this much earlier than its commit."""
 
@@ -229,7 +229,7 @@ class RunReader:
 
     def flows(self) -> list[str]:
         """The flows of which a scheduler has seen a run."""
-        return [flow for flow, _ in self._retrying(self._store.scan, names.FLOWS, -math.inf, math.inf, _MOST_FLOWS)]
+        return self._retrying(stored_flows, self._store)
 
     def count(self, flows: Iterable[str], state: RunState, since: float = -math.inf, until: float = math.inf) -> int:
         return sum(self._retrying(self._store.count, [names.runs_index(flow, state) for flow in flows], since, until))
