@@ -41,6 +41,11 @@ def whole_number(number: float) -> int | None:
     return int(exact) if exact == exact.to_integral_value() else None
 
 
+def exact_float(number: int) -> float:
+    """The equal float. An int that no float equals stays as it is, so that it loses no digits."""
+    return float(number) if abs(number) < 2**1023 and float(number) == number else number
+
+
 def load_json(text: str | bytes, **options: Any) -> Any:
     """For JSON from outside, on its way to `Checker.coerce` in this process or in a scheduler."""
     return json.loads(text, parse_float=numeral, **options)

@@ -20,6 +20,7 @@ from headrace.testing import Engine
 from headrace_core.identity import derived_run_id, payload_digest
 from headrace_core.values.numerals import load_json
 from headrace_scheduler.adverts import flow_adverts
+from tests.support.waiting import eventually
 
 
 class Color(Enum):
@@ -260,3 +261,21 @@ def test_a_parent_joins_a_keyed_run_that_a_client_started_with_other_spelling(ap
     engine = Engine(app)
     assert engine.execute(charge, 1, 2.0) == engine.execute(parent) == 2.0
     assert len(engine.runs(charge)) == 1
+
+
+@pytest.mark.parametrize("has_code", [True, False])
+def test_a_whole_number_for_a_float_gives_the_digest_of_the_float(app_name, redis_url, has_code):
+    app = hr.App(app_name)
+
+    rest = app.action(name="rest")(lambda wait: None)
+
+    @app.flow
+    def nap(wait: float) -> None:
+        return rest(wait)
+
+    with app.serve(redis_url) as served, hr.connect(redis_url, app=app_name) as remote:
+        client = (served if has_code else remote).with_options(approval=True)
+        flow = client.starter.resolve("nap")
+        for arguments in (from_pairs(flow, ["wait=2"]), from_json(flow, {"wait": 2})):  # the command line, and HTTP
+            run = client.start("nap", **arguments)
+            assert eventually(lambda run=run: run.status().digest) == nap.plan(2.0).digest

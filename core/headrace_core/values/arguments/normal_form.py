@@ -35,7 +35,7 @@ class Normalizer:
         if isinstance(rule, Instance) and not passes(rule, value):  # a default, which nothing has validated
             return value
         if cls is int:
-            return float(value) if rule.cls is float and abs(value) < 2**1023 and float(value) == value else value
+            return rule.widened(value)
         if isinstance(rule, Items) and cls in (list, tuple, set, frozenset):
             return self._items(rule, value)
         if isinstance(rule, Entries) and cls is dict:

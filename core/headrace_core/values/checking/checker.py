@@ -42,7 +42,8 @@ class Checker:
     def coerce(self, value: Any, where: str = "the value", code: str = "invalid_payload") -> Any:
         """Read data from outside as JSON would be read. A value that passes `check` comes back as it is.
 
-        The exception is a `Numeral`, which becomes a `Decimal` where only that will do, and else a float.
+        The exceptions are numbers. A `Numeral` becomes a `Decimal` where only that will do, and else a float. An int
+        becomes a float where that is what it passes for.
         """
         return _refusing(self.rule.coerce, value, where, code)
 

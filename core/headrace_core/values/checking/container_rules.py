@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from headrace_core.values.checking.rule import Rule, check_at, coerce_at, read_text
+from headrace_core.values.checking.rule import Rule, check_at, coerce_at, read_text, unless_same
 from headrace_core.values.faults import Fault
 from headrace_core.values.introspection import hints
 
@@ -61,6 +61,11 @@ class Items(Rule):
         except TypeError:
             raise self.mismatch(value) from None
 
+    def widened(self, value: Any) -> Any:
+        if type(value) is not list or type(self.item) is Rule:
+            return value
+        return unless_same(value, list(map(self.item.widened, value)))
+
 
 class Entries(Rule):
     @cached_property
@@ -102,6 +107,11 @@ class Entries(Rule):
         if self.cls is defaultdict:
             return defaultdict(None, entries)
         return entries if isinstance(entries, self.cls) else self.cls(entries)
+
+    def widened(self, value: Any) -> Any:
+        if type(value) is not dict or type(items := self.parts[1]) is Rule:
+            return value
+        return unless_same(value, {key: items.widened(item) for key, item in value.items()})
 
     def _key(self, key: Any) -> Any:
         try:

@@ -8,7 +8,7 @@ from types import MemberDescriptorType
 from typing import Any
 
 from headrace_core.lazy_annotations import signature_of
-from headrace_core.values.checking.rule import Rule, check_at, coerce_at
+from headrace_core.values.checking.rule import Rule, check_at, coerce_at, unless_same
 from headrace_core.values.display.printing import brief
 from headrace_core.values.faults import Fault, Field, scrubbed
 from headrace_core.values.introspection import hints
@@ -115,3 +115,9 @@ class Keys(Fields):
         self.check_names(value, value)
         anything = self.rules.of(Any)
         return {key: coerce_at(key, self.fields.get(key, anything), item) for key, item in value.items()}
+
+    def widened(self, value: Any) -> Any:
+        if type(value) is not dict:
+            return value
+        fields = {name: rule.widened(value[name]) for name, rule in self.fields.items() if name in value}
+        return unless_same(value, value | fields)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from operator import is_
 from typing import Any, Protocol, get_args
 
 from headrace_core.values.faults import Fault, quoted
@@ -45,7 +46,12 @@ class Rule:
             self.check(value)
         except Fault:
             return self.convert(value)
-        return as_floats(value)
+        return self.widened(as_floats(value))
+
+    def widened(self, value: Any) -> Any:
+        """A value that has passed `check`, with a float in place of each int that passed as one. JSON has one kind of
+        number, so 2 from outside means 2.0 there. What needs no change is given back as it is."""
+        return value
 
     def mismatch(self, value: Any) -> Fault:
         value = as_floats(value) if isinstance(value, float) else value
@@ -56,6 +62,12 @@ class Rule:
         if hints.holds_secret(self.annotation):
             return Fault(discreet)
         return Fault(f"{start} {quoted(value)} ({type(value).__name__}).", discreet=discreet)
+
+
+def unless_same(old: Any, new: Any) -> Any:
+    """`new` is a copy of the list or dict `old` in which some items may have been replaced."""
+    items = (old.values(), new.values()) if isinstance(old, dict) else (old, new)
+    return old if all(map(is_, *items)) else new
 
 
 def check_at(step: Any, rule: Rule, value: Any) -> None:

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 from headrace_core.values.checking.container_rules import LISTS, Entries, Items
 from headrace_core.values.checking.record_rules import Fields, Keys
-from headrace_core.values.checking.rule import Rule, RuleSource
+from headrace_core.values.checking.rule import Rule, RuleSource, passes
 from headrace_core.values.django_types import is_lazy_text
 from headrace_core.values.faults import Fault
 from headrace_core.values.introspection import hints
 from headrace_core.values.libraries.formats import format_of
 from headrace_core.values.missing import MISSING
-from headrace_core.values.numerals import as_floats, whole_number
+from headrace_core.values.numerals import as_floats, exact_float, whole_number
 from headrace_core.values.wire import SCALARS
 
 if TYPE_CHECKING:
@@ -45,6 +45,9 @@ class Instance(Rule):
         dtype: Any = getattr(value, "dtype", None) if type(value).__module__ == "numpy" else None
         if dtype is None or type(value) is not dtype.type or dtype.kind not in _NUMPY_KINDS.get(self.cls, ""):
             raise self.mismatch(value)
+
+    def widened(self, value: Any) -> Any:
+        return exact_float(value) if self.cls is float and type(value) is int else value
 
     @cached_property
     def _reader(self) -> "JsonReader":
@@ -146,6 +149,15 @@ class Either(Rule):
                 faults.append(fault)
         raise self._likeliest(faults, value)
 
+    def widened(self, value: Any) -> Any:
+        """It stays as it is if any member takes it so, as `int | float` does an int."""
+        if type(value) not in (int, list, dict):
+            return value
+        # A client without the app's code can't ask the app's own classes, and none of them is an int, list or dict.
+        members = (each for each in self.members if not isinstance(each, Instance) or each.cls in (int, float))
+        readings = [member.widened(value) for member in members if passes(member, value)]
+        return value if any(reading is value for reading in readings) else next(iter(readings), value)
+
     def _likeliest(self, faults: list[Fault], value: Any) -> Fault:
         """The member that got furthest into the value is the one that was meant."""
         best = max(faults, key=lambda fault: (len(fault.steps), not fault.problem.startswith("must be")))
@@ -171,6 +183,9 @@ class Constrained(Rule):
         value = self.base.coerce(value)
         self._constraints.check(value)
         return value
+
+    def widened(self, value: Any) -> Any:
+        return self.base.widened(value)
 
 
 class Rules:

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum, IntEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import pytest
 from pydantic import BaseModel, Field
@@ -70,3 +70,39 @@ def test_a_fraction_is_still_refused(annotation, around, text):
 def test_in_python_a_float_is_no_int():
     with pytest.raises(HeadraceError, match="must be int"):
         Checker(int).check(2.0)
+
+
+class Span(TypedDict):
+    seconds: float
+    count: int
+
+
+@dataclass
+class Pause:
+    seconds: float
+
+
+class Timing(BaseModel):
+    seconds: float
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "value"),
+    [
+        (float, "2", 2.0),
+        (float, "9007199254740993", 9007199254740993),
+        (float | None, "2", 2.0),
+        (float | int, "2", 2),
+        (Any, "2", 2),
+        (Annotated[float, Field(gt=1)], "2", 2.0),
+        (dict[str, list[float]], '{"a": [1, 2.5]}', {"a": [1.0, 2.5]}),
+        (list[float] | list[int], "[1]", [1]),
+        (tuple[int, float], "[1, 2]", (1, 2.0)),
+        (Span, '{"count": 1, "seconds": 2}', {"count": 1, "seconds": 2.0}),
+        (Pause, '{"seconds": 2}', Pause(2.0)),
+        (Timing, '{"seconds": 2}', Timing(seconds=2.0)),
+    ],
+)
+def test_a_whole_number_is_a_float_where_only_that_will_do(annotation, text, value):
+    checker = Checker(annotation)
+    assert repr(checker.parse(text)) == repr(checker.coerce(load_json(text))) == repr(value)
