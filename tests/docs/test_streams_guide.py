@@ -48,4 +48,4 @@ def test_replies_follow_a_message_to_the_successor(tmp_path):
         run = client.send("ada", echo, "say", "late")
         assert run.id == first.id
         run.send("leave", True)
-        assert [item.value for item in replies(client, "ada", echo, run)] == ["bye", "late"]
+        assert [item.value for item in replies(client, run)] == ["bye", "late"]

@@ -131,7 +131,7 @@ class RunReader:
         return (head and head.header and head.header.served_by) or run
 
     def receiving(self, key: str) -> str | None:
-        """The unfinished run that has a key of `client.send`. One that has ended counts until its successor exists."""
+        """The unfinished run that has a key of `client.send`. That may be the successor of its holder."""
         (seats,) = self._retrying(self._store.read, [ToKey.prefix + key], SEATS)
         holder = unpack_seats(seats).holder if seats else None
         run, ended = holder.run if holder else "", None

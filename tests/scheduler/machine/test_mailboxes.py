@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import headrace as hr
+from headrace.testing import Engine
 from headrace_broker import fleet
 from headrace_scheduler.machine import delivering, mailbox
 from tests.support.stage import refusal
@@ -163,7 +164,7 @@ def test_a_run_that_read_some_hands_the_rest_to_a_successor(stage, gated):
         heard.append(run.result(20))
         assert unread(run) == []
         if successor := run.status().successor:
-            run = eventually(lambda id=successor: [each for each in stage.client.runs(gated) if each.id == id])[0]
+            run = stage.client.get(successor)
     assert (heard, successor) == ([("a", "a"), ("a", LARGE), ("a", "c")], None)
 
 
@@ -296,3 +297,19 @@ def test_a_send_does_not_wait_for_the_lease_of_a_dead_scheduler_to_end(app, chat
         store.renew("killed", 0)
         with app.serve(url):
             assert run.result(20) == ["a", "b"]
+
+
+def test_a_successor_exists_from_the_commit_that_names_it(app, gated, monkeypatch):
+    with Engine(app) as engine:
+        run, _ = (engine.send("k", gated, "say", text) for text in "ab")
+        scheduler, found = engine.connection._scheduler, []
+        turn = scheduler.turn
+
+        def looking(**options):
+            if successor := run.status().successor:
+                found.append((engine.get(successor).id, engine.find("k", gated).id))
+            return turn(**options)
+
+        monkeypatch.setattr(scheduler, "turn", looking)
+        run.signal("go")
+        assert set(found) == {(run.status().successor,) * 2}

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from headrace_broker.batch import ORIGIN
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure
@@ -158,7 +159,11 @@ def _start_successor(run: Run, like: Submission, step: Step) -> str:
     id = names.beside(run.header.key.key, id)  # Its start must reach it before any message that names it does.
     origin = replace(like, run=id, secret=bytes.fromhex(secret), channel="", message=None, follows=ticket)
     origin.order, origin.streak, origin.first_secret = int(step.now * 1e6), 0, b""
-    step.reference(names.run_record(id), origin.arguments + origin.workspace)
+    step.reference(record := names.run_record(id), origin.arguments + origin.workspace)
+    # The commit that names it also makes its record, as a client's start does, so that whoever reads the name finds it.
+    step.batch.puts[record][ORIGIN] = data = pack(origin)
+    step.batch.scores[names.runs_index(origin.flow, "queued")][record] = step.now
+    step.size += len(data)
     step.send(StartRun(id, origin, private=True))
     mailbox_of(run).state.successor = id
     return id
