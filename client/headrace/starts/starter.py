@@ -131,9 +131,7 @@ class Starter:
         else:
             _refuse_target(target)
         if declared := app and app.find(name):
-            if not (self._connection.serving or self._connection.open_transactions()):
-                self._adverts.of(name)
-            return declared
+            return declared  # If the schedulers have older code, its run waits for one that has the flow.
         advert = self._adverts.of(name)
         if name not in self._remote or (advert and self._remote[name].advert != advert):
             self._remote[name] = RemoteFlow(checks.label("flow", name, "unknown_flow"), advert)

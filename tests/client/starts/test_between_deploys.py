@@ -40,3 +40,19 @@ def test_a_run_whose_action_was_renamed_can_be_paused_and_replanned(redis_url, a
         eventually(lambda: run.nodes()[-1].state == "pending")
         run.retry(replan=True), run.resume()
         assert run.result(20) == "new"
+
+
+def test_what_a_deploy_adds_can_be_started_while_an_old_scheduler_is_up(redis_url, app_name, monkeypatch):
+    monkeypatch.setattr("headrace_scheduler.machine.nodes.DRIFT_SECONDS", 0.1)
+    app = hr.App(app_name)
+    plain = app.action(name="plain")(lambda: 1)
+    unique = app.action(name="unique", unique=hr.Unique())(lambda: 4)
+    batched = app.batch(name="batched")(lambda items: items)
+    inbox = app.flow(name="inbox")(lambda: hr.receive("n"))
+    with app.connect(redis_url) as client:
+        with hr.App(app_name).serve(redis_url):
+            runs = [client.start(plain), client.start(batched, 2), client.send("k", inbox, "n", 3)]
+            runs += [client.start(unique), client.start(unique)]
+            eventually(lambda: all([wait.reason for wait in run.status().waiting] == ["flow"] for run in runs))
+        with app.serve(redis_url):
+            assert client.results(runs, 20) == [1, 2, 3, 4, 4]
