@@ -1,7 +1,7 @@
 """The JSON API, and the webhooks."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, cast
 
 from starlette.responses import Response
@@ -144,8 +144,15 @@ def _trigger(visit: Visit) -> object:
 
 def _backfill(visit: Visit) -> object:
     options = visit.options(name=str, start=str, end=str)
-    start, end = (_time(_required(options, field), field) for field in ("start", "end"))
+    start, end = (_day_or_time(_required(options, field), field) for field in ("start", "end"))
     return {"ids": [run.id for run in visit.client.schedules.backfill(_required(options, "name"), start, end)]}
+
+
+def _day_or_time(text: str, field: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        return _time(text, field)
 
 
 def _time(text: str, field: str = "at") -> datetime:

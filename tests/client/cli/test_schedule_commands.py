@@ -10,6 +10,8 @@ def test_a_schedule_is_made_steered_and_deleted(headrace, either_store):
     assert result.out.strip() == "3", triggered.err + result.err
     past = headrace("schedules", "backfill", "sum", "--start", "2019-06-01T00:00Z", "--end", "2021-06-01T00:00Z")
     assert past.out.split() == ["sum@2019-12-31T23:00:00Z", "sum@2020-12-31T23:00:00Z"]
+    day = headrace("schedules", "backfill", "sum", "--start", "2022-01-01", "--end", "2022-01-01")
+    assert day.out.split() == ["sum@2021-12-31T23:00:00Z"]  # 08:00 on that day in Tokyo
     headrace("schedules", "delete", "sum")
     assert "schedule_not_found" in headrace("schedules", "resume", "sum").err
 

@@ -172,4 +172,6 @@ def test_a_schedule_is_triggered_and_backfilled(client, http):
     eventually(lambda: triggered in [run.id for run in client.runs(tag="schedule:yearly")])
     span = {"name": "yearly", "start": "2020-01-01T00:00Z", "end": "2021-01-01T00:00Z"}
     assert http.post("/api/schedules/backfill", json=span).json() == {"ids": ["yearly@2020-06-01T00:00:00Z"]}
+    day = span | {"start": "2021-06-01", "end": "2021-06-01"}
+    assert http.post("/api/schedules/backfill", json=day).json() == {"ids": ["yearly@2021-06-01T00:00:00Z"]}
     assert http.post("/api/schedules/pause", json={"name": "none"}).status_code == 404

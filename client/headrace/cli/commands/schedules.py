@@ -1,13 +1,13 @@
 """`schedules`: lists them, makes them and steers them."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from headrace.cli.inputs import arguments
-from headrace.cli.inputs.options import AsJson, Pairs, duration, moment
+from headrace.cli.inputs.options import AsJson, Pairs, day_or_moment, duration
 from headrace.cli.output import note, show, show_json, show_listing
 from headrace.cli.target import Target
 from headrace.client import Client
@@ -28,8 +28,8 @@ class When:
     overlap: Annotated[
         Literal["skip", "allow"], Option(help="For set: what a tick does while the last run is unfinished.")
     ] = "skip"
-    start: Annotated[datetime | None, moment("For backfill: the first time. Local, if it has no offset.")] = None
-    end: Annotated[datetime | None, moment("For backfill: the last time.")] = None
+    start: Annotated[date | None, day_or_moment("For backfill: the first day or time.")] = None
+    end: Annotated[date | None, day_or_moment("For backfill: the last day or time, which is included.")] = None
 
 
 def schedules(
@@ -45,11 +45,12 @@ def schedules(
     """List the schedules, or show, set, pause, resume, trigger, backfill or delete one.
 
     `show` lists the ticks that started no run. `trigger` and `backfill` print the ids of their runs.
+    In a backfill, a date is that whole day in the schedule's zone, and a time without an offset is local.
 
     \b
       headrace schedules -A app.py
       headrace schedules set -A app.py digest-7 digest user=7 --cron '0 8 * * *' --timezone Asia/Tokyo
-      headrace schedules backfill -A app.py digest-7 --start 2030-01-01T00:00Z --end 2030-01-08T00:00Z
+      headrace schedules backfill -A app.py digest-7 --start 2030-01-01 --end 2030-01-07
     """
     if (name is None) != (what == "list") or (flow is None) == (what == "set"):
         words = {"list": "no name", "set": "a schedule's name, a flow and its arguments"}.get(what, "a schedule's name")

@@ -4,7 +4,8 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -42,6 +43,10 @@ def moment(help: str) -> Any:
     return Option(parser=_moment, metavar="WHEN", help=help)
 
 
+def day_or_moment(help: str) -> Any:
+    return Option(parser=_day_or_moment, metavar="WHEN", help=help)
+
+
 def past(help: str) -> Any:
     return Option(parser=_past, metavar="WHEN", help=help)
 
@@ -50,6 +55,12 @@ def _past(text: str) -> datetime:
     """A time, or a length of time before now, such as 2h."""
     if re.fullmatch(r"[\d.]{1,5} ?[smhd]", text):
         return datetime.now(UTC) - timedelta(seconds=_seconds(text))
+    return _moment(text)
+
+
+def _day_or_moment(text: str) -> date:
+    with suppress(ValueError):
+        return date.fromisoformat(text)
     return _moment(text)
 
 
