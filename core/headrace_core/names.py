@@ -48,6 +48,8 @@ CACHE_SIZES = "cached:"
 """In front of a size class, it makes an index of the cache's entries."""
 CACHE_LABELS = "cached:labels"
 """An index of the classes that the cache's entries depend on."""
+DJANGO_TASKS = "django.tasks"
+"""The flow that runs every task of that library."""
 ACTORS = "actor:"
 """In front of a Dramatiq actor's name, it makes the action of its calls. Alone, it stands for all actors."""
 

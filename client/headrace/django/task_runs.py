@@ -22,6 +22,7 @@ from headrace.django.project import app
 from headrace.django.tasks_library import InvalidTask, base, normalize_json, signals
 from headrace_core.context import context
 from headrace_core.flow.declarations.policies import Retry
+from headrace_core.names import DJANGO_TASKS
 
 UNNAMED_WORKER = "headrace"
 """Stands for a worker whose name the store didn't keep. Django counts a task's attempts by its workers."""
@@ -32,7 +33,10 @@ class TaskNotOnWorker(InvalidTask):  # type: ignore[misc]
 
 
 _UNTIL_DEPLOYED = Retry(attempts=25, initial=1, max_delay=30, on=(TaskNotOnWorker,))
-"""Its waits add up to ten minutes. With `expires`, the time spent in a long queue could use them up."""
+"""Its waits add up to ten minutes. With `expires`, the time spent in a long queue could use them up.
+
+A task that raises `RetryAfter` draws on the same attempts. It has no way to ask for more, so it is given them all.
+"""
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,7 @@ async def await_task(call: TaskCall) -> Any:
     return result.return_value
 
 
-@app.flow(name="django.tasks")
+@app.flow(name=DJANGO_TASKS)
 def run_task(call: TaskCall) -> Any:
     return (await_task if call.is_async else call_task).options(queue=call.queue)(call)
 

@@ -164,6 +164,11 @@ class Snapshot:
     def unread(self, decode: Callable[[bytes], object]) -> list[Message]:
         return [Message(m.name, decode(m.value), m.id or None, moment(m.sent)) for m in self._run.unread()]
 
+    @property
+    def may_replan(self) -> bool:
+        """Whether the app's code decides its plan. That of an actor's message, or of a Django task, never changes."""
+        return not self.origin.actor_message and self.origin.flow != names.DJANGO_TASKS
+
     def unsettled(self) -> list[str]:
         """The nodes whose outcome a person must record before the run can be retried."""
         unknown = (row for row in self.rows if row.failure and row.failure.code == "outcome_unknown")

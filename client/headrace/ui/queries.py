@@ -63,6 +63,7 @@ class RunDetail(Status):
     paused: bool
     cancelling: bool
     expired: bool
+    may_replan: bool
     unsettled: list[str]
     """The nodes whose outcome a person must record before the run can be retried."""
     correctable: list[str]
@@ -177,6 +178,7 @@ def run_detail(visit: Visit) -> RunDetail:
         paused=bool(header and header.paused),
         cancelling=snapshot.cancelling,
         expired=bool(header and header.expired),
+        may_replan=snapshot.may_replan,
         unsettled=snapshot.unsettled(),
         correctable=[row.id for row in snapshot.rows if row.correctable],
         unsettled_beneath=[{"run": run, "node": node} for run, node in shown.unsettled if run != snapshot.origin.run],

@@ -43,7 +43,7 @@ def _rerun(run: Run, event: Rerun, step: Step) -> str:
         return _revive(run, event, step)
     _check_known(run)
     if run.graph is not NO_GRAPH:
-        _rewind(run, cells, _replanned(run) if event.replan else None, step)
+        _rewind(run, cells, _replanned(run) if event.replan and not run.origin.actor_message else None, step)
     header.stop = None
     return _revive(run, event, step)
 
@@ -87,6 +87,9 @@ def _planned(run: Run) -> Graph:
 def _check_retryable(run: Run, event: Rerun, cells: list[AnyCell]) -> None:
     header = run.header
     if header.state != "failed" and not (header.state == "cancelled" and event.parent):
+        if run.origin.actor_message:  # It has no plan to replace.
+            message = f"The message's state is {header.state}. Only one that has failed can be retried."
+            raise HeadraceError("not_retryable", message)
         if header.state in FINISHED or not event.replan or header.stop:
             message = (
                 "Only a failed run can be retried. One that is waiting can be replanned, "

@@ -64,6 +64,7 @@ class View:
     """Each node whose outcome is unknown, after the id of its run: this one, or the child that failed it."""
     unopened: list[tuple[str, NodeState, int]]
     """The nodes in legs that an `each` has not opened: their action, their state and how many there are."""
+    may_replan: bool
 
     @staticmethod
     def of(connection: Connection, run: str) -> "View":
@@ -76,7 +77,8 @@ class View:
             for (index, state), count in unopened_nodes(snapshot.rows, planned).items()
             if isinstance(op := planned[index].op, Call | Child | Wait | Sleep)
         ]
-        return View(status, nodes, list(wait_text.children(connection, status)), shown.unsettled, unopened)
+        children = list(wait_text.children(connection, status))
+        return View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan)
 
     def waits_for(self, *reasons: Reason) -> bool:
         return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
@@ -154,7 +156,11 @@ class View:
             settle = target.command("settle", *self.unsettled[0])
             return f"Find out what happened, then record it: {settle} --result VALUE (or --error TEXT)"
         retry = target.command("retry", self.status.id, "--wait")
-        return f"To go on from there: {retry}\nIf you have edited the flow itself, add --replan."
+        if not self.may_replan:
+            return f"To run it again: {retry}"
+        is_action = any(node.kind == "call" and node.action == self.status.flow for node in self.nodes)
+        edited = "the action's options" if is_action else "the flow itself"
+        return f"To go on from there: {retry}\nIf you have edited {edited}, add --replan."
 
     def _wait(self, held: wait_text.Held, target: Target) -> str:
         run, wait = held

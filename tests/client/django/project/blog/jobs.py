@@ -7,6 +7,8 @@ from pathlib import Path
 import django
 from shop.models import Customer
 
+from headrace import RetryAfter
+
 library = import_module("django_tasks" if django.VERSION < (6,) else "django.tasks")
 task = library.task
 
@@ -44,3 +46,8 @@ def wait_for(file):
 
 def plain():
     return 1
+
+
+@task
+def insist():
+    raise RetryAfter(1)

@@ -179,3 +179,10 @@ def test_a_task_is_not_mistaken_for_an_action(headrace_engine):
     for use in (headrace_engine.runs, headrace_engine.calls, schedule, declare_schedule, override):
         with pytest.raises(HeadraceError, match=f"tag='{task.module_path}'"):
             use(task)
+
+
+def test_a_task_that_asks_to_be_retried_has_25_attempts(headrace_engine):
+    result = jobs.insist.enqueue()
+    headrace_engine.advance(60)
+    result.refresh()
+    assert (result.status, result.attempts) == ("FAILED", 25)
