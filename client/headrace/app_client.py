@@ -64,12 +64,12 @@ class Destinations:
         self._hosted: list[ref[Destination]] = []
         """Oldest first. Tests often leave their engines open, so only `_newest` is a strong reference."""
         self._newest: Destination | None = None
-        self.has_had_engine = False
 
-    def current(self) -> Destination:
+    def current(self, fleet: Destination | None = None) -> Destination:
+        """`fleet` takes the place of the one at `HEADRACE_URL`."""
         if (attempt := current_attempt()) and (host := attempt.host) and host.app is self._app:
             return self._engine_of(host.store) or self._of_actions(host.store)
-        return self._newest or self._fleet
+        return self._newest or fleet or self._fleet
 
     def use(self, client: Client, *, simulated: bool = False) -> None:
         """Go through an engine or an `app.serve()` client until that is closed."""
@@ -77,7 +77,6 @@ class Destinations:
         connection.resources.callback(self._forget, destination, connection.store)
         self._hosted = [*(each for each in self._hosted if each()), ref(destination)]
         self._newest = destination
-        self.has_had_engine |= simulated
 
     def use_store(self, store: Store) -> None:
         """In a worker's own process, its hooks and its actions' threads use its store too."""
@@ -100,7 +99,9 @@ class Destinations:
 
     def _borrow(self, store: Store) -> Client:
         url = self._app.history
-        return Client(Connection(store, self._app, history=History(url, self._app.name, store) if url else None))
+        connection = Connection(store, self._app, history=History(url, self._app.name, store) if url else None)
+        connection.blobs.settling = True  # A full store takes an attempt's large arguments, as it does its result.
+        return Client(connection)
 
     def _forget(self, destination: Destination, store: Store) -> None:
         others = [other for each in self._hosted if (other := each()) and other is not destination]

@@ -14,6 +14,7 @@ from dramatiq import Actor, DecodeError, GenericActor
 
 from headrace.app import App
 from headrace.client import Client
+from headrace.dramatiq.async_actors import running_async_actors
 from headrace.errors import ResultTimeout
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
@@ -278,7 +279,8 @@ class _Simulation(Connection):
         announce()
         self._attempting = True
         try:
-            report, blob_refs = self.executor.run(task, announce)
+            with running_async_actors(self._registry.broker):
+                report, blob_refs = self.executor.run(task, announce)
         finally:
             self._attempting = False
         if isinstance(report, Done | Failed):

@@ -90,7 +90,7 @@ class Worker:
                 claims.status.set_ready()
             host.start()
             pools.start()
-            claims.log.info("worker ready", queues=list(self._settings.queues or [DEFAULT_QUEUE]))
+            claims.log.info("worker ready", **self._queues())
             self.ready.set()
             self._serve(pools, lease, code_advertiser)
         if claims.crashed:
@@ -122,6 +122,14 @@ class Worker:
                 return
             with suppress(Empty):
                 self._stops.get(timeout=_LOOK_SECONDS)
+
+    def _queues(self) -> dict[str, list[str]]:
+        """Unless it is told which to serve, those are the default one for actions, and all that the actors declare."""
+        chosen = list(self._settings.queues)
+        queues = {"queues": chosen or [DEFAULT_QUEUE]}
+        if self._app.broker:
+            queues["actor_queues"] = chosen or sorted(self._app.broker.queues)
+        return queues
 
     def _advert(self) -> bytes:
         draining = self._claims.draining

@@ -13,7 +13,7 @@ from dramatiq.common import q_name
 from headrace.app import App
 from headrace.app_client import Destination, refuse_in_body
 from headrace.bulk import UNFINISHED, steer_runs
-from headrace.dramatiq.calls import callable_in_flows, priority_of
+from headrace.dramatiq.calls import ActorOptions, callable_in_flows, priority_of
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
 from headrace.dramatiq.sending import MessageSender
 from headrace.store.connection import Connection
@@ -39,7 +39,8 @@ class Broker(WorkerBroker):
         """
         Args:
             app: The app whose workers run the actors, and whose dashboard shows their messages.
-            url: The store. By default it is the one that `app.client` uses. An open test engine takes its place.
+            url: The store. By default it is the one that `app.client` uses. As for that client, a test engine, an
+                `app.serve()` or a worker in this process takes its place.
             middleware: In place of Dramatiq's default list.
             dead_message_ttl: How many milliseconds a dead letter stays. By default it is the app's `retention`.
             heartbeat_timeout: How many milliseconds Dramatiq's own worker may go unheard before it loses its
@@ -61,6 +62,7 @@ class Broker(WorkerBroker):
     def declare_actor(self, actor: Actor[..., Any]) -> None:
         if isfunction(actor.fn):
             actor.fn = callable_in_flows(self.app, actor)
+        actor.options = ActorOptions(actor.options)
         super().declare_actor(actor)
 
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 5000) -> dramatiq.Consumer:
@@ -107,12 +109,8 @@ class Broker(WorkerBroker):
 
     @property
     def _destination(self) -> Destination:
-        """A test engine comes before `url`, so that a test puts no work on the fleet's queues."""
-        at_url, destinations = self._at_url, self.app.destinations
-        if at_url and not destinations.has_had_engine:
-            return at_url
-        current = destinations.current()
-        return at_url if at_url and not current.simulated else current
+        """What this process serves comes before `url`, or its messages would go where its own workers don't look."""
+        return self.app.destinations.current(self._at_url)
 
     @property
     def _connection(self) -> Connection:

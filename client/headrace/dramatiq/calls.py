@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, NoReturn
 
 from dramatiq import Actor
 
@@ -16,6 +16,17 @@ from headrace_core.lazy_annotations import signature_of
 from headrace_core.plan.model.drafts import MAX_PRIORITY
 from headrace_core.values.wire import POSITIONAL
 from headrace_worker.actors.arguments import by_name
+
+
+class ActorOptions(dict[str, Any]):
+    """An actor's `options`, which is a dict in Dramatiq, but is easily called as an action's is."""
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError(
+            "An actor's `options` is Dramatiq's dict, and can't be called. In a flow's body, write `actor(...)`, which "
+            "takes no options. If the call needs some, make it in an `@app.action`, and write "
+            "`action.options(...)(...)`. To send a message with options, use `actor.send_with_options(...)`."
+        )
 
 
 def priority_of(actor: Actor[..., Any] | None) -> int:

@@ -1,13 +1,20 @@
 """A flow's call of an actor."""
 
+import asyncio
+
 import dramatiq
 import pytest
+from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.brokers.stub import StubBroker
+from dramatiq.middleware import AsyncIO
 
 import headrace as hr
+from headrace.cli.progress.report import View
+from headrace.cli.target import Target
 from headrace.runs.why import explain
 from headrace.starts.json_arguments import declared_flow
 from headrace.testing import Engine
+from tests.client.dramatiq.serving import run_of
 
 
 def test_a_flow_calls_actors(app, broker, serve, caplog):
@@ -101,3 +108,65 @@ def test_the_engine_takes_a_class_based_actor_but_not_another_brokers(app, broke
         assert (greeted, engine.calls(Greet)) == (["ada"], [{"name": "ada"}])
         with pytest.raises(hr.HeadraceError, match="not an action or an actor"):
             engine.calls(stranger)
+
+
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_the_engine_runs_async_actors(app, broker, in_loop):
+    broker.add_middleware(AsyncIO())
+
+    @dramatiq.actor(max_retries=1)
+    async def count_down(n):
+        await asyncio.sleep(0)
+        if hr.context().attempt == 1:
+            raise KeyError
+        if n:
+            count_down.send(n - 1)
+        return n
+
+    flow = app.flow(name="counting")(lambda: count_down(1))
+
+    def check():
+        with Engine(app) as engine:
+            assert engine.execute(flow) == 1
+            broker.join("default")
+            assert [call["n"] for call in engine.calls(count_down)] == [1, 1, 0, 0]
+
+    async def async_check():
+        check()
+
+    asyncio.run(async_check()) if in_loop else check()
+    assert get_event_loop_thread() is None
+
+
+def test_without_its_middleware_an_async_actor_fails_in_the_engine_too(app, broker):
+    @dramatiq.actor(max_retries=0)
+    async def nothing(): ...
+
+    with Engine(app) as engine, pytest.raises(hr.RunFailed, match="AsyncIO middleware"):
+        run_of(engine, nothing.send()).result()
+
+
+def test_calling_an_actors_options_says_what_to_write(app, broker):
+    actor = dramatiq.actor(lambda: None, actor_name="greet", max_retries=2)
+    flow = app.flow(name="greeting")(lambda: actor.options(id="x")())
+    with pytest.raises(TypeError, match=r"write `actor\(...\)`.*@app.action"):
+        flow.plan()
+    assert actor.options == {"max_retries": 2}
+
+
+def test_a_dead_letter_is_never_told_to_replan(app, broker):
+    @dramatiq.actor(max_retries=0)
+    def fail():
+        raise KeyError
+
+    action = app.action(name="failing")(lambda: 1 / 0)
+    with Engine(app) as engine:
+        dead, delayed = run_of(engine, fail.send()), run_of(engine, fail.send_with_options(delay=1000))
+        advice = [View.of(engine.connection, run.id).way_on(Target()) for run in (dead, engine.start(action))]
+        assert advice[0].startswith("To run it again")
+        assert "replan" not in advice[0]
+        assert "the action's options, add --replan" in advice[1]
+        with pytest.raises(hr.HeadraceError, match="Only one that has failed can be retried"):
+            delayed.retry()
+        dead.retry(replan=True)  # as a bulk retry of several kinds of run may ask
+        assert engine.calls(fail) == 2

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import dramatiq
+import pytest
 
 from headrace.dramatiq import Broker
 from headrace.testing import Engine
@@ -44,3 +45,22 @@ def test_messages_go_to_the_other_shards_while_one_is_down(app, tmp_path, monkey
                 broker.join("default", timeout=1)  # It reads every shard, so the broker sees the failure.
             messages = [actor.send() for _ in range(24)]
         assert all(run_of(client, message).status().state == "queued" for message in messages)
+
+
+def test_a_served_store_comes_before_the_brokers_url(app, broker, tmp_path):
+    second = dramatiq.actor(lambda: 2, actor_name="second")
+    first = dramatiq.actor(lambda: second.send().options["headrace_run_id"], actor_name="first")
+    with app.serve(f"sqlite:///{tmp_path / 'store.db'}") as client:
+        assert client.get(run_of(client, first.send()).result(20)).result(20) == 2
+    assert broker.do_qsize("default") == 0
+    first.send()
+    assert broker.do_qsize("default") == 1
+
+
+def test_an_argument_that_is_not_json_is_named_in_the_encoders_own_error(broker):
+    actor, circle = dramatiq.actor(lambda *args, **kwargs: None, actor_name="greet"), []
+    circle.append(circle)
+    with pytest.raises(TypeError, match=r"^Object of type set is not JSON serializable, in argument 2 .* actor greet"):
+        actor.send(1, [{2}])
+    with pytest.raises(ValueError, match=r"^Circular reference detected, in argument 'to' .* actor greet"):
+        actor.send(to=circle)

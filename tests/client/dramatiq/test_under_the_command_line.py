@@ -19,6 +19,7 @@ import pathlib, dramatiq, headrace.dramatiq
 
 dramatiq.set_broker(headrace.dramatiq.Broker(app := headrace.App({name!r}), {url!r}))
 touch = dramatiq.actor(lambda: pathlib.Path("ran").touch(), actor_name="touch")
+dramatiq.actor(print, queue_name="mail")
 """
 
 
@@ -32,6 +33,8 @@ def test_the_services_use_the_brokers_url_until_the_code_names_another(app_name,
         subprocess.run([sys.executable, "-c", send], cwd=tmp_path, check=True, timeout=60)
         assert (tmp_path / "ran").exists()
         assert not (tmp_path / ".headrace").exists()
+        assert "actor_queues" in (ready := next(line for line in worker.log.splitlines() if "worker ready" in line))
+        assert "mail" in ready
 
         tasks.write_text(TASKS.format(name=app_name, url="sqlite:///other.db"))
         psutil.Process(*worker.children()).kill()

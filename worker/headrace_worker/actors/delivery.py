@@ -16,7 +16,7 @@ from headrace_core.failures import failure, failure_of
 from headrace_core.messages import Done, Failed, Requeued, Task
 from headrace_core.values import INLINE_BYTES, MISSING, Codec
 from headrace_core.values.wire import POSITIONAL
-from headrace_worker.actors.messages import decoded
+from headrace_worker.actors.messages import decoded, encoded
 from headrace_worker.attempts.attempt import Attempt
 
 RUN_ID = "headrace_run_id"
@@ -100,7 +100,7 @@ def sent_at(task: Task) -> int:
 def _message_of(attempt: Attempt, codec: Codec, blobs: Blobs) -> Message[Any]:
     task, load = attempt.task, partial(attempt.despite_outages, blobs.load)
     if not task.message:  # The actor gets its arguments through Dramatiq's encoder, as it would from `send`.
-        return Message.decode(_call_of(task, codec.decode(task.arguments, load)).encode())
+        return Message.decode(encoded(_call_of(task, codec.decode(task.arguments, load))))
     message = decoded(codec.decode(task.message, load))
     message.options.pop("eta", None)  # The scheduler has kept the delay.
     return message if message.queue_name == task.queue else replace(message, queue_name=task.queue)

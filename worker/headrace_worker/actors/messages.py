@@ -4,7 +4,7 @@ Its own methods spend most of their time in `dataclasses`, and in the Python aro
 """
 
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import msgspec
@@ -25,10 +25,31 @@ def with_option(message: Message[Any] | MessageProxy, name: str, value: object) 
 
 
 def encoded(message: Message[Any]) -> bytes:
-    """As `message.encode()`."""
-    if type(message) is not Message or type(get_encoder()) is not JSONEncoder or len(vars(message)) != len(_FIELDS):
-        return message.encode()
-    return _to_json(vars(message)).encode()
+    """As `message.encode()`. The encoder's error keeps its class, which apps catch, and is told whose it is."""
+    try:
+        if type(message) is not Message or type(get_encoder()) is not JSONEncoder or len(vars(message)) != len(_FIELDS):
+            return message.encode()
+        return _to_json(vars(message)).encode()
+    except (TypeError, ValueError) as error:
+        if type(error) in (TypeError, ValueError):
+            error.args = (
+                f"{error}, in {_refused_part(message)} of a message for the actor {message.actor_name}. Pass what "
+                f"Dramatiq's {type(get_encoder()).__name__} takes, or choose another with `dramatiq.set_encoder`.",
+            )
+        raise
+
+
+def _refused_part(message: Message[Any]) -> str:
+    parts = {f"argument {place}": value for place, value in enumerate(message.args, 1)}
+    parts |= {f"argument {name!r}": value for name, value in message.kwargs.items()}
+    parts |= {f"option {name!r}": value for name, value in message.options.items()}
+    empty = replace(message, args=(), kwargs={}, options={})
+    for part, value in parts.items():
+        try:
+            replace(empty, args=(value,)).encode()
+        except Exception:
+            return part
+    return "the arguments"
 
 
 def decoded(data: bytes) -> Message[Any]:

@@ -388,7 +388,7 @@ def _result(ending: Ending) -> Any:
 
 
 def call_to_the_end(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """For an actor's fake, which may be async, though the test engine has no event loop of Dramatiq's."""
+    """For an actor or its fake in the test engine, which has no event loop of Dramatiq's. It may be async."""
     value = fn(*args, **kwargs)
     return _wait_alone(value) if type(value) is CoroutineType else value
 
