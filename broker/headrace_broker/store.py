@@ -150,12 +150,17 @@ class Store(RecordReader, Protocol):
     # Records and indexes
 
     def create(
-        self, creations: Sequence[Creation], blob_refs: BlobRefs | None = None, meanwhile: Meanwhile | None = None
+        self,
+        creations: Sequence[Creation],
+        blob_refs: BlobRefs | None = None,
+        meanwhile: Meanwhile | None = None,
+        past_limit: bool = False,
     ) -> list[bytes | None]:
         """Admit new records. For each, gives the `ORIGIN` that it already had, or `None` if this call wrote it.
 
         `blob_refs` are added in the same step. Raises `store_full`, having written nothing, when the store has no
-        memory left. Safe to repeat. The store may call `meanwhile`, any number of times, while it waits for its server.
+        memory left, unless it may go `past_limit`. Safe to repeat. The store may call `meanwhile`, any number of times,
+        while it waits for its server.
         """
 
     def write(self, batch: Batch) -> None:

@@ -1,12 +1,17 @@
 """A Redis that fills up, and what gives its memory back."""
 
+import asyncio
 import json
+import threading
 
+import dramatiq
 import psutil
 import pytest
 
 import headrace as hr
+from headrace.dramatiq import Broker
 from headrace_broker.redis.tags import shard_tags
+from headrace_broker.room import ATTEMPT_SHARE
 from headrace_broker.shards.store import shards_of
 from tests.broker.stores import refused
 from tests.support.audit import audit, run_ids
@@ -151,3 +156,31 @@ def test_memory_comes_back_once_100_000_runs_have_passed_their_retention(deploy,
     redis, *processes = [(after - first) / MIB for first, after in zip(before, sizes(), strict=True)]
     assert redis < 3 * len(servers.primaries)
     assert max(processes) < 25
+
+
+@pytest.mark.parametrize("share", [0.93, 1.05, 1.3])
+def test_an_attempts_starts_are_taken_until_the_store_is_far_past_its_limit(servers, app_name, share):
+    app, began, is_full = hr.App(app_name), threading.Event(), threading.Event()
+    length = app.action(name="length")(lambda data: len(data))
+    actor = dramatiq.actor(lambda: 3, actor_name="three", broker=Broker(app))
+
+    @app.action
+    def starting() -> list[str]:
+        began.set()
+        is_full.wait(20)
+        runs = [length.start(b"a"), length.start(bytes(100_000)), asyncio.run(length.astart(b"ab"))]
+        return [*(run.id for run in runs), actor.send().options["headrace_run_id"]]
+
+    with app.serve(servers.url, threads=1) as client:
+        run = client.start(starting)
+        assert began.wait(20)
+        for ballast in ballasts(servers):
+            fill(servers, share, ballast)
+        with app.connect(servers.url) as other, refused("store_full"):
+            other.start(length, b"")
+        is_full.set()
+        if share > ATTEMPT_SHARE:
+            with pytest.raises(hr.RunFailed, match="store_full"):
+                run.result(20)
+        else:
+            assert client.results([*map(client.get, run.result(20))], 20) == [1, 100_000, 2, 3]

@@ -90,13 +90,18 @@ class RedisStore:
         self._server.close()
 
     def create(
-        self, creations: Sequence[Creation], blob_refs: BlobRefs | None = None, meanwhile: Meanwhile | None = None
+        self,
+        creations: Sequence[Creation],
+        blob_refs: BlobRefs | None = None,
+        meanwhile: Meanwhile | None = None,
+        past_limit: bool = False,
     ) -> list[bytes | None]:
         run = self._server.run
-        if (launches := pack_launches(creations, blob_refs)) and run("launch", launches, meanwhile=meanwhile):
+        launch, create = ("launch allow-oom", "create allow-oom") if past_limit else ("launch", "create")
+        if (launches := pack_launches(creations, blob_refs)) and run(launch, launches, meanwhile=meanwhile):
             return [None] * len(creations)
         payload = pack((encode_creations(creations), encode_blob_refs(blob_refs)))
-        origins: list[bytes | None] = run("create", payload, meanwhile=meanwhile)
+        origins: list[bytes | None] = run(create, payload, meanwhile=meanwhile)
         return origins
 
     def write(self, batch: Batch) -> None:

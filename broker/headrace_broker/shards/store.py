@@ -60,11 +60,15 @@ class ShardedStore(Content):
         self.shards.close()
 
     def create(
-        self, creations: Sequence[Creation], blob_refs: BlobRefs | None = None, meanwhile: Meanwhile | None = None
+        self,
+        creations: Sequence[Creation],
+        blob_refs: BlobRefs | None = None,
+        meanwhile: Meanwhile | None = None,
+        past_limit: bool = False,
     ) -> list[bytes | None]:
         def create(number: int, some: list[Creation]) -> list[bytes | None]:
             needed = {owner: digests for owner, digests in (blob_refs or {}).items() if self._has(number, owner)}
-            return self.shards.call(number, lambda shard: shard.create(some, needed, meanwhile))
+            return self.shards.call(number, lambda shard: shard.create(some, needed, meanwhile, past_limit))
 
         return scatter(creations, lambda creation: self.layout.of_record(creation.record) or 0, create)
 

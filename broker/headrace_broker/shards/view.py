@@ -43,9 +43,13 @@ class ShardView(Content):
         """The connections belong to the whole store."""
 
     def create(
-        self, creations: Sequence[Creation], blob_refs: BlobRefs | None = None, meanwhile: Meanwhile | None = None
+        self,
+        creations: Sequence[Creation],
+        blob_refs: BlobRefs | None = None,
+        meanwhile: Meanwhile | None = None,
+        past_limit: bool = False,
     ) -> list[bytes | None]:
-        return self._own.create(creations, blob_refs)
+        return self._own.create(creations, blob_refs, None, past_limit)
 
     def write(self, batch: Batch) -> None:
         self._own.write(self.own_part(batch))

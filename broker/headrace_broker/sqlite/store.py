@@ -64,7 +64,11 @@ class SqliteStore:
             self._database.disconnect()
 
     def create(
-        self, creations: Sequence[Creation], blob_refs: BlobRefs | None = None, meanwhile: Meanwhile | None = None
+        self,
+        creations: Sequence[Creation],
+        blob_refs: BlobRefs | None = None,
+        meanwhile: Meanwhile | None = None,
+        past_limit: bool = False,
     ) -> list[bytes | None]:
         with self._transaction("sync") as sql:
             blobs.add_refs(sql, blob_refs)

@@ -10,7 +10,7 @@ from dramatiq.common import q_name
 from dramatiq.worker import WorkerThread
 
 from headrace.dramatiq.calls import for_masking, priority_of
-from headrace.starts.admission import Admission
+from headrace.starts.admission import Admission, create
 from headrace.starts.entropy import random_bytes
 from headrace.starts.in_action import action_starts
 from headrace.starts.order import StartOrder
@@ -75,7 +75,7 @@ class MessageSender:
         connection.wrote()
 
     def _create(self, runs: list[Submission], blob_refs: BlobRefs | None = None) -> list[bytes | None]:
-        return self.connection.store.create(list(map(self._routes.creation, runs)), blob_refs)
+        return create(self.connection.store, list(map(self._routes.creation, runs)), blob_refs)
 
     def _for_show(self, arguments: dict[str, Any], keep: Callable[[bytes], bytes]) -> bytes:
         """Dramatiq's encoder may take values that Headrace's doesn't. Those show as the names of their types."""

@@ -1,9 +1,13 @@
-"""Refuses new runs while the store is nearly full."""
+"""Refuses new runs while the store is nearly full. Those that an attempt starts are part of the work under way."""
 
 import time
+from collections.abc import Sequence
 
 from headrace.store.connection import Connection
-from headrace_broker.room import INTAKE_SHARE, share_used
+from headrace.store.outages import is_for_attempt
+from headrace_broker.batch import Creation
+from headrace_broker.room import ATTEMPT_SHARE, INTAKE_SHARE, share_used
+from headrace_broker.store import BlobRefs, Meanwhile, Store
 from headrace_core.errors import HeadraceError
 
 _LOOK_SECONDS = 0.1
@@ -25,6 +29,8 @@ class Admission:
         store = self._connection.store
         health = self._connection.patiently(store.health)
         if (share := share_used(health)) > INTAKE_SHARE:
+            if share <= ATTEMPT_SHARE and is_for_attempt(store):
+                return
             raise HeadraceError(
                 "store_full",
                 f"The store at {store.address} uses {share:.0%} of its memory limit, and the rest is kept for the runs "
@@ -33,3 +39,15 @@ class Admission:
             )
         may_fill = health.max_bytes and (not health.by_host or share > _ROOMY_SHARE)
         self._look_at = time.monotonic() + (_LOOK_SECONDS if may_fill else _UNLIMITED_LOOK_SECONDS)
+
+
+def create(
+    store: Store, creations: Sequence[Creation], blob_refs: BlobRefs | None, meanwhile: Meanwhile | None = None
+) -> list[bytes | None]:
+    """As `store.create`, except that an attempt's runs may take the store somewhat past its limit."""
+    try:
+        return store.create(creations, blob_refs, meanwhile)
+    except HeadraceError as error:
+        if error.code != "store_full" or not is_for_attempt(store) or share_used(store.health()) > ATTEMPT_SHARE:
+            raise
+    return store.create(creations, blob_refs, meanwhile, past_limit=True)

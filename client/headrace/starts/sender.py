@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import chain, pairwise
 
+from headrace.starts.admission import create
 from headrace.starts.order import StartOrder
 from headrace.starts.routes import KnownRoutes
 from headrace.starts.shared_writes import SharedWrites
@@ -63,7 +64,7 @@ class Sender:
                 outdated.append(promise)
         needed = blob_refs and {each.record: blob_refs[each.record] for each in creations if each.record in blob_refs}
         started: list[Promise | HeadraceError] = [*promises]
-        for at, data in enumerate(connection.store.create(creations, needed, meanwhile)):
+        for at, data in enumerate(create(connection.store, creations, needed, meanwhile)):
             if data is None:  # Otherwise its outcome may have been pushed already, even if this is only a repeat.
                 promises[at].epoch = epoch
             elif conflict := _conflict(unpack_submission(data), page[at]):

@@ -31,6 +31,11 @@ def attempt_waits_for(store: Store) -> bool:
     return own is not None and own.address == store.address
 
 
+def is_for_attempt(store: Store) -> bool:
+    """Whether this call is made by an attempt of one of the store's workers, or on behalf of one."""
+    return attempt_waits_for(store) or any(caller.run(attempt_waits_for, store) for caller in _callers.get())
+
+
 def call_for_all(callers: Iterable[Context], call: Callable[[], None]) -> None:
     """Make a call that belongs to no one attempt, though those of all these contexts wait for it."""
     shared = Context()
