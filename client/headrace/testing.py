@@ -14,7 +14,6 @@ from dramatiq import Actor, DecodeError, GenericActor
 
 from headrace.app import App
 from headrace.client import Client
-from headrace.dramatiq.async_actors import running_async_actors
 from headrace.errors import ResultTimeout
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
@@ -36,6 +35,7 @@ from headrace_core.records import Code, Reason
 from headrace_core.values.wire import POSITIONAL
 from headrace_scheduler.service import Scheduler, SchedulerSettings
 from headrace_worker.actors.arguments import by_name
+from headrace_worker.actors.async_actors import running_async_actors
 from headrace_worker.actors.messages import decoded
 from headrace_worker.attempts.executor import Executor, call_to_the_end
 
