@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from headrace_broker import fleet
@@ -55,10 +55,10 @@ class Unread(NamedTuple):
         return self.earliest <= before.latest + _CLOCK_SECONDS
 
 
-def unread_events(store: Store) -> dict[str, Unread]:
-    """By partition."""
-    began, ages, ended = store.now(), store.inbox_ages(names.PARTITIONS), store.now()
-    return {partition: Unread(age, began - age, ended - age) for partition, age in ages.items()}
+def unread_events(store: Store, inboxes: Sequence[str] = names.PARTITIONS) -> dict[str, Unread]:
+    """By inbox."""
+    began, ages, ended = store.now(), store.inbox_ages(inboxes), store.now()
+    return {inbox: Unread(age, began - age, ended - age) for inbox, age in ages.items()}
 
 
 class FreePool(NamedTuple):

@@ -85,6 +85,13 @@ def unpack_into(batch: Batch, commits: list[bytes]) -> None:
             batch.blob_refs[owner].update(digests)
 
 
+def prod_relay(shard: Store) -> None:
+    """Give the shard's relay something to read that changes nothing: a receipt for no packet."""
+    batch = Batch()
+    batch.sends[RELAY].append(pack(Received(0, 0)))
+    shard.write(batch)
+
+
 def oldest_packet(shard: Store, count: int) -> float | None:
     """The seconds for which something has been on its way from this shard, if anything is."""
     ages = list(shard.inbox_ages([RELAY]).values())  # First, since things move from here to the outboxes.

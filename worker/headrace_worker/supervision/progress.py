@@ -5,8 +5,12 @@ from time import monotonic
 
 from headrace_broker import fleet, progress
 from headrace_broker.progress import STALL_SECONDS, FreePool, Unread
-from headrace_broker.shards.store import ask_those_up
+from headrace_broker.shards.packets import RELAY, oldest_packet, prod_relay
+from headrace_broker.shards.store import ask_those_up, shards_of
 from headrace_broker.store import Store
+from headrace_core import names
+
+_LATE_PACKET_SECONDS = 1.0
 
 
 class WorkerProgress:
@@ -32,28 +36,37 @@ class WorkerProgress:
 
 
 class SchedulerProgress:
-    """A partition has stalled if its oldest unread event stays the same. A long backlog that moves is no stall."""
+    """A partition has stalled if its oldest unread event stays the same. A long backlog that moves is no stall.
+
+    So has a shard's relay. A late packet doesn't show that, since it may be waiting for a server or for another relay.
+    A relay that waits for those still reads its inbox, so one that has late packets is given something to read.
+    """
 
     complaint = "events are waiting, but aren't read"
 
     def __init__(self) -> None:
         self._first_seen: dict[tuple[Store, str], tuple[Unread, float]] = {}
-        """By shard and partition."""
+        """By shard and inbox."""
 
     def stalled(self, store: Store, members: Collection[str]) -> list[str]:
-        """Call it about once a second. Gives the stalled partitions, except those that other schedulers hold."""
+        """Call it about once a second. Gives the stalled inboxes, except those that other schedulers hold."""
         before, self._first_seen, now = self._first_seen, {}, monotonic()
+        count = len(shards_of(store))
 
         def stalled_in(shard: Store) -> set[str]:
-            stalled = set()
-            for partition, unread in progress.unread_events(shard).items():
-                old = before.get(place := (shard, partition))
+            stalled, events = set(), progress.unread_events(shard, (*names.PARTITIONS, RELAY))
+            for inbox, unread in events.items():
+                old = before.get(place := (shard, inbox))
                 _, since = self._first_seen[place] = old if old and unread.is_still(old[0]) else (unread, now)
                 if now - since >= STALL_SECONDS:
-                    stalled.add(partition)
+                    stalled.add(inbox)
             for member, advert in fleet.live_members(shard).items() if stalled else ():
                 if member not in members:
                     stalled.difference_update(advert.partitions)
+                    if names.PARTITIONS[0] in advert.partitions:  # The relay goes with it.
+                        stalled.discard(RELAY)
+            if count > 1 and RELAY not in events and (oldest_packet(shard, count) or 0) > _LATE_PACKET_SECONDS:
+                prod_relay(shard)
             return stalled
 
         return sorted(set().union(*ask_those_up(store, stalled_in)))
