@@ -29,6 +29,8 @@ class Process:
     """It is finishing what it has, and takes nothing new."""
     uncached: dict[str, str]
     """By action, why a worker can't use the cache for it."""
+    shards_down: int
+    """How many of a cluster's shards didn't answer. Its claims there aren't counted."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Backlog:
 
 def processes(connection: Connection) -> list[Process]:
     """The live schedulers, then the live workers."""
-    live = connection.patiently(live_members, connection.store)
+    left_out, live = LeftOut(connection.store), connection.patiently(live_members, connection.store)
     claims = {id: connection.patiently(connection.store.claims, id) if live[id].role == "worker" else {} for id in live}
     found = [
         Process(
@@ -74,6 +76,7 @@ def processes(connection: Connection) -> list[Process]:
             flows=tuple(sorted(advert.flows)),
             draining=advert.draining,
             uncached={name: code.reason for name, code in advert.code.items() if code.reason},
+            shards_down=left_out.count(),
         )
         for id, advert in live.items()
     ]

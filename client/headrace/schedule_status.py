@@ -1,15 +1,17 @@
 """Reading schedules from the store."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
 from headrace.store.connection import Connection
 from headrace.store.reader import RunHead
 from headrace_broker.run_secrets import RunSecrets
+from headrace_broker.shards.store import ask_those_up, in_shards_up, shards_down
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.cron import zone_named
@@ -21,6 +23,8 @@ from headrace_core.values import to_json
 from headrace_core.values.display.masking import Masker
 
 _PAGE = 1000
+_MOST = 10**9
+_ReadHeads = Callable[[Connection, Sequence[str]], dict[str, RunHead | None]]
 
 
 @dataclass(frozen=True)
@@ -94,18 +98,38 @@ def names_of(connection: Connection, offset: int, limit: int | None) -> list[str
     return sorted({*found, *older})[offset - start :][:limit]
 
 
+def reachable(connection: Connection, offset: int = 0, limit: int | None = None) -> list[ScheduleStatus]:
+    """The schedules by name, without the shards that are down. The caller must say so: see `LeftOut`."""
+    store, end = connection.store, _MOST if limit is None else offset + limit
+    if not shards_down(store):
+        return statuses(connection, names_of(connection, offset, limit))
+    pages = ask_those_up(store, lambda shard: shard.scan(names.SCHEDULE_NAMES, 0, 0, end))
+    wanted = sorted(name for name, _ in chain(*pages))[offset:end]
+    return statuses(connection, wanted, _reachable_heads)
+
+
 def record_of(connection: Connection, name: str) -> ScheduleRecord | None:
     return _records(connection, [name]).get(name)
 
 
-def statuses(connection: Connection, wanted: Sequence[str]) -> list[ScheduleStatus]:
+def _heads(connection: Connection, runs: Sequence[str]) -> dict[str, RunHead | None]:
+    return dict(zip(runs, connection.runs.heads(runs), strict=True))
+
+
+def _reachable_heads(connection: Connection, runs: Sequence[str]) -> dict[str, RunHead | None]:
+    """A schedule's last run may be in another shard than the schedule."""
+    return _heads(connection, in_shards_up(connection.store, runs))
+
+
+def statuses(connection: Connection, wanted: Sequence[str], read_heads: _ReadHeads = _heads) -> list[ScheduleStatus]:
     found: list[ScheduleStatus] = []
     for start in range(0, len(wanted), _PAGE):
         records, secrets = _records(connection, wanted[start : start + _PAGE]), connection.runs.secrets()
         runs = [record.run for record in records.values() if record.run]
-        heads = dict(zip(runs, connection.runs.heads(runs), strict=True))
+        heads = read_heads(connection, runs)
         if served := {run: by for run, head in heads.items() if head and head.header and (by := head.header.served_by)}:
-            heads.update(zip(served, connection.runs.heads([*served.values()]), strict=True))
+            serving = read_heads(connection, [*served.values()])
+            heads.update((run, serving.get(by)) for run, by in served.items())
         found += (_status(name, record, heads.get(record.run), secrets) for name, record in records.items())
     return found
 
@@ -116,8 +140,8 @@ def _of_format_1(connection: Connection) -> dict[str, bytes]:
 
 
 def _records(connection: Connection, wanted: Sequence[str]) -> dict[str, ScheduleRecord]:
-    older, records = _of_format_1(connection), {}
     stored = connection.patiently(connection.store.read, [*map(names.schedule_record, wanted)], SCHEDULE)
+    older, records = {} if all(stored) else _of_format_1(connection), {}
     for name, data in zip(wanted, stored, strict=True):
         if data := data or older.get(name):
             try:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Collection
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from headrace_broker.redis.wire import FAILURES, Address
 _DOUBT_SECONDS = 0.25
 """However many requests fail, the topology is read no more often than this."""
 _STALE_SECONDS = 60.0
+_GRACE_SECONDS = 0.25
+"""How much longer a primary that seems silent at the start is waited for."""
 _REDIRECTIONS = ("MOVED ", "ASK ", "TRYAGAIN Multiple keys")
 
 
@@ -37,7 +40,8 @@ class _Topology(NamedTuple):
 class Cluster:
     """Threads share it without a lock, which a fork could leave held. At worst two read the topology at once."""
 
-    def __init__(self, url: RedisUrl, seed: Address) -> None:
+    def __init__(self, url: RedisUrl, seed: Address, silent: Collection[Address] = ()) -> None:
+        """`silent` are nodes that have just let a request time out."""
         self._url = url
         self._nodes: dict[Address, Node] = {}
         self._addresses = [seed, *url.hosts]
@@ -45,7 +49,12 @@ class Cluster:
         self._doubted: set[int] = set()
         """Slots whose next request reads the topology first. Requests for other slots never wait for that."""
         self._read_at = -math.inf
+        self._suspects = set(silent)
+        """The nodes that seemed silent when the topology was last read."""
         self._refresh()
+        # Only the first reading counts. Otherwise a primary that is always slow would never be waited for.
+        for address in self._suspects & self._nodes.keys():
+            self._nodes[address].suspect(_GRACE_SECONDS)
 
     def primary_of(self, slot: int) -> Node:
         if node := self.undoubted_primary(slot):
@@ -89,6 +98,7 @@ class Cluster:
 
     def close(self) -> None:
         for node in list(self._nodes.values()):
+            node.forget_silence()
             node.close()
 
     def _no_older_than(self, seconds: float) -> _Topology:
@@ -98,12 +108,13 @@ class Cluster:
 
     def _refresh(self) -> None:
         self._read_at = time.monotonic()
-        failures = []
-        for address in dict.fromkeys(self._addresses):
+        failures, silent = [], {address for address, node in self._nodes.items() if node.is_silent()}
+        silent = silent if self._nodes else self._suspects
+        for address in sorted(dict.fromkeys(self._addresses), key=silent.__contains__):
             # Whoever is asked goes last, so neither a silent node nor one that is behind is asked again and again.
             self._addresses = sorted(self._addresses, key=address.__eq__)
             try:
-                self._read(address)
+                self._read(address, silent)
             except FAILURES as error:
                 failures.append(error)
             else:
@@ -112,15 +123,17 @@ class Cluster:
                 self._read_at = time.monotonic()
         raise failures[0]
 
-    def _read(self, address: Address) -> None:
+    def _read(self, address: Address, silent: set[Address]) -> None:
         with closing(self._url.connect(address, **BRIEF)) as wire:
             owners, members = self._ask_redis_py(address)
             # This comes second, so that it covers any move that began before those owners took over.
-            half_moved = peers.half_moved_slots(self._url, wire, [host for host, _ in members])
+            half_moved, suspects = peers.half_moved_slots(self._url, wire, [host for host, _ in members], silent)
+        self._suspects = suspects | silent
         nodes = {owner: self._nodes.get(owner) or self._node(owner) for owner in set(owners.values())}
         self._topology = _Topology({slot: nodes[owner] for slot, owner in owners.items()}, half_moved)
         former, self._nodes, self._doubted = self._nodes, nodes, set()
         for gone in former.keys() - nodes.keys():
+            former[gone].forget_silence()
             former[gone].close()
         wanted = dict.fromkeys([*members, *self._url.hosts])
         self._addresses = [known for known in dict.fromkeys([*self._addresses, *wanted]) if known in wanted]

@@ -12,8 +12,8 @@ from headrace_broker.redis import peers
 from headrace_broker.redis.cluster import Cluster
 from headrace_broker.redis.node import Node
 from headrace_broker.redis.sentinels import Sentinels
-from headrace_broker.redis.url import RedisUrl
-from headrace_broker.redis.wire import FAILURES, Wire, hello
+from headrace_broker.redis.url import BRIEF, RedisUrl
+from headrace_broker.redis.wire import FAILURES, Address, Wire, hello
 from headrace_broker.refusals import invalid_url, too_old
 
 
@@ -43,10 +43,11 @@ class Endpoint:
         """Check the version, and find out whether this is a cluster. Once that has succeeded, it does nothing."""
         if self._discovered:
             return
-        wire, greeting = self._greet_any_host()
+        silent: list[Address] = []
+        wire, greeting = self._greet_any_host(silent)
         if greeting.get("mode") == b"cluster" and wire.peer:
             wire.close()
-            self.cluster = Cluster(self.url, wire.peer)
+            self.cluster = Cluster(self.url, wire.peer, set(silent) - {wire.peer})
         elif len(self.url.hosts) > 1 and not self._sentinels:
             wire.close()
             raise invalid_url("it lists several hosts, which aren't a cluster. Give one, or use redis+sentinel://")
@@ -89,18 +90,27 @@ class Endpoint:
     def close(self) -> None:
         (self.cluster or self._lone).close()
 
-    def _greet_any_host(self) -> tuple[Wire, dict[str, Any]]:
-        """A host that has hung may still accept connections, so only an answer counts."""
+    def _greet_any_host(self, silent: list[Address]) -> tuple[Wire, dict[str, Any]]:
+        """A host that has hung may still accept connections, so only an answer counts. It is added to `silent`.
+
+        Of several hosts, each is first given only a moment.
+        """
         if self._sentinels or not self.url.hosts:
             return (wire := self._lone.connect()), _greet(wire, self.address)
-        failures = []
-        for address in self.url.hosts:
+        failures, hosts = [], self.url.hosts
+        tries = [(address, BRIEF if len(hosts) > 1 else {}) for address in hosts]
+        while tries:
+            address, timeouts = tries.pop(0)
             try:
-                return (wire := self.url.connect(address)), _greet(wire, self.address)
+                return (wire := self.url.connect(address, **timeouts)), _greet(wire, self.address)
             except FAILURES as error:
                 if "SELECT is not allowed in cluster mode" in str(error):
                     raise invalid_url(f"a cluster has only database 0, and not {self.db}") from None
-                failures.append(error)
+                if timeouts and isinstance(error, TimeoutError):
+                    silent.append(address)
+                    tries.append((address, {}))
+                else:
+                    failures.append(error)
         raise failures[0]
 
 

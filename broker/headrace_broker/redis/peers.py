@@ -1,7 +1,7 @@
 """What the nodes of a cluster say of each other: which slots are half moved, and which replicas could be promoted."""
 
 from collections.abc import Collection
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import NamedTuple
 
 import hiredis
@@ -43,20 +43,28 @@ def read_peers(wire: Wire, hosts: Collection[str] = ()) -> tuple[Peer, list[Peer
     return own, [peer for peer in peers if peer is not own and not {"handshake", "noaddr"} & {*peer.flags}]
 
 
-def half_moved_slots(url: RedisUrl, wire: Wire, hosts: Collection[str]) -> set[int]:
-    """The slots of which a primary other than the owner has imported some keys.
+def half_moved_slots(
+    url: RedisUrl, wire: Wire, hosts: Collection[str], silent: Collection[Address]
+) -> tuple[set[int], set[Address]]:
+    """The slots of which a primary other than the owner has imported some keys, and the primaries that seem silent.
 
     The owner refuses our scripts while it knows of the move. But if it fails, Redis promotes a replica that doesn't
-    know, and serves what is left of the slot. Only the importer can tell us then.
+    know, and serves what is left of the slot. Only the importer can tell us then. Those known to be `silent`
+    aren't asked.
     """
     own, others = read_peers(wire, hosts)
-    slots = _partly_imported(wire, own)
+    slots, suspects = _partly_imported(wire, own), set()
     for peer in others:
-        if "master" in peer.flags and "fail" not in peer.flags:
-            # One primary's silence mustn't stop the shards on the others.
-            with suppress(*FAILURES), closing(url.connect(peer.address, **BRIEF)) as other:
-                slots |= _partly_imported(other, read_peers(other)[0])
-    return slots
+        if "master" in peer.flags and "fail" in peer.flags:
+            suspects.add(peer.address)
+        elif "master" in peer.flags and peer.address not in silent:
+            try:
+                with closing(url.connect(peer.address, **BRIEF)) as other:
+                    slots |= _partly_imported(other, read_peers(other)[0])
+            except FAILURES as error:  # One primary's silence mustn't stop the shards on the others.
+                if isinstance(error, TimeoutError):
+                    suspects.add(peer.address)
+    return slots, suspects
 
 
 def replicas_needed(url: RedisUrl, wire: Wire, connected: int) -> int:

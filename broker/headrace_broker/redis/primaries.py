@@ -46,6 +46,7 @@ def _ask_each(server: Server, conversation: Callable[..., T], *args: Any) -> tup
             try:
                 answers[node.name] = node.lend(conversation, args)
             except FAILURES as error:
+                node.note_failure(error)
                 silent[node.name] = error
         if silent:
             server.endpoint.doubt(server.slot)

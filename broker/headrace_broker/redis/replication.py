@@ -1,6 +1,5 @@
 """The state of a store's primaries and their replicas, for an operator. Asking writes nothing."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -14,12 +13,17 @@ from headrace_broker.redis.wire import FAILURES, Wire
 
 _LATE_SECONDS = 3
 """A replica acknowledges each second. Redis rounds its lag, so a healthy one may show 2."""
+_STOPS_ALL = "one primary's outage stops the shards of all the others"
+_UNKNOWN_COVERAGE = (
+    f"Redis won't tell its cluster-require-full-coverage. With yes, {_STOPS_ALL}. Fix: see that it is no in your "
+    "provider's console or in redis.conf, and add ?cluster_require_full_coverage=no to the URL."
+)
 
 
 class Primary(NamedTuple):
     name: str
-    shards: int
-    """How many of the app's it has."""
+    shards: Sequence[int]
+    """The numbers of those that it has."""
     answers: bool
     lacks_replica: bool = False
     """It is meant to fail over, and has no live replica to fail over to."""
@@ -27,30 +31,34 @@ class Primary(NamedTuple):
     """Replicas that must confirm its writes, and don't."""
     successors: Sequence[str] = ()
     """If it doesn't answer: the replicas that are up, and have a copy of its data."""
+    coverage: str = ""
+    """If another primary's outage may stop this one too: why, and the fix."""
 
 
 def primaries(shards: Sequence[RedisStore]) -> list[Primary]:
     """All those of a cluster, or the only one."""
     server, endpoint = shards[0].server, shards[0].endpoint
     if not endpoint.cluster:
-        return [server.talk(_inspect, endpoint, endpoint.address, 1)]
+        return [server.talk(_inspect, endpoint, endpoint.address, [0])]
     try:
         nodes = endpoint.primaries()
     except FAILURES as error:
         raise server.refusal(error) from None
-    counts = Counter(endpoint.cluster.last_known(shard.server.slot) for shard in shards)
+    owners = [endpoint.cluster.last_known(shard.server.slot) for shard in shards]
+    own = {node: [number for number, owner in enumerate(owners) if owner is node] for node in nodes}
     found, known = {}, list[peers.Peer]()
-    for node in nodes:
+    for node in (node for node in nodes if not node.is_silent()):
         with suppress(*FAILURES), closing(node.connect(**BRIEF)) as wire:
-            found[node] = _inspect(wire, endpoint, node.name, counts[node])
+            coverage = _coverage(Settings(wire, endpoint.stated)) if len(nodes) > 1 else ""
+            found[node] = _inspect(wire, endpoint, node.name, own[node])._replace(coverage=coverage)
             known = peers.read_peers(wire)[1]
     return [
-        found.get(node) or Primary(node.name, counts[node], False, successors=_successors(endpoint, node.name, known))
+        found.get(node) or Primary(node.name, own[node], False, successors=_successors(endpoint, node.name, known))
         for node in nodes
     ]
 
 
-def _inspect(wire: Wire, endpoint: Endpoint, name: str, shards: int) -> Primary:
+def _inspect(wire: Wire, endpoint: Endpoint, name: str, shards: Sequence[int]) -> Primary:
     settings = Settings(wire, endpoint.stated)
     if not settings.info or settings.logs_each_write:
         return Primary(name, shards, True)
@@ -59,6 +67,13 @@ def _inspect(wire: Wire, endpoint: Endpoint, name: str, shards: int) -> Primary:
     cut_off = peers.cut_off_replicas(endpoint.url, wire, len(online)) if endpoint.cluster else []
     fails_over = bool(endpoint.cluster) or endpoint.has_sentinels
     return Primary(name, shards, True, fails_over and len(late) == len(online), [*dict.fromkeys(late + cut_off)])
+
+
+def _coverage(settings: Settings) -> str:
+    if (setting := settings.full_coverage) != "yes":
+        return "" if setting else _UNKNOWN_COVERAGE
+    fix = settings.fix("cluster-require-full-coverage", "no")
+    return f"With cluster-require-full-coverage yes, {_STOPS_ALL}. Change it on every node, replicas too. {fix}"
 
 
 def _successors(endpoint: Endpoint, name: str, known: Sequence[peers.Peer]) -> list[str]:

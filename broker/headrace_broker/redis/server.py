@@ -243,6 +243,8 @@ class Server:
         if self.endpoint.cluster and is_redirection(error):
             return refusals.unavailable(self.address, _STILL_MOVING.format(slot=self.slot))
         node = self.endpoint.cluster.last_known(self.slot) if self.endpoint.cluster else None
+        if node:
+            node.note_failure(error)
         if isinstance(error, Unconfirmed):
             text = f"its primary at {node.name} answers, but {text}" if node else text
             return explain(error, text, self.address, self.prefix)

@@ -52,6 +52,12 @@ class Settings:
         return self.info.get("maxmemory_policy") or self._stated.get("maxmemory_policy")
 
     @property
+    def full_coverage(self) -> str | None:
+        """Whether a cluster's node stops serving while any slot has no primary: "yes" or "no"."""
+        reply = ask_if_allowed(self._wire, command("CONFIG", "GET", "cluster-require-full-coverage"))
+        return reply[1].decode() if reply else self._stated.get("cluster_require_full_coverage")
+
+    @property
     def has_aof(self) -> bool:
         return self.info.get("aof_enabled") == "1"
 

@@ -15,7 +15,12 @@ from headrace_broker.refusals import invalid_url
 _TIMEOUTS = {"socket_timeout": 5.0, "socket_connect_timeout": 3.0}
 BRIEF = dict.fromkeys(_TIMEOUTS, 1.0)
 """Options for asking one of several servers, so that a silent one doesn't hold up the rest."""
-_STATEMENTS = {"appendfsync": ("always", "everysec"), "durability": ("sync",), "maxmemory_policy": ("noeviction",)}
+_STATEMENTS = {
+    "appendfsync": ("always", "everysec"),
+    "cluster_require_full_coverage": ("no",),
+    "durability": ("sync",),
+    "maxmemory_policy": ("noeviction",),
+}
 _COMMON_OPTIONS = {"db", "username", "password", "client_name", "shards", *_STATEMENTS, *_TIMEOUTS}
 _SENTINEL_OPTIONS = {"sentinel_username", "sentinel_password"}
 _SCHEME_OPTIONS = {

@@ -115,23 +115,28 @@ class Shards:
 
     def each_up(self, operation: Callable[[int, Shard], R], numbers: Iterable[int] | None = None) -> Iterator[R]:
         """The answers of the shards that are up, as they are asked for. It raises only if none is."""
+        return self._answers(operation, self.numbers if numbers is None else numbers, self._left_out_at)
+
+    def _answers(
+        self, operation: Callable[[int, Shard], R], numbers: Iterable[int], failed_at: dict[int, float]
+    ) -> Iterator[R]:
         failure, answered = None, False
-        for number in self.numbers if numbers is None else numbers:
+        for number in numbers:
             try:
                 answer = self.call_briefly(number, partial(operation, number))
             except HeadraceError as error:
                 if not is_outage(error):
                     raise
-                failure, self._left_out_at[number] = error, time.monotonic()
+                failure, failed_at[number] = error, time.monotonic()
             else:
                 answered = True
                 yield answer
         if failure and not answered:
             raise failure
 
-    def left_out_since(self, moment: float) -> int:
-        """How many shards `each_up` has gone without since a moment of `time.monotonic`, in any thread."""
-        return sum(self._left_out_at.get(number, -math.inf) >= moment for number in self.numbers)
+    def left_out_since(self, moment: float) -> list[int]:
+        """The shards that `each_up` has gone without since a moment of `time.monotonic`, in any thread."""
+        return [number for number in self.numbers if self._left_out_at.get(number, -math.inf) >= moment]
 
     def together(
         self, operation: Callable[[int, Shard], R], numbers: Iterable[int], timeout: float = threading.TIMEOUT_MAX
@@ -161,7 +166,7 @@ class Shards:
 
     def any(self, operation: Callable[[Shard], R]) -> R:
         """The answer of the first shard that is up."""
-        return next(self.each_up(lambda _, shard: operation(shard), sorted(self.numbers, key=self.has_failed)))
+        return next(self._answers(lambda _, shard: operation(shard), sorted(self.numbers, key=self.has_failed), {}))
 
     def close(self) -> None:
         self._closed = True

@@ -21,6 +21,7 @@ from headrace_broker.store import BlobRefs, Consumer, Meanwhile, Store, Subscrip
 from headrace_core import names
 from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError
+from headrace_core.plan.text import some as listed_briefly
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ _RENEWAL_SECONDS = 1.0
 _PACKET_SECONDS = 3.0
 """The longest wait for packets. One that takes longer is held up by a shard or a scheduler that is down."""
 _CLOCK_SECONDS = 0.002
+_MOST_NAMED = 24
 _ADVISORY = IN_EVERY_SHARD | {names.STUCK}
 """Indexes that may be read without the shards that are down. A list of runs may not, as it would look complete."""
 
@@ -210,20 +212,29 @@ class ShardedStore(Content):
 
 
 class LeftOut:
-    """Make it before reading figures. Afterwards it tells how many shards they lack, even if those are back by then."""
+    """Make it before reading figures. Afterwards it tells which shards they lack, even if those are back by then."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._since = time.monotonic()
 
+    def numbers(self) -> list[int]:
+        return self._store.shards.left_out_since(self._since) if isinstance(self._store, ShardedStore) else []
+
     def count(self) -> int:
-        return self._store.shards.left_out_since(self._since) if isinstance(self._store, ShardedStore) else 0
+        return len(self.numbers())
 
     def warning(self) -> str:
         """Empty if the figures are whole."""
-        if not (count := self.count()):
+        if not (down := self.numbers()):
             return ""
-        return f"{count} of {len(shards_of(self._store))} shards didn't answer. These figures leave out their work."
+        return (
+            f"{len(down)} of {len(shards_of(self._store))} shards didn't answer. This leaves out {shard_names(down)}."
+        )
+
+
+def shard_names(numbers: Sequence[int]) -> str:
+    return f"shard{'s' * (len(numbers) > 1)} {listed_briefly([*map(str, numbers)], _MOST_NAMED)}"
 
 
 def shards_of(store: Store) -> Sequence[Store]:
@@ -248,6 +259,23 @@ def ask_those_up(store: Store, operation: Callable[[Store], T]) -> Iterator[T]:
     if isinstance(store, ShardedStore):
         return store.shards.each_up(lambda _, shard: operation(shard))
     return map(operation, [store])
+
+
+def shards_down(store: Store) -> set[int]:
+    """It asks each now."""
+    if not isinstance(store, ShardedStore):
+        return set()
+
+    def answer(number: int, shard: Shard) -> int:
+        shard.count([names.STUCK])
+        return number
+
+    return set(store.shards.numbers).difference(store.shards.each_up(answer))
+
+
+def in_shards_up(store: Store, runs: Sequence[str]) -> Sequence[str]:
+    down = shards_down(store)
+    return [run for run in runs if store.layout.of_name(run) not in down] if isinstance(store, ShardedStore) else runs
 
 
 def await_relays(store: Store) -> None:

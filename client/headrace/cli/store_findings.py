@@ -9,8 +9,9 @@ from headrace.cli.output import counted, elapsed
 from headrace.store.connection import Connection
 from headrace_broker import growth, room
 from headrace_broker.batch import Health
-from headrace_broker.shards.store import shards_of
+from headrace_broker.shards.store import shard_names, shards_of
 from headrace_broker.store import Store
+from headrace_core.plan.text import some
 
 if TYPE_CHECKING:
     from headrace_broker.redis.replication import Primary
@@ -30,7 +31,7 @@ def servers(store: Store, health: Health, primaries: Sequence["Primary"]) -> Ite
     if not (silent := [primary for primary in primaries if not primary.answers]):
         yield Finding("ok", "store", f"{health.server} at {store.address}")
         return
-    down, count = sum(primary.shards for primary in silent), len(shards_of(store))
+    down, count = sum(len(primary.shards) for primary in silent), len(shards_of(store))
     has_majority = 2 * len(silent) < len(primaries)
     causes = " ".join(_silence(primary, has_majority) for primary in silent)
     detail = f"{down} of {counted(count, 'shard')} {'is' if down == 1 else 'are'} down. {causes}"
@@ -38,7 +39,8 @@ def servers(store: Store, health: Health, primaries: Sequence["Primary"]) -> Ite
 
 
 def _silence(primary: "Primary", has_majority: bool) -> str:
-    silence = f"The primary at {primary.name} doesn't answer"
+    own = f", which has {shard_names(primary.shards)}," if primary.shards else ""
+    silence = f"The primary at {primary.name}{own} doesn't answer"
     if not primary.successors:
         return f"{silence}, and no replica can take over. Restart it."
     replica = f"replica at {primary.successors[0]}"
@@ -48,6 +50,11 @@ def _silence(primary: "Primary", has_majority: bool) -> str:
         f"{silence}, and too few are left to elect its {replica}. "
         "Restart the primary, or run CLUSTER FAILOVER TAKEOVER on the replica."
     )
+
+
+def coverage(primaries: Sequence["Primary"]) -> Iterator[Finding]:
+    for detail in dict.fromkeys(primary.coverage for primary in primaries if primary.coverage):
+        yield Finding("warning", "coverage", detail)
 
 
 def replicas(connection: Connection, primaries: Sequence["Primary"]) -> Iterator[Finding]:
@@ -96,20 +103,23 @@ def memory(health: Health) -> Iterator[Finding]:
     used, share = f"{decimal(own.used_bytes)} of {decimal(own.max_bytes)} used", room.share_used(health)
     used += f" on the fullest primary, {health.fullest.name}" if health.fullest else ""
     used += ", judged by the host's memory (set maxmemory to choose the limit)" if health.by_host else ""
+    used += f", leaving out {some(health.silent)}" if health.silent else ""
     if share > room.INTAKE_SHARE:
         yield Finding("problem", "memory", f"{used}, so starts are refused. {_make_room(health)}")
     elif share > _NEARLY_FULL:
         yield Finding("warning", "memory", f"{used}. {_make_room(health)}")
     else:
-        yield Finding("ok", "memory", used)
+        yield Finding("warning" if health.silent else "ok", "memory", used)
 
 
 def filling(store: Store, health: Health) -> Iterator[Finding]:
     from rich.filesize import decimal
 
     share = room.share_used(health)
-    # A silent primary's memory is missing from the sum, which would look like a fall.
-    if not health.used_bytes or not health.max_bytes or share > room.INTAKE_SHARE or health.silent:
+    if not health.used_bytes or not health.max_bytes or share > room.INTAKE_SHARE:
+        return
+    if health.silent:  # Its memory is missing from the sum, which would look like a fall.
+        yield Finding("warning", "growth", "It can't be checked while a primary is down.")
         return
     rate = growth.bytes_per_second(store, growth.Mark(store.now(), health.used_bytes))
     if rate is not None and rate > 0:

@@ -17,12 +17,13 @@ from headrace.app import EMBEDDED_URL, App, connect
 from headrace.cli.embedded import finishing_attempts
 from headrace.cli.inputs.app_loader import load_app
 from headrace.cli.inputs.options import AppName, OptionalAppPath, Url
-from headrace.cli.output import stdout_reserved
+from headrace.cli.output import note, stdout_reserved
 from headrace.client import Client
 from headrace.runs.listing import flow_names, last_started
 from headrace.starts.json_arguments import unknown
 from headrace.starts.options import Options
 from headrace_broker.opening import refuse_older_fleet
+from headrace_broker.shards.store import LeftOut
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import Author
 from headrace_core.values.display.masking import without_credentials
@@ -83,8 +84,13 @@ class Target:
         return self._signing(self._client(self.address))
 
     def look(self) -> Client:
-        """An embedded store that doesn't exist yet reads as an empty one, and isn't created."""
-        return self._signing(self._client(f"{_SQLITE}:memory:" if self.absent else self.address))
+        """An embedded store that doesn't exist yet reads as an empty one, and isn't created.
+
+        If the client has gone without some of a cluster's shards, it says so when it is closed.
+        """
+        client = self._client(f"{_SQLITE}:memory:" if self.absent else self.address)
+        client.connection.resources.callback(_warn_of, LeftOut(client.connection.store))
+        return self._signing(client)
 
     @contextmanager
     def serve(self, threads: int = 8) -> Iterator[Client]:
@@ -151,6 +157,11 @@ class NotedTarget(Target):
     @property
     def author(self) -> Author:
         return Author(system_user(), Options().updated({"note": self.note}).note or "")
+
+
+def _warn_of(left_out: LeftOut) -> None:
+    if warning := left_out.warning():
+        note(warning)
 
 
 def system_user() -> str:

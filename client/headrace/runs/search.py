@@ -81,21 +81,28 @@ class Search:
 
     def runs(self, connection: Connection, among: Sequence[RunState] = STATES) -> Iterator[Summary]:
         """Newest first: by their end if they have finished, and else by their start."""
-        states = [state for state in among if self.state in (None, state)]
-        if self.error:
-            states = [state for state in states if state in ("failed", "cancelled")]
-        candidates = self._candidates(connection, states)
-        heads = (head for _, head in listed_heads(connection, candidates, self.flow, states, self.tag))
-        heads = (head for head in heads if self.selection.matches(head.origin))
+        return (summary(*head) for _, head in self.matching(connection, self.candidates(connection, among), among))
+
+    def matching(
+        self, connection: Connection, candidates: Iterator[tuple[float, str]], among: Sequence[RunState] = STATES
+    ) -> Iterator[tuple[float, RunHead]]:
+        """Those that pass every filter but that of time, each once and in the order given."""
+        listed = listed_heads(connection, candidates, self.flow, self._states(among), self.tag)
+        heads = ((time, head) for time, head in listed if self.selection.matches(head.origin))
         while page := list(islice(heads, PAGE if self.text else 1)):
             secrets = connection.runs.secrets()
             if self.text:
-                connection.patiently(secrets.fetch, [head.origin.parent for head in page])
-            matching = (h for h in page if self._has_text(connection, h, secrets) and self._has_error(connection, h))
-            yield from (summary(*head) for head in matching)
+                connection.patiently(secrets.fetch, [head.origin.parent for _, head in page])
+            for time, head in page:
+                if self._has_text(connection, head, secrets) and self._has_error(connection, head):
+                    yield time, head
 
-    def _candidates(self, connection: Connection, states: list[RunState]) -> Iterator[tuple[float, str]]:
-        """A history database searches faster than the store, which then is read only for the runs that it lacks."""
+    def candidates(self, connection: Connection, among: Sequence[RunState]) -> Iterator[tuple[float, str]]:
+        """The times and ids of the runs that may match, newest first.
+
+        A history database searches faster than the store, which then is read only for the runs that it lacks.
+        """
+        states = self._states(among)
         flows, scans = (
             [self.flow] if self.flow else flow_names(connection),
             bool(self.text or self.error or self.tenant),
@@ -117,7 +124,11 @@ class Search:
         stored: Iterator[tuple[float, str]]
         stored = heapq.merge(*(connection.runs.newest(flows, s, self.tag, *span) for s, *span in parts), reverse=True)
         stored = connection.runs.with_moved(stored, flows, query, reached if len(parts) > 1 else -math.inf)
-        return heapq.merge(self._bounded(stored) if scans else stored, chain(first, copies), reverse=True)
+        yield from heapq.merge(self._bounded(stored) if scans else stored, chain(first, copies), reverse=True)
+
+    def _states(self, among: Sequence[RunState]) -> list[RunState]:
+        states = [state for state in among if self.state in (None, state)]
+        return [state for state in states if state in ("failed", "cancelled")] if self.error else states
 
     def _note_outage(self, error: HeadraceError) -> None:
         self.stopped_early = f"The search stopped early, without the runs that have left the store. {error.message}"

@@ -50,6 +50,8 @@ UNREAD = "outcome_unread"
 """In the data of a failure that isn't the run's own, but says why its outcome couldn't be read."""
 _LONGEST_STEP_SECONDS = 15.0
 """A run's times are those at which a scheduler's step began, so they may be this much earlier than its commit."""
+_SKEW_SECONDS = 1.0
+"""How far apart the clocks of a cluster's primaries may be."""
 
 
 class Retrying(Protocol):
@@ -291,8 +293,19 @@ class RunReader:
         """Retries are read last, so a run that leaves the finished ones while those are being read is found too."""
         finished = [state for state in query.states if state in FINISHED]
         yield from (run for _, run in self.newest(flows, finished, query.tag, max(since, query.since), query.until))
-        retried = self._retrying(lambda: list(chain(*pages(self._store, names.RETRIED, math.inf, PAGE, since))))
-        yield from (names.run_of(record) for record, _ in retried)
+        yield from self.retried(since)
+
+    def retried(self, since: float) -> list[str]:
+        found = self._retrying(lambda: list(chain(*pages(self._store, names.RETRIED, math.inf, PAGE, since))))
+        return [names.run_of(record) for record, _ in found]
+
+    def settled_until(self) -> float:
+        """A recent time, such that every run whose end is no later is already listed as finished.
+
+        A step that has yet to be committed began after its events arrived, and those are still in their inboxes.
+        """
+        now, ages = self._retrying(self._store.now), self._retrying(self._store.inbox_ages, names.PARTITIONS)
+        return now - min(max(ages.values(), default=0) + _SKEW_SECONDS, _LONGEST_STEP_SECONDS)
 
     def maybe_unseen(self, flows: Sequence[str]) -> Iterator[str]:
         """The unfinished runs that are so new that no scheduler may have seen them yet."""

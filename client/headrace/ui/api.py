@@ -26,6 +26,10 @@ _START_OPTIONS |= {"queue": str, "tenant": str, "weight": int}
 """Those that go to `with_options` as they are. It checks their values."""
 
 
+def _runs(visit: Visit) -> object:
+    return queries.runs_by_cursor(visit) if "cursor" in visit.request.query_params else queries.runs(visit)
+
+
 def _nodes(visit: Visit) -> object:
     rows = queries.page(visit, queries.in_state(visit, visit.snapshot.steps))
     return vars(rows) | {"items": [visit.shown.node(node_status(row)) for row in rows.items]}
@@ -188,7 +192,13 @@ def _health(visit: Visit) -> Response:
 
 
 def _json(read: Callable[[Visit], object]) -> Callable[[Visit], Response]:
-    return lambda visit: data(read(visit))
+    def respond(visit: Visit) -> Response:
+        response = data(read(visit))
+        if visit.request.method == "GET" and (down := visit.left_out.numbers()):
+            response.headers["Headrace-Shards-Down"] = ", ".join(map(str, down))
+        return response
+
+    return respond
 
 
 def _verdict(act: Callable[[Visit], str]) -> Callable[[Visit], Response]:
@@ -205,7 +215,7 @@ def _verdict(act: Callable[[Visit], str]) -> Callable[[Visit], Response]:
 
 ROUTES = [
     ("GET", "/healthz", _health),
-    ("GET", "/api/runs", _json(queries.runs)),
+    ("GET", "/api/runs", _json(_runs)),
     ("GET", "/api/run", _json(queries.run_detail)),
     ("GET", "/api/run/nodes", _json(_nodes)),
     ("GET", "/api/run/node", _json(queries.node_detail)),

@@ -7,17 +7,18 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from headrace.runs.cursors import Cursor, Pager
 from headrace.runs.describing import Describer, Listed
 from headrace.runs.listing import STATES, count_runs
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import Row, mark, node_status
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import NodeStatus, Status, Waiting, moment
+from headrace.runs.status import NodeStatus, Status, Summary, Waiting, moment
 from headrace.runs.stream import StreamItem
 from headrace.runs.why import explain
 from headrace.ui.filters import search_of
 from headrace.ui.previews import MASK, Previews
-from headrace.ui.visit import Visit
+from headrace.ui.visit import Visit, invalid
 from headrace_broker.cache import ResultCache
 from headrace_broker.history.copies import Query
 from headrace_core.errors import HeadraceError
@@ -54,6 +55,14 @@ class ListedRun(Listed):
 class RunsPage(Page[ListedRun]):
     stopped_early: bool
     """Older runs may match too. Narrower filters reach them."""
+
+
+@dataclass(frozen=True)
+class CursorPage:
+    items: list[ListedRun]
+    limit: int
+    next_cursor: str | None
+    stopped_early: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,9 +128,29 @@ def page(visit: Visit, items: Iterable[T], deepest: int = 10**9, length: int = 5
 def runs(visit: Visit) -> RunsPage:
     filters = search_of(visit)
     found = page(visit, filters.runs(visit.connection), _DEEPEST_RUN)
-    heads = visit.connection.runs.heads([run.id for run in found.items])
+    listed, following = _listed(visit, found.items), found.next if (found.next or 0) <= _DEEPEST_RUN else None
+    return RunsPage(
+        listed, found.offset, found.limit, following, bool(filters.stopped_early) or following != found.next
+    )
+
+
+def runs_by_cursor(visit: Visit) -> CursorPage:
+    if visit.query("offset"):
+        raise invalid("The address has both `cursor` and `offset`. Give only one.")
+    connection, limit, text = visit.connection, visit.number("limit", 50, 1, 1000), visit.query("cursor")
+    try:
+        cursor = Cursor.first(connection) if text == "start" else Cursor.parse(text)
+    except ValueError:
+        raise invalid(f"`cursor` is {text!r:.40}. Give `start`, or the `next_cursor` of the last page.") from None
+    pager = Pager(connection, search_of(visit), cursor)
+    found, following = pager.page(limit)
+    return CursorPage(_listed(visit, found), limit, str(following) if following else None, pager.stopped_early)
+
+
+def _listed(visit: Visit, runs: list[Summary]) -> list[ListedRun]:
+    heads = visit.connection.runs.heads([run.id for run in runs])
     describer, listed = Describer(visit.connection, MASK), []
-    described, deadline = describer.describe(found.items), time.monotonic() + _SEARCH_SECONDS
+    described, deadline = describer.describe(runs), time.monotonic() + _SEARCH_SECONDS
     for run, head in zip(described, heads, strict=True):
         previews = Previews(visit.connection, describer.masker(run.id), _LISTED_BYTES)
         if time.monotonic() > deadline and describer.may_be_slow(run.id):
@@ -130,10 +159,7 @@ def runs(visit: Visit) -> RunsPage:
             arguments = previews.arguments(head.origin.arguments if head else b"")
         stopping = bool(head and head.header and head.header.stop and not run.ended)
         listed.append(ListedRun(**vars(run), arguments=arguments, cancelling=stopping))
-    following = found.next if (found.next or 0) <= _DEEPEST_RUN else None
-    return RunsPage(
-        listed, found.offset, found.limit, following, bool(filters.stopped_early) or following != found.next
-    )
+    return listed
 
 
 def run_counts(visit: Visit) -> dict[str, int]:

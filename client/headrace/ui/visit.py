@@ -15,6 +15,7 @@ from headrace.store.connection import Connection
 from headrace.ui import addresses
 from headrace.ui.access.users import Access, User
 from headrace.ui.previews import MASK, Previews
+from headrace_broker.shards.store import LeftOut
 from headrace_core.errors import HeadraceError
 from headrace_core.values.numerals import load_json
 
@@ -29,13 +30,18 @@ class Visit:
     body: bytes
 
     @cached_property
+    def left_out(self) -> LeftOut:
+        """The shards that have been gone without since this visit first used `connection`."""
+        return LeftOut(self.client.connection.store)
+
+    @cached_property
     def now(self) -> float:
         return self.client.connection.store.now()
 
     @property
     def connection(self) -> Connection:
         """Raises at once in an outage. The connection's own calls would keep the page waiting for seconds."""
-        _ = self.now
+        _ = self.now, self.left_out
         return self.client.connection
 
     @property

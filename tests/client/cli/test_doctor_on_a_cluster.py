@@ -10,9 +10,8 @@ from headrace_broker import fleet, progress
 from headrace_broker.batch import Batch
 from headrace_broker.opening import open_store
 from headrace_broker.shards.packets import RELAY
-from headrace_broker.shards.store import shards_of
+from headrace_broker.shards.store import shards_down, shards_of
 from headrace_core import names
-from headrace_worker.supervision.progress import SchedulerProgress
 from tests.broker.stores import refused
 from tests.support.redis_cluster import RedisCluster
 from tests.support.servers import configure
@@ -58,7 +57,6 @@ def test_a_frozen_replica_is_named_and_the_scheduler_is_not_blamed(doctor, clust
     shard = shards_of(store)[0]
     primary, replica = pair(cluster, shard)
     monkeypatch.setattr(progress, "STALL_SECONDS", 0.001)
-    monkeypatch.setattr("headrace_worker.supervision.progress.STALL_SECONDS", 0)
     monkeypatch.setattr("headrace_broker.redis.durability._CONFIRM_MILLIS", 20)
     shard.write(Batch(sends={RELAY: [b"for another shard"]}))
     assert "isn't moving. Read the schedulers' logs" in doctor()[1]["messages"][0]
@@ -76,7 +74,6 @@ def test_a_frozen_replica_is_named_and_the_scheduler_is_not_blamed(doctor, clust
         assert line.endswith("Restore it, or remove it.")
         assert (code, found["events"], "durability" in found) == (1, ["ok: none is unread"], False)
         assert "Restarting a scheduler won't help" in found["messages"][0]
-    assert SchedulerProgress().stalled(store, {"scheduler-1"}) == [], "so the health file stays fresh"
 
 
 def test_it_tells_what_is_left_as_servers_die(doctor, cluster, store):
@@ -100,11 +97,60 @@ def test_it_tells_what_is_left_as_servers_die(doctor, cluster, store):
     assert [found[check] for check in ("schedulers", "workers", "events")] == [
         ["ok: 1 live"],
         ["ok: 1 live"],
-        ["ok: none is unread"],
+        ["warning: In 8 of 12 shards: none is unread"],
     ]
+    assert f"{second.port}, which has shards 8, 9, 10, 11, doesn't answer" in line
+    fine = {check for check, lines in found.items() if any(line.startswith("ok") for line in lines)}
+    assert fine == {"schedulers", "workers", "versions"}, "every shard lists the whole fleet"
 
     first.kill()
     (line,) = doctor()[1]["store"]
     assert line.startswith("problem: 8 of 12 shards are down.")
-    assert f"{first.port} doesn't answer, and no replica can take over" in line
+    assert f"{first.port}, which has shards 0, 1, 2, 3, doesn't answer, and no replica can take over" in line
     assert f"too few are left to elect its replica at 127.0.0.1:{other_replica.port}" in line
+
+
+@pytest.mark.chaos
+def test_a_frozen_primary_is_named_without_waiting_for_any_request_to_it(headrace, cluster, store):
+    """A request would wait for a day."""
+    primary, _ = pair(cluster, shards_of(store)[0])
+    primary.process.send_signal(signal.SIGSTOP)
+    for url in (cluster.url, cluster.nodes[-1].url):
+        target = ("--app-name", "app", "--url", f"{url}?socket_timeout=86400")
+        assert f"{primary.port}, which has shards 0, 1, 2, 3, doesn't answer" in headrace("doctor", *target).out
+        for command in ("queues", "workers", "schedules"):
+            assert "This leaves out shards 0, 1, 2, 3." in headrace(command, *target).err
+
+
+@pytest.mark.chaos
+def test_a_primary_that_freezes_costs_one_timeout_and_is_used_again_when_it_thaws(cluster, store):
+    primary, _ = pair(cluster, shards_of(store)[0])
+    primary.process.send_signal(signal.SIGSTOP)
+    with refused("store_unavailable", "no reply in 5 s"):
+        shards_of(store)[0].now()
+    for shard in shards_of(store)[:4]:
+        with refused("store_unavailable", "an earlier request still has no reply"):
+            shard.now()
+    primary.process.send_signal(signal.SIGCONT)
+    eventually(lambda: not shards_down(store))
+
+
+def test_it_warns_of_a_primary_that_needs_full_coverage(headrace, tmp_path):
+    def warnings(query=""):
+        findings = headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url + query).out
+        found = [each for each in json.loads(findings)["findings"] if each["check"] == "coverage"]
+        return [f"{each['level']}: {each['detail']}" for each in found]
+
+    stated = "?cluster_require_full_coverage=no"
+    with RedisCluster(tmp_path / "cluster", primaries=2, replicas=0) as cluster:
+        assert warnings() == []
+        cluster.nodes[1].ask("CONFIG", "SET", "cluster-require-full-coverage", "yes")
+        (line,) = warnings(stated)
+        assert line.startswith("warning: With cluster-require-full-coverage yes")
+        assert line.endswith("Fix: CONFIG SET cluster-require-full-coverage no")
+        for node in cluster.nodes:
+            node.ask("ACL", "SETUSER", "default", "-config")
+        (line,) = warnings()
+        assert line.startswith("warning: Redis won't tell")
+        assert stated in line
+        assert warnings(stated) == []

@@ -1,5 +1,6 @@
 """What an operator sees while the primary of a cluster's first shard is down."""
 
+import json
 import uuid
 from types import SimpleNamespace
 
@@ -14,7 +15,8 @@ from tests.support.dashboard import Page, dashboard
 from tests.support.redis_cluster import RedisCluster
 from tests.support.waiting import eventually
 
-WARNING = "4 of 12 shards didn't answer"
+WARNING = "4 of 12 shards didn't answer. This leaves out shards 0, 1, 2, 3."
+SCHEDULES = [names.in_slot(f"nightly-{shard:02}", shard) for shard in range(12)]
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,7 @@ def outage(tmp_path_factory):
     app = hr.App(f"test-{uuid.uuid4().hex[:12]}")
     app.action(lambda: None, name="mail", queue="mail")
     app.action(lambda: None, name="limited", queue="narrow", limit=hr.Limit("door", concurrency=1))
+    app.action(lambda: None, name="nothing")
     with RedisCluster(tmp_path_factory.mktemp("cluster"), replicas=0, settings=["--appendfsync", "always"]) as cluster:
         with app.serve(cluster.url) as client:
             client.pause_queue("mail")
@@ -41,6 +44,9 @@ def outage(tmp_path_factory):
                 start("mail", shard)
                 start("limited", shard)
             eventually(lambda: totals() == (13, 11))
+            for name in SCHEDULES:
+                client.schedules.set(name, "nothing", cron="0 0 1 6 *")
+                client.schedules.trigger(name).result(20)
         with app.connect(cluster.url) as client:
             store = client.connection.store
             sample = Metrics(store).registry.get_sample_value
@@ -75,3 +81,37 @@ def test_the_metrics_cover_the_other_shards_and_count_those_that_are_down(outage
     assert sample("headrace_queue_workers_needed", {"queue": "mail"}) == 0
     assert sample("headrace_queue_untaken_age_seconds", {"queue": "mail"}) == 0
     assert sample("headrace_unread_event_age_seconds") is not None
+
+
+def test_schedules_lists_those_of_the_other_shards_and_fails(outage, headrace):
+    listed = headrace("schedules", *outage.target, "--json")
+    assert [each["name"] for each in json.loads(listed.out)] == SCHEDULES[4:]
+    assert (listed.code, WARNING in listed.err) == (1, True)
+
+
+@pytest.mark.parametrize("words", ["runs", "runs --text x", "cache", "cache clear", "status last"])
+def test_a_command_that_needs_every_shard_shows_nothing(outage, headrace, monkeypatch, words):
+    monkeypatch.setattr("headrace.store.connection.PATIENCE_SECONDS", 0)
+    refused = headrace(*words.split(), *outage.target)
+    assert (refused.code, refused.out, "store_unavailable" in refused.err) == (1, "", True)
+
+
+def test_every_page_says_what_is_missing_or_is_refused(outage, monkeypatch):
+    monkeypatch.setattr("headrace.store.connection.PATIENCE_SECONDS", 0)
+    with dashboard(outage.client) as http:
+        text = Page(http.get("/schedules")).text
+        assert WARNING in text
+        assert [name for name in SCHEDULES if name in text] == SCHEDULES[4:]
+        assert WARNING in Page(http.get("/run", params={"id": names.in_slot("mail", 11)})).text
+        assert http.get("/api/queues").headers["Headrace-Shards-Down"] == "0, 1, 2, 3"
+        whole = (
+            "/",
+            "/inbox",
+            "/cache",
+            "/api/runs",
+            "/api/runs?cursor=start",
+            "/api/inbox",
+            "/api/schedules",
+            "/api/cache",
+        )
+        assert {path: http.get(path).status_code for path in whole} == dict.fromkeys(whole, 503)

@@ -18,7 +18,7 @@ from headrace_broker.fleet import Role, live_members
 from headrace_broker.history.backlog import lag as history_lag
 from headrace_broker.shards.packets import oldest_packet
 from headrace_broker.shards.reaching import shard_down
-from headrace_broker.shards.store import ShardedStore, ask_those_up, shards_of
+from headrace_broker.shards.store import LeftOut, ask_those_up, shard_names, shards_of
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import AppCode
@@ -73,9 +73,7 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         yield from store_findings.servers(store, health, primaries)
         if is_down and not any(primary.shards and primary.answers for primary in primaries):
             return
-        if is_down and isinstance(store, ShardedStore):
-            # A frozen primary then costs one timeout, and not one for each of its shards.
-            store.shards.together(lambda _, shard: shard.now(), store.shards.numbers)
+        yield from store_findings.coverage(primaries)
         yield from store_findings.replicas(connection, primaries)
         yield from store_findings.durability(connection, health, allow_volatile, is_whole)
         yield from store_findings.memory(health)
@@ -89,13 +87,31 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         checks["messages"] = _messages(store, is_whole)
         checks["tasks"] = _tasks(store)
     checks |= {"paused": _pauses(connection), "history": _history(connection), "cache": _caching(connection, processes)}
+    unseen: set[int] = set()
     for name, findings in checks.items():
-        try:
-            yield from findings
-        except HeadraceError as error:
-            if not is_down or shard_down(error) is None:
-                raise
-            yield Finding("warning", name, "It can't be checked while a shard is down.")
+        yield from _as_far_as_seen(store, name, findings, unseen)
+    # A primary may answer and still refuse a shard, or may have failed since it was asked.
+    if unseen := unseen.difference(*(primary.shards for primary in primaries if not primary.answers)):
+        fix = "Run redis-cli --cluster check, which shows slots that are half moved or have no primary."
+        yield Finding("problem", "store", f"There was no answer from {shard_names(sorted(unseen))}. {fix}")
+
+
+def _as_far_as_seen(store: Store, check: str, findings: Iterator[Finding], unseen: set[int]) -> Iterator[Finding]:
+    """What was found in only some of the shards is never "ok". The others are added to `unseen`."""
+    left_out, count = LeftOut(store), len(shards_of(store))
+    try:
+        for finding in findings:
+            if down := left_out.count():
+                level = "warning" if finding.level == "ok" else finding.level
+                yield Finding(level, finding.check, f"In {count - down} of {count} shards: {finding.detail}")
+            else:
+                yield finding
+    except HeadraceError as error:
+        if (number := shard_down(error)) is None:
+            raise
+        unseen.add(number)
+        yield Finding("warning", check, "It can't be checked while a shard is down.")
+    unseen.update(left_out.numbers())
 
 
 def _primaries(store: Store) -> list["Primary"]:

@@ -8,7 +8,6 @@ from headrace import fleet_status, queue_pauses
 from headrace.cli.inputs.options import AsJson
 from headrace.cli.output import elapsed, note, show_listing
 from headrace.cli.target import Target
-from headrace_broker.shards.store import LeftOut
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.registry import Registry
@@ -25,7 +24,6 @@ def queues(*, target: Target, as_json: AsJson = False) -> None:
       headrace queues --app-name docs --url redis://localhost --json
     """
     with target.look() as client:
-        left_out = LeftOut(client.connection.store)
         found, paused = fleet_status.queues(client.connection), queue_pauses.described(client.connection)
     rows = [
         (q.queue, _served(q.action), q.depth, _age(q.age), q.held, _age(q.held_age), q.workers, q.slots, q.pool)
@@ -35,8 +33,6 @@ def queues(*, target: Target, as_json: AsJson = False) -> None:
     show_listing(found, as_json, headings, rows, "No task is queued, and no worker is up.")
     for queue, pause in paused.items():
         note(f"The queue {queue} is {pause}. `headrace resume --queue {queue}` lets it go on.")
-    if warning := left_out.warning():
-        note(warning)
 
 
 def _worth_showing(backlogs: list[fleet_status.Backlog], app: Registry | None) -> list[fleet_status.Backlog]:
@@ -63,7 +59,6 @@ def workers(*, target: Target, as_json: AsJson = False) -> None:
       headrace workers --app-name docs --url redis://localhost --json
     """
     with target.look() as client:
-        left_out = LeftOut(client.connection.store)
         found = fleet_status.processes(client.connection)
     rows = [
         (
@@ -78,8 +73,6 @@ def workers(*, target: Target, as_json: AsJson = False) -> None:
     ]
     headings = ("process", "host", "pid", "version", "claims", "queues")
     show_listing(found, as_json, headings, rows, "No scheduler or worker is up.")
-    if warning := left_out.warning():
-        note(warning)
 
 
 def ui(

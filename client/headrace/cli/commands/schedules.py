@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.options import AsJson, Pairs, day_or_moment, duration
 from headrace.cli.output import note, show, show_json, show_listing
 from headrace.cli.target import Target
 from headrace.client import Client
-from headrace.schedule_status import ScheduleStatus
+from headrace.schedule_status import ScheduleStatus, reachable
+from headrace_broker.shards.store import LeftOut
 from headrace_core.errors import HeadraceError
 
 Verb = Literal["list", "show", "set", "pause", "resume", "trigger", "backfill", "delete"]
@@ -57,7 +58,7 @@ def schedules(
         raise HeadraceError("invalid_usage", f"`schedules {what}` takes {words}, and no other words.")
     if name is None or what == "show":
         with target.look() as client:
-            return _list(client.schedules.list(), as_json) if name is None else _show(client, name, as_json)
+            return _list_all(client, as_json) if name is None else _show(client, name, as_json)
     if what == "set" and target.absent:
         target.connect().close()
     if what in ("trigger", "backfill"):
@@ -96,10 +97,19 @@ def _start(what: Verb, name: str, when: When, target: Target, as_json: bool) -> 
         note(target.serving_hint(ids[-1]))
 
 
-def _list(found: list[ScheduleStatus], as_json: bool) -> None:
+def _list_all(client: Client, as_json: bool) -> None:
+    """A list that lacks some shards' schedules exits with 1, so that no script takes it for the whole."""
+    left_out, found = LeftOut(client.connection.store), reachable(client.connection)
+    if not left_out.count():
+        return _list(found, as_json)
+    _list(found, as_json, "The shards that answered have no schedule.")
+    raise Exit(1)
+
+
+def _list(found: list[ScheduleStatus], as_json: bool, if_empty: str = "No scheduler has seen a schedule.") -> None:
     last = "last run", "state", "skipped", "missed", "note"
     headings = ("schedule", "flow", "tenant", "when", "timezone", "next", *last)
-    show_listing(found, as_json, headings, [*map(_row, found)], "No scheduler has seen a schedule.")
+    show_listing(found, as_json, headings, [*map(_row, found)], if_empty)
 
 
 def _row(each: ScheduleStatus) -> tuple[object, ...]:

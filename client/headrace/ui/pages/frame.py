@@ -37,6 +37,7 @@ def page(visit: Visit, template: str, /, error: HeadraceError | None = None, **c
         "app": visit.connection.app.name if visit.connection.app else "",
         "store": store.address,
         "attention": sum(ask_those_up(store, lambda shard: shard.count([names.ATTENTION])[0])),
+        "left_out": visit.left_out.warning(),  # Counting those has asked every shard.
         "scheduled": scheduled,
         "unheard": any(age > _LAGGING_SECONDS or not scheduled for age in ages),
         "user": visit.user if visit.access.required else None,

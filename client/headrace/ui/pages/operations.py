@@ -8,12 +8,10 @@ from headrace.ui.charts import charts
 from headrace.ui.pages.frame import Routes, page, posted
 from headrace.ui.responses import redirect
 from headrace.ui.visit import Visit
-from headrace_broker.shards.store import LeftOut
 
 
 def _fleet(visit: Visit) -> Response:
     connection = visit.connection
-    left_out = LeftOut(connection.store)
     queues = sorted(fleet_status.queues(connection), key=lambda backlog: (backlog.served, -backlog.depth))
     return page(
         visit,
@@ -25,7 +23,6 @@ def _fleet(visit: Visit) -> Response:
         names=sorted({*paused, *(backlog.queue for backlog in queues)}),
         health=connection.store.health(),
         charts=charts(connection.store, visit.now, visit.number("hours", 6, 1, 24)),
-        left_out=left_out.warning(),
     )
 
 

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from starlette.responses import Response
 
+from headrace.schedule_status import reachable
 from headrace.ui.filters import read_time
 from headrace.ui.pages.frame import Routes, page, posted
 from headrace.ui.queries import Page
@@ -15,8 +16,7 @@ from headrace_core.flow.cron import zone_named
 
 def _schedules(visit: Visit, error: HeadraceError | None = None) -> Response:
     offset, limit = visit.number("offset", 0), visit.number("limit", 50, 1, 1000)
-    _ = visit.connection
-    found = visit.client.schedules.list(limit + 1, offset)
+    found = reachable(visit.connection, offset, limit + 1)
     schedules = Page(found[:limit], offset, limit, offset + limit if found[limit:] else None)
     return page(visit, "schedules", error, path="/schedules", schedules=schedules)
 
