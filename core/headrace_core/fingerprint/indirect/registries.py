@@ -20,6 +20,7 @@ HOOKED = {"sys", "builtins", "threading", "warnings", "logging", *OWN_PACKAGES}
 _UNSEARCHED = {*HOOKED, "typing", "typing_extensions", *LOGGING, "weakref", "_weakrefset", "asyncio"}
 """The packages whose registries can't affect a result. They hold log formats, type stubs and live objects."""
 _LISTS = {list, tuple, set, frozenset}
+_COLLECTIONS = {*_LISTS, *MAPPINGS}
 _DEEPEST = 3
 
 
@@ -37,7 +38,11 @@ class Search:
         self._walk = walk
         self._seen: dict[int, object] = {}
         self._own: dict[int, bool] = {}
+        """By the address of a class, or of a function's globals."""
         self._is_wrapper: Callable[[type], bool] = cache(is_wrapper)
+        self._is_searched = cache(_is_searched)
+        self._is_lasting = cache(_is_lasting)
+        self._dict_slot: Callable[[type], GetSetDescriptorType | None] = cache(_dict_slot)
 
     def is_own(self, value: Any) -> bool:
         """Whether it is a function or a class of the user's, or a wrapper that holds such a function."""
@@ -45,7 +50,9 @@ class Search:
             first = WRAPPERS[type(value)][0]
             value = getter(value) if first == "func" else getattr(value, first, None)
         if type(value) is FunctionType:
-            return self._walk.is_from_users_file(value)
+            if (own := self._own.get(id(value.__globals__))) is None:
+                own = self._own[id(value.__globals__)] = self._walk.is_from_users_file(value)
+            return own
         if not issubclass(type(value), type):
             return self._is_wrapper(type(value)) and any(map(self.is_own, functions_in(value)))
         if id(value) not in self._own:
@@ -54,34 +61,42 @@ class Search:
         return self._own[id(value)]
 
     def entries(self, module: str, name: str, value: object) -> list[Registered]:
-        if type(value) in SCALARS or module.partition(".")[0] in _UNSEARCHED or not _is_lasting(name):
-            return []
-        return list(self._within(value, (), ()))
+        if self._is_searched(module) and self._is_lasting(name) and (contents := self._contents(value)):
+            return list(self._within(value, contents, (), ()))
+        return []
 
-    def _within(self, value: Any, keys: tuple[object, ...], holders: tuple[Any, ...]) -> Iterator[Registered]:
+    def _contents(self, value: Any) -> Any:
+        """A collection itself, or else an object's attributes. Most of a library's members have none."""
         kind = type(value)
-        if len(keys) == _DEEPEST or id(value) in self._seen:
+        if kind in _COLLECTIONS:
+            return value
+        return slot.__get__(value) if (slot := self._dict_slot(kind)) else None
+
+    def _within(
+        self, value: object, contents: Any, keys: tuple[object, ...], holders: tuple[Any, ...]
+    ) -> Iterator[Registered]:
+        kind = type(value)
+        if id(value) in self._seen:
             return
         self._seen[id(value)] = value
         items: list[tuple[object, object]]
         if kind in _LISTS:
-            held, items = value, [(None, item) for item in list(value) if type(item) not in SCALARS]
+            held, items = contents, [(None, item) for item in list(contents) if type(item) not in SCALARS]
             if kind in (set, frozenset):
                 items = sorted((item for item in items if self.is_own(item[1])), key=lambda item: _title(item[1]))
         else:
-            table = value if kind in MAPPINGS else _attributes(value)
-            held = table.values()
-            items = [] if SCALARS.issuperset(map(type, held)) else list(table.items())
+            held = contents.values()
+            items = [] if SCALARS.issuperset(map(type, held)) else list(contents.items())
         for key, item in items:
-            if type(item) in SCALARS or (kind not in MAPPINGS and type(key) is str and not _is_lasting(key)):
+            if type(item) in SCALARS or (kind not in MAPPINGS and type(key) is str and not self._is_lasting(key)):
                 continue
             # A key of another type may be a memory address, which differs between processes.
             named = issubclass(type(key), str | type | tuple)
             path = (*keys, key if named else None)
             if self.is_own(item) or (named and kind in MAPPINGS and self._is_for_own(key, item)):
                 yield Registered(path, item, (*holders, held))
-            else:
-                yield from self._within(item, path, (*holders, held))
+            elif len(path) < _DEEPEST and (inside := self._contents(item)):
+                yield from self._within(item, inside, path, (*holders, held))
 
     def _is_for_own(self, key: Any, item: object) -> bool:
         """An object of the user's, or a library's function that was chosen for a class of theirs."""
@@ -93,23 +108,23 @@ def _title(value: object) -> tuple[str, str]:
     return str(getattr(value, "__module__", "")), getattr(value, "__qualname__", "")
 
 
+def _is_searched(module: str) -> bool:
+    return module.partition(".")[0] not in _UNSEARCHED
+
+
 def _is_lasting(name: str) -> bool:
     """False for the name of a cache, whose contents depend on what the process has done so far."""
     lower = name.lower()
     return name == "__wrapped__" or not (name.startswith("__") or "cache" in lower or "memo" in lower)
 
 
-def _attributes(value: object) -> dict[str, Any]:
-    """An object's attributes, read without running its code, which might make a lazy proxy load its target."""
-    kind = type(value)
+def _dict_slot(kind: type) -> GetSetDescriptorType | None:
+    """What reads an object's attributes without running its code, which might make a lazy proxy load its target."""
     if not kind.__dictoffset__ or issubclass(kind, type | ModuleType):
-        return {}
-    if kind is FunctionType:
-        return vars(value)
-    slot = next((vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base)), None)
-    if type(slot) is not GetSetDescriptorType or str(kind.__module__).partition(".")[0] in _UNSEARCHED:
-        return {}
+        return None
+    if kind is not FunctionType and not _is_searched(str(kind.__module__)):
+        return None
     if django_models.reader_of(kind):  # What these hold of the user's, they have cached.
-        return {}
-    found: dict[str, Any] = slot.__get__(value)
-    return found
+        return None
+    slot = next((vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base)), None)
+    return slot if type(slot) is GetSetDescriptorType else None
