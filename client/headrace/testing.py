@@ -138,6 +138,7 @@ class _Simulation(Connection):
         self.serving = True
         self._registry = app
         self.executor = Executor(app, self.blobs, _WORKER)
+        self.executor.identities.take_all()  # First, so that the scheduler shares them and doesn't take its own.
         self.attempts: defaultdict[str, list[Task]] = defaultdict(list)
         self._scheduler: Scheduler | None = None
         self._advert = b""
