@@ -64,9 +64,8 @@ def test_a_loader_that_was_filled_before_any_attempt(deploy, filled):
             assert [outcome(client, shop.price, 5) for _ in range(2)] == [(5 * rate, "ran"), (5 * rate, "hit")]
 
 
-@pytest.mark.parametrize(
-    "decorator", ["functools.cache", pytest.param("functools.lru_cache(4)", marks=pytest.mark.chaos)]
-)
+@pytest.mark.parametrize("decorator", ["functools.cache", "functools.lru_cache(4)"])
+@pytest.mark.chaos
 def test_a_loader_that_was_filled_before_the_hooks_counts_by_its_values(tmp_path, decorator):
     (tmp_path / "shop.py").write_text(f"""
 import functools, pathlib, headrace as hr

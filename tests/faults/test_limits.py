@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 CAPPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (3 * 2**29, 3 * 2**29))
@@ -63,6 +65,7 @@ with Engine(app) as engine:
 """
 
 
+@pytest.mark.chaos
 def test_every_limit_is_refused_under_a_cap_on_memory_and_processor_time(tmp_path):
     (tmp_path / "capped.py").write_text(CAPPED)
     done = subprocess.run([sys.executable, "capped.py"], cwd=tmp_path, capture_output=True, text=True, check=False)

@@ -106,7 +106,15 @@ def test_a_time_limit_ends_only_its_own_async_attempt(fleet, client):
     assert client.execute("async_pid") == pid
 
 
-@pytest.mark.parametrize("thread", ["headrace-loop", "headrace-housekeeping", "headrace-claims", "headrace-lease"])
+@pytest.mark.parametrize(
+    "thread",
+    [
+        "headrace-loop",
+        "headrace-housekeeping",
+        pytest.param("headrace-claims", marks=pytest.mark.chaos),
+        pytest.param("headrace-lease", marks=pytest.mark.chaos),
+    ],
+)
 def test_a_process_whose_vital_thread_dies_is_replaced(fleet, client, notes, release, thread):
     fleet.worker()
     plain, awaiting = client.start("held", "plain"), client.start("awaits", "awaiting")

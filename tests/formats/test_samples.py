@@ -21,6 +21,10 @@ from tests.support.redis_server import RedisServer
 
 PREFIX = f"headrace:{{{flows.app.name}}}:"
 SYNCING = ("--appendfsync", "always")
+TARGETS = {
+    "redis": lambda folder: RedisServer(folder, *SYNCING),
+    "cluster": partial(RedisCluster, replicas=0, settings=SYNCING),
+}
 
 
 class Sample(NamedTuple):
@@ -55,13 +59,16 @@ def test_runs_in_every_state_can_be_read_and_finished(sample, tmp_path):
     read_and_finish(sample, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "target",
-    [lambda folder: RedisServer(folder, *SYNCING), partial(RedisCluster, replicas=0, settings=SYNCING)],
-    ids=["redis", "cluster"],
-)
+def copies():
+    """Each sample with each target. A cluster is slow to form, so the quick tests copy only one sample to it."""
+    for name in named("format-*"):
+        yield name, "redis"
+        yield pytest.param(name, "cluster", marks=() if name == "format-1.rdb" else pytest.mark.chaos)
+
+
+@pytest.mark.parametrize(("sample", "target"), list(copies()), indirect=["sample"])
 def test_they_can_be_after_a_copy_too(sample, tmp_path, target):
-    with target(tmp_path / "target") as server:
+    with TARGETS[target](tmp_path / "target") as server:
         with closing(Move(flows.app.name, sample.url, server.url, print)) as move:
             move.run()
         read_and_finish(sample._replace(url=server.url), tmp_path)

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.dashboard import reached
 from tests.support.waiting import eventually
 
@@ -37,6 +39,7 @@ def test_selected_runs_are_retried_and_all_that_match_are_cancelled(browser, des
     assert [run.status().state for run in (*asking, spared, later)] == ["cancelled"] * 2 + ["waiting"] * 2
 
 
+@pytest.mark.chaos
 def test_a_queue_is_paused_and_resumed_and_the_charts_count_runs(browser, desk):
     desk.failed("echo", "bad")
     desk.open("/fleet")

@@ -13,6 +13,7 @@ def settle(browser, form, outcome, label="Record the outcome", result=""):
     browser.press(label, form)
 
 
+@pytest.mark.chaos
 def test_an_outcome_is_chosen_and_confirmed_and_can_be_corrected_until_the_retry(browser, desk):
     run = desk.failed("pay", "rent", "tax")
     desk.open("/run", id=run.id)
