@@ -13,7 +13,7 @@ from itertools import takewhile
 from types import FrameType
 from typing import Any
 
-from headrace_worker.caching.observed import engines, loaders, variables
+from headrace_worker.caching.observed import engines, loaders, patterns, variables
 from headrace_worker.caching.observed.exclusions import Author, author, call_for_user, is_in_cache_folder
 from headrace_worker.caching.observed.intent import Intent, intent_of, was_given
 from headrace_worker.caching.observed.naming import (
@@ -22,11 +22,12 @@ from headrace_worker.caching.observed.naming import (
     named_by_script,
     names_in,
     paths_among,
+    readings_of,
     words_of,
 )
 from headrace_worker.caching.observed.recording import Recording, current, running, this_thread, unobserved
 from headrace_worker.caching.observed.sql import Target, UnknownFiles
-from headrace_worker.caching.observed.states import Input, Kind, stamp_of, working_folder
+from headrace_worker.caching.observed.states import MAX_FILES, Input, Kind, stamp_of, working_folder
 
 _HOUSEKEEPING = ("importlib._bootstrap", "_frozen_importlib", "linecache", "logging", "logging.handlers", "tempfile")
 """The modules that read files for Python's own purposes, such as an import or a traceback."""
@@ -157,10 +158,20 @@ class _Event:
             recording.may_read(path, surely=surely)
         if stamp_of(path):
             self._note_for_loaders(Kind.CONTENTS, path)
+        elif surely and os.path.isdir(path):
+            self._note_matches_for_loaders(os.path.join(glob.escape(path), "**"))
 
     def _may_read_matches(self, pattern: str, *, surely: bool) -> None:
         for recording in self.recordings:
             recording.may_read(pattern, pattern=True, surely=surely)
+        self._note_matches_for_loaders(pattern)
+
+    def _note_matches_for_loaders(self, pattern: str) -> None:
+        if loaders.may_be_loading(self.frame):
+            absolute = os.path.join(glob.escape(working_folder()), pattern)
+            self._note_for_loaders(Kind.MATCHES, absolute)
+            for match in filter(stamp_of, patterns.matches(absolute, "/", MAX_FILES + 1)):
+                self._note_for_loaders(Kind.CONTENTS, match)
 
     def _may_write(self, path: Any, *, is_product: bool = True) -> None:
         path = os.fsdecode(path)
@@ -276,7 +287,8 @@ class _Event:
         elif intent is not Intent.WRITE:
             to_polars = _module(self.frame).startswith("polars.")
             if to_polars or os.fspath(given) == path or stamp_of(path):
-                self._given_to_library(given, from_url(os.fsdecode(path)), intent is Intent.READ, to_polars)
+                for reading in readings_of(os.fsdecode(path)):
+                    self._given_to_library(given, reading, intent is Intent.READ, to_polars)
 
     def _given_to_library(self, given: Any, path: str, to_reader: bool, to_polars: bool) -> None:
         if "://" in path or not path.strip("/"):
@@ -296,8 +308,8 @@ class _Event:
                     self._may_write(path.path)
                 elif has_wildcards(path):
                     self._may_read_matches(path, surely=True)
-                    for match in glob.iglob(path, recursive=True):
-                        self._note_for_loaders(Kind.CONTENTS, match)
+                    if os.path.lexists(path):
+                        self._may_read(path, surely=True)
                 else:
                     self._may_read(path, surely=True)
         except UnknownFiles as unknown:

@@ -306,6 +306,10 @@ def _read_now(kind: Kind, path: str, recording: Recording | None) -> Read | None
         return (
             None if is_excluded(os.path.realpath(path)) else Read(None if settled else file_state(kind, path), settled)
         )
+    if kind is Kind.MATCHES:  # The recording may hold the matches by their relative names.
+        if is_excluded(os.path.realpath(path)):
+            return None
+        return Read(file_state(kind, path), None, recording.is_given(path), recording.app)
     if not recording.counts(kind, path):
         return None
     state = recording.state_of(kind, path) or (None if settled else file_state(kind, path))

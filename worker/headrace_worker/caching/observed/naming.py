@@ -15,6 +15,7 @@ _LONGEST = 1024
 _NEVER_A_PATH = re.compile(r"[\0\n]|://|^[/.]*$")
 _QUOTED_IN_SQL = re.compile(r"(?:\b(?:from|join|attach|database)\s+|[(\[,]\s*)'([^'\n]{1,1000}\.\w+)'", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\$?\{+[^{}]*\}+|%(?:\(\w+\))?\d*[sd]")
+_FILE_SCHEME = re.compile(r"^file:(?://[^/]*)?")
 _WILDCARD = re.compile(r"[*?\[]")
 _PATTERN = re.compile(r"[^*?\[]+/.*|[^/]*\.\w+|[^*?\[].*\.\w+")
 """It starts in a folder, or ends in an extension. Other text with a star is more likely a regular expression."""
@@ -36,11 +37,12 @@ def paths_among(values: Iterable[object]) -> Iterator[str]:
 
 
 def is_pattern(text: str) -> bool:
-    return bool(_PATTERN.fullmatch(text)) and has_wildcards(text)
+    return bool(_PATTERN.fullmatch(text)) and has_wildcards(text) and not os.path.lexists(text)
 
 
 def has_wildcards(path: str) -> bool:
-    return bool(_WILDCARD.search(path)) and not os.path.lexists(path)
+    """polars and DuckDB expand such a path even if a file has that very name."""
+    return bool(_WILDCARD.search(path))
 
 
 def is_within(path: str, folders: set[str]) -> bool:
@@ -58,6 +60,17 @@ def folders_above(paths: Iterable[str]) -> set[str]:
 def from_url(text: str) -> str:
     """The path in a `file:` URL. Other text stays as it is."""
     return unquote(urlsplit(text).path) if text.startswith("file:") else text
+
+
+def readings_of(text: str) -> list[str]:
+    """The paths that a reader may take it for.
+
+    In a `file:` URL, pyarrow ends the path at `?` or `#`. polars doesn't, and DuckDB doesn't decode `%20` either.
+    """
+    if not text.startswith("file:"):
+        return [text]
+    whole = _FILE_SCHEME.sub("", text)
+    return list(dict.fromkeys([from_url(text), unquote(whole), whole]))
 
 
 def words_of(command: Iterable[str | bytes | os.PathLike[str]]) -> Iterator[str]:

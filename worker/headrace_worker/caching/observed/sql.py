@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from headrace_worker.caching.observed.naming import from_url, is_pattern
+from headrace_worker.caching.observed.naming import is_pattern, readings_of
 
 _TOKEN = re.compile(
     r"""--[^\n]*|/\*.*?\*/|('[^']*(?:''[^']*)*'|"[^"]*(?:""[^"]*)*"|\$\$.*?\$\$|[$:?]?[\w.]+|\S)""", re.DOTALL
@@ -60,9 +60,9 @@ def files_of(query: str, parameters: object = ()) -> Iterator[str | Target]:
 def files_among(value: object) -> Iterator[str]:
     """What an engine is given as a path, or as several. It leaves out URLs, and databases in memory."""
     for text in _texts(value):
-        path = os.path.expanduser(from_url(_FORMAT.sub("", text)))
-        if path.strip("/") and "://" not in path and "\0" not in path and not path.startswith(":"):
-            yield path
+        for path in map(os.path.expanduser, readings_of(_FORMAT.sub("", text))):
+            if path.strip("/") and "://" not in path and "\0" not in path and not path.startswith(":"):
+                yield path
 
 
 def _sources(reader: str, tokens: list[str], start: int, parameters: object) -> Iterator[str]:

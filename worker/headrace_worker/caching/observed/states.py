@@ -1,16 +1,15 @@
 """The ways in which a result can depend on the machine, and the present state of each."""
 
 import ctypes
-import glob
 import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from hashlib import sha256
-from itertools import islice
 from typing import NamedTuple
 
+from headrace_worker.caching.observed import patterns
 from headrace_worker.caching.observed.digests import Stamp, digest, is_database
 from headrace_worker.caching.observed.exclusions import is_clutter
 
@@ -97,7 +96,7 @@ class Location(NamedTuple):
         return os.path.join(self.working_folder, path)
 
     def matches(self, pattern: str) -> list[str]:
-        return list(islice(glob.iglob(pattern, root_dir=self.working_folder, recursive=True), MAX_FILES + 1))
+        return patterns.matches(pattern, self.working_folder, MAX_FILES + 1)
 
 
 def working_folder() -> str:
@@ -193,6 +192,10 @@ def _listing(path: str) -> bytes:
         return _names(entry.name + "/" * entry.is_dir() for entry in entries if not is_clutter(entry.path))
 
 
+def _matches(absolute_pattern: str) -> bytes:
+    return _names(patterns.matches(absolute_pattern, "/", MAX_FILES + 1))
+
+
 def _names(names: Iterable[str]) -> bytes:
     """A short list is kept whole, so that `why` can say which file came or went."""
     joined = os.fsencode("\0".join(sorted(names)))
@@ -205,4 +208,5 @@ _READERS: dict[Kind, Callable[[str], bytes]] = {
     Kind.PRESENCE: _presence,
     Kind.METADATA: _metadata,
     Kind.LISTING: _listing,
+    Kind.MATCHES: _matches,
 }
