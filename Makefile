@@ -35,7 +35,7 @@ site: .venv/.dev  ## Build the manual in build/site. A warning, such as a broken
 
 # This caches the rewritten test files. Otherwise each of pytest's workers would rewrite them all.
 collect: .venv/.dev
-	$(BIN)/pytest --collect-only -qqq --disable-warnings
+	$(BIN)/pytest --collect-only -qq > /dev/null || true  # The real run reports any error.
 
 docs: site  ## Serve the manual at http://127.0.0.1:8000.
 	$(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site 8000
