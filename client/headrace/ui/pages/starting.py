@@ -68,7 +68,7 @@ def _started(visit: Visit, name: str, given: dict[str, Any], advert: FlowAdvert,
     """The form's `attempt` names the run, so a form that is sent twice starts one. A flow's own key does that too."""
     app = visit.connection.app
     arguments = from_json(declared_flow(app, name) if app else visit.client.starter.resolve(name), given)
-    run_id = None if advert.keyed or not app else visit.form.get("attempt") or None
+    run_id = None if advert.keyed else visit.form.get("attempt") or None
     run = visit.client.with_options(run_id=run_id, **options).start(name, **arguments)
     return redirect(visit.url("/run", id=run.id))
 
@@ -86,7 +86,15 @@ def _again(visit: Visit) -> Response:
     if origin.untyped and (app := visit.connection.app):
         arguments = from_json(declared_flow(app, origin.flow), arguments)
     tags = [tag for tag in origin.tags if not tag.startswith("schedule:")]
-    client = visit.client.with_options(priority=origin.priority, tags=tags, approval=origin.approval)
+    client = visit.client.with_options(
+        priority=origin.priority,
+        tags=tags,
+        approval=origin.approval,
+        tenant=origin.tenant or None,
+        weight=origin.weight,
+        queue=origin.queue or None,
+        deadline=origin.deadline,
+    )
     run = client.start(origin.flow, **arguments)
     return redirect(visit.url("/run", id=run.id, verdict="duplicate" if run.id == origin.run else "accepted"))
 
