@@ -107,9 +107,9 @@ def round_record(owner: str) -> str:
     return "round:" + owner
 
 
-def recall_record(id: str) -> str:
+def restore_record(id: str) -> str:
     """An event that waits for its run to come back from the history database."""
-    return "recall:" + id
+    return "restore:" + id
 
 
 def run_behind(record: str) -> str:
@@ -150,9 +150,9 @@ def unarchived(partition: str) -> str:
     return "unarchived:" + partition
 
 
-def recalls(partition: str) -> str:
-    """An index of `recall_record`s, by when they were made."""
-    return "recalls:" + partition
+def unrestored(partition: str) -> str:
+    """An index of `restore_record`s, by when they were made."""
+    return "unrestored:" + partition
 
 
 def unserved(partition: str) -> str:

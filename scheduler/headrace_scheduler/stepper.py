@@ -262,7 +262,7 @@ class Stepper:
         if run := self.memory.runs.get(event.run):
             events.resume(self.touch(run), step)
         if not isinstance(event, Restore):
-            restoring.recall(event, step)
+            restoring.request(event, step)
         elif run or self._store.read([names.run_record(event.run)], ORIGIN) == [None]:
             restoring.restore(run, event, step)
         elif event.then:  # A new run has just been given the id.

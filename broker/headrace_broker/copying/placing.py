@@ -76,7 +76,7 @@ class Placing:
         if record == names.round_record(name):
             return self._of_owner(name)
         with suppress(ValueError):
-            return self._layout.of_task(bytes.fromhex(name)) if record == names.recall_record(name) else None
+            return self._layout.of_task(bytes.fromhex(name)) if record == names.restore_record(name) else None
         return None
 
     def _of_owner(self, owner: str) -> int | None:

@@ -23,7 +23,7 @@ IN_EVERY_SHARD = frozenset({PAUSED, CAUTIONS, names.FLOWS, names.RETENTIONS, nam
 """Indexes whose members may be in any number of shards."""
 _BY_NAME = frozenset({"run", "stream", "journal", "gate", "key", "batch", "schedule"})
 """The kinds of record whose names go on with that of a run, a coordinator or a schedule."""
-_ANYWHERE = frozenset({"round", "recall", "code"})
+_ANYWHERE = frozenset({"round", "restore", "code"})
 """The kinds of record that stay in the shard that wrote them, and so must be looked for in all."""
 
 

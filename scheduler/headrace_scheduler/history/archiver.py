@@ -99,7 +99,7 @@ class Archiver:
         The children that a retry would go on with are sent before their parent, in the same write. So each has its
         tombstone in the store before the parent can ask for it.
         """
-        if not (oldest := self._oldest(names.recalls)):
+        if not (oldest := self._oldest(names.unrestored)):
             return False
         stored = self._store.read([record for _, record, _ in oldest], EVENT)
         waiting = [(cast(ToRun, unpack_event(data)).run, data) for data in stored if data]

@@ -26,10 +26,11 @@ def has_left(run: Run | None, event: ToRun) -> bool:
     return (run is None or (run.header.expired and run.header.revised > 0)) and isinstance(event, Request | Follow)
 
 
-def recall(event: ToRun, step: Step) -> None:
-    record = names.recall_record(step.ids.issue(event.run, step.now).hex())
+def request(event: ToRun, step: Step) -> None:
+    """Keep the event in the store, where the archiver finds it."""
+    record = names.restore_record(step.ids.issue(event.run, step.now).hex())
     step.batch.puts[record][EVENT] = pack(event)
-    step.batch.scores[names.recalls(names.partition(event.run))][record] = step.now
+    step.batch.scores[names.unrestored(names.partition(event.run))][record] = step.now
 
 
 def restore(run: Run | None, event: Restore, step: Step) -> None:
@@ -71,7 +72,7 @@ def _put_back(event: Restore, header: Header, step: Step) -> None:
 
 
 def _mark(run: Run | None, event: Restore, step: Step) -> None:
-    """A parent is coming back. Its retry would start an absent child anew, but a tombstone has the child recalled."""
+    """A parent is coming back. Its retry would start an absent child anew, but a tombstone has the child restored."""
     record = names.run_record(event.run)
     if run and not run.header.expired:
         run.header.restored = step.now

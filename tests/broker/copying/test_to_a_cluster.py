@@ -127,8 +127,8 @@ def test_what_waits_for_the_history_database_goes_with_its_run(quick_redis, app_
         batch.puts[names.run_record(run)][ORIGIN] = pack(Submission(run, secret, "flow", b""))
         batch.puts[past := names.round_record(owner(secret, 1))]["of"] = secret
         batch.scores[names.unarchived("p0")][f"1.5 {past}"] = batch.scores[names.unarchived("p0")][f"2 run:{run}"] = 1
-        batch.puts[event := names.recall_record(names.task_id(bytes(8), bytes(6), run).hex())]["of"] = secret
-        batch.scores[names.recalls("p0")][event] = 1
+        batch.puts[event := names.restore_record(names.task_id(bytes(8), bytes(6), run).hex())]["of"] = secret
+        batch.scores[names.unrestored("p0")][event] = 1
         batch.puts[names.FORMAT_1_SCHEDULES][run] = b""
     open_store(quick_redis.url, app_name).write(batch)
     placed, layout = defaultdict(list), Layout(12)
