@@ -9,7 +9,7 @@ from headrace_core.messages import Submission
 from headrace_core.records import Header
 from headrace_core.values import blobs_in, to_json
 from headrace_core.values.display.masking import BY_NAME_ONLY, STARS, Masker, is_secret
-from headrace_core.values.wire import POSITIONAL
+from headrace_core.values.wire import without_positional
 
 
 class RunText:
@@ -43,7 +43,7 @@ def has_text(origin: Submission, header: Header | None, run_secrets: RunSecrets,
 
 
 def _given(origin: Submission, run_secrets: RunSecrets) -> dict[str, Any]:
-    return {name: value for name, value in run_secrets.arguments(origin.arguments).items() if name != POSITIONAL}
+    return without_positional(run_secrets.arguments(origin.arguments))
 
 
 def _lines(id: str, tags: Iterable[str], arguments: dict[str, Any]) -> str:

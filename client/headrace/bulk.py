@@ -104,12 +104,8 @@ def steer_matching(
     Workers can't be told of a text or an error, so runs that are chosen by one go on until they have been found.
     """
     verdicts = Verdicts()
-    if (
-        verb not in ("cancel", "pause")
-        or search.state not in (None, "queued", "running")
-        or search.text
-        or search.error
-    ):
+    stops_tasks = verb in ("cancel", "pause") and search.state in (None, "queued", "running")
+    if not stops_tasks or search.text or search.error:
         verdicts |= steer_runs(connection, verb, list(matching(connection, verb, search)), replan, author)
     else:
         with _cautioned(connection, search.selection) as renew:
@@ -192,9 +188,8 @@ def _retry(connection: Connection, ids: Sequence[str], replan: bool, author: Aut
                 verdicts[id] = verdicts[above[0].id]
             elif id in runs and (refusal := _unsettled_child(connection, runs[id])):
                 verdicts[id] = refusal
-        for id, verdict in _ask(
-            connection, "retry", [id for id in retried if not verdicts[id]], author, replan
-        ).items():
+        undecided = [id for id in retried if not verdicts[id]]
+        for id, verdict in _ask(connection, "retry", undecided, author, replan).items():
             too_late = isinstance(verdict, Refused) and verdict.error.code == "not_retryable"
             # Its parent's retry may have got there first.
             verdicts[id] = "accepted" if too_late and retried[id] and runs[id].state == "failed" else verdict

@@ -13,7 +13,7 @@ from headrace_core.flow import checks
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.incidents import HOOKS, filled, unpack_incident
 from headrace_core.lazy_annotations import signature_of
-from headrace_core.values.wire import POSITIONAL
+from headrace_core.values.wire import without_positional
 
 
 def add_hook(app: Registry, hook: Callable[..., object]) -> None:
@@ -46,7 +46,7 @@ def _read(app: Registry, details: bytes) -> tuple[Failure, dict[str, Any]]:
         arguments = decode(filled(incident.parts, incident.uses, decode, app.values.encode))
     except HeadraceError:  # That they can't be read may be the very failure.
         return incident.failure, {}
-    return incident.failure, {name: value for name, value in arguments.items() if name != POSITIONAL}
+    return incident.failure, without_positional(arguments)
 
 
 async def _discard(result: Awaitable[object]) -> None:

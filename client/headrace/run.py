@@ -25,13 +25,13 @@ from headrace_broker.batch import Batch
 from headrace_broker.shards.store import await_relays
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.failures import failure
+from headrace_core.failures import Failure, failure
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.task_queue_hints import spelled
 from headrace_core.messages import Approve, Author, Cancel, Pause, Request, Rerun, Settle, signed
 from headrace_core.plan import Plan
 from headrace_core.records import HALT
-from headrace_core.values.wire import POSITIONAL
+from headrace_core.values.wire import without_positional
 
 R = TypeVar("R")
 
@@ -101,8 +101,7 @@ class Run(Generic[R]):
         snapshot = Snapshot(self._connection, self.id)
         if snapshot.header and snapshot.header.expired:
             raise expired(self.id, "arguments")
-        given = self._connection.decode(snapshot.origin.arguments)
-        return {name: value for name, value in given.items() if name != POSITIONAL}
+        return without_positional(self._connection.decode(snapshot.origin.arguments))
 
     def node_result(self, node: str) -> Any:
         """Return the result of `node`, a node of the current round that has succeeded."""
@@ -171,9 +170,7 @@ class Run(Generic[R]):
 
     def approve(self, digest: str) -> str:
         """Let the plan that has this `digest` begin or, in an async flow, the calls that wait for approval."""
-        return self._request(
-            lambda channel, id: Approve(self.id, channel, id, checks.label("digest", digest, "digest_mismatch"))
-        )
+        return self._decide(digest, None)
 
     def reject(self, digest: str, reason: str = "") -> str:
         """Refuse the plan that has this `digest`, optionally with a `reason`.
@@ -181,9 +178,7 @@ class Run(Generic[R]):
         An async flow gets the failure `rejected` at its await. A planned flow fails with it.
         """
         why = failure("rejected", f"The plan was rejected: {reason}" if reason else "The plan was rejected.")
-        return self._request(
-            lambda channel, id: Approve(self.id, channel, id, checks.label("digest", digest, "digest_mismatch"), why)
-        )
+        return self._decide(digest, why)
 
     def cancel(self) -> str:
         """Stop the run and its children, and undo their compensable calls.
@@ -248,6 +243,10 @@ class Run(Generic[R]):
     def download(self, folder: str | PathLike[str]) -> list[str]:
         """Write the files that the run has produced into `folder`, and return the paths that changed."""
         return download(self._connection, Snapshot(self._connection, self.id), Path(folder))
+
+    def _decide(self, digest: str, rejection: Failure | None) -> str:
+        digest = checks.label("digest", digest, "digest_mismatch")
+        return self._request(lambda channel, id: Approve(self.id, channel, id, digest, rejection))
 
     def _request(self, make: Callable[[str, str], Request], batch: Batch | None = None) -> str:
         return self._connection.request(lambda channel, id: signed(make(channel, id), self._author), batch)

@@ -32,7 +32,7 @@ from headrace_core.flow.declarations.task_queue_hints import refuse_django_task
 from headrace_core.messages import Done, Failed, Started, Task, unpack_task
 from headrace_core.packing import pack
 from headrace_core.records import Code, Reason
-from headrace_core.values.wire import POSITIONAL
+from headrace_core.values.wire import without_positional
 from headrace_scheduler.service import Scheduler, SchedulerSettings
 from headrace_worker.actors.arguments import by_name
 from headrace_worker.actors.async_actors import running_async_actors
@@ -109,7 +109,7 @@ class Engine(Client):
         it has both the messages that were sent and the calls that flows made.
         """
         attempts = map(self.connection.arguments_of, self.connection.attempts[self.connection.name_of(action)])
-        return Calls({name: value for name, value in given.items() if name != POSITIONAL} for given in attempts)
+        return Calls(map(without_positional, attempts))
 
     def restart(self) -> None:
         """Replace the scheduler with one that knows only what the store has."""

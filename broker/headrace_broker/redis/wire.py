@@ -117,7 +117,7 @@ class Wire:
             return False
         try:
             return time.monotonic() - self.last_heard < _FRESH_SECONDS or self.poll(0) is False
-        except (OSError, hiredis.HiredisError):
+        except FAILURES:
             return False
 
     def interrupt(self) -> None:

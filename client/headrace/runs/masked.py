@@ -23,7 +23,7 @@ from headrace_core.plan import Plan
 from headrace_core.records import Reason
 from headrace_core.values import Codec, to_json
 from headrace_core.values.display.masking import STARS, Masker, is_secret
-from headrace_core.values.wire import POSITIONAL
+from headrace_core.values.wire import without_positional
 
 _MOST_FAILURES = 30
 _MOST_RECORDED = 5
@@ -60,7 +60,7 @@ class MaskedRun:
     def arguments(self) -> dict[str, Any]:
         """As JSON data. A large one is left out."""
         given = self._connection.patiently(self._run_secrets.arguments, self._snapshot.origin.arguments)
-        masked: dict[str, Any] = plain({name: each for name, each in given.items() if name != POSITIONAL}, self.masker)
+        masked: dict[str, Any] = plain(without_positional(given), self.masker)
         return masked
 
     def events(self, *, failures: bool = False) -> list[Event]:

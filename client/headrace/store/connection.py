@@ -271,9 +271,8 @@ class Connection:
                 sent = listener.epoch
                 batch.sends.clear()
                 for event in map(events.__getitem__, unanswered):
-                    batch.sends[names.partition(event.run if isinstance(event, Request) else event.id)].append(
-                        pack(event)
-                    )
+                    inbox = names.partition(event.run if isinstance(event, Request) else event.id)
+                    batch.sends[inbox].append(pack(event))
                 self.patiently(self.store.write, batch)
                 self.wrote()
             elif time.monotonic() > deadline or not self._expects_reply(through_takeover):

@@ -6,7 +6,7 @@ extension. Nothing records a length in bytes of what it contains, so one encoded
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
@@ -156,6 +156,10 @@ def scanner(data: bytes) -> msgpack.Unpacker:
 
 POSITIONAL = "*"
 """Among the arguments of a decorated function, the entry that says how many of them were passed by position."""
+
+
+def without_positional(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name != POSITIONAL}
 
 
 def split_arguments(data: bytes) -> dict[str, bytes]:

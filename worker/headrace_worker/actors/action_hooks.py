@@ -16,7 +16,7 @@ from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Failed, Task
 from headrace_core.values import to_json
 from headrace_core.values.display.masking import Masker
-from headrace_core.values.wire import POSITIONAL
+from headrace_core.values.wire import without_positional
 from headrace_worker.actors.broker import WorkerBroker, stand_in
 from headrace_worker.actors.delivery import sent_at, skipped
 from headrace_worker.attempts.attempt import Attempt
@@ -49,7 +49,7 @@ class ActionMessage(MessageProxy):
         masker = Masker(lambda: found.secrets(task.run) | found.in_arguments(task.arguments))
         try:
             arguments = found.peek(task.arguments) or {}
-            return masker.fields(to_json({name: value for name, value in arguments.items() if name != POSITIONAL}))
+            return masker.fields(to_json(without_positional(arguments)))
         except HeadraceError:  # With the store away, no text is known to be safe.
             return {}
 

@@ -92,7 +92,7 @@ def run(
         configure_logging(log_level)
     with target.serve(threads) as client:
         if given is None:
-            given = arguments.from_pairs(arguments.resolved_flow(client, flow), pairs)
+            given = arguments.from_pairs(client.starter.resolve(flow), pairs)
         started = start.on(client).start(flow, **given)
         if target.embedded and any(wait.reason == Reason.PAUSED for wait in started.status().waiting):
             started.resume()
@@ -123,7 +123,7 @@ def start(
     """
     _given(target, flow, pairs, whole=source is None)
     with target.connect() as client:
-        found = arguments.resolved_flow(client, flow)
+        found = client.starter.resolve(flow)
         shared = arguments.from_pairs(found, pairs)
 
         def convert(payload: Payload) -> Payload:

@@ -75,7 +75,7 @@ def _ending(verdict: str) -> str:
 
 
 def _set(client: Client, name: str, flow: str, pairs: list[str] | None, when: When) -> str:
-    kwargs = arguments.from_pairs(arguments.resolved_flow(client, flow), pairs)
+    kwargs = arguments.from_pairs(client.starter.resolve(flow), pairs)
     return client.schedules.set(
         name, flow, cron=when.cron, every=when.every, timezone=when.timezone, kwargs=kwargs, overlap=when.overlap
     )

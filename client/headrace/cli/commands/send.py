@@ -52,7 +52,7 @@ def send(
         return
     target.connect().close()  # It may start a run, so an embedded store must be created if there is none.
     with target.serve() if then.wait else target.steer() as client:
-        flow = arguments.resolved_flow(client, to)
+        flow = client.starter.resolve(to)
         given = arguments.from_pairs(flow, pairs)
         built = first_plan(flow, given)
         run = client.with_options(message_id=id).send(key, to, name, _read(value, name, built and built.graph), **given)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace.client import Client
 from headrace.inputs.parsing import from_text, parsed
 from headrace.starts.json_arguments import checker_of, from_json
 from headrace.starts.remote_flow import RemoteFlow
@@ -11,11 +10,6 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.values.checking.rule import JSON_WORDS
 from headrace_core.values.display.masking import is_secret, without_credentials
-
-
-def resolved_flow(client: Client, name: str) -> Runnable | RemoteFlow:
-    """From the app if its code is here, and else as the schedulers describe it."""
-    return client.starter.resolve(name)
 
 
 def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict[str, Any]:

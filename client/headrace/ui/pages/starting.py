@@ -18,7 +18,7 @@ from headrace.ui.visit import Visit, invalid
 from headrace_broker.fleet import live_members
 from headrace_core.errors import HeadraceError
 from headrace_core.records import FlowAdvert
-from headrace_core.values.wire import POSITIONAL
+from headrace_core.values.wire import without_positional
 from headrace_scheduler.adverts import flow_adverts
 
 
@@ -81,8 +81,7 @@ def _again(visit: Visit) -> Response:
     if origin.workspace or queries.run_detail(visit).expired:
         why = "was given files" if origin.workspace else "has lost its arguments"
         raise invalid(f"Run {origin.run} {why}, so it can't be run again from here. Use `headrace start`.")
-    arguments = visit.connection.decode(origin.arguments)
-    arguments.pop(POSITIONAL, None)
+    arguments = without_positional(visit.connection.decode(origin.arguments))
     if origin.untyped and (app := visit.connection.app):
         arguments = from_json(declared_flow(app, origin.flow), arguments)
     tags = [tag for tag in origin.tags if not tag.startswith("schedule:")]

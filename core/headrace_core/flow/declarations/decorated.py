@@ -13,7 +13,7 @@ from headrace_core.flow.body.planned import Planned
 from headrace_core.flow.signature import Signature
 from headrace_core.lazy_annotations import signature_of
 from headrace_core.values import Codec
-from headrace_core.values.wire import POSITIONAL
+from headrace_core.values.wire import POSITIONAL, without_positional
 
 
 def declared_signature(name: str, fn: Callable[..., Any], codec: Codec) -> Signature:
@@ -60,7 +60,8 @@ class DecoratedSignature(Signature):
         for supplied in reversed(guesses) if self._prepends else guesses:
             with suppress(HeadraceError):
                 arguments = self._bind_after(supplied, args, kwargs)
-                super().check({name: value for name, value in _named(arguments).items() if type(value) is not Planned})
+                named = without_positional(arguments)
+                super().check({name: value for name, value in named.items() if type(value) is not Planned})
                 return arguments
         return self._bind_after(0, args, kwargs)
 
@@ -75,7 +76,7 @@ class DecoratedSignature(Signature):
         return arguments | {POSITIONAL: by_position} if by_position else arguments
 
     def call(self, fn: Callable[..., Any], arguments: dict[str, Any], *first: object) -> Any:
-        named = _named(arguments)
+        named = without_positional(arguments)
         if fn is not self.fn or (POSITIONAL not in arguments and self._spreads(named)):
             return super().call(fn, named, *first)
         args: list[Any] = []
@@ -101,7 +102,7 @@ class DecoratedSignature(Signature):
 
     def checkable(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """In a call that a decorator will complete, the names of positional arguments are only a guess."""
-        named = _named(arguments)
+        named = without_positional(arguments)
         if all(name in named for name in self._without_default):
             return named
         return dict(list(named.items())[arguments.get(POSITIONAL, 0) :])
@@ -125,7 +126,3 @@ def _prepends_arguments(fn: Any) -> bool:
                 return True
         fn = fn.__wrapped__
     return False
-
-
-def _named(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if name != POSITIONAL}
