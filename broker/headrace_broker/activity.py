@@ -1,6 +1,6 @@
 """How many runs ended, and how long tasks waited, in each five minutes of the last day.
 
-A scheduler counts the runs in their indexes now and then, so no run pays for this. The figures stay after the runs go.
+A scheduler counts the runs in their indexes now and then, so this adds no work to a run. The figures outlast the runs.
 """
 
 import math

@@ -40,7 +40,7 @@ class Blobs:
     """
 
     def __init__(self, store: Store, url: str | None = None, *, settling: bool = False) -> None:
-        """A worker is `settling`: what it stores ends an attempt, so even a full store takes it."""
+        """Workers pass `settling`. They store the results of attempts, which even a full store must take."""
         self.store = store
         self.url = url
         self.settling = settling
@@ -48,7 +48,8 @@ class Blobs:
         self._interrupted: dict[tuple[str, ...], tuple[float, list[str]]] = {}
         """For each `put` that the URL failed: when it reserved its blobs, and which were missing.
 
-        Its next try uses that reservation. A second would pass for another writer's, and keep the blobs for an hour.
+        A repeat of that `put` uses the same reservation. The store would take a second one for another writer's, and
+        then keep the blobs for an hour.
         """
         self._trusted_until: dict[str, float] = {}
 

@@ -166,7 +166,7 @@ class ResultCache:
             entry = entries.get(_key(member))
             if entry is None or not entry.is_fresh(now) or (entry.private and entry.run in over):
                 _drop(batch, size_class, member)
-            elif _size_class(entry.size) != size_class:  # a damaged entry of another size was here before it
+            elif _size_class(entry.size) != size_class:  # It replaced a damaged entry, which is still listed.
                 batch.scores[_INDEXES[size_class]][member] = None
             else:
                 continue

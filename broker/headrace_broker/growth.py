@@ -1,4 +1,4 @@
-"""How fast a store's memory grows. One scheduler leaves marks of its size, and anyone can read a rate from them."""
+"""How fast a store's memory grows. One scheduler records samples of its size, called marks, which give a rate."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class Marker:
         before, self._seen = self._seen, now
         if self._marked and abs(now.used_bytes - self._marked.used_bytes) < _NOISE_BYTES:
             return
-        # The look before this one says when a quiet spell ended.
+        # Mark the previous sample too. Otherwise this growth would seem spread over all the time since the last mark.
         marks = sorted({*_marks(self._store), before or now, now})[-_MOST_MARKS:]
         batch.puts[names.GROWTH][_FIELD], self._marked = pack(marks), now
 

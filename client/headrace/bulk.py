@@ -80,7 +80,8 @@ def matching(
     if not connection.history and any(state in FINISHED for state in states):
         search.stopped_early = connection.runs.unread_history()
     flows, selection = [search.flow] if search.flow else flow_names(connection), search.selection
-    # A run joins its tags' indexes only when a scheduler sees it. Until then its sender's time stands for its start.
+    # A run joins its tags' indexes only when a scheduler sees it, so the newest runs are read by flow too. They have
+    # no start time yet, and are compared with `since` and `until` by the time at which they were sent.
     unseen = set(connection.runs.maybe_unseen(flows) if search.tag and "queued" in states else ())
     stored = connection.runs.newest(flows, states, search.tag, search.since, search.until)
     query = Query(states, search.flow, search.tag, since=search.since, until=search.until, tenant=search.tenant)
@@ -99,9 +100,9 @@ def matching(
 def steer_matching(
     connection: Connection, verb: Verb, search: Search, replan: bool = False, author: Author | None = None
 ) -> Verdicts:
-    """From the first write of a cancel or a pause, workers start no task of these runs.
+    """Steer the runs that a search finds. A cancel or a pause first cautions the workers to hold back their tasks.
 
-    Workers can't be told of a text or an error, so runs that are chosen by one go on until they have been found.
+    A caution can't select by text or error, so runs that are chosen by one go on until they have been found.
     """
     verdicts = Verdicts()
     stops_tasks = verb in ("cancel", "pause") and search.state in (None, "queued", "running")

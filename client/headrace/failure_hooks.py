@@ -44,7 +44,7 @@ def _read(app: Registry, details: bytes) -> tuple[Failure, dict[str, Any]]:
     decode = partial(app.values.decode, load=load)
     try:
         arguments = decode(filled(incident.parts, incident.uses, decode, app.values.encode))
-    except HeadraceError:  # That they can't be read may be the very failure.
+    except HeadraceError:  # Unreadable arguments may be the failure that is being reported.
         return incident.failure, {}
     return incident.failure, without_positional(arguments)
 

@@ -80,7 +80,7 @@ class ScheduleStatus:
     missed: int
     """How many ticks came while no scheduler could fire them, or failed to get their arguments."""
     gaps: tuple[Gap, ...]
-    """The latest 20 stretches of ticks that started no run, newest first."""
+    """The latest 20 series of ticks that started no run, newest first."""
 
 
 def count(connection: Connection) -> int:

@@ -47,7 +47,7 @@ T = TypeVar("T")
 
 MOST_BACKFILLED = 100_000
 _COUNTED_LENGTH = 31
-"""What the longest name of a schedule leaves of a run's id."""
+"""How many characters of a run's id are left after the longest name that a schedule may have."""
 _ARRIVAL_SECONDS = 15.0
 _AGE_ERROR_SECONDS = 0.05
 """A store rounds the age of a message, so one that came just before a wait began can seem to have come after."""
@@ -237,7 +237,7 @@ class Schedules:
         raise HeadraceError("no_scheduler", message)
 
     def _await_creation(self, runs: builtins.list[str]) -> frozenset[str]:
-        """A run is created by its own partition, soon after the reply. Gives those that are gone even after that."""
+        """Wait for the runs that a scheduler has just sent to their partitions. Gives those that are still absent."""
         self._connection.patiently(await_relays, self._connection.store)
         connection, began, backoff = self._connection, time.monotonic(), Backoff(first=0.002, longest=0.1)
         while True:

@@ -49,7 +49,7 @@ class Placing:
         self._homes.close()
 
     def _shard(self, item: Item) -> int:
-        """What belongs to the app as a whole is in the first."""
+        """An item that belongs to the app as a whole goes to shard 0."""
         layout = self._layout
         match item:
             case Field(names.PARKED, _, data) | Message(_, data):
@@ -80,7 +80,7 @@ class Placing:
         return None
 
     def _of_owner(self, owner: str) -> int | None:
-        """That of a round is its run's secret, a slash and a number."""
+        """A round's owner is its run's secret, a slash and a number, so the part before the slash is tried too."""
         return _either(self._home(owner), self._home(owner.partition("/")[0]))
 
     def _home(self, clue: str) -> int | None:

@@ -150,7 +150,7 @@ def _conditions(query: Query) -> Iterator[ColumnElement[bool]]:
 
 
 def _at_least_one(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """So that an empty file is told from a missing one."""
+    """An empty blob gets one empty part, so that a reader can tell it from a missing blob."""
     rest = iter(chunks)
     yield next(rest, b"")
     yield from rest

@@ -51,7 +51,10 @@ class History:
         return list(map(archived.get, records, stored))
 
     def _archived(self, records: Sequence[str]) -> dict[str, Fields]:
-        """Those whose runs have left. Ask after reading the store, so that a run that leaves meanwhile is found."""
+        """The archived copies of the records whose runs have left the store.
+
+        Call this after reading the store, so that a run that leaves between the two reads is still found.
+        """
         runs = list({names.run_behind(record) for record in records})
         gone: dict[str, Header | None] = {}
         unseen = []

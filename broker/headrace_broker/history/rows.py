@@ -40,7 +40,8 @@ class RunRows:
     def run(self, copy: Copy) -> Values:
         origin, header, why = self._origin, self._header, self._header.failure
         error = self._error(why)
-        # Without its failed attempts, as from before the app had a history, a message's secrets are unknown.
+        # A failed attempt's entry says which secrets its message may quote. A run from before the app had a history
+        # database has no such entries, so its message is left out.
         if why and why.node and "child" not in why.data and "attempt" not in (header.journal or ()):
             error["error_message"] = None
         shown = why and Failure(why.code, error["error_message"] or "", why.type, bases=why.bases)

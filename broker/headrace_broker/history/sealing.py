@@ -45,7 +45,7 @@ class Keys:
         return not self._given
 
     def prepare(self) -> None:
-        """Call it before each page is sealed, so that no key is used that the store has lost meanwhile."""
+        """Make sure that there is a key. Call it before sealing each page, since a failover may lose a stored key."""
         if not self._given and not self._read():
             batch, key = Batch(), os.urandom(32)
             batch.puts[names.HISTORY][_STORED + _id(key).hex()] = key

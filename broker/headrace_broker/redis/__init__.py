@@ -4,6 +4,8 @@ Every key of an app starts with `headrace:{app}:`, braces included. After that:
 
     format             string   `FORMAT`
     gate               string   a `Gate`, if the app has been copied to or from here
+    shards             string   on a cluster, how many shards the app has
+    confirmed          string   empty; a shard writes it to have a write of its own for the replicas to confirm
     r:RECORD           hash     a record
     i:INDEX            zset     an index
     inbox:INBOX        stream   one bundle an entry; what was consumed is trimmed
@@ -14,6 +16,8 @@ Every key of an app starts with `headrace:{app}:`, braces included. After that:
     tasks              hash     id -> data, whether waiting or claimed
     lane:SUBQUEUE      zset     waiting ids, scored by minus their priority
     subqueues          set      the subqueues that aren't empty
+    with_tenants       set      those of them that have had a tenant's task since they were last empty
+    turns              hash     a digest of some subqueues, and a score -> whose turn it is there
     wakeup:SUBQUEUE    zset     exists while the subqueue isn't empty, for claimers to block on
     claimed:MEMBER     set      ids
     intents:MEMBER     hash     claimed id -> the server's incarnation, and the message for when that has changed

@@ -67,7 +67,7 @@ class RedisConsumer:
         server = self._server
         packed = b"" if batch is None else self._packed(batch)  # while the server works on the last commit
         self.confirm()
-        if self._unsure_rebalance:  # Its id may be taken, and the commit would pass for a repeat.
+        if self._unsure_rebalance:  # If it took effect, it used this commit's id, and the commit would be skipped.
             self.rebalance(*self._unsure_rebalance)
         if writing := bool(packed):
             request = server.invocation("commit", *self._fence(), packed)

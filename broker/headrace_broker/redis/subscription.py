@@ -7,7 +7,7 @@ from headrace_broker.redis.server import Server
 from headrace_broker.redis.wire import FAILURES, command
 
 QUIET_SECONDS = 5.0
-"""After this much silence we ask for a sign of life, since a dead peer is silent too."""
+"""After this much silence the server is pinged, since a dead connection looks the same as a quiet channel."""
 
 
 class RedisSubscription:

@@ -17,8 +17,8 @@ from headrace_broker.store import CHUNK_BYTES, Finish
 from headrace_core.errors import HeadraceError
 
 SINGLE = "single"
-"""The name of every upload that has all of a blob in one chunk. Rivals write the same bytes, so they may share a name,
-and a reader can ask for the chunk without first asking for the name."""
+"""The name of every upload that has all of a blob in one chunk. Uploads of one blob write the same bytes, so they
+may share a name, and a reader can ask for the chunk without first asking for the name."""
 
 _MULTI, _EXEC = command("MULTI"), command("EXEC")
 _ONLY = f"{SINGLE}:0"

@@ -87,7 +87,7 @@ class ShardedClaimer:
         with self._lock:
             while not (self._best or self._woken) and (left := deadline - time.monotonic()) > 0:
                 self._found.wait(min(left, threading.TIMEOUT_MAX))
-            if self._woken:  # What is known of is still tried, but nothing is waited for.
+            if self._woken:  # Still try the shards that are known to have tasks, but wait for no others.
                 self._woken = bool(self._best)
             return max(self._best, key=self._best.__getitem__, default=None)
 

@@ -54,6 +54,6 @@ class Pace:
         self._lag = min(max(seconds, self._lag * _LAG_DECAY), _MOST_LAG)
 
     def sent(self, now: float) -> None:
-        """A relay takes nothing in during a confirmation. So in bulk, it leaves time for that after each."""
+        """A relay reads nothing while it waits for a confirmation. After a large send, hold the next back to read."""
         is_bulk, self._gathered = self._gathered >= _BULK_BYTES, 0
         self.hold_until = now + self._lag / 2 if is_bulk else 0

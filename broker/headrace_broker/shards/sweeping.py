@@ -40,5 +40,5 @@ def _holds(digests: list[str], grace: float, shard: Shard) -> list[bool]:
 
 
 def _drop(digests: list[str], grace: float, index: str, shard: Shard) -> list[str]:
-    """A writer's reservation has done its work once the blob has been referenced and let go. That takes `grace`."""
+    """Ignore the writer's own reservation once it is `grace` old, since the blob has been referenced and released."""
     return shard.drop_unreserved(digests, RESERVE_SECONDS - grace, index)

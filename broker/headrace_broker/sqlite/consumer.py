@@ -21,7 +21,7 @@ def end_consumer(sql: Sql, member: str) -> None:
 
 
 class SqliteConsumer:
-    """A file never loses a synced commit and always tells whether one was made, so a fixed token is the fence."""
+    """A fixed token is enough for a fence here: SQLite never loses a synced commit, or leaves one in doubt."""
 
     def __init__(self, tables: Tables, member: str) -> None:
         self._tables = tables

@@ -17,7 +17,7 @@ from headrace_core.backoff import Backoff
 T = TypeVar("T")
 Topic = Literal["inboxes", "subqueues", "notices"]
 Mode = Literal["read", "write", "sync"]
-"""A `write` survives the death of the process. A `sync` also survives a power cut, and makes all before it do so."""
+"""A `write` survives the death of the process. A `sync` also survives a power cut, as do all the writes before it."""
 
 MEMORY = ":memory:"
 _BUSY_SECONDS = 10.0

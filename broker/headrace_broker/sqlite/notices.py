@@ -32,7 +32,7 @@ class SqliteSubscription:
         now = time.time()
         with tables.transaction("write") as sql:
             _drop_the_dead(sql, now)
-            # A subscriber that died on a quiet channel has nothing unread to show for it.
+            # Dead subscribers are found by their unread notices. Send an empty one, in case a channel has had none.
             due = now - _PROBE_SECONDS
             sql.run("INSERT INTO $notices (token, sent) SELECT token, ? FROM $subscribers WHERE probed < ?", now, due)
             sql.run("UPDATE $subscribers SET probed = ? WHERE probed < ?", now, due)

@@ -84,7 +84,7 @@ def _group() -> Any:
 
 
 def main(arguments: Sequence[str] | None = None, program: tuple[str, ...] = ("headrace",)) -> NoReturn:
-    if arguments is None:  # The process is ours. No collection need look at its modules, not even the one at exit.
+    if arguments is None:  # We own the process, so keep the garbage collector from scanning the imported modules.
         gc.freeze()
     Target.program = program
     escape_unprintable()

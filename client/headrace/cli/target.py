@@ -191,7 +191,7 @@ def check_flow(client: Client, name: str | None) -> None:
 
 @contextmanager
 def _backstage() -> Iterator[None]:
-    """Unless logs were asked for, the services' warnings are left out: the command reports failures itself."""
+    """While services run in this process, keep their output off stdout, and their warnings out unless logs are on."""
     log = logging.getLogger("headrace")
     level = log.level
     log.setLevel(level if log.hasHandlers() else logging.ERROR)

@@ -99,7 +99,7 @@ class _Download:
         folders.write_atomically(place, chunks, executable=file.executable)
 
     def _check_twins(self) -> None:
-        """Only writing them shows whether this disk tells two names apart."""
+        """Refuse two paths, such as `a` and `A`, that are one file on this disk. That shows only after writing them."""
         first: dict[str, str] = {}
         for path, file in self._files.items():
             twin = first.setdefault(fold(path), path)

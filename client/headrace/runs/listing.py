@@ -34,7 +34,7 @@ def find_runs(connection: Connection, flow: str | None, state: RunState | None, 
 
 
 def last_started(connection: Connection) -> str | None:
-    """Of the runs that are no children. Those that a scheduler saw together go by id, as fresh ids tell the time."""
+    """The id of the newest run that has no parent. Ties go to the higher id, since fresh ids begin with the time."""
     latest = (-math.inf, "")
     for count, (time, run) in enumerate(_timed_runs(connection, None, None, None), 1):
         if not run.parent:

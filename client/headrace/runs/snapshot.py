@@ -22,7 +22,7 @@ from headrace_core.values.display.masking import BY_NAME_ONLY, Masker
 from headrace_core.workspace import unstow_files
 
 _SETTLING_SECONDS = 0.25
-"""A worker that serves every queue takes a moment to notice a new one, which is no wait yet."""
+"""How long a task is queued before it counts as having no worker. One that serves `*` needs time to see a new queue."""
 
 
 def summary(origin: Submission, header: Header | None) -> Summary:

@@ -77,7 +77,7 @@ class StreamReader:
         if start < end:
             return self._page(range(start, min(end, start + _PAGE)), stream)
         self._next, self.ended = start, header.state if header and header.state in FINISHED else None
-        if not self.ended:  # Whoever is to be told of the run's outcome is told of its stream too.
+        if not self.ended:  # Ask for the outcome to be pushed, since word of the stream goes to the same channel.
             connection.reread(self._outcome) if self._outcome.notice else connection.refresh([self._outcome])
         return []
 

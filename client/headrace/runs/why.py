@@ -63,7 +63,7 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
     ]
     if not comparisons:
         return [f"It ran because no recent run of this flow had cached `{op.action}`."]
-    # The same node of another run says most, unless another node came closer, as when a list has shifted.
+    # Prefer the same node of an earlier run, unless another node differs less, as when a list has shifted.
     differences, other, id = min(comparisons, key=lambda each: (len(each[0]), each[1].id != row.id))
     more = [f"and {len(differences) - _MOST} more"] if len(differences) > _MOST else []
     if not differences:
@@ -72,7 +72,7 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
 
 
 def _unkept(row: Row) -> str:
-    """A cached action's node is noted either with the reason, or with each way that it strayed from its files."""
+    """Why a result wasn't cached. The node's notes have the reason, or else each access to an undeclared file."""
     op, notes = row.node.op, row.notes
     if not (notes and isinstance(op, Call) and op.cache and row.state == "succeeded"):
         return ""

@@ -31,7 +31,10 @@ def _is_rival(finish: Row, row: Row) -> bool:
 
 
 def _untaken_block(row: Row, snapshot: Snapshot) -> str:
-    """A failure skips openers too. One was passed over only if the other arm was taken, or its `try` succeeded."""
+    """Why the branch's arm or the handler that has this node wasn't taken. Empty if there is no such block.
+
+    A failure also skips blocks, so one counts only if the other arm was taken, or if its `try` succeeded.
+    """
     succeeded = {other.id for other in snapshot.rows if other.state == "succeeded"}
     for opener in snapshot.rows:
         if opener.state == "skipped" and row.id.startswith(f"{opener.id}."):

@@ -54,7 +54,7 @@ def not_committed(what: str) -> HeadraceError:
 
 
 def after_commit(send: Callable[[], object], earlier: HeadraceError | None) -> HeadraceError | None:
-    """With `send` bound, this is a `Send`. Its error has a code of its own, which tells that the rows exist."""
+    """With `send` bound, this is a `Send`. Its error's own code tells the caller that the commit was made."""
     if earlier:
         return earlier
     try:
@@ -127,5 +127,5 @@ def hold(
 
 
 def _give_back(starts: ActionStarts, unsent: dict[int, HeldPromise]) -> None:
-    """A start that was rolled back doesn't count, so an attempt that needed two tries joins one that needed one."""
+    """Free the numbers of starts that were rolled back, so ids don't depend on how often a transaction was tried."""
     starts.give_back(promise.id for promise in unsent.values())

@@ -17,7 +17,7 @@ _LAST_LOOK_SECONDS = 2.0
 _IN_ORDER_SECONDS = 1.0
 """After a start that needs a scheduler, the next ones of its flow go that way too, so as not to overtake it."""
 _HEAD_START_SECONDS = 0.02
-"""What the last of those gets before the first direct one. It is longer than a scheduler lingers."""
+"""The pause between the last of those and the first direct start. It is longer than a scheduler lingers."""
 
 
 class KnownRoutes:

@@ -202,7 +202,7 @@ class Listener:
     def _pump(self, timeout: float) -> None:
         try:
             self.receive(timeout)
-        except BaseException as error:  # Notices may have been read and lost, even on Ctrl-C, so reconnect.
+        except BaseException as error:  # Even Ctrl-C may lose notices that had been read, so reconnect.
             subscription, self._subscription = self._subscription, None
             if subscription:
                 subscription.close()

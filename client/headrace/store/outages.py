@@ -37,7 +37,7 @@ def is_for_attempt(store: Store) -> bool:
 
 
 def call_for_all(callers: Iterable[Context], call: Callable[[], None]) -> None:
-    """Make a call that belongs to no one attempt, though those of all these contexts wait for it."""
+    """Make one call for several callers, outside any attempt. An outage stops the timeouts of all their attempts."""
     shared = Context()
     shared.run(_callers.set, callers)
     shared.run(call)

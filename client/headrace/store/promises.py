@@ -32,7 +32,7 @@ class Promise:
 class Promises:
     """By id, the promises that something else still holds. Its user must hold a lock.
 
-    A `WeakValueDictionary` runs Python code as each entry comes and goes, which took a sixth of a start. This leaves
+    A `WeakValueDictionary` runs Python code as each entry comes and goes, which costs a sixth of a start. This leaves
     dead entries until there are as many as live ones.
     """
 

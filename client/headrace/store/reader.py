@@ -98,7 +98,7 @@ class StoredRun:
         return unpack_mailbox(self._fields[MAILBOX]).successor if MAILBOX in self._fields else ""
 
     def unread(self) -> list[Message]:
-        """Those that are on their way to a successor count as its own."""
+        """The messages in the mailbox. Once the run has a successor they belong to that run, so there are none."""
         if MAILBOX not in self._fields or self.successor:
             return []
         pages = unpack_mailbox(self._fields[MAILBOX]).pages

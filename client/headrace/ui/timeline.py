@@ -1,4 +1,4 @@
-"""When each node queued and ran, on an axis that skips the stretches in which the whole run only waited."""
+"""When each node queued and ran, on an axis that skips the periods in which the whole run only waited."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from headrace.runs.nodes import Row
 from headrace_core.flow.graph import Call
 
 _LONGEST_LULL = 0.25
-"""The most that one idle stretch takes up, as a share of the working time.
+"""The most that one idle period takes up, as a share of the working time.
 Without it, a day's wait for an answer would flatten every other bar."""
 _SHORTEST_CUT = 1.0
 _MOST_CUTS = 8

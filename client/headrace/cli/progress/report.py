@@ -125,7 +125,7 @@ class View:
     def waits(self, target: Target) -> list[str]:
         """A line for each, and under it the command that ends it. The legs of a fan that wait alike share one."""
         waits = wait_text.held([self.status, *self.children])
-        if target.embedded:  # whatever serves the store is its worker and its scheduler
+        if target.embedded:  # The command that serves the store will be its worker and its scheduler.
             waits = [each for each in waits if not _only_unserved(each, target)]
         lines = list(dict.fromkeys(self._wait(each, target) for each in waits[: _MOST_WAITS + 1]))
         return [*lines[:_MOST_WAITS], "Waiting for more: `status --json` lists all."] if lines[_MOST_WAITS:] else lines

@@ -1,4 +1,4 @@
-"""Stands before every route, so that one added later is guarded too."""
+"""Checks access as middleware in front of every route, so that a route added later is guarded too."""
 
 from ipaddress import ip_address
 
@@ -42,7 +42,7 @@ class Guard:
 
     async def _admit(self, request: Request) -> Response | None:
         """Notes the user in the request's scope. Gives a response if the site that mounts us has one of its own."""
-        # With a sign-in any name will do: a name that was rebound to this address has no cookie.
+        # With sign-ins any host name is safe: under DNS rebinding, the browser has no cookie for the rebound name.
         if not self._access.required and not _is_local(request):
             raise HeadraceError(
                 "foreign_host",

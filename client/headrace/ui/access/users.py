@@ -125,7 +125,7 @@ class Access:
             raise unreachable(error) from None
 
     def _holder(self, token: str) -> str | None:
-        """Digests are compared, since they have one length and so tell nothing of a token's."""
+        """The name of a token. Digests are compared, so that the time taken doesn't reveal a token's length."""
         given = sha256(token.encode()).digest()
         matching = (n for n, own in self.tokens.items() if hmac.compare_digest(given, sha256(own.encode()).digest()))
         return next(matching, None)

@@ -86,7 +86,7 @@ class Input(Field):
             return ABSENT
 
     def _empty(self, mistakes: Mistakes) -> Any:
-        """A person who empties a field that showed its default doesn't mean that default."""
+        """The value of an empty input. If it had shown a default, the person cleared it, so the default isn't used."""
         emptied = bool(self.blank()[self.name]) and self.control != "password"
         if not (self.required or emptied):
             return ABSENT

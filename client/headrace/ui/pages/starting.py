@@ -65,7 +65,7 @@ def _options(visit: Visit) -> dict[str, Any]:
 
 
 def _started(visit: Visit, name: str, given: dict[str, Any], advert: FlowAdvert, **options: Any) -> Response:
-    """The form's `attempt` names the run, so a form that is sent twice starts one. A flow's own key does that too."""
+    """The form's `attempt` is the run's id, so sending it twice starts one run. A keyed flow uses its own key."""
     app = visit.connection.app
     arguments = from_json(declared_flow(app, name) if app else visit.client.starter.resolve(name), given)
     run_id = None if advert.keyed else visit.form.get("attempt") or None
