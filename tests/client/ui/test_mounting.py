@@ -50,3 +50,10 @@ def test_a_proxy_may_keep_the_prefix_or_strip_it(client):
         for root in ("/ops", ""):
             assert all(address.startswith("/ops/") for address in addresses(Page(http.get(f"{root}/inbox"))))
             assert http.get(f"{root}/static/page.css").is_success
+
+
+@pytest.mark.parametrize("identity", ["ben", ui.User("ben")])
+def test_a_read_only_name_holds_however_the_site_gives_it(client, identity):
+    with dashboard(client, identify=lambda request: identity, read_only=["ben"]) as http:
+        assert http.get("/api/runs").is_success
+        assert http.post("/api/cache/clear").json()["error"]["code"] == "read_only"

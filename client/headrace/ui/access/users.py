@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from inspect import isawaitable
 from ipaddress import ip_address, ip_network
@@ -85,6 +85,8 @@ class Access:
         if found is None and self._identify:
             answer = await run_in_threadpool(self._identify, request)
             found = await answer if isawaitable(answer) else answer
+        if isinstance(found, User) and found.name in self._read_only:
+            return replace(found, read_only=True)
         if isinstance(found, User | Response):
             return found
         return User(found[:_LONGEST_NAME], found in self._read_only) if isinstance(found, str) and found else None
