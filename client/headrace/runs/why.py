@@ -72,7 +72,7 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
 
 
 def _unkept(row: Row) -> str:
-    """Why a result wasn't cached. The node's notes have the reason, or else each access to an undeclared file."""
+    """Why a result wasn't cached. The node's notes have the reason, or else how it broke its file declarations."""
     op, notes = row.node.op, row.notes
     if not (notes and isinstance(op, Call) and op.cache and row.state == "succeeded"):
         return ""
