@@ -24,8 +24,8 @@ from headrace.store.promises import Promise
 from headrace_broker.batch import Batch
 from headrace_broker.shards.store import await_relays
 from headrace_core import names
-from headrace_core.errors import HeadraceError
-from headrace_core.failures import Failure, failure
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.failures import failure
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.task_queue_hints import spelled
 from headrace_core.messages import Approve, Author, Cancel, Pause, Request, Rerun, Settle, signed
