@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from itertools import repeat
 from types import CoroutineType
 from typing import Any
 
@@ -77,11 +76,13 @@ class Builder(Build):
         self.watch: Callable[[str], None] = lambda _: None
         """Starts tracing the body. A flow calls it, with its package's name, before it runs code that needs that."""
         self.deepest = 0
-        self._steps = 0
+        self.steps = 0
+        self.copiers: dict[object, Callable[[tuple[Any, ...]], Any]] = {}
+        """By action, what records its further calls in a fan. See `fans.py`."""
 
     def dissolve(self) -> None:
         """Break its cycles once the plan is complete, so that it is freed without the collector."""
-        del self.scope, self.watch
+        del self.scope, self.watch, self.copiers
 
     def new_id(self, name: str, explicit: str | None = None) -> str:
         scope = self.scope
@@ -102,8 +103,8 @@ class Builder(Build):
     ) -> Any:
         """Record a call of the user's, which something must then use or wait for. Gives its planned value."""
         if not op.glue:
-            self._steps += 1
-            if self._steps > MAX_NODES:
+            self.steps += 1
+            if self.steps > MAX_NODES:
                 message = f"The plan has more than {MAX_NODES:,} nodes. Split it with `child` or `to`."
                 raise self.remember(HeadraceError("graph_too_large", message))
         if self.on_deferred:
@@ -156,7 +157,7 @@ class Builder(Build):
     def value(self, value: object, where: str, *, optional: bool = False) -> Input:
         """The input that is one value, with any planned ones inside it."""
         parts, holes = self.codec.template(value, Planned, where)
-        return parts, tuple(map(self.use, holes, repeat(optional)))
+        return parts, self._use_all(holes, optional)
 
     def returned(self, value: object) -> tuple[Input, bool]:
         """The input that is a block's result, and whether it may hand over to the next round."""
@@ -180,7 +181,7 @@ class Builder(Build):
                 return _around_one_argument(name), (self.use(value),)
             if type(value) is list and value and type(value[0]) is Planned and len(set(map(type, value))) == 1:
                 first = _around_one_argument(name)[0] + array_header(len(value))  # how a fan is gathered
-                return (first, *[b""] * len(value)), tuple([self.use(each) for each in value])
+                return (first, *[b""] * len(value)), self._use_all(value)
         if data := self.codec.scalars(arguments):
             signature.check(arguments)
             return (data,), ()
@@ -199,7 +200,7 @@ class Builder(Build):
                 checker.check(value, where)
         if optional:
             return parts, tuple([self.use(hole, id(hole) in optional) for hole in holes])
-        return parts, tuple(map(self.use, holes))
+        return parts, self._use_all(holes)
 
     def use(self, value: Planned, optional: bool = False, returned: bool = False) -> Use:
         source = value.__source__
@@ -216,6 +217,19 @@ class Builder(Build):
             )
         self.loose.pop(source.node, None)
         return Use(source.node, self.codec.encode(source.path), optional) if source.path else Use(source.node)
+
+    def _use_all(self, values: list[Planned], optional: bool = False) -> tuple[Use, ...]:
+        """The whole results of one block's calls, as a fan has, are all allowed if the first is."""
+        if len(values) > _FEW:
+            sources = [value.__source__ for value in values]
+            block = sources[0].block
+            nodes = [each.node for each in sources if each.block is block and not (each.path or each.hands_over)]
+            if len(nodes) == len(values):
+                self.use(values[0])
+                for node in nodes:
+                    self.loose.pop(node, None)
+                return tuple(map(Use, nodes))
+        return tuple([self.use(value, optional) for value in values])
 
     @contextmanager
     def nested(self, id: str, block: Block, waits: tuple[int, ...]) -> Iterator[BodyScope]:

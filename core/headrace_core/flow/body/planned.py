@@ -76,7 +76,7 @@ class Planned:
     __source__: Source
 
     def __init__(self, source: Source) -> None:
-        _set_source(self, source)
+        set_source(self, source)
 
     def __getattr__(self, name: str) -> "Planned":
         if name.startswith("__") and name.endswith("__"):
@@ -133,7 +133,7 @@ class Planned:
         return f"<planned {self.__source__}>"
 
 
-_set_source = vars(Planned)["__source__"].__set__
+set_source = vars(Planned)["__source__"].__set__
 Coroutine.register(Planned)  # so that asyncio makes a task of it wherever it would of a coroutine
 
 _COMPUTE = "Compute with it in an action, or with hr.apply(lambda value: ..., value)."

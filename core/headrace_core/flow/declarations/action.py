@@ -7,6 +7,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
+from headrace_core.flow.body import fans
 from headrace_core.flow.body.builder import Builder, active_builder, current_builder
 from headrace_core.flow.declarations.batching import Batching, ItemSignature, call_with_one, check_batchable
 from headrace_core.flow.declarations.declared import Declared
@@ -90,7 +91,12 @@ class Action(Declared, Generic[P, R]):
         builder = current_builder.get()
         if builder is None:
             return cast(R, self._call_now(args, kwargs))
-        planned: R = self.record(builder, self.usage, self.signature.bind(args, kwargs))
+        planned: R
+        if not kwargs and (copy := builder.copiers.get(self)) and (planned := copy(args)) is not None:
+            return planned
+        planned = self.record(builder, self.usage, self.signature.bind(args, kwargs))
+        if builder.scope.counts.get(self.name) == fans.FEWEST:
+            fans.offer_copier(builder, self, self.signature)
         return planned
 
     def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
