@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from headrace_core.flow.body import fans
 from headrace_core.flow.graph import Call
 from headrace_scheduler import stepper
 from headrace_scheduler.machine import rounds, semaphores, storage, undo
@@ -49,6 +50,8 @@ def test_every_invariant_holds_when_workers_follow_stretches(seeds):
 def test_every_invariant_holds_when_the_narrowest_fans_are_handled_as_wide_ones(seeds, monkeypatch):
     monkeypatch.setattr(stretches, "PER_STEP", 0)
     monkeypatch.setattr(siblings, "FEWEST", 1)
+    monkeypatch.setattr(siblings, "FEWEST_TO_SHARE", 1)
+    monkeypatch.setattr(fans, "FEWEST", 1)
     monkeypatch.setattr(stepper, "_MANY_OUT", 0)
     assert breaches(simulate, seeds) == {}
 

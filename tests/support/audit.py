@@ -7,6 +7,7 @@ from headrace_broker.shards.store import shards_of
 from headrace_core import names
 from headrace_core.messages import FINISHED
 from headrace_core.records import HEADER, NODE, SETTLED, unpack_header, unpack_node
+from headrace_core.records.fans import fan_fields
 from headrace_scheduler.machine.coordinator import COORDINATORS
 from headrace_scheduler.machine.keys.key import KeyState
 from tests.support.waiting import eventually
@@ -73,6 +74,7 @@ def strays(store):
                 if node.state not in (*SETTLED, "pending") or getattr(node, "permits", ())
             ]
             found += [f"active node {field} of {run}" for field in active]
+            found += [f"fan {field} of {run}" for field in fan_fields(fields)]
     return found
 
 

@@ -37,6 +37,7 @@ from headrace_core.records import (
     unpack_header,
     unpack_node,
 )
+from headrace_core.records.fans import queued_in_fans
 from headrace_core.records.journal import Entry, entries_in
 from headrace_core.records.keys import SEATS, unpack_seats
 from headrace_core.records.mailboxes import MAILBOX, unpack_mailbox, unpack_page, unread_in
@@ -107,8 +108,14 @@ class StoredRun:
 
     def node(self, legs: addresses.Legs, index: int, role: str = "") -> NodeRecord | None:
         """The record of a node, or with `role` that of its undo or merge. A node that hasn't moved yet has none."""
-        data = self._fields.get(f"{NODE}{addresses.prefix(legs)}{index}{role and ':'}{role}")
-        return unpack_node(data, self.graph.nodes[index].op) if data and self.graph else None
+        address = f"{addresses.prefix(legs)}{index}{role and ':'}{role}"
+        if data := self._fields.get(NODE + address):
+            return unpack_node(data, self.graph.nodes[index].op) if self.graph else None
+        return self._queued_in_fans.get(address)
+
+    @cached_property
+    def _queued_in_fans(self) -> Mapping[str, NodeRecord]:
+        return queued_in_fans(self._fields)
 
 
 class RunReader:

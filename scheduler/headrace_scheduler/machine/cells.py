@@ -148,6 +148,8 @@ class Cell(Struct, Generic[Op_co, Record_co], eq=False):
     record: Record_co
     tolerant: bool = False
     """It starts once its predecessors have settled, whether or not they succeeded."""
+    is_stored: bool = False
+    """Whether the store may have a record of its own for it."""
     missing: int = 0
     """How many of its predecessors are unsettled."""
     open: int = 0

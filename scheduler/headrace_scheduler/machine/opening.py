@@ -28,9 +28,10 @@ def make_cells(run: Run, frame: Frame, scope: Scope, index: int, end: int) -> li
     while index < end:
         node = nodes[index]
         kind, address = KINDS[type(node.op)], prefix + str(index)
-        record = _as_kind(stored.pop(address), kind) if stored and address in stored else kind.record()
+        is_stored = address in stored if stored else False
+        record = _as_kind(stored.pop(address), kind) if is_stored else kind.record()
         home = (scope.parent or scope) if kind.ends_scope else scope
-        cell: Cell[Any, Any] = Cell(node, node.op, index, frame, home, address, record, kind.tolerant)
+        cell: Cell[Any, Any] = Cell(node, node.op, index, frame, home, address, record, kind.tolerant, is_stored)
         cells[index - first] = cell
         home.cells.append(cell)
         home.left += record.state not in SETTLED

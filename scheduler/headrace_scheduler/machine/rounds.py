@@ -167,6 +167,8 @@ def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: S
     header = run.header
     header.state, header.value, header.failure, header.ended = state, value, why, step.now
     header.hold, header.due, header.paused, header.proposal = None, None, False, 0
+    if run.fans and not header.abandoned:  # every call has settled, and so has a record of its own
+        _erase_fans(run, step)
     if batch := run.origin.batch:
         if why:
             batch_runs.fail_all(run, batch, why, step)
@@ -226,6 +228,12 @@ def erase_nodes(run: Run, step: Step) -> None:
         for each in cell.with_side_calls():
             fields[NODE + each.address] = None
     fields.update(dict.fromkeys(NODE + address for address in run.stored))
+    _erase_fans(run, step)
+
+
+def _erase_fans(run: Run, step: Step) -> None:
+    step.batch.puts[run.record].update(dict.fromkeys(run.fans))
+    run.fans.clear()
 
 
 def _attempt(work: Callable[[Run, Step], None], run: Run, step: Step) -> None:

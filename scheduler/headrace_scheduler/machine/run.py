@@ -58,6 +58,7 @@ class Run:
         "dues",
         "expanded",
         "expecting",
+        "fans",
         "files",
         "graph",
         "growth",
@@ -97,6 +98,8 @@ class Run:
         self.stream: Stream | None = None
         self.mailbox: Mailbox | None = None
         self.changed: dict[AnyCell, None] = {}
+        self.fans: list[str] = []
+        """The fields of its record that each stand for many queued calls."""
         self.unread: Mapping[str, bytes] | None = None
         """Its stored fields, until its round has been made from them."""
         self.backlog: Backlog | None = None

@@ -29,6 +29,7 @@ from headrace_core.records import (
     unpack_node,
     unpack_signal,
 )
+from headrace_core.records.fans import fan_fields, queued_in_fans
 from headrace_core.records.mailboxes import MAILBOX
 from headrace_core.records.streams import STREAM, unpack_stream
 from headrace_core.records.turns import DECIDED, SPARE, TURN, numbered, unpack_spare, unpack_turn
@@ -55,6 +56,7 @@ def save(run: Run, step: Step) -> None:
         at_work = run.at_work
         for cell in run.changed:
             fields[NODE + cell.address] = pack(record := cell.record)
+            cell.is_stored = True
             if record.state not in SETTLED and record.is_at_work():
                 at_work.add(cell)
             else:
@@ -114,7 +116,8 @@ def restore(run: Run, fields: Mapping[str, bytes], step: Step) -> None:
         run.mailbox = Mailbox(fields) if MAILBOX in fields else None
         graph = unpack_graph(*run.unstow(fields[GRAPH])) if GRAPH in fields else None
         grown = _grown(run, graph, fields) if graph and run.header.grew else None
-        records = {}
+        run.fans = fan_fields(fields)
+        records: dict[str, NodeRecord] = {**queued_in_fans(fields)} if run.fans else {}
         for name, data in fields.items():
             if name.startswith(NODE) and graph:
                 records[name[1:]] = record = unpack_node(data, op := op_at(graph.nodes, name[1:]))

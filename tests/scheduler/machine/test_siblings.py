@@ -9,6 +9,7 @@ import headrace as hr
 from headrace_core import names
 from headrace_core.messages import unpack_task
 from headrace_core.records import NODE, unpack_node
+from headrace_core.records.fans import fan_fields, queued_in_fans
 from headrace_scheduler.machine.kinds.call import siblings, tasks
 from tests.scheduler.machine.test_bounded_steps import size_of
 
@@ -34,6 +35,7 @@ def written(batches, run):
     for batch in batches:
         fields = batch.puts.get(names.run_record(run.id), {})
         records = [unpack_node(data) for name, data in fields.items() if name.startswith(NODE)]
+        records += queued_in_fans({name: data for name, data in fields.items() if data}).values()
         by_task = {record.task: record for record in records if record.state == "queued"}
         for subqueue, entries in batch.tasks.items():
             for entry in entries:
@@ -123,3 +125,50 @@ def test_a_failure_among_siblings_is_retried_without_repeating_the_others(app, s
     run.retry()
     assert run.result() == list(range(WIDTH))
     assert sorted(calls) == [*range(WIDTH), WIDTH - 1]
+
+
+def test_queued_siblings_share_a_record_and_are_listed_one_by_one(app, virtual, commits):
+    seen = []
+
+    @app.action
+    def echo(x):
+        if x == 0:
+            seen.extend(virtual.client.get(hr.context().run_id).nodes())
+        return x
+
+    run = virtual.start(app.flow(lambda: [echo(x) for x in range(WIDTH)], name="fan"))
+    assert run.result() == list(range(WIDTH))
+    assert [(node.state, node.attempts) for node in seen[1:]] == [("queued", 1)] * (WIDTH - 1)
+    first, *_, last = [fields for batch in commits if (fields := batch.puts.get(names.run_record(run.id)))]
+    (fan,) = fan_fields(first)
+    assert sum(name.startswith(NODE) for name in first) == 1
+    assert last[fan] is None
+
+
+def test_a_round_does_not_take_the_last_rounds_siblings_for_its_own(app, stage):
+    echo = app.action(lambda x: x, name="echo")
+
+    @app.flow
+    def loop(left: int, earlier: list[int]):
+        if not left:
+            with hr.in_order():
+                return [earlier, [echo(-x) for x in range(WIDTH)]]
+        return loop.to(left - 1, [echo(x + left) for x in range(WIDTH)])
+
+    assert stage.execute(loop, 2, []) == [[x + 1 for x in range(WIDTH)], [-x for x in range(WIDTH)]]
+
+
+def test_siblings_that_a_retry_left_pending_run_once(app, stage):
+    calls, gate = [], stage.step("gate", fails=1)
+    echo = app.action(lambda x: calls.append(x), name="echo")
+
+    @app.flow
+    def fan():
+        with hr.after(gate()):
+            return [echo(x) for x in range(WIDTH)]
+
+    run = stage.start(fan)
+    stage.failure(run)
+    run.retry()
+    assert run.result() == [None] * WIDTH
+    assert sorted(calls) == list(range(WIDTH))

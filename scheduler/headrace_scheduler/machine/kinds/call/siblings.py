@@ -1,13 +1,16 @@
 """Queuing a fan's calls together.
 
 Once one call has become a task, those behind it on the agenda often differ from it only in their names and arguments.
-They get copies of its task and its record, without going through the decisions that it has been through.
+They get copies of its task, without going through the decisions that it has been through, and share one stored record.
 """
+
+from operator import attrgetter
 
 from headrace_broker.batch import QueuedTask
 from headrace_core.messages import Task
 from headrace_core.packing import pack, without_defaults
-from headrace_core.records import NODE, CallRecord
+from headrace_core.records import CallRecord
+from headrace_core.records.fans import FAN, Fan, first_queued
 from headrace_core.values import INLINE_BYTES
 from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.kinds.call import stretches, tasks
@@ -17,7 +20,10 @@ from headrace_scheduler.machine.step import Step
 
 FEWEST = 4
 """With fewer cells on the agenda, preparing the copies takes longer than it saves."""
+FEWEST_TO_SHARE = 8
+"""A shared record stays until the round ends, so fewer calls than this get their own."""
 _UNTRIED = CallRecord()
+_is_stored = attrgetter("is_stored")
 _TASK_BYTES = 128
 """About what a task has besides its arguments."""
 
@@ -29,15 +35,23 @@ def dispatch(run: Run, first: CallCell, task: Task, step: Step) -> None:
     origin, now, priority = run.origin, step.now, run.priority(first)
     ids = step.ids.issue_many(len(taken), run.id, now, origin.tenant, origin.weight)
     tag, _, _, _, action, _, *rest = without_defaults(task)
-    before_id, after_id = pack(without_defaults(first.record)).split(task.id)
-    fields, queued = step.batch.puts[run.record], step.batch.tasks[tasks.subqueue(first)]
+    queued, expecting, run_id = step.batch.tasks[tasks.subqueue(first)], run.expecting, run.id
     for (cell, arguments), id in zip(taken.items(), ids, strict=True):
         record = cell.record
         record.state, record.attempts, record.ready, record.task = "queued", 1, now, id
-        run.expecting[id] = cell
-        fields[NODE + cell.address] = before_id + id + after_id
-        queued.append(QueuedTask(id, priority, pack([tag, id, run.id, run.node_id(cell), action, arguments, *rest])))
-    run.at_work.update(taken)
+        expecting[id] = cell
+        queued.append(QueuedTask(id, priority, pack([tag, id, run_id, run.node_id(cell), action, arguments, *rest])))
+    _store(run, list(taken), step)
+
+
+def _store(run: Run, cells: list[CallCell], step: Step) -> None:
+    """A cell's own record goes before a fan's, so one that the store has already must be written again."""
+    if len(cells) < FEWEST_TO_SHARE or any(map(_is_stored, cells)):
+        run.changed.update(dict.fromkeys(cells))
+        return
+    run.fans.append(field := FAN + cells[0].address)
+    step.batch.puts[run.record][field] = pack(Fan(step.now, cells[0].record.task, [cell.address for cell in cells]))
+    run.at_work.update(cells)
 
 
 def _is_typical(run: Run, first: CallCell, task: Task, step: Step) -> bool:
@@ -49,7 +63,7 @@ def _is_typical(run: Run, first: CallCell, task: Task, step: Step) -> bool:
         return False
     if task.files or task.stretch:
         return False
-    return first.role == "call" and first.record == CallRecord("queued", ready=step.now, attempts=1, task=task.id)
+    return first.role == "call" and first.record == first_queued(step.now, task.id)
 
 
 def _take(run: Run, first: CallCell, step: Step) -> dict[CallCell, bytes]:
