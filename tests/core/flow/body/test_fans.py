@@ -96,10 +96,8 @@ def test_copies_are_what_each_call_would_record_alone(monkeypatch, shape, queue)
 
 def from_an_arm():
     kept = []
-    return hr.branch(urgent(1), then=lambda: kept.append(urgent(2)) or kept[0], otherwise=lambda: 0), [
-        *fan(urgent),
-        *kept,
-    ]
+    hr.branch(urgent(1), then=lambda: kept.append(urgent(2)) or kept[0], otherwise=lambda: 0)
+    return echo([*fan(urgent), *kept])
 
 
 @pytest.mark.parametrize(
@@ -109,7 +107,7 @@ def from_an_arm():
         (lambda: [*fan(urgent), urgent(True)], "invalid_payload"),
         (lambda: [*fan(urgent), urgent(1, 2)], "invalid_payload"),
         (lambda: fan(urgent)[:-1], "unused_node"),
-        (lambda: echo(from_an_arm()[1]), "unresolved_reference"),
+        (from_an_arm, "unresolved_reference"),
         (lambda: [urgent(x) for x in range(10 * WIDTH + 1)], "graph_too_large"),
     ],
 )
