@@ -294,3 +294,15 @@ def test_a_file_in_the_cache_folder_counts_only_if_the_action_chose_it(load, mon
         assert [outcome(engine, shop.export, 1)[1] for _ in range(2)] == ["ran", "hit"]
         next(Path("out").iterdir()).unlink()
         assert outcome(engine, shop.export, 1)[1] == then
+
+
+@pytest.mark.parametrize("target", ["path", "Path(path)", "'out/report.xlsx'", "f'out/{1}'"])
+def test_a_workbook_that_polars_writes_is_an_output(load, target):
+    pytest.importorskip("xlsxwriter")
+    body = f"pl.DataFrame({{'n': [n]}}).write_excel({target})"
+    shop = load(SHOP.format(body=body, setup=POLARS, kind="def"))
+    with Engine(shop.app) as engine:
+        outcomes = [outcome(engine, shop.export, n)[1] for n in (1, 1, 2, 2, 1, 1)]
+        next(Path("out").iterdir()).unlink()
+        outcomes += [outcome(engine, shop.export, 1)[1] for _ in range(2)]
+    assert outcomes == ["ran", "hit"] * 4

@@ -29,6 +29,8 @@ def intent_of(frames: Sequence[FrameType]) -> Intent:
         options = [frame.f_locals for frame in frames if _POLARS_WRITES.fullmatch(frame.f_code.co_name)][-1]
         partly = options.get("partition_by") is not None or options.get("pyarrow_options")
         return Intent.WRITE if partly or options.get("lazy") else Intent.REPLACE
+    if "_xl_setup_workbook" in names:  # polars' `write_excel` resolves the path here, and later writes through `open`.
+        return Intent.WRITE
     return Intent.READ if any(map(_READS.match, names)) else Intent.UNKNOWN
 
 

@@ -128,7 +128,8 @@ class Recording:
                 self._written.add(absolute)
             if self._was_surely_read(path):
                 return
-            for input in [Input(kind, path) for kind in _WHOLE_FILE]:
+            # A writer may make the path absolute, while a constant has it relative.
+            for input in [Input(kind, name) for kind in _WHOLE_FILE for name in {path, self._relative(absolute)}]:
                 if input in self.seen and replacing and self.is_given(absolute):
                     # Native code may have read it first, so it counts. Writing the same contents again is no change.
                     self.seen[input] = Seen(self.seen[input].state)
@@ -197,8 +198,7 @@ class Recording:
 
     def state_of(self, kind: Kind, absolute: str) -> bytes | None:
         """As first seen, if it has been."""
-        relative = absolute.removeprefix(os.path.join(self.location.working_folder, ""))
-        seen = self.seen.get(Input(kind, absolute)) or self.seen.get(Input(kind, relative))
+        seen = self.seen.get(Input(kind, absolute)) or self.seen.get(Input(kind, self._relative(absolute)))
         return seen.state if seen else None
 
     def finish(self, returned: Iterable[object]) -> str:
@@ -284,6 +284,9 @@ class Recording:
         if os.path.isabs(path) or (folder := working_folder()) == self.location.working_folder:
             return path
         return os.path.join(folder, path)
+
+    def _relative(self, absolute: str) -> str:
+        return absolute.removeprefix(os.path.join(self.location.working_folder, ""))
 
     def _was_surely_read(self, path: str) -> bool:
         absolute = self.location.absolute(path)
