@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 import headrace as hr
+from headrace.testing import Engine
 from headrace_broker.batch import Batch
 from headrace_broker.cache import ENTRIES
 from headrace_core import names
@@ -215,3 +216,20 @@ def test_a_preview_lists_the_hits_up_to_the_first_miss_and_runs_nothing(app, ser
         finish(client, both, 0, 11)
         assert preview(client) == ["root.inc", "root.inc#2"]
         assert len(client.runs()) == 1
+
+
+def test_why_prefers_a_run_with_the_same_arguments(load):
+    shop = load("""
+        RATE = 1
+        @app.action(cache=True)
+        def price(day): return day * RATE
+        @app.flow
+        def nightly(day): return price(day)
+    """)
+    with Engine(shop.app) as engine:
+        same_day = finish(engine, shop.nightly, day=1)
+        shop.RATE = 2
+        finish(engine, shop.nightly, 2)
+        reason = why(finish(engine, shop.nightly, 1))
+    assert same_day.id in reason
+    assert "`RATE`" in reason

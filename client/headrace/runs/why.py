@@ -18,8 +18,11 @@ from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import changed_parts
 from headrace_core.fingerprint.record import class_title
 from headrace_core.flow.graph import Call, subject
+from headrace_core.messages import Submission
 from headrace_core.records import CODE, Basis, unpack_code
 from headrace_core.records.nodes import NOT_KEPT
+from headrace_core.values import split_arguments
+from headrace_core.values.wire import POSITIONAL
 
 _RUNS_BACK = 25
 _MOST = 10
@@ -58,17 +61,31 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
         return [_SINCE_CACHED, *changes]
     code_changes = cache(partial(_code_changes, connection, row.basis.fingerprint))
     comparisons = [
-        (code_changes(earlier.fingerprint) + _input_changes(earlier, row.basis), other, id)
-        for id, other, earlier in _earlier_executions(connection, snapshot, row)
+        (code_changes(earlier.fingerprint) + _input_changes(earlier, row.basis), other, origin)
+        for origin, other, earlier in _earlier_executions(connection, snapshot, row)
     ]
     if not comparisons:
         return [f"It ran because no recent run of this flow had cached `{op.action}`."]
-    # Prefer the same node of an earlier run, unless another node differs less, as when a list has shifted.
-    differences, other, id = min(comparisons, key=lambda each: (len(each[0]), each[1].id != row.id))
+    # Among the nearest, a run with the same arguments says most, and then the same node. Another node may be nearer,
+    # as when a list has shifted.
+    by_name = cache(_by_name)
+    given = by_name(snapshot.origin.arguments)
+    differences, other, origin = min(
+        comparisons, key=lambda each: (len(each[0]), by_name(each[2].arguments) != given, each[1].id != row.id)
+    )
+    id = origin.run
     more = [f"and {len(differences) - _MOST} more"] if len(differences) > _MOST else []
     if not differences:
         return [f"It ran because the result of run {id} {_fate(other, row)}"]
     return [f"It ran because, since run {id}:", *differences[:_MOST], *more]
+
+
+def _by_name(arguments: bytes) -> dict[str, bytes]:
+    """Equal for the same arguments, however they were passed."""
+    try:
+        return {name: value for name, value in split_arguments(arguments).items() if name != POSITIONAL}
+    except HeadraceError:  # Together they are one blob.
+        return {"": arguments}
 
 
 def _unkept(row: Row) -> str:
@@ -99,17 +116,20 @@ def _fate(earlier: Row, row: Row) -> str:
     return "had been dropped: the cache was cleared or short of room, or the entry was damaged."
 
 
-def _earlier_executions(connection: Connection, snapshot: Snapshot, row: Row) -> Iterator[tuple[str, Row, Basis]]:
+def _earlier_executions(
+    connection: Connection, snapshot: Snapshot, row: Row
+) -> Iterator[tuple[Submission, Row, Basis]]:
     began, action = moment(row.ready), subject(row.node.op)  # rounded as the runs' times are
     runs = find_runs(connection, snapshot.origin.flow, None, None)
     earlier = (run for run in runs if run.created and began and run.created <= began and run.id != snapshot.origin.run)
     pending = [run.id for run in islice(earlier, _RUNS_BACK)]
     for id in islice(pending, 2 * _RUNS_BACK):
         with suppress(HeadraceError):  # it has expired
-            rows = [other for other in Snapshot(connection, id).rows if subject(other.node.op) == action]
+            run = Snapshot(connection, id)
+            rows = [other for other in run.rows if subject(other.node.op) == action]
             for other in rows:
                 if other.cache_key and other.basis and other.state == "succeeded":
-                    yield id, other, other.basis
+                    yield run.origin, other, other.basis
             # A hit doesn't record what its key was made of. The run that computed it did, however long ago.
             served = _entries(connection, [other.cache_key for other in rows if other.cached])
             pending += sorted({entry.run for entry in served.values()} - {*pending, snapshot.origin.run})
