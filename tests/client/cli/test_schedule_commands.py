@@ -25,3 +25,7 @@ def test_a_schedules_tenant_is_shown_and_outlasts_a_change(headrace, served):
 def test_missing_or_extra_words_are_refused(headrace, shop):
     for words in (["pause"], ["set", "sum"], ["list", "sum"], ["delete", "a", "b"], ["backfill", "sum"]):
         assert "invalid_usage" in headrace("schedules", *words).err
+
+
+def test_a_backfill_with_bare_dates_is_told_its_options(headrace, shop):
+    assert "--start and --end" in headrace("schedules", "backfill", "sum", "2022-01-01", "2022-01-02").err

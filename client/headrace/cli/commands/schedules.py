@@ -55,7 +55,8 @@ def schedules(
     """
     if (name is None) != (what == "list") or (flow is None) == (what == "set"):
         words = {"list": "no name", "set": "a schedule's name, a flow and its arguments"}.get(what, "a schedule's name")
-        raise HeadraceError("invalid_usage", f"`schedules {what}` takes {words}, and no other words.")
+        hint = " Give its days or times as --start and --end." if what == "backfill" else ""
+        raise HeadraceError("invalid_usage", f"`schedules {what}` takes {words}, and no other words.{hint}")
     if name is None or what == "show":
         with target.look() as client:
             return _list_all(client, as_json) if name is None else _show(client, name, as_json)
