@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace.runs.events import Event, entries, event_of
 from headrace.runs.nodes import Row
+from headrace.runs.previews import Previews
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import Message, NodeStatus, Status, Waiting
 from headrace.runs.unknown_outcomes import UnknownOutcome, failed_family, unknown_outcomes
@@ -27,6 +28,7 @@ from headrace_core.values.wire import without_positional
 
 _MOST_FAILURES = 30
 _MOST_RECORDED = 5
+_MOST_FAILED_CALLS = 10
 
 _NO_VALUE = Codec().encode(None)
 
@@ -62,6 +64,12 @@ class MaskedRun:
         given = self._connection.patiently(self._run_secrets.arguments, self._snapshot.origin.arguments)
         masked: dict[str, Any] = plain(without_positional(given), self.masker)
         return masked
+
+    def failed_arguments(self) -> dict[str, dict[str, Any]]:
+        """Those of the first few calls that failed, by node, as JSON data."""
+        snapshot, previews = self._snapshot, Previews(self._connection, self.masker)
+        failed = (row for row in snapshot.rows if row.state == "failed" and isinstance(row.node.op, Call | Child))
+        return {row.id: previews.inputs(row, snapshot.sources_of(row)) for row in islice(failed, _MOST_FAILED_CALLS)}
 
     def events(self, *, failures: bool = False) -> list[Event]:
         """With values as JSON data. A secret that one of them carries is masked in all, since a refusal quotes it."""

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, cast
 
 from headrace.runs.masked import MaskedRun
+from headrace.runs.previews import Previews
 from headrace.runs.snapshot import Snapshot
-from headrace.ui.previews import Previews
 from headrace.ui.visit import Visit
 from headrace_core.flow.graph import Call, Child, GraphNode
 from headrace_core.plan import Plan

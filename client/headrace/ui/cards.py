@@ -8,11 +8,11 @@ from typing import Any
 from headrace.runs.events import Event
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import Row
+from headrace.runs.previews import Previews
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import Waiting
 from headrace.ui.forms.form import Form
 from headrace.ui.forms.schemas import field_for
-from headrace.ui.previews import Previews
 from headrace_core.flow.graph import Item
 from headrace_core.records import Reason
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from headrace.ui.units import duration
+from headrace.units import duration
 from headrace_broker import activity
 from headrace_broker.store import Store
 

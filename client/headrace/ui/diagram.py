@@ -9,7 +9,7 @@ from unicodedata import east_asian_width
 from headrace.runs.nodes import Row, mark, unopened_nodes
 from headrace.ui.outline import Fold, outline
 from headrace.ui.timeline import span
-from headrace.ui.units import duration
+from headrace.units import duration
 from headrace_core.flow.graph import Call, Each, GraphNode, Wait, subject
 from headrace_core.flow.kinds import kind_of, leg_ends
 from headrace_core.plan.draw.layout import Frame, Item, lay_out, route

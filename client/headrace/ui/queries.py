@@ -12,12 +12,12 @@ from headrace.runs.describing import Describer, Listed
 from headrace.runs.listing import STATES, count_runs
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import Row, mark, node_status
+from headrace.runs.previews import MASK, Previews
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status, Summary, Waiting, moment
 from headrace.runs.stream import StreamItem
 from headrace.runs.why import explain
 from headrace.ui.filters import search_of
-from headrace.ui.previews import MASK, Previews
 from headrace.ui.visit import Visit, invalid
 from headrace_broker.cache import ResultCache
 from headrace_broker.history.copies import Query

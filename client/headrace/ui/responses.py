@@ -13,10 +13,9 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
 
-from headrace import control_characters
+from headrace import control_characters, units
 from headrace.runs import wait_text
 from headrace.runs.events import refused_request
-from headrace.ui import units
 from headrace.ui.addresses import path_of, url
 from headrace_core.errors import HeadraceError
 from headrace_core.records import Reason

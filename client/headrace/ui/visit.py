@@ -10,11 +10,11 @@ from starlette.requests import Request
 from headrace.client import Client
 from headrace.run import Run
 from headrace.runs.masked import MaskedRun
+from headrace.runs.previews import MASK, Previews
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
 from headrace.ui import addresses
 from headrace.ui.access.users import Access, User
-from headrace.ui.previews import MASK, Previews
 from headrace_broker.shards.store import LeftOut
 from headrace_core.errors import HeadraceError
 from headrace_core.values.numerals import load_json

@@ -1,6 +1,6 @@
 import pytest
 
-from headrace.ui.previews import MASK
+from headrace.runs.previews import MASK
 from tests.support.dashboard import Refund, reached
 from tests.support.waiting import eventually
 

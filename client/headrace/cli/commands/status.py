@@ -81,11 +81,13 @@ def status(
             note(hint)
         if watch and view.status.state not in FINISHED:
             view = follow(target, client, client.get(id))
-        arguments = MaskedRun.of(client.connection, id).arguments()
+        shown = MaskedRun.of(client.connection, id)
+        arguments, failed = shown.arguments(), shown.failed_arguments()
     if as_json:
-        show_json(vars(view.status) | {"arguments": arguments, "nodes": view.nodes})
+        show_json(vars(view.status) | {"arguments": arguments, "nodes": view.nodes, "failed_arguments": failed})
     else:
-        show("\n\n".join(filter(None, _sections(view, arguments, target, nodes or len(view.nodes) <= _MOST_NODES))))
+        every_node = nodes or len(view.nodes) <= _MOST_NODES
+        show("\n\n".join(filter(None, _sections(view, arguments, failed, target, every_node))))
     if watch and view.status.state != "succeeded":
         raise typer.Exit(1)
 
@@ -158,13 +160,19 @@ def _state(run: Listed) -> str:
     return f"{run.state}, outcome unknown" if run.outcome_unknown else run.state
 
 
-def _sections(view: View, arguments: dict[str, object], target: Target, every_node: bool) -> Iterator[str]:
-    status = view.status
+def _given(arguments: dict[str, object]) -> str:
     given = (f"{name}={shortened(json.dumps(value, ensure_ascii=False), 80)}" for name, value in arguments.items())
+    return shortened(" ".join(given), 400)
+
+
+def _sections(
+    view: View, arguments: dict[str, object], failed: dict[str, dict[str, object]], target: Target, every_node: bool
+) -> Iterator[str]:
+    status = view.status
     facts = {
         "Run": status.id,
         "Flow": status.flow,
-        "Given": shortened(" ".join(given), 400),
+        "Given": _given(arguments),
         "State": status.state,
         "Started": status.created,
         "Took": between(status.created, status.ended),
@@ -182,6 +190,8 @@ def _sections(view: View, arguments: dict[str, object], target: Target, every_no
         yield table(("node", "state", "attempts", "took", "note"), map(_node_row, view.nodes))
     elif tallies := view.tallies():
         yield table(("action", "done", "of", "note"), [(t.name, t.done, t.total, t.detail) for t in tallies])
+    if given := [(node, _given(each)) for node, each in failed.items() if each and each != arguments]:
+        yield table(("failed node", "given"), given)
     yield "\n".join(view.waits(target))
     yield "\n".join(view.failure(target))
 

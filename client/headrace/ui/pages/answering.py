@@ -6,13 +6,13 @@ from typing import Any
 from starlette.responses import Response
 
 from headrace.inputs import parsing
+from headrace.runs.previews import Previews
 from headrace.runs.status import Waiting
 from headrace.ui import queries
 from headrace.ui.approvals import planned_calls, proposal, with_arguments
 from headrace.ui.cards import Card, cards, ending, find_card
 from headrace.ui.forms.form import Form
 from headrace.ui.pages.frame import Routes, page, posted
-from headrace.ui.previews import Previews
 from headrace.ui.responses import redirect
 from headrace.ui.visit import Visit
 from headrace_core.errors import HeadraceError

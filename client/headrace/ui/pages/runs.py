@@ -7,10 +7,10 @@ from starlette.responses import Response
 from headrace import fleet_status
 from headrace.runs.describing import Describer
 from headrace.runs.listing import MOST_COUNTED, flow_names
+from headrace.runs.previews import MASK
 from headrace.ui import queries
 from headrace.ui.filters import GROUPED_RUNS, NAMES, error_groups, error_name, search_of
 from headrace.ui.pages.frame import Routes, page
-from headrace.ui.previews import MASK
 from headrace.ui.responses import redirect
 from headrace.ui.visit import Visit
 from headrace_core.errors import HeadraceError

@@ -126,6 +126,10 @@ class Masker:
         self._mark = mark
 
     @property
+    def mark(self) -> str:
+        return self._mark
+
+    @property
     def has_secrets(self) -> bool:
         return bool(self._spellings)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace.runs.nodes import Row
 from headrace.store.connection import Connection
-from headrace.ui.units import size
+from headrace.units import size
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.body.planned import describe
 from headrace_core.flow.graph import Call, Child, GraphNode, Use
@@ -39,6 +39,7 @@ class Previews:
         """`budget` bounds both the bytes loaded from blobs and any one value."""
         self._connection = connection
         self._masked = masker.data
+        self._mark = masker.mark
         self._budget = budget
         self._blobs: dict[str, bytes] = {}
         self._sizes: dict[str, int] = {}
@@ -73,7 +74,7 @@ class Previews:
         if not path:
             return source.value
         if any(isinstance(part, str) and is_secret(part) for part in path):
-            return _codec.encode(MASK)
+            return _codec.encode(self._mark)
         with suppress(_TooLarge, HeadraceError):
             return _codec.encode(to_json(project(self._decode(source.value), path)))
         return _codec.encode(f"<{name}: not loaded>")
