@@ -209,6 +209,8 @@ class Run(Generic[R]):
     def retry(self, replan: bool = False) -> str:
         """Continue a failed run from what failed, with fresh retry budgets.
 
+        Finished nodes are kept even if files that they read have changed. After changing one, start a new run.
+
         Args:
             replan: Use the plan that today's code makes, and keep the finished nodes that still match it.
         """

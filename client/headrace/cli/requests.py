@@ -1,7 +1,7 @@
 """Sends a steering command's request to one run or to many, and prints the verdicts."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -18,6 +18,7 @@ from headrace.cli.progress.report import View
 from headrace.cli.target import Target, check_flow, run_id
 from headrace.client import Client
 from headrace.run import Run
+from headrace.runs import kept_steps
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
 from headrace.verdicts import Closed, Refused
@@ -25,6 +26,7 @@ from headrace_core.errors import HeadraceError
 
 Request = Callable[[Client, Run[Any]], str]
 
+_RETRIED = ("accepted", "queued")
 _MEANINGS = {
     "duplicate": "That had been done already.",
     "closed": "It is too late for that, or the run is in no state for it. Nothing changed.",
@@ -67,7 +69,10 @@ def steer_one(
         if ready and target.servable:
             with interruptible(target, client, run) if then.wait else nullcontext():
                 carry(client.connection, id, ready)
+        kept = _kept_warning(client, [id]) if retried else ""
         verdict = _verdict(client, run, request, then)
+        if kept and verdict in _RETRIED:
+            note(kept)
         facts: dict[str, object] = {"id": id, "verdict": str(verdict)}
         if isinstance(verdict, Closed):
             masker = MaskedRun.of(client.connection, id).masker
@@ -103,6 +108,13 @@ def _verdict(client: Client, run: Run[Any], request: Request, then: Then) -> str
         return "refused"
 
 
+def _kept_warning(client: Client, ids: Iterable[str]) -> str:
+    """It is only advice, so a run that can't be read must not stop a retry."""
+    with suppress(HeadraceError):
+        return kept_steps.warning(client.connection, (Snapshot(client.connection, id) for id in ids))
+    return ""
+
+
 def resume_run(_: Client, run: Run[Any]) -> str:
     """`steer_one` knows this request by name: with --wait, resuming a run that has already succeeded is no error."""
     return run.resume()
@@ -134,6 +146,9 @@ def steer(
                 verdicts = steer_runs(client.connection, verb, chosen, replan, target.author)
             else:
                 verdicts = steer_matching(client.connection, verb, search, replan, target.author)
+            retried = (id for id, verdict in verdicts.items() if verdict in _RETRIED)
+            if verb == "retry" and (kept := _kept_warning(client, retried)):
+                note(kept)
     for id, verdict in verdicts.items():
         if isinstance(verdict, Refused):
             complain(f"{id}: {verdict.error}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from headrace.cli.output import between, local_time, one_line
 from headrace.cli.target import Target
-from headrace.runs import wait_text
+from headrace.runs import kept_steps, wait_text
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import mark, unopened_nodes
 from headrace.runs.snapshot import Snapshot
@@ -65,6 +65,8 @@ class View:
     unopened: list[tuple[str, NodeState, int]]
     """The nodes in legs that an `each` has not opened: their action, their state and how many there are."""
     may_replan: bool
+    kept_warning: str
+    """For a failed run, that a retry wouldn't notice changed files."""
 
     @staticmethod
     def of(connection: Connection, run: str) -> "View":
@@ -78,7 +80,8 @@ class View:
             if isinstance(op := planned[index].op, Call | Child | Wait | Sleep)
         ]
         children = list(wait_text.children(connection, status))
-        return View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan)
+        kept = kept_steps.warning(connection, [snapshot]) if status.state == "failed" else ""
+        return View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan, kept)
 
     def waits_for(self, *reasons: Reason) -> bool:
         return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
@@ -155,6 +158,9 @@ class View:
         if self.unsettled:
             settle = target.command("settle", *self.unsettled[0])
             return f"Find out what happened, then record it: {settle} --result VALUE (or --error TEXT)"
+        return "\n".join(filter(None, [self._how_to_retry(target), self.kept_warning]))
+
+    def _how_to_retry(self, target: Target) -> str:
         retry = target.command("retry", self.status.id, "--wait")
         if not self.may_replan:
             return f"To run it again: {retry}"

@@ -1,0 +1,79 @@
+"""What the commands say about a run that failed on one of its files."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.fleet import own_app
+
+PIPELINE = """
+from pathlib import Path
+import headrace as hr
+app = hr.App("pipeline")
+
+@app.action(cache=True)
+def read(path: str) -> int:
+    return int(Path(path).read_text())
+
+@app.action(cache=True)
+def double(n: int) -> int:
+    return 2 * n
+
+@app.action
+def check(n: int, name: str = "", password: str = "") -> int:
+    assert n > 100
+    return n
+
+@app.flow
+def from_file() -> int:
+    return check(read("a.csv"))
+
+@app.flow
+def in_child() -> int:
+    return from_file.child()
+
+@app.flow
+def from_nothing() -> int:
+    return check(double(1))
+
+@app.flow
+def fan(names: list[str]) -> list[int]:
+    return hr.each(names, lambda name: check(read(name), name, password="open-sesame"))
+"""
+WARNING = "A retry keeps the finished results of read"
+
+
+@pytest.fixture(autouse=True)
+def pipeline(headrace, tmp_path, app_name, monkeypatch):
+    monkeypatch.setenv("HEADRACE_APP", str(own_app(PIPELINE, tmp_path, app_name)))
+    Path("a.csv").write_text("1")
+
+
+@pytest.mark.parametrize("flow", ["from_file", "in_child"])
+def test_a_retry_says_that_it_keeps_what_was_read_from_files(headrace, flow):
+    assert WARNING in headrace("run", flow).err
+    Path("a.csv").write_text("200")
+    assert WARNING in headrace("status", "last").out
+    assert WARNING in headrace("retry", "last").err
+    assert headrace("run", flow).json == 200
+
+
+def test_a_retry_of_many_runs_says_so_too(headrace):
+    headrace("run", "from_file")
+    assert WARNING in headrace("retry", "--all").err
+
+
+def test_steps_that_read_no_file_need_no_warning(headrace):
+    said = headrace("run", "from_nothing").err + headrace("retry", "last", "--wait").err
+    assert "To go on from there" in said
+    assert "A retry keeps" not in said
+
+
+def test_status_shows_what_a_failed_leg_was_given(headrace):
+    Path("b.csv").write_text("200")
+    headrace("run", "fan", 'names=["b.csv", "a.csv"]')
+    shown = headrace("status", "last").out
+    assert 'n=1 name="a.csv" password="***' in shown
+    assert "open-sesame" not in shown
+    ((node, given),) = headrace("status", "last", "--json").json["failed_arguments"].items()
+    assert (node, given["name"]) == ("root.each[1].check", "a.csv")
