@@ -187,6 +187,18 @@ class Member(NamedTuple):
     alive: bool
 
 
+class Roll(NamedTuple):
+    """What a scheduler looks at each second. It is read in the order of these fields."""
+
+    members: list[Member]
+    routes: dict[str, bytes]
+    """The record `ROUTES`."""
+    indexes: dict[str, dict[str, float]]
+    """Of each index that was asked for, the members with the highest scores."""
+    subqueues: dict[str, tuple[int, bytes]]
+    now: float
+
+
 class Claimed(NamedTuple):
     """What a claim in one of several shards gives."""
 

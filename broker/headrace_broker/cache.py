@@ -11,6 +11,7 @@ from zlib import crc32
 from headrace_broker.batch import Batch
 from headrace_broker.shards.content import Content
 from headrace_broker.shards.store import await_relays
+from headrace_broker.shards.view import place_of
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.packing import Packed, Unreadable, decoder, pack
@@ -23,6 +24,7 @@ _OVERHEAD = 400
 """Roughly what the store spends on an entry, beyond its contents."""
 _PAGE = 1000
 _AUDIT_BYTES = 1 << 20
+"""What one audit reads. An app's shards each have an audit of their own, and divide this between them."""
 
 # Entries are listed by last use, in one index for each size class. The classes' lengths then give the total size,
 # which can't drift as a counter would when several schedulers write and evict at once.
@@ -178,7 +180,7 @@ class ResultCache:
         return reached > 0 and 4 * gone.total() > len(listed)
 
     def _next_listed(self) -> list[tuple[int, str]]:
-        (first, offset), room = self._audited, _AUDIT_BYTES
+        (first, offset), room = self._audited, _AUDIT_BYTES // place_of(self._store)[1]
         listed: list[tuple[int, str]] = []
         self._audited = (0, 0)
         for size_class in (each for each in self._counts() if each >= first):

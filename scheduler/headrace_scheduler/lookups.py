@@ -39,12 +39,14 @@ class Lookups:
         lookups, step.lookups = step.lookups[:_PAGE], step.lookups[_PAGE:]
         agreements = [self.worker_code.agreement_on(lookup.cell.op) for lookup in lookups]
         keys = [_key(lookup, each.code.fingerprint) for lookup, each in zip(lookups, agreements, strict=True)]
-        entries, unreachable = ({}, set()) if step.is_full else self._cache.read_reachable(filter(None, keys))
+        was_full = step.is_full
+        entries, unread = ({}, set(keys)) if was_full else self._cache.read_reachable(filter(None, keys))
         missed: dict[str, Code] = {}
         for lookup, agreement, key in zip(lookups, agreements, keys, strict=True):
             code, entry = agreement.code, None if step.size > step.limit else entries.get(key)
             usable = entry if entry and self._serves(entry, lookup, agreement, step.now) else None
-            answer = Answer(lookup, code.fingerprint, key, usable, b"", key in unreachable)
+            answer = Answer(lookup, code.fingerprint, key, usable, b"", key in unread and not was_full)
+            answer.vacant = key not in entries and key not in unread
             if usable and usable.observed:
                 _await_check(answer, usable.observed)
             if answer.hit:
@@ -58,7 +60,7 @@ class Lookups:
 
     def publish(self, step: Step) -> None:
         """Store the new results. An earlier one under the same key stays if it could be served instead."""
-        earlier, _ = self._cache.read_reachable(step.results)
+        earlier, _ = self._cache.read_reachable(step.replacing)
         for key, entry in step.results.items():
             old = earlier.get(key)
             if old and old.classes != entry.classes:

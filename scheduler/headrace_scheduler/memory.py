@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from headrace_broker.batch import DEFERRED
-from headrace_broker.shards.view import place_of
+from headrace_broker.shards.view import own_shard, place_of
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.messages import FINISHED, ToCoordinator
@@ -23,7 +23,7 @@ _SMALL = 32
 
 class Memory:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store = own_shard(store)
         self._shards = place_of(store)[1]
         """A process has one of these for each shard, and they share the bound."""
         self.runs: dict[str, Run] = {}

@@ -4,11 +4,10 @@ A run whose tasks no live worker could take is waiting, so workers that come and
 does the pausing of a queue.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from headrace_broker.batch import Member
-from headrace_broker.fleet import paused_queues
+from headrace_broker.batch import PAUSED, Roll
 from headrace_broker.flows import stored_flows
 from headrace_broker.paging import pages
 from headrace_broker.store import Store
@@ -54,14 +53,13 @@ class Refiling:
     def is_unsure(self) -> bool:
         return len(self._unserved_from) > len(self._goal[1])
 
-    def review(self, partitions: frozenset[str], members: Sequence[Member], now: float) -> frozenset[str]:
+    def review(self, partitions: frozenset[str], roll: Roll) -> frozenset[str]:
         """Gives the unserved subqueues."""
         served_before, self._served = self._served, set()
-        for member in members:
+        for member in roll.members:
             with suppress(Unreadable):
                 self._served.update(unpack_advert(member.advert).subqueues if member.alive else ())
-        waiting = set(map(usual_subqueue, self._store.subqueues()))
-        paused = paused_queues(self._store) if waiting else {}
+        waiting, paused, now = set(map(usual_subqueue, roll.subqueues)), roll.indexes[PAUSED], roll.now
         stopped = {name for name in waiting if names.queue_of(name) in paused}
         self._unserved_from = dict.fromkeys(stopped, now) | {
             name: self._unserved_from.get(name) or now + (_RESTART_SECONDS if name in served_before else NOTICE_SECONDS)

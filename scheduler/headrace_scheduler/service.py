@@ -29,6 +29,7 @@ from headrace_scheduler.jobs.visits import Superseded
 from headrace_scheduler.linger import Linger
 from headrace_scheduler.machine.step import Observer, Step
 from headrace_scheduler.refiling import NOTICE_SECONDS, Refiling
+from headrace_scheduler.roll import read_roll
 from headrace_scheduler.roster import Roster
 from headrace_scheduler.routes import Routes
 from headrace_scheduler.step_lock import StepLock
@@ -337,7 +338,7 @@ class Scheduler:
         if self._stands_by(consumer):
             self._roll_call_at = self._now + _ROLL_CALL_SECONDS
             return
-        members = self._store.members()
+        members = (roll := read_roll(self._store)).members
         self._spare_until = min(self._spare_until, time.monotonic() + 2 * fleet.RENEW_SECONDS)
         for member in members:
             if not member.alive and member.id != self.member and time.monotonic() > self._spare_until:
@@ -356,7 +357,6 @@ class Scheduler:
         if held - consumer.inboxes:
             self.stepper.memory.keep_only(consumer.inboxes)
         self.stepper.keep_only(consumer.inboxes)
-        self.stepper.code.stuck = {run for run, _ in self._store.scan(names.STUCK, STRIKES, math.inf, 10_000)}
         if consumer.inboxes and not held:
             self._upkeep.due = 0
         if consumer.inboxes != held:
@@ -364,10 +364,13 @@ class Scheduler:
         if self._lease and consumer.inboxes != set(self._advertised):
             self._advertised = tuple(sorted(consumer.inboxes))
             self._lease.advertise(self.advert())
-        if self.routes:  # Before the refiling, which must find every run that a withdrawn route has let in.
-            self.routes.review(members)
-        self._now, self._read_at = self._store.now(), time.monotonic()
-        self.stepper.surroundings.unserved = self._refiling.review(consumer.inboxes, members, self._now)
+        if len(held) != share:  # That may have taken a while.
+            roll = read_roll(self._store)
+        if self.routes and self.routes.review(roll):  # The refiling must find every run that a withdrawn route let in.
+            roll = read_roll(self._store)
+        self._now, self._read_at = roll.now, time.monotonic()
+        self.stepper.code.stuck = {run for run, strikes in roll.indexes[names.STUCK].items() if strikes >= STRIKES}
+        self.stepper.surroundings.unserved = self._refiling.review(consumer.inboxes, roll)
         settled = len(consumer.inboxes) == share and not self._refiling.is_unsure
         self._roll_call_at = self._now + (_ROLL_CALL_SECONDS if settled else NOTICE_SECONDS)
         self.ready.set()

@@ -32,8 +32,8 @@ def test_in_a_large_fleet_a_scheduler_reads_a_shards_members_only_when_it_is_wan
         turn_each(2)
         assert [scheduler.leads.is_set() for scheduler in schedulers] == [True, False]
 
-        calls, members = [], views[1].members
-        monkeypatch.setattr(views[1], "members", lambda: calls.append(1) or members())
+        calls, roll = [], views[1].roll_promptly
+        monkeypatch.setattr(views[1], "roll_promptly", lambda *args: calls.append(1) or roll(*args))
         turn_each(5)
         assert len(calls) == reads
 

@@ -132,6 +132,9 @@ class SimulatedShard(WatchedStore):
             shards[number].write(batches[number])
         return {number for number in up if not self._world.is_unlucky()}
 
+    def roll_promptly(self, indexes, limit):
+        return None
+
     def top_priority(self, subqueues, timeout):
         paused = paused_queues(self)
         waiting = self.rows("SELECT subqueue, -min(rank) FROM $tasks WHERE member IS NULL GROUP BY subqueue")

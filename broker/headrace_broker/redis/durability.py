@@ -113,17 +113,17 @@ def durability(wire: Wire, endpoint: Endpoint) -> Durability:
     return Durability(keeping.syncs_each_write and not (problem or keeping.replicated), problem)
 
 
-def confirm(wire: Wire, request: Callable[[str], bytes], endpoint: Endpoint, unsynced: bool = False) -> Any:
+def confirm(wire: Wire, request: bytes | Callable[[str], bytes], endpoint: Endpoint, unsynced: bool = False) -> Any:
     """Make a write that is safe to repeat, and wait until it would survive the loss of the server's memory.
 
-    `request` is given the server's incarnation. Both the replicas and the disk must confirm where they can, because a
-    primary that restarts without the write would make its replicas drop it too. With `unsynced`, a write that replicas
-    have need only have reached the primary's operating system, so that only a power cut can take it.
+    If `request` is a function, it is given the server's incarnation. Both the replicas and the disk must confirm where
+    they can, because a primary that restarts without the write would make its replicas drop it too. With `unsynced`, a
+    write that replicas have need only have reached the primary's operating system, so only a power cut can take it.
     """
     while True:
         keeping = _Keeping(wire, endpoint)
         problem = "" if keeping.logs_each_write else keeping.problem
-        reply = wire.ask(request(_incarnation(keeping.info) + endpoint.epoch(wire)))
+        reply = wire.ask(request(_incarnation(keeping.info) + endpoint.epoch(wire)) if callable(request) else request)
         if keeping.logs_each_write:
             return reply
         copied = not problem and _await_replicas(wire, keeping, endpoint)

@@ -48,7 +48,7 @@ class RawRedis:
         if not confirm or self.store.durability().problem:
             return bool(server.run("gate", *arguments))
         request = server.invocation("gate", *arguments)
-        return bool(server.talk(durability.confirm, lambda _: request, server.endpoint, script="gate"))
+        return bool(server.talk(durability.confirm, request, server.endpoint, script="gate"))
 
     def items(self) -> Iterator[Item]:
         yield from self._export([b"blobs"])

@@ -31,6 +31,7 @@ from headrace_core.errors import HeadraceError
 T = TypeVar("T")
 
 MAX_BLOCK_SECONDS = 86400.0
+_IDLE_WAIT_SECONDS = 1.0
 _PING = command("PING")
 _MOVE_POLL_SECONDS = 0.1
 
@@ -220,9 +221,10 @@ class Server:
     def await_blocked(self, wire: Wire, seconds: float) -> Any:
         """The reply to a command that blocks for `seconds`.
 
-        An idle Redis looks at such timeouts only ten times a second, but also after any command. So this sends one.
+        An idle Redis looks at such timeouts only ten times a second, but also after any command. So this sends one,
+        unless the wait is so long that its end is only a chance to look around.
         """
-        for wait in (seconds + 0.002, 0.003, 0.02):
+        for wait in (seconds + (0.002 if seconds < _IDLE_WAIT_SECONDS else 0.2), 0.003, 0.02):
             if (reply := wire.poll(wait)) is not False:
                 return reply
             self.talk(Wire.ask, _PING)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from typing import Any, cast
 
 from headrace_broker import refusals
-from headrace_broker.batch import Batch, Claimed
+from headrace_broker.batch import ROUTES, Batch, Claimed, Roll
 from headrace_broker.bundles import pack
 from headrace_broker.redis import durability
 from headrace_broker.redis.claimer import MAX_TASKS
@@ -14,9 +14,9 @@ from headrace_broker.redis.fan_out import ask_promptly
 from headrace_broker.redis.node import Node
 from headrace_broker.redis.server import Server
 from headrace_broker.redis.steps import encode_steps, joined
-from headrace_broker.redis.store import RedisStore, field_reads
+from headrace_broker.redis.store import RedisStore, field_reads, members_of, scored, subqueues_of
 from headrace_broker.redis.tags import app_tag, shard_tags
-from headrace_broker.redis.wire import FAILURES, Wire, command
+from headrace_broker.redis.wire import FAILURES, Wire, command, fields_of, time_of
 from headrace_broker.store import Subscription
 from headrace_core.errors import HeadraceError, is_outage
 
@@ -36,7 +36,7 @@ class RedisShard(RedisStore):
         server = self.server
         request = server.invocation("write", pack([("SET", f"{server.prefix}confirmed", "")]))
         try:
-            server.talk(durability.confirm, lambda _: request, self.endpoint, True, script="write")
+            server.talk(durability.confirm, request, self.endpoint, True, script="write")
         except HeadraceError as error:
             if error.code != "store_unsafe":  # Services refuse such a store at start-up, unless they are told not to.
                 raise
@@ -69,6 +69,21 @@ class RedisShard(RedisStore):
     def renew_promptly(self, shards: Sequence[object], member: str, ttl: float) -> dict[int, bool]:
         replies = _ask(shards, range(len(shards)), lambda _, server: [server.invocation("renew", member, ttl)])
         return {number: bool(listed) for number, (listed,) in replies.items()}
+
+    def roll_promptly(self, indexes: Sequence[str], limit: int) -> Roll | None:
+        server = self.server
+        reads = [
+            server.invocation("members", 0),
+            command("HGETALL", f"{server.prefix}r:{ROUTES}"),
+            *(command("ZRANGE", f"{server.prefix}i:{index}", 0, limit - 1, "REV", "WITHSCORES") for index in indexes),
+            server.invocation("subqueues"),
+            command("TIME"),
+        ]
+        if not (replies := ask_promptly({server: reads})):
+            return None
+        members, routes, *pages, subqueues, now = replies[server]
+        scores = {index: dict(scored(page)) for index, page in zip(indexes, pages, strict=True)}
+        return Roll(members_of(members), fields_of(routes), scores, subqueues_of(subqueues), time_of(now))
 
     def top_priority(self, subqueues: Sequence[str], timeout: float) -> int | None:
         server = self.server

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from headrace_broker.batch import Batch, Creation, Durability, Health, Member, Report
 from headrace_broker.bundles import pack
@@ -129,10 +129,10 @@ class RedisStore:
     ) -> list[tuple[str, float]]:
         span = (high, low, "BYSCORE", "REV") if reverse else (low, high, "BYSCORE")
         reply = self._server.call("ZRANGE", f"{self._prefix}i:{index}", *span, "LIMIT", offset, limit, "WITHSCORES")
-        return _scored(reply)
+        return scored(reply)
 
     def top(self, indexes: Sequence[str], low: float, high: float, limit: int) -> list[tuple[str, float]]:
-        return highest(map(_scored, self._server.run("top", high, low, limit, *indexes)), limit)
+        return highest(map(scored, self._server.run("top", high, low, limit, *indexes)), limit)
 
     def count(self, indexes: Sequence[str], low: float = -math.inf, high: float = math.inf) -> list[int]:
         return self._server.pipeline([command("ZCOUNT", f"{self._prefix}i:{index}", low, high) for index in indexes])
@@ -141,8 +141,7 @@ class RedisStore:
         return bool(self._server.run("renew", member, ttl, *(() if advert is None else (advert,))))
 
     def members(self, margin: float = 0) -> list[Member]:
-        rows = self._server.run("members", margin)
-        return sorted(Member(name.decode(), advert, bool(alive)) for name, advert, alive in rows)
+        return members_of(self._server.run("members", margin))
 
     def leave(self, member: str) -> None:
         self._server.run("leave", member)
@@ -189,7 +188,7 @@ class RedisStore:
         return {inbox: millis / 1000 for inbox, millis in ages if millis is not None}
 
     def subqueues(self) -> dict[str, tuple[int, bytes]]:
-        return {subqueue.decode(): (waiting, first) for subqueue, waiting, first in self._server.run("subqueues")}
+        return subqueues_of(self._server.run("subqueues"))
 
     def subscribe(self, channel: str, also: Sequence["RedisStore"] = ()) -> Subscription:
         """On a cluster, `also` names other shards whose notices to the channel are wanted."""
@@ -236,7 +235,15 @@ def field_reads(key: str, fields: Sequence[str | bytes]) -> list[bytes]:
     return [command("HMGET", key, *page) for page in _pages(fields, _PAGE_FIELDS)]
 
 
-def _scored(reply: list[bytes]) -> list[tuple[str, float]]:
+def members_of(reply: list[Any]) -> list[Member]:
+    return sorted(Member(name.decode(), advert, bool(alive)) for name, advert, alive in reply)
+
+
+def subqueues_of(reply: list[Any]) -> dict[str, tuple[int, bytes]]:
+    return {subqueue.decode(): (waiting, first) for subqueue, waiting, first in reply}
+
+
+def scored(reply: list[bytes]) -> list[tuple[str, float]]:
     return list(zip(map(bytes.decode, reply[::2]), map(float, reply[1::2]), strict=True))
 
 

@@ -116,9 +116,16 @@ class Wire:
         if self._pid != os.getpid():
             return False
         try:
-            return time.monotonic() - self.last_heard < _FRESH_SECONDS or self.poll(0) is False
+            if time.monotonic() - self.last_heard < _FRESH_SECONDS:
+                return True
+            if self._is_encrypted:
+                return self.poll(0) is False
+            os.readv(self._socket.fileno(), [bytearray(1)])  # `poll` would take three system calls.
+        except BlockingIOError:
+            return self._reader.gets() is False
         except FAILURES:
-            return False
+            pass
+        return False
 
     def interrupt(self) -> None:
         """Make a read in another thread fail now."""

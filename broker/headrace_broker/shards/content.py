@@ -117,7 +117,7 @@ class Content:
                     found = [old or new for old, new in zip(found, next(answers), strict=True)]
             return found
 
-        return scatter(items, shard_of, ask_one)
+        return scatter(items, list(map(shard_of, items)), ask_one)
 
 
 def _confirm(shard: Shard, digests: list[str]) -> None:

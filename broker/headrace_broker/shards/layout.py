@@ -5,7 +5,7 @@ in indexes. A cache entry lives with its memo lock, so that a result is there be
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -15,7 +15,7 @@ from headrace_broker.intake import run_of
 from headrace_broker.remote_blobs import SWEPT
 from headrace_core import names
 from headrace_core.packing import Packed
-from headrace_core.records import Semaphore
+from headrace_core.records import MEMO
 
 T = TypeVar("T")
 
@@ -46,15 +46,27 @@ class Layout:
     def of_name(self, name: str) -> int:
         return names.slot(name) % self.count
 
+    def of_names(self, many: Sequence[str]) -> list[int]:
+        """Runs that were started together end in the same mark, so this is quicker than `of_name` for each."""
+        if many and many[0][-6:] == (mark := names.in_slot("", names.slot(many[0]))):
+            marked = self.of_name(mark)
+            return [marked if name[-6:] == mark else self.of_name(name) for name in many]
+        return list(map(self.of_name, many))
+
     def of_record(self, record: str) -> int | None:
         kind, _, name = record.partition(":")
         return self.of_name(name) if kind in _BY_NAME else None
+
+    def of_new_records(self, records: Sequence[str]) -> list[int]:
+        """One whose name doesn't say goes to shard 0."""
+        runs = [record[4:] for record in records if record[:4] == "run:"]
+        return self.of_names(runs) if len(runs) == len(records) else [self.of_record(each) or 0 for each in records]
 
     def of_field(self, record: str, field: str) -> int | None:
         return self.of_cache_key(field) if record == names.CACHE else self.of_record(record)
 
     def of_cache_key(self, key: str) -> int:
-        return self.of_name(Semaphore("memo", key).id)
+        return names.slot(MEMO + key) % self.count
 
     def of_member(self, index: str, member: str) -> int | None:
         kind = index.partition(":")[0]
@@ -70,7 +82,7 @@ class Layout:
 
     def of_message(self, message: bytes) -> int | None:
         try:
-            return self.of_name(_unpack_address(message).to)
+            return names.slot(_unpack_address(message).to) % self.count
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
 
@@ -79,6 +91,12 @@ class Layout:
             return self.of_name(names.task_run(id))
         except UnicodeDecodeError:
             return 0
+
+    def of_tasks(self, ids: Sequence[bytes]) -> list[int]:
+        try:
+            return self.of_names(list(map(names.task_run, ids)))
+        except UnicodeDecodeError:
+            return list(map(self.of_task, ids))
 
     def of_digest(self, digest: str) -> int:
         return self.of_name(digest)
@@ -120,11 +138,14 @@ class Layout:
         kept = Batch(batch.drops, batch.creations, puts, scores, batch.tasks, batch.recalls, notices=batch.notices)
         parts = defaultdict[int, Batch](Batch, {own: kept})
         self._spread(batch, parts, own, with_messages=False)
+        homes: dict[str, int] = {}
         for key, entry in puts.pop(names.CACHE, {}).items():
-            parts[self.of_cache_key(key)].puts[names.CACHE][key] = entry
+            homes[key] = number = self.of_cache_key(key)
+            parts[number].puts[names.CACHE][key] = entry
         for index in filter(_lists_cache_entries, batch.scores):
             for member, score in scores.pop(index).items():
-                parts[self.of_member(index, member) or 0].scores[index][member] = score
+                key = member.partition(" ")[0]
+                parts[homes[key] if key in homes else self.of_cache_key(key)].scores[index][member] = score
         return parts
 
     def _spread(self, batch: Batch, parts: defaultdict[int, Batch], default: int, with_messages: bool = True) -> None:

@@ -210,9 +210,8 @@ def in_thread(work: Callable[[], R]) -> Future[R]:
     return future
 
 
-def scatter(items: Sequence[T], shard_of: Callable[[T], int], ask: Callable[[int, list[T]], Sequence[R]]) -> list[R]:
-    """Ask each shard about its items, and give the answers in the items' order."""
-    numbers = list(map(shard_of, items))
+def scatter(items: Sequence[T], numbers: Sequence[int], ask: Callable[[int, list[T]], Sequence[R]]) -> list[R]:
+    """Ask each shard about its items, and give the answers in the items' order. `numbers` has each item's shard."""
     if len(set(numbers)) == 1:
         return list(ask(numbers[0], list(items)))
     groups = grouped(range(len(items)), numbers.__getitem__)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from headrace_broker.batch import Batch, Claimed
+from headrace_broker.batch import Batch, Claimed, Roll
 from headrace_broker.store import Store, Subscription
 
 
@@ -33,6 +33,9 @@ class Shard(Store, Protocol):
 
     def renew_promptly(self, shards: Sequence["Shard"], member: str, ttl: float) -> dict[int, bool]:
         """The same for `Store.renew`, in all of `shards`."""
+
+    def roll_promptly(self, indexes: Sequence[str], limit: int) -> Roll | None:
+        """Of this shard, with up to `limit` members of each index. `None` if it is slow or fails."""
 
     def top_priority(self, subqueues: Sequence[str], timeout: float) -> int | None:
         """The priority of the best task that could be claimed from these, waiting up to `timeout` for one."""

@@ -72,7 +72,7 @@ class ShardedStore(Content):
             needed = {owner: digests for owner, digests in (blob_refs or {}).items() if self._has(number, owner)}
             return self.shards.call(number, lambda shard: shard.create(some, needed, meanwhile, past_limit))
 
-        return scatter(creations, lambda creation: self.layout.of_record(creation.record) or 0, create)
+        return scatter(creations, self.layout.of_new_records([each.record for each in creations]), create)
 
     def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
         if len(records) == 1 and records[0] == ROUTES:  # Each shard has the same, and checks a start by its own.
@@ -143,7 +143,7 @@ class ShardedStore(Content):
                 number, lambda shard: shard.report(member, some, blob_refs, confirm=confirm)
             )
 
-        return scatter(reports, lambda each: self.layout.of_task(each.id), report)
+        return scatter(reports, self.layout.of_tasks([each.id for each in reports]), report)
 
     def confirm_intents(self, member: str, intents: Mapping[bytes, bytes]) -> set[bytes]:
         """Those in a shard that is down are left out, unless all are."""
@@ -251,7 +251,10 @@ def by_shard(store: Store, items: Sequence[T], name: Callable[[T], str]) -> list
     """Items in groups that are each for one shard, given the name of the run that each is about."""
     if not isinstance(store, Content):
         return [items]
-    return [*grouped(items, lambda item: store.layout.of_name(name(item))).values()]
+    numbers = store.layout.of_names(list(map(name, items)))
+    if len(set(numbers)) == 1:
+        return [items]
+    return [[items[at] for at in places] for places in grouped(range(len(items)), numbers.__getitem__).values()]
 
 
 def ask_those_up(store: Store, operation: Callable[[Store], T]) -> Iterator[T]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from headrace_broker.batch import Batch, Creation, Delivery, Durability, Health, Member, Report
+from headrace_broker.batch import Batch, Creation, Delivery, Durability, Health, Member, Report, Roll
 from headrace_broker.shards import sweeping
 from headrace_broker.shards.content import Content
 from headrace_broker.shards.packets import with_outgoing
@@ -73,6 +73,9 @@ class ShardView(Content):
 
     def members(self, margin: float = 0) -> list[Member]:
         return self._own.members(margin)
+
+    def roll_promptly(self, indexes: Sequence[str], limit: int) -> Roll | None:
+        return self._own.roll_promptly(indexes, limit)
 
     def leave(self, member: str) -> None:
         self._own.leave(member)
@@ -153,6 +156,11 @@ class _RelayingConsumer:
 def place_of(store: Store) -> tuple[int, int]:
     """Which shard a scheduler's store is, and how many the app has."""
     return (store.home, store.layout.count) if isinstance(store, ShardView) else (0, 1)
+
+
+def own_shard(store: Store) -> Store:
+    """For reading what is known to be in a scheduler's own shard. That saves working out where each record is."""
+    return store.shards.stores[store.home] if isinstance(store, ShardView) else store
 
 
 def lives_in(store: Store, name: str) -> bool:

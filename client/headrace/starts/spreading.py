@@ -6,6 +6,7 @@ from collections.abc import Callable, Container
 from contextlib import suppress
 
 from headrace.starts.run_ids import fresh_id
+from headrace.starts.sender import PAGE
 from headrace.store.connection import Connection
 from headrace_broker.shards.reaching import Shards
 from headrace_broker.shards.store import ShardedStore
@@ -13,6 +14,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 
 _STAY_RUNS = 250
+"""In a burst's first round of the shards. After that, a turn is a whole page."""
 _STAY_SECONDS = 0.02
 _TRUST_SECONDS = 0.005
 """A shard that was reached this recently isn't checked again."""
@@ -44,12 +46,15 @@ class _Spreading:
         self._number = _random.choice(shards.numbers)
         self._suffix = ""
         self._left, self._until = 0, 0.0
+        self._full_turns = 0
+        """How many turns in a row have ended because they had all their runs."""
         self._trusted_until = [0.0] * len(shards.numbers)
 
     def fresh_id(self, express: bool) -> str:
         self._left -= 1
         now = time.monotonic()
         if express or self._left < 0 or now > self._until:
+            self._full_turns = self._full_turns + 1 if self._left < 0 and now <= self._until else 0
             self._move_on()
         if now > self._trusted_until[self._number] and not self._connection.open_transactions():
             self._check()
@@ -76,4 +81,5 @@ class _Spreading:
         usable = (n for n in following if not self._shards.has_failed(n) and (among is None or n in among))
         self._number = next(usable, following[0])
         self._suffix = names.in_slot("", _random.randrange(self._number, names.SLOTS, count))
-        self._left, self._until = _STAY_RUNS - 1, time.monotonic() + _STAY_SECONDS
+        runs = _STAY_RUNS if self._full_turns < count else PAGE
+        self._left, self._until = runs - 1, time.monotonic() + _STAY_SECONDS

@@ -14,6 +14,7 @@ from headrace_core.records.decoding import (
 )
 from headrace_core.records.fleet import CODE, Advert, FlowAdvert, Pool
 from headrace_core.records.nodes import (
+    MEMO,
     SETTLED,
     SETTLED_NOTE,
     Basis,
@@ -40,6 +41,7 @@ __all__ = [
     "GRAPH",
     "HALT",
     "HEADER",
+    "MEMO",
     "NODE",
     "SCHEDULE",
     "SETTLED",

@@ -58,6 +58,10 @@ class EffectRecord(NodeRecord, tag=1):
     """How many times it has run again because another lane wrote the same path."""
 
 
+MEMO = "memo:"
+"""In front of a cache key, it makes the id of its memo lock."""
+
+
 class Semaphore(Packed):
     """Names one memo lock, or one key's share of a limit's concurrency or rate."""
 
@@ -68,7 +72,7 @@ class Semaphore(Packed):
     @property
     def id(self) -> str:
         """What the store and messages know it by."""
-        return f"memo:{self.name}" if self.kind == "memo" else f"{self.kind}:{self.name}\n{self.key}"
+        return MEMO + self.name if self.kind == "memo" else f"{self.kind}:{self.name}\n{self.key}"
 
 
 class Permit(Packed):
@@ -84,6 +88,8 @@ class Basis(Packed):
     fingerprint: str
     arguments: dict[str, bytes]
     files: dict[str, str]
+    vacant: bool = False
+    """The key had no entry. Only the holder of its memo lock adds one, so this call's result replaces nothing."""
 
 
 @often_changed

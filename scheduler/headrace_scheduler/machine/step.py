@@ -103,6 +103,8 @@ class Answer(Struct, gc=False):
     """The `observed` of an entry that is a hit only if a worker finds its files unchanged."""
     unreachable: bool = False
     """The entry's shard is down, so there may be one all the same."""
+    vacant: bool = False
+    """The key surely has no entry, not even one that can't be served."""
 
 
 class TaskIds:
@@ -173,6 +175,8 @@ class Step:
         """By batch action: what its further plain starts in this step are copied from."""
         self.results: dict[str, CacheEntry] = {}
         """For the cache, by key."""
+        self.replacing: list[str] = []
+        """Those of these keys that may have an entry already."""
         self.notices: defaultdict[str, list[Notice]] = defaultdict(list)
         self.log: list[tuple[str, dict[str, object]]] = []
         self.incidents: list[Incident] = []

@@ -25,6 +25,16 @@ def test_a_name_beside_another_shares_its_shard_in_any_layout():
     assert all(Layout(count).of_name(grandchild) == Layout(count).of_name("order-17") for count in range(1, 50))
 
 
+def test_many_names_are_placed_as_each_would_be():
+    runs = ["a_s0005", "b_s0005", "c_s0006", "order-17", "s0005", "", "d_s0005"]
+    for some in (runs, runs[::-1], runs[3:], []):
+        shards = list(map(LAYOUT.of_name, some))
+        assert LAYOUT.of_names(some) == LAYOUT.of_new_records([*map(names.run_record, some)]) == shards
+        assert LAYOUT.of_tasks([names.task_id(bytes(8), b"salt_s", run) for run in some]) == shards
+    assert LAYOUT.of_new_records(["run:a_s0005", "other_s0005"]) == [5, 0]
+    assert LAYOUT.of_tasks([bytes(14) + b"a_s0005", b"\xff" * 20]) == [5, 0]
+
+
 def test_a_result_travels_with_the_release_of_its_memo_lock():
     batch = Batch()
     batch.puts[names.CACHE]["key"], batch.scores["cached:20"]["key action"] = b"entry", 1.0

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from headrace_broker.batch import Batch, QueuedTask, Report
+from headrace_broker.batch import PAUSED, ROUTES, Batch, QueuedTask, Report
 from headrace_broker.opening import open_store
 from headrace_broker.shards import outbox
 from headrace_broker.shards.packets import oldest_packet
@@ -15,6 +15,7 @@ from headrace_broker.shards.view import ShardView
 from headrace_core import names
 from headrace_core.messages import Continue
 from headrace_core.packing import pack
+from headrace_scheduler.roll import read_roll
 from tests.broker.stores import INF, LONG, consuming, drain, refused, serving, waiting
 from tests.support.waiting import eventually
 
@@ -38,6 +39,20 @@ def test_the_first_use_fixes_the_number_of_shards_and_they_are_spread_evenly(red
         assert sorted(Counter(shard.node for shard in shards_of(store)).values()) == [4, 4, 4]
     with refused("invalid_url", "the app has 12"):
         open_store(redis_cluster.url + "?shards=6", app_name)
+
+
+def test_a_shards_roll_is_the_same_in_one_round_trip_as_in_many(store):
+    shard, view = shards_of(store)[1], ShardView(store.shards, 1)
+    queue(store, task(1), task(1, 1), task(2))
+    store.renew("worker", LONG, b"advert")
+    store.pause("other", True)
+    shard.write(Batch(puts={ROUTES: {"licence": b"1"}}, scores={names.STUCK: {"run": 3}}))
+    slow = read_roll(shard)
+    quick = eventually(lambda: view.roll_promptly([names.STUCK, PAUSED], 10))
+    assert quick._replace(now=slow.now) == slow
+    assert slow.now <= quick.now <= shard.now()
+    assert (quick.routes, quick.subqueues) == ({"licence": b"1"}, {"default/work": (2, task(1))})
+    assert ([*quick.indexes[PAUSED]], quick.indexes[names.STUCK]) == (["other"], {"run": 3})
 
 
 def test_a_later_url_need_not_say_how_many_shards_there_are(store, redis_cluster, app_name):

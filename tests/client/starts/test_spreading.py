@@ -1,8 +1,13 @@
 """Starts whose ids are Headrace's to choose, on a cluster that loses a primary."""
 
+from collections import Counter
+from itertools import groupby
+
 import pytest
 
 import headrace as hr
+from headrace.starts.sender import PAGE
+from headrace.starts.spreading import fresh_ids
 from headrace_broker.shards.store import shards_of
 from tests.support.redis_cluster import RedisCluster
 
@@ -43,3 +48,12 @@ def test_a_start_is_refused_when_every_primary_is_down(cluster, client):
     for _ in range(2):
         with pytest.raises(hr.HeadraceError, match="store_unavailable"):
             client.start("job")
+
+
+def test_a_long_burst_is_spread_evenly_and_fills_whole_pages(redis_cluster, app_name, monkeypatch):
+    monkeypatch.setattr("headrace.starts.spreading._STAY_SECONDS", 3600)
+    with hr.App(app_name).connect(redis_cluster.url + "?shards=3") as client:
+        fresh_id, layout = fresh_ids(client.connection), client.connection.store.layout
+        shards = [layout.of_name(fresh_id(False)) for _ in range(750 + 3 * PAGE)]
+    assert [len(list(turn)) for _, turn in groupby(shards)] == [250] * 3 + [PAGE] * 3
+    assert set(Counter(shards).values()) == {250 + PAGE}

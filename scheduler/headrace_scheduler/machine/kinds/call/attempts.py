@@ -88,6 +88,8 @@ def done(run: Run, cell: CallCell, event: Done, step: Step) -> None:
         record.earlier_attempts += 1
     if entry:
         step.results[record.cache_key] = entry
+        if not (record.permits and record.basis and record.basis.vacant):
+            step.replacing.append(record.cache_key)
     if record.permits:
         permits.release(record, step, published=entry is not None)
 
