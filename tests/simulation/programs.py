@@ -248,3 +248,18 @@ class ChainGenerator(Generator):
 
     def rounds(self, depth):
         return super().rounds(min(depth, 2))
+
+
+class FanGenerator(Generator):
+    """Many expressions are fans of one action, which are planned, queued and stored together."""
+
+    def _expression(self, depth, bound):
+        chance = self._chance
+        if depth != 0 or chance.random() < 0.5:
+            return super()._expression(depth, bound)
+        action, argument = chance.choice(["plain", *self._actions]), ("var", chance.randrange(bound))
+        moods = chance.choices(["fine"] * 100 + self._moods, k=chance.randint(9, 12))
+        return ("all", tuple(("call", action, next(self._tags), mood, argument) for mood in moods))
+
+    def rounds(self, depth):
+        return super().rounds(min(depth, 2))

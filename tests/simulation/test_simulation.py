@@ -17,7 +17,7 @@ from headrace_scheduler.machine.kinds.call import attempts, siblings, stretches
 from tests.simulation.approvals import simulate_approvals
 from tests.simulation.mail import simulate_mail
 from tests.simulation.seeds import breaches, is_caught, sweep
-from tests.simulation.world import ChainWorld, simulate
+from tests.simulation.world import ChainWorld, FanWorld, simulate
 
 ONCE_FAILED = [232, 269, 282, 556, 584, 618, 774, 941, 4340, 4396, 5669, 6043, 7280, 9611, 9873]
 ONCE_FAILED += [11329, 41447, 43473, 53920, 71218, 72174]
@@ -44,6 +44,14 @@ def test_every_invariant_holds_when_workers_follow_stretches(seeds):
     worlds = {seed: ChainWorld(seed) for seed in seeds}
     assert breaches(lambda seed: worlds[seed].play(), seeds) == {}
     assert sum(world.grants for world in worlds.values()) > len(seeds) / 2
+
+
+@sweep(8, 80)
+def test_every_invariant_holds_when_fans_share_records(seeds, monkeypatch):
+    loaded, read = [], storage.queued_in_fans
+    monkeypatch.setattr(storage, "queued_in_fans", lambda fields: loaded.append(read(fields)) or loaded[-1])
+    assert breaches(lambda seed: FanWorld(seed).play(), seeds) == {}
+    assert any(loaded)
 
 
 @sweep(5, 110)

@@ -16,7 +16,7 @@ from tests.simulation.evaluator import Evaluator, Value
 from tests.simulation.ledger import Ledger
 from tests.simulation.members import SchedulerProcess, WorkerProcess
 from tests.simulation.person import Person
-from tests.simulation.programs import ChainGenerator, Generator, app
+from tests.simulation.programs import ChainGenerator, FanGenerator, Generator, app
 from tests.support.audit import strays
 
 _MAX_LULLS = 300
@@ -198,6 +198,10 @@ class World:
 
 class ChainWorld(World):
     generator_class = ChainGenerator
+
+
+class FanWorld(World):
+    generator_class = FanGenerator
 
 
 def simulate(seed):
