@@ -6,6 +6,7 @@ from typing import Any
 from headrace_broker import refusals
 from headrace_broker.batch import OPEN, ORIGIN, Batch, Creation, Onward, QueuedTask, Report
 from headrace_broker.bundles import pack, wrap
+from headrace_broker.redis.wire import Word
 from headrace_broker.store import BlobRefs, TaskBlobRefs
 from headrace_core import turns
 
@@ -14,6 +15,8 @@ Step = Sequence[Any]
 _MAX_WORDS = 4000
 """Lua's `unpack` fails at 8,000. Even, so that pairs stay together."""
 _WORTH_BUNDLING = 16
+_LOOSE_TASK_BYTES = 4096
+"""Launches with no more than this in their tasks go as plain arguments, which saves packing and unpacking them."""
 
 
 def encode_steps(batch: Batch, prefix: str, channels: str, *, new_ids: bool = False) -> list[Step]:
@@ -51,20 +54,30 @@ def encode_creations(creations: Sequence[Creation]) -> list[object]:
     return words
 
 
-def pack_launches(creations: Sequence[Creation], blob_refs: BlobRefs | None) -> bytes | None:
-    """For `launch.lua`. `None` unless each has a launch, and they are few enough."""
-    groups: dict[tuple[str, str, str, str, int], list[object]] = {}
+def encode_launches(creations: Sequence[Creation], blob_refs: BlobRefs | None) -> list[Word] | None:
+    """The arguments of `launch.lua`. `None` unless each has a launch, and they are few enough."""
+    if not 0 < len(creations) <= _MAX_WORDS // 2:
+        return None
+    groups: dict[tuple[int, str, str, str, str, int], list[Word]] = {}
+    size = 0
     for creation in creations:
         if (launch := creation.launch) is None:
             return None
         task = launch.task
-        shared = (launch.licence, launch.flow, creation.index, launch.subqueue, task.priority)
+        size += len(task.data)
+        own = (creation.record, task.id, task.data, ORIGIN, creation.data, OPEN, b"", *launch.fields)
+        shared = (len(own), launch.licence, launch.flow, creation.index, launch.subqueue, task.priority)
         if (group := groups.get(shared)) is None:
-            group = groups[shared] = [*shared[:4], str(-task.priority), launch.in_streak]
-        group.append((creation.record, task.id, task.data, ORIGIN, creation.data, OPEN, b"", *launch.fields))
-    if not 0 < len(creations) <= _MAX_WORDS // 2:
-        return None
-    return pack([*groups.values()]) + (pack(encode_blob_refs(blob_refs)) if blob_refs else b"")
+            groups[shared] = [0, *shared[:5], str(-task.priority), "1" if launch.in_streak else "", *own]
+        else:
+            group += own
+    words: list[Word] = []
+    for group in groups.values():
+        group[0] = len(group)
+        words += group
+    if blob_refs:
+        return [pack(words) + pack(encode_blob_refs(blob_refs))]
+    return words if size <= _LOOSE_TASK_BYTES else [pack(words)]
 
 
 def encode_blob_refs(blob_refs: BlobRefs | None) -> dict[str, list[str]]:
@@ -77,6 +90,7 @@ def pack_reports(reports: Sequence[Report], blob_refs: TaskBlobRefs | None, chan
     ids = []
     details: list[object] = []
     onwards = {}
+    endings: list[object] = []
     groups: dict[tuple[str, float, str, str, str], int] = {}
     for report in reports:
         ids.append(report.id)
@@ -86,13 +100,14 @@ def pack_reports(reports: Sequence[Report], blob_refs: TaskBlobRefs | None, chan
         if end := report.ending:
             # Most of a write's endings have these in common, and Lua pays for each word that it unpacks.
             shared = (end.licence, end.time, end.leaves, end.joins, end.channel)
-            final = (groups.setdefault(shared, len(groups) + 1), end.record, end.notice, end.message, *end.fields)
+            group, final = groups.setdefault(shared, len(groups) + 1), len(endings) + 1
+            endings += (group, end.record, end.notice, end.message, len(end.fields), *end.fields)
         details += (report.inbox, report.data, final)
     shares = [
         (licence, repr(time), old, new, channel and channels + channel) for licence, time, old, new, channel in groups
     ]
     refs = {id: encode_blob_refs(each) for id, each in blob_refs.items()} if blob_refs else {}
-    return pack((ids, details, refs, onwards, shares))
+    return pack((ids, details, refs, onwards, shares, endings))
 
 
 def accepted_of(reply: int | list[int], count: int) -> list[bool]:
@@ -113,7 +128,7 @@ def _pack_bundled(reports: Sequence[Report]) -> bytes | None:
     ids = [each.id for each in reports if each.final and each.inbox == inbox and not (each.onward or each.ending)]
     if len(set(ids)) < len(reports):
         return None
-    return pack((ids, (), (), (), (), (inbox, *wrap([each.data for each in reports]))))
+    return pack((ids, (), (), (), (), (), (inbox, *wrap([each.data for each in reports]))))
 
 
 def _encode_onward(onward: Onward) -> Step:

@@ -47,6 +47,31 @@ def test_a_launch_queues_its_task_once_and_tells_no_inbox(store):
     assert_posted(store, "inbox", [b"other"])
 
 
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_unlike_launches_share_a_write(store, size):
+    wanted = {"a": ("one", ()), "b": ("two", ("h", b"b")), "c": ("one", ("h", b"c", "g", b"")), "d": ("one", ())}
+    tasks = {name: QueuedTask(name.encode(), 0, name.encode() * size) for name in wanted}
+    creations = [
+        Creation(name, b"start", "inbox", flow, launch=Launch("good", fields, flow, "sub", tasks[name], True))
+        for name, (flow, fields) in wanted.items()
+    ]
+    began = store.now()
+    assert store.create(creations) == [None] * 4
+    common = {ORIGIN: b"start", OPEN: b""}
+    assert store.load([*wanted]) == [common, common | {"h": b"b"}, common | {"h": b"c", "g": b""}, common]
+    assert [members(store, index) for index in ("one", "two", names.FLOWS)] == [["a", "c", "d"], ["b"], ["one", "two"]]
+    assert store.count(["one"], began - 0.001, store.now() + 0.001) == [3]
+    assert sorted(claim_all(serving(store, "sub"))) == [task.data for task in tasks.values()]
+
+
+def test_endings_leave_the_members_other_claims(store):
+    records = [f"run {n:03}" for n in range(100)]
+    store.create([launching(name) for name in records])
+    claim_all(serving(store, "sub", member="w"))
+    assert all(store.report("w", [success(name, store.now()) for name in records[1:]]))
+    assert (members(store, "running"), [*store.claims("w")]) == (records[:1], [records[0].encode()])
+
+
 def test_a_launch_holds_its_blobs(store):
     store.put_blobs({"held": b"1", "loose": b"2"})
     store.create([launching("a")], {"a": ["held"]})

@@ -34,12 +34,12 @@ end
 -- for each. A long member makes it change to a skip list at once, as so many would make it do anyway. Pass `growing`
 -- if many more are likely to follow.
 local function add_scores(key, words, growing)
-  local long = (growing or #words > 256) and string.rep('\255', 65)
-  if long then
+  if growing or #words > 256 then
+    local long = string.rep('\255', 65)
     call('ZADD', key, '0', long)
-  end
-  call_each('ZADD', key, words)
-  if long then
+    call_each('ZADD', key, words)
     call('ZREM', key, long)
+  elseif #words > 0 then
+    call('ZADD', key, unpack(words))
   end
 end

@@ -7,9 +7,10 @@ local function open_group(group)
   group.count, group.records, group.scores, group.notices = 0, {}, {}, {}
 end
 
--- `words`: the number of its group, record, notice, message, and then fields and their values.
-local function end_directly(inbox, words, groups)
-  local group, record = groups[words[1]], words[2]
+-- From `at` on, `words` has the number of its group, record, notice, message, how many words follow, and then fields and
+-- their values. All endings share that one table, because Lua is slow to grow a new one.
+local function end_directly(inbox, words, at, groups)
+  local group, record = groups[words[at]], words[at + 1]
   if not group.count then
     open_group(group)
   end
@@ -17,12 +18,12 @@ local function end_directly(inbox, words, groups)
   if call('HDEL', key, 'd') == 0 or not group.valid then
     return false
   end
-  call('HSET', key, unpack(words, 5))
+  call('HSET', key, unpack(words, at + 5, at + 4 + words[at + 4]))
   local n, scores = group.count + 1, group.scores
-  group.count, group.records[n], group.notices[n] = n, record, words[3]
+  group.count, group.records[n], group.notices[n] = n, record, words[at + 2]
   scores[2 * n - 1], scores[2 * n] = group[2], record
-  if words[4] ~= '' then
-    post(inbox, words[4])
+  if words[at + 3] ~= '' then
+    post(inbox, words[at + 3])
   end
   return true
 end
