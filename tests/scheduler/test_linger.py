@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from headrace.starts.order import STREAK_MICROS, StartOrder
 from headrace_broker.batch import ORIGIN, Delivery
 from headrace_core import names
 from headrace_core.messages import Submission, unpack_submission
@@ -46,7 +47,7 @@ def test_a_lone_run_and_reports_never_wait():
 
 
 def test_waiting_for_a_result_ends_a_clients_streak(app_name, store_url, monkeypatch):
-    monkeypatch.setattr("headrace.starts.order.STREAK_MICROS", 60e6)
+    monkeypatch.setattr("headrace.starts.order.STREAK_MICROS", 60_000_000)
     shop = make_shop(app_name)
     with shop.app.serve(store_url) as client:
         runs = [client.start(shop.gated) for _ in range(3)]
@@ -58,7 +59,7 @@ def test_waiting_for_a_result_ends_a_clients_streak(app_name, store_url, monkeyp
 
 
 def test_each_wait_of_another_thread_halves_a_long_streak_and_ends_a_short_one(app_name, store_url, monkeypatch):
-    monkeypatch.setattr("headrace.starts.order.STREAK_MICROS", 60e6)
+    monkeypatch.setattr("headrace.starts.order.STREAK_MICROS", 60_000_000)
     shop = make_shop(app_name)
     with shop.app.connect(store_url) as client, ThreadPoolExecutor(1) as other:
         runs = [client.start(shop.gated) for _ in range(80)]
@@ -67,6 +68,19 @@ def test_each_wait_of_another_thread_halves_a_long_streak_and_ends_a_short_one(a
             runs += [client.start(shop.gated) for _ in range(2)]
         origins = client.connection.store.read([names.run_record(run.id) for run in runs[-5:]], ORIGIN)
     assert [unpack_submission(origin).streak for origin in origins] == [79, 40, 41, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("before", "pause", "after"), [(10, 0.5, 10), (10, 1.5, 0), (400, 1.5, 200), (400, 3.5, 50), (400, 1e9, 0)]
+)
+def test_a_senders_pause_ends_a_short_streak_and_wears_a_long_one_down(before, pause, after):
+    connection = SimpleNamespace(store_time=lambda: NOW)
+    order, start = StartOrder(connection), Submission("run", b"", "f", b"")
+    for _ in range(before):
+        order.stamp([start])
+    connection.store_time = lambda: NOW + pause * STREAK_MICROS / 1e6
+    order.stamp([start])
+    assert start.streak == after
 
 
 def test_only_quick_steps_in_the_middle_of_stretches_are_left_to_gather():

@@ -19,8 +19,12 @@ class StartOrder:
     def stamp(self, submissions: Sequence[Submission], channel: str = "", waits: Waits | None = None) -> None:
         """Give each its `order`, `streak` and `channel`."""
         order = int(self._connection.store_time() * 1e6)
-        streak = self._streak + 1 if order - self._next < STREAK_MICROS and len(submissions) == 1 else 0
-        self._streak = streak = _after_waits(streak, waits) if waits else streak
+        streak = self._streak + 1 if len(submissions) == 1 else 0
+        if (pause := order - self._next) >= STREAK_MICROS:
+            streak = _halved(streak, pause // STREAK_MICROS)
+        if waits:
+            streak = 0 if waits.by_asker else _halved(streak, waits.begun)
+        self._streak = streak
         if order < self._next:
             order = self._next
         self._next = order + len(submissions)
@@ -29,10 +33,11 @@ class StartOrder:
             order += 1
 
 
-def _after_waits(streak: int, waits: Waits) -> int:
-    """A wait for a result ends a streak, but a long one is only halved by each wait of another thread.
+def _halved(streak: int, times: int) -> int:
+    """A short streak ends at a pause or a wait for a result. A long one is only halved, unless its own thread waits.
 
-    So when some threads of a pool have made their starts and wait, the starts of the rest are still batched.
+    So starts are still batched after their sender has lost the processor for a moment, or when some threads of a pool
+    have made theirs and wait.
     """
-    halved = streak >> waits.begun
-    return 0 if waits.by_asker or halved < _SURVIVING_STREAK else halved
+    halved = streak >> times
+    return halved if halved >= _SURVIVING_STREAK else 0

@@ -20,16 +20,20 @@ class Linger:
         self.seconds = 0.0
         """How long to wait before the next claim."""
         self._newest = self._considerate_until = 0.0
+        self._streak = 0
 
     def note(self, claimed: list[Attempt], limit: int) -> None:
         """It is worth waiting if a claim has caught up with a sender who starts runs quickly and waits for none."""
-        self.seconds = 0
+        has_waited, self.seconds = self.seconds > 0, 0
         poured = [direct for attempt in claimed if (direct := attempt.task.direct) and direct.streak]
         if len(poured) < len(claimed):
             self._considerate_until = monotonic() + _LATELY_SECONDS
         if poured:
             last = poured[-1]
-            gap, self._newest = (last.created - self._newest) / len(poured), last.created
+            # Other workers may have taken most of what came during the wait, but the streak has counted those too.
+            starts = max(len(poured), last.streak - self._streak if has_waited else 0)
+            gap = (last.created - self._newest) / starts
+            self._newest, self._streak = last.created, last.streak
             if len(claimed) < limit and last.streak >= _LONG_STREAK and gap < _POURING_SECONDS:
                 longest = _CONSIDERATE_SECONDS if monotonic() < self._considerate_until else _LONGEST_SECONDS
                 self.seconds = min(last.streak * _SECONDS_PER_START, longest)
