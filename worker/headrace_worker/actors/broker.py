@@ -2,11 +2,12 @@
 
 import logging
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, cast
 
 import dramatiq
@@ -91,9 +92,10 @@ class WorkerBroker(dramatiq.Broker):
     def emit_before(self, signal: str, *args: Any, **kwargs: Any) -> None:
         if signal == "process_message":
             _is_awaited.set(isinstance(args[0], Delivery) and args[0].is_awaited)
-        for middleware in self._implementing(hook := "before_" + signal):
+        hook, args = _hook_name("before", signal), (self, *args)
+        for middleware in self._implementing(hook):
             try:
-                getattr(middleware, hook)(self, *args, **kwargs)
+                getattr(middleware, hook)(*args, **kwargs)
             except MiddlewareError:
                 raise
             except Exception:
@@ -103,9 +105,10 @@ class WorkerBroker(dramatiq.Broker):
         """This is the only place where Dramatiq shows a broker what an actor returned."""
         if "result" in kwargs and isinstance(args[0], Delivery):
             args[0].returned = kwargs["result"]
-        for middleware in reversed(self._implementing(hook := "after_" + signal)):
+        hook, args = _hook_name("after", signal), (self, *args)
+        for middleware in reversed(self._implementing(hook)):
             try:
-                getattr(middleware, hook)(self, *args, **kwargs)
+                getattr(middleware, hook)(*args, **kwargs)
             except Exception:
                 self._log_failure(hook, middleware)
 
@@ -151,6 +154,12 @@ class WorkerBroker(dramatiq.Broker):
         """The id of a new message's run, and what stores that message."""
         message = f"Middleware can't send {actor_name!r} a message, since the app has no headrace.dramatiq.Broker."
         raise HeadraceError("invalid_declaration", f"{message} Make one, or start a run with a client.")
+
+
+@lru_cache(256)
+def _hook_name(when: str, signal: str) -> str:
+    """Python remembers where it found an attribute only if the name is the same object each time."""
+    return sys.intern(f"{when}_{signal}")
 
 
 def _requeue(delivery: Delivery, message: Message[Any]) -> None:
