@@ -132,6 +132,9 @@ class SimulatedShard(WatchedStore):
             shards[number].write(batches[number])
         return {number for number in up if not self._world.is_unlucky()}
 
+    def unclaimed_promptly(self, shards, member):
+        return {number for number, shard in enumerate(shards) if not shard.is_down and not shard.claims(member)}
+
     def roll_promptly(self, indexes, limit):
         return None
 

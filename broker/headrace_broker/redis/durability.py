@@ -8,7 +8,7 @@ proxy only the service's own `WAIT` is believed.
 import math
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,12 +18,14 @@ from headrace_broker.redis import peers
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.failures import Unconfirmed
 from headrace_broker.redis.health import NO_INFO, UPSTASH, no_aof
-from headrace_broker.redis.settings import Info, Settings, ask_if_allowed, online_replicas, read_info
+from headrace_broker.redis.settings import Info, Settings, ask_if_allowed, online_replicas, read_info, read_sections
 from headrace_broker.redis.wire import Wire, command
 
 _CONFIRM_MILLIS = 3000
 _FSYNC_SECONDS = 10.0
 _POLL_SECONDS = 0.005
+_OF_THE_DISK = ("persistence", "server")
+"""Sections of INFO. The clock is in the second, so it is never earlier than the state that it is shown with."""
 _SLOW_DISK = "its disk didn't confirm a write in time. Check the disk, and that appendfsync is always or everysec"
 _RESTORE = "Restore that replica, or remove it"
 _NO_REPLICA = (
@@ -188,7 +190,7 @@ def _await_copies(wire: Wire, keeping: _Keeping, count: int) -> bool:
         return same_history and sum(replica.offset >= written for replica in online_replicas(now)) >= count
 
     try:
-        _info_when(wire, deadline, _RESTORE, copied)
+        _info_when(wire, deadline, _RESTORE, copied, ("replication",))
     except Unconfirmed:
         return False
     return True
@@ -235,8 +237,10 @@ def _outwait_fsync(wire: Wire, settings: Settings) -> bool:
     return all(last.get(name) == settings.info.get(name) for name in ("aof_rewrites", "aof_rewrite_in_progress"))
 
 
-def _info_when(wire: Wire, deadline: float, problem: str, ready: Callable[[Info], bool]) -> Info:
-    while not ready(info := read_info(wire)):
+def _info_when(
+    wire: Wire, deadline: float, problem: str, ready: Callable[[Info], bool], sections: Sequence[str] = _OF_THE_DISK
+) -> Info:
+    while not ready(info := read_sections(wire, sections)):
         if time.monotonic() > deadline:
             raise Unconfirmed(problem)
         time.sleep(_POLL_SECONDS)

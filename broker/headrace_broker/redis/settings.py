@@ -4,7 +4,7 @@ Hosted services block `CONFIG`, and many answer `INFO` from a proxy that leaves 
 "unknown" here, and never "off" or "safe".
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -78,7 +78,16 @@ class Settings:
 
 def read_info(wire: Wire) -> Info:
     """Empty if the server won't tell. It names no sections, since not every service takes several."""
-    text = ask_if_allowed(wire, command("INFO")) or b""
+    return _parse_info(ask_if_allowed(wire, command("INFO")) or b"")
+
+
+def read_sections(wire: Wire, sections: Sequence[str]) -> Info:
+    """For watching a server that is known to answer `INFO`. Both sides spend much less on these than on the whole."""
+    wire.send(b"".join(command("INFO", section) for section in sections))
+    return _parse_info(b"\n".join([wire.read() for _ in sections]))
+
+
+def _parse_info(text: bytes) -> Info:
     return dict(line.split(":", 1) for line in text.decode(errors="replace").splitlines() if ":" in line)
 
 

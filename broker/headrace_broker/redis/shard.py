@@ -70,6 +70,12 @@ class RedisShard(RedisStore):
         replies = _ask(shards, range(len(shards)), lambda _, server: [server.invocation("renew", member, ttl)])
         return {number: bool(listed) for number, (listed,) in replies.items()}
 
+    def unclaimed_promptly(self, shards: Sequence[object], member: str) -> set[int]:
+        def look(_: int, server: Server) -> list[bytes]:
+            return [command("EXISTS", f"{server.prefix}claimed:{member}")]
+
+        return {number for number, (found,) in _ask(shards, range(len(shards)), look).items() if not found}
+
     def roll_promptly(self, indexes: Sequence[str], limit: int) -> Roll | None:
         server = self.server
         reads = [

@@ -34,6 +34,9 @@ class Shard(Store, Protocol):
     def renew_promptly(self, shards: Sequence["Shard"], member: str, ttl: float) -> dict[int, bool]:
         """The same for `Store.renew`, in all of `shards`."""
 
+    def unclaimed_promptly(self, shards: Sequence["Shard"], member: str) -> set[int]:
+        """The same for `Store.claims`, in all of `shards`. Gives those in which the member surely has none."""
+
     def roll_promptly(self, indexes: Sequence[str], limit: int) -> Roll | None:
         """Of this shard, with up to `limit` members of each index. `None` if it is slow or fails."""
 

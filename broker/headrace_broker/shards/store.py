@@ -159,11 +159,12 @@ class ShardedStore(Content):
         self._tell_all({number: partial(_report_lost, member, some) for number, some in groups.items()})
 
     def claims(self, member: str) -> dict[bytes, bytes]:
-        return {
-            id: task
-            for claims in self._ask_all(True, lambda shard: shard.claims(member))
-            for id, task in claims.items()
-        }
+        """Each pool of an idle worker asks every few seconds, so the shards that have none are ruled out together."""
+        shards = self.shards
+        is_routine = all(map(shards.is_well, shards.numbers))
+        empty = shards.stores[0].unclaimed_promptly(shards.stores, member) if is_routine else set()
+        found = shards.each_up(lambda number, shard: {} if number in empty else shard.claims(member))
+        return {id: task for claims in found for id, task in claims.items()}
 
     def aborted(self, member: str, ids: Sequence[bytes]) -> list[bytes]:
         groups = grouped(ids, self.layout.of_task)
