@@ -19,6 +19,12 @@ class ScatteringLayout(Layout):
     def of_task(self, id):
         return self.of_name(names.task_run(id) or id.decode("latin-1"))
 
+    def of_new_records(self, records):
+        return list(map(self.of_record, records))
+
+    def of_tasks(self, ids):
+        return list(map(self.of_task, ids))
+
 
 _SHARDS = pytest.param("shards", marks=pytest.mark.also_on_cluster)
 
