@@ -39,8 +39,9 @@ class Signature:
         self._inspected = self._inspect(fn)
         self.parameters = self._inspected.parameters
         self._names = tuple(self.parameters)
-        self.is_plain = all(p.kind is inspect.Parameter.POSITIONAL_OR_KEYWORD for p in self.parameters.values())
-        """Whether each argument may go by position or by name."""
+        self._plain = all(p.kind is inspect.Parameter.POSITIONAL_OR_KEYWORD for p in self.parameters.values())
+        self.is_simple = self._plain
+        """Whether every argument may go by position or by name, and the function can't tell which way it came."""
         self.defaults = {name: p.default for name, p in self.parameters.items() if p.default is not p.empty}
         self.required = tuple(
             name for name, p in self.parameters.items() if p.default is p.empty and p.kind not in _VARIADIC
@@ -50,7 +51,7 @@ class Signature:
         return signature_of(fn)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        if self.is_plain:
+        if self._plain:
             if not kwargs and len(args) == len(names := self._names):
                 return {names[0]: args[0]} if len(args) == 1 else dict(zip(names, args))  # noqa: B905  (it is slow)
             if not args and tuple(kwargs) == self._names:
@@ -61,14 +62,14 @@ class Signature:
             raise self._unbound(error, kwargs) from None
 
     def _unbound(self, error: TypeError, kwargs: Mapping[str, Any]) -> HeadraceError:
-        unknown = kwargs.keys() - set(self._names) if self.is_plain else ()
+        unknown = kwargs.keys() - set(self._names) if self._plain else ()
         return self._refusal(f"it has no parameter {min(unknown)!r}" if unknown else str(error))
 
     def call(self, fn: Callable[..., Any], arguments: dict[str, Any], *first: object) -> Any:
         """Call a function that has these parameters, after any `first` ones of its own."""
         if self.defaults and fn is not self.fn:
             arguments = self._defaults_for(fn) | arguments
-        if self.is_plain:
+        if self._plain:
             return fn(*first, **arguments)
         # A client without the app's code names every argument, and may leave a gap before one that goes by position.
         gaps = {name: self.defaults[name] for name in self._gaps(arguments)}
@@ -99,7 +100,7 @@ class Signature:
     def adapted(self, option: str, fn: Callable[..., Any], *first: str) -> Callable[..., Any]:
         """Fit a function of the arguments to `call`. It may name those that it wants, or take them all in order."""
         checks.function(option, fn)
-        if not self.is_plain:
+        if not self._plain:
             return fn
         try:
             own = signature_of(fn)
@@ -140,7 +141,7 @@ class Signature:
     def coerce(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Read arguments that may come from a client without the app's types."""
         checkers = self.checkers
-        if self.is_plain:
+        if self._plain:
             arguments = self.bind((), arguments)
         elif unknown := arguments.keys() - checkers.keys():
             raise self._refusal(f"it has no parameter {min(unknown)!r}")

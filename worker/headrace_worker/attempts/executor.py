@@ -218,7 +218,10 @@ class Executor:
             raise HeadraceError("unresolved_action", message)
         has_blobs = blobs_in(task.arguments)
         if task.role == "call" and not (has_blobs or task.fingerprint or task.files or task.batch or action.batching):
-            action.signature.check(arguments := self._app.values.decode(task.arguments))
+            signature = action.signature
+            signature.check(arguments := self._app.values.decode(task.arguments))
+            if signature.is_simple and action.implementation is signature.fn and not self.overrides:
+                return partial(signature.fn, **arguments)
             return self._call_of(action, arguments)
         load = partial(self._load, attempt, self._blobs.load)
         if task.role == "merge":

@@ -75,7 +75,11 @@ class Prefetch:
 
     def split(self, attempts: list[Attempt], free: int) -> tuple[list[Attempt], list[Attempt]]:
         """Those to keep, and those that are more work than the guess allowed for."""
-        self._recent = costs = [self.costs[attempt.task.action] for attempt in attempts]
+        actions = [attempt.task.action for attempt in attempts]
+        if actions and actions.count(actions[0]) == len(actions) and (cost := self.costs[actions[0]]).wall <= TINY:
+            self._recent = [cost]
+            return attempts, []
+        self._recent = costs = [self.costs[action] for action in actions]
         if max(map(_wall, costs)) <= TINY:
             return attempts, []
         kept, surplus = [], []

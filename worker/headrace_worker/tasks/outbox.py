@@ -77,11 +77,17 @@ class Outbox:
         self.backoff = Backoff()
         """It has a pause while the store is away."""
         self.closed = False
+        self._latest = "", names.partition("")
+        """The run of the latest report, and its inbox. A fan's reports all have the same."""
         self.skew = 0.0
         """The store's clock, less this process's monotonic one. The pools measure it before they claim."""
 
     def add(self, attempt: Attempt, event: AboutTask) -> None:
-        task, report = attempt.task, addressed(event)
+        task, (run, inbox) = attempt.task, self._latest
+        if run != event.run:
+            inbox = names.partition(event.run)
+            self._latest = event.run, inbox
+        report = Report(event.task, inbox, pack(event))
         if task.direct:
             attempt.last_report = event
         self.waiting.append((attempt, report, task.marked and type(event) in (Done, Failed)))

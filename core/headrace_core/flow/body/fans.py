@@ -22,7 +22,7 @@ def offer_copier(builder: Builder, action: object, signature: Signature) -> None
     like, name = nodes[-1], signature.name
     if builder.awaits or builder.trap or scope.ordered or like.uses or like.files or type(like.op) is not Call:
         return
-    if type(signature) is not Signature or not signature.is_plain:
+    if not signature.is_simple:
         return
     op, after, priority, waits, barrier = like.op, like.after, like.priority, scope.waits, scope.barrier
     annotation, prefix = signature.hints["return"], like.id.removesuffix(str(scope.counts[name]))

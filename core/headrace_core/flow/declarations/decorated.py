@@ -30,6 +30,7 @@ class DecoratedSignature(Signature):
 
     def __init__(self, name: str, fn: Callable[..., Any], codec: Codec) -> None:
         super().__init__(name, fn, codec)
+        self.is_simple = False
         self._without_default = self.required
         self._takes_any = _passes_arguments_on(fn)
         self._prepends = _prepends_arguments(fn)
