@@ -3,11 +3,13 @@
 import math
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 
 from headrace_broker import fleet
 from headrace_broker.batch import Batch, Delivery
+from headrace_broker.dealing import dealt_to
 from headrace_broker.history.backlog import note_copying
 from headrace_broker.history.reading import History
 from headrace_broker.shards.store import ShardedStore
@@ -316,13 +318,15 @@ class Scheduler:
         wake = min(self.stepper.soonest, self._roll_call_at, self._upkeep.due)
         return min(max(wake - self._now - (time.monotonic() - self._read_at), 0), _ROLL_CALL_SECONDS)
 
-    def _share(self, position: int, peers: int) -> int:
+    def _share(self, peers: Sequence[str]) -> int:
         """How many of this shard's partitions to take.
 
         All shards' partitions are dealt out in a row, so a scheduler works on few shards, and its batches stay large.
         """
-        count = len(names.PARTITIONS)
-        each, spare = divmod(count * self._shards, peers)
+        if self.member not in peers:
+            return 0
+        count, position = len(names.PARTITIONS), peers.index(self.member)
+        each, spare = divmod(count * self._shards, len(peers))
         first, end = (place * each + min(place, spare) - count * self._shard for place in (position, position + 1))
         return max(min(end, count) - max(first, 0), 0)
 
@@ -330,7 +334,7 @@ class Scheduler:
         """Whether it has no partition here, and what it has read in another shard shows that it is due none."""
         if consumer.inboxes or self._now >= self._stand_by_until or not (peers := self.roster and self.roster.recent()):
             return False
-        return not self._share(peers.index(self.member), len(peers))
+        return not self._share(peers)
 
     def _call_roll(self, consumer: Consumer) -> None:
         """Recover what dead members held, and take a fair share of the partitions."""
@@ -343,8 +347,10 @@ class Scheduler:
         for member in members:
             if not member.alive and member.id != self.member and time.monotonic() > self._spare_until:
                 self._log.info("member is gone", gone=member.id, tasks=fleet.bury(self._store, member.id))
-        peers = sorted({self.member, *(m.id for m in members if m.alive and m.id.startswith("scheduler"))})
-        share, held = self._share(peers.index(self.member), len(peers)), consumer.inboxes
+        peers = dealt_to(members, self.member)
+        share, held = self._share(peers), consumer.inboxes
+        if held and self.member not in peers:
+            self._announce("standing aside for a scheduler that has more flows")
         if self.roster:
             self.roster.note(peers, len(members))
             self._stand_by_until = 0 if share else self._now + _STAND_BY_SECONDS

@@ -12,6 +12,7 @@ from headrace.cli.inputs.options import AllowVolatile, AsJson
 from headrace.cli.output import counted, elapsed, show, show_json, table
 from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
+from headrace.flow_coverage import FlowCoverage
 from headrace.store.connection import Connection
 from headrace_broker import progress
 from headrace_broker.fleet import Role, live_members
@@ -265,13 +266,19 @@ def _backlogs(connection: Connection) -> Iterator[Finding]:
 
 
 def _coverage(connection: Connection, processes: list[fleet_status.Process]) -> Iterator[Finding]:
-    if connection.app is None:
-        return
-    for check, role, declared, offered in (
-        ("actions", "worker", connection.app.actions, {name for process in processes for name in process.actions}),
-        ("flows", "scheduler", connection.app.flows, {name for process in processes for name in process.flows}),
-    ):
-        if missing := [name for name in declared if name not in offered]:
-            yield Finding("problem", check, f"No {role} has {some(missing, 10)}. Deploy this code to one.")
-        elif declared:
-            yield Finding("ok", check, f"each has a {role} ({len(declared):,} in all)")
+    app = connection.app
+    served = {name for process in processes for name in process.actions}
+    if app and (missing := [name for name in app.actions if name not in served]):
+        yield Finding("problem", "actions", f"No worker has {some(missing, 10)}. Deploy this code to one.")
+    elif app and app.actions:
+        yield Finding("ok", "actions", f"each has a worker ({len(app.actions):,} in all)")
+    flows = FlowCoverage({process.id: process.flows for process in processes if process.role == "scheduler"})
+    if flows.partial:
+        yield Finding("problem", "flows", flows.split(flows.partial))
+    if app and (missing := [each.name for each in app.runnables() if each.name not in flows.offered]):
+        yield Finding("problem", "flows", f"No scheduler has {some(missing, 10)}. Deploy this code to one.")
+    elif app and app.flows and not flows.partial:
+        yield Finding("ok", "flows", f"each has a scheduler ({len(app.flows):,} in all)")
+    if flows.aside:
+        detail = f"Another scheduler has more flows, so no partition goes to {some(sorted(flows.aside))}."
+        yield Finding("warning", "flows", f"{detail} Finish the deploy.")

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from headrace.cli.output import between, local_time, one_line
 from headrace.cli.target import Target
+from headrace.flow_coverage import FlowCoverage
 from headrace.runs import kept_steps, wait_text
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import mark, unopened_nodes
@@ -67,6 +68,8 @@ class View:
     may_replan: bool
     kept_warning: str
     """For a failed run, that a retry wouldn't notice changed files."""
+    coverage: FlowCoverage | None = None
+    """Read only if it waits for a flow."""
 
     @staticmethod
     def of(connection: Connection, run: str) -> "View":
@@ -81,7 +84,8 @@ class View:
         ]
         children = list(wait_text.children(connection, status))
         kept = kept_steps.warning(connection, [snapshot]) if status.state == "failed" else ""
-        return View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan, kept)
+        view = View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan, kept)
+        return replace(view, coverage=FlowCoverage.of(connection)) if view.waits_for(Reason.FLOW) else view
 
     def waits_for(self, *reasons: Reason) -> bool:
         return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
@@ -174,6 +178,8 @@ class View:
         text += f", until {local_time(wait.until)}" if wait.until else ""
         text += " (the last attempt)" if wait.attempts_left == 1 else ""
         text += f": {wait.prompt}" if wait.prompt else ""
+        if wait.reason == Reason.FLOW and self.coverage and (why := self.coverage.why_waiting(wait.name)):
+            return f"{one_line(text)}\n  {one_line(why)}"
         if not (words := wait_text.remedy(run, wait)):
             return one_line(text)
         command = target.command(*words, *["--wait"] * (target.embedded and words[0] in ("resume", "retry")))

@@ -4,6 +4,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from headrace.flow_coverage import FlowCoverage
 from headrace.inputs import parsing
 from headrace.runs import wait_text
 from headrace.runs.nodes import mark, node_status, unopened_nodes
@@ -88,6 +89,7 @@ def _needs(visit: Visit, waits: list[Waiting], unknown: list[str]) -> dict[str, 
         "waits": [wait for wait in waits if wait.reason not in ANSWERABLE],
         "outcomes": [queries.outcome_detail(visit, row) for row in rows],
         "draft": visit.form,
+        "why_no_flow": lambda flow: FlowCoverage.of(visit.connection).why_waiting(flow),
     }
 
 
