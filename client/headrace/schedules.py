@@ -17,6 +17,7 @@ from headrace.schedule_status import ScheduleStatus
 from headrace.starts.held import after_commit, hold
 from headrace.starts.in_action import counted_message, note_held_message
 from headrace.starts.options import Options
+from headrace.starts.remote_flow import RemoteFlow
 from headrace.starts.starter import FlowOrName, Starter
 from headrace.store.connection import Connection
 from headrace.store.promises import Promise
@@ -39,6 +40,7 @@ from headrace_core.messages import (
     Reply,
     ScheduleRequest,
     SetSchedule,
+    Submission,
     Trigger,
 )
 from headrace_core.records import ScheduleRecord, unpack_backfill_page
@@ -82,9 +84,11 @@ class Schedules:
         every: checks.Duration | None = None,
         timezone: str | tzinfo | None = None,
         kwargs: Mapping[str, Any] | None = None,
-        overlap: Literal["skip", "allow"] = "skip",
+        overlap: Literal["skip", "allow"] | None = None,
     ) -> str:
-        """Make a schedule, or change the one with this name. A change keeps its pause and its history.
+        """Make a schedule, or change the one with this name.
+
+        A change keeps its pause and its history, and each of `timezone`, `overlap` and `kwargs` that is left out.
 
         Its runs get this client's `StartOptions`, except `run_id` and `at`, which are refused. A change replaces
         them all, but if this client has no `tenant`, the schedule keeps its own.
@@ -94,11 +98,14 @@ class Schedules:
             flow: The flow or action to start, or its name.
             cron: A cron line, such as "0 8 * * *". Give this or `every`.
             every: An interval, of a whole number of seconds.
-            timezone: The zone in which `cron` is read: an IANA name or a fixed offset. By default UTC, or in a Django
-                project its `TIME_ZONE`.
-            kwargs: The flow's arguments.
-            overlap: "skip" drops a tick while the schedule's last run is unfinished. "allow" starts it.
+            timezone: The zone in which `cron` is read: an IANA name or a fixed offset. A new schedule has UTC, or in
+                a Django project its `TIME_ZONE`.
+            kwargs: The flow's arguments. `{}` removes them, and so does a change to another flow.
+            overlap: "skip", which a new schedule has, drops a tick while its last run is unfinished. "allow" starts it.
         """
+        given = {"timezone": timezone, "overlap": overlap, "kwargs": kwargs}
+        left_out = tuple(option for option, value in given.items() if value is None)
+        overlap = "skip" if overlap is None else overlap
         if timezone is None:
             timezone = app.default_timezone if (app := self._connection.app) else "UTC"
         name, timing = checked_name(name), checked_timing(cron, every, portable_zone(timezone))
@@ -109,12 +116,12 @@ class Schedules:
         for option in ("run_id", "at"):
             if (value := getattr(self._options, option)) is not None:
                 raise checks.invalid(option, value, "left out for a schedule, which gives each run its own")
-        template, blobs = self._starter().template(flow, kwargs or {}, self._options)
+        template, blobs = self._template(name, flow, kwargs)
         batch = Batch()
         if blobs:
             batch.blob_refs[schedule_owner(template.secret)].update(blobs)
         definition = Definition(template.flow, timing, overlap, "", template, tuple(blobs))
-        return self._request(lambda channel, id: SetSchedule(name, channel, id, definition), batch)
+        return self._request(lambda channel, id: SetSchedule(name, channel, id, definition, left_out), batch)
 
     def pause(self, name: str) -> str:
         """Fire no ticks of the schedule `name` until `resume`. Runs that have started go on."""
@@ -212,6 +219,22 @@ class Schedules:
         """Count the schedules that `list` would return."""
         return schedule_status.count(self._connection)
 
+    def _template(
+        self, name: str, flow: FlowOrName, kwargs: Mapping[str, Any] | None
+    ) -> tuple[Submission, builtins.list[str]]:
+        """Required arguments may be left out only if the schedule has them already."""
+        starter = self._starter()
+        target = starter.resolve(flow)
+        try:
+            return starter.template(target, kwargs or {}, self._options)
+        except HeadraceError as error:
+            if kwargs is not None or error.code != "invalid_payload":
+                raise
+            record = schedule_status.record_of(self._connection, name)
+            if not (record and record.template and record.flow == target.name):
+                raise
+        return starter.template(RemoteFlow(target.name, None), {}, self._options)
+
     def _request(self, make: Callable[[str, str], ScheduleRequest], batch: Batch | None = None) -> str:
         connection = self._connection
         if not (transactions := connection.open_transactions()):
@@ -267,7 +290,7 @@ def _bound(which: Literal["start", "end"], given: object, name: str, record: Sch
     if isinstance(given, datetime) and given.utcoffset() is not None:
         return given.timestamp()
     if isinstance(given, datetime) or not isinstance(given, date):
-        raise checks.invalid(which, given, "a date, or a datetime with a time zone", "invalid_deadline")
+        raise checks.invalid(which, given, "a date, or a datetime with a time zone", "backfill_refused")
     if record is None:
         raise unknown_schedule(name)
     # Where the clocks go back at midnight, a day's last hour comes twice, and `fold` chooses the second.

@@ -112,9 +112,11 @@ class Starter:
             submission.trace = tracing.begin(submission.flow, submission.run)
         return submissions, blob_refs
 
-    def template(self, target: FlowOrName, kwargs: Mapping[str, Any], options: Options) -> tuple[Submission, list[str]]:
+    def template(
+        self, flow: Runnable | RemoteFlow, kwargs: Mapping[str, Any], options: Options
+    ) -> tuple[Submission, list[str]]:
         """The submission that a schedule copies for each tick, and its blobs. Ticks have ids of their own, not keys."""
-        (submission,), blob_refs = self.prepare(self.resolve(target), [((), kwargs)], replace(options, run_id="tick"))
+        (submission,), blob_refs = self.prepare(flow, [((), kwargs)], replace(options, run_id="tick"))
         submission.payload, submission.author = "", None
         return submission, sorted(set().union(*blob_refs.values()))
 

@@ -75,6 +75,29 @@ def test_a_change_keeps_the_tenant_unless_it_names_another(engine):
     assert set_as(None, 60) == (None, None)
 
 
+@pytest.mark.parametrize("who", ["Zoë", "Z" * 200_000], ids=["small", "large"])
+def test_a_change_keeps_what_it_leaves_out(engine, who):
+    def set_with(**given):
+        engine.schedules.set("hi", "greet", cron="0 9 * * *", **given)
+        engine.advance(2 * HOUR)
+        status = engine.schedules.get("hi")
+        return status.timezone, status.overlap, engine.schedules.trigger("hi").result()
+
+    first = set_with(timezone="Asia/Tokyo", overlap="allow", kwargs={"who": who})
+    assert first == set_with() == set_with() == ("Asia/Tokyo", "allow", f"hello {who}")
+    assert set_with(timezone="UTC", overlap="skip", kwargs={}) == ("UTC", "skip", "hello all")
+
+
+def test_a_change_may_leave_out_required_arguments_unless_it_is_to_another_flow(engine):
+    assert code_of(engine.schedules.set, "hi", "stamp", every=60) == "invalid_payload"
+    engine.schedules.set("hi", "stamp", every=60, kwargs={"tick": NOW})
+    engine.schedules.set("hi", "stamp", every=120)
+    assert engine.schedules.trigger("hi").result() == NOW
+    engine.schedules.set("hi", "greet", every=120)
+    assert engine.schedules.trigger("hi").result() == "hello all"
+    assert code_of(engine.schedules.set, "hi", "stamp", every=60) == "invalid_payload"
+
+
 def test_a_backfill_takes_dates_as_whole_days_in_the_schedules_zone(engine):
     backfill, day = engine.schedules.backfill, date(2026, 12, 20)
     engine.schedules.set("hi", "greet", cron="0 0,23 * * *", timezone="Asia/Tokyo")
@@ -232,7 +255,7 @@ def test_bad_requests_are_refused(engine):
     schedules.set("hi", "greet", every=1)
     assert code_of(schedules.backfill, "hi", NOW, NOW - HOUR) == "backfill_refused"
     assert code_of(schedules.backfill, "hi", NOW - 100 * HOUR, NOW) == "backfill_refused"
-    assert code_of(schedules.backfill, "hi", NOW.replace(tzinfo=None), NOW) == "invalid_deadline"
+    assert code_of(schedules.backfill, "hi", NOW.replace(tzinfo=None), NOW) == "backfill_refused"
 
 
 def test_many_that_are_due_at_once_take_bounded_steps_and_idle_ones_none(monkeypatch):

@@ -24,11 +24,12 @@ class When:
     cron: Annotated[str | None, Option(metavar="LINE", help="For set: a cron line, such as '30 2 * * *'.")] = None
     every: Annotated[float | None, duration("For set: an interval, such as 15m.")] = None
     timezone: Annotated[
-        str | None, Option(metavar="ZONE", help="For set: an IANA name. By default UTC, or Django's TIME_ZONE.")
+        str | None, Option(metavar="ZONE", help="For set: an IANA name. A new schedule has UTC, or Django's TIME_ZONE.")
     ] = None
     overlap: Annotated[
-        Literal["skip", "allow"], Option(help="For set: what a tick does while the last run is unfinished.")
-    ] = "skip"
+        Literal["skip", "allow"] | None,
+        Option(help="For set: what a tick does while the last run is unfinished. A new schedule has skip."),
+    ] = None
     start: Annotated[date | None, day_or_moment("For backfill: the first day or time.")] = None
     end: Annotated[date | None, day_or_moment("For backfill: the last day or time, which is included.")] = None
 
@@ -46,6 +47,7 @@ def schedules(
     """List the schedules, or show, set, pause, resume, trigger, backfill or delete one.
 
     `show` lists the ticks that started no run. `trigger` and `backfill` print the ids of their runs.
+    On an existing schedule, `set` keeps the zone, the overlap and the arguments that are left out.
     In a backfill, a date is that whole day in the schedule's zone, and a time without an offset is local.
 
     \b
@@ -76,7 +78,7 @@ def _ending(verdict: str) -> str:
 
 
 def _set(client: Client, name: str, flow: str, pairs: list[str] | None, when: When) -> str:
-    kwargs = arguments.from_pairs(client.starter.resolve(flow), pairs)
+    kwargs = arguments.from_pairs(client.starter.resolve(flow), pairs) if pairs else None
     return client.schedules.set(
         name, flow, cron=when.cron, every=when.every, timezone=when.timezone, kwargs=kwargs, overlap=when.overlap
     )

@@ -28,6 +28,7 @@ from headrace_core.messages import (
 from headrace_core.packing import Damaged, Newer, pack
 from headrace_core.records import SCHEDULE, ScheduleRecord, unpack_schedule
 from headrace_scheduler.machine.coordinator import Coordinator
+from headrace_scheduler.machine.schedules.changes import changed
 from headrace_scheduler.machine.schedules.ticks import Postponed, Ticks
 from headrace_scheduler.machine.step import Step
 
@@ -109,7 +110,7 @@ class ScheduleState(Coordinator, alarm=Tick):
             message = f"Schedule {self.id!r} is declared in the app's code. Change or remove it there, or pause it."
             raise HeadraceError("schedule_in_code", message)
         if isinstance(event, SetSchedule):
-            self._define(_with_tenant_of(record, event.definition), step)
+            self._define(changed(record, event, step) if record else event.definition, step)
         elif record is None:
             if isinstance(event, ScheduleRequest):
                 raise unknown_schedule(self.id)
@@ -193,11 +194,3 @@ class ScheduleState(Coordinator, alarm=Tick):
         if record.declared and not self._has_code:
             return step.now + LOOK_SECONDS
         return None if record.paused else record.next
-
-
-def _with_tenant_of(record: ScheduleRecord | None, new: Definition) -> Definition:
-    """A change that names no tenant leaves the schedule its own, and that tenant's weight."""
-    old = record.template if record else None
-    if old and old.tenant and new.template and not new.template.tenant:
-        return replace(new, template=replace(new.template, tenant=old.tenant, weight=old.weight))
-    return new
