@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -29,6 +30,14 @@ class Context(Protocol):
     @property
     def idempotency_key(self) -> str:
         """The same on every attempt of this node. Hand it to the system that the action changes."""
+
+    @property
+    def tick(self) -> datetime | None:
+        """The tick of a schedule that the run is for, in the schedule's zone, or `None` if no schedule started it.
+
+        A backfilled run has its past tick, and a triggered one the time of the trigger. The result of an attempt that
+        reads this is never cached.
+        """
 
     @property
     def workspace(self) -> Path:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from itertools import count, islice, takewhile
 
+from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.cron import standard_cron, zone_name, zone_named
 from headrace_core.messages import Timing
+from headrace_core.messages.submissions import TickTime
 
 
 class Timetable:
@@ -40,6 +42,9 @@ class Timetable:
             start = min(islice(self._by_cron(until, reverse=True), 4), default=after) - 1
         return list(self.between(max(after, start), until))[-2:]
 
+    def time_of(self, tick: int) -> TickTime:
+        return TickTime(datetime.fromtimestamp(tick, self.zone).isoformat(), self.timing.timezone)
+
     def _by_cron(self, start: float, *, reverse: bool = False) -> Iterator[int]:
         from cronsim import CronSim
 
@@ -71,3 +76,11 @@ def tick_run(schedule: str, tick: float) -> str:
 
 def tick_text(tick: float) -> str:
     return f"{datetime.fromtimestamp(tick, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def tick_datetime(tick: TickTime) -> datetime:
+    time = datetime.fromisoformat(tick.local)
+    try:
+        return time.astimezone(zone_named(tick.zone))
+    except HeadraceError:  # The zone is a class of the app's own, which has no name to be found by.
+        return time

@@ -50,6 +50,14 @@ class Message(Packed):
     serial: int = 0
 
 
+class TickTime(Packed):
+    """The tick of a schedule that a run is for."""
+
+    local: str
+    """ISO 8601, with the zone's offset."""
+    zone: str
+
+
 class Submission(ToRun, tag=0):
     """Starts a run, and stays with it as its origin."""
 
@@ -106,6 +114,7 @@ class Submission(ToRun, tag=0):
     """For a child that is run anew, or is below one: the `secret` of the first run in its place."""
     given_secrets: bool = False
     """Its parent may have secrets, and may have passed them on under any name."""
+    tick: TickTime | None = None
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from headrace_core.messages.submissions import TickTime
 from headrace_core.packing import Packed
 from headrace_core.plan import Effects
 
@@ -83,3 +84,4 @@ class Task(Packed, tag=32):
     """For a batch: a name for each item, which it keeps when it is tried again among others."""
     given_secrets: bool = False
     """Its arguments may hold a secret of its run, or of a batch's callers, under a name that doesn't show that."""
+    tick: TickTime | None = None

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, ExitStack
+from datetime import datetime
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -18,6 +19,7 @@ from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure
 from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.timetable import tick_datetime
 from headrace_core.identity import node_key
 from headrace_core.logs import action_logger
 from headrace_core.messages import AboutTask, Failed, Task
@@ -88,6 +90,8 @@ class Attempt:
     """Its worker has stopped, and will send no report for it."""
     last_report: AboutTask | None = None
     """Kept only for the task of a direct run."""
+    read_tick = False
+    """The action has asked for its tick, which no cache key covers."""
     announced = False
     """Whether the scheduler has been told that it started."""
     cancelled = False
@@ -153,6 +157,11 @@ class Attempt:
     @property
     def idempotency_key(self) -> str:
         return self.task.key or node_key(self.task.owner, self.task.node)
+
+    @property
+    def tick(self) -> datetime | None:
+        self.read_tick = True
+        return tick_datetime(self.task.tick) if self.task.tick else None
 
     @property
     def workspace(self) -> Path:

@@ -352,6 +352,8 @@ class Executor:
             return "a fake ran in its place."
         if attempt.starts:
             return "it started a run, which a cache hit would not do."
+        if attempt.read_tick:
+            return "it read `hr.context().tick`, which its key doesn't cover. Pass it the time as an argument."
         if (verifier := verifiers.get(attempt)) is None:
             identity = self.identities.get(task.action)
             other = "its worker's code had changed since the key was made." if task.fingerprint else ""

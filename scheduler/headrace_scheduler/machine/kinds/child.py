@@ -160,6 +160,7 @@ def _submission(run: Run, cell: ChildCell, step: Step) -> Submission:
         oversight=oversight.for_child(run.origin, run.header),
         first_secret=bytes.fromhex(first),
         given_secrets=run.may_have_secrets,
+        tick=None if op.keyed else run.origin.tick,  # other parents may share a keyed child
     )
 
 

@@ -63,7 +63,7 @@ class Ticks:
             arguments = [] if has_run or skips or problem else self._arguments(event, [tick])
             self._note_gap("missed", due, "No scheduler could fire it in time.")
             if arguments:
-                self._start_latest(id, arguments[0], None)
+                self._start_latest(id, tick, arguments[0], None)
                 ledger.note_run(record, self._table, tick)
             elif problem:
                 self._note_gap("failed", [tick], f"{id} could not start: {problem}")
@@ -79,7 +79,7 @@ class Ticks:
 
     def trigger(self, event: Trigger) -> None:
         if self._record.run != event.run:
-            self._start_latest(event.run, self._arguments(event, [event.tick])[0], event)
+            self._start_latest(event.run, event.tick, self._arguments(event, [event.tick])[0], event)
 
     def backfill(self, event: Backfill) -> BackfillPage:
         """One page of it. The client asks for the next."""
@@ -96,7 +96,7 @@ class Ticks:
             if page.started and (self._step.is_full or not self._context.afford(1)):
                 page.resume, page.earlier = tick, [each for each in page.earlier if each < tick]
                 break
-            self._start(tick_run(self._name, tick), arguments, event)
+            self._start(tick_run(self._name, tick), tick, arguments, event)
             ledger.note_run(record, table, tick)
             page.started.append(tick)
         return page
@@ -143,16 +143,17 @@ class Ticks:
             raise Postponed(_PREPARING_SECONDS)
         return [known[tick] for tick in ticks]
 
-    def _start_latest(self, id: str, arguments: bytes, request: Trigger | Backfill | None) -> None:
-        self._start(id, arguments, request)
+    def _start_latest(self, id: str, tick: int, arguments: bytes, request: Trigger | Backfill | None) -> None:
+        self._start(id, tick, arguments, request)
         self._record.run, self._record.started, self._record.note = id, self._step.now, ""
 
-    def _start(self, id: str, arguments: bytes, request: Trigger | Backfill | None) -> None:
+    def _start(self, id: str, tick: int, arguments: bytes, request: Trigger | Backfill | None) -> None:
         record, step = self._record, self._step
         template, ticket = record.template or Submission("", b"", record.flow, b""), step.ids.issue(id, step.now)
         origin = replace(template, run=id, secret=self._context.secret(), arguments=arguments)
         origin.channel, origin.author = (request.channel, request.author) if request else ("", None)
         origin.tags = (*template.tags, f"schedule:{self._name}")
+        origin.tick = self._table.time_of(tick)
         origin.order = int.from_bytes(names.task_order(ticket))
         step.reference(names.run_record(id), b"", record.blobs)
         step.send(StartRun(id, origin))

@@ -45,6 +45,8 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
     # Setting a struct's field is slow, and most tasks have none of these.
     if given or origin.trace or op.timeout or op.tier == "irreversible":
         task.files, task.trace, task.timeout, task.marked = given, origin.trace, op.timeout, op.tier == "irreversible"
+    if origin.tick:
+        task.tick = origin.tick
     if record.message or origin.actor_message or op.queue != task.queue:
         task.queue, task.message = op.queue, record.message or origin.actor_message
     if record.idempotency_key or record.generation or not plain:
