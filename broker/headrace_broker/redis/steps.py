@@ -6,7 +6,6 @@ from typing import Any
 from headrace_broker import refusals
 from headrace_broker.batch import OPEN, ORIGIN, Batch, Creation, Onward, QueuedTask, Report
 from headrace_broker.bundles import pack, wrap
-from headrace_broker.redis.wire import Word
 from headrace_broker.store import BlobRefs, TaskBlobRefs
 from headrace_core import turns
 
@@ -15,8 +14,6 @@ Step = Sequence[Any]
 _MAX_WORDS = 4000
 """Lua's `unpack` fails at 8,000. Even, so that pairs stay together."""
 _WORTH_BUNDLING = 16
-_LOOSE_TASK_BYTES = 4096
-"""Launches with no more than this in their tasks go as plain arguments, which saves packing and unpacking them."""
 
 
 def encode_steps(batch: Batch, prefix: str, channels: str, *, new_ids: bool = False) -> list[Step]:
@@ -54,30 +51,26 @@ def encode_creations(creations: Sequence[Creation]) -> list[object]:
     return words
 
 
-def encode_launches(creations: Sequence[Creation], blob_refs: BlobRefs | None) -> list[Word] | None:
-    """The arguments of `launch.lua`. `None` unless each has a launch, and they are few enough."""
+def pack_launches(creations: Sequence[Creation], blob_refs: BlobRefs | None) -> bytes | None:
+    """For `launch.lua`. `None` unless each has a launch, and they are few enough."""
     if not 0 < len(creations) <= _MAX_WORDS // 2:
         return None
-    groups: dict[tuple[int, str, str, str, str, int], list[Word]] = {}
-    size = 0
+    groups: dict[tuple[int, str, str, str, str, int], list[object]] = {}
     for creation in creations:
         if (launch := creation.launch) is None:
             return None
         task = launch.task
-        size += len(task.data)
         own = (creation.record, task.id, task.data, ORIGIN, creation.data, OPEN, b"", *launch.fields)
         shared = (len(own), launch.licence, launch.flow, creation.index, launch.subqueue, task.priority)
         if (group := groups.get(shared)) is None:
-            groups[shared] = [0, *shared[:5], str(-task.priority), "1" if launch.in_streak else "", *own]
+            groups[shared] = [0, *shared[:5], str(-task.priority), launch.in_streak, *own]
         else:
             group += own
-    words: list[Word] = []
+    words: list[object] = []
     for group in groups.values():
         group[0] = len(group)
         words += group
-    if blob_refs:
-        return [pack(words) + pack(encode_blob_refs(blob_refs))]
-    return words if size <= _LOOSE_TASK_BYTES else [pack(words)]
+    return pack(words) + (pack(encode_blob_refs(blob_refs)) if blob_refs else b"")
 
 
 def encode_blob_refs(blob_refs: BlobRefs | None) -> dict[str, list[str]]:

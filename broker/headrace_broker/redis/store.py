@@ -19,8 +19,8 @@ from headrace_broker.redis.steps import (
     accepted_of,
     encode_blob_refs,
     encode_creations,
-    encode_launches,
     encode_steps,
+    pack_launches,
     pack_reports,
 )
 from headrace_broker.redis.subscription import RedisSubscription
@@ -98,7 +98,7 @@ class RedisStore:
     ) -> list[bytes | None]:
         run = self._server.run
         launch, create = ("launch allow-oom", "create allow-oom") if past_limit else ("launch", "create")
-        if (launches := encode_launches(creations, blob_refs)) and run(launch, *launches, meanwhile=meanwhile):
+        if (launches := pack_launches(creations, blob_refs)) and run(launch, launches, meanwhile=meanwhile):
             return [None] * len(creations)
         payload = pack((encode_creations(creations), encode_blob_refs(blob_refs)))
         origins: list[bytes | None] = run(create, payload, meanwhile=meanwhile)

@@ -47,10 +47,9 @@ def test_a_launch_queues_its_task_once_and_tells_no_inbox(store):
     assert_posted(store, "inbox", [b"other"])
 
 
-@pytest.mark.parametrize("size", [1, 100_000])
-def test_unlike_launches_share_a_write(store, size):
+def test_unlike_launches_share_a_write(store):
     wanted = {"a": ("one", ()), "b": ("two", ("h", b"b")), "c": ("one", ("h", b"c", "g", b"")), "d": ("one", ())}
-    tasks = {name: QueuedTask(name.encode(), 0, name.encode() * size) for name in wanted}
+    tasks = {name: QueuedTask(name.encode(), 0, name.encode()) for name in wanted}
     creations = [
         Creation(name, b"start", "inbox", flow, launch=Launch("good", fields, flow, "sub", tasks[name], True))
         for name, (flow, fields) in wanted.items()

@@ -3,14 +3,10 @@
 -- exists, it writes nothing and gives 0. Without allow-oom, Redis refuses the whole script at maxmemory.
 -- A group is what launches share. It begins with its own number of words and that of each launch, and then
 -- licence, flow, index, subqueue, rank, and whether more are likely to follow. A launch's words are its record, the id
--- and the data of its task, and the fields with their values.
--- The words are the arguments, or else are packed in one, where references to blobs may follow them.
+-- and the data of its task, and the fields with their values. References to blobs may follow the list of all words.
 -- Lua is slow to grow a table, so there are few, and each begins with room for one launch.
 -- uses: staged, wakeups, blob_refs
-local words, blob_refs = ARGV, nil
-if #ARGV == 1 then
-  words, blob_refs = cmsgpack.unpack(ARGV[1])
-end
+local words, blob_refs = cmsgpack.unpack(ARGV[1])
 local HEAD = 8
 local keys, count, at = {false}, 0, 1
 
@@ -32,7 +28,7 @@ end
 local time = call('TIME')
 time, count, at = time[1] .. string.sub('.00000', 1, 7 - #time[2]) .. time[2], 0, 1
 while words[at] do
-  local following, each = at + words[at], tonumber(words[at + 1])
+  local following, each = at + words[at], words[at + 1]
   local flow, index, subqueue, rank, in_streak = unpack(words, at + 3, at + HEAD - 1)
   local listed, tasks, ranks, n = {false, false}, {false, false}, {false, false}, 0
   for i = at + HEAD, following - 1, each do
@@ -46,7 +42,7 @@ while words[at] do
   if was_empty then
     add_wakeup(subqueue)
   end
-  local growing = was_empty and in_streak == '1'
+  local growing = was_empty and in_streak
   add_scores(prefix .. 'i:' .. index, listed, growing)
   add_scores(prefix .. 'lane:' .. subqueue, ranks, growing)
   call('HSET', prefix .. 'tasks', unpack(tasks))
