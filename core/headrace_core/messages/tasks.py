@@ -85,3 +85,5 @@ class Task(Packed, tag=32):
     given_secrets: bool = False
     """Its arguments may hold a secret of its run, or of a batch's callers, under a name that doesn't show that."""
     tick: TickTime | None = None
+    retried: bool = False
+    """Its `message` is a dead letter that someone has retried, so that message's age counts from this task."""

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import dramatiq
 import pytest
+from dramatiq.middleware import CurrentMessage
 
 import headrace as hr
 from headrace.dramatiq import Broker
@@ -126,3 +127,21 @@ def test_a_client_finds_an_actors_runs_before_any_scheduler_has(app, broker, red
     sent = actor.send().options["headrace_run_id"]
     with app.connect(redis_url) as client:
         assert [run.id for run in client.runs()] == [run.id for run in client.runs(actor)] == [sent]
+
+
+def test_a_retry_restarts_a_dead_letters_age(app, broker, serve):
+    stamps = []
+
+    @dramatiq.actor(max_age=60_000, max_retries=1, min_backoff=1, max_backoff=1)
+    def aged():
+        stamps.append(CurrentMessage.get_current_message().message_timestamp)
+        return 1 / (len(stamps) - 1)
+
+    broker.add_middleware(CurrentMessage())
+    client, message = serve(), aged.message()
+    run = run_of(client, broker.enqueue(message.copy(message_timestamp=message.message_timestamp - 61_000)))
+    with pytest.raises(hr.RunFailed, match="age limit"):
+        run.result(20)
+    run.retry()
+    assert run.result(20) == 1
+    assert stamps[0] == stamps[1] >= message.message_timestamp  # Dramatiq's own retry doesn't restart it.

@@ -103,6 +103,8 @@ def _message_of(attempt: Attempt, codec: Codec, blobs: Blobs) -> Message[Any]:
         return Message.decode(encoded(_call_of(task, codec.decode(task.arguments, load))))
     message = decoded(codec.decode(task.message, load))
     message.options.pop("eta", None)  # The scheduler has kept the delay.
+    if task.retried:
+        message = replace(message, message_timestamp=max(message.message_timestamp, sent_at(task)))
     return message if message.queue_name == task.queue else replace(message, queue_name=task.queue)
 
 

@@ -49,6 +49,8 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
         task.tick = origin.tick
     if record.message or origin.actor_message or op.queue != task.queue:
         task.queue, task.message = op.queue, record.message or origin.actor_message
+        if origin.actor_message and not record.message:  # Each lost attempt is an earlier one too.
+            task.retried = record.earlier_attempts > record.losses
     if record.idempotency_key or record.generation or not plain:
         task.key = _key(run, cell)
     if record.undos or origin.first_secret or not plain:
