@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from inspect import isfunction
 from itertools import islice
 from typing import Any
 
 import dramatiq
-from dramatiq import Actor, Middleware
+from dramatiq import Actor, GenericActor, Middleware
 from dramatiq.common import q_name
 
 from headrace.app import App
 from headrace.app_client import Destination, refuse_in_body
 from headrace.bulk import UNFINISHED, steer_runs
-from headrace.dramatiq.calls import ActorOptions, callable_in_flows, priority_of
+from headrace.dramatiq.calls import ActorOptions, intercept_calls, priority_of
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
 from headrace.dramatiq.sending import MessageSender
 from headrace.store.connection import Connection
@@ -56,12 +55,15 @@ class Broker(WorkerBroker):
         self._sender: MessageSender | None = None
         self._sent_to: set[str] = set()
         super().__init__(app.middleware, middleware)
+        intercept_calls(Actor)  # These two cover other brokers' actors too, which are refused.
+        intercept_calls(GenericActor)
         app.broker = self
         app.configured_url = app.configured_url or url
 
     def declare_actor(self, actor: Actor[..., Any]) -> None:
-        if isfunction(actor.fn):
-            actor.fn = callable_in_flows(self.app, actor)
+        intercept_calls(type(actor))
+        if isinstance(actor.fn, GenericActor):
+            intercept_calls(type(actor.fn))
         actor.options = ActorOptions(actor.options)
         super().declare_actor(actor)
 

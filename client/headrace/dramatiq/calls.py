@@ -1,21 +1,21 @@
 """An actor's arguments and priority in Headrace's terms, and the call of an actor in a flow's body."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import wraps
 from typing import Any, NoReturn
 
-from dramatiq import Actor
+from dramatiq import Actor, GenericActor
 
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.body.builder import current_builder
-from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.body.builder import Builder, current_builder
 from headrace_core.flow.graph import Call
 from headrace_core.flow.signature import Signature
 from headrace_core.lazy_annotations import signature_of
 from headrace_core.plan.model.drafts import MAX_PRIORITY
 from headrace_core.values.wire import POSITIONAL
-from headrace_worker.actors.arguments import by_name
+from headrace_worker.actors.arguments import by_name, function_of
+from headrace_worker.actors.broker import WorkerBroker
 
 
 class ActorOptions(dict[str, Any]):
@@ -47,34 +47,60 @@ def for_masking(argument: Any, actors: Mapping[str, Actor[..., Any]]) -> Any:
     return argument
 
 
-def callable_in_flows(app: Registry, actor: Actor[..., Any]) -> Callable[..., Any]:
-    """The actor's function, except that in a flow's body it records a node."""
-    fn = actor.fn
+def intercept_calls(cls: type) -> None:
+    """Make a call of this class of actor record a node in a flow's body, where it would otherwise run at once.
 
-    @wraps(fn)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    Dramatiq has no hook for a call, and Python looks for `__call__` only on the class.
+    """
+    original: Any = cls.__call__
+    if getattr(original, "_headrace_intercepted", None) is original:
+        return
+
+    @wraps(original)
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (builder := current_builder.get()) is None:
-            return fn(*args, **kwargs)
-        name = actor.actor_name
-        app.check_building(builder, name)
-        _refuse_surplus(name, fn, args, kwargs)
-        arguments = {**by_name(actor, args, dict(sorted(kwargs.items()))), POSITIONAL: len(args)}
-        given = builder.arguments(_Unchecked(name, lambda: None, app.values), arguments)
-        op = Call(names.ACTORS + name, queue=actor.queue_name)
-        return builder.step(builder.new_id(name), op, given, priority=priority_of(actor) or None)
+            return original(self, *args, **kwargs)
+        actor = getattr(self, "__actor__", self)
+        if not isinstance(actor.broker, WorkerBroker):
+            raise _of_another_broker(actor)
+        if cls in (Actor, GenericActor):  # A subclass's own `__call__` may change the arguments.
+            _refuse_surplus(actor, args, kwargs)
+        return _record(builder, actor, args, kwargs)
 
-    return call
+    vars(call)["_headrace_intercepted"] = call  # Not a flag, which `wraps` would copy to a subclass's own method.
+    cls.__call__ = call  # type: ignore[method-assign]
 
 
-def _refuse_surplus(name: str, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+def _record(builder: Builder, actor: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    app, name = actor.broker.app, actor.actor_name
+    app.check_building(builder, name)
+    arguments = {**by_name(actor, args, dict(sorted(kwargs.items()))), POSITIONAL: len(args)}
+    given = builder.arguments(_Unchecked(name, lambda: None, app.values), arguments)
+    op = Call(names.ACTORS + name, queue=actor.queue_name)
+    return builder.step(builder.new_id(name), op, given, priority=priority_of(actor) or None)
+
+
+def _of_another_broker(actor: Actor[..., Any]) -> HeadraceError:
+    message = (
+        f"The actor {actor.actor_name} belongs to a {type(actor.broker).__name__}, so a flow can't call it. Set "
+        "Headrace's broker before the actor is declared, or call or send to the actor in an action."
+    )
+    return HeadraceError("unresolved_action", message)
+
+
+def _refuse_surplus(actor: Actor[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Dramatiq would retry such a call for days. Missing arguments pass, because middleware may supply them.
 
     A decorated function is judged by its decorator's parameters, which may differ from its own.
     """
     try:
-        signature_of(fn, follow_wrapped=False).bind_partial(*args, **kwargs)
+        signature = signature_of(function_of(actor), follow_wrapped=False)
+    except (TypeError, ValueError):  # a builtin
+        return
+    try:
+        signature.bind_partial(*args, **kwargs)
     except TypeError as error:
-        raise HeadraceError("invalid_payload", f"The actor {name} can't take this call: {error}.") from None
+        raise HeadraceError("invalid_payload", f"The actor {actor.actor_name} can't take this call: {error}.") from None
 
 
 class _Unchecked(Signature):

@@ -1,6 +1,8 @@
 """A flow's call of an actor."""
 
 import asyncio
+from functools import partial
+from itertools import product
 
 import dramatiq
 import pytest
@@ -170,3 +172,74 @@ def test_a_dead_letter_is_never_told_to_replan(app, broker):
             delayed.retry()
         dead.retry(replan=True)  # as a bulk retry of several kinds of run may ask
         assert engine.calls(fail) == 2
+
+
+def declare_each_kind(ran):
+    """Actors that aren't a plain function under Dramatiq's own class. Each doubles a number."""
+
+    def double(n):
+        ran.append(n)
+        return 2 * n
+
+    class Generic(dramatiq.GenericActor):
+        def perform(self, n):
+            return double(n)
+
+    class OwnCall(dramatiq.GenericActor):
+        def __call__(self, n):
+            return double(n)
+
+    class Doubling(dramatiq.Actor):
+        def __call__(self, n):
+            return self.fn() + double(n)
+
+    custom = dramatiq.actor(lambda: 0, actor_name="custom", actor_class=Doubling)
+    return [Generic, OwnCall, custom, dramatiq.actor(partial(double), actor_name="partial")]
+
+
+@pytest.mark.parametrize("kind", range(4))
+def test_a_call_of_any_kind_of_actor_is_a_node(app, broker, kind):
+    actor = declare_each_kind(ran := [])[kind]
+
+    @app.flow
+    def planned() -> int:
+        return actor(actor(1))
+
+    @app.flow
+    async def awaiting() -> int:
+        return await actor(await actor(3))
+
+    assert len(planned.plan().nodes) == 2
+    assert awaiting.plan().nodes
+    assert ran == []
+    with Engine(app, forgetful=True) as engine:
+        assert (engine.execute(planned), engine.execute(awaiting)) == (4, 12)
+    assert ran == [1, 2, 3, 6]
+    assert actor(5) == 10
+
+
+def test_a_flow_is_refused_if_it_calls_another_brokers_actor(app, broker):
+    ran, stub = [], StubBroker()
+
+    class Generic(dramatiq.GenericActor):
+        class Meta:
+            broker = stub
+
+        def perform(self):
+            ran.append(1)
+
+    actors = [Generic, dramatiq.actor(lambda: ran.append(1), actor_name="plain", broker=stub)]
+
+    @app.flow
+    def planned(n: int) -> None:
+        return actors[n]()
+
+    @app.flow
+    async def awaiting(n: int) -> None:
+        await actors[n]()
+
+    with Engine(app) as engine:
+        for flow, n in product((planned, awaiting), (0, 1)):
+            with pytest.raises(hr.HeadraceError, match="belongs to a StubBroker"):
+                engine.execute(flow, n)
+    assert ran == []

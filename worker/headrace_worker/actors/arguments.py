@@ -1,6 +1,6 @@
 """An actor's arguments by the names of its parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from inspect import Parameter
 from typing import Any
@@ -22,10 +22,15 @@ def by_name(actor: Actor[..., Any] | None, args: Sequence[Any], kwargs: Mapping[
     return {**named, **kwargs}
 
 
+def function_of(actor: Actor[..., Any]) -> Callable[..., Any]:
+    """That of a class-based actor is its `perform`."""
+    return getattr(actor.fn, "perform", actor.fn)
+
+
 @lru_cache(4096)
 def _positional_names(actor: Actor[..., Any]) -> tuple[str, ...]:
     try:
-        parameters = signature_of(getattr(actor.fn, "perform", actor.fn)).parameters.values()
+        parameters = signature_of(function_of(actor)).parameters.values()
     except (TypeError, ValueError):  # a builtin
         return ()
     return tuple(each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD)
