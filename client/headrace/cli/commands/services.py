@@ -15,6 +15,7 @@ from typer import Option
 from headrace.app import EMBEDDED_URL, App, store_url
 from headrace.cli.inputs.app_loader import load_app
 from headrace.cli.inputs.options import AllowVolatile, AppPath, LogLevel, Threads, Url
+from headrace.cli.store_wait import once_up
 from headrace_broker import fleet
 from headrace_broker.opening import open_store
 from headrace_broker.store import Store
@@ -164,7 +165,7 @@ def _supervise(
 
     def make_service(member: str, current_run: CurrentRun) -> "Service":
         name, address = locate()
-        store = open_store(address, name)
+        store = once_up(partial(open_store, address, name))
         if not allow_volatile:
             fleet.check_durable(store, app().actions.values() if role == "worker" else ())
         service = make(app(), store, member, current_run)
