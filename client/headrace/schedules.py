@@ -163,7 +163,8 @@ class Schedules:
             run = f"{name}@{counted[-_COUNTED_LENGTH:]}" if counted else f"{tick_run(name, now)}+{os.urandom(4).hex()}"
             if transactions:
                 note_held_message(run, counted)
-            promise = hold(transactions, [run], lambda: [_or_refusal(start)])[0] if transactions else start()
+            held = {"schedule": name, "run": run}
+            promise = hold(transactions, [held], lambda: [_or_refusal(start)])[0] if transactions else start()
         return Run(connection, promise, self._options.author)
 
     def backfill(self, name: str, start: datetime | date, end: datetime | date) -> builtins.list[Run[Any]]:
@@ -246,7 +247,7 @@ class Schedules:
                     "a schedule's change was refused after its transaction had committed", error=str(refusal)
                 )
 
-        transactions.on_commit(partial(after_commit, send))
+        transactions.on_commit(partial(after_commit, send, lambda: [{"schedule": make("", "").id}]))
         return "queued"
 
     def _ask(self, make: Callable[[str, str], ScheduleRequest]) -> Reply:

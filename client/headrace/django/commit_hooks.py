@@ -83,14 +83,14 @@ class _Hook:
         if self._alias not in self._waiting:
             return
         self._waiting.remove(self._alias)
-        if not self._waiting and (error := self._send(self.failures[0] if self.failures else None)):
+        if not self._waiting and (error := self._send(self.failures[-1] if self.failures else None)):
             if self.failures is None:
                 raise error
-            self.failures.append(error)
+            self.failures[:] = [error]
 
 
 def _finish(hooks: list[_Hook], failures: list[HeadraceError]) -> None:
     for hook in hooks:
         hook()
     if failures:
-        raise failures[0]
+        raise failures[-1]

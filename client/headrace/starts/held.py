@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
 from hashlib import sha256
+from typing import cast
 
 from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.large_arguments import LargeArguments
@@ -16,6 +17,11 @@ from headrace_core.values import blob_ref
 
 OnStored = Callable[[str], object]
 """Called with a run's id as soon as the store holds it."""
+Unsent = dict[str, str]
+"""A start has "flow" and "run", a trigger "schedule" and "run", and a schedule's change "schedule"."""
+
+_MOST_LISTED = 100
+_MOST_NAMED = 5
 
 
 class HeldPromise(Promise):
@@ -53,22 +59,35 @@ def not_committed(what: str) -> HeadraceError:
     )
 
 
-def after_commit(send: Callable[[], object], earlier: HeadraceError | None) -> HeadraceError | None:
-    """With `send` bound, this is a `Send`. Its error's own code tells the caller that the commit was made."""
+def after_commit(
+    send: Callable[[], object], left: Callable[[], list[Unsent]], earlier: HeadraceError | None
+) -> HeadraceError | None:
+    """With `send` and `left` bound, this is a `Send`. Its error's own code tells the caller that the commit was made.
+
+    `left` gives what `send` has not sent, which the error adds to what `earlier` lists.
+    """
     if earlier:
-        return earlier
+        cause = cast(HeadraceError, earlier.__cause__)
+        return _unsent_error(cause, left(), earlier.data["unsent"], earlier.data["unsent_count"])
     try:
         send()
     except HeadraceError as cause:
-        error = HeadraceError(
-            "unsent_after_commit",
-            "The transaction is committed, so its rows exist, but a start or a schedule's change that waited for it "
-            f"may not be stored. Don't write the rows again: repeat only that, once this is fixed: {cause}",
-            {**cause.data, "cause": cause.code},
-        )
-        error.__cause__ = cause
-        return error
+        return _unsent_error(cause, left(), [], 0)
     return None
+
+
+def _unsent_error(cause: HeadraceError, added: list[Unsent], listed: list[Unsent], count: int) -> HeadraceError:
+    listed, count = [*listed, *added][:_MOST_LISTED], count + len(added)
+    named = [" ".join(f"{kind} {name}" for kind, name in each.items()) for each in listed[:_MOST_NAMED]]
+    named += [f"and {count - _MOST_NAMED:,} more"] if count > _MOST_NAMED else []
+    error = HeadraceError(
+        "unsent_after_commit",
+        "The transaction is committed, so its rows exist, but what waited for it may not be stored: "
+        f"{', '.join(named)}. Don't write the rows again: repeat only that, once this is fixed: {cause}",
+        {**cause.data, "cause": cause.code, "unsent": listed, "unsent_count": count},
+    )
+    error.__cause__ = cause
+    return error
 
 
 class HeldArguments(LargeArguments):
@@ -83,7 +102,7 @@ class HeldArguments(LargeArguments):
 
     def keep(self, data: bytes) -> bytes:
         if not self._held:
-            self._transactions.on_commit(partial(after_commit, self._store_held))
+            self._transactions.on_commit(partial(after_commit, self._store_held, list))
         self._held[digest := sha256(data).hexdigest()] = data
         return blob_ref(digest, len(data))
 
@@ -96,7 +115,7 @@ class HeldArguments(LargeArguments):
 
 def hold(
     transactions: Transactions,
-    runs: list[str],
+    runs: list[Unsent],
     start: Callable[[], Iterable[Promise | HeadraceError]],
     stored: OnStored | None = None,
 ) -> list[Promise]:
@@ -113,13 +132,13 @@ def hold(
                 stored(outcome.id)
 
     def send(earlier: HeadraceError | None) -> HeadraceError | None:
-        if error := after_commit(send_all, earlier):
+        if error := after_commit(send_all, lambda: [runs[place] for place in unsent], earlier):
             # A copy, since the error's traceback would keep this function alive, and `_give_back` waits for its end.
             for promise in unsent.values():
                 promise.sent = HeadraceError(error.code, error.message, error.data)
         return error
 
-    unsent.update(enumerate(HeldPromise(run, send) for run in runs))
+    unsent.update(enumerate(HeldPromise(each["run"], send) for each in runs))
     if starts := action_starts():
         weakref.finalize(send, _give_back, starts, unsent)
     transactions.on_commit(send)

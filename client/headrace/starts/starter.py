@@ -67,7 +67,7 @@ class Starter:
         """Send starts that have been admitted: now, or when the caller's transaction commits."""
         if (transactions := self._connection.transactions) and transactions.is_open():
             send = partial(self._send_held, submissions, blob_refs)
-            return hold(transactions, [each.run for each in submissions], send, stored)
+            return hold(transactions, [{"flow": each.flow, "run": each.run} for each in submissions], send, stored)
         promises = []
         try:
             for promise in self.sender.send(submissions, blob_refs):

@@ -11,7 +11,8 @@ T = TypeVar("T")
 Send = Callable[[HeadraceError | None], HeadraceError | None]
 """Sends what waited for a commit, and returns the error if the store failed it.
 
-It is given the error of an earlier send of that commit, if there was one. Then it gives up without trying the store.
+It is given the error of an earlier send of that commit, if there was one. Then it gives up without trying the store,
+and returns an error that covers both.
 """
 
 

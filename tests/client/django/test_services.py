@@ -115,9 +115,17 @@ def test_an_outage_is_raised_only_after_the_commit_and_says_so(site, tmp_path, c
                     schedules = app.client.schedules
                     runs = [echo.start("a"), echo.start("b" * 2_000_000), schedules.trigger("nightly")]
                     add.enqueue(1), schedules.set("nightly", count, every=60), schedules.delete("nightly")
+                    app.client.start_many(echo, [dict.fromkeys(echo.signature.required, "c")] * 200)
                     transaction.on_commit(lambda: print("committed"))
             except hr.HeadraceError as error:
                 print(error.code, error.data["cause"])
+                unsent = error.data["unsent"]
+                assert [each["run"] for each in unsent[:3]] == [run.id for run in runs], unsent
+                assert [each.get("flow") or each["schedule"] for each in unsent[1:]] == [
+                    echo.name, "nightly", "django.tasks", "nightly", "nightly", *[echo.name] * 94
+                ], unsent
+                assert error.data["unsent_count"] == 206
+                assert f"flow {{echo.name}} run {{runs[0].id}}" in str(error) and "and 201 more" in str(error)
             for run in runs:
                 try:
                     run.result()
