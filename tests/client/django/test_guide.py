@@ -29,9 +29,11 @@ def test_a_new_project_that_follows_it_works(tmp_path):
     for name, code in re.findall(r'^```python title="(.*?)"\n(.*?)^```$', GUIDE, re.MULTILINE | re.DOTALL):
         append(name, code.replace("6399", f"{port}/3"))
 
+    python("manage.py", "makemigrations", "shop")
+    python("manage.py", "migrate")
     dev = [sys.executable, "manage.py", "headrace", "dev", "--port", free_port()]
     with Process([*dev, "--processes", 1], tmp_path, tmp_path / "dev.log") as process:
         eventually(lambda: "Serving" in process.log, timeout=60)
         assert "Welcome, ada" in python("manage.py", "headrace", "run", "shop.tasks.welcome", "name=ada")
     python("manage.py", "check")
-    assert "1 passed" in python("-m", "pytest", "--ds", "mysite.settings", "shop/tests.py")
+    assert "2 passed" in python("-m", "pytest", "--ds", "mysite.settings", "shop/tests.py")
