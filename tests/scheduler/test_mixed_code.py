@@ -57,3 +57,17 @@ def test_schedulers_that_each_lack_something_share_the_partitions(redis_url, app
             return [len(each.partitions) for each in fleet.live_members(store).values() if each.role == "scheduler"]
 
         assert eventually(lambda: shares() == [len(names.PARTITIONS) // 2] * 2)
+
+
+@pytest.mark.parametrize("kind", ["action", "flow"])
+def test_a_parameter_that_is_too_new_fails_with_the_deploy_order_and_a_retry_mends_it(redis_url, app_name, kind):
+    old, new = hr.App(app_name), hr.App(app_name)
+    getattr(old, kind)(lambda: "plain", name="job")
+    getattr(new, kind)(lambda style="plain": style, name="job")
+    with old.serve(redis_url, allow_volatile=True), new.connect(redis_url) as client:
+        run = client.start("job", style="bold")
+        with pytest.raises(hr.HeadraceError, match="no parameter 'style'.*finish deploying"):
+            run.result(20)
+    with new.serve(redis_url, allow_volatile=True) as client:
+        client.get(run.id).retry()
+        assert client.get(run.id).result(20) == "bold"

@@ -20,6 +20,10 @@ from headrace_core.values.wire import SCALARS
 if TYPE_CHECKING:
     from headrace_core.values.arguments.parameters import Parameters
 
+_OTHER_CODE = (
+    " The call was made by other code than this process has. If the parameter is new, finish deploying the schedulers "
+    "and workers, and retry the run. Deploy them before the code that passes it."
+)
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _YIELDING = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
 
@@ -124,8 +128,8 @@ class Signature:
     def check(self, arguments: Mapping[str, Any]) -> None:
         checkers = self.checkers
         for name, value in arguments.items():
-            if name not in checkers:  # they were stored before a deploy
-                raise self._refusal(f"it has no parameter {name!r}")
+            if name not in checkers:  # whoever stored them had other code
+                raise self._refusal(f"it has no parameter {name!r}", _OTHER_CODE)
             checker, where = checkers[name]
             if type(value) not in checker.exact:
                 checker.check(value, where)
@@ -184,8 +188,8 @@ class Signature:
             self.codec.learn(hint)
         return hints
 
-    def _refusal(self, what: str) -> HeadraceError:
-        return HeadraceError("invalid_payload", f"{self.name}: {what}. It takes ({', '.join(self._names)}).")
+    def _refusal(self, what: str, advice: str = "") -> HeadraceError:
+        return HeadraceError("invalid_payload", f"{self.name}: {what}. It takes ({', '.join(self._names)}).{advice}")
 
     def _resolve(self, annotation: object) -> Any:
         return Any if annotation is inspect.Parameter.empty else resolved(annotation, self.fn, self._locals)
