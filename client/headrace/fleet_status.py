@@ -22,6 +22,7 @@ class Process:
     claims: int
     """The tasks that a worker holds. It takes a few more than it has slots when they are short."""
     queues: tuple[str, ...]
+    """Just "*" for a worker that serves them all."""
     actions: tuple[str, ...]
     flows: tuple[str, ...]
     """Those that a scheduler can plan."""
@@ -71,7 +72,7 @@ def processes(connection: Connection) -> list[Process]:
             version=advert.version,
             pools=tuple(loads(advert, claims[id])),
             claims=len(claims[id]),
-            queues=tuple(sorted(set(map(names.queue_of, advert.subqueues)))),
+            queues=("*",) if advert.every_queue else tuple(sorted(set(map(names.queue_of, advert.subqueues)))),
             actions=tuple(sorted(set(map(names.action_of, advert.subqueues)))),
             flows=tuple(sorted(advert.flows)),
             draining=advert.draining,

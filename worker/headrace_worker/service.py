@@ -18,7 +18,7 @@ from headrace_worker.attempts.isolation import watch_directories
 from headrace_worker.caching.advertising import CodeAdvertiser
 from headrace_worker.housekeeping import Housekeeper
 from headrace_worker.retirement import Retirement
-from headrace_worker.settings import WorkerSettings
+from headrace_worker.settings import EVERY_QUEUE, WorkerSettings
 from headrace_worker.slots.dramatiq_host import DramatiqHost
 from headrace_worker.slots.event_loop import EventLoop
 from headrace_worker.slots.pool import SlotPool
@@ -139,7 +139,13 @@ class Worker:
         advertiser = self._code_advertiser
         code, classes = (advertiser.code, advertiser.classes) if advertiser else ({}, {})
         return fleet.advertise(
-            "worker", subqueues=subqueues, code=code, classes=classes, draining=draining, pools=pools
+            "worker",
+            subqueues=subqueues,
+            code=code,
+            classes=classes,
+            draining=draining,
+            pools=pools,
+            every_queue=not draining and EVERY_QUEUE in self._settings.queues,
         )
 
     def _advertise(self) -> None:

@@ -1,8 +1,11 @@
 """Finds the project's flows, actions and tasks when Django starts."""
 
+from asgiref.sync import markcoroutinefunction
 from django.apps import AppConfig
 from django.conf import settings
 from django.utils.module_loading import autodiscover_modules, import_string
+
+from headrace.startable import Startable
 
 
 class HeadraceConfig(AppConfig):
@@ -10,6 +13,7 @@ class HeadraceConfig(AppConfig):
     label = "headrace"
 
     def ready(self) -> None:
+        markcoroutinefunction(Startable.astart)  # It is no `async def`, so `async_to_sync` would warn of it.
         # Importing the backend declares what runs its tasks, which a worker needs before it has met any of them.
         for backend in getattr(settings, "TASKS", {}).values():
             if not backend["BACKEND"].startswith(("django.", "django_tasks.")):

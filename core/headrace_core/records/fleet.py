@@ -53,3 +53,5 @@ class Advert(Packed):
     """A digest of the names of the schedules in a scheduler's code."""
     routes: str = ""
     """A digest of the routes that a scheduler's code allows for direct runs. Empty if it allows none."""
+    every_queue: bool = False
+    """A worker that adds any queue to `subqueues` once it has tasks."""

@@ -155,3 +155,11 @@ def resize(): ...
         rows = [line.split()[:2] for line in headrace("queues", *where).out.splitlines()[1:]]
         assert rows == [["default", "two_queues.resize"], ["mail", "two_queues.send"]]
         assert "Did you mean 'two_queues.send'?" in headrace("start", "send", *where).err
+
+
+def test_a_worker_of_every_queue_is_listed_as_such(headrace, redis_url, app_name):
+    app = hr.App(app_name)
+    app.action(lambda: 1, name="job")
+    with app.serve(redis_url, allow_volatile=True):
+        listed = headrace("workers", "--json", "--app-name", app_name, "--url", redis_url).json
+    assert [each["queues"] for each in listed if each["role"] == "worker"] == [["*"]]

@@ -214,3 +214,8 @@ def test_an_attempt_leaves_the_tests_own_commit_hooks_alone(engine):
     before = list(seen)
     start_despite_a_rollback.start().result()
     assert seen == before
+
+
+@pytest.mark.filterwarnings("error:async_to_sync")
+def test_async_to_sync_takes_astart_without_a_warning():
+    assert async_to_sync(async_to_sync(echo.astart)("a").result)() == "a"
