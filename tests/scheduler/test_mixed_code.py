@@ -66,7 +66,7 @@ def test_a_parameter_that_is_too_new_fails_with_the_deploy_order_and_a_retry_men
     getattr(new, kind)(lambda style="plain": style, name="job")
     with old.serve(redis_url, allow_volatile=True), new.connect(redis_url) as client:
         run = client.start("job", style="bold")
-        with pytest.raises(hr.HeadraceError, match="no parameter 'style'.*finish deploying"):
+        with pytest.raises(hr.HeadraceError, match=r"no parameter 'style'.*finish deploying"):
             run.result(20)
     with new.serve(redis_url, allow_volatile=True) as client:
         client.get(run.id).retry()

@@ -306,7 +306,7 @@ class _Performer(Struct):
             arguments = flow.signature.coerce(arguments)
             if not origin.payload and self._app.keyed_run_id(flow, arguments):
                 raise needs_run_id(flow.name)
-        elif origin.parent or round.number:
+        elif origin.parent or round.number or not arguments.keys() <= flow.signature.parameters.keys():
             flow.signature.check(arguments)
         if not origin.workspace and not round.changes:
             return (build if origin.parent else build_without_files)(

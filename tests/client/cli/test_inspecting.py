@@ -1,3 +1,4 @@
+import headrace as hr
 from tests.support.fleet import HEADRACE, Process, load_app
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import eventually
