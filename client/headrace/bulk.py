@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 from functools import partial
 from itertools import chain, groupby, islice
@@ -19,6 +19,8 @@ from headrace.store.connection import Connection
 from headrace.verdicts import Refused, refused
 from headrace_broker.batch import CAUTIONS, Batch
 from headrace_broker.history.copies import Query
+from headrace_broker.shards.reaching import shard_down, unless_a_shard_is_down
+from headrace_broker.shards.store import in_full, shard_names, shards_down, shards_of
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import is_unknown
@@ -97,28 +99,76 @@ def matching(
     return found
 
 
+def matching_reachable(
+    connection: Connection, verb: Verb, search: Search, on_page: Callable[[], None] = lambda: None
+) -> tuple[list[str], list[int]]:
+    """The runs that match, and the shards that weren't searched. A short outage, such as a failover, is waited out."""
+    store = connection.store
+    with _outage_means("No run was steered."):
+        try:
+            return list(matching(connection, verb, search, on_page)), []
+        except HeadraceError as error:
+            if shard_down(error) is None:
+                raise
+        on_page()
+        down = shards_down(store)
+        with in_full(store, [number for number in range(len(shards_of(store))) if number not in down]):
+            return list(matching(connection, verb, search, on_page)), sorted(down)
+
+
 def steer_matching(
     connection: Connection, verb: Verb, search: Search, replan: bool = False, author: Author | None = None
 ) -> Verdicts:
-    """Steer the runs that a search finds. A cancel or a pause first cautions the workers to hold back their tasks.
+    """Steer the runs that a search finds. If shards are down, it steers those in the others and then raises."""
+    verdicts, down = steer_reachable(connection, verb, search, replan, author)
+    if down:
+        raise _not_reached(down, verdicts)
+    return verdicts
+
+
+def steer_reachable(
+    connection: Connection, verb: Verb, search: Search, replan: bool = False, author: Author | None = None
+) -> tuple[Verdicts, list[int]]:
+    """Gives the shards that are down too. A cancel or a pause first cautions the workers to hold back the runs' tasks.
 
     A caution can't select by text or error, so runs that are chosen by one go on until they have been found.
     """
-    verdicts = Verdicts()
     stops_tasks = verb in ("cancel", "pause") and search.state in (None, "queued", "running")
-    if not stops_tasks or search.text or search.error:
-        verdicts |= steer_runs(connection, verb, list(matching(connection, verb, search)), replan, author)
-    else:
-        with _cautioned(connection, search.selection) as renew:
-            verdicts |= _ask(connection, verb, list(matching(connection, verb, search, renew)), author, on_page=renew)
+    cautions = stops_tasks and not (search.text or search.error)
+    with _cautioned(connection, search.selection) if cautions else nullcontext(lambda: None) as renew:
+        ids, down = matching_reachable(connection, verb, search, renew)
+        with _outage_means("Some of the runs may have been steered. Repeat this for the rest."):
+            if verb == "retry":
+                verdicts = Verdicts(_retry(connection, ids, replan, author))
+            else:
+                verdicts = Verdicts(_ask(connection, verb, ids, author, on_page=renew))
     verdicts.stopped_early = search.stopped_early
-    return verdicts
+    return verdicts, down
 
 
 def steer_runs(
     connection: Connection, verb: Verb, ids: Sequence[str], replan: bool = False, author: Author | None = None
 ) -> dict[str, str]:
     return _retry(connection, ids, replan, author) if verb == "retry" else _ask(connection, verb, ids, author)
+
+
+def _not_reached(down: Sequence[int], verdicts: Verdicts) -> HeadraceError:
+    message = (
+        f"There was no answer from {shard_names(down)}, so no run there was steered. The matching runs in the other "
+        f"shards were asked ({len(verdicts):,} in all). Repeat this once every shard is back."
+    )
+    data = {"shards_down": list(down), "verdicts": {id: str(verdict) for id, verdict in verdicts.items()}}
+    return HeadraceError("store_unavailable", message, data)
+
+
+@contextmanager
+def _outage_means(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except HeadraceError as error:
+        if not is_outage(error):
+            raise
+        raise HeadraceError(error.code, f"{error.message} {consequence}", error.data) from error
 
 
 @contextmanager
@@ -129,20 +179,21 @@ def _cautioned(connection: Connection, selection: Selection) -> Iterator[Callabl
     def post(until: float | None) -> None:
         batch = Batch()
         batch.scores[CAUTIONS][caution] = until
-        connection.patiently(store.write, batch)
+        with unless_a_shard_is_down():  # No task is claimed there, and it gets the next renewal.
+            store.write(batch)
 
     def renew() -> None:
         nonlocal renew_at
         if time.monotonic() >= renew_at:
             renew_at = time.monotonic() + 1
-            post(connection.patiently(store.now) + _CAUTION_SECONDS)
+            connection.patiently(post, connection.patiently(store.now) + _CAUTION_SECONDS)
 
     renew()
     try:
         yield renew
     finally:
         with suppress(HeadraceError):  # it will lapse
-            post(None)
+            connection.patiently(post, None)
 
 
 def _request(verb: Verb, replan: bool, author: Author | None, run: str, channel: str, id: str) -> Request:

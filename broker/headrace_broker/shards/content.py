@@ -110,11 +110,13 @@ class Content:
         def ask_one(number: int, some: list[T]) -> Sequence[R]:
             if number != _ANYWHERE:
                 return self._call(number, lambda shard: ask(shard, some))
-            answers = self.shards.each_up(lambda _, shard: ask(shard, some))
+            missed: list[int] = []
+            answers = self.shards.answers(lambda _, shard: ask(shard, some), self.shards.numbers, missed.extend)
             found = next(answers)
             with suppress(StopIteration):
                 while not all(found):
                     found = [old or new for old, new in zip(found, next(answers), strict=True)]
+            self.shards.leave_out(() if all(found) else missed)
             return found
 
         return scatter(items, list(map(shard_of, items)), ask_one)

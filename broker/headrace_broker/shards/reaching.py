@@ -38,6 +38,14 @@ class _Outage(NamedTuple):
         return self.probe is not None and self.probe.is_alive()
 
 
+class _Reading(threading.local):
+    """Each thread has its own, so that one page or command isn't told of what another went without."""
+
+    def __init__(self) -> None:
+        self.left_out_at: dict[int, float] = {}
+        self.among: Sequence[int] | None = None
+
+
 def shard_down(error: BaseException) -> int | None:
     """If the error is an outage of one shard among several: that shard's number."""
     number = error.data.get(_SHARD) if isinstance(error, HeadraceError) else None
@@ -60,7 +68,7 @@ class Shards:
         self.layout = Layout(len(stores))
         self.numbers = range(len(stores))
         self._outages: dict[int, _Outage] = {}
-        self._left_out_at: dict[int, float] = {}
+        self._reading = _Reading()
         self._health: Health | None = None
         self._asked_at = -math.inf
         self._closed = False
@@ -111,32 +119,60 @@ class Shards:
         return outage is not None and time.monotonic() - outage.at < _SHUNNED_SECONDS
 
     def each(self, operation: Callable[[Shard], R]) -> list[R]:
-        return [self.call(number, operation) for number in self.numbers]
+        return [self.call(number, operation) for number in self._reading.among or self.numbers]
+
+    @contextmanager
+    def among(self, numbers: Sequence[int] | None = None) -> Iterator[None]:
+        """Meanwhile, what this thread asks of all shards goes to exactly these, and raises if one doesn't answer.
+
+        Without `numbers`, they are those of the enclosing block, or else all.
+        """
+        outer = self._reading.among
+        self._reading.among = numbers or outer or self.numbers
+        try:
+            yield
+        finally:
+            self._reading.among = outer
 
     def each_up(self, operation: Callable[[int, Shard], R], numbers: Iterable[int] | None = None) -> Iterator[R]:
         """The answers of the shards that are up, as they are asked for. It raises only if none is."""
-        return self._answers(operation, self.numbers if numbers is None else numbers, self._left_out_at)
+        if numbers is None and (among := self._reading.among):
+            return (self.call(number, partial(operation, number)) for number in among)
+        return self.answers(operation, self.numbers if numbers is None else numbers, self.leave_out)
 
-    def _answers(
-        self, operation: Callable[[int, Shard], R], numbers: Iterable[int], failed_at: dict[int, float]
+    def answers(
+        self,
+        operation: Callable[[int, Shard], R],
+        numbers: Iterable[int],
+        on_missed: Callable[[Iterable[int]], object] = lambda _: None,
     ) -> Iterator[R]:
-        failure, answered = None, False
+        """As `each_up`, but the caller decides whether a shard that is down counts as left out."""
+        failure, answered, missed = None, False, list[int]()
         for number in numbers:
             try:
                 answer = self.call_briefly(number, partial(operation, number))
             except HeadraceError as error:
                 if not is_outage(error):
                     raise
-                failure, failed_at[number] = error, time.monotonic()
+                failure = error
+                missed.append(number)
             else:
                 answered = True
+                on_missed(missed)
+                missed = []
                 yield answer
         if failure and not answered:
             raise failure
+        on_missed(missed)
+
+    def leave_out(self, numbers: Iterable[int]) -> None:
+        """Note that an answer goes without these shards."""
+        for number in numbers:
+            self._reading.left_out_at[number] = time.monotonic()
 
     def left_out_since(self, moment: float) -> list[int]:
-        """The shards that `each_up` has gone without since a moment of `time.monotonic`, in any thread."""
-        return [number for number in self.numbers if self._left_out_at.get(number, -math.inf) >= moment]
+        """The shards that this thread's answers have gone without since a moment of `time.monotonic`."""
+        return sorted(number for number, at in self._reading.left_out_at.items() if at >= moment)
 
     def together(
         self, operation: Callable[[int, Shard], R], numbers: Iterable[int], timeout: float = threading.TIMEOUT_MAX
@@ -166,7 +202,7 @@ class Shards:
 
     def any(self, operation: Callable[[Shard], R]) -> R:
         """The answer of the first shard that is up."""
-        return next(self._answers(lambda _, shard: operation(shard), sorted(self.numbers, key=self.has_failed), {}))
+        return next(self.answers(lambda _, shard: operation(shard), sorted(self.numbers, key=self.has_failed)))
 
     def close(self) -> None:
         self._closed = True

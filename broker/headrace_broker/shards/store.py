@@ -4,6 +4,7 @@ import heapq
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
@@ -213,7 +214,7 @@ class ShardedStore(Content):
 
 
 class LeftOut:
-    """Make it before reading figures. Afterwards it tells which shards they lack, even if those are back by then."""
+    """Make it before reading figures. It then tells the same thread which shards they lack, even if those are back."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -265,8 +266,13 @@ def ask_those_up(store: Store, operation: Callable[[Store], T]) -> Iterator[T]:
     return map(operation, [store])
 
 
+def in_full(store: Store, numbers: Sequence[int] | None = None) -> AbstractContextManager[None]:
+    """For reads that may go without no shard, or that are to cover exactly some. See `Shards.among`."""
+    return store.shards.among(numbers) if isinstance(store, ShardedStore) else nullcontext()
+
+
 def shards_down(store: Store) -> set[int]:
-    """It asks each now."""
+    """It asks each now. That alone leaves none out."""
     if not isinstance(store, ShardedStore):
         return set()
 
@@ -274,12 +280,15 @@ def shards_down(store: Store) -> set[int]:
         shard.count([names.STUCK])
         return number
 
-    return set(store.shards.numbers).difference(store.shards.each_up(answer))
+    return set(store.shards.numbers).difference(store.shards.answers(answer, store.shards.numbers))
 
 
 def in_shards_up(store: Store, runs: Sequence[str]) -> Sequence[str]:
+    if not isinstance(store, ShardedStore):
+        return runs
     down = shards_down(store)
-    return [run for run in runs if store.layout.of_name(run) not in down] if isinstance(store, ShardedStore) else runs
+    store.shards.leave_out(down.intersection(store.layout.of_names(runs)))
+    return [run for run in runs if store.layout.of_name(run) not in down]
 
 
 def await_relays(store: Store) -> None:
@@ -291,7 +300,7 @@ def await_relays(store: Store) -> None:
         return
     began, backoff = time.monotonic(), Backoff(0.002, 0.05)
     while (waited := time.monotonic() - began) < _PACKET_SECONDS:
-        ages = store.shards.each_up(lambda _, shard: oldest_packet(shard, store.layout.count))
+        ages = store.shards.answers(lambda _, shard: oldest_packet(shard, store.layout.count), store.shards.numbers)
         if not any(age is not None and waited - _CLOCK_SECONDS <= age < waited + _PACKET_SECONDS for age in ages):
             return
         time.sleep(backoff.next())

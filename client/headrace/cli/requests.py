@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from headrace import fleet_status
-from headrace.bulk import Verb, matching, steer_matching, steer_runs
+from headrace.bulk import Verb, matching_reachable, steer_reachable, steer_runs
 from headrace.cli.embedded import carry
 from headrace.cli.inputs.options import AsJson, Filter
 from headrace.cli.output import complain, counted, note, show, show_json
@@ -22,6 +22,7 @@ from headrace.runs import kept_steps
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
 from headrace.verdicts import Closed, Refused
+from headrace_broker.shards.store import shard_names
 from headrace_core.errors import HeadraceError
 
 Request = Callable[[Client, Run[Any]], str]
@@ -134,18 +135,19 @@ def steer(
         return
     if then.wait:
         raise HeadraceError("invalid_usage", "--wait is for one run, given by its id.")
-    search = bulk.search()
+    search, down = bulk.search(), list[int]()
     with target.look() as client:
         check_flow(client, bulk.flow)
         chosen = list(dict.fromkeys(client.connection.runs.serving(run_id(client, id)) for id in ids or ()))
         if bulk.dry_run:
-            verdicts = dict.fromkeys(chosen or matching(client.connection, verb, search), "untouched")
+            found, down = (chosen, down) if chosen else matching_reachable(client.connection, verb, search)
+            verdicts = dict.fromkeys(found, "untouched")
     if not bulk.dry_run:
         with target.steer() as client:
             if ids:
                 verdicts = steer_runs(client.connection, verb, chosen, replan, target.author)
             else:
-                verdicts = steer_matching(client.connection, verb, search, replan, target.author)
+                verdicts, down = steer_reachable(client.connection, verb, search, replan, target.author)
             retried = (id for id, verdict in verdicts.items() if verdict in _RETRIED)
             if verb == "retry" and (kept := _kept_warning(client, retried)):
                 note(kept)
@@ -159,7 +161,9 @@ def steer(
     note(f"{counted(len(verdicts), 'run')} matched.")
     if search.stopped_early:
         note(search.stopped_early)
-    if search.stopped_early or "refused" in verdicts.values() or (ids and "closed" in verdicts.values()):
+    if down:
+        complain(f"There was no answer from {shard_names(down)}, so no run there is included. Repeat this later.")
+    if down or search.stopped_early or "refused" in verdicts.values() or (ids and "closed" in verdicts.values()):
         raise typer.Exit(1)
 
 

@@ -183,10 +183,11 @@ def run_id(client: Client, given: str) -> str:
 
 def check_flow(client: Client, name: str | None) -> None:
     """Refuse a misspelt --flow, which would silently match nothing. Without the app's code it may be a new flow."""
-    if name and client.connection.app and name not in (known := flow_names(client.connection)):
+    app = client.connection.app
+    if name and app and not app.find(name) and name not in (known := flow_names(client.connection)):
         if client.runs(tag=name, limit=1):  # as the path of a task of django.tasks is
             raise HeadraceError("unknown_flow", f"{name!r} is a tag, and not a flow or an action. Give it with --tag.")
-        raise unknown(client.connection.app, "flow or action", name, known)
+        raise unknown(app, "flow or action", name, known)
 
 
 @contextmanager

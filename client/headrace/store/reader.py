@@ -16,6 +16,7 @@ from headrace_broker.history.copies import Query
 from headrace_broker.history.reading import History
 from headrace_broker.paging import descending, pages
 from headrace_broker.run_secrets import RunSecrets
+from headrace_broker.shards.store import in_full
 from headrace_broker.store import RecordReader, Store
 from headrace_core import addresses, names
 from headrace_core.errors import HeadraceError
@@ -238,7 +239,7 @@ class RunReader:
 
     def flows(self) -> list[str]:
         """The flows of which a scheduler has seen a run."""
-        return self._retrying(stored_flows, self._store)
+        return self._in_full(stored_flows, self._store)
 
     def count(self, flows: Iterable[str], state: RunState, since: float = -math.inf, until: float = math.inf) -> int:
         return sum(self._retrying(self._store.count, [names.runs_index(flow, state) for flow in flows], since, until))
@@ -311,12 +312,12 @@ class RunReader:
 
         A step that has yet to be committed began after its events arrived, and those are still in their inboxes.
         """
-        now, ages = self._retrying(self._store.now), self._retrying(self._store.inbox_ages, names.PARTITIONS)
+        now, ages = self._retrying(self._store.now), self._in_full(self._store.inbox_ages, names.PARTITIONS)
         return now - min(max(ages.values(), default=0) + _SKEW_SECONDS, _LONGEST_STEP_SECONDS)
 
     def maybe_unseen(self, flows: Sequence[str]) -> Iterator[str]:
         """The unfinished runs that are so new that no scheduler may have seen them yet."""
-        now, ages = self._retrying(self._store.now), self._retrying(self._store.inbox_ages, names.PARTITIONS)
+        now, ages = self._retrying(self._store.now), self._in_full(self._store.inbox_ages, names.PARTITIONS)
         deferred = any(self._retrying(self._store.count, [*map(names.intake, names.PARTITIONS)]))
         since = -math.inf if deferred else now - max(ages.values(), default=0) - 1
         return (run for _, run in takewhile(lambda each: each[0] >= since, self.newest(flows, ["queued"], None)))
@@ -325,6 +326,11 @@ class RunReader:
         """The runs that need an answer or an approval, longest first, each after the time when it began to wait."""
         found = self._retrying(partial(self._store.scan, names.ATTENTION, -math.inf, math.inf, limit, offset=offset))
         return [(since, names.run_of(record)) for record, since in found]
+
+    def _in_full(self, operation: Callable[..., T], *arguments: object) -> T:
+        """A list rests on this read. If it went without a shard that then came back, the list could lack runs."""
+        with in_full(self._store):
+            return self._retrying(operation, *arguments)
 
     def _newest(self, indexes: Sequence[str], low: float, high: float) -> Iterator[tuple[float, str]]:
         top = partial(self._retrying, self._store.top, indexes, low)

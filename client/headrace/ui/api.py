@@ -17,6 +17,7 @@ from headrace.ui.filters import NAMES
 from headrace.ui.responses import data
 from headrace.ui.visit import Visit, invalid
 from headrace.verdicts import Closed
+from headrace_broker.shards.store import shards_down
 from headrace_core.errors import HeadraceError
 from headrace_core.identity import read_token
 from headrace_core.messages import Author
@@ -185,10 +186,10 @@ def _fail(visit: Visit) -> str:
 
 def _health(visit: Visit) -> Response:
     try:
-        _ = visit.connection
+        down = sorted(shards_down(visit.connection.store))
     except HeadraceError as error:
         return data({"status": error.code}, 503)
-    return data({"status": "ok"})
+    return data({"status": "degraded", "shards_down": down} if down else {"status": "ok"})
 
 
 def _json(read: Callable[[Visit], object]) -> Callable[[Visit], Response]:

@@ -2,13 +2,14 @@
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 import headrace as hr
 from headrace import fleet_status
-from headrace_broker.shards.store import shards_of
+from headrace_broker.shards.store import LeftOut, await_relays, in_shards_up, shards_down, shards_of
 from headrace_core import names
 from headrace_scheduler.metrics import Metrics
 from tests.support.dashboard import Page, dashboard
@@ -115,3 +116,21 @@ def test_every_page_says_what_is_missing_or_is_refused(outage, monkeypatch):
             "/api/cache",
         )
         assert {path: http.get(path).status_code for path in whole} == dict.fromkeys(whole, 503)
+
+
+def test_the_health_check_names_the_shards_that_are_down(outage):
+    with dashboard(outage.client) as http:
+        response = http.get("/healthz")
+    assert (response.status_code, response.json()) == (200, {"status": "degraded", "shards_down": [0, 1, 2, 3]})
+
+
+def test_only_a_shard_that_an_answer_went_without_counts_as_left_out(outage):
+    store = outage.client.connection.store
+    left_out = LeftOut(store)
+    assert shards_down(store) == {0, 1, 2, 3}
+    await_relays(store)
+    with ThreadPoolExecutor(1) as another_request:
+        another_request.submit(store.subqueues).result()
+    assert left_out.numbers() == []
+    assert in_shards_up(store, [SCHEDULES[2], SCHEDULES[7]]) == [SCHEDULES[7]]
+    assert left_out.numbers() == [2]
