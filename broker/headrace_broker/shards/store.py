@@ -76,7 +76,7 @@ class ShardedStore(Content):
         return scatter(creations, self.layout.of_new_records([each.record for each in creations]), create)
 
     def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
-        if len(records) == 1 and records[0] == ROUTES:  # Each shard has the same, and checks a start by its own.
+        if len(records) == 1 and records[0] in (ROUTES, names.HISTORY):  # Each shard's scheduler writes its own copy.
             return self.shards.any(lambda shard: shard.read(records, field))
         return super().read(records, field)
 

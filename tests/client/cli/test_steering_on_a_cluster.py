@@ -19,18 +19,24 @@ IDS = [names.in_slot(f"run-{shard:02}", shard) for shard in range(12)]
 
 @pytest.fixture
 def outage(tmp_path, app_name):
-    """Each shard has a run that waits, with the tag "held"."""
+    """Each shard has a run that waits, with the tag "held", and one that has failed."""
     app = hr.App(app_name)
 
     @app.flow
     def held() -> None:
         return hr.sleep(3600)
 
+    @app.action(retry=hr.Retry(attempts=1))
+    def broken() -> None:
+        raise ValueError("no")
+
     with (
         RedisCluster(tmp_path / "cluster", replicas=0, settings=["--appendfsync", "always"]) as cluster,
         app.serve(cluster.url) as client,
     ):
         runs = [client.with_options(run_id=id, tags=["held"]).start(held) for id in IDS]
+        failed = [client.with_options(run_id=f"failed-{id}").start(broken) for id in IDS]
+        eventually(lambda: all(run.done() for run in failed))
         eventually(lambda: all(run.status().state == "waiting" for run in runs))
         primary = cluster.primary_of(shards_of(client.connection.store)[0].server.prefix)
         primary.kill()
@@ -51,11 +57,11 @@ def test_the_other_shards_runs_are_steered_and_the_rest_are_named(outage, headra
         assert (done.code, "no answer from shards 0, 1, 2, 3" in done.err) == (1, True)
     assert [run.status().state for run in outage.runs[4:]] == ["cancelled"] * 8
 
-    done = headrace("retry", "--tag", "held", "--state", "cancelled", *outage.target)
-    assert (done.code, sorted(done.out.splitlines())) == (1, [f"{id}  accepted" for id in IDS[4:]])
+    done = headrace("retry", "--flow", "broken", *outage.target)
+    assert (done.code, sorted(done.out.splitlines())) == (1, [f"failed-{id}  accepted" for id in IDS[4:]]), done.err
 
 
-@pytest.mark.parametrize("words", ["cancel --tag held", "runs"])
+@pytest.mark.parametrize("words", ["cancel --tag held", "runs --tag held"])
 def test_a_command_that_waits_out_the_outage_says_nothing_of_it(outage, headrace, monkeypatch, words):
     is_away, revivals = connection.is_away, [outage.revive]
 
