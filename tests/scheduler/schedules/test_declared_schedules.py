@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from structlog.testing import capture_logs
 
 import headrace as hr
 from headrace.testing import Engine
@@ -79,6 +80,17 @@ def test_a_tick_during_the_last_run_follows_overlap(overlap, runs):
     with Engine(app, now=datetime(2027, 1, 1, 0, 0, 30, tzinfo=UTC)) as engine:
         engine.advance(300)
         assert len(engine.runs(slow)) == runs
+
+
+def test_the_log_tells_a_skipped_tick_from_a_missed_one():
+    app = hr.App("logged")
+    app.schedule("slow", app.flow(lambda: hr.sleep(3600), name="slow"), cron="* * * * *")
+    with capture_logs() as entries, Engine(app, now=datetime(2027, 1, 1, 0, 0, 30, tzinfo=UTC)) as engine:
+        engine.advance(120)
+        engine.connection.time += 180
+        engine.restart()
+    logged = [(entry["event"], entry["ticks"]) for entry in entries if "ticks" in entry]
+    assert logged == [("tick skipped", 1), ("tick missed", 2), ("tick skipped", 1)]
 
 
 def test_a_kwargs_function_that_raises_misses_only_its_tick():

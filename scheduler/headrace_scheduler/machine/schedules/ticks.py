@@ -164,4 +164,5 @@ class Ticks:
         ledger.note_gap(self._record, self._table, StoredGap(reason, ticks[0], ticks[-1], len(ticks), note))
         if reason != "paused":
             self._record.note = note
-            self._step.log.append(("tick missed", {"schedule": self._name, "ticks": len(ticks), "why": note}))
+            event = "tick skipped" if reason == "skipped" else "tick missed"
+            self._step.log.append((event, {"schedule": self._name, "ticks": len(ticks), "why": note}))
