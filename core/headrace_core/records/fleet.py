@@ -55,3 +55,5 @@ class Advert(Packed):
     """A digest of the routes that a scheduler's code allows for direct runs. Empty if it allows none."""
     every_queue: bool = False
     """A worker that adds any queue to `subqueues` once it has tasks."""
+    own_queues: dict[str, str] = {}  # noqa: RUF012
+    """The queue that each of a worker's actions names, unless that is the default."""

@@ -105,7 +105,10 @@ class Header(Packed):
     expired: bool = False
     """All but this header is gone."""
     heard: tuple[str, ...] = ()
-    """The latest signals that earlier rounds used, so that one sent twice doesn't settle a later round's wait too."""
+    """The ids of the latest approvals, cancels and pauses, and of the signals that earlier rounds used.
+
+    One that is sent twice gets its first verdict, and doesn't settle a later round's wait too.
+    """
     abandoned: bool = False
     """It was ended without its nodes, whose records may say anything."""
     reissued: dict[str, int] = {}  # noqa: RUF012  (msgspec copies an empty default)

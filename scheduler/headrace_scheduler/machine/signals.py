@@ -5,7 +5,7 @@ from headrace_core.records import SIGNAL, KeptSignal
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
-_REMEMBERED = 8
+_REMEMBERED = 16
 
 
 def keep(run: Run, signal_key: str, signal: KeptSignal, step: Step) -> None:
@@ -19,7 +19,7 @@ def forget(run: Run, signal_key: str, step: Step) -> None:
 
 
 def remember(run: Run, request: str) -> None:
-    """So that a signal that is delivered twice doesn't settle a later wait of the same name too."""
+    """So that a request that is delivered twice is accepted again, and a signal doesn't settle a later wait too."""
     run.header.heard = (*run.header.heard, request)[-_REMEMBERED:]
 
 

@@ -3,9 +3,9 @@
 from headrace_core import oversight
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import failure
-from headrace_core.messages import FINISHED, Approve, Cancel, Pause, Watch
+from headrace_core.messages import FINISHED, Approve, Cancel, Pause, Request, Watch
 from headrace_core.records import HALT, Reason
-from headrace_scheduler.machine import journal, parents, rounds, streams
+from headrace_scheduler.machine import journal, parents, rounds, signals, streams
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.kinds.body import approvals
 from headrace_scheduler.machine.run import Run
@@ -14,7 +14,10 @@ from headrace_scheduler.machine.step import Step
 
 def cancel(run: Run, event: Cancel, step: Step) -> str:
     if run.header.state in FINISHED:
+        if event.id in run.header.heard:
+            return "accepted"
         return "duplicate" if run.header.state == "cancelled" else "closed"
+    _remember(run, event)
     if not (event.parent and parents.detached(run, event, step)):
         step.batch.puts[run.record][HALT] = b"1"
         if run.growth:
@@ -31,10 +34,13 @@ def cancel(run: Run, event: Cancel, step: Step) -> str:
 
 def pause(run: Run, event: Pause, step: Step) -> str:
     """Nothing new starts, here or in its own children. Attempts finish, and timers and signals still count."""
+    if event.id in run.header.heard:
+        return "accepted"
     if run.header.state in FINISHED or run.header.stop:
         return "closed"
     if run.header.key and not event.id:  # a parent can't hold back a run that others may share
         return "closed"
+    _remember(run, event)
     run.header.paused = event.paused
     rounds.unpark(run)
     for cell in run.expecting.values():
@@ -43,6 +49,20 @@ def pause(run: Run, event: Pause, step: Step) -> str:
 
 
 def approve(run: Run, event: Approve, step: Step) -> str:
+    if event.id in run.header.heard:
+        return "accepted"
+    if (verdict := _decide(run, event, step)) == "accepted":
+        _remember(run, event)
+    return verdict
+
+
+def _remember(run: Run, event: Request) -> None:
+    """A client sends its request again if the reply may have been lost. A parent's request gets no reply."""
+    if event.channel and event.id and event.id not in run.header.heard:
+        signals.remember(run, event.id)
+
+
+def _decide(run: Run, event: Approve, step: Step) -> str:
     header = run.header
     if run.growth and event.digest in run.growth.decided.values():
         return approvals.repeated(run.growth, event)

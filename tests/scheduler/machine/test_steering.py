@@ -1,9 +1,12 @@
 import asyncio
+import os
+from types import SimpleNamespace
 
 import pytest
 
 import headrace as hr
 from headrace_core import names
+from headrace_core.messages import Approve, Cancel, Pause
 from headrace_core.records import HEADER
 from tests.support.stage import refusal, states
 from tests.support.waiting import eventually
@@ -148,3 +151,20 @@ def test_a_retry_does_not_approve_a_plan_whose_deadline_passed_first(virtual):
     assert virtual.log == []
     run.approve(wait.name)
     assert run.result(20) == "launch"
+
+
+def test_a_request_that_its_client_sends_again_gets_its_first_verdict(stage, parked, monkeypatch):
+    run = stage.start(parked, approval=True)
+    stage.waits(run, "approval")
+    digest, connection = run.plan().digest, stage.client.connection
+
+    def verdict(kind, id, *fields):
+        with monkeypatch.context() as patch:
+            patch.setattr("headrace.store.connection.os", SimpleNamespace(urandom=lambda _: id, getpid=os.getpid))
+            return connection.request(lambda channel, id: kind(run.id, channel, id, *fields))
+
+    requests = [(Approve, b"1", digest), (Pause, b"2", False), (Cancel, b"3")]
+    assert [verdict(*request) for request in requests for _ in range(2)] == ["accepted"] * 6
+    assert [verdict(*request) for request in requests] == ["accepted"] * 3
+    assert (run.resume(), run.cancel()) == ("closed", "duplicate")
+    assert [event.kind for event in run.events() if event.kind != "start"] == ["approval", "resume", "cancel"]
