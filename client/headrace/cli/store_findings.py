@@ -38,6 +38,14 @@ def servers(store: Store, health: Health, primaries: Sequence["Primary"]) -> Ite
     yield Finding("problem" if down else "warning", "store", detail)
 
 
+def with_one_for_the_store(findings: Sequence[Finding]) -> list[Finding]:
+    """A later check may find a shard that doesn't answer, although every server did."""
+    own = [finding for finding in findings if finding.check == "store"]
+    if len(own) > 1:
+        own = [Finding("problem", "store", " ".join(finding.detail for finding in own if finding.level != "ok"))]
+    return own + [finding for finding in findings if finding.check != "store"]
+
+
 def _silence(primary: "Primary", has_majority: bool) -> str:
     own = f", which has {shard_names(primary.shards)}," if primary.shards else ""
     silence = f"The primary at {primary.name}{own} doesn't answer"

@@ -135,6 +135,14 @@ def test_a_primary_that_freezes_costs_one_timeout_and_is_used_again_when_it_thaw
     eventually(lambda: not shards_down(store))
 
 
+@pytest.mark.chaos
+def test_a_half_moved_slot_gives_the_store_one_row(doctor, cluster, store):
+    with cluster.half_moved(shards_of(store)[5].server.prefix):
+        code, found = doctor()
+    (line,) = found["store"]
+    assert (code, line.startswith("problem: There was no answer from shard 5.")) == (1, True)
+
+
 def test_it_warns_of_a_primary_that_needs_full_coverage(headrace, tmp_path):
     def warnings(query=""):
         findings = headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url + query).out

@@ -54,6 +54,7 @@ def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: As
         if not error.code.startswith("store_"):
             raise
         findings.append(Finding("problem", "store", error.message))
+    findings = store_findings.with_one_for_the_store(findings)
     healthy = all(finding.level != "problem" for finding in findings)
     if as_json:
         show_json({"healthy": healthy, "findings": findings})
