@@ -110,3 +110,9 @@ def queues(connection: Connection) -> list[Backlog]:
             Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots, calls, held_age, is_paused, down)
         )
     return backlogs
+
+
+def own_queues(connection: Connection) -> dict[str, str]:
+    """By action, the queue that it names, as the live workers have it. One that isn't here names the default."""
+    adverts = connection.patiently(live_members, connection.store).values()
+    return {action: queue for advert in adverts for action, queue in advert.own_queues.items()}

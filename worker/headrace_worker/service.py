@@ -138,6 +138,8 @@ class Worker:
         pools = tuple(Pool(pool.plan.name, pool.slots, tuple(sorted(pool.plan.actions))) for pool in offered)
         advertiser = self._code_advertiser
         code, classes = (advertiser.code, advertiser.classes) if advertiser else ({}, {})
+        queues = {name: action.usage.op.queue for name, action in self._app.actions.items()}
+        own = {name: queue for name, queue in queues.items() if queue != DEFAULT_QUEUE}
         return fleet.advertise(
             "worker",
             subqueues=subqueues,
@@ -146,6 +148,7 @@ class Worker:
             draining=draining,
             pools=pools,
             every_queue=not draining and EVERY_QUEUE in self._settings.queues,
+            own_queues=own,
         )
 
     def _advertise(self) -> None:

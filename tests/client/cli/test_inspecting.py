@@ -150,11 +150,12 @@ def resize(): ...
 """
     (file := tmp_path / "two_queues.py").write_text(code)
     where = ["-A", file, "--url", redis_url]
-    worker = [*HEADRACE, "worker", *where, "--allow-volatile", "--processes", 1, "--queue", "default,mail"]
+    worker = [*HEADRACE, "worker", *where, "--allow-volatile", "--processes", 1, "--queue", "default,mail,spare"]
     with Process(worker, tmp_path, tmp_path / "worker.log"):
-        eventually(lambda: len(headrace("queues", "--json", *where).json) == 4, timeout=30)
-        rows = [line.split()[:2] for line in headrace("queues", *where).out.splitlines()[1:]]
-        assert rows == [["default", "two_queues.resize"], ["mail", "two_queues.send"]]
+        eventually(lambda: len(headrace("queues", "--json", *where).json) == 6, timeout=30)
+        for target in (where, ["--app-name", app_name, "--url", redis_url]):
+            rows = [line.split()[:2] for line in headrace("queues", *target).out.splitlines()[1:]]
+            assert rows == [["default", "two_queues.resize"], ["mail", "two_queues.send"], ["spare", "(any)"]]
         assert "Did you mean 'two_queues.send'?" in headrace("start", "send", *where).err
 
 

@@ -1,5 +1,6 @@
 """`queues`, `workers` and `ui`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
@@ -10,7 +11,7 @@ from headrace.cli.output import elapsed, note, show_listing
 from headrace.cli.target import Target
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.graph import DEFAULT_QUEUE
 
 UI_PORT = 8642
 Port = Annotated[int, Option(min=1, max=65535, metavar="N", help="The dashboard's port.")]
@@ -25,9 +26,10 @@ def queues(*, target: Target, as_json: AsJson = False) -> None:
     """
     with target.look() as client:
         found, paused = fleet_status.queues(client.connection), queue_pauses.described(client.connection)
+        own_queues = fleet_status.own_queues(client.connection)
     rows = [
         (q.queue, _served(q.action), q.depth, _age(q.age), q.held, _age(q.held_age), q.workers, q.slots, q.pool)
-        for q in _worth_showing(found, client.connection.app)
+        for q in _worth_showing(found, own_queues)
     ]
     headings = ("queue", "action", "tasks", "age", "held", "held for", "workers", "slots", "pool")
     show_listing(found, as_json, headings, rows, "No task is queued, and no worker is up.")
@@ -35,12 +37,19 @@ def queues(*, target: Target, as_json: AsJson = False) -> None:
         note(f"The queue {queue} is {pause}. `headrace resume --queue {queue}` lets it go on.")
 
 
-def _worth_showing(backlogs: list[fleet_status.Backlog], app: Registry | None) -> list[fleet_status.Backlog]:
-    """A worker offers every action on each of its queues. Idle ones are shown only under the queue that they name."""
-    homes = {name: action.usage.op.queue for name, action in app.actions.items()} if app else {}
-    kept = [each for each in backlogs if each.depth or each.held or homes.get(each.action, each.queue) == each.queue]
+def _worth_showing(backlogs: list[fleet_status.Backlog], own_queues: dict[str, str]) -> list[fleet_status.Backlog]:
+    """A worker offers every action on each of its queues. Idle ones are shown only under the queue that they name.
+
+    A queue that would then have no row keeps one for each pool, to show its workers.
+    """
+
+    def is_own(each: fleet_status.Backlog) -> bool:
+        return each.action == names.ACTORS or own_queues.get(each.action, DEFAULT_QUEUE) == each.queue
+
+    kept = [each for each in backlogs if each.depth or each.held or is_own(each)]
     shown = {each.queue for each in kept}
-    return sorted(kept + [each for each in backlogs if each.queue not in shown], key=lambda each: each.queue)
+    idle = {(each.queue, each.pool): replace(each, action="(any)") for each in backlogs if each.queue not in shown}
+    return sorted([*kept, *idle.values()], key=lambda each: each.queue)
 
 
 def _served(action: str) -> str:
