@@ -83,7 +83,6 @@ def pack_reports(reports: Sequence[Report], blob_refs: TaskBlobRefs | None, chan
     ids = []
     details: list[object] = []
     onwards = {}
-    endings: list[object] = []
     groups: dict[tuple[str, float, str, str, str], int] = {}
     for report in reports:
         ids.append(report.id)
@@ -93,14 +92,13 @@ def pack_reports(reports: Sequence[Report], blob_refs: TaskBlobRefs | None, chan
         if end := report.ending:
             # Most of a write's endings have these in common, and Lua pays for each word that it unpacks.
             shared = (end.licence, end.time, end.leaves, end.joins, end.channel)
-            group, final = groups.setdefault(shared, len(groups) + 1), len(endings) + 1
-            endings += (group, end.record, end.notice, end.message, len(end.fields), *end.fields)
+            final = (groups.setdefault(shared, len(groups) + 1), end.record, end.notice, end.message, *end.fields)
         details += (report.inbox, report.data, final)
     shares = [
         (licence, repr(time), old, new, channel and channels + channel) for licence, time, old, new, channel in groups
     ]
     refs = {id: encode_blob_refs(each) for id, each in blob_refs.items()} if blob_refs else {}
-    return pack((ids, details, refs, onwards, shares, endings))
+    return pack((ids, details, refs, onwards, shares))
 
 
 def accepted_of(reply: int | list[int], count: int) -> list[bool]:
@@ -121,7 +119,7 @@ def _pack_bundled(reports: Sequence[Report]) -> bytes | None:
     ids = [each.id for each in reports if each.final and each.inbox == inbox and not (each.onward or each.ending)]
     if len(set(ids)) < len(reports):
         return None
-    return pack((ids, (), (), (), (), (), (inbox, *wrap([each.data for each in reports]))))
+    return pack((ids, (), (), (), (), (inbox, *wrap([each.data for each in reports]))))
 
 
 def _encode_onward(onward: Onward) -> Step:

@@ -67,7 +67,8 @@ def test_endings_leave_the_members_other_claims(store):
     records = [f"run {n:03}" for n in range(100)]
     store.create([launching(name) for name in records])
     claim_all(serving(store, "sub", member="w"))
-    assert all(store.report("w", [success(name, store.now()) for name in records[1:]]))
+    now = store.now()
+    assert all(store.report("w", [success(name, now) for name in records[1:]]))
     assert (members(store, "running"), [*store.claims("w")]) == (records[:1], [records[0].encode()])
 
 

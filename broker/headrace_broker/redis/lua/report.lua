@@ -1,7 +1,6 @@
 #!lua flags=allow-oom
 -- Posts each report whose task the member still claims, and ends the claim if it is final. Gives 1 or 0 for each.
--- `details` has three words for each id: inbox, data, final. In place of true, `final` may be where an `Ending`
--- begins in `endings`.
+-- `details` has three words for each id: inbox, data, final. In place of true, `final` may be an `Ending`.
 -- `incarnation` is empty unless tasks are being recovered. Then an intent from another incarnation of the server is
 -- posted ahead of its task's report.
 -- `onwards` has, by a report's position, its `Onward`. The answer for such a report is whether that was granted.
@@ -9,10 +8,9 @@
 -- If all of those are posted, the whole answer is 1.
 -- uses: staged, inboxes, blob_refs, onward, endings
 local claims, intents, incarnation = prefix .. 'claimed:' .. ARGV[1], prefix .. 'intents:' .. ARGV[1], ARGV[2]
-local ids, details, blob_refs, onwards, groups, endings, bundled = unpack(cmsgpack.unpack(ARGV[3]))
+local ids, details, blob_refs, onwards, groups, bundled = unpack(cmsgpack.unpack(ARGV[3]))
 
 local accepted = ask_each('SMISMEMBER', claims, ids)
-local MANY = 16
 local ended, is_ended = {}, {}
 local whole = bundled and incarnation == '' and math.min(unpack(accepted)) == 1
 if whole then
@@ -47,7 +45,7 @@ for i = 1, #details / 3 do
         post(inbox, message)
       end
     end
-    if final == true or not (final and end_directly(inbox, endings, final, groups)) then
+    if final == true or not (final and end_directly(inbox, final, groups)) then
       post(inbox, data)
     end
     if final then
@@ -58,7 +56,7 @@ end
 send_posted()
 send_ended(groups)
 
-if #ended >= MANY and call('SCARD', claims) == #ended then
+if whole and call('SCARD', claims) == #ended then
   call('DEL', claims)
 else
   call_each('SREM', claims, ended)

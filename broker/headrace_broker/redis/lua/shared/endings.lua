@@ -7,10 +7,9 @@ local function open_group(group)
   group.count, group.records, group.scores, group.notices = 0, {}, {}, {}
 end
 
--- From `at` on, `words` has the number of its group, record, notice, message, how many words follow, and then fields and
--- their values. All endings share that one table, because Lua is slow to grow a new one.
-local function end_directly(inbox, words, at, groups)
-  local group, record = groups[words[at]], words[at + 1]
+-- `words`: the number of its group, record, notice, message, and then fields and their values.
+local function end_directly(inbox, words, groups)
+  local group, record = groups[words[1]], words[2]
   if not group.count then
     open_group(group)
   end
@@ -18,12 +17,12 @@ local function end_directly(inbox, words, at, groups)
   if call('HDEL', key, 'd') == 0 or not group.valid then
     return false
   end
-  call('HSET', key, unpack(words, at + 5, at + 4 + words[at + 4]))
+  call('HSET', key, unpack(words, 5))
   local n, scores = group.count + 1, group.scores
-  group.count, group.records[n], group.notices[n] = n, record, words[at + 2]
+  group.count, group.records[n], group.notices[n] = n, record, words[3]
   scores[2 * n - 1], scores[2 * n] = group[2], record
-  if words[at + 3] ~= '' then
-    post(inbox, words[at + 3])
+  if words[4] ~= '' then
+    post(inbox, words[4])
   end
   return true
 end
