@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
 
 import pytest
 
@@ -11,6 +12,7 @@ from headrace_core.messages import Emitted
 from headrace_core.packing import pack
 from headrace_scheduler.machine import streams
 from tests.support.stage import refusal
+from tests.support.waiting import eventually
 
 
 def told(run, after=None):
@@ -139,3 +141,48 @@ def test_a_generator_that_loses_a_race_is_closed_at_its_next_yield(app, threaded
     assert next(run.stream()).value == "more"
     run.signal("enough", "stop")
     assert (run.result(20), closed.wait(20)) == ("stop", True)
+
+
+@pytest.mark.parametrize("name", ["plain", "awaited"])
+def test_a_generators_result_has_each_value_as_it_was_yielded(app, stage, name):
+    @dataclass
+    class Draft:
+        parts: list[str]
+
+    @app.action
+    def plain():
+        reply = {"draft": Draft([])}
+        for letter in "ab":
+            reply["draft"].parts.append(letter)
+            yield reply
+
+    @app.action
+    async def awaited():
+        for reply in plain.fn():
+            yield reply
+
+    action, expected = (
+        {"plain": plain, "awaited": awaited}[name],
+        [{"draft": Draft(["a"])}, {"draft": Draft(["a", "b"])}],
+    )
+    run = stage.start(action)
+    assert run.result(20) == [item.value for item in run.stream()] == expected
+    assert asyncio.run(action.acall()) == expected
+
+
+def test_an_attempt_that_loses_a_race_is_logged_as_cancelled(app, threaded, caplog):
+    @app.action
+    async def speak():
+        yield "well"
+        await asyncio.Event().wait()
+
+    @app.flow
+    def reply():
+        return hr.first(speak, lambda: hr.wait_for("stop"))
+
+    caplog.set_level("INFO", "headrace")
+    run = threaded.start(reply)
+    next(iter(run.stream()))
+    run.signal("stop")
+    lines = eventually(lambda: [each for each in caplog.records if "headrace: attempt" in each.getMessage()])
+    assert [(each.levelname, "attempt cancelled" in each.getMessage()) for each in lines] == [("INFO", True)]

@@ -60,7 +60,7 @@ class Host(NamedTuple):
 
     app: Registry
     store: Store
-    emit: Callable[["Attempt", object], None]
+    emit: Callable[["Attempt", object], bytes]
     given_secrets: log_secrets.GivenSecrets
 
 
@@ -225,10 +225,19 @@ class Attempt:
         self.last_progress = (float(done), None if total is None else float(total))
 
     def emit(self, value: object) -> None:
+        self._emitting_host().emit(self, value)
+
+    def emit_and_copy(self, value: object) -> object:
+        """Gives the value as it was emitted, whatever the action does to it afterwards."""
+        host = self._emitting_host()
+        data = host.emit(self, value)
+        return value if type(value) in (str, bytes, int, float) else host.app.values.decode(data)
+
+    def _emitting_host(self) -> Host:
         if self.left_action or self.forked or not self.host:
             message = "Only the action's own process can emit, and only until the action ends. Emit before returning."
             raise HeadraceError("outside_action", message)
-        self.host.emit(self, value)
+        return self.host
 
     def item(self, index: int) -> AbstractContextManager[None]:
         if self.batch is None:

@@ -46,7 +46,8 @@ class Emitter:
         self._has_thread = False
         self._sending = threading.Lock()
 
-    def emit(self, attempt: Attempt, value: object) -> None:
+    def emit(self, attempt: Attempt, value: object) -> bytes:
+        """Gives the value as it was encoded."""
         data = self._codec.encode(value, "the emitted value")
         with self._changed:
             self._unsent.append(_Unsent(attempt, attempt.emitted, data))
@@ -58,6 +59,7 @@ class Emitter:
             self._changed.notify()
         if self._bytes > self._most_bytes or not attempt.has_neighbours:
             attempt.despite_outages(self._send_all_of, attempt)
+        return data
 
     def finish(self, attempt: Attempt) -> None:
         """Wait until the store has all that an attempt emitted, since its final report must come after that."""
@@ -124,8 +126,8 @@ class ShardedEmitter:
         self._layout = layout = store.layout
         self._emitters = [Emitter(blobs, codec, member, _MOST_BYTES // layout.count) for _ in range(layout.count)]
 
-    def emit(self, attempt: Attempt, value: object) -> None:
-        self._of(attempt).emit(attempt, value)
+    def emit(self, attempt: Attempt, value: object) -> bytes:
+        return self._of(attempt).emit(attempt, value)
 
     def finish(self, attempt: Attempt) -> None:
         self._of(attempt).finish(attempt)

@@ -15,15 +15,10 @@ def collect(attempt: Attempt, generator: Generator[Any, None, Any], sealed: bool
         for value in generator:
             if sealed and attempt.cancelled:
                 raise asyncio.CancelledError
-            attempt.emit(value)
-            values.append(value)
+            values.append(attempt.emit_and_copy(value))
     return values
 
 
 async def collect_async(attempt: Attempt, generator: AsyncGenerator[Any, None]) -> list[Any]:
-    values = []
     async with aclosing(generator):
-        async for value in generator:
-            attempt.emit(value)
-            values.append(value)
-    return values
+        return [attempt.emit_and_copy(value) async for value in generator]

@@ -10,6 +10,7 @@ from headrace_broker.store import Store
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.messages import Task
 from headrace_core.values.display.masking import Masker
+from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.tasks.deques import pop_all
 
 if TYPE_CHECKING:
@@ -25,8 +26,11 @@ class FailureLog:
         self._log = log
         self._pending: deque[tuple[Task, Failure]] = deque()
 
-    def add(self, task: Task, why: Failure) -> None:
-        if self._log.is_enabled_for(logging.WARNING):
+    def add(self, attempt: Attempt, why: Failure) -> None:
+        task = attempt.task
+        if attempt.cancelled and why.code == "cancelled":  # It did as it was asked, and there is no text to mask.
+            self._log.info("attempt cancelled", run=task.run, node=task.node, attempt=task.attempt)
+        elif self._log.is_enabled_for(logging.WARNING):
             self._pending.append((task, why))
 
     def flush(self) -> None:

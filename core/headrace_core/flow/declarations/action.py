@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
+from copy import deepcopy
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from headrace_core.errors import HeadraceError
@@ -111,9 +112,9 @@ class Action(Declared, Generic[P, R]):
     async def _call_here(self, args: Any, kwargs: Any) -> R:
         result = self._call_now(args, kwargs)
         if inspect.isasyncgen(result):
-            result = [value async for value in result]
+            result = [deepcopy(value) async for value in result]
         elif inspect.isgenerator(result):
-            result = list(result)
+            result = [deepcopy(value) for value in result]
         return cast(R, await result if inspect.iscoroutine(result) else result)
 
     @declaring
