@@ -35,14 +35,15 @@ def refund(world: str, order: int) -> str:
 
 
 @app.flow
-async def chat(world: str) -> list[str]:
-    history: list[str] = []
-    while (said := await hr.receive("say", str)) != "bye":
-        history.append(f"user: {said}")
-        while calls := tool_calls(words := await think(world, history)):
-            history += await asyncio.gather(*(use_tool(world, *call) for call in calls))
-        history.append(f"agent: {' '.join(words)}")
-    return history
+async def chat(world: str, earlier: list[str] | None = None) -> list[str]:
+    """One turn. `to` begins the next and deletes this one's calls, each of which has a copy of the history."""
+    history = list(earlier or [])
+    if (said := await hr.receive("say", str)) == "bye":
+        return history
+    history.append(f"user: {said}")
+    while calls := tool_calls(words := await think(world, history)):
+        history += await asyncio.gather(*(use_tool(world, *call) for call in calls))
+    return chat.to(world, [*history, f"agent: {' '.join(words)}"])
 
 
 async def use_tool(world: str, name: str, order: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from headrace_core import names
 from headrace_core.errors import Failure
-from headrace_core.messages import Message
+from headrace_core.messages import Message, Submission
 from headrace_core.messages.keys import MessagePage
 from headrace_core.packing import Packed, decoder
 from headrace_core.records.runs import Header
@@ -36,6 +36,8 @@ class MailboxState(Packed):
     """The messages with lower serial numbers were inherited. It becomes 0 once a receive has wanted any of them."""
     listened: bool = False
     """A receive has looked for a message while those were untouched."""
+    next_start: Submission | None = None
+    """The first `client.send` that came while the run was being stopped. The successor starts like it."""
 
 
 unpack_mailbox = decoder(MailboxState, "A run's mailbox")

@@ -174,8 +174,7 @@ def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: S
             batch_runs.fail_all(run, batch, why, step)
         return
     if header.key:
-        if state == "succeeded":
-            sends.succeeded(run, step)
+        sends.ended(run, step)
         claims.let_go(run, step)
     for observer in step.observers:
         observer.finished(run)

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -313,3 +314,29 @@ def test_a_successor_exists_from_the_commit_that_names_it(app, gated, monkeypatc
         monkeypatch.setattr(scheduler, "turn", looking)
         run.signal("go")
         assert set(found) == {(run.status().successor,) * 2}
+
+
+def test_a_send_after_a_cancel_starts_a_new_run_once_the_old_one_has_ended(app, threaded):
+    paying, paid = threading.Event(), threading.Event()
+
+    @app.action(tier="irreversible")
+    def pay():
+        paying.set()
+        assert paid.wait(20)
+
+    @app.flow
+    async def chat(topic: str):
+        if (said := await hr.receive("say", str)) == "pay":
+            await pay()
+        return [len(topic), said, await hr.receive("say", str)]
+
+    client = threaded.client
+    old = client.send("ada", chat, "say", "pay", topic="")
+    assert paying.wait(20)
+    assert old.cancel() == "accepted"
+    for text in ("one", "two"):
+        client.send("ada", chat, "say", text, topic="." * 70_000)
+    assert old.status().successor is None
+    paid.set()
+    assert threaded.cancelled(old)
+    assert client.get(old.status().successor).result(20) == [70_000, "one", "two"]

@@ -66,7 +66,8 @@ def joined(run: Run, event: Join, step: Step) -> None:
     if not (start and start.message and standing and standing.ticket == event.ticket):
         return claims.joined(run, event, step)
     mailbox, refusal = mailbox_of(run), None
-    needs_successor = run.header.state in FINISHED and not mailbox.state.successor
+    has_ended = run.header.state in FINISHED
+    needs_successor = (has_ended or run.header.stop) and not (mailbox.state.successor or mailbox.state.next_start)
     needed = files.digests(run, start.workspace) if needs_successor else []
     try:
         accept(run, start.message, step)
@@ -77,12 +78,28 @@ def joined(run: Run, event: Join, step: Step) -> None:
     standing.state, standing.joins, mailbox.state.keyed = "holding", standing.joins + 1, True
     # A full mailbox needs a reader more than ever.
     if needs_successor and (refusal is None or refusal.code == "mailbox_full"):
-        step.reference(names.run_record(_start_successor(run, start, step)), b"", needed)
+        step.reference(names.run_record(_successor_id(run)), start.arguments + start.workspace, needed)
+        if has_ended:
+            _start_successor(run, start, step)
+        else:  # A key has one run at a time, and this one may yet give messages back.
+            mailbox.state.next_start = replace(start, message=None)
     step.send(Served(start.run, mailbox.state.successor or run.id, refusal))
     return claims.let_go(run, step)
 
 
-def succeeded(run: Run, step: Step) -> None:
+def ended(run: Run, step: Step) -> None:
+    if (mailbox := run.mailbox) and (start := mailbox.state.next_start):
+        mailbox.state.next_start = None
+        if mailbox.keeps_key:
+            _start_successor(run, start, step)
+        else:  # Its clean-up has read the message.
+            step.batch.blob_refs.pop(record := names.run_record(_successor_id(run)), None)
+            step.batch.released_owners.add(record)
+    elif run.header.state == "succeeded":
+        _succeeded(run, step)
+
+
+def _succeeded(run: Run, step: Step) -> None:
     """Pass on what is unread, unless that would make runs follow one another for ever.
 
     So a run that read nothing gets no successor, and one that wanted none of what it inherited keeps that for good.
@@ -152,11 +169,16 @@ def _paged(run: Run, messages: list[Message]) -> tuple[list[Message], list[Messa
     return [message for message in messages if message.serial not in paged], pages
 
 
-def _start_successor(run: Run, like: Submission, step: Step) -> str:
+def _successor_id(run: Run) -> str:
     assert run.header.key
-    ticket = run.header.key.ticket
-    id, secret = (node_key(run.owner, f"successor {ticket.hex()} {part}") for part in ("id", "secret"))
-    id = names.beside(run.header.key.key, id)  # Its start must reach it before any message that names it does.
+    id = node_key(run.owner, f"successor {run.header.key.ticket.hex()} id")
+    return names.beside(run.header.key.key, id)  # Its start must reach it before any message that names it does.
+
+
+def _start_successor(run: Run, like: Submission, step: Step) -> None:
+    assert run.header.key
+    id, ticket = _successor_id(run), run.header.key.ticket
+    secret = node_key(run.owner, f"successor {ticket.hex()} secret")
     origin = replace(like, run=id, secret=bytes.fromhex(secret), channel="", message=None, follows=ticket)
     origin.order, origin.streak, origin.first_secret = int(step.now * 1e6), 0, b""
     step.reference(record := names.run_record(id), origin.arguments + origin.workspace)
@@ -166,4 +188,3 @@ def _start_successor(run: Run, like: Submission, step: Step) -> str:
     step.size += len(data)
     step.send(StartRun(id, origin, private=True))
     mailbox_of(run).state.successor = id
-    return id
