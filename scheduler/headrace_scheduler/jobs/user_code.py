@@ -159,6 +159,21 @@ class _Performer(Struct):
     def replay(self, asked: instructions.Replay) -> object:
         return self._player(asked.script).functions()
 
+    def find_differences(self, asked: instructions.FindDifferences) -> list[int | None]:
+        return [self._first_difference(script, needed) for script, needed in asked.scripts]
+
+    def _first_difference(self, script: Script, needed: tuple[tuple[int, int], ...]) -> int | None:
+        try:
+            self._player(script).functions()
+        except Drift as drift:
+            return drift.turn
+        for node, turn in needed:
+            try:
+                self.find_code(instructions.FindCode(node))
+            except Drift:
+                return turn
+        return None
+
     def digest(self, asked: instructions.Digest) -> str:
         graph = prefix(self._round.graph, asked.size)
         return whole_plan(self._round.flow, graph, self._files(), edition=asked.edition).digest
@@ -394,6 +409,7 @@ class _Method(NamedTuple):
 _METHODS: dict[type, _Method] = {
     instructions.Plan: _Method(_Performer.plan, code="flow_failed"),
     instructions.Resume: _Method(_Performer.resume, code="flow_failed"),
+    instructions.FindDifferences: _Method(_Performer.find_differences, code="flow_failed"),
     instructions.Replay: _Method(_Performer.replay, code="flow_failed"),
     instructions.Digest: _Method(_Performer.digest),
     instructions.Apply: _Method(_Performer.apply, code="apply_failed"),

@@ -169,6 +169,15 @@ class Replay(Instruction[object], frozen=True, eq=False):
     script: Script
 
 
+class FindDifferences(Instruction[list[int | None]], frozen=True):
+    """For each script, gives the first turn that today's code doesn't take as it was taken, if there is one.
+
+    Each comes with the nodes whose functions or types are still needed, and for each the turn that appended it.
+    """
+
+    scripts: tuple[tuple[Script, tuple[tuple[int, int], ...]], ...]
+
+
 class Digest(Instruction[str], frozen=True):
     """Gives the digest of the round's plan, as far as its first `size` nodes."""
 

@@ -13,6 +13,7 @@ from headrace_scheduler.machine import journal, rounds, storage, survivors, undo
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Grown
 from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
+from headrace_scheduler.machine.kept_signals import Received
 from headrace_scheduler.machine.keys import claims
 from headrace_scheduler.machine.kinds.body.rewinding import Rewind
 from headrace_scheduler.machine.kinds.call.attempts import unsettled
@@ -56,12 +57,16 @@ def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Ste
         staleness.add(cell for cell in cells if cell.node.id in changed)
         _check_nothing_repeats(run, graph, staleness)
         stowed = rounds.stow_plan(run, planning, step)
-    rewind = run.growth and Rewind(run, run.growth, staleness, graph, step)
+    rewind = run.growth and Rewind(run, run.growth, staleness, graph, planning is not None, step)
+    received = Received(run, cells)
     records = run.stored | survivors.for_retry(run, staleness, planning is not None, step)
     grown = None
     if rewind:
         graph, grown = rewind.graph, rewind.finish(records, step)
         header.rewinds += not (planning and planning.digest)
+    received.keep_tokens(records)
+    if planning:
+        received.keep_signals(records, rewind.after_failure if rewind else (), step)
     rounds.erase_nodes(run, step)
     # A run that was rejected, or whose deadline passed before anything had begun, may never have been approved.
     if (

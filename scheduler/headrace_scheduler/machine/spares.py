@@ -62,6 +62,12 @@ def give_result(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
     return True
 
 
+def effect_stands(cell: AnyCell) -> bool:
+    """Whether it has had an effect that hasn't been undone."""
+    effective = cell.record.irreversible or (isinstance(cell.op, Call) and cell.op.tier != "sealed")
+    return effective and cell.record.state == "succeeded" and not cell.undone
+
+
 def has_stood(cell: AnyCell) -> bool:
     return _STOOD in cell.record.notes
 

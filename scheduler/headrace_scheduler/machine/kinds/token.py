@@ -2,13 +2,13 @@
 
 from typing import cast
 
-from headrace_core import addresses
 from headrace_core.flow.graph import Token, Wait
 from headrace_core.identity import Address, make_token
 from headrace_core.packing import pack
 from headrace_core.records import NodeRecord, WaitRecord
 from headrace_scheduler.machine import signals
 from headrace_scheduler.machine.cells import AnyCell, Cell
+from headrace_scheduler.machine.kept_signals import token_key
 from headrace_scheduler.machine.kind import Kind
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import succeed
@@ -18,7 +18,7 @@ from headrace_scheduler.machine.step import Step
 
 class TokenKind(Kind[Token, NodeRecord]):
     def start(self, run: Run, cell: Cell[Token, NodeRecord], step: Step) -> None:
-        signal_key = _signal_key(cell, cell.op)
+        signal_key = token_key(cell, cell.op)
         question = next((wait for wait in run.waits.get(signal_key, ()) if cast(Wait, wait.op).attempts), None)
         attempt = 1 + (question.record.earlier_attempts if question else run.header.reissued.get(signal_key, 0))
         succeed(
@@ -34,7 +34,7 @@ class TokenKind(Kind[Token, NodeRecord]):
         tokens: dict[str, list[AnyCell]] = {signal_key: [] for signal_key in run.waits}
         for cell in staleness.cells:
             if isinstance(cell.op, Token):
-                tokens.setdefault(_signal_key(cell, cell.op), []).append(cell)
+                tokens.setdefault(token_key(cell, cell.op), []).append(cell)
         stale = staleness.stale
         for signal_key, issuers in tokens.items():
             holders, waiting = _given(issuers), run.waits.get(signal_key, [])
@@ -45,10 +45,6 @@ class TokenKind(Kind[Token, NodeRecord]):
                     stale.update({cell: wholly or stale.get(cell, False) for cell, wholly in affected.items()})
                     stale.update(dict.fromkeys(issuers, True))
                     signals.reissue(run, signal_key, step)
-
-
-def _signal_key(cell: AnyCell, op: Token) -> str:
-    return addresses.signal_key(op.signal_key, cell.frame.legs[: op.depth])
 
 
 def _given(sources: list[AnyCell]) -> list[AnyCell]:

@@ -304,19 +304,14 @@ def test_a_repeat_is_not_asked_for_whatever_gives_its_argument(app, virtual, rew
         "result read": lambda _: hr.apply(list, send("hello")),
     }
     run = rewound(endings[source])
-    if source in ("wait", "question"):
-        assert [wait.name for wait in run.status().waiting] == ["text"]
-        run.signal("text", "hello")
-    assert [wait.name for wait in run.status().waiting] == ["end"]
-    run.signal("end")
+    assert run.done()  # It needed no approval, and it has kept its signals.
     assert (run.result(20), virtual.log.count("sent"), "other" in virtual.log) == (["sent"], 1, False)
 
 
 def test_a_call_that_a_signal_gives_new_arguments_is_asked_for(virtual, rewound, say):
-    run = rewound(lambda _: say(hr.wait_for("text", str)))
-    run.signal("text", "goodbye")
+    run = rewound(lambda when: say(hr.wait_for("text" if when == "before" else "more", str)))
+    run.signal("more", "goodbye")
     run.reject(asked(run))
-    run.signal("end")
     assert (run.result(20), virtual.log) == ("rejected", ["say hello"])
 
 

@@ -27,9 +27,19 @@ def appended(run: Run, made: list[AnyCell], step: Step) -> None:
     for cell in made:
         if isinstance(op := cell.op, Wait) and op.signal_key:
             plain, own = addresses.signal_key(BY_NAME + op.name, ()), addresses.signal_key(op.signal_key, ())
-            if (kept := run.signals.get(plain)) and plain not in run.waits and own not in run.signals:
-                signals.forget(run, plain, step)
+            source = _left_by_replan(run, cell, op) or plain
+            if (kept := run.signals.get(source)) and source not in run.waits and own not in run.signals:
+                signals.forget(run, source, step)
                 signals.keep(run, own, kept, step)
+
+
+def _left_by_replan(run: Run, cell: AnyCell, op: Wait) -> str | None:
+    """For a wait with an id that the old code didn't have: the key of a signal whose own wait has gone."""
+    if op.attempts or not (run.growth and run.growth.spares) or run.node_id(cell) in run.growth.spares_by_name:
+        return None
+    start = BY_NAME + op.name + OF_BODY
+    left = (key for key, kept in run.signals.items() if kept.carried and key.startswith(start) and key not in run.waits)
+    return min(left, key=lambda key: (len(key), key), default=None)  # Ids are numbered, so this is the earliest.
 
 
 def redirected(run: Run, address: Address) -> Address:

@@ -10,15 +10,17 @@ from msgspec.structs import replace
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import turns as stored_turns
-from headrace_core.flow.graph import Call, Child, Each, Emit, Graph, Poll, Wait, subject
+from headrace_core.flow.graph import Apply, Call, Child, Each, Emit, Graph, Poll, Receive, Wait, subject
 from headrace_core.flow.turns import Turn, is_sealed, renumbered
 from headrace_core.packing import pack
-from headrace_core.records import BodyRecord, NodeRecord, Reason, WaitRecord
+from headrace_core.records import SETTLED, BodyRecord, NodeRecord, Reason, WaitRecord
 from headrace_core.records.turns import DECIDED, SPARE, TURN, Spare
-from headrace_scheduler.machine import signals, spares
+from headrace_scheduler.machine import kept_signals, signals, spares
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Awaited, Grown, Growth, History, Running, awaits_around
+from headrace_scheduler.machine.instructions import FindDifferences, NodeError
 from headrace_scheduler.machine.kind import Retrying, kind_of
+from headrace_scheduler.machine.kinds.body import telling
 from headrace_scheduler.machine.opening import moved
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.staleness import Staleness, owners
@@ -26,19 +28,24 @@ from headrace_scheduler.machine.step import Step
 
 
 class Rewind:
-    def __init__(self, run: Run, growth: Growth, staleness: Staleness, planned: Graph, step: Step) -> None:
+    def __init__(
+        self, run: Run, growth: Growth, staleness: Staleness, planned: Graph, replan: bool, step: Step
+    ) -> None:
         """Decide where to cut, and ask for all that `finish` will need. `planned` is the graph that is to grow."""
         self._run, self._growth = run, growth
         self._cuts = {history: len(history.turns) for history in growth.histories.values()}
-        while self._cut_further(staleness):
-            pass
+        self._cut(staleness)
+        self.after_failure = set(staleness.stale) if run.header.state == "failed" else set()
+        """The cells that begin anew because the run has failed, whatever today's code does."""
+        if replan:
+            self._cut_at_differences(staleness)
         for body in growth.bodies.values():
             if troubles := self._troubles(body, staleness):
                 self._check_clean_up(body, min(troubles))
         self._dropped = {cell: None for each in self._awaits() if self._is_dropped(each) for cell in each.walk()}
         self._heard = {cell: None for each in self._awaits() if self._is_heard(each) for cell in each.walk()}
         staleness.cells = [cell for cell in staleness.cells if cell not in self._heard and cell not in self._dropped]
-        self._standing = {cell: spares.digest(run, cell, step) for cell in self._dropped if _stands(cell)}
+        self._standing = {cell: spares.digest(run, cell, step) for cell in self._dropped if spares.effect_stands(cell)}
         emitted = (cell for cell in self._dropped if isinstance(cell.op, Emit) and cell.record.state == "succeeded")
         self._emitted = {cell: spares.digest(run, cell, step) for cell in emitted}
         self.graph, self._turns = self._kept(planned)
@@ -68,10 +75,45 @@ class Rewind:
 
     # Where to cut
 
+    def _cut(self, staleness: Staleness) -> None:
+        while self._cut_further(staleness):
+            pass
+
+    def _cut_at_differences(self, staleness: Staleness) -> None:
+        """Replay each history that is to go on. A cut in one may bring another back, which had ended."""
+        replayed: set[History] = set()
+        while going := [each for each in self._cuts if each not in replayed and self._goes_on(each, staleness)]:
+            replayed.update(going)
+            for history in going:
+                telling.write_script(self._run, history)
+            try:
+                turns = self._run.ask(FindDifferences(tuple((each.script, self._code_needed(each)) for each in going)))
+            except NodeError:  # The bodies meet the same trouble when they go on, and fail with it.
+                return
+            for history, turn in zip(going, turns, strict=True):
+                if turn is not None:
+                    self._cuts[history] = min(self._cuts[history], turn)
+            self._cut(staleness)
+
+    def _goes_on(self, history: History, staleness: Staleness) -> bool:
+        return self._cuts[history] > 0 and (history.root.record.state not in SETTLED or history.root in staleness)
+
+    def _code_needed(self, history: History) -> tuple[tuple[int, int], ...]:
+        """The nodes that stay and have yet to use a function or a type of the body's, each with its turn."""
+        return tuple(
+            (cell.index, awaited.added)
+            for awaited in history.awaits
+            if not (self._is_dropped(awaited) or self._is_heard(awaited))
+            for cell in awaited.walk()
+            if isinstance(cell.op, Apply) or (isinstance(cell.op, Wait | Receive) and cell.op.schema)
+            if cell.record.state != "succeeded" and awaits_around(cell)[0] is awaited
+        )
+
     def _cut_further(self, staleness: Staleness) -> bool:
         """A cut makes more cells stale, and a stale cell that was heard of moves the cut. Tells if either happened."""
         before = dict(self._cuts), len(staleness.stale)
         staleness.add(cell for cell in staleness.cells if cell.undone and not self._is_written_off(cell, staleness))
+        staleness.add(kept_signals.tokens_of_undone(staleness))
         for history, cut in self._cuts.items():
             cut = self._cuts[history] = min(cut, *self._limits(history, staleness))
             staleness.add(cell for each in history.awaits if each.added >= cut for cell in each.cells)
@@ -113,7 +155,7 @@ class Rewind:
     def _check_clean_up(self, body: Running, since: int) -> None:
         awaits = (each for each in body.cell.inner if isinstance(each, Awaited) and each.alerted >= since)
         for cell in (cell for each in awaits for cell in each.walk()):
-            if cell.record.irreversible or _stands(cell):
+            if cell.record.irreversible or spares.effect_stands(cell):
                 node = self._run.node_id(cell)
                 message = (
                     f"The flow cleaned up after its failure with {node}, which isn't sealed. A retry would go on as if "
@@ -206,12 +248,6 @@ def _may_differ(awaited: Awaited, records: dict[str, NodeRecord]) -> bool:
             if any(source.record.state == "succeeded" and begins_again(source) for source in sources):
                 return True
     return False
-
-
-def _stands(cell: AnyCell) -> bool:
-    """Whether it has had an effect that hasn't been undone."""
-    effective = cell.record.irreversible or (isinstance(cell.op, Call) and cell.op.tier != "sealed")
-    return effective and cell.record.state == "succeeded" and not cell.undone
 
 
 def _ended(body: Running) -> int:

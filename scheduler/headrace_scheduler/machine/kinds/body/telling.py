@@ -82,12 +82,12 @@ def take_up(run: Run, growth: Growth) -> None:
     growth.cleaning_up = run.header.stop is not None
     for history in growth.histories.values():
         if history.halted is None and history.root.record.state not in SETTLED:
-            _write_script(run, history)
+            write_script(run, history)
 
 
-def _write_script(run: Run, history: History) -> None:
+def write_script(run: Run, history: History) -> None:
     lines = history.script.lines
-    for turn in history.turns[len(lines) :]:
+    for turn in history.turns[len(lines) : history.halted]:
         about: Running | Awaited | list[Awaited]
         if turn.also:
             about = [history.awaits[number] for number in (turn.subject, *turn.also)]

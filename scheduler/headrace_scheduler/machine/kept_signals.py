@@ -1,0 +1,100 @@
+"""What a retry leaves to the waits that it makes anew.
+
+Such a wait loses its token and its signal, so that the webhook of an undone call can't settle the next. But nobody
+sends a signal twice just because the code has changed, so a replan gives both back, unless the sender is asked again.
+"""
+
+from collections.abc import Container, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from headrace_core import addresses
+from headrace_core.flow.graph import OF_BODY, Call, Child, Token
+from headrace_core.records import NodeRecord, WaitRecord
+from headrace_scheduler.machine import signals, spares
+from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.growth import awaits_around
+from headrace_scheduler.machine.run import Run
+from headrace_scheduler.machine.staleness import Staleness
+from headrace_scheduler.machine.step import Step
+
+_STRING_HEADER = 3
+"""The most bytes that come before the text of a packed token."""
+
+
+class Received:
+    """A run's signals and tokens, as they were before a retry voided any."""
+
+    def __init__(self, run: Run, cells: list[AnyCell]) -> None:
+        self._run, self._cells = run, cells
+        self._signals, self._reissued = dict(run.signals), dict(run.header.reissued)
+        self._issuers: dict[str, list[AnyCell]] = {}
+        for cell in cells:
+            if isinstance(cell.op, Token) and cell.record.state == "succeeded":
+                self._issuers.setdefault(token_key(cell, cell.op), []).append(cell)
+
+    def keep_tokens(self, records: Mapping[str, NodeRecord]) -> None:
+        """A body that still has a token from before the cut will never get another, so that one must stay open."""
+        for signal_key, issuers in self._issuers.items():
+            if any(awaits_around(cell) and records.get(cell.address) is cell.record for cell in issuers):
+                self._restore_token(signal_key)
+
+    def keep_signals(self, records: Mapping[str, NodeRecord], after_failure: Container[AnyCell], step: Step) -> None:
+        """`records` are those that the retry has chosen. What a plain retry would void too stays void."""
+        run, failed, fresh = self._run, self._run.header.state == "failed", Staleness(self._cells)
+        undone = fresh.reach(cell for cell in self._cells if failed and cell.undone and not fresh.is_caught(cell))
+        repeated = _Inputs(cell for cell in self._cells if _is_called_again(cell, records))
+        for signal_key, waits in run.waits.items():
+            if any(cell in undone or cell in after_failure or (failed and cell.record.failure) for cell in waits):
+                continue
+            issuers = self._issuers.get(signal_key, [])
+            if any(issuer in repeated for issuer in issuers):
+                continue
+            self._restore_token(signal_key)
+            if kept := self._signals.get(signal_key):
+                prompt = next((each.record.prompt for each in waits if isinstance(each.record, WaitRecord)), "")
+                if signal_key not in run.signals or any(records.get(each.address) is not each.record for each in waits):
+                    by_name = OF_BODY in signal_key and not (issuers or kept.answer)
+                    kept = replace(kept, checked=False, carried=kept.carried or by_name, prompt=kept.prompt or prompt)
+                    signals.keep(run, signal_key, kept, step)
+
+    def _restore_token(self, signal_key: str) -> None:
+        reissued = self._run.header.reissued
+        if signal_key in self._reissued:
+            reissued[signal_key] = self._reissued[signal_key]
+        else:
+            reissued.pop(signal_key, None)
+
+
+def token_key(cell: AnyCell, op: Token) -> str:
+    return addresses.signal_key(op.signal_key, cell.frame.legs[: op.depth])
+
+
+def tokens_of_undone(staleness: Staleness) -> list[AnyCell]:
+    """The tokens that async bodies gave to calls that were undone and will run again. Those need new ones."""
+    tokens = [cell for cell in staleness.cells if isinstance(cell.op, Token) and cell.record.state == "succeeded"]
+    if not tokens:
+        return []
+    undone = _Inputs(cell for cell in staleness.stale if cell.undone)
+    final = _Inputs(cell for cell in staleness.cells if cell.record.irreversible)
+    return [cell for cell in tokens if awaits_around(cell) and cell in undone and cell not in final]
+
+
+def _is_called_again(cell: AnyCell, records: Mapping[str, NodeRecord]) -> bool:
+    if not (isinstance(cell.op, Call | Child) and cell.record.attempts):
+        return False
+    return records[cell.address] is not cell.record if cell.address in records else not spares.effect_stands(cell)
+
+
+class _Inputs:
+    """Tells which tokens some calls were given."""
+
+    def __init__(self, calls: Iterable[AnyCell]) -> None:
+        calls = list(calls)
+        self._sources = {call.frame[use.node] for call in calls for use in call.node.uses}
+        parts = [part for call in calls for part in call.node.parts]
+        self._data = b"".join(parts + [source.record.value for source in self._sources])
+
+    def __contains__(self, issuer: AnyCell) -> bool:
+        """A body may have put the token in an argument, such as a URL, where no edge leads to it."""
+        return issuer in self._sources or issuer.record.value[_STRING_HEADER:] in self._data
