@@ -36,7 +36,7 @@ from headrace_core.fingerprint.describe.lazy_state import getter
 from headrace_core.fingerprint.describe.names import ENVIRONMENT, LRU_WRAPPER, Resolver, link_module
 from headrace_core.fingerprint.describe.portable import describe_pythons_own
 from headrace_core.fingerprint.describe.proxies import describe_proxy, functions_in, held_by, is_disguised, is_wrapper
-from headrace_core.fingerprint.libraries import django_models, pydantic_models
+from headrace_core.fingerprint.libraries import django_models, dramatiq_actors, pydantic_models
 from headrace_core.fingerprint.libraries.loaders import as_loader
 from headrace_core.fingerprint.libraries.state import describe_decimal_context, is_logger
 from headrace_core.fingerprint.origin import STDLIB, exported_name, module_name, namespace_of
@@ -167,6 +167,10 @@ def _describe_machinery(walk: Walk, vertex: Vertex, value: Any) -> bool:
         vertex.write("code", summarise(value).digest)
     elif issubclass(kind, weakref.ref):
         walk.link(vertex, "weak", walk.watch.result(value))
+    elif dramatiq_actors.is_on_own_broker(value):
+        walk.link(vertex, kind)
+        link_attributes(walk, vertex, value, (), {"broker"})
+        walk.if_mentioned.append(("broker", lambda: walk.link(vertex, value.broker)))  # It leads to other actors.
     elif pydantic_models.is_type_adapter(kind):
         config, annotation, module = pydantic_models.adapter_parts(value)
         walk.link(vertex, kind, config)
