@@ -62,7 +62,7 @@ class NodeFailed(Exception):
     """Why the call failed."""
 
     def __str__(self) -> str:
-        return self.failure.message
+        return self.failure.message or self.failure.type
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.failure.message!r})"

@@ -8,7 +8,7 @@ import dramatiq
 import pytest
 from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.brokers.stub import StubBroker
-from dramatiq.middleware import AsyncIO
+from dramatiq.middleware import AsyncIO, TimeLimitExceeded
 
 import headrace as hr
 from headrace.cli.progress.report import View
@@ -243,3 +243,38 @@ def test_a_flow_is_refused_if_it_calls_another_brokers_actor(app, broker):
             with pytest.raises(hr.HeadraceError, match="belongs to a StubBroker"):
                 engine.execute(flow, n)
     assert ran == []
+
+
+@pytest.mark.parametrize("kind", ["message", "nested", "many", "pipeline", "group"])
+def test_a_flow_is_refused_if_it_returns_work_that_nothing_would_run(app, broker, kind):
+    add = dramatiq.actor(lambda a, b: a + b, actor_name="add")
+
+    def work():
+        message = add.message(1, 2)
+        kinds = {"nested": {"sum": [message]}, "many": [message] * 100, "pipeline": message | message}
+        return {**kinds, "message": message, "group": dramatiq.group([message])}[kind]
+
+    async def awaiting():
+        return work()
+
+    flows = app.flow(work), app.flow(awaiting)
+    with Engine(app) as engine:
+        for flow in flows:
+            with pytest.raises(hr.HeadraceError, match="call the actor"):
+                engine.execute(flow)
+
+
+def test_a_failure_without_text_reads_as_its_type(app, broker):
+    @dramatiq.actor(max_retries=0)
+    def spin():
+        raise TimeLimitExceeded
+
+    @app.flow
+    async def catching() -> str:
+        try:
+            return await spin()
+        except hr.NodeFailed as error:
+            return str(error)
+
+    with Engine(app) as engine:
+        assert engine.execute(catching) == "TimeLimitExceeded"

@@ -15,6 +15,8 @@ from headrace_core.flow.signature import Signature
 from headrace_core.packing import pack
 from headrace_core.plan import MAX_NODES, Glob
 from headrace_core.values import MAX_DEPTH, Codec, Keep
+from headrace_core.values.dramatiq_types import refuse_messages
+from headrace_core.values.encoding.shapes import Shape
 from headrace_core.values.wire import array_header, map_header
 
 Input = tuple[tuple[bytes, ...], tuple[Use, ...]]
@@ -163,7 +165,11 @@ class Builder(Build):
         """The input that is a block's result, and whether it may hand over to the next round."""
         if type(value) is Planned and value.__source__.hands_over:
             return ((b"", b""), (self.use(value, returned=True),)), True
-        return self.value(value, f"the result of {self.scope.id}"), False
+        where, met = f"the result of {self.scope.id}", set[Shape]()
+        parts, holes = self.codec.template(value, Planned, where, met)
+        if met:
+            refuse_messages((shape.cls for shape in met), where)
+        return (parts, self._use_all(holes)), False
 
     def planned_in(self, value: object) -> set[int]:
         """The nodes that a value refers to, without counting that as a use."""

@@ -64,13 +64,15 @@ class Codec:
         """`load` gives the bytes stored under a digest. Whatever it raises passes through."""
         return read(data, self.registry, self.lenient, load, met)
 
-    def template(self, value: Any, hole: type[H], where: str = "the value") -> tuple[tuple[bytes, ...], list[H]]:
+    def template(
+        self, value: Any, hole: type[H], where: str = "the value", met: set[Shape] | None = None
+    ) -> tuple[tuple[bytes, ...], list[H]]:
         """Encode around the instances of `hole`: gives n + 1 fragments for `fill`, and the n holes in order."""
         if type(value) is hole:
             return (b"", b""), [value]
         if type(value) is list and value and type(value[0]) is hole and len(set(map(type, value))) == 1:
             return (array_header(len(value)), *[b""] * len(value)), value.copy()  # how a fan is gathered
-        writer = Writer(self.registry, hole)
+        writer = Writer(self.registry, hole, met)
         try:
             data = writer.encode(value)
         except Fault as fault:

@@ -14,6 +14,7 @@ from msgspec.msgpack import Ext
 
 from headrace_core.errors import HeadraceError
 from headrace_core.values.django_types import advice_for, is_lazy_text
+from headrace_core.values.dramatiq_types import CALL_THE_ACTOR, is_composition
 from headrace_core.values.encoding import buffers
 from headrace_core.values.encoding.columns import LEVELS, ColumnWriter, Lowering, Unsuitable
 from headrace_core.values.encoding.registry import TypeRegistry
@@ -59,7 +60,7 @@ def _too_large() -> Fault:
 
 def _unencodable(cls: type, why: str = "") -> Fault:
     name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
-    if advice := advice_for(cls):
+    if advice := CALL_THE_ACTOR if is_composition(cls) else advice_for(cls):
         return Fault(f"is a {name}, which can't be stored. {advice}", "unencodable_value")
     if issubclass(cls, Awaitable):
         kind = "coroutine" if cls is CoroutineType else "future or another awaitable"
