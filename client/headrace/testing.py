@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from dramatiq import Actor, DecodeError, GenericActor
+from dramatiq import Actor, DecodeError, GenericActor, MessageProxy
 
 from headrace.app import App
 from headrace.client import Client
@@ -139,6 +139,8 @@ class _Simulation(Connection):
         self._registry = app
         self.executor = Executor(app, self.blobs, _WORKER)
         self.executor.identities.take_all()  # First, so that the scheduler shares them and doesn't take its own.
+        self.dead_letters: dict[str, MessageProxy] = {}
+        self.executor.dead_letters = self.dead_letters
         self.attempts: defaultdict[str, list[Task]] = defaultdict(list)
         self._scheduler: Scheduler | None = None
         self._advert = b""
@@ -209,16 +211,19 @@ class _Simulation(Connection):
                 timeout is None and not next(hops) % 64 and self._lacks_code(promise.id)
             )
 
-        attempting, self._attempting = self._attempting, False  # an attempt that waits for a run needs a worker
-        try:
-            self.pass_time(math.inf if timeout is None else self.time + timeout, over)
-        finally:
-            self._attempting = attempting
+        self.wait_until(over, timeout)
         if promise.notice is None and timeout is None:
             snapshot = Snapshot(self, promise.id)
             waits = ", ".join(f"{wait.reason} {wait.name!r}" for wait in snapshot.status().waiting)
             drifts = "".join(f"\n{row.id}: {row.drift}" for row in snapshot.rows if row.drift)
             raise ResultTimeout(promise.id, f"No timer will move it on, and it waits for: {waits}.{drifts}")
+
+    def wait_until(self, arrived: Callable[[], bool], timeout: float | None) -> None:
+        attempting, self._attempting = self._attempting, False  # an attempt that waits for a run needs a worker
+        try:
+            self.pass_time(math.inf if timeout is None else self.time + timeout, arrived)
+        finally:
+            self._attempting = attempting
 
     def pass_time(self, until: float, arrived: Callable[[], bool]) -> None:
         self.wrote()
@@ -271,6 +276,7 @@ class _Simulation(Connection):
     def _attempt(self, task: Task) -> None:
         if task.role == "call":
             self.attempts[self._called_by(task)].append(task)
+        self.dead_letters.pop(task.run, None)  # It has been retried.
         inbox, began = names.partition(task.run), self.time
 
         def announce(progress: tuple[float, float | None] | None = None) -> None:

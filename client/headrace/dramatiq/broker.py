@@ -1,13 +1,15 @@
 """The Dramatiq broker. Each message is a run of one node, under its actor's name."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import dramatiq
-from dramatiq import Actor, GenericActor, Middleware
+from dramatiq import Actor, GenericActor, MessageProxy, Middleware
 from dramatiq.common import q_name
+from dramatiq.results import ResultBackend
 
 from headrace.app import App
 from headrace.app_client import Destination, refuse_in_body
@@ -15,16 +17,29 @@ from headrace.bulk import UNFINISHED, steer_runs
 from headrace.dramatiq.calls import ActorOptions, intercept_calls, priority_of
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
 from headrace.dramatiq.sending import MessageSender
+from headrace.dramatiq.under_test import Simulation, on_virtual_clock, raise_first_failure
 from headrace.store.connection import Connection
 from headrace.store.reader import PAGE
 from headrace_core import names
+from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.records import HALT
-from headrace_worker.actors.broker import Send, WorkerBroker
+from headrace_worker.actors.broker import Send, WorkerBroker, raise_for_dramatiq
+
+
+@contextmanager
+def _outages_for_dramatiq() -> Iterator[None]:
+    try:
+        yield
+    except HeadraceError as error:
+        raise_for_dramatiq(error)
 
 
 class Broker(WorkerBroker):
     """A Dramatiq broker that makes each message a run of an app. Give it to `dramatiq.set_broker`."""
+
+    fail_fast_default = True
+    """In a test engine, the `fail_fast` of a `join` that doesn't give one."""
 
     def __init__(
         self,
@@ -72,15 +87,23 @@ class Broker(WorkerBroker):
             return IdleConsumer(timeout / 1000)
         return Consumer(self._connection, queue_name, prefetch, timeout / 1000, (self.heartbeat_timeout or 0) / 1000)
 
+    @_outages_for_dramatiq()
     def do_qsize(self, queue_name: str) -> int:
         """Count the messages of the queue `queue_name` that are waiting, delayed or running. It reads each of them."""
         return len(set(self._unfinished(queue_name)))
 
-    def join(self, queue_name: str, *, interval: int = 100, timeout: int | None = None) -> None:
+    @_outages_for_dramatiq()
+    def join(
+        self, queue_name: str, *, interval: int = 100, timeout: int | None = None, fail_fast: bool | None = None
+    ) -> None:
         """Wait until the queue `queue_name` has no message that is waiting, delayed or running.
 
         `timeout` is in milliseconds. `interval` is accepted as on Dramatiq's Redis broker, but nothing polls here.
+
+        In a test engine, it then raises the exception of the queue's first dead letter, unless `fail_fast` is false.
         """
+        if (engine := self._engine) is None and fail_fast:
+            raise TypeError(_needs_engine("join(fail_fast=True)"))
         connection, empty_looks = self._connection, 0
         deadline = connection.clock() + timeout / 1000 if timeout else None
         while empty_looks < 2:  # One look can miss a message that moves between two indexes.
@@ -92,16 +115,32 @@ class Broker(WorkerBroker):
             empty_looks, promise = 0, connection.listener.promise(run)
             connection.reread(promise)
             connection.wait(promise, None if deadline is None else deadline - connection.clock())
+        if engine and (self.fail_fast_default if fail_fast is None else fail_fast):
+            raise_first_failure(engine, queue_name)
 
+    @_outages_for_dramatiq()
     def flush(self, queue_name: str) -> None:
         """Cancel the messages of the queue `queue_name`, delayed ones too. Its dead letters stay."""
         for _ in range(2):
             steer_runs(self._connection, "cancel", list(self._unfinished(queue_name)))
 
     def flush_all(self) -> None:
-        """Flush every queue that has been declared."""
+        """Flush every queue that has been declared. A test engine's `dead_letters` is emptied too."""
         for queue_name in list(self.queues):
             self.flush(queue_name)
+        if engine := self._engine:
+            engine.dead_letters.clear()
+
+    @property
+    def dead_letters(self) -> list[MessageProxy]:
+        """In a test engine, the messages that have failed for good, oldest first."""
+        if (engine := self._engine) is None:  # Not a `HeadraceError`, so that `hasattr` and `inspect` work.
+            raise AttributeError(_needs_engine("dead_letters"), name=None)
+        return list(engine.dead_letters.values())
+
+    def get_results_backend(self) -> ResultBackend:
+        backend = super().get_results_backend()
+        return on_virtual_clock(backend, engine) if (engine := self._engine) else backend
 
     def close(self) -> None:
         """Close the connection to `url`. The next use connects again."""
@@ -117,6 +156,10 @@ class Broker(WorkerBroker):
     @property
     def _connection(self) -> Connection:
         return self._destination.client().connection
+
+    @property
+    def _engine(self) -> Simulation | None:
+        return cast(Simulation, self._connection) if self._destination.simulated else None
 
     def _new_run(self, actor_name: str) -> tuple[str, Send]:
         refuse_in_body("send", "Call the actor instead, as you would an action.")
@@ -139,6 +182,10 @@ class Broker(WorkerBroker):
                 for origin, halt in zip(connection.runs.origins(page), halts, strict=True):
                     if origin and origin.actor_message and origin.queue == queue and not halt:
                         yield origin.run
+
+
+def _needs_engine(what: str) -> str:
+    return f'`{what}` needs an open test engine. In a store, find dead letters with `client.runs(state="failed")`.'
 
 
 def _milliseconds(option: str, value: float | None) -> float | None:

@@ -1,10 +1,13 @@
 """Storing a message."""
 
+import pickle
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import dramatiq
 import pytest
+import redis
 
 from headrace.dramatiq import Broker
 from headrace.testing import Engine
@@ -64,3 +67,15 @@ def test_an_argument_that_is_not_json_is_named_in_the_encoders_own_error(broker)
         actor.send(1, [{2}])
     with pytest.raises(ValueError, match=r"^Circular reference detected, in argument 'to' .* actor greet"):
         actor.send(to=circle)
+
+
+def test_an_outage_is_also_the_error_that_the_redis_broker_raises(app, monkeypatch):
+    monkeypatch.setattr("headrace.store.connection.PATIENCE_SECONDS", 0.1)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        broker = Broker(app, f"redis://127.0.0.1:{unheard.getsockname()[1]}")
+        actor = dramatiq.actor(lambda: None, actor_name="nothing", broker=broker)
+        for use in actor.send, broker.flush_all, lambda: broker.join("default"), lambda: broker.do_qsize("default"):
+            with pytest.raises(redis.ConnectionError, match="is unavailable") as raised:
+                use()
+            assert pickle.loads(pickle.dumps(raised.value)).code == "store_unavailable"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from copy import copy
 from functools import cached_property, lru_cache, partial
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import dramatiq
 from dramatiq import Actor, Message, MessageProxy, Middleware
@@ -77,15 +77,18 @@ class WorkerBroker(dramatiq.Broker):
         """A message that is being processed stays in its run, so its retries show as attempts. Others start a run."""
         sent: Message[Any]
         send: Send
-        if isinstance(message, Delivery) and message.may_requeue:
-            sent, send = message.copy(), partial(_requeue, message)
-        else:
-            run, send = self._new_run(message.actor_name)
-            sent = with_option(message, RUN_ID, run)
-        if delay is not None:
-            sent = sent.copy(queue_name=dq_name(sent.queue_name), options={"eta": current_millis() + delay})
-        self.emit_before("enqueue", sent, delay)
-        send(sent)
+        try:
+            if isinstance(message, Delivery) and message.may_requeue:
+                sent, send = message.copy(), partial(_requeue, message)
+            else:
+                run, send = self._new_run(message.actor_name)
+                sent = with_option(message, RUN_ID, run)
+            if delay is not None:
+                sent = sent.copy(queue_name=dq_name(sent.queue_name), options={"eta": current_millis() + delay})
+            self.emit_before("enqueue", sent, delay)
+            send(sent)
+        except HeadraceError as error:
+            raise_for_dramatiq(error)
         self.emit_after("enqueue", sent, delay)
         return sent
 
@@ -113,7 +116,12 @@ class WorkerBroker(dramatiq.Broker):
                 self._log_failure(hook, middleware)
 
     def process(
-        self, attempt: Attempt, codec: Codec, blobs: Blobs, fakes: Mapping[str, Callable[..., Any]]
+        self,
+        attempt: Attempt,
+        codec: Codec,
+        blobs: Blobs,
+        fakes: Mapping[str, Callable[..., Any]],
+        dead_letters: dict[str, MessageProxy] | None = None,
     ) -> Done | Failed | Requeued:
         """Take a task through Dramatiq's own steps, in the calling thread and the attempt's own context."""
         delivery, (consumer, worker) = Delivery(attempt, codec, blobs), self._steps
@@ -124,6 +132,8 @@ class WorkerBroker(dramatiq.Broker):
             worker.process_message(delivery)
         else:
             consumer.handle_message(delivery)  # which rejects it
+        if dead_letters is not None and (letter := delivery.dead_letter()):
+            dead_letters[attempt.task.run] = letter
         return delivery.report()
 
     def _implementing(self, hook: str) -> list[Middleware]:
@@ -154,6 +164,15 @@ class WorkerBroker(dramatiq.Broker):
         """The id of a new message's run, and what stores that message."""
         message = f"Middleware can't send {actor_name!r} a message, since the app has no headrace.dramatiq.Broker."
         raise HeadraceError("invalid_declaration", f"{message} Make one, or start a run with a client.")
+
+
+def raise_for_dramatiq(error: HeadraceError) -> NoReturn:
+    """Raise the error again. An outage becomes a `redis.ConnectionError` too."""
+    if error.code != "store_unavailable":
+        raise error
+    from headrace_worker.actors.outages import StoreUnavailable  # redis-py is slow to import.
+
+    raise StoreUnavailable(error.code, error.message, error.data) from error.__cause__
 
 
 @lru_cache(256)

@@ -54,6 +54,14 @@ class Delivery(MessageProxy):
         """The report will carry the message, so that it is acknowledged and enqueued again in one write."""
         self._again, self.may_requeue = (data, delay), False
 
+    def dead_letter(self) -> MessageProxy | None:
+        """The message with its exception, if it was sent and has failed for good. `report` drops the exception."""
+        if self.is_awaited or self._again or not (self.failed or self._error is not None):
+            return None
+        letter = MessageProxy(self._message)
+        letter.failed, letter._exception = True, self._error
+        return letter
+
     def report(self) -> Done | Failed | Requeued:
         task, seconds = self.attempt.task, monotonic() - self.attempt.began
         why, self._error, self.may_requeue = self._failure(), None, False

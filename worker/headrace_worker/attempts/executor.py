@@ -68,6 +68,8 @@ class Executor:
         self._failures = FailureReports(app, blobs)
         self._emitter = emitter_for(blobs, app.values, member)
         self._host = Host(app, blobs.store, self._emitter.emit, GivenSecrets(blobs))
+        self.dead_letters: dict[str, Any] | None = None
+        """In the test engine, gathers the Dramatiq messages that have failed, by run."""
         self.overrides: dict[str, Callable[..., Any]] = {}
         """Fakes, by action. Their results are never cached."""
         self.shows_results = False
@@ -213,7 +215,8 @@ class Executor:
         if action is None:
             if self._app.broker and names.is_actor(task.action):
                 attempt.is_message = True
-                return partial(self._app.broker.process, attempt, self._app.values, self._blobs, self.overrides)
+                process = self._app.broker.process
+                return partial(process, attempt, self._app.values, self._blobs, self.overrides, self.dead_letters)
             message = f"App {self._app.name!r} has no action {task.action!r}. Import the module that declares it."
             raise HeadraceError("unresolved_action", message)
         has_blobs = blobs_in(task.arguments)
