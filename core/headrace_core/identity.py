@@ -139,6 +139,14 @@ def make_token(address: Address, secret: bytes) -> str:
     return urlsafe_b64encode(body + hmac.digest(secret, body, "sha256")[:_MAC_BYTES]).decode().rstrip("=")
 
 
+def is_token(text: object) -> bool:
+    try:
+        read_token(text)
+    except HeadraceError:
+        return False
+    return True
+
+
 def read_token(token: object, secret: bytes | None = None) -> Address:
     """Where a token points. Only with the run's `secret` does this prove that the run issued it."""
     if isinstance(token, str):

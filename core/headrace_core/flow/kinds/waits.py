@@ -12,6 +12,7 @@ from headrace_core.flow import checks
 from headrace_core.flow.body.builder import NO_INPUT, BodyScope, Builder, Input, active_builder
 from headrace_core.flow.graph import BY_NAME, GraphNode, Token, Wait
 from headrace_core.flow.kinds.kind import Kind
+from headrace_core.identity import is_token
 from headrace_core.values import Checker
 
 T = TypeVar("T")
@@ -36,6 +37,8 @@ def wait_for(name: str | None = None, type: Any = None, *, timeout: Timeout = No
     builder = active_builder("hr.wait_for")
     if (name is None) == (token is None):
         raise HeadraceError("invalid_declaration", "hr.wait_for needs either a name or token=, and not both.")
+    if is_token(name):
+        raise HeadraceError("invalid_declaration", "hr.wait_for was given a token as its name. Pass it as token=.")
     op = Wait(name="token", signal_key="", timeout=checks.optional_seconds("timeout", timeout))
     given = NO_INPUT if token is None else builder.value(token, "the token of hr.wait_for")
     if len(given[1]) == 1 and isinstance(issuer := builder.nodes[given[1][0].node].op, Token):

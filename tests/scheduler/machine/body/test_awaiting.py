@@ -115,6 +115,14 @@ def test_a_failed_call_raises_its_own_class_and_node_failed(app, stage):
     assert stage.execute(flow) == [True, "visa was declined", 51, "root.charge", "wait_timed_out"]
 
 
+def test_a_token_is_not_taken_for_a_name(app, stage):
+    @app.flow
+    async def flow():
+        return await hr.wait_for(await hr.token("hook"), int)
+
+    assert "Pass it as token=" in stage.failure(stage.start(flow)).message
+
+
 def test_a_name_can_be_waited_for_again_and_again(app, stage):
     note = stage.step("note")
 
