@@ -306,3 +306,22 @@ def test_a_workbook_that_polars_writes_is_an_output(load, target):
         next(Path("out").iterdir()).unlink()
         outcomes += [outcome(engine, shop.export, 1)[1] for _ in range(2)]
     assert outcomes == ["ran", "hit"] * 4
+
+
+@pytest.mark.parametrize("name", ["out", "new"])
+@pytest.mark.parametrize("write", ["(out / 'r').write_text('1')", "pl.DataFrame({'n': [1]}).write_csv(out / 'r')"])
+def test_the_advice_for_an_output_folder_in_an_argument_works(load, name, write):
+    shop = load(f"""
+from pathlib import Path
+{POLARS}
+def report(out):
+    out.mkdir(exist_ok=True)
+    {write}
+@app.action(cache=True)
+def given(out): report(out)
+@app.action(cache=True)
+def built(): report(Path("built"))
+""")
+    with Engine(shop.app) as engine:
+        assert "build the path inside the action" in why(finish(engine, shop.given, Path(name)))
+        assert [outcome(engine, shop.built)[1] for _ in range(2)] == ["ran", "hit"]

@@ -250,6 +250,11 @@ class Recording:
             self.problem = f"its result couldn't be searched for the files that it wrote: {error!r}."
 
     def _advice(self, changed: Input) -> str:
+        if self._is_given_output(changed):
+            return (
+                " An argument names this output or its folder, so it also counts as read. To cache the first attempt, "
+                "build the path inside the action."
+            )
         if changed.kind not in _WHOLE_FILE:
             return ""
         if self._was_surely_read(changed.name):
@@ -258,6 +263,17 @@ class Recording:
                 "`os.replace` it, or write it in the action's workspace. An action that updates it can't be cached."
             )
         return " Native code may have read it. If it is an output, write it in the action's workspace."
+
+    def _is_given_output(self, changed: Input) -> bool:
+        """Whether it counts as read only because of an argument, and the attempt was seen to write there."""
+        absolute = self.location.absolute(changed.name).rstrip("/")
+        if (
+            not self.is_given(absolute)
+            or Input(changed.kind, absolute) in self._read
+            or self._was_surely_read(absolute)
+        ):
+            return False
+        return any(is_within(self.location.absolute(path), {absolute}) for path in self._outputs.products())
 
     def _see(self, input: Input, stamp: Stamp | None = None) -> None:
         self.seen[input] = seen = Seen(self.location.state(input), stamp)
