@@ -72,6 +72,35 @@ def test_why_names_the_argument_however_long_ago_the_result_was_computed(app, en
     assert why(finish(engine, tax, 10, 2)).splitlines()[1:] == ["argument `rate` differs"]
 
 
+@pytest.mark.parametrize(
+    ("build", "source"),
+    [
+        (lambda make, use, n: use(make(n), make(0)), "root.make"),
+        (lambda make, use, n: use({"deep": [make(n)[1]]}), "root.make"),
+        (lambda make, use, n: use(hr.apply(sum, make(n))), "root.make"),
+        (lambda make, use, n: hr.each(make(n), use), "root.make"),
+        (lambda make, use, n: use(hr.each([0, n], make)), "root.each[1].make"),
+        (lambda make, use, n: use(n, make(0)), ""),
+        (lambda make, use, n: hr.each([n], use), ""),
+    ],
+)
+def test_why_names_the_node_that_an_argument_came_from(app, engine, build, source):
+    make = app.action(lambda n: [0, n], name="make", cache=True)
+    use = app.action(lambda value, other=None: 1, name="use", cache=True)
+
+    @app.flow
+    def pipeline(n):
+        return build(make, use, n)
+
+    finish(engine, pipeline, 1)
+    engine.advance(1)
+    run = finish(engine, pipeline, 2)
+    last = [node.id for node in run.nodes() if node.action == "use"][-1]
+    assert run.why(last)[1:] == ["argument `value` differs" + (source and f": it comes from {source}")]
+    if source:
+        assert run.why(source)[1:] == ["argument `n` differs"]
+
+
 def test_failures_are_not_cached(app, serve, tmp_path):
     @app.action(cache=True)
     def read(path):

@@ -92,4 +92,6 @@ def test_only_what_an_edit_touches_is_computed_again_and_why_says_so(example, tm
         file.write("def added(): pass\n")
     assert computed() == ["measure", "rank"]
     measure, rank = headrace("why", "last").values()
-    assert (measure[1:], rank[1:]) == (["file `tool.py` differs"], ["argument `files` differs"])
+    assert measure[1:] == ["file `tool.py` differs"]
+    (difference,) = rank[1:]
+    assert difference.startswith("argument `files` differs: it comes from root.tool.py, ")

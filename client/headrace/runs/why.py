@@ -1,10 +1,11 @@
 """Why a node ran: what differs between its dispatch key and the nearest one that earlier runs computed."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
 
+from headrace.runs.argument_sources import argument_sources
 from headrace.runs.listing import find_runs
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
@@ -60,8 +61,9 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
         changes = (f"{class_title(label)}, or something that it uses, changed" for label in entry.outdated[:_MOST])
         return [_SINCE_CACHED, *changes]
     code_changes = cache(partial(_code_changes, connection, row.basis.fingerprint))
+    sources = cache(partial(argument_sources, snapshot, row))
     comparisons = [
-        (code_changes(earlier.fingerprint) + _input_changes(earlier, row.basis), other, origin)
+        (code_changes(earlier.fingerprint) + _input_changes(earlier, row.basis, sources), other, origin)
         for origin, other, earlier in _earlier_executions(connection, snapshot, row)
     ]
     if not comparisons:
@@ -148,11 +150,15 @@ def _code_changes(connection: Connection, new: str, old: str) -> list[str]:
     return changes or ["its code changed"]
 
 
-def _input_changes(old: Basis, new: Basis) -> list[str]:
-    return [*_changes("argument", old.arguments, new.arguments), *_changes("file", old.files, new.files)]
+def _input_changes(old: Basis, new: Basis, sources: Callable[[str], str]) -> list[str]:
+    arguments = [
+        f"argument `{name}` {change}" + (f": it comes from {source}" if (source := sources(name)) else "")
+        for name, change in _changes(old.arguments, new.arguments)
+    ]
+    return [*arguments, *(f"file `{name}` {change}" for name, change in _changes(old.files, new.files))]
 
 
-def _changes(kind: str, old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
+def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[tuple[str, str]]:
     for name in {**old, **new}:
         if old.get(name) != new.get(name):
-            yield f"{kind} `{name}` {'is new' if name not in old else 'differs' if name in new else 'is gone'}"
+            yield name, "is new" if name not in old else "differs" if name in new else "is gone"
