@@ -22,6 +22,8 @@ from headrace_core.records import Code
 from headrace_core.values import CODEC_VERSION, canonical
 from headrace_core.values.encoding.shapes import Shape
 
+PYTHON_PART = "the Python version"
+
 
 class ActionCode(Tracked):
     """The fingerprint of one action, and of the classes that it meets only in its arguments and results.
@@ -110,7 +112,7 @@ class ActionCode(Tracked):
             "`version`": op.version,
             "`capabilities`": op.capabilities,
             "`nondeterministic`": op.nondeterministic,
-            "the Python version": python,
+            PYTHON_PART: python,
             **{f"environment `{name}`": value for name, value in declared.items()},
         }
         parts = {name: tagged_hash("part", canonical(value))[:12] for name, value in settings.items()}

@@ -6,7 +6,7 @@ import os
 import shlex
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar
@@ -118,6 +118,17 @@ class Target:
                 stack.callback(scheduler.stop)
                 scheduler.ready.wait(5)
             yield client
+
+    def warn_of_other_code(self, client: Client) -> None:
+        """Say so if the workers seem not to have been restarted since the app was edited."""
+        if self.embedded or not (self.app and any(action.cache for action in self.app.actions.values())):
+            return
+        from headrace.worker_code import restart_advice
+
+        # An outage is for the command itself to wait out or report. A fingerprint may import modules, which may print.
+        with suppress(HeadraceError), stdout_reserved():
+            if advice := restart_advice(self.app, client.connection.store):
+                note(advice)
 
     def command(self, name: str, *words: str) -> str:
         """A command about the same app and store, to paste into a shell. It never holds a password."""

@@ -14,6 +14,7 @@ from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
 from headrace.flow_coverage import FlowCoverage
 from headrace.store.connection import Connection
+from headrace.worker_code import restart_advice
 from headrace_broker import progress
 from headrace_broker.fleet import Role, live_members
 from headrace_broker.history.backlog import lag as history_lag
@@ -242,6 +243,8 @@ def _caching(connection: Connection, processes: list[fleet_status.Process]) -> I
     if connection.app is not None:
         own = AppCode(connection.app, quiet=True)
         reasons |= {name: own.code(name).reason for name in connection.app.actions.keys() - served}
+        if advice := restart_advice(connection.app, connection.store):
+            yield Finding("warning", "cache", advice)
     for name, why in sorted(reasons.items()):
         if why:
             yield Finding("warning", "cache", f"`{name}` runs uncached: {why}")

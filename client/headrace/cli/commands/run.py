@@ -93,6 +93,7 @@ def run(
     with target.serve(threads) as client:
         if given is None:
             given = arguments.from_pairs(client.starter.resolve(flow), pairs)
+        target.warn_of_other_code(client)
         started = start.on(client).start(flow, **given)
         if target.embedded and any(wait.reason == Reason.PAUSED for wait in started.status().waiting):
             started.resume()
@@ -135,6 +136,7 @@ def start(
         if len(payloads) > 1 and start.run_id is not None:
             message = f"--run-id names one run, and there are {len(payloads):,} payloads. Use --derive-id, or neither."
             raise HeadraceError("invalid_usage", message)
+        target.warn_of_other_code(client)
         ids = [run.id for run in start.on(client).start_many(flow, payloads)]
     if as_json:
         show_json([{"id": id} for id in ids] if source else {"id": ids[0]})
