@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from dramatiq import Actor, DecodeError, GenericActor, MessageProxy
+from dramatiq import Actor, DecodeError, GenericActor, Message, MessageProxy
 
 from headrace.app import App
 from headrace.client import Client
@@ -36,7 +36,9 @@ from headrace_core.values.wire import without_positional
 from headrace_scheduler.service import Scheduler, SchedulerSettings
 from headrace_worker.actors.arguments import by_name
 from headrace_worker.actors.async_actors import running_async_actors
+from headrace_worker.actors.delivery import sent_at
 from headrace_worker.actors.messages import decoded
+from headrace_worker.actors.virtual_time import VirtualTime
 from headrace_worker.attempts.executor import Executor, call_to_the_end
 
 __all__ = ["Engine"]
@@ -141,6 +143,7 @@ class _Simulation(Connection):
         self.executor.identities.take_all()  # First, so that the scheduler shares them and doesn't take its own.
         self.dead_letters: dict[str, MessageProxy] = {}
         self.executor.dead_letters = self.dead_letters
+        self.virtual_time = VirtualTime(self.clock)
         self.attempts: defaultdict[str, list[Task]] = defaultdict(list)
         self._scheduler: Scheduler | None = None
         self._advert = b""
@@ -173,12 +176,11 @@ class _Simulation(Connection):
         message = decoded(self.decode(task.message))
         return by_name(self._registry.broker.actors[message.actor_name], message.args, message.kwargs)
 
-    def _called_by(self, task: Task) -> str:
-        """The task of a message that was sent may not name its actor."""
+    def _message_of(self, task: Task) -> Message[Any] | None:
         if task.message:
             with suppress(DecodeError):  # Its attempt reports that.
-                return names.ACTORS + decoded(self.decode(task.message)).actor_name
-        return task.action
+                return decoded(self.decode(task.message))
+        return None
 
     def unimplemented(self) -> dict[str, Action[..., Any]]:
         return {name: action for name, action in super().unimplemented().items() if name not in self.executor.overrides}
@@ -274,8 +276,11 @@ class _Simulation(Connection):
         return bool(tasks)
 
     def _attempt(self, task: Task) -> None:
-        if task.role == "call":
-            self.attempts[self._called_by(task)].append(task)
+        message = self._message_of(task)
+        if task.role == "call":  # The task of a message that was sent may not name its actor.
+            self.attempts[names.ACTORS + message.actor_name if message else task.action].append(task)
+        if message and task.retried:
+            self.virtual_time.note_retried(message, sent_at(task))
         self.dead_letters.pop(task.run, None)  # It has been retried.
         inbox, began = names.partition(task.run), self.time
 
@@ -286,7 +291,7 @@ class _Simulation(Connection):
         announce()
         self._attempting = True
         try:
-            with running_async_actors(self._registry.broker):
+            with running_async_actors(self._registry.broker), self.virtual_time.applied(message):
                 report, blob_refs = self.executor.run(task, announce)
         finally:
             self._attempting = False

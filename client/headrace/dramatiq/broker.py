@@ -168,7 +168,8 @@ class Broker(WorkerBroker):
         if sender is None or sender.connection is not connection:
             sender = self._sender = MessageSender(connection, self.actors, simulated=destination.simulated)
         self._sent_to.add(actor_name)
-        return sender.fresh_id(priority_of(self.actors.get(actor_name)) > 0), sender.send
+        send = sender.send_in_engine if destination.simulated else sender.send
+        return sender.fresh_id(priority_of(self.actors.get(actor_name)) > 0), send
 
     def _unfinished(self, queue_name: str) -> Iterator[str]:
         """The runs of a queue's messages. Its own actors are read first, but any actor's message may name it."""

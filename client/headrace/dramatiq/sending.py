@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 from dramatiq import Actor, Message
 from dramatiq.common import q_name
 from dramatiq.worker import WorkerThread
 
 from headrace.dramatiq.calls import for_masking, priority_of
+from headrace.dramatiq.under_test import Simulation
 from headrace.starts.admission import Admission, create
 from headrace.starts.entropy import random_bytes
 from headrace.starts.in_action import action_starts
@@ -73,6 +74,10 @@ class MessageSender:
         else:
             patiently(self._writes.write, run)
         connection.wrote()
+
+    def send_in_engine(self, message: Message[Any]) -> None:
+        cast(Simulation, self.connection).virtual_time.note_sent(vars(message))
+        self.send(message)
 
     def _create(self, runs: list[Submission], blob_refs: BlobRefs | None = None) -> list[bytes | None]:
         return create(self.connection.store, list(map(self._routes.creation, runs)), blob_refs)

@@ -9,12 +9,15 @@ from dramatiq.common import q_name
 from dramatiq.results import ResultBackend, ResultFailure, ResultMissing, ResultTimeout
 from dramatiq.results.backend import DEFAULT_TIMEOUT
 
+from headrace_worker.actors.virtual_time import VirtualTime
+
 
 class Simulation(Protocol):
     """The test engine's connection."""
 
     dead_letters: dict[str, MessageProxy]
     """By run, oldest first."""
+    virtual_time: VirtualTime
 
     def wait_until(self, arrived: Callable[[], bool], timeout: float | None) -> None: ...
 

@@ -1,7 +1,11 @@
 """What tests that were written for Dramatiq's `StubBroker` expect."""
 
+from datetime import UTC, datetime
+
 import dramatiq
 import pytest
+from dramatiq.rate_limits import BucketRateLimiter, WindowRateLimiter
+from dramatiq.rate_limits.backends import StubBackend as StubLimits
 from dramatiq.results import ResultFailure, Results, ResultTimeout
 from dramatiq.results.backends import StubBackend
 
@@ -63,3 +67,56 @@ def test_waiting_for_a_result_moves_the_clock(app, broker):
         group = dramatiq.group([invert.message(1), invert.message(0)]).run(delay=hour)
         with pytest.raises(ResultFailure):
             group.wait(timeout=2 * hour)
+
+
+@pytest.mark.parametrize("year", [None, 2001, 2101])
+def test_a_message_ages_by_the_virtual_clock(app, broker, year):
+    ran, minute = [], 60_000
+
+    @dramatiq.actor(max_age=5 * minute)
+    def note(what):
+        ran.append(what)
+        if what == "again":
+            raise dramatiq.Retry(delay=2 * minute)
+
+    with Engine(app, now=year and datetime(year, 1, 1, tzinfo=UTC)) as engine:
+        engine.advance(3600)
+        late = note.send_with_options(args=("late",), delay=6 * minute)
+        note.send_with_options(args=("in time",), delay=4 * minute)
+        first = note.message_with_options(args=("first",), max_age=10 * minute, pipe_ignore=True)
+        (first | note.message_with_options(args=("second",), pipe_ignore=True)).run(delay=7 * minute)
+        broker.join("default", fail_fast=False)
+        assert ran == ["in time", "first"]
+        assert [letter.args[0] for letter in broker.dead_letters] == ["late", "second"]
+        run_of(engine, late).retry()
+        engine.execute(app.flow(name="calling")(lambda: note("called")))
+        assert ran[2:] == ["late", "called"]
+
+        again = note.send("again")
+        broker.join("default", fail_fast=False)
+        assert ran.count("again") == 3
+        run_of(engine, again).retry()
+        broker.join("default", fail_fast=False)
+        assert ran.count("again") == 6
+        with pytest.raises(hr.RunFailed):
+            engine.execute(app.flow(name="retrying")(lambda: note("again")))
+        assert ran.count("again") == 9
+
+
+@pytest.mark.parametrize(
+    ("kind", "period"), [(WindowRateLimiter, {"window": 60}), (BucketRateLimiter, {"bucket": 60_000})]
+)
+def test_a_rate_limit_goes_by_the_virtual_clock(app, broker, kind, period):
+    limiter, ran = kind(StubLimits(), "mail", limit=1, **period), []
+
+    @dramatiq.actor(max_retries=5, min_backoff=61_000, max_backoff=200_000)
+    def mail():
+        with limiter.acquire():
+            ran.append(engine.now)
+
+    with Engine(app) as engine:
+        mail.send()
+        mail.send()
+        assert len(ran) == 1
+        broker.join("default")
+        assert (ran[1] - ran[0]).total_seconds() >= 60
