@@ -64,7 +64,7 @@ def intercept_calls(cls: type) -> None:
         if not isinstance(actor.broker, WorkerBroker):
             raise _of_another_broker(actor)
         if cls in (Actor, GenericActor):  # A subclass's own `__call__` may change the arguments.
-            _refuse_surplus(actor, args, kwargs)
+            _refuse_unfitting(actor, args, kwargs)
         return _record(builder, actor, args, kwargs)
 
     vars(call)["_headrace_intercepted"] = call  # Not a flag, which `wraps` would copy to a subclass's own method.
@@ -88,8 +88,8 @@ def _of_another_broker(actor: Actor[..., Any]) -> HeadraceError:
     return HeadraceError("unresolved_action", message)
 
 
-def _refuse_surplus(actor: Actor[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    """Dramatiq would retry such a call for days. Missing arguments pass, because middleware may supply them.
+def _refuse_unfitting(actor: Actor[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Dramatiq would retry such a call for days. Missing arguments pass if some middleware might supply them.
 
     A decorated function is judged by its decorator's parameters, which may differ from its own.
     """
@@ -97,8 +97,11 @@ def _refuse_surplus(actor: Actor[..., Any], args: Sequence[Any], kwargs: Mapping
         signature = signature_of(function_of(actor), follow_wrapped=False)
     except (TypeError, ValueError):  # a builtin
         return
+    is_stock = all(type(each).__module__.startswith("dramatiq.") for each in actor.broker.middleware)
     try:
-        signature.bind_partial(*args, **kwargs)
+        signature.bind_partial(*args, **kwargs)  # First, so that a misspelt name isn't reported as a missing one.
+        if is_stock:
+            signature.bind(*args, **kwargs)
     except TypeError as error:
         raise HeadraceError("invalid_payload", f"The actor {actor.actor_name} can't take this call: {error}.") from None
 

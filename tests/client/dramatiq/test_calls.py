@@ -47,7 +47,7 @@ def test_a_flow_calls_actors(app, broker, serve, caplog):
         client.execute(sending)
 
 
-def test_a_flow_is_refused_if_it_gives_an_actor_an_argument_that_it_lacks(app, broker):
+def test_a_flow_is_refused_if_its_arguments_do_not_fit_an_actor(app, broker):
     @dramatiq.actor
     def greet(name, supplied_by_middleware): ...
 
@@ -55,6 +55,12 @@ def test_a_flow_is_refused_if_it_gives_an_actor_an_argument_that_it_lacks(app, b
     def greeting(args: list[str], kwargs: dict[str, str]) -> None:
         return greet(*args, **kwargs)
 
+    class Supplier(dramatiq.Middleware): ...
+
+    assert greeting.plan(["ada"], {"supplied_by_middleware": "hello"}).digest
+    with pytest.raises(hr.HeadraceError, match=r"actor greet .*missing .*supplied_by_middleware"):
+        greeting.plan(["ada"], {})
+    broker.add_middleware(Supplier())
     assert greeting.plan(["ada"], {}).digest
     for args, kwargs, problem in (["a", "b", "c"], {}, "too many"), ([], {"nmae": "ada"}, "nmae"):
         with pytest.raises(hr.HeadraceError, match=f"actor greet .*{problem}"):
