@@ -142,9 +142,9 @@ def ending(task: Task, direct: Direct, report: AboutTask, now: float, has_spoken
     """What the machine would make of a plain success.
 
     Any other last report only closes the run's record, which saves its scheduler a step. So does a success that must
-    follow what the attempt has already sent to the inbox.
+    follow what the attempt has already sent to the inbox, or that has notes for its node.
     """
-    if type(report) is not Done or has_spoken:
+    if type(report) is not Done or has_spoken or report.notes:
         return Ending("", names.run_record(task.run))
     created, flow, value = direct.created, direct.flow, report.value
     started = max(now - report.seconds, created)

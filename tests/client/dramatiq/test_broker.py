@@ -6,6 +6,8 @@ from contextlib import closing
 import dramatiq
 import pytest
 from dramatiq.middleware import CurrentMessage
+from dramatiq.results import Results
+from dramatiq.results.backends import StubBackend
 
 import headrace as hr
 from headrace.dramatiq import Broker
@@ -145,3 +147,17 @@ def test_a_retry_restarts_a_dead_letters_age(app, broker, serve):
     run.retry()
     assert run.result(20) == 1
     assert stamps[0] == stamps[1] >= message.message_timestamp  # Dramatiq's own retry doesn't restart it.
+
+
+def test_a_result_that_its_backend_loses_is_noted_and_stays_in_the_run(broker, serve):
+    class Away(StubBackend):
+        def store_result(self, message, result, ttl):
+            raise ConnectionError("hunter2")
+
+    broker.add_middleware(Results(backend=Away(), store_results=True))
+    double = dramatiq.actor(lambda n: 2 * n, actor_name="double")
+    client = serve()
+    for n in range(3):  # Later messages take the short way, without a scheduler.
+        run = run_of(client, double.send(n))
+        assert run.result() == 2 * n
+        assert run.nodes()[0].notes == ("Results.after_process_message raised ConnectionError: see the worker's log",)

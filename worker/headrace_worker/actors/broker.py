@@ -112,8 +112,10 @@ class WorkerBroker(dramatiq.Broker):
         for middleware in reversed(self._implementing(hook)):
             try:
                 getattr(middleware, hook)(*args, **kwargs)
-            except Exception:
+            except Exception as error:
                 self._log_failure(hook, middleware)
+                if len(args) > 1 and isinstance(args[1], Delivery):
+                    args[1].note_failed_hook(middleware, hook, error)
 
     def process(
         self,

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 from uuid import UUID
 
-from dramatiq import Message, MessageProxy
+from dramatiq import Message, MessageProxy, Middleware
 
 from headrace_broker.blobs import Blobs
 from headrace_core import names
@@ -25,6 +25,7 @@ RUN_ID = "headrace_run_id"
 
 class Delivery(MessageProxy):
     _proxied: Message[Any]
+    _notes: tuple[str, ...] = ()
 
     def __init__(self, attempt: Attempt, codec: Codec, blobs: Blobs) -> None:
         super().__init__(_message_of(attempt, codec, blobs))
@@ -50,6 +51,10 @@ class Delivery(MessageProxy):
     def stuff_exception(self, exception: BaseException) -> None:
         self._exception = self._error = exception
 
+    def note_failed_hook(self, middleware: Middleware, hook: str, error: Exception) -> None:
+        """The message still succeeds, as on any broker. The error's text is left out, since it may hold secrets."""
+        self._notes += (f"{type(middleware).__name__}.{hook} raised {type(error).__name__}: see the worker's log",)
+
     def requeue(self, data: bytes, delay: float) -> None:
         """The report will carry the message, so that it is acknowledged and enqueued again in one write."""
         self._again, self.may_requeue = (data, delay), False
@@ -72,7 +77,7 @@ class Delivery(MessageProxy):
                 return Requeued(task.run, task.id, message, delay, why)
             if why:
                 return Failed(task.run, task.id, why, seconds)
-            return Done(task.run, task.id, self._result(), seconds)
+            return Done(task.run, task.id, self._result(), seconds, notes=self._notes)
         except Exception as error:
             if is_outage(error):
                 raise
