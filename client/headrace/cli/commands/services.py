@@ -88,7 +88,7 @@ def worker(
     threads: Threads = 8,
     queue: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="Queues to serve, in place of 'default': mail,bulk, or '*' for all. Repeatable."),
+        Option(metavar="NAME", help="The only queues to serve: mail,bulk, or '*' for all. Repeatable."),
     ] = None,
     coroutines: Annotated[int, Option(min=1, metavar="N", help="Async actions that each process runs at once.")] = 2000,
     max_tasks: Annotated[
@@ -105,7 +105,9 @@ def worker(
     health_file: HealthFile = None,
     log_level: LogLevel = "info",
 ) -> None:
-    """Run actions, until stopped.
+    """Run actions and Dramatiq actors, until stopped.
+
+    Without --queue, it serves the queue 'default', and actors on all the queues that they declare.
 
     SIGTERM or Ctrl-C lets running attempts finish. A second one stops at once, and they run elsewhere.
 

@@ -96,7 +96,7 @@ AllowVolatile = Annotated[
     bool,
     Option("--allow-volatile", envvar="HEADRACE_ALLOW_VOLATILE", help="Serve even from a Redis that may lose runs."),
 ]
-Threads = Annotated[int, Option(min=1, metavar="N", help="Plain actions that each process runs at once.")]
+Threads = Annotated[int, Option(min=1, metavar="N", help="Plain actions and actors that each process runs at once.")]
 LogLevel = Annotated[
     Literal["debug", "info", "warning", "error"],
     Option(envvar="HEADRACE_LOG_LEVEL", case_sensitive=False, help="The least that is logged."),
