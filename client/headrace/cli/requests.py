@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -71,6 +72,7 @@ def steer_one(
             with interruptible(target, client, run) if then.wait else nullcontext():
                 carry(client.connection, id, ready)
         kept = _kept_warning(client, [id]) if retried else ""
+        retried_at = datetime.fromtimestamp(client.connection.store_time(), UTC) if retried and then.wait else None
         verdict = _verdict(client, run, request, then)
         if kept and verdict in _RETRIED:
             note(kept)
@@ -86,7 +88,7 @@ def steer_one(
         idle = target.embedded and verdict == "accepted" and not ending
         hint = View.of(client.connection, id).serving_hint(target) if idle else None
     if ending:
-        ending.report(target, then.as_json)
+        ending.report(target, then.as_json, retried_at)
     else:
         show_json(facts) if then.as_json else show(verdict)
     if hint:

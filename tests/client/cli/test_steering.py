@@ -93,7 +93,8 @@ def test_an_unknown_outcome_is_settled_and_then_retried(headrace, shop):
     assert (settled.out, "headrace retry c --wait" in settled.err) == ("accepted\n", True)
     shown = headrace("status", "c").out
     assert ("headrace retry c --wait" in shown, "headrace settle" in shown) == (True, False)
-    assert headrace("retry", "c", "--wait", "--json").json == "81"
+    retried = headrace("retry", "c", "--wait", "--json")
+    assert (retried.json, "s after the retry: " in retried.err) == ("81", True)
 
 
 def test_a_childs_unknown_outcome_is_settled_in_the_child_and_retried_in_the_parent(headrace, shop):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -43,7 +44,7 @@ class Ending:
     value: Any
     files: str | None
 
-    def report(self, target: Target, as_json: bool) -> None:
+    def report(self, target: Target, as_json: bool, retried_at: datetime | None = None) -> None:
         """Call this after serving has stopped. Until then, standard output is redirected to standard error."""
         if self.view.status.state not in FINISHED:
             for line in (f"Run {self.view.status.id} can't go on with today's code.", *self.view.waits(target)):
@@ -52,7 +53,7 @@ class Ending:
         succeeded = self.view.status.state == "succeeded"
         if succeeded:
             show_value(self.value, as_json)
-        for line in (*self.view.failure(target), *filter(None, [self.files]), self.view.summary()):
+        for line in (*self.view.failure(target), *filter(None, [self.files]), self.view.summary(retried_at)):
             note(line)
         if not succeeded:
             raise typer.Exit(1)

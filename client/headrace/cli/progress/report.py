@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from headrace.cli.output import between, local_time, one_line
 from headrace.cli.target import Target
@@ -124,8 +125,11 @@ class View:
                 break
         return text + (f" in round {self.status.round:,}" if self.status.round > 1 else "")
 
-    def summary(self) -> str:
+    def summary(self, retried_at: datetime | None = None) -> str:
         status, took = self.status, between(self.status.created, self.status.ended)
+        if retried_at and status.ended and status.ended >= retried_at:
+            outcome = "was cancelled" if status.state == "cancelled" else status.state
+            return f"Run {status.id} {outcome} {between(retried_at, status.ended)} after the retry: {self.counts()}."
         ending = {"succeeded": "succeeded in", "failed": "failed after"}.get(status.state, "was cancelled after")
         return f"Run {status.id} {ending} {took}: {self.counts()}."
 
