@@ -16,7 +16,7 @@ from headrace.app_client import Destination, refuse_in_body
 from headrace.bulk import UNFINISHED, steer_runs
 from headrace.dramatiq.calls import ActorOptions, intercept_calls, priority_of
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
-from headrace.dramatiq.sending import MessageSender
+from headrace.dramatiq.sending import EngineSender, MessageSender
 from headrace.dramatiq.under_test import Simulation, on_virtual_clock, raise_first_failure
 from headrace.store.connection import Connection
 from headrace.store.reader import PAGE
@@ -166,10 +166,10 @@ class Broker(WorkerBroker):
         destination, sender = self._destination, self._sender
         connection = destination.client().connection
         if sender is None or sender.connection is not connection:
-            sender = self._sender = MessageSender(connection, self.actors, simulated=destination.simulated)
+            kind = EngineSender if destination.simulated else MessageSender
+            sender = self._sender = kind(connection, self.actors, simulated=destination.simulated)
         self._sent_to.add(actor_name)
-        send = sender.send_in_engine if destination.simulated else sender.send
-        return sender.fresh_id(priority_of(self.actors.get(actor_name)) > 0), send
+        return sender.fresh_id(priority_of(self.actors.get(actor_name)) > 0), sender.send
 
     def _unfinished(self, queue_name: str) -> Iterator[str]:
         """The runs of a queue's messages. Its own actors are read first, but any actor's message may name it."""

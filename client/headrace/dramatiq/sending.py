@@ -75,10 +75,6 @@ class MessageSender:
             patiently(self._writes.write, run)
         connection.wrote()
 
-    def send_in_engine(self, message: Message[Any]) -> None:
-        cast(Simulation, self.connection).virtual_time.note_sent(vars(message))
-        self.send(message)
-
     def _create(self, runs: list[Submission], blob_refs: BlobRefs | None = None) -> list[bytes | None]:
         return create(self.connection.store, list(map(self._routes.creation, runs)), blob_refs)
 
@@ -99,6 +95,12 @@ class MessageSender:
             return codec.encode(shown)
         except HeadraceError:
             return codec.encode({})
+
+
+class EngineSender(MessageSender):
+    def send(self, message: Message[Any]) -> None:
+        cast(Simulation, self.connection).virtual_time.note_sent(vars(message))
+        super().send(message)
 
 
 @lru_cache(4096)
