@@ -1,6 +1,7 @@
 """The guide's blocks, each added to the file that it names in a new project."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,4 +37,10 @@ def test_a_new_project_that_follows_it_works(tmp_path):
         eventually(lambda: "Serving" in process.log, timeout=60)
         assert "Welcome, ada" in python("manage.py", "headrace", "run", "shop.tasks.welcome", "name=ada")
     python("manage.py", "check")
-    assert "2 passed" in python("-m", "pytest", "--ds", "mysite.settings", "shop/tests.py")
+    shutil.copy(Path(__file__).with_name("guide_faults.py"), tmp_path / "faults.py")
+    pytest = "-m", "pytest", "--ds", "mysite.settings"
+    assert "6 passed" in python(*pytest, "shop/tests.py", "faults.py", "-k", "not without_keys")
+
+    tasks = tmp_path / "shop/tasks.py"
+    tasks.write_text(re.sub(r", idempotency_key=.*\)", ")", tasks.read_text()))
+    assert "1 passed" in python(*pytest, "faults.py", "-k", "without_keys")

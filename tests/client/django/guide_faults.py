@@ -1,0 +1,95 @@
+"""Faults in the guide's payment. `test_guide.py` runs these in the project that it builds from the guide."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import OperationalError, connection
+from django.db.models import F
+from shop import tasks
+from shop.models import Order
+
+import headrace as hr
+from headrace.django import app
+from headrace.testing import Engine
+from headrace_scheduler.service import SchedulerSettings
+
+
+@pytest.fixture
+def engine(transactional_db, monkeypatch):
+    """Unlike other engines, it goes by the app's retention."""
+    monkeypatch.setattr("headrace.testing.SchedulerSettings", lambda retention: SchedulerSettings())
+    with Engine(app, schedules=False) as engine:
+        yield engine
+
+
+@pytest.fixture
+def pay(engine, monkeypatch):
+    """Gives an order's run, and the key of each request to the provider. `fault` follows the first request."""
+
+    def pay(fault=lambda: None):
+        keys = []
+
+        def provider(order_id, key):
+            keys.append(key)
+            if len(keys) == 1:
+                fault()
+
+        monkeypatch.setattr(tasks, "call_provider", provider)
+        return tasks.ensure_payment(Order.objects.create().pk), keys
+
+    return pay
+
+
+def sweep_until_expired(engine, run):
+    for _ in range(9):
+        engine.advance(timedelta(days=1))
+        Order.objects.update(created=F("created") - timedelta(days=1))
+        engine.start(tasks.sweep).result()
+    with pytest.raises(hr.HeadraceError, match="run_not_found"):
+        run.status()
+
+
+def lose_the_answer():
+    raise ConnectionError
+
+
+def test_the_database_is_away_after_the_payment(engine, pay):
+    def away(execute, sql, *rest):
+        if sql.startswith("UPDATE"):
+            raise OperationalError
+        return execute(sql, *rest)
+
+    with connection.execute_wrapper(away):
+        run, keys = pay()
+        engine.advance(timedelta(days=1))
+        assert run.status().failure.type == "OperationalError"
+    run.retry()
+    run.result()
+    assert (len(keys), Order.objects.get().paid) == (1, True)
+
+
+@pytest.mark.parametrize("slow", [False, True])
+def test_a_payment_in_doubt_is_repeated_only_with_its_key(engine, pay, slow):
+    run, keys = pay((lambda: engine.advance(90)) if slow else lose_the_answer)
+    assert run.status().state == "failed"
+    run.retry()
+    run.result()
+    sweep_until_expired(engine, run)
+    assert (keys, Order.objects.get().paid) == ([f"charge-{Order.objects.get().pk}"] * 2, True)
+
+
+def test_a_failure_that_nobody_resolves_is_not_swept_up_once_it_has_expired(engine, pay):
+    run, keys = pay(lose_the_answer)
+    sweep_until_expired(engine, run)
+    assert (len(keys), Order.objects.get().paid) == (1, False)
+
+
+def test_without_keys_a_settled_payment_is_marked_as_paid(engine, pay):
+    run, keys = pay(lambda: engine.advance(90))
+    failure = run.status().failure
+    assert failure.code == "outcome_unknown"
+    run.settle(failure.node, None)
+    run.retry()
+    run.result()
+    sweep_until_expired(engine, run)
+    assert (len(keys), Order.objects.get().paid) == (1, True)
