@@ -89,6 +89,7 @@ class Schedules:
         """Make a schedule, or change the one with this name.
 
         A change keeps its pause and its history, and each of `timezone`, `overlap` and `kwargs` that is left out.
+        It keeps its timing if both `cron` and `every` are.
 
         Its runs get this client's `StartOptions`, except `run_id` and `at`, which are refused. A change replaces
         them all, but if this client has no `tenant`, the schedule keeps its own.
@@ -96,7 +97,7 @@ class Schedules:
         Args:
             name: The schedule's name.
             flow: The flow or action to start, or its name.
-            cron: A cron line, such as "0 8 * * *". Give this or `every`.
+            cron: A cron line, such as "0 8 * * *". A new schedule needs this or `every`.
             every: An interval, of a whole number of seconds.
             timezone: The zone in which `cron` is read: an IANA name or a fixed offset. A new schedule has UTC, or in
                 a Django project its `TIME_ZONE`.
@@ -108,7 +109,10 @@ class Schedules:
         overlap = "skip" if overlap is None else overlap
         if timezone is None:
             timezone = app.default_timezone if (app := self._connection.app) else "UTC"
-        name, timing = checked_name(name), checked_timing(cron, every, portable_zone(timezone))
+        name = checked_name(name)
+        if cron is None and every is None and (record := schedule_status.record_of(self._connection, name)):
+            cron, every, left_out = record.cron or None, record.every or None, (*left_out, "timing")
+        timing = checked_timing(cron, every, portable_zone(timezone))
         checks.choice("overlap", overlap, ("skip", "allow"))
         if not isinstance(kwargs, Mapping | None):
             rule = "a dict. A function can't be stored, so only `app.schedule` takes one"
@@ -173,11 +177,16 @@ class Schedules:
         It returns the runs of all the ticks in that range, oldest first, except those that have expired. It is safe to
         repeat, which is also how to finish a backfill that was interrupted.
 
+        Ticks go by the schedule's present timing, so after a change of hour or zone the same days run again.
+
         A `date` stands for that whole day in the schedule's zone. A `datetime` needs a zone of its own.
         """
         connection = self._connection
         if connection.open_transactions():
-            message = "A backfill can't wait for a commit, since it gives its runs. Call it after the `atomic` block."
+            message = (
+                "A backfill can't wait for a commit, since it gives its runs. Call it after the `atomic` block. "
+                "Under ATOMIC_REQUESTS, decorate the view with `transaction.non_atomic_requests`."
+            )
             raise HeadraceError("start_not_committed", message)
         record = schedule_status.record_of(connection, _label(name))
         first, last = _bound("start", start, name, record), _bound("end", end, name, record)

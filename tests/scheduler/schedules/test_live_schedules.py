@@ -307,3 +307,18 @@ def test_changes_wait_in_the_store_for_a_scheduler(store_url, app_name):
         assert code_of(client.schedules.trigger, "hi") == "no_scheduler"
         with app.serve(store_url, threads=1):
             eventually(lambda: [each.paused for each in client.schedules.list()] == [True])
+
+
+@pytest.mark.parametrize("timing", [{"cron": "0 8 * * *"}, {"every": 3600}])
+def test_a_change_keeps_the_timing_that_it_leaves_out(engine, timing):
+    schedules = engine.schedules
+    assert code_of(schedules.set, "hi", "greet") == "invalid_declaration"
+    schedules.set("hi", "greet", **timing)
+    before = schedules.get("hi")
+    engine.advance(60)
+    schedules.set("hi", "greet", kwargs={"who": "Ada"})
+    assert schedules.get("hi").next == before.next
+    schedules.set("hi", "greet", timezone="Asia/Tokyo")
+    after = schedules.get("hi")
+    assert (after.cron, after.every, after.timezone) == (before.cron, before.every, "Asia/Tokyo")
+    assert schedules.trigger("hi").result() == "hello Ada"

@@ -47,7 +47,7 @@ def schedules(
     """List the schedules, or show, set, pause, resume, trigger, backfill or delete one.
 
     `show` lists the ticks that started no run. `trigger` and `backfill` print the ids of their runs.
-    On an existing schedule, `set` keeps the zone, the overlap and the arguments that are left out.
+    On an existing schedule, `set` keeps the timing, the zone, the overlap and the arguments that are left out.
     In a backfill, a date is that whole day in the schedule's zone, and a time without an offset is local.
 
     \b

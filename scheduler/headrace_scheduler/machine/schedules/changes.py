@@ -12,6 +12,8 @@ from headrace_scheduler.machine.step import Step
 def changed(record: ScheduleRecord, request: SetSchedule, step: Step) -> Definition:
     """The request's definition, with the schedule's own values for what its sender left out."""
     new, left_out = replace(request.definition), request.left_out
+    if "timing" in left_out:
+        new.timing = replace(record.timing, timezone=new.timing.timezone)
     if "timezone" in left_out:
         new.timing = replace(new.timing, timezone=record.timezone)
     if "overlap" in left_out:

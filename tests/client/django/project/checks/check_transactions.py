@@ -130,6 +130,8 @@ def test_what_is_asked_of_a_schedule_waits_for_the_commit(engine):
         run, unknown = schedules.trigger("nightly"), schedules.trigger("weekly")
         assert (schedules.list(), engine.runs()) == ([], [])
         assert code_of(lambda: schedules.backfill("nightly", now(), now())) == "start_not_committed"
+        with pytest.raises(hr.HeadraceError, match="non_atomic_requests"):
+            schedules.backfill("nightly", now(), now())
     run.result()
     assert code_of(unknown.result) == "schedule_not_found"
     with suppress(OSError), transaction.atomic():
