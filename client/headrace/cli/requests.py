@@ -19,7 +19,7 @@ from headrace.cli.progress.report import View
 from headrace.cli.target import Target, check_flow, run_id
 from headrace.client import Client
 from headrace.run import Run
-from headrace.runs import kept_steps
+from headrace.runs import kept_steps, repeated_effects
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
 from headrace.verdicts import Closed, Refused
@@ -71,11 +71,11 @@ def steer_one(
         if ready and target.servable:
             with interruptible(target, client, run) if then.wait else nullcontext():
                 carry(client.connection, id, ready)
-        kept = _kept_warning(client, [id]) if retried else ""
+        warnings = [_kept_warning(client, [id]), _repeat_warning(client, [id])] if retried else []
         retried_at = datetime.fromtimestamp(client.connection.store_time(), UTC) if retried and then.wait else None
         verdict = _verdict(client, run, request, then)
-        if kept and verdict in _RETRIED:
-            note(kept)
+        if any(warnings) and verdict in _RETRIED:
+            note("\n".join(filter(None, warnings)))
         facts: dict[str, object] = {"id": id, "verdict": str(verdict)}
         if isinstance(verdict, Closed):
             masker = MaskedRun.of(client.connection, id).masker
@@ -118,6 +118,12 @@ def _kept_warning(client: Client, ids: Iterable[str]) -> str:
     return ""
 
 
+def _repeat_warning(client: Client, ids: list[str]) -> str:
+    with suppress(HeadraceError):
+        return repeated_effects.warning(client.connection, ids)
+    return ""
+
+
 def resume_run(_: Client, run: Run[Any]) -> str:
     """`steer_one` knows this request by name: with --wait, resuming a run that has already succeeded is no error."""
     return run.resume()
@@ -141,9 +147,11 @@ def steer(
     with target.look() as client:
         check_flow(client, bulk.flow)
         chosen = list(dict.fromkeys(client.connection.runs.serving(run_id(client, id)) for id in ids or ()))
-        if bulk.dry_run:
+        if bulk.dry_run or verb == "retry":
             found, down = (chosen, down) if chosen else matching_reachable(client.connection, verb, search)
             verdicts = dict.fromkeys(found, "untouched")
+            if verb == "retry" and (repeats := _repeat_warning(client, list(verdicts))):
+                note(repeats)
     if not bulk.dry_run:
         with target.steer() as client:
             if ids:

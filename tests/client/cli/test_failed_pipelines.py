@@ -24,6 +24,18 @@ def check(n: int, name: str = "", password: str = "") -> int:
     assert n > 100
     return n
 
+@app.action(tier="irreversible")
+def post(n: int) -> int:
+    return 1 // n
+
+@app.flow
+def posting(n: int) -> int:
+    return check(post(n))
+
+@app.flow
+def posting_in_child() -> int:
+    return posting.child(0)
+
 @app.flow
 def from_file() -> int:
     return check(read("a.csv"))
@@ -77,3 +89,23 @@ def test_status_shows_what_a_failed_leg_was_given(headrace):
     assert "open-sesame" not in shown
     ((node, given),) = headrace("status", "last", "--json").json["failed_arguments"].items()
     assert (node, given["name"]) == ("root.each[1].check", "a.csv")
+
+
+@pytest.mark.parametrize("words", [["p"], ["p", "--dry-run"], ["--all"], ["--all", "--dry-run"]])
+def test_a_retry_names_the_irreversible_actions_that_raised(headrace, words):
+    headrace("run", "posting_in_child", "--run-id", "p")
+    assert "may have taken effect before failing: post." in headrace("retry", *words).err
+
+
+def test_an_irreversible_action_that_succeeded_is_not_named(headrace):
+    assert headrace("run", "posting", "n=1").code == 1
+    retried = headrace("retry", "last")
+    assert (retried.out, "Irreversible" in retried.err) == ("accepted\n", False)
+
+
+def test_a_run_that_failed_in_a_new_place_is_looked_into_after_the_first_runs(headrace, monkeypatch):
+    monkeypatch.setattr("headrace.runs.repeated_effects._FIRST_RUNS", 1)
+    monkeypatch.setattr("headrace.runs.repeated_effects._MOST_RUNS", 2)
+    for id, n in ("a", 1), ("b", 1), ("c", 0):
+        headrace("run", "posting", f"n={n}", "--run-id", id)
+    assert "before failing: post." in headrace("retry", "a", "b", "c", "--dry-run").err
