@@ -118,3 +118,15 @@ def test_calls_held_by_a_limit_or_a_lock_are_counted(headrace, app_name, store_u
         finally:
             released.set()
         eventually(lambda: held() == 0)
+
+
+def test_an_unknown_outcome_is_a_warning_until_its_run_is_retried(headrace, shop):
+    headrace("run", "careless", "n=0")
+    headrace("run", "charge", "--run-id", "c")
+    (found,) = [each for each in headrace("doctor", "--json").json["findings"] if each["check"] == "outcomes"]
+    assert (found["level"], found["detail"].startswith("1 run ")) == ("warning", True)
+    listing = found["detail"].split("`")[1].split()[1:]
+    assert [run["id"] for run in headrace(*listing, "--json").json] == ["c"]
+    headrace("settle", "c", "charge", "--result", "81")
+    headrace("retry", "c", "--wait")
+    assert "outcomes" not in headrace("doctor").out

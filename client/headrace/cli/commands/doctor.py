@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 import typer
@@ -13,6 +14,7 @@ from headrace.cli.output import counted, elapsed, show, show_json, table
 from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
 from headrace.flow_coverage import FlowCoverage
+from headrace.runs.listing import flow_names, listed_heads
 from headrace.store.connection import Connection
 from headrace.worker_code import restart_advice
 from headrace_broker import progress
@@ -25,12 +27,14 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import AppCode
 from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_unknown
 from headrace_core.plan.text import some
 
 if TYPE_CHECKING:
     from headrace_broker.redis import RedisStore
     from headrace_broker.redis.replication import Primary
 
+_FAILURES_READ = 1000
 _HISTORY_LAG_SECONDS = 60
 _WATCH_SECONDS = 1.0
 """How long to watch work that is waiting, to see whether it moves."""
@@ -90,6 +94,8 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         checks["messages"] = _messages(store, is_whole)
         checks["tasks"] = _tasks(store)
     checks |= {"paused": _pauses(connection), "history": _history(connection), "cache": _caching(connection, processes)}
+    if not is_down:
+        checks["outcomes"] = _outcomes(connection)
     unseen: set[int] = set()
     for name, findings in checks.items():
         yield from _as_far_as_seen(store, name, findings, unseen)
@@ -254,6 +260,17 @@ def _pauses(connection: Connection) -> Iterator[Finding]:
     """No other check counts a paused queue as stalled, so a forgotten pause would go unseen."""
     for queue, pause in queue_pauses.described(connection).items():
         yield Finding("warning", "paused", f"The queue {queue} is {pause}. Its tasks wait until it is resumed.")
+
+
+def _outcomes(connection: Connection) -> Iterator[Finding]:
+    """No index has these runs, so only the latest failures are read."""
+    latest = [*islice(connection.runs.newest(flow_names(connection), ["failed"], None), _FAILURES_READ + 1)]
+    heads = listed_heads(connection, iter(latest[:_FAILURES_READ]), None, ["failed"], None)
+    if count := sum(bool(head.header and is_unknown(head.header.failure)) for _, head in heads):
+        among = f", among the latest {_FAILURES_READ:,} that failed" if len(latest) > _FAILURES_READ else ""
+        detail = f"{counted(count, 'run')} stopped at an unknown outcome{among}. Settle and retry each."
+        listing = "headrace runs --state failed --error outcome_unknown"
+        yield Finding("warning", "outcomes", f"{detail} List them with `{listing}`.")
 
 
 def _backlogs(connection: Connection) -> Iterator[Finding]:
