@@ -8,6 +8,8 @@ from headrace_core.errors import Failure
 from headrace_core.messages import RunState
 from headrace_core.records import NodeState, Reason
 
+EARLIER_CALL = "earlier call"
+
 
 @dataclass(frozen=True)
 class Waiting:
@@ -22,7 +24,8 @@ class Waiting:
     name: str = ""
     """The name of the wait, the child run, the limit, the action or the flow.
 
-    For an `approval` it is the plan's digest. For the `timer` between two attempts it is `retry`.
+    For an `approval` it is the plan's digest. For the `timer` between two attempts it is `retry`. For a
+    `plan_drift` it is `earlier call` if the body has yet to repeat a call from before a retry.
     """
     prompt: str | None = None
     """The text of a question."""

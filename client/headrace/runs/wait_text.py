@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from headrace.runs.masked import MaskedRun
-from headrace.runs.status import Status, Waiting
+from headrace.runs.status import EARLIER_CALL, Status, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import DEFAULT_QUEUE
@@ -48,6 +48,8 @@ def phrase(wait: Waiting) -> str:
         return f"to retry {wait.node.removeprefix('root.')}"
     if (wait.reason, wait.name) == (Reason.TIMER, "debounce"):
         return "for its starts to stop"
+    if (wait.reason, wait.name) == (Reason.PLAN_DRIFT, EARLIER_CALL):
+        return "for code that repeats a call whose effect stands"
     detail = " ".join(filter(None, [wait.bound, wait.key and f"for the key {wait.key!r}"]))
     return _PHRASES[wait.reason].format(wait) + (detail and f" ({detail})")
 

@@ -19,6 +19,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import changed_parts
 from headrace_core.fingerprint.record import class_title
 from headrace_core.flow.graph import Call, subject
+from headrace_core.flow.planning.pinning import NOT_REPEATED
 from headrace_core.messages import Submission
 from headrace_core.records import CODE, Basis, unpack_code
 from headrace_core.records.nodes import NOT_KEPT
@@ -42,6 +43,8 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
     op = row.node.op
     if row.cached:
         return ["It did not run: the cache had its result for the same code and inputs."]
+    if row.drift.startswith(NOT_REPEATED):
+        return [f"It has drifted: {row.drift}"]
     if row.drift:
         return [f"It waits for the code that it was planned with: {row.drift}.", "Put that back, or replan the run."]
     if row.state != "succeeded" and (not row.attempts or (row.state == "cancelled" and not isinstance(op, Call))):

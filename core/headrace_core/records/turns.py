@@ -29,6 +29,8 @@ class Spare(Packed):
     """Their digest. An `emit` has one too, so that it doesn't emit the same value again."""
     home: str = ""
     """The id of the innermost body around it that is still in the graph. A call outside that is another call."""
+    call: str = ""
+    """For a call whose effect stands: how it is shown, with the arguments that it ran with."""
 
 
 unpack_turn = decoder(Turn, "A turn of an async body")

@@ -1,6 +1,7 @@
 """A run from its submission to its outcome: planning each round, moving it on, and ending it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from headrace_core import names
 from headrace_core.errors import Failure
@@ -10,7 +11,7 @@ from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Continue, Outcome, RunState, Submission
 from headrace_core.packing import pack
 from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord, Reason
-from headrace_scheduler.machine import archiving, files, incidents, nodes, parents, room, signals, undo
+from headrace_scheduler.machine import archiving, files, incidents, nodes, parents, room, signals, spares, undo
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
 from headrace_scheduler.machine.keys import claims, sends
 from headrace_scheduler.machine.kind import KINDS
@@ -295,6 +296,8 @@ def _begin(run: Run, planning: Planning, step: Step) -> None:
 
 def _conclude(run: Run, step: Step) -> None:
     why = run.root.failure if is_unknown(run.root.failure) else run.header.stop or run.root.failure
+    if not why and run.growth and spares.unrepeated(run):
+        why = failure("effect_left_out", "The flow ended without making a finished call again.")
     if why:
         progress = undo.pursue(run, run.root)
         if progress != "busy":
@@ -311,6 +314,8 @@ def _conclude(run: Run, step: Step) -> None:
 def _end_badly(run: Run, why: Failure, step: Step) -> None:
     stop = run.header.stop
     cancelled = stop and stop.code == "cancelled" and (why is stop or is_unknown(why))
+    if account := spares.account(run):
+        why = replace(why, message=f"{why.message} {account}".lstrip())
     finish(run, "cancelled" if cancelled else "failed", b"", why, step)
 
 

@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from hashlib import sha256
 
+from msgspec.structs import replace
+
 from headrace_core.flow.graph import Call, Child, subject
-from headrace_core.flow.planning.pinning import REPLAYED
+from headrace_core.flow.planning.pinning import NOT_REPEATED
+from headrace_core.flow.planning.review import label
+from headrace_core.records import Reason
 from headrace_core.records.turns import SPARE, Spare
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Growth, awaits_around, heard_by, seen_before
@@ -15,6 +19,7 @@ from headrace_scheduler.machine.settling import NOTHING, succeed
 from headrace_scheduler.machine.step import Step
 
 _STOOD = "its result is from before the retry"
+_MOST_NAMED = 10
 
 
 def adopt(growth: Growth, spares: Mapping[int, Spare]) -> None:
@@ -27,6 +32,12 @@ def digest(run: Run, cell: AnyCell, step: Step) -> bytes:
     return sha256(input_of(run, cell, step)).digest()
 
 
+def describe(run: Run, cell: AnyCell, step: Step) -> tuple[bytes, str]:
+    """The digest of a call's arguments, and the call as it is shown."""
+    given = input_of(run, cell, step)
+    return sha256(given).digest(), label(replace(cell.node, parts=(given,), uses=()))
+
+
 def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
     """A cell is about to start. Tells whether it has been given the result of an earlier call instead."""
     around = awaits_around(cell)
@@ -37,7 +48,7 @@ def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
     if earlier := standing(run, growth, cell):
         homes = {run.node_id(awaited.body.cell) for awaited in around}
         if rival := next((spare for spare in earlier.values() if spare.home in homes), None):
-            raise Drift(_note(rival))
+            raise Drift(_note(f"`{rival.subject}` is called with other arguments", rival))
     for serial in growth.spares_by_name.get(run.node_id(cell), [])[-1:]:
         emitted = growth.spares[serial].arguments
         repeats = bool(emitted) and emitted == digest(run, cell, step)
@@ -66,6 +77,33 @@ def effect_stands(cell: AnyCell) -> bool:
     """Whether it has had an effect that hasn't been undone."""
     effective = cell.record.irreversible or (isinstance(cell.op, Call) and cell.op.tier != "sealed")
     return effective and cell.record.state == "succeeded" and not cell.undone
+
+
+def unrepeated(run: Run) -> list[Spare]:
+    """The calls whose effects stand, and which no body has made again."""
+    return [spare for spare in run.growth.spares.values() if spare.subject] if run.growth else []
+
+
+def check_all_repeated(run: Run, body: AnyCell) -> None:
+    """A history's first body is about to succeed. It drifts if its result would leave out an effect."""
+    root = run.node_id(body)
+    if left := next((spare for spare in unrepeated(run) if spare.root == root), None):
+        raise Drift(_note(f"the body returns without calling `{left.subject}` again", left))
+
+
+def why_held(cell: AnyCell) -> str:
+    """The note of a cell that has drifted because a call wasn't repeated."""
+    notes = cell.record.notes if cell.record.reason is Reason.PLAN_DRIFT else ()
+    return next((note for note in notes if note.startswith(NOT_REPEATED)), "")
+
+
+def account(run: Run) -> str:
+    """What a run's failure must tell of the effects that no longer have nodes."""
+    if not (left := unrepeated(run)):
+        return ""
+    ids = ", ".join(spare.id for spare in left[:_MOST_NAMED])
+    more = f" and {len(left) - _MOST_NAMED:,} more" if len(left) > _MOST_NAMED else ""
+    return f"What {ids}{more} did before the retry still stands, and wasn't undone."
 
 
 def has_stood(cell: AnyCell) -> bool:
@@ -110,8 +148,8 @@ def _take(run: Run, growth: Growth, cell: AnyCell, serial: int, step: Step) -> N
         run.changed[cell] = None
 
 
-def _note(spare: Spare) -> str:
+def _note(what: str, spare: Spare) -> str:
     return (
-        f"{REPLAYED}after a retry, `{spare.subject}` is called with other arguments than {spare.id} had, and the "
-        "effect of that call stands. Make the body pass the same ones, and retry with `replan`; or cancel the run."
+        f"{NOT_REPEATED}{what}, but {spare.id} has run as `{spare.call or spare.subject}`, and its effect stands. "
+        "Make the body repeat that call, which won't run again, and retry with `replan`; or cancel the run."
     )

@@ -26,6 +26,8 @@ BUILT_AGAIN = "its body, built again, "
 REPLAYED = "on replay, "
 DRIFT_NOTES = REPLAYED, CODE_GONE, NOT_AS_APPROVED, BUILT_AGAIN
 """How the note of a node that drifted begins."""
+NOT_REPEATED = f"{REPLAYED}after a retry, "
+"""How it begins if a body hasn't made a call again whose effect stands. The old code alone doesn't end that drift."""
 
 
 class Pinner:

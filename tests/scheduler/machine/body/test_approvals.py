@@ -127,6 +127,12 @@ def test_an_action_that_gets_a_run_of_its_own_asks_too(app, stage):
     assert (run.result(20), stage.log) == (None, ["think", "think"])
 
 
+def assert_left_out(run):
+    """The body has returned without the call from before the replan."""
+    assert [(wait.reason, wait.name) for wait in run.status().waiting] == [("plan_drift", "earlier call")]
+    run.cancel()
+
+
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("added", [[], ["hello"], ["goodbye"]])
 def test_a_call_whose_effect_stands_is_not_asked_for_again(app, virtual, added, restart):
@@ -138,7 +144,8 @@ def test_a_call_whose_effect_stands_is_not_asked_for_again(app, virtual, added, 
     @app.flow
     async def agent():
         await hr.sleep(0)
-        await think(prompt[0])
+        if prompt[0] == "new":
+            await think(prompt[0])
         outcomes = await asyncio.gather(*map(send, texts), return_exceptions=True)
         await hr.wait_for("end")
         return [error.failure.code if error else "sent" for error in outcomes]
@@ -167,7 +174,7 @@ def test_a_call_whose_effect_stands_is_not_asked_for_again(app, virtual, added, 
         ("chained", ["sent sent hello"]),
         ("one more", ["sent hello", "rejected"]),
         ("other text", ["rejected"]),
-        ("no text", ["LookupError"]),
+        ("no text", []),
     ],
 )
 def test_a_repeat_whose_argument_is_another_call_is_not_asked_for_again(app, virtual, case, outcomes, restart):
@@ -186,14 +193,13 @@ def test_a_repeat_whose_argument_is_another_call_is_not_asked_for_again(app, vir
         return f"sent {text}"
 
     def outcome(result):
-        if isinstance(result, str):
-            return result
-        return result.failure.type if case == "no text" else result.failure.code
+        return result if isinstance(result, str) else result.failure.code
 
     @app.flow
     async def agent():
         await hr.sleep(0)
-        await prepare(now[0])
+        if now[0] != "before":
+            await prepare(now[0])
         await hr.wait_for("go")
         calls = [send(think()["text"]) for _ in range(2 if now[0] == "one more" else 1)]
         results = await asyncio.gather(*(map(send, calls) if case == "chained" else calls), return_exceptions=True)
@@ -214,7 +220,12 @@ def test_a_repeat_whose_argument_is_another_call_is_not_asked_for_again(app, vir
     if "rejected" in outcomes:
         run.reject(asked(run))
     run.signal("end")
-    assert (run.result(200), virtual.log) == (outcomes, sent)
+    if "sent hello" in outcomes or case == "chained":
+        assert (run.result(200), virtual.log) == (outcomes, sent)
+    else:
+        virtual.client.advance(200)
+        assert_left_out(run)
+        assert virtual.log == sent
 
 
 def test_an_approval_that_comes_after_the_run_has_moved_on_is_only_late(app, stage, send):
@@ -259,7 +270,8 @@ def rewound(app, virtual):
         @app.flow
         async def agent():
             await hr.sleep(0)
-            await prepare(now[0])
+            if now[0] == "after":
+                await prepare(now[0])
             try:
                 outcome = await ending(now[0])
             except hr.NodeFailed as error:
@@ -312,7 +324,8 @@ def test_a_call_that_a_signal_gives_new_arguments_is_asked_for(virtual, rewound,
     run = rewound(lambda when: say(hr.wait_for("text" if when == "before" else "more", str)))
     run.signal("more", "goodbye")
     run.reject(asked(run))
-    assert (run.result(20), virtual.log) == ("rejected", ["say hello"])
+    assert_left_out(run)
+    assert virtual.log == ["say hello"]
 
 
 @pytest.mark.parametrize("place", ["beside it", "in another task", "in its argument"])

@@ -141,7 +141,8 @@ def test_a_webhook_counts_unless_it_is_asked_for_again(app, engine, echo, code, 
 
     @app.flow
     async def flow():
-        await echo(edit == "before" and code["new"])
+        if edit == "before" and code["new"]:
+            await echo("added")
         await register(f"hook/{await hr.token('paid')}")
         await echo(edit == "after" and code["new"])
         return await hr.wait_for("paid", str)

@@ -7,7 +7,7 @@ from headrace_core.failures import failure, is_unknown
 from headrace_core.flow.graph import HANDOVER, Call, Receive
 from headrace_core.flow.turns import Event
 from headrace_core.records import SETTLED
-from headrace_scheduler.machine import incidents, undo
+from headrace_scheduler.machine import incidents, spares, undo
 from headrace_scheduler.machine.growth import Awaited, News, Running, failure_in
 from headrace_scheduler.machine.kinds.body import turns
 from headrace_scheduler.machine.run import Run
@@ -111,6 +111,8 @@ def _end(run: Run, body: Running, step: Step) -> None:
     if history.halted is not None:
         why = history.root.record.failure
     elif result and result.stopped is None and result.target.record.state == "succeeded":
+        if cell is history.root and run.growth and run.growth.spares and not cell.scope.closed:
+            spares.check_all_repeated(run, cell)
         return succeed(run, cell, result.target.record.value, step)
     else:
         why = failure_in(result) if result else body.ending.failure if body.ending else None

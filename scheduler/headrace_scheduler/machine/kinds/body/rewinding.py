@@ -20,7 +20,7 @@ from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Awaited, Grown, Growth, History, Running, awaits_around
 from headrace_scheduler.machine.instructions import FindDifferences, NodeError
 from headrace_scheduler.machine.kind import Retrying, kind_of
-from headrace_scheduler.machine.kinds.body import telling
+from headrace_scheduler.machine.kinds.body import refusals, telling
 from headrace_scheduler.machine.opening import moved
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.staleness import Staleness, owners
@@ -37,15 +37,18 @@ class Rewind:
         self._cut(staleness)
         self.after_failure = set(staleness.stale) if run.header.state == "failed" else set()
         """The cells that begin anew because the run has failed, whatever today's code does."""
-        if replan:
-            self._cut_at_differences(staleness)
+        unchanged = self._cut_at_differences(staleness) if replan else []
         for body in growth.bodies.values():
             if troubles := self._troubles(body, staleness):
                 self._check_clean_up(body, min(troubles))
         self._dropped = {cell: None for each in self._awaits() if self._is_dropped(each) for cell in each.walk()}
         self._heard = {cell: None for each in self._awaits() if self._is_heard(each) for cell in each.walk()}
+        if replan:
+            self._check_replan(staleness, planned, unchanged)
         staleness.cells = [cell for cell in staleness.cells if cell not in self._heard and cell not in self._dropped]
-        self._standing = {cell: spares.digest(run, cell, step) for cell in self._dropped if spares.effect_stands(cell)}
+        self._standing = {
+            cell: spares.describe(run, cell, step) for cell in self._dropped if spares.effect_stands(cell)
+        }
         emitted = (cell for cell in self._dropped if isinstance(cell.op, Emit) and cell.record.state == "succeeded")
         self._emitted = {cell: spares.digest(run, cell, step) for cell in emitted}
         self.graph, self._turns = self._kept(planned)
@@ -79,8 +82,12 @@ class Rewind:
         while self._cut_further(staleness):
             pass
 
-    def _cut_at_differences(self, staleness: Staleness) -> None:
-        """Replay each history that is to go on. A cut in one may bring another back, which had ended."""
+    def _cut_at_differences(self, staleness: Staleness) -> list[History]:
+        """Replay each history that is to go on, and give those that don't differ.
+
+        A cut in one may bring another back, which had ended.
+        """
+        unchanged: list[History] = []
         replayed: set[History] = set()
         while going := [each for each in self._cuts if each not in replayed and self._goes_on(each, staleness)]:
             replayed.update(going)
@@ -89,14 +96,28 @@ class Rewind:
             try:
                 turns = self._run.ask(FindDifferences(tuple((each.script, self._code_needed(each)) for each in going)))
             except NodeError:  # The bodies meet the same trouble when they go on, and fail with it.
-                return
+                break
             for history, turn in zip(going, turns, strict=True):
-                if turn is not None:
+                if turn is None:
+                    unchanged.append(history)
+                else:
                     self._cuts[history] = min(self._cuts[history], turn)
             self._cut(staleness)
+        return unchanged
+
+    def _check_replan(self, staleness: Staleness, planned: Graph, unchanged: list[History]) -> None:
+        def is_remade(cell: AnyCell) -> bool:
+            return (cell in self._dropped or cell in staleness) and cell not in self.after_failure
+
+        refusals.check_still_planned(self._run, self._cuts, planned)
+        refusals.check_grounds(self._run, list(filter(spares.effect_stands, self._dropped)), is_remade)
+        for history in unchanged:
+            refusals.check_gets_on(self._run, history, is_remade)
 
     def _goes_on(self, history: History, staleness: Staleness) -> bool:
-        return self._cuts[history] > 0 and (history.root.record.state not in SETTLED or history.root in staleness)
+        if not self._cuts[history]:  # It begins again, which may or may not get it past a call that it didn't repeat.
+            return not staleness.stale.get(history.root) and any(map(spares.why_held, refusals.cells_of(history)))
+        return history.root.record.state not in SETTLED or history.root in staleness
 
     def _code_needed(self, history: History) -> tuple[tuple[int, int], ...]:
         """The nodes that stay and have yet to use a function or a type of the body's, each with its turn."""
@@ -218,7 +239,8 @@ class Rewind:
         history = awaits_around(cell)[0].body.history
         if cell in self._standing:
             root, cut = run.node_id(history.root), self._cuts[history]
-            yield Spare(id, record, root, cut, subject(cell.op), self._standing[cell], self._home(cell))
+            arguments, call = self._standing[cell]
+            yield Spare(id, record, root, cut, subject(cell.op), arguments, self._home(cell), call)
             return
         fresh = kind_of(cell).afresh(run, cell, Retrying(stale=True), step)
         # A call that stands may have been given the wait's token.
