@@ -226,13 +226,16 @@ def either_store(request):
 
 @pytest.fixture
 def waiting_run(headrace):
-    """Starts a flow, and gives the run's id once it waits."""
+    """Starts a flow, and gives the run's id once it waits for something other than a worker."""
 
     def begin(*words):
         id = headrace("start", *words).out.strip()
         for _ in range(200):
             headrace("result", id, "--timeout", "20ms")
-            if headrace("status", id, "--json").json["state"] == "waiting":
+            status = headrace("status", id, "--json").json
+            if status["state"] == "waiting" and not {"action", "queue"} & {
+                wait["reason"] for wait in status["waiting"]
+            }:
                 return id
         raise AssertionError(f"run {id} never waited")
 
