@@ -2,10 +2,10 @@ import textwrap
 from contextlib import contextmanager
 
 import pytest
-from structlog.testing import capture_logs
 
 import headrace as hr
 from headrace.testing import Engine
+from tests.support.logs import captured_logs
 from tests.support.projects import Projects
 
 PREAMBLE = """
@@ -52,13 +52,8 @@ def deploy(load, serve):
 
 @pytest.fixture
 def logs():
-    import structlog
-
-    configured = structlog.is_configured()
-    with capture_logs() as entries:
+    with captured_logs() as entries:
         yield entries
-    if not configured:
-        structlog.reset_defaults()
 
 
 @pytest.fixture

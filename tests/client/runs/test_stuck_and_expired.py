@@ -1,20 +1,18 @@
 """What a caller learns of a run whose code, or whose result, is gone."""
 
 import pytest
-import structlog
-from structlog.testing import capture_logs
 
 import headrace as hr
 from headrace.testing import Engine
 from tests.support.codes.logged import logged_codes
+from tests.support.logs import captured_logs
 from tests.support.waiting import eventually
 
 
-def test_a_drifted_run_says_so_in_its_status_and_in_the_log(shop, request):
+def test_a_drifted_run_says_so_in_its_status_and_in_the_log(shop):
     functions = [str.upper]
     flow = shop.app.flow(name="shout")(lambda: hr.apply(functions[-1], hr.wait_for("word", str)))
-    request.addfinalizer(structlog.reset_defaults)
-    with capture_logs() as logs, Engine(shop.app, forgetful=True):
+    with captured_logs() as logs, Engine(shop.app, forgetful=True):
         run = flow.start()
         functions.append(lambda word: word + "!")
         run.signal("word", "a")

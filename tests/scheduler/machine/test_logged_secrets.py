@@ -5,11 +5,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import structlog
 from pydantic import SecretStr
 
 import headrace as hr
 from headrace_broker.run_secrets import RunSecrets
+from tests.support.logs import captured_logs
 from tests.support.stage import PATIENCE
 
 SECRET = "open-SEKRET"
@@ -99,9 +99,8 @@ def test_what_a_failure_hook_is_told(virtual, caplog):
 
 def test_a_program_that_has_configured_structlog_itself(virtual):
     log = virtual.app.action(tell)
-    with structlog.testing.capture_logs() as events:
+    with captured_logs() as events:
         virtual.execute(virtual.app.flow(lambda password: log(password), name="login"), SECRET)
-    structlog.reset_defaults()
     assert "context *** public" in [event["event"] for event in events]
 
 

@@ -2,10 +2,10 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from structlog.testing import capture_logs
 
 import headrace as hr
 from headrace.testing import Engine
+from tests.support.logs import captured_logs
 from tests.support.waiting import eventually
 
 PARIS = ZoneInfo("Europe/Paris")
@@ -85,7 +85,7 @@ def test_a_tick_during_the_last_run_follows_overlap(overlap, runs):
 def test_the_log_tells_a_skipped_tick_from_a_missed_one():
     app = hr.App("logged")
     app.schedule("slow", app.flow(lambda: hr.sleep(3600), name="slow"), cron="* * * * *")
-    with capture_logs() as entries, Engine(app, now=datetime(2027, 1, 1, 0, 0, 30, tzinfo=UTC)) as engine:
+    with captured_logs() as entries, Engine(app, now=datetime(2027, 1, 1, 0, 0, 30, tzinfo=UTC)) as engine:
         engine.advance(120)
         engine.connection.time += 180
         engine.restart()
