@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from headrace.runs.drifted import has_drifted
 from headrace.runs.listing import STATES, archived, flow_names, listed_heads
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import summary
@@ -20,6 +21,7 @@ from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.task_queue_hints import refuse_django_task
 from headrace_core.messages import FINISHED, RunState
+from headrace_core.records import Reason
 from headrace_core.selection import Selection
 
 T = TypeVar("T")
@@ -79,6 +81,10 @@ class Search:
     def selection(self) -> Selection:
         return Selection(self.flow, self.tag, self.tenant)
 
+    @property
+    def _wants_drifted(self) -> bool:
+        return self.error == Reason.PLAN_DRIFT and self.state in (None, "waiting")
+
     def runs(self, connection: Connection, among: Sequence[RunState] = STATES) -> Iterator[Summary]:
         """Newest first: by their end if they have finished, and else by their start."""
         return (summary(*head) for _, head in self.matching(connection, self.candidates(connection, among), among))
@@ -127,6 +133,8 @@ class Search:
         yield from heapq.merge(self._bounded(stored) if scans else stored, chain(first, copies), reverse=True)
 
     def _states(self, among: Sequence[RunState]) -> list[RunState]:
+        if self._wants_drifted:  # A retry takes these too, though they haven't failed.
+            return ["waiting"]
         states = [state for state in among if self.state in (None, state)]
         return [state for state in states if state in ("failed", "cancelled")] if self.error else states
 
@@ -148,6 +156,8 @@ class Search:
     def _has_error(self, connection: Connection, head: RunHead) -> bool:
         if not self.error:
             return True
+        if self._wants_drifted:
+            return has_drifted(connection, head.origin.run)
         if not (failure := head.header and head.header.failure):
             return False
         wanted = folded(self.error)

@@ -327,6 +327,12 @@ class RunReader:
         found = self._retrying(partial(self._store.scan, names.ATTENTION, -math.inf, math.inf, limit, offset=offset))
         return [(since, names.run_of(record)) for record, since in found]
 
+    def waking(self, within: float, limit: int) -> list[str]:
+        """The runs whose timers fire within so many seconds, and at most `limit` of each partition."""
+        scan, until = partial(self._retrying, self._store.scan), self._retrying(self._store.now) + within
+        due = (record for each in names.PARTITIONS for record, _ in scan(names.timers(each), -math.inf, until, limit))
+        return [run for record in due if (run := names.run_of(record)) != record]  # The others are coordinators.
+
     def _in_full(self, operation: Callable[..., T], *arguments: object) -> T:
         """A list rests on this read. If it went without a shard that then came back, the list could lack runs."""
         with in_full(self._store):

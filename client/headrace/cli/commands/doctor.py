@@ -14,6 +14,7 @@ from headrace.cli.output import counted, elapsed, show, show_json, table
 from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
 from headrace.flow_coverage import FlowCoverage
+from headrace.runs.drifted import count_drifted
 from headrace.runs.listing import flow_names, listed_heads
 from headrace.store.connection import Connection
 from headrace.worker_code import restart_advice
@@ -96,6 +97,7 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
     checks |= {"paused": _pauses(connection), "history": _history(connection), "cache": _caching(connection, processes)}
     if not is_down:
         checks["outcomes"] = _outcomes(connection)
+        checks["drift"] = _drift(connection)
     unseen: set[int] = set()
     for name, findings in checks.items():
         yield from _as_far_as_seen(store, name, findings, unseen)
@@ -271,6 +273,12 @@ def _outcomes(connection: Connection) -> Iterator[Finding]:
         detail = f"{counted(count, 'run')} stopped at an unknown outcome{among}. Settle and retry each."
         listing = "headrace runs --state failed --error outcome_unknown"
         yield Finding("warning", "outcomes", f"{detail} List them with `{listing}`.")
+
+
+def _drift(connection: Connection) -> Iterator[Finding]:
+    if count := count_drifted(connection):
+        detail = f"At least {counted(count, 'run')} drifted, and can't go on with the schedulers' code."
+        yield Finding("warning", "drift", f"{detail} List them with `headrace runs --error plan_drift`.")
 
 
 def _backlogs(connection: Connection) -> Iterator[Finding]:

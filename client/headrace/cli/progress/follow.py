@@ -20,6 +20,7 @@ from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
+from headrace.runs.drifted import DRIFT_SECONDS
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED
 from headrace_core.records import Reason
@@ -27,8 +28,6 @@ from headrace_core.records import Reason
 _LOOK_SECONDS = 0.15
 _LOOKING_SHARE = 0.05
 """The largest share of time spent reading the run. A large run is slow to read, and its worker may be this process."""
-_DRIFT_SECONDS = 6.0
-"""Longer than a drifted node takes to look for its code again."""
 
 
 class Display(Protocol):
@@ -111,7 +110,7 @@ def await_ending(
     Give up on a drifted run if it is embedded, since no deploy can bring its code back, or if it was just `retried`,
     since the user then wants to know that the retry didn't help.
     """
-    drift = 0 if retried else _DRIFT_SECONDS if client.connection.serving else math.inf
+    drift = 0 if retried else DRIFT_SECONDS if client.connection.serving else math.inf
     with interruptible(target, client, run):
         view = follow(target, client, run, timeout, quiet, drift)
     if view.status.state != "succeeded":

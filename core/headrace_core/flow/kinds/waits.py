@@ -93,6 +93,9 @@ class WaitKind(Kind[Wait]):
 class TokenKind(Kind[Token]):
     unkeyed = ("signal_key", "depth")
 
+    def label(self, op: Token, shown: Sequence[str]) -> str:
+        return f'hr.token("{op.name}")'
+
 
 def assign_signal_keys(builder: Builder) -> None:
     """Say where each named wait's signal is kept, and point each token at its wait."""

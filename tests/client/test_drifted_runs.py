@@ -1,0 +1,49 @@
+import pytest
+
+import headrace as hr
+from headrace.cli.commands import doctor
+from headrace.testing import Engine
+
+
+@pytest.fixture
+def app(app_name):
+    return hr.App(app_name)
+
+
+@pytest.fixture
+def engine(app):
+    with Engine(app) as engine:
+        yield engine
+
+
+@pytest.fixture
+def drifted(app, engine):
+    """One run that has drifted, beside one that only waits and one that is about to wake."""
+    deployed = []
+
+    @app.flow
+    async def chat():
+        if not deployed:
+            await hr.token("stop")
+        await hr.wait_for("stop")
+
+    run, _ = engine.start(chat), engine.start(chat)
+    engine.start(app.flow(lambda: hr.sleep(3), name="nap"))
+    deployed.append(True)
+    engine.restart()
+    run.signal("stop")
+    return run
+
+
+def test_doctor_warns_of_drifted_runs_and_the_filters_select_them(engine, drifted):
+    (finding,) = doctor._drift(engine.connection)
+    assert (finding.level, "At least 1 run " in finding.detail) == ("warning", True)
+    assert [run.id for run in engine.runs(error="plan_drift")] == [drifted.id]
+    assert engine.runs(state="failed", error="plan_drift") == []
+    assert engine.retry_all(error="plan_drift", replan=True) == {drifted.id: "accepted"}
+    assert engine.runs(error="plan_drift") == []
+    assert not [*doctor._drift(engine.connection)]
+
+
+def test_a_note_names_a_token_as_it_is_written(drifted):
+    assert any('first called `hr.token("stop")`' in note for node in drifted.nodes() for note in node.notes)
