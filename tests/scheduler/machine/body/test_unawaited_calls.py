@@ -28,7 +28,7 @@ def test_a_dropped_coroutine_fails_the_run_before_the_next_call(app, stage, drop
 
     failure = stage.failure(stage.start(order))
     assert (failure.code, stage.log) == ("unused_node", [])
-    assert "test_unawaited.py" in failure.message
+    assert "test_unawaited_calls.py" in failure.message
     assert "Put `await` before it" in failure.message
 
 
@@ -112,7 +112,7 @@ def test_a_coroutine_in_a_variable_is_no_answer_either(app, virtual, way):
 
     failure = virtual.failure(virtual.start(app.flow(locals()[way])))
     assert (failure.code, "`confirm(...)`" in failure.message, virtual.log) == ("unused_node", True, [])
-    assert "test_unawaited.py" in failure.message
+    assert "test_unawaited_calls.py" in failure.message
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
@@ -209,7 +209,7 @@ def test_a_call_in_a_variable_that_is_never_read_again_fails_the_run_before_the_
 
     failure = virtual.failure(virtual.start(order))
     assert (failure.code, virtual.log) == ("unused_node", [])
-    assert "test_unawaited.py" in failure.message
+    assert "test_unawaited_calls.py" in failure.message
 
 
 @pytest.mark.parametrize("way", ["later", "alias", "closure", "handler", "next_time", "helper"])
@@ -275,7 +275,7 @@ def test_a_call_that_is_never_awaited_fails_the_run_at_its_line(app, stage, mist
 
     failure = stage.failure(stage.start(order))
     assert (failure.code, stage.log) == ("unused_node", [])
-    assert "test_unawaited.py" in failure.message
+    assert "test_unawaited_calls.py" in failure.message
 
 
 def test_what_a_failure_leaves_unawaited_is_no_mistake(app, stage):

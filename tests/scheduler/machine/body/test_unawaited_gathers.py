@@ -34,7 +34,7 @@ def test_a_dropped_gather_fails_the_run_before_any_call_starts(app, virtual, way
 
     failure = virtual.failure(virtual.start(order))
     assert (failure.code, virtual.log) == ("unused_node", [])
-    assert "test_unawaited.py" in failure.message
+    assert "test_unawaited_gathers.py" in failure.message
     assert "`asyncio.gather(...)` was never awaited" in failure.message
 
 
