@@ -34,7 +34,8 @@ def is_redirection(error: Exception) -> bool:
 
 class _Topology(NamedTuple):
     owners: dict[int, Node]
-    half_moved: set[int]
+    half_moved: dict[int, str]
+    """By slot, the name of the primary that is importing it."""
 
 
 class Cluster:
@@ -78,6 +79,10 @@ class Cluster:
     def last_known(self, slot: int) -> Node | None:
         """The slot's primary, without asking anyone."""
         return self._topology.owners.get(slot)
+
+    def importer_of(self, slot: int) -> str | None:
+        """The name of the primary that was last seen importing the slot, with some of its keys."""
+        return self._topology.half_moved.get(slot)
 
     def doubt(self, slot: int) -> None:
         """A request for the slot has failed, so its primary may have been replaced."""

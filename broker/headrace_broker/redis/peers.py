@@ -45,22 +45,22 @@ def read_peers(wire: Wire, hosts: Collection[str] = ()) -> tuple[Peer, list[Peer
 
 def half_moved_slots(
     url: RedisUrl, wire: Wire, hosts: Collection[str], silent: Collection[Address]
-) -> tuple[set[int], set[Address]]:
-    """The slots of which a primary other than the owner has imported some keys, and the primaries that seem silent.
+) -> tuple[dict[int, str], set[Address]]:
+    """By slot, the primary other than its owner that has imported some keys. Also the primaries that seem silent.
 
     The owner refuses our scripts while it knows of the move. But if it fails, Redis promotes a replica that doesn't
     know, and serves what is left of the slot. Only the importer can tell us then. Those known to be `silent`
     aren't asked.
     """
     own, others = read_peers(wire, hosts)
-    slots, suspects = _partly_imported(wire, own), set()
+    slots, suspects = dict.fromkeys(_partly_imported(wire, own), own.name), set()
     for peer in others:
         if "master" in peer.flags and "fail" in peer.flags:
             suspects.add(peer.address)
         elif "master" in peer.flags and peer.address not in silent:
             try:
                 with closing(url.connect(peer.address, **BRIEF)) as other:
-                    slots |= _partly_imported(other, read_peers(other)[0])
+                    slots |= dict.fromkeys(_partly_imported(other, read_peers(other)[0]), peer.name)
             except FAILURES as error:  # One primary's silence mustn't stop the shards on the others.
                 if isinstance(error, TimeoutError):
                     suspects.add(peer.address)

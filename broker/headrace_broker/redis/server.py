@@ -45,6 +45,11 @@ _CAREFUL_SECONDS = 600.0
 _STILL_MOVING = (
     "slot {slot} is being moved between primaries. If its move was interrupted, finish it with redis-cli --cluster fix"
 )
+_IMPORTED = (
+    "slot {slot} is being moved to the primary at {importer}, which is flagged as importing it and has some of its "
+    "keys. If the move was interrupted, finish it with redis-cli --cluster fix, or by hand if that needs DEBUG. Only "
+    "if those keys are leftovers, and the slot's owner has them all, run CLUSTER SETSLOT {slot} STABLE at {importer}"
+)
 
 
 class PendingCommand:
@@ -238,12 +243,17 @@ class Server:
     def close(self) -> None:
         self.endpoint.close()
 
+    def unfinished_import(self) -> str | None:
+        """If another primary was last seen importing the slot: which one, and how to end that."""
+        importer = self.endpoint.cluster.importer_of(self.slot) if self.endpoint.cluster else None
+        return importer and _IMPORTED.format(slot=self.slot, importer=importer)
+
     def refusal(self, error: Exception) -> HeadraceError:
         text, now = self.endpoint.url.redact(str(error)), time.monotonic()
         if not text.startswith("OOM"):
             self.endpoint.doubt(self.slot)
         if self.endpoint.cluster and is_redirection(error):
-            return refusals.unavailable(self.address, _STILL_MOVING.format(slot=self.slot))
+            return refusals.unavailable(self.address, self.unfinished_import() or _STILL_MOVING.format(slot=self.slot))
         node = self.endpoint.cluster.last_known(self.slot) if self.endpoint.cluster else None
         if node:
             node.note_failure(error)

@@ -143,6 +143,24 @@ def test_a_half_moved_slot_gives_the_store_one_row(doctor, cluster, store):
     assert (code, line.startswith("problem: There was no answer from shard 5.")) == (1, True)
 
 
+@pytest.mark.chaos
+def test_a_stale_importing_flag_is_named_with_the_way_to_end_it(doctor, cluster, store):
+    server = shards_of(store)[5].server
+    owner = cluster.primary_of(server.prefix)
+    flagged = next(node for node in cluster.primaries if node is not owner)
+    flagged.ask("CLUSTER", "SETSLOT", server.slot, "IMPORTING", owner.id)
+    owner.ask("MIGRATE", "127.0.0.1", flagged.port, f"{server.prefix}adverts", 0, 20_000, "COPY")
+    advice = f"run CLUSTER SETSLOT {server.slot} STABLE at 127.0.0.1:{flagged.port}"
+    with closing(open_store(cluster.url, "app")) as later:
+        shard = shards_of(later)[5]
+        with shard.impatient(), refused("store_unavailable", f"slot {server.slot} is being moved to .*{advice}"):
+            shard.members()
+    code, found = doctor()
+    assert (code, advice in found["store"][0]) == (1, True)
+    flagged.ask("CLUSTER", "SETSLOT", server.slot, "STABLE")
+    assert doctor()[0] == 0
+
+
 def test_it_warns_of_a_primary_that_needs_full_coverage(headrace, tmp_path):
     def warnings(query=""):
         findings = headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url + query).out

@@ -103,8 +103,16 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         yield from _as_far_as_seen(store, name, findings, unseen)
     # A primary may answer and still refuse a shard, or may have failed since it was asked.
     if unseen := unseen.difference(*(primary.shards for primary in primaries if not primary.answers)):
-        fix = "Run redis-cli --cluster check, which shows slots that are half moved or have no primary."
-        yield Finding("problem", "store", f"There was no answer from {shard_names(sorted(unseen))}. {fix}")
+        yield _refusing(store, sorted(unseen))
+
+
+def _refusing(store: Store, numbers: list[int]) -> Finding:
+    shards = cast("list[RedisStore]", shards_of(store))
+    imports = {number: shards[number].server.unfinished_import() for number in numbers}
+    fixes = [f"Shard {number}'s {text}." for number, text in imports.items() if text]
+    if len(fixes) < len(numbers):
+        fixes.append("Run redis-cli --cluster check, which shows slots that are half moved or have no primary.")
+    return Finding("problem", "store", f"There was no answer from {shard_names(numbers)}. {' '.join(fixes)}")
 
 
 def _as_far_as_seen(store: Store, check: str, findings: Iterator[Finding], unseen: set[int]) -> Iterator[Finding]:
