@@ -20,7 +20,7 @@ from headrace.verdicts import Refused, refused
 from headrace_broker.batch import CAUTIONS, Batch
 from headrace_broker.history.copies import Query
 from headrace_broker.shards.reaching import shard_down, unless_a_shard_is_down
-from headrace_broker.shards.store import in_full, shard_names, shards_down, shards_of
+from headrace_broker.shards.store import impatient, in_full, shard_names, shards_down, shards_of
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import is_unknown
@@ -104,7 +104,7 @@ def matching_reachable(
 ) -> tuple[list[str], list[int]]:
     """The runs that match, and the shards that weren't searched. A short outage, such as a failover, is waited out."""
     store = connection.store
-    with _outage_means("No run was steered."):
+    with _outage_means("No run was steered."), impatient(store):
         try:
             return list(matching(connection, verb, search, on_page)), []
         except HeadraceError as error:
@@ -179,7 +179,7 @@ def _cautioned(connection: Connection, selection: Selection) -> Iterator[Callabl
     def post(until: float | None) -> None:
         batch = Batch()
         batch.scores[CAUTIONS][caution] = until
-        with unless_a_shard_is_down():  # No task is claimed there, and it gets the next renewal.
+        with unless_a_shard_is_down(), impatient(store):  # No task is claimed there, and it gets the next renewal.
             store.write(batch)
 
     def renew() -> None:

@@ -131,8 +131,17 @@ class ShardedStore(Content):
         return ShardedClaimer(self.shards, member, subqueues)
 
     def pause(self, queue: str, paused: bool) -> bool:
-        changes: list[bool] = []
-        self._tell_all(dict.fromkeys(self.shards.numbers, lambda shard: changes.append(shard.pause(queue, paused))))
+        """It takes effect in the shards that are up, even if it raises. It doesn't wait for one that is being moved."""
+        down: list[int] = []
+        changes = list(
+            self.shards.answers(lambda _, shard: shard.pause(queue, paused), self.shards.numbers, down.extend)
+        )
+        if down:
+            message = (
+                f"The queue {queue} is {'paused' if paused else 'resumed'} in {len(changes)} of {self.layout.count} "
+                f"shards. There was no answer from {shard_names(down)}. Repeat this once every shard is back."
+            )
+            raise HeadraceError("store_unavailable", message, {"shard": down[0], "shards_down": down})
         self.shards.each(lambda shard: shard.confirm())  # A shard that lost this would disagree with the rest for good.
         return any(changes)
 
@@ -269,6 +278,11 @@ def ask_those_up(store: Store, operation: Callable[[Store], T]) -> Iterator[T]:
 def in_full(store: Store, numbers: Sequence[int] | None = None) -> AbstractContextManager[None]:
     """For reads that may go without no shard, or that are to cover exactly some. See `Shards.among`."""
     return store.shards.among(numbers) if isinstance(store, ShardedStore) else nullcontext()
+
+
+def impatient(store: Store) -> AbstractContextManager[object]:
+    """Meanwhile, this thread takes one of several shards for down while it is being moved, and doesn't wait for it."""
+    return store.shards.stores[0].impatient() if isinstance(store, ShardedStore) else nullcontext()
 
 
 def shards_down(store: Store) -> set[int]:

@@ -7,6 +7,7 @@ import pytest
 
 import headrace as hr
 from headrace.store import connection
+from headrace_broker import fleet
 from headrace_broker.shards.store import shards_of
 from headrace_core import names
 from tests.support.redis_cluster import RedisCluster
@@ -75,3 +76,34 @@ def test_a_command_that_waits_out_the_outage_says_nothing_of_it(outage, headrace
     done = headrace(*words.split(), "--json", *outage.target)
     assert sorted(each["id"] for each in json.loads(done.out)) == IDS
     assert (done.code, revivals, "shard" in done.err) == (0, [], False)
+
+
+def test_a_queue_is_paused_and_resumed_in_the_other_shards_and_says_so(outage, headrace, monkeypatch):
+    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 0)
+    for verb, paused in (("pause", {"mail"}), ("resume", set())):
+        done = headrace(verb, "--queue", "mail", *outage.target)
+        said = f"is {verb}d in 8 of 12 shards. There was no answer from shards 0, 1, 2, 3. Repeat this"
+        assert (done.code, said in " ".join(done.err.split())) == (1, True), done.err
+        assert set(fleet.paused_queues(outage.client.connection.store)) == paused
+
+
+def test_steering_does_not_wait_for_a_half_moved_slot(redis_cluster, app_name, headrace, monkeypatch):
+    """A request that waited for the move would wait for a day."""
+    app = hr.App(app_name)
+
+    @app.flow
+    def held() -> None:
+        return hr.sleep(3600)
+
+    target = ("--app-name", app.name, "--url", redis_cluster.url)
+    with app.serve(redis_cluster.url) as client:
+        runs = [client.with_options(run_id=id, tags=["held"]).start(held) for id in IDS]
+        eventually(lambda: all(run.status().state == "waiting" for run in runs))
+        monkeypatch.setattr(connection, "PATIENCE_SECONDS", 0)
+        monkeypatch.setattr("headrace_broker.redis.endpoint._Patience.seconds", 86400)
+        with redis_cluster.half_moved(shards_of(client.connection.store)[5].server.prefix):
+            resumed = headrace("resume", "--queue", "mail", *target)
+            cancelled = headrace("cancel", "--tag", "held", "--json", *target)
+    assert (resumed.code, "resumed in 11 of 12 shards" in resumed.err) == (1, True)
+    assert (cancelled.code, "no answer from shard 5" in cancelled.err) == (1, True)
+    assert sorted(each["id"] for each in json.loads(cancelled.out)) == IDS[:5] + IDS[6:]
