@@ -12,6 +12,10 @@ _NOISE_BYTES = 1 << 20
 """A smaller change may be only the buffers of connections. It leaves no mark, so an idle store isn't written to."""
 _MARK_SECONDS = 4.0
 _RECENT_SECONDS = 120.0
+_LEAST_SECONDS = 30.0
+"""The marks must reach this far back, or one jump would pass for a rate."""
+SETTLING_SECONDS = 30.0
+"""A scheduler leaves no mark for this long. The store jumps when a fleet connects and catches up, as after a copy."""
 _MOST_MARKS = 32
 _FIELD = "m"
 
@@ -25,13 +29,15 @@ _unpack = decoder(list[Mark], "The record of the store's growth")
 
 
 class Marker:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, since: float = 0) -> None:
+        """It ignores samples from before the time `since`."""
         self._store = store
+        self._since = since
         self._marked: Mark | None = None
         self._seen: Mark | None = None
 
     def note(self, now: Mark, batch: Batch) -> None:
-        if self._seen and now.time < self._seen.time + _MARK_SECONDS:
+        if now.time < (self._seen.time + _MARK_SECONDS if self._seen else self._since):
             return
         before, self._seen = self._seen, now
         if self._marked and abs(now.used_bytes - self._marked.used_bytes) < _NOISE_BYTES:
@@ -42,8 +48,9 @@ class Marker:
 
 
 def bytes_per_second(store: Store, now: Mark) -> float | None:
-    """Over the last two minutes or, if little changed in them, over all the marks. `None` until there are any."""
-    if not (marks := [mark for mark in _marks(store) if mark.time < now.time]):
+    """Over the last two minutes or, if little changed in them, over all the marks. `None` while they are too few."""
+    marks = [mark for mark in _marks(store) if mark.time < now.time]
+    if not marks or now.time - marks[0].time < _LEAST_SECONDS:
         return None
     first, last = marks[0], marks[-1]
     base = next((mark for mark in marks if mark.time > now.time - _RECENT_SECONDS), last)

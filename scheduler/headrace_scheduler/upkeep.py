@@ -7,7 +7,7 @@ from contextlib import suppress
 from headrace_broker import activity, room
 from headrace_broker.batch import Health
 from headrace_broker.blobs import GRACE_SECONDS
-from headrace_broker.growth import Mark, Marker
+from headrace_broker.growth import SETTLING_SECONDS, Mark, Marker
 from headrace_broker.shards.reaching import unless_a_shard_is_down
 from headrace_broker.shards.view import place_of
 from headrace_broker.store import Store
@@ -37,7 +37,7 @@ class Upkeep:
         self._stepper = stepper
         self._retention_seconds = retention_seconds
         self.retention = Retention(app, store, retention_seconds)
-        self._marker = Marker(store)
+        self._marker: Marker | None = None
         self._tidy_at = self._sample_at = 0.0
         self.due = 0.0
         """When `run` is next wanted, on the store's clock."""
@@ -83,6 +83,7 @@ class Upkeep:
             self._sample_at = step.now + _SAMPLE_SECONDS
             activity.sample(self._store, step.now, step.batch)
         if health.used_bytes and health.max_bytes:
+            self._marker = self._marker or Marker(self._store, step.now + SETTLING_SECONDS)
             self._marker.note(Mark(step.now, health.used_bytes), step.batch)
         return more
 

@@ -131,8 +131,15 @@ def filling(store: Store, health: Health) -> Iterator[Finding]:
         return
     rate = growth.bytes_per_second(store, growth.Mark(store.now(), health.used_bytes))
     if rate is not None and rate > 0:
-        left = (room.INTAKE_SHARE - share) * health.max_bytes / rate
-        detail = f"At the present rate, {decimal(int(rate * 60))} a minute, the store will be full in {elapsed(left)}."
+        free = (room.INTAKE_SHARE - share) * health.max_bytes
+        left = free / rate
+        # The marks are of all primaries together, but the row `memory` tells of the fullest. This is its part.
+        part = ((health.fullest or health).used_bytes or 0) / health.used_bytes
+        where = " on the fullest primary" if health.fullest else ""
+        detail = (
+            f"At the present rate, {decimal(int(part * rate * 60))} a minute{where}, the store will be full in "
+            f"{elapsed(left)}. Starts are refused after {decimal(int(part * free))} more."
+        )
         if left < _SOON_SECONDS:
             yield Finding("warning", "growth", f"{detail} {_make_room(health)}")
         else:
