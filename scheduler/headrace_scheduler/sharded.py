@@ -6,6 +6,7 @@ from functools import partial
 
 from headrace_broker import fleet
 from headrace_broker.history.reading import History
+from headrace_broker.shards import losses
 from headrace_broker.shards.reaching import in_thread
 from headrace_broker.shards.relay import Relay
 from headrace_broker.shards.store import ShardedStore
@@ -24,6 +25,8 @@ from headrace_scheduler.step_lock import StepLock
 
 _LOOK_SECONDS = 0.05
 _RELAY_SECONDS = 1.0
+_LOSS_SECONDS = 10.0
+"""Between looks for a shard that has been emptied."""
 
 
 def scheduler_for(
@@ -51,6 +54,7 @@ class ShardedScheduler:
     ) -> None:
         self.member = member
         self._app = app
+        self._retention_seconds = (settings and settings.retention) or app.retention
         self._shards = shards = store.shards
         self._log = logger(member=member)
         self._schedulers = [
@@ -81,6 +85,7 @@ class ShardedScheduler:
         numbers = self._shards.numbers
         self._log.info("scheduler started", app=self._app.name, store=self._shards.address, shards=len(numbers))
         threads = [in_thread(partial(work, number)) for number in numbers for work in (self._schedule, self._relay)]
+        threads.append(in_thread(self._watch_for_losses))
         try:
             while not (self._is_ready() or wait(threads, _LOOK_SECONDS / 5, FIRST_EXCEPTION).done):
                 pass
@@ -123,6 +128,19 @@ class ShardedScheduler:
                     self._away.add(number)
                     self._log.warning("waiting for the store", shard=number, error=error.message)
                 self._stopping.wait(backoff.next())
+
+    def _watch_for_losses(self) -> None:
+        """This is left to the process that leads the first shard."""
+
+        def tell(number: int) -> None:
+            self._log.error("a shard was found empty, so its runs and other data are lost", shard=number)
+
+        while not self._stopping.wait(_LOSS_SECONDS):
+            try:
+                if self._schedulers[0].leads.is_set():
+                    losses.look(self._shards, self._retention_seconds, tell)
+            except HeadraceError as error:  # The shards' own loops deal with whatever is wrong with the store.
+                self._log.debug("the shards can't be checked for losses", error=error.message)
 
     def _relay(self, number: int) -> None:
         """A shard's relay works in the process that has its first partition."""

@@ -16,7 +16,7 @@ from headrace_core.packing import Unreadable
 from headrace_core.records import BACKLOG, SCHEDULE, unpack_schedule
 from headrace_core.records.mailboxes import sender_owner
 
-_STAY_BEHIND = frozenset({names.GROWTH, names.FILED, ROUTES})
+_STAY_BEHIND = frozenset({names.GROWTH, names.FILED, names.SHARD_MARKS, ROUTES})
 """Records about the old server and its last fleet. Schedulers write them afresh."""
 
 

@@ -9,7 +9,8 @@ from headrace.cli.output import counted, elapsed
 from headrace.store.connection import Connection
 from headrace_broker import growth, room
 from headrace_broker.batch import Health
-from headrace_broker.shards.store import shard_names, shards_of
+from headrace_broker.shards import losses
+from headrace_broker.shards.store import ShardedStore, shard_names, shards_of
 from headrace_broker.store import Store
 from headrace_core.plan.text import some
 
@@ -100,6 +101,14 @@ def _has_irreversible(connection: Connection) -> bool:
     """Without the app's code, the queues tell whether it has such actions."""
     tiers = {action.usage.op.tier for action in connection.app.actions.values()} if connection.app else set()
     return "irreversible" in {*tiers, *(backlog.tier for backlog in fleet_status.queues(connection))}
+
+
+def emptied(store: Store) -> Iterator[Finding]:
+    """It is only a warning, since nothing can clear it, and a health probe would fail for the whole retention."""
+    for number, age in losses.recent(store.shards).items() if isinstance(store, ShardedStore) else ():
+        when = "has lost all its keys" if age is None else f"was found empty {elapsed(age)} ago"
+        fix = "If its slot was moved, look for the keys on its former primary. Otherwise start the lost work again."
+        yield Finding("warning", "data", f"Shard {number} {when}, so its runs and other data are lost. {fix}")
 
 
 def memory(health: Health) -> Iterator[Finding]:

@@ -85,6 +85,7 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         yield from store_findings.replicas(connection, primaries)
         yield from store_findings.durability(connection, health, allow_volatile, is_whole)
         yield from store_findings.memory(health)
+        checks["data"] = store_findings.emptied(store)
         checks["growth"] = store_findings.filling(store, health)
     processes = fleet_status.processes(connection)
     if processes or not target.embedded:
