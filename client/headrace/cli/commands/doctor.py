@@ -23,7 +23,7 @@ from headrace_broker.fleet import Role, live_members
 from headrace_broker.history.backlog import lag as history_lag
 from headrace_broker.shards.packets import oldest_packet
 from headrace_broker.shards.reaching import shard_down
-from headrace_broker.shards.store import LeftOut, ask_those_up, shard_names, shards_of
+from headrace_broker.shards.store import LeftOut, ask_those_up, impatient, shard_names, shards_of
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import AppCode
@@ -100,8 +100,9 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         checks["outcomes"] = _outcomes(connection)
         checks["drift"] = _drift(connection)
     unseen: set[int] = set()
-    for name, findings in checks.items():
-        yield from _as_far_as_seen(store, name, findings, unseen)
+    with impatient(store):
+        for name, findings in checks.items():
+            yield from _as_far_as_seen(store, name, findings, unseen)
     # A primary may answer and still refuse a shard, or may have failed since it was asked.
     if unseen := unseen.difference(*(primary.shards for primary in primaries if not primary.answers)):
         yield _refusing(store, sorted(unseen))
