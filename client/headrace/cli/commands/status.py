@@ -173,7 +173,7 @@ def _sections(
     facts = {
         "Run": status.id,
         "Flow": status.flow,
-        "Given": _given(arguments),
+        "Given" if status.round <= 1 else "First given": _given(arguments),
         "State": status.state,
         "Started": status.created,
         "Took": between(status.created, status.ended),
