@@ -152,5 +152,3 @@ class KeptSignal(Packed):
     """It was sent by name and hasn't been used, so it outlives the round."""
     answer: bool = False
     """It came while its question was open."""
-    prompt: str = ""
-    """For an answer that has outlived its question in a replan: what was asked. It answers nothing else."""

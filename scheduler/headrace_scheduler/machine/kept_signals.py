@@ -2,6 +2,7 @@
 
 Such a wait loses its token and its signal, so that the webhook of an undone call can't settle the next. But nobody
 sends a signal twice just because the code has changed, so a replan gives both back, unless the sender is asked again.
+A question always is: its answer may rest on results that are made anew, which its text needn't show.
 """
 
 from collections.abc import Container, Iterable, Mapping
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from headrace_core import addresses
 from headrace_core.flow.graph import OF_BODY, Call, Child, Token
-from headrace_core.records import NodeRecord, WaitRecord
+from headrace_core.records import NodeRecord
 from headrace_scheduler.machine import signals, spares
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import awaits_around
@@ -45,18 +46,20 @@ class Received:
         undone = fresh.reach(cell for cell in self._cells if failed and cell.undone and not fresh.is_caught(cell))
         repeated = _Inputs(cell for cell in self._cells if _is_called_again(cell, records))
         for signal_key, waits in run.waits.items():
+            kept = self._signals.get(signal_key)
+            anew = any(records.get(each.address) is not each.record for each in waits)
+            if kept and kept.answer and anew:
+                signals.forget(run, signal_key, step)
+                kept = None
             if any(cell in undone or cell in after_failure or (failed and cell.record.failure) for cell in waits):
                 continue
             issuers = self._issuers.get(signal_key, [])
             if any(issuer in repeated for issuer in issuers):
                 continue
             self._restore_token(signal_key)
-            if kept := self._signals.get(signal_key):
-                prompt = next((each.record.prompt for each in waits if isinstance(each.record, WaitRecord)), "")
-                if signal_key not in run.signals or any(records.get(each.address) is not each.record for each in waits):
-                    by_name = OF_BODY in signal_key and not (issuers or kept.answer)
-                    kept = replace(kept, checked=False, carried=kept.carried or by_name, prompt=kept.prompt or prompt)
-                    signals.keep(run, signal_key, kept, step)
+            if kept and (anew or signal_key not in run.signals):
+                by_name = OF_BODY in signal_key and not (issuers or kept.answer)
+                signals.keep(run, signal_key, replace(kept, checked=False, carried=kept.carried or by_name), step)
 
     def _restore_token(self, signal_key: str) -> None:
         reissued = self._run.header.reissued

@@ -150,8 +150,6 @@ def _accepts_early(run: Run, cell: WaitCell, kept: KeptSignal, step: Step) -> bo
     """Whether a signal that came before its wait opened will do. If not, the run's events list it as refused."""
     if cell.op.attempts and not kept.answer:
         why = "It came before its question."
-    elif kept.prompt and kept.prompt != cell.record.prompt:
-        why = "It answered a question that a replan has changed."
     else:
         try:
             if not kept.checked:

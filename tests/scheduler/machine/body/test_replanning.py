@@ -1,4 +1,4 @@
-"""One replan takes a body back to its first difference, and loses nothing that was sent to it."""
+"""One replan takes a body back to its first difference, keeps its messages and signals, and asks again."""
 
 import pytest
 
@@ -9,7 +9,6 @@ WAITS = {
     "receive": lambda: hr.receive("say", str),
     "signal": lambda: hr.wait_for("say", str),
     "gate": lambda: hr.wait_for("say"),
-    "ask": lambda: hr.ask("say", "What?", str),
 }
 
 
@@ -117,6 +116,32 @@ def test_signals_of_one_name_keep_their_order(app, engine, echo, code, deploy, m
     run.retry(replan=True)
     run.signal("say", 3)
     assert run.result(1) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("drifted", [False, True])
+def test_an_answer_does_not_approve_what_a_replan_makes_anew(app, engine, echo, code, deploy, drifted):
+    refund = app.action(lambda amount: amount, name="refund", tier="irreversible")
+
+    @app.flow
+    async def flow():
+        amount = await echo(900 if code["new"] else 9)
+        approved = await hr.ask("refund", "Refund?", bool)
+        await hr.wait_for("go")
+        return approved and await refund(amount)
+
+    run = engine.start(flow)
+    (old,) = run.status().waiting
+    if drifted:
+        deploy()
+    assert engine.complete(old.token, True) == "accepted"
+    deploy()
+    run.retry(replan=True)
+    (new,) = run.status().waiting
+    assert (new.prompt, new.token == old.token) == ("Refund?", False)
+    with pytest.raises(hr.HeadraceError, match="isn't open"):
+        engine.complete(old.token, True)
+    engine.complete(new.token, False), run.signal("go")
+    assert (run.result(1), engine.calls(refund)) == (False, [])
 
 
 def test_a_question_that_has_changed_is_asked_again(app, engine, echo, code, deploy):
