@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import chain, groupby, islice
@@ -27,7 +28,7 @@ from headrace_core.failures import is_unknown
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.options import check_names
 from headrace_core.messages import FINISHED, Author, Cancel, Pause, Request, Rerun, RunState, signed
-from headrace_core.records import HALT
+from headrace_core.records import HALT, Reason
 from headrace_core.selection import Selection
 
 Verb = Literal["cancel", "pause", "resume", "retry"]
@@ -99,21 +100,31 @@ def matching(
     return found
 
 
+def _chosen(connection: Connection, verb: Verb, search: Search, replan: bool, on_page: Callable[[], None]) -> list[str]:
+    """A replan takes the drifted runs too, unless a state or an error says which runs are meant."""
+    found = matching(connection, verb, search, on_page)
+    if replan and not (search.state or search.error):
+        drifted = replace(search, error=Reason.PLAN_DRIFT.value)
+        found |= matching(connection, verb, drifted, on_page)
+        search.stopped_early = search.stopped_early or drifted.stopped_early
+    return list(found)
+
+
 def matching_reachable(
-    connection: Connection, verb: Verb, search: Search, on_page: Callable[[], None] = lambda: None
+    connection: Connection, verb: Verb, search: Search, replan: bool, on_page: Callable[[], None] = lambda: None
 ) -> tuple[list[str], list[int]]:
     """The runs that match, and the shards that weren't searched. A short outage, such as a failover, is waited out."""
     store = connection.store
     with _outage_means("No run was steered."), impatient(store):
         try:
-            return list(matching(connection, verb, search, on_page)), []
+            return _chosen(connection, verb, search, replan, on_page), []
         except HeadraceError as error:
             if shard_down(error) is None:
                 raise
         on_page()
         down = shards_down(store)
         with in_full(store, [number for number in range(len(shards_of(store))) if number not in down]):
-            return list(matching(connection, verb, search, on_page)), sorted(down)
+            return _chosen(connection, verb, search, replan, on_page), sorted(down)
 
 
 def steer_matching(
@@ -136,7 +147,7 @@ def steer_reachable(
     stops_tasks = verb in ("cancel", "pause") and search.state in (None, "queued", "running")
     cautions = stops_tasks and not (search.text or search.error)
     with _cautioned(connection, search.selection) if cautions else nullcontext(lambda: None) as renew:
-        ids, down = matching_reachable(connection, verb, search, renew)
+        ids, down = matching_reachable(connection, verb, search, replan, renew)
         with _outage_means("Some of the runs may have been steered. Repeat this for the rest."):
             if verb == "retry":
                 verdicts = Verdicts(_retry(connection, ids, replan, author))

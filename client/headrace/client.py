@@ -248,8 +248,9 @@ class Client:
     ) -> Verdicts:
         """Retry the runs that match `flow`, `state`, `tag` and `tenant`, and return their verdicts by id.
 
-        Without `state`, it takes the runs that have failed. `filters` are as in `cancel_all`, and `replan` as in
-        `Run.retry`. A run that refuses has a `Refused` as its verdict, and doesn't hold up the others.
+        Without `state`, it takes the runs that have failed, and with `replan` those that have drifted too. `filters`
+        are as in `cancel_all`, and `replan` as in `Run.retry`. A run that refuses has a `Refused` as its verdict, and
+        doesn't hold up the others.
         """
         return self._steer_all("retry", search_to_steer(flow, state, tag, tenant, filters), bool(replan))
 

@@ -45,5 +45,10 @@ def test_doctor_warns_of_drifted_runs_and_the_filters_select_them(engine, drifte
     assert not [*doctor._drift(engine.connection)]
 
 
+def test_a_replan_of_all_runs_takes_the_drifted_ones(engine, drifted):
+    assert engine.retry_all() == engine.retry_all(state="failed", replan=True) == {}
+    assert engine.retry_all(replan=True) == {drifted.id: "accepted"}
+
+
 def test_a_note_names_a_token_as_it_is_written(drifted):
     assert any('first called `hr.token("stop")`' in note for node in drifted.nodes() for note in node.notes)

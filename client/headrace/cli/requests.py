@@ -148,7 +148,7 @@ def steer(
         check_flow(client, bulk.flow)
         chosen = list(dict.fromkeys(client.connection.runs.serving(run_id(client, id)) for id in ids or ()))
         if bulk.dry_run or verb == "retry":
-            found, down = (chosen, down) if chosen else matching_reachable(client.connection, verb, search)
+            found, down = (chosen, down) if chosen else matching_reachable(client.connection, verb, search, replan)
             verdicts = dict.fromkeys(found, "untouched")
             if verb == "retry" and (repeats := _repeat_warning(client, list(verdicts))):
                 note(repeats)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from headrace.runs.drifted import has_drifted
+from headrace.runs.drifted import DRIFTED_STATES, has_drifted
 from headrace.runs.listing import STATES, archived, flow_names, listed_heads
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import summary
@@ -83,7 +83,7 @@ class Search:
 
     @property
     def _wants_drifted(self) -> bool:
-        return self.error == Reason.PLAN_DRIFT and self.state in (None, "waiting")
+        return self.error == Reason.PLAN_DRIFT and self.state in (None, *DRIFTED_STATES)
 
     def runs(self, connection: Connection, among: Sequence[RunState] = STATES) -> Iterator[Summary]:
         """Newest first: by their end if they have finished, and else by their start."""
@@ -134,7 +134,7 @@ class Search:
 
     def _states(self, among: Sequence[RunState]) -> list[RunState]:
         if self._wants_drifted:  # A retry takes these too, though they haven't failed.
-            return ["waiting"]
+            return [state for state in DRIFTED_STATES if self.state in (None, state)]
         states = [state for state in among if self.state in (None, state)]
         return [state for state in states if state in ("failed", "cancelled")] if self.error else states
 

@@ -189,6 +189,8 @@ class View:
         command = target.command(*words, *["--wait"] * (target.embedded and words[0] in ("resume", "retry")))
         if wait.schema is not None or wait.reason is Reason.MESSAGE:
             command += " yes|no" if (wait.schema or {}).get("type") == "boolean" else " VALUE"
+        if wait.reason is Reason.PLAN_DRIFT and run.state == "running":
+            command = f"Once its running calls have ended: {command}"
         return f"{one_line(text)}\n  {one_line(command)}"
 
 
