@@ -20,9 +20,11 @@ def test_a_refusal_ends_with_its_code(headrace, shop, words, code):
 
 @pytest.mark.parametrize(
     ("command", "module", "extra"),
-    [(["ui", "--port"], "headrace.ui", "`ui`"), (["scheduler", "--metrics-port"], "prometheus_client", "`metrics`")],
+    [(["ui", "--port"], "jinja2", "`ui`"), (["scheduler", "--metrics-port"], "prometheus_client", "`metrics`")],
 )
 def test_a_missing_extra_is_named(headrace, shop, monkeypatch, command, module, extra):
+    for name in [name for name in sys.modules if name.startswith("headrace.ui")]:
+        monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, module, None)
     outcome = headrace(*command, free_port())
     assert extra in outcome.err

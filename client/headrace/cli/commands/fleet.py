@@ -117,11 +117,7 @@ def ui(
       headrace ui -A app.py
       HEADRACE_UI_TOKEN=... headrace ui --app-name docs --host 0.0.0.0
     """
-    try:
-        from headrace.ui import serve
-    except ModuleNotFoundError as error:
-        message = f"The dashboard needs {error.name}. Install Headrace with its `ui` extra."
-        raise HeadraceError("missing_extra", message) from None
+    from headrace.ui import serve
 
     named = {name.strip(): secret.strip() for name, _, secret in (each.partition("=") for each in _listed(tokens))}
     if len(named) < len(_listed(tokens)):
