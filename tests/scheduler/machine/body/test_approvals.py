@@ -316,6 +316,9 @@ def test_a_repeat_is_not_asked_for_whatever_gives_its_argument(app, virtual, rew
         "result read": lambda _: hr.apply(list, send("hello")),
     }
     run = rewound(endings[source])
+    if source == "question":
+        (asked_again,) = run.status().waiting
+        assert (asked_again.reason, run.signal("text", "hello")) == ("person", "accepted")
     assert run.done()  # It needed no approval, and it has kept its signals.
     assert (run.result(20), virtual.log.count("sent"), "other" in virtual.log) == (["sent"], 1, False)
 
