@@ -1,5 +1,6 @@
 """Live schedulers whose flows differ, as in a rolling deploy."""
 
+from collections import Counter
 from contextlib import ExitStack, closing
 
 import pytest
@@ -8,6 +9,7 @@ import headrace as hr
 from headrace_broker import fleet
 from headrace_broker.dealing import standing_aside
 from headrace_broker.opening import open_store
+from headrace_broker.shards.store import shards_of
 from headrace_core import names
 from tests.support.waiting import eventually
 
@@ -54,9 +56,12 @@ def test_schedulers_that_each_lack_something_share_the_partitions(redis_url, app
             stack.enter_context(version(app_name, flow).serve(redis_url, allow_volatile=True))
 
         def shares():
-            return [len(each.partitions) for each in fleet.live_members(store).values() if each.role == "scheduler"]
+            held = Counter()
+            for shard in shards_of(store):
+                held.update({id: len(advert.partitions) for id, advert in fleet.live_members(shard).items()})
+            return [count for count in held.values() if count]
 
-        assert eventually(lambda: shares() == [len(names.PARTITIONS) // 2] * 2)
+        assert eventually(lambda: shares() == [len(names.PARTITIONS) * len(shards_of(store)) // 2] * 2)
 
 
 @pytest.mark.parametrize("kind", ["action", "flow"])
