@@ -137,15 +137,21 @@ def signs_in(word: str) -> str:
     return login(word)
 
 
+def outlast_timeout() -> None:
+    # The timeout interrupts this, however late the scheduler is.
+    for _ in range(2000):
+        time.sleep(0.01)
+
+
 @app.action(tier="irreversible", timeout=0.05)
 def wire() -> Decimal:
-    time.sleep(0.2)
+    outlast_timeout()
     return Decimal(1)
 
 
 @app.action(tier="irreversible", timeout=0.05)
 def charge() -> str:
-    time.sleep(0.2)
+    outlast_timeout()
     return "late"
 
 

@@ -166,7 +166,7 @@ def test_an_unknown_outcome_far_below_is_settled_there_and_then_shown(headrace, 
     assert "Retry" not in page(http, run).text
     assert {"class": "button primary", "href": f"/run?id={child.id}"} in page(http, run).all("a")
     refused = headrace("retry", "--all")
-    assert (refused.code, refused.out.count("refused"), f"child run {child.id}" in refused.err) == (1, 3, True)
+    assert (refused.code, refused.out.count("refused"), f"child run {child.id}" in refused.err) == (1, 3, True), refused
     assert http.post("/api/run/retry", params={"id": run.id}).status_code == 409
     with pytest.raises(hr.HeadraceError) as raised:
         run.retry()
