@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 import headrace as hr
 from headrace.cli.commands import doctor
+from headrace.cli.progress.report import View
 from headrace.testing import Engine
 
 
@@ -48,6 +51,36 @@ def test_doctor_warns_of_drifted_runs_and_the_filters_select_them(engine, drifte
 def test_a_replan_of_all_runs_takes_the_drifted_ones(engine, drifted):
     assert engine.retry_all() == engine.retry_all(state="failed", replan=True) == {}
     assert engine.retry_all(replan=True) == {drifted.id: "accepted"}
+
+
+def test_a_run_that_drifts_while_a_call_runs_is_found(app, engine):
+    seen = []
+    target = SimpleNamespace(embedded=False, command=lambda *words: " ".join(words))
+
+    @app.action
+    def reply():
+        seen.append("deployed")
+        engine.restart()
+        run.signal("stop")
+        seen.append([(each.id, each.status().state) for each in engine.runs(error="plan_drift")])
+        seen.append(len([*doctor._drift(engine.connection)]))
+        seen.append("".join(View.of(engine.connection, run.id).waits(target)))
+
+    @app.flow
+    async def chat():
+        if not seen:
+            await hr.token("stop")
+        await hr.wait_for("go")
+
+        async def replied():
+            await reply()
+
+        await hr.first(replied=replied, stopped=lambda: hr.wait_for("stop"))
+
+    run = engine.start(chat)
+    run.signal("go")
+    assert seen[1:3] == [[(run.id, "running")], 1]
+    assert f"Once its running calls have ended: retry {run.id} --replan" in seen[3]
 
 
 def test_a_note_names_a_token_as_it_is_written(drifted):
