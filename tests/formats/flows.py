@@ -159,6 +159,11 @@ def chain(x: int) -> int:
     return increment(increment(increment(x)))
 
 
+@app.flow
+def wide(x: int) -> list[int]:
+    return [increment(x + n) for n in range(12)]
+
+
 @dramatiq.actor(broker=Broker(app, middleware=[]), queue_name=ABANDONED)
 def greet(name):
     greetings.append(name)

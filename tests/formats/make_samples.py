@@ -22,6 +22,7 @@ from headrace_broker.history import sealing, tables
 from headrace_broker.store import FORMAT
 from headrace_core import names
 from headrace_core.messages import unpack_task
+from headrace_core.records.fans import fan_fields
 from headrace_scheduler.service import Scheduler
 from headrace_worker.service import Worker, WorkerSettings
 from tests.formats import flows
@@ -136,6 +137,8 @@ def add_tasks(client):
     client.start(flows.increment, 20)
     flows.greet.send("bob")
     start(client, "stretch-queued", flows.chain, 21, "running")
+    start(client, "siblings", flows.wide, 23, "running")
+    assert fan_fields(store.load([names.run_record("siblings")])[0])
     for tenant in ("acme", "bakery"):
         start(client, f"subqueue-{tenant}", flows.increment, 22, "running", tenant=tenant, weight=2)
 

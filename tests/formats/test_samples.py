@@ -215,7 +215,7 @@ def finish_coordinators(client):
 
 
 def finish_tasks(client):
-    expected = {"stretch-claimed": 21, "stretch-queued": 24}
+    expected = {"stretch-claimed": 21, "stretch-queued": 24, "siblings": [*range(24, 36)]}
     for tenant in ("acme", "bakery"):
         expected |= {f"subqueue-{tenant}": 23, f"intake-{tenant}": 31}
     assert results(client, expected) == expected
