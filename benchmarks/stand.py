@@ -26,12 +26,17 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a benchmark t
 
 @contextmanager
 def stand(
-    workers: int = 2, *options: object, fsync: str = "everysec", module: ModuleType = wide_flows, primaries: int = 1
+    workers: int = 2,
+    *options: object,
+    fsync: str = "everysec",
+    module: ModuleType = wide_flows,
+    primaries: int = 1,
+    replicas: int = 0,
 ) -> Iterator[SimpleNamespace]:
-    """Several `primaries` are a cluster, without replicas."""
+    """Several `primaries` are a cluster, with `replicas` for each."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        _servers(Path(folder), primaries, "--appendfsync", fsync) as redis,
+        _servers(Path(folder), primaries, replicas, "--appendfsync", fsync) as redis,
         Fleet(module.__file__, redis.url, folder, module.app.name) as fleet,
         module.app.connect(redis.url) as client,
     ):
@@ -61,16 +66,16 @@ def embedded() -> Iterator[SimpleNamespace]:
 
 STORES = {
     "redis": stand,
-    "cluster": partial(stand, primaries=3),
+    "cluster": partial(stand, primaries=3, replicas=1),
     "embedded": embedded,
     "always": partial(stand, fsync="always"),
 }
 """`always` is a Redis with `appendfsync always`."""
 
 
-def _servers(folder: Path, primaries: int, *settings: str) -> RedisServer | RedisCluster:
+def _servers(folder: Path, primaries: int, replicas: int, *settings: str) -> RedisServer | RedisCluster:
     if primaries > 1:
-        return RedisCluster(folder, primaries, replicas=0, settings=settings, node_timeout=15)
+        return RedisCluster(folder, primaries, replicas, settings=settings, node_timeout=15)
     return RedisServer(folder, *settings)
 
 
