@@ -54,8 +54,9 @@ def wire(account: str, memo: str = "") -> str:
 
 @app.action(tier="irreversible")
 def launch(name: str) -> str:
-    """It is cut short by a cancel."""
+    """It is cut short by a cancel. Wait for its progress: a cancel can still keep a `running` node from beginning."""
     calls[name] += 1
+    hr.context().progress(1)
     while not hr.context().cancelled:
         released.wait(0.01)
     raise hr.HeadraceError("cancelled", "It was told to stop.")

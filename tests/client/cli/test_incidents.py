@@ -22,7 +22,7 @@ def client(headrace, tmp_path, app_name, redis_url, monkeypatch):
 def test_a_cancelled_run_shows_an_unknown_outcome_until_it_is_settled(headrace, client):
     run = client.start("launching", "rocket")
     child = client.get(eventually(lambda: run.nodes() and run.nodes()[0].child))
-    eventually(lambda: [node.state for node in child.nodes()] == ["running"])
+    eventually(lambda: any(node.progress for node in child.nodes()))
     run.cancel()
     reached(run, "cancelled")
     status = headrace("status", run.id).out
