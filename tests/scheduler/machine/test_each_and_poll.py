@@ -4,7 +4,9 @@ from itertools import pairwise
 import pytest
 
 import headrace as hr
+from headrace_scheduler.machine.kinds import each
 from tests.support.stage import states
+from tests.support.waiting import eventually
 
 
 def test_nested_and_empty_fans_give_results_in_order(app, everywhere):
@@ -19,6 +21,22 @@ def test_nested_and_empty_fans_give_results_in_order(app, everywhere):
 
     assert everywhere.execute(table, [[1, 2], [], [3]]) == (10, [[10, 20], [], [30]])
     assert everywhere.execute(table, []) == (10, [])
+
+
+def test_a_large_result_is_not_joined_again_for_each_leg(app, stage, monkeypatch):
+    joins, join = [], each.joined
+    monkeypatch.setattr(each, "joined", lambda *parts: joins.append(1) or join(*parts))
+
+    @app.flow
+    def padded():
+        go = hr.wait_for("go", str)
+        return hr.each(list(range(200)), lambda _: go)
+
+    run = stage.start(padded)
+    eventually(lambda: [node.state for node in run.nodes() if node.kind == "each"] != ["pending"])
+    run.signal("go", "x" * 1000)
+    assert run.result(20) == ["x" * 1000] * 200
+    assert len(joins) <= 4
 
 
 def test_legs_that_finish_in_reverse_join_once_in_declared_order(app, stage):

@@ -10,7 +10,7 @@ from headrace_core.values.wire import array_header
 from headrace_scheduler.machine import room
 from headrace_scheduler.machine.cells import AnyCell, Cell
 from headrace_scheduler.machine.inputs import input_of, joined
-from headrace_scheduler.machine.instructions import NodeError, Split
+from headrace_scheduler.machine.instructions import NodeError, Pending, Split
 from headrace_scheduler.machine.kind import Retrying
 from headrace_scheduler.machine.kinds.legs import HeadKind
 from headrace_scheduler.machine.run import Run
@@ -50,6 +50,8 @@ class EachKind(HeadKind[Each, EachRecord]):
             run.agenda.append(cell)
         if record.legs < total or cell.open:
             return
+        if any(not job.done for job in run.asked.get(cell, ())):
+            raise Pending  # Each leg that ended put the head on the agenda, and the result is already being stored.
         results = [leg.cells[-1].record for leg in cell.inner[:total]]
         if any(result.state != "succeeded" for result in results):
             self.close(run, cell, step)
