@@ -4,23 +4,32 @@ import json
 import re
 import runpy
 
+import pytest
 from fastapi.testclient import TestClient
 
 import headrace as hr
 from tests.docs.test_python_blocks import ROOT, blocks
 
 
-def test_the_endpoint_streams_and_resumes(tmp_path, monkeypatch):
+@pytest.fixture
+def url(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_URL", url := f"sqlite:///{tmp_path / 'store.db'}")
+    return url
+
+
+@pytest.fixture
+def page(url, tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     (tmp_path / "page.py").write_text("\n".join(blocks(ROOT / "docs/streams.md", "python")))
-    page = runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
+    return runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
 
+
+def test_the_endpoint_streams_and_resumes(page, url):
     def read(headers):
         text = web.get(f"/runs/{run.id}/stream", headers=headers).text
         assert text.endswith("event: end\ndata: succeeded\n\n")
-        event = rf"id: {run.id}:(\d+)\ndata: (.*)\n\n"
-        return [(id, json.loads(data)["value"]) for id, data in re.findall(event, text)]
+        event = rf"data: (.*)\nid: {run.id}:(\d+)\n\n"
+        return [(id, json.loads(data)["value"]) for data, id in re.findall(event, text)]
 
     with page["app"].serve(url) as client, TestClient(page["api"]) as web:
         run = client.start("essay", "mills")
@@ -30,6 +39,26 @@ def test_the_endpoint_streams_and_resumes(tmp_path, monkeypatch):
         for last in (f"{earlier.id}:1", "1", f"{run.id}:-1"):
             assert read({"Last-Event-ID": last}) == [("0", "On "), ("1", "weirs"), ("2", {"length": 8})]
         assert web.get("/runs/unknown/stream").status_code == 404
+
+
+def test_the_endpoint_keeps_a_quiet_stream_open(page, url, monkeypatch):
+    monkeypatch.setattr("fastapi.routing._PING_INTERVAL", 0.01)
+
+    @page["app"].flow
+    def quiet() -> None:
+        return hr.wait_for("go")
+
+    async def signal_on_a_comment(scope, receive, send):
+        async def watched(message):
+            if message.get("body", b"").startswith(b":"):
+                run.signal("go")
+            await send(message)
+
+        await page["api"](scope, receive, watched)
+
+    with page["app"].serve(url) as client, TestClient(signal_on_a_comment) as web:
+        run = client.with_options(deadline=20).start(quiet)
+        assert web.get(f"/runs/{run.id}/stream").text.endswith("data: succeeded\n\n")
 
 
 def test_replies_follow_a_message_to_the_successor(tmp_path):

@@ -1,7 +1,8 @@
 import json
+from itertools import islice
 
 import headrace as hr
-from tests.support.dashboard import dashboard
+from tests.support.dashboard import dashboard, reached
 
 
 def events(lines):
@@ -37,6 +38,20 @@ def test_a_stream_is_served_as_it_grows_and_can_be_resumed(app_name, redis_url):
         for resumed in (http.get(address + "&after=0"), http.get(address, headers={"Last-Event-ID": "0"})):
             assert list(events(resumed.iter_lines())) == rest
         assert [http.get(address + tail).status_code for tail in ("&after=x", "x")] == [400, 404]
+
+
+def test_a_quiet_stream_keeps_sending_comments(app_name, redis_url, monkeypatch):
+    monkeypatch.setattr("headrace.store.connection.Connection.look_seconds", 0.01)
+    app = hr.App(app_name)
+
+    @app.flow
+    def quiet():
+        return hr.wait_for("go")
+
+    with app.serve(redis_url) as client, dashboard(client) as http:
+        run = reached(client.start(quiet), "waiting")
+        with http.stream("GET", f"/api/run/stream?id={run.id}") as response:
+            assert list(islice(filter(None, response.iter_lines()), 5)) == [":"] * 5
 
 
 def test_a_runs_page_shows_the_end_of_its_stream_without_secrets(app_name, redis_url):
