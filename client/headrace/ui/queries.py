@@ -142,7 +142,7 @@ def runs_by_cursor(visit: Visit) -> CursorPage:
         cursor = Cursor.first(connection) if text == "start" else Cursor.parse(text)
     except ValueError:
         raise invalid(f"`cursor` is {text!r:.40}. Give `start`, or the `next_cursor` of the last page.") from None
-    pager = Pager(connection, search_of(visit), cursor)
+    pager = Pager(connection, search_of(visit), cursor, visit.readings)
     found, following = pager.page(limit)
     return CursorPage(_listed(visit, found), limit, str(following) if following else None, pager.stopped_early)
 

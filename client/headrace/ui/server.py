@@ -18,6 +18,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from headrace.client import Client
+from headrace.runs.cursors import Readings
 from headrace.ui import api, pages, streams
 from headrace.ui.access.guard import Guard, is_loopback
 from headrace.ui.access.users import Access, AccessOptions
@@ -47,13 +48,13 @@ def create_app(
         prefix: The path under which a proxy serves it. An app that mounts it needs none.
         **options: The other ways to sign in, as listed in `AccessOptions`.
     """
-    access = Access(client, token, options)
+    access, readings = Access(client, token, options), Readings()
     logging.getLogger("uvicorn.access").addFilter(_is_loggable)
 
     def endpoint(handler: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
         async def respond(request: Request) -> Response:
             acting = client.with_options(by=request.scope["headrace.user"].by)
-            return await run_in_threadpool(handler, Visit(acting, access, request, await read_body(request)))
+            return await run_in_threadpool(handler, Visit(acting, access, readings, request, await read_body(request)))
 
         return respond
 

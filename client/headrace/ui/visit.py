@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 from headrace.client import Client
 from headrace.run import Run
+from headrace.runs.cursors import Readings
 from headrace.runs.masked import MaskedRun
 from headrace.runs.previews import MASK, Previews
 from headrace.runs.snapshot import Snapshot
@@ -26,6 +27,7 @@ MAX_BODY_BYTES = 1 << 20
 class Visit:
     client: Client
     access: Access
+    readings: Readings
     request: Request
     body: bytes
 

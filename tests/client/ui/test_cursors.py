@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from headrace.store.reader import RunReader
 from headrace_broker.batch import Batch
 from headrace_core import names
 from tests.support.dashboard import dashboard, reached, shop
@@ -86,6 +87,34 @@ def test_a_run_that_is_retried_before_its_turn_is_not_missed(site):
         failed.retry()
         reached(failed, "succeeded")
         assert seen + rest(reading) == [*others[::-1], failed.id]
+
+
+@pytest.fixture
+def index_reads(site, monkeypatch):
+    """Gains an item whenever the unfinished runs' indexes are read."""
+    reads, newest = [], RunReader.newest
+
+    def counted(reader, flows, states, *rest):
+        reads.extend(state for state in states if state == "queued")
+        return newest(reader, flows, states, *rest)
+
+    monkeypatch.setattr(RunReader, "newest", counted)
+    return reads
+
+
+def test_a_backlog_is_read_once_for_all_its_pages(site, index_reads):
+    ids = sorted((run.id for run in site.client.start_many("say", [{"text": "hello"}] * 9)), reverse=True)
+    assert rest(pages(site)) == ids
+    assert len(index_reads) == 1
+
+
+@pytest.mark.parametrize(("bound", "most"), [("_MOST_READINGS", 1), ("_MOST_IDS", 3)])
+def test_a_reading_that_was_forgotten_goes_on_from_its_cursor(site, index_reads, monkeypatch, bound, most):
+    monkeypatch.setattr(f"headrace.runs.cursors.{bound}", most)
+    ids = sorted((run.id for run in site.client.start_many("say", [{"text": "hello"}] * 5)), reverse=True)
+    in_turns = list(zip(pages(site), pages(site), strict=True))
+    assert [rest(reading) for reading in zip(*in_turns, strict=True)] == [ids, ids]
+    assert len(index_reads) > 2
 
 
 @pytest.mark.parametrize("query", ["cursor=", "cursor=7", "cursor=é", "cursor=WzFlMzAwXQ", "cursor=start&offset=2"])
