@@ -255,21 +255,28 @@ class Builder(Build):
         finally:
             self.scope = outer
 
-    def block(self, opener: GraphNode, body: Callable[[Any], object], given: object = Any, leg: bool = False) -> Source:
+    def block(
+        self,
+        opener: GraphNode,
+        body: Callable[[Any], object],
+        given: object = Any,
+        leg: bool = False,
+        unchecked: bool = False,
+    ) -> Source:
         """Record a block: `opener`, the nodes that `body` makes when given its value, and a `Result` to return."""
         index = self.add(opener)
         del self.scope.sinks[index]
         legs = self.scope.block.legs
         block = Block(self, (*legs, index - 1) if leg else legs)
         with self.nested(opener.id.removesuffix(":item"), block, (index,)) as scope:
-            value = body(opened := Planned(Source(block, index, opener.id, given)))
+            value = body(opened := Planned(Source(block, index, opener.id, given, unchecked=unchecked)))
             if type(value) is CoroutineType:
                 value = self.async_block(value, body, opened)
             result, hands_over = self.returned(value)
             last = self.add(GraphNode(f"{scope.id}:result", Result(), *result, (index, *scope.sinks)))
         block.open = False
         source = Source(block, last, scope.id, value.__source__.annotation if type(value) is Planned else Any)
-        source.hands_over = hands_over
+        source.hands_over, source.unchecked = hands_over, type(value) is Planned and value.__source__.unchecked
         return source
 
     # These three differ in `awaiting/recorder.py`.

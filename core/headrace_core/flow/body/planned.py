@@ -60,6 +60,8 @@ class Source(Struct, eq=False):
     path: tuple[Any, ...] = ()
     hands_over: bool = False
     """Whether it may be the `to` that ends the round."""
+    unchecked: bool = False
+    """Whether the annotation may be false. Nothing checks the results of flows and `apply` functions."""
 
     def __str__(self) -> str:
         return describe(self.id, self.path)
@@ -151,6 +153,12 @@ def is_planned(value: object) -> TypeGuard[Planned]:
     return type(value) is Planned
 
 
+def unchecked(value: Any) -> Any:
+    """Mark a new planned value as `Source.unchecked`."""
+    value.__source__.unchecked = True
+    return value
+
+
 def _read(value: Planned, step: object, *, item: bool) -> Planned:
     source = value.__source__
     if source.hands_over:
@@ -163,7 +171,7 @@ def _read(value: Planned, step: object, *, item: bool) -> Planned:
     path = (*source.path, step)
     if (notify := source.block.build.on_deferred) and (item or source.annotation is Any):
         notify(describe(source.id, path))
-    return Planned(Source(source.block, source.node, source.id, annotation, path))
+    return Planned(Source(source.block, source.node, source.id, annotation, path, unchecked=source.unchecked))
 
 
 def refuse(value: Planned, operation: str, fix: str) -> NoReturn:

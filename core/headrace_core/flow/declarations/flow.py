@@ -78,7 +78,7 @@ class FlowCall(Generic[P, R]):
         finally:
             builder.priority = inherited
         result = builder.step(f"{id}:result", Result(), given, flow.signature.hints["return"], after=last)
-        result.__source__.hands_over = hands_over
+        result.__source__.hands_over, result.__source__.unchecked = hands_over, True
         return cast(R, result)
 
     def child(self, /, *args: P.args, **kwargs: P.kwargs) -> R:

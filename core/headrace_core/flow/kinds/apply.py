@@ -7,7 +7,7 @@ from typing import Any, ForwardRef, ParamSpec, TypeVar, TypeVarTuple, cast, over
 
 from headrace_core import fingerprint
 from headrace_core.flow.body.builder import active_builder
-from headrace_core.flow.body.planned import Planned, refuse_capture
+from headrace_core.flow.body.planned import Planned, refuse_capture, unchecked
 from headrace_core.flow.graph import Apply
 from headrace_core.flow.kinds.blocks import function_option
 from headrace_core.flow.kinds.kind import Kind
@@ -41,7 +41,7 @@ def apply(fn: Callable[..., object], /, *values: object, **keywords: object) -> 
     given = builder.value((*values, keywords) if keywords else values, f"the arguments of {op.name}", optional=True)
     id = builder.new_id(op.name)
     builder.code.setdefault(op.code, {})[id] = fn
-    return builder.step(id, op, given, gives)
+    return unchecked(builder.step(id, op, given, gives))
 
 
 class ApplyKind(Kind[Apply]):

@@ -37,17 +37,24 @@ def record_join(builder: Builder, id: str, first: Source, second: Source) -> Any
     annotation = first.annotation if first.annotation == second.annotation else Any
     joined = builder.step(id, Join(), ((), (Use(first.node), Use(second.node))), annotation, after=())
     joined.__source__.hands_over = first.hands_over or second.hands_over
+    joined.__source__.unchecked = first.unchecked or second.unchecked
     return joined
 
 
 def record_leg(
-    builder: Builder, head: Planned, op: Each | Poll, body: Callable[[Any], object], given: object
+    builder: Builder,
+    head: Planned,
+    op: Each | Poll,
+    body: Callable[[Any], object],
+    given: object,
+    unchecked: bool = False,
 ) -> object:
     item = GraphNode(f"{head.__source__.id}:item", Item())
-    result = builder.block(item, function_option("leg", body), given, leg=True)
+    result = builder.block(item, function_option("leg", body), given, leg=True, unchecked=unchecked)
     if result.hands_over:
         refuse(Planned(result), "ended with `to`", "A leg can't end the round: return `to` from the flow's body.")
     op.last = result.node
+    head.__source__.unchecked |= result.unchecked
     return result.annotation
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.body.builder import Builder, active_builder
-from headrace_core.flow.body.planned import is_planned
+from headrace_core.flow.body.planned import is_planned, unchecked
 from headrace_core.flow.graph import ONCE, Apply, AsyncCall, Body, Result
 from headrace_core.flow.kinds.blocks import function_option
 from headrace_core.flow.kinds.kind import Kind
@@ -52,7 +52,8 @@ def patched(name: str) -> bool:
 def record_body(
     builder: Builder, id: str, op: Body, signature: Signature, arguments: dict[str, Any], priority: int | None = None
 ) -> Any:
-    return builder.step(id, op, builder.arguments(signature, arguments), signature.hints["return"], priority)
+    given = builder.arguments(signature, arguments)
+    return unchecked(builder.step(id, op, given, signature.hints["return"], priority))
 
 
 class BodyKind(Kind[Body]):

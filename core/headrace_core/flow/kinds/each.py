@@ -28,6 +28,7 @@ def each(items: Iterable[T], leg: Callable[[T], object], *, concurrency: int | N
     """
     builder = active_builder("hr.each")
     item_type: object = Any
+    is_unchecked = is_planned(items) and items.__source__.unchecked
     if is_planned(items):
         with suppress(HeadraceError):
             annotation = items.__source__.annotation
@@ -38,7 +39,7 @@ def each(items: Iterable[T], leg: Callable[[T], object], *, concurrency: int | N
         items = list(items)
     op = Each(0, checks.optional_count("concurrency", concurrency))
     results = builder.step(builder.new_id("each"), op, builder.value(items, "the items of hr.each"))
-    results.__source__.annotation = list[record_leg(builder, results, op, leg, item_type)]  # type: ignore[misc]
+    results.__source__.annotation = list[record_leg(builder, results, op, leg, item_type, is_unchecked)]  # type: ignore[misc]
     return cast("list[Any]", results)
 
 

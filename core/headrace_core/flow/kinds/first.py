@@ -43,6 +43,7 @@ def first(*arms: Callable[[], object], **named: Callable[[], object]) -> Any:
     annotation = tuple[str, shared] if named else shared  # type: ignore[valid-type]
     winner = builder.step(id, First(), ((), tuple(map(Use, finishes))), annotation, after=())
     winner.__source__.hands_over = any(result.hands_over for result in results)
+    winner.__source__.unchecked = any(result.unchecked for result in results)
     return winner
 
 

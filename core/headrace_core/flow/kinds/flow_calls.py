@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace_core.flow.body.builder import Builder
+from headrace_core.flow.body.planned import unchecked
 from headrace_core.flow.graph import Child, Files, Next
 from headrace_core.flow.kinds.kind import Kind
 from headrace_core.flow.signature import Signature
@@ -22,7 +23,7 @@ def record_flow_call(
     planned = builder.step(builder.new_id(op.flow, id), op, given, signature.hints["return"], priority, files)
     if isinstance(op, Next):
         planned.__source__.hands_over = builder.hands_over = True
-    return planned
+    return unchecked(planned)
 
 
 class ChildKind(Kind[Child]):

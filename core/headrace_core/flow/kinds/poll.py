@@ -58,6 +58,7 @@ def poll(
         reading = function_option("check", check)(attempt)
         if is_planned(reading):
             result.__source__.annotation = reading.__source__.annotation
+            result.__source__.unchecked = reading.__source__.unchecked
         return reading, apply(function_option("until", until), reading)
 
     record_leg(builder, result, op, leg, int)

@@ -16,7 +16,7 @@ from headrace_core.flow.watching.operands import History, Operand
 from headrace_core.values import MISSING, Checker
 
 _COMPARE = "Decide with hr.branch(hr.apply(lambda value: value is {other}, value), ...)."
-_ANNOTATE = " If it can never be {other}, say so with a return annotation."
+_ANNOTATE = " If it can never be {other}, say so with an action's return annotation."
 
 
 class ValueTests:
@@ -72,7 +72,7 @@ class ValueTests:
     def _check_identity(self, operand: Operand, other: object) -> None:
         if operand.value is None and other is None:
             self._seen_unset.add(operand.variable)
-        if type(operand.value) is not Planned or not _could_be(operand.value.__source__.annotation, other):
+        if type(operand.value) is not Planned or not _could_be(known := _known_type(operand.value), other):
             return
         if other is None and operand.variable in self._bytecode.placeholders:
             # After `previous = None`, the test `previous is None` may only ask whether a call was made yet. It does
@@ -81,7 +81,7 @@ class ValueTests:
             annotation = operand.value.__source__.annotation
             if annotation is None or annotation is NoneType:
                 return
-            if annotation is Any and operand.variable in self._seen_unset:
+            if known is Any and operand.variable in self._seen_unset:
                 self._awaiting_replacement[operand.variable] = operand
                 return
         raise self._identity_refusal(operand, other)
@@ -98,6 +98,10 @@ class ValueTests:
 
 def _is_inspector(callee: object) -> bool:
     return any(callee is inspector for inspector in INSPECTORS)
+
+
+def _known_type(value: Planned) -> object:
+    return Any if value.__source__.unchecked else value.__source__.annotation
 
 
 def _could_be(annotation: object, other: object) -> bool:

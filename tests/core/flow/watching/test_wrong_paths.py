@@ -166,6 +166,21 @@ def body():
         return echo() is None #!
 """
 
+UNCHECKED = """
+@flow
+def missing() -> Page: return echo()
+@flow
+async def later() -> Page: return await echo()
+@flow
+def busy() -> Page:
+    with hr.in_order():
+        found = echo()
+        number()
+    return found
+def first(items) -> Page: return next(iter(items), None)
+def body(): return {} is None #!
+"""
+
 UNPROTECTED = """
 def body():
     try: return number() #!
@@ -250,6 +265,14 @@ def body():
         with hr.after(*([] if slept is None else [slept])):
             slept = hr.sleep(1)
     return slept
+--
+@flow
+def step(previous=None) -> int: return number()
+def body():
+    previous = None
+    for _ in range(3):
+        previous = step.child() if previous is None else step.child(previous)
+    return previous
 --
 def pick(value=None): return 7 if value is None else value
 def body(): return pick(), pick(number()), pick(page().text)
@@ -343,6 +366,26 @@ def prompt_module(monkeypatch):
 @cases(VALUE_TESTS)
 def test_a_test_that_the_real_value_could_change_is_refused(source):
     assert_refused(source, "planned_value_computed", "hr.branch")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "missing.child()",
+        "missing.child().text",
+        "later()",
+        "busy()",
+        "hr.apply(first, [])",
+        "hr.branch(echo(), then=page, otherwise=missing.child)",
+        "hr.catch(missing.child, lambda failure: page())",
+        "hr.first(page, missing.child)",
+        "hr.each([1], lambda item: missing.child())[0]",
+        "hr.each(hr.apply(first, []).links, lambda link: link)[0]",
+        "hr.poll(lambda attempt: missing.child(), until=bool, every=1, attempts=2)",
+    ],
+)
+def test_an_annotation_that_nothing_checks_does_not_answer_a_test(value):
+    assert_refused(UNCHECKED.format(value), "planned_value_computed", "hr.branch")
 
 
 @cases(UNPROTECTED)
