@@ -15,9 +15,9 @@ from headrace_core.flow.graph import Call, Graph, GraphNode, Use
 from headrace_core.packing import Packed
 from headrace_core.plan import Pin
 
-Event = Literal["begin", "cancel", "value", "handover", "failure", "cancelled", "halt"]
-"""`begin` and `cancel` concern a body, and the next four say how an await ended. A `halt` ends the history, and is
-the one event that no body is told of."""
+Event = Literal["begin", "cancel", "value", "handover", "failure", "cancelled", "halt", "leftovers"]
+"""`begin` and `cancel` concern a body, and the next four say how an await ended. No body is told of the last two.
+A `halt` ends the history. `leftovers` belongs to none: it appends calls from before a retry, to be undone."""
 
 Role = Literal["call", "timer", "result", "unawaited"]
 """An ordinary await, one of asyncio's timers, what the body returns, or a call that needs no await."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from headrace_core.flow.graph import GraphNode
 from headrace_core.flow.turns import Turn
 from headrace_core.packing import Packed, decoder
 from headrace_core.records.nodes import StoredNode
@@ -31,6 +32,8 @@ class Spare(Packed):
     """The id of the innermost body around it that is still in the graph. A call outside that is another call."""
     call: str = ""
     """For a call whose effect stands: how it is shown, with the arguments that it ran with."""
+    node: GraphNode | None = None
+    """For a call that is owed an undo if the round ends badly. Without a `subject`, it only may have had its effect."""
 
 
 unpack_turn = decoder(Turn, "A turn of an async body")

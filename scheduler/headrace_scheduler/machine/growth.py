@@ -198,6 +198,9 @@ class Growth:
         self.spares: dict[int, Spare] = {}
         self.spares_by_name: dict[str, list[int]] = {}
         """By their node's id or, if their effects stand, by what they called."""
+        self.leftovers: list[AnyCell] = []
+        """The spares that have been given cells, to be undone."""
+        self.leftover_turns: dict[int, Turn] = {}
         self.watched: dict[AnyCell, Proposal] = {}
         """The cells that wait for approval in additions that may repeat spares."""
         self.due: deque[AnyCell] = deque()
@@ -209,7 +212,7 @@ class Growth:
 
     def stored(self) -> Grown:
         turns = (pair for each in self.histories.values() for pair in zip(each.serials, each.turns, strict=True))
-        return Grown(dict(sorted(turns)), self.decided, self.spares)
+        return Grown(dict(sorted([*turns, *self.leftover_turns.items()])), self.decided, self.spares)
 
 
 def awaits_around(cell: AnyCell) -> list[Awaited]:

@@ -50,6 +50,8 @@ def _rerun(run: Run, event: Rerun, step: Step) -> str:
 
 
 def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Step) -> None:
+    if run.growth and (undone := set(run.growth.leftovers)):
+        cells = [cell for cell in cells if cell not in undone]
     header, staleness, stowed = run.header, Staleness(cells), b""
     graph, code = (planning.graph, planning.code) if planning else (_planned(run), run.code)
     if planning:
@@ -101,7 +103,8 @@ def _check_retryable(run: Run, event: Rerun, cells: list[AnyCell]) -> None:
                 "by a retry with `replan` (on a command line, with --replan)."
             )
             raise HeadraceError("not_retryable", f"The run's state is {header.state}. {message}")
-        if run.expecting or any(cell.record.reason is Reason.CACHE for cell in cells):
+        is_undoing = run.growth and run.growth.leftovers
+        if run.expecting or is_undoing or any(cell.record.reason is Reason.CACHE for cell in cells):
             raise HeadraceError(
                 "not_retryable",
                 "The run has work under way. Pause it, and once that has ended, "

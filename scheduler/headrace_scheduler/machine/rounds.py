@@ -15,7 +15,7 @@ from headrace_scheduler.machine import archiving, files, incidents, nodes, paren
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
 from headrace_scheduler.machine.keys import claims, sends
 from headrace_scheduler.machine.kind import KINDS
-from headrace_scheduler.machine.kinds.body import rewinding, telling
+from headrace_scheduler.machine.kinds.body import leftovers, rewinding, telling
 from headrace_scheduler.machine.kinds.call import batch_runs
 from headrace_scheduler.machine.kinds.result import handover
 from headrace_scheduler.machine.opening import open_round
@@ -296,9 +296,11 @@ def _begin(run: Run, planning: Planning, step: Step) -> None:
 
 def _conclude(run: Run, step: Step) -> None:
     why = run.root.failure if is_unknown(run.root.failure) else run.header.stop or run.root.failure
-    if not why and run.growth and spares.unrepeated(run):
+    if not why and run.growth and (run.growth.leftovers or spares.unrepeated(run)):
         why = failure("effect_left_out", "The flow ended without making a finished call again.")
     if why:
+        if run.growth and run.root.undoing is None:
+            leftovers.bring_back(run, run.growth, step)
         progress = undo.pursue(run, run.root)
         if progress != "busy":
             _end_badly(run, progress if isinstance(progress, Failure) else why, step)

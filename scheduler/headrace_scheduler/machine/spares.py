@@ -8,12 +8,15 @@ from msgspec.structs import replace
 from headrace_core.flow.graph import Call, Child, subject
 from headrace_core.flow.planning.pinning import NOT_REPEATED
 from headrace_core.flow.planning.review import label
+from headrace_core.packing import pack
+from headrace_core.plan.text import some
 from headrace_core.records import Reason
 from headrace_core.records.turns import SPARE, Spare
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Growth, awaits_around, heard_by, seen_before
 from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import Drift
+from headrace_scheduler.machine.kind import Retrying, kind_of
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import NOTHING, succeed
 from headrace_scheduler.machine.step import Step
@@ -26,6 +29,19 @@ def adopt(growth: Growth, spares: Mapping[int, Spare]) -> None:
     growth.spares = dict(spares)
     for serial, spare in spares.items():
         growth.spares_by_name.setdefault(spare.subject or spare.id, []).append(serial)
+
+
+def put(run: Run, growth: Growth, serial: int, spare: Spare, step: Step) -> None:
+    growth.spares[serial] = spare
+    growth.spares_by_name.setdefault(spare.subject or spare.id, []).append(serial)
+    step.batch.puts[run.record][f"{SPARE}{serial}"] = pack(spare)
+
+
+def remove(run: Run, growth: Growth, serial: int, step: Step) -> Spare:
+    spare = growth.spares.pop(serial)
+    growth.spares_by_name[spare.subject or spare.id].remove(serial)
+    step.batch.puts[run.record][f"{SPARE}{serial}"] = None
+    return spare
 
 
 def digest(run: Run, cell: AnyCell, step: Step) -> bytes:
@@ -49,13 +65,19 @@ def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
         homes = {run.node_id(awaited.body.cell) for awaited in around}
         if rival := next((spare for spare in earlier.values() if spare.home in homes), None):
             raise Drift(_note(f"`{rival.subject}` is called with other arguments", rival))
-    for serial in growth.spares_by_name.get(run.node_id(cell), [])[-1:]:
+    namesakes = growth.spares_by_name.get(run.node_id(cell), [])
+    in_doubt = [serial for serial in namesakes if growth.spares[serial].node]
+    same = next((serial for serial in in_doubt if growth.spares[serial].arguments == digest(run, cell, step)), None)
+    for serial in [serial for serial in namesakes if serial not in in_doubt][-1:]:
         emitted = growth.spares[serial].arguments
         repeats = bool(emitted) and emitted == digest(run, cell, step)
         _take(run, growth, cell, serial, step)
         if repeats:
             succeed(run, cell, NOTHING, step)
-        return repeats
+            return True
+    if same is not None:  # It goes on under its old key, so that one undo covers both attempts.
+        _take(run, growth, cell, same, step)
+        cell.record = kind_of(cell).afresh(run, cell, Retrying(), step)
     return False
 
 
@@ -98,12 +120,11 @@ def why_held(cell: AnyCell) -> str:
 
 
 def account(run: Run) -> str:
-    """What a run's failure must tell of the effects that no longer have nodes."""
-    if not (left := unrepeated(run)):
-        return ""
-    ids = ", ".join(spare.id for spare in left[:_MOST_NAMED])
-    more = f" and {len(left) - _MOST_NAMED:,} more" if len(left) > _MOST_NAMED else ""
-    return f"What {ids}{more} did before the retry still stands, and wasn't undone."
+    """What a run's failure must tell of the effects that its bodies didn't repeat."""
+    left = [spare.id for spare in unrepeated(run)]
+    undone = [cell.node.id.rpartition(":")[0] for cell in run.growth.leftovers if cell.undone] if run.growth else []
+    fates = ((left, "still stands, and wasn't undone"), (undone, "has been undone"))
+    return " ".join(f"What {some(ids, _MOST_NAMED)} did before the retry {fate}." for ids, fate in fates if ids)
 
 
 def has_stood(cell: AnyCell) -> bool:
@@ -140,9 +161,7 @@ def _is_final(spare: Spare) -> bool:
 
 
 def _take(run: Run, growth: Growth, cell: AnyCell, serial: int, step: Step) -> None:
-    spare = growth.spares.pop(serial)
-    growth.spares_by_name[spare.subject or spare.id].remove(serial)
-    step.batch.puts[run.record][f"{SPARE}{serial}"] = None
+    spare = remove(run, growth, serial, step)
     if type(spare.record) is type(cell.record):
         cell.record = spare.record
         run.changed[cell] = None

@@ -48,10 +48,11 @@ def _resumable(run: Run, cells: list[AnyCell]) -> list[AnyCell]:
     has heard how its nodes ended, and only a rewind may change them. Then the round's own undo takes over.
     """
     is_caught = Staleness(cells).is_caught
+    leftovers = set(run.growth.leftovers if run.growth else ())
     found = [
         cell
         for cell in cells
-        if not awaits_around(cell)
+        if not (awaits_around(cell) or cell in leftovers)
         and ((_is_interrupted(cell.record) and not is_caught(cell)) or (cell.catches and cell.record.state == "failed"))
     ]
     needs_rewind = any(isinstance(cell.record, BodyRecord) and cell.record.attempts for cell in found)

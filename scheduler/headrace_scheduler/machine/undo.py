@@ -37,6 +37,13 @@ def failed(cell: AnyCell) -> bool:
     return undo is not None and undo.record.state == "failed"
 
 
+def relied_on(run: Run, cells: list[AnyCell]) -> set[AnyCell]:
+    """What is never undone, since something irreversible depended on it."""
+    irreversible = [cell for cell in cells if cell.record.irreversible]
+    seen = seen_before(irreversible) + spares.relied_on(run, cells)
+    return _beneath(irreversible + seen).union(seen)
+
+
 def _give_back(run: Run, scope: Scope, unwanted: bool) -> None:
     """What was taken for work that was called off goes back. What was taken for work that failed stays taken."""
     unwanted = unwanted or scope.came_to_nothing()
@@ -52,14 +59,12 @@ def _to_undo(run: Run, scope: Scope) -> list[AnyCell]:
     owed = [cell for cell in cells if kind_of(cell).owes_undo(cell)]
     if not owed:
         return []
-    irreversible = [cell for cell in cells if cell.record.irreversible]
-    seen = seen_before(irreversible) + spares.relied_on(run, cells)
-    relied_on = _beneath(irreversible + seen).union(seen)
+    final = relied_on(run, cells)
     ends: dict[AnyCell, float] = {}
     floors = Floors(ends)
     for cell in cells:  # a failover may set the clock back, and nothing may seem to have ended before what it needed
         ends[cell] = max([cell.record.ended or 0, floors.under(cell), *(ends.get(need, 0) for need in _below(cell))])
-    return sorted((cell for cell in owed if cell not in relied_on), key=ends.__getitem__)
+    return sorted((cell for cell in owed if cell not in final), key=ends.__getitem__)
 
 
 def _below(cell: AnyCell) -> list[AnyCell]:

@@ -1,6 +1,7 @@
 """A finished call whose effect stands never drops out of a rewound run unnoticed."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -61,7 +62,7 @@ def test_a_replan_does_not_run_again_what_an_effect_depended_on(app, engine, ref
 
 @pytest.mark.parametrize("way_on", ["mend", "cancel"])
 @pytest.mark.parametrize("instead", ["return", "next round", "other arguments"])
-def test_a_body_that_does_not_repeat_an_effect_drifts_and_has_a_way_on(app, engine, refund, instead, way_on):
+def test_a_body_that_does_not_repeat_an_effect_drifts_and_has_a_way_on(app, engine, refund, instead, way_on, request):
     code = ["old"]
 
     @app.flow
@@ -85,7 +86,8 @@ def test_a_body_that_does_not_repeat_an_effect_drifts_and_has_a_way_on(app, engi
     if way_on == "cancel":
         run.cancel()
         assert run.status().state == "cancelled"
-        assert "What root.refund did before the retry still stands" in run.status().failure.message
+        fate = "has been undone" if "compensable" in request.node.name else "still stands"
+        assert f"What root.refund did before the retry {fate}" in run.status().failure.message
     else:
         code[0] = "old"
         engine.restart()
@@ -144,3 +146,149 @@ def test_a_body_with_an_effect_must_stay_in_the_plan(app, engine, refund):
     code[0] = lambda: hr.wait_for("bye")
     engine.restart()
     assert "the new plan lacks root.part" in refused(run)
+
+
+class Stock:
+    """A compensable `reserve`, and the log of its calls and undos, each with its idempotency key."""
+
+    def __init__(self, app, **options):
+        self.log, self.keys, self.stuck, self.new = [], [], False, False
+        self.before_returning = lambda: None
+
+        @app.action(tier="compensable", idempotency_key=True, **options)
+        def reserve(item: str) -> str:
+            self.log.append(item[:9])
+            self.keys.append(hr.context().idempotency_key)
+            self.before_returning()
+            return f"hold on {item[:9]}"
+
+        @reserve.undo
+        def release(hold: str | None, item: str) -> None:
+            assert not self.stuck
+            self.log.append(f"undo {item[:9]}" + ("" if hold == f"hold on {item[:9]}" else f" with {hold}"))
+            self.keys.append(hr.context().idempotency_key)
+
+        self.reserve = reserve
+
+    def replan(self, engine, run):
+        self.new = True
+        engine.restart()
+        run.retry(replan=True)
+
+
+@pytest.fixture
+def stock(app):
+    return Stock(app)
+
+
+@pytest.mark.parametrize("repeated", [0, 1, 2])
+@pytest.mark.parametrize("ending", ["cancel", "failure", "deadline"])
+def test_calls_are_undone_once_and_in_order_whether_or_not_they_were_repeated(app, engine, stock, ending, repeated):
+    large = app.action(lambda: "b" * 70_000, name="large", tier="compensable")
+    large.undo(lambda result: None)
+
+    @app.flow
+    async def order():
+        for place, item in enumerate([lambda: "a", large, lambda: "c"]):
+            if stock.new and place == repeated:
+                await hr.wait_for("check")
+            await stock.reserve(item())
+            await asyncio.sleep(1)
+        await hr.wait_for("bye")
+
+    run = engine.with_options(deadline=100).start(order)
+    engine.advance(5)
+    stock.replan(engine, run)
+    engine.advance(5)
+    if ending == "cancel":
+        run.cancel()
+    elif ending == "failure":
+        engine.fail(run.token("check"), "no")
+    engine.advance(100)
+    assert stock.log == ["a", "b" * 9, "c", "undo c", "undo " + "b" * 9, "undo a"]
+    assert stock.keys[3:] == [f"{key}:undo" for key in stock.keys[2::-1]]
+    assert (run.done(), "stands" in run.status().failure.message) == (True, False)
+    assert [node.state for node in run.nodes() if (node.kind, node.action) == ("undo", "reserve")] == ["succeeded"] * 3
+    assert "reserve" in run.plan().tree()
+
+
+@pytest.mark.parametrize("stuck", [False, True])
+def test_a_retry_makes_anew_what_was_undone_before_its_repeat(app, engine, stock, stuck):
+    @app.flow
+    async def order():
+        if stock.new:
+            await hr.wait_for("check")
+        return [await stock.reserve("a"), await hr.wait_for("bye")]
+
+    run = engine.start(order)
+    stock.replan(engine, run)
+    stock.stuck = stuck
+    engine.fail(run.token("check"), "no")
+    if stuck:
+        assert run.status().failure.code == "undo_failed"
+        stock.stuck = False
+        run.retry()
+    run.retry()
+    run.signal("check"), run.signal("bye")
+    assert (run.result(1), stock.log, len(set(stock.keys))) == (["hold on a", None], ["a", "undo a", "a"], 3)
+    assert [node.id for node in run.nodes() if node.action == "reserve"] == ["root.reserve"]
+
+
+def test_what_an_irreversible_call_depended_on_stays_though_neither_was_repeated(app, engine, stock):
+    charge = app.action(lambda hold: None, name="charge", tier="irreversible")
+
+    @app.flow
+    async def order():
+        if stock.new:
+            await hr.wait_for("check")
+        await charge(await stock.reserve("paid"))
+        await stock.reserve("unpaid")
+        await hr.wait_for("bye")
+
+    run = engine.start(order)
+    stock.replan(engine, run)
+    run.cancel()
+    assert stock.log == ["paid", "unpaid", "undo unpaid"]
+    assert "root.charge" in run.status().failure.message
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_an_attempt_that_timed_out_before_a_replan_is_undone_too(app, engine, repeated):
+    stock = Stock(app, timeout=5)
+    stock.before_returning = lambda: stock.new or engine.advance(9)
+
+    @app.flow
+    async def order():
+        if stock.new:
+            await hr.wait_for("check")
+        with suppress(hr.NodeFailed):
+            await stock.reserve("a")
+        await hr.wait_for("bye")
+
+    run = engine.start(order)
+    stock.replan(engine, run)
+    if repeated:
+        run.signal("check")
+    run.cancel()
+    assert stock.log == (["a", "a", "undo a"] if repeated else ["a", "undo a with None"])
+    assert len({key.removesuffix(":undo") for key in stock.keys}) == 1
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_the_calls_of_legs_that_a_replan_closes_are_kept_track_of(app, engine, stock, repeated):
+    @app.flow
+    async def leg(item):
+        await stock.reserve(item)
+        await hr.wait_for("bye")
+
+    @app.flow
+    def order():
+        with hr.after(hr.sleep(10 if stock.new else 0)):
+            return hr.each(["a"], leg)
+
+    run = engine.start(order)
+    engine.advance(1)
+    stock.replan(engine, run)
+    engine.advance(20 if repeated else 1)
+    run.cancel()
+    assert stock.log == ["a", "undo a"]

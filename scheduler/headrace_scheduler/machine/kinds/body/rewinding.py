@@ -20,7 +20,7 @@ from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Awaited, Grown, Growth, History, Running, awaits_around
 from headrace_scheduler.machine.instructions import FindDifferences, NodeError
 from headrace_scheduler.machine.kind import Retrying, kind_of
-from headrace_scheduler.machine.kinds.body import refusals, telling
+from headrace_scheduler.machine.kinds.body import leftovers, refusals, telling
 from headrace_scheduler.machine.opening import moved
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.staleness import Staleness, owners
@@ -49,6 +49,8 @@ class Rewind:
         self._standing = {
             cell: spares.describe(run, cell, step) for cell in self._dropped if spares.effect_stands(cell)
         }
+        self._owed = leftovers.owed(run, list(self._dropped), step)
+        self._in_doubt = {cell: spares.digest(run, cell, step) for cell in self._owed if cell not in self._standing}
         emitted = (cell for cell in self._dropped if isinstance(cell.op, Emit) and cell.record.state == "succeeded")
         self._emitted = {cell: spares.digest(run, cell, step) for cell in emitted}
         self.graph, self._turns = self._kept(planned)
@@ -67,7 +69,10 @@ class Rewind:
         decided = {
             serial: growth.decided[serial] for serial in growth.decided.keys() & self._turns.keys() - asked_again
         }
-        kept = [*self._earlier_spares()] + [spare for cell in self._dropped for spare in self._spares(cell, step)]
+        earlier = list(self._earlier_spares())
+        kept = [spare for cell in self._dropped for spare in self._spares(cell, step)]
+        # Undos go by this order. What an earlier retry left over had run after all that has been repeated since.
+        kept = [spare for spare in earlier if not spare.node] + kept + [spare for spare in earlier if spare.node]
         erase(growth, fields)
         fields.update((f"{TURN}{serial}", data) for serial, data in zip(self._turns, self._stowed, strict=True))
         fields.update((f"{DECIDED}{serial}", digest.encode()) for serial, digest in decided.items())
@@ -237,10 +242,14 @@ class Rewind:
     def _spares(self, cell: AnyCell, step: Step) -> Iterator[Spare]:
         run, id, record = self._run, self._run.node_id(cell), cell.record
         history = awaits_around(cell)[0].body.history
+        if node := self._owed.get(cell):
+            record = leftovers.with_own_key(run, cell)
+        if cell in self._in_doubt:
+            yield Spare(id, record, arguments=self._in_doubt[cell], node=node)
         if cell in self._standing:
             root, cut = run.node_id(history.root), self._cuts[history]
             arguments, call = self._standing[cell]
-            yield Spare(id, record, root, cut, subject(cell.op), arguments, self._home(cell), call)
+            yield Spare(id, record, root, cut, subject(cell.op), arguments, self._home(cell), call, node)
             return
         fresh = kind_of(cell).afresh(run, cell, Retrying(stale=True), step)
         # A call that stands may have been given the wait's token.
@@ -253,6 +262,7 @@ class Rewind:
 def erase(growth: Growth, fields: dict[str, bytes | None]) -> None:
     for history in growth.histories.values():
         fields.update(dict.fromkeys(f"{TURN}{serial}" for serial in history.serials))
+    fields.update(dict.fromkeys(f"{TURN}{serial}" for serial in growth.leftover_turns))
     fields.update(dict.fromkeys(f"{DECIDED}{serial}" for serial in growth.decided))
     fields.update(dict.fromkeys(f"{SPARE}{serial}" for serial in growth.spares))
 

@@ -23,6 +23,7 @@ from headrace_scheduler.machine.growth import (
     Running,
     awaits_around,
 )
+from headrace_scheduler.machine.kinds.body import leftovers
 from headrace_scheduler.machine.opening import link, make_cells
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -118,12 +119,16 @@ def carry_out(run: Run, growth: Growth, history: History, serial: int, turn: Tur
 
 def reopen(run: Run, grown: Grown) -> Iterator[list[AnyCell]]:
     """Carry out a loaded run's turns. Each one's cells must be taken up at once: the next may be in their legs."""
-    growth, stored = run.growth, grown.turns
-    if not growth:
+    stored = grown.turns
+    if not (run.growth or grown.spares or stored):
         return
+    growth = run.growth = run.growth or Growth()  # Its bodies may all be in legs that have yet to be opened again.
     growth.decided = grown.decided
     spares.adopt(growth, grown.spares)
     for serial, turn in stored.items():
+        if turn.event == "leftovers":
+            yield leftovers.carry_out(run, growth, serial, turn)
+            continue
         body = running(growth, growth.cells[turn.begun or turn.root])
         if made := carry_out(run, growth, body.history, serial, turn):
             yield [cell for cell in made if isinstance(cell.scope, Awaited)]
