@@ -114,6 +114,77 @@ def test_duckdb_reads_a_database_whose_path_is_computed(shop, body):
     assert_follows(shop(body, "import duckdb"), write)
 
 
+@pytest.fixture
+def catalog():
+    with duckdb.connect("out/D1.bin") as db:
+        db.execute("""
+            create view plain as from 'in/d1.csv';
+            create view "In a List" as from read_csv(['in/d1.csv'], header = true);
+            create view matched as from 'in/d*.csv';
+            create schema deep;
+            create view deep.nested as from main.plain;
+            create macro newest() as (select max(n) from plain);
+            create macro listed() as table from read_csv('in/d1.csv');
+            create macro taken(file) as table from read_csv(file);
+            create view unused as from 'in/d1.csv';
+            create table stored as select 1;
+        """)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "db.sql('from PLAIN')",
+        """db.execute('select n from "in a list"')""",
+        "db.cursor().sql('from matched')",
+        "db.sql('from deep.nested')",
+        "db.sql('select newest()')",
+        "db.sql('from listed()')",
+        "db.execute('from query_table(?)', ['plain'])",
+        "db.view('plain')",
+        "db.table('stored').query('one', 'select n from one, plain')",
+        "db.table('stored').project('newest()')",
+        "db.table('stored').filter('exists (from plain)').aggregate('max(newest())')",
+        "duckdb.sql('from plain', connection=db)",
+        """duckdb.connect().execute(f"attach '{out}' as o (read_only); from o.plain")""",
+        """duckdb.connect().execute(f"attach '{out}' as o (read_only)").sql("from o.plain")""",
+    ],
+)
+def test_duckdb_reads_the_files_behind_a_view_or_a_macro(shop, catalog, rows):
+    body = f"with duckdb.connect(str(out), read_only=True) as db: return {rows}.fetchall()[0][0]"
+    assert_follows(shop(body, "import duckdb"))
+
+
+def test_a_view_that_a_query_does_not_name_does_not_count(shop, catalog):
+    body = "with duckdb.connect(str(out), read_only=True) as db: return db.sql('from stored').fetchall()[0][0]"
+    shop = shop(body, "import duckdb")
+    with Engine(shop.app) as engine:
+        assert outcome(engine, shop.subject, "D1") == (1, "ran")
+        put(2)
+        assert outcome(engine, shop.subject, "D1") == (1, "hit")
+
+
+def test_a_result_is_not_kept_if_a_macro_is_given_its_file(shop, catalog):
+    body = "with duckdb.connect(str(out)) as db: return db.execute('from taken(?)', [path]).fetchall()[0][0]"
+    assert_never_kept(shop(body, "import duckdb"), "computed the argument of `read_csv`")
+
+
+def test_duckdb_reads_the_file_behind_a_temporary_view_of_its_default_connection(shop):
+    duckdb.sql("create temp view since_import as from 'in/d1.csv'")
+    try:
+        assert_follows(shop("return duckdb.sql('from since_import').fetchall()[0][0]", "import duckdb"))
+    finally:
+        duckdb.sql("drop view since_import")
+
+
+def test_looking_for_views_leaves_a_result_that_is_being_fetched(shop):
+    body = """db = duckdb.connect(); db.execute("from range(100000)").fetchone(); db.sql("select 1")
+    return len(db.fetchall())"""
+    shop = shop(body, "import duckdb")
+    with Engine(shop.app) as engine:
+        assert outcome(engine, shop.subject, "D1") == (shop.subject.fn("D1"), "ran")
+
+
 @pytest.mark.parametrize("run", ["duckdb.sql", "duckdb.execute", "duckdb.connect().sql", "duckdb.connect().execute"])
 def test_duckdb_still_finds_its_callers_variables(shop, run):
     body = f"rows = pl.read_csv(path); return {run}('select n * m from rows, FACTORS').fetchall()[0][0]"
@@ -135,13 +206,34 @@ def remembered(): return duckdb.sql("from read_csv(concat('in/d', 1, '.csv'))")"
     assert_never_kept(shop(f"return {rows}.fetchall()[0][0]", setup), words)
 
 
-def test_a_result_is_not_kept_if_sqlite_attaches_a_computed_path(shop):
-    with closing(sqlite3.connect("out/D1.bin")) as db:
-        db.execute("create table t as select 1")
-    body = """db = sqlite3.connect(":memory:"); db.execute(f"attach '{out}' as o")
+ATTACHING = """db = sqlite3.connect(":memory:"); db.execute({})
     try: return db.execute("select * from o.t").fetchall()[0][0]
     finally: db.close()"""
-    assert_never_kept(shop(body), "path after `attach` is computed")
+
+
+def put_in_sqlite(n):
+    with closing(sqlite3.connect("out/D1.bin")) as db:
+        db.executescript(f"drop table if exists t; create table t as select {n}")
+
+
+@pytest.mark.parametrize(
+    "attach",
+    [
+        """f"attach '{out}' as o\"""",
+        """"attach ? as o", [str(out)]""",
+        """"ATTACH DATABASE :file AS o", dict(file=str(out))""",
+        """f"attach ? as {'o'}", (str(out),)""",
+        "ATTACH, [str(out)]",
+    ],
+)
+def test_a_result_is_not_kept_if_sqlite_attaches_a_computed_path(shop, attach):
+    put_in_sqlite(1)
+    assert_never_kept(shop(ATTACHING.format(attach), "ATTACH = 'attach ?1 as o'"), "path after `attach` is computed")
+
+
+@pytest.mark.parametrize("attach", ['"attach ? as o", [f"out/{day}.bin"]', '"attach :f as o", {"f": str(OTHER)}'])
+def test_sqlite_reads_the_database_that_a_parameter_plainly_names(shop, attach):
+    assert_follows(shop(ATTACHING.format(attach), "OTHER = Path('out/D1.bin')"), put_in_sqlite)
 
 
 IN_A_NEW_PROCESS = """

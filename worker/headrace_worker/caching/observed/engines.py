@@ -10,12 +10,14 @@ from typing import Any
 
 from headrace_core.fingerprint import Fingerprint
 from headrace_core.fingerprint.traversal.polars_plans import scans_files
+from headrace_worker.caching.observed import duckdb_views
 from headrace_worker.caching.observed.naming import values_used
 from headrace_worker.caching.observed.sql import Target, UnknownFiles, files_among, files_of
 
 Notice = Callable[[Iterable[str | Target]], None]
 """It is given the files of a call before the call is made. Going through them may raise `UnknownFiles`."""
 _Finder = Callable[[Sequence[Any], dict[str, Any]], Iterator[str | Target]]
+_Connection = Callable[[Sequence[Any], dict[str, Any]], Any]
 
 LIBRARIES = ("polars", "duckdb")
 
@@ -71,10 +73,12 @@ def _in_plan(frame: object) -> Iterator[str]:
 _DUCKDB: dict[str, _Finder] = {
     **dict.fromkeys(("sql", "query", "from_query", "execute"), _in_query),
     **dict.fromkeys(("connect", "read_csv", "from_csv_auto", "read_json", "read_parquet", "from_parquet"), _in_first),
-    **dict.fromkeys(("table", "query_df"), _in_any_text),
+    **dict.fromkeys(("table", "view", "query_df"), _in_any_text),
     "executemany": _in_each_query,
     "table_function": _in_table_function,
 }
+_TAKING_SQL = ("query", "project", "select", "filter", "aggregate", "join", "order")
+"""The methods of DuckDB's relations that take a query, or an expression that may hold one."""
 
 
 def install(notice: Notice) -> None:
@@ -103,26 +107,41 @@ def _wrap_library(module: Any, notice: Notice) -> None:
         if hasattr(module, "PartitionBy"):
             _wrap(module.PartitionBy, "__init__", _in_target, notice)
     elif hasattr(module, "DuckDBPyConnection"):
-        _wrap(module.DuckDBPyRelation, "query", _in_any_text, notice)
+        for name in _TAKING_SQL:
+            _wrap(module.DuckDBPyRelation, name, _in_any_text, notice, lambda args, kwargs: None)
         for name in ("to_csv", "to_parquet", "write_csv", "write_parquet"):
             _wrap(module.DuckDBPyRelation, name, _in_target, notice)
         for name, find in _DUCKDB.items():
-            for owner in (module, module.DuckDBPyConnection):
-                if hasattr(owner, name):
-                    _wrap(owner, name, find, notice)
+            if hasattr(module, name):
+                _wrap(module, name, find, notice, None if name == "connect" else _given_or_default)
+            if hasattr(module.DuckDBPyConnection, name):
+                _wrap(module.DuckDBPyConnection, name, find, notice, lambda args, kwargs: args[0])
 
 
-def _wrap(owner: Any, name: str, find: _Finder, notice: Notice) -> None:
+def _given_or_default(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return kwargs.get("connection") or sys.modules["duckdb"].default_connection()
+
+
+def _wrap(owner: Any, name: str, find: _Finder, notice: Notice, connection_of: _Connection | None = None) -> None:
+    """With `connection_of`, the call may also name that connection's views."""
     original, is_method = getattr(owner, name), isinstance(owner, type)
 
     @wraps(original)
     def observed(*args: Any, **kwargs: Any) -> Any:
+        given = (*args[is_method:], *kwargs.values())
+        connection = connection_of(args, kwargs) if connection_of else None
         notice(find(args[is_method:], kwargs))
+        if connection_of:
+            notice(duckdb_views.files_behind(connection, given))
         # DuckDB finds tables among its caller's variables, so the call comes from a frame that has the same ones.
         caller = sys._getframe()
         while caller.f_back and str(caller.f_globals.get("__name__")).startswith((__name__, "duckdb.")):
             caller = caller.f_back
-        return eval(_CALL, caller.f_globals, {**caller.f_locals, "__engine_call__": partial(original, *args, **kwargs)})
+        call = partial(original, *args, **kwargs)
+        result = eval(_CALL, caller.f_globals, {**caller.f_locals, "__engine_call__": call})
+        if connection is not None and duckdb_views.attaches(given):
+            notice(duckdb_views.files_attached(connection, given))
+        return result
 
     if not is_method:
         _originals[id(original)] = original, f"{owner.__name__}.{name}"

@@ -106,7 +106,7 @@ class AttemptInputs:
                     if source and not engines.may_run(source, each):
                         recording.problem = (
                             f"it builds a query whose path after `{source}` is computed, so that file can't be known. "
-                            "Put an argument or a global straight into the query."
+                            "Put an argument or a global straight into the query, or into its parameters."
                         )
                     for path in paths_among(query.paths(action.implementation, arguments)):
                         recording.may_read(path)

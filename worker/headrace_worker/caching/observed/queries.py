@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import NamedTuple
 
 from headrace_core.fingerprint.code.source import definition_of
-from headrace_worker.caching.observed.naming import codes_in, quoted_in
+from headrace_worker.caching.observed.naming import codes_in, quoted_in, values_used
 
 _OPENS_A_PATH = re.compile(r"(?:\b(?:from|join|attach|database)\s+|[(\[,]\s*)'[^'\n]*$", re.IGNORECASE)
 _SOURCE = re.compile(
@@ -21,6 +21,7 @@ _SOURCE = re.compile(
     r"\s*'(?P<path>[^'\n]+)'",
     re.IGNORECASE,
 )
+_ATTACHES_A_PARAMETER = re.compile(r"\s*attach(?:\s+database)?\s+[?:@$]", re.IGNORECASE)
 _UNKNOWN = "\0"
 
 
@@ -62,7 +63,21 @@ def queries_of(functions: Iterable[FunctionType]) -> list[Query]:
         if any(map(_OPENS_A_PATH.search, constants)) and (definition := definition_of(function.__code__)):
             reader = _Reader(function, definition)
             found += [Query(function, function.__globals__, pieces) for pieces in reader.texts_in(definition)]
+        for text in values_used(function):
+            if type(text) is str and _ATTACHES_A_PARAMETER.match(text):
+                paths = _attached_by(text, function)
+                found += [Query(function, function.__globals__, ["attach '", *path, "'"]) for path in paths]
     return found
+
+
+def _attached_by(query: str, function: FunctionType) -> list[list[str | _Name]]:
+    """The pieces of the path in each call such as `execute("attach ? as other", [path])`."""
+    definition, paths = definition_of(function.__code__), []
+    for node in ast.walk(definition) if definition else ():
+        match node:
+            case ast.Call(args=[ast.Constant(text), parameters]) if definition and text == query:
+                paths.append(_Reader(function, definition).first_of(parameters))
+    return paths or [[_UNKNOWN]]
 
 
 def _spelled(value: object, spec: str) -> str:
@@ -93,6 +108,12 @@ class _Reader:
         for child in ast.iter_child_nodes(node):
             yield from self.texts_in(child)
 
+    def first_of(self, parameters: ast.expr) -> list[str | _Name]:
+        match parameters:
+            case ast.Tuple([first, *_]) | ast.List([first, *_]) | ast.Dict(values=[first]):
+                return self._pieces(first)
+        return [_UNKNOWN]
+
     def _pieces(self, node: ast.expr, spec: str = "") -> list[str | _Name]:
         match node:
             case ast.Constant(str(text)):
@@ -104,7 +125,7 @@ class _Reader:
                 return pieces if any(isinstance(piece, str) and piece != _UNKNOWN for piece in pieces) else [_UNKNOWN]
             case ast.BinOp(ast.Constant(str(text)), ast.Mod()):  # Python may compile it as an f-string.
                 return [text]
-            case ast.FormattedValue(value, -1, None):
+            case ast.FormattedValue(value, -1, None) | ast.Call(ast.Name("str"), [value], []):
                 return self._pieces(value)
             case ast.FormattedValue(ast.Name() as value, -1, ast.JoinedStr([ast.Constant(str(given))])):
                 return self._pieces(value, given)

@@ -59,7 +59,7 @@ def files_of(query: str, parameters: object = ()) -> Iterator[str | Target]:
 
 def files_among(value: object) -> Iterator[str]:
     """What an engine is given as a path, or as several. It leaves out URLs, and databases in memory."""
-    for text in _texts(value):
+    for text in texts_among(value):
         for path in map(os.path.expanduser, readings_of(_FORMAT.sub("", text))):
             if path.strip("/") and "://" not in path and "\0" not in path and not path.startswith(":"):
                 yield path
@@ -72,13 +72,15 @@ def _sources(reader: str, tokens: list[str], start: int, parameters: object) -> 
         token = tokens[index]
         if token in (",", ")") and not depth:
             return
-        if token in ("[", "]"):
-            depth += 1 if token == "[" else -1
+        if token == "[" or token.removeprefix("main.") == "list_value":  # A view's definition has a list as that call.
+            depth += 1
+        elif token in ("]", ")"):
+            depth -= 1
         elif _PARAMETER.fullmatch(token):
-            yield from _texts(_bound_to(token, tokens[:index].count("?"), parameters))
+            yield from texts_among(_bound_to(token, tokens[:index].count("?"), parameters))
         elif (text := _unquoted(token)) != token:
             yield text
-        elif token != ",":
+        elif token != "," and not (token == "(" and tokens[index - 1].endswith("list_value")):
             raise UnknownFiles(
                 f"a query computed the argument of `{reader}` in SQL, so its files can't be known. "
                 "Compute the path in Python."
@@ -98,12 +100,12 @@ def _bound_to(marker: str, position: int, parameters: object) -> object:
     raise UnknownFiles("a query took a path from parameters that can't be read twice. Pass them as a list or a dict.")
 
 
-def _texts(value: object) -> Iterator[str]:
+def texts_among(value: object) -> Iterator[str]:
     if isinstance(value, str | os.PathLike):
         yield os.fsdecode(value)
     elif isinstance(value, list | tuple | Mapping):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(item)
+            yield from texts_among(item)
 
 
 def _unquoted(token: str) -> str:

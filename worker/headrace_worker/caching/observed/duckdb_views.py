@@ -1,0 +1,95 @@
+"""The files behind DuckDB's views and macros. A query names only the view, so its definition is looked up."""
+
+import re
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from headrace_core.context import current_context
+from headrace_worker.caching.observed.sql import Target, files_of, texts_among
+
+_DEFINITIONS = """
+    select view_name, sql from duckdb_views() where not internal
+    union all
+    select function_name, macro_definition from duckdb_functions() where not internal and macro_definition is not null
+"""
+_WORD = re.compile(r"\w+")
+_ATTACH = re.compile(r"\battach\b", re.IGNORECASE)
+_TAKING_NAMES = {"query", "query_table"}
+"""The table functions whose parameters may name a view."""
+
+
+class _Catalog:
+    """The definitions in the databases that one attempt has used. Those that it makes are seen as it makes them."""
+
+    def __init__(self) -> None:
+        self.connections: WeakSet[Any] = WeakSet()
+        self.definitions: dict[str, frozenset[str]] = {}
+        """By its SQL, the words of each one's name."""
+
+    def read(self, connection: Any) -> None:
+        """Once, on first use. A later query of ours would end a result that the attempt is fetching."""
+        if connection not in self.connections:
+            with suppress(sys.modules["duckdb"].TransactionException, sys.modules["duckdb"].ConnectionException):
+                self.add(connection)  # If that fails so, the attempt's own call can read no file either.
+                self.connections.add(connection)
+
+    def add(self, connection: Any) -> None:
+        for name, sql in connection.sql(_DEFINITIONS).fetchall():
+            words = _words(name)
+            self.definitions[sql] = self.definitions.get(sql, words) & words
+
+    def files(self, given: Sequence[object]) -> Iterator[str | Target]:
+        """A name counts wherever it appears, even as a column's. That may cost a hit, but never gives a stale one."""
+        unreached = dict(self.definitions)
+        words = set[str]().union(*map(_words, _queries(given))) if unreached else set()
+        if words & _TAKING_NAMES:
+            words.update(*map(_words, texts_among(given)))
+        while reached := [sql for sql, name in unreached.items() if name <= words]:
+            for sql in reached:
+                del unreached[sql]
+                words |= _words(sql)
+                yield from files_of(sql)
+
+
+_catalogs: WeakKeyDictionary[object, _Catalog] = WeakKeyDictionary()
+"""By attempt or, outside any, by thread."""
+
+
+def files_behind(connection: Any, given: Sequence[object]) -> Iterator[str | Target]:
+    """For a call with these arguments. A relation doesn't tell its connection, but that has been used before."""
+    catalog = _catalog()
+    if connection is not None:
+        catalog.read(connection)
+    yield from catalog.files(given)
+
+
+def attaches(given: Sequence[object]) -> bool:
+    return any(map(_ATTACH.search, _queries(given)))
+
+
+def files_attached(connection: Any, given: Sequence[object]) -> Iterator[str | Target]:
+    """For a call that has just attached a database, and may have gone on to query that one's views."""
+    catalog = _catalog()
+    catalog.connections.discard(connection)  # A cursor doesn't see into the connection's open transaction.
+    with closing(connection.cursor()) as cursor:
+        catalog.add(cursor)
+    yield from catalog.files(given)
+
+
+def _catalog() -> _Catalog:
+    return _catalogs.setdefault(current_context.get(None) or threading.current_thread(), _Catalog())
+
+
+def _queries(given: Sequence[object]) -> Iterator[str]:
+    """One may be a parsed `Statement`."""
+    statement = sys.modules["duckdb"].Statement
+    texts = (each.query if isinstance(each, statement) else each for each in given)
+    return (text for text in texts if isinstance(text, str))
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(text.lower()))
