@@ -25,6 +25,7 @@ from headrace_core.values.display.masking import Masker
 _PAGE = 1000
 _MOST = 10**9
 _ReadHeads = Callable[[Connection, Sequence[str]], dict[str, RunHead | None]]
+_ReadRecords = Callable[[Connection, Sequence[str]], dict[str, ScheduleRecord]]
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,6 @@ def reachable(connection: Connection, offset: int = 0, limit: int | None = None)
     return statuses(connection, wanted, _reachable_heads)
 
 
-def record_of(connection: Connection, name: str) -> ScheduleRecord | None:
-    return _records(connection, [name]).get(name)
-
-
 def _heads(connection: Connection, runs: Sequence[str]) -> dict[str, RunHead | None]:
     return dict(zip(runs, connection.runs.heads(runs), strict=True))
 
@@ -121,10 +118,12 @@ def _reachable_heads(connection: Connection, runs: Sequence[str]) -> dict[str, R
     return _heads(connection, in_shards_up(connection.store, runs))
 
 
-def statuses(connection: Connection, wanted: Sequence[str], read_heads: _ReadHeads = _heads) -> list[ScheduleStatus]:
+def statuses(
+    connection: Connection, wanted: Sequence[str], read_heads: _ReadHeads = _heads, read: _ReadRecords | None = None
+) -> list[ScheduleStatus]:
     found: list[ScheduleStatus] = []
     for start in range(0, len(wanted), _PAGE):
-        records, secrets = _records(connection, wanted[start : start + _PAGE]), connection.runs.secrets()
+        records, secrets = (read or records_of)(connection, wanted[start : start + _PAGE]), connection.runs.secrets()
         runs = [record.run for record in records.values() if record.run]
         heads = read_heads(connection, runs)
         if served := {run: by for run, head in heads.items() if head and head.header and (by := head.header.served_by)}:
@@ -139,7 +138,7 @@ def _of_format_1(connection: Connection) -> dict[str, bytes]:
     return connection.patiently(connection.store.load, [names.FORMAT_1_SCHEDULES])[0]
 
 
-def _records(connection: Connection, wanted: Sequence[str]) -> dict[str, ScheduleRecord]:
+def records_of(connection: Connection, wanted: Sequence[str]) -> dict[str, ScheduleRecord]:
     stored = connection.patiently(connection.store.read, [*map(names.schedule_record, wanted)], SCHEDULE)
     older, records = {} if all(stored) else _of_format_1(connection), {}
     for name, data in zip(wanted, stored, strict=True):

@@ -5,33 +5,33 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, tzinfo
-from functools import partial
+from functools import cache, partial
 from itertools import islice
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from headrace import schedule_status
+from headrace import held_schedules, schedule_status
+from headrace.held_schedules import HeldChange, HeldTrigger, record_of
 from headrace.run import Run
 from headrace.schedule_status import ScheduleStatus
-from headrace.starts.held import after_commit, hold
+from headrace.starts.commit import send_alone
 from headrace.starts.in_action import counted_message, note_held_message
+from headrace.starts.kept import addressed
 from headrace.starts.options import Options
 from headrace.starts.remote_flow import RemoteFlow
 from headrace.starts.starter import FlowOrName, Starter
-from headrace.store.connection import Connection
+from headrace.store.connection import Connection, MakeRequest
 from headrace.store.promises import Promise
-from headrace_broker.batch import Batch
 from headrace_broker.shards.store import await_relays
 from headrace_core import names
 from headrace_core.backoff import Backoff
-from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.cron import portable_zone, zone_named
 from headrace_core.flow.declarations.schedule import checked_name
 from headrace_core.flow.timetable import Timetable, checked_timing, tick_run
-from headrace_core.identity import schedule_owner, unknown_schedule
-from headrace_core.logs import logger
+from headrace_core.identity import unknown_schedule
 from headrace_core.messages import (
     Backfill,
     Definition,
@@ -45,7 +45,7 @@ from headrace_core.messages import (
 )
 from headrace_core.records import ScheduleRecord, unpack_backfill_page
 
-T = TypeVar("T")
+_ReadRecord = Callable[[], ScheduleRecord | None]
 
 MOST_BACKFILLED = 100_000
 _COUNTED_LENGTH = 31
@@ -62,7 +62,7 @@ class Schedules:
     "queued" if no scheduler is up to act on them yet. `trigger` and `backfill` need a scheduler.
 
     Inside a Django transaction, those four and `trigger` are sent only when it commits, and `backfill` is refused.
-    There the four always give "queued", and a refusal, such as of a name that no schedule has, is only logged.
+    There the four always give "queued", and `get`, `list` and `count` show the transaction's own changes.
     """
 
     def __init__(self, connection: Callable[[], Connection], starter: Callable[[], Starter], options: Options) -> None:
@@ -110,7 +110,8 @@ class Schedules:
         if timezone is None:
             timezone = app.default_timezone if (app := self._connection.app) else "UTC"
         name = checked_name(name)
-        if cron is None and every is None and (record := schedule_status.record_of(self._connection, name)):
+        read = cache(partial(record_of, self._connection, name))
+        if cron is None and every is None and (record := read()):
             cron, every, left_out = record.cron or None, record.every or None, (*left_out, "timing")
         timing = checked_timing(cron, every, portable_zone(timezone))
         checks.choice("overlap", overlap, ("skip", "allow"))
@@ -120,27 +121,24 @@ class Schedules:
         for option in ("run_id", "at"):
             if (value := getattr(self._options, option)) is not None:
                 raise checks.invalid(option, value, "left out for a schedule, which gives each run its own")
-        template, blobs = self._template(name, flow, kwargs)
-        batch = Batch()
-        if blobs:
-            batch.blob_refs[schedule_owner(template.secret)].update(blobs)
+        template, blobs = self._template(flow, kwargs, read)
         definition = Definition(template.flow, timing, overlap, "", template, tuple(blobs))
-        return self._request(lambda channel, id: SetSchedule(name, channel, id, definition, left_out), batch)
+        return self._change(SetSchedule(name, "", "", definition, left_out), read)
 
     def pause(self, name: str) -> str:
         """Fire no ticks of the schedule `name` until `resume`. Runs that have started go on."""
-        return self._request(partial(PauseSchedule, _label(name), paused=True))
+        return self._change(PauseSchedule(_label(name), "", "", paused=True))
 
     def resume(self, name: str) -> str:
         """Let the schedule `name` go on with its next tick. Ticks that passed meanwhile are left to `backfill`."""
-        return self._request(partial(PauseSchedule, _label(name), paused=False))
+        return self._change(PauseSchedule(_label(name), "", "", paused=False))
 
     def delete(self, name: str) -> str:
         """Forget the schedule `name`, which `set` made, and which of its ticks ran. Its runs stay."""
         connection, name = self._connection, _label(name)
-        existed = not connection.open_transactions() and schedule_status.record_of(connection, name)
+        existed = not connection.open_transactions() and record_of(connection, name)
         try:
-            return self._request(partial(DeleteSchedule, name))
+            return self._change(DeleteSchedule(name, "", ""))
         except HeadraceError as error:
             if existed and error.code == "schedule_not_found":  # the request was sent twice, after a reconnection
                 return "accepted"
@@ -157,18 +155,27 @@ class Schedules:
 
         def start() -> Promise:
             promise = connection.listener.promise(run)
-            if not counted or connection.runs.origins([run]) == [None]:
-                tick = int(connection.patiently(connection.store.now)) if transactions else now
-                self._ask(lambda channel, id: Trigger(name, channel, id, run, tick, self._options.author))
-                self._await_creation([run])
+            if counted and connection.runs.origins([run]) != [None]:
+                return promise
+            if not transactions:
+                self._ask(addressed(request))
+            else:  # With no scheduler it waits in the store, since a refusal now would only lose it.
+                tick = int(connection.patiently(connection.store.now))
+                if connection.request(addressed(replace(request, tick=tick))) == "queued":
+                    return promise
+            self._await_creation([run])
             return promise
 
         with counted_message(f"schedule {_label(name)}", "trigger", None, connection.codec, takes_id=False) as counted:
             run = f"{name}@{counted[-_COUNTED_LENGTH:]}" if counted else f"{tick_run(name, now)}+{os.urandom(4).hex()}"
+            request = Trigger(name, "", "", run, now, self._options.author)
             if transactions:
+                held_schedules.check_now(connection, request, partial(record_of, connection, name))
                 note_held_message(run, counted)
-            held = {"schedule": name, "run": run}
-            promise = hold(transactions, [held], lambda: [_or_refusal(start)])[0] if transactions else start()
+                held = HeldTrigger(connection, request, start, partial(self._await_creation, [run]))
+                (promise,) = held.hold(transactions)
+            else:
+                promise = start()
         return Run(connection, promise, self._options.author)
 
     def backfill(self, name: str, start: datetime | date, end: datetime | date) -> builtins.list[Run[Any]]:
@@ -188,7 +195,7 @@ class Schedules:
                 "Under ATOMIC_REQUESTS, decorate the view with `transaction.non_atomic_requests`."
             )
             raise HeadraceError("start_not_committed", message)
-        record = schedule_status.record_of(connection, _label(name))
+        record = record_of(connection, _label(name))
         first, last = _bound("start", start, name, record), _bound("end", end, name, record)
         if not 0 <= first <= last:
             raise checks.invalid("start", start, "in 1970 or later, and no later than `end`", "backfill_refused")
@@ -214,7 +221,7 @@ class Schedules:
 
     def get(self, name: str) -> ScheduleStatus:
         """Describe the schedule `name`, or raise `schedule_not_found`."""
-        if found := schedule_status.statuses(self._connection, [_label(name)]):
+        if found := self._statuses([_label(name)]):
             return found[0]
         raise unknown_schedule(name)
 
@@ -222,15 +229,21 @@ class Schedules:
         """Describe the schedules that a scheduler has seen, by name: at most `limit`, after the first `offset`."""
         if type(offset) is not int or offset < 0:
             raise checks.invalid("offset", offset, "a whole number, 0 or more")
-        found = schedule_status.names_of(self._connection, offset, checks.optional_count("limit", limit))
-        return schedule_status.statuses(self._connection, found)
+        limit = checks.optional_count("limit", limit)
+        if (found := held_schedules.names_if_changed(self._connection)) is not None:
+            return self._statuses(found[offset:][:limit])
+        return self._statuses(schedule_status.names_of(self._connection, offset, limit))
 
     def count(self) -> int:
         """Count the schedules that `list` would return."""
-        return schedule_status.count(self._connection)
+        found = held_schedules.names_if_changed(self._connection)
+        return schedule_status.count(self._connection) if found is None else len(found)
+
+    def _statuses(self, wanted: builtins.list[str]) -> builtins.list[ScheduleStatus]:
+        return schedule_status.statuses(self._connection, wanted, read=held_schedules.records_to_show)
 
     def _template(
-        self, name: str, flow: FlowOrName, kwargs: Mapping[str, Any] | None
+        self, flow: FlowOrName, kwargs: Mapping[str, Any] | None, read: _ReadRecord
     ) -> tuple[Submission, builtins.list[str]]:
         """Required arguments may be left out only if the schedule has them already."""
         starter = self._starter()
@@ -240,26 +253,23 @@ class Schedules:
         except HeadraceError as error:
             if kwargs is not None or error.code != "invalid_payload":
                 raise
-            record = schedule_status.record_of(self._connection, name)
+            record = read()
             if not (record and record.template and record.flow == target.name):
                 raise
         return starter.template(RemoteFlow(target.name, None), {}, self._options)
 
-    def _request(self, make: Callable[[str, str], ScheduleRequest], batch: Batch | None = None) -> str:
+    def _change(self, request: ScheduleRequest, read: _ReadRecord | None = None) -> str:
         connection = self._connection
-        if not (transactions := connection.open_transactions()):
-            return connection.request(make, batch)
-
-        def send() -> None:
-            if isinstance(refusal := _or_refusal(partial(connection.request, make, batch)), HeadraceError):
-                logger().error(
-                    "a schedule's change was refused after its transaction had committed", error=str(refusal)
-                )
-
-        transactions.on_commit(partial(after_commit, send, lambda: [{"schedule": make("", "").id}]))
+        if transactions := connection.open_transactions():
+            held_schedules.check_now(connection, request, read or partial(record_of, connection, request.id))
+            transactions.on_commit(HeldChange(connection, request))
+        elif connection.outbox and connection.outbox.has_requests(request.id):  # They mustn't undo this one later.
+            send_alone(HeldChange(connection, request))
+        else:
+            return held_schedules.send_change(connection, request)
         return "queued"
 
-    def _ask(self, make: Callable[[str, str], ScheduleRequest]) -> Reply:
+    def _ask(self, make: MakeRequest) -> Reply:
         """Only a scheduler can say which runs there will be. One that dies may take the request with it."""
         for _ in range(3):
             if not self._connection.has_scheduler():
@@ -280,16 +290,6 @@ class Schedules:
             if waited > _ARRIVAL_SECONDS or all(ages.get(names.partition(run), -1) < waited for run in runs):
                 return frozenset(runs)
             time.sleep(backoff.next())
-
-
-def _or_refusal(call: Callable[[], T]) -> T | HeadraceError:
-    """Only the store's failure is raised after a commit, since it keeps the transaction's later starts back."""
-    try:
-        return call()
-    except HeadraceError as error:
-        if is_outage(error):
-            raise
-        return error
 
 
 def _label(name: str) -> str:

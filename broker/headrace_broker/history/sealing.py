@@ -38,7 +38,7 @@ class Keys:
             message = f"A key in {VARIABLE} has under {_SHORTEST} characters. Make one with `openssl rand -hex 32`."
             raise HeadraceError("invalid_history", message)
         self._given = [hashlib.sha256(key.encode()).digest() for key in given]
-        self._keys = {_id(key): key for key in self._given}
+        self._keys = {key_id(key): key for key in self._given}
 
     @property
     def are_in_store(self) -> bool:
@@ -48,31 +48,40 @@ class Keys:
         """Make sure that there is a key. Call it before sealing each page, since a failover may lose a stored key."""
         if not self._given and not self._read():
             batch, key = Batch(), os.urandom(32)
-            batch.puts[names.HISTORY][_STORED + _id(key).hex()] = key
+            batch.puts[names.HISTORY][_STORED + key_id(key).hex()] = key
             self._store.write(batch)
             self._read()
 
     def seal(self, data: bytes) -> bytes:
-        (id, key), salt = next(iter(self._keys.items())), os.urandom(_SALT_BYTES)
-        return id + salt + _cipher(key, salt).encrypt(_NONCE, data, None)
+        id, key = next(iter(self._keys.items()))
+        return id + seal(key, data)
 
     def open(self, sealed: bytes) -> bytes:
-        id, salt, data = sealed[:_ID_BYTES], sealed[_ID_BYTES:][:_SALT_BYTES], sealed[_ID_BYTES + _SALT_BYTES :]
+        id = sealed[:_ID_BYTES]
         if not (key := self._keys.get(id) or self._read().get(id)):
             raise KeyMissing
-        try:
-            return _cipher(key, salt).decrypt(_NONCE, data, None)
-        except InvalidTag:
-            raise Damaged("An archived record", "it isn't what was written") from None
+        return unseal(key, sealed[_ID_BYTES:], "An archived record")
 
     def _read(self) -> dict[bytes, bytes]:
         stored = [key for name, key in self._store.load([names.HISTORY])[0].items() if name.startswith(_STORED)]
-        keys = self._keys = {_id(key): key for key in (*self._given, *stored)}
+        keys = self._keys = {key_id(key): key for key in (*self._given, *stored)}
         return keys
 
 
-def _id(key: bytes) -> bytes:
+def key_id(key: bytes) -> bytes:
     return hashlib.blake2b(b"id", key=key, digest_size=_ID_BYTES).digest()
+
+
+def seal(key: bytes, data: bytes) -> bytes:
+    salt = os.urandom(_SALT_BYTES)
+    return salt + _cipher(key, salt).encrypt(_NONCE, data, None)
+
+
+def unseal(key: bytes, sealed: bytes, what: str) -> bytes:
+    try:
+        return _cipher(key, sealed[:_SALT_BYTES]).decrypt(_NONCE, sealed[_SALT_BYTES:], None)
+    except InvalidTag:
+        raise Damaged(what, "it isn't what was written") from None
 
 
 def _cipher(key: bytes, salt: bytes) -> AESGCM:

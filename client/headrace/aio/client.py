@@ -65,7 +65,7 @@ class AsyncRun(Generic[R]):
 
     async def stream(self, after: int | None = None) -> AsyncIterator[StreamItem]:
         """As `Run.stream`, for `async for`."""
-        reader = await self._client._run(StreamReader, self._sync._connection, self.id, after)
+        reader = await self._client._run(lambda: StreamReader(self._sync._connection, self.id, after))
         async for page in pages(reader, self._client._run):
             for item in page:
                 yield item
@@ -314,7 +314,9 @@ class AsyncClient:
         handles, limit = [run._sync for run in runs], checked_timeout(timeout)
         deadline = None if limit is None else asyncio.get_running_loop().time() + limit
         connection = self._shared.connection or (await self)._sync.connection
-        promises, values = promises_of(handles, connection), []
+        # The handle of a start that is in the outbox waits for that to send it.
+        find, values = partial(promises_of, handles, connection), []
+        promises = await self._run(find) if connection.outbox else find()
         for position, promise in enumerate(promises):
             while (outcome := await self._settled(connection, promise)) is None:
                 if promise.epoch is not connection.listener.epoch:

@@ -4,11 +4,24 @@ Django knows only the savepoints that `atomic` made, so a hook outlives a rollba
 Django drops those after it, although their rows are committed.
 """
 
+import weakref
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
-from headrace.store.transactions import Send
-from headrace_core.errors import HeadraceError
+from headrace.starts.commit import Commit, send_alone
+from headrace.store.transactions import Held
+
+_numbers = count(1)
+
+
+@dataclass(eq=False)
+class Waiting:
+    held: Held
+    aliases: set[str]
+    """Of the databases that have yet to commit. The last of them sends."""
+    number: int = field(default_factory=lambda: next(_numbers))
 
 
 class CommitHooks:
@@ -17,8 +30,11 @@ class CommitHooks:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self._added = 0
+        """The number of the latest hook."""
+        self._of_schedules: dict[str, list[weakref.ref[_Hook]]] = {}
+        """By name. Only `run_on_commit` keeps a hook alive, so those that were rolled back are dead."""
         self._added_before: dict[str, int] = {}
-        """By savepoint, how many hooks had been added when it was made. One that isn't here is older than them all."""
+        """By savepoint, what `_added` was when it was made. One that isn't here is older than them all."""
         self._savepoint, connection.savepoint = connection.savepoint, self._make_savepoint
         self._rollback, connection.savepoint_rollback = connection.savepoint_rollback, self._roll_back_to
         run_all = connection.run_and_clear_commit_hooks
@@ -30,10 +46,20 @@ class CommitHooks:
         connection.headrace_hooks = hooks
         return hooks
 
-    def add(self, waiting: set[str], send: Send) -> None:
-        """`waiting` has the aliases of the databases that have yet to commit. The last of them sends."""
-        self._added += 1
-        self._connection.on_commit(_Hook(self._connection.alias, self._added, waiting, send))
+    def add(self, waiting: Waiting) -> None:
+        if not self._connection.run_on_commit:
+            self._of_schedules.clear()
+        self._added = waiting.number
+        self._connection.on_commit(hook := _Hook(self._connection.alias, waiting))
+        if name := waiting.held.schedule:
+            self._of_schedules.setdefault(name, []).append(weakref.ref(hook))
+
+    def waiting(self, schedule: str | None) -> list[Waiting]:
+        hooks = self._hooks() if schedule is None else [ref() for ref in self._of_schedules.get(schedule, ())]
+        return [hook.waiting for hook in hooks if hook and hook.is_due]
+
+    def _hooks(self) -> "list[_Hook]":
+        return [hook for _, hook, _ in self._connection.run_on_commit if isinstance(hook, _Hook)]
 
     def send(self) -> None:
         """Call our hooks as if the transaction had committed, and leave the others."""
@@ -41,17 +67,19 @@ class CommitHooks:
 
     def _run(self, run_all: Callable[[], None]) -> None:
         """The store's failure is raised last, so that it keeps none of the project's own hooks from running."""
-        hooks = [hook for _, hook, _ in self._connection.run_on_commit if isinstance(hook, _Hook)]
-        failures: list[HeadraceError] = []
+        if not (hooks := self._hooks()):
+            run_all()
+            return
+        commit = Commit()
         for hook in hooks:
-            hook.failures = failures
+            hook.commit, hook.is_last = commit, hook is hooks[-1]
         try:
             run_all()
         except Exception:
             if not self._connection.in_atomic_block:
-                _finish(hooks, failures)
+                _finish(hooks, commit)
             raise
-        _finish(hooks, failures)
+        _finish(hooks, commit)
 
     def _make_savepoint(self) -> str | None:
         if not self._connection.run_on_commit:
@@ -65,32 +93,37 @@ class CommitHooks:
         self._rollback(sid)
         if sid:
             kept, entries = self._added_before.get(sid, 0), self._connection.run_on_commit
-            entries[:] = [each for each in entries if not (isinstance(each[1], _Hook) and each[1].number > kept)]
+            dropped = {id(hook) for hook in self._hooks() if hook.waiting.number > kept}
+            entries[:] = [each for each in entries if id(each[1]) not in dropped]
 
 
 class _Hook:
     """One database's part in a send. It acts only once, however often it is called."""
 
-    def __init__(self, alias: str, number: int, waiting: set[str], send: Send) -> None:
+    def __init__(self, alias: str, waiting: Waiting) -> None:
         self._alias = alias
-        self.number = number
-        self._waiting = waiting
-        self._send = send
-        self.failures: list[HeadraceError] | None = None
+        self.waiting = waiting
+        self.commit: Commit | None = None
         """Shared by the hooks of one commit. `None` if one of Django's test tools calls the hook by itself."""
+        self.is_last = False
+
+    @property
+    def is_due(self) -> bool:
+        return self._alias in self.waiting.aliases
 
     def __call__(self) -> None:
-        if self._alias not in self._waiting:
+        if not self.is_due:
             return
-        self._waiting.remove(self._alias)
-        if not self._waiting and (error := self._send(self.failures[-1] if self.failures else None)):
-            if self.failures is None:
-                raise error
-            self.failures[:] = [error]
+        self.waiting.aliases.remove(self._alias)
+        if not self.waiting.aliases:
+            (self.commit.send if self.commit else send_alone)(self.waiting.held)
+        if self.commit and self.is_last:  # The project's later hooks may take long, or use the handles.
+            self.commit.keep()
 
 
-def _finish(hooks: list[_Hook], failures: list[HeadraceError]) -> None:
-    for hook in hooks:
-        hook()
-    if failures:
-        raise failures[-1]
+def _finish(hooks: list[_Hook], commit: Commit) -> None:
+    try:
+        for hook in hooks:
+            hook()
+    finally:
+        commit.finish()

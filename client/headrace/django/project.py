@@ -3,14 +3,21 @@
 import inspect
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import django
 from django.apps import apps
 from django.conf import settings
+from django.db import connections
 
-from headrace.app import App
+from headrace.app import App, store_url
+from headrace.client import Client
+from headrace.django.outbox.outbox import DatabaseOutbox
 from headrace.django.transactions import DjangoTransactions
+from headrace.store.connection import Connection
+from headrace.store.lazy_connection import LazyConnection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 
@@ -26,6 +33,28 @@ class DjangoApp(App):
         if not apps.ready:
             django.setup()
 
+    def connect(self, url: str | None = None) -> Client:
+        return self._with_outbox(super().connect(url), url)
+
+    def _connect_client(self) -> Client:
+        return self._with_outbox(super()._connect_client(), None)
+
+    def _with_outbox(self, client: Client, url: str | None) -> Client:
+        """Rows name no store, since its address may change in an outage. So only the project's own has an outbox."""
+        own = self._own_url()
+        if own and url in (None, own) and not _is_testing():
+            client.connection.outbox = _outbox(self, own)
+        return client
+
+    def _work_on(self, url: str) -> None:
+        if any(each["ENGINE"] != "django.db.backends.dummy" for each in connections.settings.values()):
+            _outbox(self, self._own_url() or url).watch()
+
+    def _own_url(self) -> str | None:
+        with suppress(HeadraceError):
+            return store_url(None, self.configured_url)
+        return None
+
     def _store_url(self, url: str | None, default: str | None = None) -> str:
         """Tests never use the project's own store, whose workers would run their jobs on the real database."""
         if url or not _is_testing():
@@ -38,6 +67,11 @@ class DjangoApp(App):
             "the `headrace_engine` fixture, or `self.enterContext(Engine(app))` in a TestCase. To test against "
             'real services, name their store in HEADRACE["TEST_URL"].',
         )
+
+
+@cache
+def _outbox(app: App, url: str) -> DatabaseOutbox:
+    return DatabaseOutbox(app.name, partial(LazyConnection, app, partial(Connection.open, url, app.name, app)))
 
 
 def _is_testing() -> bool:

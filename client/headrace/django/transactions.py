@@ -1,6 +1,7 @@
 """Holds starts back until `transaction.atomic` commits."""
 
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -9,9 +10,9 @@ from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from headrace.django.commit_hooks import CommitHooks
+from headrace.django.commit_hooks import CommitHooks, Waiting
 from headrace.store.outages import current_attempt
-from headrace.store.transactions import Send
+from headrace.store.transactions import Held
 from headrace_core.errors import HeadraceError
 
 T = TypeVar("T")
@@ -28,11 +29,19 @@ class DjangoTransactions:
     def is_open(self) -> bool:
         return bool(self._open_connections())
 
-    def on_commit(self, send: Send) -> None:
+    def on_commit(self, held: Held) -> None:
         """With transactions open on several databases, it waits for them all."""
-        waiting = {connection.alias for connection in self._open_connections()}
-        for alias in waiting:
-            CommitHooks.of(connections[alias]).add(waiting, send)
+        in_transaction = self._open_connections()
+        waiting = Waiting(held, {connection.alias for connection in in_transaction})
+        for connection in in_transaction:
+            CommitHooks.of(connection).add(waiting)
+
+    def held(self, schedule: str | None = None) -> list[Held]:
+        """What any of its databases has rolled back will never be sent."""
+        in_transaction = (each for each in connections.all(initialized_only=True) if each.in_atomic_block)
+        hooks = Counter(each for one in in_transaction for each in CommitHooks.of(one).waiting(schedule))
+        due = (each for each, count in hooks.items() if count == len(each.aliases))
+        return [each.held for each in sorted(due, key=lambda each: each.number)]
 
     def in_callers_thread(self, fn: Callable[[], T]) -> Awaitable[T]:
         return sync_to_async(fn)()

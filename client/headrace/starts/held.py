@@ -1,48 +1,52 @@
 """Starts made inside a database transaction, which are checked at once but sent only when it commits."""
 
 import weakref
-from collections.abc import Callable, Iterable
-from functools import partial
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import sha256
-from typing import cast
 
 from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.large_arguments import LargeArguments
+from headrace.starts.sender import PAGE, BlobRefs
+from headrace.store import connection as connections
 from headrace.store.connection import Connection
 from headrace.store.promises import Promise
-from headrace.store.transactions import Send, Transactions
+from headrace.store.transactions import AwaitSent, Held, Kept, Transactions, Unsent
+from headrace_broker.store import CHUNK_BYTES
+from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import logger
+from headrace_core.messages import Submission
+from headrace_core.packing import pack
 from headrace_core.values import blob_ref
 
 OnStored = Callable[[str], object]
-"""Called with a run's id as soon as the store holds it."""
-Unsent = dict[str, str]
-"""A start has "flow" and "run", a trigger "schedule" and "run", and a schedule's change "schedule"."""
-
-_MOST_LISTED = 100
-_MOST_NAMED = 5
+"""Called with a run's id as soon as the store or the outbox holds it."""
+Outcomes = Iterable[Promise | HeadraceError]
 
 
 class HeldPromise(Promise):
     """Stands in a run's handle for the promise that the start will get once it is sent."""
 
-    __slots__ = ("_send", "sent")
+    __slots__ = ("_held", "sent")
 
-    def __init__(self, id: str, send: Send) -> None:
+    def __init__(self, id: str, held: Held) -> None:
         super().__init__(id)
-        self._send = weakref.ref(send)
+        self._held = weakref.ref(held)
         """Only the transaction refers to it, so it dies with a rollback."""
-        self.sent: Promise | HeadraceError | None = None
+        self.sent: Promise | HeadraceError | Callable[[str], Promise] | None = None
+        """A function means that the start went to the outbox. It waits for that to send it."""
 
     @property
     def run(self) -> str:
         return self.sent.run if isinstance(self.sent, Promise) else self.id
 
     def check_sent(self) -> None:
+        if callable(sent := self.sent):
+            self.sent = sent(self.id)
         if isinstance(self.sent, HeadraceError):
             raise HeadraceError(self.sent.code, self.sent.message, self.sent.data)
-        if self.sent is None and self._send() is not None:
+        if self.sent is None and self._held() is not None:
             raise not_committed(f"Run {self.id}")
         if self.sent is None:
             raise HeadraceError(
@@ -59,35 +63,113 @@ def not_committed(what: str) -> HeadraceError:
     )
 
 
-def after_commit(
-    send: Callable[[], object], left: Callable[[], list[Unsent]], earlier: HeadraceError | None
-) -> HeadraceError | None:
-    """With `send` and `left` bound, this is a `Send`. Its error's own code tells the caller that the commit was made.
+class HeldRuns(Held):
+    """Something held that gives its caller handles."""
 
-    `left` gives what `send` has not sent, which the error adds to what `earlier` lists.
-    """
-    if earlier:
-        cause = cast(HeadraceError, earlier.__cause__)
-        return _unsent_error(cause, left(), earlier.data["unsent"], earlier.data["unsent_count"])
-    try:
-        send()
-    except HeadraceError as cause:
-        return _unsent_error(cause, left(), [], 0)
-    return None
+    def __init__(
+        self, connection: Connection, runs: Iterable[str], stored: OnStored | None = None, schedule: str = ""
+    ) -> None:
+        super().__init__(connection.outbox, schedule)
+        self._connection = connection
+        self._stored = stored
+        self._unsent = {place: HeldPromise(run, self) for place, run in enumerate(runs)}
+
+    def hold(self, transactions: Transactions) -> list[Promise]:
+        if starts := action_starts():
+            weakref.finalize(self, _give_back, starts, self._unsent)
+        transactions.on_commit(self)
+        return [*self._unsent.values()]
+
+    @abstractmethod
+    def _start(self) -> Outcomes:
+        """Send the runs that are left, and give each one's promise or refusal."""
+
+    def _promise_once_sent(self, run: str) -> Promise:
+        return self._connection.listener.promise(run)
+
+    def send(self) -> None:
+        for place, outcome in zip([*self._unsent], self._start() if self._unsent else (), strict=True):
+            self._unsent.pop(place).sent = outcome
+            if isinstance(outcome, HeadraceError):
+                logger().error("a start was refused after its transaction had committed", error=str(outcome))
+            elif self._stored:
+                self._stored(outcome.id)
+
+    def end(self, outcome: AwaitSent | HeadraceError) -> None:
+        if isinstance(outcome, HeadraceError):
+            # A copy, since the error's traceback would keep this object alive, and `_give_back` waits for its end.
+            for promise in self._unsent.values():
+                promise.sent = HeadraceError(outcome.code, outcome.message, outcome.data)
+            return
+
+        def once_sent(run: str) -> Promise:
+            if not outcome(connections.PATIENCE_SECONDS):
+                raise _still_kept(run)
+            return self._promise_once_sent(run)
+
+        kept = [*self._unsent.values()]
+        self._unsent.clear()
+        for promise in kept:
+            promise.sent = once_sent
+        for promise in kept:
+            if self._stored:
+                self._stored(promise.id)
 
 
-def _unsent_error(cause: HeadraceError, added: list[Unsent], listed: list[Unsent], count: int) -> HeadraceError:
-    listed, count = [*listed, *added][:_MOST_LISTED], count + len(added)
-    named = [" ".join(f"{kind} {name}" for kind, name in each.items()) for each in listed[:_MOST_NAMED]]
-    named += [f"and {count - _MOST_NAMED:,} more"] if count > _MOST_NAMED else []
-    error = HeadraceError(
-        "unsent_after_commit",
-        "The transaction is committed, so its rows exist, but what waited for it may not be stored: "
-        f"{', '.join(named)}. Don't write the rows again: repeat only that, once this is fixed: {cause}",
-        {**cause.data, "cause": cause.code, "unsent": listed, "unsent_count": count},
+def _still_kept(run: str) -> HeadraceError:
+    return HeadraceError(
+        "start_kept",
+        f"Run {run} isn't in the store yet. It is kept in the database, and is sent as soon as the store can take it. "
+        "Don't start it again: use this handle later.",
     )
-    error.__cause__ = cause
-    return error
+
+
+def _give_back(starts: ActionStarts, unsent: dict[int, HeldPromise]) -> None:
+    """Free the numbers of starts that were rolled back, so ids don't depend on how often a transaction was tried."""
+    starts.give_back(promise.id for promise in unsent.values())
+
+
+class HeldStarts(HeldRuns):
+    def __init__(
+        self,
+        connection: Connection,
+        submissions: list[Submission],
+        blob_refs: BlobRefs,
+        send: Callable[[list[Submission], BlobRefs], Outcomes],
+        stored: OnStored | None,
+    ) -> None:
+        super().__init__(connection, (each.run for each in submissions), stored)
+        self._submissions = submissions
+        self._blob_refs = blob_refs
+        self._send = send
+
+    def _start(self) -> Outcomes:
+        return self._send(self._left(), self._blob_refs)
+
+    def _left(self) -> list[Submission]:
+        return [self._submissions[place] for place in self._unsent]
+
+    def left(self) -> list[Unsent]:
+        return [{"flow": each.flow, "run": each.run} for each in self._left()]
+
+    def to_keep(self, blobs: Mapping[str, bytes]) -> Iterator[Kept]:
+        """Each page has its blobs even if the store took those, since it may have let them go by then."""
+        page, size = None, 0
+        for start in self._left():
+            page = page or Kept(start.flow, "", [], {}, {})
+            page.events.append(event := pack(start))
+            size += len(event)
+            if digests := self._blob_refs.get(record := names.run_record(start.run)):
+                page.blob_refs[record] = digests
+                added = {digest: blobs[digest] for digest in digests if digest in blobs and digest not in page.blobs}
+                page.blobs |= added
+                size += sum(map(len, added.values()))
+            # One value that all its starts share counts for little, or each would get a copy of it.
+            if len(page.events) == PAGE or size - max(map(len, page.blobs.values()), default=0) > CHUNK_BYTES:
+                yield page
+                page, size = None, 0
+        if page:
+            yield page
 
 
 class HeldArguments(LargeArguments):
@@ -98,53 +180,27 @@ class HeldArguments(LargeArguments):
     def __init__(self, connection: Connection, transactions: Transactions) -> None:
         super().__init__(connection)
         self._transactions = transactions
-        self._held: dict[str, bytes] = {}
+        self._held = _HeldBlobs(connection)
 
     def keep(self, data: bytes) -> bytes:
-        if not self._held:
-            self._transactions.on_commit(partial(after_commit, self._store_held, list))
-        self._held[digest := sha256(data).hexdigest()] = data
+        if not self._held.blobs:
+            self._transactions.on_commit(self._held)
+        self._held.blobs[digest := sha256(data).hexdigest()] = data
         return blob_ref(digest, len(data))
 
-    def _store_held(self) -> None:
-        for data in self._held.values():
-            super().keep(data)
-        if self.unstored:
-            self.store()
+
+class _HeldBlobs(Held):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection.outbox)
+        self._connection = connection
+
+    def send(self) -> None:
+        store_blobs(self._connection, self.blobs.values())
 
 
-def hold(
-    transactions: Transactions,
-    runs: list[Unsent],
-    start: Callable[[], Iterable[Promise | HeadraceError]],
-    stored: OnStored | None = None,
-) -> list[Promise]:
-    """`start` sends the runs, and gives each one's promise or refusal."""
-    unsent: dict[int, HeldPromise] = {}
-
-    def send_all() -> None:
-        """It raises only if the store fails. One start's refusal must not keep the transaction's others back."""
-        for place, outcome in enumerate(start() if unsent else ()):
-            unsent.pop(place).sent = outcome
-            if isinstance(outcome, HeadraceError):
-                logger().error("a start was refused after its transaction had committed", error=str(outcome))
-            elif stored:
-                stored(outcome.id)
-
-    def send(earlier: HeadraceError | None) -> HeadraceError | None:
-        if error := after_commit(send_all, lambda: [runs[place] for place in unsent], earlier):
-            # A copy, since the error's traceback would keep this function alive, and `_give_back` waits for its end.
-            for promise in unsent.values():
-                promise.sent = HeadraceError(error.code, error.message, error.data)
-        return error
-
-    unsent.update(enumerate(HeldPromise(each["run"], send) for each in runs))
-    if starts := action_starts():
-        weakref.finalize(send, _give_back, starts, unsent)
-    transactions.on_commit(send)
-    return [*unsent.values()]
-
-
-def _give_back(starts: ActionStarts, unsent: dict[int, HeldPromise]) -> None:
-    """Free the numbers of starts that were rolled back, so ids don't depend on how often a transaction was tried."""
-    starts.give_back(promise.id for promise in unsent.values())
+def store_blobs(connection: Connection, contents: Iterable[bytes]) -> None:
+    large = LargeArguments(connection)
+    for data in contents:
+        large.keep(data)
+    if large.unstored:
+        large.store()

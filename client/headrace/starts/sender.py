@@ -67,7 +67,7 @@ class Sender:
         for at, data in enumerate(create(connection.store, creations, needed, meanwhile)):
             if data is None:  # Otherwise its outcome may have been pushed already, even if this is only a repeat.
                 promises[at].epoch = epoch
-            elif conflict := _conflict(unpack_submission(data), page[at]):
+            elif conflict := conflict_between(unpack_submission(data), page[at]):
                 started[at] = conflict
         for promise in outdated:
             connection.reread(promise)
@@ -83,7 +83,7 @@ def _pages(submissions: Sequence[Submission]) -> Iterator[Sequence[Submission]]:
             start, size = end, 0
 
 
-def _conflict(old: Submission, new: Submission) -> HeadraceError | None:
+def conflict_between(old: Submission, new: Submission) -> HeadraceError | None:
     if old.flow == new.flow and same_payload(old.payload, new.payload):
         return None
     what = "other arguments or files" if old.flow == new.flow else f"the flow {old.flow!r}"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, NoReturn
 
 from msgspec import structs
@@ -11,7 +10,7 @@ from headrace.errors import actor_is_not_started
 from headrace.starts.admission import Admission
 from headrace.starts.adverts import FlowAdverts
 from headrace.starts.entropy import random_bytes
-from headrace.starts.held import HeldArguments, OnStored, hold, not_committed
+from headrace.starts.held import HeldArguments, HeldStarts, OnStored, not_committed
 from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.large_arguments import LargeArguments
 from headrace.starts.options import DERIVED, Options
@@ -66,8 +65,7 @@ class Starter:
     ) -> list[Promise]:
         """Send starts that have been admitted: now, or when the caller's transaction commits."""
         if (transactions := self._connection.transactions) and transactions.is_open():
-            send = partial(self._send_held, submissions, blob_refs)
-            return hold(transactions, [{"flow": each.flow, "run": each.run} for each in submissions], send, stored)
+            return HeldStarts(self._connection, submissions, blob_refs, self._send_held, stored).hold(transactions)
         promises = []
         try:
             for promise in self.sender.send(submissions, blob_refs):

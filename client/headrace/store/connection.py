@@ -3,9 +3,9 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
-from contextvars import Context
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, expired, not_found
@@ -14,7 +14,7 @@ from headrace.store.outages import attempt_waits_for, is_away, open_despite_outa
 from headrace.store.promises import Promise
 from headrace.store.read_ahead import ReadAhead
 from headrace.store.reader import UNREAD, RunReader
-from headrace.store.transactions import Transactions
+from headrace.store.transactions import Outbox, Transactions
 from headrace.verdicts import lost_to
 from headrace_broker.batch import OPEN, Batch
 from headrace_broker.blobs import Blobs
@@ -36,10 +36,24 @@ MakeRequest = Callable[[str, str], Request | ScheduleRequest]
 
 PATIENCE_SECONDS = 5.0
 """How long a call keeps trying through an outage, such as a restart of the store."""
+_BRIEF_SECONDS = 0.05
+"""The same under `briefly`. It is time enough to replace a stale connection."""
 _REPLY_SECONDS = 15.0
 """How long a request waits for its verdict. It is longer than one scheduler takes to replace another."""
 _SKEW_SECONDS = 30.0
 """How often this machine's clock is compared with the store's."""
+
+_is_brief = ContextVar("is_brief", default=False)
+
+
+@contextmanager
+def briefly() -> Iterator[None]:
+    """For a caller that has something better to do in an outage than to wait, even in an attempt."""
+    token = _is_brief.set(True)
+    try:
+        yield
+    finally:
+        _is_brief.reset(token)
 
 
 class Connection:
@@ -65,6 +79,8 @@ class Connection:
         self.app = app
         self.codec = app.values if app else Codec(lenient=True)
         self.transactions: Transactions | None = getattr(app, "transactions", None)
+        self.outbox: Outbox | None = None
+        """Where a commit leaves what the store can't take. Only a connection to a project's own store has one."""
         self.serving = False
         """Whether this process is the app's worker."""
         self.resources = ExitStack()
@@ -146,6 +162,8 @@ class Connection:
                 except HeadraceError as error:
                     deadline = deadline or time.monotonic() + PATIENCE_SECONDS
                     if not is_away(error) or (time.monotonic() >= deadline and not attempt_waits_for(self.store)):
+                        raise
+                    if _is_brief.get() and time.monotonic() >= since + _BRIEF_SECONDS:
                         raise
                 if backoff:
                     time.sleep(backoff.next())

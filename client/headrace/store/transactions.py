@@ -1,19 +1,73 @@
 """What a client asks of a database's transactions, so that a run starts only if the caller's writes are committed."""
 
-from collections.abc import Awaitable, Callable
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from headrace_core.errors import HeadraceError
+from headrace_core.packing import Packed
 
 T = TypeVar("T")
 
-Send = Callable[[HeadraceError | None], HeadraceError | None]
-"""Sends what waited for a commit, and returns the error if the store failed it.
+Unsent = dict[str, str]
+"""A start has "flow" and "run", a trigger "schedule" and "run", and a schedule's change "schedule"."""
+AwaitSent = Callable[[float], bool]
+"""Waits at most that many seconds for an outbox to send what it was given, and tells whether it has."""
 
-It is given the error of an earlier send of that commit, if there was one. Then it gives up without trying the store,
-and returns an error that covers both.
-"""
+
+class Kept(Packed):
+    """All that another process needs to send some starts of one flow, or one request to a schedule."""
+
+    flow: str
+    schedule: str
+    events: list[bytes]
+    blob_refs: dict[str, set[str]]
+    """By owner."""
+    blobs: dict[str, bytes]
+    """By digest."""
+
+
+class Outbox(Protocol):
+    """A place in the caller's database for what the store couldn't take at a commit. It sends that when it can."""
+
+    def is_behind(self) -> bool:
+        """Whether this process has met an outage, and what it kept since then is still to be sent."""
+
+    def has_requests(self, schedule: str) -> bool:
+        """Whether any process has kept a request to this schedule that is still to be sent."""
+
+    def keep(self, kept: Iterable[Kept], age: float, cause: HeadraceError | None) -> AwaitSent:
+        """Keep all of it, or raise `NotKept`. It was committed `age` seconds ago, and `cause` is the store's error."""
+
+
+class NotKept(Exception):
+    """Its text says why, and what to do about that."""
+
+
+class Held(ABC):
+    """Something that is sent when a transaction commits."""
+
+    def __init__(self, outbox: Outbox | None, schedule: str = "") -> None:
+        self.outbox = outbox
+        self.schedule = schedule
+        """The name of the schedule that it is for, if any."""
+        self.blobs: dict[str, bytes] = {}
+        """Large values that later sends of the same commit refer to."""
+
+    @abstractmethod
+    def send(self) -> None:
+        """Send what is left. It raises only if the store fails, since one refusal must not keep others back."""
+
+    def left(self) -> list[Unsent]:
+        return []
+
+    def to_keep(self, blobs: Mapping[str, bytes]) -> Iterable[Kept]:
+        """What is left, with those of the commit's `blobs` that it needs."""
+        return ()
+
+    def end(self, outcome: AwaitSent | HeadraceError) -> None:  # noqa: B027
+        """What was left has been kept, or has been given up with this error."""
 
 
 class Transactions(Protocol):
@@ -22,11 +76,14 @@ class Transactions(Protocol):
     def is_open(self) -> bool:
         """Whether the caller is inside a transaction. It raises for one whose commit can't be waited for."""
 
-    def on_commit(self, send: Send) -> None:
-        """Call `send` once the caller's transaction commits, and raise the error that it returns.
+    def on_commit(self, held: Held) -> None:
+        """Once the caller's transaction commits, give `held` to that commit's `Commit`, after those that came before.
 
-        Sends are called in the order in which they came. On a rollback, drop every reference to `send`.
+        On a rollback, drop every reference to it.
         """
+
+    def held(self, schedule: str | None = None) -> Sequence[Held]:
+        """All that the caller's transaction holds, or only what is for one schedule, oldest first."""
 
     def in_callers_thread(self, fn: Callable[[], T]) -> Awaitable[T]:
         """For a coroutine: call `fn` in the thread that holds its connections."""

@@ -14,6 +14,7 @@ from tests.support.postgres import USER
 
 class Site:
     folder = Path(__file__).with_name("project")
+    manage_py = sys.executable, folder / "manage.py"
 
     def __init__(self, postgres, url, name, scratch, resources):
         self.database = {"HOST": "127.0.0.1", "PORT": postgres.port, "USER": USER, "NAME": postgres.new_database()}
@@ -30,7 +31,7 @@ class Site:
     def manage(self, *words):
         return self.python(self.folder / "manage.py", *words)
 
-    def serve(self, *words, program=(sys.executable, folder / "manage.py", "headrace")):
+    def serve(self, *words, program=(*manage_py, "headrace")):
         command = [*program, *words]
         log = self._scratch / f"{words[0]}.log"
         return self._resources.enter_context(Process(command, self._scratch, log, self._variables()))

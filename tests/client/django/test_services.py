@@ -97,7 +97,7 @@ def test_a_task_goes_from_ready_to_running_to_successful(site, tmp_path):
 
 
 @pytest.mark.parametrize("connected", [False, True])
-def test_an_outage_is_raised_only_after_the_commit_and_says_so(site, tmp_path, connected):
+def test_without_its_table_an_outage_is_raised_after_the_commit_and_says_so(site, tmp_path, connected):
     with RedisServer(tmp_path / "redis") as server:
         site.headrace["URL"] = server.url
         script = f"""if True:
@@ -126,6 +126,7 @@ def test_an_outage_is_raised_only_after_the_commit_and_says_so(site, tmp_path, c
                 ], unsent
                 assert error.data["unsent_count"] == 206
                 assert f"flow {{echo.name}} run {{runs[0].id}}" in str(error) and "and 201 more" in str(error)
+                assert "no table headrace_unsent. Run `manage.py migrate`" in str(error)
             for run in runs:
                 try:
                     run.result()

@@ -1,11 +1,8 @@
 """One schedule: its definition, and the messages that change it. `ticks.py` starts its runs."""
 
-import math
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import tzinfo
-
-from msgspec.structs import replace
 
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
@@ -27,8 +24,8 @@ from headrace_core.messages import (
 )
 from headrace_core.packing import Damaged, Newer, pack
 from headrace_core.records import SCHEDULE, ScheduleRecord, unpack_schedule
+from headrace_core.schedule_changes import changed, define, in_code
 from headrace_scheduler.machine.coordinator import Coordinator
-from headrace_scheduler.machine.schedules.changes import changed
 from headrace_scheduler.machine.schedules.ticks import Postponed, Ticks
 from headrace_scheduler.machine.step import Step
 
@@ -107,10 +104,12 @@ class ScheduleState(Coordinator, alarm=Tick):
                 self.schedule = None
             record = None
         if record and record.declared and isinstance(event, SetSchedule | DeleteSchedule):
-            message = f"Schedule {self.id!r} is declared in the app's code. Change or remove it there, or pause it."
-            raise HeadraceError("schedule_in_code", message)
+            raise in_code(self.id)
         if isinstance(event, SetSchedule):
-            self._define(changed(record, event, step) if record else event.definition, step)
+            new = changed(record, event)
+            if new.template and new.blobs != event.definition.blobs:  # It keeps the arguments that it had.
+                step.reference(schedule_owner(new.template.secret), new.template.arguments)
+            self._define(new, step)
         elif record is None:
             if isinstance(event, ScheduleRequest):
                 raise unknown_schedule(self.id)
@@ -138,22 +137,11 @@ class ScheduleState(Coordinator, alarm=Tick):
 
     def _define(self, new: Definition, step: Step) -> ScheduleRecord:
         record = self.schedule or ScheduleRecord(new.flow, "", "", step.now)
-        old, anchor = record.timing, math.floor(step.now) if new.timing.every else 0
-        timing = replace(new.timing, anchor=old.anchor if new.timing.every == old.every else anchor)
-        # A timetable that is new, or has just changed, has missed nothing.
-        if timing != old or record.retired is not None:
-            table = Timetable(timing, self._zone)
-            record.seen = max(record.seen, step.now)
-            record.next = table.next_tick(record.seen)
         if record.template != new.template:
             self._release(record, step)
         if record.note == _AWAITS_CODE:
             record.note = ""
-        record.paused &= record.retired is None or bool(new.declared)
-        record.cron, record.timezone = timing.cron, timing.timezone
-        record.every, record.anchor = timing.every, timing.anchor
-        record.flow, record.overlap, record.declared, record.retired = new.flow, new.overlap, new.declared, None
-        record.template, record.blobs = new.template, new.blobs
+        define(record, new, step.now, self._zone)
         self.schedule = record
         return record
 

@@ -3,7 +3,7 @@ import os
 
 import django
 
-SECRET_KEY = "tests"
+SECRET_KEY, *SECRET_KEY_FALLBACKS = os.environ.get("SITE_KEYS", "tests").split(",")
 TIME_ZONE = "Asia/Tokyo"
 ROOT_URLCONF = "site_urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
@@ -28,4 +28,13 @@ DATABASES = {
     "default": {"ENGINE": "django.db.backends.postgresql", **json.loads(os.environ["SITE_DATABASE"])},
     "other": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"},
 }
+
+
+class OutboxInOther:
+    def db_for_write(self, model, **hints):
+        return "other" if model._meta.app_label == "headrace" else None
+
+
+if file := os.environ.get("SITE_OUTBOX_FILE"):
+    DATABASES["other"]["NAME"], DATABASE_ROUTERS = file, [OutboxInOther()]
 MIGRATION_MODULES = dict.fromkeys(["auth", "contenttypes", "sessions"])

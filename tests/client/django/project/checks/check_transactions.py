@@ -1,4 +1,6 @@
 from contextlib import suppress
+from functools import partial
+from unittest import mock
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -8,7 +10,9 @@ from shop.models import Customer
 from shop.tasks import acount, count, count_in_threads, echo, start_despite_a_rollback
 
 import headrace as hr
+from headrace import schedule_status
 from headrace.django import app
+from headrace_core import names
 
 
 @pytest.fixture(
@@ -127,19 +131,66 @@ def test_what_is_asked_of_a_schedule_waits_for_the_commit(engine):
     schedules = app.client.schedules
     with transaction.atomic():
         assert schedules.set("nightly", echo, every=3600, kwargs={"text": "a"}) == "queued"
-        run, unknown = schedules.trigger("nightly"), schedules.trigger("weekly")
-        assert (schedules.list(), engine.runs()) == ([], [])
+        run = schedules.trigger("nightly")
+        assert (engine.connection.store.count([names.SCHEDULE_NAMES]), engine.runs()) == ([0], [])
         assert code_of(lambda: schedules.backfill("nightly", now(), now())) == "start_not_committed"
         with pytest.raises(hr.HeadraceError, match="non_atomic_requests"):
             schedules.backfill("nightly", now(), now())
     run.result()
-    assert code_of(unknown.result) == "schedule_not_found"
     with suppress(OSError), transaction.atomic():
         dropped = schedules.trigger("nightly")
         schedules.pause("nightly"), schedules.delete("nightly")
         raise OSError
     assert code_of(dropped.result) == "start_rolled_back"
     assert (engine.calls(echo), schedules.get("nightly").paused) == ([{"text": "a"}], False)
+
+
+def test_a_transaction_sees_its_own_changes_to_schedules():
+    schedules = app.client.schedules
+    for name in ("changed", "deleted", "untouched"):
+        schedules.set(name, echo, cron="0 8 * * *", timezone="Europe/Paris", kwargs={"text": name})
+    with transaction.atomic():
+        schedules.set("changed", echo, cron="0 9 * * *")
+        schedules.delete("deleted")
+        schedules.set("new", echo, every=60, kwargs={"text": "a" * 100_000})
+        schedules.set("new", echo, overlap="allow")
+        schedules.pause("new")
+        with suppress(KeyError), transaction.atomic("other"):
+            schedules.resume("new"), schedules.set("dropped", count, every=60)
+            raise KeyError
+        seen = schedules.list()
+        assert (schedules.count(), schedules.list(1, 1)) == (3, [schedules.get("new")])
+        assert code_of(lambda: schedules.get("deleted")) == "schedule_not_found"
+    assert seen == schedules.list()
+    assert [(each.name, each.cron, each.paused, each.overlap) for each in seen] == [
+        ("changed", "0 9 * * *", False, "skip"),
+        ("new", None, True, "allow"),
+        ("untouched", "0 8 * * *", False, "skip"),
+    ]
+
+
+def test_a_refusal_by_a_schedule_is_raised_inside_the_transaction(engine, monkeypatch):
+    monkeypatch.setattr(app, "schedules", {})
+    app.schedule("declared", count, every=60)
+    engine.restart()
+    schedules = app.client.schedules
+    with transaction.atomic():
+        for call in (schedules.pause, schedules.resume, schedules.delete, schedules.trigger):
+            assert code_of(partial(call, "typo")) == "schedule_not_found"
+        assert code_of(lambda: schedules.delete("declared")) == "schedule_in_code"
+        assert code_of(lambda: schedules.set("declared", count, every=5)) == "schedule_in_code"
+        schedules.pause("declared")
+    assert schedules.get("declared").paused
+
+
+def test_a_change_reads_its_schedule_once():
+    app.client.schedules.set("nightly", echo, every=60, kwargs={"text": "a"})
+    with mock.patch.object(schedule_status, "records_of", wraps=schedule_status.records_of) as read:
+        app.client.schedules.set("nightly", echo, overlap="allow")
+        assert read.call_count == 1
+        with transaction.atomic():
+            app.client.schedules.set("nightly", echo, overlap="skip")
+        assert read.call_count == 2
 
 
 def test_a_rollback_to_a_savepoint_drops_the_starts_since_then(engine):

@@ -30,6 +30,11 @@ def echo(text: str) -> str:
     return text
 
 
+@app.action(debounce=hr.Debounce(0.1))
+def latest(text: str) -> str:
+    return text
+
+
 @app.action
 def speak() -> None:
     hr.context().emit("hello")

@@ -1,0 +1,23 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    operations = (
+        migrations.CreateModel(
+            name="Unsent",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("app", models.TextField()),
+                ("flow", models.TextField()),
+                ("schedule", models.TextField()),
+                ("count", models.IntegerField()),
+                ("committed", models.DateTimeField()),
+                ("size", models.IntegerField()),
+                ("key_id", models.CharField(max_length=8)),
+                ("sealed", models.BinaryField()),
+            ],
+            options={"default_permissions": ()},
+        ),
+    )

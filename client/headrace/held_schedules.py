@@ -1,0 +1,155 @@
+"""Requests to schedules that wait for a commit, and the schedules as their transaction sees them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from headrace import schedule_status
+from headrace.starts.held import HeldRuns, Outcomes, store_blobs
+from headrace.starts.kept import addressed, log_refused_change
+from headrace.store.connection import Connection, briefly
+from headrace.store.promises import Promise
+from headrace.store.transactions import Held, Kept, Unsent
+from headrace_broker.batch import Batch
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.identity import schedule_owner, unknown_schedule
+from headrace_core.messages import DeleteSchedule, PauseSchedule, ScheduleRequest, SetSchedule, Trigger
+from headrace_core.packing import pack
+from headrace_core.records import ScheduleRecord
+from headrace_core.schedule_changes import changed, define, in_code
+
+T = TypeVar("T")
+
+
+class HeldChange(Held):
+    def __init__(self, connection: Connection, request: ScheduleRequest) -> None:
+        super().__init__(connection.outbox, request.id)
+        self.connection = connection
+        self.request = request
+
+    def send(self) -> None:
+        if isinstance(refusal := _or_refusal(lambda: send_change(self.connection, self.request)), HeadraceError):
+            log_refused_change(refusal.message)
+
+    def left(self) -> list[Unsent]:
+        return [{"schedule": self.schedule}]
+
+    def to_keep(self, blobs: Mapping[str, bytes]) -> Iterator[Kept]:
+        refs = _blob_refs(self.request)
+        needed = {digest: blobs[digest] for digests in refs.values() for digest in digests if digest in blobs}
+        yield Kept("", self.schedule, [pack(self.request)], refs, needed)
+
+
+class HeldTrigger(HeldRuns):
+    def __init__(
+        self, connection: Connection, request: Trigger, start: Callable[[], Promise], await_run: Callable[[], object]
+    ) -> None:
+        super().__init__(connection, [request.run], schedule=request.id)
+        self._request = request
+        self._trigger = start
+        self._await_run = await_run
+
+    def _start(self) -> Outcomes:
+        return [_or_refusal(self._trigger)]
+
+    def _promise_once_sent(self, run: str) -> Promise:
+        self._await_run()
+        return super()._promise_once_sent(run)
+
+    def left(self) -> list[Unsent]:
+        return [{"schedule": self.schedule, "run": self._request.run}]
+
+    def to_keep(self, blobs: Mapping[str, bytes]) -> Iterator[Kept]:
+        yield Kept("", self.schedule, [pack(self._request)], {}, {})
+
+
+def send_change(connection: Connection, request: ScheduleRequest) -> str:
+    batch = Batch()
+    batch.blob_refs.update(_blob_refs(request))
+    return connection.request(addressed(request), batch)
+
+
+def _blob_refs(request: ScheduleRequest) -> dict[str, set[str]]:
+    if isinstance(request, SetSchedule) and (template := request.definition.template) and request.definition.blobs:
+        return {schedule_owner(template.secret): {*request.definition.blobs}}
+    return {}
+
+
+def _or_refusal(call: Callable[[], T]) -> T | HeadraceError:
+    """Only the store's failure is raised after a commit, since it keeps the transaction's later starts back."""
+    try:
+        return call()
+    except HeadraceError as error:
+        if is_outage(error):
+            raise
+        return error
+
+
+def _held(connection: Connection, name: str | None = None) -> Sequence[Held]:
+    return connection.transactions.held(name) if connection.transactions else ()
+
+
+def _changes(connection: Connection, name: str | None = None) -> list[ScheduleRequest]:
+    held = _held(connection, name)
+    return [each.request for each in held if isinstance(each, HeldChange) and each.connection is connection]
+
+
+def record_of(connection: Connection, name: str) -> ScheduleRecord | None:
+    """As it will be once the caller's transaction, if there is one, has committed."""
+    return _foreseen(connection, name, schedule_status.records_of(connection, [name]).get(name))
+
+
+def records_to_show(connection: Connection, wanted: Sequence[str]) -> dict[str, ScheduleRecord]:
+    """As `record_of`. Showing reads large arguments from the store, so those that are held are stored early."""
+    stored = schedule_status.records_of(connection, wanted)
+    records = {name: record for name in wanted if (record := _foreseen(connection, name, stored.get(name)))}
+    if digests := {digest for record in records.values() for digest in record.blobs}:
+        blobs = (held.blobs[each] for held in _held(connection) for each in digests & held.blobs.keys())
+        store_blobs(connection, blobs)
+    return records
+
+
+def names_if_changed(connection: Connection) -> list[str] | None:
+    """All the schedules' names, if the caller's transaction sets or deletes any."""
+    changes = (each for each in _changes(connection) if isinstance(each, SetSchedule | DeleteSchedule))
+    if not (exists := {each.id: isinstance(each, SetSchedule) for each in changes}):
+        return None
+    return sorted(name for name in {*schedule_status.names_of(connection, 0, None), *exists} if exists.get(name, True))
+
+
+def _foreseen(connection: Connection, name: str, record: ScheduleRecord | None) -> ScheduleRecord | None:
+    for request in _changes(connection, name):
+        if _refusal(request, record):
+            continue
+        if isinstance(request, SetSchedule):
+            new, now = changed(record, request), connection.patiently(connection.store.now)
+            define(record := record or ScheduleRecord(new.flow, "", "", now), new, now)
+        elif isinstance(request, DeleteSchedule):
+            record = None
+        elif record and isinstance(request, PauseSchedule):
+            record.paused = request.paused
+    return record
+
+
+def _refusal(request: ScheduleRequest, record: ScheduleRecord | None) -> HeadraceError | None:
+    if record is None:
+        return None if isinstance(request, SetSchedule) else unknown_schedule(request.id)
+    return in_code(request.id) if record.declared and isinstance(request, SetSchedule | DeleteSchedule) else None
+
+
+def check_now(connection: Connection, request: ScheduleRequest, read: Callable[[], ScheduleRecord | None]) -> None:
+    """Raise the refusal that would come only after the commit.
+
+    The record tells only while a scheduler is up and the outbox has nothing for it. An outage must not fail the caller.
+    """
+    if (outbox := connection.outbox) and outbox.is_behind():
+        return
+    try:
+        with briefly():
+            if not ((refusal := _refusal(request, read())) and connection.has_scheduler()):
+                return
+    except HeadraceError as error:
+        if is_outage(error):
+            return
+        raise
+    if not (outbox and outbox.has_requests(request.id)):
+        raise refusal

@@ -1,0 +1,294 @@
+"""Starts whose transaction commits while the store is away, on a real Postgres and a real Redis."""
+
+import signal
+import textwrap
+
+import pytest
+
+import headrace as hr
+from headrace_core import names
+from tests.support.redis_cluster import RedisCluster
+from tests.support.redis_server import RedisServer, watched_group
+from tests.support.waiting import eventually
+
+PRELUDE = """
+import os, pathlib, signal, time
+import headrace as hr
+from django.db import transaction
+from headrace.django import app
+from headrace.django.models import Unsent
+from headrace.django.outbox import outbox, table
+from headrace.store import connection
+from shop.tasks import count, echo, latest
+
+schedules = app.client.schedules
+
+def committed(call, *arguments, **options):
+    with transaction.atomic():
+        return call(*arguments, **options)
+
+def error_of(call, *arguments):
+    try:
+        call(*arguments)
+    except hr.HeadraceError as error:
+        return error
+
+def step(name):
+    "Tell the test, and wait for its answer."
+    print("at", name, flush=True)
+    while not pathlib.Path(name).exists():
+        time.sleep(0.01)
+"""
+
+
+class Shop:
+    def __init__(self, site, server, postgres, folder):
+        self.site, self.server, self._postgres, self._folder = site, server, postgres, folder
+
+    def run(self, script):
+        """In a process that exits at once afterwards. Gives the words that it printed."""
+        ran = self.site.python(*self._words(script))
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout.split()
+
+    def begin(self, script):
+        self.process = self.site.serve("shell", *self._words(script)[2:], program=self.site.manage_py)
+
+    def at(self, step, act=lambda: None):
+        eventually(lambda: f"at {step}" in self.process.log or "Traceback" in self.process.log, 90)
+        assert "Traceback" not in self.process.log, self.process.log
+        act()
+        (self._folder / step).touch()
+
+    def _words(self, script):
+        return self.site.folder / "manage.py", "shell", "-v", 0, "-c", PRELUDE + textwrap.dedent(script)
+
+    def sql(self, query):
+        with self._postgres.connect(self.site.database["NAME"]) as connection:
+            cursor = connection.execute(query)
+            return cursor.description and cursor.fetchall()
+
+    def rows(self):
+        return self.sql("SELECT count(*) FROM headrace_unsent")[0][0]
+
+    def worker(self):
+        return self.site.serve("worker", "--processes", 1, "--threads", 2)
+
+    def client(self):
+        return hr.connect(self.site.headrace["URL"], app=self.site.headrace["NAME"])
+
+
+@pytest.fixture
+def shop(site, postgres_server, tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        site.headrace["URL"] = server.url
+        assert site.manage("migrate", "--run-syncdb").returncode == 0
+        yield Shop(site, server, postgres_server, tmp_path)
+
+
+def test_the_process_sends_what_it_kept_once_the_store_is_back(shop):
+    shop.site.serve("scheduler")
+    shop.worker()
+    shop.begin("""
+        from blog.jobs import add
+        committed(echo.start, "before").result(60)
+        step("down")
+        connection.PATIENCE_SECONDS = 3600  # No commit may wait that out.
+        with transaction.atomic():
+            small, large = echo.start("a"), echo.start("b" * 2_000_000)
+            many = app.client.start_many(echo, [{"text": str(n)} for n in range(510)])
+            task = add.enqueue(1)
+            schedules.set("nightly", echo, every=3600, kwargs={"text": "c" * 100_000})
+            triggered = schedules.trigger("nightly")
+        keyed = [committed(app.client.ensure, "order-1", echo, "once") for _ in range(2)]
+        with transaction.atomic():
+            echo.start("rolled back")
+            transaction.set_rollback(True)
+        connection.PATIENCE_SECONDS = 0
+        assert error_of(small.result).code == "start_kept"
+        connection.PATIENCE_SECONDS = 60
+        step("up")
+        assert app.client.results([small, large, *keyed], 60) == ["a", "b" * 2_000_000, "once", "once"]
+        assert app.client.results(many, 60) == [str(n) for n in range(510)]
+        assert triggered.result(60) == "c" * 100_000
+        app.client.get(task.id).result(60)
+        assert len(app.client.runs(echo, limit=1000)) == 515
+        assert committed(echo.start, "after").result(60) == "after"
+        step("end")
+    """)
+    shop.at("down", shop.server.kill)
+    shop.at("up", shop.server.start)
+    shop.at("end")
+    assert shop.rows() == 0
+    assert shop.process.log.count("starts are kept in the database") == 1
+
+
+def test_a_worker_sends_what_a_dead_process_kept_and_it_replaces_nothing_newer(shop):
+    shop.server.kill()
+    stale, delayed, secret = shop.run("""
+        print(committed(latest.start, "stale").id, committed(echo.with_options(delay=0.5).start, "a").id)
+        print(committed(echo.start, "hunter2-hunter2").id)
+        committed(schedules.set, "nightly", count, every=3600)
+    """)
+    assert "hunter2" not in repr(shop.sql("SELECT * FROM headrace_unsent"))
+    shop.sql("CREATE TABLE copy AS SELECT * FROM headrace_unsent WHERE flow <> ''")
+    shop.server.start()
+    shop.site.serve("scheduler")
+    newer, verdict = shop.run("""
+        outbox.DatabaseOutbox._start_thread = lambda self: None
+        print(latest.start("newer").id, schedules.set("nightly", count, every=7200))
+    """)
+    assert verdict == "queued"
+    shop.worker()
+    with shop.client() as client:
+        eventually(lambda: shop.rows() == 0, 60)
+        runs = [client.get(id) for id in (stale, newer, delayed, secret)]
+        assert client.results(runs, 60) == ["newer", "newer", "a", "hunter2-hunter2"]
+        assert eventually(lambda: client.schedules.list())[0].every == 7200
+
+        shop.sql("INSERT INTO headrace_unsent SELECT * FROM copy")  # As if the sender had died before it deleted them.
+        shop.worker()
+        eventually(lambda: shop.rows() == 0, 60)
+        assert [run.status().state for run in runs] == ["succeeded"] * 4
+        assert len(client.runs()) == 3
+
+
+def test_only_the_first_commit_waits_for_a_store_that_hangs(shop):
+    shop.site.headrace["URL"] += "?socket_timeout=0.3"
+    shop.begin("""
+        from unittest import mock
+        from headrace.starts.held import HeldStarts
+        committed(echo.start, "before")
+        step("hung")
+        with mock.patch.object(HeldStarts, "send", autospec=True, side_effect=HeldStarts.send) as send:
+            runs = [committed(echo.start, str(n)) for n in range(20)]
+        assert send.call_count == 1
+        step("awake")
+        connection.PATIENCE_SECONDS = 60
+        assert {run.status().state for run in runs} == {"queued"}
+        assert len(app.client.runs()) == 21
+        step("end")
+    """)
+    shop.at("hung", lambda: shop.server.process.send_signal(signal.SIGSTOP))
+    shop.at("awake", lambda: shop.server.process.send_signal(signal.SIGCONT))
+    shop.at("end")
+
+
+def test_a_row_that_cannot_be_read_stays_and_holds_up_no_other(shop):
+    shop.server.kill()
+    shop.site.variables["SITE_KEYS"] = "lost"
+    shop.run('committed(echo.start, "foreign")')
+    shop.site.variables["SITE_KEYS"] = "old"
+    _, sound = shop.run('print(committed(echo.start, "damaged").id, committed(echo.start, "sound").id)')
+    shop.sql("UPDATE headrace_unsent SET sealed = 'damaged' WHERE id = 2")
+    shop.server.start()
+    shop.site.variables["SITE_KEYS"] = "new,old"
+    worker = shop.worker()
+    eventually(lambda: shop.rows() == 2, 60)
+    with shop.client() as client:
+        assert [run.id for run in client.runs("shop.tasks.echo")] == [sound]
+    assert "SECRET_KEY_FALLBACKS" in worker.log
+    assert "Row 2 of headrace_unsent is damaged" in worker.log
+
+
+def test_a_full_table_keeps_none_of_a_commit_and_says_so(shop):
+    shop.server.kill()
+    shop.run("""
+        table.MOST_ROWS = 2
+        committed(echo.start, "kept")
+        error = error_of(committed, lambda: [echo.start("a"), echo.start("b")])
+        assert (error.code, error.data["unsent_count"]) == ("unsent_after_commit", 2)
+        assert "holds at most 2 rows" in error.message
+    """)
+    assert shop.rows() == 1
+
+
+def test_a_full_store_gets_its_starts_once_it_has_room(shop):
+    with shop.server.client() as redis:
+        shop.begin("""
+            app.client.runs()
+            step("full")
+            run = committed(echo.start, "a")
+            assert Unsent.objects.count() == 1
+            step("roomy")
+            connection.PATIENCE_SECONDS = 60
+            assert run.status().state == "queued"
+            step("end")
+        """)
+        shop.at("full", lambda: redis.config_set("maxmemory", 1))
+        shop.at("roomy", lambda: redis.config_set("maxmemory", 0))
+        shop.at("end")
+
+
+def test_a_router_chooses_the_database_whichever_committed(shop, tmp_path):
+    shop.site.variables["SITE_OUTBOX_FILE"] = tmp_path / "other.db"
+    shop.server.kill()
+    shop.run('assert "migrate --database other" in error_of(committed, echo.start, "a").message')
+    assert shop.site.manage("migrate", "--run-syncdb", "--database", "other").returncode == 0
+    (id,) = shop.run('print(committed(echo.start, "a").id)')
+    assert shop.rows() == 0
+    shop.server.start()
+    shop.worker()
+    with shop.client() as client:
+        assert [run.id for run in eventually(lambda: client.runs("shop.tasks.echo"), 60)] == [id]
+
+
+def test_a_trigger_that_commits_while_no_scheduler_is_up_waits_for_one(shop):
+    (id,) = shop.run("""
+        committed(schedules.set, "nightly", count, every=3600)
+        print(committed(schedules.trigger, "nightly").id)
+    """)
+    shop.site.serve("scheduler")
+    with shop.client() as client:
+        assert [run.id for run in eventually(client.runs, 60)] == [id]
+
+
+def test_the_migration_matches_the_model(site):
+    ran = site.manage("makemigrations", "headrace", "--check", "--dry-run")
+    assert ran.returncode == 0, ran.stdout
+
+
+@pytest.mark.chaos
+def test_a_failover_loses_no_commit(shop, tmp_path):
+    with watched_group(tmp_path / "group", 1) as (sentinel, primary, _):
+        shop.site.headrace["URL"] = sentinel.url
+        shop.begin("""
+            app.client.runs()
+            step("down")
+            runs = [committed(echo.start, str(n)) for n in range(200)]
+            connection.PATIENCE_SECONDS = 60
+            assert {run.status().state for run in runs} == {"queued"}
+            step("end")
+        """)
+        shop.at("down", primary.kill)
+        shop.at("end")
+
+
+@pytest.mark.chaos
+def test_a_shard_that_is_down_holds_up_only_its_own_starts(shop, tmp_path):
+    with RedisCluster(tmp_path / "cluster", replicas=0) as cluster:
+        shop.site.headrace["URL"], node = cluster.url, cluster.nodes[2]
+        shop.begin("""
+            app.client.runs()
+            step("down")
+            runs = [committed(app.client.ensure, n, echo, "a") for n in range(60)]
+            assert 0 < Unsent.objects.count() < 60
+            step("up")
+            connection.PATIENCE_SECONDS = 60
+            assert {run.status().state for run in runs} == {"queued"}
+            step("end")
+        """)
+        shop.at("down", node.kill)
+        shop.at("up", node.start)
+        shop.at("end")
+
+
+@pytest.mark.chaos
+def test_several_workers_share_100_000_starts(shop):
+    shop.server.kill()
+    shop.run('committed(app.client.start_many, echo, [{"text": str(n)} for n in range(100_000)])')
+    shop.server.start()
+    shop.site.serve("worker", "--processes", 3)
+    eventually(lambda: shop.rows() == 0, 100)
+    with shop.client() as client:
+        assert client.connection.store.count([names.runs_index("shop.tasks.echo", "queued")]) == [100_000]
