@@ -135,8 +135,9 @@ def main() -> None:
     cases = {
         "one_step": partial(in_bulk, flows.inc, lambda n: {"x": n}, 36_000),
         "three_steps": partial(in_bulk, flows.chain, lambda _: {"n": 3}, 12_000),
-        # Each run's memo lock is in another shard. That may cost more than the bound, and is only reported.
-        "cache_misses": partial(in_bulk, flows.inc_cached, lambda n: {"x": n}, 9_000, math.inf),
+        "cache_misses": partial(in_bulk, flows.inc_cached, lambda n: {"x": n}, 9_000),
+        # A flow's call has its memo lock in another shard. That may cost more than the bound, and is only reported.
+        "misses_in_flows": partial(in_bulk, flows.one_cached, lambda n: {"x": n}, 9_000, math.inf),
         **{case.__name__: case for case in (idle, priority_in_a_backlog, priority_of_an_arrival)},
     }
     missed = False

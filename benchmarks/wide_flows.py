@@ -141,6 +141,11 @@ async def rest(x: float) -> int:
 
 
 @app.flow
+def one_cached(x: int) -> int:
+    return inc_cached(x)
+
+
+@app.flow
 def one(x: int) -> int:
     return inc(x)
 

@@ -15,6 +15,8 @@ from headrace_broker.shards.view import place_of
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.packing import Packed, Unreadable, decoder, pack
+from headrace_core.plan.hashing import hash_with
+from headrace_core.plan.keys import dispatch_start
 from headrace_core.records import CODE, HEADER, Code, unpack_header
 from headrace_core.values import INLINE_BYTES
 
@@ -224,6 +226,16 @@ class ResultCache:
             for offset in range(0, count, 10 * _PAGE):
                 for member, _ in self._page(size_class, 10 * _PAGE, offset):
                     yield size_class, member
+
+
+def plain_key(fingerprint: str, arguments: bytes) -> str:
+    """The key of a call that has no files, and whose scope is the app."""
+    return hash_with(_plain_start(fingerprint), arguments)
+
+
+@lru_cache(maxsize=1024)
+def _plain_start(fingerprint: str) -> bytes:
+    return dispatch_start(bytes.fromhex(fingerprint), (pack((None, None)),))
 
 
 def describe(batch: Batch, codes: Iterable[Code], now: float) -> None:

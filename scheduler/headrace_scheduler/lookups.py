@@ -1,16 +1,15 @@
 """Answers the machine's cache look-ups, under the code that the workers agree on, and publishes its results."""
 
-from functools import lru_cache, partial
+from functools import partial
 from hashlib import sha256
 
 from msgspec.structs import replace
 
-from headrace_broker.cache import CacheEntry, ResultCache, describe
+from headrace_broker.cache import CacheEntry, ResultCache, describe, plain_key
 from headrace_broker.store import Store
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.packing import pack
-from headrace_core.plan.hashing import hash_with
-from headrace_core.plan.keys import dispatch_from, dispatch_start
+from headrace_core.plan.keys import dispatch_from
 from headrace_core.records import Code
 from headrace_scheduler.agreement import Agreement, WorkerCode
 from headrace_scheduler.machine import events, nodes
@@ -18,7 +17,6 @@ from headrace_scheduler.machine.kinds.call.caching import looked_up
 from headrace_scheduler.machine.step import Answer, Lookup, Step
 
 _PAGE = 512
-_PLAIN = pack((None, None))
 
 
 class Lookups:
@@ -98,13 +96,8 @@ def _key(lookup: Lookup, fingerprint: str) -> str:
         return ""
     run, reuse, files = lookup.run, lookup.cell.op.cache, lookup.cell.node.files
     if not files and reuse and reuse.scope == "app":
-        return hash_with(_plain_start(fingerprint), lookup.arguments)
+        return plain_key(fingerprint, lookup.arguments)
     scope = {"flow": run.origin.flow, "run": run.origin.secret}.get(reuse.scope) if reuse else None
     setting = pack((scope, files and files.effects))
     digests = {path: file.identity for path, file in lookup.reads.items()}
     return dispatch_from(bytes.fromhex(fingerprint), (setting, lookup.arguments), digests)
-
-
-@lru_cache(maxsize=1024)
-def _plain_start(fingerprint: str) -> bytes:
-    return dispatch_start(bytes.fromhex(fingerprint), (_PLAIN,))

@@ -6,6 +6,8 @@ import time
 import pytest
 
 import headrace as hr
+from headrace_broker.cache import ResultCache
+from headrace_broker.shards.store import shards_of
 from headrace_core import names
 from tests.support.stage import PATIENCE, Stage
 from tests.support.waiting import eventually
@@ -62,6 +64,22 @@ def test_a_cached_action_runs_once_for_all_shards_and_its_large_result_reaches_t
     runs = in_every_shard(stage, make, str(tmp_path))
     assert set(stage.client.results(runs, PATIENCE)) == {b"x" * 200_000}
     assert sorted(run.nodes()[0].cached for run in runs) == [False] + [True] * (len(runs) - 1)
+
+
+def test_a_run_of_one_cached_call_lives_with_its_lock_unless_it_is_a_repeat(app, stage):
+    double = app.action(lambda n: 2 * n, name="double", cache=True)
+    client, store = stage.client, stage.client.connection.store
+    runs = client.start_many(double, [{"n": n} for n in range(30)])
+    assert client.results(runs, PATIENCE) == [2 * n for n in range(30)]
+    repeats = client.start_many(double, [{"n": 0}] * 900)
+    assert set(client.results(repeats, PATIENCE)) == {0}
+    homes = {
+        entry.run: number
+        for number, shard in enumerate(shards_of(store))
+        for entry in ResultCache(shard).read(shard.load([names.CACHE])[0]).values()
+    }
+    assert [homes[run.id] for run in runs] == [shard_of(run.id) for run in runs]
+    assert {shard_of(run.id) for run in repeats} == set(range(SHARDS))
 
 
 def test_starts_in_every_shard_join_the_run_that_has_their_key(app, stage):

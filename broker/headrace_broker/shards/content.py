@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 from typing import TypeVar
 
 from headrace_broker import refusals
@@ -52,7 +53,7 @@ class Content:
         for number, some in groups.items():
             if number not in found:
                 with unless_a_shard_is_down():
-                    found[number] = self.pick(names.CACHE, some)
+                    found[number] = self._call(number, methodcaller("pick", names.CACHE, some))
         return {key: data for number, values in found.items() for key, data in zip(groups[number], values, strict=True)}
 
     def load(self, records: Sequence[str]) -> list[dict[str, bytes]]:

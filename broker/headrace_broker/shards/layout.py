@@ -66,7 +66,7 @@ class Layout:
         return self.of_cache_key(field) if record == names.CACHE else self.of_record(record)
 
     def of_cache_key(self, key: str) -> int:
-        return names.slot(MEMO + key) % self.count
+        return self.of_name(MEMO + key)
 
     def of_member(self, index: str, member: str) -> int | None:
         kind = index.partition(":")[0]
@@ -82,7 +82,7 @@ class Layout:
 
     def of_message(self, message: bytes) -> int | None:
         try:
-            return names.slot(_unpack_address(message).to) % self.count
+            return self.of_name(_unpack_address(message).to)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
 

@@ -1,5 +1,6 @@
 """Writing submissions to the store, a page at a time."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import chain, pairwise
@@ -11,6 +12,8 @@ from headrace.starts.shared_writes import SharedWrites
 from headrace.store.connection import Connection
 from headrace.store.promises import Promise
 from headrace_broker.batch import Creation
+from headrace_broker.shards.layout import Layout
+from headrace_broker.shards.store import ShardedStore
 from headrace_broker.store import CHUNK_BYTES, Meanwhile
 from headrace_core.errors import HeadraceError
 from headrace_core.identity import same_payload
@@ -38,7 +41,10 @@ class Sender:
             yield connection.patiently(self._writes.write, submissions[0])
         else:
             # Each page is encoded while the store works on the one before it.
-            pages = ((page, cache(partial(self._creations, page))) for page in chain(_pages(submissions), [()]))
+            parts = _pages(submissions)
+            if len(submissions) > PAGE and isinstance(store := connection.store, ShardedStore):
+                parts = _joined(parts, store.layout)
+            pages = ((page, cache(partial(self._creations, page))) for page in chain(parts, [()]))
             for (page, encoded), (_, following) in pairwise(pages):
                 yield from connection.patiently(self._create, page, blob_refs, encoded, following)
         connection.wrote()
@@ -81,6 +87,22 @@ def _pages(submissions: Sequence[Submission]) -> Iterator[Sequence[Submission]]:
         if end - start == PAGE or size > CHUNK_BYTES or end == len(submissions):
             yield submissions[start:end]
             start, size = end, 0
+
+
+def _joined(pages: Iterator[Sequence[Submission]], layout: Layout) -> Iterator[Sequence[Submission]]:
+    """A page is a write for each of its shards. Join those whose runs are scattered, so that the writes aren't tiny."""
+    joined, counts, size = list[Submission](), Counter[int](), 0
+    for page in pages:
+        joined += page
+        counts.update(layout.of_names([each.run for each in page]))
+        if max(counts.values()) < PAGE // 2:
+            size += sum(len(each.arguments) + len(each.workspace) for each in page)
+            if size <= CHUNK_BYTES:
+                continue
+        yield joined
+        joined, counts, size = [], Counter(), 0
+    if joined:
+        yield joined
 
 
 def conflict_between(old: Submission, new: Submission) -> HeadraceError | None:

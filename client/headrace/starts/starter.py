@@ -17,7 +17,7 @@ from headrace.starts.options import DERIVED, Options
 from headrace.starts.remote_flow import RemoteFlow
 from headrace.starts.run_ids import NO_KEY, chosen_id, digest_of, fresh_id
 from headrace.starts.sender import BlobRefs, Sender
-from headrace.starts.spreading import fresh_ids
+from headrace.starts.spreading import BesideLocks, fresh_ids
 from headrace.starts.unimplemented import check_implemented
 from headrace.starts.upload import Upload
 from headrace.store.connection import Connection
@@ -44,6 +44,7 @@ class Starter:
         self._connection = connection
         self.sender = Sender(connection)
         self._fresh_id: Callable[[bool], str] = self._first_id
+        self._beside_locks = BesideLocks(connection)
         self._admission = Admission(connection)
         self._adverts = FlowAdverts(connection)
         self._remote: dict[str, RemoteFlow] = {}
@@ -150,6 +151,7 @@ class Starter:
         declared, signature = (None, flow) if isinstance(flow, RemoteFlow) else (flow, flow.signature)
         named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
         express = options.priority > 0 or options.tenant is not None
+        beside_lock = None if express else self._beside_locks.ids_for(flow)
         upload = Upload(connection, options.workspace) if options.workspace else None
         large: LargeArguments | None = None
         submissions: list[Submission] = []
@@ -175,7 +177,7 @@ class Starter:
                 if starts and not new.run and starts.identifies(flow):
                     new.payload = digest_of(flow, options.compared or arguments, codec)
                     new.run = starts.next_id(flow.name, new.payload)
-                new.run = new.run or self._fresh_id(express)
+                new.run = new.run or (beside_lock and beside_lock(data)) or self._fresh_id(express)
                 submissions.append(new)
                 if digests:
                     blob_refs.setdefault(names.run_record(new.run), set()).update(digests)
