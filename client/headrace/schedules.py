@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, tzinfo
 from functools import cache, partial
-from itertools import islice
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from headrace import held_schedules, schedule_status
+from headrace import backfills, held_schedules, schedule_status
+from headrace.backfills import PlannedTick
 from headrace.held_schedules import HeldChange, HeldTrigger, record_of
 from headrace.run import Run
 from headrace.schedule_status import ScheduleStatus
@@ -28,9 +28,9 @@ from headrace_core import names
 from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
-from headrace_core.flow.cron import portable_zone, zone_named
+from headrace_core.flow.cron import portable_zone
 from headrace_core.flow.declarations.schedule import checked_name
-from headrace_core.flow.timetable import Timetable, checked_timing, tick_run
+from headrace_core.flow.timetable import checked_timing, tick_run
 from headrace_core.identity import unknown_schedule
 from headrace_core.messages import (
     Backfill,
@@ -47,7 +47,6 @@ from headrace_core.records import ScheduleRecord, unpack_backfill_page
 
 _ReadRecord = Callable[[], ScheduleRecord | None]
 
-MOST_BACKFILLED = 100_000
 _COUNTED_LENGTH = 31
 """How many characters of a run's id are left after the longest name that a schedule may have."""
 _ARRIVAL_SECONDS = 15.0
@@ -178,13 +177,16 @@ class Schedules:
                 promise = start()
         return Run(connection, promise, self._options.author)
 
-    def backfill(self, name: str, start: datetime | date, end: datetime | date) -> builtins.list[Run[Any]]:
+    def backfill(
+        self, name: str, start: datetime | date, end: datetime | date, *, repeat: bool = False
+    ) -> builtins.list[Run[Any]]:
         """Start each past tick of the schedule `name` that has never run, from `start` to `end` inclusive, all at once.
 
         It returns the runs of all the ticks in that range, oldest first, except those that have expired. It is safe to
         repeat, which is also how to finish a backfill that was interrupted.
 
-        Ticks go by the schedule's present timing, so after a change of hour or zone the same days run again.
+        Ticks go by the schedule's present timing. If a tick of an earlier timing ran in the place of one, as on the
+        same day before a change of hour or zone, that run is returned for it. With `repeat`, such ticks start too.
 
         A `date` stands for that whole day in the schedule's zone. A `datetime` needs a zone of its own.
         """
@@ -196,28 +198,29 @@ class Schedules:
             )
             raise HeadraceError("start_not_committed", message)
         record = record_of(connection, _label(name))
-        first, last = _bound("start", start, name, record), _bound("end", end, name, record)
-        if not 0 <= first <= last:
-            raise checks.invalid("start", start, "in 1970 or later, and no later than `end`", "backfill_refused")
-        last = min(last, connection.patiently(connection.store.now))
-        if record:
-            _check_size(name, record, first, last)
-        runs: builtins.list[Run[Any]] = []
+        first, last = backfills.checked_range(name, record, start, end, connection.patiently(connection.store.now))
+        ask = partial(Backfill, name, end=last, author=self._options.author, repeat=_checked_repeat(repeat))
+        runs: dict[int, Run[Any]] = {}
         resume: float | None = first
         while resume is not None:
-            page = unpack_backfill_page(
-                self._ask(partial(Backfill, name, start=resume, end=last, author=self._options.author)).value
-            )
-            ticks, resume = sorted(page.started + page.earlier), page.resume
-            promises = {tick: connection.listener.promise(tick_run(name, tick)) for tick in ticks}
+            page = unpack_backfill_page(self._ask(partial(ask, start=resume)).value)
+            earlier, resume = [*page.earlier, *page.covered.values()], page.resume
+            promises = {tick: connection.listener.promise(tick_run(name, tick)) for tick in page.started + earlier}
             absent = self._await_creation([promise.id for promise in promises.values()])
-            expired = {tick for tick in page.earlier if promises[tick].id in absent}
-            runs += (
-                Run(connection, promise, self._options.author)
-                for tick, promise in promises.items()
-                if tick not in expired
-            )
-        return runs
+            expired = {tick for tick in earlier if promises[tick].id in absent}
+            for tick in promises.keys() - expired:
+                runs[tick] = Run(connection, promises[tick], self._options.author)
+        return [runs[tick] for tick in sorted(runs)]
+
+    def plan_backfill(
+        self, name: str, start: datetime | date, end: datetime | date, *, repeat: bool = False
+    ) -> builtins.list[PlannedTick]:
+        """Say what `backfill` would do for each tick, oldest first. It starts nothing, and needs no scheduler."""
+        connection = self._connection
+        if (record := record_of(connection, _label(name))) is None:
+            raise unknown_schedule(name)
+        first, last = backfills.checked_range(name, record, start, end, connection.patiently(connection.store.now))
+        return backfills.plan(name, record, first, last, _checked_repeat(repeat))
 
     def get(self, name: str) -> ScheduleStatus:
         """Describe the schedule `name`, or raise `schedule_not_found`."""
@@ -292,26 +295,11 @@ class Schedules:
             time.sleep(backoff.next())
 
 
+def _checked_repeat(repeat: object) -> bool:
+    if not isinstance(repeat, bool):
+        raise checks.invalid("repeat", repeat, "True or False", "backfill_refused")
+    return repeat
+
+
 def _label(name: str) -> str:
     return checks.label("name", name, "schedule_not_found")
-
-
-def _bound(which: Literal["start", "end"], given: object, name: str, record: ScheduleRecord | None) -> float:
-    if isinstance(given, datetime) and given.utcoffset() is not None:
-        return given.timestamp()
-    if isinstance(given, datetime) or not isinstance(given, date):
-        raise checks.invalid(which, given, "a date, or a datetime with a time zone", "backfill_refused")
-    if record is None:
-        raise unknown_schedule(name)
-    # Where the clocks go back at midnight, a day's last hour comes twice, and `fold` chooses the second.
-    of_day = datetime.min.time() if which == "start" else datetime.max.time().replace(microsecond=0, fold=1)
-    return datetime.combine(given, of_day, zone_named(record.timezone)).timestamp()
-
-
-def _check_size(name: str, record: ScheduleRecord, first: float, last: float) -> None:
-    if last - first <= MOST_BACKFILLED:
-        return
-    ticks = Timetable(replace(record.timing, timezone="UTC")).between(first - 1, last)
-    if any(islice(ticks, MOST_BACKFILLED, None)):
-        message = f"Schedule {name!r} has over {MOST_BACKFILLED:,} ticks in that time. Backfill it in parts."
-        raise HeadraceError("backfill_refused", message)

@@ -40,7 +40,7 @@ def define(record: ScheduleRecord, new: Definition, now: float, zone: tzinfo | N
     # A timetable that is new, or has just changed, has missed nothing.
     if timing != old or record.retired is not None:
         table = Timetable(timing, zone)
-        record.seen = max(record.seen, now)
+        record.seen = record.retimed = max(record.seen, now)
         record.next = table.next_tick(record.seen)
     record.paused &= record.retired is None or bool(new.declared)
     record.cron, record.timezone = timing.cron, timing.timezone

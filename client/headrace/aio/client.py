@@ -108,10 +108,14 @@ class AsyncSchedules:
         """As `Schedules.trigger`."""
         return AsyncRun(self._client, await self._call(Schedules.trigger, name))
 
-    async def backfill(self, name: str, start: datetime | date, end: datetime | date) -> list[AsyncRun[Any]]:
+    async def backfill(
+        self, name: str, start: datetime | date, end: datetime | date, *, repeat: bool = False
+    ) -> list[AsyncRun[Any]]:
         """As `Schedules.backfill`."""
-        return [AsyncRun(self._client, run) for run in await self._call(Schedules.backfill, name, start, end)]
+        runs = await self._call(Schedules.backfill, name, start, end, repeat=repeat)
+        return [AsyncRun(self._client, run) for run in runs]
 
+    plan_backfill = _in_thread(Schedules.plan_backfill)
     set = _in_thread(Schedules.set)
     pause = _in_thread(Schedules.pause)
     resume = _in_thread(Schedules.resume)

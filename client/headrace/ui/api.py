@@ -148,9 +148,12 @@ def _trigger(visit: Visit) -> object:
 
 
 def _backfill(visit: Visit) -> object:
-    options = visit.options(name=str, start=str, end=str)
+    options = visit.options(name=str, start=str, end=str, repeat=bool, dry_run=bool)
     start, end = (_day_or_time(_required(options, field), field) for field in ("start", "end"))
-    return {"ids": [run.id for run in visit.client.schedules.backfill(_required(options, "name"), start, end)]}
+    schedules, name, repeat = visit.client.schedules, _required(options, "name"), bool(options.get("repeat"))
+    if options.get("dry_run"):
+        return {"ticks": schedules.plan_backfill(name, start, end, repeat=repeat)}
+    return {"ids": [run.id for run in schedules.backfill(name, start, end, repeat=repeat)]}
 
 
 def _day_or_time(text: str, field: str) -> date:

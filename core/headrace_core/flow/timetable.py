@@ -31,6 +31,9 @@ class Timetable:
     def next_tick(self, after: float) -> int | None:
         return next(self.after(after), None)
 
+    def is_tick(self, time: int) -> bool:
+        return self.next_tick(time - 1) == time
+
     def latest_ticks(self, after: float, until: float) -> list[int]:
         """The last two ticks in the span, without going through all the earlier ones.
 

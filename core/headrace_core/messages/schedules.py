@@ -64,6 +64,8 @@ class Backfill(ScheduleRequest, tag=94):
     start: float
     end: float
     author: Author | None = None
+    repeat: bool = False
+    """Whether to start a tick even if one of an earlier timing ran in its place."""
 
 
 class Tick(ToSchedule, tag=95):

@@ -61,6 +61,8 @@ class ScheduleRecord(Packed):
     eras: list[Era] = []  # noqa: RUF012
     forgotten: tuple[float, float] | None = None
     """The times between which it is no longer known which ticks ran."""
+    retimed: float = 0
+    """When it got its present timing."""
 
     @property
     def timing(self) -> Timing:
@@ -75,3 +77,5 @@ class BackfillPage(Packed):
     """The ticks that had run before."""
     resume: int | None
     """The tick to go on from, if there are more."""
+    covered: dict[int, int] = {}  # noqa: RUF012
+    """For each tick that was left out, the tick of an earlier timing that ran in its place."""

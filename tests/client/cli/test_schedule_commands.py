@@ -16,6 +16,26 @@ def test_a_schedule_is_made_steered_and_deleted(headrace, either_store):
     assert "schedule_not_found" in headrace("schedules", "resume", "sum").err
 
 
+def test_a_backfill_shows_its_plan_and_says_what_it_leaves_out(headrace, served):
+    def backfill(end, *more):
+        return headrace("schedules", "backfill", "sum", "--start", "2020-01-01", "--end", end, *more)
+
+    headrace("schedules", "set", "sum", "add", "a=2", "--cron", "0 8 1 1 *")
+    backfill("2020-01-01")
+    headrace("schedules", "set", "sum", "add", "--cron", "0 9 1 1 *")
+    plan = backfill("2021-01-01", "--dry-run")
+    assert [line.split() for line in plan.out.splitlines()[1:]] == [
+        ["2020-01-01", "09:00:00", "UTC", "covered", "sum@2020-01-01T08:00:00Z"],
+        ["2021-01-01", "09:00:00", "UTC", "due", "sum@2021-01-01T09:00:00Z"],
+    ]
+    assert ("1 tick would start" in plan.err, len(served.runs())) == (True, 1)
+    done = backfill("2021-01-01")
+    assert done.out.split() == ["sum@2020-01-01T08:00:00Z", "sum@2021-01-01T09:00:00Z"]
+    assert "--repeat" in done.err
+    assert backfill("2020-01-01", "--repeat").out == "sum@2020-01-01T09:00:00Z\n"
+    assert "invalid_usage" in headrace("schedules", "delete", "sum", "--dry-run").err
+
+
 def test_a_schedules_tenant_is_shown_and_outlasts_a_change(headrace, served):
     served.with_options(tenant="acme").schedules.set("sum", "add", every=3600, kwargs={"a": 1})
     headrace("schedules", "set", "sum", "add", "a=2", "--every", "2h")

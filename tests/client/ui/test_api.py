@@ -171,6 +171,10 @@ def test_a_schedule_is_triggered_and_backfilled(client, http):
     triggered = http.post("/api/schedules/trigger", json={"name": "yearly"}).json()["id"]
     eventually(lambda: triggered in [run.id for run in client.runs(tag="schedule:yearly")])
     span = {"name": "yearly", "start": "2020-01-01T00:00Z", "end": "2021-01-01T00:00Z"}
+    dry = span | {"start": "2019-06-01", "end": "2019-06-01", "dry_run": True}
+    for _ in range(2):
+        (planned,) = http.post("/api/schedules/backfill", json=dry).json()["ticks"]
+        assert (planned["state"], planned["run"]) == ("due", "yearly@2019-06-01T00:00:00Z")
     assert http.post("/api/schedules/backfill", json=span).json() == {"ids": ["yearly@2020-06-01T00:00:00Z"]}
     day = span | {"start": "2021-06-01", "end": "2021-06-01"}
     assert http.post("/api/schedules/backfill", json=day).json() == {"ids": ["yearly@2021-06-01T00:00:00Z"]}

@@ -1,5 +1,6 @@
 """`schedules`: lists them, makes them and steers them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Annotated, Literal
@@ -8,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.options import AsJson, Pairs, day_or_moment, duration
-from headrace.cli.output import note, show, show_json, show_listing
+from headrace.cli.output import counted, note, show, show_json, show_listing
 from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.schedule_status import ScheduleStatus, reachable
@@ -32,6 +33,12 @@ class When:
     ] = None
     start: Annotated[date | None, day_or_moment("For backfill: the first day or time.")] = None
     end: Annotated[date | None, day_or_moment("For backfill: the last day or time, which is included.")] = None
+    repeat: Annotated[
+        bool, Option("--repeat", help="For backfill: also start the ticks that ran at another time, before a change.")
+    ] = False
+    dry_run: Annotated[bool, Option("--dry-run", help="For backfill: only list the ticks, and which would start.")] = (
+        False
+    )
 
 
 def schedules(
@@ -53,19 +60,25 @@ def schedules(
     \b
       headrace schedules -A app.py
       headrace schedules set -A app.py digest-7 digest user=7 --cron '0 8 * * *' --timezone Asia/Tokyo
-      headrace schedules backfill -A app.py digest-7 --start 2030-01-01 --end 2030-01-07
+      headrace schedules backfill -A app.py digest-7 --start 2030-01-01 --end 2030-01-07 --dry-run
     """
     if (name is None) != (what == "list") or (flow is None) == (what == "set"):
         words = {"list": "no name", "set": "a schedule's name, a flow and its arguments"}.get(what, "a schedule's name")
         hint = " Give its days or times as --start and --end." if what == "backfill" else ""
         raise HeadraceError("invalid_usage", f"`schedules {what}` takes {words}, and no other words.{hint}")
+    if (when.dry_run or when.repeat) and what != "backfill":
+        raise HeadraceError("invalid_usage", "--dry-run and --repeat are only for `schedules backfill`.")
     if name is None or what == "show":
         with target.look() as client:
             return _list_all(client, as_json) if name is None else _show(client, name, as_json)
     if what == "set" and target.absent:
         target.connect().close()
-    if what in ("trigger", "backfill"):
-        return _start(what, name, when, target, as_json)
+    if what == "backfill":
+        return _backfill(name, when, target, as_json)
+    if what == "trigger":
+        with target.steer() as client:
+            id = client.schedules.trigger(name).id
+        return _show_runs(name, [id], target, as_json)
     with target.steer() as client:
         verdict = _set(client, name, flow, pairs, when) if flow else getattr(client.schedules, what)(name)
     if as_json:
@@ -84,14 +97,33 @@ def _set(client: Client, name: str, flow: str, pairs: list[str] | None, when: Wh
     )
 
 
-def _start(what: Verb, name: str, when: When, target: Target, as_json: bool) -> None:
-    with target.steer() as client:
-        if what == "trigger":
-            ids = [client.schedules.trigger(name).id]
-        elif when.start and when.end:
-            ids = [run.id for run in client.schedules.backfill(name, when.start, when.end)]
-        else:
-            raise HeadraceError("invalid_usage", "A backfill needs --start and --end.")
+def _backfill(name: str, when: When, target: Target, as_json: bool) -> None:
+    if not (when.start and when.end):
+        raise HeadraceError("invalid_usage", "A backfill needs --start and --end.")
+    if when.dry_run:
+        with target.look() as client:
+            plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
+        rows = [(_time(each.tick), each.state, each.run) for each in plan]
+        show_listing(plan, as_json, ("tick", "state", "run"), rows, "It has no tick in that time.")
+        note(f"{counted(sum(each.state == 'due' for each in plan), 'tick')} would start.")
+        covered = sum(each.state == "covered" for each in plan)
+    else:
+        with target.steer() as client:
+            ids = [run.id for run in client.schedules.backfill(name, when.start, when.end, repeat=when.repeat)]
+            covered = _count_covered(client, name, when.start, when.end)
+        _show_runs(name, ids, target, as_json)
+    if covered:
+        note(f"{counted(covered, 'tick')} ran at another time, before the timing changed. To run again, add --repeat.")
+
+
+def _count_covered(client: Client, name: str, start: date, end: date) -> int:
+    """It is only for a note, so a plan that can't be made mustn't hide the runs that have started."""
+    with suppress(HeadraceError):
+        return sum(each.state == "covered" for each in client.schedules.plan_backfill(name, start, end))
+    return 0
+
+
+def _show_runs(name: str, ids: list[str], target: Target, as_json: bool) -> None:
     if as_json:
         show_json({"schedule": name, "runs": ids})
     else:

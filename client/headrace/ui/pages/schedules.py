@@ -1,5 +1,6 @@
 """The schedules, and the forms that run, pause and backfill them."""
 
+from collections import Counter
 from datetime import datetime
 
 from starlette.responses import Response
@@ -13,6 +14,8 @@ from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.cron import zone_named
 
+_MOST_LISTED = 100
+
 
 def _schedules(visit: Visit, error: HeadraceError | None = None) -> Response:
     offset, limit = visit.number("offset", 0), visit.number("limit", 50, 1, 1000)
@@ -23,9 +26,25 @@ def _schedules(visit: Visit, error: HeadraceError | None = None) -> Response:
 
 def _steer(visit: Visit) -> Response:
     try:
-        return redirect(_act(visit, visit.form.get("name", "")))
+        name = visit.form.get("name", "")
+        return _plan(visit, name) if visit.request.path_params["verb"] == "plan" else redirect(_act(visit, name))
     except HeadraceError as error:
         return _schedules(visit, error)
+
+
+def _plan(visit: Visit, name: str) -> Response:
+    start, end = _range(visit, name)
+    plan = visit.client.schedules.plan_backfill(name, start, end)
+    return page(
+        visit,
+        "backfill",
+        path="/schedules",
+        query={},
+        fields={"name": name, "start": start.isoformat(), "end": end.isoformat()},
+        counts=Counter(each.state for each in plan),
+        listed=plan[:_MOST_LISTED],
+        more=len(plan[_MOST_LISTED:]),
+    )
 
 
 def _act(visit: Visit, name: str) -> str:
@@ -37,15 +56,16 @@ def _act(visit: Visit, name: str) -> str:
         case "pause" | "resume":
             return visit.url("/schedules", offset=visit.query("offset"), verdict=getattr(schedules, verb)(name))
         case "backfill":
-            zone = schedules.get(name).timezone
-            if not schedules.backfill(name, _time(visit, "start", zone), _time(visit, "end", zone)):
+            if not schedules.backfill(name, *_range(visit, name), repeat=bool(visit.form.get("repeat"))):
                 raise invalid(f"{name} has no tick to run in that time, so nothing was started. Choose other times.")
             return visit.url("/", tag=f"schedule:{name}", verdict="accepted")
     raise invalid(f"A schedule can't {verb!r:.40}. Use the buttons on its page.")
 
 
-def _time(visit: Visit, field: str, zone: str) -> datetime:
-    return read_time(visit.form.get(field, ""), field, zone_named(zone))
+def _range(visit: Visit, name: str) -> tuple[datetime, datetime]:
+    zone = zone_named(visit.client.schedules.get(name).timezone)
+    start, end = (read_time(visit.form.get(field, ""), field, zone) for field in ("start", "end"))
+    return start, end
 
 
 ROUTES: Routes = [("GET", "/schedules", _schedules), *posted("/schedules/{verb}", _steer, "/schedules")]

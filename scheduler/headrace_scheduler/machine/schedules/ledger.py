@@ -1,23 +1,14 @@
-"""Which of a schedule's ticks have run, and which have not and why. Unlike the runs, this outlasts retention."""
+"""Noting which of a schedule's ticks have run, and which have not and why. This outlasts the runs' retention."""
 
 import math
 from bisect import bisect_right
 
-from headrace_core.errors import HeadraceError
 from headrace_core.flow.timetable import Timetable
 from headrace_core.records.schedules import Era, ScheduleRecord, StoredGap
 
 MOST_SPANS = 2000
 _MOST_ERAS = 100
 _MOST_GAPS = 20
-
-
-def has_run(record: ScheduleRecord, table: Timetable, tick: int) -> bool:
-    for era in record.eras:
-        place = bisect_right(era.spans, (tick, math.inf))
-        if place and tick <= era.spans[place - 1][1] and (era.timing == table.timing or _was_tick(era, tick)):
-            return True
-    return False
 
 
 def note_run(record: ScheduleRecord, table: Timetable, tick: int) -> None:
@@ -48,13 +39,6 @@ def note_gap(record: ScheduleRecord, table: Timetable, gap: StoredGap) -> None:
         latest.last, latest.count, latest.note = gap.last, latest.count + gap.count, gap.note
     else:
         record.gaps = [*record.gaps, gap][-_MOST_GAPS:]
-
-
-def _was_tick(era: Era, tick: int) -> bool:
-    try:
-        return Timetable(era.timing).next_tick(tick - 1) == tick
-    except HeadraceError:  # Its zone was a class of the app's own. In doubt, nothing is repeated.
-        return True
 
 
 def _forget_oldest(record: ScheduleRecord) -> None:

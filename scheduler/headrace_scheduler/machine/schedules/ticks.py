@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.flow.timetable import Timetable, tick_run, tick_text
+from headrace_core.flow.timetable import Timetable, tick_run
 from headrace_core.messages import Backfill, Prepared, StartRun, Submission, Tick, Trigger
 from headrace_core.records.schedules import BackfillPage, GapReason, ScheduleRecord, StoredGap
+from headrace_core.tick_history import TickHistory
 from headrace_scheduler.machine.schedules import ledger
 from headrace_scheduler.machine.step import Step
 
@@ -43,6 +44,7 @@ class Ticks:
         self._name = name
         self._record = record
         self._table = table
+        self._history = TickHistory(record, table)
         self._prepared = prepared
         self._context = step.surroundings.schedules
         self._step = step
@@ -57,7 +59,7 @@ class Ticks:
         due, upcoming = self._due(event.until)
         if due:
             tick = due.pop()
-            id, has_run = tick_run(self._name, tick), ledger.has_run(record, self._table, tick)
+            id, has_run = tick_run(self._name, tick), self._history.has_run(tick)
             skips = record.overlap == "skip" and record.run and self._context.is_unfinished(record.run)
             problem = self._prepared.problem if self._prepared else ""
             arguments = [] if has_run or skips or problem else self._arguments(event, [tick])
@@ -85,16 +87,22 @@ class Ticks:
         """One page of it. The client asks for the next."""
         record, table = self._record, self._table
         after, end = math.ceil(event.start) - 1, min(event.end, self._step.now)
-        self._check_remembered(after, end)
+        self._history.check_remembered(self._name, after, end)
         page, fresh = BackfillPage([], [], None), list[int]()
         for looked_at, tick in enumerate(table.between(after, end)):
             if looked_at == _PAGE or (record.declared and len(fresh) == _PREPARED_PAGE):
                 page.resume = tick
                 break
-            (page.earlier if ledger.has_run(record, table, tick) else fresh).append(tick)
+            if self._history.has_run(tick):
+                page.earlier.append(tick)
+            elif not event.repeat and (other := self._history.ran_instead(tick)):
+                page.covered[tick] = other
+            else:
+                fresh.append(tick)
         for tick, arguments in zip(fresh, self._arguments(event, fresh), strict=True):
             if page.started and (self._step.is_full or not self._context.afford(1)):
                 page.resume, page.earlier = tick, [each for each in page.earlier if each < tick]
+                page.covered = {each: other for each, other in page.covered.items() if each < tick}
                 break
             self._start(tick_run(self._name, tick), tick, arguments, event)
             ledger.note_run(record, table, tick)
@@ -118,17 +126,6 @@ class Ticks:
             upcoming = table.next_tick(until)
         self._context.afford(len(due))
         return due, upcoming
-
-    def _check_remembered(self, after: float, end: float) -> None:
-        if not self._record.forgotten:
-            return
-        first, last = self._record.forgotten
-        if any(self._table.between(max(after, first - 1), min(end, last))):
-            message = (
-                f"Schedule {self._name!r} no longer knows which of its ticks up to {tick_text(last)} ran, so a "
-                "backfill could repeat one. Begin after that time, or backfill a paused copy under another name."
-            )
-            raise HeadraceError("backfill_refused", message)
 
     def _arguments(self, cause: Tick | Trigger | Backfill, ticks: list[int]) -> list[bytes]:
         prepared = self._prepared

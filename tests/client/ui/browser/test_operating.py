@@ -16,7 +16,9 @@ def test_a_schedule_is_run_paused_and_backfilled_in_its_own_zone(browser, desk):
     browser.press("Backfill…")
     for name, time in (("start", "2024-01-01T02:30"), ("end", "2025-01-01T02:30")):
         browser.execute_script("arguments[0].value = arguments[1]", browser.field(name), time)
-    browser.press("Start those ticks")
+    browser.press("Show those ticks")
+    browser.see("main", "2024-01-01 02:30:00 CET due")
+    browser.press("Start 2 ticks")
     eventually(lambda: len(desk.client.runs(tag="schedule:nightly")) == 3)
 
 
