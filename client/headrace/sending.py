@@ -15,7 +15,7 @@ from headrace_core.errors import Failure
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow import checks
 from headrace_core.flow.graph import BY_NAME, Graph, Receive, Wait
-from headrace_core.identity import read_token
+from headrace_core.identity import message_digest, read_token
 from headrace_core.messages import Author, Message, Request, Send, Signal, signed
 from headrace_core.records.mailboxes import sender_owner
 from headrace_core.values import INLINE_BYTES, blobs_in
@@ -38,11 +38,12 @@ def checked_id(id: object) -> str:
 
 def send(connection: Connection, run: str, name: str, value: object, id: str | None, author: Author | None) -> str:
     sent, batch = message(connection, name, value, id), Batch()
+    content = message_digest(name, value, connection.codec) if sent.id else ""
 
     def request(channel: str, request_id: str) -> Request:
         for digest, _ in blobs_in(sent.value):
             batch.blob_refs[sender_owner(request_id)].add(digest)
-        return signed(Send(run, channel, request_id, sent), author)
+        return signed(Send(run, channel, request_id, sent, content), author)
 
     verdict = connection.request(request, batch)
     if verdict == "queued":  # Check it here: nobody would hear a later refusal.

@@ -66,6 +66,19 @@ def payload_digest(meant: Mapping[str, object], given: Mapping[str, object], cod
     return " ".join(dict.fromkeys(_digest(arguments, codec) for arguments in spellings))
 
 
+def message_digest(name: str, value: object, codec: Codec) -> str:
+    """Tells a repeat of a message from another message under the same id."""
+    return _digest({"name": name, "value": value}, codec)
+
+
+def message_id_conflict(id: str) -> HeadraceError:
+    message = (
+        f"The id {id!r} has been used for a message with another name or value, so this one was not sent. "
+        "Give each message an id of its own, and repeat an id only with the same message."
+    )
+    return HeadraceError("message_id_conflict", message, {"message_id": id})
+
+
 def same_payload(one: str, other: str) -> bool:
     """Whether two starts under one id mean the same, or are the same call from either side of a change of defaults."""
     ours, theirs = one.split(" "), other.split(" ")

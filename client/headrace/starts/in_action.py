@@ -12,7 +12,7 @@ from headrace.starts.remote_flow import RemoteFlow
 from headrace.store.outages import current_attempt
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.flow import Runnable
-from headrace_core.identity import payload_digest, started_run_id
+from headrace_core.identity import message_digest, started_run_id
 from headrace_core.values import Codec
 
 if TYPE_CHECKING:
@@ -70,8 +70,7 @@ class ActionStarts:
         if self._batch and not self._batch.current_item:
             advice = "If it is for no one item, give the message an id." if takes_id else ""
             raise self._names_no_item(f"sent {name!r}" if takes_id else f"asked {to} for a {name}", advice)
-        message = {"name": name, "value": value}
-        return self.next_id(f"message to {to}", payload_digest(message, message, codec))
+        return self.next_id(f"message to {to}", message_digest(name, value, codec))
 
     def give_back(self, runs: Iterable[str]) -> None:
         """A start that raised doesn't count. Otherwise an action that tried it again would start it twice."""

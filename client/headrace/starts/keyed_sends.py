@@ -21,7 +21,7 @@ from headrace_core.flow import checks
 from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.flow.message_types import objection, opening
 from headrace_core.flow.planning.build import Built
-from headrace_core.identity import mailbox_key, message_start_id
+from headrace_core.identity import mailbox_key, message_digest, message_start_id
 from headrace_core.messages import Receipt
 from headrace_core.records.mailboxes import refusal_of
 from headrace_core.values import blobs_in
@@ -44,7 +44,8 @@ def send(
     with nullcontext("") if sent.id else counted_message(claimed, name, value, connection.codec) as counted:
         id = _id_for(connection, claimed, sent.id or counted)
         (start,), refs = starter.admit(target, [((), arguments)], replace(options, run_id=id), NO_KEY)
-        start.key, start.payload, start.message = claimed, claimed, sent
+        start.key, start.message = claimed, sent
+        start.payload = message_digest(name, value, connection.codec) if sent.id else claimed
         if blobs := [digest for digest, _ in blobs_in(sent.value)]:
             refs = {names.run_record(id): {*refs.get(names.run_record(id), ()), *blobs}}
         if connection.open_transactions():

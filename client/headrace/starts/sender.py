@@ -16,7 +16,7 @@ from headrace_broker.shards.layout import Layout
 from headrace_broker.shards.store import ShardedStore
 from headrace_broker.store import CHUNK_BYTES, Meanwhile
 from headrace_core.errors import HeadraceError
-from headrace_core.identity import same_payload
+from headrace_core.identity import message_id_conflict, same_payload
 from headrace_core.messages import Submission, unpack_submission
 
 PAGE = 500
@@ -108,6 +108,8 @@ def _joined(pages: Iterator[Sequence[Submission]], layout: Layout) -> Iterator[S
 def conflict_between(old: Submission, new: Submission) -> HeadraceError | None:
     if old.flow == new.flow and same_payload(old.payload, new.payload):
         return None
+    if new.message:
+        return message_id_conflict(new.message.id)
     what = "other arguments or files" if old.flow == new.flow else f"the flow {old.flow!r}"
     message = f"Run {new.run!r} was started with {what}. Use another id or key, or the same payload."
     return HeadraceError("run_id_conflict", message, {"run_id": new.run})

@@ -42,6 +42,7 @@ _CODES = {
     405: ("method_not_allowed",),
     409: (
         "run_id_conflict",
+        "message_id_conflict",
         "not_retryable",
         "not_settleable",
         "outcome_unknown",

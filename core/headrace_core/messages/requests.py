@@ -40,6 +40,8 @@ class Signal(Request, tag=9):
 
 class Send(Request, tag=57):
     message: Message
+    content: str = ""
+    """If the message has an id: its `message_digest`."""
 
 
 class Receipt(Request, tag=58):

@@ -1,6 +1,7 @@
 """Checking a message, and putting it in a run's mailbox."""
 
 from headrace_core.errors import HeadraceError
+from headrace_core.identity import message_id_conflict
 from headrace_core.messages import FINISHED, Message, Send
 from headrace_core.records.mailboxes import sender_owner
 from headrace_scheduler.machine.instructions import CheckEarly, Drift, NodeError, ReadSignal
@@ -24,12 +25,14 @@ def sent(run: Run, event: Send, step: Step) -> str:
     id = f"id {message.id}" if message.id else f"request {event.id}"
     try:
         if mailbox.has_delivered(id):
+            if not mailbox.is_repeat(id, event.content):
+                raise message_id_conflict(message.id)
             verdict = "duplicate" if message.id else "accepted"
         elif run.header.state in FINISHED:
             verdict = "closed"
         else:
             accept(run, message, step)
-            mailbox.remember(id)
+            mailbox.remember(id, event.content)
             verdict = "accepted"
     except HeadraceError:
         step.batch.released_owners.add(sender_owner(event.id))

@@ -5,9 +5,10 @@
 
 from bisect import insort
 from collections import OrderedDict, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import blake2b
 from operator import attrgetter
+from struct import iter_unpack
 
 from headrace_broker.batch import Batch
 from headrace_core import names
@@ -32,7 +33,8 @@ ReceiveCell = Cell[Receive, ReceiveRecord]
 
 REMEMBERED_IDS = 100_000
 _IDS_PER_FIELD = 64
-_DIGEST_BYTES = 12
+_ID_BYTES, _CONTENT_BYTES = 8, 4
+"""What is remembered of a message: a digest of its id, and one of its content."""
 
 _serial = attrgetter("serial")
 
@@ -50,7 +52,7 @@ class Mailbox:
             self.put(message)
         self._changed.clear()
         self._ids = {int(name[len(IDS) :]): data for name, data in fields.items() if name.startswith(IDS)}
-        self._known = {digest for data in self._ids.values() for digest in _digests_in(data)}
+        self._known = dict(pair for data in self._ids.values() for pair in _digests_in(data))
         self._changed_ids: set[int] = set()
         self.begin_round()
 
@@ -146,14 +148,18 @@ class Mailbox:
     def has_delivered(self, id: str) -> bool:
         return _digest(id) in self._known
 
-    def remember(self, id: str) -> None:
+    def is_repeat(self, id: str, content: str) -> bool:
+        return self._known.get(_digest(id)) == _digest(content)[:_CONTENT_BYTES]
+
+    def remember(self, id: str, content: str) -> None:
         field = self.state.ids // _IDS_PER_FIELD
-        self._ids[field] = self._ids.get(field, b"") + _digest(id)
-        self._known.add(_digest(id))
+        self._known[_digest(id)] = said = _digest(content)[:_CONTENT_BYTES]
+        self._ids[field] = self._ids.get(field, b"") + _digest(id) + said
         self._changed_ids.add(field)
         self.state.ids += 1
         if forgotten := self._ids.pop(oldest := field - REMEMBERED_IDS // _IDS_PER_FIELD - 2, b""):
-            self._known.difference_update(_digests_in(forgotten))
+            for digest, _ in _digests_in(forgotten):
+                self._known.pop(digest, None)
             self._changed_ids.add(oldest)
 
     def save(self, run: str, batch: Batch) -> None:
@@ -173,9 +179,9 @@ class Mailbox:
             fields[MAILBOX] = self._saved = packed
 
 
-def _digests_in(field: bytes) -> list[bytes]:
-    return [field[at : at + _DIGEST_BYTES] for at in range(0, len(field), _DIGEST_BYTES)]
+def _digests_in(field: bytes) -> Iterator[tuple[bytes, bytes]]:
+    return iter_unpack(f"{_ID_BYTES}s{_CONTENT_BYTES}s", field)
 
 
-def _digest(id: str) -> bytes:
-    return blake2b(id.encode(), digest_size=_DIGEST_BYTES).digest()
+def _digest(text: str) -> bytes:
+    return blake2b(text.encode(), digest_size=_ID_BYTES).digest()

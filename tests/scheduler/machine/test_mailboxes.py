@@ -340,3 +340,18 @@ def test_a_send_after_a_cancel_starts_a_new_run_once_the_old_one_has_ended(app, 
     paid.set()
     assert threaded.cancelled(old)
     assert client.get(old.status().successor).result(20) == [70_000, "one", "two"]
+
+
+def test_an_id_cannot_be_used_again_for_another_message(everywhere, gated):
+    client = everywhere.client.with_options(message_id="1")
+    run = client.send("k", gated, "note", {"a": 1, "b": LARGE})
+    assert client.send("k", gated, "note", {"b": LARGE, "a": 1}, label="other").id == run.id
+    assert [run.send("note", {"a": 2, "b": 3}, id="2"), run.send("note", {"b": 3, "a": 2}, id="2")] == [
+        "accepted",
+        "duplicate",
+    ]
+    for name, value in [("note", {"a": 5}), ("other", {"a": 1, "b": LARGE})]:
+        assert refusal(client.send, "k", gated, name, value) == "message_id_conflict"
+        assert refusal(run.send, name, value, id="2") == "message_id_conflict"
+    assert [value["a"] for value in unread(run)] == [1, 2]
+    run.cancel()
