@@ -37,7 +37,9 @@ class MailboxState(Packed):
     listened: bool = False
     """A receive has looked for a message while those were untouched."""
     next_start: Submission | None = None
-    """The first `client.send` that came while the run was being stopped. The successor starts like it."""
+    """The first `client.send` that came while the run was being stopped, or held. The successor starts like it."""
+    held_until: float | None = None
+    """The run has failed with an unknown outcome. Until then it keeps its key and gets no successor, for a retry."""
 
 
 unpack_mailbox = decoder(MailboxState, "A run's mailbox")

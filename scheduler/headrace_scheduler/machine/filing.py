@@ -93,7 +93,7 @@ def _wants_person_since(run: Run) -> float | None:
 def _timer(run: Run) -> float | None:
     header = run.header
     if header.state in FINISHED:
-        return None
+        return run.mailbox.state.held_until if run.mailbox else None
     if not run.dues and header.due is None:
         return header.deadline
     next_due = run.next_due()

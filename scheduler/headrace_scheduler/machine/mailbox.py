@@ -71,8 +71,8 @@ class Mailbox:
 
     @property
     def keeps_key(self) -> bool:
-        """Whether its run must stay the holder of its key after it has ended, to hand over."""
-        return self.state.keyed and self.count > 0
+        """Whether its run must stay the holder of its key after it has ended, to hand over or to be retried."""
+        return self.state.keyed and (self.count > 0 or self.state.held_until is not None)
 
     @property
     def is_passed_over(self) -> bool:

@@ -14,7 +14,7 @@ from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Grown
 from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
 from headrace_scheduler.machine.kept_signals import Received
-from headrace_scheduler.machine.keys import claims
+from headrace_scheduler.machine.keys import claims, sends
 from headrace_scheduler.machine.kinds.body.rewinding import Rewind
 from headrace_scheduler.machine.kinds.call.attempts import unsettled
 from headrace_scheduler.machine.opening import moved
@@ -174,6 +174,7 @@ def _revive(run: Run, event: Rerun, step: Step) -> str:
     header = run.header
     if header.state in FINISHED:
         header.deadline = None
+        sends.retried(run, step)
         step.batch.scores[names.RETRIED][run.record] = step.now
     header.state, header.failure, header.ended, header.request = "running", None, None, event.id
     if not header.stop:

@@ -107,6 +107,8 @@ def wake(run: Run, until: float, step: Step) -> None:
     """Fire the run's timers up to a time."""
     header = run.header
     if header.state in FINISHED:
+        if (held := sends.held_until(run)) and held <= until:
+            sends.stop_holding(run, step)
         return
     if header.deadline is not None and header.deadline <= until:
         stop(run, failure("deadline_exceeded", "The run did not finish by its deadline."))

@@ -6,6 +6,7 @@ from headrace_core.failures import failure
 from headrace_core.messages import FINISHED, Approve, Cancel, Pause, Request, Watch
 from headrace_core.records import HALT, Reason
 from headrace_scheduler.machine import journal, parents, rounds, signals, streams
+from headrace_scheduler.machine.keys import sends
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.kinds.body import approvals
 from headrace_scheduler.machine.run import Run
@@ -15,6 +16,10 @@ from headrace_scheduler.machine.step import Step
 def cancel(run: Run, event: Cancel, step: Step) -> str:
     if run.header.state in FINISHED:
         if event.id in run.header.heard:
+            return "accepted"
+        if sends.held_until(run):
+            _remember(run, event)
+            sends.stop_holding(run, step)
             return "accepted"
         return "duplicate" if run.header.state == "cancelled" else "closed"
     _remember(run, event)

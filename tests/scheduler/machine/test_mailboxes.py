@@ -8,6 +8,8 @@ import headrace as hr
 from headrace.testing import Engine
 from headrace_broker import fleet
 from headrace_scheduler.machine import delivering, mailbox
+from headrace_scheduler.machine.keys import sends
+from tests.support.audit import coordinator_records
 from tests.support.stage import refusal
 from tests.support.waiting import eventually
 
@@ -342,7 +344,12 @@ def test_a_send_after_a_cancel_starts_a_new_run_once_the_old_one_has_ended(app, 
     assert client.get(old.status().successor).result(20) == [70_000, "one", "two"]
 
 
-def test_an_id_cannot_be_used_again_for_another_message(everywhere, gated):
+def test_an_id_cannot_be_used_again_for_another_message(app, everywhere):
+    @app.flow
+    def gated(label: str = ""):
+        with hr.after(hr.wait_for("go")):
+            return hr.receive("note")["a"], hr.receive("note")["a"]
+
     client = everywhere.client.with_options(message_id="1")
     run = client.send("k", gated, "note", {"a": 1, "b": LARGE})
     assert client.send("k", gated, "note", {"b": LARGE, "a": 1}, label="other").id == run.id
@@ -353,5 +360,63 @@ def test_an_id_cannot_be_used_again_for_another_message(everywhere, gated):
     for name, value in [("note", {"a": 5}), ("other", {"a": 1, "b": LARGE})]:
         assert refusal(client.send, "k", gated, name, value) == "message_id_conflict"
         assert refusal(run.send, name, value, id="2") == "message_id_conflict"
-    assert [value["a"] for value in unread(run)] == [1, 2]
-    run.cancel()
+    run.signal("go")
+    assert (run.result(20), unread(run)) == ((1, 2), [])
+
+
+@pytest.fixture
+def in_doubt(app, virtual):
+    """A conversation that has failed with an unknown outcome."""
+    wire = app.action(lambda: virtual.take(90), name="wire", tier="irreversible", timeout=60)
+
+    @app.flow
+    async def talk(history: list[str]):
+        if (said := await hr.receive("say", str)) == "bye":
+            return [text[:5] for text in history]
+        if said == "pay":
+            await wire()
+        return talk.to([*history, said])
+
+    def say(text):
+        return virtual.client.send("ada", talk, "say", text, history=[LARGE])
+
+    say("hi")
+    run = say("pay")
+    assert virtual.failure(run).code == "outcome_unknown"
+    return run, say
+
+
+@pytest.mark.parametrize("sent", ["before", "after"])
+def test_a_conversation_goes_on_once_its_unknown_outcome_is_settled(virtual, in_doubt, sent):
+    run, say = in_doubt
+    if sent == "after":
+        run.settle("wire", None)
+    assert say("well?").id == say("hello").id == run.id
+    virtual.client.advance(sends.HOLD_SECONDS - 60)
+    run.settle("wire", None)
+    run.retry()
+    virtual.client.advance(120)
+    assert (say("bye").result(), run.status().successor) == (["xxxxx", "hi", "pay", "well?", "hello"], None)
+
+
+@pytest.mark.parametrize("sent", ["meanwhile", "later"])
+@pytest.mark.parametrize("until", ["time is up", "cancel"])
+def test_a_conversation_that_nobody_retries_makes_way_for_a_new_one(virtual, in_doubt, until, sent):
+    run, say = in_doubt
+    if sent == "meanwhile":
+        say("well?"), say("bye")
+    if until == "cancel":
+        assert [run.cancel(), run.cancel()] == ["accepted", "closed"]
+    else:
+        virtual.client.advance(sends.HOLD_SECONDS + 1)
+    if sent == "later":
+        say("well?"), say("bye")
+    assert virtual.client.get(run.status().successor).result() == ["xxxxx", "well?"]
+
+
+def test_a_conversation_that_is_settled_and_left_lets_go_of_its_key(virtual, in_doubt):
+    run, _ = in_doubt
+    run.settle("wire", None)
+    assert coordinator_records(store := virtual.client.connection.store, "key:")
+    virtual.client.advance(sends.HOLD_SECONDS)
+    assert coordinator_records(store, "key:") == []

@@ -6,6 +6,8 @@ unread and no claim is on its way. Otherwise it goes on accepting them, and pass
 1. It starts the successor, which claims the key in its place.
 2. The key sends it a `HandOver`, behind the last claim that it will get.
 3. It sends its messages in an `Inherit`. Until that comes, the successor keeps its own claims waiting.
+
+A run that has failed with an unknown outcome holds its messages for a while first, since a person is to retry it.
 """
 
 from contextlib import suppress
@@ -15,7 +17,7 @@ from msgspec.structs import replace
 from headrace_broker.batch import ORIGIN
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
-from headrace_core.failures import failure
+from headrace_core.failures import failure, is_unknown
 from headrace_core.identity import node_key
 from headrace_core.messages import (
     FINISHED,
@@ -42,6 +44,8 @@ from headrace_scheduler.machine.keys import claims, pointers
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
+HOLD_SECONDS = 3600.0
+"""Long enough for someone to look into an unknown outcome. After that, a reply matters more than the history."""
 _PAGE = 64
 
 
@@ -79,7 +83,7 @@ def joined(run: Run, event: Join, step: Step) -> None:
     # A full mailbox needs a reader more than ever.
     if needs_successor and (refusal is None or refusal.code == "mailbox_full"):
         step.reference(names.run_record(_successor_id(run)), start.arguments + start.workspace, needed)
-        if has_ended:
+        if has_ended and mailbox.state.held_until is None:
             _start_successor(run, start, step)
         else:  # A key has one run at a time, and this one may yet give messages back.
             mailbox.state.next_start = replace(start, message=None)
@@ -88,13 +92,43 @@ def joined(run: Run, event: Join, step: Step) -> None:
 
 
 def ended(run: Run, step: Step) -> None:
+    header = run.header
+    if run.mailbox and run.origin.key and header.state == "failed" and is_unknown(header.failure):
+        run.mailbox.state.held_until = step.now + HOLD_SECONDS
+    else:
+        _pass_on(run, step)
+
+
+def held_until(run: Run) -> float | None:
+    return run.mailbox.state.held_until if run.mailbox else None
+
+
+def stop_holding(run: Run, step: Step) -> None:
+    """No retry is coming, so the key goes on as after any other failure."""
+    mailbox_of(run).state.held_until = None
+    _pass_on(run, step)
+    claims.let_go(run, step)
+
+
+def retried(run: Run, step: Step) -> None:
+    """The run reads what it has held by itself."""
+    if run.mailbox and held_until(run):
+        run.mailbox.state.held_until = run.mailbox.state.next_start = None
+        _forget_successor(run, step)
+
+
+def _forget_successor(run: Run, step: Step) -> None:
+    step.batch.blob_refs.pop(record := names.run_record(_successor_id(run)), None)
+    step.batch.released_owners.add(record)
+
+
+def _pass_on(run: Run, step: Step) -> None:
     if (mailbox := run.mailbox) and (start := mailbox.state.next_start):
         mailbox.state.next_start = None
         if mailbox.keeps_key:
             _start_successor(run, start, step)
         else:  # Its clean-up has read the message.
-            step.batch.blob_refs.pop(record := names.run_record(_successor_id(run)), None)
-            step.batch.released_owners.add(record)
+            _forget_successor(run, step)
     elif run.header.state == "succeeded":
         _succeeded(run, step)
 
