@@ -103,6 +103,10 @@ def reader(heard, wanted, fails):
     return hr.branch(won[1], then=go_on)
 
 
+PATIENCE = 1e8
+"""A timeout that never passes. Without one, an arm's wait would end with the failures of the other arms."""
+
+
 def build(expression, env, salt):
     def sub(inner, *bound, salt=salt):
         return build(inner, [*env, *bound], salt)
@@ -149,14 +153,14 @@ def build(expression, env, salt):
             name, value = hr.first(**{f"arm{place}": partial(sub, arm) for place, arm in enumerate(arms)})
             return hr.apply(forget, ACTIONS["plain"](tag, salt, "fine", hr.apply(mix, name, value)))
         case ("receive", tag):
-            return hr.receive(f"message {tag}", int)
+            return hr.receive(f"message {tag}", int, timeout=PATIENCE)
         case ("sleep", seconds):
             with hr.after(hr.sleep(seconds)):
                 return hr.apply(mix)
         case ("wait", "ask", tag):
             return hr.ask(f"ask {tag}", "Which?", int)
         case ("wait", mood, tag):
-            return hr.wait_for(f"{mood} {tag}", int, timeout=0.3 if mood == "never" else None)
+            return hr.wait_for(f"{mood} {tag}", int, timeout=0.3 if mood == "never" else PATIENCE)
         case ("async", inner) | (("try" | "finally" | "timeout", *_) as inner):
             return app.flows["spliced"](inner, env, salt)
         case ("planned", inner):

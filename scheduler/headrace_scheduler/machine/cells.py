@@ -198,3 +198,7 @@ class Cell(Struct, Generic[Op_co, Record_co], eq=False):
 
 
 AnyCell = Cell[Op, NodeRecord]
+
+
+def arm_of(finish: AnyCell) -> ArmScope:
+    return cast(ArmScope, next(iter(finish.inner)))

@@ -122,3 +122,39 @@ def test_an_arm_by_position_may_end_the_round(app, virtual):
     assert virtual.execute(loop, 0) == 2
     assert refusal(app.flow(lambda: hr.first(a=lambda: loop.to(1)), name="a").plan) == "planned_value_computed"
     assert refusal(app.flow(lambda: hr.first(lambda: 1, b=lambda: 2), name="b").plan) == "invalid_declaration"
+
+
+async def awaits_stop():
+    await hr.wait_for("stop")
+
+
+def stops_later():
+    with hr.after(hr.sleep(5)):
+        return hr.wait_for("stop")
+
+
+@pytest.mark.parametrize("rival", [lambda: hr.wait_for("stop"), lambda: hr.receive("stop"), awaits_stop, stops_later])
+def test_a_failure_ends_a_race_in_which_only_endless_waits_are_left(app, virtual, rival):
+    reply = virtual.step("reply", fails=1)
+
+    @app.flow
+    async def race():
+        return await hr.first(replied=reply, stopped=rival)
+
+    run = virtual.start(race)
+    failure = virtual.failure(run)
+    assert (failure.code, failure.type) == ("action_failed", "ValueError")
+    run.retry()
+    assert run.result() == ("replied", "reply")
+
+
+@pytest.mark.parametrize("rival", ["timeout", "question", "webhook"])
+def test_a_wait_that_is_bounded_or_asked_for_may_still_win_after_a_failure(app, virtual, rival):
+    broken, request = virtual.step("broken", fails=1), virtual.step("request")
+    arms = {
+        "timeout": lambda: hr.wait_for("go", str, timeout=60),
+        "question": lambda: hr.ask("go", "Go?"),
+        "webhook": lambda: hr.apply(lambda _, said: said, request(), hr.wait_for("go", str)),
+    }
+    run = virtual.start(app.flow(lambda: hr.first(broken, arms[rival]), name="race"))
+    assert (run.signal("go", "yes"), run.result()) == ("accepted", "yes")

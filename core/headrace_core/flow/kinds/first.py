@@ -23,7 +23,8 @@ def first(*arms: Callable[[], object], **named: Callable[[], object]) -> Any:
     """Run several arms at once, and return the result of the first to succeed.
 
     An arm is a function of no arguments. If the arms are given by keyword, the race returns `(name, result)`. The other
-    arms are cancelled and undone. The race fails only if every arm does.
+    arms are cancelled and undone. The race fails once every arm has failed, or has only been waiting for a signal or a
+    message without a timeout.
     """
     builder = active_builder("hr.first")
     if bool(arms) == bool(named):

@@ -10,6 +10,7 @@ from headrace_core.flow.graph import Receive
 from headrace_core.messages import Message, Send
 from headrace_core.records import Reason, ReceiveRecord
 from headrace_core.records.mailboxes import unpack_page
+from headrace_scheduler.machine import dead_ends
 from headrace_scheduler.machine.delivering import mailbox_of, offer, sent
 from headrace_scheduler.machine.instructions import NodeError, ReadSignal
 from headrace_scheduler.machine.kind import Kind, Retrying
@@ -30,6 +31,7 @@ class ReceiveKind(Kind[Receive, ReceiveRecord]):
             run.mailbox.state.listened = True
         run.update(cell, "waiting", Reason.MESSAGE, None if timeout is None else step.now + timeout)
         self.restore(run, cell)
+        dead_ends.check_around(run, cell, step)
 
     def move(self, run: Run, cell: ReceiveCell, step: Step) -> None:
         op = cell.op

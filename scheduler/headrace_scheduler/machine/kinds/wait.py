@@ -9,7 +9,7 @@ from headrace_core.flow.graph import BY_NAME, OF_BODY, Body, Next, Token, Wait
 from headrace_core.identity import Address, read_token
 from headrace_core.messages import FINISHED, Reply, Signal
 from headrace_core.records import SETTLED, KeptSignal, Reason, WaitRecord
-from headrace_scheduler.machine import journal, signals
+from headrace_scheduler.machine import dead_ends, journal, signals
 from headrace_scheduler.machine.cells import Cell, Scope
 from headrace_scheduler.machine.delivering import objection_ahead
 from headrace_scheduler.machine.inputs import input_of
@@ -100,7 +100,8 @@ class WaitKind(Kind[Wait, WaitRecord]):
         if op.attempts:
             run.questions.append(cell)
         due = None if op.timeout is None else step.now + op.timeout
-        return run.update(cell, "waiting", Reason.PERSON if op.attempts else Reason.SIGNAL, due)
+        run.update(cell, "waiting", Reason.PERSON if op.attempts else Reason.SIGNAL, due)
+        return dead_ends.check_around(run, cell, step)
 
     def wake(self, run: Run, cell: WaitCell, step: Step) -> None:
         if cell.scope.closed:
