@@ -14,7 +14,9 @@ MAILBOX = "m"
 MESSAGE = "m:"
 """Followed by the serial number of an unread `Message`."""
 IDS = "m#"
-"""Followed by a number. It holds the digests of some delivered ids and of their messages, end to end."""
+"""Followed by a number. It holds the digests of some of the ids that have been delivered, end to end."""
+CONTENTS = "m="
+"""Followed by the same number. It holds short digests of the messages of those ids, or of the latest of them."""
 
 
 class MailboxState(Packed):

@@ -5,10 +5,10 @@
 
 from bisect import insort
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from hashlib import blake2b
+from itertools import zip_longest
 from operator import attrgetter
-from struct import iter_unpack
 
 from headrace_broker.batch import Batch
 from headrace_core import names
@@ -18,6 +18,7 @@ from headrace_core.messages.keys import MessagePage
 from headrace_core.packing import pack
 from headrace_core.records import ReceiveRecord
 from headrace_core.records.mailboxes import (
+    CONTENTS,
     IDS,
     MAILBOX,
     MESSAGE,
@@ -33,8 +34,8 @@ ReceiveCell = Cell[Receive, ReceiveRecord]
 
 REMEMBERED_IDS = 100_000
 _IDS_PER_FIELD = 64
-_ID_BYTES, _CONTENT_BYTES = 8, 4
-"""What is remembered of a message: a digest of its id, and one of its content."""
+_DIGEST_BYTES = 12
+_CONTENT_BYTES = 4
 
 _serial = attrgetter("serial")
 
@@ -52,7 +53,12 @@ class Mailbox:
             self.put(message)
         self._changed.clear()
         self._ids = {int(name[len(IDS) :]): data for name, data in fields.items() if name.startswith(IDS)}
-        self._known = dict(pair for data in self._ids.values() for pair in _digests_in(data))
+        self._contents = {field: fields.get(f"{CONTENTS}{field}", b"") for field in self._ids}
+        self._known: dict[bytes, bytes] = {}
+        """By the digest of each id, that of its message."""
+        for field, data in self._ids.items():
+            contents = _digests_in(self._contents[field], _CONTENT_BYTES)
+            self._known.update(zip_longest(_digests_in(data)[::-1], contents[::-1], fillvalue=b""))
         self._changed_ids: set[int] = set()
         self.begin_round()
 
@@ -149,16 +155,18 @@ class Mailbox:
         return _digest(id) in self._known
 
     def is_repeat(self, id: str, content: str) -> bool:
-        return self._known.get(_digest(id)) == _digest(content)[:_CONTENT_BYTES]
+        return _digest(content).startswith(self._known[_digest(id)])
 
     def remember(self, id: str, content: str) -> None:
         field = self.state.ids // _IDS_PER_FIELD
+        self._ids[field] = self._ids.get(field, b"") + _digest(id)
         self._known[_digest(id)] = said = _digest(content)[:_CONTENT_BYTES]
-        self._ids[field] = self._ids.get(field, b"") + _digest(id) + said
+        self._contents[field] = self._contents.get(field, b"") + said
         self._changed_ids.add(field)
         self.state.ids += 1
         if forgotten := self._ids.pop(oldest := field - REMEMBERED_IDS // _IDS_PER_FIELD - 2, b""):
-            for digest, _ in _digests_in(forgotten):
+            del self._contents[oldest]
+            for digest in _digests_in(forgotten):
                 self._known.pop(digest, None)
             self._changed_ids.add(oldest)
 
@@ -173,15 +181,16 @@ class Mailbox:
                 batch.released_owners.add(message_owner(run, serial))
                 with_blobs.remove(serial)
         fields.update((f"{IDS}{field}", self._ids.get(field)) for field in self._changed_ids)
+        fields.update((f"{CONTENTS}{field}", self._contents.get(field)) for field in self._changed_ids)
         self._changed.clear()
         self._changed_ids.clear()
         if (packed := pack(self.state)) != self._saved:
             fields[MAILBOX] = self._saved = packed
 
 
-def _digests_in(field: bytes) -> Iterator[tuple[bytes, bytes]]:
-    return iter_unpack(f"{_ID_BYTES}s{_CONTENT_BYTES}s", field)
+def _digests_in(field: bytes, size: int = _DIGEST_BYTES) -> list[bytes]:
+    return [field[at : at + size] for at in range(0, len(field), size)]
 
 
-def _digest(text: str) -> bytes:
-    return blake2b(text.encode(), digest_size=_ID_BYTES).digest()
+def _digest(id: str) -> bytes:
+    return blake2b(id.encode(), digest_size=_DIGEST_BYTES).digest()
