@@ -1,16 +1,16 @@
 """Whether a run is sure to find its flow in the scheduler that has its partition."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from headrace.store.connection import Connection
-from headrace_broker.dealing import standing_aside
+from headrace_broker.dealing import Flows, standing_aside
 from headrace_broker.fleet import live_members
 from headrace_core.plan.text import some
 
 
 class FlowCoverage:
-    def __init__(self, flows: Mapping[str, Collection[str]]) -> None:
-        """`flows` has those of each live scheduler, by its id. Actions count too, since a job is a run."""
+    def __init__(self, flows: Flows) -> None:
+        """Actions count as flows, since a job is a run."""
         self.aside = standing_aside(flows)
         self._dealt = {id: set(names) for id, names in flows.items() if id not in self.aside}
         self.offered = set[str]().union(*self._dealt.values())
@@ -35,4 +35,9 @@ class FlowCoverage:
         """Empty if no live scheduler has the flow."""
         if flow in self.partial:
             return self.split([flow])
-        return "A live scheduler has that code, and looks at the run every few seconds." if flow in self.offered else ""
+        if flow not in self.offered:
+            return ""
+        return (
+            "A live scheduler has that flow, and looks at the run every few seconds. If the run's arguments are for "
+            "other code, it waits ten minutes for a scheduler that takes them."
+        )

@@ -6,10 +6,11 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from headrace_broker import fleet
 from headrace_broker.batch import Batch, Delivery
-from headrace_broker.dealing import dealt_to
+from headrace_broker.dealing import dealt_to, differ_on
 from headrace_broker.history.backlog import note_copying
 from headrace_broker.history.reading import History
 from headrace_broker.shards.store import ShardedStore
@@ -348,9 +349,10 @@ class Scheduler:
             if not member.alive and member.id != self.member and time.monotonic() > self._spare_until:
                 self._log.info("member is gone", gone=member.id, tasks=fleet.bury(self._store, member.id))
         peers = dealt_to(members, self.member)
+        self.stepper.surroundings.differs = partial(differ_on, members)
         share, held = self._share(peers), consumer.inboxes
         if held and self.member not in peers:
-            self._announce("standing aside for a scheduler that has more flows")
+            self._announce("standing aside for a scheduler that has more flows or parameters")
         if self.roster:
             self.roster.note(peers, len(members))
             self._stand_by_until = 0 if share else self._now + _STAND_BY_SECONDS

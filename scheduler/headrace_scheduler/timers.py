@@ -61,7 +61,7 @@ class Timers:
                 self.soonest = min(self.soonest, self._next[index])
 
     def _wake_interrupted(self, step: Step) -> None:
-        """Wake the runs whose jobs were lost with the memory of the partition's last scheduler."""
+        """Wake the runs whose jobs were lost with the partition's last scheduler, or whose flow it lacked."""
         taken_over, self._taken_over = self._taken_over, {}
         for (index, until), count in zip(taken_over.items(), self._store.count(list(taken_over)), strict=True):
             page = self._store.scan(index, -math.inf, until, _PAGE) if count else []

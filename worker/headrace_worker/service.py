@@ -149,6 +149,8 @@ class Worker:
             pools=pools,
             every_queue=not draining and EVERY_QUEUE in self._settings.queues,
             own_queues=own,
+            signatures=self.executor.other_code.signatures(),
+            actors=self._app.broker.advertised() if self._app.broker else {},
         )
 
     def _advertise(self) -> None:

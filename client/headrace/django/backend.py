@@ -8,7 +8,7 @@ from typing import Any
 from django.utils import timezone
 
 from headrace.django.project import app
-from headrace.django.task_runs import UNNAMED_WORKER, TaskCall, django_time, run_task, update
+from headrace.django.task_runs import UNNAMED_WORKER, TaskCall, django_time, parameters_of, run_task, update
 from headrace.django.tasks_library import BaseTaskBackend, base, exceptions, normalize_json, signals
 from headrace.errors import RunCancelled
 from headrace.runs.snapshot import Snapshot
@@ -43,6 +43,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             run_after=task.run_after,
             enqueued_at=datetime.now(UTC),
             is_async=iscoroutinefunction(task.func),
+            parameters=parameters_of(task.func),
         )
         call.task()  # Refuse now what no worker could find.
         at = call.run_after
@@ -50,7 +51,9 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             at = timezone.make_aware(at, timezone.get_default_timezone())
         options = Options().updated({"priority": call.priority, "at": at, "tags": task.module_path})
         # A retried action enqueues at another time, and may compute `run_after` from that. It is still the same task.
-        options = replace(options, compared={"call": replace(call, enqueued_at=_ANY_TIME, run_after=None)})
+        options = replace(
+            options, compared={"call": replace(call, enqueued_at=_ANY_TIME, run_after=None, parameters="")}
+        )
 
         def stored(id: str) -> None:
             signals.task_enqueued.send(type(self), task_result=call.result(id, "READY", task))

@@ -6,10 +6,11 @@ A task is named by its import path, as Django expects, so it may live in a modul
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from importlib import import_module
 from traceback import format_exception
 from typing import Any
@@ -21,22 +22,21 @@ from django.utils import timezone
 from headrace.django.project import app
 from headrace.django.tasks_library import InvalidTask, base, normalize_json, signals
 from headrace_core.context import context
-from headrace_core.flow.declarations.policies import Retry
+from headrace_core.deploys import NotOnWorker
+from headrace_core.flow.declarations.policies import Retry, RetryAfter
+from headrace_core.lazy_annotations import signature_of
 from headrace_core.names import DJANGO_TASKS
 
 UNNAMED_WORKER = "headrace"
 """Stands for a worker whose name the store didn't keep. Django counts a task's attempts by its workers."""
 
 
-class TaskNotOnWorker(InvalidTask):  # type: ignore[misc]
-    """The worker's code lacks the task, as during a deploy. None of the task has run."""
+class TaskNotOnWorker(InvalidTask, NotOnWorker):  # type: ignore[misc]
+    """The worker's code lacks the task or one of its parameters, as during a deploy. None of the task has run."""
 
 
-_UNTIL_DEPLOYED = Retry(attempts=25, initial=1, max_delay=30, on=(TaskNotOnWorker,))
-"""Its waits add up to ten minutes. With `expires`, the time spent in a long queue could use them up.
-
-A task that raises `RetryAfter` draws on the same attempts. It has no way to ask for more, so it is given them all.
-"""
+_WHEN_ASKED = Retry(attempts=25, on=(RetryAfter,))
+"""A task has no way to choose how often it may raise `RetryAfter`, so it is given more attempts than an action."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class TaskCall:
     run_after: datetime | None
     enqueued_at: datetime
     is_async: bool
+    parameters: str = ""
+    """Those of the task in the process that enqueued it, as `parameters_of` gives them."""
 
     def task(self) -> Any:
         if (task := self.find_task()) is None:
@@ -95,7 +97,7 @@ def update(result: Any, **fields: object) -> None:
         object.__setattr__(result, name, value)
 
 
-@app.action(name="django.tasks.call", retry=_UNTIL_DEPLOYED)
+@app.action(name="django.tasks.call", retry=_WHEN_ASKED)
 def call_task(call: TaskCall) -> Any:
     result = _running(call)
     sender = type(result.task.get_backend())
@@ -108,7 +110,7 @@ def call_task(call: TaskCall) -> Any:
     return result.return_value
 
 
-@app.action(name="django.tasks.acall", retry=_UNTIL_DEPLOYED)
+@app.action(name="django.tasks.acall", retry=_WHEN_ASKED)
 async def await_task(call: TaskCall) -> Any:
     # Importing a module may query the database, which Django forbids on an event loop.
     result = _running(call) if call.module in sys.modules else await sync_to_async(_running)(call)
@@ -137,16 +139,32 @@ def _running(call: TaskCall) -> Any:
 def _workers_task(call: TaskCall) -> Any:
     """The process that enqueued the task had it, so a worker that lacks it, or its module, has other code."""
     try:
-        if (task := call.find_task()) is not None:
+        if (task := call.find_task()) is not None and not _is_for_other_code(call, task):
             return task
     except ModuleNotFoundError as error:
         if not f"{call.module}.".startswith(f"{error.name}."):  # The module is here, but one that it imports isn't.
             raise
     raise TaskNotOnWorker(
-        f"This worker has no task {call.module}.{call.name}. It may be an old worker, so the task is tried for ten "
-        "minutes before it fails. Restart the workers with the code that enqueued it, and retry the run if it has "
-        "failed. If the task was moved or removed, keep it under its old path until its runs have ended."
+        f"This worker has no task {call.module}.{call.name}({call.parameters}). It may be an old worker, so the task "
+        "waits ten minutes for another. Restart the workers with the code that enqueued it, and retry the run if it "
+        "has failed. If the task was moved or removed, keep it under its old path until its runs have ended."
     )
+
+
+def _is_for_other_code(call: TaskCall, task: Any) -> bool:
+    """Django doesn't check a task's arguments, so ones that don't fit the sender's own parameters are a mistake."""
+    if call.parameters == parameters_of(task.func):
+        return False
+    try:
+        signature_of(task.func).bind_partial(*[None] * task.takes_context, *call.args, **call.kwargs)
+    except TypeError:
+        return True
+    return False
+
+
+@lru_cache(4096)
+def parameters_of(func: Callable[..., Any]) -> str:
+    return ", ".join(signature_of(func).parameters)
 
 
 def _arguments(result: Any) -> list[Any]:

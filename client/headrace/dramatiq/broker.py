@@ -85,7 +85,8 @@ class Broker(WorkerBroker):
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 5000) -> dramatiq.Consumer:
         if queue_name != q_name(queue_name):
             return IdleConsumer(timeout / 1000)
-        return Consumer(self._connection, queue_name, prefetch, timeout / 1000, (self.heartbeat_timeout or 0) / 1000)
+        lease_seconds = (self.heartbeat_timeout or 0) / 1000
+        return Consumer(self, self._connection, queue_name, prefetch, timeout / 1000, lease_seconds)
 
     @_outages_for_dramatiq()
     def do_qsize(self, queue_name: str) -> int:

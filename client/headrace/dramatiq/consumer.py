@@ -18,8 +18,10 @@ from headrace_core.failures import failure_of
 from headrace_core.logs import mask_record
 from headrace_core.messages import Failed, Task
 from headrace_core.records import Pool
+from headrace_worker.actors.broker import WorkerBroker
 from headrace_worker.actors.delivery import Delivery
 from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.attempts.other_code import Peers
 from headrace_worker.slots.pool import PoolPlan, SlotPool
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.deques import pop_all
@@ -71,11 +73,22 @@ class _Prefetched(SlotPool):
 
 
 class Consumer(dramatiq.Consumer):
-    def __init__(self, connection: Connection, queue: str, prefetch: int, seconds: float, lease_seconds: float) -> None:
+    def __init__(
+        self,
+        broker: WorkerBroker,
+        connection: Connection,
+        queue: str,
+        prefetch: int,
+        seconds: float,
+        lease_seconds: float,
+    ) -> None:
         store, member = connection.store, fleet.new_member("worker")
         subqueue = names.subqueue(queue, names.ACTORS, "sealed")
         plan = PoolPlan("dramatiq", prefetch, frozenset([names.ACTORS]), is_async=False)
-        advert = fleet.advertise("worker", subqueues=(subqueue,), pools=(Pool(plan.name, prefetch, (names.ACTORS,)),))
+        pools = (Pool(plan.name, prefetch, (names.ACTORS,)),)
+        advert = fleet.advertise("worker", subqueues=(subqueue,), pools=pools, actors=broker.advertised())
+        self._actors = broker.actors
+        self._peers = Peers(store)
         self._codec = connection.codec
         self._blobs = Blobs(store, connection.app.blobs if connection.app else None, settling=True)
         self._claims = Claims(store, self._blobs, member, None, lambda: None)
@@ -103,10 +116,13 @@ class Consumer(dramatiq.Consumer):
             return None
         attempt.began = time.monotonic()
         try:
-            return _Claimed(attempt, self)
+            message = _Claimed(attempt, self)
+            if not (report := message.declined(self._actors.get(message.actor_name), self._peers)):
+                return message
         except Exception as error:
-            self._claims.settle(attempt, Failed(attempt.task.run, attempt.task.id, failure_of(error)))
-            return None
+            report = Failed(attempt.task.run, attempt.task.id, failure_of(error))
+        self._claims.settle(attempt, report)
+        return None
 
     def ack(self, message: MessageProxy) -> None:
         """After a pause Dramatiq has a new consumer, so a message goes back through the one that claimed it."""

@@ -10,6 +10,7 @@ from functools import cached_property
 from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from headrace_core.deploys import UNKNOWN_PARAMETER
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_own
 from headrace_core.flow import checks
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
     from headrace_core.values.arguments.parameters import Parameters
 
 _OTHER_CODE = (
-    " The call was made by other code than this process has. If the parameter is new, finish deploying the schedulers "
-    "and workers, and retry the run. Deploy them before the code that passes it."
+    " The call was made by other code than this process has, so it waits ten minutes for a process that takes it. "
+    "Deploy that code to the schedulers and workers, and retry the run if it has failed."
 )
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _YIELDING = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
@@ -128,11 +129,15 @@ class Signature:
     def check(self, arguments: Mapping[str, Any]) -> None:
         checkers = self.checkers
         for name, value in arguments.items():
-            if name not in checkers:  # whoever stored them had other code
-                raise self._refusal(f"it has no parameter {name!r}", _OTHER_CODE)
+            if name not in checkers:
+                raise self._from_other_code(name)
             checker, where = checkers[name]
             if type(value) not in checker.exact:
                 checker.check(value, where)
+
+    def check_names(self, arguments: Mapping[str, Any]) -> None:
+        if unknown := arguments.keys() - self.parameters.keys():
+            raise self._from_other_code(min(unknown))
 
     def check_returned_nothing(self) -> None:
         """Refuse a flow's body that gave `None`, unless its annotation allows that."""
@@ -190,6 +195,10 @@ class Signature:
 
     def _refusal(self, what: str, advice: str = "") -> HeadraceError:
         return HeadraceError("invalid_payload", f"{self.name}: {what}. It takes ({', '.join(self._names)}).{advice}")
+
+    def _from_other_code(self, name: str) -> HeadraceError:
+        refusal = self._refusal(f"it has no parameter {name!r}", _OTHER_CODE)
+        return HeadraceError(refusal.code, refusal.message, {UNKNOWN_PARAMETER: name})
 
     def _resolve(self, annotation: object) -> Any:
         return Any if annotation is inspect.Parameter.empty else resolved(annotation, self.fn, self._locals)

@@ -87,3 +87,5 @@ class Task(Packed, tag=32):
     tick: TickTime | None = None
     retried: bool = False
     """Its `message` is a dead letter that someone has retried, so that message's age counts from this task."""
+    last_chance: bool = False
+    """Workers have declined it for so long that it fails if it doesn't fit this one either."""

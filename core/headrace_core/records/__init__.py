@@ -12,7 +12,7 @@ from headrace_core.records.decoding import (
     unpack_schedule,
     unpack_signal,
 )
-from headrace_core.records.fleet import CODE, Advert, FlowAdvert, Pool
+from headrace_core.records.fleet import CODE, ActorParameters, Advert, FlowAdvert, Pool
 from headrace_core.records.nodes import (
     MEMO,
     SETTLED,
@@ -47,6 +47,7 @@ __all__ = [
     "SETTLED",
     "SETTLED_NOTE",
     "SIGNAL",
+    "ActorParameters",
     "Advert",
     "Basis",
     "BodyRecord",

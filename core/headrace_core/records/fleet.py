@@ -1,5 +1,6 @@
 """What the store keeps of live processes and their code."""
 
+from collections.abc import Collection, Sized
 from typing import Any, Literal
 
 from headrace_core.fingerprint.record import Code
@@ -32,6 +33,17 @@ class Pool(Packed):
     actions: tuple[str, ...]
 
 
+class ActorParameters(Packed):
+    """The arguments that a Dramatiq actor has room for."""
+
+    positional: float
+    names: frozenset[str] | None
+    """`None` if it takes any."""
+
+    def admit(self, args: Sized, kwargs: Collection[str]) -> bool:
+        return len(args) <= self.positional and (not kwargs or self.names is None or self.names.issuperset(kwargs))
+
+
 class Advert(Packed):
     role: Literal["scheduler", "worker"]
     host: str
@@ -57,3 +69,6 @@ class Advert(Packed):
     """A worker that adds any queue to `subqueues` once it has tasks."""
     own_queues: dict[str, str] = {}  # noqa: RUF012
     """The queue that each of a worker's actions names, unless that is the default."""
+    signatures: dict[str, str] = {}  # noqa: RUF012
+    """For each of a worker's actions, a digest of the arguments that it takes."""
+    actors: dict[str, ActorParameters] = {}  # noqa: RUF012

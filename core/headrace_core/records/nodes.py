@@ -127,6 +127,8 @@ class CallRecord(EffectRecord, tag=2):
     """For a Dramatiq actor: its message, as it was last enqueued again."""
     undos: int = 0
     """How many times it has been undone. Only after an undo does an equal start make a new run."""
+    declines: int = 0
+    """How many times in a row it has reached code that it doesn't fit."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":

@@ -246,14 +246,15 @@ class _Performer(Struct):
     def idempotency_key(self, asked: instructions.IdempotencyKey) -> str:
         if not (action := self._app.actions.get(asked.action)) or not action.key_function:
             raise Drift
-        return idempotency_key(action.signature.call(action.key_function, self._decode(asked.arguments)), self._codec)
+        action.signature.check_names(arguments := self._decode(asked.arguments))
+        return idempotency_key(action.signature.call(action.key_function, arguments), self._codec)
 
     def limit_key(self, asked: instructions.LimitKey) -> str:
         action = self._app.actions.get(asked.action)
         functions = [limit.key for limit in action.limits if limit.name == asked.limit] if action else []
         if not action or not functions or not (function := functions[0]):
             raise Drift
-        arguments = self._decode(asked.arguments)
+        action.signature.check_names(arguments := self._decode(asked.arguments))
         if batch := self._round.origin.batch:  # all its items have the same key
             arguments = {name: items[0] for name, items in arguments.items()}
         try:

@@ -33,14 +33,14 @@ def file_by_state(run: Run, step: Step) -> None:
 
 
 def arrange_waking(run: Run, step: Step) -> None:
-    """Set the run's timer. If it has jobs out or events waiting, also list it for the partition's next scheduler."""
+    """Set the run's timer. With jobs out, events waiting or no code, list it for the partition's next scheduler."""
     saved = run.saved
     blocked = run.unread is not None or run.backlog is not None
     # A timer must not pass the events that came before it, so a blocked run gets its timer back when they are done.
     timer = None if blocked else _timer(run)
     if timer != saved.timer or run.woken:
         step.batch.scores[names.timers(names.partition(run.id))][run.record] = saved.timer = timer
-    interrupted = blocked or bool(run.asked)
+    interrupted = blocked or bool(run.asked) or run.header.hold is Reason.FLOW
     if interrupted != saved.interrupted or (interrupted and run.woken):
         step.batch.scores[names.interrupted(names.partition(run.id))][run.record] = step.now if interrupted else None
         saved.interrupted = interrupted
@@ -49,7 +49,7 @@ def arrange_waking(run: Run, step: Step) -> None:
 
 def restore(run: Run) -> None:
     """Work out what the indexes say of a run that has just been read."""
-    if run.saved.interrupted or run.backlog:
+    if run.saved.interrupted or run.backlog or run.header.hold is Reason.FLOW:
         run.saved.interrupted = run.woken = True
     run.saved.timer = _timer(run)
     run.saved.unserved = run.header.state == "waiting" and bool(run.at_work)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from headrace_core import names
+from headrace_core import deploys, names
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, is_unknown
 from headrace_core.flow.graph import HANDOVER
@@ -112,7 +112,8 @@ def wake(run: Run, until: float, step: Step) -> None:
         return
     if header.deadline is not None and header.deadline <= until:
         stop(run, failure("deadline_exceeded", "The run did not finish by its deadline."))
-    if header.due is not None and header.due <= until:
+    # A scheduler that has just taken the run over may have its flow, so it looks at once.
+    if header.due is not None and (header.due <= until or header.hold is Reason.FLOW):
         release(run)
     while (next_due := run.next_due()) and next_due[0] <= until:
         nodes.attempt(nodes.wake, run, next_due[1], step)
@@ -254,7 +255,7 @@ def _plan(run: Run, step: Step) -> None:
         if claims.must_wait(run, step):
             return
     except NodeError as error:
-        finish(run, "failed", b"", error.failure, step)
+        _unplannable(run, error.failure, step)
         return
     if run.origin.message and not sends.takes_own_message(run, run.origin.message, step):
         return
@@ -269,11 +270,23 @@ def _plan(run: Run, step: Step) -> None:
         try:
             planning = run.ask(_PLAN)
         except NodeError as error:
-            finish(run, "failed", b"", error.failure, step)
+            _unplannable(run, error.failure, step)
         except Drift:
-            header.hold, header.due = Reason.FLOW, step.now + nodes.DRIFT_SECONDS
+            _await_code(run, step)
         else:
             _begin(run, planning, step)
+
+
+def _unplannable(run: Run, why: Failure, step: Step) -> None:
+    is_young = step.now < run.origin.begins(run.header.created) + deploys.PATIENCE_SECONDS
+    if is_young and step.surroundings.may_fit_other_code(run.flow, why):
+        _await_code(run, step)
+    else:
+        finish(run, "failed", b"", why, step)
+
+
+def _await_code(run: Run, step: Step) -> None:
+    run.header.hold, run.header.due = Reason.FLOW, step.now + nodes.DRIFT_SECONDS
 
 
 def _begin(run: Run, planning: Planning, step: Step) -> None:

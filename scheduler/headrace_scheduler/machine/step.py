@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from headrace_broker.batch import Batch
 from headrace_broker.cache import CacheEntry
-from headrace_core import names
+from headrace_core import deploys, names
+from headrace_core.errors import Failure
 from headrace_core.flow.graph import Call, Graph
 from headrace_core.incidents import Incident
 from headrace_core.messages import (
@@ -155,6 +156,11 @@ class Surroundings:
     """The subqueues that have tasks, and no live worker."""
     probed: OrderedDict[tuple[str, bytes], None] = field(default_factory=OrderedDict)
     """The latest probes that runs have passed on, each with its run."""
+    differs: Callable[[str], bool] = lambda flow: False
+    """Whether the live schedulers disagree on the arguments that a flow or an action takes."""
+
+    def may_fit_other_code(self, flow: str, why: Failure) -> bool:
+        return deploys.is_from_other_code(why) or (deploys.is_misfit(why) and self.differs(flow))
 
 
 class Step:

@@ -73,7 +73,7 @@ class ActionHooks:
             self._emit_before("process_message", message)
             if not message.failed:
                 report = perform()
-            self._processed(attempt, message)
+            self._processed(attempt, message, report)
         except BaseException as error:
             self._interrupted(message, error)
         return self._acknowledge(attempt, message, report)
@@ -85,7 +85,7 @@ class ActionHooks:
             self._take_over_time_limits(attempt, message)
             if not message.failed:
                 report = await perform()
-            self._processed(attempt, message)
+            self._processed(attempt, message, report)
         except BaseException as error:
             self._interrupted(message, error)
         return self._acknowledge(attempt, message, report)
@@ -105,7 +105,9 @@ class ActionHooks:
         self._stand_ins[name] = actor
         return actor
 
-    def _processed(self, attempt: Attempt, message: ActionMessage) -> None:
+    def _processed(self, attempt: Attempt, message: ActionMessage, report: Final | None) -> None:
+        if type(report) is Failed and report.declined and not attempt.task.last_chance:
+            raise standard.SkipMessage
         if attempt.error is not None:
             raise attempt.error
         self._emit_after("process_message", message, result=last_result.get())

@@ -1,5 +1,6 @@
 """An actor's arguments by the names of its parameters."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from inspect import Parameter
@@ -8,6 +9,7 @@ from typing import Any
 from dramatiq import Actor
 
 from headrace_core.lazy_annotations import signature_of
+from headrace_core.records import ActorParameters
 
 
 def by_name(actor: Actor[..., Any] | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,3 +36,13 @@ def _positional_names(actor: Actor[..., Any]) -> tuple[str, ...]:
     except (TypeError, ValueError):  # a builtin
         return ()
     return tuple(each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@lru_cache(4096)
+def parameters_of(actor: Actor[..., Any]) -> ActorParameters:
+    try:
+        kinds = {name: each.kind for name, each in signature_of(function_of(actor)).parameters.items()}
+    except (TypeError, ValueError):  # a builtin
+        return ActorParameters(math.inf, None)
+    positional = math.inf if Parameter.VAR_POSITIONAL in kinds.values() else len(_positional_names(actor))
+    return ActorParameters(positional, None if Parameter.VAR_KEYWORD in kinds.values() else frozenset(kinds))

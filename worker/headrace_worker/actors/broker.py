@@ -21,10 +21,13 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.messages import Done, Failed, Requeued
+from headrace_core.records import ActorParameters
 from headrace_core.values import MISSING, Codec
+from headrace_worker.actors.arguments import parameters_of
 from headrace_worker.actors.delivery import RUN_ID, Delivery
 from headrace_worker.actors.messages import with_option
 from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.attempts.other_code import Peers
 
 Send = Callable[[Message[Any]], None]
 
@@ -59,6 +62,9 @@ class WorkerBroker(dramatiq.Broker):
         if self._booted_in != os.getpid():
             self._booted_in = os.getpid()
             self.emit_after("process_boot")
+
+    def advertised(self) -> dict[str, ActorParameters]:
+        return {name: parameters_of(actor) for name, actor in list(self.actors.items())}
 
     def declare_queue(self, queue_name: str) -> None:
         if queue_name not in self.queues:
@@ -122,14 +128,17 @@ class WorkerBroker(dramatiq.Broker):
         attempt: Attempt,
         codec: Codec,
         blobs: Blobs,
+        peers: Peers,
         fakes: Mapping[str, Callable[..., Any]],
         dead_letters: dict[str, MessageProxy] | None = None,
     ) -> Done | Failed | Requeued:
         """Take a task through Dramatiq's own steps, in the calling thread and the attempt's own context."""
         delivery, (consumer, worker) = Delivery(attempt, codec, blobs), self._steps
-        if delivery.actor_name in self.actors:
+        if declined := delivery.declined(actor := self.actors.get(delivery.actor_name), peers):
+            return declined
+        if actor:
             if fakes and (fake := fakes.get(names.ACTORS + delivery.actor_name)) is not None:
-                stand_in.set(actor := copy(self.actors[delivery.actor_name]))
+                stand_in.set(actor := copy(actor))
                 actor.fn = fake
             worker.process_message(delivery)
         else:

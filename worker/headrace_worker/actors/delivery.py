@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 from uuid import UUID
 
-from dramatiq import Message, MessageProxy, Middleware
+from dramatiq import Actor, Message, MessageProxy, Middleware
 
 from headrace_broker.blobs import Blobs
 from headrace_core import names
@@ -16,8 +16,10 @@ from headrace_core.failures import failure, failure_of
 from headrace_core.messages import Done, Failed, Requeued, Task
 from headrace_core.values import INLINE_BYTES, MISSING, Codec
 from headrace_core.values.wire import POSITIONAL
+from headrace_worker.actors.arguments import parameters_of
 from headrace_worker.actors.messages import decoded, encoded
 from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.attempts.other_code import Peers
 
 RUN_ID = "headrace_run_id"
 """The option that names the run of a message that was sent. A flow's call of an actor doesn't have it."""
@@ -58,6 +60,23 @@ class Delivery(MessageProxy):
     def requeue(self, data: bytes, delay: float) -> None:
         """The report will carry the message, so that it is acknowledged and enqueued again in one write."""
         self._again, self.may_requeue = (data, delay), False
+
+    def declined(self, actor: Actor[..., Any] | None, peers: Peers) -> Failed | None:
+        """The report, if the message is for another worker: this one lacks its actor, or one of its parameters.
+
+        Dramatiq checks neither as it sends. So unless a live worker would take the message, it is a mistake, which
+        gets Dramatiq's own treatment. A flow's call can't name an unknown actor by mistake.
+        """
+        task, name, args, kwargs = self.attempt.task, self.actor_name, self.args, self.kwargs
+        if (actor and parameters_of(actor).admit(args, kwargs)) or task.last_chance:
+            return None
+        if (actor or not self.is_awaited) and (others := peers.serving(task)) is not None:
+            takers = (each.actors[name] for each in others if name in each.actors)
+            if not any(each.admit(args, kwargs) for each in takers):
+                return None
+        lacking = "a parameter of the actor" if actor else "the actor"
+        why = failure("invalid_payload", f"Its worker lacked {lacking} {name}, so it waits for one with other code.")
+        return Failed(task.run, task.id, why, declined=True)
 
     def dead_letter(self) -> MessageProxy | None:
         """The message with its exception, if it was sent and has failed for good. `report` drops the exception."""

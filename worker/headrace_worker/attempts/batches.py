@@ -109,6 +109,8 @@ class BatchAttempt:
         self.results: list[bytes | Failed | None] = []
         self.failures: list[Failed] = []
         """Those among `results`."""
+        self.refusals: list[tuple[Failed, HeadraceError]] = []
+        """The failures of the items that the function never saw, with their causes."""
 
     @contextmanager
     def item(self, index: int) -> Iterator[None]:
@@ -139,7 +141,9 @@ class BatchAttempt:
         for place in range(self._count):
             if place in self._left_out:
                 refusal = self._left_out[place]
-                self.results.append(fail(refusal, False) if refusal else None)
+                self.results.append(report := fail(refusal, False) if refusal else None)
+                if report and refusal:
+                    self.refusals.append((report, refusal))
                 continue
             result = next(given)
             try:

@@ -38,6 +38,7 @@ from headrace_worker.attempts.failure_reports import FailureReports
 from headrace_worker.attempts.generators import collect, collect_async
 from headrace_worker.attempts.isolation import AttemptLoop, own_context
 from headrace_worker.attempts.log_secrets import GivenSecrets
+from headrace_worker.attempts.other_code import OtherCode, ran_nothing
 from headrace_worker.attempts.surroundings import needs_surroundings, surroundings
 from headrace_worker.attempts.thread_pools import follow_submissions
 from headrace_worker.caching.observed.checking import check
@@ -66,6 +67,7 @@ class Executor:
         self._app = app
         self._blobs = blobs
         self._failures = FailureReports(app, blobs)
+        self.other_code = OtherCode(app, blobs.store)
         self._emitter = emitter_for(blobs, app.values, member)
         self._host = Host(app, blobs.store, self._emitter.emit, GivenSecrets(blobs))
         self.dead_letters: dict[str, Any] | None = None
@@ -136,7 +138,7 @@ class Executor:
         task = attempt.task
         attempt.began = monotonic()
         token = current_context.set(attempt)
-        returned = False
+        call, returned = None, False
         try:
             if task.role == "check":
                 return self._check(attempt)
@@ -160,7 +162,10 @@ class Executor:
             returned = True
             return value if attempt.is_message else self._done(attempt, self._encode(attempt, value))
         except BaseException as error:
-            return self._failures.masked(attempt, self._failures.of_attempt(attempt, error, returned=returned))
+            failed = self._failures.of_attempt(attempt, error, returned=returned)
+            if not returned and ran_nothing(task, failed.failure, error, was_called=call is not None):
+                self.other_code.review(task, failed, error)
+            return self._failures.masked(attempt, failed)
         finally:
             current_context.reset(token)
             if attempt.emitted_and_sent < attempt.emitted:
@@ -180,7 +185,7 @@ class Executor:
         task = attempt.task
         attempt.began = monotonic()
         current_context.set(attempt)
-        returned = False
+        call, returned = None, False
         try:
             loads = task.files or task.batch or task.fingerprint or blobs_in(task.arguments + task.result)
             call = await offload(self._prepare, attempt) if loads else self._prepare(attempt)
@@ -200,6 +205,8 @@ class Executor:
             return cast(Final, await offload(self._done, attempt, data) if stores else self._done(attempt, data))
         except BaseException as error:
             failed, masked = self._failures.of_attempt(attempt, error, returned=returned), self._failures.masked
+            if not returned and ran_nothing(task, failed.failure, error, was_called=call is not None):
+                await offload(self.other_code.review, task, failed, error)
             return await offload(masked, attempt, failed) if task.batch else masked(attempt, failed)
         finally:
             if attempt.emitted_and_sent < attempt.emitted:
@@ -215,8 +222,10 @@ class Executor:
         if action is None:
             if self._app.broker and names.is_actor(task.action):
                 attempt.is_message = True
-                process = self._app.broker.process
-                return partial(process, attempt, self._app.values, self._blobs, self.overrides, self.dead_letters)
+                process, peers = self._app.broker.process, self.other_code.peers
+                return partial(
+                    process, attempt, self._app.values, self._blobs, peers, self.overrides, self.dead_letters
+                )
             message = f"App {self._app.name!r} has no action {task.action!r}. Import the module that declares it."
             raise HeadraceError("unresolved_action", message)
         has_blobs = blobs_in(task.arguments)
@@ -344,6 +353,9 @@ class Executor:
                 self._keep(attempt, each) if isinstance(each, bytes) and len(each) > INLINE_BYTES else each
                 for each in attempt.batch.results
             ]
+            for each, error in attempt.batch.refusals:
+                if ran_nothing(task, each.failure, error, was_called=False):
+                    self.other_code.review(task, each, error)
             for each in attempt.batch.failures:
                 self._failures.masked(attempt, each)
         return report

@@ -74,10 +74,10 @@ class Claims:
     def settle(self, attempt: Attempt, report: Final, asks: tuple[Report, Answered] | None = None) -> None:
         """`asks` is for `Outbox.ask`, which then takes the place of the plain report."""
         if type(report) is Failed:
-            self.failures.add(attempt, report.failure)
+            self.failures.add(attempt, report)
         elif type(report) is BatchDone:
             for failed in (each for each in report.results if isinstance(each, Failed)):
-                self.failures.add(attempt, failed.failure)
+                self.failures.add(attempt, failed)
         if asks:
             self.outbox.ask(attempt, *asks)
         else:

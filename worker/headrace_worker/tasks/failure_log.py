@@ -8,7 +8,7 @@ from headrace_broker.blobs import Blobs
 from headrace_broker.run_secrets import RunSecrets
 from headrace_broker.store import Store
 from headrace_core.errors import Failure, HeadraceError
-from headrace_core.messages import Task
+from headrace_core.messages import Failed, Task
 from headrace_core.values.display.masking import Masker
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.tasks.deques import pop_all
@@ -25,10 +25,16 @@ class FailureLog:
         self._blobs = blobs
         self._log = log
         self._pending: deque[tuple[Task, Failure]] = deque()
+        self._declined: set[str] = set()
+        """The actions and actors whose tasks this worker has declined. Each is logged once."""
 
-    def add(self, attempt: Attempt, why: Failure) -> None:
-        task = attempt.task
-        if attempt.cancelled and why.code == "cancelled":  # It did as it was asked, and there is no text to mask.
+    def add(self, attempt: Attempt, report: Failed) -> None:
+        task, why = attempt.task, report.failure
+        if report.declined and not task.last_chance:
+            if task.action not in self._declined:
+                self._declined.add(task.action)
+                self._log.warning("handing tasks back for a worker with other code", action=task.action, run=task.run)
+        elif attempt.cancelled and why.code == "cancelled":  # It did as it was asked, and there is no text to mask.
             self._log.info("attempt cancelled", run=task.run, node=task.node, attempt=task.attempt)
         elif self._log.is_enabled_for(logging.WARNING):
             self._pending.append((task, why))

@@ -311,7 +311,7 @@ def _coverage(connection: Connection, processes: list[fleet_status.Process]) -> 
         yield Finding("problem", "actions", f"No worker has {some(missing, 10)}. Deploy this code to one.")
     elif app and app.actions:
         yield Finding("ok", "actions", f"each has a worker ({len(app.actions):,} in all)")
-    flows = FlowCoverage({process.id: process.flows for process in processes if process.role == "scheduler"})
+    flows = FlowCoverage.of(connection)
     if flows.partial:
         yield Finding("problem", "flows", flows.split(flows.partial))
     if app and (missing := [each.name for each in app.runnables() if each.name not in flows.offered]):
@@ -319,5 +319,5 @@ def _coverage(connection: Connection, processes: list[fleet_status.Process]) -> 
     elif app and app.flows and not flows.partial:
         yield Finding("ok", "flows", f"each has a scheduler ({len(app.flows):,} in all)")
     if flows.aside:
-        detail = f"Another scheduler has more flows, so no partition goes to {some(sorted(flows.aside))}."
+        detail = f"Another scheduler has more flows or parameters, so no partition goes to {some(sorted(flows.aside))}."
         yield Finding("warning", "flows", f"{detail} Finish the deploy.")

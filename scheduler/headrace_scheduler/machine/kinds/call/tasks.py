@@ -1,18 +1,21 @@
 """Putting a call's task in its queue, and taking it back."""
 
+from dataclasses import replace
 from typing import cast
 
 from headrace_broker.batch import QueuedTask, Recall
-from headrace_core import names, suspects
+from headrace_core import deploys, names, suspects
+from headrace_core.errors import Failure
 from headrace_core.identity import node_key
 from headrace_core.messages import Returned, Task, TaskFiles
 from headrace_core.packing import pack
+from headrace_core.records import Reason
 from headrace_core.workspace import Manifest, pack_files
 from headrace_scheduler.machine import files
-from headrace_scheduler.machine.instructions import IdempotencyKey
+from headrace_scheduler.machine.instructions import IdempotencyKey, NodeError
 from headrace_scheduler.machine.kinds.call import stretches
 from headrace_scheduler.machine.kinds.call.batches import items
-from headrace_scheduler.machine.kinds.call.permits import CallCell, within_limits
+from headrace_scheduler.machine.kinds.call.permits import CallCell, release_all, within_limits
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
@@ -27,10 +30,15 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
         expect(run, cell, step)
         items.add(run, cell, op.batch, arguments, fingerprint, step)
         return None
-    if plain and op.key == "arguments" and not record.idempotency_key:
-        record.idempotency_key = run.ask(IdempotencyKey(op.action, arguments))
-    if plain and op.limits and not within_limits(run, cell, arguments, step):
-        return None
+    try:
+        if plain and op.key == "arguments" and not record.idempotency_key:
+            record.idempotency_key = run.ask(IdempotencyKey(op.action, arguments))
+        if plain and op.limits and not within_limits(run, cell, arguments, step):
+            return None
+    except NodeError as error:
+        if step.surroundings.may_fit_other_code(op.action, error.failure) and decline(run, cell, error.failure, step):
+            return None
+        raise
     given = TaskFiles(declared.effects, step.stow(run, pack_files(reads))) if declared and plain else None
     origin = run.origin
     if batch := origin.batch:
@@ -67,8 +75,8 @@ def new_task(run: Run, cell: CallCell, arguments: bytes, step: Step, fingerprint
     """Record that a cell has a new task out. The caller completes the task, and gives it to `enqueue`."""
     record, id = cell.record, expect(run, cell, step)
     task = Task(id, run.id, run.node_id(cell), cell.op.action, arguments, run.owner, record.attempts, fingerprint)
-    if record.batcher or record.losses:
-        record.batcher, task.losses = "", record.losses
+    if record.batcher or record.losses or record.declines:
+        record.batcher, task.losses, task.last_chance = "", record.losses, record.declines >= deploys.MOST_DECLINES
     return task
 
 
@@ -76,6 +84,18 @@ def enqueue(run: Run, cell: CallCell, task: Task, step: Step) -> None:
     data = pack(task)
     step.size += len(data)
     step.batch.tasks[subqueue(cell)].append(QueuedTask(task.id, run.priority(cell), data))
+
+
+def decline(run: Run, cell: CallCell, why: Failure, step: Step) -> bool:
+    """Have a call that doesn't fit some process's code try again later. Tells whether it may."""
+    record = cell.record
+    if record.declines >= deploys.MOST_DECLINES or cell.scope.closed:
+        return False
+    record.declines += 1
+    record.failure = replace(why, node=run.node_id(cell))
+    release_all(record, step)
+    run.update(cell, "waiting", Reason.TIMER, step.now + deploys.pause_after(record.declines))
+    return True
 
 
 def recall(run: Run, cell: CallCell, step: Step, *, abort: bool) -> None:

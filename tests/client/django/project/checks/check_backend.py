@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from datetime import timedelta
 from importlib import import_module
 
@@ -80,8 +81,32 @@ def test_a_task_outlasts_an_old_worker(headrace_engine, monkeypatch, heard, name
         headrace_engine.advance(590)
     assert (finished(result).status, result.errors) == ("READY", [])
     headrace_engine.advance(30)
-    assert finished(result).status == "SUCCESSFUL"
+    assert (finished(result).status, result.attempts) == ("SUCCESSFUL", 1)
     assert [status for _, status in heard] == ["READY", "RUNNING", "SUCCESSFUL"]
+
+
+def test_a_new_parameter_outlasts_an_old_worker_and_a_misspelt_one_fails_at_once(headrace_engine, monkeypatch):
+    def declare(function):
+        function.__module__, function.__qualname__ = jobs.__name__, "styled"
+        monkeypatch.setattr(jobs, "styled", replace(jobs.customers, func=function), raising=False)
+        return jobs.styled
+
+    def old():
+        return "plain"
+
+    def new(style="plain"):
+        return style
+
+    with monkeypatch.context() as unchecked:  # Django wants a task's function at the top of its module.
+        unchecked.setattr(type(jobs.customers.get_backend()), "validate_task", lambda *_: None)
+        later = declare(new).using(run_after=headrace_engine.now + timedelta(seconds=1))
+        wanted, misspelt = later.enqueue(style="bold"), later.enqueue(stlye="bold")
+        declare(old)
+        headrace_engine.advance(300)
+        assert finished(wanted).status == "READY"
+        declare(new)
+        headrace_engine.advance(8)
+        assert (finished(wanted).return_value, finished(misspelt).errors[0].exception_class) == ("bold", TypeError)
 
 
 def test_a_task_that_no_worker_gets_fails_after_ten_minutes(headrace_engine, monkeypatch):

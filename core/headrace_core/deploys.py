@@ -1,0 +1,32 @@
+"""Work that reaches a process whose code doesn't fit it, as in a rolling deploy.
+
+None of it has run, so it is declined: it waits for a process with other code, and uses up no attempt.
+"""
+
+from headrace_core.errors import Failure
+
+PATIENCE_SECONDS = 600
+MOST_DECLINES = 125
+"""The pauses after that many add up to `PATIENCE_SECONDS`. Time in a queue doesn't count, as it may be long."""
+UNKNOWN_PARAMETER = "unknown_parameter"
+"""A key in the data of a refusal."""
+_MISFITS = ("invalid_payload", "unknown_type", "changed_type")
+
+
+class NotOnWorker(Exception):
+    """Raised by an action that only stands for other code, such as a Django task, if this worker lacks that."""
+
+
+def pause_after(declines: int) -> float:
+    """The pauses are uneven. Idle workers take turns at a steady pace, so even ones might always reach the same one."""
+    return min(0.05 * 2.0**declines, 5) * (0.5 + declines * 0.618 % 1)
+
+
+def is_misfit(why: Failure) -> bool:
+    """Whether it refuses a call's arguments. That is a plain mistake, unless some process has other code."""
+    return why.code in _MISFITS
+
+
+def is_from_other_code(why: Failure) -> bool:
+    """Whoever stores a call checks its parameters' names first, so an unknown one can't be a mistake."""
+    return is_misfit(why) and UNKNOWN_PARAMETER in why.data

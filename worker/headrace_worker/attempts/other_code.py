@@ -1,0 +1,98 @@
+"""Whether a task that doesn't fit this worker's code should be declined, so that another worker gets it."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum
+from hashlib import sha256
+from time import monotonic
+from traceback import walk_tb
+from typing import Any, get_args
+
+from headrace_broker.fleet import live_members
+from headrace_broker.store import Store
+from headrace_core import deploys, names
+from headrace_core.errors import Failure, HeadraceError
+from headrace_core.failures import is_own
+from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.signature import Signature
+from headrace_core.messages import Failed, Task
+from headrace_core.records import Advert
+from headrace_core.values.introspection.hints import bare, class_of, declared_fields
+
+_FRESH_SECONDS = 0.2
+_DEEPEST = 20
+"""A generic class may reach ever larger forms of itself."""
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
+
+
+class Peers:
+    """The live workers. They are read only once a task hasn't fitted. Threads may share it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._read: tuple[float, list[Advert]] = 0, []
+
+    def serving(self, task: Task) -> list[Advert] | None:
+        """Those that could be given the task. `None` if the store is away."""
+        until, adverts = self._read
+        if monotonic() >= until:
+            try:
+                adverts = list(live_members(self._store).values())
+            except HeadraceError:
+                return None
+            self._read = monotonic() + _FRESH_SECONDS, adverts
+        start = names.subqueue(task.queue, task.action, "")
+        return [each for each in adverts if each.every_queue or any(name.startswith(start) for name in each.subqueues)]
+
+
+class OtherCode:
+    def __init__(self, app: Registry, store: Store) -> None:
+        self._app = app
+        self.peers = Peers(store)
+        self._signatures: dict[str, str] = {}
+
+    def signatures(self) -> dict[str, str]:
+        """For the advert: by action, a digest of the arguments that it takes. Each is worked out once."""
+        for name, action in list(self._app.actions.items()):
+            if name not in self._signatures:
+                self._signatures[name] = _digest(action.signature)
+        return self._signatures.copy()
+
+    def review(self, task: Task, report: Failed, error: BaseException) -> None:
+        """For a failure that `ran_nothing`. It may read the store."""
+        if isinstance(error, deploys.NotOnWorker) or deploys.is_from_other_code(report.failure):
+            report.declined = True
+        elif own := self._signatures.get(task.action):
+            peers = self.peers.serving(task)
+            report.declined = peers is None or any(each.signatures.get(task.action, own) != own for each in peers)
+
+
+def ran_nothing(task: Task, why: Failure, error: BaseException, *, was_called: bool) -> bool:
+    """Whether an attempt failed only because its call doesn't fit the action."""
+    if not was_called:
+        return deploys.is_misfit(why)
+    if type(error) is TypeError:  # Python found an argument missing, if no frame of the action's was entered.
+        return not task.marked and all(is_own(frame) for frame, _ in walk_tb(error.__traceback__))
+    return isinstance(error, deploys.NotOnWorker)
+
+
+def _digest(signature: Signature) -> str:
+    """JSON Schemas would do, but making them imports pydantic, which would slow every worker's start."""
+    seen: list[Any] = []
+    words = [word for name in signature.parameters for word in (name, *_outline(signature.hints[name], seen))]
+    return sha256(_ADDRESS.sub("", repr([signature.required, words])).encode()).hexdigest()[:12]
+
+
+def _outline(written: Any, seen: list[Any], depth: int = _DEEPEST) -> Iterator[str]:
+    """An annotation, and the fields and members of every class that it reaches."""
+    annotation = bare(written)
+    yield repr(written)
+    if not depth or annotation in seen:
+        return
+    seen.append(annotation)
+    if (cls := class_of(annotation)) and issubclass(cls, Enum):
+        yield from cls.__members__
+    fields = declared_fields(annotation) or {}
+    yield from fields
+    for inner in (*get_args(annotation), *fields.values()):
+        yield from _outline(inner, seen, depth - 1)
