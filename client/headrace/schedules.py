@@ -215,7 +215,10 @@ class Schedules:
     def plan_backfill(
         self, name: str, start: datetime | date, end: datetime | date, *, repeat: bool = False
     ) -> builtins.list[PlannedTick]:
-        """Say what `backfill` would do for each tick, oldest first. It starts nothing, and needs no scheduler."""
+        """Say what `backfill` would do for each tick, given the same `name`, `start`, `end` and `repeat`.
+
+        It starts nothing, and needs no scheduler.
+        """
         connection = self._connection
         if (record := record_of(connection, _label(name))) is None:
             raise unknown_schedule(name)
