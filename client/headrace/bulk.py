@@ -148,19 +148,23 @@ def steer_reachable(
     cautions = stops_tasks and not (search.text or search.error)
     with _cautioned(connection, search.selection) if cautions else nullcontext(lambda: None) as renew:
         ids, down = matching_reachable(connection, verb, search, replan, renew)
-        with _outage_means("Some of the runs may have been steered. Repeat this for the rest."):
-            if verb == "retry":
-                verdicts = Verdicts(_retry(connection, ids, replan, author))
-            else:
-                verdicts = Verdicts(_ask(connection, verb, ids, author, on_page=renew))
+        verdicts = Verdicts(steer_runs(connection, verb, ids, replan, author, renew))
     verdicts.stopped_early = search.stopped_early
     return verdicts, down
 
 
 def steer_runs(
-    connection: Connection, verb: Verb, ids: Sequence[str], replan: bool = False, author: Author | None = None
+    connection: Connection,
+    verb: Verb,
+    ids: Sequence[str],
+    replan: bool = False,
+    author: Author | None = None,
+    on_page: Callable[[], None] = lambda: None,
 ) -> dict[str, str]:
-    return _retry(connection, ids, replan, author) if verb == "retry" else _ask(connection, verb, ids, author)
+    with _outage_means("Some of the runs may have been steered. Repeat this for the rest."):
+        if verb == "retry":
+            return _retry(connection, ids, replan, author)
+        return _ask(connection, verb, ids, author, on_page=on_page)
 
 
 def _not_reached(down: Sequence[int], verdicts: Verdicts) -> HeadraceError:

@@ -113,7 +113,7 @@ def between(start: datetime | None, end: datetime | None) -> str:
 
 
 def local_time(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 @contextmanager

@@ -147,14 +147,16 @@ def steer(
     with target.look() as client:
         check_flow(client, bulk.flow)
         chosen = list(dict.fromkeys(client.connection.runs.serving(run_id(client, id)) for id in ids or ()))
-        if bulk.dry_run or verb == "retry":
-            found, down = (chosen, down) if chosen else matching_reachable(client.connection, verb, search, replan)
-            verdicts = dict.fromkeys(found, "untouched")
-            if verb == "retry" and (repeats := _repeat_warning(client, list(verdicts))):
-                note(repeats)
+        # A cancel or a pause searches later, once it has told the workers to hold back the runs' tasks.
+        is_chosen = bool(ids) or bulk.dry_run or verb == "retry"
+        if is_chosen and not ids:
+            chosen, down = matching_reachable(client.connection, verb, search, replan)
+        if verb == "retry" and (repeats := _repeat_warning(client, chosen)):
+            note(repeats)
+    verdicts = dict.fromkeys(chosen, "untouched")
     if not bulk.dry_run:
         with target.steer() as client:
-            if ids:
+            if is_chosen:
                 verdicts = steer_runs(client.connection, verb, chosen, replan, target.author)
             else:
                 verdicts, down = steer_reachable(client.connection, verb, search, replan, target.author)

@@ -1,3 +1,8 @@
+import os
+import re
+import time
+from unittest import mock
+
 import headrace as hr
 from tests.support.fleet import HEADRACE, Process, load_app
 from tests.support.redis_server import RedisServer
@@ -165,3 +170,13 @@ def test_a_worker_of_every_queue_is_listed_as_such(headrace, redis_url, app_name
     with app.serve(redis_url, allow_volatile=True):
         listed = headrace("workers", "--json", "--app-name", app_name, "--url", redis_url).json
     assert [each["queues"] for each in listed if each["role"] == "worker"] == [["*"]]
+
+
+def test_times_name_their_zone(headrace, shop, request):
+    request.addfinalizer(time.tzset)
+    with mock.patch.dict(os.environ, TZ="Asia/Tokyo"):
+        time.tzset()
+        headrace("run", "total", "n=1")
+        for words in (["runs"], ["status", "last"], ["events", "last"]):
+            zones = re.findall(r"\d\d:\d\d:\d\d ?(\S*)", headrace(*words).out)
+            assert {zone.rstrip(",.") for zone in zones} == {"JST"}

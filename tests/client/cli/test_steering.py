@@ -1,6 +1,9 @@
 import getpass
 import json
 import sys
+from unittest import mock
+
+from headrace import bulk
 
 
 def states(headrace, *words):
@@ -84,6 +87,13 @@ def test_retry_by_filter_goes_on_from_what_failed(headrace, either_store, tmp_pa
     assert sorted(headrace("retry", "--flow", "brittle").out.splitlines()) == ["a  accepted", "b  accepted"]
     assert headrace("result", "a").json == headrace("result", "b").json == ["mended"]
     assert states(headrace, "--flow", "fragile") == ["failed"]
+
+
+def test_retry_by_filter_searches_once(headrace, shop):
+    headrace("run", "brittle", "needs=glue", "--run-id", "a")
+    with mock.patch.object(bulk, "matching", wraps=bulk.matching) as search:
+        assert headrace("retry", "--flow", "brittle").out == "a  accepted\n"
+    assert search.call_count == 1
 
 
 def test_an_unknown_outcome_is_settled_and_then_retried(headrace, shop):
