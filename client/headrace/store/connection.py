@@ -136,7 +136,7 @@ class Connection:
             return self._listener
 
     def listen(self) -> Listener:
-        listener = Listener(self.store, self.runs)
+        listener = Listener(self.store, self.runs, self.refuse)
         listener.start()
         return listener
 

@@ -5,13 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
 from headrace.store.promises import Promise, Promises
 from headrace.store.reader import RunReader
 from headrace_broker.batch import Batch
-from headrace_broker.shards.store import by_shard
+from headrace_broker.shards.store import by_shard, shards_of
 from headrace_broker.store import Store, Subscription
 from headrace_core import names
 from headrace_core.errors import HeadraceError
@@ -23,6 +24,7 @@ _AUDIT_SECONDS = 5.0
 _LOOK_SECONDS = 0.2
 """Even with no one waiting, notices are taken this often, so that they don't pile up in the store."""
 _PAGE = 2000
+_NO_RECORD = "nothing"
 REQUEST = object()
 """Used as the `epoch` of a promise for a reply. A reply isn't stored, so it can't be caught up on."""
 
@@ -37,7 +39,9 @@ class Waits(NamedTuple):
 class Listener:
     """A push is lost while there is no connection, so after each new one the runs are read from the store."""
 
-    def __init__(self, store: Store, runs: RunReader) -> None:
+    def __init__(self, store: Store, runs: RunReader, refuse: Callable[[Callable[[], HeadraceError]], None]) -> None:
+        """`refuse` is `Connection.refuse`, for when the app has left the store."""
+        self._refuse = refuse
         self._store = store
         self._runs = runs
         self.pid = os.getpid()
@@ -218,12 +222,15 @@ class Listener:
         audit_at = time.monotonic() + _AUDIT_SECONDS
         while not self.closed.is_set():
             self._needed.clear()
-            with suppress(HeadraceError):
+            try:
                 if self._subscription is None:
                     self._subscription, self.epoch, audit_at = self._store.subscribe(self.channel), object(), 0
                 if time.monotonic() >= audit_at:
                     self._audit()
                     audit_at = time.monotonic() + _AUDIT_SECONDS
+            except HeadraceError as error:
+                if error.code == "store_moved":
+                    self._refuse(partial(HeadraceError, error.code, error.message, error.data))
             if self._subscription and self._receiving.acquire(blocking=False):
                 try:
                     self._pump(_LOOK_SECONDS if self._unserved() else 0)
@@ -241,3 +248,6 @@ class Listener:
             waited = [promise for promise in self._awaited if promise.notice is None and promise.epoch is not REQUEST]
         if self.catch_up(waited):
             self.epoch = object()  # one push was lost, so others may have been
+        if self._awaited and len(shards_of(self._store)) == 1:
+            # A Redis that `headrace copy` has closed refuses only writes. An app with several shards can't move.
+            self._store.write(Batch(drops={_NO_RECORD}))

@@ -1,12 +1,17 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+import headrace as hr
 from headrace.app import EMBEDDED_URL
+from headrace_broker.copying.move import Move
 from headrace_broker.opening import open_raw
 from tests.support.fleet import environment, load_app
 from tests.support.redis_server import RedisServer, free_port
+from tests.support.waiting import eventually
 
 
 def test_an_embedded_app_goes_on_in_redis_with_its_runs_tokens_and_cache(headrace, shop, redis_url, waiting_run):
@@ -60,3 +65,21 @@ def test_a_service_on_the_closed_source_exits_and_says_where_the_app_went(headra
     command = [sys.executable, "-m", "headrace.cli", service, "-A", shop, "--url", redis_url, "--processes", "1"]
     ended = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=30, check=False)
     assert (ended.returncode != 0, "new.db" in ended.stderr) == (True, True)
+
+
+@pytest.mark.parametrize("wait", [lambda run: run.result(20), lambda run: list(run.stream())], ids=["result", "stream"])
+@pytest.mark.parametrize("on_redis", [True, False])
+def test_a_client_that_only_waits_is_told_where_the_app_went(
+    app_name, redis_url, tmp_path, monkeypatch, on_redis, wait
+):
+    monkeypatch.setattr("headrace.store.listener._AUDIT_SECONDS", 0.05)
+    source, target = redis_url if on_redis else f"sqlite:///{tmp_path}/old.db", f"sqlite:///{tmp_path}/new.db"
+    app = hr.App(app_name)
+    action = app.action(lambda: None, name="idle")
+    with ThreadPoolExecutor() as threads, app.connect(source) as client:
+        waiting = threads.submit(wait, client.start(action))
+        eventually(client.connection.listener.waits)
+        with closing(Move(app_name, source, target, lambda line: None)) as move:
+            move.run()
+        error = waiting.exception(15)
+    assert (error.code, error.data["moved_to"]) == ("store_moved", target)
