@@ -29,7 +29,7 @@ class Waiting:
     """
     prompt: str | None = None
     """The text of a question."""
-    token: str | None = None
+    token: str | None = field(default=None, repr=False)
     """The wait's address, for `client.complete`. Anyone who has it can settle the wait."""
     node: str = ""
     """The id of the node that waits."""
