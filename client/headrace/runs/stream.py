@@ -29,8 +29,8 @@ class StreamItem:
     """The attempt that emitted it, from 1. A node that is tried again emits again, under a higher number."""
     value: Any
     """What was emitted."""
-    round: int = 0
-    """The run's round, from 0. Each round has its own nodes, and may use the ids of an earlier one again."""
+    round: int = 1
+    """The run's round, from 1. Each round has its own nodes, and may use the ids of an earlier one again."""
 
 
 class StreamReader:
@@ -87,7 +87,7 @@ class StreamReader:
             if stored is None or size > _PAGE_BYTES:
                 break
             value = self.connection.decode(stored.value)
-            items.append(StreamItem(offset, stored.node, stored.attempt, value, stored.round))
+            items.append(StreamItem(offset, stored.node, stored.attempt, value, stored.round + 1))
             size += sum(length for _, length in blobs_in(stored.value))
         if items:
             self._next = items[-1].offset + 1

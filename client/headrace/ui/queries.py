@@ -177,7 +177,7 @@ def latest_emitted(visit: Visit, most: int) -> list[StreamItem]:
     stored = zip(offsets, runs.items(id, offsets) if offsets else [], strict=True)
     previews = Previews(visit.connection, visit.shown.masker, _LISTED_BYTES)
     return [
-        StreamItem(offset, item.node, item.attempt, previews.value(item.value), item.round)
+        StreamItem(offset, item.node, item.attempt, previews.value(item.value), item.round + 1)
         for offset, item in stored
         if item
     ]

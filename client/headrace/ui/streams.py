@@ -40,8 +40,8 @@ async def _events(reader: StreamReader) -> AsyncIterator[str]:
 
 
 def _event(item: StreamItem) -> str:
-    fields = {name: value for name, value in vars(item).items() if name != "round" or value}
-    fields["value"] = to_json(item.value)  # Converting the other fields too would double the cost of a small item.
+    # Converting the other fields too would double the cost of a small item.
+    fields = vars(item) | {"value": to_json(item.value)}
     return f"id: {item.offset}\ndata: {json.dumps(fields)}\n\n"
 
 

@@ -30,7 +30,7 @@ def test_a_stream_is_served_as_it_grows_and_can_be_resumed(app_name, redis_url):
         with http.stream("GET", address) as response:
             assert response.headers["content-type"].startswith("text/event-stream")
             told = events(response.iter_lines())
-            first = {"offset": 0, "node": "root.emit", "attempt": 1, "value": "two\n\nlines"}
+            first = {"offset": 0, "node": "root.emit", "attempt": 1, "value": "two\n\nlines", "round": 1}
             assert next(told) == {"id": "0", "data": first}
             run.signal("word", "hi")
             rest = list(told)

@@ -48,7 +48,7 @@ def test_actions_generators_and_flows_share_one_stream_across_rounds(app, everyw
         *[(4, "emit", 1, 1), (5, "emit", 1, "the end")],
     ]
     assert (told(run, 4), told(run, 5), run.arguments()) == ([(5, "emit", 1, "the end")], [], {"again": True})
-    assert [item.round for item in run.stream()] == [0, 0, 0, 0, 0, 1]
+    assert [item.round for item in run.stream()] == [1, 1, 1, 1, 1, 2]
     assert refusal(run.stream, "4") == "invalid_offset"
 
 
