@@ -1,4 +1,4 @@
-"""Lengths of time and sizes, as people say them."""
+"""Lengths of time, sizes and counts, as people say them."""
 
 from datetime import datetime
 
@@ -30,3 +30,7 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{count / scale:.1f} {name}"
     return f"{count} B"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from headrace import fleet_status
-from headrace.cli.output import counted, note
+from headrace.cli.output import note
 from headrace.runs import wait_text
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import Waiting
 from headrace.store.connection import Connection
+from headrace.units import counted
 from headrace_core.messages import FINISHED, Task, unpack_task
 from headrace_core.plan.text import some
 from headrace_core.records import Reason

@@ -13,7 +13,7 @@ from headrace import fleet_status
 from headrace.bulk import Verb, matching_reachable, steer_reachable, steer_runs
 from headrace.cli.embedded import carry
 from headrace.cli.inputs.options import AsJson, Filter
-from headrace.cli.output import complain, counted, note, show, show_json
+from headrace.cli.output import complain, note, show, show_json
 from headrace.cli.progress.follow import await_ending, interruptible
 from headrace.cli.progress.report import View
 from headrace.cli.target import Target, check_flow, run_id
@@ -22,6 +22,7 @@ from headrace.run import Run
 from headrace.runs import kept_steps, repeated_effects
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
+from headrace.units import counted
 from headrace.verdicts import Closed, Refused
 from headrace_broker.shards.store import shard_names
 from headrace_core.errors import HeadraceError

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from headrace import fleet_status
-from headrace.cli.output import counted, elapsed
+from headrace.cli.output import elapsed
 from headrace.store.connection import Connection
+from headrace.units import counted
 from headrace_broker import growth, room
 from headrace_broker.batch import Health
 from headrace_broker.shards import losses

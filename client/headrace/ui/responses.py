@@ -16,6 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response, Stream
 from headrace import control_characters, units
 from headrace.runs import wait_text
 from headrace.runs.events import refused_request
+from headrace.runs.status import EARLIER_CALL
 from headrace.ui.addresses import path_of, url
 from headrace_core.errors import HeadraceError
 from headrace_core.records import Reason
@@ -117,9 +118,12 @@ def _pretty(value: object, whole: bool = False) -> str:
     return text if whole or more <= 0 else f"{text[:_LONGEST_VALUE]}\n… and {more:,} more characters"
 
 
-def _brief(value: object, longest: int = 200) -> str:
-    text = json.dumps(value, ensure_ascii=False)
+def _clipped(text: str, longest: int = 200) -> str:
     return text if len(text) <= longest else f"{text[:longest]}…"
+
+
+def _brief(value: object, longest: int = 200) -> str:
+    return _clipped(json.dumps(value, ensure_ascii=False), longest)
 
 
 def _inline(arguments: dict[str, Any], longest: int = 80) -> str:
@@ -140,7 +144,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"Reason": Reason}
+_templates.globals |= {"Reason": Reason, "EARLIER_CALL": EARLIER_CALL}
 _templates.filters |= {
     "phrase": wait_text.phrase,
     "service": lambda wait: shlex.join(["headrace", *wait_text.service(wait)]),
@@ -151,6 +155,8 @@ _templates.filters |= {
     "digest": lambda text: sha256(text.encode(errors="replace")).hexdigest()[:12],
     "utc": _utc,
     "count": "{:,}".format,
+    "counted": units.counted,
+    "clipped": _clipped,
     "duration": units.duration,
     "relative": units.relative,
     "size": units.size,

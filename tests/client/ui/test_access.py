@@ -170,3 +170,18 @@ def test_a_user_header_is_believed_only_from_a_trusted_proxy(client, proxies, na
 def test_access_that_would_not_do_what_was_meant_is_refused(client, options):
     with pytest.raises(hr.HeadraceError, match=r"invalid_access\b"):
         ui.create_app(client, **options)
+
+
+def test_a_read_only_user_gets_no_link_that_would_be_refused(client):
+    run = reached(client.start("say", "hello"), "succeeded")
+    with dashboard(client, identify=lambda _: ui.User("ben", read_only=True)) as http:
+        for path in ("/run", "/run/node"):
+            page = Page(http.get(path, params={"id": run.id, "node": run.nodes()[0].id}))
+            assert "Result" in page.text
+            assert {http.get(link["href"]).status_code for link in page.all("a") if "href" in link} == {200}
+
+
+def test_a_status_can_be_logged_without_its_tokens(client):
+    run = reached(client.start("confirm", "Sure?"), "waiting")
+    assert run.status().waiting[0].token == run.token("sure")
+    assert run.token("sure") not in repr(run.status())

@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from headrace.cli.inputs.options import AsJson
-from headrace.cli.output import counted, note, show, show_json, show_listing
+from headrace.cli.output import note, show, show_json, show_listing
 from headrace.cli.target import Target
 from headrace.starts.json_arguments import unknown
+from headrace.units import counted
 from headrace_broker.cache import ResultCache
 from headrace_core.errors import HeadraceError
 from headrace_core.plan.text import some

@@ -8,8 +8,9 @@ import typer
 
 from headrace.bulk import UNFINISHED
 from headrace.cli.inputs.options import AsJson
-from headrace.cli.output import counted, note, one_line, show, show_json, stdout_reserved
+from headrace.cli.output import note, one_line, show, show_json, stdout_reserved
 from headrace.cli.target import Target
+from headrace.units import counted
 from headrace_broker.opening import is_unused
 from headrace_core.action_code import AppCode
 from headrace_core.values.display.masking import without_credentials

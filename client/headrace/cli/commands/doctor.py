@@ -10,13 +10,14 @@ import typer
 from headrace import fleet_status, queue_pauses
 from headrace.cli import store_findings
 from headrace.cli.inputs.options import AllowVolatile, AsJson
-from headrace.cli.output import counted, elapsed, show, show_json, table
+from headrace.cli.output import elapsed, show, show_json, table
 from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
 from headrace.flow_coverage import FlowCoverage
 from headrace.runs.drifted import count_drifted
 from headrace.runs.listing import flow_names, listed_heads
 from headrace.store.connection import Connection
+from headrace.units import counted
 from headrace.worker_code import restart_advice
 from headrace_broker import progress
 from headrace_broker.fleet import Role, live_members

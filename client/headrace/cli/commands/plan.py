@@ -12,7 +12,7 @@ from headrace.cli.embedded import carry
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.app_loader import their_lines
 from headrace.cli.inputs.options import AsJson, Pairs, Workspace
-from headrace.cli.output import counted, note, show, show_json, stdout_reserved
+from headrace.cli.output import note, show, show_json, stdout_reserved
 from headrace.cli.target import Target, run_id
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import mark
@@ -21,6 +21,7 @@ from headrace.runs.snapshot import Snapshot
 from headrace.starts.json_arguments import declared_flow
 from headrace.starts.options import Options
 from headrace.starts.upload import SourceFolder
+from headrace.units import counted
 from headrace_broker.folders import measure
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.flow import Runnable

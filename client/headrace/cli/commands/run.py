@@ -9,12 +9,13 @@ from typer import FileBinaryRead, Option
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.options import AsJson, FlowName, Out, Pairs, RunId, Threads, Workspace, duration, moment
 from headrace.cli.inputs.payloads import Payload, read_payloads
-from headrace.cli.output import counted, note, show, show_json
+from headrace.cli.output import note, show, show_json
 from headrace.cli.progress.follow import await_ending
 from headrace.cli.target import Target, run_id
 from headrace.client import Client
 from headrace.starts.json_arguments import declared_flow, from_json
 from headrace.starts.options import DERIVED
+from headrace.units import counted
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import configure_logging
 from headrace_core.records import Reason

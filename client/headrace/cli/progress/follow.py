@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import typer
 
-from headrace.cli.output import counted, note, show_value
+from headrace.cli.output import note, show_value
 from headrace.cli.progress.emitted import StreamPrinter
 from headrace.cli.progress.plain import PlainDisplay
 from headrace.cli.progress.report import View
@@ -21,6 +21,7 @@ from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
 from headrace.runs.drifted import DRIFT_SECONDS
+from headrace.units import counted
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED
 from headrace_core.records import Reason

@@ -22,7 +22,8 @@ def _fleet(visit: Visit) -> Response:
         paused=(paused := queue_pauses.described(connection)),
         names=sorted({*paused, *(backlog.queue for backlog in queues)}),
         health=connection.store.health(),
-        charts=charts(connection.store, visit.now, visit.number("hours", 6, 1, 24)),
+        hours=(hours := visit.number("hours", 6, 1, 24)),
+        charts=charts(connection.store, visit.now, hours),
     )
 
 

@@ -45,6 +45,8 @@ function gone(card) {
   return (error) => {
     if (error.status !== 404) throw error;
     card.dataset.state = "closed";
+    card.classList.replace("waiting", "closed");
+    for (const form of card.querySelectorAll("form")) forgetDraft(form);
     card.querySelector(".reply")?.replaceChildren("Its run is gone.");
   };
 }

@@ -34,7 +34,8 @@ async function restore(form, draft) {
   fill(form, draft);
   if (rows([...draft.keys()]) === rows(drafted(form).map((input) => input.name))) return;
   // Rows had been added or removed, and only the server can draw them.
-  const page = await fetchPage(form.action, { method: "POST", body: new URLSearchParams([...draft, ["redraw", ""]]) });
+  const body = new URLSearchParams([...draft, ["redraw", ""]]);
+  const page = await fetchPage(form.action, { method: "POST", body });
   const fresh = page.getElementById(form.getAttribute("id"));
   if (fresh) patch(form, fresh);
 }

@@ -1,9 +1,10 @@
 // Fetches one of the dashboard's pages. Throws if what comes back is an error page, or nothing.
 
-export class Refused extends Error {
+class Refused extends Error {
   constructor(response, page) {
     super(page.querySelector("main .prose")?.textContent ?? "");
-    this.status = response.status;
+    // A site that mounts the dashboard sends a visitor who is signed out to its own sign-in page.
+    this.status = response.ok && response.redirected ? 401 : response.status;
   }
 }
 

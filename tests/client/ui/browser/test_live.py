@@ -4,8 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 from selenium.webdriver import Keys
+from starlette.applications import Starlette
+from starlette.responses import HTMLResponse, RedirectResponse
+from starlette.routing import Mount, Route
 
-from tests.support.dashboard import dashboard, reached
+import headrace as hr
+from headrace import ui
+from tests.support.dashboard import dashboard, reached, served
 from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[4] / "examples"
@@ -81,3 +86,35 @@ def test_a_flow_is_started_from_a_form_and_run_again(browser, desk):
     browser.press("Run again…")
     browser.press("Start a new run")
     eventually(lambda: len(desk.client.runs("batch", "succeeded")) == 2)
+
+
+def test_a_visitor_whom_the_site_has_signed_out_is_taken_to_its_sign_in(browser, desk):
+    visitors = ["ana"]
+    jobs = ui.create_app(desk.client, identify=lambda _: visitors[0] if visitors else RedirectResponse("/sign-in"))
+    site = Starlette(routes=[Route("/sign-in", HTMLResponse("<h1>Who are you?</h1>")), Mount("/jobs", jobs)])
+    with served(site) as http:
+        browser.get(f"{http.base_url}/jobs/")
+        browser.see("h1", "Runs")
+        visitors.clear()
+        browser.see("h1", "Who are you?")
+
+
+def test_a_large_plan_opens_at_the_node_that_failed(browser, redis_url, app_name):
+    app = hr.App(app_name)
+
+    def check(fails: bool) -> None:
+        assert not fails
+
+    checks = [app.action(check, name=f"check{n}") for n in range(40)]
+
+    @app.flow(keep_going=True)
+    def tall():
+        return [each(each is checks[30]) for each in checks]
+
+    with app.serve(redis_url) as client, dashboard(client) as http:
+        browser.get(f"{http.base_url}/run?id={reached(client.start(tall), 'failed').id}")
+        tile, view = (
+            browser.execute_script("return arguments[0].getBoundingClientRect()", browser.one(each))
+            for each in (".tile.failed", ".canvas")
+        )
+    assert view["top"] < tile["top"] < tile["bottom"] < view["bottom"]
