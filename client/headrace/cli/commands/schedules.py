@@ -9,10 +9,11 @@ from typer import Argument, Exit, Option
 
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.options import AsJson, Pairs, day_or_moment, duration
-from headrace.cli.output import counted, note, show, show_json, show_listing
+from headrace.cli.output import note, show, show_json, show_listing
 from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.schedule_status import ScheduleStatus, reachable
+from headrace.units import counted
 from headrace_broker.shards.store import LeftOut
 from headrace_core.errors import HeadraceError
 
