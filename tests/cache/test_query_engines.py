@@ -169,12 +169,42 @@ def test_a_result_is_not_kept_if_a_macro_is_given_its_file(shop, catalog):
     assert_never_kept(shop(body, "import duckdb"), "computed the argument of `read_csv`")
 
 
-def test_duckdb_reads_the_file_behind_a_temporary_view_of_its_default_connection(shop):
-    duckdb.sql("create temp view since_import as from 'in/d1.csv'")
-    try:
-        assert_follows(shop("return duckdb.sql('from since_import').fetchall()[0][0]", "import duckdb"))
-    finally:
-        duckdb.sql("drop view since_import")
+@pytest.fixture
+def default_connection():
+    earlier = duckdb.default_connection()
+    with duckdb.connect() as fresh:
+        duckdb.set_default_connection(fresh)
+        yield
+    duckdb.set_default_connection(earlier)
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        """duckdb.sql("create table rates as from 'in/d1.csv'")""",
+        """duckdb.sql("create temp view rates as select 1")""",
+        """duckdb.register("rates", pl.DataFrame({"n": [1]}))""",
+        """duckdb.sql("attach 'out/other.db'; create table other.rates as select 1; use other")""",
+    ],
+)
+def test_a_result_is_not_kept_if_it_came_from_duckdbs_default_connection(shop, default_connection, setup):
+    body = "return duckdb.sql('from rates').fetchall()[0][0]"
+    assert_never_kept(shop(body, f"import duckdb\n{setup}"), "`rates`, which DuckDB's default connection")
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        """duckdb.sql(f"create or replace temp table rates as from '{path}'")""",
+        """duckdb.sql(f"drop view if exists main.rates; create view rates as from '{path}'")""",
+        "duckdb.sql('select 1'); duckdb.register('rates', pl.read_csv(path))",
+        "duckdb.read_csv(path).create_view('rates')",
+        "duckdb.read_csv(path).to_view('d1'); duckdb.sql('from d1').to_view('rates')",
+        "return duckdb.read_csv(path).query('rates', 'from rates').fetchall()[0][0]",
+    ],
+)
+def test_an_attempt_may_replace_what_an_earlier_one_left_in_the_default_connection(shop, default_connection, making):
+    assert_follows(shop(f"{making}; return duckdb.sql('from rates').fetchall()[0][0]", "import duckdb"))
 
 
 def test_looking_for_views_leaves_a_result_that_is_being_fetched(shop):

@@ -1,4 +1,8 @@
-"""The files behind DuckDB's views and macros. A query names only the view, so its definition is looked up."""
+"""The files behind DuckDB's views and macros. A query names only the view, so its definition is looked up.
+
+DuckDB's default connection lasts as long as the process, and no fingerprint covers what it holds. So a result that used
+a table, a view or a macro that was there before its attempt isn't kept.
+"""
 
 import re
 import sys
@@ -9,15 +13,22 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from headrace_core.context import current_context
-from headrace_worker.caching.observed.sql import Target, files_of, texts_among
+from headrace_worker.caching.observed.sql import Target, UnknownFiles, files_of, texts_among
 
 _DEFINITIONS = """
     select view_name, sql from duckdb_views() where not internal
     union all
     select function_name, macro_definition from duckdb_functions() where not internal and macro_definition is not null
+    union all
+    select table_name, null from duckdb_tables() where not internal
 """
 _WORD = re.compile(r"\w+")
 _ATTACH = re.compile(r"\battach\b", re.IGNORECASE)
+_REPLACED = re.compile(
+    r"""\b(?:or\s+replace(?:\s+temp\w*)?|drop)\s+(?:table|view|macro|function)(?:\s+if\s+exists)?\s+"""
+    r"""(?:\w+\.)*("[^"]+"|\w+)""",
+    re.IGNORECASE,
+)
 _TAKING_NAMES = {"query", "query_table"}
 """The table functions whose parameters may name a view."""
 
@@ -29,6 +40,9 @@ class _Catalog:
         self.connections: WeakSet[Any] = WeakSet()
         self.definitions: dict[str, frozenset[str]] = {}
         """By its SQL, the words of each one's name."""
+        self.inherited: dict[frozenset[str], str] | None = None
+        """By their words, the names that the default connection held when the attempt first used it."""
+        self.replaced: set[frozenset[str]] = set()
 
     def read(self, connection: Any) -> None:
         """Once, on first use. A later query of ours would end a result that the attempt is fetching."""
@@ -38,21 +52,34 @@ class _Catalog:
                 self.connections.add(connection)
 
     def add(self, connection: Any) -> None:
-        for name, sql in connection.sql(_DEFINITIONS).fetchall():
-            words = _words(name)
+        rows = connection.sql(_DEFINITIONS).fetchall()
+        for words, sql in ((_words(name), sql) for name, sql in rows if sql):
             self.definitions[sql] = self.definitions.get(sql, words) & words
+        if self.inherited is None and connection is sys.modules["duckdb"].default_connection():
+            self.inherited = {_words(name): name for name, _ in rows}
 
     def files(self, given: Sequence[object]) -> Iterator[str | Target]:
         """A name counts wherever it appears, even as a column's. That may cost a hit, but never gives a stale one."""
         unreached = dict(self.definitions)
-        words = set[str]().union(*map(_words, _queries(given))) if unreached else set()
+        words = set[str]().union(*map(_words, _queries(given))) if unreached or self.inherited else set()
         if words & _TAKING_NAMES:
             words.update(*map(_words, texts_among(given)))
+        if self.inherited:
+            self.replaced.update(_words(name) for query in _queries(given) for name in _REPLACED.findall(query))
+            self._refuse_inherited(self.inherited, words)
         while reached := [sql for sql, name in unreached.items() if name <= words]:
             for sql in reached:
                 del unreached[sql]
                 words |= _words(sql)
                 yield from files_of(sql)
+
+    def _refuse_inherited(self, inherited: dict[frozenset[str], str], mentioned: set[str]) -> None:
+        for words, name in inherited.items():
+            if words <= mentioned and words not in self.replaced:
+                raise UnknownFiles(
+                    f"it used `{name}`, which DuckDB's default connection held before the attempt, so what that was "
+                    "made from can't be known. Make it with `create or replace` in the action, or use `duckdb.connect`."
+                )
 
 
 _catalogs: WeakKeyDictionary[object, _Catalog] = WeakKeyDictionary()
@@ -65,6 +92,11 @@ def files_behind(connection: Any, given: Sequence[object]) -> Iterator[str | Tar
     if connection is not None:
         catalog.read(connection)
     yield from catalog.files(given)
+
+
+def replacing(name: object) -> None:
+    """For a call that makes a view with this name, whether or not there was one."""
+    _catalog().replaced.add(_words(str(name)))
 
 
 def attaches(given: Sequence[object]) -> bool:

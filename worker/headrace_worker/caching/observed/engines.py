@@ -61,6 +61,16 @@ def _in_target(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Target]:
     yield from map(Target, files_among(args[0] if args else [kwargs.get("file_name"), kwargs.get("base_path")]))
 
 
+def _in_new_view(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+    duckdb_views.replacing(args[0] if args else kwargs.get("view_name", kwargs.get("virtual_table_name")))
+    yield from ()
+
+
+def _in_query_of_relation(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str | Target]:
+    yield from _in_new_view(args, kwargs)
+    yield from _in_any_text(args, kwargs)
+
+
 def _in_plan(frame: object) -> Iterator[str]:
     if scans_files(frame):
         raise UnknownFiles(
@@ -74,11 +84,15 @@ _DUCKDB: dict[str, _Finder] = {
     **dict.fromkeys(("sql", "query", "from_query", "execute"), _in_query),
     **dict.fromkeys(("connect", "read_csv", "from_csv_auto", "read_json", "read_parquet", "from_parquet"), _in_first),
     **dict.fromkeys(("table", "view", "query_df"), _in_any_text),
+    "register": _in_new_view,
     "executemany": _in_each_query,
     "table_function": _in_table_function,
 }
-_TAKING_SQL = ("query", "project", "select", "filter", "aggregate", "join", "order")
-"""The methods of DuckDB's relations that take a query, or an expression that may hold one."""
+_DUCKDB_RELATION: dict[str, _Finder] = {
+    **dict.fromkeys(("project", "select", "filter", "aggregate", "join", "order"), _in_any_text),
+    **dict.fromkeys(("create_view", "to_view"), _in_new_view),
+    "query": _in_query_of_relation,
+}
 
 
 def install(notice: Notice) -> None:
@@ -107,8 +121,8 @@ def _wrap_library(module: Any, notice: Notice) -> None:
         if hasattr(module, "PartitionBy"):
             _wrap(module.PartitionBy, "__init__", _in_target, notice)
     elif hasattr(module, "DuckDBPyConnection"):
-        for name in _TAKING_SQL:
-            _wrap(module.DuckDBPyRelation, name, _in_any_text, notice, lambda args, kwargs: None)
+        for name, find in _DUCKDB_RELATION.items():
+            _wrap(module.DuckDBPyRelation, name, find, notice, lambda args, kwargs: None)
         for name in ("to_csv", "to_parquet", "write_csv", "write_parquet"):
             _wrap(module.DuckDBPyRelation, name, _in_target, notice)
         for name, find in _DUCKDB.items():
@@ -128,7 +142,7 @@ def _wrap(owner: Any, name: str, find: _Finder, notice: Notice, connection_of: _
 
     @wraps(original)
     def observed(*args: Any, **kwargs: Any) -> Any:
-        given = (*args[is_method:], *kwargs.values())
+        given = () if find is _in_first else (*args[is_method:], *kwargs.values())  # A path names no view.
         connection = connection_of(args, kwargs) if connection_of else None
         notice(find(args[is_method:], kwargs))
         if connection_of:
