@@ -129,6 +129,8 @@ class CallRecord(EffectRecord, tag=2):
     """How many times it has been undone. Only after an undo does an equal start make a new run."""
     declines: int = 0
     """How many times in a row it has reached code that it doesn't fit."""
+    former: bytes = b""
+    """A digest of the result that it had before a retry made it anew."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":
@@ -179,6 +181,12 @@ class WaitRecord(NodeRecord, tag=7):
     prompt: str = ""
     refused: str = ""
     """The request of the last answer that it refused, so that a repeat of it costs no second attempt."""
+    former_key: str = ""
+    """The signal key that it had before a retry made it anew."""
+    asked: bytes = b""
+    """For a question: a digest of its text and type."""
+    open_since: int = 0
+    """If it has stayed open through a replan: the earliest attempt whose token still answers it."""
 
 
 class ReceiveRecord(NodeRecord, tag=15):

@@ -207,6 +207,8 @@ class Growth:
         """The watched cells that are to be looked at again, since something around them has changed."""
         self.waits: dict[str, list[AnyCell]] = {}
         """By name, the waits that may still be open, and the latest wait."""
+        self.moved: dict[str, str] = {}
+        """For the waits that a replan has given other signal keys: by the old key, the new one."""
         self.cleaning_up = False
         """A body has been told that its run is cancelled, and irreversible attempts are still being refused."""
 
@@ -234,6 +236,18 @@ def seen_before(cells: list[AnyCell]) -> list[AnyCell]:
     for body, turn in latest.items():
         seen += (cell for heard, awaited in heard_by(body) if heard <= turn for cell in awaited.cells)
     return seen
+
+
+def grounds_of(cells: list[AnyCell]) -> list[AnyCell]:
+    """These cells, and all that went into their outcomes."""
+    found = list(dict.fromkeys(cells))
+    met = set(found)
+    for cell in found:
+        for each in (*cell.needs(), *(inner for leg in cell.inner for inner in leg.cells)):
+            if each not in met:
+                met.add(each)
+                found.append(each)
+    return found
 
 
 class Floors:

@@ -3,14 +3,16 @@
 Such a wait loses its token and its signal, so that the webhook of an undone call can't settle the next. But nobody
 sends a signal twice just because the code has changed, so a replan gives both back, unless the sender is asked again.
 A question always is: its answer may rest on results that are made anew, which its text needn't show.
+`questions.py` has the rule for one that is still open.
 """
 
 from collections.abc import Container, Iterable, Mapping
+from typing import cast
 
 from msgspec.structs import replace
 
 from headrace_core import addresses
-from headrace_core.flow.graph import OF_BODY, Call, Child, Token
+from headrace_core.flow.graph import OF_BODY, Call, Child, Token, Wait
 from headrace_core.records import NodeRecord
 from headrace_scheduler.machine import signals, spares
 from headrace_scheduler.machine.cells import AnyCell
@@ -39,6 +41,24 @@ class Received:
         for signal_key, issuers in self._issuers.items():
             if any(awaits_around(cell) and records.get(cell.address) is cell.record for cell in issuers):
                 self._restore_token(signal_key)
+
+    def match_questions(self, records: Mapping[str, NodeRecord]) -> None:
+        """A body may make a question's token before the question, and that must be for the attempt that comes next.
+
+        But a call whose effect stands has to be repeated with the token that it was given.
+        """
+        standing = _Inputs(filter(spares.effect_stands, self._cells if self._issuers else ()))
+        for signal_key, issuers in self._issuers.items():
+            for cell in self._run.waits.get(signal_key, ()) if awaits_around(issuers[0]) else ():
+                if (
+                    cast(Wait, cell.op).attempts
+                    and cell.record.attempts
+                    and records.get(cell.address) is not cell.record
+                ):
+                    if any(issuer in standing for issuer in issuers):
+                        self._restore_token(signal_key)
+                    else:
+                        self._run.header.reissued[signal_key] = cell.record.attempts
 
     def keep_signals(self, records: Mapping[str, NodeRecord], after_failure: Container[AnyCell], step: Step) -> None:
         """`records` are those that the retry has chosen. What a plain retry would void too stays void."""

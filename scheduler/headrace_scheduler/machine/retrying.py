@@ -69,6 +69,7 @@ def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Ste
     received.keep_tokens(records)
     if planning:
         received.keep_signals(records, rewind.after_failure if rewind else (), step)
+    received.match_questions(records)
     rounds.erase_nodes(run, step)
     # A run that was rejected, or whose deadline passed before anything had begun, may never have been approved.
     if (

@@ -217,7 +217,9 @@ class Interpreter:
         else:
             start, line = partial(self.recorder.blocks[cue.template], *given), self.bodies[0].line
         body = self.bodies[cue.subject] = Running(cue.subject, id, line)
-        self.recorder.switch(Strand(body.number, BodyScope(id, self.recorder.block_of_bodies), node.priority))
+        strand = Strand(body.number, BodyScope(id, self.recorder.block_of_bodies), node.priority)
+        strand.signal_keys = self.recorder.handed.pop(cue.template, {})
+        self.recorder.switch(strand)
         self.loop.create_task(self._run(body, start, flow, given))
 
     async def _run(

@@ -120,6 +120,10 @@ class Recorder(Builder):
         """The nodes whose await has ended."""
         self.blocks: dict[str, Callable[..., Awaitable[Any]]] = {}
         """By node id, what starts each async arm, leg or handler."""
+        self.handed: dict[str, dict[str, _SignalKey]] = {}
+        """By node id, the tokens that an async arm or handler may have the waits for."""
+        self.takers: dict[str, int] = {}
+        """By signal key, the wait that a token has got, which may be in another task or in an arm."""
         self.patches: dict[str, None] = {}
         self.new_patches: list[str] = []
         self.writes: dict[Declared, None] = {}
@@ -179,6 +183,9 @@ class Recorder(Builder):
         """An arm's coroutine is kept for when its node starts. That of a leg or a handler was made with a planned
         value, so it is made again then, with the real one."""
         id, source = self.new_id("body"), opened.__source__
+        tokens = {name: each for name, each in self.strand.signal_keys.items() if each.wait is None}
+        if tokens and not self.scope.block.legs:
+            self.handed[id] = tokens
         if source.block.legs or source.annotation is not Any:
             made.close()
             self.blocks[id] = body if inspect.iscoroutinefunction(body) else as_of_now(body)
@@ -219,18 +226,27 @@ class Recorder(Builder):
         node, signal_keys, depth = self.nodes[index], self.strand.signal_keys, len(self.scope.block.legs)
         if isinstance(op, Wait) and node.parts and not op.attempts:
             return self._take_signal_key(node)
-        last, own = signal_keys.get(op.name), f"{BY_NAME}{op.name}{OF_BODY}{node.id}"
+        last = signal_keys.get(op.name)
+        if last and self.takers.get(last.signal_key) in self.finished:
+            last = None
         if isinstance(op, Wait):
-            op.signal_key = op.signal_key or (
-                last.signal_key if last and last.wait is None and last.depth == depth else own
-            )
+            if not op.signal_key and last and last.wait is None and last.depth == depth:
+                op.signal_key = last.signal_key
+                self.takers[op.signal_key] = index
+            op.signal_key = op.signal_key or self._new_signal_key(op.name)
             signal_keys[op.name] = _SignalKey(op.signal_key, depth, index)
         elif last and last.wait not in self.finished and last.depth <= depth:
             op.signal_key, op.depth = last.signal_key, last.depth
         else:
-            op.signal_key, op.depth = own, depth
-            signal_keys[op.name] = _SignalKey(own, depth, None)
+            op.signal_key, op.depth = self._new_signal_key(op.name), depth
+            signal_keys[op.name] = _SignalKey(op.signal_key, depth, None)
         return None
+
+    def _new_signal_key(self, name: str) -> str:
+        """A body numbers them by name, so they stay the same if new code adds or removes a call of `hr.token`."""
+        top = self.strand.top
+        count = top.counts[OF_BODY + name] = top.counts.get(OF_BODY + name, 0) + 1
+        return f"{BY_NAME}{name}{OF_BODY}{top.id}.{name}" + (f"#{count}" if count > 1 else "")
 
     def _take_signal_key(self, wait: GraphNode) -> None:
         """The wait is on a token that the body has awaited, so the next token of that name must be another."""

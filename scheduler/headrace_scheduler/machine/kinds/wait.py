@@ -9,7 +9,7 @@ from headrace_core.flow.graph import BY_NAME, OF_BODY, Body, Next, Token, Wait
 from headrace_core.identity import Address, read_token
 from headrace_core.messages import FINISHED, Reply, Signal
 from headrace_core.records import SETTLED, KeptSignal, Reason, WaitRecord
-from headrace_scheduler.machine import dead_ends, journal, signals
+from headrace_scheduler.machine import dead_ends, journal, questions, signals
 from headrace_scheduler.machine.cells import Cell, Scope
 from headrace_scheduler.machine.delivering import objection_ahead
 from headrace_scheduler.machine.inputs import input_of
@@ -34,7 +34,7 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
     index = cells[0].index if cells else _wait_at(run, signal_key)
     op = None if index is None else cast(Wait, run.graph.nodes[index].op)
     question = cells[0] if cells and op and op.attempts else None
-    if event.token and question and address.attempt != max(question.record.attempts, 1):
+    if event.token and question and not questions.takes(question.record, address.attempt):
         raise _not_open(op)
     if event.token and not (op and op.attempts) and address.attempt != 1 + run.header.reissued.get(signal_key, 0):
         return "closed"
@@ -93,6 +93,9 @@ class WaitKind(Kind[Wait, WaitRecord]):
             run.waits.setdefault(record.signal_key, []).append(cell)
         if op.attempts:
             record.prompt = bounded_text(str(run.ask(Decode(input_of(run, cell, step)))))
+            questions.ask(cell)
+        if record.former_key:
+            named_waits.take_over(run, record, step)
         record.ready = record.started = step.now
         record.attempts = record.earlier_attempts + 1
         if (kept := run.signals.get(record.signal_key)) and _accepts_early(run, cell, kept, step):
@@ -112,6 +115,8 @@ class WaitKind(Kind[Wait, WaitRecord]):
     def restore(self, run: Run, cell: WaitCell) -> None:
         if cell.record.reason is Reason.PERSON:
             run.questions.append(cell)
+        if cell.record.signal_key:
+            named_waits.note_move(run, cell.record)
 
     def can_repeat(self, cell: WaitCell) -> bool:
         return False
@@ -121,6 +126,8 @@ class WaitKind(Kind[Wait, WaitRecord]):
             signals.forget(run, cell.record.signal_key, step)
         fresh = super().afresh(run, cell, why, step)
         fresh.refused = "" if why.stale else cell.record.refused
+        fresh.former_key = cell.record.signal_key if OF_BODY in cell.record.signal_key else cell.record.former_key
+        questions.carry_over(cell.record, fresh)
         return fresh
 
 
@@ -194,7 +201,7 @@ def _spend_attempt(run: Run, cell: WaitCell, request: str, step: Step) -> None:
     record.refused = request
     run.changed[cell] = None
     if record.attempts - record.earlier_attempts < op.attempts:
-        record.attempts += 1
+        record.attempts, record.open_since = record.attempts + 1, 0
     else:
         fail(run, cell, failure("ask_rejected", f"{op.name!r} got no valid answer in {op.attempts} attempts."), step)
 

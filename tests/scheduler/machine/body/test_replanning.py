@@ -4,6 +4,7 @@ import pytest
 
 import headrace as hr
 from headrace.testing import Engine
+from tests.support.stage import refusal
 
 WAITS = {
     "receive": lambda: hr.receive("say", str),
@@ -202,3 +203,132 @@ def test_the_webhook_of_a_refunded_charge_does_not_settle_the_next(app, engine, 
     run.retry(replan=replan)
     assert [engine.complete(token, "second") for token in tokens] == ["closed", "accepted"]
     assert run.result(1) == ["second", 1]
+
+
+@pytest.mark.parametrize("sent", ["before", "after"])
+@pytest.mark.parametrize("edit", ["remove", "add another", "remove another"])
+@pytest.mark.parametrize("where", ["body", "arm", "async arm"])
+def test_a_token_reaches_its_wait_whatever_becomes_of_the_calls_of_hr_token(
+    app, engine, code, deploy, where, edit, sent
+):
+    async def arm():
+        return await hr.wait_for("paid", str)
+
+    waits = {"body": arm, "arm": lambda: hr.first(lambda: hr.wait_for("paid", str)), "async arm": lambda: hr.first(arm)}
+
+    @app.flow
+    async def flow():
+        if edit == ("add another" if code["new"] else "remove another"):
+            await hr.token("other")
+        if edit != "remove" or not code["new"]:
+            await hr.emit(await hr.token("paid"))
+        return await waits[where]()
+
+    run = engine.start(flow)
+    token = next(run.stream()).value
+    deploy()
+    if sent == "after":
+        run.retry(replan=True)
+    assert engine.complete(token, "yes") == "accepted"
+    if sent == "before":
+        run.retry(replan=True)
+    assert run.result(1) == "yes"
+
+
+@pytest.mark.parametrize("style", ["async", "planned"])
+@pytest.mark.parametrize("changed", ["nothing", "text", "type", "amount"])
+def test_an_open_question_takes_its_old_token_if_it_is_the_same(app, engine, echo, code, deploy, style, changed):
+    moderate = app.action(lambda edition: None, name="moderate")
+
+    def new(what):
+        return code["new"] and changed == what
+
+    def ask():
+        return hr.ask("refund", "Really?" if new("text") else "Refund?", bool | None if new("type") else bool)
+
+    async def awaiting():
+        if code["new"]:
+            await moderate(code["new"])
+        await echo(900 if new("amount") else 9)
+        return await ask()
+
+    def planned():
+        with hr.in_order():
+            moderate(code["new"])
+            echo(900 if new("amount") else 9)
+            return ask()
+
+    run = engine.start(app.flow(awaiting if style == "async" else planned, name="flow"))
+    (old,) = run.status().waiting
+    deploy()
+    run.retry(replan=True)
+    code["new"] = "newer"
+    engine.restart()
+    run.retry(replan=True)
+    if changed != "nothing":
+        assert refusal(engine.complete, old.token, True) == "answer_not_open"
+        (old,) = run.status().waiting
+    assert [engine.complete(old.token, True) for _ in range(2)] == ["accepted", "duplicate"]
+    assert run.result(1) is True
+
+
+def test_a_refused_answer_still_spends_the_old_token(app, engine, echo, code, deploy):
+    @app.flow
+    async def flow():
+        await hr.emit(code["new"])
+        return await hr.ask("refund", "Refund?", bool)
+
+    run = engine.start(flow)
+    (old,) = run.status().waiting
+    deploy()
+    run.retry(replan=True)
+    assert [refusal(engine.complete, old.token, value) for value in ("?", True)] == [
+        "invalid_signal",
+        "answer_not_open",
+    ]
+    assert run.status().waiting[0].attempts_left == 2
+
+
+@pytest.mark.parametrize("answered", [False, True])
+@pytest.mark.parametrize("tier", ["sealed", "irreversible"])
+def test_the_token_that_was_last_mailed_answers_a_question_that_is_made_anew(app, engine, code, deploy, tier, answered):
+    mailed = []
+    mail = app.action(lambda token: mailed.append(token), name="mail", tier=tier)
+
+    @app.flow
+    async def flow():
+        await hr.emit(code["new"])
+        await mail(await hr.token("refund"))
+        return [await hr.ask("refund", "Refund?", bool), await hr.wait_for("go")]
+
+    run = engine.start(flow)
+    if answered:
+        engine.complete(mailed[0], False)
+    deploy()
+    run.retry(replan=True)
+    assert len(mailed) == (2 if tier == "sealed" else 1)
+    if answered:
+        assert refusal(engine.complete, mailed.pop(0), False) == "answer_not_open"
+    engine.complete(mailed[-1] if mailed else run.status().waiting[0].token, True), run.signal("go")
+    assert run.result(1) == [True, None]
+
+
+def test_each_token_is_for_one_wait_of_an_async_arm(app, engine):
+    async def stopped():
+        return await hr.wait_for("stop", int)
+
+    @app.flow
+    async def flow():
+        heard = []
+        for _ in range(3):
+            await hr.emit(await hr.token("stop"))
+            heard.append(await hr.first(stopped, lambda: hr.sleep(5)))
+        return heard
+
+    run = engine.start(flow)
+    tokens = (item.value for item in run.stream())
+    engine.complete(next(tokens), 1)
+    late = next(tokens)
+    engine.advance(6)
+    assert [engine.complete(late, 2), engine.complete(next(tokens), 3)] == ["closed", "accepted"]
+    assert run.result(1) == [1, None, 3]

@@ -4,11 +4,13 @@ Each of their waits has a signal key of its own. A signal that no wait is open f
 key, and the next wait of that name takes it over.
 """
 
+from typing import cast
+
 from headrace_core import addresses
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import BY_NAME, OF_BODY, Wait
 from headrace_core.identity import Address
-from headrace_core.records import SETTLED
+from headrace_core.records import SETTLED, WaitRecord
 from headrace_scheduler.machine import signals
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Growth
@@ -42,8 +44,27 @@ def _left_by_replan(run: Run, cell: AnyCell, op: Wait) -> str | None:
     return min(left, key=lambda key: (len(key), key), default=None)  # Ids are numbered, so this is the earliest.
 
 
+def take_over(run: Run, record: WaitRecord, step: Step) -> None:
+    """A wait that is made anew has another signal key if its token is no longer made around it, or now is."""
+    note_move(run, record)
+    if record.former_key not in run.waits and (kept := run.signals.get(record.former_key)):
+        signals.forget(run, record.former_key, step)
+        if record.signal_key not in run.signals:
+            signals.keep(run, record.signal_key, kept, step)
+
+
+def note_move(run: Run, record: WaitRecord) -> None:
+    if run.growth and record.former_key not in ("", record.signal_key):
+        run.growth.moved[record.former_key] = record.signal_key
+
+
 def redirected(run: Run, address: Address) -> Address:
-    """The address of the wait that a name's plain signal key stands for now."""
+    """The address of the wait that a name's plain signal key, or a token from before a replan, stands for now."""
+    if run.growth and (moved := run.growth.moved.get(address.signal_key)) and address.signal_key not in run.waits:
+        reissued = run.header.reissued
+        is_question = any(cast(Wait, cell.op).attempts for cell in run.waits[moved])
+        shift = 0 if is_question else reissued.get(moved, 0) - reissued.get(address.signal_key, 0)
+        return Address(address.run, address.round, moved, address.attempt + shift)
     base = addresses.signal_key_base(address.signal_key)
     if run.growth and base.startswith(BY_NAME) and OF_BODY not in base and address.round == run.header.round:
         signal_key = _signal_key_for(run, run.growth, base.removeprefix(BY_NAME)) or address.signal_key

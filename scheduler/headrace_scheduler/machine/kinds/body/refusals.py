@@ -7,7 +7,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import ONCE, Apply, Call, Child, Graph
 from headrace_scheduler.machine import spares
 from headrace_scheduler.machine.cells import AnyCell
-from headrace_scheduler.machine.growth import History, seen_before
+from headrace_scheduler.machine.growth import History, grounds_of, seen_before
 from headrace_scheduler.machine.run import Run
 
 
@@ -16,7 +16,7 @@ def check_grounds(run: Run, effects: list[AnyCell], is_remade: Callable[[AnyCell
 
     def remade(count: int) -> AnyCell | None:
         return next(
-            (cell for cell in _behind(seen_before(effects[:count])) if _may_vary(cell) and is_remade(cell)), None
+            (cell for cell in grounds_of(seen_before(effects[:count])) if _may_vary(cell) and is_remade(cell)), None
         )
 
     if remade(len(effects)):
@@ -49,7 +49,7 @@ def check_gets_on(run: Run, history: History, is_remade: Callable[[AnyCell], boo
     for cell in cells_of(history):
         if not (note := spares.why_held(cell)):
             continue
-        grounds = _behind([*cell.needs(), *seen_before([cell])])
+        grounds = grounds_of([*cell.needs(), *seen_before([cell])])
         if not any(is_remade(each) and (_may_vary(each) or isinstance(each.op, Apply)) for each in grounds):
             message = f"A replan would change nothing, since the body still does the same: {note}"
             raise HeadraceError("replan_refused", message, {"node": run.node_id(cell)})
@@ -59,18 +59,6 @@ def cells_of(history: History) -> Iterator[AnyCell]:
     yield history.root
     for awaited in history.awaits:
         yield from awaited.walk()
-
-
-def _behind(cells: list[AnyCell]) -> list[AnyCell]:
-    """These cells, and all that went into their outcomes."""
-    found = list(dict.fromkeys(cells))
-    met = set(found)
-    for cell in found:
-        for each in (*cell.needs(), *(inner for leg in cell.inner for inner in leg.cells)):
-            if each not in met:
-                met.add(each)
-                found.append(each)
-    return found
 
 
 def _may_vary(cell: AnyCell) -> bool:
