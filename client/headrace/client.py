@@ -86,6 +86,8 @@ class Client:
     def execute(self, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Start a run of `flow`, wait for it, and return its result. It raises what `Run.result` does."""
         self.starter.refuse_in_transaction()
+        if self.connection.outbox:  # In a commit hook the start may be kept, which only a handle can wait for.
+            return self.start(flow, *args, **kwargs).result()
         return self.connection.results(self.starter.start(flow, [(args, kwargs)], self._options), None)[0]
 
     @overload

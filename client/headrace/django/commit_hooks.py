@@ -29,6 +29,8 @@ class CommitHooks:
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
+        self._depth = 0
+        """How many commits are running their hooks. A hook may make a commit of its own."""
         self._added = 0
         """The number of the latest hook."""
         self._of_schedules: dict[str, list[weakref.ref[_Hook]]] = {}
@@ -38,13 +40,17 @@ class CommitHooks:
         self._savepoint, connection.savepoint = connection.savepoint, self._make_savepoint
         self._rollback, connection.savepoint_rollback = connection.savepoint_rollback, self._roll_back_to
         run_all = connection.run_and_clear_commit_hooks
-        connection.run_and_clear_commit_hooks = lambda: self._run(run_all)
+        connection.run_and_clear_commit_hooks = lambda: self._run_committed(run_all)
 
     @classmethod
     def of(cls, connection: Any) -> "CommitHooks":
         hooks: CommitHooks = vars(connection).get("headrace_hooks") or cls(connection)
         connection.headrace_hooks = hooks
         return hooks
+
+    @staticmethod
+    def are_running(connection: Any) -> bool:
+        return (hooks := vars(connection).get("headrace_hooks")) is not None and hooks._depth > 0
 
     def add(self, waiting: Waiting) -> None:
         if not self._connection.run_on_commit:
@@ -64,6 +70,13 @@ class CommitHooks:
     def send(self) -> None:
         """Call our hooks as if the transaction had committed, and leave the others."""
         self._run(lambda: None)
+
+    def _run_committed(self, run_all: Callable[[], None]) -> None:
+        self._depth += 1
+        try:
+            self._run(run_all)
+        finally:
+            self._depth -= 1
 
     def _run(self, run_all: Callable[[], None]) -> None:
         """The store's failure is raised last, so that it keeps none of the project's own hooks from running."""

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -35,6 +35,11 @@ class DjangoTransactions:
         waiting = Waiting(held, {connection.alias for connection in in_transaction})
         for connection in in_transaction:
             CommitHooks.of(connection).add(waiting)
+
+    def block_in_hook(self) -> AbstractContextManager[object] | None:
+        in_use = connections.all(initialized_only=True)
+        alias = next((each.alias for each in in_use if CommitHooks.are_running(each)), None)
+        return transaction.atomic(alias) if alias and not any(each.in_atomic_block for each in in_use) else None
 
     def held(self, schedule: str | None = None) -> list[Held]:
         """What any of its databases has rolled back will never be sent."""

@@ -55,6 +55,13 @@ class HeldPromise(Promise):
             )
 
 
+def raise_refusal(promises: Iterable[Promise]) -> None:
+    """For held starts whose caller is still there when they have been sent."""
+    for promise in promises:
+        if isinstance(promise, HeldPromise) and isinstance(promise.sent, HeadraceError):
+            raise promise.sent
+
+
 def not_committed(what: str) -> HeadraceError:
     return HeadraceError(
         "start_not_committed",

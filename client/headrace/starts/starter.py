@@ -10,7 +10,7 @@ from headrace.errors import actor_is_not_started
 from headrace.starts.admission import Admission
 from headrace.starts.adverts import FlowAdverts
 from headrace.starts.entropy import random_bytes
-from headrace.starts.held import HeldArguments, HeldStarts, OnStored, not_committed
+from headrace.starts.held import HeldArguments, HeldStarts, OnStored, not_committed, raise_refusal
 from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.large_arguments import LargeArguments
 from headrace.starts.options import DERIVED, Options
@@ -58,8 +58,12 @@ class Starter:
         stored: OnStored | None = None,
     ) -> list[Promise]:
         """Check every call before sending any. If sending fails midway, each run is either stored whole or absent."""
-        submissions, blob_refs = self.admit(target, calls, options, key)
-        return self.dispatch(submissions, blob_refs, stored)
+        if not (block := self._connection.block_in_hook()):
+            return self.dispatch(*self.admit(target, calls, options, key), stored)
+        with block:
+            promises = self.dispatch(*self.admit(target, calls, options, key), stored)
+        raise_refusal(promises)
+        return promises
 
     def dispatch(
         self, submissions: list[Submission], blob_refs: BlobRefs, stored: OnStored | None = None

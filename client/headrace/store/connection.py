@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
@@ -250,6 +250,10 @@ class Connection:
         """The app's, if the caller is inside one."""
         transactions = self.transactions
         return transactions if transactions and transactions.is_open() else None
+
+    def block_in_hook(self) -> AbstractContextManager[object] | None:
+        """A commit hook's rows are committed too, so its starts go through a transaction that can use the outbox."""
+        return self.transactions.block_in_hook() if self.outbox and self.transactions else None
 
     def request(self, make: MakeRequest, batch: Batch | None = None) -> str:
         """Send a request (made from a channel and an id) with any other writes, and give the scheduler's verdict.

@@ -82,6 +82,9 @@ class Transactions(Protocol):
         On a rollback, drop every reference to it.
         """
 
+    def block_in_hook(self) -> AbstractContextManager[object] | None:
+        """If the caller is one of the project's own commit hooks: a transaction to hold its starts, not yet entered."""
+
     def held(self, schedule: str | None = None) -> Sequence[Held]:
         """All that the caller's transaction holds, or only what is for one schedule, oldest first."""
 

@@ -153,6 +153,29 @@ def test_a_worker_sends_what_a_dead_process_kept_and_it_replaces_nothing_newer(s
         assert len(client.runs()) == 3
 
 
+def test_a_start_in_the_projects_own_commit_hook_is_kept_too(shop):
+    shop.begin("""
+        in_hook = lambda call: committed(transaction.on_commit, lambda: runs.append(call()))
+        runs, taken = [], echo.with_options(run_id="taken")
+        in_hook(lambda: taken.start("a").status())
+        assert runs.pop().state == "queued"
+        assert error_of(in_hook, lambda: taken.start("b")).code == "run_id_conflict"
+        step("down")
+        in_hook(lambda: echo.start("small")), in_hook(lambda: echo.start("a" * 100_000))
+        assert Unsent.objects.count() == 2
+        connection.PATIENCE_SECONDS = 0
+        assert error_of(in_hook, lambda: app.client.execute(echo, "a")).code == "start_kept"
+        assert error_of(echo.start, "outside").code == "store_unavailable"
+        connection.PATIENCE_SECONDS = 60
+        step("up")
+        assert [len(run.arguments()["text"]) for run in runs] == [5, 100_000]
+        step("end")
+    """)
+    shop.at("down", shop.server.kill)
+    shop.at("up", shop.server.start)
+    shop.at("end")
+
+
 def test_only_the_first_commit_waits_for_a_store_that_hangs(shop):
     shop.site.headrace["URL"] += "?socket_timeout=0.3"
     shop.begin("""
