@@ -44,6 +44,7 @@ from headrace_core.messages import (
     Trigger,
 )
 from headrace_core.records import ScheduleRecord, unpack_backfill_page
+from headrace_core.schedule_changes import KEPT_OPTIONS
 
 _ReadRecord = Callable[[], ScheduleRecord | None]
 
@@ -90,8 +91,8 @@ class Schedules:
         A change keeps its pause and its history, and each of `timezone`, `overlap` and `kwargs` that is left out.
         It keeps its timing if both `cron` and `every` are.
 
-        Its runs get this client's `StartOptions`, except `run_id` and `at`, which are refused. A change replaces
-        them all, but if this client has no `tenant`, the schedule keeps its own.
+        Its runs get this client's `StartOptions`, except `run_id` and `at`, which are refused. A change keeps
+        those that this client wasn't given. If it has no `tenant`, the schedule keeps its own.
 
         Args:
             name: The schedule's name.
@@ -105,6 +106,7 @@ class Schedules:
         """
         given = {"timezone": timezone, "overlap": overlap, "kwargs": kwargs}
         left_out = tuple(option for option, value in given.items() if value is None)
+        left_out += tuple(option for option in (*KEPT_OPTIONS, "workspace") if option not in self._options.given)
         overlap = "skip" if overlap is None else overlap
         if timezone is None:
             timezone = app.default_timezone if (app := self._connection.app) else "UTC"

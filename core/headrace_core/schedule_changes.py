@@ -11,6 +11,9 @@ from headrace_core.messages import Definition, SetSchedule
 from headrace_core.records import ScheduleRecord
 from headrace_core.values import blobs_in
 
+KEPT_OPTIONS = ("priority", "delay", "deadline", "approval", "tags", "queue")
+"""Options of a start that are also fields of a template."""
+
 
 def changed(record: ScheduleRecord | None, request: SetSchedule) -> Definition:
     """The request's definition, with the schedule's own values for what its sender left out."""
@@ -27,9 +30,17 @@ def changed(record: ScheduleRecord | None, request: SetSchedule) -> Definition:
         return new
     if old.tenant and not new.template.tenant:
         new.template = replace(new.template, tenant=old.tenant, weight=old.weight)
-    if "kwargs" in left_out and new.flow == record.flow:
+    new.template = replace(new.template, **{name: getattr(old, name) for name in KEPT_OPTIONS if name in left_out})
+    if new.flow != record.flow:
+        return new
+    blobs, of_arguments = set(new.blobs), {digest for digest, _ in blobs_in(old.arguments)}
+    if "kwargs" in left_out:
         new.template = replace(new.template, arguments=old.arguments, untyped=old.untyped)
-        new.blobs = tuple(sorted({*new.blobs, *(digest for digest, _ in blobs_in(old.arguments))}))
+        blobs |= of_arguments
+    if "workspace" in left_out:
+        new.template = replace(new.template, workspace=old.workspace)
+        blobs |= set(record.blobs) - of_arguments
+    new.blobs = tuple(sorted(blobs))
     return new
 
 

@@ -77,6 +77,8 @@ class Options:
     note: str | None = None
     compared: dict[str, object] | None = None
     """For a start inside an action: what stands for its arguments, if those differ from attempt to attempt."""
+    given: frozenset[str] = frozenset()
+    """The names of those that were given, even if as their defaults."""
 
     @cached_property
     def author(self) -> Author | None:
@@ -125,6 +127,7 @@ class Options:
             message_id=new.message_id,
             by=None if new.by is None else checks.label("by", new.by),
             note=_checked_note(new.note),
+            given=self.given.union(changes),
         )
 
 

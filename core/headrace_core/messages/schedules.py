@@ -42,7 +42,7 @@ class ScheduleRequest(ToSchedule):
 class SetSchedule(ScheduleRequest, tag=90):
     definition: Definition
     left_out: tuple[str, ...] = ()
-    """Which of "timing", "timezone", "overlap" and "kwargs" its sender didn't give. A change keeps those."""
+    """Which of "timing", "timezone", "overlap", "kwargs" and the start's options it lacks. A change keeps those."""
 
 
 class PauseSchedule(ScheduleRequest, tag=91):

@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 import pytest
 
 import headrace as hr
+from headrace import schedule_status
 from headrace.testing import Engine
 from headrace_core import names
 from headrace_scheduler import ticker
@@ -61,6 +62,34 @@ def test_it_fires_until_it_is_deleted(engine):
     engine.advance(600)
     assert engine.results(engine.runs(tag="schedule:hi")) == ["hello Zoë"] * 3
     assert engine.schedules.list() == []
+
+
+def test_a_change_keeps_the_options_that_its_client_was_not_given(engine):
+    def template():
+        return schedule_status.records_of(engine.connection, ["hi"])["hi"].template
+
+    options = {"priority": 3, "delay": 5, "deadline": 600, "approval": True, "tags": ("vip",), "queue": "mail"}
+    engine.with_options(**options).schedules.set("hi", "greet", every=60)
+    engine.schedules.set("hi", "greet", every=120)
+    assert {name: getattr(template(), name) for name in options} == options
+    engine.with_options(priority=0).with_options(queue=None).schedules.set("hi", "greet")
+    assert {name: getattr(template(), name) for name in options} == options | {"priority": 0, "queue": ""}
+
+
+def test_a_change_keeps_the_files(tmp_path):
+    app = hr.App("files")
+
+    @app.action(reads=["notes.txt"])
+    def read() -> str:
+        return (hr.context().workspace / "notes.txt").read_text()
+
+    (tmp_path / "notes.txt").write_text("kept")
+    with Engine(app, now=NOW) as engine:
+        engine.with_options(workspace=tmp_path).schedules.set("hi", read, every=86400)
+        engine.schedules.set("hi", read, every=2 * 86400)
+        engine.advance(2 * HOUR)
+        engine.connection.blobs.sweep(100, grace=0)
+        assert engine.schedules.trigger("hi").result() == "kept"
 
 
 def test_a_change_keeps_the_tenant_unless_it_names_another(engine):

@@ -107,8 +107,8 @@ class ScheduleState(Coordinator, alarm=Tick):
             raise in_code(self.id)
         if isinstance(event, SetSchedule):
             new = changed(record, event)
-            if new.template and new.blobs != event.definition.blobs:  # It keeps the arguments that it had.
-                step.reference(schedule_owner(new.template.secret), new.template.arguments)
+            if new.template and new.blobs != event.definition.blobs:  # It keeps arguments or files that it had.
+                step.reference(schedule_owner(new.template.secret), b"", new.blobs)
             self._define(new, step)
         elif record is None:
             if isinstance(event, ScheduleRequest):
