@@ -47,6 +47,9 @@ class DjangoApp(App):
         return client
 
     def _work_on(self, url: str) -> None:
+        from headrace_worker.attempts.django_connections import have_pools_test
+
+        have_pools_test()
         if any(each["ENGINE"] != "django.db.backends.dummy" for each in connections.settings.values()):
             _outbox(self, self._own_url() or url).watch()
 

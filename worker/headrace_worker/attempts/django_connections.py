@@ -87,13 +87,18 @@ def _connections() -> list[Any]:
     return list(connections.all(initialized_only=True))
 
 
-def _refresh(*, alone: bool = True) -> None:
-    """Have each connection tested before its next query, so that one that died while idle fails no attempt."""
+def have_pools_test() -> None:
+    """A pool tests its connections itself, if it is asked to before it is made. So call this before any query."""
     from django.db import connections
 
     for settings in connections.settings.values():
-        if settings["OPTIONS"].get("pool"):  # A pool does the testing itself, if it is asked to before it is made.
+        if settings["OPTIONS"].get("pool"):
             settings["CONN_HEALTH_CHECKS"] = True
+
+
+def _refresh(*, alone: bool = True) -> None:
+    """Have each connection tested before its next query, so that one that died while idle fails no attempt."""
+    have_pools_test()
     for connection in _connections():
         if alone:
             _close_if_stale(connection)
