@@ -77,7 +77,7 @@ class Client:
 
         It waits for no scheduler or worker. An action starts as a flow of one node.
         """
-        return self._handle(self.starter.start(flow, [(args, kwargs)], self._options)[0])
+        return self._handle(self.starter.start_one(flow, args, kwargs, self._options))
 
     @overload
     def execute(self, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -88,7 +88,7 @@ class Client:
         self.starter.refuse_in_transaction()
         if self.connection.outbox:  # In a commit hook the start may be kept, which only a handle can wait for.
             return self.start(flow, *args, **kwargs).result()
-        return self.connection.results(self.starter.start(flow, [(args, kwargs)], self._options), None)[0]
+        return self.connection.results([self.starter.start_one(flow, args, kwargs, self._options)], None)[0]
 
     @overload
     def ensure(self, key: object, flow: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]: ...

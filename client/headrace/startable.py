@@ -31,7 +31,7 @@ class Startable(Generic[P, R]):
         """
         declared, options = self._what_to_start()
         client = _destinations(declared, "start").current().client()
-        return Run(client.connection, client.starter.start(declared, [(args, kwargs)], options)[0], options.author)
+        return Run(client.connection, client.starter.start_one(declared, args, kwargs, options), options.author)
 
     def astart(self, /, *args: P.args, **kwargs: P.kwargs) -> "Coroutine[Any, Any, AsyncRun[R]]":
         """As `start`, to be awaited."""

@@ -68,7 +68,6 @@ class MessageSender:
         if "eta" in message.options and (delay := seconds_until_due(message)):
             due = min(message.options["eta"] / 1000, checks.MAX_SECONDS)
             run.delay, run.at = (delay, 0) if self._simulated else (0, due)
-        self._order.stamp([run])
         if blobs:
             patiently(self._create, [run], {run_record(run.run): blobs.keys()})
         else:
@@ -76,6 +75,7 @@ class MessageSender:
         connection.wrote()
 
     def _create(self, runs: list[Submission], blob_refs: BlobRefs | None = None) -> list[bytes | None]:
+        self._order.stamp(runs)
         return create(self.connection.store, list(map(self._routes.creation, runs)), blob_refs)
 
     def _for_show(self, arguments: dict[str, Any], keep: Callable[[bytes], bytes]) -> bytes:

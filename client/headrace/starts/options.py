@@ -85,6 +85,10 @@ class Options:
         return Author(self.by or "", self.note or "") if self.by or self.note else None
 
     @cached_property
+    def is_express(self) -> bool:
+        return self.priority > 0 or self.tenant is not None
+
+    @cached_property
     def blank_submission(self) -> Submission:
         """What all the runs that are started with these options have in common. Each start fills in a copy."""
         return Submission(

@@ -16,10 +16,12 @@ class StartOrder:
         self._connection = connection
         self._next = self._streak = 0
 
-    def stamp(self, submissions: Sequence[Submission], channel: str = "", waits: Waits | None = None) -> None:
-        """Give each its `order`, `streak` and `channel`."""
+    def stamp(
+        self, submissions: Sequence[Submission], channel: str = "", waits: Waits | None = None, one_by_one: bool = True
+    ) -> None:
+        """Give each its `order`, `streak` and `channel`. Only starts that were made one by one are a streak."""
         order = int(self._connection.store_time() * 1e6)
-        streak = self._streak + 1 if len(submissions) == 1 else 0
+        streak = self._streak + len(submissions) if one_by_one else 0
         if (pause := order - self._next) >= STREAK_MICROS:
             streak = _halved(streak, pause // STREAK_MICROS)
         if waits:

@@ -10,6 +10,7 @@ from headrace.starts.order import StartOrder
 from headrace.starts.routes import KnownRoutes
 from headrace.starts.shared_writes import SharedWrites
 from headrace.store.connection import Connection
+from headrace.store.listener import Listener
 from headrace.store.promises import Promise
 from headrace_broker.batch import Creation
 from headrace_broker.shards.layout import Layout
@@ -29,31 +30,43 @@ class Sender:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._order = StartOrder(connection)
-        self._writes = SharedWrites(self._create)
+        self._writes = SharedWrites(self._create_shared)
         self._routes = KnownRoutes(connection)
 
     def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
         """Yield each run's promise, or the error if its id is taken. Pages are written as the results are consumed."""
+        if len(submissions) == 1 and not blob_refs:
+            yield self.send_one(submissions[0])
+            return
         connection = self._connection
         listener = connection.listener
-        self._order.stamp(submissions, listener.channel, listener.waits())
-        if len(submissions) == 1 and not blob_refs:
-            yield connection.patiently(self._writes.write, submissions[0])
-        else:
-            # Each page is encoded while the store works on the one before it.
-            parts = _pages(submissions)
-            if len(submissions) > PAGE and isinstance(store := connection.store, ShardedStore):
-                parts = _joined(parts, store.layout)
-            pages = ((page, cache(partial(self._creations, page))) for page in chain(parts, [()]))
-            for (page, encoded), (_, following) in pairwise(pages):
-                yield from connection.patiently(self._create, page, blob_refs, encoded, following)
+        self._order.stamp(submissions, listener.channel, listener.waits(), one_by_one=len(submissions) == 1)
+        # Each page is encoded while the store works on the one before it.
+        parts = _pages(submissions)
+        if len(submissions) > PAGE and isinstance(store := connection.store, ShardedStore):
+            parts = _joined(parts, store.layout)
+        pages = ((page, cache(partial(self._creations, page))) for page in chain(parts, [()]))
+        for (page, encoded), (_, following) in pairwise(pages):
+            yield from connection.patiently(self._create, listener, page, blob_refs, encoded, following)
         connection.wrote()
+
+    def send_one(self, submission: Submission) -> Promise | HeadraceError:
+        """For a start that needs no blobs. It may share its write with those of other threads."""
+        started = self._connection.patiently(self._writes.write, submission)
+        self._connection.wrote()
+        return started
+
+    def _create_shared(self, page: Sequence[Submission]) -> list[Promise | HeadraceError]:
+        listener = self._connection.listener
+        self._order.stamp(page, listener.channel, listener.waits())
+        return self._create(listener, page)
 
     def _creations(self, page: Sequence[Submission]) -> list[Creation]:
         return list(map(self._routes.creation, page))
 
     def _create(
         self,
+        listener: Listener,
         page: Sequence[Submission],
         blob_refs: BlobRefs | None = None,
         encoded: Callable[[], list[Creation]] | None = None,
@@ -61,13 +74,9 @@ class Sender:
     ) -> list[Promise | HeadraceError]:
         """Make the promises before the write, since an outcome may be pushed before the store has answered."""
         connection, creations = self._connection, encoded() if encoded else self._creations(page)
-        listener = connection.listener
-        epoch, promises, outdated = listener.epoch, [], []
-        for new in page:
-            promises.append(promise := listener.promise(new.run))
-            # With a chosen id, the promise may still hold the outcome of an expired run that had the same id.
-            if promise.notice is not None:
-                outdated.append(promise)
+        epoch, promises = listener.epoch, listener.promises_of(page)
+        # With a chosen id, a promise may still hold the outcome of an expired run that had the same id.
+        outdated = [promise for promise in promises if promise.notice is not None]
         needed = blob_refs and {each.record: blob_refs[each.record] for each in creations if each.record in blob_refs}
         started: list[Promise | HeadraceError] = [*promises]
         for at, data in enumerate(create(connection.store, creations, needed, meanwhile)):

@@ -21,6 +21,7 @@ from headrace.starts.spreading import BesideLocks, fresh_ids
 from headrace.starts.unimplemented import check_implemented
 from headrace.starts.upload import Upload
 from headrace.store.connection import Connection
+from headrace.store.outages import current_attempt
 from headrace.store.promises import Promise
 from headrace_core import names, tracing
 from headrace_core.errors import HeadraceError
@@ -64,6 +65,30 @@ class Starter:
             promises = self.dispatch(*self.admit(target, calls, options, key), stored)
         raise_refusal(promises)
         return promises
+
+    def start_one(self, target: FlowOrName, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Promise:
+        """As `start`, with a short way for the usual call. Threads take turns at this, so each step of it counts."""
+        if isinstance(target, _DECLARED) and self._needs_only_an_id(target, options):
+            arguments = target.signature.bind(args, kwargs)
+            if (data := self._connection.codec.scalars(arguments)) is not None:
+                self._admission.check()
+                target.signature.check(arguments)
+                new = structs.replace(options.blank_submission)
+                new.secret, new.flow, new.arguments = random_bytes(16), target.name, data
+                new.run = self._fresh_id(options.is_express)
+                if isinstance(promise := self.sender.send_one(new), HeadraceError):
+                    raise promise
+                return promise
+        return self.start(target, [(args, kwargs)], options)[0]
+
+    def _needs_only_an_id(self, flow: Runnable, options: Options) -> bool:
+        """Whether nothing in the flow, the options or the caller's context has a say in its start."""
+        connection = self._connection
+        if options.run_id is not None or options.workspace or flow.key_function or self._beside_locks.ids_for(flow):
+            return False
+        if connection.serving or connection.transactions or current_attempt() or tracing.is_on():
+            return False
+        return flow.app is connection.app and flow.app.find(flow.name) is flow
 
     def dispatch(
         self, submissions: list[Submission], blob_refs: BlobRefs, stored: OnStored | None = None
@@ -154,8 +179,7 @@ class Starter:
         connection, codec = self._connection, self._connection.codec
         declared, signature = (None, flow) if isinstance(flow, RemoteFlow) else (flow, flow.signature)
         named = options.run_id is not None or key is not NO_KEY or flow.key_function is not None
-        express = options.priority > 0 or options.tenant is not None
-        beside_lock = None if express else self._beside_locks.ids_for(flow)
+        beside_lock = None if options.is_express else self._beside_locks.ids_for(flow)
         upload = Upload(connection, options.workspace) if options.workspace else None
         large: LargeArguments | None = None
         submissions: list[Submission] = []
@@ -181,7 +205,7 @@ class Starter:
                 if starts and not new.run and starts.identifies(flow):
                     new.payload = digest_of(flow, options.compared or arguments, codec)
                     new.run = starts.next_id(flow.name, new.payload)
-                new.run = new.run or (beside_lock and beside_lock(data)) or self._fresh_id(express)
+                new.run = new.run or (beside_lock and beside_lock(data)) or self._fresh_id(options.is_express)
                 submissions.append(new)
                 if digests:
                     blob_refs.setdefault(names.run_record(new.run), set()).update(digests)

@@ -16,7 +16,7 @@ from headrace_broker.shards.store import by_shard, shards_of
 from headrace_broker.store import Store, Subscription
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_core.messages import Notice, Outcome, Reply, Served, Streamed, Watch, unpack_notices
+from headrace_core.messages import Notice, Outcome, Reply, Served, Streamed, Submission, Watch, unpack_notices
 from headrace_core.packing import pack
 
 _AUDIT_SECONDS = 5.0
@@ -76,6 +76,10 @@ class Listener:
     def promise(self, id: str) -> Promise:
         with self._lock:
             return self.promises.get_or_add(id)
+
+    def promises_of(self, starts: Sequence[Submission]) -> list[Promise]:
+        with self._lock:
+            return [self.promises.get_or_add(start.run) for start in starts]
 
     def news_of(self, run: str) -> Promise:
         """A promise that is filled once: when the run's stream next grows, or the run ends."""

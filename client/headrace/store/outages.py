@@ -4,7 +4,7 @@ failing it would lose what it was starting, and a retry would repeat the effect.
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from contextvars import Context, ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from headrace_broker.opening import open_store
 from headrace_broker.store import Store
@@ -15,10 +15,7 @@ if TYPE_CHECKING:
     from headrace_worker.attempts.attempt import Attempt
 
 _callers: ContextVar[Iterable[Context]] = ContextVar("callers", default=())
-
-
-def current_attempt() -> "Attempt | None":
-    return acting_context()  # type: ignore[return-value]
+current_attempt = cast("Callable[[], Attempt | None]", acting_context)
 
 
 def is_away(error: BaseException) -> bool:
