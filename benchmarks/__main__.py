@@ -42,8 +42,8 @@ def _group(workload: str) -> tuple[bool, int]:
 
 
 def measure(name: str, session: Session, tries: int) -> list[dict]:
-    settings = dict(setting.split("=") for setting in session.settings.split())
-    settings |= {"BENCH_PORT": str(harness.free_port()), "ENOUGH_SECONDS": str(ENOUGH_SECONDS)}
+    settings = {"BENCH_PORT": str(harness.free_port()), "ENOUGH_SECONDS": str(ENOUGH_SECONDS)}
+    settings |= dict(setting.split("=") for setting in session.settings.split())
     command = [sys.executable, "-m", f"benchmarks.peers.{CONTENDERS[name].module or name}", *session.workloads.split()]
     environment = os.environ | settings
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile its libraries again

@@ -27,13 +27,15 @@ class Contender(NamedTuple):
 
 _PICKLE = "SERIALIZER=pickle"
 _POLLING = "POLL_MS=1 SETTLE_SECONDS=0.3"
+_THRICE = "ENOUGH_SECONDS=inf"
+"""For workloads that are slow enough to run only once in a round, where one run in three may take twice as long."""
 _FIVE = "W1 W2 W3 W4 W5"
 _FAR = "W2n W5n"
 
 CONTENDERS = {
     "headrace": Contender(
         "Headrace",
-        [Session("W1 W1s W1t W2 W3 W4 W5 W6"), Session(_FAR), Session("P1 P3 P2 P4"), Session("W2f W5f")],
+        [Session("W1 W1s W1t W2 W3 W4 W5 W6"), Session(_FAR), Session("P1 P3 P2 P4", _THRICE), Session("W2f W5f")],
     ),
     "mayu": Contender(
         "mayu",
@@ -65,11 +67,11 @@ CONTENDERS = {
     "celery": Contender("Celery", [Session("W1s=500 W2=200 W3=500 W4=75 W5=100")]),
     "huey": Contender(
         "Huey",
-        [Session("W2 W5"), Session("P1 P3 P2 P4")],
+        [Session("W2 W5"), Session("P1 P3 P2 P4", _THRICE)],
         acks=False,
     ),
-    "bare": Contender("Hashing, writing and reading", [Session("P1 P2 P4")]),
-    "prefect": Contender("Prefect", [Session("W6=100")], once=True, workers=False),
+    "bare": Contender("Hashing, writing and reading", [Session("P1 P2 P4", _THRICE)]),
+    "prefect": Contender("Prefect", [Session("W6=100", _THRICE)], once=True, workers=False),
     "taskiq": Contender("Taskiq", [Session("W1 W5")], default=False),
     "streaq": Contender("streaQ", [Session(_FIVE)], default=False),
     "dask": Contender("Dask", [Session(_FIVE)], default=False, acks=False),
