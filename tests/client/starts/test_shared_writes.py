@@ -96,3 +96,11 @@ def test_many_threads_lose_and_repeat_nothing(shop, client):
 def test_a_lone_start_waits_for_no_one(shop, client, monkeypatch):
     monkeypatch.setattr(shared_writes, "_Group", None)
     assert client.execute(shop.double, 1) == 2
+
+
+def test_starts_that_share_a_write_are_numbered_in_a_row(shop, together):
+    futures, sizes = together(*starts(shop, "a", "b", "c"))
+    origins = together.client.connection.runs.origins([future.result(20) for future in futures])
+    first = min(origin.order for origin in origins)
+    assert (sizes, sorted(origin.order - first for origin in origins)) == ([3], [0, 1, 2])
+    assert all(origin.channel == together.client.connection.listener.channel for origin in origins)
