@@ -101,10 +101,10 @@ def matching(
 
 
 def _chosen(connection: Connection, verb: Verb, search: Search, replan: bool, on_page: Callable[[], None]) -> list[str]:
-    """A replan takes the drifted runs too, unless a state or an error says which runs are meant."""
+    """A replan takes the drifted runs too, unless the filters rule them out. One is "running" while a call runs."""
     found = matching(connection, verb, search, on_page)
-    if replan and not (search.state or search.error):
-        drifted = replace(search, error=Reason.PLAN_DRIFT.value)
+    if replan and search.state in (None, "waiting") and not search.error:
+        drifted = replace(search, state=None, error=Reason.PLAN_DRIFT.value)
         found |= matching(connection, verb, drifted, on_page)
         search.stopped_early = search.stopped_early or drifted.stopped_early
     return list(found)

@@ -57,7 +57,7 @@ def test_a_run_that_drifts_while_a_call_runs_is_found(app, engine):
     seen = []
     target = SimpleNamespace(embedded=False, command=lambda *words: " ".join(words))
 
-    @app.action
+    @app.action(tier="compensable")
     def reply():
         seen.append("deployed")
         engine.restart()
@@ -65,6 +65,9 @@ def test_a_run_that_drifts_while_a_call_runs_is_found(app, engine):
         seen.append([(each.id, each.status().state) for each in engine.runs(error="plan_drift")])
         seen.append(len([*doctor._drift(engine.connection)]))
         seen.append("".join(View.of(engine.connection, run.id).waits(target)))
+        seen.append(engine.retry_all(state="waiting", replan=True))
+
+    reply.undo(lambda result: None)
 
     @app.flow
     async def chat():
@@ -80,7 +83,8 @@ def test_a_run_that_drifts_while_a_call_runs_is_found(app, engine):
     run = engine.start(chat)
     run.signal("go")
     assert seen[1:3] == [[(run.id, "running")], 1]
-    assert f"Once its running calls have ended: retry {run.id} --replan" in seen[3]
+    assert f"retry {run.id} --replan  # A running call" in seen[3]
+    assert seen[4] == {run.id: "refused"}
 
 
 def test_a_note_names_a_token_as_it_is_written(drifted):

@@ -12,10 +12,11 @@ from headrace_scheduler import stepper
 from headrace_scheduler.machine import rounds, semaphores, storage, undo
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.keys.key import KeyState
-from headrace_scheduler.machine.kinds.body import approvals
+from headrace_scheduler.machine.kinds.body import approvals, leftovers
 from headrace_scheduler.machine.kinds.call import attempts, siblings, stretches
 from tests.simulation.approvals import simulate_approvals
 from tests.simulation.mail import simulate_mail
+from tests.simulation.replans import simulate_replans
 from tests.simulation.seeds import breaches, is_caught, sweep
 from tests.simulation.world import ChainWorld, FanWorld, simulate
 
@@ -67,6 +68,16 @@ def test_every_invariant_holds_when_the_narrowest_fans_are_handled_as_wide_ones(
 @sweep(5, 110)
 def test_an_async_flow_acts_only_once_it_is_approved(seeds):
     assert breaches(simulate_approvals, seeds) == {}
+
+
+@sweep(8, 300)
+def test_a_run_that_is_cancelled_after_a_replan_is_wholly_undone(seeds):
+    assert breaches(simulate_replans, seeds) == {}
+
+
+def test_an_undo_that_a_replan_loses_is_caught(monkeypatch):
+    monkeypatch.setattr(leftovers, "bring_back", lambda run, growth, step: None)
+    assert is_caught(simulate_replans, "wholly undone", [24, 76, 80])
 
 
 def test_an_addition_that_is_not_held_for_approval_is_caught(monkeypatch):

@@ -34,6 +34,8 @@ class Spare(Packed):
     """For a call whose effect stands: how it is shown, with the arguments that it ran with."""
     node: GraphNode | None = None
     """For a call that is owed an undo if the round ends badly. Without a `subject`, it only may have had its effect."""
+    span: tuple[int, int] | None = None
+    """If given, it is only the trace of a node that had finished: the turns in which that was made and heard of."""
 
 
 unpack_turn = decoder(Turn, "A turn of an async body")

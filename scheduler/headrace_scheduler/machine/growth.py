@@ -35,6 +35,8 @@ class History:
         self.script = Script()
         self.halted: int | None = None
         """The turn that ended it without the bodies being told."""
+        self.heard_before: list[float] = []
+        """For `reuse.py`, by turn, as far as that has been needed."""
 
     def tell(self, news: "News") -> None:
         self.news.append(news)
@@ -198,6 +200,9 @@ class Growth:
         self.spares: dict[int, Spare] = {}
         self.spares_by_name: dict[str, list[int]] = {}
         """By their node's id or, if their effects stand, by what they called."""
+        self.traces: dict[str, Spare] = {}
+        """By id, the finished nodes that the latest replan cut from what was heard. They are stored as spares are."""
+        self.trace_serials: list[int] = []
         self.leftovers: list[AnyCell] = []
         """The spares that have been given cells, to be undone."""
         self.leftover_turns: dict[int, Turn] = {}
@@ -214,7 +219,8 @@ class Growth:
 
     def stored(self) -> Grown:
         turns = (pair for each in self.histories.values() for pair in zip(each.serials, each.turns, strict=True))
-        return Grown(dict(sorted([*turns, *self.leftover_turns.items()])), self.decided, self.spares)
+        traces = dict(zip(self.trace_serials, self.traces.values(), strict=True))
+        return Grown(dict(sorted([*turns, *self.leftover_turns.items()])), self.decided, self.spares | traces)
 
 
 def awaits_around(cell: AnyCell) -> list[Awaited]:

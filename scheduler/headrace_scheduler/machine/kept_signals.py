@@ -103,6 +103,12 @@ def tokens_of_undone(staleness: Staleness) -> list[AnyCell]:
     return [cell for cell in tokens if awaits_around(cell) and cell in undone and cell not in final]
 
 
+def without_tokens(run: Run, calls: list[AnyCell]) -> list[AnyCell]:
+    """The calls that weren't given a token. Any other has to run again, since its signal may have been voided."""
+    tokens = [cell for cell in run.root.walk() if isinstance(cell.op, Token) and cell.record.state == "succeeded"]
+    return [call for call in calls if not any(map(_Inputs([call]).__contains__, tokens))] if tokens else calls
+
+
 def _is_called_again(cell: AnyCell, records: Mapping[str, NodeRecord]) -> bool:
     if not (isinstance(cell.op, Call | Child) and cell.record.attempts):
         return False

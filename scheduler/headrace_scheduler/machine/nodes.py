@@ -8,8 +8,9 @@ from headrace_core.failures import failure_of
 from headrace_core.flow.planning.pinning import DRIFT_NOTES
 from headrace_core.plan import overlaps
 from headrace_core.records import SETTLED, Reason
-from headrace_scheduler.machine import spares
+from headrace_scheduler.machine import reuse, spares
 from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.growth import Growth
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending
 from headrace_scheduler.machine.kind import KINDS, kind_of
 from headrace_scheduler.machine.run import Run
@@ -76,8 +77,12 @@ def move(run: Run, cell: AnyCell, step: Step) -> None:
     elif run.unwritten and _writer_failed(run, cell):
         cell.record.after_failure = cell.blocked = True
         skip(run, cell, step)
-    elif not (run.growth and run.growth.spares and spares.stand_in(run, run.growth, cell, step)):
+    elif not (run.growth and run.growth.spares and _was_done_before(run, run.growth, cell, step)):
         KINDS[type(cell.op)].start(run, cell, step)
+
+
+def _was_done_before(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
+    return reuse.stand_in(run, growth, cell, step) or spares.stand_in(run, growth, cell, step)
 
 
 def wake(run: Run, cell: AnyCell, step: Step) -> None:

@@ -11,10 +11,11 @@ from headrace_core.plan.model.grounds import code_changes
 from headrace_core.records import HALT, NODE, CallRecord, NodeRecord, Reason
 from headrace_scheduler.machine import journal, rounds, storage, survivors, undo
 from headrace_scheduler.machine.cells import AnyCell
-from headrace_scheduler.machine.growth import Grown
+from headrace_scheduler.machine.growth import Grown, awaits_around
 from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
 from headrace_scheduler.machine.kept_signals import Received
 from headrace_scheduler.machine.keys import claims, sends
+from headrace_scheduler.machine.kinds.body import refusals
 from headrace_scheduler.machine.kinds.body.rewinding import Rewind
 from headrace_scheduler.machine.kinds.call.attempts import unsettled
 from headrace_scheduler.machine.opening import moved
@@ -105,17 +106,20 @@ def _check_retryable(run: Run, event: Rerun, cells: list[AnyCell]) -> None:
             )
             raise HeadraceError("not_retryable", f"The run's state is {header.state}. {message}")
         is_undoing = run.growth and run.growth.leftovers
-        if run.expecting or is_undoing or any(cell.record.reason is Reason.CACHE for cell in cells):
-            raise HeadraceError(
-                "not_retryable",
-                "The run has work under way. Pause it, and once that has ended, "
-                "retry it with `replan` (on a command line, with --replan).",
-            )
+        must_finish = not all(map(_may_be_dropped, run.expecting.values()))
+        if must_finish or is_undoing or any(cell.record.reason is Reason.CACHE for cell in cells):
+            raise refusals.under_way()
     if header.expired:
         raise HeadraceError("run_expired", "The run's details were dropped to free memory, so it can't be retried.")
     if header.abandoned:
         message = "The run's records can't be trusted, so a retry might repeat its effects. Start a new run."
         raise HeadraceError("not_retryable", message)
+
+
+def _may_be_dropped(cell: AnyCell) -> bool:
+    """Whether a replan may call its work off, as it does if the rewind takes the cell out of the graph."""
+    is_sealed = isinstance(cell.op, Call) and cell.op.tier == "sealed" and cell.role == "call"
+    return is_sealed and bool(awaits_around(cell))
 
 
 def _check_known(run: Run) -> None:
@@ -167,6 +171,8 @@ def _reopen(
     packed = {NODE + address: pack(record) for address, record in records.items()}
     step.batch.puts[run.record].update(packed)
     step.size += sum(map(len, packed.values()))
+    if run.questions:  # Saving the run lists it again, if any is still open.
+        step.batch.scores[names.ATTENTION][run.record] = None
     storage.resume(run, graph, records, grown)
     run.round.code = code
 

@@ -26,8 +26,12 @@ _MOST_NAMED = 10
 
 
 def adopt(growth: Growth, spares: Mapping[int, Spare]) -> None:
-    growth.spares = dict(spares)
     for serial, spare in spares.items():
+        if spare.span:
+            growth.traces[spare.id] = spare
+            growth.trace_serials.append(serial)
+            continue
+        growth.spares[serial] = spare
         growth.spares_by_name.setdefault(spare.subject or spare.id, []).append(serial)
 
 

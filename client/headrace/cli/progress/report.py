@@ -190,7 +190,7 @@ class View:
         if wait.schema is not None or wait.reason is Reason.MESSAGE:
             command += " yes|no" if (wait.schema or {}).get("type") == "boolean" else " VALUE"
         if wait.reason is Reason.PLAN_DRIFT and run.state == "running":
-            command = f"Once its running calls have ended: {command}"
+            command = f"{command}  # A running call that isn't sealed must end first."
         return f"{one_line(text)}\n  {one_line(command)}"
 
 

@@ -1,9 +1,13 @@
 """One replan takes a body back to its first difference, keeps its messages and signals, and asks again."""
 
+import asyncio
+
 import pytest
 
 import headrace as hr
 from headrace.testing import Engine
+from headrace_core import names
+from tests.support.audit import indexed
 from tests.support.stage import refusal
 
 WAITS = {
@@ -332,3 +336,113 @@ def test_each_token_is_for_one_wait_of_an_async_arm(app, engine):
     engine.advance(6)
     assert [engine.complete(late, 2), engine.complete(next(tokens), 3)] == ["closed", "accepted"]
     assert run.result(1) == [1, None, 3]
+
+
+@pytest.mark.parametrize("way_on", ["old code", "replan"])
+def test_the_stop_button_of_a_drifted_run_stops_its_call(app, engine, echo, code, deploy, way_on):
+    states = []
+
+    @app.action
+    def reply():
+        deploy()
+        run.signal("stop")
+        states.extend(node.state for node in run.nodes() if node.action == "reply")
+
+    async def replied():
+        await reply()
+
+    @app.flow
+    async def chat():
+        await hr.wait_for("go")
+        await echo(code["new"])
+        return await hr.first(replied=replied, stopped=lambda: hr.wait_for("stop"))
+
+    run = engine.start(chat)
+    run.signal("go")
+    assert (states, reasons(run)) == (["cancelled"], ["plan_drift"])
+    if way_on == "replan":
+        run.retry(replan=True)
+    else:
+        code["new"] = False
+        engine.restart()
+    assert (run.result(10), len(engine.calls(reply))) == (("stopped", None), 1)
+
+
+@pytest.mark.parametrize("edit", ["before", "after"])
+def test_a_replan_calls_off_a_running_sealed_call_if_it_drops_that(app, engine, echo, code, deploy, edit):
+    verdicts = []
+
+    @app.action(limit=hr.Limit("model", concurrency=1))
+    def reply(prompt):
+        if not code["new"]:
+            deploy()
+            verdicts.extend(engine.retry_all(state="running", replan=True).values())
+        return prompt
+
+    @app.flow
+    async def chat():
+        await hr.wait_for("go")
+        return await reply(edit == "before" and code["new"])
+
+    run = engine.start(chat)
+    run.signal("go")
+    assert (verdicts, run.result(1)) == ((["accepted"], True) if edit == "before" else (["refused"], False))
+
+
+EDITS = {
+    "an emit is added": ("emit write hear read", []),
+    "a call is removed": ("hear read", []),
+    "a call beside it is added": ("write hear both", ["other"]),
+    "an earlier call is added": ("other write hear read", ["other", "write", "read"]),
+    "a call in between is added": ("emit write hear other read", ["other", "read"]),
+    "a call in its await is added": ("write hear after", ["other", "read"]),
+    "a sleep is added": ("write hear sleep read", ["read"]),
+    "the order changes": ("read write hear", ["write"]),
+    "it now follows what came later": ("hear write read", ["write", "read"]),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_finished_call_runs_again_only_after_something_new(app, engine, code, deploy, edit):
+    ran, (steps, expected) = [], EDITS[edit]
+    write, read, other = (app.action(lambda n=n: ran.append(n) or n, name=n) for n in ("write", "read", "other"))
+
+    def after():
+        with hr.after(other()):
+            return read()
+
+    async def both():
+        await asyncio.gather(other(), read())
+
+    known = {"write": write, "read": read, "other": other, "both": both}
+    known |= {
+        "emit": lambda: hr.emit(1),
+        "hear": lambda: hr.receive("say"),
+        "sleep": lambda: hr.sleep(1),
+        "after": after,
+    }
+
+    @app.flow
+    async def flow():
+        for step in (steps if code["new"] else "write hear read").split():
+            await known[step]()
+        await hr.wait_for("bye")
+
+    run = engine.start(flow)
+    run.send("say")
+    deploy()
+    run.retry(replan=True)
+    run.signal("bye")
+    assert (run.result(5), ran[2:]) == (None, expected)
+
+
+def test_a_question_that_a_replan_removes_no_longer_wants_attention(app, engine, code, deploy):
+    @app.flow
+    async def flow():
+        await (hr.sleep(60) if code["new"] else hr.ask("go", "Go?"))
+
+    run = engine.start(flow)
+    assert indexed(engine.connection.store, names.ATTENTION)
+    deploy()
+    run.retry(replan=True)
+    assert indexed(engine.connection.store, names.ATTENTION) == []

@@ -8,6 +8,7 @@ from headrace_core.flow.graph import HANDOVER, Call, Receive
 from headrace_core.flow.turns import Event
 from headrace_core.records import SETTLED
 from headrace_scheduler.machine import incidents, spares, undo
+from headrace_scheduler.machine.cells import ArmScope
 from headrace_scheduler.machine.growth import Awaited, News, Running, failure_in
 from headrace_scheduler.machine.kinds.body import turns
 from headrace_scheduler.machine.run import Run
@@ -31,8 +32,16 @@ def review(run: Run, body: Running, step: Step) -> None:
     if history.halted is None and cell.scope.closed and not body.cancel_is_due:
         body.cancel_is_due = True
         history.tell(News("cancel", body))
+    if history.root.record.drifted is not None and body.cancelled is None and _has_lost(body):
+        for awaited in cell.inner:  # The body can't be told, and its calls mustn't go on until it can.
+            if isinstance(awaited, Awaited) and awaited.role == "call" and awaited.left and not awaited.dismissed:
+                run.dismiss(awaited)
     if not cell.open and not body.undoing and (body.ended is not None or history.halted is not None):
         _end(run, body, step)
+
+
+def _has_lost(body: Running) -> bool:
+    return any(isinstance(scope, ArmScope) and scope.beaten_by for scope in body.cell.scope.outwards())
 
 
 def _must_not_be_entered(run: Run, body: Running) -> bool:

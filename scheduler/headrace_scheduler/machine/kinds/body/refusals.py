@@ -11,6 +11,14 @@ from headrace_scheduler.machine.growth import History, grounds_of, seen_before
 from headrace_scheduler.machine.run import Run
 
 
+def under_way() -> HeadraceError:
+    message = (
+        "The run has work under way. Pause it, and once that has ended, "
+        "retry it with `replan` (on a command line, with --replan)."
+    )
+    return HeadraceError("not_retryable", message)
+
+
 def check_grounds(run: Run, effects: list[AnyCell], is_remade: Callable[[AnyCell], bool]) -> None:
     """A call that the body had heard from may now give another outcome, and lead it away from the later `effects`."""
 

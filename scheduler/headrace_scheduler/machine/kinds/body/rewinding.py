@@ -15,7 +15,7 @@ from headrace_core.flow.turns import Turn, is_sealed, renumbered
 from headrace_core.packing import pack
 from headrace_core.records import SETTLED, BodyRecord, NodeRecord, Reason, WaitRecord
 from headrace_core.records.turns import DECIDED, SPARE, TURN, Spare
-from headrace_scheduler.machine import kept_signals, signals, spares
+from headrace_scheduler.machine import kept_signals, reuse, signals, spares
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Awaited, Grown, Growth, History, Running, awaits_around
 from headrace_scheduler.machine.instructions import FindDifferences, NodeError
@@ -43,6 +43,8 @@ class Rewind:
                 self._check_clean_up(body, min(troubles))
         self._dropped = {cell: None for each in self._awaits() if self._is_dropped(each) for cell in each.walk()}
         self._heard = {cell: None for each in self._awaits() if self._is_heard(each) for cell in each.walk()}
+        if not self._dropped.keys() >= set(run.expecting.values()):
+            raise refusals.under_way()
         if replan:
             self._check_replan(staleness, planned, unchanged)
         staleness.cells = [cell for cell in staleness.cells if cell not in self._heard and cell not in self._dropped]
@@ -51,6 +53,7 @@ class Rewind:
         }
         self._owed = leftovers.owed(run, list(self._dropped), step)
         self._in_doubt = {cell: spares.digest(run, cell, step) for cell in self._owed if cell not in self._standing}
+        self._traces = self._trace(staleness, step) if replan else []
         emitted = (cell for cell in self._dropped if isinstance(cell.op, Emit) and cell.record.state == "succeeded")
         self._emitted = {cell: spares.digest(run, cell, step) for cell in emitted}
         self.graph, self._turns = self._kept(planned)
@@ -59,6 +62,9 @@ class Rewind:
     def finish(self, records: dict[str, NodeRecord], step: Step) -> Grown:
         """Complete the records that the rest of the retry has chosen, and store the histories as they now are."""
         run, growth, fields = self._run, self._growth, step.batch.puts[self._run.record]
+        for cell in [cell for cell in run.expecting.values() if cell in self._dropped]:
+            cell.scope.closed = cell.scope.dismissed = True
+            kind_of(cell).close(run, cell, step)
         records.update((each.address, each.record) for cell in self._heard for each in cell.with_side_calls())
         for cell, body in growth.bodies.items():
             if records.get(cell.address, cell.record) is not cell.record:
@@ -73,6 +79,7 @@ class Rewind:
         kept = [spare for cell in self._dropped for spare in self._spares(cell, step)]
         # Undos go by this order. What an earlier retry left over had run after all that has been repeated since.
         kept = [spare for spare in earlier if not spare.node] + kept + [spare for spare in earlier if spare.node]
+        kept += self._traces
         erase(growth, fields)
         fields.update((f"{TURN}{serial}", data) for serial, data in zip(self._turns, self._stowed, strict=True))
         fields.update((f"{DECIDED}{serial}", digest.encode()) for serial, digest in decided.items())
@@ -225,6 +232,22 @@ class Rewind:
             return BodyRecord()
         return BodyRecord("running", ready=old.ready, started=old.started, attempts=1, arguments=old.arguments)
 
+    def _trace(self, staleness: Staleness, step: Step) -> list[Spare]:
+        """Of what the bodies will hear of again, if their own inputs stand and no failure makes it anew."""
+        run, unheard = self._run, (each for each in self._awaits() if not self._is_heard(each))
+        histories = {cell: each.body.history for each in unheard for cell in each.cells}
+        cells = [
+            cell
+            for cell, history in histories.items()
+            if cell not in self.after_failure and not staleness.stale.get(history.root)
+        ]
+        calls = kept_signals.without_tokens(
+            run, [cell for cell in cells if cell in self._dropped and reuse.may_be_reused(cell)]
+        )
+        arguments = {cell: spares.digest(run, cell, step) for cell in calls}
+        traces = (reuse.trace(run, cell, self._cuts[histories[cell]], arguments.get(cell, b"")) for cell in cells)
+        return list({trace.id: trace for trace in traces if trace}.values())
+
     def _home(self, cell: AnyCell) -> str:
         """The id of the innermost body that stays in the graph, of the cell itself and those around it."""
         bodies = [cell] if isinstance(cell.record, BodyRecord) else []
@@ -264,7 +287,7 @@ def erase(growth: Growth, fields: dict[str, bytes | None]) -> None:
         fields.update(dict.fromkeys(f"{TURN}{serial}" for serial in history.serials))
     fields.update(dict.fromkeys(f"{TURN}{serial}" for serial in growth.leftover_turns))
     fields.update(dict.fromkeys(f"{DECIDED}{serial}" for serial in growth.decided))
-    fields.update(dict.fromkeys(f"{SPARE}{serial}" for serial in growth.spares))
+    fields.update(dict.fromkeys(f"{SPARE}{serial}" for serial in (*growth.spares, *growth.trace_serials)))
 
 
 def _may_differ(awaited: Awaited, records: dict[str, NodeRecord]) -> bool:
