@@ -6,6 +6,7 @@ Django drops those after it, although their rows are committed.
 
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -13,6 +14,8 @@ from typing import Any
 from headrace.starts.commit import Commit, send_alone
 from headrace.store.transactions import Held
 
+committed_alias: ContextVar[str | None] = ContextVar("committed_alias", default=None)
+"""The database whose commit hooks are running."""
 _numbers = count(1)
 
 
@@ -29,8 +32,6 @@ class CommitHooks:
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        self._depth = 0
-        """How many commits are running their hooks. A hook may make a commit of its own."""
         self._added = 0
         """The number of the latest hook."""
         self._of_schedules: dict[str, list[weakref.ref[_Hook]]] = {}
@@ -47,10 +48,6 @@ class CommitHooks:
         hooks: CommitHooks = vars(connection).get("headrace_hooks") or cls(connection)
         connection.headrace_hooks = hooks
         return hooks
-
-    @staticmethod
-    def are_running(connection: Any) -> bool:
-        return (hooks := vars(connection).get("headrace_hooks")) is not None and hooks._depth > 0
 
     def add(self, waiting: Waiting) -> None:
         if not self._connection.run_on_commit:
@@ -72,11 +69,11 @@ class CommitHooks:
         self._run(lambda: None)
 
     def _run_committed(self, run_all: Callable[[], None]) -> None:
-        self._depth += 1
+        token = committed_alias.set(self._connection.alias)
         try:
             self._run(run_all)
         finally:
-            self._depth -= 1
+            committed_alias.reset(token)
 
     def _run(self, run_all: Callable[[], None]) -> None:
         """The store's failure is raised last, so that it keeps none of the project's own hooks from running."""

@@ -10,7 +10,7 @@ from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from headrace.django.commit_hooks import CommitHooks, Waiting
+from headrace.django.commit_hooks import CommitHooks, Waiting, committed_alias
 from headrace.store.outages import current_attempt
 from headrace.store.transactions import Held
 from headrace_core.errors import HeadraceError
@@ -37,9 +37,8 @@ class DjangoTransactions:
             CommitHooks.of(connection).add(waiting)
 
     def block_in_hook(self) -> AbstractContextManager[object] | None:
-        in_use = connections.all(initialized_only=True)
-        alias = next((each.alias for each in in_use if CommitHooks.are_running(each)), None)
-        return transaction.atomic(alias) if alias and not any(each.in_atomic_block for each in in_use) else None
+        alias = committed_alias.get()
+        return transaction.atomic(alias) if alias and not self.is_open() else None
 
     def held(self, schedule: str | None = None) -> list[Held]:
         """What any of its databases has rolled back will never be sent."""
