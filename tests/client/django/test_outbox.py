@@ -19,7 +19,7 @@ from headrace.django import app
 from headrace.django.models import Unsent
 from headrace.django.outbox import outbox, table
 from headrace.store import connection
-from shop.tasks import count, echo, latest
+from shop.tasks import basket, count, echo, latest
 
 schedules = app.client.schedules
 
@@ -101,6 +101,7 @@ def test_the_process_sends_what_it_kept_once_the_store_is_back(shop):
             schedules.set("nightly", echo, every=3600, kwargs={"text": "c" * 100_000})
             triggered = schedules.trigger("nightly")
         keyed = [committed(app.client.ensure, "order-1", echo, "once") for _ in range(2)]
+        sends = [committed(app.client.send, "ada", basket, "item", item) for item in "xyz"]
         with transaction.atomic():
             echo.start("rolled back")
             transaction.set_rollback(True)
@@ -111,6 +112,7 @@ def test_the_process_sends_what_it_kept_once_the_store_is_back(shop):
         assert app.client.results([small, large, *keyed], 60) == ["a", "b" * 2_000_000, "once", "once"]
         assert app.client.results(many, 60) == [str(n) for n in range(510)]
         assert triggered.result(60) == "c" * 100_000
+        assert sends[-1].result(60) == ["x", "y", "z"]
         app.client.get(task.id).result(60)
         assert len(app.client.runs(echo, limit=1000)) == 515
         assert committed(echo.start, "after").result(60) == "after"

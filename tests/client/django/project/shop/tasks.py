@@ -35,6 +35,11 @@ def latest(text: str) -> str:
     return text
 
 
+@app.flow
+async def basket() -> list[str]:
+    return [await hr.receive("item", str) for _ in range(3)]
+
+
 @app.action
 def speak() -> None:
     hr.context().emit("hello")
