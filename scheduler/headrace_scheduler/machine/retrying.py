@@ -61,6 +61,8 @@ def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Ste
         _check_nothing_repeats(run, graph, staleness)
         stowed = rounds.stow_plan(run, planning, step)
     rewind = run.growth and Rewind(run, run.growth, staleness, graph, planning is not None, step)
+    if planning:
+        _check_no_undo_is_lost(run, staleness)
     received = Received(run, cells)
     records = run.stored | survivors.for_retry(run, staleness, planning is not None, step)
     grown = None
@@ -154,6 +156,17 @@ def _check_nothing_repeats(run: Run, graph: Graph, staleness: Staleness) -> None
                 "repeat it. Retry without replanning, or keep that node and all before it as they were.",
                 {"node": run.node_id(cell)},
             )
+
+
+def _check_no_undo_is_lost(run: Run, staleness: Staleness) -> None:
+    """A node that stays in the graph has no spare, so its new record would forget the effect."""
+    if owed := undo.owed(run, [cell for cell in staleness.cells if cell in staleness]):
+        node = run.node_id(owed[0])
+        message = (
+            f"{node} has had its effect, and the new plan would drop it or run it anew without undoing that. "
+            "Keep that node and all before it as they were, or cancel the run, which undoes it."
+        )
+        raise HeadraceError("replan_refused", message, {"node": node})
 
 
 def _moved(records: dict[str, NodeRecord], old: Graph, new: Graph) -> dict[str, NodeRecord]:

@@ -37,7 +37,14 @@ def failed(cell: AnyCell) -> bool:
     return undo is not None and undo.record.state == "failed"
 
 
-def relied_on(run: Run, cells: list[AnyCell]) -> set[AnyCell]:
+def owed(run: Run, cells: list[AnyCell]) -> list[AnyCell]:
+    """Those of some cells that a failure of the round would undo."""
+    cells = [cell for cell in cells if kind_of(cell).owes_undo(cell) and not cell.undone]
+    final = _relied_on(run, list(run.root.walk())) if cells else set()
+    return [cell for cell in cells if cell not in final]
+
+
+def _relied_on(run: Run, cells: list[AnyCell]) -> set[AnyCell]:
     """What is never undone, since something irreversible depended on it."""
     irreversible = [cell for cell in cells if cell.record.irreversible]
     seen = seen_before(irreversible) + spares.relied_on(run, cells)
@@ -56,15 +63,15 @@ def _give_back(run: Run, scope: Scope, unwanted: bool) -> None:
 
 def _to_undo(run: Run, scope: Scope) -> list[AnyCell]:
     cells = list(scope.walk())
-    owed = [cell for cell in cells if kind_of(cell).owes_undo(cell)]
-    if not owed:
+    owing = [cell for cell in cells if kind_of(cell).owes_undo(cell)]
+    if not owing:
         return []
-    final = relied_on(run, cells)
+    final = _relied_on(run, cells)
     ends: dict[AnyCell, float] = {}
     floors = Floors(ends)
     for cell in cells:  # a failover may set the clock back, and nothing may seem to have ended before what it needed
         ends[cell] = max([cell.record.ended or 0, floors.under(cell), *(ends.get(need, 0) for need in _below(cell))])
-    return sorted((cell for cell in owed if cell not in final), key=ends.__getitem__)
+    return sorted((cell for cell in owing if cell not in final), key=ends.__getitem__)
 
 
 def _below(cell: AnyCell) -> list[AnyCell]:

@@ -142,3 +142,25 @@ def test_a_run_says_which_action_no_live_worker_has(app, threaded, redis_url):
         run = threaded.client.get(client.start(elsewhere).id)
     assert threaded.waits(run, "action")[0].name == "elsewhere"
     run.cancel()
+
+
+@pytest.mark.parametrize("edit", ["other arguments", "removed", "wait's type"])
+def test_a_replan_leaves_no_compensable_call_without_its_undo(app, virtual, edit):
+    hold, code = virtual.step("hold", tier="compensable"), ["old"]
+
+    @app.flow
+    def order():
+        with hr.in_order():
+            if code[0] != "removed":
+                hold([hr.token("paid"), code[0] == "other arguments"])
+            return hr.wait_for("paid", int if code[0] == "wait's type" else str)
+
+    run = virtual.start(order)
+    token, code[0] = run.token("paid"), edit
+    virtual.client.restart()
+    if edit == "wait's type":
+        assert (run.retry(replan=True), run.token("paid")) == ("accepted", token)
+    else:
+        assert refusal(run.retry, replan=True) == "replan_refused"
+    run.cancel()
+    assert virtual.log == ["hold", "undo hold"]

@@ -6,7 +6,7 @@ from headrace_core.flow.graph import Token, Wait
 from headrace_core.identity import Address, make_token
 from headrace_core.packing import pack
 from headrace_core.records import NodeRecord, WaitRecord
-from headrace_scheduler.machine import signals
+from headrace_scheduler.machine import signals, undo
 from headrace_scheduler.machine.cells import AnyCell, Cell
 from headrace_scheduler.machine.kept_signals import token_key
 from headrace_scheduler.machine.kind import Kind
@@ -29,7 +29,7 @@ class TokenKind(Kind[Token, NodeRecord]):
         """A webhook for a charge that was refunded must not settle the wait for the next charge.
 
         So a wait that begins anew gets a new token, and the nodes that were given the old one run again. If one of
-        them led to something irreversible they can't, and the token stays.
+        them led to something irreversible, or to an effect that hasn't been undone, they can't, and the token stays.
         """
         tokens: dict[str, list[AnyCell]] = {signal_key: [] for signal_key in run.waits}
         for cell in staleness.cells:
@@ -41,7 +41,8 @@ class TokenKind(Kind[Token, NodeRecord]):
             asked_again = any(_is_asked_again(cell) and not staleness.is_caught(cell) for cell in waiting)
             if asked_again or any(cell in stale for cell in (*holders, *waiting)):
                 affected = staleness.reach(cell for cell in (*holders, *waiting) if cell not in stale)
-                if not any(cell.record.irreversible for cell in (*holders, *affected)):
+                stands = undo.owed(run, [cell for cell in affected if cell not in stale])
+                if not (stands or any(cell.record.irreversible for cell in (*holders, *affected))):
                     stale.update({cell: wholly or stale.get(cell, False) for cell, wholly in affected.items()})
                     stale.update(dict.fromkeys(issuers, True))
                     signals.reissue(run, signal_key, step)

@@ -19,7 +19,6 @@ from headrace_scheduler.machine import spares, undo
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Growth
 from headrace_scheduler.machine.inputs import input_of
-from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.opening import make_cells
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -29,9 +28,7 @@ _NOTE = "it ran before the retry, and wasn't made again"
 
 def owed(run: Run, dropped: list[AnyCell], step: Step) -> dict[AnyCell, GraphNode]:
     """The cells that a failure of the round would undo, each with a node that needs no other."""
-    cells = [cell for cell in dropped if kind_of(cell).owes_undo(cell) and not cell.undone]
-    final = undo.relied_on(run, list(run.root.walk())) if cells else set()
-    return {cell: _alone(run, cell, step) for cell in cells if cell not in final}
+    return {cell: _alone(run, cell, step) for cell in undo.owed(run, dropped)}
 
 
 def with_own_key(run: Run, cell: AnyCell) -> CallRecord:
