@@ -9,7 +9,7 @@ from hashlib import sha256
 from headrace_core.flow.graph import Child, Wait
 from headrace_core.records import CallRecord, WaitRecord
 from headrace_scheduler.machine.cells import AnyCell, Cell
-from headrace_scheduler.machine.growth import grounds_of, seen_before
+from headrace_scheduler.machine.growth import Growth, grounds_of, seen_before
 
 
 def short_digest(data: bytes) -> bytes:
@@ -35,6 +35,12 @@ def takes(record: WaitRecord, attempt: int) -> bool:
     """Whether a token for that attempt is the question's."""
     current = max(record.attempts, 1)
     return (record.open_since or current) <= attempt <= current
+
+
+def is_coming_back(growth: Growth | None, signal_key: str) -> bool:
+    """Whether that was the key of an open question, which a body has yet to ask again."""
+    records = (spare.record for spare in growth.spares.values()) if growth else ()
+    return any(isinstance(each, WaitRecord) and each.asked and each.former_key == signal_key for each in records)
 
 
 def _may_differ(cell: AnyCell) -> bool:

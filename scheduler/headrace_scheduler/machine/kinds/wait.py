@@ -36,6 +36,9 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
     question = cells[0] if cells and op and op.attempts else None
     if event.token and question and not questions.takes(question.record, address.attempt):
         raise _not_open(op)
+    if event.token and not cells and questions.is_coming_back(run.growth, signal_key):
+        message = "The run has been replanned, and hasn't got back to this question. Answer once it is asked again."
+        raise HeadraceError("answer_not_open", message)
     if event.token and not (op and op.attempts) and address.attempt != 1 + run.header.reissued.get(signal_key, 0):
         return "closed"
     if kept := run.signals.get(signal_key):

@@ -446,3 +446,19 @@ def test_a_question_that_a_replan_removes_no_longer_wants_attention(app, engine,
     deploy()
     run.retry(replan=True)
     assert indexed(engine.connection.store, names.ATTENTION) == []
+
+
+def test_an_answer_is_refused_and_not_lost_until_its_question_is_asked_again(app, engine, code, deploy):
+    @app.flow
+    async def flow():
+        if code["new"]:
+            await hr.sleep(5)
+        return await hr.ask("refund", "Refund?", bool)
+
+    run = engine.start(flow)
+    (old,) = run.status().waiting
+    deploy()
+    run.retry(replan=True)
+    assert refusal(engine.complete, old.token, True) == "answer_not_open"
+    engine.advance(6)
+    assert (engine.complete(old.token, True), run.result(1)) == ("accepted", True)
