@@ -149,7 +149,9 @@ def test_a_retry_restarts_a_dead_letters_age(app, broker, serve):
     assert stamps[0] == stamps[1] >= message.message_timestamp  # Dramatiq's own retry doesn't restart it.
 
 
-def test_a_result_that_its_backend_loses_is_noted_and_stays_in_the_run(broker, serve):
+def test_a_result_that_its_backend_loses_is_noted_and_stays_in_the_run(broker, serve, monkeypatch, caplog):
+    monkeypatch.setattr("headrace_worker.actors.backends.PATIENCE_SECONDS", 0.1)
+
     class Away(StubBackend):
         def store_result(self, message, result, ttl):
             raise ConnectionError("hunter2")
@@ -161,3 +163,11 @@ def test_a_result_that_its_backend_loses_is_noted_and_stays_in_the_run(broker, s
         run = run_of(client, double.send(n))
         assert run.result() == 2 * n
         assert run.nodes()[0].notes == ("Results.after_process_message raised ConnectionError: see the worker's log",)
+    assert caplog.text.count("waiting for a middleware's backend") == 1
+
+
+def test_a_result_that_the_run_doesnt_keep_is_missing(broker, serve):
+    values = {"large": "x" * 1_000_000, "odd": object(), "none": None}
+    give = dramatiq.actor(lambda name: values[name], actor_name="give")
+    client = serve()
+    assert [run_of(client, give.send(name)).result(20) for name in values] == [hr.MISSING, hr.MISSING, None]

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from copy import copy
 from functools import cached_property, lru_cache, partial
+from threading import current_thread
+from time import sleep
 from typing import Any, NoReturn, cast
 
 import dramatiq
@@ -18,12 +20,15 @@ from dramatiq.worker import ConsumerThread, WorkerThread
 
 from headrace_broker.blobs import Blobs
 from headrace_core import names
-from headrace_core.errors import HeadraceError
+from headrace_core.backoff import Backoff
+from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks
+from headrace_core.logs import logger
 from headrace_core.messages import Done, Failed, Requeued
 from headrace_core.records import ActorParameters
 from headrace_core.values import MISSING, Codec
 from headrace_worker.actors.arguments import parameters_of
+from headrace_worker.actors.backends import BackendOutages, repeatable
 from headrace_worker.actors.delivery import RUN_ID, Delivery
 from headrace_worker.actors.messages import with_option
 from headrace_worker.attempts.attempt import Attempt
@@ -51,6 +56,7 @@ class WorkerBroker(dramatiq.Broker):
         own = [make() for make in default_middleware] if middleware is None else middleware
         self._hooks: tuple[list[Middleware], dict[str, list[Middleware]]] = [], {}
         """The middleware as it was last seen, and by hook those that implement it."""
+        self._backends = BackendOutages(self)
         taken = set(map(type, of_app))
         super().__init__(middleware=[*(each for each in own if type(each) not in taken), *of_app])
         self._booted_in = 0
@@ -92,7 +98,10 @@ class WorkerBroker(dramatiq.Broker):
             if delay is not None:
                 sent = sent.copy(queue_name=dq_name(sent.queue_name), options={"eta": current_millis() + delay})
             self.emit_before("enqueue", sent, delay)
-            send(sent)
+            try:
+                send(sent)
+            except HeadraceError as error:
+                _send_after_outage(send, sent, error)
         except HeadraceError as error:
             raise_for_dramatiq(error)
         self.emit_after("enqueue", sent, delay)
@@ -119,9 +128,10 @@ class WorkerBroker(dramatiq.Broker):
             try:
                 getattr(middleware, hook)(*args, **kwargs)
             except Exception as error:
-                self._log_failure(hook, middleware)
                 if len(args) > 1 and isinstance(args[1], Delivery):
-                    args[1].note_failed_hook(middleware, hook, error)
+                    self._mend(middleware, hook, partial(getattr(middleware, hook), *args, **kwargs), args[1], error)
+                else:
+                    self._log_failure(hook, middleware)
 
     def process(
         self,
@@ -155,9 +165,16 @@ class WorkerBroker(dramatiq.Broker):
         if (found := by_hook.get(hook)) is None:
             empty = getattr(Middleware, hook, MISSING)
             found = by_hook[hook] = [
-                m for m in listed if getattr(getattr(m, hook, None), "__func__", None) is not empty
+                repeatable(m, hook) for m in listed if getattr(getattr(m, hook, None), "__func__", None) is not empty
             ]
         return found
+
+    def _mend(self, each: Middleware, hook: str, call: Callable[[], None], message: Delivery, error: Exception) -> None:
+        try:
+            self._backends.outlast(each, call, message, error)
+        except Exception as last:
+            self._log_failure(hook, each)
+            message.note_failed_hook(each, hook, last)
 
     def _log_failure(self, hook: str, middleware: Middleware) -> None:
         self.logger.critical("Unexpected failure in %s of %r.", hook, middleware, exc_info=True)
@@ -184,6 +201,21 @@ def raise_for_dramatiq(error: HeadraceError) -> NoReturn:
     from headrace_worker.actors.outages import StoreUnavailable  # redis-py is slow to import.
 
     raise StoreUnavailable(error.code, error.message, error.data) from error.__cause__
+
+
+def _send_after_outage(send: Send, message: Message[Any], error: HeadraceError) -> None:
+    """In Dramatiq's own worker there is no attempt to do the waiting, and a pipeline would end at the error."""
+    if type(current_thread()) is not WorkerThread or not is_outage(error):
+        raise error
+    logger().warning("a send waits for the store", error=error.message)
+    backoff = Backoff()
+    while True:
+        sleep(backoff.next())
+        try:
+            return send(message)
+        except HeadraceError as again:
+            if not is_outage(again):
+                raise
 
 
 @lru_cache(256)

@@ -37,7 +37,7 @@ class Delivery(MessageProxy):
         self.may_requeue = True
         self.returned: object = MISSING
         self._codec = codec
-        self._blobs = blobs
+        self.blobs = blobs
         self._error: BaseException | None = None
         self._again: tuple[bytes, float] | None = None
 
@@ -92,7 +92,7 @@ class Delivery(MessageProxy):
         try:
             if self._again:
                 data, delay = self._again
-                message = self.attempt.keep_blob(self._blobs, self._codec.encode(data))
+                message = self.attempt.keep_blob(self.blobs, self._codec.encode(data))
                 return Requeued(task.run, task.id, message, delay, why)
             if why:
                 return Failed(task.run, task.id, why, seconds)
@@ -110,15 +110,15 @@ class Delivery(MessageProxy):
         return None
 
     def _result(self) -> bytes:
-        """Unless a flow needs it, it is only for show, and is left out if it is large or can't be stored."""
+        """Unless a flow needs it, it is only for show, and is `MISSING` if it is large or can't be stored."""
         encode, value = self._codec.encode, None if self.returned is MISSING else self.returned
         if self.is_awaited:
-            return self.attempt.keep_blob(self._blobs, encode(value, f"the result of {self.actor_name}"))
+            return self.attempt.keep_blob(self.blobs, encode(value, f"the result of {self.actor_name}"))
         try:
             data = encode(value)
         except Exception:
-            return encode(None)
-        return data if len(data) <= INLINE_BYTES else encode(None)
+            return encode(MISSING)
+        return data if len(data) <= INLINE_BYTES else encode(MISSING)
 
 
 def skipped(task: Task) -> Failure:
