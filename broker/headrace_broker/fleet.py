@@ -28,6 +28,9 @@ RENEW_SECONDS = 1.0
 _SILENT_SECONDS = 1.5
 """A process that goes unheard for this long has missed a renewal."""
 
+DRAMATIQ_POOL = "dramatiq"
+"""The one pool of a consumer in Dramatiq's own worker. Such a process lists a member for each of its queues."""
+
 Role = Literal["scheduler", "worker"]
 
 
@@ -91,7 +94,24 @@ class Lease:
 
 
 def live_members(store: Store) -> dict[str, Advert]:
-    return {member.id: unpack_advert(member.advert) for member in store.members() if member.alive}
+    """Without any whose advert is damaged, or from a newer release."""
+    live = {}
+    for member in store.members():
+        with suppress(Unreadable):
+            if member.alive:
+                live[member.id] = unpack_advert(member.advert)
+    return live
+
+
+def unreadable_members(store: Store) -> list[str]:
+    """Those that `live_members` leaves out."""
+    found = []
+    for member in (each for each in store.members() if each.alive):
+        try:
+            unpack_advert(member.advert)
+        except Unreadable:
+            found.append(member.id)
+    return found
 
 
 def has_silent_scheduler(store: Store) -> bool:

@@ -1,6 +1,6 @@
 """What an operator can see of the fleet: its processes and its queues."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from headrace.store.connection import Connection
 from headrace_broker import fleet
@@ -32,6 +32,11 @@ class Process:
     """By action, why a worker can't use the cache for it."""
     shards_down: int
     """How many of a cluster's shards didn't answer. Its claims there aren't counted."""
+
+    @property
+    def is_dramatiqs(self) -> bool:
+        """Whether it is Dramatiq's own worker, which runs only actors."""
+        return any(load.pool == fleet.DRAMATIQ_POOL for load in self.pools)
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,18 @@ def processes(connection: Connection) -> list[Process]:
         )
         for id, advert in live.items()
     ]
-    return sorted(found, key=lambda process: (process.role, process.host, process.pid))
+    merged: dict[object, Process] = {}
+    for each in sorted(found, key=lambda process: (process.role, process.host, process.pid, process.id)):
+        key = (each.host, each.pid) if each.is_dramatiqs else each.id
+        merged[key] = _with_consumer(merged[key], each) if key in merged else each
+    return list(merged.values())
+
+
+def _with_consumer(process: Process, other: Process) -> Process:
+    (own,), (more,) = process.pools, other.pools
+    load = Load(own.pool, own.slots + more.slots, own.claimed + more.claimed)
+    queues = tuple(sorted({*process.queues, *other.queues}))
+    return replace(process, pools=(load,), claims=process.claims + other.claims, queues=queues)
 
 
 def queues(connection: Connection) -> list[Backlog]:

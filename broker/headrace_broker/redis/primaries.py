@@ -7,6 +7,7 @@ from headrace_broker.batch import Durability, Health, PrimaryMemory
 from headrace_broker.redis import durability, health
 from headrace_broker.redis.server import Server
 from headrace_broker.redis.wire import FAILURES
+from headrace_broker.room import share_used
 
 T = TypeVar("T")
 
@@ -14,14 +15,14 @@ T = TypeVar("T")
 def cluster_health(server: Server) -> Health:
     """The cluster is full when any primary is. So its limit is the size at which the fullest would reach its own."""
     named, silent = _ask_each(server, health.health, server.endpoint)
-    answers, name = named.values(), max(named, key=lambda name: _share(named[name]))
+    answers, name = named.values(), max(named, key=lambda name: share_used(named[name]))
     fullest = named[name]
     used = sum(answer.used_bytes or 0 for answer in answers)
     hazards = [hazard for answer in answers for hazard in answer.hazards]
     return fullest._replace(
         server=f"{fullest.server}, a cluster of {len(answers) + len(silent)}",
         used_bytes=used or None,
-        max_bytes=round(used / share) if (share := _share(fullest)) else None,
+        max_bytes=round(used / share) if (share := share_used(fullest)) else None,
         hazards=tuple(dict.fromkeys(hazards)),
         silent=tuple(silent),
         fullest=PrimaryMemory(name, fullest.used_bytes, fullest.max_bytes),
@@ -32,10 +33,6 @@ def cluster_durability(server: Server) -> Durability:
     """Never immediate, since a slot may move at any time to a primary with replicas, or with other settings."""
     answers, _ = _ask_each(server, durability.durability, server.endpoint)
     return Durability(False, next((answer.problem for answer in answers.values() if answer.problem), ""))
-
-
-def _share(answer: Health) -> float:
-    return (answer.used_bytes or 0) / answer.max_bytes if answer.max_bytes else 0
 
 
 def _ask_each(server: Server, conversation: Callable[..., T], *args: Any) -> tuple[dict[str, T], list[str]]:

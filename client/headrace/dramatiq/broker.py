@@ -1,10 +1,12 @@
 """The Dramatiq broker. Each message is a run of one node, under its actor's name."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, cast
+from urllib.parse import parse_qsl
 
 import dramatiq
 from dramatiq import Actor, GenericActor, MessageProxy, Middleware
@@ -24,6 +26,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.records import HALT
+from headrace_core.values.display.masking import without_credentials
 from headrace_worker.actors.broker import Send, WorkerBroker, raise_for_dramatiq
 
 
@@ -143,6 +146,16 @@ class Broker(WorkerBroker):
         backend = super().get_results_backend()
         return on_virtual_clock(backend, engine) if (engine := self._engine) else backend
 
+    def check_serving(self, url: str) -> None:
+        """Refuse to let a service use another store than the one that messages are sent to."""
+        if self._url and _place(self._url) != _place(url):
+            message = (
+                f"The Dramatiq broker sends to {without_credentials(self._url)}, but this service would serve "
+                f"{without_credentials(url)}, so no message would run. Give both the same URL, or take the URL out of "
+                "Broker(...), so that HEADRACE_URL applies to both."
+            )
+            raise HeadraceError("invalid_url", message)
+
     def close(self) -> None:
         """Close the connection to `url`. The next use connects again."""
         if at_url := self._at_url:
@@ -184,6 +197,16 @@ class Broker(WorkerBroker):
                 for origin, halt in zip(connection.runs.origins(page), halts, strict=True):
                     if origin and origin.actor_message and origin.queue == queue and not halt:
                         yield origin.run
+
+
+def _place(url: str) -> tuple[set[str], str, str]:
+    """The hosts, the path and the database. The login and the options may differ between senders and services."""
+    _, _, rest = url.partition("://")
+    rest, _, query = rest.partition("?")
+    authority, _, path = rest.partition("/")
+    hosts = authority.rpartition("@")[2].lower().replace("localhost", "127.0.0.1").split(",")
+    path = os.path.abspath(path) if url.lower().startswith("sqlite:") else f"/{path}".rstrip("/").removesuffix("/0")
+    return {host.removesuffix(":6379") for host in hosts}, path, dict(parse_qsl(query)).get("db", "0")
 
 
 def _needs_engine(what: str) -> str:

@@ -84,7 +84,7 @@ class Consumer(dramatiq.Consumer):
     ) -> None:
         store, member = connection.store, fleet.new_member("worker")
         subqueue = names.subqueue(queue, names.ACTORS, "sealed")
-        plan = PoolPlan("dramatiq", prefetch, frozenset([names.ACTORS]), is_async=False)
+        plan = PoolPlan(fleet.DRAMATIQ_POOL, prefetch, frozenset([names.ACTORS]), is_async=False)
         pools = (Pool(plan.name, prefetch, (names.ACTORS,)),)
         advert = fleet.advertise("worker", subqueues=(subqueue,), pools=pools, actors=broker.advertised())
         self._actors = broker.actors

@@ -1,8 +1,10 @@
 """Finds the unknown outcomes in a run and its children. They keep it from being retried until a person settles them."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
+from headrace.runs.listing import flow_names, listed_heads
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
@@ -11,6 +13,7 @@ from headrace_core.failures import is_unknown
 from headrace_core.records import SETTLED_NOTE
 
 _MOST_RUNS = 20
+FAILURES_READ = 1000
 
 
 class UnknownOutcome(NamedTuple):
@@ -44,6 +47,13 @@ def unknown_outcomes(connection: Connection, snapshot: Snapshot) -> list[Unknown
         rows = (row for row in member.rows if row.id in unsettled or SETTLED_NOTE in row.notes)
         found += [UnknownOutcome(member.origin.run, row, row.id not in unsettled) for row in rows]
     return found
+
+
+def count_unknown(connection: Connection) -> tuple[int, bool]:
+    """How many runs have stopped at one, and whether that is all. With no index, it reads the latest failures."""
+    latest = [*islice(connection.runs.newest(flow_names(connection), ["failed"], None), FAILURES_READ + 1)]
+    heads = listed_heads(connection, iter(latest[:FAILURES_READ]), None, ["failed"], None)
+    return sum(bool(head.header and is_unknown(head.header.failure)) for _, head in heads), len(latest) <= FAILURES_READ
 
 
 def check_children_settled(connection: Connection, run: str) -> None:

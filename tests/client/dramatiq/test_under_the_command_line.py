@@ -7,11 +7,14 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 from dramatiq import Message
 
 import headrace as hr
+from headrace import fleet_status
 from headrace.dramatiq import Broker
-from tests.support.fleet import HEADRACE, Fleet, Process
+from headrace_broker.fleet import Lease
+from tests.support.fleet import HEADRACE, Fleet, Process, environment
 from tests.support.waiting import eventually
 
 TASKS = """
@@ -96,3 +99,64 @@ def test_commands_know_an_actor_that_no_scheduler_has_seen(app_name, redis_url, 
     run = output(sys.executable, "-c", send).strip()
     for only in (["--flow", "touch"], []):
         assert run in output(*HEADRACE, "runs", "-A", "tasks.py", "--json", *only)
+
+
+def command(folder, *words, env=None):
+    words = [*HEADRACE, words[0], "-A", "tasks.py", *words[1:]]
+    return subprocess.run(words, cwd=folder, env=environment(env), capture_output=True, text=True, timeout=60)
+
+
+def test_a_service_refuses_another_store_than_the_brokers(app_name, redis_url, tmp_path):
+    (tmp_path / "tasks.py").write_text(TASKS.format(name=app_name, url=redis_url))
+    for refused in (
+        command(tmp_path, "worker", "--processes", "1", env={"HEADRACE_URL": "sqlite:///other.db"}),
+        command(tmp_path, "scheduler", "--url", "sqlite:///other.db"),
+    ):
+        assert (refused.returncode, "The Dramatiq broker sends to" in refused.stderr) == (1, True), refused.stderr
+    assert not (tmp_path / "other.db").exists()
+
+
+def test_a_store_is_the_same_under_another_login_or_spelling():
+    broker = Broker(hr.App("shop"), "redis://ann:hunter2@localhost/0?socket_timeout=9")
+    broker.check_serving("redis://127.0.0.1:6379")
+    for other in ("redis://localhost/1", "redis://localhost:6380", "redis://localhost?db=1"):
+        with pytest.raises(hr.HeadraceError, match="invalid_url") as refusal:
+            broker.check_serving(other)
+        assert "hunter2" not in str(refusal.value)
+
+
+GREETING = """
+@dramatiq.actor
+def greet(name: str, times=1):
+    return name * times
+
+app.action(lambda: 1, name="tidy")
+"""
+
+
+def test_the_commands_send_to_an_actor_and_know_dramatiqs_own_worker(app_name, redis_url, tmp_path):
+    (tmp_path / "tasks.py").write_text(TASKS.format(name=app_name, url=redis_url) + GREETING)
+    (tmp_path / "names.jsonl").write_text('{"name": "a"}\n{"name": "b"}')
+    dramatiqs = [sys.executable, "-m", "dramatiq", "tasks", "--processes", 1, "--threads", 1]
+    with (
+        Process([*HEADRACE, "scheduler", "-A", "tasks.py"], tmp_path, tmp_path / "scheduler.log"),
+        Process(dramatiqs, tmp_path, tmp_path / "worker.log"),
+        hr.connect(redis_url, app=app_name) as client,
+    ):
+        assert command(tmp_path, "run", "greet", "name=07", "times=2").stdout == "0707\n"
+        ids = command(tmp_path, "start", "greet", "times=3", "--from", "names.jsonl", "--delay", "0.1").stdout.split()
+        assert [client.get(id).result(20) for id in ids] == ["aaa", "bbb"]
+        assert "no parameter 'nmae'" in command(tmp_path, "start", "greet", "nmae=a").stderr
+        assert "but not --tenant" in command(tmp_path, "start", "greet", "name=a", "--tenant", "t").stderr
+
+        workers = [each for each in fleet_status.processes(client.connection) if each.role == "worker"]
+        assert [each.queues for each in workers] == [("default", "mail")]
+        stranded = client.get(command(tmp_path, "start", "greet", "name=a", "--queue", "slow").stdout.strip())
+        eventually(lambda: stranded.status().state == "waiting")
+        with Lease(client.connection.store, "worker-garbled", b"\xc1"):
+            findings = json.loads(command(tmp_path, "doctor", "--json").stdout)["findings"]
+        found = {(each["check"], each["level"]): each["detail"] for each in findings}
+        assert found["workers", "ok"] == "1 live"
+        assert "start `headrace worker` too" in found["actions", "problem"]
+        assert "1 Dramatiq message on the queue slow" in found["queues", "problem"]
+        assert "worker-garbled" in found["versions", "warning"]

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 import typer
@@ -15,12 +14,12 @@ from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
 from headrace.flow_coverage import FlowCoverage
 from headrace.runs.drifted import count_drifted
-from headrace.runs.listing import flow_names, listed_heads
+from headrace.runs.unknown_outcomes import FAILURES_READ, count_unknown
 from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace.worker_code import restart_advice
 from headrace_broker import progress
-from headrace_broker.fleet import Role, live_members
+from headrace_broker.fleet import Role, live_members, unreadable_members
 from headrace_broker.history.backlog import lag as history_lag
 from headrace_broker.shards.packets import oldest_packet
 from headrace_broker.shards.reaching import shard_down
@@ -29,14 +28,12 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import AppCode
 from headrace_core.errors import HeadraceError
-from headrace_core.failures import is_unknown
 from headrace_core.plan.text import some
 
 if TYPE_CHECKING:
     from headrace_broker.redis import RedisStore
     from headrace_broker.redis.replication import Primary
 
-_FAILURES_READ = 1000
 _HISTORY_LAG_SECONDS = 60
 _WATCH_SECONDS = 1.0
 """How long to watch work that is waiting, to see whether it moves."""
@@ -90,7 +87,7 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         checks["growth"] = store_findings.filling(store, health)
     processes = fleet_status.processes(connection)
     if processes or not target.embedded:
-        checks["services"] = _services(processes)
+        checks["services"] = _services(store, processes)
         checks["queues"] = _backlogs(connection)
         checks["code"] = _coverage(connection, processes)
         checks["events"] = _events(store)
@@ -231,7 +228,7 @@ def _tasks(store: Store) -> Iterator[Finding]:
         yield Finding("ok", "tasks", "none waits beside a free slot")
 
 
-def _services(processes: list[fleet_status.Process]) -> Iterator[Finding]:
+def _services(store: Store, processes: list[fleet_status.Process]) -> Iterator[Finding]:
     from importlib.metadata import version
 
     roles: tuple[Role, ...] = ("scheduler", "worker")
@@ -248,6 +245,9 @@ def _services(processes: list[fleet_status.Process]) -> Iterator[Finding]:
         if process.role == "worker" and not process.draining and not process.actions:
             fix = "Check its -A and --queue, and that the app imports the modules that implement its actions."
             yield Finding("warning", "workers", f"{process.id} on {process.host} has no actions. {fix}")
+    if unreadable := unreadable_members(store):
+        detail = f"The advert of {some(unreadable)} can't be read, so no check counts it. It may be a newer release."
+        yield Finding("warning", "versions", detail)
     own = version("headrace")
     if others := sorted({process.version for process in processes} - {own}):
         yield Finding("warning", "versions", f"This is {own}, and the fleet runs {some(others)}. Finish the upgrade.")
@@ -276,11 +276,9 @@ def _pauses(connection: Connection) -> Iterator[Finding]:
 
 
 def _outcomes(connection: Connection) -> Iterator[Finding]:
-    """No index has these runs, so only the latest failures are read."""
-    latest = [*islice(connection.runs.newest(flow_names(connection), ["failed"], None), _FAILURES_READ + 1)]
-    heads = listed_heads(connection, iter(latest[:_FAILURES_READ]), None, ["failed"], None)
-    if count := sum(bool(head.header and is_unknown(head.header.failure)) for _, head in heads):
-        among = f", among the latest {_FAILURES_READ:,} that failed" if len(latest) > _FAILURES_READ else ""
+    count, has_read_all = count_unknown(connection)
+    if count:
+        among = "" if has_read_all else f", among the latest {FAILURES_READ:,} that failed"
         detail = f"{counted(count, 'run')} stopped at an unknown outcome{among}. Settle and retry each."
         listing = "headrace runs --state failed --error outcome_unknown"
         yield Finding("warning", "outcomes", f"{detail} List them with `{listing}`.")
@@ -296,8 +294,12 @@ def _backlogs(connection: Connection) -> Iterator[Finding]:
     backlogs = fleet_status.queues(connection)
     stranded = [backlog for backlog in backlogs if backlog.depth and not backlog.served]
     for backlog in stranded:
-        waiting = f"{counted(backlog.depth, 'task')} of {backlog.action} on the queue {backlog.queue}"
-        yield Finding("problem", "queues", f"No worker serves {waiting}. Start one with --queue {backlog.queue}.")
+        queue, start = backlog.queue, f"Start one with `headrace worker --queue {backlog.queue}`"
+        if backlog.action == names.ACTORS:
+            waiting, start = counted(backlog.depth, "Dramatiq message"), f"{start} or `dramatiq --queues {queue}`"
+        else:
+            waiting = f"{counted(backlog.depth, 'task')} of {backlog.action}"
+        yield Finding("problem", "queues", f"No worker serves {waiting} on the queue {queue}. {start}.")
     if held := sum(backlog.held for backlog in backlogs):
         actions = some([backlog.action for backlog in backlogs if backlog.held])
         yield Finding("ok", "limits", f"{counted(held, 'call')} of {actions} held by a limit or a lock")
@@ -309,7 +311,12 @@ def _coverage(connection: Connection, processes: list[fleet_status.Process]) -> 
     app = connection.app
     served = {name for process in processes for name in process.actions}
     if app and (missing := [name for name in app.actions if name not in served]):
-        yield Finding("problem", "actions", f"No worker has {some(missing, 10)}. Deploy this code to one.")
+        workers = [process for process in processes if process.role == "worker"]
+        if workers and all(worker.is_dramatiqs for worker in workers):
+            fix = "Dramatiq's own worker runs only actors, so start `headrace worker` too."
+        else:
+            fix = "Deploy this code to one."
+        yield Finding("problem", "actions", f"No worker has {some(missing, 10)}. {fix}")
     elif app and app.actions:
         yield Finding("ok", "actions", f"each has a worker ({len(app.actions):,} in all)")
     flows = FlowCoverage.of(connection)

@@ -1,12 +1,14 @@
 """`run`, `start` and `result`."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, BinaryIO, Literal
 
 from typer import FileBinaryRead, Option
 
 from headrace.cli.inputs import arguments
+from headrace.cli.inputs.messages import ActorMessages, unfit_option
 from headrace.cli.inputs.options import AsJson, FlowName, Out, Pairs, RunId, Threads, Workspace, duration, moment
 from headrace.cli.inputs.payloads import Payload, read_payloads
 from headrace.cli.output import note, show, show_json
@@ -62,6 +64,15 @@ class Start:
             weight=self.weight,
         )
 
+    def send(self, client: Client, actor: ActorMessages, payloads: list[Payload]) -> list[str]:
+        for option in fields(self):
+            if option.name not in ("queue", "delay", "at") and getattr(self, option.name) != option.default:
+                raise unfit_option("--" + option.name.replace("_", "-"))
+        self.on(client)  # which refuses options that don't go together
+        return actor.send(
+            client, payloads, self.queue, self.at.timestamp() - time.time() if self.at else self.delay or 0
+        )
+
 
 def run(
     flow: FlowName,
@@ -88,14 +99,15 @@ def run(
       headrace run -A app.py total 'prices=[3, 4.5]' --json
       headrace run -A build.py build --workspace src --out dist
     """
-    given = _given(target, flow, pairs, whole=True)
+    actor = ActorMessages.of(target.app, flow)
+    given = actor.checked(actor.from_pairs(pairs)) if actor else _given(target, flow, pairs, whole=True)
     if log_level:
         configure_logging(log_level)
     with target.serve(threads) as client:
         if given is None:
             given = arguments.from_pairs(client.starter.resolve(flow), pairs)
         target.warn_of_other_code(client)
-        started = start.on(client).start(flow, **given)
+        started = client.get(*start.send(client, actor, [given])) if actor else start.on(client).start(flow, **given)
         if target.embedded and any(wait.reason == Reason.PAUSED for wait in started.status().waiting):
             started.resume()
         ending = await_ending(target, client, started, out, timeout, quiet)
@@ -123,22 +135,10 @@ def start(
       headrace start -A app.py article --from topics.jsonl --derive-id
       headrace start --app-name docs --url redis://localhost article topic=plans
     """
-    _given(target, flow, pairs, whole=source is None)
-    with target.connect() as client:
-        found = client.starter.resolve(flow)
-        shared = arguments.from_pairs(found, pairs)
-
-        def convert(payload: Payload) -> Payload:
-            merged = shared | from_json(found, payload)
-            arguments.check(found, merged)
-            return merged
-
-        payloads = read_payloads(source.read(), source.name, convert) if source else [shared]
-        if len(payloads) > 1 and start.run_id is not None:
-            message = f"--run-id names one run, and there are {len(payloads):,} payloads. Use --derive-id, or neither."
-            raise HeadraceError("invalid_usage", message)
-        target.warn_of_other_code(client)
-        ids = [run.id for run in start.on(client).start_many(flow, payloads)]
+    if actor := ActorMessages.of(target.app, flow):
+        ids = _send_messages(target, actor, pairs, source, start)
+    else:
+        ids = _start_runs(target, flow, pairs, source, start)
     if as_json:
         show_json([{"id": id} for id in ids] if source else {"id": ids[0]})
     elif ids:
@@ -174,6 +174,38 @@ def result(
     with target.serve() if unfinished and target.servable else target.look() as client:
         ending = await_ending(target, client, client.get(id), out, timeout, quiet or not unfinished)
     ending.report(target, as_json)
+
+
+def _start_runs(target: Target, flow: str, pairs: list[str] | None, source: BinaryIO | None, start: Start) -> list[str]:
+    _given(target, flow, pairs, whole=source is None)
+    with target.connect() as client:
+        found = client.starter.resolve(flow)
+        shared = arguments.from_pairs(found, pairs)
+
+        def convert(payload: Payload) -> Payload:
+            merged = shared | from_json(found, payload)
+            arguments.check(found, merged)
+            return merged
+
+        payloads = read_payloads(source.read(), source.name, convert) if source else [shared]
+        if len(payloads) > 1 and start.run_id is not None:
+            message = f"--run-id names one run, and there are {len(payloads):,} payloads. Use --derive-id, or neither."
+            raise HeadraceError("invalid_usage", message)
+        target.warn_of_other_code(client)
+        return [run.id for run in start.on(client).start_many(flow, payloads)]
+
+
+def _send_messages(
+    target: Target, actor: ActorMessages, pairs: list[str] | None, source: BinaryIO | None, start: Start
+) -> list[str]:
+    shared = actor.from_pairs(pairs)
+
+    def convert(payload: Payload) -> Payload:
+        return actor.checked(shared | payload)
+
+    payloads = read_payloads(source.read(), source.name, convert) if source else [convert({})]
+    with target.connect() as client:
+        return start.send(client, actor, payloads)
 
 
 def _given(target: Target, name: str, pairs: list[str] | None, *, whole: bool) -> dict[str, Any] | None:

@@ -163,7 +163,10 @@ def _supervise(
     app = cache(partial(load_app, path))
 
     def locate() -> tuple[str, str]:
-        return app().name, store_url(url, app().configured_url or EMBEDDED_URL)
+        address = store_url(url, app().configured_url or EMBEDDED_URL)
+        if app().broker:
+            app().broker.check_serving(address)
+        return app().name, address
 
     def make_service(member: str, current_run: CurrentRun) -> "Service":
         name, address = locate()

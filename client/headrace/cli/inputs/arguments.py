@@ -1,6 +1,6 @@
 """A flow's arguments, from the NAME=VALUE words of a command line."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from headrace.inputs.parsing import from_text, parsed
@@ -14,14 +14,7 @@ from headrace_core.values.display.masking import is_secret, without_credentials
 
 def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
-    for pair in pairs or ():
-        name, equals, text = _as_typed(pair).partition("=")
-        if not equals or not name:
-            after_secret = is_secret(pair.partition(":")[0]) or any(map(is_secret, list(arguments)[-1:]))
-            shown = "A word at a secret's name" if after_secret else repr(without_credentials(pair))
-            raise HeadraceError("invalid_payload", f"{shown} is not an argument. Write each one as name=value.")
-        if name in arguments:
-            raise HeadraceError("invalid_payload", f"The argument {name!r} is given twice. A list is JSON: '[1, 2]'.")
+    for name, text in split_pairs(pairs):
         if isinstance(flow, RemoteFlow):
             value = from_text(text, flow.advert.parameters.get(name) if flow.advert else None)
             readings = [value, text, from_text(JSON_WORDS.get(text, text), None)]
@@ -30,6 +23,20 @@ def from_pairs(flow: Runnable | RemoteFlow, pairs: Sequence[str] | None) -> dict
             checker, where = checker_of(flow, name)
             arguments[name] = parsed(checker, text, where)
     return arguments
+
+
+def split_pairs(pairs: Sequence[str] | None) -> Iterator[tuple[str, str]]:
+    seen: list[str] = []
+    for pair in pairs or ():
+        name, equals, text = _as_typed(pair).partition("=")
+        if not equals or not name:
+            after_secret = is_secret(pair.partition(":")[0]) or any(map(is_secret, seen[-1:]))
+            shown = "A word at a secret's name" if after_secret else repr(without_credentials(pair))
+            raise HeadraceError("invalid_payload", f"{shown} is not an argument. Write each one as name=value.")
+        if name in seen:
+            raise HeadraceError("invalid_payload", f"The argument {name!r} is given twice. A list is JSON: '[1, 2]'.")
+        seen.append(name)
+        yield name, text
 
 
 def check(flow: Runnable | RemoteFlow, arguments: Mapping[str, Any]) -> dict[str, Any]:
