@@ -51,6 +51,8 @@ if NEW:
     app.action(lambda needed="none": needed, name="needless")
     app.action(lambda x, style="plain": style, name="keyed", idempotency_key=lambda x, style: x)
     app.flow(lambda style="plain": style, name="planned")
+    raised = app.action(lambda n, by=1: n + by, name="raised")
+    app.flow(lambda: counted(raised(counted(raised(counted(1), by=2)), by=3)), name="chained")
     dramatiq.actor(lambda: "added", actor_name="added", max_retries=0)
     dramatiq.actor(lambda style="plain": style, actor_name="widened", max_retries=0)
 else:
@@ -58,6 +60,8 @@ else:
     app.action(lambda needed: needed, name="needless")
     app.action(lambda x: "plain", name="keyed", idempotency_key=lambda x: x)
     app.flow(lambda: "plain", name="planned")
+    app.action(lambda n: n + 1, name="raised")
+    app.flow(lambda: 0, name="chained")
     dramatiq.actor(lambda: "plain", actor_name="widened", max_retries=0)
 """
 
@@ -124,9 +128,10 @@ def test_arguments_of_a_changed_shape_go_to_the_worker_that_takes_them_and_a_mis
     worker = old.worker(wait=False)
     new.worker()
     old.ready(), new.ready()
-    starts = "[sized.start(Size.large), sized_together.start(Size.large), app.client.start('needless')]"
+    by_name = "map(app.client.start, ['needless', 'chained'])"
+    starts = f"[sized.start(Size.large), sized_together.start(Size.large), *{by_name}]"
     runs = started(new, client, f"[run for _ in range(20) for run in {starts}]")
-    assert client.results(runs, 60) == ["large", "large", "none"] * 20
+    assert client.results(runs, 60) == ["large", "large", "none", 6] * 20
     assert attempts(runs) == {1}
     assert ("handing tasks back" in worker.log, "attempt failed" in worker.log) == (True, False)
     with pytest.raises(hr.HeadraceError, match="invalid_payload"):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import Literal
 
 import pytest
@@ -90,6 +89,10 @@ def test_schedulers_that_each_lack_something_share_the_partitions(redis_url, app
         assert eventually(lambda: shares() == [len(names.PARTITIONS) * len(shards_of(store)) // 2] * 2)
 
 
+def holders(store):
+    return {id for shard in shards_of(store) for id, advert in fleet.live_members(shard).items() if advert.partitions}
+
+
 def versions(app_name, kind, before, after):
     old, new = hr.App(app_name), hr.App(app_name)
     getattr(old, kind)(before, name="job")
@@ -123,8 +126,7 @@ def test_a_flows_argument_that_only_the_new_scheduler_reads_waits_for_the_old_on
         app.flow(body, name="job", unique=hr.Unique())
     with new.serve(redis_url, allow_volatile=True) as client:
         with old.serve(redis_url, allow_volatile=True):
-            members = partial(fleet.live_members, shards_of(client.connection.store)[0])
-            eventually(lambda: sum(bool(advert.partitions) for advert in members().values()) == 2)
+            eventually(lambda: len(holders(client.connection.store)) == 2)
             runs = [client.start("job", "large") for _ in range(40)]
             eventually(lambda: any(wait.reason == "flow" for run in runs for wait in run.status().waiting))
         assert client.results(runs, 20) == ["large"] * 40

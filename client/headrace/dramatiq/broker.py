@@ -11,13 +11,14 @@ from urllib.parse import parse_qsl
 import dramatiq
 from dramatiq import Actor, GenericActor, MessageProxy, Middleware
 from dramatiq.common import q_name
-from dramatiq.results import ResultBackend
+from dramatiq.results import ResultBackend, Results
 
 from headrace.app import App
 from headrace.app_client import Destination, refuse_in_body
 from headrace.bulk import UNFINISHED, steer_runs
 from headrace.dramatiq.calls import ActorOptions, intercept_calls, priority_of
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
+from headrace.dramatiq.results import intercept_reads
 from headrace.dramatiq.sending import EngineSender, MessageSender
 from headrace.dramatiq.under_test import Simulation, on_virtual_clock, raise_first_failure
 from headrace.store.connection import Connection
@@ -77,6 +78,11 @@ class Broker(WorkerBroker):
         intercept_calls(GenericActor)
         app.broker = self
         app.configured_url = app.configured_url or url
+
+    def add_middleware(self, middleware: Middleware, **place: Any) -> None:
+        super().add_middleware(middleware, **place)
+        if isinstance(middleware, Results) and middleware.backend:
+            intercept_reads(middleware.backend, lambda: self._connection)
 
     def declare_actor(self, actor: Actor[..., Any]) -> None:
         intercept_calls(type(actor))
@@ -146,7 +152,7 @@ class Broker(WorkerBroker):
         backend = super().get_results_backend()
         return on_virtual_clock(backend, engine) if (engine := self._engine) else backend
 
-    def check_serving(self, url: str) -> None:
+    def _check_serving(self, url: str) -> None:
         """Refuse to let a service use another store than the one that messages are sent to."""
         if self._url and _place(self._url) != _place(url):
             message = (

@@ -118,10 +118,10 @@ def test_a_service_refuses_another_store_than_the_brokers(app_name, redis_url, t
 
 def test_a_store_is_the_same_under_another_login_or_spelling():
     broker = Broker(hr.App("shop"), "redis://ann:hunter2@localhost/0?socket_timeout=9")
-    broker.check_serving("redis://127.0.0.1:6379")
+    broker._check_serving("redis://127.0.0.1:6379")
     for other in ("redis://localhost/1", "redis://localhost:6380", "redis://localhost?db=1"):
         with pytest.raises(hr.HeadraceError, match="invalid_url") as refusal:
-            broker.check_serving(other)
+            broker._check_serving(other)
         assert "hunter2" not in str(refusal.value)
 
 

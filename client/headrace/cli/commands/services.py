@@ -165,7 +165,7 @@ def _supervise(
     def locate() -> tuple[str, str]:
         address = store_url(url, app().configured_url or EMBEDDED_URL)
         if app().broker:
-            app().broker.check_serving(address)
+            app().broker._check_serving(address)
         return app().name, address
 
     def make_service(member: str, current_run: CurrentRun) -> "Service":

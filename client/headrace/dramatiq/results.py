@@ -1,0 +1,64 @@
+"""`get_result` on the backend of the broker's `Results`."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from dramatiq import Message
+from dramatiq.results import ResultBackend, ResultFailure, ResultMissing, ResultTimeout
+from dramatiq.results.backend import DEFAULT_TIMEOUT
+
+from headrace.runs.snapshot import Snapshot
+from headrace.store.connection import Connection
+from headrace_core.errors import HeadraceError
+from headrace_core.messages import FINISHED
+from headrace_worker.actors.delivery import RUN_ID
+
+_BLOCK_MILLISECONDS = 2000
+"""Of one request. By default redis-py 8 gives up on any after 5 s, even one that is meant to block for longer."""
+
+
+def intercept_reads(backend: ResultBackend, connection: Callable[[], Connection]) -> None:
+    """A backend holds a dead letter's failure until its retry has ended, and has no way to forget it.
+
+    The backend itself is changed, since apps keep it and pass it to `get_result`.
+    """
+
+    def get_result(message: Message[Any], *, block: bool = False, timeout: int | None = None) -> Any:
+        deadline = monotonic() + (DEFAULT_TIMEOUT if timeout is None else timeout) / 1000
+        try:
+            return _read(backend, message, deadline if block else None)
+        except ResultFailure:
+            if not ((run := message.options.get(RUN_ID)) and _is_being_retried(connection, run)):
+                raise
+        if not block:
+            raise ResultMissing(message)  # type: ignore[no-untyped-call]
+        store = connection()
+        store.reread(promise := store.listener.promise(run))
+        store.wait(promise, max(deadline - monotonic(), 0))
+        if _is_being_retried(connection, run):
+            raise ResultTimeout(message)  # type: ignore[no-untyped-call]
+        return _read(backend, message, deadline)
+
+    vars(backend)["get_result"] = get_result
+
+
+def _read(backend: ResultBackend, message: Message[Any], deadline: float | None) -> Any:
+    read = type(backend).get_result
+    if deadline is None:
+        return read(backend, message)
+    # The Redis backend rounds down to whole seconds, so the moments that have passed must not cost it one.
+    while (left := round((deadline - monotonic()) * 10) * 100) >= 2 * _BLOCK_MILLISECONDS:
+        with suppress(ResultTimeout):
+            return read(backend, message, block=True, timeout=_BLOCK_MILLISECONDS)
+    return read(backend, message, block=True, timeout=max(left, 0))
+
+
+def _is_being_retried(connection: Callable[[], Connection], run: str) -> bool:
+    """A first failure is stored just before its run ends, so an unfinished run alone doesn't show a retry."""
+    with suppress(HeadraceError):
+        snapshot = Snapshot(connection(), run)
+        is_unfinished = snapshot.header is not None and snapshot.header.state not in FINISHED
+        return is_unfinished and any(row.earlier_attempts for row in snapshot.rows)
+    return False

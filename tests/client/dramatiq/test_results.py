@@ -1,0 +1,43 @@
+"""`get_result`, on Dramatiq's Redis backend."""
+
+import threading
+
+import dramatiq
+import pytest
+from dramatiq.results import ResultFailure, ResultMissing, Results, ResultTimeout
+from dramatiq.results.backends import RedisBackend
+
+from tests.client.dramatiq.serving import WAIT, run_of
+from tests.support.waiting import eventually
+
+
+def test_a_retried_dead_letter_no_longer_gives_its_old_failure(broker, serve, own_redis):
+    broker.add_middleware(Results(backend=(backend := RedisBackend(url=own_redis.url))))
+    tries, may_end = [], threading.Event()
+
+    @dramatiq.actor(store_results=True, max_retries=0)
+    def fragile():
+        tries.append(None)
+        assert len(tries) > 1
+        return may_end.wait(20)
+
+    run = run_of(serve(), message := fragile.send())
+    with pytest.raises(ResultFailure):
+        message.get_result(block=True, timeout=WAIT)
+    eventually(lambda: run.status().state == "failed")
+    run.retry()
+    with pytest.raises(ResultMissing):
+        message.get_result(backend=backend)
+    with pytest.raises(ResultTimeout):
+        message.get_result(block=True, timeout=50)
+    may_end.set()
+    assert message.get_result(block=True, timeout=WAIT) is True
+
+
+@pytest.mark.parametrize("serve", ["headrace worker"], indirect=True)
+def test_a_wait_may_outlast_the_backends_socket_timeout(broker, serve, own_redis, monkeypatch):
+    monkeypatch.setattr("headrace.dramatiq.results._BLOCK_MILLISECONDS", 1000)
+    broker.add_middleware(Results(backend=RedisBackend(url=f"{own_redis.url}?socket_timeout=2")))
+    late = dramatiq.actor(lambda: "late", actor_name="late", store_results=True)
+    serve()
+    assert late.send_with_options(delay=2500).get_result(block=True, timeout=WAIT) == "late"
