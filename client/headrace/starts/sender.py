@@ -36,7 +36,8 @@ class Sender:
     def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
         """Yield each run's promise, or the error if its id is taken. Pages are written as the results are consumed."""
         if len(submissions) == 1 and not blob_refs:
-            yield self.send_one(submissions[0])
+            yield self._connection.patiently(self._writes.write, submissions[0])
+            self._connection.wrote()  # The test engine runs it here, so the caller must hear of it first.
             return
         connection = self._connection
         listener = connection.listener
