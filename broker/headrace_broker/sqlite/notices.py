@@ -3,9 +3,11 @@
 import secrets
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from headrace_broker import refusals
 from headrace_broker.sqlite.tables import Sql, Tables
+from headrace_core.errors import HeadraceError
 
 UNREAD_SECONDS = 60.0
 """A subscriber that leaves a notice for this long is dropped. It is real time: a test's clock may leap."""
@@ -46,7 +48,8 @@ class SqliteSubscription:
         if not self._closed:
             self._closed = True
             self._tables.database.notify("notices")
-            with self._tables.transaction("write") as sql:
+            # If the store is shut or busy, the subscriber is dropped later, as a dead one.
+            with suppress(HeadraceError), self._tables.transaction("write") as sql:
                 _unsubscribe(sql, self._token)
 
     def _take(self) -> list[bytes]:

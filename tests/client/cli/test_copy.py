@@ -7,6 +7,7 @@ import pytest
 
 import headrace as hr
 from headrace.app import EMBEDDED_URL
+from headrace.store.connection import Connection
 from headrace_broker.copying.move import Move
 from headrace_broker.opening import open_raw
 from tests.support.fleet import environment, load_app
@@ -73,13 +74,19 @@ def test_a_client_that_only_waits_is_told_where_the_app_went(
     app_name, redis_url, tmp_path, monkeypatch, on_redis, wait
 ):
     monkeypatch.setattr("headrace.store.listener._AUDIT_SECONDS", 0.05)
+    monkeypatch.setattr(Connection, "look_seconds", None)  # A read in the middle of the copy gets `store_moving`.
     source, target = redis_url if on_redis else f"sqlite:///{tmp_path}/old.db", f"sqlite:///{tmp_path}/new.db"
     app = hr.App(app_name)
     action = app.action(lambda: None, name="idle")
+
+    def take_long(line):
+        """Shutting an embedded store ends its subscriptions, and the listener must outlive that."""
+        eventually(lambda: on_redis or listener._subscription is None)
+
     with ThreadPoolExecutor() as threads, app.connect(source) as client:
         waiting = threads.submit(wait, client.start(action))
-        eventually(client.connection.listener.waits)
-        with closing(Move(app_name, source, target, lambda line: None)) as move:
+        eventually((listener := client.connection.listener).waits)
+        with closing(Move(app_name, source, target, take_long)) as move:
             move.run()
         error = waiting.exception(15)
     assert (error.code, error.data["moved_to"]) == ("store_moved", target)
