@@ -15,6 +15,7 @@ from headrace.ui.forms.form import Form
 from headrace.ui.pages.frame import Routes, page, posted
 from headrace.ui.responses import redirect
 from headrace.ui.visit import Visit
+from headrace_core import names
 from headrace_core.errors import HeadraceError
 
 _CARD_BYTES = 4096
@@ -36,6 +37,7 @@ def _card(visit: Visit) -> Card:
 
 
 def _show(visit: Visit, card: Card | None = None, error: HeadraceError | None = None) -> Response:
+    verdict = _verdict(visit)  # Before the card is read, or an answer that is accepted in between would seem refused.
     card = card or _card(visit)
     return page(
         visit,
@@ -44,11 +46,19 @@ def _show(visit: Visit, card: Card | None = None, error: HeadraceError | None = 
         path="/run/card",
         query={"id": card.run, "node": card.node, "asked": card.asked},
         notice=None,
+        verdict=verdict,
         run=queries.run_detail(visit),
         card=card,
         plan=proposal(visit) if card.wait else None,
         ending=None if card.wait else ending(visit.snapshot, visit.shown, card),
     )
+
+
+def _verdict(visit: Visit) -> str | None:
+    """A stored answer has been "heard" once its inbox is empty. If its card is still open then, it was refused."""
+    if (verdict := visit.query("verdict")) != "queued":
+        return verdict
+    return verdict if visit.connection.store.inbox_ages([names.partition(visit.needed("id"))]) else "heard"
 
 
 def _answer(visit: Visit) -> Response:

@@ -15,8 +15,11 @@ export async function updateCards(list, fresh) {
       continue;
     }
     // It may have closed, or only have moved to another page of the list.
+    const wasQueued = card.dataset.state === "queued";
     const own = await fetchPage(card.dataset.card).then((page) => page.getElementById(card.id), gone(card));
-    if (own?.dataset.state === "closed" && !card.querySelector("[aria-busy]")) updateCard(card, own);
+    if (card.querySelector("[aria-busy]")) continue;
+    if (own?.dataset.state === "closed") updateCard(card, own);
+    else if (own?.dataset.state === "open" && wasQueued) reopen(card, own, listed.get(card.id));
   }
   for (const [id, card] of listed) {
     if (document.getElementById(id) || list.children.length >= MOST_CARDS) continue;
@@ -38,6 +41,14 @@ export function updateCard(card, fresh) {
   if (reply?.contains(document.activeElement)) card.focus({ preventScroll: true });
   if (reply) reply.replaceWith(fresh.querySelector(".reply"));
   else card.append(fresh.querySelector(".reply"));
+}
+
+// Its stored answer was refused. Only its own page says so in the form, and only the list has what goes above that.
+function reopen(card, own, listed) {
+  const [form, freshForm] = [card, own].map((each) => each.querySelector("form[data-kept]"));
+  if (form && freshForm) patch(form, freshForm);
+  card.style.height = "";
+  patch(card, form && listed ? listed : own);
 }
 
 // A run that has expired can no longer say how its card ended.

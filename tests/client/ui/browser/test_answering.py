@@ -119,6 +119,22 @@ def test_with_no_scheduler_an_answer_is_not_promised_and_its_fate_is_shown_later
             eventually(lambda: browser.text("#conditions") == "")
 
 
+def test_a_stored_answer_that_is_refused_can_be_given_again(browser, redis_url, app_name):
+    app = shop(app_name)[0]
+    with app.serve(redis_url) as client:
+        id = reached(client.start("confirm", "Sure?"), "waiting").id
+    with app.connect(redis_url) as client, dashboard(client) as http:
+        with pytest.raises(hr.HeadraceError, match="invalid_signal"):  # It is stored, and will use up the card's token.
+            client.get(id).signal("sure", "perhaps")
+        browser.get(f"{http.base_url}/inbox")
+        browser.press("Yes")
+        browser.see("#inbox", "counts only if nobody else's came first")
+        with app.serve(redis_url):
+            browser.see("#inbox", "Your stored answer was not accepted")
+            browser.press("Yes")
+            browser.see("#inbox", "Answered Yes")
+
+
 def test_an_approver_sees_whole_arguments_and_can_reject(browser, desk):
     memo = "a long memo " * 40 + "that ends in production"
     run = desk.waiting("transfer", memo, approval=True, tags=["payroll"])
