@@ -56,6 +56,16 @@ def is_unused(url: str, app: str) -> bool:
     return shard.is_unused(url, app)
 
 
+def is_same_store(url: str, other: str, app: str) -> bool:
+    """Whether two URLs lead to one store. It writes to neither, and raises only if `url` must be asked and can't be."""
+    path, other_path = _sqlite_path(url), _sqlite_path(other)
+    if path or other_path:
+        return bool(path and other_path and os.path.realpath(path) == os.path.realpath(other_path))
+    from headrace_broker.redis.same_store import is_same_redis
+
+    return is_same_redis(url, other, app)
+
+
 def _sqlite_path(url: str) -> str | None:
     """`None` for a URL of Redis."""
     scheme, _, rest = url.partition("://")

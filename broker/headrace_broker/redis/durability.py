@@ -125,7 +125,7 @@ def confirm(wire: Wire, request: bytes | Callable[[str], bytes], endpoint: Endpo
     while True:
         keeping = _Keeping(wire, endpoint)
         problem = "" if keeping.logs_each_write else keeping.problem
-        reply = wire.ask(request(_incarnation(keeping.info) + endpoint.epoch(wire)) if callable(request) else request)
+        reply = wire.ask(request(incarnation_of(keeping.info) + endpoint.epoch(wire)) if callable(request) else request)
         if keeping.logs_each_write:
             return reply
         copied = not problem and _await_replicas(wire, keeping, endpoint)
@@ -145,7 +145,7 @@ def confirm(wire: Wire, request: bytes | Callable[[str], bytes], endpoint: Endpo
 def recover(wire: Wire, intents_key: str, request: Callable[[str], bytes], endpoint: Endpoint) -> Any:
     """Send a report that must know the server's incarnation, if there are any intents to compare it with."""
     has_intents = wire.ask(command("EXISTS", intents_key))
-    return wire.ask(request(_incarnation(read_info(wire)) + endpoint.epoch(wire) if has_intents else ""))
+    return wire.ask(request(incarnation_of(read_info(wire)) + endpoint.epoch(wire) if has_intents else ""))
 
 
 def _shows_itself(info: Info) -> bool:
@@ -153,7 +153,7 @@ def _shows_itself(info: Info) -> bool:
     return all(info.get(name, "").strip("0") for name in ("run_id", "master_replid", "server_time_usec"))
 
 
-def _incarnation(info: Info) -> str:
+def incarnation_of(info: Info) -> str:
     """It changes whenever the server may have lost writes: `run_id` at a restart, the other at a promotion.
 
     Where that can't be seen, it is never the same twice, so every intent counts as a start.

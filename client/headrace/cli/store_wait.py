@@ -4,11 +4,13 @@ import errno
 import os
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
-from headrace_broker.store import Store
 from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.logs import logger
+
+T = TypeVar("T")
 
 _CLOSED_SECONDS = 5.0
 """Short, since a wrong port looks the same as a server that is between two processes."""
@@ -17,7 +19,7 @@ _RECOVERING_SECONDS = 300.0
 _RECOVERING = ("is loading the dataset", "CLUSTERDOWN", "MASTERDOWN")
 
 
-def once_up(connect: Callable[[], Store]) -> Store:
+def once_up(connect: Callable[[], T]) -> T:
     began, backoff = time.monotonic(), Backoff(0.05, 0.5)
     while True:
         try:

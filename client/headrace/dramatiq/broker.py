@@ -1,12 +1,10 @@
 """The Dramatiq broker. Each message is a run of one node, under its actor's name."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, cast
-from urllib.parse import parse_qsl
 
 import dramatiq
 from dramatiq import Actor, GenericActor, MessageProxy, Middleware
@@ -23,6 +21,7 @@ from headrace.dramatiq.sending import EngineSender, MessageSender
 from headrace.dramatiq.under_test import Simulation, on_virtual_clock, raise_first_failure
 from headrace.store.connection import Connection
 from headrace.store.reader import PAGE
+from headrace_broker.opening import is_same_store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
@@ -154,7 +153,7 @@ class Broker(WorkerBroker):
 
     def _check_serving(self, url: str) -> None:
         """Refuse to let a service use another store than the one that messages are sent to."""
-        if self._url and _place(self._url) != _place(url):
+        if self._url and not is_same_store(url, self._url, self.app.name):
             message = (
                 f"The Dramatiq broker sends to {without_credentials(self._url)}, but this service would serve "
                 f"{without_credentials(url)}, so no message would run. Give both the same URL, or take the URL out of "
@@ -203,16 +202,6 @@ class Broker(WorkerBroker):
                 for origin, halt in zip(connection.runs.origins(page), halts, strict=True):
                     if origin and origin.actor_message and origin.queue == queue and not halt:
                         yield origin.run
-
-
-def _place(url: str) -> tuple[set[str], str, str]:
-    """The hosts, the path and the database. The login and the options may differ between senders and services."""
-    _, _, rest = url.partition("://")
-    rest, _, query = rest.partition("?")
-    authority, _, path = rest.partition("/")
-    hosts = authority.rpartition("@")[2].lower().replace("localhost", "127.0.0.1").split(",")
-    path = os.path.abspath(path) if url.lower().startswith("sqlite:") else f"/{path}".rstrip("/").removesuffix("/0")
-    return {host.removesuffix(":6379") for host in hosts}, path, dict(parse_qsl(query)).get("db", "0")
 
 
 def _needs_engine(what: str) -> str:

@@ -14,7 +14,10 @@ import headrace as hr
 from headrace import fleet_status
 from headrace.dramatiq import Broker
 from headrace_broker.fleet import Lease
+from headrace_broker.opening import is_same_store
 from tests.support.fleet import HEADRACE, Fleet, Process, environment
+from tests.support.redis_cluster import RedisCluster
+from tests.support.redis_server import RedisServer
 from tests.support.waiting import eventually
 
 TASKS = """
@@ -116,13 +119,23 @@ def test_a_service_refuses_another_store_than_the_brokers(app_name, redis_url, t
     assert not (tmp_path / "other.db").exists()
 
 
-def test_a_store_is_the_same_under_another_login_or_spelling():
-    broker = Broker(hr.App("shop"), "redis://ann:hunter2@localhost/0?socket_timeout=9")
-    broker._check_serving("redis://127.0.0.1:6379")
-    for other in ("redis://localhost/1", "redis://localhost:6380", "redis://localhost?db=1"):
+def test_a_store_is_the_same_under_any_name_and_another_on_any_other_server_or_database(tmp_path):
+    with RedisServer(tmp_path / "one") as one, RedisServer(tmp_path / "other") as other:
+        broker = Broker(hr.App("shop"), f"redis://localhost:{one.port}/0?socket_timeout=9")
+        for host in ("localhost", "127.0.0.1", "127.1"):
+            broker._check_serving(f"redis://{host}:{one.port}")
+        for url in (f"redis://localhost:{one.port}/1", f"redis://localhost:{one.port}?db=1", other.url):
+            with pytest.raises(hr.HeadraceError, match="invalid_url"):
+                broker._check_serving(url)
         with pytest.raises(hr.HeadraceError, match="invalid_url") as refusal:
-            broker._check_serving(other)
+            Broker(hr.App("shop"), f"redis://ann:hunter2@127.0.0.1:{other.port}")._check_serving(one.url)
         assert "hunter2" not in str(refusal.value)
+
+
+def test_a_cluster_is_the_same_from_any_of_its_nodes(tmp_path):
+    with RedisCluster(tmp_path, replicas=0) as cluster:
+        first, *others = (f"redis://127.0.0.1:{node.port}" for node in cluster.nodes)
+        assert [is_same_store(first, other, "shop") for other in others] == [True, True]
 
 
 GREETING = """

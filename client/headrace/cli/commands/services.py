@@ -163,13 +163,12 @@ def _supervise(
     app = cache(partial(load_app, path))
 
     def locate() -> tuple[str, str]:
-        address = store_url(url, app().configured_url or EMBEDDED_URL)
-        if app().broker:
-            app().broker._check_serving(address)
-        return app().name, address
+        return app().name, store_url(url, app().configured_url or EMBEDDED_URL)
 
     def make_service(member: str, current_run: CurrentRun) -> "Service":
         name, address = locate()
+        if app().broker:
+            once_up(partial(app().broker._check_serving, address))
         store = once_up(partial(open_store, address, name))
         if not allow_volatile:
             fleet.check_durable(store, app().actions.values() if role == "worker" else ())
