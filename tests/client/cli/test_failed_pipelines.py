@@ -1,5 +1,6 @@
 """What the commands say about a run that failed on one of its files."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,13 @@ def test_steps_that_read_no_file_need_no_warning(headrace):
     said = headrace("run", "from_nothing").err + headrace("retry", "last", "--wait").err
     assert "To go on from there" in said
     assert "A retry keeps" not in said
+
+
+def test_run_and_result_show_what_a_failed_leg_was_given(headrace):
+    Path("b.csv").write_text("200")
+    for failed in headrace("run", "fan", 'names=["b.csv", "a.csv"]'), headrace("result", "last"):
+        assert re.search(r'root.each\[1\].check +n=1 name="a.csv" password="\*\*\*', failed.err)
+        assert (failed.out, "open-sesame" in failed.err) == ("", False)
 
 
 def test_status_shows_what_a_failed_leg_was_given(headrace):

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from headrace.cli.inputs.options import AsJson, Filter, RunId
 from headrace.cli.output import between, note, one_line, shortened, show, show_json, show_listing, table
 from headrace.cli.progress.follow import follow
-from headrace.cli.progress.report import View
+from headrace.cli.progress.report import View, arguments_text, failed_calls
 from headrace.cli.target import Target, check_flow, run_id
 from headrace.client import Client
 from headrace.errors import expired
@@ -161,11 +161,6 @@ def _state(run: Listed) -> str:
     return f"{run.state}, outcome unknown" if run.outcome_unknown else run.state
 
 
-def _given(arguments: dict[str, object]) -> str:
-    given = (f"{name}={shortened(json.dumps(value, ensure_ascii=False), 80)}" for name, value in arguments.items())
-    return shortened(" ".join(given), 400)
-
-
 def _sections(
     view: View, arguments: dict[str, object], failed: dict[str, dict[str, object]], target: Target, every_node: bool
 ) -> Iterator[str]:
@@ -173,7 +168,7 @@ def _sections(
     facts = {
         "Run": status.id,
         "Flow": status.flow,
-        "Given" if status.round <= 1 else "First given": _given(arguments),
+        "Given" if status.round <= 1 else "First given": arguments_text(arguments),
         "State": status.state,
         "Started": status.created,
         "Took": between(status.created, status.ended),
@@ -191,8 +186,7 @@ def _sections(
         yield table(("node", "state", "attempts", "took", "note"), map(_node_row, view.nodes))
     elif tallies := view.tallies():
         yield table(("action", "done", "of", "note"), [(t.name, t.done, t.total, t.detail) for t in tallies])
-    if given := [(node, _given(each)) for node, each in failed.items() if each and each != arguments]:
-        yield table(("failed node", "given"), given)
+    yield failed_calls(failed, arguments)
     yield "\n".join(view.waits(target))
     yield "\n".join(view.failure(target))
 

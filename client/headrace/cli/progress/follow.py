@@ -15,12 +15,13 @@ import typer
 from headrace.cli.output import note, show_value
 from headrace.cli.progress.emitted import StreamPrinter
 from headrace.cli.progress.plain import PlainDisplay
-from headrace.cli.progress.report import View
+from headrace.cli.progress.report import View, failed_calls
 from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
 from headrace.runs.drifted import DRIFT_SECONDS
+from headrace.runs.masked import MaskedRun
 from headrace.units import counted
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED
@@ -43,6 +44,7 @@ class Ending:
     view: View
     value: Any
     files: str | None
+    failed_calls: str = ""
 
     def report(self, target: Target, as_json: bool, retried_at: datetime | None = None) -> None:
         """Call this after serving has stopped. Until then, standard output is redirected to standard error."""
@@ -53,8 +55,9 @@ class Ending:
         succeeded = self.view.status.state == "succeeded"
         if succeeded:
             show_value(self.value, as_json)
-        for line in (*self.view.failure(target), *filter(None, [self.files]), self.view.summary(retried_at)):
+        for line in filter(None, (self.failed_calls, *self.view.failure(target), self.files)):
             note(line)
+        note(self.view.summary(retried_at))
         if not succeeded:
             raise typer.Exit(1)
 
@@ -114,6 +117,9 @@ def await_ending(
     drift = 0 if retried else DRIFT_SECONDS if client.connection.serving else math.inf
     with interruptible(target, client, run):
         view = follow(target, client, run, timeout, quiet, drift)
+    if view.status.state == "failed":
+        shown = MaskedRun.of(client.connection, view.status.id)
+        return Ending(view, None, None, failed_calls(shown.failed_arguments(), shown.arguments()))
     if view.status.state != "succeeded":
         return Ending(view, None, None)
     files = f"{counted(len(run.download(out)), 'file')} changed in {out}." if out else None

@@ -1,11 +1,12 @@
 """A run in words: what its actions have done, what it waits for, and why it failed."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from headrace.cli.output import between, local_time, one_line
+from headrace.cli.output import between, local_time, one_line, shortened, table
 from headrace.cli.target import Target
 from headrace.flow_coverage import FlowCoverage
 from headrace.runs import kept_steps, wait_text
@@ -192,6 +193,17 @@ class View:
         if wait.reason is Reason.PLAN_DRIFT and run.state == "running":
             command = f"{command}  # A running call that isn't sealed must end first."
         return f"{one_line(text)}\n  {one_line(command)}"
+
+
+def arguments_text(arguments: dict[str, object]) -> str:
+    given = (f"{name}={shortened(json.dumps(value, ensure_ascii=False), 80)}" for name, value in arguments.items())
+    return shortened(" ".join(given), 400)
+
+
+def failed_calls(failed: dict[str, dict[str, object]], of_run: dict[str, object]) -> str:
+    """A table of what each was given. It leaves out those that had no arguments, or just the run's own."""
+    rows = [(node, arguments_text(each)) for node, each in failed.items() if each and each != of_run]
+    return table(("failed node", "given"), rows) if rows else ""
 
 
 def _only_unserved(held: wait_text.Held, target: Target) -> bool:
