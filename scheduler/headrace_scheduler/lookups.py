@@ -25,6 +25,10 @@ class Lookups:
         self.worker_code = WorkerCode(app, store)
         self._refreshed = False
         """Whether this step has read the workers' adverts."""
+        self.trusts_files = False
+        """For a preview: serve the entries whose files a worker would have to check."""
+        self.met_files = False
+        """Whether any look-up has found such an entry."""
 
     def begin_step(self) -> None:
         self._refreshed = False
@@ -45,7 +49,8 @@ class Lookups:
             usable = entry if entry and self._serves(entry, lookup, agreement, step.now) else None
             answer = Answer(lookup, code.fingerprint, key, usable, b"", key in unread and not was_full)
             answer.vacant = key not in entries and key not in unread
-            if usable and usable.observed:
+            if usable and usable.observed and not self.trusts_files:
+                self.met_files = True
                 _await_check(answer, usable.observed)
             if answer.hit:
                 self._cache.touch(step.batch, key, answer.hit, step.now)

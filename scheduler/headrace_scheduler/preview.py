@@ -1,6 +1,7 @@
 """Which nodes of a plan the cache would serve: the real machine on the real cache, with nothing committed."""
 
 import math
+from typing import NamedTuple
 
 from headrace_broker.batch import Delivery
 from headrace_broker.shards.store import await_relays
@@ -13,11 +14,26 @@ from headrace_scheduler.machine import events, rounds
 from headrace_scheduler.stepper import Stepper
 
 
-def cache_hits(app: Registry, store: Store, submission: Submission) -> list[str]:
+class Hits(NamedTuple):
     """The ids of the nodes that would be served before any action has to run."""
+
+    certain: list[str]
+    unchecked: list[str]
+    """Served only if a worker finds no change in the files that they, or the nodes before them, have used."""
+
+
+def cache_hits(app: Registry, store: Store, submission: Submission) -> Hits:
     app.prepare()
     await_relays(store)
-    stepper = Stepper(app, store)
+    certain = _served(stepper := Stepper(app, store), store, submission)
+    if not stepper.lookups.met_files:
+        return Hits(certain, [])
+    hopeful, known = Stepper(app, store), set(certain)
+    hopeful.lookups.trusts_files = True
+    return Hits(certain, [id for id in _served(hopeful, store, submission) if id not in known])
+
+
+def _served(stepper: Stepper, store: Store, submission: Submission) -> list[str]:
     stepper.lookups.worker_code.maybe_dead.clear()  # this process is no part of a deploy
     stepper.surroundings.observers.clear()
     stepper.surroundings.key_rule = lambda flow: None  # no key would answer

@@ -237,7 +237,7 @@ def test_a_preview_lists_the_hits_up_to_the_first_miss_and_runs_nothing(app, ser
     def preview(client):
         return cache_hits(
             app, client.connection.store, Submission("r", bytes(16), "both", app.values.encode(arguments))
-        )
+        ).certain
 
     arguments = {"a": 0, "b": 10}
     with serve(app) as client:

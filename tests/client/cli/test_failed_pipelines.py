@@ -50,6 +50,10 @@ def from_nothing() -> int:
     return check(double(1))
 
 @app.flow
+def doubled() -> list[int]:
+    return [double(read("a.csv")), double(7)]
+
+@app.flow
 def fan(names: list[str]) -> list[int]:
     return hr.each(names, lambda name: check(read(name), name, password="open-sesame"))
 """
@@ -117,3 +121,13 @@ def test_a_run_that_failed_in_a_new_place_is_looked_into_after_the_first_runs(he
     for id, n in ("a", 1), ("b", 1), ("c", 0):
         headrace("run", "posting", f"n={n}", "--run-id", id)
     assert "before failing: post." in headrace("retry", "a", "b", "c", "--dry-run").err
+
+
+def test_a_plan_marks_the_hits_that_depend_on_files(headrace):
+    assert "cached" not in headrace("plan", "doubled").out
+    assert headrace("run", "doubled").json == [2, 14]
+    plan = headrace("plan", "doubled")
+    assert re.findall(r"\[(cached.*)\]", plan.out) == ["cached if files are unchanged"] * 2 + ["cached"]
+    assert "also serve 2 nodes if no file has changed" in plan.err
+    assert len(headrace("plan", "doubled", "--cached", "--json").json) == 1
+    assert "files are unchanged" in headrace("plan", "doubled", "--mermaid").out

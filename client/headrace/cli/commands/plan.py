@@ -100,6 +100,8 @@ def plan(
         note(f"Note: {diagnostic}")
     if cached and not run:
         note(f"The cache would serve {counted(len(cached), 'node')} before any action runs.")
+    if unchecked := sum(state == "unchecked" for state in marks.values()):
+        note(f"The cache would {'also ' * bool(cached)}serve {counted(unchecked, 'node')} if no file has changed.")
 
 
 def _built(flow: Runnable, given: dict[str, Any], folder: SourceFolder | None) -> Graph:
@@ -137,7 +139,8 @@ def _cached(target: Target, flow: Runnable, given: dict[str, Any], files: Manife
         with target.connect() as client, stdout_reserved():
             (submission,), _ = client.starter.prepare(flow, [((), given)], Options())
             submission.workspace = stow_files(files, lambda inline: inline)
-            return dict.fromkeys(cache_hits(target.code, client.connection.store, submission), "cached")
+            hits = cache_hits(target.code, client.connection.store, submission)
+            return dict.fromkeys(hits.certain, "cached") | dict.fromkeys(hits.unchecked, "unchecked")
     except HeadraceError as error:
         if error.code != "store_unavailable":
             raise

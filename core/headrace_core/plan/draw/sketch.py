@@ -21,11 +21,13 @@ MARKS = {
     "pending": "#8c959f",
     "cancelled": "#a8705a",
     "succeeded": "#2da44e",
+    "unchecked": "#c8aafb",
     "cached": "#a475f9",
     "skipped": "#8c959f",
 }
 """Each state with its colour. A folded box takes the first that any of its nodes has."""
 
+_WORDS = {"unchecked": "cached if files are unchanged"}
 _MAX_EDGES = 400
 _LEG = re.compile(r"\[\d+\](?=\.)")
 
@@ -128,7 +130,8 @@ def _box(number: int, nodes: Sequence[Node], marks: Mapping[str, list[str]]) -> 
         title = f"{len(nodes):,} nodes: {printable(first.id, 40)} … {printable(nodes[-1].id, 40)}"
     counts = Counter(mark for node in nodes for mark in marks.get(node.id, ()))
     present = [mark for mark in MARKS if counts[mark]]
-    state = ", ".join(mark if len(nodes) == counts.total() == 1 else f"{counts[mark]:,} {mark}" for mark in present)
+    said = [(counts[mark], _WORDS.get(mark, mark)) for mark in present]
+    state = ", ".join(words if len(nodes) == counts.total() == 1 else f"{count:,} {words}" for count, words in said)
     mark = present[0] if present else None
     return Box(number, nodes, title, _label(nodes), _traits(nodes), list(_notes(nodes)), state, mark)
 
