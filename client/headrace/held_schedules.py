@@ -51,9 +51,9 @@ class HeldTrigger(HeldRuns):
     def _start(self) -> Outcomes:
         return [_or_refusal(self._trigger)]
 
-    def _promise_once_sent(self, run: str) -> Promise:
+    def _refusal_once_sent(self, place: int) -> None:
+        """The handle of a trigger that was refused finds no run."""
         self._await_run()
-        return super()._promise_once_sent(run)
 
     def left(self) -> list[Unsent]:
         return [{"schedule": self.schedule, "run": self._request.run}]

@@ -3,11 +3,12 @@
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from hashlib import sha256
 
 from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.large_arguments import LargeArguments
-from headrace.starts.sender import PAGE, BlobRefs
+from headrace.starts.sender import PAGE, BlobRefs, conflict_between
 from headrace.store import connection as connections
 from headrace.store.connection import Connection
 from headrace.store.promises import Promise
@@ -34,7 +35,7 @@ class HeldPromise(Promise):
         super().__init__(id)
         self._held = weakref.ref(held)
         """Only the transaction refers to it, so it dies with a rollback."""
-        self.sent: Promise | HeadraceError | Callable[[str], Promise] | None = None
+        self.sent: Promise | HeadraceError | Callable[[], Promise | HeadraceError] | None = None
         """A function means that the start went to the outbox. It waits for that to send it."""
 
     @property
@@ -43,7 +44,7 @@ class HeldPromise(Promise):
 
     def check_sent(self) -> None:
         if callable(sent := self.sent):
-            self.sent = sent(self.id)
+            self.sent = sent()
         if isinstance(self.sent, HeadraceError):
             raise HeadraceError(self.sent.code, self.sent.message, self.sent.data)
         if self.sent is None and self._held() is not None:
@@ -91,8 +92,9 @@ class HeldRuns(Held):
     def _start(self) -> Outcomes:
         """Send the runs that are left, and give each one's promise or refusal."""
 
-    def _promise_once_sent(self, run: str) -> Promise:
-        return self._connection.listener.promise(run)
+    @abstractmethod
+    def _refusal_once_sent(self, place: int) -> HeadraceError | None:
+        """Any process may empty the outbox, so what became of a run has to be read from the store."""
 
     def send(self) -> None:
         for place, outcome in zip([*self._unsent], self._start() if self._unsent else (), strict=True):
@@ -109,16 +111,16 @@ class HeldRuns(Held):
                 promise.sent = HeadraceError(outcome.code, outcome.message, outcome.data)
             return
 
-        def once_sent(run: str) -> Promise:
+        def once_sent(place: int, run: str) -> Promise | HeadraceError:
             if not outcome(connections.PATIENCE_SECONDS):
                 raise _still_kept(run)
-            return self._promise_once_sent(run)
+            return self._refusal_once_sent(place) or self._connection.listener.promise(run)
 
-        kept = [*self._unsent.values()]
+        kept = dict(self._unsent)
         self._unsent.clear()
-        for promise in kept:
-            promise.sent = once_sent
-        for promise in kept:
+        for place, promise in kept.items():
+            promise.sent = partial(once_sent, place, promise.id)
+        for promise in kept.values():
             if self._stored:
                 self._stored(promise.id)
 
@@ -152,6 +154,13 @@ class HeldStarts(HeldRuns):
 
     def _start(self) -> Outcomes:
         return self._send(self._left(), self._blob_refs)
+
+    def _refusal_once_sent(self, place: int) -> HeadraceError | None:
+        start = self._submissions[place]
+        if not start.payload:  # Its id was made for it, so no other start can have taken that.
+            return None
+        (origin,) = self._connection.runs.origins([start.run])
+        return conflict_between(origin, start) if origin else None
 
     def _left(self) -> list[Submission]:
         return [self._submissions[place] for place in self._unsent]

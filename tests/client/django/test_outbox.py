@@ -125,6 +125,23 @@ def test_the_process_sends_what_it_kept_once_the_store_is_back(shop):
     assert shop.process.log.count("starts are kept in the database") == 1
 
 
+def test_a_kept_start_whose_id_is_taken_does_not_give_the_other_runs_result(shop):
+    shop.begin("""
+        named = echo.with_options(run_id="order-1")
+        committed(named.start, "first")
+        step("down")
+        same, other = committed(named.start, "first"), committed(named.start, "second")
+        connection.PATIENCE_SECONDS = 60
+        step("up")
+        assert same.status().state == "queued"
+        assert error_of(other.status).code == "run_id_conflict"
+        step("end")
+    """)
+    shop.at("down", shop.server.kill)
+    shop.at("up", shop.server.start)
+    shop.at("end")
+
+
 def test_a_worker_sends_what_a_dead_process_kept_and_it_replaces_nothing_newer(shop):
     shop.server.kill()
     stale, delayed, secret = shop.run("""
