@@ -216,6 +216,77 @@ def test_only_the_first_commit_waits_for_a_store_that_hangs(shop):
     shop.at("end")
 
 
+DROPPING = """
+from unittest import mock
+from django.db import OperationalError, connection as database, connections
+
+def drop():
+    "Have the server end this thread's connection, without Django's knowing."
+    own = connections["default"]
+    with own.Database.connect(**own.get_connection_params(), autocommit=True) as other:
+        other.execute("SELECT pg_terminate_backend(%s, 10000)", [own.connection.info.backend_pid])
+
+def dropped_before(owner, name):
+    "Only before the first call."
+    real, drops = getattr(owner, name), [drop]
+    def call(*arguments):
+        drops and drops.pop()()
+        return real(*arguments)
+    return mock.patch.object(owner, name, call)
+"""
+
+
+def test_a_commit_is_kept_once_wherever_its_database_connection_is_dropped(shop):
+    shop.server.kill()
+    script = """
+        from headrace.starts.held import HeldStarts
+        table._MEASURE_SECONDS = 0
+        for place in [(HeldStarts, "send"), (table.Table, "_make_room"), (table.Table, "_insert")]:
+            with dropped_before(*place):
+                print(committed(echo.start, "a").id)
+
+        def start_with(commit):
+            with transaction.atomic():
+                transaction.on_commit(lambda: setattr(database, "_commit", commit))
+                print(echo.start("a").id)
+
+        def never_made():
+            del database._commit
+            drop()
+            database._commit()
+
+        def answer_lost():
+            del database._commit
+            database._commit()
+            drop()
+            raise OperationalError("the connection is lost")
+
+        start_with(never_made), start_with(answer_lost)
+    """
+    ids = shop.run(DROPPING + textwrap.dedent(script))
+    assert shop.rows() == len(ids) == 5
+    shop.server.start()
+    shop.worker()
+    eventually(lambda: shop.rows() == 0, 60)
+    with shop.client() as client:
+        assert {run.id for run in client.runs("shop.tasks.echo")} == set(ids)
+
+
+def test_a_dropped_database_connection_neither_hides_kept_requests_nor_stops_their_sending(shop):
+    shop.server.kill()
+    shop.run('committed(schedules.set, "nightly", count, every=3600)')
+    shop.server.start()
+    script = """
+        kept = app.client.connection.outbox
+        database.ensure_connection(), drop()
+        assert kept.has_requests("nightly")
+        with dropped_before(table.Table, "remove"):
+            kept._empty(app.client.connection)
+        assert (Unsent.objects.count(), kept._complaints) == (0, set())
+    """
+    shop.run(DROPPING + textwrap.dedent(script))
+
+
 def test_a_row_that_cannot_be_read_stays_and_holds_up_no_other(shop):
     shop.server.kill()
     shop.site.variables["SITE_KEYS"] = "lost"

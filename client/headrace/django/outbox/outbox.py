@@ -115,9 +115,9 @@ class DatabaseOutbox:
 
             if self._kept > self._sent:
                 connection.store.now()  # While the store is away, this spares the database.
-            elif foreign := self._table.under_other_keys():
+            elif foreign := self._table.reconnecting(self._table.under_other_keys):
                 self._complain(f"{foreign:,} rows need another SECRET_KEY. Add it to SECRET_KEY_FALLBACKS.")
-            return Pass(self._table, connection, self._complain).run()
+            return self._table.reconnecting(Pass(self._table, connection, self._complain).run)
         except Exception as error:
             if not is_away(error):  # Later starts mustn't queue behind rows that aren't moving.
                 self._is_behind = False

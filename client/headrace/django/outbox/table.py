@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from django.conf import settings
-from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
+from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections, router, transaction
 from django.db.models import Count, Max, QuerySet, Sum
 from django.db.models.functions import Now
 from django.utils.crypto import salted_hmac
@@ -18,11 +19,15 @@ from headrace.store.transactions import Kept, NotKept
 from headrace_broker.history.sealing import key_id, seal, unseal
 from headrace_core.packing import pack
 
+T = TypeVar("T")
+
 MOST_ROWS = 1_000_000
 MOST_BYTES = 2**30
 _PAGE_BYTES = 4 * 2**20
 _MEASURE_SECONDS = 5.0
 """Measuring the table means reading it, so in between a process counts only what it adds itself."""
+_MOST_RECONNECTIONS = 10
+"""A pool may hand out several connections that were dropped together."""
 
 
 class Table:
@@ -47,18 +52,37 @@ class Table:
     def _readable(self) -> QuerySet[Unsent]:
         return self._rows.filter(key_id__in=self._keys)
 
+    def reconnecting(self, operation: Callable[[], T]) -> T:
+        """Call an operation, and repeat it on a new connection if its own was dropped. It must be safe to repeat.
+
+        Inside the caller's transaction it isn't repeated, since that transaction was lost with the connection.
+        """
+        database = connections[self._alias]
+        for _ in range(_MOST_RECONNECTIONS):
+            if not database.get_autocommit():  # This connects, so a database that is down is tried only once.
+                break
+            used = database.connection
+            try:
+                return operation()
+            except (OperationalError, InterfaceError):
+                # A block that fails to roll back replaces the connection by itself.
+                if database.connection is used and database.is_usable():
+                    raise
+                database.close()
+        return operation()
+
     def now(self) -> datetime:
         now: datetime = self._rows.filter(pk=0).aggregate(now=Max(Now(), default=Now()))["now"]
         return now
 
     def add(self, kept: Iterable[Kept], age: float) -> int:
         """Gives the number of starts and requests. They are committed when it returns, or it raises `NotKept`."""
+        committed = time.monotonic() - age
         try:
-            rows = self._sealed(kept, self.now() - timedelta(seconds=age))
-            self._make_room(rows)
-            with transaction.atomic(self._alias, durable=True):
-                for page in _pages(rows):
-                    self._rows.bulk_create(page)
+            now = self.reconnecting(self.now)
+            rows = self._sealed(kept, now - timedelta(seconds=time.monotonic() - committed))
+            self.reconnecting(lambda: self._make_room(rows))
+            self.reconnecting(lambda: self._insert(rows))
         except NotKept:
             raise
         except Exception as error:
@@ -78,8 +102,11 @@ class Table:
         return f"the database {alias!r} gave {type(error).__name__}: {str(error).partition(chr(10))[0]}"
 
     def has_requests(self, schedule: str) -> bool:
-        with transaction.atomic(self._alias):  # A failure must not break the caller's transaction.
-            return self._readable.filter(schedule=schedule).exists()
+        def look() -> bool:
+            with transaction.atomic(self._alias):  # A failure must not break the caller's transaction.
+                return self._readable.filter(schedule=schedule).exists()
+
+        return self.reconnecting(look)
 
     def under_other_keys(self) -> int:
         return self._rows.exclude(key_id__in=self._keys).count()
@@ -110,6 +137,19 @@ class Table:
             rows.append(Unsent(**names, count=count, committed=committed, size=len(sealed), key_id=id, sealed=sealed))
             committed += timedelta(microseconds=count)  # Each start gets a time of its own, which is its order.
         return rows
+
+    def _insert(self, rows: list[Unsent]) -> None:
+        """Rows have ids if an earlier try got that far, and it may have lost only the answer to its commit.
+
+        If its rows have been sent and deleted since, they are sent twice, as when a sender dies before it deletes them.
+        """
+        if rows and rows[0].pk and self._rows.filter(pk=rows[0].pk, committed=rows[0].committed).exists():
+            return
+        for row in rows:
+            row.pk = None
+        with transaction.atomic(self._alias, durable=True):
+            for page in _pages(rows):
+                self._rows.bulk_create(page)
 
     def _make_room(self, rows: list[Unsent]) -> None:
         if time.monotonic() > self._measured + _MEASURE_SECONDS:
