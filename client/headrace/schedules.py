@@ -26,7 +26,7 @@ from headrace.store.promises import Promise
 from headrace_broker.shards.store import await_relays
 from headrace_core import names
 from headrace_core.backoff import Backoff
-from headrace_core.errors import HeadraceError
+from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks
 from headrace_core.flow.cron import portable_zone
 from headrace_core.flow.declarations.schedule import checked_name
@@ -112,7 +112,7 @@ class Schedules:
             timezone = app.default_timezone if (app := self._connection.app) else "UTC"
         name = checked_name(name)
         read = cache(partial(record_of, self._connection, name))
-        if cron is None and every is None and (record := read()):
+        if cron is None and every is None and (record := self._read_left_out(read, "`cron` or `every`")):
             cron, every, left_out = record.cron or None, record.every or None, (*left_out, "timing")
         timing = checked_timing(cron, every, portable_zone(timezone))
         checks.choice("overlap", overlap, ("skip", "allow"))
@@ -261,10 +261,20 @@ class Schedules:
         except HeadraceError as error:
             if kwargs is not None or error.code != "invalid_payload":
                 raise
-            record = read()
+            record = self._read_left_out(read, "the flow's arguments as `kwargs`")
             if not (record and record.template and record.flow == target.name):
                 raise
         return starter.template(RemoteFlow(target.name, None), {}, self._options)
+
+    def _read_left_out(self, read: _ReadRecord, what: str) -> ScheduleRecord | None:
+        """Only the store knows whether the schedule has what a `set` left out, so that `set` can't wait for it."""
+        try:
+            return read()
+        except HeadraceError as error:
+            if not (is_outage(error) and self._connection.outbox and self._connection.open_transactions()):
+                raise
+            advice = f"This `set` must read what it leaves out. Pass {what}, and it is kept until the store is back."
+            raise HeadraceError(error.code, f"{error.message} {advice}", error.data) from error
 
     def _change(self, request: ScheduleRequest, read: _ReadRecord | None = None) -> str:
         connection = self._connection

@@ -304,6 +304,20 @@ def test_a_row_that_cannot_be_read_stays_and_holds_up_no_other(shop):
     assert "Row 2 of headrace_unsent is damaged" in worker.log
 
 
+def test_a_set_that_needs_the_store_says_what_would_let_it_wait(shop):
+    shop.server.kill()
+    shop.run("""
+        connection.PATIENCE_SECONDS = 0
+        refusal = lambda **given: error_of(committed, lambda: schedules.set("nightly", echo, **given))
+        error = refusal(every=60)
+        assert (error.code, "Pass the flow's arguments as `kwargs`" in error.message) == ("store_unavailable", True)
+        assert "Pass `cron` or `every`" in refusal(kwargs={"text": "a"}).message
+        assert "Pass" not in error_of(lambda: schedules.set("nightly", echo, every=60)).message
+        assert refusal(every=60, kwargs={"text": "a"}) is None
+    """)
+    assert shop.rows() == 1
+
+
 def test_a_full_table_keeps_none_of_a_commit_and_says_so(shop):
     shop.server.kill()
     shop.run("""
