@@ -128,12 +128,12 @@ def unique(x: int) -> list[int]:
     return [x, hr.wait_for("number", int)]
 
 
-@app.flow(debounce=hr.Debounce(0.01))
+@app.flow(debounce=hr.Debounce(0.01, key=lambda: None))
 def debounced(x: int) -> list[int]:
     return [x, hr.wait_for("number", int)]
 
 
-@app.action(debounce=hr.Debounce(AGES))
+@app.action(debounce=hr.Debounce(AGES, key=lambda: None))
 def postponed(x: int) -> int:
     return x
 
