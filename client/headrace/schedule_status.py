@@ -118,6 +118,17 @@ def _reachable_heads(connection: Connection, runs: Sequence[str]) -> dict[str, R
     return _heads(connection, in_shards_up(connection.store, runs))
 
 
+def serving_heads(
+    connection: Connection, runs: Sequence[str], read_heads: _ReadHeads = _heads
+) -> dict[str, RunHead | None]:
+    """A start that a key has merged into another run gets that run's head."""
+    heads = read_heads(connection, runs)
+    if served := {run: by for run, head in heads.items() if head and head.header and (by := head.header.served_by)}:
+        serving = read_heads(connection, [*served.values()])
+        heads.update((run, serving.get(by)) for run, by in served.items())
+    return heads
+
+
 def statuses(
     connection: Connection, wanted: Sequence[str], read_heads: _ReadHeads = _heads, read: _ReadRecords | None = None
 ) -> list[ScheduleStatus]:
@@ -125,10 +136,7 @@ def statuses(
     for start in range(0, len(wanted), _PAGE):
         records, secrets = (read or records_of)(connection, wanted[start : start + _PAGE]), connection.runs.secrets()
         runs = [record.run for record in records.values() if record.run]
-        heads = read_heads(connection, runs)
-        if served := {run: by for run, head in heads.items() if head and head.header and (by := head.header.served_by)}:
-            serving = read_heads(connection, [*served.values()])
-            heads.update((run, serving.get(by)) for run, by in served.items())
+        heads = serving_heads(connection, runs, read_heads)
         found += (_status(name, record, heads.get(record.run), secrets) for name, record in records.items())
     return found
 

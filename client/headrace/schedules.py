@@ -3,6 +3,7 @@
 import builtins
 import os
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, tzinfo
 from functools import cache, partial
@@ -43,6 +44,7 @@ from headrace_core.messages import (
     Submission,
     Trigger,
 )
+from headrace_core.messages.schedules import BACKFILL_PAGE
 from headrace_core.records import ScheduleRecord, unpack_backfill_page
 from headrace_core.schedule_changes import KEPT_OPTIONS
 
@@ -184,11 +186,13 @@ class Schedules:
     ) -> builtins.list[Run[Any]]:
         """Start each past tick of the schedule `name` that has never run, from `start` to `end` inclusive, all at once.
 
-        It returns the runs of all the ticks in that range, oldest first, except those that have expired. It is safe to
-        repeat, which is also how to finish a backfill that was interrupted.
+        It returns the latest run of each tick in that range, oldest first, except those that have expired. Calling it
+        again finishes a backfill that was interrupted.
 
         Ticks go by the schedule's present timing. If a tick of an earlier timing ran in the place of one, as on the
-        same day before a change of hour or zone, that run is returned for it. With `repeat`, such ticks start too.
+        same day before a change of hour or zone, that run is returned for it.
+
+        With `repeat`, every tick in the range gets a new run, unless its latest run is unfinished.
 
         A `date` stands for that whole day in the schedule's zone. A `datetime` needs a zone of its own.
         """
@@ -201,15 +205,25 @@ class Schedules:
             raise HeadraceError("start_not_committed", message)
         record = record_of(connection, _label(name))
         first, last = backfills.checked_range(name, record, start, end, connection.patiently(connection.store.now))
-        ask = partial(Backfill, name, end=last, author=self._options.author, repeat=_checked_repeat(repeat))
+        again, number = list[int](), 0
+        if _checked_repeat(repeat) and record:
+            survey = backfills.Survey(connection, name, record, first, last)
+            again, number = survey.finished(), survey.repeat
+        ask = partial(Backfill, name, end=last, author=self._options.author, repeat=number)
         runs: dict[int, Run[Any]] = {}
         resume: float | None = first
         while resume is not None:
-            page = unpack_backfill_page(self._ask(partial(ask, start=resume)).value)
+            place = bisect_left(again, resume)
+            asked = frozenset(again[place : place + BACKFILL_PAGE])
+            page = unpack_backfill_page(self._ask(partial(ask, start=resume, again=asked)).value)
             earlier, resume = [*page.earlier, *page.covered.values()], page.resume
-            promises = {tick: connection.listener.promise(tick_run(name, tick)) for tick in page.started + earlier}
-            absent = self._await_creation([promise.id for promise in promises.values()])
-            expired = {tick for tick in earlier if promises[tick].id in absent}
+            ids = {tick: tick_run(name, tick) for tick in earlier}
+            if record and record.repeats:
+                ids |= {tick: run.id for tick, run in backfills.latest_runs(connection, name, record, earlier).items()}
+            ids |= {tick: tick_run(name, tick, number if tick in asked else 0) for tick in page.started}
+            promises = {tick: connection.listener.promise(id) for tick, id in ids.items()}
+            absent = self._await_creation([*ids.values()])
+            expired = {tick for tick in earlier if ids[tick] in absent}
             for tick in promises.keys() - expired:
                 runs[tick] = Run(connection, promises[tick], self._options.author)
         return [runs[tick] for tick in sorted(runs)]
@@ -225,7 +239,7 @@ class Schedules:
         if (record := record_of(connection, _label(name))) is None:
             raise unknown_schedule(name)
         first, last = backfills.checked_range(name, record, start, end, connection.patiently(connection.store.now))
-        return backfills.plan(name, record, first, last, _checked_repeat(repeat))
+        return backfills.Survey(connection, name, record, first, last).plan(_checked_repeat(repeat))
 
     def get(self, name: str) -> ScheduleStatus:
         """Describe the schedule `name`, or raise `schedule_not_found`."""

@@ -72,9 +72,9 @@ def checked_timing(cron: str | None, every: checks.Duration | None, zone: tzinfo
     return timing
 
 
-def tick_run(schedule: str, tick: float) -> str:
-    """The id of a tick's run."""
-    return f"{schedule}@{tick_text(tick)}"
+def tick_run(schedule: str, tick: float, repeat: int = 0) -> str:
+    """The id of a tick's run, or of the one that a repeated backfill gives it."""
+    return f"{schedule}@{tick_text(tick)}" + (f"+r{repeat}" if repeat else "")
 
 
 def tick_text(tick: float) -> str:

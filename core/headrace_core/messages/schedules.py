@@ -60,12 +60,18 @@ class Trigger(ScheduleRequest, tag=93):
     author: Author | None = None
 
 
+BACKFILL_PAGE = 256
+"""The most ticks that one `Backfill` goes through."""
+
+
 class Backfill(ScheduleRequest, tag=94):
     start: float
     end: float
     author: Author | None = None
-    repeat: bool = False
-    """Whether to start a tick even if one of an earlier timing ran in its place."""
+    again: frozenset[int] = frozenset()
+    """The ticks to start even though they have run, or are covered."""
+    repeat: int = 0
+    """The number in the ids of their runs, by which a request that arrives twice starts nothing more."""
 
 
 class Tick(ToSchedule, tag=95):

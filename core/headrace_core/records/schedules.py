@@ -63,6 +63,8 @@ class ScheduleRecord(Packed):
     """The times between which it is no longer known which ticks ran."""
     retimed: float = 0
     """When it got its present timing."""
+    repeats: dict[int, tuple[int, int]] = {}  # noqa: RUF012
+    """By number, the first and last tick that each of the latest repeated backfills started again."""
 
     @property
     def timing(self) -> Timing:

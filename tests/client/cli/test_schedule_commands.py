@@ -1,3 +1,6 @@
+from tests.support.waiting import eventually
+
+
 def test_a_schedule_is_made_steered_and_deleted(headrace, either_store):
     made = headrace("schedules", "set", "sum", "add", "a=2", "--cron", "0 8 1 1 *", "--timezone", "Asia/Tokyo")
     assert made.out == "Schedule 'sum' is set.\n"
@@ -21,18 +24,18 @@ def test_a_backfill_shows_its_plan_and_says_what_it_leaves_out(headrace, served)
         return headrace("schedules", "backfill", "sum", "--start", "2020-01-01", "--end", end, *more)
 
     headrace("schedules", "set", "sum", "add", "a=2", "--cron", "0 8 1 1 *")
-    backfill("2020-01-01")
+    served.get(backfill("2020-01-01").out.strip()).result(30)
     headrace("schedules", "set", "sum", "add", "--cron", "0 9 1 1 *")
     plan = backfill("2021-01-01", "--dry-run")
     assert [line.split() for line in plan.out.splitlines()[1:]] == [
-        ["2020-01-01", "09:00:00", "UTC", "covered", "sum@2020-01-01T08:00:00Z"],
-        ["2021-01-01", "09:00:00", "UTC", "due", "sum@2021-01-01T09:00:00Z"],
+        ["2020-01-01", "09:00:00", "UTC", "covered", "sum@2020-01-01T08:00:00Z", "succeeded"],
+        ["2021-01-01", "09:00:00", "UTC", "due", "sum@2021-01-01T09:00:00Z", "-"],
     ]
     assert ("1 tick would start" in plan.err, len(served.runs())) == (True, 1)
     done = backfill("2021-01-01")
     assert done.out.split() == ["sum@2020-01-01T08:00:00Z", "sum@2021-01-01T09:00:00Z"]
     assert "--repeat" in done.err
-    assert backfill("2020-01-01", "--repeat").out == "sum@2020-01-01T09:00:00Z\n"
+    assert backfill("2020-01-01", "--repeat").out == "sum@2020-01-01T09:00:00Z+r1\n"
     assert "invalid_usage" in headrace("schedules", "delete", "sum", "--dry-run").err
 
 
@@ -49,3 +52,20 @@ def test_missing_or_extra_words_are_refused(headrace, shop):
 
 def test_a_backfill_with_bare_dates_is_told_its_options(headrace, shop):
     assert "--start and --end" in headrace("schedules", "backfill", "sum", "2022-01-01", "2022-01-02").err
+
+
+def test_a_backfill_sums_up_and_can_be_run_again_after_a_fix(headrace, served):
+    def backfill(*more):
+        return headrace("schedules", "backfill", "sum", "--start", "2020-01-01", "--end", "2021-01-01", *more)
+
+    served.with_options(approval=True).schedules.set("sum", "add", cron="0 8 1 1 *", kwargs={"a": 2})
+    first = backfill()
+    assert "2 ticks started." in first.err
+    stopped, waiting = first.out.split()
+    served.get(stopped).cancel()
+    eventually(served.get(stopped).done)
+    assert backfill("--dry-run").out.splitlines()[1].split()[-3:] == ["ran", stopped, "cancelled"]
+    assert "0 ticks started, 2 had already run (1 cancelled, 1 unfinished). To run" in backfill().err
+    again = backfill("--repeat")
+    assert again.out.split() == [f"{stopped}+r1", waiting]
+    assert "1 tick started, 1 had already run (1 unfinished).\n" in again.err

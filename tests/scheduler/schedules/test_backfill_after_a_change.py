@@ -51,7 +51,8 @@ def test_only_the_days_that_never_ran_are_started(engine, old, new, time):
     engine.schedules.set("s", "report", **new)
     assert started(engine, march(1), march(6)) == [f"{day} {time}" for day in ("01", "04", "06")]
     assert started(engine, march(1), march(6)) == []
-    assert started(engine, march(1), march(6), repeat=True) == [f"{day} {time}" for day in ("02", "03", "05")]
+    assert started(engine, march(1), march(6), repeat=True) == [f"0{day} {time}" for day in range(1, 7)]
+    assert started(engine, march(1), march(6)) == []
 
 
 @pytest.mark.parametrize(

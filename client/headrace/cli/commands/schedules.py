@@ -1,5 +1,6 @@
 """`schedules`: lists them, makes them and steers them."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -7,6 +8,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from headrace.backfills import PlannedTick
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.options import AsJson, Pairs, day_or_moment, duration
 from headrace.cli.output import note, show, show_json, show_listing
@@ -16,6 +18,7 @@ from headrace.schedule_status import ScheduleStatus, reachable
 from headrace.units import counted
 from headrace_broker.shards.store import LeftOut
 from headrace_core.errors import HeadraceError
+from headrace_core.messages import FINISHED
 
 Verb = Literal["list", "show", "set", "pause", "resume", "trigger", "backfill", "delete"]
 _DONE = {"set": "set", "pause": "paused", "resume": "resumed", "delete": "deleted"}
@@ -35,7 +38,7 @@ class When:
     start: Annotated[date | None, day_or_moment("For backfill: the first day or time.")] = None
     end: Annotated[date | None, day_or_moment("For backfill: the last day or time, which is included.")] = None
     repeat: Annotated[
-        bool, Option("--repeat", help="For backfill: also start the ticks that ran at another time, before a change.")
+        bool, Option("--repeat", help="For backfill: also run each tick whose run has finished again.")
     ] = False
     dry_run: Annotated[bool, Option("--dry-run", help="For backfill: only list the ticks, and which would start.")] = (
         False
@@ -101,27 +104,33 @@ def _set(client: Client, name: str, flow: str, pairs: list[str] | None, when: Wh
 def _backfill(name: str, when: When, target: Target, as_json: bool) -> None:
     if not (when.start and when.end):
         raise HeadraceError("invalid_usage", "A backfill needs --start and --end.")
+    plan = None
     if when.dry_run:
         with target.look() as client:
             plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
-        rows = [(_time(each.tick), each.state, each.run) for each in plan]
-        show_listing(plan, as_json, ("tick", "state", "run"), rows, "It has no tick in that time.")
-        note(f"{counted(sum(each.state == 'due' for each in plan), 'tick')} would start.")
-        covered = sum(each.state == "covered" for each in plan)
+        rows = [(_time(each.tick), each.state, each.run, each.run_state) for each in plan]
+        show_listing(plan, as_json, ("tick", "state", "run", "latest run"), rows, "It has no tick in that time.")
     else:
         with target.steer() as client:
+            with suppress(HeadraceError):  # It is only for the summary, so it mustn't stop the backfill.
+                plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
             ids = [run.id for run in client.schedules.backfill(name, when.start, when.end, repeat=when.repeat)]
-            covered = _count_covered(client, name, when.start, when.end)
         _show_runs(name, ids, target, as_json)
-    if covered:
-        note(f"{counted(covered, 'tick')} ran at another time, before the timing changed. To run again, add --repeat.")
+    if plan:
+        note(_summary(plan, "would start" if when.dry_run else "started"))
 
 
-def _count_covered(client: Client, name: str, start: date, end: date) -> int:
-    """It is only for a note, so a plan that can't be made mustn't hide the runs that have started."""
-    with suppress(HeadraceError):
-        return sum(each.state == "covered" for each in client.schedules.plan_backfill(name, start, end))
-    return 0
+def _summary(plan: list[PlannedTick], verb: str) -> str:
+    left = [each for each in plan if each.state != "due"]
+    text = f"{counted(len(plan) - len(left), 'tick')} {verb}"
+    if not left:
+        return f"{text}."
+    states = Counter(each.run_state if each.run_state in (*FINISHED, "expired") else "unfinished" for each in left)
+    told = ", ".join(f"{states[each]:,} {each}" for each in ("failed", "cancelled", "unfinished") if states[each])
+    text += f", {len(left):,} had already run" + (f" ({told})." if told else ".")
+    if covered := sum(each.state == "covered" for each in left):
+        text += f" {covered:,} ran at another time, before the timing changed."
+    return text + " To run the finished ones again, add --repeat." * (states["unfinished"] < len(left))
 
 
 def _show_runs(name: str, ids: list[str], target: Target, as_json: bool) -> None:

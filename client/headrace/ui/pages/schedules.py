@@ -13,6 +13,7 @@ from headrace.ui.responses import redirect
 from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.cron import zone_named
+from headrace_core.messages import FINISHED
 
 _MOST_LISTED = 100
 
@@ -42,6 +43,7 @@ def _plan(visit: Visit, name: str) -> Response:
         query={},
         fields={"name": name, "start": start.isoformat(), "end": end.isoformat()},
         counts=Counter(each.state for each in plan),
+        finished=sum(each.run_state in (*FINISHED, "expired") for each in plan),
         listed=plan[:_MOST_LISTED],
         more=len(plan[_MOST_LISTED:]),
     )

@@ -9,6 +9,7 @@ from headrace_core.records.schedules import Era, ScheduleRecord, StoredGap
 MOST_SPANS = 2000
 _MOST_ERAS = 100
 _MOST_GAPS = 20
+_MOST_REPEATS = 200
 
 
 def note_run(record: ScheduleRecord, table: Timetable, tick: int) -> None:
@@ -27,6 +28,13 @@ def note_run(record: ScheduleRecord, table: Timetable, tick: int) -> None:
     spans[low:high] = [(first, last)]
     while len(record.eras) > _MOST_ERAS or sum(len(era.spans) for era in record.eras) > MOST_SPANS:
         _forget_oldest(record)
+
+
+def note_repeat(record: ScheduleRecord, repeat: int, tick: int) -> None:
+    first, last = record.repeats.get(repeat, (tick, tick))
+    record.repeats[repeat] = min(first, tick), max(last, tick)
+    if len(record.repeats) > _MOST_REPEATS:
+        del record.repeats[min(record.repeats)]
 
 
 def note_gap(record: ScheduleRecord, table: Timetable, gap: StoredGap) -> None:

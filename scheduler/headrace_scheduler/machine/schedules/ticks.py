@@ -9,6 +9,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.timetable import Timetable, tick_run
 from headrace_core.messages import Backfill, Prepared, StartRun, Submission, Tick, Trigger
+from headrace_core.messages.schedules import BACKFILL_PAGE
 from headrace_core.records.schedules import BackfillPage, GapReason, ScheduleRecord, StoredGap
 from headrace_core.tick_history import TickHistory
 from headrace_scheduler.machine.schedules import ledger
@@ -16,7 +17,6 @@ from headrace_scheduler.machine.step import Step
 
 MOST_COUNTED = 1000
 """Of the ticks of one outage or pause. Counting those of a cron line means going through them."""
-_PAGE = 256
 _PREPARED_PAGE = 16
 """The ticks that one job gives arguments for. It is few, since a job that takes long is taken for stuck."""
 _PREPARING_SECONDS = 1.0
@@ -90,12 +90,14 @@ class Ticks:
         self._history.check_remembered(self._name, after, end)
         page, fresh = BackfillPage([], [], None), list[int]()
         for looked_at, tick in enumerate(table.between(after, end)):
-            if looked_at == _PAGE or (record.declared and len(fresh) == _PREPARED_PAGE):
+            if looked_at == BACKFILL_PAGE or (record.declared and len(fresh) == _PREPARED_PAGE):
                 page.resume = tick
                 break
-            if self._history.has_run(tick):
+            if tick in event.again:
+                fresh.append(tick)
+            elif self._history.has_run(tick):
                 page.earlier.append(tick)
-            elif not event.repeat and (other := self._history.ran_instead(tick)):
+            elif other := self._history.ran_instead(tick):
                 page.covered[tick] = other
             else:
                 fresh.append(tick)
@@ -104,8 +106,12 @@ class Ticks:
                 page.resume, page.earlier = tick, [each for each in page.earlier if each < tick]
                 page.covered = {each: other for each, other in page.covered.items() if each < tick}
                 break
-            self._start(tick_run(self._name, tick), tick, arguments, event)
-            ledger.note_run(record, table, tick)
+            repeat = event.repeat if tick in event.again else 0
+            self._start(tick_run(self._name, tick, repeat), tick, arguments, event)
+            if repeat:
+                ledger.note_repeat(record, repeat, tick)
+            if not (repeat and self._history.has_run(tick)):
+                ledger.note_run(record, table, tick)
             page.started.append(tick)
         return page
 
