@@ -23,6 +23,7 @@ from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.incidents import Incident
 from headrace_core.logs import logger
+from headrace_core.records import Code
 from headrace_scheduler.adverts import flow_adverts, schedules_digest
 from headrace_scheduler.history.archiver import Archiver
 from headrace_scheduler.incident_log import IncidentLog
@@ -31,6 +32,7 @@ from headrace_scheduler.jobs.threaded import ThreadedRunner
 from headrace_scheduler.jobs.visits import Superseded
 from headrace_scheduler.linger import Linger
 from headrace_scheduler.machine.step import Observer, Step
+from headrace_scheduler.own_code import OwnCode
 from headrace_scheduler.refiling import NOTICE_SECONDS, Refiling
 from headrace_scheduler.roll import read_roll
 from headrace_scheduler.roster import Roster
@@ -72,6 +74,7 @@ class Scheduler:
         settings: SchedulerSettings | None = None,
         member: str | None = None,
         current_run: CurrentRun | None = None,
+        flow_codes: dict[str, Code] | None = None,
     ) -> None:
         if isinstance(store, ShardedStore):
             raise TypeError("A Scheduler serves one shard. For a store that may have several, use `scheduler_for`.")
@@ -79,6 +82,7 @@ class Scheduler:
         app.has_scheduler = True
         self._app = app
         self._store = store
+        self._own_code = OwnCode(flow_codes or {})
         self._settings = settings or SchedulerSettings()
         self.member = member or fleet.new_member("scheduler")
         self._current_run = current_run or CurrentRun()
@@ -127,6 +131,7 @@ class Scheduler:
     def advert(self) -> bytes:
         return fleet.advertise(
             "scheduler",
+            code=self._own_code.advertised,
             flows=flow_adverts(self._app),
             schedules=schedules_digest(self._app),
             partitions=self._advertised,
@@ -377,6 +382,7 @@ class Scheduler:
         if self.routes and self.routes.review(roll):  # The refiling must find every run that a withdrawn route let in.
             roll = read_roll(self._store)
         self._now, self._read_at = roll.now, time.monotonic()
+        self._own_code.keep_described(self._store, roll.now)
         self.stepper.code.stuck = {run for run, strikes in roll.indexes[names.STUCK].items() if strikes >= STRIKES}
         self.stepper.surroundings.unserved = self._refiling.review(consumer.inboxes, roll)
         settled = len(consumer.inboxes) == share and not self._refiling.is_unsure

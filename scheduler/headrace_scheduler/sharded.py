@@ -17,6 +17,7 @@ from headrace_core.current_run import CurrentRun
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.logs import logger
+from headrace_core.records import Code
 from headrace_scheduler.machine.room import Room
 from headrace_scheduler.machine.step import Observer
 from headrace_scheduler.roster import Roster
@@ -36,9 +37,19 @@ def scheduler_for(
     member: str | None = None,
     current_run: CurrentRun | None = None,
 ) -> "Scheduler | ShardedScheduler":
+    codes = _codes_to_advertise(app, store)
     if isinstance(store, ShardedStore):
-        return ShardedScheduler(app, store, settings, member or fleet.new_member("scheduler"), current_run)
-    return Scheduler(app, store, settings, member, current_run)
+        return ShardedScheduler(app, store, settings, member or fleet.new_member("scheduler"), current_run, codes)
+    return Scheduler(app, store, settings, member, current_run, codes)
+
+
+def _codes_to_advertise(app: Registry, store: Store) -> dict[str, Code]:
+    """They are taken before any body runs. On the embedded store a command is its own scheduler, so it needs none."""
+    if not app.flows or store.address.startswith("sqlite:"):
+        return {}
+    from headrace_core.flow_code import flow_codes
+
+    return flow_codes(app, app.flows)
 
 
 class ShardedScheduler:
@@ -51,6 +62,7 @@ class ShardedScheduler:
         settings: SchedulerSettings | None,
         member: str,
         current_run: CurrentRun | None,
+        codes: dict[str, Code],
     ) -> None:
         self.member = member
         self._app = app
@@ -58,7 +70,7 @@ class ShardedScheduler:
         self._shards = shards = store.shards
         self._log = logger(member=member)
         self._schedulers = [
-            Scheduler(app, ShardView(shards, number), settings, member, current_run) for number in shards.numbers
+            Scheduler(app, ShardView(shards, number), settings, member, current_run, codes) for number in shards.numbers
         ]
         self._step_lock = step_lock = StepLock()
         history = History(app.history, app.name, store) if app.history else None

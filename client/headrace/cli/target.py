@@ -119,15 +119,17 @@ class Target:
                 scheduler.ready.wait(5)
             yield client
 
-    def warn_of_other_code(self, client: Client) -> None:
-        """Say so if the workers seem not to have been restarted since the app was edited."""
-        if self.embedded or not (self.app and any(action.cache for action in self.app.actions.values())):
+    def warn_of_other_code(self, client: Client, flow: str) -> None:
+        """Say so if the schedulers or workers seem not to have been restarted since the app was edited."""
+        if self.embedded or not self.app:
             return
-        from headrace.worker_code import restart_advice
+        if flow not in self.app.flows and not any(action.cache for action in self.app.actions.values()):
+            return
+        from headrace.fleet_code import restart_advice
 
         # An outage is for the command itself to wait out or report. A fingerprint may import modules, which may print.
         with suppress(HeadraceError), stdout_reserved():
-            if advice := restart_advice(self.app, client.connection.store):
+            for advice in restart_advice(self.app, client.connection.store, [flow]):
                 note(advice)
 
     def command(self, name: str, *words: str) -> str:

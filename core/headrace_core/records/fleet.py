@@ -53,6 +53,7 @@ class Advert(Packed):
     slots: int = 0
     """Unused: `pools` has the slots. It holds a place in the array, so that adverts of format 1 can be read."""
     code: dict[str, Code] = {}  # noqa: RUF012  (msgspec copies an empty default)
+    """That of a worker's cached actions, or of a scheduler's flows."""
     flows: dict[str, FlowAdvert] = {}  # noqa: RUF012
     classes: dict[str, str] = {}  # noqa: RUF012
     """As `Done.classes`, for the classes that cache entries depend on and this process knows."""

@@ -7,14 +7,13 @@ from time import monotonic
 from msgspec.structs import replace
 
 from headrace_broker.batch import Batch
-from headrace_broker.cache import class_labels, describe
+from headrace_broker.cache import DESCRIBE_SECONDS, class_labels, describe
 from headrace_broker.shards.store import ask_those_up
 from headrace_broker.store import Store
 from headrace_core.action_code import AppCode
 from headrace_core.records import Code
 
 _LEARN_SECONDS = 2.0
-_DESCRIBE_SECONDS = 3600.0
 
 
 class CodeAdvertiser:
@@ -45,7 +44,7 @@ class CodeAdvertiser:
         if (codes := self._codes) and (codes is not self._described or monotonic() >= self._describe_at):
             describe(batch := Batch(), codes, self._store.now())
             next(ask_those_up(self._store, lambda shard: shard.write(batch)))  # Readers look in every shard.
-            self._described, self._describe_at = codes, monotonic() + _DESCRIBE_SECONDS
+            self._described, self._describe_at = codes, monotonic() + DESCRIBE_SECONDS
 
     def review(self) -> None:
         """Advertise again if any fingerprint has changed."""

@@ -12,12 +12,12 @@ from headrace.cli.inputs.options import AllowVolatile, AsJson
 from headrace.cli.output import elapsed, show, show_json, table
 from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
+from headrace.fleet_code import restart_advice
 from headrace.flow_coverage import FlowCoverage
 from headrace.runs.drifted import count_drifted
 from headrace.runs.unknown_outcomes import FAILURES_READ, count_unknown
 from headrace.store.connection import Connection
 from headrace.units import counted
-from headrace.worker_code import restart_advice
 from headrace_broker import progress
 from headrace_broker.fleet import Role, live_members, unreadable_members
 from headrace_broker.history.backlog import lag as history_lag
@@ -262,7 +262,7 @@ def _caching(connection: Connection, processes: list[fleet_status.Process]) -> I
     if connection.app is not None:
         own = AppCode(connection.app, quiet=True)
         reasons |= {name: own.code(name).reason for name in connection.app.actions.keys() - served}
-        if advice := restart_advice(connection.app, connection.store):
+        for advice in restart_advice(connection.app, connection.store, connection.app.flows):
             yield Finding("warning", "cache", advice)
     for name, why in sorted(reasons.items()):
         if why:

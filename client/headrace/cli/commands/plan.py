@@ -137,6 +137,7 @@ def _cached(target: Target, flow: Runnable, given: dict[str, Any], files: Manife
 
     try:
         with target.connect() as client, stdout_reserved():
+            target.warn_of_other_code(client, flow.name)
             (submission,), _ = client.starter.prepare(flow, [((), given)], Options())
             submission.workspace = stow_files(files, lambda inline: inline)
             hits = cache_hits(target.code, client.connection.store, submission)
@@ -156,6 +157,7 @@ def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:
                 carry(scheduled.connection, run.id, lambda snapshot: snapshot.graph)
         if (found := MaskedRun.of(client.connection, run.id).plan()) is None:
             raise HeadraceError("invalid_plan", f"Run {run.id} has no plan: {target.command('status', run.id)}")
+        target.warn_of_other_code(client, found.flow)
         return with_recorded_code(found, client.connection, run.id), {node.id: mark(node) for node in run.nodes()}
 
 

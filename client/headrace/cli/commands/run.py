@@ -106,7 +106,7 @@ def run(
     with target.serve(threads) as client:
         if given is None:
             given = arguments.from_pairs(client.starter.resolve(flow), pairs)
-        target.warn_of_other_code(client)
+        target.warn_of_other_code(client, declared_flow(target.app, flow).name if target.app and not actor else "")
         started = client.get(*start.send(client, actor, [given])) if actor else start.on(client).start(flow, **given)
         if target.embedded and any(wait.reason == Reason.PAUSED for wait in started.status().waiting):
             started.resume()
@@ -191,7 +191,7 @@ def _start_runs(target: Target, flow: str, pairs: list[str] | None, source: Bina
         if len(payloads) > 1 and start.run_id is not None:
             message = f"--run-id names one run, and there are {len(payloads):,} payloads. Use --derive-id, or neither."
             raise HeadraceError("invalid_usage", message)
-        target.warn_of_other_code(client)
+        target.warn_of_other_code(client, found.name)
         return [run.id for run in start.on(client).start_many(flow, payloads)]
 
 

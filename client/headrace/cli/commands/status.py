@@ -107,7 +107,7 @@ def why(
     """
     with target.look() as client:
         found = client.get(_inspected(client, run))
-        target.warn_of_other_code(client)
+        target.warn_of_other_code(client, found.status().flow)
         ran = [node] if node else [n.id for n in found.nodes() if n.kind == "call" and n.attempts and not n.cached]
         masker = MaskedRun.of(client.connection, found.id).masker
         reasons = {id: list(map(masker.text, found.why(id))) for id in ran[:_MOST_EXPLAINED]}

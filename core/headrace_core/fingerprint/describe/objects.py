@@ -87,7 +87,9 @@ def describe(walk: Walk, vertex: Vertex, value: Any) -> None:
 
 def _describe_object(walk: Walk, vertex: Vertex, value: Any) -> None:
     kind = type(value)
-    if hasattr(kind, "__fingerprint__"):
+    if walk.purpose is Purpose.FLOW and hasattr(kind, "_fingerprint_in_flow"):
+        walk.link(vertex, "declared", value._fingerprint_in_flow())
+    elif hasattr(kind, "__fingerprint__"):
         own_class = kind if walk.library_defining(kind) is None else None
         walk.link(vertex, "stand-in", own_class, walk.watch.result(value.__fingerprint__))
     elif issubclass(kind, enum.Enum):

@@ -29,6 +29,8 @@ class Purpose(enum.Enum):
     """Everything counts, down to the bytecode. The digest holds for one version of Python."""
     PLAN = enum.auto()
     """Functions count by their source, and Python's own parts by name, so the digest survives an upgrade of Python."""
+    FLOW = enum.auto()
+    """As `PLAN`, but for what a scheduler runs: it follows other flows' bodies, and not those of actions."""
     FORMAT_1_PLAN = enum.auto()
     """The digest that a plan stored in format 1 has: by bytecode, and without what only the cache needs."""
 
@@ -87,7 +89,7 @@ class Walk:
 
     @property
     def portable(self) -> bool:
-        return self.purpose is Purpose.PLAN
+        return self.purpose in (Purpose.PLAN, Purpose.FLOW)
 
     def code_digest(self, fn: FunctionType) -> bytes:
         if self.purpose is Purpose.FORMAT_1_PLAN:

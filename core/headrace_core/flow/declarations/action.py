@@ -188,6 +188,10 @@ class Action(Declared, Generic[P, R]):
         """An action that calls this one runs its plain function."""
         return self.implementation, self.usage.op.version
 
+    def _fingerprint_in_flow(self) -> object:
+        """A body puts its options in the plan, and leaves its function to the workers."""
+        return self.usage
+
     def __repr__(self) -> str:
         return f"<action {self.name}>"
 

@@ -187,6 +187,9 @@ class Flow(Declared, FlowCall[P, R]):
     def __fingerprint__(self) -> object:
         return self.name
 
+    def _fingerprint_in_flow(self) -> object:
+        return self.name, self.fn
+
     def __repr__(self) -> str:
         return f"<flow {self.name}>"
 

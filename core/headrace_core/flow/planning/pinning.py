@@ -45,7 +45,7 @@ class Pinner:
             key = purpose, id(fn.__code__), id(fn.__globals__), *(id(value) for _, value in fingerprint.captures(fn))
         entry = self.taken.get(key)
         if entry is None or (entry[1] and not entry[1].current()):
-            entry = self.taken[key] = fn, *self._take(fn, purpose)
+            entry = self.taken[key] = fn, *self.take(fn, purpose)
         return entry[2]
 
     def pin_node(self, code: str, fn: Callable[..., Any]) -> Pin:
@@ -63,7 +63,7 @@ class Pinner:
         changes = min((fingerprint.changed_parts(approved.parts, pin.parts) for pin in (now, in_format_1)), key=len)
         return NOT_AS_APPROVED + (some(changes, 5) or "something that it uses changed")
 
-    def _take(
+    def take(
         self, fn: Callable[..., Any], purpose: "fingerprint.Purpose"
     ) -> "tuple[fingerprint.Fingerprint | None, Pin]":
         """Skip each global that has no identity, such as a lock, so that the rest are still pinned."""

@@ -1,11 +1,15 @@
-"""What commands say when the workers haven't been restarted since an edit."""
+"""What commands say when the schedulers or workers haven't been restarted since an edit."""
 
+import os
+import shutil
+import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
-from headrace import worker_code
+from headrace import fleet_code
 from headrace_broker.fleet import live_members
 from headrace_core import names
 from headrace_core.records import CODE
@@ -23,6 +27,21 @@ def fee(n): return n * 2
 def total(n: int): return fee(n) + RATE + len(os.environ.get("REGION", ""))
 @app.action(cache=True)
 def steady(): return 1
+"""
+FLOWS = """
+import threading
+DATA, LOCK, FIRST = Path(__file__).parent / "data", threading.Lock(), 1
+@app.action(priority=1)
+def label(n: int, folder: str): return f"is {n}"
+def twice(n): return total(total(n))
+@app.flow
+def inner(n: int): return twice(n)
+@app.flow
+def outer():
+    with LOCK:
+        return label(inner(FIRST), str(DATA))
+@app.flow
+def other(): return steady()
 """
 HOOK = """
 @app.on_worker_start
@@ -83,8 +102,44 @@ def test_what_a_start_hook_sets_is_not_taken_for_an_edit(headrace, deploy):
         assert ("helper `fee`" in said, "RATE" in said) == (True, False)
 
 
-def test_an_app_with_no_cached_action_compares_nothing(headrace, shop, redis_url, monkeypatch):
+def test_starting_an_action_compares_nothing_if_none_is_cached(headrace, shop, redis_url, monkeypatch):
     shop.write_text(shop.read_text().replace("cache=True", "cache=False"))
     compared = []
-    monkeypatch.setattr(worker_code, "restart_advice", lambda *given: compared.append(given))
-    assert (headrace("start", "total", "n=1", "--url", redis_url).code, compared) == (0, [])
+    monkeypatch.setattr(fleet_code, "restart_advice", lambda *given: compared.append(given))
+    assert (headrace("start", "add", "a=1", "--url", redis_url).code, compared) == (0, [])
+
+
+def test_commands_say_that_a_scheduler_has_another_flow(headrace, deploy):
+    with deploy(APP + FLOWS) as edit:
+        assert "restart" not in headrace("run", "outer").err
+        edit("total(total(n))", "total(n)")
+        commands = ["run", "outer"], ["start", "outer"], ["plan", "outer"], ["plan", "outer", "--diff", "last"]
+        for said in (*(headrace(*words).err for words in (*commands, ["why", "last"])), headrace("doctor").out):
+            assert ("helper `twice`" in said, "restart the schedulers" in said) == (True, True)
+            assert ("restart the workers" in said, "`other`" in said) == (False, False)
+        assert "restart" not in headrace("start", "other").err
+
+
+def test_what_counts_as_a_flows_code(headrace, deploy):
+    edits = {
+        ("inner(FIRST)", "inner(FIRST + 1)"): True,
+        ("Lock(), 1", "Lock(), 22"): True,
+        ("priority=1", "priority=22"): True,
+        ("is {n}", "was {n}"): False,
+        ("def outer():", "def outer():  # a remark"): False,
+    }
+    with deploy(APP + FLOWS) as edit:
+        for (old, new), counts in edits.items():
+            edit(old, new)
+            assert ("restart the schedulers" in headrace("start", "outer").err) == counts, new
+            edit(new, old)
+
+
+def test_the_same_code_in_another_folder_is_no_edit(headrace, deploy, tmp_path, monkeypatch):
+    with deploy(APP + FLOWS):
+        (folder := tmp_path / "elsewhere").mkdir()
+        monkeypatch.setenv("HEADRACE_APP", copy := shutil.copy(os.environ["HEADRACE_APP"], folder))
+        command = [sys.executable, "-m", "headrace.cli", "start", "outer"]
+        assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""
+        Path(copy).write_text(Path(copy).read_text().replace("inner(FIRST)", "inner(2)"))
+        assert "function `outer`" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
