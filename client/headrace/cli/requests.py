@@ -21,6 +21,7 @@ from headrace.client import Client
 from headrace.run import Run
 from headrace.runs import kept_steps, repeated_effects
 from headrace.runs.masked import MaskedRun
+from headrace.runs.search import Search
 from headrace.runs.snapshot import Snapshot
 from headrace.units import counted
 from headrace.verdicts import Closed, Refused
@@ -54,6 +55,11 @@ class Bulk(Filter):
     def is_given(self) -> bool:
         phrases_and_times = any(given is not None for given in (self.text, self.error, self.since, self.until))
         return bool(self.all or self.flow or self.state or self.tag or self.tenant or phrases_and_times)
+
+    def check_phrases(self) -> None:
+        if any(phrase is not None and not phrase.strip() for phrase in (self.text, self.error)):
+            message = "An empty --text or --error would match every run. For that, use --all."
+            raise HeadraceError("invalid_usage", message)
 
 
 def steer_one(
@@ -137,8 +143,7 @@ def steer(
     if bool(ids) == bulk.is_given:
         message = "Give runs' ids, or else choose them with --all or a filter, such as --flow, --tag or --error."
         raise HeadraceError("invalid_usage", message)
-    if any(phrase is not None and not phrase.strip() for phrase in (bulk.text, bulk.error)):
-        raise HeadraceError("invalid_usage", "An empty --text or --error would match every run. For that, use --all.")
+    bulk.check_phrases()
     if ids and len(ids) == 1 and not bulk.dry_run:
         steer_one(target, ids[0], request, then, retried=verb == "retry")
         return
@@ -172,12 +177,17 @@ def steer(
     elif verdicts:
         show("\n".join(id if bulk.dry_run else f"{id}  {verdict}" for id, verdict in verdicts.items()))
     note(f"{counted(len(verdicts), 'run')} matched.")
+    if report_unsearched(search, down) or "refused" in verdicts.values() or (ids and "closed" in verdicts.values()):
+        raise typer.Exit(1)
+
+
+def report_unsearched(search: Search, down: list[int]) -> bool:
+    """Tells whether more runs may match than were found."""
     if search.stopped_early:
         note(search.stopped_early)
     if down:
         complain(f"There was no answer from {shard_names(down)}, so no run there is included. Repeat this later.")
-    if down or search.stopped_early or "refused" in verdicts.values() or (ids and "closed" in verdicts.values()):
-        raise typer.Exit(1)
+    return bool(down or search.stopped_early)
 
 
 def steer_queue(target: Target, queue: str, ids: list[str] | None, bulk: Bulk, then: Then, *, paused: bool) -> None:

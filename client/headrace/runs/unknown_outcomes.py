@@ -22,7 +22,9 @@ class UnknownOutcome(NamedTuple):
     settled: bool
 
 
-def failed_family(connection: Connection, snapshot: Snapshot, only_unknown: bool = False) -> Iterator[Snapshot]:
+def failed_family(
+    connection: Connection, snapshot: Snapshot, only_unknown: bool = False, most: int = _MOST_RUNS
+) -> Iterator[Snapshot]:
     """A run, then the first few children whose failures reached it, however deep. Abandoned runs are skipped."""
     family, seen = [snapshot], {snapshot.origin.run}
     for member in family:
@@ -31,7 +33,7 @@ def failed_family(connection: Connection, snapshot: Snapshot, only_unknown: bool
         yield member
         for row in member.rows:
             wanted = is_unknown(row.failure) if only_unknown else row.failure
-            if wanted and (child := row.child) and child not in seen and len(seen) < _MOST_RUNS:
+            if wanted and (child := row.child) and child not in seen and len(seen) < most:
                 seen.add(child)
                 try:
                     family.append(Snapshot(connection, child))

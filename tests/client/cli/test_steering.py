@@ -1,4 +1,5 @@
 import getpass
+import io
 import json
 import sys
 from unittest import mock
@@ -111,6 +112,36 @@ def test_a_childs_unknown_outcome_is_settled_in_the_child_and_retried_in_the_par
     words = headrace("run", "billing", "--run-id", "b").err.partition("headrace settle ")[2].split()[:2]
     assert "headrace retry b --wait" in headrace("settle", *words, "--result", "81").err
     assert headrace("retry", "b", "--wait", "--json").json == "81"
+
+
+def test_settle_by_filter_takes_only_outcomes_that_are_still_unknown(headrace, shop):
+    for flow, id in (("charge", "a"), ("charge", "known"), ("billing", "parent")):
+        headrace("run", flow, "--run-id", id)
+    headrace("run", "brittle", "needs=glue")
+    headrace("settle", "known", "charge", "--result", "first")
+    assert len(headrace("settle", "--all", "--dry-run").out.splitlines()) == 2
+    assert headrace("settle", "--until", "1h", "--result", "81", "--json").json == []
+    (in_child,) = headrace("settle", "--flow", "billing", "--result", "81", "--yes", "--json").json
+    assert (in_child["id"] != "parent", in_child["verdict"]) == (True, "accepted")
+    assert headrace("settle", "--all", "--result", "82", "--yes").out == "a  root.charge  accepted\n"
+    headrace("retry", "--error", "outcome_unknown")
+    assert [headrace("result", id, "--json").json for id in ("a", "known", "parent")] == ["82", "first", "81"]
+
+
+def test_settle_by_filter_lists_and_asks_first(headrace, shop, monkeypatch):
+    def answering(line):
+        monkeypatch.setattr(sys, "stdin", mock.Mock(wraps=io.StringIO(line), isatty=lambda: True))
+        return headrace("settle", "--all", "--error", "not sent")
+
+    headrace("run", "charge", "--run-id", "a")
+    for wrong in ([], ["a"], ["a", "charge", "--all"], ["a", "charge", "--dry-run"], ["--text", "", "--yes"]):
+        assert headrace("settle", *wrong, "--result", "81").code == 2
+    unasked = headrace("settle", "--all", "--error", "outcome_unknown")
+    assert (unasked.code, "a  root.charge" in unasked.err, "no effect, add --yes" in unasked.err) == (2, True, True)
+    assert answering("n\n").code == 1
+    assert headrace("settle", "--all", "--dry-run").out == "a  root.charge\n"
+    assert answering("y\n").out.endswith("a  root.charge  accepted\n")
+    assert headrace("settle", "--all", "--dry-run").out == ""
 
 
 def test_an_embedded_run_is_first_carried_to_its_question(headrace, shop):

@@ -11,6 +11,7 @@ from headrace.cli.inputs.options import AsJson, RunId
 from headrace.cli.output import note
 from headrace.cli.progress.report import View
 from headrace.cli.requests import Bulk, Then, resume_run, steer, steer_one, steer_queue
+from headrace.cli.settling import BulkSettle, settle_matching
 from headrace.cli.target import NotedTarget
 from headrace.client import Client
 from headrace.inputs.parsing import checked, from_text, result_from
@@ -139,24 +140,34 @@ def reject(
 
 
 def settle(
-    run: RunId,
-    node: Annotated[str, Argument(metavar="NODE", help="The node whose outcome is unknown.")],
+    run: Annotated[str | None, Argument(metavar="RUN", help="A run's id, or 'last'. Or choose runs by filter.")] = None,
+    node: Annotated[str | None, Argument(metavar="NODE", help="That run's node whose outcome is unknown.")] = None,
     *,
     target: NotedTarget,
     result: Annotated[str | None, Option(metavar="VALUE", help="It took effect, and this is its result.")] = None,
     error: Annotated[str | None, Option(metavar="TEXT", help="It did not take effect, for this reason.")] = None,
+    bulk: BulkSettle,
     as_json: AsJson = False,
 ) -> None:
     """Record what an unknown outcome turned out to be.
 
     Then `retry` the run. Until then, settling the node again corrects the record.
 
+    With filters, it lists the unknown outcomes of the failed runs that match, and asks before it settles them all.
+
     \b
       headrace settle -A app.py order-17 charge --result ch_81
       headrace settle -A app.py order-17 charge --error 'the bank has no record of it'
+      headrace settle -A app.py --flow receipt --since 2h --result null
     """
-    if (result is None) == (error is None):
+    if (result is None) == (error is None) and not (bulk.dry_run and result is None):
         raise HeadraceError("invalid_usage", "Give --result if the node took effect, or --error if it did not.")
+    if run is None and bulk.is_given:
+        settle_matching(target, bulk, result, error, as_json)
+        return
+    if run is None or node is None or bulk.is_given or bulk.dry_run:
+        message = "Give a run and its node, or else choose runs with --all or a filter. Only those take --dry-run."
+        raise HeadraceError("invalid_usage", message)
 
     def send(client: Client, run: Run[Any]) -> str:
         if result is None:

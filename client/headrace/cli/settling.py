@@ -1,0 +1,99 @@
+"""Settles the unknown outcomes of all the runs that a filter chooses."""
+
+import sys
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
+
+import typer
+from typer import Option
+
+from headrace.bulk import matching_reachable
+from headrace.cli.output import complain, note, show, show_json
+from headrace.cli.requests import Bulk, report_unsearched
+from headrace.cli.target import Target, check_flow
+from headrace.client import Client
+from headrace.inputs.parsing import result_from
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.unknown_outcomes import failed_family
+from headrace.store.connection import Connection
+from headrace.units import counted
+from headrace_core.errors import HeadraceError, is_outage
+
+
+@dataclass(frozen=True)
+class BulkSettle(Bulk):
+    error: str | None = field(default=None, init=False)
+    """It is no filter here, since `settle --error` says what to record."""
+    yes: Annotated[bool, Option("--yes", help="Settle what the filters choose without asking.")] = False
+
+
+class _Outcome(NamedTuple):
+    run: str
+    node: str
+
+
+def settle_matching(target: Target, bulk: BulkSettle, result: str | None, error: str | None, as_json: bool) -> None:
+    bulk.check_phrases()
+    search = bulk.search()
+    search.error = "outcome_unknown"
+    with target.look() as client:
+        check_flow(client, bulk.flow)
+        runs, down = matching_reachable(client.connection, "retry", search, replan=False)
+        outcomes = _unsettled(client.connection, runs)
+        # All are read first, so a result that doesn't fit one of the actions settles nothing.
+        values = {} if result is None else {each: result_from(client.connection, *each, result) for each in outcomes}
+    verdicts = dict.fromkeys(outcomes, "untouched")
+    if outcomes and not bulk.dry_run:
+        if not bulk.yes:
+            _confirm(outcomes, f"having taken effect, with the result {result}" if values else "having had no effect")
+        with target.steer() as client:
+            verdicts = {each: _settle(client, each, values.get(each), error) for each in outcomes}
+    if as_json:
+        show_json([{"id": run, "node": node, "verdict": verdict} for (run, node), verdict in verdicts.items()])
+    elif verdicts:
+        show("\n".join("  ".join(each if bulk.dry_run else (*each, verdict)) for each, verdict in verdicts.items()))
+    note(f"{counted(len(verdicts), 'unknown outcome')} matched.")
+    if "accepted" in verdicts.values() and bulk.state != "cancelled":
+        note("To let the runs go on, give `retry` the same filters and `--error outcome_unknown`.")
+    if report_unsearched(search, down) or "refused" in verdicts.values():
+        raise typer.Exit(1)
+
+
+def _unsettled(connection: Connection, runs: list[str]) -> list[_Outcome]:
+    """Those in the runs' children too, since they are what keeps a parent from being retried."""
+    found: dict[_Outcome, None] = {}
+    for run in runs:
+        try:
+            for member in failed_family(connection, Snapshot(connection, run), only_unknown=True, most=sys.maxsize):
+                found |= dict.fromkeys(_Outcome(member.origin.run, node) for node in member.unsettled())
+        except HeadraceError as error:
+            if error.code not in ("run_not_found", "run_expired"):
+                raise
+    return list(found)
+
+
+def _confirm(outcomes: list[_Outcome], meaning: str) -> None:
+    note("\n".join("  ".join(each) for each in outcomes))
+    what = f"{counted(len(outcomes), 'unknown outcome')} as {meaning}"
+    if not sys.stdin.isatty():
+        raise HeadraceError("invalid_usage", f"Nothing was settled. To record {what}, add --yes.")
+    try:
+        typer.confirm(f"Record {what}?", abort=True, err=True)
+    except typer.Abort:
+        complain("Nothing was settled.")
+        raise typer.Exit(1) from None
+
+
+def _settle(client: Client, outcome: _Outcome, value: object, error: str | None) -> str:
+    """What someone has settled since it was listed stays as it is. A refusal holds up no other outcome."""
+    try:
+        if outcome.node not in Snapshot(client.connection, outcome.run).unsettled():
+            return "closed"
+        run = client.get(outcome.run)
+        return str(run.settle(outcome.node, value) if error is None else run.settle(outcome.node, error=error))
+    except HeadraceError as refusal:
+        if is_outage(refusal):
+            message = f"{refusal.message} Some outcomes may have been settled. Repeat this for the rest."
+            raise HeadraceError(refusal.code, message, refusal.data) from refusal
+        complain(f"{outcome.run}: {refusal}")
+        return "refused"
