@@ -158,7 +158,8 @@ class Client:
     def find(self, key: object, flow: Any) -> Run[Any] | None:
         """Return the unfinished run of `flow` that `send` has started for `key`, or `None`. It changes nothing.
 
-        A key has its run once a scheduler has seen its first message.
+        A key has its run once a scheduler has seen its first message. A run that has failed with an unknown outcome
+        counts for as long as it keeps the key.
         """
         connection = self.connection
         run = connection.runs.receiving(mailbox_key(self.starter.resolve(flow).name, key, connection.codec))

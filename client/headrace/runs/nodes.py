@@ -28,6 +28,8 @@ from headrace_core.records import (
     WaitRecord,
 )
 
+UNREPEATED = "it ran before the retry, its effect stands, and the body hasn't made the call again"
+
 _PENDING = NodeRecord()
 _NO_CALL = CallRecord()
 
@@ -119,6 +121,28 @@ def node_status(row: Row) -> NodeStatus:
         child=row.child,
         notes=row.notes,
     )
+
+
+def unrepeated_nodes(run: StoredRun) -> Iterator[NodeStatus]:
+    """The calls that have no row, though their effects stand. A later call may have taken the id that one had."""
+    for serial, spare in run.unrepeated().items():
+        record = spare.record
+        yield NodeStatus(
+            id=f"{spare.id}:earlier#{serial + 1}",
+            action=spare.subject,
+            kind="child" if isinstance(record, ChildRecord) else "call",
+            state=record.state,
+            cached=False,
+            attempts=record.attempts,
+            queued=moment(record.ready),
+            started=moment(record.started),
+            ended=moment(record.ended),
+            failure=None,
+            progress=None,
+            worker=record.worker or None if isinstance(record, CallRecord) else None,
+            child=record.child if isinstance(record, ChildRecord) else None,
+            notes=(UNREPEATED,),
+        )
 
 
 def mark(node: Row | NodeStatus) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from headrace.runs.nodes import Row, node_status, read_rows, wait_token
+from headrace.runs.nodes import Row, node_status, read_rows, unrepeated_nodes, wait_token
 from headrace.runs.status import Message, NodeStatus, Status, Summary, Waiting, moment
 from headrace.store.connection import Connection
 from headrace.store.reader import StoredRun
@@ -143,7 +143,7 @@ class Snapshot:
         return [visible[use.node] for use in row.node.uses]
 
     def nodes(self) -> list[NodeStatus]:
-        return [self._node(row) for row in self.steps]
+        return [*map(self._node, self.steps), *unrepeated_nodes(self._run)]
 
     def status(self) -> Status:
         """Without its `unread`, which may be slow to decode."""

@@ -41,9 +41,9 @@ from headrace_core.records import (
 from headrace_core.records.fans import queued_in_fans
 from headrace_core.records.journal import Entry, entries_in
 from headrace_core.records.keys import SEATS, unpack_seats
-from headrace_core.records.mailboxes import MAILBOX, unpack_mailbox, unpack_page, unread_in
+from headrace_core.records.mailboxes import MAILBOX, MailboxState, unpack_mailbox, unpack_page, unread_in
 from headrace_core.records.streams import STREAM, StoredItem, Stream, unpack_item, unpack_stream
-from headrace_core.records.turns import TURN, numbered, unpack_turn
+from headrace_core.records.turns import SPARE, TURN, Spare, numbered, unpack_spare, unpack_turn
 
 T = TypeVar("T")
 
@@ -99,6 +99,11 @@ class StoredRun:
     def successor(self) -> str:
         return unpack_mailbox(self._fields[MAILBOX]).successor if MAILBOX in self._fields else ""
 
+    def unrepeated(self) -> dict[int, Spare]:
+        """By serial number, the calls whose effects stand, and which a retry has taken out of the graph."""
+        stored = numbered(self._fields, SPARE) if self.header and self.header.grew else {}
+        return {serial: spare for serial, data in stored.items() if (spare := unpack_spare(data)).subject}
+
     def unread(self) -> list[Message]:
         """The messages in the mailbox. Once the run has a successor they belong to that run, so there are none."""
         if MAILBOX not in self._fields or self.successor:
@@ -141,7 +146,7 @@ class RunReader:
         return (head and head.header and head.header.served_by) or run
 
     def receiving(self, key: str) -> str | None:
-        """The unfinished run that has a key of `client.send`. That may be the successor of its holder."""
+        """The run that would get a `client.send` for a key. That may be the successor of its holder."""
         (seats,) = self._retrying(self._store.read, [ToKey.prefix + key], SEATS)
         holder = unpack_seats(seats).holder if seats else None
         run, ended = holder.run if holder else "", None
@@ -151,7 +156,10 @@ class RunReader:
                 return ended
             if header is None or unpack_header(header).state not in FINISHED:
                 return run
-            run, ended = unpack_mailbox(mailbox).successor if mailbox else "", run
+            state = unpack_mailbox(mailbox) if mailbox else MailboxState()
+            if state.held_until:
+                return run
+            run, ended = state.successor, run
         return None
 
     def origins(self, runs: Sequence[str]) -> list[Submission | None]:

@@ -391,7 +391,7 @@ def test_a_conversation_goes_on_once_its_unknown_outcome_is_settled(virtual, in_
     run, say = in_doubt
     if sent == "after":
         run.settle("wire", None)
-    assert say("well?").id == say("hello").id == run.id
+    assert virtual.client.find("ada", "talk").id == say("well?").id == say("hello").id == run.id
     virtual.client.advance(sends.HOLD_SECONDS - 60)
     run.settle("wire", None)
     run.retry()
@@ -419,4 +419,5 @@ def test_a_conversation_that_is_settled_and_left_lets_go_of_its_key(virtual, in_
     run.settle("wire", None)
     assert coordinator_records(store := virtual.client.connection.store, "key:")
     virtual.client.advance(sends.HOLD_SECONDS)
+    assert virtual.client.find("ada", "talk") is None
     assert coordinator_records(store, "key:") == []

@@ -19,7 +19,7 @@ from headrace.errors import expired
 from headrace.runs.describing import Describer, Listed
 from headrace.runs.events import Event, refused_request
 from headrace.runs.masked import MaskedRun
-from headrace.runs.nodes import mark
+from headrace.runs.nodes import UNREPEATED, mark
 from headrace.runs.status import NodeStatus
 from headrace_core.messages import FINISHED
 
@@ -108,7 +108,8 @@ def why(
     with target.look() as client:
         found = client.get(_inspected(client, run))
         target.warn_of_other_code(client, found.status().flow)
-        ran = [node] if node else [n.id for n in found.nodes() if n.kind == "call" and n.attempts and not n.cached]
+        calls = (n for n in found.nodes() if n.kind == "call" and UNREPEATED not in n.notes)
+        ran = [node] if node else [n.id for n in calls if n.attempts and not n.cached]
         masker = MaskedRun.of(client.connection, found.id).masker
         reasons = {id: list(map(masker.text, found.why(id))) for id in ran[:_MOST_EXPLAINED]}
     if as_json:

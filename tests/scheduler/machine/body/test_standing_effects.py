@@ -60,6 +60,91 @@ def test_a_replan_does_not_run_again_what_an_effect_depended_on(app, engine, ref
     assert (run.result(1), len(engine.calls(refund))) == ("refunded 7", 1)
 
 
+async def timed_out(wait):
+    with suppress(hr.NodeFailed, TimeoutError):
+        await wait
+
+
+async def overtaken():
+    await asyncio.wait([task := asyncio.ensure_future(hr.wait_for("late"))], timeout=1)
+    return task
+
+
+HEARD_ANEW = {
+    "an answer": lambda: hr.ask("sure", "Sure?", bool),
+    "no answer": lambda: timed_out(hr.ask("veto", "Veto?", bool, timeout=1)),
+    "no signal": lambda: timed_out(hr.wait_for("veto", timeout=1)),
+    "no message": lambda: timed_out(hr.receive("veto", timeout=1)),
+    "a lost race": lambda: hr.first(lambda: hr.wait_for("veto"), lambda: hr.sleep(1)),
+    "a wait that was given up": lambda: timed_out(asyncio.wait_for(hr.receive("veto"), 1)),
+    "a late signal": overtaken,
+}
+KEPT = {
+    "a signal": lambda: hr.wait_for("sure"),
+    "a message": lambda: hr.receive("sure"),
+    "a sleep": lambda: hr.sleep(1),
+}
+
+
+@pytest.mark.parametrize("heard", HEARD_ANEW | KEPT)
+def test_a_replan_is_refused_if_the_body_might_hear_something_else_before_an_effect(app, engine, refund, heard):
+    code = ["old"]
+
+    @app.flow
+    async def chat():
+        await hr.emit(code[0])
+        held = await (HEARD_ANEW | KEPT)[heard]()
+        receipt = await refund(7)
+        await (held if heard == "a late signal" else hr.sleep(0))
+        await hr.wait_for("bye")
+        return receipt
+
+    run = engine.start(chat)
+    (run.send if heard == "a message" else run.signal)("sure", True)
+    engine.advance(2)
+    run.signal("late")
+    code[0] = "new"
+    engine.restart()
+    if heard in KEPT:
+        run.retry(replan=True)
+    else:
+        assert "root.refund has had its effect" in refused(run)
+        code[0] = "old"
+        engine.restart()
+    run.signal("bye")
+    assert (run.result(5), len(engine.calls(refund))) == ("refunded 7", 1)
+
+
+def test_an_effect_that_has_yet_to_be_repeated_is_shown_and_keeps_its_answer(app, engine, refund):
+    edits = []
+
+    @app.flow
+    async def chat():
+        if await hr.ask("sure", "Really?" if "reword" in edits else "Sure?", bool):
+            await hr.emit(bool(edits))
+            if edits:
+                await hr.wait_for("check")
+            await refund(7)
+        await hr.wait_for("bye")
+
+    def refunds():
+        return [(node.id.partition("#")[0], node.state) for node in run.nodes() if node.action == "refund"]
+
+    run = engine.start(chat)
+    run.signal("sure", True)
+    edits.append("check")
+    engine.restart()
+    run.retry(replan=True)
+    assert refunds() == [("root.refund:earlier", "succeeded")]
+    edits.append("reword")
+    engine.restart()
+    assert "depended on root.sure" in refused(run)
+    edits.pop()
+    engine.restart()
+    run.signal("check")
+    assert (refunds(), len(engine.calls(refund))) == ([("root.refund", "succeeded")], 1)
+
+
 @pytest.mark.parametrize("way_on", ["mend", "cancel"])
 @pytest.mark.parametrize("instead", ["return", "next round", "other arguments"])
 def test_a_body_that_does_not_repeat_an_effect_drifts_and_has_a_way_on(app, engine, refund, instead, way_on, request):
