@@ -55,7 +55,7 @@ def inc_debounced(x: int) -> int:
     return x + 1
 
 
-@app.action(debounce=hr.Debounce(0.01, key=lambda: "all"))
+@app.action(debounce=hr.Debounce(0.01))
 def inc_settled(x: int) -> int:
     return x + 1
 

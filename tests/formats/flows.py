@@ -128,12 +128,12 @@ def unique(x: int) -> list[int]:
     return [x, hr.wait_for("number", int)]
 
 
-@app.flow(debounce=hr.Debounce(0.01, key=lambda: None))
+@app.flow(debounce=hr.Debounce(0.01))
 def debounced(x: int) -> list[int]:
     return [x, hr.wait_for("number", int)]
 
 
-@app.action(debounce=hr.Debounce(AGES, key=lambda: None))
+@app.action(debounce=hr.Debounce(AGES))
 def postponed(x: int) -> int:
     return x
 

@@ -21,7 +21,7 @@ def rebuild(day: date) -> str:
     return hr.wait_for("go", str)
 
 
-@app.action(debounce=hr.Debounce(0.5, key=lambda: "all"))
+@app.action(debounce=hr.Debounce(0.5))
 def save(text: str) -> str:
     return text
 

@@ -4,8 +4,8 @@ import headrace as hr
 from tests.support.stage import PATIENCE
 
 
-def saver(stage, period, key=lambda document: document, **options):
-    @stage.app.action(debounce=hr.Debounce(period, key, **options))
+def saver(stage, *args, **options):
+    @stage.app.action(debounce=hr.Debounce(*args, **options))
     def save(document: str, text: str) -> str:
         stage.log.append(text)
         return text
@@ -42,13 +42,13 @@ def test_max_wait_ends_a_stream_that_is_never_quiet(virtual):
 
 
 def test_each_key_is_debounced_by_itself(virtual):
-    save = saver(virtual, 10)
+    save = saver(virtual, 10, key=lambda document: document)
     runs = [virtual.start(save, *given) for given in ("a1", "b2", "a3")]
     assert virtual.client.results(runs) == ["3", "2", "3"]
 
 
 def test_a_start_during_the_run_makes_another_after_it(stage):
-    @stage.app.flow(debounce=hr.Debounce(0.05, key=lambda: "all"))
+    @stage.app.flow(debounce=hr.Debounce(0.05))
     def publish(version: int) -> int:
         return hr.apply(lambda _: version, hr.wait_for("go"))
 
@@ -90,20 +90,8 @@ def test_calls_in_flows_get_the_result_of_the_run_that_serves_them(virtual):
     assert virtual.log == ["3"]
 
 
-def test_without_a_key_only_starts_with_the_same_arguments_are_merged(virtual):
-    save = saver(virtual, 10, key=None)
-    runs = [virtual.start(save, "notes", text) for text in "aba"]
-    assert virtual.client.results(runs) == ["a", "b", "a"]
-    assert sorted(virtual.log) == ["a", "b"]
-
-
 def test_without_a_key_one_tenants_start_does_not_take_the_place_of_anothers(virtual):
-    save, tenants = saver(virtual, 10, key=None), ("acme", "bakery", None, "acme")
-    runs = [virtual.client.with_options(tenant=tenant).start(save, "notes", "a") for tenant in tenants]
-    virtual.client.results(runs)
-    assert (len(virtual.log), runs[0].id) == (3, runs[3].id)
-
-
-def test_a_constant_key_merges_all_starts(virtual):
-    save = saver(virtual, 10, key=lambda: "all")
-    assert virtual.client.results([virtual.start(save, *given) for given in ("a1", "b2")]) == ["2", "2"]
+    save = saver(virtual, 10)
+    starts = [("acme", "a1"), ("bakery", "b1"), (None, "own"), ("acme", "a2")]
+    runs = [virtual.client.with_options(tenant=tenant).start(save, "notes", text) for tenant, text in starts]
+    assert virtual.client.results(runs) == ["a2", "b1", "own", "a2"]

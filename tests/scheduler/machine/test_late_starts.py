@@ -11,7 +11,7 @@ from tests.support.audit import coordinator_records, indexed
 
 DAY = 86400
 RULES = {
-    "debounce": {"debounce": hr.Debounce(2, lambda: "page")},
+    "debounce": {"debounce": hr.Debounce(2)},
     "follow": {"unique": hr.Unique(lambda: "page", "follow")},
     "replace": {"unique": hr.Unique(lambda: "page", "replace")},
 }

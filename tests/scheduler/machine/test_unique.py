@@ -169,7 +169,7 @@ def test_a_follower_needs_approval_if_any_of_its_starts_did(virtual):
 
 
 def test_arguments_from_an_overseen_flow_need_approval_in_the_run_that_takes_them(virtual):
-    @virtual.app.action(tier="irreversible", debounce=hr.Debounce(10, key=lambda: "all"))
+    @virtual.app.action(tier="irreversible", debounce=hr.Debounce(10))
     def send(text: str) -> None:
         virtual.log.append(text)
 

@@ -38,10 +38,7 @@ class Debounce:
     period: Duration
     """How long there must be no start before the run begins."""
     key: Callable[..., object] | None = None
-    """A function of the arguments. Each value that it gives is debounced by itself.
-
-    By default only one tenant's starts with the same arguments are merged. `lambda: "all"` merges every start.
-    """
+    """A function of the arguments. Each value that it gives is debounced by itself. By default it is the tenant."""
     max_wait: Duration | None = None
     """The longest that further starts can put the run off, counted from the first."""
 
@@ -67,10 +64,10 @@ class Keying(NamedTuple):
         signature = self.signature
         if self.function:
             return run_key(signature.name, signature.key_from(self.function, arguments), signature.codec)
+        if self.rule.period:  # One tenant's arguments must not take the place of another's.
+            return run_key(signature.name, tenant or None, signature.codec)
         payload = signature.sameness.payload(arguments)
         digest = with_workspace(payload_digest(payload.chosen, payload.chosen, payload.codec), workspace)
-        if self.rule.period and tenant:  # One tenant's burst must not put off another's run, or take its place.
-            return run_key(signature.name, [tenant, digest], signature.codec)
         return run_key(signature.name, digest, signature.codec)
 
 

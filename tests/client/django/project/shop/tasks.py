@@ -30,7 +30,7 @@ def echo(text: str) -> str:
     return text
 
 
-@app.action(debounce=hr.Debounce(0.1, key=lambda: "all"))
+@app.action(debounce=hr.Debounce(0.1))
 def latest(text: str) -> str:
     return text
 
