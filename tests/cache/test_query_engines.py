@@ -14,6 +14,7 @@ import polars as pl
 import pytest
 
 from headrace.testing import Engine
+from headrace_worker.caching.observed import duckdb_views
 from tests.support.caching import finish, outcome, why
 
 SHOP = """
@@ -205,6 +206,26 @@ def test_a_result_is_not_kept_if_it_came_from_duckdbs_default_connection(shop, d
 )
 def test_an_attempt_may_replace_what_an_earlier_one_left_in_the_default_connection(shop, default_connection, making):
     assert_follows(shop(f"{making}; return duckdb.sql('from rates').fetchall()[0][0]", "import duckdb"))
+
+
+@pytest.mark.parametrize("cursor", ["duckdb.cursor()", "duckdb.default_connection().cursor().cursor()"])
+def test_a_cursor_of_the_default_connection_counts_as_that(shop, default_connection, cursor):
+    setup = """import duckdb; duckdb.sql("create table rates as from 'in/d1.csv'")"""
+    assert_never_kept(shop(f"return {cursor}.execute('from rates').fetchall()[0][0]", setup), "`rates`, which")
+
+
+def test_views_are_listed_once_for_all_the_cursors_of_a_connection(shop, catalog, monkeypatch):
+    listings, add = [], duckdb_views._Catalog.add
+    monkeypatch.setattr(duckdb_views._Catalog, "add", lambda *args: listings.append(add(*args)))
+    body = """with duckdb.connect(str(out), read_only=True) as db:
+        return [db.cursor().execute(f"from {name}").fetchall()[0][0] for name in ("stored", "stored", "plain")][-1]"""
+    assert_follows(shop(body, "import duckdb"))
+    assert len(listings) == 2  # one for each attempt
+
+
+def test_the_default_connection_may_be_an_attribute_as_in_duckdb_1_1(shop, default_connection, monkeypatch):
+    monkeypatch.setattr(duckdb, "default_connection", duckdb.default_connection())
+    assert_follows(shop("""return duckdb.sql(f"from '{path}'").fetchall()[0][0]""", "import duckdb"))
 
 
 def test_looking_for_views_leaves_a_result_that_is_being_fetched(shop):

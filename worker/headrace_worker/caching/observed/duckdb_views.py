@@ -38,25 +38,36 @@ class _Catalog:
 
     def __init__(self) -> None:
         self.connections: WeakSet[Any] = WeakSet()
+        self.origins: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+        """For each cursor that the attempt has made, the connection that it goes back to."""
+        self.listed: WeakSet[Any] = WeakSet()
+        """The connections whose new cursors can hold nothing more. A listing takes far longer than a small query."""
         self.definitions: dict[str, frozenset[str]] = {}
         """By its SQL, the words of each one's name."""
-        self.inherited: dict[frozenset[str], str] | None = None
+        self.inherited: dict[frozenset[str], str] = {}
         """By their words, the names that the default connection held when the attempt first used it."""
+        self.has_read_default = False
+        """Its cursors don't count, since they don't see its temporary tables."""
         self.replaced: set[frozenset[str]] = set()
 
     def read(self, connection: Any) -> None:
         """Once, on first use. A later query of ours would end a result that the attempt is fetching."""
-        if connection not in self.connections:
+        if connection not in self.connections and self.origins.get(connection) not in self.listed:
             with suppress(sys.modules["duckdb"].TransactionException, sys.modules["duckdb"].ConnectionException):
                 self.add(connection)  # If that fails so, the attempt's own call can read no file either.
                 self.connections.add(connection)
+                self.listed.add(self.origin(connection))
+
+    def origin(self, connection: Any) -> Any:
+        return self.origins.get(connection, connection)
 
     def add(self, connection: Any) -> None:
         rows = connection.sql(_DEFINITIONS).fetchall()
         for words, sql in ((_words(name), sql) for name, sql in rows if sql):
             self.definitions[sql] = self.definitions.get(sql, words) & words
-        if self.inherited is None and connection is sys.modules["duckdb"].default_connection():
-            self.inherited = {_words(name): name for name, _ in rows}
+        if not self.has_read_default and self.origin(connection) is (default := default_connection()):
+            self.inherited |= {_words(name): name for name, _ in rows}
+            self.has_read_default = connection is default
 
     def files(self, given: Sequence[object]) -> Iterator[str | Target]:
         """A name counts wherever it appears, even as a column's. That may cost a hit, but never gives a stale one."""
@@ -66,15 +77,15 @@ class _Catalog:
             words.update(*map(_words, texts_among(given)))
         if self.inherited:
             self.replaced.update(_words(name) for query in _queries(given) for name in _REPLACED.findall(query))
-            self._refuse_inherited(self.inherited, words)
+            self._refuse_inherited(words)
         while reached := [sql for sql, name in unreached.items() if name <= words]:
             for sql in reached:
                 del unreached[sql]
                 words |= _words(sql)
                 yield from files_of(sql)
 
-    def _refuse_inherited(self, inherited: dict[frozenset[str], str], mentioned: set[str]) -> None:
-        for words, name in inherited.items():
+    def _refuse_inherited(self, mentioned: set[str]) -> None:
+        for words, name in self.inherited.items():
             if words <= mentioned and words not in self.replaced:
                 raise UnknownFiles(
                     f"it used `{name}`, which DuckDB's default connection held before the attempt, so what that was "
@@ -94,6 +105,17 @@ def files_behind(connection: Any, given: Sequence[object]) -> Iterator[str | Tar
     yield from catalog.files(given)
 
 
+def default_connection() -> Any:
+    """Older releases of DuckDB have it as an attribute."""
+    default = sys.modules["duckdb"].default_connection
+    return default() if callable(default) else default
+
+
+def opened(connection: Any, cursor: Any) -> None:
+    catalog = _catalog()
+    catalog.origins[cursor] = catalog.origin(connection)
+
+
 def replacing(name: object) -> None:
     """For a call that makes a view with this name, whether or not there was one."""
     _catalog().replaced.add(_words(str(name)))
@@ -107,6 +129,7 @@ def files_attached(connection: Any, given: Sequence[object]) -> Iterator[str | T
     """For a call that has just attached a database, and may have gone on to query that one's views."""
     catalog = _catalog()
     catalog.connections.discard(connection)  # A cursor doesn't see into the connection's open transaction.
+    catalog.listed.discard(catalog.origin(connection))
     with closing(connection.cursor()) as cursor:
         catalog.add(cursor)
     yield from catalog.files(given)

@@ -130,10 +130,12 @@ def _wrap_library(module: Any, notice: Notice) -> None:
                 _wrap(module, name, find, notice, None if name == "connect" else _given_or_default)
             if hasattr(module.DuckDBPyConnection, name):
                 _wrap(module.DuckDBPyConnection, name, find, notice, lambda args, kwargs: args[0])
+        _wrap_cursor(module, _given_or_default)
+        _wrap_cursor(module.DuckDBPyConnection, lambda args, kwargs: args[0])
 
 
 def _given_or_default(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    return kwargs.get("connection") or sys.modules["duckdb"].default_connection()
+    return kwargs.get("connection") or duckdb_views.default_connection()
 
 
 def _wrap(owner: Any, name: str, find: _Finder, notice: Notice, connection_of: _Connection | None = None) -> None:
@@ -161,6 +163,17 @@ def _wrap(owner: Any, name: str, find: _Finder, notice: Notice, connection_of: _
         _originals[id(original)] = original, f"{owner.__name__}.{name}"
         observed.__module__, observed.__qualname__ = owner.__name__, name  # so that it pickles by reference
     setattr(owner, name, observed)
+
+
+def _wrap_cursor(owner: Any, connection_of: _Connection) -> None:
+    original = owner.cursor
+
+    @wraps(original)
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        duckdb_views.opened(connection_of(args, kwargs), cursor := original(*args, **kwargs))
+        return cursor
+
+    owner.cursor = observed
 
 
 def _wrap_deserialize(lazy_frame: Any, notice: Notice) -> None:
