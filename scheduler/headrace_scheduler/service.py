@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from headrace_broker import fleet
 from headrace_broker.batch import Batch, Delivery
@@ -354,7 +354,7 @@ class Scheduler:
             if not member.alive and member.id != self.member and time.monotonic() > self._spare_until:
                 self._log.info("member is gone", gone=member.id, tasks=fleet.bury(self._store, member.id))
         peers = dealt_to(members, self.member)
-        self.stepper.surroundings.differs = partial(differ_on, members)
+        self.stepper.surroundings.differs = cache(partial(differ_on, members))
         share, held = self._share(peers), consumer.inboxes
         if held and self.member not in peers:
             self._announce("standing aside for a scheduler that has more flows or parameters")

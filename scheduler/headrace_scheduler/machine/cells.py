@@ -200,5 +200,9 @@ class Cell(Struct, Generic[Op_co, Record_co], eq=False):
 AnyCell = Cell[Op, NodeRecord]
 
 
+def ended_by(cell: AnyCell) -> Scope:
+    return next(iter(cell.inner))
+
+
 def arm_of(finish: AnyCell) -> ArmScope:
-    return cast(ArmScope, next(iter(finish.inner)))
+    return cast(ArmScope, ended_by(finish))

@@ -3,9 +3,9 @@
 from headrace_core.flow.graph import Guard, Rescue
 from headrace_core.records import NodeRecord
 from headrace_core.values import Codec
-from headrace_scheduler.machine.cells import Cell, Scope
+from headrace_scheduler.machine.cells import Cell, Scope, ended_by
 from headrace_scheduler.machine.kind import Kind
-from headrace_scheduler.machine.kinds.scope_end import ScopeEndKind, ended_by
+from headrace_scheduler.machine.kinds.scope_end import ScopeEndKind
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import NOTHING, settle, succeed
 from headrace_scheduler.machine.step import Step

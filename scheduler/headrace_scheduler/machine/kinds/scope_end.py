@@ -3,7 +3,7 @@
 from headrace_core.errors import Failure
 from headrace_core.records import NodeRecord
 from headrace_scheduler.machine import undo
-from headrace_scheduler.machine.cells import AnyCell, Cell, Scope
+from headrace_scheduler.machine.cells import Cell, Scope, ended_by
 from headrace_scheduler.machine.kind import Kind, OpT
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import fail
@@ -41,7 +41,3 @@ class ScopeEndKind(Kind[OpT, NodeRecord]):
     def after_undo(self, run: Run, cell: Cell[OpT, NodeRecord], step: Step) -> None:
         """The scope has been undone, and the cell must settle."""
         raise NotImplementedError
-
-
-def ended_by(cell: AnyCell) -> Scope:
-    return next(iter(cell.inner))
