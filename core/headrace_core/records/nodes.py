@@ -129,8 +129,6 @@ class CallRecord(EffectRecord, tag=2):
     """How many times it has been undone. Only after an undo does an equal start make a new run."""
     declines: int = 0
     """How many times in a row it has reached code that it doesn't fit."""
-    former: bytes = b""
-    """A digest of the result that it had before a retry made it anew."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":
@@ -187,6 +185,8 @@ class WaitRecord(NodeRecord, tag=7):
     """For a question: a digest of its text and type."""
     open_since: int = 0
     """If it has stayed open through a replan: the earliest attempt whose token still answers it."""
+    grounds: bytes = b""
+    """With `open_since`: a digest of the outcomes that came before it then."""
 
 
 class ReceiveRecord(NodeRecord, tag=15):

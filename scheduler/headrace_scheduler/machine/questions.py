@@ -1,32 +1,29 @@
 """Which tokens answer a question that a replan has made anew.
 
 It gets a new token, like any question that is asked again. If it was still open, the tokens that people hold stay good
-too, provided that it has the same text and type, and that no outcome before it has turned out otherwise.
+too, provided that it has the same text and type, and that the outcomes before it are the same.
 """
 
 from hashlib import sha256
 
-from headrace_core.flow.graph import Child, Wait
-from headrace_core.records import CallRecord, WaitRecord
+from headrace_core.flow.graph import Apply, Call, Child, Receive, Wait
+from headrace_core.records import Reason, WaitRecord
 from headrace_scheduler.machine.cells import AnyCell, Cell
 from headrace_scheduler.machine.growth import Growth, grounds_of, seen_before
+from headrace_scheduler.machine.settling import NOTHING
 
 
-def short_digest(data: bytes) -> bytes:
-    return sha256(data).digest()[:12]
-
-
-def carry_over(old: WaitRecord, fresh: WaitRecord) -> None:
+def carry_over(cell: Cell[Wait, WaitRecord], fresh: WaitRecord) -> None:
+    old = cell.record
     if old.asked and old.state in ("waiting", "pending"):
         fresh.asked, fresh.open_since = old.asked, old.open_since or old.attempts
+        fresh.grounds = _outcomes_before(cell) if old.reason is Reason.PERSON else old.grounds
 
 
 def ask(cell: Cell[Wait, WaitRecord]) -> None:
     record = cell.record
-    asked = short_digest(f"{cell.op.schema}\n{record.prompt}".encode(errors="replace"))
-    if record.open_since and (
-        asked != record.asked or any(map(_may_differ, grounds_of([*cell.needs(), *seen_before([cell])])))
-    ):
+    asked = _digest(f"{cell.op.schema}\n{record.prompt}".encode(errors="replace"))
+    if record.open_since and (asked != record.asked or _outcomes_before(cell) != record.grounds):
         record.open_since = 0
     record.asked = asked
 
@@ -43,9 +40,13 @@ def is_coming_back(growth: Growth | None, signal_key: str) -> bool:
     return any(isinstance(each, WaitRecord) and each.asked and each.former_key == signal_key for each in records)
 
 
-def _may_differ(cell: AnyCell) -> bool:
-    record = cell.record
-    if isinstance(record, CallRecord):
-        return record.former not in (b"", short_digest(record.value))
-    is_made_anew = bool(record.earlier_attempts)
-    return is_made_anew and (isinstance(cell.op, Child) or (isinstance(cell.op, Wait) and bool(cell.op.attempts)))
+def _outcomes_before(question: AnyCell) -> bytes:
+    """A digest, whatever nodes they came from. A call that returns nothing may come or go without changing it."""
+    cells = grounds_of([*question.needs(), *seen_before([question])])
+    records = (cell.record for cell in cells if isinstance(cell.op, Apply | Call | Child | Receive | Wait))
+    values = (each.value for each in records if each.state in ("succeeded", "failed") and each.value != NOTHING)
+    return _digest(b"".join(sorted(map(_digest, values))))
+
+
+def _digest(data: bytes) -> bytes:
+    return sha256(data).digest()[:12]

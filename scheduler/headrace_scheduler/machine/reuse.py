@@ -63,7 +63,7 @@ def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
     for serial in growth.spares_by_name.get(old.id, [])[:]:
         spares.remove(run, growth, serial, step)
     assert isinstance(old.record, CallRecord)
-    cell.record = replace(old.record, notes=(_NOTE,), former=b"")
+    cell.record = replace(old.record, notes=(_NOTE,))
     succeed(run, cell, cell.record.value, step)
     return True
 

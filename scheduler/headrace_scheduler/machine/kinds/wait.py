@@ -130,7 +130,7 @@ class WaitKind(Kind[Wait, WaitRecord]):
         fresh = super().afresh(run, cell, why, step)
         fresh.refused = "" if why.stale else cell.record.refused
         fresh.former_key = cell.record.signal_key if OF_BODY in cell.record.signal_key else cell.record.former_key
-        questions.carry_over(cell.record, fresh)
+        questions.carry_over(cell, fresh)
         return fresh
 
 

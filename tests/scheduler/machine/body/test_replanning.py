@@ -240,12 +240,16 @@ def test_a_token_reaches_its_wait_whatever_becomes_of_the_calls_of_hr_token(
 
 
 @pytest.mark.parametrize("style", ["async", "planned"])
-@pytest.mark.parametrize("changed", ["nothing", "text", "type", "amount"])
+@pytest.mark.parametrize("changed", ["nothing", "text", "type", "amount", "action"])
 def test_an_open_question_takes_its_old_token_if_it_is_the_same(app, engine, echo, code, deploy, style, changed):
     moderate = app.action(lambda edition: None, name="moderate")
+    larger = app.action(lambda: 900, name="larger")
 
     def new(what):
         return code["new"] and changed == what
+
+    def amount():
+        return larger() if new("action") else echo(900 if new("amount") else 9)
 
     def ask():
         return hr.ask("refund", "Really?" if new("text") else "Refund?", bool | None if new("type") else bool)
@@ -253,13 +257,13 @@ def test_an_open_question_takes_its_old_token_if_it_is_the_same(app, engine, ech
     async def awaiting():
         if code["new"]:
             await moderate(code["new"])
-        await echo(900 if new("amount") else 9)
+        await amount()
         return await ask()
 
     def planned():
         with hr.in_order():
             moderate(code["new"])
-            echo(900 if new("amount") else 9)
+            amount()
             return ask()
 
     run = engine.start(app.flow(awaiting if style == "async" else planned, name="flow"))

@@ -13,7 +13,7 @@ from headrace_core.flow.graph import Call
 from headrace_core.flow.kinds.first import irreversible_in_race
 from headrace_core.records import CallRecord, Reason
 from headrace_core.values import INLINE_BYTES
-from headrace_scheduler.machine import files, questions
+from headrace_scheduler.machine import files
 from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import NodeError
 from headrace_scheduler.machine.kind import Kind, Retrying
@@ -117,7 +117,6 @@ class CallKind(Kind[Call, CallRecord]):
         """A call that only failed keeps its key, and any doubt about what it did. One that runs anew gets a new key."""
         old, fresh = cell.record, super().afresh(run, cell, why, step)
         fresh.generation, fresh.undos = old.generation, old.undos + cell.undone
-        fresh.former = questions.short_digest(old.value) if old.state == "succeeded" else old.former
         if why.stale and not old.irreversible:
             fresh.generation += old.attempts > 0
         else:
