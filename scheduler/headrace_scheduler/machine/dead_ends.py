@@ -8,21 +8,41 @@ from typing import cast
 from headrace_core.flow.graph import Call, Child, Finish, Receive, Wait
 from headrace_core.records import SETTLED, Reason
 from headrace_scheduler.machine.cells import AnyCell, ArmScope, arm_of
+from headrace_scheduler.machine.growth import Awaited
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import route, settle
 from headrace_scheduler.machine.step import Step
 
 
-def check_around(run: Run, wait: AnyCell, step: Step) -> None:
-    """A wait has begun, perhaps after the other arms of its race had failed."""
-    for scope in wait.scope.outwards():
-        if type(scope) is ArmScope and scope.owner and scope.owner.frame is wait.frame:  # legs are too many to look at
-            check(run, scope.owner, step)
+def watch(run: Run, finish: AnyCell) -> None:
+    """An arm has ended without winning."""
+    run.stirred = run.stirred or []
+    run.stirred.append(finish)
 
 
-def check(run: Run, finish: AnyCell, step: Step) -> None:
-    ends = finish.frame[cast(Finish, finish.op).race].needs()
+def note_wait(run: Run, wait: AnyCell) -> None:
+    if run.stirred is not None:
+        run.stirred.append(wait)
+
+
+def check(run: Run, step: Step) -> None:
+    """Look at the races that have moved. The run must be at rest, or an arm might yet go on from what has ended."""
+    stirred, run.stirred = run.stirred or [], []
+    finishes = (finish for cell in stirred for finish in _finishes_around(cell))
+    for race in dict.fromkeys(finish.frame[cast(Finish, finish.op).race] for finish in finishes):
+        if race.record.state not in SETTLED:
+            _check_race(run, race.needs(), step)
+
+
+def _finishes_around(cell: AnyCell) -> list[AnyCell]:
+    """An arm's legs are too many to look at each time that one moves."""
+    around = [scope.owner for scope in cell.scope.outwards() if type(scope) is ArmScope and scope.owner]
+    own = [cell] if isinstance(cell.op, Finish) else []
+    return own + [finish for finish in around if len(finish.frame.legs) >= len(cell.frame.legs)]
+
+
+def _check_race(run: Run, ends: list[AnyCell], step: Step) -> None:
     failures = [why for end in ends if end.record.state == "skipped" and (why := arm_of(end).failure)]
     if not failures:
         return
@@ -41,6 +61,8 @@ def _endless_waits(run: Run, arm: ArmScope) -> list[AnyCell]:
     for cell in () if arm.closed else arm.walk():
         record = cell.record
         if record.state == "failed" or (isinstance(cell.op, Call | Child) and record.attempts):
+            return []
+        if isinstance(cell.scope, Awaited) and cell.scope.body.history.news:  # Its body has drifted, or lacks room.
             return []
         if _is_endless(run, cell):
             waits.append(cell)

@@ -11,7 +11,18 @@ from headrace_core.identity import owner
 from headrace_core.messages import FINISHED, Continue, Outcome, RunState, Submission
 from headrace_core.packing import pack
 from headrace_core.records import GRAPH, HALT, NODE, SETTLED, Header, NodeRecord, Reason
-from headrace_scheduler.machine import archiving, files, incidents, nodes, parents, room, signals, spares, undo
+from headrace_scheduler.machine import (
+    archiving,
+    dead_ends,
+    files,
+    incidents,
+    nodes,
+    parents,
+    room,
+    signals,
+    spares,
+    undo,
+)
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending, Plan, Planning, Store
 from headrace_scheduler.machine.keys import claims, sends
 from headrace_scheduler.machine.kind import KINDS
@@ -90,7 +101,10 @@ def advance(run: Run, step: Step) -> None:
                 return None
             continue
         if run.root.left:
-            return None
+            if not run.stirred:
+                return None
+            dead_ends.check(run, step)
+            continue
         _attempt(_conclude, run, step)  # which may put an undo on the agenda, or begin the next round
         if not run.agenda and run.graph is not NO_GRAPH:
             return None

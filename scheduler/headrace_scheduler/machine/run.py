@@ -77,6 +77,7 @@ class Run:
         "saved",
         "signals",
         "size",
+        "stirred",
         "stored",
         "stream",
         "touched",
@@ -143,6 +144,8 @@ class Run:
         """By signal key."""
         self.questions: list[AnyCell] = []
         """Cells that have asked a person. All that still wait for an answer are among them."""
+        self.stirred: list[AnyCell] | None = None
+        """Once an arm of a race has lost: the cells that have moved since `dead_ends.py` last looked."""
         self.dues: list[tuple[float, int, AnyCell]] = []
         self.size = 0
         self.expanded: int | None = None

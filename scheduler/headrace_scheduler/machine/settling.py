@@ -37,6 +37,8 @@ def settle(run: Run, cell: AnyCell, state: NodeState, step: Step) -> None:
     run.changed[cell] = None
     for observer in step.observers:
         observer.settled(run, cell)
+    if run.stirred is not None:
+        run.stirred.append(cell)
     agenda, spoiled = run.agenda, state != "succeeded"
     if spoiled:
         note_unwritten(run, cell)

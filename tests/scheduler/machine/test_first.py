@@ -1,3 +1,4 @@
+import asyncio
 import threading
 
 import pytest
@@ -133,7 +134,13 @@ def stops_later():
         return hr.wait_for("stop")
 
 
-@pytest.mark.parametrize("rival", [lambda: hr.wait_for("stop"), lambda: hr.receive("stop"), awaits_stop, stops_later])
+async def sleeps_beside():
+    await asyncio.gather(hr.wait_for("stop"), hr.sleep(5))
+
+
+@pytest.mark.parametrize(
+    "rival", [lambda: hr.wait_for("stop"), lambda: hr.receive("stop"), awaits_stop, stops_later, sleeps_beside]
+)
 def test_a_failure_ends_a_race_in_which_only_endless_waits_are_left(app, virtual, rival):
     reply = virtual.step("reply", fails=1)
 
@@ -146,6 +153,23 @@ def test_a_failure_ends_a_race_in_which_only_endless_waits_are_left(app, virtual
     assert (failure.code, failure.type) == ("action_failed", "ValueError")
     run.retry()
     assert run.result() == ("replied", "reply")
+
+
+def test_an_arm_that_wakes_as_its_rival_fails_goes_on(app, virtual):
+    work = virtual.step("work")
+
+    async def late():
+        stop = asyncio.ensure_future(hr.wait_for("stop"))
+        await hr.sleep(5)
+        done = await work()
+        stop.cancel()
+        return done
+
+    @app.flow
+    async def race():
+        return await hr.first(lambda: hr.wait_for("never", timeout=5), late)
+
+    assert virtual.execute(race) == "work"
 
 
 @pytest.mark.parametrize("rival", ["timeout", "question", "webhook"])

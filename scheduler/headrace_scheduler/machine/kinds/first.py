@@ -42,9 +42,11 @@ class FinishKind(ScopeEndKind[Finish]):
         cell.record.after_failure = not arm.failure and arm.cells[-1].spoiled
         settle(run, cell, "skipped", step)
         if arm.failure:
-            dead_ends.check(run, cell, step)
+            dead_ends.watch(run, cell)
 
     def restore(self, run: Run, cell: FinishCell) -> None:
+        if cell.record.state == "skipped":
+            dead_ends.watch(run, cell)
         if cell.record.state == "succeeded":
             _dismiss_rivals(run, cell)
 

@@ -31,7 +31,7 @@ class ReceiveKind(Kind[Receive, ReceiveRecord]):
             run.mailbox.state.listened = True
         run.update(cell, "waiting", Reason.MESSAGE, None if timeout is None else step.now + timeout)
         self.restore(run, cell)
-        dead_ends.check_around(run, cell, step)
+        dead_ends.note_wait(run, cell)
 
     def move(self, run: Run, cell: ReceiveCell, step: Step) -> None:
         op = cell.op

@@ -107,7 +107,7 @@ class WaitKind(Kind[Wait, WaitRecord]):
             run.questions.append(cell)
         due = None if op.timeout is None else step.now + op.timeout
         run.update(cell, "waiting", Reason.PERSON if op.attempts else Reason.SIGNAL, due)
-        return dead_ends.check_around(run, cell, step)
+        return dead_ends.note_wait(run, cell)
 
     def wake(self, run: Run, cell: WaitCell, step: Step) -> None:
         if cell.scope.closed:
