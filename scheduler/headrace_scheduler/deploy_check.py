@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
@@ -30,6 +30,7 @@ from headrace_core.flow.graph import (
     Wait,
     subject,
 )
+from headrace_core.flow.planning.build import reference_only
 from headrace_core.flow.planning.pinning import REPLAYED
 from headrace_core.messages import RunState, unpack_submission
 from headrace_core.packing import Unreadable, pack, unstow
@@ -44,11 +45,28 @@ from headrace_core.records import (
     unpack_header,
     unpack_node,
 )
+from headrace_core.records.mailboxes import MAILBOX, unpack_mailbox
 from headrace_core.records.turns import TURN
 from headrace_core.values.wire import POSITIONAL, SCALARS, fill
+from headrace_scheduler.jobs.transfers import carry_out, to_load
 from headrace_scheduler.jobs.user_code import UserCode
-from headrace_scheduler.machine import storage
-from headrace_scheduler.machine.instructions import Drift, FindCode, Job, NodeError, Plan, Replay, Round
+from headrace_scheduler.machine import retrying, storage
+from headrace_scheduler.machine.growth import History
+from headrace_scheduler.machine.instructions import (
+    Drift,
+    FindCode,
+    Instruction,
+    Job,
+    NodeError,
+    Pending,
+    Plan,
+    Replay,
+    Round,
+    Transfer,
+)
+from headrace_scheduler.machine.instructions import Store as Keep
+from headrace_scheduler.machine.kinds.body import telling
+from headrace_scheduler.machine.retrying import Decision
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
 
@@ -61,6 +79,14 @@ class Trouble(NamedTuple):
     fate: Fate
     flow: str
     why: str
+    replan_refused: bool = False
+
+
+class Checked(NamedTuple):
+    run: str
+    is_held: bool
+    """It has failed, but it keeps the key of a conversation, which waits for its retry."""
+    troubles: set[Trouble]
 
 
 class DeployCheck:
@@ -71,7 +97,7 @@ class DeployCheck:
         self._blobs = blobs
         self._code = UserCode(app)
 
-    def runs(self, states: Sequence[RunState]) -> Iterator[tuple[str, set[Trouble]]]:
+    def runs(self, states: Sequence[RunState]) -> Iterator[Checked]:
         """Each run that is in one of these states now, with its troubles. One page of them is in memory at a time."""
         began = self._store.now()
         for flow in self._flows():
@@ -80,7 +106,7 @@ class DeployCheck:
             while records := list(islice(found, _PAGE)):
                 for record, fields in zip(records, self._store.load(records), strict=True):
                     if ORIGIN in fields:
-                        yield names.run_of(record), set(self._troubles(flow, fields, states))
+                        yield Checked(names.run_of(record), _is_held(fields), set(self._troubles(flow, fields, states)))
                 self._code.forget()
 
     def _flows(self) -> list[str]:
@@ -101,8 +127,10 @@ class DeployCheck:
                 troubles = self._grown(Run(origin, header), fields)
             else:
                 troubles = self._planned(round, header, fields)
-            for fate, why in troubles:
-                yield Trouble(fate, flow, why)
+            found = list(troubles)
+            refused = bool(found) and self._is_replan_refused(Run(origin, header), fields)
+            for fate, why in found:
+                yield Trouble(fate, flow, why, refused)
         except Unreadable as error:
             yield Trouble("stranded" if error.code == "store_too_new" else "failed", flow, error.message)
         except HeadraceError as error:
@@ -117,14 +145,59 @@ class DeployCheck:
             yield from self._tried(Plan(), round)
 
     def _grown(self, run: Run, fields: Mapping[str, bytes]) -> Iterator[tuple[Fate, str]]:
-        """Load the run as a scheduler would, and replay its async bodies."""
-        stowed = (name for name in fields if name == GRAPH or name.startswith(TURN))
-        whole = {**fields, **{name: unstow(fields[name], self._blobs.load) for name in stowed}}
-        storage.restore(run, whole, Step(0, Surroundings(TaskIds(0), self._code.lone_graph)))
-        for history in run.growth.histories.values() if run.growth else ():
+        """Replay its async bodies, as far as it will when it goes on."""
+        step = self._restore(run, fields)
+        for history, turns in self._going_on(run, step).items():
+            telling.write_script(run, history)
+            del history.script.lines[turns:]
             for fate, why in self._tried(Replay(history.script), run.round):
                 yield fate, without_calls(why)
         yield from self._planned(run.round, run.header, fields)
+
+    def _restore(self, run: Run, fields: Mapping[str, bytes]) -> Step:
+        """Load the run as a scheduler would, in a step that is never committed."""
+        stowed = (name for name in fields if name == GRAPH or name.startswith(TURN))
+        whole = {**fields, **{name: unstow(fields[name], self._blobs.load) for name in stowed}}
+        storage.restore(run, whole, step := Step(0, Surroundings(TaskIds(0), self._code.lone_graph)))
+        return step
+
+    def _going_on(self, run: Run, step: Step) -> dict[History, int]:
+        """The histories that are yet to be replayed, each with how many of its turns."""
+        if run.header.state != "failed":
+            histories = run.growth.histories.values() if run.growth else ()
+            return {history: len(history.script.lines) for history in histories if history.script.lines}
+        foreseen = self._foresee(run, step, replan=False)
+        return foreseen.rewind.going_on if isinstance(foreseen, Decision) and foreseen.rewind else {}
+
+    def _is_replan_refused(self, run: Run, fields: Mapping[str, bytes]) -> bool:
+        """For good, unlike that of a run that has work under way."""
+        step = self._restore(run, fields)
+        foreseen = None if run.graph is NO_GRAPH else self._foresee(run, step, replan=True)
+        return isinstance(foreseen, HeadraceError) and foreseen.code != "not_retryable"
+
+    def _foresee(self, run: Run, step: Step, *, replan: bool) -> Decision | HeadraceError:
+        while True:
+            try:
+                return retrying.foresee(run, step, replan=replan)
+            except Pending as pending:
+                asked = cast("Instruction[Any]", pending.instruction)
+                run.jobs[asked] = self._answered(Job(asked, run.round, done=True))
+            except HeadraceError as refusal:
+                if is_outage(refusal):
+                    raise
+                return refusal
+
+    def _answered(self, job: Job) -> Job:
+        if isinstance(job.instruction, Keep):
+            job.value = list(map(reference_only, job.instruction.contents))
+        elif isinstance(job.instruction, Transfer):
+            carry_out(self._blobs, [(job, to_load(job))])
+        else:
+            try:
+                job.value = self._code.perform(job, lambda digest, _: self._blobs.load(digest))
+            except (Drift, NodeError) as error:
+                job.error = error
+        return job
 
     def _planned(self, round: Round, header: Header, fields: Mapping[str, bytes]) -> Iterator[tuple[Fate, str]]:
         for index, node in _still_needed(round.graph, fields, retried=header.state == "failed"):
@@ -192,6 +265,13 @@ class DeployCheck:
             yield "drifted", drift.note
         except NodeError as error:  # its message may quote the run's arguments, and they may be secrets
             yield "failed", f"it can't be planned ({error.failure.code})"
+
+
+def _is_held(fields: Mapping[str, bytes]) -> bool:
+    try:
+        return MAILBOX in fields and bool(unpack_mailbox(fields[MAILBOX]).held_until)
+    except Unreadable:
+        return False
 
 
 def _still_needed(graph: Graph, fields: Mapping[str, bytes], *, retried: bool) -> Iterator[tuple[int, GraphNode]]:

@@ -1,5 +1,7 @@
 """Taking a run up again: from what failed, or on a new plan."""
 
+from typing import NamedTuple
+
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Call, Child, Graph, subject
@@ -50,19 +52,37 @@ def _rerun(run: Run, event: Rerun, step: Step) -> str:
     return _revive(run, event, step)
 
 
-def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Step) -> None:
+class Decision(NamedTuple):
+    cells: list[AnyCell]
+    staleness: Staleness
+    graph: Graph
+    stowed: bytes
+    rewind: Rewind | None
+
+
+def foresee(run: Run, step: Step, *, replan: bool) -> Decision:
+    """What a retry would take back, or its refusal, once the run is ready for one. The step must not be committed."""
+    return _decide(run, list(run.root.walk()), _replanned(run) if replan else None, step)
+
+
+def _decide(run: Run, cells: list[AnyCell], planning: Planning | None, step: Step) -> Decision:
     if run.growth and (undone := set(run.growth.leftovers)):
         cells = [cell for cell in cells if cell not in undone]
-    header, staleness, stowed = run.header, Staleness(cells), b""
-    graph, code = (planning.graph, planning.code) if planning else (_planned(run), run.code)
+    staleness, stowed, graph = Staleness(cells), b"", planning.graph if planning else _planned(run)
     if planning:
         changed = _changed_nodes(run, graph)
         staleness.add(cell for cell in cells if cell.node.id in changed)
         _check_nothing_repeats(run, graph, staleness)
         stowed = rounds.stow_plan(run, planning, step)
-    rewind = run.growth and Rewind(run, run.growth, staleness, graph, planning is not None, step)
+    rewind = Rewind(run, run.growth, staleness, graph, planning is not None, step) if run.growth else None
     if planning:
         _check_no_undo_is_lost(run, staleness)
+    return Decision(cells, staleness, graph, stowed, rewind)
+
+
+def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Step) -> None:
+    cells, staleness, graph, stowed, rewind = _decide(run, cells, planning, step)
+    header, code = run.header, planning.code if planning else run.code
     received = Received(run, cells)
     records = run.stored | survivors.for_retry(run, staleness, planning is not None, step)
     grown = None

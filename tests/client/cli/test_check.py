@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import headrace as hr
 from tests.support.fleet import load_app
 
 RATED = """
@@ -204,3 +205,73 @@ def test_it_says_when_the_store_has_nothing_of_the_app_and_writes_nothing(headra
         assert headrace("check", "--json", "--url", servers.url).json["empty"]
         client.start("total", n=1)
     assert "Checked 1 unfinished run" in headrace("check", "--url", servers.url).err
+
+
+TALKING = """
+
+@app.action(tier="irreversible", timeout=0.2)
+async def hang_up() -> None:
+    import asyncio
+
+    await asyncio.sleep(60)
+
+
+@app.action(tier="irreversible")
+def pay_out() -> None:
+    pass
+
+
+@app.flow
+async def talk(hang: bool = False) -> None:
+    await add(1, 2)
+    if await hr.receive("say", str) == "pay":
+        await (hang_up if hang else pay_out)()
+    await hr.wait_for("bye")
+
+
+@app.flow
+async def stumbling() -> int:
+    n = await add(0, 0)
+    try:
+        return await divide(n)
+    finally:
+        await add(5, 5)
+"""
+
+
+def test_it_marks_the_runs_that_a_replan_would_refuse(headrace, shop, check, waiting_run):
+    shop.write_text(shop.read_text() + TALKING)
+    idle, paid = waiting_run("talk"), waiting_run("talk")
+    headrace("send", paid, "say", "pay")
+    while "for the signal bye" not in headrace("status", paid).out:
+        headrace("result", paid, "--timeout", "20ms")
+    check("await add(1, 2)", "await add(1, 3)")
+    found = {group["replan_refused"]: group["runs"] for group in json.loads(headrace("check", "--json").out)["runs"]}
+    assert found == {False: [idle], True: [paid]}
+    assert f"hr.patched.\n  {paid}\n" in headrace("check").out
+    assert ["[replan_refused]" in headrace("retry", run, "--replan").err for run in (idle, paid)] == [False, True]
+
+
+@pytest.mark.parametrize(("old", "drifts"), [("add(0, 0)\n", True), ("add(5, 5)\n", False)])
+def test_it_replays_what_a_retry_would_keep_of_a_failed_body(headrace, shop, check, old, drifts):
+    shop.write_text(shop.read_text() + FAILING + TALKING)
+    assert headrace("run", "stumbling", "--run-id", "fallen").code == 1
+    assert check(old, "add(7, 7)\n") == []
+    found = [(group["fate"], group["runs"]) for group in headrace("check", "--json").json["if_retried"]]
+    assert found == [("drifted", ["fallen"])] * drifts
+
+
+def test_a_conversation_that_keeps_its_key_after_a_failure_counts_as_unfinished(
+    headrace, shop, check, tmp_path, monkeypatch
+):
+    shop.write_text(shop.read_text() + TALKING)
+    monkeypatch.setenv("HEADRACE_URL", url := f"sqlite:///{tmp_path}/talk.db")
+    with load_app(shop).serve(url) as client:
+        run = client.send("ada", "talk", "say", "pay", hang=True)
+        with pytest.raises(hr.HeadraceError):
+            run.result(30)
+        assert run.status().failure.code == "outcome_unknown"
+    assert check() == []
+    assert "Checked 1 unfinished run" in headrace("check").err
+    assert [(fate, runs) for fate, _, runs in check("await add(1, 2)", "await add(1, 3)")] == [("drifted", [run.id])]
+    assert json.loads(headrace("check", "--json").out)["if_retried"] == []

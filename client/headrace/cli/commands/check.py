@@ -1,8 +1,8 @@
 """`check`: what a deploy of the code at hand would do to the unfinished runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -15,6 +15,9 @@ from headrace_broker.opening import is_unused
 from headrace_core.action_code import AppCode
 from headrace_core.values.display.masking import without_credentials
 
+if TYPE_CHECKING:
+    from headrace_scheduler.deploy_check import DeployCheck, Trouble
+
 _MOST_SHOWN = 20
 _VERBS = {"stranded": "be stranded", "drifted": "drift", "failed": "fail"}
 
@@ -26,6 +29,7 @@ class Group:
     fate: str
     flow: str
     why: str
+    replan_refused: bool
     runs: list[str]
 
 
@@ -33,8 +37,9 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
     """Check code before you deploy it. Exit 1 if it would do harm.
 
     It lists the unfinished runs that this code would strand, drift or fail to plan, and the actions that it couldn't
-    cache. It also lists the failed runs that it couldn't retry, but doesn't count those as harm. It builds flows'
-    bodies, runs no action, and changes no run.
+    cache. It also lists the failed runs that it couldn't retry, but counts those as harm only if they still hold a
+    conversation's key. It marks the runs that a replan would refuse. It builds flows' bodies, runs no action, and
+    changes no run.
 
     \b
       headrace check -A app.py --url redis://localhost
@@ -52,8 +57,7 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
         if not (unused := is_unused(target.address, app.name)):  # Opening an unused store would write to it.
             with target.look() as client:
                 deploy = DeployCheck(app, client.connection.store, client.connection.blobs)
-                checked, groups = _grouped(deploy.runs(UNFINISHED))
-                _, if_retried = _grouped(deploy.runs(["failed"]))
+                checked, groups, if_retried = _grouped(deploy)
                 empty = not checked and not client.runs(limit=1)
     safe = not groups and not uncached
     if as_json:
@@ -76,19 +80,25 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
     raise typer.Exit(0 if safe else 1)
 
 
-def _grouped(runs: Iterable[tuple[str, Iterable[tuple[str, str, str]]]]) -> tuple[int, list[Group]]:
-    """How many runs there are, and those that have troubles, by trouble."""
-    count, troubled = 0, defaultdict(list)
-    for run, troubles in runs:
-        count += 1
-        for trouble in troubles:
-            troubled[trouble].append(run)
-    return count, [Group(*trouble, ids) for trouble, ids in sorted(troubled.items())]
+def _grouped(deploy: "DeployCheck") -> tuple[int, list[Group], list[Group]]:
+    """How many live runs there are. Then those that have troubles, and the other failed runs that do, by trouble."""
+    count, live, failed = 0, defaultdict["Trouble", list[str]](list), defaultdict["Trouble", list[str]](list)
+    for states in (UNFINISHED, None):
+        for run, is_held, troubles in deploy.runs(states or ["failed"]):
+            count += (is_live := bool(states) or is_held)
+            for trouble in troubles:
+                (live if is_live else failed)[trouble].append(run)
+    groups, if_retried = ([Group(*trouble, ids) for trouble, ids in sorted(each.items())] for each in (live, failed))
+    return count, groups, if_retried
 
 
 def _report(groups: list[Group], noun: str, would: str) -> None:
     for group in groups:
         show(one_line(f"{counted(len(group.runs), noun)} of {group.flow} {would} {_VERBS[group.fate]}: {group.why}"))
+        if group.replan_refused:
+            show(
+                "  A replan would be refused. Let them finish, keep the old code, or guard the change with hr.patched."
+            )
         for run in group.runs[:_MOST_SHOWN]:
             show(f"  {one_line(run)}")
         if len(group.runs) > _MOST_SHOWN:

@@ -38,15 +38,17 @@ class Rewind:
         self.after_failure = set(staleness.stale) if run.header.state == "failed" else set()
         """The cells that begin anew because the run has failed, whatever today's code does."""
         unchanged = self._cut_at_differences(staleness) if replan else []
+        self.going_on = {each: cut for each, cut in self._cuts.items() if cut and self._goes_on(each, staleness)}
+        """The histories that will be replayed, each with the number of turns that it keeps."""
         for body in growth.bodies.values():
             if troubles := self._troubles(body, staleness):
                 self._check_clean_up(body, min(troubles))
         self._dropped = {cell: None for each in self._awaits() if self._is_dropped(each) for cell in each.walk()}
         self._heard = {cell: None for each in self._awaits() if self._is_heard(each) for cell in each.walk()}
-        if not self._dropped.keys() >= set(run.expecting.values()):
-            raise refusals.under_way()
         if replan:
             self._check_replan(staleness, planned, unchanged)
+        if not self._dropped.keys() >= set(run.expecting.values()):
+            raise refusals.under_way()
         staleness.cells = [cell for cell in staleness.cells if cell not in self._heard and cell not in self._dropped]
         self._standing = {
             cell: spares.describe(run, cell, step) for cell in self._dropped if spares.effect_stands(cell)
