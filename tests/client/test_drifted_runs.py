@@ -89,3 +89,29 @@ def test_a_run_that_drifts_while_a_call_runs_is_found(app, engine):
 
 def test_a_note_names_a_token_as_it_is_written(drifted):
     assert any('first called `hr.token("stop")`' in note for node in drifted.nodes() for note in node.notes)
+
+
+@pytest.mark.parametrize("answer", [None, "kept", "refused"])
+@pytest.mark.parametrize("paid", [False, True])
+def test_status_suggests_a_replan_only_if_it_would_be_accepted(app, engine, answer, paid):
+    refund, deployed = app.action(lambda: None, name="refund", tier="irreversible"), []
+
+    @app.flow
+    async def chat():
+        await hr.emit(bool(deployed))
+        if answer:
+            await (hr.wait_for("sure") if answer == "kept" else hr.ask("sure", "Sure?", bool))
+        if paid:
+            await refund()
+        await (hr.wait_for("bye", bool) if answer else hr.wait_for("bye"))
+
+    run = engine.start(chat)
+    run.signal("sure", True)
+    deployed.append(True)
+    engine.restart()
+    run.signal("bye", True)
+    target = SimpleNamespace(embedded=False, command=lambda *words: " ".join(words))
+    (said,) = View.of(engine.connection, run.id).waits(target)
+    refused = paid and answer == "refused"
+    assert ("--replan" not in said, "hr.patched" in said, f"cancel {run.id}" in said) == (refused,) * 3
+    assert engine.retry_all(replan=True) == {run.id: "refused" if refused else "accepted"}

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from headrace.runs.masked import MaskedRun
-from headrace.runs.status import EARLIER_CALL, Status, Waiting
+from headrace.runs.status import EARLIER_CALL, OLD_CODE, Status, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import DEFAULT_QUEUE
@@ -79,8 +79,21 @@ def remedy(run: Status, wait: Waiting) -> list[str]:
         case Reason.QUEUE:
             return ["resume", "--queue", wait.queue]
         case Reason.PLAN_DRIFT:
-            return ["retry", run.id, "--replan"]
+            return ["cancel", run.id] if _needs_old_code(run) else ["retry", run.id, "--replan"]
     return service(wait)
+
+
+def advice(run: Status, wait: Waiting) -> str:
+    """What a person must know before using the `remedy`."""
+    if wait.reason != Reason.PLAN_DRIFT:
+        return ""
+    if _needs_old_code(run):
+        return "A replan would be refused. Guard the change with hr.patched, deploy the old code, or cancel the run:"
+    return "Cancel the run, or deploy code that makes that call again, and then:" if wait.name == EARLIER_CALL else ""
+
+
+def _needs_old_code(run: Status) -> bool:
+    return any((wait.reason, wait.name) == (Reason.PLAN_DRIFT, OLD_CODE) for wait in run.waiting)
 
 
 def service(wait: Waiting) -> list[str]:

@@ -9,7 +9,7 @@ from headrace.runs.argument_sources import argument_sources
 from headrace.runs.listing import find_runs
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import moment
+from headrace.runs.status import OLD_CODE, moment
 from headrace.runs.why_not import why_unfinished
 from headrace.store.connection import Connection
 from headrace_broker.cache import CacheEntry, ResultCache
@@ -46,7 +46,8 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
     if row.drift.startswith(NOT_REPEATED):
         return [f"It has drifted: {row.drift}"]
     if row.drift:
-        return [f"It waits for the code that it was planned with: {row.drift}.", "Put that back, or replan the run."]
+        way = "guard the change with hr.patched" if row.wait and row.wait.name == OLD_CODE else "replan the run"
+        return [f"It waits for the code that it was planned with: {row.drift}.", f"Put that back, or {way}."]
     if row.state != "succeeded" and (not row.attempts or (row.state == "cancelled" and not isinstance(op, Call))):
         return [why_unfinished(row, snapshot)]
     if not isinstance(op, Call) or row.role:

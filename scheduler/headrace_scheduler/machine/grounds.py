@@ -2,11 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from typing import cast
 
 from headrace_core.flow.graph import ONCE, Apply, Call, Child, Receive, Wait
+from headrace_core.flow.planning.pinning import NO_REPLAN, NOT_REPEATED, REPLAYED
 from headrace_scheduler.machine import spares
 from headrace_scheduler.machine.cells import AnyCell
-from headrace_scheduler.machine.growth import Awaited, History, awaits_around, grounds_of, seen_before
+from headrace_scheduler.machine.growth import Awaited, BodyCell, awaits_around, grounds_of, seen_before
+from headrace_scheduler.machine.instructions import Drift
 from headrace_scheduler.machine.run import Run
 
 IsRemade = Callable[[AnyCell], bool]
@@ -34,10 +37,16 @@ def at_risk(run: Run, effects: list[AnyCell], is_remade: IsRemade) -> tuple[str,
     return None
 
 
-def at_risk_from(run: Run, history: History, turn: int) -> tuple[str, AnyCell] | None:
-    """As `at_risk`, for a cut at that turn. A replan may cut further back, which puts no less at risk."""
-    dropped = dict.fromkeys(cell for each in history.awaits if each.added >= turn for cell in each.walk())
-    return at_risk(run, list(filter(spares.effect_stands, dropped)), dropped.__contains__)
+def warnings(run: Run, cell: AnyCell, drift: Drift) -> Iterator[str]:
+    """For a cell whose body replays differently: a note, if a replan to that turn is sure to be refused."""
+    if not run.growth or not drift.note.startswith(REPLAYED) or drift.note.startswith(NOT_REPEATED):
+        return
+    own = run.growth.bodies.get(cast(BodyCell, cell))
+    body = own or next((each.body for each in awaits_around(cell)), None)
+    awaits = body.history.awaits if body else []
+    dropped = dict.fromkeys(inner for each in awaits if each.added >= drift.turn for inner in each.walk())
+    if risk := at_risk(run, list(filter(spares.effect_stands, dropped)), dropped.__contains__):
+        yield f"{NO_REPLAN}{risk[0]} has had its effect, and depended on {run.node_id(risk[1])}"
 
 
 def may_vary(cell: AnyCell) -> bool:

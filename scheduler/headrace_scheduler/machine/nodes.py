@@ -5,10 +5,10 @@ from typing import Any
 
 from headrace_core.errors import Failure, is_outage
 from headrace_core.failures import failure_of
-from headrace_core.flow.planning.pinning import DRIFT_NOTES
+from headrace_core.flow.planning.pinning import DRIFT_NOTES, NO_REPLAN
 from headrace_core.plan import overlaps
 from headrace_core.records import SETTLED, Reason
-from headrace_scheduler.machine import reuse, spares
+from headrace_scheduler.machine import grounds, reuse, spares
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Growth
 from headrace_scheduler.machine.instructions import Drift, NodeError, Pending
@@ -40,7 +40,7 @@ def went_wrong(run: Run, cell: AnyCell, error: Exception, step: Step) -> None:
     A head with open legs can't settle yet. It moves again when they have ended, and fails then.
     """
     if isinstance(error, Drift):
-        return _drifted(run, cell, error.note, step)
+        return _drifted(run, cell, error, step)
     why = blame(error)
     if cell.record.state in SETTLED:
         raise error
@@ -111,11 +111,13 @@ def skip(run: Run, cell: AnyCell, step: Step) -> None:
     settle(run, cell, "cancelled" if stopped else "skipped", step)
 
 
-def _drifted(run: Run, cell: AnyCell, note: str, step: Step) -> None:
-    record = cell.record
+def _drifted(run: Run, cell: AnyCell, drift: Drift, step: Step) -> None:
+    record, note = cell.record, drift.note
     kind_of(cell).release(run, cell, step)
-    if note not in record.notes:
-        record.notes = (*(old for old in record.notes if not old.startswith(DRIFT_NOTES)), note)
+    is_new = note not in record.notes
+    others = (old for old in record.notes if not old.startswith((*DRIFT_NOTES, NO_REPLAN)))
+    record.notes = (*others, note, *grounds.warnings(run, cell, drift))
+    if is_new:
         details: dict[str, object] = {"run": run.id, "node": run.node_id(cell), "code": "plan_drift", "reason": note}
         step.log.append(("plan drifted", details))
     run.update(cell, "waiting", Reason.PLAN_DRIFT, step.now + DRIFT_SECONDS)

@@ -190,9 +190,9 @@ class View:
         command = target.command(*words, *["--wait"] * (target.embedded and words[0] in ("resume", "retry")))
         if wait.schema is not None or wait.reason is Reason.MESSAGE:
             command += " yes|no" if (wait.schema or {}).get("type") == "boolean" else " VALUE"
-        if wait.reason is Reason.PLAN_DRIFT and run.state == "running":
+        if words[0] == "retry" and run.state == "running":
             command = f"{command}  # A running call that isn't sealed must end first."
-        return f"{one_line(text)}\n  {one_line(command)}"
+        return "\n  ".join(map(one_line, filter(None, [text, wait_text.advice(run, wait), command])))
 
 
 def arguments_text(arguments: dict[str, object]) -> str:

@@ -28,6 +28,8 @@ DRIFT_NOTES = REPLAYED, CODE_GONE, NOT_AS_APPROVED, BUILT_AGAIN
 """How the note of a node that drifted begins."""
 NOT_REPEATED = f"{REPLAYED}after a retry, "
 """How it begins if a body hasn't made a call again whose effect stands. The old code alone doesn't end that drift."""
+NO_REPLAN = "a replan would be refused, since "
+"""How a second note begins, if a body has drifted before an effect that stands."""
 
 
 class Pinner:
