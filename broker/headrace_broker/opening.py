@@ -66,6 +66,16 @@ def is_same_store(url: str, other: str, app: str) -> bool:
     return is_same_redis(url, other, app)
 
 
+def url_with_several_nodes(url: str) -> str | None:
+    """A better URL, if this process has opened `url` and found that it depends on one node of a cluster."""
+    if _sqlite_path(url):
+        return None
+    from headrace_broker.redis import known_nodes
+    from headrace_broker.redis.url import RedisUrl
+
+    return known_nodes.url_with_several(RedisUrl(url))
+
+
 def _sqlite_path(url: str) -> str | None:
     """`None` for a URL of Redis."""
     scheme, _, rest = url.partition("://")

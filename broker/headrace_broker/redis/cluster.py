@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from redis.cluster import ClusterNode, NodesManager
 from redis.exceptions import RedisClusterException, RedisError
 
-from headrace_broker.redis import peers
+from headrace_broker.redis import known_nodes, peers
 from headrace_broker.redis.node import Node
 from headrace_broker.redis.url import BRIEF, RedisUrl
 from headrace_broker.redis.wire import FAILURES, Address
@@ -45,7 +45,7 @@ class Cluster:
         """`silent` are nodes that have just let a request time out."""
         self._url = url
         self._nodes: dict[Address, Node] = {}
-        self._addresses = [seed, *url.hosts]
+        self._addresses = [seed, *url.hosts, *known_nodes.besides(url)]
         """Whom to ask for the topology, in order."""
         self._doubted: set[int] = set()
         """Slots whose next request reads the topology first. Requests for other slots never wait for that."""
@@ -140,6 +140,7 @@ class Cluster:
         for gone in former.keys() - nodes.keys():
             former[gone].forget_silence()
             former[gone].close()
+        known_nodes.remember(self._url, [*sorted(nodes), *members])
         wanted = dict.fromkeys([*members, *self._url.hosts])
         self._addresses = [known for known in dict.fromkeys([*self._addresses, *wanted]) if known in wanted]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import hiredis
 
-from headrace_broker.redis import peers
+from headrace_broker.redis import known_nodes, peers
 from headrace_broker.redis.cluster import Cluster
 from headrace_broker.redis.node import Node
 from headrace_broker.redis.sentinels import Sentinels
@@ -44,13 +44,17 @@ class Endpoint:
         if self._discovered:
             return
         silent: list[Address] = []
-        wire, greeting = self._greet_any_host(silent)
+        others = known_nodes.besides(self.url)
+        wire, greeting = self._greet_any_host(others, silent)
         if greeting.get("mode") == b"cluster" and wire.peer:
             wire.close()
             self.cluster = Cluster(self.url, wire.peer, set(silent) - {wire.peer})
         elif len(self.url.hosts) > 1 and not self._sentinels:
             wire.close()
             raise invalid_url("it lists several hosts, which aren't a cluster. Give one, or use redis+sentinel://")
+        elif others:  # It was a cluster once, so the wire may have brief timeouts.
+            wire.close()
+            known_nodes.forget(self.url)
         else:
             self._lone.idle.append(wire)
         self._discovered = True
@@ -90,26 +94,31 @@ class Endpoint:
     def close(self) -> None:
         (self.cluster or self._lone).close()
 
-    def _greet_any_host(self, silent: list[Address]) -> tuple[Wire, dict[str, Any]]:
+    def _greet_any_host(self, others: list[Address], silent: list[Address]) -> tuple[Wire, dict[str, Any]]:
         """A host that has hung may still accept connections, so only an answer counts. It is added to `silent`.
 
-        Of several hosts, each is first given only a moment.
+        Of several hosts, each is first given only a moment. `others` are nodes that the URL led to earlier. They
+        get no second try, and count only if they are still in a cluster.
         """
         if self._sentinels or not self.url.hosts:
             return (wire := self._lone.connect()), _greet(wire, self.address)
         failures, hosts = [], self.url.hosts
-        tries = [(address, BRIEF if len(hosts) > 1 else {}) for address in hosts]
+        tries = [(address, BRIEF if others or len(hosts) > 1 else {}) for address in (*hosts, *others)]
         while tries:
             address, timeouts = tries.pop(0)
             try:
-                return (wire := self.url.connect(address, **timeouts)), _greet(wire, self.address)
+                greeting = _greet(wire := self.url.connect(address, **timeouts), self.address)
+                if address in hosts or greeting.get("mode") == b"cluster":
+                    return wire, greeting
+                wire.close()
             except FAILURES as error:
                 if "SELECT is not allowed in cluster mode" in str(error):
                     raise invalid_url(f"a cluster has only database 0, and not {self.db}") from None
                 if timeouts and isinstance(error, TimeoutError):
                     silent.append(address)
-                    tries.append((address, {}))
-                else:
+                    if address in hosts:
+                        tries.append((address, {}))
+                elif address in hosts:
                     failures.append(error)
         raise failures[0]
 

@@ -10,6 +10,7 @@ from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace_broker import growth, room
 from headrace_broker.batch import Health
+from headrace_broker.opening import url_with_several_nodes
 from headrace_broker.shards import losses
 from headrace_broker.shards.store import ShardedStore, shard_names, shards_of
 from headrace_broker.store import Store
@@ -59,6 +60,18 @@ def _silence(primary: "Primary", has_majority: bool) -> str:
     return (
         f"{silence}, and too few are left to elect its {replica}. "
         "Restart the primary, or run CLUSTER FAILOVER TAKEOVER on the replica."
+    )
+
+
+def lone_node(url: str) -> Iterator[Finding]:
+    if several := url_with_several_nodes(url):
+        yield Finding("warning", "url", several_nodes_advice(several))
+
+
+def several_nodes_advice(several: str) -> str:
+    return (
+        "The URL names only one node of the cluster, so no service or client can start while that node is down. "
+        f"List several, and keep any login and options: {several}"
     )
 
 

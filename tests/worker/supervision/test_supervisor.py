@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 from select import select
 
@@ -16,6 +17,7 @@ from headrace_broker.opening import open_store
 from headrace_core import names
 from headrace_core.current_run import STRIKES
 from headrace_core.messages import Done, Lost, Started
+from tests.support.redis_cluster import RedisCluster
 from tests.support.redis_server import RedisServer
 from tests.support.stand_in_scheduler import StandInScheduler, make_task
 from tests.support.waiting import eventually
@@ -222,4 +224,16 @@ def test_a_result_and_the_supervisor_outlast_an_outage(launch, app_name, health,
         health.unlink()
         server.start()
         assert scheduler.result(task) == scheduler.result(scheduler.send("pid"))
+        eventually(health.exists)
+
+
+def test_a_process_is_replaced_after_the_only_node_in_the_url_has_died(launch, app_name, health, tmp_path):
+    with RedisCluster(tmp_path / "cluster") as cluster, closing(open_store(cluster.url, app_name)) as store:
+        named = cluster.replicas_of(cluster.primaries[0])[0]
+        launch(url=f"redis://127.0.0.1:{named.port}")
+        (first,) = pids(store)
+        named.kill()
+        os.kill(first, signal.SIGKILL)
+        eventually(lambda: pids(store) - {first})
+        health.unlink()
         eventually(health.exists)

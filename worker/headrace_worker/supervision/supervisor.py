@@ -2,6 +2,7 @@
 
 It has one thread and never imports the app, so forking is safe and each new process loads the current code.
 Beside the processes that serve, there is at most one draining for each, and one spare that runs suspects.
+Each new process inherits the nodes of a cluster that it has found, and so can start while the URL's own are down.
 """
 
 import math

@@ -7,7 +7,9 @@ from typer import Option
 
 from headrace.cli.inputs.options import AllowVolatile, AsJson
 from headrace.cli.output import note, show, show_json, table
+from headrace.cli.store_findings import several_nodes_advice
 from headrace.cli.target import Target
+from headrace_broker.opening import url_with_several_nodes
 from headrace_core.errors import HeadraceError
 
 
@@ -40,9 +42,12 @@ def copy(
             return
         counts = move.run(target.app.actions.values() if target.app else (), allow_volatile)
         address = move.target_address
+    several = url_with_several_nodes(to)
     if as_json:
-        show_json({"app": app, "store": address, "closed": source, "copied": counts})
+        show_json({"app": app, "store": address, "closed": source, "copied": counts, "suggested_url": several})
         return
     if counts:
         show(table((), [(kind.replace("_", " "), f"{count:,}") for kind, count in counts.items()]))
     show(f"The app {app!r} has moved to {address}, and {source} is closed. Start its services with the new URL.")
+    if several:
+        show(several_nodes_advice(several))

@@ -79,6 +79,7 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         yield from store_findings.servers(store, health, primaries)
         if is_down and not any(primary.shards and primary.answers for primary in primaries):
             return
+        yield from store_findings.lone_node(target.address)
         yield from store_findings.coverage(primaries)
         yield from store_findings.replicas(connection, primaries)
         yield from store_findings.durability(connection, health, allow_volatile, is_whole)
