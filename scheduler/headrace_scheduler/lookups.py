@@ -49,6 +49,7 @@ class Lookups:
             usable = entry if entry and self._serves(entry, lookup, agreement, step.now) else None
             answer = Answer(lookup, code.fingerprint, key, usable, b"", key in unread and not was_full)
             answer.vacant = key not in entries and key not in unread
+            answer.has_format_1_entry = entry is not None and entry.observed is None
             if usable and usable.observed and not self.trusts_files:
                 self.met_files = True
                 _await_check(answer, usable.observed)

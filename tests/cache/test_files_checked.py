@@ -54,7 +54,11 @@ def test_an_entry_that_recorded_no_files_is_never_served(app, engine):
     entry, cache, batch = entry_of(engine, run), cache_of(engine), Batch()
     cache.put(batch, key_of(engine, run), replace(entry, observed=None), entry)
     engine.connection.store.write(batch)
-    assert [outcome(engine, action) for _ in range(2)] == [(1, "ran"), (1, "hit")]
+    again = finish(engine, action)
+    assert outcome(engine, action) == (1, "hit")
+    cache.clear()
+    assert why(again).startswith("It ran because Headrace 0.1.0 had cached its result")
+    assert "had been dropped" in why(finish(engine, action))
 
 
 def test_a_long_list_of_files_is_checked_whole(app, engine):

@@ -29,6 +29,10 @@ from headrace_core.values.wire import POSITIONAL
 _RUNS_BACK = 25
 _MOST = 10
 _SINCE_CACHED = "It ran because, since its result was last cached:"
+_FORMAT_1 = (
+    "It ran because Headrace 0.1.0 had cached its result, with no record of the files that it read. "
+    "Each such result is computed once more."
+)
 
 
 def explain(connection: Connection, run: str, node: str) -> list[str]:
@@ -59,6 +63,8 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
         return [f"It ran because `{op.action}` {why}."]
     if not row.cache_key or not row.basis:
         return ["It ran because the cache was bypassed: its workers had different code, or couldn't fingerprint it."]
+    if row.basis.had_format_1_entry:
+        return [_FORMAT_1]
     if row.verdict and row.verdict.changes:
         return [_SINCE_CACHED, *row.verdict.changes]
     if (entry := _entries(connection, [row.cache_key]).get(row.cache_key)) and entry.run == run and entry.outdated:

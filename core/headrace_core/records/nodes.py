@@ -90,6 +90,8 @@ class Basis(Packed):
     files: dict[str, str]
     vacant: bool = False
     """The key had no entry. Only the holder of its memo lock adds one, so this call's result replaces nothing."""
+    had_format_1_entry: bool = False
+    """The key had an entry that 0.1.0 wrote, which is never served."""
 
 
 @often_changed

@@ -106,6 +106,7 @@ class Answer(Struct, gc=False):
     """The entry's shard is down, so there may be one all the same."""
     vacant: bool = False
     """The key surely has no entry, not even one that can't be served."""
+    has_format_1_entry: bool = False
 
 
 class TaskIds:

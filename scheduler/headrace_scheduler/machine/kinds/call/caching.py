@@ -49,7 +49,7 @@ def looked_up(answer: Answer, run: Run, cell: CallCell, step: Step) -> None:
         arguments, reads, fingerprint = answer.lookup.arguments, answer.lookup.reads, answer.fingerprint
         digests = {name: sha256(value).digest()[:8] for name, value in split_arguments(arguments).items()}
         contents = {path: file.digest[:16] for path, file in reads.items()}
-        record.basis = Basis(fingerprint, digests, contents, answer.vacant)
+        record.basis = Basis(fingerprint, digests, contents, answer.vacant, answer.has_format_1_entry)
         tasks.dispatch(run, cell, arguments, reads, fingerprint, step)
     if record.verdict and not record.verdict.changes:  # "unchanged" is only good for one look-up
         record.verdict = None
