@@ -16,6 +16,7 @@ from headrace_core.messages import Task
 from headrace_core.packing import pack
 from headrace_core.records import Pool
 from headrace_scheduler.metrics import Metrics
+from tests.support.fleet import load_app
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import eventually
 
@@ -130,3 +131,15 @@ def test_an_unknown_outcome_is_a_warning_until_its_run_is_retried(headrace, shop
     headrace("settle", "c", "charge", "--result", "81")
     headrace("retry", "c", "--wait")
     assert "outcomes" not in headrace("doctor").out
+
+
+def test_flows_are_counted_apart_from_actions_with_or_without_a_scheduler(headrace, shop, redis_url):
+    def flows():
+        findings = json.loads(headrace("doctor", "--json", "--url", redis_url).out)["findings"]
+        return next(each["detail"] for each in findings if each["check"] == "flows")
+
+    app = load_app(shop)
+    assert flows().startswith(f"No scheduler has {len(app.flows)} flows (")
+    assert f") or {len(app.actions)} actions (" in flows()
+    with app.serve(redis_url):
+        eventually(lambda: flows() == f"each has a scheduler ({len(app.flows)} in all)")

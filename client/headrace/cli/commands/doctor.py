@@ -28,6 +28,7 @@ from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import AppCode
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.plan.text import some
 
 if TYPE_CHECKING:
@@ -323,10 +324,17 @@ def _coverage(connection: Connection, processes: list[fleet_status.Process]) -> 
     flows = FlowCoverage.of(connection)
     if flows.partial:
         yield Finding("problem", "flows", flows.split(flows.partial))
-    if app and (missing := [each.name for each in app.runnables() if each.name not in flows.offered]):
-        yield Finding("problem", "flows", f"No scheduler has {some(missing, 10)}. Deploy this code to one.")
+    if app and (lacked := _lacked(app, flows.offered)):
+        yield Finding("problem", "flows", f"No scheduler has {lacked}. Deploy this code to one.")
     elif app and app.flows and not flows.partial:
         yield Finding("ok", "flows", f"each has a scheduler ({len(app.flows):,} in all)")
     if flows.aside:
         detail = f"Another scheduler has more flows or parameters, so no partition goes to {some(sorted(flows.aside))}."
         yield Finding("warning", "flows", f"{detail} Finish the deploy.")
+
+
+def _lacked(app: Registry, offered: set[str]) -> str:
+    """A scheduler needs the actions too. They are counted apart from the flows, as in the rows that are ok."""
+    kinds = {"flow": list(app.flows), "action": list(app.actions)}
+    missing = {kind: [name for name in declared if name not in offered] for kind, declared in kinds.items()}
+    return " or ".join(f"{counted(len(each), kind)} ({some(each, 10)})" for kind, each in missing.items() if each)
