@@ -12,7 +12,8 @@ class Unsent(models.Model):
     id: "models.BigAutoField[int, int]" = models.BigAutoField(primary_key=True)
     app: "models.TextField[str, str]" = models.TextField()
     flow: "models.TextField[str, str]" = models.TextField()
-    schedule: "models.TextField[str, str]" = models.TextField()
+    schedule: "models.CharField[str, str]" = models.CharField(max_length=512)
+    """Not a `TextField`, which some databases can't index."""
     count: "models.IntegerField[int, int]" = models.IntegerField()
     committed: "models.DateTimeField[datetime, datetime]" = models.DateTimeField()
     """By the database's clock, which all the project's hosts share."""
@@ -25,6 +26,7 @@ class Unsent(models.Model):
 
     class Meta:
         default_permissions = ()
+        indexes = (models.Index(fields=["schedule"], name="headrace_unsent_schedule"),)
 
     def __str__(self) -> str:
         return f"{self.count} for {self.flow or self.schedule}"

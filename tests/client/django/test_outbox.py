@@ -370,6 +370,16 @@ def test_a_trigger_that_commits_while_no_scheduler_is_up_waits_for_one(shop):
         assert [run.id for run in eventually(client.runs, 60)] == [id]
 
 
+def test_a_schedules_requests_are_found_without_reading_the_kept_starts(shop):
+    shop.sql(
+        "INSERT INTO headrace_unsent (app, flow, schedule, count, committed, size, key_id, sealed) "
+        "SELECT 'other', 'echo', '', 1, now(), 0, '', '' FROM generate_series(1, 5000)"
+    )
+    shop.sql("ANALYZE headrace_unsent")
+    plan = shop.sql("EXPLAIN SELECT 1 FROM headrace_unsent WHERE app = 'other' AND schedule = 'nightly' LIMIT 1")
+    assert "headrace_unsent_schedule" in str(plan)
+
+
 def test_the_migration_matches_the_model(site):
     ran = site.manage("makemigrations", "headrace", "--check", "--dry-run")
     assert ran.returncode == 0, ran.stdout

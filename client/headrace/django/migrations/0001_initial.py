@@ -11,7 +11,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
                 ("app", models.TextField()),
                 ("flow", models.TextField()),
-                ("schedule", models.TextField()),
+                ("schedule", models.CharField(max_length=512)),
                 ("count", models.IntegerField()),
                 ("committed", models.DateTimeField()),
                 ("size", models.IntegerField()),
@@ -20,4 +20,5 @@ class Migration(migrations.Migration):
             ],
             options={"default_permissions": ()},
         ),
+        migrations.AddIndex("Unsent", models.Index(fields=["schedule"], name="headrace_unsent_schedule")),
     )
