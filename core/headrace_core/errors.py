@@ -65,4 +65,4 @@ class NodeFailed(Exception):
         return self.failure.message or self.failure.type
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.failure.message!r})"
+        return f"{type(self).__name__}({str(self)!r})"

@@ -273,7 +273,7 @@ def test_a_flow_is_refused_if_it_returns_work_that_nothing_would_run(app, broker
 def test_a_failure_without_text_reads_as_its_type(app, broker):
     @dramatiq.actor(max_retries=0)
     def spin():
-        raise TimeLimitExceeded
+        raise LookupError
 
     @app.flow
     async def catching() -> str:
@@ -283,4 +283,20 @@ def test_a_failure_without_text_reads_as_its_type(app, broker):
             return str(error)
 
     with Engine(app) as engine:
-        assert engine.execute(catching) == "TimeLimitExceeded"
+        assert engine.execute(catching) == "LookupError"
+
+
+def test_an_async_flow_catches_a_time_limit_by_its_class(app, broker):
+    @dramatiq.actor(max_retries=0)
+    def slow():
+        raise TimeLimitExceeded
+
+    @app.flow
+    async def catching():
+        try:
+            await asyncio.gather(asyncio.ensure_future(slow()))
+        except TimeLimitExceeded as error:
+            return isinstance(error, hr.NodeFailed), "time_limit" in str(error)
+
+    with Engine(app) as engine:
+        assert engine.execute(catching) == (True, True)

@@ -8,6 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from dramatiq import Actor, Message, MessageProxy, Middleware
+from dramatiq.middleware import Shutdown, TimeLimitExceeded
 
 from headrace_broker.blobs import Blobs
 from headrace_core import names
@@ -23,6 +24,10 @@ from headrace_worker.attempts.other_code import Peers
 
 RUN_ID = "headrace_run_id"
 """The option that names the run of a message that was sent. A flow's call of an actor doesn't have it."""
+_INTERRUPTIONS: dict[type, str] = {
+    TimeLimitExceeded: "It ran for longer than its time_limit, so Dramatiq's TimeLimit middleware interrupted it.",
+    Shutdown: "Its worker was stopping, so Dramatiq's ShutdownNotifications middleware interrupted it.",
+}
 
 
 class Delivery(MessageProxy):
@@ -104,7 +109,7 @@ class Delivery(MessageProxy):
 
     def _failure(self) -> Failure | None:
         if self._error is not None:
-            return failure_of(self._error)
+            return _failure_of(self._error)
         if self.failed or (self.is_awaited and self.returned is MISSING):
             return skipped(self.attempt.task)
         return None
@@ -119,6 +124,12 @@ class Delivery(MessageProxy):
         except Exception:
             return encode(MISSING)
         return data if len(data) <= INLINE_BYTES else encode(MISSING)
+
+
+def _failure_of(error: BaseException) -> Failure:
+    """Dramatiq interrupts a thread with a bare class, so these exceptions have no text."""
+    why = failure_of(error)
+    return why if why.message else replace(why, message=_INTERRUPTIONS.get(type(error), ""))
 
 
 def skipped(task: Task) -> Failure:

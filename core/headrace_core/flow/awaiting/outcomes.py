@@ -10,12 +10,14 @@ from types import FrameType
 from typing import Any, cast
 
 from headrace_core.errors import Failure, HeadraceError, NodeFailed
-from headrace_core.failures import OS_ERROR_FIELDS
+from headrace_core.failures import OS_ERROR_FIELDS, OWN_PACKAGES
 from headrace_core.flow.awaiting.loop import Gathering, Loop, Task
 from headrace_core.values.introspection.class_names import class_name, imported_class
 
 _CANT_BE_RAISED = (StopIteration, StopAsyncIteration, BaseExceptionGroup)
 """A coroutine turns the first two into other errors, and a group can't be made without its members."""
+_CONTROL_FLOW = (SystemExit, KeyboardInterrupt, GeneratorExit, asyncio.CancelledError)
+"""Python and asyncio would take a copy of one for an order to stop the body, its loop or the process."""
 _CANCELS = (Task.cancel.__code__, vars(asyncio.tasks)["_GatheringFuture"].cancel.__code__)
 
 
@@ -101,7 +103,7 @@ def exception_for(failure: Failure) -> NodeFailed:
 
     No `__init__` is called, since a failure doesn't have its arguments. It has the plain attributes instead.
     """
-    known = tuple(cls for name in failure.bases for cls in _called(name) if not issubclass(cls, _CANT_BE_RAISED))
+    known = tuple(cls for name in failure.bases for cls in _called(name) if _is_safe_to_raise(cls))
     cls = _combined(known)  # type: ignore[arg-type]
     error: NodeFailed = BaseException.__new__(cls) if cls is NodeFailed else _blank(cls)
     object.__setattr__(error, "args", (failure.message,))
@@ -111,6 +113,13 @@ def exception_for(failure: Failure) -> NodeFailed:
         for name in failure.data.keys() & OS_ERROR_FIELDS:
             object.__setattr__(error, name, failure.data[name])
     return error
+
+
+def _is_safe_to_raise(cls: type[BaseException]) -> bool:
+    """Those of Headrace's own classes that aren't an `Exception` are for control flow too."""
+    if issubclass(cls, (*_CANT_BE_RAISED, *_CONTROL_FLOW)):
+        return False
+    return issubclass(cls, Exception) or cls.__module__.partition(".")[0] not in OWN_PACKAGES
 
 
 def _blank(cls: type[NodeFailed]) -> NodeFailed:
@@ -123,7 +132,7 @@ def _blank(cls: type[NodeFailed]) -> NodeFailed:
 
 
 @lru_cache(maxsize=256)
-def _combined(classes: tuple[type[Exception], ...]) -> type[NodeFailed]:
+def _combined(classes: tuple[type[BaseException], ...]) -> type[NodeFailed]:
     """`classes` has subclasses first. One that is final, or doesn't fit with the others, is left out."""
     bases: tuple[type, ...] = (NodeFailed,)
     combined: type[NodeFailed] = NodeFailed
@@ -147,14 +156,14 @@ def _missing_attribute(error: NodeFailed, name: str) -> Any:
     )
 
 
-def _called(name: str) -> list[type[Exception]]:
+def _called(name: str) -> list[type[BaseException]]:
     if "<locals>" in name:  # each call of the function around it made another class of that name
-        return [cls for cls in _subclasses(Exception) if class_name(cls) == name][::-1]
+        return [cls for cls in _subclasses(BaseException) if class_name(cls) == name][::-1]
     cls = imported_class(name)
-    return [cls] if cls and issubclass(cls, Exception) else []
+    return [cls] if cls and issubclass(cls, BaseException) else []
 
 
-def _subclasses(cls: type[Exception]) -> Iterator[type[Exception]]:
+def _subclasses(cls: type[BaseException]) -> Iterator[type[BaseException]]:
     for subclass in type.__subclasses__(cls):
         yield subclass
         yield from _subclasses(subclass)

@@ -3,7 +3,12 @@
 import asyncio
 import dataclasses
 
+import pytest
+
 import headrace as hr
+from headrace_core.failures import failure_of
+from headrace_core.flow.awaiting.outcomes import exception_for
+from headrace_core.flow.awaiting.unloading import Unloaded
 from tests.support.stage import states
 
 
@@ -113,6 +118,16 @@ def test_a_failed_call_raises_its_own_class_and_node_failed(app, stage):
             return [*seen, error.code]
 
     assert stage.execute(flow) == [True, "visa was declined", 51, "root.charge", "wait_timed_out"]
+
+
+class Quit(SystemExit):
+    pass
+
+
+@pytest.mark.parametrize("cls", [SystemExit, Quit, KeyboardInterrupt, GeneratorExit, asyncio.CancelledError, Unloaded])
+def test_an_exception_that_would_stop_the_body_is_only_a_node_failed(cls):
+    copy = exception_for(failure_of(cls()))
+    assert (type(copy), repr(copy)) == (hr.NodeFailed, f"NodeFailed('{cls.__name__}')")
 
 
 def test_a_token_is_not_taken_for_a_name(app, stage):
