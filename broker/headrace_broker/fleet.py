@@ -213,7 +213,7 @@ def queue_loads(store: Store, live: Mapping[str, Advert], depths: Mapping[str, i
             offers[queue][pool].append(own[pool])
     waiting = Counter[tuple[str, str | None]]()
     for subqueue, depth in depths.items():
-        waiting[names.queue_of(subqueue), pool_of.get(subqueue)] += depth
+        waiting[names.queue_of(subqueue), pool_of.get(names.usual_subqueue(subqueue))] += depth
     found = {}
     for queue in {*offers, *(queue for queue, _ in waiting)}:
         pools, needed = [], float(waiting[queue, None] > 0)  # Until a worker is up, nobody knows its slots.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from headrace_broker import fleet
 from headrace_broker.shards.store import ask_those_up
 from headrace_broker.store import Store
-from headrace_core import names, suspects
+from headrace_core import names
 
 STALL_SECONDS = 10.0
 """Work that could move, and hasn't for this long, has stalled."""
@@ -72,8 +72,8 @@ class FreePool(NamedTuple):
 
 
 def next_tasks(store: Store) -> dict[str, bytes]:
-    """By subqueue. Suspects are left out, since slots are kept empty around them on purpose."""
-    return {name: task for name, (_, task) in fleet.claimable(store).items() if suspects.usual_subqueue(name) == name}
+    """By subqueue. Suspects and declined tasks are left out, since not every free slot may take them."""
+    return {name: task for name, (_, task) in fleet.claimable(store).items() if names.usual_subqueue(name) == name}
 
 
 def free_pools(store: Store, first: Mapping[str, bytes], members: Collection[str] | None = None) -> set[FreePool]:

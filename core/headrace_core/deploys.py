@@ -1,8 +1,11 @@
 """Work that reaches a process whose code doesn't fit it, as in a rolling deploy.
 
-None of it has run, so it is declined: it waits for a process with other code, and uses up no attempt.
+None of it has run, so it is declined: it waits for a process with other code, and uses up no attempt. A worker that
+declines a task names its taker, if it sees one: the signature that a live worker advertises for the action. The task
+then waits in a subqueue that only workers with that signature serve, so their share of the fleet doesn't matter.
 """
 
+from headrace_core import names
 from headrace_core.errors import Failure
 
 PATIENCE_SECONDS = 600
@@ -10,6 +13,7 @@ MOST_DECLINES = 125
 """The pauses after that many add up to `PATIENCE_SECONDS`. Time in a queue doesn't count, as it may be long."""
 UNKNOWN_PARAMETER = "unknown_parameter"
 """A key in the data of a refusal."""
+_FOR = "+for:"
 _MISFITS = ("invalid_payload", "unknown_type", "changed_type")
 
 
@@ -20,6 +24,15 @@ class NotOnWorker(Exception):
 def pause_after(declines: int) -> float:
     """The pauses are uneven. Idle workers take turns at a steady pace, so even ones might always reach the same one."""
     return min(0.05 * 2.0**declines, 5) * (0.5 + declines * 0.618 % 1)
+
+
+def subqueue(usual: str, taker: str) -> str:
+    return usual + _FOR + taker if taker else usual
+
+
+def taker_of(subqueue: str) -> str:
+    """Empty unless the subqueue is for declined tasks."""
+    return subqueue.removeprefix(names.usual_subqueue(subqueue)).partition(_FOR)[2]
 
 
 def is_misfit(why: Failure) -> bool:

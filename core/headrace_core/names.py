@@ -208,6 +208,12 @@ def action_of(subqueue: str) -> str:
     return subqueue.partition("/")[2].rpartition("/")[0]
 
 
+def usual_subqueue(subqueue: str) -> str:
+    """Tasks that are set apart from a subqueue wait under its name with a `+suffix`. See `suspects` and `deploys`."""
+    usual, plus, suffix = subqueue.rpartition("+")
+    return usual if plus and "/" not in suffix else subqueue
+
+
 def task_id(order: bytes, salt: bytes, run: str, tenant: str = "", weight: int = 1) -> bytes:
     """Eight bytes of time, six random ones, and the run: enough to recover a task whose data is damaged.
 

@@ -4,6 +4,8 @@ A task that has been lost twice is a suspect. Suspects wait in subqueues of thei
 With each further loss a suspect runs in a smaller group, until it either ends or dies alone.
 """
 
+from headrace_core.names import usual_subqueue
+
 _SUSPECT_AFTER = 2
 _GROUP_SIZES = (1024, 64, 8, 1)
 """After two losses, three, and so on. The first is large because most workers are killed from outside."""
@@ -19,12 +21,8 @@ def subqueue(usual: str, losses: int = _SUSPECT_AFTER) -> str:
     return usual + _SUFFIX if is_suspect(losses) else usual
 
 
-def usual_subqueue(subqueue: str) -> str:
-    return subqueue.removesuffix(_SUFFIX)
-
-
 def merge_backlogs(waiting: dict[str, tuple[int, bytes]]) -> dict[str, tuple[int, bytes]]:
-    """What `Store.subqueues` gave, with the suspects counted under their usual subqueues."""
+    """What `Store.subqueues` gave, with the tasks that are set apart counted under their usual subqueues."""
     merged: dict[str, tuple[int, bytes]] = {}
     for name, (depth, first) in waiting.items():
         others, their_first = merged.get(usual_subqueue(name), (0, first))

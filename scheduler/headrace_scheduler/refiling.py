@@ -13,9 +13,9 @@ from headrace_broker.paging import pages
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.messages import Continue
+from headrace_core.names import usual_subqueue
 from headrace_core.packing import Unreadable, decoder, pack
 from headrace_core.records import unpack_advert
-from headrace_core.suspects import usual_subqueue
 from headrace_scheduler.machine.step import Step
 
 _PAGE = 1000

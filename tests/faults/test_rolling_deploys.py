@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 import headrace as hr
+from headrace.runs.wait_text import in_brief
 from headrace_broker.fleet import live_members
 from tests.support.fleet import Fleet, Process, environment
 from tests.support.waiting import eventually
@@ -114,6 +115,7 @@ def test_a_new_parameter_waits_for_a_scheduler_and_a_worker_that_have_it(fleets,
     runs = started(new, client, starts)
     eventually(lambda: [waits_for(run) for run in runs] == [["timer"], ["timer"], ["flow"]])
     assert "no parameter 'style'" in runs[0].nodes()[0].failure.message
+    eventually(lambda: "styled was handed back" in in_brief(runs[0].status().waiting))
 
     new.scheduler(wait=False)
     new.worker()

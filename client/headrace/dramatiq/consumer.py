@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import dramatiq
 from dramatiq import MessageProxy
@@ -21,12 +21,15 @@ from headrace_core.records import Pool
 from headrace_worker.actors.broker import WorkerBroker
 from headrace_worker.actors.delivery import Delivery
 from headrace_worker.attempts.attempt import Attempt
-from headrace_worker.attempts.other_code import Peers
+from headrace_worker.attempts.other_code import Peers, actors_signature
 from headrace_worker.slots.pool import PoolPlan, SlotPool
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.deques import pop_all
+from headrace_worker.tasks.handed_on import HandedOn
 
 _LONGEST_WAIT_SECONDS = 1.0
+_LOOK_SECONDS = 1.0
+"""Between looks for tasks that other workers have declined."""
 
 
 class IdleConsumer(dramatiq.Consumer):
@@ -42,6 +45,11 @@ class IdleConsumer(dramatiq.Consumer):
 class _Prefetched(SlotPool):
     """Its slots are the messages that Dramatiq may hold at once."""
 
+    def __init__(self, claims: Claims, plan: PoolPlan, subqueue: str, signatures: dict[str, str]) -> None:
+        super().__init__(claims, plan, [subqueue, suspects.subqueue(subqueue)], None)
+        self._handed_on = HandedOn(claims.store, lambda: signatures)
+        self._look_at = 0.0
+
     def start(self) -> None:
         pass
 
@@ -52,7 +60,11 @@ class _Prefetched(SlotPool):
         claims = self.claims
         claims.outbox.flush()
         if not self.prefetched:
-            self.tick(time.monotonic())
+            self.tick(now := time.monotonic())
+            if now >= self._look_at:
+                self._look_at = now + _LOOK_SECONDS
+                with suppress(HeadraceError):  # The claim logs an outage.
+                    self.serve_also(self._handed_on.look(fleet.claimable(claims.store)))
             with self._changed:
                 has_room = self._changed.wait_for(lambda: len(claims.attempts) < self.slots, self.patience)
             if has_room and claims.open:
@@ -86,13 +98,14 @@ class Consumer(dramatiq.Consumer):
         subqueue = names.subqueue(queue, names.ACTORS, "sealed")
         plan = PoolPlan(fleet.DRAMATIQ_POOL, prefetch, frozenset([names.ACTORS]), is_async=False)
         pools = (Pool(plan.name, prefetch, (names.ACTORS,)),)
-        advert = fleet.advertise("worker", subqueues=(subqueue,), pools=pools, actors=broker.advertised())
+        signatures = actors_signature(actors := broker.advertised())
+        advert = fleet.advertise("worker", subqueues=(subqueue,), pools=pools, actors=actors, signatures=signatures)
         self._actors = broker.actors
         self._peers = Peers(store)
         self._codec = connection.codec
         self._blobs = Blobs(store, connection.app.blobs if connection.app else None, settling=True)
         self._claims = Claims(store, self._blobs, member, None, lambda: None)
-        self._pool = _Prefetched(self._claims, plan, [subqueue, suspects.subqueue(subqueue)], None)
+        self._pool = _Prefetched(self._claims, plan, subqueue, signatures)
         self._pool.patience = min(seconds, _LONGEST_WAIT_SECONDS)
         for name in ("WorkerThread", f"ConsumerThread({queue})"):
             logging.getLogger(f"dramatiq.worker.{name}").addFilter(_without_secrets)

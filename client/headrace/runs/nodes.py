@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from headrace.runs.status import EARLIER_CALL, OLD_CODE, NodeStatus, Waiting, moment
+from headrace.runs.status import EARLIER_CALL, HANDED_BACK, OLD_CODE, NodeStatus, Waiting, moment
 from headrace.store.reader import StoredRun
 from headrace_core import addresses
 from headrace_core.errors import Failure
@@ -237,6 +237,8 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
         return _at_limit(record.wanted.semaphore, id, node)
     if isinstance(record, ChildRecord) and reason is Reason.CHILD:
         return Waiting(reason, record.child, node=id)
+    if isinstance(record, CallRecord) and record.declines and reason is Reason.TIMER:
+        return Waiting(reason, HANDED_BACK, node=id, until=moment(record.due))
     if reason is Reason.TIMER:
         return Waiting(reason, "retry" if isinstance(op, Call) else subject(op), node=id, until=moment(record.due))
     if reason is Reason.PLAN_DRIFT and any(note.startswith(NOT_REPEATED) for note in record.notes):

@@ -8,6 +8,7 @@ from headrace_core.errors import Failure
 from headrace_core.messages import RunState
 from headrace_core.records import NodeState, Reason
 
+HANDED_BACK = "handed back"
 OLD_CODE = "old code"
 EARLIER_CALL = "earlier call"
 
@@ -25,9 +26,9 @@ class Waiting:
     name: str = ""
     """The name of the wait, the child run, the limit, the action or the flow.
 
-    For an `approval` it is the plan's digest. For the `timer` between two attempts it is `retry`. For a
-    `plan_drift` it is `earlier call` if the body has yet to repeat a call from before a retry, and `old code` if
-    a replan is known to put an effect at risk, and so would be refused.
+    For an `approval` it is the plan's digest. For the `timer` between two attempts it is `retry`, or `handed back` if
+    the call didn't fit a process's code. For a `plan_drift` it is `earlier call` if the body has yet to repeat a call
+    from before a retry, and `old code` if a replan is known to put an effect at risk, and so would be refused.
     """
     prompt: str | None = None
     """The text of a question."""

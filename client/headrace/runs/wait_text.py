@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from headrace.runs.masked import MaskedRun
-from headrace.runs.status import EARLIER_CALL, OLD_CODE, Status, Waiting
+from headrace.runs.status import EARLIER_CALL, HANDED_BACK, OLD_CODE, Status, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import DEFAULT_QUEUE
@@ -46,6 +46,8 @@ def phrase(wait: Waiting) -> str:
     """What follows the word "waiting"."""
     if (wait.reason, wait.name) == (Reason.TIMER, "retry"):
         return f"to retry {wait.node.removeprefix('root.')}"
+    if (wait.reason, wait.name) == (Reason.TIMER, HANDED_BACK):
+        return f"for other code: {wait.node.removeprefix('root.')} was handed back by a process that it doesn't fit"
     if (wait.reason, wait.name) == (Reason.TIMER, "debounce"):
         return "for its starts to stop"
     if (wait.reason, wait.name) == (Reason.PLAN_DRIFT, EARLIER_CALL):

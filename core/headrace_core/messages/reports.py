@@ -32,6 +32,8 @@ class Failed(AboutTask, tag=2):
     """The action raised `RetryAfter`, for the wait in `delay`."""
     declined: bool = False
     """Nothing ran, since the task doesn't fit the worker's code, and it may fit another's. See `deploys`."""
+    taker: str = ""
+    """With `declined`: the signature of live workers that it may fit, if there are any."""
 
 
 class BatchDone(Done, tag=75):

@@ -36,6 +36,8 @@ class BatchOrigin(Packed):
     fingerprint: str
     losses: int = 0
     """For half of a batch that kept losing its worker: the count that it begins with."""
+    taker: str = ""
+    """The `CallRecord.taker` of all its items."""
 
 
 class Message(Packed):

@@ -71,5 +71,5 @@ class Advert(Packed):
     own_queues: dict[str, str] = {}  # noqa: RUF012
     """The queue that each of a worker's actions names, unless that is the default."""
     signatures: dict[str, str] = {}  # noqa: RUF012
-    """For each of a worker's actions, a digest of the arguments that it takes."""
+    """For each of a worker's actions, a digest of the arguments that it takes. `names.ACTORS` has one of `actors`."""
     actors: dict[str, ActorParameters] = {}  # noqa: RUF012

@@ -131,6 +131,8 @@ class CallRecord(EffectRecord, tag=2):
     """How many times it has been undone. Only after an undo does an equal start make a new run."""
     declines: int = 0
     """How many times in a row it has reached code that it doesn't fit."""
+    taker: str = ""
+    """The signature of the workers that its task is for, after another has declined it."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":

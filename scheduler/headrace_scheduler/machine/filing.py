@@ -79,7 +79,10 @@ def _list(run: Run, state: RunState, score: float | None, step: Step) -> None:
 
 
 def _has_no_worker(run: Run, unserved: frozenset[str]) -> bool:
-    return all(cell.record.state == "queued" and subqueue(cast(CallCell, cell)) in unserved for cell in run.at_work)
+    return all(
+        cell.record.state == "queued" and names.usual_subqueue(subqueue(cast(CallCell, cell))) in unserved
+        for cell in run.at_work
+    )
 
 
 def _wants_person_since(run: Run) -> float | None:

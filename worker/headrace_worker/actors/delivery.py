@@ -20,7 +20,7 @@ from headrace_core.values.wire import POSITIONAL
 from headrace_worker.actors.arguments import parameters_of
 from headrace_worker.actors.messages import decoded, encoded
 from headrace_worker.attempts.attempt import Attempt
-from headrace_worker.attempts.other_code import Peers
+from headrace_worker.attempts.other_code import Peers, one_of
 
 RUN_ID = "headrace_run_id"
 """The option that names the run of a message that was sent. A flow's call of an actor doesn't have it."""
@@ -75,13 +75,14 @@ class Delivery(MessageProxy):
         task, name, args, kwargs = self.attempt.task, self.actor_name, self.args, self.kwargs
         if (actor and parameters_of(actor).admit(args, kwargs)) or task.last_chance:
             return None
-        if (actor or not self.is_awaited) and (others := peers.serving(task)) is not None:
-            takers = (each.actors[name] for each in others if name in each.actors)
-            if not any(each.admit(args, kwargs) for each in takers):
-                return None
+        others = peers.serving(task)
+        takers = [each for each in others or () if name in each.actors and each.actors[name].admit(args, kwargs)]
+        if (actor or not self.is_awaited) and others is not None and not takers:
+            return None
         lacking = "a parameter of the actor" if actor else "the actor"
         why = failure("invalid_payload", f"Its worker lacked {lacking} {name}, so it waits for one with other code.")
-        return Failed(task.run, task.id, why, declined=True)
+        taker = one_of(each.signatures.get(names.ACTORS, "") for each in takers)
+        return Failed(task.run, task.id, why, declined=True, taker=taker)
 
     def dead_letter(self) -> MessageProxy | None:
         """The message with its exception, if it was sent and has failed for good. `report` drops the exception."""

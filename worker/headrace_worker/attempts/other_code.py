@@ -1,9 +1,10 @@
 """Whether a task that doesn't fit this worker's code should be declined, so that another worker gets it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from hashlib import sha256
+from random import SystemRandom
 from time import monotonic
 from traceback import walk_tb
 from typing import Any, get_args
@@ -16,7 +17,7 @@ from headrace_core.failures import is_own
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.signature import Signature
 from headrace_core.messages import Failed, Task
-from headrace_core.records import Advert
+from headrace_core.records import ActorParameters, Advert
 from headrace_core.values.introspection.hints import bare, class_of, declared_fields
 
 _FRESH_SECONDS = 0.2
@@ -56,15 +57,28 @@ class OtherCode:
         for name, action in list(self._app.actions.items()):
             if name not in self._signatures:
                 self._signatures[name] = _digest(action.signature)
+        if self._app.broker and names.ACTORS not in self._signatures:
+            self._signatures |= actors_signature(self._app.broker.advertised())
         return self._signatures.copy()
 
     def review(self, task: Task, report: Failed, error: BaseException) -> None:
         """For a failure that `ran_nothing`. It may read the store."""
-        if isinstance(error, deploys.NotOnWorker) or deploys.is_from_other_code(report.failure):
-            report.declined = True
-        elif own := self._signatures.get(task.action):
+        report.declined = isinstance(error, deploys.NotOnWorker) or deploys.is_from_other_code(report.failure)
+        if own := self._signatures.get(task.action):
             peers = self.peers.serving(task)
-            report.declined = peers is None or any(each.signatures.get(task.action, own) != own for each in peers)
+            report.taker = one_of({each.signatures.get(task.action, own) for each in peers or ()} - {own})
+            report.declined |= peers is None or bool(report.taker)
+
+
+def one_of(signatures: Iterable[str]) -> str:
+    """At random, so that a task comes to each version in the end. The user's seeded generator is left alone."""
+    return SystemRandom().choice([*signatures] or [""])
+
+
+def actors_signature(actors: Mapping[str, ActorParameters]) -> dict[str, str]:
+    """An entry of `Advert.signatures`. Actors share their subqueues, so they share a signature too."""
+    shapes = [(name, each.positional, each.names and sorted(each.names)) for name, each in sorted(actors.items())]
+    return {names.ACTORS: sha256(repr(shapes).encode()).hexdigest()[:12]}
 
 
 def ran_nothing(task: Task, why: Failure, error: BaseException, *, was_called: bool) -> bool:

@@ -61,7 +61,8 @@ class SlotPool(ABC):
         self.plan = plan
         self.slots = plan.slots
         self.subqueues = subqueues
-        """Replace it, then `wake`."""
+        """Those that the worker advertises. Replace it, then call `serve_also`."""
+        self._served = subqueues
         self.group = group
         self.suspects_waiting = False
         """Set it, then `wake`. A pool for suspects doesn't wait for tasks, since its group claims in turns."""
@@ -93,6 +94,13 @@ class SlotPool(ABC):
         with self._changed:
             self._changed.notify_all()
         self._claimer.wake()
+
+    def serve_also(self, handed_on: Sequence[str]) -> None:
+        """Claim from `subqueues`, and from any of these that has their declined tasks. Suspects are never in one."""
+        extra = [] if self.group else [name for name in handed_on if names.usual_subqueue(name) in self.subqueues]
+        if (served := [*self.subqueues, *extra]) != self._served:
+            self._served = served
+            self.wake()
 
     def tick(self, now: float) -> None:
         """Called every few milliseconds while there is work."""
@@ -183,7 +191,7 @@ class SlotPool(ABC):
     def _fetch(self, limit: int) -> list[Attempt]:
         claims, intents, backoff = self.claims, self._intents, self._backoff
         try:
-            if self._claimed_subqueues is not (claimable := intents.claimable(self.subqueues)):
+            if self._claimed_subqueues is not (claimable := intents.claimable(self._served)):
                 self._claimer.close()
                 self._claimer = self._open_claimer(claimable)
             if backoff.pause or time.monotonic() - self._checked_at > _IDLE_SECONDS:

@@ -15,6 +15,7 @@ from headrace_worker.slots.event_loop import EventLoop
 from headrace_worker.slots.pool import PoolPlan, SlotPool
 from headrace_worker.slots.threads import ThreadPool
 from headrace_worker.tasks.claims import Claims
+from headrace_worker.tasks.handed_on import HandedOn
 from headrace_worker.tasks.suspects import SuspectGroup
 
 _SUSPECTS_SECONDS = 1.0
@@ -41,6 +42,7 @@ class Pools:
         self._chosen_queues = bool(settings.queues)
         self._is_spare = bool(claims.status and claims.status.is_spare)
         self._group = SuspectGroup(claims) if self._is_spare else None
+        self._handed_on = HandedOn(claims.store, executor.other_code.signatures)
         self._look_at = 0.0
         self._needed_at = monotonic()
         queues = None if self._every_queue else settings.queues or [DEFAULT_QUEUE]
@@ -62,15 +64,18 @@ class Pools:
             pool.close()
 
     def look_for_work(self) -> bool:
-        """Find suspects, and new queues if it serves them all. Tells whether the advertised subqueues have changed."""
+        """Find suspects, declined tasks, and new queues if it serves them all. Tells whether its advert has changed."""
         if self._claims.attempts:
             self._needed_at = monotonic()
         if not (self._every_queue or self._is_spare or monotonic() >= self._look_at):
             return False
         self._look_at = monotonic() + _SUSPECTS_SECONDS
         waiting = claimable(self._claims.store)
-        usual = set(map(suspects.usual_subqueue, waiting))
+        usual = set(map(names.usual_subqueue, waiting))
+        handed_on = self._handed_on.look(waiting)
         grown = self._every_queue and self._add_queues(usual)
+        for pool in self.all:
+            pool.serve_also(handed_on)
         self._serve_suspects({name for name in usual if suspects.subqueue(name) in waiting})
         return grown
 
@@ -105,7 +110,6 @@ class Pools:
         for pool in self.all if waiting else ():
             if new := waiting.intersection(self._subqueues(pool.plan, queues)).difference(pool.subqueues):
                 pool.subqueues = [*pool.subqueues, *sorted(new)]
-                pool.wake()
                 grown = True
         return grown
 

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from headrace_core import suspects
+from headrace_core import names
 from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError
 from headrace_worker.attempts.attempt import Attempt
@@ -60,7 +60,7 @@ class Intents:
         if count < min(self._window, self._claims.allowance):
             return subqueues
         if self._others[0] is not subqueues:
-            others = [name for name in subqueues if not suspects.usual_subqueue(name).endswith("/irreversible")]
+            others = [name for name in subqueues if not names.usual_subqueue(name).endswith("/irreversible")]
             self._others = subqueues, others
         return self._others[1]
 

@@ -115,11 +115,11 @@ def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
     if event.failure == DAMAGED_REPORT and any(stretches.tasks_ahead(cell)):  # its worker may have gone on
         tasks.recall(run, cell, step, abort=True)
     del run.expecting[event.task]
-    if event.declined and tasks.decline(run, cell, event.failure, step):
+    if event.declined and tasks.decline(run, cell, event.failure, step, event.taker):
         record.attempts, record.started = record.attempts - 1, None
         return
     record.task, record.started = b"", step.now - event.seconds
-    record.declines = record.declines if event.declined else 0
+    record.declines, record.taker = record.declines if event.declined else 0, ""
     if record.wanted:  # what was damaged is a semaphore's answer
         _retry_or_fail(run, cell, event.failure, None, step)
     elif event.returned:
@@ -149,7 +149,7 @@ def checked(run: Run, cell: CallCell, event: Checked, step: Step) -> None:
 def requeued(run: Run, cell: CallCell, event: Requeued, step: Step) -> None:
     record = cell.record
     del run.expecting[event.task]
-    record.task, record.message, record.declines = b"", event.message, 0
+    record.task, record.message, record.declines, record.taker = b"", event.message, 0, ""
     if cell.scope.closed:
         return settle(run, cell, "cancelled", step)
     if event.failure:

@@ -29,7 +29,7 @@ _MOST_EDGES = 16
 def offer(run: Run, cell: CallCell, step: Step) -> Stretch | None:
     """The stretch for a cell's new task. Its calls count as promised from now on."""
     step.stretches += 1
-    if cell.record.losses or (run.growth and run.growth.spares):
+    if cell.record.losses or cell.record.taker or (run.growth and run.growth.spares):
         return None
     left = first.promised if (first := follower(cell)) else 0
     if left % _SECOND_TRY:

@@ -43,6 +43,7 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
     origin = run.origin
     if batch := origin.batch:
         fingerprint, record.losses = batch.fingerprint, max(record.losses, batch.losses)
+        record.taker = batch.taker
     task = new_task(run, cell, arguments, step, fingerprint)
     if batch:
         task.batch = tuple([names.task_run(item.ticket) for item in batch.items])
@@ -86,7 +87,7 @@ def enqueue(run: Run, cell: CallCell, task: Task, step: Step) -> None:
     step.batch.tasks[subqueue(cell)].append(QueuedTask(task.id, run.priority(cell), data))
 
 
-def decline(run: Run, cell: CallCell, why: Failure, step: Step) -> bool:
+def decline(run: Run, cell: CallCell, why: Failure, step: Step, taker: str = "") -> bool:
     """Have a call that doesn't fit some process's code try again later. Tells whether it may."""
     record = cell.record
     if record.declines >= deploys.MOST_DECLINES or cell.scope.closed:
@@ -94,7 +95,10 @@ def decline(run: Run, cell: CallCell, why: Failure, step: Step) -> bool:
     record.declines += 1
     record.failure = replace(why, node=run.node_id(cell))
     release_all(record, step)
-    run.update(cell, "waiting", Reason.TIMER, step.now + deploys.pause_after(record.declines))
+    # Only its first taker gets it promptly. A call that fits nobody would otherwise race through its declines.
+    pause = deploys.pause_after(0 if taker and not record.taker else record.declines)
+    record.taker = taker
+    run.update(cell, "waiting", Reason.TIMER, step.now + pause)
     return True
 
 
@@ -108,9 +112,11 @@ def recall(run: Run, cell: CallCell, step: Step, *, abort: bool) -> None:
 
 
 def subqueue(cell: CallCell) -> str:
-    op, losses = cell.op, cell.record.losses
+    op, record = cell.op, cell.record
     usual = names.subqueue(op.queue, op.action, op.tier)
-    return suspects.subqueue(usual, losses) if losses else usual
+    if not (record.losses or record.taker):
+        return usual
+    return suspects.subqueue(usual) if suspects.is_suspect(record.losses) else deploys.subqueue(usual, record.taker)
 
 
 def main_call(cell: CallCell) -> CallCell:

@@ -20,6 +20,8 @@ def batcher_for(run: Run, cell: CallCell, spec: BatchSpec, arguments: bytes, fin
     """Items go together only if one attempt can stand for them all."""
     op = cell.op
     batcher = f"{op.action}\n{op.queue}\n{op.timeout}\n{fingerprint}"
+    if cell.record.taker:
+        batcher += "\nfor " + cell.record.taker
     if spec.keyed:
         batcher += "\n" + run.ask(BatchKey(op.action, arguments))
     for limit in op.limits:
@@ -35,7 +37,7 @@ def add(run: Run, cell: CallCell, spec: BatchSpec, arguments: bytes, fingerprint
     if (message := step.items.get(record.batcher)) is None:
         # Retries and the cache are for each item by itself, so they are left to the callers.
         op = pack(replace(cell.op, retry=None, cache=None, batch=None))
-        batch = BatchOrigin(cell.op.action, op, spec.parameter, [], fingerprint)
+        batch = BatchOrigin(cell.op.action, op, spec.parameter, [], fingerprint, taker=record.taker)
         message = step.items[record.batcher] = AddItems(record.batcher, batch, spec.size, spec.wait)
     value, node = arguments[len(start) :], run.node_id(cell)
     message.batch.items.append(
