@@ -144,7 +144,7 @@ def relied_on(run: Run, cells: list[AnyCell]) -> list[AnyCell]:
     seen = seen_before(list(homes)) + [cell for cell in cells if has_stood(cell)]
     for body, cut in homes.items():
         seen += body.needs()
-        seen += (cell for heard, awaited in heard_by(body) if heard < cut for cell in awaited.cells)
+        seen += (cell for heard, awaited in heard_by(body) if heard <= cut for cell in awaited.cells)
     return seen
 
 

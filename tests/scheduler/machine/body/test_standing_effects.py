@@ -377,3 +377,20 @@ def test_the_calls_of_legs_that_a_replan_closes_are_kept_track_of(app, engine, s
     engine.advance(20 if repeated else 1)
     run.cancel()
     assert stock.log == ["a", "undo a"]
+
+
+def test_what_an_irreversible_call_depended_on_stays_if_it_was_heard_at_the_cut(app, engine, stock):
+    charge = app.action(lambda: None, name="charge", tier="irreversible")
+
+    @app.flow
+    async def order():
+        await stock.reserve("paid")
+        if stock.new:
+            await hr.wait_for("check")
+        await charge()
+        await hr.wait_for("bye")
+
+    run = engine.start(order)
+    stock.replan(engine, run)
+    run.cancel()
+    assert stock.log == ["paid"]
