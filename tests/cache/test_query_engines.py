@@ -394,3 +394,57 @@ def test_a_missing_path_in_a_global_counts(shop):
         assert [outcome(engine, module.subject, "D1") for _ in range(2)] == [(-1, "ran"), (-1, "hit")]
         shutil.copytree("in", "late/in")
         assert outcome(engine, module.subject, "D1") == (0, "ran")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "create or replace table rates as from rates",
+        "create or replace table rates as from 'rates'",
+        "create or replace table rates as from query('select * from rates')",
+        "create or replace temp table old as from rates; create or replace table rates as from old",
+        "select 'drop table rates' -- drop table rates",
+    ],
+)
+def test_a_table_made_from_the_inherited_one_is_no_replacement(shop, default_connection, query):
+    body = f"duckdb.sql({query!r}); return duckdb.sql('from rates').fetchall()[0][0]"
+    setup = """import duckdb; duckdb.sql("create table rates as select 1")"""
+    assert_never_kept(shop(body, setup), "which DuckDB's default connection")
+
+
+def test_a_replaced_table_may_have_the_name_of_its_file(shop, default_connection):
+    body = """return duckdb.sql(f"create or replace table d1 as from '{path}'; from d1").fetchall()[0][0]"""
+    assert_follows(shop(body, "import duckdb"))
+
+
+UNCACHED = """
+import duckdb, functools
+DB = functools.cache(lambda: duckdb.connect("out/D1.bin", read_only=True))
+@functools.cache
+def loaded(): return DB().sql("from plain").fetchall()[0][0]
+@app.action
+def uncached(direct, loading):
+    return (direct and DB().sql("select 1").fetchall()[0][0]) + (loading and loaded())
+"""
+
+
+def test_an_uncached_action_lists_no_views(shop, catalog, monkeypatch):
+    listings, shop = [], shop("return 1", UNCACHED)
+    monkeypatch.setattr(duckdb_views._Catalog, "add", lambda *args: listings.append(args))
+    with Engine(shop.app) as engine:
+        assert outcome(engine, shop.subject, "D1") == (1, "ran")
+        assert (engine.execute(shop.uncached, True, False), listings) == (1, [])
+    shop.DB().close()
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_a_loader_that_an_uncached_action_filled_through_a_view_gives_no_stale_hit(shop, catalog, direct):
+    shop = shop("return loaded() if day else 0", UNCACHED)
+    with Engine(shop.app) as engine:
+        outcome(engine, shop.subject, "")
+        assert engine.execute(shop.uncached, direct, True) == 1 + direct
+        assert outcome(engine, shop.subject, "D1") == (1, "ran")
+        put(2)
+        shop.loaded.cache_clear()
+        assert outcome(engine, shop.subject, "D1") == (2, "ran")
+    shop.DB().close()

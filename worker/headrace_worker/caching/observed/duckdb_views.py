@@ -9,11 +9,12 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import groupby
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from headrace_core.context import current_context
-from headrace_worker.caching.observed.sql import Target, UnknownFiles, files_of, texts_among
+from headrace_worker.caching.observed.sql import Target, UnknownFiles, files_of, texts_among, tokens_of
 
 _DEFINITIONS = """
     select view_name, sql from duckdb_views() where not internal
@@ -49,6 +50,8 @@ class _Catalog:
         self.has_read_default = False
         """Its cursors don't count, since they don't see its temporary tables."""
         self.replaced: set[frozenset[str]] = set()
+        self.unwatched: WeakSet[Any] = WeakSet()
+        """The connections that an uncached attempt has used outside any loader. It is too late to list those."""
 
     def read(self, connection: Any) -> None:
         """Once, on first use. A later query of ours would end a result that the attempt is fetching."""
@@ -76,13 +79,26 @@ class _Catalog:
         if words & _TAKING_NAMES:
             words.update(*map(_words, texts_among(given)))
         if self.inherited:
-            self.replaced.update(_words(name) for query in _queries(given) for name in _REPLACED.findall(query))
+            for statement in (each for query in _queries(given) for each in _statements(query)):
+                self._follow(statement, given)
             self._refuse_inherited(words)
         while reached := [sql for sql, name in unreached.items() if name <= words]:
             for sql in reached:
                 del unreached[sql]
                 words |= _words(sql)
                 yield from files_of(sql)
+
+    def _follow(self, statement: list[str], given: Sequence[object]) -> None:
+        """A name is replaced only once its statement has run, since that may read the old table to make the new."""
+        texts = [token for token in statement if token.startswith("'")]
+        sql = " ".join(token for token in statement if not token.startswith("'")).replace(". ", ".")
+        words = set(_words(_REPLACED.sub("", sql)))
+        if words & _TAKING_NAMES:
+            words.update(*map(_words, (*texts, *texts_among([each for each in given if not isinstance(each, str)]))))
+        # DuckDB takes 'rates' for the table of that name, but not 'rates.csv'.
+        words.update(*(name for name in map(_words, texts) if name in self.inherited))
+        self._refuse_inherited(words)
+        self.replaced.update(map(_words, _REPLACED.findall(sql)))
 
     def _refuse_inherited(self, mentioned: set[str]) -> None:
         for words, name in self.inherited.items():
@@ -100,9 +116,16 @@ _catalogs: WeakKeyDictionary[object, _Catalog] = WeakKeyDictionary()
 def files_behind(connection: Any, given: Sequence[object]) -> Iterator[str | Target]:
     """For a call with these arguments. A relation doesn't tell its connection, but that has been used before."""
     catalog = _catalog()
+    if catalog.unwatched and (connection is None or catalog.origin(connection) in catalog.unwatched):
+        raise UnknownFiles("its DuckDB connection was already in use, so the views in it can't be known.")
     if connection is not None:
         catalog.read(connection)
     yield from catalog.files(given)
+
+
+def used_unwatched(connection: Any) -> None:
+    catalog = _catalog()
+    catalog.unwatched.add(catalog.origin(connection))
 
 
 def default_connection() -> Any:
@@ -144,6 +167,10 @@ def _queries(given: Sequence[object]) -> Iterator[str]:
     statement = sys.modules["duckdb"].Statement
     texts = (each.query if isinstance(each, statement) else each for each in given)
     return (text for text in texts if isinstance(text, str))
+
+
+def _statements(query: str) -> Iterator[list[str]]:
+    return (list(tokens) for is_end, tokens in groupby(tokens_of(query), ";".__eq__) if not is_end)
 
 
 def _words(text: str) -> frozenset[str]:

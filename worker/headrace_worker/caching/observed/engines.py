@@ -14,8 +14,11 @@ from headrace_worker.caching.observed import duckdb_views
 from headrace_worker.caching.observed.naming import values_used
 from headrace_worker.caching.observed.sql import Target, UnknownFiles, files_among, files_of
 
-Notice = Callable[[Iterable[str | Target]], None]
-"""It is given the files of a call before the call is made. Going through them may raise `UnknownFiles`."""
+Notice = Callable[[Iterable[str | Target]], bool]
+"""It is given the files of a call before the call is made. Going through them may raise `UnknownFiles`.
+
+It returns false if it left them alone because the attempt is uncached.
+"""
 _Finder = Callable[[Sequence[Any], dict[str, Any]], Iterator[str | Target]]
 _Connection = Callable[[Sequence[Any], dict[str, Any]], Any]
 
@@ -147,8 +150,8 @@ def _wrap(owner: Any, name: str, find: _Finder, notice: Notice, connection_of: _
         given = () if find is _in_first else (*args[is_method:], *kwargs.values())  # A path names no view.
         connection = connection_of(args, kwargs) if connection_of else None
         notice(find(args[is_method:], kwargs))
-        if connection_of:
-            notice(duckdb_views.files_behind(connection, given))
+        if connection_of and not notice(duckdb_views.files_behind(connection, given)) and connection is not None:
+            duckdb_views.used_unwatched(connection)
         # DuckDB finds tables among its caller's variables, so the call comes from a frame that has the same ones.
         caller = sys._getframe()
         while caller.f_back and str(caller.f_globals.get("__name__")).startswith((__name__, "duckdb.")):

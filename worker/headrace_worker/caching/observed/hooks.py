@@ -13,6 +13,7 @@ from itertools import takewhile
 from types import FrameType
 from typing import Any
 
+from headrace_core.context import current_context
 from headrace_worker.caching.observed import engines, loaders, patterns, variables
 from headrace_worker.caching.observed.exclusions import Author, author, call_for_user, is_in_cache_folder
 from headrace_worker.caching.observed.intent import Intent, intent_of, was_given
@@ -59,9 +60,16 @@ def install() -> None:
         engines.install(_notice_query)
 
 
-def _notice_query(paths: Iterable[str | Target]) -> None:
-    if not this_thread.unobserved:
-        _handle("query", (paths,))
+def _notice_query(paths: Iterable[str | Target]) -> bool:
+    """Finding a query's files is slow, so in an uncached attempt that is done only for a loader."""
+    if this_thread.unobserved:
+        return True
+    if current_context.get(None) and not current():
+        with unobserved():
+            if not loaders.is_loading(sys._getframe(1)):
+                return False
+    _handle("query", (paths,))
+    return True
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:

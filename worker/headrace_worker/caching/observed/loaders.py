@@ -109,6 +109,14 @@ def may_be_loading(frame: FrameType | None) -> bool:
     return False
 
 
+def is_loading(frame: FrameType) -> bool:
+    """Whether `note` would find somewhere to note a read by `frame`."""
+    if not may_be_loading(frame):
+        return False
+    with _lock:
+        return next(_tables_on_stack(frame), None) is not None
+
+
 def note(kind: Kind, path: str, frame: FrameType, recording: Recording | None) -> None:
     """Call just before `frame` reads an absolute path."""
     input = Input(kind, path)

@@ -31,9 +31,14 @@ class Target(NamedTuple):
     path: str
 
 
+def tokens_of(query: str) -> list[str]:
+    """Without its comments, and with a `;` at the end."""
+    return [*filter(None, _TOKEN.findall(query)), ";"]
+
+
 def files_of(query: str, parameters: object = ()) -> Iterator[str | Target]:
     """The paths and patterns that it reads, which need not exist, and its targets."""
-    tokens = [*filter(None, _TOKEN.findall(query)), ";"]
+    tokens = tokens_of(query)
     clause = earlier_clause = ""
     for index, token in enumerate(tokens):
         word, before = token.lower(), tokens[index - 1].lower()
