@@ -121,12 +121,16 @@ class Scope:
 class ArmScope(Scope):
     """One arm of a race. Its owner is the arm's `Finish`."""
 
-    __slots__ = ("beaten_by",)
+    __slots__ = ("beaten_by", "obstacle", "unsearched")
 
     def __init__(self, parent: Scope) -> None:
         super().__init__(parent, guard=ANY_FAILURE)
         self.beaten_by: AnyCell | None = None
         """The `Finish` of another arm, if that has won."""
+        self.obstacle: AnyCell | None = None
+        """The cell that last showed `dead_ends.py` that the arm is no dead end."""
+        self.unsearched: Iterator[AnyCell] = iter(())
+        """The cells that come after that one."""
 
     def takes(self, failure: Failure) -> bool:
         return failure.code not in _NEED_A_PERSON

@@ -36,10 +36,8 @@ def check(run: Run, step: Step) -> None:
 
 
 def _finishes_around(cell: AnyCell) -> list[AnyCell]:
-    """An arm's legs are too many to look at each time that one moves."""
     around = [scope.owner for scope in cell.scope.outwards() if type(scope) is ArmScope and scope.owner]
-    own = [cell] if isinstance(cell.op, Finish) else []
-    return own + [finish for finish in around if len(finish.frame.legs) >= len(cell.frame.legs)]
+    return [cell, *around] if isinstance(cell.op, Finish) else around
 
 
 def _check_race(run: Run, ends: list[AnyCell], step: Step) -> None:
@@ -47,7 +45,9 @@ def _check_race(run: Run, ends: list[AnyCell], step: Step) -> None:
     if not failures:
         return
     arms = [arm_of(end) for end in ends if end.record.state not in SETTLED]
-    waits = [_endless_waits(run, arm) for arm in arms]
+    if any(arm.closed or _has_obstacle(run, arm) for arm in sorted(arms, key=lambda arm: arm.obstacle is None)):
+        return
+    waits = [[cell for cell in arm.walk() if _is_endless(run, cell)] for arm in arms]
     for wait in (wait for each in waits for wait in each) if all(waits) else ():
         kind_of(wait).release(run, wait, step)
         wait.record.failure = failures[0]  # unlike `fail`, this keeps the name of the node where it began
@@ -55,20 +55,28 @@ def _check_race(run: Run, ends: list[AnyCell], step: Step) -> None:
         settle(run, wait, "failed", step)
 
 
-def _endless_waits(run: Run, arm: ArmScope) -> list[AnyCell]:
-    """There are none if anything else may move the arm on, or if it has made a call, which may bring a signal."""
-    waits = []
-    for cell in () if arm.closed else arm.walk():
-        record = cell.record
-        if record.state == "failed" or (isinstance(cell.op, Call | Child) and record.attempts):
-            return []
-        if isinstance(cell.scope, Awaited) and cell.scope.body.history.news:  # Its body has drifted, or lacks room.
-            return []
-        if _is_endless(run, cell):
-            waits.append(cell)
-        elif record.state not in SETTLED and not _waits_inside(cell, arm):
-            return []
-    return waits
+def _has_obstacle(run: Run, arm: ArmScope) -> bool:
+    """An arm's legs are too many to go through each time that one moves, so the search goes on where it stopped."""
+    if arm.obstacle is None or not _is_obstacle(run, arm.obstacle, arm):
+        arm.obstacle = _next_obstacle(run, arm)
+    if arm.obstacle is None:
+        arm.unsearched = arm.walk()
+        arm.obstacle = _next_obstacle(run, arm)
+    return arm.obstacle is not None
+
+
+def _next_obstacle(run: Run, arm: ArmScope) -> AnyCell | None:
+    return next((cell for cell in arm.unsearched if _is_obstacle(run, cell, arm)), None)
+
+
+def _is_obstacle(run: Run, cell: AnyCell, arm: ArmScope) -> bool:
+    """Whether it may move its arm on, or is a call that has been made, which may bring a signal."""
+    record = cell.record
+    if record.state == "failed" or (isinstance(cell.op, Call | Child) and record.attempts):
+        return True
+    if isinstance(cell.scope, Awaited) and cell.scope.body.history.news:  # Its body has drifted, or lacks room.
+        return True
+    return not (record.state in SETTLED or _is_endless(run, cell) or _waits_inside(cell, arm))
 
 
 def _is_endless(run: Run, cell: AnyCell) -> bool:

@@ -4,6 +4,8 @@ import threading
 import pytest
 
 import headrace as hr
+from headrace.testing import Engine
+from headrace_scheduler.machine import dead_ends
 from tests.support.stage import refusal, states
 from tests.support.waiting import eventually
 
@@ -138,8 +140,22 @@ async def sleeps_beside():
     await asyncio.gather(hr.wait_for("stop"), hr.sleep(5))
 
 
+def in_legs(**options):
+    return lambda: hr.each([1, 2, 3], lambda _: stops_later(), **options)
+
+
 @pytest.mark.parametrize(
-    "rival", [lambda: hr.wait_for("stop"), lambda: hr.receive("stop"), awaits_stop, stops_later, sleeps_beside]
+    "rival",
+    [
+        lambda: hr.wait_for("stop"),
+        lambda: hr.receive("stop"),
+        awaits_stop,
+        stops_later,
+        sleeps_beside,
+        in_legs(),
+        in_legs(concurrency=1),
+        lambda: hr.each([1, 2], lambda _: [hr.sleep(5), hr.wait_for("stop")]),
+    ],
 )
 def test_a_failure_ends_a_race_in_which_only_endless_waits_are_left(app, virtual, rival):
     reply = virtual.step("reply", fails=1)
@@ -182,3 +198,18 @@ def test_a_wait_that_is_bounded_or_asked_for_may_still_win_after_a_failure(app, 
     }
     run = virtual.start(app.flow(lambda: hr.first(broken, arms[rival]), name="race"))
     assert (run.signal("go", "yes"), run.result()) == ("accepted", "yes")
+
+
+def test_an_arms_legs_are_not_all_searched_each_time_that_one_moves(app, monkeypatch):
+    broken, looks, look = app.action(lambda: 1 / 0, name="broken"), [], dead_ends._is_obstacle
+    monkeypatch.setattr(dead_ends, "_is_obstacle", lambda *args: looks.append(None) or look(*args))
+
+    @app.flow
+    def race():
+        return hr.first(broken, lambda: hr.each(range(200), lambda _: hr.sleep(1), concurrency=1))
+
+    engine = Engine(app)
+    run = engine.start(race)
+    engine.advance(201)
+    assert run.result(1) == [None] * 200
+    assert 0 < len(looks) < 200 * 10
