@@ -7,6 +7,7 @@ A question always is: its answer may rest on results that are made anew, which i
 """
 
 from collections.abc import Container, Iterable, Mapping
+from functools import cache, partial
 from typing import cast
 
 from msgspec.structs import replace
@@ -106,7 +107,29 @@ def tokens_of_undone(staleness: Staleness) -> list[AnyCell]:
 def without_tokens(run: Run, calls: list[AnyCell]) -> list[AnyCell]:
     """The calls that weren't given a token. Any other has to run again, since its signal may have been voided."""
     tokens = [cell for cell in run.root.walk() if isinstance(cell.op, Token) and cell.record.state == "succeeded"]
-    return [call for call in calls if not any(map(_Inputs([call]).__contains__, tokens))] if tokens else calls
+    texts = {cell.record.value[_STRING_HEADER:] for cell in tokens}
+    shapes = set(map(_shape, texts))
+
+    @cache  # Many legs may take the same large value.
+    def has_token(data: bytes) -> bool:
+        return any(not texts.isdisjoint(_texts_in(data, *shape)) for shape in shapes)
+
+    def inputs(call: AnyCell) -> list[bytes]:
+        return [*call.node.parts, *(call.frame[use.node].record.value for use in call.node.uses)]
+
+    return [call for call in calls if not any(map(has_token, inputs(call)))] if tokens else calls
+
+
+def _shape(text: bytes) -> tuple[bytes, int]:
+    """A token's start and length. Tokens begin with their run's id, so a run has few shapes to search for."""
+    return text[:8], len(text)
+
+
+def _texts_in(data: bytes, start: bytes, length: int) -> set[bytes]:
+    found, at = set(), -1
+    while (at := data.find(start, at + 1)) >= 0:
+        found.add(data[at : at + length])
+    return found
 
 
 def _is_called_again(cell: AnyCell, records: Mapping[str, NodeRecord]) -> bool:
@@ -122,8 +145,10 @@ class _Inputs:
         calls = list(calls)
         self._sources = {call.frame[use.node] for call in calls for use in call.node.uses}
         parts = [part for call in calls for part in call.node.parts]
-        self._data = b"".join(parts + [source.record.value for source in self._sources])
+        data = b"".join(parts + [source.record.value for source in self._sources])
+        self._texts = cache(partial(_texts_in, data))
 
     def __contains__(self, issuer: AnyCell) -> bool:
         """A body may have put the token in an argument, such as a URL, where no edge leads to it."""
-        return issuer in self._sources or issuer.record.value[_STRING_HEADER:] in self._data
+        text = issuer.record.value[_STRING_HEADER:]
+        return issuer in self._sources or text in self._texts(*_shape(text))

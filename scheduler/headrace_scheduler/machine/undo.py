@@ -1,5 +1,7 @@
 """Compensating for what a failed scope had done."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Literal
 
 from headrace_core.errors import Failure
@@ -39,9 +41,15 @@ def failed(cell: AnyCell) -> bool:
 
 def owed(run: Run, cells: list[AnyCell]) -> list[AnyCell]:
     """Those of some cells that a failure of the round would undo."""
-    cells = [cell for cell in cells if kind_of(cell).owes_undo(cell) and not cell.undone]
-    final = _relied_on(run, list(run.root.walk())) if cells else set()
-    return [cell for cell in cells if cell not in final]
+    return owed_in(run)(cells)
+
+
+def owed_in(run: Run) -> Callable[[list[AnyCell]], list[AnyCell]]:
+    """`owed`, to be asked many times while the run's records stay as they are. It walks the run once at most."""
+    final = cache(lambda: _relied_on(run, list(run.root.walk())))
+    return lambda cells: [
+        cell for cell in cells if kind_of(cell).owes_undo(cell) and not cell.undone and cell not in final()
+    ]
 
 
 def _relied_on(run: Run, cells: list[AnyCell]) -> set[AnyCell]:

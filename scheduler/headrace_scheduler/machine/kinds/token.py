@@ -35,13 +35,13 @@ class TokenKind(Kind[Token, NodeRecord]):
         for cell in staleness.cells:
             if isinstance(cell.op, Token):
                 tokens.setdefault(token_key(cell, cell.op), []).append(cell)
-        stale = staleness.stale
+        stale, owed = staleness.stale, undo.owed_in(run)
         for signal_key, issuers in tokens.items():
             holders, waiting = _given(issuers), run.waits.get(signal_key, [])
             asked_again = any(_is_asked_again(cell) and not staleness.is_caught(cell) for cell in waiting)
             if asked_again or any(cell in stale for cell in (*holders, *waiting)):
                 affected = staleness.reach(cell for cell in (*holders, *waiting) if cell not in stale)
-                stands = undo.owed(run, [cell for cell in affected if cell not in stale])
+                stands = owed([cell for cell in affected if cell not in stale])
                 if not (stands or any(cell.record.irreversible for cell in (*holders, *affected))):
                     stale.update({cell: wholly or stale.get(cell, False) for cell, wholly in affected.items()})
                     stale.update(dict.fromkeys(issuers, True))
