@@ -139,7 +139,9 @@ class Consumer(dramatiq.Consumer):
 
     def ack(self, message: MessageProxy) -> None:
         """After a pause Dramatiq has a new consumer, so a message goes back through the one that claimed it."""
-        if isinstance(message, _Claimed) and not message.attempt.ended:
+        if isinstance(message, _Claimed) and message.is_unfinished:
+            self.requeue([message])
+        elif isinstance(message, _Claimed) and not message.attempt.ended:
             message.consumer._claims.settle(message.attempt, message.report())
             message.consumer._send_reports()
 

@@ -1,6 +1,7 @@
 """What middleware writes as an actor ends, while the Redis that it writes to is away."""
 
 import threading
+from contextlib import closing
 
 import dramatiq
 import pytest
@@ -10,7 +11,9 @@ from dramatiq.rate_limits.backends import RedisBackend as Barriers
 from dramatiq.results import ResultFailure, Results
 from dramatiq.results.backends import RedisBackend
 
-from tests.client.dramatiq.serving import WAIT, run_of
+from headrace_broker.opening import open_store
+from headrace_scheduler.sharded import scheduler_for
+from tests.client.dramatiq.serving import WAIT, in_thread, run_of
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import eventually
 
@@ -121,3 +124,35 @@ def test_a_pipeline_outlasts_a_senders_patience_in_dramatiqs_worker(broker, serv
     eventually(lambda: "a send waits for the store" in caplog.text)
     own_redis.start()
     eventually(lambda: "second" in calls)
+
+
+@pytest.mark.parametrize("write", ["pipeline", "result"])
+def test_dramatiqs_worker_stops_in_an_outage_and_the_message_comes_again(
+    app, broker, own_redis, caplog, monkeypatch, write
+):
+    monkeypatch.setattr("headrace.store.connection.PATIENCE_SECONDS", 0.1)
+    broker.add_middleware(Results(backend=RedisBackend(url=own_redis.url)))
+    calls = []
+
+    @dramatiq.actor(max_retries=0, store_results=write == "result")
+    def first():
+        calls.append("first")
+        if len(calls) == 1:
+            own_redis.stop()
+
+    second = dramatiq.actor(lambda _: calls.append("second"), actor_name="second")
+    with closing(open_store(own_redis.url, app.name)) as store, in_thread(scheduler_for(app, store)):
+        worker = dramatiq.Worker(broker, worker_threads=1, worker_timeout=50)
+        worker.start()
+        (first.message() | second.message()).run()
+        eventually(lambda: ("a send waits" if write == "pipeline" else "waiting for a middleware") in caplog.text)
+        (thread,) = worker.workers
+        thread.stop()  # This is how `Worker.stop` begins. The store then comes back in time for the last reports.
+        thread.join(20)
+        has_stopped = not thread.is_alive()
+        own_redis.start()
+        worker.stop()
+        assert has_stopped
+        with app.serve(own_redis.url):
+            eventually(lambda: "second" in calls)
+    assert calls == ["first", "first", "second"]

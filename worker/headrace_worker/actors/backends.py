@@ -20,6 +20,7 @@ from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import logger
 from headrace_worker.actors.delivery import Delivery
+from headrace_worker.actors.shutdown import gives_up
 
 PATIENCE_SECONDS = 120.0
 """For one outage of a backend, and not for each message, or a wrong URL would stall the worker for good. The time
@@ -92,6 +93,8 @@ class BackendOutages:
         if not (isinstance(each, Results | GroupCallbacks) and attempt.has_neighbours):  # The test engine never waits.
             raise error
         while _is_away(error) and not attempt.cancelled and self._may_wait(each, message, not backoff.pause):
+            if gives_up(message):
+                break
             if not backoff.pause:
                 self._end_interruptions(message)
             sleep(backoff.next())

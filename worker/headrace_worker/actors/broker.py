@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache, partial
 from threading import current_thread
 from time import sleep
 from typing import Any, NoReturn, cast
+from weakref import ref
 
 import dramatiq
 from dramatiq import Actor, Message, MessageProxy, Middleware
@@ -31,6 +32,7 @@ from headrace_worker.actors.arguments import parameters_of
 from headrace_worker.actors.backends import BackendOutages, repeatable
 from headrace_worker.actors.delivery import RUN_ID, Delivery
 from headrace_worker.actors.messages import with_option
+from headrace_worker.actors.shutdown import gives_up
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.other_code import Peers
 
@@ -42,6 +44,7 @@ stand_in: ContextVar[Actor[..., Any] | None] = ContextVar("headrace_stand_in", d
 In the test engine, it is also the copy of an overridden actor that runs the fake.
 """
 _is_awaited = ContextVar("headrace_is_awaited", default=False)
+_processing: ContextVar[ref[Delivery] | None] = ContextVar("headrace_processing", default=None)
 
 
 class WorkerBroker(dramatiq.Broker):
@@ -110,6 +113,7 @@ class WorkerBroker(dramatiq.Broker):
     def emit_before(self, signal: str, *args: Any, **kwargs: Any) -> None:
         if signal == "process_message":
             _is_awaited.set(isinstance(args[0], Delivery) and args[0].is_awaited)
+            _processing.set(ref(args[0]) if isinstance(args[0], Delivery) else None)
         hook, args = _hook_name("before", signal), (self, *args)
         for middleware in self._implementing(hook):
             try:
@@ -208,14 +212,15 @@ def _send_after_outage(send: Send, message: Message[Any], error: HeadraceError) 
     if type(current_thread()) is not WorkerThread or not is_outage(error):
         raise error
     logger().warning("a send waits for the store", error=error.message)
-    backoff = Backoff()
-    while True:
+    backoff, processing = Backoff(), _processing.get()
+    while not gives_up(processing() if processing else None):
         sleep(backoff.next())
         try:
             return send(message)
         except HeadraceError as again:
             if not is_outage(again):
                 raise
+    raise error
 
 
 @lru_cache(256)

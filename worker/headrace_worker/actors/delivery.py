@@ -33,6 +33,8 @@ _INTERRUPTIONS: dict[type, str] = {
 class Delivery(MessageProxy):
     _proxied: Message[Any]
     _notes: tuple[str, ...] = ()
+    is_unfinished = False
+    """A write that it needed was given up for a shutdown, so it goes back to its queue unacknowledged."""
 
     def __init__(self, attempt: Attempt, codec: Codec, blobs: Blobs) -> None:
         super().__init__(_message_of(attempt, codec, blobs))
