@@ -428,13 +428,13 @@ def uncached(direct, loading):
 """
 
 
-def test_an_uncached_action_lists_no_views(shop, catalog, monkeypatch):
-    listings, shop = [], shop("return 1", UNCACHED)
+def test_an_uncached_action_lists_no_views(shop, monkeypatch):
+    uncached = "import duckdb\n@app.action\ndef uncached(): return duckdb.connect().sql('select 1').fetchall()[0][0]"
+    listings, shop = [], shop("return 1", uncached)
     monkeypatch.setattr(duckdb_views._Catalog, "add", lambda *args: listings.append(args))
     with Engine(shop.app) as engine:
         assert outcome(engine, shop.subject, "D1") == (1, "ran")
-        assert (engine.execute(shop.uncached, True, False), listings) == (1, [])
-    shop.DB().close()
+        assert (engine.execute(shop.uncached), listings) == (1, [])
 
 
 @pytest.mark.parametrize("direct", [False, True])

@@ -213,3 +213,21 @@ def test_an_arms_legs_are_not_all_searched_each_time_that_one_moves(app, monkeyp
     engine.advance(201)
     assert run.result(1) == [None] * 200
     assert 0 < len(looks) < 200 * 10
+
+
+@pytest.mark.parametrize("concurrency", [None, 1])
+def test_a_failure_ends_a_race_whose_legs_come_to_endless_waits_later(app, virtual, concurrency):
+    broken = virtual.step("broken", fails=1)
+
+    def leg(_):
+        with hr.in_order():
+            return [hr.receive("go", timeout=60), hr.wait_for("stop")]
+
+    run = virtual.start(
+        app.flow(lambda: hr.first(broken, lambda: hr.each([1, 2], leg, concurrency=concurrency)), name="race")
+    )
+    assert states(run)["first.1.broken"] == "failed"
+    for _ in range(concurrency or 2):
+        run.send("go")
+    assert run.status().state == "failed"
+    assert virtual.failure(run).type == "ValueError"
