@@ -12,6 +12,6 @@ def test_each_tick_starts_one_run_through_crashes_and_deploys(seeds):
 
 
 def test_a_ledger_that_forgets_is_caught(monkeypatch):
-    monkeypatch.setattr(ledger, "has_run", lambda *_: False)
+    monkeypatch.setattr(ledger, "note_run", lambda *_: None)
     with pytest.raises(AssertionError, match="started twice"):
         ScheduleWorld(0).play()

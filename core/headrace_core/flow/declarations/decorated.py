@@ -101,6 +101,9 @@ class DecoratedSignature(Signature):
     def check(self, arguments: Mapping[str, Any]) -> None:
         super().check(self.checkable(arguments))
 
+    def check_names(self, arguments: Mapping[str, Any]) -> None:
+        super().check_names(without_positional(arguments))
+
     def checkable(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """In a call that a decorator will complete, the names of positional arguments are only a guess."""
         named = without_positional(arguments)
