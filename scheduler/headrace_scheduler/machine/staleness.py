@@ -1,11 +1,13 @@
 """Which cells' results no longer stand when a run is retried."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
 
 Stale = dict[AnyCell, bool]
 """`False` marks a head that keeps its legs, since only some of them are stale."""
+Mark = tuple[AnyCell, bool]
+"""An item of `Stale`."""
 
 
 class Staleness:
@@ -33,6 +35,23 @@ class Staleness:
         """What `add` would mark, had nothing been marked before."""
         return self._spread(seeds, {})
 
+    def add_through(self, seeds: Iterable[AnyCell], met: set[Mark]) -> None:
+        """Mark their whole `reach`, even past cells that are stale. Calls that share `met` don't repeat their work."""
+        for cell, wholly in self._walk(seeds, met):
+            self.stale[cell] = wholly or self.stale.get(cell, False)
+
+    def leading_to(self, seeds: Iterable[AnyCell], chosen: Callable[[AnyCell], bool]) -> set[AnyCell]:
+        """Of some cells and their `reach`, those whose own `reach` has a chosen cell. It takes one pass each way."""
+        marks = list(self._walk(seeds, set()))
+        causes: dict[Mark, list[Mark]] = {}
+        for mark in marks:
+            for effect in self._effects(*mark):
+                causes.setdefault(effect, []).append(mark)
+        found = [mark for mark in marks if chosen(mark[0])]
+        for mark in found:
+            found += causes.pop(mark, ())
+        return {cell for cell, wholly in found if wholly}
+
     def is_caught(self, cell: AnyCell) -> bool:
         """Whether a cell is in the body of a `catch` that has taken a failure, or in an arm that has lost its race.
 
@@ -54,12 +73,24 @@ class Staleness:
             if cell in stale and stale[cell] >= wholly:
                 continue
             stale[cell] = wholly
-            pending += [(waiter, True) for waiter in (*cell.waiters, *self._readers.get(cell, ()))]
-            if owner := cell.scope.owner:
-                pending.append((owner, owner.catches))
-            if wholly and not cell.catches:
-                pending += [(inner, True) for leg in cell.inner for inner in leg.cells]
+            pending += self._effects(cell, wholly)
         return stale
+
+    def _walk(self, seeds: Iterable[AnyCell], met: set[Mark]) -> Iterator[Mark]:
+        pending = [(cell, True) for cell in seeds]
+        while pending:
+            if (mark := pending.pop()) not in met:
+                met.add(mark)
+                yield mark
+                pending += self._effects(*mark)
+
+    def _effects(self, cell: AnyCell, wholly: bool) -> list[Mark]:
+        effects = [(waiter, True) for waiter in (*cell.waiters, *self._readers.get(cell, ()))]
+        if owner := cell.scope.owner:
+            effects.append((owner, owner.catches))
+        if wholly and not cell.catches:
+            effects += [(inner, True) for leg in cell.inner for inner in leg.cells]
+        return effects
 
 
 def owners(cell: AnyCell) -> list[AnyCell]:

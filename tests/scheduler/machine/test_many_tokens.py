@@ -8,9 +8,9 @@ import headrace as hr
 from headrace.testing import Engine
 
 
-def most_calls(work):
-    """Of any one Python function."""
-    with cProfile.Profile(builtins=False) as profile:
+def most_calls(work, *, builtins=False):
+    """Of any one function."""
+    with cProfile.Profile(builtins=builtins) as profile:
         work()
     return max(entry.callcount for entry in profile.getstats())
 
@@ -46,5 +46,25 @@ def test_twice_the_tokens_take_twice_the_work(app, style):
         edition.append(None)
         engine.restart()
         return most_calls(lambda: run.retry(replan=style == "async"))
+
+    assert cost(200) < 2.2 * cost(100)
+
+
+def test_what_many_tokens_lead_to_is_not_walked_for_each(app):
+    echo = app.action(lambda value: value, name="echo")
+    count = app.action(lambda values: len(values), name="count")
+    ship = app.action(lambda value: None, name="ship", tier="irreversible")
+
+    @app.flow
+    def flow(legs: int):
+        hooks = count([echo(hr.token(f"paid{n}")) for n in range(legs)])
+        shipped = ship(count([echo([hooks, n]) for n in range(legs)]))
+        return [shipped, *(hr.ask(f"paid{n}", "Paid?", bool, timeout=5) for n in range(legs))]
+
+    def cost(legs):
+        engine = Engine(app)
+        run = engine.start(flow, legs)
+        engine.advance(6)
+        return most_calls(run.retry, builtins=True)
 
     assert cost(200) < 2.2 * cost(100)

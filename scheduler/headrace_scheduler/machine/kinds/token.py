@@ -1,5 +1,6 @@
 """`hr.token`: the address of a wait, for whoever will complete it."""
 
+from functools import cache
 from typing import cast
 
 from headrace_core.flow.graph import Token, Wait
@@ -12,7 +13,7 @@ from headrace_scheduler.machine.kept_signals import token_key
 from headrace_scheduler.machine.kind import Kind
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import succeed
-from headrace_scheduler.machine.staleness import Staleness
+from headrace_scheduler.machine.staleness import Mark, Staleness
 from headrace_scheduler.machine.step import Step
 
 
@@ -36,14 +37,21 @@ class TokenKind(Kind[Token, NodeRecord]):
             if isinstance(cell.op, Token):
                 tokens.setdefault(token_key(cell, cell.op), []).append(cell)
         stale, owed = staleness.stale, undo.owed_in(run)
+
+        def stands(cell: AnyCell) -> bool:
+            return cell.record.irreversible or (cell not in stale and bool(owed([cell])))
+
+        # No cell that stands is marked below, so one answer serves for every key.
+        users = (cell for key, issuers in tokens.items() for cell in (*_given(issuers), *run.waits.get(key, ())))
+        fixed = cache(lambda: staleness.leading_to(users, stands))
+        met: set[Mark] = set()
         for signal_key, issuers in tokens.items():
             holders, waiting = _given(issuers), run.waits.get(signal_key, [])
             asked_again = any(_is_asked_again(cell) and not staleness.is_caught(cell) for cell in waiting)
             if asked_again or any(cell in stale for cell in (*holders, *waiting)):
-                affected = staleness.reach(cell for cell in (*holders, *waiting) if cell not in stale)
-                stands = owed([cell for cell in affected if cell not in stale])
-                if not (stands or any(cell.record.irreversible for cell in (*holders, *affected))):
-                    stale.update({cell: wholly or stale.get(cell, False) for cell, wholly in affected.items()})
+                fresh = [cell for cell in (*holders, *waiting) if cell not in stale]
+                if not (any(cell.record.irreversible for cell in holders) or any(cell in fixed() for cell in fresh)):
+                    staleness.add_through(fresh, met)
                     stale.update(dict.fromkeys(issuers, True))
                     signals.reissue(run, signal_key, step)
 
