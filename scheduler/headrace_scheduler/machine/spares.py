@@ -10,7 +10,7 @@ from headrace_core.flow.planning.pinning import NOT_REPEATED
 from headrace_core.flow.planning.review import label
 from headrace_core.packing import pack
 from headrace_core.plan.text import some
-from headrace_core.records import Reason
+from headrace_core.records import NodeRecord, Reason
 from headrace_core.records.turns import SPARE, Spare
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Growth, awaits_around, heard_by, seen_before
@@ -22,6 +22,7 @@ from headrace_scheduler.machine.settling import NOTHING, succeed
 from headrace_scheduler.machine.step import Step
 
 _STOOD = "its result is from before the retry"
+_RELIED_ON = "an irreversible call from before the retry depended on it"
 _MOST_NAMED = 10
 
 
@@ -135,13 +136,18 @@ def has_stood(cell: AnyCell) -> bool:
     return _STOOD in cell.record.notes
 
 
+def as_relied_on(record: NodeRecord) -> NodeRecord:
+    """For a node that stays in the graph, while an irreversible call that depended on it leaves."""
+    return replace(record, notes=tuple(dict.fromkeys((*record.notes, _RELIED_ON))))
+
+
 def relied_on(run: Run, cells: list[AnyCell]) -> list[AnyCell]:
     """What the irreversible calls that have yet to be made again depended on. They have no cells to say so."""
     if not run.growth or not (waiting := [each for each in run.growth.spares.values() if _is_final(each)]):
         return []
     cuts = {spare.home: spare.turn for spare in sorted(waiting, key=lambda spare: spare.turn)}
     homes = {body: cuts[id] for body in run.growth.cells.values() if (id := run.node_id(body)) in cuts}
-    seen = seen_before(list(homes)) + [cell for cell in cells if has_stood(cell)]
+    seen = seen_before(list(homes)) + [cell for cell in cells if has_stood(cell) or _RELIED_ON in cell.record.notes]
     for body, cut in homes.items():
         seen += body.needs()
         seen += (cell for heard, awaited in heard_by(body) if heard <= cut for cell in awaited.cells)

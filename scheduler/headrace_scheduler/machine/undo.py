@@ -1,6 +1,6 @@
 """Compensating for what a failed scope had done."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Literal
 
@@ -54,9 +54,13 @@ def owed_in(run: Run) -> Callable[[list[AnyCell]], list[AnyCell]]:
 
 def _relied_on(run: Run, cells: list[AnyCell]) -> set[AnyCell]:
     """What is never undone, since something irreversible depended on it."""
-    irreversible = [cell for cell in cells if cell.record.irreversible]
-    seen = seen_before(irreversible) + spares.relied_on(run, cells)
-    return _beneath(irreversible + seen).union(seen)
+    return depended_on([cell for cell in cells if cell.record.irreversible], spares.relied_on(run, cells))
+
+
+def depended_on(cells: list[AnyCell], known: Sequence[AnyCell] = ()) -> set[AnyCell]:
+    """All that some cells depended on, with or without an edge. `known` are more such, to go on from."""
+    seen = [*seen_before(cells), *known]
+    return _beneath(cells + seen).union(seen)
 
 
 def _give_back(run: Run, scope: Scope, unwanted: bool) -> None:

@@ -394,3 +394,29 @@ def test_what_an_irreversible_call_depended_on_stays_if_it_was_heard_at_the_cut(
     stock.replan(engine, run)
     run.cancel()
     assert stock.log == ["paid"]
+
+
+@pytest.mark.parametrize("heard", ["at the cut", "after the cut", "in a flow"])
+def test_what_an_irreversible_call_depended_on_stays_though_the_body_takes_no_turn(app, engine, stock, heard):
+    charge = app.action(lambda: None, name="charge", tier="irreversible")
+
+    @app.flow
+    async def part():
+        await stock.reserve("paid")
+
+    @app.flow
+    async def order():
+        held = asyncio.ensure_future(part() if heard == "in a flow" else stock.reserve("paid"))
+        await (hr.once(lambda: None) if heard == "after the cut" else held)
+        if stock.new:
+            await hr.wait_for("check")
+        await held
+        await charge()
+        await stock.reserve("unpaid")
+        await hr.wait_for("bye")
+
+    run = engine.start(order)
+    run.pause()
+    stock.replan(engine, run)
+    run.cancel()
+    assert stock.log == ["paid", "unpaid", "undo unpaid"]

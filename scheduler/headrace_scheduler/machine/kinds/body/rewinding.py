@@ -15,7 +15,7 @@ from headrace_core.flow.turns import Turn, is_sealed, renumbered
 from headrace_core.packing import pack
 from headrace_core.records import SETTLED, BodyRecord, NodeRecord, Reason, WaitRecord
 from headrace_core.records.turns import DECIDED, SPARE, TURN, Spare
-from headrace_scheduler.machine import kept_signals, reuse, signals, spares
+from headrace_scheduler.machine import kept_signals, reuse, signals, spares, undo
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Awaited, Grown, Growth, History, Running, awaits_around
 from headrace_scheduler.machine.instructions import FindDifferences, NodeError
@@ -77,6 +77,7 @@ class Rewind:
         decided = {
             serial: growth.decided[serial] for serial in growth.decided.keys() & self._turns.keys() - asked_again
         }
+        self._mark_relied_on(records)
         earlier = list(self._earlier_spares())
         kept = [spare for cell in self._dropped for spare in self._spares(cell, step)]
         # Undos go by this order. What an earlier retry left over had run after all that has been repeated since.
@@ -249,6 +250,12 @@ class Rewind:
         arguments = {cell: spares.digest(run, cell, step) for cell in calls}
         traces = (reuse.trace(run, cell, self._cuts[histories[cell]], arguments.get(cell, b"")) for cell in cells)
         return list({trace.id: trace for trace in traces if trace}.values())
+
+    def _mark_relied_on(self, records: dict[str, NodeRecord]) -> None:
+        """The turns that are cut may be all that shows what an irreversible call had heard of."""
+        for cell in undo.depended_on([cell for cell in self._standing if cell.record.irreversible]):
+            if records.get(cell.address) is cell.record and kind_of(cell).owes_undo(cell):
+                records[cell.address] = spares.as_relied_on(cell.record)
 
     def _home(self, cell: AnyCell) -> str:
         """The id of the innermost body that stays in the graph, of the cell itself and those around it."""
