@@ -448,3 +448,38 @@ def test_a_loader_that_an_uncached_action_filled_through_a_view_gives_no_stale_h
         shop.loaded.cache_clear()
         assert outcome(engine, shop.subject, "D1") == (2, "ran")
     shop.DB().close()
+
+
+REPLACE = "create or replace table rates as select 2"
+
+
+@pytest.mark.parametrize(
+    "miss",
+    [
+        """with suppress(duckdb.Error): duckdb.sql("create or replace table rates as select error('no')")""",
+        "with suppress(duckdb.Error): duckdb.sql('select 2').create_view('rates', replace=False)",
+        f"duckdb.connect().sql('{REPLACE}')",
+        "duckdb.connect().register('rates', pl.DataFrame({'n': [2]}))",
+        "duckdb.connect().sql('select 2').create_view('rates')",
+        "duckdb.cursor().sql('create or replace temp table rates as select 2')",
+        "duckdb.sql('create or replace table other.rates as select 2')",
+        f"duckdb.sql('use other; {REPLACE}; use memory.main')",
+        "duckdb.sql('create or replace temp table rates as select 2; drop table rates')",
+        "duckdb.sql('create or replace macro rates() as 2')",
+        f"duckdb.sql('explain {REPLACE}')",
+        f"duckdb.sql('begin; {REPLACE}; rollback')",
+        f"duckdb.begin(); duckdb.sql('{REPLACE}'); duckdb.rollback()",
+    ],
+)
+def test_a_replacement_that_leaves_the_inherited_table_does_not_count(shop, default_connection, miss):
+    setup = """import duckdb; from contextlib import suppress
+duckdb.sql("create schema other; create table rates as select 1")"""
+    body = f"{miss}\n    return duckdb.sql('from rates').fetchall()[0][0]"
+    assert_never_kept(shop(body, setup), "which DuckDB's default connection")
+
+
+@pytest.mark.parametrize("name", ["other.rates", "memory.other.rates", "memory.rates", '"Rates"'])
+def test_an_inherited_table_may_be_replaced_by_its_full_name(shop, default_connection, name):
+    query = f"create or replace table {name} as from '{{path}}'; from {name}"
+    body = f"return duckdb.sql(f{query!r}).fetchall()[0][0]"
+    assert_follows(shop(body, "import duckdb; duckdb.sql('create schema other')"))

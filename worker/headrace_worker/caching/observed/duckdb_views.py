@@ -1,8 +1,4 @@
-"""The files behind DuckDB's views and macros. A query names only the view, so its definition is looked up.
-
-DuckDB's default connection lasts as long as the process, and no fingerprint covers what it holds. So a result that used
-a table, a view or a macro that was there before its attempt isn't kept.
-"""
+"""The files behind DuckDB's views and macros. A query names only the view, so its definition is looked up."""
 
 import re
 import sys
@@ -14,22 +10,20 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from headrace_core.context import current_context
+from headrace_worker.caching.observed.duckdb_inherited import Inherited, Name, without_target, words_of
 from headrace_worker.caching.observed.sql import Target, UnknownFiles, files_of, texts_among, tokens_of
 
 _DEFINITIONS = """
-    select view_name, sql from duckdb_views() where not internal
-    union all
-    select function_name, macro_definition from duckdb_functions() where not internal and macro_definition is not null
-    union all
-    select table_name, null from duckdb_tables() where not internal
+    select *, current_database(), current_schema() from (
+        select view_name, sql, 'table', database_name, schema_name from duckdb_views() where not internal
+        union all
+        select function_name, macro_definition, function_type, database_name, schema_name from duckdb_functions()
+        where not internal and macro_definition is not null
+        union all
+        select table_name, null, 'table', database_name, schema_name from duckdb_tables() where not internal
+    )
 """
-_WORD = re.compile(r"\w+")
 _ATTACH = re.compile(r"\battach\b", re.IGNORECASE)
-_REPLACED = re.compile(
-    r"""\b(?:or\s+replace(?:\s+temp\w*)?|drop)\s+(?:table|view|macro|function)(?:\s+if\s+exists)?\s+"""
-    r"""(?:\w+\.)*("[^"]+"|\w+)""",
-    re.IGNORECASE,
-)
 _TAKING_NAMES = {"query", "query_table"}
 """The table functions whose parameters may name a view."""
 
@@ -45,11 +39,11 @@ class _Catalog:
         """The connections whose new cursors can hold nothing more. A listing takes far longer than a small query."""
         self.definitions: dict[str, frozenset[str]] = {}
         """By its SQL, the words of each one's name."""
-        self.inherited: dict[frozenset[str], str] = {}
-        """By their words, the names that the default connection held when the attempt first used it."""
+        self.inherited = Inherited()
         self.has_read_default = False
         """Its cursors don't count, since they don't see its temporary tables."""
-        self.replaced: set[frozenset[str]] = set()
+        self.has_used_others = False
+        """A relation doesn't tell its connection. Until then, it can only be the default one's."""
         self.unwatched: WeakSet[Any] = WeakSet()
         """The connections that an uncached attempt has used outside any loader. It is too late to list those."""
 
@@ -66,61 +60,59 @@ class _Catalog:
 
     def add(self, connection: Any) -> None:
         rows = connection.sql(_DEFINITIONS).fetchall()
-        for words, sql in ((_words(name), sql) for name, sql in rows if sql):
+        for words, sql in ((words_of(name), sql) for name, sql, *_ in rows if sql):
             self.definitions[sql] = self.definitions.get(sql, words) & words
         if not self.has_read_default and self.origin(connection) is (default := default_connection()):
-            self.inherited |= {_words(name): name for name, _ in rows}
+            for name, _, kind, database, schema, current_database, current_schema in rows:
+                self.inherited.add(name, kind, (database, schema), (current_database, current_schema))
             self.has_read_default = connection is default
 
-    def files(self, given: Sequence[object]) -> Iterator[str | Target]:
+    def files(self, given: Sequence[object], *, on_default: bool = False) -> Iterator[str | Target]:
         """A name counts wherever it appears, even as a column's. That may cost a hit, but never gives a stale one."""
         unreached = dict(self.definitions)
-        words = set[str]().union(*map(_words, _queries(given))) if unreached or self.inherited else set()
+        words = set[str]().union(*map(words_of, _queries(given))) if unreached or self.inherited.held else set()
         if words & _TAKING_NAMES:
-            words.update(*map(_words, texts_among(given)))
-        if self.inherited:
+            words.update(*map(words_of, texts_among(given)))
+        if self.inherited.held:
             for statement in (each for query in _queries(given) for each in _statements(query)):
-                self._follow(statement, given)
-            self._refuse_inherited(words)
+                self._follow(statement, given, on_default)
+            self.inherited.refuse(words)
         while reached := [sql for sql, name in unreached.items() if name <= words]:
             for sql in reached:
                 del unreached[sql]
-                words |= _words(sql)
+                words |= words_of(sql)
                 yield from files_of(sql)
 
-    def _follow(self, statement: list[str], given: Sequence[object]) -> None:
+    def _follow(self, statement: list[str], given: Sequence[object], on_default: bool) -> None:
         """A name is replaced only once its statement has run, since that may read the old table to make the new."""
         texts = [token for token in statement if token.startswith("'")]
-        sql = " ".join(token for token in statement if not token.startswith("'")).replace(". ", ".")
-        words = set(_words(_REPLACED.sub("", sql)))
+        sql = " ".join(token for token in statement if not token.startswith("'")).replace(". ", ".").lower()
+        words = set(words_of(without_target(sql)))
         if words & _TAKING_NAMES:
-            words.update(*map(_words, (*texts, *texts_among([each for each in given if not isinstance(each, str)]))))
+            words.update(*map(words_of, (*texts, *texts_among([each for each in given if not isinstance(each, str)]))))
         # DuckDB takes 'rates' for the table of that name, but not 'rates.csv'.
-        words.update(*(name for name in map(_words, texts) if name in self.inherited))
-        self._refuse_inherited(words)
-        self.replaced.update(map(_words, _REPLACED.findall(sql)))
-
-    def _refuse_inherited(self, mentioned: set[str]) -> None:
-        for words, name in self.inherited.items():
-            if words <= mentioned and words not in self.replaced:
-                raise UnknownFiles(
-                    f"it used `{name}`, which DuckDB's default connection held before the attempt, so what that was "
-                    "made from can't be known. Make it with `create or replace` in the action, or use `duckdb.connect`."
-                )
+        words.update(*(name for name in map(words_of, texts) if name in self.inherited.held))
+        self.inherited.refuse(words)
+        if on_default:
+            self.inherited.follow(sql)
 
 
 _catalogs: WeakKeyDictionary[object, _Catalog] = WeakKeyDictionary()
 """By attempt or, outside any, by thread."""
 
 
-def files_behind(connection: Any, given: Sequence[object]) -> Iterator[str | Target]:
-    """For a call with these arguments. A relation doesn't tell its connection, but that has been used before."""
+def files_behind(connection: Any, given: Sequence[object], view: Name | None) -> Iterator[str | Target]:
+    """For a call with these arguments, which may make a view. A relation's connection has been used before."""
     catalog = _catalog()
     if catalog.unwatched and (connection is None or catalog.origin(connection) in catalog.unwatched):
         raise UnknownFiles("its DuckDB connection was already in use, so the views in it can't be known.")
     if connection is not None:
         catalog.read(connection)
-    yield from catalog.files(given)
+    on_default = not catalog.has_used_others if connection is None else connection is default_connection()
+    catalog.has_used_others |= not on_default
+    if view and on_default:
+        catalog.inherited.replace(view)
+    yield from catalog.files(given, on_default=on_default)
 
 
 def used_unwatched(connection: Any) -> None:
@@ -139,9 +131,13 @@ def opened(connection: Any, cursor: Any) -> None:
     catalog.origins[cursor] = catalog.origin(connection)
 
 
-def replacing(name: object) -> None:
-    """For a call that makes a view with this name, whether or not there was one."""
-    _catalog().replaced.add(_words(str(name)))
+def failed() -> None:
+    """For a call that has raised. It may not have replaced what it said it would."""
+    _catalog().inherited.forget_replacements()
+
+
+def in_transaction() -> None:
+    _catalog().inherited.unsettle()
 
 
 def attaches(given: Sequence[object]) -> bool:
@@ -171,7 +167,3 @@ def _queries(given: Sequence[object]) -> Iterator[str]:
 
 def _statements(query: str) -> Iterator[list[str]]:
     return (list(tokens) for is_end, tokens in groupby(tokens_of(query), ";".__eq__) if not is_end)
-
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(_WORD.findall(text.lower()))

@@ -11,6 +11,7 @@ from typing import Any
 from headrace_core.fingerprint import Fingerprint
 from headrace_core.fingerprint.traversal.polars_plans import scans_files
 from headrace_worker.caching.observed import duckdb_views
+from headrace_worker.caching.observed.duckdb_inherited import TEMPORARY, Name
 from headrace_worker.caching.observed.naming import values_used
 from headrace_worker.caching.observed.sql import Target, UnknownFiles, files_among, files_of
 
@@ -64,14 +65,13 @@ def _in_target(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Target]:
     yield from map(Target, files_among(args[0] if args else [kwargs.get("file_name"), kwargs.get("base_path")]))
 
 
-def _in_new_view(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
-    duckdb_views.replacing(args[0] if args else kwargs.get("view_name", kwargs.get("virtual_table_name")))
+def _in_nothing(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
     yield from ()
 
 
-def _in_query_of_relation(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str | Target]:
-    yield from _in_new_view(args, kwargs)
-    yield from _in_any_text(args, kwargs)
+def _in_transaction(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
+    duckdb_views.in_transaction()
+    yield from ()
 
 
 def _in_plan(frame: object) -> Iterator[str]:
@@ -87,15 +87,18 @@ _DUCKDB: dict[str, _Finder] = {
     **dict.fromkeys(("sql", "query", "from_query", "execute"), _in_query),
     **dict.fromkeys(("connect", "read_csv", "from_csv_auto", "read_json", "read_parquet", "from_parquet"), _in_first),
     **dict.fromkeys(("table", "view", "query_df"), _in_any_text),
-    "register": _in_new_view,
+    **dict.fromkeys(("begin", "rollback"), _in_transaction),
+    "register": _in_nothing,
     "executemany": _in_each_query,
     "table_function": _in_table_function,
 }
 _DUCKDB_RELATION: dict[str, _Finder] = {
-    **dict.fromkeys(("project", "select", "filter", "aggregate", "join", "order"), _in_any_text),
-    **dict.fromkeys(("create_view", "to_view"), _in_new_view),
-    "query": _in_query_of_relation,
+    **dict.fromkeys(("project", "select", "filter", "aggregate", "join", "order", "query"), _in_any_text),
+    **dict.fromkeys(("create_view", "to_view"), _in_nothing),
 }
+_VIEW_MAKERS = {"register": TEMPORARY}
+_RELATION_VIEW_MAKERS = {"create_view": "", "to_view": "", "query": TEMPORARY}
+"""The calls whose first argument names a view that they make, each with the qualifier that says where."""
 
 
 def install(notice: Notice) -> None:
@@ -137,6 +140,10 @@ def _wrap_library(module: Any, notice: Notice) -> None:
         _wrap_cursor(module.DuckDBPyConnection, lambda args, kwargs: args[0])
 
 
+def _view_name(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+    return str(args[0] if args else kwargs.get("view_name", kwargs.get("virtual_table_name"))).lower()
+
+
 def _given_or_default(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return kwargs.get("connection") or duckdb_views.default_connection()
 
@@ -144,20 +151,27 @@ def _given_or_default(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 def _wrap(owner: Any, name: str, find: _Finder, notice: Notice, connection_of: _Connection | None = None) -> None:
     """With `connection_of`, the call may also name that connection's views."""
     original, is_method = getattr(owner, name), isinstance(owner, type)
+    qualifier = (_RELATION_VIEW_MAKERS if owner.__name__ == "DuckDBPyRelation" else _VIEW_MAKERS).get(name)
 
     @wraps(original)
     def observed(*args: Any, **kwargs: Any) -> Any:
         given = () if find is _in_first else (*args[is_method:], *kwargs.values())  # A path names no view.
         connection = connection_of(args, kwargs) if connection_of else None
         notice(find(args[is_method:], kwargs))
-        if connection_of and not notice(duckdb_views.files_behind(connection, given)) and connection is not None:
+        view = None if qualifier is None else Name(qualifier, _view_name(args[is_method:], kwargs))
+        if connection_of and not notice(duckdb_views.files_behind(connection, given, view)) and connection is not None:
             duckdb_views.used_unwatched(connection)
         # DuckDB finds tables among its caller's variables, so the call comes from a frame that has the same ones.
         caller = sys._getframe()
         while caller.f_back and str(caller.f_globals.get("__name__")).startswith((__name__, "duckdb.")):
             caller = caller.f_back
         call = partial(original, *args, **kwargs)
-        result = eval(_CALL, caller.f_globals, {**caller.f_locals, "__engine_call__": call})
+        try:
+            result = eval(_CALL, caller.f_globals, {**caller.f_locals, "__engine_call__": call})
+        except BaseException:
+            if connection_of:
+                duckdb_views.failed()
+            raise
         if connection is not None and duckdb_views.attaches(given):
             notice(duckdb_views.files_attached(connection, given))
         return result
