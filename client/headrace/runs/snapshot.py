@@ -143,7 +143,11 @@ class Snapshot:
         return [visible[use.node] for use in row.node.uses]
 
     def nodes(self) -> list[NodeStatus]:
-        return [*map(self._node, self.steps), *unrepeated_nodes(self._run)]
+        return [*map(self._node, self.steps), *self.unrepeated()]
+
+    def unrepeated(self) -> list[NodeStatus]:
+        """The calls that a retry took out of the graph, and whose effects stand."""
+        return list(unrepeated_nodes(self._run))
 
     def status(self) -> Status:
         """Without its `unread`, which may be slow to decode."""

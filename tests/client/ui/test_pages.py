@@ -143,3 +143,31 @@ def test_a_run_that_has_been_told_to_stop_says_so(store_url, app_name):
         run = client.start("say", "hello")
         run.cancel()
         assert "say cancelling" in show(http, run).text
+
+
+def test_a_standing_effect_that_a_replan_took_out_of_the_graph_is_listed(redis_url, app_name):
+    app, edits = hr.App(app_name), []
+    refund = app.action(lambda: None, name="refund", tier="irreversible")
+
+    @app.flow
+    async def chat():
+        if edits:
+            await hr.wait_for("check")
+        await refund()
+        await hr.wait_for("bye")
+
+    def awaits(run, name):
+        eventually(lambda: [wait.name for wait in run.status().waiting] == [name])
+
+    with app.serve(redis_url) as client:
+        awaits(run := client.start(chat), "bye")
+    edits.append("check")
+    with app.serve(redis_url) as client, dashboard(client) as http:
+        run = client.get(run.id)
+        run.retry(replan=True)
+        awaits(run, "check")
+        (earlier,) = (node.id for node in run.nodes() if node.action == "refund")
+        assert earlier in show(http, run).text
+        run.signal("check")
+        awaits(run, "bye")
+        assert "Calls from before the retry" not in show(http, run).text

@@ -23,6 +23,7 @@ from headrace_core.records import Reason
 _MOST_WAITS = 8
 _MOST_OUTCOMES = 5
 _MOST_EVENTS = 50
+_MOST_UNREPEATED = 50
 
 
 def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
@@ -61,6 +62,8 @@ def _run(visit: Visit, error: HeadraceError | None = None) -> Response:
             if (index in tile.fold.indexes if tile else graph and not graph.nodes[index].op.glue)
         ),
         nodes=queries.page(visit, queries.in_state(visit, listed)),
+        unrepeated=snapshot.unrepeated(),
+        most_unrepeated=_MOST_UNREPEATED,
         axis=Axis(rows, visit.now),
         span=span,
         mark=mark,
