@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from headrace.django.project import app
+from headrace.django.project import app, declared_tasks
 from headrace.django.task_runs import UNNAMED_WORKER, TaskCall, django_time, parameters_of, run_task, update
 from headrace.django.tasks_library import BaseTaskBackend, base, exceptions, normalize_json, signals
 from headrace.errors import RunCancelled
@@ -29,6 +29,11 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
     supports_async_task = True
     supports_get_result = True
     supports_priority = True
+
+    def validate_task(self, task: Any) -> None:
+        """Django calls this as each task is declared, which is how a worker knows what to advertise."""
+        super().validate_task(task)
+        declared_tasks[task.module_path] = parameters_of(task.func)
 
     def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
         self.validate_task(task)

@@ -21,13 +21,22 @@ from headrace.store.lazy_connection import LazyConnection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 
+CALL_TASK, AWAIT_TASK = "django.tasks.call", "django.tasks.acall"
 _URLS = ("URL", "TEST_URL")
 _OPTIONS = [*_URLS, *(name.upper() for name in inspect.signature(App).parameters)]
+
+declared_tasks: dict[str, str] = {}
+"""By import path, the parameters of the `django.tasks` tasks that this process has met."""
 
 
 class DjangoApp(App):
     transactions = DjangoTransactions()
     test_url: str | None = None
+
+    def _stands_for(self, action: str) -> list[str] | None:
+        if action not in (CALL_TASK, AWAIT_TASK):
+            return None
+        return sorted(f"{path}({parameters})" for path, parameters in declared_tasks.copy().items())
 
     def _load(self) -> None:
         if not apps.ready:

@@ -19,7 +19,7 @@ from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.utils import timezone
 
-from headrace.django.project import app
+from headrace.django.project import AWAIT_TASK, CALL_TASK, app
 from headrace.django.tasks_library import InvalidTask, base, normalize_json, signals
 from headrace_core.context import context
 from headrace_core.deploys import NotOnWorker
@@ -97,7 +97,7 @@ def update(result: Any, **fields: object) -> None:
         object.__setattr__(result, name, value)
 
 
-@app.action(name="django.tasks.call", retry=_WHEN_ASKED)
+@app.action(name=CALL_TASK, retry=_WHEN_ASKED)
 def call_task(call: TaskCall) -> Any:
     result = _running(call)
     sender = type(result.task.get_backend())
@@ -110,7 +110,7 @@ def call_task(call: TaskCall) -> Any:
     return result.return_value
 
 
-@app.action(name="django.tasks.acall", retry=_WHEN_ASKED)
+@app.action(name=AWAIT_TASK, retry=_WHEN_ASKED)
 async def await_task(call: TaskCall) -> Any:
     # Importing a module may query the database, which Django forbids on an event loop.
     result = _running(call) if call.module in sys.modules else await sync_to_async(_running)(call)

@@ -56,7 +56,7 @@ class OtherCode:
         """For the advert: by action, a digest of the arguments that it takes. Each is worked out once."""
         for name, action in list(self._app.actions.items()):
             if name not in self._signatures:
-                self._signatures[name] = _digest(action.signature)
+                self._signatures[name] = _digest(action.signature, self._app._stands_for(name) or ())
         if self._app.broker and names.ACTORS not in self._signatures:
             self._signatures |= actors_signature(self._app.broker.advertised())
         return self._signatures.copy()
@@ -64,6 +64,8 @@ class OtherCode:
     def review(self, task: Task, report: Failed, error: BaseException) -> None:
         """For a failure that `ran_nothing`. It may read the store."""
         report.declined = isinstance(error, deploys.NotOnWorker) or deploys.is_from_other_code(report.failure)
+        if type(error) is TypeError and self._app._stands_for(task.action) is not None:
+            return  # Such an action finds its own misfits, so this is the caller's mistake.
         if own := self._signatures.get(task.action):
             peers = self.peers.serving(task)
             report.taker = one_of({each.signatures.get(task.action, own) for each in peers or ()} - {own})
@@ -90,11 +92,11 @@ def ran_nothing(task: Task, why: Failure, error: BaseException, *, was_called: b
     return isinstance(error, deploys.NotOnWorker)
 
 
-def _digest(signature: Signature) -> str:
+def _digest(signature: Signature, stands_for: Iterable[str]) -> str:
     """JSON Schemas would do, but making them imports pydantic, which would slow every worker's start."""
     seen: list[Any] = []
     words = [word for name in signature.parameters for word in (name, *_outline(signature.hints[name], seen))]
-    return sha256(_ADDRESS.sub("", repr([signature.required, words])).encode()).hexdigest()[:12]
+    return sha256(_ADDRESS.sub("", repr([signature.required, words, *stands_for])).encode()).hexdigest()[:12]
 
 
 def _outline(written: Any, seen: list[Any], depth: int = _DEEPEST) -> Iterator[str]:

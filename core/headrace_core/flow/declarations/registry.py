@@ -211,6 +211,10 @@ class Registry(AppSettings):
     def find(self, name: str) -> Runnable | None:
         return self.flows.get(name) or self.actions.get(name)
 
+    def _stands_for(self, action: str) -> list[str] | None:
+        """For an action that only stands for other code, such as Django's tasks: what this process has of that."""
+        return None
+
     def runnables(self) -> list[Runnable]:
         return [*self.flows.values(), *self.actions.values()]
 

@@ -1,7 +1,9 @@
 import sys
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import timedelta
 from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -13,8 +15,14 @@ from shop.tasks import echo, enqueue_and_fail_once
 
 from headrace import HeadraceError
 from headrace.django import Backend, app
+from headrace.django.project import CALL_TASK
 from headrace.django.task_runs import TaskNotOnWorker
 from headrace.django.tasks_library import InvalidTask, base, exceptions
+from headrace_broker import fleet
+from headrace_broker.opening import open_store
+from headrace_core.failures import failure_of
+from headrace_core.messages import Failed
+from headrace_worker.attempts.other_code import OtherCode
 
 pytestmark = pytest.mark.usefixtures("headrace_engine")
 
@@ -211,3 +219,29 @@ def test_a_task_that_asks_to_be_retried_has_25_attempts(headrace_engine):
     headrace_engine.advance(60)
     result.refresh()
     assert (result.status, result.attempts) == ("FAILED", 25)
+
+
+def test_a_task_that_is_handed_back_names_the_workers_with_other_tasks(tmp_path, monkeypatch):
+    def worker():
+        code = OtherCode(app, store)
+        advert = fleet.advertise("worker", every_queue=True, signatures=code.signatures())
+        stack.enter_context(fleet.Lease(store, fleet.new_member("worker"), advert))
+        return code
+
+    def review(code, error):
+        report = Failed("run", "task", failure_of(error))
+        code.review(SimpleNamespace(action=CALL_TASK, queue="default"), report, error)
+        return report.declined, report.taker
+
+    def added():
+        pass
+
+    monkeypatch.setattr("headrace_worker.attempts.other_code._FRESH_SECONDS", 0)
+    with closing(open_store(f"sqlite:///{tmp_path}/store.db", app.name)) as store, ExitStack() as stack:
+        old, _ = worker(), worker()
+        assert review(old, TaskNotOnWorker()) == (True, "")
+        added.__qualname__ = "added"
+        jobs.library.task(added)
+        new = worker()
+        assert review(old, TaskNotOnWorker()) == (True, new.signatures()[CALL_TASK])
+        assert review(old, TypeError("a misspelt parameter")) == (False, "")
