@@ -203,7 +203,8 @@ class Schedules:
                 "Under ATOMIC_REQUESTS, decorate the view with `transaction.non_atomic_requests`."
             )
             raise HeadraceError("start_not_committed", message)
-        record = record_of(connection, _label(name))
+        if (record := record_of(connection, _label(name))) is None and not connection.has_scheduler():
+            raise _no_scheduler()
         first, last = backfills.checked_range(name, record, start, end, connection.patiently(connection.store.now))
         again, number = list[int](), 0
         if _checked_repeat(repeat) and record:
@@ -237,7 +238,7 @@ class Schedules:
         """
         connection = self._connection
         if (record := record_of(connection, _label(name))) is None:
-            raise unknown_schedule(name)
+            raise self._not_found(name)
         first, last = backfills.checked_range(name, record, start, end, connection.patiently(connection.store.now))
         return backfills.Survey(connection, name, record, first, last).plan(_checked_repeat(repeat))
 
@@ -245,7 +246,7 @@ class Schedules:
         """Describe the schedule `name`, or raise `schedule_not_found`."""
         if found := self._statuses([_label(name)]):
             return found[0]
-        raise unknown_schedule(name)
+        raise self._not_found(name)
 
     def list(self, limit: int | None = None, offset: int = 0) -> builtins.list[ScheduleStatus]:
         """Describe the schedules that a scheduler has seen, by name: at most `limit`, after the first `offset`."""
@@ -260,6 +261,12 @@ class Schedules:
         """Count the schedules that `list` would return."""
         found = held_schedules.names_if_changed(self._connection)
         return schedule_status.count(self._connection) if found is None else len(found)
+
+    def _not_found(self, name: str) -> HeadraceError:
+        if self._connection.has_scheduler():
+            return unknown_schedule(name)
+        why = "No scheduler is up, so a schedule that was just set or declared doesn't exist yet. Start a scheduler."
+        return HeadraceError("schedule_not_found", f"There is no schedule {name!r}. {why}")
 
     def _statuses(self, wanted: builtins.list[str]) -> builtins.list[ScheduleStatus]:
         return schedule_status.statuses(self._connection, wanted, read=held_schedules.records_to_show)
@@ -308,8 +315,7 @@ class Schedules:
                 break
             if reply := self._connection.ask(make):
                 return reply
-        message = "No scheduler has answered, and only one can start a schedule's runs. See `headrace doctor`."
-        raise HeadraceError("no_scheduler", message)
+        raise _no_scheduler()
 
     def _await_creation(self, runs: builtins.list[str]) -> frozenset[str]:
         """Wait for the runs that a scheduler has just sent to their partitions. Gives those that are still absent."""
@@ -322,6 +328,11 @@ class Schedules:
             if waited > _ARRIVAL_SECONDS or all(ages.get(names.partition(run), -1) < waited for run in runs):
                 return frozenset(runs)
             time.sleep(backoff.next())
+
+
+def _no_scheduler() -> HeadraceError:
+    message = "No scheduler has answered, and only one can start a schedule's runs. See `headrace doctor`."
+    return HeadraceError("no_scheduler", message)
 
 
 def _checked_repeat(repeat: object) -> bool:

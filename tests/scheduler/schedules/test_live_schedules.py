@@ -334,8 +334,15 @@ def test_changes_wait_in_the_store_for_a_scheduler(store_url, app_name):
     with app.connect(store_url) as client:
         assert client.schedules.set("hi", "greet", cron="@yearly") == client.schedules.pause("hi") == "queued"
         assert code_of(client.schedules.trigger, "hi") == "no_scheduler"
+        day = date(2020, 1, 1)
+        assert code_of(client.schedules.backfill, "hi", day, day) == "no_scheduler"
+        for read in (client.schedules.get, lambda name: client.schedules.plan_backfill(name, day, day)):
+            with pytest.raises(hr.HeadraceError, match=r"No scheduler is up.*schedule_not_found"):
+                read("hi")
         with app.serve(store_url, threads=1):
             eventually(lambda: [each.paused for each in client.schedules.list()] == [True])
+            with pytest.raises(hr.HeadraceError, match="`headrace schedules` lists them"):
+                client.schedules.get("typo")
 
 
 @pytest.mark.parametrize("timing", [{"cron": "0 8 * * *"}, {"every": 3600}])
