@@ -24,7 +24,7 @@ from headrace_core.errors import Failure, HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.options import simple_name
-from headrace_core.identity import mailbox_key, read_token
+from headrace_core.identity import read_token
 from headrace_core.messages import RunState
 
 P = ParamSpec("P")
@@ -158,11 +158,12 @@ class Client:
     def find(self, key: object, flow: Any) -> Run[Any] | None:
         """Return the unfinished run of `flow` that `send` has started for `key`, or `None`. It changes nothing.
 
-        A key has its run once a scheduler has seen its first message. A run that has failed with an unknown outcome
-        counts for as long as it keeps the key.
+        A send that no scheduler has seen yet counts, and its handle follows the run that gets the message. So does a
+        run that has failed with an unknown outcome, for as long as it keeps the key. If no scheduler answers and too
+        many runs are queued to tell, it raises `no_scheduler`.
         """
         connection = self.connection
-        run = connection.runs.receiving(mailbox_key(self.starter.resolve(flow).name, key, connection.codec))
+        run = keyed_sends.find(connection, self.starter.resolve(flow).name, key)
         return self._handle(connection.listener.promise(run)) if run else None
 
     def runs(

@@ -26,6 +26,9 @@ from headrace_core.messages import Receipt
 from headrace_core.records.mailboxes import refusal_of
 from headrace_core.values import blobs_in
 
+_HOPS = 3
+"""The most messages that it takes to give a key its run: a start, its claim, and a join to a run that has ended."""
+
 
 def send(
     connection: Connection,
@@ -58,6 +61,26 @@ def send(
         else:
             _check_type(flow, arguments, name, value)
         return promise
+
+
+def find(connection: Connection, flow: str, key: object) -> str | None:
+    """The key's unfinished run, or else a start for it that the store holds and no scheduler has dealt with."""
+    claimed, runs = mailbox_key(flow, key, connection.codec), connection.runs
+    if run := runs.receiving(claimed):
+        return run
+    start, saw_all = runs.arriving(flow, claimed)
+    if not (start or saw_all or _has_caught_up(connection, claimed)):
+        message = (
+            f"No scheduler answers, and too many runs of {flow!r} are queued to tell whether one is for this key. "
+            "Try again once a scheduler is up and has caught up."
+        )
+        raise HeadraceError("no_scheduler", message)
+    return runs.receiving(claimed) or start  # A start may have got the key, and left the queue, since the first look.
+
+
+def _has_caught_up(connection: Connection, key: str) -> bool:
+    """Wait for what is in the key's inbox now to take effect, by asking through it about a start that doesn't exist."""
+    return connection.has_scheduler() and all(_receiver(connection, _id_for(connection, key, "")) for _ in range(_HOPS))
 
 
 def first_plan(flow: Runnable | RemoteFlow, arguments: dict[str, Any]) -> Built | None:

@@ -50,6 +50,7 @@ T = TypeVar("T")
 PAGE = 200
 UNREAD = "outcome_unread"
 """In the data of a failure that isn't the run's own, but says why its outcome couldn't be read."""
+_MOST_ARRIVING = 1000
 _LONGEST_STEP_SECONDS = 15.0
 """A run's times are those at which a scheduler's step began, so they may be this much earlier than its commit."""
 _SKEW_SECONDS = 1.0
@@ -161,6 +162,19 @@ class RunReader:
                 return run
             run, ended = state.successor, run
         return None
+
+    def arriving(self, flow: str, key: str) -> tuple[str | None, bool]:
+        """The oldest start for a key that is still listed as queued, as one is until the key has answered it.
+
+        It looks only among the flow's newest, and also tells whether those were all.
+        """
+        index = names.runs_index(flow, "queued")
+        newest = self._retrying(self._store.top, [index], -math.inf, math.inf, _MOST_ARRIVING)
+        mark = names.beside(key, "")
+        since = {names.run_of(record): score for record, score in newest if record.endswith(mark)}
+        starts = [start for start in self.origins(list(since)) if start and start.key == key] if since else []
+        oldest = min(starts, key=lambda start: (since[start.run], start.order), default=None)
+        return oldest.run if oldest else None, len(newest) < _MOST_ARRIVING
 
     def origins(self, runs: Sequence[str]) -> list[Submission | None]:
         """What each run was started with, or `None` if there is no such run."""
