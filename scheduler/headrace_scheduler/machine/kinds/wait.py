@@ -22,6 +22,9 @@ from headrace_scheduler.machine.step import Step
 
 WaitCell = Cell[Wait, WaitRecord]
 
+_NOT_ASKED = "it hadn't been asked when the answer was sent"
+_NOT_BACK = "the run has been replanned or retried, and hadn't got back to it when the answer was sent"
+
 
 def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
     """Gives the verdict for the sender, or raises the refusal."""
@@ -35,10 +38,9 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
     op = None if index is None else cast(Wait, run.graph.nodes[index].op)
     question = cells[0] if cells and op and op.attempts else None
     if event.token and question and not questions.takes(question.record, address.attempt):
-        raise _not_open(op)
+        raise _not_open(op, _why_stale(question.record, address.attempt))
     if event.token and not cells and questions.is_coming_back(run.growth, signal_key):
-        message = "The run has been replanned, and hasn't got back to this question. Answer once it is asked again."
-        raise HeadraceError("answer_not_open", message)
+        raise _not_open(op, _NOT_BACK)
     if event.token and not (op and op.attempts) and address.attempt != 1 + run.header.reissued.get(signal_key, 0):
         return "closed"
     if kept := run.signals.get(signal_key):
@@ -50,7 +52,7 @@ def signalled(run: Run, event: Signal, step: Step) -> str | Reply:
     if run.header.state in FINISHED or (cells and all(c.record.state in SETTLED or c.scope.closed for c in cells)):
         return "closed"
     if op and op.attempts and not (question and _was_open_for(question.record, event)):
-        raise _not_open(op)
+        raise _not_open(op, _why_early(question.record) if question else _NOT_ASKED)
     if index is None and not event.failure:
         _check_early(run, signal_key, event.value)
     kept = KeptSignal(event.id, event.value, event.failure, carried=not event.token, answer=bool(question))
@@ -278,10 +280,24 @@ def _own_signal_key(run: Run, token: object) -> str:
     return read_token(token, run.origin.secret).signal_key
 
 
-def _not_open(op: Wait | None) -> HeadraceError:
+def _why_stale(question: WaitRecord, attempt: int) -> str:
+    if attempt > question.attempts:
+        return _why_early(question)
+    if attempt <= question.earlier_attempts:
+        return (
+            "the run has been replanned or retried since this token was made, and asks it anew, since what was to be "
+            "approved may have changed"
+        )
+    return "an answer that was refused has used up this token"
+
+
+def _why_early(question: WaitRecord) -> str:
+    return _NOT_BACK if question.earlier_attempts else _NOT_ASKED
+
+
+def _not_open(op: Wait | None, why: str) -> HeadraceError:
     return HeadraceError(
         "answer_not_open",
-        f"The question {op.name if op else ''!r} isn't open to this answer: it hadn't been asked when the answer was "
-        "sent, or the token is for another attempt. Take the current token from the run's status (on a command line, "
-        "`status --json`).",
+        f"The question{f' {op.name!r}' if op else ''} isn't open to this answer: {why}. Once it is open, take its "
+        "prompt and token from the run's status (on a command line, `status --json`).",
     )

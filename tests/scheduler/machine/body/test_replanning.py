@@ -274,7 +274,9 @@ def test_an_open_question_takes_its_old_token_if_it_is_the_same(app, engine, ech
     engine.restart()
     run.retry(replan=True)
     if changed != "nothing":
-        assert refusal(engine.complete, old.token, True) == "answer_not_open"
+        with pytest.raises(hr.HeadraceError, match=r"has been replanned .* asks it anew") as caught:
+            engine.complete(old.token, True)
+        assert caught.value.code == "answer_not_open"
         (old,) = run.status().waiting
     assert [engine.complete(old.token, True) for _ in range(2)] == ["accepted", "duplicate"]
     assert run.result(1) is True
