@@ -1,6 +1,7 @@
 """Which unfinished or failed runs an app's code could not take to their end. It only reads the store."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -13,7 +14,6 @@ from headrace_broker.paging import descending
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
-from headrace_core.flow.awaiting.drift import without_calls
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import (
     Apply,
@@ -66,6 +66,7 @@ from headrace_scheduler.machine.instructions import (
 )
 from headrace_scheduler.machine.instructions import Store as Keep
 from headrace_scheduler.machine.kinds.body import telling
+from headrace_scheduler.machine.kinds.call import attempts
 from headrace_scheduler.machine.retrying import Decision
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
@@ -79,7 +80,8 @@ class Trouble(NamedTuple):
     fate: Fate
     flow: str
     why: str
-    replan_refused: bool = False
+    refusal: str = ""
+    """Why a replan would be refused, if it would."""
 
 
 class Checked(NamedTuple):
@@ -128,9 +130,9 @@ class DeployCheck:
             else:
                 troubles = self._planned(round, header, fields)
             found = list(troubles)
-            refused = bool(found) and self._is_replan_refused(Run(origin, header), fields)
+            refusal = self._replan_refusal(Run(origin, header), fields) if found else ""
             for fate, why in found:
-                yield Trouble(fate, flow, why, refused)
+                yield Trouble(fate, flow, why, refusal)
         except Unreadable as error:
             yield Trouble("stranded" if error.code == "store_too_new" else "failed", flow, error.message)
         except HeadraceError as error:
@@ -150,8 +152,7 @@ class DeployCheck:
         for history, turns in self._going_on(run, step).items():
             telling.write_script(run, history)
             del history.script.lines[turns:]
-            for fate, why in self._tried(Replay(history.script), run.round):
-                yield fate, without_calls(why)
+            yield from self._tried(Replay(history.script), run.round)
         yield from self._planned(run.round, run.header, fields)
 
     def _restore(self, run: Run, fields: Mapping[str, bytes]) -> Step:
@@ -169,11 +170,20 @@ class DeployCheck:
         foreseen = self._foresee(run, step, replan=False)
         return foreseen.rewind.going_on if isinstance(foreseen, Decision) and foreseen.rewind else {}
 
-    def _is_replan_refused(self, run: Run, fields: Mapping[str, bytes]) -> bool:
-        """For good, unlike that of a run that has work under way."""
+    def _replan_refusal(self, run: Run, fields: Mapping[str, bytes]) -> str:
+        """One that is for good, unlike that for work under way. An unknown outcome counts as an effect."""
         step = self._restore(run, fields)
-        foreseen = None if run.graph is NO_GRAPH else self._foresee(run, step, replan=True)
-        return isinstance(foreseen, HeadraceError) and foreseen.code != "not_retryable"
+        if run.graph is NO_GRAPH:
+            return ""
+        unknown = attempts.unsettled(run)
+        for cell in unknown:
+            attempts.record_outcome(cell.record, "", pack(None), None)
+        foreseen = self._foresee(run, step, replan=True)
+        if not isinstance(foreseen, HeadraceError) or foreseen.code == "not_retryable":
+            return ""
+        cause = re.split("[:.] ", foreseen.message)[0]  # What follows is advice, or may quote the run's values.
+        doubts = [id for id in map(run.node_id, unknown) if id == foreseen.data.get("node")]
+        return cause + "".join(f". The outcome of {id} is still unknown, so it counts as done" for id in doubts)
 
     def _foresee(self, run: Run, step: Step, *, replan: bool) -> Decision | HeadraceError:
         while True:
@@ -206,7 +216,7 @@ class DeployCheck:
                 yield from list(self._missing(op)) or self._unfitting(node)
             elif isinstance(op, Apply) or (isinstance(op, Wait | Receive) and op.schema):
                 for fate, why in self._tried(FindCode(index), round):
-                    if not why.startswith(REPLAYED):  # `_grown` tells of that once, and without the arguments
+                    if not why.startswith(REPLAYED):  # `_grown` tells of that once
                         yield fate, f"at `{op.name}`, {why}"
 
     def _missing(self, op: Call | Child | Next | Body) -> Iterator[tuple[Fate, str]]:
@@ -262,7 +272,7 @@ class DeployCheck:
         try:
             self._code.perform(Job(instruction, round), lambda digest, _: self._blobs.load(digest))
         except Drift as drift:
-            yield "drifted", drift.note
+            yield "drifted", drift.summary
         except NodeError as error:  # its message may quote the run's arguments, and they may be secrets
             yield "failed", f"it can't be planned ({error.failure.code})"
 

@@ -12,7 +12,7 @@ from headrace_broker.fleet import live_members, paused_queues
 from headrace_core import addresses, names, oversight
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
-from headrace_core.flow.graph import BY_NAME, GLUE, OF_BODY, Call, Graph, GraphNode, Op, Token, Wait
+from headrace_core.flow.graph import BY_NAME, GLUE, OF_BODY, Call, Child, Graph, GraphNode, Op, Token, Wait
 from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.flow.turns import prefix
 from headrace_core.messages import FINISHED, Submission
@@ -167,6 +167,13 @@ class Snapshot:
 
     def unread(self, decode: Callable[[bytes], object]) -> list[Message]:
         return [Message(m.name, decode(m.value), m.id or None, moment(m.sent)) for m in self._run.unread()]
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether a child, or a call that isn't sealed, has succeeded, so that a replan might be refused."""
+        done = (row.node.op for row in self.rows if row.state == "succeeded")
+        effects = (isinstance(op, Child) or (isinstance(op, Call) and op.tier != "sealed") for op in done)
+        return any(effects) or bool(self._run.unrepeated())
 
     @property
     def may_replan(self) -> bool:

@@ -98,7 +98,7 @@ class Player(Struct):
             interpreter.replay(cue, value, first, turn, load)
         except Diverged as diverged:
             self._script.unload()
-            raise Drift(diverged.note, diverged.turn) from None
+            raise Drift(diverged.note, diverged.turn, diverged.summary) from None
 
     def _take(self, interpreter: Interpreter, cues: list[Cue], graph: Graph) -> Resumed:
         decoded = [*map(self._values, cues)]

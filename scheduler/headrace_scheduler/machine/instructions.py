@@ -48,8 +48,10 @@ class NodeError(Exception):
 class Drift(Exception):
     """This scheduler doesn't have the code that a run was planned with."""
 
-    def __init__(self, note: str = CODE_GONE, turn: int = 0) -> None:
+    def __init__(self, note: str = CODE_GONE, turn: int = 0, summary: str = "") -> None:
         self.note = note
+        self.summary = summary or note
+        """The note without the run's own values."""
         self.turn = turn
         """For an async body, the first that it doesn't take as it did."""
 

@@ -178,6 +178,11 @@ def test_it_replays_async_bodies(shop, check, waiting_run):
     assert check("add(first, 3)", "add(first, 4)") == []
     ((fate, why, runs),) = check("await add(1, 2)", "await add(1, 55555)")
     assert (fate, runs, f"{shop.name}:" in why, "55555" in why) == ("drifted", [run], True, False)
+    assert why.endswith("calls `add(…)` as root.add with another `b`, where it first called `add(…)` as root.add")
+    ((_, why, _),) = check("await add(1, 55555)", "await hr.ask('go', 'Is it 55555?', bool)")
+    assert why.endswith("now calls `ask go …` as root.go, where it first called `add(…)` as root.add")
+    ((_, why, _),) = check("await hr.ask('go', 'Is it 55555?', bool)", "int('x55555')")
+    assert why.endswith("now raises ValueError, where it first called `add(…)` as root.add")
 
 
 @pytest.mark.parametrize("command", [["check"], ["runs"], ["cancel", "--all"], ["start", "add", "a=1"]])
@@ -248,7 +253,9 @@ def test_it_marks_the_runs_that_a_replan_would_refuse(headrace, shop, check, wai
     check("await add(1, 2)", "await add(1, 3)")
     found = {group["replan_refused"]: group["runs"] for group in json.loads(headrace("check", "--json").out)["runs"]}
     assert found == {False: [idle], True: [paid]}
-    assert f"hr.patched.\n  {paid}\n" in headrace("check").out
+    said = headrace("check").out
+    assert f"hr.patched.\n  {paid}\n" in said
+    assert "would be refused: root.pay_out has had its effect, and depended on root.add, which" in said
     assert ["[replan_refused]" in headrace("retry", run, "--replan").err for run in (idle, paid)] == [False, True]
 
 
@@ -275,3 +282,17 @@ def test_a_conversation_that_keeps_its_key_after_a_failure_counts_as_unfinished(
     assert "Checked 1 unfinished run" in headrace("check").err
     assert [(fate, runs) for fate, _, runs in check("await add(1, 2)", "await add(1, 3)")] == [("drifted", [run.id])]
     assert json.loads(headrace("check", "--json").out)["if_retried"] == []
+
+
+@pytest.mark.parametrize(("outcome", "refused"), [("--result=null", True), ("--error=never rang", False)])
+def test_an_unknown_outcome_counts_as_an_effect_until_it_is_settled(headrace, shop, check, outcome, refused):
+    shop.write_text(shop.read_text() + TALKING.replace('await hr.receive("say", str) == "pay"', "hang"))
+    assert "outcome_unknown" in headrace("run", "talk", "hang=true", "--run-id", "cut").err
+    check("await add(1, 2)", "await add(1, 3)")
+    (group,) = headrace("check", "--json").json["if_retried"]
+    assert (group["replan_refused"], "root.hang_up is still unknown" in group["refusal"]) == (True, True)
+    settled = headrace("settle", "cut", "root.hang_up", outcome)
+    assert ("and so be refused" in settled.out + settled.err) == refused
+    (group,) = headrace("check", "--json").json["if_retried"]
+    assert (group["replan_refused"], "unknown" in group["refusal"]) == (refused, False)
+    assert ("[replan_refused]" in headrace("retry", "cut", "--replan").err) == refused

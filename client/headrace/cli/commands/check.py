@@ -30,6 +30,7 @@ class Group:
     flow: str
     why: str
     replan_refused: bool
+    refusal: str
     runs: list[str]
 
 
@@ -88,7 +89,13 @@ def _grouped(deploy: "DeployCheck") -> tuple[int, list[Group], list[Group]]:
             count += (is_live := bool(states) or is_held)
             for trouble in troubles:
                 (live if is_live else failed)[trouble].append(run)
-    groups, if_retried = ([Group(*trouble, ids) for trouble, ids in sorted(each.items())] for each in (live, failed))
+    groups, if_retried = (
+        [
+            Group(fate, flow, why, bool(refusal), refusal, ids)
+            for (fate, flow, why, refusal), ids in sorted(each.items())
+        ]
+        for each in (live, failed)
+    )
     return count, groups, if_retried
 
 
@@ -96,9 +103,8 @@ def _report(groups: list[Group], noun: str, would: str) -> None:
     for group in groups:
         show(one_line(f"{counted(len(group.runs), noun)} of {group.flow} {would} {_VERBS[group.fate]}: {group.why}"))
         if group.replan_refused:
-            show(
-                "  A replan would be refused. Let them finish, keep the old code, or guard the change with hr.patched."
-            )
+            show(f"  A replan would be refused: {one_line(group.refusal)}.")
+            show("  Let them finish, keep the old code, or guard the change with hr.patched.")
         for run in group.runs[:_MOST_SHOWN]:
             show(f"  {one_line(run)}")
         if len(group.runs) > _MOST_SHOWN:

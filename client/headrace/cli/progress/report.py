@@ -68,6 +68,7 @@ class View:
     unopened: list[tuple[str, NodeState, int]]
     """The nodes in legs that an `each` has not opened: their action, their state and how many there are."""
     may_replan: bool
+    has_effects: bool
     kept_warning: str
     """For a failed run, that a retry wouldn't notice changed files."""
     coverage: FlowCoverage | None = None
@@ -86,7 +87,7 @@ class View:
         ]
         children = list(wait_text.children(connection, status))
         kept = kept_steps.warning(connection, [snapshot]) if status.state == "failed" else ""
-        view = View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan, kept)
+        view = View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan, snapshot.has_effects, kept)
         return replace(view, coverage=FlowCoverage.of(connection)) if view.waits_for(Reason.FLOW) else view
 
     def waits_for(self, *reasons: Reason) -> bool:
@@ -175,7 +176,13 @@ class View:
             return f"To run it again: {retry}"
         is_action = any(node.kind == "call" and node.action == self.status.flow for node in self.nodes)
         edited = "the action's options" if is_action else "the flow itself"
-        return f"To go on from there: {retry}\nIf you have edited {edited}, add --replan."
+        advice = f"If you have edited {edited}, add --replan."
+        if self.has_effects:
+            advice = (
+                f"If you have edited {edited}, first run `{target.command('check')}`. It says if a replan would put an "
+                "effect at risk, and so be refused. If not, add --replan."
+            )
+        return f"To go on from there: {retry}\n{advice}"
 
     def _wait(self, held: wait_text.Held, target: Target) -> str:
         run, wait = held

@@ -18,10 +18,21 @@ from headrace_core.values import Codec, fill
 _ADVICE = "Put that code back, or guard the change with hr.patched. Record the clock and random values with hr.once."
 
 
+class Deed(NamedTuple):
+    """What a body does in a turn."""
+
+    text: str
+    bare: str = ""
+    """The same without any value, if `text` has one."""
+
+
 class Diverged(Exception):
-    def __init__(self, turn: int, note: str) -> None:
+    def __init__(self, turn: int, line: Line, now: Deed, before: Deed) -> None:
+        opening = f"{REPLAYED}{line[0]}:{line[1]}: the body now"
         self.turn = turn
-        self.note = note
+        self.note = f"{opening} {now.text}, where it first {before.text}. {_ADVICE}"
+        self.summary = f"{opening} {now.bare or now.text}, where it first {before.bare or before.text}"
+        """For a list of many runs. Values are left out, since they differ from run to run and may be secrets."""
 
 
 class Values(NamedTuple):
@@ -69,29 +80,23 @@ def is_same(old: Turn, new: Turn) -> bool:
     return (exact or _first_other(old, new) is None) and _same_otherwise(old, new)
 
 
-def difference(old: Turn, new: Turn, lines: list[Line | None], elsewhere: Line, values: Values) -> str:
-    """The note for a run that drifts."""
+def difference(
+    old: Turn, new: Turn, lines: list[Line | None], elsewhere: Line, values: Values
+) -> tuple[Line, Deed, Deed]:
+    """Where a run drifts, what its body does there now, and what it first did."""
     place = _first_other(old, new)
     if place is None and set(old.cancels) != set(new.cancels):
-        return note(elsewhere, f"cancels {len(new.cancels)} of its calls", f"cancelled {len(old.cancels)} others")
+        return elsewhere, Deed(f"cancels {len(new.cancels)} of its calls"), Deed(f"cancelled {len(old.cancels)} others")
     if place is None and _groups(old) != _groups(new):
-        return note(elsewhere, "awaits the same calls in other groups", "awaited them together")
+        return elsewhere, Deed("awaits the same calls in other groups"), Deed("awaited them together")
     was, now = (None if place is None or place >= len(turn.nodes) else turn.nodes[place] for turn in (old, new))
     line = lines[place] if now and place is not None else None
-    does = _does(now, new, "calls")
-    if was and now and _differ_only_in_values(was, now) and label(was) == label(now):  # Long values are cut short.
-        does += "".join(f" with another `{name}`" for name in (values.changed(was, now) or ())[:1])
-    return note(line or elsewhere, does, _does(was, old, "called"))
-
-
-def note(line: Line, now: str, before: str) -> str:
-    return f"{REPLAYED}{line[0]}:{line[1]}: the body now {now}, where it first {before}. {_ADVICE}"
-
-
-def without_calls(text: str) -> str:
-    """A note for a list of many runs. The calls are left out, since their arguments may be secrets."""
-    line, cut, _ = text.partition(": the body now ")
-    return f"{line}: the body does something else" if cut else text
+    text, bare = _does(now, new, "calls")
+    if was and now and _differ_only_in_values(was, now):
+        which = "".join(f" with another `{name}`" for name in (values.changed(was, now) or ())[:1])
+        bare = (bare or text) + (which or " with other values")
+        text += which if label(was) == label(now) else ""  # Long values are cut short.
+    return line or elsewhere, Deed(text, bare), _does(was, old, "called")
 
 
 def _first_other(old: Turn, new: Turn) -> int | None:
@@ -118,12 +123,14 @@ def _groups(turn: Turn) -> list[tuple[int, int]]:
     return [(each.body, each.size) for each in turn.awaits]
 
 
-def _does(node: GraphNode | None, turn: Turn, verb: str) -> str:
+def _does(node: GraphNode | None, turn: Turn, verb: str) -> Deed:
     present = verb == "calls"
     if node and node.id.endswith(":result"):
-        return "returns" if present else "returned"
+        return Deed("returns" if present else "returned")
     if node:
-        return f"{verb} `{label(node)}` as {node.id}"
+        bare = kind_of(node.op).label(node.op, ["…"])
+        return Deed(f"{verb} `{label(node)}` as {node.id}", f"{verb} `{bare}` as {node.id}")
     if turn.endings:
-        return f"{'raises' if present else 'raised'} {turn.endings[0].failure or 'CancelledError'}"
-    return f"{verb} nothing more"
+        verb, why = "raises" if present else "raised", turn.endings[0].failure
+        return Deed(f"{verb} {why}", f"{verb} {why.type or why.code}") if why else Deed(f"{verb} CancelledError")
+    return Deed(f"{verb} nothing more")

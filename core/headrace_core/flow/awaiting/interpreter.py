@@ -141,8 +141,8 @@ class Interpreter:
             if not drift.is_same(recorded, turn):
                 root = root or self.bodies.get(0)
                 elsewhere = (turn.endings and raised_at(self.error)) or (root.line if root else NOWHERE)
-                note = drift.difference(recorded, turn, self._appender.lines, elsewhere, reader)
-                raise drift.Diverged(self.loop.turn, note)
+                found = drift.difference(recorded, turn, self._appender.lines, elsewhere, reader)
+                raise drift.Diverged(self.loop.turn, *found)
         self._replayed = None
         for each in turn.awaits:
             self._awaits.seen.pop(each.body, None)
@@ -156,8 +156,8 @@ class Interpreter:
         try:
             return self._turn(cue, values, first, contents), contents
         except HeadraceError as error:
-            note = drift.note(root.line if root else NOWHERE, f"is refused ({error})", "went on")
-            raise drift.Diverged(self.loop.turn, note) from None
+            now = drift.Deed(f"is refused ({error})", f"is refused ({error.code})")
+            raise drift.Diverged(self.loop.turn, root.line if root else NOWHERE, now, drift.Deed("went on")) from None
         finally:
             recorder.replaying = False
 

@@ -54,6 +54,7 @@ def test_a_replan_does_not_run_again_what_an_effect_depended_on(app, engine, ref
     engine.restart()
     run.signal("bye")
     assert all(words in refused(run) for words in ("root.refund has had its effect", "hr.patched", "the old code"))
+    assert ("without undoing root.refund" in refused(run)) == (refund.usage.op.tier == "compensable")
     code[0] = way_on
     engine.restart()
     engine.advance(6)

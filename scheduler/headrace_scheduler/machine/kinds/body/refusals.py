@@ -22,9 +22,12 @@ def check_grounds(run: Run, effects: list[AnyCell], is_remade: Callable[[AnyCell
     """What the body had heard may now turn out otherwise, and lead it away from the later `effects`."""
     if risk := grounds.at_risk(run, effects, is_remade):
         node, ground = risk
+        has_undo = any(run.node_id(cell) == node and not cell.record.irreversible for cell in effects)
+        undo = f", and without undoing {node} first" if has_undo else ""
         message = (
             f"{node} has had its effect, and depended on {run.node_id(ground)}, which a replan would go through again, "
-            "perhaps with another outcome. Guard the change with hr.patched, deploy the old code, or cancel the run."
+            f"perhaps with another outcome{undo}. "
+            "Guard the change with hr.patched, deploy the old code, or cancel the run."
         )
         raise HeadraceError("replan_refused", message, {"node": node})
 

@@ -220,18 +220,19 @@ def settled_by_person(run: Run, event: Settle, step: Step) -> str:
         raise HeadraceError("not_settleable", message)
     if any(map(undo.failed, run.root.walk())):
         raise HeadraceError("not_settleable", "One of the run's undos has failed. Retry the run to finish that first.")
-    record = cell.record
-    if event.failure:
-        record.state, record.value, record.failure = "failed", b"", event.failure
-    else:
-        record.value = step.keep(run, run.ask(ReadResult(cell.op.action, event.value)))
-        record.state, record.failure = "succeeded", None
-    record.irreversible = record.in_doubt = not event.failure
-    if SETTLED_NOTE not in record.notes:
-        record.notes += (SETTLED_NOTE,)
-    record.settlements = (*record.settlements[-_SETTLEMENTS_KEPT:], event.id)
+    value = b"" if event.failure else step.keep(run, run.ask(ReadResult(cell.op.action, event.value)))
+    record_outcome(cell.record, event.id, value, event.failure)
     run.changed[cell] = None
     return "accepted"
+
+
+def record_outcome(record: CallRecord, request: str, value: bytes, why: Failure | None) -> None:
+    """Replace an unknown outcome with a result, or with a failure that had no effect."""
+    record.state, record.value, record.failure = "failed" if why else "succeeded", value, why
+    record.irreversible = record.in_doubt = not why
+    if SETTLED_NOTE not in record.notes:
+        record.notes += (SETTLED_NOTE,)
+    record.settlements = (*record.settlements[-_SETTLEMENTS_KEPT:], request)
 
 
 def _calls(run: Run) -> list[CallCell]:
