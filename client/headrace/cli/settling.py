@@ -2,17 +2,19 @@
 
 import sys
 from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from typer import Option
 
 from headrace.bulk import matching_reachable
 from headrace.cli.output import complain, note, show, show_json
+from headrace.cli.progress.report import arguments_text
 from headrace.cli.requests import Bulk, report_unsearched
 from headrace.cli.target import Target, check_flow
 from headrace.client import Client
 from headrace.inputs.parsing import result_from
+from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.unknown_outcomes import failed_family
 from headrace.store.connection import Connection
@@ -32,6 +34,10 @@ class _Outcome(NamedTuple):
     node: str
 
 
+_Outcomes = dict[_Outcome, dict[str, Any]]
+"""Each with its call's masked arguments."""
+
+
 def settle_matching(target: Target, bulk: BulkSettle, result: str | None, error: str | None, as_json: bool) -> None:
     bulk.check_phrases()
     search = bulk.search()
@@ -49,9 +55,12 @@ def settle_matching(target: Target, bulk: BulkSettle, result: str | None, error:
         with target.steer() as client:
             verdicts = {each: _settle(client, each, values.get(each), error) for each in outcomes}
     if as_json:
-        show_json([{"id": run, "node": node, "verdict": verdict} for (run, node), verdict in verdicts.items()])
+        rows = ((*each, outcomes[each], verdict) for each, verdict in verdicts.items())
+        show_json([dict(zip(("id", "node", "arguments", "verdict"), row, strict=True)) for row in rows])
+    elif verdicts and bulk.dry_run:
+        show(_listing(outcomes))
     elif verdicts:
-        show("\n".join("  ".join(each if bulk.dry_run else (*each, verdict)) for each, verdict in verdicts.items()))
+        show("\n".join("  ".join((*each, verdict)) for each, verdict in verdicts.items()))
     note(f"{counted(len(verdicts), 'unknown outcome')} matched.")
     if "accepted" in verdicts.values() and bulk.state != "cancelled":
         note("To let the runs go on, give `retry` the same filters and `--error outcome_unknown`.")
@@ -59,21 +68,26 @@ def settle_matching(target: Target, bulk: BulkSettle, result: str | None, error:
         raise typer.Exit(1)
 
 
-def _unsettled(connection: Connection, runs: list[str]) -> list[_Outcome]:
+def _unsettled(connection: Connection, runs: list[str]) -> _Outcomes:
     """Those in the runs' children too, since they are what keeps a parent from being retried."""
-    found: dict[_Outcome, None] = {}
+    found: _Outcomes = {}
     for run in runs:
         try:
             for member in failed_family(connection, Snapshot(connection, run), only_unknown=True, most=sys.maxsize):
-                found |= dict.fromkeys(_Outcome(member.origin.run, node) for node in member.unsettled())
+                given = MaskedRun(connection, member).unsettled_arguments()
+                found |= {_Outcome(member.origin.run, node): arguments for node, arguments in given.items()}
         except HeadraceError as error:
             if error.code not in ("run_not_found", "run_expired"):
                 raise
-    return list(found)
+    return found
 
 
-def _confirm(outcomes: list[_Outcome], meaning: str) -> None:
-    note("\n".join("  ".join(each) for each in outcomes))
+def _listing(outcomes: _Outcomes) -> str:
+    return "\n".join("  ".join((*each, arguments_text(given))).rstrip() for each, given in outcomes.items())
+
+
+def _confirm(outcomes: _Outcomes, meaning: str) -> None:
+    note(_listing(outcomes))
     what = f"{counted(len(outcomes), 'unknown outcome')} as {meaning}"
     if not sys.stdin.isatty():
         raise HeadraceError("invalid_usage", f"Nothing was settled. To record {what}, add --yes.")

@@ -71,6 +71,19 @@ class MaskedRun:
         failed = (row for row in snapshot.rows if row.state == "failed" and isinstance(row.node.op, Call | Child))
         return {row.id: previews.inputs(row, snapshot.sources_of(row)) for row in islice(failed, _MOST_FAILED_CALLS)}
 
+    def unsettled_arguments(self) -> dict[str, dict[str, Any]]:
+        """Those of each of its own calls whose outcome is unknown, by node, as JSON data."""
+        snapshot, unsettled = self._snapshot, set(self._snapshot.unsettled())
+        rows = [row for row in snapshot.rows if row.id in unsettled]
+
+        def secrets() -> set[str]:
+            """`_secrets` searches only the first few failed calls."""
+            in_calls = (self._run_secrets.in_call(r.node.parts, _uses(r, snapshot)) for r in rows if r.node.parts)
+            return set(self._secrets()).union(*in_calls)
+
+        masker = Masker(lambda: self._connection.patiently(secrets), self._mark)
+        return {row.id: Previews(self._connection, masker).inputs(row, snapshot.sources_of(row)) for row in rows}
+
     def events(self, *, failures: bool = False) -> list[Event]:
         """With values as JSON data. A secret that one of them carries is masked in all, since a refusal quotes it."""
         found, peek = entries(self._connection, self._snapshot, failures=failures), self._run_secrets.peek

@@ -128,6 +128,32 @@ def test_settle_by_filter_takes_only_outcomes_that_are_still_unknown(headrace, s
     assert [headrace("result", id, "--json").json for id in ("a", "known", "parent")] == ["82", "first", "81"]
 
 
+MAILING = """
+import asyncio
+
+
+@app.action(tier="irreversible", timeout=0.3)
+async def mail(pk: int, token: str, link: str) -> None:
+    await asyncio.sleep(60)
+
+
+@app.flow
+def mailing() -> list[None]:
+    return [mail(pk, f"hunter2-{pk}-key", f"/?t=hunter2-{pk}-key") for pk in range(35)]
+"""
+
+
+def test_settle_by_filter_lists_the_masked_arguments_of_every_call(headrace, shop):
+    shop.write_text(shop.read_text() + MAILING)
+    headrace("run", "mailing", "--run-id", "m")
+    listed = headrace("settle", "--all", "--dry-run").out
+    assert [line.split()[2] for line in listed.splitlines()] == [f"pk={pk}" for pk in range(35)]
+    assert listed in headrace("settle", "--all", "--result", "null").err
+    as_json = headrace("settle", "--all", "--dry-run", "--json")
+    assert [each["arguments"]["pk"] for each in as_json.json] == [*range(35)]
+    assert "hunter2" not in listed + as_json.out
+
+
 def test_settle_by_filter_lists_and_asks_first(headrace, shop, monkeypatch):
     def answering(line):
         monkeypatch.setattr(sys, "stdin", mock.Mock(wraps=io.StringIO(line), isatty=lambda: True))
