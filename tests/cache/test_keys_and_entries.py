@@ -262,3 +262,39 @@ def test_why_prefers_a_run_with_the_same_arguments(load):
         reason = why(finish(engine, shop.nightly, 1))
     assert same_day.id in reason
     assert "`RATE`" in reason
+
+
+NIGHTLY = """
+    VAT, FEE = 20, 1
+    @app.action(cache=True)
+    def taxed(cents): return cents * VAT + FEE
+    @app.action(cache=True)
+    def booked(cents): return cents + VAT + FEE
+    @app.flow
+    def nightly(day): return booked(taxed(day))
+"""
+
+
+def test_why_prefers_the_same_arguments_to_fewer_differences(load):
+    shop = load(NIGHTLY)
+    with Engine(shop.app) as engine:
+        same_day = finish(engine, shop.nightly, 1)
+        shop.VAT, shop.FEE = 7, 2
+        finish(engine, shop.nightly, 2)
+        again = finish(engine, shop.nightly, 1)
+        taxed, booked = ("\n".join(again.why(node)) for node in ("taxed", "booked"))
+    for reason in (taxed, booked):
+        assert (same_day.id in reason, "`VAT`" in reason, "`FEE`" in reason) == (True, True, True)
+    assert ("argument" in taxed, "argument `cents` differs: it comes from root.taxed" in booked) == (False, True)
+
+
+def test_why_finds_a_repeated_ticks_earlier_run_behind_a_long_backfill(load):
+    shop, tick = load(NIGHTLY), "nightly@2030-01-01T02:30:00Z"
+    with Engine(shop.app) as engine:
+        finish(engine.with_options(run_id=tick), shop.nightly, 1)
+        shop.VAT = 7
+        for day in range(2, 29):
+            engine.advance(1)
+            finish(engine, shop.nightly, day)
+        reason = why(finish(engine.with_options(run_id=f"{tick}+r1"), shop.nightly, 1))
+    assert (tick in reason, "`VAT`" in reason, "argument" in reason) == (True, True, False)

@@ -1,4 +1,4 @@
-"""Why a node ran: what differs between its dispatch key and the nearest one that earlier runs computed."""
+"""Why a node ran: what differs between its dispatch key and the most alike that earlier runs computed."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +20,7 @@ from headrace_core.fingerprint import changed_parts
 from headrace_core.fingerprint.record import class_title
 from headrace_core.flow.graph import Call, subject
 from headrace_core.flow.planning.pinning import NOT_REPEATED
+from headrace_core.flow.timetable import earlier_tick_runs
 from headrace_core.messages import Submission
 from headrace_core.records import CODE, Basis, unpack_code
 from headrace_core.records.nodes import NOT_KEPT
@@ -27,6 +28,7 @@ from headrace_core.values import split_arguments
 from headrace_core.values.wire import POSITIONAL
 
 _RUNS_BACK = 25
+_REPEATS_BACK = 3
 _MOST = 10
 _SINCE_CACHED = "It ran because, since its result was last cached:"
 _FORMAT_1 = (
@@ -78,13 +80,20 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
     ]
     if not comparisons:
         return [f"It ran because no recent run of this flow had cached `{op.action}`."]
-    # Among the nearest, a run with the same arguments says most, and then the same node. Another node may be nearer,
-    # as when a list has shifted.
     by_name = cache(_by_name)
-    given = by_name(snapshot.origin.arguments)
-    differences, other, origin = min(
-        comparisons, key=lambda each: (len(each[0]), by_name(each[2].arguments) != given, each[1].id != row.id)
-    )
+    given, arguments = by_name(snapshot.origin.arguments), row.basis.arguments
+
+    def distance(comparison: tuple[list[str], Row, Submission]) -> tuple[int, int, bool, bool]:
+        """A call with the same arguments says most, however much code has changed, and then a run with the same.
+
+        The node's id only breaks ties, since another node may be nearer, as when a list has shifted.
+        """
+        differences, other, origin = comparison
+        same_call = other.basis is not None and other.basis.arguments == arguments
+        same_run = by_name(origin.arguments) == given
+        return 0 if same_call else 1 if same_run else 2, len(differences), not same_run, other.id != row.id
+
+    differences, other, origin = min(comparisons, key=distance)
     id = origin.run
     more = [f"and {len(differences) - _MOST} more"] if len(differences) > _MOST else []
     if not differences:
@@ -135,6 +144,8 @@ def _earlier_executions(
     runs = find_runs(connection, snapshot.origin.flow, None, None)
     earlier = (run for run in runs if run.created and began and run.created <= began and run.id != snapshot.origin.run)
     pending = [run.id for run in islice(earlier, _RUNS_BACK)]
+    # In a long backfill, the other ticks' runs push this tick's earlier ones out of the recent runs.
+    pending += [id for id in islice(earlier_tick_runs(snapshot.origin.run), _REPEATS_BACK) if id not in pending]
     for id in islice(pending, 2 * _RUNS_BACK):
         with suppress(HeadraceError):  # it has expired
             run = Snapshot(connection, id)

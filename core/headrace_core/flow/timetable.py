@@ -1,6 +1,7 @@
 """When a schedule ticks: by a cron line in a time zone, or at a fixed interval. Ticks are whole seconds."""
 
 import math
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from itertools import count, islice, takewhile
@@ -74,7 +75,18 @@ def checked_timing(cron: str | None, every: checks.Duration | None, zone: tzinfo
 
 def tick_run(schedule: str, tick: float, repeat: int = 0) -> str:
     """The id of a tick's run, or of the one that a repeated backfill gives it."""
-    return f"{schedule}@{tick_text(tick)}" + (f"+r{repeat}" if repeat else "")
+    return f"{schedule}@{tick_text(tick)}{_repeat_suffix(repeat)}"
+
+
+def earlier_tick_runs(run: str) -> Iterator[str]:
+    """The ids that the same tick's runs had before the repeat `run`, latest first. Any other run has none."""
+    if repeated := re.fullmatch(r"(.+@.+Z)\+r([0-9]+)", run):
+        for repeat in reversed(range(int(repeated[2]))):
+            yield repeated[1] + _repeat_suffix(repeat)
+
+
+def _repeat_suffix(repeat: int) -> str:
+    return f"+r{repeat}" if repeat else ""
 
 
 def tick_text(tick: float) -> str:
