@@ -81,6 +81,7 @@ def schedules(
         return _backfill(name, when, target, as_json)
     if what == "trigger":
         with target.steer() as client:
+            _warn_of_other_code(target, client, name)
             id = client.schedules.trigger(name).id
         return _show_runs(name, [id], target, as_json)
     with target.steer() as client:
@@ -88,6 +89,11 @@ def schedules(
     if as_json:
         return show_json({"schedule": name, "verdict": verdict})
     return show(f"Schedule {name!r} {'will be' if verdict == 'queued' else 'is'} {_DONE[what]}" + _ending(verdict))
+
+
+def _warn_of_other_code(target: Target, client: Client, name: str) -> None:
+    with suppress(HeadraceError):  # An unknown schedule or an outage is for the command itself to report.
+        target.warn_of_other_code(client, client.schedules.get(name).flow)
 
 
 def _ending(verdict: str) -> str:
@@ -107,11 +113,13 @@ def _backfill(name: str, when: When, target: Target, as_json: bool) -> None:
     plan = None
     if when.dry_run:
         with target.look() as client:
+            _warn_of_other_code(target, client, name)
             plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
         rows = [(_time(each.tick), each.state, each.run, each.run_state) for each in plan]
         show_listing(plan, as_json, ("tick", "state", "run", "latest run"), rows, "It has no tick in that time.")
     else:
         with target.steer() as client:
+            _warn_of_other_code(target, client, name)
             with suppress(HeadraceError):  # It is only for the summary, so it mustn't stop the backfill.
                 plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
             ids = [run.id for run in client.schedules.backfill(name, when.start, when.end, repeat=when.repeat)]
