@@ -55,6 +55,16 @@ def test_why_names_the_argument_that_differs(headrace, either_store):
     assert "unknown_node" in headrace("why", "second", "nothing").err
 
 
+def test_why_lists_cache_misses_first_and_each_uncached_action_once(headrace, shop):
+    wide = "@app.flow\ndef wide(): return [*(add(n) for n in range(12)), echo('a'), double(1)]\n"
+    shop.write_text(shop.read_text() + wide)
+    load_app(shop)
+    headrace("run", "wide")
+    said = headrace("why", "last")
+    assert [line.split(":")[0] for line in said.out.splitlines()] == ["root.double", "root.add and 11 more", "root.echo"]
+    assert said.err == ""
+
+
 def test_the_cache_is_shown_and_cleared_by_action(headrace, either_store):
     headrace("run", "total", "n=1")
     assert [(each["action"], each["entries"]) for each in headrace("cache", "--json").json] == [("double", 1)]

@@ -19,8 +19,10 @@ from headrace.errors import expired
 from headrace.runs.describing import Describer, Listed
 from headrace.runs.events import Event, refused_request
 from headrace.runs.masked import MaskedRun
-from headrace.runs.nodes import UNREPEATED, mark
+from headrace.runs.nodes import UNREPEATED, mark, node_status
+from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus
+from headrace_core.flow.graph import Call
 from headrace_core.messages import FINISHED
 
 _MOST_NODES = 30
@@ -94,7 +96,9 @@ def status(
 
 def why(
     run: RunId,
-    node: Annotated[str | None, Argument(metavar="NODE", help="By default, the first few actions that ran.")] = None,
+    node: Annotated[
+        str | None, Argument(metavar="NODE", help="By default, the first ten cache misses, then each uncached action.")
+    ] = None,
     *,
     target: Target,
     as_json: AsJson = False,
@@ -108,18 +112,31 @@ def why(
     with target.look() as client:
         found = client.get(_inspected(client, run))
         target.warn_of_other_code(client, found.status().flow)
-        calls = (n for n in found.nodes() if n.kind == "call" and UNREPEATED not in n.notes)
-        ran = [node] if node else [n.id for n in calls if n.attempts and not n.cached]
+        misses, uncached = ([node], []) if node else _calls_that_ran(Snapshot(client.connection, found.id))
+        others = {first: len(rest) for first, *rest in uncached}
         masker = MaskedRun.of(client.connection, found.id).masker
-        reasons = {id: list(map(masker.text, found.why(id))) for id in ran[:_MOST_EXPLAINED]}
+        reasons = {id: list(map(masker.text, found.why(id))) for id in (*misses[:_MOST_EXPLAINED], *others)}
     if as_json:
         show_json(reasons)
     for id, lines in () if as_json else reasons.items():
-        show("\n  ".join(map(one_line, lines if node else [f"{id}: {lines[0]}", *lines[1:]])))
-    if not ran:
+        label = f"{id} and {others[id]:,} more" if others.get(id) else id
+        show("\n  ".join(map(one_line, lines if node else [f"{label}: {lines[0]}", *lines[1:]])))
+    if not reasons:
         note(f"No action ran in run {found.id}.")
-    elif more := ran[_MOST_EXPLAINED:]:
-        note(f"{len(more):,} more ran. Name one, such as {more[0]}.")
+    elif more := misses[_MOST_EXPLAINED:]:
+        note(f"{len(more):,} more missed the cache. Name one, such as {more[0]}.")
+
+
+def _calls_that_ran(snapshot: Snapshot) -> tuple[list[str], list[list[str]]]:
+    """The ids of the nodes that missed the cache and, action by action, of those that never use it."""
+    misses: list[str] = []
+    uncached: dict[str, list[str]] = {}
+    for row in snapshot.rows:
+        op, node = row.node.op, node_status(row)
+        ran = node.attempts and not node.cached and UNREPEATED not in node.notes
+        if ran and isinstance(op, Call) and node.kind == "call":
+            (misses if op.cache else uncached.setdefault(op.action, [])).append(row.id)
+    return misses, [*uncached.values()]
 
 
 def events(
