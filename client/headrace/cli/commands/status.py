@@ -19,7 +19,7 @@ from headrace.errors import expired
 from headrace.runs.describing import Describer, Listed
 from headrace.runs.events import Event, refused_request
 from headrace.runs.masked import MaskedRun
-from headrace.runs.nodes import UNREPEATED, mark, node_status
+from headrace.runs.nodes import mark, node_status
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus
 from headrace_core.flow.graph import Call
@@ -131,10 +131,9 @@ def _calls_that_ran(snapshot: Snapshot) -> tuple[list[str], list[list[str]]]:
     """The ids of the nodes that missed the cache and, action by action, of those that never use it."""
     misses: list[str] = []
     uncached: dict[str, list[str]] = {}
-    for row in snapshot.rows:
+    for row in snapshot.steps:
         op, node = row.node.op, node_status(row)
-        ran = node.attempts and not node.cached and UNREPEATED not in node.notes
-        if ran and isinstance(op, Call) and node.kind == "call":
+        if isinstance(op, Call) and node.kind == "call" and node.attempts and not node.cached:
             (misses if op.cache else uncached.setdefault(op.action, [])).append(row.id)
     return misses, [*uncached.values()]
 
