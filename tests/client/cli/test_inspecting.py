@@ -61,7 +61,11 @@ def test_why_lists_cache_misses_first_and_each_uncached_action_once(headrace, sh
     load_app(shop)
     headrace("run", "wide")
     said = headrace("why", "last")
-    assert [line.split(":")[0] for line in said.out.splitlines()] == ["root.double", "root.add and 11 more", "root.echo"]
+    assert [line.split(":")[0] for line in said.out.splitlines()] == [
+        "root.double",
+        "root.add and 11 more",
+        "root.echo",
+    ]
     assert said.err == ""
 
 

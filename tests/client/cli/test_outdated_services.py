@@ -118,6 +118,11 @@ def test_commands_say_that_a_scheduler_has_another_flow(headrace, deploy):
             assert ("helper `twice`" in said, "restart the schedulers" in said) == (True, True)
             assert ("restart the workers" in said, "`other`" in said) == (False, False)
         assert "restart" not in headrace("start", "other").err
+
+
+def test_a_trigger_and_a_backfill_say_that_a_scheduler_has_another_flow(headrace, deploy):
+    with deploy(APP + FLOWS) as edit:
+        edit("total(total(n))", "total(n)")
         headrace("schedules", "set", "yearly", "outer", "--cron", "0 8 1 1 *")
         backfill = ["backfill", "yearly", "--start", "2020-01-01", "--end", "2020-01-01"]
         for words in (["trigger", "yearly"], [*backfill, "--dry-run"], backfill):

@@ -203,3 +203,8 @@ def test_a_run_is_started_for_a_time(headrace, shop, waiting_run):
     assert headrace("status", id, "--json").json["waiting"][0]["until"].startswith("2999-01-31T07:00")
     assert headrace("run", "add", "a=1", "--at", "2001-01-31 09:00").out == "2\n"
     assert "is not a time" in headrace("start", "add", "a=1", "--at", "noon").err
+
+
+def test_a_captured_run_says_that_no_scheduler_is_up(headrace, shop, redis_url):
+    said = headrace("run", "total", "n=1", "--url", redis_url, "--json", "--timeout", "1s")
+    assert ("Waiting for a scheduler that has the flow total" in said.err, "Waiting" in said.out) == (True, False)
