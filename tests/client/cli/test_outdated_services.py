@@ -120,6 +120,7 @@ def test_commands_say_that_a_scheduler_has_another_flow(headrace, deploy):
         assert "restart" not in headrace("start", "other").err
 
 
+@pytest.mark.chaos
 def test_a_trigger_and_a_backfill_say_that_a_scheduler_has_another_flow(headrace, deploy):
     with deploy(APP + FLOWS) as edit:
         edit("total(total(n))", "total(n)")
