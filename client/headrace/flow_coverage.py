@@ -37,7 +37,4 @@ class FlowCoverage:
             return self.split([flow])
         if flow not in self.offered:
             return ""
-        return (
-            "A live scheduler has that flow, and looks at the run every few seconds. If the run's arguments are for "
-            "other code, it waits ten minutes for a scheduler that takes them."
-        )
+        return "A live scheduler has that flow, and looks at the run every few seconds."

@@ -5,12 +5,15 @@ declines a task names its taker, if it sees one: the signature that a live worke
 then waits in a subqueue that only workers with that signature serve, so their share of the fleet doesn't matter.
 """
 
+from functools import cache
+
 from headrace_core import names
 from headrace_core.errors import Failure
 
 PATIENCE_SECONDS = 600
 MOST_DECLINES = 125
 """The pauses after that many add up to `PATIENCE_SECONDS`. Time in a queue doesn't count, as it may be long."""
+LONGEST_PAUSE_SECONDS = 7.5
 UNKNOWN_PARAMETER = "unknown_parameter"
 """A key in the data of a refusal."""
 _FOR = "+for:"
@@ -24,6 +27,12 @@ class NotOnWorker(Exception):
 def pause_after(declines: int) -> float:
     """The pauses are uneven. Idle workers take turns at a steady pace, so even ones might always reach the same one."""
     return min(0.05 * 2.0**declines, 5) * (0.5 + declines * 0.618 % 1)
+
+
+@cache
+def patience_left(declines: int) -> float:
+    """The least time from a call's next offer until it fails, if every offer is declined."""
+    return sum(map(pause_after, range(declines + 1, MOST_DECLINES + 1)))
 
 
 def subqueue(usual: str, taker: str) -> str:

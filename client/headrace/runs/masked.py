@@ -154,9 +154,10 @@ class MaskedRun:
     def _wait(self, wait: Waiting) -> Waiting:
         if self._hides_tokens:
             wait = replace(wait, token=None)
-        if not (wait.prompt or wait.key):
+        if not (wait.prompt or wait.key or wait.misfit):
             return wait
-        return replace(wait, prompt=wait.prompt and self.masker.text(wait.prompt), key=self.masker.text(wait.key))
+        mask = self.masker.text
+        return replace(wait, prompt=wait.prompt and mask(wait.prompt), key=mask(wait.key), misfit=mask(wait.misfit))
 
     def _secrets(self) -> Iterator[str]:
         """Search the run's parents, failed children and failed calls too: only they may name a value as a secret."""

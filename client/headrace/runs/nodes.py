@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from headrace.runs.status import EARLIER_CALL, HANDED_BACK, OLD_CODE, NodeStatus, Waiting, moment
 from headrace.store.reader import StoredRun
-from headrace_core import addresses
+from headrace_core import addresses, deploys
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Call, Each, GraphNode, Poll, Receive, Wait, subject
 from headrace_core.flow.planning.pinning import DRIFT_NOTES, NO_REPLAN, NOT_REPEATED
@@ -238,7 +238,9 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
     if isinstance(record, ChildRecord) and reason is Reason.CHILD:
         return Waiting(reason, record.child, node=id)
     if isinstance(record, CallRecord) and record.declines and reason is Reason.TIMER:
-        return Waiting(reason, HANDED_BACK, node=id, until=moment(record.due))
+        misfit = record.failure.message if record.failure else ""
+        fails_at = moment(record.due and record.due + deploys.patience_left(record.declines))
+        return Waiting(reason, HANDED_BACK, node=id, until=moment(record.due), misfit=misfit, fails_at=fails_at)
     if reason is Reason.TIMER:
         return Waiting(reason, "retry" if isinstance(op, Call) else subject(op), node=id, until=moment(record.due))
     if reason is Reason.PLAN_DRIFT and any(note.startswith(NOT_REPEATED) for note in record.notes):

@@ -9,7 +9,7 @@ from headrace.runs.status import Message, NodeStatus, Status, Summary, Waiting, 
 from headrace.store.connection import Connection
 from headrace.store.reader import StoredRun
 from headrace_broker.fleet import live_members, paused_queues
-from headrace_core import addresses, names, oversight
+from headrace_core import addresses, deploys, names, oversight
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.graph import BY_NAME, GLUE, OF_BODY, Call, Child, Graph, GraphNode, Op, Token, Wait
@@ -222,6 +222,9 @@ class Snapshot:
             yield (
                 Waiting(Reason.TIMER, "debounce", until=moment(key.until)) if quiet else Waiting(Reason.KEY, key.behind)
             )
+        elif header.hold is Reason.FLOW and header.misfit:
+            fails_at = moment(self.origin.begins(header.created) + deploys.PATIENCE_SECONDS)
+            yield Waiting(Reason.FLOW, self.flow, misfit=header.misfit, fails_at=fails_at)
         elif reason := header.hold:
             name = {Reason.APPROVAL: header.digest, Reason.TIMER: "delay"}.get(reason, self.flow)
             yield Waiting(reason, name, until=moment(header.due) if reason is Reason.TIMER else None)

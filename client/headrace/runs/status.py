@@ -37,7 +37,7 @@ class Waiting:
     node: str = ""
     """The id of the node that waits."""
     until: datetime | None = None
-    """When the timer fires, or the wait times out."""
+    """When the timer fires, or the wait times out. A call that was handed back is offered again then."""
     schema: dict[str, object] | None = None
     """The JSON Schema of the value that a signal or an answer must have."""
     queue: str = ""
@@ -48,6 +48,10 @@ class Waiting:
     """What the `limit` allows, in words."""
     attempts_left: int | None = None
     """How many more answers a question will look at."""
+    misfit: str = ""
+    """For a call that was handed back, or a `flow` whose scheduler refuses the run's arguments: what doesn't fit."""
+    fails_at: datetime | None = None
+    """With `misfit`: roughly when it fails, unless a process with other code takes it."""
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ def phrase(wait: Waiting) -> str:
         return f"to retry {wait.node.removeprefix('root.')}"
     if (wait.reason, wait.name) == (Reason.TIMER, HANDED_BACK):
         return f"for other code: {wait.node.removeprefix('root.')} was handed back by a process that it doesn't fit"
+    if wait.reason == Reason.FLOW and wait.misfit:
+        return f"for a scheduler whose flow {wait.name} takes its arguments"
     if (wait.reason, wait.name) == (Reason.TIMER, "debounce"):
         return "for its starts to stop"
     if (wait.reason, wait.name) == (Reason.PLAN_DRIFT, EARLIER_CALL):

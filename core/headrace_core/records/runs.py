@@ -138,6 +138,8 @@ class Header(Packed):
     """It began in an app of several shards, so its unkeyed children have ids that keep them in its own."""
     sent_secrets: bool = False
     """It has taken a signal or a message that may hold a secret."""
+    misfit: str = ""
+    """While it is held for its flow: why its scheduler's code refuses its arguments, if that is the cause."""
 
 
 class KeptSignal(Packed):

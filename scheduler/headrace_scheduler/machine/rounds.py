@@ -141,7 +141,7 @@ def stop(run: Run, why: Failure) -> None:
 
 
 def release(run: Run) -> None:
-    run.header.hold, run.header.due = None, None
+    run.header.hold, run.header.due, run.header.misfit = None, None, ""
     unpark(run)
 
 
@@ -184,7 +184,7 @@ def adopt(run: Run, stowed: bytes, digest: str, step: Step) -> None:
 def finish(run: Run, state: RunState, value: bytes, why: Failure | None, step: Step) -> None:
     header = run.header
     header.state, header.value, header.failure, header.ended = state, value, why, step.now
-    header.hold, header.due, header.paused, header.proposal = None, None, False, 0
+    header.hold, header.due, header.paused, header.proposal, header.misfit = None, None, False, 0, ""
     if run.fans and not header.abandoned:  # every call has settled, and so has a record of its own
         _erase_fans(run, step)
     if batch := run.origin.batch:
@@ -294,13 +294,13 @@ def _plan(run: Run, step: Step) -> None:
 def _unplannable(run: Run, why: Failure, step: Step) -> None:
     is_young = step.now < run.origin.begins(run.header.created) + deploys.PATIENCE_SECONDS
     if is_young and step.surroundings.may_fit_other_code(run.flow, why):
-        _await_code(run, step)
+        _await_code(run, step, why.message)
     else:
         finish(run, "failed", b"", why, step)
 
 
-def _await_code(run: Run, step: Step) -> None:
-    run.header.hold, run.header.due = Reason.FLOW, step.now + nodes.DRIFT_SECONDS
+def _await_code(run: Run, step: Step, misfit: str = "") -> None:
+    run.header.hold, run.header.due, run.header.misfit = Reason.FLOW, step.now + nodes.DRIFT_SECONDS, misfit
 
 
 def _begin(run: Run, planning: Planning, step: Step) -> None:

@@ -15,6 +15,7 @@ from headrace.cli.target import Target
 from headrace.fleet_code import restart_advice
 from headrace.flow_coverage import FlowCoverage
 from headrace.runs.drifted import count_drifted
+from headrace.runs.misfits import find_misfits
 from headrace.runs.unknown_outcomes import FAILURES_READ, count_unknown
 from headrace.store.connection import Connection
 from headrace.units import counted
@@ -99,6 +100,7 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
     if not is_down:
         checks["outcomes"] = _outcomes(connection)
         checks["drift"] = _drift(connection)
+        checks["deploy"] = _misfits(connection)
     unseen: set[int] = set()
     with impatient(store):
         for name, findings in checks.items():
@@ -290,6 +292,19 @@ def _drift(connection: Connection) -> Iterator[Finding]:
     if count := count_drifted(connection):
         detail = f"At least {counted(count, 'run')} drifted, and can't go on with the schedulers' code."
         yield Finding("warning", "drift", f"{detail} List them with `headrace runs --error plan_drift`.")
+
+
+def _misfits(connection: Connection) -> Iterator[Finding]:
+    calls, runs = find_misfits(connection)
+    for found, noun, fate, role in ((calls, "call", "handed back", "worker"), (runs, "run", "held", "scheduler")):
+        if count := found.counts.total():
+            what = f"At least {counted(count, noun)} of {some(sorted(found.counts), 10)}"
+            detail = (
+                f"{what} {'was' if count == 1 else 'were'} {fate} for want of other code. Each fails after about ten "
+                f"minutes, unless a {role} takes it. Finish the deploy. `headrace status {found.example}` says what "
+                "doesn't fit."
+            )
+            yield Finding("warning", "deploy", detail)
 
 
 def _backlogs(connection: Connection) -> Iterator[Finding]:

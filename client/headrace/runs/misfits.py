@@ -1,0 +1,39 @@
+"""Finding the work that waits for other code than the live processes have. See `headrace_core.deploys`."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from headrace.runs.status import HANDED_BACK
+from headrace.runs.waking import about_to_wake, rows_if_readable
+from headrace.store.connection import Connection
+from headrace_core.deploys import LONGEST_PAUSE_SECONDS
+from headrace_core.flow.graph import subject
+from headrace_core.records import Reason
+
+
+@dataclass
+class Misfits:
+    """The counts are lower bounds."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    """By action or flow."""
+    example: str = ""
+    """The id of one of the runs."""
+
+    def add(self, name: str, run: str) -> None:
+        self.counts[name] += 1
+        self.example = run
+
+
+def find_misfits(connection: Connection) -> tuple[Misfits, Misfits]:
+    """The calls that were handed back, and the runs whose arguments their schedulers refuse."""
+    calls, runs = Misfits(), Misfits()
+    for head in about_to_wake(connection, LONGEST_PAUSE_SECONDS):
+        run, header = head.origin.run, head.header
+        if header and header.hold is Reason.FLOW and header.misfit:
+            runs.add(header.flow or head.origin.flow, run)
+            continue
+        for row in rows_if_readable(connection, run):
+            if row.wait and (row.wait.reason, row.wait.name) == (Reason.TIMER, HANDED_BACK):
+                calls.add(subject(row.node.op), run)
+    return calls, runs

@@ -1,0 +1,41 @@
+"""What `doctor` and `status` say of work that is for newer code than any live process has."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+import headrace as hr
+from headrace_core import deploys
+from tests.support.waiting import eventually
+
+
+@pytest.mark.parametrize(
+    ("kind", "counted", "taker"), [("action", "3 calls of job", "worker"), ("flow", "3 runs of job", "scheduler")]
+)
+def test_a_new_parameter_is_warned_of_and_named(headrace, redis_url, app_name, kind, counted, taker):
+    old, new = hr.App(app_name), hr.App(app_name)
+    getattr(old, kind)(lambda: "plain", name="job")
+    getattr(new, kind)(lambda style="plain": style, name="job")
+    target = ("--app-name", app_name, "--url", redis_url)
+
+    def warnings():
+        findings = json.loads(headrace("doctor", "--json", *target).out)["findings"]
+        return [each["detail"] for each in findings if (each["level"], each["check"]) == ("warning", "deploy")]
+
+    with old.serve(redis_url, allow_volatile=True), new.connect(redis_url) as client:
+        runs = [client.start("job", style="bold") for _ in range(3)]
+        eventually(lambda: any(f"At least {counted} were" in each for each in warnings()))
+        (wait,) = eventually(lambda: runs[0].status().waiting)
+        assert (wait.fails_at - datetime.now(UTC)).total_seconds() == pytest.approx(deploys.PATIENCE_SECONDS, abs=30)
+        said = eventually(lambda: headrace("status", runs[0].id, *target).out.partition("Waiting for")[2])
+        assert "no parameter 'style'" in said
+        assert f"Unless a {taker} takes it, it fails at about " in said
+        assert ("It is offered again at " in said, ", until " in said) == (kind == "action", False)
+        for run in runs:
+            run.cancel()
+        eventually(lambda: not warnings())
+
+
+def test_no_pause_outlasts_the_time_that_doctor_looks_ahead():
+    assert max(map(deploys.pause_after, range(deploys.MOST_DECLINES + 1))) <= deploys.LONGEST_PAUSE_SECONDS
