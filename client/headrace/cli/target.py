@@ -83,13 +83,14 @@ class Target:
     def connect(self) -> Client:
         return self._signing(self._client(self.address))
 
-    def look(self) -> Client:
+    def look(self, *, warns: bool = True) -> Client:
         """An embedded store that doesn't exist yet reads as an empty one, and isn't created.
 
-        If the client has gone without some of a cluster's shards, it says so when it is closed.
+        If the client has gone without some of a cluster's shards, and `warns`, it says so when it is closed.
         """
         client = self._client(f"{_SQLITE}:memory:" if self.absent else self.address)
-        client.connection.resources.callback(_warn_of, LeftOut(client.connection.store))
+        if warns:
+            client.connection.resources.callback(_warn_of, LeftOut(client.connection.store))
         return self._signing(client)
 
     @contextmanager

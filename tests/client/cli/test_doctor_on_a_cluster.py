@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from headrace.cli.commands import doctor as doctor_command
 from headrace_broker import fleet, progress
 from headrace_broker.batch import Batch
 from headrace_broker.opening import open_store
@@ -100,6 +101,8 @@ def test_it_tells_what_is_left_as_servers_die(doctor, cluster, store):
         ["warning: In 8 of 12 shards: none is unread"],
     ]
     assert f"{second.port}, which has shards 8, 9, 10, 11, doesn't answer" in line
+    assert "queues, events, messages, tasks" in line.partition("Checks that saw only some shards: ")[2]
+    assert "every shard answered" not in line
     fine = {check for check, lines in found.items() if any(line.startswith("ok") for line in lines)}
     assert fine == {"schedulers", "workers", "versions"}, "every shard lists the whole fleet"
 
@@ -108,6 +111,26 @@ def test_it_tells_what_is_left_as_servers_die(doctor, cluster, store):
     assert line.startswith("problem: 8 of 12 shards are down.")
     assert f"{first.port}, which has shards 0, 1, 2, 3, doesn't answer, and no replica can take over" in line
     assert f"too few are left to elect its replica at 127.0.0.1:{other_replica.port}" in line
+
+
+@pytest.mark.chaos
+def test_it_says_which_checks_came_after_a_failover(headrace, cluster, store, monkeypatch):
+    primary, replica = pair(cluster, shards_of(store)[0])
+    events = doctor_command._events
+
+    def after_a_failover(seen):
+        replica.ask("CLUSTER", "FAILOVER", "TAKEOVER")
+        eventually(lambda: not shards_down(seen), 30)
+        yield from events(seen)
+
+    monkeypatch.setattr(doctor_command, "_events", after_a_failover)
+    primary.kill()
+    outcome = headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url)
+    found = {each["check"]: each for each in json.loads(outcome.out)["findings"]}
+    assert [found[check]["level"] for check in ("store", "queues", "events")] == ["problem", "warning", "ok"]
+    ending = "queues. Checks made while every shard answered, as before or after a failover: events, messages, tasks."
+    assert found["store"]["detail"].endswith(f"{ending} Checks not made: outcomes, drift, deploy.")
+    assert "This leaves out" not in outcome.err
 
 
 @pytest.mark.chaos

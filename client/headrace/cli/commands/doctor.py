@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from headrace_broker.redis.replication import Primary
 
 _HISTORY_LAG_SECONDS = 60
+_OF_EVERY_SHARD = ("queues", "events", "messages", "tasks")
 _WATCH_SECONDS = 1.0
 """How long to watch work that is waiting, to see whether it moves."""
 
@@ -53,7 +54,7 @@ def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: As
     """
     findings: list[Finding] = []
     try:
-        with target.look() as client:
+        with target.look(warns=False) as client:  # The findings say which checks went without a shard.
             for finding in _examine(target, client.connection, allow_volatile):
                 findings.append(finding)
     except HeadraceError as error:
@@ -97,17 +98,30 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         checks["messages"] = _messages(store, is_whole)
         checks["tasks"] = _tasks(store)
     checks |= {"paused": _pauses(connection), "history": _history(connection), "cache": _caching(connection, processes)}
-    if not is_down:
-        checks["outcomes"] = _outcomes(connection)
-        checks["drift"] = _drift(connection)
-        checks["deploy"] = _misfits(connection)
-    unseen: set[int] = set()
+    of_runs = {"outcomes": _outcomes(connection), "drift": _drift(connection), "deploy": _misfits(connection)}
+    checks |= {} if is_down else of_runs
+    missed: dict[str, set[int]] = {name: set() for name in checks}
     with impatient(store):
         for name, findings in checks.items():
-            yield from _as_far_as_seen(store, name, findings, unseen)
+            yield from _as_far_as_seen(store, name, findings, missed[name])
     # A primary may answer and still refuse a shard, or may have failed since it was asked.
-    if unseen := unseen.difference(*(primary.shards for primary in primaries if not primary.answers)):
+    silent = {number for primary in primaries if not primary.answers for number in primary.shards}
+    if unseen := set[int]().union(*missed.values()) - silent:
         yield _refusing(store, sorted(unseen))
+    if is_down or unseen:
+        yield _extent(missed, [name for name in of_runs if name not in checks])
+
+
+def _extent(missed: dict[str, set[int]], skipped: list[str]) -> Finding:
+    """Shards may go or come back between two checks, and a check that finds nothing may have no row."""
+    kinds = {
+        "Checks that saw only some shards": [name for name, numbers in missed.items() if numbers],
+        "Checks made while every shard answered, as before or after a failover": [
+            name for name in _OF_EVERY_SHARD if name in missed and not missed[name]
+        ],
+        "Checks not made": skipped,
+    }
+    return Finding("problem", "store", " ".join(f"{kind}: {', '.join(each)}." for kind, each in kinds.items() if each))
 
 
 def _refusing(store: Store, numbers: list[int]) -> Finding:
