@@ -71,11 +71,12 @@ def test_a_service_on_the_closed_source_exits_and_says_where_the_app_went(headra
 @pytest.mark.parametrize("wait", [lambda run: run.result(20), lambda run: list(run.stream())], ids=["result", "stream"])
 @pytest.mark.parametrize("on_redis", [True, False])
 def test_a_client_that_only_waits_is_told_where_the_app_went(
-    app_name, redis_url, tmp_path, monkeypatch, on_redis, wait
+    app_name, redis_server, tmp_path, monkeypatch, on_redis, wait
 ):
     monkeypatch.setattr("headrace.store.listener._AUDIT_SECONDS", 0.05)
     monkeypatch.setattr(Connection, "look_seconds", None)  # A read in the middle of the copy gets `store_moving`.
-    source, target = redis_url if on_redis else f"sqlite:///{tmp_path}/old.db", f"sqlite:///{tmp_path}/new.db"
+    source = redis_server.url if on_redis else f"sqlite:///{tmp_path}/old.db"
+    target = f"sqlite:///{tmp_path}/new.db"
     app = hr.App(app_name)
     action = app.action(lambda: None, name="idle")
 

@@ -251,7 +251,8 @@ class Action(Declared, Generic[P, R]):
             raise HeadraceError(
                 "irreversible_retry_requires_idempotency_key",
                 f"Action {self.name!r} is irreversible, so a retry could do it twice. Declare `idempotency_key` and "
-                "hand hr.context().idempotency_key to the system that it changes, or remove `retry`.",
+                "hand hr.context().idempotency_key to the system that it changes. Or remove `retry`, and move what is "
+                "safe to repeat to other actions of a flow.",
             )
         if files and files.conflict == "lane" and op.tier == "irreversible":
             raise checks.invalid("conflict", "lane", "'serialize' or 'fail' for an irreversible action")
