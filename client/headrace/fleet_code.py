@@ -1,5 +1,6 @@
 """Whether the live schedulers and workers have the flows and the cached actions that this process has."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from headrace_broker.fleet import live_members
@@ -29,6 +30,16 @@ def restart_advice(app: Registry, store: Store, flows: Collection[str]) -> list[
         "worker": _changes(store, workers, AppCode.shared(app).code, kinds),
     }
     return [_advice(role, found) for role, found in changes.items() if found]
+
+
+def disputed_actions(store: Store) -> list[str]:
+    """The cached actions that the live workers of some queue have in several versions."""
+    versions = defaultdict(set)
+    for advert in live_members(store).values():
+        for subqueue in advert.subqueues:
+            if code := advert.code.get(names.action_of(subqueue)):
+                versions[subqueue].add(code.fingerprint)
+    return sorted({names.action_of(subqueue) for subqueue, found in versions.items() if len(found) > 1})
 
 
 def _advice(role: str, changes: Mapping[str, set[str]]) -> str:

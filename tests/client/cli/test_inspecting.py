@@ -157,6 +157,23 @@ def test_the_doctor_names_an_action_that_runs_uncached(headrace, shop, redis_url
         assert "`rows`" in warning["detail"]
 
 
+def test_the_doctor_names_a_cached_action_that_workers_differ_in(headrace, redis_url, app_name):
+    old, new = hr.App(app_name), hr.App(app_name)
+    for app, square in ((old, lambda n: n * n), (new, lambda n: n**2)):
+        app.action(square, name="square", cache=True)
+        app.action(lambda n: -n, name="negate", cache=True)
+
+    def warnings():
+        report = headrace("doctor", "--json", "--app-name", app_name, "--url", redis_url).json
+        return [finding["detail"] for finding in report["findings"] if finding["check"] == "cache"]
+
+    with new.serve(redis_url):
+        with old.serve(redis_url):
+            (warning,) = eventually(warnings)
+        assert warning.startswith("`square` runs uncached: the live workers have different code")
+        assert warnings() == []
+
+
 def test_an_idle_action_is_listed_only_under_its_own_queue(headrace, redis_url, app_name, tmp_path):
     code = f"""import headrace as hr
 app = hr.App({app_name!r}, qualified_names=True)

@@ -12,7 +12,7 @@ from headrace.cli.inputs.options import AllowVolatile, AsJson
 from headrace.cli.output import elapsed, show, show_json, table
 from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
-from headrace.fleet_code import restart_advice
+from headrace.fleet_code import disputed_actions, restart_advice
 from headrace.flow_coverage import FlowCoverage
 from headrace.runs.drifted import count_drifted
 from headrace.runs.misfits import find_misfits
@@ -281,7 +281,9 @@ def _caching(connection: Connection, processes: list[fleet_status.Process]) -> I
         own = AppCode(connection.app, quiet=True)
         reasons |= {name: own.code(name).reason for name in connection.app.actions.keys() - served}
         for advice in restart_advice(connection.app, connection.store, connection.app.flows):
-            yield Finding("warning", "cache", advice)
+            yield Finding("warning", "code", advice)
+    for name in disputed_actions(connection.store):
+        reasons.setdefault(name, "the live workers have different code for it. That ends with the deploy.")
     for name, why in sorted(reasons.items()):
         if why:
             yield Finding("warning", "cache", f"`{name}` runs uncached: {why}")
