@@ -136,6 +136,7 @@ class Scheduler:
             schedules=schedules_digest(self._app),
             partitions=self._advertised,
             routes=self.routes.digest if self.routes else "",
+            actors=self._app.broker.advertised() if self._app.broker else {},
         )
 
     @property

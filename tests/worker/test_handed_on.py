@@ -8,6 +8,7 @@ import pytest
 
 import headrace as hr
 from headrace.dramatiq import Broker
+from headrace.runs.wait_text import in_brief
 from headrace_broker import fleet
 from headrace_broker.opening import open_store
 from headrace_core import deploys, names
@@ -29,6 +30,9 @@ def version(name, url, *, new):
 
     app.action((lambda style="plain": style) if new else (lambda: "plain"), name="styled")
     dramatiq.actor(lambda: "large", actor_name="added" if new else "former", broker=broker, max_retries=0)
+    widened = (lambda style="plain": (style,)) if new else (lambda: ("plain",))
+    widened = dramatiq.actor(widened, actor_name="widened", broker=broker, max_retries=0)
+    app.flow(lambda: widened(style="large"), name="calls_widened")
     return app
 
 
@@ -96,6 +100,31 @@ def test_declined_tasks_still_end_once_the_workers_that_fit_them_have_gone(stack
         eventually(lambda: set_apart(store) == 3)
     eventually(lambda: [run.status().state for run in runs] == ["failed"] * 3, 20)
     assert runs[2].status().failure.type == "ActorNotFound"
+
+
+def test_a_message_that_only_a_scheduler_has_the_code_for_waits_and_a_typo_does_not(stack, store, apps, redis_url):
+    old, new = apps
+    stack.enter_context(in_thread(scheduler_for(new, store)))
+    client = stack.enter_context(new.connect(redis_url))
+    added, widened = map(new.broker.get_actor, ["added", "widened"])
+    with in_thread(Worker(old, store)):
+        runs = [run_of(client, added.send()), run_of(client, widened.send("large")), client.start("calls_widened")]
+        typos = [new.broker.enqueue(added.message().copy(actor_name="addde")), widened.send(stlye="large")]
+        eventually(lambda: all("handed back" in in_brief(run.status().waiting) for run in runs))
+        eventually(lambda: [run_of(client, each).status().state for each in typos] == ["failed"] * 2)
+    assert [run_of(client, each).status().failure.type for each in typos] == ["ActorNotFound", "TypeError"]
+    stack.enter_context(in_thread(Worker(new, store)))
+    assert client.results(runs, 20) == ["large", ("large",), ("large",)]
+
+
+def test_a_removed_actors_message_ends_though_a_scheduler_still_has_it(stack, store, apps, redis_url, monkeypatch):
+    monkeypatch.setattr("headrace_core.deploys.MOST_DECLINES", 2)
+    old, new = apps
+    stack.enter_context(in_thread(scheduler_for(old, store)))
+    stack.enter_context(in_thread(Worker(new, store)))
+    run = run_of(stack.enter_context(old.connect(redis_url)), old.broker.get_actor("former").send())
+    eventually(lambda: run.status().state == "failed")
+    assert run.status().failure.type == "ActorNotFound"
 
 
 @pytest.mark.parametrize("usual", ["default/job/sealed", "default/a+for:b/sealed"])

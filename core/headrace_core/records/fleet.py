@@ -73,3 +73,7 @@ class Advert(Packed):
     signatures: dict[str, str] = {}  # noqa: RUF012
     """For each of a worker's actions, a digest of the arguments that it takes. `names.ACTORS` has one of `actors`."""
     actors: dict[str, ActorParameters] = {}  # noqa: RUF012
+    """A scheduler's show that a message which no live worker can take is no mistake."""
+
+    def admits(self, actor: str, args: Sized, kwargs: Collection[str]) -> bool:
+        return actor in self.actors and self.actors[actor].admit(args, kwargs)

@@ -71,15 +71,21 @@ class Delivery(MessageProxy):
     def declined(self, actor: Actor[..., Any] | None, peers: Peers) -> Failed | None:
         """The report, if the message is for another worker: this one lacks its actor, or one of its parameters.
 
-        Dramatiq checks neither as it sends. So unless a live worker would take the message, it is a mistake, which
-        gets Dramatiq's own treatment. A flow's call can't name an unknown actor by mistake.
+        Dramatiq checks neither as it sends. So unless the message fits the code of a live worker of its queue, or of a
+        live scheduler, it is a mistake, which gets Dramatiq's own treatment. A flow's call can't name an unknown actor
+        by mistake.
         """
         task, name, args, kwargs = self.attempt.task, self.actor_name, self.args, self.kwargs
         if (actor and parameters_of(actor).admit(args, kwargs)) or task.last_chance:
             return None
-        others = peers.serving(task)
-        takers = [each for each in others or () if name in each.actors and each.actors[name].admit(args, kwargs)]
-        if (actor or not self.is_awaited) and others is not None and not takers:
+        workers, schedulers = peers.serving(task), peers.schedulers()
+        takers = [each for each in workers or () if each.admits(name, args, kwargs)]
+        fits_nobody = (
+            workers is not None
+            and schedulers is not None
+            and not (takers or any(each.admits(name, args, kwargs) for each in schedulers))
+        )
+        if fits_nobody and (actor or not self.is_awaited):
             return None
         lacking = "a parameter of the actor" if actor else "the actor"
         why = failure("invalid_payload", f"Its worker lacked {lacking} {name}, so it waits for one with other code.")

@@ -27,14 +27,25 @@ _ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 
 
 class Peers:
-    """The live workers. They are read only once a task hasn't fitted. Threads may share it."""
+    """The live workers and schedulers. They are read only once a task hasn't fitted. Threads may share it."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._read: tuple[float, list[Advert]] = 0, []
 
     def serving(self, task: Task) -> list[Advert] | None:
-        """Those that could be given the task. `None` if the store is away."""
+        """The workers that could be given the task. `None` if the store is away."""
+        if (adverts := self._live()) is None:
+            return None
+        start = names.subqueue(task.queue, task.action, "")
+        return [each for each in adverts if each.every_queue or any(name.startswith(start) for name in each.subqueues)]
+
+    def schedulers(self) -> list[Advert] | None:
+        """`None` if the store is away."""
+        adverts = self._live()
+        return adverts and [each for each in adverts if each.role == "scheduler"]
+
+    def _live(self) -> list[Advert] | None:
         until, adverts = self._read
         if monotonic() >= until:
             try:
@@ -42,8 +53,7 @@ class Peers:
             except HeadraceError:
                 return None
             self._read = monotonic() + _FRESH_SECONDS, adverts
-        start = names.subqueue(task.queue, task.action, "")
-        return [each for each in adverts if each.every_queue or any(name.startswith(start) for name in each.subqueues)]
+        return adverts
 
 
 class OtherCode:
