@@ -111,6 +111,8 @@ class PlanDiff(Struct, frozen=True):
     """The actions, and the nodes of functions, whose code one of the plans doesn't wholly know."""
     same_nodes: bool
     """Whether the plans are the same apart from their grounds."""
+    control: tuple[str, ...] = ()
+    """The ids of both plans' control nodes. As in a drawing's title, the printed counts leave them out."""
 
     def __bool__(self) -> bool:
         return not self.same_nodes or bool(self.files or self.functions or self.actions)
@@ -123,11 +125,7 @@ class PlanDiff(Struct, frozen=True):
             if old != new:
                 digests = f"the digests {old} and {new} differ only in how much code they cover"
             return f"No changes: {digests}. Not compared: {unknown and f'{unknown}; '}{_NEVER_COMPARED}."
-        counts = (
-            f"{len(self.added):,} added, {len(self.removed):,} removed, "
-            f"{len(self.rekeyed):,} rekeyed, {len(self.unchanged):,} unchanged"
-        )
-        lines = [f"{old} -> {new}: {'the same nodes, with other files or code' if self.same_nodes else counts}"]
+        lines = [f"{old} -> {new}: {'the same nodes, with other files or code' if self.same_nodes else self._counts()}"]
         own_first = sorted(self.rekeyed, key=lambda node: not node.own)
         others = (*self.priorities, *self.edges, *self.settings)
         for sign, items in (("+", self.added), ("-", self.removed), ("~", own_first), ("*", others)):
@@ -137,6 +135,14 @@ class PlanDiff(Struct, frozen=True):
         for changes in (self.files, self.functions, self.actions):
             lines += _section("!", changes)
         return "\n".join([*lines, f"Not compared: {unknown}."] if unknown else lines)
+
+    def _counts(self) -> str:
+        control, rekeyed = set(self.control), [node.id for node in self.rekeyed]
+        groups = {"added": self.added, "removed": self.removed, "rekeyed": rekeyed, "unchanged": self.unchanged}
+        counts = ", ".join(f"{len(set(ids) - control):,} {word}" for word, ids in groups.items())
+        if others := len(control.difference(self.unchanged)):
+            counts += f" ({others:,} control {'node' if others == 1 else 'nodes'} also changed)"
+        return counts
 
 
 def _section(sign: str, items: Sequence[object]) -> Iterator[str]:
@@ -150,6 +156,7 @@ def diff_plans(old: CompiledPlan, new: CompiledPlan) -> PlanDiff:
     kept = [(before[node.id], node) for node in new.nodes if node.id in before]
     kept_ids = {node.id for node, _ in kept}
     left, right = old.grounds, new.grounds
+    latest = before | {node.id: node for node in new.nodes}
     return PlanDiff(
         old_digest=old.digest,
         new_digest=new.digest,
@@ -169,6 +176,7 @@ def diff_plans(old: CompiledPlan, new: CompiledPlan) -> PlanDiff:
         actions=tuple(code_changes(left.actions, right.actions)),
         uncompared=(*uncompared(left.functions, right.functions), *uncompared(left.actions, right.actions)),
         same_nodes=old.digest == new.digest or _without_grounds(old) == _without_grounds(new),
+        control=tuple(id for id, node in latest.items() if node.kind == "control"),
     )
 
 

@@ -132,3 +132,13 @@ def test_an_edited_plan_is_refused(change):
     saved["nodes"][1].update(change)
     with refused("invalid_plan"):
         Plan.from_json(json.dumps(saved))
+
+
+def test_a_diff_counts_the_nodes_that_a_drawing_counts():
+    def joined(*names):
+        return plan_of(step("item", kind="control"), *map(step, names), step("join", *names, kind="control"))
+
+    diff = joined("a").diff(new := joined("a", "b"))
+    assert new.tree().splitlines()[0].endswith(": 2 nodes")
+    assert "1 added, 0 removed, 0 rekeyed, 1 unchanged (1 control node also changed)" in str(diff)
+    assert (diff.unchanged, diff.rekeyed[0].id) == (("item", "a"), "join")
