@@ -15,6 +15,8 @@ def test_a_schedule_is_made_steered_and_deleted(headrace, either_store):
     assert past.out.split() == ["sum@2019-12-31T23:00:00Z", "sum@2020-12-31T23:00:00Z"]
     day = headrace("schedules", "backfill", "sum", "--start", "2022-01-01", "--end", "2022-01-01")
     assert day.out.split() == ["sum@2021-12-31T23:00:00Z"]  # 08:00 on that day in Tokyo
+    assert "--tag schedule:sum" in headrace("schedules", "show", "sum").err
+    assert past.out.split()[0] in headrace("runs", "--tag", "schedule:sum").out
     headrace("schedules", "delete", "sum")
     assert "schedule_not_found" in headrace("schedules", "resume", "sum").err
 

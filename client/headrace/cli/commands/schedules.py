@@ -74,7 +74,7 @@ def schedules(
         raise HeadraceError("invalid_usage", "--dry-run and --repeat are only for `schedules backfill`.")
     if name is None or what == "show":
         with target.look() as client:
-            return _list_all(client, as_json) if name is None else _show(client, name, as_json)
+            return _list_all(client, as_json) if name is None else _show(client, name, target, as_json)
     if what == "set" and target.absent:
         target.connect().close()
     if what == "backfill":
@@ -171,12 +171,15 @@ def _row(each: ScheduleStatus) -> tuple[object, ...]:
     return each.name, each.flow, each.tenant, when, each.timezone, upcoming, *last
 
 
-def _show(client: Client, name: str, as_json: bool) -> None:
+def _show(client: Client, name: str, target: Target, as_json: bool) -> None:
     found = client.schedules.get(name)
     if not as_json:
         _list([found], False)
     rows = [(gap.reason, gap.count, _time(gap.first), _time(gap.last), gap.note) for gap in found.gaps]
     show_listing(found, as_json, ("gap", "ticks", "first", "last", "note"), rows, "It has skipped and missed no tick.")
+    if not as_json:
+        listing = target.command("runs", "--tag", f"schedule:{name}")
+        note(f"LAST RUN leaves out backfills. To list all its runs: {listing}")
 
 
 def _time(time: datetime) -> str:
