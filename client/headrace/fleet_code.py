@@ -16,19 +16,25 @@ from headrace_core.records import CODE, Advert, Code, unpack_code
 _CODE_PARTS = ("action `", "function `", "helper `", "method `", "`version`")
 _DATA_PARTS = ("constant `", "closure variable `", "class `")
 
+Differences = dict[str, dict[str, set[str]]]
+"""By role, and then by flow or action, the parts that differ."""
 
-def restart_advice(app: Registry, store: Store, flows: Collection[str]) -> list[str]:
-    """Names the cached actions that differ between here and some worker, and likewise those `flows` and schedulers."""
+
+def differences(app: Registry, store: Store, flows: Collection[str]) -> Differences:
+    """The cached actions that differ between here and some worker, and likewise those `flows` and schedulers."""
     live = [advert for advert in live_members(store).values() if not advert.draining]
     workers = [advert for advert in live if advert.role == "worker"]
     schedulers = [advert for advert in live if advert.role == "scheduler"]
     # Start hooks don't run in this process or in a scheduler, and they may fill any global.
     kinds = _CODE_PARTS if app.start_hooks else _CODE_PARTS + _DATA_PARTS
     own = flow_codes(app, [name for name in flows if any(name in advert.code for advert in schedulers)])
-    changes = {
+    return {
         "scheduler": _changes(store, schedulers, own.get, _CODE_PARTS + _DATA_PARTS),
         "worker": _changes(store, workers, AppCode.shared(app).code, kinds),
     }
+
+
+def restart_advice(changes: Differences) -> list[str]:
     return [_advice(role, found) for role, found in changes.items() if found]
 
 

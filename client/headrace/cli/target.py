@@ -120,18 +120,24 @@ class Target:
                 scheduler.ready.wait(5)
             yield client
 
-    def warn_of_other_code(self, client: Client, flow: str) -> None:
-        """Say so if the schedulers or workers seem not to have been restarted since the app was edited."""
+    def warn_of_other_code(self, client: Client, flow: str) -> set[str]:
+        """Say so if the schedulers or workers seem not to have been restarted since the app was edited.
+
+        Gives the names of the actions that differ from a worker's.
+        """
         if self.embedded or not self.app:
-            return
+            return set()
         if flow not in self.app.flows and not any(action.cache for action in self.app.actions.values()):
-            return
-        from headrace.fleet_code import restart_advice
+            return set()
+        from headrace.fleet_code import differences, restart_advice
 
         # An outage is for the command itself to wait out or report. A fingerprint may import modules, which may print.
         with suppress(HeadraceError), stdout_reserved():
-            for advice in restart_advice(self.app, client.connection.store, [flow]):
+            found = differences(self.app, client.connection.store, [flow])
+            for advice in restart_advice(found):
                 note(advice)
+            return set(found["worker"])
+        return set()
 
     def command(self, name: str, *words: str) -> str:
         """A command about the same app and store, to paste into a shell. It never holds a password."""

@@ -93,6 +93,27 @@ def test_commands_name_the_actions_that_an_edit_has_changed(headrace, deploy, tm
             assert ("helper `fee`" in said, "restart the workers" in said, "`steady`" in said) == (True, True, False)
 
 
+@pytest.mark.chaos
+def test_a_plan_marks_an_edited_action_and_no_hit_that_follows_it(headrace, deploy):
+    flow = """
+@app.action(cache=True)
+def after(n: int): return n
+@app.flow
+def chain(): return [steady(), after(price(1)), hr.each(listed(price(2)), after)]
+@app.action(cache=True)
+def price(n: int): return fee(n)
+@app.action(cache=True)
+def listed(n: int): return [n, n + 1]
+"""
+    with deploy(APP + flow) as edit:
+        assert headrace("run", "chain").code == 0
+        assert "[2 cached]" in (before := headrace("plan", "chain").out), before
+        edit("n * 2", "n * 30")
+        plan = headrace("plan", "chain")
+        assert (plan.out.count("[changed, needs a restart]"), plan.out.count("cached")) == (2, 1), plan.out
+        assert "would serve 1 node " in plan.err
+
+
 def test_what_a_start_hook_sets_is_not_taken_for_an_edit(headrace, deploy):
     with deploy(APP + HOOK) as edit:
         ran = headrace("run", "total", "n=1")
@@ -105,7 +126,7 @@ def test_what_a_start_hook_sets_is_not_taken_for_an_edit(headrace, deploy):
 def test_starting_an_action_compares_nothing_if_none_is_cached(headrace, shop, redis_url, monkeypatch):
     shop.write_text(shop.read_text().replace("cache=True", "cache=False"))
     compared = []
-    monkeypatch.setattr(fleet_code, "restart_advice", lambda *given: compared.append(given))
+    monkeypatch.setattr(fleet_code, "differences", lambda *given: compared.append(given))
     assert (headrace("start", "add", "a=1", "--url", redis_url).code, compared) == (0, [])
 
 

@@ -12,7 +12,7 @@ from headrace.cli.inputs.options import AllowVolatile, AsJson
 from headrace.cli.output import elapsed, show, show_json, table
 from headrace.cli.store_findings import Finding
 from headrace.cli.target import Target
-from headrace.fleet_code import disputed_actions, restart_advice
+from headrace.fleet_code import differences, disputed_actions, restart_advice
 from headrace.flow_coverage import FlowCoverage
 from headrace.runs.drifted import count_drifted
 from headrace.runs.misfits import find_misfits
@@ -280,7 +280,7 @@ def _caching(connection: Connection, processes: list[fleet_status.Process]) -> I
     if connection.app is not None:
         own = AppCode(connection.app, quiet=True)
         reasons |= {name: own.code(name).reason for name in connection.app.actions.keys() - served}
-        for advice in restart_advice(connection.app, connection.store, connection.app.flows):
+        for advice in restart_advice(differences(connection.app, connection.store, connection.app.flows)):
             yield Finding("warning", "code", advice)
     for name in disputed_actions(connection.store):
         reasons.setdefault(name, "the live workers have different code for it. That ends with the deploy.")

@@ -25,10 +25,11 @@ from headrace.units import counted
 from headrace_broker.folders import measure
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.flow import Runnable
-from headrace_core.flow.graph import Graph
+from headrace_core.flow.graph import Call, Graph
 from headrace_core.flow.planning.build import graph_to_review
 from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.plan import Plan
+from headrace_core.plan.draw.sketch import without_legs
 from headrace_core.values import Codec
 from headrace_core.values.display.masking import Masker, secrets_in
 from headrace_core.workspace import Manifest, stow_files
@@ -71,7 +72,9 @@ def plan(
         graph = _built(declared, given, folder)
         files = _files(graph, folder)
         new = whole_plan(declared.name, graph, files, _masker(declared, given))
-        marks = {} if diff else _cached(target, declared, given, files)
+        marks, edited = ({}, set()) if diff else _cached(target, declared, given, files)
+        if edited and not only_cached:
+            marks = _after_a_restart(new, graph, marks, edited)
         if diff or (as_json and not only_cached):
             with stdout_reserved():
                 new = with_loaded_code(new, target.code)
@@ -130,23 +133,35 @@ def _files(graph: Graph, folder: SourceFolder | None) -> Manifest:
         raise HeadraceError("invalid_path", f"Can't read {error.filename!r}: {error.strerror}.") from None
 
 
-def _cached(target: Target, flow: Runnable, given: dict[str, Any], files: Manifest) -> Marks:
+def _cached(target: Target, flow: Runnable, given: dict[str, Any], files: Manifest) -> tuple[Marks, set[str]]:
+    """The hits for the code that the workers have, and the actions whose code is different here."""
     if target.absent:
-        return {}
+        return {}, set()
     from headrace_scheduler.preview import cache_hits
 
     try:
         with target.connect() as client, stdout_reserved():
-            target.warn_of_other_code(client, flow.name)
+            edited = target.warn_of_other_code(client, flow.name)
             (submission,), _ = client.starter.prepare(flow, [((), given)], Options())
             submission.workspace = stow_files(files, lambda inline: inline)
             hits = cache_hits(target.code, client.connection.store, submission)
-            return dict.fromkeys(hits.certain, "cached") | dict.fromkeys(hits.unchecked, "unchecked")
+            return dict.fromkeys(hits.certain, "cached") | dict.fromkeys(hits.unchecked, "unchecked"), edited
     except HeadraceError as error:
         if error.code != "store_unavailable":
             raise
         note(f"What the cache would serve isn't shown. {error.message}")
-        return {}
+        return {}, set()
+
+
+def _after_a_restart(plan: Plan, graph: Graph, hits: Marks, edited: set[str]) -> Marks:
+    """Mark the calls of edited actions. What follows them may get other inputs, so it is no longer shown as a hit."""
+    outdated = {node.id for node in graph.nodes if isinstance(node.op, Call) and node.op.action in edited}
+    affected = set(outdated)
+    for node in plan.nodes:
+        if not affected.isdisjoint(node.depends_on):
+            affected.add(node.id)
+    kept = {id: state for id, state in hits.items() if affected.isdisjoint((id, without_legs(id)))}
+    return kept | dict.fromkeys(outdated, "outdated")
 
 
 def _of_run(target: Target, given: str) -> tuple[Plan, Marks]:

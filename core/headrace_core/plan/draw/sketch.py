@@ -21,13 +21,14 @@ MARKS = {
     "pending": "#8c959f",
     "cancelled": "#a8705a",
     "succeeded": "#2da44e",
+    "outdated": "#bc4c00",
     "unchecked": "#c8aafb",
     "cached": "#a475f9",
     "skipped": "#8c959f",
 }
 """Each state with its colour. A folded box takes the first that any of its nodes has."""
 
-_WORDS = {"unchecked": "cached if files are unchanged"}
+_WORDS = {"unchecked": "cached if files are unchanged", "outdated": "changed, needs a restart"}
 _MAX_EDGES = 400
 _LEG = re.compile(r"\[\d+\](?=\.)")
 
@@ -111,8 +112,12 @@ def _by_node(plan: CompiledPlan, marks: Mapping[str, str]) -> Mapping[str, list[
     """A node inside an `each` has a mark for each leg: `root.each[3].fetch` is one of `root.each.fetch`."""
     ids, found = {node.id for node in plan.nodes}, defaultdict(list)
     for id, mark in marks.items():
-        found[id if id in ids else _LEG.sub("", id)].append(mark)
+        found[id if id in ids else without_legs(id)].append(mark)
     return found
+
+
+def without_legs(id: str) -> str:
+    return _LEG.sub("", id)
 
 
 def _shared_scopes(nodes: Sequence[Node]) -> Sequence[str]:
