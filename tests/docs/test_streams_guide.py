@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import threading
 
 import pytest
 from fastapi.testclient import TestClient
@@ -39,6 +40,27 @@ def test_the_endpoint_streams_and_resumes(page, url):
         for last in (f"{earlier.id}:1", "1", f"{run.id}:-1"):
             assert read({"Last-Event-ID": last}) == [("0", "On "), ("1", "weirs"), ("2", {"length": 8})]
         assert web.get("/runs/unknown/stream").status_code == 404
+
+
+def test_the_endpoint_has_the_browser_come_back_to_a_held_run(page, url):
+    released = threading.Event()
+    pay = page["app"].action(lambda: released.wait(20), name="pay", tier="irreversible", timeout=0.1)
+
+    @page["app"].flow
+    async def checkout() -> None:
+        await hr.emit("paying")
+        await pay()
+        await hr.emit("paid")
+
+    with page["app"].serve(url) as client, TestClient(page["api"]) as web:
+        run = client.start(checkout)
+        held = web.get(f"/runs/{run.id}/stream").text
+        released.set()
+        assert ("event: held" in held, "retry: 5000" in held, "event: end" in held) == (True, True, False)
+        run.settle("root.pay", True)
+        run.retry()
+        rest = web.get(f"/runs/{run.id}/stream", headers={"Last-Event-ID": f"{run.id}:0"}).text
+        assert ("paying" in rest, '"paid"' in rest, "event: end\ndata: succeeded" in rest) == (False, True, True)
 
 
 def test_the_endpoint_keeps_a_quiet_stream_open(page, url, monkeypatch):
