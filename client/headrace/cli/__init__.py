@@ -23,6 +23,7 @@ from headrace.cli.commands import (
     status,
     steer,
 )
+from headrace.cli.exit_codes import exit_code
 from headrace.cli.inputs.argv import arranged
 from headrace.cli.inputs.options import spread
 from headrace.cli.output import complain, escape_unprintable
@@ -37,18 +38,6 @@ _COMMANDS = (
     *(services.scheduler, services.worker, dev.dev, fleet.ui),
     *(fleet.queues, fleet.workers, schedules.schedules, doctor.doctor, check.check, cache.cache, copy.copy),
 )
-_NOT_USAGE = (
-    "store_",
-    "no_scheduler",
-    "tick_failed",
-    "result_timed_out",
-    "cancel_request_failed",
-    "download_failed",
-    "run_expired",
-    "dev_failed",
-    "copy_",
-)
-"""Errors that are not the fault of the command line. They exit with 1, and all others with 2."""
 
 cli = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in _COMMANDS:
@@ -98,7 +87,7 @@ def main(arguments: Sequence[str] | None = None, program: tuple[str, ...] = ("he
         code = group(words, prog_name=" ".join(program), standalone_mode=False)
     except HeadraceError as error:
         complain(str(error))
-        code = 1 if error.code.startswith(_NOT_USAGE) else 2
+        code = exit_code(error)
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         complain(f"{error.format_message()}\nSee `{context.command_path if context else 'headrace'} --help`.")

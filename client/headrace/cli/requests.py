@@ -12,6 +12,7 @@ from typer import Option
 from headrace import fleet_status
 from headrace.bulk import Verb, matching_reachable, steer_reachable, steer_runs
 from headrace.cli.embedded import carry
+from headrace.cli.exit_codes import exit_code
 from headrace.cli.inputs.options import AsJson, Filter
 from headrace.cli.output import complain, note, show, show_json
 from headrace.cli.progress.follow import await_ending, interruptible
@@ -24,7 +25,7 @@ from headrace.runs.masked import MaskedRun
 from headrace.runs.search import Search
 from headrace.runs.snapshot import Snapshot
 from headrace.units import counted
-from headrace.verdicts import Closed, Refused
+from headrace.verdicts import Closed, Refused, refused
 from headrace_broker.shards.store import shard_names
 from headrace_core.errors import HeadraceError
 
@@ -50,6 +51,7 @@ class Then:
 class Bulk(Filter):
     all: Annotated[bool, Option("--all", help="Every run that it could apply to.")] = False
     dry_run: Annotated[bool, Option("--dry-run", help="Only list the runs.")] = False
+    yes: Annotated[bool, Option("--yes", help="Changes nothing, since only `settle` asks first.")] = False
 
     @property
     def is_given(self) -> bool:
@@ -100,8 +102,8 @@ def steer_one(
         show_json(facts) if then.as_json else show(verdict)
     if hint:
         note(hint)
-    if verdict == "refused":
-        raise typer.Exit(2)
+    if isinstance(verdict, Refused):
+        raise typer.Exit(exit_code(verdict.error))
     if verdict == "closed" and not (ending and request is resume_run):
         raise typer.Exit(1)
     return id
@@ -115,7 +117,7 @@ def _verdict(client: Client, run: Run[Any], request: Request, then: Then) -> str
         if not then.wait or error.code.startswith("store_") or not run.done():
             raise
         complain(str(error))
-        return "refused"
+        return refused(error)
 
 
 def _kept_warning(client: Client, ids: Iterable[str]) -> str:

@@ -66,7 +66,7 @@ def test_cancel_by_filter_takes_only_what_matches(headrace, served, waiting_run)
     assert headrace("cancel").code == 2
     assert set(headrace("cancel", "--tag", "old", "--dry-run").out.split()) == doomed
     assert states(headrace) == ["waiting"] * 3
-    assert {each["id"] for each in headrace("cancel", "--tag", "old", "--json").json} == doomed
+    assert {each["id"] for each in headrace("cancel", "--tag", "old", "--yes", "--json").json} == doomed
     assert states(headrace) == ["cancelled", "cancelled", "waiting"]
 
 
@@ -196,7 +196,7 @@ def test_waiting_on_a_run_that_has_ended_shows_how(headrace, shop):
     assert (resumed.code, "ValueError: no glue" in resumed.err) == (1, True)
     headrace("run", "total", "n=1")
     retried = headrace("retry", "last", "--wait")
-    assert (retried.code, retried.out) == (2, "3\n")
+    assert (retried.code, retried.out) == (1, "3\n")
     assert ("with --replan" in retried.err, "=True" in retried.err) == (True, False)
 
 
@@ -247,3 +247,9 @@ def test_runs_are_found_by_text_and_time(headrace, shop, waiting_run):
     id = waiting_run("gated")
     assert [run["id"] for run in headrace("runs", "--text", id[3:].upper(), "--since", "1h", "--json").json] == [id]
     assert headrace("runs", "--until", "1h", "--json").json == []
+
+
+def test_a_refusal_exits_alike_for_one_run_and_for_many(headrace, shop):
+    headrace("run", "charge", "--run-id", "a")
+    outcomes = [headrace("retry", *chosen) for chosen in (["a"], ["--all", "--yes"])]
+    assert [(each.code, "[outcome_unknown]" in each.err) for each in outcomes] == [(1, True)] * 2
