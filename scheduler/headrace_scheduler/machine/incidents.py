@@ -23,7 +23,16 @@ def is_new(why: Failure) -> bool:
     return not why.node and why.code != "undo_failed" and ("child_node" not in why.data or why.code in _NOT_FROM_CHILD)
 
 
-def note(run: Run, cell: AnyCell | None, why: Failure, step: Step, *, final: bool) -> None:
+def note_body(run: Run, cell: AnyCell, why: Failure, step: Step, *, is_new: bool) -> None:
+    """What a body raises is logged only once it has left every `catch` and every body that could handle it."""
+    is_raised = why.code == "flow_failed" and "child_node" not in why.data
+    if is_new:
+        note(run, cell, why, step, final=True, logged=not is_raised)
+    if is_raised and not any(scope.guard and scope.takes(why) for scope in cell.scope.outwards()):
+        step.incidents.append(journal.incident(run, cell, why))
+
+
+def note(run: Run, cell: AnyCell | None, why: Failure, step: Step, *, final: bool, logged: bool = True) -> None:
     """Record a failure, and start the app's failure hooks for it. Without a cell, it is the run's own failure.
 
     Each hook gets a run of its own, so one that fails or hangs doesn't affect the others.
@@ -33,7 +42,7 @@ def note(run: Run, cell: AnyCell | None, why: Failure, step: Step, *, final: boo
     if not (final or hooks) or run.origin.batch:  # A batch passes its failure on to its callers.
         return
     incident = journal.incident(run, cell, why)
-    if final:
+    if final and logged:
         step.incidents.append(incident)
     for hook in hooks if run.origin.flow not in hooks else ():
         _start_hook(hook, run, incident, final, step)

@@ -131,8 +131,7 @@ def _end(run: Run, body: Running, step: Step) -> None:
     if why:  # unlike `fail`, this keeps the name of the node where it began
         is_new = incidents.is_new(why)
         cell.record.failure = why = replace(why, node=why.node or run.node_id(cell).removesuffix(":body"))
-        if is_new:
-            incidents.note(run, cell, why, step, final=True)
+        incidents.note_body(run, cell, why, step, is_new=is_new)
         cell.record.secondary = not route(run, cell, why)
     settle(run, cell, "failed" if why or breached else "cancelled", step)
     return None
