@@ -1,5 +1,6 @@
 """Keeps async bodies in memory while their runs move, and replays them when they aren't."""
 
+import sys
 from collections.abc import Callable, Container, Iterable
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from headrace_core.flow.graph import Body, Graph
 from headrace_core.flow.planning.pinning import REPLAYED
 from headrace_core.flow.turns import Cue, Turn
 from headrace_core.values.wire import array_header
+from headrace_scheduler.jobs.guard_search import GuardSearch
 from headrace_scheduler.machine.instructions import Drift, Resumed, Script
 
 _REPLAYED_PER_JOB = 20_000
@@ -62,43 +64,62 @@ class Player(Struct):
         """What the bodies have captured, as `Builder.code`."""
         unload_abandoned()
         with self._script.lock:
-            return cast(Interpreter, self._caught_up(0, len(self._script.lines))).recorder.code
+            return cast(Interpreter, self._caught_up(0, sys.maxsize)).recorder.code
 
     def _caught_up(self, copy: int, most: int = _REPLAYED_PER_JOB) -> Interpreter | None:
         """One copy of the bodies, if so many turns get it to the end of the script."""
         if copy not in self._copies:
-            self._copies[copy] = Loaded(self._setting())
-        interpreter: Interpreter = self._copies[copy].interpreter
-        script, loop = self._script, interpreter.loop
-        if loop.turn < len(script.lines):
-            with loop:
-                for cue, turn in script.lines[loop.turn : loop.turn + most]:
-                    try:
-                        value = self._values(cue)
-                    except HeadraceError as error:
-                        if is_outage(error):
-                            raise
-                        raise Drift(f"{REPLAYED}a value can't be read any more: {error}", loop.turn) from None
-                    self._replay(interpreter, cue, value, script.firsts.get(loop.turn, 0), turn)
-            if loop.turn < len(script.lines):
+            self._copies[copy] = self._new_copy(GuardSearch())
+        while True:
+            loaded, search = self._copies[copy]
+            interpreter: Interpreter = loaded.interpreter
+            if (began := interpreter.loop.turn) >= len(self._script.lines):
+                return interpreter
+            if most <= 0:
                 return None
-        return interpreter
+            try:
+                self._replay_lines(interpreter, most)
+            except Diverged as diverged:
+                if furthest := search.advance(diverged, interpreter.recorder.unmarked):
+                    raise self._drift(furthest) from None
+                self._copies[copy] = self._new_copy(search)
+            most -= interpreter.loop.turn - began
+
+    def _new_copy(self, search: GuardSearch) -> tuple[Loaded, GuardSearch]:
+        loaded = Loaded(self._setting())
+        loaded.interpreter.recorder.assumed = search.assumed
+        return loaded, search
+
+    def _replay_lines(self, interpreter: Interpreter, most: int) -> None:
+        script, loop = self._script, interpreter.loop
+        with loop:
+            for cue, turn in script.lines[loop.turn : loop.turn + most]:
+                try:
+                    value = self._values(cue)
+                except HeadraceError as error:
+                    if is_outage(error):
+                        raise
+                    raise Drift(f"{REPLAYED}a value can't be read any more: {error}", loop.turn) from None
+                self._replay(interpreter, cue, value, script.firsts.get(loop.turn, 0), turn)
 
     def _check(self, twin: Interpreter, taken: Iterable[tuple[Cue, list[object], Turn]], first: int) -> None:
         with twin.loop:
             for cue, value, turn in taken:
-                self._replay(twin, cue, value, first, turn)
+                try:
+                    self._replay(twin, cue, value, first, turn)
+                except Diverged as diverged:
+                    raise self._drift(diverged) from None
                 first += len(turn.nodes)
 
     def _replay(self, interpreter: Interpreter, cue: Cue, value: list[object], first: int, turn: Turn) -> None:
         def load(digest: str) -> bytes:
             return self._load(digest, b"".join(part for node in turn.nodes for part in node.parts))
 
-        try:
-            interpreter.replay(cue, value, first, turn, load)
-        except Diverged as diverged:
-            self._script.unload()
-            raise Drift(diverged.note, diverged.turn, diverged.summary) from None
+        interpreter.replay(cue, value, first, turn, load)
+
+    def _drift(self, diverged: Diverged) -> Drift:
+        self._script.unload()
+        return Drift(diverged.note, diverged.turn, diverged.summary)
 
     def _take(self, interpreter: Interpreter, cues: list[Cue], graph: Graph) -> Resumed:
         decoded = [*map(self._values, cues)]

@@ -126,6 +126,10 @@ class Recorder(Builder):
         """By signal key, the wait that a token has got, which may be in another task or in an arm."""
         self.patches: dict[str, None] = {}
         self.new_patches: list[str] = []
+        self.assumed: dict[str, int] = {}
+        """By name, the turn from which a guard is true although the history has no mark for it."""
+        self.unmarked: dict[str, tuple[int, int]] = {}
+        """By name, the first and the latest turn in which a guard was false."""
         self.writes: dict[Declared, None] = {}
         """The files that its calls have declared that they write."""
 
@@ -194,10 +198,14 @@ class Recorder(Builder):
         return self.step(id, Body(""), self.value((), ""))
 
     def patched(self, name: str) -> bool:
-        if name not in self.patches and not self.replaying:
-            self.patches[name] = None
-            self.new_patches.append(name)
-        return name in self.patches
+        if name in self.patches or (name in self.assumed and self.assumed[name] <= self.turn):
+            return True
+        if self.replaying:
+            self.unmarked[name] = self.unmarked.get(name, (self.turn,))[0], self.turn
+            return False
+        self.patches[name] = None
+        self.new_patches.append(name)
+        return True
 
     def loose_in(self, body: int) -> list[int]:
         return [node for node in self.loose if node in self.made and self.made[node].strand.body == body]

@@ -45,6 +45,7 @@ def patched(name: str) -> bool:
     """Tell old runs from new ones, so that an async flow can change a part that some runs have already passed.
 
     It is false only while replaying a part of a run that went by before this call, with this `name`, was in the code.
+    Even there it is true if the run can't be replayed otherwise, as when it took the new path before that had a guard.
     """
     return active_builder("hr.patched").patched(checks.label("name", name))
 
