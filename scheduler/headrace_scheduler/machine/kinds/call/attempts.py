@@ -42,7 +42,11 @@ _CANNOT_ASK = failure(
     "and hand hr.context().idempotency_key to the system that it changes.",
 )
 _LOST_ONCE = failure("worker_lost", "Its worker died, so it will be attempted again.")
-_ENDINGS = {"cancelled": "It was cancelled", "attempt_timed_out": "It timed out", "worker_lost": "Its worker was lost"}
+_ENDINGS = {
+    "cancelled": "It was cancelled",
+    "attempt_timed_out": "It timed out",
+    "worker_lost": "It was lost, with its worker or in a failover of the store,",
+}
 
 
 def started(run: Run, cell: CallCell, event: Started, step: Step) -> None:
