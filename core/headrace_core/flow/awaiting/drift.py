@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from headrace_core.errors import HeadraceError, is_outage
-from headrace_core.flow.graph import GraphNode, subject
+from headrace_core.flow.graph import GraphNode, Wait, subject
 from headrace_core.flow.kinds import kind_of
 from headrace_core.flow.locations import Line
 from headrace_core.flow.planning.pinning import REPLAYED
@@ -94,6 +94,8 @@ def difference(
     text, bare = _does(now, new, "calls")
     if was and now and _differ_only_in_values(was, now):
         which = "".join(f" with another `{name}`" for name in (values.changed(was, now) or ())[:1])
+        if isinstance(now.op, Wait) and now.op.attempts:
+            which = " with the question's text changed"
         bare = (bare or text) + (which or " with other values")
         text += which if label(was) == label(now) else ""  # Long values are cut short.
     return line or elsewhere, Deed(text, bare), _does(was, old, "called")

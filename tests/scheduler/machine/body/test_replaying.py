@@ -194,6 +194,22 @@ def test_a_difference_that_the_calls_are_too_long_to_show_is_named(app, echo, en
     assert "with another `value`" in note
 
 
+def test_a_reworded_question_is_called_that(app, engine):
+    ending = ["old"]
+
+    @app.flow
+    async def flow():
+        await hr.ask("ok", "x" * 200 + ending[0] + "x" * 200, bool)
+
+    run = engine.start(flow)
+    (wait,) = run.status().waiting
+    ending[0] = "new"
+    engine.restart()
+    engine.complete(wait.token, True)
+    (note,) = (note for node in run.nodes() for note in node.notes)
+    assert "as root.ok with the question's text changed" in note
+
+
 def test_an_attribute_that_stayed_in_the_worker_is_explained(app, engine):
     @app.action
     def fetch():
