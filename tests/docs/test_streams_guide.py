@@ -9,6 +9,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 import headrace as hr
+from headrace.cli.progress.report import View
+from headrace.cli.target import Target
 from tests.docs.test_python_blocks import ROOT, blocks
 
 
@@ -61,6 +63,35 @@ def test_the_endpoint_has_the_browser_come_back_to_a_held_run(page, url):
         run.retry()
         rest = web.get(f"/runs/{run.id}/stream", headers={"Last-Event-ID": f"{run.id}:0"}).text
         assert ("paying" in rest, '"paid"' in rest, "event: end\ndata: succeeded" in rest) == (False, True, True)
+
+
+@pytest.mark.parametrize("followed", [False, True])
+def test_a_conversation_is_held_only_while_it_keeps_its_key(page, url, followed):
+    released = threading.Event()
+    pay = page["app"].action(lambda: released.wait(20), name="pay", tier="irreversible", timeout=0.1)
+
+    @page["app"].flow
+    async def chat() -> None:
+        if await hr.receive("say", str) == "pay":
+            await pay()
+
+    def advice():
+        return "\n".join(View.of(client.connection, run.id).failure(Target()))
+
+    with page["app"].serve(url) as client, TestClient(page["api"]) as web:
+        run = client.send("ada", chat, "say", "pay")
+        held = web.get(f"/runs/{run.id}/stream").text
+        released.set()
+        assert "event: held" in held
+        assert "then retry" in advice()
+        if followed:
+            client.send("ada", chat, "say", "well?")
+        run.cancel()
+        assert web.get(f"/runs/{run.id}/stream").text.endswith("event: end\ndata: failed\n\n")
+        if followed:
+            assert ("settle" in advice(), "retry" in advice().lower()) == (True, False)
+            run.settle("root.pay", True)
+            assert (run.status().successor in advice(), "retry" in advice().lower()) == (True, False)
 
 
 def test_the_endpoint_keeps_a_quiet_stream_open(page, url, monkeypatch):

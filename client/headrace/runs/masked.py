@@ -110,19 +110,20 @@ class MaskedRun:
 
     def failure(self, failure: Failure | None) -> Failure | None:
         """Mask a run's or a child's failure. The stored text of an unknown outcome asks for a settlement and a retry,
-        so it is replaced once it has been settled, or if the run was cancelled.
+        so it is replaced once it has been settled, or if the run was cancelled or has a successor.
         """
         if failure is None:
             return None
         if is_unknown(failure):
             settled = [outcome for outcome in self._unknown_outcomes if outcome.settled]
             cancelled = self._snapshot.header and self._snapshot.header.state == "cancelled"
+            is_over = cancelled or self._snapshot.has_successor
             said = list(map(self._recorded, settled[-_MOST_RECORDED:]))
             if self.unsettled:
                 said.append(f"The outcome of {self.unsettled[0][1]} is still unknown. It is irreversible.")
-            elif not cancelled:
+            elif not is_over:
                 said.append("Retry to go on.")
-            if settled or (cancelled and said):
+            if settled or (is_over and said):
                 failure = replace(failure, message=" ".join(said), traceback="")
         return self.masker.failure(failure)
 

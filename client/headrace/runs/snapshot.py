@@ -11,6 +11,7 @@ from headrace.store.reader import StoredRun
 from headrace_broker.fleet import live_members, paused_queues
 from headrace_core import addresses, deploys, names, oversight
 from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_unknown
 from headrace_core.flow import checks
 from headrace_core.flow.graph import BY_NAME, GLUE, OF_BODY, Call, Child, Graph, GraphNode, Op, Token, Wait
 from headrace_core.flow.planning.pinning import whole_plan
@@ -158,15 +159,21 @@ class Snapshot:
             waiting = [*self._holds(), *filter(None, waits)]
             if any(row.at_work for row in self.rows):  # refiling runs as workers come and go takes a second or two
                 facts = facts | {"state": "waiting" if all(waits) else "running"}
+        was_held = bool(self.origin.key) and facts["state"] == "failed" and is_unknown(facts["failure"])
         return Status(
             **facts,
             successor=self._run.successor or None,
+            hold_ended=was_held and self._run.has_unheld_mailbox,
             waiting=waiting,
             digest=header.digest or None if header else None,
         )
 
     def unread(self, decode: Callable[[bytes], object]) -> list[Message]:
         return [Message(m.name, decode(m.value), m.id or None, moment(m.sent)) for m in self._run.unread()]
+
+    @property
+    def has_successor(self) -> bool:
+        return bool(self._run.successor)
 
     @property
     def has_effects(self) -> bool:

@@ -109,6 +109,8 @@ class Status(Summary):
     """The messages in its mailbox, oldest first."""
     successor: str | None = field(default=None, kw_only=True)
     """The run that took over its unread messages, under `client.send`."""
+    hold_ended: bool = field(default=False, kw_only=True)
+    """It failed with an unknown outcome under `client.send`, and no longer keeps its key for a retry."""
 
 
 @dataclass(frozen=True)

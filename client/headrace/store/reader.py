@@ -100,6 +100,11 @@ class StoredRun:
     def successor(self) -> str:
         return unpack_mailbox(self._fields[MAILBOX]).successor if MAILBOX in self._fields else ""
 
+    @property
+    def has_unheld_mailbox(self) -> bool:
+        """Whether it has a mailbox that keeps no key for a retry."""
+        return MAILBOX in self._fields and unpack_mailbox(self._fields[MAILBOX]).held_until is None
+
     def unrepeated(self) -> dict[int, Spare]:
         """By serial number, the calls whose effects stand, and which a retry has taken out of the graph."""
         stored = numbered(self._fields, SPARE) if self.header and self.header.grew else {}

@@ -168,6 +168,8 @@ class View:
         if self.unsettled:
             settle = target.command("settle", *self.unsettled[0])
             return f"Find out what happened, then record it: {settle} --result VALUE (or --error TEXT)"
+        if self.status.successor:
+            return f"Its messages went to a successor: {target.command('status', self.status.successor)}"
         return "\n".join(filter(None, [self._how_to_retry(target), self.kept_warning]))
 
     def _how_to_retry(self, target: Target) -> str:
