@@ -75,6 +75,7 @@ def stop(worker):
     worker.wait()
 
 
+@pytest.mark.chaos
 def test_old_and_new_workers_cache_nothing_under_each_others_keys(open_fleet, redis_url):
     with open_fleet(redis_url) as (fleet, client):
         (old,) = workers(fleet, {})
@@ -95,6 +96,7 @@ def test_old_and_new_workers_cache_nothing_under_each_others_keys(open_fleet, re
         assert [client.execute("repriced", rate) for rate in (3, 4, 2, 3)] == [13, 14, 12, 13]
 
 
+@pytest.mark.chaos
 def test_a_hit_waits_for_a_worker_only_if_a_file_was_read(open_fleet, redis_url, tmp_path):
     (file := tmp_path / "notes").write_text("old")
     with open_fleet(redis_url) as (fleet, client):

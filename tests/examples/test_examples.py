@@ -44,6 +44,7 @@ def test_orders_are_charged_once_through_a_crash_of_everything(deploy):
     }
 
 
+@pytest.mark.chaos
 def test_a_release_waits_for_its_approval_through_a_crash_of_everything(deploy):
     fleet, platform = deploy("release"), release.Platform()
     with platform.serve() as url, release.app.connect(fleet.url) as client:
@@ -63,6 +64,7 @@ def test_a_release_waits_for_its_approval_through_a_crash_of_everything(deploy):
     assert (platform.history, platform.announcements) == (["v1", "v2"], ["v2 is live"])
 
 
+@pytest.mark.chaos
 def test_an_agent_streams_takes_messages_and_asks_before_it_refunds_through_crashes_of_everything(deploy):
     fleet, world = deploy("agent"), agent.World()
     with world.serve() as url, agent.app.connect(fleet.url) as client:

@@ -19,6 +19,7 @@ def test_odd_results_and_exceptions_fail_their_node_and_the_worker_lives(deploy,
     assert [client.execute("work", "after")] == before
 
 
+@pytest.mark.chaos
 def test_an_action_stuck_in_a_system_call_times_out_and_its_slot_comes_back(deploy, redis_url):
     _, client = deploy(redis_url, "--threads", 1)
     run = client.start("stuck")

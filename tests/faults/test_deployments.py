@@ -25,6 +25,7 @@ def headrace(fleet, command, *words, url=None):
     return subprocess.run(words, cwd=fleet.folder, env=environment(), capture_output=True, text=True, timeout=60)
 
 
+@pytest.mark.chaos
 @pytest.mark.one_shard("a cluster has no Unix sockets. The next test locks one down")
 def test_two_apps_share_a_locked_down_redis_over_tls_and_a_socket(tmp_path):
     port = free_port()

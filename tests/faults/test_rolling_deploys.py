@@ -106,6 +106,7 @@ def attempts(runs):
     return {node.attempts for run in runs for node in run.nodes()}
 
 
+@pytest.mark.chaos
 def test_a_new_parameter_waits_for_a_scheduler_and_a_worker_that_have_it(fleets, client):
     old, new = fleets
     old.scheduler(wait=False)
@@ -140,6 +141,7 @@ def test_arguments_of_a_changed_shape_go_to_the_worker_that_takes_them_and_a_mis
         client.start("mistaken").result(20)
 
 
+@pytest.mark.chaos
 @pytest.mark.parametrize("command", ["headrace", "dramatiq"])
 def test_a_message_goes_to_a_worker_whose_actor_takes_it_and_a_typo_is_dead_lettered(fleets, client, command):
     old, new = fleets

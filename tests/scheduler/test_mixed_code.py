@@ -60,6 +60,7 @@ def test_an_added_flow_runs_beside_an_old_scheduler_which_takes_over_again_after
     added_flow_runs_beside_old_code(redis_url, app_name)
 
 
+@pytest.mark.chaos
 def test_so_it_does_on_a_cluster(redis_cluster, app_name):
     added_flow_runs_beside_old_code(f"{redis_cluster.url}?shards=2", app_name)
 

@@ -40,6 +40,7 @@ def staged(server):
     return server.client().keys("*:staged*")
 
 
+@pytest.mark.chaos
 def test_every_operation_takes_any_amount_in_requests_and_replies_under_the_limit(server, store, sizes):
     consumer, claimer = consuming(store, "0"), serving(store, "a", "b")
     queued = [QueuedTask(id, 0, id + VALUE) for id in IDS]

@@ -54,6 +54,7 @@ def pair(cluster, shard):
     return primary, *cluster.replicas_of(primary)
 
 
+@pytest.mark.chaos
 def test_a_frozen_replica_is_named_and_the_scheduler_is_not_blamed(doctor, cluster, store, monkeypatch):
     shard = shards_of(store)[0]
     primary, replica = pair(cluster, shard)
@@ -184,6 +185,7 @@ def test_a_stale_importing_flag_is_named_with_the_way_to_end_it(doctor, cluster,
     assert doctor()[0] == 0
 
 
+@pytest.mark.chaos
 def test_it_warns_of_a_primary_that_needs_full_coverage(headrace, tmp_path):
     def warnings(query=""):
         findings = headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url + query).out

@@ -44,6 +44,7 @@ def command(request, tmp_path):
     return run
 
 
+@pytest.mark.chaos
 def test_text_is_escaped_and_json_stays_exact(command):
     assert command("run", "echo").endswith(b" \\u2026 \\U0001f600\n")
     assert json.loads(command("run", "echo", f"text={TEXT}!", "--json")) == f"{TEXT}!"

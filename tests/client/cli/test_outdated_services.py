@@ -130,6 +130,7 @@ def test_starting_an_action_compares_nothing_if_none_is_cached(headrace, shop, r
     assert (headrace("start", "add", "a=1", "--url", redis_url).code, compared) == (0, [])
 
 
+@pytest.mark.chaos
 def test_commands_say_that_a_scheduler_has_another_flow(headrace, deploy):
     with deploy(APP + FLOWS) as edit:
         assert "restart" not in headrace("run", "outer").err
@@ -167,6 +168,7 @@ def test_what_counts_as_a_flows_code(headrace, deploy):
             edit(new, old)
 
 
+@pytest.mark.chaos
 def test_the_same_code_in_another_folder_is_no_edit(headrace, deploy, tmp_path, monkeypatch):
     with deploy(APP + FLOWS):
         (folder := tmp_path / "elsewhere").mkdir()

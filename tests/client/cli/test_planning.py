@@ -194,6 +194,7 @@ def counting(shop):
     shop.write_text(shop.read_text() + COUNTING)
 
 
+@pytest.mark.chaos
 def test_a_run_that_drifted_with_no_edit_names_the_cause(headrace, shop, counting):
     headrace("start", "counting", "--approval", "--run-id", "a")
     headrace("plan", "--run", "a")

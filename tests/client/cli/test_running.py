@@ -150,6 +150,7 @@ def test_ctrl_c_waits_for_a_running_attempt_and_its_result_is_kept(headrace, pay
     assert (resumed.code, resumed.out) == (0, "held\n")
 
 
+@pytest.mark.chaos
 def test_a_second_ctrl_c_abandons_the_attempt(headrace, paying):
     paying.send(signal.SIGINT)
     assert (paying.wait(), "abandoned" in paying.log, "Traceback" in paying.log) == (130, True, False)

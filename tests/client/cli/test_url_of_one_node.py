@@ -18,6 +18,7 @@ def nothing_known(monkeypatch):
     monkeypatch.setattr(known_nodes, "_by_hosts", {})
 
 
+@pytest.mark.chaos
 def test_copy_and_doctor_show_a_url_with_several_nodes_and_no_password(headrace, shop, tmp_path):
     def warnings(url):
         findings = json.loads(headrace("doctor", "--json", "--url", url).out)["findings"]

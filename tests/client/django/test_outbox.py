@@ -125,6 +125,7 @@ def test_the_process_sends_what_it_kept_once_the_store_is_back(shop):
     assert shop.process.log.count("starts are kept in the database") == 1
 
 
+@pytest.mark.chaos
 def test_a_kept_start_whose_id_is_taken_does_not_give_the_other_runs_result(shop):
     shop.begin("""
         named = echo.with_options(run_id="order-1")
@@ -142,6 +143,7 @@ def test_a_kept_start_whose_id_is_taken_does_not_give_the_other_runs_result(shop
     shop.at("end")
 
 
+@pytest.mark.chaos
 def test_a_worker_sends_what_a_dead_process_kept_and_it_replaces_nothing_newer(shop):
     shop.server.kill()
     stale, delayed, secret = shop.run("""
@@ -272,6 +274,7 @@ def test_a_commit_is_kept_once_wherever_its_database_connection_is_dropped(shop)
         assert {run.id for run in client.runs("shop.tasks.echo")} == set(ids)
 
 
+@pytest.mark.chaos
 def test_a_dropped_database_connection_neither_hides_kept_requests_nor_stops_their_sending(shop):
     shop.server.kill()
     shop.run('committed(schedules.set, "nightly", count, every=3600)')
@@ -287,6 +290,7 @@ def test_a_dropped_database_connection_neither_hides_kept_requests_nor_stops_the
     shop.run(DROPPING + textwrap.dedent(script))
 
 
+@pytest.mark.chaos
 def test_a_row_that_cannot_be_read_stays_and_holds_up_no_other(shop):
     shop.server.kill()
     shop.site.variables["SITE_KEYS"] = "lost"
@@ -347,6 +351,7 @@ def test_a_full_store_gets_its_starts_once_it_has_room(shop):
         shop.at("end")
 
 
+@pytest.mark.chaos
 def test_a_router_chooses_the_database_whichever_committed(shop, tmp_path):
     shop.site.variables["SITE_OUTBOX_FILE"] = tmp_path / "other.db"
     shop.server.kill()

@@ -53,6 +53,7 @@ def test_connections_last_as_long_as_the_settings_say(site, client, postgres_ser
         eventually(lambda: admin.execute(*query).fetchone() == (0,))
 
 
+@pytest.mark.chaos
 def test_many_coroutines_share_a_few_connections(site, client):
     site.database["CONN_MAX_AGE"] = None
     serve(site)
@@ -174,6 +175,7 @@ def test_a_cached_result_outlives_its_process(site):
     )
 
 
+@pytest.mark.chaos
 def test_the_command_takes_djangos_options_and_names_itself(site):
     assert "manage.py headrace worker" in site.manage("headrace", "worker", "--help").stdout
     started = site.manage("headrace", "start", "--settings", "site_settings", "blog.tasks.cleanup")

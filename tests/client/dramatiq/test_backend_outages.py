@@ -89,6 +89,7 @@ def test_a_member_whose_write_got_no_answer_is_counted_once(broker, serve, own_r
     assert calls == ["member", "unanswered", "member", "finished"]
 
 
+@pytest.mark.chaos
 def test_a_time_limit_doesnt_cut_the_wait_short(broker, serve, own_redis):
     tries = []
 

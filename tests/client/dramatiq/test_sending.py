@@ -37,6 +37,7 @@ def test_a_cached_action_that_sends_runs_each_time(app):
     assert got == [1, 1]
 
 
+@pytest.mark.chaos
 def test_messages_go_to_the_other_shards_while_one_is_down(app, tmp_path, monkeypatch):
     monkeypatch.setattr("headrace.store.connection.PATIENCE_SECONDS", 0.1)
     with RedisCluster(tmp_path, replicas=0) as cluster, app.connect(cluster.url) as client:

@@ -92,6 +92,7 @@ def test_a_dead_workers_message_comes_back_and_the_usual_tools_see_actors_and_ac
         eventually(lambda: all(json.dumps(each) in seen.read_text() for each in expected))
 
 
+@pytest.mark.chaos
 def test_commands_know_an_actor_that_no_scheduler_has_seen(app_name, redis_url, tmp_path):
     (tmp_path / "tasks.py").write_text(TASKS.format(name=app_name, url=redis_url))
 
@@ -132,6 +133,7 @@ def test_a_store_is_the_same_under_any_name_and_another_on_any_other_server_or_d
         assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.chaos
 def test_a_cluster_is_the_same_from_any_of_its_nodes(tmp_path):
     with RedisCluster(tmp_path, replicas=0) as cluster:
         first, *others = (f"redis://127.0.0.1:{node.port}" for node in cluster.nodes)
@@ -147,6 +149,7 @@ app.action(lambda: 1, name="tidy")
 """
 
 
+@pytest.mark.chaos
 def test_the_commands_send_to_an_actor_and_know_dramatiqs_own_worker(app_name, redis_url, tmp_path):
     (tmp_path / "tasks.py").write_text(TASKS.format(name=app_name, url=redis_url) + GREETING)
     (tmp_path / "names.jsonl").write_text('{"name": "a"}\n{"name": "b"}')

@@ -34,6 +34,7 @@ def client(cluster, app_name):
         yield client.with_options(priority=1)
 
 
+@pytest.mark.chaos
 @pytest.mark.parametrize("remembered", [10, 0], ids=["a new outage", "a long outage"])
 def test_no_start_goes_to_a_primary_that_refuses_connections(cluster, client, monkeypatch, remembered):
     monkeypatch.setattr("headrace_broker.shards.reaching._SHUNNED_SECONDS", remembered)

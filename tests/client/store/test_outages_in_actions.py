@@ -115,6 +115,7 @@ def test_cancelling_ends_the_wait_and_a_result_keeps_its_timeout(shop, own_redis
     assert errors[1].code == "store_unavailable"
 
 
+@pytest.mark.chaos
 def test_only_an_attempts_own_time_counts_towards_its_timeout(shop, own_redis):
     app, began, is_down, timeout = shop.app, [], threading.Event(), 2
 

@@ -15,6 +15,7 @@ def most_calls(work, *, builtins=False):
     return max(entry.callcount for entry in profile.getstats())
 
 
+@pytest.mark.chaos
 @pytest.mark.parametrize("style", ["async", "planned"])
 def test_twice_the_tokens_take_twice_the_work(app, style):
     echo = app.action(lambda value: value, name="echo")

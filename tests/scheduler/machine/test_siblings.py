@@ -98,6 +98,7 @@ def test_siblings_get_what_they_would_alone(app, virtual, commits, singly, monke
     assert len(singly) == len(together[1])
 
 
+@pytest.mark.chaos
 def test_a_fan_of_large_arguments_takes_many_commits(app, virtual, commits):
     fetch, measure = app.action(lambda: "x" * 60_000, name="fetch"), app.action(lambda text: len(text), name="measure")
 

@@ -108,6 +108,7 @@ def test_a_service_that_cannot_start_says_why_once(launch):
     assert supervisor.returncode == 1
 
 
+@pytest.mark.chaos
 def test_an_action_that_holds_the_gil_keeps_its_lease_and_a_stopped_process_does_not(launch, scheduler, store):
     launch()
     (child,) = pids(store)
@@ -135,12 +136,14 @@ def test_a_timeout_does_not_kill_the_neighbour_that_holds_the_gil(launch, schedu
     assert isinstance(scheduler.hear(neighbour), Done)
 
 
+@pytest.mark.chaos
 def test_an_irreversible_neighbour_does_not_save_a_late_attempt_that_computes_for_ever(launch, scheduler):
     launch()
     scheduler.hear(scheduler.send("pid", {"seconds": 60}, marked=True), Started)
     assert isinstance(scheduler.hear(scheduler.send("compute_with_gil", {"seconds": 600}, timeout=0.3)), Lost)
 
 
+@pytest.mark.chaos
 def test_the_health_file_goes_stale_while_a_free_slot_leaves_a_task_waiting(launch, scheduler, health, tmp_path):
     supervisor = launch()
     scheduler.hear(scheduler.send("block_loop", {"until": str(tmp_path / "go")}), Started)
@@ -227,6 +230,7 @@ def test_a_result_and_the_supervisor_outlast_an_outage(launch, app_name, health,
         eventually(health.exists)
 
 
+@pytest.mark.chaos
 def test_a_process_is_replaced_after_the_only_node_in_the_url_has_died(launch, app_name, health, tmp_path):
     with RedisCluster(tmp_path / "cluster") as cluster, closing(open_store(cluster.url, app_name)) as store:
         named = cluster.replicas_of(cluster.primaries[0])[0]

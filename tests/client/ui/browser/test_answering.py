@@ -17,6 +17,7 @@ def card_of(browser, run):
     return browser.one(f"[data-card*='{run.id}']")
 
 
+@pytest.mark.chaos
 def test_a_double_click_answers_one_run_and_no_card_ever_moves(browser, desk):
     first, second, third = (desk.waiting("deploy", target) for target in ("staging", "canary", "production"))
     with browser.on_a_phone():
@@ -46,6 +47,7 @@ def test_a_form_sends_what_was_typed(browser, desk):
     assert types == ["textarea", "password"]
 
 
+@pytest.mark.chaos
 def test_a_draft_outlives_everything_but_its_answer(browser, desk):
     run, other = desk.waiting("refund"), desk.waiting("deploy", "staging")
     desk.open("/inbox")
@@ -71,6 +73,7 @@ def test_a_draft_outlives_everything_but_its_answer(browser, desk):
     assert (run.result(20).amount, run.result().secretary) == (Decimal(5), "Moneypenny")
 
 
+@pytest.mark.chaos
 def test_lists_and_nested_models_have_fields_with_their_rules_and_mistakes(browser, desk):
     run = desk.waiting("order")
     desk.open("/run", id=run.id)
@@ -104,6 +107,7 @@ def test_the_loser_of_two_answers_is_told_what_won(browser, desk):
     browser.see("#waits", "Yours came too late, and changed nothing. Answered No")
 
 
+@pytest.mark.chaos
 def test_with_no_scheduler_an_answer_is_not_promised_and_its_fate_is_shown_later(browser, redis_url, app_name):
     app = shop(app_name)[0]
     with app.serve(redis_url) as client:
@@ -119,6 +123,7 @@ def test_with_no_scheduler_an_answer_is_not_promised_and_its_fate_is_shown_later
             eventually(lambda: browser.text("#conditions") == "")
 
 
+@pytest.mark.chaos
 def test_a_stored_answer_that_is_refused_can_be_given_again(browser, redis_url, app_name):
     app = shop(app_name)[0]
     with app.serve(redis_url) as client:
@@ -152,6 +157,7 @@ def test_an_approver_sees_whole_arguments_and_can_reject(browser, desk):
     assert (run.status().state, desk.calls["savings"]) == ("failed", 0)
 
 
+@pytest.mark.chaos
 def test_the_inbox_stays_live_around_a_field_and_never_says_wrongly_that_nothing_waits(browser, desk):
     desk.waiting("deploy", "staging")
     last = desk.waiting("refund")

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.dashboard import reached
 
 OVERFLOWING = """
@@ -26,6 +28,7 @@ return [...document.querySelectorAll("body *:not(svg *)")]
 """
 
 
+@pytest.mark.chaos
 def test_on_a_phone_nothing_is_cut_off_and_all_text_has_contrast(browser, desk):
     long = "x" * 90
     failed, asking = desk.failed("forked"), desk.waiting("order", tags=[long], run_id=long)

@@ -41,6 +41,7 @@ def test_the_release_example_waits_is_answered_in_the_page_and_finishes(browser,
         assert platform.announcements == ["v2 is live"]
 
 
+@pytest.mark.chaos
 def test_forms_work_without_scripts(browser, desk):
     run = desk.waiting("order")
     with browser.without_scripts():
@@ -53,6 +54,7 @@ def test_forms_work_without_scripts(browser, desk):
         assert reached(run, "cancelled").done()
 
 
+@pytest.mark.chaos
 def test_an_update_keeps_the_focus_and_the_filters_match_the_list_after_back(browser, desk):
     older, _ = desk.waiting("deploy", "staging"), desk.waiting("refund")
     desk.open("/")

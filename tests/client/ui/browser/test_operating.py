@@ -4,6 +4,7 @@ from tests.support.dashboard import reached
 from tests.support.waiting import eventually
 
 
+@pytest.mark.chaos
 def test_a_schedule_is_run_paused_and_backfilled_in_its_own_zone(browser, desk):
     desk.open("/schedules")
     browser.see("main", "01-01 02:30:00 CET")
@@ -22,6 +23,7 @@ def test_a_schedule_is_run_paused_and_backfilled_in_its_own_zone(browser, desk):
     eventually(lambda: len(desk.client.runs(tag="schedule:nightly")) == 3)
 
 
+@pytest.mark.chaos
 def test_selected_runs_are_retried_and_all_that_match_are_cancelled(browser, desk):
     chosen, other = desk.failed("echo", "bad 1"), desk.failed("echo", "bad 2")
     asking, spared = [desk.waiting("deploy", target, tags=["old"]) for target in "ab"], desk.waiting("deploy", "c")

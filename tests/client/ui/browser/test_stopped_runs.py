@@ -41,6 +41,7 @@ def test_an_outcome_is_chosen_and_confirmed_and_can_be_corrected_until_the_retry
     browser.see("#earlier-failures", "Failed at wire")
 
 
+@pytest.mark.chaos
 def test_a_cancelled_run_shows_its_unknown_outcome(browser, desk):
     run = desk.client.start("countdown", "rocket")
     eventually(lambda: desk.calls["rocket"])

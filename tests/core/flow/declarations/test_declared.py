@@ -40,6 +40,7 @@ def test_an_action_goes_to_a_process_pool_by_reference():
         assert pool.submit(copy.deepcopy, number).result() is number
 
 
+@pytest.mark.chaos
 def test_a_scripts_action_goes_to_a_process_pool_and_to_joblib(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=120)
