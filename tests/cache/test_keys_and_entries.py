@@ -288,6 +288,21 @@ def test_why_prefers_the_same_arguments_to_fewer_differences(load):
     assert ("argument" in taxed, "argument `cents` differs: it comes from root.taxed" in booked) == (False, True)
 
 
+def test_why_says_that_a_step_is_new_since_the_run_with_the_same_arguments(load):
+    shop = load(NIGHTLY.replace("booked(taxed(day))", "booked(taxed(day)) if FEE else taxed(day)"))
+    shop.FEE = 0
+    with Engine(shop.app) as engine:
+        same_day = finish(engine, shop.nightly, 1)
+        shop.FEE = 1
+        engine.advance(1)
+        finish(engine, shop.nightly, 2)
+        engine.advance(1)
+        (reason,) = finish(engine, shop.nightly, 1).why("booked")
+        engine.advance(1)
+        assert "argument `cents` differs" in finish(engine, shop.nightly, 3).why("booked")[1]
+    assert f"it is new since run {same_day.id}" in reason
+
+
 def test_why_finds_a_repeated_ticks_earlier_run_behind_a_long_backfill(load):
     shop, tick = load(NIGHTLY), "nightly@2030-01-01T02:30:00Z"
     with Engine(shop.app) as engine:

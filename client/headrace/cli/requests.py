@@ -24,6 +24,7 @@ from headrace.runs import kept_steps, repeated_effects
 from headrace.runs.masked import MaskedRun
 from headrace.runs.search import Search
 from headrace.runs.snapshot import Snapshot
+from headrace.runs.taken_back import TakenBack
 from headrace.units import counted
 from headrace.verdicts import Closed, Refused, refused
 from headrace_broker.shards.store import shard_names
@@ -71,6 +72,7 @@ def steer_one(
     then: Then,
     ready: Callable[[Snapshot], object] | None = None,
     retried: bool = False,
+    replan: bool = False,
 ) -> str:
     """Gives the run's id. An embedded run is first carried on until it is `ready` for the request."""
     with target.look() as client:  # Check the id first, so that a wrong one starts no services.
@@ -82,7 +84,10 @@ def steer_one(
                 carry(client.connection, id, ready)
         warnings = [_kept_warning(client, [id]), _repeat_warning(client, [id])] if retried else []
         retried_at = datetime.fromtimestamp(client.connection.store_time(), UTC) if retried and then.wait else None
+        taken_back = TakenBack(client.connection, [id] if replan else [])
         verdict = _verdict(client, run, request, then)
+        if verdict == "accepted":
+            warnings.append(taken_back.warning([id]))
         if any(warnings) and verdict in _RETRIED:
             note("\n".join(filter(None, warnings)))
         facts: dict[str, object] = {"id": id, "verdict": str(verdict)}
@@ -147,7 +152,7 @@ def steer(
         raise HeadraceError("invalid_usage", message)
     bulk.check_phrases()
     if ids and len(ids) == 1 and not bulk.dry_run:
-        steer_one(target, ids[0], request, then, retried=verb == "retry")
+        steer_one(target, ids[0], request, then, retried=verb == "retry", replan=replan)
         return
     if then.wait:
         raise HeadraceError("invalid_usage", "--wait is for one run, given by its id.")
@@ -164,6 +169,7 @@ def steer(
     verdicts = dict.fromkeys(chosen, "untouched")
     if not bulk.dry_run:
         with target.steer() as client:
+            taken_back = TakenBack(client.connection, chosen if replan else [])
             if is_chosen:
                 verdicts = steer_runs(client.connection, verb, chosen, replan, target.author)
             else:
@@ -171,6 +177,8 @@ def steer(
             retried = (id for id, verdict in verdicts.items() if verdict in _RETRIED)
             if verb == "retry" and (kept := _kept_warning(client, retried)):
                 note(kept)
+            if lost := taken_back.warning(id for id, verdict in verdicts.items() if verdict == "accepted"):
+                note(lost)
     for id, verdict in verdicts.items():
         if isinstance(verdict, Refused):
             complain(f"{id}: {verdict.error}")

@@ -94,11 +94,26 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
         return 0 if same_call else 1 if same_run else 2, len(differences), not same_run, other.id != row.id
 
     differences, other, origin = min(comparisons, key=distance)
+    if distance((differences, other, origin))[0] == 2 and (without := _run_without(connection, snapshot, op.action)):
+        return [f"It ran because it is new since run {without}, which had the same arguments and no `{op.action}`."]
     id = origin.run
     more = [f"and {len(differences) - _MOST} more"] if len(differences) > _MOST else []
     if not differences:
         return [f"It ran because the result of run {id} {_fate(other, row)}"]
     return [f"It ran because, since run {id}:", *differences[:_MOST], *more]
+
+
+def _run_without(connection: Connection, snapshot: Snapshot, action: str) -> str | None:
+    """The last run to succeed with the same flow arguments, if it has no call of the action."""
+    if not (header := snapshot.header) or header.round:  # Only the first round gets the run's arguments.
+        return None
+    given = _by_name(snapshot.origin.arguments)
+    for id in _recent_runs(connection, snapshot, header.created):
+        with suppress(HeadraceError):  # it has expired
+            run = Snapshot(connection, id)
+            if run.header and run.header.state == "succeeded" and _by_name(run.origin.arguments) == given:
+                return None if run.header.round or action in map(subject, run.ops) else id
+    return None
 
 
 def _by_name(arguments: bytes) -> dict[str, bytes]:
@@ -137,15 +152,19 @@ def _fate(earlier: Row, row: Row) -> str:
     return "had been dropped: the cache was cleared or short of room, or the entry was damaged."
 
 
+def _recent_runs(connection: Connection, snapshot: Snapshot, before: float | None) -> list[str]:
+    began = moment(before)  # rounded as the runs' times are
+    runs = find_runs(connection, snapshot.origin.flow, None, None)
+    earlier = (run for run in runs if run.created and began and run.created <= began and run.id != snapshot.origin.run)
+    recent = [run.id for run in islice(earlier, _RUNS_BACK)]
+    # In a long backfill, the other ticks' runs push this tick's earlier ones out of the recent runs.
+    return recent + [id for id in islice(earlier_tick_runs(snapshot.origin.run), _REPEATS_BACK) if id not in recent]
+
+
 def _earlier_executions(
     connection: Connection, snapshot: Snapshot, row: Row
 ) -> Iterator[tuple[Submission, Row, Basis]]:
-    began, action = moment(row.ready), subject(row.node.op)  # rounded as the runs' times are
-    runs = find_runs(connection, snapshot.origin.flow, None, None)
-    earlier = (run for run in runs if run.created and began and run.created <= began and run.id != snapshot.origin.run)
-    pending = [run.id for run in islice(earlier, _RUNS_BACK)]
-    # In a long backfill, the other ticks' runs push this tick's earlier ones out of the recent runs.
-    pending += [id for id in islice(earlier_tick_runs(snapshot.origin.run), _REPEATS_BACK) if id not in pending]
+    action, pending = subject(row.node.op), _recent_runs(connection, snapshot, row.ready)
     for id in islice(pending, 2 * _RUNS_BACK):
         with suppress(HeadraceError):  # it has expired
             run = Snapshot(connection, id)

@@ -30,6 +30,20 @@ def test_the_plan_marks_what_the_cache_would_serve_and_starts_nothing(headrace, 
     assert len(headrace("runs", "--json").json) == 1
 
 
+def test_a_cold_plan_lists_the_actions_that_have_a_cache(headrace, shop):
+    assert headrace("plan", "total", "n=2").err == "Actions with a cache: double. Sealed actions without one: add.\n"
+    assert headrace("plan", "gated").err == ""
+
+
+def test_the_plan_says_when_the_fleet_is_down(headrace, shop, redis_url):
+    assert "No scheduler or worker is up" in headrace("plan", "total", "n=2", "--url", redis_url).err
+
+
+def test_the_plan_says_nothing_of_a_fleet_that_is_up(headrace, either_store):
+    headrace("run", "total", "n=2")
+    assert " is up" not in headrace("plan", "total", "n=2").err
+
+
 def test_the_digest_shown_is_the_one_that_approves(headrace, either_store):
     digest = headrace("plan", "total", "n=2", "--json").json["digest"]
     assert digest in headrace("plan", "total", "n=2").out

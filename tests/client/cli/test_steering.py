@@ -4,6 +4,8 @@ import json
 import sys
 from unittest import mock
 
+import pytest
+
 from headrace import bulk
 
 
@@ -210,6 +212,26 @@ def test_a_retry_that_drifts_exits_and_says_to_replan(headrace, shop, tmp_path):
     drifted = headrace("retry", "m", "--wait")
     assert (drifted.code, "headrace retry m --replan --wait" in drifted.err) == (1, True)
     assert headrace("retry", "m", "--replan", "--wait").out == "mended\n"
+
+
+@pytest.mark.parametrize("chosen", [["chat"], ["--flow", "chat"]], ids=["one", "bulk"])
+def test_a_replan_says_what_it_takes_back(headrace, shop, chosen):
+    flow = """
+@app.flow
+async def chat() -> str:
+    await add(1)
+    await echo("hello")
+    await hr.ask("more", "More?", bool)
+    return await fragile("glue")
+"""
+    shop.write_text(shop.read_text() + flow)
+    headrace("start", "chat", "--run-id", "chat")
+    assert "no glue" in headrace("answer", "chat", "true", "--wait").err
+    shop.write_text(shop.read_text().replace('echo("hello")', 'echo("good day")'))
+    del sys.modules[shop.stem]
+    said = headrace("retry", *chosen, "--replan").err
+    assert "1 finished step may run again: echo." in said
+    assert "asks again if it gets there: more." in said
 
 
 def test_a_paused_embedded_run_is_only_ever_told_to_resume(headrace, shop):
