@@ -39,7 +39,7 @@ class Browser(webdriver.Chrome):
 
     def see(self, selector, text):
         with suppress(AssertionError):  # the assertion below shows what was there instead
-            eventually(lambda: text in self.text(selector), 10)
+            eventually(lambda: text in self.text(selector))  # A slow page pauses for up to 15 s.
         assert text in self.text(selector), self.text("body")
 
     def button(self, label, within=None):

@@ -30,8 +30,10 @@ def intercept_reads(backend: ResultBackend, connection: Callable[[], Connection]
         try:
             return _read(backend, message, deadline if block else None)
         except ResultFailure:
-            if not ((run := message.options.get(RUN_ID)) and _is_being_retried(connection, run)):
+            if not (run := message.options.get(RUN_ID)):
                 raise
+        if not _is_being_retried(connection, run):
+            return _read(backend, message, None)  # A retry may have ended since the first read.
         if not block:
             raise ResultMissing(message)  # type: ignore[no-untyped-call]
         store = connection()

@@ -14,13 +14,19 @@ def test_they_name_the_cause_when_each_scheduler_lacks_something(headrace, redis
         found = json.loads(headrace("doctor", "--json", "--allow-volatile", *where).out)["findings"]
         return [(each["level"], each["detail"]) for each in found if each["check"] == "flows"]
 
+    def status_of_a_held_run():
+        """A run may fall to the other scheduler, at once or as the partitions are dealt."""
+        runs.append(run := client.start("after"))
+        eventually(lambda: run.done() or run.status().waiting)
+        said = headrace("status", run.id, *where).out
+        return "each lacks a flow" in said and said
+
+    runs = []
     where = "--app-name", app_name, "--url", redis_url
     with serve("before"), serve("after") as client:
-        runs = [client.start("after") for _ in range(40)]
-        held = eventually(lambda: [run for run in runs if run.status().waiting])[0]
+        said = eventually(status_of_a_held_run)
         ((level, detail),) = flows_findings()
         assert (level, "Runs of after, before wait" in detail.replace(" and ", ", ")) == ("problem", True)
-        said = headrace("status", held.id, *where).out
-        assert ("each lacks a flow" in said, "headrace scheduler" in said) == (True, False)
+        assert "headrace scheduler" not in said
         with serve("before", "after"):
             assert [level for level, _ in flows_findings()] == ["warning"]

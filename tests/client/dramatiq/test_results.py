@@ -35,6 +35,22 @@ def test_a_retried_dead_letter_no_longer_gives_its_old_failure(broker, serve, ow
 
 
 @pytest.mark.parametrize("serve", ["headrace worker"], indirect=True)
+def test_a_retry_that_ends_during_a_read_hides_the_old_failure_too(broker, serve, own_redis, monkeypatch):
+    broker.add_middleware(Results(backend=RedisBackend(url=own_redis.url)))
+    divisors = [1, 0]
+    divide = dramatiq.actor(lambda: 6 // divisors.pop(), actor_name="divide", store_results=True, max_retries=0)
+    run = run_of(serve(), message := divide.send())
+    eventually(lambda: run.status().state == "failed")
+
+    def retry_first(*_):
+        run.retry()
+        return not run.result(20)
+
+    monkeypatch.setattr("headrace.dramatiq.results._is_being_retried", retry_first)
+    assert message.get_result() == 6
+
+
+@pytest.mark.parametrize("serve", ["headrace worker"], indirect=True)
 def test_a_wait_may_outlast_the_backends_socket_timeout(broker, serve, own_redis, monkeypatch):
     monkeypatch.setattr("headrace.dramatiq.results._BLOCK_MILLISECONDS", 1000)
     broker.add_middleware(Results(backend=RedisBackend(url=f"{own_redis.url}?socket_timeout=2")))
