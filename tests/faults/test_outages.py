@@ -44,7 +44,8 @@ def test_a_lost_reply_to_any_write_loses_doubles_and_strands_nothing(deploy, ser
             while proxy.lost < 10:
                 sent.append(next(labels))
                 runs = [client.start("charge", sent[-1]), client.start("wide", 2)]
-                runs.append(client.start("cached_noise", len(sent), 0))  # Its lock is most likely in another shard.
+                # With a chosen id, its lock is most likely in another shard.
+                runs.append(client.with_options(run_id=f"noise-{len(sent)}").start("cached_noise", len(sent), 0))
                 assert client.results(runs, 30) == [sent[-1], 3, b""]
         proxy.lose_replies_to(None)
         audit(client.connection.store)
