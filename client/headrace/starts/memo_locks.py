@@ -9,10 +9,10 @@ from typing import Any
 
 from headrace.store.connection import Connection
 from headrace_broker.cache import plain_key
+from headrace_broker.fleet import live_members
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.action import Action
-from headrace_core.packing import Unreadable
-from headrace_core.records import MEMO, unpack_advert
+from headrace_core.records import MEMO
 
 _KEEP_SECONDS = 5.0
 _REMEMBERED = 4096
@@ -43,8 +43,8 @@ class MemoLocks:
         return MEMO + key
 
     def _advertised(self, action: str) -> str:
-        with suppress(HeadraceError, Unreadable):  # The start's own write reports an outage.
-            for member in self._connection.store.members():
-                if member.alive and (code := unpack_advert(member.advert).code.get(action)):
+        with suppress(HeadraceError):  # The start's own write reports an outage.
+            for advert in live_members(self._connection.store).values():
+                if code := advert.code.get(action):
                     return code.fingerprint
         return ""
