@@ -140,7 +140,7 @@ class ResultCache:
             batch = Batch()
             for size_class, member in doomed[start : start + _PAGE]:
                 _drop(batch, size_class, member)
-            self._store.write(batch)
+            self._store.write(batch, confirm=True)
         return len(doomed)
 
     def _evict(self, budget: int) -> bool:

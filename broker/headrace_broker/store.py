@@ -160,11 +160,14 @@ class Store(RecordReader, Protocol):
 
         `blob_refs` are added in the same step. Raises `store_full`, having written nothing, when the store has no
         memory left, unless it may go `past_limit`. Safe to repeat. The store may call `meanwhile`, any number of times,
-        while it waits for its server.
+        while it waits for its server. If that has a working replica, this returns only once one has the records.
         """
 
-    def write(self, batch: Batch) -> None:
-        """Apply a batch without a fence. Repeating it repeats its messages and notices."""
+    def write(self, batch: Batch, *, confirm: bool = False) -> None:
+        """Apply a batch without a fence. Repeating it repeats its messages and notices.
+
+        With `confirm`, it waits for a replica as `create` does. That is for a write that a user is told of.
+        """
 
     def scan(
         self, index: str, low: float, high: float, limit: int, *, reverse: bool = False, offset: int = 0

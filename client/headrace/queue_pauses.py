@@ -55,4 +55,4 @@ def _authors(store: Store, queues: list[str]) -> list[bytes | None]:
 def _keep(connection: Connection, queue: str, author: Author | None) -> None:
     batch = Batch()
     batch.puts[names.PAUSED_BY][queue] = pack(author) if author else None
-    connection.patiently(connection.store.write, batch)
+    connection.patiently(lambda: connection.store.write(batch, confirm=True))

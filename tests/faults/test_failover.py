@@ -64,8 +64,7 @@ def test_everything_reconnects_and_no_run_is_stranded(tmp_path, app_name):
         first = pool.submit(run_wave, client, numbers)
         eventually((tmp_path / "ledger").exists)
         primary.kill()
-        assert {ending for *_, ending in first.result()} <= {"right", "outcome_unknown", "run_not_found"}
-        # A start that the failover lost is made again, and the others are joined.
+        assert {ending for *_, ending in first.result()} <= {"right", "outcome_unknown"}
         endings = {(flow, ending) for _, flow, _, ending in run_wave(client, numbers) if ending != "right"}
         assert endings <= {("keyless", "outcome_unknown")}
         audit(client.connection.store, 30)

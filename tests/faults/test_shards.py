@@ -56,7 +56,7 @@ def test_a_shard_that_goes_back_leaks_no_place_in_another_shards_limit(tmp_path,
     """The run asks for its place while its shard's replica is cut off, and then that replica is promoted."""
     app = hr.App(app_name)
     app.action(lambda: "in", name="enter", limit=hr.Limit("door", concurrency=1))
-    with RedisCluster(tmp_path) as cluster, app.serve(cluster.url + "?shards=3") as client:
+    with RedisCluster(tmp_path) as cluster, app.serve(cluster.url + "?shards=3&wait_for_replica=no") as client:
         with closing(open_store(cluster.url, app_name)) as store:
             number = (store.layout.of_name("limit:door\n") + 1) % 3
             key = shards_of(store)[number].server.prefix

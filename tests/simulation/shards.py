@@ -78,7 +78,7 @@ class SimulatedShard(WatchedStore):
     def create(self, *args):
         return self._request(partial(super().create, *args))
 
-    def write(self, batch):
+    def write(self, batch, confirm=False):
         return self._request(partial(super().write, batch))
 
     def renew(self, member, ttl, advert=None):

@@ -5,7 +5,7 @@ Every key of an app starts with `headrace:{app}:`, braces included. After that:
     format             string   `FORMAT`
     gate               string   a `Gate`, if the app has been copied to or from here
     shards             string   on a cluster, how many shards the app has
-    confirmed          string   empty; a shard writes it to have a write of its own for the replicas to confirm
+    confirmed          string   empty; a process sets it to have a write of its own for the replicas to confirm
     r:RECORD           hash     a record
     i:INDEX            zset     an index
     inbox:INBOX        stream   one bundle an entry; what was consumed is trimmed

@@ -30,6 +30,8 @@ class Endpoint:
         self.address, self.db, self.stated = parsed.address, parsed.db, parsed.stated
         self.cluster: Cluster | None = None
         self.patience = _Patience()
+        self.alone_until: dict[Address | None, float | None] = {}
+        """By primary: until when it is taken to have no replica, or `None` if one confirmed its last write."""
         self._sentinels = Sentinels(parsed) if parsed.service else None
         only = partial(parsed.connect, parsed.hosts[0] if parsed.hosts else None)
         self._lone = Node(parsed.address, self._sentinels.connect_to_primary if self._sentinels else only)
@@ -38,6 +40,11 @@ class Endpoint:
     @property
     def has_sentinels(self) -> bool:
         return bool(self._sentinels)
+
+    @property
+    def fails_over(self) -> bool:
+        """Whether a cluster or sentinels decide which server is the primary."""
+        return bool(self.cluster or self._sentinels)
 
     def discover(self) -> None:
         """Check the version, and find out whether this is a cluster. Once that has succeeded, it does nothing."""
@@ -86,6 +93,12 @@ class Endpoint:
         if self.cluster:
             return peers.replicas_needed(self.url, wire, connected)
         return self._sentinels.replicas_needed(wire) if self._sentinels else 0
+
+    def successors(self, wire: Wire) -> list[Address]:
+        """The replicas that the sentinels or the cluster haven't marked as failed. Raises during a failover."""
+        if self.cluster:
+            return [replica.address for replica in peers.replicas_of(wire) if "fail" not in replica.flags]
+        return self._sentinels.successors(wire) if self._sentinels else []
 
     def epoch(self, wire: Wire) -> str:
         """It changes when a hash slot returns to a cluster's primary, perhaps with less data than it had before."""

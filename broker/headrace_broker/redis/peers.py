@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import hiredis
 
+from headrace_broker.redis.settings import parse_info
 from headrace_broker.redis.url import BRIEF, RedisUrl
 from headrace_broker.redis.wire import FAILURES, Address, Wire, command
 
 _NODES = command("CLUSTER", "NODES")
 _NEVER_SYNCED = b"master_link_down_since_seconds:-1"
+_FAILOVER_SECONDS = 60
+"""Twice as long as Sentinel takes by default to give up a primary, and four times as long as a cluster does."""
 
 
 class Peer(NamedTuple):
@@ -73,33 +76,46 @@ def replicas_needed(url: RedisUrl, wire: Wire, connected: int) -> int:
     A replica that is cut off may come back with old data and be elected, so it counts. Once the cluster has marked it
     as failed, any other replica will do in its place, since the one with the newest data stands for election first.
     """
+    return _needed(_electable(url, wire, replicas_of(wire), connected))
+
+
+def replicas_of(wire: Wire) -> list[Peer]:
+    """Raises if the wire's node has been replaced."""
     own, others = read_peers(wire)
     if "master" not in own.flags:
         raise ConnectionError("a failover is under way, and may lose this write")
-    return _needed(_electable(url, wire, own, others, connected))
+    return [peer for peer in others if peer.primary == own.id]
 
 
 def cut_off_replicas(url: RedisUrl, wire: Wire, connected: int) -> list[str]:
     """The names of those that a write must wait for, although they aren't connected to the wire's node."""
     own, others = read_peers(wire)
-    replicas = _electable(url, wire, own, others, connected) if "master" in own.flags else []
+    replicas = _electable(url, wire, [peer for peer in others if peer.primary == own.id], connected)
     return [peer.name for peer in replicas if not _is_linked(url, peer)] if _needed(replicas) > connected else []
 
 
 def has_copy(url: RedisUrl, replica: Peer) -> bool:
     """Whether it answers, and has its primary's data."""
     try:
-        return _NEVER_SYNCED not in _replication(url, replica)
+        return _NEVER_SYNCED not in _replication(url, replica.address)
     except FAILURES:
         return False
+
+
+def may_take_over(url: RedisUrl, replica: Address) -> bool:
+    """Not if its process has ended or has no copy yet, nor if it has long been apart and still isn't the primary."""
+    try:
+        apart = parse_info(_replication(url, replica)).get("master_link_down_since_seconds", 0)
+    except FAILURES as error:
+        return not isinstance(error, ConnectionRefusedError)
+    return 0 <= int(apart) < _FAILOVER_SECONDS
 
 
 def _needed(replicas: list[Peer]) -> int:
     return max(sum("fail" not in replica.flags for replica in replicas), min(len(replicas), 1))
 
 
-def _electable(url: RedisUrl, wire: Wire, own: Peer, others: list[Peer], connected: int) -> list[Peer]:
-    replicas = [peer for peer in others if peer.primary == own.id]
+def _electable(url: RedisUrl, wire: Wire, replicas: list[Peer], connected: int) -> list[Peer]:
     if len(replicas) > connected and _elects_only_synced(wire):
         return [replica for replica in replicas if not _must_sync_first(url, replica)]
     return replicas
@@ -121,20 +137,20 @@ def _elects_only_synced(wire: Wire) -> bool:
 def _must_sync_first(url: RedisUrl, replica: Peer) -> bool:
     """Whether its process has ended, or has yet to get its first copy."""
     try:
-        return _NEVER_SYNCED in _replication(url, replica)
+        return _NEVER_SYNCED in _replication(url, replica.address)
     except FAILURES as error:
         return isinstance(error, ConnectionRefusedError)
 
 
 def _is_linked(url: RedisUrl, replica: Peer) -> bool:
     try:
-        return b"master_link_status:up" in _replication(url, replica)
+        return b"master_link_status:up" in _replication(url, replica.address)
     except FAILURES:
         return False
 
 
-def _replication(url: RedisUrl, replica: Peer) -> bytes:
-    with closing(url.connect(replica.address, **BRIEF)) as wire:
+def _replication(url: RedisUrl, replica: Address) -> bytes:
+    with closing(url.connect(replica, **BRIEF)) as wire:
         info: bytes = wire.ask(command("INFO", "replication"))
         return info
 

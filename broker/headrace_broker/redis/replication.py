@@ -11,8 +11,6 @@ from headrace_broker.redis.store import RedisStore
 from headrace_broker.redis.url import BRIEF
 from headrace_broker.redis.wire import FAILURES, Wire
 
-_LATE_SECONDS = 3
-"""A replica acknowledges each second. Redis rounds its lag, so a healthy one may show 2."""
 _STOPS_ALL = "one primary's outage stops the shards of all the others"
 _UNKNOWN_COVERAGE = (
     f"Redis won't tell its cluster-require-full-coverage. With yes, {_STOPS_ALL}. Fix: see that it is no in your "
@@ -63,10 +61,10 @@ def _inspect(wire: Wire, endpoint: Endpoint, name: str, shards: Sequence[int]) -
     if not settings.info or settings.logs_each_write:
         return Primary(name, shards, True)
     online = online_replicas(settings.info)
-    late = [replica.name for replica in online if replica.lag >= _LATE_SECONDS]
+    late = [replica.name for replica in online if replica.is_late]
     cut_off = peers.cut_off_replicas(endpoint.url, wire, len(online)) if endpoint.cluster else []
-    fails_over = bool(endpoint.cluster) or endpoint.has_sentinels
-    return Primary(name, shards, True, fails_over and len(late) == len(online), [*dict.fromkeys(late + cut_off)])
+    lacks_replica = endpoint.fails_over and len(late) == len(online)
+    return Primary(name, shards, True, lacks_replica, [*dict.fromkeys(late + cut_off)])
 
 
 def _coverage(settings: Settings) -> str:

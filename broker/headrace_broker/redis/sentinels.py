@@ -6,6 +6,8 @@ from typing import NamedTuple
 from headrace_broker.redis.url import BRIEF, RedisUrl
 from headrace_broker.redis.wire import FAILURES, Address, Wire, command, fields_of, hello
 
+_QUESTIONS = ("MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS")
+
 
 class _View(NamedTuple):
     """What a sentinel says of its service."""
@@ -13,8 +15,8 @@ class _View(NamedTuple):
     primary: Address
     promoting: bool
     """Whether a replica is being promoted in the primary's place."""
-    replicas: int
-    """With those that are down, which may come back with old data and be promoted."""
+    replicas: dict[Address, bool]
+    """Whether each is up. One that is down may come back with old data, and be promoted."""
 
 
 class Sentinels:
@@ -29,14 +31,19 @@ class Sentinels:
         return wire
 
     def replicas_needed(self, wire: Wire) -> int:
-        """One, if the sentinels know of any. Raises if the wire's server is being replaced.
+        """One, if the sentinels know of any. Raises if the wire's server is being replaced."""
+        return min(len(self._replicas_of(wire)), 1)
 
-        A replaced primary goes on taking writes for some seconds, and then discards them.
-        """
+    def successors(self, wire: Wire) -> list[Address]:
+        """The replicas that are up. It raises likewise."""
+        return [address for address, is_up in self._replicas_of(wire).items() if is_up]
+
+    def _replicas_of(self, wire: Wire) -> dict[Address, bool]:
+        """A replaced primary goes on taking writes for some seconds, and then discards them."""
         view = self._ask()
         if view.primary != wire.peer or view.promoting:
             raise ConnectionError("a failover is under way, and may lose this write")
-        return min(view.replicas, 1)
+        return view.replicas
 
     def _ask(self) -> _View:
         problem = ""
@@ -53,8 +60,9 @@ class Sentinels:
     def _ask_one(self, address: Address) -> _View:
         url = self._url
         with closing(url.connect(address, **BRIEF, **url.sentinel_login, db=0, client_name=None)) as wire:
-            wire.send(b"".join(command("SENTINEL", ask, url.service) for ask in ("MASTER", "GET-MASTER-ADDR-BY-NAME")))
+            wire.send(b"".join(command("SENTINEL", ask, url.service) for ask in _QUESTIONS))
             # The second answer changes once a replica is promoted; the first only when all the others follow it.
-            watched, primary = fields_of(wire.read()), wire.read()
+            watched, primary, replicas = fields_of(wire.read()), wire.read(), map(fields_of, wire.read())
         promoting = b"failover_in_progress" in watched["flags"] and primary == [watched["ip"], watched["port"]]
-        return _View((primary[0].decode(), int(primary[1])), promoting, int(watched["num-slaves"]))
+        states = {(each["ip"].decode(), int(each["port"])): b"s_down" not in each["flags"] for each in replicas}
+        return _View((primary[0].decode(), int(primary[1])), promoting, states)

@@ -19,7 +19,7 @@ import hiredis
 from redis.crc import key_slot
 
 from headrace_broker import refusals
-from headrace_broker.redis import scripts
+from headrace_broker.redis import replica_wait, scripts
 from headrace_broker.redis.cluster import SlotMoving, is_redirection
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.failures import Unconfirmed, explain
@@ -214,9 +214,13 @@ class Server:
             self._sent_large_at = time.monotonic()
         return command(b"EVALSHA", scripts.sha(script, self._clustered), b"1", self.prefix, *args)
 
-    def run(self, script: str, *args: Word, meanwhile: Meanwhile | None = None) -> Any:
+    def run(self, script: str, *args: Word, meanwhile: Meanwhile | None = None, confirm: bool = False) -> Any:
+        """With `confirm`, it returns only once a replica has what the script wrote, if there is one to wait for."""
         try:
-            return self.talk(Wire.ask, self.invocation(script, *args), meanwhile, script=script)
+            request = self.invocation(script, *args)
+            if confirm and self.endpoint.url.waits_for_replica:
+                return self.talk(replica_wait.ask, request, self.endpoint, meanwhile, script=script)
+            return self.talk(Wire.ask, request, meanwhile, script=script)
         except HeadraceError as error:
             key, self._outstanding.staged = self._outstanding.staged, ""
             if key and error.code == "store_full":  # The script never ran, so its pieces are still there.

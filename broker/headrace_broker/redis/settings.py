@@ -78,23 +78,23 @@ class Settings:
 
 def read_info(wire: Wire) -> Info:
     """Empty if the server won't tell. It names no sections, since not every service takes several."""
-    return _parse_info(ask_if_allowed(wire, command("INFO")) or b"")
+    return parse_info(ask_if_allowed(wire, command("INFO")) or b"")
 
 
 def read_sections(wire: Wire, sections: Sequence[str]) -> Info:
     """For watching a server that is known to answer `INFO`. Both sides spend much less on these than on the whole."""
     wire.send(b"".join(command("INFO", section) for section in sections))
-    return _parse_info(b"\n".join([wire.read() for _ in sections]))
+    return parse_info(b"\n".join([wire.read() for _ in sections]))
 
 
-def _parse_info(text: bytes) -> Info:
+def parse_info(text: bytes) -> Info:
     return dict(line.split(":", 1) for line in text.decode(errors="replace").splitlines() if ":" in line)
 
 
 def ask_if_allowed(wire: Wire, request: bytes) -> Any:
-    """`None` if the command is forbidden to this user, or disabled."""
+    """`None` if the command is forbidden to this user, or disabled. `request` is empty if it has been sent already."""
     try:
-        return wire.ask(request)
+        return wire.ask(request) if request else wire.read()
     except hiredis.ReplyError as error:
         if not str(error).startswith(("NOPERM", "ERR")) or "max number of clients" in str(error):
             raise
@@ -109,6 +109,11 @@ class Replica(NamedTuple):
     """How much of the primary's writes it has acknowledged."""
     lag: int
     """Seconds since its last acknowledgement."""
+
+    @property
+    def is_late(self) -> bool:
+        """A replica acknowledges each second. Redis rounds its lag, so a healthy one may show 2."""
+        return self.lag >= 3
 
 
 def online_replicas(info: Info) -> list[Replica]:

@@ -32,9 +32,8 @@ class RedisShard(RedisStore):
     """See `headrace_broker.shards.shard.Shard` for the contract."""
 
     def confirm(self) -> None:
-        """Redis confirms only a connection's own writes, and with them all that came before."""
         server = self.server
-        request = server.invocation("write", pack([("SET", f"{server.prefix}confirmed", "")]))
+        request = server.invocation("write", pack([self._own_write()]))
         try:
             server.talk(durability.confirm, request, self.endpoint, True, script="write")
         except HeadraceError as error:

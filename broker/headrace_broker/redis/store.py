@@ -98,15 +98,16 @@ class RedisStore:
     ) -> list[bytes | None]:
         run = self._server.run
         launch, create = ("launch allow-oom", "create allow-oom") if past_limit else ("launch", "create")
-        if (launches := pack_launches(creations, blob_refs)) and run(launch, launches, meanwhile=meanwhile):
+        launches = pack_launches(creations, blob_refs)
+        if launches and run(launch, launches, meanwhile=meanwhile, confirm=True):
             return [None] * len(creations)
         payload = pack((encode_creations(creations), encode_blob_refs(blob_refs)))
-        origins: list[bytes | None] = run(create, payload, meanwhile=meanwhile)
+        origins: list[bytes | None] = run(create, payload, meanwhile=meanwhile, confirm=True)
         return origins
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: Batch, *, confirm: bool = False) -> None:
         if steps := encode_steps(batch, self._prefix, self._server.channels):
-            self._server.run("write", pack(steps))
+            self._server.run("write", pack([*steps, self._own_write()] if confirm else steps), confirm=confirm)
 
     def read(self, records: Sequence[str], field: str) -> list[bytes | None]:
         return self._server.pipeline([command("HGET", f"{self._prefix}r:{record}", field) for record in records])
@@ -223,6 +224,10 @@ class RedisStore:
     def _attach(self, tag: str) -> None:
         self._server = Server(self.endpoint, tag)
         self._prefix = self._server.prefix
+
+    def _own_write(self) -> tuple[str, ...]:
+        """A step that always writes. Redis confirms only a connection's own writes, and with them all before."""
+        return "SET", f"{self._prefix}confirmed", ""
 
     def _fields(self, key: str, fields: Sequence[str | bytes]) -> list[bytes | None]:
         return [value for reply in self._server.pipeline(field_reads(key, fields)) for value in reply]

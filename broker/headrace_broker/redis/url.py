@@ -21,7 +21,7 @@ _STATEMENTS = {
     "durability": ("sync",),
     "maxmemory_policy": ("noeviction",),
 }
-_COMMON_OPTIONS = {"db", "username", "password", "client_name", "shards", *_STATEMENTS, *_TIMEOUTS}
+_COMMON_OPTIONS = {"db", "username", "password", "client_name", "shards", "wait_for_replica", *_STATEMENTS, *_TIMEOUTS}
 _SENTINEL_OPTIONS = {"sentinel_username", "sentinel_password"}
 _SCHEME_OPTIONS = {
     "rediss": sockets.TLS_OPTIONS,
@@ -97,6 +97,9 @@ class RedisUrl:
         self.stated: dict[str, str] = {name: options.pop(name) for name in _STATEMENTS if name in options}
         """The server's settings, as the URL states them for a server that won't tell."""
         self.shards: str | None = options.pop("shards", None)
+        if (waits := options.pop("wait_for_replica", "yes")) not in ("yes", "no"):
+            raise invalid_url("wait_for_replica must be yes or no")
+        self.waits_for_replica: bool = waits == "yes"
         self.db: int = options.get("db", 0)
         self.options = {**_TIMEOUTS, **options}
         """For a connection, as redis-py takes them."""

@@ -80,10 +80,10 @@ class ShardedStore(Content):
             return self.shards.any(lambda shard: shard.read(records, field))
         return super().read(records, field)
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: Batch, *, confirm: bool = False) -> None:
         """The shards that are up get their parts, even if another is down."""
         parts = self.layout.split(batch)
-        self._tell_all({number: partial(_write, part) for number, part in parts.items()})
+        self._tell_all({number: partial(_write, part, confirm) for number, part in parts.items()})
 
     def scan(
         self, index: str, low: float, high: float, limit: int, *, reverse: bool = False, offset: int = 0
@@ -329,8 +329,8 @@ def ages_everywhere(shards: Shards, inboxes: Sequence[str]) -> dict[str, float]:
     return {inbox: max(ages) for inbox in inboxes if (ages := [each[inbox] for each in found if inbox in each])}
 
 
-def _write(batch: Batch, shard: Shard) -> None:
-    shard.write(batch)
+def _write(batch: Batch, confirm: bool, shard: Shard) -> None:
+    shard.write(batch, confirm=confirm)
 
 
 def _report_lost(member: str, reports: Sequence[Report], shard: Shard) -> None:

@@ -51,8 +51,8 @@ class ShardView(Content):
     ) -> list[bytes | None]:
         return self._own.create(creations, blob_refs, None, past_limit)
 
-    def write(self, batch: Batch) -> None:
-        self._own.write(self.own_part(batch))
+    def write(self, batch: Batch, *, confirm: bool = False) -> None:
+        self._own.write(self.own_part(batch), confirm=confirm)
 
     def own_part(self, batch: Batch) -> Batch:
         return with_outgoing(self.home, self.layout.split_from(self.home, batch))

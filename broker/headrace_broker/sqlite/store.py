@@ -74,7 +74,7 @@ class SqliteStore:
             blobs.add_refs(sql, blob_refs)
             return writes.create(sql, creations)
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: Batch, *, confirm: bool = False) -> None:
         with self._transaction("sync") as sql:
             writes.apply(sql, batch)
 

@@ -295,7 +295,7 @@ class Connection:
                 for event in map(events.__getitem__, unanswered):
                     inbox = names.partition(event.run if isinstance(event, Request) else event.id)
                     batch.sends[inbox].append(pack(event))
-                self.patiently(self.store.write, batch)
+                self.patiently(lambda: self.store.write(batch, confirm=True))
                 self.wrote()
             elif time.monotonic() > deadline or not self._expects_reply(through_takeover):
                 break

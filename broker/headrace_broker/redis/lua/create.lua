@@ -6,4 +6,8 @@ local creations, blob_refs = unpack(cmsgpack.unpack(ARGV[1]))
 
 require_format()
 add_refs(blob_refs)
-return create(creations)
+local origins = create(creations)
+if origins[1] then -- A repeat must write something too, or Redis wouldn't wait for a replica to have the first try.
+  call('SET', prefix .. 'confirmed', '')
+end
+return origins

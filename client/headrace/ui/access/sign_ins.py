@@ -40,7 +40,7 @@ def holder(store: Store, cookie: str, tokens: Mapping[str, str]) -> str | None:
 
 
 def end(store: Store, cookie: str) -> None:
-    store.write(_dropping([_field(cookie)]))
+    store.write(_dropping([_field(cookie)]), confirm=True)
 
 
 def _dropping(fields: list[str]) -> Batch:
