@@ -66,7 +66,7 @@ def test_everything_reconnects_and_no_run_is_stranded(tmp_path, app_name):
         primary.kill()
         assert {ending for *_, ending in first.result()} <= {"right", "outcome_unknown"}
         endings = {(flow, ending) for _, flow, _, ending in run_wave(client, numbers) if ending != "right"}
-        assert endings <= {("keyless", "outcome_unknown")}
+        assert endings <= {("keyless", "outcome_unknown"), ("awaited_keyless", "outcome_unknown")}
         audit(client.connection.store, 30)
     assert all(effects.count(("charge", "-")) <= 1 for effects in read_ledger(tmp_path).values())
 

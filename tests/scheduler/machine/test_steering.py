@@ -66,7 +66,7 @@ def test_cancel_reaches_a_running_coroutine(app, threaded):
 
 
 def test_a_cancel_that_the_store_did_not_take_is_never_a_success(virtual, parked, monkeypatch):
-    def down(batch):
+    def down(batch, confirm):
         raise hr.HeadraceError("store_unavailable", "It is down.")
 
     run = virtual.start(parked)
