@@ -28,6 +28,10 @@ def is_unknown(why: Failure | None) -> bool:
     return why is not None and why.code == "outcome_unknown"
 
 
+def had_no_effect(why: Failure | None) -> bool:
+    return why is not None and why.code == "no_effect"
+
+
 def is_own(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] in OWN_PACKAGES
 

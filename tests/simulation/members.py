@@ -1,5 +1,6 @@
 """The processes of a simulated fleet. Each `act` is one small step, and tells whether there was anything to do."""
 
+import headrace as hr
 from headrace_broker import fleet
 from headrace_broker.batch import Batch, Report
 from headrace_broker.shards.reaching import unless_a_shard_is_down
@@ -16,7 +17,7 @@ from headrace_scheduler.service import Scheduler, SchedulerSettings
 from headrace_worker.tasks.cautions import selected_runs
 from headrace_worker.tasks.outbox import addressed
 from headrace_worker.tasks.stretches import go_on
-from tests.simulation.programs import ACTIONS, Boom, Outage, app
+from tests.simulation.programs import ACTIONS, IRREVERSIBLE, Boom, Outage, app
 
 FOR_EVER = 1e12
 SUBQUEUES = [names.subqueue("default", name, action.usage.op.tier) for name, action in ACTIONS.items()]
@@ -189,7 +190,9 @@ class WorkerProcess:
 
     def _end(self, task, arguments, result):
         if isinstance(result, Exception):
-            return self._report(task, Failed(task.run, task.id, failure_of(result)))
+            harmless = task.action in IRREVERSIBLE and isinstance(result, Outage) and self._world.chance.random() < 0.7
+            why = failure_of(hr.NoEffect(), "no_effect") if harmless else failure_of(result)
+            return self._report(task, Failed(task.run, task.id, why))
         if task.role == "call":
             self._world.ledger.finish(arguments)
         value = self._world.connection.blobs.keep(app.values.encode(result))

@@ -41,7 +41,7 @@ OPTIONS = {
     "reserve": {"tier": "compensable"},
     "book": {"tier": "compensable", "retry": RETRY, "timeout": 2},
     "charge": {"tier": "irreversible", "idempotency_key": True, "retry": RETRY},
-    "launch": {"tier": "irreversible", "timeout": 2},
+    "launch": {"tier": "irreversible", "timeout": 2, "retry": hr.Retry(initial=0.05, on=hr.NoEffect)},
 }
 ACTIONS = {name: app.action(_step, name=name, **options) for name, options in OPTIONS.items()}
 COMPENSABLE, IRREVERSIBLE = ("reserve", "book"), ("charge", "launch")

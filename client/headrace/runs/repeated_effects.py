@@ -9,7 +9,7 @@ from headrace.runs.unknown_outcomes import failed_family
 from headrace.store.connection import Connection
 from headrace.store.reader import PAGE
 from headrace_core.errors import HeadraceError
-from headrace_core.failures import is_unknown
+from headrace_core.failures import had_no_effect, is_unknown
 from headrace_core.flow.graph import Call
 from headrace_core.plan.text import some
 
@@ -47,8 +47,11 @@ def _sample(connection: Connection, runs: Sequence[str]) -> Iterator[str]:
 
 
 def _failed_actions(snapshot: Snapshot) -> Iterator[str]:
-    """Not those that a person has found to have had no effect."""
+    """Not those that had no effect, by their own word or a person's. With a key, an earlier attempt may have had."""
     for row in snapshot.rows:
         failed = row.state == "failed" and row.attempts and not (row.role or row.correctable or is_unknown(row.failure))
         if failed and isinstance(op := row.node.op, Call) and op.tier == "irreversible":
-            yield f"{op.action} (with an idempotency key)" if op.repeatable else op.action
+            if op.repeatable:
+                yield f"{op.action} (with an idempotency key)"
+            elif not had_no_effect(row.failure):
+                yield op.action

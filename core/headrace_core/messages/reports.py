@@ -25,7 +25,7 @@ class Failed(AboutTask, tag=2):
     failure: Failure
     seconds: float = 0
     delay: float | None = None
-    """What `Retry.delay` asked for."""
+    """The wait that `Retry.delay`, or the exception, asked for."""
     returned: bool = False
     """The action ran to its end, but its result was refused or couldn't be stored. So it must not be retried."""
     retry_after: bool = False

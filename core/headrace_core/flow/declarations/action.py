@@ -24,7 +24,7 @@ from headrace_core.flow.declarations.options import (
     stated_priority,
     stated_retention,
 )
-from headrace_core.flow.declarations.policies import Cache, Limit, Retry
+from headrace_core.flow.declarations.policies import Cache, Limit, NoEffect, Retry
 from headrace_core.flow.declarations.settings import AppSettings
 from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Child, Files, Graph, LimitSpec
 from headrace_core.flow.kinds.call import Usage, record_call
@@ -247,12 +247,12 @@ class Action(Declared, Generic[P, R]):
                 f"Action {self.name!r} is {op.tier}, so it changes the world and can't be served from a cache. "
                 "Remove `cache`, or make it sealed.",
             )
-        if op.retry and not op.repeatable:
+        if op.retry and not op.repeatable and op.retry.on != checks.error_names("on", NoEffect):
             raise HeadraceError(
                 "irreversible_retry_requires_idempotency_key",
                 f"Action {self.name!r} is irreversible, so a retry could do it twice. Declare `idempotency_key` and "
-                "hand hr.context().idempotency_key to the system that it changes. Or remove `retry`, and move what is "
-                "safe to repeat to other actions of a flow.",
+                "hand hr.context().idempotency_key to the system that it changes. Or raise hr.NoEffect where you know "
+                "that nothing has happened, and retry only that, with hr.Retry(on=hr.NoEffect).",
             )
         if files and files.conflict == "lane" and op.tier == "irreversible":
             raise checks.invalid("conflict", "lane", "'serialize' or 'fail' for an irreversible action")

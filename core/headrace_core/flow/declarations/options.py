@@ -74,7 +74,7 @@ class QueueOptions(_AttemptOptions, total=False):
     """What may be done about an attempt whose effect is in doubt.
 
     A "sealed" action, the default, is safe to run again. A "compensable" one may run again, and has an undo. An
-    "irreversible" one runs again only if it has an `idempotency_key`.
+    "irreversible" one runs again only if it has an `idempotency_key`, or has raised `NoEffect`.
     """
     cache: Cache | bool
     """`True` or a `Cache`, to reuse a result while the code and the inputs are the same. Only for sealed actions."""

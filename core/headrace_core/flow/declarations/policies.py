@@ -1,4 +1,4 @@
-"""`Retry`, `RetryAfter`, `Cache` and `Limit`."""
+"""`Retry`, `RetryAfter`, `NoEffect`, `Cache` and `Limit`."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -87,12 +87,7 @@ class RetryAfter(Exception):
     """
 
     def __init__(self, seconds: Duration | str) -> None:
-        given = _from_header(seconds) if isinstance(seconds, str) else seconds
-        length = given.total_seconds() if isinstance(given, timedelta) else given
-        overdue = isinstance(length, int | float) and length < 0
-        self.seconds = checks.seconds(
-            "hr.RetryAfter(seconds)", 0 if overdue else length, zero=True, code="invalid_deadline"
-        )
+        self.seconds = _wait("hr.RetryAfter(seconds)", seconds)
         """The wait that it asks for."""
         super().__init__(self.seconds)
 
@@ -100,7 +95,31 @@ class RetryAfter(Exception):
         return f"It asked for another attempt in {self.seconds:g} s."
 
 
-def _from_header(text: str) -> Duration:
+class NoEffect(Exception):
+    """Raise it in an action to say that this attempt has changed nothing, and to ask for another.
+
+    It is the only way to another attempt for an irreversible action without a key. It counts against the action's
+    `Retry`, or against `Retry()` if there is none. `reason` is the failure's message. `retry_after` replaces the usual
+    wait, and is read as `RetryAfter`'s `seconds` is.
+    """
+
+    retry_after: float | None = None
+    """The wait that it asks for, if any."""
+
+    def __init__(self, reason: object = "It had no effect.", *, retry_after: Duration | str | None = None) -> None:
+        super().__init__(reason)
+        if retry_after is not None:
+            self.retry_after = _wait("hr.NoEffect(retry_after)", retry_after)
+
+
+def _wait(option: str, asked: Duration | str) -> float:
+    given = _from_header(option, asked) if isinstance(asked, str) else asked
+    length = given.total_seconds() if isinstance(given, timedelta) else given
+    overdue = isinstance(length, int | float) and length < 0
+    return checks.seconds(option, 0 if overdue else length, zero=True, code="invalid_deadline")
+
+
+def _from_header(option: str, text: str) -> Duration:
     with suppress(ValueError):
         return float(text)
     from email.utils import parsedate_to_datetime  # It is slow to import.
@@ -109,7 +128,7 @@ def _from_header(text: str) -> Duration:
         moment = parsedate_to_datetime(text)
     except ValueError:
         rule = "seconds, a timedelta, or the value of a `Retry-After` header"
-        raise checks.invalid("hr.RetryAfter(seconds)", text, rule, "invalid_deadline") from None
+        raise checks.invalid(option, text, rule, "invalid_deadline") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
 
 

@@ -86,7 +86,7 @@ def test_an_irreversible_action_retries_only_with_a_key(app):
         app.action(work, tier="irreversible", retry=hr.Retry())
     action = app.action(work, tier="irreversible")
     with refused(code, "Declare `idempotency_key`", "action.options"):
-        action.options(retry=hr.Retry())
+        action.options(retry=hr.Retry(on=(hr.NoEffect, OSError)))
     assert app.action(work, name="keyed", tier="irreversible", retry=hr.Retry(), idempotency_key=True).retry
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from headrace_core.errors import Failure
-from headrace_core.failures import failure, is_unknown
+from headrace_core.failures import failure, had_no_effect, is_unknown
 from headrace_core.flow.graph import HANDOVER, Call, Receive
 from headrace_core.flow.turns import Event
 from headrace_core.records import SETTLED
@@ -104,11 +104,12 @@ def _has_result(awaited: Awaited) -> bool:
 
 
 def _has_acted(awaited: Awaited) -> bool:
-    return any(
-        cell.record.irreversible
-        or (isinstance(cell.op, Call) and cell.op.tier == "irreversible" and cell.record.started)
-        for cell in awaited.walk()
-    )
+    for cell in awaited.walk():
+        record = cell.record
+        attempted = isinstance(cell.op, Call) and cell.op.tier == "irreversible" and record.started
+        if record.irreversible or (attempted and not (record.state == "failed" and had_no_effect(record.failure))):
+            return True
+    return False
 
 
 def _end(run: Run, body: Running, step: Step) -> None:

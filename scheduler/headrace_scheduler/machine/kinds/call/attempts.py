@@ -6,7 +6,7 @@ from zlib import crc32
 
 from headrace_core import names, suspects
 from headrace_core.errors import Failure, HeadraceError
-from headrace_core.failures import failure, involves, is_unknown, matches
+from headrace_core.failures import failure, had_no_effect, involves, is_unknown, matches
 from headrace_core.flow.timing import USUAL_RETRY, retry_wait
 from headrace_core.identity import owner
 from headrace_core.messages import (
@@ -38,8 +38,9 @@ _SPARED_SECONDS = 3.0
 DAMAGED_REPORT = failure("damaged_message", "The report of this attempt was damaged in the store. Retry the run.")
 _CANNOT_ASK = failure(
     "irreversible_retry_requires_idempotency_key",
-    "It raised hr.RetryAfter, but it is irreversible, so another attempt could do it twice. Declare `idempotency_key`, "
-    "and hand hr.context().idempotency_key to the system that it changes.",
+    "It raised hr.RetryAfter, but it is irreversible, so another attempt could do it twice. If nothing has happened "
+    "yet, raise hr.NoEffect(retry_after=...). Or declare `idempotency_key`, and hand hr.context().idempotency_key to "
+    "the system that it changes.",
 )
 _LOST_ONCE = failure("worker_lost", "Its worker died, so it will be attempted again.")
 _ENDINGS = {
@@ -130,6 +131,10 @@ def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
         _result_refused(run, cell, event.failure, step)
     elif event.failure.code in ("attempt_timed_out", "cancelled") or event.failure == DAMAGED_REPORT:
         _cut_short(run, cell, event.failure, step)
+    elif had_no_effect(event.failure):
+        _retry_or_fail(run, cell, event.failure, event.delay, step)
+        if record.state != "failed":  # An irreversible call that has started counts as having acted.
+            record.started = None
     else:
         # An attempt that was told to stop may have stopped anywhere.
         record.in_doubt |= cell.op.tier == "compensable" and (run.header.stop is not None or run.is_stopping(cell))
@@ -293,15 +298,20 @@ def _note_retry(run: Run, cell: CallCell, cause: Failure, step: Step) -> None:
 def _retry_or_fail(
     run: Run, cell: CallCell, cause: Failure, asked: float | None, step: Step, *, insists: bool = False
 ) -> None:
-    """An action that `insists` has raised `RetryAfter`. That needs no policy, and passes any `on` and `never`."""
-    record = cell.record
-    policy, attempt = cell.op.retry or (USUAL_RETRY if insists else None), record.attempts - record.earlier_attempts
+    """An action that `insists` has raised `RetryAfter`. That needs no policy, and passes any `on` and `never`.
+
+    So does `NoEffect`, except that `never` holds for it. Nothing else is retried for a call that can't be repeated.
+    """
+    record, harmless = cell.record, had_no_effect(cause)
+    policy = cell.op.retry or (USUAL_RETRY if insists or harmless else None)
+    attempt = record.attempts - record.earlier_attempts
     permits.release_all(record, step)
     record.task = b""
     if policy and attempt < policy.attempts and not cell.scope.closed:
         chance = crc32(f"{run.owner} {cell.address} {attempt}".encode()) / 2**32
         due = step.now + (retry_wait(policy, attempt, chance) if asked is None else asked)
-        wanted = (not policy.on or matches(cause, policy.on)) and not involves(cause, policy.never)
+        covered = harmless or (cell.op.repeatable and (not policy.on or matches(cause, policy.on)))
+        wanted = covered and not involves(cause, policy.never)
         if (wanted or insists) and (policy.expires is None or due <= (record.ready or due) + policy.expires):
             _note_retry(run, cell, cause, step)
             return run.update(cell, "waiting", Reason.TIMER, due)
