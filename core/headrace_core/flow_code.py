@@ -18,21 +18,26 @@ def flow_codes(app: Registry, names: Iterable[str]) -> dict[str, Code]:
     """Names that aren't flows are left out, and so are flows that can't be fingerprinted."""
     pinner = Pinner(app.values)
     pins = {name: pinner.take(app.flows[name].fn, Purpose.FLOW)[1] for name in names if name in app.flows}
-    located, codes = _located_constants() if pins else (), {}
+    located, codes = _located_constants(part for pin in pins.values() for part in pin.parts), {}
     for name, pin in pins.items():
         if parts := {part: digest for part, digest in pin.parts.items() if not part.startswith(located)}:
             codes[name] = Code(tagged_hash("flow", canonical(parts)), parts)
     return codes
 
 
-def _located_constants() -> tuple[str, ...]:
-    """How the parts begin that hold a path such as `Path(__file__).parent / "data"`, which moves with the code."""
-    namespaces = [namespace_of(module) for module in list(sys.modules.values()) if is_users(module)]
-    return tuple({f"constant `{name}`" for namespace in namespaces for name in _paths_near(namespace)})
+def _located_constants(parts: Iterable[str]) -> tuple[str, ...]:
+    """How those parts begin that hold a path such as `Path(__file__).parent / "data"`, which moves with the code."""
+    names = {part.split("`")[1] for part in parts if part.startswith("constant `")}
+    return tuple(
+        f"constant `{name}`"
+        for module in (list(sys.modules.values()) if names else ())
+        for name in namespace_of(module).keys() & names
+        if is_users(module) and _is_path_near(namespace_of(module), name)
+    )
 
 
-def _paths_near(namespace: Mapping[str, Any]) -> list[str]:
-    """The globals that are paths under the same top folder as their module's file."""
+def _is_path_near(namespace: Mapping[str, Any], name: str) -> bool:
+    """Whether a global is a path under the same top folder as its module's file."""
     top = Path(namespace["__file__"]).absolute().parents[-2:][0].as_posix() + "/"
-    paths = ((name, value) for name, value in list(namespace.items()) if issubclass(type(value), str | PurePath))
-    return [name for name, value in paths if f"{value!s:.{len(top)}}/".startswith(top)]
+    value = namespace.get(name)
+    return issubclass(type(value), str | PurePath) and f"{value!s:.{len(top)}}/".startswith(top)

@@ -99,9 +99,7 @@ def library_to_import(name: str) -> Library | None:
 def _library(name: str, file: str | None) -> Library | None:
     top = name.partition(".")[0]
     if top in OWN_PACKAGES:
-        from importlib.metadata import version
-
-        return Library("headrace", version("headrace"))
+        return _headrace()
     if top in sys.stdlib_module_names and (not file or file.startswith(_STDLIB_FOLDER) or not file.endswith(".py")):
         return STDLIB
     if not file:
@@ -113,6 +111,13 @@ def _library(name: str, file: str | None) -> Library | None:
         if records := _records(folder):
             return _owner(records, path.relative_to(folder).as_posix())
     return None
+
+
+@cache
+def _headrace() -> Library:
+    from importlib.metadata import version
+
+    return Library("headrace", version("headrace"))
 
 
 @cache
