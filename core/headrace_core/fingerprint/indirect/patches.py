@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from headrace_core.fingerprint.atoms import SCALARS
 from headrace_core.fingerprint.describe.subclasses import registered
 from headrace_core.fingerprint.indirect.registries import HOOKED, Registered, Search
 from headrace_core.fingerprint.libraries.state import REGISTRY_KEPT_IN, link_csv_dialects
@@ -23,9 +22,7 @@ def link_patches(walk: Walk, root: Vertex, packages: set[str]) -> None:
     for name in sorted(name for name in modules if name.partition(".")[0] in wanted):
         if walk.library(namespace := namespace_of(modules[name])):
             for owner, members in _namespaces(name, namespace):
-                for key, value in list(members.items()):
-                    if type(value) in SCALARS:
-                        continue
+                for key, value in search.candidates(members):
                     if search.is_own(value):
                         found[name, f"{owner}.{key}"] = members, key, []
                     elif entries := search.entries(name, str(key), value):

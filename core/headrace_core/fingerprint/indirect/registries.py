@@ -1,6 +1,6 @@
 """The user's code that a library holds on to: adapters, accessors, representers, `singledispatch` overloads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from types import FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any, NamedTuple
@@ -43,6 +43,20 @@ class Search:
         self._is_searched = cache(_is_searched)
         self._is_lasting = cache(_is_lasting)
         self._dict_slot: Callable[[type], GetSetDescriptorType | None] = cache(_dict_slot)
+        self._is_opaque: Callable[[type], bool] = cache(_is_opaque)
+
+    def candidates(self, members: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        """Quickly leave out most of a library's tens of thousands of members, such as its own plain functions."""
+        own, is_opaque = self._own, self._is_opaque
+        return [
+            (name, value)
+            for name, value in list(members.items())
+            if (
+                own.get(id(value.__globals__), True) or value.__dict__
+                if type(value) is FunctionType
+                else not is_opaque(type(value))
+            )
+        ]
 
     def is_own(self, value: Any) -> bool:
         """Whether it is a function or a class of the user's, or a wrapper that holds such a function."""
@@ -61,7 +75,7 @@ class Search:
         return self._own[id(value)]
 
     def entries(self, module: str, name: str, value: object) -> list[Registered]:
-        if self._is_searched(module) and self._is_lasting(name) and (contents := self._contents(value)):
+        if self._is_searched(module) and (contents := self._contents(value)) and self._is_lasting(name):
             return list(self._within(value, contents, (), ()))
         return []
 
@@ -116,6 +130,13 @@ def _is_lasting(name: str) -> bool:
     """False for the name of a cache, whose contents depend on what the process has done so far."""
     lower = name.lower()
     return name == "__wrapped__" or not (name.startswith("__") or "cache" in lower or "memo" in lower)
+
+
+def _is_opaque(kind: type) -> bool:
+    """Whether its instances can't be the user's code, and hold nothing that is searched."""
+    if kind in WRAPPERS or kind in _COLLECTIONS or issubclass(kind, type):
+        return False
+    return not (is_wrapper(kind) or _dict_slot(kind))
 
 
 def _dict_slot(kind: type) -> GetSetDescriptorType | None:
