@@ -81,6 +81,13 @@ class Process:
     def children(self):
         return [child.pid for child in psutil.Process(self.pid).children()] if self.running else []
 
+    def is_parent_of(self, pid):
+        """Far cheaper than `children`, which reads the status of every process on the machine."""
+        try:
+            return psutil.Process(pid).ppid() == self.pid
+        except psutil.NoSuchProcess:
+            return False
+
     def send(self, number):
         self._process.send_signal(number)
 
@@ -151,7 +158,7 @@ class Fleet:
         if not service.running:
             raise RuntimeError(f"the service exited:\n{service.log}")
         listed = {advert.pid for advert in live_members(self.store).values()}
-        return len(listed.intersection(service.children())) >= service.processes
+        return sum(map(service.is_parent_of, listed)) >= service.processes
 
     @cached_property
     def store(self):
