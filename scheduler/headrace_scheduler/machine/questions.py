@@ -7,7 +7,8 @@ too, provided that it has the same text and type, and that the outcomes before i
 from hashlib import sha256
 
 from headrace_core.flow.graph import Apply, Call, Child, Receive, Wait
-from headrace_core.records import Reason, WaitRecord
+from headrace_core.packing import pack
+from headrace_core.records import EffectRecord, NodeRecord, Reason, WaitRecord
 from headrace_scheduler.machine.cells import AnyCell, Cell
 from headrace_scheduler.machine.growth import Growth, grounds_of, seen_before
 from headrace_scheduler.machine.settling import NOTHING
@@ -41,11 +42,17 @@ def is_coming_back(growth: Growth | None, signal_key: str) -> bool:
 
 
 def _outcomes_before(question: AnyCell) -> bytes:
-    """A digest, whatever nodes they came from. A call that returns nothing may come or go without changing it."""
+    """A digest of them in order, whatever nodes they came from. A call that gives nothing may come or go."""
     cells = grounds_of([*question.needs(), *seen_before([question])])
     records = (cell.record for cell in cells if isinstance(cell.op, Apply | Call | Child | Receive | Wait))
-    values = (each.value for each in records if each.state in ("succeeded", "failed") and each.value != NOTHING)
-    return _digest(b"".join(sorted(map(_digest, values))))
+    outcomes = (_outcome(each) for each in records if each.state in ("succeeded", "failed"))
+    return _digest(b"".join(_digest(each) for each in outcomes if each != NOTHING))
+
+
+def _outcome(record: NodeRecord) -> bytes:
+    if record.state == "failed" and (why := record.failure):
+        return pack((why.code, why.type, why.message))
+    return record.value + (record.changes if isinstance(record, EffectRecord) else b"")
 
 
 def _digest(data: bytes) -> bytes:

@@ -282,6 +282,27 @@ def test_an_open_question_takes_its_old_token_if_it_is_the_same(app, engine, ech
     assert run.result(1) is True
 
 
+@pytest.mark.parametrize("changed", ["order", "failure"])
+def test_an_old_token_is_refused_if_results_swap_or_a_call_fails_otherwise(app, engine, echo, code, deploy, changed):
+    @app.action
+    def screen(is_fraud: bool) -> None:
+        raise PermissionError if is_fraud else TimeoutError
+
+    @app.flow
+    async def flow():
+        payer, payee = ("bob", "ada") if code["new"] and changed == "order" else ("ada", "bob")
+        await asyncio.gather(echo(payer), echo(payee))
+        await asyncio.gather(screen(bool(code["new"]) and changed == "failure"), return_exceptions=True)
+        return await hr.ask("pay", "Pay?", bool)
+
+    run = engine.start(flow)
+    (old,) = run.status().waiting
+    deploy()
+    run.retry(replan=True)
+    with pytest.raises(hr.HeadraceError, match="asks it anew"):
+        engine.complete(old.token, True)
+
+
 def test_a_refused_answer_still_spends_the_old_token(app, engine, echo, code, deploy):
     @app.flow
     async def flow():
