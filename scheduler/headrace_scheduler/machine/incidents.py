@@ -8,7 +8,7 @@ from headrace_core.messages import StartRun, Submission
 from headrace_core.packing import pack
 from headrace_core.values import Codec
 from headrace_scheduler.machine import journal
-from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.cells import AnyCell, ArmScope
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
@@ -24,11 +24,15 @@ def is_new(why: Failure) -> bool:
 
 
 def note_body(run: Run, cell: AnyCell, why: Failure, step: Step, *, is_new: bool) -> None:
-    """What a body raises is logged only once it has left every `catch` and every body that could handle it."""
+    """What a body raises is logged only once it has left every `catch` and every body that could handle it.
+
+    A race doesn't count, since it passes on its arms' failure, and nothing after it would log that.
+    """
     is_raised = why.code == "flow_failed" and "child_node" not in why.data
     if is_new:
         note(run, cell, why, step, final=True, logged=not is_raised)
-    if is_raised and not any(scope.guard and scope.takes(why) for scope in cell.scope.outwards()):
+    handlers = (scope for scope in cell.scope.outwards() if scope.guard and not isinstance(scope, ArmScope))
+    if is_raised and not any(scope.takes(why) for scope in handlers):
         step.incidents.append(journal.incident(run, cell, why))
 
 

@@ -54,3 +54,13 @@ def test_only_an_unhandled_exception_is_logged_and_only_once(app, caplog, body, 
         assert engine.start(parent if as_child else flow).status().state == state
     logged = [record.getMessage() for record in caplog.records if record.name == "headrace.failures"]
     assert ["Declined" in line for line in logged] == [True] * (state == "failed")
+
+
+def test_an_exception_that_fails_a_planned_race_is_logged(app, caplog):
+    failing = app.flow(decline)
+    flow = app.flow(lambda: hr.first(only=lambda: failing(), never=lambda: hr.wait_for("never")), name="flow")
+    with Engine(app) as engine:
+        assert engine.start(flow).status().state == "failed"
+    assert ["Declined" in record.getMessage() for record in caplog.records if record.name == "headrace.failures"] == [
+        True
+    ]
