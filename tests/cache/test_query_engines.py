@@ -461,6 +461,7 @@ REPLACE = "create or replace table rates as select 2"
         f"duckdb.connect().sql('{REPLACE}')",
         "duckdb.connect().register('rates', pl.DataFrame({'n': [2]}))",
         "duckdb.connect().sql('select 2').create_view('rates')",
+        "duckdb.connect().values(duckdb.ConstantExpression(2)).create_view('rates')",
         "duckdb.cursor().sql('create or replace temp table rates as select 2')",
         "duckdb.sql('create or replace table other.rates as select 2')",
         f"duckdb.sql('use other; {REPLACE}; use memory.main')",

@@ -128,7 +128,12 @@ def default_connection() -> Any:
 
 def opened(connection: Any, cursor: Any) -> None:
     catalog = _catalog()
-    catalog.origins[cursor] = catalog.origin(connection)
+    catalog.origins[cursor], catalog.has_used_others = catalog.origin(connection), True
+
+
+def connected() -> None:
+    """For a new connection, which has methods that make a relation unobserved."""
+    _catalog().has_used_others = True
 
 
 def failed() -> None:

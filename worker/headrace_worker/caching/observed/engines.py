@@ -65,6 +65,11 @@ def _in_target(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Target]:
     yield from map(Target, files_among(args[0] if args else [kwargs.get("file_name"), kwargs.get("base_path")]))
 
 
+def _in_database(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str | Target]:
+    duckdb_views.connected()
+    yield from _in_first(args, kwargs)
+
+
 def _in_nothing(args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[str]:
     yield from ()
 
@@ -85,7 +90,8 @@ def _in_plan(frame: object) -> Iterator[str]:
 
 _DUCKDB: dict[str, _Finder] = {
     **dict.fromkeys(("sql", "query", "from_query", "execute"), _in_query),
-    **dict.fromkeys(("connect", "read_csv", "from_csv_auto", "read_json", "read_parquet", "from_parquet"), _in_first),
+    "connect": _in_database,
+    **dict.fromkeys(("read_csv", "from_csv_auto", "read_json", "read_parquet", "from_parquet"), _in_first),
     **dict.fromkeys(("table", "view", "query_df"), _in_any_text),
     **dict.fromkeys(("begin", "rollback"), _in_transaction),
     "register": _in_nothing,
