@@ -36,11 +36,11 @@ _INDEXES = {size_class: f"{names.CACHE_SIZES}{size_class}" for size_class in _CL
 
 # Two more indexes by last use: the records that say what a fingerprint was made of, and the labels of the classes
 # that entries depend on. Losing a member of either costs an explanation or a hit, and never gives a wrong result.
-DESCRIBE_SECONDS = 3600.0
-"""How often a process stores the parts of its fingerprints again, so that they aren't trimmed."""
 _CODES = "cached:codes"
 _LABELS = names.CACHE_LABELS
 _NOTES_KEPT = 5000
+DESCRIBE_SECONDS = 3600.0
+"""How often a process stores the parts of its fingerprints again, so that they aren't trimmed."""
 _NOTE_SECONDS = 30 * 86400.0
 
 
