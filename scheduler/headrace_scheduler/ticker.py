@@ -94,7 +94,7 @@ class Ticker:
         in its index, and not in the inboxes, where every other run would wait behind it.
         """
         self._step, self._allowance = step, _TICKS_PER_STEP
-        self._finished: set[str] | None = None
+        self._unfinished: dict[str, bool | None] | None = None
         self._deployed: set[str] | None = None
         if self.soonest > step.now:
             return []
@@ -127,12 +127,12 @@ class Ticker:
         self._deployed = self._deployed or {"", *(advert.schedules for advert in live_members(self._store).values())}
         return code in self._deployed
 
-    def is_unfinished(self, run: str) -> bool:
+    def is_unfinished(self, run: str) -> bool | None:
         """The first question of a step reads the latest runs of all its schedules together."""
-        if self._finished is None:
+        if self._unfinished is None:
             loaded = (each.schedule for each in self._memory.coordinators.values() if isinstance(each, ScheduleState))
-            self._finished = self._find_finished([each for each in loaded if each and each.run], self._step.now)
-        return run not in self._finished
+            self._unfinished = self._read_latest([each for each in loaded if each and each.run], self._step.now)
+        return self._unfinished.get(run, True)
 
     def afford(self, ticks: int) -> bool:
         self._allowance -= ticks
@@ -197,18 +197,19 @@ class Ticker:
                 step.send(Tick(name, step.now))
         self._earliest = min(self._next.values(), default=math.inf)
 
-    def _find_finished(self, schedules: Sequence[ScheduleRecord], now: float) -> set[str]:
+    def _read_latest(self, schedules: Sequence[ScheduleRecord], now: float) -> dict[str, bool | None]:
         """A run without a record has expired, unless the message that starts it may still be in its inbox."""
-        finished, ages = set(), self._store.inbox_ages(names.PARTITIONS)
+        unfinished: dict[str, bool | None] = dict.fromkeys(each.run for each in schedules)
+        ages = self._store.inbox_ages(names.PARTITIONS)
         for some in by_shard(self._store, schedules, lambda each: each.run):
-            with unless_a_shard_is_down():  # Its runs count as unfinished.
+            with unless_a_shard_is_down():
                 records = [names.run_record(each.run) for each in some]
                 origins, headers = (self._store.read(records, field) for field in (ORIGIN, HEADER))
                 for each, origin, header in zip(some, origins, headers, strict=True):
                     unread_since = now - ages.get(names.partition(each.run), -math.inf)
-                    if _has_ended(header) if origin else unread_since > each.started + _COMMIT_SECONDS:
-                        finished.add(each.run)
-        return finished
+                    has_ended = _has_ended(header) if origin else unread_since > each.started + _COMMIT_SECONDS
+                    unfinished[each.run] = not has_ended
+        return unfinished
 
 
 def _has_ended(header: bytes | None) -> bool:

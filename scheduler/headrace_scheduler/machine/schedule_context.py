@@ -13,8 +13,8 @@ class ScheduleContext(Protocol):
     def is_deployed(self, code: str) -> bool:
         """Whether some live scheduler has this `Advert.schedules`."""
 
-    def is_unfinished(self, run: str) -> bool:
-        """Asked only of the latest run of a schedule that has a `Tick` in this step."""
+    def is_unfinished(self, run: str) -> bool | None:
+        """Asked only of the latest run of a schedule that has a `Tick` in this step. `None` if its shard is down."""
 
     def afford(self, ticks: int) -> bool:
         """Charge the step for going through some ticks. Tells whether it has time for more."""

@@ -176,6 +176,24 @@ def test_skipped_and_missed_ticks_show_and_can_be_backfilled(engine):
     ]
 
 
+def test_a_tick_waits_while_the_shard_of_the_last_run_is_down(engine, monkeypatch):
+    engine.schedules.set("hi", "greet", every=HOUR)
+    engine.advance(2 * HOUR - timedelta(seconds=1))
+    store, last = engine.connection.store, names.run_record(engine.runs("greet")[0].id)
+    read = store.read
+
+    def read_elsewhere(records, field):
+        if last in records:
+            raise hr.HeadraceError("store_unavailable", "It is down.", {"shard": 1})
+        return read(records, field)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "read", read_elsewhere)
+        engine.advance(5)
+    engine.advance(1)
+    assert (len(engine.runs("greet")), engine.schedules.get("hi").skipped) == (2, 0)
+
+
 def test_a_trigger_starts_a_run_each_time_even_when_paused(engine):
     engine.schedules.set("slow", "slow", every=HOUR)
     engine.schedules.pause("slow")

@@ -21,6 +21,8 @@ _PREPARED_PAGE = 16
 """The ticks that one job gives arguments for. It is few, since a job that takes long is taken for stuck."""
 _PREPARING_SECONDS = 1.0
 """After this long a tick asks for its arguments again, in case the scheduler that first asked has died."""
+_SHARD_SECONDS = 0.5
+"""How often a tick looks for the schedule's last run, while that run's shard is down."""
 
 
 class Postponed(Exception):
@@ -61,6 +63,8 @@ class Ticks:
             tick = due.pop()
             id, has_run = tick_run(self._name, tick), self._history.has_run(tick)
             skips = record.overlap == "skip" and record.run and self._context.is_unfinished(record.run)
+            if skips is None:
+                raise Postponed(_SHARD_SECONDS)
             problem = self._prepared.problem if self._prepared else ""
             arguments = [] if has_run or skips or problem else self._arguments(event, [tick])
             self._note_gap("missed", due, "No scheduler could fire it in time.")
