@@ -29,6 +29,7 @@ class ActionStarts:
 
     def __init__(self, attempt: "Attempt") -> None:
         self._task, self._batch = attempt.task, attempt.batch
+        self.key_holders = attempt.task.key_holders
         self._counts: Counter[str] = Counter()
         self._unused: defaultdict[str, list[int]] = defaultdict(list)
         self.held_sends: dict[str, str] = {}

@@ -202,6 +202,8 @@ class Starter:
                     check_implemented(connection, declared, data)
                 if upload:
                     digests += _add_workspace(new, upload, declared, options.run_id is DERIVED and key is NO_KEY)
+                if starts and starts.key_holders:
+                    new.made_under = starts.key_holders
                 if starts and not new.run and starts.identifies(flow):
                     new.payload = digest_of(flow, options.compared or arguments, codec)
                     new.run = starts.next_id(flow.name, new.payload)

@@ -117,6 +117,8 @@ class Submission(ToRun, tag=0):
     given_secrets: bool = False
     """Its parent may have secrets, and may have passed them on under any name."""
     tick: TickTime | None = None
+    made_under: tuple[str, ...] = ()
+    """The `key_holders` of the task or the parent that started it. It asks for more work, so none of them serves it."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)

@@ -89,3 +89,5 @@ class Task(Packed, tag=32):
     """Its `message` is a dead letter that someone has retried, so that message's age counts from this task."""
     last_chance: bool = False
     """Workers have declined it for so long that it fails if it doesn't fit this one either."""
+    key_holders: tuple[str, ...] = ()
+    """Those of its run and that run's nearest ancestors that have a `unique` or `debounce` key."""

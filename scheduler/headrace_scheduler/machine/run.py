@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 NO_GRAPH = Graph([], 0)
 _tiebreak = count()
+_MOST_KEY_HOLDERS = 32
 
 
 class Saved:
@@ -300,9 +301,10 @@ class Run:
         return scope.closed and (self.header.stop is not None or any(each.dismissed for each in scope.outwards()))
 
     @property
-    def is_under_key(self) -> bool:
-        """Whether a `unique` or `debounce` key, its own or an ancestor's, keeps other runs from overlapping it."""
-        return self.origin.under_key or (self.header.key is not None and not self.origin.key)
+    def key_holders(self) -> tuple[str, ...]:
+        """Of it and its ancestors, the nearest whose `unique` or `debounce` keys keep other runs off it."""
+        above = self.origin.made_under if self.origin.under_key else ()
+        return above if self.header.key is None or self.origin.key else (self.id, *above)[:_MOST_KEY_HOLDERS]
 
     def is_racing(self, cell: AnyCell) -> bool:
         """Whether a cell is in an arm of a race, here or in an ancestor.

@@ -46,6 +46,30 @@ def test_a_start_after_the_end_makes_a_new_run(stage):
     assert [stage.execute(work), stage.execute(work)] == ["work", "work"] == stage.log
 
 
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_job_that_starts_itself_runs_again(virtual, in_child):
+    pages = ["a", "b", "c"]
+
+    @virtual.app.action
+    def take() -> None:
+        if pages.pop() and pages:
+            drain.start()
+            drain.start()
+
+    @virtual.app.flow
+    def step() -> None:
+        with hr.after(take()):
+            return hr.sleep(1)
+
+    @virtual.app.flow(unique=hr.Unique())
+    def drain() -> None:
+        return step.child() if in_child else step()
+
+    virtual.execute(drain)
+    virtual.client.advance(10)
+    assert (pages, [run.status().state for run in virtual.client.runs(drain)]) == ([], ["succeeded"] * 3)
+
+
 def test_many_starts_at_once_make_one_run(stage):
     rebuild = gated(stage)
     runs = stage.client.start_many(rebuild, [{"index": "a"}] * 60)

@@ -48,6 +48,8 @@ class KeyState(Coordinator, alarm=Quiet):
         seats, then, start = self.seats, claim.rule.then, claim.submission
         seat = Seat(claim.ticket, start.channel, start.order, claim.started)
         latest = seats.waiter or seats.holder
+        if latest and latest.run in start.made_under:  # A job has started itself.
+            latest = None
         if claim.retry:
             self._regain(seat, step)
         elif start.follows:

@@ -84,7 +84,7 @@ class CallKind(Kind[Call, CallRecord]):
         record, stopping = cell.record, run.is_stopping(cell)
         if record.state != "waiting":
             tasks.recall(run, cell, step, abort=stopping)
-            limited = run.is_under_key or any(permit.semaphore.kind == "limit" for permit in record.permits)
+            limited = run.key_holders or any(permit.semaphore.kind == "limit" for permit in record.permits)
             if not stopping or cell.op.tier != "sealed" or (limited and run.header.stop):
                 return
             permits.leave_with_task(run, record)

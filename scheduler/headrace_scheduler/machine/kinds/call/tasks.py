@@ -54,6 +54,8 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
     # Setting a struct's field is slow, and most tasks have none of these.
     if given or origin.trace or op.timeout or op.tier == "irreversible":
         task.files, task.trace, task.timeout, task.marked = given, origin.trace, op.timeout, op.tier == "irreversible"
+    if origin.under_key or run.header.key:
+        task.key_holders = run.key_holders
     if origin.tick:
         task.tick = origin.tick
     if record.message or origin.actor_message or op.queue != task.queue:
