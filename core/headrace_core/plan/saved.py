@@ -66,9 +66,10 @@ class SavedNode(_Record):
     arms: tuple[tuple[str, int], ...] = ()
     label: str = ""
     group: tuple[str, ...] = ()
+    cache: bool = False
 
 
-_SHARED_WITH_DRAFT = ("id", "kind", "priority", "conflict", "runtime", "effects", "arms", "label", "group")
+_SHARED_WITH_DRAFT = ("id", "kind", "priority", "conflict", "runtime", "effects", "arms", "label", "group", "cache")
 _DERIVED = ("key", "generation", "depends_on", "inferred")
 
 

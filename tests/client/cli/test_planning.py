@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import headrace as hr
+from headrace_core.plan import Plan
 from tests.support.redis_server import free_port
 from tests.support.waiting import eventually
 
@@ -30,9 +31,10 @@ def test_the_plan_marks_what_the_cache_would_serve_and_starts_nothing(headrace, 
     assert len(headrace("runs", "--json").json) == 1
 
 
-def test_a_cold_plan_lists_the_actions_that_have_a_cache(headrace, shop):
-    assert headrace("plan", "total", "n=2").err == "Actions with a cache: double. Sealed actions without one: add.\n"
-    assert headrace("plan", "gated").err == ""
+def test_a_cold_plan_marks_the_calls_that_have_a_cache(headrace, shop):
+    shown = headrace("plan", "total", "n=2")
+    assert ("double(n=2)  (sealed, cache=True)\n" in shown.out, shown.out.count("cache"), shown.err) == (True, 1, "")
+    assert Plan.from_json(headrace("plan", "total", "n=2", "--json").out).tree() == shown.out.rstrip("\n")
 
 
 def test_the_plan_says_when_the_fleet_is_down(headrace, shop, redis_url):

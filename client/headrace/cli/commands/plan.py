@@ -32,7 +32,6 @@ from headrace_core.flow.planning.build import graph_to_review
 from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.plan import Plan
 from headrace_core.plan.draw.sketch import without_legs
-from headrace_core.plan.text import some
 from headrace_core.values import Codec
 from headrace_core.values.display.masking import Masker, secrets_in
 from headrace_core.workspace import Manifest, stow_files
@@ -68,13 +67,12 @@ def plan(
     if as_json + mermaid + svg > 1 or bool(diff) + only_cached + (mermaid or svg) > 1:
         message = "Give one of --json, --mermaid and --svg. --diff or --cached goes only with --json."
         raise HeadraceError("invalid_usage", message)
-    caching = ""
     if flow and not run:
         declared = declared_flow(target.code, flow)
         given = arguments.from_pairs(declared, pairs)
         folder = SourceFolder(workspace) if workspace else None
         graph = _built(declared, given, folder)
-        files, caching = _files(graph, folder), _caching(graph)
+        files = _files(graph, folder)
         new = whole_plan(declared.name, graph, files, _masker(declared, given))
         marks, edited = ({}, set()) if diff else _cached(target, declared, given, files)
         if edited and not only_cached:
@@ -103,8 +101,6 @@ def plan(
         show_json(json.loads(new.to_json()))
     else:
         show((new.mermaid if mermaid else new.svg if svg else new.tree)(marks))
-        if caching:
-            note(caching)
     for diagnostic in new.diagnostics:
         note(f"Note: {diagnostic}")
     if cached and not run:
@@ -122,16 +118,6 @@ def _built(flow: Runnable, given: dict[str, Any], folder: SourceFolder | None) -
         raise
     except Exception as error:
         raise HeadraceError("plan_failed", f"The body of {flow.name} raised:\n{their_lines(error)}") from None
-
-
-def _caching(graph: Graph) -> str:
-    """Which actions have a cache, and which could have one. Empty for a plan that doesn't use the cache."""
-    calls = [node.op for node in graph.nodes if isinstance(node.op, Call) and node.op.tier == "sealed"]
-    having, lacking = (sorted({op.action for op in calls if bool(op.cache) == wanted}) for wanted in (True, False))
-    if not having:
-        return ""
-    rest = f" Sealed actions without one: {some(lacking, 20)}." if lacking else ""
-    return f"Actions with a cache: {some(having, 20)}.{rest}"
 
 
 def _masker(flow: Runnable, given: dict[str, Any]) -> Masker:

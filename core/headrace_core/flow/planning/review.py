@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.body.planned import describe
-from headrace_core.flow.graph import Files, Graph, GraphNode
+from headrace_core.flow.graph import Call, Files, Graph, GraphNode
 from headrace_core.flow.kinds import kind_of, leg_ends
 from headrace_core.plan import Draft, Literal, Pending, Plan, Ref, compile_plan
 from headrace_core.plan.files.filesets import NO_EFFECTS
@@ -73,6 +73,7 @@ def drafts(graph: Graph, masker: Masker = BY_NAME_ONLY, edition: str = "") -> It
             arms=blocks[-1].arms,
             label=kind.label(op, shown),
             group=blocks[-1].group,
+            cache=isinstance(op, Call) and bool(op.cache),
         )
         if node.id == blocks[-1].end:
             blocks.pop()

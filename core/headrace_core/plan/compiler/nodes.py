@@ -64,6 +64,7 @@ def compile_nodes(old: Sequence[Node], drafts: Iterable[Draft], generation: int,
             arms=footprints[at].arms,
             label=draft.label,
             group=tuple(draft.group),
+            cache=bool(draft.cache),
             _material=copy_material(draft.material, effects[index]),
         )
         nodes.append(node)

@@ -40,7 +40,7 @@ class Box:
     title: str
     label: str
     traits: str
-    """The tier, kind and priority."""
+    """The tier, kind, cache and priority."""
     notes: list[str]
     """Files and conflicts."""
     state: str
@@ -152,9 +152,11 @@ def _label(nodes: Sequence[Node]) -> str:
 
 def _traits(nodes: Sequence[Node]) -> str:
     low, high = min(node.priority for node in nodes), max(node.priority for node in nodes)
+    cached = sum(node.cache for node in nodes)
     traits = [
         *sorted({node.tier for node in nodes}),
         *sorted({node.kind for node in nodes} - {"step"}),
+        "cache=True" if cached == len(nodes) else f"{cached:,} with cache=True" if cached else "",
         f"priority {low} to {high}" if low != high else f"priority {low}" if low else "",
     ]
     return ", ".join(filter(None, traits))

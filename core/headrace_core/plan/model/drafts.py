@@ -114,6 +114,8 @@ class Draft(Struct, frozen=True):
     """The text to draw for it."""
     group: Sequence[str] = ()
     """The ids of its enclosing scopes, outermost first, for drawing."""
+    cache: bool = False
+    """Whether its result may come from the cache, for drawing."""
 
     def __post_init__(self) -> None:
         freeze_lists(self, "arms", "group")

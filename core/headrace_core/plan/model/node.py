@@ -62,6 +62,8 @@ class Node(Struct, frozen=True):
     """The text that is drawn for it."""
     group: tuple[str, ...]
     """As `Draft.group`."""
+    cache: bool
+    """As `Draft.cache`."""
     _material: Material
 
     def __hash__(self) -> int:
@@ -93,6 +95,7 @@ class Node(Struct, frozen=True):
             arms=self.arms,
             label=self.label,
             group=self.group,
+            cache=self.cache,
         )
 
 
