@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.errors import expired
+from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
+from headrace_core.failures import is_unknown
 from headrace_core.flow import checks
 from headrace_core.messages import FINISHED, RunState
 from headrace_core.packing import Damaged
@@ -46,6 +48,7 @@ class StreamReader:
         self.news = connection.listener.news_of(run)
         self.ended: RunState | None = None
         """How the run ended, once all its items have been read."""
+        self._stopped_at_unknown = False
 
     def __iter__(self) -> Iterator[StreamItem]:
         while True:
@@ -77,9 +80,14 @@ class StreamReader:
         if start < end:
             return self._page(range(start, min(end, start + _PAGE)), stream)
         self._next, self.ended = start, header.state if header and header.state in FINISHED else None
+        self._stopped_at_unknown = bool(header and header.state == "failed" and is_unknown(header.failure))
         if not self.ended:  # Ask for the outcome to be pushed, since word of the stream goes to the same channel.
             connection.reread(self._outcome) if self._outcome.notice else connection.refresh([self._outcome])
         return []
+
+    def is_held(self) -> bool:
+        """Whether it `ended` only for now, at an unknown outcome. It goes on after a retry, which may have come."""
+        return self._stopped_at_unknown and not Snapshot(self.connection, self._run).status().hold_ended
 
     def _page(self, offsets: range, extent: Stream | None) -> list[StreamItem]:
         items, size = list[StreamItem](), 0

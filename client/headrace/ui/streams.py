@@ -13,6 +13,9 @@ from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import HeadraceError
 from headrace_core.values import to_json
 
+_HELD_RETRY_MILLISECONDS = 5000
+"""How long a browser waits before it asks again for the stream of a run that is held."""
+
 
 def _stream(visit: Visit) -> Response:
     """Its values are whole and unmasked, as a result is. A browser that reconnects says where it had got to."""
@@ -30,13 +33,15 @@ async def _events(reader: StreamReader) -> AsyncIterator[str]:
             async for page in pages(reader, run_in_threadpool):
                 # A comment keeps proxies from closing a quiet stream, and shows when the reader has gone.
                 yield "".join(map(_event, page)) or ":\n\n"
+            held = await run_in_threadpool(reader.is_held)
+            event = f"held\nretry: {_HELD_RETRY_MILLISECONDS}" if held else "end"
+            yield f"event: {event}\n{_data({'state': reader.ended})}"
         except HeadraceError as error:
             trimmed = error.code == "stream_trimmed"
             details = {"code": error.code, "message": error.message, "data": error.data}
             yield f"event: {'trimmed' if trimmed else 'error'}\n{_data(details)}"
             if not trimmed:
                 return
-    yield f"event: end\n{_data({'state': reader.ended})}"
 
 
 def _event(item: StreamItem) -> str:

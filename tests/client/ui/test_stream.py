@@ -2,6 +2,7 @@ import json
 from itertools import islice
 
 import headrace as hr
+from headrace.testing import Engine
 from tests.support.dashboard import dashboard, reached
 
 
@@ -11,7 +12,7 @@ def events(lines):
         name, _, value = line.partition(": ")
         if name in ("id", "event", "data"):
             event[name] = json.loads(value) if name == "data" else value
-        elif event:
+        elif event and not line:
             yield event
             event = {}
 
@@ -38,6 +39,33 @@ def test_a_stream_is_served_as_it_grows_and_can_be_resumed(app_name, redis_url):
         for resumed in (http.get(address + "&after=0"), http.get(address, headers={"Last-Event-ID": "0"})):
             assert list(events(resumed.iter_lines())) == rest
         assert [http.get(address + tail).status_code for tail in ("&after=x", "x")] == [400, 404]
+
+
+def test_a_conversation_that_is_held_does_not_end_its_stream(app_name):
+    app = hr.App(app_name)
+
+    @app.action(tier="irreversible")
+    def pay() -> int:
+        return "no number"
+
+    @app.flow
+    async def chat():
+        await hr.emit(await hr.receive("say", str))
+        await hr.emit(await pay())
+
+    def told(run):
+        assert [item.value for item in run.stream()]
+        lines = http.get("/api/run/stream", params={"id": run.id}).iter_lines()
+        return [each.get("event") or each["data"]["value"] for each in events(lines)]
+
+    with Engine(app) as engine, dashboard(engine) as http:
+        retried, forgotten = (engine.send(user, chat, "say", "hi") for user in ("ada", "bob"))
+        assert told(retried) == told(forgotten) == ["hi", "held"]
+        retried.settle("root.pay", result=7)
+        retried.retry()
+        assert told(retried) == ["hi", 7, "end"]
+        engine.advance(3601)
+        assert told(forgotten) == ["hi", "end"]
 
 
 def test_a_quiet_stream_keeps_sending_comments(app_name, redis_url, monkeypatch):
