@@ -9,7 +9,8 @@ from starlette.responses import Response
 from headrace import bulk, fleet_status
 from headrace.client import Client
 from headrace.runs.masked import MaskedRun
-from headrace.runs.nodes import node_status
+from headrace.runs.nodes import Row, node_status
+from headrace.runs.status import NodeStatus
 from headrace.starts.json_arguments import declared_flow, from_json
 from headrace.ui import queries
 from headrace.ui.access.users import unreachable
@@ -32,8 +33,10 @@ def _runs(visit: Visit) -> object:
 
 
 def _nodes(visit: Visit) -> object:
-    rows = queries.page(visit, queries.in_state(visit, visit.snapshot.steps))
-    return vars(rows) | {"items": [visit.shown.node(node_status(row)) for row in rows.items]}
+    nodes: list[Row | NodeStatus] = [*visit.snapshot.steps, *visit.snapshot.unrepeated()]
+    page = queries.page(visit, queries.in_state(visit, nodes))
+    statuses = (node_status(node) if isinstance(node, Row) else node for node in page.items)
+    return vars(page) | {"items": list(map(visit.shown.node, statuses))}
 
 
 def _result(visit: Visit) -> object:

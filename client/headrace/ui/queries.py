@@ -27,6 +27,7 @@ from headrace_core.records import Reason
 from headrace_core.values.display.masking import is_secret
 
 T = TypeVar("T")
+NodeT = TypeVar("NodeT", bound=Row | NodeStatus)
 
 _DEEPEST_RUN = 10_000
 """The largest offset in a list of runs. Reaching a page means reading all the pages before it."""
@@ -183,7 +184,7 @@ def latest_emitted(visit: Visit, most: int) -> list[StreamItem]:
     ]
 
 
-def in_state(visit: Visit, rows: Iterable[Row]) -> Iterable[Row]:
+def in_state(visit: Visit, rows: Iterable[NodeT]) -> Iterable[NodeT]:
     state = visit.query("state")
     return (row for row in rows if mark(row) == state) if state else rows
 

@@ -1,6 +1,7 @@
 import pytest
 
 import headrace as hr
+from headrace.testing import Engine
 from tests.support.dashboard import Page, Refund, dashboard, reached, shop
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import eventually
@@ -171,3 +172,28 @@ def test_a_standing_effect_that_a_replan_took_out_of_the_graph_is_listed(redis_u
         run.signal("check")
         awaits(run, "bye")
         assert "Calls from before the retry" not in show(http, run).text
+
+
+def test_a_call_from_before_a_retry_is_listed_as_in_the_runs_nodes(app_name):
+    app, edits = hr.App(app_name), []
+    refund = app.action(lambda: None, name="refund", tier="irreversible")
+
+    @app.flow
+    async def chat():
+        if edits:
+            await hr.wait_for("check")
+        await refund()
+        await hr.wait_for("bye")
+
+    with Engine(app) as engine, dashboard(engine) as http:
+        run = engine.start(chat)
+        engine.advance(1)
+        edits.append("check")
+        engine.restart()
+        run.retry(replan=True)
+        ids = [node.id for node in run.nodes()]
+        assert ids[-1].startswith("root.refund:earlier")
+        for state, wanted in (("", ids), ("succeeded", ids[-1:])):
+            listed = http.get("/api/run/nodes", params={"id": run.id, "state": state}).json()["items"]
+            assert [node["id"] for node in listed] == wanted
+        assert ids[-1] in http.get("/run", params={"id": run.id}).text
