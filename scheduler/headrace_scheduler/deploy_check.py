@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any, Literal, NamedTuple, cast
@@ -14,6 +15,7 @@ from headrace_broker.paging import descending
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.failures import is_unknown
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import (
     Apply,
@@ -39,6 +41,7 @@ from headrace_core.records import (
     HEADER,
     NODE,
     SETTLED,
+    ChildRecord,
     Header,
     NodeState,
     unpack_graph,
@@ -87,7 +90,7 @@ class Trouble(NamedTuple):
 class Checked(NamedTuple):
     run: str
     is_held: bool
-    """It has failed, but it keeps the key of a conversation, which waits for its retry."""
+    """It has failed, but a conversation keeps its key and waits for a retry: this run, or one that it is a child of."""
     troubles: set[Trouble]
 
 
@@ -108,11 +111,26 @@ class DeployCheck:
             while records := list(islice(found, _PAGE)):
                 for record, fields in zip(records, self._store.load(records), strict=True):
                     if ORIGIN in fields:
-                        yield Checked(names.run_of(record), _is_held(fields), set(self._troubles(flow, fields, states)))
+                        troubles = set(self._troubles(flow, fields, states))
+                        yield Checked(names.run_of(record), "failed" in states and self._is_held(fields), troubles)
                 self._code.forget()
 
     def _flows(self) -> list[str]:
         return sorted({*stored_flows(self._store), *(flow.name for flow in self._app.runnables())})
+
+    def _is_held(self, fields: Mapping[str, bytes]) -> bool:
+        """A child's unknown outcome fails each run above it, and the retry of the topmost goes down to it again."""
+        seen = set[str]()
+        with suppress(Unreadable):
+            while ORIGIN in fields and HEADER in fields:
+                if MAILBOX in fields and unpack_mailbox(fields[MAILBOX]).held_until:
+                    return True
+                parent = unpack_submission(fields[ORIGIN]).parent
+                if not parent or parent in seen or not is_unknown(unpack_header(fields[HEADER]).failure):
+                    break
+                seen.add(parent)
+                (fields,) = self._store.load([names.run_record(parent)])
+        return False
 
     def _troubles(self, flow: str, fields: Mapping[str, bytes], states: Sequence[RunState]) -> Iterator[Trouble]:
         try:
@@ -182,8 +200,9 @@ class DeployCheck:
         if not isinstance(foreseen, HeadraceError) or foreseen.code == "not_retryable":
             return ""
         cause = re.split("[:.] ", foreseen.message)[0]  # What follows is advice, or may quote the run's values.
-        doubts = [id for id in map(run.node_id, unknown) if id == foreseen.data.get("node")]
-        return cause + "".join(f". The outcome of {id} is still unknown, so it counts as done" for id in doubts)
+        doubts = {id: f"The outcome of {id}" for id in map(run.node_id, unknown)} | dict(_unknown_in_children(run))
+        doubt = doubts.get(str(foreseen.data.get("node")))
+        return f"{cause}. {doubt} is still unknown, so it counts as done" if doubt else cause
 
     def _foresee(self, run: Run, step: Step, *, replan: bool) -> Decision | HeadraceError:
         while True:
@@ -277,11 +296,12 @@ class DeployCheck:
             yield "failed", f"it can't be planned ({error.failure.code})"
 
 
-def _is_held(fields: Mapping[str, bytes]) -> bool:
-    try:
-        return MAILBOX in fields and bool(unpack_mailbox(fields[MAILBOX]).held_until)
-    except Unreadable:
-        return False
+def _unknown_in_children(run: Run) -> Iterator[tuple[str, str]]:
+    """The id of each node whose child run has an outcome that nobody has settled, and that outcome in words."""
+    for cell in run.root.walk():
+        record = cell.record
+        if isinstance(record, ChildRecord) and is_unknown(record.failure) and not record.settled:
+            yield run.node_id(cell), f"An outcome in the child run of {run.node_id(cell)}"
 
 
 def _still_needed(graph: Graph, fields: Mapping[str, bytes], *, retried: bool) -> Iterator[tuple[int, GraphNode]]:

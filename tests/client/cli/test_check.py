@@ -235,6 +235,18 @@ async def talk(hang: bool = False) -> None:
 
 
 @app.flow
+async def ring(n: int) -> None:
+    await add(3, 4)
+    await hang_up()
+
+
+@app.flow
+async def delegate() -> None:
+    await hr.receive("say", str)
+    await ring.child(await add(8, 9))
+
+
+@app.flow
 async def stumbling() -> int:
     n = await add(0, 0)
     try:
@@ -274,14 +286,23 @@ def test_a_conversation_that_keeps_its_key_after_a_failure_counts_as_unfinished(
     shop.write_text(shop.read_text() + TALKING)
     monkeypatch.setenv("HEADRACE_URL", url := f"sqlite:///{tmp_path}/talk.db")
     with load_app(shop).serve(url) as client:
-        run = client.send("ada", "talk", "say", "pay", hang=True)
-        with pytest.raises(hr.HeadraceError):
-            run.result(30)
-        assert run.status().failure.code == "outcome_unknown"
+        run, parent = client.send("ada", "talk", "say", "pay", hang=True), client.send("bob", "delegate", "say", "pay")
+        for each in (run, parent):
+            with pytest.raises(hr.HeadraceError):
+                each.result(30)
+            assert each.status().failure.code == "outcome_unknown"
+        child = parent.status().failure.data["child"]
     assert check() == []
-    assert "Checked 1 unfinished run" in headrace("check").err
+    assert "Checked 3 unfinished runs" in headrace("check").err
     assert [(fate, runs) for fate, _, runs in check("await add(1, 2)", "await add(1, 3)")] == [("drifted", [run.id])]
-    assert json.loads(headrace("check", "--json").out)["if_retried"] == []
+    shop.write_text(shop.read_text().replace("add(3, 4)", "add(3, 5)"))
+    check("add(8, 9)", "add(8, 10)")
+    found = json.loads(headrace("check", "--json").out)
+    refusals = {id: group["refusal"] for group in found["runs"] for id in group["runs"]}
+    assert (found["if_retried"], refusals.keys()) == ([], {run.id, parent.id, child})
+    assert "An outcome in the child run of root.ring is still unknown" in refusals[parent.id]
+    headrace("settle", child, "root.hang_up", "--result=null")
+    assert "[replan_refused]" in headrace("retry", parent.id, "--replan").err
 
 
 @pytest.mark.parametrize(("outcome", "refused"), [("--result=null", True), ("--error=never rang", False)])

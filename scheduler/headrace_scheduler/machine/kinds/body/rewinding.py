@@ -125,7 +125,9 @@ class Rewind:
             return (cell in self._dropped or cell in staleness) and cell not in self.after_failure
 
         refusals.check_still_planned(self._run, self._cuts, planned)
-        refusals.check_grounds(self._run, list(filter(spares.effect_stands, self._dropped)), is_remade)
+        # A child that has done what can't be undone goes on as the same run, with the arguments that it first had.
+        effects = [cell for cell in self._dropped if spares.effect_stands(cell) or _is_irreversible_child(cell)]
+        refusals.check_grounds(self._run, effects, is_remade)
         for history in unchanged:
             refusals.check_gets_on(self._run, history, is_remade)
 
@@ -289,6 +291,10 @@ class Rewind:
             signals.reissue(run, record.signal_key, step)
         if cell in self._emitted or (isinstance(cell.op, Call | Child | Wait) and record.attempts):
             yield Spare(id, fresh, arguments=self._emitted.get(cell, b""))
+
+
+def _is_irreversible_child(cell: AnyCell) -> bool:
+    return isinstance(cell.op, Child) and cell.record.irreversible
 
 
 def erase(growth: Growth, fields: dict[str, bytes | None]) -> None:
