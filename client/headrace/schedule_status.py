@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
+from headrace.backfill_status import BackfillRuns, BackfillStatus
 from headrace.store.connection import Connection
 from headrace.store.reader import RunHead
 from headrace_broker.run_secrets import RunSecrets
@@ -82,6 +83,8 @@ class ScheduleStatus:
     """How many ticks came while no scheduler could fire them, or failed to get their arguments."""
     gaps: tuple[Gap, ...]
     """The latest 20 series of ticks that started no run, newest first."""
+    backfills: tuple[BackfillStatus, ...]
+    """The latest five that started a run, newest first."""
 
 
 def count(connection: Connection) -> int:
@@ -137,7 +140,8 @@ def statuses(
         records, secrets = (read or records_of)(connection, wanted[start : start + _PAGE]), connection.runs.secrets()
         runs = [record.run for record in records.values() if record.run]
         heads = serving_heads(connection, runs, read_heads)
-        found += (_status(name, record, heads.get(record.run), secrets) for name, record in records.items())
+        backfills = BackfillRuns(connection, [each for record in records.values() for each in record.backfills])
+        found += (_status(name, record, heads.get(record.run), secrets, backfills) for name, record in records.items())
     return found
 
 
@@ -160,7 +164,9 @@ def records_of(connection: Connection, wanted: Sequence[str]) -> dict[str, Sched
     return records
 
 
-def _status(name: str, record: ScheduleRecord, head: RunHead | None, secrets: RunSecrets) -> ScheduleStatus:
+def _status(
+    name: str, record: ScheduleRecord, head: RunHead | None, secrets: RunSecrets, backfills: BackfillRuns
+) -> ScheduleStatus:
     at = partial(datetime.fromtimestamp, tz=_zone(record.timezone))
     arguments = record.template.arguments if record.template else b""
     masker = Masker(lambda: secrets.in_arguments(arguments) if arguments else ())
@@ -182,6 +188,7 @@ def _status(name: str, record: ScheduleRecord, head: RunHead | None, secrets: Ru
         skipped=record.skipped,
         missed=record.missed,
         gaps=tuple(Gap(g.reason, at(g.first), at(g.last), g.count, masker.text(g.note)) for g in record.gaps[::-1]),
+        backfills=tuple(backfills.status(each, at) for each in record.backfills[::-1]),
     )
 
 

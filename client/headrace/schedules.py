@@ -187,7 +187,7 @@ class Schedules:
         """Start each past tick of the schedule `name` that has never run, from `start` to `end` inclusive, all at once.
 
         It returns the latest run of each tick in that range, oldest first, except those that have expired. Calling it
-        again finishes a backfill that was interrupted.
+        again finishes a backfill that was interrupted. `get` shows how far it has got.
 
         Ticks go by the schedule's present timing. If a tick of an earlier timing ran in the place of one, as on the
         same day before a change of hour or zone, that run is returned for it.
@@ -210,7 +210,8 @@ class Schedules:
         if _checked_repeat(repeat) and record:
             survey = backfills.Survey(connection, name, record, first, last)
             again, number = survey.finished(), survey.repeat
-        ask = partial(Backfill, name, end=last, author=self._options.author, repeat=number)
+        tag = f"backfill:{os.urandom(6).hex()}"
+        ask = partial(Backfill, name, end=last, author=self._options.author, repeat=number, tag=tag)
         runs: dict[int, Run[Any]] = {}
         resume: float | None = first
         while resume is not None:

@@ -72,6 +72,8 @@ class Backfill(ScheduleRequest, tag=94):
     """The ticks to start even though they have run, or are covered."""
     repeat: int = 0
     """The number in the ids of their runs, by which a request that arrives twice starts nothing more."""
+    tag: str = ""
+    """For the runs that it starts. All the pages of one backfill have the same."""
 
 
 class Tick(ToSchedule, tag=95):

@@ -29,6 +29,24 @@ class Era(Packed):
     """In order. Every tick from the first time of a pair to the second has run."""
 
 
+class StoredBackfill(Packed):
+    """A backfill that has started some runs. They are found by its tag."""
+
+    tag: str
+    repeat: bool
+    began: float
+    end: float
+    """The end of the range that was asked for."""
+    first: int
+    last: int = -1
+    """`first` and `last` are of the ticks that it has started."""
+    count: int = 0
+    moved: float = 0
+    """When its latest page was handled."""
+    resume: int | None = None
+    """The first tick of its range that no backfill has come to."""
+
+
 class ScheduleRecord(Packed):
     flow: str
     cron: str
@@ -65,6 +83,8 @@ class ScheduleRecord(Packed):
     """When it got its present timing."""
     repeats: dict[int, tuple[int, int]] = {}  # noqa: RUF012
     """By number, the first and last tick that each of the latest repeated backfills started again."""
+    backfills: list[StoredBackfill] = []  # noqa: RUF012
+    """The latest, oldest first."""
 
     @property
     def timing(self) -> Timing:

@@ -71,3 +71,7 @@ def test_a_backfill_sums_up_and_can_be_run_again_after_a_fix(headrace, served):
     again = backfill("--repeat")
     assert again.out.split() == [f"{stopped}+r1", waiting]
     assert "1 tick started, 1 had already run (1 unfinished).\n" in again.err
+    eventually(lambda: "2 started: 1 waiting, 1 cancelled" in headrace("schedules", "show", "sum").out)
+    assert "A backfill is running." in headrace("schedules").out
+    latest, _ = headrace("schedules", "show", "sum", "--json").json["backfills"]
+    assert [run["id"] for run in headrace("runs", "--tag", latest["tag"], "--json").json] == [f"{stopped}+r1"]

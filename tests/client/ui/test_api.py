@@ -178,4 +178,6 @@ def test_a_schedule_is_triggered_and_backfilled(client, http):
     assert http.post("/api/schedules/backfill", json=span).json() == {"ids": ["yearly@2020-06-01T00:00:00Z"]}
     day = span | {"start": "2021-06-01", "end": "2021-06-01"}
     assert http.post("/api/schedules/backfill", json=day).json() == {"ids": ["yearly@2021-06-01T00:00:00Z"]}
+    backfill = http.get("/api/schedules").json()[0]["backfills"][0]
+    assert (backfill["started"], f'id="{backfill["tag"]}"' in http.get("/schedules").text) == (1, True)
     assert http.post("/api/schedules/pause", json={"name": "none"}).status_code == 404

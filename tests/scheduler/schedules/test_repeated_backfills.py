@@ -75,3 +75,32 @@ def test_a_repeat_does_not_join_the_runs_of_a_deleted_namesake(engine):
         engine.schedules.backfill(*RANGE)
         engine.advance(1)
         assert repeated(engine) == [expected] * 3
+
+
+def test_a_schedule_shows_how_far_its_backfills_have_got(engine, monkeypatch):
+    def shown():
+        return [(each.state, each.started, each.runs) for each in engine.schedules.get("s").backfills]
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    engine.schedules.set("s", "slow")
+    monkeypatch.setattr("headrace_scheduler.machine.schedules.ticks.BACKFILL_PAGE", 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Schedules, "_await_creation", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            engine.schedules.backfill(*RANGE)
+    engine.advance(1)
+    assert shown() == [("starting", 2, {"waiting": 2})]
+    engine.advance(90)
+    assert shown() == [("interrupted", 2, {"succeeded": 2})]
+    (stopped,) = engine.schedules.get("s").backfills
+    engine.schedules.backfill("s", stopped.resume, stopped.end)
+    engine.schedules.backfill(*RANGE)  # It starts nothing, so it isn't listed.
+    engine.advance(1)
+    assert shown() == [("running", 1, {"waiting": 1}), ("finished", 2, {"succeeded": 2})]
+    engine.advance(90)
+    runs = engine.schedules.backfill(*RANGE, repeat=True)
+    latest = engine.schedules.get("s").backfills[0]
+    assert (latest.started, latest.first.day, latest.last.day, latest.resume) == (3, 1, 3, None)
+    assert {run.id for run in engine.runs(tag=latest.tag)} == {run.id for run in runs}

@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from headrace.backfill_status import BackfillStatus
 from headrace.backfills import PlannedTick
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.options import AsJson, Pairs, day_or_moment, duration
-from headrace.cli.output import note, show, show_json, show_listing
+from headrace.cli.output import note, show, show_json, show_listing, table
 from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.schedule_status import ScheduleStatus, reachable
@@ -57,7 +58,8 @@ def schedules(
 ) -> None:
     """List the schedules, or show, set, pause, resume, trigger, backfill or delete one.
 
-    `show` lists the ticks that started no run. `trigger` and `backfill` print the ids of their runs.
+    `show` adds its latest backfills, and the ticks that started no run.
+    `trigger` and `backfill` print the ids of their runs.
     On an existing schedule, `set` keeps the timing, the zone, the overlap and the arguments that are left out.
     In a backfill, a date is that whole day in the schedule's zone, and a time without an offset is local.
 
@@ -167,7 +169,8 @@ def _list(found: list[ScheduleStatus], as_json: bool, if_empty: str = "No schedu
 
 def _row(each: ScheduleStatus) -> tuple[object, ...]:
     when, upcoming = each.cron or f"every {each.every} s", "paused" if each.paused else each.next and _time(each.next)
-    last = each.run, each.state, each.skipped, each.missed, each.note
+    unfinished = (f"A backfill is {one.state}." for one in each.backfills if one.state not in ("finished", "unknown"))
+    last = each.run, each.state, each.skipped, each.missed, " ".join(filter(None, [each.note, next(unfinished, "")]))
     return each.name, each.flow, each.tenant, when, each.timezone, upcoming, *last
 
 
@@ -175,11 +178,24 @@ def _show(client: Client, name: str, target: Target, as_json: bool) -> None:
     found = client.schedules.get(name)
     if not as_json:
         _list([found], False)
+        if found.backfills:
+            headings = ("backfill", "state", "began", "first tick", "last tick", "runs")
+            show(f"\n{table(headings, map(_backfill_row, found.backfills))}\n")
     rows = [(gap.reason, gap.count, _time(gap.first), _time(gap.last), gap.note) for gap in found.gaps]
     show_listing(found, as_json, ("gap", "ticks", "first", "last", "note"), rows, "It has skipped and missed no tick.")
     if not as_json:
-        listing = target.command("runs", "--tag", f"schedule:{name}")
-        note(f"LAST RUN leaves out backfills. To list all its runs: {listing}")
+        note(f"To list its runs: {target.command('runs', '--tag', f'schedule:{name}')}")
+        if found.backfills:
+            note(f"To list its latest backfill's: {target.command('runs', '--tag', found.backfills[0].tag)}")
+        for each in found.backfills:
+            if each.state == "interrupted" and each.resume:
+                rest = "--start", each.resume.isoformat(), "--end", each.end.isoformat(), *["--repeat"] * each.repeat
+                note(f"To finish {each.tag}: {target.command('schedules', 'backfill', name, *rest)}")
+
+
+def _backfill_row(each: BackfillStatus) -> tuple[object, ...]:
+    rest = f". Ticks up to {_time(each.end)} are left." if each.resume else ""
+    return each.tag, each.state, _time(each.began), _time(each.first), _time(each.last), each.progress + rest
 
 
 def _time(time: datetime) -> str:

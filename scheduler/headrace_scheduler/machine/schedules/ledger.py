@@ -4,12 +4,14 @@ import math
 from bisect import bisect_right
 
 from headrace_core.flow.timetable import Timetable
-from headrace_core.records.schedules import Era, ScheduleRecord, StoredGap
+from headrace_core.messages import Backfill
+from headrace_core.records.schedules import BackfillPage, Era, ScheduleRecord, StoredBackfill, StoredGap
 
 MOST_SPANS = 2000
 _MOST_ERAS = 100
 _MOST_GAPS = 20
 _MOST_REPEATS = 200
+_MOST_BACKFILLS = 5
 
 
 def note_run(record: ScheduleRecord, table: Timetable, tick: int) -> None:
@@ -35,6 +37,21 @@ def note_repeat(record: ScheduleRecord, repeat: int, tick: int) -> None:
     record.repeats[repeat] = min(first, tick), max(last, tick)
     if len(record.repeats) > _MOST_REPEATS:
         del record.repeats[min(record.repeats)]
+
+
+def note_backfill(record: ScheduleRecord, table: Timetable, request: Backfill, page: BackfillPage, now: float) -> None:
+    """A page that comes twice counts once. One that goes on where an interrupted backfill stopped moves that on too."""
+    own = next((each for each in record.backfills if each.tag == request.tag), None)
+    if own is None and page.started and request.tag:
+        first = page.started[0]
+        own = StoredBackfill(request.tag, bool(request.repeat), now, request.end, first, resume=first)
+        record.backfills = [*record.backfills, own][-_MOST_BACKFILLS:]
+    if own and (new := [tick for tick in page.started if tick > own.last]):
+        own.last, own.count = new[-1], own.count + len(new)
+    following = page.resume or table.next_tick(min(request.end, now)) or math.inf
+    for each in record.backfills:
+        if each.resume is not None and request.start <= each.resume < following and (request.repeat or not each.repeat):
+            each.resume, each.moved = int(following) if following <= each.end else None, now
 
 
 def note_gap(record: ScheduleRecord, table: Timetable, gap: StoredGap) -> None:

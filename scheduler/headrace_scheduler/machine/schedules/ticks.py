@@ -117,6 +117,7 @@ class Ticks:
             if not (repeat and self._history.has_run(tick)):
                 ledger.note_run(record, table, tick)
             page.started.append(tick)
+        ledger.note_backfill(record, table, event, page, self._step.now)
         return page
 
     def _due(self, until: float) -> tuple[list[int], int | None]:
@@ -160,6 +161,8 @@ class Ticks:
         origin = replace(template, run=id, secret=self._context.secret(), arguments=arguments)
         origin.channel, origin.author = (request.channel, request.author) if request else ("", None)
         origin.tags = (*template.tags, f"schedule:{self._name}")
+        if isinstance(request, Backfill) and request.tag:
+            origin.tags += (request.tag,)
         origin.tick = self._table.time_of(tick)
         origin.order = int.from_bytes(names.task_order(ticket))
         step.reference(names.run_record(id), b"", record.blobs)
