@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ STALL_SECONDS = 10.0
 """Work that could move, and hasn't for this long, has stalled."""
 _CLOCK_SECONDS = 0.002
 """A store tells the age of an event in whole milliseconds."""
+_OVERDUE_SECONDS = 86400
+"""An offer that is this late is of a run whose record was damaged, so that no scheduler could unlist its calls."""
 
 
 class Held(NamedTuple):
@@ -34,13 +37,28 @@ def held_calls(store: Store) -> dict[str, Held]:
 
 
 def _held_in_shard(store: Store) -> dict[str, Held]:
-    subqueues = [subqueue for subqueue, _ in store.scan(names.HOLDING, -math.inf, math.inf, 100_000)]
+    subqueues = _holding(store)
     return {
         subqueue: Held(count, since)
         for subqueue, count in zip(subqueues, store.count([*map(names.held, subqueues)]), strict=True)
         if count
         for _, since in store.scan(names.held(subqueue), -math.inf, math.inf, 1)
     }
+
+
+def declined_calls(store: Store) -> Counter[str]:
+    """By subqueue, the calls that were handed back and wait for their next offer, in the shards that are up."""
+
+    def in_shard(shard: Store) -> Counter[str]:
+        subqueues = _holding(shard)
+        counts = shard.count([*map(names.declined, subqueues)], shard.now() - _OVERDUE_SECONDS) if subqueues else []
+        return Counter(dict(zip(subqueues, counts, strict=True)))
+
+    return sum(ask_those_up(store, in_shard), Counter())
+
+
+def _holding(store: Store) -> list[str]:
+    return [subqueue for subqueue, _ in store.scan(names.HOLDING, -math.inf, math.inf, 100_000)]
 
 
 class Unread(NamedTuple):

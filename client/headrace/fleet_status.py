@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from headrace.store.connection import Connection
 from headrace_broker import fleet
 from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pools
-from headrace_broker.progress import held_calls
+from headrace_broker.progress import declined_calls, held_calls
 from headrace_broker.shards.store import LeftOut
 from headrace_core import names, suspects
 
@@ -59,9 +59,15 @@ class Backlog:
     """Calls that wait at a limit or a lock. They aren't tasks yet, so more workers wouldn't help them."""
     held_age: float | None
     """Seconds since the oldest of those was ready."""
+    handed_back: int
+    """Calls that wait for other code, between two offers. While one is on offer, it is a task."""
     paused: bool
     shards_down: int
-    """How many of a cluster's shards didn't answer. Their tasks and held calls aren't counted."""
+    """How many of a cluster's shards didn't answer. Their tasks and calls aren't counted."""
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.depth or self.held or self.handed_back)
 
 
 def processes(connection: Connection) -> list[Process]:
@@ -101,18 +107,18 @@ def _with_consumer(process: Process, other: Process) -> Process:
 
 
 def queues(connection: Connection) -> list[Backlog]:
-    """Each action of each queue that has tasks, held calls or a live worker, by queue and then by action."""
+    """Each action of each queue that has waiting work or a live worker, by queue and then by action."""
     left_out = LeftOut(connection.store)
     waiting = suspects.merge_backlogs(connection.patiently(connection.store.subqueues))
     held, paused = (
         connection.patiently(held_calls, connection.store),
         connection.patiently(fleet.paused_queues, connection.store),
     )
-    now = connection.patiently(connection.store.now)
+    declined, now = connection.patiently(declined_calls, connection.store), connection.patiently(connection.store.now)
     adverts = connection.patiently(live_members, connection.store).values()
     offers, pools = [set(advert.subqueues) for advert in adverts], list(map(subqueue_pools, adverts))
     backlogs, down = [], left_out.count()
-    for subqueue in sorted(set(waiting).union(held, *offers)):
+    for subqueue in sorted(set(waiting).union(held, declined, *offers)):
         depth, task = waiting.get(subqueue, (0, b""))
         age = max(now - names.task_time(task), 0.0) if depth else None
         count = sum(subqueue in offer for offer in offers)
@@ -121,9 +127,23 @@ def queues(connection: Connection) -> list[Backlog]:
         pool, slots = used[0].name if used else None, sum(each.slots for each in used)
         queue, action = names.queue_of(subqueue), names.action_of(subqueue)
         calls, held_age = (held[subqueue].calls, max(now - held[subqueue].since, 0)) if subqueue in held else (0, None)
-        is_paused = queue in paused
         backlogs.append(
-            Backlog(queue, action, tier, depth, age, count, count > 0, pool, slots, calls, held_age, is_paused, down)
+            Backlog(
+                queue=queue,
+                action=action,
+                tier=tier,
+                depth=depth,
+                age=age,
+                workers=count,
+                served=count > 0,
+                pool=pool,
+                slots=slots,
+                held=calls,
+                held_age=held_age,
+                handed_back=declined[subqueue],
+                paused=queue in paused,
+                shards_down=down,
+            )
         )
     return backlogs
 

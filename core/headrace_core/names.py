@@ -35,7 +35,7 @@ GROWTH = "growth"
 SHARD_MARKS = "shard_marks"
 """A record in each of several shards, which shows whether one has lost all its keys."""
 HOLDING = "holding"
-"""An index of every subqueue that has had a call held by a limit or a lock."""
+"""An index of every subqueue that has had a call held by a limit or a lock, or handed back."""
 FILED = "filed"
 """A record with a field for each partition: the subqueues that had no worker when its runs were last refiled."""
 PAUSED_BY = "paused_by"
@@ -165,6 +165,11 @@ def unserved(partition: str) -> str:
 def held(subqueue: str) -> str:
     """An index of the tickets of a subqueue's calls that wait at a semaphore, by when they first asked."""
     return "held:" + subqueue
+
+
+def declined(subqueue: str) -> str:
+    """An index of a subqueue's calls that were handed back, by their next offer. A member is `ADDRESS RUN_RECORD`."""
+    return "declined:" + subqueue
 
 
 @lru_cache(maxsize=4096)

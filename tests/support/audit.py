@@ -61,7 +61,7 @@ def strays(store):
     indexes += map(names.intake, names.PARTITIONS)
     if (count := len(shards_of(store))) > 1:
         found += ["packet between shards" for shard in shards_of(store) if oldest_packet(shard, count) is not None]
-    indexes += map(names.held, indexed(store, names.HOLDING))
+    indexes += (index(each) for each in indexed(store, names.HOLDING) for index in (names.held, names.declined))
     found += [f"entry in {index}" for index, count in zip(indexes, store.count(indexes), strict=True) if count]
     runs = run_ids(store, FINISHED)
     for run, fields in zip(runs, store.load([*map(names.run_record, runs)]), strict=True):

@@ -80,6 +80,8 @@ def test_a_declined_task_waits_for_the_workers_that_fit_it_and_no_other_sees_it_
     client = stack.enter_context(new.connect(redis_url))
     runs = start_each(client, new)
     eventually(lambda: set_apart(store) == 3)
+    (wait,) = runs[0].status().waiting
+    assert (wait.name, wait.until, "no parameter 'style'" in wait.misfit) == ("handed back", None, True)
     runs += (cancelled := start_each(client, new))
     eventually(lambda: set_apart(store) == 6)
     cancelled[0].cancel(), cancelled[2].cancel()

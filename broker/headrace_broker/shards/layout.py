@@ -78,7 +78,7 @@ class Layout:
             return self.of_digest(member)
         if kind == "intake":
             return self.of_name(run_of(member))
-        return self.of_record(member.partition(" ")[2] if kind == "unarchived" else member)
+        return self.of_record(member.partition(" ")[2] if kind in ("unarchived", "declined") else member)
 
     def of_message(self, message: bytes) -> int | None:
         try:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from headrace.runs.status import EARLIER_CALL, HANDED_BACK, OLD_CODE, NodeStatus, Waiting, moment
 from headrace.store.reader import StoredRun
@@ -60,6 +60,8 @@ class Row:
     """Whether it has been handed on: as a task, to a limit, or as a child run."""
     at_work: bool
     """Whether it keeps its run running, provided that some worker could take its task."""
+    declines: int
+    """How many times in a row it has been handed back, unless an attempt has started since."""
     child: str | None
     worker: str
     progress: tuple[float, float | None] | None
@@ -150,6 +152,12 @@ def mark(node: Row | NodeStatus) -> str:
     return "cached" if node.cached else node.state
 
 
+def handed_back(node: str, misfit: Failure | None, declines: int, offered: float) -> Waiting:
+    """The wait of a call that is for other code. `offered` is the time of its present or next offer."""
+    fails_at = moment(offered + deploys.patience_left(declines))
+    return Waiting(Reason.TIMER, HANDED_BACK, node=node, misfit=misfit.message if misfit else "", fails_at=fails_at)
+
+
 def wait_token(run: StoredRun, signal_key: str, attempt: int | None) -> str:
     """The token of a wait in the current round. A question has one for each `attempt` at answering it."""
     header = run.header or Header("queued", 0)
@@ -206,6 +214,7 @@ def _row(
         earlier_attempts=record.earlier_attempts,
         dispatched=bool(call.task or child),
         at_work=record.is_at_work(),
+        declines=0 if record.started else call.declines,
         child=child or None,
         worker=call.worker,
         progress=call.progress,
@@ -238,9 +247,7 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
     if isinstance(record, ChildRecord) and reason is Reason.CHILD:
         return Waiting(reason, record.child, node=id)
     if isinstance(record, CallRecord) and record.declines and reason is Reason.TIMER:
-        misfit = record.failure.message if record.failure else ""
-        fails_at = moment(record.due and record.due + deploys.patience_left(record.declines))
-        return Waiting(reason, HANDED_BACK, node=id, until=moment(record.due), misfit=misfit, fails_at=fails_at)
+        return replace(handed_back(id, record.failure, record.declines, record.due or 0), until=moment(record.due))
     if reason is Reason.TIMER:
         return Waiting(reason, "retry" if isinstance(op, Call) else subject(op), node=id, until=moment(record.due))
     if reason is Reason.PLAN_DRIFT and any(note.startswith(NOT_REPEATED) for note in record.notes):

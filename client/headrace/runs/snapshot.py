@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from headrace.runs.nodes import Row, node_status, read_rows, unrepeated_nodes, wait_token
+from headrace.runs.nodes import Row, handed_back, node_status, read_rows, unrepeated_nodes, wait_token
 from headrace.runs.status import Message, NodeStatus, Status, Summary, Waiting, moment
 from headrace.store.connection import Connection
 from headrace.store.reader import StoredRun
@@ -155,8 +155,10 @@ class Snapshot:
         facts, header = vars(summary(self.origin, self.header)), self.header
         waiting = []
         if facts["state"] not in FINISHED:
-            waits = [row.wait or self._lack_of_worker(row) for row in self.rows if row.wait or row.at_work]
-            waiting = [*self._holds(), *filter(None, waits)]
+            rows = [row for row in self.rows if row.wait or row.at_work]
+            waits = [row.wait or self._lack_of_worker(row) for row in rows]
+            shown = (wait or self._on_offer(row) for row, wait in zip(rows, waits, strict=True))
+            waiting = [*self._holds(), *filter(None, shown)]
             if any(row.at_work for row in self.rows):  # refiling runs as workers come and go takes a second or two
                 facts = facts | {"state": "waiting" if all(waits) else "running"}
         was_held = bool(self.origin.key) and facts["state"] == "failed" and is_unknown(facts["failure"])
@@ -235,6 +237,10 @@ class Snapshot:
         elif reason := header.hold:
             name = {Reason.APPROVAL: header.digest, Reason.TIMER: "delay"}.get(reason, self.flow)
             yield Waiting(reason, name, until=moment(header.due) if reason is Reason.TIMER else None)
+
+    def _on_offer(self, row: Row) -> Waiting | None:
+        """A call that was handed back still waits for other code while it is queued again."""
+        return handed_back(row.id, row.failure, row.declines, self._fleet.now) if row.declines else None
 
     def _lack_of_worker(self, row: Row) -> Waiting | None:
         op = row.node.op

@@ -37,7 +37,7 @@ class Waiting:
     node: str = ""
     """The id of the node that waits."""
     until: datetime | None = None
-    """When the timer fires, or the wait times out. A call that was handed back is offered again then."""
+    """When the timer fires, the wait times out, or a call that was handed back is next offered, unless it is now."""
     schema: dict[str, object] | None = None
     """The JSON Schema of the value that a signal or an answer must have."""
     queue: str = ""

@@ -17,6 +17,7 @@ from headrace_core.records.streams import Stream
 from headrace_core.values.display.masking import is_secret, may_hold_secrets
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell, ArmScope, Scope
+from headrace_scheduler.machine.declined import Declined
 from headrace_scheduler.machine.growth import Growth, awaits_around
 from headrace_scheduler.machine.instructions import Code, Instruction, Job, Load, Pending, Round
 from headrace_scheduler.machine.mailbox import Mailbox
@@ -55,6 +56,7 @@ class Run:
         "changed",
         "continuing",
         "counted",
+        "declined",
         "deferred",
         "dues",
         "expanded",
@@ -100,6 +102,7 @@ class Run:
         self.stream: Stream | None = None
         self.mailbox: Mailbox | None = None
         self.changed: dict[AnyCell, None] = {}
+        self.declined: Declined | None = None
         self.fans: list[str] = []
         """The fields of its record that each stand for many queued calls."""
         self.unread: Mapping[str, bytes] | None = None
@@ -162,6 +165,8 @@ class Run:
         self._round: Round | None = None
         self._started_with_secrets: bool | None = None
         self.changed.clear()
+        if self.declined:
+            self.declined.forget_cells()
         if self.mailbox:
             self.mailbox.begin_round()
         if self.asked:

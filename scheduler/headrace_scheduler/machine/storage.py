@@ -36,6 +36,7 @@ from headrace_core.records.turns import DECIDED, SPARE, TURN, numbered, unpack_s
 from headrace_scheduler.machine import archiving, filing, rounds
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell
+from headrace_scheduler.machine.declined import Declined, awaits_offer
 from headrace_scheduler.machine.growth import Grown
 from headrace_scheduler.machine.kind import kind_of
 from headrace_scheduler.machine.kinds.body import telling, turns
@@ -61,6 +62,8 @@ def save(run: Run, step: Step) -> None:
                 at_work.add(cell)
             else:
                 at_work.discard(cell)
+        if run.declined:
+            run.declined.save(run.changed, batch, step.now)
         run.changed.clear()
         if run.mailbox:
             run.mailbox.save(run.id, batch)
@@ -184,6 +187,9 @@ def _take_up(run: Run, cell: AnyCell) -> None:
         run.agenda.append(cell)
     if record.due is not None:
         run.watch_clock(cell, record.due)
+        if awaits_offer(cell):
+            run.declined = run.declined or Declined(run.record)
+            run.declined.restore(cell)
     if record.is_at_work():
         run.at_work.add(cell)
 

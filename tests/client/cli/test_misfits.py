@@ -7,6 +7,7 @@ import pytest
 
 import headrace as hr
 from headrace_core import deploys
+from tests.support.audit import audit
 from tests.support.waiting import eventually
 
 
@@ -31,10 +32,13 @@ def test_a_new_parameter_is_warned_of_and_named(headrace, redis_url, app_name, k
         said = eventually(lambda: headrace("status", runs[0].id, *target).out.partition("Waiting for")[2])
         assert "no parameter 'style'" in said
         assert f"Unless a {taker} takes it, it fails at about " in said
-        assert ("It is offered again at " in said, ", until " in said) == (kind == "action", False)
+        assert ("It is offered again " in said, ", until " in said) == (kind == "action", False)
+        if kind == "action":
+            eventually(lambda: [each["handed_back"] for each in headrace("queues", "--json", *target).json] == [3])
         for run in runs:
             run.cancel()
         eventually(lambda: not warnings())
+        audit(client.connection.store)
 
 
 def test_no_pause_outlasts_the_time_that_doctor_looks_ahead():

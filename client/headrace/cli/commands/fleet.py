@@ -18,7 +18,7 @@ Port = Annotated[int, Option(min=1, max=65535, metavar="N", help="The dashboard'
 
 
 def queues(*, target: Target, as_json: AsJson = False) -> None:
-    """List the queues: their tasks, held calls, workers and slots.
+    """List the queues: their tasks, held and handed-back calls, workers and slots.
 
     \b
       headrace queues -A app.py
@@ -27,14 +27,16 @@ def queues(*, target: Target, as_json: AsJson = False) -> None:
     with target.look() as client:
         found, paused = fleet_status.queues(client.connection), queue_pauses.described(client.connection)
         own_queues = fleet_status.own_queues(client.connection)
-    rows = [
-        (q.queue, _served(q.action), q.depth, _age(q.age), q.held, _age(q.held_age), q.workers, q.slots, q.pool)
-        for q in _worth_showing(found, own_queues)
-    ]
-    headings = ("queue", "action", "tasks", "age", "held", "held for", "workers", "slots", "pool")
+    rows = [_queue_row(each) for each in _worth_showing(found, own_queues)]
+    headings = ("queue", "action", "tasks", "age", "held", "held for", "handed back", "workers", "slots", "pool")
     show_listing(found, as_json, headings, rows, "No task is queued, and no worker is up.")
     for queue, pause in paused.items():
         note(f"The queue {queue} is {pause}. `headrace resume --queue {queue}` lets it go on.")
+
+
+def _queue_row(each: fleet_status.Backlog) -> tuple[object, ...]:
+    waiting = each.depth, _age(each.age), each.held, _age(each.held_age), each.handed_back
+    return each.queue, _served(each.action), *waiting, each.workers, each.slots, each.pool
 
 
 def _worth_showing(backlogs: list[fleet_status.Backlog], own_queues: dict[str, str]) -> list[fleet_status.Backlog]:
@@ -46,7 +48,7 @@ def _worth_showing(backlogs: list[fleet_status.Backlog], own_queues: dict[str, s
     def is_own(each: fleet_status.Backlog) -> bool:
         return each.action == names.ACTORS or own_queues.get(each.action, DEFAULT_QUEUE) == each.queue
 
-    kept = [each for each in backlogs if each.depth or each.held or is_own(each)]
+    kept = [each for each in backlogs if each.has_work or is_own(each)]
     shown = {each.queue for each in kept}
     idle = {(each.queue, each.pool): replace(each, action="(any)") for each in backlogs if each.queue not in shown}
     return sorted([*kept, *idle.values()], key=lambda each: each.queue)

@@ -191,7 +191,8 @@ class View:
         text = ("Waiting " if run is self.status else f"Child run {run.id} is waiting ") + wait_text.phrase(wait)
         if wait.fails_at:
             taker = "a scheduler" if wait.reason == Reason.FLOW else "a worker"
-            offer = f"It is offered again at {local_time(wait.until)}. " if wait.until else ""
+            when = f"at {local_time(wait.until)}" if wait.until else "now"
+            offer = "" if wait.reason == Reason.FLOW else f"It is offered again {when}. "
             outlook = f"{offer}Unless {taker} takes it, it fails at about {local_time(wait.fails_at)}."
             return "\n  ".join(map(one_line, filter(None, [text, wait.misfit, outlook])))
         text += f", until {local_time(wait.until)}" if wait.until else ""

@@ -12,6 +12,7 @@ from headrace_core.packing import pack
 from headrace_core.records import Reason
 from headrace_core.workspace import Manifest, pack_files
 from headrace_scheduler.machine import files
+from headrace_scheduler.machine.declined import Declined
 from headrace_scheduler.machine.instructions import IdempotencyKey, NodeError
 from headrace_scheduler.machine.kinds.call import stretches
 from headrace_scheduler.machine.kinds.call.batches import items
@@ -99,7 +100,7 @@ def decline(run: Run, cell: CallCell, why: Failure, step: Step, taker: str = "")
     release_all(record, step)
     # Only its first taker gets it promptly. A call that fits nobody would otherwise race through its declines.
     pause = deploys.pause_after(0 if taker and not record.taker else record.declines)
-    record.taker = taker
+    record.taker, run.declined = taker, run.declined or Declined(run.record)
     run.update(cell, "waiting", Reason.TIMER, step.now + pause)
     return True
 
