@@ -51,7 +51,7 @@ class Broker(WorkerBroker):
         *,
         middleware: Sequence[Middleware] | None = None,
         dead_message_ttl: float | None = None,
-        heartbeat_timeout: float | None = None,
+        heartbeat_timeout: float = 60_000,
     ) -> None:
         """
         Args:
@@ -61,7 +61,7 @@ class Broker(WorkerBroker):
             middleware: In place of Dramatiq's default list.
             dead_message_ttl: How many milliseconds a dead letter stays. By default it is the app's `retention`.
             heartbeat_timeout: How many milliseconds Dramatiq's own worker may go unheard before it loses its
-                messages. The default, 6,000, is also the least.
+                messages. The default is that of Dramatiq's Redis broker, and the least is 6,000.
         """
         if not isinstance(app, App):
             raise checks.invalid("app", app, 'an App, as in Broker(headrace.App("shop"))')

@@ -61,8 +61,8 @@ def test_the_messages_of_a_consumer_whose_lease_ends_come_back(app, broker, redi
 def test_the_heartbeat_timeout_is_the_lease_of_dramatiqs_worker(app, redis_url, monkeypatch):
     monkeypatch.setattr("headrace_broker.fleet.LEASE_SECONDS", 0)
     with closing(open_store(redis_url, app.name)) as store:
-        for timeout, alive in ((None, False), (600_000, True)):
-            with closing(Broker(app, redis_url, heartbeat_timeout=timeout)) as broker, closing(broker.consume("mail")):
+        for options, alive in (({"heartbeat_timeout": 0}, False), ({}, True)):
+            with closing(Broker(app, redis_url, **options)) as broker, closing(broker.consume("mail")):
                 assert [member.alive for member in store.members()] == [alive]
 
 
