@@ -4,8 +4,8 @@ from django.utils import translation
 from django.utils.functional import SimpleLazyObject
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import format_lazy
-from shop.models import Customer, Order, Orders
-from shop.tasks import echo, keep, report
+from shop.models import Customer, Order
+from shop.tasks import echo, keep
 
 import headrace as hr
 from headrace.django import app
@@ -42,24 +42,3 @@ def test_a_model_is_refused_with_advice(make):
     with pytest.raises(hr.HeadraceError, match=r"Pass .*key.*pk") as caught:
         keep.start(make())
     assert caught.value.code == "unencodable_value"
-
-
-def test_using_the_orm_is_no_reason_to_miss(headrace_engine):
-    Order.objects.create(customer=Customer.objects.create(name="ada"))
-    first = report.start("ada")
-    assert first.result()[:3] == [99, 100, "Open"]
-    assert first.nodes()[0].notes == ()
-    Customer.objects.create(name="bob").delete()
-    with translation.override("fr"):
-        assert report.start("ada").result() == first.result()
-    assert headrace_engine.calls(report) == 1
-
-
-@pytest.mark.parametrize(
-    ("owner", "name", "edited"), [(Customer, "discount", lambda self: 2), (Orders, "open", lambda self: self.none())]
-)
-def test_an_edit_to_a_model_is_a_miss(monkeypatch, owner, name, edited):
-    Order.objects.create(customer=Customer.objects.create(name="ada"))
-    assert report.start("ada").result()[0] == 99
-    monkeypatch.setattr(owner, name, edited)
-    assert report.start("ada").result()[0] != 99

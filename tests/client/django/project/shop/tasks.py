@@ -120,7 +120,7 @@ def start_despite_a_rollback() -> None:
         raise ConnectionError
 
 
-@app.action(cache=True)
+@app.action(cache="SITE_UNCACHED" not in os.environ)
 def report(name: str) -> list:
     with transaction.atomic():
         customer = Customer.objects.prefetch_related("orders", "friends").get(name=name)
