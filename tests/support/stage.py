@@ -103,3 +103,7 @@ def refusal(call, *args, **kwargs):
     with pytest.raises(hr.HeadraceError) as caught:
         call(*args, **kwargs)
     return caught.value.code
+
+
+def unread(run):
+    return [message.value for message in run.status().unread]

@@ -8,18 +8,6 @@ import time
 import pytest
 
 import headrace as hr
-from headrace.testing import Engine
-
-
-@pytest.fixture
-def engine(app):
-    with Engine(app) as engine:
-        yield engine
-
-
-@pytest.fixture
-def echo(app):
-    return app.action(lambda value: value, name="echo")
 
 
 def test_the_body_stays_in_memory_while_the_run_moves(app, threaded, echo):

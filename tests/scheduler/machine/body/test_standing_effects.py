@@ -7,13 +7,6 @@ import pytest
 
 import headrace as hr
 from headrace.runs.wait_text import phrase
-from headrace.testing import Engine
-
-
-@pytest.fixture(params=[False, True], ids=["engine", "forgetful"])
-def engine(app, request):
-    with Engine(app, forgetful=request.param) as engine:
-        yield engine
 
 
 @pytest.fixture(params=["irreversible", "compensable"])

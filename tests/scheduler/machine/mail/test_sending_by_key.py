@@ -1,127 +1,20 @@
-import asyncio
+"""A key has one run at a time, and messages that a run leaves unread go to the next."""
+
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import headrace as hr
-from headrace.store import reader
 from headrace.testing import Engine
 from headrace_broker import fleet
-from headrace_scheduler.machine import delivering, mailbox
+from headrace_scheduler.machine import delivering
 from headrace_scheduler.machine.keys import sends
 from tests.support.audit import coordinator_records
-from tests.support.stage import refusal
+from tests.support.stage import refusal, unread
 from tests.support.waiting import eventually
 
 LARGE = "x" * 70_000
-
-
-def unread(run):
-    return [message.value for message in run.status().unread]
-
-
-@pytest.fixture
-def chat(app):
-    @app.flow
-    def chat(count: int, heard: tuple[str, ...] = ()):
-        if len(heard) == count:
-            return list(heard)
-        return chat.to(count, hr.apply(lambda text: (*heard, text), hr.receive("say", str)))
-
-    return chat
-
-
-@pytest.fixture
-def gated(app):
-    """It reads one message once its gate is opened."""
-
-    @app.flow
-    def gated(label: str = ""):
-        with hr.after(hr.wait_for("go")):
-            return label, hr.receive("say", str)
-
-    return gated
-
-
-def test_messages_are_read_in_order_across_rounds_and_once_for_each_id(everywhere, chat):
-    run = everywhere.start(chat, 4, delay=0.05)
-    verdicts = [run.send("say", "a", id="1"), run.send("say", "a", id="1"), run.send("other", 5)]
-    assert verdicts == ["accepted", "duplicate", "accepted"]
-    assert refusal(run.send, "say", 7) == refusal(run.send, "", "a") == "invalid_message"
-    for text in (LARGE, "c", "c"):
-        run.send("say", text)
-    assert run.result(20) == ["a", LARGE, "c", "c"]
-    assert [run.send("say", "late"), run.send("say", "a", id="1")] == ["closed", "duplicate"]
-    assert [(message.name, message.value, message.id) for message in run.status().unread] == [("other", 5, None)]
-
-
-def test_receives_that_wait_together_are_served_in_turn_until_they_time_out(app, virtual):
-    @app.flow
-    def three():
-        return hr.each(range(3), lambda _: hr.catch(lambda: hr.receive("n", int, timeout=5), lambda why: why.code))
-
-    run = virtual.start(three)
-    assert [(wait.reason, wait.name) for wait in run.status().waiting] == [("message", "n")] * 3
-    run.send("n", 1), run.send("n", 2.0)
-    assert run.result() == [1, 2, "wait_timed_out"]
-
-
-def test_a_receive_that_loses_gives_its_message_back_in_its_place(app, virtual):
-    @app.flow
-    def race():
-        with hr.in_order():
-            hr.first(lambda: [hr.receive("say"), hr.wait_for("never")], lambda: hr.sleep(5))
-            return hr.receive("say"), hr.first(lambda: hr.receive("say"), lambda: hr.receive("say"))
-
-    run = virtual.start(race)
-    for text in (LARGE, "b", "c", "d"):
-        run.send("say", text)
-    assert (run.result(), unread(run)) == ((LARGE, "b"), ["c", "d"])
-
-
-def test_a_race_that_is_cancelled_leaves_its_messages_unread(app, virtual):
-    run = virtual.start(app.flow(lambda: hr.first(lambda: [hr.receive("n"), hr.wait_for("never")]), name="race"))
-    run.send("n", 1)
-    assert (unread(run), run.cancel(), unread(run)) == ([], "accepted", [1])
-
-
-def test_a_message_that_came_before_its_type_was_known_stays_unread_if_it_is_wrong(app, virtual, chat):
-    @app.flow
-    def later():
-        with hr.after(hr.wait_for("go")):
-            return app.flows["chat"].to(1)  # Its source doesn't tell which flow that is.
-
-    run = virtual.start(later)
-    run.send("say", 1), run.send("say", "one"), run.signal("go")
-    assert (run.result(), unread(run)) == (["one"], [1])
-
-
-def test_a_retry_neither_loses_a_message_nor_reads_it_twice(app, virtual):
-    hold, flaky = virtual.step("hold", tier="compensable"), virtual.step("flaky", fails=1)
-
-    @app.flow
-    def job():
-        with hr.in_order():
-            kept = hr.receive("n")
-            hold()
-            return kept, hr.receive("n"), flaky()
-
-    run = virtual.start(job)
-    run.send("n", 1), run.send("other", 0), run.send("n", 2)
-    virtual.failure(run)
-    run.retry()
-    assert (run.result(), unread(run)) == ((1, 2, "flaky"), [0])
-
-
-def test_a_full_mailbox_refuses_and_only_the_latest_ids_are_remembered(virtual, gated, monkeypatch):
-    monkeypatch.setattr(delivering, "MAX_UNREAD", 130)
-    monkeypatch.setattr(mailbox, "REMEMBERED_IDS", 0)
-    run = virtual.start(gated)
-    assert {run.send("say", "hi", id=n) for n in range(130)} == {"accepted"}
-    assert run.send("say", "hi", id=64) == "duplicate"
-    assert refusal(run.send, "say", "hi", id=0) == "mailbox_full"
-    run.cancel()
 
 
 def test_a_key_has_one_unfinished_run_and_a_repeat_finds_the_run_that_had_it(everywhere, chat):
@@ -232,78 +125,6 @@ def test_sends_with_no_scheduler_up_are_checked_and_delivered_in_order(app, chat
             assert sorted(run.result() for run in serving.runs(chat)) == [["a", "b"], ["c", "d"]]
 
 
-def test_a_keys_run_is_found_while_it_is_unfinished(app, everywhere, gated):
-    client = everywhere.client
-    assert client.find("k", gated) is None
-    first, _ = (client.send("k", gated, "say", text) for text in "ab")
-    assert client.find("k", gated).id == client.find("k", "gated").id == first.id
-    assert asyncio.run(app.destinations.current().async_client.find("k", gated)).id == first.id
-    assert client.find("other", gated) is None
-    first.signal("go")
-    first.result(20)
-    eventually(lambda: client.find("k", gated).id == first.status().successor)
-    second = client.find("k", gated)
-    second.signal("go")
-    assert (second.result(20), client.find("k", gated), len(client.runs(gated))) == (("", "b"), None, 2)
-
-
-@pytest.mark.parametrize("tenant", [None, "acme"])
-def test_a_send_is_found_before_any_scheduler_has_seen_it(app, chat, redis_url, tenant):
-    with app.connect(redis_url) as client:
-        sender = client.with_options(tenant=tenant) if tenant else client
-        first, _ = (sender.send("k", chat, "say", text, count=2) for text in "ab")
-        found = client.find("k", chat)
-        assert (found.id, client.find("other", chat)) == (first.id, None)
-        with app.serve(redis_url):
-            assert found.result(20) == ["a", "b"]
-            eventually(lambda: client.find("k", chat) is None)
-
-
-def test_a_send_that_is_found_early_streams_from_the_run_that_gets_it(app, redis_url):
-    @app.flow
-    async def parrot():
-        if (said := await hr.receive("say", str)) == "bad":
-            raise ValueError(said)
-        await hr.emit(said)
-
-    with app.connect(redis_url) as client:
-        with app.serve(redis_url) as serving:
-            failed = serving.send("k", parrot, "say", "bad")
-            eventually(lambda: failed.status().state == "failed")
-        assert client.find("k", parrot) is None
-        client.send("k", parrot, "say", "hi")
-        found = client.find("k", parrot)
-        with ThreadPoolExecutor(1) as pool:
-            heard = pool.submit(lambda: [item.value for item in found.stream()])
-            with app.serve(redis_url):
-                assert heard.result(20) == ["hi"]
-
-
-def test_find_asks_a_scheduler_when_too_many_runs_are_queued(app, tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "_MOST_ARRIVING", 2)
-    release = threading.Event()
-    block = app.action(lambda: release.wait(30), name="block")
-    busy = app.flow(lambda: [block(), hr.receive("say", str)], name="busy")
-    with app.connect(url := f"sqlite:///{tmp_path / 'store.db'}") as client:
-        runs = {key: client.send(key, busy, "say", "hi") for key in "abcd"}
-        assert (client.find("d", busy).id, refusal(client.find, "a", busy)) == (runs["d"].id, "no_scheduler")
-        with app.serve(url):
-            eventually(client.connection.has_scheduler)
-            found = client.find("a", busy).id, client.find("other", busy)
-            release.set()
-    assert found == (runs["a"].id, None)
-
-
-def test_a_failed_run_that_keeps_messages_for_its_key_is_not_found(virtual, gated):
-    client = virtual.client
-    run = client.send("k", gated, "say", "a")
-    client.fail(run.token("go"), "no")
-    assert client.find("k", gated) is None
-    run.retry()
-    assert client.find("k", gated).id == run.id
-    run.signal("go")
-
-
 @pytest.mark.parametrize("second", ["hears more", "times out"])
 def test_a_message_that_a_successor_passes_over_goes_no_further(app, virtual, second, caplog):
     @app.flow
@@ -390,26 +211,6 @@ def test_a_send_after_a_cancel_starts_a_new_run_once_the_old_one_has_ended(app, 
     paid.set()
     assert threaded.cancelled(old)
     assert client.get(old.status().successor).result(20) == [70_000, "one", "two"]
-
-
-def test_an_id_cannot_be_used_again_for_another_message(app, everywhere):
-    @app.flow
-    def gated(label: str = ""):
-        with hr.after(hr.wait_for("go")):
-            return hr.receive("note")["a"], hr.receive("note")["a"]
-
-    client = everywhere.client.with_options(message_id="1")
-    run = client.send("k", gated, "note", {"a": 1, "b": LARGE})
-    assert client.send("k", gated, "note", {"b": LARGE, "a": 1}, label="other").id == run.id
-    assert [run.send("note", {"a": 2, "b": 3}, id="2"), run.send("note", {"b": 3, "a": 2}, id="2")] == [
-        "accepted",
-        "duplicate",
-    ]
-    for name, value in [("note", {"a": 5}), ("other", {"a": 1, "b": LARGE})]:
-        assert refusal(client.send, "k", gated, name, value) == "message_id_conflict"
-        assert refusal(run.send, name, value, id="2") == "message_id_conflict"
-    run.signal("go")
-    assert (run.result(20), unread(run)) == ((1, 2), [])
 
 
 @pytest.fixture
