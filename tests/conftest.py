@@ -10,6 +10,7 @@ from tests.support.s3_server import S3Server
 from tests.support.servers import ON_CLUSTER
 
 pytest_plugins = ["tests.support.codes.plugin"]
+pytest.register_assert_rewrite("tests.support.queries")
 
 _CLUSTER_FIXTURES = {"redis_url", "servers"}
 """Under `HEADRACE_TEST_CLUSTER=1` these give a cluster, and so an app of several shards."""
