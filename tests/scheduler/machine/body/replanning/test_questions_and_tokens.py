@@ -1,5 +1,7 @@
 """After a replan, an answer or a token counts only for what it was given for."""
 
+import asyncio
+
 import pytest
 
 import headrace as hr
