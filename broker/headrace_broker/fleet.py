@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from headrace_broker import refusals
 from headrace_broker.batch import PAUSED, Report
@@ -93,25 +93,27 @@ class Lease:
                     self._tell()
 
 
-def live_members(store: Store) -> dict[str, Advert]:
-    """Without any whose advert is damaged, or from a newer release."""
-    live = {}
-    for member in store.members():
-        with suppress(Unreadable):
-            if member.alive:
-                live[member.id] = unpack_advert(member.advert)
-    return live
+class Members(NamedTuple):
+    """The live ones, at one moment."""
+
+    adverts: dict[str, Advert]
+    unreadable: list[str]
+    """The ids of those whose advert is damaged, or from a newer release."""
 
 
-def unreadable_members(store: Store) -> list[str]:
-    """Those that `live_members` leaves out."""
-    found = []
+def read_members(store: Store) -> Members:
+    found = Members({}, [])
     for member in (each for each in store.members() if each.alive):
         try:
-            unpack_advert(member.advert)
+            found.adverts[member.id] = unpack_advert(member.advert)
         except Unreadable:
-            found.append(member.id)
+            found.unreadable.append(member.id)
     return found
+
+
+def live_members(store: Store) -> dict[str, Advert]:
+    """Without any whose advert can't be read."""
+    return read_members(store).adverts
 
 
 def has_silent_scheduler(store: Store) -> bool:

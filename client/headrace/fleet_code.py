@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
-from headrace_broker.fleet import live_members
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.action_code import PYTHON_PART, AppCode
@@ -20,11 +19,11 @@ Differences = dict[str, dict[str, set[str]]]
 """By role, and then by flow or action, the parts that differ."""
 
 
-def differences(app: Registry, store: Store, flows: Collection[str]) -> Differences:
+def differences(app: Registry, store: Store, live: Mapping[str, Advert], flows: Collection[str]) -> Differences:
     """The cached actions that differ between here and some worker, and likewise those `flows` and schedulers."""
-    live = [advert for advert in live_members(store).values() if not advert.draining]
-    workers = [advert for advert in live if advert.role == "worker"]
-    schedulers = [advert for advert in live if advert.role == "scheduler"]
+    staying = [advert for advert in live.values() if not advert.draining]
+    workers = [advert for advert in staying if advert.role == "worker"]
+    schedulers = [advert for advert in staying if advert.role == "scheduler"]
     # Start hooks don't run in this process or in a scheduler, and they may fill any global.
     kinds = _CODE_PARTS if app.start_hooks else _CODE_PARTS + _DATA_PARTS
     own = flow_codes(app, [name for name in flows if any(name in advert.code for advert in schedulers)])
@@ -38,10 +37,10 @@ def restart_advice(changes: Differences) -> list[str]:
     return [_advice(role, found) for role, found in changes.items() if found]
 
 
-def disputed_actions(store: Store) -> list[str]:
+def disputed_actions(live: Mapping[str, Advert]) -> list[str]:
     """The cached actions that the live workers of some queue have in several versions."""
     versions = defaultdict(set)
-    for advert in live_members(store).values():
+    for advert in live.values():
         for subqueue in advert.subqueues:
             if code := advert.code.get(names.action_of(subqueue)):
                 versions[subqueue].add(code.fingerprint)

@@ -1,5 +1,6 @@
 """What an operator can see of the fleet: its processes and its queues."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from headrace.store.connection import Connection
@@ -8,6 +9,7 @@ from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pool
 from headrace_broker.progress import declined_calls, held_calls
 from headrace_broker.shards.store import LeftOut
 from headrace_core import names, suspects
+from headrace_core.records import Advert
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,9 @@ class Backlog:
         return bool(self.depth or self.held or self.handed_back)
 
 
-def processes(connection: Connection) -> list[Process]:
-    """The live schedulers, then the live workers."""
-    left_out, live = LeftOut(connection.store), connection.patiently(live_members, connection.store)
+def processes(connection: Connection, live: Mapping[str, Advert] | None = None) -> list[Process]:
+    """The live schedulers, then the live workers. `live` is what `live_members` gave, if the caller has that."""
+    left_out, live = LeftOut(connection.store), _live(connection, live)
     claims = {id: connection.patiently(connection.store.claims, id) if live[id].role == "worker" else {} for id in live}
     found = [
         Process(
@@ -99,6 +101,10 @@ def processes(connection: Connection) -> list[Process]:
     return list(merged.values())
 
 
+def _live(connection: Connection, known: Mapping[str, Advert] | None) -> Mapping[str, Advert]:
+    return connection.patiently(live_members, connection.store) if known is None else known
+
+
 def _with_consumer(process: Process, other: Process) -> Process:
     (own,), (more,) = process.pools, other.pools
     load = Load(own.pool, own.slots + more.slots, own.claimed + more.claimed)
@@ -106,7 +112,7 @@ def _with_consumer(process: Process, other: Process) -> Process:
     return replace(process, pools=(load,), claims=process.claims + other.claims, queues=queues)
 
 
-def queues(connection: Connection) -> list[Backlog]:
+def queues(connection: Connection, live: Mapping[str, Advert] | None = None) -> list[Backlog]:
     """Each action of each queue that has waiting work or a live worker, by queue and then by action."""
     left_out = LeftOut(connection.store)
     waiting = suspects.merge_backlogs(connection.patiently(connection.store.subqueues))
@@ -115,7 +121,7 @@ def queues(connection: Connection) -> list[Backlog]:
         connection.patiently(fleet.paused_queues, connection.store),
     )
     declined, now = connection.patiently(declined_calls, connection.store), connection.patiently(connection.store.now)
-    adverts = connection.patiently(live_members, connection.store).values()
+    adverts = _live(connection, live).values()
     offers, pools = [set(advert.subqueues) for advert in adverts], list(map(subqueue_pools, adverts))
     backlogs, down = [], left_out.count()
     for subqueue in sorted(set(waiting).union(held, declined, *offers)):

@@ -1,11 +1,12 @@
 """Whether a run is sure to find its flow in the scheduler that has its partition."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from headrace.store.connection import Connection
 from headrace_broker.dealing import Flows, standing_aside
 from headrace_broker.fleet import live_members
 from headrace_core.plan.text import some
+from headrace_core.records import Advert
 
 
 class FlowCoverage:
@@ -19,7 +20,10 @@ class FlowCoverage:
 
     @staticmethod
     def of(connection: Connection) -> "FlowCoverage":
-        live = connection.patiently(live_members, connection.store)
+        return FlowCoverage.among(connection.patiently(live_members, connection.store))
+
+    @staticmethod
+    def among(live: Mapping[str, Advert]) -> "FlowCoverage":
         return FlowCoverage({id: advert.flows for id, advert in live.items() if advert.role == "scheduler"})
 
     def split(self, flows: Collection[str]) -> str:

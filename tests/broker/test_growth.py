@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from headrace.cli.store_findings import filling
+from headrace.cli.findings.store import filling
 from headrace_broker.batch import Batch, Health, PrimaryMemory
 from headrace_broker.growth import SETTLING_SECONDS, Mark, Marker, bytes_per_second
 from headrace_broker.sqlite import SqliteStore

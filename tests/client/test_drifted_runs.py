@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 import headrace as hr
-from headrace.cli.commands import doctor
+from headrace.cli.findings.runs import drift
 from headrace.cli.progress.report import View
 from headrace.testing import Engine
 
@@ -39,13 +39,13 @@ def drifted(app, engine):
 
 
 def test_doctor_warns_of_drifted_runs_and_the_filters_select_them(engine, drifted):
-    (finding,) = doctor._drift(engine.connection)
+    (finding,) = drift(engine.connection)
     assert (finding.level, "At least 1 run " in finding.detail) == ("warning", True)
     assert [run.id for run in engine.runs(error="plan_drift")] == [drifted.id]
     assert engine.runs(state="failed", error="plan_drift") == []
     assert engine.retry_all(error="plan_drift", replan=True) == {drifted.id: "accepted"}
     assert engine.runs(error="plan_drift") == []
-    assert not [*doctor._drift(engine.connection)]
+    assert not [*drift(engine.connection)]
 
 
 def test_a_replan_of_all_runs_takes_the_drifted_ones(engine, drifted):
@@ -63,7 +63,7 @@ def test_a_run_that_drifts_while_a_call_runs_is_found(app, engine):
         engine.restart()
         run.signal("stop")
         seen.append([(each.id, each.status().state) for each in engine.runs(error="plan_drift")])
-        seen.append(len([*doctor._drift(engine.connection)]))
+        seen.append(len([*drift(engine.connection)]))
         seen.append("".join(View.of(engine.connection, run.id).waits(target)))
         seen.append(engine.retry_all(state="waiting", replan=True))
 

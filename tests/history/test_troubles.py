@@ -3,7 +3,8 @@
 import pytest
 
 import headrace as hr
-from headrace.cli.commands import doctor, status
+from headrace.cli.commands import status
+from headrace.cli.findings import store as store_findings
 from headrace_broker.batch import Batch
 from headrace_broker.history import rows
 from headrace_core import names
@@ -26,8 +27,8 @@ def test_an_outage_loses_nothing_and_stops_no_run(app_name, redis_url, postgres_
         sample = Metrics(client.connection.store).registry.get_sample_value
         eventually(lambda: sample("headrace_history_lag_seconds") > 0.5)
         assert in_store(client, new.id)
-        monkeypatch.setattr(doctor, "_HISTORY_LAG_SECONDS", 0.5)
-        assert [each.level for each in doctor._history(client.connection)] == ["problem", "problem"]
+        monkeypatch.setattr(store_findings, "_HISTORY_LAG_SECONDS", 0.5)
+        assert [each.level for each in store_findings.history(client.connection)] == ["problem", "problem"]
         with pytest.warns(RuntimeWarning, match="left the store"):
             assert [run.id for run in client.runs(text="meanwhile")] == [new.id]
         with shop.app.connect(redis_url) as other, pytest.raises(hr.HeadraceError, match="history_unavailable"):

@@ -130,10 +130,12 @@ class Target:
         if flow not in self.app.flows and not any(action.cache for action in self.app.actions.values()):
             return set()
         from headrace.fleet_code import differences, restart_advice
+        from headrace_broker.fleet import live_members
 
         # An outage is for the command itself to wait out or report. A fingerprint may import modules, which may print.
         with suppress(HeadraceError), stdout_reserved():
-            found = differences(self.app, client.connection.store, [flow])
+            store = client.connection.store
+            found = differences(self.app, store, live_members(store), [flow])
             for advice in restart_advice(found):
                 note(advice)
             return set(found["worker"])

@@ -33,7 +33,7 @@ def store(redis_url, app_name):
 def doctor(headrace, redis_url, app_name, monkeypatch):
     """Gives the level and the text of one check's last finding."""
     monkeypatch.setattr(progress, "STALL_SECONDS", 0.001)
-    monkeypatch.setattr("headrace.cli.commands.doctor._WATCH_SECONDS", 0.05)
+    monkeypatch.setattr("headrace.cli.findings.movement._WATCH_SECONDS", 0.05)
 
     def doctor(check, url=redis_url):
         findings = json.loads(headrace("doctor", "--json", "--app-name", app_name, "--url", url).out)["findings"]
@@ -70,6 +70,14 @@ def test_an_old_task_is_a_problem_only_beside_a_free_slot(doctor, store, slots, 
         claimer.claim(1, 0)
     assert doctor("tasks")[0] == level
     assert (gauge(store, "queue_untaken_age_seconds", queue="default") >= 60) == (level == "problem")
+
+
+def test_one_read_of_the_members_serves_every_check(doctor, store, monkeypatch):
+    store.renew("worker-newer", 60, b"no advert")
+    members, reads = type(store).members, []
+    monkeypatch.setattr(type(store), "members", lambda *given: reads.append(given) or members(*given))
+    assert doctor("workers")[0] == "problem"
+    assert len(reads) == 1
 
 
 def test_a_worker_with_no_actions_gets_a_warning(doctor, store):

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from headrace.cli.commands import doctor as doctor_command
+from headrace.cli.findings import movement
 from headrace_broker import fleet, progress
 from headrace_broker.batch import Batch
 from headrace_broker.opening import open_store
@@ -38,7 +38,7 @@ def store(cluster):
 @pytest.fixture
 def doctor(headrace, cluster, store, monkeypatch):
     """Gives the exit code, and each check's findings as lines."""
-    monkeypatch.setattr("headrace.cli.commands.doctor._WATCH_SECONDS", 0.05)
+    monkeypatch.setattr("headrace.cli.findings.movement._WATCH_SECONDS", 0.05)
 
     def doctor():
         outcome, lines = headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url), {}
@@ -117,14 +117,14 @@ def test_it_tells_what_is_left_as_servers_die(doctor, cluster, store):
 @pytest.mark.chaos
 def test_it_says_which_checks_came_after_a_failover(headrace, cluster, store, monkeypatch):
     primary, replica = pair(cluster, shards_of(store)[0])
-    events = doctor_command._events
+    events = movement.events
 
     def after_a_failover(seen):
         replica.ask("CLUSTER", "FAILOVER", "TAKEOVER")
         eventually(lambda: not shards_down(seen), 30)
         yield from events(seen)
 
-    monkeypatch.setattr(doctor_command, "_events", after_a_failover)
+    monkeypatch.setattr(movement, "events", after_a_failover)
     primary.kill()
     outcome = headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url)
     found = {each["check"]: each for each in json.loads(outcome.out)["findings"]}

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
+from headrace.cli.findings.store import several_nodes_advice
 from headrace.cli.inputs.options import AllowVolatile, AsJson
 from headrace.cli.output import note, show, show_json, table
-from headrace.cli.store_findings import several_nodes_advice
 from headrace.cli.target import Target
 from headrace_broker.opening import url_with_several_nodes
 from headrace_core.errors import HeadraceError

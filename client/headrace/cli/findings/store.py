@@ -1,33 +1,30 @@
-"""What `doctor` finds out about the store's servers: whether they answer, keep runs safe, and have room."""
+"""Whether the store's servers answer, keep runs safe and have room, and the history database keeps up."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from headrace import fleet_status
+from headrace.cli.findings.finding import Finding
 from headrace.cli.output import elapsed
 from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace_broker import growth, room
 from headrace_broker.batch import Health
+from headrace_broker.history.backlog import lag as history_lag
 from headrace_broker.opening import url_with_several_nodes
 from headrace_broker.shards import losses
 from headrace_broker.shards.store import ShardedStore, shard_names, shards_of
 from headrace_broker.store import Store
+from headrace_core.errors import HeadraceError
 from headrace_core.plan.text import some
+from headrace_core.records import Advert
 
 if TYPE_CHECKING:
     from headrace_broker.redis.replication import Primary
 
 _NEARLY_FULL = 0.8
 _SOON_SECONDS = 86400
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["ok", "warning", "problem"]
-    check: str
-    detail: str
+_HISTORY_LAG_SECONDS = 60
 
 
 def servers(store: Store, health: Health, primaries: Sequence["Primary"]) -> Iterator[Finding]:
@@ -80,11 +77,11 @@ def coverage(primaries: Sequence["Primary"]) -> Iterator[Finding]:
         yield Finding("warning", "coverage", detail)
 
 
-def replicas(connection: Connection, primaries: Sequence["Primary"]) -> Iterator[Finding]:
+def replicas(connection: Connection, live: Mapping[str, Advert], primaries: Sequence["Primary"]) -> Iterator[Finding]:
     sharded = len(shards_of(connection.store)) > 1
     for primary in primaries:
         if primary.awaited:
-            needed = primary.shards and (sharded or _has_irreversible(connection))
+            needed = primary.shards and (sharded or _has_irreversible(connection, live))
             waiting = "messages between shards" if sharded else "irreversible actions"
             effect = f", so {waiting} wait" if primary.shards else ""
             for replica in primary.awaited:
@@ -95,7 +92,9 @@ def replicas(connection: Connection, primaries: Sequence["Primary"]) -> Iterator
             yield Finding("warning", "replicas", f"{detail} Restore one, or add one.")
 
 
-def durability(connection: Connection, health: Health, allow_volatile: bool, is_whole: bool) -> Iterator[Finding]:
+def durability(
+    connection: Connection, health: Health, live: Mapping[str, Advert], allow_volatile: bool, is_whole: bool
+) -> Iterator[Finding]:
     """`is_whole` tells whether the primaries and their replicas all answer. If not, good settings prove little."""
     store = connection.store
     for hazard in health.hazards:
@@ -104,17 +103,17 @@ def durability(connection: Connection, health: Health, allow_volatile: bool, is_
         if len(shards_of(store)) > 1:
             needed, what = True, "What one shard sends to another"
         else:
-            needed, what = _has_irreversible(connection), "The start of an irreversible action"
+            needed, what = _has_irreversible(connection, live), "The start of an irreversible action"
         detail = f"{what} can't be confirmed. {problem}"
         yield Finding("problem" if needed and not allow_volatile else "warning", "durability", detail)
     elif is_whole and not health.hazards:
         yield Finding("ok", "durability", "runs are neither evicted nor lost in a restart")
 
 
-def _has_irreversible(connection: Connection) -> bool:
+def _has_irreversible(connection: Connection, live: Mapping[str, Advert]) -> bool:
     """Without the app's code, the queues tell whether it has such actions."""
     tiers = {action.usage.op.tier for action in connection.app.actions.values()} if connection.app else set()
-    return "irreversible" in {*tiers, *(backlog.tier for backlog in fleet_status.queues(connection))}
+    return "irreversible" in {*tiers, *(backlog.tier for backlog in fleet_status.queues(connection, live))}
 
 
 def emptied(store: Store) -> Iterator[Finding]:
@@ -173,3 +172,25 @@ def filling(store: Store, health: Health) -> Iterator[Finding]:
 
 def _make_room(health: Health) -> str:
     return f"{'Add memory' if health.by_host else 'Raise maxmemory'}, or shorten the app's retention."
+
+
+def history(connection: Connection) -> Iterator[Finding]:
+    if connection.history:
+        try:
+            archive = connection.history.archive
+            with archive.database.transaction():
+                yield Finding("ok", "history", archive.database.address)
+            if archive.keys.are_in_store:
+                fix = "Set HEADRACE_HISTORY_KEY, so that archived results can be read if the store is lost."
+                yield Finding("warning", "history", f"Its key is kept only in the store. {fix}")
+        except HeadraceError as error:
+            yield Finding("problem", "history", error.message)
+    lag = history_lag(connection.store)
+    if lag.seconds > _HISTORY_LAG_SECONDS:
+        detail = (
+            f"It is {elapsed(lag.seconds)} and {counted(lag.records, 'change')} behind, so no run leaves the store."
+        )
+        yield Finding("problem", "history lag", f"{detail} Check the database and the schedulers' logs.")
+    elif connection.history:
+        behind = f"{elapsed(lag.seconds)}, {counted(lag.records, 'change')}" if lag.records else "none"
+        yield Finding("ok", "history lag", behind)
