@@ -75,6 +75,7 @@ def _group() -> Any:
 def main(arguments: Sequence[str] | None = None, program: tuple[str, ...] = ("headrace",)) -> NoReturn:
     if arguments is None:  # We own the process, so keep the garbage collector from scanning the imported modules.
         gc.freeze()
+        gc.set_threshold(10_000)  # A command goes on to import as much again, and little of that is garbage.
     Target.program = program
     escape_unprintable()
     group = _group()
