@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
+import headrace_broker.redis.shard  # noqa: F401 (It is slow to import, so it is done once, before any fork.)
 from headrace_broker import fleet
 from headrace_broker.batch import Batch
 from headrace_broker.opening import open_store

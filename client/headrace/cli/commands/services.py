@@ -158,7 +158,6 @@ def _supervise(
     health_file: Path | None,
     log_level: str,
 ) -> None:
-    import headrace_broker.redis.shard  # noqa: F401 (slow, so it is imported once, before the processes are forked)
     from headrace_worker.supervision.supervisor import supervise
 
     app = cache(partial(load_app, path))
