@@ -20,7 +20,7 @@ from headrace_core.values.wire import POSITIONAL
 from headrace_worker.actors.arguments import parameters_of
 from headrace_worker.actors.messages import decoded, encoded
 from headrace_worker.attempts.attempt import Attempt
-from headrace_worker.attempts.other_code import Peers, one_of
+from headrace_worker.attempts.other_code import Peers
 
 RUN_ID = "headrace_run_id"
 """The option that names the run of a message that was sent. A flow's call of an actor doesn't have it."""
@@ -78,19 +78,11 @@ class Delivery(MessageProxy):
         task, name, args, kwargs = self.attempt.task, self.actor_name, self.args, self.kwargs
         if (actor and parameters_of(actor).admit(args, kwargs)) or task.last_chance:
             return None
-        workers, schedulers = peers.serving(task), peers.schedulers()
-        takers = [each for each in workers or () if each.admits(name, args, kwargs)]
-        fits_nobody = (
-            workers is not None
-            and schedulers is not None
-            and not (takers or any(each.admits(name, args, kwargs) for each in schedulers))
-        )
-        if fits_nobody and (actor or not self.is_awaited):
-            return None
         lacking = "a parameter of the actor" if actor else "the actor"
         why = failure("invalid_payload", f"Its worker lacked {lacking} {name}, so it waits for one with other code.")
-        taker = one_of(each.signatures.get(names.ACTORS, "") for each in takers)
-        return Failed(task.run, task.id, why, declined=True, taker=taker)
+        report = Failed(task.run, task.id, why, declined=self.is_awaited and not actor)
+        peers.review(task, report, lambda other: other.admits(name, args, kwargs))
+        return report if report.declined else None
 
     def dead_letter(self) -> MessageProxy | None:
         """The message with its exception, if it was sent and has failed for good. `report` drops the exception."""

@@ -1,7 +1,7 @@
 """Whether a task that doesn't fit this worker's code should be declined, so that another worker gets it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
 from hashlib import sha256
 from random import SystemRandom
@@ -33,17 +33,20 @@ class Peers:
         self._store = store
         self._read: tuple[float, list[Advert]] = 0, []
 
-    def serving(self, task: Task) -> list[Advert] | None:
-        """The workers that could be given the task. `None` if the store is away."""
-        if (adverts := self._live()) is None:
-            return None
-        start = names.subqueue(task.queue, task.action, "")
-        return [each for each in adverts if each.every_queue or any(name.startswith(start) for name in each.subqueues)]
+    def review(self, task: Task, report: Failed, fits: Callable[[Advert], bool]) -> None:
+        """Decline a task that didn't fit here if it `fits` a scheduler, or a worker that could be given it.
 
-    def schedulers(self) -> list[Advert] | None:
-        """`None` if the store is away."""
-        adverts = self._live()
-        return adverts and [each for each in adverts if each.role == "scheduler"]
+        Such a worker becomes its taker. While the store is away nobody can tell, so it is declined then too.
+        """
+        if (adverts := self._live()) is None:
+            report.declined = True
+            return
+        start = names.subqueue(task.queue, task.action, "")
+        fitting = list(filter(fits, adverts))
+        takers = [each for each in fitting if each.every_queue or any(sub.startswith(start) for sub in each.subqueues)]
+        key = names.ACTORS if names.is_actor(task.action) else task.action
+        report.taker = _one_of({each.signatures.get(key, "") for each in takers})
+        report.declined |= bool(takers) or any(each.role == "scheduler" for each in fitting)
 
     def _live(self) -> list[Advert] | None:
         until, adverts = self._read
@@ -77,12 +80,10 @@ class OtherCode:
         if type(error) is TypeError and self._app._stands_for(task.action) is not None:
             return  # Such an action finds its own misfits, so this is the caller's mistake.
         if own := self._signatures.get(task.action):
-            peers = self.peers.serving(task)
-            report.taker = one_of({each.signatures.get(task.action, own) for each in peers or ()} - {own})
-            report.declined |= peers is None or bool(report.taker)
+            self.peers.review(task, report, lambda other: other.signatures.get(task.action, own) != own)
 
 
-def one_of(signatures: Iterable[str]) -> str:
+def _one_of(signatures: Iterable[str]) -> str:
     """At random, so that a task comes to each version in the end. The user's seeded generator is left alone."""
     return SystemRandom().choice([*signatures] or [""])
 
