@@ -20,7 +20,7 @@ from headrace_core.records import HEADER, NODE, ReceiveRecord, unpack_header, un
 from headrace_core.records.journal import Entry, entries_in
 from headrace_core.records.mailboxes import MAILBOX
 from headrace_core.values import Codec, blobs_in, split_arguments
-from headrace_core.values.display.masking import is_secret, secrets_in
+from headrace_core.values.display.masking import is_secret, may_hold_secrets, secrets_in
 from headrace_core.values.wire import map_header
 
 LARGEST_BYTES = 256 * 1024
@@ -103,6 +103,8 @@ class RunSecrets:
 
     def in_arguments(self, data: bytes) -> set[str]:
         """Each is searched alone, since many runs may share a large one."""
+        if not may_hold_secrets(data):
+            return set()
         try:
             arguments = [map_header(1) + _codec.encode(name) + part for name, part in split_arguments(data).items()]
         except HeadraceError:  # Together they are one blob.

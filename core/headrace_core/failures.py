@@ -8,6 +8,7 @@ from types import FrameType, TracebackType
 from typing import TypeGuard
 
 from headrace_core.errors import Failure, HeadraceError
+from headrace_core.tracebacks import text_of
 from headrace_core.values.introspection.class_names import class_name
 
 UNCATCHABLE = frozenset(
@@ -59,12 +60,11 @@ def failure_of(error: BaseException, code: str = "action_failed") -> Failure:
         described.stack = traceback.StackSummary.extract(
             (frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_own(frame)
         )
-    lines = described.format()
     return Failure(
         code,
         bounded_text(message),
         type=type(error).__name__,
-        traceback=bounded_text("".join(lines)),
+        traceback=bounded_text(text_of(described)),
         data=_plain_attributes(attributes),
         bases=_bases(error),
         members=_members(error),

@@ -5,13 +5,15 @@ import sys
 import time
 from collections.abc import Callable, MutableMapping
 from functools import cache
+from traceback import TracebackException
 from typing import TYPE_CHECKING, Any, cast
 
 from headrace_core.context import acting_context
+from headrace_core.tracebacks import text_of
 from headrace_core.values.display.masking import BY_NAME_ONLY, Masker
 
 if TYPE_CHECKING:
-    from structlog.typing import FilteringBoundLogger
+    from structlog.typing import ExcInfo, FilteringBoundLogger
 
 RECORD_FIELDS = {name: f"headrace_{name}" for name in ("run", "node", "flow", "code")}
 """What standard log records call them. Logging refuses an `extra` that has the name of a record's own attribute."""
@@ -137,6 +139,10 @@ def _as_sentence(_: object, __: str, event: MutableMapping[str, Any]) -> str:
     return "\n".join([line, *filter(None, traces)]).rstrip()
 
 
+def _traceback(exc_info: "ExcInfo") -> str:
+    return text_of(TracebackException(*exc_info, compact=True)).removesuffix("\n")
+
+
 def configure_logging(level: str = "info") -> None:
     """For a process that Headrace's command line owns. Everything goes to standard error, libraries' records too."""
     import structlog
@@ -150,7 +156,7 @@ def configure_logging(level: str = "info") -> None:
     ]
     # Plain tracebacks, because the rich ones print local variables, and those may hold a password.
     renderers: list[Any] = [
-        structlog.processors.format_exc_info,
+        structlog.processors.ExceptionRenderer(_traceback),
         _masked,
         structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, repr_native_str=True)
         if terminal

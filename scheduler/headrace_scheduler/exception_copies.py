@@ -9,7 +9,7 @@ import inspect
 import re
 from contextlib import suppress
 from functools import lru_cache
-from types import TracebackType
+from types import CodeType, TracebackType
 
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.values.display.masking import STARS
@@ -70,7 +70,12 @@ def _traceback(text: str) -> TracebackType | None:
         if STARS in source:  # A handler would read the line again from the file, with its secret.
             file = f"<{file}>"
         variables = {"frame": inspect.currentframe}
-        frame = eval(compile("frame()", file, "eval").replace(co_name=function, co_firstlineno=int(line)), variables)
+        frame = eval(_code(file, function, int(line)), variables)
         variables.clear()
         entry = TracebackType(entry, frame, -1, int(line))
     return entry
+
+
+@lru_cache(1024)
+def _code(file: str, function: str, line: int) -> CodeType:
+    return compile("frame()", file, "eval").replace(co_name=function, co_firstlineno=line)

@@ -55,7 +55,7 @@ def is_secret(name: object) -> bool:
 
 
 def without_credentials(text: str, mark: str = STARS) -> str:
-    if not _may_assign(text):
+    if not _may_assign(text) or not _may_have_credentials(text):
         return text
     return _CREDENTIALS.sub(mark, _ASSIGNED.sub(lambda found: found["name"] + mark, text))
 
@@ -65,13 +65,23 @@ def _may_assign(text: str) -> bool:
     return ":" in text or "=" in text
 
 
-def may_hold_secrets(data: bytes) -> bool:
-    """A quick test of an encoded value. If it is false, `secrets_in` would find nothing there."""
+def _may_have_credentials(text: str) -> bool:
+    """The patterns take far longer than this. Beyond ASCII they match letters that `lower` would miss."""
+    return not text.isascii() or _has_signs(text.encode())
+
+
+def _has_signs(data: bytes) -> bool:
+    """Whether it may have a secret's name, or a URL with credentials."""
     find = data.lower().find
     for sign in _SIGNS if find(b"key") < 0 else _SIGNS + _KEYS:
         if find(sign) >= 0:
             return True
-    if (find(b"://") >= 0 and find(b"@") >= 0) or blobs_in(data):
+    return find(b"://") >= 0 and find(b"@") >= 0
+
+
+def may_hold_secrets(data: bytes) -> bool:
+    """A quick test of an encoded value. If it is false, `secrets_in` would find nothing there."""
+    if _has_signs(data) or blobs_in(data):
         return True
     return Kind.SECRET in data and bool(_SECRET_TYPE.search(data))
 
