@@ -10,6 +10,7 @@ from headrace_scheduler.stepper import Stepper
 
 _WINDOW_SECONDS = 0.005
 _MANY_RUNS = 6
+_SEVERAL = 3
 _LONG_STREAK = 32
 _ENOUGH_EVENTS = 128
 """A delivery of this size is batch enough for runs whose callers may be waiting."""
@@ -25,13 +26,14 @@ _LATELY_SECONDS = 0.05
 
 
 class Linger:
-    """Delays the next read, to fill a batch, while starts stream in or only the reports of stretches come."""
+    """Delays the next read, to fill a batch, while starts, failed messages or the reports of stretches stream in."""
 
     def __init__(self, longest: float) -> None:
         self._longest = longest
         self._moving: set[str] = set()
         self._moved = 0
         self._window_ends = 0.0
+        self._others_until = 0.0
 
     def after(self, stepper: Stepper, delivery: Delivery) -> float:
         """Workers gather their reports themselves, so only a stream of starts is worth waiting for."""
@@ -57,6 +59,15 @@ class Linger:
             return 0  # other work is moving too, and each of its steps would be kept waiting
         half_way = (min(grant.ends for grant in grants) - step.now) / 2
         return max(min(half_way, _LONGEST_FOR_STRETCHES, self._longest), 0)
+
+    def behind_failures(self, stepper: Stepper, delivery: Delivery) -> float:
+        """While only Dramatiq messages move, and several fail or are put off at once, more are likely to follow."""
+        moved = stepper.touched.values()
+        if not all(run.origin.actor_message for run in moved):
+            self._others_until = delivery.now + _LATELY_SECONDS
+        if delivery.now <= self._others_until or len(delivery.messages) >= _ENOUGH_EVENTS or stepper.intake.is_busy:
+            return 0
+        return self._longest if sum(run.header.state in ("failed", "waiting") for run in moved) >= _SEVERAL else 0
 
     def _is_pouring(self, stepper: Stepper, delivery: Delivery) -> bool:
         """Whether one sender's starts come quickly. Workers that keep up with them leave few runs unfinished."""

@@ -210,7 +210,8 @@ class Scheduler:
         if self._burst:
             return 0
         linger, stepper = self._linger, self.stepper
-        return linger.behind_stretches(stepper, step, delivery) or linger.after(stepper, delivery)
+        pause = linger.behind_failures(stepper, delivery) or linger.behind_stretches(stepper, step, delivery)
+        return pause or linger.after(stepper, delivery)
 
     def _archiver(self) -> AbstractContextManager[None]:
         note_copying(self._store, bool(self._app.history))

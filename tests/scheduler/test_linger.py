@@ -98,3 +98,17 @@ def test_only_quick_steps_in_the_middle_of_stretches_are_left_to_gather():
     assert behind(quick, neighbour_moved=NOW - 0.001) == behind(quick, at_work=2) == 0
     assert behind(quick, Grant(0.0001, NOW + 0.001)) == pytest.approx(0.0005)
     assert behind(quick, others=1) == behind(Grant(0.1, NOW + 1)) == behind(Grant(0.0001, NOW - 1)) == 0
+
+
+def test_failed_messages_gather_unless_they_are_few_or_other_runs_have_just_moved():
+    def after(linger, now, *states, message=b"{}"):
+        origins = [Submission(str(id), b"", "f", b"", actor_message=message) for id in range(len(states))]
+        runs = {origin.run: Run(origin, Header(state, now)) for origin, state in zip(origins, states, strict=True)}
+        stepper = SimpleNamespace(touched=runs, intake=SimpleNamespace(is_busy=False))
+        return linger.behind_failures(stepper, Delivery([b""] * len(runs), now))
+
+    linger, failing = Linger(LONGEST), ["failed", "waiting", "failed"]
+    assert after(linger, NOW, *failing) == LONGEST
+    assert after(linger, NOW, "failed") == after(linger, NOW, *["succeeded", "running"] * 5) == 0
+    assert after(linger, NOW, *failing, message=b"") == after(linger, NOW + 0.01, *failing) == 0
+    assert after(linger, NOW + 1, *failing) == LONGEST
