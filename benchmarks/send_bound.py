@@ -1,4 +1,4 @@
-"""What bounds W7 and W1s on any broker whose `send` is stored before it returns. No worker runs.
+"""What bounds W7 and W1s on a broker that stores each `send` and reads each result by itself. No worker runs.
 
     python -m benchmarks.send_bound
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import dramatiq
-from dramatiq import Actor, GenericActor, MessageProxy, Middleware
+from dramatiq import Actor, GenericActor, Message, MessageProxy, Middleware
 from dramatiq.common import q_name
 from dramatiq.results import ResultBackend, Results
 
@@ -16,7 +16,7 @@ from headrace.app_client import Destination, refuse_in_body
 from headrace.bulk import UNFINISHED, steer_runs
 from headrace.dramatiq.calls import ActorOptions, intercept_calls, priority_of
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
-from headrace.dramatiq.results import intercept_reads
+from headrace.dramatiq.results import adapt
 from headrace.dramatiq.sending import EngineSender, MessageSender
 from headrace.dramatiq.under_test import Simulation, on_virtual_clock, raise_first_failure
 from headrace.store.connection import Connection
@@ -28,6 +28,9 @@ from headrace_core.flow import checks
 from headrace_core.records import HALT
 from headrace_core.values.display.masking import without_credentials
 from headrace_worker.actors.broker import Send, WorkerBroker, raise_for_dramatiq
+
+if TYPE_CHECKING:
+    import redis
 
 
 @contextmanager
@@ -72,6 +75,7 @@ class Broker(WorkerBroker):
         self._url = url
         self._sender: MessageSender | None = None
         self._sent_to: set[str] = set()
+        self._note_sent: Send | None = None
         super().__init__(app.middleware, middleware)
         intercept_calls(Actor)  # These two cover other brokers' actors too, which are refused.
         intercept_calls(GenericActor)
@@ -81,7 +85,13 @@ class Broker(WorkerBroker):
     def add_middleware(self, middleware: Middleware, **place: Any) -> None:
         super().add_middleware(middleware, **place)
         if isinstance(middleware, Results) and middleware.backend:
-            intercept_reads(middleware.backend, lambda: self._connection)
+            self._note_sent = adapt(middleware, self, lambda: self._connection)
+
+    def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
+        sent = super().enqueue(message, delay=delay)
+        if self._note_sent:
+            self._note_sent(sent)
+        return sent
 
     def declare_actor(self, actor: Actor[..., Any]) -> None:
         intercept_calls(type(actor))
@@ -146,6 +156,22 @@ class Broker(WorkerBroker):
         if (engine := self._engine) is None:  # Not a `HeadraceError`, so that `hasattr` and `inspect` work.
             raise AttributeError(_needs_engine("dead_letters"), name=None)
         return list(engine.dead_letters.values())
+
+    @cached_property
+    def client(self) -> "redis.Redis":
+        """A redis-py client of the server at `url`, or else at `HEADRACE_URL`. It connects on first use."""
+        from headrace.dramatiq.redis_client import client_for  # redis-py is slow to import.
+
+        try:
+            client = client_for(self.app._store_url(self._url))
+        except HeadraceError as error:
+            raise AttributeError(f"`client` needs the URL of a Redis. {error.message}", name=None) from None
+        if client is None:
+            message = (
+                "`client` needs a store on one Redis, not SQLite or a cluster. Make a client or a backend yourself."
+            )
+            raise AttributeError(message, name=None)
+        return client
 
     def get_results_backend(self) -> ResultBackend:
         backend = super().get_results_backend()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import wraps
 from typing import Any, NoReturn
 
-from dramatiq import Actor, GenericActor
+from dramatiq import Actor, Broker, GenericActor
 
 from headrace_core import names
 from headrace_core.errors import HeadraceError
@@ -32,6 +32,10 @@ class ActorOptions(dict[str, Any]):
 def priority_of(actor: Actor[..., Any] | None) -> int:
     """In Dramatiq the lowest number runs first."""
     return int(max(-MAX_PRIORITY, min(-actor.priority, MAX_PRIORITY))) if actor and actor.priority else 0
+
+
+def has_only_stock_middleware(broker: Broker) -> bool:
+    return all(type(each).__module__.startswith("dramatiq.") for each in broker.middleware)
 
 
 def for_masking(argument: Any, actors: Mapping[str, Actor[..., Any]]) -> Any:
@@ -97,10 +101,9 @@ def _refuse_unfitting(actor: Actor[..., Any], args: Sequence[Any], kwargs: Mappi
         signature = signature_of(function_of(actor), follow_wrapped=False)
     except (TypeError, ValueError):  # a builtin
         return
-    is_stock = all(type(each).__module__.startswith("dramatiq.") for each in actor.broker.middleware)
     try:
         signature.bind_partial(*args, **kwargs)  # First, so that a misspelt name isn't reported as a missing one.
-        if is_stock:
+        if has_only_stock_middleware(actor.broker):
             signature.bind(*args, **kwargs)
     except TypeError as error:
         raise HeadraceError("invalid_payload", f"The actor {actor.actor_name} can't take this call: {error}.") from None

@@ -1,12 +1,12 @@
-"""`get_result` on the backend of the broker's `Results`."""
+"""What changes in the backend of the broker's `Results`."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from dramatiq import Message
-from dramatiq.results import ResultBackend, ResultFailure, ResultMissing, ResultTimeout
+from dramatiq import Broker, Message
+from dramatiq.results import ResultBackend, ResultFailure, ResultMissing, Results, ResultTimeout
 from dramatiq.results.backend import DEFAULT_TIMEOUT
 
 from headrace.runs.snapshot import Snapshot
@@ -19,7 +19,27 @@ _BLOCK_MILLISECONDS = 2000
 """Of one request. By default redis-py 8 gives up on any after 5 s, even one that is meant to block for longer."""
 
 
-def intercept_reads(backend: ResultBackend, connection: Callable[[], Connection]) -> None:
+def adapt(results: Results, broker: Broker, connection: Callable[[], Connection]) -> Callable[[Message[Any]], None]:
+    """Take over the middleware's backend. Gives what must be told of each message that is sent."""
+    backend, take = results.backend, None
+    if type(backend).__module__ == "dramatiq.results.backends.redis":  # redis-py is slow to import.
+        from headrace.dramatiq.redis_backend.reads import ReadAhead
+        from headrace.dramatiq.redis_backend.writes import ResultWriter
+
+        vars(backend)["store_result"] = ResultWriter(backend, broker).store_result
+        take = (ahead := ReadAhead(backend)).take
+    _intercept_reads(backend, connection, take)
+
+    def note_sent(message: Message[Any]) -> None:
+        if take and results._lookup_options(broker, message)[0]:  # type: ignore[no-untyped-call]
+            ahead.note_sent(message)
+
+    return note_sent
+
+
+def _intercept_reads(
+    backend: ResultBackend, connection: Callable[[], Connection], take: Callable[[Message[Any]], bytes | None] | None
+) -> None:
     """A backend holds a dead letter's failure until its retry has ended, and has no way to forget it.
 
     The backend itself is changed, since apps keep it and pass it to `get_result`.
@@ -28,6 +48,8 @@ def intercept_reads(backend: ResultBackend, connection: Callable[[], Connection]
     def get_result(message: Message[Any], *, block: bool = False, timeout: int | None = None) -> Any:
         deadline = monotonic() + (DEFAULT_TIMEOUT if timeout is None else timeout) / 1000
         try:
+            if take and (data := take(message)):
+                return backend.unwrap_result(backend.encoder.decode(data))  # type: ignore[no-untyped-call]
             return _read(backend, message, deadline if block else None)
         except ResultFailure:
             if not (run := message.options.get(RUN_ID)):

@@ -171,3 +171,29 @@ def test_a_result_that_the_run_doesnt_keep_is_missing(broker, serve):
     give = dramatiq.actor(lambda name: values[name], actor_name="give")
     client = serve()
     assert [run_of(client, give.send(name)).result(20) for name in values] == [hr.MISSING, hr.MISSING, None]
+
+
+def test_the_client_has_the_stores_url_and_connects_only_when_used(app):
+    plain = Broker(app, "rediss://ada:pw@127.0.0.1:1/3?appendfsync=always").client.connection_pool
+    settings = [plain.connection_kwargs[name] for name in ("host", "port", "db", "username", "password")]
+    assert (settings, plain.connection_class.__name__) == (["127.0.0.1", 1, 3, "ada", "pw"], "SSLConnection")
+    watched = Broker(app, "redis+sentinel://127.0.0.1:1/main/2").client.connection_pool
+    assert (watched.service_name, watched.connection_kwargs["db"]) == ("main", 2)
+    for url in ("sqlite:///store.db", "redis://127.0.0.1:1,127.0.0.1:2"):
+        with pytest.raises(AttributeError, match="one Redis"):
+            _ = Broker(app, url).client
+
+
+def test_each_retry_has_a_redis_message_id_of_its_own(app):
+    broker, ids = Broker(app), []
+    broker.add_middleware(dramatiq.middleware.CurrentMessage())
+
+    @dramatiq.actor(broker=broker, max_retries=2)
+    def fail():
+        ids.append(dramatiq.middleware.CurrentMessage.get_current_message().options["redis_message_id"])
+        raise ValueError
+
+    with Engine(app):
+        sent = fail.send()
+        broker.join("default", fail_fast=False)
+    assert (ids[0], len(set(ids))) == (sent.options["redis_message_id"], 3)

@@ -57,3 +57,38 @@ def test_a_wait_may_outlast_the_backends_socket_timeout(broker, serve, own_redis
     late = dramatiq.actor(lambda: "late", actor_name="late", store_results=True)
     serve()
     assert late.send_with_options(delay=2500).get_result(block=True, timeout=WAIT) == "late"
+
+
+def test_results_that_are_read_in_order_share_round_trips(app, broker, own_redis, monkeypatch):
+    monkeypatch.setattr("headrace.dramatiq.redis_backend.reads._FRESH_SECONDS", 60)
+    broker.add_middleware(Results(backend=(backend := RedisBackend(url=own_redis.url))))
+    actor = dramatiq.actor(lambda: None, actor_name="nothing", store_results=True)
+    *messages, failed, missing = [actor.send() for _ in range(60)]
+    for n, message in enumerate(messages):
+        backend.store_result(message, n, WAIT)
+    backend.store_exception(failed, ValueError(), WAIT)
+    before = backend.client.info("stats")["total_reads_processed"]
+    assert [message.get_result() for message in messages] == list(range(58))
+    assert backend.client.info("stats")["total_reads_processed"] - before < 10
+    with pytest.raises(ResultFailure):
+        failed.get_result()
+    with pytest.raises(ResultMissing):
+        missing.get_result()
+
+
+@pytest.mark.parametrize("cause", ["time", "a send"])
+def test_what_was_read_ahead_is_forgotten(broker, own_redis, monkeypatch, cause):
+    now = [1]
+    monkeypatch.setattr("headrace.dramatiq.redis_backend.reads.monotonic", lambda: now[0])
+    broker.add_middleware(Results(backend=(backend := RedisBackend(url=own_redis.url))))
+    actor = dramatiq.actor(lambda: None, actor_name="nothing", store_results=True)
+    first, second, third = messages = [actor.send() for _ in range(3)]
+    for message in messages:
+        backend.store_result(message, "old", WAIT)
+    assert first.get_result() == second.get_result() == "old"
+    backend.store_result(third, "new", WAIT)
+    if cause == "time":
+        now[0] += 1
+    else:
+        broker.enqueue(third)
+    assert third.get_result() == "new"

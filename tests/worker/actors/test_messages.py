@@ -2,7 +2,7 @@ import dramatiq
 import pytest
 from dramatiq import JSONEncoder, Message, MessageProxy, PickleEncoder
 
-from headrace_worker.actors.messages import encoded, with_option
+from headrace_worker.actors.messages import encoded, with_options
 
 
 class Signed(Message):
@@ -21,7 +21,7 @@ def make(cls=Message):
 
 @pytest.mark.parametrize("message", [make(), make(Signed), MessageProxy(make())])
 def test_a_copy_is_what_dramatiq_would_make(message):
-    assert with_option(message, "eta", 5) == message.copy(options={"eta": 5})
+    assert with_options(message, {"eta": 5}) == message.copy(options={"eta": 5})
     assert message.options == {"retries": 1}
 
 

@@ -92,7 +92,7 @@ class BackendOutages:
         attempt, backoff = message.attempt, Backoff()
         if not (isinstance(each, Results | GroupCallbacks) and attempt.has_neighbours):  # The test engine never waits.
             raise error
-        while _is_away(error) and not attempt.cancelled and self._may_wait(each, message, not backoff.pause):
+        while is_away(error) and not attempt.cancelled and self._may_wait(each, message, not backoff.pause):
             if gives_up(message):
                 break
             if not backoff.pause:
@@ -123,7 +123,7 @@ class BackendOutages:
                 each.after_process_message(self._broker, message)  # type: ignore[no-untyped-call]
 
 
-def _is_away(error: Exception) -> bool:
+def is_away(error: Exception) -> bool:
     from redis import exceptions
 
     passing = (ConnectionError, TimeoutError, exceptions.ConnectionError, exceptions.TimeoutError)

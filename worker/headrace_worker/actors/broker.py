@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache, partial
 from threading import current_thread
 from time import sleep
 from typing import Any, NoReturn, cast
+from uuid import uuid4
 from weakref import ref
 
 import dramatiq
@@ -30,8 +31,8 @@ from headrace_core.records import ActorParameters
 from headrace_core.values import MISSING, Codec
 from headrace_worker.actors.arguments import parameters_of
 from headrace_worker.actors.backends import BackendOutages, repeatable
-from headrace_worker.actors.delivery import RUN_ID, Delivery
-from headrace_worker.actors.messages import with_option
+from headrace_worker.actors.delivery import DELIVERY_ID, RUN_ID, Delivery
+from headrace_worker.actors.messages import with_options
 from headrace_worker.actors.shutdown import gives_up
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.other_code import Peers
@@ -94,10 +95,10 @@ class WorkerBroker(dramatiq.Broker):
         send: Send
         try:
             if isinstance(message, Delivery) and message.may_requeue:
-                sent, send = message.copy(), partial(_requeue, message)
+                sent, send = message.copy(options={DELIVERY_ID: str(uuid4())}), partial(_requeue, message)
             else:
                 run, send = self._new_run(message.actor_name)
-                sent = with_option(message, RUN_ID, run)
+                sent = with_options(message, {RUN_ID: run, DELIVERY_ID: run})
             if delay is not None:
                 sent = sent.copy(queue_name=dq_name(sent.queue_name), options={"eta": current_millis() + delay})
             self.emit_before("enqueue", sent, delay)

@@ -24,6 +24,8 @@ from headrace_worker.attempts.other_code import Peers
 
 RUN_ID = "headrace_run_id"
 """The option that names the run of a message that was sent. A flow's call of an actor doesn't have it."""
+DELIVERY_ID = "redis_message_id"
+"""As on the Redis broker, this option is new each time that a message is enqueued, so its retries differ in it."""
 _INTERRUPTIONS: dict[type, str] = {
     TimeLimitExceeded: "It ran for longer than its time_limit, so Dramatiq's TimeLimit middleware interrupted it.",
     Shutdown: "Its worker was stopping, so Dramatiq's ShutdownNotifications middleware interrupted it.",
@@ -59,6 +61,7 @@ class Delivery(MessageProxy):
 
     def stuff_exception(self, exception: BaseException) -> None:
         self._exception = self._error = exception
+        self.attempt.is_logged = True
 
     def note_failed_hook(self, middleware: Middleware, hook: str, error: Exception) -> None:
         """The message still succeeds, as on any broker. The error's text is left out, since it may hold secrets."""
@@ -156,6 +159,5 @@ def _call_of(task: Task, arguments: dict[str, Any]) -> Message[Any]:
     count, pairs = arguments.pop(POSITIONAL), list(arguments.items())
     args = tuple(value for _, value in pairs[:count])
     id = UUID(bytes=sha256(f"{task.owner} {task.node}".encode()).digest()[:16], version=4)
-    return Message(
-        task.queue, task.action.removeprefix(names.ACTORS), args, dict(pairs[count:]), {}, str(id), sent_at(task)
-    )
+    name, options = task.action.removeprefix(names.ACTORS), {DELIVERY_ID: task.id.hex()}
+    return Message(task.queue, name, args, dict(pairs[count:]), options, str(id), sent_at(task))

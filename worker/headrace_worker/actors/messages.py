@@ -15,12 +15,12 @@ _from_json = msgspec.json.Decoder().decode
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def with_option(message: Message[Any] | MessageProxy, name: str, value: object) -> Message[Any]:
-    """As `message.copy(options={name: value})`."""
+def with_options(message: Message[Any] | MessageProxy, options: dict[str, Any]) -> Message[Any]:
+    """As `message.copy(options=options)`."""
     if type(message) is not Message:
-        return message.copy(options={name: value})
+        return message.copy(options=options)
     copy = object.__new__(Message)
-    vars(copy).update(vars(message), options={**message.options, name: value})
+    vars(copy).update(vars(message), options=message.options | options)
     return copy
 
 

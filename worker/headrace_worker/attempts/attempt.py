@@ -77,6 +77,10 @@ class Attempt:
     on_loop = False
     is_message = False
     """It is for a Dramatiq actor, whose broker makes the report."""
+    deferred: tuple[Callable[[list[Any]], None], Any] | None = None
+    """A write that must come before its report: a function that makes many such writes, and this one."""
+    is_logged = False
+    """Its actor raised, and Dramatiq has logged that as the actor's options ask."""
     has_neighbours = True
     """False in the test engine, which runs one attempt at a time."""
     directory: Directory | None = None

@@ -36,7 +36,7 @@ class FailureLog:
                 self._log.warning("handing tasks back for a worker with other code", action=task.action, run=task.run)
         elif attempt.cancelled and why.code == "cancelled":  # It did as it was asked, and there is no text to mask.
             self._log.info("attempt cancelled", run=task.run, node=task.node, attempt=task.attempt)
-        elif self._log.is_enabled_for(logging.WARNING):
+        elif not attempt.is_logged and self._log.is_enabled_for(logging.WARNING):
             self._pending.append((task, why))
 
     def flush(self) -> None:

@@ -1,7 +1,7 @@
 """Final reports on their way to the store. They leave in batches, and outlast an outage."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -42,6 +42,14 @@ def addressed(event: AboutTask, *, final: bool = True) -> Report:
 
 def _run_of(item: _Item) -> str:
     return item[0].task.run
+
+
+def _write_deferred(attempts: Sequence[Attempt]) -> None:
+    by_writer = defaultdict(list)
+    for writer, write in filter(None, (attempt.deferred for attempt in attempts)):
+        by_writer[writer].append(write)
+    for writer, writes in by_writer.items():
+        writer(writes)
 
 
 class Outbox:
@@ -133,6 +141,8 @@ class Outbox:
         attempts, reports, _ = zip(*batch, strict=True)
         try:
             self._before()
+            if deferring := [attempt for attempt in attempts if attempt.deferred]:
+                _write_deferred(deferring)
             blob_refs = {each.task.id: {each.task.owner: each.blob_refs} for each in attempts if each.blob_refs}
             if blob_refs:
                 small_blobs.store_results(self._blobs, attempts)
