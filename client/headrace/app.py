@@ -90,7 +90,7 @@ class App(Registry):
         """Called once the command line has found the app, for a framework to import the rest of its code."""
 
     def _work_on(self, url: str) -> None:
-        """Called in each process of `headrace worker`, for a framework to begin any work of its own."""
+        """Called in each process of a worker or a scheduler, for a framework to begin any work of its own."""
 
     def _store_url(self, url: str | None, default: str | None = None) -> str:
         return store_url(url, self.configured_url or default)

@@ -1,21 +1,20 @@
 """Requests to schedules that wait for a commit, and the schedules as their transaction sees them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 from headrace import schedule_status
-from headrace.starts.held import HeldRuns, Outcomes, store_blobs
+from headrace.starts.held import HeldRuns, Outcomes, still_kept, store_blobs
 from headrace.starts.kept import addressed, log_refused_change
 from headrace.store.connection import Connection, briefly
 from headrace.store.promises import Promise
-from headrace.store.transactions import Held, Kept, Unsent
+from headrace.store.transactions import Held, Unsent
 from headrace_broker.batch import Batch
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.identity import schedule_owner, unknown_schedule
 from headrace_core.messages import DeleteSchedule, PauseSchedule, ScheduleRequest, SetSchedule, Trigger
-from headrace_core.packing import pack
 from headrace_core.records import ScheduleRecord
-from headrace_core.schedule_changes import changed, define, in_code
+from headrace_core.schedule_changes import changed, define, in_code, incomplete
 
 T = TypeVar("T")
 
@@ -33,16 +32,19 @@ class HeldChange(Held):
     def left(self) -> list[Unsent]:
         return [{"schedule": self.schedule}]
 
-    def to_keep(self, blobs: Mapping[str, bytes]) -> Iterator[Kept]:
-        refs = _blob_refs(self.request)
-        needed = {digest: blobs[digest] for digests in refs.values() for digest in digests if digest in blobs}
-        yield Kept("", self.schedule, [pack(self.request)], refs, needed)
+    def to_keep(self) -> Iterator[tuple[ScheduleRequest, dict[str, set[str]]]]:
+        yield self.request, _blob_refs(self.request)
 
 
 class HeldTrigger(HeldRuns):
     def __init__(
-        self, connection: Connection, request: Trigger, start: Callable[[], Promise], await_run: Callable[[], object]
+        self,
+        connection: Connection,
+        request: Trigger,
+        start: Callable[[], Promise],
+        await_run: Callable[[], Collection[str]],
     ) -> None:
+        """`await_run` gives the run's id if it is absent even so."""
         super().__init__(connection, [request.run], schedule=request.id)
         self._request = request
         self._trigger = start
@@ -51,15 +53,18 @@ class HeldTrigger(HeldRuns):
     def _start(self) -> Outcomes:
         return [_or_refusal(self._trigger)]
 
-    def _refusal_once_sent(self, place: int) -> None:
-        """The handle of a trigger that was refused finds no run."""
-        self._await_run()
+    def _refusal_once_sent(self, place: int) -> HeadraceError | None:
+        if not self._await_run():
+            return None
+        if self.outbox and self.outbox.has_requests(self.schedule):
+            raise still_kept(self._request.run)
+        return unknown_schedule(self.schedule) if self._await_run() else None
 
     def left(self) -> list[Unsent]:
         return [{"schedule": self.schedule, "run": self._request.run}]
 
-    def to_keep(self, blobs: Mapping[str, bytes]) -> Iterator[Kept]:
-        yield Kept("", self.schedule, [pack(self._request)], {}, {})
+    def to_keep(self) -> Iterator[tuple[ScheduleRequest, dict[str, set[str]]]]:
+        yield self._request, {}
 
 
 def send_change(connection: Connection, request: ScheduleRequest) -> str:
@@ -131,6 +136,8 @@ def _foreseen(connection: Connection, name: str, record: ScheduleRecord | None) 
 
 
 def _refusal(request: ScheduleRequest, record: ScheduleRecord | None) -> HeadraceError | None:
+    if isinstance(request, SetSchedule) and (lack := incomplete(record, request)):
+        return lack
     if record is None:
         return None if isinstance(request, SetSchedule) else unknown_schedule(request.id)
     return in_code(request.id) if record.declared and isinstance(request, SetSchedule | DeleteSchedule) else None
@@ -141,15 +148,27 @@ def check_now(connection: Connection, request: ScheduleRequest, read: Callable[[
 
     The record tells only while a scheduler is up and the outbox has nothing for it. An outage must not fail the caller.
     """
-    if (outbox := connection.outbox) and outbox.is_behind():
+    if not (refusal := _unless_away(connection, lambda: _refusal(request, read()))):
         return
+    outbox = connection.outbox
+    if _unless_away(connection, connection.has_scheduler) and not (outbox and outbox.has_requests(request.id)):
+        raise refusal
+
+
+def can_read(connection: Connection, name: str, read: Callable[[], ScheduleRecord | None]) -> bool:
+    """Whether a `set` can check now that the schedule has what it leaves out. If not, a scheduler checks it later."""
+    if not ((outbox := connection.outbox) and connection.open_transactions()):
+        return True
+    return _unless_away(connection, lambda: bool(read()) or not outbox.has_requests(name)) is True
+
+
+def _unless_away(connection: Connection, call: Callable[[], T]) -> T | None:
+    if connection.outbox and connection.outbox.is_behind():
+        return None
     try:
         with briefly():
-            if not ((refusal := _refusal(request, read())) and connection.has_scheduler()):
-                return
+            return call()
     except HeadraceError as error:
         if is_outage(error):
-            return
+            return None
         raise
-    if not (outbox and outbox.has_requests(request.id)):
-        raise refusal

@@ -27,7 +27,7 @@ from headrace.store.promises import Promise
 from headrace_broker.shards.store import await_relays
 from headrace_core import names
 from headrace_core.backoff import Backoff
-from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.cron import portable_zone
 from headrace_core.flow.declarations.schedule import checked_name
@@ -44,7 +44,7 @@ from headrace_core.messages import (
     Submission,
     Trigger,
 )
-from headrace_core.messages.schedules import BACKFILL_PAGE
+from headrace_core.messages.schedules import BACKFILL_PAGE, Needed
 from headrace_core.records import ScheduleRecord, unpack_backfill_page
 from headrace_core.schedule_changes import KEPT_OPTIONS
 
@@ -52,6 +52,8 @@ _ReadRecord = Callable[[], ScheduleRecord | None]
 
 _COUNTED_LENGTH = 31
 """How many characters of a run's id are left after the longest name that a schedule may have."""
+_ANY_CRON = "0 0 * * *"
+"""Stands in for a timing that the schedule will keep."""
 _ARRIVAL_SECONDS = 15.0
 _AGE_ERROR_SECONDS = 0.05
 """A store rounds the age of a message, so one that came just before a wait began can seem to have come after."""
@@ -114,8 +116,13 @@ class Schedules:
             timezone = app.default_timezone if (app := self._connection.app) else "UTC"
         name = checked_name(name)
         read = cache(partial(record_of, self._connection, name))
-        if cron is None and every is None and (record := self._read_left_out(read, "`cron` or `every`")):
-            cron, every, left_out = record.cron or None, record.every or None, (*left_out, "timing")
+        can_read, needed = cache(partial(held_schedules.can_read, self._connection, name, read)), list[Needed]()
+        if cron is None and every is None:
+            if not can_read():
+                cron, left_out = _ANY_CRON, (*left_out, "timing")
+                needed.append("timing")
+            elif record := read():
+                cron, every, left_out = record.cron or None, record.every or None, (*left_out, "timing")
         timing = checked_timing(cron, every, portable_zone(timezone))
         checks.choice("overlap", overlap, ("skip", "allow"))
         if not isinstance(kwargs, Mapping | None):
@@ -124,9 +131,9 @@ class Schedules:
         for option in ("run_id", "at"):
             if (value := getattr(self._options, option)) is not None:
                 raise checks.invalid(option, value, "left out for a schedule, which gives each run its own")
-        template, blobs = self._template(flow, kwargs, read)
+        template, blobs = self._template(flow, kwargs, read, can_read, needed)
         definition = Definition(template.flow, timing, overlap, "", template, tuple(blobs))
-        return self._change(SetSchedule(name, "", "", definition, left_out), read)
+        return self._change(SetSchedule(name, "", "", definition, left_out, tuple(needed)), read)
 
     def pause(self, name: str) -> str:
         """Fire no ticks of the schedule `name` until `resume`. Runs that have started go on."""
@@ -273,9 +280,14 @@ class Schedules:
         return schedule_status.statuses(self._connection, wanted, read=held_schedules.records_to_show)
 
     def _template(
-        self, flow: FlowOrName, kwargs: Mapping[str, Any] | None, read: _ReadRecord
+        self,
+        flow: FlowOrName,
+        kwargs: Mapping[str, Any] | None,
+        read: _ReadRecord,
+        can_read: Callable[[], bool],
+        needed: builtins.list[Needed],
     ) -> tuple[Submission, builtins.list[str]]:
-        """Required arguments may be left out only if the schedule has them already."""
+        """Required arguments may be left out only if the schedule has them. If that can't be read, they're `needed`."""
         starter = self._starter()
         target = starter.resolve(flow)
         try:
@@ -283,20 +295,11 @@ class Schedules:
         except HeadraceError as error:
             if kwargs is not None or error.code != "invalid_payload":
                 raise
-            record = self._read_left_out(read, "the flow's arguments as `kwargs`")
-            if not (record and record.template and record.flow == target.name):
+            if not can_read():
+                needed.append("kwargs")
+            elif not ((record := read()) and record.template and record.flow == target.name):
                 raise
         return starter.template(RemoteFlow(target.name, None), {}, self._options)
-
-    def _read_left_out(self, read: _ReadRecord, what: str) -> ScheduleRecord | None:
-        """Only the store knows whether the schedule has what a `set` left out, so that `set` can't wait for it."""
-        try:
-            return read()
-        except HeadraceError as error:
-            if not (is_outage(error) and self._connection.outbox and self._connection.open_transactions()):
-                raise
-            advice = f"This `set` must read what it leaves out. Pass {what}, and it is kept until the store is back."
-            raise HeadraceError(error.code, f"{error.message} {advice}", error.data) from error
 
     def _change(self, request: ScheduleRequest, read: _ReadRecord | None = None) -> str:
         connection = self._connection

@@ -44,6 +44,17 @@ def changed(record: ScheduleRecord | None, request: SetSchedule) -> Definition:
     return new
 
 
+def incomplete(record: ScheduleRecord | None, request: SetSchedule) -> HeadraceError | None:
+    """The refusal of a request that leaves out something which the schedule doesn't have either."""
+    if "timing" in request.needed and record is None:
+        lack = "`cron` or `every`"
+    elif "kwargs" in request.needed and not (record and record.flow == request.definition.flow):
+        lack = f"the arguments of {request.definition.flow!r} as `kwargs`"
+    else:
+        return None
+    return HeadraceError("invalid_declaration", f"Schedule {request.id!r} wasn't set. Set it again, and pass {lack}.")
+
+
 def define(record: ScheduleRecord, new: Definition, now: float, zone: tzinfo | None = None) -> None:
     """Only a `zone` that can't be found by its name need be given."""
     old, anchor = record.timing, math.floor(now) if new.timing.every else 0

@@ -106,9 +106,8 @@ class Retention:
         if excess:
             finished = {term.index: n for term, n in counts.items() if term.state and n}
             early = self._end_of_oldest(finished, excess, step.now)
-        return {
-            term: max(step.now - term.seconds, early if term.state else -math.inf) for term in terms if counts[term]
-        }
+        now = step.now - self._app._repeat_seconds()
+        return {term: max(now - term.seconds, early if term.state else -math.inf) for term in terms if counts[term]}
 
     def _terms(self, step: Step) -> Iterator[Term]:
         own, least = self._own_retentions(step), min(UNREAD_SECONDS, self._usual)

@@ -1,15 +1,19 @@
-"""Our hooks in a Django connection's `run_on_commit`, and the two places where Django's care of hooks falls short.
+"""Our hooks in a Django connection's `run_on_commit`, and the places where Django's care of hooks falls short.
 
 Django knows only the savepoints that `atomic` made, so a hook outlives a rollback to any other. And when a hook raises,
-Django drops those after it, although their rows are committed.
+Django drops those after it, although their rows are committed. Nor has it a hook just before a commit, which is when
+the outbox is written.
 """
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
+
+from django.db import Error
 
 from headrace.starts.commit import Commit, send_alone
 from headrace.store.transactions import Held
@@ -28,7 +32,7 @@ class Waiting:
 
 
 class CommitHooks:
-    """It wraps three methods of one connection object."""
+    """It wraps four methods of one connection object."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
@@ -40,6 +44,7 @@ class CommitHooks:
         """By savepoint, what `_added` was when it was made. One that isn't here is older than them all."""
         self._savepoint, connection.savepoint = connection.savepoint, self._make_savepoint
         self._rollback, connection.savepoint_rollback = connection.savepoint_rollback, self._roll_back_to
+        self._commit, connection.commit = connection.commit, self._write_and_commit
         run_all = connection.run_and_clear_commit_hooks
         connection.run_and_clear_commit_hooks = lambda: self._run_committed(run_all)
 
@@ -68,6 +73,20 @@ class CommitHooks:
         """Call our hooks as if the transaction had committed, and leave the others."""
         self._run(lambda: None)
 
+    def _write_and_commit(self) -> None:
+        """Of several databases, the last to commit gets the rows, since it decides whether they are sent."""
+        connection = self._connection
+        if not connection.in_atomic_block and (hooks := self._hooks()):
+            hooks[0].commit = commit = Commit()
+            last = {connection.alias}
+            try:
+                commit.write((hook.waiting.held for hook in hooks if hook.waiting.aliases == last), connection.alias)
+            except BaseException:  # `atomic` would roll back only for a `DatabaseError`.
+                with suppress(Error):
+                    connection.rollback()
+                raise
+        self._commit()
+
     def _run_committed(self, run_all: Callable[[], None]) -> None:
         token = committed_alias.set(self._connection.alias)
         try:
@@ -80,7 +99,7 @@ class CommitHooks:
         if not (hooks := self._hooks()):
             run_all()
             return
-        commit = Commit()
+        commit = hooks[0].commit if not self._connection.in_atomic_block and hooks[0].commit else Commit()
         for hook in hooks:
             hook.commit, hook.is_last = commit, hook is hooks[-1]
         try:
@@ -128,7 +147,7 @@ class _Hook:
         if not self.waiting.aliases:
             (self.commit.send if self.commit else send_alone)(self.waiting.held)
         if self.commit and self.is_last:  # The project's later hooks may take long, or use the handles.
-            self.commit.keep()
+            self.commit.settle()
 
 
 def _finish(hooks: list[_Hook], commit: Commit) -> None:

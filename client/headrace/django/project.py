@@ -32,6 +32,7 @@ declared_tasks: dict[str, str] = {}
 class DjangoApp(App):
     transactions = DjangoTransactions()
     test_url: str | None = None
+    _watched: DatabaseOutbox | None = None
 
     def _stands_for(self, action: str) -> list[str] | None:
         if action not in (CALL_TASK, AWAIT_TASK):
@@ -60,7 +61,11 @@ class DjangoApp(App):
 
         have_pools_test()
         if any(each["ENGINE"] != "django.db.backends.dummy" for each in connections.settings.values()):
-            _outbox(self, self._own_url() or url).watch()
+            self._watched = _outbox(self, self._own_url() or url)
+            self._watched.watch()
+
+    def _repeat_seconds(self) -> float:
+        return self._watched.doubt_seconds() if self._watched else 0.0
 
     def _own_url(self) -> str | None:
         with suppress(HeadraceError):

@@ -2,23 +2,21 @@
 
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from hashlib import sha256
 
 from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.large_arguments import LargeArguments
-from headrace.starts.sender import PAGE, BlobRefs, conflict_between
+from headrace.starts.sender import BlobRefs, conflict_between
 from headrace.store import connection as connections
 from headrace.store.connection import Connection
 from headrace.store.promises import Promise
-from headrace.store.transactions import AwaitSent, Held, Kept, Transactions, Unsent
-from headrace_broker.store import CHUNK_BYTES
+from headrace.store.transactions import AwaitSent, Held, Transactions, Unsent
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import logger
 from headrace_core.messages import Submission
-from headrace_core.packing import pack
 from headrace_core.values import blob_ref
 
 OnStored = Callable[[str], object]
@@ -113,7 +111,7 @@ class HeldRuns(Held):
 
         def once_sent(place: int, run: str) -> Promise | HeadraceError:
             if not outcome(connections.PATIENCE_SECONDS):
-                raise _still_kept(run)
+                raise still_kept(run)
             return self._refusal_once_sent(place) or self._connection.listener.promise(run)
 
         kept = dict(self._unsent)
@@ -125,7 +123,7 @@ class HeldRuns(Held):
                 self._stored(promise.id)
 
 
-def _still_kept(run: str) -> HeadraceError:
+def still_kept(run: str) -> HeadraceError:
     return HeadraceError(
         "start_kept",
         f"Run {run} isn't in the store yet. It is kept in the database, and is sent as soon as the store can take it. "
@@ -151,6 +149,7 @@ class HeldStarts(HeldRuns):
         self._submissions = submissions
         self._blob_refs = blob_refs
         self._send = send
+        self.in_order = any(each.message for each in submissions)
 
     def _start(self) -> Outcomes:
         return self._send(self._left(), self._blob_refs)
@@ -168,24 +167,10 @@ class HeldStarts(HeldRuns):
     def left(self) -> list[Unsent]:
         return [{"flow": each.flow, "run": each.run} for each in self._left()]
 
-    def to_keep(self, blobs: Mapping[str, bytes]) -> Iterator[Kept]:
-        """Each page has its blobs even if the store took those, since it may have let them go by then."""
-        page, size = None, 0
+    def to_keep(self) -> Iterator[tuple[Submission, dict[str, set[str]]]]:
         for start in self._left():
-            page = page or Kept(start.flow, "", [], {}, {})
-            page.events.append(event := pack(start))
-            size += len(event)
-            if digests := self._blob_refs.get(record := names.run_record(start.run)):
-                page.blob_refs[record] = digests
-                added = {digest: blobs[digest] for digest in digests if digest in blobs and digest not in page.blobs}
-                page.blobs |= added
-                size += sum(map(len, added.values()))
-            # One value that all its starts share counts for little, or each would get a copy of it.
-            if len(page.events) == PAGE or size - max(map(len, page.blobs.values()), default=0) > CHUNK_BYTES:
-                yield page
-                page, size = None, 0
-        if page:
-            yield page
+            digests = self._blob_refs.get(record := names.run_record(start.run))
+            yield start, {record: digests} if digests else {}
 
 
 class HeldArguments(LargeArguments):

@@ -1,11 +1,12 @@
 """What a client asks of a database's transactions, so that a run starts only if the caller's writes are committed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from headrace_core.errors import HeadraceError
+from headrace_core.messages import ScheduleRequest, Submission
 from headrace_core.packing import Packed
 
 T = TypeVar("T")
@@ -17,7 +18,7 @@ AwaitSent = Callable[[float], bool]
 
 
 class Kept(Packed):
-    """All that another process needs to send some starts of one flow, or one request to a schedule."""
+    """All that another process needs to send some starts, or one request to a schedule."""
 
     flow: str
     schedule: str
@@ -28,17 +29,38 @@ class Kept(Packed):
     """By digest."""
 
 
-class Outbox(Protocol):
-    """A place in the caller's database for what the store couldn't take at a commit. It sends that when it can."""
+class Written(Protocol):
+    """One commit's pages in an outbox, each known by its place. Unless it removes them, they are sent again."""
 
-    def is_behind(self) -> bool:
-        """Whether this process has met an outage, and what it kept since then is still to be sent."""
+    def are_ours(self) -> bool:
+        """Whether the commit may still send them itself. If it was slow, another process may have taken over."""
+
+    def is_behind(self, schedule: str, place: int) -> bool:
+        """Whether an earlier request to this page's schedule is still to be sent."""
+
+    def remove(self, places: Iterable[int]) -> None: ...
+
+    def keep(self, cause: HeadraceError | None) -> AwaitSent:
+        """Have the outbox send those that are left, or raise `NotKept`. `cause` is the store's error."""
+
+
+class Outbox(Protocol):
+    """A place in the caller's database for what waits for a commit. It sends whatever the commit's hook doesn't."""
+
+    def is_behind(self, in_order: bool = False) -> bool:
+        """Whether this process has met an outage, and what it kept since then is still to be sent.
+
+        For something that must stay `in_order`, anything that this process has kept counts.
+        """
 
     def has_requests(self, schedule: str) -> bool:
-        """Whether any process has kept a request to this schedule that is still to be sent."""
+        """Whether any process has committed a request to this schedule that is still to be sent."""
 
-    def keep(self, kept: Iterable[Kept], age: float, cause: HeadraceError | None) -> AwaitSent:
-        """Keep all of it, or raise `NotKept`. It was committed `age` seconds ago, and `cause` is the store's error."""
+    def write(self, pages: Iterable[Kept], database: str) -> Written | None:
+        """Add to a transaction that is about to commit. If that can't be done, leave it as it was, and give `None`."""
+
+    def write_after(self, pages: Callable[[], Iterable[Kept]], age: float) -> Written:
+        """For a commit of `age` seconds ago that has written nothing. It may raise `NotKept`."""
 
 
 class NotKept(Exception):
@@ -47,6 +69,9 @@ class NotKept(Exception):
 
 class Held(ABC):
     """Something that is sent when a transaction commits."""
+
+    in_order = False
+    """Whether it must not overtake what its process has committed before."""
 
     def __init__(self, outbox: Outbox | None, schedule: str = "") -> None:
         self.outbox = outbox
@@ -62,8 +87,8 @@ class Held(ABC):
     def left(self) -> list[Unsent]:
         return []
 
-    def to_keep(self, blobs: Mapping[str, bytes]) -> Iterable[Kept]:
-        """What is left, with those of the commit's `blobs` that it needs."""
+    def to_keep(self) -> Iterable[tuple[Submission | ScheduleRequest, dict[str, set[str]]]]:
+        """Each event that is left, with the digests of the blobs that it needs, by owner."""
         return ()
 
     def end(self, outcome: AwaitSent | HeadraceError) -> None:  # noqa: B027

@@ -6,6 +6,8 @@ from headrace_core.messages.base import Author, ToCoordinator
 from headrace_core.messages.submissions import Submission
 from headrace_core.packing import Packed
 
+Needed = Literal["timing", "kwargs"]
+
 
 class Timing(Packed):
     """A timetable as it is stored. It has either `cron` or `every`."""
@@ -43,6 +45,8 @@ class SetSchedule(ScheduleRequest, tag=90):
     definition: Definition
     left_out: tuple[str, ...] = ()
     """Which of "timing", "timezone", "overlap", "kwargs" and the start's options it lacks. A change keeps those."""
+    needed: tuple[Needed, ...] = ()
+    """Which of those the schedule must have already, if its sender couldn't check that."""
 
 
 class PauseSchedule(ScheduleRequest, tag=91):

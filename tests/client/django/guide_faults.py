@@ -4,21 +4,16 @@ from datetime import timedelta
 
 import pytest
 from django.db import OperationalError, connection
-from django.db.models import F
 from shop import tasks
 from shop.models import Order
 
-import headrace as hr
 from headrace.django import app
 from headrace.testing import Engine
-from headrace_scheduler.service import SchedulerSettings
 
 
 @pytest.fixture
-def engine(transactional_db, monkeypatch):
-    """Unlike other engines, it goes by the app's retention."""
-    monkeypatch.setattr("headrace.testing.SchedulerSettings", lambda retention: SchedulerSettings())
-    with Engine(app, schedules=False) as engine:
+def engine(transactional_db):
+    with Engine(app) as engine:
         yield engine
 
 
@@ -35,18 +30,9 @@ def pay(engine, monkeypatch):
                 fault()
 
         monkeypatch.setattr(tasks, "call_provider", provider)
-        return tasks.ensure_payment(Order.objects.create().pk), keys
+        return tasks.pay.start(Order.objects.create().pk), keys
 
     return pay
-
-
-def sweep_until_expired(engine, run):
-    for _ in range(9):
-        engine.advance(timedelta(days=1))
-        Order.objects.update(created=F("created") - timedelta(days=1))
-        engine.start(tasks.sweep).result()
-    with pytest.raises(hr.HeadraceError, match="run_not_found"):
-        run.status()
 
 
 def lose_the_answer():
@@ -74,14 +60,7 @@ def test_a_payment_in_doubt_is_repeated_only_with_its_key(engine, pay, slow):
     assert run.status().state == "failed"
     run.retry()
     run.result()
-    sweep_until_expired(engine, run)
     assert (keys, Order.objects.get().paid) == ([f"charge-{Order.objects.get().pk}"] * 2, True)
-
-
-def test_a_failure_that_nobody_resolves_is_not_swept_up_once_it_has_expired(engine, pay):
-    run, keys = pay(lose_the_answer)
-    sweep_until_expired(engine, run)
-    assert (len(keys), Order.objects.get().paid) == (1, False)
 
 
 def test_without_keys_a_settled_payment_is_marked_as_paid(engine, pay):
@@ -91,5 +70,4 @@ def test_without_keys_a_settled_payment_is_marked_as_paid(engine, pay):
     run.settle(failure.node, None)
     run.retry()
     run.result()
-    sweep_until_expired(engine, run)
     assert (len(keys), Order.objects.get().paid) == (1, True)

@@ -1,7 +1,10 @@
-"""Starts whose transaction commits while the store is away, on a real Postgres and a real Redis."""
+"""Starts whose process dies after their commit, or whose store is away then, on a real Postgres and a real Redis."""
 
+import re
 import signal
+import sqlite3
 import textwrap
+from contextlib import closing
 
 import pytest
 
@@ -17,7 +20,7 @@ import headrace as hr
 from django.db import transaction
 from headrace.django import app
 from headrace.django.models import Unsent
-from headrace.django.outbox import outbox, table
+from headrace.django.outbox import lease, outbox, table
 from headrace.store import connection
 from shop.tasks import basket, count, echo, latest
 
@@ -32,6 +35,9 @@ def error_of(call, *arguments):
         call(*arguments)
     except hr.HeadraceError as error:
         return error
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
 
 def step(name):
     "Tell the test, and wait for its answer."
@@ -49,6 +55,13 @@ class Shop:
         """In a process that exits at once afterwards. Gives the words that it printed."""
         ran = self.site.python(*self._words(script))
         assert ran.returncode == 0, ran.stderr
+        return ran.stdout.split()
+
+    def run_until_killed(self, script):
+        """Gives the words that it printed. Its leases are then made to run out."""
+        ran = self.site.python("-u", *self._words(script))
+        assert ran.returncode == -signal.SIGKILL, ran.stderr
+        self.sql("UPDATE headrace_unsent SET leased = leased - interval '1 minute'")
         return ran.stdout.split()
 
     def begin(self, script):
@@ -84,6 +97,157 @@ def shop(site, postgres_server, tmp_path):
         site.headrace["URL"] = server.url
         assert site.manage("migrate", "--run-syncdb").returncode == 0
         yield Shop(site, server, postgres_server, tmp_path)
+
+
+def test_a_process_that_is_killed_before_its_hook_loses_nothing(shop):
+    *ids, sent = shop.run_until_killed("""
+        from blog.jobs import add
+        with transaction.atomic():
+            transaction.on_commit(die)
+            print(echo.start("a").id, echo.start("b" * 2_500_000).id)
+            with transaction.atomic():
+                echo.start("rolled back")
+                transaction.set_rollback(True)
+            schedules.set("nightly", echo, every=3600, kwargs={"text": "c"})
+            schedules.set("nightly", echo, overlap="allow")
+            print(add.enqueue(1).id)
+            print([app.client.send("ada", basket, "item", item) for item in "xyz"][-1].id)
+    """)
+    shop.site.serve("scheduler")
+    eventually(lambda: shop.rows() == 0, 60)
+    shop.worker()
+    with shop.client() as client:
+        assert client.results([*map(client.get, [*ids[:2], sent])], 60) == ["a", "b" * 2_500_000, ["x", "y", "z"]]
+        client.get(ids[2]).result(60)
+        assert len(client.runs("shop.tasks.echo")) == 2
+        assert eventually(client.schedules.list)[0].overlap == "allow"
+
+
+def test_a_commit_costs_three_statements_and_is_never_broken_by_them(shop):
+    shop.run("""
+        from django.db import connection as database
+        from django.test.utils import CaptureQueriesContext
+        from shop.models import Customer
+        with CaptureQueriesContext(database) as queries:
+            committed(lambda: [echo.start("a"), count.start()])
+        assert [each["sql"].split()[0] for each in queries] == ["BEGIN", "SAVEPOINT", "INSERT", "COMMIT", "DELETE"]
+        assert not Unsent.objects.exists()
+
+        execute = database.cursor().execute
+        committed(lambda: [execute("SET TRANSACTION READ ONLY"), echo.start("read only")])
+        execute("DROP TABLE headrace_unsent")
+        committed(lambda: [Customer.objects.create(name="ada"), echo.start("no table")])
+        assert (Customer.objects.count(), len(app.client.runs())) == (1, 4)
+    """)
+
+
+@pytest.mark.chaos
+def test_a_process_that_is_killed_between_sending_and_deleting_repeats_nothing(shop):
+    shop.site.headrace["RETENTION"] = 1
+    shop.site.serve("scheduler")
+    shop.worker()
+    shop.run('echo.start("warm").result(60)')
+    script = """
+        table.Table.remove = die
+        with transaction.atomic():
+            print(echo.start("once").id, latest.start("debounced").id)
+            print([app.client.send("ada", basket, "item", item) for item in "xyz"][-1].id)
+    """
+    ran = shop.site.python("-u", *shop._words(script))
+    assert (ran.returncode, shop.rows()) == (-signal.SIGKILL, 1)
+    with shop.client() as client:
+        runs = [*map(client.get, ran.stdout.split())]
+        assert client.results(runs, 60) == ["once", "debounced", ["x", "y", "z"]]
+        eventually(lambda: None in client.connection.runs.origins([runs[0].id]), 60)
+        assert shop.rows() == 0  # The row's lease is many times the retention, but the run has outlasted it.
+        eventually(lambda: not client.runs(), 60)
+
+
+@pytest.mark.chaos
+def test_a_schedules_requests_take_effect_once_and_in_order_despite_kills(shop):
+    shop.site.serve("scheduler")
+    with shop.client() as client:
+        eventually(client.connection.has_scheduler, 60)
+        (id,) = shop.run_until_killed("""
+            remove, calls = table.Table.remove, [die, None]
+            table.Table.remove = lambda self, rows: ((self.is_home and calls.pop()) or remove)(self, rows)
+            with transaction.atomic():
+                schedules.set("nightly", count, every=3600)
+                print(schedules.trigger("nightly").id)
+                schedules.set("nightly", count, every=7200)
+        """)
+        shop.run("""
+            committed(schedules.set, "nightly", count, every=9000)
+            while Unsent.objects.exists():
+                time.sleep(0.05)
+        """)
+        assert ([run.id for run in client.runs()], client.schedules.get("nightly").every) == ([id], 9000)
+
+
+@pytest.mark.chaos
+def test_a_sweep_leaves_a_live_hooks_rows_and_a_late_hook_leaves_the_sweeps(shop):
+    shop.site.serve("scheduler")
+    shop.run("""
+        from unittest import mock
+        from headrace.django.outbox.sweep import Sweep
+        from headrace.starts.held import HeldStarts
+
+        def sweep():
+            Sweep(app.client.connection, print).run([table.Table(app.name, "default")])
+            left.append(Unsent.objects.count())
+
+        left = []
+        for lease.LEASE_SECONDS, sends in [(3600, 1), (0, 0)]:
+            with mock.patch.object(HeldStarts, "send", autospec=True, side_effect=HeldStarts.send) as send:
+                run = committed(lambda: transaction.on_commit(sweep) or echo.start("a"))
+            assert (send.call_count, run.arguments()) == (sends, {"text": "a"})
+        assert (left, len(app.client.runs())) == ([1, 0], 2)
+    """)
+
+
+@pytest.mark.chaos
+def test_each_database_keeps_its_own_commits_and_one_sweeper_sends_each_row(shop, tmp_path):
+    shop.site.variables["SITE_OTHER_FILE"] = file = tmp_path / "other.db"
+    assert shop.site.manage("migrate", "--run-syncdb", "--database", "other").returncode == 0
+    ids = shop.run_until_killed("""
+        with transaction.atomic("other"):
+            transaction.on_commit(die, "other")
+            with transaction.atomic():
+                print(*(run.id for run in app.client.start_many(echo, [{"text": "a"}] * 5000)))
+    """)
+    with closing(sqlite3.connect(file)) as other, shop.client() as client:
+        rows = lambda: other.execute("SELECT count(*) FROM headrace_unsent").fetchone()[0]  # noqa: E731
+        assert (shop.rows(), rows()) == (0, 10)
+        worker = shop.site.serve("worker", "--processes", 4)
+        eventually(lambda: rows() == 0, 60)
+        assert client.connection.store.count([names.runs_index("shop.tasks.echo", "queued")]) == [len(ids)]
+    counts = lambda: map(int, re.findall(r"(\d+)\W+event\W+kept starts were sent", worker.log))  # noqa: E731
+    eventually(lambda: sum(counts()) >= 5000)
+    assert sum(counts()) == 5000
+
+
+@pytest.mark.chaos
+def test_a_kept_trigger_that_is_refused_stays_unless_its_schedule_is_missing(shop, tmp_path):
+    shop.site.variables["SITE_GATE"] = gate = tmp_path / "gate"
+    shop.site.serve("scheduler")
+    shop.begin("""
+        step("down")
+        typo, gated = committed(schedules.trigger, "typo"), committed(schedules.trigger, "gated")
+        connection.PATIENCE_SECONDS = 60
+        step("up")
+        while (code := error_of(typo.status).code) == "start_kept":
+            time.sleep(0.1)
+        assert (code, error_of(gated.status).code) == ("schedule_not_found", "start_kept")
+        step("fixed")
+        while Unsent.objects.exists():
+            time.sleep(0.1)
+        assert gated.arguments() == {"text": "open"}
+        step("end")
+    """)
+    shop.at("down", shop.server.kill)
+    shop.at("up", shop.server.start)
+    shop.at("fixed", lambda: gate.write_text("open"))
+    shop.at("end")
 
 
 def test_the_process_sends_what_it_kept_once_the_store_is_back(shop):
@@ -154,12 +318,12 @@ def test_a_worker_sends_what_a_dead_process_kept_and_it_replaces_nothing_newer(s
     assert "hunter2" not in repr(shop.sql("SELECT * FROM headrace_unsent"))
     shop.sql("CREATE TABLE copy AS SELECT * FROM headrace_unsent WHERE flow <> ''")
     shop.server.start()
-    shop.site.serve("scheduler")
     newer, verdict = shop.run("""
         outbox.DatabaseOutbox._start_thread = lambda self: None
         print(latest.start("newer").id, schedules.set("nightly", count, every=7200))
     """)
-    assert verdict == "queued"
+    assert (verdict, shop.rows()) == ("queued", 5)
+    shop.site.serve("scheduler")
     shop.worker()
     with shop.client() as client:
         eventually(lambda: shop.rows() == 0, 60)
@@ -219,6 +383,7 @@ def test_only_the_first_commit_waits_for_a_store_that_hangs(shop):
 
 
 DROPPING = """
+from contextlib import suppress
 from unittest import mock
 from django.db import OperationalError, connection as database, connections
 
@@ -243,12 +408,17 @@ def test_a_commit_is_kept_once_wherever_its_database_connection_is_dropped(shop)
     script = """
         from headrace.starts.held import HeldStarts
         table._MEASURE_SECONDS = 0
-        for place in [(HeldStarts, "send"), (table.Table, "_make_room"), (table.Table, "_insert")]:
+        for place in [(HeldStarts, "send"), (table.Table, "check_room"), (lease.Lease, "release")]:
             with dropped_before(*place):
                 print(committed(echo.start, "a").id)
 
+        with dropped_before(table.Table, "insert"), suppress(OperationalError):
+            print(committed(echo.start, "never committed").id)
+
         def start_with(commit):
+            "A transaction that is read-only has its rows written afterwards."
             with transaction.atomic():
+                database.cursor().execute("SET TRANSACTION READ ONLY")
                 transaction.on_commit(lambda: setattr(database, "_commit", commit))
                 print(echo.start("a").id)
 
@@ -284,7 +454,7 @@ def test_a_dropped_database_connection_neither_hides_kept_requests_nor_stops_the
         database.ensure_connection(), drop()
         assert kept.has_requests("nightly")
         with dropped_before(table.Table, "remove"):
-            kept._empty(app.client.connection)
+            kept._sweep(app.client.connection)
         assert (Unsent.objects.count(), kept._complaints) == (0, set())
     """
     shop.run(DROPPING + textwrap.dedent(script))
@@ -308,18 +478,23 @@ def test_a_row_that_cannot_be_read_stays_and_holds_up_no_other(shop):
     assert "Row 2 of headrace_unsent is damaged" in worker.log
 
 
-def test_a_set_that_needs_the_store_says_what_would_let_it_wait(shop):
+def test_a_set_that_leaves_things_out_is_kept_and_checked_later(shop):
     shop.server.kill()
     shop.run("""
-        connection.PATIENCE_SECONDS = 0
-        refusal = lambda **given: error_of(committed, lambda: schedules.set("nightly", echo, **given))
-        error = refusal(every=60)
-        assert (error.code, "Pass the flow's arguments as `kwargs`" in error.message) == ("store_unavailable", True)
-        assert "Pass `cron` or `every`" in refusal(kwargs={"text": "a"}).message
-        assert "Pass" not in error_of(lambda: schedules.set("nightly", echo, every=60)).message
-        assert refusal(every=60, kwargs={"text": "a"}) is None
+        connection.PATIENCE_SECONDS = 3600  # No call may wait that out.
+        committed(schedules.set, "nightly", echo, every=60, kwargs={"text": "a"})
+        committed(schedules.set, "nightly", echo, every=3600)
+        committed(schedules.set, "nightly", echo, overlap="allow")
+        committed(schedules.set, "no timing", echo, kwargs={"text": "a"})
+        committed(schedules.set, "no arguments", echo, every=60)
     """)
-    assert shop.rows() == 1
+    shop.server.start()
+    scheduler = shop.site.serve("scheduler")
+    eventually(lambda: "pass `cron` or `every`" in scheduler.log and "as `kwargs`" in scheduler.log, 60)
+    with shop.client() as client:
+        (only,) = eventually(client.schedules.list)
+        assert (only.name, only.every, only.overlap) == ("nightly", 3600, "allow")
+        assert client.schedules.trigger("nightly").arguments() == {"text": "a"}
 
 
 def test_a_full_table_keeps_none_of_a_commit_and_says_so(shop):
@@ -327,7 +502,7 @@ def test_a_full_table_keeps_none_of_a_commit_and_says_so(shop):
     shop.run("""
         table.MOST_ROWS = 2
         committed(echo.start, "kept")
-        error = error_of(committed, lambda: [echo.start("a"), echo.start("b")])
+        error = error_of(committed, lambda: [echo.start("a"), schedules.pause("b")])
         assert (error.code, error.data["unsent_count"]) == ("unsent_after_commit", 2)
         assert "holds at most 2 rows" in error.message
     """)
@@ -352,7 +527,7 @@ def test_a_full_store_gets_its_starts_once_it_has_room(shop):
 
 
 @pytest.mark.chaos
-def test_a_router_chooses_the_database_whichever_committed(shop, tmp_path):
+def test_a_router_chooses_the_database_for_a_commit_that_has_no_table(shop, tmp_path):
     shop.site.variables["SITE_OUTBOX_FILE"] = tmp_path / "other.db"
     shop.server.kill()
     shop.run('assert "migrate --database other" in error_of(committed, echo.start, "a").message')
@@ -377,8 +552,9 @@ def test_a_trigger_that_commits_while_no_scheduler_is_up_waits_for_one(shop):
 
 def test_a_schedules_requests_are_found_without_reading_the_kept_starts(shop):
     shop.sql(
-        "INSERT INTO headrace_unsent (app, flow, schedule, count, committed, size, key_id, sealed) "
-        "SELECT 'other', 'echo', '', 1, now(), 0, '', '' FROM generate_series(1, 5000)"
+        "INSERT INTO headrace_unsent (app, flow, schedule, count, committed, size, key_id, sealed, "
+        "writer, sweeper, parts) "
+        "SELECT 'other', 'echo', '', 1, now(), 0, '', '', '', '', '' FROM generate_series(1, 5000)"
     )
     shop.sql("ANALYZE headrace_unsent")
     plan = shop.sql("EXPLAIN SELECT 1 FROM headrace_unsent WHERE app = 'other' AND schedule = 'nightly' LIMIT 1")

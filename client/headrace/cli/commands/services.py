@@ -173,8 +173,7 @@ def _supervise(
         if not allow_volatile:
             fleet.check_durable(store, app().actions.values() if role == "worker" else ())
         service = make(app(), store, member, current_run)
-        if role == "worker":
-            app()._work_on(address)
+        app()._work_on(address)
         gc.freeze()
         gc.set_threshold(_YOUNG_OBJECTS[role])
         return service

@@ -1,1 +1,1 @@
-"""Keeps in the project's database what the store couldn't take at a commit, and sends it once the store can."""
+"""A transactional outbox: what a transaction holds is committed with it, and deleted once the store has it."""

@@ -1,32 +1,39 @@
-"""One process's outbox, with the thread that empties the table.
+"""One process's outbox, with the thread that sweeps the tables.
 
-A process that has kept something runs that thread until it is sent. A worker always runs it, for what other processes
-have left behind.
+A process that has kept something runs that thread until it is sent. Workers and schedulers always run it, for what
+other processes have left behind.
 """
 
+import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from django.db import connections
 
+from headrace.django.outbox.errors import first_line
 from headrace.store.connection import Connection, briefly
 from headrace.store.outages import is_away
-from headrace.store.transactions import AwaitSent, Kept, NotKept
+from headrace.store.transactions import AwaitSent, Kept, NotKept, Written
 from headrace_broker.shards.reaching import shard_down
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.logs import logger
 
 if TYPE_CHECKING:
     from headrace.django.outbox.table import Table
+    from headrace.django.outbox.written import CommitRows
 
 RETRY_SECONDS = 0.5
 LOOK_SECONDS = 10.0
+_MOST_DOUBT_SECONDS = 3600.0
+"""If sweeps get nowhere for this long, runs expire regardless. Otherwise the store would fill."""
 _MOST_COMPLAINTS = 100
+_MOST_CHORES = 10_000
 
 
 class DatabaseOutbox:
@@ -41,31 +48,70 @@ class DatabaseOutbox:
         self._changed = threading.Condition()
         self._is_running = self._is_watching = self._is_behind = False
         self._kept = self._sent = 0
-        """How many times `keep` has been called, and how many of those calls' rows have been sent."""
+        """How many times the thread has been given work, and how many of those times it has seen to."""
+        self._chores: deque[Callable[[], None]] = deque()
         self._complaints: set[str] = set()
+        self._unwritable: set[str] = set()
+        self._clear_until, self._progressed = -math.inf, time.monotonic()
 
     @cached_property
-    def _table(self) -> "Table":
+    def _tables(self) -> "dict[str, Table]":
         """Models can be imported only once Django is set up, and only if their app is installed."""
         from headrace.django.outbox.table import Table
 
-        return Table(self._app)
+        return {alias: Table(self._app, alias) for alias in connections}
 
-    def is_behind(self) -> bool:
-        return self._is_behind
+    @cached_property
+    def _new_rows(self) -> "Callable[[Table], CommitRows]":
+        from headrace.django.outbox.written import CommitRows
 
-    def has_requests(self, schedule: str) -> bool:
+        return partial(CommitRows, self)
+
+    def is_behind(self, in_order: bool = False) -> bool:
+        return self._is_behind or (in_order and self._kept > self._sent)
+
+    def has_requests(self, schedule: str, writer: str = "", before: Mapping[str, int] = {}) -> bool:
+        """For a request that has a row itself: the row's `writer`, and by its database, its id."""
+        with suppress(Exception):  # Where the tables can't be used, a request goes straight to the store.
+            for alias, table in self._tables.items():
+                with suppress(Exception):
+                    if table.may_have_rows() and table.has_requests(schedule, writer, before.get(alias)):
+                        return True
+        return False
+
+    def write(self, pages: Iterable[Kept], database: str) -> Written | None:
         try:
-            return self._table.has_requests(schedule)
-        except Exception:  # Where the table can't be used, a request goes straight to the store.
-            return False
+            rows = self._new_rows(table := self._tables[database])
+            why = "" if table.is_allowed else "a router keeps the app 'headrace' out of it"
+        except Exception as error:
+            why = first_line(error)
+        if not why:
+            if not (failure := rows.write_in_transaction(pages)):
+                return rows
+            why = f"{first_line(failure)}. If the table is missing, run `manage.py migrate --database {database}`."
+        if database not in self._unwritable:
+            self._unwritable.add(database)
+            logger().warning("starts can't be committed with their transaction", database=database, why=why)
+        return None
 
-    def keep(self, kept: Iterable[Kept], age: float, cause: HeadraceError | None) -> AwaitSent:
+    def write_after(self, pages: Callable[[], Iterable[Kept]], age: float) -> Written:
         try:
-            table = self._table
+            rows = self._new_rows(next(table for table in self._tables.values() if table.is_home))
         except Exception as error:
             raise NotKept(str(error)) from error
-        count = table.add(kept, age)
+        rows.write_alone(pages, age)
+        return rows
+
+    def see_to(self, chore: Callable[[], None]) -> None:
+        """Delete or release some rows: now, or else before the next sweep. Failing that, their lease runs out."""
+        try:
+            chore()
+        except Exception:
+            if len(self._chores) < _MOST_CHORES:
+                self._chores.append(chore)
+            self.send_later(0, None)
+
+    def send_later(self, count: int, cause: HeadraceError | None) -> AwaitSent:
         with self._changed:
             is_first, self._kept = self._kept == self._sent, self._kept + 1
             # A full store, and one shard among several, refuse at once. The other shards are still of use.
@@ -77,10 +123,15 @@ class DatabaseOutbox:
         return await_sent
 
     def watch(self) -> None:
-        """From now on, also send what other processes have kept."""
+        """From now on, also send what other processes have left."""
         with self._changed:
             self._is_watching = True
             self._start_thread()
+
+    def doubt_seconds(self) -> float:
+        """For a process that watches: how far back a start may be that is in the store, and yet still has its row."""
+        now = time.monotonic()
+        return now - self._clear_until if now < self._progressed + _MOST_DOUBT_SECONDS else 0.0
 
     def _await_sent(self, number: int, seconds: float) -> bool:
         with self._changed:
@@ -96,7 +147,7 @@ class DatabaseOutbox:
         while True:
             kept, began = self._kept, time.monotonic()
             with closing(self._connect()) as connection, briefly():
-                is_done = self._empty(connection)
+                is_done = self._sweep(connection)
             if not is_done:
                 time.sleep(min(RETRY_SECONDS + time.monotonic() - began, LOOK_SECONDS))
                 continue
@@ -108,31 +159,54 @@ class DatabaseOutbox:
                     return
                 self._changed.wait_for(lambda: self._kept > self._sent, LOOK_SECONDS)
 
-    def _empty(self, connection: Connection) -> bool:
+    def _sweep(self, connection: Connection) -> bool:
         """Tells whether all that can be sent has been."""
         try:
-            from headrace.django.outbox.emptying import Pass
+            from headrace.django.outbox.sweep import Sweep
 
+            while self._chores:
+                self._chores[0]()
+                self._chores.popleft()
             if self._kept > self._sent:
                 connection.store.now()  # While the store is away, this spares the database.
-            elif foreign := self._table.reconnecting(self._table.under_other_keys):
-                self._complain(f"{foreign:,} rows need another SECRET_KEY. Add it to SECRET_KEY_FALLBACKS.")
-            return self._table.reconnecting(Pass(self._table, connection, self._complain).run)
+            tables, are_all = self._tables_to_sweep()
+            (sweep := Sweep(connection, self._complain)).run(tables)
+            if are_all:
+                self._note_clear(sweep.clear_until)
+            return sweep.is_done and (are_all or self._kept == self._sent)
         except Exception as error:
-            if not is_away(error):  # Later starts mustn't queue behind rows that aren't moving.
+            if is_away(error):
+                self._progressed = time.monotonic()  # No run expires meanwhile.
+            else:  # Later starts mustn't queue behind rows that aren't moving.
                 self._is_behind = False
             if not is_outage(error):
-                self._complain(self._explain(error))
+                self._complain(first_line(error))
+            elif isinstance(error, HeadraceError) and error.code == "store_full":
+                self._note_clear(time.monotonic())  # The rows can't be sent until some runs have expired.
             return self._kept == self._sent and not is_outage(error)
         finally:
             connections.close_all()
 
-    def _explain(self, error: Exception) -> str:
-        has_table = "_table" in vars(self) and not isinstance(error, HeadraceError)
-        return self._table.explain(error) if has_table else str(error)
+    def _tables_to_sweep(self) -> "tuple[list[Table], bool]":
+        """Those that answer, and whether they are all. One database that is down holds up no other's rows."""
+        tables, are_all = [], True
+        for table in filter(lambda each: each.may_have_rows(), self._tables.values()):
+            try:
+                if foreign := table.reconnecting(table.under_other_keys):
+                    self._complain(f"{foreign:,} rows need another SECRET_KEY. Add it to SECRET_KEY_FALLBACKS.")
+                tables.append(table)
+            except Exception as error:
+                self._complain(table.explain(error))
+                if not table.is_missing():
+                    are_all = self._is_behind = False
+        return tables, are_all
+
+    def _note_clear(self, until: float) -> None:
+        if until > self._clear_until + RETRY_SECONDS:  # The same row's time comes out a little different in each sweep.
+            self._clear_until, self._progressed = until, time.monotonic()
 
     def _complain(self, why: str) -> None:
-        """Each is said once, since every pass would find it again."""
+        """Each is said once, since every sweep would find it again."""
         if why not in self._complaints and len(self._complaints) < _MOST_COMPLAINTS:
             self._complaints.add(why)
-            logger().warning("starts that are kept in an outage can't be sent", why=why)
+            logger().warning("starts that are kept in the database can't be sent", why=why)

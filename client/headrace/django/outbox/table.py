@@ -1,11 +1,12 @@
-"""The outbox's rows. Any argument may be a secret, so all but the names of flows and schedules is encrypted."""
+"""The outbox's rows in one database. Any argument may be a secret, so all but names is encrypted."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from datetime import datetime, timedelta
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections, router, transaction
@@ -14,6 +15,7 @@ from django.db.models.functions import Now
 from django.utils.crypto import salted_hmac
 
 from headrace.django.models import Unsent
+from headrace.django.outbox.errors import first_line
 from headrace.starts.sender import PAGE
 from headrace.store.transactions import Kept, NotKept
 from headrace_broker.history.sealing import key_id, seal, unseal
@@ -23,41 +25,75 @@ T = TypeVar("T")
 
 MOST_ROWS = 1_000_000
 MOST_BYTES = 2**30
-_PAGE_BYTES = 4 * 2**20
+_PART_BYTES = 2**20
+"""A database drops the connection that sends it too long a statement, and the caller's transaction with it."""
 _MEASURE_SECONDS = 5.0
 """Measuring the table means reading it, so in between a process counts only what it adds itself."""
+_PROBE_SECONDS = 60.0
 _MOST_RECONNECTIONS = 10
 """A pool may hand out several connections that were dropped together."""
+_NAME = Unsent._meta.db_table
+_GIVEN = ("app", "flow", "schedule", "count", "writer", "sweeper", "size", "key_id", "sealed", "parts")
+
+
+class Row(NamedTuple):
+    id: int
+    parts: Sequence[int]
+    events: int
+    size: int
+
+    @classmethod
+    def of(cls, row: Unsent) -> "Row":
+        return cls(row.id, [*map(int, row.parts.split())], row.count, row.size)
 
 
 class Table:
-    def __init__(self, app: str) -> None:
+    """Every commit inserts a row and deletes it. Those statements are plain SQL, which is quicker than the ORM."""
+
+    def __init__(self, app: str, alias: str) -> None:
         self._app = app
+        self.alias = alias
         secrets = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
         keys = [salted_hmac("headrace.outbox", "", secret, algorithm="sha256").digest() for secret in secrets]
         self._keys = {key_id(key).hex(): key for key in keys}
         self._row_count = self._bytes = 0
-        self._measured = -math.inf
+        self._measured = self._probed = -math.inf
+        self._is_writable = False
 
     @property
-    def _alias(self) -> str:
-        return router.db_for_write(Unsent)
+    def is_home(self) -> bool:
+        """Whether it takes the rows that couldn't be written in their own transaction."""
+        return self.alias == router.db_for_write(Unsent)
 
     @property
-    def _rows(self) -> QuerySet[Unsent]:
-        """Never those of a replica, which may be behind."""
-        return Unsent.objects.using(self._alias).filter(app=self._app)
+    def is_allowed(self) -> bool:
+        return self.is_home or router.allow_migrate_model(self.alias, Unsent)
+
+    def may_have_rows(self) -> bool:
+        """A replica has the table too, and a database may never have been migrated. A write tells those apart."""
+        if self._is_writable or self.is_home:
+            return True
+        if self.is_allowed and time.monotonic() > self._probed + _PROBE_SECONDS:
+            with suppress(Exception), transaction.atomic(self.alias):
+                self.remove([Row(0, (), 0, 0)])
+                self._is_writable = True
+            self._probed = time.monotonic()
+        return self._is_writable
+
+    @property
+    def rows(self) -> QuerySet[Unsent]:
+        return Unsent.objects.using(self.alias).filter(app=self._app)
 
     @property
     def _readable(self) -> QuerySet[Unsent]:
-        return self._rows.filter(key_id__in=self._keys)
+        return self.rows.filter(key_id__in=self._keys, count__gt=0)
 
     def reconnecting(self, operation: Callable[[], T]) -> T:
         """Call an operation, and repeat it on a new connection if its own was dropped. It must be safe to repeat.
 
         Inside the caller's transaction it isn't repeated, since that transaction was lost with the connection.
         """
-        database = connections[self._alias]
+        database = connections[self.alias]
         for _ in range(_MOST_RECONNECTIONS):
             if not database.get_autocommit():  # This connects, so a database that is down is tried only once.
                 break
@@ -72,103 +108,90 @@ class Table:
         return operation()
 
     def now(self) -> datetime:
-        now: datetime = self._rows.filter(pk=0).aggregate(now=Max(Now(), default=Now()))["now"]
+        now: datetime = self.rows.filter(pk=0).aggregate(now=Max(Now(), default=Now()))["now"]
         return now
 
-    def add(self, kept: Iterable[Kept], age: float) -> int:
-        """Gives the number of starts and requests. They are committed when it returns, or it raises `NotKept`."""
-        committed = time.monotonic() - age
+    def insert(self, kept: Kept, writer: str) -> Row:
+        """The row is leased to its writer."""
+        id, key = next(iter(self._keys.items()))
+        sealed = seal(key, pack(kept))
+        database: Any = connections[self.alias]
+
+        def insert(flow: str, schedule: str, count: int, size: int, start: int, parts: str) -> int:
+            part = database.Database.Binary(sealed[start : start + _PART_BYTES])
+            with database.cursor() as cursor:
+                cursor.execute(self._insert_sql, [self._app, flow, schedule, count, writer, "", size, id, part, parts])
+                return int(cursor.fetchone()[0] if cursor.description else cursor.lastrowid)
+
+        parts = [insert("", "", 0, 0, start, "") for start in range(_PART_BYTES, len(sealed), _PART_BYTES)]
+        first = insert(kept.flow, kept.schedule, len(kept.events), len(sealed), 0, " ".join(map(str, parts)))
+        self._is_writable = True
+        return Row(first, parts, len(kept.events), len(sealed))
+
+    @cached_property
+    def _insert_sql(self) -> str:
+        database: Any = connections[self.alias]
+        quote, (now, _) = database.ops.quote_name, self.rows.query.get_compiler(self.alias).compile(Now())
+        columns = ", ".join(map(quote, (*_GIVEN, "committed", "leased")))
+        returning = " RETURNING id" if database.features.can_return_columns_from_insert else ""
+        return f"INSERT INTO {quote(_NAME)} ({columns}) VALUES ({'%s, ' * len(_GIVEN)}{now}, {now}){returning}"
+
+    def remove(self, rows: Sequence[Row]) -> None:
+        database = connections[self.alias]
+        ids = ", ".join(str(id) for row in rows for id in (row.id, *row.parts))
+        with database.cursor() as cursor:
+            cursor.execute(f"DELETE FROM {database.ops.quote_name(_NAME)} WHERE id IN ({ids})")
+
+    def is_missing(self) -> bool:
         try:
-            now = self.reconnecting(self.now)
-            rows = self._sealed(kept, now - timedelta(seconds=time.monotonic() - committed))
-            self.reconnecting(lambda: self._make_room(rows))
-            self.reconnecting(lambda: self._insert(rows))
-        except NotKept:
-            raise
-        except Exception as error:
-            raise NotKept(self.explain(error)) from error
-        return sum(row.count for row in rows)
+            return _NAME not in connections[self.alias].introspection.table_names()
+        except Exception:
+            return False
 
     def explain(self, error: Exception) -> str:
-        """The database's own message may quote a row, so only its first line is given."""
-        alias, table = self._alias, Unsent._meta.db_table
-        try:
-            is_missing = table not in connections[alias].introspection.table_names()
-        except Exception:
-            is_missing = False
-        if is_missing:
+        alias = self.alias
+        if self.is_missing():
             command = "migrate" if alias == DEFAULT_DB_ALIAS else f"migrate --database {alias}"
-            return f"the database {alias!r} has no table {table}. Run `manage.py {command}`."
-        return f"the database {alias!r} gave {type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            return f"the database {alias!r} has no table {_NAME}. Run `manage.py {command}`."
+        return f"the database {alias!r} gave {first_line(error)}"
 
-    def has_requests(self, schedule: str) -> bool:
+    def has_requests(self, schedule: str, writer: str = "", before: int | None = None) -> bool:
+        """Other than `writer`'s own, unless those are `before` a row."""
+
         def look() -> bool:
-            with transaction.atomic(self._alias):  # A failure must not break the caller's transaction.
-                return self._readable.filter(schedule=schedule).exists()
+            rows = self._readable.filter(schedule=schedule)
+            with transaction.atomic(self.alias):  # A failure must not break the caller's transaction.
+                return (rows.exclude(writer=writer) if before is None else rows.filter(pk__lt=before)).exists()
 
         return self.reconnecting(look)
 
     def under_other_keys(self) -> int:
-        return self._rows.exclude(key_id__in=self._keys).count()
+        return self.rows.exclude(key_id__in=self._keys).count()
 
-    def page_after(self, id: int) -> list[int]:
-        rows = self._readable.filter(pk__gt=id).order_by("pk").only("count", "size")[:PAGE]
-        return [row.id for row in next(_pages(rows), [])]
+    def scan(self) -> Iterator[Unsent]:
+        """The rows that this process can decrypt, oldest first and without their contents."""
 
-    @contextmanager
-    def locked(self, ids: list[int]) -> Iterator[list[Unsent]]:
-        """Those of the rows that no other process is sending. If this one dies, the database frees them."""
-        # SQLite could only lock the whole database. There, two processes may both send a row, which does no harm.
-        can_lock = connections[self._alias].features.has_select_for_update
-        with transaction.atomic(self._alias) if can_lock else nullcontext():
-            yield list(self._rows.filter(pk__in=ids).order_by("pk").select_for_update(skip_locked=True))
+        def page_after(id: int) -> list[Unsent]:
+            return self.reconnecting(lambda: [*self._readable.filter(pk__gt=id).order_by("pk").defer("sealed")[:PAGE]])
+
+        page = page_after(0)
+        while page:
+            yield from page
+            page = page_after(page[-1].id) if len(page) == PAGE else []
 
     def open(self, row: Unsent) -> bytes:
-        return unseal(self._keys[row.key_id], bytes(row.sealed), f"Row {row.id} of {Unsent._meta.db_table}")
+        parts = (self.rows.filter(pk=id).values_list("sealed", flat=True).first() for id in Row.of(row).parts)
+        sealed = b"".join([row.sealed, *filter(None, parts)])
+        return unseal(self._keys[row.key_id], sealed, f"Row {row.id} of {_NAME}")
 
-    def remove(self, ids: Iterable[int]) -> None:
-        self._rows.filter(pk__in=ids).delete()
-
-    def _sealed(self, kept: Iterable[Kept], committed: datetime) -> list[Unsent]:
-        (id, key), rows = next(iter(self._keys.items())), []
-        for each in kept:
-            sealed, count = seal(key, pack(each)), len(each.events)
-            names = {"app": self._app, "flow": each.flow, "schedule": each.schedule}
-            rows.append(Unsent(**names, count=count, committed=committed, size=len(sealed), key_id=id, sealed=sealed))
-            committed += timedelta(microseconds=count)  # Each start gets a time of its own, which is its order.
-        return rows
-
-    def _insert(self, rows: list[Unsent]) -> None:
-        """Rows have ids if an earlier try got that far, and it may have lost only the answer to its commit.
-
-        If its rows have been sent and deleted since, they are sent twice, as when a sender dies before it deletes them.
-        """
-        if rows and rows[0].pk and self._rows.filter(pk=rows[0].pk, committed=rows[0].committed).exists():
-            return
-        for row in rows:
-            row.pk = None
-        with transaction.atomic(self._alias, durable=True):
-            for page in _pages(rows):
-                self._rows.bulk_create(page)
-
-    def _make_room(self, rows: list[Unsent]) -> None:
-        if time.monotonic() > self._measured + _MEASURE_SECONDS:
-            found = self._rows.aggregate(rows=Count("pk"), bytes=Sum("size", default=0))
-            self._row_count, self._bytes, self._measured = found["rows"], found["bytes"], time.monotonic()
+    def check_room(self, rows: Sequence[Row]) -> None:
+        """Raise `NotKept` if these rows, which are in the table, can't stay there."""
         count, size = self._row_count + len(rows), self._bytes + sum(row.size for row in rows)
+        if time.monotonic() > self._measured + _MEASURE_SECONDS:
+            found = self.rows.filter(count__gt=0).aggregate(rows=Count("pk"), bytes=Sum("size", default=0))
+            self._row_count, self._bytes = count, size = found["rows"], found["bytes"]
+            self._measured = time.monotonic()
         if count > MOST_ROWS or size > MOST_BYTES:
             limit = f"{MOST_ROWS:,} rows or {MOST_BYTES // 2**20:,} MiB"
-            raise NotKept(f"the table {Unsent._meta.db_table} holds at most {limit}. Bring the store back.")
+            raise NotKept(f"the table {_NAME} holds at most {limit}. Bring the store back.")
         self._row_count, self._bytes = count, size
-
-
-def _pages(rows: Iterable[Unsent]) -> Iterator[list[Unsent]]:
-    page, count, size = list[Unsent](), 0, 0
-    for row in rows:
-        page.append(row)
-        count, size = count + row.count, size + row.size
-        if count >= PAGE or size >= _PAGE_BYTES:
-            yield page
-            page, count, size = [], 0, 0
-    if page:
-        yield page

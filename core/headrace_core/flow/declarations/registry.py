@@ -215,6 +215,13 @@ class Registry(AppSettings):
         """For an action that only stands for other code, such as Django's tasks: what this process has of that."""
         return None
 
+    def _repeat_seconds(self) -> float:
+        """How long ago a start may have been stored that an outbox will still send again.
+
+        Only its run's record keeps it from running twice, so retention goes by a clock that is this much behind.
+        """
+        return 0.0
+
     def runnables(self) -> list[Runnable]:
         return [*self.flows.values(), *self.actions.values()]
 

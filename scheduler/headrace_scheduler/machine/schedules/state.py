@@ -24,7 +24,7 @@ from headrace_core.messages import (
 )
 from headrace_core.packing import Damaged, Newer, pack
 from headrace_core.records import SCHEDULE, ScheduleRecord, unpack_schedule
-from headrace_core.schedule_changes import changed, define, in_code
+from headrace_core.schedule_changes import changed, define, in_code, incomplete
 from headrace_scheduler.machine.coordinator import Coordinator
 from headrace_scheduler.machine.schedules.ticks import Postponed, Ticks
 from headrace_scheduler.machine.step import Step
@@ -106,6 +106,8 @@ class ScheduleState(Coordinator, alarm=Tick):
         if record and record.declared and isinstance(event, SetSchedule | DeleteSchedule):
             raise in_code(self.id)
         if isinstance(event, SetSchedule):
+            if lack := incomplete(record, event):
+                raise lack
             new = changed(record, event)
             if new.template and new.blobs != event.definition.blobs:  # It keeps arguments or files that it had.
                 step.reference(schedule_owner(new.template.secret), b"", new.blobs)

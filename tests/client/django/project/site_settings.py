@@ -34,7 +34,11 @@ class OutboxInOther:
     def db_for_write(self, model, **hints):
         return "other" if model._meta.app_label == "headrace" else None
 
+    def allow_migrate(self, database, app_label, **hints):
+        return database == "other" if app_label == "headrace" else None
 
+
+DATABASES["other"]["NAME"] = os.environ.get("SITE_OTHER_FILE", ":memory:")
 if file := os.environ.get("SITE_OUTBOX_FILE"):
     DATABASES["other"]["NAME"], DATABASE_ROUTERS = file, [OutboxInOther()]
 MIGRATION_MODULES = dict.fromkeys(["auth", "contenttypes", "sessions"])

@@ -77,6 +77,10 @@ def _query(sql="SELECT pg_backend_pid()"):
         return cursor.fetchone()[0]
 
 
+if gate := os.environ.get("SITE_GATE"):
+    app.schedule("gated", echo, every=86400, kwargs=lambda tick: {"text": Path(gate).read_text()})
+
+
 @app.action
 def backend() -> int:
     return _query()
