@@ -239,3 +239,5 @@ class Durability(NamedTuple):
     """A report with `confirm` is safe as soon as it returns. If not, use `Store.confirm_intents` beforehand."""
     problem: str = ""
     """If it can't confirm anything: the setting that is the cause, with its one-line fix."""
+    hides_failovers: bool = False
+    """Nothing shows whether it has lost writes, so each intent of a worker that dies counts as a start."""

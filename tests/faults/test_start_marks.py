@@ -2,6 +2,7 @@
 
 import os
 import signal
+from itertools import accumulate
 
 import pytest
 
@@ -55,3 +56,43 @@ def test_appendfsync_no_is_refused_only_where_an_action_is_irreversible(server, 
         risky.serve(server.url)
     with risky.serve(server.url, allow_volatile=True) as client:
         assert client.start(charge).result(30) == "charged"
+
+
+def start_mailing(client, notes, count=200):
+    """Gives the labels and the runs, once more tasks have been claimed at once than their limit of 2 lets run."""
+    labels, store = [f"mail-{n}" for n in range(count)], client.connection.store
+    runs = client.start_many("mail", [{"label": label} for label in labels])
+    eventually(lambda: any(len(store.claims(member.id)) > 10 for member in store.members()), 30)
+    eventually(lambda: len(notes("sent")) > 10, 30)
+    return labels, runs
+
+
+@pytest.mark.chaos
+@pytest.mark.also_on_cluster
+def test_intents_are_confirmed_ahead_of_a_limit_that_still_holds(deploy, servers, notes):
+    fleet, client = deploy(servers.url)
+    fleet.worker()
+    labels, runs = start_mailing(client, notes)
+    runs[-1].cancel()
+    assert client.results(runs[:-1], timeout=60) == labels[:-1]
+    changes = sorted([(at, 1) for _, at in notes("sending")] + [(at, -1) for _, at in notes("sent")])
+    assert max(accumulate(change for _, change in changes)) <= 2
+    eventually(runs[-1].done)
+    audit(client.connection.store)
+
+
+@pytest.mark.chaos
+@pytest.mark.also_on_cluster
+@pytest.mark.parametrize(("worker_dies", "power_fails"), [(True, False), (False, True), (True, True)])
+def test_nothing_that_was_queued_ahead_of_a_limit_is_repeated(deploy, tmp_path, notes, worker_dies, power_fails):
+    with own_servers(tmp_path / "redis", kind=FragileServer) as servers:
+        fleet, client = deploy(servers.url)
+        labels, runs = start_mailing(client, notes)
+        if worker_dies:
+            os.kill(*fleet.services[1].children(), signal.SIGKILL)
+        if power_fails:
+            cut_power(servers)
+        unknown = {label for label, end in zip(labels, endings(runs), strict=True) if end != "succeeded"}
+        assert all(len(notes(label)) in ((0, 1) if label in unknown else (1,)) for label in labels)
+        assert power_fails or len(unknown) <= 2
+        audit(client.connection.store)

@@ -53,7 +53,7 @@ class Ledger:
             raise Outage
         if task.action in COMPENSABLE and call not in self._forgotten:
             assert self.held.setdefault((task.owner, call), key) == key, f"{task.node} ran anew without an undo"
-        if task.action == "launch":
+        if task.action in ("launch", "post"):
             assert call not in self._spent, f"{task.node} is irreversible, and started twice"
             self._launched[task.owner, task.node] = call
         if task.action in IRREVERSIBLE:
@@ -82,9 +82,9 @@ class Ledger:
         return call and mix(*call)
 
     def check_limits(self, task, running, now):
-        if task.action == "limited":
+        if capacity := {"limited": CONCURRENCY, "post": 1}.get(task.action):
             counted = [other for other in running if not any(other is each for each in self._unclaimed)]
-            assert sum(other.action == "limited" for other in counted) <= CONCURRENCY, "a limit was exceeded"
+            assert sum(other.action == task.action for other in counted) <= capacity, "a limit was exceeded"
         if task.action == "rated":
             self._rated.append(now)
             assert len(self._rated) <= RATE or now - self._rated[-RATE - 1] > PER - 1e-6, "a rate was exceeded"

@@ -7,7 +7,17 @@ from headrace_broker.shards.reaching import unless_a_shard_is_down
 from headrace_broker.store import Deposed
 from headrace_core import names, suspects
 from headrace_core.failures import failure_of
-from headrace_core.messages import Done, Failed, Lost, Returned, Started, unpack_task
+from headrace_core.messages import (
+    Admission,
+    Done,
+    Failed,
+    Lost,
+    Ready,
+    Returned,
+    Started,
+    unpack_admissions,
+    unpack_task,
+)
 from headrace_core.packing import pack
 from headrace_core.records import HALT
 from headrace_core.values import blobs_in
@@ -120,6 +130,9 @@ class WorkerProcess:
         if self.may_have_strays and (not self._held() or world.chance.random() < 0.2):
             self._reconcile()
             return True
+        if self._admissions and (world.chance.random() < 0.5 or not (self._claimed or self._running)):
+            self._heed(self._admissions.pop(0))
+            return True
         if len(self._claimed) + len(self._running) < 4:
             found, held = map(unpack_task, self._claimer.claim(world.chance.randint(1, 3), 0)), self._held()
             self._claimed += [task for task in found if task.id not in held]
@@ -132,13 +145,17 @@ class WorkerProcess:
             self._end(*self._running.pop(position - len(self._claimed)))
         return True
 
+    def hear(self, notices):
+        if data := notices.get(self._member):
+            self._admissions += unpack_admissions(data)
+
     def fault(self):
         world = self._world
         kind = world.chance.choice(["hand back", "die", "die after a mark"])
         if kind == "hand back":
             self._hand_back()
             return
-        if kind == "die after a mark" and self._claimed:
+        if kind == "die after a mark" and self._claimed and not self._claimed[0].ahead:
             self._admitted(self._claimed[0])
         world.store.renew(self._member, 0)
         self._start()
@@ -148,27 +165,45 @@ class WorkerProcess:
         self._world.store.renew(self._member, FOR_EVER, ADVERTS["worker"])
         self._claimer = self._world.store.claimer(self._member, [*SUBQUEUES, *map(suspects.subqueue, SUBQUEUES)])
         self._claimed, self._running = [], []
+        self._ahead, self._let_in, self._admissions = {}, set(), []
 
     def _held(self):
-        return {task.id for task in (*self._claimed, *self.running)}
+        return {task.id for task in (*self._claimed, *self._ahead.values(), *self.running)}
 
     def _reconcile(self):
         store, held, self.may_have_strays = self._world.store, self._held(), False
+        for id in list(self._ahead):  # Its subscription has failed.
+            self._heed(Admission(id, admitted=False))
         for task in [unpack_task(data) for id, data in store.claims(self._member).items() if id not in held]:
             if task.marked:
                 store.report_lost(self._member, [addressed(Lost(task.run, task.id))])
             else:
                 self._report(task, Returned(task.run, task.id))
 
+    def _get_ready(self, task):
+        store = self._world.store
+        if not store.confirm_intents(self._member, {task.id: pack(Started(task.run, task.id, self._member))}):
+            return self._report(task, Returned(task.run, task.id))
+        self._ahead[task.id] = task
+        return self._report(task, Ready(task.run, task.id, self._member), final=False)
+
+    def _heed(self, notice):
+        if (task := self._ahead.pop(notice.task, None)) and notice.admitted:
+            self._let_in.add(task.id)
+            self._claimed.append(task)
+        elif task:
+            self._report(task, Returned(task.run, task.id))
+
     def _hand_back(self):
+        self._claimed, self._ahead = [*self._claimed, *self._ahead.values()], {}
         while self._claimed:
             task = self._claimed.pop()
             self._report(task, Returned(task.run, task.id))
 
     def _admitted(self, task):
         world, store = self._world, self._world.store
-        started = Started(task.run, task.id, self._member)
-        if task.marked and not store.confirm_intents(self._member, {task.id: pack(started)}):
+        started = Started(task.run, task.id, self._member, intended=task.marked)
+        if task.marked and not task.ahead and not store.confirm_intents(self._member, {task.id: pack(started)}):
             return False
         if task.marked or task.timeout or world.chance.random() < 0.2:
             self._report(task, started, final=False)
@@ -177,6 +212,9 @@ class WorkerProcess:
 
     def _begin(self, task):
         world = self._world
+        if task.ahead and task.id not in self._let_in:
+            return self._get_ready(task)
+        world.admissions += task.ahead
         cautions = self._claimer.cautions
         if (cautions and selected_runs(world.store, cautions, [task.run])) or not self._admitted(task):
             return self._report(task, Returned(task.run, task.id))
@@ -190,7 +228,7 @@ class WorkerProcess:
 
     def _end(self, task, arguments, result):
         if isinstance(result, Exception):
-            harmless = task.action in IRREVERSIBLE and isinstance(result, Outage) and self._world.chance.random() < 0.7
+            harmless = task.action in IRREVERSIBLE and isinstance(result, Outage) and arguments["tag"] % 3
             why = failure_of(hr.NoEffect(), "no_effect") if harmless else failure_of(result)
             return self._report(task, Failed(task.run, task.id, why))
         if task.role == "call":

@@ -42,9 +42,11 @@ OPTIONS = {
     "book": {"tier": "compensable", "retry": RETRY, "timeout": 2},
     "charge": {"tier": "irreversible", "idempotency_key": True, "retry": RETRY},
     "launch": {"tier": "irreversible", "timeout": 2, "retry": hr.Retry(initial=0.05, on=hr.NoEffect)},
+    "post": {"tier": "irreversible", "limit": hr.Limit("post", concurrency=1, rate=4 * RATE, per=PER)},
 }
 ACTIONS = {name: app.action(_step, name=name, **options) for name, options in OPTIONS.items()}
-COMPENSABLE, IRREVERSIBLE = ("reserve", "book"), ("charge", "launch")
+COMPENSABLE, IRREVERSIBLE = ("reserve", "book"), ("charge", "launch", "post")
+_ANYWHERE = [name for name in ACTIONS if name != "post"]
 
 
 def mix(*values):
@@ -183,7 +185,7 @@ class Generator:
         self._tags = count(1)
         self._kinds = ["call", "call", *chance.sample(self.KINDS, chance.randint(3, 7))]
         self._kinds += chance.sample(["async", "planned", "try", "finally", "timeout"], chance.choice([0, 1, 3]))
-        self._actions = [*chance.sample(list(ACTIONS), chance.randint(1, 5)), *chance.choice([(), COMPENSABLE])]
+        self._actions = [*chance.sample(_ANYWHERE, chance.randint(1, 5)), *chance.choice([(), COMPENSABLE])]
         self._moods = ["fine"] * chance.choice([4, 10]) + chance.sample(["flaky", "boom", "outage", "outage"], 3)
 
     def rounds(self, depth):
@@ -267,3 +269,13 @@ class FanGenerator(Generator):
 
     def rounds(self, depth):
         return super().rounds(min(depth, 2))
+
+
+class LineGenerator(Generator):
+    """Many irreversible calls wait in the line of one limit, and are queued ahead of their places."""
+
+    def rounds(self, depth):
+        chance, self._actions = self._chance, ["post", *self._actions]
+        moods = chance.choices(["fine"] * 30 + self._moods, k=chance.randint(5, 9))
+        line = [("call", "post", next(self._tags), mood, ("var", 0)) for mood in moods]
+        return (("all", (*line, self._expression(min(depth, 2), 1))),)

@@ -20,7 +20,7 @@ from headrace_core import names
 from tests.simulation.flow_control import JobWorld
 from tests.simulation.mail import MailWorld
 from tests.simulation.schedules import ScheduleWorld
-from tests.simulation.world import ChainWorld, WatchedStore, World
+from tests.simulation.world import ChainWorld, LineWorld, WatchedStore, World
 
 SHARDS = 3
 
@@ -30,7 +30,7 @@ class SimulatedShard(WatchedStore):
 
     def __init__(self, world, app):
         super().__init__(":memory:", app, lambda: world.time)
-        self._world = world
+        self._world, self.on_notices = world, world.publish
         self._confirmed_state = None
         """A copy of the database, if it has changed since."""
         self._commits = []
@@ -287,7 +287,7 @@ class Sharded:
     def went_back(self, shard):
         claimed = {id for (id,) in shard.rows("SELECT id FROM $tasks WHERE member IS NOT NULL")}
         for task, arguments in shard.attempts:
-            if not (task.id in claimed and task in self.running):
+            if task.ahead or not (task.id in claimed and task in self.running):  # The first may have lost its grant.
                 self.ledger.forget(task, arguments)
         for worker in self.workers:
             worker.may_have_strays = True
@@ -319,6 +319,10 @@ WORLDS = [
     type(f"Sharded{world.__name__}", (Sharded, world), {})
     for world in (World, JobWorld, MailWorld, ScheduleWorld, ChainWorld)
 ]
+
+
+class ShardedLineWorld(Sharded, LineWorld):
+    pass
 
 
 def simulate_shards(seed):

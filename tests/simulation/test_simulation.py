@@ -18,7 +18,7 @@ from tests.simulation.approvals import simulate_approvals
 from tests.simulation.mail import simulate_mail
 from tests.simulation.replans import simulate_replans
 from tests.simulation.seeds import breaches, is_caught, sweep
-from tests.simulation.world import ChainWorld, FanWorld, simulate
+from tests.simulation.world import ChainWorld, FanWorld, LineWorld, simulate
 
 ONCE_FAILED = [232, 269, 282, 556, 584, 618, 774, 941, 4340, 4396, 5669, 6043, 7280, 9611, 9873]
 ONCE_FAILED += [11329, 41447, 43473, 53920, 71218, 72174]
@@ -53,6 +53,13 @@ def test_every_invariant_holds_when_fans_share_records(seeds, monkeypatch):
     monkeypatch.setattr(storage, "queued_in_fans", lambda fields: loaded.append(read(fields)) or loaded[-1])
     assert breaches(lambda seed: FanWorld(seed).play(), seeds) == {}
     assert any(loaded)
+
+
+@sweep(4, 150)
+def test_every_invariant_holds_when_tasks_are_queued_ahead_of_a_limit(seeds):
+    worlds = {seed: LineWorld(seed) for seed in seeds}
+    assert breaches(lambda seed: worlds[seed].play(), seeds) == {}
+    assert sum(world.admissions for world in worlds.values()) > len(seeds)
 
 
 @sweep(5, 110)
@@ -143,7 +150,7 @@ BUGS = {
     "left after retention": (rounds, "_next_round", _keep_blobs, [7, 19, 127]),
     "before its dependents": (undo, "_to_undo", lambda to_undo: lambda *args: to_undo(*args)[::-1], [1, 9, 30]),
     "under an irreversible": (undo, "_beneath", lambda _: lambda cells: set(), [57, 113, 263]),
-    "is under an irreversible": (undo, "seen_before", lambda _: lambda cells: [], [265]),
+    "is under an irreversible": (undo, "seen_before", lambda _: lambda cells: [], [1143]),
     "wrong result": (attempts, "succeed", _garble, [35, 60, 269]),
 }
 """By symptom: what to replace, how, and some seeds that are known to catch it."""

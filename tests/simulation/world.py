@@ -16,7 +16,7 @@ from tests.simulation.evaluator import Evaluator, Value
 from tests.simulation.ledger import Ledger
 from tests.simulation.members import SchedulerProcess, WorkerProcess
 from tests.simulation.person import Person
-from tests.simulation.programs import ChainGenerator, FanGenerator, Generator, app
+from tests.simulation.programs import ChainGenerator, FanGenerator, Generator, LineGenerator, app
 from tests.support.audit import strays
 
 _MAX_LULLS = 300
@@ -25,7 +25,7 @@ _MAX_LULLS = 300
 class WatchedStore(SqliteStore):
     """Shows `on_commit` each batch that a scheduler has got into the store."""
 
-    on_commit = None
+    on_commit = on_notices = None
 
     def consumer(self, member):
         consumer = super().consumer(member)
@@ -35,6 +35,7 @@ class WatchedStore(SqliteStore):
             delivery = exchange(batch, limit, timeout, **options)
             if batch:
                 self.on_commit(batch)
+                self.on_notices(batch.notices)
             return delivery
 
         consumer.exchange = watched
@@ -75,6 +76,8 @@ class World:
         self.ledger = Ledger(self.evaluator)
         self.grants = 0
         """How many calls workers have gone on to without a scheduler."""
+        self.admissions = 0
+        """How many tasks that were queued ahead of a limit have been let in."""
         self.echoes = []
         """Messages that will arrive once more, at any time."""
         self.schedulers = self.start_schedulers(self.scheduler_class)
@@ -97,7 +100,7 @@ class World:
 
     def open_store(self, app):
         store = WatchedStore(":memory:", app, lambda: self.time)
-        store.on_commit = self._committed
+        store.on_commit, store.on_notices = self._committed, self.publish
         return store
 
     def start_schedulers(self, kind):
@@ -116,6 +119,10 @@ class World:
             self._check_ending(run, number, kept)
         self._check_nothing_is_left()
         return self.trace
+
+    def publish(self, notices):
+        for worker in self.workers if notices else ():
+            worker.hear(notices)
 
     def _committed(self, batch):
         self.ledger.committed(batch)
@@ -198,6 +205,10 @@ class World:
 
 class ChainWorld(World):
     generator_class = ChainGenerator
+
+
+class LineWorld(World):
+    generator_class = LineGenerator
 
 
 class FanWorld(World):

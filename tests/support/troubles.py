@@ -58,6 +58,15 @@ def charge(label: str, wait: bool = False) -> str:
     return label
 
 
+@app.action(tier="irreversible", limit=hr.Limit("mail", concurrency=2))
+def mail(label: str) -> str:
+    note("sending")
+    note(label)
+    time.sleep(0.003)
+    note("sent")
+    return label
+
+
 @app.action
 def inc_or_exit(n: int) -> int:
     if n == 500:

@@ -112,7 +112,8 @@ def durability(wire: Wire, endpoint: Endpoint) -> Durability:
     if keeping.logs_each_write:
         return Durability(immediate=True)
     problem = keeping.problem
-    return Durability(keeping.syncs_each_write and not (problem or keeping.replicated), problem)
+    immediate = keeping.syncs_each_write and not (problem or keeping.replicated)
+    return Durability(immediate, problem, not (immediate or _shows_itself(keeping.info)))
 
 
 def confirm(wire: Wire, request: bytes | Callable[[str], bytes], endpoint: Endpoint, unsynced: bool = False) -> Any:

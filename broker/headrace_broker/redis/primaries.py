@@ -32,7 +32,8 @@ def cluster_health(server: Server) -> Health:
 def cluster_durability(server: Server) -> Durability:
     """Never immediate, since a slot may move at any time to a primary with replicas, or with other settings."""
     answers, _ = _ask_each(server, durability.durability, server.endpoint)
-    return Durability(False, next((answer.problem for answer in answers.values() if answer.problem), ""))
+    problem = next((answer.problem for answer in answers.values() if answer.problem), "")
+    return Durability(False, problem, any(answer.hides_failovers for answer in answers.values()))
 
 
 def _ask_each(server: Server, conversation: Callable[..., T], *args: Any) -> tuple[dict[str, T], list[str]]:

@@ -12,7 +12,15 @@ from headrace_core.messages.between_runs import (
     Restore,
     StartRun,
 )
-from headrace_core.messages.decoding import Event, opened, unpack_event, unpack_notices, unpack_submission, unpack_task
+from headrace_core.messages.decoding import (
+    Event,
+    opened,
+    unpack_admissions,
+    unpack_event,
+    unpack_notices,
+    unpack_submission,
+    unpack_task,
+)
 from headrace_core.messages.keys import (
     Claim,
     Forget,
@@ -27,7 +35,7 @@ from headrace_core.messages.keys import (
     ToKey,
     Turn,
 )
-from headrace_core.messages.notices import Notice, Outcome, Reply, Streamed
+from headrace_core.messages.notices import Admission, Notice, Outcome, Reply, Streamed
 from headrace_core.messages.reports import (
     BatchDone,
     Checked,
@@ -36,6 +44,7 @@ from headrace_core.messages.reports import (
     EndedDirectly,
     Failed,
     Lost,
+    Ready,
     Requeued,
     Returned,
     Started,
@@ -70,15 +79,27 @@ from headrace_core.messages.schedules import (
     ToSchedule,
     Trigger,
 )
-from headrace_core.messages.semaphores import Acquire, CountHeld, Granted, InLine, Refill, Release, ToSemaphore
+from headrace_core.messages.semaphores import (
+    MOST_AHEAD,
+    Acquire,
+    CountHeld,
+    Granted,
+    InLine,
+    Invited,
+    Refill,
+    Release,
+    ToSemaphore,
+)
 from headrace_core.messages.submissions import BatchItem, BatchOrigin, Message, Oversight, Submission
 from headrace_core.messages.tasks import Direct, Link, Stretch, Task, TaskFiles
 
 __all__ = [
     "FINISHED",
+    "MOST_AHEAD",
     "AboutTask",
     "Acquire",
     "AddItems",
+    "Admission",
     "Approve",
     "AtIntake",
     "Author",
@@ -109,6 +130,7 @@ __all__ = [
     "HandOver",
     "InLine",
     "Inherit",
+    "Invited",
     "Join",
     "Joined",
     "KeyRule",
@@ -125,6 +147,7 @@ __all__ = [
     "Prepared",
     "Probe",
     "Quiet",
+    "Ready",
     "Receipt",
     "Refill",
     "Release",
@@ -165,6 +188,7 @@ __all__ = [
     "Withdraw",
     "opened",
     "signed",
+    "unpack_admissions",
     "unpack_event",
     "unpack_notices",
     "unpack_submission",

@@ -18,7 +18,7 @@ from headrace_core.messages.between_runs import (
     StartRun,
 )
 from headrace_core.messages.keys import Claim, Forget, HandOver, Inherit, Join, Leave, Quiet, Served, Turn
-from headrace_core.messages.notices import Notice
+from headrace_core.messages.notices import Admission, Notice
 from headrace_core.messages.reports import (
     BatchDone,
     Checked,
@@ -27,6 +27,7 @@ from headrace_core.messages.reports import (
     EndedDirectly,
     Failed,
     Lost,
+    Ready,
     Requeued,
     Returned,
     Started,
@@ -55,7 +56,7 @@ from headrace_core.messages.schedules import (
     Tick,
     Trigger,
 )
-from headrace_core.messages.semaphores import Acquire, CountHeld, Granted, InLine, Refill, Release
+from headrace_core.messages.semaphores import Acquire, CountHeld, Granted, InLine, Invited, Refill, Release
 from headrace_core.messages.submissions import Submission
 from headrace_core.messages.tasks import Task
 from headrace_core.packing import decoder
@@ -65,7 +66,7 @@ Event = (
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
     | Release | Refill | CountHeld | Emitted | Send | Receipt | HandOver | Inherit
     | Claim | Leave | Quiet | Forget | Turn | Join | Served | ChildSettled | AddItems | Withdraw | BatchDue | BatchDone
-    | AtIntake | Signed | Restore | Requeued | Stepped | EndedDirectly
+    | AtIntake | Signed | Restore | Requeued | Stepped | EndedDirectly | Invited | Ready
     | SetSchedule | PauseSchedule | DeleteSchedule | Trigger | Backfill | Tick | DeclareSchedule | Prepared
 )  # fmt: skip
 
@@ -74,6 +75,7 @@ unpack_event: Callable[[bytes], Event] = decoder(Event, "A message")  # type: ig
 unpack_task = decoder(Task, "A task")
 unpack_submission = decoder(Submission, "A run's submission")
 unpack_notices = decoder(list[Notice], "A notice")
+unpack_admissions = decoder(list[Admission], "An admission")
 
 
 def opened(signed: Signed) -> Request:

@@ -1,4 +1,4 @@
-"""What schedulers push to clients."""
+"""What schedulers push to clients and workers."""
 
 from headrace_core.errors import Failure
 from headrace_core.messages.base import RunState
@@ -28,6 +28,13 @@ class Streamed(Packed, tag=56):
     """The run's stream has grown."""
 
     run: str
+
+
+class Admission(Packed, tag=28):
+    """The answer to `Ready`, on the channel that has the worker's name. A task that isn't `admitted` must go back."""
+
+    task: bytes
+    admitted: bool
 
 
 Notice = Outcome | Served | Reply | Streamed

@@ -60,6 +60,14 @@ class Started(AboutTask, tag=3):
     """The attempt is waiting for the store, or its result is being stored. That doesn't count towards its timeout."""
     waited: float = 0
     """The seconds of such waits that are over. Its timeout ends that much later."""
+    intended: bool = False
+    """It had to wait for an intent, and the store is one on which later tasks may do so ahead of their limits."""
+
+
+class Ready(AboutTask, tag=27):
+    """The intent of a task that is `ahead` has been confirmed. Its worker now waits for an `Admission`."""
+
+    worker: str
 
 
 class Emitted(AboutTask, tag=55):

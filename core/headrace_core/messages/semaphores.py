@@ -2,6 +2,9 @@
 
 from headrace_core.messages.base import AboutTask, ToCoordinator
 
+MOST_AHEAD = 512
+"""How many of a limit's waiters may be invited at once, and how many invited tasks a worker's pool keeps."""
+
 
 class Granted(AboutTask, tag=16):
     """A semaphore's answer to the ticket in `task`. If it isn't `held`, the awaited result is in the cache now."""
@@ -11,6 +14,10 @@ class Granted(AboutTask, tag=16):
 
 class InLine(AboutTask, tag=24):
     """A semaphore is full, so the ticket in `task` must wait its turn."""
+
+
+class Invited(AboutTask, tag=26):
+    """The ticket in `task` should soon be let in, so its irreversible call may queue its task ahead."""
 
 
 class ToSemaphore(ToCoordinator):
@@ -31,6 +38,8 @@ class Release(ToSemaphore, tag=20):
     ticket: bytes
     published: bool = False
     """A memo lock's result is now in the cache, so all waiters may look again."""
+    used: float | None = None
+    """If its attempt had to wait for an intent: the seconds for which it needed its place, without that wait."""
 
 
 class CountHeld(ToSemaphore, tag=29):

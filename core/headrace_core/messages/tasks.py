@@ -91,3 +91,5 @@ class Task(Packed, tag=32):
     """Workers have declined it for so long that it fails if it doesn't fit this one either."""
     key_holders: tuple[str, ...] = ()
     """Those of its run and that run's nearest ancestors that have a `unique` or `debounce` key."""
+    ahead: bool = False
+    """It is `marked`, and was queued before it had its places in limits. It may start only on an `Admission`."""

@@ -82,6 +82,23 @@ class Permit(Packed):
     ticket: bytes
 
 
+class Need(Packed):
+    """A semaphore that a call must pass, with its terms."""
+
+    semaphore: Semaphore
+    capacity: int
+    cooldown: float = 0.0
+
+
+class Ahead(Packed):
+    """What a call remembers while its task is out, and has yet to be let in."""
+
+    needs: tuple[Need, ...]
+    """Those that come after the one that it has asked for."""
+    worker: str = ""
+    """Who has the task, once its intent is confirmed."""
+
+
 class Basis(Packed):
     """What a cache key was made from, in short digests, so that a miss can be explained."""
 
@@ -133,6 +150,9 @@ class CallRecord(EffectRecord, tag=2):
     """How many times in a row it has reached code that it doesn't fit."""
     taker: str = ""
     """The signature of the workers that its task is for, after another has declined it."""
+    ahead: Ahead | None = None
+    usable_from: float | None = None
+    """For an attempt with an intent: since when it has had both that and a place in a limit."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":

@@ -1,6 +1,7 @@
 """The tickets that wait at a semaphore: by priority, then with tenants in turns, and then in order."""
 
 import heapq
+from collections.abc import Iterator
 
 from headrace_core.turns import Turn, tenant_of
 
@@ -30,6 +31,15 @@ class Line:
             return None
         rank, _, tenant = self._tenants[0]
         return self._tickets[rank, tenant][0]
+
+    def upcoming(self) -> Iterator[bytes]:
+        """The tickets in the order in which they would be served, if none came or left."""
+        copy = Line(dict(self.turns))
+        copy._rounds, copy._tenants = dict(self._rounds), list(self._tenants)
+        copy._tickets = {key: list(tickets) for key, tickets in self._tickets.items()}
+        while ticket := copy.first():
+            yield ticket
+            copy.pop(served=True)
 
     def pop(self, *, served: bool) -> None:
         """Remove the first ticket. One that left without being served doesn't use up its tenant's turn."""

@@ -7,10 +7,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from headrace_core import names
-from headrace_core.messages import Acquire, CountHeld, Granted, InLine, Refill, Release, ToSemaphore
+from headrace_core.messages import Acquire, CountHeld, Granted, InLine, Invited, Refill, Release, ToSemaphore
 from headrace_core.packing import Packed, Unreadable, decoder, pack
 from headrace_core.turns import Turn
 from headrace_scheduler.machine.coordinator import Coordinator
+from headrace_scheduler.machine.invitations import Invitations
 from headrace_scheduler.machine.line import Line
 from headrace_scheduler.machine.step import Step
 
@@ -61,6 +62,7 @@ class SemaphoreState(Coordinator, alarm=Refill):
             if not place.held:
                 self._line.add(place.request.priority, ticket)
         self._cooling = sorted((p.free_at, ticket) for ticket, p in self.places.items() if p.free_at is not None)
+        self._invitations = Invitations()
 
     def is_worth_keeping(self) -> bool:
         return len(self.places) > _FEW_PLACES
@@ -71,6 +73,8 @@ class SemaphoreState(Coordinator, alarm=Refill):
             self._line.add(event.priority, event.ticket)
         elif isinstance(event, Release) and (place := self.places.get(event.ticket)):
             self._release(place, event.published, step)
+            if event.used is not None:
+                self._invite(event.used + place.request.cooldown, place.request.capacity, step)
         elif isinstance(event, CountHeld) and (place := self.places.get(event.ticket)) and not place.held:
             place.request = replace(place.request, subqueue=event.subqueue)
             self._count(place, step)
@@ -96,6 +100,11 @@ class SemaphoreState(Coordinator, alarm=Refill):
             self._remove(ticket, step)
             step.send(Granted(names.task_run(ticket), ticket, held=False))
         return None
+
+    def _invite(self, used: float, capacity: int, step: Step) -> None:
+        waiters = (self.places[ticket].request for ticket in self._line.upcoming() if ticket in self.places)
+        for ticket in self._invitations.after_use(used, capacity, waiters, step.now):
+            step.send(Invited(names.task_run(ticket), ticket))
 
     def _admit(self, step: Step) -> None:
         while ticket := self._line.first():

@@ -15,6 +15,7 @@ from headrace_core.flow.graph import Call, Graph
 from headrace_core.incidents import Incident
 from headrace_core.messages import (
     AddItems,
+    Admission,
     Done,
     EndedDirectly,
     KeyRule,
@@ -184,7 +185,7 @@ class Step:
         """For the cache, by key."""
         self.replacing: list[str] = []
         """Those of these keys that may have an entry already."""
-        self.notices: defaultdict[str, list[Notice]] = defaultdict(list)
+        self.notices: defaultdict[str, list[Notice | Admission]] = defaultdict(list)
         self.log: list[tuple[str, dict[str, object]]] = []
         self.incidents: list[Incident] = []
         """Last failures, to be logged once the commit has been made."""
@@ -210,7 +211,7 @@ class Step:
         self.batch.sends[names.partition(target)].append(data := pack(message))
         self.size += len(data)
 
-    def notify(self, channel: str, notice: Notice) -> None:
+    def notify(self, channel: str, notice: Notice | Admission) -> None:
         if channel:
             self.notices[channel].append(notice)
 

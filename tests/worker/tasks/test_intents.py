@@ -5,7 +5,9 @@ import threading
 import pytest
 
 from headrace_broker import fleet
-from headrace_core.messages import Lost, Returned, Started
+from headrace_broker.batch import Batch
+from headrace_core.messages import Admission, Lost, Ready, Returned, Started
+from headrace_core.packing import pack
 from tests.support.stand_in_scheduler import make_task
 from tests.support.waiting import eventually
 
@@ -89,3 +91,18 @@ def test_long_plain_tasks_do_not_starve_an_older_irreversible_one(app, scheduler
     turns.release()
     assert scheduler.result(charge) is None
     turns.release(2)
+
+
+def test_a_task_that_is_ahead_of_its_limit_starts_only_once_it_is_admitted(store, scheduler, serve, disk, charges):
+    disk.set()
+    worker = serve()
+    admitted, refused, untold = tasks = [scheduler.send("charge", marked=True, ahead=True) for _ in range(3)]
+    for task in tasks:
+        scheduler.hear(task, Ready)
+    assert charges == []
+    store.write(Batch(notices={worker.member: pack([Admission(admitted.id, True), Admission(refused.id, False)])}))
+    scheduler.result(admitted)
+    scheduler.hear(refused, Returned)
+    worker.stop()
+    scheduler.hear(untold, Returned)
+    assert charges == [1]

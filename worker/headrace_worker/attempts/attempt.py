@@ -74,6 +74,8 @@ class Attempt:
     """Seconds, if middleware has set one. Unlike the task's timeout, the scheduler knows nothing of it."""
     native_thread = 0
     """The system's id for the thread that runs it. Set only if it has a timeout or is irreversible."""
+    intended = False
+    """For its `Started`."""
     on_loop = False
     is_message = False
     """It is for a Dramatiq actor, whose broker makes the report."""

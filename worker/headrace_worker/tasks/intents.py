@@ -14,6 +14,7 @@ from headrace_core import names
 from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError
 from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.tasks.admissions import Admissions
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.start_mark import start_mark
 
@@ -40,7 +41,10 @@ class Intents:
         self._unconfirmed: set[Attempt] = set()
         """Those that are gathering, and those that are being confirmed."""
         self.confirmed: deque[tuple[float, Attempt]] = deque()
-        """Each with the time of its confirmation."""
+        """Each with the time of its confirmation, or of its admission."""
+        self._admissions = Admissions(claims, self._admitted)
+        self._may_go_ahead = False
+        """Whether to have limits queue tasks ahead. Not if a death here would make all their outcomes unknown."""
         self._window = _WIDEST_WINDOW
         """How many to keep at once. It shrinks when they go stale, and grows when the slots keep up."""
         self._starved = False
@@ -57,7 +61,7 @@ class Intents:
             return subqueues
         if self._starved:
             return _NOTHING
-        if count < min(self._window, self._claims.allowance):
+        if count < min(self._window, self._claims.allowance, _WIDEST_WINDOW - len(self._admissions.waiting)):
             return subqueues
         if self._others[0] is not subqueues:
             others = [name for name in subqueues if not names.usual_subqueue(name).endswith("/irreversible")]
@@ -80,7 +84,7 @@ class Intents:
     def divert(self, claimed: list[Attempt]) -> list[Attempt]:
         """Keep those that need an intent, and give the rest."""
         marked = [attempt for attempt in claimed if attempt.task.marked]
-        if not marked or not (self._unconfirmed or self._needed()):
+        if not marked or not (self._unconfirmed or self._needed() or any(each.task.ahead for each in marked)):
             return claimed
         self._claims.attempts.update(marked)
         self._claims.activity.set()
@@ -94,6 +98,8 @@ class Intents:
 
     def tick(self, now: float) -> None:
         """Hand back what has gone stale, or everything if the worker drains."""
+        if self._admissions.waiting:
+            self._admissions.tick(now)
         if not (self.confirmed or self._unconfirmed):
             return
         draining, stale = self._claims.draining, []
@@ -117,6 +123,7 @@ class Intents:
             durability = self._claims.store.durability()
         except HeadraceError:  # Confirming will meet the same error, and report it.
             return True
+        self._may_go_ahead = not (durability.immediate or durability.problem or durability.hides_failovers)
         if durability.immediate or (durability.problem and self._claims.allow_volatile):
             self._needless_until = time.monotonic() + _RECHECK_SECONDS
             return False
@@ -133,11 +140,21 @@ class Intents:
             with self._lock:
                 kept = [attempt for attempt in batch if attempt in self._unconfirmed]
                 self._unconfirmed.difference_update(kept)
-                self.confirmed.extend((time.monotonic(), each) for each in kept if each.task.id in confirmed)
+                safe = [attempt for attempt in kept if attempt.task.id in confirmed]
+                for attempt in safe:
+                    attempt.intended = self._may_go_ahead
+                self.confirmed.extend((time.monotonic(), each) for each in safe if not each.task.ahead)
                 if not confirmed:
                     self._window, self._starved = max(self._window // 4, 1), False
             self._claims.hand_back(each for each in kept if each.task.id not in confirmed)
+            if ahead := [attempt for attempt in safe if attempt.task.ahead]:
+                self._admissions.add(ahead)
             self._wake()
+
+    def _admitted(self, attempts: list[Attempt]) -> None:
+        with self._lock:
+            self.confirmed.extend((time.monotonic(), attempt) for attempt in attempts)
+        self._wake()
 
     def _write(self, batch: list[Attempt]) -> set[bytes]:
         claims = self._claims

@@ -14,7 +14,7 @@ from headrace_worker.tasks.outbox import addressed
 
 
 def start_mark(member: str, attempt: Attempt) -> Report:
-    return addressed(Started(attempt.task.run, attempt.task.id, member), final=False)
+    return addressed(Started(attempt.task.run, attempt.task.id, member, intended=attempt.intended), final=False)
 
 
 def confirm_start(store: Store, member: str, attempt: Attempt) -> bool:

@@ -167,7 +167,7 @@ class Limit:
     name: str
     """Actions that give the same name share the bound."""
     concurrency: int | None = None
-    """How many attempts may be queued or running at once."""
+    """How many attempts may hold a place at once. One has its place from before it starts until it ends."""
     rate: int | None = None
     """How many attempts may be let through in any span of `per`."""
     per: Duration = 1.0

@@ -2,7 +2,7 @@
 
 On its way to a queue a call passes the cache (`caching`) and its limits (`permits`), and becomes a task (`tasks`).
 Each wait on that way ends by starting over. `attempts` says what becomes of the task. A fan's calls take a shorter way
-(`siblings`).
+(`siblings`), and an irreversible call may become a task while it waits for its limits (`ahead`).
 """
 
 from typing import ClassVar
@@ -12,12 +12,19 @@ from headrace_core.failures import failure_of
 from headrace_core.flow.graph import Call
 from headrace_core.flow.kinds.first import irreversible_in_race
 from headrace_core.records import CallRecord, Reason
-from headrace_core.values import INLINE_BYTES
 from headrace_scheduler.machine import files
-from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import NodeError
 from headrace_scheduler.machine.kind import Kind, Retrying
-from headrace_scheduler.machine.kinds.call import attempts, batch_runs, caching, permits, siblings, stretches, tasks
+from headrace_scheduler.machine.kinds.call import (
+    ahead,
+    attempts,
+    batch_runs,
+    caching,
+    permits,
+    siblings,
+    stretches,
+    tasks,
+)
 from headrace_scheduler.machine.kinds.call.permits import CallCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -35,7 +42,9 @@ class CallKind(Kind[Call, CallRecord]):
         messages.Checked: attempts.checked,
         messages.Requeued: attempts.requeued,
         messages.Lost: batch_runs.lost,
-        messages.Granted: permits.granted,
+        messages.Granted: ahead.granted,
+        messages.Invited: ahead.invited,
+        messages.Ready: ahead.ready,
         messages.InLine: permits.in_line,
     }
     requests: ClassVar = {
@@ -55,8 +64,8 @@ class CallKind(Kind[Call, CallRecord]):
         node = cell.node
         if cell.role == "merge":
             arguments = files.merge_input(run, cell, tasks.main_call(cell), step)
-        elif len(arguments := input_of(run, cell, step) if node.uses else node.parts[0]) > INLINE_BYTES:
-            arguments = step.keep_arguments(run, arguments)
+        else:
+            arguments = tasks.arguments_of(run, cell, step)
         reads = files.reads(run, cell) if node.files else {}
         if cell.op.cache and cell.role == "call":
             caching.look_up(run, cell, arguments, reads, step)
@@ -78,12 +87,14 @@ class CallKind(Kind[Call, CallRecord]):
     def pause(self, run: Run, cell: CallCell, paused: bool, step: Step) -> None:
         if paused and (cell.record.state == "queued" or any(stretches.tasks_ahead(cell))):
             tasks.recall(run, cell, step, abort=False)
+            ahead.tell_worker(run, cell, step)
 
     def close(self, run: Run, cell: CallCell, step: Step) -> None:
         """A task that has started is left to finish, unless it is called off and no tier, limit or key needs it to."""
         record, stopping = cell.record, run.is_stopping(cell)
         if record.state != "waiting":
             tasks.recall(run, cell, step, abort=stopping)
+            ahead.tell_worker(run, cell, step)
             limited = run.key_holders or any(permit.semaphore.kind == "limit" for permit in record.permits)
             if not stopping or cell.op.tier != "sealed" or (limited and run.header.stop):
                 return
@@ -93,6 +104,8 @@ class CallKind(Kind[Call, CallRecord]):
     def release(self, run: Run, cell: CallCell, step: Step) -> None:
         record = cell.record
         run.expecting.pop(record.task, None)
+        if record.ahead:
+            ahead.stop_waiting(run, cell, step)
         if record.permits or record.wanted:
             permits.release_all(record, step)
             run.changed[cell] = None
@@ -105,6 +118,8 @@ class CallKind(Kind[Call, CallRecord]):
         if record.wanted or record.is_at_work():
             run.expecting[record.task] = cell
             stretches.restore(cell)
+        if record.wanted:
+            run.expecting[record.wanted.ticket] = cell
 
     def owes_undo(self, cell: CallCell) -> bool:
         record = cell.record

@@ -26,7 +26,7 @@ from headrace_core.records import SETTLED_NOTE, CallRecord, Reason
 from headrace_core.values import blobs_in
 from headrace_scheduler.machine import files, incidents, streams, undo
 from headrace_scheduler.machine.instructions import ReadResult
-from headrace_scheduler.machine.kinds.call import caching, permits, stretches, tasks
+from headrace_scheduler.machine.kinds.call import ahead, caching, permits, stretches, tasks
 from headrace_scheduler.machine.kinds.call.permits import CallCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.settling import fail, settle, succeed
@@ -57,6 +57,9 @@ def started(run: Run, cell: CallCell, event: Started, step: Step) -> None:
     run.changed[cell] = None
     if record.state == "queued":
         record.started = step.now - event.seconds
+        ahead.stop_waiting(run, cell, step)
+        if event.intended and record.permits and record.usable_from is None:
+            record.usable_from = record.started
         run.update(cell, "running", due=None if timeout is None else record.started + timeout)
         permits.release(record, step, only=lambda held: held.kind == "rate")
     if event.storing and record.state == "running":
@@ -80,6 +83,7 @@ def done(run: Run, cell: CallCell, event: Done, step: Step) -> None:
         record.notes = event.notes
     if op.tier == "irreversible":
         record.irreversible = run.header.irreversible = True
+        ahead.stop_waiting(run, cell, step)
     entry = None
     if op.cache and event.cacheable and record.cache_key:
         entry = caching.entry_for(run, cell, op.cache, event, step)
@@ -106,10 +110,10 @@ def stepped(run: Run, cell: CallCell, event: Stepped, step: Step) -> None:
     now, step.now = step.now, min(max(event.granted, cell.record.ready or 0), step.now)
     try:
         done(run, cell, event, step)
-        if (ahead := stretches.follower(cell)) and ahead.record.state == "pending":
-            tasks.expect(run, ahead, step, names.next_task(event.task))
+        if (follower := stretches.follower(cell)) and follower.record.state == "pending":
+            tasks.expect(run, follower, step, names.next_task(event.task))
             pace = step.now - (cell.record.ready or 0)
-            step.grants.append(Grant(pace, step.now + pace * ahead.promised))
+            step.grants.append(Grant(pace, step.now + pace * follower.promised))
     finally:
         step.now = now
     return None
@@ -117,6 +121,10 @@ def stepped(run: Run, cell: CallCell, event: Stepped, step: Step) -> None:
 
 def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
     record = cell.record
+    if ahead.lost_its_answer(run, cell, event, step):
+        return
+    if record.ahead:
+        ahead.stop_waiting(run, cell, step)
     if event.failure == DAMAGED_REPORT and any(stretches.tasks_ahead(cell)):  # its worker may have gone on
         tasks.recall(run, cell, step, abort=True)
     del run.expecting[event.task]
@@ -147,7 +155,10 @@ def failed(run: Run, cell: CallCell, event: Failed, step: Step) -> None:
 def returned(run: Run, cell: CallCell, event: AboutTask, step: Step) -> None:
     del run.expecting[event.task]
     cell.record.attempts -= 1
-    run.start_over(cell)
+    if cell.record.ahead:
+        ahead.came_back(run, cell)
+    else:
+        run.start_over(cell)
 
 
 def checked(run: Run, cell: CallCell, event: Checked, step: Step) -> None:

@@ -5,7 +5,7 @@ from hashlib import sha256
 from headrace_broker.cache import CacheEntry
 from headrace_core.flow.graph import CacheSpec
 from headrace_core.messages import Done
-from headrace_core.records import Basis, Reason, Semaphore
+from headrace_core.records import Basis, Need, Reason, Semaphore
 from headrace_core.values import blobs_in, split_arguments
 from headrace_core.workspace import Manifest
 from headrace_scheduler.machine import files
@@ -45,7 +45,7 @@ def looked_up(answer: Answer, run: Run, cell: CallCell, step: Step) -> None:
         run.start_over(cell)
     elif answer.to_check:
         _check(run, cell, answer.to_check, step)
-    elif not key or permits.acquire(run, cell, Semaphore("memo", key), 1, 0, step):
+    elif not key or permits.acquire(run, cell, Need(Semaphore("memo", key), 1), step):
         arguments, reads, fingerprint = answer.lookup.arguments, answer.lookup.reads, answer.fingerprint
         digests = {name: sha256(value).digest()[:8] for name, value in split_arguments(arguments).items()}
         contents = {path: file.digest[:16] for path, file in reads.items()}

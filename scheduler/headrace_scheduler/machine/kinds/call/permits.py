@@ -5,7 +5,7 @@ from collections.abc import Callable
 from headrace_core import names
 from headrace_core.flow.graph import Call
 from headrace_core.messages import AboutTask, Acquire, Granted, InLine, Release
-from headrace_core.records import CallRecord, Permit, Reason, Semaphore
+from headrace_core.records import CallRecord, Need, Permit, Reason, Semaphore
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import LimitKey
 from headrace_scheduler.machine.run import Run
@@ -15,29 +15,46 @@ CallCell = Cell[Call, CallRecord]
 
 
 def within_limits(run: Run, cell: CallCell, arguments: bytes, step: Step) -> bool:
+    return all(acquire(run, cell, need, step) for need in needs(run, cell, arguments))
+
+
+def needs(run: Run, cell: CallCell, arguments: bytes) -> list[Need]:
     """Rates come last, so that a place in one isn't spent on waiting at another semaphore."""
     op = cell.op
     limits = [
         (limit, run.ask(LimitKey(op.action, limit.name, arguments)) if limit.keyed else "") for limit in op.limits
     ]
-    needed = [(Semaphore("limit", each.name, key), each.concurrency, 0.0) for each, key in limits if each.concurrency]
-    needed += [(Semaphore("rate", each.name, key), each.rate, each.per) for each, key in limits if each.rate]
-    return all(acquire(run, cell, *semaphore, step) for semaphore in needed)
+    needed = [Need(Semaphore("limit", each.name, key), each.concurrency) for each, key in limits if each.concurrency]
+    return needed + [Need(Semaphore("rate", each.name, key), each.rate, each.per) for each, key in limits if each.rate]
 
 
-def acquire(run: Run, cell: CallCell, semaphore: Semaphore, capacity: int, cooldown: float, step: Step) -> bool:
+def acquire(run: Run, cell: CallCell, need: Need, step: Step) -> bool:
     """Tells whether the cell holds a permit of the semaphore. If not, it now waits for one."""
     record = cell.record
-    if any(permit.semaphore == semaphore for permit in record.permits):
+    if any(permit.semaphore == need.semaphore for permit in record.permits):
         return True
     record.ready = record.ready or step.now
-    record.task = step.ids.issue(run.id, step.now, record.task, run.origin.tenant, run.origin.weight)
-    record.wanted, record.in_line = Permit(semaphore, record.task), False
-    run.expecting[record.task] = cell
-    run.update(cell, "waiting", Reason.LOCK if semaphore.kind == "memo" else Reason.LIMIT)
-    subqueue = names.subqueue(cell.op.queue, cell.op.action, cell.op.tier)
-    step.send(Acquire(semaphore.id, record.task, capacity, cooldown, run.priority(cell), subqueue))
+    record.task = join_line(run, cell, need, step)
+    run.update(cell, "waiting", Reason.LOCK if need.semaphore.kind == "memo" else Reason.LIMIT)
     return False
+
+
+def join_line(run: Run, cell: CallCell, need: Need, step: Step) -> bytes:
+    """Gives the ticket."""
+    record = cell.record
+    ticket = step.ids.issue(run.id, step.now, record.task, run.origin.tenant, run.origin.weight)
+    record.wanted, record.in_line = Permit(need.semaphore, ticket), False
+    run.expecting[ticket] = cell
+    subqueue = names.subqueue(cell.op.queue, cell.op.action, cell.op.tier)
+    step.send(Acquire(need.semaphore.id, ticket, need.capacity, need.cooldown, run.priority(cell), subqueue))
+    return ticket
+
+
+def leave_line(run: Run, record: CallRecord, step: Step) -> None:
+    if wanted := record.wanted:
+        run.expecting.pop(wanted.ticket, None)
+        step.send(Release(wanted.semaphore.id, wanted.ticket))
+        record.wanted = None
 
 
 def in_line(run: Run, cell: CallCell, event: InLine, step: Step) -> None:
@@ -46,23 +63,30 @@ def in_line(run: Run, cell: CallCell, event: InLine, step: Step) -> None:
 
 
 def granted(run: Run, cell: CallCell, event: Granted, step: Step) -> None:
+    take_grant(run, cell, event)
+    run.start_over(cell)
+
+
+def take_grant(run: Run, cell: CallCell, event: Granted) -> None:
     record = cell.record
     del run.expecting[event.task]
     if event.held and record.wanted:
         record.permits += (record.wanted,)
     record.wanted = None
-    run.start_over(cell)
 
 
 def release(
     record: CallRecord, step: Step, only: Callable[[Semaphore], bool] | None = None, *, published: bool = False
 ) -> None:
     """Let go of the permits that a call holds, or of those that `only` picks."""
-    held = record.permits
+    held, used = record.permits, None
+    if record.usable_from is not None:
+        used = max(step.now - min(record.usable_from, record.started or step.now), 0)
+        record.usable_from = record.usable_from if only else None
     record.permits = tuple(permit for permit in held if only and not only(permit.semaphore))
     for permit in held:
         if not only or only(permit.semaphore):
-            step.send(Release(permit.semaphore.id, permit.ticket, published and permit.semaphore.kind == "memo"))
+            step.send(Release(permit.semaphore.id, permit.ticket, published and permit.semaphore.kind == "memo", used))
 
 
 def release_all(record: CallRecord, step: Step) -> None:

@@ -10,9 +10,11 @@ from headrace_core.identity import node_key
 from headrace_core.messages import Returned, Task, TaskFiles
 from headrace_core.packing import pack
 from headrace_core.records import Reason
+from headrace_core.values import INLINE_BYTES
 from headrace_core.workspace import Manifest, pack_files
 from headrace_scheduler.machine import files
 from headrace_scheduler.machine.declined import Declined
+from headrace_scheduler.machine.inputs import input_of
 from headrace_scheduler.machine.instructions import IdempotencyKey, NodeError
 from headrace_scheduler.machine.kinds.call import stretches
 from headrace_scheduler.machine.kinds.call.batches import items
@@ -21,6 +23,11 @@ from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
 WRITING = files.Writing(owns_trees=True)
+
+
+def arguments_of(run: Run, cell: CallCell, step: Step) -> bytes:
+    arguments = input_of(run, cell, step) if cell.node.uses else cell.node.parts[0]
+    return step.keep_arguments(run, arguments) if len(arguments) > INLINE_BYTES else arguments
 
 
 def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, fingerprint: str, step: Step) -> Task | None:
@@ -34,7 +41,7 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
     try:
         if plain and op.key == "arguments" and not record.idempotency_key:
             record.idempotency_key = run.ask(IdempotencyKey(op.action, arguments))
-        if plain and op.limits and not within_limits(run, cell, arguments, step):
+        if plain and op.limits and not record.ahead and not within_limits(run, cell, arguments, step):
             return None
     except NodeError as error:
         if step.surroundings.may_fit_other_code(op.action, error.failure) and decline(run, cell, error.failure, step):
@@ -69,6 +76,8 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
         task.starts_under = _starts_under(run, main_call(cell))
     if not plain:
         task.role, task.result = cell.role, main_call(cell).record.value
+    elif record.ahead:
+        task.ahead = True
     elif cell.waiters and step.stretches < stretches.PER_STEP:
         task.stretch = stretches.offer(run, cell, step)
     enqueue(run, cell, task, step)
