@@ -8,7 +8,10 @@ from contextlib import closing
 import dramatiq
 import pytest
 import redis
+from dramatiq.results import Results
+from dramatiq.results.backends import StubBackend
 
+import headrace as hr
 from headrace.dramatiq import Broker
 from headrace.testing import Engine
 from tests.broker.stores import refused
@@ -35,6 +38,30 @@ def test_a_cached_action_that_sends_runs_each_time(app):
     with Engine(app) as engine:
         engine.execute(sends), engine.execute(sends)
     assert got == [1, 1]
+
+
+@pytest.mark.parametrize("sender", ["action", "actor"])
+def test_only_an_actions_sends_happen_once_across_attempts(app, broker, sender):
+    got, ids = [], []
+    broker.add_middleware(Results(backend=StubBackend()))
+    note = dramatiq.actor(lambda text: got.append(text), actor_name="note")
+
+    def send() -> None:
+        ids.append(note.send("twice").message_id)
+        note.send("twice")
+        (note.message("head") | note.message_with_options(args=("tail",), pipe_ignore=True)).run()
+        note.send_with_options(args=("read",), store_results=True)
+        if len(ids) == 1:
+            raise ConnectionError
+
+    action = app.action(send, retry=hr.Retry(attempts=2))
+    actor = dramatiq.actor(send, actor_name="sending")
+    with Engine(app) as engine:
+        action.start() if sender == "action" else actor.send()
+        engine.advance(3600)
+    times = 1 if sender == "action" else 2
+    assert sorted(got) == sorted(["twice", "twice", "head", "tail"] * times + ["read"] * 2)
+    assert len(set(ids)) == times
 
 
 @pytest.mark.chaos

@@ -91,6 +91,9 @@ class WorkerBroker(dramatiq.Broker):
 
     def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
         """A message that is being processed stays in its run, so its retries show as attempts. Others start a run."""
+        return self._enqueue(message, delay)
+
+    def _enqueue(self, message: Message[Any] | MessageProxy, delay: int | None, chosen_run: str = "") -> Message[Any]:
         sent: Message[Any]
         send: Send
         try:
@@ -98,6 +101,7 @@ class WorkerBroker(dramatiq.Broker):
                 sent, send = message.copy(options={DELIVERY_ID: str(uuid4())}), partial(_requeue, message)
             else:
                 run, send = self._new_run(message.actor_name)
+                run = chosen_run or run
                 sent = with_options(message, {RUN_ID: run, DELIVERY_ID: run})
             if delay is not None:
                 sent = sent.copy(queue_name=dq_name(sent.queue_name), options={"eta": current_millis() + delay})
