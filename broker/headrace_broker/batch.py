@@ -58,7 +58,7 @@ class Launch(Struct, gc=False):
     subqueue: str
     task: QueuedTask
     in_streak: bool = False
-    """A hint that many more are likely to follow."""
+    """A hint that many more are likely to follow, and that no one waits for this one yet."""
 
 
 class Ending(Struct, gc=False):
@@ -170,6 +170,8 @@ class Batch(Struct):
     """By channel. Only a subscriber that is connected now gets one."""
     homes: dict[str, str] = field(default_factory=dict)
     """For an owner in `blob_refs` that may be in another shard, and whose name doesn't say which: its run."""
+    hurried: Sequence[str] = ()
+    """Subqueues whose tasks someone has begun to wait for. It is a hint, for `Claimer.linger`."""
 
 
 class Delivery(NamedTuple):

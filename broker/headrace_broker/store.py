@@ -106,6 +106,12 @@ class Claimer(Protocol):
         once in place of `Store.report`, and the claim then travels in the same write.
         """
 
+    def linger(self, blindly: float, watchfully: float) -> None:
+        """Let tasks gather for `blindly` seconds, or for up to `watchfully` if the store can end the wait early.
+
+        It then does so for `wake`, for `Batch.hurried`, and for any task that isn't part of a streak.
+        """
+
     def wake(self) -> None:
         """Make the current or the next `claim` return without waiting."""
 

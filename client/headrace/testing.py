@@ -186,7 +186,7 @@ class _Simulation(Connection):
         return {name: action for name, action in super().unimplemented().items() if name not in self.executor.overrides}
 
     def listen(self) -> Listener:
-        return Listener(self.store, self.runs, self.refuse)
+        return Listener(self.store, self.runs, self.refuse, self.hurry)
 
     def store_time(self) -> float:
         return self.time

@@ -5,13 +5,13 @@ from itertools import islice
 
 from headrace_broker.batch import Delivery
 from headrace_core import names
+from headrace_core.messages import LONG_STREAK
 from headrace_scheduler.machine.step import Step
 from headrace_scheduler.stepper import Stepper
 
 _WINDOW_SECONDS = 0.005
 _MANY_RUNS = 6
 _SEVERAL = 3
-_LONG_STREAK = 32
 _ENOUGH_EVENTS = 128
 """A delivery of this size is batch enough for runs whose callers may be waiting."""
 _PLENTY_OF_EVENTS = 512
@@ -72,7 +72,7 @@ class Linger:
     def _is_pouring(self, stepper: Stepper, delivery: Delivery) -> bool:
         """Whether one sender's starts come quickly. Workers that keep up with them leave few runs unfinished."""
         for run in stepper.touched.values():
-            if run.origin.streak >= _LONG_STREAK:
+            if run.origin.streak >= LONG_STREAK:
                 return self._moved_lately(stepper, delivery) >= _MANY_RUNS
         return False
 

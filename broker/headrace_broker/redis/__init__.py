@@ -19,6 +19,7 @@ Every key of an app starts with `headrace:{app}:`, braces included. After that:
     with_tenants       set      those of them that have had a tenant's task since they were last empty
     turns              hash     a digest of some subqueues, and a score -> whose turn it is there
     wakeup:SUBQUEUE    zset     exists while the subqueue isn't empty, for claimers to block on
+    hurry:SUBQUEUE     zset     the same for claimers that linger, which the tasks of a streak don't wake
     claimed:MEMBER     set      ids
     intents:MEMBER     hash     claimed id -> the server's incarnation, and the message for when that has changed
     aborts             set      claimed ids that were recalled with `abort`

@@ -25,10 +25,10 @@ class RedisClaimer:
         self._member = member
         self._subqueues = joined(subqueues)
         self._wake_key = f"{server.prefix}wake:{secrets.token_hex(12)}"
-        self._wakeups = [
-            self._wake_key.encode(),
-            *(f"{server.prefix}wakeup:{subqueue}".encode() for subqueue in subqueues),
-        ]
+        self._wakeups, self._hurries = (
+            [self._wake_key.encode(), *(f"{server.prefix}{kind}:{subqueue}".encode() for subqueue in subqueues)]
+            for kind in ("wakeup", "hurry")
+        )
         self.cautions: list[str] = []
         self._woken = self._waiting = False
         self._wake_key_used = False
@@ -62,6 +62,18 @@ class RedisClaimer:
         tasks: list[bytes] = reply[0]
         return tasks
 
+    def linger(self, blindly: float, watchfully: float) -> None:
+        def converse(wire: Wire) -> None:
+            wire.send(_wait(self._hurries, watchfully))
+            self._server.await_blocked(wire, watchfully)
+
+        self._waiting = True
+        try:
+            if not self._woken:
+                self._server.talk(converse)
+        finally:
+            self._waiting = False
+
     def wake(self) -> None:
         self._woken = True
         if self._waiting:
@@ -75,8 +87,7 @@ class RedisClaimer:
     def _converse(self, wire: Wire, request: bytes, timeout: float, first: Callable[[Reporter], None] | None) -> Any:
         if blocks := timeout > 0 and not self._unsure:
             self._unsure = True
-            # Redis rounds down to milliseconds, and 0 would mean for ever.
-            request = command(b"BZPOPMIN", *self._wakeups, b"%.4f" % max(timeout, 0.0011)) + request
+            request = _wait(self._wakeups, timeout) + request
         self._unsent, self._failure = request, None
         if first:
             first(partial(self._report, wire))
@@ -106,3 +117,8 @@ class RedisClaimer:
             self._failure = error
             raise self._server.refusal(error) from None
         return accepted_of(accepted, len(reports))
+
+
+def _wait(keys: Sequence[bytes], seconds: float) -> bytes:
+    """Redis rounds down to milliseconds, and 0 would mean for ever."""
+    return command(b"BZPOPMIN", *keys, b"%.4f" % max(seconds, 0.0011))

@@ -38,6 +38,8 @@ def encode_steps(batch: Batch, prefix: str, channels: str, *, new_ids: bool = Fa
         steps.append(("add_refs", encode_blob_refs(batch.blob_refs)))
     for channel, notice in batch.notices.items():
         steps.append(("publish", channels + channel, notice))
+    for subqueue in batch.hurried:
+        steps.append(("hurry", subqueue))
     return steps
 
 

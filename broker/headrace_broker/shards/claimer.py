@@ -55,6 +55,9 @@ class ShardedClaimer:
                 return tasks
         return []
 
+    def linger(self, blindly: float, watchfully: float) -> None:
+        time.sleep(blindly)
+
     def wake(self) -> None:
         with self._lock:
             self._woken = True

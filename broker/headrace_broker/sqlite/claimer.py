@@ -1,6 +1,7 @@
 """Waiting for tasks and taking them."""
 
 import json
+import time
 from collections.abc import Callable, Sequence
 
 from headrace_broker.batch import CAUTIONS, PAUSED
@@ -35,6 +36,9 @@ class SqliteClaimer:
         tasks = self._tables.database.wait_for("subqueues", lambda: self._take(limit), timeout, lambda: self._woken)
         self._woken = False
         return tasks
+
+    def linger(self, blindly: float, watchfully: float) -> None:
+        time.sleep(blindly)
 
     def wake(self) -> None:
         self._woken = True

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from headrace.store.connection import Connection
 from headrace.store.listener import Waits
-from headrace_core.messages import Submission
+from headrace_core.messages import LONG_STREAK, Submission
 
 STREAK_MICROS = 10_000
 """Starts closer together than this, with no wait between, are a streak. Schedulers and workers linger to batch it."""
-_SURVIVING_STREAK = 32
 
 
 class StartOrder:
@@ -42,4 +41,4 @@ def _halved(streak: int, times: int) -> int:
     have made theirs and wait.
     """
     halved = streak >> times
-    return halved if halved >= _SURVIVING_STREAK else 0
+    return halved if halved >= LONG_STREAK else 0

@@ -7,7 +7,7 @@ from headrace_broker import direct
 from headrace_broker.batch import Creation
 from headrace_broker.intake import creation
 from headrace_core.flow.declarations.action import Action
-from headrace_core.messages import Submission
+from headrace_core.messages import LONG_STREAK, Submission
 
 _KEEP_SECONDS = 5.0
 """A route that is out of date does no harm: the store then passes the start to a scheduler."""
@@ -34,7 +34,9 @@ class KnownRoutes:
             if monotonic() >= until:
                 launcher = self._look(start)
             if launcher:
-                new.launch = launcher.launch(start)
+                new.launch = launch = launcher.launch(start)
+                if start.streak >= LONG_STREAK:
+                    self._connection.hurry.subqueues.add(launch.subqueue)
         elif not (start.delay or start.at):
             self._known[start.flow, start.queue] = None, monotonic() + _IN_ORDER_SECONDS, _FIRST_LOOK_SECONDS
         return new

@@ -9,6 +9,7 @@ from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed, closed, expired, not_found
+from headrace.store.hurry import Hurry
 from headrace.store.listener import REQUEST, Listener
 from headrace.store.outages import attempt_waits_for, is_away, open_despite_outage, stop_clocks
 from headrace.store.promises import Promise
@@ -85,6 +86,7 @@ class Connection:
         """Whether this process is the app's worker."""
         self.resources = ExitStack()
         """What `close` closes. The store is among them only if this connection opened it."""
+        self.hurry = Hurry()
         self._listener: Listener | None = None
         self._lock = threading.Lock()
         self._refusal: Callable[[], HeadraceError] | None = None
@@ -136,7 +138,7 @@ class Connection:
             return self._listener
 
     def listen(self) -> Listener:
-        listener = Listener(self.store, self.runs, self.refuse)
+        listener = Listener(self.store, self.runs, self.refuse, self.hurry)
         listener.start()
         return listener
 

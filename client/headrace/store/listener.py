@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
+from headrace.store.hurry import Hurry
 from headrace.store.promises import Promise, Promises
 from headrace.store.reader import RunReader
 from headrace_broker.batch import Batch
@@ -39,9 +40,12 @@ class Waits(NamedTuple):
 class Listener:
     """A push is lost while there is no connection, so after each new one the runs are read from the store."""
 
-    def __init__(self, store: Store, runs: RunReader, refuse: Callable[[Callable[[], HeadraceError]], None]) -> None:
+    def __init__(
+        self, store: Store, runs: RunReader, refuse: Callable[[Callable[[], HeadraceError]], None], hurry: Hurry
+    ) -> None:
         """`refuse` is `Connection.refuse`, for when the app has left the store."""
         self._refuse = refuse
+        self._hurry = hurry
         self._store = store
         self._runs = runs
         self.pid = os.getpid()
@@ -104,6 +108,7 @@ class Listener:
         deadline = time.monotonic() + (threading.TIMEOUT_MAX if timeout is None else timeout)
         try:
             if self._enlist(promise, wake, threading.get_ident()):
+                self._hurry.send(self._store)
                 self._lead(promise, deadline)
                 if promise.notice is None:
                     self._needed.set()
@@ -226,6 +231,8 @@ class Listener:
         audit_at = time.monotonic() + _AUDIT_SECONDS
         while not self.closed.is_set():
             self._needed.clear()
+            if self._awaited:
+                self._hurry.send(self._store)
             try:
                 if self._subscription is None:
                     self._subscription, self.epoch, audit_at = self._store.subscribe(self.channel), object(), 0

@@ -90,11 +90,12 @@ from headrace_core.messages.semaphores import (
     Release,
     ToSemaphore,
 )
-from headrace_core.messages.submissions import BatchItem, BatchOrigin, Message, Oversight, Submission
+from headrace_core.messages.submissions import LONG_STREAK, BatchItem, BatchOrigin, Message, Oversight, Submission
 from headrace_core.messages.tasks import Direct, Link, Stretch, Task, TaskFiles
 
 __all__ = [
     "FINISHED",
+    "LONG_STREAK",
     "MOST_AHEAD",
     "AboutTask",
     "Acquire",

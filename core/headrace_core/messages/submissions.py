@@ -7,6 +7,9 @@ from headrace_core.packing import Packed
 
 Oversight = Literal["", "additions", "all"]
 
+LONG_STREAK = 32
+"""From this `Submission.streak` on, a sender counts as pouring starts in."""
+
 
 class BatchItem(Packed):
     ticket: bytes

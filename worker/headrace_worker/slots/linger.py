@@ -1,10 +1,15 @@
 """A worker that wakes for each direct start never batches. This says how long to let tasks gather first."""
 
+from contextlib import suppress
 from time import monotonic
 
+from headrace_broker.store import Claimer
+from headrace_core.errors import HeadraceError
+from headrace_core.messages import LONG_STREAK
 from headrace_worker.attempts.attempt import Attempt
 
-_LONG_STREAK = 32
+_SECONDS_PER_TASK = 0.0001
+"""About what a start takes a quick sender. Where a linger can end early, it lasts until a claim may be full."""
 _SECONDS_PER_START = 0.00004
 """A part of what a start takes its sender, so that a short streak isn't kept waiting for long."""
 _LONGEST_SECONDS = 0.016
@@ -18,9 +23,14 @@ _POURING_SECONDS = 0.001
 class Linger:
     def __init__(self) -> None:
         self.seconds = 0.0
-        """How long to wait before the next claim."""
+        """How long to wait before the next claim, on a store that can't end the wait early."""
         self._newest = self._considerate_until = 0.0
         self._streak = 0
+
+    def wait(self, claimer: Claimer, wanted: int) -> None:
+        """`wanted` is how many tasks are worth claiming at once."""
+        with suppress(HeadraceError):  # The claim that follows meets the same outage.
+            claimer.linger(self.seconds, wanted * _SECONDS_PER_TASK)
 
     def note(self, claimed: list[Attempt], limit: int) -> None:
         """It is worth waiting if a claim has caught up with a sender who starts runs quickly and waits for none."""
@@ -34,6 +44,6 @@ class Linger:
             starts = max(len(poured), last.streak - self._streak if has_waited else 0)
             gap = (last.created - self._newest) / starts
             self._newest, self._streak = last.created, last.streak
-            if len(claimed) < limit and last.streak >= _LONG_STREAK and gap < _POURING_SECONDS:
+            if len(claimed) < limit and last.streak >= LONG_STREAK and gap < _POURING_SECONDS:
                 longest = _CONSIDERATE_SECONDS if monotonic() < self._considerate_until else _LONGEST_SECONDS
                 self.seconds = min(last.streak * _SECONDS_PER_START, longest)

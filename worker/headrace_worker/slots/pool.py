@@ -169,10 +169,10 @@ class SlotPool(ABC):
     def _claim(self, limit: int) -> None:
         """Wait for tasks, and put them in `prefetched`."""
         claims = self.claims
-        limit = int(max(1, min(limit, self._batch_size, claims.allowance)))
         if self._linger.seconds:
             claims.outbox.flush()
-            time.sleep(self._linger.seconds)
+            self._linger.wait(self._claimer, min(limit, BATCH))
+        limit = int(max(1, min(limit, self._batch_size, claims.allowance)))
         attempts = self.group.claim(self._fetch, limit) if self.group else self._fetch(limit)
         self._linger.note(attempts, limit)
         if not attempts:

@@ -39,8 +39,8 @@ while words[at] do
   end
   -- A subqueue that had tasks has its wake-up, or a claimer has just taken that and is about to claim.
   local was_empty = call('SADD', prefix .. 'subqueues', subqueue) == 1
-  if was_empty then
-    add_wakeup(subqueue)
+  if was_empty or not in_streak then
+    add_wakeup(subqueue, in_streak)
   end
   local growing = was_empty and in_streak
   add_scores(prefix .. 'i:' .. index, listed, growing)

@@ -47,6 +47,12 @@ local function recall(recalls)
   send_posted()
 end
 
+local function hurry(subqueue)
+  if call('SISMEMBER', prefix .. 'subqueues', subqueue) == 1 then
+    add_wakeup(subqueue)
+  end
+end
+
 local function publish(channel, notice)
   call(PUBLISH, channel, notice)
 end
@@ -55,7 +61,7 @@ end
 local function take(steps)
   local functions = {
     publish = publish, create = create, enqueue = enqueue, enqueue_unknown = enqueue_unknown, recall = recall,
-    release = release, add_refs = add_refs,
+    release = release, add_refs = add_refs, hurry = hurry,
   }
   for i = 1, #steps do
     local step = steps[i]
