@@ -19,6 +19,12 @@ from headrace_core.records import unpack_advert
 from headrace_scheduler.machine.step import Step
 
 _PAGE = 1000
+_CROWD = 100
+_GIVE_WAY_SECONDS = 1.0
+"""Refiling gives way for up to this long to steps that have `_CROWD` other events.
+
+When workers return to a backlog, most of its runs then end before anything has been spent on refiling them.
+"""
 NOTICE_SECONDS = 0.1
 """How long a worker that serves every queue has to notice a new one."""
 _RESTART_SECONDS = 2.0
@@ -38,6 +44,8 @@ class Refiling:
         self._pages: Iterator[list[str]] | None = None
         self._outdated: set[str] = set()
         """The partitions whose runs `_pages` is for."""
+        self._woken = 0
+        self._paged_at = 0.0
 
     @property
     def is_busy(self) -> bool:
@@ -71,14 +79,19 @@ class Refiling:
             self._goal = partitions, unserved
         return unserved
 
-    def go_on(self, step: Step) -> None:
+    def go_on(self, step: Step, events: int) -> None:
         """A partition's field is absent until all of its runs have been woken, in case this scheduler dies."""
+        others, self._woken = events - self._woken, 0
+        if others >= _CROWD and step.now < self._paged_at + _GIVE_WAY_SECONDS:
+            return
+        self._paged_at = step.now
         page = next(self._pages, None) if self._pages else None
         done = pack(sorted(self._goal[1])) if page is None else None
         step.batch.puts[names.FILED].update(dict.fromkeys(sorted(self._outdated), done))
         for run in map(names.run_of, page or ()):
             if names.partition(run) in self._outdated:
                 step.send(Continue(run, step.now))
+                self._woken += 1
         if page is None:
             self._pages = None
 
@@ -92,6 +105,7 @@ class Refiling:
         indexes = [names.unserved(partition) for partition in sorted(self._outdated)]
         if any(old is None or unserved - old for old in filed.values()):
             indexes += [names.runs_index(flow, "running") for flow in stored_flows(self._store)]
+        self._paged_at = 0.0  # The first page also marks the partitions as unfinished.
         self._pages = self._read(indexes) if self._outdated else None
 
     def _read(self, indexes: list[str]) -> Iterator[list[str]]:

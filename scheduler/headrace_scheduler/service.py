@@ -276,7 +276,7 @@ class Scheduler:
             if step.now >= self._upkeep.due:
                 self._upkeep.run(consumer.inboxes, step)
             if self._refiling.is_busy:
-                self._refiling.go_on(step)
+                self._refiling.go_on(step, len(delivery.messages))
         except Superseded:
             raise
         except BaseException:
