@@ -41,11 +41,11 @@ class PostgresServer:
     def connect(self, database="postgres"):
         return psycopg.connect(self.url(database), autocommit=True)
 
-    def new_database(self):
-        """Make an empty database, and give its name."""
+    def new_database(self, template="template1"):
+        """Make a database, empty unless it copies `template`, and give its name."""
         name = f"db_{uuid.uuid4().hex[:12]}"
         with self.connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return name
 
     def terminate_backends(self, database):

@@ -40,6 +40,14 @@ class Site:
         return {"SITE_DATABASE": json.dumps(self.database), "SITE_HEADRACE": json.dumps(self.headrace)} | self.variables
 
 
+@pytest.fixture(scope="session")
+def migrated_database(postgres_server, redis_url, tmp_path_factory):
+    """The name of a database with the project's tables. Copying it is far quicker than migrating another."""
+    site = Site(postgres_server, redis_url, "migrated", tmp_path_factory.mktemp("migrated"), None)
+    assert site.manage("migrate", "--run-syncdb").returncode == 0
+    return site.database["NAME"]
+
+
 @pytest.fixture
 def site(postgres_server, redis_url, app_name, tmp_path):
     with ExitStack() as resources:

@@ -92,10 +92,10 @@ class Shop:
 
 
 @pytest.fixture
-def shop(site, postgres_server, tmp_path):
+def shop(site, postgres_server, migrated_database, tmp_path):
+    site.database["NAME"] = postgres_server.new_database(migrated_database)
     with RedisServer(tmp_path / "redis") as server:
         site.headrace["URL"] = server.url
-        assert site.manage("migrate", "--run-syncdb").returncode == 0
         yield Shop(site, server, postgres_server, tmp_path)
 
 
