@@ -8,7 +8,7 @@ from headrace.starts.held import HeldRuns, Outcomes, still_kept, store_blobs
 from headrace.starts.kept import addressed, log_refused_change
 from headrace.store.connection import Connection, briefly
 from headrace.store.promises import Promise
-from headrace.store.transactions import Held, Unsent
+from headrace.store.transactions import Held, NotYet, Unsent
 from headrace_broker.batch import Batch
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.identity import schedule_owner, unknown_schedule
@@ -51,7 +51,13 @@ class HeldTrigger(HeldRuns):
         self._await_run = await_run
 
     def _start(self) -> Outcomes:
-        return [_or_refusal(self._trigger)]
+        """In the store it would get one try, and nobody might hear of a refusal. An outbox goes on trying."""
+        if self.outbox and not self._connection.has_scheduler():
+            raise NotYet
+        outcome = _or_refusal(self._trigger)
+        if self.outbox and isinstance(outcome, HeadraceError) and outcome.code == "tick_failed":
+            raise NotYet
+        return [outcome]
 
     def _refusal_once_sent(self, place: int) -> HeadraceError | None:
         if not self._await_run():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from headrace.starts.kept import pages_of
 from headrace.store.connection import briefly
-from headrace.store.transactions import Held, Kept, NotKept, Outbox, Unsent, Written
+from headrace.store.transactions import Held, Kept, NotKept, NotYet, Outbox, Unsent, Written
 from headrace_core.errors import HeadraceError, is_outage
 
 _MOST_LISTED = 100
@@ -22,7 +22,7 @@ class _Stopped:
     """After one send has failed, the later ones to that store aren't tried. So they stay in order."""
 
     cause: HeadraceError | None
-    """`None` if the store wasn't tried, because the outbox has something that must go first, or has taken over."""
+    """`None` if the store hasn't failed: something in the outbox must go first, or the outbox has taken over."""
     left: list[Held] = field(default_factory=list)
 
 
@@ -113,6 +113,7 @@ class Commit:
             stopped = self._stopped.pop(outbox)
             if (stopped.cause and not is_outage(stopped.cause)) or not self._keep(outbox, stopped):
                 for held in stopped.left:
+                    held.outbox = None
                     self._send(held, None)
                 if given_up := self._pages.get(outbox):
                     for held in stopped.left:
@@ -136,6 +137,8 @@ class Commit:
                 return True
             except HeadraceError as cause:
                 self._stopped[outbox] = _Stopped(cause)
+            except NotYet:
+                self._stopped[outbox] = _Stopped(None)
         self._stopped[outbox].left.append(held)
         return False
 

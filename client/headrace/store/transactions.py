@@ -67,6 +67,10 @@ class NotKept(Exception):
     """Its text says why, and what to do about that."""
 
 
+class NotYet(Exception):
+    """Raised by `Held.send`, if it has an outbox, for something that should wait there although the store is well."""
+
+
 class Held(ABC):
     """Something that is sent when a transaction commits."""
 
@@ -82,7 +86,7 @@ class Held(ABC):
 
     @abstractmethod
     def send(self) -> None:
-        """Send what is left. It raises only if the store fails, since one refusal must not keep others back."""
+        """Send what is left. A refusal isn't raised, since it must not keep others back. The store's failure is."""
 
     def left(self) -> list[Unsent]:
         return []

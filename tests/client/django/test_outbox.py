@@ -238,10 +238,12 @@ def test_a_kept_trigger_that_is_refused_stays_unless_its_schedule_is_missing(sho
         while (code := error_of(typo.status).code) == "start_kept":
             time.sleep(0.1)
         assert (code, error_of(gated.status).code) == ("schedule_not_found", "start_kept")
+        live = committed(schedules.trigger, "gated too")
+        assert error_of(live.status).code == "start_kept"
         step("fixed")
         while Unsent.objects.exists():
             time.sleep(0.1)
-        assert gated.arguments() == {"text": "open"}
+        assert gated.arguments() == live.arguments() == {"text": "open"}
         step("end")
     """)
     shop.at("down", shop.server.kill)

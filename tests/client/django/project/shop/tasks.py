@@ -78,7 +78,8 @@ def _query(sql="SELECT pg_backend_pid()"):
 
 
 if gate := os.environ.get("SITE_GATE"):
-    app.schedule("gated", echo, every=86400, kwargs=lambda tick: {"text": Path(gate).read_text()})
+    for name in ("gated", "gated too"):
+        app.schedule(name, echo, every=86400, kwargs=lambda tick: {"text": Path(gate).read_text()})
 
 
 @app.action
