@@ -33,3 +33,14 @@ def test_an_encoding_is_what_dramatiq_would_make(monkeypatch, encoder, cls):
     assert encoded(message) == message.encode()
     vars(message)["note"] = "not a field"
     assert encoded(message) == message.encode()
+
+
+@pytest.mark.parametrize("value", [1, 10**30, True, None, 'a"\\\n\0', "é", "\ud800", float("nan")])
+def test_scalars_are_encoded_as_dramatiq_would(value):
+    message = Message("mail", "greet", (value,), {"to": value}, {})
+    assert encoded(message) == message.encode()
+
+
+def test_what_only_a_laxer_encoder_takes_is_refused():
+    with pytest.raises(TypeError, match="argument 1"):
+        encoded(Message("mail", "greet", (b"bytes",), {}, {}))

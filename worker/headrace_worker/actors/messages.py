@@ -12,6 +12,8 @@ from dramatiq import JSONEncoder, Message, MessageProxy, get_encoder
 
 _FIELDS = {field.name for field in fields(Message)}
 _from_json = msgspec.json.Decoder().decode
+_PLAIN = frozenset({str, int, bool, type(None)})
+_to_strict_json = msgspec.json.Encoder().encode
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -29,7 +31,7 @@ def encoded(message: Message[Any]) -> bytes:
     try:
         if type(message) is not Message or type(get_encoder()) is not JSONEncoder or len(vars(message)) != len(_FIELDS):
             return message.encode()
-        return _to_json(vars(message)).encode()
+        return _plainly_encoded(message) or _to_json(vars(message)).encode()
     except (TypeError, ValueError) as error:
         if type(error) in (TypeError, ValueError):
             error.args = (
@@ -37,6 +39,19 @@ def encoded(message: Message[Any]) -> bytes:
                 f"Dramatiq's {type(get_encoder()).__name__} takes, or choose another with `dramatiq.set_encoder`.",
             )
         raise
+
+
+def _plainly_encoded(message: Message[Any]) -> bytes | None:
+    """msgspec is several times faster than `json`, but for other types than these it gives or refuses other things."""
+    kwargs, options = message.kwargs, message.options
+    parts = message.message_id, *message.args, *kwargs, *kwargs.values(), *options, *options.values()
+    if _PLAIN.issuperset(map(type, parts)):
+        try:
+            data = _to_strict_json(vars(message))
+        except (TypeError, ValueError):
+            return None
+        return data if data.isascii() else None
+    return None
 
 
 def _refused_part(message: Message[Any]) -> str:
