@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -25,7 +25,7 @@ from headrace_core.records import Advert, Pool, unpack_advert
 LEASE_SECONDS = 6.0
 """A process that goes unheard for this long is taken for dead."""
 RENEW_SECONDS = 1.0
-_SILENT_SECONDS = 1.5
+SILENT_SECONDS = 1.5
 """A process that goes unheard for this long has missed a renewal."""
 
 DRAMATIQ_POOL = "dramatiq"
@@ -52,10 +52,10 @@ def advertise(role: Role, **fields: Any) -> bytes:
 class Lease:
     """Keeps a member listed and alive from a thread, and lists it again if it was ever taken for dead."""
 
-    def __init__(self, store: Store, member: str, advert: bytes, seconds: float = 0) -> None:
-        """`seconds` can make it last longer than the usual lease."""
+    def __init__(self, store: Store, member: str, advert: bytes, on_beat: Callable[[], object] = lambda: None) -> None:
+        """`on_beat` is called before each renewal, whether or not the store answers."""
         self._store = store
-        self._seconds = max(seconds, LEASE_SECONDS)
+        self._on_beat = on_beat
         self._member = member
         self._advert = advert
         self._told = False
@@ -65,6 +65,7 @@ class Lease:
 
     def __enter__(self) -> Self:
         self.advertise(self._advert)
+        self._on_beat()
         self.thread.start()
         return self
 
@@ -83,13 +84,14 @@ class Lease:
     def _tell(self) -> None:
         with self._telling:
             self._told = False
-            self._store.renew(self._member, self._seconds, self._advert)
+            self._store.renew(self._member, LEASE_SECONDS, self._advert)
             self._told = True
 
     def _keep(self) -> None:
         while not self._ended.wait(RENEW_SECONDS):
+            self._on_beat()
             with suppress(HeadraceError):  # the member's own loop reports an outage
-                if not (self._told and self._store.renew(self._member, self._seconds)):
+                if not (self._told and self._store.renew(self._member, LEASE_SECONDS)):
                     self._tell()
 
 
@@ -118,7 +120,7 @@ def live_members(store: Store) -> dict[str, Advert]:
 
 def has_silent_scheduler(store: Store) -> bool:
     """Whether a scheduler has stopped renewing its lease. No other takes its partitions until that has run out."""
-    silent = {member.id for member in store.members(LEASE_SECONDS - _SILENT_SECONDS) if not member.alive}
+    silent = {member.id for member in store.members(LEASE_SECONDS - SILENT_SECONDS) if not member.alive}
     return bool(silent) and any(
         id in silent and advert.role == "scheduler" for id, advert in live_members(store).items()
     )

@@ -64,8 +64,8 @@ class Broker(WorkerBroker):
                 `app.serve()` or a worker in this process takes its place.
             middleware: In place of Dramatiq's default list.
             dead_message_ttl: How many milliseconds a dead letter stays. By default it is the app's `retention`.
-            heartbeat_timeout: How many milliseconds Dramatiq's own worker may go unheard before it loses its
-                messages. The default is that of Dramatiq's Redis broker, and the least is 6,000.
+            heartbeat_timeout: How many milliseconds Dramatiq's own worker keeps its messages while it is alive
+                but frozen. The default is that of Dramatiq's Redis broker, and the least is 6,000.
         """
         if not isinstance(app, App):
             raise checks.invalid("app", app, 'an App, as in Broker(headrace.App("shop"))')
@@ -111,8 +111,8 @@ class Broker(WorkerBroker):
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 5000) -> dramatiq.Consumer:
         if queue_name != q_name(queue_name):
             return IdleConsumer(timeout / 1000)
-        lease_seconds = (self.heartbeat_timeout or 0) / 1000
-        return Consumer(self, self._connection, queue_name, prefetch, timeout / 1000, lease_seconds)
+        patience = (self.heartbeat_timeout or 0) / 1000
+        return Consumer(self, self._connection, self.app.name, queue_name, prefetch, timeout / 1000, patience)
 
     @_outages_for_dramatiq()
     def do_qsize(self, queue_name: str) -> int:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import dramatiq
 from dramatiq import MessageProxy
@@ -23,6 +24,7 @@ from headrace_worker.actors.delivery import Delivery
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.other_code import Peers, actors_signature
 from headrace_worker.slots.pool import PoolPlan, SlotPool
+from headrace_worker.supervision import stand_in
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.deques import pop_all
 from headrace_worker.tasks.handed_on import HandedOn
@@ -89,10 +91,11 @@ class Consumer(dramatiq.Consumer):
         self,
         broker: WorkerBroker,
         connection: Connection,
+        app_name: str,
         queue: str,
         prefetch: int,
         seconds: float,
-        lease_seconds: float,
+        frozen_seconds: float,
     ) -> None:
         store, member = connection.store, fleet.new_member("worker")
         subqueue = names.subqueue(queue, names.ACTORS, "sealed")
@@ -113,8 +116,13 @@ class Consumer(dramatiq.Consumer):
         self._leaving = threading.Lock()
         self._resources = ExitStack()
         self._resources.callback(self._pool.close)
+        lease = fleet.Lease(store, member, advert)
+        if connection.url and frozen_seconds > fleet.LEASE_SECONDS:
+            beat = stand_in.Beat(connection.url, app_name, member, frozen_seconds)
+            lease = fleet.Lease(store, member, advert, partial(stand_in.tell, beat))
+            self._resources.callback(stand_in.tell, beat._replace(patience=0))
         try:
-            self._resources.enter_context(fleet.Lease(store, member, advert, lease_seconds))
+            self._resources.enter_context(lease)
         except HeadraceError as error:
             if not is_outage(error):
                 raise

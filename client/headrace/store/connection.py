@@ -67,6 +67,8 @@ class Connection:
         self, store: Store, app: Registry | None, blobs: str | None = None, history: History | None = None
     ) -> None:
         self.store = store
+        self.url: str | None = None
+        """Set by `open`. It may have a password."""
         self.history = history
         blobs = app.blobs if app else blobs
         self.blobs = HistoryBlobs(store, blobs, history) if history else Blobs(store, blobs)
@@ -107,6 +109,7 @@ class Connection:
         with ExitStack() as on_error:
             store = on_error.enter_context(closing(open_despite_outage(url, name)))
             connection = Connection(store, app, blobs, History(history, name, store) if history else None)
+            connection.url = url
             connection.resources.push(on_error.pop_all())
         return connection
 

@@ -6,7 +6,7 @@ from typing import Any
 from headrace.store.connection import Connection
 from headrace_core.flow.declarations.registry import Registry
 
-_OF_THE_STORE = ("store", "history", "blobs", "runs")
+_OF_THE_STORE = ("store", "history", "blobs", "runs", "url")
 
 
 class LazyConnection(Connection):

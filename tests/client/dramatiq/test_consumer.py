@@ -1,14 +1,18 @@
 """What Dramatiq's own worker gets from the broker."""
 
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import ExitStack, closing
 from itertools import islice
 
 import dramatiq
 import pytest
 
 from headrace.dramatiq import Broker
+from headrace_broker import fleet
 from headrace_broker.opening import open_store
 from headrace_scheduler.sharded import scheduler_for
+from headrace_worker.supervision import stand_in
 from tests.client.dramatiq.serving import WAIT, in_thread, run_of
 from tests.support.waiting import eventually
 
@@ -58,12 +62,50 @@ def test_the_messages_of_a_consumer_whose_lease_ends_come_back(app, broker, redi
         alive.requeue(again), alive.close()
 
 
-def test_the_heartbeat_timeout_is_the_lease_of_dramatiqs_worker(app, redis_url, monkeypatch):
-    monkeypatch.setattr("headrace_broker.fleet.LEASE_SECONDS", 0)
+_FREEZING_WORKER = """
+import ctypes, sys, dramatiq, headrace, headrace.dramatiq
+
+broker = headrace.dramatiq.Broker(headrace.App(sys.argv[1]), sys.argv[2], heartbeat_timeout=int(sys.argv[3]))
+
+@dramatiq.actor(broker=broker)
+def freeze():
+    print("frozen", flush=True)
+    ctypes.PyDLL(None).sleep(60)
+
+dramatiq.Worker(broker, worker_threads=1).start()
+freeze.send()
+sys.stdin.read()
+"""
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("heartbeat_timeout", [60_000, 12_000])
+def test_a_frozen_worker_keeps_its_message_until_it_dies_or_times_out(app, broker, redis_url, heartbeat_timeout):
+    dramatiq.actor(lambda: None, actor_name="freeze")
+    command = [sys.executable, "-c", _FREEZING_WORKER, app.name, redis_url, str(heartbeat_timeout)]
+    with (
+        closing(open_store(redis_url, app.name)) as store,
+        in_thread(scheduler_for(app, store)),
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker,
+        ExitStack() as stack,
+    ):
+        stack.callback(worker.kill)
+        assert worker.stdout.readline() == b"frozen\n"
+        other = stack.enter_context(closing(broker.consume("default", timeout=100)))
+        past_lease = store.now() + fleet.LEASE_SECONDS + 3
+        while store.now() < past_lease:
+            assert next(other) is None
+        if heartbeat_timeout == 60_000:
+            worker.kill()
+        other.ack(eventually(lambda: next(other), timeout=15))
+
+
+def test_a_side_process_renews_the_lease_of_a_member_that_falls_silent(app, redis_url):
     with closing(open_store(redis_url, app.name)) as store:
-        for options, alive in (({"heartbeat_timeout": 0}, False), ({}, True)):
-            with closing(Broker(app, redis_url, **options)) as broker, closing(broker.consume("mail")):
-                assert [member.alive for member in store.members()] == [alive]
+        store.renew("silent", 0, fleet.advertise("worker"))
+        stand_in.tell(beat := stand_in.Beat(redis_url, app.name, "silent", 60))
+        eventually(lambda: store.members()[0].alive)
+        stand_in.tell(beat._replace(patience=0))
 
 
 def test_dramatiqs_worker_keeps_an_acknowledgement_through_an_outage(app, own_redis):
