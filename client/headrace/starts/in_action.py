@@ -32,8 +32,8 @@ class ActionStarts:
         self.key_holders = attempt.task.key_holders
         self._counts: Counter[str] = Counter()
         self._unused: defaultdict[str, list[int]] = defaultdict(list)
-        self.held_sends: dict[str, str] = {}
-        """For each send that waits for a transaction, the id of its start and the id that was counted for it."""
+        self.counted_as: dict[str, str] = {}
+        """The id that was counted for each start that has another, as a send that waits for a transaction does."""
 
     def identifies(self, flow: Runnable | RemoteFlow) -> bool:
         """Whether a start of this flow gets its id here.
@@ -76,7 +76,7 @@ class ActionStarts:
     def give_back(self, runs: Iterable[str]) -> None:
         """A start that raised doesn't count. Otherwise an action that tried it again would start it twice."""
         with _lock:
-            for stem, _, number in (self.held_sends.pop(run, run).rpartition("-") for run in runs):
+            for stem, _, number in (self.counted_as.pop(run, run).rpartition("-") for run in runs):
                 if stem in self._counts:
                     heappush(self._unused[stem], int(number))
 
@@ -118,7 +118,7 @@ def counted_message(to: str, name: str, value: object, codec: Codec, *, takes_id
 def note_held_message(start: str, counted: str) -> None:
     """This start carries a counted message, and waits for a transaction. A rollback gives that count back."""
     if counted and (starts := action_starts()):
-        starts.held_sends[start] = counted
+        starts.counted_as[start] = counted
 
 
 def _after_fork() -> None:

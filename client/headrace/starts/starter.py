@@ -207,6 +207,10 @@ class Starter:
                 if starts and not new.run and starts.identifies(flow):
                     new.payload = digest_of(flow, options.compared or arguments, codec)
                     new.run = starts.next_id(flow.name, new.payload)
+                    if isinstance(flow, RemoteFlow) and not flow.advert and connection.runs.origins([new.run])[0]:
+                        # Only a scheduler knows whether the job wants a run for each attempt.
+                        new.repeats, new.run = new.run, self._fresh_id(options.is_express)
+                        starts.counted_as[new.run] = new.repeats
                 new.run = new.run or (beside_lock and beside_lock(data)) or self._fresh_id(options.is_express)
                 submissions.append(new)
                 if digests:

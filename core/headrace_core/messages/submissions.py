@@ -122,6 +122,8 @@ class Submission(ToRun, tag=0):
     tick: TickTime | None = None
     made_under: tuple[str, ...] = ()
     """The `key_holders` of the task or the parent that started it. It asks for more work, so none of them serves it."""
+    repeats: str = ""
+    """An earlier attempt's equal start. That run serves this one, unless the flow lets the newest start win."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)

@@ -133,7 +133,7 @@ def test_starts_in_a_thread_pool_belong_to_the_attempt_that_submitted_them(shop,
         assert shared.submit(current_attempt).result() is None
 
 
-@pytest.mark.parametrize("has_code", [True, False])
+@pytest.mark.parametrize("knows", ["the code", "the advert", "nothing"])
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -141,11 +141,14 @@ def test_starts_in_a_thread_pool_belong_to_the_attempt_that_submitted_them(shop,
         ({"unique": hr.Unique(then="follow")}, [1, 2]),
         ({"unique": hr.Unique(then="replace")}, [1, 2]),
         ({"unique": hr.Unique()}, [1]),
+        ({}, [1]),
     ],
-    ids=["debounce", "follow", "replace", "join"],
+    ids=["debounce", "follow", "replace", "join", "plain"],
 )
-def test_each_attempt_starts_anew_where_the_newest_start_wins(shop, redis_url, options, expected, has_code):
+def test_each_attempt_starts_anew_where_the_newest_start_wins(shop, redis_url, monkeypatch, options, expected, knows):
     prices, indexed = {}, []
+    if knows == "nothing":
+        monkeypatch.setattr("headrace.starts.adverts.live_members", lambda store: {})
 
     @shop.app.action(**options)
     def index(product: str) -> None:
@@ -154,7 +157,7 @@ def test_each_attempt_starts_anew_where_the_newest_start_wins(shop, redis_url, o
     @shop.app.action(retry=TWICE)
     def reprice() -> None:
         prices["kettle"] = hr.context().attempt
-        (client if has_code else stranger).start("index", "kettle").result(20)
+        (client if knows == "the code" else stranger).start("index", product="kettle").result(20)
         fail_the_first_attempt()
 
     with shop.app.serve(redis_url) as client, hr.connect(redis_url, app=shop.app.name) as stranger:

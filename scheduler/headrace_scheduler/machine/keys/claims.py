@@ -35,6 +35,10 @@ def must_wait(run: Run, step: Step) -> bool:
     if header.key:
         return is_asking(run) or (header.key.state == "waiting" and not header.stop)
     rule = step.surroundings.key_rule(origin.flow)
+    if origin.repeats and not (rule and rule.then != "join"):
+        header.key = Standing("", KeyRule("join"), b"")  # Requests wait, as they do for a key's answer.
+        step.send(Served(run.id, origin.repeats))
+        return True
     if not rule or origin.batch or header.round or header.stop or header.hold:
         return False
     _claim(run, run.ask(RunKey()), rule, step)
