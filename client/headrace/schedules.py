@@ -4,7 +4,7 @@ import builtins
 import os
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime, tzinfo
 from functools import cache, partial
 from typing import Any, Literal
@@ -215,6 +215,7 @@ class Schedules:
         first, last = backfills.checked_range(name, record, start, end, connection.patiently(connection.store.now))
         again, number = list[int](), 0
         if _checked_repeat(repeat) and record:
+            self._await_earlier_starts()
             survey = backfills.Survey(connection, name, record, first, last)
             again, number = survey.finished(), survey.repeat
         tag = f"backfill:{os.urandom(6).hex()}"
@@ -323,14 +324,33 @@ class Schedules:
 
     def _await_creation(self, runs: builtins.list[str]) -> frozenset[str]:
         """Wait for the runs that a scheduler has just sent to their partitions. Gives those that are still absent."""
-        self._connection.patiently(await_relays, self._connection.store)
-        connection, began, backoff = self._connection, time.monotonic(), Backoff(first=0.002, longest=0.1)
-        while True:
+        for behind in self._inboxes_behind(sorted({*map(names.partition, runs)})):
+            origins = self._connection.runs.origins(runs)
+            runs = [run for run, origin in zip(runs, origins, strict=True) if origin is None]
+            if behind.isdisjoint(map(names.partition, runs)):
+                break
+        return frozenset(runs)
+
+    def _await_earlier_starts(self) -> None:
+        """A schedule notes a tick's run before that run exists. Until then it looks like one that has expired."""
+        if not self._connection.has_scheduler():
+            raise _no_scheduler()
+        if all(self._inboxes_behind(names.PARTITIONS)):
+            message = (
+                f"The schedulers are over {_ARRIVAL_SECONDS:g} s behind, so some of these ticks may be about to run. "
+                "Repeat them once the schedulers have caught up. See `headrace doctor`."
+            )
+            raise HeadraceError("backfill_refused", message)
+
+    def _inboxes_behind(self, inboxes: Sequence[str]) -> Iterator[frozenset[str]]:
+        """Look again and again, for a limited time, which of them still have messages from before this call."""
+        connection, waited = self._connection, 0.0
+        connection.patiently(await_relays, connection.store)
+        began, backoff = time.monotonic(), Backoff(first=0.002, longest=0.1)
+        while waited <= _ARRIVAL_SECONDS:
             waited = time.monotonic() - began - _AGE_ERROR_SECONDS
-            ages = connection.patiently(connection.store.inbox_ages, sorted({*map(names.partition, runs)}))
-            runs = [run for run, origin in zip(runs, connection.runs.origins(runs), strict=True) if origin is None]
-            if waited > _ARRIVAL_SECONDS or all(ages.get(names.partition(run), -1) < waited for run in runs):
-                return frozenset(runs)
+            ages = connection.patiently(connection.store.inbox_ages, inboxes)
+            yield frozenset(inbox for inbox, age in ages.items() if age >= waited)
             time.sleep(backoff.next())
 
 

@@ -7,6 +7,11 @@ import pytest
 import headrace as hr
 from headrace.schedules import Schedules
 from headrace.testing import Engine
+from headrace_broker.batch import Batch
+from headrace_core.messages import StartRun
+from headrace_core.names import partition
+from headrace_core.packing import pack
+from headrace_scheduler.machine.step import Step
 
 RANGE = "s", date(2027, 3, 1), date(2027, 3, 3)
 
@@ -56,6 +61,26 @@ def test_an_unfinished_run_is_left_alone_even_if_it_is_a_repeat(engine):
     assert repeated(engine) == repeated(engine) == ["+r1"] * 3
     engine.advance(61)
     assert repeated(engine) == ["+r2"] * 3
+
+
+@pytest.mark.parametrize("earlier", ["", "+r1"])
+def test_a_run_whose_start_is_still_in_an_inbox_is_not_repeated(engine, monkeypatch, earlier):
+    engine.schedules.set("s", "slow")
+    if earlier:
+        repeated(engine), engine.advance(61)
+    starts, send = Batch(), Step.send
+
+    def hold_starts(step, message):
+        if not isinstance(message, StartRun):
+            return send(step, message)
+        return starts.sends[partition(message.run)].append(pack(message))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Step, "send", hold_starts)
+        assert repeated(engine) == [earlier] * 3
+    engine.connection.store.write(starts)
+    monkeypatch.setattr("headrace.schedules.time.sleep", lambda _: engine.connection.wrote())
+    assert repeated(engine) == [earlier] * 3
 
 
 def test_requests_that_arrive_twice_repeat_each_tick_of_many_pages_once(engine, monkeypatch):
