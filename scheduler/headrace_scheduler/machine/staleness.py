@@ -37,14 +37,16 @@ class Staleness:
 
     def add_through(self, seeds: Iterable[AnyCell], met: set[Mark]) -> None:
         """Mark their whole `reach`, even past cells that are stale. Calls that share `met` don't repeat their work."""
-        for cell, wholly in self._walk(seeds, met):
+        for cell, wholly in self._walk(seeds, met.__contains__):
+            met.add((cell, wholly))
             self.stale[cell] = wholly or self.stale.get(cell, False)
 
     def leading_to(self, seeds: Iterable[AnyCell], chosen: Callable[[AnyCell], bool]) -> set[AnyCell]:
         """Of some cells and their `reach`, those whose own `reach` has a chosen cell. It takes one pass each way."""
-        marks = list(self._walk(seeds, set()))
+        marks: set[Mark] = set()
         causes: dict[Mark, list[Mark]] = {}
-        for mark in marks:
+        for mark in self._walk(seeds, marks.__contains__):
+            marks.add(mark)
             for effect in self._effects(*mark):
                 causes.setdefault(effect, []).append(mark)
         found = [mark for mark in marks if chosen(mark[0])]
@@ -67,20 +69,15 @@ class Staleness:
         return owner is not None and owner.catches and owner.record.state in taken and owner not in self
 
     def _spread(self, seeds: Iterable[AnyCell], stale: Stale, wholly: bool = True) -> Stale:
-        pending = [(cell, wholly) for cell in seeds]
-        while pending:
-            cell, wholly = pending.pop()
-            if cell in stale and stale[cell] >= wholly:
-                continue
-            stale[cell] = wholly
-            pending += self._effects(cell, wholly)
+        for cell, marked in self._walk(seeds, lambda mark: stale.get(mark[0], -1) >= mark[1], wholly):
+            stale[cell] = marked
         return stale
 
-    def _walk(self, seeds: Iterable[AnyCell], met: set[Mark]) -> Iterator[Mark]:
-        pending = [(cell, True) for cell in seeds]
+    def _walk(self, seeds: Iterable[AnyCell], is_met: Callable[[Mark], bool], wholly: bool = True) -> Iterator[Mark]:
+        """Some cells' marks, and all their effects. It stops at those that are met, so the caller must note each."""
+        pending = [(cell, wholly) for cell in seeds]
         while pending:
-            if (mark := pending.pop()) not in met:
-                met.add(mark)
+            if not is_met(mark := pending.pop()):
                 yield mark
                 pending += self._effects(*mark)
 
