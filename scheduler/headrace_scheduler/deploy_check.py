@@ -1,12 +1,11 @@
 """Which unfinished or failed runs an app's code could not take to their end. It only reads the store."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Any, Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
@@ -19,7 +18,6 @@ from headrace_core.failures import is_unknown
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import (
     Apply,
-    Arm,
     Body,
     Call,
     Child,
@@ -32,7 +30,6 @@ from headrace_core.flow.graph import (
     Wait,
     subject,
 )
-from headrace_core.flow.planning.build import reference_only
 from headrace_core.flow.planning.pinning import REPLAYED
 from headrace_core.messages import RunState, unpack_submission
 from headrace_core.packing import Unreadable, pack, unstow
@@ -41,9 +38,7 @@ from headrace_core.records import (
     HEADER,
     NODE,
     SETTLED,
-    ChildRecord,
     Header,
-    NodeState,
     unpack_graph,
     unpack_header,
     unpack_node,
@@ -51,28 +46,22 @@ from headrace_core.records import (
 from headrace_core.records.mailboxes import MAILBOX, unpack_mailbox
 from headrace_core.records.turns import TURN
 from headrace_core.values.wire import POSITIONAL, SCALARS, fill
-from headrace_scheduler.jobs.transfers import carry_out, to_load
 from headrace_scheduler.jobs.user_code import UserCode
-from headrace_scheduler.machine import retrying, storage
+from headrace_scheduler.machine import storage
 from headrace_scheduler.machine.growth import History
 from headrace_scheduler.machine.instructions import (
     Drift,
     FindCode,
-    Instruction,
     Job,
     NodeError,
-    Pending,
     Plan,
     Replay,
     Round,
-    Transfer,
 )
-from headrace_scheduler.machine.instructions import Store as Keep
 from headrace_scheduler.machine.kinds.body import telling
-from headrace_scheduler.machine.kinds.call import attempts
-from headrace_scheduler.machine.retrying import Decision
 from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
+from headrace_scheduler.retry_forecast import RetryForecast, states_after_a_retry
 
 Fate = Literal["stranded", "drifted", "failed"]
 
@@ -101,6 +90,7 @@ class DeployCheck:
         self._store = store
         self._blobs = blobs
         self._code = UserCode(app)
+        self._retry = RetryForecast(self._code, blobs)
 
     def runs(self, states: Sequence[RunState]) -> Iterator[Checked]:
         """Each run that is in one of these states now, with its troubles. One page of them is in memory at a time."""
@@ -182,51 +172,13 @@ class DeployCheck:
 
     def _going_on(self, run: Run, step: Step) -> dict[History, int]:
         """The histories that are yet to be replayed, each with how many of its turns."""
-        if run.header.state != "failed":
-            histories = run.growth.histories.values() if run.growth else ()
-            return {history: len(history.script.lines) for history in histories if history.script.lines}
-        foreseen = self._foresee(run, step, replan=False)
-        return foreseen.rewind.going_on if isinstance(foreseen, Decision) and foreseen.rewind else {}
+        if run.header.state == "failed":
+            return self._retry.going_on(run, step)
+        histories = run.growth.histories.values() if run.growth else ()
+        return {history: len(history.script.lines) for history in histories if history.script.lines}
 
     def _replan_refusal(self, run: Run, fields: Mapping[str, bytes]) -> str:
-        """One that is for good, unlike that for work under way. An unknown outcome counts as an effect."""
-        step = self._restore(run, fields)
-        if run.graph is NO_GRAPH:
-            return ""
-        unknown = attempts.unsettled(run)
-        for cell in unknown:
-            attempts.record_outcome(cell.record, "", pack(None), None)
-        foreseen = self._foresee(run, step, replan=True)
-        if not isinstance(foreseen, HeadraceError) or foreseen.code == "not_retryable":
-            return ""
-        cause = re.split("[:.] ", foreseen.message)[0]  # What follows is advice, or may quote the run's values.
-        doubts = {id: f"The outcome of {id}" for id in map(run.node_id, unknown)} | dict(_unknown_in_children(run))
-        doubt = doubts.get(str(foreseen.data.get("node")))
-        return f"{cause}. {doubt} is still unknown, so it counts as done" if doubt else cause
-
-    def _foresee(self, run: Run, step: Step, *, replan: bool) -> Decision | HeadraceError:
-        while True:
-            try:
-                return retrying.foresee(run, step, replan=replan)
-            except Pending as pending:
-                asked = cast("Instruction[Any]", pending.instruction)
-                run.jobs[asked] = self._answered(Job(asked, run.round, done=True))
-            except HeadraceError as refusal:
-                if is_outage(refusal):
-                    raise
-                return refusal
-
-    def _answered(self, job: Job) -> Job:
-        if isinstance(job.instruction, Keep):
-            job.value = list(map(reference_only, job.instruction.contents))
-        elif isinstance(job.instruction, Transfer):
-            carry_out(self._blobs, [(job, to_load(job))])
-        else:
-            try:
-                job.value = self._code.perform(job, lambda digest, _: self._blobs.load(digest))
-            except (Drift, NodeError) as error:
-                job.error = error
-        return job
+        return self._retry.replan_refusal(run, self._restore(run, fields))
 
     def _planned(self, round: Round, header: Header, fields: Mapping[str, bytes]) -> Iterator[tuple[Fate, str]]:
         for index, node in _still_needed(round.graph, fields, retried=header.state == "failed"):
@@ -296,20 +248,12 @@ class DeployCheck:
             yield "failed", f"it can't be planned ({error.failure.code})"
 
 
-def _unknown_in_children(run: Run) -> Iterator[tuple[str, str]]:
-    """The id of each node whose child run has an outcome that nobody has settled, and that outcome in words."""
-    for cell in run.root.walk():
-        record = cell.record
-        if isinstance(record, ChildRecord) and is_unknown(record.failure) and not record.settled:
-            yield run.node_id(cell), f"An outcome in the child run of {run.node_id(cell)}"
-
-
 def _still_needed(graph: Graph, fields: Mapping[str, bytes], *, retried: bool) -> Iterator[tuple[int, GraphNode]]:
     """The nodes that haven't settled, those that a failure would undo, and those that a retry would run again."""
     records = ((node, fields.get(f"{NODE}{index}")) for index, node in enumerate(graph.nodes))
     states = [unpack_node(data, node.op).state if data else "pending" for node, data in records]
     if retried:
-        states = list(_after_a_retry(graph, states))
+        states = list(states_after_a_retry(graph, states))
     settled_until = skipped_until = -1
     for index, (node, state) in enumerate(zip(graph.nodes, states, strict=True)):
         op = node.op
@@ -318,15 +262,3 @@ def _still_needed(graph: Graph, fields: Mapping[str, bytes], *, retried: bool) -
             skipped_until = settled_until if state == "skipped" else skipped_until
         if index > settled_until or (index > skipped_until and isinstance(op, Call) and op.tier == "compensable"):
             yield index, node
-
-
-def _after_a_retry(graph: Graph, states: Sequence[NodeState]) -> Iterator[NodeState]:
-    """What has succeeded stays so, and an arm stays skipped if the other arm of its branch was taken."""
-    nodes = list(zip(graph.nodes, states, strict=True))
-    decided = {node.id.rpartition(".")[0] for node, state in nodes if type(node.op) is Arm and state == "succeeded"}
-    untaken = ""  # the id of the last node of the arm that is being passed
-    for node, state in nodes:
-        if not untaken and type(node.op) is Arm and state == "skipped" and node.id.rpartition(".")[0] in decided:
-            untaken = f"{node.id}:result"
-        yield state if untaken or state == "succeeded" else "pending"
-        untaken = "" if node.id == untaken else untaken
