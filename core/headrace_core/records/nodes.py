@@ -152,7 +152,7 @@ class CallRecord(EffectRecord, tag=2):
     """The signature of the workers that its task is for, after another has declined it."""
     ahead: Ahead | None = None
     usable_from: float | None = None
-    """For an attempt with an intent: since when it has had both that and a place in a limit."""
+    """For an attempt with an intent: since when it counts as using its places in limits."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":

@@ -17,6 +17,8 @@ from headrace_scheduler.machine.kinds.call.permits import CallCell
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
+_SHARE_OF_WAIT = 2 / 3
+
 
 def invited(run: Run, cell: CallCell, event: Invited, step: Step) -> None:
     record = cell.record
@@ -74,6 +76,19 @@ def came_back(run: Run, cell: CallCell) -> None:
     if cell.scope.closed:
         run.agenda.append(cell)
     return None
+
+
+def note_start(cell: CallCell, started: float) -> None:
+    """An attempt that needed an intent has started, so its release will say for how long it needed its place.
+
+    Under a rate too, most calls pass at once and a few wait long, so one call's wait says little. Each counts a share
+    of the mean wait instead. With all of it, too few would be invited to have the rate's next burst ready.
+    """
+    record, limits = cell.record, cell.op.limits
+    places = min((limit.concurrency for limit in limits if limit.concurrency), default=0)
+    interval = max((limit.per / limit.rate for limit in limits if limit.rate), default=0)
+    mean_wait = places * interval
+    record.usable_from = started - mean_wait * _SHARE_OF_WAIT if mean_wait else record.usable_from or started
 
 
 def stop_waiting(run: Run, cell: CallCell, step: Step) -> None:

@@ -58,8 +58,8 @@ def started(run: Run, cell: CallCell, event: Started, step: Step) -> None:
     if record.state == "queued":
         record.started = step.now - event.seconds
         ahead.stop_waiting(run, cell, step)
-        if event.intended and record.permits and record.usable_from is None:
-            record.usable_from = record.started
+        if event.intended and record.permits:
+            ahead.note_start(cell, record.started)
         run.update(cell, "running", due=None if timeout is None else record.started + timeout)
         permits.release(record, step, only=lambda held: held.kind == "rate")
     if event.storing and record.state == "running":
