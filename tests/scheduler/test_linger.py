@@ -58,7 +58,7 @@ def test_waiting_for_a_result_ends_a_clients_streak(app_name, store_url, monkeyp
     assert [unpack_submission(origin).streak for origin in origins] == [0, 1, 2, 0, 1]
 
 
-def test_each_wait_of_another_thread_halves_a_long_streak_and_ends_a_short_one(app_name, store_url, monkeypatch):
+def test_each_wait_of_another_thread_halves_a_long_streak_but_does_not_end_it(app_name, store_url, monkeypatch):
     monkeypatch.setattr("headrace.starts.order.STREAK_MICROS", 60_000_000)
     shop = make_shop(app_name)
     with shop.app.connect(store_url) as client, ThreadPoolExecutor(1) as other:
@@ -67,7 +67,7 @@ def test_each_wait_of_another_thread_halves_a_long_streak_and_ends_a_short_one(a
             other.submit(client.connection.wait, runs[0]._promise, 0).result()
             runs += [client.start(shop.gated) for _ in range(2)]
         origins = client.connection.store.read([names.run_record(run.id) for run in runs[-5:]], ORIGIN)
-    assert [unpack_submission(origin).streak for origin in origins] == [79, 40, 41, 0, 1]
+    assert [unpack_submission(origin).streak for origin in origins] == [79, 40, 41, 32, 33]
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,8 @@ class StartOrder:
         streak = self._streak + len(submissions) if one_by_one else 0
         if (pause := order - self._next) >= STREAK_MICROS:
             streak = _halved(streak, pause // STREAK_MICROS)
-        if waits:
-            streak = 0 if waits.by_asker else _halved(streak, waits.begun)
+        if waits:  # A long streak goes on when some threads of a pool have made their starts, and wait.
+            streak = 0 if waits.by_asker or streak < LONG_STREAK else max(streak >> waits.begun, LONG_STREAK)
         self._streak = streak
         if order < self._next:
             order = self._next
@@ -35,10 +35,6 @@ class StartOrder:
 
 
 def _halved(streak: int, times: int) -> int:
-    """A short streak ends at a pause or a wait for a result. A long one is only halved, unless its own thread waits.
-
-    So starts are still batched after their sender has lost the processor for a moment, or when some threads of a pool
-    have made theirs and wait.
-    """
+    """A pause ends a short streak, but only wears a long one down, as its sender may just have lost the processor."""
     halved = streak >> times
     return halved if halved >= LONG_STREAK else 0

@@ -34,7 +34,7 @@ class Waits(NamedTuple):
     begun: int
     """It is 0 if the only waits are older ones that still go on."""
     by_asker: bool
-    """Whether the last of them was the asking thread's."""
+    """Whether the asking thread has waited since any asker last had."""
 
 
 class Listener:
@@ -57,8 +57,8 @@ class Listener:
         self.closed = threading.Event()
         self._awaited: set[Promise] = set()
         self._waits = 0
-        self._waiter: int | None = None
-        """The thread that last began to wait, or `None` for a coroutine, whose starts are made in any thread."""
+        self._waiters: set[int | None] = set()
+        """Threads that have begun to wait, and `None` for coroutines, whose starts are made in any thread."""
         self._lock = threading.Lock()
         self._receiving = threading.Lock()
         self._needed = threading.Event()
@@ -92,10 +92,12 @@ class Listener:
 
     def waits(self) -> Waits | None:
         """Who has been waiting since this was last asked, if anyone has."""
-        if not (self._waits or self._awaited):
+        if not (self._waiters or self._awaited):
             return None
         begun, self._waits = self._waits, 0
-        return Waits(begun, begun > 0 and self._waiter in (None, threading.get_ident()))
+        if by_asker := not self._waiters.isdisjoint((None, threading.get_ident())):
+            self._waiters.clear()
+        return Waits(begun, by_asker) if begun or by_asker or self._awaited else None
 
     def wait(self, promise: Promise, timeout: float | None) -> None:
         asleep = threading.Lock()
@@ -127,7 +129,8 @@ class Listener:
 
     def _enlist(self, promise: Promise, wake: Callable[[], object], waiter: int | None) -> bool:
         with self._lock:
-            self._waits, self._waiter = self._waits + 1, waiter
+            self._waits += 1
+            self._waiters.add(waiter)
             promise.wakers += (wake,)
             self._awaited.add(promise)
             return promise.notice is None and not self.closed.is_set()

@@ -47,6 +47,7 @@ def test_a_sender_that_begins_to_wait_ends_a_workers_linger(server, monkeypatch)
     monkeypatch.setattr("headrace.starts.order.STREAK_MICROS", 60_000_000)
     monkeypatch.setattr("headrace_worker.slots.linger._POURING_SECONDS", LONG)
     monkeypatch.setattr("headrace_worker.slots.linger._SECONDS_PER_TASK", LONG)
+    monkeypatch.setattr("headrace_worker.slots.linger._LONGEST_WATCHFUL_SECONDS", LONG)
     app, runs = hr.App("app"), []
     echo = app.action(lambda n: n, name="echo")
 

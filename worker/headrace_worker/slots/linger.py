@@ -8,8 +8,9 @@ from headrace_core.errors import HeadraceError
 from headrace_core.messages import LONG_STREAK
 from headrace_worker.attempts.attempt import Attempt
 
-_SECONDS_PER_TASK = 0.0001
-"""About what a start takes a quick sender. Where a linger can end early, it lasts until a claim may be full."""
+_SECONDS_PER_TASK = 0.0004
+_LONGEST_WATCHFUL_SECONDS = 0.05
+"""Where a linger can end early, it may be this long for tiny tasks. For slower ones, of which a claim has few, less."""
 _SECONDS_PER_START = 0.00004
 """A part of what a start takes its sender, so that a short streak isn't kept waiting for long."""
 _LONGEST_SECONDS = 0.016
@@ -30,18 +31,18 @@ class Linger:
     def wait(self, claimer: Claimer, wanted: int) -> None:
         """`wanted` is how many tasks are worth claiming at once."""
         with suppress(HeadraceError):  # The claim that follows meets the same outage.
-            claimer.linger(self.seconds, wanted * _SECONDS_PER_TASK)
+            claimer.linger(self.seconds, min(wanted * _SECONDS_PER_TASK, _LONGEST_WATCHFUL_SECONDS))
 
     def note(self, claimed: list[Attempt], limit: int) -> None:
         """It is worth waiting if a claim has caught up with a sender who starts runs quickly and waits for none."""
-        has_waited, self.seconds = self.seconds > 0, 0
+        self.seconds = 0
         poured = [direct for attempt in claimed if (direct := attempt.task.direct) and direct.streak]
         if len(poured) < len(claimed):
             self._considerate_until = monotonic() + _LATELY_SECONDS
         if poured:
             last = poured[-1]
-            # Other workers may have taken most of what came during the wait, but the streak has counted those too.
-            starts = max(len(poured), last.streak - self._streak if has_waited else 0)
+            # Other workers may have taken most of what came since the last claim, but the streak has counted those too.
+            starts = max(len(poured), last.streak - self._streak)
             gap = (last.created - self._newest) / starts
             self._newest, self._streak = last.created, last.streak
             if len(claimed) < limit and last.streak >= LONG_STREAK and gap < _POURING_SECONDS:

@@ -171,7 +171,7 @@ class SlotPool(ABC):
         claims = self.claims
         if self._linger.seconds:
             claims.outbox.flush()
-            self._linger.wait(self._claimer, min(limit, BATCH))
+            self._linger.wait(self._claimer, limit)
         limit = int(max(1, min(limit, self._batch_size, claims.allowance)))
         attempts = self.group.claim(self._fetch, limit) if self.group else self._fetch(limit)
         self._linger.note(attempts, limit)
