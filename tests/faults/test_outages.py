@@ -6,6 +6,8 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import pytest
+
 from headrace_broker.batch import Batch, QueuedTask
 from headrace_core import names
 from tests.support.audit import audit, run_ids
@@ -51,6 +53,20 @@ def test_a_lost_reply_to_any_write_loses_doubles_and_strands_nothing(deploy, ser
         audit(client.connection.store)
         assert {len(notes(label)) for label in sent} == {1}
         assert len(run_ids(client.connection.store)) == 3 * len(sent)
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("script", ["launch", "end_runs"])
+def test_a_lost_reply_to_a_direct_runs_write_loses_and_doubles_nothing(deploy, servers, script):
+    with proxied(servers) as proxy:
+        _, client = deploy(proxy.url)
+        proxy.lose_replies_to(script)
+        results = []
+        while proxy.lost < 10:
+            results.append(client.start("inc", len(results)).result(30))
+        proxy.lose_replies_to(None)
+        audit(client.connection.store)
+        assert results == list(range(1, len(run_ids(client.connection.store)) + 1))
 
 
 def test_an_irreversible_action_whose_report_the_store_forgets_is_not_repeated(

@@ -11,8 +11,8 @@ import hiredis
 from headrace_broker.batch import Report
 from headrace_broker.redis.cluster import is_redirection
 from headrace_broker.redis.server import MAX_BLOCK_SECONDS, Server
-from headrace_broker.redis.steps import accepted_of, joined, pack_reports
-from headrace_broker.redis.wire import FAILURES, Wire, command
+from headrace_broker.redis.steps import accepted_of, joined, pack_endings, pack_reports
+from headrace_broker.redis.wire import FAILURES, Wire, Word, command
 from headrace_broker.store import Reporter, TaskBlobRefs
 
 MAX_TASKS = 2000
@@ -106,17 +106,29 @@ class RedisClaimer:
         return reply
 
     def _report(self, wire: Wire, reports: Sequence[Report], blob_refs: TaskBlobRefs | None) -> list[bool]:
-        """Send reports with the claim behind them, and read only their reply."""
-        arguments = (self._member, "", pack_reports(reports, blob_refs, self._server.channels))
-        requests, self._unsent = self._server.invocation("report", *arguments) + self._unsent, b""
+        return send_reports(self._server, partial(self._run_ahead, wire), self._member, reports, blob_refs)
+
+    def _run_ahead(self, wire: Wire, script: str, *arguments: Word) -> Any:
+        """Send a script with the claim behind it, and read only its reply."""
+        requests, self._unsent = self._server.invocation(script, *arguments) + self._unsent, b""
         try:
-            accepted = wire.ask(requests)
+            return wire.ask(requests)
         except hiredis.ReplyError:  # The claim keeps this wire. On another, the script is loaded or the error raised.
-            accepted = self._server.run("report", *arguments)
+            return self._server.run(script, *arguments)
         except FAILURES as error:
             self._failure = error
             raise self._server.refusal(error) from None
-        return accepted_of(accepted, len(reports))
+
+
+def send_reports(
+    server: Server, run: Callable[..., Any], member: str, reports: Sequence[Report], blob_refs: TaskBlobRefs | None
+) -> list[bool]:
+    """As `Store.report`. `run` runs the first script. If that is the quick one and it declines, a second follows."""
+    if endings := pack_endings(reports, blob_refs, server.channels):
+        if run("end_runs", member, endings):
+            return [True] * len(reports)
+        run = server.run
+    return accepted_of(run("report", member, "", pack_reports(reports, blob_refs, server.channels)), len(reports))
 
 
 def _wait(keys: Sequence[bytes], seconds: float) -> bytes:

@@ -96,11 +96,27 @@ def pack_reports(reports: Sequence[Report], blob_refs: TaskBlobRefs | None, chan
             shared = (end.licence, end.time, end.leaves, end.joins, end.channel)
             final = (groups.setdefault(shared, len(groups) + 1), end.record, end.notice, end.message, *end.fields)
         details += (report.inbox, report.data, final)
-    shares = [
-        (licence, repr(time), old, new, channel and channels + channel) for licence, time, old, new, channel in groups
-    ]
+    shares = [_encode_group(channels, *shared) for shared in groups]
     refs = {id: encode_blob_refs(each) for id, each in blob_refs.items()} if blob_refs else {}
     return pack((ids, details, refs, onwards, shares))
+
+
+def pack_endings(reports: Sequence[Report], blob_refs: TaskBlobRefs | None, channels: str) -> bytes | None:
+    """For `end_runs.lua`. `None` unless each has an ending, and these differ only in their records and values."""
+    if blob_refs or not (like := reports[0].ending) or len(like.fields) != 4 or len(reports) > _MAX_WORDS // 2:
+        return None
+    endings = [report.ending for report in reports if report.ending and not (report.onward or report.ending.message)]
+    shared = {(end.licence, end.time, end.leaves, end.joins, end.channel, end.fields[::2]) for end in endings}
+    if len(endings) < len(reports) or len(shared) > 1:
+        return None
+    _, firsts, _, seconds = zip(*[end.fields for end in endings], strict=True)
+    group = _encode_group(channels, like.licence, like.time, like.leaves, like.joins, like.channel)
+    ids, records, notices = (
+        [each.id for each in reports],
+        [end.record for end in endings],
+        [end.notice for end in endings],
+    )
+    return pack((group, ids, records, like.fields[0], firsts, like.fields[2], seconds, b"".join(notices)))
 
 
 def accepted_of(reply: int | list[int], count: int) -> list[bool]:
@@ -122,6 +138,10 @@ def _pack_bundled(reports: Sequence[Report]) -> bytes | None:
     if len(set(ids)) < len(reports):
         return None
     return pack((ids, (), (), (), (), (inbox, *wrap([each.data for each in reports]))))
+
+
+def _encode_group(channels: str, licence: str, time: float, leaves: str, joins: str, channel: str) -> Step:
+    return licence, repr(time), leaves, joins, channel and channels + channel
 
 
 def _encode_onward(onward: Onward) -> Step:

@@ -10,13 +10,12 @@ from headrace_broker.batch import Batch, Creation, Durability, Health, Member, R
 from headrace_broker.bundles import pack
 from headrace_broker.paging import highest
 from headrace_broker.redis import downloads, durability, health, primaries, uploads
-from headrace_broker.redis.claimer import RedisClaimer
+from headrace_broker.redis.claimer import RedisClaimer, send_reports
 from headrace_broker.redis.cluster_subscription import ClusterSubscription
 from headrace_broker.redis.consumer import RedisConsumer
 from headrace_broker.redis.endpoint import Endpoint
 from headrace_broker.redis.server import Server
 from headrace_broker.redis.steps import (
-    accepted_of,
     encode_blob_refs,
     encode_creations,
     encode_steps,
@@ -162,8 +161,7 @@ class RedisStore:
         if not reports:
             return []
         # Redis can't be asked to sync one write, so `confirm` is left to its settings, and to `confirm_intents`.
-        payload = pack_reports(reports, blob_refs, self._server.channels)
-        return accepted_of(self._server.run("report", member, "", payload), len(reports))
+        return send_reports(self._server, self._server.run, member, reports, blob_refs)
 
     def confirm_intents(self, member: str, intents: Mapping[bytes, bytes]) -> set[bytes]:
         request = partial(self._request_with_incarnation, "intend", member, pack(list(intents.items())))

@@ -22,7 +22,8 @@ def launching(name, licence="good", priority=0):
 
 
 def success(name, time, licence="good", message=b""):
-    ending = Ending(licence, name, ("h", b"ended"), time, "running", "ended", "channel", msgpack.packb(name), message)
+    fields = ("h", b"ended", "n", name.encode())
+    ending = Ending(licence, name, fields, time, "running", "ended", "channel", msgpack.packb(name), message)
     return Report(name.encode(), "inbox", b"done", ending=ending)
 
 
@@ -85,13 +86,14 @@ def test_a_launch_without_a_licence_is_an_ordinary_creation(store):
     assert_posted(store, "inbox", [b"start"])
 
 
-def test_endings_are_stored_and_then_published_together(store):
+@pytest.mark.parametrize("message", [b"", b"counted"])
+def test_endings_are_stored_and_then_published_together(store, message):
     records = [f"run {n:04}" for n in range(2000)]
     store.create([launching(name) for name in records])
     assert len(claim_all(serving(store, "sub", member="w"))) == 2000
     subscription = store.subscribe("channel")
     now = store.now()
-    reports = [success(name, now, message=b"counted" if name == records[7] else b"") for name in records]
+    reports = [success(name, now, message=message if name == records[7] else b"") for name in records]
     assert all(store.report("w", reports))
     notices = []
     while len(notices) < len(shards_of(store)):
@@ -99,9 +101,22 @@ def test_endings_are_stored_and_then_published_together(store):
     assert sorted(notices) == sorted(by_shard(store, records, str))
     subscription.close()
     assert not any(store.report("w", reports))
-    assert store.load(records[:1]) == [{ORIGIN: b"start", "h": b"ended"}]
+    assert store.load(records) == [{ORIGIN: b"start", "h": b"ended", "n": name.encode()} for name in records]
     assert (members(store, "running"), members(store, "ended"), store.claims("w")) == ([], records, {})
-    assert_posted(store, "inbox", [b"counted"])
+    assert_posted(store, "inbox", [message] if message else [])
+
+
+@pytest.mark.parametrize("obstacle", ["closed", "repeated"])
+def test_one_ending_that_cannot_take_effect_leaves_the_others_to_do_so(store, obstacle):
+    records = [names.in_slot(name, 0) for name in "abc"]
+    store.create([launching(name) for name in records])
+    claim_all(serving(store, "sub", member="w"))
+    if obstacle == "closed":
+        store.write(Batch(puts={records[2]: {OPEN: None}}))
+    now, reported = store.now(), records if obstacle == "closed" else [*records[:2], records[0]]
+    assert store.report("w", [success(name, now) for name in reported]) == [True, True, obstacle == "closed"]
+    assert (members(store, "ended"), members(store, "running")) == (records[:2], records[2:])
+    assert_posted(store, "inbox", [b"done"] if obstacle == "closed" else [])
 
 
 @pytest.mark.parametrize("obstacle", ["closed", "withdrawn", "no licence", "stale"])

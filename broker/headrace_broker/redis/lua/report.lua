@@ -6,7 +6,7 @@
 -- `onwards` has, by a report's position, its `Onward`. The answer for such a report is whether that was granted.
 -- In place of `details`, many plain final reports for one inbox come as `bundled`: the inbox, and then their bundles.
 -- If all of those are posted, the whole answer is 1.
--- uses: staged, inboxes, blob_refs, onward, endings
+-- uses: staged, inboxes, blob_refs, onward, endings, claims
 local claims, intents, incarnation = prefix .. 'claimed:' .. ARGV[1], prefix .. 'intents:' .. ARGV[1], ARGV[2]
 local ids, details, blob_refs, onwards, groups, bundled = unpack(cmsgpack.unpack(ARGV[3]))
 
@@ -55,16 +55,5 @@ for i = 1, #details / 3 do
 end
 send_posted()
 send_ended(groups)
-
-if whole and call('SCARD', claims) == #ended then
-  call('DEL', claims)
-else
-  call_each('SREM', claims, ended)
-end
-call_each('HDEL', prefix .. 'tasks', ended)
-if call('EXISTS', intents, prefix .. 'aborts', prefix .. 'recalled') > 0 then
-  call_each('SREM', prefix .. 'recalled', ended)
-  call_each('SREM', prefix .. 'aborts', ended)
-  call_each('HDEL', intents, ended)
-end
+end_claims(ARGV[1], ended, whole)
 return whole or accepted
