@@ -19,6 +19,7 @@ from headrace.store.connection import Connection
 from headrace.store.lazy_connection import LazyConnection
 from headrace.store.outages import current_attempt
 from headrace.store.transactions import Transactions
+from headrace_broker.store import Store
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name
 from headrace_core.flow.declarations.registry import Registry
@@ -88,6 +89,9 @@ class App(Registry):
 
     def _load(self) -> None:
         """Called once the command line has found the app, for a framework to import the rest of its code."""
+
+    def _check_store(self, store: Store) -> None:
+        """Called when a client or a service has opened a store, for a framework to refuse it."""
 
     def _work_on(self, url: str) -> None:
         """Called in each process of a worker or a scheduler, for a framework to begin any work of its own."""

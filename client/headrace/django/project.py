@@ -14,10 +14,12 @@ from django.db import connections
 
 from headrace.app import App, store_url
 from headrace.client import Client
+from headrace.django import ownership
 from headrace.django.outbox.outbox import DatabaseOutbox
 from headrace.django.transactions import DjangoTransactions
 from headrace.store.connection import Connection
 from headrace.store.lazy_connection import LazyConnection
+from headrace_broker.store import Store
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 
@@ -32,6 +34,7 @@ declared_tasks: dict[str, str] = {}
 class DjangoApp(App):
     transactions = DjangoTransactions()
     test_url: str | None = None
+    has_default_name = False
     _watched: DatabaseOutbox | None = None
 
     def _stands_for(self, action: str) -> list[str] | None:
@@ -55,6 +58,10 @@ class DjangoApp(App):
         if own and url in (None, own) and not _is_testing():
             client.connection.outbox = _outbox(self, own)
         return client
+
+    def _check_store(self, store: Store) -> None:
+        if self.has_default_name:
+            ownership.claim(store)
 
     def _work_on(self, url: str) -> None:
         from headrace_worker.attempts.django_connections import have_pools_test
@@ -113,6 +120,7 @@ def _from_settings(given: object) -> App:
     url, test_url = (_checked_url(name, options.pop(name.lower(), None)) for name in _URLS)
     made = DjangoApp(**options)
     made.configured_url, made.test_url = url, test_url
+    made.has_default_name = "NAME" not in given
     made.default_timezone = settings.TIME_ZONE or made.default_timezone
     return made
 

@@ -108,6 +108,8 @@ class Connection:
     ) -> "Connection":
         with ExitStack() as on_error:
             store = on_error.enter_context(closing(open_despite_outage(url, name)))
+            if check_store := getattr(app, "_check_store", None):
+                check_store(store)
             connection = Connection(store, app, blobs, History(history, name, store) if history else None)
             connection.url = url
             connection.resources.push(on_error.pop_all())

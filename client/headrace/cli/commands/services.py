@@ -170,6 +170,7 @@ def _supervise(
         if app().broker:
             once_up(partial(app().broker._check_serving, address))
         store = once_up(partial(open_store, address, name))
+        app()._check_store(store)
         if not allow_volatile:
             fleet.check_durable(store, app().actions.values() if role == "worker" else ())
         service = make(app(), store, member, current_run)
