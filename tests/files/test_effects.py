@@ -148,6 +148,22 @@ def test_later_rounds_have_the_files_of_earlier_ones(bench):
     assert run.download(bench.folder) == ["log", "old1", "old2"]
 
 
+def test_credentials_are_uploaded_only_if_the_first_round_asks_for_them(bench):
+    @bench.app.flow
+    def later():
+        return hr.glob("**")
+
+    @bench.app.flow
+    def first():
+        hr.glob(".npmrc")
+        return later.to()
+
+    kept = [".env.example", ".npmrc", "a.env.py"]
+    with pytest.warns(RuntimeWarning, match=r"leaves out \.env, \.ssh/id, web/\.env\.local, which"):
+        run = bench.start(first, dict.fromkeys([*kept, ".env", ".ssh/id", "web/.env.local"], ""))
+    assert run.result() == kept
+
+
 def test_a_hit_replays_outputs_and_only_what_an_edit_reaches_runs_again(make_bench):
     bench = make_bench(cache=True)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,11 @@ from headrace_core.workspace import Manifest, stow_files
 
 _EVERYTHING = Glob(["**"], exclude=[".git/**", ".venv/**"])
 """For a run whose reads can't be known here: one that goes on to other rounds, or whose code the client lacks."""
+_CREDENTIALS = re.compile(
+    r"(^|/)(\.(ssh|aws|gnupg|kube)/"
+    r"|(\.env(\.(?!(example|sample|template)$)[^/]+)?|\.envrc|\.netrc|\.pgpass|\.pypirc|\.npmrc|\.git-credentials)$)"
+)
+"""The usual places of credentials. They leave the machine only if a plan is known to read them."""
 _OWN = re.compile(rf"\.headrace|{re.escape(folders.DRAFT_PREFIX)}[0-9a-f]{{16}}")
 """The embedded store is never part of a workspace, nor is what a killed download left."""
 
@@ -47,7 +53,23 @@ class SourceFolder:
         reads = reads_of(graph)
         written = {entry for node in graph.nodes if node.files for entry in node.files.effects.writes}
         self._refuse_folders(entry for entry in reads if isinstance(entry, str) and entry not in written)
-        return self.find([*globbed, *reads, *[_EVERYTHING] * hands_over(graph)])
+        known = self.find([*globbed, *reads])
+        return self.with_all_else(known) if hands_over(graph) else known
+
+    def with_all_else(self, known: dict[str, Path]) -> dict[str, Path]:
+        """Add what a run might read. It would find no trace of what is left out, so that is said here."""
+        found = self.find([_EVERYTHING]) | known
+        withheld = sorted(path for path in found if path not in known and _CREDENTIALS.search(path))
+        if withheld:
+            message = (
+                f"The workspace leaves out {', '.join(withheld[:5])}{' and more' * (len(withheld) > 5)}, which may "
+                "hold credentials. If the run needs such a file, read or glob it in the flow's first round, and start "
+                "the run from a client that has the app's code."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        for path in withheld:
+            del found[path]
+        return found
 
     def find(self, entries: Iterable[Declared]) -> dict[str, Path]:
         """All literal paths share one walk, since a plan may name thousands."""
@@ -123,7 +145,7 @@ class Upload:
     def _needs(self, flow: Runnable | None, arguments: bytes) -> dict[str, Path]:
         folder = self._folder
         if flow is None:
-            return folder.find([_EVERYTHING])
+            return folder.with_all_else({})
         return folder.needed_by(build(flow, self._connection.decode(arguments), reference_only, folder.glob).graph)
 
 
