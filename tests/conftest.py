@@ -45,6 +45,14 @@ def _runs_on_cluster(item):
     return is_chosen or bool(item.get_closest_marker("also_on_cluster") or _CLUSTER_FIXTURES & {*item.fixturenames})
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    """Schedulers keep copies of history keys there."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
     """Shared by all tests, which `app_name` keeps apart. A test that disturbs the server starts its own."""

@@ -10,6 +10,7 @@ from headrace_broker.history.copies import PAGE, Copy, Query, Values, unpack_cop
 from headrace_broker.history.database import Database, moment, seconds
 from headrace_broker.history.rows import RunRows, outline
 from headrace_broker.history.sealing import KeyMissing, Keys
+from headrace_broker.history.spare_keys import SpareKeys
 from headrace_broker.history.tables import blobs, events, rounds, runs
 from headrace_broker.run_secrets import RunSecrets
 from headrace_broker.run_text import folded
@@ -27,7 +28,7 @@ class Archive:
 
     def __init__(self, url: str, app: str, store: Store) -> None:
         self.database = Database(url)
-        self.keys = Keys(store)
+        self.keys = Keys(store, SpareKeys(app, self.database.identity))
         self._app = app
 
     def rows(self, origin: Submission, header: Header, entries: Sequence[Entry], secrets: RunSecrets) -> RunRows:

@@ -32,6 +32,7 @@ class Database:
             raise HeadraceError("invalid_history", message) from None
         self.is_postgres = url.get_backend_name() != "sqlite"
         self.address = url.set(query={}).render_as_string(hide_password=True)
+        self.identity = self.address if self.is_postgres else os.path.abspath(url.database or "")
         if self.is_postgres:
             url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
         self._engine = create_engine(url, pool_pre_ping=True, hide_parameters=True, json_serializer=_json)

@@ -7,6 +7,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from headrace_broker.batch import Batch
+from headrace_broker.history.spare_keys import KEY_BYTES, SpareKeys
 from headrace_broker.store import Store
 from headrace_core import names
 from headrace_core.errors import HeadraceError
@@ -29,9 +30,10 @@ class KeyMissing(HeadraceError):
 
 
 class Keys:
-    """Those in the environment, and those in the store. The first encrypts, and any may decrypt."""
+    """Those in the environment, and those that Headrace made. The first encrypts, and any may decrypt."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, spares: SpareKeys) -> None:
+        self._spares = spares
         self._store = store
         given = [key.strip() for key in os.environ.get(VARIABLE, "").split(",") if key.strip()]
         if any(len(key) < _SHORTEST for key in given):
@@ -45,12 +47,22 @@ class Keys:
         return not self._given
 
     def prepare(self) -> None:
-        """Make sure that there is a key. Call it before sealing each page, since a failover may lose a stored key."""
-        if not self._given and not self._read():
-            batch, key = Batch(), os.urandom(32)
-            batch.puts[names.HISTORY][_STORED + key_id(key).hex()] = key
+        """Make sure that there is a key, and that the store and this disk both have each that Headrace made.
+
+        Call it before sealing each page, since the store may have lost its keys.
+        """
+        stored = self._stored()
+        made = stored | self._on_disk() | {id: key for id, key in self._keys.items() if key not in self._given}
+        if not made and not self._given:
+            key = os.urandom(KEY_BYTES)
+            made = {key_id(key): key}
+        for id, key in made.items():
+            self._spares.keep(id.hex(), key)
+        if lost := made.keys() - stored.keys():
+            batch = Batch()
+            batch.puts[names.HISTORY] |= {_STORED + id.hex(): made[id] for id in lost}
             self._store.write(batch)
-            self._read()
+        self._keys = self._keys | made
 
     def seal(self, data: bytes) -> bytes:
         id, key = next(iter(self._keys.items()))
@@ -63,9 +75,15 @@ class Keys:
         return unseal(key, sealed[_ID_BYTES:], "An archived record")
 
     def _read(self) -> dict[bytes, bytes]:
-        stored = [key for name, key in self._store.load([names.HISTORY])[0].items() if name.startswith(_STORED)]
-        keys = self._keys = {key_id(key): key for key in (*self._given, *stored)}
+        keys = self._keys = self._keys | self._stored() | self._on_disk()
         return keys
+
+    def _stored(self) -> dict[bytes, bytes]:
+        (record,) = self._store.load([names.HISTORY])
+        return {key_id(key): key for name, key in record.items() if name.startswith(_STORED)}
+
+    def _on_disk(self) -> dict[bytes, bytes]:
+        return {key_id(key): key for key in self._spares.read()}
 
 
 def key_id(key: bytes) -> bytes:

@@ -128,6 +128,7 @@ class Archiver:
     def _expire(self) -> bool:
         if names.PARTITIONS[0] not in self._held or time.monotonic() < self._expire_at:
             return False
+        self._archive.keys.prepare()  # A store that was lost gets its keys back, even if no run ends.
         if not (more := self._archive.expire(self._store.now() - self._retention)):
             self._expire_at = time.monotonic() + min(_EXPIRE_SECONDS, self._retention / 2)
         return more

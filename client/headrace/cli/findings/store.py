@@ -181,8 +181,10 @@ def history(connection: Connection) -> Iterator[Finding]:
             with archive.database.transaction():
                 yield Finding("ok", "history", archive.database.address)
             if archive.keys.are_in_store:
-                fix = "Set HEADRACE_HISTORY_KEY, so that archived results can be read if the store is lost."
-                yield Finding("warning", "history", f"Its key is kept only in the store. {fix}")
+                fix = "Set HEADRACE_HISTORY_KEY, so that archived results can be read if both are lost."
+                yield Finding(
+                    "warning", "history", f"Its key is kept only in the store and on the schedulers' disks. {fix}"
+                )
         except HeadraceError as error:
             yield Finding("problem", "history", error.message)
     lag = history_lag(connection.store)
