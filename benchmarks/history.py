@@ -91,6 +91,7 @@ def main() -> None:
     options = parser.parse_args()
     with PostgresServer() as postgres:
         url = os.environ["BENCHMARK_HISTORY"] = postgres.url(postgres.new_database())
+        os.environ["HEADRACE_HISTORY_KEY"] = os.urandom(32).hex()  # Or a made key would be left in the home folder.
         with stand(workers=1, module=importlib.import_module("benchmarks.history_app")) as on:
             missed = keeping_up(on, url, options.rate, options.seconds) + searching(on, url, options.runs)
     if missed:
