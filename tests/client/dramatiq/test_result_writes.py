@@ -47,9 +47,7 @@ def test_a_result_is_stored_before_the_next_message_is_sent(broker, client, doub
     assert (pipeline.get_result(block=True, timeout=WAIT), seen) == (4, [2])
 
 
-def test_a_write_that_meets_an_outage_is_repeated_and_one_that_is_refused_is_logged(
-    client, double, monkeypatch, caplog
-):
+def test_a_write_that_meets_an_outage_is_repeated(client, double, monkeypatch):
     errors, replies_to = [redis.ConnectionError()], writes.replies_to
 
     def failing(*args):
@@ -60,9 +58,19 @@ def test_a_write_that_meets_an_outage_is_repeated_and_one_that_is_refused_is_log
     monkeypatch.setattr(writes, "replies_to", failing)
     run = run_of(client, message := double.send(1))
     assert (run.result(20), message.get_result(), run.nodes()[0].attempts, errors) == (2, 2, 1, [])
-    errors.append(redis.ResponseError("OOM"))
-    message = double.send(2)
-    assert run_of(client, message).result(20) == 4
-    assert "the result backend refused results" in caplog.text
+
+
+def test_a_result_that_is_refused_is_logged_and_costs_no_other(broker, client, double, caplog):
+    client.pause_queue("default")
+    messages = [double.send(n) for n in range(20)]
+    refused = messages.pop(10)
+    allowed = (f"~{broker.get_results_backend().build_message_key(each)}" for each in messages)
+    broker.client.execute_command("ACL", "SETUSER", "default", "resetkeys", "~*:*", *allowed)
+    client.resume_queue("default")
+    broker.join("default", timeout=WAIT)
+    broker.client.execute_command("ACL", "SETUSER", "default", "allkeys")
+    assert [each.get_result() for each in messages] == [2 * each.args[0] for each in messages]
+    assert run_of(client, refused).result(20) == 20
+    assert "the result backend refused a result" in caplog.text
     with pytest.raises(ResultMissing):
-        message.get_result()
+        refused.get_result()

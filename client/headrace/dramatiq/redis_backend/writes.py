@@ -60,13 +60,20 @@ class ResultWriter:
         )
 
     def _write_deferred(self, writes: Sequence[_Write]) -> None:
+        """As on Dramatiq's Redis broker, a result that is refused is logged, and its message still succeeds."""
         try:
             self._write(writes)
         except Exception as error:
             if is_away(error):
                 raise HeadraceError("store_unavailable", f"The result backend is away: {error}") from error
             self._works = False
-            logger().critical("the result backend refused results", results=len(writes), exc_info=True)
+            if len(writes) == 1:
+                logger().critical("the result backend refused a result", result=writes[0][0], exc_info=True)
+                return
+        else:
+            return
+        for write in writes:  # Redis drops a whole transaction if it refuses to queue one command.
+            self._write_deferred([write])
 
     def _write(self, writes: Sequence[_Write]) -> None:
         commands: list[tuple[Any, ...]] = [("MULTI",)]
