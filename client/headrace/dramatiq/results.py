@@ -47,9 +47,10 @@ def _intercept_reads(
 
     def get_result(message: Message[Any], *, block: bool = False, timeout: int | None = None) -> Any:
         deadline = monotonic() + (DEFAULT_TIMEOUT if timeout is None else timeout) / 1000
-        try:
-            if take and (data := take(message)):
+        if take and (data := take(message)):
+            with suppress(ResultFailure):  # A failure is read again, since a retry may have replaced it.
                 return backend.unwrap_result(backend.encoder.decode(data))  # type: ignore[no-untyped-call]
+        try:
             return _read(backend, message, deadline if block else None)
         except ResultFailure:
             if not (run := message.options.get(RUN_ID)):

@@ -1,6 +1,8 @@
 """`get_result`, on Dramatiq's Redis backend."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import dramatiq
 import pytest
@@ -64,9 +66,10 @@ def test_results_that_are_read_in_order_share_round_trips(app, broker, own_redis
     broker.add_middleware(Results(backend=(backend := RedisBackend(url=own_redis.url))))
     actor = dramatiq.actor(lambda: None, actor_name="nothing", store_results=True)
     *messages, failed, missing = [actor.send() for _ in range(60)]
+    workers = RedisBackend(client=backend.client)
     for n, message in enumerate(messages):
-        backend.store_result(message, n, WAIT)
-    backend.store_exception(failed, ValueError(), WAIT)
+        workers.store_result(message, n, WAIT)
+    workers.store_exception(failed, ValueError(), WAIT)
     before = backend.client.info("stats")["total_reads_processed"]
     assert [message.get_result() for message in messages] == list(range(58))
     assert backend.client.info("stats")["total_reads_processed"] - before < 10
@@ -76,19 +79,38 @@ def test_results_that_are_read_in_order_share_round_trips(app, broker, own_redis
         missing.get_result()
 
 
-@pytest.mark.parametrize("cause", ["time", "a send"])
-def test_what_was_read_ahead_is_forgotten(broker, own_redis, monkeypatch, cause):
+def test_what_was_read_ahead_never_hides_a_later_state(broker, own_redis, monkeypatch):
     now = [1]
     monkeypatch.setattr("headrace.dramatiq.redis_backend.reads.monotonic", lambda: now[0])
     broker.add_middleware(Results(backend=(backend := RedisBackend(url=own_redis.url))))
     actor = dramatiq.actor(lambda: None, actor_name="nothing", store_results=True)
-    first, second, third = messages = [actor.send() for _ in range(3)]
-    for message in messages:
-        backend.store_result(message, "old", WAIT)
-    assert first.get_result() == second.get_result() == "old"
-    backend.store_result(third, "new", WAIT)
-    if cause == "time":
-        now[0] += 1
-    else:
-        broker.enqueue(third)
-    assert third.get_result() == "new"
+    workers = RedisBackend(client=backend.client)
+
+    def read_ahead(store=workers.store_result, outcome="old", runs=1):
+        first, second, third = (group := dramatiq.group([actor.message() for _ in range(3)])).children
+        for _ in range(runs):
+            group.run()
+        for message in first, second:
+            workers.store_result(message, "old", WAIT)
+        store(third, outcome, WAIT)
+        assert first.get_result() == second.get_result() == "old"
+        return third
+
+    def after(message, store=workers.store_result):
+        store(message, "new", WAIT)
+        with suppress(ResultMissing, ResultFailure):
+            return message.get_result()
+
+    seen = {"a retry": after(read_ahead(workers.store_exception, ValueError()))}
+    seen["a write"] = after(read_ahead(), backend.store_result)
+    seen["a deletion"] = after(
+        read_ahead(), lambda message, *_: backend.client.delete(backend.build_message_key(message))
+    )
+    seen["an earlier send"] = after(read_ahead(runs=2))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(broker.enqueue, message := read_ahead()).result()
+    seen["another thread's send"] = after(message)
+    message = read_ahead()
+    now[0] += 1
+    seen["time"] = after(message)
+    assert seen == dict.fromkeys(seen, "new") | {"a deletion": None}
