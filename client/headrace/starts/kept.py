@@ -87,6 +87,11 @@ class Due(NamedTuple):
         return [*(start.run for start in self.starts), *(request.id for request in self.requests)]
 
     @property
+    def recipients(self) -> set[str]:
+        """The keys that its messages are sent to."""
+        return {start.key for start in self.starts if start.message}
+
+    @property
     def trigger(self) -> Trigger | None:
         return next((each for each in self.requests if isinstance(each, Trigger)), None)
 

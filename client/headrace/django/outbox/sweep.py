@@ -50,6 +50,8 @@ class Sweep:
         self._latest = 0.0
         self._waiting: dict[str, bool] = {}
         """The schedules that have a row left, which later requests must not overtake, and whether it will soon go."""
+        self._delayed: set[str] = set()
+        """The keys that have a message in a row that waits for a shard, which may be another than the key's own."""
 
     def run(self, tables: Iterable[Table]) -> None:
         """An outage is raised."""
@@ -115,16 +117,23 @@ class Sweep:
         try:
             if rows is None:
                 raise _Taken
-            read = self._read(rows, found)
-            reachable = self._sender.reachable(read)
-            for id in read.keys() - reachable.keys():
-                self._leave(found[id])
+            reachable = self._reachable(self._read(rows, found), found)
             for id in self._sender.needing_scheduler(reachable):
                 self._waiting[reachable.pop(id).kept.schedule] = False
                 self._leave(found[id], is_awaited=False)
             self._send(lease, reachable)
         finally:
             lease.release()
+
+    def _reachable(self, page: dict[int, Due], found: dict[int, _Found]) -> dict[int, Due]:
+        """Leave the rows that need a shard that is down, and those whose messages would overtake theirs."""
+        reachable = self._sender.reachable(page)
+        for id, due in page.items():
+            if id not in reachable or not self._delayed.isdisjoint(due.recipients):
+                reachable.pop(id, None)
+                self._delayed |= due.recipients
+                self._leave(found[id])
+        return reachable
 
     def _read(self, rows: list[Unsent], found: dict[int, _Found]) -> dict[int, Due]:
         """A row that can't be read stays, for a newer release or for a person."""
