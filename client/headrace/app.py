@@ -96,6 +96,10 @@ class App(Registry):
     def _work_on(self, url: str) -> None:
         """Called in each process of a worker or a scheduler, for a framework to begin any work of its own."""
 
+    def _warnings(self) -> dict[str, str]:
+        """For `doctor`: by the name of a check, what a framework finds amiss in its own setup."""
+        return {}
+
     def _store_url(self, url: str | None, default: str | None = None) -> str:
         return store_url(url, self.configured_url or default)
 

@@ -67,9 +67,14 @@ class DjangoApp(App):
         from headrace_worker.attempts.django_connections import have_pools_test
 
         have_pools_test()
-        if any(each["ENGINE"] != "django.db.backends.dummy" for each in connections.settings.values()):
+        if _has_database():
             self._watched = _outbox(self, self._own_url() or url)
             self._watched.watch()
+
+    def _warnings(self) -> dict[str, str]:
+        if _has_database() and (why := _outbox(self, self._own_url() or "").why_unusable()):
+            return {"outbox": f"A crash just after a commit could lose its starts, since {why}"}
+        return {}
 
     def _repeat_seconds(self) -> float:
         return self._watched.doubt_seconds() if self._watched else 0.0
@@ -96,6 +101,10 @@ class DjangoApp(App):
 @cache
 def _outbox(app: App, url: str) -> DatabaseOutbox:
     return DatabaseOutbox(app.name, partial(LazyConnection, app, partial(Connection.open, url, app.name, app)))
+
+
+def _has_database() -> bool:
+    return any(each["ENGINE"] != "django.db.backends.dummy" for each in connections.settings.values())
 
 
 def _is_testing() -> bool:

@@ -138,6 +138,14 @@ def test_a_commit_costs_three_statements_and_is_never_broken_by_them(shop):
         execute("DROP TABLE headrace_unsent")
         committed(lambda: [Customer.objects.create(name="ada"), echo.start("no table")])
         assert (Customer.objects.count(), len(app.client.runs())) == (1, 4)
+
+        import io
+        from django.core.management import CommandError, call_command
+        try:
+            call_command("headrace", "doctor", "--json", stdout=(out := io.StringIO()))
+        except CommandError:  # No services are up.
+            pass
+        assert "has no table headrace_unsent. Run `manage.py migrate`." in out.getvalue(), out.getvalue()
     """)
 
 
@@ -600,6 +608,31 @@ def test_a_shard_that_is_down_holds_up_only_its_own_starts(shop, tmp_path):
         """)
         shop.at("down", node.kill)
         shop.at("up", node.start)
+        shop.at("end")
+
+
+@pytest.mark.chaos
+def test_a_message_does_not_overtake_one_whose_row_waits_for_a_shard(shop, tmp_path):
+    with RedisCluster(tmp_path / "cluster", replicas=0) as cluster:
+        shop.site.headrace["URL"], node = cluster.url, cluster.nodes[2]
+        shop.begin("""
+            from headrace.django.outbox.sweep import Sweep
+            app.client.runs()
+            step("down")
+            outbox.DatabaseOutbox._start_thread = lambda self: None
+            with transaction.atomic():
+                app.client.start_many(echo, [{"text": "a"}] * 60)
+                for key in range(20):
+                    app.client.send(key, basket, "item", "x")
+            for key in range(40):
+                committed(app.client.send, key, basket, "item", "y")
+            later = [*Unsent.objects.order_by("pk")][1:]
+            Sweep(app.client.connection, print).run([table.Table(app.name, "default")])
+            assert {*later[:20]} <= {*Unsent.objects.all()}
+            assert not {*later[20:]} <= {*Unsent.objects.all()}
+            step("end")
+        """)
+        shop.at("down", node.kill)
         shop.at("end")
 
 

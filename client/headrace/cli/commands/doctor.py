@@ -47,6 +47,8 @@ def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: As
             raise
         findings.append(Finding("problem", "store", error.message))
     findings = store_findings.with_one_for_the_store(findings)
+    if target.app:
+        findings += [Finding("warning", check, detail) for check, detail in target.app._warnings().items()]
     healthy = all(finding.level != "problem" for finding in findings)
     if as_json:
         show_json({"healthy": healthy, "findings": findings})

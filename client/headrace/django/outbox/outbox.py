@@ -61,11 +61,24 @@ class DatabaseOutbox:
 
         return {alias: Table(self._app, alias) for alias in connections}
 
+    @property
+    def _home(self) -> "Table":
+        return next(table for table in self._tables.values() if table.is_home)
+
     @cached_property
     def _new_rows(self) -> "Callable[[Table], CommitRows]":
         from headrace.django.outbox.written import CommitRows
 
         return partial(CommitRows, self)
+
+    def why_unusable(self) -> str:
+        """Empty if all is well. Only one database must have the table, since others may start no jobs."""
+        table = None
+        try:
+            (table := self._home).rows.exists()
+        except Exception as error:
+            return table.explain(error) if table else f"the outbox gave {first_line(error)}"
+        return ""
 
     def is_behind(self, in_order: bool = False) -> bool:
         return self._is_behind or (in_order and self._kept > self._sent)
@@ -96,7 +109,7 @@ class DatabaseOutbox:
 
     def write_after(self, pages: Callable[[], Iterable[Kept]], age: float) -> Written:
         try:
-            rows = self._new_rows(next(table for table in self._tables.values() if table.is_home))
+            rows = self._new_rows(self._home)
         except Exception as error:
             raise NotKept(str(error)) from error
         rows.write_alone(pages, age)
