@@ -205,8 +205,13 @@ def subqueue_pools(advert: Advert) -> dict[str, Pool]:
     return {subqueue: pools[action] for subqueue in advert.subqueues if (action := names.action_of(subqueue)) in pools}
 
 
-def queue_loads(store: Store, live: Mapping[str, Advert], depths: Mapping[str, int]) -> dict[str, QueueLoad]:
-    """`depths` are by subqueue. Slots that serve several queues count for each, as do the tasks in them."""
+def queue_loads(
+    store: Store, live: Mapping[str, Advert], depths: Mapping[str, int], ahead: Mapping[str, int]
+) -> dict[str, QueueLoad]:
+    """Slots that serve several queues count for each, as do the tasks in them.
+
+    `depths` and `ahead` are by subqueue. Tasks that are `ahead`, claimed or not, wait for a limit and need no slot.
+    """
     offers: defaultdict[str, defaultdict[str, list[Load]]] = defaultdict(lambda: defaultdict(list))
     pool_of: dict[str, str] = {}
     for member, advert in live.items():
@@ -215,14 +220,17 @@ def queue_loads(store: Store, live: Mapping[str, Advert], depths: Mapping[str, i
         pool_of |= served
         for queue, pool in {(names.queue_of(subqueue), pool) for subqueue, pool in served.items()}:
             offers[queue][pool].append(own[pool])
-    waiting = Counter[tuple[str, str | None]]()
-    for subqueue, depth in depths.items():
-        waiting[names.queue_of(subqueue), pool_of.get(names.usual_subqueue(subqueue))] += depth
+    waiting, idle = Counter[tuple[str, str | None]](), Counter[str | None]()
+    for subqueue in {*depths, *ahead}:
+        left, its_pool = depths.get(subqueue, 0) - ahead.get(subqueue, 0), pool_of.get(names.usual_subqueue(subqueue))
+        waiting[names.queue_of(subqueue), its_pool] += max(left, 0)
+        idle[its_pool] += max(-left, 0)
     found = {}
     for queue in {*offers, *(queue for queue, _ in waiting)}:
         pools, needed = [], float(waiting[queue, None] > 0)  # Until a worker is up, nobody knows its slots.
         for pool, workers in sorted(offers[queue].items()):
             pools.append(total := Load(pool, sum(w.slots for w in workers), sum(w.claimed for w in workers)))
-            needed = max(needed, (waiting[queue, pool] + total.claimed) * len(workers) / total.slots)
+            tasks = waiting[queue, pool] + max(total.claimed - idle[pool], 0)
+            needed = max(needed, tasks * len(workers) / total.slots)
         found[queue] = QueueLoad(pools, needed)
     return found

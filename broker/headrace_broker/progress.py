@@ -28,6 +28,16 @@ class Held(NamedTuple):
 
 def held_calls(store: Store) -> dict[str, Held]:
     """By subqueue, in the shards that are up. The cost doesn't depend on how many calls or keys there are."""
+    return {subqueue: held for subqueue, held in _in_lines(store).items() if not subqueue.endswith(names.AHEAD)}
+
+
+def calls_ahead(store: Store) -> dict[str, int]:
+    """By subqueue, the calls that still wait at a limit, but have a task already. They don't count as held."""
+    lines = _in_lines(store)
+    return {name.removesuffix(names.AHEAD): held.calls for name, held in lines.items() if name.endswith(names.AHEAD)}
+
+
+def _in_lines(store: Store) -> dict[str, Held]:
     merged: dict[str, Held] = {}
     for found in ask_those_up(store, _held_in_shard):
         for subqueue, held in found.items():

@@ -36,6 +36,8 @@ SHARD_MARKS = "shard_marks"
 """A record in each of several shards, which shows whether one has lost all its keys."""
 HOLDING = "holding"
 """An index of every subqueue that has had a call held by a limit or a lock, or handed back."""
+AHEAD = "/ahead"
+"""What `ahead_of_limit` ends with."""
 FILED = "filed"
 """A record with a field for each partition: the subqueues that had no worker when its runs were last refiled."""
 PAUSED_BY = "paused_by"
@@ -167,6 +169,11 @@ def unserved(partition: str) -> str:
 def held(subqueue: str) -> str:
     """An index of the tickets of a subqueue's calls that wait at a semaphore, by when they first asked."""
     return "held:" + subqueue
+
+
+def ahead_of_limit(subqueue: str) -> str:
+    """What stands for a subqueue in `held` and `HOLDING`, for those of its waiting calls that have a task out."""
+    return subqueue + AHEAD
 
 
 def declined(subqueue: str) -> str:

@@ -106,7 +106,9 @@ class _Fleet(Collector):
             lag = backlog.lag(self._store)
             paused = paused_queues(self._store)  # more workers wouldn't help these
             claimable = {name: 0 if names.queue_of(name) in paused else depth for name, depth in depths.items()}
-            queues = queue_loads(self._store, live_members(self._store), claimable)
+            early = progress.calls_ahead(self._store)
+            ahead = {name: calls for name, calls in early.items() if names.queue_of(name) not in paused}
+            queues = queue_loads(self._store, live_members(self._store), claimable, ahead)
         except HeadraceError:
             yield GaugeMetricFamily("headrace_store_up", "Whether the store answered.", 0)
             return

@@ -7,16 +7,10 @@ from typing import Any, cast
 from headrace_broker.blobs import Blobs
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import is_unknown
-from headrace_core.flow.graph import (
-    Arm,
-    Graph,
-)
+from headrace_core.flow.graph import Arm, Graph
 from headrace_core.flow.planning.build import reference_only
 from headrace_core.packing import pack
-from headrace_core.records import (
-    ChildRecord,
-    NodeState,
-)
+from headrace_core.records import ChildRecord, NodeState
 from headrace_scheduler.jobs.transfers import carry_out, to_load
 from headrace_scheduler.jobs.user_code import UserCode
 from headrace_scheduler.machine import retrying

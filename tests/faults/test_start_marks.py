@@ -7,6 +7,8 @@ from itertools import accumulate
 import pytest
 
 import headrace as hr
+from headrace.fleet_status import queues
+from headrace_scheduler.metrics import _Fleet
 from tests.support.audit import audit
 from tests.support.power_cut import FragileServer, cut_power
 from tests.support.servers import own_servers
@@ -79,6 +81,22 @@ def test_intents_are_confirmed_ahead_of_a_limit_that_still_holds(deploy, servers
     assert max(accumulate(change for _, change in changes)) <= 2
     eventually(runs[-1].done)
     audit(client.connection.store)
+
+
+@pytest.mark.chaos
+@pytest.mark.also_on_cluster
+def test_a_call_that_is_queued_ahead_of_a_limit_counts_once_and_needs_no_worker(deploy, servers, notes):
+    _, client = deploy(servers.url)
+    store = client.connection.store
+    labels, runs = start_mailing(client, notes)
+    (needed,) = (each for each in _Fleet(store).collect() if each.name == "headrace_queue_workers_needed")
+    client.pause_queue("default")
+    eventually(lambda: not any(store.claims(member.id) for member in store.members()), 30)
+    assert max(sample.value for sample in needed.samples) < 5
+    eventually(lambda: sum(q.depth + q.held for q in queues(client.connection)) == len(labels) - len(notes("sent")))
+    client.resume_queue("default")
+    assert client.results(runs, timeout=60) == labels
+    audit(store)
 
 
 @pytest.mark.chaos

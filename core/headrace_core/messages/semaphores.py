@@ -43,7 +43,7 @@ class Release(ToSemaphore, tag=20):
 
 
 class CountHeld(ToSemaphore, tag=29):
-    """Gives the subqueue of a call that joined the line in store format 1, whose `Acquire` had none."""
+    """Says where to count a waiter: it has got a task or lost it, or its `Acquire` is of format 1 and didn't say."""
 
     ticket: bytes
     subqueue: str

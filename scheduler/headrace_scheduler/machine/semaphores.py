@@ -76,6 +76,7 @@ class SemaphoreState(Coordinator, alarm=Refill):
             if event.used is not None:
                 self._invite(event.used + place.request.cooldown, place.request.capacity, step)
         elif isinstance(event, CountHeld) and (place := self.places.get(event.ticket)) and not place.held:
+            _uncount(place, step)
             place.request = replace(place.request, subqueue=event.subqueue)
             self._count(place, step)
         while self._cooling and self._cooling[0][0] <= step.now:

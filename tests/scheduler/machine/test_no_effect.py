@@ -36,6 +36,7 @@ def test_it_waits_as_the_policy_or_the_exception_says(virtual):
         ([hr.NoEffect()] * 9, None, "no_effect", 3),
         ([BadAddress()], hr.Retry(on=hr.NoEffect, never=BadAddress), "no_effect", 1),
         ([hr.NoEffect(), OSError()], hr.Retry(on=hr.NoEffect), "action_failed", 2),
+        ([hr.HeadraceError("no_effect", "passed on from another run")], None, "action_failed", 1),
         ([ExceptionGroup("of two sends", [hr.NoEffect()])], hr.Retry(on=hr.NoEffect), "action_failed", 1),
     ],
 )

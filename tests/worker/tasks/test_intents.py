@@ -1,13 +1,16 @@
 """Irreversible tasks on a store whose confirmations the test holds back."""
 
+import math
 import threading
 
 import pytest
 
 from headrace_broker import fleet
-from headrace_broker.batch import Batch
-from headrace_core.messages import Admission, Lost, Ready, Returned, Started
+from headrace_broker.batch import CAUTIONS, ORIGIN, Batch
+from headrace_core import names
+from headrace_core.messages import Admission, Lost, Ready, Returned, Started, Submission
 from headrace_core.packing import pack
+from headrace_core.selection import Selection
 from tests.support.stand_in_scheduler import make_task
 from tests.support.waiting import eventually
 
@@ -106,3 +109,18 @@ def test_a_task_that_is_ahead_of_its_limit_starts_only_once_it_is_admitted(store
     worker.stop()
     scheduler.hear(untold, Returned)
     assert charges == [1]
+
+
+@pytest.mark.parametrize("halt", ["pause", "caution"])
+def test_one_that_is_admitted_after_a_pause_or_a_caution_goes_back(store, scheduler, serve, disk, charges, halt):
+    disk.set()
+    worker, scheduler.requeue = serve(), False
+    scheduler.hear(task := scheduler.send("charge", marked=True, ahead=True), Ready)
+    if halt == "pause":
+        store.pause("default", True)
+    else:
+        origin = {names.run_record("run"): {ORIGIN: pack(Submission("run", b"", "charge", b""))}}
+        store.write(Batch(puts=origin, scores={CAUTIONS: {Selection(flow="charge").as_caution("id"): math.inf}}))
+    store.write(Batch(notices={worker.member: pack([Admission(task.id, True)])}))
+    scheduler.hear(task, Returned)
+    assert charges == []

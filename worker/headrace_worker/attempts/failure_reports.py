@@ -10,7 +10,7 @@ from traceback import format_tb, walk_tb
 from headrace_broker.blobs import Blobs
 from headrace_broker.run_secrets import is_large
 from headrace_core.errors import Failure
-from headrace_core.failures import failure, failure_of
+from headrace_core.failures import failure, failure_of, had_no_effect
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.policies import NoEffect, wait_asked_by
 from headrace_core.flow.declarations.registry import Registry
@@ -44,6 +44,10 @@ class FailureReports:
             why = failure_of(error, "cancelled" if stopped else "action_failed")
         except BaseException:  # Describing it runs the exception's own code, and the attempt must end all the same.
             why = _undescribed(task, type(error).__name__)
+        if had_no_effect(
+            why
+        ):  # An error that has copied this code from another's failure says nothing of this attempt.
+            why = replace(why, code="action_failed")
         report = Failed(task.run, task.id, why, monotonic() - attempt.began, returned=returned)
         if not returned and not attempt.interrupted:
             asked = wait_asked_by(error)

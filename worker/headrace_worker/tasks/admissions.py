@@ -1,20 +1,26 @@
 """Tasks that were queued ahead of their places in limits. Their intents are confirmed, and they wait to be let in."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 
+from headrace_broker.batch import CAUTIONS
+from headrace_broker.fleet import paused_queues
 from headrace_broker.store import Subscription
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import MOST_AHEAD, Admission, Ready, unpack_admissions
 from headrace_worker.attempts.attempt import Attempt
+from headrace_worker.tasks.cautions import selected_runs
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.outbox import addressed
 
 _STALE_SECONDS = 5.0
 """One that hasn't been let in by then goes back. Its line is slower than was thought, or its admission was lost."""
 _IDLE_SECONDS = 1.0
+_LOOK_SECONDS = 0.1
+"""While tasks are being let in, how often to look for paused queues and cautions."""
 
 
 class Admissions:
@@ -27,6 +33,7 @@ class Admissions:
         """By task, each with the time since when."""
         self._lock = threading.Lock()
         self._listening = False
+        self._look_at = 0.0
 
     def add(self, attempts: list[Attempt]) -> None:
         claims, room, now = self._claims, max(MOST_AHEAD - len(self.waiting), 0), time.monotonic()
@@ -70,8 +77,18 @@ class Admissions:
 
     def _heed(self, notices: list[Admission]) -> None:
         self._hand_back(notice.task for notice in notices if not notice.admitted)
+        if notices and time.monotonic() > self._look_at:
+            self._hand_back(self._halted())
+            self._look_at = time.monotonic() + _LOOK_SECONDS
         if admitted := self._pop(notice.task for notice in notices):
             self._admitted(admitted)
+
+    def _halted(self) -> list[bytes]:
+        """A pause or a caution holds back new claims, but these tasks were claimed long before their turn."""
+        store, tasks = self._claims.store, [attempt.task for _, attempt in self.waiting.copy().values()]
+        paused, cautions = paused_queues(store), store.scan(CAUTIONS, store.now(), math.inf, MOST_AHEAD)
+        runs = selected_runs(store, [each for each, _ in cautions], (task.run for task in tasks)) if cautions else ()
+        return [task.id for task in tasks if task.queue in paused or task.run in runs]
 
     def _hand_back(self, tasks: Iterable[bytes]) -> None:
         if attempts := self._pop(tasks):

@@ -32,6 +32,7 @@ def invited(run: Run, cell: CallCell, event: Invited, step: Step) -> None:
     asked = [permit.semaphore for permit in (*record.permits, record.wanted)]
     record.ahead = Ahead(tuple(need for need in needs if need.semaphore not in asked))
     tasks.dispatch(run, cell, arguments, {}, "", step)
+    permits.recount(cell, step)
 
 
 def ready(run: Run, cell: CallCell, event: Ready, step: Step) -> None:
@@ -65,7 +66,7 @@ def tell_worker(run: Run, cell: CallCell, step: Step) -> None:
         step.notify(record.ahead.worker, Admission(record.task, admitted=not held_up))
 
 
-def came_back(run: Run, cell: CallCell) -> None:
+def came_back(run: Run, cell: CallCell, step: Step) -> None:
     """Its task never started, so it goes on waiting in the line that it is in."""
     record = cell.record
     record.ahead = record.usable_from = None
@@ -73,6 +74,7 @@ def came_back(run: Run, cell: CallCell) -> None:
         return run.start_over(cell)
     record.task = record.wanted.ticket
     run.update(cell, "waiting", Reason.LIMIT)
+    permits.recount(cell, step)
     if cell.scope.closed:
         run.agenda.append(cell)
     return None

@@ -156,7 +156,7 @@ def returned(run: Run, cell: CallCell, event: AboutTask, step: Step) -> None:
     del run.expecting[event.task]
     cell.record.attempts -= 1
     if cell.record.ahead:
-        ahead.came_back(run, cell)
+        ahead.came_back(run, cell, step)
     else:
         run.start_over(cell)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from headrace_core import names
 from headrace_core.flow.graph import Call
-from headrace_core.messages import AboutTask, Acquire, Granted, InLine, Release
+from headrace_core.messages import AboutTask, Acquire, CountHeld, Granted, InLine, Release
 from headrace_core.records import CallRecord, Need, Permit, Reason, Semaphore
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import LimitKey
@@ -45,9 +45,19 @@ def join_line(run: Run, cell: CallCell, need: Need, step: Step) -> bytes:
     ticket = step.ids.issue(run.id, step.now, record.task, run.origin.tenant, run.origin.weight)
     record.wanted, record.in_line = Permit(need.semaphore, ticket), False
     run.expecting[ticket] = cell
-    subqueue = names.subqueue(cell.op.queue, cell.op.action, cell.op.tier)
-    step.send(Acquire(need.semaphore.id, ticket, need.capacity, need.cooldown, run.priority(cell), subqueue))
+    step.send(Acquire(need.semaphore.id, ticket, need.capacity, need.cooldown, run.priority(cell), _counted_in(cell)))
     return ticket
+
+
+def recount(cell: CallCell, step: Step) -> None:
+    """A call in a line has got a task or lost it. It must not count both as held and as a task."""
+    if wanted := cell.record.wanted:
+        step.send(CountHeld(wanted.semaphore.id, wanted.ticket, _counted_in(cell)))
+
+
+def _counted_in(cell: CallCell) -> str:
+    subqueue = names.subqueue(cell.op.queue, cell.op.action, cell.op.tier)
+    return names.ahead_of_limit(subqueue) if cell.record.ahead else subqueue
 
 
 def leave_line(run: Run, record: CallRecord, step: Step) -> None:
