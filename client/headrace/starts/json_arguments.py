@@ -16,9 +16,11 @@ from headrace_core.values import Checker
 def declared_flow(app: Registry, name: str) -> Runnable:
     if flow := app.find(name):
         return flow
-    if app.broker and name in app.broker.actors:
+    actors = list(app.broker.actors) if app.broker else []
+    if name in actors:
         raise actor_is_not_started(name)
-    raise unknown(app, "flow or action", name, [flow.name for flow in app.runnables()])
+    kind = "flow, action or actor" if actors else "flow or action"
+    raise unknown(app, kind, name, [*(flow.name for flow in app.runnables()), *actors])
 
 
 def unknown(app: Registry, kind: str, name: str, known: list[str]) -> HeadraceError:

@@ -1,5 +1,6 @@
 """Taking a run up again: from what failed, or on a new plan."""
 
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from headrace_core import names
@@ -120,6 +121,12 @@ def _check_retryable(run: Run, event: Rerun, cells: list[AnyCell]) -> None:
     if header.state != "failed" and not (header.state == "cancelled" and event.parent):
         if run.origin.actor_message:  # It has no plan to replace.
             message = f"The message's state is {header.state}. Only one that has failed can be retried."
+            waits = [(header.hold, header.due), *((cell.record.reason, cell.record.due) for cell in cells)]
+            if due := next((at for reason, at in waits if reason is Reason.TIMER), None):
+                message += (
+                    f" This one runs by itself at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M:%S} UTC. "
+                    "To have it sooner, cancel it and send it again."
+                )
             raise HeadraceError("not_retryable", message)
         if header.state in FINISHED or not event.replan or header.stop:
             message = (

@@ -174,10 +174,18 @@ def test_a_dead_letter_is_never_told_to_replan(app, broker):
         assert advice[0].startswith("To run it again")
         assert "replan" not in advice[0]
         assert "the action's options, add --replan" in advice[1]
-        with pytest.raises(hr.HeadraceError, match="Only one that has failed can be retried"):
+        with pytest.raises(
+            hr.HeadraceError, match=r"Only one that has failed can be retried. This one runs by itself at \d"
+        ):
             delayed.retry()
         dead.retry(replan=True)  # as a bulk retry of several kinds of run may ask
         assert engine.calls(fail) == 2
+
+
+def test_a_misspelt_name_may_be_an_actors(app, broker):
+    dramatiq.actor(lambda: None, actor_name="add")
+    with pytest.raises(hr.HeadraceError, match=r"no flow, action or actor called 'ad'. Did you mean 'add'"):
+        declared_flow(app, "ad")
 
 
 def declare_each_kind(ran):
