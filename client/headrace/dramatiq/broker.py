@@ -16,7 +16,7 @@ from headrace.app_client import Destination, refuse_in_body
 from headrace.bulk import UNFINISHED, steer_runs
 from headrace.dramatiq.calls import ActorOptions, intercept_calls, priority_of
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
-from headrace.dramatiq.in_action import counted_send, is_in_action, stored_message
+from headrace.dramatiq.in_action import counted_send, is_in_action, sent_earlier
 from headrace.dramatiq.results import adapt
 from headrace.dramatiq.sending import EngineSender, MessageSender
 from headrace.dramatiq.under_test import Simulation, on_virtual_clock, raise_first_failure
@@ -92,7 +92,8 @@ class Broker(WorkerBroker):
         """Store a message. If an earlier attempt of the calling action has sent it, this gives that attempt's."""
         if is_in_action() and isinstance(message, Message):
             with _outages_for_dramatiq(), counted_send(self, message, connection := self._connection) as run:
-                return (stored_message(connection, run) if run else None) or self._enqueue(message, delay, run)
+                first = sent_earlier(self, message, connection, run) if run else None
+                return first or self._enqueue(message, delay, run)
         return self._enqueue(message, delay)
 
     def _enqueue(self, message: Message[Any] | MessageProxy, delay: int | None, chosen_run: str = "") -> Message[Any]:

@@ -8,6 +8,7 @@ import dramatiq
 from dramatiq import Message
 from dramatiq.results import Results
 
+from headrace.dramatiq.results import SENT_EARLIER
 from headrace.starts.in_action import counted_message
 from headrace.store.connection import Connection
 from headrace.store.outages import current_attempt
@@ -24,28 +25,43 @@ def counted_send(broker: dramatiq.Broker, message: Message[Any], connection: Con
     pipeline = [message]
     while following := pipeline[-1].options.get("pipe_target"):
         pipeline.append(Message(**following))
-    if any(_belongs_to_its_attempt(broker, each) for each in pipeline):
+    if _belongs_to_its_attempt(broker, pipeline):
         return nullcontext("")
     calls = list(map(_call, pipeline))
     return counted_message(f"actor {message.actor_name}", "run", calls, connection.codec, takes_id=False)
 
 
-def stored_message(connection: Connection, run: str) -> Message[Any] | None:
+def sent_earlier(
+    broker: dramatiq.Broker, message: Message[Any], connection: Connection, run: str
+) -> Message[Any] | None:
+    """What an earlier attempt sent in the place of `message`.
+
+    A result is kept under that one's id. `message` takes the id too, since a group reads results by its own messages.
+    """
     (origin,) = connection.runs.origins([run])
     if not (origin and origin.actor_message):
         return None
-    return decoded(connection.patiently(connection.codec.decode, origin.actor_message, connection.blobs.load))
+    first = decoded(connection.patiently(connection.codec.decode, origin.actor_message, connection.blobs.load))
+    if _stores_result(broker, first):
+        first.options[SENT_EARLIER] = run
+        vars(message).update(message_id=first.message_id, options={**message.options, SENT_EARLIER: run})
+    return first
 
 
-def _belongs_to_its_attempt(broker: dramatiq.Broker, message: Message[Any]) -> bool:
-    """Dramatiq keeps a result, and a group's count, under a random id and for a limited time.
+def _belongs_to_its_attempt(broker: dramatiq.Broker, pipeline: list[Message[Any]]) -> bool:
+    """Dramatiq keeps a group's count, and the results of a pipeline's later messages, under ids that it alone holds.
 
-    An attempt that joined an earlier one's message would wait in vain for its result, or for its group's callback.
+    An attempt that joined an earlier one's message would wait in vain for those results, or for its group's callback.
     """
+    in_group = any("group_completion_uuid" in each.options for each in pipeline)
+    return in_group or any(_stores_result(broker, each) for each in pipeline[1:])
+
+
+def _stores_result(broker: dramatiq.Broker, message: Message[Any]) -> bool:
     actor = broker.actors.get(message.actor_name)
     options = {**(actor.options if actor else {}), **message.options}
     results = (each for each in broker.middleware if isinstance(each, Results))
-    return "group_completion_uuid" in options or any(options.get("store_results", r.store_results) for r in results)
+    return any(options.get("store_results", r.store_results) for r in results)
 
 
 def _call(message: Message[Any]) -> bytes:

@@ -13,8 +13,12 @@ from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED
+from headrace_core.records import Header
+from headrace_core.values import MISSING
 from headrace_worker.actors.delivery import RUN_ID
 
+SENT_EARLIER = "headrace_sent_earlier"
+"""The option that names the run of a message that an action's earlier attempt sent. Its result may have expired."""
 _BLOCK_MILLISECONDS = 2000
 """Of one request. By default redis-py 8 gives up on any after 5 s, even one that is meant to block for longer."""
 
@@ -50,6 +54,10 @@ def _intercept_reads(
         if take and (data := take(message)):
             with suppress(ResultFailure):  # A failure is read again, since a retry may have replaced it.
                 return backend.unwrap_result(backend.encoder.decode(data))  # type: ignore[no-untyped-call]
+        if SENT_EARLIER in message.options and (header := _ended(connection(), message.options[SENT_EARLIER])):
+            with suppress(ResultMissing):
+                return _read(backend, message, None)
+            return _from_run(backend, message, header, connection())
         try:
             return _read(backend, message, deadline if block else None)
         except ResultFailure:
@@ -78,6 +86,27 @@ def _read(backend: ResultBackend, message: Message[Any], deadline: float | None)
         with suppress(ResultTimeout):
             return read(backend, message, block=True, timeout=_BLOCK_MILLISECONDS)
     return read(backend, message, block=True, timeout=max(left, 0))
+
+
+def _ended(connection: Connection, run: str) -> Header | None:
+    with suppress(HeadraceError):
+        header = Snapshot(connection, run).header
+        return header if header and header.state in FINISHED else None
+    return None
+
+
+def _from_run(backend: ResultBackend, message: Message[Any], header: Header, connection: Connection) -> Any:
+    """What the backend would give if it still had the outcome. Sending the message again would repeat its effect."""
+    if why := header.failure:
+        kind = why.type or why.code
+        raise ResultFailure(f"actor raised {kind}: {why.message}", kind, why.message)  # type: ignore[no-untyped-call]
+    decode, load = connection.codec.decode, connection.blobs.load
+    if not header.value or (value := connection.patiently(decode, header.value, load)) is MISSING:
+        raise ResultMissing(  # type: ignore[no-untyped-call]
+            f"An earlier attempt sent {message.actor_name} this message, and its result has expired. "
+            "Raise the actor's `result_ttl`."
+        )
+    return backend.encoder.decode(backend.encoder.encode({"result": value}))["result"]
 
 
 def _is_being_retried(connection: Callable[[], Connection], run: str) -> bool:

@@ -8,7 +8,7 @@ from contextlib import closing
 import dramatiq
 import pytest
 import redis
-from dramatiq.results import Results
+from dramatiq.results import Missing, Results
 from dramatiq.results.backends import StubBackend
 
 import headrace as hr
@@ -17,6 +17,7 @@ from headrace.testing import Engine
 from tests.broker.stores import refused
 from tests.client.dramatiq.serving import run_of
 from tests.support.redis_cluster import RedisCluster
+from tests.support.waiting import eventually
 
 
 def test_each_message_of_many_threads_is_stored_when_its_send_returns(app, broker, redis_url):
@@ -60,8 +61,38 @@ def test_only_an_actions_sends_happen_once_across_attempts(app, broker, sender):
         action.start() if sender == "action" else actor.send()
         engine.advance(3600)
     times = 1 if sender == "action" else 2
-    assert sorted(got) == sorted(["twice", "twice", "head", "tail"] * times + ["read"] * 2)
+    assert sorted(got) == sorted(["twice", "twice", "head", "tail", "read"] * times)
     assert len(set(ids)) == times
+
+
+@pytest.mark.parametrize("result_ttl", [60_000, 1])
+def test_a_later_attempt_reads_the_results_of_the_first_ones_messages(app, broker, result_ttl):
+    got, attempts = [], []
+    broker.add_middleware(Results(backend=(backend := StubBackend()), store_results=True, result_ttl=result_ttl))
+    pair = dramatiq.actor(lambda n: got.append(n) or (n, n), actor_name="pair")
+
+    @app.action(retry=hr.Retry(attempts=2))
+    def send() -> list:
+        message, group = pair.send(1), dramatiq.group([pair.message(2)]).run()
+        attempts.append(message)
+        if len(attempts) == 1:
+            raise ConnectionError
+        eventually(lambda: result_ttl > 1 or backend._get(backend.build_message_key(group.children[0])) is Missing)
+        return [message.get_result(), *group.get_results()]
+
+    with Engine(app) as engine:
+        assert (engine.execute(send), sorted(got)) == ([[1, 1], [2, 2]], [1, 2])
+
+
+@pytest.mark.parametrize("encoder", [dramatiq.JSONEncoder, dramatiq.PickleEncoder])
+def test_a_search_finds_a_run_by_its_message_id(app, broker, monkeypatch, encoder):
+    monkeypatch.setattr(dramatiq.message, "global_encoder", encoder())
+    step = dramatiq.actor(lambda n: n + 1, actor_name="step")
+    with Engine(app) as engine:
+        pipeline = (step.message(1) | step.message()).run()
+        broker.join("default")
+        found = [[engine.get(run.id).result() for run in engine.runs(text=m.message_id)] for m in pipeline.messages]
+    assert found == [[2], [3]]
 
 
 @pytest.mark.chaos
