@@ -38,3 +38,11 @@ def group_size(losses: int) -> int:
 def is_guilty(losses: int, alone: bool) -> bool:
     """Whether a task fails for its latest loss, which `losses` counts. `alone` is as in `Lost.alone`."""
     return is_suspect(losses - 1) and (alone or group_size(losses - 1) == 1)
+
+
+def verdict(losses: int) -> str:
+    """Why a guilty task has failed."""
+    return (
+        f"Its worker died {losses} times, the last with no other suspect beside it. "
+        "Look for a crash, os._exit or too much memory in the action."
+    )

@@ -93,3 +93,5 @@ class Task(Packed, tag=32):
     """Those of its run and that run's nearest ancestors that have a `unique` or `debounce` key."""
     ahead: bool = False
     """It is `marked`, and was queued before it had its places in limits. It may start only on an `Admission`."""
+    given_up: bool = False
+    """Its actor kills workers, and mustn't be called. The task only shows Dramatiq's middleware that failure."""

@@ -153,6 +153,8 @@ class CallRecord(EffectRecord, tag=2):
     ahead: Ahead | None = None
     usable_from: float | None = None
     """For an attempt with an intent: since when it counts as using its places in limits."""
+    given_up: bool = False
+    """As `Task.given_up`."""
 
     def is_at_work(self) -> bool:
         if self.state == "waiting":

@@ -96,7 +96,7 @@ class BackendOutages:
             if gives_up(message):
                 break
             if not backoff.pause:
-                self._end_interruptions(message)
+                end_interruptions(self._broker, message)
             sleep(backoff.next())
             try:
                 call()
@@ -116,11 +116,12 @@ class BackendOutages:
         self._outages[each] = until, monotonic()
         return monotonic() < until
 
-    def _end_interruptions(self, message: Delivery) -> None:
-        """These hooks may come later. An interruption before them would fail the message, and run its actor again."""
-        for each in self._broker.middleware:
-            if isinstance(each, middleware.TimeLimit | middleware.ShutdownNotifications):
-                each.after_process_message(self._broker, message)  # type: ignore[no-untyped-call]
+
+def end_interruptions(broker: dramatiq.Broker, message: Delivery) -> None:
+    """These hooks may come later. An interruption before them would fail the message, and run its actor again."""
+    for each in broker.middleware:
+        if isinstance(each, middleware.TimeLimit | middleware.ShutdownNotifications):
+            each.after_process_message(broker, message)  # type: ignore[no-untyped-call]
 
 
 def is_away(error: Exception) -> bool:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
 from functools import cached_property, lru_cache, partial
@@ -21,7 +22,7 @@ from dramatiq.middleware import MiddlewareError, Pipelines, Retries, default_mid
 from dramatiq.worker import ConsumerThread, WorkerThread
 
 from headrace_broker.blobs import Blobs
-from headrace_core import names
+from headrace_core import names, suspects
 from headrace_core.backoff import Backoff
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks
@@ -30,8 +31,9 @@ from headrace_core.messages import Done, Failed, Requeued
 from headrace_core.records import ActorParameters
 from headrace_core.values import MISSING, Codec
 from headrace_worker.actors.arguments import parameters_of
-from headrace_worker.actors.backends import BackendOutages, repeatable
+from headrace_worker.actors.backends import BackendOutages
 from headrace_worker.actors.delivery import DELIVERY_ID, RUN_ID, Delivery
+from headrace_worker.actors.followers import Guard, guarded
 from headrace_worker.actors.messages import with_options
 from headrace_worker.actors.shutdown import gives_up
 from headrace_worker.attempts.attempt import Attempt
@@ -117,8 +119,11 @@ class WorkerBroker(dramatiq.Broker):
 
     def emit_before(self, signal: str, *args: Any, **kwargs: Any) -> None:
         if signal == "process_message":
-            _is_awaited.set(isinstance(args[0], Delivery) and args[0].is_awaited)
-            _processing.set(ref(args[0]) if isinstance(args[0], Delivery) else None)
+            is_delivery = isinstance(message := args[0], Delivery)
+            _is_awaited.set(is_delivery and message.is_awaited)
+            _processing.set(ref(message) if is_delivery else None)
+            if is_delivery and message.attempt.task.given_up:
+                self._fail_for_its_losses(message)
         hook, args = _hook_name("before", signal), (self, *args)
         for middleware in self._implementing(hook):
             try:
@@ -166,6 +171,13 @@ class WorkerBroker(dramatiq.Broker):
             dead_letters[attempt.task.run] = letter
         return delivery.report()
 
+    def _fail_for_its_losses(self, message: Delivery) -> NoReturn:
+        """Dramatiq takes this error for the actor's own, and doesn't call the actor."""
+        with suppress(MiddlewareError):
+            super().emit_before("process_message", message)
+        message.fail()
+        raise HeadraceError("worker_lost", suspects.verdict(message.attempt.task.losses))
+
     def _implementing(self, hook: str) -> list[Middleware]:
         """Most hooks are left as the base class's empty ones, and calling them all costs more than a small actor."""
         listed, by_hook = self._hooks
@@ -174,11 +186,12 @@ class WorkerBroker(dramatiq.Broker):
         if (found := by_hook.get(hook)) is None:
             empty = getattr(Middleware, hook, MISSING)
             found = by_hook[hook] = [
-                repeatable(m, hook) for m in listed if getattr(getattr(m, hook, None), "__func__", None) is not empty
+                guarded(m, hook) for m in listed if getattr(getattr(m, hook, None), "__func__", None) is not empty
             ]
         return found
 
     def _mend(self, each: Middleware, hook: str, call: Callable[[], None], message: Delivery, error: Exception) -> None:
+        each = each.inner if isinstance(each, Guard) else each
         try:
             self._backends.outlast(each, call, message, error)
         except Exception as last:

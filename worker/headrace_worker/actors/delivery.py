@@ -11,7 +11,7 @@ from dramatiq import Actor, Message, MessageProxy, Middleware
 from dramatiq.middleware import Shutdown, TimeLimitExceeded
 
 from headrace_broker.blobs import Blobs
-from headrace_core import names
+from headrace_core import names, suspects
 from headrace_core.errors import Failure, is_outage
 from headrace_core.failures import failure, failure_of
 from headrace_core.messages import Done, Failed, Requeued, Task
@@ -37,6 +37,8 @@ class Delivery(MessageProxy):
     _notes: tuple[str, ...] = ()
     is_unfinished = False
     """A write that it needed was given up for a shutdown, so it goes back to its queue unacknowledged."""
+    is_cancelled: bool | None = None
+    """Known only once something was about to follow it."""
 
     def __init__(self, attempt: Attempt, codec: Codec, blobs: Blobs) -> None:
         super().__init__(_message_of(attempt, codec, blobs))
@@ -69,7 +71,7 @@ class Delivery(MessageProxy):
 
     def requeue(self, data: bytes, delay: float) -> None:
         """The report will carry the message, so that it is acknowledged and enqueued again in one write."""
-        self._again, self.may_requeue = (data, delay), False
+        self._again, self.may_requeue = None if self.attempt.task.given_up else (data, delay), False
 
     def declined(self, actor: Actor[..., Any] | None, peers: Peers) -> Failed | None:
         """The report, if the message is for another worker: this one lacks its actor, or one of its parameters.
@@ -112,8 +114,11 @@ class Delivery(MessageProxy):
             return Failed(task.run, task.id, failure_of(error), seconds, returned=True)
 
     def _failure(self) -> Failure | None:
+        if self.is_cancelled:  # A success could end the run before a scheduler has read the cancel.
+            return failure("cancelled", "The message was cancelled, so nothing was sent after it.")
         if self._error is not None:
-            return _failure_of(self._error)
+            task = self.attempt.task
+            return failure("worker_lost", suspects.verdict(task.losses)) if task.given_up else _failure_of(self._error)
         if self.failed or (self.is_awaited and self.returned is MISSING):
             return skipped(self.attempt.task)
         return None

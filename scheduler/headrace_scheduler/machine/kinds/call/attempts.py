@@ -188,15 +188,15 @@ def lost(run: Run, cell: CallCell, event: Lost, step: Step) -> None:
     step.log.append(("attempt lost with its worker", {"run": run.id, "node": run.node_id(cell)}))
     if not op.repeatable:
         return _unknown(run, cell, "worker_lost", step)
-    if not suspects.is_guilty(record.losses, event.alone):
+    is_guilty = suspects.is_guilty(record.losses, event.alone)
+    if not (is_guilty or record.given_up):
         incidents.note(run, cell, replace(_LOST_ONCE, node=run.node_id(cell)), step, final=False)
         record.earlier_attempts += 1
         return run.start_over(cell)
-    message = (
-        f"Its worker died {record.losses} times, the last with no other suspect beside it. "
-        "Look for a crash, os._exit or too much memory in the action."
-    )
-    return fail(run, cell, failure("worker_lost", message), step)
+    if names.is_actor(op.action) and not (is_guilty and record.given_up) and not cell.scope.closed:
+        record.given_up, record.attempts = True, record.attempts - 1  # The task that tells Dramatiq is no attempt.
+        return run.start_over(cell)
+    return fail(run, cell, failure("worker_lost", suspects.verdict(record.losses)), step)
 
 
 def timed_out(run: Run, cell: CallCell, step: Step) -> None:

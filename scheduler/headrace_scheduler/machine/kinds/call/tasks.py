@@ -90,6 +90,7 @@ def new_task(run: Run, cell: CallCell, arguments: bytes, step: Step, fingerprint
     task = Task(id, run.id, run.node_id(cell), cell.op.action, arguments, run.owner, record.attempts, fingerprint)
     if record.batcher or record.losses or record.declines:
         record.batcher, task.losses, task.last_chance = "", record.losses, record.declines >= deploys.MOST_DECLINES
+        task.given_up = record.given_up
     return task
 
 

@@ -1,0 +1,96 @@
+"""What Dramatiq's middleware sends after a message: nothing after a cancel, and no retry after it has been given up."""
+
+from copy import copy
+from time import sleep
+from typing import Any
+
+import dramatiq
+from dramatiq import Actor, MessageProxy, Middleware
+from dramatiq.middleware import Callbacks, GroupCallbacks, Pipelines, Retries
+
+from headrace_core import names
+from headrace_core.backoff import Backoff
+from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.logs import logger
+from headrace_core.records import HALT
+from headrace_worker.actors.backends import end_interruptions, repeatable
+from headrace_worker.actors.delivery import Delivery
+from headrace_worker.actors.shutdown import gives_up
+
+_SENDERS: dict[type[Middleware], tuple[str, str]] = {
+    Pipelines: ("pipe_target", ""),
+    Callbacks: ("on_success", "on_failure"),
+    GroupCallbacks: ("group_completion_uuid", ""),
+    Retries: ("", "on_retry_exhausted"),
+}
+"""The option that has each send a message after a success, and the one after a failure."""
+
+
+def guarded(each: Middleware, hook: str) -> Middleware:
+    """What to call a middleware's hook on."""
+    kind = next((kind for kind in _SENDERS if isinstance(each, kind)), None)
+    return Guard(each, kind) if kind and hook == "after_process_message" else each
+
+
+class Guard(Middleware):
+    """Stands for a middleware that may send. Only a message that something follows pays for a look at its run."""
+
+    def __init__(self, each: Middleware, kind: type[Middleware]) -> None:
+        self.inner: Any = repeatable(each, "after_process_message")
+        self._after_success, self._after_failure = _SENDERS[kind]
+        self._retries = kind is Retries
+        self._is_stock = getattr(each.after_process_message, "__func__", None) is kind.after_process_message
+
+    def after_process_message(self, broker: dramatiq.Broker, message: MessageProxy, **outcome: Any) -> None:
+        if isinstance(message, Delivery):
+            failed = outcome.get("exception") is not None
+            option = self._after_failure if failed else self._after_success
+            if option and (option in message.options or option in broker.get_actor(message.actor_name).options):
+                if _is_cancelled(broker, message):
+                    return
+            elif self._is_stock and not failed:
+                return
+            if self._retries and message.attempt.task.given_up:
+                broker = _WithoutRetries(broker)  # type: ignore[assignment]
+        self.inner.after_process_message(broker, message, **outcome)
+
+    def __repr__(self) -> str:
+        return repr(self.inner)
+
+
+class _WithoutRetries:
+    """A broker whose actors have used up their retries."""
+
+    def __init__(self, broker: dramatiq.Broker) -> None:
+        self._broker = broker
+
+    def get_actor(self, actor_name: str) -> Actor[..., Any]:
+        actor = copy(self._broker.get_actor(actor_name))
+        actor.options = {**actor.options, "throws": None, "retry_when": lambda *_: False}
+        return actor
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._broker, name)
+
+
+def _is_cancelled(broker: dramatiq.Broker, message: Delivery) -> bool:
+    """The store is asked once, so that all of a message's followers are sent, or none."""
+    if message.is_cancelled is None:
+        # A flow's run is halted while it cleans up too, so that tells nothing about one of its calls.
+        message.is_cancelled = not message.is_awaited and _is_halted(broker, message)
+        message.attempt.cancelled |= message.is_cancelled
+    return message.is_cancelled
+
+
+def _is_halted(broker: dramatiq.Broker, message: Delivery) -> bool:
+    attempt, backoff = message.attempt, Backoff()
+    while True:
+        try:
+            return message.blobs.store.read([names.run_record(attempt.task.run)], HALT)[0] is not None
+        except HeadraceError as error:
+            if not (is_outage(error) and attempt.has_neighbours) or attempt.abandoned or gives_up(message):
+                raise
+            if not backoff.pause:
+                logger().warning("a send waits for the store", error=error.message)
+                end_interruptions(broker, message)
+        sleep(backoff.next())
