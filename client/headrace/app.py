@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from headrace.app_client import AppClient, Destinations
 from headrace.client import Client
@@ -96,9 +96,9 @@ class App(Registry):
     def _work_on(self, url: str) -> None:
         """Called in each process of a worker or a scheduler, for a framework to begin any work of its own."""
 
-    def _warnings(self) -> dict[str, str]:
-        """For `doctor`: by the name of a check, what a framework finds amiss in its own setup."""
-        return {}
+    def _findings(self) -> list[tuple[Literal["ok", "warning", "problem"], str, str]]:
+        """For `doctor`: the level, name and detail of each check that a framework makes of its own setup."""
+        return []
 
     def _store_url(self, url: str | None, default: str | None = None) -> str:
         return store_url(url, self.configured_url or default)

@@ -1,7 +1,7 @@
 """Reading schedules from the store."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import partial
@@ -12,7 +12,7 @@ from headrace.backfill_status import BackfillRuns, BackfillStatus
 from headrace.store.connection import Connection
 from headrace.store.reader import RunHead
 from headrace_broker.run_secrets import RunSecrets
-from headrace_broker.shards.store import ask_those_up, in_shards_up, shards_down
+from headrace_broker.shards.store import ask_those_up, in_shards_up, shards_down, shards_of
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.cron import zone_named
@@ -25,6 +25,7 @@ from headrace_core.values.display.masking import Masker
 
 _PAGE = 1000
 _MOST = 10**9
+_SAMPLES = 20
 _ReadHeads = Callable[[Connection, Sequence[str]], dict[str, RunHead | None]]
 _ReadRecords = Callable[[Connection, Sequence[str]], dict[str, ScheduleRecord]]
 
@@ -110,6 +111,22 @@ def reachable(connection: Connection, offset: int = 0, limit: int | None = None)
     pages = ask_those_up(store, lambda shard: shard.scan(names.SCHEDULE_NAMES, 0, 0, end))
     wanted = sorted(name for name, _ in chain(*pages))[offset:end]
     return statuses(connection, wanted, _reachable_heads)
+
+
+def made_at_run_time(connection: Connection, most: int = _MOST) -> Iterator[tuple[str, ScheduleRecord]]:
+    """Those schedules by name, in no order. One page is in memory at a time.
+
+    It reads about `most` records at most. If there are more, it takes some from every part of the list of names.
+    """
+    shards = shards_of(connection.store)
+    for shard in shards:
+        (total,) = connection.patiently(shard.count, [names.SCHEDULE_NAMES])
+        share = most // len(shards)
+        size, stride = (_PAGE, _PAGE) if total <= share else (max(share // _SAMPLES, 1), math.ceil(total / _SAMPLES))
+        for offset in range(0, total, stride):
+            page = connection.patiently(partial(shard.scan, names.SCHEDULE_NAMES, 0, 0, size, offset=offset))
+            records = records_of(connection, [name for name, _ in page])
+            yield from ((name, record) for name, record in records.items() if not record.declared)
 
 
 def _heads(connection: Connection, runs: Sequence[str]) -> dict[str, RunHead | None]:

@@ -1,4 +1,4 @@
-"""Which unfinished or failed runs an app's code could not take to their end. It only reads the store."""
+"""Which unfinished or failed runs, and which stored schedules, an app's code would harm. It only reads the store."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,6 +31,7 @@ from headrace_core.flow.graph import (
     subject,
 )
 from headrace_core.flow.planning.pinning import REPLAYED
+from headrace_core.flow.signature import Signature
 from headrace_core.messages import RunState, unpack_submission
 from headrace_core.packing import Unreadable, pack, unstow
 from headrace_core.records import (
@@ -39,6 +40,7 @@ from headrace_core.records import (
     NODE,
     SETTLED,
     Header,
+    ScheduleRecord,
     unpack_graph,
     unpack_header,
     unpack_node,
@@ -104,6 +106,31 @@ class DeployCheck:
                         troubles = set(self._troubles(flow, fields, states))
                         yield Checked(names.run_of(record), "failed" in states and self._is_held(fields), troubles)
                 self._code.forget()
+
+    def schedule_trouble(self, name: str, record: ScheduleRecord) -> str:
+        """Why the ticks of a schedule that was made at run time couldn't run, if so. It quotes no argument."""
+        if name in self._app.schedules:  # The one in the code takes over.
+            return ""
+        if not record.template:
+            return record.note
+        if (target := self._app.find(flow := record.flow)) is None:
+            return f"there is no flow or action `{flow}`"
+        signature = target.signature
+        try:
+            given = signature.codec.decode(record.template.arguments, self._blobs.load)
+        except HeadraceError as error:
+            if is_outage(error):
+                raise
+            return f"the arguments of `{flow}` can't be read ({error.code})"
+        if why := _wrong_names(flow, signature, given, "the schedule"):
+            return why
+        for parameter, value in signature.checkable(given).items():
+            checker, _ = signature.checkers[parameter]
+            try:
+                (checker.coerce if record.template.untyped else checker.check)(value, "")
+            except HeadraceError:
+                return f"the value stored for `{parameter}` of `{flow}` doesn't fit its annotation"
+        return ""
 
     def _flows(self) -> list[str]:
         return sorted({*stored_flows(self._store), *(flow.name for flow in self._app.runnables())})
@@ -226,10 +253,8 @@ class DeployCheck:
                 raise
             yield "failed", f"the arguments of `{name}` can't be read ({error.code})"
             return
-        if unknown := given.keys() - signature.parameters.keys() - {POSITIONAL}:
-            yield "failed", f"`{name}` has no parameter `{min(unknown)}`"
-        elif missing := [parameter for parameter in signature.required if parameter not in given]:
-            yield "failed", f"`{name}` needs `{missing[0]}`, which the plan doesn't give. Give it a default"
+        if why := _wrong_names(name, signature, given, "the plan"):
+            yield "failed", why
         elif isinstance(op, Call):
             for parameter, value in signature.checkable(given).items():
                 # `None` stands for each planned value, so only a scalar is sure to hold none of them.
@@ -246,6 +271,14 @@ class DeployCheck:
             yield "drifted", drift.summary
         except NodeError as error:  # its message may quote the run's arguments, and they may be secrets
             yield "failed", f"it can't be planned ({error.failure.code})"
+
+
+def _wrong_names(name: str, signature: Signature, given: Mapping[str, object], giver: str) -> str:
+    if unknown := given.keys() - signature.parameters.keys() - {POSITIONAL}:
+        return f"`{name}` has no parameter `{min(unknown)}`"
+    if missing := [parameter for parameter in signature.required if parameter not in given]:
+        return f"`{name}` needs `{missing[0]}`, which {giver} doesn't give. Give it a default"
+    return ""
 
 
 def _still_needed(graph: Graph, fields: Mapping[str, bytes], *, retried: bool) -> Iterator[tuple[int, GraphNode]]:

@@ -15,6 +15,7 @@ from django.db import connections
 from headrace.app import App, store_url
 from headrace.client import Client
 from headrace.django import ownership
+from headrace.django.outbox.health import Level, examine
 from headrace.django.outbox.outbox import DatabaseOutbox
 from headrace.django.transactions import DjangoTransactions
 from headrace.store.connection import Connection
@@ -71,10 +72,10 @@ class DjangoApp(App):
             self._watched = _outbox(self, self._own_url() or url)
             self._watched.watch()
 
-    def _warnings(self) -> dict[str, str]:
-        if _has_database() and (why := _outbox(self, self._own_url() or "").why_unusable()):
-            return {"outbox": f"A crash just after a commit could lose its starts, since {why}"}
-        return {}
+    def _findings(self) -> list[tuple[Level, str, str]]:
+        if not _has_database():
+            return []
+        return [(level, "outbox", detail) for level, detail in examine(_outbox(self, self._own_url() or ""))]
 
     def _repeat_seconds(self) -> float:
         return self._watched.doubt_seconds() if self._watched else 0.0

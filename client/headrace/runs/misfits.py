@@ -25,15 +25,18 @@ class Misfits:
         self.example = run
 
 
-def find_misfits(connection: Connection) -> tuple[Misfits, Misfits]:
-    """The calls that were handed back, and the runs whose arguments their schedulers refuse."""
-    calls, runs = Misfits(), Misfits()
+def find_misfits(connection: Connection, offered: set[str]) -> tuple[Misfits, Misfits, Misfits]:
+    """The calls that were handed back, the runs whose arguments are refused, and those whose flow isn't `offered`."""
+    calls, runs, flowless = Misfits(), Misfits(), Misfits()
     for head in about_to_wake(connection, LONGEST_PAUSE_SECONDS):
         run, header = head.origin.run, head.header
-        if header and header.hold is Reason.FLOW and header.misfit:
-            runs.add(header.flow or head.origin.flow, run)
+        if header and header.hold is Reason.FLOW:
+            if (flow := header.flow or head.origin.flow) not in offered and not header.misfit:
+                flowless.add(flow, run)
+            elif header.misfit:
+                runs.add(flow, run)
             continue
         for row in rows_if_readable(connection, run):
             if row.wait and (row.wait.reason, row.wait.name) == (Reason.TIMER, HANDED_BACK):
                 calls.add(subject(row.node.op), run)
-    return calls, runs
+    return calls, runs, flowless

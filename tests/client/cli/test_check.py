@@ -317,3 +317,31 @@ def test_an_unknown_outcome_counts_as_an_effect_until_it_is_settled(headrace, sh
     (group,) = headrace("check", "--json").json["if_retried"]
     assert (group["replan_refused"], "unknown" in group["refusal"]) == (refused, False)
     assert ("[replan_refused]" in headrace("retry", "cut", "--replan").err) == refused
+
+
+DIGEST = """
+
+@app.action
+def digest(customer: str) -> None: ...
+"""
+
+
+def test_it_lists_the_stored_schedules_that_an_edit_would_break(headrace, check, shop, redis_url, monkeypatch):
+    def broken(old, new):
+        check(old, new)
+        outcome = headrace("check", "--json")
+        check(new, old)
+        return [(outcome.code, each["why"], each["schedules"]) for each in json.loads(outcome.out)["schedules"]]
+
+    monkeypatch.setenv("HEADRACE_URL", redis_url)
+    shop.write_text(shop.read_text() + DIGEST)
+    with load_app(shop).serve(redis_url) as client:
+        for name in ("ada", "bob"):
+            client.schedules.set(name, "digest", every=3600, kwargs={"customer": name})
+    assert broken("(customer: str)", "(customer: str, short: bool = False)") == []
+    for new, why in {
+        "send_digest(customer: str)": "there is no flow or action `digest`",
+        "digest(customer_id: str)": "`digest` has no parameter `customer`",
+        "digest(customer: int)": "the value stored for `customer` of `digest` doesn't fit its annotation",
+    }.items():
+        assert broken("digest(customer: str)", new) == [(1, why, ["ada", "bob"])]

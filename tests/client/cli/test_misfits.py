@@ -43,3 +43,19 @@ def test_a_new_parameter_is_warned_of_and_named(headrace, redis_url, app_name, k
 
 def test_no_pause_outlasts_the_time_that_doctor_looks_ahead():
     assert max(map(deploys.pause_after, range(deploys.MOST_DECLINES + 1))) <= deploys.LONGEST_PAUSE_SECONDS
+
+
+def test_a_schedule_and_a_run_whose_flow_was_renamed_are_problems(headrace, served, shop, redis_url):
+    def rows():
+        findings = json.loads(headrace("doctor", "--json").out)["findings"]
+        return [(each["level"], each["check"]) for each in findings if each["check"] in ("flows", "schedules")]
+
+    old = hr.App(served.connection.app.name)
+    with old.connect(redis_url) as client:
+        client.schedules.set("ada", old.action(lambda: None, name="digest"), every=3600)
+        assert rows() == [("ok", "flows"), ("problem", "schedules")]
+        run = client.schedules.trigger("ada")
+        client.schedules.pause("ada")
+        eventually(lambda: rows() == [("problem", "flows")])
+        run.cancel()
+        eventually(lambda: rows() == [("ok", "flows")])

@@ -133,6 +133,20 @@ def test_a_commit_costs_three_statements_and_is_never_broken_by_them(shop):
         assert [each["sql"].split()[0] for each in queries] == ["BEGIN", "SAVEPOINT", "INSERT", "COMMIT", "DELETE"]
         assert not Unsent.objects.exists()
 
+        from datetime import timedelta
+        from django.db.models.functions import Now
+        def finding():
+            ((level, _, detail),) = app._findings()
+            return f"{level}: {detail}"
+        assert finding().startswith("ok: nothing waits")
+        key = next(iter(table.Table(app.name, "default")._keys))
+        Unsent.objects.create(app=app.name, count=3, size=0, key_id=key, committed=Now())
+        assert finding().startswith("ok: 3 starts unsent")
+        Unsent.objects.update(committed=Now() - timedelta(minutes=2))
+        assert finding().startswith("problem") and "oldest for 2 min" in finding(), finding()
+        Unsent.objects.update(key_id="other")
+        assert "1 row can't be decrypted" in finding()
+
         execute = database.cursor().execute
         committed(lambda: [execute("SET TRANSACTION READ ONLY"), echo.start("read only")])
         execute("DROP TABLE headrace_unsent")

@@ -1,4 +1,4 @@
-"""`check`: what a deploy of the code at hand would do to the unfinished runs."""
+"""`check`: what a deploy of the code at hand would do to the unfinished runs and the stored schedules."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from headrace.bulk import UNFINISHED
 from headrace.cli.inputs.options import AsJson
 from headrace.cli.output import note, one_line, show, show_json, stdout_reserved
 from headrace.cli.target import Target
+from headrace.schedule_status import made_at_run_time
+from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace_broker.opening import is_unused
 from headrace_core.action_code import AppCode
@@ -34,13 +36,22 @@ class Group:
     runs: list[str]
 
 
+@dataclass(frozen=True)
+class ScheduleGroup:
+    """Schedules that have the same trouble."""
+
+    flow: str
+    why: str
+    schedules: list[str]
+
+
 def check(*, target: Target, as_json: AsJson = False) -> None:
     """Check code before you deploy it. Exit 1 if it would do harm.
 
     It lists the unfinished runs that this code would strand, drift or fail to plan, and the actions that it couldn't
     cache. It also lists the failed runs that it couldn't retry, but counts those as harm only if they still hold a
-    conversation's key. It marks the runs that a replan would refuse. It builds flows' bodies, runs no action, and
-    changes no run.
+    conversation's key. It marks the runs that a replan would refuse. It lists the schedules that were made at run time
+    and whose flow or arguments no longer fit. It builds flows' bodies, runs no action, and changes no run.
 
     \b
       headrace check -A app.py --url redis://localhost
@@ -50,6 +61,7 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
 
     app = target.code
     checked, groups, if_retried, empty = 0, list[Group](), list[Group](), True
+    stored, schedules = 0, list[ScheduleGroup]()
     with stdout_reserved():
         app.prepare()
         # Before any body is built, since a worker builds none, and a body may change what an action uses.
@@ -59,14 +71,18 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
             with target.look() as client:
                 deploy = DeployCheck(app, client.connection.store, client.connection.blobs)
                 checked, groups, if_retried = _grouped(deploy)
-                empty = not checked and not client.runs(limit=1)
-    safe = not groups and not uncached
+                stored, schedules = _schedules(deploy, client.connection)
+                empty = not checked and not stored and not client.runs(limit=1)
+    safe = not groups and not schedules and not uncached
     if as_json:
-        found = {"runs": groups, "if_retried": if_retried, "uncached": uncached}
+        found = {"runs": groups, "if_retried": if_retried, "schedules": schedules, "uncached": uncached}
         show_json({"safe": safe, "empty": empty, "checked": checked, **found})
     else:
         _report(groups, "run", "would")
         _report(if_retried, "failed run", "would, if retried,")
+        for each in schedules:
+            show(one_line(f"{counted(len(each.schedules), 'schedule')} of {each.flow} would break: {each.why}"))
+            _show_some(each.schedules)
         for name, why in uncached.items():
             show(f"`{name}` would run uncached: {why}")
         if empty:
@@ -78,6 +94,9 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
         else:
             harmed = len({run for group in groups for run in group.runs})
             note(f"Checked {counted(checked, 'unfinished run')}. This code would harm {harmed or 'none'}.")
+        if stored:
+            broken = sum(len(each.schedules) for each in schedules)
+            note(f"Checked {counted(stored, 'stored schedule')}. This code would break {broken or 'none'}.")
     raise typer.Exit(0 if safe else 1)
 
 
@@ -99,13 +118,27 @@ def _grouped(deploy: "DeployCheck") -> tuple[int, list[Group], list[Group]]:
     return count, groups, if_retried
 
 
+def _schedules(deploy: "DeployCheck", connection: Connection) -> tuple[int, list[ScheduleGroup]]:
+    """How many were made at run time, and those that have troubles, by trouble."""
+    count, troubled = 0, defaultdict[tuple[str, str], list[str]](list)
+    for name, record in made_at_run_time(connection):
+        count += 1
+        if why := deploy.schedule_trouble(name, record):
+            troubled[record.flow, why].append(name)
+    return count, [ScheduleGroup(flow, why, sorted(found)) for (flow, why), found in sorted(troubled.items())]
+
+
 def _report(groups: list[Group], noun: str, would: str) -> None:
     for group in groups:
         show(one_line(f"{counted(len(group.runs), noun)} of {group.flow} {would} {_VERBS[group.fate]}: {group.why}"))
         if group.replan_refused:
             show(f"  A replan would be refused: {one_line(group.refusal)}.")
             show("  Let them finish, keep the old code, or guard the change with hr.patched.")
-        for run in group.runs[:_MOST_SHOWN]:
-            show(f"  {one_line(run)}")
-        if len(group.runs) > _MOST_SHOWN:
-            show(f"  and {len(group.runs) - _MOST_SHOWN:,} more, which --json lists")
+        _show_some(group.runs)
+
+
+def _show_some(names: list[str]) -> None:
+    for name in names[:_MOST_SHOWN]:
+        show(f"  {one_line(name)}")
+    if len(names) > _MOST_SHOWN:
+        show(f"  and {len(names) - _MOST_SHOWN:,} more, which --json lists")

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from functools import cache, partial
+from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 import typer
 
 from headrace import fleet_status
-from headrace.cli.findings import fleet, movement, runs
+from headrace.cli.findings import fleet, movement, runs, schedules
 from headrace.cli.findings import store as store_findings
 from headrace.cli.findings.finding import Finding
 from headrace.cli.inputs.options import AllowVolatile, AsJson
 from headrace.cli.output import show, show_json, table
 from headrace.cli.target import Target
+from headrace.flow_coverage import FlowCoverage
 from headrace.store.connection import Connection
 from headrace_broker.fleet import read_members
 from headrace_broker.shards.reaching import shard_down
@@ -47,8 +49,10 @@ def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: As
             raise
         findings.append(Finding("problem", "store", error.message))
     findings = store_findings.with_one_for_the_store(findings)
+    if any((each.level, each.check) == ("problem", "flows") for each in findings):  # Several checks have this row.
+        findings = [each for each in findings if (each.level, each.check) != ("ok", "flows")]
     if target.app:
-        findings += [Finding("warning", check, detail) for check, detail in target.app._warnings().items()]
+        findings += [Finding(*each) for each in target.app._findings()]
     healthy = all(finding.level != "problem" for finding in findings)
     if as_json:
         show_json({"healthy": healthy, "findings": findings})
@@ -89,10 +93,11 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
     checks["paused"] = fleet.pauses(connection)
     checks["history"] = store_findings.history(connection)
     checks["cache"] = fleet.caching(connection, processes, live)
-    of_runs = {
+    offered = FlowCoverage.among(live).offered
+    of_runs: dict[str, Iterator[Finding]] = {
         "outcomes": runs.outcomes(connection),
         "drift": runs.drift(connection),
-        "deploy": runs.misfits(connection),
+        "deploy": chain(runs.misfits(connection, offered), schedules.without_flows(connection, offered)),
     }
     checks |= {} if is_down else of_runs
     missed: dict[str, set[int]] = {name: set() for name in checks}

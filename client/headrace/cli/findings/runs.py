@@ -26,8 +26,13 @@ def drift(connection: Connection) -> Iterator[Finding]:
         yield Finding("warning", "drift", f"{detail} List them with `headrace runs --error plan_drift`.")
 
 
-def misfits(connection: Connection) -> Iterator[Finding]:
-    calls, runs = find_misfits(connection)
+def misfits(connection: Connection, offered: set[str]) -> Iterator[Finding]:
+    """`offered` has the schedulers' flows. If none is up, another check says so."""
+    calls, runs, flowless = find_misfits(connection, offered)
+    if offered and (count := flowless.counts.total()):
+        what = f"No scheduler has {some(sorted(flowless.counts), 10)}, which holds up at least {counted(count, 'run')}"
+        fix = "Deploy code that has that name, or cancel them."
+        yield Finding("problem", "flows", f"{what}, such as {flowless.example}. {fix}")
     for found, noun, fate, role in ((calls, "call", "handed back", "worker"), (runs, "run", "held", "scheduler")):
         if count := found.counts.total():
             what = f"At least {counted(count, noun)} of {some(sorted(found.counts), 10)}"

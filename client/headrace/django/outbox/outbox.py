@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -79,6 +79,9 @@ class DatabaseOutbox:
         except Exception as error:
             return table.explain(error) if table else f"the outbox gave {first_line(error)}"
         return ""
+
+    def tables_in_use(self) -> "Iterator[Table]":
+        return (table for table in self._tables.values() if table.may_have_rows())
 
     def is_behind(self, in_order: bool = False) -> bool:
         return self._is_behind or (in_order and self._kept > self._sent)
@@ -203,7 +206,7 @@ class DatabaseOutbox:
     def _tables_to_sweep(self) -> "tuple[list[Table], bool]":
         """Those that answer, and whether they are all. One database that is down holds up no other's rows."""
         tables, are_all = [], True
-        for table in filter(lambda each: each.may_have_rows(), self._tables.values()):
+        for table in self.tables_in_use():
             try:
                 if foreign := table.reconnecting(table.under_other_keys):
                     self._complain(f"{foreign:,} rows need another SECRET_KEY. Add it to SECRET_KEY_FALLBACKS.")

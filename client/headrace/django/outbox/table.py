@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections, router, transaction
-from django.db.models import Count, Max, QuerySet, Sum
+from django.db.models import Count, Max, Min, QuerySet, Sum
 from django.db.models.functions import Now
 from django.utils.crypto import salted_hmac
 
@@ -165,8 +165,13 @@ class Table:
 
         return self.reconnecting(look)
 
+    def backlog(self) -> tuple[int, float]:
+        """How many starts and requests wait, and the age of the oldest in seconds."""
+        found = self.rows.aggregate(events=Sum("count", default=0), oldest=Min("committed"))
+        return found["events"], (self.now() - found["oldest"]).total_seconds() if found["oldest"] else 0.0
+
     def under_other_keys(self) -> int:
-        return self.rows.exclude(key_id__in=self._keys).count()
+        return self.rows.filter(count__gt=0).exclude(key_id__in=self._keys).count()
 
     def scan(self) -> Iterator[Unsent]:
         """The rows that this process can decrypt, oldest first and without their contents."""
