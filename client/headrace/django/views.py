@@ -8,12 +8,19 @@ from django.core.exceptions import PermissionDenied
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import URLPattern, URLResolver, include, re_path
-from starlette.requests import Request
-from starlette.types import ASGIApp
 
-from headrace.django.asgi_bridge import respond
 from headrace.django.project import app
-from headrace.ui import User, create_app
+from headrace_core.errors import HeadraceError
+
+try:
+    from starlette.requests import Request
+    from starlette.types import ASGIApp
+
+    from headrace.django.asgi_bridge import respond
+    from headrace.ui import User, create_app
+except ModuleNotFoundError as error:
+    message = f"The dashboard needs {error.name}. Install Headrace with its `django` extra."
+    raise HeadraceError("missing_extra", message) from None
 
 Identify = Callable[[HttpRequest], User | str | None]
 
