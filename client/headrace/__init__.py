@@ -19,7 +19,7 @@ from headrace_core.flow.body.globbing import glob
 from headrace_core.flow.body.ordering import after, in_order, priority
 from headrace_core.flow.declarations.durable_queue import DurableQueue
 from headrace_core.flow.declarations.keying import Debounce, Unique
-from headrace_core.flow.declarations.policies import Cache, Limit, NoEffect, Retry, RetryAfter
+from headrace_core.flow.declarations.policies import Cache, Limit, NoEffect, Retry, RetryAfter, no_effect
 from headrace_core.flow.kinds.apply import apply
 from headrace_core.flow.kinds.body import once, patched, value
 from headrace_core.flow.kinds.branch import branch
@@ -89,6 +89,7 @@ __all__ = [
     "first",
     "glob",
     "in_order",
+    "no_effect",
     "once",
     "patched",
     "poll",

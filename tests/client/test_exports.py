@@ -10,7 +10,7 @@ EXPORTS = """
     RetryAfter Run RunCancelled RunFailed ScheduleStatus Status
     StreamItem Tree Unique Waiting
     aconnect after apply ask branch catch connect context each emit first glob in_order
-    once patched poll priority receive sleep token value wait_for
+    no_effect once patched poll priority receive sleep token value wait_for
 """
 HEAVY = "headrace_scheduler headrace_worker headrace.cli headrace.ui redis pydantic structlog asyncio dramatiq rich"
 HEAVY += " headrace_core.fingerprint.api"

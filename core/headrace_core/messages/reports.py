@@ -29,7 +29,7 @@ class Failed(AboutTask, tag=2):
     returned: bool = False
     """The action ran to its end, but its result was refused or couldn't be stored. So it must not be retried."""
     retry_after: bool = False
-    """The action raised `RetryAfter`, for the wait in `delay`."""
+    """The action raised `RetryAfter`, for the wait in `delay` or else the usual one."""
     declined: bool = False
     """Nothing ran, since the task doesn't fit the worker's code, and it may fit another's. See `deploys`."""
     taker: str = ""

@@ -39,7 +39,7 @@ def test_a_new_project_that_follows_it_works(tmp_path):
     python("manage.py", "check")
     shutil.copy(Path(__file__).with_name("guide_faults.py"), tmp_path / "faults.py")
     pytest = "-m", "pytest", "--ds", "mysite.settings"
-    assert "5 passed" in python(*pytest, "shop/tests.py", "faults.py", "-k", "not without_keys")
+    assert "7 passed" in python(*pytest, "shop/tests.py", "faults.py", "-k", "not without_keys")
 
     tasks = tmp_path / "shop/tasks.py"
     tasks.write_text(re.sub(r", idempotency_key=.*\)", ")", tasks.read_text()))

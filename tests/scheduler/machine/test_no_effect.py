@@ -25,7 +25,9 @@ def raising(stage, *errors, **options):
 
 def test_it_waits_as_the_policy_or_the_exception_says(virtual):
     retry = hr.Retry(attempts=4, initial=1, on=hr.NoEffect)
-    send = raising(virtual, hr.NoEffect(), hr.NoEffect("busy", retry_after="7"), BadAddress(), retry=retry)
+    send = raising(
+        virtual, hr.NoEffect(retry_after="1, 1"), hr.NoEffect("busy", retry_after="7"), BadAddress(), retry=retry
+    )
     assert virtual.execute(send) == "sent"
     assert [round(time - virtual.log[0]) for time in virtual.log] == [0, 1, 8, 12]
 
@@ -44,6 +46,21 @@ def test_only_its_own_word_gets_another_attempt_and_spares_the_warning(virtual, 
     run = virtual.start(raising(virtual, *errors, retry=retry))
     assert (virtual.failure(run).code, len(virtual.log)) == (code, attempts)
     assert bool(warning(virtual.client.connection, [run.id])) == (code != "no_effect")
+
+
+def test_a_block_makes_its_errors_harmless():
+    def raised(error, *classes):
+        with pytest.raises(BaseException) as caught, hr.no_effect(*classes):  # noqa: PT011
+            raise error
+        return caught.value
+
+    made = raised(error := ConnectionError("refused"), KeyError, OSError)
+    assert (type(made), str(made), made.__cause__) == (hr.NoEffect, "ConnectionError: refused", error)
+    assert raised(hr.RetryAfter(7)).retry_after == 7
+    for error, classes in ((ValueError(), [OSError]), (BadAddress(), []), (KeyboardInterrupt(), [])):
+        assert raised(error, *classes) is error
+    with pytest.raises(hr.HeadraceError, match="a subclass of Exception"):
+        hr.no_effect("timeout")
 
 
 def test_it_is_not_believed_after_the_timeout(app, virtual):

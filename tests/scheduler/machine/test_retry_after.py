@@ -63,9 +63,17 @@ def test_a_keyed_irreversible_action_can_use_it_in_a_flow(virtual):
     assert virtual.execute(virtual.app.flow(lambda: fetch(), name="outer")) == "ok"
 
 
-@pytest.mark.parametrize("wait", ["soon", "", "nan", None, float("nan")])
+@pytest.mark.parametrize("wait", [[30], float("nan")])
 def test_a_wait_that_is_no_duration_is_refused(wait):
     assert refusal(hr.RetryAfter, wait) == "invalid_deadline"
+
+
+def test_a_header_that_is_missing_or_unreadable_gives_the_usual_wait(virtual):
+    for header in (None, "", "1, 1", "30s", "nan", "1e99", "Wed, 21 Oct 9999 07:28:00 GMT", f"1 Oct {'9' * 30} 07:28"):
+        assert (hr.RetryAfter(header).seconds, hr.NoEffect(retry_after=header).retry_after) == (None, None)
+    fetch = asking(virtual, hr.RetryAfter("30s"), 1, retry=hr.Retry(initial=4, on=OSError))
+    began = virtual.now()
+    assert (virtual.execute(fetch), round(virtual.now() - began)) == ("ok", 4)
 
 
 def test_the_value_of_a_retry_after_header_is_understood():

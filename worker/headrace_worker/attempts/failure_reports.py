@@ -12,7 +12,7 @@ from headrace_broker.run_secrets import is_large
 from headrace_core.errors import Failure
 from headrace_core.failures import failure, failure_of, had_no_effect
 from headrace_core.flow import checks
-from headrace_core.flow.declarations.policies import NoEffect, wait_asked_by
+from headrace_core.flow.declarations.policies import NoEffect, asks_for_retry, wait_asked_by
 from headrace_core.flow.declarations.registry import Registry
 from headrace_core.messages import Failed, Task
 from headrace_core.values.display.masking import Masker, secrets_in
@@ -51,7 +51,7 @@ class FailureReports:
         report = Failed(task.run, task.id, why, monotonic() - attempt.began, returned=returned)
         if not returned and not attempt.interrupted:
             asked = wait_asked_by(error)
-            report.retry_after = asked is not None
+            report.retry_after = asks_for_retry(error)
             if isinstance(error, NoEffect):  # Not a group of them: the tasks that didn't raise may have had effects.
                 report.failure, asked = replace(why, code="no_effect"), error.retry_after
             report.delay = self._delay(attempt, error) if asked is None else asked

@@ -1,4 +1,4 @@
-"""`Retry`, `RetryAfter`, `NoEffect`, `Cache` and `Limit`."""
+"""`Retry`, `RetryAfter`, `NoEffect`, `no_effect`, `Cache` and `Limit`."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
+from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.checks import (
     Duration,
@@ -83,16 +84,17 @@ class RetryAfter(Exception):
     """Raise it in an action to ask for the next attempt in `seconds`. A negative wait means now.
 
     It counts against the action's `Retry`, or against `Retry()` if there is none. Text is read as HTTP's
-    `Retry-After` header is: a number of seconds, or a date.
+    `Retry-After` header is: a number of seconds, or a date. Any other text, or `None` for a header that is missing,
+    gives the policy's usual wait.
     """
 
-    def __init__(self, seconds: Duration | str) -> None:
+    def __init__(self, seconds: Duration | str | None) -> None:
         self.seconds = _wait("hr.RetryAfter(seconds)", seconds)
-        """The wait that it asks for."""
+        """The wait that it asks for, if any."""
         super().__init__(self.seconds)
 
     def __str__(self) -> str:
-        return f"It asked for another attempt in {self.seconds:g} s."
+        return "It asked for another attempt" + ("." if self.seconds is None else f" in {self.seconds:g} s.")
 
 
 class NoEffect(Exception):
@@ -108,36 +110,63 @@ class NoEffect(Exception):
 
     def __init__(self, reason: object = "It had no effect.", *, retry_after: Duration | str | None = None) -> None:
         super().__init__(reason)
-        if retry_after is not None:
-            self.retry_after = _wait("hr.NoEffect(retry_after)", retry_after)
+        self.retry_after = _wait("hr.NoEffect(retry_after)", retry_after)
 
 
-def _wait(option: str, asked: Duration | str) -> float:
-    given = _from_header(option, asked) if isinstance(asked, str) else asked
-    length = given.total_seconds() if isinstance(given, timedelta) else given
+class no_effect:
+    """`with hr.no_effect():` marks the part of an action that comes before its effect.
+
+    An exception from the block is raised as a `NoEffect`, so the action gets another attempt. Given some `errors`, it
+    does that only for those classes and their subclasses.
+    """
+
+    def __init__(self, *errors: type[Exception]) -> None:
+        for each in errors:
+            if not (isinstance(each, type) and issubclass(each, Exception)):
+                raise invalid("hr.no_effect(errors)", each, "a subclass of Exception")
+        self._errors = errors or (Exception,)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, self._errors) and not isinstance(error, NoEffect):
+            raise NoEffect(f"{type(error).__name__}: {error}", retry_after=wait_asked_by(error)) from error
+
+
+def _wait(option: str, asked: Duration | str | None) -> float | None:
+    """Text comes from another system, so if it is no usable wait, that isn't the action's mistake."""
+    if isinstance(asked, str):
+        with suppress(ValueError, OverflowError, HeadraceError):
+            return _wait(option, _from_header(asked))
+    if asked is None or isinstance(asked, str):
+        return None
+    length = asked.total_seconds() if isinstance(asked, timedelta) else asked
     overdue = isinstance(length, int | float) and length < 0
     return checks.seconds(option, 0 if overdue else length, zero=True, code="invalid_deadline")
 
 
-def _from_header(option: str, text: str) -> Duration:
+def _from_header(text: str) -> Duration:
     with suppress(ValueError):
         return float(text)
     from email.utils import parsedate_to_datetime  # It is slow to import.
 
-    try:
-        moment = parsedate_to_datetime(text)
-    except ValueError:
-        rule = "seconds, a timedelta, or the value of a `Retry-After` header"
-        raise checks.invalid(option, text, rule, "invalid_deadline") from None
+    moment = parsedate_to_datetime(text)
     return moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
+
+
+def asks_for_retry(error: BaseException) -> bool:
+    """Whether it is a `RetryAfter`, or a group that holds nothing else."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(asks_for_retry, error.exceptions))
+    return isinstance(error, RetryAfter)
 
 
 def wait_asked_by(error: BaseException) -> float | None:
     """The wait of a `RetryAfter`, or the longest in a group that holds nothing else."""
-    if not isinstance(error, BaseExceptionGroup):
-        return error.seconds if isinstance(error, RetryAfter) else None
-    waits = [wait for member in error.exceptions if (wait := wait_asked_by(member)) is not None]
-    return max(waits) if len(waits) == len(error.exceptions) else None
+    if isinstance(error, BaseExceptionGroup) and asks_for_retry(error):
+        return max((wait for wait in map(wait_asked_by, error.exceptions) if wait is not None), default=None)
+    return error.seconds if isinstance(error, RetryAfter) else None
 
 
 @dataclass(frozen=True)
