@@ -1,5 +1,7 @@
 """`raise hr.NoEffect`, the only way to another attempt for an irreversible action without a key."""
 
+import asyncio
+
 import pytest
 
 import headrace as hr
@@ -87,3 +89,22 @@ def test_a_flow_can_catch_it_and_what_came_before_is_undone(app, virtual):
             raise ValueError(str(error)) from None
 
     assert (virtual.failure(virtual.start(order)).message, virtual.log[1:]) == ("no such user", ["released"])
+
+
+@pytest.mark.parametrize(("errors", "heard"), [([BadAddress], "TimeoutError"), ([OSError, BadAddress], "BadAddress")])
+def test_with_a_key_it_says_nothing_of_an_earlier_attempt(app, virtual, errors, heard):
+    @app.action(tier="irreversible", idempotency_key=lambda: "k", retry=hr.Retry(initial=0.1, never=BadAddress))
+    def send() -> None:
+        if (error := errors[hr.context().attempt - 1]) is BadAddress:
+            virtual.take(10)
+        raise error
+
+    @app.flow
+    async def order() -> str:
+        try:
+            async with asyncio.timeout(5):
+                await send()
+        except (TimeoutError, BadAddress) as error:
+            return type(error).__name__
+
+    assert virtual.execute(order) == heard

@@ -6,7 +6,7 @@ from headrace_core.errors import Failure
 from headrace_core.failures import failure, had_no_effect, is_unknown
 from headrace_core.flow.graph import HANDOVER, Call, Receive
 from headrace_core.flow.turns import Event
-from headrace_core.records import SETTLED
+from headrace_core.records import SETTLED, CallRecord
 from headrace_scheduler.machine import incidents, spares, undo
 from headrace_scheduler.machine.cells import ArmScope
 from headrace_scheduler.machine.growth import Awaited, News, Running, failure_in
@@ -105,10 +105,15 @@ def _has_result(awaited: Awaited) -> bool:
 
 def _has_acted(awaited: Awaited) -> bool:
     for cell in awaited.walk():
-        record = cell.record
-        attempted = isinstance(cell.op, Call) and cell.op.tier == "irreversible" and record.started
-        if record.irreversible or (attempted and not (record.state == "failed" and had_no_effect(record.failure))):
+        record, op = cell.record, cell.op
+        if record.irreversible:
             return True
+        if isinstance(op, Call) and op.tier == "irreversible" and isinstance(record, CallRecord):
+            # `NoEffect` speaks for one attempt. With a key, an earlier one may have ended in any other way.
+            if op.repeatable and record.attempts > 1:
+                return True
+            if record.started and not (record.state == "failed" and had_no_effect(record.failure)):
+                return True
     return False
 
 
