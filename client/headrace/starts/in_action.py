@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from heapq import heappop, heappush
+from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 from headrace.starts.remote_flow import RemoteFlow
@@ -29,11 +30,19 @@ class ActionStarts:
 
     def __init__(self, attempt: "Attempt") -> None:
         self._task, self._batch = attempt.task, attempt.batch
-        self.key_holders = attempt.task.key_holders
         self._counts: Counter[str] = Counter()
         self._unused: defaultdict[str, list[int]] = defaultdict(list)
         self.counted_as: dict[str, str] = {}
         """The id that was counted for each start that has another, as a send that waits for a transaction does."""
+
+    @property
+    def key_holders(self) -> tuple[str, ...]:
+        """The keyed runs above a start that is made now. In a batch, one that names no item is under all of theirs."""
+        if not (self._batch and (by_item := self._task.item_key_holders)):
+            return self._task.key_holders
+        if item := self._batch.current_item:
+            return by_item.get(item, ())
+        return tuple(dict.fromkeys(chain(*by_item.values())))
 
     def identifies(self, flow: Runnable | RemoteFlow) -> bool:
         """Whether a start of this flow gets its id here.

@@ -26,6 +26,8 @@ class BatchItem(Packed):
     """Its caller's `Run.first_owner`, which then takes the place of `owner` in that name."""
     given_secrets: bool = False
     """As in `Task`."""
+    key_holders: tuple[str, ...] = ()
+    """Its caller's, as in `Task`."""
 
 
 class BatchOrigin(Packed):

@@ -95,3 +95,5 @@ class Task(Packed, tag=32):
     """It is `marked`, and was queued before it had its places in limits. It may start only on an `Admission`."""
     given_up: bool = False
     """Its actor kills workers, and mustn't be called. The task only shows Dramatiq's middleware that failure."""
+    item_key_holders: dict[str, tuple[str, ...]] | None = None
+    """For a batch: by the name in `items`, the `key_holders` of each caller that has any."""

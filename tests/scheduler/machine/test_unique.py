@@ -1,5 +1,6 @@
 """`unique=`: one unfinished run for each key."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import pytest
@@ -68,6 +69,26 @@ def test_a_job_that_starts_itself_runs_again(virtual, in_child):
     virtual.execute(drain)
     virtual.client.advance(10)
     assert (pages, [run.status().state for run in virtual.client.runs(drain)]) == ([], ["succeeded"] * 3)
+
+
+@pytest.mark.parametrize("names_item", [False, True])
+def test_a_job_that_starts_itself_from_a_batch_runs_again(virtual, names_item):
+    pages = ["a", "b"]
+
+    @virtual.app.batch(size=2, wait=0.1)
+    def take(items: list[int]) -> list[int]:
+        if pages.pop() and pages:
+            with hr.context().item(0) if names_item else nullcontext():
+                drain.start()
+        return items
+
+    @virtual.app.flow(unique=hr.Unique())
+    def drain() -> int:
+        return take(1)
+
+    virtual.execute(drain)
+    virtual.client.advance(10)
+    assert (pages, len(virtual.client.runs(drain))) == ([], 2)
 
 
 def test_many_starts_at_once_make_one_run(stage):

@@ -57,6 +57,8 @@ def dispatch(run: Run, cell: CallCell, arguments: bytes, reads: Manifest, finger
         task.batch = tuple([names.task_run(item.ticket) for item in batch.items])
         task.items = tuple([f"{item.first_owner or item.owner} {item.node}" for item in batch.items])
         task.given_secrets = any(item.given_secrets for item in batch.items)
+        named = zip(task.items, batch.items, strict=True)
+        task.item_key_holders = {name: item.key_holders for name, item in named if item.key_holders} or None
     elif run.gives_secrets(op.action):
         task.given_secrets = True
     # Setting a struct's field is slow, and most tasks have none of these.

@@ -51,6 +51,7 @@ def add(run: Run, cell: CallCell, spec: BatchSpec, arguments: bytes, fingerprint
             node,
             run.first_owner,
             run.gives_secrets(cell.op.action),
+            run.key_holders,
         )
     )
     step.size += len(value)
