@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress, islice
 from typing import NamedTuple
 
 from headrace_broker import fleet
@@ -65,6 +66,14 @@ def declined_calls(store: Store) -> Counter[str]:
         return Counter(dict(zip(subqueues, counts, strict=True)))
 
     return sum(ask_those_up(store, in_shard), Counter())
+
+
+def overdue_declines(shard: Store, now: float, most: int) -> list[tuple[str, str]]:
+    """Some of the entries that `declined_calls` no longer counts, each after its index."""
+    indexes, until = [*map(names.declined, _holding(shard))], now - _OVERDUE_SECONDS
+    counts = shard.count(indexes, -math.inf, until) if indexes else []
+    pages = ((index, shard.scan(index, -math.inf, until, most)) for index in compress(indexes, counts))
+    return list(islice(((index, member) for index, page in pages for member, _ in page), most))
 
 
 def _holding(store: Store) -> list[str]:

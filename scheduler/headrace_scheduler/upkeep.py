@@ -8,6 +8,7 @@ from headrace_broker import activity, room
 from headrace_broker.batch import Health
 from headrace_broker.blobs import GRACE_SECONDS
 from headrace_broker.growth import SETTLING_SECONDS, Mark, Marker
+from headrace_broker.progress import overdue_declines
 from headrace_broker.shards.reaching import unless_a_shard_is_down
 from headrace_broker.shards.view import place_of
 from headrace_broker.store import Store
@@ -23,6 +24,7 @@ _SWEEP_PAGE = 200
 _KEYS_PAGE = 1000
 _REST_SECONDS = 5.0
 _SAMPLE_SECONDS = 4.0
+_DECLINES_SECONDS = 3600.0
 _WATCHFUL_SECONDS = 0.25
 """Between looks at a store whose memory is limited."""
 _AMPLE_SHARE = 0.25
@@ -38,7 +40,7 @@ class Upkeep:
         self._retention_seconds = retention_seconds
         self.retention = Retention(app, store, retention_seconds)
         self._marker: Marker | None = None
-        self._tidy_at = self._sample_at = 0.0
+        self._tidy_at = self._sample_at = self._declines_at = 0.0
         self.due = 0.0
         """When `run` is next wanted, on the store's clock."""
 
@@ -78,6 +80,7 @@ class Upkeep:
         with unless_a_shard_is_down():
             more |= self._stepper.blobs.sweep(_SWEEP_PAGE, grace) == _SWEEP_PAGE
         more |= self._forget_keys(step)
+        more |= self._forget_declines(step)
         self._unpark(step)
         if step.now >= self._sample_at:
             self._sample_at = step.now + _SAMPLE_SECONDS
@@ -94,6 +97,17 @@ class Upkeep:
             step.batch.scores[names.USED_KEYS][record] = None
             step.send(Forget(record.removeprefix(Forget.prefix), until))
         return len(page) == _KEYS_PAGE
+
+    def _forget_declines(self, step: Step) -> bool:
+        """A run whose record is damaged can't unlist its declined calls."""
+        if step.now < self._declines_at:
+            return False
+        page = overdue_declines(self._store, step.now, _KEYS_PAGE)
+        for index, member in page:
+            step.batch.scores[index][member] = None
+        more = len(page) == _KEYS_PAGE
+        self._declines_at = step.now if more else step.now + _DECLINES_SECONDS
+        return more
 
     def _unpark(self, step: Step) -> None:
         """Put back the messages that an older scheduler couldn't read, and this one can."""
