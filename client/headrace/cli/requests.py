@@ -33,6 +33,8 @@ from headrace_core.errors import HeadraceError
 Request = Callable[[Client, Run[Any]], str]
 
 _RETRIED = ("accepted", "queued")
+_MOST_COMPARED = 200
+"""Of the runs to retry, how many have their flows compared with the schedulers' copies."""
 _MEANINGS = {
     "duplicate": "That had been done already.",
     "closed": "It is too late for that, or the run is in no state for it. Nothing changed.",
@@ -82,6 +84,8 @@ def steer_one(
         if ready and target.servable:
             with interruptible(target, client, run) if then.wait else nullcontext():
                 carry(client.connection, id, ready)
+        if retried:
+            _warn_of_other_code(target, client, [id])
         warnings = [_kept_warning(client, [id]), _repeat_warning(client, [id])] if retried else []
         retried_at = datetime.fromtimestamp(client.connection.store_time(), UTC) if retried and then.wait else None
         taken_back = TakenBack(client.connection, [id] if replan else [])
@@ -125,6 +129,12 @@ def _verdict(client: Client, run: Run[Any], request: Request, then: Then) -> str
         return refused(error)
 
 
+def _warn_of_other_code(target: Target, client: Client, ids: list[str]) -> None:
+    with suppress(HeadraceError):
+        heads = client.connection.runs.heads(ids[:_MOST_COMPARED])
+        target.warn_of_other_code(client, *{head.origin.flow for head in heads if head})
+
+
 def _kept_warning(client: Client, ids: Iterable[str]) -> str:
     """It is only advice, so a run that can't be read must not stop a retry."""
     with suppress(HeadraceError):
@@ -164,8 +174,10 @@ def steer(
         is_chosen = bool(ids) or bulk.dry_run or verb == "retry"
         if is_chosen and not ids:
             chosen, down = matching_reachable(client.connection, verb, search, replan)
-        if verb == "retry" and (repeats := _repeat_warning(client, chosen)):
-            note(repeats)
+        if verb == "retry" and chosen:
+            _warn_of_other_code(target, client, chosen)
+            if repeats := _repeat_warning(client, chosen):
+                note(repeats)
     verdicts = dict.fromkeys(chosen, "untouched")
     if not bulk.dry_run:
         with target.steer() as client:

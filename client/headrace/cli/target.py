@@ -120,14 +120,14 @@ class Target:
                 scheduler.ready.wait(5)
             yield client
 
-    def warn_of_other_code(self, client: Client, flow: str) -> set[str]:
+    def warn_of_other_code(self, client: Client, *flows: str) -> set[str]:
         """Say so if the schedulers or workers seem not to have been restarted since the app was edited.
 
         Gives the names of the actions that differ from a worker's.
         """
         if self.embedded or not self.app:
             return set()
-        if flow not in self.app.flows and not any(action.cache for action in self.app.actions.values()):
+        if self.app.flows.keys().isdisjoint(flows) and not any(action.cache for action in self.app.actions.values()):
             return set()
         from headrace.fleet_code import differences, restart_advice
         from headrace_broker.fleet import live_members
@@ -135,7 +135,7 @@ class Target:
         # An outage is for the command itself to wait out or report. A fingerprint may import modules, which may print.
         with suppress(HeadraceError), stdout_reserved():
             store = client.connection.store
-            found = differences(self.app, store, live_members(store), [flow])
+            found = differences(self.app, store, live_members(store), flows)
             for advice in restart_advice(found):
                 note(advice)
             return set(found["worker"])

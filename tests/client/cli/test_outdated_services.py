@@ -89,7 +89,8 @@ def test_commands_name_the_actions_that_an_edit_has_changed(headrace, deploy, tm
         ran = headrace("run", "total", "n=1", "--json")
         assert ran.code == 0
         assert "restart" not in ran.out
-        for said in (ran.err, headrace("why", "last").err, headrace("doctor").out):
+        retries = [headrace("retry", "last", *more).err for more in ([], ["--dry-run"])]
+        for said in (ran.err, headrace("why", "last").err, headrace("doctor").out, *retries):
             assert ("helper `fee`" in said, "restart the workers" in said, "`steady`" in said) == (True, True, False)
 
 
