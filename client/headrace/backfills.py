@@ -81,6 +81,10 @@ class Survey:
         ran = ((tick, ran_as) for tick, ran_as in self._ran_as.items() if ran_as is not None)
         return [tick for tick, ran_as in ran if ran_as not in self._latest or self._latest[ran_as].state in FINISHED]
 
+    def latest(self) -> dict[int, str]:
+        """By tick, the id of its newest run, unless all its runs have expired."""
+        return {tick: run.id for tick, run in self._latest.items()}
+
     def plan(self, repeat: bool) -> list[PlannedTick]:
         again = set(self.finished() if repeat else ())
         return [self._planned(tick, ran_as, tick in again) for tick, ran_as in self._ran_as.items()]

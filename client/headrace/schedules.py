@@ -213,11 +213,14 @@ class Schedules:
         if (record := record_of(connection, _label(name))) is None and not connection.has_scheduler():
             raise _no_scheduler()
         first, last = backfills.checked_range(name, record, start, end, connection.patiently(connection.store.now))
-        again, number = list[int](), 0
+        # What needs the history database is read now, so that its outage can't hide runs that have started.
+        again, number, latest = list[int](), 0, dict[int, str]()
         if _checked_repeat(repeat) and record:
             self._await_earlier_starts()
             survey = backfills.Survey(connection, name, record, first, last)
-            again, number = survey.finished(), survey.repeat
+            again, number, latest = survey.finished(), survey.repeat, survey.latest()
+        elif record and record.repeats:
+            latest = backfills.Survey(connection, name, record, first, last).latest()
         tag = f"backfill:{os.urandom(6).hex()}"
         ask = partial(Backfill, name, end=last, author=self._options.author, repeat=number, tag=tag)
         runs: dict[int, Run[Any]] = {}
@@ -227,13 +230,11 @@ class Schedules:
             asked = frozenset(again[place : place + BACKFILL_PAGE])
             page = unpack_backfill_page(self._ask(partial(ask, start=resume, again=asked)).value)
             earlier, resume = [*page.earlier, *page.covered.values()], page.resume
-            ids = {tick: tick_run(name, tick) for tick in earlier}
-            if record and record.repeats:
-                ids |= {tick: run.id for tick, run in backfills.latest_runs(connection, name, record, earlier).items()}
+            ids = {tick: latest.get(tick) or tick_run(name, tick) for tick in earlier}
             ids |= {tick: tick_run(name, tick, number if tick in asked else 0) for tick in page.started}
             promises = {tick: connection.listener.promise(id) for tick, id in ids.items()}
             absent = self._await_creation([*ids.values()])
-            expired = {tick for tick in earlier if ids[tick] in absent}
+            expired = self._expired({tick: ids[tick] for tick in earlier if ids[tick] in absent})
             for tick in promises.keys() - expired:
                 runs[tick] = Run(connection, promises[tick], self._options.author)
         return [runs[tick] for tick in sorted(runs)]
@@ -323,13 +324,22 @@ class Schedules:
         raise _no_scheduler()
 
     def _await_creation(self, runs: builtins.list[str]) -> frozenset[str]:
-        """Wait for the runs that a scheduler has just sent to their partitions. Gives those that are still absent."""
+        """Wait for the runs that a scheduler has just sent to their partitions. Gives those not in the store."""
         for behind in self._inboxes_behind(sorted({*map(names.partition, runs)})):
-            origins = self._connection.runs.origins(runs)
-            runs = [run for run, origin in zip(runs, origins, strict=True) if origin is None]
+            runs = self._connection.runs.not_in_store(runs)
             if behind.isdisjoint(map(names.partition, runs)):
                 break
         return frozenset(runs)
+
+    def _expired(self, absent: Mapping[int, str]) -> frozenset[int]:
+        """Of the ticks whose runs aren't in the store, those that a history database is known to lack too."""
+        try:
+            origins = self._connection.runs.origins([*absent.values()]) if absent else []
+        except HeadraceError as error:
+            if not error.code.startswith("history_"):
+                raise
+            return frozenset()
+        return frozenset(tick for tick, origin in zip(absent, origins, strict=True) if origin is None)
 
     def _await_earlier_starts(self) -> None:
         """A schedule notes a tick's run before that run exists. Until then it looks like one that has expired."""

@@ -106,6 +106,10 @@ class Archive:
         matching = self._select(runs, runs.c.ended).where(*_conditions(query)).limit(most).subquery()
         return int(self._rows(select(func.count()).select_from(matching))[0][0])
 
+    def count_by_state(self, query: Query) -> dict[str, int]:
+        counts = self._select(runs, runs.c.state, func.count()).where(*_conditions(query)).group_by(runs.c.state)
+        return {row[0]: row[1] for row in self._rows(counts)}
+
     def expire(self, before: float) -> bool:
         """Delete some of what is older. Tells whether there may be more."""
         cutoff = moment(before)

@@ -4,6 +4,7 @@ from headrace_core.errors import HeadraceError
 
 _NOT_USAGE = (
     "store_",
+    "history_unavailable",
     "no_scheduler",
     "tick_failed",
     "result_timed_out",

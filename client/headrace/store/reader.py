@@ -185,6 +185,11 @@ class RunReader:
         """What each run was started with, or `None` if there is no such run."""
         return [unpack_submission(data) if data else None for data in self._retrying(self._read, runs, ORIGIN)]
 
+    def not_in_store(self, runs: Sequence[str]) -> list[str]:
+        """It never asks the history database."""
+        origins = self._retrying(self._store.read, [*map(names.run_record, runs)], ORIGIN)
+        return [run for run, origin in zip(runs, origins, strict=True) if origin is None]
+
     def heads(self, runs: Sequence[str]) -> list[RunHead | None]:
         origins, headers = (self._retrying(self._read, runs, field) for field in (ORIGIN, HEADER))
         return list(map(_readable_head, origins, headers))
@@ -342,11 +347,15 @@ class RunReader:
         now, ages = self._retrying(self._store.now), self._in_full(self._store.inbox_ages, names.PARTITIONS)
         return now - min(max(ages.values(), default=0) + _SKEW_SECONDS, _LONGEST_STEP_SECONDS)
 
-    def maybe_unseen(self, flows: Sequence[str]) -> Iterator[str]:
-        """The unfinished runs that are so new that no scheduler may have seen them yet."""
+    def unseen_since(self) -> float:
+        """A scheduler has seen every start that reached the store before this time."""
         now, ages = self._retrying(self._store.now), self._in_full(self._store.inbox_ages, names.PARTITIONS)
         deferred = any(self._retrying(self._store.count, [*map(names.intake, names.PARTITIONS)]))
-        since = -math.inf if deferred else now - max(ages.values(), default=0) - 1
+        return -math.inf if deferred else now - max(ages.values(), default=0) - 1
+
+    def maybe_unseen(self, flows: Sequence[str]) -> Iterator[str]:
+        """The unfinished runs that are so new that no scheduler may have seen them yet."""
+        since = self.unseen_since()
         return (run for _, run in takewhile(lambda each: each[0] >= since, self.newest(flows, ["queued"], None)))
 
     def waiting_for_people(self, offset: int, limit: int) -> list[tuple[float, str]]:

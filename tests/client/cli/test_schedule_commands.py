@@ -75,3 +75,15 @@ def test_a_backfill_sums_up_and_can_be_run_again_after_a_fix(headrace, served):
     assert "A backfill is running." in headrace("schedules").out
     latest, _ = headrace("schedules", "show", "sum", "--json").json["backfills"]
     assert [run["id"] for run in headrace("runs", "--tag", latest["tag"], "--json").json] == [f"{stopped}+r1"]
+
+
+def test_a_backfill_can_be_waited_for(headrace, either_store):
+    def backfill(end):
+        return headrace("schedules", "backfill", "sum", "--start", "2020-01-01", "--end", end, "--wait")
+
+    headrace("schedules", "set", "sum", "add", "a=2", "--cron", "0 8 1 1 *")
+    good = backfill("2020-01-01")
+    assert (good.code, good.out, "1 succeeded." in good.err) == (0, "sum@2020-01-01T08:00:00Z\n", True)
+    headrace("schedules", "set", "sum", "fragile", "needs=nothing")
+    bad = backfill("2021-01-01")
+    assert (bad.code, len(bad.out.split()), "Run sum@2021-01-01T08:00:00Z failed" in bad.err) == (1, 2, True)

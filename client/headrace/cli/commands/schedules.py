@@ -1,9 +1,10 @@
 """`schedules`: lists them, makes them and steers them."""
 
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import partial
 from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
@@ -13,6 +14,7 @@ from headrace.backfills import PlannedTick
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.options import AsJson, Pairs, day_or_moment, duration
 from headrace.cli.output import note, show, show_json, show_listing, table
+from headrace.cli.progress.many import await_all
 from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.schedule_status import ScheduleStatus, reachable
@@ -44,6 +46,9 @@ class When:
     dry_run: Annotated[bool, Option("--dry-run", help="For backfill: only list the ticks, and which would start.")] = (
         False
     )
+    wait: Annotated[
+        bool, Option("--wait", help="For backfill: wait for the runs, and exit with 1 unless they succeed.")
+    ] = False
 
 
 def schedules(
@@ -72,8 +77,10 @@ def schedules(
         words = {"list": "no name", "set": "a schedule's name, a flow and its arguments"}.get(what, "a schedule's name")
         hint = " Give its days or times as --start and --end." if what == "backfill" else ""
         raise HeadraceError("invalid_usage", f"`schedules {what}` takes {words}, and no other words.{hint}")
-    if (when.dry_run or when.repeat) and what != "backfill":
-        raise HeadraceError("invalid_usage", "--dry-run and --repeat are only for `schedules backfill`.")
+    if (when.dry_run or when.repeat or when.wait) and what != "backfill":
+        raise HeadraceError("invalid_usage", "--dry-run, --repeat and --wait are only for `schedules backfill`.")
+    if when.dry_run and when.wait:
+        raise HeadraceError("invalid_usage", "--dry-run starts no runs to wait for. Leave out --wait.")
     if name is None or what == "show":
         with target.look() as client:
             return _list_all(client, as_json) if name is None else _show(client, name, target, as_json)
@@ -112,22 +119,28 @@ def _set(client: Client, name: str, flow: str, pairs: list[str] | None, when: Wh
 def _backfill(name: str, when: When, target: Target, as_json: bool) -> None:
     if not (when.start and when.end):
         raise HeadraceError("invalid_usage", "A backfill needs --start and --end.")
-    plan = None
     if when.dry_run:
         with target.look() as client:
             _warn_of_other_code(target, client, name)
             plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
         rows = [(_time(each.tick), each.state, each.run, each.run_state) for each in plan]
         show_listing(plan, as_json, ("tick", "state", "run", "latest run"), rows, "It has no tick in that time.")
-    else:
-        with target.steer() as client:
-            _warn_of_other_code(target, client, name)
-            with suppress(HeadraceError):  # It is only for the summary, so it mustn't stop the backfill.
-                plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
-            ids = [run.id for run in client.schedules.backfill(name, when.start, when.end, repeat=when.repeat)]
-        _show_runs(name, ids, target, as_json)
-    if plan:
-        note(_summary(plan, "would start" if when.dry_run else "started"))
+        if plan:
+            note(_summary(plan, "would start"))
+        return
+    plan, serves = [], when.wait and target.embedded
+    with ExitStack() as afterwards, target.serve() if when.wait else target.steer() as client:
+        _warn_of_other_code(target, client, name)
+        with suppress(HeadraceError):  # It is only for the summary, so it mustn't stop the backfill.
+            plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
+        runs = client.schedules.backfill(name, when.start, when.end, repeat=when.repeat)
+        show_ids = partial(_show_runs, name, [run.id for run in runs], target, as_json, hint=not serves)
+        # While this process serves the store, its standard output is redirected.
+        afterwards.callback(show_ids) if target.embedded else show_ids()
+        if plan:
+            note(_summary(plan, "started"))
+        if when.wait and runs and not await_all(target, runs):
+            raise Exit(1)
 
 
 def _summary(plan: list[PlannedTick], verb: str) -> str:
@@ -143,12 +156,12 @@ def _summary(plan: list[PlannedTick], verb: str) -> str:
     return text + " To run the finished ones again, add --repeat." * (states["unfinished"] < len(left))
 
 
-def _show_runs(name: str, ids: list[str], target: Target, as_json: bool) -> None:
+def _show_runs(name: str, ids: list[str], target: Target, as_json: bool, hint: bool = True) -> None:
     if as_json:
         show_json({"schedule": name, "runs": ids})
     else:
         show("\n".join(ids)) if ids else note("No tick in that time is left to run.")
-    if ids and target.embedded:
+    if ids and hint and target.embedded:
         note(target.serving_hint(ids[-1]))
 
 
