@@ -44,9 +44,9 @@ _CANNOT_ASK = failure(
 )
 _LOST_ONCE = failure("worker_lost", "Its worker died, so it will be attempted again.")
 _ENDINGS = {
-    "cancelled": "It was cancelled",
-    "attempt_timed_out": "It timed out",
-    "worker_lost": "It was lost, with its worker or in a failover of the store,",
+    "cancelled": "It was cancelled after it had started",
+    "attempt_timed_out": "It timed out after it had started",
+    "worker_lost": "It was lost, with its worker or in a failover of the store, and may have started",
 }
 
 
@@ -291,9 +291,9 @@ def _result_refused(run: Run, cell: CallCell, cause: Failure, step: Step) -> Non
 
 
 def _unknown(run: Run, cell: CallCell, code: str, step: Step) -> None:
-    what = _ENDINGS.get(code, "Its report was damaged")
+    what = _ENDINGS.get(code, "Its report was damaged, and it may have started")
     message = (
-        f"{what} after it had started, and it is irreversible, so it won't be run again. Find out whether it took "
+        f"{what}. It is irreversible, so it won't be run again. Find out whether it took "
         "effect, record that with `settle`, then retry the run. An `idempotency_key` lets Headrace do this itself."
     )
     fail(run, cell, failure("outcome_unknown", message), step)
