@@ -156,11 +156,16 @@ class RedisCluster:
 
     def begin_move(self, key, to=None):
         """Move half of the slot's keys. Gives the source and the target."""
+        slot, (source, target) = key_slot(key.encode()), self.flag_move(key, to)
+        self._migrate(slot, source, target, source.ask("CLUSTER", "COUNTKEYSINSLOT", slot) // 2)
+        return source, target
+
+    def flag_move(self, key, to=None):
+        """Begin a move, but move no key. Gives the source and the target."""
         slot, source, primaries = key_slot(key.encode()), self.primary_of(key), self.primaries
         target = to or primaries[(primaries.index(source) + 1) % len(primaries)]
         target.ask("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
         source.ask("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)
-        self._migrate(slot, source, target, source.ask("CLUSTER", "COUNTKEYSINSLOT", slot) // 2)
         return source, target
 
     def finish_move(self, key, source, target):

@@ -27,6 +27,8 @@ class Peer(NamedTuple):
     epoch: str
     importing: list[int]
     """Slots. A node tells only its own."""
+    migrating: dict[int, str]
+    """By slot, the id of the node that it is giving the slot to. A node tells only its own."""
 
     @property
     def name(self) -> str:
@@ -165,4 +167,6 @@ def _parse(line: str, by_name: bool, asked_host: str) -> Peer:
     ip, _, port = place.partition("@")[0].rpartition(":")
     host = (by_name and _hostname(line)) or ip or asked_host
     importing = [int(slot[1:].partition("-")[0]) for slot in slots if "-<-" in slot]
-    return Peer(name, (host, int(port)), flags.split(","), primary, epoch, importing)
+    leaving = (slot.strip("[]").split("->-") for slot in slots if "->-" in slot)
+    migrating = {int(slot): target for slot, target in leaving}
+    return Peer(name, (host, int(port)), flags.split(","), primary, epoch, importing, migrating)

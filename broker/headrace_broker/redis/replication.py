@@ -1,11 +1,12 @@
 """The state of a store's primaries and their replicas, for an operator. Asking writes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
 
 from headrace_broker.redis import peers
 from headrace_broker.redis.endpoint import Endpoint
+from headrace_broker.redis.server import Server
 from headrace_broker.redis.settings import Settings, online_replicas
 from headrace_broker.redis.store import RedisStore
 from headrace_broker.redis.url import BRIEF
@@ -15,6 +16,11 @@ _STOPS_ALL = "one primary's outage stops the shards of all the others"
 _UNKNOWN_COVERAGE = (
     f"Redis won't tell its cluster-require-full-coverage. With yes, {_STOPS_ALL}. Fix: see that it is no in your "
     "provider's console or in redis.conf, and add ?cluster_require_full_coverage=no to the URL."
+)
+_MIGRATING = (
+    "slot {slot} is being moved from the primary at {owner} to the one at {target}. If the move has stalled, finish it "
+    "with redis-cli --cluster fix. Or, only if CLUSTER COUNTKEYSINSLOT {slot} gives 0 at {target}, call it off with "
+    "CLUSTER SETSLOT {slot} STABLE at both"
 )
 
 
@@ -31,6 +37,11 @@ class Primary(NamedTuple):
     """If it doesn't answer: the replicas that are up, and have a copy of its data."""
     coverage: str = ""
     """If another primary's outage may stop this one too: why, and the fix."""
+    is_alone: bool = False
+    """No replica keeps up with it."""
+    demands_replica: bool = False
+    moves: Mapping[int, str] = {}
+    """By shard that is refused because its slot is being moved: from where to where, and how to end that."""
 
 
 def primaries(shards: Sequence[RedisStore]) -> list[Primary]:
@@ -48,8 +59,9 @@ def primaries(shards: Sequence[RedisStore]) -> list[Primary]:
     for node in (node for node in nodes if not node.is_silent()):
         with suppress(*FAILURES), closing(node.connect(**BRIEF)) as wire:
             coverage = _coverage(Settings(wire, endpoint.stated)) if len(nodes) > 1 else ""
-            found[node] = _inspect(wire, endpoint, node.name, own[node])._replace(coverage=coverage)
-            known = peers.read_peers(wire)[1]
+            itself, known = peers.read_peers(wire)
+            moves = {n: move for n in own[node] if (move := _move(shards[n].server, node.name, itself, known))}
+            found[node] = _inspect(wire, endpoint, node.name, own[node])._replace(coverage=coverage, moves=moves)
     return [
         found.get(node) or Primary(node.name, own[node], False, successors=_successors(endpoint, node.name, known))
         for node in nodes
@@ -63,8 +75,18 @@ def _inspect(wire: Wire, endpoint: Endpoint, name: str, shards: Sequence[int]) -
     online = online_replicas(settings.info)
     late = [replica.name for replica in online if replica.is_late]
     cut_off = peers.cut_off_replicas(endpoint.url, wire, len(online)) if endpoint.cluster else []
-    lacks_replica = endpoint.fails_over and len(late) == len(online)
-    return Primary(name, shards, True, lacks_replica, [*dict.fromkeys(late + cut_off)])
+    is_alone, awaited = len(late) == len(online), [*dict.fromkeys(late + cut_off)]
+    primary = Primary(name, shards, True, endpoint.fails_over and is_alone, awaited)
+    return primary._replace(is_alone=is_alone, demands_replica=settings.demands_replica)
+
+
+def _move(server: Server, name: str, owner: peers.Peer, others: Sequence[peers.Peer]) -> str | None:
+    if imported := server.unfinished_import():
+        return f"{imported}. Its owner is the primary at {name}"
+    if not (target := owner.migrating.get(server.slot)):
+        return None
+    target = next((peer.name for peer in others if peer.id == target), f"node {target}")
+    return _MIGRATING.format(slot=server.slot, owner=name, target=target)
 
 
 def _coverage(settings: Settings) -> str:

@@ -58,6 +58,11 @@ class Settings:
         return reply[1].decode() if reply else self._stated.get("cluster_require_full_coverage")
 
     @property
+    def demands_replica(self) -> bool:
+        """Whether `min-replicas-to-write` is in force."""
+        return "min_slaves_good_slaves" in self.info
+
+    @property
     def has_aof(self) -> bool:
         return self.info.get("aof_enabled") == "1"
 

@@ -73,7 +73,7 @@ def test_a_frozen_replica_is_named_and_the_scheduler_is_not_blamed(doctor, clust
         code, found = doctor()
         (line,) = found["replicas"]
         assert line.startswith(f"problem: The replica at 127.0.0.1:{replica.port} ")
-        assert line.endswith("Restore it, or remove it.")
+        assert "Restore it, or remove it. Starts on that primary now have a single copy" in line
         assert (code, found["events"], "durability" in found) == (1, ["ok: none is unread"], False)
         assert "Restarting a scheduler won't help" in found["messages"][0]
 
@@ -90,6 +90,10 @@ def test_it_tells_what_is_left_as_servers_die(doctor, cluster, store):
     code, found = doctor()
     (line,) = found["replicas"]
     assert (code, line.startswith(f"warning: The primary at 127.0.0.1:{first.port} has no live replica")) == (0, True)
+    assert line.endswith("can be lost if it fails. To refuse them instead, set min-replicas-to-write 1.")
+    first.ask("CONFIG", "SET", "min-replicas-to-write", 1)
+    assert doctor()[1]["replicas"][0].endswith("are refused, because of min-replicas-to-write.")
+    first.ask("CONFIG", "SET", "min-replicas-to-write", 0)
 
     second.kill()
     code, found = doctor()
@@ -165,6 +169,22 @@ def test_a_half_moved_slot_gives_the_store_one_row(doctor, cluster, store):
         code, found = doctor()
     (line,) = found["store"]
     assert (code, line.startswith("problem: There was no answer from shard 5.")) == (1, True)
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("number", [0, 5])
+def test_a_move_that_has_only_set_its_flags_is_named_and_not_waited_for(doctor, cluster, store, monkeypatch, number):
+    monkeypatch.setattr("headrace.store.connection.PATIENCE_SECONDS", 86400)
+    monkeypatch.setattr("headrace_broker.redis.endpoint._Patience.seconds", 86400)
+    server = shards_of(store)[number].server
+    source, target = cluster.flag_move(server.prefix)
+    code, found = doctor()
+    (line,) = found["store"]
+    move = f"slot {server.slot} is being moved from the primary at 127.0.0.1:{source.port} to the one at 127.0.0.1:"
+    assert (code, f"Shard {number}'s {move}{target.port}." in line) == (1, True)
+    for node in (source, target):
+        node.ask("CLUSTER", "SETSLOT", server.slot, "STABLE")
+    assert doctor()[0] == 0
 
 
 @pytest.mark.chaos

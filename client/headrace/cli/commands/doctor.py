@@ -63,7 +63,9 @@ def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: As
 
 def _examine(target: Target, connection: Connection, allow_volatile: bool) -> Iterator[Finding]:
     store, primaries = connection.store, [] if target.embedded else _primaries(connection.store)
-    is_down = any(primary.shards and not primary.answers for primary in primaries)
+    silent = {number for primary in primaries if not primary.answers for number in primary.shards}
+    moves = {number: move for primary in primaries for number, move in primary.moves.items()}
+    is_down = bool(silent or moves)
     is_whole = not is_down and not any(primary.shards and primary.awaited for primary in primaries)
     checks: dict[str, Iterator[Finding]] = {}
     read_fleet = cache(partial(connection.patiently, read_members, store))  # once, and only after the servers' report
@@ -72,7 +74,9 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
     else:
         health = store.health()
         yield from store_findings.servers(store, health, primaries)
-        if is_down and not any(primary.shards and primary.answers for primary in primaries):
+        if moves:
+            yield _refusing(store, sorted(moves), moves)
+        if is_down and len(silent) + len(moves) == sum(len(primary.shards) for primary in primaries):
             return
         yield from store_findings.lone_node(target.address)
         yield from store_findings.coverage(primaries)
@@ -105,9 +109,8 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         for name, findings in checks.items():
             yield from _as_far_as_seen(store, name, findings, missed[name])
     # A primary may answer and still refuse a shard, or may have failed since it was asked.
-    silent = {number for primary in primaries if not primary.answers for number in primary.shards}
-    if unseen := set[int]().union(*missed.values()) - silent:
-        yield _refusing(store, sorted(unseen))
+    if unseen := set[int]().union(*missed.values()) - silent - moves.keys():
+        yield _refusing(store, sorted(unseen), {})
     if is_down or unseen:
         yield _extent(missed, [name for name in of_runs if name not in checks])
 
@@ -124,9 +127,9 @@ def _extent(missed: dict[str, set[int]], skipped: list[str]) -> Finding:
     return Finding("problem", "store", " ".join(f"{kind}: {', '.join(each)}." for kind, each in kinds.items() if each))
 
 
-def _refusing(store: Store, numbers: list[int]) -> Finding:
+def _refusing(store: Store, numbers: list[int], moves: dict[int, str]) -> Finding:
     shards = cast("list[RedisStore]", shards_of(store))
-    imports = {number: shards[number].server.unfinished_import() for number in numbers}
+    imports = {number: moves.get(number) or shards[number].server.unfinished_import() for number in numbers}
     fixes = [f"Shard {number}'s {text}." for number, text in imports.items() if text]
     if len(fixes) < len(numbers):
         fixes.append("Run redis-cli --cluster check, which shows slots that are half moved or have no primary.")

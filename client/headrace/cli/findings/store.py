@@ -86,10 +86,22 @@ def replicas(connection: Connection, live: Mapping[str, Advert], primaries: Sequ
             effect = f", so {waiting} wait" if primary.shards else ""
             for replica in primary.awaited:
                 detail = f"The replica at {replica} doesn't confirm the writes of the primary at {primary.name}{effect}"
-                yield Finding("problem" if needed else "warning", "replicas", f"{detail}. Restore it, or remove it.")
+                detail += f". Restore it, or remove it.{_starts_alone(primary)}"
+                yield Finding("problem" if needed else "warning", "replicas", detail)
         elif primary.lacks_replica:
             detail = f"The primary at {primary.name} has no live replica, so nothing can take over if it fails."
-            yield Finding("warning", "replicas", f"{detail} Restore one, or add one.")
+            yield Finding("warning", "replicas", f"{detail} Restore one, or add one.{_starts_alone(primary)}")
+
+
+def _starts_alone(primary: "Primary") -> str:
+    if not (primary.is_alone and primary.shards):
+        return ""
+    if primary.demands_replica:
+        return " Until a replica is back, starts on that primary are refused, because of min-replicas-to-write."
+    return (
+        " Starts on that primary now have a single copy, and can be lost if it fails. To refuse them instead, "
+        "set min-replicas-to-write 1."
+    )
 
 
 def durability(
