@@ -42,6 +42,8 @@ def explain(error: Exception, text: str, address: str, prefix: str) -> HeadraceE
         )
     elif text.startswith("READONLY"):
         text = "it is a read-only replica. Connect to the primary, or use redis+sentinel://"
+    elif text.startswith("NOREPLICAS"):
+        text = "a primary has fewer working replicas than its min-replicas-to-write, so it refuses writes. Restore one"
     elif text.startswith("CLUSTERDOWN"):
         text += ". With cluster-require-full-coverage no, a cluster serves its other slots while a primary is down"
     elif not isinstance(error, hiredis.ReplyError | Unconfirmed):

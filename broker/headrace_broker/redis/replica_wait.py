@@ -20,8 +20,8 @@ _ALONE_SECONDS = 1.0
 """How often a primary without a replica is asked whether it has got one."""
 _PATIENCE_SECONDS = 2.0
 _NO_COPY = (
-    "no replica confirmed the write in time, so a failover might lose it. Writes go on when a replica is back, "
-    "or when the cluster or the sentinels have marked it as failed"
+    "no replica confirmed the write in time, so a failover might lose it. Writes go on when a replica is back. Unless "
+    "min-replicas-to-write is set, they also do when the cluster or the sentinels have marked it as failed"
 )
 
 
@@ -63,7 +63,7 @@ def _has_replica(wire: Wire, endpoint: Endpoint) -> bool:
     if not settings.info or settings.logs_each_write:
         return False
     online = online_replicas(settings.info)
-    if not all(replica.is_late for replica in online) or "min_slaves_good_slaves" in settings.info:
+    if not all(replica.is_late for replica in online) or settings.demands_replica:
         return True
     is_sending_a_copy = int(settings.info.get("connected_slaves", 0)) > len(online)
     successors = endpoint.successors(wire)

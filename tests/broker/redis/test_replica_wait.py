@@ -93,6 +93,32 @@ def test_in_a_cluster_a_replica_that_is_cut_off_counts_until_it_is_marked_as_fai
 
 
 @pytest.mark.chaos
+def test_a_cluster_that_demands_a_replica_loses_no_start_when_a_stale_one_is_promoted(tmp_path):
+    with RedisCluster(tmp_path) as cluster, closing(open_store(cluster.url + "?shards=1", "app")) as store:
+        prefix = store.server.prefix
+        primary = cluster.primary_of(prefix)
+        (replica,) = cluster.replicas_of(primary)
+        # Redis itself goes on accepting writes until the replica's lag passes the limit.
+        primary.ask("CONFIG", "SET", "min-replicas-to-write", 1, "min-replicas-max-lag", 1000)
+        start(store, "before")
+        replica.process.send_signal(signal.SIGSTOP)
+        eventually(lambda: "slave,fail " in primary.ask("CLUSTER", "NODES"), 30)
+        for _ in range(12):  # More than the sockets hold, so the replica never gets what follows.
+            primary.ask("SET", f"{prefix}padding", "x" * 1_000_000)
+        for write in (start, start, request):
+            with pytest.raises(HeadraceError, match=r"no replica confirmed.*min-replicas-to-write"):
+                write(store, "unconfirmed")
+        primary.ask("CONFIG", "SET", "min-replicas-max-lag", 1)
+        with pytest.raises(HeadraceError, match="fewer working replicas than its min-replicas-to-write"):
+            start(store, "refused")
+        primary.kill()
+        replica.process.send_signal(signal.SIGCONT)
+        eventually(lambda: replica.is_primary and is_accepted(store, "after"), 60)
+        origins = store.read(["run:before", "run:unconfirmed", "run:refused"], ORIGIN)
+        assert origins == [b"start", None, None]
+
+
+@pytest.mark.chaos
 def test_under_sentinel_a_replica_that_is_cut_off_counts_until_it_is_marked_as_down(tmp_path):
     with watched_group(tmp_path, 1) as (sentinel, primary, (replica,)):
         store = open_store(sentinel.url, "app")
