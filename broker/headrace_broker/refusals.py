@@ -93,3 +93,10 @@ def uncommitted_delivery() -> RuntimeError:
 
 def nan_score(member: str) -> ValueError:
     return ValueError(f"The score of {member!r} is NaN.")
+
+
+def moving(address: str, slot: int, cause: str) -> HeadraceError:
+    """Unlike other outages, this one proves that the request had no effect."""
+    error = unavailable(address, cause)
+    error.data["moving_slot"] = slot
+    return error

@@ -80,6 +80,8 @@ class Server:
         # Channels, unlike keys, are shared by all of a server's databases.
         self.channels = f"{self.prefix}notice:{endpoint.db}:"
         self._outstanding = _Outstanding()
+        self.met_move = False
+        """Whether a request has found the slot half moved, and no probe has since found it whole."""
         self._sent_large_at = self._careful_until = -math.inf
         try:
             endpoint.discover()
@@ -247,6 +249,11 @@ class Server:
     def close(self) -> None:
         self.endpoint.close()
 
+    def probe(self) -> None:
+        """Ask as a script would, so that it is refused too while the slot is being moved."""
+        self.call("EXISTS", self.prefix)
+        self.met_move = False
+
     def unfinished_import(self) -> str | None:
         """If another primary was last seen importing the slot: which one, and how to end that."""
         importer = self.endpoint.cluster.importer_of(self.slot) if self.endpoint.cluster else None
@@ -257,7 +264,9 @@ class Server:
         if not text.startswith("OOM"):
             self.endpoint.doubt(self.slot)
         if self.endpoint.cluster and is_redirection(error):
-            return refusals.unavailable(self.address, self.unfinished_import() or _STILL_MOVING.format(slot=self.slot))
+            return refusals.moving(
+                self.address, self.slot, self.unfinished_import() or _STILL_MOVING.format(slot=self.slot)
+            )
         node = self.endpoint.cluster.last_known(self.slot) if self.endpoint.cluster else None
         if node:
             node.note_failure(error)
@@ -296,7 +305,9 @@ class Server:
         try:
             while True:
                 self.follow(error)
-                if not (redirection := self._probe()):
+                redirection = self._redirection()
+                self.met_move = bool(redirection)
+                if not redirection:
                     return
                 error = redirection
                 if time.monotonic() >= deadline:
@@ -306,7 +317,7 @@ class Server:
         except FAILURES as failure:
             raise self.refusal(failure) from None
 
-    def _probe(self) -> Exception | None:
+    def _redirection(self) -> Exception | None:
         """The redirection that a script would get now. Asking costs less than sending a large request again."""
         try:
             node, wire = self._borrow()

@@ -41,11 +41,12 @@ class RedisShard(RedisStore):
                 raise
 
     def reach(self) -> None:
-        cluster = self.endpoint.cluster
-        if cluster and (node := cluster.undoubted_primary(self.server.slot)) and (wire := node.borrow_idle()):
+        cluster, server = self.endpoint.cluster, self.server
+        node = cluster.undoubted_primary(server.slot) if cluster and not server.met_move else None
+        if node and (wire := node.borrow_idle()):
             node.idle.append(wire)
         else:
-            self.server.call("EXISTS", self.server.prefix)
+            server.probe()
 
     def impatient(self) -> AbstractContextManager[object]:
         return self.endpoint.impatient()

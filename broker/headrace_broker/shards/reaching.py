@@ -52,6 +52,11 @@ def shard_down(error: BaseException) -> int | None:
     return number if is_outage(error) else None
 
 
+def shard_moving(error: HeadraceError) -> int | None:
+    """If a shard refused the request because its slot is being moved: that shard's number."""
+    return shard_down(error) if "moving_slot" in error.data else None
+
+
 @contextmanager
 def unless_a_shard_is_down() -> Iterator[None]:
     """For work that can be left for later, and mustn't stop the work on the other shards."""

@@ -15,7 +15,10 @@ class Shard(Store, Protocol):
         """Wait until every write that the shard has now would survive its failover, as far as its servers can tell."""
 
     def reach(self) -> None:
-        """Raise unless there is an open connection to the shard, or it answers on a new one. It writes nothing."""
+        """Raise unless there is an open connection to the shard, or it answers on a new one. It writes nothing.
+
+        A shard that was last seen being moved must answer.
+        """
 
     def impatient(self) -> AbstractContextManager[object]:
         """Within this, the calling thread doesn't wait for any shard that is being moved."""

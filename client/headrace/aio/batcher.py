@@ -115,15 +115,19 @@ class Batcher:
             call_for_all(unanswered.values(), lambda: write(client))
 
         def write(client: Client) -> None:
-            outcomes = client.starter.sender.send([*submissions.values()], blob_refs)
+            outcomes = client.starter.sender.send(
+                [*submissions.values()], blob_refs, None if is_repeat else client.starter.other_id
+            )
             for future, outcome in zip(list(submissions), outcomes, strict=True):
                 settle(future, outcome)
 
+        is_repeat = False
         while unanswered:
             client = None
             try:
                 send_unanswered(client := self._client())
             except BaseException as error:
+                is_repeat = True
                 for future, context in list(unanswered.items()):
                     if not (client and is_away(error) and context.run(attempt_waits_for, client.connection.store)):
                         # Each caller gets its own copy, for its own traceback. Copying any other class might raise.

@@ -6,6 +6,7 @@ from functools import cache, partial
 from itertools import chain, pairwise
 
 from headrace.starts.admission import create
+from headrace.starts.detours import Detour, Missed, OtherId, without_waiting
 from headrace.starts.order import StartOrder
 from headrace.starts.routes import KnownRoutes
 from headrace.starts.shared_writes import SharedWrites
@@ -30,13 +31,21 @@ class Sender:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._order = StartOrder(connection)
-        self._writes = SharedWrites(self._create_shared)
+        self._writes = SharedWrites[Submission, Promise | HeadraceError | Missed](
+            self._create_briefly, self._create_shared
+        )
         self._routes = KnownRoutes(connection)
 
-    def send(self, submissions: Sequence[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
-        """Yield each run's promise, or the error if its id is taken. Pages are written as the results are consumed."""
+    def send(
+        self, submissions: Sequence[Submission], blob_refs: BlobRefs, other_id: OtherId | None = None
+    ) -> Iterator[Promise | HeadraceError]:
+        """Yield each run's promise, or the error if its id is taken. Pages are written as the results are consumed.
+
+        With `other_id`, a start whose shard is being moved takes the id that this gives. Pass it only if the starts
+        have never been sent.
+        """
         if len(submissions) == 1 and not blob_refs:
-            yield self._connection.patiently(self._writes.write, submissions[0])
+            yield self._write_one(submissions[0], other_id)
             self._connection.wrote()  # The test engine runs it here, so the caller must hear of it first.
             return
         connection = self._connection
@@ -48,14 +57,30 @@ class Sender:
             parts = _joined(parts, store.layout)
         pages = ((page, cache(partial(self._creations, page))) for page in chain(parts, [()]))
         for (page, encoded), (_, following) in pairwise(pages):
-            yield from connection.patiently(self._create, listener, page, blob_refs, encoded, following)
+            write = partial(self._create, listener, blob_refs=blob_refs, encoded=encoded, meanwhile=following)
+            if other_id and not blob_refs:
+                briefly = partial(without_waiting, connection.store, write=write)
+                yield from connection.patiently(Detour(page, other_id).write, briefly, partial(self._create, listener))
+            else:
+                yield from connection.patiently(write, page)
         connection.wrote()
 
-    def send_one(self, submission: Submission) -> Promise | HeadraceError:
+    def send_one(self, submission: Submission, other_id: OtherId | None = None) -> Promise | HeadraceError:
         """For a start that needs no blobs. It may share its write with those of other threads."""
-        started = self._connection.patiently(self._writes.write, submission)
+        started = self._write_one(submission, other_id)
         self._connection.wrote()
         return started
+
+    def _write_one(self, submission: Submission, other_id: OtherId | None) -> Promise | HeadraceError:
+        write = Detour([submission], other_id).write
+        started: Sequence[Promise | HeadraceError] = self._connection.patiently(write, self._share, self._create_shared)
+        return started[0]
+
+    def _share(self, page: Sequence[Submission]) -> list[Promise | HeadraceError | Missed]:
+        return [self._writes.write(page[0])]
+
+    def _create_briefly(self, page: Sequence[Submission]) -> Sequence[Promise | HeadraceError | Missed]:
+        return without_waiting(self._connection.store, page, self._create_shared)
 
     def _create_shared(self, page: Sequence[Submission]) -> list[Promise | HeadraceError]:
         listener = self._connection.listener

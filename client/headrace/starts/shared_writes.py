@@ -51,9 +51,14 @@ class SharedWrites(Generic[T, R]):
     thread's loop than in several threads that have each just woken, on either core.
     """
 
-    def __init__(self, write: Callable[[list[T]], Sequence[R]]) -> None:
-        """`write` stores some starts, and gives an answer for each. It must be safe to repeat."""
-        self._write = write
+    def __init__(
+        self, write: Callable[[list[T]], Sequence[R]], again: Callable[[list[T]], Sequence[R]] | None = None
+    ) -> None:
+        """`write` stores some starts, and gives an answer for each. It must be safe to repeat.
+
+        `again` takes its place for a start that another thread has tried to write, or is still trying to.
+        """
+        self._write, self._again = write, again or write
         self._reset()
 
     def _reset(self) -> None:
@@ -102,7 +107,7 @@ class SharedWrites(Generic[T, R]):
         finally:
             group.leave(place)
         if group.answers is None:  # The shared write failed or is stuck.
-            return self._write([start])[0]
+            return self._again([start])[0]
         return group.answers[place]
 
     def _write_group(self, group: _Group[T, R]) -> None:

@@ -11,6 +11,7 @@ from headrace.starts.run_ids import fresh_id
 from headrace.starts.sender import PAGE
 from headrace.store.connection import Connection
 from headrace_broker.shards.reaching import Shards
+from headrace_broker.shards.shard import Shard
 from headrace_broker.shards.store import ShardedStore
 from headrace_core import names
 from headrace_core.errors import HeadraceError
@@ -62,8 +63,8 @@ class BesideLocks:
 class _Reach:
     """A shard is checked before an id names it.
 
-    Afterwards the run can't go elsewhere: a transaction, a trace or a Dramatiq message may have its id, and a write
-    that failed may have been stored all the same.
+    Afterwards the run can seldom go elsewhere: a transaction, a trace or a Dramatiq message may have its id, and a
+    write that failed may have been stored all the same. `detours` has the exception.
     """
 
     def __init__(self, connection: Connection, shards: Shards) -> None:
@@ -74,7 +75,7 @@ class _Reach:
     def check(self, number: int, now: float) -> bool:
         """False if it is worth trying another. If none can be reached, the write waits for the store and says so."""
         shards = self.shards
-        if now <= self._trusted_until[number] or self._connection.open_transactions():
+        if (now <= self._trusted_until[number] and shards.is_well(number)) or self._connection.open_transactions():
             return True
         if shards.has_failed(number) and all(map(shards.has_failed, shards.numbers)):
             return True
@@ -117,7 +118,7 @@ class _Spreading:
         shards = self._shards
         others = [other for other in shards.numbers if other != self._number and not shards.has_failed(other)]
         with suppress(HeadraceError):
-            self._move_on(shards.together(lambda _, shard: shard.reach(), others, _SEARCH_SECONDS))
+            self._move_on(shards.together(_reach_briefly, others, _SEARCH_SECONDS))
 
     def _move_on(self, among: Container[int] | None = None) -> None:
         """The slot is any of the shard's, so the runs would spread evenly over another number of shards too."""
@@ -128,3 +129,8 @@ class _Spreading:
         self._suffix = names.in_slot("", _random.randrange(self._number, names.SLOTS, count))
         runs = _STAY_RUNS if self._full_turns < count else PAGE
         self._left, self._until = runs - 1, time.monotonic() + _STAY_SECONDS
+
+
+def _reach_briefly(_: int, shard: Shard) -> None:
+    with shard.impatient():
+        shard.reach()

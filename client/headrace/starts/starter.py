@@ -76,7 +76,7 @@ class Starter:
                 new = structs.replace(options.blank_submission)
                 new.secret, new.flow, new.arguments = random_bytes(16), target.name, data
                 new.run = self._fresh_id(options.is_express)
-                if isinstance(promise := self.sender.send_one(new), HeadraceError):
+                if isinstance(promise := self.sender.send_one(new, self.other_id), HeadraceError):
                     raise promise
                 return promise
         return self.start(target, [(args, kwargs)], options)[0]
@@ -98,7 +98,7 @@ class Starter:
             return HeldStarts(self._connection, submissions, blob_refs, self._send_held, stored).hold(transactions)
         promises = []
         try:
-            for promise in self.sender.send(submissions, blob_refs):
+            for promise in self.sender.send(submissions, blob_refs, self.other_id):
                 if isinstance(promise, HeadraceError):
                     raise promise
                 promises.append(promise)
@@ -112,6 +112,12 @@ class Starter:
     def _send_held(self, submissions: list[Submission], blob_refs: BlobRefs) -> Iterator[Promise | HeadraceError]:
         self._admission.check()
         return self.sender.send(submissions, blob_refs)
+
+    def other_id(self, start: Submission) -> str:
+        """For a start that its shard has refused. An id stays if it was chosen or derived, or a trace has it."""
+        if start.payload or start.trace or start.message:
+            return start.run
+        return self._fresh_id(names.is_express(start.run))
 
     def _first_id(self, express: bool) -> str:
         """Until the store is open its shards aren't known, so the id's hash chooses among them."""

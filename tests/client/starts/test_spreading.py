@@ -1,6 +1,8 @@
 """Starts whose ids are Headrace's to choose, on a cluster that loses a primary."""
 
+import asyncio
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 import pytest
@@ -11,8 +13,10 @@ from headrace.starts.spreading import fresh_ids
 from headrace_broker.fleet import advertise
 from headrace_broker.redis.shard import RedisShard
 from headrace_broker.shards.store import shards_of
+from headrace_core import names
 from headrace_core.records import Code
 from tests.support.redis_cluster import RedisCluster
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -44,6 +48,99 @@ def test_no_start_goes_to_a_primary_that_refuses_connections(cluster, client, mo
     runs = [client.start("job") for _ in range(24)]
     assert len({store.layout.of_name(run.id) for run in runs}) == 8
     assert {run.status().state for run in runs} == {"queued"}
+
+
+def _from_threads(client, job):
+    with ThreadPoolExecutor(12) as pool:
+        return list(pool.map(lambda n: client.start(job, n), range(48)))
+
+
+_WAYS = {
+    "one by one": lambda client, job: [client.start(job, n) for n in range(48)],
+    "with a list": lambda client, job: [client.start(job, [n]) for n in range(48)],
+    "many": lambda client, job: client.start_many(job, [{"n": n} for n in range(48)]),
+    "from threads": _from_threads,
+}
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("begin", [RedisCluster.flag_move, RedisCluster.begin_move])
+def test_no_start_waits_for_a_slot_that_is_being_moved(cluster, app_name, monkeypatch, begin):
+    monkeypatch.setattr("headrace_broker.redis.endpoint._Patience.seconds", 86400)
+    for at, start in enumerate(_WAYS.values()):
+        app = hr.App(f"{app_name}-{at}")
+        job = app.action(lambda n: n, name="job")
+        with app.connect(cluster.url) as client:
+            store, urgent = client.connection.store, client.with_options(priority=1)
+            earlier, prefix = start(urgent, job), shards_of(store)[5].server.prefix
+            source, target = begin(cluster, prefix)
+            runs = start(urgent, job)
+            assert 5 not in store.layout.of_names([run.id for run in runs])
+            cluster.finish_move(prefix, source, target)
+            assert {run.status().state for run in runs} == {"queued"}
+            stored = [
+                key for node in cluster.primaries for key in node.ask("KEYS", f"*{app.name}*:r:{names.run_record('*')}")
+            ]
+            assert len(stored) == len(earlier) + len(runs)
+
+
+@pytest.mark.chaos
+def test_of_coroutines_that_share_a_write_only_those_without_an_id_go_elsewhere(cluster, app_name):
+    app, own_id = hr.App(app_name), names.in_slot("mine", 6)
+    job = app.action(lambda: None, name="job")
+
+    async def start_all(prefix):
+        async with app.aconnect(cluster.url) as client:
+            urgent = client.with_options(priority=1)
+            await urgent.start(job)
+            cluster.flag_move(prefix)
+            starts = [client.with_options(run_id=own_id).start(job), *(urgent.start(job) for _ in range(24))]
+            return [run.id for run in await asyncio.gather(*starts)]
+
+    with app.connect(cluster.url) as client:
+        store = client.connection.store
+        ids = asyncio.run(start_all(shards_of(store)[5].server.prefix))
+        assert (ids[0], 5 in store.layout.of_names(ids[1:])) == (own_id, False)
+        assert {client.get(id).status().state for id in ids} == {"queued"}
+
+
+@pytest.mark.chaos
+def test_no_id_names_a_shard_while_a_request_waits_for_its_move(cluster, client, monkeypatch):
+    monkeypatch.setattr("headrace_broker.shards.reaching._SHUNNED_SECONDS", 0)
+    store, fresh_id = client.connection.store, fresh_ids(client.connection)
+    server, own_id = shards_of(store)[5].server, names.in_slot("mine", 5)
+
+    def named():
+        return {store.layout.of_name(fresh_id(True)) for _ in range(24)}
+
+    assert len(named()) == 12
+    with ThreadPoolExecutor() as pool:
+        source, target = cluster.flag_move(server.prefix)
+        waiting = pool.submit(client.with_options(run_id=own_id).start, "job")
+        eventually(lambda: server.met_move)
+        assert (named(), waiting.done()) == (set(range(12)) - {5}, False)
+        cluster.finish_move(server.prefix, source, target)
+        assert waiting.result().id == own_id
+    assert len(named()) == 12
+
+
+@pytest.mark.chaos
+def test_a_start_that_may_have_been_stored_keeps_its_id_through_a_move(cluster, client, monkeypatch):
+    shards_of(client.connection.store)[0].endpoint.patience.seconds = 0.05
+    create, written = RedisShard.create, []
+
+    def lose_the_first_reply(shard, creations, *rest):
+        written.append(creations[0].record)
+        origins = create(shard, creations, *rest)
+        if len(written) > 1:
+            return origins
+        cluster.flag_move(shard.server.prefix)
+        raise shard.server.refusal(ConnectionError("the connection was closed"))
+
+    monkeypatch.setattr(RedisShard, "create", lose_the_first_reply)
+    with pytest.raises(hr.HeadraceError, match="is being moved"):
+        client.start("job")
+    assert len(set(written)) == 1
 
 
 def test_a_cached_call_whose_lock_is_in_a_dead_primary_starts_elsewhere(cluster, app_name):
