@@ -17,7 +17,12 @@ LONGEST_PAUSE_SECONDS = 7.5
 UNKNOWN_PARAMETER = "unknown_parameter"
 """A key in the data of a refusal."""
 _FOR = "+for:"
-_MISFITS = ("invalid_payload", "unknown_type", "changed_type")
+CLASS_CHANGES = {
+    "unknown_type": "keep a renamed or moved class's old name as an alias (`Old = New`)",
+    "changed_type": "let the class take what was stored, as by giving a new field a default",
+}
+"""The errors of a stored value whose class has changed, each with its usual fix."""
+_MISFITS = ("invalid_payload", *CLASS_CHANGES)
 
 
 class NotOnWorker(Exception):

@@ -1,11 +1,14 @@
-from types import SimpleNamespace
+import sys
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 import headrace as hr
 from headrace.cli.findings.runs import drift
 from headrace.cli.progress.report import View
+from headrace.runs import wait_text
 from headrace.testing import Engine
+from headrace_core.values.encoding.registry import TypeRegistry
 
 
 @pytest.fixture
@@ -115,3 +118,42 @@ def test_status_suggests_a_replan_only_if_it_would_be_accepted(app, engine, answ
     refused = paid and answer == "refused"
     assert ("--replan" not in said, "hr.patched" in said, f"cancel {run.id}" in said) == (refused,) * 3
     assert engine.retry_all(replan=True) == {run.id: "refused" if refused else "accepted"}
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+@pytest.mark.parametrize(
+    ("broken", "advice", "mended"),
+    [
+        ("class Message:\n text: str", "`Msg = NewName`", "class Message:\n text: str\nMsg = Message"),
+        ("class Msg:\n text: str\n at: int", "Give the field a default", "class Msg:\n text: str\n at: int = 0"),
+    ],
+)
+def test_a_changed_class_gets_advice_that_works(app, engine, monkeypatch, is_async, broken, advice, mended):
+    def deploy(source):
+        monkeypatch.setitem(sys.modules, "talk", module := ModuleType("talk"))
+        exec(f"from dataclasses import dataclass\n@dataclass\n{source}", vars(module))
+        monkeypatch.setattr(app.values, "registry", TypeRegistry())
+        engine.restart()
+        return module
+
+    read = app.action(lambda message: message.text, name="read")
+
+    async def awaiting(message):
+        return await read(message) + await hr.receive("say", str)
+
+    def planned(message):
+        return hr.apply(lambda a, b: a + b, read(message), hr.receive("say", str))
+
+    chat = app.flow(awaiting if is_async else planned, name="chat")
+    run = engine.start(chat, deploy("class Msg:\n text: str").Msg("hi"))
+    deploy(broken)
+    run.send("say", "!")
+    status = run.status()
+    assert advice in " ".join(note for node in run.nodes() for note in node.notes)
+    assert wait_text.remedy(status, status.waiting[0]) == ["cancel", run.id]
+    assert "hr.patched" not in wait_text.advice(status, status.waiting[0])
+    with pytest.raises(hr.HeadraceError, match="can't be planned"):
+        run.retry(replan=True)
+    deploy(mended)
+    engine.advance(6)
+    assert run.result(1) == "hi!"

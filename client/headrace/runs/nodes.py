@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from headrace.runs.status import EARLIER_CALL, HANDED_BACK, OLD_CODE, NodeStatus, Waiting, moment
+from headrace.runs.status import EARLIER_CALL, FITTING_CODE, HANDED_BACK, OLD_CODE, NodeStatus, Waiting, moment
 from headrace.store.reader import StoredRun
 from headrace_core import addresses, deploys
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Call, Each, GraphNode, Poll, Receive, Wait, subject
-from headrace_core.flow.planning.pinning import DRIFT_NOTES, NO_REPLAN, NOT_REPEATED
+from headrace_core.flow.planning.pinning import DRIFT_NOTES, NO_REPLAN, NOT_REPEATED, UNPLANNABLE, UNREADABLE
 from headrace_core.identity import Address, make_token
 from headrace_core.messages import Verdict
 from headrace_core.records import (
@@ -253,7 +253,8 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
     if reason is Reason.PLAN_DRIFT and any(note.startswith(NOT_REPEATED) for note in record.notes):
         return Waiting(reason, EARLIER_CALL, node=id)
     if reason is Reason.PLAN_DRIFT and any(note.startswith(NO_REPLAN) for note in record.notes):
-        return Waiting(reason, OLD_CODE, node=id)
+        is_misfit = any(note.startswith((UNPLANNABLE, UNREADABLE)) for note in record.notes)
+        return Waiting(reason, FITTING_CODE if is_misfit else OLD_CODE, node=id)
     return Waiting(reason, subject(op), node=id)
 
 

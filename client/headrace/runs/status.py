@@ -10,6 +10,7 @@ from headrace_core.records import NodeState, Reason
 
 HANDED_BACK = "handed back"
 OLD_CODE = "old code"
+FITTING_CODE = "fitting code"
 EARLIER_CALL = "earlier call"
 
 
@@ -29,6 +30,8 @@ class Waiting:
     For an `approval` it is the plan's digest. For the `timer` between two attempts it is `retry`, or `handed back` if
     the call didn't fit a process's code. For a `plan_drift` it is `earlier call` if the body has yet to repeat a call
     from before a retry, and `old code` if a replan is known to put an effect at risk, and so would be refused.
+    It is `fitting code` if a replan would be refused and no guard would help: the flow can't be planned, or a stored
+    value can't be read.
     """
     prompt: str | None = None
     """The text of a question."""

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from headrace.runs.masked import MaskedRun
-from headrace.runs.status import EARLIER_CALL, HANDED_BACK, OLD_CODE, Status, Waiting
+from headrace.runs.status import EARLIER_CALL, FITTING_CODE, HANDED_BACK, OLD_CODE, Status, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import DEFAULT_QUEUE
@@ -83,7 +83,7 @@ def remedy(run: Status, wait: Waiting) -> list[str]:
         case Reason.QUEUE:
             return ["resume", "--queue", wait.queue]
         case Reason.PLAN_DRIFT:
-            return ["cancel", run.id] if _needs_old_code(run) else ["retry", run.id, "--replan"]
+            return ["cancel", run.id] if _drifts_for(run, OLD_CODE, FITTING_CODE) else ["retry", run.id, "--replan"]
     return service(wait)
 
 
@@ -91,13 +91,18 @@ def advice(run: Status, wait: Waiting) -> str:
     """What a person must know before using the `remedy`."""
     if wait.reason != Reason.PLAN_DRIFT:
         return ""
-    if _needs_old_code(run):
+    if _drifts_for(run, FITTING_CODE):
+        return (
+            "A replan would be refused. Deploy the old code, or code that mends what the node's note says, "
+            "and the run goes on by itself. Or cancel it:"
+        )
+    if _drifts_for(run, OLD_CODE):
         return "A replan would be refused. Guard the change with hr.patched, deploy the old code, or cancel the run:"
     return "Cancel the run, or deploy code that makes that call again, and then:" if wait.name == EARLIER_CALL else ""
 
 
-def _needs_old_code(run: Status) -> bool:
-    return any((wait.reason, wait.name) == (Reason.PLAN_DRIFT, OLD_CODE) for wait in run.waiting)
+def _drifts_for(run: Status, *names: str) -> bool:
+    return any(wait.reason == Reason.PLAN_DRIFT and wait.name in names for wait in run.waiting)
 
 
 def service(wait: Waiting) -> list[str]:

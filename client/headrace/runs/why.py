@@ -9,7 +9,7 @@ from headrace.runs.argument_sources import argument_sources
 from headrace.runs.listing import find_runs
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import OLD_CODE, moment
+from headrace.runs.status import FITTING_CODE, OLD_CODE, moment
 from headrace.runs.why_not import why_unfinished
 from headrace.store.connection import Connection
 from headrace_broker.cache import CacheEntry, ResultCache
@@ -31,6 +31,7 @@ _RUNS_BACK = 25
 _REPEATS_BACK = 3
 _MOST = 10
 _SINCE_CACHED = "It ran because, since its result was last cached:"
+_WAYS_ON = {OLD_CODE: "guard the change with hr.patched", FITTING_CODE: "make the new code fit the run"}
 _FORMAT_1 = (
     "It ran because Headrace 0.1.0 had cached its result, with no record of the files that it read. "
     "Each such result is computed once more."
@@ -52,7 +53,7 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
     if row.drift.startswith(NOT_REPEATED):
         return [f"It has drifted: {row.drift}"]
     if row.drift:
-        way = "guard the change with hr.patched" if row.wait and row.wait.name == OLD_CODE else "replan the run"
+        way = _WAYS_ON.get(row.wait.name if row.wait else "", "replan the run")
         return [f"It waits for the code that it was planned with: {row.drift}.", f"Put that back, or {way}."]
     if row.state != "succeeded" and (not row.attempts or (row.state == "cancelled" and not isinstance(op, Call))):
         return [why_unfinished(row, snapshot)]

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response, Stream
 from headrace import control_characters, units
 from headrace.runs import wait_text
 from headrace.runs.events import refused_request
-from headrace.runs.status import EARLIER_CALL, OLD_CODE
+from headrace.runs.status import EARLIER_CALL, FITTING_CODE, OLD_CODE
 from headrace.ui.addresses import path_of, url
 from headrace_core.errors import HeadraceError
 from headrace_core.records import Reason
@@ -144,7 +144,12 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"Reason": Reason, "EARLIER_CALL": EARLIER_CALL, "OLD_CODE": OLD_CODE}
+_templates.globals |= {
+    "Reason": Reason,
+    "EARLIER_CALL": EARLIER_CALL,
+    "FITTING_CODE": FITTING_CODE,
+    "OLD_CODE": OLD_CODE,
+}
 _templates.filters |= {
     "phrase": wait_text.phrase,
     "service": lambda wait: shlex.join(["headrace", *wait_text.service(wait)]),

@@ -11,7 +11,7 @@ from headrace_core.flow.awaiting.drift import Diverged
 from headrace_core.flow.awaiting.interpreter import Interpreter, Setting
 from headrace_core.flow.awaiting.unloading import Loaded, unload_abandoned
 from headrace_core.flow.graph import Body, Graph
-from headrace_core.flow.planning.pinning import REPLAYED
+from headrace_core.flow.planning.pinning import UNREADABLE
 from headrace_core.flow.turns import Cue, Turn
 from headrace_core.values.wire import array_header
 from headrace_scheduler.jobs.guard_search import GuardSearch
@@ -99,7 +99,7 @@ class Player(Struct):
                 except HeadraceError as error:
                     if is_outage(error):
                         raise
-                    raise Drift(f"{REPLAYED}a value can't be read any more: {error}", loop.turn) from None
+                    raise Drift(f"{UNREADABLE}{error}", loop.turn) from None
                 self._replay(interpreter, cue, value, script.firsts.get(loop.turn, 0), turn)
 
     def _check(self, twin: Interpreter, taken: Iterable[tuple[Cue, list[object], Turn]], first: int) -> None:

@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from headrace_broker import direct
 from headrace_core import oversight
 from headrace_core.current_run import HANG_SECONDS
+from headrace_core.deploys import CLASS_CHANGES
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow.awaiting.interpreter import Setting
@@ -105,8 +106,13 @@ class UserCode:
         method, code = _METHODS[type(job.instruction)]
         if self.stuck and job.round.origin.run in self.stuck:
             raise NodeError(STUCK)
+        performer = _Performer(self, self.app, self.app.values, job.round, load)
         try:
-            return method(_Performer(self, self.app, self.app.values, job.round, load), job.instruction)
+            try:
+                return method(performer, job.instruction)
+            except Drift as drift:
+                drift.unplannable = not performer.can_plan()
+                raise
         except (NodeError, Drift, Interruption):
             raise
         except BaseException as error:
@@ -149,6 +155,12 @@ class _Performer(Struct):
             open_round(opened := Run(round.origin, Header("running", 0)), graph)
         deadline = None if isinstance(flow, Action) else flow.deadline
         return Planning(graph, pack(graph), deadline, code, contents, digest, opened)
+
+    def can_plan(self) -> bool:
+        if self._app.find(self._round.flow) is None:
+            return False
+        self._build_again()
+        return not self._round.build_error
 
     def resume(self, asked: instructions.Resume) -> instructions.Resumed:
         round, player = self._round, self._player(asked.script)
@@ -384,9 +396,12 @@ class _Performer(Struct):
 
     def _all_captured(self, node: str) -> dict[str, dict[str, Any]]:
         """What a node's body captured can't be stored, so after a restart the body is built again to find it."""
-        round = self._round
-        if script := round.scripts.get(node):
+        if script := self._round.scripts.get(node):
             return self._player(script).functions()
+        return self._build_again()
+
+    def _build_again(self) -> dict[str, dict[str, Any]]:
+        round = self._round
         if round.code is None:
             try:
                 built = self._build(self._find(round.flow), reference_only, again=True)
@@ -394,11 +409,17 @@ class _Performer(Struct):
             except Exception as error:
                 if is_outage(error) or isinstance(error, Drift):
                     raise
-                round.code, round.build_error = {}, getattr(error, "code", type(error).__name__)
+                round.code, round.build_error = {}, _cause(error)
         return round.code
 
     def _decode(self, data: bytes) -> Any:
         return self._codec.decode(data, lambda digest: self._load(digest, data))
+
+
+def _cause(error: Exception) -> str:
+    """Most messages may quote the run's values. Those about a stored class don't, and they say how to mend it."""
+    code: str = getattr(error, "code", type(error).__name__)
+    return f"{code}: {error.message}" if isinstance(error, HeadraceError) and code in CLASS_CHANGES else code
 
 
 class _Method(NamedTuple):

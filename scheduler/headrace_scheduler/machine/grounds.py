@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import cast
 
 from headrace_core.flow.graph import ONCE, Apply, Call, Child, Receive, Wait
-from headrace_core.flow.planning.pinning import NO_REPLAN, NOT_REPEATED, REPLAYED
+from headrace_core.flow.planning.pinning import NO_REPLAN, NOT_REPEATED, REPLAYED, UNPLANNABLE
 from headrace_scheduler.machine import spares
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Awaited, BodyCell, awaits_around, grounds_of, seen_before
@@ -38,7 +38,10 @@ def at_risk(run: Run, effects: list[AnyCell], is_remade: IsRemade) -> tuple[str,
 
 
 def warnings(run: Run, cell: AnyCell, drift: Drift) -> Iterator[str]:
-    """For a cell whose body replays differently: a note, if a replan to that turn is sure to be refused."""
+    """For a cell that has drifted: a note, if a replan is sure to be refused."""
+    if drift.unplannable:
+        yield UNPLANNABLE
+        return
     if not run.growth or not drift.note.startswith(REPLAYED) or drift.note.startswith(NOT_REPEATED):
         return
     own = run.growth.bodies.get(cast(BodyCell, cell))

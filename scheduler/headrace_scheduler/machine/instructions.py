@@ -54,6 +54,8 @@ class Drift(Exception):
         """The note without the run's own values."""
         self.turn = turn
         """For an async body, the first that it doesn't take as it did."""
+        self.unplannable = False
+        """Whether this scheduler couldn't plan the round afresh either."""
 
 
 class Script:

@@ -345,3 +345,14 @@ def test_it_lists_the_stored_schedules_that_an_edit_would_break(headrace, check,
         "digest(customer: int)": "the value stored for `customer` of `digest` doesn't fit its annotation",
     }.items():
         assert broken("digest(customer: str)", new) == [(1, why, ["ada", "bob"])]
+
+
+def test_it_says_to_keep_a_renamed_class_as_an_alias(headrace, shop, check, waiting_run):
+    talk = "\n\n@app.flow\nasync def talk(said: Said) -> None:\n    await hr.receive('say', Said)\n"
+    shop.write_text(f"{shop.read_text()}\nimport enum\nSaid = Old = enum.Enum('Old', {{'HI': 'hi'}})\n{talk}")
+    waiting_run("talk", "said=hi")
+    ((fate, why, _),) = check("Old = enum.Enum('Old'", "New = enum.Enum('New'")
+    said = headrace("check").out
+    assert (fate, "`Old = NewName`" in why) == ("drifted", True)
+    assert ("`Old = New`" in said, "hr.patched" in said) == (True, False)
+    assert check("Said = New", "Said = Old = New") == []

@@ -15,6 +15,8 @@ from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace_broker.opening import is_unused
 from headrace_core.action_code import AppCode
+from headrace_core.deploys import CLASS_CHANGES
+from headrace_core.flow.planning.pinning import REPLAYED
 from headrace_core.values.display.masking import without_credentials
 
 if TYPE_CHECKING:
@@ -133,7 +135,8 @@ def _report(groups: list[Group], noun: str, would: str) -> None:
         show(one_line(f"{counted(len(group.runs), noun)} of {group.flow} {would} {_VERBS[group.fate]}: {group.why}"))
         if group.replan_refused:
             show(f"  A replan would be refused: {one_line(group.refusal)}.")
-            show("  Let them finish, keep the old code, or guard the change with hr.patched.")
+        if way := _way_on(group):
+            show(f"  Let them finish, keep the old code, or {way}.")
         _show_some(group.runs)
 
 
@@ -142,3 +145,12 @@ def _show_some(names: list[str]) -> None:
         show(f"  {one_line(name)}")
     if len(names) > _MOST_SHOWN:
         show(f"  and {len(names) - _MOST_SHOWN:,} more, which --json lists")
+
+
+def _way_on(group: Group) -> str:
+    """How to change the new code, where a replan isn't the answer. A guard helps only a body that replays otherwise."""
+    if fix := next((fix for code, fix in CLASS_CHANGES.items() if code in group.why), ""):
+        return fix
+    if not group.replan_refused:
+        return ""
+    return "guard the change with hr.patched" if group.why.startswith(REPLAYED) else "make the new code fit them"

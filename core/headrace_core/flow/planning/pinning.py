@@ -28,8 +28,12 @@ DRIFT_NOTES = REPLAYED, CODE_GONE, NOT_AS_APPROVED, BUILT_AGAIN
 """How the note of a node that drifted begins."""
 NOT_REPEATED = f"{REPLAYED}after a retry, "
 """How it begins if a body hasn't made a call again whose effect stands. The old code alone doesn't end that drift."""
+UNREADABLE = f"{REPLAYED}a value can't be read any more: "
+"""How it begins if the class of a stored value has changed. No guard in the body helps with that."""
 NO_REPLAN = "a replan would be refused, since "
 """How a second note begins, if a body has drifted before an effect that stands."""
+UNPLANNABLE = f"{NO_REPLAN}the flow can't be planned"
+"""The second note, if today's code lacks the flow or fails to build it from the round's arguments."""
 
 
 class Pinner:

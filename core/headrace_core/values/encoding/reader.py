@@ -1,5 +1,6 @@
 """Decoding one value."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from headrace_core.values.encoding.lone_bytes import LoadValue, LoneBytes
 from headrace_core.values.encoding.registry import TypeRegistry
 from headrace_core.values.encoding.shapes import Record, Shape
 from headrace_core.values.encoding.standard import STANDARD
+from headrace_core.values.introspection.class_names import imported_class
 from headrace_core.values.libraries.formats import Unopened
 from headrace_core.values.wire import INLINE_BYTES, RECORDS, Buffer, Kind, blob_digest, damaged, scanner, tag
 
@@ -157,11 +159,7 @@ class _Reader:
                 self._met.add(shape)
             return shape.build
         if not self._lenient:
-            fix = {
-                Kind.REGISTERED: "Give it to `app.codec`",
-                Kind.LIBRARY: f"Install {name.partition(':')[0]}",
-            }.get(kind, "Import its module, or use it in an annotation")
-            message = f"A stored value is a {name!r}, a class that this process doesn't know. {fix}."
+            message = f"A stored value is a {name!r}, a class that this process doesn't know. {_fix(kind, name)}."
             raise HeadraceError("unknown_type", message, {"type": name})
         if kind is Kind.ENUM:
             return lambda payload: payload[0] if payload[1] is None else payload[1]
@@ -187,3 +185,16 @@ class _Reader:
         if isinstance(data, LoneBytes):
             return data.value
         return read(data, self._registry, self._lenient, self._load, self._met, self._depth + 1)
+
+
+def _fix(kind: Kind, name: str) -> str:
+    """How to make a class known."""
+    name = name.partition("[")[0]
+    module, _, qualname = name.partition(":")
+    if kind is Kind.LIBRARY:
+        return f"Install {module}"
+    usual = "Give it to `app.codec`" if kind is Kind.REGISTERED else "Import its module, or use it in an annotation"
+    if "<locals>" in qualname or imported_class(name):
+        return usual
+    alias = f"If it was renamed or moved, keep its old name in `{module}` as an alias: `{qualname} = NewName`"
+    return alias if module in sys.modules else f"{usual}. {alias}"

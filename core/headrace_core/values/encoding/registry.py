@@ -115,8 +115,10 @@ class TypeRegistry:
             return shape
         if kind == Kind.LIBRARY:
             return self._library_shape(name)
-        if (shape := self._learned_elsewhere(kind, name)) is not None or kind == Kind.REGISTERED:
+        if (shape := self._learned_elsewhere(kind, name)) is not None:
             return shape
+        if kind == Kind.REGISTERED:  # The name may now be an alias of a class that has a codec.
+            return self.shapes[cls] if (cls := imported_class(name)) in self.registered else None
         origin, bracket, _ = name.partition("[")
         if bracket and (generic := self.find(kind, origin)) is not None:
             # Where this process never made `Box[int]`, a plain `Box` is equal to it.

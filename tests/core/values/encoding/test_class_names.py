@@ -122,3 +122,17 @@ def test_a_lenient_codec_gives_plain_data_for_unknown_classes(define):
     assert (record, record.x[0].x) == ({"x": [{"x": 1}]}, 1)
     assert lenient.encode(record) == data
     assert lenient.decode(members) == ["a", {record.x[0]}]
+
+
+def test_a_class_with_a_codec_is_found_by_an_alias(define):
+    def codec_of(cls):
+        (codec := Codec()).register(cls, lambda value: 1, lambda _: cls())
+        return codec
+
+    old = define("class Old: pass").Old
+    data, module = codec_of(old).encode(old()), define("class New: pass")
+    del module.Old
+    with pytest.raises(HeadraceError, match="`Old = NewName`"):
+        codec_of(module.New).decode(data)
+    module.Old = module.New
+    assert type(codec_of(module.New).decode(data)) is module.New
