@@ -7,7 +7,6 @@ With HEADRACE_URL set it uses your fleet.
 import asyncio
 import os
 import re
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -47,10 +46,14 @@ async def chat(world: str, earlier: list[str] | None = None) -> list[str]:
 
 
 async def use_tool(world: str, name: str, order: int) -> str:
-    if name == "look_up":
-        return f"tool: {await look_up(world, order)}"
-    if await hr.ask("refund", f"Refund order {order}?", bool):
-        return f"tool: {await refund(world, order)}"
+    """A tool's failure goes to the model. An unknown outcome isn't raised here: it stops the run for a person."""
+    try:
+        if name == "look_up":
+            return f"tool: {await look_up(world, order)}"
+        if await hr.ask("refund", f"Refund order {order}?", bool):
+            return f"tool: {await refund(world, order)}"
+    except hr.NodeFailed as error:
+        return f"tool: {name} of order {order} failed: {error}"
     return f"tool: order {order} may not be refunded"
 
 
@@ -84,11 +87,9 @@ class World:
         return f"order {order} is refunded"
 
 
-def answer_a_question(client: hr.Client, run: hr.Run[list[str]]) -> None:
+def answer(client: hr.Client, question: hr.Waiting) -> None:
     """Several questions may share a name. A token answers only the one that the person has seen."""
-    while not (questions := [wait for wait in run.status().waiting if wait.reason == "person"]):
-        time.sleep(0.1)
-    client.complete(questions[0].token, input(f"\n{questions[0].prompt} [y/N] ").lower().startswith("y"))
+    client.complete(question.token, input(f"\n{question.prompt} [y/N] ").lower().startswith("y"))
 
 
 def main() -> None:
@@ -96,10 +97,11 @@ def main() -> None:
         customer = f"customer-{os.getpid()}"
         for text in ("Where is order 7?", "Please refund 7 and 8", "bye"):
             run = client.send(customer, chat, "say", text, world=world)
-        for item in run.stream():
-            print(item.value, end=" ", flush=True)
-            if item.value.startswith("refund("):
-                answer_a_question(client, run)
+        for item in run.stream(questions=True):
+            if isinstance(item, hr.StreamItem):
+                print(item.value, end=" ", flush=True)
+            elif item.open:  # The rest come again once this one has closed.
+                answer(client, item.open[0])
         print("", *run.result(), sep="\n")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast, overload
 
 from headrace import sending
 from headrace.errors import expired
@@ -13,7 +13,7 @@ from headrace.runs.events import Event, read_events
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status
-from headrace.runs.stream import StreamItem, StreamReader
+from headrace.runs.stream import Questions, StreamItem, StreamReader
 from headrace.runs.unknown_outcomes import check_children_settled
 from headrace.runs.why import explain
 from headrace.sending import Error, as_failure
@@ -110,13 +110,18 @@ class Run(Generic[R]):
             raise HeadraceError("no_result", f"{row.id} has no result: it is {row.state}. See run.why({node!r}).")
         return self._connection.decode(row.value)
 
-    def stream(self, after: int | None = None) -> Iterator[StreamItem]:
+    @overload
+    def stream(self, after: int | None = None, *, questions: Literal[False] = False) -> Iterator[StreamItem]: ...
+    @overload
+    def stream(self, after: int | None = None, *, questions: bool) -> Iterator[StreamItem | Questions]: ...
+    def stream(self, after: int | None = None, *, questions: bool = False) -> Iterator[StreamItem | Questions]:
         """Yield what the run emits, waiting for more until the run ends, however it ends.
 
         Args:
             after: The `offset` of the last item that was read. By default it begins with the oldest that is kept.
+            questions: Also yield `Questions`: once it has caught up, and then whenever the open questions change.
         """
-        return iter(StreamReader(self._connection, self.id, after))
+        return StreamReader(self._connection, self.id, after).follow(questions)
 
     def nodes(self, round: int | None = None) -> list[NodeStatus]:
         """List the nodes of the current round, in plan order.

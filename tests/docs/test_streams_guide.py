@@ -1,5 +1,6 @@
 """The guides' recipes for reading streams, on a real store."""
 
+import asyncio
 import json
 import re
 import runpy
@@ -42,6 +43,26 @@ def test_the_endpoint_streams_and_resumes(page, url):
         for last in (f"{earlier.id}:1", "1", f"{run.id}:-1"):
             assert read({"Last-Event-ID": last}) == [("0", "On "), ("1", "weirs"), ("2", {"length": 8})]
         assert web.get("/runs/unknown/stream").status_code == 404
+
+
+def test_the_endpoints_take_a_question_to_the_browser_and_its_answer_back(page, url):
+    shown = []
+
+    async def browser(scope, receive, send):
+        async def watched(message):
+            for cards in map(json.loads, re.findall(rb"event: questions\ndata: (.*)", message.get("body", b""))):
+                shown.append([card["prompt"] for card in cards])
+                for card in cards:
+                    await asyncio.to_thread(web.post, "/answers", json={"token": card["token"], "approved": True})
+            await send(message)
+
+        await page["api"](scope, receive, watched)
+
+    with page["app"].serve(url) as client, TestClient(browser) as web:
+        run = client.with_options(deadline=20).start("publish", "mills")
+        web.get(f"/runs/{run.id}/stream")
+        assert (shown[-2:], run.result()) == ([["Publish on mills?"], []], True)
+        assert web.post("/answers", json={"token": "made up", "approved": True}).status_code == 409
 
 
 def test_the_endpoint_has_the_browser_come_back_to_a_held_run(page, url):

@@ -8,8 +8,10 @@ import nightly_etl
 import order_saga
 import pytest
 import release
+from loopback import Refused
 
 import headrace as hr
+from headrace.testing import Engine
 from tests.support.fleet import environment
 from tests.support.waiting import eventually
 
@@ -117,3 +119,16 @@ def test_an_example_runs_as_a_script(example, printed, tmp_path):
     command = [sys.executable, example.__file__]
     ran = subprocess.run(command, cwd=tmp_path, env=environment(), input="y\nn\n", capture_output=True, text=True)
     assert printed in ran.stdout, ran.stderr
+
+
+def test_an_agent_tells_its_model_that_a_tool_has_failed():
+    class Unwilling(agent.World):
+        def pay_back(self, order):
+            raise Refused("too late")
+
+    with Unwilling().serve() as url, Engine(agent.app) as engine:
+        run = engine.start(agent.chat, url)
+        run.send("say", "Please refund 7")
+        run.signal("refund", True)
+        run.send("say", "bye")
+        assert run.result(1)[-1] == "agent: So, refund of order 7 failed: HTTP Error 409: too late"

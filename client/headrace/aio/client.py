@@ -9,7 +9,7 @@ from contextvars import copy_context
 from copy import copy
 from datetime import date, datetime
 from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from headrace.aio.batcher import Batcher, Start
 from headrace.aio.streams import pages
@@ -17,7 +17,7 @@ from headrace.client import Client
 from headrace.errors import ResultTimeout, closed
 from headrace.run import Run, checked_timeout, promises_of
 from headrace.runs.search import Found
-from headrace.runs.stream import StreamItem, StreamReader
+from headrace.runs.stream import Questions, StreamItem, StreamReader
 from headrace.schedules import Schedules
 from headrace.starts.options import Options, StartOptions
 from headrace.starts.run_ids import NO_KEY
@@ -63,12 +63,23 @@ class AsyncRun(Generic[R]):
         """As `Run.result`. Waiting takes no thread, and cancelling the task leaves the run alone."""
         return (await self._client.results([self], timeout))[0]
 
-    async def stream(self, after: int | None = None) -> AsyncIterator[StreamItem]:
+    @overload
+    def stream(self, after: int | None = None, *, questions: Literal[False] = False) -> AsyncIterator[StreamItem]: ...
+    @overload
+    def stream(self, after: int | None = None, *, questions: bool) -> AsyncIterator[StreamItem | Questions]: ...
+    async def stream(
+        self, after: int | None = None, *, questions: bool = False
+    ) -> AsyncIterator[StreamItem | Questions]:
         """As `Run.stream`, for `async for`."""
         reader = await self._client._run(lambda: StreamReader(self._sync._connection, self.id, after))
         async for page in pages(reader, self._client._run):
             for item in page:
                 yield item
+            if questions and not page and reader.may_have_new_questions:
+                for now_open in await self._client._run(reader.new_questions):
+                    yield now_open
+        for now_open in reader.new_questions() if questions else ():  # It has ended, so this reads nothing.
+            yield now_open
 
     done = _in_thread(Run.done)
     arguments = _in_thread(Run.arguments)

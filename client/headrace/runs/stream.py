@@ -6,12 +6,14 @@ from typing import Any
 
 from headrace.errors import expired
 from headrace.runs.snapshot import Snapshot
+from headrace.runs.status import Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_unknown
 from headrace_core.flow import checks
 from headrace_core.messages import FINISHED, RunState
 from headrace_core.packing import Damaged
+from headrace_core.records import Reason
 from headrace_core.records.streams import Stream
 from headrace_core.values import blobs_in
 
@@ -35,6 +37,14 @@ class StreamItem:
     """The run's round, from 1. Each round has its own nodes, and may use the ids of an earlier one again."""
 
 
+@dataclass(frozen=True)
+class Questions:
+    """The questions that a run has open, as `Run.stream(questions=True)` gives them. Each replaces the one before."""
+
+    open: list[Waiting]
+    """As in `Status.waiting`, each with its `prompt` and `token`."""
+
+
 class StreamReader:
     """`read` never waits. When it gives nothing and the stream hasn't `ended`, wait for `news` and read again."""
 
@@ -49,10 +59,15 @@ class StreamReader:
         self.ended: RunState | None = None
         """How the run ended, once all its items have been read."""
         self._stopped_at_unknown = False
+        self._asked = 0
+        self._questions: Questions | None = None
+        self._questions_read_at: tuple[int, RunState | None] | None = None
 
-    def __iter__(self) -> Iterator[StreamItem]:
+    def follow(self, questions: bool) -> Iterator[StreamItem | Questions]:
         while True:
             yield from (items := self.read())
+            if questions and not items and self.may_have_new_questions:
+                yield from self.new_questions()
             if self.ended:
                 return
             if not items:
@@ -68,6 +83,7 @@ class StreamReader:
             return self.read()
         if header and header.expired:
             raise expired(self._run, "stream")
+        self._asked = stream.asked if stream else 0
         oldest, end = (stream.segments[0].first, stream.end) if stream else (0, 0)
         start = oldest if self._next is None else self._next
         if start < oldest:
@@ -84,6 +100,18 @@ class StreamReader:
         if not self.ended:  # Ask for the outcome to be pushed, since word of the stream goes to the same channel.
             connection.reread(self._outcome) if self._outcome.notice else connection.refresh([self._outcome])
         return []
+
+    @property
+    def may_have_new_questions(self) -> bool:
+        """As of the last `read`."""
+        return self._questions_read_at != (self._asked, self.ended)
+
+    def new_questions(self) -> list[Questions]:
+        """The open questions, unless they are those that it gave last. Tokens are never stored in the stream."""
+        waits = [] if self.ended else Snapshot(self.connection, self._run).status().waiting
+        before, self._questions = self._questions, Questions([wait for wait in waits if wait.reason is Reason.PERSON])
+        self._questions_read_at = self._asked, self.ended
+        return [] if self._questions == before else [self._questions]
 
     def is_held(self) -> bool:
         """Whether it `ended` only for now, at an unknown outcome. It goes on after a retry, which may have come."""

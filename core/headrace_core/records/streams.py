@@ -4,7 +4,7 @@ from headrace_core import names
 from headrace_core.packing import Packed, decoder
 
 STREAM = "t"
-"""The field of a run's record that holds its `Stream`. A run that has emitted nothing has none."""
+"""The field of a run's record that holds its `Stream`. A run that has neither emitted nor asked has none."""
 
 
 class Segment(Packed):
@@ -24,6 +24,8 @@ class Stream(Packed):
     """The offset that the next item will have."""
     segments: list[Segment]
     """Those that are still kept, oldest first."""
+    asked: int = 0
+    """It rises whenever the run's open questions may have changed, so that readers know when to look at them."""
 
 
 class StoredItem(Packed):

@@ -58,6 +58,7 @@ class Run:
         "counted",
         "declined",
         "deferred",
+        "dropped_questions",
         "dues",
         "expanded",
         "expecting",
@@ -102,6 +103,10 @@ class Run:
         self.stream: Stream | None = None
         self.mailbox: Mailbox | None = None
         self.changed: dict[AnyCell, None] = {}
+        self.questions: list[AnyCell] = []
+        """Cells that have asked a person. All that still wait for an answer are among them."""
+        self.dropped_questions = False
+        """Some have gone with their graph since it was last saved."""
         self.declined: Declined | None = None
         self.fans: list[str] = []
         """The fields of its record that each stand for many queued calls."""
@@ -146,8 +151,8 @@ class Run:
         """The cells whose records were at work when they were last saved."""
         self.waits: dict[str, list[AnyCell]] = {}
         """By signal key."""
-        self.questions: list[AnyCell] = []
-        """Cells that have asked a person. All that still wait for an answer are among them."""
+        if self.questions:
+            self.questions, self.dropped_questions = [], True
         self.stirred: list[AnyCell] | None = None
         """Once an arm of a race has lost: the cells that have moved since `dead_ends.py` last looked."""
         self.dues: list[tuple[float, int, AnyCell]] = []

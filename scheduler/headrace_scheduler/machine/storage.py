@@ -33,7 +33,7 @@ from headrace_core.records.fans import fan_fields, queued_in_fans
 from headrace_core.records.mailboxes import MAILBOX
 from headrace_core.records.streams import STREAM, unpack_stream
 from headrace_core.records.turns import DECIDED, SPARE, TURN, numbered, unpack_spare, unpack_turn
-from headrace_scheduler.machine import archiving, filing, rounds
+from headrace_scheduler.machine import archiving, filing, rounds, streams
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.declined import Declined, awaits_offer
@@ -54,6 +54,8 @@ def save(run: Run, step: Step) -> None:
         run.backlog.save(fields)
         run.backlog = run.backlog if run.backlog.events else None
     if run.unread is None:
+        if run.questions or run.dropped_questions:
+            streams.note_questions(run, step)
         at_work = run.at_work
         for cell in run.changed:
             fields[NODE + cell.address] = pack(record := cell.record)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from headrace_core import names
+from headrace_core.flow.graph import Wait
 from headrace_core.messages import Streamed
 from headrace_core.packing import pack
 from headrace_core.records.streams import STREAM, Segment, StoredItem, Stream
@@ -19,7 +20,7 @@ _SEGMENTS = 64
 
 def append(run: Run, cell: AnyCell, values: Iterable[bytes], step: Step) -> None:
     """The items are in the same commit as whatever the cell's record says of them."""
-    stream = run.stream = run.stream or Stream(0, [Segment(0)])
+    stream = _stream_of(run)
     fields, node = step.batch.puts[names.stream_record(run.id)], run.node_id(cell)
     for value in values:
         segment = stream.segments[-1]
@@ -31,6 +32,24 @@ def append(run: Run, cell: AnyCell, values: Iterable[bytes], step: Step) -> None
         step.size += len(data)
         segment.size += len(data) + sum(size for _, size in blobs_in(value))
         stream.end += 1
+    _publish(run, stream, step)
+
+
+def note_questions(run: Run, step: Step) -> None:
+    """Before a save: tell readers if a question has opened, closed or got a new token."""
+    changed = (cell.op for cell in run.changed)
+    if run.dropped_questions or any(isinstance(op, Wait) and op.attempts for op in changed):
+        run.dropped_questions, stream = False, _stream_of(run)
+        stream.asked += 1
+        _publish(run, stream, step)
+
+
+def _stream_of(run: Run) -> Stream:
+    run.stream = run.stream or Stream(0, [Segment(0)])
+    return run.stream
+
+
+def _publish(run: Run, stream: Stream, step: Step) -> None:
     step.batch.puts[run.record][STREAM] = pack(stream)
     for channel in (run.origin.channel, *run.header.channels):
         announce(run, channel, step)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 import headrace as hr
+from headrace.testing import Engine
 from headrace_broker.batch import Batch
 from headrace_core import names
 from headrace_core.messages import Emitted
@@ -186,3 +187,46 @@ def test_an_attempt_that_loses_a_race_is_logged_as_cancelled(app, threaded, capl
     run.signal("stop")
     lines = eventually(lambda: [each for each in caplog.records if "headrace: attempt" in each.getMessage()])
     assert [(each.levelname, "attempt cancelled" in each.getMessage()) for each in lines] == [("INFO", True)]
+
+
+def test_a_reader_follows_questions_across_a_replan_a_retry_and_rounds(app):
+    prompts, broken = ["Pay?"], [True]
+
+    @app.action(tier="compensable")
+    def hold() -> None: ...
+
+    hold.undo(lambda result: None)
+    pay = app.action(lambda: 1 / (not broken), name="pay")
+
+    @app.flow
+    async def chat(is_last: bool = False):
+        if is_last:
+            return await hr.wait_for("bye")
+        await hold()
+        await hr.emit("asking")
+        if await hr.ask("approve", prompts[-1], bool):
+            await pay()
+        return chat.to(True)
+
+    def following(after):
+        return (item.open for item in run.stream(after, questions=True))
+
+    run = (engine := Engine(app)).start(chat)
+    seen = following(0)
+    (first,) = next(seen)
+    prompts.append("Pay now?")
+    engine.restart()
+    run.retry(replan=True)
+    (second,) = next(seen)
+    assert (first.prompt, second.prompt) == ("Pay?", "Pay now?")
+    engine.complete(second.token, True)
+    assert list(seen) == [[]]
+
+    run.retry()
+    seen = following(0)
+    (third,) = next(seen)
+    assert third.token != second.token
+    engine.complete(third.token, False)
+    assert (next(seen), run.status().round) == ([], 2)
+    run.signal("bye")
+    assert (list(seen), [item.value for item in run.stream()]) == ([], ["asking"])
