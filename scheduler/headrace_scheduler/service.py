@@ -45,6 +45,8 @@ _ROLL_CALL_SECONDS = 1.0
 """How often to look at who is alive."""
 _STAND_BY_SECONDS = 20.0
 """The longest that a scheduler relies on the roster alone. A process may be alive in one shard, and cut off here."""
+_STALL_SECONDS = fleet.LEASE_SECONDS / 2
+"""A turn that takes this long may have waited for a slot to move, which holds up everyone as an outage does."""
 _LONG_COMMIT = 128
 """Events and moves. The store takes long enough over such a commit that the next step should begin meanwhile."""
 _FIRST_STEPS = 256
@@ -126,7 +128,7 @@ class Scheduler:
         """No one could renew a lease during an outage, so for a moment after it no one is taken for dead."""
         self._was_away = False
         """The store has been away since the last delivery, or may have been, since this scheduler is new."""
-        self._read_at = time.monotonic()
+        self._read_at = self._turn_began = time.monotonic()
 
     def advert(self) -> bytes:
         return fleet.advertise(
@@ -174,6 +176,7 @@ class Scheduler:
 
     def turn(self, wait: bool = True) -> bool:
         """One commit and one delivery. Tells whether there is more to do at once."""
+        self._turn_began = time.monotonic()
         try:
             consumer = self._consumer = self._consumer or self._store.consumer(self.member)
             delivery = self._under_way[1] if self._under_way else self._exchange(consumer, wait)
@@ -226,6 +229,7 @@ class Scheduler:
         while not self._stopping or self._under_way:
             try:
                 self.turn()
+                self._note_stall()
                 backoff.reset()
             except HeadraceError as error:
                 if not is_outage(error):
@@ -236,6 +240,10 @@ class Scheduler:
                     self._log.warning("waiting for the store", error=error.message)
                 time.sleep(backoff.next())
         self.close()
+
+    def _note_stall(self) -> None:
+        if time.monotonic() - self._turn_began > _STALL_SECONDS:
+            self._spare_until = math.inf
 
     def _wake(self) -> None:
         if consumer := self._consumer:
@@ -351,6 +359,7 @@ class Scheduler:
             self._roll_call_at = self._now + _ROLL_CALL_SECONDS
             return
         members = (roll := read_roll(self._store)).members
+        self._note_stall()
         self._spare_until = min(self._spare_until, time.monotonic() + 2 * fleet.RENEW_SECONDS)
         for member in members:
             if not member.alive and member.id != self.member and time.monotonic() > self._spare_until:

@@ -4,10 +4,12 @@ import signal
 import time
 from contextlib import closing
 
+import psutil
 import pytest
 
 import headrace as hr
 from benchmarks.chaos import CLUSTER_FAULTS, chaos, ending_of, insist
+from headrace_broker.fleet import LEASE_SECONDS
 from headrace_broker.opening import open_store
 from headrace_broker.shards.store import shards_of
 from headrace_core import names
@@ -101,3 +103,24 @@ def test_nothing_is_lost_while_primaries_are_killed_and_slots_are_moved(tmp_path
     report = chaos(tmp_path, 10_000, CLUSTER_FAULTS, every=2)
     assert report["breaches"] == {}
     assert report["faults"].keys() >= {"kill_primary", "move_slot"}
+
+
+def test_a_slow_move_of_a_slot_takes_no_live_worker_for_dead(deploy, tmp_path, notes, release):
+    """No lease in the shard can be renewed meanwhile. The worker is held until the scheduler has the shard back."""
+    with RedisCluster(tmp_path / "cluster", replicas=0, settings=["--appendfsync", "always"]) as cluster:
+        fleet, client = deploy(cluster.url + "?shards=3", bare=True)
+        fleet.scheduler()
+        worker = fleet.worker()
+        run = start_in(client, 0, "charge", "card", True)
+        eventually(lambda: notes("card"))
+        processes = [psutil.Process(pid) for pid in (worker.pid, *worker.children())]
+        with cluster.half_moved(shards_of(fleet.store)[0].server.prefix):
+            lapsed_at = time.monotonic() + LEASE_SECONDS
+            eventually(lambda: time.monotonic() > lapsed_at)
+            for process in processes:
+                process.suspend()
+        assert run.resume() != "queued"
+        for process in processes:
+            process.resume()
+        release("card")
+        assert run.result(30) == "card"

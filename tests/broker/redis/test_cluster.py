@@ -141,7 +141,7 @@ def test_an_intent_counts_as_a_start_once_its_slot_has_been_away(redis_cluster, 
 def test_health_and_durability_cover_every_primary(tmp_path):
     with RedisCluster(tmp_path, replicas=0, settings=["--maxmemory", "1gb", "--appendfsync", "always"]) as cluster:
         store = RedisStore(cluster.url, "app")
-        assert (store.health().hazards, store.durability()) == ((), (False, ""))
+        assert (store.health().hazards, store.durability()[:2]) == ((), (False, ""))
         own = cluster.primary_of("{app}")
         other = next(node for node in cluster.nodes if node is not own)
         other.ask("CONFIG", "SET", "maxmemory", "8mb", "appendonly", "no")
