@@ -1,7 +1,7 @@
 """What the nodes of a cluster say of each other: which slots are half moved, and which replicas could be promoted."""
 
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import hiredis
@@ -33,6 +33,10 @@ class Peer(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.address[0]}:{self.address[1]}"
+
+    @property
+    def is_live_primary(self) -> bool:
+        return "master" in self.flags and not {"fail", "fail?"} & {*self.flags}
 
 
 def read_peers(wire: Wire, hosts: Collection[str] = ()) -> tuple[Peer, list[Peer]]:
@@ -70,6 +74,15 @@ def half_moved_slots(
                 if isinstance(error, TimeoutError):
                     suspects.add(peer.address)
     return slots, suspects
+
+
+def holder_of(url: RedisUrl, slot: int, among: Collection[Peer]) -> Peer | None:
+    """A primary that answers and has keys in the slot, whatever its flags say of the slot."""
+    for peer in (peer for peer in among if peer.is_live_primary):
+        with suppress(*FAILURES), closing(url.connect(peer.address, **BRIEF)) as wire:
+            if wire.ask(command("CLUSTER", "COUNTKEYSINSLOT", slot)):
+                return peer
+    return None
 
 
 def replicas_needed(url: RedisUrl, wire: Wire, connected: int) -> int:

@@ -18,10 +18,12 @@ _UNKNOWN_COVERAGE = (
     "provider's console or in redis.conf, and add ?cluster_require_full_coverage=no to the URL."
 )
 _MIGRATING = (
-    "slot {slot} is being moved from the primary at {owner} to the one at {target}. If the move has stalled, finish it "
-    "with redis-cli --cluster fix. Or, only if CLUSTER COUNTKEYSINSLOT {slot} gives 0 at {target}, call it off with "
-    "CLUSTER SETSLOT {slot} STABLE at both"
+    "slot {slot} is being moved from the primary at {owner} to {target}. If the move has stalled, finish it with "
+    "redis-cli --cluster fix, or as 'When a slot is half moved' in docs/cluster.md says if that fails. Or, only if "
+    "CLUSTER COUNTKEYSINSLOT {slot} gives 0 at every primary but {owner}, call it off with CLUSTER SETSLOT {slot} "
+    "STABLE at both"
 )
+_REPLACED = "the one at {heir}, which has taken over from {old} and may not be flagged as importing it"
 
 
 class Primary(NamedTuple):
@@ -85,8 +87,19 @@ def _move(server: Server, name: str, owner: peers.Peer, others: Sequence[peers.P
         return f"{imported}. Its owner is the primary at {name}"
     if not (target := owner.migrating.get(server.slot)):
         return None
-    target = next((peer.name for peer in others if peer.id == target), f"node {target}")
-    return _MIGRATING.format(slot=server.slot, owner=name, target=target)
+    return _MIGRATING.format(slot=server.slot, owner=name, target=_importer(server, target, others))
+
+
+def _importer(server: Server, flagged: str, others: Sequence[peers.Peer]) -> str:
+    """The owner's flag keeps the id of the node that the move began with, even once a replica has replaced it."""
+    known = {peer.id: peer for peer in others}
+    old = known.get(flagged)
+    if old and old.is_live_primary:
+        return f"the one at {old.name}"
+    name = old.name if old else f"node {flagged}"
+    # The keys come first, since a node that is still down, or has joined another primary, doesn't lead to its heir.
+    heir = peers.holder_of(server.endpoint.url, server.slot, others) or (old and known.get(old.primary))
+    return _REPLACED.format(heir=heir.name, old=name) if heir else f"{name}, which is down, or to its successor"
 
 
 def _coverage(settings: Settings) -> str:

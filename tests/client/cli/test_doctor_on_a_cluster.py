@@ -188,6 +188,35 @@ def test_a_move_that_has_only_set_its_flags_is_named_and_not_waited_for(doctor, 
 
 
 @pytest.mark.chaos
+def test_an_importer_that_failed_over_is_named_by_its_heir_and_the_move_can_be_finished(headrace, tmp_path):
+    def advice():
+        return headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url).out
+
+    with RedisCluster(tmp_path) as cluster, closing(open_store(cluster.url, "app")) as store:
+        shard = shards_of(store)[5]
+        key, slot, records = shard.server.prefix, shard.server.slot, [f"record-{n}" for n in range(20)]
+        shard.write(Batch(puts={record: {"f": b"kept"} for record in records}))
+        source, old = cluster.begin_move(key)
+        (heir,) = cluster.replicas_of(old)
+        count = ("CLUSTER", "COUNTKEYSINSLOT", slot)
+        eventually(lambda: heir.ask(*count) == old.ask(*count) > 0)
+        old.kill()
+        eventually(lambda: heir.is_primary)
+        cluster.settle()
+        while_down = advice()
+        cluster.revive(old)
+        for said in (while_down, advice()):
+            assert f"to the one at 127.0.0.1:{heir.port}" in said
+            assert f"gives 0 at every primary but 127.0.0.1:{source.port}," in said
+            assert "'When a slot is half moved' in docs/cluster.md" in said
+
+        heir.ask("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
+        source.ask("CLUSTER", "SETSLOT", slot, "MIGRATING", heir.id)
+        cluster.finish_move(key, source, heir)
+        assert shard.read(records, "f") == [b"kept"] * len(records)
+
+
+@pytest.mark.chaos
 def test_a_stale_importing_flag_is_named_with_the_way_to_end_it(doctor, cluster, store):
     server = shards_of(store)[5].server
     owner = cluster.primary_of(server.prefix)
