@@ -44,8 +44,21 @@ def test_no_result_is_kept_if_a_file_changed_during_the_attempt(app, engine, edi
 
     Path("a").write_text("old")
     os.utime("a", (0, 0))
-    assert "wasn't kept: while it ran, file `a` changed" in why(finish(engine, read, Path("a")))
+    said = why(finish(engine, read, Path("a")))
+    assert "wasn't kept: while it ran, file `a` changed" in said
+    assert "something else" not in said
     assert cache_of(engine).usage() == {}
+
+
+def test_why_says_that_something_else_may_have_changed_an_input(app, engine):
+    @app.action(cache=True)
+    def read(path, descriptor):
+        text = path.read_text()
+        os.write(descriptor, b"more")
+        return text
+
+    with open("a", "wb") as file:
+        assert "something else may have changed it" in why(finish(engine, read, Path("a"), file.fileno()))
 
 
 def test_an_entry_that_recorded_no_files_is_never_served(app, engine):

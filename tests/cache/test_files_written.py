@@ -124,6 +124,42 @@ def test_the_ways_to_write_an_output(assert_follows, setup, write, result):
     assert_follows(f"{write}\n    return {result}", setup)
 
 
+def partitioned(load, key, more=""):
+    write = f"pl.DataFrame({{'k': [{key}], 'j': 0, 'n': n}}).write_parquet(ROOT, partition_by=['k', 'j']){more}"
+    return load(SHOP.format(body=write, setup=f"{POLARS}, datetime\nROOT = Path('out', 'hive')", kind="def"))
+
+
+@pytest.mark.parametrize("key", ["n", "f'day-{n}'", "datetime.date(2030, 1, n)"])
+def test_a_result_depends_only_on_the_partitions_that_it_wrote(load, key):
+    shop = partitioned(load, key)
+    with Engine(shop.app) as engine:
+
+        def outcomes(*numbers):
+            return [outcome(engine, shop.export, n)[1] for n in numbers]
+
+        assert outcomes(1, 2, 3, 1, 2, 3) == ["ran"] * 3 + ["hit"] * 3
+        first, second, _ = sorted(Path("out").rglob("*.parquet"))
+        first.unlink()
+        assert outcomes(3, 2, 1, 1) == ["hit", "hit", "ran", "hit"]
+        second.write_bytes(first.read_bytes())
+        assert outcomes(1, 2, 2) == ["hit", "ran", "hit"]
+
+
+@pytest.mark.parametrize(
+    ("key", "more"),
+    [
+        ("f'a/{n}'", ""),
+        ("n / 2", ""),
+        ("n, None", ""),
+        ("n", "; pl.LazyFrame({'z': [n]}).sink_parquet(pl.PartitionBy(ROOT, key='z'))"),
+    ],
+)
+def test_the_whole_folder_counts_if_the_partitions_are_in_doubt(load, key, more):
+    shop = partitioned(load, key, more)
+    with Engine(shop.app) as engine:
+        assert [outcome(engine, shop.export, n)[1] for n in (1, 1, 2, 1)] == ["ran", "hit", "ran", "ran"]
+
+
 def test_an_async_actions_output(assert_follows):
     assert_follows("await asyncio.to_thread(Path(path).write_text, str(n)); return path", kind="async def")
 

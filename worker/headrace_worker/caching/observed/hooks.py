@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from itertools import takewhile
 from types import FrameType
@@ -26,6 +26,7 @@ from headrace_worker.caching.observed.naming import (
     readings_of,
     words_of,
 )
+from headrace_worker.caching.observed.partitions import partitions_written
 from headrace_worker.caching.observed.recording import Recording, current, running, this_thread, unobserved
 from headrace_worker.caching.observed.sql import Target, UnknownFiles
 from headrace_worker.caching.observed.states import MAX_FILES, Input, Kind, stamp_of, working_folder
@@ -181,11 +182,14 @@ class _Event:
             for match in filter(stamp_of, patterns.matches(absolute, "/", MAX_FILES + 1)):
                 self._note_for_loaders(Kind.CONTENTS, match)
 
-    def _may_write(self, path: Any, *, is_product: bool = True) -> None:
+    def _may_write(self, path: Any, *, is_product: bool = True, parts: Sequence[str] = ()) -> None:
         path = os.fsdecode(path)
         is_product = is_product and bool(self.recordings) and not self._is_librarys_cache(os.path.abspath(path))
         for recording in self.recordings:
-            recording.may_write(path, is_product=is_product)
+            recording.may_write(path, is_product=is_product, parts=parts)
+
+    def _given_to_writer(self, path: Any) -> None:
+        self._may_write(path, parts=partitions_written(self._library_call()) if self.recordings else ())
 
     def _is_librarys_cache(self, absolute: str) -> bool:
         call = self._library_call() if is_in_cache_folder(absolute) else []
@@ -288,7 +292,7 @@ class _Event:
             return
         intent = Intent.READ if from_compiled else self._intent()
         if intent in (Intent.REPLACE, Intent.WRITE):
-            self._may_write(path)
+            self._given_to_writer(path)
         if intent is Intent.REPLACE:
             for recording in self._surely_its():
                 recording.wrote(os.fsdecode(path), replacing=True)
@@ -313,7 +317,7 @@ class _Event:
         try:
             for path in dict.fromkeys(paths):
                 if isinstance(path, Target):
-                    self._may_write(path.path)
+                    self._given_to_writer(path.path)
                 elif has_wildcards(path):
                     self._may_read_matches(path, surely=True)
                     if os.path.lexists(path):

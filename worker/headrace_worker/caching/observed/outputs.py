@@ -6,7 +6,7 @@ result names them.
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 
 from headrace_worker.caching.observed.exclusions import is_excluded
@@ -23,10 +23,18 @@ class Outputs:
         self._others: set[str] = set()
         self._products: dict[str, str] = {}
         """As the attempt named them, by absolute path."""
+        self._parts: dict[str, set[str]] = {}
+        """For each product that is a folder and was written only in known parts, those parts."""
 
-    def add(self, path: str, *, is_product: bool) -> None:
+    def add(self, path: str, *, is_product: bool, parts: Sequence[str] = ()) -> None:
         absolute = self._location.absolute(path)
         if is_product and not self.has_too_many_products():
+            if parts and absolute not in self._products:
+                self._parts[absolute] = set()
+            if parts and absolute in self._parts and len(self._parts[absolute]) <= MAX_FILES:
+                self._parts[absolute].update(parts)
+            else:
+                self._parts.pop(absolute, None)
             self._products.setdefault(absolute, path)
         elif not is_product and len(self._others) <= MAX_FILES:
             self._others.add(absolute)
@@ -39,7 +47,20 @@ class Outputs:
 
     def products(self) -> list[str]:
         """The products that are still on the disk."""
-        return [path for absolute, path in self._products.items() if os.path.lexists(absolute)]
+        left = (absolute for absolute in self._products if os.path.lexists(absolute))
+        return [path for absolute in left for path in self._written_in(absolute)]
+
+    def covers(self, absolute: str) -> bool:
+        """Whether the attempt was seen to write there, in it, or to a product that holds it."""
+        written = (*self._products, *self._others)
+        return is_within(absolute, set(self._products)) or any(is_within(path, {absolute}) for path in written)
+
+    def _written_in(self, absolute: str) -> list[str]:
+        """If a part isn't where it was expected, the whole folder counts."""
+        path, parts = self._products[absolute], sorted(self._parts.get(absolute, ()))
+        if parts and all(os.path.isdir(os.path.join(absolute, part)) for part in parts):
+            return [os.path.join(path, part) for part in parts]
+        return [path]
 
     def named_among(self, values: Iterable[object]) -> Iterator[str]:
         """The paths and patterns that lead to an output that is no product, into one, or to a folder that holds one.

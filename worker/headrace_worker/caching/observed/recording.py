@@ -4,7 +4,7 @@ import os
 import stat
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
@@ -136,13 +136,16 @@ class Recording:
                 else:  # It is a log or an output, and was only noted in case it was read.
                     self.seen.pop(input, None)
 
-    def may_write(self, path: str, *, is_product: bool) -> None:
-        """Note a file or a folder that the attempt writes. Unless it is a product, it counts only if it is returned."""
+    def may_write(self, path: str, *, is_product: bool, parts: Sequence[str] = ()) -> None:
+        """Note a file or a folder that the attempt writes. Unless it is a product, it counts only if it is returned.
+
+        `parts` are the only subfolders that this write touches, if they are known.
+        """
         with self._lock:
             path = self._name(path)
             folder, name = os.path.split(self.location.absolute(path))
             counts = is_product and not self._is_left_out(os.path.join(os.path.realpath(folder), name))
-            self._outputs.add(path, is_product=counts)
+            self._outputs.add(path, is_product=counts, parts=parts)
             self._tell_parent(path, counts)
             if not (is_product and self.owns_this_thread()):
                 return
@@ -257,6 +260,12 @@ class Recording:
             )
         if changed.kind not in _WHOLE_FILE:
             return ""
+        if not self._outputs.covers(self.location.absolute(changed.name).rstrip("/")):
+            return (
+                " The action wasn't seen to write it, so something else may have changed it. If the action does, "
+                "through native code or another program, build it under another name and `os.replace` it, or write it "
+                "in the action's workspace. An action that updates it can't be cached."
+            )
         if self._was_surely_read(changed.name):
             return (
                 " It was opened in a way that can read it. If the action rebuilds it, build it under another name and "
