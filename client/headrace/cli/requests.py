@@ -84,8 +84,7 @@ def steer_one(
         if ready and target.servable:
             with interruptible(target, client, run) if then.wait else nullcontext():
                 carry(client.connection, id, ready)
-        if retried:
-            _warn_of_other_code(target, client, [id])
+        edited = _warn_of_other_code(target, client, [id]) if retried else set()
         warnings = [_kept_warning(client, [id]), _repeat_warning(client, [id])] if retried else []
         retried_at = datetime.fromtimestamp(client.connection.store_time(), UTC) if retried and then.wait else None
         taken_back = TakenBack(client.connection, [id] if replan else [])
@@ -106,7 +105,7 @@ def steer_one(
         idle = target.embedded and verdict == "accepted" and not ending
         hint = View.of(client.connection, id).serving_hint(target) if idle else None
     if ending:
-        ending.report(target, then.as_json, retried_at)
+        ending.report(target, then.as_json, retried_at, edited)
     else:
         show_json(facts) if then.as_json else show(verdict)
     if hint:
@@ -129,10 +128,11 @@ def _verdict(client: Client, run: Run[Any], request: Request, then: Then) -> str
         return refused(error)
 
 
-def _warn_of_other_code(target: Target, client: Client, ids: list[str]) -> None:
+def _warn_of_other_code(target: Target, client: Client, ids: list[str]) -> set[str]:
     with suppress(HeadraceError):
         heads = client.connection.runs.heads(ids[:_MOST_COMPARED])
-        target.warn_of_other_code(client, *{head.origin.flow for head in heads if head})
+        return target.warn_of_other_code(client, *{head.origin.flow for head in heads if head})
+    return set()
 
 
 def _kept_warning(client: Client, ids: Iterable[str]) -> str:

@@ -94,6 +94,14 @@ def test_commands_name_the_actions_that_an_edit_has_changed(headrace, deploy, tm
             assert ("helper `fee`" in said, "restart the workers" in said, "`steady`" in said) == (True, True, False)
 
 
+def test_a_retry_that_fails_again_ends_with_the_advice_to_restart(headrace, deploy):
+    with deploy(APP.replace("n * 2", "n / 0").replace("cache=True", "cache=True, retry=hr.Retry(attempts=1)")) as edit:
+        assert headrace("run", "total", "n=1").code == 1
+        assert "restart" not in headrace("retry", "last", "--wait").err
+        edit("n / 0", "n * 30")
+        assert "restart the workers" in headrace("retry", "last", "--wait").err.splitlines()[-2]
+
+
 @pytest.mark.chaos
 def test_a_plan_marks_an_edited_action_and_no_hit_that_follows_it(headrace, deploy):
     flow = """

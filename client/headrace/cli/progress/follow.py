@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -25,6 +25,7 @@ from headrace.runs.masked import MaskedRun
 from headrace.units import counted
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED
+from headrace_core.plan.text import some
 from headrace_core.records import Reason
 
 _LOOK_SECONDS = 0.15
@@ -46,8 +47,13 @@ class Ending:
     files: str | None
     failed_calls: str = ""
 
-    def report(self, target: Target, as_json: bool, retried_at: datetime | None = None) -> None:
-        """Call this after serving has stopped. Until then, standard output is redirected to standard error."""
+    def report(
+        self, target: Target, as_json: bool, retried_at: datetime | None = None, edited: Collection[str] = ()
+    ) -> None:
+        """Call this after serving has stopped. Until then, standard output is redirected to standard error.
+
+        `edited` names the actions whose code here differs from a worker's.
+        """
         if self.view.status.state not in FINISHED:
             for line in (f"Run {self.view.status.id} can't go on with today's code.", *self.view.waits(target)):
                 note(line)
@@ -57,6 +63,9 @@ class Ending:
             show_value(self.value, as_json)
         for line in filter(None, (self.failed_calls, *self.view.failure(target), self.files)):
             note(line)
+        if edited and self.view.status.state == "failed":
+            where = some([f"`{name}`" for name in sorted(edited)])
+            note(f"A worker had other code for {where}. If you have edited it, restart the workers before you retry.")
         note(self.view.summary(retried_at))
         if not succeeded:
             raise typer.Exit(1)
