@@ -38,6 +38,10 @@ def new_member(role: Role) -> str:
     return f"{role}-{os.urandom(6).hex()}"
 
 
+def has_role(member: str, role: Role) -> bool:
+    return member.startswith(f"{role}-")
+
+
 @cache
 def _version() -> str:
     from importlib.metadata import version  # slow to import, and only services need it

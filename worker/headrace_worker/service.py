@@ -18,6 +18,7 @@ from headrace_worker.attempts.isolation import watch_directories
 from headrace_worker.caching.advertising import CodeAdvertiser
 from headrace_worker.housekeeping import Housekeeper
 from headrace_worker.retirement import Retirement
+from headrace_worker.scheduler_watch import SchedulerWatch
 from headrace_worker.settings import EVERY_QUEUE, WorkerSettings
 from headrace_worker.slots.dramatiq_host import DramatiqHost
 from headrace_worker.slots.event_loop import EventLoop
@@ -110,6 +111,7 @@ class Worker:
 
     def _serve(self, pools: Pools, lease: fleet.Lease, code_advertiser: CodeAdvertiser) -> None:
         claims = self._claims
+        schedulers = SchedulerWatch(self._store, claims.log, time.monotonic())
         while not claims.draining:
             refuse_green_threads()  # An action may have imported a library that patches them.
             if not lease.thread.is_alive():
@@ -118,6 +120,7 @@ class Worker:
                 code_advertiser.learn()
                 if pools.look_for_work():
                     self._advertise()
+                schedulers.look(time.monotonic())
             if pools.is_needless:
                 return
             with suppress(Empty):

@@ -2,12 +2,14 @@
 
 import logging
 from collections import deque
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from headrace_broker.blobs import Blobs
 from headrace_broker.run_secrets import RunSecrets
 from headrace_broker.store import Store
 from headrace_core.errors import Failure, HeadraceError
+from headrace_core.failures import had_no_effect
 from headrace_core.messages import Failed, Task
 from headrace_core.values.display.masking import Masker
 from headrace_worker.attempts.attempt import Attempt
@@ -37,7 +39,8 @@ class FailureLog:
         elif attempt.cancelled and why.code == "cancelled":  # It did as it was asked, and there is no text to mask.
             self._log.info("attempt cancelled", run=task.run, node=task.node, attempt=task.attempt)
         elif not attempt.is_logged and self._log.is_enabled_for(logging.WARNING):
-            self._pending.append((task, why))
+            is_deliberate = report.retry_after or had_no_effect(why)
+            self._pending.append((task, replace(why, traceback="") if is_deliberate else why))
 
     def flush(self) -> None:
         if not self._pending:
