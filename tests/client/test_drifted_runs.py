@@ -43,6 +43,7 @@ def drifted(app, engine):
 
 def test_doctor_warns_of_drifted_runs_and_the_filters_select_them(engine, drifted):
     (finding,) = drift(engine.connection)
+    assert ("hr.patched" in finding.detail, "retry --error plan_drift --replan" in finding.detail) == (True, True)
     assert (finding.level, "At least 1 run " in finding.detail) == ("warning", True)
     assert [run.id for run in engine.runs(error="plan_drift")] == [drifted.id]
     assert engine.runs(state="failed", error="plan_drift") == []

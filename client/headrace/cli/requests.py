@@ -37,7 +37,6 @@ _MOST_COMPARED = 200
 """Of the runs to retry, how many have their flows compared with the schedulers' copies."""
 _MEANINGS = {
     "duplicate": "That had been done already.",
-    "closed": "It is too late for that, or the run is in no state for it. Nothing changed.",
     "queued": "No scheduler answered. The store holds the request, which counts unless another came first.",
 }
 
@@ -98,6 +97,8 @@ def steer_one(
             masker = MaskedRun.of(client.connection, id).masker
             facts["won"] = verdict.shown(masker)
             note(verdict.explained(masker))
+        elif verdict == "closed":
+            note(_why_closed(run))
         elif verdict in _MEANINGS:
             note(_MEANINGS[verdict])
         follows = then.wait and (verdict not in ("closed", "refused") or run.done())
@@ -115,6 +116,12 @@ def steer_one(
     if verdict == "closed" and not (ending and request is resume_run):
         raise typer.Exit(1)
     return id
+
+
+def _why_closed(run: Run[Any]) -> str:
+    with suppress(HeadraceError):  # The verdict stands, even if the run can't be read now.
+        return f"The run's state is `{run.status().state}`, and it can't take that request now. Nothing changed."
+    return "It is too late for that. Nothing changed."
 
 
 def _verdict(client: Client, run: Run[Any], request: Request, then: Then) -> str:

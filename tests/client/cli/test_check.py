@@ -347,6 +347,27 @@ def test_it_lists_the_stored_schedules_that_an_edit_would_break(headrace, check,
         assert broken("digest(customer: str)", new) == [(1, why, ["ada", "bob"])]
 
 
+def test_a_broken_schedule_comes_before_failed_runs_and_doctor_has_it_too(headrace, check, shop):
+    def of_doctor():
+        return [
+            each for each in json.loads(headrace("doctor", "--json").out)["findings"] if each["check"] == "schedules"
+        ]
+
+    shop.write_text(shop.read_text() + DIGEST + FAILING)
+    headrace("run", "failing", "--run-id", "fallen")
+    with load_app(shop).serve() as client:
+        client.schedules.set("ada", "digest", every=3600, kwargs={"customer": "ada"})
+    assert of_doctor() == []
+    check("digest(customer: str)", "digest(customer: str, short: bool)")
+    (finding,) = of_doctor()
+    assert (finding["level"], "such as ada: `digest` needs `short`" in finding["detail"]) == ("problem", True)
+    check("def failing(", "def renamed(")
+    check("def divide(", "def divide(by: int, ")
+    said = headrace("check").out
+    assert said.index("  ada\n") < said.index("  fallen\n")
+    assert "to replan with.\n" in said
+
+
 def test_it_says_to_keep_a_renamed_class_as_an_alias(headrace, shop, check, waiting_run):
     talk = "\n\n@app.flow\nasync def talk(said: Said) -> None:\n    await hr.receive('say', Said)\n"
     shop.write_text(f"{shop.read_text()}\nimport enum\nSaid = Old = enum.Enum('Old', {{'HI': 'hi'}})\n{talk}")

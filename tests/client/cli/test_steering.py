@@ -53,6 +53,7 @@ def test_cancel_gets_a_verdict_and_is_closed_once_a_run_has_succeeded(headrace, 
     headrace("run", "total", "n=1", "--run-id", "done")
     late = headrace("cancel", "done")
     assert (late.code, late.out) == (1, "closed\n")
+    assert "state is `succeeded`" in late.err
 
 
 def test_without_the_code_an_embedded_request_is_kept_for_later(headrace, shop, app_name, monkeypatch):

@@ -7,7 +7,7 @@ import dramatiq
 import pytest
 from dramatiq.middleware import GroupCallbacks
 from dramatiq.rate_limits.backends import StubBackend as Barriers
-from dramatiq.results import ResultFailure, Results
+from dramatiq.results import ResultFailure, ResultMissing, Results
 from dramatiq.results.backends import StubBackend
 
 import headrace as hr
@@ -40,6 +40,17 @@ def test_nothing_follows_a_cancelled_message(broker, serve):
     release.set()
     eventually(lambda: all(run.status().state == "cancelled" for run in runs))
     assert (client.runs(flow="after"), followed) == ([], [])
+
+
+def test_a_message_that_is_cancelled_before_it_starts_stores_no_result(broker, serve):
+    broker.add_middleware(Results(backend=StubBackend()))
+    late = dramatiq.actor(lambda: 1, actor_name="late", store_results=True)
+    client, message = serve(), late.send_with_options(delay=600_000)
+    run = run_of(client, message)
+    assert run.cancel() == "accepted"
+    eventually(lambda: run.status().state == "cancelled")
+    with pytest.raises(ResultMissing):
+        message.get_result()
 
 
 def test_middleware_hears_of_a_message_that_kills_its_workers(app, broker, redis_url, serve):

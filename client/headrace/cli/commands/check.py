@@ -80,11 +80,11 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
         found = {"runs": groups, "if_retried": if_retried, "schedules": schedules, "uncached": uncached}
         show_json({"safe": safe, "empty": empty, "checked": checked, **found})
     else:
-        _report(groups, "run", "would")
-        _report(if_retried, "failed run", "would, if retried,")
         for each in schedules:
             show(one_line(f"{counted(len(each.schedules), 'schedule')} of {each.flow} would break: {each.why}"))
             _show_some(each.schedules)
+        _report(groups, "run", "would")
+        _report(if_retried, "failed run", "would, if retried,")
         for name, why in uncached.items():
             show(f"`{name}` would run uncached: {why}")
         if empty:
@@ -134,7 +134,7 @@ def _report(groups: list[Group], noun: str, would: str) -> None:
     for group in groups:
         show(one_line(f"{counted(len(group.runs), noun)} of {group.flow} {would} {_VERBS[group.fate]}: {group.why}"))
         if group.replan_refused:
-            show(f"  A replan would be refused: {one_line(group.refusal)}.")
+            show(f"  A replan would be refused: {one_line(group.refusal).removesuffix('.')}.")
         if way := _way_on(group):
             show(f"  Let them finish, keep the old code, or {way}.")
         _show_some(group.runs)

@@ -32,8 +32,8 @@ _OF_EVERY_SHARD = ("queues", "events", "messages", "tasks")
 def doctor(*, target: Target, allow_volatile: AllowVolatile = False, as_json: AsJson = False) -> None:
     """Check the store, the fleet, and that work moves. Exit 1 on a problem.
 
-    With -A it also checks that each action has a worker, and each flow a scheduler. Warnings don't change the exit
-    code, so it can serve as a health probe.
+    With -A it also checks that each action has a worker, each flow a scheduler, and that stored schedules' arguments
+    fit. Warnings don't change the exit code, so it can serve as a health probe.
 
     \b
       headrace doctor -A app.py --url redis://localhost
@@ -101,7 +101,7 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
     of_runs: dict[str, Iterator[Finding]] = {
         "outcomes": runs.outcomes(connection),
         "drift": runs.drift(connection),
-        "deploy": chain(runs.misfits(connection, offered), schedules.without_flows(connection, offered)),
+        "deploy": chain(runs.misfits(connection, offered), schedules.broken(connection, offered, target.app)),
     }
     checks |= {} if is_down else of_runs
     missed: dict[str, set[int]] = {name: set() for name in checks}

@@ -23,7 +23,11 @@ def outcomes(connection: Connection) -> Iterator[Finding]:
 def drift(connection: Connection) -> Iterator[Finding]:
     if count := count_drifted(connection):
         detail = f"At least {counted(count, 'run')} drifted, and can't go on with the schedulers' code."
-        yield Finding("warning", "drift", f"{detail} List them with `headrace runs --error plan_drift`.")
+        fix = (
+            "Deploy the old code again, or guard an async flow's change with `hr.patched`, or move them to the new "
+            "code with `headrace retry --error plan_drift --replan`."
+        )
+        yield Finding("warning", "drift", f"{detail} List them with `headrace runs --error plan_drift`. {fix}")
 
 
 def misfits(connection: Connection, offered: set[str]) -> Iterator[Finding]:

@@ -1,23 +1,49 @@
-"""The schedules that were made at run time, and that a deploy has left without their flow."""
+"""The schedules that were made at run time, and that a deploy has left without their flow or its parameters."""
 
 from collections.abc import Iterator
 
 from headrace import schedule_status
+from headrace.app import App
 from headrace.cli.findings.finding import Finding
+from headrace.cli.output import stdout_reserved
 from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace_core.plan.text import some
+from headrace_core.records import ScheduleRecord
 
 _MOST_READ = 2000
 
 
-def without_flows(connection: Connection, offered: set[str]) -> Iterator[Finding]:
+def broken(connection: Connection, offered: set[str], app: App | None) -> Iterator[Finding]:
     """`offered` has the schedulers' flows. If none is up, another check says so."""
-    stored = schedule_status.made_at_run_time(connection, _MOST_READ) if offered else ()
-    if lost := {name: each.flow for name, each in stored if each.flow and each.flow not in offered and not each.paused}:
+    stored = schedule_status.made_at_run_time(connection, _MOST_READ) if offered or app else ()
+    active = {name: each for name, each in stored if each.flow and not each.paused}
+    if offered:
+        yield from _without_flows(active, offered)
+    if app and active:
+        yield from _misfits(connection, active, app)
+
+
+def _without_flows(active: dict[str, ScheduleRecord], offered: set[str]) -> Iterator[Finding]:
+    if lost := {name: each.flow for name, each in active.items() if each.flow not in offered}:
         flows, count = some(sorted({*lost.values()}), 10), counted(len(lost), "schedule")
         detail = (
             f"No scheduler has {flows}, the flow of at least {count}, such as {min(lost)}. Deploy code that has that "
             "name, or set each again with another flow, or delete it. `headrace check` lists them all."
+        )
+        yield Finding("problem", "schedules", detail)
+
+
+def _misfits(connection: Connection, active: dict[str, ScheduleRecord], app: App) -> Iterator[Finding]:
+    from headrace_scheduler.deploy_check import DeployCheck
+
+    with stdout_reserved():
+        trouble = DeployCheck(app, connection.store, connection.blobs).schedule_trouble
+        found = {name: why for name, each in active.items() if app.find(each.flow) and (why := trouble(name, each))}
+    if found:
+        count, example = counted(len(found), "schedule"), min(found)
+        detail = (
+            f"The app's code doesn't fit the arguments of at least {count}, such as {example}: {found[example]}. "
+            "Change the code, or set each again. `headrace check` lists them all."
         )
         yield Finding("problem", "schedules", detail)
