@@ -40,8 +40,12 @@ async def chat(world: str, earlier: list[str] | None = None) -> list[str]:
     if (said := await hr.receive("say", str)) == "bye":
         return history
     history.append(f"user: {said}")
-    while calls := tool_calls(words := await think(world, history)):
-        history += await asyncio.gather(*(use_tool(world, *call) for call in calls))
+    try:
+        while calls := tool_calls(words := await think(world, history)):
+            history += await asyncio.gather(*(use_tool(world, *call) for call in calls))
+    except hr.NodeFailed:  # The model has used up its retries. That ends this turn, and the conversation goes on.
+        await hr.emit(apology := "Sorry, I can't answer now. Please try again.")
+        words = [apology]
     return chat.to(world, [*history, f"agent: {' '.join(words)}"])
 
 

@@ -132,3 +132,17 @@ def test_an_agent_tells_its_model_that_a_tool_has_failed():
         run.signal("refund", True)
         run.send("say", "bye")
         assert run.result(1)[-1] == "agent: So, refund of order 7 failed: HTTP Error 409: too late"
+
+
+def test_an_agent_goes_on_after_its_model_has_failed():
+    class Moody(agent.World):
+        def complete(self, history):
+            if history[-1] == "user: Hello":
+                raise Refused("not now")
+            return super().complete(history)
+
+    with Moody().serve() as url, Engine(agent.app) as engine:
+        run = engine.start(agent.chat, url)
+        for text in ("Hello", "Help", "bye"):
+            run.send("say", text)
+        assert run.result(3600)[1::2] == ["agent: Sorry, I can't answer now. Please try again.", "agent: Which order?"]
