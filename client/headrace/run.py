@@ -253,7 +253,8 @@ class Run(Generic[R]):
 
     def _decide(self, digest: str, rejection: Failure | None) -> str:
         digest = checks.label("digest", digest, "digest_mismatch")
-        return self._request(lambda channel, id: Approve(self.id, channel, id, digest, rejection))
+        sent = sending.time_of_answer(self._connection, self.id)
+        return self._request(lambda channel, id: Approve(self.id, channel, id, digest, rejection, sent))
 
     def _request(self, make: Callable[[str, str], Request], batch: Batch | None = None) -> str:
         return self._connection.request(lambda channel, id: signed(make(channel, id), self._author), batch)

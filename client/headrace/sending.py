@@ -38,6 +38,7 @@ def checked_id(id: object) -> str:
 
 def send(connection: Connection, run: str, name: str, value: object, id: str | None, author: Author | None) -> str:
     sent, batch = message(connection, name, value, id), Batch()
+    sent.sent = connection.store_time()
     content = message_digest(name, value, connection.codec) if sent.id else ""
 
     def request(channel: str, request_id: str) -> Request:
@@ -64,8 +65,7 @@ def signal(
     connection: Connection, run: str, name: str, token: str, value: object, cause: Failure | None, author: Author | None
 ) -> str:
     """Settle a wait, which is found by its `token` or else by its `name`. With a `cause`, the wait fails."""
-    # The client's estimate of the clock lags, which would make a prompt answer seem older than its question.
-    sent = None if token else connection.patiently(time_at, connection.store, names.run_record(run))
+    sent = time_of_answer(connection, run)
 
     def request(data: bytes, channel: str, id: str) -> Request:
         return signed(Signal(run, channel, id, name, token, data, cause, sent), author)
@@ -77,6 +77,11 @@ def signal(
             if isinstance(op, Wait) and op.signal_key == signal_key and op.schema:
                 Schema(json.loads(op.schema)).check(value, f"the value for {op.name!r}", "invalid_signal")
     return verdict
+
+
+def time_of_answer(connection: Connection, run: str) -> float:
+    """The client's estimate of the clock lags, which would make a prompt answer seem older than its question."""
+    return connection.patiently(time_at, connection.store, names.run_record(run))
 
 
 def request_with_value(

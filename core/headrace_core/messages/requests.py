@@ -25,6 +25,8 @@ class Approve(Request, tag=8):
     digest: str
     rejection: Failure | None = None
     """If it is set, the plan is refused instead."""
+    sent: float | None = None
+    """As a signal's."""
 
 
 class Signal(Request, tag=9):
@@ -35,7 +37,7 @@ class Signal(Request, tag=9):
     value: bytes
     failure: Failure | None = None
     sent: float | None = None
-    """When it was sent by name, by the clock of the run's shard. It answers no question that was asked after that."""
+    """By the clock of the run's shard. Timers that were due by then go first. By name, it answers no later question."""
 
 
 class Send(Request, tag=57):

@@ -53,8 +53,9 @@ class Message(Packed):
     id: str = ""
     """Its sender's own, if it has one."""
     sent: float = 0
-    """With `serial`, set by the mailbox that accepts it."""
+    """By the store's clock. If its sender doesn't set it, the mailbox that accepts it does."""
     serial: int = 0
+    """Set by that mailbox."""
 
 
 class TickTime(Packed):

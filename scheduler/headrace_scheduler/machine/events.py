@@ -30,7 +30,7 @@ from headrace_core.messages import (
 from headrace_core.packing import Damaged, Newer, pack
 from headrace_core.records import HALT
 from headrace_core.records.mailboxes import sender_owner
-from headrace_scheduler.machine import journal, nodes, parents, retrying, rounds, steering, storage
+from headrace_scheduler.machine import journal, lateness, nodes, parents, retrying, rounds, steering, storage
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import Job, Pending
@@ -38,7 +38,7 @@ from headrace_scheduler.machine.keys import claims, pointers, sends
 from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.kinds.body import telling
 from headrace_scheduler.machine.kinds.call import attempts
-from headrace_scheduler.machine.run import NO_GRAPH, Run
+from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
 
 _EVENTS = "events"
@@ -170,9 +170,10 @@ def _waits_for_reading(run: Run, event: Continue) -> bool:
 def _continued(run: Run, event: Continue, with_timers: bool, step: Step) -> None:
     if not event.until:
         run.continuing = False
+        lateness.note_step(run)
         return
     run.woken = True
-    if with_timers:
+    if with_timers and not lateness.puts_off_timers(run):
         rounds.wake(run, event.until, step)
 
 
@@ -214,7 +215,8 @@ def _applied(run: Run, event: ToRun, step: Step) -> bool:
             _serve(run, event, step)
         elif handler := _HANDLERS.get(type(event)):
             if type(event) is messages.Join and event.claim and event.claim.submission.message:
-                _make_every_move(run, True, step)
+                rounds.make_every_move(run, True, step)
+                lateness.fire_earlier_timers(run, event, step)
             handler(run, event, step)
     except Pending as pending:
         step.suspend(run, _EVENTS, pending)
@@ -226,20 +228,10 @@ def _applied(run: Run, event: ToRun, step: Step) -> bool:
     return True
 
 
-def _make_every_move(run: Run, needs_plan: bool, step: Step) -> None:
-    """A request is judged by the run as it stands after every move that can be made, and so with its plan."""
-    instructed = len(step.jobs)
-    rounds.advance(run, step)
-    if needs_plan and run.graph is NO_GRAPH:
-        rounds.plan(run, step)
-        rounds.advance(run, step)
-    if len(step.jobs) > instructed or (needs_plan and rounds.ROUND in run.asked) or claims.is_asking(run):
-        raise Pending
-
-
 def _serve(run: Run, event: Request, step: Step) -> None:
     event, author = (messages.opened(event), event.author) if isinstance(event, messages.Signed) else (event, None)
-    _make_every_move(run, not isinstance(event, Cancel), step)
+    rounds.make_every_move(run, not isinstance(event, Cancel), step)
+    lateness.fire_earlier_timers(run, event, step)
     try:
         verdict = _HANDLERS[type(event)](run, event, step)
         reply = verdict if isinstance(verdict, Reply) else Reply(event.id, verdict or "")

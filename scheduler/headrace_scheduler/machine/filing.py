@@ -37,7 +37,7 @@ def arrange_waking(run: Run, step: Step) -> None:
     saved = run.saved
     blocked = run.unread is not None or run.backlog is not None
     # A timer must not pass the events that came before it, so a blocked run gets its timer back when they are done.
-    timer = None if blocked else _timer(run)
+    timer = None if blocked else next_timer(run)
     if timer != saved.timer or run.woken:
         step.batch.scores[names.timers(names.partition(run.id))][run.record] = saved.timer = timer
     interrupted = blocked or bool(run.asked) or run.header.hold is Reason.FLOW
@@ -51,7 +51,7 @@ def restore(run: Run) -> None:
     """Work out what the indexes say of a run that has just been read."""
     if run.saved.interrupted or run.backlog or run.header.hold is Reason.FLOW:
         run.saved.interrupted = run.woken = True
-    run.saved.timer = _timer(run)
+    run.saved.timer = next_timer(run)
     run.saved.unserved = run.header.state == "waiting" and bool(run.at_work)
 
 
@@ -93,7 +93,7 @@ def _wants_person_since(run: Run) -> float | None:
     return run.questions[-1].record.ready if run.questions else None
 
 
-def _timer(run: Run) -> float | None:
+def next_timer(run: Run) -> float | None:
     header = run.header
     if header.state in FINISHED:
         return run.mailbox.state.held_until if run.mailbox else None

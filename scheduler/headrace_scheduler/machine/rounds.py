@@ -111,6 +111,17 @@ def advance(run: Run, step: Step) -> None:
     return None
 
 
+def make_every_move(run: Run, needs_plan: bool, step: Step) -> None:
+    """A request is judged by the run as it stands after every move that can be made, and so with its plan."""
+    instructed = len(step.jobs)
+    advance(run, step)
+    if needs_plan and run.graph is NO_GRAPH:
+        plan(run, step)
+        advance(run, step)
+    if len(step.jobs) > instructed or (needs_plan and ROUND in run.asked) or claims.is_asking(run):
+        raise Pending
+
+
 def carry_on(run: Run, step: Step) -> None:
     if not run.continuing:
         run.continuing = True
@@ -124,6 +135,7 @@ def wake(run: Run, until: float, step: Step) -> None:
         if (held := sends.held_until(run)) and held <= until:
             sends.stop_holding(run, step)
         return
+    run.steps_after_timer = run.steps_after_timer or 0
     if header.deadline is not None and header.deadline <= until:
         stop(run, failure("deadline_exceeded", "The run did not finish by its deadline."))
     # A scheduler that has just taken the run over may have its flow, so it looks at once.

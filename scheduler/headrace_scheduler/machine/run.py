@@ -81,9 +81,11 @@ class Run:
         "saved",
         "signals",
         "size",
+        "steps_after_timer",
         "stirred",
         "stored",
         "stream",
+        "timers_put_off",
         "touched",
         "unanswered",
         "unread",
@@ -122,6 +124,10 @@ class Run:
         """It was woken from an index, which removed its entry there. So the entry must be written again."""
         self.continuing = False
         """A `Continue` is on its way."""
+        self.steps_after_timer: int | None = None
+        """Once a timer has fired: for how many steps an event has waited for the moves that follow."""
+        self.timers_put_off = 0
+        """How many times in a row its due timers have waited for other moves."""
         self.allowance = 0
         """How many more cells it may move in this step."""
         # For the scheduler's memory: the room that it is counted as taking, and when it was last used.

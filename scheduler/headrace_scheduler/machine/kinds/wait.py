@@ -138,7 +138,8 @@ class WaitKind(Kind[Wait, WaitRecord]):
 
 def _was_open_for(question: WaitRecord, answer: Signal) -> bool:
     """An answer by name may lie in the inbox while the run gets to a question that its sender never saw."""
-    return question.reason is Reason.PERSON and (answer.sent is None or answer.sent >= (question.ready or 0))
+    is_older = not answer.token and answer.sent is not None and answer.sent < (question.ready or 0)
+    return question.reason is Reason.PERSON and not is_older
 
 
 def _repeats(run: Run, index: int | None, event: Signal, kept: KeptSignal) -> bool:
