@@ -31,8 +31,7 @@ class Sender:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._order = StartOrder(connection)
-        self._writes = SharedWrites(self._create_shared)
-        self._brief_writes = SharedWrites[Submission, Promise | HeadraceError | Missed](
+        self._writes = SharedWrites[Submission, Promise | HeadraceError | Missed](
             self._create_briefly, self._create_shared
         )
         self._routes = KnownRoutes(connection)
@@ -77,14 +76,14 @@ class Sender:
         return isinstance(self._connection.store, ShardedStore)
 
     def _write_one(self, submission: Submission, other_id: OtherId | None) -> Promise | HeadraceError:
-        if not self._has_shards:
-            return self._connection.patiently(self._writes.write, submission)
+        if not self._has_shards:  # Nothing can be missed, and threads take turns at each step here.
+            return self._connection.patiently(self._writes.write, submission)  # type: ignore[return-value]
         write = Detour([submission], other_id).write
         started: Sequence[Promise | HeadraceError] = self._connection.patiently(write, self._share, self._create_shared)
         return started[0]
 
     def _share(self, page: Sequence[Submission]) -> list[Promise | HeadraceError | Missed]:
-        return [self._brief_writes.write(page[0])]
+        return [self._writes.write(page[0])]
 
     def _create_briefly(self, page: Sequence[Submission]) -> Sequence[Promise | HeadraceError | Missed]:
         return without_waiting(self._connection.store, page, self._create_shared)
