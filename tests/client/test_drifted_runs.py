@@ -117,7 +117,8 @@ def test_status_suggests_a_replan_only_if_it_would_be_accepted(app, engine, answ
     target = SimpleNamespace(embedded=False, command=lambda *words: " ".join(words))
     (said,) = View.of(engine.connection, run.id).waits(target)
     refused = paid and answer == "refused"
-    assert ("--replan" not in said, "hr.patched" in said, f"cancel {run.id}" in said) == (refused,) * 3
+    assert ("--replan" not in said, f"cancel {run.id}" in said) == (refused,) * 2
+    assert "hr.patched" in said.partition("--replan")[0]
     assert engine.retry_all(replan=True) == {run.id: "refused" if refused else "accepted"}
 
 

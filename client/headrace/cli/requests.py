@@ -172,7 +172,10 @@ def steer(
         steer_one(target, ids[0], request, then, retried=verb == "retry", replan=replan)
         return
     if then.wait:
-        raise HeadraceError("invalid_usage", "--wait is for one run, given by its id.")
+        way = f"Leave it out, and then wait for any of the runs with `{target.command('result', 'RUN')}`."
+        if target.embedded:
+            way = f"List the runs with --dry-run in its place, and then give each to `{verb} RUN --wait`."
+        raise HeadraceError("invalid_usage", f"--wait is for one run, given by its id. {way}")
     search, down = bulk.search(), list[int]()
     with target.look() as client:
         check_flow(client, bulk.flow)

@@ -80,6 +80,12 @@ def test_a_retry_of_many_runs_says_so_too(headrace):
     assert WARNING in headrace("retry", "--all").err
 
 
+def test_steps_that_did_not_finish_need_no_warning(headrace):
+    Path("a.csv").write_text("not a number")
+    said = headrace("run", "doubled").err + headrace("status", "last").out
+    assert ("ValueError" in said, "A retry keeps" in said) == (True, False)
+
+
 def test_steps_that_read_no_file_need_no_warning(headrace):
     said = headrace("run", "from_nothing").err + headrace("retry", "last", "--wait").err
     assert "To go on from there" in said

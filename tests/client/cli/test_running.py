@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support.fleet import HEADRACE, Process, environment
-from tests.support.redis_server import free_port
+from tests.support.redis_server import RedisServer, free_port
 from tests.support.waiting import eventually
 
 NASTY = "[bold]x[/nope]\x1b[2J\x9b\u202e"
@@ -209,3 +209,9 @@ def test_a_run_is_started_for_a_time(headrace, shop, waiting_run):
 def test_a_captured_run_says_that_no_scheduler_is_up(headrace, shop, redis_url):
     said = headrace("run", "total", "n=1", "--url", redis_url, "--json", "--timeout", "1s")
     assert ("Waiting for a scheduler that has the flow total" in said.err, "Waiting" in said.out) == (True, False)
+
+
+def test_a_run_says_why_services_refuse_its_store(headrace, shop, tmp_path):
+    with RedisServer(tmp_path / "lax", "--appendonly", "no") as lax:
+        said = headrace("run", "total", "n=1", "--url", lax.url, "--timeout", "1s").err
+    assert (said.count("services refuse this store"), "appendonly yes" in said) == (1, True)

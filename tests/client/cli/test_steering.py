@@ -105,6 +105,8 @@ def test_an_unknown_outcome_is_settled_and_then_retried(headrace, shop):
     assert headrace("settle", "c", "charge").code == 2
     settled = headrace("settle", "last", "charge", "--result", "81")
     assert (settled.out, "headrace retry c --wait" in settled.err) == ("accepted\n", True)
+    assert "Recorded the result '81'." in settled.err
+    assert "`retry RUN --wait`" in headrace("retry", "--state", "failed", "--wait").err
     shown = headrace("status", "c").out
     assert ("headrace retry c --wait" in shown, "headrace settle" in shown) == (True, False)
     retried = headrace("retry", "c", "--wait", "--json")

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -15,9 +16,10 @@ from headrace.runs.nodes import mark, unopened_nodes
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status
 from headrace.store.connection import Connection
-from headrace_core.errors import Failure
+from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Sleep, Wait, subject
+from headrace_core.flow.planning.pinning import REPLAYED
 from headrace_core.messages import FINISHED
 from headrace_core.records import NodeState, Reason
 
@@ -73,6 +75,8 @@ class View:
     """For a failed run, that a retry wouldn't notice changed files."""
     coverage: FlowCoverage | None = None
     """Read only if it waits for a flow."""
+    hazards: str = ""
+    """Why services refuse the store. Read only if it waits for a flow and no scheduler offers any."""
 
     @staticmethod
     def of(connection: Connection, run: str) -> "View":
@@ -88,7 +92,13 @@ class View:
         children = list(wait_text.children(connection, status))
         kept = kept_steps.warning(connection, [snapshot]) if status.state == "failed" else ""
         view = View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan, snapshot.has_effects, kept)
-        return replace(view, coverage=FlowCoverage.of(connection)) if view.waits_for(Reason.FLOW) else view
+        if not view.waits_for(Reason.FLOW):
+            return view
+        coverage, hazards = FlowCoverage.of(connection), ""
+        if not coverage.offered:
+            with suppress(HeadraceError):  # It is only advice.
+                hazards = " ".join(connection.store.health().hazards)
+        return replace(view, coverage=coverage, hazards=hazards)
 
     def waits_for(self, *reasons: Reason) -> bool:
         return any(wait.reason in reasons for run in (self.status, *self.children) for wait in run.waiting)
@@ -207,7 +217,19 @@ class View:
             command += " yes|no" if (wait.schema or {}).get("type") == "boolean" else " VALUE"
         if words[0] == "retry" and run.state == "running":
             command = f"{command}  # A running call that isn't sealed must end first."
-        return "\n  ".join(map(one_line, filter(None, [text, wait_text.advice(run, wait), command])))
+        return "\n  ".join(map(one_line, filter(None, [text, self._advice(held), command])))
+
+    def _advice(self, held: wait_text.Held) -> str:
+        run, wait = held
+        if advice := wait_text.advice(run, wait):
+            return advice
+        if wait.reason == Reason.FLOW and self.hazards:
+            return f"Without --allow-volatile, services refuse this store, since it may lose runs. {self.hazards}"
+        if wait.reason == Reason.PLAN_DRIFT and run is self.status:
+            notes = (note for node in self.nodes if node.id == wait.node for note in node.notes)
+            if any(REPLAYED in note for note in notes):
+                return "Guard the change with hr.patched, which keeps the run's answers and results. Or replan:"
+        return ""
 
 
 def arguments_text(arguments: dict[str, object]) -> str:
