@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from headrace.bulk import UNFINISHED
 from headrace.cli.inputs.options import AsJson, RunId
-from headrace.cli.output import note, shortened
+from headrace.cli.output import note
 from headrace.cli.progress.report import View
 from headrace.cli.requests import Bulk, Then, resume_run, steer, steer_one, steer_queue
 from headrace.cli.settling import BulkSettle, settle_matching
@@ -23,8 +23,8 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Wait
 from headrace_core.plan.text import some
 from headrace_core.records import Reason
+from headrace_core.values.display.masking import Masker
 
-_LONGEST_RESULT = 200
 
 RunIds = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs' ids, or 'last'. Or choose them by filter.")]
 Queue = Annotated[str | None, Option(metavar="NAME", help="A whole queue, in place of runs.")]
@@ -176,7 +176,7 @@ def settle(
             return run.settle(node, error=error)
         value = result_from(client.connection, run.id, node, result)
         if (verdict := run.settle(node, value)) == "accepted":
-            note(f"Recorded the result {shortened(repr(value), _LONGEST_RESULT)}.")
+            note(f"Recorded the result {Masker().brief(value)}.")
         return verdict
 
     id = steer_one(target, run, send, Then(as_json=as_json))
