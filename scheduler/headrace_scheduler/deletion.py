@@ -45,8 +45,8 @@ class _Found(NamedTuple):
 def delete(store: Store, runs: Sequence[Expired], usual: float, step: Step) -> None:
     """`usual` is the app's retention. A run that can't go yet is given a later place in its index."""
     records = [names.run_record(each.run) for each in runs]
-    found, needed = [], set()
-    for each, origin, header in zip(runs, store.read(records, ORIGIN), store.read(records, HEADER), strict=True):
+    found, needed, stored = [], set(), store.read_fields(records, (ORIGIN, HEADER, STREAM, MAILBOX))
+    for each, (origin, header, _, _) in zip(runs, stored, strict=True):
         try:
             found.append(_decoded(each, origin or b"", header or b""))
         except Newer:
@@ -58,10 +58,11 @@ def delete(store: Store, runs: Sequence[Expired], usual: float, step: Step) -> N
         step.batch.scores[term.index][record] = None if pause is None else step.now + pause
     for doomed in (each for each in found if each.expired.run not in needed):
         _drop(doomed, usual, step)
-    for field, drop in ((STREAM, _drop_stream), (MAILBOX, _drop_mailbox)):
-        for (run, _, _), stored in zip(runs, store.read(records, field), strict=True):
-            if stored and run not in needed:
-                drop(run, stored, step)
+    for (run, _, _), (_, _, stream, mailbox) in zip(runs, stored, strict=True):
+        if stream and run not in needed:
+            _drop_stream(run, stream, step)
+        if mailbox and run not in needed:
+            _drop_mailbox(run, mailbox, step)
 
 
 def _decoded(expired: Expired, stored_origin: bytes, stored_header: bytes) -> _Found:

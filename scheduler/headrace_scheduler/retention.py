@@ -27,6 +27,8 @@ _PAGE = 500
 _PACE = 2
 """A step deletes the runs that ended in this many times the time that the last step took."""
 _MOST_FOR_PACE = 4000
+_FLOOD_RATE = 10_000
+"""Runs that ended faster than so many a second are read in large pages. A busy store keeps each request waiting."""
 _EARLY_SHARE = 0.05
 """Of the finished runs, how many may go early before the store is measured again."""
 _MOST_EARLY = 8000
@@ -94,8 +96,12 @@ class Retention:
     def _read(self, bounds: dict[Term, float]) -> Iterator[list[Expired]]:
         """An empty page marks the end."""
         for term, bound in bounds.items():
-            for page in pages(self._store, term.index, bound, _PAGE):
+            low, size = -math.inf, _PAGE
+            while page := next(pages(self._store, term.index, bound, size, low), None):
                 yield [Expired(names.run_of(record), since, term) for record, since in page]
+                first, last = page[0][1], page[-1][1]
+                low = math.nextafter(last, math.inf)
+                size = _MOST_FOR_PACE if len(page) > _FLOOD_RATE * (last - first) else _PAGE
         yield []
 
     def _bounds(self, excess: float, step: Step) -> dict[Term, float]:

@@ -134,16 +134,17 @@ def test_each_of_four_schedulers_deletes_its_runs_without_waiting_for_the_others
             scheduler.close()
 
 
-def test_after_a_slow_step_it_deletes_more_than_ended_meanwhile(app, tmp_path):
+@pytest.mark.parametrize(("rate", "expected"), [(5000, [500, 1500, 500, 4000]), (50_000, [500, 4000, 4000, 1500])])
+def test_after_a_slow_step_it_deletes_more_than_ended_meanwhile(app, tmp_path, rate, expected):
     """Direct runs end without a step, so a step's own work says nothing of how many there are."""
     with closing(open_store(f"sqlite:///{tmp_path}/store.db", app.name)) as store:
         index, batch = names.runs_index("job", "succeeded"), Batch()
         batch.scores[names.FLOWS]["job"] = 0
-        batch.scores[index] = {names.run_record(f"run-{n}"): n / 10_000 for n in range(10_000)}
+        batch.scores[index] = {names.run_record(f"run-{n}"): n / rate for n in range(10_000)}
         store.write(batch)
         retention, deleted = Retention(app, store, 1), []
         for now in (100, 100.1, 100.101, 200):
             step = SimpleNamespace(now=now, batch=Batch(), surroundings=SimpleNamespace(archives=False))
             retention.go_on(names.PARTITIONS, (), 0, step)
             deleted.append(len(step.batch.drops))
-    assert deleted == [500, 2500, 500, 4000]
+    assert deleted == expected

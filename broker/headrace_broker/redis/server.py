@@ -172,15 +172,15 @@ class Server:
     def call(self, *words: Word) -> Any:
         return self.talk(Wire.ask, command(*words))
 
-    def pipeline(self, commands: Sequence[bytes]) -> list[Any]:
+    def pipeline(self, commands: Sequence[bytes], script: str = "") -> list[Any]:
         """Many small reads, with one round trip for as many as make a small request."""
         if not commands:
             return []
         request = b"".join(commands)
         if len(request) <= _SMALL_BYTES or len(commands) == 1:
-            return self.talk(_ask_all, request, len(commands))
+            return self.talk(_ask_all, request, len(commands), script=script)
         half = len(commands) // 2
-        return self.pipeline(commands[:half]) + self.pipeline(commands[half:])
+        return self.pipeline(commands[:half], script) + self.pipeline(commands[half:], script)
 
     def one_ahead(self, reads: Sequence[bytes]) -> Iterator[Any]:
         """The reply to each read. The server works on the next while the caller works on this one."""

@@ -18,7 +18,10 @@ _WORTH_BUNDLING = 16
 
 def encode_steps(batch: Batch, prefix: str, channels: str, *, new_ids: bool = False) -> list[Step]:
     """With `new_ids`, no task's id is in use or comes twice."""
-    steps: list[Step] = [("UNLINK", f"{prefix}r:{record}") for record in batch.drops]
+    steps: list[Step] = []
+    if batch.drops:
+        keys = [f"{prefix}r:{record}" for record in batch.drops]
+        steps += [("UNLINK", *keys[start : start + _MAX_WORDS]) for start in range(0, len(keys), _MAX_WORDS)]
     if batch.creations:
         steps.append(("create", encode_creations(batch.creations)))
     for record, fields in batch.puts.items():

@@ -112,9 +112,9 @@ class RedisStore:
         return self._server.pipeline([command("HGET", f"{self._prefix}r:{record}", field) for record in records])
 
     def read_fields(self, records: Sequence[str], fields: Sequence[str]) -> list[Sequence[bytes | None]]:
-        values: list[bytes | None] = []
-        for start in range(0, len(records), _PAGE_FIELDS):
-            values += self._server.run("read_fields", pack((records[start : start + _PAGE_FIELDS], fields)))
+        server = self._server
+        reads = [server.invocation("read_fields", pack((page, fields))) for page in _pages(records, _PAGE_FIELDS)]
+        values = [value for reply in server.pipeline(reads, "read_fields") for value in reply]
         return [values[start : start + len(fields)] for start in range(0, len(values), len(fields))]
 
     def pick(self, record: str, fields: Sequence[str]) -> list[bytes | None]:
