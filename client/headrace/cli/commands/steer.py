@@ -25,7 +25,6 @@ from headrace_core.plan.text import some
 from headrace_core.records import Reason
 from headrace_core.values.display.masking import Masker
 
-
 RunIds = Annotated[list[str] | None, Argument(metavar="RUN", help="Runs' ids, or 'last'. Or choose them by filter.")]
 Queue = Annotated[str | None, Option(metavar="NAME", help="A whole queue, in place of runs.")]
 
