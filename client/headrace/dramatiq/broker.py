@@ -15,8 +15,9 @@ from headrace.app import App
 from headrace.app_client import Destination, refuse_in_body
 from headrace.bulk import UNFINISHED, steer_runs
 from headrace.dramatiq.calls import ActorOptions, intercept_calls, priority_of
+from headrace.dramatiq.compositions import intercept_compositions
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
-from headrace.dramatiq.in_action import counted_send, is_in_action, sent_earlier
+from headrace.dramatiq.in_action import SendingBroker, is_in_action, send_once
 from headrace.dramatiq.results import adapt
 from headrace.dramatiq.sending import EngineSender, MessageSender
 from headrace.dramatiq.under_test import Simulation, on_virtual_clock, raise_first_failure
@@ -28,7 +29,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.records import HALT
 from headrace_core.values.display.masking import without_credentials
-from headrace_worker.actors.broker import Send, WorkerBroker, raise_for_dramatiq
+from headrace_worker.actors.broker import Send, raise_for_dramatiq
 
 if TYPE_CHECKING:
     import redis
@@ -42,7 +43,7 @@ def _outages_for_dramatiq() -> Iterator[None]:
         raise_for_dramatiq(error)
 
 
-class Broker(WorkerBroker):
+class Broker(SendingBroker):
     """A Dramatiq broker that makes each message a run of an app. Give it to `dramatiq.set_broker`."""
 
     fail_fast_default = True
@@ -80,6 +81,7 @@ class Broker(WorkerBroker):
         super().__init__(app.middleware, middleware)
         intercept_calls(Actor)  # These two cover other brokers' actors too, which are refused.
         intercept_calls(GenericActor)
+        intercept_compositions()
         app.broker = self
         app.configured_url = app.configured_url or url
 
@@ -91,9 +93,8 @@ class Broker(WorkerBroker):
     def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
         """Store a message. If an earlier attempt of the calling action has sent it, this gives that attempt's."""
         if is_in_action() and isinstance(message, Message):
-            with _outages_for_dramatiq(), counted_send(self, message, connection := self._connection) as run:
-                first = sent_earlier(self, message, connection, run) if run else None
-                return first or self._enqueue(message, delay, run)
+            with _outages_for_dramatiq():
+                return send_once(self, message, delay)
         return self._enqueue(message, delay)
 
     def _enqueue(self, message: Message[Any] | MessageProxy, delay: int | None, chosen_run: str = "") -> Message[Any]:

@@ -1,70 +1,104 @@
 """Run ids for the messages that an action sends, so that another attempt of that action repeats none of them."""
 
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dramatiq
 from dramatiq import Message
 from dramatiq.results import Results
 
-from headrace.dramatiq.results import SENT_EARLIER
+from headrace.dramatiq.results import SENT_AS, SENT_EARLIER
 from headrace.starts.in_action import counted_message
 from headrace.store.connection import Connection
 from headrace.store.outages import current_attempt
+from headrace.store.reader import PAGE
 from headrace_core import names
+from headrace_worker.actors.broker import WorkerBroker
+from headrace_worker.actors.followers import BARRIER, CALLBACKS, NAMES_FOLLOWERS, run_after
 from headrace_worker.actors.messages import decoded, encoded
+
+Fields = dict[str, Any]
+"""A message as a dict, which is how another message's options hold it. It shares its options with the original."""
+
+
+class SendingBroker(WorkerBroker):
+    """As much of `headrace.dramatiq.Broker` as these sends need."""
+
+    @property
+    def _connection(self) -> Connection:
+        raise NotImplementedError
 
 
 def is_in_action() -> bool:
     return (attempt := current_attempt()) is not None and not names.is_actor(attempt.task.action)
 
 
-def counted_send(broker: dramatiq.Broker, message: Message[Any], connection: Connection) -> AbstractContextManager[str]:
-    """The id that every attempt gives this message's run. It is empty if each attempt must send the message anew."""
+def send_once(broker: SendingBroker, message: Message[Any], delay: int | None) -> Message[Any]:
+    """Gives the message that was stored, by this attempt or an earlier one."""
+    connection, calls = broker._connection, calls_of(vars(message))
+    with counted_message(f"actor {message.actor_name}", "run", calls, connection.codec, takes_id=False) as run:
+        if run and (first := next(stored_messages(connection, [run]))):
+            stand_for(broker, vars(message), vars(first), run)
+            stand_for(broker, vars(first), vars(first), run)
+            return first
+        for each in pipeline_of(vars(message)):
+            each["options"].pop(SENT_EARLIER, None)
+        return broker._enqueue(Message(**naming_followers(vars(message))), delay, run)
+
+
+def stored_messages(connection: Connection, runs: Sequence[str]) -> Iterator[Message[Any] | None]:
+    decode, load = connection.codec.decode, connection.blobs.load
+    for at in range(0, len(runs), PAGE):
+        for origin in connection.runs.origins(runs[at : at + PAGE]):
+            data = origin and origin.actor_message
+            yield decoded(connection.patiently(decode, data, load)) if data else None
+
+
+def pipeline_of(message: Fields) -> list[Fields]:
+    """The message, and those that are piped after it."""
     pipeline = [message]
-    while following := pipeline[-1].options.get("pipe_target"):
-        pipeline.append(Message(**following))
-    if _belongs_to_its_attempt(broker, pipeline):
-        return nullcontext("")
-    calls = list(map(_call, pipeline))
-    return counted_message(f"actor {message.actor_name}", "run", calls, connection.codec, takes_id=False)
+    while following := pipeline[-1]["options"].get("pipe_target"):
+        pipeline.append(following)
+    return pipeline
 
 
-def sent_earlier(
-    broker: dramatiq.Broker, message: Message[Any], connection: Connection, run: str
-) -> Message[Any] | None:
-    """What an earlier attempt sent in the place of `message`.
+def calls_of(message: Fields) -> list[bytes]:
+    """What is the same in each attempt. Dramatiq's encoder may take values that Headrace's doesn't."""
+    calls = []
+    for each in pipeline_of(message):
+        kwargs = dict(sorted(each["kwargs"].items()))
+        options = {BARRIER: barrier} if (barrier := each["options"].get(BARRIER)) else {}
+        calls.append(encoded(Message(each["queue_name"], each["actor_name"], each["args"], kwargs, options, "", 0)))
+    return calls
 
-    A result is kept under that one's id. `message` takes the id too, since a group reads results by its own messages.
+
+def naming_followers(message: Fields) -> Fields:
+    """A copy whose followers will get runs that a later attempt can find, for when their results have expired."""
+    options = dict(message["options"])
+    if following := options.get("pipe_target"):
+        options |= {NAMES_FOLLOWERS: True, "pipe_target": naming_followers(following)}
+    if callbacks := options.get(CALLBACKS):
+        options |= {NAMES_FOLLOWERS: True, CALLBACKS: list(map(naming_followers, callbacks))}
+    return {**message, "options": options}
+
+
+def stand_for(broker: dramatiq.Broker, message: Fields, first: Fields, run: str) -> None:
+    """Have a message, and the rest of its pipeline, give the results of those that an earlier attempt sent as `run`.
+
+    A result is kept under its message's id. The caller's later messages can be reached from here only through their
+    options, so the id goes there too.
     """
-    (origin,) = connection.runs.origins([run])
-    if not (origin and origin.actor_message):
-        return None
-    first = decoded(connection.patiently(connection.codec.decode, origin.actor_message, connection.blobs.load))
-    if _stores_result(broker, first):
-        first.options[SENT_EARLIER] = run
-        vars(message).update(message_id=first.message_id, options={**message.options, SENT_EARLIER: run})
-    return first
+    for place, (own, earlier) in enumerate(zip(pipeline_of(message), pipeline_of(first), strict=True)):
+        own["message_id"] = earlier["message_id"]
+        if place or SENT_AS in own["options"]:
+            own["options"][SENT_AS] = earlier["message_id"]
+        if _stores_result(broker, earlier):
+            own["options"][SENT_EARLIER] = run
+        run = run_after(run)
 
 
-def _belongs_to_its_attempt(broker: dramatiq.Broker, pipeline: list[Message[Any]]) -> bool:
-    """Dramatiq keeps a group's count, and the results of a pipeline's later messages, under ids that it alone holds.
-
-    An attempt that joined an earlier one's message would wait in vain for those results, or for its group's callback.
-    """
-    in_group = any("group_completion_uuid" in each.options for each in pipeline)
-    return in_group or any(_stores_result(broker, each) for each in pipeline[1:])
-
-
-def _stores_result(broker: dramatiq.Broker, message: Message[Any]) -> bool:
-    actor = broker.actors.get(message.actor_name)
-    options = {**(actor.options if actor else {}), **message.options}
+def _stores_result(broker: dramatiq.Broker, message: Fields) -> bool:
+    actor = broker.actors.get(message["actor_name"])
+    options = {**(actor.options if actor else {}), **message["options"]}
     results = (each for each in broker.middleware if isinstance(each, Results))
     return any(options.get("store_results", r.store_results) for r in results)
-
-
-def _call(message: Message[Any]) -> bytes:
-    """What is the same in each attempt. Dramatiq's encoder may take values that Headrace's doesn't."""
-    kwargs = dict(sorted(message.kwargs.items()))
-    return encoded(replace(message, kwargs=kwargs, options={}, message_id="", message_timestamp=0))

@@ -19,6 +19,8 @@ from headrace_worker.actors.delivery import RUN_ID
 
 SENT_EARLIER = "headrace_sent_earlier"
 """The option that names the run of a message that an action's earlier attempt sent. Its result may have expired."""
+SENT_AS = "headrace_sent_as"
+"""The option with the id of that earlier message, where the later one's `message_id` couldn't be changed."""
 _BLOCK_MILLISECONDS = 2000
 """Of one request. By default redis-py 8 gives up on any after 5 s, even one that is meant to block for longer."""
 
@@ -51,6 +53,8 @@ def _intercept_reads(
 
     def get_result(message: Message[Any], *, block: bool = False, timeout: int | None = None) -> Any:
         deadline = monotonic() + (DEFAULT_TIMEOUT if timeout is None else timeout) / 1000
+        if SENT_AS in message.options:
+            message = message.copy(message_id=message.options[SENT_AS])
         if take and (data := take(message)):
             with suppress(ResultFailure):  # A failure is read again, since a retry may have replaced it.
                 return backend.unwrap_result(backend.encoder.decode(data))  # type: ignore[no-untyped-call]

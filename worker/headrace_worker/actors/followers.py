@@ -1,11 +1,13 @@
 """What Dramatiq's middleware sends after a message: nothing after a cancel, and no retry after it has been given up."""
 
 from copy import copy
+from hashlib import sha256
+from itertools import count
 from time import sleep
 from typing import Any
 
 import dramatiq
-from dramatiq import Actor, MessageProxy, Middleware
+from dramatiq import Actor, Message, MessageProxy, Middleware
 from dramatiq.middleware import Callbacks, GroupCallbacks, Pipelines, Retries
 
 from headrace_core import names
@@ -17,10 +19,14 @@ from headrace_worker.actors.backends import end_interruptions, repeatable
 from headrace_worker.actors.delivery import Delivery
 from headrace_worker.actors.shutdown import gives_up
 
+BARRIER = "group_completion_uuid"
+CALLBACKS = "group_completion_callbacks"
+NAMES_FOLLOWERS = "headrace_names_followers"
+"""The option that has the next message of a pipeline, or a group's callbacks, take their runs from `run_after`."""
 _SENDERS: dict[type[Middleware], tuple[str, str]] = {
     Pipelines: ("pipe_target", ""),
     Callbacks: ("on_success", "on_failure"),
-    GroupCallbacks: ("group_completion_uuid", ""),
+    GroupCallbacks: (BARRIER, ""),
     Retries: ("", "on_retry_exhausted"),
 }
 """The option that has each send a message after a success, and the one after a failure."""
@@ -30,6 +36,11 @@ def guarded(each: Middleware, hook: str) -> Middleware:
     """What to call a middleware's hook on."""
     kind = next((kind for kind in _SENDERS if isinstance(each, kind)), None)
     return Guard(each, kind) if kind and hook == "after_process_message" else each
+
+
+def run_after(cause: str, place: int = 0) -> str:
+    """The id of a run that follows from another run, or from a group's barrier."""
+    return sha256(f"{cause} {place}".encode()).hexdigest()[:32]
 
 
 class Guard(Middleware):
@@ -48,6 +59,9 @@ class Guard(Middleware):
             if option and (option in message.options or option in broker.get_actor(message.actor_name).options):
                 if _is_cancelled(broker, message):
                     return
+                if option in ("pipe_target", BARRIER) and NAMES_FOLLOWERS in message.options:
+                    cause = message.options[BARRIER] if option == BARRIER else message.attempt.task.run
+                    broker = _NamingRuns(broker, cause)  # type: ignore[assignment]
             elif self._is_stock and not failed:
                 return
             if self._retries and message.attempt.task.given_up:
@@ -56,6 +70,20 @@ class Guard(Middleware):
 
     def __repr__(self) -> str:
         return repr(self.inner)
+
+
+class _NamingRuns:
+    """A broker that gives its messages the runs that follow from `cause`."""
+
+    def __init__(self, broker: Any, cause: str) -> None:
+        self._broker = broker
+        self._runs = (run_after(cause, place) for place in count())
+
+    def enqueue(self, message: Message[Any], *, delay: int | None = None) -> Any:
+        return self._broker._enqueue(message, delay, next(self._runs))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._broker, name)
 
 
 class _WithoutRetries:
