@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import dramatiq
 from dramatiq import MessageProxy
@@ -16,13 +17,14 @@ from headrace_broker.blobs import Blobs
 from headrace_core import names, suspects
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import failure_of
-from headrace_core.logs import mask_record
+from headrace_core.logs import logger, mask_record
 from headrace_core.messages import Failed, Task
 from headrace_core.records import Pool
 from headrace_worker.actors.broker import WorkerBroker
 from headrace_worker.actors.delivery import Delivery
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.other_code import Peers, actors_signature
+from headrace_worker.scheduler_watch import SchedulerWatch
 from headrace_worker.slots.pool import PoolPlan, SlotPool
 from headrace_worker.supervision import stand_in
 from headrace_worker.tasks.claims import Claims
@@ -32,6 +34,8 @@ from headrace_worker.tasks.handed_on import HandedOn
 _LONGEST_WAIT_SECONDS = 1.0
 _LOOK_SECONDS = 1.0
 """Between looks for tasks that other workers have declined."""
+_watches: WeakKeyDictionary[Connection, SchedulerWatch] = WeakKeyDictionary()
+"""A process has a consumer for each queue, and one warning will do for them all."""
 
 
 class IdleConsumer(dramatiq.Consumer):
@@ -47,9 +51,12 @@ class IdleConsumer(dramatiq.Consumer):
 class _Prefetched(SlotPool):
     """Its slots are the messages that Dramatiq may hold at once."""
 
-    def __init__(self, claims: Claims, plan: PoolPlan, subqueue: str, signatures: dict[str, str]) -> None:
+    def __init__(
+        self, claims: Claims, plan: PoolPlan, subqueue: str, signatures: dict[str, str], schedulers: SchedulerWatch
+    ) -> None:
         super().__init__(claims, plan, [subqueue, suspects.subqueue(subqueue)], None)
         self._handed_on = HandedOn(claims.store, lambda: signatures)
+        self._schedulers = schedulers
         self._look_at = 0.0
 
     def start(self) -> None:
@@ -67,6 +74,7 @@ class _Prefetched(SlotPool):
                 self._look_at = now + _LOOK_SECONDS
                 with suppress(HeadraceError):  # The claim logs an outage.
                     self.serve_also(self._handed_on.look(fleet.claimable(claims.store)))
+                    self._schedulers.look(now)
             with self._changed:
                 has_room = self._changed.wait_for(lambda: len(claims.attempts) < self.slots, self.patience)
             if has_room and claims.open:
@@ -108,7 +116,8 @@ class Consumer(dramatiq.Consumer):
         self._codec = connection.codec
         self._blobs = Blobs(store, connection.app.blobs if connection.app else None, settling=True)
         self._claims = Claims(store, self._blobs, member, None, lambda: None)
-        self._pool = _Prefetched(self._claims, plan, subqueue, signatures)
+        schedulers = _watches.setdefault(connection, SchedulerWatch(store, logger(), time.monotonic()))
+        self._pool = _Prefetched(self._claims, plan, subqueue, signatures, schedulers)
         self._pool.patience = min(seconds, _LONGEST_WAIT_SECONDS)
         for name in ("WorkerThread", f"ConsumerThread({queue})"):
             logging.getLogger(f"dramatiq.worker.{name}").addFilter(_without_secrets)
@@ -184,6 +193,10 @@ class _Claimed(Delivery):
     def __init__(self, attempt: Attempt, consumer: Consumer) -> None:
         super().__init__(attempt, consumer._codec, consumer._blobs)
         self.consumer = consumer
+
+    @property
+    def member(self) -> str:
+        return self.consumer._claims.member
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:

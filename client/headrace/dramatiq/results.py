@@ -11,9 +11,10 @@ from dramatiq.results.backend import DEFAULT_TIMEOUT
 
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
+from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED
-from headrace_core.records import Header
+from headrace_core.records import HEADER, Header, unpack_header
 from headrace_core.values import MISSING
 from headrace_worker.actors.delivery import RUN_ID
 
@@ -21,6 +22,7 @@ SENT_EARLIER = "headrace_sent_earlier"
 """The option that names the run of a message that an action's earlier attempt sent. Its result may have expired."""
 SENT_AS = "headrace_sent_as"
 """The option with the id of that earlier message, where the later one's `message_id` couldn't be changed."""
+_CANCELLED = "cancelled"
 _BLOCK_MILLISECONDS = 2000
 """Of one request. By default redis-py 8 gives up on any after 5 s, even one that is meant to block for longer."""
 
@@ -60,15 +62,15 @@ def _intercept_reads(
                 return backend.unwrap_result(backend.encoder.decode(data))  # type: ignore[no-untyped-call]
         if SENT_EARLIER in message.options and (header := _ended(connection(), message.options[SENT_EARLIER])):
             with suppress(ResultMissing):
-                return _read(backend, message, None)
+                return _read(backend, message)
             return _from_run(backend, message, header, connection())
         try:
-            return _read(backend, message, deadline if block else None)
-        except ResultFailure:
-            if not (run := message.options.get(RUN_ID)):
+            return _wait(backend, message, deadline, connection) if block else _read(backend, message)
+        except ResultFailure as failure:
+            if failure.orig_exc_type == _CANCELLED or not (run := message.options.get(RUN_ID)):
                 raise
         if not _is_being_retried(connection, run):
-            return _read(backend, message, None)  # A retry may have ended since the first read.
+            return _read(backend, message)  # A retry may have ended since the first read.
         if not block:
             raise ResultMissing(message)  # type: ignore[no-untyped-call]
         store = connection()
@@ -76,20 +78,41 @@ def _intercept_reads(
         store.wait(promise, max(deadline - monotonic(), 0))
         if _is_being_retried(connection, run):
             raise ResultTimeout(message)  # type: ignore[no-untyped-call]
-        return _read(backend, message, deadline)
+        return _wait(backend, message, deadline, connection)
 
     vars(backend)["get_result"] = get_result
 
 
-def _read(backend: ResultBackend, message: Message[Any], deadline: float | None) -> Any:
-    read = type(backend).get_result
-    if deadline is None:
-        return read(backend, message)
-    # The Redis backend rounds down to whole seconds, so the moments that have passed must not cost it one.
-    while (left := round((deadline - monotonic()) * 10) * 100) >= 2 * _BLOCK_MILLISECONDS:
-        with suppress(ResultTimeout):
-            return read(backend, message, block=True, timeout=_BLOCK_MILLISECONDS)
-    return read(backend, message, block=True, timeout=max(left, 0))
+def _read(backend: ResultBackend, message: Message[Any], **waiting: Any) -> Any:
+    return type(backend).get_result(backend, message, **waiting)
+
+
+def _wait(backend: ResultBackend, message: Message[Any], deadline: float, connection: Callable[[], Connection]) -> Any:
+    """A cancelled message may never store a result. Its run is looked at only when a request has come back empty."""
+    while True:
+        # The Redis backend rounds down to whole seconds, so the moments that have passed must not cost it one.
+        left = max(round((deadline - monotonic()) * 10) * 100, 0)
+        is_last = left < 2 * _BLOCK_MILLISECONDS
+        try:
+            return _read(backend, message, block=True, timeout=left if is_last else _BLOCK_MILLISECONDS)
+        except ResultTimeout:
+            if _is_cancelled(connection, message):
+                break
+            if is_last:
+                raise
+    with suppress(ResultMissing):  # An actor that was running may have stored one since.
+        return _read(backend, message)
+    text = f"The message for {message.actor_name} was cancelled."
+    raise ResultFailure(text, _CANCELLED, text)  # type: ignore[no-untyped-call]
+
+
+def _is_cancelled(connection: Callable[[], Connection], message: Message[Any]) -> bool:
+    """It doesn't wait out an outage of the store, since the backend may be elsewhere."""
+    if run := message.options.get(RUN_ID) or message.options.get(SENT_EARLIER):
+        with suppress(HeadraceError):
+            (header,) = connection().store.read([names.run_record(run)], HEADER)
+            return header is not None and unpack_header(header).state == "cancelled"
+    return False
 
 
 def _ended(connection: Connection, run: str) -> Header | None:

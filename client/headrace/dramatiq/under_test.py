@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from dramatiq import Message, MessageProxy
 from dramatiq.common import q_name
-from dramatiq.results import ResultBackend, ResultFailure, ResultMissing, ResultTimeout
+from dramatiq.results import ResultBackend, ResultFailure, ResultMissing
 from dramatiq.results.backend import DEFAULT_TIMEOUT
 
 from headrace_worker.actors.virtual_time import VirtualTime
@@ -41,9 +41,7 @@ def on_virtual_clock(backend: ResultBackend, engine: Simulation) -> ResultBacken
     def get_result(message: Message[Any], *, block: bool = False, timeout: int | None = None) -> Any:
         if block:
             engine.wait_until(lambda: has_result(message), (DEFAULT_TIMEOUT if timeout is None else timeout) / 1000)
-            if not has_result(message):
-                raise ResultTimeout(message)  # type: ignore[no-untyped-call]
-        return backend.get_result(message)
+        return backend.get_result(message, block=block, timeout=0)
 
     simulated = copy(backend)
     vars(simulated)["get_result"] = get_result

@@ -129,3 +129,13 @@ def test_dramatiqs_worker_keeps_an_acknowledgement_through_an_outage(app, own_re
         broker.join("default", timeout=WAIT)
         worker.stop()
     assert calls == [1, "stopped", 2]
+
+
+def test_a_worker_warns_once_for_all_its_queues_that_no_scheduler_is_running(broker, monkeypatch, caplog):
+    monkeypatch.setattr("headrace_worker.scheduler_watch._LOOK_SECONDS", 0)
+    monkeypatch.setattr("headrace_worker.scheduler_watch._SECONDS_PER_MEMBER", 0)
+    monkeypatch.setattr("headrace_worker.scheduler_watch._ABSENT_SECONDS", 0)
+    for queue in "default", "other":
+        with closing(broker.consume(queue, timeout=10)) as consumer:
+            assert next(consumer) is None
+    assert caplog.text.count("no scheduler is running") == 1

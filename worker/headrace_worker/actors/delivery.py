@@ -61,6 +61,12 @@ class Delivery(MessageProxy):
         """Middleware reads these fields some twenty times, and the proxy's own way to them is slow."""
         vars(self).update(vars(message), _proxied=message)
 
+    @property
+    def member(self) -> str:
+        """The member of the fleet that has claimed it."""
+        assert self.attempt.host
+        return self.attempt.host.member
+
     def stuff_exception(self, exception: BaseException) -> None:
         self._exception = self._error = exception
         self.attempt.is_logged = True

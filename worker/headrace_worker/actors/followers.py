@@ -3,7 +3,7 @@
 from copy import copy
 from hashlib import sha256
 from itertools import count
-from time import sleep
+from time import monotonic, sleep
 from typing import Any
 
 import dramatiq
@@ -30,6 +30,8 @@ _SENDERS: dict[type[Middleware], tuple[str, str]] = {
     Retries: ("", "on_retry_exhausted"),
 }
 """The option that has each send a message after a success, and the one after a failure."""
+_VERDICT_SECONDS = 5.0
+"""How long a flow's call waits for a scheduler to act on its run's cancel. After that it counts as cancelled."""
 
 
 def guarded(each: Middleware, hook: str) -> Middleware:
@@ -104,17 +106,16 @@ class _WithoutRetries:
 def _is_cancelled(broker: dramatiq.Broker, message: Delivery) -> bool:
     """The store is asked once, so that all of a message's followers are sent, or none."""
     if message.is_cancelled is None:
-        # A flow's run is halted while it cleans up too, so that tells nothing about one of its calls.
-        message.is_cancelled = not message.is_awaited and _is_halted(broker, message)
+        message.is_cancelled = _ask_store(broker, message)
         message.attempt.cancelled |= message.is_cancelled
     return message.is_cancelled
 
 
-def _is_halted(broker: dramatiq.Broker, message: Delivery) -> bool:
+def _ask_store(broker: dramatiq.Broker, message: Delivery) -> bool:
     attempt, backoff = message.attempt, Backoff()
     while True:
         try:
-            return message.blobs.store.read([names.run_record(attempt.task.run)], HALT)[0] is not None
+            return _is_called_off(broker, message) if message.is_awaited else _is_halted(message)
         except HeadraceError as error:
             if not (is_outage(error) and attempt.has_neighbours) or attempt.abandoned or gives_up(message):
                 raise
@@ -122,3 +123,25 @@ def _is_halted(broker: dramatiq.Broker, message: Delivery) -> bool:
                 logger().warning("a send waits for the store", error=error.message)
                 end_interruptions(broker, message)
         sleep(backoff.next())
+
+
+def _is_called_off(broker: dramatiq.Broker, message: Delivery) -> bool:
+    """A halt alone doesn't tell, since a cancelled flow may be making this call to clean up.
+
+    A scheduler soon decides: it aborts the calls that are cancelled, and lifts the halt if there is clean-up to do.
+    """
+    attempt, backoff = message.attempt, Backoff()
+    until = monotonic() + (_VERDICT_SECONDS if attempt.has_neighbours else 0)
+    while True:
+        is_halted = _is_halted(message)  # First, since the abort may come with the end of the halt.
+        if message.blobs.store.aborted(message.member, [attempt.task.id]):
+            return True
+        if not is_halted or monotonic() >= until:
+            return is_halted
+        if not backoff.pause:
+            end_interruptions(broker, message)
+        sleep(backoff.next())
+
+
+def _is_halted(message: Delivery) -> bool:
+    return message.blobs.store.read([names.run_record(message.attempt.task.run)], HALT)[0] is not None

@@ -62,6 +62,7 @@ class Host(NamedTuple):
     store: Store
     emit: Callable[["Attempt", object], bytes]
     given_secrets: log_secrets.GivenSecrets
+    member: str
 
 
 class Attempt:

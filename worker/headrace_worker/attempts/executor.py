@@ -69,7 +69,7 @@ class Executor:
         self._failures = FailureReports(app, blobs)
         self.other_code = OtherCode(app, blobs.store)
         self._emitter = emitter_for(blobs, app.values, member)
-        self._host = Host(app, blobs.store, self._emitter.emit, GivenSecrets(blobs))
+        self._host = Host(app, blobs.store, self._emitter.emit, GivenSecrets(blobs), member)
         self.dead_letters: dict[str, Any] | None = None
         """In the test engine, gathers the Dramatiq messages that have failed, by run."""
         self.overrides: dict[str, Callable[..., Any]] = {}
