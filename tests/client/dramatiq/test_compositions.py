@@ -9,6 +9,7 @@ from dramatiq.results.backends import RedisBackend, StubBackend
 
 import headrace as hr
 from headrace.testing import Engine
+from headrace_worker.actors.followers import Guard
 from tests.client.dramatiq.serving import WAIT
 
 TWICE = hr.Retry(attempts=2, initial=0.01)
@@ -141,8 +142,8 @@ def test_a_later_attempt_waits_for_a_group_on_redis(app, broker, serve, own_redi
 
 
 def test_a_last_member_that_is_processed_twice_sends_the_callback_once(app, broker, shop, monkeypatch):
-    count = GroupCallbacks.after_process_message
-    monkeypatch.setattr(GroupCallbacks, "after_process_message", lambda *a, **k: (count(*a, **k), count(*a, **k)))
+    count = Guard.after_process_message
+    monkeypatch.setattr(Guard, "after_process_message", lambda *a, **k: (count(*a, **k), count(*a, **k)))
 
     @app.action
     def send() -> None:
@@ -151,5 +152,5 @@ def test_a_last_member_that_is_processed_twice_sends_the_callback_once(app, brok
     with Engine(app) as engine:
         engine.execute(send)
         engine.advance(1)
-        assert [run.state for run in engine.runs(flow="done")] == ["succeeded"]
+        assert [run.status().state for run in engine.runs(flow="done")] == ["succeeded"]
     assert shop.calls == [1, "done"]
