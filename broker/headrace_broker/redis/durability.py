@@ -49,11 +49,9 @@ class _Keeping(Settings):
         super().__init__(wire, endpoint.stated)
         info = self.info
         self.pauses_fsync = self.config.get("no-appendfsync-on-rewrite") == "yes"
-        # INFO has the first field only under min-replicas-to-write, which a hosted server's users may not be able to
-        # set. There a backlog shows that it has lately had a replica, which the service may yet promote.
-        self.expects_replica = "min_slaves_good_slaves" in info or (
-            not self.config and info.get("repl_backlog_active") == "1"
-        )
+        # A hosted server's users may not be able to set min-replicas-to-write. There a backlog shows that it has
+        # lately had a replica, which the service may yet promote.
+        self.expects_replica = self.demands_replica or (not self.config and info.get("repl_backlog_active") == "1")
         self.replicated = bool(online_replicas(info)) or self.expects_replica or endpoint.has_sentinels
 
     @property

@@ -119,11 +119,8 @@ def has_copy(url: RedisUrl, replica: Peer) -> bool:
 
 def may_take_over(url: RedisUrl, replica: Address) -> bool:
     """Not if its process has ended or has no copy yet, nor if it has long been apart and still isn't the primary."""
-    try:
-        apart = parse_info(_replication(url, replica)).get("master_link_down_since_seconds", 0)
-    except FAILURES as error:
-        return not isinstance(error, ConnectionRefusedError)
-    return 0 <= int(apart) < _FAILOVER_SECONDS
+    apart = _seconds_apart(url, replica)
+    return apart is not None and apart < _FAILOVER_SECONDS
 
 
 def _needed(replicas: list[Peer]) -> int:
@@ -132,7 +129,7 @@ def _needed(replicas: list[Peer]) -> int:
 
 def _electable(url: RedisUrl, wire: Wire, replicas: list[Peer], connected: int) -> list[Peer]:
     if len(replicas) > connected and _elects_only_synced(wire):
-        return [replica for replica in replicas if not _must_sync_first(url, replica)]
+        return [replica for replica in replicas if _seconds_apart(url, replica.address) is not None]
     return replicas
 
 
@@ -149,12 +146,13 @@ def _elects_only_synced(wire: Wire) -> bool:
     return bool(setting) and setting[1] != b"0"
 
 
-def _must_sync_first(url: RedisUrl, replica: Peer) -> bool:
-    """Whether its process has ended, or has yet to get its first copy."""
+def _seconds_apart(url: RedisUrl, replica: Address) -> int | None:
+    """How long it has been without its primary, or 0 if it won't say. `None` if it has ended, or has no copy yet."""
     try:
-        return _NEVER_SYNCED in _replication(url, replica.address)
+        info = _replication(url, replica)
     except FAILURES as error:
-        return isinstance(error, ConnectionRefusedError)
+        return None if isinstance(error, ConnectionRefusedError) else 0
+    return None if _NEVER_SYNCED in info else int(parse_info(info).get("master_link_down_since_seconds", 0))
 
 
 def _is_linked(url: RedisUrl, replica: Peer) -> bool:
