@@ -27,24 +27,25 @@ class Held(NamedTuple):
     since: float
 
 
-def held_calls(store: Store) -> dict[str, Held]:
-    """By subqueue, in the shards that are up. The cost doesn't depend on how many calls or keys there are."""
-    return {subqueue: held for subqueue, held in _in_lines(store).items() if not subqueue.endswith(names.AHEAD)}
+class Lines(NamedTuple):
+    """The calls that wait at a limit or a lock, by subqueue."""
+
+    held: dict[str, Held]
+    ahead: dict[str, int]
+    """Those that have a task already. They don't count as held."""
 
 
-def calls_ahead(store: Store) -> dict[str, int]:
-    """By subqueue, the calls that still wait at a limit, but have a task already. They don't count as held."""
-    lines = _in_lines(store)
-    return {name.removesuffix(names.AHEAD): held.calls for name, held in lines.items() if name.endswith(names.AHEAD)}
-
-
-def _in_lines(store: Store) -> dict[str, Held]:
-    merged: dict[str, Held] = {}
+def calls_in_lines(store: Store) -> Lines:
+    """In the shards that are up. The cost doesn't depend on how many calls or keys there are."""
+    held, ahead = dict[str, Held](), Counter[str]()
     for found in ask_those_up(store, _held_in_shard):
-        for subqueue, held in found.items():
-            other = merged.get(subqueue, Held(0, math.inf))
-            merged[subqueue] = Held(other.calls + held.calls, min(other.since, held.since))
-    return merged
+        for name, (calls, since) in found.items():
+            if name.endswith(names.AHEAD):
+                ahead[name.removesuffix(names.AHEAD)] += calls
+            else:
+                other = held.get(name, Held(0, math.inf))
+                held[name] = Held(other.calls + calls, min(other.since, since))
+    return Lines(held, ahead)
 
 
 def _held_in_shard(store: Store) -> dict[str, Held]:

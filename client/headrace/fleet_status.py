@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from headrace.store.connection import Connection
 from headrace_broker import fleet
 from headrace_broker.fleet import Load, Role, live_members, loads, subqueue_pools
-from headrace_broker.progress import declined_calls, held_calls
+from headrace_broker.progress import calls_in_lines, declined_calls
 from headrace_broker.shards.store import LeftOut
 from headrace_core import names, suspects
 from headrace_core.records import Advert
@@ -116,10 +116,8 @@ def queues(connection: Connection, live: Mapping[str, Advert] | None = None) -> 
     """Each action of each queue that has waiting work or a live worker, by queue and then by action."""
     left_out = LeftOut(connection.store)
     waiting = suspects.merge_backlogs(connection.patiently(connection.store.subqueues))
-    held, paused = (
-        connection.patiently(held_calls, connection.store),
-        connection.patiently(fleet.paused_queues, connection.store),
-    )
+    held = connection.patiently(calls_in_lines, connection.store).held
+    paused = connection.patiently(fleet.paused_queues, connection.store)
     declined, now = connection.patiently(declined_calls, connection.store), connection.patiently(connection.store.now)
     adverts = _live(connection, live).values()
     offers, pools = [set(advert.subqueues) for advert in adverts], list(map(subqueue_pools, adverts))

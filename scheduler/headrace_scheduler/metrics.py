@@ -100,13 +100,12 @@ class _Fleet(Collector):
         left_out = LeftOut(self._store)
         try:
             subqueues, now = self._store.subqueues(), self._store.now()
-            held, unread = progress.held_calls(self._store), self._store.inbox_ages(names.PARTITIONS)
+            (held, early), unread = progress.calls_in_lines(self._store), self._store.inbox_ages(names.PARTITIONS)
             depths = dict.fromkeys(held, 0) | {subqueue: waiting for subqueue, (waiting, _) in subqueues.items()}
             untaken = progress.untaken_tasks(self._store, _WATCH_SECONDS)
             lag = backlog.lag(self._store)
             paused = paused_queues(self._store)  # more workers wouldn't help these
             claimable = {name: 0 if names.queue_of(name) in paused else depth for name, depth in depths.items()}
-            early = progress.calls_ahead(self._store)
             ahead = {name: calls for name, calls in early.items() if names.queue_of(name) not in paused}
             queues = queue_loads(self._store, live_members(self._store), claimable, ahead)
         except HeadraceError:
