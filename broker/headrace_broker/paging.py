@@ -14,18 +14,26 @@ _MOST_TIES = 100_000
 _rank = itemgetter(1, 0)
 
 
-def pages(store: Store, index: str, high: float, size: int, low: float = -math.inf) -> Iterator[Page]:
+def pages(
+    store: Store,
+    index: str,
+    high: float,
+    size: int,
+    low: float = -math.inf,
+    size_after: Callable[[Page], int] | None = None,
+) -> Iterator[Page]:
     """The members with scores from `low` to `high`, lowest first. Each page is read only when it is asked for.
 
     Pages go by score, since positions shift. So each ends with all the members that have its last score.
+    `size_after` gives the size of the page that follows one.
     """
     while page := store.scan(index, low, high, size):
         if len(page) < size:
             yield page
             return
         last = page[-1][1]
-        yield list(dict(page + store.scan(index, last, last, _MOST_TIES)).items())
-        low = math.nextafter(last, math.inf)
+        yield (page := list(dict(page + store.scan(index, last, last, _MOST_TIES)).items()))
+        low, size = math.nextafter(last, math.inf), size_after(page) if size_after else size
 
 
 def descending(top: Callable[[float, int], Page], high: float, size: int) -> Iterator[tuple[str, float]]:

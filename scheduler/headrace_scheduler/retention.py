@@ -11,7 +11,7 @@ from itertools import islice
 
 from headrace_broker.flows import MOST_FLOWS, stored_flows
 from headrace_broker.history.backlog import archived_until
-from headrace_broker.paging import pages
+from headrace_broker.paging import Page, pages
 from headrace_broker.shards.view import LEAST_GRACE_SECONDS, place_of
 from headrace_broker.store import Store
 from headrace_core import names
@@ -96,12 +96,8 @@ class Retention:
     def _read(self, bounds: dict[Term, float]) -> Iterator[list[Expired]]:
         """An empty page marks the end."""
         for term, bound in bounds.items():
-            low, size = -math.inf, _PAGE
-            while page := next(pages(self._store, term.index, bound, size, low), None):
+            for page in pages(self._store, term.index, bound, _PAGE, size_after=_size_after):
                 yield [Expired(names.run_of(record), since, term) for record, since in page]
-                first, last = page[0][1], page[-1][1]
-                low = math.nextafter(last, math.inf)
-                size = _MOST_FOR_PACE if len(page) > _FLOOD_RATE * (last - first) else _PAGE
         yield []
 
     def _bounds(self, excess: float, step: Step) -> dict[Term, float]:
@@ -156,3 +152,7 @@ class Retention:
             return -math.inf
         self._allowance, self._measure_at = self._allowance - len(ends), now + self._lag
         return ends[-1]
+
+
+def _size_after(page: Page) -> int:
+    return _MOST_FOR_PACE if len(page) > _FLOOD_RATE * (page[-1][1] - page[0][1]) else _PAGE
