@@ -31,10 +31,11 @@ def find_misfits(connection: Connection, offered: set[str]) -> tuple[Misfits, Mi
     for head in about_to_wake(connection, LONGEST_PAUSE_SECONDS):
         run, header = head.origin.run, head.header
         if header and header.hold is Reason.FLOW:
-            if (flow := header.flow or head.origin.flow) not in offered and not header.misfit:
-                flowless.add(flow, run)
-            elif header.misfit:
+            flow = header.flow or head.origin.flow
+            if header.misfit:
                 runs.add(flow, run)
+            elif flow not in offered:
+                flowless.add(flow, run)
             continue
         for row in rows_if_readable(connection, run):
             if row.wait and (row.wait.reason, row.wait.name) == (Reason.TIMER, HANDED_BACK):
