@@ -146,7 +146,9 @@ def test_a_run_that_has_been_told_to_stop_says_so(store_url, app_name):
         assert "say cancelling" in show(http, run).text
 
 
-def test_a_standing_effect_that_a_replan_took_out_of_the_graph_is_listed(redis_url, app_name):
+@pytest.fixture
+def editable_chat(app_name):
+    """An app, its flow, and a list. Once that has an item, the flow waits before its irreversible call."""
     app, edits = hr.App(app_name), []
     refund = app.action(lambda: None, name="refund", tier="irreversible")
 
@@ -156,6 +158,12 @@ def test_a_standing_effect_that_a_replan_took_out_of_the_graph_is_listed(redis_u
             await hr.wait_for("check")
         await refund()
         await hr.wait_for("bye")
+
+    return app, chat, edits
+
+
+def test_a_standing_effect_that_a_replan_took_out_of_the_graph_is_listed(redis_url, editable_chat):
+    app, chat, edits = editable_chat
 
     def awaits(run, name):
         eventually(lambda: [wait.name for wait in run.status().waiting] == [name])
@@ -174,17 +182,8 @@ def test_a_standing_effect_that_a_replan_took_out_of_the_graph_is_listed(redis_u
         assert "Calls from before the retry" not in show(http, run).text
 
 
-def test_a_call_from_before_a_retry_is_listed_as_in_the_runs_nodes(app_name):
-    app, edits = hr.App(app_name), []
-    refund = app.action(lambda: None, name="refund", tier="irreversible")
-
-    @app.flow
-    async def chat():
-        if edits:
-            await hr.wait_for("check")
-        await refund()
-        await hr.wait_for("bye")
-
+def test_a_call_from_before_a_retry_is_listed_as_in_the_runs_nodes(editable_chat):
+    app, chat, edits = editable_chat
     with Engine(app) as engine, dashboard(engine) as http:
         run = engine.start(chat)
         engine.advance(1)
