@@ -44,14 +44,20 @@ def failure(code: str, message: str, **data: object) -> Failure:
     return Failure(code, bounded_text(message), type=classes[0].__name__, data=data, bases=bases)
 
 
+def message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<its __str__ raised>"
+
+
 def failure_of(error: BaseException, code: str = "action_failed") -> Failure:
     """Describe any exception, however badly it behaves. A `HeadraceError` keeps its code, unless it's another run's."""
     if _has_own_code(error):
         code, message, attributes = error.code, error.message, error.data
     else:
-        message, attributes = "<its __str__ raised>", vars(error)
+        message, attributes = message_of(error), vars(error)
         with suppress(Exception):
-            message = str(error)
             if isinstance(error, OSError):
                 fields = {name: value for name in OS_ERROR_FIELDS if (value := getattr(error, name)) is not None}
                 attributes = {**fields, **attributes}

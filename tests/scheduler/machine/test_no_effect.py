@@ -65,6 +65,15 @@ def test_a_block_makes_its_errors_harmless():
         hr.no_effect("timeout")
 
 
+def test_a_block_covers_an_error_that_has_no_text():
+    class Mute(OSError):
+        def __str__(self):
+            return self.reason
+
+    with pytest.raises(hr.NoEffect, match="Mute"), hr.no_effect():
+        raise Mute
+
+
 def test_it_is_not_believed_after_the_timeout(app, virtual):
     @app.action(tier="irreversible", timeout=1)
     def send() -> None:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from headrace_core.errors import HeadraceError
+from headrace_core.failures import message_of
 from headrace_core.flow import checks
 from headrace_core.flow.checks import (
     Duration,
@@ -131,7 +132,7 @@ class no_effect:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, self._errors) and not isinstance(error, NoEffect):
-            raise NoEffect(f"{type(error).__name__}: {error}", retry_after=wait_asked_by(error)) from error
+            raise NoEffect(f"{type(error).__name__}: {message_of(error)}", retry_after=wait_asked_by(error)) from error
 
 
 def _wait(option: str, asked: Duration | str | None) -> float | None:
