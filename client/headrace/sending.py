@@ -46,7 +46,7 @@ def send(connection: Connection, run: str, name: str, value: object, id: str | N
             batch.blob_refs[sender_owner(request_id)].add(digest)
         return signed(Send(run, channel, request_id, sent, content), author)
 
-    verdict = connection.request(request, batch)
+    verdict = connection.request(request, batch, through_takeover=False)
     if verdict == "queued":  # Check it here: nobody would hear a later refusal.
         schemas = schemas_of(Snapshot(connection, run).graph, name)
         if schemas and not any(schema is None or Schema(schema).fits(value) for schema in schemas):
@@ -70,7 +70,7 @@ def signal(
     def request(data: bytes, channel: str, id: str) -> Request:
         return signed(Signal(run, channel, id, name, token, data, cause, sent), author)
 
-    verdict = request_with_value(connection, run, value, request)
+    verdict = request_with_value(connection, run, value, request, through_takeover=False)
     if verdict == "queued" and cause is None:  # Check it here: nobody would hear a later refusal.
         signal_key = addresses.signal_key_base(read_token(token).signal_key) if token else BY_NAME + name
         for op in Snapshot(connection, run).ops:
@@ -85,14 +85,19 @@ def time_of_answer(connection: Connection, run: str) -> float:
 
 
 def request_with_value(
-    connection: Connection, run: str, value: object, make: Callable[[bytes, str, str], Request]
+    connection: Connection,
+    run: str,
+    value: object,
+    make: Callable[[bytes, str, str], Request],
+    *,
+    through_takeover: bool = True,
 ) -> str:
     """`make` gets the encoded value, a channel and an id. A large value goes in a blob, which the run then owns."""
     data = connection.patiently(connection.blobs.keep, connection.codec.encode(value))
     batch = Batch()
     for digest, _ in blobs_in(data):
         batch.blob_refs[names.run_record(run)].add(digest)
-    return connection.request(lambda channel, id: make(data, channel, id), batch)
+    return connection.request(lambda channel, id: make(data, channel, id), batch, through_takeover=through_takeover)
 
 
 def as_failure(error: Error, code: str) -> Failure:

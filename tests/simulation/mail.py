@@ -4,6 +4,7 @@ The oracle is simple: the numbers that were sent must be read in order, and each
 """
 
 from headrace.runs.snapshot import Snapshot
+from headrace.starts.places import keep_places
 from headrace_broker.intake import creation
 from headrace_core.flow.graph import Receive
 from headrace_core.identity import mailbox_key, message_start_id
@@ -56,6 +57,8 @@ class Sender:
         start.payload, start.key, start.message = _KEY, _KEY, Message("numbers", value, str(number))
         start.order = next(world.numbers)
         world.store.create([creation(start)], {f"run:{start.run}": [digest for digest, _ in blobs_in(value)]})
+        if world.chance.random() < 0.5:
+            keep_places(world.connection, [start])
 
 
 class MailWorld(World):

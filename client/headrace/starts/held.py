@@ -8,6 +8,7 @@ from hashlib import sha256
 
 from headrace.starts.in_action import ActionStarts, action_starts
 from headrace.starts.large_arguments import LargeArguments
+from headrace.starts.places import keep_places
 from headrace.starts.sender import BlobRefs, conflict_between
 from headrace.store import connection as connections
 from headrace.store.connection import Connection
@@ -152,7 +153,11 @@ class HeldStarts(HeldRuns):
         self.in_order = any(each.message for each in submissions)
 
     def _start(self) -> Outcomes:
-        return self._send(self._left(), self._blob_refs)
+        outcomes = self._send(starts := self._left(), self._blob_refs)
+        if self.in_order:  # A commit waits for no receipt.
+            outcomes = [*outcomes]
+            keep_places(self._connection, starts)
+        return outcomes
 
     def _refusal_once_sent(self, place: int) -> HeadraceError | None:
         start = self._submissions[place]

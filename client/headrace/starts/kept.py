@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from headrace.starts.admission import Admission
 from headrace.starts.held import store_blobs
+from headrace.starts.places import keep_places
 from headrace.starts.sender import PAGE, conflict_between
 from headrace.store.connection import Connection, MakeRequest
 from headrace.store.transactions import Held, Kept
@@ -144,6 +145,7 @@ class KeptSender:
         for start, data in zip(starts, found, strict=True):
             if data and (conflict := conflict_between(unpack_submission(data), start)):
                 logger().error("a start was refused after its transaction had committed", error=str(conflict))
+        keep_places(self._connection, starts)
 
     def _ask(self, page: dict[int, Due]) -> dict[int, str]:
         """A trigger stays until it has started its run, unless its schedule doesn't exist."""

@@ -10,6 +10,7 @@ from headrace.sending import message
 from headrace.starts.held import HeldPromise
 from headrace.starts.in_action import counted_message, note_held_message
 from headrace.starts.options import Options
+from headrace.starts.places import keep_places
 from headrace.starts.remote_flow import RemoteFlow
 from headrace.starts.run_ids import NO_KEY
 from headrace.starts.starter import FlowOrName, Starter
@@ -59,6 +60,7 @@ def send(
         elif receiver := _receiver(connection, id):
             return connection.listener.promise(receiver)
         else:
+            keep_places(connection, [start])
             _check_type(flow, arguments, name, value)
         return promise
 

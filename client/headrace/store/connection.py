@@ -262,22 +262,21 @@ class Connection:
         """A commit hook's rows are committed too, so its starts go through a transaction that can use the outbox."""
         return self.transactions.block_in_hook() if self.outbox and self.transactions else None
 
-    def request(self, make: MakeRequest, batch: Batch | None = None) -> str:
+    def request(self, make: MakeRequest, batch: Batch | None = None, *, through_takeover: bool = True) -> str:
         """Send a request (made from a channel and an id) with any other writes, and give the scheduler's verdict.
 
         With no scheduler to answer, that is "queued": the store holds the request, and the next one will act on it.
+        Without `through_takeover`, it doesn't wait for a scheduler that has fallen silent to be replaced. That is for
+        messages, signals and answers, whose senders are usually serving a user.
         """
-        if (reply := self.ask(make, batch)) is None:
+        if (reply := self.ask(make, batch, through_takeover=through_takeover)) is None:
             return "queued"
         if reply.verdict == "closed" and (reply.value or reply.failure):
             return lost_to(reply.failure or self.decode(reply.value))
         return reply.verdict
 
     def ask(self, make: MakeRequest, batch: Batch | None = None, *, through_takeover: bool = True) -> Reply | None:
-        """As `request`, but it gives the whole reply, or `None` if no scheduler answers.
-
-        Without `through_takeover`, it doesn't wait for a scheduler that has fallen silent to be replaced.
-        """
+        """As `request`, but it gives the whole reply, or `None` if no scheduler answers."""
         (reply,) = self.ask_all([make], batch or Batch(), through_takeover=through_takeover)
         if reply and reply.refusal:
             raise HeadraceError(reply.verdict, reply.refusal)

@@ -17,7 +17,21 @@ from headrace_core.messages.between_runs import (
     Restore,
     StartRun,
 )
-from headrace_core.messages.keys import Claim, Forget, HandOver, Inherit, Join, Leave, Quiet, Served, Turn
+from headrace_core.messages.keys import (
+    Claim,
+    Expect,
+    Forget,
+    HandOver,
+    Inherit,
+    Join,
+    Leave,
+    PingKey,
+    PingStart,
+    Pong,
+    Quiet,
+    Served,
+    Turn,
+)
 from headrace_core.messages.notices import Admission, Notice
 from headrace_core.messages.reports import (
     BatchDone,
@@ -64,7 +78,7 @@ from headrace_core.packing import decoder
 Event = (
     Submission | Done | Failed | Started | Returned | Checked | Lost | Cancel | Pause | Approve | Signal | Rerun
     | Settle | Watch | StartRun | Follow | Joined | ChildEnded | Probe | Granted | InLine | Continue | Acquire
-    | Release | Refill | CountHeld | Emitted | Send | Receipt | HandOver | Inherit
+    | Release | Refill | CountHeld | Emitted | Send | Receipt | HandOver | Inherit | Expect | PingStart | PingKey | Pong
     | Claim | Leave | Quiet | Forget | Turn | Join | Served | ChildSettled | AddItems | Withdraw | BatchDue | BatchDone
     | AtIntake | Signed | Restore | Requeued | Stepped | EndedDirectly | Invited | Ready
     | SetSchedule | PauseSchedule | DeleteSchedule | Trigger | Backfill | Tick | DeclareSchedule | Prepared

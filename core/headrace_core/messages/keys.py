@@ -109,3 +109,28 @@ class Inherit(ToRun, tag=60):
     pages: list[MessagePage] = []  # noqa: RUF012  (msgspec copies an empty default)
     accepted: int = 0
     """The serial number for its next message."""
+
+
+class Expect(ToRun, tag=110):
+    """A start with a message is on its way to this run's key. Later events are to wait for it."""
+
+    key: str
+    start: str
+
+
+class PingStart(ToRun, tag=111):
+    """Goes from a run that expects this start's message, by way of `PingKey`, back to that run as a `Pong`."""
+
+    key: str
+    expecting: str
+
+
+class PingKey(ToKey, tag=112):
+    start: str
+    expecting: str
+
+
+class Pong(ToRun, tag=113):
+    """If the key has passed that start's message to this run, its `Join` has come by now."""
+
+    start: str

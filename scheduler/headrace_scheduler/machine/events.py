@@ -19,6 +19,7 @@ from headrace_core.messages import (
     Continue,
     Done,
     Event,
+    Expect,
     Follow,
     Outcome,
     Reply,
@@ -34,7 +35,7 @@ from headrace_scheduler.machine import journal, lateness, nodes, parents, retryi
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import Job, Pending
-from headrace_scheduler.machine.keys import claims, pointers, sends
+from headrace_scheduler.machine.keys import claims, expected, pointers, sends
 from headrace_scheduler.machine.kind import KINDS
 from headrace_scheduler.machine.kinds.body import telling
 from headrace_scheduler.machine.kinds.call import attempts
@@ -68,18 +69,23 @@ def handle(run: Run, event: ToRun, step: Step) -> None:
         if run.unread is not None and _EVENTS not in run.asked:
             _catch_up(run, step)
         blocked = run.unread is not None or (run.backlog and run.backlog.events)
-        if type(event) is Continue and not _waits_for_reading(run, event):
-            _continued(run, event, not blocked, step)
+        if type(event) is Continue and (blocked or not event.until) and not _waits_for_reading(run, event):
+            _continued(run, event, False, step)
+        elif type(event) is messages.PingStart:
+            expected.pass_ping_on(event, step)
         elif (
             blocked and isinstance(event, messages.Turn | messages.Served | messages.Inherit) and claims.is_asking(run)
         ):
             _HANDLERS[type(event)](run, event, step)  # the backlog is waiting for this answer
-        elif blocked or not _applied(run, event, step):
+        elif blocked or type(event) is Expect or not _applied(run, event, step):
             run.backlog = run.backlog or Backlog({})
-            run.backlog.events.append(data := pack(event))
+            run.backlog.append(data := pack(event))
             step.size += len(data)
             run.woken |= type(event) is Continue
-            return
+            if type(event) is Expect:
+                expected.ping(event, step)
+            if not (blocked and type(event) is messages.Pong):
+                return
         if blocked:
             _catch_up(run, step)
         if run.unread is None and (
@@ -145,6 +151,8 @@ def handle_absent(event: ToRun, step: Step) -> None:
         claims.turn_away(event, step)
     elif isinstance(event, messages.HandOver):
         step.send(messages.Inherit(event.successor, []))
+    elif isinstance(event, messages.PingStart):
+        expected.pass_ping_on(event, step)
     if isinstance(event, messages.Send):
         step.batch.released_owners.add(sender_owner(event.id))
     if isinstance(event, Cancel):
@@ -173,8 +181,8 @@ def _continued(run: Run, event: Continue, with_timers: bool, step: Step) -> None
         lateness.note_step(run)
         return
     run.woken = True
-    if with_timers and not lateness.puts_off_timers(run):
-        rounds.wake(run, event.until, step)
+    if with_timers:
+        lateness.fire_timers(run, event.until, step)
 
 
 def _catch_up(run: Run, step: Step) -> None:
@@ -185,17 +193,22 @@ def _catch_up(run: Run, step: Step) -> None:
         except Pending as pending:
             return step.suspend(run, _EVENTS, pending)
         run.forget_jobs(_EVENTS)
-    while run.unread is None and run.backlog and run.backlog.events:
+    while run.unread is None and (backlog := run.backlog) and backlog.events:
         if step.is_full:
             return rounds.carry_on(run, step)
         try:
-            if not _applied(run, cast(ToRun, unpack_event(run.backlog.events[0])), step):
+            event = unpack_event(backlog.events[serial := backlog.first])
+            if type(event) is Expect:
+                if (chosen := expected.next_event(backlog, event)) is None:
+                    return None
+                event = unpack_event(backlog.events[serial := chosen])
+            if not _applied(run, cast(ToRun, event), step):
                 return None
         except Newer:
             return None
         except Damaged as error:
             rounds.give_up(run, error, step)
-        run.backlog.remove_first()
+        backlog.remove(serial)
     return None
 
 
@@ -231,6 +244,7 @@ def _applied(run: Run, event: ToRun, step: Step) -> bool:
 def _serve(run: Run, event: Request, step: Step) -> None:
     event, author = (messages.opened(event), event.author) if isinstance(event, messages.Signed) else (event, None)
     rounds.make_every_move(run, not isinstance(event, Cancel), step)
+    lateness.await_messages(run, event)
     lateness.fire_earlier_timers(run, event, step)
     try:
         verdict = _HANDLERS[type(event)](run, event, step)

@@ -1,10 +1,13 @@
 """Putting a run's timers before what was sent after they were due.
 
 A timer joins the inbox only when a scheduler notices it, which may be behind an answer that came too late.
+Whichever is first also gets to make the moves that follow from it, so that it wins any race.
 """
 
+from headrace_core.flow.graph import Receive, Wait
 from headrace_core.messages import FINISHED, Approve, Join, Send, Signal, ToRun
 from headrace_scheduler.machine import filing, rounds
+from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import Pending
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -23,18 +26,47 @@ def fire_earlier_timers(run: Run, event: ToRun, step: Step) -> None:
             raise Pending
         if (due := filing.next_timer(run)) is None or due >= sent:
             break
-        if puts_off_timers(run):
+        if _must_wait_for_moves(run):
             raise Pending
         rounds.wake(run, due, step)
         rounds.make_every_move(run, True, step)
     run.steps_after_timer = None
 
 
-def puts_off_timers(run: Run) -> bool:
-    """A step may have ended before the moves that follow from a signal or a message that came in time."""
-    waits = run.continuing and bool(run.mailbox or run.signals) and run.timers_put_off < _MOST_STEPS
-    run.timers_put_off = run.timers_put_off + 1 if waits else 0
+def fire_timers(run: Run, until: float, step: Step) -> None:
+    """May raise `Pending`. A run that has just been loaded learns only by moving whether it has moves left."""
+    if run.mailbox or run.signals:
+        rounds.advance(run, step)
+    if not _must_wait_for_moves(run):
+        rounds.wake(run, until, step)
+    elif not run.continuing:  # Otherwise the timer is set again, and holds up no event meanwhile.
+        raise Pending
+
+
+def await_messages(run: Run, event: ToRun) -> None:
+    """Raises `Pending` for an answer, until the moves that follow from earlier messages have been made."""
+    if (mailbox := run.mailbox) and mailbox.has_news and isinstance(event, Signal | Approve):
+        if _must_wait_for_moves(run):
+            raise Pending
+        mailbox.has_news = False
+
+
+def _must_wait_for_moves(run: Run) -> bool:
+    """Whether to wait for the moves that follow from a signal or a message, which a step may not have got to."""
+    waits = (
+        bool(run.mailbox or run.signals) and run.times_put_off < _MOST_STEPS and (run.continuing or _is_reading(run))
+    )
+    run.times_put_off = run.times_put_off + 1 if waits else 0
     return waits
+
+
+def _is_reading(run: Run) -> bool:
+    """Whether a value is being read as the type of its wait, or told to a body."""
+    return any(
+        asker is rounds.ROUND or (isinstance(asker, Cell) and isinstance(asker.op, Receive | Wait))
+        for asker, jobs in run.asked.items()
+        if not all(job.done for job in jobs)
+    )
 
 
 def note_step(run: Run) -> None:

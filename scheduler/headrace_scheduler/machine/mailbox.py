@@ -60,6 +60,8 @@ class Mailbox:
             contents = _digests_in(self._contents[field], _CONTENT_BYTES)
             self._known.update(zip_longest(_digests_in(data)[::-1], contents[::-1], fillvalue=b""))
         self._changed_ids: set[int] = set()
+        self.has_news = self.state.accepted > 0
+        """A message may have come whose moves are still to be made."""
         self.begin_round()
 
     def begin_round(self) -> None:
@@ -127,6 +129,7 @@ class Mailbox:
     def append(self, message: Message, now: float) -> None:
         self.put(Message(message.name, message.value, message.id, message.sent or now, self.state.accepted))
         self.state.accepted += 1
+        self.has_news = True
 
     def put(self, message: Message) -> None:
         """Add a message at the place that its serial number gives it."""

@@ -85,7 +85,7 @@ class Run:
         "stirred",
         "stored",
         "stream",
-        "timers_put_off",
+        "times_put_off",
         "touched",
         "unanswered",
         "unread",
@@ -126,8 +126,8 @@ class Run:
         """A `Continue` is on its way."""
         self.steps_after_timer: int | None = None
         """Once a timer has fired: for how many steps an event has waited for the moves that follow."""
-        self.timers_put_off = 0
-        """How many times in a row its due timers have waited for other moves."""
+        self.times_put_off = 0
+        """How many times in a row its due timers, or an answer, have waited for other moves."""
         self.allowance = 0
         """How many more cells it may move in this step."""
         # For the scheduler's memory: the room that it is counted as taking, and when it was last used.

@@ -102,6 +102,7 @@ def load(id: str, fields: Mapping[str, bytes], step: Step) -> Run | None:
     except Unreadable:  # `restore` meets the same error, and deals with it
         run = Run(origin, Header("running", step.now))
     run.unread = fields
+    run.steps_after_timer = 0  # A timer may have fired just before it left memory.
     if any(name.startswith(BACKLOG) for name in fields):
         run.backlog = Backlog(fields)
     return run

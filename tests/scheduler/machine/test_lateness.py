@@ -7,10 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 import headrace as hr
-from headrace_broker.batch import Batch
-from headrace_core import names
-from headrace_core.packing import pack
 from headrace_scheduler import stepper
+from tests.support.absence import no_scheduler
 
 WAITS = {
     "answer": lambda **options: hr.ask("ok", "Pay?", bool, **options),
@@ -20,22 +18,13 @@ WAITS = {
 
 
 @contextmanager
-def unread(virtual, after: float):
+def unread(virtual, after: float, crash_after=None):
     """Let time pass with no scheduler at work. Requests are only stored."""
     connection = virtual.client.connection
-    connection.time += after
-
-    def store(make, batch=None):
-        request = make("", f"request at {connection.time}")
-        batch = batch or Batch()
-        batch.sends[names.partition(request.run)].append(pack(request))
-        connection.store.write(batch)
-        return "queued"
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(connection, "request", store)
+    with no_scheduler(virtual.client, crash_after):
+        connection.time += after
         yield
-    connection.time += 60
+        connection.time += 60
 
 
 @pytest.fixture
@@ -72,6 +61,19 @@ def test_only_what_was_sent_in_time_beats_a_timer(virtual, bounded, monkeypatch,
         else:
             (run.send if what == "message" else run.signal)("ok", True)
     assert run.result(0) is (after < 3)
+
+
+@pytest.mark.parametrize("virtual", ["engine"], indirect=True)
+@pytest.mark.parametrize("after", [2, 4])
+@pytest.mark.parametrize("how", ["timeout", "race"])
+@pytest.mark.parametrize("what", ["signal", "message"])
+def test_a_crash_between_the_two_changes_nothing(virtual, bounded, monkeypatch, what, how, after):
+    monkeypatch.setattr(stepper, "MOVES_PER_RUN", 1)
+    for steps in range(8):
+        run = virtual.start(bounded, what, how)
+        with unread(virtual, after, crash_after=steps):
+            (run.send if what == "message" else run.signal)("ok", True)
+        assert (steps, run.result(0)) == (steps, after < 3)
 
 
 @pytest.mark.parametrize(("after", "winner"), [(2, "came"), (4, "expired")])

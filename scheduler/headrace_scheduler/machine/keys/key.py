@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from headrace_core import names
-from headrace_core.messages import Cancel, Claim, Forget, HandOver, Join, Leave, Quiet, ToKey, Turn
+from headrace_core.messages import Cancel, Claim, Forget, HandOver, Join, Leave, PingKey, Pong, Quiet, ToKey, Turn
 from headrace_core.packing import Unreadable, pack
 from headrace_core.records.keys import SEATS, Seat, Seats, unpack_seats
 from headrace_scheduler.machine.coordinator import Coordinator
@@ -22,6 +22,9 @@ class KeyState(Coordinator, alarm=Quiet):
             self.seats = unpack_seats(fields[SEATS]) if SEATS in fields else self.seats
 
     def handle(self, event: ToKey, step: Step) -> None:
+        if isinstance(event, PingKey):
+            step.send(Pong(event.expecting, event.start))
+            return
         seats = self.seats
         waiter, due, last = seats.waiter, seats.quiet_at, seats.last
         if isinstance(event, Claim):

@@ -92,6 +92,29 @@ def test_a_kept_start_whose_id_is_taken_does_not_give_the_other_runs_result(shop
     shop.at("end")
 
 
+def test_a_committed_message_comes_before_what_is_sent_once_the_store_has_it(shop):
+    shop.begin("""
+        outbox.DatabaseOutbox._start_thread = lambda self: None
+        first, second = (app.client.send(key, basket, "item", "x") for key in ("ada", "bob"))
+        committed(app.client.send, "ada", basket, "item", "y")
+        first.send("item", "z")
+        step("down")
+        committed(app.client.send, "bob", basket, "item", "y")
+        step("up")
+        app.client.connection.has_scheduler()
+        app.client.connection.outbox._sweep(app.client.connection)
+        assert not Unsent.objects.exists()
+        second.send("item", "z")
+        step("sent")
+        assert app.client.results([first, second], 60) == [["x", "y", "z"]] * 2
+        step("end")
+    """)
+    shop.at("down", shop.server.kill)
+    shop.at("up", shop.server.start)
+    shop.at("sent", lambda: shop.site.serve("scheduler"))
+    shop.at("end")
+
+
 @pytest.mark.chaos
 def test_a_worker_sends_what_a_dead_process_kept_and_it_replaces_nothing_newer(shop):
     shop.server.kill()
