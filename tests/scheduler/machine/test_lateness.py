@@ -64,16 +64,26 @@ def test_only_what_was_sent_in_time_beats_a_timer(virtual, bounded, monkeypatch,
 
 
 @pytest.mark.parametrize("virtual", ["engine"], indirect=True)
-@pytest.mark.parametrize("after", [2, 4])
-@pytest.mark.parametrize("how", ["timeout", "race"])
+@pytest.mark.parametrize(("after", "winner"), [(2, "came"), (4, "expired")])
 @pytest.mark.parametrize("what", ["signal", "message"])
-def test_a_crash_between_the_two_changes_nothing(virtual, bounded, monkeypatch, what, how, after):
-    monkeypatch.setattr(stepper, "MOVES_PER_RUN", 1)
-    for steps in range(8):
-        run = virtual.start(bounded, what, how)
+def test_a_crash_between_the_two_changes_nothing(app, virtual, monkeypatch, what, after, winner):
+    def arm(name, wait):
+        """The rightful winner has further to go."""
+        value = wait()
+        for _ in range(12 if name == winner else 0):
+            value = hr.apply(str, value)
+        return value
+
+    @app.flow
+    def race():
+        return hr.first(came=lambda: arm("came", WAITS[what]), expired=lambda: arm("expired", lambda: hr.sleep(3)))
+
+    monkeypatch.setattr(stepper, "MOVES_PER_RUN", 2)
+    for steps in range(12):
+        run = virtual.start(race)
         with unread(virtual, after, crash_after=steps):
             (run.send if what == "message" else run.signal)("ok", True)
-        assert (steps, run.result(0)) == (steps, after < 3)
+        assert (steps, run.result(0)[0]) == (steps, winner)
 
 
 @pytest.mark.parametrize(("after", "winner"), [(2, "came"), (4, "expired")])
