@@ -4,10 +4,8 @@ A timer joins the inbox only when a scheduler notices it, which may be behind an
 Whichever is first also gets to make the moves that follow from it, so that it wins any race.
 """
 
-from headrace_core.flow.graph import Receive, Wait
 from headrace_core.messages import FINISHED, Approve, Join, Send, Signal, ToRun
 from headrace_scheduler.machine import filing, rounds
-from headrace_scheduler.machine.cells import Cell
 from headrace_scheduler.machine.instructions import Pending
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step
@@ -22,7 +20,8 @@ def fire_earlier_timers(run: Run, event: ToRun, step: Step) -> None:
         return
     sent = min(sent, step.now)
     while run.header.state not in FINISHED and (run.steps_after_timer or 0) < _MOST_STEPS:
-        if run.continuing and run.steps_after_timer is not None:
+        if run.steps_after_timer is not None and (run.continuing or run.unanswered):
+            run.steps_after_timer += not run.continuing  # A wait for a job counts as a step.
             raise Pending
         if (due := filing.next_timer(run)) is None or due >= sent:
             break
@@ -35,8 +34,8 @@ def fire_earlier_timers(run: Run, event: ToRun, step: Step) -> None:
 
 def fire_timers(run: Run, until: float, step: Step) -> None:
     """May raise `Pending`. A run that has just been loaded learns only by moving whether it has moves left."""
-    if run.mailbox or run.signals:
-        rounds.advance(run, step)
+    if (run.mailbox or run.signals) and _has_patience(run):
+        rounds.make_every_move(run, False, step)
     if not _must_wait_for_moves(run):
         rounds.wake(run, until, step)
     elif not run.continuing:  # Otherwise the timer is set again, and holds up no event meanwhile.
@@ -52,21 +51,14 @@ def await_messages(run: Run, event: ToRun) -> None:
 
 
 def _must_wait_for_moves(run: Run) -> bool:
-    """Whether to wait for the moves that follow from a signal or a message, which a step may not have got to."""
-    waits = (
-        bool(run.mailbox or run.signals) and run.times_put_off < _MOST_STEPS and (run.continuing or _is_reading(run))
-    )
+    """Those that follow from a signal or a message may have been left to the next step, or wait for a job."""
+    waits = bool((run.continuing or run.unanswered) and (run.mailbox or run.signals)) and _has_patience(run)
     run.times_put_off = run.times_put_off + 1 if waits else 0
     return waits
 
 
-def _is_reading(run: Run) -> bool:
-    """Whether a value is being read as the type of its wait, or told to a body."""
-    return any(
-        asker is rounds.ROUND or (isinstance(asker, Cell) and isinstance(asker.op, Receive | Wait))
-        for asker, jobs in run.asked.items()
-        if not all(job.done for job in jobs)
-    )
+def _has_patience(run: Run) -> bool:
+    return run.times_put_off < _MOST_STEPS
 
 
 def note_step(run: Run) -> None:

@@ -1,6 +1,7 @@
 """What is sent while no scheduler reads is ordered against the run's timers by when it was sent."""
 
 import asyncio
+import time
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -99,6 +100,17 @@ def test_a_timer_that_is_set_after_it_was_due_still_goes_first(app, virtual, aft
         virtual.client.connection.time += after - 1
         run.send("ok", True)
     assert run.result(0) == winner
+
+
+def test_an_endless_loop_that_has_had_a_message_still_meets_its_deadline(app, threaded):
+    @app.flow
+    def spinning():
+        time.sleep(0.001)
+        return spinning.to()
+
+    run = threaded.start(spinning, deadline=0.3)
+    run.send("unread", 1)
+    assert threaded.failure(run).code == "deadline_exceeded"
 
 
 def test_a_late_approval_runs_nothing(app, virtual):
