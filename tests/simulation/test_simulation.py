@@ -95,7 +95,7 @@ def test_an_addition_that_is_not_held_for_approval_is_caught(monkeypatch):
 def test_a_key_that_lets_claims_bounce_is_caught(monkeypatch):
     leave = KeyState._leave
     monkeypatch.setattr(KeyState, "_leave", lambda key, event, now: leave(key, replace(event, joins=None), now))
-    assert is_caught(simulate_mail, "out of order|lost or doubled", [28, 41, 43])
+    assert is_caught(simulate_mail, "out of order|lost or doubled", [23, 28, 41])
 
 
 @pytest.mark.parametrize("count", ["1", pytest.param("10", marks=pytest.mark.chaos)])
