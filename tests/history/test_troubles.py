@@ -5,7 +5,6 @@ import pytest
 import headrace as hr
 from headrace.cli.commands import status
 from headrace.cli.findings import store as store_findings
-from headrace_broker.batch import Batch
 from headrace_broker.history import rows
 from headrace_core import names
 from headrace_core.records.journal import KEPT
@@ -36,33 +35,6 @@ def test_an_outage_loses_nothing_and_stops_no_run(app_name, redis_url, postgres_
         admin.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS true")
         assert left(client, new.id).status().state == "succeeded"
         assert sample("headrace_history_backlog") == 0
-
-
-@pytest.mark.parametrize(("key", "same_disk"), [("", True), ("", False), ("a-key-of-our-own-" * 2, False)])
-def test_what_is_left_when_the_store_loses_its_key(
-    app_name, redis_url, sqlite_url, monkeypatch, tmp_path, key, same_disk
-):
-    monkeypatch.setenv("HEADRACE_HISTORY_KEY", key)
-    shop = make_app(app_name, sqlite_url)
-    with shop.app.serve(redis_url) as client:
-        id = left(client, client.start(shop.echo, "kept").id).id
-    with shop.app.connect(redis_url) as client:
-        client.connection.store.write(Batch(drops={names.HISTORY}))
-    if not same_disk:
-        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "new"))
-    with shop.app.serve(redis_url) as client:
-        (run,) = client.runs(text="kept")
-        assert (run.id, run.status().state) == (id, "succeeded")
-        if same_disk:
-            eventually(lambda: client.connection.history.archive.keys._stored())
-            monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine's"))
-            with shop.app.connect(redis_url) as other:
-                assert other.get(id).result(5) == "kept"
-        if key:
-            assert run.result(5) == "kept"
-        for attempt in () if key or same_disk else (run.result, run.retry):
-            with pytest.raises(hr.HeadraceError, match="history_key_missing"):
-                attempt()
 
 
 def test_the_database_has_the_events_that_the_store_has_no_room_for(app_name, redis_url, sqlite_url):

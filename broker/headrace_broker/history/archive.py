@@ -27,8 +27,9 @@ class Archive:
     """Any call may raise `history_unavailable`, and is safe to repeat."""
 
     def __init__(self, url: str, app: str, store: Store) -> None:
-        self.database = Database(url)
-        self.keys = Keys(store, SpareKeys(app, self.database.identity))
+        self.database = database = Database(url)
+        spares = SpareKeys(app, database.identity, is_file=not database.is_postgres)
+        self.keys = Keys(store, spares, database.is_on_this_machine)
         self._app = app
 
     def rows(self, origin: Submission, header: Header, entries: Sequence[Entry], secrets: RunSecrets) -> RunRows:

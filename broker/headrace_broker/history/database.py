@@ -1,9 +1,11 @@
 """Connecting to the database, making its tables, and turning its errors into Headrace's."""
 
 import os
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from ipaddress import ip_address
 from typing import Any
 
 import msgspec
@@ -17,6 +19,8 @@ from headrace_core.errors import HeadraceError
 
 _POSTGRES_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "30000", "keepalives_idle": "15"}
 """So that a server that has vanished is noticed. The URL may give others."""
+_ENDS = "SELECT host(inet_server_addr()), inet_client_port()"
+"""How Postgres sees a connection. Both are null over a Unix socket."""
 _DOCUMENT_BYTES = 8 << 20
 _SCHEMA_LOCK = int.from_bytes(b"headrace")
 
@@ -43,12 +47,12 @@ class Database:
         self._engine.dispose(close=self._pid == os.getpid())
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
+    def transaction(self, needs_tables: bool = True) -> Iterator[Connection]:
         if self._pid != os.getpid():
             self.close()
             self._pid = os.getpid()
         try:
-            if not self._is_ready:
+            if needs_tables and not self._is_ready:
                 self._prepare()
             with self._engine.begin() as connection:
                 yield connection
@@ -57,6 +61,18 @@ class Database:
             why = str(getattr(error, "orig", None) or error).partition("\n")[0]
             message = f"The history database at {self.address} can't be used ({why}). Check that it is up."
             raise HeadraceError("history_unavailable", message) from None
+
+    def is_on_this_machine(self) -> bool:
+        """Postgres must see the very connection that this process made, since a proxy or a tunnel may lead anywhere."""
+        if not self.is_postgres:
+            return True
+        with self.transaction(needs_tables=False) as connection:
+            address, client_port = connection.exec_driver_sql(_ENDS).one()
+            with socket.socket(fileno=os.dup(connection.connection.fileno())) as ours:
+                if ours.family == socket.AF_UNIX:
+                    return address is None
+                is_direct = client_port == ours.getsockname()[1]
+                return is_direct and all(ip_address(each).is_loopback for each in (address, ours.getpeername()[0]))
 
     def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         return postgresql.insert(table) if self.is_postgres else sqlite.insert(table)

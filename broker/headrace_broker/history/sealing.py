@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -29,11 +30,23 @@ class KeyMissing(HeadraceError):
         super().__init__("history_key_missing", message)
 
 
+class KeyNeeded(HeadraceError):
+    def __init__(self, why: str) -> None:
+        message = (
+            f"No run is archived without {VARIABLE}, since {why}. If Headrace made a key, losing the store could leave "
+            f"the whole history unreadable. Make one with `openssl rand -hex 32`, keep it with your other secrets, "
+            f"and set {VARIABLE} to it in every process."
+        )
+        super().__init__("history_key_needed", message)
+
+
 class Keys:
     """Those in the environment, and those that Headrace made. The first encrypts, and any may decrypt."""
 
-    def __init__(self, store: Store, spares: SpareKeys) -> None:
+    def __init__(self, store: Store, spares: SpareKeys, database_is_here: Callable[[], bool]) -> None:
         self._spares = spares
+        self._database_is_here = database_is_here
+        self._may_make = False
         self._store = store
         given = [key.strip() for key in os.environ.get(VARIABLE, "").split(",") if key.strip()]
         if any(len(key) < _SHORTEST for key in given):
@@ -46,18 +59,30 @@ class Keys:
     def are_in_store(self) -> bool:
         return not self._given
 
+    def check(self) -> None:
+        """Headrace uses a key of its own only where it can keep a copy on the machine that has the database."""
+        if not (self._given or self._may_make):
+            if not self._database_is_here():
+                raise KeyNeeded("the history database is on another machine, in a container or behind a proxy")
+            self._may_make = True
+
     def prepare(self) -> None:
         """Make sure that there is a key, and that the store and this disk both have each that Headrace made.
 
         Call it before sealing each page, since the store may have lost its keys.
         """
+        self.check()
         stored = self._stored()
         made = stored | self._on_disk() | {id: key for id, key in self._keys.items() if key not in self._given}
         if not made and not self._given:
             key = os.urandom(KEY_BYTES)
             made = {key_id(key): key}
         for id, key in made.items():
-            self._spares.keep(id.hex(), key)
+            try:
+                self._spares.keep(id.hex(), key)
+            except OSError as error:
+                if not self._given:
+                    raise KeyNeeded(f"no copy of a key can be kept on this machine ({error})") from None
         if lost := made.keys() - stored.keys():
             batch = Batch()
             batch.puts[names.HISTORY] |= {_STORED + id.hex(): made[id] for id in lost}

@@ -1,4 +1,4 @@
-"""Copies of the keys that Headrace made, on a scheduler's own disk, so that the history outlives the store."""
+"""Copies of the keys that Headrace made, on the machine that has the database, so that the history outlives the store."""
 
 import hashlib
 import os
@@ -6,19 +6,21 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from headrace_core.logs import logger
-
 KEY_BYTES = 32
 
 
 class SpareKeys:
     """Each app and database has a folder of its own, so that no key gets into the store of another."""
 
-    def __init__(self, app: str, database: str) -> None:
-        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        place = hashlib.sha256(f"{app} {database}".encode()).hexdigest()[:16]
-        self._folder = Path(state, "headrace", "history-keys", f"{app}-{place}")
-        self._tried: set[str] = set()
+    def __init__(self, app: str, database: str, is_file: bool) -> None:
+        if is_file:
+            self._folder = Path(f"{database}-{app}.keys")
+        else:
+            state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+            place = hashlib.sha256(f"{app} {database}".encode()).hexdigest()[:16]
+            self._folder = Path(state, "headrace", "history-keys", f"{app}-{place}")
+        self._is_beside_file = is_file
+        self._kept: set[str] = set()
 
     def read(self) -> list[bytes]:
         keys = []
@@ -28,15 +30,16 @@ class SpareKeys:
         return [key for key in keys if len(key) == KEY_BYTES]
 
     def keep(self, name: str, key: bytes) -> None:
-        """Only its owner can read the file, which appears whole or not at all."""
-        if name in self._tried:
+        """Only its owner can read the file, which appears whole or not at all. It may raise `OSError`."""
+        if name in self._kept:
             return
-        self._tried.add(name)
-        try:
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False, buffering=0) as draft:
+        # A database's folder that is missing may be a disk that isn't mounted yet, so it isn't made here.
+        self._folder.mkdir(0o700, parents=not self._is_beside_file, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False, buffering=0) as draft:
+            try:
                 draft.write(key)
                 os.fsync(draft.fileno())
-            os.replace(draft.name, self._folder / f"{name}.key")
-        except OSError as error:
-            logger().warning("can't keep a copy of the history's key. Set HEADRACE_HISTORY_KEY", error=str(error))
+                os.replace(draft.name, self._folder / f"{name}.key")
+            finally:
+                Path(draft.name).unlink(missing_ok=True)
+        self._kept.add(name)

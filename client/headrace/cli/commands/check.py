@@ -1,21 +1,25 @@
 """`check`: what a deploy of the code at hand would do to the unfinished runs and the stored schedules."""
 
 from collections import defaultdict
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import typer
 
+from headrace.app import App
 from headrace.bulk import UNFINISHED
+from headrace.cli.history_key import check_history_key
 from headrace.cli.inputs.options import AsJson
 from headrace.cli.output import note, one_line, show, show_json, stdout_reserved
 from headrace.cli.target import Target
 from headrace.schedule_status import made_at_run_time
 from headrace.store.connection import Connection
 from headrace.units import counted
-from headrace_broker.opening import is_unused
+from headrace_broker.opening import is_unused, open_store
 from headrace_core.action_code import AppCode
 from headrace_core.deploys import CLASS_CHANGES
+from headrace_core.errors import HeadraceError
 from headrace_core.flow.planning.pinning import REPLAYED
 from headrace_core.values.display.masking import without_credentials
 
@@ -53,7 +57,8 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
     It lists the unfinished runs that this code would strand, drift or fail to plan, and the actions that it couldn't
     cache. It also lists the failed runs that it couldn't retry, but counts those as harm only if they still hold a
     conversation's key. It marks the runs that a replan would refuse. It lists the schedules that were made at run time
-    and whose flow or arguments no longer fit. It builds flows' bodies, runs no action, and changes no run.
+    and whose flow or arguments no longer fit, and says if the history database needs a key. It builds flows' bodies,
+    runs no action, and changes no run.
 
     \b
       headrace check -A app.py --url redis://localhost
@@ -75,10 +80,11 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
                 checked, groups, if_retried = _grouped(deploy)
                 stored, schedules = _schedules(deploy, client.connection)
                 empty = not checked and not stored and not client.runs(limit=1)
-    safe = not groups and not schedules and not uncached
+        history = _history_trouble(app)
+    safe = not groups and not schedules and not uncached and not history
     if as_json:
         found = {"runs": groups, "if_retried": if_retried, "schedules": schedules, "uncached": uncached}
-        show_json({"safe": safe, "empty": empty, "checked": checked, **found})
+        show_json({"safe": safe, "empty": empty, "checked": checked, **found, "history": history})
     else:
         for each in schedules:
             show(one_line(f"{counted(len(each.schedules), 'schedule')} of {each.flow} would break: {each.why}"))
@@ -87,6 +93,8 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
         _report(if_retried, "failed run", "would, if retried,")
         for name, why in uncached.items():
             show(f"`{name}` would run uncached: {why}")
+        if history:
+            show(f"A scheduler would refuse to start: {history}")
         if empty:
             note(
                 f"The store at {without_credentials(target.address)} has {'nothing' if unused else 'no runs'} of the "
@@ -100,6 +108,16 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
             broken = sum(len(each.schedules) for each in schedules)
             note(f"Checked {counted(stored, 'stored schedule')}. This code would break {broken or 'none'}.")
     raise typer.Exit(0 if safe else 1)
+
+
+def _history_trouble(app: App) -> str | None:
+    """The question needs nothing of the app's store, which mustn't be opened if it is unused."""
+    try:
+        with closing(open_store("sqlite:///:memory:", app.name)) as store:
+            check_history_key(app, store)
+    except HeadraceError as error:
+        return error.message
+    return None
 
 
 def _grouped(deploy: "DeployCheck") -> tuple[int, list[Group], list[Group]]:

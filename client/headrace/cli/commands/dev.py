@@ -123,7 +123,7 @@ class _Services:
         _end(self._running)
         health = _FOLDER / "healthy"
         health.unlink(missing_ok=True)
-        self._running = [self._start("scheduler", "--health-file", str(health))]
+        self._running = [self._start("scheduler", "--developing", "--health-file", str(health))]
         if _comes_up(self._running[0], health.exists, self._stopping):
             self._running.append(self._start(*self._worker))
             _end(self._dashboards)

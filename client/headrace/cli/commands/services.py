@@ -13,6 +13,7 @@ import typer
 from typer import Option
 
 from headrace.app import EMBEDDED_URL, App, store_url
+from headrace.cli.history_key import check_history_key
 from headrace.cli.inputs.app_loader import load_app
 from headrace.cli.inputs.options import AllowVolatile, AppPath, LogLevel, Threads, Url
 from headrace.cli.store_wait import once_up
@@ -49,6 +50,7 @@ def scheduler(
     allow_volatile: AllowVolatile = False,
     health_file: HealthFile = None,
     log_level: LogLevel = "info",
+    developing: Annotated[bool, Option("--developing", hidden=True, help="Start even if it can't archive.")] = False,
 ) -> None:
     """Plan runs and queue their tasks, until stopped.
 
@@ -65,6 +67,8 @@ def scheduler(
         raise HeadraceError("missing_extra", "--metrics-port needs prometheus-client. Install the `metrics` extra.")
 
     def make(app: App, store: Store, member: str, current_run: CurrentRun) -> "Service":
+        if not developing:
+            check_history_key(app, store)
         sys.setswitchinterval(0.0005)  # so that threads in slow bodies and `apply` functions give way to the loop
         service = scheduler_for(app, store, member=member, current_run=current_run)
         keep_small(lambda: service.cells)

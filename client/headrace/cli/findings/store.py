@@ -192,11 +192,11 @@ def history(connection: Connection) -> Iterator[Finding]:
             archive = connection.history.archive
             with archive.database.transaction():
                 yield Finding("ok", "history", archive.database.address)
+            archive.keys.check()
             if archive.keys.are_in_store:
-                fix = "Set HEADRACE_HISTORY_KEY, so that archived results can be read if both are lost."
-                yield Finding(
-                    "warning", "history", f"Its key is kept only in the store and on the schedulers' disks. {fix}"
-                )
+                copy = "on the schedulers' disks" if archive.database.is_postgres else "beside the database's file"
+                fix = "Back that copy up with the database, or set HEADRACE_HISTORY_KEY."
+                yield Finding("warning", "history", f"Its key is kept only in the store and {copy}. {fix}")
         except HeadraceError as error:
             yield Finding("problem", "history", error.message)
     lag = history_lag(connection.store)
