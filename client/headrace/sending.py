@@ -62,10 +62,20 @@ def schemas_of(graph: Graph | None, name: str) -> list[dict[str, Any] | None]:
 
 
 def signal(
-    connection: Connection, run: str, name: str, token: str, value: object, cause: Failure | None, author: Author | None
+    connection: Connection,
+    run: str,
+    name: str,
+    token: str,
+    value: object,
+    cause: Failure | None,
+    author: Author | None,
+    sent: float | None = None,
 ) -> str:
-    """Settle a wait, which is found by its `token` or else by its `name`. With a `cause`, the wait fails."""
-    sent = time_of_answer(connection, run)
+    """Settle a wait, which is found by its `token` or else by its `name`. With a `cause`, the wait fails.
+
+    It answers no question that was asked after `sent`, which is by default now.
+    """
+    sent = time_of_answer(connection, run) if sent is None else sent
 
     def request(data: bytes, channel: str, id: str) -> Request:
         return signed(Signal(run, channel, id, name, token, data, cause, sent), author)

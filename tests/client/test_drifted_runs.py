@@ -4,6 +4,7 @@ from types import ModuleType, SimpleNamespace
 import pytest
 
 import headrace as hr
+from headrace.cli.commands.status import _node_row
 from headrace.cli.findings.runs import drift
 from headrace.cli.progress.report import View
 from headrace.runs import wait_text
@@ -89,6 +90,29 @@ def test_a_run_that_drifts_while_a_call_runs_is_found(app, engine):
     assert seen[1:3] == [[(run.id, "running")], 1]
     assert f"retry {run.id} --replan  # A running call" in seen[3]
     assert seen[4] == {run.id: "refused"}
+
+
+def test_a_question_that_has_its_answer_isnt_shown_as_waiting(app, engine):
+    deployed = []
+
+    @app.flow
+    async def chat():
+        await hr.emit(bool(deployed))
+        return await hr.ask("sure", "Sure?", bool)
+
+    def shown():
+        view = View.of(engine.connection, run.id)
+        return _node_row(view.nodes[-1])[1], view.tallies()[-1].detail
+
+    run = engine.start(chat)
+    deployed.append(True)
+    engine.restart()
+    assert shown() == ("waiting", "waiting")
+    run.signal("sure", True)
+    assert (shown(), run.status().waiting[0].reason) == (("answered", "answered"), "plan_drift")
+    deployed.clear()
+    engine.advance(6)
+    assert (run.result(1), shown()) == (True, ("succeeded", ""))
 
 
 def test_a_note_names_a_token_as_it_is_written(drifted):

@@ -1,4 +1,4 @@
-"""Copies of the keys that Headrace made, on the machine that has the database, so that the history outlives the store."""
+"""Copies of the keys that Headrace made, on the database's machine, so that the history outlives the store."""
 
 import hashlib
 import os

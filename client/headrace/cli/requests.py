@@ -1,9 +1,10 @@
 """Sends a steering command's request to one run or to many, and prints the verdicts."""
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +17,7 @@ from headrace.cli.exit_codes import exit_code
 from headrace.cli.inputs.options import AsJson, Filter
 from headrace.cli.output import complain, note, show, show_json
 from headrace.cli.progress.follow import await_ending, interruptible
+from headrace.cli.progress.many import await_all
 from headrace.cli.progress.report import View
 from headrace.cli.target import Target, check_flow, run_id
 from headrace.client import Client
@@ -44,7 +46,7 @@ _MEANINGS = {
 @dataclass(frozen=True)
 class Then:
     wait: Annotated[
-        bool, Option("--wait", help="Then wait for the run and print its result. An embedded run is carried on here.")
+        bool, Option("--wait", help="Then wait for the runs, and print a lone one's result. Embedded runs move here.")
     ] = False
     as_json: AsJson = False
 
@@ -171,11 +173,8 @@ def steer(
     if ids and len(ids) == 1 and not bulk.dry_run:
         steer_one(target, ids[0], request, then, retried=verb == "retry", replan=replan)
         return
-    if then.wait:
-        way = f"Leave it out, and then wait for any of the runs with `{target.command('result', 'RUN')}`."
-        if target.embedded:
-            way = f"List the runs with --dry-run in its place, and then give each to `{verb} RUN --wait`."
-        raise HeadraceError("invalid_usage", f"--wait is for one run, given by its id. {way}")
+    if then.wait and bulk.dry_run:
+        raise HeadraceError("invalid_usage", "--dry-run changes no runs to wait for. Leave out --wait.")
     search, down = bulk.search(), list[int]()
     with target.look() as client:
         check_flow(client, bulk.flow)
@@ -188,9 +187,12 @@ def steer(
             _warn_of_other_code(target, client, chosen)
             if repeats := _repeat_warning(client, chosen):
                 note(repeats)
-    verdicts = dict.fromkeys(chosen, "untouched")
-    if not bulk.dry_run:
-        with target.steer() as client:
+    verdicts, ended_well = dict.fromkeys(chosen, "untouched"), True
+    if bulk.dry_run:
+        _show_verdicts(verdicts, bulk, then)
+    else:
+        serves = then.wait and (chosen or not is_chosen) and not target.absent
+        with ExitStack() as afterwards, target.serve() if serves else target.steer() as client:
             taken_back = TakenBack(client.connection, chosen if replan else [])
             if is_chosen:
                 verdicts = steer_runs(client.connection, verb, chosen, replan, target.author)
@@ -201,6 +203,26 @@ def steer(
                 note(kept)
             if lost := taken_back.warning(id for id, verdict in verdicts.items() if verdict == "accepted"):
                 note(lost)
+            show_verdicts = partial(_show_verdicts, verdicts, bulk, then)
+            # While this process serves the store, its standard output is redirected.
+            afterwards.callback(show_verdicts) if target.embedded else show_verdicts()
+            if then.wait:
+                ended_well = _await_steered(target, client, verdicts, retried=verb == "retry")
+    is_partial = report_unsearched(search, down)
+    if is_partial or not ended_well or "refused" in verdicts.values() or (ids and "closed" in verdicts.values()):
+        raise typer.Exit(1)
+
+
+def _await_steered(target: Target, client: Client, verdicts: dict[str, str], retried: bool) -> bool:
+    """A run whose retry is only `queued` is still failed, so a wait for it would end at once with its old failure."""
+    unheard = {id for id, verdict in verdicts.items() if retried and verdict == "queued"}
+    if unheard:
+        note(f"Not waiting for {counted(len(unheard), 'run')}. {_MEANINGS['queued']}")
+    going = [id for id, verdict in verdicts.items() if verdict not in ("closed", "refused") and id not in unheard]
+    return (not going or await_all(target, client, going, retried)) and not unheard
+
+
+def _show_verdicts(verdicts: dict[str, str], bulk: Bulk, then: Then) -> None:
     for id, verdict in verdicts.items():
         if isinstance(verdict, Refused):
             complain(f"{id}: {verdict.error}")
@@ -209,8 +231,6 @@ def steer(
     elif verdicts:
         show("\n".join(id if bulk.dry_run else f"{id}  {verdict}" for id, verdict in verdicts.items()))
     note(f"{counted(len(verdicts), 'run')} matched.")
-    if report_unsearched(search, down) or "refused" in verdicts.values() or (ids and "closed" in verdicts.values()):
-        raise typer.Exit(1)
 
 
 def report_unsearched(search: Search, down: list[int]) -> bool:

@@ -1,5 +1,6 @@
 """Turns the records of a run's nodes into rows and statuses. No other module of the client reads a `NodeRecord`."""
 
+import hmac
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ from headrace_core.records import (
 )
 
 UNREPEATED = "it ran before the retry, its effect stands, and the body hasn't made the call again"
+ANSWERED = "its answer has come, and is kept until the run has its code again"
 
 _PENDING = NodeRecord()
 _NO_CALL = CallRecord()
@@ -78,6 +80,8 @@ class Row:
     changes: bytes
     version: int
     """The version of the workspace that it left."""
+    prompt: str | None
+    """Its text, if it is a question that has been asked."""
 
     def waits_for(self, reason: Reason) -> bool:
         return self.wait is not None and self.wait.reason is reason
@@ -196,6 +200,8 @@ def _row(
     call = record if isinstance(record, CallRecord) else _NO_CALL
     effects = record if isinstance(record, EffectRecord) else _NO_CALL
     child = record.child if isinstance(record, ChildRecord) and record.joined else None
+    question = record if isinstance(record, WaitRecord) and isinstance(node.op, Wait) and node.op.attempts else None
+    is_answered = question and question.reason is Reason.PLAN_DRIFT and run.has_answer(question.signal_key)
     return Row(
         id,
         node,
@@ -209,7 +215,7 @@ def _row(
         ended=record.ended,
         value=record.value,
         failure=record.failure,
-        notes=record.notes,
+        notes=(*record.notes, ANSWERED) if is_answered else record.notes,
         attempts=record.attempts,
         earlier_attempts=record.earlier_attempts,
         dispatched=bool(call.task or child),
@@ -227,6 +233,7 @@ def _row(
         verdict=call.verdict,
         changes=effects.changes,
         version=effects.version,
+        prompt=question.prompt if question and question.started is not None else None,
     )
 
 
@@ -238,7 +245,8 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
         token = wait_token(run, record.signal_key, record.attempts if op.attempts else None)
         prompt, schema = record.prompt if op.attempts else None, json.loads(op.schema) if op.schema else None
         left = op.attempts - (record.attempts - record.earlier_attempts) + 1 if op.attempts else None
-        return Waiting(reason, op.name, prompt, token, id, moment(record.due), schema, attempts_left=left)
+        wait = Waiting(reason, op.name, prompt, token, id, moment(record.due), schema, attempts_left=left)
+        return replace(wait, question=_question_id(run, record, op.name)) if op.attempts else wait
     if isinstance(op, Receive) and reason is Reason.MESSAGE:
         schema = json.loads(op.schema) if op.schema else None
         return Waiting(reason, op.name, node=id, until=moment(record.due), schema=schema)
@@ -256,6 +264,12 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
         is_misfit = any(note.startswith((UNPLANNABLE, UNREADABLE)) for note in record.notes)
         return Waiting(reason, FITTING_CODE if is_misfit else OLD_CODE, node=id)
     return Waiting(reason, subject(op), node=id)
+
+
+def _question_id(run: StoredRun, record: WaitRecord, name: str) -> str:
+    """It outlasts a refused answer, unlike the token. The run's secret keeps it from telling a masked prompt."""
+    facts = [run.header and run.header.round, record.signal_key, record.earlier_attempts, record.prompt]
+    return f"{name}@{hmac.digest(run.origin.secret, json.dumps(facts).encode(), 'sha256')[:4].hex()}"
 
 
 def _at_limit(semaphore: Semaphore, id: str, node: GraphNode) -> Waiting:

@@ -55,6 +55,8 @@ class Waiting:
     """For a call that was handed back, or a `flow` whose scheduler refuses the run's arguments: what doesn't fit."""
     fails_at: datetime | None = None
     """With `misfit`: roughly when it fails, unless a process with other code takes it."""
+    question: str = ""
+    """A question's id, such as `refund@5d1c09e2`, which `headrace answer` takes. Unlike its token, it is no secret."""
 
 
 @dataclass(frozen=True)

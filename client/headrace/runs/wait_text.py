@@ -70,10 +70,11 @@ def in_brief(waits: Iterable[Waiting]) -> str:
 def remedy(run: Status, wait: Waiting) -> list[str]:
     """The words after `headrace` in the command that ends a wait. There are none if it ends by itself."""
     match wait.reason:
-        case Reason.PERSON | Reason.SIGNAL:
+        case Reason.PERSON:
+            return ["answer", run.id, wait.question]
+        case Reason.SIGNAL:
             shared = sum(other.name == wait.name for other in run.waiting) > 1
-            verb = "answer" if wait.reason == Reason.PERSON else "signal"
-            return [verb, run.id, wait.node if shared else wait.name]
+            return ["signal", run.id, wait.node if shared else wait.name]
         case Reason.MESSAGE:
             return ["send", run.id, wait.name]
         case Reason.APPROVAL:
@@ -85,6 +86,13 @@ def remedy(run: Status, wait: Waiting) -> list[str]:
         case Reason.PLAN_DRIFT:
             return ["cancel", run.id] if _drifts_for(run, OLD_CODE, FITTING_CODE) else ["retry", run.id, "--replan"]
     return service(wait)
+
+
+def placeholder(wait: Waiting) -> str:
+    """What stands for the value at the end of the `remedy`, if it takes one."""
+    if wait.schema is None and wait.reason is not Reason.MESSAGE:
+        return ""
+    return " yes|no" if (wait.schema or {}).get("type") == "boolean" else " VALUE"
 
 
 def advice(run: Status, wait: Waiting) -> str:

@@ -32,11 +32,13 @@ from headrace_core.records import (
     HALT,
     HEADER,
     NODE,
+    SIGNAL,
     Header,
     NodeRecord,
     unpack_graph,
     unpack_header,
     unpack_node,
+    unpack_signal,
 )
 from headrace_core.records.fans import queued_in_fans
 from headrace_core.records.journal import Entry, entries_in
@@ -104,6 +106,9 @@ class StoredRun:
     def has_unheld_mailbox(self) -> bool:
         """Whether it has a mailbox that keeps no key for a retry."""
         return MAILBOX in self._fields and unpack_mailbox(self._fields[MAILBOX]).held_until is None
+
+    def has_answer(self, signal_key: str) -> bool:
+        return SIGNAL + signal_key in self._fields and unpack_signal(self._fields[SIGNAL + signal_key]).answer
 
     def unrepeated(self) -> dict[int, Spare]:
         """By serial number, the calls whose effects stand, and which a retry has taken out of the graph."""

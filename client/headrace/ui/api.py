@@ -1,5 +1,6 @@
 """The JSON API, and the webhooks."""
 
+import shlex
 from collections.abc import Callable
 from datetime import date, datetime
 from typing import Any, cast
@@ -7,6 +8,7 @@ from typing import Any, cast
 from starlette.responses import Response
 
 from headrace import bulk, fleet_status
+from headrace.answering import Answering
 from headrace.client import Client
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import Row, node_status
@@ -20,6 +22,7 @@ from headrace.ui.visit import Visit, invalid
 from headrace.verdicts import Closed
 from headrace_broker.shards.store import shards_down
 from headrace_core.errors import HeadraceError
+from headrace_core.flow import checks
 from headrace_core.identity import read_token
 from headrace_core.messages import Author
 
@@ -70,7 +73,7 @@ def _steer(visit: Visit) -> str:
             return visit.run().reject(_required(options, "digest"), options.get("reason", ""))
         case "signal":
             options = visit.options(name=str, value=object)
-            return visit.run().signal(_required(options, "name"), options.get("value"))
+            return _signal(visit, _required(options, "name"), options.get("value"))
         case "send":
             options = visit.options(name=str, value=object, id=str)
             return visit.run().send(_required(options, "name"), options.get("value"), _once_by(visit, options, "id"))
@@ -80,6 +83,15 @@ def _steer(visit: Visit) -> str:
             return visit.run().settle(**options)
     message = f"A run can't {verb!r:.40}. Use cancel, pause, resume, retry, approve, reject, signal, send or settle."
     raise HeadraceError("page_not_found", message)
+
+
+def _signal(visit: Visit, name: str, value: object) -> str:
+    def command(*words: str) -> str:
+        return shlex.join(["headrace", *words])
+
+    name = checks.label("name", name, "invalid_signal")
+    look = Answering(visit.connection, visit.run().id, Author(visit.user.by or ""), command)
+    return look.send(look.question(name) or name, value)
 
 
 def _steer_all(visit: Visit) -> object:

@@ -140,6 +140,8 @@ class Header(Packed):
     """It has taken a signal or a message that may hold a secret."""
     misfit: str = ""
     """While it is held for its flow: why its scheduler's code refuses its arguments, if that is the cause."""
+    prompts: dict[str, bytes] | None = None
+    """For the first few names of its questions, in any round: a digest of the prompt, or nothing if it has varied."""
 
 
 class KeptSignal(Packed):

@@ -8,10 +8,12 @@ from hashlib import sha256
 
 from headrace_core.flow.graph import Apply, Call, Child, Receive, Wait
 from headrace_core.packing import pack
-from headrace_core.records import EffectRecord, NodeRecord, Reason, WaitRecord
+from headrace_core.records import EffectRecord, Header, NodeRecord, Reason, WaitRecord
 from headrace_scheduler.machine.cells import AnyCell, Cell
 from headrace_scheduler.machine.growth import Growth, grounds_of, seen_before
 from headrace_scheduler.machine.settling import NOTHING
+
+_MOST_NAMES = 16
 
 
 def carry_over(cell: Cell[Wait, WaitRecord], fresh: WaitRecord) -> None:
@@ -27,6 +29,14 @@ def ask(cell: Cell[Wait, WaitRecord]) -> None:
     if record.open_since and (asked != record.asked or _outcomes_before(cell) != record.grounds):
         record.open_since = 0
     record.asked = asked
+
+
+def note_prompt(header: Header, name: str, prompt: str) -> None:
+    """A question's record goes with its round, or at a retry. This tells clients if its name alone is ambiguous."""
+    prompts = header.prompts = header.prompts or {}
+    if name in prompts or len(prompts) < _MOST_NAMES:
+        digest = _digest(prompt.encode(errors="replace"))
+        prompts[name] = digest if prompts.get(name, digest) == digest else b""
 
 
 def takes(record: WaitRecord, attempt: int) -> bool:

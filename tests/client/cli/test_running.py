@@ -187,7 +187,7 @@ def test_a_terminal_gets_live_progress_with_the_command_that_ends_a_wait(headrac
         os.close(theirs)
         try:
             seen = b""
-            while b"headrace answer q ship yes|no" not in seen:
+            while not re.search(rb"headrace answer q ship@\w{8} yes\|no", seen):
                 seen += tty.read(4096)
             assert headrace("answer", "q", "yes").out == "accepted\n"
             with suppress(OSError):  # how Linux ends a terminal

@@ -87,3 +87,12 @@ def test_a_backfill_can_be_waited_for(headrace, either_store):
     headrace("schedules", "set", "sum", "fragile", "needs=nothing")
     bad = backfill("2021-01-01")
     assert (bad.code, len(bad.out.split()), "Run sum@2021-01-01T08:00:00Z failed" in bad.err) == (1, 2, True)
+
+
+def test_the_note_says_when_the_arguments_no_longer_fit(headrace, shop):
+    headrace("schedules", "set", "sum", "add", "a=2", "--every", "1h")
+    assert "don't fit" not in headrace("schedules").out
+    edited = shop.with_name("edited.py")
+    edited.write_text(shop.read_text().replace("def add(a: int,", "def add(first: int,"))
+    for words in ((), ("show", "sum")):
+        assert "Its arguments don't fit: " in headrace("schedules", "-A", edited, *words).out

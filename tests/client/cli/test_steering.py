@@ -106,7 +106,6 @@ def test_an_unknown_outcome_is_settled_and_then_retried(headrace, shop):
     settled = headrace("settle", "last", "charge", "--result", "81")
     assert (settled.out, "headrace retry c --wait" in settled.err) == ("accepted\n", True)
     assert "Recorded the result '81'." in settled.err
-    assert "`retry RUN --wait`" in headrace("retry", "--state", "failed", "--wait").err
     shown = headrace("status", "c").out
     assert ("headrace retry c --wait" in shown, "headrace settle" in shown) == (True, False)
     retried = headrace("retry", "c", "--wait", "--json")
@@ -278,3 +277,26 @@ def test_a_refusal_exits_alike_for_one_run_and_for_many(headrace, shop):
     headrace("run", "charge", "--run-id", "a")
     outcomes = [headrace("retry", *chosen) for chosen in (["a"], ["--all", "--yes"])]
     assert [(each.code, "[outcome_unknown]" in each.err) for each in outcomes] == [(1, True)] * 2
+
+
+def test_a_retry_of_many_runs_can_wait_for_them(headrace, either_store, tmp_path):
+    for id in "ab":
+        headrace("run", "mended", f"needs={tmp_path / id}", "--run-id", id)
+    assert "Leave out --wait" in headrace("retry", "--state", "failed", "--wait", "--dry-run").err
+    (tmp_path / "a").touch()
+    partly = headrace("retry", "--state", "failed", "--wait")
+    assert (partly.code, sorted(partly.out.splitlines())) == (1, ["a  accepted", "b  accepted"])
+    assert ("Run b failed" in partly.err, states(headrace)) == (True, ["failed", "succeeded"])
+    (tmp_path / "b").touch()
+    assert headrace("retry", "--state", "failed", "--wait", "--json").json == [{"id": "b", "verdict": "accepted"}]
+    assert states(headrace) == ["succeeded", "succeeded"]
+    assert headrace("retry", "--state", "failed", "--wait", "--json").json == []
+
+
+def test_a_retry_of_many_runs_gives_up_on_one_that_drifts(headrace, shop, tmp_path):
+    headrace("run", "mended", f"needs={tmp_path / 'a'}", "--run-id", "a")
+    (tmp_path / "a").touch()
+    edited = shop.with_name("edited.py")
+    edited.write_text(shop.read_text().replace('text + "!"', 'text + "?!"'))
+    retried = headrace("retry", "-A", edited, "--all", "--wait")
+    assert (retried.code, "Run a drifted" in retried.err) == (1, True)

@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 
 from headrace.backfill_status import BackfillStatus
 from headrace.backfills import PlannedTick
+from headrace.cli.findings.schedules import with_misfits
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.options import AsJson, Pairs, day_or_moment, duration
 from headrace.cli.output import note, show, show_json, show_listing, table
@@ -83,7 +84,7 @@ def schedules(
         raise HeadraceError("invalid_usage", "--dry-run starts no runs to wait for. Leave out --wait.")
     if name is None or what == "show":
         with target.look() as client:
-            return _list_all(client, as_json) if name is None else _show(client, name, target, as_json)
+            return _list_all(client, target, as_json) if name is None else _show(client, name, target, as_json)
     if what == "set" and target.absent:
         target.connect().close()
     if what == "backfill":
@@ -139,7 +140,7 @@ def _backfill(name: str, when: When, target: Target, as_json: bool) -> None:
         afterwards.callback(show_ids) if target.embedded else show_ids()
         if plan:
             note(_summary(plan, "started"))
-        if when.wait and runs and not await_all(target, runs):
+        if when.wait and runs and not await_all(target, client, [run.id for run in runs]):
             raise Exit(1)
 
 
@@ -165,9 +166,10 @@ def _show_runs(name: str, ids: list[str], target: Target, as_json: bool, hint: b
         note(target.serving_hint(ids[-1]))
 
 
-def _list_all(client: Client, as_json: bool) -> None:
+def _list_all(client: Client, target: Target, as_json: bool) -> None:
     """A list that lacks some shards' schedules exits with 1, so that no script takes it for the whole."""
     left_out, found = LeftOut(client.connection.store), reachable(client.connection)
+    found = with_misfits(client.connection, found, target.app)
     if not left_out.count():
         return _list(found, as_json)
     _list(found, as_json, "The shards that answered have no schedule.")
@@ -188,7 +190,7 @@ def _row(each: ScheduleStatus) -> tuple[object, ...]:
 
 
 def _show(client: Client, name: str, target: Target, as_json: bool) -> None:
-    found = client.schedules.get(name)
+    (found,) = with_misfits(client.connection, [client.schedules.get(name)], target.app)
     if not as_json:
         _list([found], False)
         if found.backfills:

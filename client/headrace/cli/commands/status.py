@@ -19,7 +19,7 @@ from headrace.errors import expired
 from headrace.runs.describing import Describer, Listed
 from headrace.runs.events import Event, refused_request
 from headrace.runs.masked import MaskedRun
-from headrace.runs.nodes import mark, node_status
+from headrace.runs.nodes import ANSWERED, mark, node_status
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus
 from headrace_core.flow.graph import Call
@@ -218,4 +218,5 @@ def _node_row(node: NodeStatus) -> tuple[object, ...]:
         notes.append("{:,} of {:,} items".format(*node.progress))
     elif node.progress and node.state == "running":
         notes.append("/".join(f"{figure:g}" for figure in node.progress if figure is not None))
-    return node.id, mark(node), node.attempts, between(node.started, node.ended), "; ".join(notes)
+    state = "answered" if ANSWERED in node.notes else mark(node)
+    return node.id, state, node.attempts, between(node.started, node.ended), "; ".join(notes)

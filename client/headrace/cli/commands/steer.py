@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from headrace.answering import Answering, matching
 from headrace.bulk import UNFINISHED
 from headrace.cli.inputs.options import AsJson, RunId
 from headrace.cli.output import note
@@ -45,15 +46,15 @@ def signal(
     """
 
     def send(client: Client, run: Run[Any]) -> str:
-        snapshot = Snapshot(client.connection, run.id)
-        for wait in snapshot.status().waiting:
-            if wait.token and wait.node == name:
-                return client.complete(wait.token, _value(value, wait))
-        typed = (op for op in snapshot.ops if isinstance(op, Wait) and op.name == name and op.schema)
+        look = Answering(client.connection, run.id, target.author, target.command)
+        at_node = (wait for wait in look.status.waiting if wait.token and wait.node == name)
+        if wait := look.question(name) or next(at_node, None):
+            return look.send(wait, _value(value, wait))
+        typed = (op for op in look.snapshot.ops if isinstance(op, Wait) and op.name == name and op.schema)
         waits = (
             Waiting(Reason.PERSON if op.attempts else Reason.SIGNAL, name, schema=json.loads(op.schema)) for op in typed
         )
-        return run.signal(name, _value(value, next(waits, Waiting(Reason.SIGNAL, name))))
+        return look.send(name, _value(value, next(waits, Waiting(Reason.SIGNAL, name))))
 
     def has_wait(snapshot: Snapshot) -> bool:
         """By name, a signal is kept until the run gets there. A node has an address only once it waits."""
@@ -68,7 +69,7 @@ def answer(
     run: RunId,
     words: Annotated[
         list[str],
-        Argument(metavar="[NAME] VALUE", help="The question's name or node, if several are open; the answer."),
+        Argument(metavar="[QUESTION] VALUE", help="The question's id, as `status` shows it, or its name; the answer."),
     ],
     *,
     target: NotedTarget,
@@ -76,7 +77,10 @@ def answer(
 ) -> None:
     """Answer a run's question.
 
+    Without the question's id, it is refused if it could be meant for another question that the run has asked.
+
     \b
+      headrace answer -A app.py order-17 refund@5d1c09e2 yes
       headrace answer -A app.py 4f2c9a17e0b3d85c6a1f7e24 yes
       headrace answer -A app.py order-17 reason 'out of stock' --wait
     """
@@ -84,12 +88,14 @@ def answer(
     if len(names) > 1:
         raise HeadraceError("invalid_usage", "Give the answer as one word. Put quotes around text that has spaces.")
 
-    def matching(waits: list[Waiting]) -> list[Waiting]:
-        return [w for w in waits if w.reason == Reason.PERSON and (not names or names[0] in (w.name, w.node))]
+    given = names[0] if names else None
 
     def send(client: Client, run: Run[Any]) -> str:
-        status = run.status()
-        if not (meant := matching(status.waiting)):
+        look = Answering(client.connection, run.id, target.author, target.command)
+        status = look.status
+        if not names and matching(status.waiting, value):
+            raise HeadraceError("invalid_usage", f"{value!r} is the question's name. Give the answer after it.")
+        if not (meant := look.question(given)):
             if questions := [wait.name for wait in status.waiting if wait.reason == Reason.PERSON]:
                 others = f"It asks: {some(questions)}."
             elif target.servable and not then.wait and status.state in UNFINISHED:
@@ -98,14 +104,9 @@ def answer(
                 others = f"It is {status.state} {in_brief(status.waiting)}".rstrip() + ". See its `status`."
             called = f" called {names[0]!r}" if names else ""
             raise HeadraceError("answer_not_open", f"Run {run.id} has no open question{called}. {others}")
-        if len(meant) > 1:
-            nodes = some([wait.node for wait in meant], 10)
-            raise HeadraceError("ambiguous_signal", f"Several questions are open. Name one before the answer: {nodes}.")
-        if not names and value in (meant[0].name, meant[0].node):
-            raise HeadraceError("invalid_usage", f"{value!r} is the question's name. Give the answer after it.")
-        return client.complete(meant[0].token or "", _value(value, meant[0]))
+        return look.send(meant, _value(value, meant))
 
-    steer_one(target, run, send, then, lambda snapshot: matching(snapshot.status().waiting))
+    steer_one(target, run, send, then, lambda snapshot: matching(snapshot.status().waiting, given))
 
 
 def approve(

@@ -1,28 +1,34 @@
 """Waiting for several runs, and reporting those that didn't succeed."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection
+from contextlib import suppress
 
 from headrace.cli.output import note
 from headrace.cli.target import Target
-from headrace.errors import RunCancelled, RunFailed
-from headrace.run import Run
+from headrace.client import Client
+from headrace.errors import ResultTimeout, RunCancelled, RunFailed
+from headrace.runs.drifted import has_drifted
 from headrace.units import counted
 from headrace_core.errors import HeadraceError
 
 _MOST_NAMED = 20
+_LOOK_SECONDS = 1.0
 
 
-def await_all(target: Target, runs: Sequence[Run[Any]]) -> bool:
-    """Tells whether all went well. A run that has expired counts neither way."""
-    note(f"Waiting for {counted(len(runs), 'run')}.")
+def await_all(target: Target, client: Client, ids: Collection[str], retried: bool = False) -> bool:
+    """Tells whether all went well. A run that has expired counts neither way. It holds one run's result at a time.
+
+    As for a single run, it gives up on one that has drifted if it is embedded, or was just `retried`.
+    """
+    note(f"Waiting for {counted(len(ids), 'run')}.")
+    gives_up = retried or client.connection.serving
     endings, bad = Counter[str](), 0
     try:
-        for run in runs:
-            endings[ending := _ending(run)] += 1
+        for id in ids:
+            endings[ending := _ending(client, id, bool(gives_up))] += 1
             if ending not in ("succeeded", "expired") and (bad := bad + 1) <= _MOST_NAMED:
-                note(f"Run {run.id} {ending}: {target.command('status', run.id)}")
+                note(f"Run {id} {ending}: {target.command('status', id)}")
     except KeyboardInterrupt:
         note(f"\nStopped watching. The runs go on{' when this store is next served' * target.embedded}.")
         raise
@@ -30,13 +36,18 @@ def await_all(target: Target, runs: Sequence[Run[Any]]) -> bool:
     return not bad
 
 
-def _ending(run: Run[Any]) -> str:
+def _ending(client: Client, id: str, gives_up: bool) -> str:
     try:
-        run.result()
+        run = client.get(id)
+        while True:
+            with suppress(ResultTimeout):
+                run.result(_LOOK_SECONDS if gives_up else None)
+                return "succeeded"
+            if has_drifted(client.connection, run.id) and run.status().state == "waiting":
+                return "drifted"
     except RunCancelled:
         return "cancelled"
     except RunFailed:
         return "failed"
     except HeadraceError as error:
         return "expired" if error.code in ("run_expired", "run_not_found") else f"couldn't be read ({error.code})"
-    return "succeeded"

@@ -12,7 +12,7 @@ from headrace.cli.target import Target
 from headrace.flow_coverage import FlowCoverage
 from headrace.runs import kept_steps, wait_text
 from headrace.runs.masked import MaskedRun
-from headrace.runs.nodes import mark, unopened_nodes
+from headrace.runs.nodes import ANSWERED, mark, unopened_nodes
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status
 from headrace.store.connection import Connection
@@ -38,6 +38,8 @@ class Tally:
     partly: float = 0
     """The sum of the fractions that its running nodes have reported."""
     retrying: Failure | None = None
+    answered: int = 0
+    """How many of the waiting ones are questions that have their answer, in a run that has drifted."""
 
     @property
     def total(self) -> int:
@@ -53,8 +55,9 @@ class Tally:
 
     @property
     def detail(self) -> str:
-        states = [state for state in ("running", "waiting", "cached", "failed", "cancelled") if self.states[state]]
-        parts = [f"{self.states[state]:,} {state}" if self.total > 1 else state for state in states]
+        counts = self.states + Counter(answered=self.answered, waiting=-self.answered)
+        states = [each for each in ("running", "waiting", "answered", "cached", "failed", "cancelled") if counts[each]]
+        parts = [f"{counts[state]:,} {state}" if self.total > 1 else state for state in states]
         parts += [f"{self.partly:.0%}"] if self.partly and self.total == 1 else []
         parts += [one_line(f"retrying after {self.retrying.type or self.retrying.code}")] if self.retrying else []
         return ", ".join(parts) if self.total else "skipped"
@@ -119,6 +122,7 @@ class View:
             tally = found.get(name) or found.setdefault(name, Tally(one_line(name)))
             passing = node.state == "waiting" and node.id not in held  # such as a cache miss on its way to a queue
             tally.states["cached" if node.cached else "queued" if passing else node.state] += 1
+            tally.answered += ANSWERED in node.notes
             if node.state == "running" and node.progress and node.progress[1]:
                 tally.partly += min(node.progress[0] / node.progress[1], 1)
             if node.failure and node.state in ("queued", "running", "waiting"):
@@ -213,8 +217,7 @@ class View:
         if not (words := wait_text.remedy(run, wait)):
             return one_line(text)
         command = target.command(*words, *["--wait"] * (target.embedded and words[0] in ("resume", "retry")))
-        if wait.schema is not None or wait.reason is Reason.MESSAGE:
-            command += " yes|no" if (wait.schema or {}).get("type") == "boolean" else " VALUE"
+        command += wait_text.placeholder(wait)
         if words[0] == "retry" and run.state == "running":
             command = f"{command}  # A running call that isn't sealed must end first."
         return "\n  ".join(map(one_line, filter(None, [text, self._advice(held), command])))

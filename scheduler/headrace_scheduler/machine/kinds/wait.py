@@ -99,6 +99,7 @@ class WaitKind(Kind[Wait, WaitRecord]):
         if op.attempts:
             record.prompt = bounded_text(str(run.ask(Decode(input_of(run, cell, step)))))
             questions.ask(cell)
+            questions.note_prompt(run.header, op.name, record.prompt)
         if record.former_key:
             named_waits.take_over(run, record, step)
         record.ready = record.started = step.now
