@@ -1,6 +1,5 @@
 """What a search looks at in a run, and what a history database has of it in the clear. It never holds a secret."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,9 +10,6 @@ from headrace_core.records import Header
 from headrace_core.values import blobs_in, to_json
 from headrace_core.values.display.masking import BY_NAME_ONLY, STARS, Masker, is_secret
 from headrace_core.values.wire import without_positional
-
-_JSON_ID = re.compile(rb'"message_id": ?"([^"]{1,200})"')
-_UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class RunText:
@@ -30,7 +26,7 @@ class RunText:
             self.secrets |= run_secrets.in_arguments(header.arguments)
         masker = Masker(self.secrets.copy)
         self.id = origin.run
-        self._message_ids = [masker.text(id) for id in _message_ids(origin, run_secrets)]
+        self._message_ids = [masker.text(origin.message_id)] if origin.message_id else []
         self.tags = [masker.text(tag) for tag in origin.tags]
         self.arguments: dict[str, Any] = plain(given, masker)
 
@@ -42,7 +38,7 @@ class RunText:
 def has_text(origin: Submission, header: Header | None, run_secrets: RunSecrets, text: str) -> bool:
     """Masking adds only stars, so most runs are ruled out before their large arguments are searched for secrets."""
     wanted, unmasked = folded(text), plain(_given(origin, run_secrets), BY_NAME_ONLY)
-    labels = [*origin.tags, *_message_ids(origin, run_secrets)]
+    labels = [*origin.tags, origin.message_id]
     if "*" not in wanted and wanted not in _lines(origin.run, labels, unmasked):
         return False
     return wanted in RunText(origin, header, run_secrets).searchable()
@@ -50,16 +46,6 @@ def has_text(origin: Submission, header: Header | None, run_secrets: RunSecrets,
 
 def _given(origin: Submission, run_secrets: RunSecrets) -> dict[str, Any]:
     return without_positional(run_secrets.arguments(origin.arguments))
-
-
-def _message_ids(origin: Submission, run_secrets: RunSecrets) -> list[str]:
-    """Its Dramatiq message's id, if it has one. A reader may lack the app's encoder, so the message isn't decoded.
-
-    The id is the message's last text, after those of any messages in its arguments or options.
-    """
-    data = run_secrets.peek(origin.actor_message) if origin.actor_message else None
-    found = (_JSON_ID.findall(data) or _UUID.findall(data)) if isinstance(data, bytes) else []
-    return [id.decode(errors="replace") for id in found[-1:]]
 
 
 def _lines(id: str, labels: Iterable[str], arguments: dict[str, Any]) -> str:

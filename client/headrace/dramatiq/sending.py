@@ -20,6 +20,7 @@ from headrace.starts.shared_writes import SharedWrites
 from headrace.starts.spreading import fresh_ids
 from headrace.store.connection import Connection
 from headrace.store.outages import current_attempt
+from headrace_broker.run_text import storable
 from headrace_broker.store import BlobRefs
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.flow import checks
@@ -32,6 +33,8 @@ from headrace_worker.actors.arguments import by_name
 from headrace_worker.actors.broker import seconds_until_due
 from headrace_worker.actors.delivery import RUN_ID
 from headrace_worker.actors.messages import encoded
+
+_MOST_ID_CHARACTERS = 200
 
 
 class MessageSender:
@@ -65,6 +68,7 @@ class MessageSender:
             blobs = dict(blobs_in(data + arguments))
         run = Submission(message.options[RUN_ID], random_bytes(16), flow, arguments)
         run.queue, run.actor_message, run.priority = queue, data, priority_of(actor)
+        run.message_id = storable(str(message.message_id)[:_MOST_ID_CHARACTERS])
         if "eta" in message.options and (delay := seconds_until_due(message)):
             due = min(message.options["eta"] / 1000, checks.MAX_SECONDS)
             run.delay, run.at = (delay, 0) if self._simulated else (0, due)

@@ -127,6 +127,8 @@ class Submission(ToRun, tag=0):
     """The `key_holders` of the task or the parent that started it. It asks for more work, so none of them serves it."""
     repeats: str = ""
     """An earlier attempt's equal start. That run serves this one, unless the flow lets the newest start win."""
+    message_id: str = ""
+    """That of `actor_message`, for searches."""
 
     def begins(self, created: float) -> float:
         return max(created + self.delay, self.at)
