@@ -18,6 +18,7 @@ from headrace.dramatiq.calls import ActorOptions, intercept_calls, priority_of
 from headrace.dramatiq.compositions import intercept_compositions
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
 from headrace.dramatiq.in_action import SendingBroker, is_in_action, send_once
+from headrace.dramatiq.message_ids import intercept_new_messages
 from headrace.dramatiq.results import adapt
 from headrace.dramatiq.sending import EngineSender, MessageSender
 from headrace.dramatiq.under_test import Simulation, on_virtual_clock, raise_first_failure
@@ -81,6 +82,7 @@ class Broker(SendingBroker):
         super().__init__(app.middleware, middleware)
         intercept_calls(Actor)  # These two cover other brokers' actors too, which are refused.
         intercept_calls(GenericActor)
+        intercept_new_messages()
         intercept_compositions()
         app.broker = self
         app.configured_url = app.configured_url or url

@@ -4,6 +4,7 @@ import pickle
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from uuid import UUID
 
 import dramatiq
 import pytest
@@ -93,6 +94,23 @@ def test_a_search_finds_a_run_by_its_message_id(app, broker, monkeypatch, encode
         broker.join("default")
         found = [[engine.get(run.id).result() for run in engine.runs(text=m.message_id)] for m in pipeline.messages]
     assert found == [[2], [3]]
+
+
+def test_a_search_finds_a_large_message_by_its_id(app, broker):
+    size = dramatiq.actor(lambda text: len(text), actor_name="size")
+    with Engine(app) as engine:
+        message = size.send("x" * 300_000)
+        assert [engine.get(run.id).result() for run in engine.runs(text=message.message_id)] == [300_000]
+
+
+def test_a_plain_message_is_what_dramatiq_would_make(app, broker):
+    step = dramatiq.actor(lambda n, by: n + by, actor_name="step", queue_name="sums")
+    messages = [step.message(1, by=2) for _ in range(500)]
+    stock = dramatiq.Actor.message_with_options.__wrapped__(step, args=(1,), kwargs={"by": 2})
+    assert messages[0].copy(message_id=stock.message_id, message_timestamp=stock.message_timestamp) == stock
+    ids = {message.message_id for message in messages}
+    assert len(ids) == 500
+    assert {str(UUID(id, version=4)) for id in ids} == ids  # `version` would change any other kind of id
 
 
 @pytest.mark.chaos

@@ -10,7 +10,7 @@ from dramatiq import Message
 from dramatiq.common import q_name
 from dramatiq.results.backends.redis import RedisBackend
 
-from headrace.dramatiq.redis_backend.round_trips import is_stock, replies_to
+from headrace.dramatiq.redis_backend.round_trips import encoded_keys, is_stock, replies_to
 
 _MOST_REMEMBERED = 16_384
 _MOST_AHEAD = 128
@@ -93,7 +93,8 @@ class ReadAhead:
         while len(wanted) < place.reach and (following := self._following.get(wanted[-1])):
             wanted.append(following)
         place.fresh_until = monotonic() + _FRESH_SECONDS
-        replies = replies_to(backend.client, [("LINDEX", self._key_of(each), 0) for each in wanted])
+        keys = encoded_keys(backend.client, map(self._key_of, wanted))
+        replies = replies_to(backend.client, [("LINDEX", key, 0) for key in keys])
         place.ahead = {each: data for each, data in zip(wanted, replies, strict=True) if data}
         largest = max(map(len, place.ahead.values()), default=1)
         place.reach = max(2, min(2 * len(place.ahead), _MOST_AHEAD, _BYTES_AHEAD // largest))

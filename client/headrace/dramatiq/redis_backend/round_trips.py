@@ -1,11 +1,14 @@
 """Several commands at once, without redis-py's `Pipeline`, which costs more than all the rest of a small message."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import redis
 from dramatiq.results.backends.redis import RedisBackend
+
+from headrace_broker.redis.wire import Word, command
 
 
 def is_stock(backend: object) -> bool:
@@ -13,7 +16,12 @@ def is_stock(backend: object) -> bool:
     return type(backend) is RedisBackend and type(backend.client) is redis.Redis
 
 
-def replies_to(client: redis.Redis, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
+def encoded_keys(client: redis.Redis, keys: Iterable[str]) -> list[Word]:
+    """In the client's own encoding."""
+    return list(map(client.get_encoder().encode, keys))
+
+
+def replies_to(client: redis.Redis, commands: Sequence[tuple[Word, ...]]) -> list[Any]:
     """One round trip on a connection of the client's pool, with the client's own retries."""
     pool: Any = client.connection_pool
     connection = pool.get_connection()
@@ -24,9 +32,9 @@ def replies_to(client: redis.Redis, commands: Sequence[tuple[Any, ...]]) -> list
         pool.release(connection)
 
 
-def _converse(connection: Any, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
+def _converse(connection: Any, commands: Sequence[tuple[Word, ...]]) -> list[Any]:
     try:
-        connection.send_packed_command(connection.pack_commands(commands))
+        connection.send_packed_command([b"".join(starmap(command, commands))])
         return [connection.read_response() for _ in commands]
     except BaseException:
         connection.disconnect()  # Its next user would get the replies that are left.

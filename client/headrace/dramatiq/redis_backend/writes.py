@@ -10,7 +10,7 @@ from dramatiq.results.backends.redis import RedisBackend
 from dramatiq.results.result import wrap_result
 
 from headrace.dramatiq.calls import has_only_stock_middleware
-from headrace.dramatiq.redis_backend.round_trips import is_stock, replies_to
+from headrace.dramatiq.redis_backend.round_trips import encoded_keys, is_stock, replies_to
 from headrace_core.errors import HeadraceError
 from headrace_core.logs import logger
 from headrace_core.values import MISSING
@@ -76,10 +76,12 @@ class ResultWriter:
             self._write_deferred([write])
 
     def _write(self, writes: Sequence[_Write]) -> None:
-        commands: list[tuple[Any, ...]] = [("MULTI",)]
-        for key, data, ttl in writes:
-            commands += ("DEL", key), ("LPUSH", key, data), ("PEXPIRE", key, ttl)
-        for reply in replies_to(self._backend.client, [*commands, ("EXEC",)])[-1]:
+        client, latest = self._backend.client, {write[0]: write for write in writes}
+        keys = encoded_keys(client, latest)
+        commands: list[tuple[Any, ...]] = [("MULTI",), ("DEL", *keys)]
+        for key, (_, data, ttl) in zip(keys, latest.values(), strict=True):
+            commands += ("LPUSH", key, data), ("PEXPIRE", key, ttl)
+        for reply in replies_to(client, [*commands, ("EXEC",)])[-1]:
             if isinstance(reply, Exception):
                 raise reply
 
