@@ -29,6 +29,7 @@ from headrace_core.messages import Author
 from headrace_core.values.display.masking import without_credentials
 
 _SQLITE = "sqlite:///"
+_NEED_CODE = ("scheduler", "worker", "dev", "check")
 
 
 @dataclass(frozen=True)
@@ -142,11 +143,16 @@ class Target:
         return set()
 
     def command(self, name: str, *words: str) -> str:
-        """A command about the same app and store, to paste into a shell. It never holds a password."""
+        """A command about the same app and store, to paste into a shell. It never holds a password.
+
+        If it needs the app's code, and only the app's name is known, APP stands for the code.
+        """
+        serves = (name == "result" or "--wait" in words) and self.embedded
+        needs_code = name in _NEED_CODE or serves
         flags = []
         for flag, value, variable in (
-            ("-A", self.app_path, "HEADRACE_APP"),
-            ("--app-name", self.app_name, "HEADRACE_APP_NAME"),
+            ("-A", self.app_path or ("APP" if needs_code else None), "HEADRACE_APP"),
+            ("--app-name", None if needs_code else self.app_name, "HEADRACE_APP_NAME"),
             ("--url", self.url, "HEADRACE_URL"),
         ):
             if value and value != os.environ.get(variable):
