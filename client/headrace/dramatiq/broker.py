@@ -17,7 +17,7 @@ from headrace.bulk import UNFINISHED, steer_runs
 from headrace.dramatiq.calls import ActorOptions, intercept_calls, priority_of
 from headrace.dramatiq.compositions import intercept_compositions
 from headrace.dramatiq.consumer import Consumer, IdleConsumer
-from headrace.dramatiq.in_action import SendingBroker, is_in_action, send_once
+from headrace.dramatiq.in_action import SendingBroker, explain_failures, is_in_action, send_once
 from headrace.dramatiq.message_ids import intercept_new_messages
 from headrace.dramatiq.results import adapt
 from headrace.dramatiq.sending import EngineSender, MessageSender
@@ -91,6 +91,7 @@ class Broker(SendingBroker):
         super().add_middleware(middleware, **place)
         if isinstance(middleware, Results) and middleware.backend:
             self._note_sent = adapt(middleware, self, lambda: self._connection)
+            explain_failures(middleware.backend)
 
     def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
         """Store a message. If an earlier attempt of the calling action has sent it, this gives that attempt's."""

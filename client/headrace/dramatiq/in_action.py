@@ -5,9 +5,9 @@ from typing import Any
 
 import dramatiq
 from dramatiq import Message
-from dramatiq.results import Results
+from dramatiq.results import ResultBackend, ResultFailure, Results
 
-from headrace.dramatiq.results import SENT_AS, SENT_EARLIER
+from headrace.dramatiq.results import CANCELLED, SENT_AS, SENT_EARLIER, run_of
 from headrace.starts.in_action import counted_message
 from headrace.store.connection import Connection
 from headrace.store.outages import current_attempt
@@ -44,6 +44,25 @@ def send_once(broker: SendingBroker, message: Message[Any], delay: int | None) -
         for each in pipeline_of(vars(message)):
             each["options"].pop(SENT_EARLIER, None)
         return broker._enqueue(Message(**naming_followers(vars(message))), delay, run)
+
+
+def explain_failures(backend: ResultBackend) -> None:
+    """Have a failure that an action reads say why retrying that action alone would change nothing."""
+    read = backend.get_result
+
+    def get_result(message: Message[Any], *, block: bool = False, timeout: int | None = None) -> Any:
+        try:
+            return read(message, block=block, timeout=timeout)
+        except ResultFailure as failure:
+            if failure.orig_exc_type == CANCELLED or not is_in_action() or not (run := run_of(message)):
+                raise
+            text = (
+                f"{failure}\nThe message for {message.actor_name} is run {run}. An action sends a message only once, "
+                f"so retry that run first (`headrace retry {run}`), and then the action."
+            )
+            raise ResultFailure(text, failure.orig_exc_type, failure.orig_exc_msg) from None  # type: ignore[no-untyped-call]
+
+    vars(backend)["get_result"] = get_result
 
 
 def stored_messages(connection: Connection, runs: Sequence[str]) -> Iterator[Message[Any] | None]:

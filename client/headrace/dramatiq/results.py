@@ -22,7 +22,7 @@ SENT_EARLIER = "headrace_sent_earlier"
 """The option that names the run of a message that an action's earlier attempt sent. Its result may have expired."""
 SENT_AS = "headrace_sent_as"
 """The option with the id of that earlier message, where the later one's `message_id` couldn't be changed."""
-_CANCELLED = "cancelled"
+CANCELLED = "cancelled"
 _BLOCK_MILLISECONDS = 2000
 """Of one request. By default redis-py 8 gives up on any after 5 s, even one that is meant to block for longer."""
 
@@ -67,7 +67,7 @@ def _intercept_reads(
         try:
             return _wait(backend, message, deadline, connection) if block else _read(backend, message)
         except ResultFailure as failure:
-            if failure.orig_exc_type == _CANCELLED or not (run := message.options.get(RUN_ID)):
+            if failure.orig_exc_type == CANCELLED or not (run := run_of(message)):
                 raise
         if not _is_being_retried(connection, run):
             return _read(backend, message)  # A retry may have ended since the first read.
@@ -81,6 +81,10 @@ def _intercept_reads(
         return _wait(backend, message, deadline, connection)
 
     vars(backend)["get_result"] = get_result
+
+
+def run_of(message: Message[Any]) -> str | None:
+    return message.options.get(RUN_ID) or message.options.get(SENT_EARLIER)
 
 
 def _read(backend: ResultBackend, message: Message[Any], **waiting: Any) -> Any:
@@ -103,12 +107,12 @@ def _wait(backend: ResultBackend, message: Message[Any], deadline: float, connec
     with suppress(ResultMissing):  # An actor that was running may have stored one since.
         return _read(backend, message)
     text = f"The message for {message.actor_name} was cancelled."
-    raise ResultFailure(text, _CANCELLED, text)  # type: ignore[no-untyped-call]
+    raise ResultFailure(text, CANCELLED, text)  # type: ignore[no-untyped-call]
 
 
 def _is_cancelled(connection: Callable[[], Connection], message: Message[Any]) -> bool:
     """It doesn't wait out an outage of the store, since the backend may be elsewhere."""
-    if run := message.options.get(RUN_ID) or message.options.get(SENT_EARLIER):
+    if run := run_of(message):
         with suppress(HeadraceError):
             (header,) = connection().store.read([names.run_record(run)], HEADER)
             return header is not None and unpack_header(header).state == "cancelled"

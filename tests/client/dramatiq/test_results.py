@@ -9,6 +9,7 @@ import pytest
 from dramatiq.results import ResultFailure, ResultMissing, Results, ResultTimeout
 from dramatiq.results.backends import RedisBackend
 
+import headrace as hr
 from tests.client.dramatiq.serving import WAIT, run_of
 from tests.support.waiting import eventually
 
@@ -114,3 +115,33 @@ def test_what_was_read_ahead_never_hides_a_later_state(broker, own_redis, monkey
     now[0] += 1
     seen["time"] = after(message)
     assert seen == dict.fromkeys(seen, "new") | {"a deletion": None}
+
+
+@pytest.mark.parametrize("serve", ["headrace worker"], indirect=True)
+def test_an_action_that_reads_a_dead_letters_failure_says_which_run_to_retry(app, broker, serve, own_redis):
+    broker.add_middleware(Results(backend=RedisBackend(url=own_redis.url)))
+    divisors, failures = [1, 0], []
+    divide = dramatiq.actor(lambda: 6 // divisors.pop(), actor_name="divide", store_results=True, max_retries=0)
+
+    @app.action
+    def waits() -> int:
+        try:
+            return divide.send().get_result(block=True, timeout=WAIT)
+        except ResultFailure as failure:
+            failures.append((failure.orig_exc_type, failure.orig_exc_msg))
+            raise
+
+    client = serve()
+    run = client.start(waits)
+    for _ in range(2):
+        with pytest.raises(hr.RunFailed) as failed:
+            run.result(20)
+        (letter,) = eventually(lambda: client.runs(flow="divide", state="failed"))
+        assert f"retry that run first (`headrace retry {letter.id}`)" in str(failed.value)
+        if len(failures) == 2:
+            client.get(letter.id).retry()
+        run.retry()
+    assert run.result(20) == 6
+    with pytest.raises(ZeroDivisionError) as original:
+        _ = 6 // 0
+    assert failures == [("ZeroDivisionError", str(original.value))] * 2
