@@ -24,6 +24,8 @@ class Events(sentry_sdk.Transport):
     def capture_envelope(self, envelope):
         if event := envelope.get_event():
             note("sentry", event["transaction"], event["exception"]["values"][-1]["type"])
+            trace = event["contexts"]["trace"]
+            note("trace", trace["trace_id"], trace.get("parent_span_id"))
 
 
 class Spans(SpanProcessor):
@@ -61,3 +63,8 @@ def dies_once():
 @dramatiq.get_broker().app.action
 def failing_action() -> None:
     raise ValueError
+
+
+@dramatiq.get_broker().app.flow
+def calling_flow():
+    return failing_actor("a password")

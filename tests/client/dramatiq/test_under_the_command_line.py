@@ -91,6 +91,20 @@ def test_a_dead_workers_message_comes_back_and_the_usual_tools_see_actors_and_ac
         seen = tmp_path / "seen.jsonl"
         eventually(lambda: all(json.dumps(each) in seen.read_text() for each in expected))
 
+        def traces():
+            return [each[1:] for each in map(json.loads, seen.read_text().splitlines()) if each[0] == "trace"]
+
+        for _ in range(10):
+            client.start("failing_action")
+            client.start("calling_flow")
+        eventually(lambda: len(traces()) == 22)
+        assert len({trace for trace, _ in traces()}) == 22
+        assert {parent for _, parent in traces()} == {None}
+        counts = (("failing_action", "default"), ("failing_actor", "mail"))
+        lines = [f'dramatiq_messages_total{{actor_name="{name}",queue_name="{queue}"}} 11.0' for name, queue in counts]
+        eventually(lambda: has_metrics(*lines))
+        assert "dramatiq_message_retries_total{" not in httpx.get(f"http://127.0.0.1:{port}", trust_env=False).text
+
 
 @pytest.mark.chaos
 def test_commands_know_an_actor_that_no_scheduler_has_seen(app_name, redis_url, tmp_path):

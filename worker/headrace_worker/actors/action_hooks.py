@@ -17,7 +17,7 @@ from headrace_core.messages import Failed, Task
 from headrace_core.values import to_json
 from headrace_core.values.display.masking import Masker
 from headrace_core.values.wire import without_positional
-from headrace_worker.actors.broker import WorkerBroker, stand_in
+from headrace_worker.actors.broker import WorkerBroker, late_enqueue_hooks, stand_in
 from headrace_worker.actors.delivery import sent_at, skipped
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.executor import Final, last_result
@@ -61,6 +61,10 @@ class ActionHooks:
         self.middleware: Sequence[Middleware] = [
             each for each in broker.middleware if each in app.middleware or not isinstance(each, _FOR_ACTORS)
         ]
+        self._enqueue_hooks = [
+            *((each, "before_enqueue") for each in late_enqueue_hooks(self.middleware, "before_enqueue")),
+            *((each, "after_enqueue") for each in reversed(late_enqueue_hooks(self.middleware, "after_enqueue"))),
+        ]
         self._broker = broker
         self._blobs = blobs
         self._stand_ins: dict[str, Actor[..., Any]] = {}
@@ -70,6 +74,7 @@ class ActionHooks:
     def around(self, attempt: Attempt, perform: Callable[[], Final]) -> Final:
         message, report = self._message(attempt), None
         try:
+            self._enqueue(message)
             self._emit_before("process_message", message)
             if not message.failed:
                 report = perform()
@@ -81,6 +86,7 @@ class ActionHooks:
     async def around_async(self, attempt: Attempt, perform: Callable[[], Awaitable[Final]]) -> Final:
         message, report = self._message(attempt), None
         try:
+            self._enqueue(message)
             self._emit_before("process_message", message)
             self._take_over_time_limits(attempt, message)
             if not message.failed:
@@ -94,6 +100,11 @@ class ActionHooks:
         task = attempt.task
         stand_in.set(self._stand_ins.get(task.action) or self._stand_in(task.action, task.queue))
         return ActionMessage(task, self._blobs)
+
+    def _enqueue(self, message: ActionMessage) -> None:
+        """Middleware expects to find what it put on a message as that was sent. It is too late to refuse this one."""
+        for each, hook in self._enqueue_hooks:
+            self._broker.call_hook(each, hook, (), message, None)
 
     def _stand_in(self, name: str, queue: str) -> Actor[..., Any]:
         """The broker doesn't list it, so that no message can be sent to it."""
@@ -140,16 +151,8 @@ class ActionHooks:
 
     def _emit_before(self, signal: str, subject: object) -> None:
         for each in self.middleware:
-            self._call(each, "before_" + signal, standard.MiddlewareError, subject)
+            self._broker.call_hook(each, "before_" + signal, standard.MiddlewareError, subject)
 
     def _emit_after(self, signal: str, subject: object, **details: object) -> None:
         for each in reversed(self.middleware):
-            self._call(each, "after_" + signal, (), subject, **details)
-
-    def _call(self, middleware: Middleware, hook: str, passing: Any, subject: object, **details: object) -> None:
-        try:
-            getattr(middleware, hook)(self._broker, subject, **details)
-        except passing:
-            raise
-        except Exception:
-            self._broker.logger.critical("Unexpected failure in %s of %r.", hook, middleware, exc_info=True)
+            self._broker.call_hook(each, "after_" + signal, (), subject, **details)

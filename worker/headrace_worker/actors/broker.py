@@ -18,7 +18,7 @@ from weakref import ref
 import dramatiq
 from dramatiq import Actor, Message, MessageProxy, Middleware
 from dramatiq.common import current_millis, dq_name
-from dramatiq.middleware import MiddlewareError, Pipelines, Retries, default_middleware
+from dramatiq.middleware import MiddlewareError, Pipelines, Retries, SkipMessage, default_middleware
 from dramatiq.worker import ConsumerThread, WorkerThread
 
 from headrace_broker.blobs import Blobs
@@ -34,7 +34,7 @@ from headrace_worker.actors.arguments import parameters_of
 from headrace_worker.actors.backends import BackendOutages
 from headrace_worker.actors.delivery import DELIVERY_ID, RUN_ID, Delivery
 from headrace_worker.actors.followers import Guard, guarded
-from headrace_worker.actors.messages import with_options
+from headrace_worker.actors.messages import decoded, encoded, with_options
 from headrace_worker.actors.shutdown import gives_up
 from headrace_worker.attempts.attempt import Attempt
 from headrace_worker.attempts.other_code import Peers
@@ -120,8 +120,10 @@ class WorkerBroker(dramatiq.Broker):
     def emit_before(self, signal: str, *args: Any, **kwargs: Any) -> None:
         if signal == "process_message":
             is_delivery = isinstance(message := args[0], Delivery)
-            _is_awaited.set(is_delivery and message.is_awaited)
+            _is_awaited.set(is_awaited := is_delivery and message.is_awaited)
             _processing.set(ref(message) if is_delivery else None)
+            if is_awaited and not message.attempt.task.message:
+                self._enqueue_call(message)
             if is_delivery and message.attempt.task.given_up:
                 self._fail_for_its_losses(message)
         hook, args = _hook_name("before", signal), (self, *args)
@@ -147,6 +149,15 @@ class WorkerBroker(dramatiq.Broker):
                 else:
                     self._log_failure(hook, middleware)
 
+    def call_hook(self, middleware: Middleware, hook: str, passing: Any, *args: object, **details: object) -> None:
+        """It logs what the hook raises, except for the classes in `passing`."""
+        try:
+            getattr(middleware, hook)(self, *args, **details)
+        except passing:
+            raise
+        except Exception:
+            self._log_failure(hook, middleware)
+
     def process(
         self,
         attempt: Attempt,
@@ -171,10 +182,29 @@ class WorkerBroker(dramatiq.Broker):
             dead_letters[attempt.task.run] = letter
         return delivery.report()
 
-    def _fail_for_its_losses(self, message: Delivery) -> NoReturn:
-        """Dramatiq takes this error for the actor's own, and doesn't call the actor."""
+    def _enqueue_call(self, call: Delivery) -> None:
+        """Nobody sent a flow's call, so its enqueue hooks run here. What would make `send` raise fails the call."""
+        message = call._message
+        if before := late_enqueue_hooks(self._implementing("before_enqueue"), "before_enqueue"):
+            try:
+                for each in before:
+                    self.call_hook(each, "before_enqueue", MiddlewareError, message, None)
+                call._message = decoded(encoded(message))
+            except Exception as error:
+                self._begin_without_actor(call)
+                call.stuff_exception(error)
+                raise SkipMessage from None
+        for each in reversed(late_enqueue_hooks(self._implementing("after_enqueue"), "after_enqueue")):
+            self.call_hook(each, "after_enqueue", (), message, None)
+
+    def _begin_without_actor(self, message: Delivery) -> None:
+        """Middleware that hears of a message's end expects to have heard of its beginning."""
         with suppress(MiddlewareError):
             super().emit_before("process_message", message)
+
+    def _fail_for_its_losses(self, message: Delivery) -> NoReturn:
+        """Dramatiq takes this error for the actor's own, and doesn't call the actor."""
+        self._begin_without_actor(message)
         message.fail()
         raise HeadraceError("worker_lost", suspects.verdict(message.attempt.task.losses))
 
@@ -214,6 +244,15 @@ class WorkerBroker(dramatiq.Broker):
         """The id of a new message's run, and what stores that message."""
         message = f"Middleware can't send {actor_name!r} a message, since the app has no headrace.dramatiq.Broker."
         raise HeadraceError("invalid_declaration", f"{message} Make one, or start a run with a client.")
+
+
+def late_enqueue_hooks(middleware: Sequence[Middleware], hook: str) -> list[Middleware]:
+    """Those whose `hook` is to run on a worker, for a message that nobody sent.
+
+    Sentry's is left out. It would make the message's span the child of one that Sentry never gets.
+    """
+    skipped = Middleware.__module__, "sentry_sdk.integrations.dramatiq"
+    return [each for each in middleware if getattr(getattr(each, hook), "__module__", None) not in skipped]
 
 
 def raise_for_dramatiq(error: HeadraceError) -> NoReturn:
