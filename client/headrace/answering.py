@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable
 
 from headrace import sending
-from headrace.runs import wait_text
+from headrace.runs import repeats, wait_text
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.status import Waiting
+from headrace.runs.status import Status, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Wait, subject
@@ -35,6 +35,19 @@ class Answering:
         self.snapshot = Snapshot(connection, run)
         self.status = self.snapshot.status()
 
+    def too_late(self, given: str | None, read: Callable[[Waiting], object]) -> str | None:
+        """The verdict, if `given` is the id of a question that has closed. `read` gives the answer for a question."""
+        if not given or not _ID.fullmatch(given) or matching(self.status.waiting, given):
+            return None
+        return repeats.verdict_by_id(self._connection, self.snapshot, given, read)
+
+    def check_children(self) -> None:
+        """Refuse, with their commands, if the questions are those of its children."""
+        for child in wait_text.children(self._connection, self.status):
+            if questions := matching(child.waiting, None):
+                why = f"Run {self._run} has no such question open, but its child run {child.id} is asking."
+                raise self._refusal("answer_not_open", why, questions, child)
+
     def question(self, given: str | None) -> Waiting | None:
         """The open question that has that id, name or node, or else the only one. It refuses to guess."""
         open = matching(self.status.waiting, None)
@@ -45,7 +58,9 @@ class Answering:
             why = f"Run {self._run} has asked another question that this could be meant for. Give the question's id."
             raise self._refusal("ambiguous_signal", why, meant)
         if not meant and given and _ID.fullmatch(given) and not self._has_wait(given):
-            why = f"The question {given!r} of run {self._run} isn't open. It may have been answered, or have timed out."
+            if not open:
+                self.check_children()
+            why = f"The question {given!r} of run {self._run} isn't open. Check the id, which a retry may have changed."
             raise self._refusal("answer_not_open", why, open)
         return meant[0] if meant else None
 
@@ -71,11 +86,11 @@ class Answering:
     def _has_wait(self, name: str) -> bool:
         return any(isinstance(op, Wait) and op.name == name for op in self.snapshot.ops)
 
-    def _refusal(self, code: str, why: str, questions: list[Waiting]) -> HeadraceError:
+    def _refusal(self, code: str, why: str, questions: list[Waiting], child: Status | None = None) -> HeadraceError:
         mask, lines, shown = MaskedRun(self._connection, self.snapshot).masker.text, [why], []
         for wait in questions[:_MOST_SHOWN]:
             prompt = mask(wait.prompt or "")
-            command = self._command(*wait_text.remedy(self.status, wait)) + wait_text.placeholder(wait)
+            command = self._command(*wait_text.remedy(child or self.status, wait)) + wait_text.placeholder(wait)
             lines += [f"Open now, at {wait.node}: {prompt!r}", f"  {command}"]
             shown.append({"question": wait.question, "prompt": prompt})
         return HeadraceError(code, "\n".join(lines), {"open": shown})

@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from headrace.inputs.json_schema import Schema
+from headrace.runs.repeats import repeats_earlier_round
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
+from headrace.verdicts import Closed
 from headrace_broker.batch import Batch
 from headrace_broker.shards.store import time_at
 from headrace_core import addresses, names
-from headrace_core.errors import Failure
+from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure, failure_of
 from headrace_core.flow import checks
 from headrace_core.flow.graph import BY_NAME, Graph, Receive, Wait
@@ -81,6 +84,9 @@ def signal(
         return signed(Signal(run, channel, id, name, token, data, cause, sent), author)
 
     verdict = request_with_value(connection, run, value, request, through_takeover=False)
+    if verdict == "closed" and token and cause is None and not isinstance(verdict, Closed):
+        with suppress(HeadraceError):  # The verdict stands, even if the run can't be read now.
+            return "duplicate" if repeats_earlier_round(connection, run, token, value) else verdict
     if verdict == "queued" and cause is None:  # Check it here: nobody would hear a later refusal.
         signal_key = addresses.signal_key_base(read_token(token).signal_key) if token else BY_NAME + name
         for op in Snapshot(connection, run).ops:

@@ -30,6 +30,18 @@ def lost_to(won: object) -> Closed:
     return verdict
 
 
+class Late(str):
+    """The verdict of an answer whose question has closed without one. It equals "closed"."""
+
+    why: str
+
+
+def late(why: str) -> Late:
+    verdict = Late("closed")
+    verdict.why = why
+    return verdict
+
+
 class Refused(str):
     """The verdict of a run that refused a request to many runs. It equals "refused"."""
 

@@ -1,8 +1,10 @@
 """Run ids, idempotency keys and tokens. Processes that didn't make them read them, so each is a fixed format."""
 
 import hmac
+import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping
+from hashlib import sha256
 from itertools import count
 
 import msgspec
@@ -150,6 +152,17 @@ class Address(Packed):
 def make_token(address: Address, secret: bytes) -> str:
     body = pack(address)
     return urlsafe_b64encode(body + hmac.digest(secret, body, "sha256")[:_MAC_BYTES]).decode().rstrip("=")
+
+
+def token_mark(token: str) -> bytes:
+    """What recognises a token, and can't be used as one."""
+    return sha256(token.encode()).digest()[:12]
+
+
+def question_id(name: str, secret: bytes, round: int, signal_key: str, earlier_attempts: int, prompt: str) -> str:
+    """It outlasts a refused answer, unlike the token. The run's secret keeps it from telling a masked prompt."""
+    facts = json.dumps([round, signal_key, earlier_attempts, prompt])
+    return f"{name}@{hmac.digest(secret, facts.encode(), 'sha256')[:4].hex()}"
 
 
 def is_token(text: object) -> bool:

@@ -107,6 +107,14 @@ class DeployCheck:
                         yield Checked(names.run_of(record), "failed" in states and self._is_held(fields), troubles)
                 self._code.forget()
 
+    def taken_back(self, id: str) -> list[tuple[str, bool]]:
+        """See `RetryForecast.taken_back`."""
+        (fields,) = self._store.load([names.run_record(id)])
+        if GRAPH not in fields or (origin := unpack_submission(fields[ORIGIN])).actor_message:
+            return []
+        run = Run(origin, unpack_header(fields[HEADER]))
+        return self._retry.taken_back(run, self._restore(run, fields))
+
     def schedule_trouble(self, name: str, record: ScheduleRecord) -> str:
         """Why the ticks of a schedule that was made at run time couldn't run, if so. It quotes no argument."""
         if name in self._app.schedules:  # The one in the code takes over.

@@ -7,13 +7,13 @@ from typing import Any, cast
 from headrace_broker.blobs import Blobs
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import is_unknown
-from headrace_core.flow.graph import Arm, Graph
+from headrace_core.flow.graph import Arm, Call, Graph, Wait
 from headrace_core.flow.planning.build import reference_only
 from headrace_core.packing import pack
-from headrace_core.records import ChildRecord, NodeState
+from headrace_core.records import ChildRecord, NodeState, WaitRecord
 from headrace_scheduler.jobs.transfers import carry_out, to_load
 from headrace_scheduler.jobs.user_code import UserCode
-from headrace_scheduler.machine import retrying
+from headrace_scheduler.machine import retrying, spares
 from headrace_scheduler.machine.growth import History
 from headrace_scheduler.machine.instructions import (
     Drift,
@@ -56,6 +56,27 @@ class RetryForecast:
         doubts = {id: f"The outcome of {id}" for id in map(run.node_id, unknown)} | dict(_unknown_in_children(run))
         doubt = doubts.get(str(foreseen.data.get("node")))
         return f"{cause}. {doubt} is still unknown, so it counts as done" if doubt else cause
+
+    def taken_back(self, run: Run, step: Step) -> list[tuple[str, bool]]:
+        """The names of the finished calls and the answered questions that a replan would make anew, or its refusal.
+
+        Each comes with whether it is a question's.
+        """
+        foreseen = self._foresee(run, step, replan=True)
+        if isinstance(foreseen, HeadraceError):
+            raise foreseen
+        anew = [cell for cell in foreseen.staleness.cells if cell in foreseen.staleness]
+        anew += (cell for cell in foreseen.rewind.dropped if not spares.effect_stands(cell)) if foreseen.rewind else ()
+        lost = []
+        for cell in anew:
+            op, record = cell.op, cell.record
+            if isinstance(op, Call) and record.state == "succeeded":
+                lost.append((op.action, False))
+            elif isinstance(op, Wait) and isinstance(record, WaitRecord) and op.attempts:
+                kept = run.signals.get(record.signal_key)
+                if kept and kept.answer:
+                    lost.append((op.name, True))
+        return lost
 
     def _foresee(self, run: Run, step: Step, *, replan: bool) -> Decision | HeadraceError:
         while True:

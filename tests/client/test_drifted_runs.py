@@ -8,6 +8,9 @@ from headrace.cli.commands.status import _node_row
 from headrace.cli.findings.runs import drift
 from headrace.cli.progress.report import View
 from headrace.runs import wait_text
+from headrace.runs.repeats import verdict_by_id
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.taken_back import TakenBack, forecast
 from headrace.testing import Engine
 from headrace_core.values.encoding.registry import TypeRegistry
 
@@ -51,6 +54,32 @@ def test_doctor_warns_of_drifted_runs_and_the_filters_select_them(engine, drifte
     assert engine.retry_all(error="plan_drift", replan=True) == {drifted.id: "accepted"}
     assert engine.runs(error="plan_drift") == []
     assert not [*drift(engine.connection)]
+
+
+def test_a_replan_tells_of_dropping_an_answer_that_came_during_a_drift(app, engine):
+    deployed = []
+
+    @app.flow
+    async def chat():
+        if deployed:
+            await hr.emit("hello")
+        return await hr.ask("refund", "Refund it?", bool)
+
+    run = engine.start(chat)
+    (question,) = run.status().waiting
+    deployed.append(True)
+    engine.restart()
+    assert engine.complete(question.token, True) == "accepted"
+
+    def repeated():
+        return verdict_by_id(engine.connection, Snapshot(engine.connection, run.id), question.question, lambda _: True)
+
+    assert repeated() == "duplicate"
+    assert forecast(engine.connection, app, [run.id]).endswith("asks again if it gets there: refund.")
+    taken_back = TakenBack(engine.connection, [run.id])
+    run.retry(replan=True)
+    assert taken_back.warning([run.id]).endswith("asks again if it gets there: refund.")
+    assert repeated() is None
 
 
 def test_a_replan_of_all_runs_takes_the_drifted_ones(engine, drifted):

@@ -26,9 +26,9 @@ from headrace.runs import kept_steps, repeated_effects
 from headrace.runs.masked import MaskedRun
 from headrace.runs.search import Search
 from headrace.runs.snapshot import Snapshot
-from headrace.runs.taken_back import TakenBack
+from headrace.runs.taken_back import TakenBack, forecast
 from headrace.units import counted
-from headrace.verdicts import Closed, Refused, refused
+from headrace.verdicts import Closed, Late, Refused, refused
 from headrace_broker.shards.store import shard_names
 from headrace_core.errors import HeadraceError
 
@@ -99,6 +99,9 @@ def steer_one(
             masker = MaskedRun.of(client.connection, id).masker
             facts["won"] = verdict.shown(masker)
             note(verdict.explained(masker))
+        elif isinstance(verdict, Late):
+            facts["why"] = verdict.why
+            note(f"{verdict.why} Nothing changed.")
         elif verdict == "closed":
             note(_why_closed(run))
         elif verdict in _MEANINGS:
@@ -187,6 +190,8 @@ def steer(
             _warn_of_other_code(target, client, chosen)
             if repeats := _repeat_warning(client, chosen):
                 note(repeats)
+            if replan and bulk.dry_run and (lost := forecast(client.connection, target.app, chosen)):
+                note(lost)
     verdicts, ended_well = dict.fromkeys(chosen, "untouched"), True
     if bulk.dry_run:
         _show_verdicts(verdicts, bulk, then)

@@ -51,7 +51,7 @@ def entries(connection: Connection, snapshot: Snapshot, *, failures: bool = Fals
     stored = connection.runs.journal(origin.run, header) if header and header.journal else []
     first: dict[object, Entry] = {}
     for entry in (start, *stored):
-        if (entry.kind in FAILURES) == failures:
+        if (entry.kind in FAILURES) == failures and entry.kind != "timeout":
             first.setdefault(entry.request or entry.serial, entry)
     return list(first.values())
 

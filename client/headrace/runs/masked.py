@@ -22,6 +22,7 @@ from headrace_core.flow.graph import Call, Child, Receive, Token, Wait
 from headrace_core.incidents import Uses
 from headrace_core.plan import Plan
 from headrace_core.records import Reason
+from headrace_core.records.journal import Entry
 from headrace_core.values import Codec, to_json
 from headrace_core.values.display.masking import STARS, Masker, is_secret
 from headrace_core.values.wire import without_positional
@@ -86,7 +87,10 @@ class MaskedRun:
 
     def events(self, *, failures: bool = False) -> list[Event]:
         """With values as JSON data. A secret that one of them carries is masked in all, since a refusal quotes it."""
-        found, peek = entries(self._connection, self._snapshot, failures=failures), self._run_secrets.peek
+        return self.events_of(entries(self._connection, self._snapshot, failures=failures))
+
+    def events_of(self, found: list[Entry]) -> list[Event]:
+        peek = self._run_secrets.peek
         earlier = partial(self._run_secrets.in_journal, found)
         masker = Masker(lambda: self._connection.patiently(lambda: {*self._secrets(), *earlier()}), self._mark)
         shown = []

@@ -1,6 +1,5 @@
 """Turns the records of a run's nodes into rows and statuses. No other module of the client reads a `NodeRecord`."""
 
-import hmac
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +11,7 @@ from headrace_core import addresses, deploys
 from headrace_core.errors import Failure
 from headrace_core.flow.graph import Call, Each, GraphNode, Poll, Receive, Wait, subject
 from headrace_core.flow.planning.pinning import DRIFT_NOTES, NO_REPLAN, NOT_REPEATED, UNPLANNABLE, UNREADABLE
-from headrace_core.identity import Address, make_token
+from headrace_core.identity import Address, make_token, question_id
 from headrace_core.messages import Verdict
 from headrace_core.records import (
     Basis,
@@ -82,6 +81,8 @@ class Row:
     """The version of the workspace that it left."""
     prompt: str | None
     """Its text, if it is a question that has been asked."""
+    question: str
+    """Its id, likewise. It has one after it has closed too."""
 
     def waits_for(self, reason: Reason) -> bool:
         return self.wait is not None and self.wait.reason is reason
@@ -234,6 +235,7 @@ def _row(
         changes=effects.changes,
         version=effects.version,
         prompt=question.prompt if question and question.started is not None else None,
+        question=_question_id(run, question, subject(node.op)) if question and question.started is not None else "",
     )
 
 
@@ -267,9 +269,8 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
 
 
 def _question_id(run: StoredRun, record: WaitRecord, name: str) -> str:
-    """It outlasts a refused answer, unlike the token. The run's secret keeps it from telling a masked prompt."""
-    facts = [run.header and run.header.round, record.signal_key, record.earlier_attempts, record.prompt]
-    return f"{name}@{hmac.digest(run.origin.secret, json.dumps(facts).encode(), 'sha256')[:4].hex()}"
+    round = run.header.round if run.header else 0
+    return question_id(name, run.origin.secret, round, record.signal_key, record.earlier_attempts, record.prompt)
 
 
 def _at_limit(semaphore: Semaphore, id: str, node: GraphNode) -> Waiting:

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from headrace.runs.nodes import ANSWERED
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.declarations.registry import Registry
 from headrace_core.flow.graph import Call, Wait
 from headrace_core.plan.text import some
 
@@ -16,11 +18,11 @@ _MOST_RUNS = 20
 
 
 class _Done(NamedTuple):
-    """A node is known by when it ended, since a replan may change its id."""
+    """A node is known by when it ended, or by its question's id, since a replan may change its own id."""
 
     name: str
     is_question: bool
-    ended: float | None
+    mark: float | str | None
 
 
 class TakenBack:
@@ -41,22 +43,41 @@ class TakenBack:
                 (round, before), (now, after) = self._before[run], _finished(Snapshot(self._connection, run))
                 if round == now:
                     lost += before - after
-        steps = [done.name for done in lost.elements() if not done.is_question]
-        lines = []
-        if steps:
-            lines.append(f"{counted(len(steps), 'finished step')} may run again: {some(sorted(set(steps)), 10)}.")
-        if questions := sorted({done.name for done in lost if done.is_question}):
-            lines.append(f"Answers were dropped, so the run asks again if it gets there: {some(questions, 10)}.")
-        return "\n".join(lines)
+        return _in_words([(done.name, done.is_question) for done in lost.elements()], "were")
+
+
+def forecast(connection: Connection, app: Registry | None, runs: Sequence[str]) -> str:
+    """What a replan with the app's code would take back. It changes nothing."""
+    from headrace_scheduler.deploy_check import DeployCheck
+
+    if app is None or len(runs) > _MOST_RUNS:
+        return f"To see what a replan would take back, give -A and choose at most {_MOST_RUNS} runs."
+    check, lost, lines = DeployCheck(app, connection.store, connection.blobs), [], []
+    for run in runs:
+        try:
+            lost += check.taken_back(run)
+        except HeadraceError as error:  # Its message may quote the run's secrets.
+            lines.append(f"A replan of {run} would be refused now ({error.code}).")
+    return "\n".join(filter(None, [_in_words(lost, "would be"), *lines]))
+
+
+def _in_words(lost: list[tuple[str, bool]], verb: str) -> str:
+    """Each is a name, and whether that is a question's."""
+    lines = []
+    if steps := [name for name, is_question in lost if not is_question]:
+        lines.append(f"{counted(len(steps), 'finished step')} may run again: {some(sorted(set(steps)), 10)}.")
+    if questions := sorted({name for name, is_question in lost if is_question}):
+        lines.append(f"Answers {verb} dropped, so the run asks again if it gets there: {some(questions, 10)}.")
+    return "\n".join(lines)
 
 
 def _finished(snapshot: Snapshot) -> tuple[int, Counter[_Done]]:
-    """The run's round, and what has succeeded in it."""
+    """The run's round, and what has succeeded or been answered in it."""
     done = Counter[_Done]()
     for row in snapshot.rows:
-        if row.state == "succeeded" and not row.role:
+        if (row.state == "succeeded" or ANSWERED in row.notes) and not row.role:
             if isinstance(op := row.node.op, Call):
                 done[_Done(op.action, False, row.ended)] += 1
             elif isinstance(op, Wait) and op.attempts:
-                done[_Done(op.name, True, row.ended)] += 1
+                done[_Done(op.name, True, row.question)] += 1
     return snapshot.header.round if snapshot.header else 0, done

@@ -1,11 +1,13 @@
 """What a run waits for and what gets it going, in the words that the command line and the dashboard share."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from headrace.runs.masked import MaskedRun
+from headrace.runs.schema_outline import outline
 from headrace.runs.status import EARLIER_CALL, FITTING_CODE, HANDED_BACK, OLD_CODE, Status, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
@@ -92,7 +94,9 @@ def placeholder(wait: Waiting) -> str:
     """What stands for the value at the end of the `remedy`, if it takes one."""
     if wait.schema is None and wait.reason is not Reason.MESSAGE:
         return ""
-    return " yes|no" if (wait.schema or {}).get("type") == "boolean" else " VALUE"
+    if (schema := wait.schema or {}).get("type") == "boolean":
+        return " yes|no"
+    return " " + shlex.quote(outline(schema) or "VALUE")  # A shell must run none of the flow's text.
 
 
 def advice(run: Status, wait: Waiting) -> str:

@@ -19,7 +19,7 @@ from headrace.ui.access.users import unreachable
 from headrace.ui.filters import NAMES
 from headrace.ui.responses import data
 from headrace.ui.visit import Visit, invalid
-from headrace.verdicts import Closed
+from headrace.verdicts import Closed, Late
 from headrace_broker.shards.store import shards_down
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
@@ -91,7 +91,7 @@ def _signal(visit: Visit, name: str, value: object) -> str:
 
     name = checks.label("name", name, "invalid_signal")
     look = Answering(visit.connection, visit.run().id, Author(visit.user.by or ""), command)
-    return look.send(look.question(name) or name, value)
+    return look.too_late(name, lambda _: value) or look.send(look.question(name) or name, value)
 
 
 def _steer_all(visit: Visit) -> object:
@@ -227,6 +227,8 @@ def _verdict(act: Callable[[Visit], str]) -> Callable[[Visit], Response]:
         if isinstance(verdict, Closed):
             run = visit.query("id") if "token" not in visit.request.path_params else read_token(_token(visit)).run
             facts["won"] = verdict.shown(MaskedRun.of(visit.connection, run).masker)
+        elif isinstance(verdict, Late):
+            facts["why"] = verdict.why
         return data(facts, {"queued": 202, "closed": 409}.get(verdict, 200))
 
     return respond

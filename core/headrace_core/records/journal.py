@@ -12,7 +12,7 @@ from headrace_core.packing import Packed, decoder
 
 EventKind = Literal[
     "start", "answer", "signal", "message", "approval", "refusal", "settlement", "cancel", "pause", "resume", "retry",
-    "failure", "attempt",
+    "failure", "attempt", "timeout",
 ]  # fmt: skip
 FAILURES: tuple[EventKind, ...] = ("failure", "attempt")
 
@@ -36,6 +36,12 @@ class Entry(Packed):
     """A request that arrived twice has two entries, of which readers show the first."""
     incident: bytes = b""
     """For a failure, a packed `Incident`. What the call was given tells which parts of the message are secrets."""
+    question: str = ""
+    """The id of the question that it closed. A `timeout` is kept only for this, and is not among a run's events."""
+    schema: str = ""
+    """That question's, so that a repeat of the answer's text can be read as the first was."""
+    token: bytes = b""
+    """The mark of the token that it was accepted with."""
 
 
 def field(kind: EventKind, number: int) -> str:

@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 from itertools import islice
+from typing import cast
 
 from headrace_core import addresses, names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import failure
-from headrace_core.flow.graph import BY_NAME, Call, Wait
-from headrace_core.identity import read_token
+from headrace_core.flow.graph import BY_NAME, Call, Wait, subject
+from headrace_core.identity import question_id, read_token, token_mark
 from headrace_core.incidents import Incident
 from headrace_core.messages import (
     Approve,
@@ -23,6 +24,7 @@ from headrace_core.messages import (
     Submission,
 )
 from headrace_core.packing import pack
+from headrace_core.records import WaitRecord
 from headrace_core.records.journal import KEPT, Entry, EventKind, field
 from headrace_scheduler.machine import archiving
 from headrace_scheduler.machine.cells import AnyCell
@@ -111,6 +113,12 @@ def note_replaced(run: Run, why: str, step: Step) -> None:
     write(run, new, step)
 
 
+def note_timeout(run: Run, question: AnyCell, step: Step) -> None:
+    new = entry(run, "timeout", step.now)
+    new.node, new.question = run.node_id(question), _question_id(run, question)
+    write(run, new, step)
+
+
 def _describe(run: Run, request: Request, author: Author | None, step: Step) -> Entry | None:
     match request:
         case Cancel():
@@ -139,10 +147,24 @@ def _describe(run: Run, request: Request, author: Author | None, step: Step) -> 
 
 
 def _name_wait(run: Run, signal: Signal, new: Entry) -> None:
+    # An accepted signal is the last that was kept, perhaps under another key than its name's or its token's.
+    last = next(reversed(run.signals), "")
+    accepted = last if last and run.signals[last].request == signal.id else ""
+    if accepted and signal.token:
+        new.token = token_mark(signal.token)
     with suppress(HeadraceError):  # the request has been refused for its token
-        signal_key = (
+        signal_key = accepted or (
             read_token(signal.token).signal_key if signal.token else addresses.signal_key(BY_NAME + signal.name, ())
         )
         for cell in run.waits.get(signal_key, ())[:1]:
             if isinstance(op := cell.op, Wait):
                 new.kind, new.node, new.name = "answer" if op.attempts else "signal", run.node_id(cell), op.name
+                if accepted and op.attempts:
+                    new.question, new.schema = _question_id(run, cell), op.schema
+
+
+def _question_id(run: Run, cell: AnyCell) -> str:
+    record, name = cast(WaitRecord, cell.record), subject(cell.op)
+    return question_id(
+        name, run.origin.secret, run.header.round, record.signal_key, record.earlier_attempts, record.prompt
+    )

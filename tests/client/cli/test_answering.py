@@ -1,13 +1,20 @@
 """An answer from a person never reaches a question that the person hasn't seen."""
 
+import enum
+import json
 import re
 import shlex
+import subprocess
+from dataclasses import dataclass
+from typing import Literal
 
 import pytest
 
 import headrace as hr
 from headrace.answering import Answering
+from headrace.runs.wait_text import placeholder
 from headrace_core.messages import Author
+from headrace_core.values import Checker
 from tests.support.dashboard import dashboard
 from tests.support.waiting import eventually
 
@@ -28,11 +35,20 @@ def client(headrace, app_name, redis_url, monkeypatch):
         return in_rounds.to(n + 1, [*(answers or []), answer], same, names)
 
     @app.flow
-    async def after_timeouts(n: int = 1):
+    async def after_timeouts(n: int = 1, timeout: float = 0.01):
         try:
-            return await hr.ask("refund", f"Refund order {n}?", bool, timeout=0.01 if n == 1 else None)
+            return await hr.ask("refund", f"Refund order {n}?", bool, timeout=timeout if n == 1 else None)
         except hr.NodeFailed:
             return after_timeouts.to(2)
+
+    @app.flow
+    async def logging_in():
+        await hr.ask("password", "Refund order 1?", str)
+        return in_rounds.to(2)
+
+    @app.flow
+    async def parent():
+        return await in_a_body.child()
 
     monkeypatch.setenv("HEADRACE_URL", redis_url)
     monkeypatch.setenv("HEADRACE_APP_NAME", app_name)
@@ -60,13 +76,77 @@ def test_a_repeated_command_doesnt_answer_the_next_question(headrace, client, fl
     second = asked(run, 2)
     repeats = [("answer", run.id, "refund"), ("answer", run.id), ("signal", run.id, "refund")]
     repeats += [("answer", run.id, second.node)] * (flow == "in_rounds")
-    for words in (*repeats, first, ("signal", *first[1:])):
+    for words in (first, ("signal", *first[1:])):
+        same, other = headrace(*words, "yes"), headrace(*words, "no", "--json")
+        assert (same.code, same.out) == (0, "duplicate\n")
+        assert (other.code, json.loads(other.out)) == (1, {"id": run.id, "verdict": "closed", "won": True})
+    for words in (*repeats, (*first[:2], "refund@00000000")):
         refused = headrace(*words, "yes")
         assert ("ambiguous_signal" if words in repeats else "answer_not_open") in refused.err
         assert "Refund order 2?" in refused.err
         assert command_in(refused.err) == ["answer", run.id, second.question]
     assert headrace(*command_in(refused.err), "no").out == "accepted\n"
     assert run.result(10) == [True, False]
+    assert headrace(*first, "yes").out == headrace("answer", run.id, second.question, "no").out == "duplicate\n"
+
+
+def test_a_token_of_an_earlier_round_is_a_duplicate_with_its_value(client):
+    token = asked(run := client.start("in_rounds"), 1).token
+    assert client.complete(token, True) == "accepted"
+    asked(run, 2)
+    assert [client.complete(token, value) for value in (True, False, 1)] == ["duplicate", "closed", "closed"]
+
+
+def test_a_late_answer_is_told_of_a_timeout_or_a_cancellation(headrace, client):
+    first = asked(run := client.start("after_timeouts", timeout=1.5), 1)
+    second = asked(run, 2)
+    run.cancel()
+    eventually(run.done)
+    for wait, why in ((first, "timed out"), (second, "cancelled")):
+        late = headrace("answer", run.id, wait.question, "yes")
+        assert (late.code, late.out, why in late.err) == (1, "closed\n", True)
+    assert [event.kind for event in run.events()] == ["start", "cancel"]
+
+
+def test_what_won_in_an_earlier_round_is_masked(headrace, client):
+    first = asked(run := client.start("logging_in"), 1)
+    run.signal("password", "hunter2-hunter2")
+    asked(run, 2)
+    lost = headrace("answer", run.id, first.question, "other", "--json")
+    assert (json.loads(lost.out)["verdict"], "hunter2" in lost.out + lost.err) == ("closed", False)
+
+
+def test_a_parent_gives_the_command_for_its_childs_question(headrace, client):
+    run = client.start("parent")
+    command = command_in(eventually(lambda: "yes|no" in (out := headrace("status", run.id).out) and out))
+    for words in ((), ("refund",), command[2:]):
+        assert command_in(headrace("answer", run.id, *words, "yes").err) == command
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    GREEN = "green"
+
+
+@dataclass
+class Order:
+    amount: float
+    colour: Colour
+    note: str = ""
+
+
+@pytest.mark.parametrize(
+    ("kind", "shown"),
+    [
+        (Colour, "red|green"),
+        (Literal["it's", "$(id)\n\x1b\u202e", 3], r""""it's"|"$(id)\n\u001b\u202e"|3"""),
+        (Order, '{"amount": <number>, "colour": "red"|"green"}'),
+        (int | None, "VALUE"),
+    ],
+)
+def test_a_command_ends_in_one_harmless_word_that_outlines_the_answer(kind, shown):
+    word = placeholder(hr.Waiting("person", schema=Checker(kind).schema()))
+    assert subprocess.check_output(["sh", "-c", f"printf %s {word}"], text=True) == shown
 
 
 def test_a_question_that_timed_out_in_an_earlier_round_counts(headrace, client):
@@ -124,7 +204,9 @@ def test_the_api_refuses_likewise_and_shows_no_secret(client):
         assert second.question in eventually(
             lambda: (text := http.get("/api/inbox").text) and "order 2" in text and text
         )
-        for name, code in (("refund", "ambiguous_signal"), (first.question, "answer_not_open")):
+        assert answer(first.question, True).json() == {"verdict": "duplicate"}
+        assert answer(first.question, False).json() == {"verdict": "closed", "won": True}
+        for name, code in (("refund", "ambiguous_signal"), ("refund@00000000", "answer_not_open")):
             error = (refused := answer(name, True)).json()["error"]
             assert (error["code"], "Refund order 2?" in error["message"]) == (code, True)
             assert "hunter2" not in refused.text

@@ -134,7 +134,7 @@ def test_it_says_which_checks_came_after_a_failover(headrace, cluster, store, mo
     found = {each["check"]: each for each in json.loads(outcome.out)["findings"]}
     assert [found[check]["level"] for check in ("store", "queues", "events")] == ["problem", "warning", "ok"]
     ending = "queues. Checks made while every shard answered, as before or after a failover: events, messages, tasks."
-    assert found["store"]["detail"].endswith(f"{ending} Checks not made: outcomes, drift, deploy.")
+    assert found["store"]["detail"].endswith(f"{ending} Checks not made: durability, outcomes, drift, deploy.")
     assert "This leaves out" not in outcome.err
 
 

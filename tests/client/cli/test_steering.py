@@ -231,6 +231,10 @@ async def chat() -> str:
     assert "no glue" in headrace("answer", "chat", "true", "--wait").err
     shop.write_text(shop.read_text().replace('echo("hello")', 'echo("good day")'))
     del sys.modules[shop.stem]
+    foreseen = headrace("retry", *chosen, "--replan", "--dry-run")
+    assert foreseen.out == "chat\n"
+    assert "1 finished step may run again: echo." in foreseen.err
+    assert "would be dropped, so the run asks again if it gets there: more." in foreseen.err
     said = headrace("retry", *chosen, "--replan").err
     assert "1 finished step may run again: echo." in said
     assert "asks again if it gets there: more." in said

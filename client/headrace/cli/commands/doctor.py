@@ -68,6 +68,7 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
     is_down = bool(silent or moves)
     is_whole = not is_down and not any(primary.shards and primary.awaited for primary in primaries)
     checks: dict[str, Iterator[Finding]] = {}
+    skipped: list[str] = []
     read_fleet = cache(partial(connection.patiently, read_members, store))  # once, and only after the servers' report
     if target.absent:
         yield Finding("ok", "store", f"{target.address} will be made by the first run")
@@ -81,7 +82,9 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
         yield from store_findings.lone_node(target.address)
         yield from store_findings.coverage(primaries)
         yield from store_findings.replicas(connection, read_fleet().adverts, primaries)
-        yield from store_findings.durability(connection, health, read_fleet().adverts, allow_volatile, is_whole)
+        durability = list(store_findings.durability(connection, health, read_fleet().adverts, allow_volatile, is_whole))
+        skipped += [] if durability else ["durability"]
+        yield from durability
         yield from store_findings.memory(health)
         checks["data"] = store_findings.emptied(store)
         checks["growth"] = store_findings.filling(store, health)
@@ -112,7 +115,7 @@ def _examine(target: Target, connection: Connection, allow_volatile: bool) -> It
     if unseen := set[int]().union(*missed.values()) - silent - moves.keys():
         yield _refusing(store, sorted(unseen), {})
     if is_down or unseen:
-        yield _extent(missed, [name for name in of_runs if name not in checks])
+        yield _extent(missed, skipped + [name for name in of_runs if name not in checks])
 
 
 def _extent(missed: dict[str, set[int]], skipped: list[str]) -> Finding:

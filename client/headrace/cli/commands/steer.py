@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -47,6 +48,8 @@ def signal(
 
     def send(client: Client, run: Run[Any]) -> str:
         look = Answering(client.connection, run.id, target.author, target.command)
+        if verdict := look.too_late(name, partial(_value, value)):
+            return verdict
         at_node = (wait for wait in look.status.waiting if wait.token and wait.node == name)
         if wait := look.question(name) or next(at_node, None):
             return look.send(wait, _value(value, wait))
@@ -95,7 +98,11 @@ def answer(
         status = look.status
         if not names and matching(status.waiting, value):
             raise HeadraceError("invalid_usage", f"{value!r} is the question's name. Give the answer after it.")
+        if verdict := look.too_late(given, partial(_value, value)):
+            return verdict
         if not (meant := look.question(given)):
+            if not matching(status.waiting, None):
+                look.check_children()
             if questions := [wait.name for wait in status.waiting if wait.reason == Reason.PERSON]:
                 others = f"It asks: {some(questions)}."
             elif target.servable and not then.wait and status.state in UNFINISHED:

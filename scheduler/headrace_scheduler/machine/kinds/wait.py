@@ -115,6 +115,8 @@ class WaitKind(Kind[Wait, WaitRecord]):
     def wake(self, run: Run, cell: WaitCell, step: Step) -> None:
         if cell.scope.closed:
             return self.close(run, cell, step)
+        if cell.op.attempts:
+            journal.note_timeout(run, cell, step)
         message = f"Nothing came for {cell.op.name!r} within {cell.op.timeout:g} s."
         return fail(run, cell, failure("wait_timed_out", message), step)
 

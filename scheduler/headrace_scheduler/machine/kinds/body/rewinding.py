@@ -43,20 +43,18 @@ class Rewind:
         for body in growth.bodies.values():
             if troubles := self._troubles(body, staleness):
                 self._check_clean_up(body, min(troubles))
-        self._dropped = {cell: None for each in self._awaits() if self._is_dropped(each) for cell in each.walk()}
+        self.dropped = {cell: None for each in self._awaits() if self._is_dropped(each) for cell in each.walk()}
         self._heard = {cell: None for each in self._awaits() if self._is_heard(each) for cell in each.walk()}
         if replan:
             self._check_replan(staleness, planned, unchanged)
-        if not self._dropped.keys() >= set(run.expecting.values()):
+        if not self.dropped.keys() >= set(run.expecting.values()):
             raise refusals.under_way()
-        staleness.cells = [cell for cell in staleness.cells if cell not in self._heard and cell not in self._dropped]
-        self._standing = {
-            cell: spares.describe(run, cell, step) for cell in self._dropped if spares.effect_stands(cell)
-        }
-        self._owed = leftovers.owed(run, list(self._dropped), step)
+        staleness.cells = [cell for cell in staleness.cells if cell not in self._heard and cell not in self.dropped]
+        self._standing = {cell: spares.describe(run, cell, step) for cell in self.dropped if spares.effect_stands(cell)}
+        self._owed = leftovers.owed(run, list(self.dropped), step)
         self._in_doubt = {cell: spares.digest(run, cell, step) for cell in self._owed if cell not in self._standing}
         self._traces = self._trace(staleness, step) if replan else []
-        emitted = (cell for cell in self._dropped if isinstance(cell.op, Emit) and cell.record.state == "succeeded")
+        emitted = (cell for cell in self.dropped if isinstance(cell.op, Emit) and cell.record.state == "succeeded")
         self._emitted = {cell: spares.digest(run, cell, step) for cell in emitted}
         self.graph, self._turns = self._kept(planned)
         self._stowed = step.stow_nodes(run, [pack(turn) for turn in self._turns.values()])
@@ -64,7 +62,7 @@ class Rewind:
     def finish(self, records: dict[str, NodeRecord], step: Step) -> Grown:
         """Complete the records that the rest of the retry has chosen, and store the histories as they now are."""
         run, growth, fields = self._run, self._growth, step.batch.puts[self._run.record]
-        for cell in [cell for cell in run.expecting.values() if cell in self._dropped]:
+        for cell in [cell for cell in run.expecting.values() if cell in self.dropped]:
             cell.scope.closed = cell.scope.dismissed = True
             kind_of(cell).close(run, cell, step)
         records.update((each.address, each.record) for cell in self._heard for each in cell.with_side_calls())
@@ -79,7 +77,7 @@ class Rewind:
         }
         self._mark_relied_on(records)
         earlier = list(self._earlier_spares())
-        kept = [spare for cell in self._dropped for spare in self._spares(cell, step)]
+        kept = [spare for cell in self.dropped for spare in self._spares(cell, step)]
         # Undos go by this order. What an earlier retry left over had run after all that has been repeated since.
         kept = [spare for spare in earlier if not spare.node] + kept + [spare for spare in earlier if spare.node]
         kept += self._traces
@@ -122,11 +120,11 @@ class Rewind:
 
     def _check_replan(self, staleness: Staleness, planned: Graph, unchanged: list[History]) -> None:
         def is_remade(cell: AnyCell) -> bool:
-            return (cell in self._dropped or cell in staleness) and cell not in self.after_failure
+            return (cell in self.dropped or cell in staleness) and cell not in self.after_failure
 
         refusals.check_still_planned(self._run, self._cuts, planned)
         # A child that has done what can't be undone goes on as the same run, with the arguments that it first had.
-        effects = [cell for cell in self._dropped if spares.effect_stands(cell) or _is_irreversible_child(cell)]
+        effects = [cell for cell in self.dropped if spares.effect_stands(cell) or _is_irreversible_child(cell)]
         refusals.check_grounds(self._run, effects, is_remade)
         for history in unchanged:
             refusals.check_gets_on(self._run, history, is_remade)
@@ -247,7 +245,7 @@ class Rewind:
             if cell not in self.after_failure and not staleness.stale.get(history.root)
         ]
         calls = kept_signals.without_tokens(
-            run, [cell for cell in cells if cell in self._dropped and reuse.may_be_reused(cell)]
+            run, [cell for cell in cells if cell in self.dropped and reuse.may_be_reused(cell)]
         )
         arguments = {cell: spares.digest(run, cell, step) for cell in calls}
         traces = (reuse.trace(run, cell, self._cuts[histories[cell]], arguments.get(cell, b"")) for cell in cells)
@@ -263,7 +261,7 @@ class Rewind:
         """The id of the innermost body that stays in the graph, of the cell itself and those around it."""
         bodies = [cell] if isinstance(cell.record, BodyRecord) else []
         bodies += (awaited.body.cell for awaited in awaits_around(cell))
-        return self._run.node_id(next(body for body in bodies if body not in self._dropped))
+        return self._run.node_id(next(body for body in bodies if body not in self.dropped))
 
     def _earlier_spares(self) -> Iterator[Spare]:
         """Those that an earlier retry left. This one may cut further back, and drop the bodies that they were in."""
