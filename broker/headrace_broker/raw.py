@@ -60,6 +60,9 @@ class RawStore(Protocol):
     def live_members(self) -> list[str]:
         """In any format."""
 
+    def older_clients(self) -> int:
+        """How many clients of 0.1.0 are connected that could start runs even if it were shut."""
+
     def swap_gate(self, expected: Gate | None, new: Gate | None, *, confirm: bool = False) -> bool:
         """Replace the gate if it is `expected`, and tell whether it is now `new`. Safe to repeat.
 

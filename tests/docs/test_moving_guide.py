@@ -17,6 +17,7 @@ def test_freeing_the_source_deletes_only_the_data_of_an_app_that_has_moved(tmp_p
     (script,) = blocks(ROOT / "docs/moving.md", "sh")
     with RedisServer(tmp_path / "redis", "--appendfsync", "always") as server, server.client() as source:
         script = script.replace("python - redis://localhost:6379", f"{shlex.quote(sys.executable)} - {server.url}")
+        source.set("headrace:{shop}:format", 1)
         with closing(open_store(server.url, "shop")) as store:
             store.write(Batch(puts={"gate:door\nother": {"f": b"1"}}))
         source.set("other", "kept")
@@ -27,6 +28,6 @@ def test_freeing_the_source_deletes_only_the_data_of_an_app_that_has_moved(tmp_p
         with closing(Move("shop", server.url, f"sqlite:///{tmp_path}/new.db", lambda line: None)) as move:
             move.run()
         subprocess.run(["sh", "-c", script], check=True)
-        assert set(source.keys()) == {b"other", b"headrace:{shop}:format", b"headrace:{shop}:gate"}
+        assert set(source.keys()) == {b"other", *(b"headrace:{shop}:" + key for key in (b"format", b"gate", b"adverts"))}
         with refused("store_moved"):
             open_store(server.url, "shop")

@@ -99,8 +99,16 @@ class Move:
                 f"The app at {self.source.address} has {len(live)} live processes, such as {live[0]}. Stop every "
                 f"worker and scheduler first. One that was killed counts for {fleet.LEASE_SECONDS:g} more seconds."
             )
+        self._check_clients()
         if _is_empty(self.source):
             raise _refused(f"{self.source.address} holds nothing of the app {self._app!r}. Check its name and the URL.")
+
+    def _check_clients(self) -> None:
+        if count := self.source.older_clients():
+            raise _refused(
+                f"The app at {self.source.address} has clients of Headrace 0.1.0 ({count} connected), which wouldn't "
+                "see that it has moved. Stop them first."
+            )
 
     def _check_target(self, source_gate: Gate | None) -> None:
         for target in self._targets:
@@ -131,6 +139,7 @@ class Move:
                 transfer(self.source.store, placed, self._targets, arriving)
                 self._on_each_target(lambda target: target.swap_gate(arriving, arriving, confirm=True))
                 self._tell("Verifying the copy.")
+                self._check_clients()  # One may have begun to write just before the source was shut.
                 counts = self._verify(placed)
             moved = leaving._replace(state="moved")
             if not self.source.swap_gate(leaving, moved):
@@ -165,7 +174,7 @@ class Move:
         return arriving
 
     def _verify(self, placed: Placed) -> dict[str, int]:
-        """This reads the source again, so it also catches a write by a 0.1.0 client, which no gate stops."""
+        """This reads the source again, so it also catches a write by a 0.1.0 client that has since gone."""
         expected = [Tally(self.source.store) for _ in self._targets]
         counts = dict.fromkeys(KINDS.values(), 0)
         for item, shards in placed:

@@ -12,7 +12,7 @@ Every key of an app starts with `headrace:{app}:`, braces included. After that:
     holders            hash     inbox -> the member that consumes it
     fences             hash     member -> id of its consumer's last write
     lease_ends         hash     member -> end of its lease
-    adverts            hash     member -> advert
+    adverts            hash     member -> advert; a string while a store that 0.1.0 wrote is shut
     tasks              hash     id -> data, whether waiting or claimed
     lane:SUBQUEUE      zset     waiting ids, scored by minus their priority
     subqueues          set      the subqueues that aren't empty

@@ -17,6 +17,8 @@ _HELD = (b"r", b"i", b"lane", b"inbox", b"holds")
 """The kinds of key that `export.lua` reads, besides `blobs`. All others follow from these, or are about members."""
 _KEPT = (b"format", b"gate", b"shards")
 """They describe the store, and outlast its contents."""
+_OLDER_CHANNEL = "[0-9a-f]" * 16
+"""A 0.1.0 client subscribes to such a channel before its first write, and stays subscribed until it is closed."""
 _PAGE_KEYS = 1000
 _RECENT_KEYS = 10_000
 """If the server's table shrinks meanwhile, SCAN gives again some of the keys that it gave last."""
@@ -41,6 +43,12 @@ class RawRedis:
         """How many live members belong to an older release, and so would be stopped by an upgrade."""
         _, live, is_older = self._server.run("inspect")
         return len(live) if is_older else 0
+
+    def older_clients(self) -> int:
+        server = self._server
+        if not (server.run("inspect")[2] or server.call("EXISTS", server.prefix + "leases")):
+            return 0  # 0.1.0 has never opened this store.
+        return len(server.call("PUBSUB", "CHANNELS", server.channels + _OLDER_CHANNEL))
 
     def swap_gate(self, expected: Gate | None, new: Gate | None, *, confirm: bool = False) -> bool:
         server = self._server

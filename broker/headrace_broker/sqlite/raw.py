@@ -51,6 +51,9 @@ class RawSqlite:
             query = f"SELECT member FROM {found[0]} WHERE lease_ends > ? ORDER BY member"
             return [member for (member,) in connection.execute(query, [time.time()])]
 
+    def older_clients(self) -> int:
+        return 0
+
     def swap_gate(self, expected: Gate | None, new: Gate | None, *, confirm: bool = False) -> bool:
         with self.store.tables.transaction("sync") as sql:
             if (found := self.gate()) not in (expected, new):

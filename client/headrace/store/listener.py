@@ -49,7 +49,8 @@ class Listener:
         self._store = store
         self._runs = runs
         self.pid = os.getpid()
-        self.channel = os.urandom(8).hex()
+        self.channel = "c" + os.urandom(8).hex()
+        """The letter lets `headrace copy` tell this client from one of 0.1.0."""
         self.promises = Promises()
         self._streams: WeakValueDictionary[str, Promise] = WeakValueDictionary()
         self.epoch = object()
