@@ -28,6 +28,9 @@ def test_freeing_the_source_deletes_only_the_data_of_an_app_that_has_moved(tmp_p
         with closing(Move("shop", server.url, f"sqlite:///{tmp_path}/new.db", lambda line: None)) as move:
             move.run()
         subprocess.run(["sh", "-c", script], check=True)
-        assert set(source.keys()) == {b"other", *(b"headrace:{shop}:" + key for key in (b"format", b"gate", b"adverts"))}
+        assert set(source.keys()) == {
+            b"other",
+            *(b"headrace:{shop}:" + key for key in (b"format", b"gate", b"adverts")),
+        }
         with refused("store_moved"):
             open_store(server.url, "shop")
