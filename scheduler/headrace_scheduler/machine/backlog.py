@@ -18,6 +18,8 @@ class Backlog:
         """For `keys/expected.py`: the serial numbers of the messages by key that it has seen here, by their starts."""
         self.pongs: set[str] = set()
         """Likewise, the starts whose `Pong` it has seen."""
+        self.ping_at = 0.0
+        """Likewise, when to send a ping again."""
 
     @property
     def first(self) -> int:

@@ -83,7 +83,7 @@ def handle(run: Run, event: ToRun, step: Step) -> None:
             step.size += len(data)
             run.woken |= type(event) is Continue
             if type(event) is Expect:
-                expected.ping(event, step)
+                expected.ping(run.backlog, event, step)
             if not (blocked and type(event) is messages.Pong):
                 return
         if blocked:
@@ -199,7 +199,7 @@ def _catch_up(run: Run, step: Step) -> None:
         try:
             event = unpack_event(backlog.events[serial := backlog.first])
             if type(event) is Expect:
-                if (chosen := expected.next_event(backlog, event)) is None:
+                if (chosen := expected.next_event(backlog, event, step)) is None:
                     return None
                 event = unpack_event(backlog.events[serial := chosen])
             if not _applied(run, cast(ToRun, event), step):
@@ -244,7 +244,7 @@ def _applied(run: Run, event: ToRun, step: Step) -> bool:
 def _serve(run: Run, event: Request, step: Step) -> None:
     event, author = (messages.opened(event), event.author) if isinstance(event, messages.Signed) else (event, None)
     rounds.make_every_move(run, not isinstance(event, Cancel), step)
-    lateness.await_messages(run, event)
+    lateness.await_messages(run, event, step)
     lateness.fire_earlier_timers(run, event, step)
     try:
         verdict = _HANDLERS[type(event)](run, event, step)

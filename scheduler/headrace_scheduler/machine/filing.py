@@ -37,7 +37,9 @@ def arrange_waking(run: Run, step: Step) -> None:
     saved = run.saved
     blocked = run.unread is not None or run.backlog is not None
     # A timer must not pass the events that came before it, so a blocked run gets its timer back when they are done.
-    timer = None if blocked else next_timer(run)
+    timer = _next_look(run, step) if blocked else next_timer(run)
+    if not run.unanswered:
+        run.awaits_jobs_until = 0
     if timer != saved.timer or run.woken:
         step.batch.scores[names.timers(names.partition(run.id))][run.record] = saved.timer = timer
     interrupted = blocked or bool(run.asked) or run.header.hold is Reason.FLOW
@@ -45,6 +47,12 @@ def arrange_waking(run: Run, step: Step) -> None:
         step.batch.scores[names.interrupted(names.partition(run.id))][run.record] = step.now if interrupted else None
         saved.interrupted = interrupted
     run.woken = False
+
+
+def _next_look(run: Run, step: Step) -> float | None:
+    """When a blocked run stops waiting for its jobs, or asks again about a message that it expects."""
+    times = (run.awaits_jobs_until, run.backlog.ping_at) if run.backlog else ()
+    return min((time for time in times if time > step.now), default=None)
 
 
 def restore(run: Run) -> None:

@@ -52,6 +52,7 @@ class Run:
         "allowance",
         "asked",
         "at_work",
+        "awaits_jobs_until",
         "backlog",
         "changed",
         "continuing",
@@ -126,6 +127,8 @@ class Run:
         """A `Continue` is on its way."""
         self.steps_after_timer: int | None = None
         """Once a timer has fired: for how many steps an event has waited for the moves that follow."""
+        self.awaits_jobs_until = 0.0
+        """When its timers and answers stop waiting for the jobs that it has out."""
         self.times_put_off = 0
         """How many times in a row its due timers, or an answer, have waited for other moves."""
         self.allowance = 0

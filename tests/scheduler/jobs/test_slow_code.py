@@ -10,7 +10,7 @@ import headrace as hr
 from headrace_broker.batch import Batch
 from headrace_broker.blobs import Blobs
 from headrace_broker.redis import RedisStore
-from headrace_core.messages import Signal
+from headrace_core.messages import Cancel, Signal
 from headrace_core.names import partition
 from headrace_core.packing import pack
 from headrace_scheduler.sharded import scheduler_for
@@ -90,6 +90,34 @@ def test_a_cancel_does_not_wait_for_the_function(app, redis_url, flow):
         run.cancel()
         with pytest.raises(hr.RunCancelled):
             run.result(20)
+        audit(client.connection.store)
+
+
+@pytest.mark.parametrize("ending", ["deadline_exceeded", "timed out", "cancelled"])
+def test_a_run_that_has_had_a_signal_does_not_wait_long_for_it_either(app, redis_url, monkeypatch, ending):
+    monkeypatch.setattr("headrace_scheduler.jobs.visits._LOOKS_TO_HANG", 10**6)
+    monkeypatch.setattr("headrace_scheduler.machine.lateness._MOST_SECONDS", 0.2)
+
+    @app.flow
+    def signalled():
+        return hr.first(
+            stuck=lambda: hr.apply(stall, hr.wait_for("number", int)),
+            expired=lambda: hr.sleep(1 if ending == "timed out" else 3600),
+        )
+
+    with app.serve(redis_url) as client:
+        run = client.with_options(deadline=1 if ending == "deadline_exceeded" else None).start(signalled)
+        run.signal("number", 1)
+        assert reached.wait(20)
+        if ending == "cancelled":
+            late = Signal(run.id, "", "request", "number", "", pack(2), sent=client.connection.store.now())
+            cancel = Cancel(run.id, "", "cancel")
+            client.connection.store.write(Batch(sends={partition(run.id): [pack(late), pack(cancel)]}))
+        if ending == "timed out":
+            assert run.result(10) == ("expired", None)
+        else:
+            with pytest.raises((hr.RunFailed, hr.RunCancelled), match=ending):
+                run.result(10)
         audit(client.connection.store)
 
 

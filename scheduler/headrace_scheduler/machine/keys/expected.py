@@ -5,7 +5,8 @@ has no receipt therefore puts an `Expect` in the run's inbox. That waits in the 
 it, and the message takes its place when it comes.
 
 The message may have come already, or gone to another run. So the run sends a ping along the same way, and the wait ends
-with the `Pong`. The ping waits in no backlog, so that always comes.
+with the `Pong`. The ping waits in no backlog. It is sent again now and then, and whenever the run is loaded, since a
+shard may lose its keys, and a `Pong` is dropped if the run has left for the history database.
 """
 
 from contextlib import suppress
@@ -15,9 +16,12 @@ from headrace_core.packing import Unreadable
 from headrace_scheduler.machine.backlog import Backlog
 from headrace_scheduler.machine.step import Step
 
+_PING_SECONDS = 60.0
 
-def ping(event: Expect, step: Step) -> None:
+
+def ping(backlog: Backlog, event: Expect, step: Step) -> None:
     """It goes to the start first, which may still be in an intake, and claims its key only once it is taken in."""
+    backlog.ping_at = step.now + _PING_SECONDS
     step.send(PingStart(event.start, event.key, event.run))
 
 
@@ -25,7 +29,7 @@ def pass_ping_on(event: PingStart, step: Step) -> None:
     step.send(PingKey(event.key, event.run, event.expecting))
 
 
-def next_event(backlog: Backlog, first: Expect) -> int | None:
+def next_event(backlog: Backlog, first: Expect, step: Step) -> int | None:
     """The serial number of the event to take while an `Expect` is first, or `None` to wait.
 
     The key's earlier messages come forward with the expected one. Later ones stay behind what was sent before them.
@@ -35,7 +39,11 @@ def next_event(backlog: Backlog, first: Expect) -> int | None:
         while (serial := next(iter(backlog.joins.values()))) not in backlog.events:
             backlog.joins.popitem(last=False)
         return serial
-    return backlog.first if first.start in backlog.pongs else None
+    if first.start in backlog.pongs:
+        return backlog.first
+    if step.now >= backlog.ping_at:
+        ping(backlog, first, step)
+    return None
 
 
 def _look_through(backlog: Backlog) -> None:

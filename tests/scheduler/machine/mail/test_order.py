@@ -7,6 +7,7 @@ from headrace.starts.places import keep_places
 from headrace_broker import fleet
 from headrace_core.messages import Expect, unpack_event
 from headrace_scheduler import stepper
+from headrace_scheduler.machine.keys import expected
 from tests.support.absence import no_scheduler
 from tests.support.stage import unread
 from tests.support.waiting import eventually
@@ -117,6 +118,26 @@ def test_a_refused_message_holds_nothing_up(virtual, refund):
             refused = engine.send("k", refund, "say", 5)
         engine.complete(token, True)
     assert (run.result(0), unread(run), virtual.failure(refused).code) == (("answered", True), [], "invalid_message")
+
+
+@pytest.mark.parametrize("virtual", ["engine"], indirect=True)
+@pytest.mark.parametrize("later", ["answer", "cancel", "timeout"])
+def test_a_ping_that_is_lost_is_sent_again(virtual, refund, monkeypatch, later):
+    """Its shard may lose its keys, or its `Pong` may come while the run is in the history database."""
+    engine = virtual.client
+    token = question(run := engine.send("k", refund, "open", None))
+    with monkeypatch.context() as patch:
+        patch.setattr(expected, "pass_ping_on", lambda *_: None)
+        patch.setattr("headrace.starts.keyed_sends._check_type", lambda *_: None)
+        with no_scheduler(engine):
+            engine.send("k", refund, "say", 5)  # It is refused, so no message is left over.
+            if later != "timeout":
+                run.cancel() if later == "cancel" else engine.complete(token, True)
+    if later == "cancel":
+        with pytest.raises(hr.RunCancelled):
+            run.result(7200)
+    else:
+        assert run.result(7200) == (("answered", True) if later == "answer" else ("expired", None))
 
 
 def test_a_long_absence_is_made_up_for_in_few_steps(virtual, chat, commits):
