@@ -8,6 +8,7 @@ from headrace_broker.shards.store import await_relays
 from headrace_broker.store import Store
 from headrace_core.addresses import node_id
 from headrace_core.flow.declarations.registry import Registry
+from headrace_core.flow.graph import Call, Child, Receive, Sleep, Wait
 from headrace_core.messages import Submission
 from headrace_core.records import CallRecord
 from headrace_scheduler.machine import events, rounds
@@ -20,20 +21,24 @@ class Hits(NamedTuple):
     certain: list[str]
     unchecked: list[str]
     """Served only if a worker finds no change in the files that they, or the nodes before them, have used."""
+    first_to_run: list[str]
+    """The steps at which the preview stopped. What follows them has no key yet."""
 
 
 def cache_hits(app: Registry, store: Store, submission: Submission) -> Hits:
     app.prepare()
     await_relays(store)
-    certain = _served(stepper := Stepper(app, store), store, submission)
+    certain, first_to_run = _served(stepper := Stepper(app, store), store, submission)
     if not stepper.lookups.met_files:
-        return Hits(certain, [])
+        return Hits(certain, [], first_to_run)
     hopeful, known = Stepper(app, store), set(certain)
     hopeful.lookups.trusts_files = True
-    return Hits(certain, [id for id in _served(hopeful, store, submission) if id not in known])
+    served, first_to_run = _served(hopeful, store, submission)
+    return Hits(certain, [id for id in served if id not in known], first_to_run)
 
 
-def _served(stepper: Stepper, store: Store, submission: Submission) -> list[str]:
+def _served(stepper: Stepper, store: Store, submission: Submission) -> tuple[list[str], list[str]]:
+    """The ids of the hits, and of the steps that would have to run next."""
     stepper.lookups.worker_code.maybe_dead.clear()  # this process is no part of a deploy
     stepper.surroundings.observers.clear()
     stepper.surroundings.key_rule = lambda flow: None  # no key would answer
@@ -51,4 +56,7 @@ def _served(stepper: Stepper, store: Store, submission: Submission) -> list[str]
         events.resume(run, step)
         stepper.work(step)
     hits = (cell for cell in root.walk() if isinstance(cell.record, CallRecord) and cell.record.cached)
-    return [node_id(nodes, cell.index, cell.frame.legs) for cell in hits]
+    steps = (cell for cell in root.walk() if isinstance(nodes[cell.index].op, Call | Child | Receive | Sleep | Wait))
+    begun = (cell for cell in steps if cell.record.state in ("waiting", "queued", "running"))
+    served, first_to_run = ([node_id(nodes, cell.index, cell.frame.legs) for cell in cells] for cells in (hits, begun))
+    return served, first_to_run

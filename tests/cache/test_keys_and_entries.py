@@ -1,5 +1,6 @@
 import math
 import os
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -69,7 +70,7 @@ def test_why_names_the_argument_however_long_ago_the_result_was_computed(app, en
     for _ in range(30):
         finish(engine, tax, 10, 1)
         engine.advance(1)
-    assert why(finish(engine, tax, 10, 2)).splitlines()[1:] == ["argument `rate` differs"]
+    assert why(finish(engine, tax, 10, 2)).splitlines()[1:] == ["argument `rate` differs (now 2)"]
 
 
 @pytest.mark.parametrize(
@@ -96,9 +97,12 @@ def test_why_names_the_node_that_an_argument_came_from(app, engine, build, sourc
     engine.advance(1)
     run = finish(engine, pipeline, 2)
     last = [node.id for node in run.nodes() if node.action == "use"][-1]
-    assert run.why(last)[1:] == ["argument `value` differs" + (source and f": it comes from {source}")]
+    (reason,) = run.why(last)[1:]
+    assert re.fullmatch(r"argument `value` differs \(now .+\)(.*)", reason)[1] == (
+        source and f": it comes from {source}"
+    )
     if source:
-        assert run.why(source)[1:] == ["argument `n` differs"]
+        assert run.why(source)[1:] == ["argument `n` differs (now 2)"]
 
 
 def test_failures_are_not_cached(app, serve, tmp_path):
@@ -285,7 +289,7 @@ def test_why_prefers_the_same_arguments_to_fewer_differences(load):
         taxed, booked = ("\n".join(again.why(node)) for node in ("taxed", "booked"))
     for reason in (taxed, booked):
         assert (same_day.id in reason, "`VAT`" in reason, "`FEE`" in reason) == (True, True, True)
-    assert ("argument" in taxed, "argument `cents` differs: it comes from root.taxed" in booked) == (False, True)
+    assert ("argument" in taxed, "`cents` differs (now 9): it comes from root.taxed" in booked) == (False, True)
 
 
 def test_why_says_that_a_step_is_new_since_the_run_with_the_same_arguments(load):

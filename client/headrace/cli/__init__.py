@@ -22,6 +22,7 @@ from headrace.cli.commands import (
     services,
     status,
     steer,
+    why,
 )
 from headrace.cli.exit_codes import exit_code
 from headrace.cli.inputs.argv import arranged
@@ -32,7 +33,7 @@ from headrace_core.errors import HeadraceError
 
 _COMMANDS = (
     *(run.run, run.start, run.result, plan.plan),
-    *(status.runs, status.status, status.why, status.events),
+    *(status.runs, status.status, why.why, status.events),
     *(send.send, steer.signal, steer.answer, steer.approve, steer.reject, steer.cancel),
     *(steer.pause, steer.resume, steer.retry, steer.settle),
     *(services.scheduler, services.worker, dev.dev, fleet.ui),

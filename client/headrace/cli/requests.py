@@ -15,6 +15,7 @@ from headrace.bulk import Verb, matching_reachable, steer_reachable, steer_runs
 from headrace.cli.embedded import carry
 from headrace.cli.exit_codes import exit_code
 from headrace.cli.inputs.options import AsJson, Filter
+from headrace.cli.kept_steps import kept_steps
 from headrace.cli.output import complain, note, show, show_json
 from headrace.cli.progress.follow import await_ending, interruptible
 from headrace.cli.progress.many import await_all
@@ -22,7 +23,7 @@ from headrace.cli.progress.report import View
 from headrace.cli.target import Target, check_flow, run_id
 from headrace.client import Client
 from headrace.run import Run
-from headrace.runs import kept_steps, repeated_effects
+from headrace.runs import repeated_effects
 from headrace.runs.masked import MaskedRun
 from headrace.runs.search import Search
 from headrace.runs.snapshot import Snapshot
@@ -86,7 +87,7 @@ def steer_one(
             with interruptible(target, client, run) if then.wait else nullcontext():
                 carry(client.connection, id, ready)
         edited = _warn_of_other_code(target, client, [id]) if retried else set()
-        warnings = [_kept_warning(client, [id]), _repeat_warning(client, [id])] if retried else []
+        warnings = [_kept_warning(target, client, [id]), _repeat_warning(client, [id])] if retried else []
         retried_at = datetime.fromtimestamp(client.connection.store_time(), UTC) if retried and then.wait else None
         taken_back = TakenBack(client.connection, [id] if replan else [])
         verdict = _verdict(client, run, request, then)
@@ -147,10 +148,11 @@ def _warn_of_other_code(target: Target, client: Client, ids: list[str]) -> set[s
     return set()
 
 
-def _kept_warning(client: Client, ids: Iterable[str]) -> str:
+def _kept_warning(target: Target, client: Client, ids: Iterable[str]) -> str:
     """It is only advice, so a run that can't be read must not stop a retry."""
     with suppress(HeadraceError):
-        return kept_steps.warning(client.connection, (Snapshot(client.connection, id) for id in ids))
+        if kept := kept_steps(client.connection, (Snapshot(client.connection, id) for id in ids)):
+            return kept.warning(target.command)
     return ""
 
 
@@ -204,7 +206,7 @@ def steer(
             else:
                 verdicts, down = steer_reachable(client.connection, verb, search, replan, target.author)
             retried = (id for id, verdict in verdicts.items() if verdict in _RETRIED)
-            if verb == "retry" and (kept := _kept_warning(client, retried)):
+            if verb == "retry" and (kept := _kept_warning(target, client, retried)):
                 note(kept)
             if lost := taken_back.warning(id for id, verdict in verdicts.items() if verdict == "accepted"):
                 note(lost)

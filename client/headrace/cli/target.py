@@ -139,8 +139,18 @@ class Target:
             found = differences(self.app, store, live_members(store), flows)
             for advice in restart_advice(found):
                 note(advice)
+                self._restart_advice.append(advice)
             return set(found["worker"])
         return set()
+
+    def repeat_warning_of_other_code(self) -> None:
+        """For the end of a wait, by when the warning may have scrolled away."""
+        for advice in self._restart_advice:
+            note(advice)
+
+    @cached_property
+    def _restart_advice(self) -> list[str]:
+        return []
 
     def command(self, name: str, *words: str) -> str:
         """A command about the same app and store, to paste into a shell. It never holds a password.

@@ -74,8 +74,12 @@ class MaskedRun:
 
     def unsettled_arguments(self) -> dict[str, dict[str, Any]]:
         """Those of each of its own calls whose outcome is unknown, by node, as JSON data."""
-        snapshot, unsettled = self._snapshot, set(self._snapshot.unsettled())
-        rows = [row for row in snapshot.rows if row.id in unsettled]
+        unsettled = set(self._snapshot.unsettled())
+        return self.arguments_of([row for row in self._snapshot.rows if row.id in unsettled])
+
+    def arguments_of(self, rows: list[Row]) -> dict[str, dict[str, Any]]:
+        """Those of some of its calls, by node, as JSON data."""
+        snapshot = self._snapshot
 
         def secrets() -> set[str]:
             """`_secrets` searches only the first few failed calls."""

@@ -1,5 +1,6 @@
 """A run's stored values as JSON, with secrets masked and large ones left in the store."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,7 @@ from headrace_core.errors import HeadraceError
 from headrace_core.flow.body.planned import describe
 from headrace_core.flow.graph import Call, Child, GraphNode, Use
 from headrace_core.values import Codec, blobs_in, fill, project, split_arguments, to_json
-from headrace_core.values.display.masking import Masker, is_secret
+from headrace_core.values.display.masking import STARS, Masker, is_secret
 from headrace_core.values.wire import POSITIONAL
 
 MASK = "••••••"
@@ -32,6 +33,12 @@ def _path(use: Use) -> Any:
 
 def _name(source: str, use: Use) -> str:
     return describe(source.removeprefix("root."), _path(use))
+
+
+def in_full(preview: Any, most: int) -> str:
+    """A preview as JSON text. Empty if it is longer than `most`, or if any of it may be masked or left out."""
+    text = json.dumps(preview, ensure_ascii=False)
+    return text if len(text) <= most and text.isprintable() and STARS not in text and '"<' not in text else ""
 
 
 class Previews:

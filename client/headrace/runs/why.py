@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
+from typing import Any
 
 from headrace.runs.argument_sources import argument_sources
 from headrace.runs.listing import find_runs
+from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import Row
+from headrace.runs.previews import in_full
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import FITTING_CODE, OLD_CODE, moment
 from headrace.runs.why_not import why_unfinished
@@ -25,11 +28,13 @@ from headrace_core.messages import Submission
 from headrace_core.records import CODE, Basis, unpack_code
 from headrace_core.records.nodes import NOT_KEPT
 from headrace_core.values import split_arguments
+from headrace_core.values.display.masking import is_secret
 from headrace_core.values.wire import POSITIONAL
 
 _RUNS_BACK = 25
 _REPEATS_BACK = 3
 _MOST = 10
+_LONGEST_VALUE = 100
 _SINCE_CACHED = "It ran because, since its result was last cached:"
 _WAYS_ON = {OLD_CODE: "guard the change with hr.patched", FITTING_CODE: "make the new code fit the run"}
 _FORMAT_1 = (
@@ -40,12 +45,19 @@ _FORMAT_1 = (
 
 def explain(connection: Connection, run: str, node: str) -> list[str]:
     snapshot = Snapshot(connection, run)
-    row = snapshot.row(node)
-    unkept = _unkept(row)
-    return [*_why(connection, snapshot, row), *([f"Its result wasn't kept: {unkept}"] if unkept else [])]
+    return explain_each(connection, snapshot, [snapshot.row(node)])[0]
 
 
-def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
+def explain_each(connection: Connection, snapshot: Snapshot, rows: Iterable[Row]) -> list[list[str]]:
+    """Each earlier run is read once for all of them."""
+    load, reasons = lru_cache(2 * _RUNS_BACK)(partial(Snapshot, connection)), []
+    for row in rows:
+        unkept = _unkept(row)
+        reasons.append(_why(connection, snapshot, row, load) + [f"Its result wasn't kept: {unkept}"] * bool(unkept))
+    return reasons
+
+
+def _why(connection: Connection, snapshot: Snapshot, row: Row, load: Callable[[str], Snapshot]) -> list[str]:
     run = snapshot.origin.run
     op = row.node.op
     if row.cached:
@@ -74,10 +86,11 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row) -> list[str]:
         changes = (f"{class_title(label)}, or something that it uses, changed" for label in entry.outdated[:_MOST])
         return [_SINCE_CACHED, *changes]
     code_changes = cache(partial(_code_changes, connection, row.basis.fingerprint))
-    sources = cache(partial(argument_sources, snapshot, row))
+    values = cache(lambda: MaskedRun(connection, snapshot).arguments_of([row])[row.id])
+    details = cache(partial(_argument_details, snapshot, row, values))
     comparisons = [
-        (code_changes(earlier.fingerprint) + _input_changes(earlier, row.basis, sources), other, origin)
-        for origin, other, earlier in _earlier_executions(connection, snapshot, row)
+        (code_changes(earlier.fingerprint) + _input_changes(earlier, row.basis, details), other, origin)
+        for origin, other, earlier in _earlier_executions(connection, snapshot, row, load)
     ]
     if not comparisons:
         return [f"It ran because no recent run of this flow had cached `{op.action}`."]
@@ -163,12 +176,12 @@ def _recent_runs(connection: Connection, snapshot: Snapshot, before: float | Non
 
 
 def _earlier_executions(
-    connection: Connection, snapshot: Snapshot, row: Row
+    connection: Connection, snapshot: Snapshot, row: Row, load: Callable[[str], Snapshot]
 ) -> Iterator[tuple[Submission, Row, Basis]]:
     action, pending = subject(row.node.op), _recent_runs(connection, snapshot, row.ready)
     for id in islice(pending, 2 * _RUNS_BACK):
         with suppress(HeadraceError):  # it has expired
-            run = Snapshot(connection, id)
+            run = load(id)
             rows = [other for other in run.rows if subject(other.node.op) == action]
             for other in rows:
                 if other.cache_key and other.basis and other.state == "succeeded":
@@ -191,11 +204,15 @@ def _code_changes(connection: Connection, new: str, old: str) -> list[str]:
     return changes or ["its code changed"]
 
 
-def _input_changes(old: Basis, new: Basis, sources: Callable[[str], str]) -> list[str]:
-    arguments = [
-        f"argument `{name}` {change}" + (f": it comes from {source}" if (source := sources(name)) else "")
-        for name, change in _changes(old.arguments, new.arguments)
-    ]
+def _argument_details(snapshot: Snapshot, row: Row, values: Callable[[], dict[str, Any]], name: str) -> str:
+    """Its value and where that came from. What a step such as `fetch_token` returned is taken for a secret."""
+    source = argument_sources(snapshot, row, name)
+    value = in_full(values()[name], _LONGEST_VALUE) if not is_secret(source) and name in values() else ""
+    return (value and f" (now {value})") + (source and f": it comes from {source}")
+
+
+def _input_changes(old: Basis, new: Basis, details: Callable[[str], str]) -> list[str]:
+    arguments = [f"argument `{name}` {how}{details(name)}" for name, how in _changes(old.arguments, new.arguments)]
     return [*arguments, *(f"file `{name}` {change}" for name, change in _changes(old.files, new.files))]
 
 

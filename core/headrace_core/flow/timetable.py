@@ -78,6 +78,12 @@ def tick_run(schedule: str, tick: float, repeat: int = 0) -> str:
     return f"{schedule}@{tick_text(tick)}{_repeat_suffix(repeat)}"
 
 
+def tick_of_run(run: str) -> tuple[str, str] | None:
+    """The schedule and the `tick_text` in an id that `tick_run` made."""
+    found = re.fullmatch(r"(.+)@([0-9-]+T[0-9:]+Z)(?:\+r[0-9]+)?", run)
+    return (found[1], found[2]) if found else None
+
+
 def earlier_tick_runs(run: str) -> Iterator[str]:
     """The ids that the same tick's runs had before the repeat `run`, latest first. Any other run has none."""
     if repeated := re.fullmatch(r"(.+@.+Z)\+r([0-9]+)", run):

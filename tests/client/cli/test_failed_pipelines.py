@@ -1,6 +1,7 @@
 """What the commands say about a run that failed on one of its files."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -56,14 +57,40 @@ def doubled() -> list[int]:
 @app.flow
 def fan(names: list[str]) -> list[int]:
     return hr.each(names, lambda name: check(read(name), name, password="open-sesame"))
+
+@app.action
+def discover(folder: str) -> list[str]:
+    return sorted(map(str, Path(folder).iterdir()))
+
+@app.action
+def add_up(paths: list[str]) -> int:
+    return sum(int(Path(path).read_text()) for path in paths)
+
+@app.flow
+def daily(folder: str, label=None, password: str = "") -> list:
+    return [add_up(discover(folder)), label]
+
+@app.flow
+def legs() -> list[int]:
+    return [double(7), hr.each(hr.each(discover("in box"), read), double)]
+
+@app.action(cache=True)
+def greet(name: str, password: str) -> int:
+    return 1
 """
-WARNING = "A retry keeps the finished results of read"
+WARNING = "A retry keeps the result of every finished step, cached or not (read)"
 
 
 @pytest.fixture(autouse=True)
 def pipeline(headrace, tmp_path, app_name, monkeypatch):
     monkeypatch.setenv("HEADRACE_APP", str(own_app(PIPELINE, tmp_path, app_name)))
     Path("a.csv").write_text("1")
+    Path("in box").mkdir()
+
+
+def fresh_run(said):
+    (command,) = re.findall(r"^  headrace ((?:run|schedules) .*)", said, re.MULTILINE)
+    return shlex.split(command)
 
 
 @pytest.mark.parametrize("flow", ["from_file", "in_child"])
@@ -73,6 +100,65 @@ def test_a_retry_says_that_it_keeps_what_was_read_from_files(headrace, flow):
     assert WARNING in headrace("status", "last").out
     assert WARNING in headrace("retry", "last").err
     assert headrace("run", flow).json == 200
+
+
+def test_the_advice_gives_the_command_that_picks_up_a_late_file(headrace):
+    Path("in box/a").write_text("bad")
+    failed = headrace("run", "daily", "folder=in box", 'label="7"', "--tenant", "acme")
+    Path("in box/a").write_text("1")
+    Path("in box/late").write_text("2")
+    retried = headrace("retry", "last", "--wait")
+    assert (retried.json, "cached or not (discover)" in retried.err) == ([1, "7"], True)
+    assert fresh_run(failed.err) == fresh_run(retried.err)
+    assert "--tenant=acme" in fresh_run(failed.err)
+    assert headrace(*fresh_run(failed.err)).json == [3, "7"]
+
+
+def test_the_command_for_a_tick_repeats_that_tick(headrace):
+    Path("in box/a").write_text("bad")
+    headrace("schedules", "set", "nightly", "daily", "folder=in box", "--cron=30 2 1 1 *", "--timezone=Europe/Paris")
+    tick = headrace("schedules", "backfill", "nightly", "--start", "2020-01-01", "--end", "2020-01-01", "--wait").out
+    for repeat in ("+r1", "+r2"):
+        again = headrace(*fresh_run(headrace("status", "last").out), "--wait")
+        assert again.out == f"{tick.strip()}{repeat}\n"
+
+
+def test_the_command_shows_no_secret(headrace):
+    Path("in box/a").write_text("bad")
+    said = headrace("run", "daily", "folder=in box", "label=is open-sesame", "password=open-sesame").err
+    assert fresh_run(said) == ["run", "daily", "folder=in box", "label=VALUE", "password=VALUE"]
+    assert "open-sesame" not in said
+
+
+def test_why_takes_an_action_and_groups_its_legs(headrace):
+    for n in range(12):
+        Path(f"in box/{n}").write_text(str(n))
+    headrace("run", "legs")
+    assert "12 legs of read: It ran because no recent run" in headrace("why", "last").out
+    Path("in box/3").write_text("30")
+    headrace("run", "legs")
+    ran, file, served = headrace("why", "last", "read").out.splitlines()
+    assert (ran.startswith("root.each[5].read: It ran"), file) == (True, "  file `in box/3` changed")
+    assert served.startswith("11 legs of read: It did not run")
+    assert len(headrace("why", "last", "read", "--json").json) == 12
+
+
+@pytest.mark.parametrize(("name", "shown"), [("bo", ' (now "bo")'), ("b" * 200, ""), ("is open-sesame", "")])
+def test_why_shows_only_short_values_that_are_not_secret(headrace, name, shown):
+    headrace("run", "greet", "name=al", "password=other")
+    headrace("run", "greet", f"name={name}", "password=open-sesame")
+    said = headrace("why", "last", "greet").out.splitlines()[1:]
+    assert said == [f"  argument `name` differs{shown}", "  argument `password` differs"]
+
+
+def test_a_plan_says_what_it_cannot_know_yet(headrace):
+    Path("in box/a").write_text("1")
+    headrace("run", "legs")
+    said = headrace("plan", "legs").err
+    assert "would serve 1 node " in said
+    assert "2 later nodes can't be known until root.discover has run" in said
+    headrace("run", "doubled")
+    assert "can't be known" not in headrace("plan", "doubled").err
 
 
 def test_a_retry_of_many_runs_says_so_too(headrace):

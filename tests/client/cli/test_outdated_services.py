@@ -162,6 +162,17 @@ def test_a_trigger_and_a_backfill_say_that_a_scheduler_has_another_flow(headrace
             assert (said.code, said.err.count("restart the schedulers"), "restart" in said.out) == (0, 1, False)
 
 
+@pytest.mark.chaos
+def test_a_command_that_waits_ends_with_the_warning(headrace, deploy):
+    with deploy(APP + FLOWS) as edit:
+        edit("n * 2", "n * 30")
+        headrace("schedules", "set", "yearly", "outer", "--cron", "0 8 1 1 *")
+        backfill = ["schedules", "backfill", "yearly", "--start", "2020-01-01", "--end", "2020-01-01", "--wait"]
+        for words in (backfill, [*backfill, "--repeat"], ["run", "outer"]):
+            first, *_, outcome, last = headrace(*words).err.splitlines()
+            assert ("succeeded" in outcome, "restart the workers" in last, last) == (True, True, first)
+
+
 def test_what_counts_as_a_flows_code(headrace, deploy):
     edits = {
         ("inner(FIRST)", "inner(FIRST + 1)"): True,

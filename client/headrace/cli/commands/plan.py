@@ -32,6 +32,7 @@ from headrace_core.flow.planning.build import graph_to_review
 from headrace_core.flow.planning.pinning import whole_plan
 from headrace_core.plan import Plan
 from headrace_core.plan.draw.sketch import without_legs
+from headrace_core.plan.text import some
 from headrace_core.values import Codec
 from headrace_core.values.display.masking import Masker, secrets_in
 from headrace_core.workspace import Manifest, stow_files
@@ -74,14 +75,15 @@ def plan(
         graph = _built(declared, given, folder)
         files = _files(graph, folder)
         new = whole_plan(declared.name, graph, files, _masker(declared, given))
-        marks, edited = ({}, set()) if diff else _cached(target, declared, given, files)
+        marks, edited, first_to_run = ({}, set(), []) if diff else _cached(target, declared, given, files)
+        unknown = _unknown_hits(new, graph, first_to_run)
         if edited and not only_cached:
             marks = _after_a_restart(new, graph, marks, edited)
         if diff or (as_json and not only_cached):
             with stdout_reserved():
                 new = with_loaded_code(new, target.code)
     elif run and not flow:
-        new, marks = _of_run(target, run)
+        (new, marks), unknown = _of_run(target, run), ""
     else:
         raise HeadraceError("invalid_usage", "Name a flow, or give --run with a run's id, but not both.")
 
@@ -107,6 +109,8 @@ def plan(
         note(f"The cache would serve {counted(len(cached), 'node')} before any action runs.")
     if unchecked := sum(state == "unchecked" for state in marks.values()):
         note(f"The cache would {'also ' * bool(cached)}serve {counted(unchecked, 'node')} if no file has changed.")
+    if unknown:
+        note(unknown)
 
 
 def _built(flow: Runnable, given: dict[str, Any], folder: SourceFolder | None) -> Graph:
@@ -135,10 +139,12 @@ def _files(graph: Graph, folder: SourceFolder | None) -> Manifest:
         raise HeadraceError("invalid_path", f"Can't read {error.filename!r}: {error.strerror}.") from None
 
 
-def _cached(target: Target, flow: Runnable, given: dict[str, Any], files: Manifest) -> tuple[Marks, set[str]]:
-    """The hits for the code that the workers have, and the actions whose code is different here."""
+def _cached(
+    target: Target, flow: Runnable, given: dict[str, Any], files: Manifest
+) -> tuple[Marks, set[str], list[str]]:
+    """The hits for the workers' code, the actions whose code is different here, and the first steps that would run."""
     if target.absent:
-        return {}, set()
+        return {}, set(), []
     from headrace_scheduler.preview import cache_hits
 
     try:
@@ -149,12 +155,29 @@ def _cached(target: Target, flow: Runnable, given: dict[str, Any], files: Manife
             (submission,), _ = client.starter.prepare(flow, [((), given)], Options())
             submission.workspace = stow_files(files, lambda inline: inline)
             hits = cache_hits(target.code, client.connection.store, submission)
-            return dict.fromkeys(hits.certain, "cached") | dict.fromkeys(hits.unchecked, "unchecked"), edited
+            marks = dict.fromkeys(hits.certain, "cached") | dict.fromkeys(hits.unchecked, "unchecked")
+            return marks, edited, hits.first_to_run
     except HeadraceError as error:
         if error.code != "store_unavailable":
             raise
         note(f"What the cache would serve isn't shown. {error.message}")
-        return {}, set()
+        return {}, set(), []
+
+
+def _unknown_hits(plan: Plan, graph: Graph, first_to_run: list[str]) -> str:
+    """Says how many calls with a cache follow a step that has to run. Those in an `each` count once."""
+    first = set(map(without_legs, first_to_run))
+    awaited: dict[str, set[str]] = {}
+    for node in plan.nodes:
+        awaited[node.id] = {step for id in node.depends_on for step in (first & {id}) | awaited.get(id, set())}
+    cacheable = (node.id for node in graph.nodes if isinstance(node.op, Call) and node.op.cache)
+    if not (unknown := [steps for id in cacheable if (steps := awaited.get(id))]):
+        return ""
+    steps = set().union(*unknown)
+    return (
+        f"Whether the cache would serve {counted(len(unknown), 'later node')} can't be known until "
+        f"{some(sorted(steps))} {'has' if len(steps) == 1 else 'have'} run."
+    )
 
 
 def _note_missing_services(store: Store) -> None:

@@ -111,7 +111,10 @@ def run(
         if target.embedded and any(wait.reason == Reason.PAUSED for wait in started.status().waiting):
             started.resume()
         ending = await_ending(target, client, started, out, timeout, quiet)
-    ending.report(target, as_json)
+    try:
+        ending.report(target, as_json)
+    finally:
+        target.repeat_warning_of_other_code()
 
 
 def start(

@@ -140,8 +140,11 @@ def _backfill(name: str, when: When, target: Target, as_json: bool) -> None:
         afterwards.callback(show_ids) if target.embedded else show_ids()
         if plan:
             note(_summary(plan, "started"))
-        if when.wait and runs and not await_all(target, client, [run.id for run in runs]):
-            raise Exit(1)
+        if when.wait and runs:
+            ended_well = await_all(target, client, [run.id for run in runs])
+            target.repeat_warning_of_other_code()
+            if not ended_well:
+                raise Exit(1)
 
 
 def _summary(plan: list[PlannedTick], verb: str) -> str:

@@ -1,4 +1,4 @@
-"""`runs`, `status`, `why` and `events`."""
+"""`runs`, `status` and `events`."""
 
 import json
 from collections import Counter
@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from headrace.cli.inputs.options import AsJson, Filter, RunId
-from headrace.cli.output import between, note, one_line, shortened, show, show_json, show_listing, table
+from headrace.cli.output import between, note, shortened, show, show_json, show_listing, table
 from headrace.cli.progress.follow import follow
 from headrace.cli.progress.report import View, arguments_text, failed_calls
 from headrace.cli.target import Target, check_flow, run_id
@@ -19,14 +19,11 @@ from headrace.errors import expired
 from headrace.runs.describing import Describer, Listed
 from headrace.runs.events import Event, refused_request
 from headrace.runs.masked import MaskedRun
-from headrace.runs.nodes import ANSWERED, mark, node_status
-from headrace.runs.snapshot import Snapshot
+from headrace.runs.nodes import ANSWERED, mark
 from headrace.runs.status import NodeStatus
-from headrace_core.flow.graph import Call
 from headrace_core.messages import FINISHED
 
 _MOST_NODES = 30
-_MOST_EXPLAINED = 10
 
 
 def runs(
@@ -77,7 +74,7 @@ def status(
       headrace status -A app.py 4f2c9a17e0b3d85c6a1f7e24 --watch
     """
     with target.look() as client:
-        id = _inspected(client, run)
+        id = inspected(client, run)
         view = View.of(client.connection, id)
         if hint := view.serving_hint(target):
             note(hint)
@@ -94,50 +91,6 @@ def status(
         raise typer.Exit(1)
 
 
-def why(
-    run: RunId,
-    node: Annotated[
-        str | None, Argument(metavar="NODE", help="By default, the first ten cache misses, then each uncached action.")
-    ] = None,
-    *,
-    target: Target,
-    as_json: AsJson = False,
-) -> None:
-    """Say why a node ran, rather than come from the cache.
-
-    \b
-      headrace why -A app.py last
-      headrace why -A app.py 4f2c9a17e0b3d85c6a1f7e24 draft
-    """
-    with target.look() as client:
-        found = client.get(_inspected(client, run))
-        target.warn_of_other_code(client, found.status().flow)
-        misses, uncached = ([node], []) if node else _calls_that_ran(Snapshot(client.connection, found.id))
-        others = {first: len(rest) for first, *rest in uncached}
-        masker = MaskedRun.of(client.connection, found.id).masker
-        reasons = {id: list(map(masker.text, found.why(id))) for id in (*misses[:_MOST_EXPLAINED], *others)}
-    if as_json:
-        show_json(reasons)
-    for id, lines in () if as_json else reasons.items():
-        label = f"{id} and {others[id]:,} more" if others.get(id) else id
-        show("\n  ".join(map(one_line, lines if node else [f"{label}: {lines[0]}", *lines[1:]])))
-    if not reasons:
-        note(f"No action ran in run {found.id}.")
-    elif more := misses[_MOST_EXPLAINED:]:
-        note(f"{len(more):,} more missed the cache. Name one, such as {more[0]}.")
-
-
-def _calls_that_ran(snapshot: Snapshot) -> tuple[list[str], list[list[str]]]:
-    """The ids of the nodes that missed the cache and, action by action, of those that never use it."""
-    misses: list[str] = []
-    uncached: dict[str, list[str]] = {}
-    for row in snapshot.steps:
-        op, node = row.node.op, node_status(row)
-        if isinstance(op, Call) and node.kind == "call" and node.attempts and not node.cached:
-            (misses if op.cache else uncached.setdefault(op.action, [])).append(row.id)
-    return misses, [*uncached.values()]
-
-
 def events(
     run: RunId,
     *,
@@ -152,12 +105,12 @@ def events(
       headrace events -A app.py order-17 --failures --json
     """
     with target.look() as client:
-        found = MaskedRun.of(client.connection, _inspected(client, run)).events(failures=failures)
+        found = MaskedRun.of(client.connection, inspected(client, run)).events(failures=failures)
     rows = [(e.at, e.kind, e.by or "", e.node or "", shortened(_detail(e), 80), e.note or "") for e in found]
     show_listing(found, as_json, ["at", "kind", "by", "node", "detail", "note"], rows, "No earlier failures.")
 
 
-def _inspected(client: Client, given: str) -> str:
+def inspected(client: Client, given: str) -> str:
     """As `run_id`. An expired run would seem to have had no nodes or events, so it says why they are missing."""
     id = run_id(client, given)
     (head,) = client.connection.runs.heads([id])

@@ -246,7 +246,7 @@ def retry(
 ) -> None:
     """Go on from what failed, keeping what succeeded.
 
-    Finished steps are kept even if files that they read have changed. After changing one, start a new run.
+    Every finished step keeps its result, cached or not. After you add or change a file, start a new run.
 
     \b
       headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait

@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from headrace.cli.kept_steps import KeptSteps, kept_steps
 from headrace.cli.output import between, local_time, one_line, shortened, table
 from headrace.cli.target import Target
 from headrace.flow_coverage import FlowCoverage
-from headrace.runs import kept_steps, wait_text
+from headrace.runs import wait_text
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import ANSWERED, mark, unopened_nodes
 from headrace.runs.snapshot import Snapshot
@@ -74,8 +75,8 @@ class View:
     """The nodes in legs that an `each` has not opened: their action, their state and how many there are."""
     may_replan: bool
     has_effects: bool
-    kept_warning: str
-    """For a failed run, that a retry wouldn't notice changed files."""
+    kept: KeptSteps | None
+    """For a failed run, what a retry wouldn't do again."""
     coverage: FlowCoverage | None = None
     """Read only if it waits for a flow."""
     hazards: str = ""
@@ -93,7 +94,7 @@ class View:
             if isinstance(op := planned[index].op, Call | Child | Wait | Sleep)
         ]
         children = list(wait_text.children(connection, status))
-        kept = kept_steps.warning(connection, [snapshot]) if status.state == "failed" else ""
+        kept = kept_steps(connection, [snapshot]) if status.state == "failed" else None
         view = View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan, snapshot.has_effects, kept)
         if not view.waits_for(Reason.FLOW):
             return view
@@ -184,7 +185,7 @@ class View:
             return f"Find out what happened, then record it: {settle} --result VALUE (or --error TEXT)"
         if self.status.successor:
             return f"Its messages went to a successor: {target.command('status', self.status.successor)}"
-        return "\n".join(filter(None, [self._how_to_retry(target), self.kept_warning]))
+        return self._how_to_retry(target) + (f"\n{self.kept.warning(target.command)}" if self.kept else "")
 
     def _how_to_retry(self, target: Target) -> str:
         retry = target.command("retry", self.status.id, "--wait")

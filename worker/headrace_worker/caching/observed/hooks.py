@@ -16,6 +16,7 @@ from typing import Any
 from headrace_core.context import current_context
 from headrace_worker.caching.observed import engines, loaders, patterns, variables
 from headrace_worker.caching.observed.exclusions import Author, author, call_for_user, is_in_cache_folder
+from headrace_worker.caching.observed.globbing import name_filter
 from headrace_worker.caching.observed.intent import Intent, intent_of, was_given
 from headrace_worker.caching.observed.naming import (
     from_url,
@@ -29,7 +30,7 @@ from headrace_worker.caching.observed.naming import (
 from headrace_worker.caching.observed.partitions import partitions_written
 from headrace_worker.caching.observed.recording import Recording, current, running, this_thread, unobserved
 from headrace_worker.caching.observed.sql import Target, UnknownFiles
-from headrace_worker.caching.observed.states import MAX_FILES, Input, Kind, stamp_of, working_folder
+from headrace_worker.caching.observed.states import MAX_FILES, Input, Kind, some_names, stamp_of, working_folder
 
 _HOUSEKEEPING = ("importlib._bootstrap", "_frozen_importlib", "linecache", "logging", "logging.handlers", "tempfile")
 """The modules that read files for Python's own purposes, such as an import or a traceback."""
@@ -228,6 +229,9 @@ class _Event:
 
     def scanned(self, path: Any) -> None:
         """The entries' own `stat` can't be wrapped, so code that mentions one is taken to call it on each."""
+        if isinstance(path, str | os.PathLike) and (expression := name_filter(self.frame)):
+            self.read(Kind.SOME_NAMES, some_names(os.fsdecode(path), expression))
+            return
         self.listed(path)
         may_stat = _author(self.frame) is not Author.PYTHON and "stat" in names_in(self.frame.f_code)
         if may_stat and not isinstance(path, int) and os.path.isdir(path := path or "."):

@@ -81,7 +81,10 @@ class AttemptInputs:
                 in_workspace = coverage((*declared.reads, *declared.writes, *declared.removes))
                 paths = [path for path in paths if os.path.isabs(path) or not in_workspace(path)]
             for path in paths:
-                recording.may_read(path, given=True)
+                if os.path.isdir(path):
+                    recording.may_read_within(path, "an argument", given=True)
+                else:
+                    recording.may_read(path, given=True)
             for each in prints:
                 if id(each) not in _named:
                     quoted = dict.fromkeys(path for query in each.queries for path in quoted_in(query))
@@ -115,7 +118,7 @@ class AttemptInputs:
                         recording.may_read(path)
                     elif is_pattern(path):
                         for pattern in paths_among([path]):
-                            recording.may_read(pattern)
+                            recording.may_read_within(pattern, "a constant")
             take = partial(fingerprint, ignore=ignore, codecs=action.app.values.registered)
             self._loaders = loaders.LoadersInUse(recording, prints, ignore, take)
 

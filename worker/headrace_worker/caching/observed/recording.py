@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import IO, NamedTuple
 
 import msgspec
@@ -53,6 +54,8 @@ class Recording:
         """The absolute paths that its arguments name."""
         self.problem = ""
         """Why the record is incomplete, if it is."""
+        self._unopened: dict[str, str] = {}
+        """By normalised path, what counts only because its folder is named, and what names that. It is for `why`."""
         self._read: set[Input] = set()
         """What Python itself read for it, by absolute path."""
         self._read_natively: set[str] = set()
@@ -77,8 +80,9 @@ class Recording:
             absolute = self.location.absolute(path)
             if absolute in self._written and not self._has_contents(path):
                 return  # The attempt wrote what it now reads.
-            if absolute in self._to_be_made and os.path.lexists(absolute):
-                self._made.add(absolute)
+            place = os.path.dirname(absolute) if kind is Kind.SOME_NAMES else absolute
+            if place in self._to_be_made and os.path.lexists(place):
+                self._made.add(place)
             self._read.add(Input(kind, absolute))
             if kind is Kind.CONTENTS:
                 if os.path.isdir(absolute):  # Names inside it can now be opened relative to the descriptor.
@@ -99,6 +103,7 @@ class Recording:
             if pattern or is_pattern(path):
                 paths = self.location.matches(path)
                 if pattern or paths or os.path.dirname(path):
+                    self._count_for_itself(path)
                     self.add_state(Input(Kind.MATCHES, path))
                     paths += [path] if "[" in path else []  # It may also be the name of a missing file.
             for each in paths:
@@ -111,6 +116,18 @@ class Recording:
                     self._add_tree(each)
                 elif absolute not in self._written:
                     self._add(Kind.CONTENTS, each)
+
+    def may_read_within(self, path: str, named_by: str, *, given: bool = False) -> None:
+        """As `may_read`, for a folder or a pattern of which the attempt may need only a part."""
+        with self._lock:
+            before = len(self.seen)
+            self.may_read(path, given=given)
+            for input in islice(self.seen, before, None):
+                self._unopened[self._normalised(input.name)] = named_by
+
+    def only_named_by(self, input: Input) -> str:
+        """What names its folder, if it counts for no other reason."""
+        return self._unopened.get(self._normalised(input.name), "") if self._unopened else ""
 
     def may_miss(self, path: str) -> None:
         """Note a `Path` that the code holds. If it is missing, that counts, unless the attempt goes on to make it."""
@@ -313,6 +330,13 @@ class Recording:
     def _relative(self, absolute: str) -> str:
         return absolute.removeprefix(os.path.join(self.location.working_folder, ""))
 
+    def _normalised(self, path: str) -> str:
+        return os.path.normpath(self.location.absolute(path))
+
+    def _count_for_itself(self, path: str) -> None:
+        if self._unopened:
+            self._unopened.pop(self._normalised(path), None)
+
     def _was_surely_read(self, path: str) -> bool:
         absolute = self.location.absolute(path)
         return Input(Kind.CONTENTS, absolute) in self._read or is_within(absolute, self._read_natively)
@@ -322,6 +346,8 @@ class Recording:
 
     def _add(self, kind: Kind, path: str) -> bool:
         """Tells whether the path counts."""
+        if kind is not Kind.PRESENCE:
+            self._count_for_itself(path)
         if Input(kind, path) in self.seen or (kind is Kind.CONTENTS and self._has_contents(path)):
             return True
         absolute = self.location.absolute(path)

@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import re
 import shutil
 import stat
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from hashlib import sha256
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from headrace_worker.caching.observed import patterns
 from headrace_worker.caching.observed.digests import Stamp, digest, is_database
@@ -50,6 +52,8 @@ class Kind(IntEnum):
     """The one that the `PATH` gives for a name."""
     PRELOADED = 10
     """The values that an `lru_cache` got before the hooks could see where from."""
+    SOME_NAMES = 11
+    """The part of a folder's listing that a regular expression matches. `some_names` gives the input's name."""
 
 
 _NOUNS = {
@@ -110,6 +114,11 @@ def working_folder() -> str:
         return os.devnull  # It has been deleted, so no relative path exists.
 
 
+def some_names(folder: str, expression: str) -> str:
+    """It has the form of a path in the folder, so it is resolved, and left out, as the folder's files are."""
+    return os.path.join(folder, quote(expression, safe="", errors="surrogateescape"))
+
+
 def file_state(kind: Kind, path: str) -> bytes:
     try:
         return _READERS[kind](path)
@@ -130,7 +139,7 @@ def stamp_of(path: str) -> Stamp | None:
 
 def differences(input: Input, old: bytes, new: bytes) -> list[str]:
     """Sentences for `why`, about two states that differ."""
-    kind, name = input
+    kind, name = (Kind.LISTING, os.path.dirname(input.name)) if input.kind is Kind.SOME_NAMES else input
     if kind in (Kind.WORKING_FOLDER, Kind.SOURCE_FOLDER):
         what = "the worker's working folder" if kind is Kind.WORKING_FOLDER else "the folder of its code"
         return [f"{what}, from which it may find its files, is now `{_shown(os.fsdecode(new))}`"]
@@ -187,9 +196,15 @@ def _metadata(path: str) -> bytes:
     return b"%o %d %d" % (status.st_mode, status.st_size, status.st_mtime_ns)
 
 
-def _listing(path: str) -> bytes:
+def _listing(path: str, wanted: Callable[[str], object] = bool) -> bytes:
     with os.scandir(path) as entries:
-        return _names(entry.name + "/" * entry.is_dir() for entry in entries if not is_clutter(entry.path))
+        kept = (entry for entry in entries if wanted(entry.name) and not is_clutter(entry.path))
+        return _names(entry.name + "/" * entry.is_dir() for entry in kept)
+
+
+def _some_names(name: str) -> bytes:
+    folder, expression = os.path.split(name)
+    return _listing(folder, re.compile(unquote(expression, errors="surrogateescape")).match)
 
 
 def _matches(absolute_pattern: str) -> bytes:
@@ -209,4 +224,5 @@ _READERS: dict[Kind, Callable[[str], bytes]] = {
     Kind.METADATA: _metadata,
     Kind.LISTING: _listing,
     Kind.MATCHES: _matches,
+    Kind.SOME_NAMES: _some_names,
 }
