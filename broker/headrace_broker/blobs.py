@@ -9,7 +9,7 @@ from time import monotonic
 
 from headrace_broker.chunks import read_chunks, split
 from headrace_broker.remote_blobs import SWEPT, RemoteBlobs
-from headrace_broker.store import CHUNK_BYTES, Finish, Store
+from headrace_broker.store import CHUNK_BYTES, ELSEWHERE, Finish, Store
 from headrace_core.errors import HeadraceError
 from headrace_core.values import INLINE_BYTES, blob_ref
 from headrace_core.values.encoding.lone_bytes import Encoded, LoneBytes, assemble
@@ -26,9 +26,6 @@ _SLOW_CHECK_SECONDS = 0.01
 _TRUST_FACTOR = 1000
 _TRUSTED_BLOBS = 100_000
 _INTERRUPTED_PUTS = 10_000
-
-_ELSEWHERE = b"\xc1headrace blob at "
-"""For a blob that is kept at the URL, the store has this and then the path."""
 
 Chunks = Callable[[], Iterable[bytes]]
 
@@ -91,7 +88,7 @@ class Blobs:
                 chunks = contents[digest]()
                 if may_change:
                     chunks = _verified(digest, chunks, "file_changed", "changed while it was being stored")
-                stored = [_ELSEWHERE + self._remote.put(digest, chunks).encode()] if self._remote else chunks
+                stored = [ELSEWHERE + self._remote.put(digest, chunks).encode()] if self._remote else chunks
                 self.store.put_blob(digest, stored, self.settling)
         except HeadraceError as error:
             if self._remote and error.data.get("address") == self._remote.address:
@@ -129,8 +126,8 @@ class Blobs:
         """The contents. If they aren't what was stored, the last step raises, and the blob is dropped."""
         chunks = iter(self.store.get_blob(digest))
         first = next(chunks, b"")
-        elsewhere = first.startswith(_ELSEWHERE + digest.encode())
-        contents = self._get_elsewhere(first.removeprefix(_ELSEWHERE).decode()) if elsewhere else chain([first], chunks)
+        elsewhere = first.startswith(ELSEWHERE + digest.encode())
+        contents = self._get_elsewhere(first.removeprefix(ELSEWHERE).decode()) if elsewhere else chain([first], chunks)
         try:
             yield from _verified(digest, contents, "blob_damaged", "is damaged. Run the step that made it again")
         except HeadraceError as error:

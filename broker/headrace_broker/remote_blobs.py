@@ -1,6 +1,8 @@
 """The contents of blobs at an fsspec URL, such as an S3 bucket.
 
-Each upload is a copy of its own, at `DIGEST/TIME-RANDOM`, so deleting an old copy never harms a new one.
+Each upload is a copy of its own, at `DIGEST/TIME-RANDOM.STORE`, so deleting an old copy never harms a new one.
+Other stores may use the same URL. So a store deletes only the copy that it pointed to, and the copies with its own id,
+which failed or rival uploads have left. Format 1's names have no id.
 """
 
 import math
@@ -17,15 +19,16 @@ from headrace_broker import refusals
 from headrace_broker.batch import Batch
 from headrace_broker.chunks import read_chunks
 from headrace_broker.store import Store
+from headrace_broker.store_ids import store_id, store_ids
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.logs import logger
 
 SWEPT = "swept-blobs"
-"""An index of the digests whose copies are still to be deleted, by when the store swept them."""
+"""An index of the blobs whose copies are still to be deleted: paths or digests, by when the store swept them."""
 
 _PAGE = 200
 _DELETING_THREADS = 16
-_COPY_NAME = re.compile(r"(?:^|/)(\d+\.\d+)-\w+$")
+_COPY_NAME = re.compile(r"(?:^|/)(\d+\.\d+)-\w+\.(\w+)$")
 _LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
 
 
@@ -41,7 +44,8 @@ class RemoteBlobs:
 
     def put(self, digest: str, chunks: Iterable[bytes]) -> str:
         """Gives the path of the new copy. An error that `chunks` raises passes unchanged."""
-        path, files = f"{digest}/{self._store.now():.6f}-{os.urandom(6).hex()}", self._files
+        files, owner = self._files, store_id(self._store.shard_of_blob(digest))
+        path = f"{digest}/{self._store.now():.6f}-{os.urandom(6).hex()}.{owner}"
         with self._reaching():
             files.makedirs(digest, exist_ok=True)
             file = files.open(path, "wb")
@@ -76,14 +80,14 @@ class RemoteBlobs:
             self._deleter.start()
 
     def _delete_all(self) -> None:
-        """A digest leaves the index only once its copies are gone, so a later call makes up for any failure."""
+        """A blob leaves the index only once its copies are gone, so a later call makes up for any failure."""
         failed = 0
         try:
             with ThreadPoolExecutor(_DELETING_THREADS) as threads:
                 while failed < _PAGE and (page := self._store.scan(SWEPT, -math.inf, math.inf, _PAGE, offset=failed)):
                     deleted = zip(page, threads.map(self._delete, page), strict=True)
                     batch = Batch()
-                    batch.scores[SWEPT] = {digest: None for (digest, _), gone in deleted if gone}
+                    batch.scores[SWEPT] = {member: None for (member, _), gone in deleted if gone}
                     self._store.write(batch)
                     failed += len(page) - len(batch.scores[SWEPT])
         except HeadraceError as error:
@@ -92,14 +96,17 @@ class RemoteBlobs:
         self._warned = failed > 0
 
     def _delete(self, swept: tuple[str, float]) -> bool:
-        digest, swept_at = swept
+        member, swept_at = swept
+        digest = member.partition("/")[0]
+        own = store_ids(self._store.shard_of_blob(digest))
         try:
             files = self._files
             with self._reaching(), suppress(FileNotFoundError):
                 files.info(digest)  # Asked to list a folder that isn't there, s3fs lists all of its parent.
                 for path in files.ls(digest, detail=False):
                     # A later copy belongs to someone who has stored the blob again.
-                    if (name := _COPY_NAME.search(path)) and float(name[1]) < swept_at:
+                    name = _COPY_NAME.search(path)
+                    if path == member or (name and name[2] in own and float(name[1]) < swept_at):
                         files.rm_file(path)
                 with suppress(OSError):
                     files.rmdir(digest)

@@ -27,6 +27,9 @@ CHUNK_BYTES = (1 << 20) - 256
 With Redis's header a chunk still fits in 1 MiB. For one byte more, its allocator would take 1.25 MiB.
 """
 
+ELSEWHERE = b"\xc1headrace blob at "
+"""For a blob that is kept at a URL, the store has this and then the path, which begins with the digest and a slash."""
+
 Finish = Callable[[], None]
 """Completes a write that has been sent. After an outage it may be called again."""
 
@@ -287,9 +290,13 @@ class Store(RecordReader, Protocol):
     def drop_blob(self, digest: str) -> None:
         """Delete the contents of a damaged blob, so that it can be stored again. The references to it stay."""
 
+    def shard_of_blob(self, digest: str) -> "Store":
+        """The shard that has this blob's contents, or would have. A store of one shard gives itself."""
+
     def sweep_blobs(self, grace: float, limit: int, index: str = "") -> list[str]:
         """Delete up to `limit` blobs, whole or not, that aren't reserved and that no owner has referenced for `grace`.
 
         Gives their digests, and in the same step adds them to `index`, if there is one, scored by the store's time.
+        For a blob that is kept `ELSEWHERE`, the index gets its path in place of its digest.
         The work is proportional to `limit`, not to the number of blobs.
         """

@@ -89,7 +89,11 @@ class Placing:
 
 
 def _is_in_every_shard(item: Item) -> bool:
-    return item.name in IN_EVERY_SHARD if type(item) is Score else item[:2] in ((names.HISTORY, SINCE), COUNTED_UNTIL)
+    if type(item) is Score:
+        return item.name in IN_EVERY_SHARD
+    return type(item) is Field and (
+        item.record == names.STORE_IDS or item[:2] in ((names.HISTORY, SINCE), COUNTED_UNTIL)
+    )
 
 
 def _clues(item: Item) -> Iterator[str]:

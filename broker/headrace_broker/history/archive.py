@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Select, Table, delete, exists, func, or_, 
 
 from headrace_broker.history.copies import PAGE, Copy, Query, Values, unpack_copy
 from headrace_broker.history.database import Database, moment, seconds
+from headrace_broker.history.ownership import Ownership
 from headrace_broker.history.rows import RunRows, outline
 from headrace_broker.history.sealing import KeyMissing, Keys
 from headrace_broker.history.spare_keys import SpareKeys
@@ -30,7 +31,14 @@ class Archive:
         self.database = database = Database(url)
         spares = SpareKeys(app, database.identity, is_file=not database.is_postgres)
         self.keys = Keys(store, spares, database.is_on_this_machine)
+        self.ownership = Ownership(database, app, store)
         self._app = app
+
+    def claim(self) -> None:
+        """Call this before changing the archive, or taking a run back from it."""
+        if not self.ownership.check():
+            self.keys.check()  # A store that can't archive mustn't keep out one that can.
+            self.ownership.claim()
 
     def rows(self, origin: Submission, header: Header, entries: Sequence[Entry], secrets: RunSecrets) -> RunRows:
         return RunRows(self._app, origin, header, entries, secrets, self.keys)

@@ -91,7 +91,7 @@ class Database:
 
     def _prepare(self) -> None:
         with self._engine.begin() as connection:
-            if not inspect(connection).has_table(tables.schema.name):
+            if not inspect(connection).has_table(tables.stores.name):
                 self._create(connection)
             version = connection.scalar(select(func.max(tables.schema.c.version))) or tables.VERSION
         if version > tables.VERSION:

@@ -43,6 +43,14 @@ def _errors() -> list[Column[Any]]:
 
 schema = Table("headrace_schema", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
 
+stores = Table(
+    "headrace_stores",
+    metadata,
+    Column("app", Text, primary_key=True),
+    Column("store", Text, nullable=False),
+    Column("address", Text, nullable=False),
+)
+
 runs = Table(
     "headrace_runs",
     metadata,

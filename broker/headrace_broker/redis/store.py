@@ -216,6 +216,9 @@ class RedisStore:
     def drop_blob(self, digest: str) -> None:
         self._server.run("drop_blob", digest)
 
+    def shard_of_blob(self, digest: str) -> Self:
+        return self
+
     def sweep_blobs(self, grace: float, limit: int, index: str = "") -> list[str]:
         return [digest.decode() for digest in self._server.run("sweep_blobs", grace, limit, index)]
 

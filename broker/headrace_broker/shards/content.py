@@ -95,6 +95,9 @@ class Content:
     def drop_blob(self, digest: str) -> None:
         self.shards.call(self.layout.of_digest(digest), lambda shard: shard.drop_blob(digest))
 
+    def shard_of_blob(self, digest: str) -> Shard:
+        return self.shards.stores[self.layout.of_digest(digest)]
+
     def _call(self, number: int, operation: Callable[[Shard], R]) -> R:
         return self.shards.call(number, operation)
 

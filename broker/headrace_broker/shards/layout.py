@@ -75,7 +75,7 @@ class Layout:
         if kind in ("ticks", "schedules", names.STUCK):
             return self.of_name(member)
         if index == SWEPT:
-            return self.of_digest(member)
+            return self.of_digest(member.partition("/")[0])
         if kind == "intake":
             return self.of_name(run_of(member))
         return self.of_record(member.partition(" ")[2] if kind in ("unarchived", "declined") else member)

@@ -11,7 +11,7 @@ from typing import Any
 from headrace_broker import refusals
 from headrace_broker.chunks import split
 from headrace_broker.sqlite.tables import Sql, Tables, singly
-from headrace_broker.store import BlobRefs
+from headrace_broker.store import ELSEWHERE, BlobRefs
 
 
 def add_refs(sql: Sql, blob_refs: BlobRefs | None) -> None:
@@ -107,11 +107,19 @@ def sweep(sql: Sql, grace: float, limit: int, index: str) -> list[str]:
     )
     loose = "(SELECT digest FROM $blobs WHERE reserved_until IS NULL AND released_at <= ? LIMIT ?)"
     digests = [digest.decode() for (digest,) in sql.gather("digest", loose, sql.now - grace, limit)]
+    if index:
+        swept = [(index, _path_or_digest(sql, digest), sql.now) for digest in digests]
+        sql.run_over("INSERT OR REPLACE INTO $scores @rows", swept)
     sql.run_over("DELETE FROM $chunks WHERE digest IN (@rows)", singly(digests))
     sql.run_over("DELETE FROM $blobs WHERE digest IN (@rows)", singly(digests))
-    if index:
-        sql.run_over("INSERT OR REPLACE INTO $scores @rows", [(index, digest, sql.now) for digest in digests])
     return digests
+
+
+def _path_or_digest(sql: Sql, digest: str) -> str:
+    start = ELSEWHERE + f"{digest}/".encode()
+    query = "SELECT data FROM $chunks JOIN $blobs USING (digest, upload) WHERE digest = ? AND length(data) <= 256"
+    found = (bytes(data) for (data,) in sql.rows(query, digest))
+    return next((data.removeprefix(ELSEWHERE).decode() for data in found if data.startswith(start)), digest)
 
 
 def _link(sql: Sql, digest: str, upload: str, count: int) -> None:

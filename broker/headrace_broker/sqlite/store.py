@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -238,6 +239,9 @@ class SqliteStore:
     def drop_blob(self, digest: str) -> None:
         with self._transaction("write") as sql:
             blobs.drop(sql, digest)
+
+    def shard_of_blob(self, digest: str) -> Self:
+        return self
 
     def sweep_blobs(self, grace: float, limit: int, index: str = "") -> list[str]:
         with self._transaction("write") as sql:

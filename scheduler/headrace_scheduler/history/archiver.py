@@ -86,6 +86,7 @@ class Archiver:
     def _copy(self) -> bool:
         if not (oldest := self._oldest(names.unarchived)):
             return False
+        self._archive.claim()
         batch, records = Batch(), dict.fromkeys(record_of(member) for _, member, _ in oldest)
         Page(self._store, self._blobs, self._history, batch).copy(list(records))
         for _, member, index in oldest:
@@ -101,6 +102,7 @@ class Archiver:
         """
         if not (oldest := self._oldest(names.unrestored)):
             return False
+        self._archive.claim()
         stored = self._store.read([record for _, record, _ in oldest], EVENT)
         waiting = [(cast(ToRun, unpack_event(data)).run, data) for data in stored if data]
         now, copies, batch = self._store.now(), self._archive.copies({run for run, _ in waiting}), Batch()
@@ -128,6 +130,7 @@ class Archiver:
     def _expire(self) -> bool:
         if names.PARTITIONS[0] not in self._held or time.monotonic() < self._expire_at:
             return False
+        self._archive.claim()
         self._archive.keys.prepare()  # A store that was lost gets its keys back, even if no run ends.
         if not (more := self._archive.expire(self._store.now() - self._retention)):
             self._expire_at = time.monotonic() + min(_EXPIRE_SECONDS, self._retention / 2)

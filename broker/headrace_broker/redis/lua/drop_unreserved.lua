@@ -12,11 +12,8 @@ for _, digest in ipairs(cmsgpack.unpack(ARGV[3])) do
     call('ZREM', prefix .. 'reservations', digest)
     call('ZREM', prefix .. 'unheld', digest)
     call('SREM', prefix .. 'new', digest)
-    drop_blob(digest)
+    sweep_blob(digest, index, time)
     dropped[#dropped + 1] = digest
-    if index ~= '' then
-      call('ZADD', prefix .. 'i:' .. index, time, digest)
-    end
   end
 end
 return dropped

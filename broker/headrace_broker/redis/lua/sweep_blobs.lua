@@ -12,11 +12,8 @@ local swept = {}
 for _, digest in ipairs(call('ZRANGE', unheld, '-inf', time - grace, 'BYSCORE', 'LIMIT', '0', limit)) do
   call('ZREM', unheld, digest)
   if not call('ZSCORE', reservations, digest) then -- Otherwise it comes back when its reservation ends.
-    drop_blob(digest)
+    sweep_blob(digest, index, time)
     swept[#swept + 1] = digest
-    if index ~= '' then
-      call('ZADD', prefix .. 'i:' .. index, time, digest)
-    end
   end
 end
 return swept

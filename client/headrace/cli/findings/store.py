@@ -192,6 +192,7 @@ def history(connection: Connection) -> Iterator[Finding]:
             archive = connection.history.archive
             with archive.database.transaction():
                 yield Finding("ok", "history", archive.database.address)
+            archive.ownership.check()
             archive.keys.check()
             if archive.keys.are_in_store:
                 copy = "on the schedulers' disks" if archive.database.is_postgres else "beside the database's file"
