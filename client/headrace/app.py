@@ -4,11 +4,11 @@ import inspect
 import os
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from headrace.app_client import AppClient, Destinations
 from headrace.client import Client
@@ -20,6 +20,7 @@ from headrace.store.lazy_connection import LazyConnection
 from headrace.store.outages import current_attempt
 from headrace.store.transactions import Transactions
 from headrace_broker.store import Store
+from headrace_core.deploys import Verdict
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name
 from headrace_core.flow.declarations.registry import Registry
@@ -44,6 +45,7 @@ class App(Registry):
 
     _action_class = Action
     _flow_class = Flow
+    _destinations_class = Destinations
     action: DeclareAction  # type: ignore[assignment]
     """Declare an action: a function, plain or async, that workers run.
 
@@ -72,7 +74,7 @@ class App(Registry):
 
     def _start_empty(self) -> None:
         super()._start_empty()
-        self.destinations = Destinations(self, self._connect_client)
+        self.destinations = self._destinations_class(self, self._connect_client)
         self._client = AppClient(self.destinations)
         self._shared_by_import = _is_importing()
         self._connected = False
@@ -99,6 +101,10 @@ class App(Registry):
     def _findings(self) -> list[tuple[Literal["ok", "warning", "problem"], str, str]]:
         """For `doctor`: the level, name and detail of each check that a framework makes of its own setup."""
         return []
+
+    def _misfit(self, flow: str, arguments: Callable[[], Mapping[str, Any]]) -> Verdict:
+        """For `check`: whether a run still fits the code that its arguments name, if its flow is a framework's."""
+        return None
 
     def _store_url(self, url: str | None, default: str | None = None) -> str:
         return store_url(url, self.configured_url or default)

@@ -6,6 +6,7 @@ then waits in a subqueue that only workers with that signature serve, so their s
 """
 
 from functools import cache
+from typing import Literal, NamedTuple
 
 from headrace_core import names
 from headrace_core.errors import Failure
@@ -57,3 +58,22 @@ def is_misfit(why: Failure) -> bool:
 def is_from_other_code(why: Failure) -> bool:
     """Whoever stores a call checks its parameters' names first, so an unknown one can't be a mistake."""
     return is_misfit(why) and UNKNOWN_PARAMETER in why.data
+
+
+Fate = Literal["stranded", "drifted", "failed"]
+
+
+class Misfit(NamedTuple):
+    """What some code would do to a stored call. `why` quotes no argument, as some are secrets."""
+
+    fate: Fate
+    why: str
+
+
+class Unjudged(NamedTuple):
+    """Why the code at hand can't tell whether a stored call fits."""
+
+    why: str
+
+
+Verdict = Misfit | Unjudged | None

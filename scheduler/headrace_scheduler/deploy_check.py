@@ -1,11 +1,11 @@
 """Which unfinished or failed runs, and which stored schedules, an app's code would harm. It only reads the store."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
@@ -13,6 +13,7 @@ from headrace_broker.flows import stored_flows
 from headrace_broker.paging import descending
 from headrace_broker.store import Store
 from headrace_core import names
+from headrace_core.deploys import Fate, Misfit, Unjudged, Verdict
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import is_unknown
 from headrace_core.flow.declarations.registry import Registry
@@ -32,7 +33,7 @@ from headrace_core.flow.graph import (
 )
 from headrace_core.flow.planning.pinning import REPLAYED
 from headrace_core.flow.signature import Signature
-from headrace_core.messages import RunState, unpack_submission
+from headrace_core.messages import RunState, Submission, unpack_submission
 from headrace_core.packing import Unreadable, pack, unstow
 from headrace_core.records import (
     GRAPH,
@@ -65,8 +66,6 @@ from headrace_scheduler.machine.run import NO_GRAPH, Run
 from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
 from headrace_scheduler.retry_forecast import RetryForecast, states_after_a_retry
 
-Fate = Literal["stranded", "drifted", "failed"]
-
 _PAGE = 200
 
 
@@ -83,11 +82,32 @@ class Checked(NamedTuple):
     is_held: bool
     """It has failed, but a conversation keeps its key and waits for a retry: this run, or one that it is a child of."""
     troubles: set[Trouble]
+    unjudged: set[Unjudged]
+
+
+class Actors(Protocol):
+    """Judges what is stored for Dramatiq's actors."""
+
+    def message(self, name: str, queue: str, data: bytes) -> Verdict: ...
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Verdict: ...
 
 
 class DeployCheck:
-    def __init__(self, app: Registry, store: Store, blobs: Blobs) -> None:
+    def __init__(
+        self,
+        app: Registry,
+        store: Store,
+        blobs: Blobs,
+        actors: Actors | None = None,
+        named_code: Callable[[str, Callable[[], Mapping[str, Any]]], Verdict] = lambda flow, arguments: None,
+    ) -> None:
+        """`named_code` judges a run by its flow and arguments, where those name more code, as a Django task's do."""
         app.prepare()
+        self._actors = actors
+        self._named_code = named_code
+        self._unjudged: set[Unjudged] = set()
+        """Of the run that is being checked."""
         self._app = app
         self._store = store
         self._blobs = blobs
@@ -103,8 +123,10 @@ class DeployCheck:
             while records := list(islice(found, _PAGE)):
                 for record, fields in zip(records, self._store.load(records), strict=True):
                     if ORIGIN in fields:
+                        self._unjudged = set()
                         troubles = set(self._troubles(flow, fields, states))
-                        yield Checked(names.run_of(record), "failed" in states and self._is_held(fields), troubles)
+                        is_held = "failed" in states and self._is_held(fields)
+                        yield Checked(names.run_of(record), is_held, troubles, self._unjudged)
                 self._code.forget()
 
     def taken_back(self, id: str) -> list[tuple[str, bool]]:
@@ -141,7 +163,8 @@ class DeployCheck:
         return ""
 
     def _flows(self) -> list[str]:
-        return sorted({*stored_flows(self._store), *(flow.name for flow in self._app.runnables())})
+        actors = self._app.broker.actors if self._app.broker else ()
+        return sorted({*stored_flows(self._store), *actors, *(flow.name for flow in self._app.runnables())})
 
     def _is_held(self, fields: Mapping[str, bytes]) -> bool:
         """A child's unknown outcome fails each run above it, and the retry of the topmost goes down to it again."""
@@ -161,7 +184,10 @@ class DeployCheck:
         try:
             origin = unpack_submission(fields[ORIGIN])
             header = unpack_header(fields[HEADER]) if HEADER in fields else Header("queued", 0)
-            if header.state not in states or header.expired or header.abandoned or origin.actor_message:
+            if header.state not in states or header.expired or header.abandoned:
+                return
+            if origin.actor_message:
+                yield from (Trouble(fate, flow, why) for fate, why in self._heed(self._message(origin)))
                 return
             graph = unpack_graph(unstow(fields[GRAPH], self._blobs.load)) if GRAPH in fields else NO_GRAPH
             flow, arguments = header.flow or origin.flow, header.arguments or origin.arguments
@@ -172,7 +198,8 @@ class DeployCheck:
                 troubles = self._grown(Run(origin, header), fields)
             else:
                 troubles = self._planned(round, header, fields)
-            found = list(troubles)
+            decode = partial(self._app.values.decode, arguments, self._blobs.load)
+            found = list(troubles) or self._heed(self._named_code(flow, decode))
             refusal = self._replan_refusal(Run(origin, header), fields) if found else ""
             for fate, why in found:
                 yield Trouble(fate, flow, why, refusal)
@@ -182,6 +209,17 @@ class DeployCheck:
             if is_outage(error):
                 raise
             yield Trouble("failed", flow, f"its plan can't be read ({error.code})")
+
+    def _heed(self, verdict: Verdict) -> list[tuple[Fate, str]]:
+        if isinstance(verdict, Unjudged):
+            self._unjudged.add(verdict)
+        return [verdict] if isinstance(verdict, Misfit) else []
+
+    def _message(self, origin: Submission) -> Verdict:
+        if not self._actors:
+            return Unjudged("this code has no Dramatiq broker")
+        data = self._app.values.decode(origin.actor_message, self._blobs.load)
+        return self._actors.message(origin.flow, origin.queue, data)
 
     def _unplanned(self, round: Round) -> Iterator[tuple[Fate, str]]:
         if self._app.find(round.flow) is None:
@@ -251,16 +289,22 @@ class DeployCheck:
         """Whether the arguments in the plan still suit their action or flow. It quotes none, as some are secrets."""
         op, name = node.op, subject(node.op)
         target = self._app.actions.get(name) if isinstance(op, Call) else self._app.find(name)
-        if target is None or isinstance(op, Body):
+        actors = self._actors if isinstance(op, Call) and names.is_actor(name) else None
+        if not (target or actors) or isinstance(op, Body):
             return
-        signature = target.signature
         try:
-            given = signature.codec.decode(fill(node.parts, [pack(None)] * len(node.uses)), self._blobs.load)
+            given = self._app.values.decode(fill(node.parts, [pack(None)] * len(node.uses)), self._blobs.load)
         except HeadraceError as error:
             if is_outage(error):
                 raise
             yield "failed", f"the arguments of `{name}` can't be read ({error.code})"
             return
+        if actors:
+            count, pairs = given.pop(POSITIONAL), list(given.items())
+            yield from self._heed(actors.call(name.removeprefix(names.ACTORS), pairs[:count], dict(pairs[count:])))
+            return
+        assert target
+        signature = target.signature
         if why := _wrong_names(name, signature, given, "the plan"):
             yield "failed", why
         elif isinstance(op, Call):

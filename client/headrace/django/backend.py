@@ -8,6 +8,7 @@ from typing import Any
 from django.utils import timezone
 
 from headrace.django.project import app, declared_tasks
+from headrace.django.task_fit import misfit
 from headrace.django.task_runs import UNNAMED_WORKER, TaskCall, django_time, parameters_of, run_task, update
 from headrace.django.tasks_library import BaseTaskBackend, base, exceptions, normalize_json, signals
 from headrace.errors import RunCancelled
@@ -20,6 +21,8 @@ from headrace_core.flow.declarations.options import simple_name
 from headrace_core.messages import FINISHED
 
 _ANY_TIME = datetime.fromtimestamp(0, UTC)
+
+app.task_misfit = misfit
 
 
 class Backend(BaseTaskBackend):  # type: ignore[misc]

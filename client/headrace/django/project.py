@@ -2,9 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import django
@@ -12,7 +12,8 @@ from django.apps import apps
 from django.conf import settings
 from django.db import connections
 
-from headrace.app import App, store_url
+from headrace.app import App
+from headrace.app_client import Destination, Destinations
 from headrace.client import Client
 from headrace.django import ownership
 from headrace.django.outbox.health import Level, examine
@@ -21,27 +22,73 @@ from headrace.django.transactions import DjangoTransactions
 from headrace.store.connection import Connection
 from headrace.store.lazy_connection import LazyConnection
 from headrace_broker.store import Store
+from headrace_core.deploys import Verdict
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
+from headrace_core.flow.declarations.settings import history_url
+from headrace_core.names import DJANGO_TASKS
 
 CALL_TASK, AWAIT_TASK = "django.tasks.call", "django.tasks.acall"
-_URLS = ("URL", "TEST_URL")
+_URLS = ("URL", "TEST_URL", "TEST_HISTORY", "TEST_BLOBS")
 _OPTIONS = [*_URLS, *(name.upper() for name in inspect.signature(App).parameters)]
 
 declared_tasks: dict[str, str] = {}
 """By import path, the parameters of the `django.tasks` tasks that this process has met."""
 
 
+class _NotInTests:
+    """A URL of the project's, which reads as another attribute of the app while tests run."""
+
+    def __init__(self, in_tests: str) -> None:
+        self._in_tests = in_tests
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, app: App | None, owner: type | None = None) -> Any:
+        return self if app is None else vars(app).get(self._in_tests if is_testing() else self._name)
+
+    def __set__(self, app: App, url: str | None) -> None:
+        vars(app)[self._name] = url
+
+
+class _Destinations(Destinations):
+    """Tests get a client of their own, since the project may have connected while it loaded, before they began."""
+
+    @cached_property
+    def _for_tests(self) -> Destination:
+        return Destination(self._app, self._connect)
+
+    def current(self, fleet: Destination | None = None) -> Destination:
+        return super().current(self._for_tests if is_testing() else fleet)
+
+    def disconnect(self) -> None:
+        super().disconnect()
+        if for_tests := vars(self).pop("_for_tests", None):
+            for_tests.close()
+
+
 class DjangoApp(App):
+    _destinations_class = _Destinations
     transactions = DjangoTransactions()
+    configured_url: Any = _NotInTests("test_url")
+    history: Any = _NotInTests("test_history")
+    blobs: Any = _NotInTests("test_blobs")
     test_url: str | None = None
+    test_history: str | None = None
+    test_blobs: str | None = None
     has_default_name = False
+    task_misfit: Callable[[Any], Verdict] | None = None
+    """Set by the `django.tasks` backend, if the project uses it."""
     _watched: DatabaseOutbox | None = None
 
     def _stands_for(self, action: str) -> list[str] | None:
         if action not in (CALL_TASK, AWAIT_TASK):
             return None
         return sorted(f"{path}({parameters})" for path, parameters in declared_tasks.copy().items())
+
+    def _misfit(self, flow: str, arguments: Callable[[], Mapping[str, Any]]) -> Verdict:
+        return self.task_misfit(arguments()["call"]) if self.task_misfit and flow == DJANGO_TASKS else None
 
     def _load(self) -> None:
         if not apps.ready:
@@ -56,7 +103,7 @@ class DjangoApp(App):
     def _with_outbox(self, client: Client, url: str | None) -> Client:
         """Rows name no store, since its address may change in an outage. So only the project's own has an outbox."""
         own = self._own_url()
-        if own and url in (None, own) and not _is_testing():
+        if own and url in (None, own) and not is_testing():
             client.connection.outbox = _outbox(self, own)
         return client
 
@@ -82,12 +129,15 @@ class DjangoApp(App):
 
     def _own_url(self) -> str | None:
         with suppress(HeadraceError):
-            return store_url(None, self.configured_url)
+            return self._store_url(None)
         return None
 
     def _store_url(self, url: str | None, default: str | None = None) -> str:
-        """Tests never use the project's own store, whose workers would run their jobs on the real database."""
-        if url or not _is_testing():
+        """Tests never use the project's own store, whose workers would run their jobs on the real database.
+
+        The URL of its Dramatiq broker is the project's too, and no choice of the test's.
+        """
+        if not is_testing() or (url and not (self.broker and url == self.broker._url)):
             return super()._store_url(url, default)
         if self.test_url:
             return self.test_url
@@ -108,7 +158,7 @@ def _has_database() -> bool:
     return any(each["ENGINE"] != "django.db.backends.dummy" for each in connections.settings.values())
 
 
-def _is_testing() -> bool:
+def is_testing() -> bool:
     """Whether Django's `setup_test_environment` is in effect, as under `manage.py test` and pytest-django."""
     utils = sys.modules.get("django.test.utils")
     return utils is not None and hasattr(utils._TestState, "saved_data")
@@ -120,16 +170,17 @@ def _checked_url(name: str, url: object) -> str | None:
     return url
 
 
-def _from_settings(given: object) -> App:
+def _from_settings(given: object) -> DjangoApp:
     if not isinstance(given, Mapping):
         raise checks.invalid("HEADRACE", type(given), 'a dict, such as {"URL": "redis://localhost:6379"}')
     if unknown := [name for name in given if name not in _OPTIONS]:
         raise checks.invalid("HEADRACE", unknown[0], f"a dict with keys among {', '.join(_OPTIONS)}")
     options: dict[str, Any] = {"name": "django", "qualified_names": True}
     options |= {name.lower(): value for name, value in given.items()}
-    url, test_url = (_checked_url(name, options.pop(name.lower(), None)) for name in _URLS)
+    url, test_url, test_history, test_blobs = (_checked_url(name, options.pop(name.lower(), None)) for name in _URLS)
     made = DjangoApp(**options)
     made.configured_url, made.test_url = url, test_url
+    made.test_history, made.test_blobs = history_url(test_history) if test_history else None, test_blobs
     made.has_default_name = "NAME" not in given
     made.default_timezone = settings.TIME_ZONE or made.default_timezone
     return made

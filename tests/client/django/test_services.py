@@ -225,3 +225,42 @@ def test_a_commit_in_an_action_waits_out_an_outage(site, tmp_path, app_name):
             assert echoed.result(60) == "paid"
             added.result(60)
             assert added.status().state == "succeeded"
+
+
+IN_A_TEST = """
+import django.test.utils, headrace.dramatiq, shop.tasks
+from django.core.management import call_command
+from headrace.django import app
+
+broker = headrace.dramatiq.Broker(app, app.configured_url)
+app.client.runs()  # as a project may while it loads
+django.test.utils.setup_test_environment()
+assert app.client.connection.url == broker._connection.url == app._store_url(broker._url) == app.test_url
+call_command("headrace", "start", "blog.tasks.cleanup")
+with app.serve() as client:
+    assert client.start(shop.tasks.keep, "x" * 100_000).result(20)
+    assert len(client.runs()) == 2
+    print(app.history, app.blobs)
+"""
+
+
+@pytest.mark.parametrize("has_own", [False, True])
+def test_a_test_reaches_no_store_history_or_blobs_of_the_project(site, app_name, tmp_path, has_own):
+    own = {"TEST_HISTORY": f"sqlite:///{tmp_path}/tests-history.db", "TEST_BLOBS": (tmp_path / "tests-blobs").as_uri()}
+    site.headrace |= {"TEST_URL": f"sqlite:///{tmp_path}/tests.db", "BLOBS": (tmp_path / "real-blobs").as_uri()}
+    site.headrace |= own if has_own else {}
+    site.variables = {"HEADRACE_HISTORY": (real := f"sqlite:///{tmp_path}/real.db")}
+    site.variables["HEADRACE_URL"] = site.headrace["URL"]
+    ran = site.manage("shell", "-v", 0, "-c", IN_A_TEST)
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.split()[-2:] == (list(own.values()) if has_own else ["None", "None"])
+    assert [each.name for each in tmp_path.glob("*-blobs")] == ["tests-blobs"] * has_own
+    assert (tmp_path / "tests-history.db").exists() == has_own
+    with hr.connect(site.headrace["URL"], app=app_name, history=real) as project:
+        assert not project.runs()
+
+
+def test_a_command_in_a_test_is_refused_the_real_store(site):
+    script = "import django.test.utils as u, django.core.management as m; u.setup_test_environment()"
+    ran = site.manage("shell", "-c", f"{script}; m.call_command('headrace', 'runs')")
+    assert "real_store_in_test" in ran.stderr

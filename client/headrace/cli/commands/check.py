@@ -1,6 +1,6 @@
 """`check`: what a deploy of the code at hand would do to the unfinished runs and the stored schedules."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -64,11 +64,9 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
       headrace check -A app.py --url redis://localhost
       headrace check -A app.py --json
     """
-    from headrace_scheduler.deploy_check import DeployCheck
-
     app = target.code
     checked, groups, if_retried, empty = 0, list[Group](), list[Group](), True
-    stored, schedules = 0, list[ScheduleGroup]()
+    stored, schedules, unjudged = 0, list[ScheduleGroup](), Counter[str]()
     with stdout_reserved():
         app.prepare()
         # Before any body is built, since a worker builds none, and a body may change what an action uses.
@@ -76,15 +74,16 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
         uncached = {name: why for name in sorted(app.actions) if (why := code.code(name).reason)}
         if not (unused := is_unused(target.address, app.name)):  # Opening an unused store would write to it.
             with target.look() as client:
-                deploy = DeployCheck(app, client.connection.store, client.connection.blobs)
-                checked, groups, if_retried = _grouped(deploy)
+                deploy = _deploy_check(app, client.connection)
+                checked, groups, if_retried, unjudged = _grouped(deploy)
                 stored, schedules = _schedules(deploy, client.connection)
                 empty = not checked and not stored and not client.runs(limit=1)
         history = _history_trouble(app)
     safe = not groups and not schedules and not uncached and not history
     if as_json:
         found = {"runs": groups, "if_retried": if_retried, "schedules": schedules, "uncached": uncached}
-        show_json({"safe": safe, "empty": empty, "checked": checked, **found, "history": history})
+        counts = {"checked": checked, "unjudged": dict(unjudged)}
+        show_json({"safe": safe, "empty": empty, **counts, **found, "history": history})
     else:
         for each in schedules:
             show(one_line(f"{counted(len(each.schedules), 'schedule')} of {each.flow} would break: {each.why}"))
@@ -104,10 +103,23 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
         else:
             harmed = len({run for group in groups for run in group.runs})
             note(f"Checked {counted(checked, 'unfinished run')}. This code would harm {harmed or 'none'}.")
+        for why, count in sorted(unjudged.items()):
+            note(one_line(f"Couldn't judge {counted(count, 'run')}: {why}."))
         if stored:
             broken = sum(len(each.schedules) for each in schedules)
             note(f"Checked {counted(stored, 'stored schedule')}. This code would break {broken or 'none'}.")
     raise typer.Exit(0 if safe else 1)
+
+
+def _deploy_check(app: App, connection: Connection) -> "DeployCheck":
+    from headrace_scheduler.deploy_check import DeployCheck
+
+    actors = None
+    if app.broker:
+        from headrace.dramatiq.actor_fit import ActorFit
+
+        actors = ActorFit(app.broker, connection.store)
+    return DeployCheck(app, connection.store, connection.blobs, actors, app._misfit)
 
 
 def _history_trouble(app: App) -> str | None:
@@ -120,12 +132,17 @@ def _history_trouble(app: App) -> str | None:
     return None
 
 
-def _grouped(deploy: "DeployCheck") -> tuple[int, list[Group], list[Group]]:
-    """How many live runs there are. Then those that have troubles, and the other failed runs that do, by trouble."""
+def _grouped(deploy: "DeployCheck") -> tuple[int, list[Group], list[Group], Counter[str]]:
+    """How many live runs there are. Then those that have troubles, and the other failed runs that do, by trouble.
+
+    Last, how many live runs couldn't be judged, by cause.
+    """
+    unjudged = Counter[str]()
     count, live, failed = 0, defaultdict["Trouble", list[str]](list), defaultdict["Trouble", list[str]](list)
     for states in (UNFINISHED, None):
-        for run, is_held, troubles in deploy.runs(states or ["failed"]):
+        for run, is_held, troubles, doubts in deploy.runs(states or ["failed"]):
             count += (is_live := bool(states) or is_held)
+            unjudged.update(doubt.why for doubt in doubts if is_live)
             for trouble in troubles:
                 (live if is_live else failed)[trouble].append(run)
     groups, if_retried = (
@@ -135,7 +152,7 @@ def _grouped(deploy: "DeployCheck") -> tuple[int, list[Group], list[Group]]:
         ]
         for each in (live, failed)
     )
-    return count, groups, if_retried
+    return count, groups, if_retried, unjudged
 
 
 def _schedules(deploy: "DeployCheck", connection: Connection) -> tuple[int, list[ScheduleGroup]]:

@@ -11,7 +11,7 @@ from django.db import connections
 
 from headrace.cli import main
 from headrace.cli.commands.dev import local_port
-from headrace.django.project import app
+from headrace.django.project import app, is_testing
 
 
 class Command(BaseCommand):
@@ -44,7 +44,10 @@ def _run(words: list[str], program: tuple[str, ...]) -> NoReturn:
     if "dev" in words:  # It starts new interpreters, which must find the project as manage.py has.
         defaults["PYTHONPATH"] = os.pathsep.join(sys.path)
     before = {name: os.environ.get(name) for name in defaults}
-    defaults["HEADRACE_URL"] = before["HEADRACE_URL"] or defaults["HEADRACE_URL"]
+    if not is_testing():
+        defaults["HEADRACE_URL"] = before["HEADRACE_URL"] or defaults["HEADRACE_URL"]
+    elif words and not any(word.startswith(("--url", "--help")) for word in words):
+        defaults["HEADRACE_URL"] = app._store_url(None)
     if words[:1] == ["dev"] and not any(word.startswith(("--redis-port", "--url")) for word in words):
         url = defaults["HEADRACE_URL"]  # The site starts its jobs there, so that is where the services must look.
         words = [*words, "--url", url] if url and local_port(url) else words
