@@ -56,7 +56,7 @@ def test_a_client_without_the_database_is_told_of_it_until_the_app_drops_it(app_
             assert client.runs(text=id) == []
         with pytest.raises(hr.HeadraceError, match="HEADRACE_HISTORY"):
             client.get(id).result(5)
-        assert status._inspected(client, id) == id
+        assert status.inspected(client, id) == id
         assert "HEADRACE_HISTORY" in capsys.readouterr().err
         with dashboard(client) as http:
             assert "HEADRACE_HISTORY" in http.get("/").text

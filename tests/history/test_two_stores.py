@@ -25,3 +25,18 @@ def test_only_the_first_store_writes_until_it_is_replaced(app_name, redis_url, h
     with make_app(app_name, history_url).app.serve(f"sqlite:///{tmp_path}/laptop.db") as client:
         assert left(client, run.id).result(5) == "tried"
         assert client.get(kept).result(5) == "kept"
+
+
+def test_an_empty_store_takes_over_from_a_silent_one_at_its_address(app_name, history_url, tmp_path, caplog):
+    shop, url = make_app(app_name, history_url), f"sqlite:///{tmp_path}/store/runs.db"
+    (tmp_path / "store").mkdir()
+    with shop.app.serve(url) as client:
+        kept = left(client, client.start(shop.echo, "kept").id).id
+    for file in (tmp_path / "store").iterdir():
+        file.unlink()
+    with shop.app.serve(url) as client:
+        run = client.start(shop.echo, "new")
+        eventually(lambda: "it takes over within a minute" in caplog.text)
+        assert in_store(client, run.id)
+        sql(history_url, f"UPDATE headrace_stores SET seen = '2020-01-01 00:00:00.000000' WHERE app = '{app_name}'")
+        assert [left(client, run.id).result(5), client.get(kept).result(5)] == ["new", "kept"]

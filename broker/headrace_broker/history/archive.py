@@ -36,9 +36,8 @@ class Archive:
 
     def claim(self) -> None:
         """Call this before changing the archive, or taking a run back from it."""
-        if not self.ownership.check():
-            self.keys.check()  # A store that can't archive mustn't keep out one that can.
-            self.ownership.claim()
+        self.keys.check()  # A store that can't archive mustn't keep out one that can.
+        self.ownership.claim()
 
     def rows(self, origin: Submission, header: Header, entries: Sequence[Entry], secrets: RunSecrets) -> RunRows:
         return RunRows(self._app, origin, header, entries, secrets, self.keys)

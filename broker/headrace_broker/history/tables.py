@@ -49,6 +49,7 @@ stores = Table(
     Column("app", Text, primary_key=True),
     Column("store", Text, nullable=False),
     Column("address", Text, nullable=False),
+    Column("seen", _TIME, nullable=False),
 )
 
 runs = Table(

@@ -194,7 +194,7 @@ def test_a_reworded_question_is_called_that(app, engine):
     ending[0] = "new"
     engine.restart()
     engine.complete(wait.token, True)
-    (note,) = (note for node in run.nodes() for note in node.notes)
+    note, _that_it_is_answered = (note for node in run.nodes() for note in node.notes)
     assert "as root.ok with the question's text changed" in note
 
 
