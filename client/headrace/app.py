@@ -20,7 +20,7 @@ from headrace.store.lazy_connection import LazyConnection
 from headrace.store.outages import current_attempt
 from headrace.store.transactions import Transactions
 from headrace_broker.store import Store
-from headrace_core.deploys import Verdict
+from headrace_core.deploys import Judgement
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.declarations.options import simple_name
 from headrace_core.flow.declarations.registry import Registry
@@ -102,7 +102,7 @@ class App(Registry):
         """For `doctor`: the level, name and detail of each check that a framework makes of its own setup."""
         return []
 
-    def _misfit(self, flow: str, arguments: Callable[[], Mapping[str, Any]]) -> Verdict:
+    def _misfit(self, flow: str, arguments: Callable[[], Mapping[str, Any]]) -> Judgement:
         """For `check`: whether a run still fits the code that its arguments name, if its flow is a framework's."""
         return None
 

@@ -76,4 +76,4 @@ class Unjudged(NamedTuple):
     why: str
 
 
-Verdict = Misfit | Unjudged | None
+Judgement = Misfit | Unjudged | None

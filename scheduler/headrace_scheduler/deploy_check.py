@@ -13,7 +13,7 @@ from headrace_broker.flows import stored_flows
 from headrace_broker.paging import descending
 from headrace_broker.store import Store
 from headrace_core import names
-from headrace_core.deploys import Fate, Misfit, Unjudged, Verdict
+from headrace_core.deploys import Fate, Judgement, Misfit, Unjudged
 from headrace_core.errors import HeadraceError, is_outage
 from headrace_core.failures import is_unknown
 from headrace_core.flow.declarations.registry import Registry
@@ -88,9 +88,9 @@ class Checked(NamedTuple):
 class Actors(Protocol):
     """Judges what is stored for Dramatiq's actors."""
 
-    def message(self, name: str, queue: str, data: bytes) -> Verdict: ...
+    def message(self, name: str, queue: str, data: bytes) -> Judgement: ...
 
-    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Verdict: ...
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Judgement: ...
 
 
 class DeployCheck:
@@ -100,7 +100,7 @@ class DeployCheck:
         store: Store,
         blobs: Blobs,
         actors: Actors | None = None,
-        named_code: Callable[[str, Callable[[], Mapping[str, Any]]], Verdict] = lambda flow, arguments: None,
+        named_code: Callable[[str, Callable[[], Mapping[str, Any]]], Judgement] = lambda flow, arguments: None,
     ) -> None:
         """`named_code` judges a run by its flow and arguments, where those name more code, as a Django task's do."""
         app.prepare()
@@ -210,12 +210,12 @@ class DeployCheck:
                 raise
             yield Trouble("failed", flow, f"its plan can't be read ({error.code})")
 
-    def _heed(self, verdict: Verdict) -> list[tuple[Fate, str]]:
-        if isinstance(verdict, Unjudged):
-            self._unjudged.add(verdict)
-        return [verdict] if isinstance(verdict, Misfit) else []
+    def _heed(self, judgement: Judgement) -> list[tuple[Fate, str]]:
+        if isinstance(judgement, Unjudged):
+            self._unjudged.add(judgement)
+        return [judgement] if isinstance(judgement, Misfit) else []
 
-    def _message(self, origin: Submission) -> Verdict:
+    def _message(self, origin: Submission) -> Judgement:
         if not self._actors:
             return Unjudged("this code has no Dramatiq broker")
         data = self._app.values.decode(origin.actor_message, self._blobs.load)

@@ -22,7 +22,7 @@ from headrace.django.transactions import DjangoTransactions
 from headrace.store.connection import Connection
 from headrace.store.lazy_connection import LazyConnection
 from headrace_broker.store import Store
-from headrace_core.deploys import Verdict
+from headrace_core.deploys import Judgement
 from headrace_core.errors import HeadraceError
 from headrace_core.flow import checks
 from headrace_core.flow.declarations.settings import history_url
@@ -78,7 +78,7 @@ class DjangoApp(App):
     test_history: str | None = None
     test_blobs: str | None = None
     has_default_name = False
-    task_misfit: Callable[[Any], Verdict] | None = None
+    task_misfit: Callable[[Any], Judgement] | None = None
     """Set by the `django.tasks` backend, if the project uses it."""
     _watched: DatabaseOutbox | None = None
 
@@ -87,7 +87,7 @@ class DjangoApp(App):
             return None
         return sorted(f"{path}({parameters})" for path, parameters in declared_tasks.copy().items())
 
-    def _misfit(self, flow: str, arguments: Callable[[], Mapping[str, Any]]) -> Verdict:
+    def _misfit(self, flow: str, arguments: Callable[[], Mapping[str, Any]]) -> Judgement:
         return self.task_misfit(arguments()["call"]) if self.task_misfit and flow == DJANGO_TASKS else None
 
     def _load(self) -> None:

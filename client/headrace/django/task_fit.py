@@ -4,10 +4,10 @@ from inspect import iscoroutinefunction
 
 from headrace.binding import refusal
 from headrace.django.task_runs import TaskCall, parameters_of
-from headrace_core.deploys import Misfit, Unjudged, Verdict
+from headrace_core.deploys import Judgement, Misfit, Unjudged
 
 
-def misfit(call: TaskCall) -> Verdict:
+def misfit(call: TaskCall) -> Judgement:
     path = f"{call.module}.{call.name}"
     try:
         task = call.find_task()

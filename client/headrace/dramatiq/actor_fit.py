@@ -9,7 +9,7 @@ from headrace.binding import refusal
 from headrace.dramatiq.calls import has_only_stock_middleware
 from headrace_broker.fleet import live_members
 from headrace_broker.store import Store
-from headrace_core.deploys import Misfit, Unjudged, Verdict
+from headrace_core.deploys import Judgement, Misfit, Unjudged
 from headrace_worker.actors.arguments import function_of
 from headrace_worker.actors.messages import decoded
 
@@ -20,18 +20,18 @@ class ActorFit:
         self._queues = {actor.queue_name for actor in broker.actors.values()}
         self._schedulers = [advert for advert in live_members(store).values() if advert.role == "scheduler"]
 
-    def message(self, name: str, queue: str, data: bytes) -> Verdict:
+    def message(self, name: str, queue: str, data: bytes) -> Judgement:
         if name not in self._broker.actors:
             return self._undeclared(name, queue)
         try:
             message = decoded(data)
         except Exception:  # An app may have any encoder.
             return Misfit("failed", f"Dramatiq's encoder can't read the message for `{name}`")
-        verdicts = list(filter(None, self._pipeline(vars(message))))
-        return min(verdicts, key=lambda verdict: isinstance(verdict, Unjudged), default=None)
+        judgements = list(filter(None, self._pipeline(vars(message))))
+        return min(judgements, key=lambda judgement: isinstance(judgement, Unjudged), default=None)
 
-    def _pipeline(self, message: Mapping[str, Any] | None) -> Iterator[Verdict]:
-        """A verdict on the message, and on each that it carries. Those get the result of the one before."""
+    def _pipeline(self, message: Mapping[str, Any] | None) -> Iterator[Judgement]:
+        """A judgement on the message, and on each that it carries. Those get the result of the one before."""
         result: list[None] = []
         while message:
             name, options = message["actor_name"], message["options"]
@@ -43,7 +43,7 @@ class ActorFit:
             yield self.call(name, [*message["args"], *result], message["kwargs"])
             message, result = options.get("pipe_target"), [] if actor.options.get("pipe_ignore") else [None]
 
-    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Verdict:
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Judgement:
         """It is sure only where nothing of the app's comes between the message and the function's parameters."""
         actor = self._broker.actors[name]
         function = function_of(actor)
@@ -57,7 +57,7 @@ class ActorFit:
             return Unjudged(f"the arguments don't fit `{name}` unless a decorator, subclass or middleware changes them")
         return None
 
-    def _undeclared(self, name: str, queue: str) -> Verdict:
+    def _undeclared(self, name: str, queue: str) -> Judgement:
         """An app needn't declare every actor. The live schedulers show whether it declared this one before.
 
         Without any, the actor is missed if a worker with this code would take its messages.

@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 
 from dramatiq import Actor, Broker, GenericActor
 
+from headrace.binding import refusal
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.body.builder import Builder, current_builder
 from headrace_core.flow.graph import Call
 from headrace_core.flow.signature import Signature
-from headrace_core.lazy_annotations import signature_of
 from headrace_core.plan.model.drafts import MAX_PRIORITY
 from headrace_core.values.wire import POSITIONAL
 from headrace_worker.actors.arguments import by_name, function_of
@@ -97,16 +97,9 @@ def _refuse_unfitting(actor: Actor[..., Any], args: Sequence[Any], kwargs: Mappi
 
     A decorated function is judged by its decorator's parameters, which may differ from its own.
     """
-    try:
-        signature = signature_of(function_of(actor), follow_wrapped=False)
-    except (TypeError, ValueError):  # a builtin
-        return
-    try:
-        signature.bind_partial(*args, **kwargs)  # First, so that a misspelt name isn't reported as a missing one.
-        if has_only_stock_middleware(actor.broker):
-            signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise HeadraceError("invalid_payload", f"The actor {actor.actor_name} can't take this call: {error}.") from None
+    partly = not has_only_stock_middleware(actor.broker)
+    if why := refusal(function_of(actor), args, kwargs, follow_wrapped=False, partly=partly):
+        raise HeadraceError("invalid_payload", f"The actor {actor.actor_name} can't take this call: {why}.")
 
 
 class _Unchecked(Signature):
