@@ -18,10 +18,7 @@ _LONGEST_VALUE = 400
 
 
 def fresh_run(connection: Connection, snapshot: Snapshot) -> tuple[str, ...]:
-    """The command's words. A child run gets its arguments from its parent, so it is the top run that starts anew."""
-    with suppress(HeadraceError):  # The parent has expired.
-        while snapshot.origin.parent:
-            snapshot = Snapshot(connection, snapshot.origin.parent)
+    """The command's words."""
     origin = snapshot.origin
     if origin.tick and (found := tick_of_run(origin.run)):
         schedule, tick = found

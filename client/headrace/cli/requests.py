@@ -87,7 +87,8 @@ def steer_one(
             with interruptible(target, client, run) if then.wait else nullcontext():
                 carry(client.connection, id, ready)
         edited = _warn_of_other_code(target, client, [id]) if retried else set()
-        warnings = [_kept_warning(target, client, [id]), _repeat_warning(client, [id])] if retried else []
+        kept = _kept_warning(target, client, [id]) if retried and not replan else ""
+        warnings = [kept, _repeat_warning(client, [id])] if retried else []
         retried_at = datetime.fromtimestamp(client.connection.store_time(), UTC) if retried and then.wait else None
         taken_back = TakenBack(client.connection, [id] if replan else [])
         verdict = _verdict(client, run, request, then)
@@ -206,7 +207,7 @@ def steer(
             else:
                 verdicts, down = steer_reachable(client.connection, verb, search, replan, target.author)
             retried = (id for id, verdict in verdicts.items() if verdict in _RETRIED)
-            if verb == "retry" and (kept := _kept_warning(target, client, retried)):
+            if verb == "retry" and not replan and (kept := _kept_warning(target, client, retried)):
                 note(kept)
             if lost := taken_back.warning(id for id, verdict in verdicts.items() if verdict == "accepted"):
                 note(lost)

@@ -43,6 +43,22 @@ def from_file() -> int:
     return check(read("a.csv"))
 
 @app.flow
+def paid_from_file() -> int:
+    return check(post(read("a.csv")))
+
+@app.action(tier="compensable")
+def hold(n: int) -> int:
+    return n
+
+@hold.undo
+def release(result, n: int) -> None:
+    pass
+
+@app.flow
+def held_from_file() -> int:
+    return check(hold(read("a.csv")))
+
+@app.flow
 def in_child() -> int:
     return from_file.child()
 
@@ -62,7 +78,7 @@ def fan(names: list[str]) -> list[int]:
 def discover(folder: str) -> list[str]:
     return sorted(map(str, Path(folder).iterdir()))
 
-@app.action
+@app.action(cache=True)
 def add_up(paths: list[str]) -> int:
     return sum(int(Path(path).read_text()) for path in paths)
 
@@ -112,6 +128,19 @@ def test_the_advice_gives_the_command_that_picks_up_a_late_file(headrace):
     assert fresh_run(failed.err) == fresh_run(retried.err)
     assert "--tenant=acme" in fresh_run(failed.err)
     assert headrace(*fresh_run(failed.err)).json == [3, "7"]
+
+
+def test_no_advice_gives_a_command_that_would_repeat_an_effect(headrace):
+    said = headrace("run", "paid_from_file").err + headrace("retry", "last").err
+    assert said.count("it would repeat every effect too") == 2
+    assert "headrace run" not in said
+    assert "A retry keeps" not in headrace("run", "posting", "n=1").err + headrace("retry", "last").err
+
+
+def test_no_advice_says_that_steps_are_kept_where_some_run_again(headrace):
+    assert "A retry keeps" not in headrace("run", "held_from_file").err + headrace("retry", "last").err
+    headrace("run", "from_file")
+    assert "A retry keeps" not in headrace("retry", "last", "--replan").err
 
 
 def test_the_command_for_a_tick_repeats_that_tick(headrace):
