@@ -1,4 +1,4 @@
-"""Which nodes a call's argument came from, according to the run's graph."""
+"""Which nodes a call's argument, or another node's input, came from, according to the run's graph."""
 
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
@@ -14,7 +14,16 @@ _MOST_VISITED = 50
 
 def argument_sources(snapshot: Snapshot, row: Row, argument: str) -> str:
     """The nearest steps behind an argument, in words. Empty if the flow gave it as a plain value."""
-    pending, visited = _stacked(_given_as(snapshot, row, argument)), set[str]()
+    return _nearest_steps(snapshot, _given_as(snapshot, row, argument))
+
+
+def input_sources(snapshot: Snapshot, row: Row) -> str:
+    """The same for all that a node is given, such as the items of an `each`."""
+    return _nearest_steps(snapshot, snapshot.sources_of(row) if row.node.uses else [])
+
+
+def _nearest_steps(snapshot: Snapshot, sources: list[Row]) -> str:
+    pending, visited = _stacked(sources), set[str]()
     found: list[str] = []
     while pending and len(found) < _MOST_NAMED and len(visited) < _MOST_VISITED:
         source = pending.pop()

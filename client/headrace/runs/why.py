@@ -6,7 +6,7 @@ from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import Any
 
-from headrace.runs.argument_sources import argument_sources
+from headrace.runs.argument_sources import argument_sources, input_sources
 from headrace.runs.listing import find_runs
 from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import Row
@@ -21,7 +21,7 @@ from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.fingerprint import changed_parts
 from headrace_core.fingerprint.record import class_title
-from headrace_core.flow.graph import Call, subject
+from headrace_core.flow.graph import Call, Each, subject
 from headrace_core.flow.planning.pinning import NOT_REPEATED
 from headrace_core.flow.timetable import earlier_tick_runs
 from headrace_core.messages import Submission
@@ -70,7 +70,8 @@ def _why(connection: Connection, snapshot: Snapshot, row: Row, load: Callable[[s
     if row.state != "succeeded" and (not row.attempts or (row.state == "cancelled" and not isinstance(op, Call))):
         return [why_unfinished(row, snapshot)]
     if not isinstance(op, Call) or row.role:
-        return ["It ran because only actions are cached."]
+        sources, what = input_sources(snapshot, row), "items come" if isinstance(op, Each) else "input comes"
+        return ["It ran because only actions are cached."] + [f"Its {what} from {sources}."] * bool(sources)
     if names.is_actor(op.action):
         return ["It ran because Dramatiq actors are never cached. An action can be."]
     if not op.cache:
