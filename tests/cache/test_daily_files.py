@@ -90,7 +90,7 @@ def test_a_loader_that_holds_an_old_glob_leaves_no_result(load):
     ("body", "root", "named_by"),
     [
         ("Path('flat', day + '.csv').read_text()", Path("flat"), "an argument"),
-        ("[each.read_text() for each in FLAT.glob(f'{day}*.csv')]", None, "a constant"),
+        ("[each.read_text() for each in FLAT.glob(day + '*.csv')]", None, "a constant"),
     ],
 )
 def test_why_says_when_a_file_counts_only_for_its_folder(load, body, root, named_by):
@@ -112,3 +112,39 @@ def test_why_lists_a_file_once_however_its_path_was_written(load):
         finish(engine, shop.subject, "d1.csv")
         put("flat/d1.csv", "edited")
         assert why(finish(engine, shop.subject, "d1.csv")).count("d1.csv` changed") == 1
+
+
+def test_making_a_days_folder_and_its_parents_keeps_the_result(load):
+    shop = load(SHOP.format(body="os.makedirs(f'o/2026/12/{day}', exist_ok=True)"))
+    with Engine(shop.app) as engine:
+        assert [outcome(engine, shop.subject, "31")[1] for _ in range(2)] == ["ran", "hit"]
+
+
+def test_a_parent_that_the_action_asks_about_still_counts(load):
+    shop = load(SHOP.format(body="[os.path.exists('o/2026'), os.makedirs(f'o/2026/{day}', exist_ok=True)][0]"))
+    with Engine(shop.app) as engine:
+        assert [engine.execute(shop.subject, "12") for _ in range(2)] == [False, True]
+
+
+DISCOVERING = """
+from pathlib import Path
+@app.action
+def discover(): return sorted(path.stem for path in Path("flat").iterdir())
+@app.action(cache=True)
+def clean(day): return day
+@app.action(cache=True)
+def join(parts): return len(parts)
+@app.flow
+def daily(): return join(hr.each(discover(), clean))
+"""
+
+
+def test_why_leads_through_an_each_to_where_its_items_come_from(load):
+    shop = load(DISCOVERING)
+    put("flat/d2.csv")
+    with Engine(shop.app) as engine:
+        finish(engine, shop.daily)
+        Path("flat/d2.csv").unlink()
+        run = finish(engine, shop.daily)
+        assert run.why("join")[1].endswith("it comes from root.each")
+        assert run.why("root.each")[1:] == ["Its items come from root.discover."]

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
-from itertools import takewhile
+from itertools import islice, takewhile
 from types import FrameType
 from typing import Any
 
@@ -28,6 +28,7 @@ from headrace_worker.caching.observed.naming import (
     words_of,
 )
 from headrace_worker.caching.observed.partitions import partitions_written
+from headrace_worker.caching.observed.pieces import use_at
 from headrace_worker.caching.observed.recording import Recording, current, running, this_thread, unobserved
 from headrace_worker.caching.observed.sql import Target, UnknownFiles
 from headrace_worker.caching.observed.states import MAX_FILES, Input, Kind, some_names, stamp_of, working_folder
@@ -41,6 +42,8 @@ _USING_LIBRARIES = ("headrace_broker", "headrace_scheduler", "headrace_core.valu
 _SHELLS = {"sh", "bash"}
 _RETURNING_METADATA = {"stat", "lstat", "getsize", "getmtime", "getctime", "getatime", "run"}
 """The standard library's functions that pass a `stat` result on. Its others only ask what kind of file is there."""
+_SEEKING_PARENT = [getattr(function, "__code__", None) for function in (os.path.exists, os.makedirs)]
+"""`makedirs` asks whether each parent exists, but ends the same either way."""
 
 _installing = threading.Lock()
 _installed = False
@@ -175,6 +178,13 @@ class _Event:
         for recording in self.recordings:
             recording.may_read(pattern, pattern=True, surely=surely)
         self._note_matches_for_loaders(pattern)
+        self._used_pattern(pattern)
+
+    def _used_pattern(self, pattern: str = "") -> None:
+        for recording in self._surely_its():
+            callers = (frame for frame in _stack(self.frame) if _author(frame) is Author.USER)
+            if recording.stand_ins and (caller := next(callers, None)):
+                recording.used_pattern(use_at(caller, pattern))
 
     def _note_matches_for_loaders(self, pattern: str) -> None:
         if loaders.may_be_loading(self.frame):
@@ -231,6 +241,7 @@ class _Event:
         """The entries' own `stat` can't be wrapped, so code that mentions one is taken to call it on each."""
         if isinstance(path, str | os.PathLike) and (expression := name_filter(self.frame)):
             self.read(Kind.SOME_NAMES, some_names(os.fsdecode(path), expression))
+            self._used_pattern()
             return
         self.listed(path)
         may_stat = _author(self.frame) is not Author.PYTHON and "stat" in names_in(self.frame.f_code)
@@ -239,6 +250,8 @@ class _Event:
                 self.read(Kind.METADATA, os.path.join(path, name))
 
     def probed(self, path: Any) -> None:
+        if [frame.f_code for frame in islice(_stack(self.frame), 2)] == _SEEKING_PARENT:
+            return
         caller, passed_on = None, True
         for frame in _stack(self.frame):
             if _author(frame) is not Author.PYTHON:

@@ -13,6 +13,7 @@ from headrace_core.flow.declarations.action import Action
 from headrace_core.plan.files.filesets import Effects, coverage
 from headrace_worker.caching.observed import checking, engines, hooks, loaders
 from headrace_worker.caching.observed.naming import constants_of, is_pattern, paths_among, paths_used, quoted_in
+from headrace_worker.caching.observed.pieces import Destination, destinations_of
 from headrace_worker.caching.observed.queries import Query, queries_of
 from headrace_worker.caching.observed.recording import Recording, unobserved
 from headrace_worker.caching.observed.states import Input, Kind, Location, stamp_of, working_folder
@@ -22,6 +23,9 @@ class _Named(NamedTuple):
     """What the code of one fingerprint says about the files that native code reads for it."""
 
     constants: list[str]
+    pieces: list[str]
+    """The further constants that come only from pieces of f-strings."""
+    destinations: list[Destination]
     paths: list[str]
     """The constants that count even while they name nothing."""
     queries: list[Query]
@@ -88,15 +92,19 @@ class AttemptInputs:
             for each in prints:
                 if id(each) not in _named:
                     quoted = dict.fromkeys(path for query in each.queries for path in quoted_in(query))
-                    constants = [*constants_of(each.functions), *quoted]
+                    given = [(function, call) for function in each.functions for call in destinations_of(function)]
+                    but = {(function, call.piece) for function, call in given}
+                    constants = [*constants_of(each.functions, but), *quoted]
                     _named[id(each)] = _Named(
                         constants,
+                        sorted({*constants_of(each.functions)} - {*constants}) if given else [],
+                        [call for _, call in given],
                         paths_used(each.functions),
                         queries_of(each.functions),
                         engines.bypassed_by(each.functions),
                     )
                     finalize(each, _named.pop, id(each), None)
-                constants, sure_paths, queries, bypassed = _named[id(each)]
+                constants, _, _, sure_paths, queries, bypassed = _named[id(each)]
                 for path in sure_paths:
                     recording.may_miss(path)
                 if bypassed:
@@ -113,14 +121,20 @@ class AttemptInputs:
                         )
                     for path in paths_among(query.paths(action.implementation, arguments)):
                         recording.may_read(path)
-                for path in constants:
-                    if stamp_of(path):
-                        recording.may_read(path)
-                    elif is_pattern(path):
-                        for pattern in paths_among([path]):
-                            recording.may_read_within(pattern, "a constant")
+                self._note_constants(constants)
+            if pieced := [named for each in prints if (named := _named[id(each)]).pieces]:
+                with recording.standing_in([call for named in pieced for call in named.destinations]):
+                    self._note_constants(piece for named in pieced for piece in named.pieces)
             take = partial(fingerprint, ignore=ignore, codecs=action.app.values.registered)
             self._loaders = loaders.LoadersInUse(recording, prints, ignore, take)
+
+    def _note_constants(self, constants: Iterable[str]) -> None:
+        for path in constants:
+            if stamp_of(path):
+                self.recording.may_read(path)
+            elif is_pattern(path):
+                for pattern in paths_among([path]):
+                    self.recording.may_read_within(pattern, "a constant")
 
     def objection(self, returned: Iterable[object]) -> str:
         """Call with all that the action's result holds. Gives the reason why it must not be kept, or nothing."""

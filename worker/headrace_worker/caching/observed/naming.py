@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
@@ -85,11 +85,11 @@ def words_of(command: Iterable[str | bytes | os.PathLike[str]]) -> Iterator[str]
             continue
 
 
-def constants_of(functions: Iterable[FunctionType]) -> list[str]:
+def constants_of(functions: Iterable[FunctionType], but: Container[tuple[FunctionType, str]] = ()) -> list[str]:
     """The literals, defaults, globals and closure variables of some functions that could name a file."""
     found: dict[str, None] = {}
     for function in functions:
-        values = list(values_used(function))
+        values = list(values_used(function, but))
         paths = [os.fspath(value) for value in values if isinstance(value, PurePath)]
         texts = [text for text in values if type(text) is str and len(text) <= _LONGEST]
         texts += [quoted for text in values if type(text) is str for quoted in quoted_in(text)]
@@ -145,10 +145,14 @@ def _as_path(text: str) -> str:
     return path if folder.strip("/") and os.path.isdir(folder) else ""
 
 
-def values_used(function: FunctionType) -> Iterator[object]:
-    """Its literals, defaults, globals and closure variables, and the attributes of those that it may read."""
+def values_used(function: FunctionType, but: Container[tuple[FunctionType, str]] = ()) -> Iterator[object]:
+    """Its literals, defaults, globals and closure variables, and the attributes of those that it may read.
+
+    `but` has the literals to leave out.
+    """
     names = {name for name in names_in(function.__code__) if not name.startswith("__")}
-    yield from (each for code in codes_in(function.__code__) for each in code.co_consts if each is not function.__doc__)
+    literals = (each for code in codes_in(function.__code__) for each in code.co_consts if each is not function.__doc__)
+    yield from (each for each in literals if type(each) is not str or (function, each) not in but)
     values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     values += [function.__globals__.get(name) for name in names]
     for cell in function.__closure__ or ():

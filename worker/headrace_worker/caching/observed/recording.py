@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 from typing import IO, NamedTuple
 
@@ -17,6 +18,7 @@ from headrace_worker.caching.observed.digests import Stamp
 from headrace_worker.caching.observed.exclusions import is_excluded
 from headrace_worker.caching.observed.naming import folders_above, is_pattern, is_within
 from headrace_worker.caching.observed.outputs import Outputs
+from headrace_worker.caching.observed.pieces import Destination, Use
 from headrace_worker.caching.observed.states import (
     ABSENT,
     MAX_FILES,
@@ -25,6 +27,7 @@ from headrace_worker.caching.observed.states import (
     Kind,
     Location,
     differences,
+    lists,
     stamp_of,
     working_folder,
 )
@@ -56,6 +59,10 @@ class Recording:
         """Why the record is incomplete, if it is."""
         self._unopened: dict[str, str] = {}
         """By normalised path, what counts only because its folder is named, and what names that. It is for `why`."""
+        self.stand_ins: dict[str, list[Input]] = {}
+        """By normalised path, what counts only because of a piece of an f-string."""
+        self._unseen_calls: list[Destination] = []
+        """The calls that are given such a piece, and haven't been seen to use their finished pattern."""
         self._read: set[Input] = set()
         """What Python itself read for it, by absolute path."""
         self._read_natively: set[str] = set()
@@ -124,6 +131,19 @@ class Recording:
             self.may_read(path, given=given)
             for input in islice(self.seen, before, None):
                 self._unopened[self._normalised(input.name)] = named_by
+
+    @contextmanager
+    def standing_in(self, calls: list[Destination]) -> Iterator[None]:
+        """What is first noted within this stops counting if all of `calls` are seen, and nothing else needs it."""
+        before = len(self.seen)
+        yield
+        self._unseen_calls = calls
+        for input in islice(self.seen, before, None):
+            self.stand_ins.setdefault(self._normalised(input.name), []).append(input)
+
+    def used_pattern(self, use: Use) -> None:
+        with self._lock:
+            self._unseen_calls = [call for call in self._unseen_calls if not call.is_seen_in(use)]
 
     def only_named_by(self, input: Input) -> str:
         """What names its folder, if it counts for no other reason."""
@@ -218,12 +238,14 @@ class Recording:
 
     def state_of(self, kind: Kind, absolute: str) -> bytes | None:
         """As first seen, if it has been."""
+        self.stand_ins.pop(os.path.normpath(absolute), None)  # The caller relies on it.
         seen = self.seen.get(Input(kind, absolute)) or self.seen.get(Input(kind, self._relative(absolute)))
         return seen.state if seen else None
 
     def finish(self, returned: Iterable[object]) -> str:
         """Call with all that the action's result holds. Gives the reason why it must not be kept, or nothing."""
         with self._lock:
+            self._drop_stand_ins()
             self._merge_children()
             self._add_missing()
             self._drop_scratch_files()
@@ -240,6 +262,24 @@ class Recording:
                 self._drop_implied()
                 self._add_location()
             return self.problem
+
+    def _drop_stand_ins(self) -> None:
+        """What Python listed stays, since native code may be given it. A child doesn't report what is already noted."""
+        if not self.stand_ins or self._unseen_calls or self._from_children:
+            return
+        spare = {input for inputs in self.stand_ins.values() for input in inputs}
+        listings: dict[str, list[Input]] = {}
+        for input in self.seen.keys() - spare:
+            if input.kind in (Kind.LISTING, Kind.SOME_NAMES):
+                folder = input.name if input.kind is Kind.LISTING else os.path.dirname(input.name)
+                listings.setdefault(os.path.realpath(self.location.absolute(folder)), []).append(input)
+        real = cache(os.path.realpath)
+        for path, inputs in self.stand_ins.items():
+            steps = map(os.path.split, [path, *folders_above([path])])
+            listed = any(lists(each, name) for folder, name in steps if name for each in listings.get(real(folder), ()))
+            for input in inputs:
+                if input.kind is Kind.MATCHES or not listed:
+                    self.seen.pop(input, None)
 
     def _add_missing(self) -> None:
         for path in self._missing:
@@ -336,6 +376,8 @@ class Recording:
     def _count_for_itself(self, path: str) -> None:
         if self._unopened:
             self._unopened.pop(self._normalised(path), None)
+        if self.stand_ins:
+            self.stand_ins.pop(self._normalised(path), None)
 
     def _was_surely_read(self, path: str) -> bool:
         absolute = self.location.absolute(path)

@@ -119,6 +119,15 @@ def some_names(folder: str, expression: str) -> str:
     return os.path.join(folder, quote(expression, safe="", errors="surrogateescape"))
 
 
+def lists(listing: Input, name: str) -> bool:
+    """Whether a listing of a folder, or of some of it, would have that name."""
+    return listing.kind is Kind.LISTING or bool(_filter_of(listing.name)(name))
+
+
+def _filter_of(name: str) -> Callable[[str], object]:
+    return re.compile(unquote(os.path.basename(name), errors="surrogateescape")).match
+
+
 def file_state(kind: Kind, path: str) -> bytes:
     try:
         return _READERS[kind](path)
@@ -203,8 +212,7 @@ def _listing(path: str, wanted: Callable[[str], object] = bool) -> bytes:
 
 
 def _some_names(name: str) -> bytes:
-    folder, expression = os.path.split(name)
-    return _listing(folder, re.compile(unquote(expression, errors="surrogateescape")).match)
+    return _listing(os.path.dirname(name), _filter_of(name))
 
 
 def _matches(absolute_pattern: str) -> bytes:
