@@ -46,6 +46,7 @@ def assert_follows(engine, shop, day):
     "body",
     [
         f"return {POLARS}",
+        f"print(f'[{{day}}] reading'); return {POLARS}",
         "return pl.read_csv(f'raw/sales_{day}*.csv')['n'].sum()",
         "path = RAW / f'sales_{day}*.csv'; return pl.scan_csv(source=path).collect()['n'].sum()",
         "return duckdb.read_csv(str(RAW / f'sales_{day}*.csv')).sum('n').fetchall()[0][0]",
@@ -82,3 +83,10 @@ def test_another_days_files_count_if_anything_may_read_them(load, body):
     shop = load(SHOP.format(body=body))
     with Engine(shop.app) as engine:
         assert_follows(engine, shop, "d2")
+
+
+@pytest.mark.parametrize("reader", ["native(f'raw/sales_{day}*.csv')", "native(f'{RAW}/sales_{day}*.csv')"])
+def test_an_actions_own_f_string_counts_whole_for_a_reader_that_isnt_seen(load, reader):
+    shop = load(SHOP.format(body=f"return {reader}").replace("return read(day)", f"return {reader}"))
+    with Engine(shop.app) as engine:
+        assert_follows(engine, shop, "d1")

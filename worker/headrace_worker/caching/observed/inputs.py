@@ -122,9 +122,10 @@ class AttemptInputs:
                     for path in paths_among(query.paths(action.implementation, arguments)):
                         recording.may_read(path)
                 self._note_constants(constants)
-            if pieced := [named for each in prints if (named := _named[id(each)]).pieces]:
-                with recording.standing_in([call for named in pieced for call in named.destinations]):
-                    self._note_constants(piece for named in pieced for piece in named.pieces)
+            if calls := [call for each in prints for call in _named[id(each)].destinations]:
+                with recording.standing_in(calls):
+                    self._note_constants(piece for each in prints for piece in _named[id(each)].pieces)
+                    self._note_constants(call.template.known_text(action.implementation, arguments) for call in calls)
             take = partial(fingerprint, ignore=ignore, codecs=action.app.values.registered)
             self._loaders = loaders.LoadersInUse(recording, prints, ignore, take)
 

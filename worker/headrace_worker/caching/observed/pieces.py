@@ -11,7 +11,8 @@ from types import FrameType, FunctionType
 from typing import NamedTuple
 
 from headrace_core.fingerprint.code.source import definition_of
-from headrace_worker.caching.observed.naming import codes_in, has_wildcards
+from headrace_worker.caching.observed.naming import codes_in, is_pattern
+from headrace_worker.caching.observed.queries import Query, template_of
 
 _BUILDERS = {"str", "Path", "join", "joinpath", "fspath"}
 _GLOBBERS = {"glob", "iglob", "rglob"}
@@ -34,6 +35,7 @@ class Destination(NamedTuple):
     file: str
     end: tuple[int, int]
     globs: bool
+    template: Query
 
     def is_seen_in(self, use: Use) -> bool:
         """Python's globbing is lazy, so it is seen from the expression or the loop around the call."""
@@ -48,9 +50,9 @@ def use_at(frame: FrameType, pattern: str) -> Use:
 
 
 def destinations_of(function: FunctionType) -> list[Destination]:
-    """For each literal with a wildcard that is only ever a piece, and goes nowhere but to calls."""
+    """For each literal that looks like a pattern, is only ever a piece, and goes nowhere but to calls."""
     code = function.__code__
-    texts = {text for each in codes_in(code) for text in each.co_consts if type(text) is str and has_wildcards(text)}
+    texts = {text for each in codes_in(code) for text in each.co_consts if type(text) is str and is_pattern(text)}
     if not texts or not (definition := definition_of(code)):
         return []
     parents = {child: node for node in ast.walk(definition) for child in ast.iter_child_nodes(node)}
@@ -74,14 +76,12 @@ def destinations_of(function: FunctionType) -> list[Destination]:
     found = []
     for text in texts:
         literals = [node for node in parents if isinstance(node, ast.Constant) and node.value == text]
-        calls = [call for node in literals for call in calls_given(node)]
-        if all(calls) and all(isinstance(parents[node], ast.JoinedStr) for node in literals):
-            found += [
-                Destination(
-                    text, code.co_filename, (call.end_lineno or 0, call.end_col_offset or 0), _name(call) in _GLOBBERS
-                )
-                for call in filter(None, calls)
-            ]
+        calls = [(call, parents[node]) for node in literals for call in calls_given(node)]
+        if all(call for call, _ in calls) and all(isinstance(parents[node], ast.JoinedStr) for node in literals):
+            for call, whole in calls:
+                assert call
+                end, template = (call.end_lineno or 0, call.end_col_offset or 0), template_of(function, whole)
+                found.append(Destination(text, code.co_filename, end, _name(call) in _GLOBBERS, template))
     return found
 
 

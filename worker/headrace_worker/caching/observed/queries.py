@@ -48,6 +48,10 @@ class Query(NamedTuple):
                 return (found["attach"] or found["reader"] or "from").lower()
         return ""
 
+    def known_text(self, action: object, arguments: Mapping[str, object]) -> str:
+        """Nothing, unless each part is a global or an argument of the action."""
+        return "" if _UNKNOWN in (text := self._text(action, arguments)) else text
+
     def _text(self, action: object, arguments: Mapping[str, object]) -> str:
         known = {False: self.globals, True: arguments if self.function is action else {}}
         return "".join(
@@ -68,6 +72,14 @@ def queries_of(functions: Iterable[FunctionType]) -> list[Query]:
                 paths = _attached_by(text, function)
                 found += [Query(function, function.__globals__, ["attach '", *path, "'"]) for path in paths]
     return found
+
+
+def template_of(function: FunctionType, text: ast.AST) -> Query:
+    """For an f-string in a function's definition."""
+    definition = definition_of(function.__code__)
+    return Query(
+        function, function.__globals__, next(_Reader(function, definition).texts_in(text)) if definition else []
+    )
 
 
 def _attached_by(query: str, function: FunctionType) -> list[list[str | _Name]]:
