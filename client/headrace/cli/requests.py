@@ -169,10 +169,17 @@ def resume_run(_: Client, run: Run[Any]) -> str:
 
 
 def steer(
-    target: Target, ids: list[str] | None, bulk: Bulk, verb: Verb, request: Request, then: Then, replan: bool = False
+    target: Target,
+    ids: list[str] | None,
+    bulk: Bulk,
+    verb: Verb,
+    request: Request,
+    then: Then,
+    replan: bool = False,
+    drifting: dict[str, str] | None = None,
 ) -> None:
-    """`request` is what the verb means for one run."""
-    if bool(ids) == bulk.is_given:
+    """`request` is what the verb means for one run. `drifting`, from `check`, takes the place of a search."""
+    if drifting is None and bool(ids) == bulk.is_given:
         message = "Give runs' ids, or else choose them with --all or a filter, such as --flow, --tag or --error."
         raise HeadraceError("invalid_usage", message)
     bulk.check_phrases()
@@ -187,7 +194,9 @@ def steer(
         chosen = list(dict.fromkeys(client.connection.runs.serving(run_id(client, id)) for id in ids or ()))
         # A cancel or a pause searches later, once it has told the workers to hold back the runs' tasks.
         is_chosen = bool(ids) or bulk.dry_run or verb == "retry"
-        if is_chosen and not ids:
+        if drifting is not None:
+            chosen = [id for id, refusal in drifting.items() if not refusal]
+        elif is_chosen and not ids:
             chosen, down = matching_reachable(client.connection, verb, search, replan)
         if verb == "retry" and chosen:
             _warn_of_other_code(target, client, chosen)
@@ -195,7 +204,8 @@ def steer(
                 note(repeats)
             if replan and bulk.dry_run and (lost := forecast(client.connection, target.app, chosen)):
                 note(lost)
-    verdicts, ended_well = dict.fromkeys(chosen, "untouched"), True
+    left_out = {id: _left_out(refusal) for id, refusal in (drifting or {}).items() if refusal}
+    verdicts, ended_well = dict.fromkeys(chosen, "untouched") | left_out, True
     if bulk.dry_run:
         _show_verdicts(verdicts, bulk, then)
     else:
@@ -203,7 +213,7 @@ def steer(
         with ExitStack() as afterwards, target.serve() if serves else target.steer() as client:
             taken_back = TakenBack(client.connection, chosen if replan else [])
             if is_chosen:
-                verdicts = steer_runs(client.connection, verb, chosen, replan, target.author)
+                verdicts = steer_runs(client.connection, verb, chosen, replan, target.author) | left_out
             else:
                 verdicts, down = steer_reachable(client.connection, verb, search, replan, target.author)
             retried = (id for id, verdict in verdicts.items() if verdict in _RETRIED)
@@ -221,6 +231,11 @@ def steer(
         raise typer.Exit(1)
 
 
+def _left_out(refusal: str) -> str:
+    why = f"It was left out, since its replan would be refused: {refusal.removesuffix('.')}."
+    return refused(HeadraceError("replan_refused", f"{why} Guard the change, deploy the old code, or cancel the run."))
+
+
 def _await_steered(target: Target, client: Client, verdicts: dict[str, str], retried: bool) -> bool:
     """A run whose retry is only `queued` is still failed, so a wait for it would end at once with its old failure."""
     unheard = {id for id, verdict in verdicts.items() if retried and verdict == "queued"}
@@ -236,8 +251,8 @@ def _show_verdicts(verdicts: dict[str, str], bulk: Bulk, then: Then) -> None:
             complain(f"{id}: {verdict.error}")
     if then.as_json:
         show_json([{"id": id, "verdict": str(verdict)} for id, verdict in verdicts.items()])
-    elif verdicts:
-        show("\n".join(id if bulk.dry_run else f"{id}  {verdict}" for id, verdict in verdicts.items()))
+    elif shown := {id: verdict for id, verdict in verdicts.items() if not (bulk.dry_run and verdict == "refused")}:
+        show("\n".join(id if bulk.dry_run else f"{id}  {verdict}" for id, verdict in shown.items()))
     note(f"{counted(len(verdicts), 'run')} matched.")
 
 

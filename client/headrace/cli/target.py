@@ -158,7 +158,7 @@ class Target:
         If it needs the app's code, and only the app's name is known, APP stands for the code.
         """
         serves = (name == "result" or "--wait" in words) and self.embedded
-        needs_code = name in _NEED_CODE or serves
+        needs_code = name in _NEED_CODE or serves or "--drifting" in words
         flags = []
         for flag, value, variable in (
             ("-A", self.app_path or ("APP" if needs_code else None), "HEADRACE_APP"),

@@ -271,6 +271,35 @@ def test_it_marks_the_runs_that_a_replan_would_refuse(headrace, shop, check, wai
     assert ["[replan_refused]" in headrace("retry", run, "--replan").err for run in (idle, paid)] == [False, True]
 
 
+def test_one_command_replans_the_runs_that_would_drift(headrace, shop, check, waiting_run):
+    shop.write_text(shop.read_text() + TALKING)
+    idle, paid, _ = waiting_run("talk"), waiting_run("talk"), waiting_run("gated")
+    headrace("send", paid, "say", "pay")
+    while "for the signal bye" not in headrace("status", paid).out:
+        headrace("result", paid, "--timeout", "20ms")
+    assert ((none := headrace("retry", "--drifting", "--json")).code, none.json) == (0, [])
+    check("await add(1, 2)", "await add(1, 3)")
+    assert "headrace retry --drifting\n" in headrace("check").out
+    assert headrace("retry", "--drifting", "--flow", "gated", "--json").json == []
+    assert [headrace("retry", "--drifting", word).code for word in (idle, "--state=waiting")] == [2, 2]
+    assert headrace("retry", "--drifting", "--dry-run").out == f"{idle}\n"
+    outcome = headrace("retry", "--drifting")
+    assert (outcome.code, outcome.out) == (1, f"{idle}  accepted\n{paid}  refused\n")
+    assert "left out, since its replan would be refused: root.pay_out has had its effect" in outcome.err
+    assert [runs for _, _, runs in check()] == [[paid]]
+    assert "--drifting" not in headrace("check").out
+
+
+def test_a_run_whose_call_is_under_way_is_replanned_before_it_has_drifted(headrace, shop, check):
+    shop.write_text(shop.read_text() + TALKING)
+    run = headrace("start", "talk").out.strip()
+    headrace("resume", run)  # Only a scheduler serves this, so the first call stays with the workers.
+    check("await add(1, 2)", "await add(1, 3)")
+    assert headrace("retry", "--error", "plan_drift", "--replan", "--json").json == []
+    assert headrace("retry", "--drifting", "--json").json == [{"id": run, "verdict": "accepted"}]
+    assert check() == []
+
+
 @pytest.mark.parametrize(("old", "drifts"), [("add(0, 0)\n", True), ("add(5, 5)\n", False)])
 def test_it_replays_what_a_retry_would_keep_of_a_failed_body(headrace, shop, check, old, drifts):
     shop.write_text(shop.read_text() + FAILING + TALKING)

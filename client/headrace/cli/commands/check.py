@@ -89,6 +89,8 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
             show(one_line(f"{counted(len(each.schedules), 'schedule')} of {each.flow} would break: {each.why}"))
             _show_some(each.schedules)
         _report(groups, "run", "would")
+        if any(group.fate == "drifted" and not _way_on(group) for group in groups):
+            show(f"After the deploy, replan those that would drift with: {target.command('retry', '--drifting')}")
         _report(if_retried, "failed run", "would, if retried,")
         for name, why in uncached.items():
             show(f"`{name}` would run uncached: {why}")
@@ -109,6 +111,14 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
             broken = sum(len(each.schedules) for each in schedules)
             note(f"Checked {counted(stored, 'stored schedule')}. This code would break {broken or 'none'}.")
     raise typer.Exit(0 if safe else 1)
+
+
+def drifting(target: Target, flow: str | None) -> dict[str, str]:
+    """The runs that `check` says would drift, each with why its replan would be refused, if it would."""
+    with stdout_reserved(), target.look() as client:
+        _, groups, _, _ = _grouped(_deploy_check(target.code, client.connection))
+    drifted = (group for group in groups if group.fate == "drifted" and flow in (None, group.flow))
+    return {run: group.refusal for group in drifted for run in group.runs}
 
 
 def _deploy_check(app: App, connection: Connection) -> "DeployCheck":

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ from typer import Argument, Option
 
 from headrace.answering import Answering, matching
 from headrace.bulk import UNFINISHED
+from headrace.cli.commands import check
 from headrace.cli.inputs.options import AsJson, RunId
 from headrace.cli.output import note
 from headrace.cli.progress.report import View
@@ -241,6 +243,7 @@ def retry(
     *,
     target: NotedTarget,
     replan: Annotated[bool, Option("--replan", help="Move to the plan that today's code makes.")] = False,
+    drifting: Annotated[bool, Option("--drifting", help="Replan the runs that `check` says would drift.")] = False,
     bulk: Bulk,
     then: Then,
 ) -> None:
@@ -252,8 +255,14 @@ def retry(
       headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
       headrace retry -A app.py --flow article --state failed --replan
       headrace retry -A app.py --error ConnectionError --since 2h
+      headrace retry -A app.py --drifting
     """
-    steer(target, runs, bulk, "retry", lambda _, run: run.retry(replan), then, replan)
+    if drifting and (runs or replace(bulk, flow=None).is_given):
+        raise HeadraceError(
+            "invalid_usage", "--drifting chooses the runs. Give it without ids or any filter but --flow."
+        )
+    found = check.drifting(target, bulk.flow) if drifting else None
+    steer(target, runs, bulk, "retry", lambda _, run: run.retry(replan), then, replan or drifting, found)
 
 
 def _value(text: str | None, wait: Waiting) -> Any:
