@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from loopback import post, service
 
@@ -33,7 +34,7 @@ def refund(world: str, order: int) -> str:
     return str(post(f"{world}/pay_back", order=order))
 
 
-@app.flow
+@app.flow(keep_key_after_failure=timedelta(hours=1))  # Time to fix a bad deploy and retry, with the history intact.
 async def chat(world: str, earlier: list[str] | None = None) -> list[str]:
     """One turn. `to` begins the next and deletes this one's calls, each of which has a copy of the history."""
     history = list(earlier or [])

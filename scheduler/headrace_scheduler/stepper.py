@@ -64,6 +64,7 @@ class Stepper:
             TaskIds(random.SystemRandom().getrandbits(48)),
             self.code.lone_graph,
             key_rule=self.code.key_rule,
+            key_hold=self.code.key_hold,
             failure_hooks=app.failure_hooks,
             observers=[Traces()] if tracing.is_on() else [],
             sharded=place_of(store)[1] > 1,

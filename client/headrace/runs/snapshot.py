@@ -161,11 +161,12 @@ class Snapshot:
             waiting = [*self._holds(), *filter(None, shown)]
             if any(row.at_work for row in self.rows):  # refiling runs as workers come and go takes a second or two
                 facts = facts | {"state": "waiting" if all(waits) else "running"}
-        was_held = bool(self.origin.key) and facts["state"] == "failed" and is_unknown(facts["failure"])
+        failed, mailbox = facts["state"] == "failed", self._run.mailbox
         return Status(
             **facts,
             successor=self._run.successor or None,
-            hold_ended=was_held and self._run.has_unheld_mailbox,
+            held=failed and not mailbox.hold_ended and (bool(mailbox.held_until) or is_unknown(facts["failure"])),
+            hold_ended=failed and mailbox.hold_ended,
             waiting=waiting,
             digest=header.digest or None if header else None,
         )

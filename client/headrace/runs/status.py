@@ -114,8 +114,10 @@ class Status(Summary):
     """The messages in its mailbox, oldest first."""
     successor: str | None = field(default=None, kw_only=True)
     """The run that took over its unread messages, under `client.send`."""
+    held: bool = field(default=False, kw_only=True)
+    """It has failed and waits for a retry: at an unknown outcome, or under its flow's `keep_key_after_failure`."""
     hold_ended: bool = field(default=False, kw_only=True)
-    """It failed with an unknown outcome under `client.send`, and no longer keeps its key for a retry."""
+    """It was `held` under `client.send`, and no longer keeps its key for a retry."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
-from headrace_core.failures import is_unknown
 from headrace_core.flow import checks
 from headrace_core.messages import FINISHED, RunState
 from headrace_core.packing import Damaged
@@ -58,7 +57,6 @@ class StreamReader:
         self.news = connection.listener.news_of(run)
         self.ended: RunState | None = None
         """How the run ended, once all its items have been read."""
-        self._stopped_at_unknown = False
         self._asked = 0
         self._questions: Questions | None = None
         self._questions_read_at: tuple[int, RunState | None] | None = None
@@ -96,7 +94,6 @@ class StreamReader:
         if start < end:
             return self._page(range(start, min(end, start + _PAGE)), stream)
         self._next, self.ended = start, header.state if header and header.state in FINISHED else None
-        self._stopped_at_unknown = bool(header and header.state == "failed" and is_unknown(header.failure))
         if not self.ended:  # Ask for the outcome to be pushed, since word of the stream goes to the same channel.
             connection.reread(self._outcome) if self._outcome.notice else connection.refresh([self._outcome])
         return []
@@ -114,8 +111,11 @@ class StreamReader:
         return [] if self._questions == before else [self._questions]
 
     def is_held(self) -> bool:
-        """Whether it `ended` only for now, at an unknown outcome. It goes on after a retry, which may have come."""
-        return self._stopped_at_unknown and not Snapshot(self.connection, self._run).status().hold_ended
+        """Whether it `ended` only for now. It goes on after a retry, which may have come."""
+        if self.ended != "failed":
+            return False
+        status = Snapshot(self.connection, self._run).status()
+        return status.held or status.state != "failed"
 
     def _page(self, offsets: range, extent: Stream | None) -> list[StreamItem]:
         items, size = list[StreamItem](), 0

@@ -98,14 +98,13 @@ class StoredRun:
             append(graph, unpack_turn(unstow(turn, self._blobs.load)))
         return graph
 
-    @cached_property
-    def successor(self) -> str:
-        return unpack_mailbox(self._fields[MAILBOX]).successor if MAILBOX in self._fields else ""
-
     @property
-    def has_unheld_mailbox(self) -> bool:
-        """Whether it has a mailbox that keeps no key for a retry."""
-        return MAILBOX in self._fields and unpack_mailbox(self._fields[MAILBOX]).held_until is None
+    def successor(self) -> str:
+        return self.mailbox.successor
+
+    @cached_property
+    def mailbox(self) -> MailboxState:
+        return unpack_mailbox(self._fields[MAILBOX]) if MAILBOX in self._fields else MailboxState()
 
     def has_answer(self, signal_key: str) -> bool:
         return SIGNAL + signal_key in self._fields and unpack_signal(self._fields[SIGNAL + signal_key]).answer
@@ -119,7 +118,7 @@ class StoredRun:
         """The messages in the mailbox. Once the run has a successor they belong to that run, so there are none."""
         if MAILBOX not in self._fields or self.successor:
             return []
-        pages = unpack_mailbox(self._fields[MAILBOX]).pages
+        pages = self.mailbox.pages
         paged = (message for page in pages for message in unpack_page(unstow(page.stored, self._blobs.load)))
         return sorted([*unread_in(self._fields), *paged], key=lambda message: message.serial)
 

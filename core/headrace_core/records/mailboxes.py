@@ -41,7 +41,9 @@ class MailboxState(Packed):
     next_start: Submission | None = None
     """The first `client.send` that came while the run was being stopped, or held. The successor starts like it."""
     held_until: float | None = None
-    """The run has failed with an unknown outcome. Until then it keeps its key and gets no successor, for a retry."""
+    """The run has failed. Until then it keeps its key and gets no successor, for a retry."""
+    hold_ended: bool = False
+    """That time has passed since its latest failure, or a cancel has cut it short."""
 
 
 unpack_mailbox = decoder(MailboxState, "A run's mailbox")

@@ -98,6 +98,10 @@ class UserCode:
         op = structs.replace(usage.op, queue=origin.queue) if origin.queue else usage.op
         return direct.lone_graph(action.name, op, run.arguments, usage.priority)
 
+    def key_hold(self, name: str) -> float:
+        flow = self.app.flows.get(name)
+        return (flow and flow.keep_key_after_failure) or 0
+
     def key_rule(self, name: str) -> KeyRule | None:
         flow = self.app.find(name)
         return flow.keying.rule if flow and flow.keying else None

@@ -144,6 +144,8 @@ class Surroundings:
     """The graph of a run that is a single action. That takes none of the user's code to make."""
     key_rule: Callable[[str], KeyRule | None] = lambda flow: None
     """Gives a flow's `unique` or `debounce`."""
+    key_hold: Callable[[str], float] = lambda flow: 0
+    """Gives a flow's `keep_key_after_failure`, or 0."""
     schedules: ScheduleContext = field(init=False)
     failure_hooks: Sequence[str] = ()
     observers: list[Observer] = field(default_factory=list)

@@ -68,6 +68,24 @@ def test_a_conversation_that_is_held_does_not_end_its_stream(app_name):
         assert told(forgotten) == ["hi", "end"]
 
 
+def test_a_stream_is_held_after_any_failure_only_if_its_flow_keeps_the_key(app_name):
+    app = hr.App(app_name)
+
+    async def chat():
+        raise NameError(await hr.receive("say", str))
+
+    def ending(run):
+        assert list(run.stream()) == []
+        return [each["event"] for each in events(http.get("/api/run/stream", params={"id": run.id}).iter_lines())]
+
+    flows = app.flow(name="kept", keep_key_after_failure=60)(chat), app.flow(name="plain")(chat)
+    with Engine(app) as engine, dashboard(engine) as http:
+        kept, plain = (engine.send("ada", flow, "say", "hi") for flow in flows)
+        assert (ending(kept), ending(plain)) == (["held"], ["end"])
+        engine.advance(61)
+        assert ending(kept) == ["end"]
+
+
 def test_a_quiet_stream_keeps_sending_comments(app_name, redis_url, monkeypatch):
     monkeypatch.setattr("headrace.store.connection.Connection.look_seconds", 0.01)
     app = hr.App(app_name)

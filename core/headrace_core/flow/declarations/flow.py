@@ -139,6 +139,8 @@ class Flow(Declared, FlowCall[P, R]):
         self.deadline = checks.optional_seconds("deadline", options.get("deadline"))
         self.placement = None if placement is None else simple_name("placement", placement)
         self.retention = stated_retention(options)
+        kept = options.get("keep_key_after_failure")
+        self.keep_key_after_failure = checks.optional_seconds("keep_key_after_failure", kept)
         self.keep_going = bool(options.get("keep_going"))
 
     def options(self, **options: Unpack[FlowCallOptions]) -> FlowCall[P, R]:

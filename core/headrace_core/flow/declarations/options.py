@@ -130,6 +130,11 @@ class FlowOptions(TypedDict, total=False):
     """Allows one unfinished run for each key."""
     debounce: Debounce | None
     """Makes a burst of starts one run."""
+    keep_key_after_failure: Duration | None
+    """Under `client.send`, how long a failed run keeps its key and collects messages, so that a retry can go on.
+
+    By default it does so only after an unknown outcome, which always gets at least an hour.
+    """
 
 
 _FILE_OPTIONS = frozenset(FileOptions.__annotations__)

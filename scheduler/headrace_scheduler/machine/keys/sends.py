@@ -8,6 +8,7 @@ unread and no claim is on its way. Otherwise it goes on accepting them, and pass
 3. It sends its messages in an `Inherit`. Until that comes, the successor keeps its own claims waiting.
 
 A run that has failed with an unknown outcome holds its messages for a while first, since a person is to retry it.
+With `keep_key_after_failure`, it does so after any failure.
 """
 
 from contextlib import suppress
@@ -92,11 +93,18 @@ def joined(run: Run, event: Join, step: Step) -> None:
 
 
 def ended(run: Run, step: Step) -> None:
-    header = run.header
-    if run.mailbox and run.origin.key and header.state == "failed" and is_unknown(header.failure):
-        run.mailbox.state.held_until = step.now + HOLD_SECONDS
-    else:
-        _pass_on(run, step)
+    if run.mailbox and run.origin.key and run.header.state == "failed":
+        run.mailbox.state.hold_ended = False
+        if seconds := _hold_seconds(run, step):
+            run.mailbox.state.held_until = step.now + seconds
+            return
+    _pass_on(run, step)
+
+
+def _hold_seconds(run: Run, step: Step) -> float:
+    """After a `to`, either flow may ask for a hold. An abandoned run can't be retried, so it has no use for one."""
+    asked = 0 if run.header.abandoned else max(map(step.surroundings.key_hold, (run.origin.flow, run.flow)))
+    return max(asked, HOLD_SECONDS if is_unknown(run.header.failure) else 0)
 
 
 def held_until(run: Run) -> float | None:
@@ -105,7 +113,8 @@ def held_until(run: Run) -> float | None:
 
 def stop_holding(run: Run, step: Step) -> None:
     """No retry is coming, so the key goes on as after any other failure."""
-    mailbox_of(run).state.held_until = None
+    state = mailbox_of(run).state
+    state.held_until, state.hold_ended = None, True
     _pass_on(run, step)
     claims.let_go(run, step)
 

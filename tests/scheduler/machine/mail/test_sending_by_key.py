@@ -1,5 +1,6 @@
 """A key has one run at a time, and messages that a run leaves unread go to the next."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -270,3 +271,59 @@ def test_a_conversation_that_is_settled_and_left_lets_go_of_its_key(virtual, in_
     virtual.client.advance(sends.HOLD_SECONDS)
     assert virtual.client.find("ada", "talk") is None
     assert coordinator_records(store, "key:") == []
+
+
+@pytest.fixture
+def broken(app, virtual, monkeypatch):
+    """A conversation that a bug has failed, and whose flow keeps its key for ten minutes."""
+    monkeypatch.setenv("TYPO", "oops")
+
+    @app.flow(keep_key_after_failure=600)
+    async def talk(history: list[str]):
+        if (said := await hr.receive("say", str)) == "bye":
+            return history
+        if said == os.environ["TYPO"]:
+            raise NameError("repyl")
+        return talk.to([*history, said])
+
+    def say(text):
+        return virtual.client.send("ada", talk, "say", text, history=[])
+
+    say("hi")
+    virtual.failure(run := say("oops"))
+    assert say("well?").id == say("bye").id == virtual.client.find("ada", talk).id == run.id
+    virtual.client.advance(590)
+    assert (run.status().held, run.status().hold_ended) == (True, False)
+    return run
+
+
+def test_a_flow_may_keep_its_key_for_a_retry_after_any_failure(virtual, broken, monkeypatch):
+    broken.retry()  # too soon, so it is held anew
+    virtual.failure(broken)
+    virtual.client.advance(590)
+    monkeypatch.setenv("TYPO", "")
+    broken.retry()
+    assert broken.result() == ["hi", "oops", "well?"]
+    assert (broken.status().held, broken.status().successor) == (False, None)
+
+
+@pytest.mark.parametrize("until", ["time is up", "cancel"])
+def test_a_key_that_was_kept_after_a_failure_goes_on_without_a_retry(virtual, broken, until):
+    broken.cancel() if until == "cancel" else virtual.client.advance(11)
+    status = broken.status()
+    assert (status.held, status.hold_ended, virtual.client.get(status.successor).result()) == (False, True, ["well?"])
+
+
+def test_a_refused_first_message_holds_no_key(app, virtual):
+    @app.flow(keep_key_after_failure=600)
+    async def talk():
+        return await hr.receive("say", str)
+
+    assert refusal(virtual.client.send, "ada", talk, "say", 1) == "invalid_message"
+    assert virtual.client.send("ada", talk, "say", "hi").result() == "hi"
+
+
+@pytest.mark.parametrize("given", [True, 0, "1h"])
+def test_a_key_is_kept_for_a_duration(app, given):
+    with pytest.raises(hr.HeadraceError, match="keep_key_after_failure"):
+        app.flow(keep_key_after_failure=given)(lambda: None)
