@@ -122,9 +122,19 @@ def live_members(store: Store) -> dict[str, Advert]:
     return read_members(store).adverts
 
 
+def _silent(store: Store) -> set[str]:
+    return {member.id for member in store.members(LEASE_SECONDS - SILENT_SECONDS) if not member.alive}
+
+
+def still_renewing(store: Store, live: Mapping[str, Advert]) -> dict[str, Advert]:
+    """Without those that have missed a renewal, as one that was killed has for the rest of its lease."""
+    silent = _silent(store)
+    return {id: advert for id, advert in live.items() if id not in silent}
+
+
 def has_silent_scheduler(store: Store) -> bool:
     """Whether a scheduler has stopped renewing its lease. No other takes its partitions until that has run out."""
-    silent = {member.id for member in store.members(LEASE_SECONDS - SILENT_SECONDS) if not member.alive}
+    silent = _silent(store)
     return bool(silent) and any(
         id in silent and advert.role == "scheduler" for id, advert in live_members(store).items()
     )

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from contextvars import Context, copy_context
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -39,6 +40,7 @@ from headrace_worker.actors.async_actors import running_async_actors
 from headrace_worker.actors.delivery import sent_at
 from headrace_worker.actors.messages import decoded
 from headrace_worker.actors.virtual_time import VirtualTime
+from headrace_worker.attempts import django_connections
 from headrace_worker.attempts.executor import Executor, call_to_the_end
 
 __all__ = ["Engine"]
@@ -128,10 +130,22 @@ class Calls(list[dict[str, Any]]):
         return not self == other
 
 
+def _context_of_services() -> Context:
+    """A real scheduler or worker sees nothing that a caller sets later, nor any caller's language or time zone."""
+    context = copy_context()
+    if django_connections.is_set_up():
+        from django.utils import timezone, translation
+
+        context.run(translation.deactivate)
+        context.run(timezone.deactivate)
+    return context
+
+
 class _Simulation(Connection):
     look_seconds = None
 
     def __init__(self, app: Registry, now: float, forgetful: bool, schedules: bool) -> None:
+        self._context = _context_of_services()
         self._forgetful = forgetful
         self._schedules = schedules
         self.time = now
@@ -200,7 +214,7 @@ class _Simulation(Connection):
             return
         self._advertise([])
         while True:
-            self._schedule(self._scheduler)
+            self._context.copy().run(self._schedule, self._scheduler)
             self.listener.receive(0)
             if self._attempting or not self._work():
                 return
@@ -272,7 +286,7 @@ class _Simulation(Connection):
         with closing(self.store.claimer(_WORKER, sorted(set(subqueues)))) as claimer:
             tasks = [unpack_task(data) for data in claimer.claim(1, 0)]
         for task in tasks:
-            self._attempt(task)
+            self._context.copy().run(self._attempt, task)
         return bool(tasks)
 
     def _attempt(self, task: Task) -> None:

@@ -77,8 +77,8 @@ def steer_one(
     ready: Callable[[Snapshot], object] | None = None,
     retried: bool = False,
     replan: bool = False,
-) -> str:
-    """Gives the run's id. An embedded run is first carried on until it is `ready` for the request."""
+) -> tuple[str, str]:
+    """Gives the run's id and the verdict. An embedded run is first carried on until it is `ready` for the request."""
     with target.look() as client:  # Check the id first, so that a wrong one starts no services.
         id = run_id(client, given)
     with target.serve() if then.wait else target.steer() as client:
@@ -108,7 +108,10 @@ def steer_one(
             note(_why_closed(run))
         elif verdict in _MEANINGS:
             note(_MEANINGS[verdict])
-        follows = then.wait and (verdict not in ("closed", "refused") or run.done())
+        # Until a scheduler hears of a retry, the run still shows its old failure.
+        if unheard := then.wait and retried and verdict == "queued":
+            note("Not waiting for the run.")
+        follows = then.wait and not unheard and (verdict not in ("closed", "refused") or run.done())
         ending = await_ending(target, client, run, retried=retried) if follows else None
         idle = target.embedded and verdict == "accepted" and not ending
         hint = View.of(client.connection, id).serving_hint(target) if idle else None
@@ -120,9 +123,9 @@ def steer_one(
         note(hint)
     if isinstance(verdict, Refused):
         raise typer.Exit(exit_code(verdict.error))
-    if verdict == "closed" and not (ending and request is resume_run):
+    if unheard or (verdict == "closed" and not (ending and request is resume_run)):
         raise typer.Exit(1)
-    return id
+    return id, verdict
 
 
 def _why_closed(run: Run[Any]) -> str:

@@ -131,12 +131,12 @@ class Target:
         if self.app.flows.keys().isdisjoint(flows) and not any(action.cache for action in self.app.actions.values()):
             return set()
         from headrace.fleet_code import differences, restart_advice
-        from headrace_broker.fleet import live_members
+        from headrace_broker.fleet import live_members, still_renewing
 
         # An outage is for the command itself to wait out or report. A fingerprint may import modules, which may print.
         with suppress(HeadraceError), stdout_reserved():
             store = client.connection.store
-            found = differences(self.app, store, live_members(store), flows)
+            found = differences(self.app, store, still_renewing(store, live_members(store)), flows)
             for advice in restart_advice(found):
                 note(advice)
                 self._restart_advice.append(advice)

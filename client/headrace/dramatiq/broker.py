@@ -91,7 +91,7 @@ class Broker(SendingBroker):
         super().add_middleware(middleware, **place)
         if isinstance(middleware, Results) and middleware.backend:
             self._note_sent = adapt(middleware, self, lambda: self._connection)
-            explain_failures(middleware.backend)
+            explain_failures(middleware.backend, lambda: self._connection)
 
     def enqueue(self, message: Message[Any] | MessageProxy, *, delay: int | None = None) -> Message[Any]:
         """Store a message. If an earlier attempt of the calling action has sent it, this gives that attempt's."""

@@ -21,6 +21,7 @@ from headrace.dramatiq.in_action import (
     calls_of,
     is_in_action,
     naming_followers,
+    note_stages,
     pipeline_of,
     stand_for,
     stored_messages,
@@ -105,6 +106,8 @@ def _send_group(broker: SendingBroker, whole: Any, members: list[Fields], delays
 
     with counted_message("a group of actors", "run", identity, connection.codec, takes_id=False) as id:
         runs = _member_runs(id or _shared_options(members[0])[BARRIER], digests)  # A forked process counts nothing.
+        for messages, run in zip(held, runs, strict=True):
+            note_stages(vars(messages[0]), run)
         firsts = list(stored_messages(connection, runs))
         if is_new := not any(firsts):
             send(0, runs[0])

@@ -1,11 +1,12 @@
 """Run ids for the messages that an action sends, so that another attempt of that action repeats none of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import dramatiq
 from dramatiq import Message
-from dramatiq.results import ResultBackend, ResultFailure, Results
+from dramatiq.results import ResultBackend, ResultFailure, Results, ResultTimeout
 
 from headrace.dramatiq.results import CANCELLED, SENT_AS, SENT_EARLIER, run_of
 from headrace.starts.in_action import counted_message
@@ -13,12 +14,15 @@ from headrace.store.connection import Connection
 from headrace.store.outages import current_attempt
 from headrace.store.reader import PAGE
 from headrace_core import names
+from headrace_core.errors import HeadraceError
 from headrace_worker.actors.broker import WorkerBroker
 from headrace_worker.actors.followers import BARRIER, CALLBACKS, NAMES_FOLLOWERS, run_after
 from headrace_worker.actors.messages import decoded, encoded
 
 Fields = dict[str, Any]
 """A message as a dict, which is how another message's options hold it. It shares its options with the original."""
+_PIPED_FROM = "headrace_piped_from"
+"""The option of a pipeline's later message that has the first one's run, and how many come before it. It isn't sent."""
 
 
 class SendingBroker(WorkerBroker):
@@ -43,10 +47,17 @@ def send_once(broker: SendingBroker, message: Message[Any], delay: int | None) -
             return first
         for each in pipeline_of(vars(message)):
             each["options"].pop(SENT_EARLIER, None)
+        if run:
+            note_stages(vars(message), run)
         return broker._enqueue(Message(**naming_followers(vars(message))), delay, run)
 
 
-def explain_failures(backend: ResultBackend) -> None:
+def note_stages(message: Fields, run: str) -> None:
+    for place, each in enumerate(pipeline_of(message)[1:], 1):
+        each["options"][_PIPED_FROM] = [run, place]
+
+
+def explain_failures(backend: ResultBackend, connection: Callable[[], Connection]) -> None:
     """Have a failure that an action reads say why retrying that action alone would change nothing."""
     read = backend.get_result
 
@@ -56,13 +67,32 @@ def explain_failures(backend: ResultBackend) -> None:
         except ResultFailure as failure:
             if failure.orig_exc_type == CANCELLED or not is_in_action() or not (run := run_of(message)):
                 raise
-            text = (
-                f"{failure}\nThe message for {message.actor_name} is run {run}. An action sends a message only once, "
-                f"so retry that run first (`headrace retry {run}`), and then the action."
-            )
+            text = f"{failure}\nThe message for {message.actor_name} is run {run}. {_retry_advice(run)}"
             raise ResultFailure(text, failure.orig_exc_type, failure.orig_exc_msg) from None  # type: ignore[no-untyped-call]
+        except ResultTimeout as timeout:
+            if _PIPED_FROM not in message.options or not (run := _failed_stage(connection, message)):
+                raise
+            text = f"{timeout}\nAn earlier stage of its pipeline, run {run}, has failed. {_retry_advice(run)}"
+            raise ResultTimeout(text) from None  # type: ignore[no-untyped-call]
 
     vars(backend)["get_result"] = get_result
+
+
+def _retry_advice(run: str) -> str:
+    return (
+        f"An action sends a message only once, so retry that run first (`headrace retry {run}`), and then the action."
+    )
+
+
+def _failed_stage(connection: Callable[[], Connection], message: Message[Any]) -> str | None:
+    run, earlier = message.options[_PIPED_FROM]
+    with suppress(HeadraceError):  # The timeout stands, even if the runs can't be read now.
+        for _ in range(earlier):
+            (head,) = connection().runs.heads([run])
+            if head and head.header and head.header.state == "failed":
+                return str(run)
+            run = run_after(run)
+    return None
 
 
 def stored_messages(connection: Connection, runs: Sequence[str]) -> Iterator[Message[Any] | None]:
@@ -94,6 +124,7 @@ def calls_of(message: Fields) -> list[bytes]:
 def naming_followers(message: Fields) -> Fields:
     """A copy whose followers will get runs that a later attempt can find, for when their results have expired."""
     options = dict(message["options"])
+    options.pop(_PIPED_FROM, None)
     if following := options.get("pipe_target"):
         options |= {NAMES_FOLLOWERS: True, "pipe_target": naming_followers(following)}
     if callbacks := options.get(CALLBACKS):
@@ -107,6 +138,7 @@ def stand_for(broker: dramatiq.Broker, message: Fields, first: Fields, run: str)
     A result is kept under its message's id. The caller's later messages can be reached from here only through their
     options, so the id goes there too.
     """
+    note_stages(message, run)
     for place, (own, earlier) in enumerate(zip(pipeline_of(message), pipeline_of(first), strict=True)):
         own["message_id"] = earlier["message_id"]
         if place or SENT_AS in own["options"]:

@@ -9,6 +9,7 @@ import pytest
 from headrace.cli.findings import movement
 from headrace_broker import fleet, progress
 from headrace_broker.batch import Batch
+from headrace_broker.history.opening import open_archive
 from headrace_broker.opening import open_store
 from headrace_broker.shards.packets import RELAY
 from headrace_broker.shards.store import shards_down, shards_of
@@ -116,6 +117,19 @@ def test_it_tells_what_is_left_as_servers_die(doctor, cluster, store):
     assert line.startswith("problem: 8 of 12 shards are down.")
     assert f"{first.port}, which has shards 0, 1, 2, 3, doesn't answer, and no replica can take over" in line
     assert f"too few are left to elect its replica at 127.0.0.1:{other_replica.port}" in line
+
+
+@pytest.mark.chaos
+def test_the_history_is_not_blamed_for_a_primary_that_is_down(headrace, cluster, store, tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADRACE_HISTORY", url := f"sqlite:///{tmp_path}/history.db")
+    archive = open_archive(url, "app", store)
+    with closing(archive.database):
+        archive.ownership.claim()
+    for server in reversed(pair(cluster, shards_of(store)[0])):
+        server.kill()
+    findings = json.loads(headrace("doctor", "--json", "--app-name", "app", "--url", cluster.url).out)["findings"]
+    rows = [(each["level"], each["detail"]) for each in findings if each["check"] == "history"]
+    assert rows == [("warning", "It can't be checked while a primary is down.")]
 
 
 @pytest.mark.chaos

@@ -4,14 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 from headrace import fleet_code
-from headrace_broker.fleet import live_members
+from headrace_broker.fleet import LEASE_SECONDS, SILENT_SECONDS, live_members
+from headrace_broker.opening import open_store
 from headrace_core import names
+from headrace_core.packing import pack
 from headrace_core.records import CODE
 from tests.support.fleet import Fleet, load_app, own_app
 from tests.support.waiting import eventually
@@ -149,6 +151,20 @@ def test_commands_say_that_a_scheduler_has_another_flow(headrace, deploy):
             assert ("helper `twice`" in said, "restart the schedulers" in said) == (True, True)
             assert ("restart the workers" in said, "`other`" in said) == (False, False)
         assert "restart" not in headrace("start", "other").err
+
+
+@pytest.mark.chaos
+def test_a_process_that_has_missed_a_renewal_is_not_compared(headrace, deploy, redis_url, app_name):
+    with closing(open_store(redis_url, app_name)) as store:
+        with deploy(APP + FLOWS) as edit:
+            adverts = live_members(store)
+        edit("total(total(n))", "total(n)")
+        edit("n * 2", "n * 30")
+        for left, warnings in ((600, 2), (LEASE_SECONDS - SILENT_SECONDS - 0.1, 0)):
+            for id, advert in adverts.items():
+                store.renew(id, left, pack(advert))
+            for said in (headrace("plan", "outer").err, headrace("doctor").out):
+                assert said.count("This code differs") == warnings
 
 
 @pytest.mark.chaos

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from headrace import bulk
+from tests.support.fleet import load_app
 
 
 def states(headrace, *words):
@@ -110,6 +111,14 @@ def test_an_unknown_outcome_is_settled_and_then_retried(headrace, shop):
     assert ("headrace retry c --wait" in shown, "headrace settle" in shown) == (True, False)
     retried = headrace("retry", "c", "--wait", "--json")
     assert (retried.json, "s after the retry: " in retried.err) == ("81", True)
+
+
+def test_a_queued_request_is_followed_by_no_advice_from_the_old_state(headrace, shop, redis_url):
+    with load_app(shop).serve(redis_url):
+        assert "headrace settle" in headrace("run", "charge", "--run-id", "c", "--url", redis_url).err
+    for words, code in ((["settle", "c", "charge", "--result", "81"], 0), (["retry", "c", "--wait"], 1)):
+        said = headrace(*words, "--url", redis_url)
+        assert (said.code, said.out, "headrace " in said.err) == (code, "queued\n", False), said.err
 
 
 def test_a_childs_unknown_outcome_is_settled_in_the_child_and_retried_in_the_parent(headrace, shop):

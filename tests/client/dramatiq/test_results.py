@@ -145,3 +145,35 @@ def test_an_action_that_reads_a_dead_letters_failure_says_which_run_to_retry(app
     with pytest.raises(ZeroDivisionError) as original:
         _ = 6 // 0
     assert failures == [("ZeroDivisionError", str(original.value))] * 2
+
+
+@pytest.mark.parametrize("serve", ["headrace worker"], indirect=True)
+@pytest.mark.parametrize("place", [0, 1])
+def test_an_action_that_waits_in_vain_for_a_pipeline_says_which_stage_to_retry(app, broker, serve, own_redis, place):
+    broker.add_middleware(Results(backend=RedisBackend(url=own_redis.url)))
+    divisors, timeouts = [1, 0], [WAIT, 50, 50]
+    divide = dramatiq.actor(lambda n: n // divisors.pop(), actor_name="divide", max_retries=0)
+    same = dramatiq.actor(lambda n: n, actor_name="same", store_results=True)
+
+    def dead_letters():
+        return client.runs(flow="divide", state="failed")
+
+    @app.action
+    def waits() -> int:
+        stages = [same.message(6), divide.message()] if place else [divide.message(6)]
+        pipe = dramatiq.pipeline([*stages, same.message()]).run()
+        eventually(lambda: len(timeouts) == 1 or dead_letters())
+        return pipe.get_result(block=True, timeout=timeouts.pop())
+
+    client = serve()
+    run = client.start(waits)
+    for is_last in (False, True):
+        with pytest.raises(hr.RunFailed) as failed:
+            run.result(20)
+        (letter,) = dead_letters()
+        assert failed.value.failure.type.endswith("ResultTimeout")
+        assert f"retry that run first (`headrace retry {letter.id}`)" in str(failed.value)
+        if is_last:
+            client.get(letter.id).retry()
+        run.retry()
+    assert run.result(20) == 6

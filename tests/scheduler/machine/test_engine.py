@@ -1,3 +1,4 @@
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -78,3 +79,24 @@ def test_an_action_may_be_async_and_may_wait_for_another_run(app):
 
     engine = Engine(app)
     assert engine.execute(outer) == 2
+
+
+def test_flows_and_actions_see_context_variables_as_they_were_when_the_engine_was_made():
+    app, user = hr.App("variables"), ContextVar("user")
+
+    @app.action
+    def plain() -> str:
+        return user.get()
+
+    @app.action
+    async def awaited() -> str:
+        return user.get()
+
+    @app.flow
+    def everywhere() -> list[str]:
+        return [user.get(), plain(), awaited()]
+
+    user.set("nobody")
+    with Engine(app) as engine:
+        user.set("ada")
+        assert (engine.execute(everywhere), user.get()) == (["nobody"] * 3, "ada")

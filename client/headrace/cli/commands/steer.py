@@ -188,7 +188,9 @@ def settle(
             note(f"Recorded the result {Masker().brief(value)}.")
         return verdict
 
-    id = steer_one(target, run, send, Then(as_json=as_json))
+    id, verdict = steer_one(target, run, send, Then(as_json=as_json))
+    if verdict == "queued":  # The run doesn't show the settlement yet.
+        return
     with target.look() as client:
         view = View.of(client.connection, id)
         with suppress(HeadraceError):  # a parent has expired

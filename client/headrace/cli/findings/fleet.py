@@ -8,7 +8,7 @@ from headrace.fleet_code import differences, disputed_actions, restart_advice
 from headrace.flow_coverage import FlowCoverage
 from headrace.store.connection import Connection
 from headrace.units import counted
-from headrace_broker.fleet import Role
+from headrace_broker.fleet import Role, still_renewing
 from headrace_core import names
 from headrace_core.action_code import AppCode
 from headrace_core.flow.declarations.registry import Registry
@@ -92,6 +92,7 @@ def caching(
     """Workers know best, since they have run their start hooks. For an action that none has, this process looks."""
     reasons = {name: why for process in processes for name, why in process.uncached.items()}
     served = {name for process in processes for name in process.actions}
+    live = still_renewing(connection.store, live)
     if connection.app is not None:
         own = AppCode(connection.app, quiet=True)
         reasons |= {name: own.code(name).reason for name in connection.app.actions.keys() - served}

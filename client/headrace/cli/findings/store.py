@@ -13,6 +13,7 @@ from headrace_broker.batch import Health
 from headrace_broker.history.backlog import lag as history_lag
 from headrace_broker.opening import url_with_several_nodes
 from headrace_broker.shards import losses
+from headrace_broker.shards.reaching import shard_down
 from headrace_broker.shards.store import ShardedStore, shard_names, shards_of
 from headrace_broker.store import Store
 from headrace_core.errors import HeadraceError
@@ -22,6 +23,7 @@ from headrace_core.records import Advert
 if TYPE_CHECKING:
     from headrace_broker.redis.replication import Primary
 
+_PRIMARY_DOWN = "It can't be checked while a primary is down."
 _NEARLY_FULL = 0.8
 _SOON_SECONDS = 86400
 _HISTORY_LAG_SECONDS = 60
@@ -161,7 +163,7 @@ def filling(store: Store, health: Health) -> Iterator[Finding]:
     if not health.used_bytes or not health.max_bytes or share > room.INTAKE_SHARE:
         return
     if health.silent:  # Its memory is missing from the sum, which would look like a fall.
-        yield Finding("warning", "growth", "It can't be checked while a primary is down.")
+        yield Finding("warning", "growth", _PRIMARY_DOWN)
         return
     rate = growth.bytes_per_second(store, growth.Mark(store.now(), health.used_bytes))
     if rate is not None and rate > 0:
@@ -191,15 +193,19 @@ def history(connection: Connection) -> Iterator[Finding]:
         try:
             archive = connection.history.archive
             with archive.database.transaction():
-                yield Finding("ok", "history", archive.database.address)
+                address = archive.database.address
             archive.ownership.check()
             archive.keys.check()
+            yield Finding("ok", "history", address)
             if archive.keys.are_in_store:
                 copy = "on the schedulers' disks" if archive.database.is_postgres else "beside the database's file"
                 fix = "Back that copy up with the database, or set HEADRACE_HISTORY_KEY."
                 yield Finding("warning", "history", f"Its key is kept only in the store and {copy}. {fix}")
         except HeadraceError as error:
-            yield Finding("problem", "history", error.message)
+            if shard_down(error) is None:
+                yield Finding("problem", "history", error.message)
+            else:
+                yield Finding("warning", "history", _PRIMARY_DOWN)
     lag = history_lag(connection.store)
     if lag.seconds > _HISTORY_LAG_SECONDS:
         detail = (

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import django
+from django.utils import timezone, translation
 from shop.models import Customer
 
 from headrace import RetryAfter
@@ -51,3 +52,8 @@ def plain():
 @task
 def insist():
     raise RetryAfter(1)
+
+
+@task
+def locale():
+    return f"{translation.get_language()} {timezone.get_current_timezone_name()}"
