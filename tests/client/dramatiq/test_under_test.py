@@ -1,5 +1,6 @@
 """What tests that were written for Dramatiq's `StubBroker` expect."""
 
+from contextvars import ContextVar
 from datetime import UTC, datetime
 
 import dramatiq
@@ -120,3 +121,12 @@ def test_a_rate_limit_goes_by_the_virtual_clock(app, broker, kind, period):
         assert len(ran) == 1
         broker.join("default")
         assert (ran[1] - ran[0]).total_seconds() >= 60
+
+
+def test_an_actor_does_not_see_its_senders_context_variables(app, broker):
+    user, seen = ContextVar("user", default="nobody"), []
+    look = dramatiq.actor(lambda: seen.append(user.get()), actor_name="look")
+    with Engine(app):
+        user.set("ada")
+        look.send()
+    assert seen == ["nobody"]
