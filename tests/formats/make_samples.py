@@ -156,6 +156,7 @@ def fill_history(url, store_url):
         client.with_options(by="grace", note="counted twice").get("failed").signal("number", 40)
         eventually(lambda: ("headrace_runs",) in sql(url, "SELECT name FROM sqlite_master"))
         eventually(lambda: sql(url, "SELECT count(*) FROM headrace_runs") == [(2,)])
+    sql(url, "DELETE FROM headrace_stores")  # Its row has a path, and would keep out the store of a test.
 
 
 def vacuumed(file):

@@ -4,7 +4,9 @@ It gets a new token, like any question that is asked again. If it was still open
 too, provided that it has the same text and type, and that the outcomes before it are the same.
 """
 
+from collections.abc import Iterable
 from hashlib import sha256
+from itertools import chain
 
 from headrace_core.flow.graph import Apply, Call, Child, Receive, Wait
 from headrace_core.packing import pack
@@ -33,10 +35,22 @@ def ask(cell: Cell[Wait, WaitRecord]) -> None:
 
 def note_prompt(header: Header, name: str, prompt: str) -> None:
     """A question's record goes with its round, or at a retry. This tells clients if its name alone is ambiguous."""
+    if header.prompts is None and header.round:  # 0.1.0 ran its first round, and noted nothing.
+        return
     prompts = header.prompts = header.prompts or {}
     if name in prompts or len(prompts) < _MOST_NAMES:
         digest = _digest(prompt.encode(errors="replace"))
         prompts[name] = digest if prompts.get(name, digest) == digest else b""
+
+
+def note_first_round(header: Header, waits: Iterable[list[AnyCell]]) -> None:
+    """Call it before that round's records go, since 0.1.0 may have asked its questions."""
+    if not header.round:
+        header.prompts = header.prompts or {}
+        for cell in chain.from_iterable(waits):
+            op, record = cell.op, cell.record
+            if isinstance(op, Wait) and op.attempts and isinstance(record, WaitRecord) and record.started is not None:
+                note_prompt(header, op.name, record.prompt)
 
 
 def takes(record: WaitRecord, attempt: int) -> bool:

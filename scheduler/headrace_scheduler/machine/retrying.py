@@ -12,7 +12,7 @@ from headrace_core.messages import FINISHED, Rerun
 from headrace_core.packing import pack
 from headrace_core.plan.model.grounds import code_changes
 from headrace_core.records import HALT, NODE, CallRecord, NodeRecord, Reason
-from headrace_scheduler.machine import journal, rounds, storage, survivors, undo
+from headrace_scheduler.machine import journal, questions, rounds, storage, survivors, undo
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Grown, awaits_around
 from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
@@ -94,6 +94,7 @@ def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Ste
     if planning:
         received.keep_signals(records, rewind.after_failure if rewind else (), step)
     received.match_questions(records)
+    questions.note_first_round(header, run.waits.values())
     rounds.erase_nodes(run, step)
     # A run that was rejected, or whose deadline passed before anything had begun, may never have been approved.
     if (

@@ -18,6 +18,7 @@ from headrace_scheduler.machine import (
     incidents,
     nodes,
     parents,
+    questions,
     room,
     signals,
     spares,
@@ -374,6 +375,7 @@ def _next_round(run: Run, flow: str, arguments: bytes, step: Step) -> None:
     header.changes = changes
     step.reference(next_owner, arguments)
     signals.end_round(run, next_owner, step)
+    questions.note_first_round(header, run.waits.values())
     erase_nodes(run, step)
     if run.growth:
         rewinding.erase(run.growth, step.batch.puts[run.record])

@@ -15,6 +15,7 @@ from headrace.answering import Answering
 from headrace.runs.wait_text import placeholder
 from headrace_core.messages import Author
 from headrace_core.values import Checker
+from headrace_scheduler.machine import questions
 from tests.support.dashboard import dashboard
 from tests.support.waiting import eventually
 
@@ -65,6 +66,20 @@ def asked(run, order):
 
 def command_in(text):
     return shlex.split(re.search(r"headrace (answer .*) yes\|no", text)[1])
+
+
+@pytest.mark.parametrize("upgraded_at", [1, 2])
+def test_a_question_that_0_1_0_asked_counts_too(headrace, client, monkeypatch, upgraded_at):
+    with monkeypatch.context() as old:
+        old.setattr(questions, "note_prompt", lambda *_: None)
+        old.setattr(questions, "note_first_round", lambda *_: None)
+        asked(run := client.start("in_rounds", 2 - upgraded_at), 2 - upgraded_at)
+        if upgraded_at == 2:
+            run.signal("refund", True)
+        question = asked(run, 1)
+    client.complete(question.token, True)
+    asked(run, 2)
+    assert "ambiguous_signal" in headrace("answer", run.id, "refund", "yes").err
 
 
 @pytest.mark.parametrize("flow", ["in_a_body", "in_rounds"])
