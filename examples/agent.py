@@ -102,9 +102,11 @@ def main() -> None:
         customer = f"customer-{os.getpid()}"
         for text in ("Where is order 7?", "Please refund 7 and 8", "bye"):
             run = client.send(customer, chat, "say", text, world=world)
-        for item in run.stream(questions=True):
+        for item in run.stream(questions=True, revisions=True):
             if isinstance(item, hr.StreamItem):
                 print(item.value, end=" ", flush=True)
+            elif isinstance(item, hr.Revision):  # A page would hide the node's words. A terminal can only say so.
+                print(f"\n[{'Keep' if item.keep else 'Ignore'} what {item.node} has said.]")
             elif item.open:  # The rest come again once this one has closed.
                 answer(client, item.open[0])
         print("", *run.result(), sep="\n")

@@ -8,7 +8,7 @@ from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.run import Run
 from headrace.runs.events import Event
 from headrace.runs.status import Message, NodeStatus, Status, Waiting
-from headrace.runs.stream import Questions, StreamItem
+from headrace.runs.stream import Questions, Revision, StreamItem
 from headrace.schedule_status import ScheduleStatus
 from headrace.startable import Action, Flow
 from headrace.starts.options import DERIVED
@@ -68,6 +68,7 @@ __all__ = [
     "ResultTimeout",
     "Retry",
     "RetryAfter",
+    "Revision",
     "Run",
     "RunCancelled",
     "RunFailed",

@@ -13,7 +13,7 @@ from headrace.runs.events import Event, read_events
 from headrace.runs.masked import MaskedRun
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status
-from headrace.runs.stream import Questions, StreamItem, StreamReader
+from headrace.runs.stream import Questions, Revision, StreamItem, StreamReader
 from headrace.runs.unknown_outcomes import check_children_settled
 from headrace.runs.why import explain
 from headrace.sending import Error, as_failure
@@ -111,17 +111,32 @@ class Run(Generic[R]):
         return self._connection.decode(row.value)
 
     @overload
-    def stream(self, after: int | None = None, *, questions: Literal[False] = False) -> Iterator[StreamItem]: ...
+    def stream(
+        self, after: int | None = None, *, questions: Literal[False] = False, revisions: Literal[False] = False
+    ) -> Iterator[StreamItem]: ...
     @overload
-    def stream(self, after: int | None = None, *, questions: bool) -> Iterator[StreamItem | Questions]: ...
-    def stream(self, after: int | None = None, *, questions: bool = False) -> Iterator[StreamItem | Questions]:
+    def stream(
+        self, after: int | None = None, *, questions: bool, revisions: Literal[False] = False
+    ) -> Iterator[StreamItem | Questions]: ...
+    @overload
+    def stream(
+        self, after: int | None = None, *, questions: Literal[False] = False, revisions: Literal[True]
+    ) -> Iterator[StreamItem | Revision]: ...
+    @overload
+    def stream(
+        self, after: int | None = None, *, questions: bool = False, revisions: bool
+    ) -> Iterator[StreamItem | Revision | Questions]: ...
+    def stream(
+        self, after: int | None = None, *, questions: bool = False, revisions: bool = False
+    ) -> Iterator[StreamItem | Revision | Questions]:
         """Yield what the run emits, waiting for more until the run ends, however it ends.
 
         Args:
             after: The `offset` of the last item that was read. By default it begins with the oldest that is kept.
             questions: Also yield `Questions`: once it has caught up, and then whenever the open questions change.
+            revisions: Also yield a `Revision` wherever a retry or a replan has changed which items stand.
         """
-        return StreamReader(self._connection, self.id, after).follow(questions)
+        return StreamReader(self._connection, self.id, after, revisions=revisions).follow(questions)
 
     def nodes(self, round: int | None = None) -> list[NodeStatus]:
         """List the nodes of the current round, in plan order.

@@ -7,7 +7,7 @@ EXPORTS = """
     DERIVED MISSING Action App AsyncClient AsyncRun Cache Client Closed Context Debounce
     DurableQueue Event Failure Filegroup Flow Glob
     HeadraceError Limit Message Missing NoEffect NodeFailed NodeStatus Plan Questions Refused ResultTimeout Retry
-    RetryAfter Run RunCancelled RunFailed ScheduleStatus Status
+    RetryAfter Revision Run RunCancelled RunFailed ScheduleStatus Status
     StreamItem Tree Unique Waiting
     aconnect after apply ask branch catch connect context each emit first glob in_order
     no_effect once patched poll priority receive sleep token value wait_for

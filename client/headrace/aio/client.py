@@ -17,7 +17,7 @@ from headrace.client import Client
 from headrace.errors import ResultTimeout, closed
 from headrace.run import Run, checked_timeout, promises_of
 from headrace.runs.search import Found
-from headrace.runs.stream import Questions, StreamItem, StreamReader
+from headrace.runs.stream import Questions, Revision, StreamItem, StreamReader
 from headrace.schedules import Schedules
 from headrace.starts.options import Options, StartOptions
 from headrace.starts.run_ids import NO_KEY
@@ -64,14 +64,28 @@ class AsyncRun(Generic[R]):
         return (await self._client.results([self], timeout))[0]
 
     @overload
-    def stream(self, after: int | None = None, *, questions: Literal[False] = False) -> AsyncIterator[StreamItem]: ...
+    def stream(
+        self, after: int | None = None, *, questions: Literal[False] = False, revisions: Literal[False] = False
+    ) -> AsyncIterator[StreamItem]: ...
     @overload
-    def stream(self, after: int | None = None, *, questions: bool) -> AsyncIterator[StreamItem | Questions]: ...
+    def stream(
+        self, after: int | None = None, *, questions: bool, revisions: Literal[False] = False
+    ) -> AsyncIterator[StreamItem | Questions]: ...
+    @overload
+    def stream(
+        self, after: int | None = None, *, questions: Literal[False] = False, revisions: Literal[True]
+    ) -> AsyncIterator[StreamItem | Revision]: ...
+    @overload
+    def stream(
+        self, after: int | None = None, *, questions: bool = False, revisions: bool
+    ) -> AsyncIterator[StreamItem | Revision | Questions]: ...
     async def stream(
-        self, after: int | None = None, *, questions: bool = False
-    ) -> AsyncIterator[StreamItem | Questions]:
+        self, after: int | None = None, *, questions: bool = False, revisions: bool = False
+    ) -> AsyncIterator[StreamItem | Revision | Questions]:
         """As `Run.stream`, for `async for`."""
-        reader = await self._client._run(lambda: StreamReader(self._sync._connection, self.id, after))
+        reader = await self._client._run(
+            lambda: StreamReader(self._sync._connection, self.id, after, revisions=revisions)
+        )
         async for page in pages(reader, self._client._run):
             for item in page:
                 yield item

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
-from headrace.runs.stream import StreamItem, StreamReader
+from headrace.runs.stream import Revision, StreamItem, StreamReader
 
-InThread = Callable[[Callable[[], list[StreamItem]]], Awaitable[list[StreamItem]]]
+Page = list[StreamItem | Revision]
+InThread = Callable[[Callable[[], Page]], Awaitable[Page]]
 
 
-async def pages(reader: StreamReader, in_thread: InThread) -> AsyncIterator[list[StreamItem]]:
+async def pages(reader: StreamReader, in_thread: InThread) -> AsyncIterator[Page]:
     """Until the run ends. An empty page comes before each wait, and so at least every few seconds."""
     while True:
         items = await in_thread(reader.read)

@@ -13,7 +13,7 @@ from headrace_core.flow import checks
 from headrace_core.messages import FINISHED, RunState
 from headrace_core.packing import Damaged
 from headrace_core.records import Reason
-from headrace_core.records.streams import Stream
+from headrace_core.records.streams import Revised, Stream
 from headrace_core.values import blobs_in
 
 _PAGE = 500
@@ -37,6 +37,21 @@ class StreamItem:
 
 
 @dataclass(frozen=True)
+class Revision:
+    """Of the items that one node has emitted so far, show only those whose `attempt` is `keep`.
+
+    `Run.stream(revisions=True)` gives one when a retry or a replan changes which items stand.
+    """
+
+    round: int
+    """As in `StreamItem`."""
+    node: str
+    """As in `StreamItem`."""
+    keep: int | None
+    """`None` hides them all. A number brings some back, because the new plan has reused that attempt's outcome."""
+
+
+@dataclass(frozen=True)
 class Questions:
     """The questions that a run has open, as `Run.stream(questions=True)` gives them. Each replaces the one before."""
 
@@ -47,7 +62,7 @@ class Questions:
 class StreamReader:
     """`read` never waits. When it gives nothing and the stream hasn't `ended`, wait for `news` and read again."""
 
-    def __init__(self, connection: Connection, run: str, after: int | None) -> None:
+    def __init__(self, connection: Connection, run: str, after: int | None, *, revisions: bool = False) -> None:
         if after is not None and (type(after) is not int or after < -1):
             raise checks.invalid("after", after, "the offset of an item, or None", "invalid_offset")
         self.connection = connection
@@ -57,11 +72,14 @@ class StreamReader:
         self.news = connection.listener.news_of(run)
         self.ended: RunState | None = None
         """How the run ended, once all its items have been read."""
+        self._wants_revisions = revisions
+        self._revised_at: tuple[int, dict[str, int]] = -1, {}
+        """The offset before which it last gave revisions, and what they were."""
         self._asked = 0
         self._questions: Questions | None = None
         self._questions_read_at: tuple[int, RunState | None] | None = None
 
-    def follow(self, questions: bool) -> Iterator[StreamItem | Questions]:
+    def follow(self, questions: bool) -> Iterator[StreamItem | Revision | Questions]:
         while True:
             yield from (items := self.read())
             if questions and not items and self.may_have_new_questions:
@@ -71,7 +89,7 @@ class StreamReader:
             if not items:
                 self.connection.wait(self.news, self.connection.look_seconds)
 
-    def read(self) -> list[StreamItem]:
+    def read(self) -> list[StreamItem | Revision]:
         """The next few items. After `stream_trimmed`, the next call goes on with the oldest that is kept."""
         connection = self.connection
         self.news = connection.listener.news_of(self._run)  # First, so that nothing after this read goes unnoticed.
@@ -93,6 +111,8 @@ class StreamReader:
             raise HeadraceError("stream_trimmed", message, {"oldest": oldest})
         if start < end:
             return self._page(range(start, min(end, start + _PAGE)), stream)
+        if stream and (revisions := self._revisions(end, stream.revised)):
+            return [*revisions]
         self._next, self.ended = start, header.state if header and header.state in FINISHED else None
         if not self.ended:  # Ask for the outcome to be pushed, since word of the stream goes to the same channel.
             connection.reread(self._outcome) if self._outcome.notice else connection.refresh([self._outcome])
@@ -117,16 +137,27 @@ class StreamReader:
         status = Snapshot(self.connection, self._run).status()
         return status.held or status.state != "failed"
 
-    def _page(self, offsets: range, extent: Stream | None) -> list[StreamItem]:
-        items, size = list[StreamItem](), 0
+    def _revisions(self, offset: int, revised: Revised | None) -> list[Revision]:
+        """Those just before an offset, less any that it gave while that was the end of the stream."""
+        if not (revised and self._wants_revisions):
+            return []
+        given = self._revised_at[1] if self._revised_at[0] == offset else {}
+        self._revised_at = offset, revised.kept
+        news = ((node, keep) for node, keep in revised.kept.items() if given.get(node) != keep)
+        return [Revision(revised.round + 1, node, keep or None) for node, keep in news]
+
+    def _page(self, offsets: range, extent: Stream | None) -> list[StreamItem | Revision]:
+        items, size, last = list[StreamItem | Revision](), 0, -1
         for offset, stored in zip(offsets, self.connection.runs.items(self._run, offsets), strict=True):
             if stored is None or size > _PAGE_BYTES:
                 break
             value = self.connection.decode(stored.value)
-            items.append(StreamItem(offset, stored.node, stored.attempt, value, stored.round + 1))
+            if stored.revised:
+                items += self._revisions(offset, stored.revised)
+            items.append(StreamItem(last := offset, stored.node, stored.attempt, value, stored.round + 1))
             size += sum(length for _, length in blobs_in(stored.value))
         if items:
-            self._next = items[-1].offset + 1
+            self._next = last + 1
         elif self.connection.runs.stream(self._run)[1] == extent:  # So the item wasn't dropped just now.
             raise Damaged("A run's stream", f"it lacks item {offsets[0]}")
         return items or self.read()

@@ -7,7 +7,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from headrace.aio.streams import pages
-from headrace.runs.stream import StreamItem, StreamReader
+from headrace.runs.stream import Revision, StreamItem, StreamReader
 from headrace.ui.responses import events
 from headrace.ui.visit import Visit, invalid
 from headrace_core.errors import HeadraceError
@@ -24,7 +24,9 @@ def _stream(visit: Visit) -> Response:
     after = visit.request.headers.get("last-event-id") or visit.query("after")
     if after and not (after.isascii() and after.isdecimal() and len(after) < 19):
         raise invalid(f"The offset to go on from is {after!r:.40}. Give the `offset` of an item.")
-    return events(_events(StreamReader(visit.connection, visit.run().id, int(after) if after else None)))
+    return events(
+        _events(StreamReader(visit.connection, visit.run().id, int(after) if after else None, revisions=True))
+    )
 
 
 async def _events(reader: StreamReader) -> AsyncIterator[str]:
@@ -44,7 +46,9 @@ async def _events(reader: StreamReader) -> AsyncIterator[str]:
                 return
 
 
-def _event(item: StreamItem) -> str:
+def _event(item: StreamItem | Revision) -> str:
+    if isinstance(item, Revision):
+        return f"event: revision\n{_data(vars(item))}"
     # Converting the other fields too would double the cost of a small item.
     fields = vars(item) | {"value": to_json(item.value)}
     return f"id: {item.offset}\ndata: {json.dumps(fields)}\n\n"

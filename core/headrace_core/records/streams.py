@@ -19,6 +19,14 @@ class Segment(Packed):
         return f"{names.stream_record(run)}/{self.first}"
 
 
+class Revised(Packed):
+    """What retries and replans have changed, between one item and the next, about the items before."""
+
+    round: int
+    kept: dict[str, int]
+    """By node, the attempt whose items stand, or 0 if none do."""
+
+
 class Stream(Packed):
     end: int
     """The offset that the next item will have."""
@@ -26,6 +34,8 @@ class Stream(Packed):
     """Those that are still kept, oldest first."""
     asked: int = 0
     """It rises whenever the run's open questions may have changed, so that readers know when to look at them."""
+    revised: Revised | None = None
+    """Since the last item. The next item takes it over, so that it needs no offset of its own."""
 
 
 class StoredItem(Packed):
@@ -33,6 +43,8 @@ class StoredItem(Packed):
     attempt: int
     value: bytes
     round: int = 0
+    revised: Revised | None = None
+    """Just before this item."""
 
 
 unpack_stream = decoder(Stream, "A run's stream")

@@ -12,7 +12,7 @@ from headrace_core.messages import FINISHED, Rerun
 from headrace_core.packing import pack
 from headrace_core.plan.model.grounds import code_changes
 from headrace_core.records import HALT, NODE, CallRecord, NodeRecord, Reason
-from headrace_scheduler.machine import journal, questions, rounds, storage, survivors, undo
+from headrace_scheduler.machine import journal, questions, rounds, spares, storage, streams, survivors, undo
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Grown, awaits_around
 from headrace_scheduler.machine.instructions import Code, Drift, NodeError, Plan, Planning
@@ -44,6 +44,7 @@ def _rerun(run: Run, event: Rerun, step: Step) -> str:
     claims.regain(run, step)
     if any(map(undo.failed, cells)):
         records = run.stored | survivors.for_undo(run, cells, step)
+        streams.withdraw(run, cells, records, step)
         _reopen(run, run.graph, run.code, records, run.growth.stored() if run.growth else None, step)
         return _revive(run, event, step)
     _check_known(run)
@@ -95,6 +96,8 @@ def _rewind(run: Run, cells: list[AnyCell], planning: Planning | None, step: Ste
         received.keep_signals(records, rewind.after_failure if rewind else (), step)
     received.match_questions(records)
     questions.note_first_round(header, run.waits.values())
+    standing = set(filter(spares.effect_stands, rewind.dropped if rewind else ()))  # They won't run again.
+    streams.withdraw(run, (cell for cell in cells if cell not in standing), records, step)
     rounds.erase_nodes(run, step)
     # A run that was rejected, or whose deadline passed before anything had begun, may never have been approved.
     if (

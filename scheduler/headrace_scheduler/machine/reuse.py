@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from headrace_core.flow.graph import Call, Child, Poll, Receive, Sleep, Wait
 from headrace_core.records import CallRecord
 from headrace_core.records.turns import Spare
-from headrace_scheduler.machine import spares
+from headrace_scheduler.machine import spares, streams
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Growth, History, awaits_around
 from headrace_scheduler.machine.run import Run
@@ -65,6 +65,7 @@ def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
     assert isinstance(old.record, CallRecord)
     cell.record = replace(old.record, notes=(_NOTE,))
     succeed(run, cell, cell.record.value, step)
+    streams.reinstate(run, cell, step)
     return True
 
 

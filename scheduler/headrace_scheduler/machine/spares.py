@@ -12,6 +12,7 @@ from headrace_core.packing import pack
 from headrace_core.plan.text import some
 from headrace_core.records import NodeRecord, Reason
 from headrace_core.records.turns import SPARE, Spare
+from headrace_scheduler.machine import streams
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import Growth, awaits_around, heard_by, seen_before
 from headrace_scheduler.machine.inputs import input_of
@@ -79,6 +80,7 @@ def stand_in(run: Run, growth: Growth, cell: AnyCell, step: Step) -> bool:
         _take(run, growth, cell, serial, step)
         if repeats:
             succeed(run, cell, NOTHING, step)
+            streams.reinstate(run, cell, step)
             return True
     if same is not None:  # It goes on under its old key, so that one undo covers both attempts.
         _take(run, growth, cell, same, step)

@@ -54,6 +54,8 @@ def save(run: Run, step: Step) -> None:
         run.backlog.save(fields)
         run.backlog = run.backlog if run.backlog.events else None
     if run.unread is None:
+        if run.stream:
+            streams.note_attempts(run, step)
         if run.questions or run.dropped_questions:
             streams.note_questions(run, step)
         at_work = run.at_work

@@ -114,3 +114,17 @@ def test_a_runs_page_shows_the_end_of_its_stream_without_secrets(app_name, redis
         page = http.get("/run", params={"id": run.id}).text
     assert [text in page for text in ("&lt;b&gt;line 10,", "line 59,", "the latest 50 of 60")] == [True] * 3
     assert [text in page for text in ("line 9,", "hunter2")] == [False] * 2
+
+
+def test_a_retry_is_served_as_a_revision(app_name, redis_url):
+    app = hr.App(app_name)
+
+    @app.action(retry=hr.Retry(attempts=2, initial=0.01))
+    def flaky():
+        yield "word"
+        assert hr.context().attempt == 2
+
+    with app.serve(redis_url) as client, dashboard(client) as http:
+        first, revision, second, _ = events(http.get(f"/api/run/stream?id={client.start(flaky).id}").iter_lines())
+    assert revision == {"event": "revision", "data": {"round": 1, "node": first["data"]["node"], "keep": None}}
+    assert (first["id"], second["id"]) == ("0", "1")

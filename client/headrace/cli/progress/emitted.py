@@ -27,7 +27,7 @@ class StreamPrinter:
             for _ in range(_PAGES_AT_A_TIME):
                 if not (items := self._reader.read()):
                     return False
-                note("\n".join(map(self._line, items)))
+                note("\n".join(self._line(item) for item in items if isinstance(item, StreamItem)))
         except HeadraceError as error:
             if error.code != "stream_trimmed":
                 return False
