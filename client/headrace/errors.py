@@ -1,5 +1,7 @@
 """What waiting for a result can raise."""
 
+import re
+
 from headrace_core.errors import Failure, HeadraceError
 
 
@@ -51,6 +53,8 @@ _IN_HISTORY = "If the app has a history database, name it in HEADRACE_HISTORY to
 
 def not_found(run_id: str) -> HeadraceError:
     message = f"There is no run {run_id!r}. Check the app's name, and its retention. {_IN_HISTORY}"
+    if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", str(run_id), re.IGNORECASE):
+        message += f" If this is a Dramatiq message's id, `headrace runs --text {run_id}` finds its run."
     return HeadraceError("run_not_found", message)
 
 

@@ -5,6 +5,7 @@ import shlex
 import pytest
 import typer
 
+import headrace as hr
 from headrace.cli import cli
 from headrace.cli.target import Target
 from tests.support.waiting import eventually
@@ -48,3 +49,13 @@ def test_status_without_the_code_suggests_a_service_that_can_start(headrace, sho
 
         (line,) = eventually(suggestions)
         assert parsed(line)["app"] == "APP"
+
+
+@pytest.mark.parametrize("command", ["status", "cancel"])
+def test_an_unknown_uuid_may_be_a_messages_id(headrace, redis_url, app_name, command):
+    id = "0b7e5c1e-6f0a-4c53-9d0e-2a41c7b8f9aa"
+    with hr.App(app_name).serve(redis_url):
+        hinted, plain = (headrace(command, each, "--url", redis_url, "--app-name", app_name) for each in (id, id[:8]))
+    assert f"`headrace runs --text {id}`" in hinted.err
+    assert "There is no run" in plain.err
+    assert "--text" not in plain.err
