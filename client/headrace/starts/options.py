@@ -88,6 +88,12 @@ class Options:
     def is_express(self) -> bool:
         return self.priority > 0 or self.tenant is not None
 
+    @property
+    def distinction(self) -> str:
+        """For a start inside an action: the options that make it another start, or nothing if it has none of them."""
+        chosen = self.queue, self.tenant, self.approval
+        return f"\n{chosen!a}" if any(chosen) else ""
+
     @cached_property
     def blank_submission(self) -> Submission:
         """What all the runs that are started with these options have in common. Each start fills in a copy."""

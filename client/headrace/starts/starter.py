@@ -211,8 +211,8 @@ class Starter:
                 if starts and starts.key_holders:
                     new.made_under = starts.key_holders
                 if starts and not new.run and starts.identifies(flow):
-                    new.payload = digest_of(flow, options.compared or arguments, codec)
-                    new.run = starts.next_id(flow.name, new.payload)
+                    new.payload = with_workspace(digest_of(flow, options.compared or arguments, codec), new.workspace)
+                    new.run = starts.next_id(flow.name + options.distinction, new.payload)
                     if isinstance(flow, RemoteFlow) and not flow.advert and connection.runs.origins([new.run])[0]:
                         # Only a scheduler knows whether the job wants a run for each attempt.
                         new.repeats, new.run = new.run, self._fresh_id(options.is_express)

@@ -178,7 +178,8 @@ def test_it_is_enqueued_on_commit(heard):
 def test_a_retried_action_enqueues_each_task_once(headrace_engine):
     enqueue_and_fail_once.start().result()
     headrace_engine.advance(timedelta(hours=2))
-    assert sorted(each["call"].args for each in headrace_engine.calls("django.tasks.call")) == [[1], [1], [2], [3]]
+    calls = sorted((*each["call"].args, each["call"].queue) for each in headrace_engine.calls("django.tasks.call"))
+    assert calls == [*((n, "default") for n in (1, 1, 2, 3, 4)), (4, "mail")]
 
 
 def test_unknown_results():

@@ -142,6 +142,7 @@ def enqueue_and_fail_once() -> None:
     from blog.jobs import add
 
     add.enqueue(1), add.enqueue(1)
+    add.using(queue_name="mail" if hr.context().attempt == 1 else "default").enqueue(4)
     with transaction.atomic():
         add.using(run_after=timezone.now() + timedelta(hours=1)).enqueue(2)
     if hr.context().attempt == 1:
