@@ -100,8 +100,10 @@ class Broker(SendingBroker):
                 return send_once(self, message, delay)
         return self._enqueue(message, delay)
 
-    def _enqueue(self, message: Message[Any] | MessageProxy, delay: int | None, chosen_run: str = "") -> Message[Any]:
-        sent = super()._enqueue(message, delay, chosen_run)
+    def _enqueue(
+        self, message: Message[Any] | MessageProxy, delay: int | None, chosen_run: str = "", is_announced: bool = False
+    ) -> Message[Any]:
+        sent = super()._enqueue(message, delay, chosen_run, is_announced)
         if self._note_sent:
             self._note_sent(sent)
         return sent

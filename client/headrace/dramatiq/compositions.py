@@ -8,24 +8,14 @@ from collections import Counter
 from collections.abc import Iterable
 from copy import copy
 from functools import cache, wraps
-from hashlib import sha256
 from typing import Any
 
 from dramatiq import Message, group, pipeline
 from dramatiq.middleware import GroupCallbacks
 from dramatiq.rate_limits import Barrier
 
-from headrace.dramatiq.in_action import (
-    Fields,
-    SendingBroker,
-    calls_of,
-    is_in_action,
-    naming_followers,
-    note_stages,
-    pipeline_of,
-    stand_for,
-    stored_messages,
-)
+from headrace.dramatiq.identity import Fields, identity_of, pipeline_of
+from headrace.dramatiq.in_action import SendingBroker, announced, is_in_action, note_stages, stand_for, stored_messages
 from headrace.dramatiq.results import SENT_AS
 from headrace.starts.in_action import counted_message
 from headrace.store.reader import PAGE
@@ -98,11 +88,13 @@ def _send_group(broker: SendingBroker, whole: Any, members: list[Fields], delays
     A barrier counts a fixed number of members, so the group is identified as a whole, though in any order.
     """
     connection, held = broker._connection, list(map(_messages_of, whole.children))
-    digests = [sha256(b"\n".join(calls_of(vars(messages[0])))).hexdigest() for messages in held]
-    identity = [sorted(digests), list(map(calls_of, whole.completion_callbacks))]
+    ready = [announced(broker, member, delay) for member, delay in zip(members, delays, strict=True)]
+    members = list(map(vars, ready))
+    digests = [identity_of(member, without=(BARRIER, CALLBACKS)) for member in members]
+    identity = [sorted(digests), list(map(identity_of, whole.completion_callbacks))]
 
     def send(place: int, run: str) -> None:
-        broker._enqueue(Message(**naming_followers(members[place])), delays[place], run)
+        broker._enqueue(ready[place], delays[place], run, is_announced=True)
 
     with counted_message("a group of actors", "run", identity, connection.codec, takes_id=False) as id:
         runs = _member_runs(id or _shared_options(members[0])[BARRIER], digests)  # A forked process counts nothing.

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+from uuid import uuid4
 
 import dramatiq
 from dramatiq import Message
 from dramatiq.results import ResultBackend, ResultFailure, Results, ResultTimeout
 
+from headrace.dramatiq.identity import PIPED_FROM, Fields, identity_of, pipeline_of
 from headrace.dramatiq.results import CANCELLED, SENT_AS, SENT_EARLIER, run_of
 from headrace.starts.in_action import counted_message
 from headrace.store.connection import Connection
@@ -15,14 +17,10 @@ from headrace.store.outages import current_attempt
 from headrace.store.reader import PAGE
 from headrace_core import names
 from headrace_core.errors import HeadraceError
-from headrace_worker.actors.broker import WorkerBroker
-from headrace_worker.actors.followers import BARRIER, CALLBACKS, NAMES_FOLLOWERS, run_after
-from headrace_worker.actors.messages import decoded, encoded
-
-Fields = dict[str, Any]
-"""A message as a dict, which is how another message's options hold it. It shares its options with the original."""
-_PIPED_FROM = "headrace_piped_from"
-"""The option of a pipeline's later message that has the first one's run, and how many come before it. It isn't sent."""
+from headrace_worker.actors.broker import WorkerBroker, delayed
+from headrace_worker.actors.delivery import DELIVERY_ID, RUN_ID
+from headrace_worker.actors.followers import CALLBACKS, NAMES_FOLLOWERS, run_after
+from headrace_worker.actors.messages import decoded
 
 
 class SendingBroker(WorkerBroker):
@@ -39,22 +37,34 @@ def is_in_action() -> bool:
 
 def send_once(broker: SendingBroker, message: Message[Any], delay: int | None) -> Message[Any]:
     """Gives the message that was stored, by this attempt or an earlier one."""
-    connection, calls = broker._connection, calls_of(vars(message))
-    with counted_message(f"actor {message.actor_name}", "run", calls, connection.codec, takes_id=False) as run:
+    for each in pipeline_of(vars(message)):
+        each["options"].pop(SENT_EARLIER, None)
+    connection, ready = broker._connection, announced(broker, vars(message), delay)
+    identity = identity_of(vars(ready))
+    with counted_message(f"actor {message.actor_name}", "run", identity, connection.codec, takes_id=False) as run:
         if run and (first := next(stored_messages(connection, [run]))):
             stand_for(broker, vars(message), vars(first), run)
             stand_for(broker, vars(first), vars(first), run)
             return first
-        for each in pipeline_of(vars(message)):
-            each["options"].pop(SENT_EARLIER, None)
         if run:
             note_stages(vars(message), run)
-        return broker._enqueue(Message(**naming_followers(vars(message))), delay, run)
+        return broker._enqueue(ready, delay, run, is_announced=True)
+
+
+def announced(broker: SendingBroker, message: Fields, delay: int | None) -> Message[Any]:
+    """The copy to store, as the `before_enqueue` hooks leave it. Its run depends on what they add, so it has none."""
+    ready: Message[Any] = Message(**naming_followers(message))
+    ready.options.pop(RUN_ID, None)
+    ready.options[DELIVERY_ID] = str(uuid4())
+    if delay is not None:
+        ready = delayed(ready, delay)
+    broker.emit_before("enqueue", ready, delay)
+    return ready
 
 
 def note_stages(message: Fields, run: str) -> None:
     for place, each in enumerate(pipeline_of(message)[1:], 1):
-        each["options"][_PIPED_FROM] = [run, place]
+        each["options"][PIPED_FROM] = [run, place]
 
 
 def explain_failures(backend: ResultBackend, connection: Callable[[], Connection]) -> None:
@@ -70,7 +80,7 @@ def explain_failures(backend: ResultBackend, connection: Callable[[], Connection
             text = f"{failure}\nThe message for {message.actor_name} is run {run}. {_retry_advice(run)}"
             raise ResultFailure(text, failure.orig_exc_type, failure.orig_exc_msg) from None  # type: ignore[no-untyped-call]
         except ResultTimeout as timeout:
-            if _PIPED_FROM not in message.options or not (run := _failed_stage(connection, message)):
+            if PIPED_FROM not in message.options or not (run := _failed_stage(connection, message)):
                 raise
             text = f"{timeout}\nAn earlier stage of its pipeline, run {run}, has failed. {_retry_advice(run)}"
             raise ResultTimeout(text) from None  # type: ignore[no-untyped-call]
@@ -85,7 +95,7 @@ def _retry_advice(run: str) -> str:
 
 
 def _failed_stage(connection: Callable[[], Connection], message: Message[Any]) -> str | None:
-    run, earlier = message.options[_PIPED_FROM]
+    run, earlier = message.options[PIPED_FROM]
     with suppress(HeadraceError):  # The timeout stands, even if the runs can't be read now.
         for _ in range(earlier):
             (head,) = connection().runs.heads([run])
@@ -103,28 +113,10 @@ def stored_messages(connection: Connection, runs: Sequence[str]) -> Iterator[Mes
             yield decoded(connection.patiently(decode, data, load)) if data else None
 
 
-def pipeline_of(message: Fields) -> list[Fields]:
-    """The message, and those that are piped after it."""
-    pipeline = [message]
-    while following := pipeline[-1]["options"].get("pipe_target"):
-        pipeline.append(following)
-    return pipeline
-
-
-def calls_of(message: Fields) -> list[bytes]:
-    """What is the same in each attempt. Dramatiq's encoder may take values that Headrace's doesn't."""
-    calls = []
-    for each in pipeline_of(message):
-        kwargs = dict(sorted(each["kwargs"].items()))
-        options = {BARRIER: barrier} if (barrier := each["options"].get(BARRIER)) else {}
-        calls.append(encoded(Message(each["queue_name"], each["actor_name"], each["args"], kwargs, options, "", 0)))
-    return calls
-
-
 def naming_followers(message: Fields) -> Fields:
     """A copy whose followers will get runs that a later attempt can find, for when their results have expired."""
     options = dict(message["options"])
-    options.pop(_PIPED_FROM, None)
+    options.pop(PIPED_FROM, None)
     if following := options.get("pipe_target"):
         options |= {NAMES_FOLLOWERS: True, "pipe_target": naming_followers(following)}
     if callbacks := options.get(CALLBACKS):

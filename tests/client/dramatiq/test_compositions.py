@@ -15,22 +15,26 @@ from tests.client.dramatiq.serving import WAIT
 TWICE = hr.Retry(attempts=2, initial=0.01)
 
 
-class Death(dramatiq.Middleware):
-    """Ends an attempt as it is about to send one message more than `sends`."""
+class Death:
+    """Ends an attempt as it is about to store one message more than `sends`."""
 
     sends = -1
 
-    def before_enqueue(self, broker, message, delay):
-        if message.actor_name == "double":
+    def __init__(self, broker):
+        self._new_run, broker._new_run = broker._new_run, self
+
+    def __call__(self, actor_name):
+        if actor_name == "double":
             self.sends -= 1
             if self.sends == -1:
                 raise dramatiq.middleware.MiddlewareError
+        return self._new_run(actor_name)
 
 
 class Shop:
     def __init__(self, broker, results, counts):
-        self.results, self.counts, self.death, self.calls = results, counts, Death(), []
-        for each in Results(backend=results, store_results=True), GroupCallbacks(counts), self.death:
+        self.results, self.counts, self.death, self.calls = results, counts, Death(broker), []
+        for each in Results(backend=results, store_results=True), GroupCallbacks(counts):
             broker.add_middleware(each)
         self.double = dramatiq.actor(lambda n: self.calls.append(n) or 2 * n, actor_name="double")
         self.negate = dramatiq.actor(lambda n: self.calls.append(-n) or -n, actor_name="negate")

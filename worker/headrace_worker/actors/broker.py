@@ -95,7 +95,10 @@ class WorkerBroker(dramatiq.Broker):
         """A message that is being processed stays in its run, so its retries show as attempts. Others start a run."""
         return self._enqueue(message, delay)
 
-    def _enqueue(self, message: Message[Any] | MessageProxy, delay: int | None, chosen_run: str = "") -> Message[Any]:
+    def _enqueue(
+        self, message: Message[Any] | MessageProxy, delay: int | None, chosen_run: str = "", is_announced: bool = False
+    ) -> Message[Any]:
+        """A message that `is_announced` has its delay already, and has been through the `before_enqueue` hooks."""
         sent: Message[Any]
         send: Send
         try:
@@ -104,10 +107,11 @@ class WorkerBroker(dramatiq.Broker):
             else:
                 run, send = self._new_run(message.actor_name)
                 run = chosen_run or run
-                sent = with_options(message, {RUN_ID: run, DELIVERY_ID: run})
-            if delay is not None:
-                sent = sent.copy(queue_name=dq_name(sent.queue_name), options={"eta": current_millis() + delay})
-            self.emit_before("enqueue", sent, delay)
+                sent = with_options(message, {RUN_ID: run} if is_announced else {RUN_ID: run, DELIVERY_ID: run})
+            if not is_announced:
+                if delay is not None:
+                    sent = delayed(sent, delay)
+                self.emit_before("enqueue", sent, delay)
             try:
                 send(sent)
             except HeadraceError as error:
@@ -288,6 +292,10 @@ def _hook_name(when: str, signal: str) -> str:
 
 def _requeue(delivery: Delivery, message: Message[Any]) -> None:
     delivery.requeue(message.encode(), seconds_until_due(message))
+
+
+def delayed(message: Message[Any], delay: int) -> Message[Any]:
+    return message.copy(queue_name=dq_name(message.queue_name), options={"eta": current_millis() + delay})
 
 
 def seconds_until_due(message: Message[Any]) -> float:
