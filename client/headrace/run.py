@@ -133,7 +133,7 @@ class Run(Generic[R]):
 
         Args:
             after: The `offset` of the last item that was read. By default it begins with the oldest that is kept.
-            questions: Also yield `Questions`: once it has caught up, and then whenever the open questions change.
+            questions: Also yield `Questions`: once it has caught up, and then whenever they change.
             revisions: Also yield a `Revision` wherever a retry or a replan has changed which items stand.
         """
         return StreamReader(self._connection, self.id, after, revisions=revisions).follow(questions)

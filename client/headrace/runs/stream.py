@@ -57,6 +57,8 @@ class Questions:
 
     open: list[Waiting]
     """As in `Status.waiting`, each with its `prompt` and `token`."""
+    stalled: bool = False
+    """The run has drifted: some of it can't go on until it is replanned, or code that fits it is deployed."""
 
 
 class StreamReader:
@@ -75,9 +77,9 @@ class StreamReader:
         self._wants_revisions = revisions
         self._revised_at: tuple[int, dict[str, int]] = -1, {}
         """The offset before which it last gave revisions, and what they were."""
-        self._asked = 0
+        self._asked, self._stalled = 0, False
         self._questions: Questions | None = None
-        self._questions_read_at: tuple[int, RunState | None] | None = None
+        self._questions_read_at: tuple[int, bool, RunState | None] | None = None
 
     def follow(self, questions: bool) -> Iterator[StreamItem | Revision | Questions]:
         while True:
@@ -99,7 +101,7 @@ class StreamReader:
             return self.read()
         if header and header.expired:
             raise expired(self._run, "stream")
-        self._asked = stream.asked if stream else 0
+        self._asked, self._stalled = (stream.asked, stream.stalled) if stream else (0, False)
         oldest, end = (stream.segments[0].first, stream.end) if stream else (0, 0)
         start = oldest if self._next is None else self._next
         if start < oldest:
@@ -121,13 +123,14 @@ class StreamReader:
     @property
     def may_have_new_questions(self) -> bool:
         """As of the last `read`."""
-        return self._questions_read_at != (self._asked, self.ended)
+        return self._questions_read_at != (self._asked, self._stalled, self.ended)
 
     def new_questions(self) -> list[Questions]:
         """The open questions, unless they are those that it gave last. Tokens are never stored in the stream."""
         waits = [] if self.ended else Snapshot(self.connection, self._run).status().waiting
-        before, self._questions = self._questions, Questions([wait for wait in waits if wait.reason is Reason.PERSON])
-        self._questions_read_at = self._asked, self.ended
+        open = [wait for wait in waits if wait.reason is Reason.PERSON]
+        before, self._questions = self._questions, Questions(open, self._stalled and not self.ended)
+        self._questions_read_at = self._asked, self._stalled, self.ended
         return [] if self._questions == before else [self._questions]
 
     def is_held(self) -> bool:

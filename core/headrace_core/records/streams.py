@@ -4,7 +4,7 @@ from headrace_core import names
 from headrace_core.packing import Packed, decoder
 
 STREAM = "t"
-"""The field of a run's record that holds its `Stream`. A run that has neither emitted nor asked has none."""
+"""The field of a run's record that holds its `Stream`. A run that has never emitted, asked or drifted has none."""
 
 
 class Segment(Packed):
@@ -36,6 +36,8 @@ class Stream(Packed):
     """It rises whenever the run's open questions may have changed, so that readers know when to look at them."""
     revised: Revised | None = None
     """Since the last item. The next item takes it over, so that it needs no offset of its own."""
+    stalled: bool = False
+    """A node has drifted."""
 
 
 class StoredItem(Packed):

@@ -121,6 +121,7 @@ def _drifted(run: Run, cell: AnyCell, drift: Drift, step: Step) -> None:
         details: dict[str, object] = {"run": run.id, "node": run.node_id(cell), "code": "plan_drift", "reason": note}
         step.log.append(("plan drifted", details))
     run.update(cell, "waiting", Reason.PLAN_DRIFT, step.now + DRIFT_SECONDS)
+    run.drifted.add(cell)
 
 
 def _defer(cell: AnyCell) -> bool:

@@ -59,6 +59,7 @@ class Run:
         "counted",
         "declined",
         "deferred",
+        "drifted",
         "dropped_questions",
         "dues",
         "expanded",
@@ -158,6 +159,8 @@ class Run:
         """The cells that wait for a message, by the task or ticket that it will name."""
         self.at_work: set[AnyCell] = set()
         """The cells whose records were at work when they were last saved."""
+        self.drifted: set[AnyCell] = set()
+        """The cells that have drifted, and aren't known to have got past that."""
         self.waits: dict[str, list[AnyCell]] = {}
         """By signal key."""
         if self.questions:

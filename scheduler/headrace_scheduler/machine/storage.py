@@ -22,6 +22,7 @@ from headrace_core.records import (
     CallRecord,
     Header,
     NodeRecord,
+    Reason,
     format1,
     op_at,
     unpack_graph,
@@ -54,6 +55,8 @@ def save(run: Run, step: Step) -> None:
         run.backlog.save(fields)
         run.backlog = run.backlog if run.backlog.events else None
     if run.unread is None:
+        if run.drifted or (run.stream and run.stream.stalled):
+            streams.note_drift(run, step)
         if run.stream:
             streams.note_attempts(run, step)
         if run.questions or run.dropped_questions:
@@ -197,6 +200,8 @@ def _take_up(run: Run, cell: AnyCell) -> None:
             run.declined.restore(cell)
     if record.is_at_work():
         run.at_work.add(cell)
+    if record.reason is Reason.PLAN_DRIFT:
+        run.drifted.add(cell)
 
 
 def _end_damaged(run: Run, fields: Mapping[str, bytes], error: Exception, step: Step) -> None:

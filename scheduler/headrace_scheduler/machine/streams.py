@@ -6,7 +6,7 @@ from headrace_core import names
 from headrace_core.flow.graph import Emit, Wait
 from headrace_core.messages import Streamed
 from headrace_core.packing import pack
-from headrace_core.records import CallRecord, NodeRecord
+from headrace_core.records import CallRecord, NodeRecord, Reason
 from headrace_core.records.streams import STREAM, Revised, Segment, StoredItem, Stream
 from headrace_core.values import blobs_in
 from headrace_scheduler.machine.cells import AnyCell
@@ -81,6 +81,15 @@ def note_questions(run: Run, step: Step) -> None:
     if run.dropped_questions or any(isinstance(op, Wait) and op.attempts for op in changed):
         run.dropped_questions, stream = False, _stream_of(run)
         stream.asked += 1
+        _publish(run, stream, step)
+
+
+def note_drift(run: Run, step: Step) -> None:
+    """Before a save: tell readers if the run has stalled or resumed."""
+    # A drifted cell tries again every so often. It has resumed only once the code that it asked for has answered.
+    run.drifted = {cell for cell in run.drifted if cell.record.reason is Reason.PLAN_DRIFT or cell in run.asked}
+    if (stream := _stream_of(run)).stalled != bool(run.drifted):
+        stream.stalled = not stream.stalled
         _publish(run, stream, step)
 
 

@@ -230,3 +230,35 @@ def test_a_reader_follows_questions_across_a_replan_a_retry_and_rounds(app):
     assert (next(seen), run.status().round) == ([], 2)
     run.signal("bye")
     assert (list(seen), [item.value for item in run.stream()]) == ([], ["asking"])
+
+
+@pytest.mark.parametrize("cure", ["replan", "old code"])
+def test_a_reader_that_follows_questions_learns_of_drift_and_of_its_end(app, cure):
+    greetings = ["hello"]
+
+    @app.flow
+    async def chat():
+        await hr.emit(greetings[-1])
+        await hr.wait_for("go")
+        await hr.wait_for("bye")
+
+    def following():
+        return (item.stalled for item in run.stream(questions=True) if isinstance(item, hr.Questions))
+
+    run = (engine := Engine(app)).start(chat)
+    live = following()
+    assert next(live) is False
+    greetings.append("hi")
+    engine.restart()
+    run.signal("go")
+    assert (next(live), next(following())) == (True, True)
+    engine.restart()
+    engine.advance(120)
+    assert next(following()) is True
+    if cure == "replan":
+        run.retry(replan=True)
+    else:
+        greetings.pop()
+        engine.restart()
+        engine.advance(120)
+    assert (next(live), next(following()), run.done()) == (False, False, False)
