@@ -1,4 +1,4 @@
-"""Which unfinished or failed runs, and which stored schedules, an app's code would harm. It only reads the store."""
+"""Which unfinished or failed runs, and which stored schedules, an app's code would harm. It only reads."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
 from headrace_broker.flows import stored_flows
 from headrace_broker.paging import descending
-from headrace_broker.store import Store
+from headrace_broker.store import RecordReader, Store
 from headrace_core import names
 from headrace_core.deploys import Fate, Judgement, Misfit, Unjudged
 from headrace_core.errors import HeadraceError, is_outage
@@ -120,14 +120,23 @@ class DeployCheck:
         for flow in self._flows():
             top = partial(self._store.top, list({names.runs_index(flow, state) for state in states}), -math.inf)
             found = (record for record, _ in descending(top, began, _PAGE))
-            while records := list(islice(found, _PAGE)):
-                for record, fields in zip(records, self._store.load(records), strict=True):
-                    if ORIGIN in fields:
-                        self._unjudged = set()
-                        troubles = set(self._troubles(flow, fields, states))
-                        is_held = "failed" in states and self._is_held(fields)
-                        yield Checked(names.run_of(record), is_held, troubles, self._unjudged)
-                self._code.forget()
+            yield from self._checked(found, self._store, states, flow)
+
+    def archived(self, runs: Iterator[str], history: RecordReader) -> Iterator[Checked]:
+        """The same for failed runs that have left the store."""
+        return self._checked(map(names.run_record, runs), history, ["failed"])
+
+    def _checked(
+        self, found: Iterator[str], reader: RecordReader, states: Sequence[RunState], flow: str = ""
+    ) -> Iterator[Checked]:
+        while records := list(islice(found, _PAGE)):
+            for record, fields in zip(records, reader.load(records), strict=True):
+                if ORIGIN in fields:
+                    self._unjudged = set()
+                    troubles = set(self._troubles(flow, fields, states))
+                    is_held = "failed" in states and self._is_held(fields)
+                    yield Checked(names.run_of(record), is_held, troubles, self._unjudged)
+            self._code.forget()
 
     def taken_back(self, id: str) -> list[tuple[str, bool]]:
         """See `RetryForecast.taken_back`."""
@@ -183,6 +192,7 @@ class DeployCheck:
     def _troubles(self, flow: str, fields: Mapping[str, bytes], states: Sequence[RunState]) -> Iterator[Trouble]:
         try:
             origin = unpack_submission(fields[ORIGIN])
+            flow = flow or origin.flow
             header = unpack_header(fields[HEADER]) if HEADER in fields else Header("queued", 0)
             if header.state not in states or header.expired or header.abandoned:
                 return
@@ -206,7 +216,7 @@ class DeployCheck:
         except Unreadable as error:
             yield Trouble("stranded" if error.code == "store_too_new" else "failed", flow, error.message)
         except HeadraceError as error:
-            if is_outage(error):
+            if is_outage(error) or error.code == "history_unavailable":
                 raise
             yield Trouble("failed", flow, f"its plan can't be read ({error.code})")
 

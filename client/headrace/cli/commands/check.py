@@ -9,10 +9,12 @@ import typer
 
 from headrace.app import App
 from headrace.bulk import UNFINISHED
+from headrace.cli.archived_failures import ArchivedFailures
 from headrace.cli.history_key import check_history_key
 from headrace.cli.inputs.options import AsJson
 from headrace.cli.output import note, one_line, show, show_json, stdout_reserved
 from headrace.cli.target import Target
+from headrace.runs.listing import find_runs
 from headrace.schedule_status import made_at_run_time
 from headrace.store.connection import Connection
 from headrace.units import counted
@@ -67,6 +69,7 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
     app = target.code
     checked, groups, if_retried, empty = 0, list[Group](), list[Group](), True
     stored, schedules, unjudged = 0, list[ScheduleGroup](), Counter[str]()
+    archived = None
     with stdout_reserved():
         app.prepare()
         # Before any body is built, since a worker builds none, and a body may change what an action uses.
@@ -75,14 +78,16 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
         if not (unused := is_unused(target.address, app.name)):  # Opening an unused store would write to it.
             with target.look() as client:
                 deploy = _deploy_check(app, client.connection)
-                checked, groups, if_retried, unjudged = _grouped(deploy)
+                archived = ArchivedFailures(client.connection)
+                checked, groups, if_retried, unjudged = _grouped(deploy, archived)
                 stored, schedules = _schedules(deploy, client.connection)
-                empty = not checked and not stored and not client.runs(limit=1)
+                empty = not checked and not stored and not any(find_runs(client.connection, None, None, None))
         history = _history_trouble(app)
     safe = not groups and not schedules and not uncached and not history
     if as_json:
         found = {"runs": groups, "if_retried": if_retried, "schedules": schedules, "uncached": uncached}
-        counts = {"checked": checked, "unjudged": dict(unjudged)}
+        unchecked = archived.unchecked if archived else 0
+        counts = {"checked": checked, "unjudged": dict(unjudged), "unchecked_archived": unchecked}
         show_json({"safe": safe, "empty": empty, **counts, **found, "history": history})
     else:
         for each in schedules:
@@ -107,6 +112,8 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
             note(f"Checked {counted(checked, 'unfinished run')}. This code would harm {harmed or 'none'}.")
         for why, count in sorted(unjudged.items()):
             note(one_line(f"Couldn't judge {counted(count, 'run')}: {why}."))
+        if archived and archived.note:
+            note(one_line(archived.note))
         if stored:
             broken = sum(len(each.schedules) for each in schedules)
             note(f"Checked {counted(stored, 'stored schedule')}. This code would break {broken or 'none'}.")
@@ -142,19 +149,25 @@ def _history_trouble(app: App) -> str | None:
     return None
 
 
-def _grouped(deploy: "DeployCheck") -> tuple[int, list[Group], list[Group], Counter[str]]:
+def _grouped(
+    deploy: "DeployCheck", archived: ArchivedFailures | None = None
+) -> tuple[int, list[Group], list[Group], Counter[str]]:
     """How many live runs there are. Then those that have troubles, and the other failed runs that do, by trouble.
 
     Last, how many live runs couldn't be judged, by cause.
     """
-    unjudged = Counter[str]()
+    unjudged, seen = Counter[str](), set[str]()
     count, live, failed = 0, defaultdict["Trouble", list[str]](list), defaultdict["Trouble", list[str]](list)
     for states in (UNFINISHED, None):
         for run, is_held, troubles, doubts in deploy.runs(states or ["failed"]):
+            seen.add(run)
             count += (is_live := bool(states) or is_held)
             unjudged.update(doubt.why for doubt in doubts if is_live)
             for trouble in troubles:
                 (live if is_live else failed)[trouble].append(run)
+    for run, _, troubles, _ in archived.check(deploy, seen) if archived else ():
+        for trouble in troubles:
+            failed[trouble].append(run)
     groups, if_retried = (
         [
             Group(fate, flow, why, bool(refusal), refusal, ids)
