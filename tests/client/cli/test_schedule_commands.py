@@ -89,10 +89,22 @@ def test_a_backfill_can_be_waited_for(headrace, either_store):
     assert (bad.code, len(bad.out.split()), "Run sum@2021-01-01T08:00:00Z failed" in bad.err) == (1, 2, True)
 
 
+def test_a_backfill_totals_the_steps_of_a_few_runs_that_use_the_cache(headrace, shop, monkeypatch):
+    def backfill(name, end):
+        return headrace("schedules", "backfill", name, "--start", "2020-01-01", "--end", end, "--wait").err
+
+    headrace("schedules", "set", "plain", "add", "a=2", "--cron", "0 8 1 1 *")
+    assert backfill("plain", "2020-01-01").endswith("1 succeeded.\n")
+    headrace("schedules", "set", "cached", "total", "n=2", "--cron", "0 8 1 1 *")
+    assert backfill("cached", "2022-01-01").endswith("3 succeeded.\nSteps in total: 4 computed, 2 cached.\n")
+    monkeypatch.setattr("headrace.cli.progress.many._MOST_TOTALLED", 2)
+    assert backfill("cached", "2022-01-01").endswith("3 succeeded.\n")
+
+
 def test_the_note_says_when_the_arguments_no_longer_fit(headrace, shop):
     headrace("schedules", "set", "sum", "add", "a=2", "--every", "1h")
     assert "don't fit" not in headrace("schedules").out
-    edited = shop.with_name("edited.py")
+    edited = shop.with_stem(f"{shop.stem}_edited")
     edited.write_text(shop.read_text().replace("def add(a: int,", "def add(first: int,"))
     for words in ((), ("show", "sum")):
         assert "Its arguments don't fit: " in headrace("schedules", "-A", edited, *words).out

@@ -15,7 +15,7 @@ from headrace.cli.findings.schedules import with_misfits
 from headrace.cli.inputs import arguments
 from headrace.cli.inputs.options import AsJson, Pairs, day_or_moment, duration
 from headrace.cli.output import note, show, show_json, show_listing, table
-from headrace.cli.progress.many import await_all
+from headrace.cli.progress.many import await_all, note_cache_use
 from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.schedule_status import ScheduleStatus, reachable
@@ -141,7 +141,8 @@ def _backfill(name: str, when: When, target: Target, as_json: bool) -> None:
         if plan:
             note(_summary(plan, "started"))
         if when.wait and runs:
-            ended_well = await_all(target, client, [run.id for run in runs])
+            ended_well = await_all(target, client, ids := [run.id for run in runs])
+            note_cache_use(client, ids)
             target.repeat_warning_of_other_code()
             if not ended_well:
                 raise Exit(1)

@@ -1,18 +1,23 @@
 """Waiting for several runs, and reporting those that didn't succeed."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from headrace.cli.output import note
+from headrace.cli.progress.report import work_counts
 from headrace.cli.target import Target
 from headrace.client import Client
 from headrace.errors import ResultTimeout, RunCancelled, RunFailed
 from headrace.runs.drifted import has_drifted
+from headrace.runs.snapshot import Snapshot
+from headrace.runs.status import NodeStatus
 from headrace.units import counted
 from headrace_core.errors import HeadraceError
+from headrace_core.flow.graph import Call
 
 _MOST_NAMED = 20
+_MOST_TOTALLED = 50
 _LOOK_SECONDS = 1.0
 
 
@@ -34,6 +39,24 @@ def await_all(target: Target, client: Client, ids: Collection[str], retried: boo
         raise
     note(", ".join(f"{count:,} {ending}" for ending, count in endings.most_common()) + ".")
     return not bad
+
+
+def note_cache_use(client: Client, ids: Collection[str]) -> None:
+    """The steps of a few runs in total, if any calls a cached action. A run that can't be read means no total."""
+    uses_cache = False
+
+    def nodes() -> Iterator[NodeStatus]:
+        nonlocal uses_cache
+        for id in ids:
+            snapshot = Snapshot(client.connection, id)
+            uses_cache |= any(isinstance(op, Call) and op.cache is not None for op in snapshot.ops)
+            yield from snapshot.nodes()
+
+    if len(ids) <= _MOST_TOTALLED:
+        with suppress(HeadraceError):
+            total = work_counts(nodes())
+            if uses_cache:
+                note(f"Steps in total: {total}.")
 
 
 def _ending(client: Client, id: str, gives_up: bool) -> str:

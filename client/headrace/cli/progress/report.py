@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -27,6 +27,12 @@ from headrace_core.records import NodeState, Reason
 _MOST_WAITS = 5
 _WORK = ("call", "undo", "merge")
 _URGENCY = ("failed", "running", "queued", "waiting", "pending", "cancelled", "succeeded", "cached", "skipped")
+
+
+def work_counts(nodes: Iterable[NodeStatus]) -> str:
+    work = Counter(mark(node) for node in nodes if node.kind in _WORK)
+    text = f"{work['succeeded']:,} computed, {work['cached']:,} cached"
+    return text + (f", {work['failed']:,} failed" if work["failed"] else "")
 
 
 @dataclass
@@ -133,9 +139,7 @@ class View:
         return list(found.values())
 
     def counts(self) -> str:
-        work = Counter(mark(node) for node in self.nodes if node.kind in _WORK)
-        text = f"{work['succeeded']:,} computed, {work['cached']:,} cached"
-        text += f", {work['failed']:,} failed" if work["failed"] else ""
+        text = work_counts(self.nodes)
         for node in self.nodes:
             if node.kind == "each" and node.state != "succeeded" and node.progress:
                 text += ", {:,} of {:,} items done".format(*node.progress)
