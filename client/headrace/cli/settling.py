@@ -1,6 +1,7 @@
 """Settles the unknown outcomes of all the runs that a filter chooses."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
@@ -20,6 +21,7 @@ from headrace.runs.unknown_outcomes import failed_family
 from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.values.display.masking import Masker
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ def settle_matching(target: Target, bulk: BulkSettle, result: str | None, error:
     verdicts = dict.fromkeys(outcomes, "untouched")
     if outcomes and not bulk.dry_run:
         if not bulk.yes:
-            _confirm(outcomes, f"having taken effect, with the result {result}" if values else "having had no effect")
+            _confirm(
+                outcomes, f"having taken effect, with {_results(values.values())}" if values else "having had no effect"
+            )
         with target.steer() as client:
             verdicts = {each: _settle(client, each, values.get(each), error) for each in outcomes}
     if as_json:
@@ -62,6 +66,11 @@ def settle_matching(target: Target, bulk: BulkSettle, result: str | None, error:
     elif verdicts:
         show("\n".join("  ".join((*each, verdict)) for each, verdict in verdicts.items()))
     note(f"{counted(len(verdicts), 'unknown outcome')} matched.")
+    if values and bulk.dry_run:
+        note(f"Would record {_results(values.values())}.")
+    for verdict, done in (("accepted", "Recorded"), ("queued", "Sent")):
+        if sent := [value for each, value in values.items() if verdicts[each] == verdict]:
+            note(f"{done} {_results(sent)}.")
     if "accepted" in verdicts.values() and bulk.state != "cancelled":
         note("To let the runs go on, give `retry` the same filters and `--error outcome_unknown`.")
     if report_unsearched(search, down) or "refused" in verdicts.values():
@@ -84,6 +93,11 @@ def _unsettled(connection: Connection, runs: list[str]) -> _Outcomes:
 
 def _listing(outcomes: _Outcomes) -> str:
     return "\n".join("  ".join((*each, arguments_text(given))).rstrip() for each, given in outcomes.items())
+
+
+def _results(values: Iterable[object]) -> str:
+    """Actions with different return types may read one text as different values."""
+    return "the result " + " or ".join(dict.fromkeys(map(Masker().brief, values)))
 
 
 def _confirm(outcomes: _Outcomes, meaning: str) -> None:

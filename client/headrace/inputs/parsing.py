@@ -86,7 +86,28 @@ def parsed(checker: Checker, text: str, where: str) -> Any:
 def result_from(connection: Connection, run: str, node: str, text: str) -> Any:
     """Read the result that a person gives when settling an action whose outcome is unknown."""
     action = connection.app and connection.app.find(subject(Snapshot(connection, run).row(node).node.op))
-    return parsed(action.signature.result, text, "the result") if action else from_text(text, None)
+    if not action:
+        return from_text(text, None)
+    checker = action.signature.result
+    if text == '"null"' and _fits(checker, "null"):
+        return "null"
+    if text == "null" and _fits(checker, None):
+        return None
+    if text == "null" and _fits(checker, "null"):
+        message = (
+            f"`{action.name}` returns text and can't return None, so null would be recorded as the text 'null'. "
+            """Give its real result. To record that very text, put it in double quotes: --result '"null"'"""
+        )
+        raise HeadraceError("invalid_payload", message)
+    return parsed(checker, text, "the result")
+
+
+def _fits(checker: Checker, value: object) -> bool:
+    try:
+        checker.check(value)
+    except HeadraceError:
+        return False
+    return True
 
 
 def checked(value: Any, wait: Waiting) -> Any:

@@ -313,3 +313,26 @@ def test_a_retry_of_many_runs_gives_up_on_one_that_drifts(headrace, shop, tmp_pa
     edited.write_text(shop.read_text().replace('text + "!"', 'text + "?!"'))
     retried = headrace("retry", "-A", edited, "--all", "--wait")
     assert (retried.code, "Run a drifted" in retried.err) == (1, True)
+
+
+def test_settle_by_filter_shows_the_value(headrace, shop):
+    headrace("run", "charge", "--run-id", "a")
+    words = ("settle", "--all", "--result", "81")
+    assert "Would record the result '81'." in headrace(*words, "--dry-run").err
+    assert "with the result '81', add --yes" in headrace(*words).err
+    assert "Recorded the result '81'." in headrace(*words, "--yes").err
+
+
+@pytest.mark.parametrize("chosen", [("a", "charge"), ("--all", "--yes")])
+def test_null_is_recorded_as_text_only_in_quotes(headrace, shop, chosen):
+    headrace("run", "charge", "--run-id", "a")
+    refused = headrace("settle", *chosen, "--result", "null")
+    assert (refused.code, """--result '"null"'""" in refused.err) == (2, True)
+    assert "Recorded the result 'null'." in headrace("settle", *chosen, "--result", '"null"').err
+    assert headrace("retry", "a", "--wait", "--json").json == "null"
+
+
+def test_null_is_none_for_optional_text(headrace, shop):
+    shop.write_text(shop.read_text().replace("def charge() -> str:", "def charge() -> str | None:"))
+    headrace("run", "charge", "--run-id", "a")
+    assert "Recorded the result None." in headrace("settle", "--all", "--yes", "--result", "null").err

@@ -169,7 +169,7 @@ def settle(
     \b
       headrace settle -A app.py order-17 charge --result ch_81
       headrace settle -A app.py order-17 charge --error 'the bank has no record of it'
-      headrace settle -A app.py --flow receipt --since 2h --result null
+      headrace settle -A app.py --flow receipt --since 2h --result null  # for an action that returns None
     """
     if (result is None) == (error is None) and not (bulk.dry_run and result is None):
         raise HeadraceError("invalid_usage", "Give --result if the node took effect, or --error if it did not.")
