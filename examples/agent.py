@@ -107,7 +107,7 @@ def main() -> None:
                 print(item.value, end=" ", flush=True)
             elif isinstance(item, hr.Revision):  # A page would hide the node's words. A terminal can only say so.
                 print(f"\n[{'Keep' if item.keep else 'Ignore'} what {item.node} has said.]")
-            elif item.open:  # The rest come again once this one has closed.
+            elif item.open and not item.open[0].answered:  # The rest come again once this one has closed.
                 answer(client, item.open[0])
         print("", *run.result(), sep="\n")
 

@@ -9,6 +9,7 @@ from uuid import UUID
 from headrace.inputs.json_schema import Schema
 from headrace.runs.repeats import repeats_earlier_round
 from headrace.runs.snapshot import Snapshot
+from headrace.store.answer_marks import mark_of
 from headrace.store.connection import Connection
 from headrace.verdicts import Closed
 from headrace_broker.batch import Batch
@@ -87,12 +88,28 @@ def signal(
     if verdict == "closed" and token and cause is None and not isinstance(verdict, Closed):
         with suppress(HeadraceError):  # The verdict stands, even if the run can't be read now.
             return "duplicate" if repeats_earlier_round(connection, run, token, value) else verdict
-    if verdict == "queued" and cause is None:  # Check it here: nobody would hear a later refusal.
+    if verdict != "queued":
+        return verdict
+    if cause is None:  # Check it here: nobody would hear a later refusal.
         signal_key = addresses.signal_key_base(read_token(token).signal_key) if token else BY_NAME + name
         for op in Snapshot(connection, run).ops:
             if isinstance(op, Wait) and op.signal_key == signal_key and op.schema:
                 Schema(json.loads(op.schema)).check(value, f"the value for {op.name!r}", "invalid_signal")
+    with suppress(HeadraceError):  # The answer is stored, whether or not this can be said.
+        _mark_answered(connection, Snapshot(connection, run), name, token, sent)
     return verdict
+
+
+def _mark_answered(connection: Connection, snapshot: Snapshot, name: str, token: str, sent: float) -> None:
+    """If a queued signal is for an open question, mark that. Stale marks go, so there are no more than questions."""
+    open = {row.wait.token: row for row in snapshot.rows if row.wait and row.wait.question and row.wait.token}
+    row = open.get(address := token or snapshot.token(name))
+    if row and row.wait and name in ("", row.wait.name) and (token or (row.ready or 0) <= sent):
+        batch = Batch()
+        fields = batch.puts[names.run_record(snapshot.origin.run)]
+        fields.update(dict.fromkeys(snapshot.answer_marks - set(map(mark_of, open))))
+        fields[mark_of(address)] = b"1"
+        connection.patiently(connection.store.write, batch)
 
 
 def time_of_answer(connection: Connection, run: str) -> float:

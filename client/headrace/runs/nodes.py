@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from headrace.runs.status import EARLIER_CALL, FITTING_CODE, HANDED_BACK, OLD_CODE, NodeStatus, Waiting, moment
+from headrace.store.answer_marks import mark_of
 from headrace.store.reader import StoredRun
 from headrace_core import addresses, deploys
 from headrace_core.errors import Failure
@@ -248,7 +249,9 @@ def _wait(run: StoredRun, record: NodeRecord, id: str, node: GraphNode) -> Waiti
         prompt, schema = record.prompt if op.attempts else None, json.loads(op.schema) if op.schema else None
         left = op.attempts - (record.attempts - record.earlier_attempts) + 1 if op.attempts else None
         wait = Waiting(reason, op.name, prompt, token, id, moment(record.due), schema, attempts_left=left)
-        return replace(wait, question=_question_id(run, record, op.name)) if op.attempts else wait
+        if not op.attempts:
+            return wait
+        return replace(wait, question=_question_id(run, record, op.name), answered=mark_of(token) in run.answer_marks)
     if isinstance(op, Receive) and reason is Reason.MESSAGE:
         schema = json.loads(op.schema) if op.schema else None
         return Waiting(reason, op.name, node=id, until=moment(record.due), schema=schema)

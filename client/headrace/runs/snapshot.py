@@ -195,6 +195,10 @@ class Snapshot:
         unknown = (row for row in self.rows if row.failure and row.failure.code == "outcome_unknown")
         return [row.id for row in unknown if isinstance(row.node.op, Call)]
 
+    @property
+    def answer_marks(self) -> set[str]:
+        return self._run.answer_marks
+
     def token(self, name: str) -> str:
         signal_keys = {op.signal_key for op in self.ops if isinstance(op, Wait | Token) and op.name == name}
         of_bodies = {signal_key for signal_key in signal_keys if OF_BODY in signal_key}

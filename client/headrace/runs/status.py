@@ -57,6 +57,8 @@ class Waiting:
     """With `misfit`: roughly when it fails, unless a process with other code takes it."""
     question: str = ""
     """A question's id, such as `refund@5d1c09e2`, which `headrace answer` takes. Unlike its token, it is no secret."""
+    answered: bool = False
+    """An answer to the question is stored, with the verdict `queued`. The next scheduler reads it before later ones."""
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,10 @@ class StreamReader:
         if stream and (revisions := self._revisions(end, stream.revised)):
             return [*revisions]
         self._next, self.ended = start, header.state if header and header.state in FINISHED else None
+        if self._questions and (open := self._questions.open):  # No scheduler is there to announce a queued answer.
+            answered = connection.runs.answered(self._run, [wait.token or "" for wait in open])
+            if answered != [wait.answered for wait in open]:
+                self._questions_read_at = None
         if not self.ended:  # Ask for the outcome to be pushed, since word of the stream goes to the same channel.
             connection.reread(self._outcome) if self._outcome.notice else connection.refresh([self._outcome])
         return []

@@ -8,6 +8,7 @@ from itertools import chain, islice, takewhile
 from typing import NamedTuple, Protocol, TypeVar
 
 from headrace.errors import not_found
+from headrace.store.answer_marks import ANSWERED, mark_of
 from headrace_broker.batch import ORIGIN
 from headrace_broker.blobs import Blobs
 from headrace_broker.flows import stored_flows
@@ -108,6 +109,10 @@ class StoredRun:
 
     def has_answer(self, signal_key: str) -> bool:
         return SIGNAL + signal_key in self._fields and unpack_signal(self._fields[SIGNAL + signal_key]).answer
+
+    @cached_property
+    def answer_marks(self) -> set[str]:
+        return {name for name in self._fields if name.startswith(ANSWERED)}
 
     def unrepeated(self) -> dict[int, Spare]:
         """By serial number, the calls whose effects stand, and which a retry has taken out of the graph."""
@@ -232,6 +237,10 @@ class RunReader:
         if header is None and self.origins([run]) == [None]:
             raise not_found(run)
         return unpack_header(header) if header else None, unpack_stream(stream) if stream else None
+
+    def answered(self, run: str, tokens: Sequence[str]) -> list[bool]:
+        """For the token of each open question, `Waiting.answered`."""
+        return list(map(bool, self._retrying(self._store.pick, names.run_record(run), list(map(mark_of, tokens)))))
 
     def items(self, run: str, offsets: range) -> list[StoredItem | None]:
         stored = self._retrying(self._records.pick, names.stream_record(run), list(map(str, offsets)))

@@ -217,6 +217,8 @@ class View:
         text += f", until {local_time(wait.until)}" if wait.until else ""
         text += " (the last attempt)" if wait.attempts_left == 1 else ""
         text += f": {wait.prompt}" if wait.prompt else ""
+        if wait.answered:
+            return f"{one_line(text)}\n  An answer is stored, and the next scheduler will act on it."
         if wait.reason == Reason.FLOW and self.coverage and (why := self.coverage.why_waiting(wait.name)):
             return f"{one_line(text)}\n  {one_line(why)}"
         if not (words := wait_text.remedy(run, wait)):
