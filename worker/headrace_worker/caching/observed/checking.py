@@ -31,7 +31,7 @@ def packed(recording: Recording, keep: Callable[[bytes], bytes]) -> bytes:
     if not recording.seen:
         return b""
     rows = (
-        _Row(input.kind, os.fsencode(input.name), seen.state, recording.only_named_by(input))
+        _Row(input.kind, os.fsencode(input.name), seen.state, recording.indirect.only_named_by(input))
         for input, seen in recording.seen.items()
     )
     return stow(sorted(rows), keep)

@@ -183,7 +183,7 @@ class _Event:
     def _used_pattern(self, pattern: str = "") -> None:
         for recording in self._surely_its():
             callers = (frame for frame in _stack(self.frame) if _author(frame) is Author.USER)
-            if recording.stand_ins and (caller := next(callers, None)):
+            if recording.indirect.stand_ins and (caller := next(callers, None)):
                 recording.used_pattern(use_at(caller, pattern))
 
     def _note_matches_for_loaders(self, pattern: str) -> None:

@@ -6,7 +6,6 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from itertools import islice
 from typing import IO, NamedTuple
 
@@ -16,6 +15,7 @@ from headrace_core.context import current_context
 from headrace_core.packing import pack
 from headrace_worker.caching.observed.digests import Stamp
 from headrace_worker.caching.observed.exclusions import is_excluded
+from headrace_worker.caching.observed.indirect import IndirectInputs
 from headrace_worker.caching.observed.naming import folders_above, is_pattern, is_within
 from headrace_worker.caching.observed.outputs import Outputs
 from headrace_worker.caching.observed.pieces import Destination, Use
@@ -27,7 +27,6 @@ from headrace_worker.caching.observed.states import (
     Kind,
     Location,
     differences,
-    lists,
     stamp_of,
     working_folder,
 )
@@ -57,12 +56,7 @@ class Recording:
         """The absolute paths that its arguments name."""
         self.problem = ""
         """Why the record is incomplete, if it is."""
-        self._unopened: dict[str, str] = {}
-        """By normalised path, what counts only because its folder is named, and what names that. It is for `why`."""
-        self.stand_ins: dict[str, list[Input]] = {}
-        """By normalised path, what counts only because of a piece of an f-string."""
-        self._unseen_calls: list[Destination] = []
-        """The calls that are given such a piece, and haven't been seen to use their finished pattern."""
+        self.indirect = IndirectInputs(location)
         self._read: set[Input] = set()
         """What Python itself read for it, by absolute path."""
         self._read_natively: set[str] = set()
@@ -110,7 +104,7 @@ class Recording:
             if pattern or is_pattern(path):
                 paths = self.location.matches(path)
                 if pattern or paths or os.path.dirname(path):
-                    self._count_for_itself(path)
+                    self.indirect.discard(path)
                     self.add_state(Input(Kind.MATCHES, path))
                     paths += [path] if "[" in path else []  # It may also be the name of a missing file.
             for each in paths:
@@ -129,25 +123,18 @@ class Recording:
         with self._lock:
             before = len(self.seen)
             self.may_read(path, given=given)
-            for input in islice(self.seen, before, None):
-                self._unopened[self._normalised(input.name)] = named_by
+            self.indirect.add_within_folder(islice(self.seen, before, None), named_by)
 
     @contextmanager
     def standing_in(self, calls: list[Destination]) -> Iterator[None]:
         """What is first noted within this stops counting if all of `calls` are seen, and nothing else needs it."""
         before = len(self.seen)
         yield
-        self._unseen_calls = calls
-        for input in islice(self.seen, before, None):
-            self.stand_ins.setdefault(self._normalised(input.name), []).append(input)
+        self.indirect.add_stand_ins(islice(self.seen, before, None), calls)
 
     def used_pattern(self, use: Use) -> None:
         with self._lock:
-            self._unseen_calls = [call for call in self._unseen_calls if not call.is_seen_in(use)]
-
-    def only_named_by(self, input: Input) -> str:
-        """What names its folder, if it counts for no other reason."""
-        return self._unopened.get(self._normalised(input.name), "") if self._unopened else ""
+            self.indirect.used_pattern(use)
 
     def may_miss(self, path: str) -> None:
         """Note a `Path` that the code holds. If it is missing, that counts, unless the attempt goes on to make it."""
@@ -238,7 +225,7 @@ class Recording:
 
     def state_of(self, kind: Kind, absolute: str) -> bytes | None:
         """As first seen, if it has been."""
-        self.stand_ins.pop(os.path.normpath(absolute), None)  # The caller relies on it.
+        self.indirect.discard(absolute)  # The caller relies on it.
         seen = self.seen.get(Input(kind, absolute)) or self.seen.get(Input(kind, self._relative(absolute)))
         return seen.state if seen else None
 
@@ -264,22 +251,9 @@ class Recording:
             return self.problem
 
     def _drop_stand_ins(self) -> None:
-        """What Python listed stays, since native code may be given it. A child doesn't report what is already noted."""
-        if not self.stand_ins or self._unseen_calls or self._from_children:
-            return
-        spare = {input for inputs in self.stand_ins.values() for input in inputs}
-        listings: dict[str, list[Input]] = {}
-        for input in self.seen.keys() - spare:
-            if input.kind in (Kind.LISTING, Kind.SOME_NAMES):
-                folder = input.name if input.kind is Kind.LISTING else os.path.dirname(input.name)
-                listings.setdefault(os.path.realpath(self.location.absolute(folder)), []).append(input)
-        real = cache(os.path.realpath)
-        for path, inputs in self.stand_ins.items():
-            steps = map(os.path.split, [path, *folders_above([path])])
-            listed = any(lists(each, name) for folder, name in steps if name for each in listings.get(real(folder), ()))
-            for input in inputs:
-                if input.kind is Kind.MATCHES or not listed:
-                    self.seen.pop(input, None)
+        if not self._from_children:  # A child doesn't report what is already noted.
+            for input in [*self.indirect.needless(self.seen)]:
+                self.seen.pop(input, None)
 
     def _add_missing(self) -> None:
         for path in self._missing:
@@ -370,15 +344,6 @@ class Recording:
     def _relative(self, absolute: str) -> str:
         return absolute.removeprefix(os.path.join(self.location.working_folder, ""))
 
-    def _normalised(self, path: str) -> str:
-        return os.path.normpath(self.location.absolute(path))
-
-    def _count_for_itself(self, path: str) -> None:
-        if self._unopened:
-            self._unopened.pop(self._normalised(path), None)
-        if self.stand_ins:
-            self.stand_ins.pop(self._normalised(path), None)
-
     def _was_surely_read(self, path: str) -> bool:
         absolute = self.location.absolute(path)
         return Input(Kind.CONTENTS, absolute) in self._read or is_within(absolute, self._read_natively)
@@ -389,7 +354,7 @@ class Recording:
     def _add(self, kind: Kind, path: str) -> bool:
         """Tells whether the path counts."""
         if kind is not Kind.PRESENCE:
-            self._count_for_itself(path)
+            self.indirect.discard(path)
         if Input(kind, path) in self.seen or (kind is Kind.CONTENTS and self._has_contents(path)):
             return True
         absolute = self.location.absolute(path)
