@@ -15,7 +15,6 @@ from headrace.starts.remote_flow import RemoteFlow
 from headrace.starts.run_ids import NO_KEY
 from headrace.starts.starter import FlowOrName, Starter
 from headrace.store.connection import Connection
-from headrace.store.outages import current_attempt
 from headrace.store.promises import Promise
 from headrace_core import names
 from headrace_core.errors import HeadraceError
@@ -23,7 +22,7 @@ from headrace_core.flow import checks
 from headrace_core.flow.declarations.flow import Runnable
 from headrace_core.flow.message_types import objection, opening
 from headrace_core.flow.planning.build import Built
-from headrace_core.identity import mailbox_key, message_digest, message_start_id, payload_digest
+from headrace_core.identity import mailbox_key, message_digest, message_start_id
 from headrace_core.messages import Receipt
 from headrace_core.records.mailboxes import refusal_of
 from headrace_core.values import blobs_in
@@ -46,9 +45,7 @@ def send(
         raise checks.invalid("run_id", options.run_id, "left out, since the key decides the run", "run_id_conflict")
     flow, sent = starter.resolve(target), message(connection, name, value, options.message_id)
     claimed = mailbox_key(flow.name, key, connection.codec)
-    is_counted = not sent.id and current_attempt() is not None
-    to = claimed + _distinction(connection, options, arguments) if is_counted else ""
-    with counted_message(to, name, value, connection.codec) if is_counted else nullcontext("") as counted:
+    with nullcontext("") if sent.id else counted_message(claimed, name, value, connection.codec) as counted:
         id = _id_for(connection, claimed, sent.id or counted)
         (start,), refs = starter.admit(target, [((), arguments)], replace(options, run_id=id), NO_KEY)
         start.key, start.message = claimed, sent
@@ -66,12 +63,6 @@ def send(
             keep_places(connection, [start])
             _check_type(flow, arguments, name, value)
         return promise
-
-
-def _distinction(connection: Connection, options: Options, arguments: dict[str, Any]) -> str:
-    """What else makes an action's send another one, since it may be the send that starts the key's run."""
-    given = payload_digest(arguments, arguments, connection.codec) if arguments else ""
-    return f"{options.distinction}\n{given}\n{options.workspace!a}"
 
 
 def find(connection: Connection, flow: str, key: object) -> str | None:

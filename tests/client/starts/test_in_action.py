@@ -50,9 +50,8 @@ def test_starts_are_matched_by_arguments_and_count_and_not_by_position(shop, ope
     assert sorted(shop.calls) == [1, 1, 1, 2, 3]
 
 
-@pytest.mark.parametrize("how", ["start", "send"])
 @pytest.mark.parametrize("option", ["queue", "tenant", "approval", "workspace"])
-def test_starts_that_differ_in_an_option_are_different_starts(shop, listener, tmp_path, option, how):
+def test_starts_that_differ_in_an_option_are_different_starts(shop, tmp_path, option):
     values = {"approval": [True, False, False], "workspace": [tmp_path / name for name in "abc"]}.get(option, "abc")
     for name in "abc":
         (tmp_path / name).mkdir()
@@ -62,22 +61,12 @@ def test_starts_that_differ_in_an_option_are_different_starts(shop, listener, tm
     @shop.app.action(retry=TWICE)
     def spawn() -> None:
         for value in values[:2] if first_attempt() else values[1:]:
-            client = engine.with_options(**{option: value})
-            if how == "send":
-                client.send("k", listener, "say", "x")
-            else:
-                client.start(reads)
+            engine.with_options(**{option: value}).start(reads)
         fail_the_first_attempt()
 
     with Engine(shop.app) as engine:
-        if how == "send":
-            run = engine.send("k", listener, "say", ">")
         engine.execute(spawn)
-        if how == "send":
-            run.send("say", "")
-            assert "".join(run.result()) == ">xxx"
-        else:
-            assert len(engine.runs(reads)) == 3
+        assert len(engine.runs(reads)) == 3
 
 
 def test_timing_tags_and_priority_do_not_make_another_start(shop):
@@ -92,7 +81,7 @@ def test_timing_tags_and_priority_do_not_make_another_start(shop):
         assert doubled(shop, engine) == [2]
 
 
-def test_sends_that_differ_in_the_flows_arguments_are_different_sends(shop):
+def test_a_message_is_sent_once_whatever_its_flows_arguments(shop):
     @shop.app.flow
     async def hears(host: str) -> str:
         await hr.receive("say", str)
@@ -105,7 +94,8 @@ def test_sends_that_differ_in_the_flows_arguments_are_different_sends(shop):
         return run.id
 
     with Engine(shop.app) as engine:
-        assert engine.get(engine.execute(tell)).result() == "b"
+        assert engine.get(engine.execute(tell)).result() == "a"
+        assert len(engine.runs(hears)) == 1
 
 
 def test_async_starts_happen_once(shop, open_client):
