@@ -116,8 +116,8 @@ def test_with_no_scheduler_an_answer_is_not_promised_and_its_fate_is_shown_later
         assert client.get(id).signal("sure", False) == "queued"
         browser.get(f"{http.base_url}/run?id={id}&verdict=queued")
         browser.see(".notices", "No scheduler answered")
-        browser.press("Yes")
-        browser.see("#waits", "counts only if nobody else's came first")
+        browser.see("#waits", "An answer is stored")
+        assert "Yes" not in browser.text("#waits")
         with app.serve(redis_url):
             browser.see("#waits", "Answered No")
             eventually(lambda: browser.text("#conditions") == "")
