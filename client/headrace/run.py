@@ -229,7 +229,7 @@ class Run(Generic[R]):
     def retry(self, replan: bool = False) -> str:
         """Continue a failed run from what failed, with fresh retry budgets.
 
-        Every finished node keeps its result, cached or not. After you add or change a file, start a new run.
+        Every finished node keeps its result, cached or not. If its code or files have changed, start a new run.
 
         Args:
             replan: Use the plan that today's code makes, and keep the finished nodes that still match it.

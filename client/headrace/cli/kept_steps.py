@@ -29,7 +29,7 @@ class KeptSteps:
     def warning(self, command: Callable[..., str]) -> str:
         kept = (
             f"A retry keeps the result of every finished step, cached or not ({some(self.actions, 5)}). "
-            "Those steps won't see files or data that were added or changed since."
+            "Those steps won't see code, files or data that were added or changed since."
         )
         if not self.fresh_runs:
             return f"{kept} A new run would, but it would repeat every effect too."

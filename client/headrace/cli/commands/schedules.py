@@ -79,7 +79,8 @@ def schedules(
         hint = " Give its days or times as --start and --end." if what == "backfill" else ""
         raise HeadraceError("invalid_usage", f"`schedules {what}` takes {words}, and no other words.{hint}")
     if (when.dry_run or when.repeat or when.wait) and what != "backfill":
-        raise HeadraceError("invalid_usage", "--dry-run, --repeat and --wait are only for `schedules backfill`.")
+        hint = " To wait for a triggered run, give its id to `headrace result`." if what == "trigger" else ""
+        raise HeadraceError("invalid_usage", f"--dry-run, --repeat and --wait are only for `schedules backfill`.{hint}")
     if when.dry_run and when.wait:
         raise HeadraceError("invalid_usage", "--dry-run starts no runs to wait for. Leave out --wait.")
     if name is None or what == "show":

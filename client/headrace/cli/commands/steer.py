@@ -251,7 +251,7 @@ def retry(
 ) -> None:
     """Go on from what failed, keeping what succeeded.
 
-    Every finished step keeps its result, cached or not. After you add or change a file, start a new run.
+    Every finished step keeps its result, cached or not. If its code or files have changed, start a new run.
 
     \b
       headrace retry -A app.py 4f2c9a17e0b3d85c6a1f7e24 --wait
