@@ -108,7 +108,8 @@ def test_a_conversation_is_held_only_while_it_keeps_its_key(page, url, followed)
         if followed:
             client.send("ada", chat, "say", "well?")
         run.cancel()
-        assert web.get(f"/runs/{run.id}/stream").text.endswith("event: end\ndata: failed\n\n")
+        last = f"successor\ndata: {run.status().successor}" if followed else "end\ndata: failed"
+        assert web.get(f"/runs/{run.id}/stream").text.endswith(f"event: {last}\n\n")
         if followed:
             assert ("settle" in advice(), "retry" in advice().lower()) == (True, False)
             run.settle("root.pay", True)
