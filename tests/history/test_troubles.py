@@ -1,9 +1,12 @@
 """Outages of the database, lost keys and bad settings."""
 
+import asyncio
+
 import pytest
 
 import headrace as hr
 from headrace.cli.commands import status
+from headrace.cli.findings import runs as run_findings
 from headrace.cli.findings import store as store_findings
 from headrace_broker.history import rows
 from headrace_core import names
@@ -35,6 +38,27 @@ def test_an_outage_loses_nothing_and_stops_no_run(app_name, redis_url, postgres_
         admin.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS true")
         assert left(client, new.id).status().state == "succeeded"
         assert sample("headrace_history_backlog") == 0
+
+
+def test_doctor_counts_unknown_outcomes_that_have_left_and_bears_an_outage(app_name, redis_url, postgres_server):
+    async def hang() -> None:
+        await asyncio.sleep(60)
+
+    def found():
+        return [(each.level, each.detail.partition(" stopped")[0]) for each in run_findings.outcomes(client.connection)]
+
+    database = postgres_server.new_database()
+    app = hr.App(app_name, history=postgres_server.url(database), retention=0.2)
+    charge = app.action(hang, name="charge", tier="irreversible", timeout=0.05)
+    with app.serve(redis_url) as client, postgres_server.connect() as admin:
+        left(client, client.start(charge).id, client.start(charge).id)
+        assert found() == [("warning", "2 runs")]
+        admin.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS false")
+        postgres_server.terminate_backends(database)
+        assert found() == []
+        eventually(client.start(charge).done)
+        assert found() == [("warning", "At least 1 run")]
+        admin.execute(f"ALTER DATABASE {database} ALLOW_CONNECTIONS true")
 
 
 def test_the_database_has_the_events_that_the_store_has_no_room_for(app_name, redis_url, sqlite_url):

@@ -8,12 +8,13 @@ from headrace.runs.listing import flow_names, listed_heads
 from headrace.runs.nodes import Row
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
+from headrace_broker.history.copies import Query
 from headrace_core.errors import HeadraceError
 from headrace_core.failures import is_unknown
 from headrace_core.records import SETTLED_NOTE
 
 _MOST_RUNS = 20
-FAILURES_READ = 1000
+_MOST_READ = 1000
 
 
 class UnknownOutcome(NamedTuple):
@@ -52,10 +53,24 @@ def unknown_outcomes(connection: Connection, snapshot: Snapshot) -> list[Unknown
 
 
 def count_unknown(connection: Connection) -> tuple[int, bool]:
-    """How many runs have stopped at one, and whether that is all. With no index, it reads the latest failures."""
-    latest = [*islice(connection.runs.newest(flow_names(connection), ["failed"], None), FAILURES_READ + 1)]
-    heads = listed_heads(connection, iter(latest[:FAILURES_READ]), None, ["failed"], None)
-    return sum(bool(head.header and is_unknown(head.header.failure)) for _, head in heads), len(latest) <= FAILURES_READ
+    """How many runs have stopped at one, and whether that is all.
+
+    The store has no index of errors, so its latest failures are read. The history database can select by error.
+    """
+    stored = connection.runs.newest(flow_names(connection), ["failed"], None)
+    archived = connection.runs.archived(Query(["failed"], error="outcome_unknown"))
+    found, is_all = set[str](), True
+    for candidates in (stored, archived):
+        try:
+            for _, head in listed_heads(connection, islice(candidates, _MOST_READ), None, ["failed"], None):
+                if head.header and is_unknown(head.header.failure):
+                    found.add(head.origin.run)
+            is_all &= next(candidates, None) is None
+        except HeadraceError as error:
+            if not error.code.startswith("history_"):
+                raise
+            is_all = False
+    return len(found), is_all
 
 
 def check_children_settled(connection: Connection, run: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from headrace.cli.findings.finding import Finding
 from headrace.runs.drifted import count_drifted
 from headrace.runs.misfits import find_misfits
-from headrace.runs.unknown_outcomes import FAILURES_READ, count_unknown
+from headrace.runs.unknown_outcomes import count_unknown
 from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace_core.plan.text import some
@@ -14,8 +14,8 @@ from headrace_core.plan.text import some
 def outcomes(connection: Connection) -> Iterator[Finding]:
     count, has_read_all = count_unknown(connection)
     if count:
-        among = "" if has_read_all else f", among the latest {FAILURES_READ:,} that failed"
-        detail = f"{counted(count, 'run')} stopped at an unknown outcome{among}. Settle and retry each."
+        at_least = "" if has_read_all else "At least "
+        detail = f"{at_least}{counted(count, 'run')} stopped at an unknown outcome. Settle and retry each."
         listing = "headrace runs --state failed --error outcome_unknown"
         yield Finding("warning", "outcomes", f"{detail} List them with `{listing}`.")
 
