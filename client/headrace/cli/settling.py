@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -16,12 +18,18 @@ from headrace.cli.target import Target, check_flow
 from headrace.client import Client
 from headrace.inputs.parsing import result_from
 from headrace.runs.masked import MaskedRun
+from headrace.runs.search import Search
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.unknown_outcomes import failed_family
 from headrace.store.connection import Connection
 from headrace.units import counted
 from headrace_core.errors import HeadraceError, is_outage
+from headrace_core.flow.graph import Call
+from headrace_core.plan.text import some
 from headrace_core.values.display.masking import Masker
+
+_MOST_HINTED = 200
+"""How many runs with unknown outcomes are read for a hint."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ def settle_matching(target: Target, bulk: BulkSettle, result: str | None, error:
         check_flow(client, bulk.flow)
         runs, down = matching_reachable(client.connection, "retry", search, replan=False)
         outcomes = _unsettled(client.connection, runs)
+        callers = _flows_calling(client.connection, search) if bulk.flow and not outcomes else []
         # All are read first, so a result that doesn't fit one of the actions settles nothing.
         values = {} if result is None else {each: result_from(client.connection, *each, result) for each in outcomes}
     verdicts = dict.fromkeys(outcomes, "untouched")
@@ -66,6 +75,9 @@ def settle_matching(target: Target, bulk: BulkSettle, result: str | None, error:
     elif verdicts:
         show("\n".join("  ".join((*each, verdict)) for each, verdict in verdicts.items()))
     note(f"{counted(len(verdicts), 'unknown outcome')} matched.")
+    if callers:
+        where = f"The action {bulk.flow} has unknown outcomes in runs of {some(callers, 10)}."
+        note(f"{where} --flow chooses whole runs, so try `--flow {callers[0]} --dry-run`.")
     if values and bulk.dry_run:
         note(f"Would record {_results(values.values())}.")
     for verdict, done in (("accepted", "Recorded"), ("queued", "Sent")):
@@ -89,6 +101,20 @@ def _unsettled(connection: Connection, runs: list[str]) -> _Outcomes:
             if error.code not in ("run_not_found", "run_expired"):
                 raise
     return found
+
+
+def _flows_calling(connection: Connection, search: Search) -> list[str]:
+    """The flows with an unknown outcome of the action that was given as the flow. A mere hint, so it never fails."""
+    flows = set[str]()
+    with suppress(HeadraceError):
+        for run in islice(replace(search, flow=None).runs(connection, [search.state or "failed"]), _MOST_HINTED):
+            if run.flow != search.flow and run.flow not in flows:
+                snapshot = Snapshot(connection, run.id)
+                unsettled = set(snapshot.unsettled())
+                calls = (row.node.op for row in snapshot.rows if row.id in unsettled)
+                if any(isinstance(call, Call) and call.action == search.flow for call in calls):
+                    flows.add(run.flow)
+    return sorted(flows)
 
 
 def _listing(outcomes: _Outcomes) -> str:

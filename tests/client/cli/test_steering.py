@@ -141,6 +141,15 @@ def test_settle_by_filter_takes_only_outcomes_that_are_still_unknown(headrace, s
     assert [headrace("result", id, "--json").json for id in ("a", "known", "parent")] == ["82", "first", "81"]
 
 
+def test_settle_given_an_action_as_the_flow_names_the_flows_that_call_it(headrace, shop):
+    headrace("run", "charging", "--run-id", "c")
+    said = headrace("settle", "--flow", "charge", "--dry-run")
+    assert (said.code, said.out, "unknown outcomes in runs of charging." in said.err) == (0, "", True)
+    assert "charging" not in headrace("settle", "--flow", "pay", "--dry-run").err
+    headrace("settle", "--flow", "charging", "--result", "81", "--yes")
+    assert "charging" not in headrace("settle", "--flow", "charge", "--dry-run").err
+
+
 MAILING = """
 import asyncio
 
