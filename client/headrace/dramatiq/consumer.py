@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import dramatiq
 from dramatiq import MessageProxy
 
+from headrace.dramatiq.suspect_turns import SuspectTurns
 from headrace.store.connection import Connection
 from headrace_broker import fleet
 from headrace_broker.blobs import Blobs
@@ -30,10 +31,14 @@ from headrace_worker.supervision import stand_in
 from headrace_worker.tasks.claims import Claims
 from headrace_worker.tasks.deques import pop_all
 from headrace_worker.tasks.handed_on import HandedOn
+from headrace_worker.tasks.suspects import SuspectGroup
 
 _LONGEST_WAIT_SECONDS = 1.0
 _LOOK_SECONDS = 1.0
-"""Between looks for tasks that other workers have declined."""
+"""Between looks for suspects, and for tasks that other workers have declined."""
+_TURN_SECONDS = 0.05
+"""The longest wait for other messages while suspects are waiting for room."""
+_turns: WeakKeyDictionary[Connection, SuspectTurns] = WeakKeyDictionary()
 _watches: WeakKeyDictionary[Connection, SchedulerWatch] = WeakKeyDictionary()
 """A process has a consumer for each queue, and one warning will do for them all."""
 
@@ -48,22 +53,57 @@ class IdleConsumer(dramatiq.Consumer):
         time.sleep(self._seconds)
 
 
-class _Prefetched(SlotPool):
-    """Its slots are the messages that Dramatiq may hold at once."""
-
-    def __init__(
-        self, claims: Claims, plan: PoolPlan, subqueue: str, signatures: dict[str, str], schedulers: SchedulerWatch
-    ) -> None:
-        super().__init__(claims, plan, [subqueue, suspects.subqueue(subqueue)], None)
-        self._handed_on = HandedOn(claims.store, lambda: signatures)
-        self._schedulers = schedulers
-        self._look_at = 0.0
+class _ConsumerPool(SlotPool):
+    """It has no threads. The consumer's thread claims for all its pools."""
 
     def start(self) -> None:
         pass
 
     def replace_slot(self, stuck: Attempt) -> None:
         pass
+
+    def _select(self, attempts: list[Attempt]) -> list[Attempt]:
+        return attempts
+
+    def _serves(self, task: Task) -> bool:
+        return True
+
+
+class _Suspects(_ConsumerPool):
+    """They don't wait for other messages to make room, and take half the slots at most, so that neither starves."""
+
+    def __init__(self, usual: SlotPool, turns: SuspectTurns) -> None:
+        self._group, self._turns = SuspectGroup(usual.claims), turns
+        super().__init__(usual.claims, usual.plan, usual.subqueues, self._group)
+
+    def take(self) -> list[Attempt]:
+        self.tick(time.monotonic())
+        if self.open and (room := max(1, self.slots // 2) - len(self._group.members)) > 0:
+            self._turns.take(self._group, partial(self._claim, room))
+        return pop_all(self.prefetched)
+
+
+class _Prefetched(_ConsumerPool):
+    """Its slots are the messages that Dramatiq may hold at once."""
+
+    def __init__(
+        self,
+        claims: Claims,
+        plan: PoolPlan,
+        subqueue: str,
+        signatures: dict[str, str],
+        schedulers: SchedulerWatch,
+        turns: SuspectTurns,
+        seconds: float,
+    ) -> None:
+        super().__init__(claims, plan, [subqueue], None)
+        self._handed_on = HandedOn(claims.store, lambda: signatures)
+        self._schedulers = schedulers
+        self._look_at = 0.0
+        self._turns = turns
+        self._suspects: _Suspects | None = None
+        """Opened when the first suspect appears."""
+        self.patience = self._usual_patience = min(seconds, _LONGEST_WAIT_SECONDS)
 
     def next(self) -> Attempt | None:
         claims = self.claims
@@ -73,8 +113,9 @@ class _Prefetched(SlotPool):
             if now >= self._look_at:
                 self._look_at = now + _LOOK_SECONDS
                 with suppress(HeadraceError):  # The claim logs an outage.
-                    self.serve_also(self._handed_on.look(fleet.claimable(claims.store)))
-                    self._schedulers.look(now)
+                    self._look(now)
+            if self._suspects and self._take_suspects(self._suspects):
+                return self.prefetched.popleft()
             with self._changed:
                 has_room = self._changed.wait_for(lambda: len(claims.attempts) < self.slots, self.patience)
             if has_room and claims.open:
@@ -87,11 +128,27 @@ class _Prefetched(SlotPool):
         with self._changed:
             self._changed.notify()
 
-    def _select(self, attempts: list[Attempt]) -> list[Attempt]:
-        return attempts
+    def release_withheld(self) -> None:
+        for pool in filter(None, (self, self._suspects)):
+            pool.tick(time.monotonic())
 
-    def _serves(self, task: Task) -> bool:
-        return True
+    def close(self) -> None:
+        super().close()
+        if self._suspects:
+            self._suspects.close()
+
+    def _look(self, now: float) -> None:
+        waiting = fleet.claimable(self.claims.store)
+        if suspects.subqueue(self.subqueues[0]) in waiting:
+            self._suspects = self._suspects or _Suspects(self, self._turns)
+            self._suspects.suspects_waiting = True
+        self.serve_also(self._handed_on.look(waiting))
+        self._schedulers.look(now)
+
+    def _take_suspects(self, pool: _Suspects) -> bool:
+        self.prefetched.extend(pool.take())
+        self.patience = min(self._usual_patience, _TURN_SECONDS) if pool.suspects_waiting else self._usual_patience
+        return bool(self.prefetched)
 
 
 class Consumer(dramatiq.Consumer):
@@ -117,8 +174,8 @@ class Consumer(dramatiq.Consumer):
         self._blobs = Blobs(store, connection.app.blobs if connection.app else None, settling=True)
         self._claims = Claims(store, self._blobs, member, None, lambda: None)
         schedulers = _watches.setdefault(connection, SchedulerWatch(store, logger(), time.monotonic()))
-        self._pool = _Prefetched(self._claims, plan, subqueue, signatures, schedulers)
-        self._pool.patience = min(seconds, _LONGEST_WAIT_SECONDS)
+        turns = _turns.setdefault(connection, SuspectTurns())
+        self._pool = _Prefetched(self._claims, plan, subqueue, signatures, schedulers, turns, seconds)
         for name in ("WorkerThread", f"ConsumerThread({queue})"):
             logging.getLogger(f"dramatiq.worker.{name}").addFilter(_without_secrets)
         self._closed = False
@@ -177,7 +234,7 @@ class Consumer(dramatiq.Consumer):
         """The lease lasts until the last message is settled, since Dramatiq may still be processing some."""
         self._closed = self._claims.draining = True
         self._claims.hand_back(pop_all(self._pool.prefetched))
-        self._pool.tick(time.monotonic())
+        self._pool.release_withheld()
         self._send_reports()
 
     def _send_reports(self) -> None:

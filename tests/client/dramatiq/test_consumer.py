@@ -62,6 +62,37 @@ def test_the_messages_of_a_consumer_whose_lease_ends_come_back(app, broker, redi
         alive.requeue(again), alive.close()
 
 
+def test_only_the_message_that_kills_its_workers_fails(app, broker, redis_url, monkeypatch):
+    monkeypatch.setattr("headrace.dramatiq.consumer._LOOK_SECONDS", 0)
+    queues = "default", "other"
+    actors = [dramatiq.actor(lambda kills: None, actor_name=queue, queue_name=queue) for queue in queues]
+
+    def live_once():
+        """One worker process. It fetches all that it may, and dies if that includes the killer."""
+        with closing(Broker(app, redis_url)) as own:
+            for actor in actors:
+                dramatiq.actor(actor.fn, actor_name=actor.actor_name, queue_name=actor.queue_name, broker=own)
+            consumers = [own.consume(queue, prefetch=16, timeout=10) for queue in queues]
+            held = [message for each in consumers for message in islice(each, 8) if message]
+            if not any(message.args[0] and not message.attempt.task.given_up for message in held):
+                for message in held:
+                    (message.consumer.nack if message.attempt.task.given_up else message.consumer.ack)(message)
+            for consumer in consumers:
+                consumer._resources.close()
+            eventually(lambda: all(member.id.startswith("scheduler") for member in store.members()))
+        return all(run.status().state in ("succeeded", "failed") for run in runs)
+
+    with (
+        closing(open_store(redis_url, app.name)) as store,
+        in_thread(scheduler_for(app, store)),
+        app.connect(redis_url) as client,
+    ):
+        sent = [actors[0].send(True), *(actor.send(False) for actor in actors for _ in range(3))]
+        runs = [run_of(client, message) for message in sent]
+        eventually(live_once, timeout=30)
+        assert [run.status().state for run in runs] == ["failed"] + ["succeeded"] * 6
+
+
 _FREEZING_WORKER = """
 import ctypes, sys, dramatiq, headrace, headrace.dramatiq
 

@@ -19,8 +19,17 @@ class SuspectGroup:
         self._claiming = threading.Lock()
 
     @property
+    def members(self) -> set[Attempt]:
+        return self._members & self._claims.attempts
+
+    @property
+    def is_over(self) -> bool:
+        """Whether all have ended and been reported. A worker that has stopped claiming may never report them."""
+        return all(member.ended and not self._claims.open for member in self.members)
+
+    @property
     def room(self) -> int:
-        members = self._members & self._claims.attempts
+        members = self.members
         if not members:
             return 1  # The first tells how many may follow.
         return 0 if self._emptying else _size(members) - len(members)
@@ -28,7 +37,7 @@ class SuspectGroup:
     def claim(self, fetch: Callable[[int], list[Attempt]], limit: int) -> list[Attempt]:
         """One pool claims at a time, because whatever is claimed when the process dies shares the blame."""
         with self._claiming:
-            members = self._members & self._claims.attempts
+            members = self.members
             self._emptying = self._emptying and bool(members)
             kept, surplus = [], []
             size = _size(members)
