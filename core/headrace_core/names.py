@@ -144,7 +144,7 @@ def timers(partition: str) -> str:
 
 
 def interrupted(partition: str) -> str:
-    """An index of the run records that a scheduler must take up when it gets the partition, with no event to say so."""
+    """An index of the runs and limits that a scheduler must take up when it gets the partition, with no event."""
     return "interrupted:" + partition
 
 

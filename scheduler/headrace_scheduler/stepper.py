@@ -29,6 +29,7 @@ from headrace_scheduler.jobs.runner import Runner
 from headrace_scheduler.jobs.user_code import UserCode
 from headrace_scheduler.lookups import Lookups
 from headrace_scheduler.machine import events, restoring, rounds, storage
+from headrace_scheduler.machine.bounds import DeclaredBounds
 from headrace_scheduler.machine.instructions import Job, Plan, TickArguments
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
@@ -65,6 +66,7 @@ class Stepper:
             self.code.lone_graph,
             key_rule=self.code.key_rule,
             key_hold=self.code.key_hold,
+            bounds=DeclaredBounds(app),
             failure_hooks=app.failure_hooks,
             observers=[Traces()] if tracing.is_on() else [],
             sharded=place_of(store)[1] > 1,

@@ -61,13 +61,16 @@ class Timers:
                 self.soonest = min(self.soonest, self._next[index])
 
     def _wake_interrupted(self, step: Step) -> None:
-        """Wake the runs whose jobs were lost with the partition's last scheduler, or whose flow it lacked."""
+        """Wake the runs whose jobs were lost with the partition's last scheduler, or whose flow it lacked.
+
+        The limits that have waiters are woken too, since this scheduler may declare other bounds.
+        """
         taken_over, self._taken_over = self._taken_over, {}
         for (index, until), count in zip(taken_over.items(), self._store.count(list(taken_over)), strict=True):
             page = self._store.scan(index, -math.inf, until, _PAGE) if count else []
             for record, _ in page:
                 step.batch.scores[index][record] = None
-                step.send(Continue(names.run_of(record), step.now))
+                step.send(alarm_for(record) or Continue(names.run_of(record), step.now))
             if len(page) == _PAGE:  # the runs that have been woken may join the index again, with later times
                 self._taken_over[index] = min(until, step.now)
 

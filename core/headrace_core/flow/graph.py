@@ -49,6 +49,10 @@ class CacheSpec(Packed):
     scope: str
 
 
+AGENTS = ":agents"
+"""The name of the limit that is the cap on agents."""
+
+
 class LimitSpec(Packed):
     """A `Limit`, as plain data."""
 

@@ -50,4 +50,4 @@ class CountHeld(ToSemaphore, tag=29):
 
 
 class Refill(ToSemaphore, tag=21):
-    """A place has cooled down."""
+    """There may be room: a place has cooled down, or a scheduler with other bounds has taken over."""

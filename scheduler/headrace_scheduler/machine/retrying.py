@@ -141,7 +141,7 @@ def _check_retryable(run: Run, event: Rerun, cells: list[AnyCell]) -> None:
         is_undoing = run.growth and run.growth.leftovers
         must_finish = not all(map(_may_be_dropped, run.expecting.values()))
         if must_finish or is_undoing or any(cell.record.reason is Reason.CACHE for cell in cells):
-            raise refusals.under_way()
+            raise refusals.under_way(run)
     if header.expired:
         raise HeadraceError("run_expired", "The run's details were dropped to free memory, so it can't be retried.")
     if header.abandoned:

@@ -1,7 +1,7 @@
 """What the machine is given for one commit, and the writes and instructions that it leaves there."""
 
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -31,6 +31,7 @@ from headrace_core.records import CallRecord
 from headrace_core.values import INLINE_BYTES, blobs_in, split_arguments
 from headrace_core.values.wire import map_header
 from headrace_core.workspace import Manifest
+from headrace_scheduler.machine.bounds import Bound
 from headrace_scheduler.machine.cells import AnyCell, Cell
 from headrace_scheduler.machine.instructions import Instruction, Job, Pending, Store
 from headrace_scheduler.machine.room import Room
@@ -146,6 +147,8 @@ class Surroundings:
     """Gives a flow's `unique` or `debounce`."""
     key_hold: Callable[[str], float] = lambda flow: 0
     """Gives a flow's `keep_key_after_failure`, or 0."""
+    bounds: Callable[[str], Collection[Bound]] = lambda semaphore: ()
+    """Gives what the app declares for a semaphore."""
     schedules: ScheduleContext = field(init=False)
     failure_hooks: Sequence[str] = ()
     observers: list[Observer] = field(default_factory=list)

@@ -26,7 +26,7 @@ from headrace_core.flow.declarations.options import (
 )
 from headrace_core.flow.declarations.policies import Cache, Limit, NoEffect, Retry
 from headrace_core.flow.declarations.settings import AppSettings
-from headrace_core.flow.graph import DEFAULT_QUEUE, Call, Child, Files, Graph, LimitSpec
+from headrace_core.flow.graph import AGENTS, DEFAULT_QUEUE, Call, Child, Files, Graph, LimitSpec
 from headrace_core.flow.kinds.call import Usage, record_call
 from headrace_core.flow.kinds.flow_calls import record_flow_call
 from headrace_core.flow.locations import declaring
@@ -227,7 +227,7 @@ class Action(Declared, Generic[P, R]):
             timeout=checks.optional_seconds("timeout", options.get("timeout")),
             cache=self.cache.packed() if self.cache else None,
             key="arguments" if self.key_function else "node" if options.get("idempotency_key") else "none",
-            limits=(*limits, LimitSpec(":agents", self.app.max_agents)) if kind == "agent" else tuple(limits),
+            limits=(*limits, LimitSpec(AGENTS, self.app.max_agents)) if kind == "agent" else tuple(limits),
             kind=kind,
             version=str(options.get("version", "")),
             capabilities=tuple(sorted(set(checks.labels("capabilities", options.get("capabilities", ()))))),

@@ -4,17 +4,24 @@ from collections.abc import Callable, Iterable, Iterator
 
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Apply, Graph
+from headrace_core.records import CallRecord, Reason
 from headrace_scheduler.machine import grounds, spares
 from headrace_scheduler.machine.cells import AnyCell
 from headrace_scheduler.machine.growth import History, grounds_of, seen_before
 from headrace_scheduler.machine.run import Run
 
 
-def under_way() -> HeadraceError:
-    message = (
-        "The run has work under way. Pause it, and once that has ended, "
-        "retry it with `replan` (on a command line, with --replan)."
-    )
+def under_way(run: Run) -> HeadraceError:
+    advice = "The run has work under way. Pause it, and once that has ended, "
+    for cell in run.expecting.values():
+        if isinstance(record := cell.record, CallRecord) and record.wanted and record.reason is Reason.LIMIT:
+            advice = (
+                f"{run.node_id(cell)} waits in the line of the limit {record.wanted.semaphore.name.strip(':')!r}, "
+                "and a pause doesn't take it out. Pause the run, and wait for its turn or deploy a higher limit. "
+                "Once it has no work under way, "
+            )
+            break
+    message = advice + "retry it with `replan` (on a command line, with --replan)."
     return HeadraceError("not_retryable", message)
 
 

@@ -48,7 +48,7 @@ class Rewind:
         if replan:
             self._check_replan(staleness, planned, unchanged)
         if not self.dropped.keys() >= set(run.expecting.values()):
-            raise refusals.under_way()
+            raise refusals.under_way(run)
         staleness.cells = [cell for cell in staleness.cells if cell not in self._heard and cell not in self.dropped]
         self._standing = {cell: spares.describe(run, cell, step) for cell in self.dropped if spares.effect_stands(cell)}
         self._owed = leftovers.owed(run, list(self.dropped), step)
