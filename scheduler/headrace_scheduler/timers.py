@@ -68,7 +68,9 @@ class Timers:
         taken_over, self._taken_over = self._taken_over, {}
         for (index, until), count in zip(taken_over.items(), self._store.count(list(taken_over)), strict=True):
             page = self._store.scan(index, -math.inf, until, _PAGE) if count else []
-            for record, _ in page:
+            for record, listed in page:
+                if listed == math.nextafter(step.now, math.inf):  # a limit that was looked at this very moment
+                    continue
                 step.batch.scores[index][record] = None
                 step.send(alarm_for(record) or Continue(names.run_of(record), step.now))
             if len(page) == _PAGE:  # the runs that have been woken may join the index again, with later times
