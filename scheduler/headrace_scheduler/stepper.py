@@ -24,12 +24,12 @@ from headrace_core.messages import (
 )
 from headrace_core.packing import pack
 from headrace_scheduler import deliveries
+from headrace_scheduler.declared_bounds import DeclaredBounds
 from headrace_scheduler.intake import Intake
 from headrace_scheduler.jobs.runner import Runner
 from headrace_scheduler.jobs.user_code import UserCode
 from headrace_scheduler.lookups import Lookups
 from headrace_scheduler.machine import events, restoring, rounds, storage
-from headrace_scheduler.machine.bounds import DeclaredBounds
 from headrace_scheduler.machine.instructions import Job, Plan, TickArguments
 from headrace_scheduler.machine.run import Run
 from headrace_scheduler.machine.step import Step, Surroundings, TaskIds

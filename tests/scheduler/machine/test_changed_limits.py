@@ -8,7 +8,8 @@ import headrace as hr
 from headrace.testing import Engine
 from headrace_core.messages import Acquire, Refill, Release
 from headrace_core.records import Semaphore
-from headrace_scheduler.machine.bounds import Bound, DeclaredBounds, in_force
+from headrace_scheduler.declared_bounds import DeclaredBounds
+from headrace_scheduler.machine.bounds import Bound, in_force
 from headrace_scheduler.machine.semaphores import SemaphoreState
 from headrace_scheduler.machine.step import Step, Surroundings, TaskIds
 from tests.support.waiting import eventually
