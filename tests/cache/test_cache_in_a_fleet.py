@@ -133,6 +133,7 @@ def test_a_deploy_that_kills_everything_serves_only_what_the_new_code_would_give
         assert computed(finish(client, "priced")) == ["order"]
 
 
+@pytest.mark.chaos
 def test_a_waiter_takes_over_when_the_leaders_worker_is_killed(open_fleet, store_url, tmp_path):
     mark = tmp_path / "mark"
     with open_fleet(store_url) as (fleet, client):

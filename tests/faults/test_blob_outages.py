@@ -54,6 +54,7 @@ def test_a_result_is_kept_until_it_can_be_stored_and_its_object_goes_after_anoth
     assert ((tmp_path / "charges").read_text(), scheduler.children()) == ("x", processes)
 
 
+@pytest.mark.chaos
 def test_cancelling_does_not_lose_a_result_that_waits_to_be_stored(s3, fleet):
     with fleet.app.connect(fleet.url) as client:
         s3.down = True

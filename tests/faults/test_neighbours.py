@@ -34,6 +34,7 @@ def code_of(run):
 
 
 @pytest.mark.parametrize("limit", [pytest.param("--max-tasks=1", marks=pytest.mark.chaos), "--max-memory=1MiB"])
+@pytest.mark.chaos
 def test_at_most_one_process_drains_for_each_that_serves(fleet, client, notes, release, limit):
     worker = fleet.worker(limit, "--threads", 4)
     runs = [client.start("held", "first")]

@@ -67,6 +67,7 @@ def copies():
 
 
 @pytest.mark.parametrize(("sample", "target"), list(copies()), indirect=["sample"])
+@pytest.mark.chaos
 def test_they_can_be_after_a_copy_too(sample, tmp_path, target):
     with TARGETS[target](tmp_path / "target") as server:
         with closing(Move(flows.app.name, sample.url, server.url, print)) as move:

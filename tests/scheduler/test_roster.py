@@ -12,6 +12,7 @@ from tests.broker.stores import LONG
 
 
 @pytest.mark.parametrize(("workers", "reads"), [(1, 5), (LARGE_FLEET, 0)])
+@pytest.mark.chaos
 def test_in_a_large_fleet_a_scheduler_reads_a_shards_members_only_when_it_is_wanted_there(
     redis_cluster, app_name, monkeypatch, workers, reads
 ):

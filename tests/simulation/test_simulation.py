@@ -99,6 +99,7 @@ def test_a_key_that_lets_claims_bounce_is_caught(monkeypatch):
 
 
 @pytest.mark.parametrize("count", ["1", pytest.param("10", marks=pytest.mark.chaos)])
+@pytest.mark.chaos
 def test_a_seed_replays_exactly_in_another_process(count):
     def checksum(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "0", count]

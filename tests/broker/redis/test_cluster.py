@@ -202,6 +202,7 @@ def test_a_node_that_is_in_no_cluster_yet_is_passed_over(redis_cluster, store, a
 
 
 @pytest.mark.parametrize(("preferred", "host"), [("hostname", "localhost"), ("ip", "127.0.0.1")])
+@pytest.mark.chaos
 def test_nodes_are_reached_as_the_cluster_prefers(tmp_path, preferred, host):
     settings = ["--cluster-announce-hostname", "localhost", "--cluster-preferred-endpoint-type", preferred]
     with RedisCluster(tmp_path, primaries=2, replicas=0, settings=settings) as cluster:

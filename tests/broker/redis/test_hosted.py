@@ -61,6 +61,7 @@ def test_irreversible_actions_run(tmp_path, arguments, options, query):
         pytest.param((*NO_CONFIG, *NO_AOF, *NO_WAIT), 0, "?durability=sync", id="MemoryDB"),
     ],
 )
+@pytest.mark.chaos
 def test_they_run_on_a_cluster_too(tmp_path, settings, replicas, query):
     with RedisCluster(tmp_path, replicas=replicas, settings=settings) as cluster:
         assert charges(cluster.url + query)
@@ -72,6 +73,7 @@ def test_a_cluster_that_confirms_nothing_is_refused_for_any_app_with_several_sha
         charges(cluster.url, "sealed")
 
 
+@pytest.mark.chaos
 def test_a_cluster_without_time_is_refused_as_one_server_is(tmp_path):
     cluster = RedisCluster(tmp_path, replicas=0, settings=forbidding("time", "wait", "config|get"))
     with cluster, refused("store_unsupported", "TIME"):
@@ -134,6 +136,7 @@ def test_a_url_states_only_safe_settings(query):
 
 
 @pytest.mark.parametrize("arguments", [NO_WAIT, forbidding("wait")])
+@pytest.mark.chaos
 def test_without_wait_a_replica_must_still_have_the_intent(tmp_path, arguments, monkeypatch):
     with service(tmp_path, *arguments, *NO_AOF, replica=True) as server:
         store = claiming(server.url, b"1")

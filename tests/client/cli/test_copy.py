@@ -60,6 +60,7 @@ def test_a_killed_copy_is_cancelled_even_if_its_target_is_gone(headrace, shop, a
 
 @pytest.mark.parametrize("service", ["worker", "scheduler"])
 @pytest.mark.one_shard("an app of several shards can't be a source")
+@pytest.mark.chaos
 def test_a_service_on_the_closed_source_exits_and_says_where_the_app_went(headrace, shop, redis_url, service):
     headrace("start", "add", "a=1", "--url", redis_url)
     assert headrace("copy", "--url", redis_url, "--to", "sqlite:///new.db").code == 0

@@ -79,6 +79,7 @@ def test_a_frozen_replica_is_named_and_the_scheduler_is_not_blamed(doctor, clust
         assert "Restarting a scheduler won't help" in found["messages"][0]
 
 
+@pytest.mark.chaos
 def test_it_tells_what_is_left_as_servers_die(doctor, cluster, store):
     (first, its_replica), (second, other_replica) = (pair(cluster, shards_of(store)[n]) for n in (0, -1))
     second.ask("CONFIG", "SET", "maxmemory", "50000000")

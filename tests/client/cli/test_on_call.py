@@ -48,6 +48,7 @@ def asked(client, flow="review"):
     return reached(client.start(flow), "waiting")
 
 
+@pytest.mark.chaos
 def test_a_decimal_keeps_its_digits_however_it_comes_in(headrace, client, http, tmp_path):
     (tmp_path / "in.json").write_text(f'{{"amount": {LONG}, "ratio": 0.50, "rest": [1.10]}}')
     id = headrace("start", "kinds", "--from", "in.json").out.strip()

@@ -44,6 +44,7 @@ def test_no_attempt_fails_for_a_connection_that_broke_before_it(site, client, po
     assert result(client, "in_transaction") is False
 
 
+@pytest.mark.chaos
 def test_connections_last_as_long_as_the_settings_say(site, client, postgres_server):
     serve(site)
     for name in ("backend", "abackend"):
@@ -138,6 +139,7 @@ def test_without_its_table_an_outage_is_raised_after_the_commit_and_says_so(site
     assert ran.stdout.splitlines() == told, ran.stderr
 
 
+@pytest.mark.chaos
 def test_a_first_start_connects_on_commit(site, client):
     serve(site)
     script = """if True:
@@ -185,6 +187,7 @@ def test_the_command_takes_djangos_options_and_names_itself(site):
     assert listed.endswith("on\n")
 
 
+@pytest.mark.chaos
 def test_a_bare_worker_serves_the_store_of_the_settings(site, client):
     site.variables = {"PYTHONPATH": site.folder, "DJANGO_SETTINGS_MODULE": "site_settings"}
     site.serve("scheduler")
@@ -192,6 +195,7 @@ def test_a_bare_worker_serves_the_store_of_the_settings(site, client):
     assert result(client, "backend")
 
 
+@pytest.mark.chaos
 def test_djangos_own_runner_keeps_tests_from_the_real_store(site):
     ran = site.manage("test", site.folder / "checks", "--pattern", "check_no_engine.py")
     assert (ran.returncode, "Ran 1 test" in ran.stderr) == (0, True), ran.stderr
@@ -244,7 +248,7 @@ with app.serve() as client:
 """
 
 
-@pytest.mark.parametrize("has_own", [False, True])
+@pytest.mark.parametrize("has_own", [False, pytest.param(True, marks=pytest.mark.chaos)])
 def test_a_test_reaches_no_store_history_or_blobs_of_the_project(site, app_name, tmp_path, has_own):
     own = {"TEST_HISTORY": f"sqlite:///{tmp_path}/tests-history.db", "TEST_BLOBS": (tmp_path / "tests-blobs").as_uri()}
     site.headrace |= {"TEST_URL": f"sqlite:///{tmp_path}/tests.db", "BLOBS": (tmp_path / "real-blobs").as_uri()}

@@ -145,6 +145,7 @@ def test_middleware_hears_of_a_message_that_kills_its_workers(app, broker, redis
             task = next(filter(None, consumer)).attempt.task
             store.report_lost(consumer._claims.member, [addressed(Lost(task.run, task.id, alone=True))])
             consumer._resources.close()
+            consumer._claims.attempts.clear()  # as they would go with its process
     run = run_of(serve(), message)
     with pytest.raises(ResultFailure, match="died 3 times"):
         message.get_result(block=True, timeout=WAIT)

@@ -128,6 +128,7 @@ def test_holding_the_gil_past_a_timeout_gets_the_process_killed(launch, schedule
 
 
 @pytest.mark.parametrize("marked", [pytest.param(False, marks=pytest.mark.chaos), True])
+@pytest.mark.chaos
 def test_a_timeout_does_not_kill_the_neighbour_that_holds_the_gil(launch, scheduler, marked):
     launch()
     neighbour = scheduler.send("compute_with_gil", {"seconds": 2.5}, marked=marked)

@@ -9,6 +9,7 @@ from tests.support.stand_in_scheduler import make_task
 
 
 @pytest.mark.parametrize(("losses", "largest"), [(2, 20), pytest.param(4, 8, marks=pytest.mark.chaos), (5, 1)])
+@pytest.mark.chaos
 def test_suspects_run_in_groups_of_their_size_while_a_long_action_goes_on(app, gate, serve, scheduler, losses, largest):
     running, sizes = set(), []
 

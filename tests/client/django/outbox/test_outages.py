@@ -92,6 +92,7 @@ def test_a_kept_start_whose_id_is_taken_does_not_give_the_other_runs_result(shop
     shop.at("end")
 
 
+@pytest.mark.chaos
 def test_a_committed_message_comes_before_what_is_sent_once_the_store_has_it(shop):
     shop.begin("""
         outbox.DatabaseOutbox._start_thread = lambda self: None
@@ -286,6 +287,7 @@ def test_a_row_that_cannot_be_read_stays_and_holds_up_no_other(shop):
     assert "Row 2 of headrace_unsent is damaged" in worker.log
 
 
+@pytest.mark.chaos
 def test_a_set_that_leaves_things_out_is_kept_and_checked_later(shop):
     shop.server.kill()
     shop.run("""
@@ -348,6 +350,7 @@ def test_a_router_chooses_the_database_for_a_commit_that_has_no_table(shop, tmp_
         assert [run.id for run in eventually(lambda: client.runs("shop.tasks.echo"), 60)] == [id]
 
 
+@pytest.mark.chaos
 def test_a_trigger_that_commits_while_no_scheduler_is_up_waits_for_one(shop):
     (id,) = shop.run("""
         committed(schedules.set, "nightly", count, every=3600)

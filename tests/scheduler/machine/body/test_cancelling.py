@@ -331,7 +331,9 @@ def test_a_timeout_that_is_under_way_does_not_keep_a_task_alive_once_its_body_ha
 
 
 @pytest.mark.parametrize("others", ["none", "finished", "helpers", "waiting"])
-@pytest.mark.parametrize("how", ["wait_for", "timeout", "cancel"])
+@pytest.mark.parametrize(
+    "how", [*(pytest.param(how, marks=pytest.mark.chaos) for how in ("wait_for", "timeout")), "cancel"]
+)
 def test_a_gather_that_is_cancelled_gives_what_has_started_and_is_irreversible(app, threaded, blocking, others, how):
     charge, reserve = blocking("charge", tier="irreversible"), threaded.step("reserve", tier="compensable")
     seen = []
