@@ -1,5 +1,6 @@
 """What changes in the backend of the broker's `Results`."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
@@ -11,6 +12,7 @@ from dramatiq.results.backend import DEFAULT_TIMEOUT
 
 from headrace.runs.snapshot import Snapshot
 from headrace.store.connection import Connection
+from headrace.store.reader import PAGE
 from headrace_core import names
 from headrace_core.errors import HeadraceError
 from headrace_core.messages import FINISHED
@@ -23,6 +25,9 @@ SENT_EARLIER = "headrace_sent_earlier"
 SENT_AS = "headrace_sent_as"
 """The option with the id of that earlier message, where the later one's `message_id` couldn't be changed."""
 CANCELLED = "cancelled"
+_MOST_RETRIES = 1000
+_SKEW_SECONDS = 300
+"""By which the clock that dated a message may be ahead of the store's."""
 _BLOCK_MILLISECONDS = 2000
 """Of one request. By default redis-py 8 gives up on any after 5 s, even one that is meant to block for longer."""
 
@@ -67,7 +72,7 @@ def _intercept_reads(
         try:
             return _wait(backend, message, deadline, connection) if block else _read(backend, message)
         except ResultFailure as failure:
-            if failure.orig_exc_type == CANCELLED or not (run := run_of(message)):
+            if failure.orig_exc_type == CANCELLED or not (run := run_of(message) or _retried_run(connection, message)):
                 raise
         if not _is_being_retried(connection, run):
             return _read(backend, message)  # A retry may have ended since the first read.
@@ -138,6 +143,18 @@ def _from_run(backend: ResultBackend, message: Message[Any], header: Header, con
             "Raise the actor's `result_ttl`."
         )
     return backend.encoder.decode(backend.encoder.encode({"result": value}))["result"]
+
+
+def _retried_run(connection: Callable[[], Connection], message: Message[Any]) -> str | None:
+    """A message that a group or a pipeline holds doesn't name its run, so this looks among the latest retries."""
+    since = message.message_timestamp / 1000 - _SKEW_SECONDS
+    with suppress(HeadraceError):
+        found = connection().store.top([names.RETRIED], since, math.inf, _MOST_RETRIES)
+        for at in range(0, len(found), PAGE):
+            for origin in connection().runs.origins([names.run_of(record) for record, _ in found[at : at + PAGE]]):
+                if origin and (origin.flow, origin.message_id) == (message.actor_name, message.message_id):
+                    return origin.run
+    return None
 
 
 def _is_being_retried(connection: Callable[[], Connection], run: str) -> bool:

@@ -14,7 +14,8 @@ from tests.client.dramatiq.serving import WAIT, run_of
 from tests.support.waiting import eventually
 
 
-def test_a_retried_dead_letter_no_longer_gives_its_old_failure(broker, serve, own_redis):
+@pytest.mark.parametrize("names_its_run", [True, False], ids=["sent", "held by a group"])
+def test_a_retried_dead_letter_no_longer_gives_its_old_failure(broker, serve, own_redis, names_its_run):
     broker.add_middleware(Results(backend=(backend := RedisBackend(url=own_redis.url))))
     tries, may_end = [], threading.Event()
 
@@ -24,7 +25,8 @@ def test_a_retried_dead_letter_no_longer_gives_its_old_failure(broker, serve, ow
         assert len(tries) > 1
         return may_end.wait(20)
 
-    run = run_of(serve(), message := fragile.send())
+    run = run_of(serve(), sent := broker.enqueue(held := fragile.message()))
+    message = sent if names_its_run else held
     with pytest.raises(ResultFailure):
         message.get_result(block=True, timeout=WAIT)
     eventually(lambda: run.status().state == "failed")
