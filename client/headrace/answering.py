@@ -41,6 +41,10 @@ class Answering:
             return None
         return repeats.verdict_by_id(self._connection, self.snapshot, given, read)
 
+    def too_late_by_name(self, name: str | None, read: Callable[[Waiting], object]) -> str | None:
+        """The verdict that its id would get, if the run has asked just one question of that name."""
+        return self.too_late(name and repeats.only_question(self._connection, self.snapshot, name), read)
+
     def check_children(self) -> None:
         """Refuse, with their commands, if the questions are those of its children."""
         for child in wait_text.children(self._connection, self.status):

@@ -1,6 +1,7 @@
 """The verdict on an answer whose question has closed. A run's journal outlasts its rounds, so that tells."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,8 +14,10 @@ from headrace.verdicts import late, lost_to
 from headrace_core.errors import HeadraceError
 from headrace_core.identity import token_mark
 from headrace_core.records import SETTLED, Reason
-from headrace_core.records.journal import Entry
+from headrace_core.records.journal import KEPT, Entry
 from headrace_core.values import to_json
+
+_CLOSING = ("answer", "timeout")
 
 
 def verdict_by_id(connection: Connection, snapshot: Snapshot, id: str, read: Callable[[Waiting], Any]) -> str | None:
@@ -33,6 +36,15 @@ def verdict_by_id(connection: Connection, snapshot: Snapshot, id: str, read: Cal
         return "duplicate"
     (won,) = MaskedRun(connection, snapshot).events_of([entry])  # Only the entry still knows that it is a secret.
     return lost_to(won.failure or won.value)
+
+
+def only_question(connection: Connection, snapshot: Snapshot, name: str) -> str | None:
+    """The id of the question of that name, if the run is known to have asked just one."""
+    journal = _journal(connection, snapshot)
+    closed = [entry.question for entry in journal if entry.question]
+    ids = {id for id in (*closed, *(row.question for row in snapshot.rows)) if id and id.rpartition("@")[0] == name}
+    fullest = max(Counter(entry.kind for entry in journal if entry.kind in _CLOSING).values(), default=0)
+    return ids.pop() if len(ids) == 1 and fullest < KEPT else None  # A full journal may have dropped another.
 
 
 def repeats_earlier_round(connection: Connection, run: str, token: str, value: object) -> bool:

@@ -102,6 +102,7 @@ def test_a_repeated_command_doesnt_answer_the_next_question(headrace, client, fl
         assert command_in(refused.err) == ["answer", run.id, second.question]
     assert headrace(*command_in(refused.err), "no").out == "accepted\n"
     assert run.result(10) == [True, False]
+    assert "answer_not_open" in headrace("answer", run.id, "refund", "no").err
     assert headrace(*first, "yes").out == headrace("answer", run.id, second.question, "no").out == "duplicate\n"
 
 

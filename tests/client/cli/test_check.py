@@ -279,7 +279,8 @@ def test_one_command_replans_the_runs_that_would_drift(headrace, shop, check, wa
         headrace("result", paid, "--timeout", "20ms")
     assert ((none := headrace("retry", "--drifting", "--json")).code, none.json) == (0, [])
     check("await add(1, 2)", "await add(1, 3)")
-    assert "headrace retry --drifting\n" in headrace("check").out
+    advice = "hr.patched.\nOr replan after the deploy, which asks their open questions again: "
+    assert f"{advice}headrace retry --drifting\n" in headrace("check").out
     assert headrace("retry", "--drifting", "--flow", "gated", "--json").json == []
     assert [headrace("retry", "--drifting", word).code for word in (idle, "--state=waiting")] == [2, 2]
     assert headrace("retry", "--drifting", "--dry-run").out == f"{idle}\n"

@@ -1,3 +1,7 @@
+from contextlib import ExitStack
+
+from headrace.cli.commands import schedules
+from tests.support.fleet import load_app
 from tests.support.waiting import eventually
 
 
@@ -108,3 +112,17 @@ def test_the_note_says_when_the_arguments_no_longer_fit(headrace, shop):
     edited.write_text(shop.read_text().replace("def add(a: int,", "def add(first: int,"))
     for words in ((), ("show", "sum")):
         assert "Its arguments don't fit: " in headrace("schedules", "-A", edited, *words).out
+
+
+def test_a_trigger_or_a_backfill_waits_a_while_for_a_scheduler(headrace, shop, redis_url, monkeypatch):
+    monkeypatch.setenv("HEADRACE_URL", redis_url)
+    headrace("schedules", "set", "sum", "add", "a=2", "--cron", "0 8 1 1 *")
+    with monkeypatch.context() as brief:
+        brief.setattr(schedules, "_SCHEDULER_SECONDS", 0.2)
+        for words in (["trigger", "sum"], ["backfill", "sum", "--start", "2020-01-01", "--end", "2020-01-01"]):
+            said = headrace("schedules", *words).err
+            assert (said.count("Waiting up to 0.2 s"), "no_scheduler" in said) == (1, True)
+    app = load_app(shop)
+    with ExitStack() as fleet:
+        monkeypatch.setattr(schedules, "note", lambda _: fleet.enter_context(app.serve(redis_url)))
+        assert headrace("schedules", "trigger", "sum", "--json").json["runs"]

@@ -30,6 +30,8 @@ def test_an_answer_needs_an_open_question(headrace, either_store, waiting_run):
     assert "the question's name" in headrace("answer", id, "ship").err
     assert headrace("answer", id, "no", "--wait").out == "kept\n"
     assert "answer_not_open" in headrace("answer", id, "yes").err
+    same, other = headrace("answer", id, "ship", "no"), headrace("answer", id, "ship", "yes", "--json")
+    assert (same.code, same.out, other.code, json.loads(other.out)["verdict"]) == (0, "duplicate\n", 1, "closed")
 
 
 def test_questions_that_share_a_name_go_by_node(headrace, shop, waiting_run):

@@ -94,8 +94,7 @@ def check(*, target: Target, as_json: AsJson = False) -> None:
             show(one_line(f"{counted(len(each.schedules), 'schedule')} of {each.flow} would break: {each.why}"))
             _show_some(each.schedules)
         _report(groups, "run", "would")
-        if any(group.fate == "drifted" and not _way_on(group) for group in groups):
-            show(f"After the deploy, replan those that would drift with: {target.command('retry', '--drifting')}")
+        _suggest_for_drift(groups, target)
         _report(if_retried, "failed run", "would, if retried,")
         for name, why in uncached.items():
             show(f"`{name}` would run uncached: {why}")
@@ -203,6 +202,16 @@ def _show_some(names: list[str]) -> None:
         show(f"  {one_line(name)}")
     if len(names) > _MOST_SHOWN:
         show(f"  and {len(names) - _MOST_SHOWN:,} more, which --json lists")
+
+
+def _suggest_for_drift(groups: list[Group], target: Target) -> None:
+    drifting = [group for group in groups if group.fate == "drifted" and not _way_on(group)]
+    replan = target.command("retry", "--drifting")
+    if any(group.why.startswith(REPLAYED) for group in drifting):
+        show("To keep async runs on their old path, guard the change with hr.patched.")
+        show(f"Or replan after the deploy, which asks their open questions again: {replan}")
+    elif drifting:
+        show(f"After the deploy, replan those that would drift with: {replan}")
 
 
 def _way_on(group: Group) -> str:

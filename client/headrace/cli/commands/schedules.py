@@ -1,5 +1,6 @@
 """`schedules`: lists them, makes them and steers them."""
 
+import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from headrace_core.messages import FINISHED
 
 Verb = Literal["list", "show", "set", "pause", "resume", "trigger", "backfill", "delete"]
 _DONE = {"set": "set", "pause": "paused", "resume": "resumed", "delete": "deleted"}
+_SCHEDULER_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ def schedules(
         return _backfill(name, when, target, as_json)
     if what == "trigger":
         with target.steer() as client:
+            _await_scheduler(target, client)
             _warn_of_other_code(target, client, name)
             id = client.schedules.trigger(name).id
         return _show_runs(name, [id], target, as_json)
@@ -100,6 +103,16 @@ def schedules(
     if as_json:
         return show_json({"schedule": name, "verdict": verdict})
     return show(f"Schedule {name!r} {'will be' if verdict == 'queued' else 'is'} {_DONE[what]}" + _ending(verdict))
+
+
+def _await_scheduler(target: Target, client: Client) -> None:
+    """The fleet may have just been restarted. If no scheduler comes, that is for the command itself to report."""
+    if target.embedded or client.connection.has_scheduler():
+        return
+    note(f"No scheduler is up. Waiting up to {_SCHEDULER_SECONDS:g} s for one.")
+    deadline = time.monotonic() + _SCHEDULER_SECONDS
+    while time.monotonic() < deadline and not client.connection.has_scheduler():
+        time.sleep(0.1)
 
 
 def _warn_of_other_code(target: Target, client: Client, name: str) -> None:
@@ -132,6 +145,7 @@ def _backfill(name: str, when: When, target: Target, as_json: bool) -> None:
         return
     plan, serves = [], when.wait and target.embedded
     with ExitStack() as afterwards, target.serve() if when.wait else target.steer() as client:
+        _await_scheduler(target, client)
         _warn_of_other_code(target, client, name)
         with suppress(HeadraceError):  # It is only for the summary, so it mustn't stop the backfill.
             plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
@@ -218,5 +232,5 @@ def _backfill_row(each: BackfillStatus) -> tuple[object, ...]:
     return each.tag, each.state, _time(each.began), _time(each.first), _time(each.last), each.progress + rest
 
 
-def _time(time: datetime) -> str:
-    return f"{time:%Y-%m-%d %H:%M:%S %Z}"
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S %Z}"

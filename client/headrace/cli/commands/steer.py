@@ -105,6 +105,8 @@ def answer(
         if not (meant := look.question(given)):
             if not matching(status.waiting, None):
                 look.check_children()
+                if verdict := look.too_late_by_name(given, partial(_value, value)):
+                    return verdict
             if questions := [wait.name for wait in status.waiting if wait.reason == Reason.PERSON]:
                 others = f"It asks: {some(questions)}."
             elif target.servable and not then.wait and status.state in UNFINISHED:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from headrace import fleet_status
 from headrace.cli.kept_steps import KeptSteps, kept_steps
 from headrace.cli.output import between, local_time, one_line, shortened, table
 from headrace.cli.target import Target
@@ -17,6 +18,7 @@ from headrace.runs.nodes import ANSWERED, mark, unopened_nodes
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.status import NodeStatus, Status
 from headrace.store.connection import Connection
+from headrace_core import names
 from headrace_core.errors import Failure, HeadraceError
 from headrace_core.failures import is_unknown
 from headrace_core.flow.graph import Call, Child, Sleep, Wait, subject
@@ -87,6 +89,8 @@ class View:
     """Read only if it waits for a flow."""
     hazards: str = ""
     """Why services refuse the store. Read only if it waits for a flow and no scheduler offers any."""
+    actors_only: frozenset[str] = frozenset()
+    """The queues on which it waits for a worker, and that only Dramatiq's own workers serve."""
 
     @staticmethod
     def of(connection: Connection, run: str) -> "View":
@@ -102,6 +106,9 @@ class View:
         children = list(wait_text.children(connection, status))
         kept = kept_steps(connection, [snapshot]) if status.state == "failed" else None
         view = View(status, nodes, children, shown.unsettled, unopened, snapshot.may_replan, snapshot.has_effects, kept)
+        if view.waits_for(Reason.ACTION):
+            with suppress(HeadraceError):  # It is only advice.
+                view = replace(view, actors_only=_actors_only(connection, [status, *children]))
         if not view.waits_for(Reason.FLOW):
             return view
         coverage, hazards = FlowCoverage.of(connection), ""
@@ -233,6 +240,8 @@ class View:
         run, wait = held
         if advice := wait_text.advice(run, wait):
             return advice
+        if wait.reason == Reason.ACTION and wait.queue in self.actors_only and not names.is_actor(wait.name):
+            return "That queue has only Dramatiq's own workers, which don't run actions. Start this too:"
         if wait.reason == Reason.FLOW and self.hazards:
             return f"Without --allow-volatile, services refuse this store, since it may lose runs. {self.hazards}"
         if wait.reason == Reason.PLAN_DRIFT and run is self.status:
@@ -251,6 +260,13 @@ def failed_calls(failed: dict[str, dict[str, object]], of_run: dict[str, object]
     """A table of what each was given. It leaves out those that had no arguments, or just the run's own."""
     rows = [(node, arguments_text(each)) for node, each in failed.items() if each and each != of_run]
     return table(("failed node", "given"), rows) if rows else ""
+
+
+def _actors_only(connection: Connection, runs: list[Status]) -> frozenset[str]:
+    workers = [each for each in fleet_status.processes(connection) if each.role == "worker"]
+    queues = {wait.queue for run in runs for wait in run.waiting if wait.reason == Reason.ACTION}
+    serving = {queue: [each for each in workers if {queue, "*"} & {*each.queues}] for queue in queues}
+    return frozenset(queue for queue, some in serving.items() if some and all(each.is_dramatiqs for each in some))
 
 
 def _only_unserved(held: wait_text.Held, target: Target) -> bool:
