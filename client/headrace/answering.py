@@ -15,7 +15,7 @@ from headrace.runs.status import Status, Waiting
 from headrace.store.connection import Connection
 from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Wait, subject
-from headrace_core.messages import Author
+from headrace_core.messages import FINISHED, Author
 from headrace_core.records import Reason
 
 _ID = re.compile(r".+@[0-9a-f]{8}")
@@ -42,7 +42,12 @@ class Answering:
         return repeats.verdict_by_id(self._connection, self.snapshot, given, read)
 
     def too_late_by_name(self, name: str | None, read: Callable[[Waiting], object]) -> str | None:
-        """The verdict that its id would get, if the run has asked just one question of that name."""
+        """The verdict that its id would get, if the run has ended and asked just one question of that name.
+
+        While it goes on, the answer may be meant for a question that is still to come.
+        """
+        if self.status.state not in FINISHED:
+            return None
         return self.too_late(name and repeats.only_question(self._connection, self.snapshot, name), read)
 
     def check_children(self) -> None:
