@@ -28,7 +28,7 @@ class Answering:
     def __init__(self, connection: Connection, run: str, author: Author, command: Callable[..., str]) -> None:
         """`command` makes a line for a shell, of the words after `headrace`."""
         self._connection = connection
-        self._run = run
+        self._run = run = _meant_run(connection, run)
         self._author = author
         self._command = command
         self._began = sending.time_of_answer(connection, run)  # First, so a question that the look misses is later.
@@ -103,6 +103,13 @@ class Answering:
             lines += [f"Open now, at {wait.node}: {prompt!r}", f"  {command}"]
             shown.append({"question": wait.question, "prompt": prompt})
         return HeadraceError(code, "\n".join(lines), {"open": shown})
+
+
+def _meant_run(connection: Connection, run: str) -> str:
+    """A `client.send` that no scheduler has seen yet stands for the run that has its key."""
+    (head,) = connection.runs.heads([run])
+    is_on_its_way = head and head.origin.message and head.header is None
+    return (connection.runs.receiving(head.origin.key) if head and is_on_its_way else None) or run
 
 
 def matching(waits: list[Waiting], given: str | None) -> list[Waiting]:

@@ -228,3 +228,23 @@ def test_the_api_refuses_likewise_and_shows_no_secret(client):
             assert "hunter2" not in refused.text
         assert answer(error["data"]["open"][0]["question"], False).json() == {"verdict": "accepted"}
     assert run.result(10) == [True, False]
+
+
+def test_the_id_of_a_stored_message_answers_its_conversation(headrace, app_name, redis_url, monkeypatch):
+    app = hr.App(app_name)
+
+    @app.flow
+    async def chat():
+        await hr.receive("say", str)
+        return [await hr.ask("refund", "Refund order 1?", bool), await hr.receive("say", str)]
+
+    monkeypatch.setenv("HEADRACE_URL", redis_url)
+    monkeypatch.setenv("HEADRACE_APP_NAME", app_name)
+    with app.serve(redis_url) as client:
+        question = asked(run := client.send("ada", chat, "say", "hello"), 1).question
+    with app.connect(redis_url) as client:
+        stored = client.send("ada", chat, "say", "well?").id
+    assert stored != run.id
+    assert headrace("answer", stored, question, "yes").out == "queued\n"
+    with app.serve(redis_url) as client:
+        assert client.get(run.id).result(10) == [True, "well?"]

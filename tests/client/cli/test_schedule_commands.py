@@ -126,3 +126,19 @@ def test_a_trigger_or_a_backfill_waits_a_while_for_a_scheduler(headrace, shop, r
     with ExitStack() as fleet:
         monkeypatch.setattr(schedules, "note", lambda _: fleet.enter_context(app.serve(redis_url)))
         assert headrace("schedules", "trigger", "sum", "--json").json["runs"]
+
+
+def test_a_trigger_waits_until_a_scheduler_has_the_schedule_in_its_code(headrace, shop, redis_url, monkeypatch):
+    monkeypatch.setenv("HEADRACE_URL", redis_url)
+    old = load_app(shop)
+    declaring = shop.with_name("declaring.py")
+    declaring.write_text(f"{shop.read_text()}\napp.schedule('sum', add, cron='0 8 1 1 *', kwargs={{'a': 2}})\n")
+    with ExitStack() as fleet:
+        fleet.enter_context(old.serve(redis_url))
+
+        def deploy(_):
+            fleet.close()
+            fleet.enter_context(load_app(declaring).serve(redis_url))
+
+        monkeypatch.setattr(schedules, "note", deploy)
+        assert headrace("schedules", "trigger", "sum", "-A", str(declaring), "--json").json["runs"]

@@ -19,7 +19,7 @@ from headrace.cli.output import note, show, show_json, show_listing, table
 from headrace.cli.progress.many import await_all, note_cache_use
 from headrace.cli.target import Target
 from headrace.client import Client
-from headrace.schedule_status import ScheduleStatus, reachable
+from headrace.schedule_status import ScheduleStatus, reachable, records_of
 from headrace.units import counted
 from headrace_broker.shards.store import LeftOut
 from headrace_core.errors import HeadraceError
@@ -94,7 +94,7 @@ def schedules(
         return _backfill(name, when, target, as_json)
     if what == "trigger":
         with target.steer() as client:
-            _await_scheduler(target, client)
+            _await_scheduler(target, client, name)
             _warn_of_other_code(target, client, name)
             id = client.schedules.trigger(name).id
         return _show_runs(name, [id], target, as_json)
@@ -105,13 +105,20 @@ def schedules(
     return show(f"Schedule {name!r} {'will be' if verdict == 'queued' else 'is'} {_DONE[what]}" + _ending(verdict))
 
 
-def _await_scheduler(target: Target, client: Client) -> None:
-    """The fleet may have just been restarted. If no scheduler comes, that is for the command itself to report."""
-    if target.embedded or client.connection.has_scheduler():
+def _await_scheduler(target: Target, client: Client, name: str) -> None:
+    """The fleet may have just been started. If no scheduler comes, that is for the command itself to report."""
+
+    def is_ready() -> bool:
+        """A new scheduler stores the schedules in its code a moment after it is up."""
+        is_in_code = target.app is not None and name in target.app.schedules
+        return client.connection.has_scheduler() and (not is_in_code or name in records_of(client.connection, [name]))
+
+    if target.embedded or is_ready():
         return
-    note(f"No scheduler is up. Waiting up to {_SCHEDULER_SECONDS:g} s for one.")
+    which = "has that schedule yet" if client.connection.has_scheduler() else "is up"
+    note(f"No scheduler {which}. Waiting up to {_SCHEDULER_SECONDS:g} s for one.")
     deadline = time.monotonic() + _SCHEDULER_SECONDS
-    while time.monotonic() < deadline and not client.connection.has_scheduler():
+    while time.monotonic() < deadline and not is_ready():
         time.sleep(0.1)
 
 
@@ -145,7 +152,7 @@ def _backfill(name: str, when: When, target: Target, as_json: bool) -> None:
         return
     plan, serves = [], when.wait and target.embedded
     with ExitStack() as afterwards, target.serve() if when.wait else target.steer() as client:
-        _await_scheduler(target, client)
+        _await_scheduler(target, client, name)
         _warn_of_other_code(target, client, name)
         with suppress(HeadraceError):  # It is only for the summary, so it mustn't stop the backfill.
             plan = client.schedules.plan_backfill(name, when.start, when.end, repeat=when.repeat)
