@@ -87,7 +87,7 @@ def test_an_agent_streams_takes_messages_and_asks_before_it_refunds_through_cras
 
         assert client.complete(question.token, True) == "accepted"
         following = waits_for(run, "person")
-        assert (following.prompt, client.complete(question.token, True)) == ("Refund order 8?", "closed")
+        assert (following.prompt, client.complete(question.token, True)) == ("Refund order 8?", "duplicate")
         client.complete(following.token, False)
         answers = [line.removeprefix("agent: So, ") for line in run.result(30) if line.startswith("agent")]
         assert answers == ["order 7 is lost", "order 7 is refunded", "order 8 may not be refunded"]

@@ -258,6 +258,11 @@ def time_at(store: Store, record: str) -> float:
     return store.now_at(record) if isinstance(store, ShardedStore) else store.now()
 
 
+def ask_shard_of(store: Store, name: str, operation: Callable[[Store], T]) -> T:
+    """Ask only the shard that a name is placed in, so that no other need be up."""
+    return store.shards.call(store.layout.of_name(name), operation) if isinstance(store, Content) else operation(store)
+
+
 def by_shard(store: Store, items: Sequence[T], name: Callable[[T], str]) -> list[Sequence[T]]:
     """Items in groups that are each for one shard, given the name of the run that each is about."""
     if not isinstance(store, Content):

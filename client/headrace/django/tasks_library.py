@@ -15,7 +15,10 @@ def _part(name: str) -> Any:
     try:
         return import_module(f"{'django_tasks' if _BACKPORT else 'django.tasks'}.{name}")
     except ModuleNotFoundError as error:
-        message = f"On Django {django.__version__}, headrace.django.Backend needs `django-tasks`. Install it."
+        message = (
+            f"On Django {django.__version__}, headrace.django.Backend needs `django-tasks`. Install it, add "
+            '"django_tasks" to INSTALLED_APPS, and import `task` from django_tasks.'
+        )
         raise HeadraceError("missing_extra", message) from error
 
 

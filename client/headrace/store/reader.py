@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice, takewhile
+from operator import methodcaller
 from typing import NamedTuple, Protocol, TypeVar
 
 from headrace.errors import not_found
@@ -17,7 +18,7 @@ from headrace_broker.history.copies import Query
 from headrace_broker.history.reading import History
 from headrace_broker.paging import descending, pages
 from headrace_broker.run_secrets import RunSecrets
-from headrace_broker.shards.store import in_full
+from headrace_broker.shards.store import ask_shard_of, in_full
 from headrace_broker.store import RecordReader, Store
 from headrace_core import addresses, names
 from headrace_core.errors import HeadraceError
@@ -180,11 +181,11 @@ class RunReader:
     def arriving(self, flow: str, key: str) -> tuple[str | None, bool]:
         """The oldest start for a key that is still listed as queued, as one is until the key has answered it.
 
-        It looks only among the flow's newest, and also tells whether those were all.
+        It looks only among the flow's newest in the key's shard, and also tells whether those were all.
         """
         index = names.runs_index(flow, "queued")
-        newest = self._retrying(self._store.top, [index], -math.inf, math.inf, _MOST_ARRIVING)
-        mark = names.beside(key, "")
+        mark, newest_of = names.beside(key, ""), methodcaller("top", [index], -math.inf, math.inf, _MOST_ARRIVING)
+        newest = self._retrying(ask_shard_of, self._store, mark, newest_of)
         since = {names.run_of(record): score for record, score in newest if record.endswith(mark)}
         starts = [start for start in self.origins(list(since)) if start and start.key == key] if since else []
         oldest = min(starts, key=lambda start: (since[start.run], start.order), default=None)

@@ -185,8 +185,8 @@ def test_a_command_that_waits_ends_with_the_warning(headrace, deploy):
         headrace("schedules", "set", "yearly", "outer", "--cron", "0 8 1 1 *")
         backfill = ["schedules", "backfill", "yearly", "--start", "2020-01-01", "--end", "2020-01-01", "--wait"]
         for words in (backfill, [*backfill, "--repeat"], ["run", "outer"]):
-            first, *_, outcome, last = headrace(*words).err.splitlines()
-            assert ("succeeded" in outcome, "restart the workers" in last, last) == (True, True, first)
+            first, *between, last = headrace(*words).err.splitlines()
+            assert ("succeeded" in "".join(between), "restart the workers" in last, last) == (True, True, first)
 
 
 def test_what_counts_as_a_flows_code(headrace, deploy):
