@@ -159,6 +159,12 @@ def test_the_command_shows_no_secret(headrace):
     assert "open-sesame" not in said
 
 
+def test_why_explains_every_call_of_an_action_whose_first_node_has_its_name(headrace):
+    headrace("run", "doubled")
+    assert [*headrace("why", "last", "double", "--json").json] == ["root.double", "root.double#2"]
+    assert [*headrace("why", "last", "root.double", "--json").json] == ["root.double"]
+
+
 def test_why_takes_an_action_and_groups_its_legs(headrace):
     for n in range(12):
         Path(f"in box/{n}").write_text(str(n))

@@ -12,7 +12,6 @@ from headrace.runs.masked import MaskedRun
 from headrace.runs.nodes import Row, node_status
 from headrace.runs.snapshot import Snapshot
 from headrace.runs.why import explain_each
-from headrace_core.errors import HeadraceError
 from headrace_core.flow.graph import Call, subject
 
 _MOST_EXPLAINED = 100
@@ -62,13 +61,9 @@ def why(
 
 
 def _named(snapshot: Snapshot, name: str) -> list[Row]:
-    """The node with that id or else the calls of that action, with cache hits last."""
-    try:
-        return [snapshot.row(name)]
-    except HeadraceError:
-        if calls := [row for row in snapshot.steps if subject(row.node.op) == name and not row.role]:
-            return sorted(calls, key=lambda row: row.cached)
-        raise
+    """The calls of that action, with cache hits last, or else the node with that id."""
+    calls = [row for row in snapshot.steps if subject(row.node.op) == name and not row.role]
+    return sorted(calls, key=lambda row: row.cached) or [snapshot.row(name)]
 
 
 def _calls_that_ran(snapshot: Snapshot) -> tuple[list[Row], list[list[Row]]]:
