@@ -17,6 +17,7 @@ from headrace_core.messages import Continue
 from headrace_core.packing import pack
 from headrace_scheduler.roll import read_roll
 from tests.broker.stores import INF, LONG, consuming, drain, refused, serving, waiting
+from tests.support.redis_cluster import RedisCluster
 from tests.support.waiting import eventually
 
 
@@ -34,11 +35,12 @@ def queue(store, *ids, priority=0):
     store.write(Batch(tasks={"default/work": [QueuedTask(id, priority, id) for id in ids]}))
 
 
-def test_the_first_use_fixes_the_number_of_shards_and_they_are_spread_evenly(redis_cluster, app_name):
-    with closing(open_store(redis_cluster.url, app_name)) as store:
-        assert sorted(Counter(shard.node for shard in shards_of(store)).values()) == [4, 4, 4]
-    with refused("invalid_url", "the app has 12"):
-        open_store(redis_cluster.url + "?shards=6", app_name)
+def test_the_first_use_fixes_the_number_of_shards_and_they_are_spread_evenly(tmp_path, app_name):
+    with RedisCluster(tmp_path, replicas=0) as cluster:  # On the shared one, other tests move slots.
+        with closing(open_store(cluster.url, app_name)) as store:
+            assert sorted(Counter(shard.node for shard in shards_of(store)).values()) == [4, 4, 4]
+        with refused("invalid_url", "the app has 12"):
+            open_store(cluster.url + "?shards=6", app_name)
 
 
 def test_a_shards_roll_is_the_same_in_one_round_trip_as_in_many(store):
